@@ -1,0 +1,1 @@
+"""A small, fast tensor core with PyTorch's API and gradients."""

@@ -1,0 +1,12 @@
+# The thread pool. A job is cut into chunks by its shape alone, so results never depend on the
+# number of threads.
+
+from libc.stdint cimport int64_t
+
+ctypedef void (*Task)(void* context, int64_t chunk) noexcept nogil
+
+# Run task(context, 0) ... task(context, chunks - 1) and wait for them. Call it without the GIL.
+# The caller takes chunks too, and takes them all if the pool is busy or this is a nested call.
+cdef void parallel_for(Task task, void* context, int64_t chunks) noexcept nogil
+
+cdef int thread_count() noexcept nogil

@@ -1,0 +1,1 @@
+"""The objects under every tensor. Knows no backend and no op."""

@@ -1,0 +1,1 @@
+"""Ops and their dispatcher. Names no backend."""

@@ -1,0 +1,78 @@
+"""Build every .pyx under c10/, and the inner loops once for each instruction set."""
+
+import os
+import platform
+from pathlib import Path
+
+import numpy
+from Cython.Build import cythonize
+from setuptools import Extension, setup
+
+JOBS = os.cpu_count() or 1
+SANITIZE = bool(os.environ.get("C10_SANITIZE"))
+GENERATED = Path("build", "sanitize" if SANITIZE else "cython")
+LOOPS = "c10.op.cpu.loops."
+
+# Results must not depend on what the compiler chooses to contract or reorder.
+FLAGS = ["-g0", "-fwrapv", "-fno-math-errno", "-fno-trapping-math", "-ffp-contract=off"]
+FLAGS += ["-fvisibility=hidden", "-fno-strict-aliasing", "-Wno-unreachable-code"]
+SANITIZERS = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-g1"] * SANITIZE
+VARIANTS = {"default": []}
+if platform.machine() in ("x86_64", "AMD64"):
+    VARIANTS = {
+        "v2": ["-march=x86-64-v2"],
+        "v3": ["-march=x86-64-v3"],
+        "v4": ["-march=x86-64-v4", "-mprefer-vector-width=512"],
+    }
+DIRECTIVES = {
+    "language_level": 3,
+    "auto_pickle": False,
+    "boundscheck": SANITIZE,
+    "wraparound": False,
+    "cdivision": True,
+}
+
+
+def extension(name: str, source: Path | str, flags: list[str], **options: list[str]) -> Extension:
+    return Extension(
+        name,
+        [str(source)],
+        include_dirs=["c10/include", numpy.get_include()],
+        define_macros=[("CYTHON_CLINE_IN_TRACEBACK", "0")],
+        extra_compile_args=FLAGS + flags + SANITIZERS,
+        extra_link_args=SANITIZERS,
+        **options,
+    )
+
+
+def variants(module: Extension) -> list[Extension]:
+    """One build for each instruction set; `c10.op.cpu.loops` picks a folder at load."""
+    source = Path(module.sources[0])
+    builds = []
+    for variant, flags in VARIANTS.items():
+        # Object files are named after their source, so each build needs a source of its own.
+        stub = source.with_suffix(f".{variant}.c")
+        if not stub.exists():
+            stub.write_text(f'#include "{source.name}"\n')
+        Path(*LOOPS.split("."), variant).mkdir(exist_ok=True)
+        name = f"{LOOPS}{variant}.{source.stem}"
+        builds.append(extension(name, stub, ["-O3", *flags], depends=[str(source)]))
+    return builds
+
+
+if __name__ == "__main__":
+    modules = cythonize(
+        [
+            extension(".".join(path.with_suffix("").parts), path, ["-O2"])
+            for path in sorted(Path("c10").rglob("*.pyx"))
+        ],
+        build_dir=str(GENERATED),
+        cache=os.environ.get("CYTHON_CACHE_DIR"),
+        compiler_directives=DIRECTIVES,
+        nthreads=JOBS,
+    )
+    loops = [build for m in modules if m.name.startswith(LOOPS) for build in variants(m)]
+    setup(
+        ext_modules=loops + [m for m in modules if not m.name.startswith(LOOPS)],
+        options={"build_ext": {"parallel": JOBS}},
+    )
