@@ -1,0 +1,40 @@
+# Note [Holds]
+# Between an op's checks and the end of its kernel other threads may run. The dispatcher holds the
+# op's tensors for that time: their handles can't be pointed elsewhere, their geometry can't change
+# and their storages can't move. So a kernel may trust what the checks saw, and drop the GIL.
+#
+# Holds are few and short, so they are kept in a list to be searched by the rare call that needs
+# to know, and cost the objects nothing. A forked child drops those of the threads it lost.
+
+from cpython.object cimport PyObject
+
+from c10.guts.storage cimport Storage
+from c10.guts.tensor_impl cimport TensorImpl
+
+
+cdef struct Hold:
+    PyObject** impls  # borrowed: whoever opened the hold keeps the handles alive
+    Py_ssize_t count
+    Py_ssize_t capacity
+    void* thread  # NULL while the hold is free for reuse
+    Hold* next
+
+cdef Hold* open_hold() except NULL
+cdef int grow_hold(Hold* hold) except -1
+cdef bint is_held(TensorImpl impl) noexcept
+# Whether the block is exported or in use by an op, and so must stay where it is.
+cdef bint is_pinned(Storage storage) noexcept
+# Raise unless the impl's geometry, and which handles point to it, may change now.
+cdef int check_not_held(TensorImpl impl, str op) except -1
+
+
+cdef inline int add_to_hold(Hold* hold, TensorImpl impl) except -1:
+    if hold.count == hold.capacity:
+        grow_hold(hold)
+    hold.impls[hold.count] = <PyObject*>impl
+    hold.count += 1
+    return 0
+
+
+cdef inline void close_hold(Hold* hold) noexcept:
+    hold.count, hold.thread = 0, NULL

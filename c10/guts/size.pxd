@@ -1,0 +1,3 @@
+from libc.stdint cimport int64_t
+
+cdef tuple new_size(const int64_t* sizes, int dim)

@@ -1,0 +1,63 @@
+"""A tensor's shape as Python sees it."""
+
+from cpython.number cimport PyNumber_Index
+from cpython.ref cimport Py_INCREF
+from cpython.tuple cimport PyTuple_SET_ITEM
+
+
+class Size(tuple):
+    """A tuple of sizes, one for each dimension."""
+
+    __slots__ = ()
+    __module__ = "c10"
+
+    def __new__(cls, sizes=()):
+        return tuple.__new__(cls, [PyNumber_Index(size) for size in sizes])
+
+    def numel(self) -> int:
+        """The product of the sizes."""
+        product = 1
+        for size in self:
+            product *= size
+        return product
+
+    def __add__(self, other):
+        return Size((*self, *other)) if isinstance(other, tuple) else NotImplemented
+
+    def __mul__(self, count):
+        return Size(tuple(self) * count)
+
+    __rmul__ = __mul__
+
+    def __repr__(self):
+        return f"c10.Size({list(self)})"
+
+
+cdef extern from "Python.h":
+    """
+    /* `shape[i]` is everywhere, and a __getitem__ method would double its cost. */
+    #define c10_set_subscript(cls, f) (((PyTypeObject*)(cls))->tp_as_mapping->mp_subscript = (f))
+    #define c10_tuple_subscript PyTuple_Type.tp_as_mapping->mp_subscript
+    """
+    void set_subscript "c10_set_subscript"(type cls, object (*subscript)(object, object))
+    object tuple_subscript "c10_tuple_subscript"(object sizes, object key)
+    object PyType_GenericAlloc(type cls, Py_ssize_t length)
+
+cdef type size_type = Size
+
+
+cdef object subscript(sizes, key):
+    found = tuple_subscript(sizes, key)
+    return tuple.__new__(size_type, found) if type(key) is slice else found
+
+
+set_subscript(size_type, subscript)
+
+
+cdef tuple new_size(const int64_t* sizes, int dim):
+    made = PyType_GenericAlloc(size_type, dim)
+    for i in range(dim):
+        size = <object>sizes[i]
+        Py_INCREF(size)
+        PyTuple_SET_ITEM(made, i, size)
+    return <tuple>made
