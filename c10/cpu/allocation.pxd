@@ -1,0 +1,13 @@
+# A block of CPU memory. It carries its own way of being freed, so it may outlive its allocator.
+
+cdef enum:
+    ALIGNMENT = 64
+
+# Called with the GIL held.
+ctypedef void (*Deleter)(void* data, void* context) noexcept
+
+
+cdef struct Allocation:
+    char* data
+    void* context
+    Deleter deleter  # NULL if there is nothing to free

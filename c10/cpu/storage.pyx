@@ -1,0 +1,248 @@
+"""Storage in this process's memory, and the account of it."""
+
+cimport cython
+from cpython.exc cimport PyErr_Fetch, PyErr_Occurred, PyErr_Restore
+from cpython.object cimport PyObject, PyTypeObject
+from cpython.ref cimport Py_DECREF, Py_INCREF
+from libc.stdint cimport intptr_t, uintptr_t
+from libc.string cimport memcpy
+
+from c10.cpu.allocation cimport ALIGNMENT, Allocation
+from c10.cpu.allocator cimport CPUAllocator
+from c10.cpu.contexts cimport current_context
+from c10.cpu.heap cimport cached_bytes
+from c10.guts.hold cimport is_pinned
+
+cdef extern from "Python.h":
+    """
+    #define c10_new_object(cls) PyObject_New(PyObject, cls)
+    #define c10_set_dealloc(cls, function) ((cls)->tp_dealloc = (function))
+    """
+    PyObject* new_object "c10_new_object"(PyTypeObject* cls) except NULL
+    void set_dealloc "c10_set_dealloc"(PyTypeObject* cls, void (*function)(PyObject*) noexcept)
+    object steal "(PyObject*)"(PyObject* reference)
+    void PyObject_Free(void*)
+    int PyTraceMalloc_Track(unsigned int domain, uintptr_t address, size_t nbytes)
+    int PyTraceMalloc_Untrack(unsigned int domain, uintptr_t address)
+
+cdef enum:
+    DOMAIN = 0xc10
+
+TRACEMALLOC_DOMAIN = DOMAIN
+
+
+cdef struct Account:
+    int64_t live_bytes
+    int64_t peak_bytes
+    int64_t allocations
+    bint traced  # whether tracemalloc may know of a block
+
+cdef Account account
+# Where every empty storage points, since to a consumer a null pointer means something else.
+cdef char nowhere[ALIGNMENT]
+
+
+cdef inline char* no_bytes() noexcept:
+    return nowhere + (-<intptr_t>&nowhere[0] & (ALIGNMENT - 1))
+
+
+cdef inline void count_in(char* data, int64_t nbytes) noexcept:
+    account.allocations += 1
+    account.live_bytes += nbytes
+    account.peak_bytes = max(account.peak_bytes, account.live_bytes)
+    if PyTraceMalloc_Track(DOMAIN, <uintptr_t>data, nbytes) == 0:
+        account.traced = True
+
+
+cdef inline void count_out(char* data, int64_t nbytes) noexcept:
+    account.live_bytes -= nbytes
+    if account.traced:
+        account.traced = PyTraceMalloc_Untrack(DOMAIN, <uintptr_t>data) == 0
+
+
+def memory_stats() -> dict:
+    """The bytes that storages hold now and held at most, the bytes cached, and blocks made."""
+    return {
+        "live_bytes": account.live_bytes,
+        "peak_bytes": account.peak_bytes,
+        "cached_bytes": cached_bytes(),
+        "allocations": account.allocations,
+    }
+
+
+def reset_peak_memory_stats() -> None:
+    """Start `peak_bytes` again from what is live now."""
+    account.peak_bytes = account.live_bytes
+
+
+cdef inline int allocate(Allocation* block, CPUContext context, int64_t nbytes) except -1:
+    cdef CPUAllocator allocator = context.source  # owned, as it may replace itself
+    if nbytes > 0:
+        allocator.allocate_raw(block, nbytes)
+        count_in(block.data, nbytes)
+    elif nbytes == 0:
+        block.data, block.deleter = no_bytes(), NULL
+    else:
+        raise RuntimeError(f"CPUStorage: expected zero or more bytes, got {nbytes}")
+    return 0
+
+
+cdef inline void deallocate(Allocation block, int64_t nbytes) noexcept:
+    if nbytes and block.data != NULL:
+        count_out(block.data, nbytes)
+    if block.deleter != NULL:
+        block.deleter(block.data, block.context)
+
+
+cdef inline Allocation block_of(CPUStorage storage) noexcept:
+    return Allocation(storage.data, storage.deleter_context, storage.deleter)
+
+
+cdef inline void set_block(CPUStorage storage, Allocation block) noexcept:
+    storage.data, storage.deleter = block.data, block.deleter
+    storage.deleter_context = block.context
+    storage.deferred = block.data == NULL
+
+
+# Note [Allocators run Python]
+# An allocator or a deleter may run any code, and so let other threads at the storage. Each method
+# therefore allocates, checks again, changes the storage in one step, and only then frees.
+
+@cython.final
+@cython.no_gc
+cdef class CPUStorage(Storage):
+    """A block of this process's memory."""
+
+    def __cinit__(self):
+        self.borrowed = True  # one made from Python has no context, and so can never hold a block
+
+    cdef int materialize(self) except -1:
+        cdef Allocation block
+        cdef int64_t nbytes
+        while self.deferred:
+            nbytes = self.nbytes
+            allocate(&block, self.context, nbytes)
+            if self.deferred and self.nbytes == nbytes:
+                set_block(self, block)
+            else:
+                deallocate(block, nbytes)
+        return 0
+
+    cdef int free(self) except -1:
+        check_movable(self)
+        cdef Allocation block = block_of(self)
+        set_block(self, Allocation(NULL, NULL, NULL))
+        deallocate(block, self.nbytes)
+        return 0
+
+    cdef int reallocate(self, int64_t nbytes, int64_t keep) except -1:
+        check_movable(self)
+        if self.deferred:
+            self.nbytes = nbytes
+            return 0
+        cdef CPUAllocator allocator = self.context.source
+        cdef Allocation old = block_of(self), block = old
+        cdef int64_t old_nbytes = self.nbytes
+        cdef bint replaced
+        # Meanwhile nobody else may move the block, or open a window on a part that is going.
+        self.pins += 1
+        self.nbytes = min(nbytes, old_nbytes)
+        try:
+            replaced = nbytes and keep and allocator.reallocate_raw(&block, nbytes)
+            if not replaced:
+                allocate(&block, self.context, nbytes)
+        finally:
+            self.pins -= 1
+            self.nbytes = old_nbytes
+        if replaced:
+            count_out(old.data, old_nbytes)
+            count_in(block.data, nbytes)
+        elif is_pinned(self):
+            deallocate(block, nbytes)
+            raise RuntimeError("CPUStorage: expected a block at rest, got one that came into use")
+        else:
+            memcpy(block.data, old.data, min(keep, nbytes, old_nbytes))
+        set_block(self, block)
+        self.nbytes = nbytes
+        if not replaced:
+            deallocate(old, old_nbytes)
+        return 0
+
+    cdef bint keeps_slack(self, int64_t slack) except -1:
+        return self.borrowed or (
+            self.context.keep_on_shrink and not 0 <= self.context.max_slack < slack
+        )
+
+
+cdef int check_movable(CPUStorage storage) except -1:
+    if storage.borrowed or is_pinned(storage):
+        state = "borrowed" if storage.borrowed else "exported or in use"
+        raise RuntimeError(f"CPUStorage: expected a block that can move, got one that is {state}")
+    return 0
+
+
+# Nearly every op makes a storage and drops one, so these skip Cython's chain of constructors and
+# destructors: a new one is a copy of a blank one.
+
+cdef CPUStorage blank = CPUStorage()
+
+
+cdef inline CPUStorage copy_of_blank():
+    cdef PyObject* made = new_object(<PyTypeObject*>CPUStorage)
+    memcpy(made + 1, <PyObject*>blank + 1, sizeof(CPUStorage) - sizeof(PyObject))
+    Py_INCREF(None)  # its context
+    return <CPUStorage>steal(made)
+
+
+cdef void destroy(PyObject* address) noexcept:
+    cdef Allocation block = Allocation(
+        (<CPUStorage>address).data,
+        (<CPUStorage>address).deleter_context,
+        (<CPUStorage>address).deleter,
+    )
+    cdef int64_t counted = 0 if (<CPUStorage>address).borrowed else (<CPUStorage>address).nbytes
+    cdef PyObject* context = <PyObject*>(<CPUStorage>address).context
+    cdef PyObject* error[3]
+    PyObject_Free(address)
+    if PyErr_Occurred() == NULL:
+        deallocate(block, counted)
+    else:
+        PyErr_Fetch(&error[0], &error[1], &error[2])
+        deallocate(block, counted)
+        PyErr_Restore(error[0], error[1], error[2])
+    Py_DECREF(<object>context)
+
+
+set_dealloc(<PyTypeObject*>CPUStorage, destroy)
+
+
+cdef Storage new_storage(int64_t nbytes, bint defer):
+    cdef CPUStorage storage = copy_of_blank()
+    cdef Allocation block = Allocation(NULL, NULL, NULL)
+    storage.context, storage.borrowed = current_context(), False
+    if not defer:
+        allocate(&block, storage.context, nbytes)
+    set_block(storage, block)
+    storage.nbytes = nbytes
+    return storage
+
+
+cdef Storage borrow(void* data, int64_t nbytes, bint readonly, Deleter deleter, void* context):
+    if nbytes < 0 or (nbytes and data == NULL):
+        raise ValueError(f"CPUStorage: expected memory to borrow, got {nbytes} bytes or no address")
+    cdef CPUStorage storage = copy_of_blank()
+    if data == NULL:
+        data = no_bytes()
+    set_block(storage, Allocation(<char*>data, context, deleter))
+    storage.nbytes, storage.readonly = nbytes, readonly
+    return storage
+
+
+cdef void drop_owner(void* data, void* owner) noexcept:
+    Py_DECREF(<object>owner)
+
+
+cdef Storage borrow_from(owner, void* data, int64_t nbytes, bint readonly):
+    cdef Storage storage = borrow(data, nbytes, readonly, drop_owner, <void*>owner)
+    Py_INCREF(owner)
+    return storage
