@@ -1,0 +1,80 @@
+# Note [Indexed copies]
+# Indexing, index_select, embedding, gather and their writing counterparts are all one job: walk a
+# shape, and at each position move one element between a *plain* tensor, which is addressed by
+# strides alone, and an *indexed* one, whose address also has a term for each index tensor.
+#
+# An axis along which the indexed tensor has a stride is *free*: different positions on it never
+# meet in memory. Only free axes are reordered or shared among threads when writing, so writes to
+# one element always happen in the order of the indices, and sums are the same on every run.
+#
+# An index is read once and checked as it is used, so changing it meanwhile can't cause a stray
+# access. A write checks every index beforehand as well, so that a failure leaves nothing written.
+
+from libc.stdint cimport int64_t
+
+from c10.guts.small_vector cimport MAX_DIMS
+
+
+cdef enum Action:
+    READ  # plain = indexed
+    WRITE  # indexed = plain
+    # indexed = indexed (op) plain. Not for the 16-bit floats.
+    ADD
+    MULTIPLY
+    MAXIMUM
+    MINIMUM
+    CHECK  # look at the indices alone
+
+
+cdef struct Index:
+    const char* data
+    bint narrow  # int32, not int64
+    int64_t extent  # of the indexed dimension
+    int64_t least  # 0, or -extent if indices may count from the end
+    int64_t stride  # of the indexed dimension
+
+
+# The operands of a job, as positions in Axis.steps.
+cdef enum:
+    PLAIN
+    INDEXED
+    FIRST_INDEX
+
+
+# All strides and steps are in bytes.
+cdef struct Axis:
+    int64_t size
+    int64_t steps[FIRST_INDEX + MAX_DIMS]
+
+
+cdef struct IndexedCopy:
+    Action action
+    int dtype
+    char* plain
+    char* indexed
+    int index_count
+    int dim
+    # After a failure: which of the indices was out of range, and its value.
+    int failed
+    int64_t culprit
+    Index indices[MAX_DIMS]
+    Axis axes[MAX_DIMS + 3]  # with room for those that planning adds
+
+# Whether the job is worth dropping the GIL for. One that is must be run without it.
+cdef bint is_long(const IndexedCopy* job) noexcept nogil
+# Run a job that has elements. False if an index is out of range. It rearranges `axes`.
+cdef bint copy_indexed(IndexedCopy* job) noexcept nogil
+
+
+# A tile of rows to move: the i-th is at indexed + offsets[i] and at plain + i * step.
+cdef struct Rows:
+    char* indexed
+    const int64_t* offsets
+    char* plain
+    int64_t step
+    int count
+    int64_t length  # elements in a row
+    int64_t indexed_step  # within a row
+    int64_t plain_step
+
+cdef void copy_rows(Rows rows, bint reading, int size) noexcept nogil
