@@ -1,0 +1,313 @@
+"""Copies between dtypes and layouts.
+
+Only dense runs change dtype, and moving elements depends on their size alone. The rest is those two
+steps through a tile, which keeps the number of loops small.
+"""
+
+from libc.stdint cimport (
+    INT32_MIN, INT64_MIN, int8_t, int16_t, int32_t, uint8_t, uint16_t, uint32_t, uint64_t,
+)
+from libc.string cimport memcpy
+
+from c10.guts.dtype cimport (
+    BFLOAT16, BOOL, FLOAT16, FLOAT32, FLOAT64, INT8, INT16, INT32, INT64, UINT8, itemsize,
+)
+from c10.guts.half cimport from_bfloat16, from_float16, to_bfloat16, to_float16
+from c10.op.cpu.loops.arithmetic cimport number
+from c10.op.cpu.loops.elementary cimport magnitude
+
+cdef extern from * nogil:
+    """
+    #ifdef __F16C__
+    #include <immintrin.h>
+    #define HALF_LANES 8
+    #define widen_halves(dst, src) \
+        _mm256_storeu_ps(dst, _mm256_cvtph_ps(_mm_loadu_si128((const __m128i*)(src))))
+    #define narrow_floats(dst, src) \
+        _mm_storeu_si128((__m128i*)(dst), _mm256_cvtps_ph(_mm256_loadu_ps(src), 0))
+    #else
+    #define HALF_LANES 0
+    #define widen_halves(dst, src)
+    #define narrow_floats(dst, src)
+    #endif
+
+    /* Transpose a square of 16-byte rows: log2(side) rounds of interleaving row i with i + side/2. */
+    #ifdef __clang__
+    #define SHUFFLE(a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
+    #else
+    #define SHUFFLE(a, b, ...) __builtin_shuffle(a, b, (__typeof__(a)){__VA_ARGS__})
+    #endif
+    #define ZIP2(i, side) i, i + side
+    #define ZIP4(i, side) ZIP2(i, side), ZIP2(i + 1, side)
+    #define ZIP8(i, side) ZIP4(i, side), ZIP4(i + 2, side)
+    #define ZIP16(i, side) ZIP8(i, side), ZIP8(i + 4, side)
+    #define TRANSPOSER(T, side) \
+        static inline void transpose_##side(void* dst, long to, const void* src, long from) { \
+            typedef T Row __attribute__((vector_size(16), aligned(1))); \
+            Row rows[side], zipped[side]; \
+            for (int i = 0; i < side; i++) rows[i] = *(const Row*)((const T*)src + i * from); \
+            _Pragma("GCC unroll 4") for (int round = 1; round < side; round *= 2) { \
+                for (int i = 0, j = side / 2; j < side; i++, j++) { \
+                    zipped[2 * i] = SHUFFLE(rows[i], rows[j], ZIP##side(0, side)); \
+                    zipped[2 * i + 1] = SHUFFLE(rows[i], rows[j], ZIP##side(side / 2, side)); \
+                } \
+                for (int i = 0; i < side; i++) rows[i] = zipped[i]; \
+            } \
+            for (int i = 0; i < side; i++) *(Row*)((T*)dst + i * to) = rows[i]; \
+        }
+    TRANSPOSER(uint8_t, 16) TRANSPOSER(uint16_t, 8) TRANSPOSER(uint32_t, 4) TRANSPOSER(uint64_t, 2)
+    """
+    const int HALF_LANES
+    void widen_halves(float* dst, const uint16_t* src)
+    void narrow_floats(uint16_t* dst, const float* src)
+    void transpose_16(void* dst, long dst_stride, const void* src, long src_stride)
+    void transpose_8(void* dst, long dst_stride, const void* src, long src_stride)
+    void transpose_4(void* dst, long dst_stride, const void* src, long src_stride)
+    void transpose_2(void* dst, long dst_stride, const void* src, long src_stride)
+
+cdef enum:
+    TILE = 512
+
+ctypedef fused word:
+    uint8_t
+    uint16_t
+    uint32_t
+    uint64_t
+
+# Narrowing keeps the low bits, so uint8 and int8 are one target.
+ctypedef fused target:
+    uint8_t
+    int16_t
+    int32_t
+    int64_t
+    float
+    double
+
+
+cdef inline void gather(word* dst, const word* src, int64_t stride, int64_t n) noexcept nogil:
+    cdef int64_t i
+    for i in range(n):
+        dst[i] = src[i * stride]
+
+
+cdef void move_words(
+    word* dst, int64_t dst_stride, const word* src, int64_t src_stride, int64_t n
+) noexcept nogil:
+    cdef int64_t i
+    cdef word value
+    if dst_stride != 1:
+        for i in range(n):
+            dst[i * dst_stride] = src[i * src_stride]
+    elif src_stride == 0:
+        value = src[0]
+        for i in range(n):
+            dst[i] = value
+    # With a constant stride the compiler loads whole vectors and shuffles them.
+    elif src_stride == -1:
+        gather(dst, src, -1, n)
+    elif src_stride == 2:
+        gather(dst, src, 2, n)
+    elif src_stride == 3:
+        gather(dst, src, 3, n)
+    elif src_stride == 4:
+        gather(dst, src, 4, n)
+    else:
+        gather(dst, src, src_stride, n)
+
+
+cdef inline void move(
+    void* dst, int64_t dst_stride, const void* src, int64_t src_stride, int64_t n, int size
+) noexcept nogil:
+    if dst_stride == 1 and src_stride == 1:
+        memcpy(dst, src, n * size)
+    elif size == 4:
+        move_words(<uint32_t*>dst, dst_stride, <const uint32_t*>src, src_stride, n)
+    elif size == 8:
+        move_words(<uint64_t*>dst, dst_stride, <const uint64_t*>src, src_stride, n)
+    elif size == 2:
+        move_words(<uint16_t*>dst, dst_stride, <const uint16_t*>src, src_stride, n)
+    else:
+        move_words(<uint8_t*>dst, dst_stride, <const uint8_t*>src, src_stride, n)
+
+
+cdef void cast_numbers(target* dst, const number* src, int64_t n) noexcept nogil:
+    cdef int64_t i
+    cdef number value, least
+    for i in range(n):
+        value = src[i]
+        if (number is float or number is double) and not (target is float or target is double):
+            # C leaves other values undefined, and processors disagree about them.
+            least = <number>(INT64_MIN if target is int64_t else INT32_MIN)
+            value = value if magnitude(value) < -least else least
+            if target is int64_t:
+                dst[i] = <int64_t>value
+            else:
+                dst[i] = <target><int32_t>value
+        else:
+            dst[i] = <target>value
+
+
+cdef void cast_from(void* dst, int dst_dtype, const number* src, int64_t n) noexcept nogil:
+    cdef int64_t i
+    if dst_dtype == FLOAT32:
+        cast_numbers(<float*>dst, src, n)
+    elif dst_dtype == FLOAT64:
+        cast_numbers(<double*>dst, src, n)
+    elif dst_dtype == INT64:
+        cast_numbers(<int64_t*>dst, src, n)
+    elif dst_dtype == INT32:
+        cast_numbers(<int32_t*>dst, src, n)
+    elif dst_dtype == INT16:
+        cast_numbers(<int16_t*>dst, src, n)
+    elif dst_dtype == BOOL:
+        for i in range(n):
+            (<uint8_t*>dst)[i] = src[i] != 0
+    else:
+        cast_numbers(<uint8_t*>dst, src, n)
+
+
+cdef void widen(float* dst, const uint16_t* src, int src_dtype, int64_t n) noexcept nogil:
+    cdef int64_t i, done = 0
+    if src_dtype == BFLOAT16:
+        for i in range(n):
+            dst[i] = from_bfloat16(src[i])
+        return
+    while HALF_LANES and done + HALF_LANES <= n:
+        widen_halves(dst + done, src + done)
+        done += HALF_LANES
+    for i in range(done, n):
+        dst[i] = from_float16(src[i])
+
+
+cdef void narrow(uint16_t* dst, int dst_dtype, const float* src, int64_t n) noexcept nogil:
+    cdef int64_t i, done = 0
+    if dst_dtype == BFLOAT16:
+        for i in range(n):
+            dst[i] = to_bfloat16(src[i])
+        return
+    while HALF_LANES and done + HALF_LANES <= n:
+        narrow_floats(dst + done, src + done)
+        done += HALF_LANES
+    for i in range(done, n):
+        dst[i] = to_float16(src[i])
+
+
+cdef inline bint is_half(int dtype) noexcept nogil:
+    return dtype == FLOAT16 or dtype == BFLOAT16
+
+
+cdef void cast(void* dst, int dst_dtype, const void* src, int src_dtype, int64_t n) noexcept nogil:
+    """Between dense runs of two different dtypes."""
+    if src_dtype == FLOAT32 and is_half(dst_dtype):
+        narrow(<uint16_t*>dst, dst_dtype, <const float*>src, n)
+    elif dst_dtype == FLOAT32 and is_half(src_dtype):
+        widen(<float*>dst, <const uint16_t*>src, src_dtype, n)
+    elif src_dtype == BOOL and (dst_dtype == UINT8 or dst_dtype == INT8):
+        cast_from(dst, BOOL, <const uint8_t*>src, n)
+    elif src_dtype == BOOL:
+        relay(<char*>dst, dst_dtype, 1, <const char*>src, src_dtype, 1, n, UINT8)
+    elif is_half(src_dtype) or is_half(dst_dtype):
+        relay(<char*>dst, dst_dtype, 1, <const char*>src, src_dtype, 1, n, FLOAT32)
+    elif src_dtype == FLOAT32:
+        cast_from(dst, dst_dtype, <const float*>src, n)
+    elif src_dtype == FLOAT64:
+        cast_from(dst, dst_dtype, <const double*>src, n)
+    elif src_dtype == INT64:
+        cast_from(dst, dst_dtype, <const int64_t*>src, n)
+    elif src_dtype == INT32:
+        cast_from(dst, dst_dtype, <const int32_t*>src, n)
+    elif src_dtype == INT16:
+        cast_from(dst, dst_dtype, <const int16_t*>src, n)
+    elif src_dtype == INT8:
+        cast_from(dst, dst_dtype, <const int8_t*>src, n)
+    else:
+        cast_from(dst, dst_dtype, <const uint8_t*>src, n)
+
+
+cdef void relay(
+    char* dst, int dst_dtype, int64_t dst_stride,
+    const char* src, int src_dtype, int64_t src_stride, int64_t n, int tile_dtype,
+) noexcept nogil:
+    """Convert in two steps, by way of a dense tile."""
+    cdef uint64_t room[TILE + 8]
+    cdef void* tile = <void*>((<size_t>room + 63) & ~<size_t>63)
+    cdef int64_t count
+    while n:
+        count = min(n, TILE)
+        convert(tile, tile_dtype, 1, src, src_dtype, src_stride, count)
+        convert(dst, dst_dtype, dst_stride, tile, tile_dtype, 1, count)
+        src += count * src_stride * itemsize(src_dtype)
+        dst += count * dst_stride * itemsize(dst_dtype)
+        n -= count
+
+
+cdef void convert(
+    void* dst, int dst_dtype, int64_t dst_stride,
+    const void* src, int src_dtype, int64_t src_stride, int64_t n,
+) noexcept nogil:
+    cdef uint64_t value
+    if n <= 0:
+        return
+    if dst_dtype == src_dtype:
+        move(dst, dst_stride, src, src_stride, n, itemsize(dst_dtype))
+    elif n == 1 or dst_stride == src_stride == 1:
+        cast(dst, dst_dtype, src, src_dtype, n)
+    elif src_stride == 0:
+        cast(&value, dst_dtype, src, src_dtype, 1)
+        move(dst, dst_stride, &value, 0, n, itemsize(dst_dtype))
+    else:
+        relay(
+            <char*>dst, dst_dtype, dst_stride, <const char*>src, src_dtype, src_stride, n,
+            dst_dtype if src_stride == 1 else src_dtype,
+        )
+
+
+cdef inline void transpose_square(
+    word* dst, int64_t dst_stride, const word* src, int64_t src_stride
+) noexcept nogil:
+    if word is uint8_t:
+        transpose_16(dst, dst_stride, src, src_stride)
+    elif word is uint16_t:
+        transpose_8(dst, dst_stride, src, src_stride)
+    elif word is uint32_t:
+        transpose_4(dst, dst_stride, src, src_stride)
+    else:
+        transpose_2(dst, dst_stride, src, src_stride)
+
+
+cdef void transpose_words(
+    word* dst, int64_t dst_stride, const word* src, int64_t src_stride,
+    int64_t rows, int64_t columns,
+) noexcept nogil:
+    cdef int64_t side = 16 // sizeof(word), i, j, across, down
+    if rows < side:
+        for i in range(rows):
+            move_words(dst + i * dst_stride, 1, src + i, src_stride, columns)
+    elif columns < side:
+        for j in range(columns):
+            move_words(dst + j, dst_stride, src + j * src_stride, 1, rows)
+    else:
+        # The last square of each direction overlaps its neighbour instead of hanging over the edge.
+        for across in range((columns + side - 1) // side):
+            j = min(across * side, columns - side)
+            for down in range((rows + side - 1) // side):
+                i = min(down * side, rows - side)
+                transpose_square(
+                    dst + i * dst_stride + j, dst_stride, src + j * src_stride + i, src_stride
+                )
+
+
+cdef void transpose(
+    void* dst, int64_t dst_stride, const void* src, int64_t src_stride,
+    int64_t rows, int64_t columns, int itemsize,
+) noexcept nogil:
+    if rows <= 0 or columns <= 0:
+        return
+    if itemsize == 4:
+        transpose_words(<uint32_t*>dst, dst_stride, <uint32_t*>src, src_stride, rows, columns)
+    elif itemsize == 8:
+        transpose_words(<uint64_t*>dst, dst_stride, <uint64_t*>src, src_stride, rows, columns)
+    elif itemsize == 2:
+        transpose_words(<uint16_t*>dst, dst_stride, <uint16_t*>src, src_stride, rows, columns)
+    else:
+        transpose_words(<uint8_t*>dst, dst_stride, <uint8_t*>src, src_stride, rows, columns)
