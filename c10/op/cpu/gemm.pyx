@@ -1,0 +1,437 @@
+"""Matrix products on raw pointers: pick a method, cut the work into blocks, share them out.
+
+Note [Order of summation]
+A Plan depends on sizes and strides alone, and fixes the order in which each element is summed: the
+method, the depth of a block and the slices of k. Cutting rows and columns changes no result, so
+only that depends on the number of threads. OpenBLAS promises no such thing, so its grid is fixed.
+
+Our tiles match OpenBLAS on large products with AVX2 and AVX-512, and beat it on the rest. Elsewhere
+it has kernels for each processor (AVX, SVE, SME) where we have 16-byte vectors, so it takes the
+large ones.
+"""
+
+from libc.limits cimport INT_MAX
+from libc.stdlib cimport llabs
+
+from c10.cpu.pool cimport parallel_for, thread_count
+from c10.cpu.workspace cimport PACKING, PARTIAL_SUMS, workspace
+from c10.guts.dtype cimport FLOAT32, INT64, itemsize
+from c10.op.cpu.loops.tiles cimport (
+    TILE_ROWS, Matrix, add_terms, element, inner_tiles, integer_rows, outer_tiles, pack,
+    panel_bytes, transposed, vector_bytes,
+)
+
+# Work is counted in vector multiply-adds, of which a core does one or two a cycle.
+cdef enum:
+    THREAD_WORK = 6_000  # the least that is worth a thread
+    CHUNK_WORK = 400_000  # enough to hide the repacking that smaller chunks cause
+    L1_BYTES = 32 << 10
+    BLOCK_DEPTH = 384
+    STREAM_DEPTH = 16  # rows of `b` that the hardware prefetcher can follow at once
+    INNER_DEPTH_VECTORS = 128
+    INNER_MAX_ROWS = 48
+    SLICE_DEPTH = 512
+    MAX_SLICES = 256
+    PARTIAL_ELEMENTS = 1 << 18
+    BLAS_MIN_SIDE = 96
+    BLAS_BLOCK_SIDE = 384
+
+cdef enum Method:
+    OUTER_IN_PLACE
+    OUTER_PACKED
+    INNER
+    INTEGER
+    BLAS
+
+cdef enum:  # CBLAS's constants
+    ROW_MAJOR = 101
+    AS_IS = 111
+    TRANSPOSED = 112
+
+ctypedef void (*Sgemm)(
+    int, int, int, int, int, int, float, char*, int, char*, int, float, char*, int
+) noexcept nogil
+ctypedef void (*Dgemm)(
+    int, int, int, int, int, int, double, char*, int, char*, int, double, char*, int
+) noexcept nogil
+cdef Sgemm sgemm
+cdef Dgemm dgemm
+
+cdef struct Plan:
+    Method method
+    bint flipped  # compute the transpose, b.T @ a.T
+    bint staged  # into a dense buffer, from which add_terms finishes
+    int64_t depth  # of a block, along k
+    int64_t slices  # of k, summed apart: long sums stay accurate, and small results use threads
+    double work
+
+cdef struct Job:
+    Product product
+    const Plan* plan
+    char* terms
+    int64_t rows, columns, slice_depth  # of a chunk
+    int64_t row_chunks, column_chunks
+    bint failed
+
+cdef struct Batch:
+    Product first
+    Plan plan
+    const BatchDim* dims
+    int ndim, threads
+    int64_t count, chunks
+    bint failed
+
+# The packed block of `b` takes under half the L2 cache of processors with this vector width.
+cdef int64_t block_bytes = 6144 * max(vector_bytes, 32)
+cdef double per_vector_byte = 1.0 / vector_bytes
+
+
+cdef inline int64_t ceil_div(int64_t a, int64_t b) noexcept nogil:
+    return 1 if a <= b else (a + b - 1) // b
+
+
+cdef inline int64_t round_up(int64_t a, int64_t power_of_two) noexcept nogil:
+    return (a + power_of_two - 1) & -power_of_two
+
+
+cdef inline void flip(Product* p) noexcept nogil:
+    p.m, p.n = p.n, p.m
+    p.a, p.b = transposed(p.b), transposed(p.a)
+    p.addend, p.out = transposed(p.addend), transposed(p.out)
+
+
+cdef inline void normalize(Product* p) noexcept nogil:
+    """A dimension of one element is dense, whatever its stride says."""
+    cdef int64_t size = itemsize(p.dtype)
+    if p.m == 1:
+        p.a.row_stride = p.addend.row_stride = p.out.row_stride = size
+    if p.n == 1:
+        p.b.column_stride = p.addend.column_stride = p.out.column_stride = size
+    if p.k == 1:
+        p.a.column_stride = p.b.row_stride = size
+
+
+cdef inline bint writes_rows(const Product* p, int64_t size) noexcept nogil:
+    """Whether outer tiles can finish the result themselves."""
+    return p.out.column_stride == size and (
+        not p.addend.data or p.addend.column_stride == size or p.addend.column_stride == 0
+    )
+
+
+cdef inline double vectors(int64_t elements, int64_t size) noexcept nogil:
+    return round_up(elements * size, vector_bytes) * per_vector_byte
+
+
+cdef inline double outer_work(const Product* p, int64_t size) noexcept nogil:
+    cdef double across = vectors(p.n, size), work = across * (p.m + 2) * (p.k + 2)
+    if p.b.column_stride != size:
+        work += across * p.k * 6 if p.b.row_stride == size else <double>p.n * p.k
+    return work if writes_rows(p, size) else work + 3.0 * p.m * p.n
+
+
+cdef inline double inner_work(const Product* p, int64_t size) noexcept nogil:
+    cdef double along = vectors(p.k, size)
+    if p.m == 1 and p.n == 1:
+        return 2 * along
+    cdef double work = round_up(p.n, 4) * (p.m + 1.0) * (along + 5)
+    return work if p.a.column_stride == size else work + <double>p.m * p.k
+
+
+cdef void choose(Plan* plan, Product* p) noexcept nogil:
+    """Plan a product, and leave it normalized and flipped as planned."""
+    cdef int64_t size = itemsize(p.dtype), area = p.m * p.n
+    cdef Product other
+    cdef double work
+    normalize(p)
+    plan[0] = Plan(OUTER_PACKED, False, False, BLOCK_DEPTH, 1, outer_work(p, size))
+    if p.dtype == INT64:
+        plan.method, plan.depth, plan.work = INTEGER, p.k, 0.5 * area * p.k
+        return
+    if plan.work > 100:  # Below this, choosing costs more than it can save.
+        other = p[0]
+        flip(&other)
+        work = outer_work(&other, size)
+        if work < 0.9 * plan.work:
+            plan.flipped, plan.work = True, work
+        # Inner tiles stream the larger operand, and keep the smaller in cache.
+        if p.m <= p.n:
+            other = p[0]
+        if other.m <= INNER_MAX_ROWS and other.b.row_stride == size:
+            work = inner_work(&other, size)
+            if work < plan.work:
+                plan.method, plan.flipped, plan.work = INNER, p.m > p.n, work
+        if plan.flipped:
+            flip(p)
+    if plan.method == INNER:
+        plan.depth = INNER_DEPTH_VECTORS * vector_bytes // size
+    elif p.b.column_stride == size:
+        if p.k * llabs(p.b.row_stride) <= L1_BYTES:
+            plan.method = OUTER_IN_PLACE
+        elif p.m <= 2 * TILE_ROWS:
+            plan.method = OUTER_IN_PLACE
+            plan.depth = STREAM_DEPTH if p.n * size > 2 * panel_bytes else 8 * STREAM_DEPTH
+    if p.k >= 2 * SLICE_DEPTH and area <= PARTIAL_ELEMENTS // 16:
+        plan.slices = min(p.k // SLICE_DEPTH, MAX_SLICES, PARTIAL_ELEMENTS // area)
+        plan.slices = <int64_t>min(plan.slices, plan.work / THREAD_WORK) & -2 or 1
+        if plan.method == INNER and p.k < 16 * p.n:
+            plan.slices = 1  # Whole columns stream better, and there are enough to share out.
+    plan.staged = plan.slices > 1 or plan.method != INNER and not writes_rows(p, size)
+
+
+cdef inline Product part(
+    const Product* p, int64_t top, int64_t rows, int64_t left, int64_t columns
+) noexcept nogil:
+    cdef Product block = p[0]
+    block.m, block.n = min(rows, p.m - top), min(columns, p.n - left)
+    block.a.data, block.b.data = element(&p.a, top, 0), element(&p.b, 0, left)
+    block.out.data = element(&p.out, top, left)
+    if p.addend.data:
+        block.addend.data = element(&p.addend, top, left)
+    return block
+
+
+cdef bint outer_block(Product block) noexcept nogil:
+    """Pack `b`. Pack `a` too if its rows are not dense and will be read often."""
+    cdef int64_t size = itemsize(block.dtype), top = 0, width = 3 * vector_bytes
+    cdef int64_t b_bytes = block.k * round_up(block.n * size, panel_bytes)
+    cdef char* packed = workspace(PACKING, b_bytes + block.k * width)
+    cdef Product strip
+    if not packed:
+        return False
+    pack(block.dtype, block.b, block.k, block.n, panel_bytes, packed)
+    block.b = Matrix(packed, panel_bytes, size)
+    if block.a.row_stride != size or block.k * llabs(block.a.column_stride) <= 4 * L1_BYTES:
+        outer_tiles(&block, True)
+        return True
+    while top < block.m:
+        strip = part(&block, top, width // size, 0, block.n)
+        pack(block.dtype, transposed(strip.a), strip.k, strip.m, width, packed + b_bytes)
+        strip.a = Matrix(packed + b_bytes, size, width)
+        outer_tiles(&strip, True)
+        top += strip.m
+    return True
+
+
+cdef bint inner_block(Product block, bint alone) noexcept nogil:
+    """Pack `a` if its rows are not dense, or if they straddle cache lines and will be read often."""
+    cdef int64_t size = itemsize(block.dtype), width = round_up(block.k * size, vector_bytes)
+    cdef bint aligned = not (<int64_t>block.a.data | block.a.row_stride) & (vector_bytes - 1)
+    cdef char* packed
+    if block.a.column_stride != size or block.m > 1 and block.n >= 32 and not aligned:
+        packed = workspace(PACKING, block.m * width)
+        if not packed:
+            return False
+        pack(block.dtype, block.a, block.m, block.k, width, packed)
+        block.a = Matrix(packed, width, size)
+    inner_tiles(&block, alone)
+    return True
+
+
+cdef inline int leading_dimension(Matrix x, int64_t rows, int64_t columns, int size) noexcept nogil:
+    """As BLAS takes it, for a matrix with dense rows or dense columns; else 0."""
+    if x.column_stride != size:
+        x, columns = transposed(x), rows
+    if x.column_stride == size and columns <= x.row_stride // size <= INT_MAX:
+        return <int>(x.row_stride // size)
+    return 0
+
+
+cdef bint suits_blas(const Plan* plan, const Product* p) noexcept nogil:
+    cdef int size = itemsize(p.dtype)
+    return (
+        vector_bytes == 16 and plan.method == OUTER_PACKED and not plan.staged
+        and min(p.m, p.n, p.k) >= BLAS_MIN_SIDE
+        and p.alpha != 0  # BLAS would skip the product, and with it any NaN.
+        and leading_dimension(p.a, p.m, p.k, size) and leading_dimension(p.b, p.k, p.n, size)
+        and leading_dimension(p.out, p.m, p.n, size)
+    )
+
+
+cdef bint bind_blas() noexcept with gil:
+    global sgemm, dgemm
+    try:
+        from c10.cpu import openblas
+        if not dgemm:
+            sgemm = <Sgemm><size_t>openblas.address("cblas_sgemm")
+            dgemm = <Dgemm><size_t>openblas.address("cblas_dgemm")
+        openblas.use_one_thread()
+    except (ImportError, OSError):
+        return False  # Our own tiles are slower, but right.
+    return True
+
+
+cdef void blas_block(const Product* p) noexcept nogil:
+    cdef int size = itemsize(p.dtype), m = <int>p.m, n = <int>p.n, k = <int>p.k
+    cdef int a_form = AS_IS if p.a.column_stride == size else TRANSPOSED
+    cdef int b_form = AS_IS if p.b.column_stride == size else TRANSPOSED
+    cdef int lda = leading_dimension(p.a, m, k, size), ldb = leading_dimension(p.b, k, n, size)
+    cdef int ldc = leading_dimension(p.out, m, n, size), beta = p.addend.data != NULL
+    if beta and (p.addend.data != p.out.data or p.beta != 1):
+        add_terms(p, NULL, 0)
+    if p.dtype == FLOAT32:
+        sgemm(ROW_MAJOR, a_form, b_form, m, n, k, <float>p.alpha, p.a.data, lda, p.b.data, ldb,
+              beta, p.out.data, ldc)
+    else:
+        dgemm(ROW_MAJOR, a_form, b_form, m, n, k, p.alpha, p.a.data, lda, p.b.data, ldb,
+              beta, p.out.data, ldc)
+
+
+cdef bint run_blocks(const Plan* plan, Product block, bint alone) noexcept nogil:
+    """Walk along k in even steps, adding each block's product to the result."""
+    cdef int64_t remaining = block.k, depth = block.k
+    if remaining > plan.depth:
+        depth = round_up(ceil_div(remaining, ceil_div(remaining, plan.depth)), 16)
+    while True:
+        block.k = min(depth, remaining)
+        if plan.method == OUTER_IN_PLACE:
+            outer_tiles(&block, False)
+        elif plan.method == INTEGER:
+            integer_rows(&block)
+        elif plan.method == BLAS:
+            blas_block(&block)
+        elif not (inner_block(block, alone) if plan.method == INNER else outer_block(block)):
+            return False
+        remaining -= block.k
+        if not remaining:
+            return True
+        block.a.data, block.b.data = element(&block.a, 0, depth), element(&block.b, depth, 0)
+        block.addend, block.beta = block.out, 1
+
+
+cdef void run_chunk(void* context, int64_t chunk) noexcept nogil:
+    cdef Job* job = <Job*>context
+    cdef Product p = job.product
+    cdef int64_t column = chunk % job.column_chunks, row = chunk // job.column_chunks
+    cdef int64_t term = row // job.row_chunks, start = term * job.slice_depth
+    cdef int64_t size = itemsize(p.dtype)
+    if job.terms:
+        p.out = Matrix(job.terms + term * p.m * p.n * size, p.n * size, size)
+        p.a.data, p.b.data = element(&p.a, 0, start), element(&p.b, start, 0)
+        p.k, p.alpha, p.addend.data = min(job.slice_depth, p.k - start), 1, NULL
+    cdef bint alone = p.m == 1 and p.n == 1
+    p = part(&p, row % job.row_chunks * job.rows, job.rows, column * job.columns, job.columns)
+    if not run_blocks(job.plan, p, alone):
+        job.failed = True
+
+
+cdef void cut(Job* job, int64_t wanted) noexcept nogil:
+    """Choose a grid of about `wanted` chunks, as square as the cache allows."""
+    cdef const Product* p = &job.product
+    cdef int64_t size = itemsize(p.dtype), widest = p.n, down = 1, across
+    cdef int64_t unit = 16 if job.plan.method == INNER else panel_bytes // size
+    cdef int64_t panels = ceil_div(p.n, unit), strips = ceil_div(p.m, TILE_ROWS)
+    if job.plan.method == BLAS:
+        down, across = ceil_div(p.m, BLAS_BLOCK_SIDE), max(2, ceil_div(p.n, BLAS_BLOCK_SIDE))
+        widest, wanted = ceil_div(panels, across) * unit, 1
+    elif job.plan.method == OUTER_PACKED:
+        widest = block_bytes // (min(p.k, job.plan.depth) * size)
+    elif job.plan.method != INNER:
+        widest = 4 * L1_BYTES // (min(p.m, 2 * TILE_ROWS) * size)
+    across = ceil_div(panels, max(widest // unit, 1))
+    while down * across % wanted and (down < strips or across < panels):
+        if down * across > 8 * wanted:
+            break  # The last, uneven round is a small part of the whole.
+        if across < panels and (down == strips or p.n * down > p.m * across):
+            across += 1
+        else:
+            down += 1
+    job.rows, job.columns = ceil_div(strips, down) * TILE_ROWS, ceil_div(panels, across) * unit
+    job.row_chunks, job.column_chunks = ceil_div(p.m, job.rows), ceil_div(p.n, job.columns)
+
+
+cdef inline int64_t useful_chunks(double work, int threads) noexcept nogil:
+    """One for each thread that is worth using; more, where they are large, to even out delays."""
+    if threads == 1 or work < 2 * THREAD_WORK:
+        return 1
+    if work < threads * THREAD_WORK:
+        return <int64_t>(work / THREAD_WORK)
+    return threads * <int64_t>max(1, min(work / (threads * CHUNK_WORK), 4))
+
+
+cdef bint run(const Plan* plan, const Product* p, int threads) noexcept nogil:
+    cdef int64_t wanted = useful_chunks(plan.work, threads), slices = 1, chunk, chunks
+    cdef Job job
+    if p.k == 0 and p.dtype != INT64:
+        add_terms(p, NULL, 0)
+        return True
+    if plan.work < 2 * THREAD_WORK and not plan.staged:
+        if plan.method == OUTER_IN_PLACE and p.k <= plan.depth:
+            outer_tiles(p, False)
+            return True
+        return run_blocks(plan, p[0], p.m == 1 and p.n == 1)
+    job.product, job.plan, job.terms, job.failed, job.slice_depth = p[0], plan, NULL, False, p.k
+    if plan.staged:
+        job.slice_depth = round_up(ceil_div(p.k, plan.slices), 16)
+        slices = ceil_div(p.k, job.slice_depth)
+        job.terms = workspace(PARTIAL_SUMS, slices * p.m * p.n * itemsize(p.dtype))
+        if not job.terms:
+            return False
+    cut(&job, ceil_div(min(wanted, threads) if slices > 1 else wanted, slices))
+    chunks = slices * job.row_chunks * job.column_chunks
+    if wanted > 1:
+        parallel_for(run_chunk, &job, chunks)
+    else:
+        for chunk in range(chunks):
+            run_chunk(&job, chunk)
+    if plan.staged and not job.failed:
+        add_terms(p, job.terms, slices)
+    return not job.failed
+
+
+cdef bint multiply(const Product* product, int threads) noexcept nogil:
+    cdef Product p = product[0]
+    cdef Plan plan
+    if p.m == 0 or p.n == 0:
+        return True
+    choose(&plan, &p)
+    return run(&plan, &p, threads)
+
+
+cdef inline void advance(Product* p, const BatchDim* dim, int64_t steps, bint flipped) noexcept nogil:
+    p.a.data += steps * (dim.b if flipped else dim.a)
+    p.b.data += steps * (dim.a if flipped else dim.b)
+    p.out.data += steps * dim.out
+    if p.addend.data:
+        p.addend.data += steps * dim.addend
+
+
+cdef void run_items(void* context, int64_t chunk) noexcept nogil:
+    cdef Batch* batch = <Batch*>context
+    cdef const BatchDim* last = &batch.dims[batch.ndim - 1]
+    cdef int64_t share = ceil_div(batch.count, batch.chunks), item = chunk * share, rest, length
+    cdef int64_t end = min(item + share, batch.count)
+    cdef Product p
+    cdef int d
+    while item < end:
+        p, rest = batch.first, item
+        for d in range(batch.ndim - 1, -1, -1):
+            advance(&p, &batch.dims[d], rest % batch.dims[d].size, batch.plan.flipped)
+            rest //= batch.dims[d].size
+        length = min(end - item, last.size - item % last.size)
+        for _ in range(length):
+            if not run(&batch.plan, &p, batch.threads):
+                batch.failed = True
+            advance(&p, last, 1, batch.plan.flipped)
+        item += length
+
+
+cdef bint multiply_batch(const Product* first, const BatchDim* dims, int ndim) noexcept nogil:
+    cdef Batch batch
+    cdef int d, threads = thread_count()
+    batch.first, batch.dims, batch.ndim, batch.count, batch.failed = first[0], dims, ndim, 1, False
+    for d in range(ndim):
+        batch.count *= dims[d].size
+    if batch.count == 0 or first.m == 0 or first.n == 0:
+        return True
+    choose(&batch.plan, &batch.first)
+    if suits_blas(&batch.plan, &batch.first) and bind_blas():
+        batch.plan.method, batch.plan.depth = BLAS, 16 * BLOCK_DEPTH
+    if ndim == 0:
+        return run(&batch.plan, &batch.first, threads)
+    if batch.count < 8 * threads and batch.count % threads and batch.plan.work > CHUNK_WORK:
+        batch.threads, batch.chunks = threads, 1
+    else:
+        batch.threads = 1
+        batch.chunks = min(batch.count, useful_chunks((batch.plan.work + 60) * batch.count, threads))
+    parallel_for(run_items, &batch, batch.chunks)
+    return not batch.failed

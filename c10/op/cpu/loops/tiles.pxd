@@ -1,0 +1,52 @@
+# The register tiles of matrix products. c10.op.cpu.gemm cuts a product into blocks for them.
+
+from libc.stdint cimport int64_t
+
+from c10.guts.dtype cimport DType
+
+cdef struct Matrix:
+    char* data
+    int64_t row_stride  # in bytes, of any sign
+    int64_t column_stride
+
+# out = alpha * a @ b + beta * addend, with `a` m by k and `b` k by n. The addend may be `out`
+# itself, or have null data; otherwise `out` overlaps nothing.
+cdef struct Product:
+    DType dtype  # FLOAT32, FLOAT64 or INT64
+    int64_t m, n, k
+    Matrix a, b, addend, out
+    double alpha, beta
+
+cdef enum:
+    TILE_ROWS = 6
+
+cdef int vector_bytes
+cdef int panel_bytes  # the width of a tile
+
+
+cdef inline char* element(const Matrix* matrix, int64_t row, int64_t column) noexcept nogil:
+    return matrix.data + row * matrix.row_stride + column * matrix.column_stride
+
+
+cdef inline Matrix transposed(Matrix matrix) noexcept nogil:
+    return Matrix(matrix.data, matrix.column_stride, matrix.row_stride)
+
+
+# Copy a matrix into dense panels, each `rows` by `width` bytes, a whole number of vectors. Rows are
+# padded with zeros to the end of their last vector.
+cdef void pack(
+    DType dtype, Matrix source, int64_t rows, int64_t columns, int64_t width, char* panels
+) noexcept nogil
+
+# Sums of outer products. Rows of `b` and `out` are dense; those of the addend, dense or constant.
+# With `packed`, b.data holds panels of `panel_bytes`.
+cdef void outer_tiles(const Product* block, bint packed) noexcept nogil
+
+# Inner products. Rows of `a` and columns of `b` are dense. `alone`: the whole product is 1 by 1.
+cdef void inner_tiles(const Product* block, bint alone) noexcept nogil
+
+# a @ b for integers, with any strides.
+cdef void integer_rows(const Product* block) noexcept nogil
+
+# Finish a product from `count` dense m by n terms of a @ b, adding them in double.
+cdef void add_terms(const Product* product, const char* terms, int64_t count) noexcept nogil
