@@ -32,7 +32,7 @@ cdef char* workspace(Use use, size_t size) noexcept nogil:
             free(blocks)
             return NULL
     cdef Block* block = &blocks[<int>use]
-    if not block.data or size > block.size or size <= KEEP_BYTES < block.size:
+    if not block.data or size > block.size or size <= <size_t>KEEP_BYTES < block.size:
         free(block.data)
         block.size = size
         if posix_memalign(&block.data, 64, max(size, 64)):
