@@ -15,3 +15,9 @@ cdef void transpose(
     void* dst, int64_t dst_stride, const void* src, int64_t src_stride,
     int64_t rows, int64_t columns, int itemsize,
 ) noexcept nogil
+
+# Move a three-dimensional box that fits the cache. Dimension 0 is the destination's innermost.
+cdef void move_box(
+    void* dst, const int64_t* dst_strides, const void* src, const int64_t* src_strides,
+    const int64_t* extents, int itemsize,
+) noexcept nogil

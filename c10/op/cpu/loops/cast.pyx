@@ -311,3 +311,81 @@ cdef void transpose(
         transpose_words(<uint16_t*>dst, dst_stride, <uint16_t*>src, src_stride, rows, columns)
     else:
         transpose_words(<uint8_t*>dst, dst_stride, <uint8_t*>src, src_stride, rows, columns)
+
+
+cdef inline void move_piece(word* dst, const word* src, bint repeat, int width) noexcept nogil:
+    cdef word value = src[0]
+    cdef int i
+    if repeat:
+        for i in range(width):
+            dst[i] = value
+    else:
+        memcpy(dst, src, width * sizeof(word))
+
+
+cdef inline void move_pieces(
+    word* dst, int64_t dst_stride, const word* src, int64_t src_stride,
+    int64_t rows, int64_t columns, bint repeat, int width,
+) noexcept nogil:
+    """Cover each row with pieces of a constant width, the last overlapping, so none has a tail."""
+    cdef int64_t j, last = columns - width
+    for _ in range(rows):
+        j = 0
+        while j < last:
+            move_piece(dst + j, src if repeat else src + j, repeat, width)
+            j += width
+        move_piece(dst + last, src if repeat else src + last, repeat, width)
+        dst += dst_stride
+        src += src_stride
+
+
+cdef inline void move_rows(
+    word* dst, int64_t dst_stride, const word* src, int64_t src_stride,
+    int64_t rows, int64_t columns, bint repeat,
+) noexcept nogil:
+    """Fill dense rows of two or more elements, each from a dense row or with one element."""
+    if columns >= 16:
+        move_pieces(dst, dst_stride, src, src_stride, rows, columns, repeat, 16)
+    elif columns >= 4:
+        move_pieces(dst, dst_stride, src, src_stride, rows, columns, repeat, 4)
+    else:
+        move_pieces(dst, dst_stride, src, src_stride, rows, columns, repeat, 2)
+
+
+cdef void move_box_words(
+    word* dst, const int64_t* to, const word* src, const int64_t* step, const int64_t* extents
+) noexcept nogil:
+    # Planes are made of dimension 0 and the one that the source lies along, else the longer one.
+    cdef int down = 1 if extents[1] >= extents[2] else 2, across = 3 - down
+    if step[across] == 1 and extents[across] >= 4:
+        down, across = across, down
+    cdef int64_t rows = extents[down], columns = extents[0], i
+    for _ in range(extents[across]):
+        if to[0] == 1 and step[0] == 0 and columns > 1:
+            move_rows(dst, to[down], src, step[down], rows, columns, True)
+        elif to[0] == 1 and step[0] == 1 and 1 < columns < 256:
+            move_rows(dst, to[down], src, step[down], rows, columns, False)
+        elif to[0] == 1 and step[down] == 1:
+            transpose_words(dst, to[down], src, step[0], rows, columns)
+        elif columns < 16 and columns < rows:
+            for i in range(columns):
+                move_words(dst + i * to[0], to[down], src + i * step[0], step[down], rows)
+        else:
+            for i in range(rows):
+                move(dst + i * to[down], to[0], src + i * step[down], step[0], columns, sizeof(word))
+        dst += to[across]
+        src += step[across]
+
+
+cdef void move_box(
+    void* dst, const int64_t* dst_strides, const void* src, const int64_t* src_strides,
+    const int64_t* extents, int itemsize,
+) noexcept nogil:
+    if itemsize == 4:
+        move_box_words(<uint32_t*>dst, dst_strides, <uint32_t*>src, src_strides, extents)
+    elif itemsize == 8:
+        move_box_words(<uint64_t*>dst, dst_strides, <uint64_t*>src, src_strides, extents)
+    elif itemsize == 2:
+        move_box_words(<uint16_t*>dst, dst_strides, <uint16_t*>src, src_strides, extents)
+    else:
+        move_box_words(<uint8_t*>dst, dst_strides, <uint8_t*>src, src_strides, extents)
