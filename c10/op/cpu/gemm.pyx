@@ -27,6 +27,7 @@ cdef enum:
     CHUNK_WORK = 400_000  # enough to hide the repacking that smaller chunks cause
     L1_BYTES = 32 << 10
     BLOCK_DEPTH = 384
+    STRIP_BYTES = 192  # of packed `a`: whole cache lines, and whole tiles
     STREAM_DEPTH = 16  # rows of `b` that the hardware prefetcher can follow at once
     INNER_DEPTH_VECTORS = 128
     INNER_MAX_ROWS = 48
@@ -81,8 +82,18 @@ cdef struct Batch:
     int64_t count, chunks
     bint failed
 
-# The packed block of `b` takes under half the L2 cache of processors with this vector width.
-cdef int64_t block_bytes = 6144 * max(vector_bytes, 32)
+cdef extern from "<unistd.h>":
+    """
+    #ifdef _SC_LEVEL2_CACHE_SIZE
+    #define l2_bytes() sysconf(_SC_LEVEL2_CACHE_SIZE)
+    #else
+    #define l2_bytes() 0
+    #endif
+    """
+    int64_t l2_bytes()
+
+# The packed block of `b` shares the L2 cache with the rows of `a` and `out` that pass through.
+cdef int64_t block_bytes = min(max(l2_bytes(), 512 << 10), 2 << 20) * 3 // 8
 cdef double per_vector_byte = 1.0 / vector_bytes
 
 
@@ -169,7 +180,9 @@ cdef void choose(Plan* plan, Product* p) noexcept nogil:
             plan.method = OUTER_IN_PLACE
         elif p.m <= 2 * TILE_ROWS:
             plan.method = OUTER_IN_PLACE
-            plan.depth = STREAM_DEPTH if p.n * size > 2 * panel_bytes else 8 * STREAM_DEPTH
+            plan.depth = STREAM_DEPTH if p.m > 2 else STREAM_DEPTH // 2
+            if p.n * size <= 2 * panel_bytes:
+                plan.depth = 8 * STREAM_DEPTH
     if p.k >= 2 * SLICE_DEPTH and area <= PARTIAL_ELEMENTS // 16:
         plan.slices = min(p.k // SLICE_DEPTH, MAX_SLICES, PARTIAL_ELEMENTS // area)
         plan.slices = <int64_t>min(plan.slices, plan.work / THREAD_WORK) & -2 or 1
@@ -192,7 +205,7 @@ cdef inline Product part(
 
 cdef bint outer_block(Product block) noexcept nogil:
     """Pack `b`. Pack `a` too if its rows are not dense and will be read often."""
-    cdef int64_t size = itemsize(block.dtype), top = 0, width = 3 * vector_bytes
+    cdef int64_t size = itemsize(block.dtype), top = 0, width = STRIP_BYTES
     cdef int64_t b_bytes = block.k * round_up(block.n * size, panel_bytes)
     cdef char* packed = workspace(PACKING, b_bytes + block.k * width)
     cdef Product strip
@@ -280,7 +293,7 @@ cdef bint run_blocks(const Plan* plan, Product block, bint alone) noexcept nogil
     """Walk along k in even steps, adding each block's product to the result."""
     cdef int64_t remaining = block.k, depth = block.k
     if remaining > plan.depth:
-        depth = round_up(ceil_div(remaining, ceil_div(remaining, plan.depth)), 16)
+        depth = min(round_up(ceil_div(remaining, ceil_div(remaining, plan.depth)), 16), plan.depth)
     while True:
         block.k = min(depth, remaining)
         if plan.method == OUTER_IN_PLACE:
