@@ -7,8 +7,7 @@ from c10.cpu.pthread cimport (
     pthread_getspecific, pthread_key_create, pthread_key_t, pthread_setspecific,
 )
 
-cdef enum:
-    KEEP_BYTES = 8 << 20  # A larger block is given back as soon as a smaller one will do.
+cdef size_t KEEP_BYTES = 8 << 20  # A larger block is given back as soon as a smaller one will do.
 
 cdef struct Block:
     void* data
@@ -32,10 +31,10 @@ cdef char* workspace(Use use, size_t size) noexcept nogil:
             free(blocks)
             return NULL
     cdef Block* block = &blocks[<int>use]
-    if not block.data or size > block.size or size <= <size_t>KEEP_BYTES < block.size:
+    if not block.data or size > block.size or size <= KEEP_BYTES < block.size:
         free(block.data)
         block.size = size
-        if posix_memalign(&block.data, 64, max(size, 64)):
+        if posix_memalign(&block.data, 64, size or 1):
             block.data = NULL
     return <char*>block.data
 

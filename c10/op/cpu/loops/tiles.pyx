@@ -18,6 +18,7 @@ cdef enum:
     INNER_COLUMNS = 4
     INNER_ROWS = REGISTERS * 3 // 16
     MAX_LANES = 16
+    STREAM_BYTES = 128 << 10
 
 vector_bytes = VECTOR_BYTES
 panel_bytes = PANEL_BYTES
@@ -302,7 +303,7 @@ cdef inline void inner_step(
 
 cdef inline void inner_tile(
     const vector* kind, const Product* block, const char* a, const char** b, int rows,
-    int64_t ahead, char* totals,
+    int64_t ahead, int64_t pace, char* totals,
 ) noexcept nogil:
     cdef vector sums[INNER_ROWS * INNER_COLUMNS]
     cdef int64_t step, whole = block.k // lanes(kind), rest = block.k % lanes(kind)
@@ -311,9 +312,10 @@ cdef inline void inner_tile(
         for j in range(INNER_COLUMNS):
             sums[i * INNER_COLUMNS + j] = splat(kind, 0)
     for step in range(whole):
-        if ahead:
+        if pace:
             for j in range(INNER_COLUMNS):
-                prefetch(b[j] + step * VECTOR_BYTES + ahead)
+                prefetch(b[j] + ahead)
+            ahead += pace
         inner_step(sums, a, block.a.row_stride, b, step * VECTOR_BYTES, rows, 0)
     if rest:
         inner_step(sums, a, block.a.row_stride, b, whole * VECTOR_BYTES, rows, rest)
@@ -342,37 +344,36 @@ cdef inline void single_inner_product(
 
 
 cdef inline void finish_rows(
-    const Product* block, const real* totals, int64_t top, int64_t left, int64_t rows, int columns,
-    bint dense,
+    const Product* block, const real* totals, Matrix addend, Matrix out, int64_t rows, int columns
 ) noexcept nogil:
     cdef real row[INNER_COLUMNS]
     cdef real alpha = <real>block.alpha, beta = <real>block.beta
-    cdef Matrix addend = block.addend, out = block.out
     cdef int64_t i, j
-    if dense:
-        addend.column_stride = out.column_stride = sizeof(real)
     for i in range(rows):
         for j in range(columns):
             row[j] = alpha * totals[i * INNER_COLUMNS + j]
-        if addend.data:
+        if block.addend.data:
             for j in range(columns):
-                row[j] = multiply_add((<real*>element(&addend, top + i, left + j))[0], beta, row[j])
+                row[j] = multiply_add((<real*>element(&addend, i, j))[0], beta, row[j])
         for j in range(columns):
-            (<real*>element(&out, top + i, left + j))[0] = row[j]
+            (<real*>element(&out, i, j))[0] = row[j]
 
 
 cdef inline void finish_tile(
-    const Product* block, const real* totals, int64_t top, int64_t left, int64_t rows
+    const Product* block, const real* totals, int64_t top, int64_t left, int64_t gap, int64_t rows
 ) noexcept nogil:
-    cdef int columns = <int>min(block.n - left, INNER_COLUMNS)
-    if columns == INNER_COLUMNS and block.out.column_stride == sizeof(real) and (
-        not block.addend.data or block.addend.column_stride == sizeof(real)
-    ):
-        finish_rows(block, totals, top, left, rows, INNER_COLUMNS, True)
-    elif columns == INNER_COLUMNS:
-        finish_rows(block, totals, top, left, rows, INNER_COLUMNS, False)
+    cdef Matrix addend = block.addend if block.addend.data else block.out, out = block.out
+    addend.data, out.data = element(&addend, top, left), element(&out, top, left)
+    addend.column_stride *= gap
+    out.column_stride *= gap
+    # The three calls do the same; the second compiles to vector code.
+    if block.n - left < INNER_COLUMNS:
+        finish_rows(block, totals, addend, out, rows, <int>(block.n - left))
+    elif out.column_stride == sizeof(real) and addend.column_stride == sizeof(real):
+        addend.column_stride = out.column_stride = sizeof(real)
+        finish_rows(block, totals, addend, out, rows, INNER_COLUMNS)
     else:
-        finish_rows(block, totals, top, left, rows, columns, False)
+        finish_rows(block, totals, addend, out, rows, INNER_COLUMNS)
 
 
 cdef inline void inner_block(const vector* kind, const Product* block, bint alone) noexcept nogil:
@@ -380,32 +381,40 @@ cdef inline void inner_block(const vector* kind, const Product* block, bint alon
     cdef char* totals = <char*>buffer
     cdef const char* b[INNER_COLUMNS]
     cdef const char* a
-    cdef int64_t i, j = 0, column, rows, ahead
+    # Memory is twice as fast along long runs as along short neighbouring ones, so a tile takes one
+    # column from each quarter of a large `b`.
+    cdef bint large = block.n * block.k * lane_bytes(kind) > STREAM_BYTES
+    cdef int64_t quarter = block.n // INNER_COLUMNS if large else 0, gap
+    cdef int64_t i, j = 0, column, rows, ahead, strips = (block.m + INNER_ROWS - 1) // INNER_ROWS
+    # The strips of `a` share the fetching of the next columns, so that memory is never idle.
+    cdef int64_t pace = VECTOR_BYTES // strips if quarter else 0
+    cdef int64_t next_column = block.b.column_stride if strips > 1 else 768
     while j < block.n:
+        gap = quarter if j < quarter else 1
         for column in range(INNER_COLUMNS):  # Past the edge, repeat the last column.
-            b[column] = element(&block.b, 0, min(j + column, block.n - 1))
-        i, ahead = 0, INNER_COLUMNS * block.b.column_stride
+            b[column] = element(&block.b, 0, min(j + column * gap, block.n - 1))
+        i, ahead = 0, next_column
         while i < block.m:
             a = element(&block.a, i, 0)
             rows = strip_height(block.m - i) if INNER_ROWS == 6 else min(block.m - i, INNER_ROWS)
             if alone:
                 single_inner_product(kind, a, b[0], block.k, totals)
             elif rows == INNER_ROWS:
-                inner_tile(kind, block, a, b, INNER_ROWS, ahead, totals)
+                inner_tile(kind, block, a, b, INNER_ROWS, ahead, pace, totals)
             elif rows == 4:
-                inner_tile(kind, block, a, b, min(4, INNER_ROWS), ahead, totals)
+                inner_tile(kind, block, a, b, min(4, INNER_ROWS), ahead, pace, totals)
             elif rows == 3:
-                inner_tile(kind, block, a, b, 3, ahead, totals)
+                inner_tile(kind, block, a, b, 3, ahead, pace, totals)
             elif rows == 2:
-                inner_tile(kind, block, a, b, 2, ahead, totals)
+                inner_tile(kind, block, a, b, 2, ahead, pace, totals)
             else:
-                inner_tile(kind, block, a, b, 1, ahead, totals)
+                inner_tile(kind, block, a, b, 1, ahead, pace, totals)
             if vector is floats:
-                finish_tile(block, <const float*>totals, i, j, rows)
+                finish_tile(block, <const float*>totals, i, j, gap, rows)
             else:
-                finish_tile(block, <const double*>totals, i, j, rows)
-            i, ahead = i + rows, 0
-        j += INNER_COLUMNS
+                finish_tile(block, <const double*>totals, i, j, gap, rows)
+            i, ahead = i + rows, ahead + block.k // lanes(kind) * pace
+        j = j + 1 if j + 1 < quarter else j + (INNER_COLUMNS - 1) * gap + 1
 
 
 cdef void inner_tiles(const Product* block, bint alone) noexcept nogil:
