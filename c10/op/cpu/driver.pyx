@@ -184,7 +184,7 @@ cdef void transfer(
         move_box(dst, dst_strides, between, box.dense, box.extents, itemsize(dst_dtype))
 
 
-cdef inline void run_rows(const Plan* plan, const Box* box, char** data) noexcept nogil:
+cdef inline void run_rows(Plan* plan, Box* box, char** data) noexcept nogil:
     cdef Job* job = plan.job
     cdef char* rows[MAX_OPERANDS]
     cdef int64_t steps[MAX_OPERANDS]
@@ -193,9 +193,7 @@ cdef inline void run_rows(const Plan* plan, const Box* box, char** data) noexcep
     cdef int i, size, count = job.layout.operands
     for plane in range(box.extents[2]):
         for i in range(count):
-            strides = plan.strides[i]
-            if plan.tile_offsets[i] >= 0:
-                strides = box.dense
+            strides = &plan.strides[i][0] if plan.tile_offsets[i] < 0 else &box.dense[0]
             size = itemsize(job.operands[i].loop_dtype)
             rows[i], steps[i] = data[i] + plane * strides[2] * size, strides[1] * size
         for _ in range(box.extents[1]):

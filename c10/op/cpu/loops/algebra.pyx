@@ -1,0 +1,415 @@
+"""Pointwise arithmetic, comparisons, selection, rounding and bits. See Note [Tables of loops]."""
+
+from libc cimport math
+from libc.stdint cimport INT32_MIN, int8_t, int16_t, int32_t, int64_t, uint8_t, uint64_t
+
+from c10.guts.dtype cimport DType
+from c10.op.cpu.loops.arithmetic cimport integer, multiply_add, number, real
+from c10.op.cpu.loops.elementary cimport either, magnitude, with_sign
+from c10.op.cpu.loops.rows cimport (
+    begin_table, guarded_row, masked_row, predicate_row, row, search, wide, wide_integer,
+)
+from c10.op.cpu.loops.scalar_math cimport floor, round_to_even, square_root, truncate
+
+cdef extern from *:
+    """
+    #if defined(__FMA__) || defined(__aarch64__)
+    #define HAS_FMA 1
+    #else
+    #define HAS_FMA 0
+    #endif
+    """
+    const bint HAS_FMA
+
+
+# Every type
+
+cdef inline number add(number a, number b) noexcept nogil:
+    return a + b
+
+
+cdef inline number sub(number a, number b) noexcept nogil:
+    return a - b
+
+
+cdef inline number mul(number a, number b) noexcept nogil:
+    return a * b
+
+
+cdef inline number neg(number x) noexcept nogil:
+    return -x
+
+
+cdef inline number absolute(number x) noexcept nogil:
+    if number in real:
+        return magnitude(x)
+    else:
+        return x if x > 0 else -x
+
+
+cdef inline bint isnan(number x) noexcept nogil:
+    if number in real:
+        return x != x
+    else:
+        return False
+
+
+cdef inline number maximum(number a, number b) noexcept nogil:
+    return b if (a < b) | isnan(b) else a
+
+
+cdef inline number minimum(number a, number b) noexcept nogil:
+    return b if (a > b) | isnan(b) else a
+
+
+cdef inline number clamp(number x, number low, number high) noexcept nogil:
+    return minimum(maximum(x, low), high)
+
+
+cdef inline number where(uint8_t condition, number a, number b) noexcept nogil:
+    return a if condition else b
+
+
+cdef inline number masked_fill(uint8_t mask, number x, number value) noexcept nogil:
+    return value if mask else x
+
+
+cdef inline bint eq(number a, number b) noexcept nogil:
+    return a == b
+
+
+cdef inline bint ne(number a, number b) noexcept nogil:
+    return a != b
+
+
+cdef inline bint lt(number a, number b) noexcept nogil:
+    return a < b
+
+
+cdef inline bint le(number a, number b) noexcept nogil:
+    return a <= b
+
+
+cdef inline bint gt(number a, number b) noexcept nogil:
+    return a > b
+
+
+cdef inline bint ge(number a, number b) noexcept nogil:
+    return a >= b
+
+
+cdef void number_table(number** data, int64_t n, void* aux) noexcept nogil:
+    begin_table(data, n, aux, 0)
+    row("add", 2, add[number])
+    row("sub", 2, sub[number])
+    row("mul", 2, mul[number])
+    row("neg", 1, neg[number])
+    row("abs", 1, absolute[number])
+    row("maximum", 2, maximum[number])
+    row("minimum", 2, minimum[number])
+    row("clamp", 3, clamp[number])
+    masked_row("where", 1, where[number])
+    masked_row("masked_fill", 2, masked_fill[number])
+    predicate_row("eq", 2, eq[number])
+    predicate_row("ne", 2, ne[number])
+    predicate_row("lt", 2, lt[number])
+    predicate_row("le", 2, le[number])
+    predicate_row("gt", 2, gt[number])
+    predicate_row("ge", 2, ge[number])
+
+
+# Bools, where any byte but 0 is true
+
+cdef inline uint8_t logical_and(uint8_t a, uint8_t b) noexcept nogil:
+    return (a != 0) & (b != 0)
+
+
+cdef inline uint8_t logical_or(uint8_t a, uint8_t b) noexcept nogil:
+    return (a | b) != 0
+
+
+cdef inline uint8_t logical_xor(uint8_t a, uint8_t b) noexcept nogil:
+    return (a != 0) ^ (b != 0)
+
+
+cdef inline uint8_t logical_not(uint8_t x) noexcept nogil:
+    return x == 0
+
+
+cdef void bool_table(uint8_t** data, int64_t n, void* aux) noexcept nogil:
+    begin_table(data, n, aux, 0)
+    row("bitwise_and", 2, logical_and)
+    row("bitwise_or", 2, logical_or)
+    row("bitwise_xor", 2, logical_xor)
+    row("bitwise_not", 1, logical_not)
+
+
+# Integers
+
+cdef inline integer bitwise_and(integer a, integer b) noexcept nogil:
+    return a & b
+
+
+cdef inline integer bitwise_or(integer a, integer b) noexcept nogil:
+    return a | b
+
+
+cdef inline integer bitwise_xor(integer a, integer b) noexcept nogil:
+    return a ^ b
+
+
+cdef inline integer bitwise_not(integer x) noexcept nogil:
+    return ~x
+
+
+cdef void integer_table(integer** data, int64_t n, void* aux) noexcept nogil:
+    begin_table(data, n, aux, 0)
+    row("bitwise_and", 2, bitwise_and[integer])
+    row("bitwise_or", 2, bitwise_or[integer])
+    row("bitwise_xor", 2, bitwise_xor[integer])
+    row("bitwise_not", 1, bitwise_not[integer])
+
+
+cdef inline wide_integer left_shift(wide_integer x, wide_integer count) noexcept nogil:
+    cdef wide_integer last = 8 * sizeof(x) - 1
+    cdef wide_integer shifted = <wide_integer>(<uint64_t>x << (count & last))
+    return 0 if count & ~last else shifted
+
+
+cdef inline wide_integer right_shift(wide_integer x, wide_integer count) noexcept nogil:
+    cdef wide_integer last = 8 * sizeof(x) - 1
+    return x >> (last if count & ~last else count)
+
+
+cdef inline wide_integer gcd(wide_integer a, wide_integer b) noexcept nogil:
+    cdef uint64_t x = absolute(<int64_t>a), y = absolute(<int64_t>b)
+    while y:
+        x, y = y, x % y
+    return <wide_integer>x
+
+
+cdef void wide_integer_table(wide_integer** data, int64_t n, void* aux) noexcept nogil:
+    begin_table(data, n, aux, 100)
+    row("bitwise_left_shift", 2, left_shift[wide_integer])
+    row("bitwise_right_shift", 2, right_shift[wide_integer])
+    row("gcd", 2, gcd[wide_integer])
+
+
+# Wide types
+
+cdef inline wide add_scaled(wide a, wide b, wide alpha) noexcept nogil:
+    return a + alpha * b
+
+
+cdef inline wide sub_scaled(wide a, wide b, wide alpha) noexcept nogil:
+    return a - alpha * b
+
+
+cdef inline wide addcmul(wide x, wide a, wide b, wide value) noexcept nogil:
+    return x + value * a * b
+
+
+cdef inline wide sign(wide x) noexcept nogil:
+    return (<wide>1 if x > 0 else <wide>0) - (<wide>1 if x < 0 else <wide>0)
+
+
+cdef inline wide square(wide x) noexcept nogil:
+    return x * x
+
+
+cdef inline wide cube(wide x) noexcept nogil:
+    return x * x * x
+
+
+cdef inline wide relu(wide x) noexcept nogil:
+    return <wide>0 if x < 0 else x
+
+
+cdef void wide_table(wide** data, int64_t n, void* aux) noexcept nogil:
+    begin_table(data, n, aux, 0)
+    row("add_scaled", 3, add_scaled[wide])
+    row("sub_scaled", 3, sub_scaled[wide])
+    row("addcmul", 4, addcmul[wide])
+    row("sign", 1, sign[wide])
+    row("square", 1, square[wide])
+    row("cube", 1, cube[wide])
+    row("relu", 1, relu[wide])
+
+
+# Division with a remainder
+
+cdef inline bint divides_quickly(wide a, wide b) noexcept nogil:
+    """Whether a floating-point division finds the quotient, or for floats at most one too many."""
+    if wide is int32_t:
+        return (b != 0) & (a != INT32_MIN)
+    elif wide is int64_t:
+        return (b != 0) & (<uint64_t>a + (1ULL << 52) < 1ULL << 53)
+    else:
+        return HAS_FMA & (magnitude(a) < magnitude(b) * either(a, 4e6, 2e15)) & (b - b == 0)
+
+
+cdef inline wide div_trunc(wide a, wide b, bint quick) noexcept nogil:
+    if wide in real:
+        return truncate(a / b)
+    else:
+        if quick:
+            return <wide>(<double>a / <double>b)
+        return a // b if b != 0 and b != -1 else a * b  # Those two would trap.
+
+
+cdef inline wide fmod(wide a, wide b, bint quick) noexcept nogil:
+    cdef wide rest
+    if wide in real:
+        if not quick:
+            return <wide>math.fmod(a, b)
+        rest = multiply_add(-magnitude(truncate(a / b)), magnitude(b), magnitude(a))
+        return with_sign(rest + (magnitude(b) if rest < 0 else <wide>0), a)
+    else:
+        return a - div_trunc(a, b, quick) * b
+
+
+cdef inline wide remainder(wide a, wide b, bint quick) noexcept nogil:
+    cdef wide rest = fmod(a, b, quick), moved = rest + b
+    return moved if (rest != 0) & ((rest < 0) != (b < 0)) else rest
+
+
+cdef inline wide floor_divide(wide a, wide b, bint quick) noexcept nogil:
+    cdef wide rest = fmod(a, b, quick), quotient
+    cdef wide borrow = <wide>1 if (rest != 0) & ((rest < 0) != (b < 0)) else <wide>0
+    if wide in real:
+        # floor(a / b) is one too many when the division rounds up to an integer.
+        quotient = round_to_even((a - rest) / b) - borrow
+        return with_sign(quotient, a / b) if b != 0 else a / b
+    else:
+        return div_trunc(a, b, quick) - borrow
+
+
+cdef void division_table(wide** data, int64_t n, void* aux) noexcept nogil:
+    begin_table(data, n, aux, 700)
+    guarded_row("div_trunc", 2, div_trunc[wide], divides_quickly[wide])
+    guarded_row("floor_divide", 2, floor_divide[wide], divides_quickly[wide])
+    guarded_row("fmod", 2, fmod[wide], divides_quickly[wide])
+    guarded_row("remainder", 2, remainder[wide], divides_quickly[wide])
+
+
+# Floats
+
+cdef inline real div(real a, real b) noexcept nogil:
+    return a / b
+
+
+cdef inline real reciprocal(real x) noexcept nogil:
+    return <real>1 / x
+
+
+cdef inline real rsqrt(real x) noexcept nogil:
+    return <real>1 / square_root(x)
+
+
+cdef inline real addcdiv(real x, real a, real b, real value) noexcept nogil:
+    return x + value * a / b
+
+
+cdef inline real lerp(real start, real end, real weight) noexcept nogil:
+    """Measured from the nearer end, so that both are hit exactly."""
+    cdef bint early = magnitude(weight) < <real>0.5
+    cdef real back = weight - <real>1
+    return multiply_add(weight if early else back, end - start, start if early else end)
+
+
+cdef inline real ceil(real x) noexcept nogil:
+    return -floor(-x)
+
+
+cdef inline real frac(real x) noexcept nogil:
+    return x - truncate(x)
+
+
+cdef inline real fmax(real a, real b) noexcept nogil:
+    return b if (a < b) | (a != a) else a
+
+
+cdef inline real fmin(real a, real b) noexcept nogil:
+    return b if (a > b) | (a != a) else a
+
+
+cdef inline real nan_to_num(real x, real nan, real posinf, real neginf) noexcept nogil:
+    cdef real number = nan if x != x else x, end = posinf if x > 0 else neginf
+    return end if isinf(x) else number
+
+
+cdef inline bint isinf(real x) noexcept nogil:
+    return magnitude(x) == <real>math.INFINITY
+
+
+cdef inline bint isfinite(real x) noexcept nogil:
+    return magnitude(x) < <real>math.INFINITY
+
+
+cdef inline bint signbit(real x) noexcept nogil:
+    return with_sign(<real>1, x) < 0
+
+
+cdef inline bint isclose(real a, real b, real rtol, real atol, real equal_nan) noexcept nogil:
+    cdef bint near = isfinite(a - b) & (magnitude(a - b) <= atol + magnitude(rtol * b))
+    return (a == b) | near | ((a != a) & (b != b) & (equal_nan != 0))
+
+
+cdef void real_table(real** data, int64_t n, void* aux) noexcept nogil:
+    begin_table(data, n, aux, 60)
+    row("div", 2, div[real])
+    row("reciprocal", 1, reciprocal[real])
+    row("sqrt", 1, square_root[real])
+    row("rsqrt", 1, rsqrt[real])
+    row("addcdiv", 4, addcdiv[real])
+    row("lerp", 3, lerp[real])
+    row("floor", 1, floor[real])
+    row("ceil", 1, ceil[real])
+    row("round", 1, round_to_even[real])
+    row("trunc", 1, truncate[real])
+    row("frac", 1, frac[real])
+    row("copysign", 2, with_sign[real])
+    row("fmax", 2, fmax[real])
+    row("fmin", 2, fmin[real])
+    row("nan_to_num", 4, nan_to_num[real])
+    predicate_row("isnan", 1, isnan[real])
+    predicate_row("isinf", 1, isinf[real])
+    predicate_row("isfinite", 1, isfinite[real])
+    predicate_row("signbit", 1, signbit[real])
+    predicate_row("isclose", 5, isclose[real])
+
+
+cdef bint find_for(number* type, const char* name, Found* found) noexcept nogil:
+    if number in integer:
+        if search(<void*>integer_table[number], name, found):
+            return True
+    if number in wide_integer:
+        if search(<void*>wide_integer_table[number], name, found):
+            return True
+    if number in real:
+        if search(<void*>real_table[number], name, found):
+            return True
+    if number in wide:
+        if search(<void*>wide_table[number], name, found):
+            return True
+        if search(<void*>division_table[number], name, found):
+            return True
+    return search(<void*>number_table[number], name, found)
+
+
+cdef bint find(const char* name, int dtype, Found* found) noexcept nogil:
+    if dtype == DType.BOOL:
+        return search(<void*>bool_table, name, found)
+    if dtype == DType.UINT8:
+        return find_for(<uint8_t*>NULL, name, found)
+    if dtype == DType.INT8:
+        return find_for(<int8_t*>NULL, name, found)
+    if dtype == DType.INT16:
+        return find_for(<int16_t*>NULL, name, found)
+    if dtype == DType.INT32:
+        return find_for(<int32_t*>NULL, name, found)
+    if dtype == DType.INT64:
+        return find_for(<int64_t*>NULL, name, found)
+    if dtype == DType.FLOAT32:
+        return find_for(<float*>NULL, name, found)
+    return find_for(<double*>NULL, name, found)

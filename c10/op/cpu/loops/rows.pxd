@@ -1,0 +1,104 @@
+# Note [Tables of loops]
+# A table is a function with the form of a Loop. Its body is `begin_table` and then one row for each
+# op, which names the op and its scalar function. A row expands to "if `aux` is my number, map the
+# function over the data", which the compiler makes a jump table of vector loops. These are C macros
+# because Cython can't make a loop from a function, nor promise that iterations are independent.
+#
+# A guarded row is for a function that vectorises only on ordinary values. The function's last
+# argument, `quick`, is what the guard says of the same element, so no result depends on its
+# neighbours; when the guard passes a whole run, `quick` is a constant and the slow path drops out.
+
+from libc.stdint cimport int32_t, int64_t, intptr_t
+from libc.string cimport strcmp
+
+from c10.op.cpu.loops.loop cimport Loop
+
+cdef extern from * nogil:
+    """
+    #undef CYTHON_INLINE
+    #define CYTHON_INLINE inline __attribute__((always_inline))
+    #ifdef __clang__
+    #define C10_INDEPENDENT _Pragma("clang loop vectorize(assume_safety)")
+    #else
+    #define C10_INDEPENDENT _Pragma("GCC ivdep") _Pragma("GCC unroll 1")
+    #endif
+
+    typedef struct { const char* name; int arity, mask, predicate, cost; } c10_Row;
+
+    #define c10_begin_table(data, n, aux, cost) \
+        __typeof__(data) c10_data = data; \
+        const int64_t c10_n = n, c10_number = (intptr_t)aux, c10_cost = cost
+    #define C10_EACH for (int64_t i = 0; i < c10_n; i++)
+    #define C10_ROW(name, arity, mask, predicate, loop) \
+        if (c10_number == __COUNTER__) { \
+            if (c10_n < 0) { \
+                *(c10_Row*)c10_data = (c10_Row){name, arity, mask, predicate, c10_cost}; \
+                return; \
+            } \
+            __typeof__(*c10_data) at[arity + 1]; \
+            for (int k = 0; k <= arity; k++) at[k] = c10_data[k]; \
+            loop; \
+            return; \
+        }
+    #define C10_IN1 at[1][i]
+    #define C10_IN2 C10_IN1, at[2][i]
+    #define C10_IN3 C10_IN2, at[3][i]
+    #define C10_IN4 C10_IN3, at[4][i]
+    #define C10_IN5 C10_IN4, at[5][i]
+    #define C10_MAP(value) C10_INDEPENDENT C10_EACH at[0][i] = value
+
+    #define c10_row(name, arity, f) C10_ROW(name, arity, 0, 0, C10_MAP(f(C10_IN##arity)))
+    #define c10_predicate_row(name, arity, f) C10_ROW( \
+        name, arity, 0, 1, C10_INDEPENDENT C10_EACH ((uint8_t*)at[0])[i] = f(C10_IN##arity))
+    #define c10_masked_row(name, mask, f) C10_ROW( \
+        name, 3, mask, 0, C10_MAP(f(((uint8_t*)at[mask])[i], at[3 - mask][i], at[3][i])))
+    #define c10_guarded_row(name, arity, f, guard) C10_ROW(name, arity, 0, 0, { \
+        int ordinary = 1; \
+        C10_INDEPENDENT C10_EACH ordinary &= guard(C10_IN##arity); \
+        if (ordinary) { C10_MAP(f(C10_IN##arity, 1)); } \
+        else C10_EACH at[0][i] = f(C10_IN##arity, guard(C10_IN##arity)); \
+    })
+    """
+    ctypedef struct Row "c10_Row":
+        const char* name
+        int arity
+        int mask  # which input is of bools, counting from 1; or 0
+        bint predicate  # the output is of bools
+        int cost  # as in the driver's Job
+
+    void begin_table "c10_begin_table" (...)  # data, n, aux, cost
+    void row "c10_row" (const char* name, int arity, ...)
+    void predicate_row "c10_predicate_row" (const char* name, int arity, ...)
+    void masked_row "c10_masked_row" (const char* name, int mask, ...)  # f takes it first
+    void guarded_row "c10_guarded_row" (const char* name, int arity, ...)
+
+# The types with loops for costly ops. Narrower integers are widened for them.
+ctypedef fused wide_integer:
+    int32_t
+    int64_t
+
+ctypedef fused wide:
+    int32_t
+    int64_t
+    float
+    double
+
+cdef enum:
+    MAX_ROWS = 512  # in one module, counting each type
+
+cdef struct Found:
+    Loop loop
+    void* aux
+    Row row
+
+
+cdef inline bint search(void* table, const char* name, Found* found) noexcept nogil:
+    """Look a row up. Called with a negative length, a row describes itself."""
+    cdef intptr_t number
+    found.loop = <Loop>table
+    for number in range(MAX_ROWS):
+        found.aux, found.row.name = <void*>number, NULL
+        found.loop(<char**>&found.row, -1, found.aux)
+        if found.row.name != NULL and strcmp(found.row.name, name) == 0:
+            return True
+    return False

@@ -1,0 +1,180 @@
+"""The error and gamma families of special functions. See Note [Tables of loops]."""
+
+from libc cimport math
+from libc.stdint cimport int64_t
+
+from c10.guts.dtype cimport DType
+from c10.op.cpu.loops.arithmetic cimport real
+from c10.op.cpu.loops.elementary cimport (
+    at_most, either, erf, exp_nonpositive, horner, horner3, log, magnitude, normal_log,
+    rounder, with_sign,
+)
+from c10.op.cpu.loops.rows cimport begin_table, guarded_row, row, search
+from c10.op.cpu.loops.scalar_math cimport round_to_even, square_root
+
+cdef extern from "<math.h>" nogil:
+    const double PI "M_PI"
+    const double ERF_SLOPE "M_2_SQRTPI"
+    double lgamma_r(double x, int* sign)
+
+
+cdef inline real scaled_erfc(real a) noexcept nogil:
+    """erfc(a) * e**(a**2), for a from 0 to where erfc underflows."""
+    cdef real t = (a - <real>4) / (a + <real>4), p
+    if real is float:
+        p = horner3(t, <real>0.004460354, -0.018111892, 0.036438085, -0.06581204)
+        p = horner3(t, p, 0.094028346, -0.10107796, 0.068067014)
+        p = horner3(t, p, 0.015380006, -0.13962047, 1.2329952)
+    else:
+        p = -8.3893111235488e-09
+        p = horner3(t, p, -8.027964931280349e-09, 1.0164815768534895e-07, 5.5281655654271314e-08)
+        p = horner3(t, p, -8.204488594282796e-07, 3.1358751152534547e-07, 5.709508638306773e-06)
+        p = horner3(t, p, -1.1234066978389168e-05, -2.4400503912037514e-05, 0.0001506262768548307)
+        p = horner3(t, p, -0.00019925594750211379, -0.0007577744058032515, 0.005031969777924638)
+        p = horner3(t, p, -0.016197733889145537, 0.037167515565919566, -0.06633036582712089)
+        p = horner3(t, p, 0.09373283499629836, -0.10103906603562293, 0.06809705425475504)
+        p = horner3(t, p, 0.015379652102607333, -0.13962111684056297, 1.2329951186255526)
+    return p / (<real>1 + a + a)
+
+
+cdef inline real erfc(real x) noexcept nogil:
+    cdef real a = at_most(magnitude(x), either(x, 10.1, 27.3))
+    # a**2 is split into a square that is exact and a small rest, as exp magnifies its error.
+    cdef real grid = rounder(x) / <real>128, coarse = (a + grid) - grid
+    cdef real rest = exp_nonpositive((coarse - a) * (coarse + a))
+    cdef real tail = scaled_erfc(a) * rest * exp_nonpositive(-coarse * coarse)
+    return <real>2 - tail if x < 0 else tail
+
+
+cdef inline real refine_erfinv(real a, real y) noexcept nogil:
+    """One step of Halley's method for erf(y) = a. Near 1, only the complements keep their digits."""
+    cdef real growth = exp_nonpositive(y * y)
+    cdef real near = (erf(y) - a) * growth, far = (<real>1 - a) * growth - scaled_erfc(y)
+    cdef real error = near if a < <real>0.6 else far
+    return y - error / (<real>ERF_SLOPE + y * error)
+
+
+cdef inline real erfinv(real x) noexcept nogil:
+    cdef real a = magnitude(x), w = -log((<real>1 - a) * (<real>1 + a)), t = square_root(w), y
+    t = a if a < <real>0.1 else t
+    y = t * horner(t, horner3(t, <real>0.0002532754, -0.0036350389, 0.015353492, -0.00073543185), 0.8856471)  # a guess to three digits
+    y = refine_erfinv(a, y)
+    if real is double:
+        y = refine_erfinv(a, y)
+    return with_sign(y if a < <real>1 else w, x)
+
+
+cdef void error_table(real** data, int64_t n, void* aux) noexcept nogil:
+    begin_table(data, n, aux, 300 * sizeof(real))
+    row("erfc", 1, erfc[real])
+    row("erfinv", 1, erfinv[real])
+
+
+# The gamma functions climb by their recurrences to where the asymptotic series is exact.
+
+cdef inline bint suits_stirling(real x) noexcept nogil:
+    """Near the zeros at 1 and 2 the climb cancels, which only a float's result can afford."""
+    return (x > either(x, 0, 4)) & (x < <real>1e30)
+
+
+cdef inline real lgamma(real x, bint quick) noexcept nogil:
+    cdef int sign
+    if not quick:
+        return <real>lgamma_r(x, &sign)
+    cdef double a = x, pair = a * (a + 7), z = a + 8, w = 1 / (z * z)
+    cdef double climb = pair * (pair + 6) * (pair + 10) * (pair + 12)  # a (a + 1) ... (a + 7)
+    cdef double series = horner3(w, <double>(1.0 / 156), -691.0 / 360360, 1.0 / 1188, -1.0 / 1680)
+    series = horner3(w, series, 1.0 / 1260, -1.0 / 360, 1.0 / 12) * z * w
+    cdef double stirling = (z - 0.5) * positive_log(z) - z + (0.9189385332046728 + series)
+    cdef real result = <real>(stirling - positive_log(climb))
+    return <real>0 if (x == 1) | (x == 2) else result
+
+
+cdef inline double positive_log(double x) noexcept nogil:
+    return normal_log(x, <double>0, <double>0)
+
+
+cdef inline bint is_positive(real x) noexcept nogil:
+    return x > 0
+
+
+cdef inline real digamma(real x, bint quick) noexcept nogil:
+    cdef double a = x, reflection = 0, offset
+    if not quick:
+        if x == 0:
+            return -<real>1 / x
+        offset = a - round_to_even(a)
+        a, reflection = 1 - a, PI / math.tan(PI * offset) if offset != 0 else math.NAN
+    # 1 / (a + k) + 1 / (a + 9 - k) = (2 a + 9) / (a (a + 9) + k (9 - k))
+    cdef double low = at_most(a, 1e20), pair = low * (low + 9), z = a + 10, w = 1 / (z * z)
+    cdef double inner = (pair + 8) * (pair + 20), outer = (pair + 14) * (pair + 18)
+    cdef double others = (2 * pair + 28) * outer + (2 * pair + 32) * inner
+    cdef double climb = (2 * low + 9) * (inner * outer + pair * others) / (pair * inner * outer)
+    cdef double series = horner3(w, <double>(1.0 / 12), -691.0 / 32760, 1.0 / 132, -1.0 / 240)
+    series = horner3(w, series, 1.0 / 252, -1.0 / 120, 1.0 / 12) * w
+    return <real>(log(z) - 0.5 / z - series - climb - reflection)
+
+
+cdef double inverse_power(double x, int64_t exponent) noexcept nogil:
+    cdef double result = 1
+    while exponent:
+        result *= x if exponent & 1 else 1
+        x, exponent = x * x, exponent >> 1
+    return 1 / result
+
+
+cdef double[8] BERNOULLI = [  # B(2k) / (2k)!
+    1.0 / 12, -1.0 / 720, 1.0 / 30240, -1.0 / 1209600, 1.0 / 47900160, -691.0 / 1307674368000,
+    1.0 / 74724249600, -3617.0 / 10670622842880000,
+]
+
+
+cdef double zeta(int64_t s, double a) noexcept nogil:
+    """The sum of (a + k)**-s over k >= 0, for s >= 2, by the Euler-Maclaurin formula."""
+    cdef double total = 0, offset, term
+    cdef int k
+    if a <= 0:
+        # The terms on the negative side are a difference of two sums on the positive side.
+        offset = a - math.floor(a)
+        if not offset > 0:
+            return math.INFINITY if offset == 0 else offset
+        total = zeta(s, 1 - offset) - zeta(s, 1 - a)
+        return zeta(s, offset) + (-total if s & 1 else total)
+    while a < 10 + s:
+        total += inverse_power(a, s)
+        a += 1
+    term = inverse_power(a, s)
+    total += inverse_power(a, s - 1) / (s - 1) + term / 2
+    term, offset = term * s / a, 1 / (a * a)
+    for k in range(8):
+        total += BERNOULLI[k] * term
+        term *= (s + 2 * k + 1) * (s + 2 * k + 2) * offset
+    return total
+
+
+cdef inline real polygamma(real x, real order) noexcept nogil:
+    """For an order of 1 or more. Beyond 170 its factorial overflows."""
+    cdef int64_t n = <int64_t>order if 1 <= order <= 171 else 171, k
+    cdef double factor = 1
+    for k in range(2, n + 1):
+        factor *= -k
+    return <real>(factor * zeta(n + 1, x))
+
+
+cdef void gamma_table(real** data, int64_t n, void* aux) noexcept nogil:
+    begin_table(data, n, aux, 3000)
+    guarded_row("lgamma", 1, lgamma[real], suits_stirling[real])
+    guarded_row("digamma", 1, digamma[real], is_positive[real])
+    row("higher_polygamma", 2, polygamma[real])
+
+
+cdef bint find_for(real* type, const char* name, Found* found) noexcept nogil:
+    if search(<void*>error_table[real], name, found):
+        return True
+    return search(<void*>gamma_table[real], name, found)
+
+
+cdef bint find(const char* name, int dtype, Found* found) noexcept nogil:
+    if dtype == DType.FLOAT32:
+        return find_for(<float*>NULL, name, found)
+    return dtype == DType.FLOAT64 and find_for(<double*>NULL, name, found)

@@ -1,0 +1,19 @@
+# The inner loop of each pointwise op, by name and by the dtype to compute in.
+
+from c10.op.cpu.loops.loop cimport Loop
+
+cdef enum:
+    MAX_ARITY = 5
+
+# The loop may be for a wider dtype than was asked for: the 16-bit floats have no loops, and bools
+# and narrow integers have only the common ones. Operands are to be converted to `dtypes`.
+cdef struct Entry:
+    Loop loop
+    void* aux
+    int arity  # the inputs are the op's parameters, in order
+    int cost  # as in the driver's Job
+    int dtypes[MAX_ARITY + 1]  # the output's, then the inputs'
+    bint divides  # a zero in the second input is an error, which the loop does not report
+    bint rounds_numbers  # operands that are numbers take the precision of a 16-bit float first
+
+cdef bint find_loop(str name, int compute, Entry* entry) except -1

@@ -1,0 +1,42 @@
+"""NumPy's inner loops, in the form of ours. Importing this module imports NumPy."""
+
+cimport numpy as cnp
+from libc.stdint cimport int64_t
+
+import numpy
+
+ctypedef void (*Function)(
+    char** arguments, const cnp.npy_intp* length, const cnp.npy_intp* steps, void* data
+) noexcept nogil
+
+cdef struct Borrowed:
+    Function function
+    void* data
+    cnp.npy_intp steps[3]
+    int inputs
+
+cdef dict kept = {}  # the bytes of each Borrowed that has been given out
+
+
+cdef void call_borrowed(char** data, int64_t n, void* aux) noexcept nogil:
+    cdef Borrowed* borrowed = <Borrowed*>aux
+    cdef char* arguments[3]
+    cdef cnp.npy_intp length = n
+    cdef int i
+    for i in range(borrowed.inputs):
+        arguments[i] = data[i + 1]
+    arguments[borrowed.inputs] = data[0]
+    borrowed.function(arguments, &length, borrowed.steps, borrowed.data)
+
+
+def bind(str name, bint wide) -> tuple[int, int, int]:
+    """For a ufunc on floats or doubles: the addresses of a Loop and its `aux`, and its arity."""
+    cdef cnp.ufunc ufunc = getattr(numpy, name)
+    cdef Borrowed borrowed
+    code = "d" if wide else "f"
+    cdef int index = (<object>ufunc).types.index(f"{code * ufunc.nin}->{code}")
+    borrowed.function, borrowed.inputs = <Function>ufunc.functions[index], ufunc.nin
+    borrowed.data = ufunc.data[index] if ufunc.data != NULL else NULL
+    borrowed.steps[0] = borrowed.steps[1] = borrowed.steps[2] = 8 if wide else 4
+    cdef bytes held = kept.setdefault((name, wide), (<char*>&borrowed)[:sizeof(borrowed)])
+    return <size_t>call_borrowed, <size_t><char*>held, borrowed.inputs
