@@ -8,7 +8,6 @@ from c10.op.cpu.loops.rows cimport Found
 cdef dict SAME_LOOP = {
     "clamp_max": "minimum",
     "clamp_min": "maximum",
-    "clamp_between": "clamp",
     "hardtanh": "clamp",
     "logical_and": "bitwise_and",
     "logical_not": "bitwise_not",
@@ -30,7 +29,7 @@ cdef dict UFUNCS = {
     "log10": "log10",
     "log2": "log2",
     "nextafter": "nextafter",
-    "power": "power",
+    "pow": "power",
     "sinh": "sinh",
     "tan": "tan",
 }

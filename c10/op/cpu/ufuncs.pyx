@@ -35,7 +35,7 @@ def bind(str name, bint wide) -> tuple[int, int, int]:
     cdef Borrowed borrowed
     code = "d" if wide else "f"
     cdef int index = (<object>ufunc).types.index(f"{code * ufunc.nin}->{code}")
-    borrowed.function, borrowed.inputs = <Function>ufunc.functions[index], ufunc.nin
+    borrowed.function, borrowed.inputs = <Function><void*>ufunc.functions[index], ufunc.nin
     borrowed.data = ufunc.data[index] if ufunc.data != NULL else NULL
     borrowed.steps[0] = borrowed.steps[1] = borrowed.steps[2] = 8 if wide else 4
     cdef bytes held = kept.setdefault((name, wide), (<char*>&borrowed)[:sizeof(borrowed)])

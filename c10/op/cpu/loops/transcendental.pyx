@@ -100,12 +100,12 @@ cdef void elementary_table(real** data, int64_t n, void* aux) noexcept nogil:
     guarded_row("sin", 1, sin[real], is_moderate[real])
     guarded_row("cos", 1, cos[real], is_moderate[real])
     if real is float:
-        row("power", 2, power)
+        row("pow", 2, power)
 
 
 cdef void integer_table(int64_t** data, int64_t n, void* aux) noexcept nogil:
     begin_table(data, n, aux, 2000)
-    row("power", 2, integer_power)
+    row("pow", 2, integer_power)
 
 
 cdef bint find_for(real* type, const char* name, Found* found) noexcept nogil:
