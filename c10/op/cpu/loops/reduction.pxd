@@ -1,0 +1,42 @@
+# Loops that reduce a tile: `rows` rows of `n` contiguous elements, `pitch` elements apart.
+
+from libc.stdint cimport int64_t
+
+from c10.guts.dtype cimport DType
+
+cdef enum Fold:
+    SUM
+    PRODUCT
+    SQUARES  # the sum of squares
+    MAX
+    MIN
+    # These have a second result.
+    ARGMAX  # the value, and its first position, as a number of the value's type
+    ARGMIN
+    MOMENTS  # the sum of squared deviations, and the mean
+
+cdef enum:
+    # The most that one call may reduce to a single result, for accuracy and for exact positions.
+    MAX_ALONG = 32768
+    MAX_ACROSS = 256
+
+# Results are contiguous and of the elements' type; second results follow all the first ones. The
+# tile must have elements. Pass NULL last.
+ctypedef void (*FoldLoop)(
+    void* x, int64_t pitch, int64_t rows, int64_t n, void* results, void* unused
+) noexcept nogil
+
+# The nearest type that the fold has loops for.
+cdef DType fold_dtype(Fold fold, DType dtype) noexcept nogil
+
+# One result for each row, or if `across` for each column. `dtype` must come from `fold_dtype`.
+cdef FoldLoop fold_loop(Fold fold, DType dtype, bint across) noexcept nogil
+
+# Add to n running results, of `seen` elements each, those of the `count` elements that follow.
+# Both are doubles or both int64s, laid out as a FoldLoop's results are.
+cdef void merge(
+    Fold fold, DType dtype, void* totals, int64_t seen, void* more, int64_t count, int64_t n
+) noexcept nogil
+
+# Divide floats or doubles in place, then take square roots if `root`.
+cdef void divide(void* x, DType dtype, int64_t n, double divisor, bint root) noexcept nogil

@@ -1,0 +1,318 @@
+"""Loops that reduce a tile along or across its rows."""
+
+from libc.math cimport sqrt, sqrtf
+
+from c10.guts.dtype cimport (
+    BOOL, DTYPE_COUNT, FLOAT32, FLOAT64, INT32, INT64, UINT8, arithmetic_dtype, is_floating,
+)
+from c10.guts.geometry cimport magnitude
+from c10.op.cpu.loops.arithmetic cimport real
+from c10.op.cpu.loops.fold cimport (
+    Max, Min, Product, Squares, Sum, extreme, fold_row, identity, join, join_four, join_lanes,
+    operation, term,
+)
+from c10.op.cpu.loops.vector cimport (
+    at, doubles, floats, int32s, int64s, iota, lane, lanes, load_some, reals, set_first, splat,
+    store_some, uint8s, vector, where_equal, where_greater,
+)
+
+ctypedef fused wide:
+    double
+    int64_t
+
+# The types that can hold a position.
+ctypedef fused ranked:
+    floats
+    doubles
+    int32s
+    int64s
+
+cdef enum:
+    SEARCH = 32  # vectors in the stretch of a row that is searched for its extreme
+
+
+cdef FoldLoop loops[MOMENTS + 1][<int>DTYPE_COUNT][2]  # along, across
+
+
+cdef inline int64_t band_of(vector* like, int64_t pitch) noexcept nogil:
+    """How many rows to walk down at once: all that fit the L1 cache, or as many as prefetch."""
+    cdef int64_t step = magnitude(pitch) * <int64_t>sizeof(vector) // lanes(like)
+    return MAX_ACROSS if step <= 128 else 32 if step <= 512 else 8
+
+
+cdef inline void fold_along(
+    vector* x, int64_t pitch, int64_t rows, int64_t n, vector* out, operation* how
+) noexcept nogil:
+    cdef int64_t row
+    for row in range(rows):
+        set_first(at(out, row), fold_row(how, at(x, row * pitch), n))
+
+
+cdef inline void fold_across(
+    vector* x, int64_t pitch, int64_t rows, int64_t n, vector* out, operation* how
+) noexcept nogil:
+    cdef int64_t width = lanes(x), band = band_of(x, pitch)
+    cdef int64_t top = 0, bottom, row, j, count
+    cdef vector start = identity(how, x), total, pair, other
+    cdef vector* column
+    while top < rows:
+        bottom = min(rows, top + band)
+        j = 0
+        while j + width <= n:
+            column, row = at(x, j), top
+            total = at(out, j)[0] if top else start
+            while row + 4 <= bottom:
+                total = join(how, total, join_four(how, at(column, row * pitch), pitch))
+                row += 4
+            for row in range(row, bottom):
+                total = join(how, total, term(how, at(column, row * pitch)[0]))
+            at(out, j)[0] = total
+            j += width
+        if j < n:
+            column, row, count = at(x, j), top, n - j
+            total = load_some(at(out, j), count, start) if top else start
+            while row < bottom:
+                pair = term(how, load_some(at(column, row * pitch), count, start))
+                if row + 1 < bottom:
+                    other = load_some(at(column, (row + 1) * pitch), count, start)
+                    pair = join(how, pair, term(how, other))
+                total = join(how, total, pair)
+                row += 2
+            store_some(at(out, j), count, total)
+        top = bottom
+
+
+cdef inline ranked where_beats(
+    extreme* how, ranked x, ranked best, ranked then, ranked otherwise
+) noexcept nogil:
+    """Choose by whether x replaces the best so far: ties don't, and nothing replaces a NaN."""
+    cdef ranked unless_nan
+    if extreme is Max:
+        unless_nan = where_greater(x, best, then, otherwise)
+    else:
+        unless_nan = where_greater(best, x, then, otherwise)
+    return where_equal(x, x, unless_nan, where_equal(best, best, then, otherwise))
+
+
+cdef inline void find_along(
+    ranked* x, int64_t pitch, int64_t rows, int64_t n, ranked* out, extreme* how
+) noexcept nogil:
+    """Find the stretch that holds the extreme, then search that stretch alone, without branches."""
+    cdef int64_t width = lanes(x), stretch = SEARCH * width, row, i, first, count
+    cdef ranked start = identity(how, x), best, v, found, position
+    cdef ranked* line
+    for row in range(rows):
+        line, first = at(x, row * pitch), 0
+        best = fold_row(how, line, min(n, stretch))
+        if n > stretch:
+            i, found = stretch, splat(x, 0)
+            while i < n:
+                v = fold_row(how, at(line, i), min(n - i, stretch))
+                found = where_beats(how, v, best, splat(x, i), found)
+                best = join(how, best, v)
+                i += stretch
+            first = <int64_t>lane(found, 0)
+        count = min(n - first, stretch)
+        i = first + (count - 1) // width * width
+        v = load_some(at(line, i), first + count - i, start)
+        found, position = splat(x, n), iota(x) + splat(x, i)
+        while True:
+            found = where_equal(v, best, position, where_equal(v, v, found, position))
+            if i == first:
+                break
+            i -= width
+            v, position = at(line, i)[0], position - splat(x, width)
+        set_first(at(out, row), best)
+        set_first(at(out, rows + row), join_lanes(<Min*>NULL, found, count))
+
+
+cdef inline void find_across(
+    ranked* x, int64_t pitch, int64_t rows, int64_t n, ranked* out, extreme* how
+) noexcept nogil:
+    cdef int64_t width = lanes(x), band = band_of(x, pitch), top = 0, row, j, count
+    cdef ranked start = identity(how, x), best, found, position, v
+    while top < rows:
+        j = 0
+        while j < n:
+            count = min(width, n - j)
+            best, found, position = start, splat(x, 0), splat(x, top)
+            if top:
+                best = load_some(at(out, j), count, start)
+                found = load_some(at(out, n + j), count, start)
+            for row in range(top, min(rows, top + band)):
+                v = load_some(at(x, row * pitch + j), count, start)
+                found = where_beats(how, v, best, position, found)
+                best = join(how, best, v)
+                position = position + splat(x, 1)
+            store_some(at(out, j), count, best)
+            store_some(at(out, n + j), count, found)
+            j += width
+        top += band
+
+
+# Note [Shifted moments]
+# Sums of d = x - x[0] and of d**2 give the variance in one pass. The subtraction at the end
+# cancels at most log2(n) bits however far the data lie from zero, and n is a block's length.
+
+cdef inline void add_deviation(doubles d, doubles* sums, doubles* squares) noexcept nogil:
+    sums[0] = sums[0] + d
+    squares[0] = squares[0] + d * d
+
+
+cdef inline void finish_moments(
+    doubles shift, int64_t count, doubles* sums, doubles* squares
+) noexcept nogil:
+    cdef doubles offset = sums[0] * splat(sums, 1.0 / count), zero = splat(sums, 0)
+    squares[0] = join(<Max*>NULL, zero, squares[0] - sums[0] * offset)
+    sums[0] = shift + offset
+
+
+cdef void moments_along(
+    doubles* x, int64_t pitch, int64_t rows, int64_t n, doubles* out, void* unused
+) noexcept nogil:
+    cdef int64_t width = lanes(x), row, i
+    cdef doubles shift, sums, squares, odd_sums, odd_squares
+    cdef doubles* line
+    for row in range(rows):
+        line, i = at(x, row * pitch), 0
+        shift = splat(x, (<double*>line)[0])
+        sums = squares = odd_sums = odd_squares = splat(x, 0)
+        while n - i > 2 * width:
+            add_deviation(at(line, i)[0] - shift, &sums, &squares)
+            add_deviation(at(line, i + width)[0] - shift, &odd_sums, &odd_squares)
+            i += 2 * width
+        if n - i > width:
+            add_deviation(at(line, i)[0] - shift, &odd_sums, &odd_squares)
+            i += width
+        add_deviation(load_some(at(line, i), n - i, shift) - shift, &sums, &squares)
+        sums = join_lanes(<Sum*>NULL, sums + odd_sums, n)
+        squares = join_lanes(<Sum*>NULL, squares + odd_squares, n)
+        finish_moments(shift, n, &sums, &squares)
+        set_first(at(out, row), squares)
+        set_first(at(out, rows + row), sums)
+
+
+cdef void moments_across(
+    doubles* x, int64_t pitch, int64_t rows, int64_t n, doubles* out, void* unused
+) noexcept nogil:
+    cdef int64_t width = lanes(x), band = band_of(x, pitch), top = 0, row, j, count
+    cdef doubles zero = splat(x, 0), shift, sums, squares, v
+    while top < rows:
+        j = 0
+        while j < n:
+            count = min(width, n - j)
+            shift, sums, squares = load_some(at(x, j), count, zero), zero, zero
+            if top:
+                squares = load_some(at(out, j), count, zero)
+                sums = load_some(at(out, n + j), count, zero)
+            for row in range(top, min(rows, top + band)):
+                v = load_some(at(x, row * pitch + j), count, zero)
+                add_deviation(v - shift, &sums, &squares)
+            if top + band >= rows:
+                finish_moments(shift, rows, &sums, &squares)
+            store_some(at(out, j), count, squares)
+            store_some(at(out, n + j), count, sums)
+            j += width
+        top += band
+
+
+cdef inline void merge_as(
+    Fold fold, wide* totals, int64_t seen, wide* more, int64_t count, int64_t n
+) noexcept nogil:
+    cdef double share, step
+    cdef wide old, new, kept, offered
+    cdef bint wins, largest = fold == MAX or fold == ARGMAX
+    cdef int64_t i
+    if fold == SUM or fold == SQUARES:
+        for i in range(n):
+            totals[i] += more[i]
+    elif fold == PRODUCT:
+        for i in range(n):
+            totals[i] *= more[i]
+    elif fold == MOMENTS:
+        if wide is double:  # The pairwise update of Chan, Golub and LeVeque.
+            share = <double>count / (seen + count)
+            for i in range(n):
+                step = more[n + i] - totals[n + i]
+                totals[i] += more[i] + step * step * (seen * share)
+                totals[n + i] += step * share
+    else:
+        for i in range(n):
+            old, new = totals[i], more[i]
+            wins = new > old if largest else new < old
+            if wide is double:
+                wins |= (new != new) & (old == old)
+            totals[i] = new if wins else old
+            if fold >= ARGMAX:
+                kept, offered = totals[n + i], more[n + i] + seen
+                totals[n + i] = offered if wins else kept
+
+
+cdef void merge(
+    Fold fold, DType dtype, void* totals, int64_t seen, void* more, int64_t count, int64_t n
+) noexcept nogil:
+    if dtype == FLOAT64:
+        merge_as(fold, <double*>totals, seen, <double*>more, count, n)
+    else:
+        merge_as(fold, <int64_t*>totals, seen, <int64_t*>more, count, n)
+
+
+cdef inline void divide_as(real* x, int64_t n, real divisor, bint root) noexcept nogil:
+    cdef int64_t i
+    if divisor != 1:
+        for i in range(n):
+            x[i] /= divisor
+    if root:
+        for i in range(n):
+            x[i] = sqrtf(x[i]) if real is float else sqrt(x[i])
+
+
+cdef void divide(void* x, DType dtype, int64_t n, double divisor, bint root) noexcept nogil:
+    if dtype == FLOAT32:
+        divide_as(<float*>x, n, <float>divisor, root)
+    else:
+        divide_as(<double*>x, n, divisor, root)
+
+
+cdef DType fold_dtype(Fold fold, DType dtype) noexcept nogil:
+    if fold == MOMENTS:
+        return FLOAT64
+    if is_floating(dtype):
+        return arithmetic_dtype(dtype)
+    if fold < MAX or dtype == INT64:
+        return FLOAT64 if fold == SQUARES else INT64
+    return dtype if fold < ARGMAX and dtype <= UINT8 else INT32
+
+
+cdef FoldLoop fold_loop(Fold fold, DType dtype, bint across) noexcept nogil:
+    return loops[<int>fold][<int>dtype][across]
+
+
+cdef void enter(int fold, int dtype, void* along, void* across) noexcept:
+    loops[fold][dtype][0], loops[fold][dtype][1] = <FoldLoop>along, <FoldLoop>across
+
+
+cdef inline void enter_folds(int dtype, vector* like) noexcept:
+    enter(MAX, dtype, <void*>fold_along[vector, Max], <void*>fold_across[vector, Max])
+    enter(MIN, dtype, <void*>fold_along[vector, Min], <void*>fold_across[vector, Min])
+    if vector in ranked:
+        enter(ARGMAX, dtype, <void*>find_along[vector, Max], <void*>find_across[vector, Max])
+        enter(ARGMIN, dtype, <void*>find_along[vector, Min], <void*>find_across[vector, Min])
+    if vector in reals or vector is int64s:
+        enter(SUM, dtype, <void*>fold_along[vector, Sum], <void*>fold_across[vector, Sum])
+        enter(
+            PRODUCT, dtype, <void*>fold_along[vector, Product], <void*>fold_across[vector, Product]
+        )
+    if vector in reals:
+        enter(
+            SQUARES, dtype, <void*>fold_along[vector, Squares], <void*>fold_across[vector, Squares]
+        )
+
+
+enter_folds(BOOL, <uint8s*>NULL)
+enter_folds(UINT8, <uint8s*>NULL)
+enter_folds(INT32, <int32s*>NULL)
+enter_folds(INT64, <int64s*>NULL)
+enter_folds(FLOAT32, <floats*>NULL)
+enter_folds(FLOAT64, <doubles*>NULL)
+enter(MOMENTS, FLOAT64, <void*>moments_along, <void*>moments_across)
