@@ -3,7 +3,7 @@
 from libc.math cimport INFINITY
 from libc.stdint cimport INT32_MAX, INT32_MIN, INT64_MAX, INT64_MIN, int64_t
 
-from c10.op.cpu.loops.vector cimport (
+from c10.op.cpu.loops.lanes cimport (
     at, exchange, int32s, int64s, lanes, load_some, splat, uint8s, vector, where_equal,
     where_greater,
 )

@@ -11,10 +11,11 @@ from c10.op.cpu.loops.fold cimport (
     Max, Min, Product, Squares, Sum, extreme, fold_row, identity, join, join_four, join_lanes,
     operation, term,
 )
-from c10.op.cpu.loops.vector cimport (
-    at, doubles, floats, int32s, int64s, iota, lane, lanes, load_some, reals, set_first, splat,
+from c10.op.cpu.loops.lanes cimport (
+    at, int32s, int64s, iota, first_lane, lanes, load_some, reals, set_first, splat,
     store_some, uint8s, vector, where_equal, where_greater,
 )
+from c10.op.cpu.loops.vector cimport doubles, floats
 
 ctypedef fused wide:
     double
@@ -111,7 +112,7 @@ cdef inline void find_along(
                 found = where_beats(how, v, best, splat(x, i), found)
                 best = join(how, best, v)
                 i += stretch
-            first = <int64_t>lane(found, 0)
+            first = <int64_t>first_lane(found)
         count = min(n - first, stretch)
         i = first + (count - 1) // width * width
         v = load_some(at(line, i), first + count - i, start)
@@ -134,7 +135,7 @@ cdef inline void find_across(
     while top < rows:
         j = 0
         while j < n:
-            count = min(width, n - j)
+            count = n - j
             best, found, position = start, splat(x, 0), splat(x, top)
             if top:
                 best = load_some(at(out, j), count, start)
@@ -200,7 +201,7 @@ cdef void moments_across(
     while top < rows:
         j = 0
         while j < n:
-            count = min(width, n - j)
+            count = n - j
             shift, sums, squares = load_some(at(x, j), count, zero), zero, zero
             if top:
                 squares = load_some(at(out, j), count, zero)

@@ -1,0 +1,45 @@
+# Kernels that bring groups of floats or doubles to zero mean and unit variance, then scale and
+# shift them. The gradients recompute the statistics, which costs less than keeping them.
+
+from libc.stdint cimport int64_t
+
+from c10.cpu.pool cimport Task
+from c10.guts.dtype cimport DType
+from c10.op.cpu.loops.batch cimport LineLoop
+
+# The `settings` of a line kernel: each line is a group, and each position has its own weight.
+# Forward, the operands are the input and the result. Backward, they are the result's gradient,
+# the input and the input's gradient, and the scratch holds two lines.
+cdef struct LayerNorm:
+    void* weight  # or NULL, as for the bias
+    void* bias
+    double eps
+    bint centered  # False for RMS normalisation
+    # Backward, or NULL: for each chunk, a line of the weight's gradient, then one of the bias's.
+    # Each chunk adds to its own.
+    double* sums
+
+cdef LineLoop layer_norm_loop(DType dtype, bint backward) noexcept nogil
+
+# Dense arrays of runs of `n` elements, in which run r belongs to channel r % channels. A group is
+# `runs` runs, `step` apart; group g starts at run g * spacing.
+cdef struct ChannelNorm:
+    void* input
+    void* grad  # NULL for the forward pass
+    void* out
+    void* weight  # one for each channel, or NULL, as for the bias
+    void* bias
+    double eps
+    int64_t n
+    int64_t channels
+    int64_t runs
+    int64_t step
+    int64_t spacing
+    int64_t groups
+    int64_t groups_per_chunk
+    # Forward, each group's mean and variance. Backward, each run's share of the gradients of its
+    # channel's bias and weight.
+    double* first
+    double* second
+
+cdef Task channel_norm_task(DType dtype) noexcept nogil

@@ -1,0 +1,278 @@
+"""Layer, RMS, group and batch normalisation, and their gradients.
+
+With y = (x - mean) * scale and h = gradient * weight, the gradient of x is
+scale * (h - mean(h) - y * mean(h * y)).
+
+Every sum is taken of d = x - center, where the center is a rounded estimate of the mean, and then
+corrected by the mean of d. So data far from zero lose nothing.
+"""
+
+from libc.math cimport sqrt
+from libc.string cimport memset
+
+from c10.guts.dtype cimport FLOAT32
+from c10.op.cpu.loops.batch cimport Batch
+from c10.op.cpu.loops.fold cimport Sum, fold_row, join_lanes
+from c10.op.cpu.loops.lanes cimport at, first_lane, lanes, load_some, reals, splat, store_some
+from c10.op.cpu.loops.vector cimport doubles, floats, multiply_add_lanes
+
+cdef enum:
+    BLOCK = 4096  # elements summed in their own type, and taken through all passes at once
+    GROUP = 16  # the most rows in a pass; their long chains of latency then overlap
+    FLUSH = 64  # rows whose parameter gradients are summed in their own type
+
+cdef struct Sums:
+    double d
+    double dd
+    double h
+    double hd
+
+cdef struct Statistics:
+    double center
+    double offset  # the mean less the center
+    double variance
+    double scale
+
+
+cdef inline double element(reals* x, int64_t i, double otherwise) noexcept nogil:
+    if x == NULL:
+        return otherwise
+    return (<float*>x)[i] if reals is floats else (<double*>x)[i]
+
+
+cdef inline double total(reals v, int64_t n) noexcept nogil:
+    return first_lane(join_lanes(<Sum*>NULL, v, n))
+
+
+cdef inline double center_of(reals* x, int64_t n, double share) noexcept nogil:
+    return first_lane(fold_row(<Sum*>NULL, x, n) * splat(x, share))
+
+
+cdef inline void add_moments(reals* x, int64_t n, double center, Sums* sums) noexcept nogil:
+    cdef reals c = splat(x, center), zero = splat(x, 0), d, e, s, t, ss, tt
+    cdef int64_t width = lanes(x), i = 0, stop
+    while i < n:
+        s = t = ss = tt = zero
+        stop = min(n, i + BLOCK)
+        while i + 2 * width <= stop:
+            d, e = at(x, i)[0] - c, at(x, i + width)[0] - c
+            s, ss = s + d, multiply_add_lanes(d, d, ss)
+            t, tt = t + e, multiply_add_lanes(e, e, tt)
+            i += 2 * width
+        while i < stop:
+            d = load_some(at(x, i), n - i, c) - c
+            s, ss = s + d, multiply_add_lanes(d, d, ss)
+            i += width
+        sums.d += total(s + t, n)
+        sums.dd += total(ss + tt, n)
+
+
+cdef inline void add_products(
+    reals* x, reals* grad, reals* weight, int64_t n, double center, Sums* sums
+) noexcept nogil:
+    cdef reals c = splat(x, center), zero = splat(x, 0), d, h, s, ss, t, td
+    cdef int64_t i = 0, stop
+    while i < n:
+        s = t = ss = td = zero
+        stop = min(n, i + BLOCK)
+        while i < stop:
+            d, h = load_some(at(x, i), n - i, c) - c, load_some(at(grad, i), n - i, zero)
+            if weight != NULL:
+                h = h * load_some(at(weight, i), n - i, zero)
+            s, ss = s + d, multiply_add_lanes(d, d, ss)
+            t, td = t + h, multiply_add_lanes(h, d, td)
+            i += lanes(x)
+        sums.d += total(s, n)
+        sums.dd += total(ss, n)
+        sums.h += total(t, n)
+        sums.hd += total(td, n)
+
+
+cdef inline Statistics statistics(double center, Sums sums, double share, double eps) noexcept nogil:
+    cdef double offset = sums.d * share, variance = sums.dd * share - offset * offset
+    variance = 0 if variance < 0 else variance
+    return Statistics(center, offset, variance, 1 / sqrt(variance + eps))
+
+
+cdef inline void write_affine(
+    reals* x, int64_t n, double center, double scale, double shift, reals* weight, reals* bias,
+    reals* out,
+) noexcept nogil:
+    cdef reals c = splat(x, center), a = splat(x, scale), b = splat(x, shift), y
+    cdef int64_t i = 0
+    while i < n:
+        y = multiply_add_lanes(load_some(at(x, i), n - i, c) - c, a, b)
+        if weight != NULL:
+            y = y * load_some(at(weight, i), n - i, c)
+        if bias != NULL:
+            y = y + load_some(at(bias, i), n - i, c)
+        store_some(at(out, i), n - i, y)
+        i += lanes(x)
+
+
+cdef inline void write_gradient(
+    reals* x, reals* grad, int64_t n, Statistics of, Sums sums, double share, double factor,
+    reals* weight, reals* out, reals* weight_sums, reals* bias_sums,
+) noexcept nogil:
+    """Here h is grad * factor * weight. The two lines of sums, if given, are whole vectors long."""
+    cdef reals c = splat(x, of.center), scale = splat(x, of.scale), zero = splat(x, 0)
+    cdef reals shift = splat(x, -of.offset * of.scale), of_h = splat(x, factor * of.scale)
+    cdef reals of_y = splat(x, (of.offset * sums.h - sums.hd) * share * of.scale * of.scale)
+    cdef reals constant = splat(x, -sums.h * share * of.scale), y, g, h
+    cdef int64_t i = 0
+    while i < n:
+        y = multiply_add_lanes(load_some(at(x, i), n - i, c) - c, scale, shift)
+        h = g = load_some(at(grad, i), n - i, zero)
+        if weight != NULL:
+            h = g * load_some(at(weight, i), n - i, zero)
+        h = h * of_h + constant
+        store_some(at(out, i), n - i, multiply_add_lanes(y, of_y, h))
+        if weight_sums != NULL:
+            at(weight_sums, i)[0] = multiply_add_lanes(g, y, at(weight_sums, i)[0])
+            at(bias_sums, i)[0] = at(bias_sums, i)[0] + g
+        i += lanes(x)
+
+
+cdef inline reals* line(Batch* batch, int operand, int64_t row, reals* like) noexcept nogil:
+    return at(<reals*>batch.data[operand], row * batch.pitch[operand])
+
+
+cdef inline int64_t group_of(int64_t n) noexcept nogil:
+    return GROUP if n <= BLOCK // GROUP else 4 if n <= BLOCK // 4 else 1
+
+
+cdef inline void layer_forward(Batch* batch, reals* like) noexcept nogil:
+    cdef LayerNorm* norm = <LayerNorm*>batch.settings
+    cdef Statistics found[GROUP]
+    cdef Sums sums[GROUP]
+    cdef int64_t n = batch.n, top = 0, rows, row
+    cdef double share = 1.0 / n
+    cdef reals* x
+    while top < batch.count:
+        rows = min(group_of(n), batch.count - top)
+        for row in range(rows):
+            x = line(batch, 0, top + row, like)
+            found[row].center = center_of(x, n, share) if norm.centered else 0
+        for row in range(rows):
+            sums[row] = Sums(0, 0, 0, 0)
+            add_moments(line(batch, 0, top + row, like), n, found[row].center, &sums[row])
+            sums[row].d = sums[row].d if norm.centered else 0
+        for row in range(rows):
+            found[row] = statistics(found[row].center, sums[row], share, norm.eps)
+        for row in range(rows):
+            write_affine(
+                line(batch, 0, top + row, like), n, found[row].center, found[row].scale,
+                -found[row].offset * found[row].scale, <reals*>norm.weight, <reals*>norm.bias,
+                line(batch, 1, top + row, like),
+            )
+        top += rows
+
+
+cdef inline void layer_backward(Batch* batch, reals* like) noexcept nogil:
+    cdef LayerNorm* norm = <LayerNorm*>batch.settings
+    cdef Statistics found[GROUP]
+    cdef Sums sums[GROUP]
+    cdef int64_t n = batch.n, padded = (n + lanes(like) - 1) & -lanes(like), top = 0, rows, row, i
+    cdef double share = 1.0 / n
+    cdef reals* weight = <reals*>norm.weight
+    cdef reals* weight_sums = <reals*>batch.scratch if norm.sums != NULL else NULL
+    cdef reals* bias_sums = at(<reals*>batch.scratch, padded)
+    cdef double* totals
+    cdef reals* x
+    while top < batch.count:
+        rows = min(group_of(n), batch.count - top)
+        if weight_sums != NULL and top % FLUSH == 0:
+            memset(weight_sums, 0, 2 * (<char*>bias_sums - <char*>weight_sums))
+        for row in range(rows):
+            x = line(batch, 1, top + row, like)
+            found[row].center = center_of(x, n, share) if norm.centered else 0
+        for row in range(rows):
+            x, sums[row] = line(batch, 1, top + row, like), Sums(0, 0, 0, 0)
+            add_products(x, line(batch, 0, top + row, like), weight, n, found[row].center, &sums[row])
+            if not norm.centered:
+                sums[row].d = sums[row].h = 0
+        for row in range(rows):
+            found[row] = statistics(found[row].center, sums[row], share, norm.eps)
+        for row in range(rows):
+            write_gradient(
+                line(batch, 1, top + row, like), line(batch, 0, top + row, like), n, found[row],
+                sums[row], share, 1, weight, line(batch, 2, top + row, like), weight_sums, bias_sums,
+            )
+        top += rows
+        if weight_sums != NULL and (top % FLUSH == 0 or top == batch.count):
+            totals = norm.sums + batch.chunk * 2 * n
+            for i in range(n):
+                totals[i] += element(weight_sums, i, 0)
+                totals[n + i] += element(bias_sums, i, 0)
+
+
+cdef inline void channel_forward(ChannelNorm* norm, int64_t group, reals* like) noexcept nogil:
+    cdef int64_t n = norm.n, first = group * norm.spacing, run, i
+    cdef reals* x = <reals*>norm.input
+    cdef double center = center_of(at(x, first * n), n, 1.0 / n), scale, shift
+    cdef Sums sums = Sums(0, 0, 0, 0)
+    if norm.step == 1:
+        add_moments(at(x, first * n), n * norm.runs, center, &sums)
+    else:
+        for i in range(norm.runs):
+            add_moments(at(x, (first + i * norm.step) * n), n, center, &sums)
+    cdef Statistics found = statistics(center, sums, 1.0 / (n * norm.runs), norm.eps)
+    norm.first[group], norm.second[group] = center + found.offset, found.variance
+    for i in range(norm.runs):
+        run = first + i * norm.step
+        scale = found.scale * element(<reals*>norm.weight, run % norm.channels, 1)
+        shift = element(<reals*>norm.bias, run % norm.channels, 0) - found.offset * scale
+        write_affine(
+            at(x, run * n), n, center, scale, shift, like, like, at(<reals*>norm.out, run * n)
+        )
+
+
+cdef inline void channel_backward(ChannelNorm* norm, int64_t group, reals* like) noexcept nogil:
+    cdef int64_t n = norm.n, first = group * norm.spacing, run, i
+    cdef reals* x = <reals*>norm.input
+    cdef reals* grad = <reals*>norm.grad
+    cdef double center = center_of(at(x, first * n), n, 1.0 / n), share = 1.0 / (n * norm.runs)
+    cdef double weight
+    cdef Sums sums = Sums(0, 0, 0, 0), own
+    for i in range(norm.runs):
+        run, own = first + i * norm.step, Sums(sums.d, sums.dd, 0, 0)
+        add_products(at(x, run * n), at(grad, run * n), like, n, center, &own)
+        weight = element(<reals*>norm.weight, run % norm.channels, 1)
+        sums = Sums(own.d, own.dd, sums.h + weight * own.h, sums.hd + weight * own.hd)
+        norm.first[run], norm.second[run] = own.h, own.hd
+    cdef Statistics found = statistics(center, sums, share, norm.eps)
+    for i in range(norm.runs):
+        run = first + i * norm.step
+        norm.second[run] = (norm.second[run] - found.offset * norm.first[run]) * found.scale
+        write_gradient(
+            at(x, run * n), at(grad, run * n), n, found, sums, share,
+            element(<reals*>norm.weight, run % norm.channels, 1), like,
+            at(<reals*>norm.out, run * n), like, like,
+        )
+
+
+cdef inline void run_channels(ChannelNorm* norm, int64_t chunk, reals* like) noexcept nogil:
+    cdef int64_t group, first = chunk * norm.groups_per_chunk
+    for group in range(first, min(norm.groups, first + norm.groups_per_chunk)):
+        if norm.grad == NULL:
+            channel_forward(norm, group, like)
+        else:
+            channel_backward(norm, group, like)
+
+
+cdef void float_channels(void* norm, int64_t chunk) noexcept nogil:
+    run_channels(<ChannelNorm*>norm, chunk, <floats*>NULL)
+
+
+cdef void double_channels(void* norm, int64_t chunk) noexcept nogil:
+    run_channels(<ChannelNorm*>norm, chunk, <doubles*>NULL)
+
+
+cdef Task channel_norm_task(DType dtype) noexcept nogil:
+    return float_channels if dtype == FLOAT32 else double_channels
+
+
+cdef LineLoop layer_norm_loop(DType dtype, bint backward) noexcept nogil:
+    if dtype == FLOAT32:
+        return <LineLoop>layer_backward[floats] if backward else <LineLoop>layer_forward[floats]
+    return <LineLoop>layer_backward[doubles] if backward else <LineLoop>layer_forward[doubles]

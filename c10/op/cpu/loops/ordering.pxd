@@ -1,0 +1,25 @@
+# Line kernels that depend on the order of the elements: scans and sorting.
+
+from libc.stdint cimport int64_t
+
+from c10.guts.dtype cimport DType
+from c10.op.cpu.loops.batch cimport LineLoop
+
+# Running sums or products of floats (kept in double), doubles or int64s. The operands are the
+# input and the result, and `settings` point to a bint: whether to multiply.
+cdef LineLoop scan_loop(DType dtype, bint columns) noexcept nogil
+
+# The rest take floats, doubles, int32s or int64s. Their operands are the input, the int64
+# positions of the chosen elements, and those elements. NaN counts as the largest.
+cdef struct Ordering:
+    bint descending
+    int64_t k  # how many elements to choose
+    bint wants_values  # whether there is a third operand
+    void (*sort_words)(int64_t* words, int64_t n) noexcept nogil  # unused up to SHORT_LINE
+
+cdef enum:
+    SHORT_LINE = 32
+
+# If `sorts`, the first k elements in a stable sort; unless k is n, that needs a scratch of 2n int64s.
+# Otherwise the last of the smallest elements so far (the largest if descending), where NaN wins.
+cdef LineLoop ordering_loop(DType dtype, bint sorts) noexcept nogil

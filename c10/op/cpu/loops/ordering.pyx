@@ -1,0 +1,271 @@
+"""Scans and sorting.
+
+Note [Sorting words]
+Each element becomes one int64: a key that orders as the element does, above its position. Words
+are distinct, so any integer sort, however unstable, gives the one stable order. Where key and
+position need more than 63 bits, the key is cut short, and each run of words that then tie is sorted
+again on the bits that it differs in.
+"""
+
+from libc.math cimport sqrt
+from libc.stdint cimport INT32_MAX, INT64_MAX, INT64_MIN, int32_t, uint64_t
+
+from c10.guts.dtype cimport FLOAT32, FLOAT64, INT32
+from c10.guts.half cimport float_bits
+from c10.op.cpu.loops.batch cimport MAX_COLUMNS, Batch
+from c10.op.cpu.loops.elementary cimport double_bits
+from c10.op.cpu.loops.lanes cimport at, int64s, lanes, load_some, splat, where_greater
+
+cdef extern from * nogil:
+    int leading_zeros "__builtin_clzll" (uint64_t value)
+
+ctypedef fused summand:
+    float
+    double
+    int64_t
+
+ctypedef fused sortable:
+    float
+    double
+    int32_t
+    int64_t
+
+ctypedef fused running:
+    double
+    int64_t
+
+
+cdef inline void scan_four(
+    Batch* batch, summand* x, summand* out, int lines, bint multiplies, running start
+) noexcept nogil:
+    """One line waits on each addition, so up to four run side by side."""
+    cdef running totals[4]
+    cdef int64_t i, apart = batch.pitch[0], out_apart = batch.pitch[1]
+    cdef int line
+    for line in range(lines):
+        totals[line] = start
+    for i in range(batch.n):
+        for line in range(lines):
+            if multiplies:
+                totals[line] *= <running>x[line * apart + i]
+            else:
+                totals[line] += <running>x[line * apart + i]
+            out[line * out_apart + i] = <summand>totals[line]
+
+
+cdef inline void scan_rows_from(Batch* batch, summand* like, running start) noexcept nogil:
+    cdef int64_t row = 0
+    cdef summand* x
+    cdef summand* out
+    while row < batch.count:
+        x = <summand*>batch.data[0] + row * batch.pitch[0]
+        out = <summand*>batch.data[1] + row * batch.pitch[1]
+        if row + 4 <= batch.count:
+            scan_four(batch, x, out, 4, start == 1, start)
+            row += 4
+        else:
+            scan_four(batch, x, out, 1, start == 1, start)
+            row += 1
+
+
+cdef inline void scan_columns_from(Batch* batch, summand* like, running start) noexcept nogil:
+    cdef running totals[MAX_COLUMNS]
+    cdef int64_t width = batch.count, row, j
+    cdef summand* x
+    cdef summand* out
+    for j in range(width):
+        totals[j] = start
+    for row in range(batch.n):
+        x = <summand*>batch.data[0] + row * batch.pitch[0]
+        out = <summand*>batch.data[1] + row * batch.pitch[1]
+        for j in range(width):
+            totals[j] = totals[j] * <running>x[j] if start == 1 else totals[j] + <running>x[j]
+            out[j] = <summand>totals[j]
+
+
+cdef inline void scan_rows(Batch* batch, summand* like) noexcept nogil:
+    if summand is int64_t:
+        scan_rows_from(batch, like, <int64_t>((<bint*>batch.settings)[0] != 0))
+    else:
+        scan_rows_from(batch, like, <double>1 if (<bint*>batch.settings)[0] else <double>0)
+
+
+cdef inline void scan_columns(Batch* batch, summand* like) noexcept nogil:
+    if summand is int64_t:
+        scan_columns_from(batch, like, <int64_t>((<bint*>batch.settings)[0] != 0))
+    else:
+        scan_columns_from(batch, like, <double>1 if (<bint*>batch.settings)[0] else <double>0)
+
+
+cdef LineLoop scan_loop(DType dtype, bint columns) noexcept nogil:
+    if dtype == FLOAT32:
+        return <LineLoop>scan_columns[float] if columns else <LineLoop>scan_rows[float]
+    if dtype == FLOAT64:
+        return <LineLoop>scan_columns[double] if columns else <LineLoop>scan_rows[double]
+    return <LineLoop>scan_columns[int64_t] if columns else <LineLoop>scan_rows[int64_t]
+
+
+cdef inline int64_t key(sortable x, int32_t flip) noexcept nogil:
+    """An integer that orders as x does, or in reverse if `flip` is -1. Both zeros have one key."""
+    cdef int32_t narrow
+    cdef int64_t wide
+    if sortable is float:
+        narrow = float_bits(x + <float>0)
+        narrow = narrow ^ (narrow >> 31 & INT32_MAX)
+        return (narrow if x == x else <int32_t>INT32_MAX) ^ flip
+    elif sortable is double:
+        wide = double_bits(x + 0.0)
+        wide = wide ^ (wide >> 63 & INT64_MAX)
+        return (wide if x == x else INT64_MAX) ^ flip
+    else:
+        return x ^ flip
+
+
+cdef inline int bit_length(uint64_t value) noexcept nogil:
+    return 64 - leading_zeros(value) if value else 0
+
+
+cdef void sort_words(Ordering* how, int64_t* words, int64_t n) noexcept nogil:
+    """A short line is ranked by counting, which has no branch to mispredict."""
+    cdef int64_t ranks[SHORT_LINE]
+    cdef int64_t unsorted[SHORT_LINE]
+    cdef int64s* like = NULL
+    cdef int64s zero = splat(like, 0), some, below
+    cdef int64_t first = 0, i
+    if n > SHORT_LINE:
+        how.sort_words(words, n)
+        return
+    while first < n:
+        some, below = load_some(<int64s*>(words + first), n - first, zero), zero
+        for i in range(n):
+            below = below + where_greater(some, splat(like, words[i]), splat(like, 1), zero)
+        (<int64s*>(ranks + first))[0], (<int64s*>(unsorted + first))[0] = below, some
+        first += lanes(like)
+    for i in range(n):
+        words[ranks[i]] = unsorted[i]
+
+
+cdef void sort_positions(
+    Ordering* how, sortable* x, int64_t* words, int64_t n, int position_bits, bint whole
+) noexcept nogil:
+    """Sort n positions by their elements, or if `whole` the positions 0 to n - 1."""
+    cdef int64_t low = INT64_MAX, high = INT64_MIN, mask = (<int64_t>1 << position_bits) - 1
+    cdef int64_t i, position, first
+    cdef int32_t flip = -how.descending
+    cdef int dropped = 0
+    if sizeof(sortable) == 4 and position_bits < 32:
+        low = -<int64_t>INT32_MAX - 1
+    else:
+        for i in range(n):
+            position = i if whole else words[i]
+            low, high = min(low, key(x[position], flip)), max(high, key(x[position], flip))
+        if low == high and not whole:
+            return
+        dropped = max(0, bit_length(<uint64_t>high - <uint64_t>low) + position_bits - 63)
+    for i in range(n):
+        position = i if whole else words[i]
+        words[i] = <uint64_t>(key(x[position], flip) - low) >> dropped << position_bits | position
+    sort_words(how, words, n)
+    first = 0
+    for i in range(1, n + 1 if dropped else 0):
+        if i == n or words[i] ^ words[i - 1] > mask:
+            if i - first > 1:
+                for position in range(first, i):
+                    words[position] &= mask
+                sort_positions(how, x, words + first, i - first, position_bits, False)
+            first = i
+    for i in range(n):
+        words[i] &= mask
+
+
+cdef inline int64_t least_key(sortable* x, int64_t n, int32_t flip) noexcept nogil:
+    cdef int32_t narrow = INT32_MAX
+    cdef int64_t wide = INT64_MAX, i
+    for i in range(n):
+        if sizeof(sortable) == 4:
+            narrow = min(narrow, <int32_t>key(x[i], flip))
+        else:
+            wide = min(wide, key(x[i], flip))
+    return narrow if sizeof(sortable) == 4 else wide
+
+
+cdef inline int64_t shortlist(Ordering* how, sortable* x, int64_t n, int64_t* words) noexcept nogil:
+    """List, in order, a few positions that include the first k of the sort. Returns how many.
+
+    The line is cut into stretches. At least k elements are as good as the k-th best of the
+    stretches' best, so no worse element, and no worse stretch, need be looked at again.
+    """
+    cdef int64_t length = max(32, <int64_t>sqrt(n // how.k) & -32), count = (n - 1) // length + 1
+    cdef int64_t* bests = words + n
+    cdef int32_t flip = -how.descending
+    cdef Ordering ascending = how[0]
+    cdef int64_t s, i, bound, found = 0, ties = 0, own
+    for s in range(count):
+        bests[s] = least_key(x + s * length, min(length, n - s * length), flip)
+    ascending.descending = False
+    sort_positions(&ascending, bests, words, count, bit_length(count), True)
+    bound = bests[words[how.k - 1]]
+    for s in range(count):
+        if bests[s] < bound or (bests[s] == bound and ties < how.k):
+            for i in range(s * length, min(n, (s + 1) * length)):
+                own = key(x[i], flip)
+                words[found] = i
+                found += own <= bound
+                ties += own == bound
+    return found
+
+
+cdef inline void sort_rows(Batch* batch, sortable* like) noexcept nogil:
+    cdef Ordering* how = <Ordering*>batch.settings
+    cdef int64_t n = batch.n, k = how.k, row, i
+    cdef sortable* x
+    cdef sortable* values
+    cdef int64_t* positions
+    cdef int64_t* words
+    for row in range(batch.count):
+        x = <sortable*>batch.data[0] + row * batch.pitch[0]
+        positions = <int64_t*>batch.data[1] + row * batch.pitch[1]
+        words = positions if k == n else <int64_t*>batch.scratch
+        if n >= 64 * k:
+            sort_positions(how, x, words, shortlist(how, x, n, words), bit_length(n), False)
+        else:
+            sort_positions(how, x, words, n, bit_length(n), True)
+        for i in range(k if k < n else 0):
+            positions[i] = words[i]
+        if how.wants_values:
+            values = <sortable*>batch.data[2] + row * batch.pitch[2]
+            for i in range(k):
+                values[i] = x[positions[i]]
+
+
+cdef inline void running_extreme_rows(Batch* batch, sortable* like) noexcept nogil:
+    cdef bint largest = (<Ordering*>batch.settings).descending, wins
+    cdef int64_t row, i, position
+    cdef sortable* x
+    cdef sortable* values
+    cdef int64_t* positions
+    cdef sortable best
+    for row in range(batch.count):
+        x = <sortable*>batch.data[0] + row * batch.pitch[0]
+        positions = <int64_t*>batch.data[1] + row * batch.pitch[1]
+        values = <sortable*>batch.data[2] + row * batch.pitch[2]
+        best, position = x[0], 0
+        for i in range(batch.n):
+            wins = x[i] >= best if largest else x[i] <= best
+            if sortable is float or sortable is double:
+                wins |= x[i] != x[i]
+            if wins:
+                best, position = x[i], i
+            values[i], positions[i] = best, position
+
+
+cdef inline LineLoop loop_of(sortable* like, bint sorts) noexcept nogil:
+    return <LineLoop>sort_rows[sortable] if sorts else <LineLoop>running_extreme_rows[sortable]
+
+
+cdef LineLoop ordering_loop(DType dtype, bint sorts) noexcept nogil:
+    if dtype == FLOAT32:
+        return loop_of(<float*>NULL, sorts)
+    if dtype == FLOAT64:
+        return loop_of(<double*>NULL, sorts)
+    return loop_of(<int32_t*>NULL, sorts) if dtype == INT32 else loop_of(<int64_t*>NULL, sorts)
