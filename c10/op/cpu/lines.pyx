@@ -8,8 +8,12 @@ from libc.stdlib cimport free, malloc
 
 from c10.cpu.pool cimport parallel_for
 from c10.guts.dtype cimport itemsize
-from c10.op.cpu.axes cimport Axis, Nest, Tile, add_axis, copy_tile, locate, merge_axes, pieces
+from c10.guts.small_vector cimport MAX_DIMS
+from c10.op.cpu.layout cimport (
+    Cursor, Layout, add_strides, advance, begin_layout, coalesce, positions, seek,
+)
 from c10.op.cpu.loops.batch cimport MAX_COLUMNS, Batch
+from c10.op.cpu.tile cimport Tile, copy_tile, pieces
 
 cdef enum:
     GRAIN = 16384  # elements in a chunk, at a cost of 1
@@ -28,36 +32,33 @@ cdef struct Job:
     int64_t batches
     int64_t batches_per_chunk
     bint failed
-    Nest others
+    Layout others
 
 
 cdef inline int64_t padded(int64_t nbytes) noexcept nogil:
     return (nbytes + 63) & -64
 
 
-cdef inline void run_batch(Job* job, int64_t index, Batch* batch) noexcept nogil:
+cdef inline void run_batch(Job* job, Cursor* run, int64_t first, Batch* batch) noexcept nogil:
     cdef Lines* lines = job.lines
-    cdef Axis* axis = job.others.axes
+    cdef int64_t* apart = job.others.strides[0]
     cdef Tile homes[3]
     cdef Tile buffers[3]
     cdef int64_t rows[3]
     cdef int64_t n[3]
     cdef Operand* operand
     cdef char* spare = <char*>batch.scratch + padded(lines.scratch_bytes)
-    cdef int64_t first = 0, offset
+    cdef int64_t offset
     cdef int i
-    if job.batches_per_run > 1:
-        index, first = index // job.batches_per_run, index % job.batches_per_run * job.width
-    cdef Axis start = locate(&job.others, index)
-    batch.count = min(job.width, axis.size - first)
+    batch.count = min(job.width, job.others.sizes[0] - first)
     for i in range(lines.count):
         operand = &lines.operands[i]
-        offset = (start.strides[i] + first * axis.strides[i]) * itemsize(operand.dtype)
+        offset = (run.offsets[i] + first * apart[i]) * itemsize(operand.dtype)
         if job.by_column:
-            homes[i] = Tile(operand.data + offset, operand.dtype, job.steps[i], axis.strides[i])
+            homes[i] = Tile(operand.data + offset, operand.dtype, job.steps[i], apart[i])
             rows[i], n[i] = operand.length, batch.count
         else:
-            homes[i] = Tile(operand.data + offset, operand.dtype, axis.strides[i], job.steps[i])
+            homes[i] = Tile(operand.data + offset, operand.dtype, apart[i], job.steps[i])
             rows[i], n[i] = batch.count, operand.length
         batch.data[i], batch.pitch[i] = homes[i].data, homes[i].pitch
         if job.buffer_bytes[i]:
@@ -79,7 +80,8 @@ cdef void run_chunk(void* context, int64_t chunk) noexcept nogil:
     cdef char stack[STACK_BYTES + 64]
     cdef Job* job = <Job*>context
     cdef char* memory = stack
-    cdef int64_t index, first = chunk * job.batches_per_chunk
+    cdef int64_t start = chunk * job.batches_per_chunk, first = 0
+    cdef Cursor run
     cdef Batch batch
     if job.memory > STACK_BYTES:
         memory = <char*>malloc(job.memory + 64)
@@ -88,62 +90,75 @@ cdef void run_chunk(void* context, int64_t chunk) noexcept nogil:
             return
     batch.n, batch.chunk, batch.settings = job.lines.operands[0].length, chunk, job.lines.settings
     batch.scratch = <void*>padded(<int64_t>memory)
-    for index in range(first, min(job.batches, first + job.batches_per_chunk)):
-        run_batch(job, index, &batch)
+    seek(&run, &job.others, 1, start // job.batches_per_run if start else 0)
+    if start:
+        first = start % job.batches_per_run * job.width
+    for _ in range(min(job.batches - start, job.batches_per_chunk)):
+        run_batch(job, &run, first, &batch)
+        first += job.width
+        if first >= job.others.sizes[0]:
+            first = 0
+            advance(&run, &job.others)
     if memory != <char*>stack:
         free(memory)
 
 
-cdef int64_t run_lines(Lines* lines) except -1:
-    cdef Job job
-    cdef Axis axis
+cdef inline void shape_batches(Job* job, int64_t grain) noexcept nogil:
+    """Choose rows or columns, which operands to buffer, and how many lines to take at once."""
+    cdef Lines* lines = job.lines
+    cdef int64_t* apart = job.others.strides[0]
+    cdef int64_t size = job.others.sizes[0], n = lines.operands[0].length, elements = grain
     cdef Operand* operand
-    cdef bint buffered = False
-    cdef int d, i
-    job.lines, job.failed, job.others.depth = lines, False, 0
-    for d in range(lines.dim - 1, -1, -1):
-        if d != lines.axis:
-            axis.size = lines.sizes[d]
-            for i in range(3):
-                axis.strides[i] = lines.operands[i].strides[d] if i < lines.count else 0
-            add_axis(&job.others, axis, False)
-    cdef int64_t count = merge_axes(&job.others), n = lines.operands[0].length
-    if count == 0 or n == 0:
-        return 0
-    if n >> 56:  # Only a broadcast line is this long, and its buffers' sizes would overflow.
-        raise MemoryError(f"out of memory for a line of {n} elements")
-    axis = job.others.axes[0]
-    for i in range(lines.count):
-        job.steps[i] = lines.operands[i].strides[lines.axis] if lines.dim else 1
-    job.by_column = lines.columns != NULL and axis.size >= 8 and job.steps[lines.count - 1] != 1
+    cdef int i
+    job.by_column = lines.columns != NULL and size >= 8 and (
+        job.steps[lines.count - 1] != 1 if lines.operands[lines.count - 1].length > 1
+        else apart[0] == 1
+    )
     for i in range(lines.count):
         operand = &lines.operands[i]
         job.buffer_bytes[i] = operand.dtype != operand.loop_dtype or (
-            axis.strides[i] != 1 if job.by_column else job.steps[i] != 1 and operand.length > 1
+            apart[i] != 1 if job.by_column else job.steps[i] != 1 and operand.length > 1
         )
-        buffered |= job.buffer_bytes[i]
-
-    cdef int64_t grain = max(1, GRAIN // lines.cost), elements = BUFFERED if buffered else grain
-    job.width = axis.size
-    if job.width * n > elements or job.width > MAX_COLUMNS:
-        if job.by_column:  # Wide enough for whole cache lines, and for the prefetcher.
-            job.width = max(64 if buffered else 256, min(elements // n, MAX_COLUMNS))
-            job.width = (pieces(axis.size, pieces(axis.size, job.width)) + 15) // 16 * 16
-            if count == axis.size and count * n > 4 * grain:
-                job.width = min(job.width, (axis.size + 31) // 32 * 16)
+        if job.buffer_bytes[i]:
+            elements = min(grain, BUFFERED)
+    job.width = size
+    if size * n > elements or (job.by_column and size > MAX_COLUMNS):
+        if job.by_column:  # Wide enough for the prefetcher, and in whole vectors.
+            job.width = max(256 if elements == grain else 64, min(elements // n, MAX_COLUMNS))
+            if job.others.dim == 1 and size * n > 4 * grain:
+                job.width = min(job.width, (size + 1) // 2)
+            job.width = (pieces(size, pieces(size, job.width)) + 15) // 16 * 16
         else:  # Lines that lie side by side are gathered together.
-            job.width = max(16 if axis.strides[0] == 1 and axis.size > 16 else 1, elements // n)
-        job.width = min(job.width, axis.size)
+            job.width = max(16 if apart[0] == 1 and size > 16 else 1, elements // n)
+        job.width = min(job.width, size)
     job.memory = padded(lines.scratch_bytes)
     for i in range(lines.count):
         operand = &lines.operands[i]
         job.buffer_bytes[i] *= padded(job.width * operand.length * itemsize(operand.loop_dtype))
         job.memory += job.buffer_bytes[i]
-    job.batches_per_run = pieces(axis.size, job.width)
-    job.batches = job.batches_per_run * (count // axis.size if job.others.depth > 1 else 1)
 
-    cdef int64_t chunks = 1
-    job.batches_per_chunk = job.batches
+
+cdef int64_t run_lines(Lines* lines) except -1:
+    cdef Job job
+    cdef int64_t sizes[MAX_DIMS]
+    cdef int i
+    job.lines, job.failed = lines, False
+    for i in range(lines.dim):
+        sizes[i] = 1 if i == lines.axis else lines.sizes[i]
+    begin_layout(&job.others, sizes, lines.dim)
+    for i in range(lines.count):
+        add_strides(&job.others, sizes, lines.operands[i].strides, lines.dim)
+        job.steps[i] = lines.operands[i].strides[lines.axis] if lines.dim else 1
+    coalesce(&job.others)
+    cdef int64_t count = positions(&job.others, 0), n = lines.operands[0].length
+    if count == 0 or n == 0:
+        return 0
+    if (count * n) >> 56:  # Only a broadcast array is this large; sizes in bytes would overflow.
+        raise MemoryError(f"out of memory for {count} lines of {n} elements")
+    cdef int64_t grain = max(1, GRAIN // lines.cost), chunks = 1
+    shape_batches(&job, grain)
+    job.batches_per_run = pieces(job.others.sizes[0], job.width)
+    job.batches = job.batches_per_chunk = job.batches_per_run * positions(&job.others, 1)
     if count * n < 2 * grain:
         run_chunk(&job, 0)
     else:

@@ -1,7 +1,7 @@
 """The driver of every reduction.
 
 Note [Tiles, parts and blocks]
-The axes are sorted into a kept nest and a reduced nest. A *tile* is a stretch of the innermost kept
+The axes are sorted into the kept and the reduced. A *tile* is a stretch of the innermost kept
 axis: up to WIDTH results computed side by side. When there are too few tiles to share among
 threads, each one's reduced elements are cut into *parts*. A part is folded a *block* at a time, in
 the elements' own type, and the blocks' results are merged in double or int64. Every cut depends on
@@ -9,22 +9,25 @@ the geometry alone, so the thread count can't change a result.
 """
 
 from libc.math cimport NAN
-from libc.stdlib cimport free, malloc
+from libc.stdlib cimport free, llabs, malloc
 
 from c10.cpu.pool cimport parallel_for
 from c10.guts.dtype cimport BOOL, FLOAT64, INT64, is_floating, itemsize
-from c10.op.cpu.axes cimport (
-    Axis, Nest, Tile, add_axis, copy_tile, locate, merge_axes, pieces, remoteness,
+from c10.guts.small_vector cimport MAX_DIMS
+from c10.op.cpu.layout cimport (
+    Cursor, Layout, add_strides, advance, begin_layout, coalesce, positions, seek, simplify,
+    swap_dims,
 )
 from c10.op.cpu.loops.cast cimport convert
 from c10.op.cpu.loops.reduction cimport (
     ARGMAX, ARGMIN, MAX, MAX_ACROSS, MAX_ALONG, MIN, MOMENTS, PRODUCT, FoldLoop, divide,
     fold_dtype, fold_loop, merge,
 )
+from c10.op.cpu.tile cimport Tile, copy_tile, pieces
 
 cdef enum:
     WIDTH = 1024
-    BUFFER_BYTES = 16384  # for a block that must be converted or gathered; it stays in L1
+    BUFFER_WORDS = 2048  # for a block that must be converted or gathered; it stays in L1
     MAX_PARTS = 64  # over all tiles
     GRAIN_BYTES = 131072  # of dense input: a few microseconds of work
 
@@ -46,8 +49,8 @@ cdef struct Job:
     int64_t parts  # in each tile
     int64_t part_length
     double* partials  # for each part of each tile, if there are several parts
-    Nest kept  # strides of the input and of the results
-    Nest reduced
+    Layout kept  # strides of the input and of the results
+    Layout reduced
 
 
 cdef struct Place:
@@ -56,26 +59,27 @@ cdef struct Place:
     int64_t width
 
 
-cdef inline Place place_of(Job* job, int64_t tile) noexcept nogil:
-    cdef Axis* axis = job.kept.axes
-    cdef int64_t first = 0
-    if job.tiles_per_run > 1:
-        tile, first = tile // job.tiles_per_run, tile % job.tiles_per_run * job.width
-    cdef Axis start = locate(&job.kept, tile)
-    cdef int64_t offset = start.strides[0] + first * axis.strides[0]
+cdef inline Place place_at(Job* job, Cursor* run, int64_t first) noexcept nogil:
+    cdef int64_t offset = run.offsets[0] + first * job.kept.strides[0][0]
     return Place(
         job.request.data + offset * itemsize(job.request.data_dtype),
-        start.strides[1] + first * axis.strides[1],
-        min(job.width, axis.size - first),
+        run.offsets[1] + first * job.kept.strides[0][1],
+        min(job.width, job.kept.sizes[0] - first),
     )
+
+
+cdef Place place_of(Job* job, int64_t tile) noexcept nogil:
+    cdef Cursor run
+    seek(&run, &job.kept, 1, tile // job.tiles_per_run)
+    return place_at(job, &run, tile % job.tiles_per_run * job.width)
 
 
 cdef inline void fold_block(
     Job* job, char* data, int64_t width, int64_t length, void* results
 ) noexcept nogil:
-    cdef double buffer[BUFFER_BYTES // 8]
-    cdef int64_t rows = width, pitch = job.kept.axes[0].strides[0]
-    cdef int64_t n = length, step = job.reduced.axes[0].strides[0]
+    cdef double buffer[BUFFER_WORDS]
+    cdef int64_t rows = width, pitch = job.kept.strides[0][0]
+    cdef int64_t n = length, step = job.reduced.strides[0][0]
     if job.across:
         rows, pitch, n, step = n, step, rows, pitch
     if job.gathered:
@@ -91,12 +95,13 @@ cdef void fold_part(Job* job, Place place, int64_t begin, int64_t end, void* tot
     """Fold a range of the reduced elements into `totals`, of the wide type."""
     cdef double narrow[2 * WIDTH]
     cdef double more[2 * WIDTH]
-    cdef Axis* axis = job.reduced.axes
-    cdef int64_t run = begin // axis.size, index = begin % axis.size, seen = 0, length, offset
+    cdef int64_t size = job.reduced.sizes[0], index = begin % size, seen = 0, length, offset
     cdef void* wide = totals
+    cdef Cursor run
+    seek(&run, &job.reduced, 1, begin // size)
     while seen < end - begin:
-        length = min(job.block, axis.size - index, end - begin - seen)
-        offset = locate(&job.reduced, run).strides[0] + index * axis.strides[0]
+        length = min(job.block, size - index, end - begin - seen)
+        offset = run.offsets[0] + index * job.reduced.strides[0][0]
         fold_block(
             job, place.data + offset * itemsize(job.request.data_dtype), place.width, length,
             wide if job.dtype == job.wide else <void*>narrow,
@@ -108,8 +113,9 @@ cdef void fold_part(Job* job, Place place, int64_t begin, int64_t end, void* tot
         wide = more
         seen += length
         index += length
-        if index == axis.size:
-            run, index = run + 1, 0
+        if index == size:
+            index = 0
+            advance(&run, &job.reduced)
 
 
 cdef inline void finish(Job* job, void* values, DType dtype, int64_t n) noexcept nogil:
@@ -125,7 +131,7 @@ cdef void emit(Job* job, Place place, void* values, DType dtype) noexcept nogil:
         if request.results[i] != NULL:
             convert(
                 request.results[i] + place.result * itemsize(request.result_dtypes[i]),
-                request.result_dtypes[i], job.kept.axes[0].strides[1],
+                request.result_dtypes[i], job.kept.strides[0][1],
                 <char*>values + i * place.width * itemsize(dtype), dtype, 1, place.width,
             )
 
@@ -133,16 +139,24 @@ cdef void emit(Job* job, Place place, void* values, DType dtype) noexcept nogil:
 cdef void run_tiles(void* context, int64_t chunk) noexcept nogil:
     cdef double totals[2 * WIDTH]
     cdef Job* job = <Job*>context
-    cdef bint one_block = job.reduced.depth == 1 and job.length <= job.block
+    cdef bint one_block = job.reduced.dim == 1 and job.length <= job.block
     cdef bint direct = (
         job.results == 1 and job.dtype == job.request.result_dtypes[0]
-        and job.kept.axes[0].strides[1] == 1
+        and job.kept.strides[0][1] == 1
     )
-    cdef int64_t tile, first = chunk * job.tiles_per_chunk
+    cdef int64_t start = chunk * job.tiles_per_chunk, first = 0
+    cdef Cursor run
     cdef Place place
     cdef char* results
-    for tile in range(first, min(job.tiles, first + job.tiles_per_chunk)):
-        place = place_of(job, tile)
+    seek(&run, &job.kept, 1, start // job.tiles_per_run if start else 0)
+    if start:
+        first = start % job.tiles_per_run * job.width
+    for _ in range(min(job.tiles - start, job.tiles_per_chunk)):
+        place = place_at(job, &run, first)
+        first += job.width
+        if first >= job.kept.sizes[0]:
+            first = 0
+            advance(&run, &job.kept)
         if not one_block:
             fold_part(job, place, 0, job.length, totals)
             emit(job, place, totals, job.wide)
@@ -184,52 +198,57 @@ cdef void run_parts(Job* job) noexcept nogil:
 
 
 cdef inline int64_t sort_axes(Job* job) noexcept nogil:
-    """Build both nests, and return the number of results."""
+    """Build both layouts, and return the number of results."""
     cdef Request* request = job.request
-    cdef bint any_order = request.fold != ARGMAX and request.fold != ARGMIN
-    cdef Axis axis
-    cdef Axis* reduced = job.reduced.axes
+    cdef Layout* reduced = &job.reduced
+    cdef int64_t kept_sizes[MAX_DIMS]
+    cdef int64_t reduced_sizes[MAX_DIMS]
+    cdef int64_t result_strides[MAX_DIMS]
     cdef int64_t count = 1
     cdef int i
-    job.kept.depth = job.reduced.depth = axis.strides[2] = 0
     for i in range(request.dim - 1, -1, -1):
-        axis.size, axis.strides[0], axis.strides[1] = request.sizes[i], request.strides[i], 0
+        kept_sizes[i], reduced_sizes[i], result_strides[i] = request.sizes[i], 1, count
         if request.axes >> i & 1:
-            if any_order and axis.strides[0] < 0 < axis.size:
-                request.data += (axis.size - 1) * axis.strides[0] * itemsize(request.data_dtype)
-                axis.strides[0] = -axis.strides[0]
-            add_axis(&job.reduced, axis, any_order)
-        else:
-            axis.strides[1] = count
-            count *= axis.size
-            add_axis(&job.kept, axis, True)
-    merge_axes(&job.kept)
-    job.length = merge_axes(&job.reduced)
+            kept_sizes[i], reduced_sizes[i] = 1, request.sizes[i]
+        count *= kept_sizes[i]
+    begin_layout(&job.kept, kept_sizes, request.dim)
+    add_strides(&job.kept, kept_sizes, request.strides, request.dim)
+    add_strides(&job.kept, kept_sizes, result_strides, request.dim)
+    simplify(&job.kept)
+    begin_layout(reduced, reduced_sizes, request.dim)
+    add_strides(reduced, reduced_sizes, request.strides, request.dim)
+    job.length = positions(reduced, 0)
+    if request.fold == ARGMAX or request.fold == ARGMIN or count * job.length == 0:
+        coalesce(reduced)
+        return count
+    for i in range(reduced.dim):
+        if reduced.strides[i][0] < 0:
+            reduced.strides[i][0] = -reduced.strides[i][0]
+            request.data -= (
+                (reduced.sizes[i] - 1) * reduced.strides[i][0] * itemsize(request.data_dtype)
+            )
+    simplify(reduced)
     # Gathering along a long axis beats a call for every few elements, as in x[:, :3].sum().
-    for i in range(1, job.reduced.depth):
-        if any_order and reduced[0].size * job.kept.axes[0].size < min(48, reduced[i].size):
-            reduced[0], reduced[i] = reduced[i], reduced[0]
+    for i in range(1, reduced.dim):
+        if reduced.sizes[0] * job.kept.sizes[0] < min(48, reduced.sizes[i]):
+            swap_dims(reduced, 0, i)
     return count
 
 
 cdef inline void choose_blocks(Job* job) noexcept nogil:
-    cdef Axis* kept = job.kept.axes
-    cdef Axis* reduced = job.reduced.axes
-    cdef int64_t capacity = BUFFER_BYTES // itemsize(job.dtype)
-    job.across = kept.size > 1 and (
-        reduced.size == 1 or remoteness(kept.strides[0]) < remoteness(reduced.strides[0])
-    )
-    cdef int64_t step = kept.strides[0] if job.across else reduced.strides[0]
-    job.gathered = job.dtype != job.request.data_dtype or step != 1
+    cdef int64_t kept = job.kept.strides[0][0], reduced = job.reduced.strides[0][0]
+    cdef int64_t capacity = 8 * BUFFER_WORDS // itemsize(job.dtype)
+    job.across = kept != 0 and (reduced == 0 or llabs(kept) < llabs(reduced))
+    job.gathered = job.dtype != job.request.data_dtype or (kept if job.across else reduced) != 1
     job.loop = fold_loop(job.request.fold, job.dtype, job.across)
-    job.width, job.block = min(kept.size, WIDTH), MAX_ACROSS if job.across else MAX_ALONG
+    job.width = min(job.kept.sizes[0], WIDTH)
+    job.block = min(job.reduced.sizes[0], MAX_ACROSS if job.across else MAX_ALONG)
     if job.request.fold == MOMENTS:  # See Note [Shifted moments].
         job.block = min(job.block, capacity)
-    job.block = min(job.block, reduced.size)
     if job.gathered and job.width * job.block > capacity:
         if job.across:
             job.width = min(job.width, max(128, capacity // job.block))
-            job.block = capacity // job.width
+            job.block = min(job.block, capacity // job.width)
         else:
             job.block = min(job.block, capacity)
             job.width = capacity // job.block
@@ -237,11 +256,11 @@ cdef inline void choose_blocks(Job* job) noexcept nogil:
 
 cdef void share_out(Job* job, int64_t runs, int64_t grain) noexcept nogil:
     """Cut a long job into chunks of about `grain` elements or more."""
-    cdef int64_t size = job.kept.axes[0].size, work
+    cdef int64_t size = job.kept.sizes[0], work
     if job.across:  # Equal tiles, in whole vectors.
         job.width = min(job.width, (pieces(size, pieces(size, job.width)) + 15) // 16 * 16)
     else:
-        job.width = min(job.width, max(1, grain // job.length, 2048 // job.reduced.axes[0].size))
+        job.width = min(job.width, max(1, grain // job.length, 2048 // job.reduced.sizes[0]))
     job.tiles_per_run = pieces(size, job.width)
     job.tiles = runs * job.tiles_per_run
     work = job.width * job.length
@@ -291,12 +310,12 @@ cdef int reduce(Request* request) except -1:
     job.results = 2 if request.fold >= ARGMAX else 1
     choose_blocks(&job)
 
-    cdef int64_t runs = 1 if job.kept.depth == 1 else count // job.kept.axes[0].size
+    cdef int64_t runs = positions(&job.kept, 1)
     cdef int64_t grain = GRAIN_BYTES // itemsize(job.dtype)
     if job.gathered or job.results == 2 or job.block < 16 or 1 < runs > count // 16:
         grain = min(grain, GRAIN_BYTES // 16)
     if count * job.length < 4 * grain:
-        job.tiles_per_run = pieces(job.kept.axes[0].size, job.width)
+        job.tiles_per_run = pieces(job.kept.sizes[0], job.width)
         job.tiles = job.tiles_per_chunk = runs * job.tiles_per_run
         run_tiles(&job, 0)
         return 0

@@ -16,7 +16,7 @@ cdef extern from * nogil:
     #define c10_lanes(p) C10_LANES(*(p))
     #define c10_at(p, i) ((__typeof__(p))((char*)(p) + (i) * C10_LANE_BYTES(p)))
     #define c10_fill(p, x) (c10_splat(*(p), x))
-    #define c10_iota(p) ({ __typeof__(+*(p)) r_; C10_EACH(r_) r_[lane] = lane; r_; })
+    #define c10_iota(p) ({ __typeof__(+*(p)) r_; C10_EACH(r_) { r_[lane] = lane; } r_; })
     #define c10_first(v) ((v)[0])
     #define c10_set_first(p, v) (*(__typeof__((*(p))[0])*)(p) = (v)[0])
     #define c10_blend(mask, x, y) ({ __auto_type m_ = (mask); \\
@@ -25,7 +25,7 @@ cdef extern from * nogil:
     #define c10_where_equal(a, b, x, y) c10_blend((a) == (b), x, y)
     #define c10_exchange(v, distance) ({ __typeof__(_Generic((v)[0], \\
         float: (c10_int32s){0}, double: (c10_int64s){0}, default: (v))) from_; \\
-        C10_EACH(v) from_[lane] = lane ^ (distance); c10_shuffle(v, v, from_); })
+        C10_EACH(v) { from_[lane] = lane ^ (distance); } c10_shuffle(v, v, from_); })
 
     #define C10_WORDS(bytes) (c10_iota((c10_int32s*)0) < (int32_t)((bytes) >> 2))
     static inline c10_int64s c10_load_bytes(const void* p, int64_t bytes, c10_int64s rest) {
