@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy
 from Cython.Build import cythonize
+from Cython.Compiler import Errors
 from setuptools import Extension, setup
 
 JOBS = os.cpu_count() or 1
@@ -61,6 +62,8 @@ def variants(module: Extension) -> list[Extension]:
 
 
 if __name__ == "__main__":
+    # Ops annotate parameters with kinds that only the binder knows, and Cython remarks on each.
+    Errors.LEVEL = 2
     modules = cythonize(
         [
             extension(".".join(path.with_suffix("").parts), path, ["-O2"])

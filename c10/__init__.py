@@ -1,1 +1,72 @@
 """A small, fast tensor core with PyTorch's API and gradients."""
+
+from importlib import import_module as _import_module
+from math import e, inf, nan, pi
+
+import c10.backend.shipped
+from c10._tensor import Tensor
+from c10.guts.dtype import can_cast, dtype, get_default_dtype, promote_types, set_default_dtype
+from c10.guts.dtype import dtypes as _dtypes
+from c10.guts.limits import finfo, iinfo
+from c10.guts.size import Size
+from c10.guts.tensor_impl import TensorImpl, UndefinedTensorImpl
+from c10.guts.type_id import TypeId
+from c10.op.formats import (
+    channels_last,
+    contiguous_format,
+    layout,
+    memory_format,
+    preserve_format,
+    strided,
+)
+from c10.op.queries import is_tensor
+from c10.op.registry import device, get_default_device, set_default_device
+from c10.op.shapes import broadcast_shapes
+
+__version__ = "0.1.0"
+newaxis = None
+
+# Names whose modules load on first use: a submodule, or "module:name".
+_ON_FIRST_USE = {
+    "cpu": "c10.cpu",
+    "distributions": "c10.distributions",
+    "func": "c10.func",
+    "get_num_threads": "c10.cpu.pool:get_num_threads",
+    "ir": "c10.ir",
+    "jit": "c10.jit",
+    "lazy": "c10.lazy",
+    "library": "c10.library",
+    "linalg": "c10.linalg",
+    "nn": "c10.nn",
+    "optim": "c10.optim",
+    "profiler": "c10.profiler",
+    "set_num_threads": "c10.cpu.pool:set_num_threads",
+    "testing": "c10.testing",
+    "utils": "c10.utils",
+}
+
+
+def __getattr__(name):  # type: ignore[no-untyped-def]
+    if name not in _ON_FIRST_USE:
+        raise AttributeError(f"module 'c10' has no attribute {name!r}")
+    module, _, attribute = _ON_FIRST_USE[name].partition(":")
+    found = _import_module(module)
+    globals()[name] = found = getattr(found, attribute) if attribute else found
+    return found
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_ON_FIRST_USE})
+
+
+# From here on, names such as `bool`, `float`, `sum` and `max` are c10's own.
+globals().update(c10.op.exported(c10.op.FUNCTION))
+globals().update(_dtypes)
+globals().update(
+    short=_dtypes["int16"],
+    int=_dtypes["int32"],
+    long=_dtypes["int64"],
+    half=_dtypes["float16"],
+    float=_dtypes["float32"],
+    double=_dtypes["float64"],
+)

@@ -27,7 +27,7 @@ cdef struct IterArgs:
 cdef inline IterArgs iter_args(PyObject** args, Py_ssize_t count, type wanted) noexcept:
     cdef IterArgs walk
     walk.args, walk.count, walk.wanted = args, count, <PyTypeObject*>wanted
-    walk.position, walk.inner = -1, 0
+    walk.current, walk.position, walk.inner = NULL, -1, 0
     return walk
 
 

@@ -1,1 +1,5 @@
-"""CPU kernels."""
+"""CPU kernels. Importing this package imports each module in it, which registers its kernels."""
+
+from c10.op.table import import_modules
+
+import_modules(__name__)

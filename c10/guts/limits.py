@@ -1,0 +1,44 @@
+"""The range and precision of each numeric dtype."""
+
+from __future__ import annotations
+
+from c10.guts.dtype import dtype, get_default_dtype
+
+# Bits of mantissa and the largest exponent.
+_FLOATS = {"float16": (10, 15), "bfloat16": (7, 127), "float32": (23, 127), "float64": (52, 1023)}
+
+
+class _Limits:
+    def __repr__(self) -> str:
+        fields = ", ".join(f"{name}={value}" for name, value in vars(self).items())
+        return f"{type(self).__name__}({fields})"
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and vars(other) == vars(self)
+
+
+class finfo(_Limits):
+    """The limits of a floating dtype, by default the default one."""
+
+    def __init__(self, type: dtype | None = None) -> None:
+        type = get_default_dtype() if type is None else type
+        if not (isinstance(type, dtype) and type.is_floating_point):
+            raise TypeError(f"finfo: expected a floating dtype, got {type!r}")
+        mantissa, exponent = _FLOATS[type.name]
+        self.eps = 2.0**-mantissa
+        self.max = (2 - self.eps) * 2.0**exponent
+        self.min = -self.max
+        self.tiny = self.smallest_normal = 2.0 ** (1 - exponent)
+        self.resolution = 10.0 ** -int(mantissa * 0.30103)
+        self.bits, self.dtype = 8 * type.itemsize, type.name
+
+
+class iinfo(_Limits):
+    """The limits of an integer dtype."""
+
+    def __init__(self, type: dtype) -> None:
+        if not isinstance(type, dtype) or type.is_floating_point or type.name == "bool":
+            raise TypeError(f"iinfo: expected an integer dtype, got {type!r}")
+        self.bits, self.dtype = 8 * type.itemsize, type.name
+        self.min = -(1 << self.bits - 1) if type.is_signed else 0
+        self.max = self.min + (1 << self.bits) - 1

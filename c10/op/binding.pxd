@@ -1,0 +1,68 @@
+# Turns a Python call into one checked, normalised value for each of an op's parameters.
+
+from cpython.object cimport PyObject
+from cpython.ref cimport Py_XDECREF
+
+cdef enum:
+    MAX_PARAMETERS = 24
+
+cdef enum ParameterKind:
+    ANY
+    TENSOR
+    OPERAND
+    TENSORS
+    INT
+    INTS
+    FLOAT
+    NUMBER
+    BOOLEAN
+    STRING
+    DTYPE
+    DEVICE
+
+
+cdef struct Bound:
+    PyObject* args[MAX_PARAMETERS]
+    unsigned int owned  # a bit for each value that was converted, and so has a reference to drop
+    PyObject* out  # NULL unless `out=` was given
+    bint requires_grad
+
+
+cdef class Signature:
+    cdef readonly tuple names
+    cdef readonly tuple annotations
+    cdef readonly dict defaults
+    cdef readonly int count
+    cdef readonly int positional
+    cdef readonly bint variadic  # the last positional parameter may be spread
+    cdef tuple keyword_names  # of the keyword-only parameters, or None
+    cdef tuple default_values
+    cdef unsigned int optional  # a bit for each parameter that takes None
+    cdef ParameterKind kinds[MAX_PARAMETERS]
+
+    # Whether the values are one for each parameter and need no conversion.
+    cdef bint matches(self, PyObject** args, Py_ssize_t count) noexcept
+    # Fill `bound`, which must be given to `unbind` afterwards, whether or not this raises.
+    cdef int bind(
+        self, Bound* bound, PyObject** args, Py_ssize_t count, PyObject* keywords, str op, int extra
+    ) except -1
+    # Call a function that has this signature.
+    cdef object call(self, function, PyObject** args)
+
+cdef enum:  # the `extra` keywords that a call may have
+    TAKES_OUT = 1
+    TAKES_FACTORY_KEYWORDS = 2
+
+
+cdef inline void unbind(Bound* bound) noexcept:
+    cdef int i = 0
+    while bound.owned >> i:
+        if bound.owned >> i & 1:
+            Py_XDECREF(bound.args[i])
+        i += 1
+
+
+# A Python bool, int or float for anything that stands for one; otherwise None.
+cdef object as_number(value)
+# A tensor on the memory of an array or buffer, or on a copy if it can't be shared; otherwise None.
+cdef object read_array(value)

@@ -1,0 +1,291 @@
+"""Binds a call's arguments to an op's parameters. See `c10.op.annotations` for their kinds."""
+
+from cpython.long cimport PyLong_AsLongLongAndOverflow
+from cpython.number cimport PyIndex_Check, PyNumber_Index
+from cpython.ref cimport Py_INCREF
+from cpython.tuple cimport PyTuple_New, PyTuple_SET_ITEM
+
+from c10._tensor cimport Tensor
+from c10.guts.dtype cimport DType, dtype, dtype_of, is_floating
+from c10.guts.tensor_impl cimport dim_of, requires_grad
+from c10.op.registry cimport BackendBase, as_device, device
+
+cdef extern from "Python.h":
+    object PyObject_Vectorcall(object function, PyObject** args, size_t count, PyObject* names)
+
+cdef dict KINDS = {
+    "Tensor": TENSOR, "Mask": TENSOR, "Operand": OPERAND, "Tensors": TENSORS, "VarTensors": TENSORS,
+    "int": INT, "Ints": INTS, "VarInts": INTS, "float": FLOAT, "Number": NUMBER, "bool": BOOLEAN,
+    "str": STRING, "dtype": DTYPE, "Device": DEVICE,
+}
+cdef tuple EXPECTED = (
+    "anything", "a Tensor", "a Tensor or a number", "a sequence of Tensors", "an int",
+    "an int or a sequence of ints", "a number", "a number", "a bool", "a str", "a dtype",
+    "a device",
+)
+# PyTorch takes NumPy's names for these too.
+cdef dict SYNONYMS = {
+    "axis": "dim", "keepdims": "keepdim", "self": "input", "a": "input", "x": "input",
+    "x1": "input", "x2": "other",
+}
+cdef object MISSING = object()
+cdef object array_reader = None
+
+
+def set_array_reader(reader) -> None:
+    """Have `reader(value)` turn arrays and buffers into tensors. It returns None for the rest."""
+    global array_reader
+    array_reader = reader
+
+
+cdef object read_array(value):
+    return None if array_reader is None else array_reader(value)
+
+
+cdef inline bint is_int64(value) noexcept:
+    cdef int overflow = 1
+    if type(value) is int:
+        PyLong_AsLongLongAndOverflow(value, &overflow)
+    return not overflow
+
+
+cdef inline bint is_number(value) noexcept:
+    return type(value) is float or value is True or value is False or is_int64(value)
+
+
+cdef object as_number(value):
+    if isinstance(value, float):
+        return float(value)
+    if isinstance(value, int):
+        return value if isinstance(value, bool) else PyNumber_Index(value) + 0
+    if isinstance(value, Tensor):
+        # Reading one that requires grad would cut it from the graph without a word.
+        if dim_of((<Tensor>value).impl) or requires_grad((<Tensor>value).impl):
+            return None
+    elif getattr(value, "shape", None) != () or not hasattr(value, "item"):
+        return None
+    value = value.item()
+    return value if isinstance(value, (int, float)) else None
+
+
+cdef object as_int(value):
+    if isinstance(value, Tensor):
+        impl = (<Tensor>value).impl
+        return int(value.item()) if impl.numel == 1 and not is_floating(impl.dtype) else MISSING
+    if not PyIndex_Check(value) or getattr(value, "ndim", 0):
+        return MISSING
+    return PyNumber_Index(value) + 0
+
+
+cdef inline bint all_match(ParameterKind kind, value) noexcept:
+    if type(value) is not tuple:
+        return False
+    for item in <tuple>value:
+        if not (is_int64(item) if kind == INTS else isinstance(item, Tensor)):
+            return False
+    return True
+
+
+cdef inline bint is_ready(ParameterKind kind, value) noexcept:
+    if kind == TENSOR:
+        return isinstance(value, Tensor)
+    elif kind == OPERAND:
+        return isinstance(value, Tensor) or is_number(value)
+    elif kind == INT:
+        return is_int64(value)
+    elif kind == INTS or kind == TENSORS:
+        return all_match(kind, value)
+    elif kind == BOOLEAN:
+        return value is True or value is False
+    elif kind == FLOAT:
+        return type(value) is float
+    elif kind == NUMBER:
+        return is_number(value)
+    elif kind == STRING:
+        return type(value) is str
+    elif kind == DTYPE:
+        return type(value) is dtype
+    elif kind == DEVICE:
+        return isinstance(value, (device, BackendBase))
+    return True
+
+
+cdef object convert(ParameterKind kind, value):
+    """The value in the form that `is_ready` accepts, if it has one."""
+    if kind == INT:
+        return as_int(value)
+    if kind == INTS:
+        if not isinstance(value, (tuple, list, range)):
+            return (value if type(value) is int else as_int(value),)
+        items = tuple(value) if type(value) is list else tuple([item for item in value])
+        return items if all_match(INTS, items) else tuple([as_int(item) for item in items])
+    if kind == TENSORS:
+        return tuple([item for item in value]) if isinstance(value, (tuple, list)) else MISSING
+    if kind == DTYPE and isinstance(value, type):
+        code = {float: DType.FLOAT64, int: DType.INT64, bool: DType.BOOL}.get(value)
+        return MISSING if code is None else dtype_of(code)
+    if kind == DEVICE and isinstance(value, str):
+        return as_device(value)
+    if kind == STRING and isinstance(value, str):
+        return "".join(value)
+    if kind in (OPERAND, NUMBER, FLOAT, BOOLEAN):
+        number = as_number(value)
+        if number is None:
+            return read_array(value) if kind == OPERAND else MISSING
+        if kind == BOOLEAN:
+            return MISSING if isinstance(number, float) else bool(number)
+        return float(number) if kind == FLOAT else number
+    return MISSING
+
+
+cdef str describe(value):
+    if isinstance(value, (tuple, list)) and value:
+        kinds = sorted({type(item).__name__ for item in value})
+        return f"a {type(value).__name__} of {' and '.join(kinds)}"
+    return type(value).__name__
+
+
+cdef int refuse(ParameterKind kind, value, converted, str name, str op) except -1:
+    for item in converted if type(converted) is tuple else (converted,):
+        if type(item) is int and not is_int64(item):
+            raise OverflowError(f"{op}: expected '{name}' to fit 64 bits, got a larger integer")
+    raise TypeError(f"{op}: expected '{name}' to be {EXPECTED[<int>kind]}, got {describe(value)}")
+
+
+cdef inline void own(Bound* bound, int index, value) noexcept:
+    Py_INCREF(value)
+    if bound.owned >> index & 1:
+        Py_XDECREF(bound.args[index])
+    bound.args[index] = <PyObject*>value
+    bound.owned |= 1U << index
+
+
+cdef class Signature:
+    """The parameters of a function, read from its code and annotations."""
+
+    def __cinit__(self, function):
+        code = function.__code__
+        self.positional = code.co_argcount
+        self.count = self.positional + code.co_kwonlyargcount
+        if self.count > MAX_PARAMETERS or code.co_flags & 0xC:
+            raise TypeError(
+                f"{function.__name__}: an op has at most {MAX_PARAMETERS} parameters, "
+                "and no *args or **kwargs"
+            )
+        self.names = code.co_varnames[:self.count]
+        self.keyword_names = self.names[self.positional:] or None
+        trailing = function.__defaults__ or ()
+        self.defaults = dict(zip(self.names[self.positional - len(trailing):], trailing))
+        self.defaults.update(function.__kwdefaults__ or ())
+
+        written = function.__annotations__
+        self.annotations = tuple([annotation_text(written.get(name)) for name in self.names])
+        values = []
+        for i, name in enumerate(self.names):
+            text = self.annotations[i]
+            base = text.removesuffix(" | None")
+            self.kinds[i] = KINDS.get(base, ANY)
+            value = self.defaults.get(name, MISSING)
+            if base != text or value is None:
+                self.optional |= 1U << <int>i
+            if i == self.positional - 1:
+                self.variadic = base.startswith("Var")
+            if value is not MISSING and value is not None and not is_ready(self.kinds[i], value):
+                value = convert(self.kinds[i], value)
+            values.append(value)
+        self.default_values = tuple(values)
+
+    cdef bint matches(self, PyObject** args, Py_ssize_t count) noexcept:
+        cdef int i
+        if count != self.count:
+            return False
+        for i in range(self.count):
+            if not is_ready(self.kinds[i], <object>args[i]):
+                if not (args[i] == <PyObject*>None and self.optional >> i & 1):
+                    return False
+        return True
+
+    cdef int bind(
+        self, Bound* bound, PyObject** args, Py_ssize_t count, PyObject* keywords, str op, int extra
+    ) except -1:
+        cdef int i, given = min(count, self.positional), last = self.positional - 1
+        cdef PyObject* value
+        bound.owned, bound.out, bound.requires_grad = 0, NULL, False
+        for i in range(self.count):
+            bound.args[i] = args[i] if i < given else NULL
+        if self.variadic and count > last:
+            if count > self.positional or not isinstance(<object>args[last], (tuple, list, range)):
+                own(bound, last, spread(args + last, count - last))
+        elif count > self.positional:
+            raise TypeError(
+                f"{op}: expected at most {self.positional} positional arguments, got {count}"
+            )
+        if keywords != NULL:
+            for i in range(len(<tuple>keywords)):
+                bind_keyword(self, bound, (<tuple>keywords)[i], args[count + i], op, extra)
+
+        for i in range(self.count):
+            value = bound.args[i]
+            if value == NULL:
+                bound.args[i] = <PyObject*>self.default_values[i]
+                if bound.args[i] == <PyObject*>MISSING:
+                    raise TypeError(f"{op}: expected an argument '{self.names[i]}', got none")
+            elif not is_ready(self.kinds[i], <object>value):
+                if value == <PyObject*>None and self.optional >> i & 1:
+                    continue
+                converted = convert(self.kinds[i], <object>value)
+                if not is_ready(self.kinds[i], converted):
+                    refuse(self.kinds[i], <object>value, converted, self.names[i], op)
+                own(bound, i, converted)
+        return 0
+
+    cdef object call(self, function, PyObject** args):
+        cdef PyObject* names = NULL if self.keyword_names is None else <PyObject*>self.keyword_names
+        return PyObject_Vectorcall(function, args, self.positional, names)
+
+
+cdef str annotation_text(annotation):
+    if isinstance(annotation, str):
+        return annotation.removeprefix("c10.")
+    if annotation is None or isinstance(annotation, type):
+        return getattr(annotation, "__name__", "object")
+    text = str(annotation).replace("c10.", "")
+    return {"Tensor | bool | int | float": "Operand", "bool | int | float": "Number"}.get(text, text)
+
+
+cdef inline tuple spread(PyObject** args, Py_ssize_t count):
+    cdef tuple items = PyTuple_New(count)
+    for i in range(count):
+        Py_INCREF(<object>args[i])
+        PyTuple_SET_ITEM(items, i, <object>args[i])
+    return items
+
+
+cdef inline int position_of(Signature signature, name) except -2:
+    cdef int i
+    for i in range(signature.count):
+        if signature.names[i] is name:  # names in source code are interned
+            return i
+    return signature.names.index(name) if name in signature.names else -1
+
+
+cdef int bind_keyword(
+    Signature signature, Bound* bound, name, PyObject* value, str op, int extra
+) except -1:
+    if extra & TAKES_OUT and name == "out":
+        bound.out = NULL if value == <PyObject*>None else value
+        return 0
+    cdef int index = position_of(signature, name)
+    if index < 0:
+        index = position_of(signature, SYNONYMS.get(name))
+    if index >= 0:
+        if bound.args[index] != NULL:
+            raise TypeError(f"{op}: expected one value for '{name}', got two")
+        bound.args[index] = value
+    elif not (extra & TAKES_FACTORY_KEYWORDS and name in ("requires_grad", "pin_memory", "layout")):
+        raise TypeError(f"{op}: expected keywords among {signature.names}, got '{name}'")
+    elif name == "requires_grad":
+        bound.requires_grad = <object>value
+    elif name == "layout" and getattr(<object>value, "name", "strided") != "strided":
+        raise RuntimeError(f"{op}: expected the strided layout, got {<object>value}")
+    return 0

@@ -1,0 +1,58 @@
+"""The decorators that declare ops. docs/architecture.md describes their keywords."""
+
+from __future__ import annotations
+
+from c10.op.annotations import Operand, Tensor
+from c10.op.dispatch import Op
+from c10.op.pointwise import Accepts, Pointwise, Promote
+from c10.op.structured import Structured
+from c10.op.table import ALL_FORMS, FACTORY, FUNCTION, INPLACE, LINALG, METHOD, NN, OUT, ops
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+__all__ = [
+    "ALL_FORMS", "BOOLS", "COMMON", "CONSTANT", "FACTORY", "FIRST", "FLOATS", "FUNCTION", "INPLACE",
+    "INTEGERS", "LINALG", "LOGICAL", "METHOD", "NN", "OUT", "TO_BOOL", "TO_FLOAT", "binary",
+    "composite", "declarer", "ops", "pointwise", "structured", "unary",
+]  # fmt: skip
+
+COMMON, TO_FLOAT, TO_BOOL, LOGICAL, FIRST = Promote
+BOOLS, INTEGERS, FLOATS = Accepts
+
+# The derivative of an op through which no gradient flows.
+CONSTANT: dict[str, Any] = {}
+
+
+def declarer(family: type, **defaults: Any) -> Callable[..., Any]:
+    """A decorator, with or without keywords, that declares an op of a family."""
+
+    def declare(body: Callable[..., Any] | None = None, **declaration: Any) -> Any:
+        if body is None:
+            return lambda body: family(body, **(defaults | declaration))
+        return family(body, **(defaults | declaration))
+
+    return declare
+
+
+composite = declarer(Op)
+structured = declarer(Structured)
+pointwise = declarer(Pointwise, forms=ALL_FORMS)
+
+
+def _one_operand(input: Tensor) -> None: ...
+
+
+def _two_operands(input: Operand, other: Operand) -> None: ...
+
+
+def unary(name: str, **declaration: Any) -> Any:
+    """Declare a pointwise primitive of one operand."""
+    return pointwise(_one_operand, name=name, primitive=True, **declaration)
+
+
+def binary(name: str, **declaration: Any) -> Any:
+    """Declare a pointwise primitive of two operands."""
+    return pointwise(_two_operands, name=name, primitive=True, **declaration)

@@ -1,0 +1,85 @@
+# Ops and the path that a call takes through them:
+#
+#     bind -> autograd -> an intercepting backend -> modes -> hold -> Op.run
+#
+# `args` is always one bound value for each parameter of the op's signature.
+
+from cpython.object cimport PyObject
+
+from c10._tensor cimport Tensor
+from c10.guts.iter_args cimport IterArgs, iter_args, next_arg
+from c10.guts.tensor_impl cimport requires_grad
+from c10.op.binding cimport Signature
+
+# Where an op shows: flags for `forms`.
+cdef enum:
+    FUNCTION = 1  # c10.name
+    METHOD = 2  # t.name
+    INPLACE = 4  # name_, wherever name is
+    OUT = 8  # takes out=
+    FACTORY = 16  # takes requires_grad=, pin_memory= and layout=
+    NN = 32  # c10.nn.functional.name
+    LINALG = 64  # c10.linalg.name, less a leading "linalg_"
+
+
+# By itself, an op that is a function of other ops. Families derive from it.
+cdef class Op:
+    cdef void* vectorcall
+    cdef dict __dict__
+    cdef readonly str name
+    cdef readonly Signature signature
+    cdef readonly object body  # the function that it was declared with
+    cdef readonly object definition
+    cdef readonly object derivative
+    cdef readonly int forms
+    cdef readonly bint transparent  # autograd and modes see only the ops inside it
+    cdef readonly bint is_view
+    cdef readonly bint random  # each run draws afresh
+    cdef readonly bint dynamic  # the shape of its result, or a Python result, depends on the data
+    cdef readonly tuple returns  # the names of its results, or None
+    cdef bint holds  # see Note [Holds]
+    cdef unsigned int written  # a bit for each parameter that it writes to
+    cdef object front  # see `overload`
+    cdef Signature front_signature
+    cdef bint always_front
+    cdef Op in_place_form
+    cdef readonly Op functional  # of an in-place form, the op that it is a form of; else None
+    cdef readonly dict kernels  # by type id
+    cdef list resolved  # by type id: the kernel to use, None for the definition, or a marker
+    cdef object result_type
+    cdef public object formula  # autograd's reading of `derivative`
+
+    # Check the arguments and compute the result.
+    cdef object run(self, PyObject** args)
+    # As `run`, but if the result can go straight to `out`, put it there and return `out`.
+    cdef object run_into(self, PyObject** args, Tensor out)
+    # Check the arguments and compute the result from the definition.
+    cdef object decompose(self, PyObject** args)
+    # The kernel for a type id, or None if the definition is to run.
+    cdef object kernel_for(self, int type_id)
+    # A tuple of results as the op's named tuple, if it has one.
+    cdef object name_results(self, results)
+
+
+# What autograd hooks in. It gets each op that has an argument that requires grad.
+cdef class Recorder:
+    cdef object record(self, Op op, PyObject** args)
+
+cdef Recorder recorder
+
+cdef object dispatch(Op op, PyObject** args)
+cdef object dispatch_below_autograd(Op op, PyObject** args)
+cdef tuple args_tuple(PyObject** args, Py_ssize_t count)
+# `begin_write` for each tensor that the op declares as mutated.
+cdef int begin_writes(Op op, PyObject** args) except -1
+
+
+cdef inline IterArgs tensors_in(Op op, PyObject** args) noexcept:
+    return iter_args(args, op.signature.count, Tensor)
+
+
+cdef inline bint compute_requires_grad(IterArgs walk) noexcept:
+    while next_arg(&walk):
+        if requires_grad((<Tensor>walk.current).impl):
+            return True
+    return False

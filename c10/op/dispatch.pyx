@@ -1,0 +1,387 @@
+"""The Op object and the dispatcher."""
+
+from cpython.object cimport Py_TYPE, PyTypeObject
+from cpython.ref cimport Py_INCREF
+from cpython.tuple cimport PyTuple_New, PyTuple_SET_ITEM
+
+from c10._tensor cimport defined_impl
+from c10.guts.hold cimport Hold, add_to_hold, close_hold, open_hold
+from c10.guts.iter_args cimport items_of
+from c10.guts.type_id cimport UNDEFINED_ID, type_ids
+from c10.op.binding cimport TAKES_FACTORY_KEYWORDS, TAKES_OUT, Bound, unbind
+from c10.op.registry cimport BackendBase, backend_of, backends, interceptors
+from c10.op.state cimport ThreadState, call_mode, open_modes, thread_state
+from c10.op.writing cimport begin_write, deliver_in_place, deliver_out
+
+from types import MethodType
+
+from c10.op.table import describe_signature, publish, result_type_named
+
+cdef extern from "Python.h":
+    """
+    /* Calls skip the argument tuple, and `t.op(...)` skips the bound method. */
+    #define c10_enable_vectorcall(cls, offset) ( \\
+        (cls)->tp_vectorcall_offset = (offset), (cls)->tp_call = PyVectorcall_Call, \\
+        (cls)->tp_flags |= Py_TPFLAGS_HAVE_VECTORCALL | Py_TPFLAGS_METHOD_DESCRIPTOR)
+    """
+    void enable_vectorcall "c10_enable_vectorcall"(PyTypeObject* cls, Py_ssize_t offset)
+    Py_ssize_t PyVectorcall_NARGS(size_t flagged_count)
+
+cdef object UNRESOLVED = object()
+recorder = Recorder()
+
+
+cdef class Op:
+    """An operation, declared once. docs/architecture.md describes the keywords."""
+
+    def __cinit__(self, *args, **kwargs):
+        self.vectorcall = <void*>call_op
+        enable_vectorcall(Py_TYPE(self), <char*>&self.vectorcall - <char*><void*>self)
+
+    def __init__(
+        self, body, *, str name=None, str doc=None, int forms=FUNCTION | METHOD, derivative=None,
+        aliases=(), operator=None, returns=None, mutates=(), random=False, dynamic=False,
+        holds=True, sample=None, group="core",
+    ):
+        if self.signature is not None:
+            raise RuntimeError(f"{self.name}: an op is declared once")
+        self.signature = Signature(body)
+        self.name = self.__name__ = self.__qualname__ = name or body.__name__
+        self.__doc__, self.__module__ = doc or body.__doc__, "c10"
+        self.body, self.forms, self.derivative, self.holds = body, forms, derivative, holds
+        self.kernels, self.resolved = {}, []
+        self.aliases, self.operator, self.returns, self.mutates = aliases, operator, returns, mutates
+        self.random, self.dynamic, self.sample, self.group = random, dynamic, sample, group
+        for parameter in mutates:
+            self.written |= 1U << <int>self.signature.names.index(parameter)
+        if type(self) is Op:
+            self.definition = body
+            self.transparent = derivative is None and not (mutates or random or dynamic)
+        if self.functional is None:
+            publish(self)
+
+    def define(self, definition):
+        """Decorator: the op in terms of other ops, for backends that have no kernel for it."""
+        self.definition = definition
+        self.forget_kernels()
+        return definition
+
+    def differentiate(self, derivative):
+        """Decorator: a derivative that is too long for the declaration."""
+        self.derivative, self.formula = derivative, None
+        self.set_opaque()
+        return derivative
+
+    def overload(self, front=None, *, always=False):
+        """Decorator: a wider public signature, whose function returns `(op, *its arguments)`.
+
+        A call that gives exactly this op's own parameters by position skips it, unless `always`.
+        """
+        if front is None:
+            return lambda front: self.overload(front, always=always)
+        self.front, self.front_signature, self.always_front = front, Signature(front), always
+        return front
+
+    def register(self, type_id, kernel):
+        """Use `kernel` for tensors of a type id, and of those that descend from it."""
+        self.kernels[int(type_id)] = kernel
+        self.forget_kernels()
+        self.set_opaque()
+        return kernel
+
+    def forget_kernels(self) -> None:
+        """Look kernels up afresh, after a change to `kernels` or to a backend's fallback."""
+        self.resolved = []
+
+    def set_opaque(self) -> None:
+        self.transparent = False
+        if self.in_place_form is not None:
+            self.in_place_form.transparent = False
+
+    def kernel(self, int type_id):
+        """The kernel that tensors of a type id use, or None if they use the definition."""
+        if not 0 < type_id < len(type_ids):
+            raise ValueError(f"{self.name}: expected a type id, got {type_id}")
+        return self.kernel_for(type_id)
+
+    def apply(self, tuple args not None):
+        """Call the op with one value for each parameter, the keyword-only ones included."""
+        return apply_op(self, items_of(<PyObject*>args), len(args), NULL)
+
+    def apply_definition(self, tuple args not None):
+        """As `apply`, but through the definition, so that the ops inside it are dispatched."""
+        if self.definition is None or not self.signature.matches(
+            items_of(<PyObject*>args), len(args)
+        ):
+            raise TypeError(f"{self.name}: expected an op with a definition and bound arguments")
+        return self.decompose(items_of(<PyObject*>args))
+
+    @property
+    def in_place(self) -> Op:
+        """The form that writes its result to its first argument."""
+        return in_place_of(self)
+
+    @property
+    def is_primitive(self) -> bool:
+        """Whether a backend must give it a kernel."""
+        return self.definition is None and self.functional is None
+
+    @property
+    def public_signature(self) -> Signature:
+        cdef Op op = self.functional or self
+        return op.front_signature or op.signature
+
+    @property
+    def __signature__(self):
+        return describe_signature(self)
+
+    def __get__(self, instance, owner):
+        return self if instance is None else MethodType(self, instance)
+
+    def __repr__(self):
+        return f"<op {self.name}>"
+
+    def __reduce__(self):
+        from c10.op.table import find_op
+        return find_op, (self.name,)
+
+    cdef object run(self, PyObject** args):
+        cdef IterArgs walk
+        cdef object function = self.body
+        if self.kernels:
+            walk = tensors_in(self, args)
+            if next_arg(&walk):
+                function = self.kernel_for((<Tensor>walk.current).impl.type_id) or function
+        if self.written and self.holds:
+            begin_writes(self, args)
+        return self.name_results(self.signature.call(function, args))
+
+    cdef object run_into(self, PyObject** args, Tensor out):
+        return self.run(args)
+
+    cdef object decompose(self, PyObject** args):
+        return self.name_results(self.signature.call(self.definition, args))
+
+    cdef object kernel_for(self, int type_id):
+        if type_id < len(self.resolved) and self.resolved[type_id] is not UNRESOLVED:
+            return self.resolved[type_id]
+        kernel = resolve_kernel(self, type_ids[type_id])
+        self.resolved += [UNRESOLVED] * (type_id + 1 - len(self.resolved))
+        self.resolved[type_id] = kernel
+        return kernel
+
+    cdef object name_results(self, results):
+        if type(results) is not tuple or self.returns is None:
+            return results
+        if self.result_type is None:
+            self.result_type = result_type_named(self.name, self.returns)
+        return tuple.__new__(self.result_type, results)
+
+
+cdef object resolve_kernel(Op op, type_id):
+    backend = None
+    while type_id is not None:
+        if type_id in op.kernels:
+            return op.kernels[type_id]
+        if backend is None and type_id < len(backends):
+            backend = backends[type_id]
+        type_id = type_id.parent
+    if backend is None:
+        raise RuntimeError(f"{op.name}: expected a defined tensor, got an undefined one")
+    kernel = None if type(op) is Op else backend.fallback(op)
+    if kernel is None and op.definition is None:
+        raise NotImplementedError(
+            f"{op.name}: backend {backend.name!r} has no kernel for this primitive; add one with "
+            f"`backend.register({op.name!r}, kernel)`"
+        )
+    return kernel
+
+
+cdef class InPlace(Op):
+    """The form of an op that writes the result to its first argument."""
+
+    def __init__(self, Op functional not None):
+        self.functional = functional
+        Op.__init__(
+            self,
+            functional.body,
+            name=functional.name + "_",
+            doc=f"`{functional.name}`, in place.",
+            forms=functional.forms & ~(OUT | INPLACE),
+            mutates=functional.signature.names[:1],
+            random=functional.random,
+            holds=functional.holds,
+            group=functional.group,
+        )
+        self.transparent = functional.transparent
+
+    cdef object run(self, PyObject** args):
+        cdef Tensor target = <Tensor>args[0]
+        result = self.functional.run_into(args, target)
+        return target if result is target else deliver_in_place(result, target, self.name)
+
+
+cdef inline Op in_place_of(Op op):
+    if op.in_place_form is None:
+        op.in_place_form = InPlace(op)
+    return op.in_place_form
+
+
+cdef class Recorder:
+    cdef object record(self, Op op, PyObject** args):
+        return dispatch_below_autograd(op, args)
+
+
+cdef object call_op(Op op, PyObject** args, size_t flagged_count, PyObject* keywords):
+    cdef Py_ssize_t count = PyVectorcall_NARGS(flagged_count)
+    cdef Op declared = op if op.functional is None else op.functional
+    cdef Signature signature = op.signature
+    cdef Bound bound
+    cdef int extra = 0
+    if signature is None:
+        raise TypeError("Op: expected a declared op, got one that was never initialised")
+    cdef bint own_parameters = keywords == NULL and not declared.always_front
+    if own_parameters and count == signature.positional and signature.matches(args, count):
+        return finish_call(op, args, NULL)
+    own_parameters = declared.front is None or (
+        own_parameters and signature.variadic and count and type(<object>args[count - 1]) is int
+    )
+    if not own_parameters:
+        signature = declared.front_signature
+    if op.forms & OUT:
+        extra |= TAKES_OUT
+    if op.forms & FACTORY:
+        extra |= TAKES_FACTORY_KEYWORDS
+    try:
+        signature.bind(&bound, args, count, keywords, op.name, extra)
+        if own_parameters:
+            result = finish_call(op, bound.args, bound.out)
+        else:
+            result = forward(op, signature.call(declared.front, bound.args), &bound)
+    finally:
+        unbind(&bound)
+    return result.requires_grad_() if bound.requires_grad else result
+
+
+cdef object forward(Op op, tuple call, Bound* bound):
+    """Make the call that an overload chose, in the form in which `op` was called."""
+    cdef Op chosen = <Op?>call[0]
+    cdef PyObject** args = items_of(<PyObject*>call) + 1
+    if op.functional is None:
+        return apply_op(chosen, args, len(call) - 1, bound.out)
+    if len(call) > 1 and args[0] == bound.args[0]:
+        return apply_op(in_place_of(chosen), args, len(call) - 1, NULL)
+    result = apply_op(chosen, args, len(call) - 1, NULL)
+    return deliver_in_place(result, <Tensor?>bound.args[0], op.name)
+
+
+cdef object apply_op(Op op, PyObject** args, Py_ssize_t count, PyObject* out):
+    cdef Signature signature = op.signature
+    cdef Bound bound
+    if signature.matches(args, count):
+        return finish_call(op, args, out)
+    if count > signature.count:
+        raise TypeError(f"{op.name}: expected at most {signature.count} values, got {count}")
+    cdef Py_ssize_t positional = min(count, signature.positional)
+    names = signature.names[positional:count]
+    try:
+        signature.bind(&bound, args, positional, <PyObject*>names, op.name, 0)
+        return finish_call(op, bound.args, out)
+    finally:
+        unbind(&bound)
+
+
+cdef inline object finish_call(Op op, PyObject** args, PyObject* out):
+    if op.functional is not None and not isinstance(<object>args[0], Tensor):
+        raise TypeError(f"{op.name}: expected a Tensor to write to, got {<object>args[0]!r}")
+    return dispatch(op, args) if out == NULL else dispatch_out(op, args, out)
+
+
+cdef object dispatch(Op op, PyObject** args):
+    if op.transparent:
+        return op.run(args)
+    if compute_requires_grad(tensors_in(op, args)) and not thread_state().below_autograd:
+        return recorder.record(op, args)
+    return dispatch_below_autograd(op, args)
+
+
+cdef object dispatch_below_autograd(Op op, PyObject** args):
+    cdef BackendBase backend
+    if interceptors:
+        backend = interceptor_of(tensors_in(op, args))
+        if backend is not None:
+            return intercept(backend, op, args)
+    if open_modes and thread_state().modes != NULL:
+        return call_mode(op, args_tuple(args, op.signature.count))
+    if not op.holds:
+        return op.run(args)
+    cdef Hold* hold = open_hold()
+    try:
+        hold_all(hold, tensors_in(op, args), op)
+        return op.run(args)
+    finally:
+        close_hold(hold)
+
+
+cdef object dispatch_out(Op op, PyObject** args, PyObject* out):
+    """`out=`. Autograd and modes see the plain op and then a copy."""
+    cdef IterArgs outputs = iter_args(&out, 1, Tensor)
+    cdef Hold* hold
+    if compute_requires_grad(tensors_in(op, args)) or compute_requires_grad(outputs):
+        if not (thread_state().no_grad or thread_state().below_autograd):
+            raise RuntimeError(f"{op.name}: out= has no gradient, but an argument requires one")
+    if op.transparent or open_modes or interceptors or not isinstance(<object>out, Tensor):
+        return op.name_results(deliver_out(dispatch(op, args), <object>out, op.name))
+    hold = open_hold()
+    try:
+        hold_all(hold, tensors_in(op, args), op)
+        hold_all(hold, outputs, op)
+        result = op.run_into(args, <Tensor>out)
+    finally:
+        close_hold(hold)
+    return result if result is <object>out else deliver_out(result, <object>out, op.name)
+
+
+cdef inline int hold_all(Hold* hold, IterArgs walk, Op op) except -1:
+    while next_arg(&walk):
+        if (<Tensor>walk.current).impl.dense_id == UNDEFINED_ID:
+            defined_impl(<Tensor>walk.current, op.name)
+        add_to_hold(hold, (<Tensor>walk.current).impl)
+    return 0
+
+
+cdef int begin_writes(Op op, PyObject** args) except -1:
+    cdef IterArgs walk = tensors_in(op, args)
+    while next_arg(&walk):
+        if op.written >> walk.position & 1:
+            begin_write((<Tensor>walk.current).impl, op.name)
+    return 0
+
+
+cdef BackendBase interceptor_of(IterArgs walk):
+    cdef BackendBase backend, found = None
+    while next_arg(&walk):
+        backend = backend_of((<Tensor>walk.current).impl)
+        if backend is not None and backend.intercept_rank:
+            if found is None or backend.intercept_rank > found.intercept_rank:
+                found = backend
+    return found
+
+
+cdef object intercept(BackendBase backend, Op op, PyObject** args):
+    # The tensors that an interceptor unwraps have a history of their own to record.
+    cdef ThreadState* state = thread_state()
+    cdef bint below_autograd = state.below_autograd
+    state.below_autograd = False
+    try:
+        return backend.intercept(op, args_tuple(args, op.signature.count))
+    finally:
+        state.below_autograd = below_autograd
+
+
+cdef tuple args_tuple(PyObject** args, Py_ssize_t count):
+    cdef tuple values = PyTuple_New(count)
+    for i in range(count):
+        Py_INCREF(<object>args[i])
+        PyTuple_SET_ITEM(values, i, <object>args[i])
+    return values

@@ -1,0 +1,210 @@
+"""Tensors made from numbers, nested sequences and arrays."""
+
+from cpython.sequence cimport PySequence_Check
+from libc.stdint cimport int64_t
+
+from c10._tensor cimport Tensor
+from c10.guts.dtype cimport default_float, dtype, dtype_of, is_floating, itemsize, promote
+from c10.guts.geometry cimport Geometry, int_tuple
+from c10.guts.scalar cimport Scalar, real_scalar, scalar_fits, store_scalar, unpack_scalar
+from c10.guts.small_vector cimport MAX_DIMS
+from c10.guts.tensor_impl cimport data_of, dim_of, shape_of
+from c10.op.binding cimport as_number, read_array
+from c10.op.copying cimport check_fits
+from c10.op.dispatch cimport FACTORY, FUNCTION, METHOD
+from c10.op.promotion cimport dtype_of_number
+from c10.op.registry cimport BackendBase, allocate, find_backend
+from c10.op.state cimport open_modes
+
+from c10._tensor import fill_slot
+from c10.guts.size import Size
+from c10.op.declare import composite, ops
+from c10.op.registry import host_device
+
+
+cdef struct Filling:
+    char* at
+    int dtype
+    bint inferring  # an element that needs a wider dtype widens `dtype` and stops the filling
+    Geometry geometry
+
+
+cdef inline bint is_python_number(value) noexcept:
+    return type(value) is float or type(value) is int or type(value) is bool
+
+
+cdef object as_node(value):
+    """Part of the data as a Python number, a sequence or a tensor."""
+    if is_python_number(value) or isinstance(value, (list, tuple, Tensor)):
+        return value
+    node = read_array(value)
+    if node is None:
+        node = as_number(value)
+    if node is None and PySequence_Check(value) and not isinstance(value, str):
+        node = value
+    if node is None:
+        error = ValueError if isinstance(value, str) else TypeError
+        raise error(f"tensor: expected numbers or sequences of them, got {type(value).__name__}")
+    return node
+
+
+cdef int survey(data, Filling* filling) except -1:
+    """Take the shape, and a first guess at the dtype, from the first element at each depth."""
+    cdef Geometry* geometry = &filling.geometry
+    geometry.dim = 0
+    while True:
+        data = as_node(data)
+        if is_python_number(data):
+            return dtype_of_number(data)
+        for size in data.shape if isinstance(data, Tensor) else (len(data),):
+            if geometry.dim == MAX_DIMS:
+                raise ValueError(f"tensor: expected data nested at most {MAX_DIMS} deep, got more")
+            geometry.sizes[geometry.dim] = size
+            geometry.dim += 1
+        if isinstance(data, Tensor):
+            return (<Tensor>data).impl.dtype
+        if not len(data):
+            return default_float
+        data = data[0]
+
+
+cdef inline bint widens(Filling* filling, int dtype) noexcept:
+    if not filling.inferring or <int>promote(filling.dtype, dtype) == filling.dtype:
+        return False
+    filling.dtype = promote(filling.dtype, dtype)
+    return True
+
+
+cdef inline bint put_number(number, Filling* filling) except -1:
+    cdef Scalar scalar
+    if widens(filling, dtype_of_number(number)):
+        return False
+    if is_floating(filling.dtype):
+        scalar = real_scalar(number)
+    else:
+        try:
+            unpack_scalar(number, &scalar)
+        except OverflowError:
+            raise OverflowError("tensor: expected integers that fit 64 bits, got a larger") from None
+        if not scalar_fits(scalar, filling.dtype):
+            check_fits(number, filling.dtype, "tensor")
+    store_scalar(filling.at, filling.dtype, scalar)
+    filling.at += itemsize(filling.dtype)
+    return True
+
+
+cdef int refuse_shape(Filling* filling, int depth, found) except -1:
+    wanted = int_tuple(filling.geometry.sizes + depth, filling.geometry.dim - depth)
+    raise ValueError(f"tensor: expected an element of shape {wanted} at depth {depth}, got {found}")
+
+
+cdef bint put_tensor(Tensor tensor, Filling* filling, int depth) except -1:
+    wanted = int_tuple(filling.geometry.sizes + depth, filling.geometry.dim - depth)
+    if widens(filling, tensor.impl.dtype):
+        return False
+    # A private copy, so that no other thread can change it between the check and the read.
+    tensor = tensor.detach().to(host_device(), dtype_of(filling.dtype), copy=True).contiguous()
+    if shape_of(tensor.impl) != wanted:
+        refuse_shape(filling, depth, f"one of shape {shape_of(tensor.impl)}")
+    ops.expose(tensor)
+    cdef int64_t nbytes = tensor.impl.numel * itemsize(filling.dtype)
+    tensor.impl.storage.read(0, filling.at, nbytes)
+    filling.at += nbytes
+    return True
+
+
+cdef bint put(data, Filling* filling, int depth) except -1:
+    """Store the elements in order. False if the dtype had to widen."""
+    cdef bint innermost = depth + 1 == filling.geometry.dim
+    cdef Py_ssize_t i
+    data = as_node(data)
+    if isinstance(data, Tensor):
+        return put_tensor(<Tensor>data, filling, depth)
+    if is_python_number(data):
+        if depth != filling.geometry.dim:
+            refuse_shape(filling, depth, "a number")
+        return put_number(data, filling)
+    if depth == filling.geometry.dim or len(data) != filling.geometry.sizes[depth]:
+        refuse_shape(filling, depth, f"a sequence of length {len(data)}")
+    cdef bint is_list = type(data) is list
+    for i in range(filling.geometry.sizes[depth]):
+        item = (<list>data)[i] if is_list and i < len(<list>data) else data[i]
+        if innermost and is_python_number(item):
+            if not put_number(item, filling):
+                return False
+        elif not put(item, filling, depth + 1):
+            return False
+    return True
+
+
+cdef BackendBase host = None
+
+
+cdef Tensor parse(data, dtype wanted):
+    global host
+    cdef Filling filling
+    cdef Tensor parsed
+    if host is None:
+        host = find_backend(host_device())
+    filling.dtype, filling.inferring = survey(data, &filling), wanted is None
+    if wanted is not None:
+        filling.dtype = wanted.code
+    while True:
+        parsed = allocate(host, filling.dtype, &filling.geometry, "tensor")
+        filling.at = data_of(parsed.impl)
+        if put(data, &filling, 0):
+            return parsed
+
+
+cdef Tensor tensor_from(data, dtype dtype, device, bint copy):
+    if isinstance(data, Tensor):
+        return (data.detach() if copy else data).to(device, dtype, False, copy)
+    cdef BackendBase backend = find_backend(device)
+    array = None if is_python_number(data) or type(data) is list else read_array(data)
+    if array is not None:
+        return array.to(backend.device, dtype, False, copy or not dim_of((<Tensor>array).impl))
+    cdef Tensor parsed = parse(data, dtype)
+    # A mode has not seen it made, and would take it for a tensor that outlives the call.
+    return parsed.to(backend.device, copy=True) if open_modes or backend is not host else parsed
+
+
+def _nested_lists(make, n):
+    return (make(n, n).tolist(),)
+
+
+@composite(forms=FUNCTION | FACTORY, sample=_nested_lists)
+def tensor(data, *, dtype: dtype | None = None, device: Device | None = None) -> Tensor:
+    """A new tensor holding a copy of a number, a nested sequence, an array or a tensor."""
+    return tensor_from(data, dtype, device, True)
+
+
+@composite(forms=FUNCTION, sample=_nested_lists)
+def as_tensor(data, dtype: dtype | None = None, device: Device | None = None) -> Tensor:
+    """As `tensor`, but sharing the memory of a tensor or an array where it can."""
+    return tensor_from(data, dtype, device, False)
+
+
+@composite(forms=FUNCTION | FACTORY, sample=_nested_lists)
+def asarray(
+    obj, *, dtype: dtype | None = None, device: Device | None = None, copy: bool | None = None
+) -> Tensor:
+    """As `as_tensor`, or with `copy=True` as `tensor`."""
+    return tensor_from(obj, dtype, device, copy is True)
+
+
+@composite(forms=METHOD | FACTORY, sample=lambda make, n: (make(1), *_nested_lists(make, n)))
+def new_tensor(
+    input: Tensor, data, *, dtype: dtype | None = None, device: Device | None = None
+) -> Tensor:
+    """As `tensor`, with this tensor's dtype and device."""
+    return tensor_from(data, dtype or input.dtype, device or input.device, True)
+
+
+def construct(dtype dtype not None, *args, device=None) -> Tensor:
+    """What the constructors `Tensor(...)` and `LongTensor(...)` make of sizes or of data."""
+    if len(args) == 1 and not isinstance(args[0], Size) and as_number(args[0]) is None:
+        return tensor_from(args[0], dtype, device, False)
+    return ops.empty(*(args or (0,)), dtype=dtype, device=device)
+
+
+fill_slot("new", lambda *args, device=None: construct(dtype_of(default_float), *args, device=device))

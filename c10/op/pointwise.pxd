@@ -1,0 +1,44 @@
+# The family of ops that compute each element from the same element of each operand.
+
+from cpython.object cimport PyObject
+
+from c10._tensor cimport Tensor
+from c10.guts.tensor_impl cimport TensorImpl
+from c10.op.dispatch cimport Op
+from c10.op.registry cimport BackendBase
+
+# How the operands' common dtype becomes the dtype to compute in and that of the result.
+cpdef enum Promote:
+    COMMON
+    TO_FLOAT  # integers and bools become the default floating dtype
+    TO_BOOL  # compute in the common dtype, return bool
+    LOGICAL  # compute in bool
+    FIRST  # the dtype of the first operand, whatever the others are
+
+# The kinds of common dtype that an op accepts.
+cpdef enum Accepts:
+    BOOLS = 1
+    INTEGERS = 2
+    FLOATS = 4
+
+
+# A kernel that takes its operands as they came. Any other callable is given tensors on its own
+# device, of the dtype to compute in, expanded to the shape of the result: `kernel(out, *operands)`.
+cdef class PointwiseKernel:
+    # Each operand is a Python number or a Tensor, of any dtype, that broadcasts to `out` and either
+    # is `out` element for element or does not overlap it. Operands are to be converted to `compute`
+    # (masks stay bool), and the answer to the dtype of `out`. Returns False, having done nothing,
+    # if it has no loop for `compute`.
+    cdef bint launch(self, TensorImpl out, PyObject** operands, int count, int compute) except -1
+
+
+cdef class Pointwise(Op):
+    cdef readonly Promote promote
+    cdef readonly int accepts
+    cdef readonly bint by_value  # integers outside the common dtype's range keep their value
+    cdef object refusal
+    cdef readonly unsigned int masks  # a bit for each Mask parameter
+    cdef readonly unsigned int promoting  # a bit for each Tensor or Operand parameter
+
+# A 0-d tensor that holds a Python number.
+cdef Tensor number_tensor(number, int dtype, BackendBase backend)

@@ -1,0 +1,293 @@
+"""The pointwise family: broadcasting, promotion, layout and overlap, once for every backend."""
+
+from libc.stdint cimport int64_t
+
+from c10._tensor cimport wrap
+from c10.guts.array_ref cimport array_ref, equals
+from c10.guts.dtype cimport (
+    DType, Kind, arithmetic_dtype, default_float, dtype_of, is_floating, itemsize, kind_of, promote,
+)
+from c10.guts.geometry cimport Geometry, int_tuple, set_dense_strides
+from c10.guts.iter_args cimport IterArgs, items_of, next_arg
+from c10.guts.overlap cimport may_overlap, same_elements
+from c10.guts.scalar cimport Scalar, scalar_fits, store_scalar, unpack_scalar
+from c10.guts.tensor_impl cimport dim_of, load_geometry, sizes_of, sizes_ref
+from c10.op.dispatch cimport args_tuple, tensors_in
+from c10.op.promotion cimport Promotion, add_operand, promoted, start_promotion
+from c10.op.registry cimport (
+    allocate, allocate_strided, backend_of, backends, find_backend, set_strides_like,
+)
+from c10.op.shapes cimport broadcast_sizes
+from c10.op.writing cimport begin_write, check_castable
+
+from c10.op.table import ops
+
+
+cdef struct Plan:
+    int compute
+    int result
+    int dense_id
+    bint mixes_devices
+    bint contiguous  # every operand is
+    Geometry geometry
+
+
+cdef class PointwiseKernel:
+    cdef bint launch(self, TensorImpl out, PyObject** operands, int count, int compute) except -1:
+        return False
+
+
+cdef class Pointwise(Op):
+    """An op whose body, if it is not a primitive, is its definition.
+
+    The definition gets its Tensor and Operand parameters as tensors of the dtype to compute in,
+    and its other parameters, which are numbers that take no part in promotion, as they came.
+    """
+
+    def __init__(
+        self, body, *, bint primitive=False, Promote promote=COMMON,
+        int accepts=BOOLS | INTEGERS | FLOATS, refusal=NotImplementedError, bint by_value=False,
+        **declaration,
+    ):
+        if promote in (TO_BOOL, LOGICAL):
+            declaration.setdefault("derivative", {})
+        Op.__init__(self, body, **declaration)
+        self.definition = None if primitive else body
+        self.promote, self.accepts, self.refusal = promote, accepts, refusal
+        self.by_value = by_value or promote == TO_BOOL
+        for i, annotation in enumerate(self.signature.annotations):
+            if annotation not in ("Tensor", "Operand", "Mask", "Number", "float", "int", "bool"):
+                raise TypeError(f"{self.name}: expected tensors and numbers, got {annotation}")
+            self.masks |= (annotation == "Mask") << i
+            self.promoting |= (annotation in ("Tensor", "Operand")) << i
+
+    def dtypes_for(self, tuple args not None) -> tuple:
+        """The dtype that bound arguments are computed in, and that of the result."""
+        cdef Plan plan
+        if not self.signature.matches(items_of(<PyObject*>args), len(args)):
+            raise TypeError(f"{self.name}: expected bound arguments, got {args!r}")
+        plan_dtypes(self, items_of(<PyObject*>args), &plan)
+        return dtype_of(plan.compute), dtype_of(plan.result)
+
+    cdef object run(self, PyObject** args):
+        cdef Plan plan
+        make_plan(self, args, &plan)
+        return compute_fresh(self, args, &plan)
+
+    cdef object run_into(self, PyObject** args, Tensor out):
+        cdef Plan plan
+        make_plan(self, args, &plan)
+        check_castable(plan.result, out.impl, self.name)
+        if (
+            out.impl.dtype == plan.result
+            and out.impl.dense_id == plan.dense_id
+            and equals(sizes_ref(out.impl), array_ref(plan.geometry.sizes, plan.geometry.dim))
+            and not overlaps_an_operand(tensors_in(self, args), out.impl)
+        ):
+            kernel = self.kernel_for(out.impl.type_id)
+            if kernel is not None:
+                begin_write(out.impl, self.name)
+                if launch(self, kernel, out, args, &plan):
+                    return out
+        return compute_fresh(self, args, &plan)
+
+    cdef object decompose(self, PyObject** args):
+        cdef Plan plan
+        make_plan(self, args, &plan)
+        return run_definition(self, args, &plan)
+
+
+cdef inline int make_plan(Pointwise op, PyObject** args, Plan* plan) except -1:
+    cdef PyObject* first = NULL
+    cdef TensorImpl impl
+    cdef int i
+    plan.mixes_devices, plan.contiguous = False, True
+    for i in range(op.signature.count):
+        if not isinstance(<object>args[i], Tensor):
+            continue
+        impl = (<Tensor>args[i]).impl
+        plan.contiguous &= impl.contiguous
+        if first == NULL:
+            first, plan.dense_id = <PyObject*>impl, impl.dense_id
+            load_geometry(&plan.geometry, impl)
+            continue
+        plan.mixes_devices |= impl.dense_id != plan.dense_id
+        if not equals(sizes_ref(impl), array_ref(plan.geometry.sizes, plan.geometry.dim)):
+            broadcast_sizes(&plan.geometry, sizes_of(impl), dim_of(impl), op.name)
+    if first == NULL:
+        plan.geometry.dim, plan.dense_id = 0, find_backend(None).dense_id
+    if plan.mixes_devices:
+        plan.dense_id = common_device(op, args)
+    return plan_dtypes(op, args, plan)
+
+
+cdef int common_device(Pointwise op, PyObject** args) except -1:
+    cdef IterArgs walk = tensors_in(op, args)
+    cdef TensorImpl impl
+    cdef BackendBase backend, found = None
+    while next_arg(&walk):
+        impl = (<Tensor>walk.current).impl
+        backend = backend_of(impl)
+        if backend is None:
+            raise RuntimeError(f"{op.name}: expected a defined tensor, got an undefined one")
+        if dim_of(impl) or not backend.is_host:
+            if found is not None and found is not backend:
+                raise RuntimeError(
+                    f"{op.name}: expected tensors on one device, "
+                    f"got {found.name} and {backend.name}"
+                )
+            found = backend
+    return found.dense_id
+
+
+cdef inline int plan_dtypes(Pointwise op, PyObject** args, Plan* plan) except -1:
+    cdef Promotion promotion = start_promotion()
+    cdef int i
+    for i in range(op.signature.count):
+        if op.promoting >> i & 1:
+            if op.promote != FIRST or promoted(&promotion) < 0:
+                add_operand(&promotion, <object>args[i])
+        elif op.masks >> i & 1 and (<Tensor>args[i]).impl.dtype != DType.BOOL:
+            raise RuntimeError(
+                f"{op.name}: expected '{op.signature.names[i]}' to be of c10.bool, "
+                f"got {(<object>args[i]).dtype}"
+            )
+    cdef int common = max(promoted(&promotion), 0)
+    if not op.accepts >> kind_of(common) & 1:
+        kinds = [name for i, name in enumerate(KIND_NAMES) if op.accepts >> i & 1]
+        raise op.refusal(f"{op.name}: expected {' or '.join(kinds)} operands, got {dtype_of(common)}")
+    if op.promote == TO_FLOAT and not is_floating(common):
+        common = default_float
+    plan.compute = DType.BOOL if op.promote == LOGICAL else common
+    plan.result = DType.BOOL if op.promote == TO_BOOL else plan.compute
+    if op.by_value and kind_of(common) == Kind.INTEGRAL and common != DType.INT64:
+        plan.compute = dtype_keeping_values(op, args, common)
+    return 0
+
+cdef tuple KIND_NAMES = ("bool", "integer", "floating")
+
+
+cdef int dtype_keeping_values(Pointwise op, PyObject** args, int dtype) except -1:
+    cdef Scalar scalar
+    cdef int i
+    for i in range(op.signature.count):
+        if not op.promoting >> i & 1:
+            continue
+        if isinstance(<object>args[i], Tensor):
+            dtype = promote(dtype, (<Tensor>args[i]).impl.dtype)
+        else:
+            unpack_scalar(<object>args[i], &scalar)
+            if not scalar_fits(scalar, dtype):
+                return DType.INT64
+    return dtype
+
+
+cdef inline bint overlaps_an_operand(IterArgs walk, TensorImpl out) noexcept:
+    while next_arg(&walk):
+        if may_overlap((<Tensor>walk.current).impl, out):
+            if not same_elements((<Tensor>walk.current).impl, out):
+                return True
+    return False
+
+
+cdef inline object compute_fresh(Pointwise op, PyObject** args, Plan* plan):
+    if plan.contiguous:
+        set_dense_strides(&plan.geometry)
+    else:
+        follow_layout(tensors_in(op, args), &plan.geometry)
+    cdef Tensor out = wrap(allocate_strided(
+        <BackendBase>backends[plan.dense_id], plan.result, &plan.geometry, False, op.name
+    ))
+    kernel = op.kernel_for(out.impl.type_id)
+    if kernel is not None and launch(op, kernel, out, args, plan):
+        return out
+    if op.definition is None:
+        raise NotImplementedError(f"{op.name}: there is no kernel for {dtype_of(plan.compute)}")
+    return run_definition(op, args, plan)
+
+
+cdef void follow_layout(IterArgs walk, Geometry* geometry) noexcept:
+    """Lay the result out like the first operand of its shape, so both are walked in order."""
+    cdef TensorImpl impl
+    while next_arg(&walk):
+        impl = (<Tensor>walk.current).impl
+        if equals(sizes_ref(impl), array_ref(geometry.sizes, geometry.dim)):
+            set_strides_like(geometry, impl)
+            return
+    set_dense_strides(geometry)
+
+
+cdef inline bint launch(Pointwise op, kernel, Tensor out, PyObject** args, Plan* plan) except -1:
+    if not isinstance(kernel, PointwiseKernel):
+        return launch_on_tensors(op, kernel, out, args, plan)
+    if plan.mixes_devices:
+        moved = tuple([
+            arg.to(out.device) if isinstance(arg, Tensor) else arg
+            for arg in args_tuple(args, op.signature.count)
+        ])
+        args = items_of(<PyObject*>moved)
+    return (<PointwiseKernel>kernel).launch(out.impl, args, op.signature.count, plan.compute)
+
+
+cdef bint launch_on_tensors(Pointwise op, kernel, Tensor out, PyObject** args, Plan* plan) except -1:
+    shape = int_tuple(plan.geometry.sizes, plan.geometry.dim)
+    operands = [
+        as_operand(op, args, i, plan.compute, plan).expand(shape) for i in range(op.signature.count)
+    ]
+    if op.promote == TO_BOOL or plan.compute == plan.result:
+        kernel(out, *operands)
+    else:
+        wide = out.new_empty(shape, dtype=dtype_of(plan.compute))
+        kernel(wide, *operands)
+        out.copy_(wide)
+    return True
+
+
+cdef Tensor as_operand(Pointwise op, PyObject** args, int index, int dtype, Plan* plan):
+    cdef BackendBase backend = backends[plan.dense_id]
+    arg = <object>args[index]
+    if not isinstance(arg, Tensor):
+        return arg_as_tensor(arg, dtype, backend)
+    if op.masks >> index & 1:
+        dtype = DType.BOOL
+    if (<Tensor>arg).impl.dtype == dtype and not plan.mixes_devices:
+        return arg
+    return arg.to(backend.device, dtype_of(dtype))
+
+
+cdef Tensor arg_as_tensor(number, int dtype, BackendBase backend):
+    # Through an op, so that a tracer that sees the definition sees this too.
+    return ops.scalar_tensor(number, dtype=dtype_of(dtype), device=backend.device)
+
+
+cdef object run_definition(Pointwise op, PyObject** args, Plan* plan):
+    # A chain of ops would round a 16-bit float at every step, where a kernel rounds once.
+    cdef int i, dtype = plan.compute
+    cdef BackendBase backend = backends[plan.dense_id]
+    if op.promote != TO_BOOL and backend.dtypes_mask >> arithmetic_dtype(dtype) & 1:
+        dtype = arithmetic_dtype(dtype)
+    operands = tuple([
+        as_operand(op, args, i, dtype, plan) if (op.promoting | op.masks) >> i & 1
+        else <object>args[i]
+        for i in range(op.signature.count)
+    ])
+    cdef Tensor result = <Tensor?>op.signature.call(op.definition, items_of(<PyObject*>operands))
+    if not equals(sizes_ref(result.impl), array_ref(plan.geometry.sizes, plan.geometry.dim)):
+        result = result.expand(int_tuple(plan.geometry.sizes, plan.geometry.dim)).contiguous()
+    cdef bint shared = False
+    cdef IterArgs walk = tensors_in(op, args)
+    while next_arg(&walk):
+        shared |= (<Tensor>walk.current).impl.storage is result.impl.storage
+    return result.to(dtype_of(plan.result), copy=shared)
+
+
+cdef Tensor number_tensor(number, int dtype, BackendBase backend):
+    cdef Geometry geometry
+    cdef Scalar scalar
+    cdef int64_t element
+    geometry.dim = 0
+    unpack_scalar(number, &scalar)
+    store_scalar(&element, dtype, scalar)
+    cdef Tensor tensor = allocate(backend, dtype, &geometry, "scalar_tensor")
+    tensor.impl.storage.write(0, &element, itemsize(dtype))
+    return tensor

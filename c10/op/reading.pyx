@@ -1,0 +1,102 @@
+"""Elements as Python values. Every way to a tensor's data is an op, so that modes see it."""
+
+from cpython.list cimport PyList_New, PyList_SET_ITEM
+from cpython.ref cimport Py_INCREF
+from libc.stdint cimport int64_t
+
+from c10._tensor cimport Tensor
+from c10.guts.dtype cimport is_floating, itemsize
+from c10.guts.geometry cimport Geometry
+from c10.guts.scalar cimport load_scalar, pack_scalar
+from c10.guts.tensor_impl cimport TensorImpl, data_of, load_geometry, shape_of
+from c10.op.dispatch cimport FUNCTION, METHOD
+from c10.op.registry cimport backend_of
+
+from c10._tensor import fill_slot
+from c10.op.declare import CONSTANT, composite, declarer
+from c10.op.dispatch import Op
+from c10.op.registry import host_device
+
+reader = declarer(Op, forms=METHOD, derivative=CONSTANT, dynamic=True)
+
+
+cdef object only_element(TensorImpl impl, str op):
+    cdef int64_t element
+    if impl.numel != 1:
+        raise RuntimeError(f"{op}: expected a tensor of one element, got shape {shape_of(impl)}")
+    impl.storage.read(impl.offset * itemsize(impl.dtype), &element, itemsize(impl.dtype))
+    return pack_scalar(load_scalar(&element, impl.dtype))
+
+
+def _one_element(make, n):
+    return (make(1),)
+
+
+@reader(sample=_one_element)
+def item(input: Tensor) -> Number:
+    """The value of a tensor of one element."""
+    return only_element(input.impl, "item")
+
+
+@reader(forms=FUNCTION | METHOD, operator="bool", sample=_one_element)
+def is_nonzero(input: Tensor) -> bool:
+    """Whether a tensor of one element is true."""
+    return only_element(input.impl, "bool") != 0
+
+
+cdef object nested_list(const char* data, const Geometry* geometry, int dim, int dtype):
+    cdef int64_t i
+    if dim == geometry.dim:
+        return pack_scalar(load_scalar(data, dtype))
+    cdef int64_t step = geometry.strides[dim] * itemsize(dtype)
+    cdef list values = PyList_New(geometry.sizes[dim])
+    for i in range(geometry.sizes[dim]):
+        if dim + 1 == geometry.dim:
+            value = pack_scalar(load_scalar(data + i * step, dtype))
+        else:
+            value = nested_list(data + i * step, geometry, dim + 1, dtype)
+        Py_INCREF(value)
+        PyList_SET_ITEM(values, i, value)
+    return values
+
+
+@reader
+def tolist(input: Tensor) -> object:
+    """The elements as nested lists of Python numbers."""
+    cdef Geometry geometry
+    if not backend_of(input.impl).is_host:
+        input = input.to(host_device())
+    load_geometry(&geometry, input.impl)
+    return nested_list(data_of(input.impl), &geometry, 0, input.impl.dtype)
+
+
+@reader(forms=0)
+def expose(input: Tensor) -> None:
+    """Announce that a tensor's memory is about to be read or written outside any op."""
+
+
+@composite(forms=METHOD)
+def data_ptr(input: Tensor) -> int:
+    """The address of the first element, or 0 if this process can't address it."""
+    expose(input)
+    return <size_t>data_of(input.impl) if input.impl.numel else 0
+
+
+cdef object as_python_number(Tensor tensor, str op):
+    if tensor.impl.numel != 1:
+        raise ValueError(f"{op}: expected a tensor of one element, got shape {tuple(tensor.shape)}")
+    return item(tensor)
+
+
+def _as_index(Tensor tensor not None) -> int:
+    if tensor.impl.numel != 1 or is_floating(tensor.impl.dtype):
+        raise TypeError(
+            f"index: expected an integer tensor of one element, got {tensor.dtype} of shape "
+            f"{tuple(tensor.shape)}"
+        )
+    return int(item(tensor))
+
+
+fill_slot("int", lambda tensor: int(as_python_number(tensor, "int")))
+fill_slot("float", lambda tensor: float(as_python_number(tensor, "float")))
+fill_slot("index", _as_index)

@@ -1,0 +1,221 @@
+"""Devices and the backends behind them."""
+
+from c10._tensor cimport defined_impl, wrap
+from c10.guts.dtype cimport dtype as dtype_object, dtype_of, itemsize
+from c10.guts.geometry cimport (
+    Span, count_elements, int_tuple, measure_span, mul_overflows, order_by_stride,
+    set_dense_strides,
+)
+from c10.guts.small_vector cimport MAX_DIMS
+from c10.guts.tensor_impl cimport load_geometry, new_impl, strides_of
+from c10.op.state cimport open_inference_scopes, thread_state
+
+from importlib import import_module
+
+from c10.guts.dtype import dtypes as all_dtypes
+
+backends = [None]
+cdef dict backends_by_name = {}
+cdef dict modules_by_name = {}
+cdef str host_name = None
+cdef device default_device = None
+cdef BackendBase default_backend = None
+
+
+cdef class device:
+    """Where a tensor lives: `device("cpu")`, `device("cuda:0")` or `device("cuda", 0)`."""
+
+    def __cinit__(self, type, index=None):
+        if isinstance(type, device):
+            type = str(type)
+        if not isinstance(type, str):
+            raise TypeError(f"device: expected a device or its name, got {type!r}")
+        name, colon, number = type.partition(":")
+        if not name.isidentifier() or colon and (index is not None or not number.isdecimal()):
+            raise RuntimeError(f"device: expected 'name' or 'name:index', got {type!r}")
+        if index is not None and not (isinstance(index, int) and index >= 0):
+            raise RuntimeError(f"device: expected an index of zero or more, got {index!r}")
+        self.type, self.index = name, int(number) if colon else index
+
+    def __eq__(self, other):
+        return isinstance(other, device) and (self.type, self.index) == (other.type, other.index)
+
+    def __hash__(self):
+        return hash((self.type, self.index))
+
+    def __str__(self):
+        return self.type if self.index is None else f"{self.type}:{self.index}"
+
+    def __repr__(self):
+        index = "" if self.index is None else f", index={self.index}"
+        return f"device(type={self.type!r}{index})"
+
+    def __reduce__(self):
+        return device, (self.type, self.index)
+
+
+cdef device as_device(name):
+    if isinstance(name, device):
+        return <device>name
+    backend = backends_by_name.get(name) if type(name) is str else None
+    return device(name) if backend is None else <device?>backend.device
+
+
+cdef class BackendBase:
+    """A device's storage and the type id that its kernels are registered under."""
+
+    def __init__(self, str name not None, type_id, *, dtypes=None, type impl_type=TensorImpl):
+        if name in backends_by_name:
+            raise RuntimeError(f"Backend: expected a new device name, got {name!r} again")
+        if not issubclass(impl_type, TensorImpl):
+            raise TypeError(f"Backend: expected a subclass of TensorImpl, got {impl_type}")
+        backends.extend([None] * (type_id + 1 - len(backends)))
+        if type_id <= 0 or backends[type_id] is not None:
+            raise RuntimeError(f"Backend: expected a type id that is free, got {type_id!r}")
+        self.name, self.device, self.is_host = name, device(name), name == host_name
+        self.type_id, self.dense_id, self.impl_type = type_id, type_id, impl_type
+        for dtype in all_dtypes.values() if dtypes is None else dtypes:
+            self.dtypes_mask |= 1 << (<dtype_object?>dtype).code
+        backends[type_id] = backends_by_name[name] = self
+
+    cdef Storage new_storage(self, int64_t nbytes, bint defer):
+        raise NotImplementedError(f"backend {self.name!r} has no storage")
+
+    def supports(self, dtype_object dtype not None) -> bool:
+        """Whether this backend's tensors can have the dtype."""
+        return self.dtypes_mask >> dtype.code & 1 != 0
+
+    def fallback(self, op):
+        """A kernel for an op that has none registered, or None to use the op's definition."""
+
+    def intercept(self, op, args: tuple):
+        """The result of an op on this backend's tensors, once `set_intercept_rank` is called."""
+        raise NotImplementedError(f"backend {self.name!r} does not intercept ops")
+
+    def set_intercept_rank(self, unsigned int rank) -> None:
+        """Take whole ops in `intercept`, ahead of modes and checks. Zero stops it."""
+        global interceptors
+        interceptors += (rank > 0) - (self.intercept_rank > 0)
+        self.intercept_rank = rank
+
+
+def announce_backend(name: str, module: str, *, host: bool = False) -> None:
+    """Say which module registers a device, to be imported when the device is first named."""
+    global host_name
+    modules_by_name[name] = module
+    if host:
+        host_name = name
+        set_default_device(name)
+
+
+def host_device() -> device:
+    """The device whose memory this process can address."""
+    return device(host_name)
+
+
+def get_default_device() -> device:
+    """The device that factories use when given none."""
+    return default_device
+
+
+def set_default_device(device) -> None:
+    """Set the device that factories use when given none. None restores the host."""
+    global default_device, default_backend
+    default_device, default_backend = as_device(host_name if device is None else device), None
+
+
+def loaded_backends() -> dict:
+    """The backends registered so far, by name."""
+    return dict(backends_by_name)
+
+
+cpdef BackendBase find_backend(name):
+    global default_backend
+    if name is None:
+        if default_backend is None:
+            default_backend = find_backend(default_device)
+        return default_backend
+    if isinstance(name, BackendBase):
+        return <BackendBase>name
+    cdef device wanted = as_device(name)
+    if wanted.index:
+        raise RuntimeError(f"device: expected index 0, as a backend has one device, got '{wanted}'")
+    if wanted.type not in backends_by_name:
+        load_backend(wanted.type)
+    return <BackendBase>backends_by_name[wanted.type]
+
+
+cdef int load_backend(str name) except -1:
+    if name in modules_by_name:
+        import_module(modules_by_name[name])
+        return 0
+    from importlib.metadata import entry_points
+    installed = entry_points(group="c10.backends")
+    for entry in installed.select(name=name):
+        entry.load()
+    if name not in backends_by_name:
+        known = sorted({*backends_by_name, *modules_by_name, *installed.names} - {name})
+        raise RuntimeError(f"device: expected one of {', '.join(known)}, got {name!r}")
+    return 0
+
+
+def backend_of_tensor(Tensor tensor not None) -> BackendBase:
+    """The backend that holds a tensor."""
+    return backend_of(defined_impl(tensor, "device"))
+
+
+def device_of(Tensor tensor not None) -> device:
+    """Where a tensor lives."""
+    return backend_of(defined_impl(tensor, "device")).device
+
+
+cdef TensorImpl allocate_strided(
+    BackendBase backend, int dtype, const Geometry* geometry, bint defer, str op
+):
+    cdef int64_t numel = count_elements(geometry.sizes, geometry.dim), nbytes = 0
+    cdef Span span
+    if numel < 0 or numel and (
+        not measure_span(geometry.sizes, geometry.strides, geometry.dim, geometry.offset, &span)
+        or mul_overflows(span.high, itemsize(dtype), &nbytes)
+    ):
+        raise RuntimeError(
+            f"{op}: expected sizes of zero or more whose bytes can be counted in 64 bits, "
+            f"got {int_tuple(geometry.sizes, geometry.dim)}"
+        )
+    if not backend.dtypes_mask >> dtype & 1:
+        raise TypeError(
+            f"{op}: expected a dtype that device {backend.name!r} has, got {dtype_of(dtype)}"
+        )
+    cdef Storage storage = backend.new_storage(nbytes, defer)
+    cdef TensorImpl impl = new_impl(
+        backend.impl_type, backend.dense_id, dtype, storage, geometry, op
+    )
+    if open_inference_scopes:
+        impl.inference = thread_state().inference
+    return impl
+
+
+cdef Tensor allocate(BackendBase backend, int dtype, Geometry* geometry, str op):
+    set_dense_strides(geometry)
+    return wrap(allocate_strided(backend, dtype, geometry, False, op))
+
+
+cdef Tensor allocate_like(TensorImpl model, int dtype, str op):
+    cdef Geometry geometry
+    load_geometry(&geometry, model)
+    return allocate(backend_of(model), dtype, &geometry, op)
+
+
+cdef void set_strides_like(Geometry* geometry, TensorImpl model) noexcept:
+    cdef const int64_t* strides = strides_of(model)
+    cdef int order[MAX_DIMS]
+    cdef int64_t stride = 1
+    cdef int i
+    set_dense_strides(geometry)
+    for i in range(geometry.dim):
+        if model.contiguous or strides[i] == 0 and geometry.sizes[i] > 1:
+            return  # an expanded tensor has no order to keep
+    order_by_stride(strides, geometry.dim, order)
+    for i in range(geometry.dim - 1, -1, -1):
+        geometry.strides[order[i]] = stride
+        stride *= max(geometry.sizes[order[i]], 1)

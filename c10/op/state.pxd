@@ -1,0 +1,24 @@
+# What the dispatcher keeps for each thread. All zero is the state that a thread starts in.
+
+from cpython.object cimport PyObject
+
+
+cdef struct ThreadState:
+    bint no_grad
+    bint inference
+    bint below_autograd  # autograd has seen the op that is running, and ignores those inside it
+    PyObject* modes  # NULL, or the pair (innermost mode, the pair for the rest or None)
+
+cdef ThreadState* thread_state() noexcept nogil
+
+# How many modes, and how many inference scopes, are open in any thread. While one is zero, the
+# hot path has no need to look at the thread's state for it.
+cdef Py_ssize_t open_modes
+cdef Py_ssize_t open_inference_scopes
+
+
+cdef class Mode:
+    pass
+
+# Give the op to the thread's innermost mode, which is switched off meanwhile.
+cdef object call_mode(op, tuple args)

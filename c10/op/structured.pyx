@@ -1,0 +1,136 @@
+"""The family of ops that have a shape rule and a kernel."""
+
+from cpython.object cimport PyObject
+
+from c10._tensor cimport Tensor
+from c10.guts.array_ref cimport equals
+from c10.guts.iter_args cimport IterArgs, items_of, iter_args, next_arg
+from c10.guts.overlap cimport may_overlap
+from c10.guts.tensor_impl cimport TensorImpl, dim_of, same_sizes, strides_ref
+from c10.op.dispatch cimport Op, begin_writes
+from c10.op.registry cimport backend_of
+from c10.op.writing cimport begin_write
+
+
+cdef class Structured(Op):
+    """An op whose body is a rule: it checks the arguments and returns the kernel's.
+
+    The first of those is the result, freshly allocated, or a tuple of results. The definition takes
+    the rest. A rule that has the answer without a kernel returns that tensor instead.
+
+    With `updates=True` the first is the tensor that the kernel changes: the op runs it on a copy,
+    the in-place form on the tensor itself, and the definition takes it too.
+    """
+
+    def __init__(self, rule, *, updates=False, **declaration):
+        self.updates = updates
+        Op.__init__(self, rule, **declaration)
+
+    cdef object run(self, PyObject** args):
+        return self.run_into(args, None)
+
+    cdef object run_into(self, PyObject** args, Tensor out):
+        ruling = self.signature.call(self.body, args)
+        if type(ruling) is not tuple:
+            return ruling
+        cdef TensorImpl result = first_result(self, <tuple>ruling)
+        cdef tuple launch = on_one_device(self, <tuple>ruling, result)
+        kernel = self.kernel_for(result.type_id)
+        if kernel is None:
+            return run_definition(self, launch)
+
+        if self.updates:
+            launch = update_launch(self, launch, out)
+        elif out is not None and isinstance(launch[0], Tensor) and not self.dynamic:
+            if can_replace(out.impl, result, launch):
+                begin_write(out.impl, self.name)
+                launch = (out,) + launch[1:]
+        if self.written:
+            begin_writes(self, args)
+        returned = kernel(*launch)
+        if returned is not None and self.dynamic:
+            return self.name_results(returned)
+        return self.name_results(launch[0])
+
+    cdef object decompose(self, PyObject** args):
+        ruling = self.signature.call(self.body, args)
+        return run_definition(self, <tuple>ruling) if type(ruling) is tuple else ruling
+
+
+cdef inline object run_definition(Structured op, tuple launch):
+    return op.name_results(op.definition(*(launch if op.updates else launch[1:])))
+
+
+cdef inline TensorImpl first_result(Op op, tuple launch):
+    cdef IterArgs walk = iter_args(items_of(<PyObject*>launch), min(len(launch), 1), Tensor)
+    if not next_arg(&walk):
+        raise TypeError(f"{op.name}: expected its rule to return the result first, got {launch!r}")
+    return (<Tensor>walk.current).impl
+
+
+cdef inline IterArgs operands(tuple launch) noexcept:
+    return iter_args(items_of(<PyObject*>launch) + 1, len(launch) - 1, Tensor)
+
+
+cdef tuple with_operands(tuple launch, change):
+    def changed(value):
+        if isinstance(value, (tuple, list)):
+            return tuple([change(item) if isinstance(item, Tensor) else item for item in value])
+        return change(value) if isinstance(value, Tensor) else value
+
+    return launch[:1] + tuple([changed(value) for value in launch[1:]])
+
+
+cdef inline tuple on_one_device(Op op, tuple launch, TensorImpl result):
+    cdef IterArgs walk = operands(launch)
+    while next_arg(&walk):
+        if (<Tensor>walk.current).impl.dense_id != result.dense_id:
+            return moved_to(op, launch, result)
+    return launch
+
+
+cdef tuple moved_to(Op op, tuple launch, TensorImpl result):
+    backend = backend_of(result)
+
+    def moved(Tensor tensor):
+        if tensor.impl.dense_id == result.dense_id:
+            return tensor
+        if dim_of(tensor.impl) or not backend_of(tensor.impl).is_host:
+            raise RuntimeError(
+                f"{op.name}: expected tensors on one device, got {backend.name} and "
+                f"{backend_of(tensor.impl).name}"
+            )
+        return tensor.to(backend.device)
+
+    return with_operands(launch, moved)
+
+
+cdef inline bint any_overlaps(tuple launch, TensorImpl target) noexcept:
+    cdef IterArgs walk = operands(launch)
+    while next_arg(&walk):
+        if may_overlap((<Tensor>walk.current).impl, target):
+            return True
+    return False
+
+
+cdef inline bint can_replace(TensorImpl out, TensorImpl result, tuple launch) noexcept:
+    return (
+        out.type_id == result.type_id
+        and out.dtype == result.dtype
+        and same_sizes(out, result)
+        and (result.contiguous or equals(strides_ref(out), strides_ref(result)))
+        and not any_overlaps(launch, out)
+    )
+
+
+cdef inline tuple update_launch(Op op, tuple launch, Tensor out):
+    if launch[0] is not out:
+        return (launch[0].clone(),) + launch[1:]
+    if any_overlaps(launch, out.impl):
+        launch = read_first(launch, out.impl)
+    begin_write(out.impl, op.name)
+    return launch
+
+
+cdef tuple read_first(tuple launch, TensorImpl target):
+    return with_operands(launch, lambda t: t.clone() if may_overlap((<Tensor>t).impl, target) else t)

@@ -1,0 +1,119 @@
+"""Every declared op by name, and the public forms that follow from a declaration."""
+
+from __future__ import annotations
+
+import os
+import sys
+from importlib import import_module
+from importlib.machinery import EXTENSION_SUFFIXES
+from types import SimpleNamespace
+
+from c10._tensor import fill_slot, install
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from inspect import Signature
+    from typing import Any
+
+    from c10.op.dispatch import Op
+
+# The flags of dispatch.pxd.
+FUNCTION, METHOD, INPLACE, OUT, FACTORY, NN, LINALG = (1 << bit for bit in range(7))
+ALL_FORMS = FUNCTION | METHOD | INPLACE | OUT
+
+# Definitions reach each other as `ops.name`, so the order of declaration does not matter.
+ops = SimpleNamespace()
+
+_result_types: dict[str, type] = {}
+
+
+def import_modules(package: str) -> None:
+    """Import the modules directly in a package, so that no list of them has to be kept."""
+    suffixes = (".py", EXTENSION_SUFFIXES[0])
+    for file in sorted(os.listdir(sys.modules[package].__path__[0])):
+        if file.endswith(suffixes) and not file.startswith(("_", ".")):
+            import_module(f"{package}.{file.partition('.')[0]}")
+
+
+def publish(op: Op) -> None:
+    """Enter a new op in the table and put its methods and operators on Tensor."""
+    if hasattr(ops, op.name):
+        raise RuntimeError(f"{op.name}: expected a new op name, got one that is taken")
+    for name, form in spellings(op):
+        if name in (op.name, f"{op.name}_"):
+            setattr(ops, name, form)
+        if op.forms & METHOD:
+            install(name, form)
+    if op.operator:
+        fill_slot(op.operator, op)
+        if op.forms & INPLACE and op.operator not in _WITHOUT_IN_PLACE_OPERATOR:
+            fill_slot(f"i{op.operator}", op.in_place)
+
+
+_WITHOUT_IN_PLACE_OPERATOR = {"lt", "le", "eq", "ne", "gt", "ge", "neg", "pos", "abs", "invert"}
+
+
+def spellings(op: Op) -> list[tuple[str, Op]]:
+    """Each public name of an op, with the form that it stands for."""
+    names = [op.name, *op.aliases]
+    found = [(name, op) for name in names]
+    if op.forms & INPLACE:
+        found += [(f"{name}_", op.in_place) for name in names]
+    return found
+
+
+def declared() -> list[Op]:
+    """Every op, without the in-place forms."""
+    return [op for op in vars(ops).values() if op.functional is None]
+
+
+def exported(form: int) -> dict[str, Op]:
+    """The contents of the namespace of a form: FUNCTION, NN or LINALG."""
+    prefix = "linalg_" if form == LINALG else ""
+    return {
+        name.removeprefix(prefix): spelled
+        for op in declared()
+        if op.forms & form
+        for name, spelled in spellings(op)
+    }
+
+
+def find_op(name: str) -> Op:
+    """The op with this name."""
+    if name not in vars(ops):
+        raise ValueError(f"expected the name of an op, got {name!r}")
+    return getattr(ops, name)
+
+
+def result_type_named(name: str, fields: tuple[str, ...]) -> type:
+    """The named tuple that an op returns."""
+    from collections import namedtuple
+
+    if name not in _result_types:
+        made: Any = namedtuple(name, fields, module="c10.return_types")  # type: ignore[misc]
+        made.__reduce__ = lambda results: (_restore_results, (name, fields, tuple(results)))
+        _result_types[name] = made
+    return _result_types[name]
+
+
+def _restore_results(name: str, fields: tuple[str, ...], results: tuple[Any, ...]) -> Any:
+    return result_type_named(name, fields)(*results)
+
+
+def describe_signature(op: Op) -> Signature:
+    """What `inspect.signature` shows for an op."""
+    from inspect import Parameter, Signature
+
+    signature = op.public_signature
+    parameters = []
+    for index, name in enumerate(signature.names):
+        by_position = index < signature.positional
+        kind = Parameter.POSITIONAL_OR_KEYWORD if by_position else Parameter.KEYWORD_ONLY
+        default = signature.defaults.get(name, Parameter.empty)
+        annotation = signature.annotations[index]
+        parameters.append(Parameter(name, kind, default=default, annotation=annotation))
+    if op.forms & OUT:
+        parameters.append(Parameter("out", Parameter.KEYWORD_ONLY, default=None))
+    if op.forms & FACTORY:
+        parameters.append(Parameter("requires_grad", Parameter.KEYWORD_ONLY, default=False))
+    return Signature(parameters)

@@ -1,0 +1,75 @@
+"""Writing results to existing tensors."""
+
+from c10._tensor cimport defined_impl
+from c10.guts.dtype cimport dtype_of, kind_of
+from c10.guts.overlap cimport overlaps_itself
+from c10.guts.tensor_impl cimport same_sizes, shape_of
+from c10.op.state cimport thread_state
+
+from c10.op.table import ops
+
+
+cdef int check_writable(TensorImpl target, str op) except -1:
+    if target.storage.readonly:
+        raise RuntimeError(f"{op}: expected a writable tensor, got one on read-only memory")
+    if target.inference and not thread_state().inference:
+        raise RuntimeError(
+            f"{op}: expected a normal tensor to write to outside inference mode, got an inference "
+            "tensor; clone() it first"
+        )
+    if not target.contiguous and overlaps_itself(target):
+        raise RuntimeError(
+            f"{op}: expected a tensor to write to whose elements are distinct, got one in which "
+            "several share a memory location; clone() it first"
+        )
+    return 0
+
+
+cdef int begin_write(TensorImpl target, str op) except -1:
+    check_writable(target, op)
+    target.storage.versions[target.lane] += 1
+    return 0
+
+
+cdef int check_castable(int dtype, TensorImpl target, str op) except -1:
+    if kind_of(dtype) > kind_of(target.dtype):
+        raise RuntimeError(
+            f"{op}: expected a tensor that can hold a result of {dtype_of(dtype)}, "
+            f"got one of {dtype_of(target.dtype)}"
+        )
+    return 0
+
+
+cdef Tensor deliver_in_place(result, Tensor target, str op):
+    cdef TensorImpl source = (<Tensor?>result).impl
+    if not same_sizes(source, target.impl):
+        raise RuntimeError(
+            f"{op}: expected a result of the tensor's own shape {shape_of(target.impl)}, "
+            f"got {shape_of(source)}"
+        )
+    check_castable(source.dtype, target.impl, op)
+    check_writable(target.impl, op)
+    return ops.copy_(target, result)
+
+
+cdef object deliver_out(result, out, str op):
+    cdef Tensor source, target
+    single = isinstance(result, Tensor)
+    if not single and not (isinstance(out, (tuple, list)) and len(out) == len(result)):
+        raise TypeError(f"{op}: expected 'out' to be {len(result)} Tensors, got {type(out).__name__}")
+    pairs = [(result, out)] if single else list(zip(result, out))
+    for source, given in pairs:
+        if not isinstance(given, Tensor):
+            raise TypeError(f"{op}: expected 'out' to be a Tensor, got {type(given).__name__}")
+        target = <Tensor>given
+        if defined_impl(target, op).dense_id != source.impl.dense_id and (
+            target.device != source.device
+        ):
+            raise RuntimeError(f"{op}: expected 'out' on {source.device}, got {target.device}")
+        check_castable(source.impl.dtype, target.impl, op)
+        check_writable(target.impl, op)
+    for source, target in pairs:
+        if not same_sizes(source.impl, target.impl):
+            ops.resize_(target, source.shape)
+        ops.copy_(target, source)
+    return out if single else tuple(out)
