@@ -1,0 +1,57 @@
+# Loops over windows that slide across dense planes of floats or doubles.
+
+from libc.stdint cimport int64_t
+
+from c10.guts.dtype cimport DType
+
+# The fields of c10.op.window.Axis.
+cdef struct Axis:
+    int64_t size, windows, kernel, stride, padding, dilation
+
+# A rectangle of window positions.
+cdef struct Region:
+    int64_t top, rows, left, columns
+
+# A matrix with a row for each channel and tap of the kernel, and a column for each position.
+cdef struct Patches:
+    DType dtype
+    Axis down, across
+    int64_t channels
+    Region region
+    char* data
+    int64_t pitch  # between rows, in elements: a row and the rest of a vector that begins at its end
+
+# Fill the patches from an image, with zeros for padding; and the adjoint, which adds to the image.
+cdef void unfold(const Patches* patches, const char* image) noexcept nogil
+cdef void fold(const Patches* patches, char* image) noexcept nogil
+
+# The part of one window that lies inside the plane, along one axis.
+cdef struct Extent:
+    int64_t first, taps
+    double share  # its factor of an average's divisor
+
+cdef enum Form:
+    MAXIMUM
+    AVERAGE
+    SPREAD  # the adjoint of AVERAGE
+
+cdef struct Pooling:
+    DType dtype
+    Form form
+    Axis down, across
+    Extent* rows
+    Extent* columns
+
+# Pool one plane; or, given scratch, up to a vector's worth of planes at once. The scratch holds a
+# vector for each element of a plane and two for each window. Float planes have under 2**31 elements.
+cdef void pool(
+    const Pooling* pooling, char* planes, char* pooled, int64_t* indices, int64_t count,
+    char* scratch,
+) noexcept nogil
+
+
+cdef inline int64_t steps_before(int64_t start, int64_t step, int64_t limit) noexcept nogil:
+    """How many of start, start + step, ... are below the limit."""
+    if start >= limit:
+        return 0
+    return limit - start if step == 1 else (limit - start - 1) // step + 1

@@ -1,0 +1,123 @@
+"""The CPU kernels of matrix products: from tensors to a batch of raw products."""
+
+from c10._tensor cimport Tensor
+from c10.guts.dtype cimport DType, arithmetic_dtype, is_floating
+from c10.guts.small_vector cimport MAX_DIMS
+from c10.guts.tensor_impl cimport TensorImpl, data_of, dim_of, sizes_of
+from c10.op.cpu.gemm cimport BatchDim, multiply_batch
+from c10.op.cpu.loops.tiles cimport Matrix, Product, transposed
+from c10.op.cpu.staging cimport byte_stride, copy_elements, dense, dense_room, in_dtype
+
+from c10.op.cpu.backend import kernel
+from c10.op.table import ops
+
+cdef enum:
+    LONG_WORK = 500_000  # multiply-adds; with fewer, taking the GIL back would cost more
+    FEW_ROWS = 32
+
+
+cdef inline Matrix matrix(TensorImpl impl, bint rows, bint columns) except *:
+    """The last dimensions of a tensor; a vector lacks rows or columns."""
+    return Matrix(
+        data_of(impl), byte_stride(impl, 1 + columns) if rows else 0,
+        byte_stride(impl, 1) if columns else 0,
+    )
+
+
+cdef inline bint absorb(Product* p, const BatchDim* dim) noexcept:
+    """Make a batch dimension more rows or more columns of one product, if the strides allow."""
+    if dim.b == 0:
+        if p.m == 1:
+            p.a.row_stride, p.addend.row_stride, p.out.row_stride = dim.a, dim.addend, dim.out
+        if (
+            dim.a == p.m * p.a.row_stride and dim.addend == p.m * p.addend.row_stride
+            and dim.out == p.m * p.out.row_stride
+        ):
+            p.m *= dim.size
+            return True
+    elif dim.a == 0 and p.n == 1:
+        p.n, p.b.column_stride = dim.size, dim.b
+        p.addend.column_stride, p.out.column_stride = dim.addend, dim.out
+        return True
+    return False
+
+
+cdef int multiply(
+    TensorImpl out, TensorImpl a, TensorImpl b, bint flip_b, TensorImpl addend, double beta,
+    double alpha,
+) except -1:
+    """All are of one dtype that gemm takes; `addend` may be None."""
+    cdef bint rows = dim_of(a) > 1, columns = dim_of(b) > 1, done
+    cdef int last = dim_of(out) - 1, matrix_dims = rows + columns, first = MAX_DIMS, back
+    cdef BatchDim dims[MAX_DIMS]
+    cdef BatchDim dim
+    cdef Product p
+    p.dtype, p.alpha, p.beta, p.k = <DType>out.dtype, alpha, beta, sizes_of(a)[dim_of(a) - 1]
+    p.m = sizes_of(out)[last - columns] if rows else 1
+    p.n = sizes_of(out)[last] if columns else 1
+    p.a, p.b, p.out = matrix(a, rows, True), matrix(b, True, columns), matrix(out, rows, columns)
+    p.addend = Matrix(NULL, 0, 0) if addend is None else matrix(addend, rows, columns)
+    if flip_b and columns:
+        p.b = transposed(p.b)
+    for back in range(1, dim_of(out) - matrix_dims + 1):
+        dim = BatchDim(
+            sizes_of(out)[last + 1 - matrix_dims - back], byte_stride(a, 2 + back),
+            byte_stride(b, 2 + back), 0 if addend is None else byte_stride(addend, matrix_dims + back),
+            byte_stride(out, matrix_dims + back),
+        )
+        if dim.size > 1 and not absorb(&p, &dim):
+            first -= 1
+            dims[first] = dim
+    if first < MAX_DIMS and dim_of(b) == 2 and p.m < FEW_ROWS < p.n and not a.contiguous:
+        # A copy of `a` makes one product of many, each of which would read all of `b`.
+        return multiply(out, dense(a, a.dtype, "matmul"), b, flip_b, addend, beta, alpha)
+    if <double>out.numel * p.k + 8.0 * (a.numel + b.numel + out.numel) < LONG_WORK:
+        done = multiply_batch(&p, dims + first, MAX_DIMS - first)
+    else:
+        with nogil:
+            done = multiply_batch(&p, dims + first, MAX_DIMS - first)
+    if not done:
+        raise MemoryError("matmul: no memory is left for scratch space")
+    return 0
+
+
+cdef int launch(Tensor out, Tensor a, Tensor b, bint flip_b, Tensor addend, beta, alpha) except -1:
+    """The 16-bit floats are multiplied as float32, and integers as int64, which wraps the same."""
+    cdef int dtype = out.impl.dtype
+    cdef bint floating = is_floating(dtype)
+    if not out.impl.numel:
+        return 0
+    dtype = arithmetic_dtype(dtype) if floating else DType.INT64
+    cdef TensorImpl result = dense_room(out.impl, dtype, "matmul")
+    multiply(
+        result, in_dtype(a.impl, dtype, "matmul"), in_dtype(b.impl, dtype, "matmul"), flip_b,
+        in_dtype(addend.impl, dtype, "matmul") if floating and addend is not None else None,
+        beta, alpha,
+    )
+    copy_elements(out.impl, result)
+    if not floating and alpha != 1:
+        ops.mul_(out, alpha)
+    if not floating and addend is not None:
+        ops.add_(out, addend * beta)
+    return 0
+
+
+def product(Tensor out not None, Tensor a not None, Tensor b not None):
+    launch(out, a, b, False, None, 1.0, 1.0)
+
+
+def added_product(
+    Tensor out not None, Tensor a not None, Tensor b not None, Tensor addend, beta, alpha
+):
+    launch(out, a, b, False, addend, beta, alpha)
+
+
+@kernel("linear")
+def linear(Tensor out not None, Tensor input not None, Tensor weight not None, Tensor bias):
+    launch(out, input, weight, True, bias, 1, 1)
+
+
+for name in "bmm", "matmul", "mm", "mv", "dot":
+    kernel(name)(product)
+for name in "addmm", "addmv", "baddbmm":
+    kernel(name)(added_product)
