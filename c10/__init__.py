@@ -4,6 +4,7 @@ from importlib import import_module as _import_module
 from math import e, inf, nan, pi
 
 import c10.backend.shipped
+import c10.interop
 from c10._tensor import Tensor
 from c10.guts.dtype import can_cast, dtype, get_default_dtype, promote_types, set_default_dtype
 from c10.guts.dtype import dtypes as _dtypes
@@ -22,6 +23,7 @@ from c10.op.formats import (
 from c10.op.queries import is_tensor
 from c10.op.registry import device, get_default_device, set_default_device
 from c10.op.shapes import broadcast_shapes
+from c10.op.storage import UntypedStorage
 
 __version__ = "0.1.0"
 newaxis = None
@@ -30,6 +32,9 @@ newaxis = None
 _ON_FIRST_USE = {
     "cpu": "c10.cpu",
     "distributions": "c10.distributions",
+    "from_dlpack": "c10.interop.dlpack:from_dlpack",
+    "from_numpy": "c10.interop.ndarray:from_numpy",
+    "frombuffer": "c10.interop.borrowing:frombuffer",
     "func": "c10.func",
     "get_num_threads": "c10.cpu.pool:get_num_threads",
     "ir": "c10.ir",
@@ -42,6 +47,7 @@ _ON_FIRST_USE = {
     "profiler": "c10.profiler",
     "set_num_threads": "c10.cpu.pool:set_num_threads",
     "testing": "c10.testing",
+    "to_dlpack": "c10.interop.dlpack:to_dlpack",
     "utils": "c10.utils",
 }
 

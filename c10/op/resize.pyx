@@ -1,29 +1,393 @@
-"""Changing a tensor's size in place."""
+"""Steering a tensor's storage: resizing, reserving, appending and freeing, on any backend.
 
+Each op checks, then allocates, then commits, so one that raises has changed nothing. A window never
+reaches past its block even for a moment: the block grows before the window and shrinks after it.
+"""
+
+from cpython.object cimport PyObject
+from libc.math cimport ceil
 from libc.stdint cimport int64_t
 
-from c10._tensor cimport Tensor, defined_impl
-from c10.guts.dtype cimport itemsize
-from c10.guts.geometry cimport Geometry, count_elements, set_dense_strides
-from c10.guts.hold cimport check_not_held
-from c10.guts.tensor_impl cimport TensorImpl, set_window
-from c10.op.dispatch cimport METHOD
+from c10._tensor cimport Tensor, defined_impl, wrap
+from c10.guts.array_ref cimport array_ref, equals
+from c10.guts.dtype cimport dtype, dtype_of, itemsize
+from c10.guts.geometry cimport (
+    Geometry, Span, add_overflows, count_elements, int_tuple, measure_span, mul_overflows,
+    set_dense_strides,
+)
+from c10.guts.hold cimport check_not_held, is_held, is_pinned
+from c10.guts.storage cimport Storage
+from c10.guts.tensor_impl cimport (
+    TensorImpl, dim_of, load_geometry, new_alias, requires_grad, set_window, shape_of, sizes_ref,
+    span_of,
+)
+from c10.op.dispatch cimport METHOD, Op
+from c10.op.registry cimport allocate_strided, backend_of
 from c10.op.shapes cimport load_sizes
 
-from c10.op.declare import composite
+from c10.op.declare import CONSTANT, composite, declarer, ops
 
 
-@composite(forms=METHOD, mutates=("input",), holds=False)
-def resize_(input: Tensor, size: VarInts) -> Tensor:
-    """Give the tensor another size."""
-    cdef TensorImpl impl = defined_impl(input, "resize_")
-    cdef Geometry geometry
-    check_not_held(impl, "resize_")
-    load_sizes(&geometry, size, "resize_")
-    set_dense_strides(&geometry)
+cdef inline int64_t bytes_seen(TensorImpl impl) noexcept:
+    return span_of(impl).high * itemsize(impl.dtype) if impl.numel else 0
+
+
+cdef int64_t bytes_others_see(TensorImpl impl) noexcept:
+    cdef PyObject* sharer = impl.next_sharer
+    cdef int64_t seen = 0
+    while sharer != <PyObject*>impl:
+        # One that is being destroyed must not be revived by a reference, however brief.
+        if sharer.ob_refcnt:
+            seen = max(seen, bytes_seen(<TensorImpl>sharer))
+        sharer = (<TensorImpl>sharer).next_sharer
+    return seen
+
+
+cdef inline int64_t bytes_needed(const Geometry* geometry, int dtype, str op) except -1:
+    cdef int64_t numel = count_elements(geometry.sizes, geometry.dim), nbytes = 0
+    cdef Span span
+    if numel < 0 or geometry.offset < 0 or numel and (
+        not measure_span(geometry.sizes, geometry.strides, geometry.dim, geometry.offset, &span)
+        or span.low < 0
+        or mul_overflows(span.high, itemsize(dtype), &nbytes)
+    ):
+        raise RuntimeError(
+            f"{op}: expected sizes of zero or more whose bytes can be counted in 64 bits from the "
+            f"start of the storage, got {int_tuple(geometry.sizes, geometry.dim)} at offset "
+            f"{geometry.offset}"
+        )
+    return nbytes
+
+
+cdef inline void make_dense(Geometry* geometry, TensorImpl impl) noexcept:
+    set_dense_strides(geometry)
     geometry.offset = impl.offset
-    cdef int64_t need = (impl.offset + count_elements(geometry.sizes, geometry.dim))
-    if need * itemsize(impl.dtype) > impl.storage.nbytes:
-        impl.storage.reallocate(need * itemsize(impl.dtype), impl.storage.nbytes)
-    set_window(impl, impl, &geometry, "resize_")
+
+
+cdef inline TensorImpl steerable(Tensor tensor, str op):
+    if requires_grad(defined_impl(tensor, op)) and tensor.requires_grad:
+        raise RuntimeError(f"{op}: expected a tensor that does not require grad, got one that does")
+    check_not_held(defined_impl(tensor, op), op)
+    return tensor.impl
+
+
+cdef int check_movable(Storage storage, str op) except -1:
+    if storage.borrowed:
+        raise RuntimeError(
+            f"{op}: expected memory that c10 owns, got {storage.nbytes} borrowed bytes, which "
+            "cannot grow or be freed; clone() the tensor first"
+        )
+    if is_pinned(storage):
+        raise RuntimeError(
+            f"{op}: expected memory that can move, got a block that is pinned by a NumPy array, a "
+            "buffer, a DLPack capsule or a running op"
+        )
+    return 0
+
+
+cdef int move(Storage storage, int64_t nbytes, int64_t keep, str op) except -1:
+    check_movable(storage, op)
+    storage.reallocate(nbytes, min(keep, nbytes))
+    storage.reserved = False
+    return 0
+
+
+cdef inline int change_window(TensorImpl impl, const Geometry* geometry, str op) except -1:
+    check_not_held(impl, op)  # again, as an allocator may have let another thread run
+    set_window(impl, impl, geometry, op)
+    impl.storage.versions[impl.lane] += 1
+    return 0
+
+
+cdef inline bint keeps_block(Storage storage, int64_t need) except -1:
+    return (
+        storage.reserved
+        or (not storage.deferred and storage.keeps_slack(storage.nbytes - need))
+        or storage.borrowed
+        or is_pinned(storage)
+    )
+
+
+cdef int shrink_and_trim(TensorImpl impl, const Geometry* geometry, bint keep_data) except -1:
+    cdef Geometry before
+    cdef Storage storage = impl.storage
+    load_geometry(&before, impl)
+    set_window(impl, impl, geometry, "resize_")
+    cdef int64_t others = bytes_others_see(impl), nbytes = max(others, bytes_seen(impl))
+    try:
+        if nbytes < storage.nbytes:
+            move(storage, nbytes, nbytes if keep_data else others, "resize_")
+    except BaseException:
+        if not is_held(impl):
+            set_window(impl, impl, &before, "resize_")
+        raise
+    return 0
+
+
+cdef int resize(TensorImpl impl, Geometry* geometry, bint keep_data) except -1:
+    cdef bint same = equals(array_ref(geometry.sizes, geometry.dim), sizes_ref(impl))
+    if same:
+        load_geometry(geometry, impl)
+    else:
+        make_dense(geometry, impl)
+    cdef int64_t need = bytes_needed(geometry, impl.dtype, "resize_")
+    cdef Storage storage = impl.storage
+    if need > storage.nbytes:
+        move(storage, need, storage.nbytes if keep_data else bytes_others_see(impl), "resize_")
+    elif need < storage.nbytes and not keeps_block(storage, need):
+        check_not_held(impl, "resize_")
+        shrink_and_trim(impl, geometry, keep_data or same)
+        storage.versions[impl.lane] += not same
+        return 0
+    return 0 if same else change_window(impl, geometry, "resize_")
+
+
+cdef class Resize(Op):
+    """`resize_`, less a Python call: a loop that reuses a buffer does little else."""
+
+    cdef object run(self, PyObject** args):
+        cdef Geometry geometry
+        if args[3] != <PyObject*>None:
+            return self.signature.call(self.body, args)
+        load_sizes(&geometry, <tuple>args[1], "resize_")
+        resize(steerable(<Tensor>args[0], "resize_"), &geometry, args[2] == <PyObject*>True)
+        return <object>args[0]
+
+
+cdef dict STEERING = {"forms": METHOD, "mutates": ("input",), "holds": False}
+steering = declarer(Op, **STEERING)
+query = declarer(Op, forms=METHOD, derivative=CONSTANT, dynamic=True)
+
+
+def _same_shape(make, n):
+    return make(n, n), (n, n)
+
+
+@declarer(Resize, sample=_same_shape, **STEERING)
+def resize_(input: Tensor, size: VarInts, *, keep_data: bool = True, memory_format=None) -> Tensor:
+    """Give the tensor a new shape, on the same block if that is big enough and worth keeping.
+
+    The storage's bytes stay as they lie, unless `keep_data` is off. New elements are uninitialised.
+    """
+    cdef Geometry geometry
+    load_sizes(&geometry, size, "resize_")
+    model = ops.empty(size, device=input.device, memory_format=memory_format, defer=True)
+    resize(steerable(input, "resize_"), &geometry, keep_data)
+    load_window(&geometry, size, model.stride(), input.impl.offset, "resize_")
+    change_window(steerable(input, "resize_"), &geometry, "resize_")
     return input
+
+
+@composite(forms=METHOD)
+def resize_as_(input: Tensor, the_template: Tensor, *, memory_format=None) -> Tensor:
+    """`resize_` to the shape of another tensor."""
+    return input.resize_(the_template.shape, memory_format=memory_format)
+
+
+@steering(sample=_same_shape)
+def reserve_(input: Tensor, size: VarInts) -> Tensor:
+    """Make room for a shape, keeping the present data and shape. Shrinking will keep the block."""
+    cdef TensorImpl impl = defined_impl(input, "reserve_")
+    cdef Storage storage = impl.storage
+    cdef Geometry geometry
+    load_sizes(&geometry, size, "reserve_")
+    make_dense(&geometry, impl)
+    cdef int64_t need = bytes_needed(&geometry, impl.dtype, "reserve_"), had = storage.nbytes
+    if need > had:
+        move(storage, need, had, "reserve_")
+    try:
+        if storage.deferred:
+            storage.materialize()
+    except BaseException:
+        if storage.deferred:
+            storage.reallocate(max(had, bytes_seen(impl), bytes_others_see(impl)), 0)
+        raise
+    storage.reserved = True
+    return input
+
+
+cdef inline TensorImpl with_rows(Tensor tensor, Geometry* geometry, str op):
+    cdef TensorImpl impl = steerable(tensor, op)
+    if not dim_of(impl):
+        raise RuntimeError(f"{op}: expected at least one dimension, got a 0-d tensor")
+    load_geometry(geometry, impl)
+    return impl
+
+
+cdef int make_room(TensorImpl impl, Geometry* geometry, double wanted_rows) except -1:
+    cdef Storage storage = impl.storage
+    cdef int64_t rows = geometry.sizes[0]
+    geometry.sizes[0] = max(rows, <int64_t>min(wanted_rows, 2.0**62))
+    move(storage, bytes_needed(geometry, impl.dtype, "extend_"), storage.nbytes, "extend_")
+    geometry.sizes[0] = rows
+    storage.reserved = True
+    return 0
+
+
+@steering(sample=lambda make, n: (make(n, n), 0))
+def extend_(input: Tensor, rows: int, growth_pct: float = 50) -> Tensor:
+    """Append `rows` uninitialised rows. A full block grows by at least `growth_pct` percent."""
+    cdef Geometry geometry
+    cdef TensorImpl impl = with_rows(input, &geometry, "extend_")
+    cdef int64_t added = rows, had = geometry.sizes[0]
+    if not impl.contiguous:
+        raise RuntimeError("extend_: expected a contiguous tensor, got a strided one")
+    if added < 0 or add_overflows(had, added, &geometry.sizes[0]):
+        raise RuntimeError(f"extend_: expected zero or more rows that fit 64 bits, got {rows}")
+    if not growth_pct >= 0:
+        raise RuntimeError(f"extend_: expected a growth_pct of zero or more, got {growth_pct}")
+    make_dense(&geometry, impl)
+    if bytes_needed(&geometry, impl.dtype, "extend_") > impl.storage.nbytes:
+        make_room(impl, &geometry, ceil(had * (100 + growth_pct) / 100) if had else 0)
+    change_window(impl, &geometry, "extend_")
+    return input
+
+
+@steering(sample=lambda make, n: (make(n, n), n))
+def shrink_(input: Tensor, rows: int) -> Tensor:
+    """Keep only the first `rows` rows. The block stays as it is."""
+    cdef Geometry geometry
+    cdef TensorImpl impl = with_rows(input, &geometry, "shrink_")
+    if not 0 <= rows <= geometry.sizes[0]:
+        raise RuntimeError(f"shrink_: expected 0 to {geometry.sizes[0]} rows, got {rows}")
+    geometry.sizes[0] = rows
+    change_window(impl, &geometry, "shrink_")
+    return input
+
+
+cdef int change_storage(
+    TensorImpl impl, TensorImpl source, const Geometry* geometry, str op
+) except -1:
+    cdef Storage old = impl.storage
+    cdef int lane = impl.lane
+    check_not_held(impl, op)
+    set_window(impl, source, geometry, op)
+    old.versions[lane] += impl.storage is old
+    return 0
+
+
+@steering
+def free_memory_(input: Tensor) -> Tensor:
+    """Give up the tensor's block, keeping its shape. The next use of its data allocates again.
+
+    If other tensors see the block, they keep it and this one no longer shares with them.
+    """
+    cdef TensorImpl impl = steerable(input, "free_memory_")
+    cdef Storage storage = impl.storage
+    cdef Geometry geometry
+    if storage.deferred:
+        return input
+    check_movable(storage, "free_memory_")
+    if bytes_others_see(impl):
+        load_geometry(&geometry, impl)
+        make_dense(&geometry, impl)
+        geometry.offset = 0
+        fresh = allocate_strided(backend_of(impl), impl.dtype, &geometry, True, "free_memory_")
+        change_storage(impl, fresh, &geometry, "free_memory_")
+        return input
+    storage.free()
+    storage.versions[impl.lane] += 1
+    storage.reserved = False
+    if storage.deferred and not is_pinned(storage):
+        storage.reallocate(max(bytes_seen(impl), bytes_others_see(impl)), 0)
+    return input
+
+
+@query
+def capacity(input: Tensor) -> int:
+    """The bytes that the tensor's storage holds: none while its allocation is deferred."""
+    return 0 if input.impl.storage.deferred else input.impl.storage.nbytes
+
+
+@query
+def is_allocated(input: Tensor) -> bool:
+    """Whether the tensor's storage has its block."""
+    return not input.impl.storage.deferred
+
+
+cdef int load_window(Geometry* geometry, size, stride, int64_t offset, str op) except -1:
+    load_sizes(geometry, tuple(size), op)
+    set_dense_strides(geometry)
+    if stride is not None:
+        stride = tuple(stride)
+        if len(stride) != geometry.dim:
+            raise RuntimeError(f"{op}: expected a stride for each size in {size}, got {stride}")
+        for i in range(geometry.dim):
+            geometry.strides[i] = stride[i]
+    geometry.offset = offset
+    return 0
+
+
+cdef int check_aligned(Storage storage, int dtype, str op) except -1:
+    if <size_t>storage.data % itemsize(dtype):
+        raise RuntimeError(f"{op}: expected memory aligned for {dtype_of(dtype)}, got other")
+    return 0
+
+
+@steering(sample=lambda make, n: (make(n), make(n)))
+def set_(
+    input: Tensor, source=None, storage_offset: int = 0, size: Ints | None = None,
+    stride: Ints | None = None,
+) -> Tensor:
+    """Put the tensor on the memory of `source`, a tensor or a storage, or on none.
+
+    Without `size` it takes the window of a tensor, or the whole of a storage.
+    """
+    cdef TensorImpl impl = steerable(input, "set_"), owner
+    cdef Geometry geometry
+    load_window(&geometry, (0,) if size is None else size, stride or None, storage_offset, "set_")
+    if source is None:
+        owner = allocate_strided(backend_of(impl), impl.dtype, &geometry, False, "set_")
+    elif isinstance(source, Tensor):
+        owner = defined_impl(source, "set_")
+        if owner.dtype != impl.dtype:
+            raise RuntimeError(f"set_: expected a source of {input.dtype}, got {source.dtype}")
+        geometry.offset += owner.offset
+        if size is None:
+            load_geometry(&geometry, owner)
+    elif isinstance(getattr(source, "_anchor", None), Tensor):
+        owner = defined_impl(source._anchor, "set_")
+        check_aligned(owner.storage, impl.dtype, "set_")
+        if size is None:
+            geometry.sizes[0] = owner.storage.nbytes // itemsize(impl.dtype) - storage_offset
+    else:
+        raise TypeError(f"set_: expected a Tensor or a storage, got {type(source).__name__}")
+    if owner.dense_id != impl.dense_id:
+        raise RuntimeError(
+            f"set_: expected a source on {backend_of(impl).name}, got {backend_of(owner).name}"
+        )
+    cdef Storage storage = owner.storage
+    cdef int64_t need = bytes_needed(&geometry, impl.dtype, "set_")
+    if need > storage.nbytes:
+        move(storage, need, storage.nbytes, "set_")
+    change_storage(impl, owner, &geometry, "set_")
+    return input
+
+
+@query
+def is_set_to(input: Tensor, tensor: Tensor) -> bool:
+    """Whether both are the same window on the same storage."""
+    return input.impl.storage is tensor.impl.storage and (
+        (input.impl.offset, shape_of(input.impl), input.stride())
+        == (tensor.impl.offset, shape_of(tensor.impl), tensor.stride())
+    )
+
+
+# For code that treats a storage as a whole, such as `save`. Neither autograd nor a mode sees these.
+
+def storage_of(Tensor tensor not None) -> Storage:
+    """The storage that a tensor is on."""
+    return defined_impl(tensor, "storage").storage
+
+
+def bytes_in_use(Tensor tensor not None) -> int:
+    """The leading bytes of a tensor's storage that it or any other tensor sees."""
+    return max(bytes_seen(defined_impl(tensor, "storage")), bytes_others_see(tensor.impl))
+
+
+def window(Tensor source not None, dtype dtype not None, size, stride, int64_t offset) -> Tensor:
+    """A tensor on the storage of `source` that is no view of it. No `stride` means dense."""
+    cdef Geometry geometry
+    load_window(&geometry, size, stride, offset, "storage")
+    check_aligned(source.impl.storage, dtype.code, "storage")
+    return wrap(new_alias(source.impl, dtype.code, &geometry, "storage"))

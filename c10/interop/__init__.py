@@ -1,0 +1,46 @@
+"""Exchange with other libraries, pickle and files.
+
+Only the buffer protocol is loaded with c10. The other modules load when first used.
+"""
+
+from __future__ import annotations
+
+from importlib import import_module
+
+import c10.interop.lending  # noqa: F401
+from c10._tensor import install
+from c10.op.binding import set_array_reader
+
+
+class _OnFirstUse:
+    """Stands in for a method of Tensor until it is looked up."""
+
+    def __init__(self, name: str, module: str, function: str) -> None:
+        self.name, self.module, self.function = name, module, function
+
+    def __get__(self, instance: object, owner: type | None = None) -> object:
+        method = getattr(import_module(f"{__name__}.{self.module}"), self.function)
+        install(self.name, method)
+        return method.__get__(instance, owner)
+
+
+def _read_first_array(value: object) -> object:
+    from c10.interop.ndarray import read_array
+
+    set_array_reader(read_array)
+    return read_array(value)
+
+
+for _method in (
+    _OnFirstUse("numpy", "ndarray", "numpy"),
+    _OnFirstUse("__array__", "ndarray", "as_array"),
+    _OnFirstUse("__array_wrap__", "ndarray", "wrap_array"),
+    _OnFirstUse("__dlpack__", "dlpack", "dlpack"),
+    _OnFirstUse("__dlpack_device__", "dlpack", "dlpack_device"),
+    _OnFirstUse("__reduce_ex__", "pickling", "reduce"),
+    _OnFirstUse("__copy__", "pickling", "copy"),
+    _OnFirstUse("__deepcopy__", "pickling", "deepcopy"),
+):
+    install(_method.name, _method)
+install("__array_priority__", 1000)  # so that `array + tensor` is the tensor's to compute
+set_array_reader(_read_first_array)

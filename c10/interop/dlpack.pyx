@@ -1,0 +1,253 @@
+"""DLPack 1.x in both directions, with versioned and legacy capsules."""
+
+cimport cython
+from cpython.object cimport PyObject
+from cpython.pycapsule cimport PyCapsule_CheckExact, PyCapsule_SetName
+from cpython.ref cimport Py_DECREF, Py_INCREF
+from libc.stdint cimport int64_t, uint8_t
+from libc.stdlib cimport free, malloc
+from libc.string cimport memcpy
+
+from c10._tensor cimport Tensor, defined_impl
+from c10.guts.dtype cimport DTYPE_COUNT, UINT8, dtype_of, itemsize
+from c10.guts.geometry cimport (
+    Geometry, count_elements, insert_dim, mul_overflows, set_dense_strides,
+)
+from c10.guts.small_vector cimport MAX_DIMS
+from c10.interop.borrowing cimport adopt
+from c10.interop.dlpack_abi cimport (
+    BFLOAT, BOOL, CPU, CUDA_HOST, FLOAT, INT, IS_COPIED, MAJOR_VERSION, MINOR_VERSION, READ_ONLY,
+    ROCM_HOST, UINT, DLManagedTensor, DLManagedTensorVersioned, DLTensor,
+)
+from c10.interop.lending cimport Pin, export
+from c10.op.registry cimport as_device
+
+cdef extern from "Python.h":
+    """
+    #if PY_VERSION_HEX < 0x030d0000
+    #define Py_IsFinalizing _Py_IsFinalizing
+    #endif
+    """
+    bint Py_IsFinalizing() nogil
+    bint Py_IsInitialized() nogil
+    object PyCapsule_New(void* pointer, const char* name, void (*destructor)(PyObject*) noexcept)
+    bint is_capsule "PyCapsule_IsValid"(PyObject* capsule, const char* name)
+    void* capsule_pointer "PyCapsule_GetPointer"(PyObject* capsule, const char* name)
+
+cdef const char* VERSIONED = b"dltensor_versioned"
+cdef const char* LEGACY = b"dltensor"
+cdef uint8_t[10] CODES = [BOOL, UINT, INT, INT, INT, INT, FLOAT, BFLOAT, FLOAT, FLOAT]  # by dtype
+
+
+# Giving
+
+cdef union Managed:
+    DLManagedTensor legacy
+    DLManagedTensorVersioned versioned
+
+
+cdef struct Gift:
+    Managed managed
+    PyObject* pin
+    int64_t numbers[1]  # the shape, then the strides
+
+
+cdef void drop_pin(PyObject* pin) noexcept with gil:
+    Py_DECREF(<object>pin)
+
+
+cdef void delete_gift(void* gift) noexcept nogil:
+    # A consumer may call this from any thread, and even after Python has gone.
+    if Py_IsInitialized() and not Py_IsFinalizing():
+        drop_pin((<Gift*>gift).pin)
+    free(gift)
+
+
+cdef void delete_legacy(DLManagedTensor* managed) noexcept nogil:
+    delete_gift(managed)
+
+
+cdef void delete_versioned(DLManagedTensorVersioned* managed) noexcept nogil:
+    delete_gift(managed)
+
+
+cdef void delete_unless_taken(PyObject* capsule) noexcept:
+    if is_capsule(capsule, VERSIONED):
+        delete_gift(capsule_pointer(capsule, VERSIONED))
+    elif is_capsule(capsule, LEGACY):
+        delete_gift(capsule_pointer(capsule, LEGACY))
+
+
+cdef object give(Tensor tensor, bint versioned, bint copied):
+    cdef Geometry geometry
+    cdef Pin pin = export(tensor, &geometry, "__dlpack__", BufferError)
+    cdef size_t nbytes = geometry.dim * sizeof(int64_t)
+    if pin.storage.readonly and not versioned:
+        raise BufferError(
+            "__dlpack__: expected max_version=(1, 0) or later for read-only memory, which a legacy "
+            "capsule cannot mark"
+        )
+    cdef Gift* gift = <Gift*>malloc(sizeof(Gift) + 2 * nbytes)
+    if gift == NULL:
+        raise MemoryError
+    cdef int64_t* shape = gift.numbers
+    memcpy(shape, geometry.sizes, nbytes)
+    memcpy(shape + geometry.dim, geometry.strides, nbytes)
+    cdef DLTensor described = DLTensor(
+        pin.data, CPU, 0, geometry.dim, CODES[pin.dtype], 8 * itemsize(pin.dtype), 1,
+        shape, shape + geometry.dim, 0,
+    )
+    cdef int flags = READ_ONLY * pin.storage.readonly | IS_COPIED * copied
+    if versioned:
+        gift.managed.versioned = DLManagedTensorVersioned(
+            MAJOR_VERSION, MINOR_VERSION, gift, delete_versioned, flags, described
+        )
+    else:
+        gift.managed.legacy = DLManagedTensor(described, gift, delete_legacy)
+    Py_INCREF(pin)
+    gift.pin = <PyObject*>pin
+    try:
+        return PyCapsule_New(gift, VERSIONED if versioned else LEGACY, delete_unless_taken)
+    except MemoryError:
+        delete_gift(gift)
+        raise
+
+
+def dlpack(Tensor self not None, *, stream=None, max_version=None, dl_device=None, copy=None):
+    """A DLPack capsule on this tensor's memory: a versioned one if `max_version` allows."""
+    if stream is not None and stream != -1:
+        raise BufferError(f"__dlpack__: expected no stream for CPU memory, got {stream!r}")
+    if dl_device is not None:
+        if tuple(dl_device) != (CPU, 0):
+            raise BufferError(f"__dlpack__: expected the CPU, (1, 0), as device, got {dl_device}")
+        if copy is not False and self.device.type != "cpu":
+            self, copy = self.cpu(), True
+    if copy:
+        self = self.clone()
+    return give(self, max_version is not None and max_version[0] >= MAJOR_VERSION, bool(copy))
+
+
+def dlpack_device(Tensor self not None) -> tuple:
+    """DLPack's device type and index for this tensor."""
+    defined_impl(self, "__dlpack_device__")
+    if self.device.type != "cpu":
+        raise BufferError(f"__dlpack_device__: expected a CPU tensor, got one on {self.device}")
+    return CPU, 0
+
+
+def to_dlpack(Tensor tensor not None):
+    """A legacy DLPack capsule on a tensor's memory, to be consumed once."""
+    return give(tensor.detach(), False, False)
+
+
+# Taking
+
+@cython.final
+cdef class Taken:
+    """A producer's tensor, to be given back when the storage on it goes."""
+
+    cdef DLManagedTensor* legacy
+    cdef DLManagedTensorVersioned* versioned
+
+    def __dealloc__(self):
+        if self.legacy != NULL and self.legacy.deleter != NULL:
+            self.legacy.deleter(self.legacy)
+        if self.versioned != NULL and self.versioned.deleter != NULL:
+            self.versioned.deleter(self.versioned)
+
+
+cdef int read_description(const DLTensor* described, Geometry* geometry) except -1:
+    """Fill the geometry and return the dtype."""
+    if described.device_type not in (CPU, CUDA_HOST, ROCM_HOST):
+        raise BufferError(
+            f"from_dlpack: expected host memory, got device type {described.device_type}"
+        )
+    if not 0 <= described.ndim <= MAX_DIMS or (described.ndim and described.shape == NULL):
+        raise BufferError(
+            f"from_dlpack: expected the sizes of up to {MAX_DIMS} dimensions, got {described.ndim}"
+        )
+    geometry.dim = described.ndim
+    for i in range(geometry.dim):
+        geometry.sizes[i] = described.shape[i]
+    set_dense_strides(geometry)
+    for i in range(geometry.dim if described.strides != NULL else 0):
+        geometry.strides[i] = described.strides[i]
+    if described.data == NULL and count_elements(geometry.sizes, geometry.dim):
+        raise BufferError("from_dlpack: expected the address of the elements, got none")
+    for i in range(<int>DTYPE_COUNT):
+        if described.code == CODES[i] and described.bits == 8 * itemsize(i) and described.lanes == 1:
+            return i
+    raise BufferError(
+        f"from_dlpack: expected one of c10's dtypes, got type code {described.code} with "
+        f"{described.bits} bits and {described.lanes} lanes"
+    )
+
+
+cdef Tensor copy_unaligned(Taken taken, char* data, int dtype, Geometry* geometry):
+    """Read each element as a row of bytes, which need no alignment."""
+    cdef bint fits = geometry.dim < MAX_DIMS
+    for i in range(geometry.dim):
+        fits &= not mul_overflows(geometry.strides[i], itemsize(dtype), &geometry.strides[i])
+    if not fits:
+        raise BufferError("from_dlpack: expected aligned elements, got unaligned ones")
+    insert_dim(geometry, geometry.dim, itemsize(dtype), 1)
+    rows = adopt(taken, data, UINT8, geometry, True, "from_dlpack")
+    return rows.new_empty(rows.shape).copy_(rows).view(dtype_of(dtype)).squeeze(-1).detach()
+
+
+cdef Tensor take(capsule, copy):
+    cdef Taken taken = Taken.__new__(Taken)
+    cdef DLTensor* described
+    cdef int flags = 0
+    # Renaming the capsule makes its tensor ours to delete, whether or not we can use it.
+    if is_capsule(<PyObject*>capsule, VERSIONED):
+        taken.versioned = <DLManagedTensorVersioned*>capsule_pointer(<PyObject*>capsule, VERSIONED)
+        PyCapsule_SetName(capsule, b"used_dltensor_versioned")
+        if taken.versioned.major != MAJOR_VERSION:
+            raise BufferError(f"from_dlpack: expected DLPack 1.x, got {taken.versioned.major}.x")
+        described, flags = &taken.versioned.tensor, taken.versioned.flags
+    elif is_capsule(<PyObject*>capsule, LEGACY):
+        taken.legacy = <DLManagedTensor*>capsule_pointer(<PyObject*>capsule, LEGACY)
+        PyCapsule_SetName(capsule, b"used_dltensor")
+        described = &taken.legacy.tensor
+    else:
+        raise RuntimeError(
+            "from_dlpack: expected an object with __dlpack__, or a DLPack capsule that has not "
+            f"been consumed, got {capsule!r:.80}"
+        )
+
+    cdef Geometry geometry
+    cdef int dtype = read_description(described, &geometry)
+    cdef char* data = <char*>(<size_t>described.data + described.byte_offset)
+    if <size_t>data % itemsize(dtype) and count_elements(geometry.sizes, geometry.dim):
+        if copy is False:
+            raise BufferError("from_dlpack: expected aligned elements to share, got unaligned ones")
+        return copy_unaligned(taken, data, dtype, &geometry)
+    tensor = adopt(taken, data, dtype, &geometry, flags & READ_ONLY, "from_dlpack")
+    return tensor.clone() if copy else tensor
+
+
+cdef object ask(producer, bint to_host, copy):
+    keywords = {"max_version": (MAJOR_VERSION, MINOR_VERSION)}
+    if to_host and producer.__dlpack_device__()[0] != CPU:
+        keywords["dl_device"] = CPU, 0
+    if copy is False:
+        keywords["copy"] = False
+    try:
+        return producer.__dlpack__(**keywords)
+    except TypeError:  # a producer from before these keywords
+        return producer.__dlpack__()
+
+
+def from_dlpack(ext_tensor, *, device=None, copy=None) -> Tensor:
+    """A tensor on the memory of an object that has `__dlpack__`, or of a capsule.
+
+    `copy=True` always copies, `copy=False` never does, and None does only if it must.
+    """
+    copy = None if copy is None else bool(copy)
+    cdef bint moves = device is not None and as_device(device).type != "cpu"
+    if moves and copy is False:
+        raise ValueError(f"from_dlpack: expected to be allowed a copy to reach {device}")
+    if not PyCapsule_CheckExact(ext_tensor) and hasattr(ext_tensor, "__dlpack__"):
+        ext_tensor = ask(ext_tensor, device is not None, copy)
+    return take(ext_tensor, None).to(device) if moves else take(ext_tensor, copy)

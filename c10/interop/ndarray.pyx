@@ -1,0 +1,170 @@
+"""NumPy arrays in and out. NumPy is imported when the first of them is."""
+
+from cpython.buffer cimport PyObject_CheckBuffer
+from cpython.object cimport PyObject, PyTypeObject
+from cpython.ref cimport Py_INCREF
+from cpython.sequence cimport PySequence_Check
+
+from c10._tensor cimport Tensor
+from c10.guts.dtype cimport BFLOAT16, DTYPE_COUNT, itemsize
+from c10.guts.geometry cimport Geometry
+from c10.interop.borrowing cimport adopt, strides_in_elements
+from c10.interop.lending cimport Pin, export, stride_in_bytes
+
+import sys
+
+# `cimport numpy` would import it with this module.
+cdef extern from *:
+    """
+    #define NPY_NO_DEPRECATED_API NPY_2_0_API_VERSION
+    #define NPY_TARGET_VERSION NPY_2_0_API_VERSION
+    #include <numpy/arrayobject.h>
+    static const int c10_type_numbers[] = {
+        NPY_BOOL, NPY_UINT8, NPY_INT8, NPY_INT16, NPY_INT32, NPY_INT64, NPY_HALF, NPY_NOTYPE,
+        NPY_FLOAT32, NPY_FLOAT64};
+    """
+    const int TYPE_NUMBERS "c10_type_numbers"[]  # by dtype
+    ctypedef struct PyArrayObject:
+        pass
+    ctypedef Py_ssize_t npy_intp
+    enum: NPY_ARRAY_WRITEABLE, NPY_MAXDIMS, NPY_LONGLONG, NPY_INT64
+    PyTypeObject PyArray_Type
+    int _import_array() except -1
+    bint PyArray_Check(object)
+    int PyArray_TYPE(PyArrayObject*)
+    int PyArray_NDIM(PyArrayObject*)
+    npy_intp* PyArray_DIMS(PyArrayObject*)
+    npy_intp* PyArray_STRIDES(PyArrayObject*)
+    char* PyArray_BYTES(PyArrayObject*)
+    bint PyArray_ISWRITEABLE(PyArrayObject*)
+    bint PyArray_ISBYTESWAPPED(PyArrayObject*)
+    int PyArray_SetBaseObject(PyArrayObject*, PyObject* stolen) except -1
+    object PyArray_New(
+        PyTypeObject* cls, int dim, npy_intp* sizes, int type_number, npy_intp* strides,
+        void* data, int itemsize, int flags, PyObject* model,
+    )
+
+cdef object np = None
+
+
+cdef inline int load_numpy() except -1:
+    global np
+    if np is None:
+        _import_array()
+        np = sys.modules["numpy"]
+    return 0
+
+
+cdef inline bint is_array(value) except -1:
+    if np is None and "numpy" not in sys.modules:
+        return False
+    load_numpy()
+    return PyArray_Check(value)
+
+
+cdef inline int dtype_code(PyArrayObject* array) noexcept:
+    cdef int number = PyArray_TYPE(array), code
+    if number == NPY_LONGLONG:
+        number = NPY_INT64
+    for code in range(<int>DTYPE_COUNT - 1, -1, -1):
+        if TYPE_NUMBERS[code] == number:
+            return code
+    return -1
+
+
+cdef object share(value, str op):
+    """A tensor on the array's memory, or the reason why there can't be one."""
+    cdef PyArrayObject* array = <PyArrayObject*>value
+    cdef int dtype = dtype_code(array), i
+    cdef Geometry geometry
+    if dtype < 0:
+        raise TypeError(
+            f"{op}: expected an array of bool, uint8, int8 to int64 or float16 to float64, "
+            f"got one of {value.dtype}"
+        )
+    if PyArray_ISBYTESWAPPED(array):
+        return "the other byte order"
+    geometry.dim = PyArray_NDIM(array)
+    for i in range(geometry.dim):
+        geometry.sizes[i], geometry.strides[i] = PyArray_DIMS(array)[i], PyArray_STRIDES(array)[i]
+    return strides_in_elements(&geometry, PyArray_BYTES(array), dtype) or adopt(
+        value, PyArray_BYTES(array), dtype, &geometry, not PyArray_ISWRITEABLE(array), op
+    )
+
+
+def from_numpy(ndarray, /) -> Tensor:
+    """A tensor on the memory of a NumPy array. It is read-only if the array is, and can't grow."""
+    if not is_array(ndarray):
+        raise TypeError(f"from_numpy: expected a numpy.ndarray, got {type(ndarray).__name__}")
+    shared = share(ndarray, "from_numpy")
+    if type(shared) is str:
+        raise ValueError(
+            f"from_numpy: expected an array that a tensor can share, got one with {shared}; "
+            "c10.tensor() copies it"
+        )
+    return shared
+
+
+cdef object widened(array):
+    """Unsigned integers that c10 has no dtype for, as the signed ones that hold them."""
+    if array.itemsize == 8 and array.size and array.max() >= 2**63:
+        raise OverflowError(f"tensor: expected values that fit int64, got {array.max()}")
+    return array.astype(np.int32 if array.itemsize == 2 else np.int64)
+
+
+cdef bint is_like_array(value) except -1:
+    if hasattr(value, "__array__") or hasattr(value, "__array_interface__"):
+        return True
+    # As in PyTorch, bytes and the like are sequences of Python numbers.
+    return type(value) is memoryview or PyObject_CheckBuffer(value) and not PySequence_Check(value)
+
+
+def read_array(value):
+    """A tensor on an array or a buffer, or on a copy if it must be; None for anything else."""
+    if not is_array(value):
+        if isinstance(value, Tensor) or not is_like_array(value):
+            return None
+        load_numpy()
+        value = np.asarray(value)
+        if not PyArray_Check(value):
+            return None
+    if dtype_code(<PyArrayObject*>value) < 0 and value.dtype.kind == "u":
+        return from_numpy(widened(value))
+    shared = share(value, "tensor")
+    if type(shared) is str:
+        return from_numpy(np.array(value, value.dtype.newbyteorder("=")))
+    return shared
+
+
+def numpy(Tensor self not None, *, force=False):
+    """A NumPy array on this tensor's memory. With `force`, `detach().cpu()` comes first."""
+    cdef Geometry geometry
+    cdef npy_intp sizes[NPY_MAXDIMS]
+    cdef npy_intp strides[NPY_MAXDIMS]
+    cdef int i
+    load_numpy()
+    cdef Pin pin = export(self.detach().cpu() if force else self, &geometry, "numpy", None)
+    if pin.dtype == BFLOAT16:
+        raise TypeError("numpy: expected a dtype that NumPy has, got bfloat16; call float() first")
+    for i in range(geometry.dim):
+        sizes[i], strides[i] = geometry.sizes[i], stride_in_bytes(&geometry, i, itemsize(pin.dtype))
+    array = PyArray_New(
+        &PyArray_Type, geometry.dim, sizes, TYPE_NUMBERS[pin.dtype], strides, pin.data, 0,
+        0 if pin.storage.readonly else NPY_ARRAY_WRITEABLE, NULL,
+    )
+    Py_INCREF(pin)
+    PyArray_SetBaseObject(<PyArrayObject*>array, <PyObject*>pin)
+    return array
+
+
+def as_array(self, dtype=None, copy=None):
+    """This tensor as NumPy's functions take it."""
+    array = numpy(self)
+    return array if dtype is None and not copy else np.array(array, dtype, copy=copy)
+
+
+def wrap_array(self, array, context=None, return_scalar=False):
+    """The result of a NumPy ufunc on a tensor, as a tensor if it has a dtype of c10's."""
+    if is_array(array) and dtype_code(<PyArrayObject*>array) >= 0:
+        return read_array(array)
+    return array
