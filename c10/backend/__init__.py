@@ -1,1 +1,16 @@
-"""The base class for backends."""
+"""What a backend is written with. docs/backends.md is the guide."""
+
+from __future__ import annotations
+
+from c10.backend.base import Backend
+from c10.op.contracts import kernel_parameters
+from c10.op.dispatch import Op
+from c10.op.registry import find_backend, loaded_backends
+from c10.op.table import declared
+
+__all__ = ["Backend", "find_backend", "kernel_parameters", "loaded_backends", "primitives"]
+
+
+def primitives(groups: tuple[str, ...] = ("core", "nn")) -> list[Op]:
+    """The ops of these groups that have no definition, and so need a kernel."""
+    return [op for op in declared() if op.is_primitive and op.group in groups]

@@ -7,6 +7,7 @@ from c10.op.registry import announce_backend
 # The CPU's ids are taken before any other, so that they are always 1 and 2.
 TypeId("CPUTensor").add_strided_variant("StridedCPUTensor")
 announce_backend("cpu", "c10.op.cpu", host=True)
+announce_backend("meta", "c10.backend.meta")
 
 
 def _install_shortcuts(name: str) -> None:

@@ -40,7 +40,10 @@ cdef class Copy(Op):
 
 @declarer(Copy)(forms=METHOD, mutates=("input",), sample=lambda make, n: (make(n, n), make(n, n)))
 def copy_(input: Tensor, src: Operand, non_blocking: bool = False) -> Tensor:
-    """Copy `src` into this tensor, broadcasting it and converting its dtype and device."""
+    """Copy `src` into this tensor, broadcasting it and converting its dtype and device.
+
+    Its kernel is `kernel(out, source)`, and converts from the dtype of `source` to that of `out`.
+    """
 
 cdef Op copy_op = copy_
 

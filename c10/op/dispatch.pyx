@@ -9,12 +9,13 @@ from c10.guts.hold cimport Hold, add_to_hold, close_hold, open_hold
 from c10.guts.iter_args cimport items_of
 from c10.guts.type_id cimport UNDEFINED_ID, type_ids
 from c10.op.binding cimport TAKES_FACTORY_KEYWORDS, TAKES_OUT, Bound, unbind
-from c10.op.registry cimport BackendBase, backend_of, backends, interceptors
+from c10.op.registry cimport BackendBase, backend_of, backends, find_backend, interceptors
 from c10.op.state cimport ThreadState, call_mode, open_modes, thread_state
 from c10.op.writing cimport begin_write, deliver_in_place, deliver_out
 
 from types import MethodType
 
+from c10.op.contracts import describe_missing_kernel
 from c10.op.table import describe_signature, publish, result_type_named
 
 cdef extern from "Python.h":
@@ -124,7 +125,7 @@ cdef class Op:
     @property
     def is_primitive(self) -> bool:
         """Whether a backend must give it a kernel."""
-        return self.definition is None and self.functional is None
+        return self.definition is None and self.functional is None and not self.is_view
 
     @property
     def public_signature(self) -> Signature:
@@ -152,6 +153,9 @@ cdef class Op:
             walk = tensors_in(self, args)
             if next_arg(&walk):
                 function = self.kernel_for((<Tensor>walk.current).impl.type_id) or function
+            elif "device" in self.signature.names:
+                device = <object>args[<Py_ssize_t>self.signature.names.index("device")]
+                function = self.kernel_for(find_backend(device).dense_id) or function
         if self.written and self.holds:
             begin_writes(self, args)
         return self.name_results(self.signature.call(function, args))
@@ -190,10 +194,7 @@ cdef object resolve_kernel(Op op, type_id):
         raise RuntimeError(f"{op.name}: expected a defined tensor, got an undefined one")
     kernel = None if type(op) is Op else backend.fallback(op)
     if kernel is None and op.definition is None:
-        raise NotImplementedError(
-            f"{op.name}: backend {backend.name!r} has no kernel for this primitive; add one with "
-            f"`backend.register({op.name!r}, kernel)`"
-        )
+        raise NotImplementedError(describe_missing_kernel(op, backend.name))
     return kernel
 
 

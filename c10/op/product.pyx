@@ -117,7 +117,10 @@ def _right_gradient(grad, Tensor left, tuple right_strides):
     sample=lambda make, n: (make(n, 2, n // 2), make(n, n // 2, 3)),
 )
 def bmm(input: Tensor, mat2: Tensor) -> Launch:
-    """The products of two stacks of matrices, of shapes (b, m, k) and (b, k, n)."""
+    """The products of two stacks of matrices, of shapes (b, m, k) and (b, k, n).
+
+    Its kernel is `kernel(out, input, mat2)`, all of one dtype.
+    """
     return allocate_exact(input.impl, 3, mat2.impl, 3, "bmm"), input, mat2
 
 

@@ -10,13 +10,15 @@ from c10.guts.small_vector cimport MAX_DIMS
 from c10.guts.tensor_impl cimport load_geometry, new_impl, strides_of
 from c10.op.state cimport open_inference_scopes, thread_state
 
+import sys
 from importlib import import_module
 
 from c10.guts.dtype import dtypes as all_dtypes
 
 backends = [None]
 cdef dict backends_by_name = {}
-cdef dict modules_by_name = {}
+cdef dict announced = {}  # the module that registers each device
+cdef dict loading = {}  # the same, while it is being imported
 cdef str host_name = None
 cdef device default_device = None
 cdef BackendBase default_backend = None
@@ -65,8 +67,7 @@ cdef class BackendBase:
     """A device's storage and the type id that its kernels are registered under."""
 
     def __init__(self, str name not None, type_id, *, dtypes=None, type impl_type=TensorImpl):
-        if name in backends_by_name:
-            raise RuntimeError(f"Backend: expected a new device name, got {name!r} again")
+        check_new_name(name)
         if not issubclass(impl_type, TensorImpl):
             raise TypeError(f"Backend: expected a subclass of TensorImpl, got {impl_type}")
         backends.extend([None] * (type_id + 1 - len(backends)))
@@ -99,10 +100,18 @@ cdef class BackendBase:
         self.intercept_rank = rank
 
 
+def check_new_name(name: str) -> None:
+    """Raise unless a new backend may take this name."""
+    if not name.isidentifier():
+        raise ValueError(f"Backend: expected a name that is an identifier, got {name!r}")
+    if name in backends_by_name or name in announced and announced[name] not in sys.modules:
+        raise RuntimeError(f"Backend: expected a new device name, got {name!r}, which is taken")
+
+
 def announce_backend(name: str, module: str, *, host: bool = False) -> None:
     """Say which module registers a device, to be imported when the device is first named."""
     global host_name
-    modules_by_name[name] = module
+    announced[name] = module
     if host:
         host_name = name
         set_default_device(name)
@@ -132,31 +141,49 @@ def loaded_backends() -> dict:
 cpdef BackendBase find_backend(name):
     global default_backend
     if name is None:
-        if default_backend is None:
-            default_backend = find_backend(default_device)
-        return default_backend
+        if default_backend is not None:
+            return default_backend
+        asked = default_device
+        found = find_backend(asked)
+        if not loading and asked is default_device:
+            default_backend = found
+        return found
     if isinstance(name, BackendBase):
         return <BackendBase>name
     cdef device wanted = as_device(name)
     if wanted.index:
         raise RuntimeError(f"device: expected index 0, as a backend has one device, got '{wanted}'")
-    if wanted.type not in backends_by_name:
+    if wanted.type not in backends_by_name or loading:
         load_backend(wanted.type)
     return <BackendBase>backends_by_name[wanted.type]
 
 
 cdef int load_backend(str name) except -1:
-    if name in modules_by_name:
-        import_module(modules_by_name[name])
+    # A backend is registered before its kernels are, so other threads wait on its module's import.
+    if name in loading:
+        import_module(loading[name])
+    if name in backends_by_name:
         return 0
+    entry = None if name in announced else entry_point(name)
+    loading[name] = announced[name] if entry is None else entry.module
+    try:
+        loaded = import_module(announced[name]) if entry is None else entry.load()
+        if name not in backends_by_name and callable(loaded):
+            loaded()
+    finally:
+        loading.pop(name, None)
+    if name not in backends_by_name:
+        raise RuntimeError(f"device: expected {loaded!r} to add a backend {name!r}, got none")
+    return 0
+
+
+cdef object entry_point(str name):
     from importlib.metadata import entry_points
     installed = entry_points(group="c10.backends")
-    for entry in installed.select(name=name):
-        entry.load()
-    if name not in backends_by_name:
-        known = sorted({*backends_by_name, *modules_by_name, *installed.names} - {name})
+    if name not in installed.names:
+        known = sorted({*backends_by_name, *announced, *installed.names})
         raise RuntimeError(f"device: expected one of {', '.join(known)}, got {name!r}")
-    return 0
+    return installed[name]
 
 
 def backend_of_tensor(Tensor tensor not None) -> BackendBase:

@@ -145,6 +145,10 @@ cdef int resize(TensorImpl impl, Geometry* geometry, bint keep_data) except -1:
 cdef class Resize(Op):
     """`resize_`, less a Python call: a loop that reuses a buffer does little else."""
 
+    def __init__(self, body, **declaration):
+        Op.__init__(self, body, **declaration)
+        self.definition = body  # it needs a backend's storage, but no kernel
+
     cdef object run(self, PyObject** args):
         cdef Geometry geometry
         if args[3] != <PyObject*>None:

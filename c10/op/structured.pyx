@@ -115,10 +115,10 @@ cdef inline bint any_overlaps(tuple launch, TensorImpl target) noexcept:
 
 cdef inline bint can_replace(TensorImpl out, TensorImpl result, tuple launch) noexcept:
     return (
-        out.type_id == result.type_id
+        out.dense_id == result.dense_id
         and out.dtype == result.dtype
         and same_sizes(out, result)
-        and (result.contiguous or equals(strides_ref(out), strides_ref(result)))
+        and (out.contiguous if result.contiguous else equals(strides_ref(out), strides_ref(result)))
         and not any_overlaps(launch, out)
     )
 

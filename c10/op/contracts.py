@@ -1,0 +1,91 @@
+"""What an op asks of its kernels."""
+
+from __future__ import annotations
+
+from types import FunctionType
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from c10.op.dispatch import Op
+
+VARARGS = 0x4  # in a code object's flags
+
+
+def kernel_parameters(op: Op) -> tuple[str, ...] | None:
+    """The names of what a kernel is given by position, or None if the op does not say."""
+    names = op.signature.names
+    if hasattr(op, "promote"):
+        return ("out", *names)
+    stated = (op.__doc__ or "").partition("`kernel(")[2].partition(")`")[0]
+    if stated:
+        return None if "*" in stated else tuple(name.strip() for name in stated.split(","))
+    if not hasattr(op, "updates"):
+        return names[: op.signature.positional]
+    code = getattr(op.definition, "__code__", None)
+    if code is None or code.co_flags & VARARGS or op.definition.__defaults__:
+        return None
+    names = code.co_varnames[: code.co_argcount]
+    return names if op.updates else ("out", *names)
+
+
+def check_kernel(op: Op, kernel: Any) -> None:
+    """Raise unless the op can have a kernel, and `kernel` can be called as it would be."""
+    if op.is_view:
+        raise ValueError(f"register: expected an op that computes, got the view {op.name!r}")
+    if op.functional is not None:
+        raise ValueError(
+            f"register: expected {op.functional.name!r}, whose kernel serves every form of it, "
+            f"got {op.name!r}"
+        )
+    if hasattr(op, "promote") or op.name == "copy_":
+        from c10.op.pointwise import PointwiseKernel
+
+        if isinstance(kernel, PointwiseKernel):
+            return
+    if not callable(kernel):
+        raise TypeError(f"register: expected a function for {op.name!r}, got {kernel!r}")
+    names = kernel_parameters(op)
+    if names is None:
+        return
+    keywords = op.signature.names[op.signature.positional :] if op.definition is op.body else ()
+    keywords = tuple(name for name in keywords if name not in names)
+    if not _accepts(kernel, len(names), keywords):
+        wanted = ", ".join([*names, *(["*", *keywords] if keywords else [])])
+        raise TypeError(
+            f"register: expected a kernel({wanted}) for {op.name!r}, "
+            f"got {getattr(kernel, '__name__', 'one')}{_signature(kernel)}"
+        )
+
+
+def _accepts(kernel: Any, count: int, keywords: tuple[str, ...]) -> bool:
+    # The plain case is settled without `inspect`, which takes longer to import than c10.
+    if isinstance(kernel, FunctionType) or type(kernel).__name__ == "cython_function_or_method":
+        code = kernel.__code__
+        if code.co_varnames[count : code.co_argcount + code.co_kwonlyargcount] == keywords:
+            if code.co_argcount == count or (code.co_flags & VARARGS and code.co_argcount < count):
+                return True
+    try:
+        _signature(kernel).bind(*range(count), **dict.fromkeys(keywords))
+    except ValueError:
+        return True  # a builtin that tells nothing of its parameters
+    except TypeError:
+        return False
+    return True
+
+
+def _signature(function: Any) -> Any:
+    from inspect import signature
+
+    return signature(function)
+
+
+def describe_missing_kernel(op: Op, backend: str) -> str:
+    """The error for a primitive that a backend lacks."""
+    parameters = ", ".join(kernel_parameters(op) or ("out", "*args"))
+    return (
+        f"{op.name}: expected a kernel on backend {backend!r}, got none; add one with "
+        f"`backend.register({op.name!r}, lambda {parameters}: ...)`, "
+        "or set `backend.cpu_fallback = True`"
+    )
