@@ -46,6 +46,7 @@ _ON_FIRST_USE = {
     "optim": "c10.optim",
     "profiler": "c10.profiler",
     "set_num_threads": "c10.cpu.pool:set_num_threads",
+    "special": "c10.special",
     "testing": "c10.testing",
     "to_dlpack": "c10.interop.dlpack:to_dlpack",
     "utils": "c10.utils",

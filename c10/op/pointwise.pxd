@@ -21,6 +21,15 @@ cpdef enum Accepts:
     INTEGERS = 2
     FLOATS = 4
 
+# Further demands on the operands.
+cpdef enum Rules:
+    NO_BOOLS = 1  # not even beside other kinds
+    SAME_DTYPE = 2  # among the tensors that have dimensions
+    FITTING = 4  # numbers must lie in the range of the result's dtype
+    BOUNDS = 8  # as FITTING, but `min...` may lie below that range and `max...` above it
+    SINGLE_VALUE = 16  # the last operand is a number or a 0-d tensor
+    NUMBERS_ALONE = 32  # no operand need be a tensor
+
 
 # A kernel that takes its operands as they came. Any other callable is given tensors on its own
 # device, of the dtype to compute in, expanded to the shape of the result: `kernel(out, *operands)`.
@@ -35,6 +44,7 @@ cdef class PointwiseKernel:
 cdef class Pointwise(Op):
     cdef readonly Promote promote
     cdef readonly int accepts
+    cdef readonly int rules
     cdef readonly bint by_value  # integers outside the common dtype's range keep their value
     cdef object refusal
     cdef readonly unsigned int masks  # a bit for each Mask parameter

@@ -13,7 +13,7 @@ from c10.guts.overlap cimport may_overlap, same_elements
 from c10.guts.scalar cimport Scalar, scalar_fits, store_scalar, unpack_scalar
 from c10.guts.tensor_impl cimport dim_of, load_geometry, sizes_of, sizes_ref
 from c10.op.dispatch cimport args_tuple, tensors_in
-from c10.op.promotion cimport Promotion, add_operand, promoted, start_promotion
+from c10.op.promotion cimport Promotion, add_operand, dtype_of_number, promoted, start_promotion
 from c10.op.registry cimport (
     allocate, allocate_strided, backend_of, backends, find_backend, set_strides_like,
 )
@@ -46,7 +46,7 @@ cdef class Pointwise(Op):
 
     def __init__(
         self, body, *, bint primitive=False, Promote promote=COMMON,
-        int accepts=BOOLS | INTEGERS | FLOATS, refusal=NotImplementedError, bint by_value=False,
+        int accepts=BOOLS | INTEGERS | FLOATS, refusal=NotImplementedError, int rules=0,
         **declaration,
     ):
         if promote in (TO_BOOL, LOGICAL):
@@ -54,7 +54,7 @@ cdef class Pointwise(Op):
         Op.__init__(self, body, **declaration)
         self.definition = None if primitive else body
         self.promote, self.accepts, self.refusal = promote, accepts, refusal
-        self.by_value = by_value or promote == TO_BOOL
+        self.rules, self.by_value = rules, rules & BOUNDS or promote == TO_BOOL
         for i, annotation in enumerate(self.signature.annotations):
             if annotation not in ("Tensor", "Operand", "Mask", "Number", "float", "int", "bool"):
                 raise TypeError(f"{self.name}: expected tensors and numbers, got {annotation}")
@@ -115,6 +115,8 @@ cdef inline int make_plan(Pointwise op, PyObject** args, Plan* plan) except -1:
         if not equals(sizes_ref(impl), array_ref(plan.geometry.sizes, plan.geometry.dim)):
             broadcast_sizes(&plan.geometry, sizes_of(impl), dim_of(impl), op.name)
     if first == NULL:
+        if not op.rules & NUMBERS_ALONE:
+            raise TypeError(f"{op.name}: expected at least one Tensor, got only numbers")
         plan.geometry.dim, plan.dense_id = 0, find_backend(None).dense_id
     if plan.mixes_devices:
         plan.dense_id = common_device(op, args)
@@ -162,9 +164,51 @@ cdef inline int plan_dtypes(Pointwise op, PyObject** args, Plan* plan) except -1
     plan.result = DType.BOOL if op.promote == TO_BOOL else plan.compute
     if op.by_value and kind_of(common) == Kind.INTEGRAL and common != DType.INT64:
         plan.compute = dtype_keeping_values(op, args, common)
+    if op.rules & ~NUMBERS_ALONE:
+        check_rules(op, args, plan.result)
     return 0
 
 cdef tuple KIND_NAMES = ("bool", "integer", "floating")
+
+
+cdef int check_rules(Pointwise op, PyObject** args, int result) except -1:
+    cdef int i, dtype, first = -1
+    for i in range(op.signature.count):
+        if not op.promoting >> i & 1:
+            continue
+        operand = <object>args[i]
+        if not isinstance(operand, Tensor):
+            dtype = dtype_of_number(operand)
+            if op.rules & (FITTING | BOUNDS):
+                check_number(op, i, operand, result)
+        else:
+            dtype = (<Tensor>operand).impl.dtype
+            if dim_of((<Tensor>operand).impl):
+                if op.rules & SAME_DTYPE and first >= 0 and dtype != first:
+                    refuse(op, i, f"to be of {dtype_of(first)}", dtype_of(dtype))
+                if op.rules & SINGLE_VALUE and i == op.signature.count - 1:
+                    refuse(op, i, "to have no dimensions", f"shape {tuple(operand.shape)}")
+                first = dtype
+        if op.rules & NO_BOOLS and dtype == DType.BOOL:
+            refuse(op, i, "to be numeric", "a bool; for masks use `~` or `^`")
+    return 0
+
+
+cdef inline int check_number(Pointwise op, int index, number, int dtype) except -1:
+    cdef Scalar scalar
+    unpack_scalar(number, &scalar)
+    if scalar_fits(scalar, dtype):
+        return 0
+    if op.rules & BOUNDS:
+        if op.signature.names[index].startswith("min" if scalar.real < 0 else "max"):
+            return 0
+    elif dtype == DType.UINT8 and scalar.kind == Kind.INTEGRAL and -255 <= scalar.integer < 0:
+        return 0  # As in PyTorch, this wraps.
+    return refuse(op, index, f"to be a value that {dtype_of(dtype)} can hold", number)
+
+
+cdef int refuse(Pointwise op, int index, str expected, got) except -1:
+    raise RuntimeError(f"{op.name}: expected '{op.signature.names[index]}' {expected}, got {got}")
 
 
 cdef int dtype_keeping_values(Pointwise op, PyObject** args, int dtype) except -1:

@@ -39,6 +39,7 @@ cdef struct Plan:
     int64_t strides[MAX_OPERANDS][BOX_DIMS]
     int tile_offsets[MAX_OPERANDS]  # -1 for an operand that is not staged
     bint by_rows  # whether the loop is called for each row of a box, or for all of it
+    bint relays  # whether a copy goes through a tile
     int64_t boxes
     int64_t chunks
 
@@ -127,6 +128,8 @@ cdef void make_plan(Plan* plan, Job* job) noexcept nogil:
         room = (SQUARE_TILE_BYTES if crossing else TILE_BYTES) // max(tile_bytes, 1)
         choose_extents(plan, min(room, BOX_ELEMENTS), crossing)
 
+    # Written a few bytes at a time, distant rows would evict one another before they were full.
+    plan.relays = crossing and plan.sizes[0] >= 4 * SQUARE_SIDE
     if plan.sizes[0] >= LONG_ROW:
         for i in range(layout.operands):
             if has_ready_rows(plan, i) and not is_dense(plan, plan.strides[i]):
@@ -211,6 +214,17 @@ cdef inline bint covers(const Box* held, const Box* box, const int64_t* strides)
     )
 
 
+cdef inline void copy_box(Plan* plan, const Cursor* cursor, Box* box, char* tile) noexcept nogil:
+    cdef Operand* to = &plan.job.operands[0]
+    cdef Operand* source = &plan.job.operands[1]
+    cdef char* at = source.data + cursor.offsets[1]
+    cdef int64_t* strides = plan.strides[1]
+    if plan.relays:
+        transfer(tile, source.dtype, box.dense, at, source.dtype, strides, box)
+        at, strides = tile, box.dense
+    transfer(to.data + cursor.offsets[0], to.dtype, plan.strides[0], at, source.dtype, strides, box)
+
+
 cdef void run_chunk(void* context, int64_t chunk) noexcept nogil:
     cdef Plan* plan = <Plan*>context
     cdef Job* job = plan.job
@@ -237,11 +251,7 @@ cdef void run_chunk(void* context, int64_t chunk) noexcept nogil:
             box.dense[d] = box.volume
             box.volume *= box.extents[d]
         if job.loop == NULL:
-            transfer(
-                job.operands[0].data + cursor.offsets[0], job.operands[0].dtype, plan.strides[0],
-                job.operands[1].data + cursor.offsets[1], job.operands[1].dtype, plan.strides[1],
-                &box,
-            )
+            copy_box(plan, &cursor, &box, tiles)
             advance(&cursor, &job.layout)
             continue
 

@@ -17,3 +17,5 @@ cdef struct Entry:
     bint rounds_numbers  # operands that are numbers take the precision of a 16-bit float first
 
 cdef bint find_loop(str name, int compute, Entry* entry) except -1
+# The ops that have a loop for some dtype.
+cdef set loop_names()

@@ -2,7 +2,7 @@
 
 from c10.guts.dtype cimport DType, arithmetic_dtype, is_floating
 from c10.op.cpu.loops cimport activation, algebra, special, transcendental
-from c10.op.cpu.loops.rows cimport Found
+from c10.op.cpu.loops.rows cimport MAX_ROWS, Row
 
 # Ops that run the loop of another.
 cdef dict SAME_LOOP = {
@@ -28,56 +28,62 @@ cdef dict UFUNCS = {
     "hypot": "hypot",
     "log10": "log10",
     "log2": "log2",
-    "nextafter": "nextafter",
     "pow": "power",
     "sinh": "sinh",
     "tan": "tan",
 }
 cdef tuple DIVISIONS = ("div_trunc", "floor_divide", "fmod", "remainder")
+cdef int UFUNC_COST = 1500
+
+cdef list known_rows = [None] * DType.DTYPE_COUNT
 
 
-cdef bint find_own(bytes name, int dtype, Found* found):
-    return (
-        algebra.find(name, dtype, found)
-        or activation.find(name, dtype, found)
-        or transcendental.find(name, dtype, found)
-        or special.find(name, dtype, found)
-    )
+cdef dict rows_for(int dtype):
+    """The table and number of each row, by name."""
+    cdef size_t table, number
+    cdef Row row
+    if known_rows[dtype] is None:
+        rows = {}
+        for table in (
+            algebra.tables(dtype) + activation.tables(dtype)
+            + transcendental.tables(dtype) + special.tables(dtype)
+        ):
+            for number in range(MAX_ROWS):
+                row.name = NULL
+                (<Loop>table)(<char**>&row, -1, <void*>number)
+                if row.name != NULL:
+                    rows[row.name.decode()] = table, number
+        known_rows[dtype] = rows
+    return known_rows[dtype]
 
 
-cdef bint find_borrowed(str name, int dtype, Found* found) except -1:
-    if name not in UFUNCS:
-        return False
-    from c10.op.cpu.ufuncs import bind
-    loop, aux, found.row.arity = bind(UFUNCS[name], dtype == DType.FLOAT64)
-    found.loop, found.aux = <Loop><size_t>loop, <void*><size_t>aux
-    found.row.mask, found.row.predicate, found.row.cost = 0, False, 1500
-    return True
+cdef set loop_names():
+    return {*rows_for(DType.FLOAT32), *rows_for(DType.INT64), *SAME_LOOP, *UFUNCS}
 
 
 cdef bint find_loop(str name, int compute, Entry* entry) except -1:
-    cdef Found found
     cdef int i, dtype = arithmetic_dtype(compute)
+    cdef size_t loop, aux
+    cdef Row row
     name = SAME_LOOP.get(name, name)
-    while not find_own(name.encode(), dtype, &found):
-        if is_floating(dtype):
-            if find_borrowed(name, dtype, &found):
-                break
-            return False
-        if dtype == DType.INT64:
-            return False
-        if dtype == DType.BOOL:
-            dtype = DType.UINT8
-        else:
-            dtype = DType.INT64 if dtype == DType.INT32 else DType.INT32
-    entry.loop, entry.aux = found.loop, found.aux
-    entry.arity, entry.cost = found.row.arity, found.row.cost
-    for i in range(entry.arity + 1):
+    while name not in rows_for(dtype) and dtype < DType.INT64:
+        dtype = DType.UINT8 if dtype == DType.BOOL else max(dtype + 1, <int>DType.INT32)
+    if name in rows_for(dtype):
+        loop, aux = rows_for(dtype)[name]
+        (<Loop>loop)(<char**>&row, -1, <void*>aux)
+    elif name in UFUNCS and is_floating(dtype):
+        from c10.op.cpu._ufuncs import bind
+        loop, aux, row.arity = bind(UFUNCS[name], dtype == DType.FLOAT64)
+        row.mask, row.predicate, row.cost = 0, False, UFUNC_COST
+    else:
+        return False
+    entry.loop, entry.aux, entry.arity, entry.cost = <Loop>loop, <void*>aux, row.arity, row.cost
+    for i in range(row.arity + 1):
         entry.dtypes[i] = dtype
-    if found.row.mask:
-        entry.dtypes[found.row.mask] = DType.BOOL
-    if found.row.predicate:
+    if row.mask:
+        entry.dtypes[row.mask] = DType.BOOL
+    if row.predicate:
         entry.dtypes[0] = DType.BOOL
     entry.divides = name in DIVISIONS and not is_floating(dtype)
-    entry.rounds_numbers = found.row.predicate or name in ("fmod", "remainder")
+    entry.rounds_numbers = row.predicate or name in ("fmod", "remainder")
     return True

@@ -8,7 +8,7 @@ from c10.op.cpu.loops.elementary cimport (
     at_least, at_most, exp, exp_nonpositive, expm1, log1p, magnitude, sigmoid, tanh,
 )
 from c10.op.cpu.loops.normal cimport gelu, normal_cdf, normal_density
-from c10.op.cpu.loops.rows cimport begin_table, row, search
+from c10.op.cpu.loops.rows cimport begin_table, row
 
 
 cdef inline real threshold(real x, real limit, real value) noexcept nogil:
@@ -67,7 +67,6 @@ cdef inline real sigmoid_backward(real grad, real result) noexcept nogil:
 cdef void cheap_table(real** data, int64_t n, void* aux) noexcept nogil:
     begin_table(data, n, aux, 30)
     row("threshold", 3, threshold[real])
-    row("threshold_backward", 3, threshold_backward[real])
     row("relu_backward", 2, relu_backward[real])
     row("leaky_relu", 2, leaky_relu[real])
     row("leaky_relu_backward", 3, leaky_relu_backward[real])
@@ -162,20 +161,16 @@ cdef void curved_table(real** data, int64_t n, void* aux) noexcept nogil:
     row("gelu_tanh_backward", 2, gelu_tanh_backward[real])
     row("elu", 4, elu[real])
     row("elu_backward", 5, elu_backward[real])
-    row("log_sigmoid", 1, log_sigmoid[real])
+    row("logsigmoid", 1, log_sigmoid[real])
     row("softplus", 3, softplus[real])
     row("softplus_backward", 4, softplus_backward[real])
     row("mish", 1, mish[real])
     row("mish_backward", 2, mish_backward[real])
 
 
-cdef bint find_for(real* type, const char* name, Found* found) noexcept nogil:
-    if search(<void*>cheap_table[real], name, found):
-        return True
-    return search(<void*>curved_table[real], name, found)
-
-
-cdef bint find(const char* name, int dtype, Found* found) noexcept nogil:
+cdef list tables(int dtype):
     if dtype == DType.FLOAT32:
-        return find_for(<float*>NULL, name, found)
-    return dtype == DType.FLOAT64 and find_for(<double*>NULL, name, found)
+        return [<size_t>cheap_table[float], <size_t>curved_table[float]]
+    if dtype == DType.FLOAT64:
+        return [<size_t>cheap_table[double], <size_t>curved_table[double]]
+    return []

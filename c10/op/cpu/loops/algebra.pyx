@@ -7,7 +7,7 @@ from c10.guts.dtype cimport DType
 from c10.op.cpu.loops.arithmetic cimport integer, multiply_add, number, real
 from c10.op.cpu.loops.elementary cimport either, magnitude, with_sign
 from c10.op.cpu.loops.rows cimport (
-    begin_table, guarded_row, masked_row, predicate_row, row, search, wide, wide_integer,
+    begin_table, guarded_row, masked_row, predicate_row, row, wide, wide_integer,
 )
 from c10.op.cpu.loops.scalar_math cimport floor, round_to_even, square_root, truncate
 
@@ -188,10 +188,15 @@ cdef inline wide_integer gcd(wide_integer a, wide_integer b) noexcept nogil:
     return <wide_integer>x
 
 
+cdef inline wide_integer unchanged(wide_integer x) noexcept nogil:
+    return x
+
+
 cdef void wide_integer_table(wide_integer** data, int64_t n, void* aux) noexcept nogil:
     begin_table(data, n, aux, 100)
     row("bitwise_left_shift", 2, left_shift[wide_integer])
     row("bitwise_right_shift", 2, right_shift[wide_integer])
+    row("floor", 1, unchanged[wide_integer])
     row("gcd", 2, gcd[wide_integer])
 
 
@@ -298,6 +303,10 @@ cdef inline real div(real a, real b) noexcept nogil:
     return a / b
 
 
+cdef inline real div_backward(real grad, real a, real b) noexcept nogil:
+    return -grad * (a / b / b)
+
+
 cdef inline real reciprocal(real x) noexcept nogil:
     return <real>1 / x
 
@@ -358,6 +367,7 @@ cdef inline bint isclose(real a, real b, real rtol, real atol, real equal_nan) n
 cdef void real_table(real** data, int64_t n, void* aux) noexcept nogil:
     begin_table(data, n, aux, 60)
     row("div", 2, div[real])
+    row("div_backward", 3, div_backward[real])
     row("reciprocal", 1, reciprocal[real])
     row("sqrt", 1, square_root[real])
     row("rsqrt", 1, rsqrt[real])
@@ -379,37 +389,32 @@ cdef void real_table(real** data, int64_t n, void* aux) noexcept nogil:
     predicate_row("isclose", 5, isclose[real])
 
 
-cdef bint find_for(number* type, const char* name, Found* found) noexcept nogil:
+cdef list tables_of(number* type):
+    found = [<size_t>number_table[number]]
     if number in integer:
-        if search(<void*>integer_table[number], name, found):
-            return True
+        found += [<size_t>integer_table[number]]
     if number in wide_integer:
-        if search(<void*>wide_integer_table[number], name, found):
-            return True
-    if number in real:
-        if search(<void*>real_table[number], name, found):
-            return True
+        found += [<size_t>wide_integer_table[number]]
     if number in wide:
-        if search(<void*>wide_table[number], name, found):
-            return True
-        if search(<void*>division_table[number], name, found):
-            return True
-    return search(<void*>number_table[number], name, found)
+        found += [<size_t>wide_table[number], <size_t>division_table[number]]
+    if number in real:
+        found += [<size_t>real_table[number]]
+    return found
 
 
-cdef bint find(const char* name, int dtype, Found* found) noexcept nogil:
+cdef list tables(int dtype):
     if dtype == DType.BOOL:
-        return search(<void*>bool_table, name, found)
+        return [<size_t>bool_table]
     if dtype == DType.UINT8:
-        return find_for(<uint8_t*>NULL, name, found)
+        return tables_of(<uint8_t*>NULL)
     if dtype == DType.INT8:
-        return find_for(<int8_t*>NULL, name, found)
+        return tables_of(<int8_t*>NULL)
     if dtype == DType.INT16:
-        return find_for(<int16_t*>NULL, name, found)
+        return tables_of(<int16_t*>NULL)
     if dtype == DType.INT32:
-        return find_for(<int32_t*>NULL, name, found)
+        return tables_of(<int32_t*>NULL)
     if dtype == DType.INT64:
-        return find_for(<int64_t*>NULL, name, found)
+        return tables_of(<int64_t*>NULL)
     if dtype == DType.FLOAT32:
-        return find_for(<float*>NULL, name, found)
-    return find_for(<double*>NULL, name, found)
+        return tables_of(<float*>NULL)
+    return tables_of(<double*>NULL)

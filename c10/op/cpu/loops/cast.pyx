@@ -57,6 +57,7 @@ cdef extern from * nogil:
         }
     TRANSPOSER(uint8_t, 16) TRANSPOSER(uint16_t, 8) TRANSPOSER(uint32_t, 4) TRANSPOSER(uint64_t, 2)
     """
+    void prefetch "__builtin_prefetch" (const void* at)
     const int HALF_LANES
     void widen_halves(float* dst, const uint16_t* src)
     void narrow_floats(uint16_t* dst, const float* src)
@@ -67,6 +68,7 @@ cdef extern from * nogil:
 
 cdef enum:
     TILE = 512
+    AHEAD = 32
 
 ctypedef fused word:
     uint8_t
@@ -279,7 +281,7 @@ cdef void transpose_words(
     word* dst, int64_t dst_stride, const word* src, int64_t src_stride,
     int64_t rows, int64_t columns,
 ) noexcept nogil:
-    cdef int64_t side = 16 // sizeof(word), i, j, across, down
+    cdef int64_t side = 16 // sizeof(word), i, j, k, across, down
     if rows < side:
         for i in range(rows):
             move_words(dst + i * dst_stride, 1, src + i, src_stride, columns)
@@ -292,6 +294,9 @@ cdef void transpose_words(
             j = min(across * side, columns - side)
             for down in range((rows + side - 1) // side):
                 i = min(down * side, rows - side)
+                # Short pieces of many rows are a pattern that the processor doesn't foresee.
+                for k in range(down & 3, side, 4):
+                    prefetch(<char*>src + ((j + k + AHEAD) * src_stride + i) * sizeof(word))
                 transpose_square(
                     dst + i * dst_stride + j, dst_stride, src + j * src_stride + i, src_stride
                 )

@@ -3,15 +3,13 @@
 # op, which names the op and its scalar function. A row expands to "if `aux` is my number, map the
 # function over the data", which the compiler makes a jump table of vector loops. These are C macros
 # because Cython can't make a loop from a function, nor promise that iterations are independent.
+# Called with a negative length, a row describes itself instead, in the Row that `data` points to.
 #
 # A guarded row is for a function that vectorises only on ordinary values. The function's last
 # argument, `quick`, is what the guard says of the same element, so no result depends on its
 # neighbours; when the guard passes a whole run, `quick` is a constant and the slow path drops out.
 
-from libc.stdint cimport int32_t, int64_t, intptr_t
-from libc.string cimport strcmp
-
-from c10.op.cpu.loops.loop cimport Loop
+from libc.stdint cimport int32_t, int64_t
 
 cdef extern from * nogil:
     """
@@ -85,20 +83,3 @@ ctypedef fused wide:
 
 cdef enum:
     MAX_ROWS = 512  # in one module, counting each type
-
-cdef struct Found:
-    Loop loop
-    void* aux
-    Row row
-
-
-cdef inline bint search(void* table, const char* name, Found* found) noexcept nogil:
-    """Look a row up. Called with a negative length, a row describes itself."""
-    cdef intptr_t number
-    found.loop = <Loop>table
-    for number in range(MAX_ROWS):
-        found.aux, found.row.name = <void*>number, NULL
-        found.loop(<char**>&found.row, -1, found.aux)
-        if found.row.name != NULL and strcmp(found.row.name, name) == 0:
-            return True
-    return False

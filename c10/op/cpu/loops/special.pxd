@@ -1,3 +1,2 @@
-from c10.op.cpu.loops.rows cimport Found
-
-cdef bint find(const char* name, int dtype, Found* found) noexcept nogil
+# The addresses of this module's tables for a dtype.
+cdef list tables(int dtype)

@@ -9,7 +9,7 @@ from c10.op.cpu.loops.elementary cimport (
     at_most, either, erf, exp_nonpositive, horner, horner3, log, magnitude, normal_log,
     rounder, with_sign,
 )
-from c10.op.cpu.loops.rows cimport begin_table, guarded_row, row, search
+from c10.op.cpu.loops.rows cimport begin_table, guarded_row, row
 from c10.op.cpu.loops.scalar_math cimport round_to_even, square_root
 
 cdef extern from "<math.h>" nogil:
@@ -168,13 +168,9 @@ cdef void gamma_table(real** data, int64_t n, void* aux) noexcept nogil:
     row("higher_polygamma", 2, polygamma[real])
 
 
-cdef bint find_for(real* type, const char* name, Found* found) noexcept nogil:
-    if search(<void*>error_table[real], name, found):
-        return True
-    return search(<void*>gamma_table[real], name, found)
-
-
-cdef bint find(const char* name, int dtype, Found* found) noexcept nogil:
+cdef list tables(int dtype):
     if dtype == DType.FLOAT32:
-        return find_for(<float*>NULL, name, found)
-    return dtype == DType.FLOAT64 and find_for(<double*>NULL, name, found)
+        return [<size_t>error_table[float], <size_t>gamma_table[float]]
+    if dtype == DType.FLOAT64:
+        return [<size_t>error_table[double], <size_t>gamma_table[double]]
+    return []

@@ -9,7 +9,7 @@ from c10.op.cpu.loops.elementary cimport (
     bits_double, double_bits, erf, exp, exp_nonpositive, expm1, horner, horner3, log, log1p,
     log_or_limit, magnitude, normal_log, rounder, with_sign,
 )
-from c10.op.cpu.loops.rows cimport begin_table, guarded_row, row, search
+from c10.op.cpu.loops.rows cimport begin_table, guarded_row, row
 from c10.op.cpu.loops.scalar_math cimport floor
 
 cdef extern from "<math.h>" nogil:
@@ -108,13 +108,9 @@ cdef void integer_table(int64_t** data, int64_t n, void* aux) noexcept nogil:
     row("pow", 2, integer_power)
 
 
-cdef bint find_for(real* type, const char* name, Found* found) noexcept nogil:
-    return search(<void*>elementary_table[real], name, found)
-
-
-cdef bint find(const char* name, int dtype, Found* found) noexcept nogil:
+cdef list tables(int dtype):
     if dtype == DType.FLOAT32:
-        return find_for(<float*>NULL, name, found)
+        return [<size_t>elementary_table[float]]
     if dtype == DType.FLOAT64:
-        return find_for(<double*>NULL, name, found)
-    return dtype == DType.INT64 and search(<void*>integer_table, name, found)
+        return [<size_t>elementary_table[double]]
+    return [<size_t>integer_table] if dtype == DType.INT64 else []

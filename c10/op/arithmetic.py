@@ -1,0 +1,250 @@
+"""Sums, products and quotients of elements."""
+
+from __future__ import annotations
+
+from math import pi
+
+from c10.guts.dtype import dtypes
+from c10.op.annotations import Number, Operand, Tensor
+from c10.op.declare import (
+    ALL_FORMS,
+    FLOATS,
+    FUNCTION,
+    INTEGERS,
+    TO_FLOAT,
+    binary,
+    composite,
+    ops,
+    pointwise,
+)
+from c10.op.pointwise import Rules
+
+NUMBERS = INTEGERS | FLOATS
+
+
+def unchanged(grad: Tensor) -> Tensor:
+    return grad
+
+
+def zero(grad: Tensor) -> Tensor:
+    """The derivative of a step function."""
+    return ops.zeros_like(grad)
+
+
+add = binary(
+    "add",
+    doc="`input + alpha * other`.",
+    operator="add",
+    rules=Rules.NUMBERS_ALONE,
+    derivative={"input": unchanged, "other": unchanged},
+)
+mul = binary(
+    "mul",
+    doc="The product of each pair of elements.",
+    operator="mul",
+    aliases=("multiply",),
+    rules=Rules.NUMBERS_ALONE,
+    derivative={
+        "input": lambda grad, other: grad * other,
+        "other": lambda grad, input: grad * input,
+    },
+)
+div = binary(
+    "div",
+    doc='The quotient of each pair of elements; `rounding_mode` may be "trunc" or "floor".',
+    operator="truediv",
+    aliases=("divide", "true_divide"),
+    promote=TO_FLOAT,
+    rules=Rules.NUMBERS_ALONE,
+    derivative={
+        "input": lambda grad, other: grad / other,
+        "other": lambda grad, input, other: ops.div_backward(grad, input, other),
+    },
+)
+
+
+@pointwise(forms=0, promote=TO_FLOAT, accepts=FLOATS)
+def div_backward(outer: Tensor, input: Operand, other: Operand) -> Tensor:
+    """The gradient of a divisor."""
+    return -outer * (input / other / other)
+
+
+@pointwise(
+    operator="neg",
+    aliases=("negative",),
+    accepts=NUMBERS,
+    refusal=RuntimeError,
+    derivative=lambda grad: -grad,
+)
+def neg(input: Tensor) -> Tensor:
+    """Each element with the opposite sign."""
+    return input * -1
+
+
+@composite(operator="pos")
+def positive(input: Tensor) -> Tensor:
+    """The tensor itself."""
+    if input.dtype is dtypes["bool"]:
+        raise RuntimeError("positive: expected a numeric tensor, got one of c10.bool")
+    return input
+
+
+@pointwise(
+    operator="sub",
+    aliases=("subtract",),
+    rules=Rules.NUMBERS_ALONE | Rules.NO_BOOLS,
+    derivative={"input": unchanged, "other": lambda grad: -grad},
+)
+def sub(input: Operand, other: Operand) -> Tensor:
+    """`input - alpha * other`."""
+    return input + -other
+
+
+@pointwise(
+    forms=0,
+    derivative={"input": unchanged, "other": lambda grad, alpha: grad * alpha},
+    sample=lambda make, n: (make(n, n), make(n, n), 2),
+)
+def add_scaled(input: Operand, other: Operand, alpha: Number) -> Tensor:
+    """`input + alpha * other`."""
+    return input + other * alpha
+
+
+@pointwise(
+    forms=0,
+    rules=Rules.NO_BOOLS,
+    derivative={"input": unchanged, "other": lambda grad, alpha: grad * -alpha},
+    sample=lambda make, n: (make(n, n), make(n, n), 2),
+)
+def sub_scaled(input: Operand, other: Operand, alpha: Number) -> Tensor:
+    """`input - alpha * other`."""
+    return input - other * alpha
+
+
+def _checked_alpha(op: str, input: Operand, other: Operand, alpha: Number) -> Number:
+    if type(alpha) is not bool and isinstance(input, Tensor) and input.is_floating_point():
+        return alpha
+    result = ops.result_type(input, other)
+    if type(alpha) is bool and result is not dtypes["bool"]:
+        raise RuntimeError(f"{op}: expected a numeric alpha for {result}, got {alpha}")
+    if type(alpha) is float and not result.is_floating_point:
+        raise RuntimeError(f"{op}: expected an integer alpha for {result}, got {alpha}")
+    return bool(alpha) if result is dtypes["bool"] else alpha
+
+
+@add.overload
+def _add(input: Operand, other: Operand, *, alpha: Number = 1) -> tuple:
+    if alpha == 1 and type(alpha) is int:
+        return add, input, other
+    return add_scaled, input, other, _checked_alpha("add", input, other, alpha)
+
+
+@sub.overload
+def _sub(input: Operand, other: Operand, *, alpha: Number = 1) -> tuple:
+    if alpha == 1 and type(alpha) is int:
+        return sub, input, other
+    return sub_scaled, input, other, _checked_alpha("sub", input, other, alpha)
+
+
+@composite(forms=FUNCTION)
+def rsub(input: Tensor, other: Operand, *, alpha: Number = 1) -> Tensor:
+    """`other - alpha * input`."""
+    return sub(other, input, alpha=alpha)
+
+
+@pointwise(promote=TO_FLOAT, derivative=lambda grad, result: -grad * (result * result))
+def reciprocal(input: Tensor) -> Tensor:
+    """1 / x for each element."""
+    return 1 / input
+
+
+@pointwise(
+    name="abs",
+    operator="abs",
+    aliases=("absolute",),
+    accepts=NUMBERS,
+    derivative=lambda grad, input: grad * input.sign(),
+)
+def _abs(input: Tensor) -> Tensor:
+    """The magnitude of each element."""
+    return ops.where(input > 0, input, 0 - input)
+
+
+@pointwise(aliases=("sgn",), derivative=zero)
+def sign(input: Tensor) -> Tensor:
+    """1 for each positive element, -1 for each negative one, and 0 for the rest."""
+    if input.dtype is dtypes["bool"]:
+        return input
+    return (input > 0).to(input.dtype) - (input < 0).to(input.dtype)
+
+
+@pointwise(
+    group="wide",
+    promote=TO_FLOAT,
+    derivative={
+        "input": lambda grad, input, result: grad * (input.sign() * result.sign()),
+        "other": zero,
+    },
+)
+def copysign(input: Tensor, other: Operand) -> Tensor:
+    """The magnitude of `input` with the sign of `other`."""
+    return ops.where(ops.signbit(other), -input.abs(), input.abs())
+
+
+@pointwise(
+    group="nn",
+    accepts=NUMBERS,
+    derivative={
+        "input": unchanged,
+        "tensor1": lambda grad, tensor2, value: grad * (tensor2 * value),
+        "tensor2": lambda grad, tensor1, value: grad * (tensor1 * value),
+    },
+)
+def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Number = 1) -> Tensor:
+    """`input + value * tensor1 * tensor2`."""
+    return input + (value if input.is_floating_point() else int(value)) * tensor1 * tensor2
+
+
+@pointwise(
+    group="nn",
+    accepts=FLOATS,
+    refusal=RuntimeError,
+    derivative={
+        "input": unchanged,
+        "tensor1": lambda grad, tensor2, value: grad * value / tensor2,
+        "tensor2": lambda grad, tensor1, tensor2, value: div_backward(
+            grad * value, tensor1, tensor2
+        ),
+    },
+)
+def addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Number = 1) -> Tensor:
+    """`input + value * tensor1 / tensor2`."""
+    return input + value * tensor1 / tensor2
+
+
+@pointwise(
+    group="nn",
+    accepts=FLOATS,
+    rules=Rules.SAME_DTYPE,
+    derivative={
+        "input": lambda grad, weight: grad * (1 - weight),
+        "end": lambda grad, weight: grad * weight,
+        "weight": lambda grad, input, end: grad * (end - input),
+    },
+)
+def lerp(input: Tensor, end: Tensor, weight: Operand) -> Tensor:
+    """`input + weight * (end - input)`, exact at both ends."""
+    span = end - input
+    return ops.where(abs(weight) < 0.5, input + weight * span, end + (weight - 1) * span)
+
+
+@composite(forms=ALL_FORMS, group="wide")
+def deg2rad(input: Tensor) -> Tensor:
+    """Each angle, from degrees to radians."""
+    return input * (pi / 180)
+
+
+@composite(forms=ALL_FORMS, group="wide")
+def rad2deg(input: Tensor) -> Tensor:
+    """Each angle, from radians to degrees."""
+    return input * (180 / pi)

@@ -1,0 +1,209 @@
+"""Powers, roots, exponentials and logarithms."""
+
+from __future__ import annotations
+
+import math
+from math import inf
+
+from c10.guts.dtype import dtypes
+from c10.op.annotations import Operand, Tensor
+from c10.op.arithmetic import NUMBERS, reciprocal
+from c10.op.declare import (
+    ALL_FORMS,
+    FLOATS,
+    FUNCTION,
+    METHOD,
+    OUT,
+    TO_FLOAT,
+    composite,
+    declarer,
+    ops,
+    pointwise,
+    unary,
+)
+from c10.op.pointwise import Pointwise
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+LN2, LN10 = math.log(2), math.log(10)
+
+floating = declarer(Pointwise, forms=ALL_FORMS, promote=TO_FLOAT)
+
+
+def between(low: float, high: float, count: int = 1) -> Callable[..., tuple]:
+    """The sample of an op whose operands have a limited domain."""
+    return lambda make, n: tuple(make(n, n, low=low, high=high) for _ in range(count))
+
+
+POSITIVE = between(0.5, 4)
+
+exp = unary(
+    "exp",
+    doc="e to the power of each element.",
+    promote=TO_FLOAT,
+    derivative=lambda grad, result: grad * result,
+)
+log = unary(
+    "log",
+    doc="The natural logarithm of each element.",
+    promote=TO_FLOAT,
+    derivative=lambda grad, input: grad / input,
+    sample=POSITIVE,
+)
+sqrt = unary(
+    "sqrt",
+    doc="The square root of each element.",
+    promote=TO_FLOAT,
+    derivative=lambda grad, result: grad / (2 * result),
+    sample=POSITIVE,
+)
+
+
+@floating(derivative=lambda grad, result: -0.5 * grad * cube(result), sample=POSITIVE)
+def rsqrt(input: Tensor) -> Tensor:
+    """1 / sqrt(x) for each element."""
+    return 1 / sqrt(input)
+
+
+@pointwise(derivative=lambda grad, input: grad * (2 * input))
+def square(input: Tensor) -> Tensor:
+    """The square of each element."""
+    return input * input
+
+
+@pointwise(forms=0, derivative=lambda grad, input: grad * (3 * square(input)))
+def cube(input: Tensor) -> Tensor:
+    """The cube of each element."""
+    return input * input * input
+
+
+def _base_gradient(grad: Tensor, input: Tensor, exponent: Operand) -> Tensor:
+    if isinstance(exponent, Tensor):
+        exponent = exponent.to(grad.dtype)
+        return ops.where(exponent == 0, 0, grad * (exponent * input ** (exponent - 1)))
+    return grad * (exponent * input ** (exponent - 1)) if exponent else ops.zeros_like(grad)
+
+
+def _exponent_gradient(grad: Tensor, input: Operand, exponent: Tensor, result: Tensor) -> Tensor:
+    base = input.to(grad.dtype) if isinstance(input, Tensor) else grad.new_full((), input)
+    return grad * ops.where((base == 0) & (exponent >= 0), 0, result * log(base))
+
+
+@pointwise(
+    name="pow",
+    primitive=True,
+    operator="pow",
+    accepts=NUMBERS,
+    derivative={"input": _base_gradient, "exponent": _exponent_gradient},
+    sample=between(0.5, 4, 2),
+)
+def power(input: Operand, exponent: Operand) -> None:
+    """Each element of `input` to the power of `exponent`."""
+
+
+_COMMON_POWERS = {-1: reciprocal, -0.5: rsqrt, 0.5: sqrt, 2: square, 3: cube}
+
+
+@power.overload(always=True)
+def _power(input: Operand, exponent: Operand) -> tuple:
+    if isinstance(exponent, Tensor) or not isinstance(input, Tensor):
+        return power, input, exponent
+    if not input.is_floating_point():
+        if type(exponent) is float:
+            return power, input, exponent
+        if exponent < 0:
+            raise RuntimeError(f"pow: expected no negative power of integers, got {exponent}")
+        if input.dtype is dtypes["bool"]:
+            return (ops.bitwise_or, input, not exponent) if type(exponent) is bool else (
+                power, input, exponent
+            )
+    common = _COMMON_POWERS.get(exponent)
+    return (power, input, exponent) if common is None else (common, input)
+
+
+@composite(forms=ALL_FORMS, group="wide", sample=between(0.5, 4, 2))
+def float_power(input: Operand, exponent: Operand) -> Tensor:
+    """`pow` in float64."""
+    return power(*(x.double() if isinstance(x, Tensor) else float(x) for x in (input, exponent)))
+
+
+@floating(group="wide", derivative=lambda grad, result: grad * result * LN2)
+def exp2(input: Tensor) -> Tensor:
+    """2 to the power of each element."""
+    return 2**input
+
+
+@floating(derivative=lambda grad, result: grad * (result + 1))
+def expm1(input: Tensor) -> Tensor:
+    """e**x - 1 for each element, accurate near 0."""
+    # The rounding error of `grown` cancels between the difference and the logarithm.
+    grown = exp(input)
+    near = ops.where(grown == 1, input, (grown - 1) * (input / log(grown)))
+    return ops.where(input.abs() < 1, near, grown - 1)
+
+
+@floating(derivative=lambda grad, input: grad / (input + 1), sample=POSITIVE)
+def log1p(input: Tensor) -> Tensor:
+    """log(1 + x) for each element, accurate near 0."""
+    total = 1 + input
+    return ops.where((total == 1) | (total == inf), input, log(total) * (input / (total - 1)))
+
+
+@floating(group="wide", derivative=lambda grad, input: grad / (input * LN2), sample=POSITIVE)
+def log2(input: Tensor) -> Tensor:
+    """The logarithm to base 2 of each element."""
+    return log(input) / LN2
+
+
+@floating(group="wide", derivative=lambda grad, input: grad / (input * LN10), sample=POSITIVE)
+def log10(input: Tensor) -> Tensor:
+    """The logarithm to base 10 of each element."""
+    return log(input) / LN10
+
+
+@pointwise(
+    group="wide",
+    forms=FUNCTION | METHOD | OUT,
+    accepts=FLOATS,
+    derivative={
+        "input": lambda grad, input, other: grad * ops.sigmoid(input - other),
+        "other": lambda grad, input, other: grad * ops.sigmoid(other - input),
+    },
+)
+def logaddexp(input: Tensor, other: Tensor) -> Tensor:
+    """log(e**input + e**other), without overflow."""
+    gap = ops.where(input == other, 0, (input - other).abs())  # Equal infinities have none.
+    return ops.maximum(input, other) + log1p(exp(-gap))
+
+
+@floating(
+    group="wide",
+    derivative={
+        "input": lambda grad, input, other: ops.where(
+            (input == 0) & (other <= 0), 0, xlogy(grad, other)
+        ),
+        "other": lambda grad, input, other: grad * input / other,
+    },
+    sample=between(0.5, 4, 2),
+)
+def xlogy(input: Operand, other: Operand) -> Tensor:
+    """`input * log(other)`, but 0 where `input` is 0."""
+    return ops.where((input == 0) & (other == other), 0, input * log(other))
+
+
+@pointwise(
+    group="wide",
+    accepts=FLOATS,
+    derivative={
+        "input": lambda grad, input, result: grad * (input / result),
+        "other": lambda grad, other, result: grad * (other / result),
+    },
+)
+def hypot(input: Tensor, other: Tensor) -> Tensor:
+    """sqrt(input**2 + other**2), without overflow."""
+    a, b = input.abs(), other.abs()
+    long, short = ops.maximum(a, b), ops.minimum(a, b)
+    length = ops.where(short == 0, long, long * sqrt(1 + square(short / long)))
+    return ops.where((a == inf) | (b == inf), inf, length)

@@ -1,0 +1,106 @@
+"""The error function, the gamma function and their relatives."""
+
+from __future__ import annotations
+
+from math import nan, pi, sqrt
+
+from c10._tensor import install
+from c10.op.annotations import Tensor
+from c10.op.declare import FUNCTION, OUT, composite, ops
+from c10.op.exponentials import POSITIVE, between, floating
+
+SLOPE = 2 / sqrt(pi)  # of erf at 0
+
+
+@floating(primitive=True, derivative=lambda grad, input: SLOPE * (-input.square()).exp() * grad)
+def erf(input: Tensor) -> None:
+    """The error function of each element."""
+
+
+@floating(
+    group="wide",
+    primitive=True,
+    derivative=lambda grad, input: -SLOPE * (-input.square()).exp() * grad,
+)
+def erfc(input: Tensor) -> None:
+    """1 - erf(x) for each element, accurate where it is tiny."""
+
+
+@floating(
+    group="wide",
+    primitive=True,
+    derivative=lambda grad, result: result.square().exp() * grad / SLOPE,
+    sample=between(-0.9, 0.9),
+)
+def erfinv(input: Tensor) -> None:
+    """The inverse of the error function, for each element."""
+
+
+@floating(
+    group="wide",
+    primitive=True,
+    derivative=lambda grad, input: grad * digamma(input),
+    sample=POSITIVE,
+)
+def lgamma(input: Tensor) -> None:
+    """The logarithm of the magnitude of the gamma function, for each element."""
+
+
+@floating(
+    group="wide",
+    primitive=True,
+    derivative=lambda grad, input: grad * higher_polygamma(input, 1),
+    sample=POSITIVE,
+)
+def digamma(input: Tensor) -> None:
+    """The derivative of `lgamma`, for each element."""
+
+
+@floating(
+    group="wide",
+    forms=0,
+    primitive=True,
+    derivative=lambda grad, input, n: grad * higher_polygamma(input, n + 1),
+    sample=lambda make, n: (*POSITIVE(make, n), 1),
+)
+def higher_polygamma(input: Tensor, n: int) -> None:
+    """`polygamma` for an n of 1 or more."""
+
+
+@composite(forms=FUNCTION | OUT, group="wide", sample=lambda make, n: (1, *POSITIVE(make, n)))
+def polygamma(n: int, input: Tensor) -> Tensor:
+    """The nth derivative of `digamma`, for each element."""
+    if n < 0:
+        raise RuntimeError(f"polygamma: expected an order of zero or more, got {n}")
+    return higher_polygamma(input, n) if n else digamma(input)
+
+
+def _polygamma_method(self: Tensor, n: int) -> Tensor:
+    """The nth derivative of `digamma`, for each element."""
+    return polygamma(n, self)
+
+
+install("polygamma", _polygamma_method)
+
+
+def _logit_gradient(grad: Tensor, input: Tensor, eps: float) -> Tensor:
+    low = max(eps, 0)
+    inside = (input >= low) & (input <= 1 - low)
+    return ops.where(inside, grad / (input * (1 - input)), nan if eps < 0 else 0)
+
+
+@floating(
+    group="wide",
+    derivative=_logit_gradient,
+    sample=lambda make, n: (make(n, n, low=0.1, high=0.9), 1e-6),
+)
+def logit(input: Tensor, eps: float) -> Tensor:
+    """log(x / (1 - x)) for each element, first kept `eps` away from 0 and 1 if that is given."""
+    if eps >= 0:
+        input = ops.where(input < eps, eps, input.clamp_max(1 - eps))
+    return (input / (1 - input)).log()
+
+
+@logit.overload
+def _logit(input: Tensor, eps: float | None = None) -> tuple:
+    return logit, input, -1.0 if eps is None else eps
