@@ -40,7 +40,8 @@ cdef list known_rows = [None] * DType.DTYPE_COUNT
 
 cdef dict rows_for(int dtype):
     """The table and number of each row, by name."""
-    cdef size_t table, number
+    cdef size_t table
+    cdef Py_ssize_t number
     cdef Row row
     if known_rows[dtype] is None:
         rows = {}
