@@ -348,6 +348,14 @@ def _attributes(Tensor tensor not None) -> dict:
     return PyObject_GenericGetDict(tensor, NULL)
 
 
+def _reflected_method(int slot):
+    def method(Tensor self not None, other, **unexpected):
+        # As in PyTorch, an operator declines a call that it has no form for.
+        return NotImplemented if unexpected else reflected(slot, self, other)
+
+    return method
+
+
 cdef int finish_type() except -1:
     cdef Tensor sample = Tensor()
     cdef PyTypeObject* cls = <PyTypeObject*>Tensor
@@ -355,6 +363,9 @@ cdef int finish_type() except -1:
     cls.tp_traverse, cls.tp_clear = traverse, clear
     cls.tp_name = "c10.Tensor"
     install("__dict__", property(_attributes))
+    for slot, name in enumerate(BINARY):
+        install(f"__r{name}__", _reflected_method(slot))
+    install("__rdiv__", _reflected_method(TRUEDIV))
     return 0
 
 

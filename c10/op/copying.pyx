@@ -50,7 +50,7 @@ cdef Op copy_op = copy_
 
 cdef Tensor dispatch_copy(Tensor target, source):
     cdef PyObject* args[3]
-    args[0], args[1], args[2] = <PyObject*>target, <PyObject*>source, <PyObject*>False
+    args[0], args[1], args[2] = <PyObject*>target, <PyObject*>source, <PyObject*><object>False
     return dispatch(copy_op, args)
 
 

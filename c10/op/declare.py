@@ -19,7 +19,7 @@ __all__ = [
     "composite", "declarer", "ops", "pointwise", "structured", "unary",
 ]  # fmt: skip
 
-COMMON, TO_FLOAT, TO_BOOL, LOGICAL, FIRST = Promote
+COMMON, TO_FLOAT, TO_BOOL, LOGICAL, FIRST, TO_NUMBER = Promote
 BOOLS, INTEGERS, FLOATS = Accepts
 
 # The derivative of an op through which no gradient flows.

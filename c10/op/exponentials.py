@@ -21,7 +21,7 @@ from c10.op.declare import (
     pointwise,
     unary,
 )
-from c10.op.pointwise import Pointwise
+from c10.op.pointwise import Pointwise, Promote
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -67,13 +67,15 @@ def rsqrt(input: Tensor) -> Tensor:
     return 1 / sqrt(input)
 
 
-@pointwise(derivative=lambda grad, input: grad * (2 * input))
+@pointwise(promote=Promote.TO_NUMBER, derivative=lambda grad, input: grad * (2 * input))
 def square(input: Tensor) -> Tensor:
     """The square of each element."""
     return input * input
 
 
-@pointwise(forms=0, derivative=lambda grad, input: grad * (3 * square(input)))
+@pointwise(
+    forms=0, promote=Promote.TO_NUMBER, derivative=lambda grad, input: grad * (3 * square(input))
+)
 def cube(input: Tensor) -> Tensor:
     """The cube of each element."""
     return input * input * input
@@ -115,10 +117,8 @@ def _power(input: Operand, exponent: Operand) -> tuple:
             return power, input, exponent
         if exponent < 0:
             raise RuntimeError(f"pow: expected no negative power of integers, got {exponent}")
-        if input.dtype is dtypes["bool"]:
-            return (ops.bitwise_or, input, not exponent) if type(exponent) is bool else (
-                power, input, exponent
-            )
+        if input.dtype is dtypes["bool"] and type(exponent) is bool:
+            return ops.bitwise_or, input, not exponent
     common = _COMMON_POWERS.get(exponent)
     return (power, input, exponent) if common is None else (common, input)
 

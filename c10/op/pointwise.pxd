@@ -14,6 +14,7 @@ cpdef enum Promote:
     TO_BOOL  # compute in the common dtype, return bool
     LOGICAL  # compute in bool
     FIRST  # the dtype of the first operand, whatever the others are
+    TO_NUMBER  # bools become int64
 
 # The kinds of common dtype that an op accepts.
 cpdef enum Accepts:

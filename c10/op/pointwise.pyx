@@ -160,6 +160,8 @@ cdef inline int plan_dtypes(Pointwise op, PyObject** args, Plan* plan) except -1
         raise op.refusal(f"{op.name}: expected {' or '.join(kinds)} operands, got {dtype_of(common)}")
     if op.promote == TO_FLOAT and not is_floating(common):
         common = default_float
+    elif op.promote == TO_NUMBER and common == DType.BOOL:
+        common = DType.INT64
     plan.compute = DType.BOOL if op.promote == LOGICAL else common
     plan.result = DType.BOOL if op.promote == TO_BOOL else plan.compute
     if op.by_value and kind_of(common) == Kind.INTEGRAL and common != DType.INT64:

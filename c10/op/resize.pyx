@@ -154,7 +154,7 @@ cdef class Resize(Op):
         if args[3] != <PyObject*>None:
             return self.signature.call(self.body, args)
         load_sizes(&geometry, <tuple>args[1], "resize_")
-        resize(steerable(<Tensor>args[0], "resize_"), &geometry, args[2] == <PyObject*>True)
+        resize(steerable(<Tensor>args[0], "resize_"), &geometry, args[2] == <PyObject*><object>True)
         return <object>args[0]
 
 

@@ -67,12 +67,16 @@ def higher_polygamma(input: Tensor, n: int) -> None:
     """`polygamma` for an n of 1 or more."""
 
 
+def _order(n: int) -> int:
+    if n < 0:
+        raise RuntimeError(f"polygamma: expected an order of zero or more, got {n}")
+    return n
+
+
 @composite(forms=FUNCTION | OUT, group="wide", sample=lambda make, n: (1, *POSITIVE(make, n)))
 def polygamma(n: int, input: Tensor) -> Tensor:
     """The nth derivative of `digamma`, for each element."""
-    if n < 0:
-        raise RuntimeError(f"polygamma: expected an order of zero or more, got {n}")
-    return higher_polygamma(input, n) if n else digamma(input)
+    return higher_polygamma(input, _order(n)) if n else digamma(input)
 
 
 def _polygamma_method(self: Tensor, n: int) -> Tensor:
@@ -80,7 +84,13 @@ def _polygamma_method(self: Tensor, n: int) -> Tensor:
     return polygamma(n, self)
 
 
+def _polygamma_in_place(self: Tensor, n: int) -> Tensor:
+    """`polygamma`, in place."""
+    return ops.digamma_(self) if n == 0 else higher_polygamma.in_place(self, _order(n))
+
+
 install("polygamma", _polygamma_method)
+install("polygamma_", _polygamma_in_place)
 
 
 def _logit_gradient(grad: Tensor, input: Tensor, eps: float) -> Tensor:
