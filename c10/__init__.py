@@ -6,6 +6,15 @@ from math import e, inf, nan, pi
 import c10.backend.shipped
 import c10.interop
 from c10._tensor import Tensor
+from c10.autograd import (
+    enable_grad,
+    inference_mode,
+    is_anomaly_enabled,
+    is_grad_enabled,
+    is_inference_mode_enabled,
+    no_grad,
+    set_grad_enabled,
+)
 from c10.guts.dtype import can_cast, dtype, get_default_dtype, promote_types, set_default_dtype
 from c10.guts.dtype import dtypes as _dtypes
 from c10.guts.limits import finfo, iinfo

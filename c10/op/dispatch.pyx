@@ -70,7 +70,7 @@ cdef class Op:
     def differentiate(self, derivative):
         """Decorator: a derivative that is too long for the declaration."""
         self.derivative, self.formula = derivative, None
-        self.set_opaque()
+        self.transparent = False
         return derivative
 
     def overload(self, front=None, *, always=False):
@@ -87,17 +87,12 @@ cdef class Op:
         """Use `kernel` for tensors of a type id, and of those that descend from it."""
         self.kernels[int(type_id)] = kernel
         self.forget_kernels()
-        self.set_opaque()
+        self.transparent = False
         return kernel
 
     def forget_kernels(self) -> None:
         """Look kernels up afresh, after a change to `kernels` or to a backend's fallback."""
         self.resolved = []
-
-    def set_opaque(self) -> None:
-        self.transparent = False
-        if self.in_place_form is not None:
-            self.in_place_form.transparent = False
 
     def kernel(self, int type_id):
         """The kernel that tensors of a type id use, or None if they use the definition."""
@@ -214,7 +209,6 @@ cdef class InPlace(Op):
             holds=functional.holds,
             group=functional.group,
         )
-        self.transparent = functional.transparent
 
     cdef object run(self, PyObject** args):
         cdef Tensor target = <Tensor>args[0]

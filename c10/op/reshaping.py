@@ -7,8 +7,6 @@ from c10.op.declare import FUNCTION, METHOD, composite, ops
 from c10.op.shapes import broadcast_shapes, wrap_dim, wrap_dims
 from c10.op.view import declare_view
 
-Window = tuple[tuple[int, ...], tuple[int, ...], int]  # sizes, strides and offset
-
 
 @composite(forms=METHOD)
 def view_as(input: Tensor, other: Tensor) -> Tensor:
@@ -144,45 +142,3 @@ def unfold(input: Tensor, dimension: int, size: int, step: int) -> Tensor:
         sizes[dim] = (length - size) // step + 1
         strides[dim] *= step if sizes[dim] > 1 else 1
     return input.as_strided([*sizes, size], [*strides, stride])
-
-
-def _span(window: Window) -> tuple[int, int]:
-    sizes, strides, offset = window
-    reaches = [(size - 1) * stride for size, stride in zip(sizes, strides, strict=True)]
-    low = offset + sum(reach for reach in reaches if reach < 0)
-    return low, offset + sum(reach for reach in reaches if reach > 0) + 1
-
-
-def _is_one_to_one(window: Window) -> bool:
-    reach = 0
-    for stride, size in sorted(zip(map(abs, window[1]), window[0], strict=True)):
-        if size > 1 and stride <= reach:
-            return False
-        reach += (size - 1) * stride
-    return True
-
-
-@composite(forms=0, sample=lambda make, n: (make(n), ((n,), (2,), 0), ((n, 2), (2, 1), 0)))
-def move_gradient(grad: Tensor, source: Window, target: Window) -> Tensor:
-    """The gradient of one window on a storage, given that of another window on it."""
-    if 0 in source[0] or 0 in target[0]:
-        return grad.new_zeros(target[0])
-    low, high = zip(_span(source), _span(target), strict=True)
-    start, length = min(low), max(high) - min(low)
-
-    def through(flat: Tensor, window: Window) -> Tensor:
-        return flat.as_strided(window[0], window[1], window[2] - start)
-
-    def gathered(values: Tensor, window: Window) -> Tensor:
-        flat = values.new_zeros(length)
-        if _is_one_to_one(window):
-            through(flat, window).copy_(values)
-            return flat
-        places = through(ops.arange(length, device=values.device), window)
-        return flat.index_put((places,), values, True)
-
-    result = through(gathered(grad, source), target)
-    if _is_one_to_one(target):
-        return result
-    # Elements that stand for one place in memory share its gradient.
-    return result / through(gathered(grad.new_ones(target[0]), target), target)

@@ -56,15 +56,19 @@ cdef inline int load_for_dim(Geometry* geometry, Tensor input, int64_t dim, str 
     return wrap_dim(dim, geometry.dim, op)
 
 
-def _placed(grad, input_shape, choose):
+cdef object placed(grad, input_shape, into, op, tuple rest):
+    """The gradient of a whole tensor, given that of the part that `op(tensor, *rest)` selects."""
+    if into is not None:
+        op(into, *rest).add_(grad)
+        return into
     whole = grad.new_zeros(input_shape)
-    choose(whole).copy_(grad)
+    op(whole, *rest).copy_(grad)
     return whole
 
 
 @declare_view(
-    derivative=lambda grad, input_shape, dim, index: _placed(
-        grad, input_shape, lambda whole: whole.select(dim, index)
+    derivative=lambda grad, input_shape, into, dim, index: placed(
+        grad, input_shape, into, select, (dim, index)
     ),
     sample=lambda make, n: (make(n, n), 1, 0),
 )
@@ -76,8 +80,8 @@ def select(input: Tensor, dim: int, index: int) -> Tensor:
 
 
 @declare_view(
-    derivative=lambda grad, input_shape, dim, start, length: _placed(
-        grad, input_shape, lambda whole: whole.narrow(dim, start, length)
+    derivative=lambda grad, input_shape, into, dim, start, length: placed(
+        grad, input_shape, into, narrow, (dim, start, length)
     ),
     sample=lambda make, n: (make(n, n), 1, 1, n - 1),
 )
@@ -198,7 +202,9 @@ cdef inline bint is_plain_key(key) noexcept:
 
 @declare_view(
     forms=0,
-    derivative=lambda grad, input_shape, key: _placed(grad, input_shape, lambda whole: whole[key]),
+    derivative=lambda grad, input_shape, into, key: placed(
+        grad, input_shape, into, subscript, (key,)
+    ),
     sample=lambda make, n: (make(n, n), (slice(1, None), 0)),
 )
 def subscript(input: Tensor, key) -> Tensor:

@@ -12,8 +12,9 @@ from c10.op.dispatch cimport FUNCTION, INPLACE, METHOD, dispatch
 from c10.op.shapes cimport check_dim_count, dim_mask, load_sizes, wrap_dim
 
 from c10._tensor import install
-from c10.op.declare import CONSTANT, composite, declarer, ops
+from c10.op.declare import CONSTANT, composite, declarer
 from c10.op.formats import contiguous_format
+from c10.op.windows import move_gradient
 
 
 cdef class View(Op):
@@ -34,6 +35,7 @@ cdef class View(Op):
         load_geometry(&geometry, (<Tensor?>self.run(args)).impl)
         check_not_held(out.impl, self.name)
         set_window(out.impl, out.impl, &geometry, self.name)
+        out.impl.storage.versions[out.impl.lane] += 1
         return out
 
 
@@ -303,7 +305,7 @@ def unsqueeze(input: Tensor, dim: int) -> Tensor:
 
 @declare_view(
     forms=FUNCTION | METHOD | INPLACE,
-    derivative=lambda grad, input_window, result_window: ops.move_gradient(
+    derivative=lambda grad, input_window, result_window: move_gradient(
         grad, result_window, input_window
     ),
     sample=lambda make, n: (make(n, n), (n, n), (1, n)),

@@ -1,0 +1,184 @@
+"""The attributes and methods that autograd gives to Tensor."""
+
+from c10._tensor cimport Tensor, defined_impl, track
+from c10.autograd.history cimport history_of
+from c10.autograd.node cimport LEAF, Node, attach, new_node, notes_of
+from c10.guts.dtype cimport is_floating
+from c10.guts.hold cimport check_not_held
+from c10.guts.tensor_impl cimport TensorImpl, requires_grad, same_sizes, same_window
+from c10.op.state cimport thread_state
+
+from _weakref import ref
+
+from c10._tensor import install
+from c10.autograd.hooks import RemovableHandle
+from c10.op.table import ops
+
+# The leaf nodes of tensors that don't require grad, but have a `.grad` or once did require it,
+# with a weak reference to the handle, by its id.
+cdef dict dormant = {}
+
+
+cdef Node dormant_leaf(Tensor tensor):
+    entry = dormant.get(id(tensor)) if dormant else None
+    return None if entry is None else entry[0]
+
+
+cdef Node make_dormant(Tensor tensor, Node leaf):
+    key = id(tensor)
+    dormant[key] = leaf, ref(tensor, lambda _: dormant.pop(key, None))
+    leaf.keeps_grad = False
+    return leaf
+
+
+cdef inline Node holder_of_grad(Tensor tensor):
+    cdef Node node = history_of(defined_impl(tensor, "grad"))
+    return dormant_leaf(tensor) if node is None else node
+
+
+def _requires_grad(Tensor tensor not None) -> bool:
+    """Whether ops on this tensor are recorded, so that gradients can reach it."""
+    return requires_grad(defined_impl(tensor, "requires_grad"))
+
+
+def requires_grad_(Tensor tensor not None, requires_grad=True) -> Tensor:
+    """Make this tensor a leaf that collects gradients, or stop it being one."""
+    cdef TensorImpl impl = defined_impl(tensor, "requires_grad_")
+    cdef Node node = history_of(impl)
+    if not isinstance(requires_grad, int):
+        raise RuntimeError(f"requires_grad: expected a bool, got {type(requires_grad).__name__}")
+    if node is None and requires_grad:
+        if not is_floating(impl.dtype):
+            raise RuntimeError(f"requires_grad: expected a floating tensor, got {tensor.dtype}")
+        if impl.inference and not thread_state().inference:
+            raise RuntimeError("requires_grad: expected a normal tensor, got an inference tensor")
+        node = dormant_leaf(tensor) or new_node(LEAF, 0, 0)
+        dormant.pop(id(tensor), None)
+        node.keeps_grad, impl.base = True, None
+        attach(node, tensor)
+    elif node is not None and not requires_grad:
+        if node.rule is not LEAF:
+            raise RuntimeError("requires_grad: expected a leaf to switch off; detach() any other")
+        make_dormant(tensor, node)
+        impl.autograd = None
+    return tensor
+
+
+def _grad(Tensor tensor not None):
+    """The gradient that backward passes have added up, for a leaf or after `retain_grad()`."""
+    cdef Node node = holder_of_grad(tensor)
+    return None if node is None else node.grad
+
+
+def _set_grad(Tensor tensor not None, grad=None) -> None:
+    cdef Node node = holder_of_grad(tensor)
+    if grad is not None:
+        if not isinstance(grad, Tensor):
+            raise TypeError(f"grad: expected a Tensor or None, got {type(grad).__name__}")
+        if grad is tensor or not same_sizes(tensor.impl, (<Tensor>grad).impl) or (
+            (grad.dtype, grad.device) != (tensor.dtype, tensor.device)
+        ):
+            raise RuntimeError(
+                f"grad: expected another tensor of {tensor.dtype} and shape {tuple(tensor.shape)} "
+                f"on {tensor.device}, got {grad.dtype} and {tuple(grad.shape)} on {grad.device}"
+            )
+        node = node or make_dormant(tensor, new_node(LEAF, 0, 0))
+    if node is not None:
+        node.grad = grad
+
+
+def _grad_fn(Tensor tensor not None):
+    """The node of the op that made this tensor, or None for a leaf."""
+    cdef Node node = history_of(defined_impl(tensor, "grad_fn"))
+    return None if node is None or node.rule is LEAF else node
+
+
+def _data(Tensor tensor not None) -> Tensor:
+    """The same memory, outside autograd. Assigning gives this tensor another's memory."""
+    return ops.untracked(tensor)
+
+
+def _set_data(Tensor tensor not None, data) -> None:
+    if not isinstance(data, Tensor):
+        raise TypeError(f"data: expected a Tensor, got {type(data).__name__}")
+    cdef TensorImpl old = defined_impl(tensor, "data")
+    cdef Node node = history_of(old)
+    if node is not None and not data.is_floating_point():
+        raise RuntimeError(f"data: expected a floating tensor as it requires grad, got {data.dtype}")
+    # A mode that follows tensors by their memory can't follow this.
+    ops.expose(tensor)
+    cdef TensorImpl new = same_window(defined_impl(data, "data"))
+    check_not_held(old, "data")
+    new.lane, new.autograd = old.lane, node
+    tensor.impl = new
+
+
+def detach_(Tensor tensor not None) -> Tensor:
+    """Cut this tensor from the graph that made it."""
+    cdef TensorImpl impl = defined_impl(tensor, "detach_")
+    if _grad_fn(tensor) is None:
+        return requires_grad_(tensor, False)
+    impl.autograd, impl.base = None, None
+    return tensor
+
+
+cdef Node required_node(Tensor tensor, str op):
+    cdef Node node = history_of(defined_impl(tensor, op))
+    if node is None:
+        raise RuntimeError(f"{op}: expected a tensor that requires grad, got one that does not")
+    return node
+
+
+def retain_grad(Tensor tensor not None) -> None:
+    """Have backward passes fill `.grad` although this is not a leaf."""
+    required_node(tensor, "retain_grad").keeps_grad = True
+
+
+def _retains_grad(Tensor tensor not None) -> bool:
+    """Whether `retain_grad()` has been called on this tensor, which is not a leaf."""
+    cdef Node node = _grad_fn(tensor)
+    return node is not None and node.keeps_grad
+
+
+cdef object add_hook(Tensor tensor, str kind, hook, str op):
+    hooks = notes_of(required_node(tensor, op)).setdefault(kind, {})
+    handle = RemovableHandle(hooks)
+    hooks[handle.id] = hook
+    track(tensor)
+    return handle
+
+
+def register_hook(Tensor tensor not None, hook):
+    """Call `hook(grad)` with each gradient of this tensor. It may return a replacement."""
+    return add_hook(tensor, "hooks", hook, "register_hook")
+
+
+def register_post_accumulate_grad_hook(Tensor tensor not None, hook):
+    """Call `hook(tensor)` whenever a backward pass has added to this leaf's `.grad`."""
+    if _grad_fn(tensor) is not None:
+        raise RuntimeError("register_post_accumulate_grad_hook: expected a leaf, got another tensor")
+    handle = ref(tensor)
+
+    def call():
+        if (alive := handle()) is not None:
+            hook(alive)
+
+    return add_hook(tensor, "after_accumulating", call, "register_post_accumulate_grad_hook")
+
+
+def is_inference(Tensor tensor not None) -> bool:
+    """Whether this tensor was made in inference mode."""
+    return defined_impl(tensor, "is_inference").inference != 0
+
+
+install("requires_grad", property(_requires_grad, requires_grad_))
+install("grad", property(_grad, _set_grad, _set_grad))
+install("grad_fn", property(_grad_fn))
+install("is_leaf", property(lambda tensor: _grad_fn(tensor) is None, doc="Whether no op made it."))
+install("retains_grad", property(_retains_grad))
+install("data", property(_data, _set_data))
+for _method in (
+    requires_grad_, detach_, retain_grad, register_hook, register_post_accumulate_grad_hook,
+    is_inference,
+):
+    install(_method.__name__, _method)

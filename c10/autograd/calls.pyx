@@ -1,0 +1,117 @@
+"""One node for a call that is not an op, such as a custom Function."""
+
+from c10._tensor cimport Tensor
+from c10.autograd.history cimport check_not_leaf, history_of, rewrite_history
+from c10.autograd.node cimport (
+    FIRST_RESULT, NO_HISTORY, Flow, Node, Rule, attach_all, new_node, notes_of, restore, save,
+    saved_at, set_edge, set_saved,
+)
+from c10.guts.geometry cimport int_tuple
+from c10.guts.small_vector cimport elements
+
+from c10.op.shapes import broadcast_shapes
+from c10.op.table import ops
+
+
+cdef class Call(Rule):
+    cdef object backward
+    cdef bint materialize
+
+    cdef int apply(self, Node node, grad, Flow flow) except -1:
+        grads = [
+            ops.zeros(result[0], dtype=result[1], device=result[2])
+            if given is None and result is not None and self.materialize else given
+            for given, result in zip(grad, node.results)
+        ]
+        needs = tuple([flow.wants(node.slots[i]) for i in range(node.edge_count)])
+        found = self.backward(tuple(grads), needs, SavedTensors(node))
+        del grads
+        for i in range(node.edge_count):
+            if node.slots[i] != NULL and found[i] is not None:
+                check_shape(found[i], <Node>node.slots[i], self.name, i)
+                flow.give(node.slots[i], found[i], node)
+        return 0
+
+
+cdef class SavedTensors:
+    """Call it for the tensors that a node saved."""
+
+    cdef Node node
+
+    def __cinit__(self, Node node not None):
+        self.node = node
+
+    def __call__(self) -> tuple:
+        if not isinstance(self.node.rule, Call):
+            raise TypeError("SavedTensors: expected the node of a recorded call")
+        return restore(self.node, saved_at(self.node, 0), True)
+
+
+cdef int check_shape(grad, Node edge, str name, Py_ssize_t index) except -1:
+    shape = int_tuple(elements(&edge.sizes), edge.sizes.size)
+    if not isinstance(grad, Tensor):
+        raise TypeError(f"{name}: expected gradient {index} to be a Tensor, got {type(grad).__name__}")
+    if grad.shape != shape:
+        try:
+            fits = broadcast_shapes(grad.shape, shape) == grad.shape
+        except RuntimeError:
+            fits = False
+        if not fits:
+            raise RuntimeError(
+                f"{name}: expected gradient {index} to have shape {shape}, got {tuple(grad.shape)}"
+            )
+    return 0
+
+
+cdef Py_ssize_t position_of(Tensor tensor, tuple values) noexcept:
+    for i in range(len(values)):
+        if isinstance(values[i], Tensor) and (<Tensor>values[i]).impl is tensor.impl:
+            return i
+    return -1
+
+
+def record_call(
+    str name not None, backward, tuple inputs not None, tuple outputs not None, *, saved=(),
+    tuple dirty not None=(), tuple constant not None=(), bint materialize=True,
+) -> tuple:
+    """Give `outputs`, computed from `inputs` without recording, one node. Returns the new outputs.
+
+    `backward(grads, needs, saved_tensors)` gets a gradient for each output, a flag for each input
+    and a function that returns `saved`, and gives a gradient or None for each input. `dirty` are
+    inputs that were written to and returned, and `constant` outputs that have no gradient.
+    """
+    cdef Call rule = Call(name)
+    cdef Py_ssize_t i, origin
+    rule.backward, rule.materialize = backward, materialize
+    cdef Node node = new_node(rule, len(inputs), 1)
+    notes_of(node)  # `backward` may lead back to the outputs
+    for i in range(len(inputs)):
+        if isinstance(inputs[i], Tensor):
+            set_edge(node, i, history_of((<Tensor>inputs[i]).impl))
+    for tensor in dirty:
+        check_not_leaf((<Tensor?>tensor).impl, name)
+        if position_of(tensor, outputs) < 0:
+            raise RuntimeError(f"{name}: expected each tensor marked dirty among the outputs")
+
+    kept = []
+    for tensor in saved:
+        if tensor is not None:
+            origin = position_of(<Tensor?>tensor, inputs) if position_of(tensor, dirty) < 0 else -1
+            if origin < 0 and position_of(tensor, constant) < 0 <= position_of(tensor, outputs):
+                origin = FIRST_RESULT - position_of(tensor, outputs)
+            tensor = save((<Tensor>tensor).impl, NO_HISTORY if origin == -1 else origin)
+        kept.append(tensor)
+    set_saved(node, 0, kept)
+
+    # An output may be an input, or a tensor that outlives the call, so the node goes on an alias.
+    results = [output.detach() if isinstance(output, Tensor) else output for output in outputs]
+    attach_all(node, tuple([
+        None if isinstance(output, Tensor) and position_of(output, constant) >= 0 else results[i]
+        for i, output in enumerate(outputs)
+    ]))
+    for i, output in enumerate(outputs):
+        if isinstance(output, Tensor) and position_of(output, dirty) >= 0:
+            if results[i].requires_grad:
+                rewrite_history(output, history_of((<Tensor>results[i]).impl), True)
+            results[i] = output
+    return tuple(results)

@@ -1,0 +1,345 @@
+"""The backward pass.
+
+Nodes run from the newest to the oldest. Each is newer than all that it leads to, so by then every
+gradient for it has arrived, and there is no need to count dependencies.
+"""
+
+cimport cython
+from cpython.exc cimport PyErr_CheckSignals
+from cpython.object cimport PyObject
+from libc.stdint cimport uint64_t
+
+from c10._tensor cimport Tensor
+from c10.autograd.history cimport history_of
+from c10.autograd.node cimport LEAF, Flow, Node, Output, release_saved
+from c10.guts.array_ref cimport equals
+from c10.guts.dtype cimport dtype_of
+from c10.guts.geometry cimport int_tuple
+from c10.guts.small_vector cimport as_array_ref, elements
+from c10.guts.tensor_impl cimport TensorImpl, dim_of, requires_grad, sizes_of, sizes_ref
+from c10.op.registry cimport BackendBase, backends, interceptors
+from c10.op.state cimport ThreadState, thread_state
+
+from c10.op.formats import contiguous_format
+from c10.op.shapes import broadcast_shapes
+
+cdef extern from "Python.h":
+    Py_ssize_t references "Py_REFCNT"(PyObject* value)
+
+cdef uint64_t passes_begun = 0
+cdef bint checking_nan = False
+
+
+def check_for_nan(bint enabled) -> None:
+    """Have backward passes raise at the first node that gives a NaN."""
+    global checking_nan
+    checking_nan = enabled
+
+
+@cython.final
+@cython.no_gc
+@cython.freelist(64)
+cdef class Pending:
+    """A node and the gradient that has reached it; a list of them if it has several results."""
+
+    cdef uint64_t sequence
+    cdef Node node
+    cdef object grad
+
+
+@cython.final
+cdef class Pass(Flow):
+    cdef uint64_t id
+    cdef list heap  # of Pending, the newest node first
+    cdef set wanted  # the nodes that lead to a target; None if all do
+    cdef dict targets  # the gradient found for each node asked for; None if leaves keep theirs
+    cdef bint accumulate
+    cdef bint retain_graph
+    cdef bint create_graph
+
+    cdef bint wants(self, PyObject* node) except -1:
+        return node != NULL and (self.wanted is None or <object>node in self.wanted)
+
+    cdef int give(self, PyObject* node, grad, Node source) except -1:
+        if grad is None or not self.wants(node):
+            return 0
+        if not isinstance(grad, Tensor):
+            raise TypeError(f"{source.rule.name}: expected a gradient, got {type(grad).__name__}")
+        if checking_nan and source is not None:
+            check_nan(grad, source)
+        cdef Pending pending = pending_for(self, <Node>node)
+        grad = fitted(<Tensor>grad, <Node>node)
+        if pending.grad is None:
+            pending.grad = grad
+        else:
+            add_to(self, pending, grad)
+        return 0
+
+    cdef object lend(self, PyObject* node):
+        if node == NULL or (<Node>node).claim != self.id:
+            return None
+        cdef Pending pending = <Pending>(<Node>node).pending
+        if not may_change(self, <PyObject*>pending.grad):
+            return None
+        grad, pending.grad = pending.grad, None
+        return grad
+
+
+# The queue
+
+cdef Pending pending_for(Pass run, Node node):
+    # Another pass may take over a node's claim. This one then makes a second entry for the node,
+    # and the two come off the heap together.
+    if node.claim == run.id:
+        return <Pending>node.pending
+    cdef Pending pending = Pending.__new__(Pending)
+    cdef Py_ssize_t parent, at = len(run.heap)
+    pending.sequence, pending.node = node.sequence, node
+    run.heap.append(pending)
+    while at:
+        parent = (at - 1) // 2
+        if (<Pending>run.heap[parent]).sequence >= node.sequence:
+            break
+        run.heap[at], at = run.heap[parent], parent
+    run.heap[at] = pending
+    node.claim, node.pending = run.id, <PyObject*>pending
+    return pending
+
+
+cdef Pending pop(Pass run):
+    cdef list heap = run.heap
+    cdef Pending newest = heap[0], last = heap.pop()
+    cdef Py_ssize_t at = 0, child = 1, count = len(heap)
+    while child < count:
+        if child + 1 < count and (<Pending>heap[child + 1]).sequence > (<Pending>heap[child]).sequence:
+            child += 1
+        if (<Pending>heap[child]).sequence <= last.sequence:
+            break
+        heap[at], at, child = heap[child], child, 2 * child + 1
+    if count:
+        heap[at] = last
+    if newest.node.claim == run.id:
+        newest.node.claim = 0
+    return newest
+
+
+cdef Pending pop_merged(Pass run):
+    cdef Pending other, pending = pop(run)
+    while run.heap and (<Pending>run.heap[0]).node is pending.node:
+        other = pop(run)
+        if type(other.grad) is list:
+            pending.grad = [summed(a, b) for a, b in zip(pending.grad, other.grad)]
+        else:
+            pending.grad = summed(pending.grad, other.grad)
+    return pending
+
+
+# Gradients
+
+cdef inline object summed(a, b):
+    return b if a is None else a if b is None else a + b
+
+
+cdef inline bint is_unshared(PyObject* grad) noexcept:
+    """Whether the one reference to a tensor is the only way to its dense memory."""
+    if not isinstance(<object>grad, Tensor) or references(grad) != 1:
+        return False
+    cdef PyObject* impl = <PyObject*>(<Tensor>grad).impl
+    cdef PyObject* base = <PyObject*>(<TensorImpl>impl).base
+    cdef bint is_view = base != <PyObject*>None
+    return (
+        references(impl) == 1
+        and (not is_view or references(base) == 1)
+        and references(<PyObject*>(<TensorImpl>impl).storage) == 1 + is_view
+        and (<TensorImpl>impl).contiguous
+        and not ((<TensorImpl>impl).storage.borrowed or (<TensorImpl>impl).inference)
+    )
+
+
+cdef inline bint may_change(Pass run, PyObject* grad) noexcept:
+    return not (run.create_graph or interceptors) and is_unshared(grad) and (
+        not requires_grad((<Tensor>grad).impl)
+    )
+
+
+cdef inline int add_to(Pass run, Pending pending, grad) except -1:
+    if may_change(run, <PyObject*>pending.grad):
+        pending.grad += grad
+    else:
+        pending.grad = pending.grad + grad
+    return 0
+
+
+cdef inline Tensor fitted(Tensor grad, Node node):
+    if not equals(sizes_ref(grad.impl), as_array_ref(&node.sizes)):
+        grad = summed_to(grad, node)
+    if grad.impl.dtype != node.dtype:
+        grad = grad.to(dtype_of(node.dtype))
+    if grad.impl.dense_id != node.dense_id:
+        grad = grad.to((<BackendBase>backends[node.dense_id]).device)
+    return grad
+
+
+cdef Tensor summed_to(Tensor grad, Node node):
+    """Undo broadcasting, which is why no derivative has to."""
+    cdef int i, lead = dim_of(grad.impl) - node.sizes.size
+    cdef bint too_small = lead < 0
+    dims = []
+    for i in range(0 if too_small else dim_of(grad.impl)):
+        if i < lead or elements(&node.sizes)[i - lead] != sizes_of(grad.impl)[i]:
+            dims.append(i)
+            too_small |= i >= lead and elements(&node.sizes)[i - lead] != 1
+    if not too_small and (not lead or len(dims) == lead):
+        return grad.sum(tuple(dims), not lead)
+    shape = int_tuple(elements(&node.sizes), node.sizes.size)
+    return grad.expand(broadcast_shapes(grad.shape, shape)).sum_to_size(shape)
+
+
+cdef int keep_grad(Pass run, Pending pending) except -1:
+    """Add what has reached a node to its tensor's `.grad`."""
+    cdef Node node = pending.node
+    cdef Tensor grad
+    if node.grad is not None:
+        if run.create_graph:
+            node.grad = node.grad + pending.grad
+        else:
+            node.grad.add_(pending.grad)
+    elif node.rule is LEAF and is_unshared(<PyObject*>pending.grad):
+        grad = pending.grad
+        if not requires_grad(grad.impl):
+            grad.impl.base = None
+        node.grad = grad.detach() if requires_grad(grad.impl) and not run.create_graph else grad
+    else:
+        node.grad = pending.grad.clone(memory_format=contiguous_format)
+    if node.notes is not None:
+        for hook in tuple(node.notes.get("after_accumulating", {}).values()):
+            hook()
+    return 0
+
+
+cdef int run_hooks(Pending pending) except -1:
+    for hook in tuple(pending.node.notes.get("hooks", {}).values()):
+        grad = hook(pending.grad)
+        if grad is None:
+            continue
+        if not isinstance(grad, Tensor):
+            raise TypeError(f"hook: expected a Tensor or None from it, got {type(grad).__name__}")
+        if (grad.shape, grad.dtype) != (pending.grad.shape, pending.grad.dtype):
+            raise RuntimeError(
+                f"hook: expected a gradient of {pending.grad.dtype} and shape "
+                f"{tuple(pending.grad.shape)}, got {grad.dtype} and {tuple(grad.shape)}"
+            )
+        pending.grad = grad
+    return 0
+
+
+cdef int check_nan(grad, Node source) except -1:
+    if not grad.isnan().any():
+        return 0
+    from traceback import format_list
+    stack = (source.notes or {}).get("stack")
+    where = f" Its forward op was called at:\n{''.join(format_list(stack[-8:]))}" if stack else ""
+    raise RuntimeError(f"Function '{source.rule.name}' returned nan values.{where}")
+
+
+# The pass
+
+cdef set nodes_leading_to(dict targets, list roots):
+    cdef Node node
+    cdef uint64_t oldest = min([node.sequence for node in targets])
+    cdef list stack = list(roots)
+    cdef dict reached = {}
+    cdef set wanted = set(targets)
+    while stack:
+        node = stack.pop()
+        if node.sequence > oldest and node.sequence not in reached:
+            reached[node.sequence] = node
+            for i in range(node.edge_count):
+                if node.slots[i] != NULL:
+                    stack.append(<object>node.slots[i])
+    for sequence in sorted(reached):
+        node = reached[sequence]
+        for i in range(node.edge_count):
+            if node.slots[i] != NULL and <object>node.slots[i] in wanted:
+                wanted.add(node)
+                break
+    return wanted
+
+
+cdef int run_node(Pass run, Pending pending) except -1:
+    cdef Node node = pending.node
+    cdef Pending shared
+    cdef Py_ssize_t i
+    if pending.grad is None:
+        return 0
+    if node.notes is not None and node.results is None:
+        run_hooks(pending)
+    if run.targets is None:
+        if node.keeps_grad:
+            keep_grad(run, pending)
+    elif node in run.targets:
+        run.targets[node] = None if run.accumulate else pending.grad
+        if run.accumulate:
+            keep_grad(run, pending)
+    for i in range(node.edge_count):
+        if run.wants(node.slots[i]):
+            break
+    else:
+        return 0
+
+    if type(node.rule) is Output:
+        shared = pending_for(run, <Node>node.slots[0])
+        if shared.grad is None:
+            shared.grad = [None] * len(shared.node.results)
+        i = (<Output>node.rule).index
+        shared.grad[i] = summed(shared.grad[i], pending.grad)
+        return 0
+    node.rule.apply(node, pending.grad, run)
+    if not run.retain_graph:
+        release_saved(node)
+    return 0
+
+
+def run_backward(
+    tuple outputs not None, tuple grads not None, inputs, bint retain_graph, bint create_graph,
+    bint accumulate,
+):
+    """Send `grads` back from `outputs`: to `inputs`, or to every leaf if that is None.
+
+    Adds to `.grad` if `accumulate`, and otherwise returns a gradient or None for each input.
+    """
+    global passes_begun
+    cdef ThreadState* state = thread_state()
+    cdef ThreadState before = state[0]
+    cdef Pass run = Pass.__new__(Pass)
+    passes_begun += 1
+    run.id, run.heap = passes_begun, []
+    run.accumulate, run.retain_graph, run.create_graph = accumulate, retain_graph, create_graph
+    roots = [required_history(tensor, "output", i) for i, tensor in enumerate(outputs)]
+    if inputs is not None:
+        targets = [required_history(tensor, "input", i) for i, tensor in enumerate(inputs)]
+        run.targets = dict.fromkeys(targets)
+        run.wanted = nodes_leading_to(run.targets, roots)
+
+    state.no_grad, state.below_autograd = not create_graph, False
+    try:
+        for root, grad in zip(roots, grads):
+            run.give(<PyObject*>root, <Tensor?>grad, None)
+        while run.heap:
+            PyErr_CheckSignals()
+            run_node(run, pop_merged(run))
+    finally:
+        state.no_grad, state.below_autograd = before.no_grad, before.below_autograd
+    if not accumulate and inputs is not None:
+        return tuple([run.targets[node] for node in targets])
+
+
+cdef Node required_history(tensor, str role, index):
+    if not isinstance(tensor, Tensor):
+        raise TypeError(f"backward: expected {role} {index} to be a Tensor, got {type(tensor).__name__}")
+    cdef Node node = history_of((<Tensor>tensor).impl)
+    if node is None:
+        raise RuntimeError(
+            f"backward: {role} {index} does not require grad and does not have a grad_fn"
+        )
+    return node

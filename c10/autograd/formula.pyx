@@ -1,0 +1,313 @@
+"""Derivatives as ops declare them. docs/declaring-ops.md gives the names that they may use."""
+
+cimport cython
+
+from c10._tensor cimport Tensor
+from c10.autograd.history cimport history_of, window_of
+from c10.autograd.node cimport (
+    FIRST_RESULT, NO_HISTORY, Flow, new_node, restore, save, saved_at, set_edge, set_saved,
+)
+from c10.guts.dtype cimport dtype_of
+from c10.guts.iter_args cimport iter_args
+from c10.guts.size cimport new_size
+from c10.guts.tensor_impl cimport TensorImpl, dim_of, sizes_of
+from c10.op.binding cimport ParameterKind
+from c10.op.dispatch cimport compute_requires_grad
+from c10.op.registry cimport backend_of
+from c10.op.state cimport thread_state
+
+from c10.op.table import ops
+
+cdef extern from "Python.h":
+    object PyObject_Vectorcall(object function, PyObject** args, size_t count, PyObject* names)
+
+cdef enum:  # kinds of fact
+    VALUE, SHAPE, DTYPE, DEVICE, WINDOW
+
+cdef enum:  # what a term may take besides facts
+    GRAD = -1
+    NEEDS = -2
+    INTO = -3
+
+cdef dict SUFFIXES = {"shape": SHAPE, "dtype": DTYPE, "device": DEVICE, "window": WINDOW}
+cdef dict SPECIAL = {"grad": GRAD, "needs": NEEDS, "into": INTO}
+
+
+@cython.final
+cdef class Term:
+    """One function of a derivative, which gives the gradients of one or more inputs."""
+
+    cdef object function
+    cdef int takes[MAX_FACTS]
+    cdef int arity
+    cdef uint64_t facts
+    cdef int first_input
+    cdef int input_count
+    cdef bint returns_tuple
+
+
+@cython.final
+cdef class Formula(Rule):
+    def __init__(self, Op op not None):
+        self.op, self.terms = op, []
+        self.name = "".join([word.capitalize() for word in op.name.split("_")]) + "Backward0"
+        declared = op.derivative
+        if declared is None:
+            declared = {tensor_parameters(op): refusal(op.name)}
+        elif callable(declared):
+            declared = {op.signature.names[0]: declared}
+        for names, function in declared.items():
+            self.terms.append(read_term(self, names, function))
+
+    cdef Node begin(self, PyObject** args, uint64_t* needed):
+        cdef Py_ssize_t edge_count = self.input_count, edge = 0
+        cdef int i
+        if not find_needed(self, args, needed):
+            return None
+        if self.has_sequences:
+            starts = edge_starts(self, args)
+            edge_count = starts[self.input_count]
+        cdef Node node = new_node(self, edge_count, self.fact_count + self.has_sequences)
+        for i in range(self.input_count):
+            arg = <object>args[self.inputs[i]]
+            if is_sequence(self, i, arg):
+                for item in <tuple>arg:
+                    set_edge(node, edge, history_of((<Tensor>item).impl))
+                    edge += 1
+            else:
+                if isinstance(arg, Tensor):
+                    set_edge(node, edge, history_of((<Tensor>arg).impl))
+                edge += 1
+        if self.has_sequences:
+            set_saved(node, self.fact_count, starts)
+        return node
+
+    cdef int save_arguments(self, Node node, PyObject** args, uint64_t needed) except -1:
+        cdef Fact fact
+        cdef int i
+        for i in range(self.fact_count):
+            fact = self.facts[i]
+            if needed >> i & 1 and fact.parameter >= 0:
+                origin = first_edge(self, node, fact.parameter) if fact.kind == VALUE else 0
+                set_saved(node, i, fact_about(<object>args[fact.parameter], fact.kind, origin))
+        return 0
+
+    cdef int save_result(self, Node node, result, uint64_t needed) except -1:
+        cdef int i
+        for i in range(self.fact_count):
+            if needed >> i & 1 and self.facts[i].parameter < 0:
+                set_saved(node, i, fact_about(result, self.facts[i].kind, FIRST_RESULT))
+        return 0
+
+    cdef unsigned int saved_parameters(self, PyObject** args) except? 0:
+        cdef unsigned int parameters = 0
+        cdef uint64_t needed
+        cdef int i
+        find_needed(self, args, &needed)
+        for i in range(self.fact_count):
+            if needed >> i & 1 and self.facts[i].kind == VALUE and self.facts[i].parameter >= 0:
+                parameters |= 1U << self.facts[i].parameter
+        return parameters
+
+    cdef int apply(self, Node node, grad, Flow flow) except -1:
+        cdef Term term
+        cdef Py_ssize_t edge, first, last
+        cdef int i
+        if node.results is not None:
+            grad = with_zeros(grad, node.results)
+        for term in self.terms:
+            first = start_of(self, node, term.first_input)
+            last = start_of(self, node, term.first_input + term.input_count)
+            for edge in range(first, last):
+                if flow.wants(node.slots[edge]):
+                    break
+            else:
+                continue
+            found = call_term(self, term, node, grad, flow)
+            if not term.returns_tuple:
+                give_input(self, term.first_input, node, found, flow)
+            elif found is not None:
+                for i in range(term.input_count):
+                    give_input(self, term.first_input + i, node, found[i], flow)
+        return 0
+
+
+cdef Formula formula_of(Op op):
+    if op.formula is None:
+        op.formula = Formula(op)
+    return <Formula?>op.formula
+
+
+# Reading a declaration
+
+cdef tuple tensor_parameters(Op op):
+    kinds = (ParameterKind.TENSOR, ParameterKind.OPERAND, ParameterKind.TENSORS)
+    names = op.signature.names
+    return tuple([names[i] for i in range(len(names)) if op.signature.kinds[i] in kinds])
+
+
+cdef object refusal(str name):
+    def refuse():
+        raise NotImplementedError(f"{name}: its derivative is not implemented")
+
+    return refuse
+
+
+cdef Term read_term(Formula formula, names, function):
+    cdef Term term = Term()
+    code = function.__code__
+    term.function, term.returns_tuple = function, isinstance(names, tuple)
+    term.first_input = formula.input_count
+    for name in names if term.returns_tuple else (names,):
+        if name not in formula.op.signature.names or formula.input_count == MAX_FACTS:
+            raise TypeError(f"{formula.op.name}: expected a parameter to differentiate, got {name!r}")
+        formula.inputs[formula.input_count] = formula.op.signature.names.index(name)
+        formula.has_sequences |= takes_sequence(formula, formula.input_count)
+        formula.input_count += 1
+        term.input_count += 1
+    if code.co_argcount > MAX_FACTS:
+        raise TypeError(f"{formula.op.name}: expected a derivative of at most {MAX_FACTS} parameters")
+    for name in code.co_varnames[:code.co_argcount]:
+        term.takes[term.arity] = SPECIAL[name] if name in SPECIAL else fact_index(formula, name)
+        if term.takes[term.arity] >= 0:
+            term.facts |= <uint64_t>1 << term.takes[term.arity]
+        term.arity += 1
+    return term
+
+
+cdef int fact_index(Formula formula, str name) except -1:
+    cdef Fact fact
+    cdef int i
+    subjects = ("result", *formula.op.signature.names)
+    subject, _, suffix = (name, "", "") if name in subjects else name.rpartition("_")
+    if subject not in subjects or suffix and suffix not in SUFFIXES:
+        raise TypeError(
+            f"{formula.op.name}: expected its derivative to name grad, result or a parameter, "
+            f"got {name!r}"
+        )
+    fact.kind, fact.parameter = SUFFIXES.get(suffix, VALUE), subjects.index(subject) - 1
+    for i in range(formula.fact_count):
+        if formula.facts[i].kind == fact.kind and formula.facts[i].parameter == fact.parameter:
+            return i
+    if formula.fact_count == MAX_FACTS:
+        raise TypeError(f"{formula.op.name}: expected its derivative to name at most {MAX_FACTS} things")
+    formula.facts[formula.fact_count] = fact
+    formula.fact_count += 1
+    return formula.fact_count - 1
+
+
+# Recording
+
+cdef inline bint takes_sequence(Formula formula, int input) noexcept:
+    return formula.op.signature.kinds[formula.inputs[input]] == ParameterKind.TENSORS
+
+
+cdef inline bint is_sequence(Formula formula, int input, arg) noexcept:
+    return type(arg) is tuple and takes_sequence(formula, input)
+
+
+cdef inline bint find_needed(Formula formula, PyObject** args, uint64_t* needed) except -1:
+    cdef Term term
+    cdef bint found = False
+    cdef int i
+    needed[0] = 0
+    for term in formula.terms:
+        for i in range(term.first_input, term.first_input + term.input_count):
+            if compute_requires_grad(iter_args(args + formula.inputs[i], 1, Tensor)):
+                needed[0] |= term.facts
+                found = True
+    return found
+
+
+cdef tuple edge_starts(Formula formula, PyObject** args):
+    """Where the edges of each input start, and where the last ones end."""
+    starts = [0]
+    for i in range(formula.input_count):
+        arg = <object>args[formula.inputs[i]]
+        starts.append(starts[i] + (len(arg) if is_sequence(formula, i, arg) else 1))
+    return tuple(starts)
+
+
+cdef inline Py_ssize_t start_of(Formula formula, Node node, int input) except -1:
+    return saved_at(node, formula.fact_count)[input] if formula.has_sequences else input
+
+
+cdef inline Py_ssize_t first_edge(Formula formula, Node node, int parameter) except -9:
+    cdef int i
+    for i in range(formula.input_count):
+        if formula.inputs[i] == parameter:
+            return start_of(formula, node, i)
+    return NO_HISTORY
+
+
+cdef object fact_about(value, int kind, Py_ssize_t origin):
+    cdef TensorImpl impl
+    cdef Py_ssize_t i, step
+    if isinstance(value, Tensor):
+        impl = (<Tensor>value).impl
+        if kind == VALUE:
+            return save(impl, origin)
+        if kind == SHAPE:
+            return new_size(sizes_of(impl), dim_of(impl))
+        if kind == DTYPE:
+            return dtype_of(impl.dtype)
+        return backend_of(impl).device if kind == DEVICE else window_of(impl)
+    if not isinstance(value, (tuple, list)):
+        return value if kind == VALUE else None
+    for item in value:
+        if isinstance(item, Tensor):
+            step = 0 if origin == NO_HISTORY else 1 if origin >= 0 else -1
+            return [fact_about(value[i], kind, origin + i * step) for i in range(len(value))]
+    return value if type(value) is tuple else tuple(value)
+
+
+# The backward pass
+
+cdef tuple with_zeros(list grads, tuple results):
+    for i, result in enumerate(results):
+        if grads[i] is None and result is not None:
+            shape, dtype, device = result
+            grads[i] = ops.zeros(shape, dtype=dtype, device=device)
+    return tuple(grads)
+
+
+cdef object call_term(Formula formula, Term term, Node node, grad, Flow flow):
+    cdef PyObject* args[MAX_FACTS]
+    cdef bint with_history = not thread_state().no_grad
+    cdef list kept = []
+    cdef int i
+    for i in range(term.arity):
+        if term.takes[i] == GRAD:
+            args[i] = <PyObject*>grad
+            continue
+        if term.takes[i] == NEEDS:
+            value = needs_of(formula, term, node, flow)
+        elif term.takes[i] == INTO:
+            value = flow.lend(node.slots[start_of(formula, node, term.first_input)])
+        else:
+            value = restore(node, saved_at(node, term.takes[i]), with_history)
+        kept.append(value)
+        args[i] = <PyObject*>value
+    return PyObject_Vectorcall(term.function, args, term.arity, NULL)
+
+
+cdef tuple needs_of(Formula formula, Term term, Node node, Flow flow):
+    cdef Py_ssize_t edge
+    cdef int i
+    needs = []
+    for i in range(term.first_input, term.first_input + term.input_count):
+        wanted = False
+        for edge in range(start_of(formula, node, i), start_of(formula, node, i + 1)):
+            wanted = wanted or flow.wants(node.slots[edge])
+        needs.append(wanted)
+    return tuple(needs)
+
+
+cdef inline int give_input(Formula formula, int input, Node node, grad, Flow flow) except -1:
+    cdef Py_ssize_t edge, first = start_of(formula, node, input)
+    if grad is None or not takes_sequence(formula, input):
+        return flow.give(node.slots[first], grad, node) if grad is not None else 0
+    for edge in range(first, start_of(formula, node, input + 1)):
+        if node.slots[edge] != NULL:
+            flow.give(node.slots[edge], grad[edge - first], node)
+    return 0

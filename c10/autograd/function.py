@@ -1,0 +1,163 @@
+"""Functions with a hand-written backward."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import wraps
+
+from c10._tensor import Tensor
+from c10.autograd.calls import record_call
+from c10.autograd.grad_mode import is_grad_enabled, no_grad
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+
+class FunctionCtx:
+    """Carries what a Function's forward has to tell its backward. It takes any attribute."""
+
+    needs_input_grad: tuple[bool, ...] = ()
+    _to_save: tuple[Tensor | None, ...] = ()
+    _dirty: tuple[Tensor, ...] = ()
+    _constant: tuple[Tensor, ...] = ()
+    _materialize = True
+    _restore: Callable[[], tuple[Tensor | None, ...]] | None = None
+
+    def save_for_backward(self, *tensors: Tensor | None) -> None:
+        """Keep tensors for `saved_tensors`, where a later write to one is noticed."""
+        for tensor in tensors:
+            if not (tensor is None or isinstance(tensor, Tensor)):
+                raise TypeError(
+                    f"save_for_backward: expected Tensors or None, got {type(tensor).__name__}"
+                )
+        self._to_save = tensors
+
+    @property
+    def saved_tensors(self) -> tuple[Tensor | None, ...]:
+        """What `save_for_backward` was given."""
+        return self._to_save if self._restore is None else self._restore()
+
+    def mark_dirty(self, *tensors: Tensor) -> None:
+        """Declare inputs that forward wrote to. It must return them."""
+        self._dirty = tensors
+
+    def mark_non_differentiable(self, *tensors: Tensor) -> None:
+        """Declare outputs that have no gradient."""
+        self._constant = tensors
+
+    def set_materialize_grads(self, value: bool) -> None:
+        """Whether backward gets zeros, rather than None, for an output that was not used."""
+        self._materialize = value
+
+
+class Function:
+    """Subclass it with static `forward` and `backward`, and call `apply`.
+
+    `forward(ctx, *args)` runs without recording. Or define `forward(*args)` together with
+    `setup_context(ctx, inputs, output)`. `backward(ctx, *grads)` gets a gradient for each output,
+    and returns one, or None, for each argument.
+    """
+
+    generate_vmap_rule = False
+    setup_context: Any = None
+
+    @staticmethod
+    def forward(*args: Any, **kwargs: Any) -> Any:
+        raise NotImplementedError("Function: expected the subclass to define forward")
+
+    @staticmethod
+    def backward(ctx: Any, *grad_outputs: Any) -> Any:
+        raise NotImplementedError("Function: expected the subclass to define backward")
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        raise RuntimeError(f"{type(self).__name__}: expected a call of the class's apply method")
+
+    @classmethod
+    def apply(cls, *args: Any, **kwargs: Any) -> Any:
+        """Run forward, and record backward as its derivative."""
+        ctx = FunctionCtx()
+        if cls.setup_context is not None:
+            args, kwargs = _by_position(cls.forward, args, kwargs), {}
+        inputs = (*args, *kwargs.values())
+        ctx.needs_input_grad = tuple(isinstance(a, Tensor) and a.requires_grad for a in inputs)
+        with no_grad():
+            if cls.setup_context is None:
+                output = cls.forward(ctx, *args, **kwargs)
+            else:
+                output = cls.forward(*args)
+                cls.setup_context(ctx, args, output)
+        outputs = output if isinstance(output, tuple) else (output,)
+        if not (is_grad_enabled() and any(ctx.needs_input_grad)):
+            outputs = tuple(_without_history(item, ctx._dirty) for item in outputs)
+        else:
+            outputs = _record(cls, ctx, inputs, outputs)
+        return outputs if isinstance(output, tuple) else outputs[0]
+
+
+def _by_position(forward: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
+    if not kwargs and not getattr(forward, "__defaults__", None):
+        return args
+    from inspect import signature
+
+    bound = signature(forward).bind(*args, **kwargs)
+    bound.apply_defaults()
+    return bound.args
+
+
+def _without_history(output: Any, dirty: tuple[Tensor, ...]) -> Any:
+    if isinstance(output, Tensor) and output.requires_grad and all(output is not t for t in dirty):
+        return output.detach()
+    return output
+
+
+def _record(
+    function: type[Function], ctx: FunctionCtx, inputs: tuple[Any, ...], outputs: tuple[Any, ...]
+) -> tuple[Any, ...]:
+    name = f"{function.__name__}Backward"
+    is_tensor = [isinstance(item, Tensor) for item in inputs]
+
+    def backward(grads: tuple[Any, ...], needs: tuple[bool, ...], restore: Any) -> tuple[Any, ...]:
+        ctx._restore = restore
+        try:
+            found = function.backward(ctx, *grads)
+        finally:
+            ctx._restore = None  # it leads to the node, which leads here
+        found = tuple(found) if isinstance(found, tuple | list) else (found,)
+        if len(found) < len(needs) or any(grad is not None for grad in found[len(needs) :]):
+            raise RuntimeError(f"{name}: expected {len(needs)} gradients, got {len(found)}")
+        for index, takes_one in enumerate(is_tensor):
+            if not takes_one and found[index] is not None:
+                raise RuntimeError(f"{name}: expected None for input {index}, which is no Tensor")
+        return found
+
+    saved, dirty, constant = ctx._to_save, ctx._dirty, ctx._constant
+    ctx._to_save = ctx._dirty = ctx._constant = ()
+    return record_call(
+        name,
+        backward,
+        inputs,
+        outputs,
+        saved=saved,
+        dirty=dirty,
+        constant=constant,
+        materialize=ctx._materialize,
+    )
+
+
+def once_differentiable(backward: Callable[..., Any]) -> Callable[..., Any]:
+    """Decorate a backward that is not itself differentiable, so that trying is an error."""
+
+    def refuse(*args: Any) -> Any:
+        raise RuntimeError(f"{backward.__qualname__}: it is marked as differentiable only once")
+
+    @wraps(backward)
+    def call(ctx: FunctionCtx, *grads: Any) -> Any:
+        with no_grad():
+            found = backward(ctx, *grads)
+        sources = (*grads, *ctx.saved_tensors) if is_grad_enabled() else ()
+        if not any(isinstance(source, Tensor) and source.requires_grad for source in sources):
+            return found
+        return record_call("Error", refuse, sources, found if isinstance(found, tuple) else (found,))
+
+    return call

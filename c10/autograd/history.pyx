@@ -1,0 +1,109 @@
+"""The history of views and of tensors that are written to. See Note [Views and writes]."""
+
+from c10._tensor cimport wrap
+from c10.autograd.node cimport (
+    LEAF, Flow, Rule, attach, describe, new_node, saved_at, set_edge, set_saved,
+)
+from c10.guts.array_ref cimport equals
+from c10.guts.geometry cimport Geometry, int_tuple
+from c10.guts.small_vector cimport as_array_ref
+from c10.guts.tensor_impl cimport load_geometry, sizes_ref
+
+from c10.op.table import ops
+from c10.op.windows import move_gradient, split_gradient
+
+
+cdef class WindowOnBase(Rule):
+    cdef int apply(self, Node node, grad, Flow flow) except -1:
+        view, base = saved_at(node, 0)
+        return flow.give(node.slots[0], move_gradient(grad, view, base), node)
+
+
+cdef class WriteToPart(Rule):
+    """Edges: the base as it was, and the source."""
+
+    cdef int apply(self, Node node, grad, Flow flow) except -1:
+        view, base = saved_at(node, 0)
+        rest, part = split_gradient(grad, base, view, flow.wants(node.slots[0]))
+        flow.give(node.slots[0], rest, node)
+        return flow.give(node.slots[1], part, node)
+
+
+cdef class WriteToWhole(Rule):
+    """Edges: the tensor as it was, and the source."""
+
+    cdef int apply(self, Node node, grad, Flow flow) except -1:
+        if flow.wants(node.slots[0]):
+            flow.give(node.slots[0], ops.zeros_like(grad), node)
+        return flow.give(node.slots[1], grad, node)
+
+
+cdef Rule WINDOW_ON_BASE = WindowOnBase("AsStridedBackward0")
+cdef Rule WRITE_TO_PART = WriteToPart("CopySlices")
+cdef Rule WRITE_TO_WHOLE = WriteToWhole("CopyBackwards")
+
+
+cdef tuple window_of(TensorImpl impl):
+    cdef Geometry geometry
+    load_geometry(&geometry, impl)
+    sizes = int_tuple(geometry.sizes, geometry.dim)
+    return sizes, int_tuple(geometry.strides, geometry.dim), geometry.offset
+
+
+cdef inline TensorImpl root_of(TensorImpl impl):
+    if impl.base is not None and impl.base.storage is not impl.storage:
+        impl.base = None  # the base has been given other memory
+    return impl if impl.base is None else impl.base
+
+
+cdef Node history_of(TensorImpl impl):
+    cdef TensorImpl root = root_of(impl)
+    cdef Node node = <Node>impl.autograd
+    if root is impl:
+        # A leaf's shape and dtype can change with no new node, as in `p.data = p.data.double()`.
+        if node is not None and node.rule is LEAF and not (
+            node.dtype == impl.dtype
+            and node.dense_id == impl.dense_id
+            and equals(as_array_ref(&node.sizes), sizes_ref(impl))
+        ):
+            describe(node, impl)
+        return node
+    if root.autograd is None:
+        return node
+    if node is None or node.base_sequence != (<Node>root.autograd).sequence:
+        node = new_node(WINDOW_ON_BASE, 1, 1)
+        set_edge(node, 0, history_of(root))
+        set_saved(node, 0, (window_of(impl), window_of(root)))
+        replace_history(wrap(impl), node)
+    return node
+
+
+cdef int replace_history(Tensor target, Node node) except -1:
+    cdef Node previous = <Node>target.impl.autograd
+    if previous is not None and previous.keeps_grad:  # `retain_grad` follows the tensor
+        node.keeps_grad, previous.keeps_grad = True, False
+    return attach(node, target)
+
+
+cdef int check_not_leaf(TensorImpl impl, str op) except -1:
+    cdef TensorImpl root = root_of(impl)
+    if root.autograd is not None and (<Node>root.autograd).rule is LEAF:
+        what = "a leaf" if root is impl else "a view of a leaf"
+        raise RuntimeError(
+            f"{op}: {what} Variable that requires grad is being used in an in-place operation; "
+            "write to it under no_grad(), or to a clone()"
+        )
+    return 0
+
+
+cdef int rewrite_history(Tensor target, Node source, bint whole) except -1:
+    cdef TensorImpl root = root_of(target.impl)
+    cdef bint is_view = root is not target.impl
+    if whole and not is_view:
+        return replace_history(target, source)
+    cdef Node node = new_node(WRITE_TO_PART if is_view else WRITE_TO_WHOLE, 2, is_view)
+    set_edge(node, 0, history_of(root))
+    set_edge(node, 1, source)
+    if is_view:
+        set_saved(node, 0, (window_of(target.impl), window_of(root)))
+    return replace_history(wrap(root) if is_view else target, node)

@@ -1,0 +1,300 @@
+"""Nodes of the autograd graph, and the tensors that they save."""
+
+cimport cython
+from cpython.mem cimport PyMem_Calloc, PyMem_Free
+from cpython.object cimport PyTypeObject, visitproc
+from cpython.ref cimport Py_INCREF, Py_XDECREF
+
+from c10._tensor cimport track, wrap
+from c10.guts.dtype cimport dtype_of, is_floating
+from c10.guts.small_vector cimport assign, destroy
+from c10.guts.tensor_impl cimport same_sizes, same_window, shape_of, sizes_ref, version_of
+from c10.op.registry cimport backend_of
+
+cdef extern from "Python.h":
+    Py_ssize_t references "Py_REFCNT"(PyObject* value)
+    bint PyObject_GC_IsTracked(object)
+    void PyObject_GC_Track(void*)
+    void PyObject_GC_UnTrack(void*)
+
+cdef uint64_t nodes_made = 0
+cdef bint noting_stacks = False
+
+
+cdef class Flow:
+    cdef bint wants(self, PyObject* node) except -1:
+        return False
+
+    cdef int give(self, PyObject* node, grad, Node source) except -1:
+        return 0
+
+    cdef object lend(self, PyObject* node):
+        return None
+
+
+cdef class Rule:
+    def __init__(self, str name not None):
+        self.name = name
+
+    cdef int apply(self, Node node, grad, Flow flow) except -1:
+        return 0
+
+
+LEAF = Rule("AccumulateGrad")
+
+
+@cython.final
+cdef class Output(Rule):
+    """The rule of one result among several. The engine puts its gradient in their list."""
+
+
+@cython.final
+cdef class Node:
+    """A step of the backward pass, as `grad_fn` shows it."""
+
+    def __cinit__(self):
+        self.slots, self.rule = self.local, LEAF
+
+    def __init__(self):
+        raise TypeError("Node: nodes come from ops on tensors that require grad")
+
+    def __dealloc__(self):
+        destroy(&self.sizes)
+        drop_slots(self)
+
+    def name(self) -> str:
+        """The name of the op's derivative, such as 'MulBackward0'."""
+        return shown(self).rule.name
+
+    @property
+    def next_functions(self) -> tuple:
+        """For each input, its node or None, and which of that node's results it is."""
+        cdef Node edge, node = shown(self)
+        found = []
+        for i in range(node.edge_count):
+            if node.slots[i] == NULL:
+                found.append((None, 0))
+            else:
+                edge = <Node>node.slots[i]
+                found.append((shown(edge), (<Output>edge.rule).index if shown(edge) is not edge else 0))
+        return tuple(found)
+
+    def __repr__(self):
+        return f"<{self.name()} object at {id(self):#x}>"
+
+
+cdef Node shown(Node node):
+    return <Node>node.slots[0] if type(node.rule) is Output and node.edge_count else node
+
+
+cdef void drop_slots(Node first) noexcept:
+    """Free a chain of any length without recursion, by emptying each node before it goes."""
+    cdef PyObject* dying = NULL  # a stack, linked through `pending`
+    cdef PyObject* node = <PyObject*>first
+    cdef PyObject* value
+    cdef Py_ssize_t i, edge_count
+    while node != NULL:
+        edge_count, (<Node>node).edge_count = (<Node>node).edge_count, 0
+        while (<Node>node).slot_count:
+            (<Node>node).slot_count -= 1
+            i = (<Node>node).slot_count
+            value = (<Node>node).slots[i]
+            if i < edge_count and value != NULL and references(value) == 1:
+                (<Node>value).claim, (<Node>value).pending, dying = 0, dying, value
+            else:
+                Py_XDECREF(value)
+        if (<Node>node).slots != (<Node>node).local:
+            PyMem_Free((<Node>node).slots)
+            (<Node>node).slots = (<Node>node).local
+        if node != <PyObject*>first:
+            Py_XDECREF(node)
+        node = dying
+        if node != NULL:
+            dying = (<Node>node).pending
+
+
+cdef int (*traverse_fields)(PyObject*, visitproc, void*) except -1
+
+
+cdef int traverse(PyObject* node, visitproc visit, void* state) except -1:
+    cdef int stop = traverse_fields(node, visit, state)
+    for i in range((<Node>node).edge_count):
+        if not stop and (<Node>node).slots[i] != NULL:
+            stop = visit((<Node>node).slots[i], state)
+    return stop
+
+
+traverse_fields = (<PyTypeObject*>Node).tp_traverse
+(<PyTypeObject*>Node).tp_traverse = traverse
+
+
+def note_stacks(bint enabled) -> None:
+    """Have each new node remember the Python stack that made it."""
+    global noting_stacks
+    noting_stacks = enabled
+
+
+cdef Node new_node(Rule rule, Py_ssize_t edge_count, Py_ssize_t saved_count):
+    global nodes_made
+    cdef Node node = Node.__new__(Node)
+    cdef void* slots
+    PyObject_GC_UnTrack(<void*>node)
+    if edge_count + saved_count > INLINE_SLOTS:
+        slots = PyMem_Calloc(edge_count + saved_count, sizeof(PyObject*))
+        if slots == NULL:
+            raise MemoryError
+        node.slots = <PyObject**>slots
+    nodes_made += 1
+    node.rule, node.sequence = rule, nodes_made
+    node.edge_count, node.slot_count = edge_count, edge_count + saved_count
+    if noting_stacks:
+        from traceback import extract_stack
+        notes_of(node)["stack"] = extract_stack()
+    return node
+
+
+cdef inline void track_node(Node node) noexcept:
+    if not PyObject_GC_IsTracked(node):
+        PyObject_GC_Track(<void*>node)
+
+
+cdef dict notes_of(Node node):
+    if node.notes is None:
+        node.notes = {}
+        track_node(node)
+    return node.notes
+
+
+cdef void set_edge(Node node, Py_ssize_t index, Node edge) noexcept:
+    global nodes_made
+    if edge is None:
+        return
+    Py_INCREF(edge)
+    node.slots[index] = <PyObject*>edge
+    if edge.sequence > node.sequence:  # a view's node is made when it is first needed
+        nodes_made += 1
+        node.sequence = nodes_made
+    if PyObject_GC_IsTracked(edge):
+        track_node(node)
+
+
+cdef void set_saved(Node node, Py_ssize_t index, value) noexcept:
+    Py_INCREF(value)
+    node.slots[node.edge_count + index] = <PyObject*>value
+
+
+cdef int describe(Node node, TensorImpl impl) except -1:
+    node.dtype, node.dense_id = impl.dtype, impl.dense_id
+    return assign(&node.sizes, sizes_ref(impl))
+
+
+cdef int attach(Node node, Tensor tensor) except -1:
+    cdef TensorImpl impl = tensor.impl
+    describe(node, impl)
+    if impl.base is not None:
+        if impl.base.autograd is None:
+            impl.base = None  # a view of an op's own temporary: its history starts here
+        else:
+            node.base_sequence = (<Node>impl.base.autograd).sequence
+    impl.autograd = node
+    if PyObject_GC_IsTracked(node):
+        track(tensor)
+    return 0
+
+
+cdef Node output_node(Node node, Py_ssize_t index):
+    cdef Output rule = Output.__new__(Output)
+    rule.name, rule.index = node.rule.name, index
+    cdef Node output = new_node(rule, 1, 0)
+    set_edge(output, 0, node)
+    return output
+
+
+cdef int attach_all(Node node, tuple results) except -1:
+    cdef TensorImpl impl, previous = None
+    cdef list described = []
+    for index, result in enumerate(results):
+        if not (isinstance(result, Tensor) and is_floating((<Tensor>result).impl.dtype)):
+            described.append(None)
+            continue
+        impl = (<Tensor>result).impl
+        if previous is None or impl.type_id != previous.type_id or not (
+            impl.dtype == previous.dtype and same_sizes(impl, previous)
+        ):
+            description = shape_of(impl), dtype_of(impl.dtype), backend_of(impl).device
+        described.append(description)
+        previous = impl
+        if impl.autograd is None:
+            attach(output_node(node, index), <Tensor>result)
+    node.results = tuple(described)
+    return 0
+
+
+@cython.final
+@cython.no_gc
+@cython.freelist(64)
+cdef class Saved:
+    """A tensor as it was when an op used it."""
+
+
+cdef Saved save(TensorImpl impl, Py_ssize_t origin):
+    if impl.inference:
+        raise RuntimeError(
+            "autograd: expected a normal tensor to save for backward, got an inference tensor; "
+            "clone() it outside inference mode"
+        )
+    cdef Saved saved = Saved.__new__(Saved)
+    # Any other tensor may later be written to, and get a history that leads back here.
+    cdef bint is_leaf = impl.autograd is not None and (<Node>impl.autograd).rule is LEAF
+    saved.impl = impl if is_leaf else same_window(impl)
+    saved.version, saved.origin = version_of(impl), origin
+    return saved
+
+
+cdef object restore(Node node, value, bint with_history):
+    if type(value) is Saved:
+        return unpack(node, <Saved>value, with_history)
+    if type(value) is list:  # only saved sequences of tensors are lists
+        return tuple([restore(node, item, with_history) for item in <list>value])
+    return value
+
+
+cdef Tensor unpack(Node node, Saved saved, bint with_history):
+    cdef TensorImpl impl = saved.impl
+    cdef Node history
+    if impl is None:
+        raise RuntimeError(
+            f"{node.rule.name}: expected its saved tensors, but an earlier backward pass freed them; "
+            "pass retain_graph=True to go through a graph a second time"
+        )
+    if version_of(impl) != saved.version:
+        raise RuntimeError(
+            f"{node.rule.name}: a tensor of shape {shape_of(impl)} that its gradient needs has been "
+            f"modified by an inplace operation: expected version {saved.version}, "
+            f"got {version_of(impl)}"
+        )
+    if not with_history or saved.origin == NO_HISTORY or impl.autograd is not None:
+        return wrap(impl)
+    impl = same_window(impl)
+    if saved.origin >= 0:
+        if node.slots[saved.origin] != NULL:
+            impl.autograd = <object>node.slots[saved.origin]
+    elif is_floating(impl.dtype):
+        history = node if node.results is None else output_node(node, FIRST_RESULT - saved.origin)
+        describe(history, impl)
+        impl.autograd = history
+    return wrap(impl)
+
+
+cdef void release(value) noexcept:
+    if type(value) is Saved:
+        (<Saved>value).impl = None
+    elif type(value) is list:
+        for item in <list>value:
+            release(item)
+
+
+cdef void release_saved(Node node) noexcept:
+    for i in range(node.edge_count, node.slot_count):
+        if node.slots[i] != NULL:
+            release(<object>node.slots[i])

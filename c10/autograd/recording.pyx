@@ -1,0 +1,158 @@
+"""Builds the graph as ops run."""
+
+from cpython.object cimport PyObject
+from libc.stdint cimport uint64_t
+
+cimport c10.op.dispatch
+from c10._tensor cimport Tensor
+from c10.autograd.formula cimport Formula, formula_of
+from c10.autograd.history cimport check_not_leaf, history_of, replace_history, rewrite_history
+from c10.autograd.node cimport Node, attach, attach_all
+from c10.guts.dtype cimport is_floating
+from c10.guts.iter_args cimport IterArgs, items_of, iter_args, next_arg
+from c10.guts.overlap cimport may_overlap
+from c10.guts.tensor_impl cimport TensorImpl, requires_grad
+from c10.op.dispatch cimport Op, Recorder, args_tuple, dispatch, dispatch_below_autograd, tensors_in
+from c10.op.state cimport ThreadState, thread_state
+from c10.op.writing cimport deliver_in_place
+
+from c10.op.table import ops
+
+cdef Op copy_op = ops.copy_
+
+
+cdef class Autograd(Recorder):
+    cdef object record(self, Op op, PyObject** args):
+        cdef ThreadState* state = thread_state()
+        if state.no_grad or state.inference:
+            return unrecorded(op, args)
+        if op.functional is not None:
+            return record_in_place(op, args, state)
+        if op is copy_op:
+            return record_copy(args, state)
+        if op.derivative is None and op.definition is not None and (op.holds or not op.written):
+            return op.decompose(args)
+        if op.written:
+            check_writes(op, args)
+        return record_formula(op, args, state)
+
+
+c10.op.dispatch.recorder = Autograd()
+
+
+cdef inline object below(Op op, PyObject** args, ThreadState* state):
+    state.below_autograd = True
+    try:
+        return dispatch_below_autograd(op, args)
+    finally:
+        state.below_autograd = False
+
+
+cdef inline object unrecorded(Op op, PyObject** args):
+    result = dispatch_below_autograd(op, args)
+    cdef PyObject* results = <PyObject*>result
+    cdef IterArgs walk = iter_args(&results, op.is_view, Tensor)
+    while next_arg(&walk):
+        (<Tensor>walk.current).impl.base = None  # or it would inherit its base's history
+    return result
+
+
+cdef int check_writes(Op op, PyObject** args) except -1:
+    cdef IterArgs walk = tensors_in(op, args)
+    while next_arg(&walk):
+        if op.written >> walk.position & 1 and requires_grad((<Tensor>walk.current).impl):
+            raise RuntimeError(
+                f"{op.name}: expected a tensor that does not require grad, as this write has no "
+                "derivative; use no_grad() or detach()"
+            )
+    return 0
+
+
+cdef inline object record_formula(Op op, PyObject** args, ThreadState* state):
+    cdef Formula formula = formula_of(op)
+    cdef uint64_t needed
+    cdef Node node = None if op.written and op.derivative is None else formula.begin(args, &needed)
+    if node is None:
+        return below(op, args, state)
+    formula.save_arguments(node, args, needed)
+    result = below(op, args, state)
+    if isinstance(result, Tensor):
+        if is_floating((<Tensor>result).impl.dtype) and not is_argument(op, args, <Tensor>result):
+            formula.save_result(node, result, needed)
+            attach(node, <Tensor>result)
+    elif isinstance(result, (tuple, list)):
+        formula.save_result(node, result, needed)
+        attach_all(node, tuple([
+            None if isinstance(item, Tensor) and is_argument(op, args, item) else item
+            for item in result
+        ]))
+    return result
+
+
+cdef inline bint is_argument(Op op, PyObject** args, Tensor result) noexcept:
+    cdef IterArgs walk = tensors_in(op, args)
+    while next_arg(&walk):
+        if (<Tensor>walk.current).impl is result.impl:
+            return True
+    return False
+
+
+cdef object record_copy(PyObject** args, ThreadState* state):
+    cdef Tensor target = <Tensor>args[0]
+    source = <object>args[1]
+    if not is_floating(target.impl.dtype):
+        return below(copy_op, args, state)
+    check_not_leaf(target.impl, "copy_")
+    cdef Node node = history_of((<Tensor>source).impl) if isinstance(source, Tensor) else None
+    below(copy_op, args, state)
+    rewrite_history(target, node, False)
+    return target
+
+
+cdef object record_in_place(Op op, PyObject** args, ThreadState* state):
+    """Record the plain op, then write its result. So no op has a derivative for this form."""
+    cdef Op functional = op.functional
+    cdef Tensor result, target = <Tensor>args[0]
+    check_not_leaf(target.impl, op.name)
+    if functional.is_view:
+        result = dispatch(functional, args)
+        below(op, args, state)
+        if result.impl.autograd is not None:
+            replace_history(target, <Node>result.impl.autograd)
+        return target
+
+    cdef tuple spared = spare_from_write(functional, args, target.impl)
+    result = dispatch(functional, items_of(<PyObject*>spared))
+    cdef Node source = history_of(result.impl)
+    state.below_autograd = True
+    try:
+        deliver_in_place(result, target, op.name)
+    finally:
+        state.below_autograd = False
+    if is_floating(target.impl.dtype) and (source is not None or requires_grad(target.impl)):
+        # A definition may hand back an argument, whose node is not the target's to take over.
+        fresh = source is not None and not is_argument(functional, args, result)
+        rewrite_history(target, source, fresh and result.impl.dtype == target.impl.dtype)
+    return target
+
+
+cdef tuple spare_from_write(Op op, PyObject** args, TensorImpl target):
+    """The arguments, with a copy of each that the derivative needs and the write would change."""
+    cdef unsigned int saved = ~0U if op.derivative is None else formula_of(op).saved_parameters(args)
+    cdef tuple values = args_tuple(args, op.signature.count)
+    if not saved:
+        return values
+    return tuple([
+        spared(values[i], target) if saved >> i & 1 else values[i] for i in range(len(values))
+    ])
+
+
+cdef object spared(value, TensorImpl target):
+    if type(value) is tuple:
+        return tuple([spared(item, target) for item in value])
+    # Even a separate part of the storage would fail the version check.
+    if isinstance(value, Tensor) and (
+        (<Tensor>value).impl.storage is target.storage or may_overlap((<Tensor>value).impl, target)
+    ):
+        return value.clone()
+    return value

@@ -1,0 +1,72 @@
+"""Gradients between two windows on one storage, for `as_strided` and for writes through views."""
+
+from __future__ import annotations
+
+from c10._tensor import Tensor
+from c10.op.table import ops
+
+Window = tuple[tuple[int, ...], tuple[int, ...], int]  # sizes, strides and offset
+
+
+def _span(window: Window) -> tuple[int, int]:
+    sizes, strides, offset = window
+    reaches = [(size - 1) * stride for size, stride in zip(sizes, strides, strict=True)]
+    low = offset + sum(reach for reach in reaches if reach < 0)
+    return low, offset + sum(reach for reach in reaches if reach > 0) + 1
+
+
+def _is_one_to_one(window: Window) -> bool:
+    reach = 0
+    for stride, size in sorted(zip(map(abs, window[1]), window[0], strict=True)):
+        if size > 1 and stride <= reach:
+            return False
+        reach += (size - 1) * stride
+    return True
+
+
+class _Stretch:
+    """The part of a storage that some windows lie in."""
+
+    def __init__(self, *windows: Window) -> None:
+        low, high = zip(*map(_span, windows), strict=True)
+        self.start, self.length = min(low), max(high) - min(low)
+
+    def through(self, flat: Tensor, window: Window) -> Tensor:
+        return flat.as_strided(window[0], window[1], window[2] - self.start)
+
+    def gathered(self, values: Tensor, window: Window) -> Tensor:
+        """For each place, the sum of the values that the window puts there."""
+        flat = values.new_zeros(self.length)
+        if _is_one_to_one(window):
+            self.through(flat, window).copy_(values)
+            return flat
+        places = self.through(ops.arange(self.length, device=values.device), window)
+        return flat.index_put((places,), values, True)
+
+
+def move_gradient(grad: Tensor, source: Window, target: Window) -> Tensor:
+    """The gradient of the target window, given that of the source."""
+    if 0 in source[0] or 0 in target[0]:
+        return grad.new_zeros(target[0])
+    stretch = _Stretch(source, target)
+    result = stretch.through(stretch.gathered(grad, source), target)
+    if _is_one_to_one(target):
+        return result
+    # Elements that stand for one place in memory share its gradient.
+    return result / stretch.through(stretch.gathered(grad.new_ones(target[0]), target), target)
+
+
+def split_gradient(
+    grad: Tensor, whole: Window, part: Window, needs_rest: bool
+) -> tuple[Tensor | None, Tensor]:
+    """The gradient of a window, less that of a part that was overwritten, and that of the part."""
+    if 0 in part[0] or 0 in whole[0]:
+        return grad, grad.new_zeros(part[0])
+    stretch = _Stretch(whole, part)
+    flat = stretch.gathered(grad, whole)
+    overwritten = stretch.through(flat, part)
+    if not needs_rest:
+        return None, overwritten
+    taken = overwritten.clone()
+    overwritten.zero_()
+    return stretch.through(flat, whole), taken
