@@ -27,6 +27,7 @@ cdef extern from "Python.h":
 
 cdef enum:
     DOMAIN = 0xc10
+    MAX_NESTING = 64
 
 TRACEMALLOC_DOMAIN = DOMAIN
 
@@ -194,7 +195,7 @@ cdef inline CPUStorage copy_of_blank():
     return <CPUStorage>steal(made)
 
 
-cdef void destroy(PyObject* address) noexcept:
+cdef inline void destroy_now(PyObject* address) noexcept:
     cdef Allocation block = Allocation(
         (<CPUStorage>address).data,
         (<CPUStorage>address).deleter_context,
@@ -211,6 +212,27 @@ cdef void destroy(PyObject* address) noexcept:
         deallocate(block, counted)
         PyErr_Restore(error[0], error[1], error[2])
     Py_DECREF(<object>context)
+
+
+# A borrowed storage's owner may be on another, and so on without end. Past some depth they wait in
+# a list, linked through the byte count that they no longer need.
+cdef int nesting = 0
+cdef PyObject* waiting = NULL
+
+
+cdef void destroy(PyObject* address) noexcept:
+    global nesting, waiting
+    if not (<CPUStorage>address).borrowed:
+        destroy_now(address)
+        return
+    (<CPUStorage>address).nbytes = <intptr_t>waiting
+    waiting = address
+    while waiting != NULL and nesting < MAX_NESTING:
+        address = waiting
+        waiting = <PyObject*><intptr_t>(<CPUStorage>address).nbytes
+        nesting += 1
+        destroy_now(address)
+        nesting -= 1
 
 
 set_dealloc(<PyTypeObject*>CPUStorage, destroy)

@@ -28,7 +28,8 @@ def copy_of_bytes(data: Any) -> Tensor:
     return frombuffer(data, dtype=uint8).clone()
 
 
-def _as_class(cls: type, tensor: Tensor, requires_grad: bool) -> Tensor:
+def as_class(cls: type, tensor: Tensor, requires_grad: bool) -> Tensor:
+    """A fresh tensor as a leaf of a subclass, whose own constructor may take anything."""
     if cls is not Tensor:
         tensor = Tensor.__new__(cls, tensor)
     return tensor.requires_grad_() if requires_grad else tensor
@@ -54,13 +55,13 @@ def rebuild(
 ) -> Tensor:
     """Make the tensor that `reduce` described. Pickles name this function, so it can't move."""
     if data is None:
-        return _as_class(cls, ops.empty(shape, dtype=dtype, device=device), requires_grad)
+        return as_class(cls, ops.empty(shape, dtype=dtype, device=device), requires_grad)
     # Data from within the pickle comes as one of these; an out-of-band buffer is shared.
     flat = None if type(data) in (bytes, bytearray) else frombuffer(data, dtype=uint8)
     if flat is None or flat.data_ptr() % dtype.itemsize:
         flat = copy_of_bytes(data)
     tensor = window(flat, dtype, shape, strides, 0)
-    return _as_class(cls, tensor if device == "cpu" else tensor.to(device), requires_grad)
+    return as_class(cls, tensor if device == "cpu" else tensor.to(device), requires_grad)
 
 
 def reduce(self: Tensor, protocol: int) -> Any:
@@ -104,7 +105,7 @@ def copy(self: Tensor) -> Tensor:
     """A new leaf on the same memory."""
     tensor = self.detach() if self.defined() else Tensor()
     requires_grad = self.defined() and self.requires_grad
-    return set_state(_as_class(type(self), tensor, requires_grad), self.__getstate__())
+    return set_state(as_class(type(self), tensor, requires_grad), self.__getstate__())
 
 
 def deepcopy(self: Tensor, memo: dict[Any, Any]) -> Tensor:
@@ -112,7 +113,7 @@ def deepcopy(self: Tensor, memo: dict[Any, Any]) -> Tensor:
     from copy import deepcopy as copy_deeply
 
     if not self.defined():
-        made = memo[id(self)] = _as_class(type(self), Tensor(), False)
+        made = memo[id(self)] = as_class(type(self), Tensor(), False)
         return set_state(made, copy_deeply(self.__getstate__(), memo))
     if not self.is_leaf:
         raise RuntimeError(
@@ -124,7 +125,7 @@ def deepcopy(self: Tensor, memo: dict[Any, Any]) -> Tensor:
     if key not in memo:
         memo[key] = flat_storage(plain).clone()
     tensor = window(memo[key], plain.dtype, plain.shape, plain.stride(), plain.storage_offset())
-    made = memo[id(self)] = _as_class(type(self), tensor, self.requires_grad)
+    made = memo[id(self)] = as_class(type(self), tensor, self.requires_grad)
     if self.grad is not None:
         made.grad = copy_deeply(self.grad, memo)
     return set_state(made, copy_deeply(self.__getstate__(), memo))

@@ -1,0 +1,1 @@
+"""Tensors in files: PyTorch's zip format, and safetensors."""

@@ -1,0 +1,153 @@
+"""An unpickler that builds plain data and calls nothing that it was not given.
+
+Limiting the names that a pickle may use is not enough: it can also call a class, set attributes on
+a function, or ask for work out of all proportion to its size. The unpickler written in Python lets
+each such opcode be checked.
+"""
+
+from __future__ import annotations
+
+import io
+import pickle
+from collections import Counter, OrderedDict
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+from c10._tensor import Tensor
+from c10.interop.files.archive import LoadError
+
+# Hashing a tuple recurses in C, and visits a part each time that it is shared.
+MAX_TUPLE_DEPTH, MAX_TUPLE_PARTS = 200, 1 << 16
+_COLLECTIONS = list, tuple, dict, set, frozenset
+
+
+def from_collection(cls: type) -> Callable[..., Any]:
+    """A constructor that copies what is in the file, and never iterates a tensor or a count."""
+
+    def build(items: object = ()) -> Any:
+        if not isinstance(items, (*_COLLECTIONS, bytes)):
+            raise TypeError(f"expected items for a {cls.__name__}, got a {type(items).__name__}")
+        is_paired = cls is OrderedDict and not isinstance(items, dict)
+        if is_paired and not all(isinstance(pair, list | tuple) for pair in items):
+            raise TypeError("expected pairs for an OrderedDict")
+        return cls(items)
+
+    return build
+
+
+def _encode(text: str, encoding: str) -> bytes:
+    if encoding != "latin1":  # any other would import a codec
+        raise ValueError(f"expected bytes encoded as latin1, got {encoding!r}")
+    return str.encode(text, "latin1")
+
+
+PLAIN_DATA = {
+    "_codecs.encode": _encode,
+    "builtins.complex": complex,
+    **{
+        f"{cls.__module__}.{cls.__name__}": from_collection(cls)
+        for cls in (OrderedDict, Counter, set, frozenset, bytes, bytearray)
+    },
+}
+
+
+class GuardedUnpickler(pickle._Unpickler):
+    """Calls only `functions`, and makes and fills instances only of classes in `allowed`."""
+
+    dispatch: ClassVar[dict[int, Callable[..., None]]] = dict(pickle._Unpickler.dispatch)
+
+    def __init__(self, data: bytes, functions: list[Any], allowed: list[Any], **options: Any):
+        super().__init__(io.BytesIO(data), **options)
+        self.allowed = {id(value) for value in allowed}
+        self.callable = self.allowed | {id(function) for function in functions}
+        self.max_parts = MAX_TUPLE_PARTS + len(data)
+        # By id: depth, parts, and the tuple itself, so that the id stays its own.
+        self.tuples: dict[int, tuple[int, int, tuple[Any, ...]]] = {}
+
+    def check_call(self, function: object, args: object) -> None:
+        if id(function) not in self.callable:
+            raise _refusal(f"calls {_describe(function)}")
+        if type(args) is not tuple:
+            raise _refusal(f"passes {_describe(args)} as a call's arguments")
+
+    def _check_reduce(self) -> None:
+        self.check_call(self.stack[-2], self.stack[-1])
+
+    def _check_new(self, at: int = -2) -> None:
+        if id(self.stack[at]) not in self.allowed or type(self.stack[at + 1]) is not tuple:
+            raise _refusal(f"instantiates {_describe(self.stack[at])}")
+
+    def _check_build(self) -> None:
+        target = self.stack[-2]
+        if type(target) is OrderedDict and type(self.stack[-1]) is dict:
+            return  # a state dict's `_metadata`
+        if id(type(target)) not in self.allowed:
+            raise _refusal(f"sets attributes on {_describe(target)}")
+
+    def _check_fill(self, target: object) -> None:
+        if type(target) in (dict, list, set):
+            return
+        if isinstance(target, Tensor) or not (
+            type(target) in (OrderedDict, Counter) or id(type(target)) in self.allowed
+        ):
+            raise _refusal(f"adds items to {_describe(target)}")
+
+    def _measure_tuple(self) -> None:
+        made = self.stack[-1]
+        depth, parts = 1, len(made)
+        for item in made:
+            if (inner := self.tuples.get(id(item))) is not None:
+                depth, parts = max(depth, inner[0] + 1), parts + inner[1]
+        if depth > MAX_TUPLE_DEPTH or parts > self.max_parts:
+            raise LoadError(f"load: the file is oversized: {parts} values in tuples {depth} deep")
+        self.tuples[id(made)] = depth, parts, made
+
+    def _load_bytearray(self) -> None:
+        # The inherited one allocates the length that it is told before it reads.
+        self.load_binbytes8()
+        self.stack[-1] = bytearray(self.stack[-1])
+
+    def _refuse_opcode(self) -> None:
+        raise _refusal("builds an object in a way that no tensor file does")
+
+
+def _describe(value: object) -> str:
+    name = getattr(value, "__qualname__", None)
+    return name if isinstance(name, str) else f"a {type(value).__name__}"
+
+
+def _refusal(action: str) -> LoadError:
+    return LoadError(f"load: expected only tensors and plain data, got a file that {action}")
+
+
+def _guard(opcodes: bytes, check: Callable[[Any], None], *, after: bool = False) -> None:
+    for opcode in opcodes:
+        steps = [check, GuardedUnpickler.dispatch[opcode]]
+
+        def run(self: Any, steps: list[Any] = steps[::-1] if after else steps) -> None:
+            steps[0](self)
+            steps[1](self)
+
+        GuardedUnpickler.dispatch[opcode] = run
+
+
+_guard(pickle.REDUCE, GuardedUnpickler._check_reduce)
+_guard(pickle.NEWOBJ, GuardedUnpickler._check_new)
+_guard(pickle.NEWOBJ_EX, lambda self: self._check_new(-3))
+_guard(pickle.BUILD, GuardedUnpickler._check_build)
+_guard(pickle.APPEND, lambda self: self._check_fill(self.stack[-2]))
+_guard(pickle.SETITEM, lambda self: self._check_fill(self.stack[-3]))
+_guard(
+    pickle.APPENDS + pickle.SETITEMS + pickle.ADDITEMS,
+    lambda self: self._check_fill(self.metastack[-1][-1]),
+)
+_guard(
+    pickle.TUPLE + pickle.TUPLE1 + pickle.TUPLE2 + pickle.TUPLE3,
+    GuardedUnpickler._measure_tuple,
+    after=True,
+)
+_guard(
+    pickle.INST + pickle.OBJ + pickle.EXT1 + pickle.EXT2 + pickle.EXT4,
+    GuardedUnpickler._refuse_opcode,
+)
+GuardedUnpickler.dispatch[pickle.BYTEARRAY8[0]] = GuardedUnpickler._load_bytearray

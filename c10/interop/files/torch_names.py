@@ -1,0 +1,35 @@
+"""The names that PyTorch's pickles use for tensors and their parts."""
+
+from c10.guts.dtype import dtypes
+
+STORAGE_CLASSES = {
+    dtypes[name]: f"torch.{kind}Storage"
+    for name, kind in {
+        "bool": "Bool",
+        "uint8": "Byte",
+        "int8": "Char",
+        "int16": "Short",
+        "int32": "Int",
+        "int64": "Long",
+        "float16": "Half",
+        "bfloat16": "BFloat16",
+        "float32": "Float",
+        "float64": "Double",
+    }.items()
+}
+UNTYPED_STORAGE = "torch.storage.UntypedStorage"
+TENSOR = "torch.Tensor"
+PARAMETER = "torch.nn.parameter.Parameter"
+SIZE = "torch.Size"
+DEVICE = "torch.device"
+
+# (storage, offset, sizes, strides, requires_grad, hooks), and for the second a dtype
+REBUILD = "torch._utils._rebuild_tensor_v2"
+REBUILD_WITH_DTYPE = "torch._utils._rebuild_tensor_v3"
+# (dtype, sizes, strides, requires_grad)
+REBUILD_META = "torch._utils._rebuild_meta_tensor_no_storage"
+# (tensor, requires_grad, hooks), and for the second a state
+REBUILD_PARAMETER = "torch._utils._rebuild_parameter"
+REBUILD_PARAMETER_WITH_STATE = "torch._utils._rebuild_parameter_with_state"
+# (function, class, the function's arguments, state)
+REBUILD_SUBCLASS = "torch._tensor._rebuild_from_type_v2"
