@@ -1,0 +1,22 @@
+"""Run a PyTorch program on c10: after `install()`, `import torch` gives c10."""
+
+import os
+import sys
+
+from c10.as_torch.finder import Facade, Finder
+
+__all__ = ["install"]
+
+_SHIM_FOLDER = os.path.join(os.path.dirname(__file__), "shim")
+
+
+def install() -> None:
+    """Make `torch` and its usual submodules resolve to c10, for the rest of this process."""
+    if "torch" in sys.modules and not isinstance(sys.modules["torch"], Facade):
+        raise RuntimeError(
+            "as_torch.install: PyTorch is already imported; call install() before importing torch"
+        )
+    if not any(isinstance(finder, Finder) for finder in sys.meta_path):
+        sys.meta_path.insert(0, Finder())
+        # A child that multiprocessing spawns inherits sys.path, but not the finder.
+        sys.path.insert(1, _SHIM_FOLDER)

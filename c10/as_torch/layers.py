@@ -1,0 +1,74 @@
+"""Names around `torch.nn` that c10 has no use for itself."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from types import SimpleNamespace
+from typing import Any
+
+from c10.nn import Linear, Module
+from c10.nn.conv import ConvBase, Sizes
+from c10.nn.layer import per_dimension
+from c10.nn.loss import Loss, WeightedLoss
+from c10.nn.normalization import BatchNorm, InstanceNorm, RunningNorm
+from c10.nn.state import IncompatibleKeys
+
+_ConvNd, _Loss, _WeightedLoss = ConvBase, Loss, WeightedLoss
+_NormBase, _BatchNorm, _InstanceNorm = RunningNorm, BatchNorm, InstanceNorm
+_IncompatibleKeys = IncompatibleKeys
+NonDynamicallyQuantizableLinear = Linear
+
+_size_any_t = _size_1_t = _size_2_t = _size_3_t = _size_4_t = Sizes
+
+
+def _ntuple(dims: int, name: str = "") -> Callable[[Any], tuple[Any, ...]]:
+    return partial(per_dimension, dims=dims)
+
+
+_single, _pair, _triple, _quadruple = map(_ntuple, (1, 2, 3, 4))
+
+
+class DataParallel(Module):
+    """Calls `module`, as PyTorch's does on a machine without GPUs."""
+
+    def __init__(self, module: Module, *args: Any, **kwargs: Any) -> None:
+        super().__init__()
+        self.module = module
+        self.device_ids: list[int] = []
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        return self.module(*args, **kwargs)
+
+
+class DistributedDataParallel(Module):
+    """Can be imported and tested for with `isinstance`, but not made."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        raise RuntimeError("DistributedDataParallel: c10 has no process groups")
+
+
+class ScriptModule(Module):
+    """A plain Module."""
+
+
+scripted = SimpleNamespace(ScriptModule=ScriptModule)
+
+
+def checkpoint(
+    function: Callable[..., Any],
+    *args: Any,
+    use_reentrant: bool | None = None,
+    preserve_rng_state: bool = True,
+    **kwargs: Any,
+) -> Any:
+    """Calls `function`. The gradients are the same, but no memory is saved."""
+    return function(*args, **kwargs)
+
+
+def checkpoint_sequential(
+    functions: Sequence[Callable[..., Any]], segments: int, input: Any, **options: Any
+) -> Any:
+    for function in functions:
+        input = function(input)
+    return input

@@ -1,0 +1,112 @@
+"""Old and private names of PyTorch's that programs and popular packages still use."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from types import SimpleNamespace
+from typing import Any
+
+import c10
+from c10 import Tensor
+
+
+class _EveryTensor(type):
+    def __instancecheck__(cls, instance: object) -> bool:
+        return isinstance(instance, Tensor)
+
+
+class Variable(metaclass=_EveryTensor):
+    """Once a wrapper for tensors with gradients. Now every tensor counts as one."""
+
+    def __new__(cls, data: Tensor, requires_grad: bool = False, volatile: bool = False) -> Any:
+        return data.detach().requires_grad_(requires_grad)
+
+
+def set_default_tensor_type(tensor_type: Any) -> None:
+    if isinstance(tensor_type, str):
+        tensor_type = getattr(c10, tensor_type.removeprefix("torch."))
+    c10.set_default_dtype(tensor_type().dtype)
+
+
+def _for_each(method: str) -> Callable[..., Any]:
+    def apply(tensors: Sequence[Tensor], *args: Any, **kwargs: Any) -> Any:
+        columns = [arg if isinstance(arg, (list, tuple)) else [arg] * len(tensors) for arg in args]
+        rows = zip(tensors, *columns, strict=True)
+        return tuple(getattr(tensor, method)(*rest, **kwargs) for tensor, *rest in rows)
+
+    return apply
+
+
+class _TopLevel:
+    set_default_tensor_type = staticmethod(set_default_tensor_type)
+    OutOfMemoryError = MemoryError
+
+    def __getattr__(self, name: str) -> Any:
+        """`torch._foreach_add_(tensors, ...)` and the like, which others' optimisers call."""
+        method = name.removeprefix("_foreach_")
+        if method == name or not hasattr(Tensor, method):
+            raise AttributeError(name)
+        return _for_each(method)
+
+    def _assert(self, condition: Any, message: str) -> None:
+        if not condition:
+            raise AssertionError(message)
+
+
+class _Extension:
+    """`torch._C`."""
+
+    TensorBase = _TensorBase = Tensor
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "_LinAlgError":
+            return c10.linalg.LinAlgError
+        if name not in ("Generator", "Size", "device", "dtype"):
+            raise AttributeError(name)
+        return getattr(c10, name)
+
+    def _get_tracing_state(self) -> None:
+        """None: c10's tracer guards branches and sizes, so a program has nothing to avoid."""
+
+    def _log_api_usage_once(self, event: str) -> None:
+        pass
+
+
+class _Special:
+    """`torch.special`, most of which is the ops of the same name."""
+
+    _RENAMED = dict(expit="sigmoid", gammaln="lgamma", psi="digamma")  # noqa: RUF012
+    _SAME = (
+        "digamma erf erfc erfinv exp2 expm1 log1p log_softmax logit logsumexp sinc softmax xlogy"
+    )
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in self._RENAMED and name not in self._SAME.split():
+            raise AttributeError(name)
+        return getattr(c10, self._RENAMED.get(name, name))
+
+    def ndtr(self, input: Tensor) -> Tensor:
+        return (input * -(0.5**0.5)).erfc() / 2
+
+    def ndtri(self, input: Tensor) -> Tensor:
+        return (2 * input - 1).erfinv() * 2**0.5
+
+
+top_level, extension, special = _TopLevel(), _Extension(), _Special()
+autograd = SimpleNamespace(Variable=Variable)
+types = SimpleNamespace(
+    Number=int | float | bool,
+    Device=c10.device | str | int | None,
+    FileLike=str | os.PathLike,
+    Tensor=Tensor,
+    _size=Sequence[int],
+    _dtype=c10.dtype,
+    _device=c10.device,
+)
+distribution_tools = SimpleNamespace(
+    lazy_property=cached_property,
+    _standard_normal=lambda shape, dtype, device: c10.randn(shape, dtype=dtype, device=device),
+    _sum_rightmost=lambda value, dim: c10.distributions.distribution.sum_rightmost(value, dim),
+)

@@ -1,0 +1,38 @@
+"""Global switches of PyTorch's that are remembered, though c10 has nothing for them to change."""
+
+from __future__ import annotations
+
+from c10.as_torch.version import __version__ as __version__
+
+_chosen = {"deterministic": False, "precision": "highest"}
+
+
+def use_deterministic_algorithms(mode: bool, *, warn_only: bool = False) -> None:
+    """Every kernel of c10 is deterministic."""
+    _chosen["deterministic"] = mode
+
+
+def are_deterministic_algorithms_enabled() -> object:
+    return _chosen["deterministic"]
+
+
+def set_float32_matmul_precision(precision: str) -> None:
+    """Products always use full precision, which every setting allows."""
+    _chosen["precision"] = precision
+
+
+def get_float32_matmul_precision() -> object:
+    return _chosen["precision"]
+
+
+def set_num_interop_threads(count: int) -> None:
+    """Ops never run beside one another unless the program's own threads run them."""
+
+
+def get_num_interop_threads() -> int:
+    return 1
+
+
+def set_flush_denormal(mode: bool) -> bool:
+    """False, which means that flushing is not supported."""
+    return False

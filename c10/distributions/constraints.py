@@ -1,0 +1,115 @@
+"""The sets in which parameters and samples must lie."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import c10
+from c10 import Tensor
+
+
+class Constraint:
+    """A set of values. `check` answers for each event, which is the last `event_dim` dims."""
+
+    is_discrete = False
+    event_dim = 0
+
+    def check(self, value: Tensor) -> Tensor:
+        raise NotImplementedError(f"{type(self).__name__} does not define check")
+
+
+class _Condition(Constraint):
+    def __init__(
+        self,
+        description: str,
+        test: Callable[[Tensor], Tensor],
+        event_dim: int = 0,
+        is_discrete: bool = False,
+    ) -> None:
+        self.description, self.test = description, test
+        self.event_dim, self.is_discrete = event_dim, is_discrete
+
+    def check(self, value: Tensor) -> Tensor:
+        return self.test(value)
+
+    def __repr__(self) -> str:
+        return self.description
+
+
+class interval(Constraint):
+    """From `lower_bound` to `upper_bound`, both included."""
+
+    def __init__(self, lower_bound: Any, upper_bound: Any) -> None:
+        self.lower_bound, self.upper_bound = lower_bound, upper_bound
+
+    def check(self, value: Tensor) -> Tensor:
+        return (value >= self.lower_bound) & (value <= self.upper_bound)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.lower_bound}, {self.upper_bound})"
+
+
+class integer_interval(interval):
+    is_discrete = True
+
+    def check(self, value: Tensor) -> Tensor:
+        inside = super().check(value)
+        return inside & (value % 1 == 0) if value.is_floating_point() else inside
+
+
+class independent(Constraint):
+    """`base_constraint` on all of some more dimensions at once."""
+
+    def __init__(self, base_constraint: Constraint, reinterpreted_batch_ndims: int) -> None:
+        self.base_constraint = base_constraint
+        self.reinterpreted_batch_ndims = reinterpreted_batch_ndims
+        self.is_discrete = base_constraint.is_discrete
+        self.event_dim = base_constraint.event_dim + reinterpreted_batch_ndims
+
+    def check(self, value: Tensor) -> Tensor:
+        inside = self.base_constraint.check(value)
+        for _ in range(self.reinterpreted_batch_ndims):
+            inside = inside.all(-1)
+        return inside
+
+    def __repr__(self) -> str:
+        return f"independent({self.base_constraint}, {self.reinterpreted_batch_ndims})"
+
+
+def greater_than(lower_bound: Any) -> Constraint:
+    return _Condition(f"greater_than({lower_bound})", lambda x: x > lower_bound)
+
+
+def greater_than_eq(lower_bound: Any) -> Constraint:
+    return _Condition(f"greater_than_eq({lower_bound})", lambda x: x >= lower_bound)
+
+
+def less_than(upper_bound: Any) -> Constraint:
+    return _Condition(f"less_than({upper_bound})", lambda x: x < upper_bound)
+
+
+def _is_simplex(x: Tensor) -> Tensor:
+    return (x >= 0).all(-1) & ((x.sum(-1) - 1).abs() < 1e-6)
+
+
+def _is_lower_cholesky(x: Tensor) -> Tensor:
+    return (x.tril() == x).flatten(-2).all(-1) & (x.diagonal(0, -2, -1) > 0).all(-1)
+
+
+def _is_positive_definite(x: Tensor) -> Tensor:
+    symmetric = x.isclose(x.mT, atol=1e-6).flatten(-2).all(-1)
+    return symmetric & (c10.linalg.cholesky_ex(x).info == 0)
+
+
+real = _Condition("real", lambda x: x == x)
+real_vector = independent(real, 1)
+positive = greater_than(0.0)
+nonnegative = greater_than_eq(0.0)
+unit_interval = interval(0.0, 1.0)
+boolean = integer_interval(0, 1)
+nonnegative_integer = integer_interval(0, float("inf"))
+simplex = _Condition("simplex", _is_simplex, 1)
+one_hot = _Condition("one_hot", lambda x: boolean.check(x).all(-1) & (x.sum(-1) == 1), 1, True)
+lower_cholesky = _Condition("lower_cholesky", _is_lower_cholesky, 2)
+positive_definite = _Condition("positive_definite", _is_positive_definite, 2)

@@ -1,0 +1,198 @@
+"""Distributions that are built from other distributions."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import c10
+from c10 import Tensor
+from c10.distributions import constraints
+from c10.distributions.discrete import Categorical
+from c10.distributions.distribution import Distribution, Shape, sum_rightmost
+from c10.distributions.location_scale import Normal, Value
+from c10.distributions.transforms import ComposeTransform, ExpTransform, Transform
+
+
+class Independent(Distribution):
+    """Treats the last batch dimensions of a distribution as part of one event."""
+
+    def __init__(
+        self,
+        base_distribution: Distribution,
+        reinterpreted_batch_ndims: int,
+        validate_args: bool | None = None,
+    ) -> None:
+        self.base_dist = base = base_distribution
+        self.reinterpreted_batch_ndims = reinterpreted_batch_ndims
+        self.has_rsample = base.has_rsample
+        split = len(base.batch_shape) - reinterpreted_batch_ndims
+        if split < 0:
+            raise ValueError(
+                f"Independent: expected at most {len(base.batch_shape)} dimensions to reinterpret, "
+                f"got {reinterpreted_batch_ndims}"
+            )
+        shape = base._extended_shape()
+        super().__init__(shape[:split], shape[split:], validate_args)
+
+    @property
+    def support(self) -> constraints.Constraint:
+        return constraints.independent(self.base_dist.support, self.reinterpreted_batch_ndims)
+
+    @property
+    def mean(self) -> Tensor:
+        return self.base_dist.mean
+
+    @property
+    def mode(self) -> Tensor:
+        return self.base_dist.mode
+
+    @property
+    def variance(self) -> Tensor:
+        return self.base_dist.variance
+
+    def sample(self, sample_shape: Shape = ()) -> Tensor:
+        return self.base_dist.sample(sample_shape)
+
+    def rsample(self, sample_shape: Shape = ()) -> Tensor:
+        return self.base_dist.rsample(sample_shape)
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        return sum_rightmost(self.base_dist.log_prob(value), self.reinterpreted_batch_ndims)
+
+    def entropy(self) -> Tensor:
+        return sum_rightmost(self.base_dist.entropy(), self.reinterpreted_batch_ndims)
+
+
+class TransformedDistribution(Distribution):
+    """The distribution of a sample after it has gone through some transforms."""
+
+    def __init__(
+        self,
+        base_distribution: Distribution,
+        transforms: Transform | Sequence[Transform],
+        validate_args: bool | None = None,
+    ) -> None:
+        self.transforms = [transforms] if isinstance(transforms, Transform) else list(transforms)
+        self._whole = ComposeTransform(self.transforms)
+        base = base_distribution
+        shape = self._whole.forward_shape(base._extended_shape())
+        if shape != base._extended_shape():
+            base = base.expand(shape[: len(shape) - len(base.event_shape)])
+        if (more := self._whole.event_dim - len(base.event_shape)) > 0:
+            base = Independent(base, more)
+        self.base_dist = base
+        self.has_rsample = base.has_rsample
+        super().__init__(base.batch_shape, base.event_shape, validate_args)
+
+    @property
+    def support(self) -> constraints.Constraint:
+        if not self.transforms:
+            return self.base_dist.support
+        codomain = self.transforms[-1].codomain
+        return constraints.independent(codomain, len(self._event_shape) - codomain.event_dim)
+
+    def sample(self, sample_shape: Shape = ()) -> Tensor:
+        with c10.no_grad():
+            return self._whole(self.base_dist.sample(sample_shape))
+
+    def rsample(self, sample_shape: Shape = ()) -> Tensor:
+        return self._whole(self.base_dist.rsample(sample_shape))
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        self._validate_sample(value)
+        stretch = 0.0
+        for transform in reversed(self.transforms):
+            after, value = value, transform._inv_call(value)
+            term = transform.log_abs_det_jacobian(value, after)
+            stretch = stretch + sum_rightmost(term, len(self._event_shape) - transform.event_dim)
+        return self.base_dist.log_prob(value) - stretch
+
+    def _mirrored(self, probability: Tensor) -> Tensor:
+        """A decreasing transform swaps the two tails."""
+        sign = self._whole.sign
+        return probability * sign + (1 - sign) / 2
+
+    def cdf(self, value: Tensor) -> Tensor:
+        return self._mirrored(self.base_dist.cdf(self._whole._inverse(value)))
+
+    def icdf(self, value: Tensor) -> Tensor:
+        return self._whole(self.base_dist.icdf(self._mirrored(value)))
+
+
+class LogNormal(TransformedDistribution):
+    """The exponential of a Normal."""
+
+    def __init__(self, loc: Value, scale: Value, validate_args: bool | None = None) -> None:
+        super().__init__(Normal(loc, scale, validate_args), ExpTransform(), validate_args)
+
+    @property
+    def loc(self) -> Tensor:
+        return self.base_dist.loc
+
+    @property
+    def scale(self) -> Tensor:
+        return self.base_dist.scale
+
+    @property
+    def mean(self) -> Tensor:
+        return (self.loc + self.base_dist.variance / 2).exp()
+
+    @property
+    def mode(self) -> Tensor:
+        return (self.loc - self.base_dist.variance).exp()
+
+    @property
+    def variance(self) -> Tensor:
+        return self.base_dist.variance.expm1() * self.mean.square()
+
+    def entropy(self) -> Tensor:
+        return self.base_dist.entropy() + self.loc
+
+
+class MixtureSameFamily(Distribution):
+    """A Categorical choice among the components along a distribution's last batch dimension."""
+
+    def __init__(
+        self,
+        mixture_distribution: Categorical,
+        component_distribution: Distribution,
+        validate_args: bool | None = None,
+    ) -> None:
+        shape = component_distribution.batch_shape
+        if shape[-1:] != mixture_distribution.param_shape[-1:]:
+            raise ValueError(
+                f"MixtureSameFamily: expected {mixture_distribution.param_shape[-1]} components, "
+                f"got a batch of {tuple(shape)}"
+            )
+        self.mixture_distribution = mixture_distribution.expand(shape[:-1])
+        self.component_distribution = component_distribution
+        self._component_dim = -1 - len(component_distribution.event_shape)
+        super().__init__(shape[:-1], component_distribution.event_shape, validate_args)
+
+    def _over_events(self, value: Tensor) -> Tensor:
+        return value[(..., *[None] * len(self._event_shape))]
+
+    def _average(self, value: Tensor) -> Tensor:
+        return (self._over_events(self.mixture_distribution.probs) * value).sum(self._component_dim)
+
+    @property
+    def mean(self) -> Tensor:
+        return self._average(self.component_distribution.mean)
+
+    @property
+    def variance(self) -> Tensor:
+        components = self.component_distribution
+        spread = components.mean - self.mean.unsqueeze(self._component_dim)
+        return self._average(components.variance + spread.square())
+
+    def sample(self, sample_shape: Shape = ()) -> Tensor:
+        choice = self._over_events(self.mixture_distribution.sample(sample_shape).unsqueeze(-1))
+        draws = self.component_distribution.sample(sample_shape)
+        return draws.take_along_dim(choice, self._component_dim).squeeze(self._component_dim)
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        each = self.component_distribution.log_prob(value.unsqueeze(self._component_dim))
+        return (each + self.mixture_distribution.logits).logsumexp(-1)
+
+    def cdf(self, value: Tensor) -> Tensor:
+        return self._average(self.component_distribution.cdf(value.unsqueeze(self._component_dim)))

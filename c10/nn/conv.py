@@ -1,0 +1,197 @@
+"""Convolutions, plain and transposed, in one and two dimensions."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from c10 import Tensor
+from c10.nn import functional as F
+from c10.nn.layer import Layer, per_dimension
+from c10.nn.linear import Affine
+
+Sizes = int | Sequence[int]
+
+
+class ConvBase(Affine):
+    """The settings and weights of a convolution."""
+
+    _dims: int
+    _function: Any
+    _unnamed = 2
+    _usual = dict(padding=0, dilation=1, output_padding=0, groups=1, padding_mode="zeros")
+    transposed = False
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        sizes: dict[str, Any],
+        groups: int,
+        bias: bool,
+        padding_mode: str,
+        device: Any,
+        dtype: Any,
+    ) -> None:
+        name = type(self).__name__
+        if groups <= 0 or in_channels % groups or out_channels % groups:
+            raise ValueError(
+                f"{name}: expected groups that divide {in_channels} and {out_channels} channels, "
+                f"got {groups}"
+            )
+        modes = ["zeros"] if self.transposed else ["zeros", "reflect", "replicate", "circular"]
+        if padding_mode not in modes:
+            raise ValueError(f"{name}: expected a padding_mode in {modes}, got {padding_mode!r}")
+        super().__init__(
+            in_channels=in_channels,
+            out_channels=out_channels,
+            **{
+                setting: size if isinstance(size, str) else per_dimension(size, self._dims)
+                for setting, size in sizes.items()
+            },
+            groups=groups,
+            padding_mode=padding_mode,
+        )
+        first, second = (in_channels, out_channels)[:: 1 if self.transposed else -1]
+        shape = (first, second // groups, *self.kernel_size)
+        self._add_affine(shape, out_channels, bias, device, dtype)
+
+    def extra_repr(self) -> str:
+        return super().extra_repr().removesuffix(", bias=True")
+
+    def _spans(self) -> list[int]:
+        """How far the window reaches past its first element, in each dimension."""
+        return [d * (k - 1) for d, k in zip(self.dilation, self.kernel_size, strict=True)]
+
+
+class _Conv(ConvBase):
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: Sizes,
+        stride: Sizes = 1,
+        padding: Sizes | str = 0,
+        dilation: Sizes = 1,
+        groups: int = 1,
+        bias: bool = True,
+        padding_mode: str = "zeros",
+        device: Any = None,
+        dtype: Any = None,
+    ) -> None:
+        name = type(self).__name__
+        if isinstance(padding, str) and padding not in ("same", "valid"):
+            raise ValueError(f"{name}: expected padding 'same' or 'valid', got {padding!r}")
+        if padding == "same" and set(per_dimension(stride, 1)) != {1}:
+            raise ValueError(f"{name}: expected stride 1 with padding 'same', got {stride}")
+        sizes = dict(kernel_size=kernel_size, stride=stride, padding=padding, dilation=dilation)
+        super().__init__(
+            in_channels, out_channels, sizes, groups, bias, padding_mode, device, dtype
+        )
+        self.output_padding = (0,) * self._dims
+
+    def _margins(self) -> list[int]:
+        """The padding as `F.pad` takes it."""
+        if self.padding == "same":
+            totals = self._spans()
+        else:
+            totals = [] if self.padding == "valid" else [2 * size for size in self.padding]
+        return [side for total in reversed(totals) for side in (total // 2, total - total // 2)]
+
+    def _conv_forward(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        padding = self.padding
+        if self.padding_mode != "zeros" and padding != "valid":
+            input, padding = F.pad(input, self._margins(), self.padding_mode), 0
+        convolve = getattr(F, self._function)
+        return convolve(input, weight, bias, self.stride, padding, self.dilation, self.groups)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return self._conv_forward(input, self.weight, self.bias)
+
+
+class _ConvTranspose(ConvBase):
+    transposed = True
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: Sizes,
+        stride: Sizes = 1,
+        padding: Sizes = 0,
+        output_padding: Sizes = 0,
+        groups: int = 1,
+        bias: bool = True,
+        dilation: Sizes = 1,
+        padding_mode: str = "zeros",
+        device: Any = None,
+        dtype: Any = None,
+    ) -> None:
+        sizes = dict(kernel_size=kernel_size, stride=stride, padding=padding, dilation=dilation)
+        sizes["output_padding"] = output_padding
+        super().__init__(
+            in_channels, out_channels, sizes, groups, bias, padding_mode, device, dtype
+        )
+
+    def _padding_to_reach(self, input: Tensor, output_size: Sequence[int]) -> list[int]:
+        dims = self._dims
+        geometry = zip(input.shape[-dims:], self.stride, self.padding, self._spans(), strict=True)
+        least = [(size - 1) * step - 2 * pad + span + 1 for size, step, pad, span in geometry]
+        extra = [want - size for want, size in zip(output_size[-dims:], least, strict=True)]
+        if not all(0 <= more < step for more, step in zip(extra, self.stride, strict=True)):
+            raise ValueError(
+                f"{type(self).__name__}: expected an output_size less than one stride above "
+                f"{least}, got {list(output_size)}"
+            )
+        return extra
+
+    def forward(self, input: Tensor, output_size: Sequence[int] | None = None) -> Tensor:
+        extra = self.output_padding
+        if output_size is not None:
+            extra = self._padding_to_reach(input, output_size)
+        return getattr(F, self._function)(
+            input,
+            self.weight,
+            self.bias,
+            self.stride,
+            self.padding,
+            extra,
+            self.groups,
+            self.dilation,
+        )
+
+
+class Conv1d(_Conv):
+    """Convolution over (batch, channels, length)."""
+
+    _dims, _function = 1, "conv1d"
+
+
+class Conv2d(_Conv):
+    """Convolution over (batch, channels, height, width)."""
+
+    _dims, _function = 2, "conv2d"
+
+
+class ConvTranspose1d(_ConvTranspose):
+    """The transpose of Conv1d."""
+
+    _dims, _function = 1, "conv_transpose1d"
+
+
+class ConvTranspose2d(_ConvTranspose):
+    """The transpose of Conv2d."""
+
+    _dims, _function = 2, "conv_transpose2d"
+
+
+class Unfold(Layer):
+    """Each sliding window of an image as a column."""
+
+    def __init__(
+        self, kernel_size: Sizes, dilation: Sizes = 1, padding: Sizes = 0, stride: Sizes = 1
+    ) -> None:
+        super().__init__(kernel_size=kernel_size, dilation=dilation, padding=padding, stride=stride)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.unfold(input, self.kernel_size, self.dilation, self.padding, self.stride)

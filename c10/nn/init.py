@@ -1,0 +1,169 @@
+"""Ways to fill a tensor with starting weights. Each writes in place and records no gradient."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import c10
+from c10 import Tensor
+
+_GAINS = {
+    **dict.fromkeys(["linear", "sigmoid", "conv1d", "conv2d", "conv3d"], 1.0),
+    **dict.fromkeys(["conv_transpose1d", "conv_transpose2d", "conv_transpose3d"], 1.0),
+    "tanh": 5 / 3,
+    "relu": math.sqrt(2),
+    "selu": 3 / 4,
+}
+
+
+def calculate_gain(nonlinearity: str, param: float | None = None) -> float:
+    """The scale that makes up for what `nonlinearity` does to the variance."""
+    if nonlinearity == "leaky_relu":
+        return math.sqrt(2 / (1 + (0.01 if param is None else param) ** 2))
+    if nonlinearity not in _GAINS:
+        known = ", ".join([*_GAINS, "leaky_relu"])
+        raise ValueError(f"calculate_gain: expected one of {known}, got {nonlinearity!r}")
+    return _GAINS[nonlinearity]
+
+
+def _check_dims(name: str, tensor: Tensor, least: int, most: int = 64) -> None:
+    if not least <= tensor.dim() <= most:
+        wanted = f"{least} or more" if most == 64 else f"{least} to {most}"
+        raise ValueError(f"{name}: expected {wanted} dimensions, got {tuple(tensor.shape)}")
+
+
+def _calculate_fan_in_and_fan_out(tensor: Tensor) -> tuple[int, int]:
+    _check_dims("fan in and fan out", tensor, 2)
+    outputs, inputs, *window = tensor.shape
+    return inputs * math.prod(window), outputs * math.prod(window)
+
+
+def _calculate_correct_fan(tensor: Tensor, mode: str) -> int:
+    if mode.lower() not in ("fan_in", "fan_out"):
+        raise ValueError(f"kaiming: expected mode 'fan_in' or 'fan_out', got {mode!r}")
+    return _calculate_fan_in_and_fan_out(tensor)[mode.lower() == "fan_out"]
+
+
+def constant_(tensor: Tensor, val: float) -> Tensor:
+    with c10.no_grad():
+        return tensor.fill_(val)
+
+
+def zeros_(tensor: Tensor) -> Tensor:
+    return constant_(tensor, 0)
+
+
+def ones_(tensor: Tensor) -> Tensor:
+    return constant_(tensor, 1)
+
+
+def uniform_(tensor: Tensor, a: float = 0.0, b: float = 1.0, generator: Any = None) -> Tensor:
+    with c10.no_grad():
+        return tensor.uniform_(a, b, generator=generator)
+
+
+def normal_(tensor: Tensor, mean: float = 0.0, std: float = 1.0, generator: Any = None) -> Tensor:
+    with c10.no_grad():
+        return tensor.normal_(mean, std, generator=generator)
+
+
+@c10.no_grad()
+def trunc_normal_(
+    tensor: Tensor,
+    mean: float = 0.0,
+    std: float = 1.0,
+    a: float = -2.0,
+    b: float = 2.0,
+    generator: Any = None,
+) -> Tensor:
+    """A normal distribution restricted to [a, b], by inverting its CDF in double."""
+    scale = std * math.sqrt(2)
+    low, high = (math.erf((bound - mean) / scale) for bound in (a, b))
+    draws = c10.empty_like(tensor, dtype=c10.float64).uniform_(low, high, generator=generator)
+    return tensor.copy_((draws.erfinv() * scale + mean).clamp(a, b))
+
+
+def _uniform_with_std(tensor: Tensor, std: float, generator: Any) -> Tensor:
+    return uniform_(tensor, -math.sqrt(3) * std, math.sqrt(3) * std, generator)
+
+
+def _xavier_std(tensor: Tensor, gain: float) -> float:
+    return gain * math.sqrt(2 / max(sum(_calculate_fan_in_and_fan_out(tensor)), 1))
+
+
+def _kaiming_std(tensor: Tensor, a: float, mode: str, nonlinearity: str) -> float:
+    return calculate_gain(nonlinearity, a) / math.sqrt(max(_calculate_correct_fan(tensor, mode), 1))
+
+
+def xavier_uniform_(tensor: Tensor, gain: float = 1.0, generator: Any = None) -> Tensor:
+    """Uniform, with variance 2 gain^2 / (fan in + fan out)."""
+    return _uniform_with_std(tensor, _xavier_std(tensor, gain), generator)
+
+
+def xavier_normal_(tensor: Tensor, gain: float = 1.0, generator: Any = None) -> Tensor:
+    """Normal, with variance 2 gain^2 / (fan in + fan out)."""
+    return normal_(tensor, 0.0, _xavier_std(tensor, gain), generator)
+
+
+def kaiming_uniform_(
+    tensor: Tensor,
+    a: float = 0,
+    mode: str = "fan_in",
+    nonlinearity: str = "leaky_relu",
+    generator: Any = None,
+) -> Tensor:
+    """Uniform, with variance gain^2 / fan. `a` is the slope of a leaky ReLU."""
+    return _uniform_with_std(tensor, _kaiming_std(tensor, a, mode, nonlinearity), generator)
+
+
+def kaiming_normal_(
+    tensor: Tensor,
+    a: float = 0,
+    mode: str = "fan_in",
+    nonlinearity: str = "leaky_relu",
+    generator: Any = None,
+) -> Tensor:
+    """Normal, with variance gain^2 / fan. `a` is the slope of a leaky ReLU."""
+    return normal_(tensor, 0.0, _kaiming_std(tensor, a, mode, nonlinearity), generator)
+
+
+@c10.no_grad()
+def orthogonal_(tensor: Tensor, gain: float = 1, generator: Any = None) -> Tensor:
+    """Orthonormal rows or columns, whichever are fewer, with later dimensions flattened."""
+    _check_dims("orthogonal_", tensor, 2)
+    if tensor.numel() == 0:
+        return tensor
+    rows, columns = tensor.flatten(1).shape
+    tall = c10.empty(max(rows, columns), min(rows, columns), dtype=c10.float64, device="cpu")
+    q, r = c10.linalg.qr(tall.normal_(generator=generator))
+    # QR's choice of signs is biased; undoing it makes every orthogonal matrix equally likely.
+    q = q * r.diagonal().sign() * gain
+    return tensor.copy_((q.T if rows < columns else q).reshape(tensor.shape))
+
+
+@c10.no_grad()
+def eye_(tensor: Tensor) -> Tensor:
+    _check_dims("eye_", tensor, 2, 2)
+    return tensor.copy_(c10.eye(*tensor.shape))
+
+
+@c10.no_grad()
+def dirac_(tensor: Tensor, groups: int = 1) -> Tensor:
+    """The weight of a convolution that passes its input through."""
+    _check_dims("dirac_", tensor, 3, 5)
+    outputs, inputs, *window = tensor.shape
+    if outputs % groups:
+        raise ValueError(f"dirac_: expected groups that divide {outputs}, got {groups}")
+    centre = tensor.zero_()[(..., *(size // 2 for size in window))]
+    centre.copy_(c10.eye(outputs // groups, inputs).repeat(groups, 1))
+    return tensor
+
+
+@c10.no_grad()
+def sparse_(tensor: Tensor, sparsity: float, std: float = 0.01, generator: Any = None) -> Tensor:
+    """Normal, with the fraction `sparsity` of each column set to zero."""
+    _check_dims("sparse_", tensor, 2, 2)
+    order = c10.empty_like(tensor).uniform_(generator=generator).argsort(0)
+    zeros = math.ceil(sparsity * len(tensor))
+    return tensor.normal_(0, std, generator=generator).masked_fill_(order < zeros, 0)

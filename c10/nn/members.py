@@ -1,0 +1,73 @@
+"""The tables of a Module's parameters, buffers and submodules.
+
+Note [Members are plain attributes]
+A member lives both in its table and in the module's `__dict__`, so `self.weight` costs what any
+attribute does and Module needs no `__getattr__`. Programs also write the tables directly
+(`module._parameters[name] = ...`), so it is the table that keeps the two in step. It refers to
+its module weakly: a module in a cycle would hold its weights until the collector ran.
+"""
+
+from __future__ import annotations
+
+import weakref
+from typing import Any
+
+# Goes up whenever an attribute of any Module is bound to another object or deleted, so that a
+# traced function can tell with one comparison that no module has changed.
+revision = [0]
+
+_ABSENT = object()
+
+
+def bind(attributes: dict[str, Any], name: str, value: Any) -> None:
+    if attributes.get(name, _ABSENT) is not value:
+        attributes[name] = value
+        revision[0] += 1
+
+
+class Members(dict[str, Any]):
+    """A dict whose entries are also attributes of `owner`."""
+
+    __slots__ = ("_owner",)
+
+    def __init__(self, owner: object) -> None:
+        self._owner = weakref.ref(owner)
+
+    def _attributes(self) -> dict[str, Any]:
+        return getattr(self._owner(), "__dict__", {})
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        super().__setitem__(name, value)
+        bind(self._attributes(), name, value)
+
+    def __delitem__(self, name: str) -> None:
+        super().__delitem__(name)
+        self._attributes().pop(name, None)
+        revision[0] += 1
+
+    def pop(self, name: str, *default: Any) -> Any:
+        if name not in self:
+            return super().pop(name, *default)
+        value = self[name]
+        del self[name]
+        return value
+
+    def popitem(self) -> tuple[str, Any]:
+        name = next(reversed(self), "")
+        return name, self.pop(name)
+
+    def setdefault(self, name: str, default: Any = None) -> Any:
+        if name not in self:
+            self[name] = default
+        return self[name]
+
+    def update(self, *args: Any, **kwargs: Any) -> None:
+        for name, value in dict(*args, **kwargs).items():
+            self[name] = value
+
+    def clear(self) -> None:
+        for name in list(self):
+            del self[name]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, (), None, None, iter(self.items())

@@ -1,0 +1,407 @@
+"""The base class of every layer and model."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any, Self
+
+import c10
+from c10 import Tensor
+from c10.nn import hooks
+from c10.nn.hooks import ForwardHook, Hook, RemovableHandle, add_hook, call_with_hooks
+from c10.nn.members import Members, bind, revision
+from c10.nn.parameter import Buffer, Parameter
+from c10.nn.state import Stateful
+
+_MEMBER_TABLES = ("_parameters", "_buffers", "_modules")
+_HOOK_TABLES = (
+    "_forward_pre_hooks",
+    "_forward_hooks",
+    "_backward_pre_hooks",
+    "_backward_hooks",
+    "_state_dict_pre_hooks",
+    "_state_dict_hooks",
+    "_load_state_dict_pre_hooks",
+    "_load_state_dict_post_hooks",
+)
+
+
+class Module(Stateful):
+    """A callable that owns parameters, buffers and other modules.
+
+    Subclass it, assign those as attributes in `__init__`, and define `forward`.
+    See Note [Members are plain attributes].
+    """
+
+    training: bool
+    call_super_init = False
+    # Set on a module by its first hook, and on the class by the first global one.
+    _may_have_hooks = False
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        if self.call_super_init:
+            super().__init__(*args, **kwargs)
+        elif args or kwargs:
+            raise TypeError(f"Module.__init__: expected no arguments, got {[*args, *kwargs]}")
+        self._start_empty()
+
+    def _start_empty(self) -> None:
+        attributes = vars(self)
+        attributes.update(training=True, _non_persistent_buffers_set=set())
+        attributes.update({table: Members(self) for table in _MEMBER_TABLES})
+        attributes.update({table: {} for table in _HOOK_TABLES})
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if self._may_have_hooks:
+            return call_with_hooks(self, args, kwargs)
+        return self.forward(*args, **kwargs)
+
+    if TYPE_CHECKING:
+        forward: Callable[..., Any]
+
+        def __getattr__(self, name: str) -> Any: ...
+
+    else:
+
+        def forward(self, *args: Any, **kwargs: Any) -> Any:
+            """What the module computes. Call the module itself, so that hooks run."""
+            raise NotImplementedError(f"{type(self).__name__} does not define forward")
+
+    # Members
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        attributes = vars(self)
+        if isinstance(value, (Parameter, Buffer, Module)):
+            self._adopt(name, value)
+        elif name in attributes.get("_parameters", ()):
+            self.register_parameter(name, value)
+        elif name in attributes.get("_modules", ()):
+            self.add_module(name, value)
+        elif name in attributes.get("_buffers", ()):
+            self.register_buffer(name, value, name not in self._non_persistent_buffers_set)
+        elif name in _MEMBER_TABLES and name in attributes:
+            members = dict(value)
+            attributes[name].clear()
+            attributes[name].update(members)
+        elif hasattr(type(self), name):  # perhaps a property
+            object.__setattr__(self, name, value)
+            revision[0] += 1
+        else:
+            bind(attributes, name, value)
+
+    def _adopt(self, name: str, value: Any) -> None:
+        """Register `value` by its type, in place of whatever else had that name."""
+        if isinstance(value, Parameter):
+            table = self._table("_parameters")
+        else:
+            table = self._table("_modules" if isinstance(value, Module) else "_buffers")
+        if name in self._parameters and table is not self._parameters:
+            self.register_parameter(name, value)  # raises: a parameter stays one
+        if name in vars(self) and name not in table:
+            Module.__delattr__(self, name)
+        if isinstance(value, Buffer):
+            self.register_buffer(name, value, value.persistent)
+        elif isinstance(value, Parameter):
+            self.register_parameter(name, value)
+        else:
+            table[name] = value
+
+    def __delattr__(self, name: str) -> None:
+        for table in _MEMBER_TABLES:
+            if name in vars(self).get(table, ()):
+                del vars(self)[table][name]
+                self._non_persistent_buffers_set.discard(name)
+                return
+        object.__delattr__(self, name)
+        revision[0] += 1
+
+    def _table(self, table: str) -> Members:
+        if table not in vars(self):
+            raise AttributeError(
+                f"{type(self).__name__}: call super().__init__() before assigning "
+                "parameters, buffers or modules"
+            )
+        return vars(self)[table]
+
+    def _register(self, table: str, name: str, value: Any, kind: type) -> None:
+        members = self._table(table)
+        owner = type(self).__name__
+        if not isinstance(name, str):
+            raise TypeError(f"{owner}: expected a str as name, got {type(name).__name__}")
+        if value is not None and not isinstance(value, kind):
+            raise TypeError(
+                f"{owner}: expected a {kind.__name__} or None for {name!r}, "
+                f"got {type(value).__name__}"
+            )
+        if not name or "." in name:
+            raise KeyError(f"{owner}: expected a name that is not empty and has no '.': {name!r}")
+        if name not in members and hasattr(self, name):
+            raise KeyError(f"{owner}: attribute {name!r} already exists")
+        members[name] = value
+
+    def register_parameter(self, name: str, param: Parameter | None) -> None:
+        self._register("_parameters", name, param, Parameter)
+
+    def register_buffer(self, name: str, tensor: Tensor | None, persistent: bool = True) -> None:
+        """Keep a tensor that is not trained. Only a persistent one is in the state dict."""
+        self._register("_buffers", name, tensor, Tensor)
+        if persistent:
+            self._non_persistent_buffers_set.discard(name)
+        else:
+            self._non_persistent_buffers_set.add(name)
+
+    def add_module(self, name: str, module: Module | None) -> None:
+        self._register("_modules", name, module, Module)
+
+    register_module = add_module
+
+    def _member(self, table: str, target: str) -> Any:
+        path, _, name = target.rpartition(".")
+        members = vars(self.get_submodule(path))[table]
+        if members.get(name) is None:
+            raise AttributeError(f"{type(self).__name__}: {target!r} is not among its {table[1:]}")
+        return members[name]
+
+    def get_submodule(self, target: str) -> Module:
+        return self._member("_modules", target) if target else self
+
+    def get_parameter(self, target: str) -> Parameter:
+        return self._member("_parameters", target)
+
+    def get_buffer(self, target: str) -> Tensor:
+        return self._member("_buffers", target)
+
+    def set_submodule(self, target: str, module: Module, strict: bool = False) -> None:
+        if strict:
+            self.get_submodule(target)
+        path, _, name = target.rpartition(".")
+        self.get_submodule(path).add_module(name, module)
+
+    # Walking the tree. A member that is reached twice (tied weights) is given once.
+
+    def named_children(self) -> Iterator[tuple[str, Module]]:
+        seen = {id(None)}
+        for name, child in self._modules.items():
+            if id(child) not in seen:
+                seen.add(id(child))
+                yield name, child
+
+    def named_modules(
+        self, memo: set[Module] | None = None, prefix: str = "", remove_duplicate: bool = True
+    ) -> Iterator[tuple[str, Module]]:
+        seen = set() if memo is None else memo
+        stack = [(prefix, self)]
+        while stack:
+            path, module = stack.pop()
+            if module is None or module in seen:
+                continue
+            if remove_duplicate:
+                seen.add(module)
+            yield path, module
+            for name, child in reversed(module._modules.items()):
+                stack.append((f"{path}.{name}" if path else name, child))
+
+    def _named_tensors(
+        self, table: str, prefix: str, recurse: bool, remove_duplicate: bool
+    ) -> Iterator[tuple[str, Any]]:
+        seen = {id(None)}
+        modules = self.named_modules(None, prefix, remove_duplicate)
+        for path, module in modules if recurse else [(prefix, self)]:
+            for name, tensor in getattr(module, table).items():
+                if id(tensor) not in seen:
+                    if remove_duplicate:
+                        seen.add(id(tensor))
+                    yield f"{path}.{name}" if path else name, tensor
+
+    def named_parameters(
+        self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
+    ) -> Iterator[tuple[str, Parameter]]:
+        return self._named_tensors("_parameters", prefix, recurse, remove_duplicate)
+
+    def named_buffers(
+        self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
+    ) -> Iterator[tuple[str, Tensor]]:
+        return self._named_tensors("_buffers", prefix, recurse, remove_duplicate)
+
+    def children(self) -> Iterator[Module]:
+        return (child for _, child in self.named_children())
+
+    def modules(self) -> Iterator[Module]:
+        return (module for _, module in self.named_modules())
+
+    def parameters(self, recurse: bool = True) -> Iterator[Parameter]:
+        return (param for _, param in self.named_parameters(recurse=recurse))
+
+    def buffers(self, recurse: bool = True) -> Iterator[Tensor]:
+        return (buffer for _, buffer in self.named_buffers(recurse=recurse))
+
+    def apply(self, fn: Callable[[Module], object]) -> Self:
+        """Call `fn` on every module of the tree, children first."""
+        for child in self.children():
+            child.apply(fn)
+        fn(self)
+        return self
+
+    # Modes and gradients
+
+    def train(self, mode: bool = True) -> Self:
+        if not isinstance(mode, bool):
+            raise ValueError(f"train: expected a bool, got {type(mode).__name__}")
+        self.training = mode
+        for child in self.children():
+            child.train(mode)
+        return self
+
+    def eval(self) -> Self:
+        return self.train(False)
+
+    def requires_grad_(self, requires_grad: bool = True) -> Self:
+        for param in self.parameters():
+            param.requires_grad_(requires_grad)
+        return self
+
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        for param in self.parameters():
+            if set_to_none:
+                param.grad = None
+            elif param.grad is not None:
+                param.grad.detach_().zero_()
+
+    # Conversion
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        """Convert every tensor. Parameters stay the same objects, which optimisers hold."""
+        for child in self.children() if recurse else ():
+            child._apply(fn)
+        for param in self._parameters.values():
+            if param is None:
+                continue
+            with c10.no_grad():
+                converted, grad = fn(param), param.grad
+                if converted is not param:
+                    param.grad = None
+                    param.data = converted
+                    param.grad = None if grad is None else fn(grad)
+                    revision[0] += 1
+        for name, buffer in self._buffers.items():
+            if buffer is not None:
+                self._buffers[name] = fn(buffer)
+        return self
+
+    def to(self, *args: Any, **kwargs: Any) -> Self:
+        """Move and cast in place, with the arguments of `Tensor.to`. Only floats are cast."""
+        cast = c10.zeros(()).to(*args, **kwargs)
+        if not cast.is_floating_point():
+            raise TypeError(f"Module.to: expected a floating-point dtype, got {cast.dtype}")
+
+        def convert(tensor: Tensor) -> Tensor:
+            if tensor.is_floating_point():
+                return tensor.to(*args, **kwargs)
+            return tensor.to(tensor.new_zeros(()).to(*args, **kwargs).device)
+
+        return self._apply(convert)
+
+    def to_empty(self, *, device: Any, recurse: bool = True) -> Self:
+        """Move to `device` without copying the values."""
+        return self._apply(lambda tensor: c10.empty_like(tensor, device=device), recurse)
+
+    def type(self, dst_type: Any) -> Self:
+        return self._apply(lambda tensor: tensor.type(dst_type))
+
+    def cpu(self) -> Self:
+        return self.to("cpu")
+
+    def cuda(self, device: Any = None) -> Self:
+        return self.to("cuda")
+
+    def float(self) -> Self:
+        return self.to(c10.float32)
+
+    def double(self) -> Self:
+        return self.to(c10.float64)
+
+    def half(self) -> Self:
+        return self.to(c10.float16)
+
+    def bfloat16(self) -> Self:
+        return self.to(c10.bfloat16)
+
+    # Hooks
+
+    def _add_hook(self, table: hooks.Hooks, hook: Hook, prepend: bool) -> RemovableHandle:
+        self._may_have_hooks = True
+        return add_hook(table, hook, prepend)
+
+    def register_forward_pre_hook(
+        self, hook: Hook, *, prepend: bool = False, with_kwargs: bool = False
+    ) -> RemovableHandle:
+        """Call `hook(module, args)` before `forward`. It may return other arguments."""
+        return self._add_hook(self._forward_pre_hooks, ForwardHook(hook, with_kwargs), prepend)
+
+    def register_forward_hook(
+        self,
+        hook: Hook,
+        *,
+        prepend: bool = False,
+        with_kwargs: bool = False,
+        always_call: bool = False,
+    ) -> RemovableHandle:
+        """Call `hook(module, args, output)` after `forward`. It may return another output."""
+        entry = ForwardHook(hook, with_kwargs, always_call)
+        return self._add_hook(self._forward_hooks, entry, prepend)
+
+    def register_full_backward_pre_hook(self, hook: Hook, prepend: bool = False) -> RemovableHandle:
+        """Call `hook(module, grad_output)`. It may return other gradients."""
+        return self._add_hook(self._backward_pre_hooks, hook, prepend)
+
+    def register_full_backward_hook(self, hook: Hook, prepend: bool = False) -> RemovableHandle:
+        """Call `hook(module, grad_input, grad_output)`. It may return another `grad_input`."""
+        return self._add_hook(self._backward_hooks, hook, prepend)
+
+    register_backward_hook = register_full_backward_hook
+
+    # Copying and printing
+
+    def __getstate__(self) -> dict[str, Any]:
+        members = self._parameters | self._buffers | self._modules
+        return {name: value for name, value in vars(self).items() if name not in members}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self._start_empty()
+        for name, value in state.items():
+            if name in _MEMBER_TABLES:
+                vars(self)[name].update(value)
+            else:
+                vars(self)[name] = value
+
+    def __dir__(self) -> list[str]:
+        return [name for name in super().__dir__() if not name[0].isdigit()]
+
+    def _get_name(self) -> str:
+        return type(self).__name__
+
+    def extra_repr(self) -> str:
+        """The settings to print between the brackets of the module's repr."""
+        return ""
+
+    def __repr__(self) -> str:
+        lines = self.extra_repr().splitlines()
+        if not self._modules and len(lines) < 2:
+            return f"{self._get_name()}({''.join(lines)})"
+        for name, child in self._modules.items():
+            lines += f"({name}): {child!r}".splitlines()
+        return "\n  ".join([f"{self._get_name()}(", *lines]) + "\n)"
+
+
+def register_module_forward_pre_hook(hook: Hook) -> RemovableHandle:
+    """Add a forward pre-hook to every module."""
+    Module._may_have_hooks = True
+    return add_hook(hooks.global_forward_pre_hooks, ForwardHook(hook))
+
+
+def register_module_forward_hook(
+    hook: Hook, *, with_kwargs: bool = False, always_call: bool = False
+) -> RemovableHandle:
+    """Add a forward hook to every module."""
+    Module._may_have_hooks = True
+    return add_hook(hooks.global_forward_hooks, ForwardHook(hook, with_kwargs, always_call))

@@ -1,0 +1,241 @@
+"""Normalisation layers."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import c10
+from c10 import Tensor
+from c10.nn import functional as F
+from c10.nn import init
+from c10.nn.conv import Sizes
+from c10.nn.layer import Layer, per_dimension
+
+
+class _Norm(Layer):
+    """A layer with an optional scale that starts at one, and shift that starts at zero."""
+
+    _unnamed = 1
+
+    def _add_affine(
+        self, shape: tuple[int, ...], weight: bool, bias: bool, device: Any, dtype: Any
+    ) -> None:
+        self._add_weight("weight", shape, device, dtype, wanted=weight)
+        self._add_weight("bias", shape, device, dtype, wanted=weight and bias)
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        if self.weight is not None:
+            init.ones_(self.weight)
+        if self.bias is not None:
+            init.zeros_(self.bias)
+
+
+class LayerNorm(_Norm):
+    """Zero mean and unit variance over the last dimensions."""
+
+    def __init__(
+        self,
+        normalized_shape: Sizes,
+        eps: float = 1e-5,
+        elementwise_affine: bool = True,
+        bias: bool = True,
+        device: Any = None,
+        dtype: Any = None,
+    ) -> None:
+        shape = per_dimension(normalized_shape, 1)
+        super().__init__(normalized_shape=shape, eps=eps, elementwise_affine=elementwise_affine)
+        self._add_affine(shape, elementwise_affine, bias, device, dtype)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.layer_norm(input, self.normalized_shape, self.weight, self.bias, self.eps)
+
+
+class RMSNorm(_Norm):
+    """Unit root mean square over the last dimensions."""
+
+    def __init__(
+        self,
+        normalized_shape: Sizes,
+        eps: float | None = None,
+        elementwise_affine: bool = True,
+        device: Any = None,
+        dtype: Any = None,
+    ) -> None:
+        shape = per_dimension(normalized_shape, 1)
+        super().__init__(normalized_shape=shape, eps=eps, elementwise_affine=elementwise_affine)
+        self._add_affine(shape, elementwise_affine, False, device, dtype)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return F.rms_norm(x, self.normalized_shape, self.weight, self.eps)
+
+
+class GroupNorm(_Norm):
+    """Zero mean and unit variance over each group of channels of each sample."""
+
+    _unnamed = 2
+
+    def __init__(
+        self,
+        num_groups: int,
+        num_channels: int,
+        eps: float = 1e-5,
+        affine: bool = True,
+        device: Any = None,
+        dtype: Any = None,
+        *,
+        bias: bool = True,
+    ) -> None:
+        if num_channels % num_groups:
+            raise ValueError(
+                f"GroupNorm: expected groups that divide {num_channels} channels, got {num_groups}"
+            )
+        super().__init__(num_groups=num_groups, num_channels=num_channels, eps=eps, affine=affine)
+        self._add_affine((num_channels,), affine, bias, device, dtype)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.group_norm(input, self.num_groups, self.weight, self.bias, self.eps)
+
+
+class RunningNorm(_Norm):
+    """Normalises each channel, and may keep running statistics to use in evaluation."""
+
+    _input_dims: tuple[int, ...] = ()
+
+    def __init__(
+        self,
+        num_features: int,
+        eps: float = 1e-5,
+        momentum: float | None = 0.1,
+        affine: bool = True,
+        track_running_stats: bool = True,
+        device: Any = None,
+        dtype: Any = None,
+        *,
+        bias: bool = True,
+    ) -> None:
+        super().__init__(
+            num_features=num_features,
+            eps=eps,
+            momentum=momentum,
+            affine=affine,
+            track_running_stats=track_running_stats,
+        )
+        statistics = {
+            "running_mean": c10.empty(num_features, device=device, dtype=dtype),
+            "running_var": c10.empty(num_features, device=device, dtype=dtype),
+            "num_batches_tracked": c10.empty((), device=device, dtype=c10.int64),
+        }
+        for name, buffer in statistics.items():
+            self.register_buffer(name, buffer if track_running_stats else None)
+        self._add_affine((num_features,), affine, bias, device, dtype)
+
+    def reset_running_stats(self) -> None:
+        if self.track_running_stats:
+            self.running_mean.zero_()
+            self.running_var.fill_(1)
+            self.num_batches_tracked.zero_()
+
+    def reset_parameters(self) -> None:
+        self.reset_running_stats()
+        super().reset_parameters()
+
+    def _check_input_dim(self, input: Tensor) -> None:
+        if input.dim() not in self._input_dims:
+            raise ValueError(
+                f"{type(self).__name__}: expected {' or '.join(map(str, self._input_dims))} "
+                f"dimensions, got {tuple(input.shape)}"
+            )
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:  # type: ignore[override]
+        # Many published checkpoints are older than this buffer.
+        if self.num_batches_tracked is not None:
+            state_dict.setdefault(prefix + "num_batches_tracked", self.num_batches_tracked)
+        super()._load_from_state_dict(state_dict, prefix, *rest)
+
+
+class BatchNorm(RunningNorm):
+    """With `momentum=None` the running statistics are the plain mean over all batches."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        self._check_input_dim(input)
+        mean, var, momentum = self.running_mean, self.running_var, self.momentum
+        if self.training and not self.track_running_stats:
+            mean = var = None
+        elif self.training and self.num_batches_tracked is not None:
+            self.num_batches_tracked.add_(1)
+            if momentum is None:
+                momentum = 1 / self.num_batches_tracked.item()
+        from_batch = self.training or mean is None
+        return F.batch_norm(
+            input, mean, var, self.weight, self.bias, from_batch, momentum or 0.0, self.eps
+        )
+
+
+class InstanceNorm(RunningNorm):
+    def __init__(
+        self,
+        num_features: int,
+        eps: float = 1e-5,
+        momentum: float | None = 0.1,
+        affine: bool = False,
+        track_running_stats: bool = False,
+        device: Any = None,
+        dtype: Any = None,
+        *,
+        bias: bool = True,
+    ) -> None:
+        super().__init__(
+            num_features, eps, momentum, affine, track_running_stats, device, dtype, bias=bias
+        )
+
+    def forward(self, input: Tensor) -> Tensor:
+        self._check_input_dim(input)
+        if input.dim() == self._input_dims[0]:
+            return InstanceNorm.forward(self, input.unsqueeze(0)).squeeze(0)
+        return F.instance_norm(
+            input,
+            self.running_mean,
+            self.running_var,
+            self.weight,
+            self.bias,
+            self.training or not self.track_running_stats,
+            self.momentum or 0.0,
+            self.eps,
+        )
+
+
+class BatchNorm1d(BatchNorm):
+    """Normalises each channel of vectors or sequences over the batch."""
+
+    _input_dims = (2, 3)
+
+
+class BatchNorm2d(BatchNorm):
+    """Normalises each channel of images over the batch."""
+
+    _input_dims = (4,)
+
+
+class BatchNorm3d(BatchNorm):
+    """Normalises each channel of volumes over the batch."""
+
+    _input_dims = (5,)
+
+
+class InstanceNorm1d(InstanceNorm):
+    """Normalises each channel of sequences within each sample."""
+
+    _input_dims = (2, 3)
+
+
+class InstanceNorm2d(InstanceNorm):
+    """Normalises each channel of images within each sample."""
+
+    _input_dims = (3, 4)
+
+
+class InstanceNorm3d(InstanceNorm):
+    """Normalises each channel of volumes within each sample."""
+
+    _input_dims = (4, 5)

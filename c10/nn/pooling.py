@@ -1,0 +1,126 @@
+"""Pooling layers."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from c10 import Tensor
+from c10.nn import functional as F
+from c10.nn.conv import Sizes
+from c10.nn.layer import Layer
+
+
+class _Pool(Layer):
+    """Calls a function of `F` with its settings, which are in that function's order."""
+
+    _function: str
+
+    def forward(self, input: Tensor) -> Any:
+        return getattr(F, self._function)(input, *map(vars(self).get, self._settings))
+
+
+class _MaxPool(_Pool):
+    _usual = {"return_indices": False}
+
+    def __init__(
+        self,
+        kernel_size: Sizes,
+        stride: Sizes | None = None,
+        padding: Sizes = 0,
+        dilation: Sizes = 1,
+        return_indices: bool = False,
+        ceil_mode: bool = False,
+    ) -> None:
+        super().__init__(
+            kernel_size=kernel_size,
+            stride=kernel_size if stride is None else stride,
+            padding=padding,
+            dilation=dilation,
+            ceil_mode=ceil_mode,
+            return_indices=return_indices,
+        )
+
+
+class _AvgPool(_Pool):
+    _usual = {"ceil_mode": False, "count_include_pad": True}
+    divisor_override = None
+
+    def __init__(
+        self,
+        kernel_size: Sizes,
+        stride: Sizes | None = None,
+        padding: Sizes = 0,
+        ceil_mode: bool = False,
+        count_include_pad: bool = True,
+        divisor_override: int | None = None,
+    ) -> None:
+        # The one-dimensional function has no divisor.
+        divisor = {} if divisor_override is None else {"divisor_override": divisor_override}
+        super().__init__(
+            kernel_size=kernel_size,
+            stride=kernel_size if stride is None else stride,
+            padding=padding,
+            ceil_mode=ceil_mode,
+            count_include_pad=count_include_pad,
+            **divisor,
+        )
+
+
+class _AdaptiveAvgPool(_Pool):
+    def __init__(self, output_size: Any) -> None:
+        super().__init__(output_size=output_size)
+
+
+class _AdaptiveMaxPool(_Pool):
+    _usual = _MaxPool._usual
+
+    def __init__(self, output_size: Any, return_indices: bool = False) -> None:
+        super().__init__(output_size=output_size, return_indices=return_indices)
+
+
+class MaxPool1d(_MaxPool):
+    """The largest element of each window along the last dimension."""
+
+    _function = "max_pool1d"
+
+
+class MaxPool2d(_MaxPool):
+    """The largest element of each window over the last two dimensions."""
+
+    _function = "max_pool2d"
+
+
+class AvgPool1d(_AvgPool):
+    """The mean of each window along the last dimension."""
+
+    _function = "avg_pool1d"
+
+
+class AvgPool2d(_AvgPool):
+    """The mean of each window over the last two dimensions."""
+
+    _function = "avg_pool2d"
+
+
+class AdaptiveAvgPool1d(_AdaptiveAvgPool):
+    """AvgPool1d with windows chosen to give `output_size`."""
+
+    _function = "adaptive_avg_pool1d"
+
+
+class AdaptiveAvgPool2d(_AdaptiveAvgPool):
+    """AvgPool2d with windows chosen to give `output_size`."""
+
+    _function = "adaptive_avg_pool2d"
+
+
+class AdaptiveMaxPool1d(_AdaptiveMaxPool):
+    """MaxPool1d with windows chosen to give `output_size`."""
+
+    _function = "adaptive_max_pool1d"
+
+
+class AdaptiveMaxPool2d(_AdaptiveMaxPool):
+    """MaxPool2d with windows chosen to give `output_size`."""
+
+    _function = "adaptive_max_pool2d"

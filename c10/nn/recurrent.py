@@ -1,0 +1,303 @@
+"""Recurrent cells, and the layers that run them over sequences."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import c10
+from c10 import Tensor
+from c10.nn import functional as F
+from c10.nn import init
+from c10.nn.layer import Layer
+from c10.nn.utils.rnn import PackedSequence
+from c10.op.table import ops
+
+# The hidden state first, then any other (an LSTM's cell).
+State = Sequence[Tensor]
+
+
+class _Recurrent(Layer):
+    """What a cell and a layer share. A kind of recurrence gives `_gates` and `_step`."""
+
+    _unnamed = 2
+    _usual = dict(
+        proj_size=0, num_layers=1, bias=True, batch_first=False, dropout=0, bidirectional=False
+    )
+    _gates: int
+    proj_size = 0
+
+    def _step(self, from_input: Tensor, from_hidden: Tensor, state: State) -> State:
+        """The next state, given the affine maps of the input and of the hidden state."""
+        raise NotImplementedError
+
+    def _state_widths(self) -> tuple[int, ...]:
+        return (self.hidden_size,)
+
+    def _add_weights(self, suffix: str, inputs: int, device: Any, dtype: Any) -> None:
+        rows = self._gates * self.hidden_size
+        self._add_weight("weight_ih" + suffix, (rows, inputs), device, dtype)
+        self._add_weight("weight_hh" + suffix, (rows, self._state_widths()[0]), device, dtype)
+        self._add_weight("bias_ih" + suffix, (rows,), device, dtype, self.bias)
+        self._add_weight("bias_hh" + suffix, (rows,), device, dtype, self.bias)
+
+    def reset_parameters(self) -> None:
+        bound = max(self.hidden_size, 1) ** -0.5
+        for param in self.parameters():
+            init.uniform_(param, -bound, bound)
+
+    def _check_input(self, input: Tensor, *dims: int) -> None:
+        if input.dim() not in dims or input.shape[-1] != self.input_size:
+            raise (RuntimeError if input.dim() in dims else ValueError)(
+                f"{type(self).__name__}: expected {' or '.join(map(str, dims))} dimensions, the "
+                f"last of size {self.input_size}, got {tuple(input.shape)}"
+            )
+
+    def _initial_state(self, hx: Any, outer: tuple[int, ...], like: Tensor) -> State:
+        shapes = [(*outer, width) for width in self._state_widths()]
+        if hx is None:
+            return [like.new_zeros(shape) for shape in shapes]
+        state = (hx,) if len(shapes) == 1 else hx
+        if (given := [part.shape for part in state]) != shapes:
+            raise RuntimeError(
+                f"{type(self).__name__}: expected a state of {shapes}, "
+                f"got {[tuple(shape) for shape in given]}"
+            )
+        return state
+
+
+class _Plain(_Recurrent):
+    _gates = 1
+
+    def _choose(self, nonlinearity: str) -> None:
+        if nonlinearity not in ("tanh", "relu"):
+            raise ValueError(
+                f"{type(self).__name__}: expected 'tanh' or 'relu', got {nonlinearity!r}"
+            )
+        self.nonlinearity = nonlinearity
+
+    def _step(self, from_input: Tensor, from_hidden: Tensor, state: State) -> State:
+        total = from_input + from_hidden
+        return (total.tanh() if self.nonlinearity == "tanh" else total.relu(),)
+
+
+class _Gated(_Recurrent):
+    _gates = 3
+
+    def _step(self, from_input: Tensor, from_hidden: Tensor, state: State) -> State:
+        return (ops.gru_gates(from_input, from_hidden, state[0]),)
+
+
+class _LongShortTerm(_Recurrent):
+    _gates = 4
+
+    def _state_widths(self) -> tuple[int, ...]:
+        return self.proj_size or self.hidden_size, self.hidden_size
+
+    def _step(self, from_input: Tensor, from_hidden: Tensor, state: State) -> State:
+        return ops.lstm_gates(from_input, from_hidden, state[1])
+
+
+class RNNCellBase(_Recurrent):
+    """One step of a recurrence."""
+
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        bias: bool = True,
+        device: Any = None,
+        dtype: Any = None,
+    ) -> None:
+        super().__init__(input_size=input_size, hidden_size=hidden_size, bias=bias)
+        self._add_weights("", input_size, device, dtype)
+        self.reset_parameters()
+
+    def forward(self, input: Tensor, hx: Any = None) -> Any:
+        self._check_input(input, 1, 2)
+        state = self._initial_state(hx, input.shape[:-1], input)
+        from_input = F.linear(input, self.weight_ih, self.bias_ih)
+        state = self._step(from_input, F.linear(state[0], self.weight_hh, self.bias_hh), state)
+        return state[0] if len(state) == 1 else tuple(state)
+
+
+class RNNBase(_Recurrent):
+    """A stack of recurrences over a sequence, in one direction or both."""
+
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        num_layers: int = 1,
+        bias: bool = True,
+        batch_first: bool = False,
+        dropout: float = 0.0,
+        bidirectional: bool = False,
+        proj_size: int = 0,
+        device: Any = None,
+        dtype: Any = None,
+    ) -> None:
+        name = type(self).__name__
+        if min(input_size, hidden_size, num_layers) < 1 or not 0 <= dropout <= 1:
+            raise ValueError(
+                f"{name}: expected positive sizes and layers and a dropout from 0 to 1, "
+                f"got {input_size}, {hidden_size}, {num_layers} and {dropout}"
+            )
+        if proj_size and not (isinstance(self, LSTM) and 0 < proj_size < hidden_size):
+            raise ValueError(
+                f"{name}: proj_size is for an LSTM, below its hidden_size, got {proj_size}"
+            )
+        super().__init__(
+            input_size=input_size,
+            hidden_size=hidden_size,
+            proj_size=proj_size,
+            num_layers=num_layers,
+            bias=bias,
+            batch_first=batch_first,
+            dropout=float(dropout),
+            bidirectional=bidirectional,
+        )
+        outputs = len(self._directions) * (proj_size or hidden_size)
+        for layer in range(num_layers):
+            for direction in self._directions:
+                suffix = f"_l{layer}{direction}"
+                self._add_weights(suffix, outputs if layer else input_size, device, dtype)
+                if proj_size:
+                    self._add_weight("weight_hr" + suffix, (proj_size, hidden_size), device, dtype)
+        self.reset_parameters()
+
+    @property
+    def _directions(self) -> list[str]:
+        return ["", "_reverse"] if self.bidirectional else [""]
+
+    def _weights(self, suffix: str) -> list[Any]:
+        names = ("weight_ih", "weight_hh", "bias_ih", "bias_hh", "weight_hr")
+        return [getattr(self, name + suffix, None) for name in names]
+
+    @property
+    def all_weights(self) -> list[list[Tensor]]:
+        suffixes = [f"_l{n}{way}" for n in range(self.num_layers) for way in self._directions]
+        return [[w for w in self._weights(suffix) if w is not None] for suffix in suffixes]
+
+    def flatten_parameters(self) -> None:
+        """Does nothing: no backend needs the weights in one block."""
+
+    def _scan(
+        self, suffix: str, rows: Tensor, batch_sizes: list[int], start: State
+    ) -> tuple[Tensor, State]:
+        """Run one direction of one layer over packed `rows`. Returns rows and the last state."""
+        weight_ih, weight_hh, bias_ih, bias_hh, projection = self._weights(suffix)
+        order = -1 if suffix.endswith("_reverse") else 1
+        steps = F.linear(rows, weight_ih, bias_ih).split(batch_sizes)[::order]
+        # Backwards, sequences join as their ends are reached. Forwards, they drop out.
+        live = len(steps[0])
+        state: State = [part[:live] for part in start]
+        finished, outputs = [], []
+        for size, from_input in zip(batch_sizes[::order], steps, strict=True):
+            if size > live:
+                state = [c10.cat([s, h[live:size]]) for s, h in zip(state, start, strict=True)]
+            elif size < live:
+                finished.append([part[size:] for part in state])
+                state = [part[:size] for part in state]
+            live = size
+            state = self._step(from_input, F.linear(state[0], weight_hh, bias_hh), state)
+            if projection is not None:
+                state = (F.linear(state[0], projection), *state[1:])
+            outputs.append(state[0])
+        if finished:
+            state = [c10.cat(parts) for parts in zip(state, *reversed(finished), strict=True)]
+        return c10.cat(outputs[::order]), state
+
+    def _run(self, rows: Tensor, batch_sizes: list[int], start: State) -> tuple[Tensor, State]:
+        finals: list[State] = []
+        for layer in range(self.num_layers):
+            if layer and self.dropout:
+                rows = F.dropout(rows, self.dropout, self.training)
+            outputs = []
+            for direction in self._directions:
+                state = [part[len(finals)] for part in start]
+                output, state = self._scan(f"_l{layer}{direction}", rows, batch_sizes, state)
+                outputs.append(output)
+                finals.append(state)
+            rows = c10.cat(outputs, 1) if self.bidirectional else outputs[0]
+        return rows, [c10.stack(parts) for parts in zip(*finals, strict=True)]
+
+    def _run_packed(self, input: PackedSequence, hx: Any, depth: int) -> tuple[Any, State]:
+        self._check_input(input.data, 2)
+        batch_sizes = input.batch_sizes.tolist()
+        state = self._initial_state(hx, (depth, batch_sizes[0]), input.data)
+        if input.sorted_indices is not None:
+            state = [part.index_select(1, input.sorted_indices) for part in state]
+        rows, state = self._run(input.data, batch_sizes, state)
+        if input.unsorted_indices is not None:
+            state = [part.index_select(1, input.unsorted_indices) for part in state]
+        return input._replace(data=rows), state
+
+    def _run_padded(self, input: Tensor, hx: Any, depth: int) -> tuple[Any, State]:
+        self._check_input(input, 2, 3)
+        swap = self.batch_first and input.dim() == 3
+        steps = input.transpose(0, 1) if swap else input
+        if not len(steps):
+            raise RuntimeError(f"{type(self).__name__}: expected at least one time step, got 0")
+        state = self._initial_state(hx, (depth, *steps.shape[1:-1]), input)
+        if input.dim() == 2:
+            rows, state = self._run(steps, [1] * len(steps), [s.unsqueeze(1) for s in state])
+            return rows, [part.squeeze(1) for part in state]
+        length, batch, _ = steps.shape
+        rows, state = self._run(steps.flatten(0, 1), [batch] * length, state)
+        output = rows.view(length, batch, rows.shape[1])
+        return output.transpose(0, 1) if swap else output, state
+
+    def forward(self, input: Any, hx: Any = None) -> tuple[Any, Any]:
+        """The output at every step and the final state, for a tensor or a PackedSequence."""
+        run = self._run_packed if isinstance(input, PackedSequence) else self._run_padded
+        output, state = run(input, hx, self.num_layers * len(self._directions))
+        return output, state[0] if len(state) == 1 else tuple(state)
+
+
+class RNN(_Plain, RNNBase):
+    """h = tanh or relu of (W_ih x + b_ih + W_hh h + b_hh), over a sequence."""
+
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        num_layers: int = 1,
+        nonlinearity: str = "tanh",
+        *args: Any,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(input_size, hidden_size, num_layers, *args, **kwargs)
+        self._choose(nonlinearity)
+
+
+class GRU(_Gated, RNNBase):
+    """Gated recurrent units over a sequence."""
+
+
+class LSTM(_LongShortTerm, RNNBase):
+    """Long short-term memory over a sequence. Its state is the pair (hidden, cell)."""
+
+
+class RNNCell(_Plain, RNNCellBase):
+    """One step of an RNN."""
+
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        bias: bool = True,
+        nonlinearity: str = "tanh",
+        device: Any = None,
+        dtype: Any = None,
+    ) -> None:
+        super().__init__(input_size, hidden_size, bias, device, dtype)
+        self._choose(nonlinearity)
+
+
+class GRUCell(_Gated, RNNCellBase):
+    """One step of a GRU."""
+
+
+class LSTMCell(_LongShortTerm, RNNCellBase):
+    """One step of an LSTM."""

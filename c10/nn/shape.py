@@ -1,0 +1,179 @@
+"""Modules that rearrange, pad or resample their input."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from c10 import Tensor
+from c10.nn import functional as F
+from c10.nn.conv import Sizes
+from c10.nn.layer import Layer, per_dimension
+
+
+class Identity(Layer):
+    """Returns its input. It stands in for any layer, so it accepts any arguments."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__()
+
+    def forward(self, input: Tensor) -> Tensor:
+        return input
+
+
+class Flatten(Layer):
+    """Merges a range of dimensions, by default all but the batch."""
+
+    def __init__(self, start_dim: int = 1, end_dim: int = -1) -> None:
+        super().__init__(start_dim=start_dim, end_dim=end_dim)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return input.flatten(self.start_dim, self.end_dim)
+
+
+class Unflatten(Layer):
+    """Splits one dimension into several."""
+
+    def __init__(self, dim: int, unflattened_size: Sequence[int]) -> None:
+        super().__init__(dim=dim, unflattened_size=unflattened_size)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return input.unflatten(self.dim, self.unflattened_size)
+
+
+class PixelShuffle(Layer):
+    """Trades channels for height and width."""
+
+    def __init__(self, upscale_factor: int) -> None:
+        super().__init__(upscale_factor=upscale_factor)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.pixel_shuffle(input, self.upscale_factor)
+
+
+class PixelUnshuffle(Layer):
+    """Undoes PixelShuffle."""
+
+    def __init__(self, downscale_factor: int) -> None:
+        super().__init__(downscale_factor=downscale_factor)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.pixel_unshuffle(input, self.downscale_factor)
+
+
+class Upsample(Layer):
+    """Resamples to `size`, or by `scale_factor`."""
+
+    _usual = dict.fromkeys(["size", "scale_factor", "align_corners", "recompute_scale_factor"])
+
+    def __init__(
+        self,
+        size: Sizes | None = None,
+        scale_factor: float | Sequence[float] | None = None,
+        mode: str = "nearest",
+        align_corners: bool | None = None,
+        recompute_scale_factor: bool | None = None,
+    ) -> None:
+        super().__init__(
+            size=size,
+            scale_factor=scale_factor,
+            mode=mode,
+            align_corners=align_corners,
+            recompute_scale_factor=recompute_scale_factor,
+        )
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.interpolate(input, **{name: getattr(self, name) for name in self._settings})
+
+
+class UpsamplingNearest2d(Upsample):
+    """Upsample by repeating pixels."""
+
+    def __init__(self, size: Sizes | None = None, scale_factor: Any = None) -> None:
+        super().__init__(size, scale_factor, "nearest")
+
+
+class UpsamplingBilinear2d(Upsample):
+    """Upsample bilinearly, with the corners aligned."""
+
+    def __init__(self, size: Sizes | None = None, scale_factor: Any = None) -> None:
+        super().__init__(size, scale_factor, "bilinear", align_corners=True)
+
+
+class _Pad(Layer):
+    _unnamed = 1
+    _dims: int
+    _mode = "constant"
+    value: float | None = None
+
+    def __init__(self, padding: Sizes) -> None:
+        super().__init__(padding=per_dimension(padding, 2 * self._dims))
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.pad(input, self.padding, self._mode, self.value)
+
+
+class _ConstantPad(_Pad):
+    def __init__(self, padding: Sizes, value: float) -> None:
+        super().__init__(padding)
+        self.value = value
+
+
+class ConstantPad1d(_ConstantPad):
+    """Pads the last dimension with `value`."""
+
+    _dims = 1
+
+
+class ConstantPad2d(_ConstantPad):
+    """Pads the last two dimensions with `value`."""
+
+    _dims = 2
+
+
+class ZeroPad1d(_Pad):
+    """Pads the last dimension with zeros."""
+
+    _dims = 1
+
+
+class ZeroPad2d(_Pad):
+    """Pads the last two dimensions with zeros."""
+
+    _dims = 2
+
+
+class ReflectionPad1d(_Pad):
+    """Pads the last dimension with a mirror image."""
+
+    _dims, _mode = 1, "reflect"
+
+
+class ReflectionPad2d(_Pad):
+    """Pads the last two dimensions with a mirror image."""
+
+    _dims, _mode = 2, "reflect"
+
+
+class ReplicationPad1d(_Pad):
+    """Pads the last dimension by repeating the edge."""
+
+    _dims, _mode = 1, "replicate"
+
+
+class ReplicationPad2d(_Pad):
+    """Pads the last two dimensions by repeating the edge."""
+
+    _dims, _mode = 2, "replicate"
+
+
+class CircularPad1d(_Pad):
+    """Pads the last dimension by wrapping around."""
+
+    _dims, _mode = 1, "circular"
+
+
+class CircularPad2d(_Pad):
+    """Pads the last two dimensions by wrapping around."""
+
+    _dims, _mode = 2, "circular"

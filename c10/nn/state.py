@@ -1,0 +1,174 @@
+"""Saving and loading a Module's state dict."""
+
+from __future__ import annotations
+
+from collections import OrderedDict
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import c10
+from c10 import Tensor
+from c10.nn.hooks import Hook, Hooks, RemovableHandle, add_hook
+from c10.nn.members import Members
+from c10.nn.parameter import Parameter
+
+_EXTRA = "_extra_state"
+
+
+class IncompatibleKeys(NamedTuple):
+    missing_keys: list[str]
+    unexpected_keys: list[str]
+
+    def __repr__(self) -> str:
+        if not self.missing_keys and not self.unexpected_keys:
+            return "<All keys matched successfully>"
+        return (
+            f"IncompatibleKeys(missing_keys={self.missing_keys}, "
+            f"unexpected_keys={self.unexpected_keys})"
+        )
+
+
+class Stateful:
+    """The half of Module that turns its tensors into a flat dict, and back.
+
+    A module that defines `get_extra_state` and `set_extra_state` has that object saved too.
+    The two methods with an underscore keep PyTorch's signatures, since libraries override them.
+    """
+
+    _parameters: Members
+    _buffers: Members
+    _modules: Members
+    _non_persistent_buffers_set: set[str]
+    _state_dict_pre_hooks: Hooks
+    _state_dict_hooks: Hooks
+    _load_state_dict_pre_hooks: Hooks
+    _load_state_dict_post_hooks: Hooks
+
+    def _saved_tensors(self) -> dict[str, Tensor]:
+        return {
+            name: tensor
+            for name, tensor in (self._parameters | self._buffers).items()
+            if tensor is not None and name not in self._non_persistent_buffers_set
+        }
+
+    def state_dict(
+        self, destination: Any = None, prefix: str = "", keep_vars: bool = False
+    ) -> dict[str, Any]:
+        """Parameters and persistent buffers by dotted name. The tensors are not copies."""
+        if destination is None:
+            destination = OrderedDict()
+        for hook in self._state_dict_pre_hooks.values():
+            hook(self, prefix, keep_vars)
+        self._save_to_state_dict(destination, prefix, keep_vars)
+        for name, child in self._modules.items():
+            if child is not None:
+                child.state_dict(
+                    destination=destination, prefix=f"{prefix}{name}.", keep_vars=keep_vars
+                )
+        for hook in self._state_dict_hooks.values():
+            hook(self, destination, prefix, {})
+        return destination
+
+    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
+        for name, tensor in self._saved_tensors().items():
+            destination[prefix + name] = tensor if keep_vars else tensor.detach()
+        if get_extra_state := getattr(self, "get_extra_state", None):
+            destination[prefix + _EXTRA] = get_extra_state()
+
+    def load_state_dict(
+        self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False
+    ) -> IncompatibleKeys:
+        """Copy in the tensors of `state_dict`, or with `assign` adopt them.
+
+        Whatever fits is loaded; then every misfit is reported in one error.
+        """
+        if not isinstance(state_dict, Mapping):
+            raise TypeError(f"load_state_dict: expected a dict, got {type(state_dict).__name__}")
+        keys = IncompatibleKeys([], [])
+        errors: list[str] = []
+        with c10.no_grad():
+            self._load_tree(dict(state_dict), "", assign, keys, errors)
+        for kind, names in zip(("Missing", "Unexpected"), keys, strict=True):
+            if strict and names:
+                errors.append(f"{kind} key(s) in state_dict: {', '.join(map(repr, names))}")
+        if errors:
+            heading = f"load_state_dict: the state does not fit this {type(self).__name__}:"
+            raise RuntimeError("\n\t".join([heading, *errors]))
+        return keys
+
+    def _load_tree(
+        self,
+        state: dict[str, Any],
+        prefix: str,
+        assign: bool,
+        keys: IncompatibleKeys,
+        errors: list[str],
+    ) -> None:
+        arguments = (state, prefix, {"assign_to_params_buffers": assign}, True, *keys, errors)
+        for hook in self._load_state_dict_pre_hooks.values():
+            hook(self, *arguments)
+        self._load_from_state_dict(*arguments)
+        for name, child in self._modules.items():
+            if child is not None:
+                inner = f"{prefix}{name}."
+                share = {key: value for key, value in state.items() if key.startswith(inner)}
+                child._load_tree(share, inner, assign, keys, errors)
+        for hook in self._load_state_dict_post_hooks.values():
+            hook(self, keys)
+
+    def _load_from_state_dict(
+        self,
+        state_dict: dict[str, Any],
+        prefix: str,
+        local_metadata: dict[str, Any],
+        strict: bool,
+        missing_keys: list[str],
+        unexpected_keys: list[str],
+        error_msgs: list[str],
+    ) -> None:
+        tensors = self._saved_tensors()
+        expected = list(tensors)
+        if set_extra_state := getattr(self, "set_extra_state", None):
+            expected.append(_EXTRA)
+            if prefix + _EXTRA in state_dict:
+                set_extra_state(state_dict[prefix + _EXTRA])
+        for name, tensor in tensors.items():
+            if (key := prefix + name) not in state_dict:
+                continue
+            saved = state_dict[key]
+            if not isinstance(saved, Tensor):
+                error_msgs.append(f"{key}: expected a Tensor, got {type(saved).__name__}")
+            elif saved.shape != tensor.shape:
+                error_msgs.append(
+                    f"size mismatch for {key}: "
+                    f"expected {tuple(tensor.shape)}, got {tuple(saved.shape)}"
+                )
+            elif not local_metadata.get("assign_to_params_buffers"):
+                tensor.copy_(saved)
+            elif name in self._parameters:
+                setattr(self, name, Parameter(saved, tensor.requires_grad))
+            else:
+                setattr(self, name, saved)
+        if not strict:
+            return
+        missing_keys += [prefix + name for name in expected if prefix + name not in state_dict]
+        for key in state_dict:
+            head, dot, _ = key.removeprefix(prefix).partition(".")
+            if key.startswith(prefix) and head not in (self._modules if dot else expected):
+                unexpected_keys.append(key)
+
+    def register_state_dict_pre_hook(self, hook: Hook) -> RemovableHandle:
+        """Call `hook(module, prefix, keep_vars)` before the state is gathered."""
+        return add_hook(self._state_dict_pre_hooks, hook)
+
+    def register_state_dict_post_hook(self, hook: Hook) -> RemovableHandle:
+        """Call `hook(module, state_dict, prefix, metadata)`, which may edit the dict."""
+        return add_hook(self._state_dict_hooks, hook)
+
+    def register_load_state_dict_pre_hook(self, hook: Hook) -> RemovableHandle:
+        """Call `hook` with the module and the arguments of `_load_from_state_dict`."""
+        return add_hook(self._load_state_dict_pre_hooks, hook)
+
+    def register_load_state_dict_post_hook(self, hook: Hook) -> RemovableHandle:
+        """Call `hook(module, incompatible_keys)`, which may edit the two lists."""
+        return add_hook(self._load_state_dict_post_hooks, hook)

@@ -1,0 +1,124 @@
+"""Batches of sequences of different lengths, padded or packed."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import c10
+from c10 import Tensor
+
+
+class PackedSequence(NamedTuple):
+    """The elements of each time step in turn, longest sequence first, without padding.
+
+    `batch_sizes` counts the sequences still going at each step. The two permutations lead from
+    the caller's order to longest-first and back, and are None if those are the same.
+    """
+
+    data: Tensor
+    batch_sizes: Tensor
+    sorted_indices: Tensor | None = None
+    unsorted_indices: Tensor | None = None
+
+    def to(self, *args: Any, **kwargs: Any) -> PackedSequence:
+        data = self.data.to(*args, **kwargs)
+        orders = (None if order is None else order.to(data.device) for order in self[2:])
+        return PackedSequence(data, self.batch_sizes, *orders)
+
+
+def pad_sequence(
+    sequences: Sequence[Tensor],
+    batch_first: bool = False,
+    padding_value: float = 0.0,
+    padding_side: str = "right",
+) -> Tensor:
+    """Stack sequences, padding each to the length of the longest."""
+    sequences = list(sequences)
+    if not sequences or padding_side not in ("left", "right"):
+        raise RuntimeError(
+            "pad_sequence: expected some sequences and side 'left' or 'right', "
+            f"got {len(sequences)} and {padding_side!r}"
+        )
+    longest = max(map(len, sequences))
+    filler = sequences[0].new_full((longest, *sequences[0].shape[1:]), padding_value)
+    order = 1 if padding_side == "right" else -1
+    rows = [c10.cat([row, filler[len(row) :]][::order]) for row in sequences]
+    return c10.stack(rows, 0 if batch_first else 1)
+
+
+def unpad_sequence(
+    padded_sequences: Tensor, lengths: Tensor, batch_first: bool = False
+) -> list[Tensor]:
+    """Undo `pad_sequence`."""
+    rows = padded_sequences.unbind(0 if batch_first else 1)
+    return [row[:length] for row, length in zip(rows, lengths, strict=True)]
+
+
+def _present(counts: Tensor, device: Any) -> Tensor:
+    """A mask whose row i starts with counts[i] true values. The first count is the largest."""
+    return (c10.arange(int(counts[0]), device="cpu") < counts.unsqueeze(1)).to(device)
+
+
+def pack_padded_sequence(
+    input: Tensor,
+    lengths: Tensor | Sequence[int],
+    batch_first: bool = False,
+    enforce_sorted: bool = True,
+) -> PackedSequence:
+    """Pack a padded batch. With `enforce_sorted` the lengths must not increase."""
+    lengths = c10.as_tensor(lengths, dtype=c10.int64, device="cpu")
+    if batch_first:
+        input = input.transpose(0, 1)
+    steps, batch = input.shape[:2]
+    if lengths.shape != (batch,) or not batch or lengths.min() < 1 or lengths.max() > steps:
+        raise RuntimeError(
+            f"pack_padded_sequence: expected {batch} lengths from 1 to {steps}, "
+            f"got {lengths.tolist()}"
+        )
+    descending, order = lengths.sort(descending=True, stable=True)
+    orders: tuple[Tensor, ...] = ()
+    if not enforce_sorted:
+        orders = (order.to(input.device), order.argsort().to(input.device))
+        input = input.index_select(1, orders[0])
+    elif not descending.equal(lengths):
+        raise RuntimeError(
+            "pack_padded_sequence: expected lengths in decreasing order, or enforce_sorted=False, "
+            f"got {lengths.tolist()}"
+        )
+    present = _present(descending, "cpu").T
+    data = input[: len(present)][present.to(input.device)]
+    return PackedSequence(data, present.sum(1), *orders)
+
+
+def pad_packed_sequence(
+    sequence: PackedSequence,
+    batch_first: bool = False,
+    padding_value: float = 0.0,
+    total_length: int | None = None,
+) -> tuple[Tensor, Tensor]:
+    """Undo `pack_padded_sequence`. Returns the padded batch and the lengths."""
+    data, batch_sizes, _, order = sequence
+    missing = 0 if total_length is None else total_length - len(batch_sizes)
+    if missing < 0:
+        raise ValueError(
+            f"pad_packed_sequence: expected a total_length of {len(batch_sizes)} or more, "
+            f"got {total_length}"
+        )
+    present = _present(c10.cat([batch_sizes, batch_sizes.new_zeros(missing)]), data.device)
+    padded = data.new_full((*present.shape, *data.shape[1:]), padding_value)
+    padded[present] = data
+    if order is not None:
+        padded, present = padded.index_select(1, order), present.index_select(1, order)
+    return padded.transpose(0, 1) if batch_first else padded, present.sum(0).cpu()
+
+
+def pack_sequence(sequences: Sequence[Tensor], enforce_sorted: bool = True) -> PackedSequence:
+    """Pack a list of sequences."""
+    lengths = [len(sequence) for sequence in sequences]
+    return pack_padded_sequence(pad_sequence(sequences), lengths, enforce_sorted=enforce_sorted)
+
+
+def unpack_sequence(packed_sequences: PackedSequence) -> list[Tensor]:
+    """Undo `pack_sequence`."""
+    return unpad_sequence(*pad_packed_sequence(packed_sequences))

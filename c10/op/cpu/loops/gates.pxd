@@ -1,0 +1,12 @@
+# Loops for c10.op.gates. Their operands are the op's results and then its arguments, with each
+# tensor of gates given as one operand for each gate.
+
+from c10.op.cpu.loops.loop cimport Loop
+
+cdef enum Cell:
+    LSTM
+    LSTM_BACKWARD
+    GRU
+    GRU_BACKWARD
+
+cdef Loop gates_loop(Cell cell, int dtype) noexcept nogil

@@ -1,0 +1,59 @@
+"""Reading one batch from a data set, in the main process or in a worker."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import c10
+from c10 import Tensor
+from c10.utils.data.collate import default_collate
+from c10.utils.data.dataset import IterableDataset, Subset, TensorDataset
+from c10.utils.data.sampler import BatchSampler
+
+
+class Fetcher:
+    """Maps what a sampler gave to a batch. A stream ignores that, and ends with StopIteration."""
+
+    def __init__(self, loader: Any) -> None:
+        self.dataset, self.collate = loader.dataset, loader.collate_fn
+        self.batch_size, self.drop_last = loader.batch_size, loader.drop_last
+        self.batched = loader.batch_sampler is not None
+        self.is_stream = isinstance(self.dataset, IterableDataset)
+        self.stream: Iterator[Any] | None = None
+
+    def restart(self) -> None:
+        self.stream = None
+
+    def __call__(self, request: Any) -> Any:
+        if self.is_stream:
+            return self.collate(self._next_in_stream())
+        if not self.batched:
+            return self.collate(self.dataset[request])
+        return _fetch_batch(self.dataset, request, self.collate)
+
+    def _next_in_stream(self) -> Any:
+        if self.stream is None:
+            source = self.dataset
+            if self.batched:
+                source = BatchSampler(source, self.batch_size, self.drop_last)
+            self.stream = iter(source)
+        return next(self.stream)
+
+
+def _fetch_batch(dataset: Any, indices: Any, collate: Callable[[Any], Any]) -> Any:
+    if getitems := getattr(dataset, "__getitems__", None):
+        return collate(getitems(indices))
+    # A subclass that overrides __getitem__ must be asked for each sample.
+    getitem = type(dataset).__getitem__
+    if getitem is Subset.__getitem__:
+        return _fetch_batch(dataset.dataset, [dataset.indices[i] for i in indices], collate)
+    if (
+        getitem is TensorDataset.__getitem__
+        and collate is default_collate
+        and set(map(type, indices)) == {int}
+        and all(isinstance(tensor, Tensor) for tensor in dataset.tensors)
+    ):
+        rows = c10.tensor(indices, device="cpu")
+        return [tensor[rows] for tensor in dataset.tensors]
+    return collate([dataset[index] for index in indices])

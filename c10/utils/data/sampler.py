@@ -1,0 +1,176 @@
+"""The orders in which a data set is read. None builds a list of all its indices."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Iterator, Sequence, Sized
+from typing import Any, Generic, TypeVar
+
+import c10
+from c10 import Tensor
+
+T_co = TypeVar("T_co", covariant=True)
+
+# How many indices become Python integers at a time.
+_BLOCK = 4096
+
+
+def _integers(indices: Tensor) -> Iterator[int]:
+    return itertools.chain.from_iterable(map(Tensor.tolist, indices.split(_BLOCK)))
+
+
+def _check_positive(owner: object, name: str, value: Any) -> None:
+    if isinstance(value, bool) or not hasattr(value, "__index__") or value <= 0:
+        raise ValueError(f"{type(owner).__name__}: expected a positive {name}, got {value!r}")
+
+
+class Sampler(Generic[T_co]):
+    """An iterable of indices. A subclass defines `__iter__`, and usually `__len__`."""
+
+    def __init__(self, data_source: Any = None) -> None:
+        pass
+
+    def __iter__(self) -> Iterator[T_co]:
+        raise NotImplementedError(f"{type(self).__name__} does not define __iter__")
+
+
+class SequentialSampler(Sampler[int]):
+    """Every index, in order."""
+
+    def __init__(self, data_source: Sized) -> None:
+        self.data_source = data_source
+
+    def __iter__(self) -> Iterator[int]:
+        return iter(range(len(self.data_source)))
+
+    def __len__(self) -> int:
+        return len(self.data_source)
+
+
+class RandomSampler(Sampler[int]):
+    """Shuffled indices, or with `replacement` independent draws."""
+
+    def __init__(
+        self,
+        data_source: Sized,
+        replacement: bool = False,
+        num_samples: int | None = None,
+        generator: Any = None,
+    ) -> None:
+        self.data_source, self.replacement, self.generator = data_source, replacement, generator
+        self._num_samples = num_samples
+        _check_positive(self, "num_samples", self.num_samples)
+
+    @property
+    def num_samples(self) -> int:
+        return len(self.data_source) if self._num_samples is None else self._num_samples
+
+    def _blocks(self) -> Iterator[Tensor]:
+        size, left = len(self.data_source), self.num_samples
+        while left > 0 and size:
+            if self.replacement:
+                shape = (min(left, _BLOCK),)
+                block = c10.randint(size, shape, generator=self.generator, device="cpu")
+            else:
+                block = c10.randperm(size, generator=self.generator, device="cpu")[:left]
+            left -= len(block)
+            yield block
+
+    def __iter__(self) -> Iterator[int]:
+        return itertools.chain.from_iterable(map(_integers, self._blocks()))
+
+    def __len__(self) -> int:
+        return self.num_samples
+
+
+class SubsetRandomSampler(Sampler[int]):
+    """The given indices, shuffled."""
+
+    def __init__(self, indices: Sequence[int], generator: Any = None) -> None:
+        self.indices, self.generator = indices, generator
+
+    def __iter__(self) -> Iterator[int]:
+        order = c10.randperm(len(self), generator=self.generator, device="cpu")
+        return (self.indices[place] for place in _integers(order))
+
+    def __len__(self) -> int:
+        return len(self.indices)
+
+
+class WeightedRandomSampler(Sampler[int]):
+    """Indices drawn in proportion to `weights`."""
+
+    def __init__(
+        self, weights: Any, num_samples: int, replacement: bool = True, generator: Any = None
+    ) -> None:
+        _check_positive(self, "num_samples", num_samples)
+        self.weights = c10.as_tensor(weights, dtype=c10.float64, device="cpu")
+        if self.weights.dim() != 1:
+            raise ValueError(
+                f"WeightedRandomSampler: expected 1-d weights, got {tuple(self.weights.shape)}"
+            )
+        self.num_samples, self.replacement, self.generator = num_samples, replacement, generator
+
+    def __iter__(self) -> Iterator[int]:
+        return _integers(
+            c10.multinomial(self.weights, len(self), self.replacement, generator=self.generator)
+        )
+
+    def __len__(self) -> int:
+        return self.num_samples
+
+
+class DistributedSampler(Sampler[int]):
+    """Share `rank` of `num_replicas` equal shares. `set_epoch` changes the shuffle."""
+
+    def __init__(
+        self,
+        dataset: Sized,
+        num_replicas: int | None = None,
+        rank: int | None = None,
+        shuffle: bool = True,
+        seed: int = 0,
+        drop_last: bool = False,
+    ) -> None:
+        if num_replicas is None or rank is None or not 0 <= rank < num_replicas:
+            raise ValueError(
+                f"DistributedSampler: expected a rank below num_replicas, got {rank} and "
+                f"{num_replicas}"
+            )
+        self.dataset, self.num_replicas, self.rank = dataset, num_replicas, rank
+        self.shuffle, self.seed, self.drop_last, self.epoch = shuffle, seed, drop_last, 0
+
+    def set_epoch(self, epoch: int) -> None:
+        self.epoch = epoch
+
+    def __iter__(self) -> Iterator[int]:
+        size = len(self.dataset)
+        share = (c10.arange(len(self), device="cpu") * self.num_replicas + self.rank) % size
+        if self.shuffle:
+            generator = c10.Generator().manual_seed(self.seed + self.epoch)
+            share = c10.randperm(size, generator=generator, device="cpu")[share]
+        return _integers(share)
+
+    def __len__(self) -> int:
+        return batch_count(len(self.dataset), self.num_replicas, self.drop_last)
+
+
+def batch_count(samples: int, batch_size: int, drop_last: bool) -> int:
+    return (samples if drop_last else samples + batch_size - 1) // batch_size
+
+
+class BatchSampler(Sampler[list[Any]]):
+    """Another sampler's indices in lists of `batch_size`."""
+
+    def __init__(self, sampler: Iterable[Any], batch_size: int, drop_last: bool) -> None:
+        _check_positive(self, "batch_size", batch_size)
+        self.sampler, self.batch_size, self.drop_last = sampler, batch_size, drop_last
+
+    def __iter__(self) -> Iterator[list[Any]]:
+        indices = iter(self.sampler)
+        while batch := list(itertools.islice(indices, self.batch_size)):
+            if len(batch) == self.batch_size or not self.drop_last:
+                yield batch
+
+    def __len__(self) -> int:
+        return batch_count(len(self.sampler), self.batch_size, self.drop_last)  # type: ignore[arg-type]

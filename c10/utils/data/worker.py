@@ -1,0 +1,153 @@
+"""Processes that fetch batches.
+
+Each worker has a pipe of its own and answers in order, so no lock is shared that a dying worker
+could leave held. A thread in the worker keeps reading requests, so the main process never blocks
+on sending while the worker blocks on sending too.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import multiprocessing
+import os
+import pickle
+import queue
+import random
+import signal
+import sys
+import threading
+import time
+import traceback
+import weakref
+from collections.abc import Callable
+from multiprocessing.connection import wait
+from typing import Any, NamedTuple
+
+import c10
+from c10.utils.data.fetch import Fetcher
+
+_POLL_SECONDS = 0.2
+
+
+class WorkerInfo(NamedTuple):
+    id: int
+    num_workers: int
+    seed: int
+    dataset: Any
+
+
+_info: WorkerInfo | None = None
+
+
+def get_worker_info() -> WorkerInfo | None:
+    """In a DataLoader's worker, which one this is. Otherwise None."""
+    return _info
+
+
+def _listen(pipe: Any, requests: queue.SimpleQueue[Any]) -> None:
+    """Queue requests until told to stop or orphaned, and then end the process, busy or not."""
+    parent: Any = multiprocessing.parent_process()
+    with contextlib.suppress(EOFError, OSError):
+        while pipe in wait([pipe, parent.sentinel]) and (message := pipe.recv_bytes()):
+            requests.put(message)
+    try:
+        sys.stdout.flush()
+        sys.stderr.flush()
+    finally:
+        os._exit(0)
+
+
+def _portable(error: Exception, worker: int) -> Exception:
+    """An exception that survives pickling, and that shows where in the worker it was raised."""
+    note = f"In DataLoader worker {worker}:\n{''.join(traceback.format_exception(error))}"
+    try:
+        error = pickle.loads(pickle.dumps(error))
+    except Exception:
+        error = RuntimeError(repr(error))
+    error.add_note(note)
+    return error
+
+
+def _work(pipe: Any, fetch: Fetcher, info: WorkerInfo, init: Callable[[int], Any] | None) -> None:
+    global _info
+    _info = info
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the main process decides what Ctrl-C means
+    requests: queue.SimpleQueue[Any] = queue.SimpleQueue()
+    threading.Thread(target=_listen, args=(pipe, requests), daemon=True).start()
+    c10.set_num_threads(1)
+    c10.manual_seed(info.seed)
+    random.seed(info.seed)
+    import numpy
+
+    numpy.random.seed(numpy.random.SeedSequence(info.seed).generate_state(4))
+    while True:
+        message = requests.get()
+        try:
+            if init is not None:
+                init(info.id)
+                init = None
+            restart, request = pickle.loads(message)
+            if restart:
+                fetch.restart()
+            answer = pickle.dumps((fetch(request), None), pickle.HIGHEST_PROTOCOL)
+        except Exception as error:
+            answer = pickle.dumps((None, _portable(error, info.id)))
+        pipe.send_bytes(answer)
+
+
+def _stop(process: Any, pipe: Any, owner: int) -> None:
+    if os.getpid() != owner:  # a later worker inherited this one's handle
+        return
+    with contextlib.suppress(OSError):
+        pipe.send_bytes(b"")
+    process.join(1)
+    process.kill()
+    process.join()
+    pipe.close()
+
+
+class Worker:
+    """The main process's handle on a worker. The worker ends when the handle is dropped."""
+
+    def __init__(self, context: Any, fetch: Fetcher, info: WorkerInfo, init: Any) -> None:
+        self.id = info.id
+        self.pipe, far_end = context.Pipe()
+        self.process = context.Process(target=_work, args=(far_end, fetch, info, init), daemon=True)
+        with far_end:
+            self.process.start()
+        self.stop = weakref.finalize(self, _stop, self.process, self.pipe, os.getpid())
+        self.unanswered = 0
+        self.unwanted = 0
+        self.restarting = False
+
+    def start_epoch(self) -> None:
+        self.unwanted, self.restarting = self.unanswered, True
+
+    def request(self, request: Any) -> None:
+        with contextlib.suppress(OSError):  # a death is reported where its batch is missed
+            self.pipe.send_bytes(pickle.dumps((self.restarting, request)))
+        self.restarting = False
+        self.unanswered += 1
+
+    def answer(self, timeout: float) -> tuple[Any, Exception | None]:
+        """The next batch, or the exception that fetching it raised."""
+        while self.unwanted:
+            self._receive(timeout)
+            self.unwanted -= 1
+        return pickle.loads(self._receive(timeout))
+
+    def _receive(self, timeout: float) -> bytes:
+        deadline = time.monotonic() + (timeout or math.inf)
+        with contextlib.suppress(EOFError, OSError):
+            while not (ready := self.pipe.poll(_POLL_SECONDS)) and self.process.is_alive():
+                if time.monotonic() > deadline:
+                    self.stop()
+                    raise RuntimeError(f"DataLoader timed out after {timeout} seconds")
+            if ready:
+                self.unanswered -= 1
+                return self.pipe.recv_bytes()
+        self.stop()
+        raise RuntimeError(
+            f"DataLoader worker {self.id} exited unexpectedly, with code {self.process.exitcode}"
+        )
