@@ -1,0 +1,102 @@
+"""Every public op, from its declaration and its sample. `--sweep` turns it on.
+
+`--sweep full` times each size, dtype, layout and call form. `--sweep sample` times each op at each
+size once as a dense float32 call and once in a variant that the seed picks. NumPy takes part where
+it has a function of the same name that gives the same answer.
+"""
+
+import functools
+import itertools
+import random
+
+import numpy as np
+import pytest
+
+import c10
+from benchmarks.conftest import as_arrays
+from c10.testing.samples import accepts, forms_of, function_of, leaves, mapped, sample
+
+SIDES = {"tiny": (5, 8), "16K": (110, 150), "1M": (900, 1100)}
+DTYPES = ("float32", "float64", "int64", "bfloat16")
+LAYOUTS = ("dense", "transposed", "sliced", "broadcast")
+
+
+def variants(op):
+    forms = forms_of(op)
+    for dtype, layout in itertools.product(DTYPES, LAYOUTS):
+        differentiable = dtype != "int64" and op.derivative != {} and not op.mutates
+        for form in forms + ["backward"] * differentiable:
+            yield dtype, layout, form
+
+
+def pytest_generate_tests(metafunc):
+    option = metafunc.config.getoption
+    cases = []
+    for op in c10.op.declared() if option("sweep") else ():
+        every = list(variants(op))
+        for size in SIDES if every else ():
+            chosen = every
+            if option("sweep") == "sample":
+                shuffled = random.Random(f"{option('seed')} {op.name} {size}").sample(every, len(every))
+                first = (next((v for v in order if takes(op, *v[:2])), None) for order in (every, shuffled))
+                chosen = dict.fromkeys(filter(None, first))
+            cases += [(op.name, size, *variant) for variant in chosen]
+    metafunc.parametrize("case", cases, ids="-".join)
+
+
+@functools.cache
+def takes(op, dtype, layout):
+    return accepts(op, getattr(c10, dtype), layout)
+
+
+def prepared(op, call, form, library):
+    """The timed function, or None if the library has no such call."""
+    function = function_of(op, library, None if form == "backward" else form)
+    if function is None or (library is np and form == "backward"):
+        return None
+    call = call.to(library, requires_grad=form == "backward")
+    work = functools.partial(function, *call.args, **call.kwargs)
+    if form == "out":
+        out = mapped(work(), lambda result: library.empty_like(result))
+        return functools.partial(work, out=out)
+    if form != "backward":
+        return work
+    inputs = [tensor for tensor in call.tensors(library.Tensor) if tensor.requires_grad]
+    outputs = [tensor for tensor in leaves(work(), library.Tensor) if tensor.requires_grad]
+    seeds = [library.ones_like(output) for output in outputs]
+    options = {"retain_graph": True, "allow_unused": True, "materialize_grads": True}
+    return functools.partial(library.autograd.grad, outputs, inputs, seeds, **options) if outputs else None
+
+
+def same_answer(ours, theirs):
+    ours, theirs = as_arrays(ours), as_arrays(theirs)
+    return len(ours) == len(theirs) and all(
+        a.shape == b.shape and np.allclose(a, b, 1e-3, 1e-3, True)
+        for a, b in zip(ours, theirs, strict=True)
+    )
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_op(race, case, library, seed):
+    name, size, dtype, layout, form = case
+    op = getattr(c10.op.ops, name)
+    if not takes(op, dtype, layout):
+        pytest.skip("the op does not take this dtype or layout")
+    side = random.Random(f"{seed} {name}").randint(*SIDES[size])
+    call = sample(op, side, dtype=getattr(c10, dtype), layout=layout, seed=seed)
+    try:
+        work = prepared(op, call, form, library)
+        result = work and work()
+    except Exception:
+        # Forms such as the in-place one refuse some samples; the tests hold c10 to which.
+        pytest.skip("the library refuses this call")
+    if work is None:
+        pytest.skip("the library has no such call")
+    if library is np:
+        ours = prepared(op, call, form, c10)()
+        # NumPy gives a view for some names that copy in PyTorch, and other answers for others.
+        arrays = list(leaves(work.args, np.ndarray))
+        is_view = any(np.may_share_memory(r, a) for r in leaves(result, np.ndarray) for a in arrays)
+        if (is_view and not op.is_view and form == "function") or not same_answer(ours, result):
+            pytest.skip("NumPy's function of this name does something else")
+    race(f"sweep, {size}", f"{name} {dtype} {layout} {form}", work, tolerance=None)
