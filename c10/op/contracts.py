@@ -18,6 +18,8 @@ def kernel_parameters(op: Op) -> tuple[str, ...] | None:
     names = op.signature.names
     if hasattr(op, "promote"):
         return ("out", *names)
+    if hasattr(op, "kernel_parameters"):
+        return op.kernel_parameters
     stated = (op.__doc__ or "").partition("`kernel(")[2].partition(")`")[0]
     if stated:
         return None if "*" in stated else tuple(name.strip() for name in stated.split(","))
@@ -44,12 +46,16 @@ def check_kernel(op: Op, kernel: Any) -> None:
 
         if isinstance(kernel, PointwiseKernel):
             return
+    if isinstance(kernel, getattr(op, "compiled_kernel", ())):
+        return
     if not callable(kernel):
         raise TypeError(f"register: expected a function for {op.name!r}, got {kernel!r}")
     names = kernel_parameters(op)
     if names is None:
         return
     keywords = op.signature.names[op.signature.positional :] if op.definition is op.body else ()
+    if hasattr(op, "kernel_parameters"):
+        keywords = ()
     keywords = tuple(name for name in keywords if name not in names)
     if not _accepts(kernel, len(names), keywords):
         wanted = ", ".join([*names, *(["*", *keywords] if keywords else [])])

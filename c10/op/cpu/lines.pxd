@@ -2,7 +2,9 @@
 
 from libc.stdint cimport int64_t
 
-from c10.guts.dtype cimport DType
+from c10._tensor cimport Tensor
+from c10.guts.dtype cimport DType, dtype_of
+from c10.guts.tensor_impl cimport TensorImpl, data_of, dim_of, sizes_of, strides_of
 from c10.op.cpu.loops.batch cimport LineLoop
 
 cdef struct Operand:
@@ -28,3 +30,26 @@ cdef struct Lines:
 
 # Call it with the GIL, which it drops for a long job. Returns the number of chunks.
 cdef int64_t run_lines(Lines* lines) except -1
+
+
+cdef inline void begin_lines(Lines* lines, TensorImpl first, int axis, int inputs) noexcept:
+    """Take the shape from `first`. The operands and the loops are still to be given."""
+    lines.dim, lines.sizes, lines.axis = dim_of(first), sizes_of(first), axis
+    lines.inputs, lines.count, lines.columns = inputs, 0, NULL
+    lines.scratch_bytes, lines.cost, lines.max_chunks = 0, 1, 0
+
+
+cdef inline int add_lines(Lines* lines, TensorImpl tensor, int loop_dtype) except -1:
+    lines.operands[lines.count] = Operand(
+        data_of(tensor), <DType>tensor.dtype, <DType>loop_dtype, strides_of(tensor),
+        sizes_of(tensor)[lines.axis] if lines.dim else 1,
+    )
+    lines.count += 1
+    return 0
+
+
+cdef inline Tensor dense(Tensor tensor, int dtype):
+    """The tensor, or None, as a kernel that takes no strides needs it."""
+    if tensor is None or (tensor.impl.contiguous and tensor.impl.dtype == dtype):
+        return tensor
+    return tensor.new_empty(tensor.shape, dtype=dtype_of(dtype)).copy_(tensor)

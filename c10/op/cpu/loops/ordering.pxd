@@ -1,4 +1,4 @@
-# Line kernels that depend on the order of the elements: scans and sorting.
+# Kernels that depend on the order of the elements: scans, sorting and searching.
 
 from libc.stdint cimport int64_t
 
@@ -8,6 +8,8 @@ from c10.op.cpu.loops.batch cimport LineLoop
 # Running sums or products of floats (kept in double), doubles or int64s. The operands are the
 # input and the result, and `settings` point to a bint: whether to multiply.
 cdef LineLoop scan_loop(DType dtype, bint columns) noexcept nogil
+# For floats or doubles. The operands are the input, the result's gradient and the input's.
+cdef LineLoop cumprod_backward_loop(DType dtype) noexcept nogil
 
 # The rest take floats, doubles, int32s or int64s. Their operands are the input, the int64
 # positions of the chosen elements, and those elements. NaN counts as the largest.
@@ -23,3 +25,19 @@ cdef enum:
 # If `sorts`, the first k elements in a stable sort; unless k is n, that needs a scratch of 2n int64s.
 # Otherwise the last of the smallest elements so far (the largest if descending), where NaN wins.
 cdef LineLoop ordering_loop(DType dtype, bint sorts) noexcept nogil
+
+# Binary searches in dense arrays, of floats, doubles or int64s.
+cdef struct Search:
+    char* boundaries
+    char* values
+    int64_t* out
+    int64_t length  # of a line of boundaries
+    int64_t each  # values for a line of boundaries
+    int64_t count
+    bint right
+    DType dtype
+
+cdef enum:
+    SEARCHES = 2048  # in a chunk
+
+cdef void search_task(void* search, int64_t chunk) noexcept nogil

@@ -1,4 +1,4 @@
-"""Scans and sorting.
+"""Scans, sorting and searching.
 
 Note [Sorting words]
 Each element becomes one int64: a key that orders as the element does, above its position. Words
@@ -12,12 +12,16 @@ from libc.stdint cimport INT32_MAX, INT64_MAX, INT64_MIN, int32_t, uint64_t
 
 from c10.guts.dtype cimport FLOAT32, FLOAT64, INT32
 from c10.guts.half cimport float_bits
+from c10.op.cpu.loops.arithmetic cimport real
 from c10.op.cpu.loops.batch cimport MAX_COLUMNS, Batch
 from c10.op.cpu.loops.elementary cimport double_bits
 from c10.op.cpu.loops.lanes cimport at, int64s, lanes, load_some, splat, where_greater
 
 cdef extern from * nogil:
     int leading_zeros "__builtin_clzll" (uint64_t value)
+
+cdef enum:
+    SIDE_BY_SIDE = 16  # binary searches
 
 ctypedef fused summand:
     float
@@ -103,6 +107,33 @@ cdef LineLoop scan_loop(DType dtype, bint columns) noexcept nogil:
     if dtype == FLOAT64:
         return <LineLoop>scan_columns[double] if columns else <LineLoop>scan_rows[double]
     return <LineLoop>scan_columns[int64_t] if columns else <LineLoop>scan_rows[int64_t]
+
+
+cdef inline void cumprod_backward_rows(Batch* batch, real* like) noexcept nogil:
+    """Nothing is divided, so zeros need no care."""
+    cdef int64_t row, i
+    cdef real* x
+    cdef real* grad
+    cdef real* out
+    cdef double before, after
+    for row in range(batch.count):
+        x = <real*>batch.data[0] + row * batch.pitch[0]
+        grad = <real*>batch.data[1] + row * batch.pitch[1]
+        out = <real*>batch.data[2] + row * batch.pitch[2]
+        before, after = 1, 0
+        for i in range(batch.n):
+            out[i] = before
+            before *= x[i]
+        for i in range(batch.n - 1, -1, -1):
+            after += grad[i]
+            out[i] *= after
+            after *= x[i]
+
+
+cdef LineLoop cumprod_backward_loop(DType dtype) noexcept nogil:
+    if dtype == FLOAT32:
+        return <LineLoop>cumprod_backward_rows[float]
+    return <LineLoop>cumprod_backward_rows[double]
 
 
 cdef inline int64_t key(sortable x, int32_t flip) noexcept nogil:
@@ -269,3 +300,53 @@ cdef LineLoop ordering_loop(DType dtype, bint sorts) noexcept nogil:
     if dtype == FLOAT64:
         return loop_of(<double*>NULL, sorts)
     return loop_of(<int32_t*>NULL, sorts) if dtype == INT32 else loop_of(<int64_t*>NULL, sorts)
+
+
+cdef inline void search_some(
+    sortable* boundaries, int64_t length, sortable* values, int64_t* out, int count, bint right
+) noexcept nogil:
+    """The searches go in step and without branches, so that their loads overlap."""
+    cdef int64_t found[SIDE_BY_SIDE]
+    cdef int64_t half
+    cdef sortable boundary
+    cdef bint beyond
+    cdef int i
+    for i in range(count):
+        found[i] = 0
+    length += 1  # the number of answers still possible
+    while length > 1:
+        half = length // 2
+        for i in range(count):
+            boundary = boundaries[found[i] + half - 1]
+            beyond = boundary > values[i] if right else boundary >= values[i]
+            if sortable is float or sortable is double:
+                beyond |= (boundary != boundary) & (values[i] == values[i])
+            found[i] += half & (beyond - 1)
+        length -= half
+    for i in range(count):
+        out[i] = found[i]
+
+
+cdef inline void search_chunk(Search* search, int64_t chunk, sortable* like) noexcept nogil:
+    cdef int64_t at = chunk * SEARCHES, end = min(search.count, at + SEARCHES), line, stop
+    cdef sortable* boundaries
+    while at < end:
+        line = at // search.each
+        boundaries = <sortable*>search.boundaries + line * search.length
+        stop = min(end, (line + 1) * search.each)
+        while at < stop:
+            search_some(
+                boundaries, search.length, <sortable*>search.values + at, search.out + at,
+                min(stop - at, SIDE_BY_SIDE), search.right,
+            )
+            at = min(stop, at + SIDE_BY_SIDE)
+
+
+cdef void search_task(void* context, int64_t chunk) noexcept nogil:
+    cdef Search* search = <Search*>context
+    if search.dtype == FLOAT32:
+        search_chunk(search, chunk, <float*>NULL)
+    elif search.dtype == FLOAT64:
+        search_chunk(search, chunk, <double*>NULL)
+    else:
+        search_chunk(search, chunk, <int64_t*>NULL)

@@ -11,6 +11,10 @@ cdef enum Form:
     SOFTMAX
     LOG_SOFTMAX
     LOGSUMEXP  # one result for each line
+    # Rows only. The operands are the input, its labels and the result. A row's label is a pair of
+    # doubles: its class, and a factor for the gradient, which is factor * (softmax - one-hot).
+    CROSS_ENTROPY  # one result for each line
+    CROSS_ENTROPY_BACKWARD
     # The operands are the result's gradient, the result and the input's gradient.
     SOFTMAX_BACKWARD
     LOG_SOFTMAX_BACKWARD

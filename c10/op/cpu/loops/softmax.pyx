@@ -27,11 +27,15 @@ cdef inline void exp_shifted(real* x, real shift, real* out, int64_t n) noexcept
         out[i] = exp_nonpositive(x[i] - shift)
 
 
+cdef inline bint keeps_powers(Form form) noexcept nogil:
+    return form == SOFTMAX or form == CROSS_ENTROPY_BACKWARD
+
+
 cdef inline void finish_totals(Form form, real* peaks, real* totals, int64_t n) noexcept nogil:
     """Turn each sum of exponentials into the factor or the term that the results need."""
     cdef int64_t i
     cdef real total
-    if form == SOFTMAX:
+    if keeps_powers(form):
         for i in range(n):
             totals[i] = <real>1 / totals[i]
         return
@@ -69,10 +73,12 @@ cdef inline void forward_rows(Batch* batch, reals* like, real* data) noexcept no
     cdef real* x
     cdef real* out
     cdef real* powers = packed
+    cdef int last = 2 if form >= CROSS_ENTROPY else 1
+    cdef double* label
     cdef double total
     while top < batch.count:
         rows = min(group, batch.count - top)
-        x, out = data + top * batch.pitch[0], <real*>batch.data[1] + top * batch.pitch[1]
+        x, out = data + top * batch.pitch[0], <real*>batch.data[last] + top * batch.pitch[last]
         for row in range(rows):
             peaks[row] = first_lane(fold_row(<Max*>NULL, <reals*>(x + row * batch.pitch[0]), n))
         if n <= SHORT:
@@ -88,7 +94,7 @@ cdef inline void forward_rows(Batch* batch, reals* like, real* data) noexcept no
             i, total = 0, 0
             while i < n:
                 length = min(n - i, PACKED)
-                powers = out + i if form == SOFTMAX else <real*>packed
+                powers = out + i if keeps_powers(form) else <real*>packed
                 exp_shifted(x + i, peaks[0], powers, length)
                 total += first_lane(fold_row(<Sum*>NULL, <reals*>powers, length))
                 i += length
@@ -99,9 +105,18 @@ cdef inline void forward_rows(Batch* batch, reals* like, real* data) noexcept no
                 scale(<reals*>(powers + row * n), totals[row], <reals*>out, n)
             elif form == LOG_SOFTMAX:
                 subtract(<reals*>x, peaks[row], totals[row], <reals*>out, n)
-            else:
+            elif form == LOGSUMEXP:
                 out[0] = totals[row]
-            x, out = x + batch.pitch[0], out + batch.pitch[1]
+            else:
+                label = <double*>batch.data[1] + (top + row) * batch.pitch[1]
+                i = <int64_t>label[0]
+                if form == CROSS_ENTROPY:
+                    out[0] = totals[row] - (x[i] - peaks[row])
+                else:
+                    total = (powers[row * n + i] * totals[row] - 1) * label[1]
+                    scale(<reals*>(powers + row * n), totals[row] * label[1], <reals*>out, n)
+                    out[i] = total
+            x, out = x + batch.pitch[0], out + batch.pitch[last]
         top += rows
 
 

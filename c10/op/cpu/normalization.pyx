@@ -1,0 +1,259 @@
+"""CPU kernels of the normalisations and of the classification losses."""
+
+from libc.stdint cimport int64_t
+from libc.string cimport memset
+
+from c10._tensor cimport Tensor
+from c10.cpu.pool cimport parallel_for
+from c10.cpu.storage cimport new_storage
+from c10.guts.dtype cimport FLOAT64, INT64, DType, arithmetic_dtype, dtype_of, itemsize
+from c10.guts.scalar cimport load_scalar, real_scalar, store_scalar
+from c10.guts.storage cimport Storage
+from c10.guts.tensor_impl cimport TensorImpl, data_of, dim_of, sizes_of, strides_of
+from c10.op.cpu.lines cimport Lines, Operand, add_lines, begin_lines, dense, run_lines
+from c10.op.cpu.loops.cast cimport convert
+from c10.op.cpu.loops.normalization cimport (
+    ChannelNorm, LayerNorm, channel_norm_task, layer_norm_loop,
+)
+from c10.op.cpu.loops.softmax cimport CROSS_ENTROPY, CROSS_ENTROPY_BACKWARD, Form, softmax_loop
+from c10.op.cpu.tile cimport pieces
+
+from c10.op.cpu.backend import kernel
+
+cdef enum:
+    GRAIN = 16384  # elements in a chunk
+    MAX_CHUNKS = 16  # of a layer's backward pass, in which each has sums of its own
+    SHORT_RUN = 8
+
+
+cdef inline char* data_or_null(Tensor tensor) except? NULL:
+    return NULL if tensor is None else data_of(tensor.impl)
+
+
+cdef inline Storage doubles(int64_t count):
+    if count >> 56:
+        raise MemoryError(f"out of memory for {count} partial results")
+    return new_storage(8 * count, False)
+
+
+cdef int store_sums(Tensor out, double* sums, int64_t rows, int64_t pitch) except -1:
+    """Add up rows of partial sums, in order, into a dense vector."""
+    cdef int64_t n = out.impl.numel, row, i
+    if rows == 0:
+        memset(data_of(out.impl), 0, n * itemsize(out.impl.dtype))
+        return 0
+    for row in range(1, rows):
+        for i in range(n):
+            sums[i] += sums[row * pitch + i]
+    convert(data_of(out.impl), out.impl.dtype, 1, sums, FLOAT64, 1, n)
+    return 0
+
+
+cdef inline TensorImpl as_lines(Tensor tensor, int dims):
+    """The tensor with its last `dims` dimensions as one."""
+    return tensor.impl if dims == 1 else (<Tensor>tensor.flatten(-dims)).impl
+
+
+@kernel("layer_norm")
+@kernel("rms_norm")
+def layer_norm(
+    Tensor out, Tensor input, int dims, Tensor weight, Tensor bias, double eps, bint centered
+):
+    cdef DType dtype = arithmetic_dtype(out.impl.dtype)
+    cdef TensorImpl source = as_lines(input, dims), result = as_lines(out, dims)
+    cdef Lines lines
+    weight, bias = dense(weight, dtype), dense(bias, dtype)
+    cdef LayerNorm norm = LayerNorm(data_or_null(weight), data_or_null(bias), eps, centered, NULL)
+    begin_lines(&lines, source, dim_of(source) - 1, 1)
+    add_lines(&lines, source, dtype)
+    add_lines(&lines, result, dtype)
+    lines.rows, lines.settings = layer_norm_loop(dtype, False), &norm
+    run_lines(&lines)
+
+
+@kernel("layer_norm_backward")
+def layer_norm_backward(
+    tuple out, Tensor grad, Tensor input, int dims, Tensor weight, double eps, bint centered,
+    bint of_parameters,
+):
+    cdef DType dtype = arithmetic_dtype(input.impl.dtype)
+    cdef TensorImpl source = as_lines(input, dims), incoming = as_lines(grad, dims)
+    cdef TensorImpl result = as_lines(out[0], dims)
+    cdef int64_t n = sizes_of(source)[dim_of(source) - 1], chunks
+    cdef Storage sums
+    cdef Lines lines
+    weight = dense(weight, dtype)
+    cdef LayerNorm norm = LayerNorm(data_or_null(weight), NULL, eps, centered, NULL)
+    begin_lines(&lines, source, dim_of(source) - 1, 2)
+    add_lines(&lines, incoming, dtype)
+    add_lines(&lines, source, dtype)
+    add_lines(&lines, result, dtype)
+    lines.rows, lines.settings = layer_norm_loop(dtype, True), &norm
+    if of_parameters:
+        lines.max_chunks = max(1, min(MAX_CHUNKS, source.numel // max(GRAIN, 8 * n)))
+        lines.scratch_bytes = 2 * (n * itemsize(dtype) + 64)
+        sums = doubles(2 * n * lines.max_chunks)
+        norm.sums = <double*>memset(sums.data, 0, 16 * n * lines.max_chunks)
+    chunks = run_lines(&lines)
+    if of_parameters:
+        store_sums(out[1], norm.sums, chunks, 2 * n)
+        store_sums(out[2], norm.sums + n, chunks, 2 * n)
+
+
+cdef Storage run_channels(
+    ChannelNorm* norm, Tensor out, Tensor grad, Tensor input, Tensor weight, Tensor bias,
+    int64_t groups,
+):
+    """Fill in and run a job that has its `eps`. Returns the owner of its `first` and `second`."""
+    cdef DType dtype = arithmetic_dtype(input.impl.dtype)
+    cdef int64_t batch = sizes_of(input.impl)[0], total = input.impl.numel
+    cdef Tensor result
+    norm.channels = sizes_of(input.impl)[1]
+    norm.n = total // (batch * norm.channels)
+    if groups == 0 and norm.n < SHORT_RUN:  # Bring each channel's elements together.
+        input, out = input.transpose(0, 1), out.transpose(0, 1)
+        grad = None if grad is None else grad.transpose(0, 1)
+        norm.n, batch = norm.n * batch, 1
+    if not out.impl.contiguous or out.impl.dtype != dtype:
+        result = out.new_empty(out.shape, dtype=dtype_of(dtype))
+    else:
+        result = out
+    if groups:
+        norm.groups, norm.runs, norm.step = batch * groups, norm.channels // groups, 1
+        norm.spacing = norm.runs
+    else:
+        norm.groups, norm.runs, norm.step, norm.spacing = norm.channels, batch, norm.channels, 1
+    input, grad = dense(input, dtype), dense(grad, dtype)
+    weight, bias = dense(weight, dtype), dense(bias, dtype)
+    norm.input, norm.grad, norm.out = data_of(input.impl), data_or_null(grad), data_of(result.impl)
+    norm.weight, norm.bias = data_or_null(weight), data_or_null(bias)
+    cdef int64_t count = norm.groups if grad is None else norm.groups * norm.runs
+    cdef Storage found = doubles(2 * count)
+    norm.first, norm.second = <double*>found.data, <double*>found.data + count
+    norm.groups_per_chunk = norm.groups
+    if total < 2 * GRAIN:
+        channel_norm_task(dtype)(norm, 0)
+    else:
+        norm.groups_per_chunk = max(1, GRAIN // (norm.n * norm.runs))
+        with nogil:
+            parallel_for(channel_norm_task(dtype), norm, pieces(norm.groups, norm.groups_per_chunk))
+    if result is not out:
+        out.copy_(result)
+    return found
+
+
+@kernel("channel_norm")
+def channel_norm(tuple out, Tensor input, Tensor weight, Tensor bias, int64_t groups, double eps):
+    cdef ChannelNorm norm
+    norm.eps = eps
+    _owner = run_channels(&norm, out[0], None, input, weight, bias, groups)
+    store_sums(out[1], norm.first, 1, 0)
+    store_sums(out[2], norm.second, 1, 0)
+
+
+@kernel("channel_norm_backward")
+def channel_norm_backward(
+    tuple out, Tensor grad, Tensor input, Tensor weight, int64_t groups, double eps
+):
+    cdef ChannelNorm norm
+    norm.eps = eps
+    _owner = run_channels(&norm, out[0], grad, input, weight, None, groups)
+    cdef int64_t rows = norm.groups * norm.runs // norm.channels
+    store_sums(out[1], norm.second, rows, norm.channels)
+    store_sums(out[2], norm.first, rows, norm.channels)
+
+
+cdef double read_labels(
+    double* labels, Tensor target, Tensor weight, int64_t classes, int64_t ignore_index
+) except? -1:
+    """Give each row its class and its weight, both 0 if it is ignored. Returns the total weight."""
+    target, weight = dense(target, INT64), dense(weight, FLOAT64)
+    cdef int64_t* wanted = <int64_t*>data_of(target.impl)
+    cdef double* weights = <double*>data_or_null(weight)
+    cdef double total = 0
+    cdef int64_t row, label
+    for row in range(target.impl.numel):
+        label = wanted[row]
+        if label == ignore_index:
+            labels[2 * row], labels[2 * row + 1] = 0, 0
+        elif 0 <= label < classes:
+            labels[2 * row], labels[2 * row + 1] = label, 1 if weights == NULL else weights[label]
+            total += labels[2 * row + 1]
+        else:
+            raise IndexError(f"nll_loss: expected a target from 0 to {classes - 1}, got {label}")
+    return total
+
+
+cdef int run_cross_entropy(Form form, TensorImpl input, double* labels, Operand out) except -1:
+    cdef int64_t[2] strides = [2, 1]
+    cdef Lines lines
+    begin_lines(&lines, input, 1, 2)
+    add_lines(&lines, input, out.loop_dtype)
+    lines.operands[1], lines.operands[2] = Operand(<char*>labels, FLOAT64, FLOAT64, &strides[0], 2), out
+    lines.count, lines.rows, lines.settings = 3, softmax_loop(out.loop_dtype, False), &form
+    run_lines(&lines)
+    return 0
+
+
+@kernel("likelihood_loss")
+@kernel("logits_loss")
+def class_loss(
+    Tensor out, Tensor input, Tensor target, Tensor weight, str reduction, int64_t ignore_index,
+    bint logits,
+):
+    cdef TensorImpl x = input.impl
+    cdef int64_t rows = sizes_of(x)[0], row, offset
+    cdef int64_t[2] strides = [1, 1]
+    cdef Storage scratch = doubles(3 * rows)
+    cdef double* labels = <double*>scratch.data
+    cdef double* losses = labels + 2 * rows
+    cdef double weights = read_labels(labels, target, weight, sizes_of(x)[1], ignore_index), total = 0
+    cdef char* data = data_of(x)
+    if logits:
+        run_cross_entropy(
+            CROSS_ENTROPY, x, labels,
+            Operand(<char*>losses, FLOAT64, arithmetic_dtype(x.dtype), &strides[0], 1),
+        )
+    for row in range(rows):
+        if labels[2 * row + 1] == 0:  # An ignored row may hold anything.
+            losses[row] = 0
+        elif not logits:
+            offset = row * strides_of(x)[0] + <int64_t>labels[2 * row] * strides_of(x)[1]
+            losses[row] = -load_scalar(data + offset * itemsize(x.dtype), x.dtype).real
+        losses[row] *= labels[2 * row + 1]
+        total += losses[row]
+    if reduction == "none":
+        store_sums(out, losses, 1, 0)
+    else:
+        total = total / weights if reduction == "mean" else total
+        store_scalar(data_of(out.impl), x.dtype, real_scalar(total))
+
+
+@kernel("class_loss_backward")
+def class_loss_backward(
+    Tensor out, Tensor grad, Tensor input, tuple shape, Tensor target, Tensor weight,
+    str reduction, int64_t ignore_index,
+):
+    cdef TensorImpl result = out.impl
+    cdef int64_t rows = sizes_of(result)[0], classes = sizes_of(result)[1], row
+    cdef int64_t step = strides_of(grad.impl)[0] * itemsize(grad.impl.dtype) if dim_of(grad.impl) else 0
+    cdef Storage scratch = doubles(2 * rows)
+    cdef double* labels = <double*>scratch.data
+    cdef double weights = read_labels(labels, target, weight, classes, ignore_index)
+    cdef double share = 1 / weights if reduction == "mean" else 1
+    cdef char* incoming = data_of(grad.impl)
+    cdef char* data = data_of(result)
+    for row in range(rows):
+        if labels[2 * row + 1] != 0:
+            labels[2 * row + 1] *= load_scalar(incoming + row * step, grad.impl.dtype).real * share
+    if input is not None:
+        run_cross_entropy(CROSS_ENTROPY_BACKWARD, input.impl, labels, Operand(
+            data, <DType>result.dtype, arithmetic_dtype(result.dtype), strides_of(result), classes
+        ))
+        return
+    out.zero_()
+    for row in range(rows if classes else 0):
+        store_scalar(
+            data + (row * classes + <int64_t>labels[2 * row]) * itemsize(result.dtype),
+            result.dtype, real_scalar(0 - labels[2 * row + 1]),
+        )

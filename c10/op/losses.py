@@ -1,0 +1,474 @@
+"""Loss functions. `size_average` and `reduce` are the old spelling of `reduction`."""
+
+from __future__ import annotations
+
+import warnings
+
+from c10.guts.dtype import dtypes
+from c10.op.annotations import Ints, Launch, Tensor
+from c10.op.declare import FLOATS, NN, declarer, ops, pointwise, structured
+from c10.op.dispatch import Op
+from c10.op.normalization import widened
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+_REDUCTIONS = ("mean", "sum", "none")
+_LABELS = (dtypes["int64"], dtypes["uint8"])
+
+loss = declarer(Op, forms=NN, group="nn")
+
+
+def _chosen(op: str, size_average: bool | None, reduce: bool | None, reduction: str) -> str:
+    if size_average is not None or reduce is not None:
+        return "none" if reduce is False else "sum" if size_average is False else "mean"
+    if reduction not in _REDUCTIONS:
+        raise ValueError(f"{op}: expected a reduction among {_REDUCTIONS}, got {reduction!r}")
+    return reduction
+
+
+def _reduced(losses: Tensor, reduction: str, weight: Tensor | None = None) -> Tensor:
+    """With `weight`, the mean is the weighted one."""
+    if weight is None:
+        return losses.mean() if reduction == "mean" else losses.sum() if reduction == "sum" else losses
+    losses = losses * weight
+    return losses.sum() / weight.sum() if reduction == "mean" else _reduced(losses, reduction)
+
+
+def _error(op: str, input: Tensor, target: Tensor, weight: Tensor | None = None) -> Tensor:
+    if weight is not None and weight.shape != input.shape:
+        raise ValueError(f"{op}: expected a weight of {input.shape}, got {weight.shape}")
+    error = input - target
+    if input.shape != target.shape:
+        warnings.warn(
+            f"{op}: the target's shape {tuple(target.shape)} differs from the input's "
+            f"{tuple(input.shape)}; broadcasting them is probably a mistake",
+            stacklevel=3,
+        )
+    return error
+
+
+@loss
+def mse_loss(
+    input: Tensor,
+    target: Tensor,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+    weight: Tensor | None = None,
+) -> Tensor:
+    """The squared error."""
+    reduction = _chosen("mse_loss", size_average, reduce, reduction)
+    error = _error("mse_loss", input, target, weight)
+    if weight is not None or reduction == "none":
+        return _reduced(error.square(), reduction, weight)
+    return ops.mean_square(error) if reduction == "mean" else ops.sum_square(error)
+
+
+@loss
+def l1_loss(
+    input: Tensor,
+    target: Tensor,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+    weight: Tensor | None = None,
+) -> Tensor:
+    """The absolute error."""
+    reduction = _chosen("l1_loss", size_average, reduce, reduction)
+    return _reduced(_error("l1_loss", input, target, weight).abs(), reduction, weight)
+
+
+@pointwise(
+    forms=0,
+    accepts=FLOATS,
+    derivative=lambda grad, input, delta, scale: input.clamp(-delta, delta) * (grad * scale),
+    sample=lambda make, n: (make(n, n), 0.5, 2.0),
+    group="nn",
+)
+def huber(input: Tensor, delta: float, scale: float) -> Tensor:
+    """`scale` times x * x / 2, continued in a straight line beyond |x| = delta."""
+    slope = input.clamp(-delta, delta)
+    return slope * scale * (input - slope * 0.5)
+
+
+@loss
+def smooth_l1_loss(
+    input: Tensor,
+    target: Tensor,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+    beta: float = 1.0,
+) -> Tensor:
+    """The absolute error, rounded into a parabola within `beta` of zero."""
+    reduction = _chosen("smooth_l1_loss", size_average, reduce, reduction)
+    if beta < 0:
+        raise RuntimeError(f"smooth_l1_loss: expected a beta of zero or more, got {beta}")
+    error = _error("smooth_l1_loss", input, target)
+    return _reduced(huber(error, beta, 1 / beta) if beta else error.abs(), reduction)
+
+
+@loss
+def huber_loss(
+    input: Tensor,
+    target: Tensor,
+    reduction: str = "mean",
+    delta: float = 1.0,
+    weight: Tensor | None = None,
+) -> Tensor:
+    """Half the squared error within `delta` of zero, and a straight line beyond."""
+    reduction = _chosen("huber_loss", None, None, reduction)
+    if not delta > 0:
+        raise RuntimeError(f"huber_loss: expected a positive delta, got {delta}")
+    losses = huber(_error("huber_loss", input, target, weight), delta, 1.0)
+    return _reduced(losses if weight is None else losses * weight, reduction)
+
+
+def _probabilities_sample(make: Any, n: int) -> tuple:
+    return make(n, n, low=0.1, high=0.9), make(n, n, low=0.1, high=0.9)
+
+
+@loss(sample=_probabilities_sample)
+def kl_div(
+    input: Tensor,
+    target: Tensor,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+    log_target: bool = False,
+) -> Tensor:
+    """The Kullback-Leibler divergence of log-probabilities `input` from `target`."""
+    per_sample = reduction == "batchmean" and size_average is None and reduce is None
+    reduction = _chosen("kl_div", size_average, reduce, "sum" if per_sample else reduction)
+    if not (input.is_floating_point() and target.is_floating_point()):
+        raise RuntimeError(f"kl_div: expected floating dtypes, got {input.dtype}, {target.dtype}")
+    if log_target:
+        result = _reduced(target.exp() * (target - input), reduction)
+    else:
+        result = _reduced(target.xlogy(target) - target * input, reduction)
+    return result / input.shape[0] if per_sample and input.ndim else result
+
+
+def _check_same_shape(op: str, input: Tensor, target: Tensor) -> None:
+    if input.shape != target.shape:
+        raise ValueError(f"{op}: expected a target of {input.shape}, got {target.shape}")
+
+
+def _floored_logs(input: Tensor) -> tuple[Tensor, Tensor]:
+    return input.log().clamp(min=-100), (-input).log1p().clamp(min=-100)
+
+
+def _bernoulli_input_gradient(grad: Tensor, input: Tensor, target: Tensor) -> Tensor:
+    return grad * (input - target) / (input * (1 - input)).clamp(min=1e-12)
+
+
+def _bernoulli_target_gradient(grad: Tensor, input: Tensor) -> Tensor:
+    of_one, of_zero = _floored_logs(input)
+    return grad * (of_zero - of_one)
+
+
+@pointwise(
+    forms=0,
+    accepts=FLOATS,
+    derivative={"input": _bernoulli_input_gradient, "target": _bernoulli_target_gradient},
+    sample=_probabilities_sample,
+    group="nn",
+)
+def bernoulli_loss(input: Tensor, target: Tensor) -> Tensor:
+    """-(t log x + (1 - t) log(1 - x)), with each logarithm at least -100."""
+    of_one, of_zero = _floored_logs(input)
+    return (target - 1) * of_zero - target * of_one
+
+
+@loss(sample=_probabilities_sample)
+def binary_cross_entropy(
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+) -> Tensor:
+    """The cross entropy of probabilities `input` against `target`, each from 0 to 1."""
+    op = "binary_cross_entropy"
+    reduction = _chosen(op, size_average, reduce, reduction)
+    _check_same_shape(op, input, target)
+    if input.dtype != target.dtype:
+        raise RuntimeError(f"{op}: expected a target of {input.dtype}, got {target.dtype}")
+    # Elsewhere, reading a value would wait for the device.
+    if input.is_cpu and input.numel():
+        for tensor in input.detach(), target.detach():
+            if not ((tensor.min() >= 0) & (tensor.max() <= 1)):
+                raise RuntimeError(
+                    f"{op}: expected elements from 0 to 1, "
+                    f"got from {tensor.min().item()} to {tensor.max().item()}"
+                )
+    losses = bernoulli_loss(input, target)
+    return _reduced(losses if weight is None else losses * weight, reduction)
+
+
+@pointwise(
+    forms=0,
+    accepts=FLOATS,
+    derivative={
+        "input": lambda grad, input, target: (input.sigmoid() - target) * grad,
+        "target": lambda grad, input: input * -grad,
+    },
+    group="nn",
+)
+def logistic_loss(input: Tensor, target: Tensor) -> Tensor:
+    """`bernoulli_loss` of sigmoid(x)."""
+    return (1 - target) * input - ops.logsigmoid(input)
+
+
+@loss(sample=_probabilities_sample)
+def binary_cross_entropy_with_logits(
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+    pos_weight: Tensor | None = None,
+) -> Tensor:
+    """`binary_cross_entropy` of sigmoid(input), with positive examples weighted by `pos_weight`."""
+    op = "binary_cross_entropy_with_logits"
+    reduction = _chosen(op, size_average, reduce, reduction)
+    _check_same_shape(op, input, target)
+    losses = logistic_loss(input, target)
+    if pos_weight is not None:
+        losses = losses - (pos_weight - 1) * target * ops.logsigmoid(input)
+    return _reduced(losses if weight is None else losses * weight, reduction)
+
+
+def _check_classes(shape: tuple, target: Tensor, weight: Tensor | None, reduction: str) -> None:
+    if len(shape) != 2 or target.shape != shape[:1] or reduction not in _REDUCTIONS:
+        raise ValueError(
+            "nll_loss: expected scores (N, C), a target (N,) and a reduction, "
+            f"got {tuple(shape)}, {tuple(target.shape)} and {reduction!r}"
+        )
+    if target.dtype not in _LABELS:
+        raise RuntimeError(f"nll_loss: expected a target of c10.int64, got {target.dtype}")
+    if weight is not None and weight.shape != shape[1:]:
+        raise RuntimeError(
+            f"nll_loss: expected a weight for each of {shape[1]} classes, got {tuple(weight.shape)}"
+        )
+
+
+def _no_weight_gradient(grad: Tensor) -> Tensor:
+    raise RuntimeError("nll_loss: expected class weights that need no gradient, got some that do")
+
+
+def _classes_sample(make: Any, n: int) -> tuple:
+    return make(n, n), make(n, low=0, high=n, dtype=dtypes["int64"])
+
+
+def _class_loss(op: str, input: Tensor, *rest: Any) -> Launch:
+    target, weight, reduction, _ = rest
+    _check_classes(input.shape, target, weight, reduction)
+    if not input.is_floating_point():
+        raise NotImplementedError(f"{op}: expected a floating dtype, got {input.dtype}")
+    if weight is not None and weight.dtype != input.dtype:
+        raise RuntimeError(f"{op}: expected a weight of {input.dtype}, got {weight.dtype}")
+    result = input.new_empty(target.shape if reduction == "none" else ())
+    return result, input, *rest, op == "cross_entropy"
+
+
+def _likelihood_gradient(
+    grad: Tensor, input_shape: tuple, target: Tensor, weight: Tensor, reduction: str, ignore: int
+) -> Tensor:
+    return class_loss_backward(grad, None, input_shape, target, weight, reduction, ignore)
+
+
+def _logits_gradient(
+    grad: Tensor, input: Tensor, target: Tensor, weight: Tensor, reduction: str, ignore: int
+) -> Tensor:
+    return class_loss_backward(grad, input, input.shape, target, weight, reduction, ignore)
+
+
+_CLASS_LOSS = {
+    "forms": 0,
+    "sample": lambda make, n: (*_classes_sample(make, n), None, "mean", -100),
+    "group": "nn",
+}
+
+
+@structured(derivative={"input": _likelihood_gradient, "weight": _no_weight_gradient}, **_CLASS_LOSS)
+def likelihood_loss(
+    input: Tensor, target: Tensor, weight: Tensor | None, reduction: str, ignore: int
+) -> Launch:
+    """`nll_loss` of a matrix."""
+    return _class_loss("nll_loss", input, target, weight, reduction, ignore)
+
+
+@structured(derivative={"input": _logits_gradient, "weight": _no_weight_gradient}, **_CLASS_LOSS)
+def logits_loss(
+    input: Tensor, target: Tensor, weight: Tensor | None, reduction: str, ignore: int
+) -> Launch:
+    """`cross_entropy` of a matrix against class numbers."""
+    return _class_loss("cross_entropy", input, target, weight, reduction, ignore)
+
+
+def _labels(like: Tensor, target: Tensor, weight: Tensor | None, ignore: int) -> tuple:
+    """Each row's class and weight, as columns. Both are 0 in an ignored row."""
+    counted = (target != ignore).unsqueeze(1)
+    classes = target.long().unsqueeze(1) * counted
+    return classes, counted.to(like.dtype) if weight is None else weight[classes] * counted
+
+
+@likelihood_loss.define
+@logits_loss.define
+def _(
+    input: Tensor, target: Tensor, weight: Tensor | None, reduction: str, ignore: int, logits: bool
+) -> Tensor:
+    scores = widened(input).log_softmax(1) if logits else widened(input)
+    classes, weights = _labels(scores, target, weight, ignore)
+    losses = (-scores.gather(1, classes)).masked_fill(weights == 0, 0)
+    return _reduced(losses.squeeze(1), reduction, weights.squeeze(1)).to(input.dtype)
+
+
+@structured(
+    forms=0,
+    sample=lambda make, n: (
+        make(n), make(n, n), (n, n), _classes_sample(make, n)[1], None, "none", -100
+    ),
+    group="nn",
+)  # fmt: skip
+def class_loss_backward(
+    grad: Tensor,
+    logits: Tensor | None,
+    shape: Ints,
+    target: Tensor,
+    weight: Tensor | None,
+    reduction: str,
+    ignore: int,
+) -> Launch:
+    """The gradient of `logits_loss`, or without `logits` that of `likelihood_loss`."""
+    _check_classes(shape, target, weight, reduction)
+    wanted = target.shape if reduction == "none" else ()
+    if grad.shape != wanted or not grad.is_floating_point():
+        raise RuntimeError(f"nll_loss: expected a floating gradient of {wanted}, got {grad.shape}")
+    if logits is not None and logits.shape != shape:
+        raise RuntimeError(f"nll_loss: expected logits of {shape}, got {logits.shape}")
+    return grad.new_empty(shape), grad, logits, shape, target, weight, reduction, ignore
+
+
+@class_loss_backward.define
+def _(
+    grad: Tensor,
+    logits: Tensor | None,
+    shape: Ints,
+    target: Tensor,
+    weight: Tensor | None,
+    reduction: str,
+    ignore: int,
+) -> Tensor:
+    wide = widened(grad)
+    classes, weights = _labels(wide, target, weight, ignore)
+    if reduction == "mean":
+        weights = (weights / weights.sum()).masked_fill(weights == 0, 0)
+    factors = weights * (wide.unsqueeze(1) if wide.ndim else wide)
+    result = wide.new_zeros(shape) if logits is None else widened(logits).softmax(1) * factors
+    return result.scatter_add(1, classes, -factors).to(grad.dtype)
+
+
+def _as_matrix(op: str, input: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
+    """Scores (C,) or (N, C, ...) as (rows, C), and their classes as (rows,)."""
+    shape = input.shape
+    if len(shape) == 1 and target.ndim < 2 and target.numel() == 1:
+        return input.unsqueeze(0), target.reshape(1)
+    if len(shape) < 2 or target.shape != shape[:1] + shape[2:]:
+        wrong_batch = len(shape) < 2 or target.shape[:1] != shape[:1]
+        raise (ValueError if wrong_batch else RuntimeError)(
+            f"{op}: expected scores (N, C, ...) and a target (N, ...), "
+            f"got {tuple(shape)} and {tuple(target.shape)}"
+        )
+    if len(shape) == 2:
+        return input, target
+    return input.movedim(1, -1).reshape(target.numel(), shape[1]), target.flatten()
+
+
+def _shaped_like(losses: Tensor, input: Tensor, target: Tensor) -> Tensor:
+    if not losses.ndim or input.ndim == 2:
+        return losses
+    return losses.view(target.shape if input.ndim > 1 else ())
+
+
+@loss(sample=_classes_sample)
+def nll_loss(
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    size_average: bool | None = None,
+    ignore_index: int = -100,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+) -> Tensor:
+    """Minus the log-probability in `input` (N, C, ...) of each class in `target` (N, ...)."""
+    reduction = _chosen("nll_loss", size_average, reduce, reduction)
+    scores, classes = _as_matrix("nll_loss", input, target)
+    losses = likelihood_loss(scores, classes, weight, reduction, ignore_index)
+    return _shaped_like(losses, input, target)
+
+
+@loss(sample=_classes_sample)
+def cross_entropy(
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    size_average: bool | None = None,
+    ignore_index: int = -100,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+    label_smoothing: float = 0.0,
+) -> Tensor:
+    """The cross entropy of logits (N, C, ...) against classes (N, ...) or their probabilities."""
+    reduction = _chosen("cross_entropy", size_average, reduce, reduction)
+    if not 0 <= label_smoothing <= 1:
+        raise RuntimeError(
+            f"cross_entropy: expected label_smoothing from 0 to 1, got {label_smoothing}"
+        )
+    if input.shape == target.shape:
+        return _soft_cross_entropy(input, target, weight, ignore_index, reduction, label_smoothing)
+    scores, classes = _as_matrix("cross_entropy", input, target)
+    if not label_smoothing:
+        losses = logits_loss(scores, classes, weight, reduction, ignore_index)
+        return _shaped_like(losses, input, target)
+    scores = scores.log_softmax(1)
+    losses = likelihood_loss(scores, classes, weight, reduction, ignore_index)
+    spread = (scores if weight is None else scores * weight).mean(1)
+    spread = spread.masked_fill(classes == ignore_index, 0)
+    if reduction != "none":
+        spread = spread.sum()
+    if reduction == "mean":
+        spread = spread / _labels(scores, classes, weight, ignore_index)[1].sum()
+    return _shaped_like(losses * (1 - label_smoothing) - spread * label_smoothing, input, target)
+
+
+def _soft_cross_entropy(
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None,
+    ignore_index: int,
+    reduction: str,
+    smoothing: float,
+) -> Tensor:
+    if not target.is_floating_point() or ignore_index >= 0 or not input.ndim:
+        raise RuntimeError(
+            "cross_entropy: expected a target of the input's shape to be probabilities, with no "
+            f"ignore_index, got {target.dtype} of {tuple(target.shape)} and {ignore_index}"
+        )
+    dim = min(input.ndim - 1, 1)
+    classes = input.shape[dim]
+    if smoothing:
+        target = target * (1 - smoothing) + smoothing / (classes or 1)
+    if weight is not None:
+        if weight.shape != (classes,):
+            raise RuntimeError(
+                f"cross_entropy: expected a weight for each of {classes} classes, "
+                f"got {tuple(weight.shape)}"
+            )
+        target = target * weight.view(classes, *[1] * (input.ndim - 2))
+    return -_reduced((input.log_softmax(dim) * target).sum(dim), reduction)

@@ -1,0 +1,81 @@
+"""Softmax and its relatives."""
+
+from __future__ import annotations
+
+import math
+
+from c10.op.annotations import Ints, Tensor, dtype
+from c10.op.declare import FUNCTION, METHOD, NN, OUT, composite
+from c10.op.reduction import FLOATING, TO_FLOATING, linewise, reduction, unreduce
+
+FORMS = FUNCTION | METHOD | NN | OUT
+
+
+def _sample(make, n: int) -> tuple:  # type: ignore[no-untyped-def]
+    return make(n, n), -1
+
+
+def _backward_sample(make, n: int) -> tuple:  # type: ignore[no-untyped-def]
+    return make(n, n, low=-3, high=0), make(n, n), -1
+
+
+def _below_peak(input: Tensor, dim: int) -> Tensor:
+    return input - input.amax(dim, True) if input.numel() else input
+
+
+@linewise(
+    takes=FLOATING,
+    forms=FORMS,
+    derivative=lambda grad, result, dim: softmax_backward(result, grad, dim),
+    sample=_sample,
+)
+def softmax(input: Tensor, dim: int | None = None, dtype: dtype | None = None) -> Tensor:
+    """exp(x), scaled to sum to 1 along `dim`."""
+    powers = _below_peak(input, dim).exp()
+    return powers / powers.sum(dim, True)
+
+
+@linewise(
+    takes=FLOATING,
+    forms=FORMS,
+    derivative=lambda grad, result, dim: log_softmax_backward(result, grad, dim),
+    sample=_sample,
+)
+def log_softmax(input: Tensor, dim: int | None = None, dtype: dtype | None = None) -> Tensor:
+    """The logarithm of `softmax`, computed without overflow or underflow."""
+    shifted = _below_peak(input, dim)
+    return shifted - shifted.exp().sum(dim, True).log()
+
+
+@linewise(takes=FLOATING, forms=0, sample=_backward_sample)
+def softmax_backward(input: Tensor, grad: Tensor, dim: int | None) -> Tensor:
+    """The gradient of softmax, whose result was `input`."""
+    return input * (grad - (grad * input).sum(dim, True))
+
+
+@linewise(takes=FLOATING, forms=0, sample=_backward_sample)
+def log_softmax_backward(input: Tensor, grad: Tensor, dim: int | None) -> Tensor:
+    """The gradient of log_softmax, whose result was `input`."""
+    return grad - input.exp() * grad.sum(dim, True)
+
+
+@composite(forms=NN, sample=_sample, group="wide")
+def softmin(input: Tensor, dim: int | None = None, dtype: dtype | None = None) -> Tensor:
+    """The softmax of -x."""
+    return softmax(-input, dim, dtype)
+
+
+def _logsumexp_gradient(grad: Tensor, input: Tensor, result: Tensor, dim: Ints) -> Tensor:
+    return unreduce(grad, input.shape, dim) * (input - unreduce(result, input.shape, dim)).exp()
+
+
+@reduction(
+    takes=TO_FLOATING, forms=FUNCTION | METHOD | OUT, derivative=_logsumexp_gradient, group="nn"
+)
+def logsumexp(input: Tensor, dim: Ints, keepdim: bool = False) -> Tensor:
+    """log(sum(exp(x))) over `dim`, computed without overflow."""
+    if not input.numel():
+        return input.sum(dim, keepdim) - math.inf
+    peak = input.amax(dim, True)
+    peak = peak.masked_fill(peak.isinf(), 0)
+    return (input - peak).exp().sum(dim, True).log() + peak
