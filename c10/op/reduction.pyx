@@ -140,7 +140,7 @@ cdef int index_of(Reduction op, str name, tuple annotations) except -2:
 cdef inline int make_plan(Reduction op, PyObject** args, Plan* plan) except -1:
     cdef TensorImpl input = (<Tensor>args[0]).impl
     cdef int i, count = dim_of(input)
-    cdef bint keepdim = op.keepdim_index >= 0 and args[op.keepdim_index] == <PyObject*>True
+    cdef bint keepdim = op.keepdim_index >= 0 and <object>args[op.keepdim_index] is True
     dim = None if op.dim_index < 0 else <object>args[op.dim_index]
     plan.call.args, plan.call.axis, plan.call.axes, plan.call.length = args, -1, ~<uint64_t>0, 1
     plan_dtypes(op, input, plan)
