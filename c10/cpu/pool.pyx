@@ -22,6 +22,13 @@ from c10.cpu.pthread cimport (
 )
 
 from c10.cpu.cores import default_thread_count
+from c10.cpu.limiting import offer_to_threadpoolctl
+
+cdef extern from *:
+    """
+    /* The symbol by which threadpoolctl knows this library. */
+    __attribute__((visibility("default"))) const char c10_thread_pool = 1;
+    """
 
 cdef enum:
     MAX_THREADS = 256
@@ -212,3 +219,4 @@ def set_num_threads(threads, /) -> None:
 reset()
 pthread_atfork(NULL, NULL, reset)
 set_num_threads(default_thread_count())
+offer_to_threadpoolctl()

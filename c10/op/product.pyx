@@ -132,13 +132,16 @@ def bmm(input: Tensor, mat2: Tensor) -> Launch:
         "other": lambda grad, input, other_window: _right_gradient(grad, input, other_window[1]),
     },
 )
-def matmul(input: Tensor, other: Tensor) -> Launch:
+def matmul(input: Operand, other: Operand) -> Launch:
     """The matrix product over the last two dimensions, broadcasting the others.
 
     A 1-d `input` is taken as a row and a 1-d `other` as a column, and the result loses that
     dimension.
     """
-    return allocate_product(input.impl, other.impl, False, "matmul"), input, other
+    if not (isinstance(input, Tensor) and isinstance(other, Tensor)):
+        raise TypeError("matmul: expected two tensors, got a number")
+    out = allocate_product((<Tensor>input).impl, (<Tensor>other).impl, False, "matmul")
+    return out, input, other
 
 
 @matmul.define

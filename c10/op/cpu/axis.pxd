@@ -1,0 +1,26 @@
+# From the arguments of an op over sliding windows to what its loops take.
+
+from libc.stdint cimport INT32_MAX, int64_t
+
+from c10.guts.tensor_impl cimport TensorImpl, dim_of, sizes_of
+from c10.op.cpu.loops.windows cimport Axis
+
+
+cdef inline Axis load_axis(
+    TensorImpl planes, TensorImpl results, int index, int64_t kernel, strides, paddings, dilations
+) except *:
+    """Down (0) or across (1) tensors of at least two dimensions. The loops are safe for any Axis
+    that passes this check."""
+    cdef int64_t stride = strides[index], padding = paddings[index], dilation = dilations[index]
+    cdef int64_t size = sizes_of(planes)[dim_of(planes) - 2 + index]
+    cdef int64_t windows = sizes_of(results)[dim_of(results) - 2 + index]
+    if (
+        min(stride, dilation) < 1 or min(kernel, padding) < 0
+        or max(kernel, stride, padding, dilation) > INT32_MAX or <double>windows * stride > 4e18
+        or kernel == 0 and dilation != 1
+    ):
+        raise RuntimeError(
+            f"expected a valid window, got kernel {kernel}, stride {stride}, padding {padding} "
+            f"and dilation {dilation}"
+        )
+    return Axis(size, windows, kernel, stride, padding, dilation)

@@ -1,0 +1,316 @@
+"""The CPU kernels of convolution: matrix products with the patches of one image at a time.
+
+An image's windows are cut into tiles whose patches stay in cache. Where there are enough images,
+groups and tiles, the pool shares those out; where there are few, it shares each product.
+"""
+
+from libc.stdint cimport INT32_MAX, int64_t
+
+from c10._tensor cimport Tensor
+from c10.cpu.pool cimport Task, parallel_for, thread_count
+from c10.cpu.storage cimport new_storage
+from c10.cpu.workspace cimport KERNEL, workspace
+from c10.guts.dtype cimport DType, arithmetic_dtype, is_floating, itemsize
+from c10.guts.storage cimport Storage
+from c10.guts.tensor_impl cimport TensorImpl, data_of, dim_of, sizes_of
+from c10.op.cpu.gemm cimport multiply
+from c10.op.cpu.loops.cast cimport convert
+from c10.op.cpu.loops.tiles cimport Matrix, Product, add_terms, transposed
+from c10.op.cpu.loops.windows cimport Axis, Patches, Region, fold, unfold
+from c10.op.cpu.staging cimport copy_elements, dense, dense_room
+
+from c10.op.cpu.backend import kernel
+from c10.op.table import ops
+
+cdef enum:
+    TILE_BYTES = 256 << 10
+    MIN_TILE = 256  # windows; fewer would not repay reading a large weight
+    PARALLEL_WORK = 200_000  # multiply-adds
+    MAX_SLICES = 16
+    SLICES_BYTES = 8 << 20
+    NARROW = 64  # output channels
+
+cdef enum Role:
+    IMAGE
+    WEIGHT
+    RESPONSE
+
+cdef struct Job:
+    Patches patches  # of one group
+    char* image
+    char* weight
+    char* response
+    char* bias  # of the result; may be null
+    int64_t batch, groups, outputs, depth  # the last two of one group: channels, and rows of patches
+    int64_t tile_rows, tile_columns, tiles_across, tiles
+    int64_t slices  # of the weight's sum over images and tiles
+    char* partial_weights
+    bint pointwise  # the image is its own patches
+    int threads  # for one product
+    bint failed
+
+# One tile of one group of one image.
+cdef struct Piece:
+    Patches patches
+    char* image
+    int64_t windows
+    Matrix weight, columns, response
+
+cdef Matrix NOTHING  # null, as every static begins
+
+
+cdef bint find_piece(Piece* piece, Job* job, int64_t plane_set, int64_t tile) noexcept nogil:
+    """`plane_set` counts the groups of all images."""
+    cdef Patches p = job.patches
+    cdef int64_t size = itemsize(p.dtype), plane = p.down.size * p.across.size
+    cdef int64_t area = p.down.windows * p.across.windows
+    cdef int64_t top = tile // job.tiles_across * job.tile_rows
+    cdef int64_t left = tile % job.tiles_across * job.tile_columns
+    cdef int64_t start = top * p.across.windows + left
+    p.region = Region(
+        top, min(job.tile_rows, p.down.windows - top),
+        left, min(job.tile_columns, p.across.windows - left),
+    )
+    piece.windows = p.region.rows * p.region.columns
+    piece.image = job.image + plane_set * p.channels * plane * size
+    piece.response = Matrix(
+        job.response + (plane_set * job.outputs * area + start) * size, area * size, size
+    )
+    piece.weight = Matrix(
+        job.weight + plane_set % job.groups * job.outputs * job.depth * size, job.depth * size, size
+    )
+    if job.pointwise:
+        p.data, p.pitch = piece.image + start * size, plane
+    else:
+        p.data = workspace(KERNEL, job.depth * p.pitch * size)
+    piece.patches, piece.columns = p, Matrix(p.data, p.pitch * size, size)
+    if not p.data:
+        job.failed = True
+    return p.data != NULL
+
+
+cdef inline void run_product(
+    Job* job, int64_t m, int64_t n, int64_t k, Matrix a, Matrix b, Matrix addend, Matrix out
+) noexcept nogil:
+    cdef Product product = Product(job.patches.dtype, m, n, k, a, b, addend, out, 1, 1)
+    if not multiply(&product, job.threads):
+        job.failed = True
+
+
+cdef void find_response(void* context, int64_t item) noexcept nogil:
+    cdef Job* job = <Job*>context
+    cdef int64_t plane_set = item // job.tiles, size = itemsize(job.patches.dtype)
+    cdef Matrix bias = NOTHING
+    cdef Piece p
+    if not find_piece(&p, job, plane_set, item % job.tiles):
+        return
+    if not job.pointwise:
+        unfold(&p.patches, p.image)
+    if job.bias:
+        bias = Matrix(job.bias + plane_set % job.groups * job.outputs * size, size, 0)
+    run_product(job, job.outputs, p.windows, job.depth, p.weight, p.columns, bias, p.response)
+
+
+cdef void find_image(void* context, int64_t plane_set) noexcept nogil:
+    """Tiles overlap in the image, so one thread takes them all."""
+    cdef Job* job = <Job*>context
+    cdef DType dtype = job.patches.dtype
+    cdef int64_t size = itemsize(dtype), channels = job.patches.channels, channel, tile
+    cdef int64_t plane = job.patches.down.size * job.patches.across.size
+    cdef double zero = 0
+    cdef Matrix bias = Matrix(<char*>&zero, 0, 0)
+    cdef Piece p
+    if job.bias:
+        bias = Matrix(job.bias + plane_set % job.groups * channels * size, size, 0)
+    for channel in range(0 if job.pointwise else channels):
+        convert(
+            job.image + (plane_set * channels + channel) * plane * size, dtype, 1,
+            bias.data + channel * bias.row_stride, dtype, 0, plane,
+        )
+    for tile in range(job.tiles):
+        if not find_piece(&p, job, plane_set, tile):
+            return
+        run_product(
+            job, job.depth, p.windows, job.outputs, transposed(p.weight), p.response,
+            bias if job.pointwise else NOTHING, p.columns,
+        )
+        if not job.pointwise:
+            fold(&p.patches, p.image)
+
+
+cdef void find_partial_weight(void* context, int64_t item) noexcept nogil:
+    """One group's sum over a slice of the images' tiles."""
+    cdef Job* job = <Job*>context
+    cdef int64_t size = itemsize(job.patches.dtype), part = item % job.slices, index
+    cdef int64_t count = job.batch * job.tiles, first = count * part // job.slices
+    cdef Matrix out = Matrix(
+        job.partial_weights + item * job.outputs * job.depth * size, job.depth * size, size
+    )
+    cdef Piece p
+    if job.outputs <= NARROW:  # Then it is the small response that a product has to transpose.
+        out.row_stride, out.column_stride = size, job.outputs * size
+    for index in range(first, count * (part + 1) // job.slices):
+        if not find_piece(
+            &p, job, index // job.tiles * job.groups + item // job.slices, index % job.tiles
+        ):
+            return
+        if not job.pointwise:
+            unfold(&p.patches, p.image)
+        run_product(
+            job, job.outputs, job.depth, p.windows, p.response, transposed(p.columns),
+            NOTHING if index == first else out, out,
+        )
+
+
+cdef void add_partial_weights(void* context, int64_t group) noexcept nogil:
+    cdef Job* job = <Job*>context
+    cdef int64_t size = itemsize(job.patches.dtype), block = job.outputs * job.depth * size
+    cdef Matrix out = Matrix(job.weight + group * block, job.depth * size, size)
+    cdef Product total = Product(
+        job.patches.dtype, job.outputs, job.depth, 0, NOTHING, NOTHING, NOTHING, out, 1, 0
+    )
+    if job.outputs <= NARROW:
+        total.m, total.n, total.out = job.depth, job.outputs, transposed(out)
+    add_terms(&total, job.partial_weights + group * job.slices * block, job.slices)
+
+
+cdef int share_out(Job* job, Task task, int64_t items, double work) except -1:
+    cdef int threads = thread_count()
+    cdef int64_t item
+    job.threads = 1
+    if work < PARALLEL_WORK:
+        for item in range(items):
+            task(job, item)
+    else:
+        with nogil:
+            if items < threads or items < 4 * threads and items % threads and job.outputs > NARROW:
+                job.threads = threads
+                for item in range(items):
+                    task(job, item)
+            else:
+                parallel_for(task, job, items)
+    if job.failed:
+        raise MemoryError("convolution: no memory is left for scratch space")
+    return 0
+
+
+cdef inline int64_t even_share(int64_t count, int64_t most) noexcept:
+    cdef int64_t parts = (count + most - 1) // most
+    return (count + parts - 1) // parts
+
+
+cdef void cut_tiles(Job* job) noexcept:
+    cdef Patches* p = &job.patches
+    cdef int64_t most = max(TILE_BYTES // (job.depth * itemsize(p.dtype)), <int64_t>MIN_TILE)
+    job.tile_columns = even_share(p.across.windows, most)
+    job.tile_rows = even_share(p.down.windows, max(most // p.across.windows, 1))
+    job.tiles_across = (p.across.windows + job.tile_columns - 1) // job.tile_columns
+    job.tiles = job.tiles_across * ((p.down.windows + job.tile_rows - 1) // job.tile_rows)
+    # An odd number of cache lines, so that rows don't compete for the same sets.
+    p.pitch = (job.tile_rows * job.tile_columns + 31) & -16 | 16
+
+
+cdef Axis axis(list operands, int dim, int64_t stride, int64_t padding, int64_t dilation) except *:
+    if min(stride, dilation, padding + 1) < 1 or max(stride, dilation, padding) > INT32_MAX:
+        raise RuntimeError("convolution: expected a valid stride, padding and dilation")
+    return Axis(
+        sizes_of(operands[<int>IMAGE])[dim], sizes_of(operands[<int>RESPONSE])[dim],
+        sizes_of(operands[<int>WEIGHT])[dim], stride, padding, dilation,
+    )
+
+
+cdef inline bint is_pointwise(Axis axis) noexcept:
+    return axis.kernel == 1 and axis.stride == 1 and axis.padding == 0 and axis.size == axis.windows
+
+
+cdef int describe(Job* job, list operands, int64_t groups, stride, padding, dilation) except -1:
+    cdef TensorImpl image, weight, response
+    image, weight, response = operands
+    if not (
+        dim_of(image) == dim_of(weight) == dim_of(response) == 4 and 0 < groups <= weight.numel
+        and sizes_of(image)[0] == sizes_of(response)[0]
+        and sizes_of(image)[1] == sizes_of(weight)[1] * groups
+        and sizes_of(weight)[0] == sizes_of(response)[1] and sizes_of(weight)[0] % groups == 0
+    ):
+        raise RuntimeError("convolution: expected an image, a weight and a response that agree")
+    job.image, job.weight, job.response = data_of(image), data_of(weight), data_of(response)
+    job.batch, job.groups, job.outputs = sizes_of(image)[0], groups, sizes_of(weight)[0] // groups
+    job.depth, job.failed = weight.numel // sizes_of(weight)[0], False
+    job.patches.dtype, job.patches.channels = <DType>image.dtype, sizes_of(weight)[1]
+    job.patches.down = axis(operands, 2, stride[0], padding[0], dilation[0])
+    job.patches.across = axis(operands, 3, stride[1], padding[1], dilation[1])
+    job.pointwise = is_pointwise(job.patches.down) and is_pointwise(job.patches.across)
+    cut_tiles(job)
+    return 0
+
+
+cdef int find_weight(Job* job, double work) except -1:
+    cdef int64_t size = job.groups * job.outputs * job.depth * itemsize(job.patches.dtype)
+    cdef int64_t most = min(MAX_SLICES, max(SLICES_BYTES // size, 1), job.batch * job.tiles)
+    cdef Storage partials
+    job.slices = <int64_t>min(most, work / PARALLEL_WORK) & -2 or 1
+    if job.slices == 1 and job.outputs > NARROW:
+        job.partial_weights = job.weight
+        return share_out(job, find_partial_weight, job.groups, work)
+    partials = new_storage(size * job.slices, False)
+    job.partial_weights = partials.data
+    share_out(job, find_partial_weight, job.groups * job.slices, work)
+    return share_out(job, add_partial_weights, job.groups, size * job.slices)
+
+
+cdef int convolve(Role wanted, tuple tensors, Tensor bias, tuple settings) except -1:
+    """Compute one of `tensors`, which are in the order of their roles, from the other two."""
+    cdef TensorImpl out = (<Tensor?>tensors[<int>wanted]).impl, impl, dense_bias
+    cdef int dtype = arithmetic_dtype(out.dtype)
+    cdef Job job
+    operands = []
+    for tensor in tensors:
+        impl = (<Tensor?>tensor).impl
+        operands.append(
+            dense_room(impl, dtype, "convolution") if impl is out else dense(impl, dtype, "convolution")
+        )
+    _, stride, padding, dilation, groups = settings
+    describe(&job, operands, groups, stride, padding, dilation)
+    job.bias = NULL
+    if bias is not None:
+        dense_bias = dense(bias.impl, dtype, "convolution")
+        if dense_bias.numel != sizes_of(out)[1]:
+            raise RuntimeError("convolution: expected a bias for each channel of the result")
+        job.bias = data_of(dense_bias)
+    # Moving a patch costs about as much as multiplying it for several output channels.
+    cdef double work = (<TensorImpl>operands[<int>RESPONSE]).numel * (job.depth + 8.0 * job.depth / job.outputs)
+    if wanted == RESPONSE:
+        share_out(&job, find_response, job.batch * job.groups * job.tiles, work)
+    elif wanted == IMAGE:
+        share_out(&job, find_image, job.batch * job.groups, work)
+    else:
+        find_weight(&job, work)
+    return copy_elements(out, operands[<int>wanted])
+
+
+cdef inline bint has_loops(Tensor out, Tensor first, Tensor second) noexcept:
+    return is_floating(out.impl.dtype) and out.impl.numel and first.impl.numel and second.impl.numel
+
+
+@kernel("convolve")
+def response_kernel(Tensor out not None, Tensor image not None, Tensor weight not None, bias, *rest):
+    if has_loops(out, image, weight):
+        convolve(RESPONSE, (image, weight, out), bias, rest)
+    elif out.impl.numel:
+        out.copy_(ops.convolve.definition(image, weight, bias, *rest))
+
+
+@kernel("convolve_back")
+def image_kernel(Tensor out not None, Tensor response not None, Tensor weight not None, bias, *rest):
+    if has_loops(out, response, weight):
+        convolve(IMAGE, (out, weight, response), bias, rest)
+    elif out.impl.numel:
+        out.copy_(ops.convolve_back.definition(response, weight, bias, *rest))
+
+
+@kernel("convolve_weight")
+def weight_kernel(Tensor out not None, Tensor image not None, Tensor response not None, *rest):
+    if has_loops(out, image, response):
+        convolve(WEIGHT, (image, out, response), None, rest)
+    elif out.impl.numel:
+        out.copy_(ops.convolve_weight.definition(image, response, *rest))

@@ -1,0 +1,207 @@
+"""The CPU kernels of pooling."""
+
+from libc.stdint cimport INT32_MAX, int64_t
+from libc.string cimport memset
+
+from c10._tensor cimport Tensor
+from c10.cpu.pool cimport Task, parallel_for
+from c10.cpu.storage cimport new_storage
+from c10.cpu.workspace cimport KERNEL, workspace
+from c10.guts.dtype cimport DType, arithmetic_dtype, is_floating, itemsize
+from c10.guts.storage cimport Storage
+from c10.guts.tensor_impl cimport TensorImpl, data_of, dim_of, same_sizes, sizes_of
+from c10.op.cpu.loops.arithmetic cimport real
+from c10.op.cpu.loops.tiles cimport vector_bytes
+from c10.op.cpu.loops.windows cimport (
+    AVERAGE, MAXIMUM, SPREAD, Axis, Extent, Form, Pooling, pool, steps_before,
+)
+from c10.op.cpu.staging cimport copy_elements, dense, dense_room
+
+from c10.op.cpu.backend import kernel
+from c10.op.table import ops
+
+cdef enum:
+    PARALLEL_ELEMENTS = 16_000
+    SCRATCH_BYTES = 6 << 20
+
+cdef struct Job:
+    Pooling pooling
+    char* planes
+    char* pooled
+    int64_t* indices
+    int64_t count, area, windows  # planes; and the elements and windows of each
+    int64_t together  # planes in a chunk
+    bint failed
+
+
+cdef int begin(Job* job, TensorImpl planes, TensorImpl pooled) except -1:
+    cdef int dim = dim_of(planes)
+    if dim < 2 or dim_of(pooled) != dim or not planes.numel:
+        raise RuntimeError("pool: expected planes that have elements")
+    job.planes, job.pooled, job.indices, job.failed = data_of(planes), data_of(pooled), NULL, False
+    job.area = sizes_of(planes)[dim - 2] * sizes_of(planes)[dim - 1]
+    job.windows = sizes_of(pooled)[dim - 2] * sizes_of(pooled)[dim - 1]
+    job.count, job.pooling.dtype = planes.numel // job.area, <DType>planes.dtype
+    return 0
+
+
+cdef void share_out(Job* job, Task task) noexcept:
+    cdef int64_t chunk, chunks = (job.count + job.together - 1) // job.together
+    if job.count * (job.area + job.windows) < PARALLEL_ELEMENTS:
+        for chunk in range(chunks):
+            task(job, chunk)
+    else:
+        with nogil:
+            parallel_for(task, job, chunks)
+
+
+cdef void pool_chunk(void* context, int64_t chunk) noexcept nogil:
+    cdef Job* job = <Job*>context
+    cdef int64_t size = itemsize(job.pooling.dtype), plane = chunk * job.together
+    cdef int64_t end = min(plane + job.together, job.count), step = end - plane
+    cdef char* scratch = NULL
+    if step > 2:
+        scratch = workspace(KERNEL, (job.area + 2 * job.windows) * vector_bytes)
+    if not scratch:
+        step = 1
+    while plane < end:
+        pool(
+            &job.pooling, job.planes + plane * job.area * size,
+            job.pooled + plane * job.windows * size,
+            job.indices + plane * job.windows if job.indices else NULL, step, scratch,
+        )
+        plane += step
+
+
+cdef int find_extents(Extent* extents, Axis axis, bint count_padding, double divisor) except -1:
+    cdef int64_t i, start, skipped, taps, carry = 0, end = 0
+    if min(axis.stride, axis.dilation, axis.kernel + 1, axis.padding + 1) < 1 or (
+        max(axis.stride, axis.dilation, axis.kernel, axis.padding) > INT32_MAX
+    ):
+        raise RuntimeError("pool: expected a valid kernel, stride, padding and dilation")
+    for i in range(axis.windows):
+        if axis.kernel:
+            start = i * axis.stride - axis.padding
+            skipped = steps_before(start, axis.dilation, 0)
+            taps = max(min(steps_before(start, axis.dilation, axis.size), axis.kernel) - skipped, 0)
+            extents[i] = Extent(min(start + skipped * axis.dilation, axis.size - 1), taps, taps)
+            if count_padding:
+                extents[i].share = min(axis.kernel, axis.size + axis.padding - start)
+        else:
+            # `end` and `carry` are the quotient and the remainder of (i + 1) * size / windows.
+            start, carry = end, carry + axis.size
+            end, carry = end + carry // axis.windows, carry % axis.windows
+            taps = end + (carry > 0) - start
+            extents[i] = Extent(start, taps, taps)
+        if divisor:
+            extents[i].share = divisor
+    return 0
+
+
+cdef int run(
+    Form form, TensorImpl planes, TensorImpl pooled, TensorImpl indices,
+    size, stride, padding, dilation, bint count_padding, double divisor,
+) except -1:
+    cdef int dtype = arithmetic_dtype(planes.dtype), i, dim = dim_of(planes)
+    if form == MAXIMUM and dim >= 2 and sizes_of(planes)[dim - 2] * sizes_of(planes)[dim - 1] > INT32_MAX:
+        dtype = DType.FLOAT64  # whose lanes are wide enough for the indices
+    cdef TensorImpl out = planes if form == SPREAD else pooled
+    cdef TensorImpl result = dense_room(out, dtype, "pool")
+    cdef Axis axes[2]
+    cdef Job job
+    if form == SPREAD:
+        planes, pooled = result, dense(pooled, dtype, "pool")
+    else:
+        planes, pooled = dense(planes, dtype, "pool"), result
+    begin(&job, planes, pooled)
+    for i in range(2):
+        axes[i] = Axis(
+            sizes_of(planes)[dim - 2 + i], sizes_of(pooled)[dim - 2 + i],
+            size[i], stride[i], padding[i], dilation[i] if size[i] else 1,
+        )
+    cdef Storage extents = new_storage((axes[0].windows + axes[1].windows) * sizeof(Extent), False)
+    cdef Extent* rows = <Extent*>extents.data
+    job.pooling = Pooling(<DType>dtype, form, axes[0], axes[1], rows, rows + axes[0].windows)
+    find_extents(job.pooling.rows, axes[0], count_padding, divisor)
+    find_extents(job.pooling.columns, axes[1], count_padding, divisor != 0)
+    if indices is not None:
+        job.indices = <int64_t*>data_of(indices)
+    job.together = vector_bytes // itemsize(dtype)
+    if job.area + 2 * job.windows > SCRATCH_BYTES // vector_bytes:
+        job.together = 1
+    share_out(&job, pool_chunk)
+    return copy_elements(out, result)
+
+
+@kernel("pool_max")
+def pool_max(tuple out not None, Tensor input not None, windows, size, stride, padding, dilation):
+    cdef Tensor values, indices
+    values, indices = out
+    if not values.impl.numel:
+        return
+    if is_floating(input.impl.dtype):
+        run(MAXIMUM, input.impl, values.impl, indices.impl, size, stride, padding, dilation, 0, 0)
+    else:
+        found = ops.pool_max.definition(input, windows, size, stride, padding, dilation)
+        values.copy_(found[0])
+        indices.copy_(found[1])
+
+
+@kernel("pool_average")
+def pool_average(Tensor out not None, Tensor input not None, *settings):
+    _, size, stride, padding, count_padding, divisor = settings
+    if not out.impl.numel:
+        return
+    if is_floating(input.impl.dtype):
+        run(AVERAGE, input.impl, out.impl, None, size, stride, padding, (1, 1), count_padding, divisor)
+    else:
+        out.copy_(ops.pool_average.definition(input, *settings))
+
+
+@kernel("spread_average")
+def spread_average(Tensor out not None, Tensor means not None, *settings):
+    _, size, stride, padding, count_padding, divisor = settings
+    if not is_floating(out.impl.dtype):
+        raise RuntimeError(f"spread_average: expected a floating dtype, got {out.dtype}")
+    if out.impl.numel:
+        run(SPREAD, out.impl, means.impl, None, size, stride, padding, (1, 1), count_padding, divisor)
+
+
+cdef inline void add_at(Job* job, real* plane, const real* values, const int64_t* places) noexcept nogil:
+    cdef int64_t i, area = job.area
+    memset(plane, 0, area * sizeof(real))
+    for i in range(job.windows):
+        if 0 <= places[i] < area:
+            plane[places[i]] += values[i]
+        else:
+            job.failed = True
+
+
+cdef void unpool_chunk(void* context, int64_t chunk) noexcept nogil:
+    cdef Job* job = <Job*>context
+    cdef int64_t plane, start, first
+    for plane in range(chunk * job.together, min((chunk + 1) * job.together, job.count)):
+        start, first = plane * job.area, plane * job.windows
+        if job.pooling.dtype == DType.FLOAT32:
+            add_at(job, <float*>job.planes + start, <float*>job.pooled + first, job.indices + first)
+        else:
+            add_at(job, <double*>job.planes + start, <double*>job.pooled + first, job.indices + first)
+
+
+@kernel("unpool")
+def unpool(Tensor out not None, Tensor values not None, Tensor indices not None, plane):
+    cdef int dtype = arithmetic_dtype(out.impl.dtype)
+    cdef Job job
+    if not is_floating(dtype) or not same_sizes(values.impl, indices.impl):
+        raise RuntimeError("unpool: expected floating values, and an index for each")
+    if not out.impl.numel:
+        return
+    cdef TensorImpl result = dense_room(out.impl, dtype, "unpool")
+    cdef TensorImpl pooled = dense(values.impl, dtype, "unpool")
+    cdef TensorImpl places = dense(indices.impl, DType.INT64, "unpool")
+    begin(&job, result, pooled)
+    job.indices, job.together = <int64_t*>data_of(places), 4096 // job.area + 1
+    share_out(&job, unpool_chunk)
+    if job.failed:
+        raise RuntimeError(f"unpool: expected indices from 0 to {job.area - 1}, got one outside")
+    copy_elements(out.impl, result)
