@@ -70,6 +70,13 @@ cdef inline bint is_operand(value) except -1:
     return isinstance(value, (Tensor, float, int)) or hasattr(value, "__array_interface__")
 
 
+cdef inline object as_factor(Tensor tensor, other):
+    # `matmul` takes only tensors, but `@` takes arrays as the other operators do.
+    if isinstance(other, Tensor) or not hasattr(other, "__array_interface__"):
+        return other
+    return tensor.__array_wrap__(other)
+
+
 cdef inline object binary(int slot, Tensor tensor, other):
     return call(slot, tensor, other) if is_operand(other) else NotImplemented
 
@@ -265,8 +272,8 @@ cdef class Tensor:
     def __mod__(self, other): return binary(MOD, self, other)
     def __rmod__(self, other): return reflected(MOD, self, other)
     def __imod__(self, other): return binary(IN_PLACE + MOD, self, other)
-    def __matmul__(self, other): return binary(MATMUL, self, other)
-    def __rmatmul__(self, other): return reflected(MATMUL, self, other)
+    def __matmul__(self, other): return binary(MATMUL, self, as_factor(self, other))
+    def __rmatmul__(self, other): return reflected(MATMUL, self, as_factor(self, other))
     def __and__(self, other): return binary(AND, self, other)
     def __rand__(self, other): return reflected(AND, self, other)
     def __iand__(self, other): return binary(IN_PLACE + AND, self, other)

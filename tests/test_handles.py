@@ -94,11 +94,12 @@ def test_retain_keeps_memory_until_release(no_collector):
 
 def test_singleton_ignores_retain_and_release():
     t = c10.Tensor()
-    count = sys.getrefcount(t.get_impl())
+    impl = t.get_impl()
+    count = sys.getrefcount(impl)
     for _ in range(3):
         t.release()
     t.retain()
-    assert sys.getrefcount(t.get_impl()) == count
+    assert sys.getrefcount(impl) == count
 
 
 def test_memory_goes_with_the_last_owner(no_collector):

@@ -162,7 +162,8 @@ cdef Tensor tensor_from(data, dtype dtype, device, bint copy):
     cdef BackendBase backend = find_backend(device)
     array = None if is_python_number(data) or type(data) is list else read_array(data)
     if array is not None:
-        return array.to(backend.device, dtype, False, copy or not dim_of((<Tensor>array).impl))
+        copy = copy or open_modes and not dim_of((<Tensor>array).impl)  # as for a number, below
+        return array.to(backend.device, dtype, False, copy)
     cdef Tensor parsed = parse(data, dtype)
     # A mode has not seen it made, and would take it for a tensor that outlives the call.
     return parsed.to(backend.device, copy=True) if open_modes or backend is not host else parsed

@@ -234,10 +234,11 @@ def test_allocator_that_meddles_with_the_tensor(meddle, size):
     try:
         t.resize_(size)
     except RuntimeError:
-        assert t.tolist() == [1] * 8
+        assert t.tolist() == ([] if meddle == "t.set_()" else [1] * 8)
     assert t.numel() * 4 <= t.capacity()
     assert all(set(value.tolist()[:8]) <= {1} for value in kept)
     kept.clear()
+    t.reset()  # or it would keep its allocator, which keeps it
 
 
 def test_exception_survives_a_python_deleter():
