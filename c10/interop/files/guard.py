@@ -64,23 +64,22 @@ class GuardedUnpickler(pickle._Unpickler):
         # By id: depth, parts, and the tuple itself, so that the id stays its own.
         self.tuples: dict[int, tuple[int, int, tuple[Any, ...]]] = {}
 
-    def check_call(self, function: object, args: object) -> None:
+    def _check_reduce(self) -> None:
+        function, args = self.stack[-2:]
         if id(function) not in self.callable:
             raise _refusal(f"calls {_describe(function)}")
         if type(args) is not tuple:
             raise _refusal(f"passes {_describe(args)} as a call's arguments")
-
-    def _check_reduce(self) -> None:
-        self.check_call(self.stack[-2], self.stack[-1])
 
     def _check_new(self, at: int = -2) -> None:
         if id(self.stack[at]) not in self.allowed or type(self.stack[at + 1]) is not tuple:
             raise _refusal(f"instantiates {_describe(self.stack[at])}")
 
     def _check_build(self) -> None:
-        target = self.stack[-2]
-        if type(target) is OrderedDict and type(self.stack[-1]) is dict:
-            return  # a state dict's `_metadata`
+        target, state = self.stack[-2:]
+        is_metadata = type(target) is OrderedDict and type(state) is dict  # as on a state dict
+        if is_metadata and not any(map(callable, state.values())):
+            return
         if id(type(target)) not in self.allowed:
             raise _refusal(f"sets attributes on {_describe(target)}")
 

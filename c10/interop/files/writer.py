@@ -100,7 +100,7 @@ class Writer(pickle._Pickler):
             raise RuntimeError("save: expected a defined tensor, got an undefined one")
         state = tensor.__getstate__()
         if isinstance(tensor, Parameter):
-            args = tensor.detach(), tensor.requires_grad, OrderedDict[str, Any]()
+            args: tuple[Any, ...] = tensor.detach(), tensor.requires_grad, OrderedDict()
             if state is None:
                 return named(names.REBUILD_PARAMETER), args
             return named(names.REBUILD_PARAMETER_WITH_STATE), (*args, state)
