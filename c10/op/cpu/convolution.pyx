@@ -4,7 +4,7 @@ An image's windows are cut into tiles whose patches stay in cache. Where there a
 groups and tiles, the pool shares those out; where there are few, it shares each product.
 """
 
-from libc.stdint cimport INT32_MAX, int64_t
+from libc.stdint cimport int64_t
 
 from c10._tensor cimport Tensor
 from c10.cpu.pool cimport Task, parallel_for, thread_count
@@ -13,6 +13,7 @@ from c10.cpu.workspace cimport KERNEL, workspace
 from c10.guts.dtype cimport DType, arithmetic_dtype, is_floating, itemsize
 from c10.guts.storage cimport Storage
 from c10.guts.tensor_impl cimport TensorImpl, data_of, dim_of, sizes_of
+from c10.op.cpu.axis cimport load_axis
 from c10.op.cpu.gemm cimport multiply
 from c10.op.cpu.loops.cast cimport convert
 from c10.op.cpu.loops.tiles cimport Matrix, Product, add_terms, transposed
@@ -210,15 +211,6 @@ cdef void cut_tiles(Job* job) noexcept:
     p.pitch = (job.tile_rows * job.tile_columns + 31) & -16 | 16
 
 
-cdef Axis axis(list operands, int dim, int64_t stride, int64_t padding, int64_t dilation) except *:
-    if min(stride, dilation, padding + 1) < 1 or max(stride, dilation, padding) > INT32_MAX:
-        raise RuntimeError("convolution: expected a valid stride, padding and dilation")
-    return Axis(
-        sizes_of(operands[<int>IMAGE])[dim], sizes_of(operands[<int>RESPONSE])[dim],
-        sizes_of(operands[<int>WEIGHT])[dim], stride, padding, dilation,
-    )
-
-
 cdef inline bint is_pointwise(Axis axis) noexcept:
     return axis.kernel == 1 and axis.stride == 1 and axis.padding == 0 and axis.size == axis.windows
 
@@ -237,8 +229,9 @@ cdef int describe(Job* job, list operands, int64_t groups, stride, padding, dila
     job.batch, job.groups, job.outputs = sizes_of(image)[0], groups, sizes_of(weight)[0] // groups
     job.depth, job.failed = weight.numel // sizes_of(weight)[0], False
     job.patches.dtype, job.patches.channels = <DType>image.dtype, sizes_of(weight)[1]
-    job.patches.down = axis(operands, 2, stride[0], padding[0], dilation[0])
-    job.patches.across = axis(operands, 3, stride[1], padding[1], dilation[1])
+    cdef const int64_t* kernel_size = sizes_of(weight) + 2
+    job.patches.down = load_axis(image, response, 0, kernel_size[0], stride, padding, dilation)
+    job.patches.across = load_axis(image, response, 1, kernel_size[1], stride, padding, dilation)
     job.pointwise = is_pointwise(job.patches.down) and is_pointwise(job.patches.across)
     cut_tiles(job)
     return 0

@@ -10,6 +10,7 @@ from c10.cpu.workspace cimport KERNEL, workspace
 from c10.guts.dtype cimport DType, arithmetic_dtype, is_floating, itemsize
 from c10.guts.storage cimport Storage
 from c10.guts.tensor_impl cimport TensorImpl, data_of, dim_of, same_sizes, sizes_of
+from c10.op.cpu.axis cimport load_axis
 from c10.op.cpu.loops.arithmetic cimport real
 from c10.op.cpu.loops.tiles cimport vector_bytes
 from c10.op.cpu.loops.windows cimport (
@@ -73,12 +74,8 @@ cdef void pool_chunk(void* context, int64_t chunk) noexcept nogil:
         plane += step
 
 
-cdef int find_extents(Extent* extents, Axis axis, bint count_padding, double divisor) except -1:
+cdef void find_extents(Extent* extents, Axis axis, bint count_padding, double divisor) noexcept:
     cdef int64_t i, start, skipped, taps, carry = 0, end = 0
-    if min(axis.stride, axis.dilation, axis.kernel + 1, axis.padding + 1) < 1 or (
-        max(axis.stride, axis.dilation, axis.kernel, axis.padding) > INT32_MAX
-    ):
-        raise RuntimeError("pool: expected a valid kernel, stride, padding and dilation")
     for i in range(axis.windows):
         if axis.kernel:
             start = i * axis.stride - axis.padding
@@ -95,35 +92,30 @@ cdef int find_extents(Extent* extents, Axis axis, bint count_padding, double div
             extents[i] = Extent(start, taps, taps)
         if divisor:
             extents[i].share = divisor
-    return 0
 
 
 cdef int run(
     Form form, TensorImpl planes, TensorImpl pooled, TensorImpl indices,
     size, stride, padding, dilation, bint count_padding, double divisor,
 ) except -1:
-    cdef int dtype = arithmetic_dtype(planes.dtype), i, dim = dim_of(planes)
+    cdef int dtype = arithmetic_dtype(planes.dtype), dim = dim_of(planes)
     if form == MAXIMUM and dim >= 2 and sizes_of(planes)[dim - 2] * sizes_of(planes)[dim - 1] > INT32_MAX:
         dtype = DType.FLOAT64  # whose lanes are wide enough for the indices
     cdef TensorImpl out = planes if form == SPREAD else pooled
     cdef TensorImpl result = dense_room(out, dtype, "pool")
-    cdef Axis axes[2]
     cdef Job job
     if form == SPREAD:
         planes, pooled = result, dense(pooled, dtype, "pool")
     else:
         planes, pooled = dense(planes, dtype, "pool"), result
     begin(&job, planes, pooled)
-    for i in range(2):
-        axes[i] = Axis(
-            sizes_of(planes)[dim - 2 + i], sizes_of(pooled)[dim - 2 + i],
-            size[i], stride[i], padding[i], dilation[i] if size[i] else 1,
-        )
-    cdef Storage extents = new_storage((axes[0].windows + axes[1].windows) * sizeof(Extent), False)
+    cdef Axis down = load_axis(planes, pooled, 0, size[0], stride, padding, dilation)
+    cdef Axis across = load_axis(planes, pooled, 1, size[1], stride, padding, dilation)
+    cdef Storage extents = new_storage((down.windows + across.windows) * sizeof(Extent), False)
     cdef Extent* rows = <Extent*>extents.data
-    job.pooling = Pooling(<DType>dtype, form, axes[0], axes[1], rows, rows + axes[0].windows)
-    find_extents(job.pooling.rows, axes[0], count_padding, divisor)
-    find_extents(job.pooling.columns, axes[1], count_padding, divisor != 0)
+    job.pooling = Pooling(<DType>dtype, form, down, across, rows, rows + down.windows)
+    find_extents(job.pooling.rows, down, count_padding, divisor)
+    find_extents(job.pooling.columns, across, count_padding, divisor != 0)
     if indices is not None:
         job.indices = <int64_t*>data_of(indices)
     job.together = vector_bytes // itemsize(dtype)
