@@ -29,6 +29,7 @@ from c10.op.formats import (
     preserve_format,
     strided,
 )
+from c10.op.modes import DispatchMode
 from c10.op.queries import is_tensor
 from c10.op.registry import device, get_default_device, set_default_device
 from c10.op.shapes import broadcast_shapes
@@ -63,6 +64,11 @@ _ON_FIRST_USE = {
     "to_dlpack": "c10.interop.dlpack:to_dlpack",
     "utils": "c10.utils",
 }
+
+
+def get_include() -> str:
+    """The folder to put on a C compiler's include path, for `#include <c10/c10.h>`."""
+    return f"{__path__[0]}/include"
 
 
 def __getattr__(name):  # type: ignore[no-untyped-def]

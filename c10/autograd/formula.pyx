@@ -71,8 +71,9 @@ cdef class Formula(Rule):
         for i in range(self.input_count):
             arg = <object>args[self.inputs[i]]
             if is_sequence(self, i, arg):
-                for item in <tuple>arg:
-                    set_edge(node, edge, history_of((<Tensor>item).impl))
+                for item in arg:
+                    if isinstance(item, Tensor):
+                        set_edge(node, edge, history_of((<Tensor>item).impl))
                     edge += 1
             else:
                 if isinstance(arg, Tensor):
@@ -141,7 +142,7 @@ cdef Formula formula_of(Op op):
 # Reading a declaration
 
 cdef tuple tensor_parameters(Op op):
-    kinds = (ParameterKind.TENSOR, ParameterKind.OPERAND, ParameterKind.TENSORS)
+    kinds = (ParameterKind.TENSOR, ParameterKind.OPERAND, ParameterKind.TENSORS, ParameterKind.ANY)
     names = op.signature.names
     return tuple([names[i] for i in range(len(names)) if op.signature.kinds[i] in kinds])
 
@@ -198,12 +199,16 @@ cdef int fact_index(Formula formula, str name) except -1:
 
 # Recording
 
+cdef inline ParameterKind kind_of_input(Formula formula, int input) noexcept:
+    return formula.op.signature.kinds[formula.inputs[input]]
+
+
 cdef inline bint takes_sequence(Formula formula, int input) noexcept:
-    return formula.op.signature.kinds[formula.inputs[input]] == ParameterKind.TENSORS
+    return kind_of_input(formula, input) in (ParameterKind.TENSORS, ParameterKind.ANY)
 
 
 cdef inline bint is_sequence(Formula formula, int input, arg) noexcept:
-    return type(arg) is tuple and takes_sequence(formula, input)
+    return isinstance(arg, (tuple, list)) and takes_sequence(formula, input)
 
 
 cdef inline bint find_needed(Formula formula, PyObject** args, uint64_t* needed) except -1:
@@ -305,8 +310,14 @@ cdef tuple needs_of(Formula formula, Term term, Node node, Flow flow):
 
 cdef inline int give_input(Formula formula, int input, Node node, grad, Flow flow) except -1:
     cdef Py_ssize_t edge, first = start_of(formula, node, input)
-    if grad is None or not takes_sequence(formula, input):
-        return flow.give(node.slots[first], grad, node) if grad is not None else 0
+    if grad is None:
+        return 0
+    if not takes_sequence(formula, input) or (
+        kind_of_input(formula, input) == ParameterKind.ANY and isinstance(grad, Tensor)
+    ):
+        if first == start_of(formula, node, input + 1):
+            return 0  # it was an empty sequence
+        return flow.give(node.slots[first], grad, node)
     for edge in range(first, start_of(formula, node, input + 1)):
         if node.slots[edge] != NULL:
             flow.give(node.slots[edge], grad[edge - first], node)

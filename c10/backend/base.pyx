@@ -13,7 +13,7 @@ from c10.guts.dtype import dtypes as all_dtypes
 from c10.guts.type_id import TypeId
 from c10.op.contracts import check_kernel
 from c10.op.registry import check_new_name
-from c10.op.table import declared, ops, spellings
+from c10.op.table import declared, find_spelling
 
 
 cdef class Backend(BackendBase):
@@ -94,7 +94,7 @@ cdef class Backend(BackendBase):
         """Give an op, or the op of that name, a kernel here. Without `kernel`, a decorator."""
         if self.type_id is None:
             raise RuntimeError("register: expected a backend whose Backend.__init__ has run")
-        op = op_named(op) if isinstance(op, str) else op
+        op = find_spelling(op, "register") if isinstance(op, str) else op
         if not hasattr(op, "kernels"):
             raise TypeError(f"register: expected an op or its name, got {op!r}")
         if kernel is None:
@@ -128,14 +128,3 @@ cdef class Backend(BackendBase):
         self.falls_back = enabled
         for op in declared():
             op.forget_kernels()
-
-
-def op_named(name: str):
-    if hasattr(ops, name) and not name.startswith("__"):
-        return getattr(ops, name)
-    named = {spelling: form for op in declared() for spelling, form in spellings(op)}
-    if name in named:
-        return named[name]
-    from difflib import get_close_matches
-    hint = "".join([f"; is it {near!r}?" for near in get_close_matches(name, named, 1)])
-    raise ValueError(f"register: expected the name of an op, got {name!r}{hint}")

@@ -16,7 +16,7 @@ VARARGS = 0x4  # in a code object's flags
 def kernel_parameters(op: Op) -> tuple[str, ...] | None:
     """The names of what a kernel is given by position, or None if the op does not say."""
     names = op.signature.names
-    if hasattr(op, "promote"):
+    if hasattr(op, "promote") or op.group == "custom":
         return ("out", *names)
     if hasattr(op, "kernel_parameters"):
         return op.kernel_parameters
@@ -51,7 +51,7 @@ def check_kernel(op: Op, kernel: Any) -> None:
     if not callable(kernel):
         raise TypeError(f"register: expected a function for {op.name!r}, got {kernel!r}")
     names = kernel_parameters(op)
-    if names is None:
+    if names is None or op.group == "custom":  # a custom op checks for itself
         return
     keywords = op.signature.names[op.signature.positional :] if op.definition is op.body else ()
     if hasattr(op, "kernel_parameters"):
@@ -90,8 +90,5 @@ def _signature(function: Any) -> Any:
 def describe_missing_kernel(op: Op, backend: str) -> str:
     """The error for a primitive that a backend lacks."""
     parameters = ", ".join(kernel_parameters(op) or ("out", "*args"))
-    return (
-        f"{op.name}: expected a kernel on backend {backend!r}, got none; add one with "
-        f"`backend.register({op.name!r}, lambda {parameters}: ...)`, "
-        "or set `backend.cpu_fallback = True`"
-    )
+    line = f"c10.backend.find_backend({backend!r}).register({op.name!r}, lambda {parameters}: ...)"
+    return f"{op.name}: expected a kernel on backend {backend!r}, got none; add one with `{line}`"

@@ -85,6 +85,19 @@ def find_op(name: str) -> Op:
     return getattr(ops, name)
 
 
+def find_spelling(name: str, caller: str) -> Op:
+    """The op that has this name or alias. The error for an unknown one suggests another."""
+    if name in vars(ops):
+        return getattr(ops, name)
+    named = {spelling: form for op in declared() for spelling, form in spellings(op)}
+    if name not in named:
+        from difflib import get_close_matches
+
+        hint = "".join(f"; is it {near!r}?" for near in get_close_matches(name, named, 1))
+        raise ValueError(f"{caller}: expected the name of an op, got {name!r}{hint}")
+    return named[name]
+
+
 def result_type_named(name: str, fields: tuple[str, ...]) -> type:
     """The named tuple that an op returns."""
     from collections import namedtuple
