@@ -52,12 +52,12 @@ def _(Tensor out, components):
     out.zero_()
     for component in components:
         if out.impl.dtype == FLOAT32:
-            include(<float*>data_of(out.impl), <float*>data_of(component.impl), component.impl)
+            fold_in(<float*>data_of(out.impl), <float*>data_of(component.impl), component.impl)
         else:
-            include(<double*>data_of(out.impl), <double*>data_of(component.impl), component.impl)
+            fold_in(<double*>data_of(out.impl), <double*>data_of(component.impl), component.impl)
 
 
-cdef int include(real* out, const real* component, TensorImpl layout) except -1:
+cdef int fold_in(real* out, const real* component, TensorImpl layout) except -1:
     """Fold a component of any strides into the dense result."""
     cdef ArrayRef sizes = sizes_ref(layout), strides = strides_ref(layout)
     cdef SmallVector counters = small_vector()

@@ -1,0 +1,134 @@
+"""Checks a backend against the CPU, op by op, on the ops' samples."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any, NamedTuple
+
+import c10
+from c10.backend import Backend, find_backend
+from c10.op.dispatch import Op
+from c10.testing.comparison import assert_close
+from c10.testing.samples import LAYOUTS, Call, forms_of, leaves, mapped, sample
+
+STATUSES = ("native", "composed", "falling back", "missing", "wrong")
+# Room for another order of summation, and for a definition that rounds at each step.
+TOLERANCES = {c10.float64: 1e-7, c10.float32: 2e-4, c10.float16: 2e-2, c10.bfloat16: 1e-1}
+# These tell of a device's memory, not of values.
+_ABOUT_MEMORY = {"capacity", "data_ptr", "free_memory_", "is_allocated", "untyped_storage"}
+_BAD_CALL = (RuntimeError, TypeError, ValueError, IndexError)
+
+
+class Verdict(NamedTuple):
+    """How an op runs on a backend: one of `STATUSES`, and the first fault or what fell back."""
+
+    op: str
+    status: str
+    detail: str = ""
+
+
+def check_op(op: Op, device: str, dtypes: tuple[c10.dtype, ...] | None = None) -> Verdict:
+    """Compare an op's values, dtypes and gradients with the CPU's, over dtypes and layouts."""
+    backend = find_backend(device)
+    before = dict(backend.fallback_counts)
+    for label, run, call, dtype in trials(op, dtypes or backend.dtypes):
+        try:
+            expected = run(call, "cpu")
+        except _BAD_CALL:
+            continue
+        if not all(backend.supports(t.dtype) for t in (*call.tensors(), *leaves(expected))):
+            continue
+        try:
+            compare(op, run(call, device), expected, dtype, device)
+        except Exception as error:
+            status = "missing" if isinstance(error, NotImplementedError) else "wrong"
+            text = " ".join(str(error).split())
+            return Verdict(op.name, status, f"{label}: {type(error).__name__}: {text}")
+    fell = [name for name, count in backend.fallback_counts.items() if count != before.get(name)]
+    if fell:
+        return Verdict(op.name, "falling back", ", ".join(fell))
+    return Verdict(op.name, "native" if _has_kernel(op, backend) else "composed")
+
+
+def _has_kernel(op: Op, backend: Backend) -> bool:
+    try:
+        return bool(op.kernel(backend.type_id))
+    except NotImplementedError:
+        return False
+
+
+def trials(
+    op: Op, dtypes: tuple[c10.dtype, ...]
+) -> Iterator[tuple[str, Callable[[Call, str], Any], Call, c10.dtype]]:
+    """Each way to try an op: a label, `run(call, device)`, the call and its dtype."""
+    if op.name in _ABOUT_MEMORY:
+        return
+    floats = [dtype for dtype in dtypes if dtype.is_floating_point]
+    finest = min(floats, key=TOLERANCES.__getitem__, default=None)
+    for dtype in dtypes:
+        thorough = dtype in (finest, c10.int64)
+        for layout in LAYOUTS if thorough else ("dense",):
+            try:
+                call = sample(op, 5, dtype=dtype, layout=layout)
+            except _BAD_CALL:
+                continue
+            runs = {"result": _result}
+            if thorough and layout in ("dense", "transposed"):
+                runs |= {form: _FORMS[form] for form in forms_of(op) if form in _FORMS}
+                if dtype is finest and not op.random:
+                    runs["gradient"] = _gradient
+            for name, run in runs.items():
+                yield f"{name}, {dtype.name}, {layout}", partial(run, op), call, dtype
+
+
+def _result(op: Op, call: Call, device: str) -> Any:
+    call = call.to(c10, device)
+    return call.run(op), call.tensors()  # the inputs too: only some ops may change them
+
+
+def _in_place(op: Op, call: Call, device: str) -> Any:
+    return _result(op.in_place, call, device)
+
+
+def _out(op: Op, call: Call, device: str) -> Any:
+    call = call.to(c10, device)
+    out = mapped(call.run(op), lambda result: result.new_zeros((*result.shape, 2))[..., 0])
+    call.run(op, out=out)
+    return out
+
+
+def _gradient(op: Op, call: Call, device: str) -> Any:
+    call = call.to(c10, device, requires_grad=True)
+    results = [result for result in leaves(call.run(op)) if result.requires_grad]
+    inputs = [tensor for tensor in call.tensors() if tensor.requires_grad]
+    if not results:
+        return None
+    weights = [
+        c10.arange(result.numel(), device="cpu").sin().view(result.shape).to(result)
+        for result in results
+    ]
+    grads = c10.autograd.grad(results, inputs, weights, allow_unused=True)
+    return [c10.zeros_like(t) if g is None else g for t, g in zip(inputs, grads, strict=True)]
+
+
+_FORMS = {"in-place": _in_place, "out": _out}
+
+
+def compare(op: Op, actual: Any, expected: Any, dtype: c10.dtype, device: str) -> None:
+    """Raise AssertionError unless a trial on `device` gave what the CPU's did."""
+    dtypes = [dtype, *(tensor.dtype for tensor in leaves(expected))]
+    tolerance = max(TOLERANCES.get(dtype, 0.0) for dtype in dtypes)
+    blank = op.random or "empty" in op.name or op.name.startswith(("resize", "extend_"))
+
+    def comparable(value: Any) -> Any:
+        if not isinstance(value, c10.Tensor):
+            return value if isinstance(value, int | float | None) else type(value) is str
+        if blank or value.is_meta or device == "meta":
+            return value.detach().to("meta")
+        return value.detach().cpu()
+
+    if any(t.device.type != device for t in leaves(actual)):
+        raise AssertionError(f"expected results on {device}")
+    actual, expected = mapped(actual, comparable), mapped(expected, comparable)
+    assert_close(actual, expected, rtol=tolerance, atol=tolerance, equal_nan=True)
