@@ -18,7 +18,7 @@ from c10.op.cpu.gemm cimport multiply
 from c10.op.cpu.loops.arithmetic cimport real
 from c10.op.cpu.loops.batch cimport Batch
 from c10.op.cpu.loops.softmax cimport SOFTMAX, SOFTMAX_BACKWARD, Form, softmax_loop
-from c10.op.cpu.loops.tiles cimport Matrix, Product, element, transposed
+from c10.op.cpu.loops.tiles cimport Matrix, element, transposed
 from c10.op.cpu.staging cimport byte_stride, copy_elements, dense_room, in_dtype
 
 from c10.op.cpu.backend import kernel
@@ -87,8 +87,7 @@ cdef inline void run_product(
     Job* job, int64_t m, int64_t n, int64_t k, double alpha, Matrix a, Matrix b, Matrix addend,
     Matrix out,
 ) noexcept nogil:
-    cdef Product product = Product(job.dtype, m, n, k, a, b, addend, out, alpha, 1)
-    if not multiply(&product, job.threads):
+    if not multiply(job.dtype, job.threads, m, n, k, alpha, a, b, addend, out):
         job.failed = True
 
 

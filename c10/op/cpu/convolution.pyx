@@ -93,8 +93,7 @@ cdef bint find_piece(Piece* piece, Job* job, int64_t plane_set, int64_t tile) no
 cdef inline void run_product(
     Job* job, int64_t m, int64_t n, int64_t k, Matrix a, Matrix b, Matrix addend, Matrix out
 ) noexcept nogil:
-    cdef Product product = Product(job.patches.dtype, m, n, k, a, b, addend, out, 1, 1)
-    if not multiply(&product, job.threads):
+    if not multiply(job.patches.dtype, job.threads, m, n, k, 1, a, b, addend, out):
         job.failed = True
 
 
@@ -167,9 +166,9 @@ cdef void add_partial_weights(void* context, int64_t group) noexcept nogil:
     cdef Job* job = <Job*>context
     cdef int64_t size = itemsize(job.patches.dtype), block = job.outputs * job.depth * size
     cdef Matrix out = Matrix(job.weight + group * block, job.depth * size, size)
-    cdef Product total = Product(
-        job.patches.dtype, job.outputs, job.depth, 0, NOTHING, NOTHING, NOTHING, out, 1, 0
-    )
+    cdef Product total
+    total.dtype, total.alpha, total.addend = job.patches.dtype, 1, NOTHING
+    total.m, total.n, total.out = job.outputs, job.depth, out
     if job.outputs <= NARROW:
         total.m, total.n, total.out = job.depth, job.outputs, transposed(out)
     add_terms(&total, job.partial_weights + group * job.slices * block, job.slices)

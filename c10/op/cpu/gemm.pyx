@@ -17,7 +17,7 @@ from c10.cpu.pool cimport parallel_for, thread_count
 from c10.cpu.workspace cimport PACKING, PARTIAL_SUMS, workspace
 from c10.guts.dtype cimport FLOAT32, INT64, itemsize
 from c10.op.cpu.loops.tiles cimport (
-    TILE_ROWS, Matrix, add_terms, element, inner_tiles, integer_rows, outer_tiles, pack,
+    TILE_ROWS, add_terms, element, inner_tiles, integer_rows, outer_tiles, pack,
     panel_bytes, transposed, vector_bytes,
 )
 
@@ -391,11 +391,16 @@ cdef bint run(const Plan* plan, const Product* p, int threads) noexcept nogil:
     return not job.failed
 
 
-cdef bint multiply(const Product* product, int threads) noexcept nogil:
-    cdef Product p = product[0]
+cdef bint multiply(
+    DType dtype, int threads, int64_t m, int64_t n, int64_t k, double alpha, Matrix a, Matrix b,
+    Matrix addend, Matrix out,
+) noexcept nogil:
+    cdef Product p
     cdef Plan plan
-    if p.m == 0 or p.n == 0:
+    if m == 0 or n == 0:
         return True
+    p.dtype, p.m, p.n, p.k, p.alpha, p.beta = dtype, m, n, k, alpha, 1
+    p.a, p.b, p.addend, p.out = a, b, addend, out
     choose(&plan, &p)
     return run(&plan, &p, threads)
 

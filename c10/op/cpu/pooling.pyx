@@ -112,8 +112,9 @@ cdef int run(
     cdef Axis down = load_axis(planes, pooled, 0, size[0], stride, padding, dilation)
     cdef Axis across = load_axis(planes, pooled, 1, size[1], stride, padding, dilation)
     cdef Storage extents = new_storage((down.windows + across.windows) * sizeof(Extent), False)
-    cdef Extent* rows = <Extent*>extents.data
-    job.pooling = Pooling(<DType>dtype, form, down, across, rows, rows + down.windows)
+    job.pooling.form, job.pooling.down, job.pooling.across = form, down, across
+    job.pooling.rows = <Extent*>extents.data
+    job.pooling.columns = job.pooling.rows + down.windows
     find_extents(job.pooling.rows, down, count_padding, divisor)
     find_extents(job.pooling.columns, across, count_padding, divisor != 0)
     if indices is not None:
