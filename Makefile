@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: build demo test lint bench oracle conformance clean
+.PHONY: build demo test sanitize lint bench oracle conformance clean
 
 build: .venv/has-build
 	$(BIN)/python setup.py --quiet build_ext --inplace
@@ -13,6 +13,18 @@ demo: build
 
 test: build .venv/has-test
 	$(BIN)/python -m pytest $(ARGS)
+
+# Builds and tests a copy of the sources, so that the normal build is left alone. Python itself is
+# not instrumented, so the runtime is preloaded; tests/conftest.py looks for leaks.
+sanitize: .venv/has-test
+	rm -rf build/sanitize/[!b]* build/sanitize/benchmarks
+	mkdir -p build/sanitize
+	tar -c --exclude=./build --exclude='*.so' --exclude=__pycache__ ./* | tar -x -C build/sanitize
+	cd build/sanitize && C10_SANITIZE=1 python setup.py --quiet build_ext --inplace
+	cd build/sanitize && PYTHONPATH=$$PWD PYTHONMALLOC=malloc \
+	ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 UBSAN_OPTIONS=print_stacktrace=1 \
+	LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CC) -print-file-name=libstdc++.so)" \
+	python -m pytest --capture=sys $(ARGS)
 
 lint: build .venv/has-test .venv/has-lint
 	$(BIN)/ruff check .

@@ -11,13 +11,13 @@ from setuptools import Extension, setup
 
 JOBS = os.cpu_count() or 1
 SANITIZE = bool(os.environ.get("C10_SANITIZE"))
-GENERATED = Path("build", "sanitize" if SANITIZE else "cython")
+GENERATED = Path("build", "cython")
 LOOPS = "c10.op.cpu.loops."
 
 # Results must not depend on what the compiler chooses to contract or reorder.
 FLAGS = ["-g0", "-fwrapv", "-fno-math-errno", "-fno-trapping-math", "-ffp-contract=off"]
 FLAGS += ["-fvisibility=hidden", "-fno-strict-aliasing", "-Wno-unreachable-code"]
-SANITIZERS = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-g1"] * SANITIZE
+SANITIZERS = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-O1", "-g1"] * SANITIZE
 VARIANTS = {"default": []}
 if platform.machine() in ("x86_64", "AMD64"):
     VARIANTS = {
