@@ -96,26 +96,26 @@ cdef void count_chunk(void* context, int64_t chunk) noexcept nogil:
 cdef void visit_chunk(void* context, int64_t chunk) noexcept nogil:
     cdef MaskScan* scan = <MaskScan*>context
     cdef int64_t start = chunk * MASK_CHUNK, end = min(start + MASK_CHUNK, scan.length)
-    cdef int64_t left = scan.starts[chunk + 1] - scan.starts[chunk], step = scan.indexed_step
+    cdef int64_t left = scan.starts[chunk + 1] - scan.starts[chunk], step = scan.source_step
     cdef int64_t positions[TILE + 8]
     cdef int i
     cdef Rows rows
-    rows.plain, rows.step = scan.plain + scan.starts[chunk] * scan.plain_step, scan.plain_step
-    rows.indexed, rows.offsets, rows.length = scan.indexed, positions, scan.row_bytes
+    rows.plain, rows.step = scan.out + scan.starts[chunk] * scan.row_bytes, scan.row_bytes
+    rows.indexed, rows.offsets, rows.length = scan.source, positions, scan.row_bytes
     rows.indexed_step = rows.plain_step = 1
     while start < end and left:
         rows.count = find_set(scan.mask, start, <int>min(end - start, TILE), positions)
         rows.count = <int>min(rows.count, left)
-        if scan.use == LIST_COORDINATES:
+        if scan.source == NULL:
             unravel(scan, positions, rows.count, <int64_t*>rows.plain)
         else:
             for i in range(rows.count):
                 positions[i] *= step
-            copy_rows(rows, scan.use == READ_ROWS, 1)
+            copy_rows(rows, True, 1)
         rows.plain += rows.count * rows.step
         left -= rows.count
         start += TILE
-    if left and scan.use != WRITE_ROWS:
+    if left:
         memset(rows.plain, 0, left * rows.step)
 
 

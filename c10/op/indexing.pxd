@@ -1,0 +1,20 @@
+from libc.stdint cimport int64_t
+
+from c10.guts.geometry cimport Geometry
+from c10.guts.tensor_impl cimport TensorImpl, dim_of, sizes_of
+
+
+# Where the dimensions that index tensors broadcast to lie in the result of indexing.
+cdef struct Block:
+    int start
+    int dim
+
+# Check integer indices against `input`, and set the sizes that they select.
+cdef int indexed_sizes(
+    TensorImpl input, tuple indices, Geometry* geometry, Block* block, str op
+) except -1
+
+
+cdef inline int64_t size_at(TensorImpl impl, int dim) noexcept:
+    """A 0-d tensor counts as a vector of one element."""
+    return sizes_of(impl)[dim] if dim_of(impl) else 1

@@ -1,0 +1,451 @@
+"""The rules of ops that read or write where index tensors or a mask say.
+
+Their definitions and their longer derivatives are in `c10.op.scattering`.
+"""
+
+from c10._tensor cimport Tensor, defined_impl
+from c10.guts.dtype cimport DType, dtype_of, is_floating
+from c10.guts.geometry cimport count_elements, insert_dim, int_tuple
+from c10.guts.tensor_impl cimport load_geometry, shape_of
+from c10.op.copying cimport check_fits
+from c10.op.dispatch cimport FUNCTION, INPLACE, METHOD, NN, OUT
+from c10.op.registry cimport allocate, allocate_like, backend_of
+from c10.op.shapes cimport broadcast_sizes, check_dim_count, wrap_dim
+
+from c10.op.declare import ALL_FORMS, CONSTANT, composite, ops, structured
+
+
+def sample_indices(make, n, *shape):
+    """For samples: indices into a dimension of size n."""
+    return make(*shape, low=0, high=n - 1, dtype=dtype_of(DType.INT64))
+
+
+def sample_scatter(make, n):
+    # Which of several writes to one element wins is up to the backend.
+    return make(n, n), 1, make(n, n).argsort(), make(n, n)
+
+
+def sample_slices(make, n):
+    return make(n, n), 0, make(n).argsort(), make(n, n)
+
+
+cdef inline bint is_index_dtype(int dtype) noexcept:
+    return dtype == DType.INT64 or dtype == DType.INT32
+
+
+cdef int check_index_dtype(TensorImpl index, str op) except -1:
+    if not is_index_dtype(index.dtype):
+        raise RuntimeError(f"{op}: expected indices of int64 or int32, got {dtype_of(index.dtype)}")
+    return 0
+
+
+cdef int check_same_dtype(TensorImpl input, TensorImpl values, str op) except -1:
+    if values.dtype != input.dtype:
+        raise RuntimeError(
+            f"{op}: expected values of {dtype_of(input.dtype)}, got {dtype_of(values.dtype)}"
+        )
+    return 0
+
+
+cdef int indexed_sizes(
+    TensorImpl input, tuple indices, Geometry* geometry, Block* block, str op
+) except -1:
+    cdef TensorImpl index
+    cdef int d, first = -1, last = -1, used = 0, count = len(indices)
+    cdef bint has_empty_dim = False
+    if len(indices) > dim_of(input):
+        raise IndexError(f"{op}: expected at most {dim_of(input)} indices, got {len(indices)}")
+    geometry.dim = 0
+    for d in range(count):
+        if indices[d] is None:
+            continue
+        index = (<Tensor?>indices[d]).impl
+        check_index_dtype(index, op)
+        try:
+            broadcast_sizes(geometry, sizes_of(index), dim_of(index), op)
+        except RuntimeError as error:
+            raise IndexError(*error.args) from None
+        first, last, used = d if first < 0 else first, d, used + 1
+        has_empty_dim |= sizes_of(input)[d] == 0
+    if not used:
+        raise RuntimeError(f"{op}: expected at least one index tensor, got none")
+    if has_empty_dim and count_elements(geometry.sizes, geometry.dim):
+        raise IndexError(f"{op}: expected no index into a dimension of size 0, got some")
+    check_dim_count(geometry.dim + dim_of(input) - used, op)
+    # As in NumPy, the block replaces adjacent indexed dimensions, and otherwise comes first.
+    block.start, block.dim = first if last - first + 1 == used else 0, geometry.dim
+    for d in range(dim_of(input)):
+        if d >= count or indices[d] is None:
+            insert_dim(geometry, d if d < block.start else geometry.dim, sizes_of(input)[d], 0)
+    return 0
+
+
+cdef int check_mask(TensorImpl input, int start, TensorImpl mask, str op) except -1:
+    cdef int d
+    cdef bint fits = start + dim_of(mask) <= dim_of(input)
+    for d in range(dim_of(mask) if fits else 0):
+        fits = fits and sizes_of(mask)[d] == sizes_of(input)[start + d]
+    if not fits:
+        raise IndexError(
+            f"{op}: expected a mask that matches {shape_of(input)} from dimension {start}, "
+            f"got {shape_of(mask)}"
+        )
+    return 0
+
+
+cdef inline bint are_ready(TensorImpl input, tuple indices) noexcept:
+    for index in indices:
+        if index is not None and not (
+            isinstance(index, Tensor)
+            and is_index_dtype((<Tensor>index).impl.dtype)
+            and (<Tensor>index).impl.dense_id == input.dense_id
+        ):
+            return False
+    return True
+
+
+cdef tuple as_indices(indices, str op):
+    if not isinstance(indices, (tuple, list)):
+        raise TypeError(f"{op}: expected a tuple of tensors, got {type(indices).__name__}")
+    return tuple(indices)
+
+
+cdef inline Tensor beside(Tensor index, Tensor input):
+    if index.impl.dense_id == input.impl.dense_id or not backend_of(index.impl).is_host:
+        return index
+    return index.to(input.device)
+
+
+cdef tuple integer_indices(Tensor input, tuple indices, str op):
+    """The indices on the input's device, with each mask as the coordinates that it selects."""
+    cdef list result = []
+    cdef int dtype
+    for index in indices:
+        if index is None:
+            result.append(None)
+            continue
+        dtype = defined_impl(<Tensor?>index, op).dtype
+        if is_floating(dtype):
+            raise IndexError(f"{op}: expected indices of integers or bools, got {index.dtype}")
+        index = beside(index, input)
+        if dtype > DType.UINT8:
+            result.append(index if is_index_dtype(dtype) else index.long())
+        elif dim_of((<Tensor>index).impl):
+            check_mask(input.impl, len(result), (<Tensor>index).impl, op)
+            result += nonzero(index).unbind(1)
+        else:
+            raise IndexError(f"{op}: expected a mask with dimensions, got a 0-d one")
+    return tuple(result)
+
+
+cdef int lone_mask(tuple indices) noexcept:
+    """The position of a mask that is the only index tensor, or -1."""
+    cdef int d, found = -1
+    for d in range(len(indices)):
+        index = indices[d]
+        if index is not None:
+            if found >= 0 or not isinstance(index, Tensor):
+                return -1
+            if (<Tensor>index).impl.dtype != DType.BOOL:
+                return -1
+            found = d
+    return found
+
+
+@structured(
+    forms=0,
+    derivative=lambda grad, input_shape, indices: (
+        grad.new_zeros(input_shape).index_put_(indices, grad, True)
+    ),
+    sample=lambda make, n: (make(n, n), (sample_indices(make, n, n),)),
+)
+def index(input: Tensor, indices) -> Launch:
+    """`input[indices]`, as in NumPy. Each is a tensor of integers, or None for a whole dimension."""
+    cdef Geometry geometry
+    cdef Block block
+    indexed_sizes(input.impl, <tuple?>indices, &geometry, &block, "index")
+    return allocate(backend_of(input.impl), input.impl.dtype, &geometry, "index"), input, indices
+
+
+@index.overload(always=True)
+def _index(input: Tensor, indices):
+    if type(indices) is not tuple:
+        indices = as_indices(indices, "index")
+    if are_ready(input.impl, indices):
+        return index, input, indices
+    if lone_mask(indices) == 0:
+        return select_masked, input, beside(indices[0], input)
+    return index, input, integer_indices(input, indices, "index")
+
+
+@structured(
+    forms=FUNCTION | METHOD | INPLACE,
+    updates=True,
+    derivative={
+        "input": lambda grad, indices, accumulate: (
+            grad if accumulate else grad.index_put(indices, grad.new_zeros(()))
+        ),
+        "values": lambda grad, indices: index(grad, indices),
+    },
+    sample=lambda make, n: (make(n, n), (sample_indices(make, n, n),), make(n, n), True),
+)
+def index_put(input: Tensor, indices, values: Tensor, accumulate: bool = False) -> Launch:
+    """A copy with `values` written, or with `accumulate` added, at `input[indices]`."""
+    cdef Geometry geometry
+    cdef Block block
+    cdef TensorImpl source = values.impl
+    indexed_sizes(input.impl, <tuple?>indices, &geometry, &block, "index_put")
+    check_same_dtype(input.impl, source, "index_put")
+    cdef int d, lead = geometry.dim - dim_of(source)
+    for d in range(dim_of(source)):
+        if lead < 0 or sizes_of(source)[d] not in (1, geometry.sizes[lead + d]):
+            raise RuntimeError(
+                "index_put: expected values that broadcast to "
+                f"{int_tuple(geometry.sizes, geometry.dim)}, got {shape_of(source)}"
+            )
+    return input, indices, values, accumulate
+
+
+@index_put.overload(always=True)
+def _index_put(input: Tensor, indices, values: Tensor, accumulate: bool = False):
+    cdef Geometry geometry
+    cdef Block block
+    cdef int start
+    if type(indices) is not tuple:
+        indices = as_indices(indices, "index_put")
+    if values.impl.numel == 1 and values.impl.dtype != input.impl.dtype:
+        values = values.to(input.dtype)
+    if not are_ready(input.impl, indices):
+        start = lone_mask(indices)
+        if start >= 0 and values.impl.numel == 1 and not accumulate:
+            mask = beside(indices[start], input)
+            check_mask(input.impl, start, mask.impl, "index_put")
+            trailing = dim_of(input.impl) - start - dim_of(mask.impl)
+            if trailing:
+                mask = mask[(...,) + (None,) * trailing]
+            return ops.masked_fill, input, mask, values.view(()) if values.ndim else values
+        indices = integer_indices(input, indices, "index_put")
+    if dim_of(values.impl) and sizes_of(values.impl)[0] == 1:
+        indexed_sizes(input.impl, indices, &geometry, &block, "index_put")
+        while dim_of(values.impl) > geometry.dim and sizes_of(values.impl)[0] == 1:
+            values = values.squeeze(0)
+    return index_put, input, indices, values, accumulate
+
+
+cdef Tensor no_rows(TensorImpl model, int dtype):
+    """Stands in for a result whose length only the kernel can tell."""
+    cdef Geometry geometry
+    geometry.dim, geometry.sizes[0] = 1, 0
+    return allocate(backend_of(model), dtype, &geometry, "nonzero")
+
+
+@structured(
+    forms=FUNCTION | METHOD | OUT,
+    dynamic=True,
+    derivative=CONSTANT,
+    sample=lambda make, n: (make(n, n) > 0,),
+)
+def nonzero(input: Tensor) -> Launch:
+    """The coordinates of the nonzero elements: a row for each, or with `as_tuple` their columns."""
+    return no_rows(input.impl, DType.INT64), input
+
+
+@composite(forms=0, sample=lambda make, n: (make(n, n) > 0,))
+def nonzero_columns(input: Tensor) -> Tensors:
+    """The coordinates of the nonzero elements, as a vector for each dimension."""
+    return nonzero(input if input.ndim else input.view(1)).unbind(1)
+
+
+@nonzero.overload
+def _nonzero(input: Tensor, *, as_tuple: bool = False):
+    return nonzero_columns if as_tuple else nonzero, input
+
+
+@structured(
+    forms=0,
+    dynamic=True,
+    derivative=lambda grad, input_shape, mask: grad.new_zeros(input_shape).index_put_((mask,), grad),
+    sample=lambda make, n: (make(n, n), make(n, n) > 0),
+)
+def select_masked(input: Tensor, mask: Tensor) -> Launch:
+    """`input[mask]`, for a mask over one or more of the leading dimensions."""
+    if mask.impl.dtype != DType.BOOL or not dim_of(mask.impl):
+        raise RuntimeError(f"index: expected a mask of bools with dimensions, got {mask.dtype}")
+    check_mask(input.impl, 0, mask.impl, "index")
+    return no_rows(input.impl, input.impl.dtype), input, mask
+
+
+cdef int check_within(TensorImpl index, TensorImpl tensor, int skipped, str op) except -1:
+    """The index is no larger than the tensor, but for one dimension."""
+    cdef int d, count = max(dim_of(index), 1)
+    cdef bint fits = count == max(dim_of(tensor), 1)
+    for d in range(count if fits else 0):
+        fits = fits and (d == skipped or size_at(index, d) <= size_at(tensor, d))
+    if not fits:
+        raise RuntimeError(
+            f"{op}: expected indices that lie within the shape {shape_of(tensor)}, "
+            f"got some of shape {shape_of(index)}"
+        )
+    return 0
+
+
+@structured(
+    forms=FUNCTION | METHOD | OUT,
+    derivative=lambda grad, input_shape, dim, index: (
+        grad.new_zeros(input_shape).scatter_add_(dim, index, grad)
+    ),
+    sample=lambda make, n: (make(n, n), 1, sample_indices(make, n, n, n)),
+)
+def gather(input: Tensor, dim: int, index: Tensor, *, sparse_grad: bool = False) -> Launch:
+    """For each element of `index`, the one of `input` that it names along `dim`."""
+    cdef int axis = wrap_dim(dim, dim_of(input.impl), "gather")
+    out = allocate_like(index.impl, input.impl.dtype, "gather")
+    if not index.impl.numel:
+        return out
+    check_index_dtype(index.impl, "gather")
+    check_within(index.impl, input.impl, axis, "gather")
+    return out, input, axis, index
+
+
+cdef tuple scatter_launch(Tensor input, dim, Tensor index, src, str op):
+    cdef int axis = wrap_dim(dim, dim_of(input.impl), op)
+    if isinstance(src, Tensor):
+        check_same_dtype(input.impl, (<Tensor>src).impl, op)
+    else:
+        check_fits(src, input.impl.dtype, op)
+    if index.impl.numel:
+        check_index_dtype(index.impl, op)
+        check_within(index.impl, input.impl, axis, op)
+        if isinstance(src, Tensor):
+            check_within(index.impl, (<Tensor>src).impl, -1, op)
+    return input, axis, index, src
+
+
+@structured(forms=ALL_FORMS, updates=True, sample=sample_scatter)
+def scatter(input: Tensor, dim: int, index: Tensor, src: Operand) -> Launch:
+    """A copy with each element of `src`, or a number, written where `index` says along `dim`."""
+    return scatter_launch(input, dim, index, src, "scatter")
+
+
+@structured(forms=ALL_FORMS, updates=True, sample=sample_scatter)
+def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Launch:
+    """A copy with each element of `src` added where `index` says along `dim`."""
+    return scatter_launch(input, dim, index, src, "scatter_add")
+
+
+@structured(forms=0, updates=True, sample=lambda make, n: (*sample_scatter(make, n), "amax"))
+def scatter_combine(input: Tensor, dim: int, index: Tensor, src: Tensor, reduce: str) -> Launch:
+    """As `scatter_add`, with "prod", "amax" or "amin" in place of the sum."""
+    if reduce not in ("prod", "amax", "amin"):
+        raise RuntimeError(f"scatter_reduce: expected sum, prod, mean, amax or amin, got {reduce}")
+    return scatter_launch(input, dim, index, src, "scatter_reduce") + (reduce,)
+
+
+cdef int slice_sizes(Geometry* geometry, TensorImpl input, dim, TensorImpl index, str op) except -1:
+    """Set the sizes of the slices that a vector of indices selects, and return the dimension."""
+    cdef int axis = wrap_dim(dim, dim_of(input), op)
+    if dim_of(index) > 1:
+        raise IndexError(f"{op}: expected a vector of indices, got shape {shape_of(index)}")
+    check_index_dtype(index, op)
+    if not dim_of(input) and index.numel != 1:
+        raise RuntimeError(f"{op}: expected one index into a 0-d tensor, got {index.numel}")
+    load_geometry(geometry, input)
+    geometry.sizes[axis] = index.numel
+    return axis
+
+
+@structured(
+    forms=FUNCTION | METHOD | OUT,
+    derivative=lambda grad, input_shape, dim, index: (
+        grad.new_zeros(input_shape).index_add_(dim, index, grad)
+    ),
+    sample=lambda make, n: (make(n, n), 0, sample_indices(make, n, n)),
+)
+def index_select(input: Tensor, dim: int, index: Tensor) -> Launch:
+    """The slices of a dimension that a vector of indices names."""
+    cdef Geometry geometry
+    cdef int axis = slice_sizes(&geometry, input.impl, dim, index.impl, "index_select")
+    if index.impl.numel and not size_at(input.impl, axis):
+        raise RuntimeError("index_select: expected no index into a dimension of size 0, got some")
+    out = allocate(backend_of(input.impl), input.impl.dtype, &geometry, "index_select")
+    return out, input, axis, index
+
+
+cdef tuple slices_launch(Tensor input, dim, Tensor index, Tensor source, str op):
+    cdef Geometry geometry
+    cdef int d, axis = slice_sizes(&geometry, input.impl, dim, index.impl, op)
+    cdef bint fits = max(geometry.dim, 1) == max(dim_of(source.impl), 1)
+    check_same_dtype(input.impl, source.impl, op)
+    for d in range(max(geometry.dim, 1) if fits else 0):
+        fits = fits and size_at(source.impl, d) == geometry.sizes[d]
+    if not fits:
+        raise RuntimeError(
+            f"{op}: expected a source of shape {int_tuple(geometry.sizes, geometry.dim)}, "
+            f"got {shape_of(source.impl)}"
+        )
+    return input, axis, index, source
+
+
+def _selected(grad, dim, index, source_shape):
+    return grad.index_select(dim, index).reshape(source_shape)
+
+
+@structured(
+    forms=ALL_FORMS,
+    updates=True,
+    derivative={"input": lambda grad: grad, "source": _selected},
+    sample=sample_slices,
+)
+def index_add(input: Tensor, dim: int, index: Tensor, source: Tensor) -> Launch:
+    """A copy with each slice of `source`, times `alpha`, added to the slice that `index` names."""
+    return slices_launch(input, dim, index, source, "index_add")
+
+
+@index_add.overload
+def _index_add(input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: Number = 1):
+    if alpha != 1:
+        source = (source * alpha).to(source.dtype)
+    return index_add, input, dim, index, source
+
+
+@structured(
+    forms=ALL_FORMS,
+    updates=True,
+    derivative={"input": lambda grad, dim, index: grad.index_fill(dim, index, 0), "source": _selected},
+    sample=sample_slices,
+    group="wide",
+)
+def index_copy(input: Tensor, dim: int, index: Tensor, source: Tensor) -> Launch:
+    """A copy with each slice of `source` written to the slice that `index` names."""
+    return slices_launch(input, dim, index, source, "index_copy")
+
+
+@structured(forms=NN, sample=lambda make, n: (sample_indices(make, n, n), make(n, n), None, False))
+def embedding(
+    input: Tensor, weight: Tensor, padding_idx: int | None, scale_grad_by_freq: bool
+) -> Launch:
+    """The rows of `weight` that `input` names. Row `padding_idx` gets no gradient.
+
+    With `max_norm`, the rows named are first scaled down in place to at most that norm.
+    """
+    cdef Geometry geometry
+    if dim_of(weight.impl) != 2:
+        raise RuntimeError(f"embedding: expected a 2-d weight, got shape {shape_of(weight.impl)}")
+    check_index_dtype(input.impl, "embedding")
+    cdef int64_t rows = sizes_of(weight.impl)[0]
+    if padding_idx is not None and padding_idx != 0 and not -rows <= <int64_t>padding_idx < rows:
+        raise AssertionError(f"embedding: expected a padding_idx below {rows}, got {padding_idx}")
+    check_dim_count(dim_of(input.impl) + 1, "embedding")
+    load_geometry(&geometry, input.impl)
+    insert_dim(&geometry, geometry.dim, sizes_of(weight.impl)[1], 0)
+    return allocate(backend_of(weight.impl), weight.impl.dtype, &geometry, "embedding"), input, weight
+
+
+@embedding.overload
+def _embedding(
+    input: Tensor, weight: Tensor, padding_idx: int | None = None, max_norm: float | None = None,
+    norm_type: float = 2.0, scale_grad_by_freq: bool = False, sparse: bool = False,
+):
+    if max_norm is not None:
+        ops.embedding_renorm_(weight, input, max_norm, norm_type)
+    return embedding, input, weight, padding_idx, scale_grad_by_freq

@@ -1,0 +1,308 @@
+"""Generators, and tensors of random numbers. Every random number comes from the op `draw`."""
+
+from cpython.number cimport PyNumber_Index
+from cpython.object cimport PyObject
+from libc.math cimport isfinite
+
+from c10._tensor cimport Tensor, defined_impl
+from c10.guts.dtype cimport DType, Kind, default_float, dtype, dtype_of, is_floating
+from c10.guts.geometry cimport Geometry
+from c10.guts.scalar cimport integer_scalar, real_scalar, scalar_fits
+from c10.guts.tensor_impl cimport TensorImpl, shape_of
+from c10.op.dispatch cimport FACTORY, FUNCTION, NN, OUT, Op, dispatch
+from c10.op.registry cimport BackendBase, allocate, as_device, find_backend
+from c10.op.shapes cimport load_sizes
+
+import os
+
+from c10.op.declare import CONSTANT, declarer, ops, structured
+from c10.op.registry import host_device
+
+cdef long forks = 0
+
+
+def _count_fork():
+    global forks
+    forks += 1
+
+
+os.register_at_fork(after_in_child=_count_fork)
+
+
+cdef class Generator:
+    """A source of random numbers. One that was never seeded is reseeded in a forked child."""
+
+    def __cinit__(self):
+        self.key, self.process = 67280421310721ULL, forks  # PyTorch's initial seed
+
+    def __init__(self, device=None):
+        self.place = None if device is None else as_device(device)
+
+    @property
+    def device(self):
+        """The device that it was made for. It serves any."""
+        return self.place or host_device()
+
+    def manual_seed(self, seed) -> Generator:
+        """Start the sequence that an integer of up to 64 bits names."""
+        seed = PyNumber_Index(seed)
+        if not -0x8000000000000000 <= seed <= 0xffffffffffffffff:
+            raise ValueError(f"manual_seed: expected a seed that fits 64 bits, got {seed}")
+        self.key, self.draws, self.seeded = seed & 0xffffffffffffffff, 0, True
+        return self
+
+    def seed(self) -> int:
+        """Start an unpredictable sequence, and return its seed."""
+        self.key = int.from_bytes(os.urandom(8), "little")
+        self.draws, self.seeded, self.process = 0, False, forks
+        return self.key
+
+    def initial_seed(self) -> int:
+        """The seed of the current sequence."""
+        return current(self).key
+
+    def get_state(self) -> Tensor:
+        """The state, as a tensor of bytes for `set_state`."""
+        state = list(self.__getstate__())
+        return ops.tensor(state, dtype=dtype_of(DType.UINT8), device=host_device())
+
+    def set_state(self, new_state) -> Generator:
+        """Go back to a state that `get_state` gave."""
+        if not isinstance(new_state, Tensor) or new_state.dtype is not dtype_of(DType.UINT8):
+            raise TypeError(f"set_state: expected a tensor of uint8, got {new_state!r}")
+        self.__setstate__(bytes(new_state.reshape(-1)[:18].tolist()))
+        return self
+
+    def clone_state(self) -> Generator:
+        """A generator that will give the same numbers as this one."""
+        return Generator(self.device).set_state(self.get_state())
+
+    def __getstate__(self):
+        current(self)
+        key, draws, seeded = <object>self.key, <object>self.draws, <object>self.seeded
+        return (key | draws << 64 | seeded << 128).to_bytes(17, "little")
+
+    def __setstate__(self, bytes state not None):
+        if len(state) != 17:
+            raise RuntimeError("set_state: expected the 17 bytes that get_state gives, got others")
+        key, draws = int.from_bytes(state[:8], "little"), int.from_bytes(state[8:16], "little")
+        self.key, self.draws, self.seeded, self.process = key, draws, state[16], forks
+
+    def __reduce__(self):
+        return Generator, (self.device,), self.__getstate__()
+
+
+cdef Generator default = Generator.__new__(Generator)
+default.process = -1
+default_generator = default
+
+
+cdef Generator current(generator):
+    cdef Generator chosen = default if generator is None else <Generator?>generator
+    if chosen.process != forks and not chosen.seeded:
+        Generator.seed(chosen)
+    return chosen
+
+
+cdef int check_distribution(str name, first, second, int dtype) except -1:
+    cdef double a = first, b = second
+    cdef bint valid
+    if name == "integers" or name == "permutation":
+        if not (isinstance(first, int) and isinstance(second, int)):
+            raise TypeError(f"{name}: expected integer bounds, got {first} and {second}")
+        if name == "integers" and first > second:
+            raise RuntimeError(f"{name}: expected low < high, got {first} and {second + 1}")
+        valid = -1 < a and b < 2 if dtype == DType.BOOL else (
+            scalar_fits(integer_scalar(first, Kind.INTEGRAL), dtype)
+            and scalar_fits(integer_scalar(second, Kind.INTEGRAL), dtype)
+        )
+        if not valid:
+            raise RuntimeError(
+                f"{name}: expected values that {dtype_of(dtype)} can hold, got {first} to {second}"
+            )
+    elif name == "bernoulli":
+        if not 0 <= a <= 1:
+            raise RuntimeError(f"bernoulli: expected a probability from 0 to 1, got {first}")
+    elif not is_floating(dtype):
+        raise NotImplementedError(f"{name}: expected a floating dtype, got {dtype_of(dtype)}")
+    elif name == "normal":
+        if not b >= 0:
+            raise RuntimeError(f"normal: expected a std of zero or more, got {second}")
+    elif name == "uniform":
+        valid = a <= b and isfinite(b - a)
+        for bound in (a, b, b - a):
+            valid = valid and scalar_fits(real_scalar(bound), dtype)
+        if not valid:
+            raise RuntimeError(
+                f"uniform: expected a range that {dtype_of(dtype)} can hold, got {a} to {b}"
+            )
+    elif name != "exponential":
+        raise ValueError(f"draw: expected the name of a distribution, got {name!r}")
+    elif not a > 0:
+        raise RuntimeError(f"exponential: expected a positive rate, got {first}")
+    return 0
+
+
+@structured(
+    forms=0,
+    random=True,
+    derivative=CONSTANT,
+    sample=lambda make, n: ((n, n), "normal", 0.0, 1.0, dtype_of(DType.FLOAT32), None, None),
+)
+def draw(
+    size: Ints, distribution: str, first: Number, second: Number, dtype: dtype,
+    device: Device | None, generator,
+) -> Launch:
+    """Random numbers. `first` and `second` are, for each distribution:
+
+    "uniform": the bounds. "normal": the mean and the standard deviation. "exponential": the rate,
+    and nothing. "bernoulli": the probability, and the value that stands for success. "integers"
+    and "permutation": the least and the greatest value.
+    """
+    cdef Geometry geometry
+    cdef BackendBase backend = find_backend(device)
+    if generator is not None and not isinstance(generator, Generator):
+        raise TypeError(f"{distribution}: expected a Generator, got {type(generator).__name__}")
+    check_distribution(distribution, first, second, dtype.code)
+    load_sizes(&geometry, size, distribution)
+    out = allocate(backend, dtype.code, &geometry, distribution)
+    return out, size, distribution, first, second, dtype, backend.device, generator
+
+cdef Op draw_op = draw
+cdef object host_sampler = None
+
+
+def set_host_sampler(kernel):
+    """Name the kernel of `draw` that serves the backends which have none."""
+    global host_sampler
+    host_sampler = kernel
+    return kernel
+
+
+@draw.define
+def _draw_on_host(size, distribution, first, second, dtype dtype not None, device, generator):
+    cdef Geometry geometry
+    load_sizes(&geometry, size, distribution)
+    out = allocate(find_backend(host_device()), dtype.code, &geometry, distribution)
+    host_sampler(out, size, distribution, first, second, dtype, device, generator)
+    return out.to(device)
+
+
+cdef class Sampler(Op):
+    """A function of `draw`: random, though autograd and modes see only the ops inside it."""
+
+    def __init__(self, body, **declaration):
+        Op.__init__(self, body, **declaration)
+        self.random = True
+
+
+sampler = declarer(Sampler)
+
+
+cdef Tensor drawn(tuple size, str distribution, first, second, dtype dtype, device, generator):
+    cdef PyObject* args[7]
+    if dtype is None:
+        dtype = dtype_of(default_float)
+    args[0], args[1], args[2] = <PyObject*>size, <PyObject*>distribution, <PyObject*>first
+    args[3], args[4], args[5] = <PyObject*>second, <PyObject*>dtype, <PyObject*>device
+    args[6] = <PyObject*>generator
+    return dispatch(draw_op, args)
+
+
+cpdef Tensor draw_like(
+    Tensor input, str distribution, first, second, generator=None, dtype dtype=None, device=None,
+    memory_format=None,
+):
+    """`draw`, with the shape of `input` and by default its dtype, device and layout."""
+    cdef TensorImpl model = defined_impl(<Tensor?>input, distribution)
+    if dtype is None:
+        dtype = dtype_of(model.dtype)
+    if device is None:
+        device = input.device
+    values = drawn(shape_of(model), distribution, first, second, dtype, device, generator)
+    if model.contiguous and memory_format is None:
+        return values
+    return ops.empty_like.apply((input, dtype, device, memory_format)).copy_(values)
+
+
+cdef object FORMS = FUNCTION | OUT | FACTORY
+
+
+@sampler(forms=FORMS, sample=lambda make, n: ((n, n),))
+def rand(
+    size: VarInts, *, generator=None, dtype: dtype | None = None, device: Device | None = None
+) -> Tensor:
+    """Numbers drawn uniformly from [0, 1)."""
+    return drawn(size, "uniform", 0.0, 1.0, dtype, device, generator)
+
+
+@sampler(forms=FORMS, sample=lambda make, n: ((n, n),))
+def randn(
+    size: VarInts, *, generator=None, dtype: dtype | None = None, device: Device | None = None
+) -> Tensor:
+    """Numbers drawn from the standard normal distribution."""
+    return drawn(size, "normal", 0.0, 1.0, dtype, device, generator)
+
+
+@sampler(forms=FORMS, sample=lambda make, n: (0, 100, (n, n)))
+def randint(
+    low: int | None = None, high=None, size: Ints | None = None, *, generator=None,
+    dtype: dtype | None = None, device: Device | None = None,
+) -> Tensor:
+    """Integers drawn uniformly from `low` (or 0) up to, but not including, `high`."""
+    if size is None and isinstance(high, (tuple, list)):
+        high, size = None, tuple([PyNumber_Index(length) for length in high])
+    if high is None:
+        low, high = 0, low
+    if high is None or size is None:
+        raise TypeError("randint: expected a bound and a size, got fewer arguments")
+    if dtype is None:
+        dtype = dtype_of(DType.INT64)
+    return drawn(size, "integers", low or 0, PyNumber_Index(high) - 1, dtype, device, generator)
+
+
+@sampler(forms=FORMS, sample=lambda make, n: (n * n,))
+def randperm(
+    n: int, *, generator=None, dtype: dtype | None = None, device: Device | None = None
+) -> Tensor:
+    """The integers from 0 to n - 1 in a random order."""
+    if dtype is None:
+        dtype = dtype_of(DType.INT64)
+    return drawn((n,), "permutation", 0, max(n - 1, 0), dtype, device, generator)
+
+
+@sampler(forms=FUNCTION | FACTORY)
+def rand_like(
+    input: Tensor, *, generator=None, dtype: dtype | None = None, device: Device | None = None,
+    memory_format=None,
+) -> Tensor:
+    """`rand` with the shape, dtype and device of `input`."""
+    return draw_like(input, "uniform", 0.0, 1.0, generator, dtype, device, memory_format)
+
+
+@sampler(forms=FUNCTION | FACTORY)
+def randn_like(
+    input: Tensor, *, generator=None, dtype: dtype | None = None, device: Device | None = None,
+    memory_format=None,
+) -> Tensor:
+    """`randn` with the shape, dtype and device of `input`."""
+    return draw_like(input, "normal", 0.0, 1.0, generator, dtype, device, memory_format)
+
+
+cpdef Tensor drop(Tensor input, tuple size, double p, bint training, bint inplace):
+    """Multiply by a mask of the given size that is 0 with probability `p` and averages 1."""
+    if not 0 <= p <= 1:
+        raise ValueError(f"dropout: expected a probability from 0 to 1, got {p}")
+    if not training or p == 0:
+        return input
+    kind = input.dtype
+    if not kind.is_floating_point:
+        raise RuntimeError(f"dropout: expected a floating tensor, got one of {kind}")
+    mask = drawn(size, "bernoulli", 1 - p, 1 / (1 - p) if p < 1 else 0, kind, input.device, None)
+    return input.mul_(mask) if inplace else input * mask
+
+
+@sampler(forms=FUNCTION | NN, group="nn")
+def dropout(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
+    """While training, zero each element with probability `p` and scale the rest by 1 / (1 - p)."""
+    return drop(input, shape_of(input.impl), p, training, inplace)
