@@ -31,6 +31,7 @@ from c10.op.formats import (
 )
 from c10.op.modes import DispatchMode
 from c10.op.queries import is_tensor
+from c10.op.random import Generator, default_generator
 from c10.op.registry import device, get_default_device, set_default_device
 from c10.op.shapes import broadcast_shapes
 from c10.op.storage import UntypedStorage
@@ -47,18 +48,27 @@ _ON_FIRST_USE = {
     "frombuffer": "c10.interop.borrowing:frombuffer",
     "func": "c10.func",
     "get_num_threads": "c10.cpu.pool:get_num_threads",
+    "get_printoptions": "c10.op._text:get_printoptions",
+    "get_rng_state": "c10.random:get_rng_state",
+    "initial_seed": "c10.random:initial_seed",
     "ir": "c10.ir",
     "jit": "c10.jit",
     "lazy": "c10.lazy",
     "library": "c10.library",
     "linalg": "c10.linalg",
     "load": "c10.serialization:load",
+    "manual_seed": "c10.random:manual_seed",
     "nn": "c10.nn",
     "optim": "c10.optim",
+    "printoptions": "c10.op._text:printoptions",
     "profiler": "c10.profiler",
+    "random": "c10.random",
     "save": "c10.serialization:save",
+    "seed": "c10.random:seed",
     "serialization": "c10.serialization",
     "set_num_threads": "c10.cpu.pool:set_num_threads",
+    "set_printoptions": "c10.op._text:set_printoptions",
+    "set_rng_state": "c10.random:set_rng_state",
     "special": "c10.special",
     "testing": "c10.testing",
     "to_dlpack": "c10.interop.dlpack:to_dlpack",

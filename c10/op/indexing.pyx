@@ -160,7 +160,11 @@ cdef int lone_mask(tuple indices) noexcept:
     sample=lambda make, n: (make(n, n), (sample_indices(make, n, n),)),
 )
 def index(input: Tensor, indices) -> Launch:
-    """`input[indices]`, as in NumPy. Each is a tensor of integers, or None for a whole dimension."""
+    """`input[indices]`, as in NumPy. Each is a tensor of integers, or None for a whole dimension.
+
+    Its kernel is `kernel(out, input, indices)`. The indices are int64 or int32 and broadcast
+    together. They may count from the end, and the kernel raises IndexError for one out of range.
+    """
     cdef Geometry geometry
     cdef Block block
     indexed_sizes(input.impl, <tuple?>indices, &geometry, &block, "index")
@@ -190,7 +194,12 @@ def _index(input: Tensor, indices):
     sample=lambda make, n: (make(n, n), (sample_indices(make, n, n),), make(n, n), True),
 )
 def index_put(input: Tensor, indices, values: Tensor, accumulate: bool = False) -> Launch:
-    """A copy with `values` written, or with `accumulate` added, at `input[indices]`."""
+    """A copy with `values` written, or with `accumulate` added, at `input[indices]`.
+
+    Its kernel is `kernel(input, indices, values, accumulate)`, and changes `input`. The indices are
+    as for `index`, and are to be checked before any write. `values` has the dtype of `input`, and
+    broadcasts to the shape selected.
+    """
     cdef Geometry geometry
     cdef Block block
     cdef TensorImpl source = values.impl
@@ -246,7 +255,10 @@ cdef Tensor no_rows(TensorImpl model, int dtype):
     sample=lambda make, n: (make(n, n) > 0,),
 )
 def nonzero(input: Tensor) -> Launch:
-    """The coordinates of the nonzero elements: a row for each, or with `as_tuple` their columns."""
+    """The coordinates of the nonzero elements: a row for each, or with `as_tuple` their columns.
+
+    Its kernel is `kernel(out, input)`, and returns an int64 matrix made with `out.new_empty`.
+    """
     return no_rows(input.impl, DType.INT64), input
 
 

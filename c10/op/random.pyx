@@ -10,7 +10,7 @@ from c10.guts.geometry cimport Geometry
 from c10.guts.scalar cimport integer_scalar, real_scalar, scalar_fits
 from c10.guts.tensor_impl cimport TensorImpl, shape_of
 from c10.op.dispatch cimport FACTORY, FUNCTION, NN, OUT, Op, dispatch
-from c10.op.registry cimport BackendBase, allocate, as_device, find_backend
+from c10.op.registry cimport allocate, as_device, find_backend
 from c10.op.shapes cimport load_sizes
 
 import os
@@ -153,39 +153,22 @@ def draw(
     size: Ints, distribution: str, first: Number, second: Number, dtype: dtype,
     device: Device | None, generator,
 ) -> Launch:
-    """Random numbers. `first` and `second` are, for each distribution:
+    """Random numbers. Its kernel is `kernel(out, distribution, first, second, generator)`.
 
+    The rule has checked `first` and `second`, which are, for each distribution:
     "uniform": the bounds. "normal": the mean and the standard deviation. "exponential": the rate,
     and nothing. "bernoulli": the probability, and the value that stands for success. "integers"
     and "permutation": the least and the greatest value.
     """
     cdef Geometry geometry
-    cdef BackendBase backend = find_backend(device)
     if generator is not None and not isinstance(generator, Generator):
         raise TypeError(f"{distribution}: expected a Generator, got {type(generator).__name__}")
     check_distribution(distribution, first, second, dtype.code)
     load_sizes(&geometry, size, distribution)
-    out = allocate(backend, dtype.code, &geometry, distribution)
-    return out, size, distribution, first, second, dtype, backend.device, generator
+    out = allocate(find_backend(device), dtype.code, &geometry, distribution)
+    return out, distribution, first, second, generator
 
 cdef Op draw_op = draw
-cdef object host_sampler = None
-
-
-def set_host_sampler(kernel):
-    """Name the kernel of `draw` that serves the backends which have none."""
-    global host_sampler
-    host_sampler = kernel
-    return kernel
-
-
-@draw.define
-def _draw_on_host(size, distribution, first, second, dtype dtype not None, device, generator):
-    cdef Geometry geometry
-    load_sizes(&geometry, size, distribution)
-    out = allocate(find_backend(host_device()), dtype.code, &geometry, distribution)
-    host_sampler(out, size, distribution, first, second, dtype, device, generator)
-    return out.to(device)
 
 
 cdef class Sampler(Op):

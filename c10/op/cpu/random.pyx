@@ -1,7 +1,7 @@
 """CPU kernels that draw random numbers and turn them into categories."""
 
 from libc.math cimport INFINITY, nextafter, nextafterf
-from libc.stdint cimport int64_t, uint16_t, uint64_t
+from libc.stdint cimport int64_t, uint64_t
 
 from c10._tensor cimport Tensor
 from c10.cpu.pool cimport parallel_for
@@ -15,12 +15,11 @@ from c10.op.random cimport Generator, current
 from c10.op.registry cimport allocate_like
 
 from c10.op.cpu.backend import kernel
-from c10.op.random import set_host_sampler
 
 
 cdef double value_below(double bound, int dtype) noexcept:
     """The greatest number of a floating dtype that is less than `bound` is, once rounded to it."""
-    cdef uint16_t bits
+    cdef uint64_t bits = 0
     if dtype == DType.FLOAT64:
         return nextafter(bound, -INFINITY)
     if dtype == DType.FLOAT32:
@@ -53,9 +52,8 @@ cdef int describe(Draw* job, str distribution, first, second, int dtype) except 
     return 0
 
 
-@set_host_sampler
 @kernel("draw")
-def draw(Tensor out not None, size, str distribution, first, second, dtype, device, generator):
+def draw(Tensor out not None, str distribution, first, second, generator):
     cdef Draw job
     describe(&job, distribution, first, second, out.impl.dtype)
     cdef TensorImpl room = dense_room(out.impl, job.dtype, distribution)
