@@ -219,6 +219,7 @@ def index_put(input: Tensor, indices, values: Tensor, accumulate: bool = False) 
 def _index_put(input: Tensor, indices, values: Tensor, accumulate: bool = False):
     cdef Geometry geometry
     cdef Block block
+    cdef Tensor mask
     cdef int start
     if type(indices) is not tuple:
         indices = as_indices(indices, "index_put")

@@ -13,7 +13,7 @@ from c10.guts.storage cimport Storage
 from c10.guts.tensor_impl cimport TensorImpl, data_of, dim_of, load_geometry, sizes_of, strides_of
 from c10.op.cpu.driver cimport Access, Job, add_operand, begin_job, run_job
 from c10.op.cpu.loops.indexed cimport Rows, copy_rows
-from c10.op.cpu.staging cimport copy_elements, dense_room
+from c10.op.cpu.staging cimport copy_elements
 
 from c10.op.cpu.backend import kernel
 
@@ -133,7 +133,7 @@ cdef int join(TensorImpl out, tuple tensors, int dim, bint stacking) except -1:
         return 0
     for tensor in tensors:
         impl = (<Tensor>tensor).impl
-        if not (out.contiguous and impl.contiguous and impl.dtype == out.dtype):
+        if not (impl.contiguous and impl.dtype == out.dtype):
             break
     else:
         return join_dense(out, tensors, dim)
@@ -221,10 +221,9 @@ cdef int cut(TensorImpl out, TensorImpl input, int64_t diagonal, bint lower) exc
     cdef Triangle job
     if not out.numel:
         return 0
-    cdef TensorImpl room = dense_room(out, out.dtype, "tril" if lower else "triu")
-    job.out, job.source = data_of(room), data_of(input) if input.contiguous else NULL
+    job.out, job.source = data_of(out), data_of(input) if input.contiguous else NULL
     if not input.contiguous:
-        copy_elements(room, input)
+        copy_elements(out, input)
     job.size, job.lower, job.diagonal = itemsize(out.dtype), lower, diagonal
     job.height, job.columns = sizes_of(out)[dim_of(out) - 2], sizes_of(out)[dim_of(out) - 1]
     job.rows = out.numel // job.columns
@@ -234,7 +233,7 @@ cdef int cut(TensorImpl out, TensorImpl input, int64_t diagonal, bint lower) exc
     else:
         with nogil:
             parallel_for(cut_rows, &job, (job.rows - 1) // job.rows_per_chunk + 1)
-    return copy_elements(out, room)
+    return 0
 
 
 @kernel("tril")

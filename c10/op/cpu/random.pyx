@@ -131,14 +131,15 @@ def inverse_cdf(Tensor out not None, Tensor weights not None, Tensor fractions n
     job.dtype, job.invalid = arithmetic_dtype(weights.impl.dtype), False
     cdef TensorImpl rows = dense(weights.impl, job.dtype, "multinomial")
     cdef TensorImpl points = dense(fractions.impl, DType.FLOAT64, "multinomial")
-    cdef TensorImpl room = dense_room(out.impl, DType.INT64, "multinomial")
+    cdef TensorImpl picks = out.impl
     cdef Tensor totals = allocate_like(rows, DType.FLOAT64, "multinomial")
     job.weights, job.fractions = data_of(rows), <const double*>data_of(points)
-    job.totals, job.out = data_of(totals.impl), <int64_t*>data_of(room)
-    job.categories, job.samples = sizes_of(rows)[dim_of(rows) - 1], sizes_of(room)[dim_of(room) - 1]
+    job.totals, job.out = data_of(totals.impl), <int64_t*>data_of(picks)
+    job.categories = sizes_of(rows)[dim_of(rows) - 1]
+    job.samples = sizes_of(picks)[dim_of(picks) - 1]
     job.rows = rows.numel // job.categories
     job.rows_per_chunk = CHUNK_COST // (job.categories + 8 * job.samples) + 1
-    if rows.numel + room.numel < CHUNK_COST and job.rows <= job.rows_per_chunk:
+    if rows.numel + picks.numel < CHUNK_COST and job.rows <= job.rows_per_chunk:
         look_up_rows(&job, 0)
     else:
         with nogil:
@@ -147,4 +148,3 @@ def inverse_cdf(Tensor out not None, Tensor weights not None, Tensor fractions n
         raise RuntimeError(
             "multinomial: expected finite weights of zero or more with a positive sum, got others"
         )
-    copy_elements(out.impl, room)
