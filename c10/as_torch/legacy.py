@@ -74,27 +74,7 @@ class _Extension:
         pass
 
 
-class _Special:
-    """`torch.special`, most of which is the ops of the same name."""
-
-    _RENAMED = dict(expit="sigmoid", gammaln="lgamma", psi="digamma")  # noqa: RUF012
-    _SAME = (
-        "digamma erf erfc erfinv exp2 expm1 log1p log_softmax logit logsumexp sinc softmax xlogy"
-    )
-
-    def __getattr__(self, name: str) -> Any:
-        if name not in self._RENAMED and name not in self._SAME.split():
-            raise AttributeError(name)
-        return getattr(c10, self._RENAMED.get(name, name))
-
-    def ndtr(self, input: Tensor) -> Tensor:
-        return (input * -(0.5**0.5)).erfc() / 2
-
-    def ndtri(self, input: Tensor) -> Tensor:
-        return (2 * input - 1).erfinv() * 2**0.5
-
-
-top_level, extension, special = _TopLevel(), _Extension(), _Special()
+top_level, extension = _TopLevel(), _Extension()
 autograd = SimpleNamespace(Variable=Variable)
 types = SimpleNamespace(
     Number=int | float | bool,

@@ -22,10 +22,10 @@ SOURCES: dict[str, tuple[str, ...]] = {
     **_each("torch", "_tensor_str", ".legacy:tensor_str"),
     **_each("torch", "_C", ".legacy:extension"),
     **_each("torch", "types", ".legacy:types"),
-    **_each("torch", "special", ".legacy:special"),
     **_each("torch", "multiprocessing", "multiprocessing"),
     **{f"torch.{name}": (f"c10.{name}",) for name in ("func", "linalg", "library", "testing")},
     "torch.serialization": ("c10.serialization",),
+    "torch.special": ("c10.special",),
     "torch.profiler": ("c10.profiler",),
     # Devices and flags
     **_each("torch", "cuda", ".devices:cuda"),

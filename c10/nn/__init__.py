@@ -33,7 +33,7 @@ from c10.nn.activation import (
     Threshold,
 )
 from c10.nn.container import ModuleDict, ModuleList, ParameterDict, ParameterList, Sequential
-from c10.nn.conv import Conv1d, Conv2d, ConvTranspose1d, ConvTranspose2d, Unfold
+from c10.nn.conv import Conv1d, Conv2d, ConvTranspose1d, ConvTranspose2d, Fold, Unfold
 from c10.nn.linear import Bilinear, Embedding, Linear
 from c10.nn.loss import (
     BCELoss,

@@ -195,3 +195,22 @@ class Unfold(Layer):
 
     def forward(self, input: Tensor) -> Tensor:
         return F.unfold(input, self.kernel_size, self.dilation, self.padding, self.stride)
+
+
+class Fold(Layer):
+    """Sums columns back into an image, at the places that Unfold takes them from."""
+
+    def __init__(
+        self,
+        output_size: Sizes,
+        kernel_size: Sizes,
+        dilation: Sizes = 1,
+        padding: Sizes = 0,
+        stride: Sizes = 1,
+    ) -> None:
+        window = dict(kernel_size=kernel_size, dilation=dilation, padding=padding, stride=stride)
+        super().__init__(output_size=output_size, **window)
+
+    def forward(self, input: Tensor) -> Tensor:
+        window = self.kernel_size, self.dilation, self.padding, self.stride
+        return F.fold(input, self.output_size, *window)

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import itertools
 import weakref
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any
 
 import c10
 from c10 import Tensor
-from c10.autograd import Function
+from c10.autograd import Function, hooks
 from c10.nn.members import revision
 
 Hook = Callable[..., Any]
@@ -19,34 +18,23 @@ Hooks = dict[int, Hook]
 global_forward_pre_hooks: Hooks = {}
 global_forward_hooks: Hooks = {}
 
-_keys = itertools.count()
 
-
-class RemovableHandle:
+class RemovableHandle(hooks.RemovableHandle):
     """Takes a hook out again, on `remove()` or at the end of a `with` block."""
 
-    def __init__(self, hooks: Hooks) -> None:
-        self._hooks = hooks
-        # An unpickled table may hold keys that this process has not given out yet.
-        self.id = next(key for key in _keys if key not in hooks)
-
     def remove(self) -> None:
-        self._hooks.pop(self.id, None)
+        super().remove()
         revision[0] += 1
 
-    def __enter__(self) -> Self:
-        return self
 
-    def __exit__(self, *error: object) -> None:
-        self.remove()
-
-
-def add_hook(hooks: Hooks, hook: Hook, prepend: bool = False) -> RemovableHandle:
-    handle = RemovableHandle(hooks)
-    hooks[handle.id] = hook
+def add_hook(table: Hooks, hook: Hook, prepend: bool = False) -> RemovableHandle:
+    # An unpickled table may hold keys that this process has not given out yet.
+    while (handle := RemovableHandle(table)).id in table:
+        pass
+    table[handle.id] = hook
     if prepend:
-        for key in list(hooks)[:-1]:
-            hooks[key] = hooks.pop(key)
+        for key in list(table)[:-1]:
+            table[key] = table.pop(key)
     revision[0] += 1
     return handle
 

@@ -1,0 +1,129 @@
+"""Each test runs in a process of its own, since the test process may hold the real PyTorch."""
+
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import pytest
+
+import c10
+
+ROOT = str(Path(c10.__file__).parent.parent)
+
+
+def python(*arguments, path=()):
+    environment = {**os.environ, "PYTHONPATH": os.pathsep.join([*map(str, path), ROOT])}
+    command = [sys.executable, *map(str, arguments)]
+    done = subprocess.run(command, capture_output=True, text=True, env=environment, timeout=120)
+    assert done.returncode == 0, done.stderr
+    return done.stdout.strip()
+
+
+@pytest.fixture
+def run(tmp_path):
+    def run(source, *arguments):
+        (tmp_path / "program.py").write_text(textwrap.dedent(source))
+        return python("-m", "c10.as_torch", tmp_path / "program.py", *arguments)
+
+    return run
+
+
+def test_a_script_gets_its_arguments_neighbours_and_c10(run, tmp_path):
+    (tmp_path / "neighbour.py").write_text("from torch import Tensor")
+    source = """
+        import sys, c10, neighbour
+        print(__name__, sys.argv[1:], neighbour.Tensor is c10.Tensor)
+    """
+    assert run(source, "-m", "--help") == "__main__ ['-m', '--help'] True"
+
+
+def test_every_path_imports_and_missing_names_say_why(run):
+    run("""
+        import importlib, importlib.metadata, importlib.util, pytest, torch
+        from c10.as_torch.paths import SOURCES
+
+        for path in SOURCES:
+            if "tensorboard" not in path:
+                importlib.import_module(path)
+        from torch import *
+        from torch.nn.modules.batchnorm import _BatchNorm
+        from torch.optim.optimizer import Optimizer, required
+
+        assert isinstance(nn.BatchNorm2d(1), _BatchNorm) and callable(torch.nn.utils.weight_norm)
+        with pytest.raises(AttributeError, match="c10.*has no torch.fft"):
+            torch.fft
+        with pytest.raises(ImportError, match="c10.*has no torch.onnx"):
+            import torch.onnx
+        assert importlib.util.find_spec("torch.onnx") is None
+        assert importlib.util.find_spec("torch") is not None
+        assert importlib.metadata.version("torch").startswith(torch.__version__)
+    """)
+
+
+def test_what_programs_touch_in_passing(run):
+    run("""
+        import torch
+        from torch.autograd import Variable
+
+        assert torch.__version__ == "2.13.0" and "2.2" < torch.__version__ < (3, 0)
+        for probe in torch.cuda, torch.accelerator, torch.distributed, torch.backends.mps:
+            assert not probe.is_available()
+        torch.backends.cudnn.benchmark = torch.backends.cuda.matmul.allow_tf32 = True
+        assert torch.backends.cudnn.benchmark
+        torch.cuda.manual_seed_all(0)
+
+        x = Variable(torch.ones(2), requires_grad=True)
+        assert isinstance(x, Variable) and not x.is_cuda
+        optimizer, scaler = torch.optim.SGD([x], lr=1), torch.cuda.amp.GradScaler()
+        with torch.autocast("cuda"):
+            loss = torch.compile(mode="max-autotune")(torch.jit.script(lambda x: x.sum()))(x)
+        scaler.scale(loss).backward()
+        scaler.step(optimizer)
+        torch._foreach_add_([x.data], [torch.ones(2)], alpha=3)
+        assert x.tolist() == [3, 3]
+        assert torch._C._LinAlgError is torch.linalg.LinAlgError
+    """)
+
+
+def test_spawned_children_get_c10_too(run):
+    source = """
+        import torch
+
+        def collate(batch):
+            return torch.tensor(batch), torch.Tensor.__module__
+
+        if __name__ == "__main__":
+            options = dict(num_workers=1, multiprocessing_context="spawn", collate_fn=collate)
+            print(*next(iter(torch.utils.data.DataLoader([7], **options))))
+    """
+    assert run(source).startswith("tensor([7]) c10")
+
+
+def test_tensorboard_takes_tensors(run, tmp_path):
+    pytest.importorskip("tensorboardX")
+    source = """
+        import sys, torch
+        from torch.utils.tensorboard import SummaryWriter
+
+        with SummaryWriter(log_dir=sys.argv[1]) as writer:
+            writer.add_scalar("the_loss", torch.ones((), requires_grad=True), 1)
+    """
+    run(source, tmp_path / "log")
+    assert b"the_loss" in next((tmp_path / "log").iterdir()).read_bytes()
+
+
+def test_it_refuses_once_another_torch_is_imported(tmp_path):
+    (tmp_path / "torch.py").touch()
+    with pytest.raises(AssertionError, match="already imported"):
+        python("-c", "import torch, c10.as_torch; c10.as_torch.install()", path=[tmp_path])
+
+
+def test_the_wheel_satisfies_a_requirement_on_torch(tmp_path):
+    pytest.importorskip("pip")
+    wheel = Path(python("-m", "c10.as_torch", "--wheel", tmp_path))
+    options = ["--no-index", "--find-links", wheel.parent, "--target", tmp_path / "site"]
+    python("-m", "pip", "--isolated", "install", *options, "torch>=2.3")
+    program = "import torch.nn as nn; print(nn.Linear.__module__)"
+    assert python("-c", program, path=[tmp_path / "site"]) == "c10.nn.linear"

@@ -1,0 +1,66 @@
+import math
+
+import pytest
+
+import c10
+from c10 import nn
+from c10.nn import functional as F
+from c10.nn.utils import rnn
+
+
+def with_gradients(*grads):
+    params = [nn.Parameter(c10.zeros(len(grad))) for grad in grads]
+    for param, grad in zip(params, grads, strict=True):
+        param.grad = c10.tensor(grad)
+    return params
+
+
+@pytest.mark.parametrize(("order", "norm"), [(2, 13), (1, 19), (math.inf, 12), ("inf", 12)])
+def test_clipping_by_norm(order, norm):
+    params = [*with_gradients([3.0, -4.0], [12.0]), nn.Parameter(c10.zeros(1))]
+    assert nn.utils.clip_grad_norm_(iter(params), 100, order).item() == norm
+    assert params[1].grad.item() == 12
+    nn.utils.clip_grad_norm_(params, 1, order)
+    assert params[0].grad.tolist() == pytest.approx([3 / norm, -4 / norm])
+
+
+def test_clipping_by_value_and_of_bad_gradients():
+    (param,) = with_gradients([3.0, -math.inf, 0.5])
+    with pytest.raises(RuntimeError, match="finite"):
+        nn.utils.clip_grad_norm_(param, 1, error_if_nonfinite=True)
+    nn.utils.clip_grad_value_(param, 1)
+    assert param.grad.tolist() == [1, -1, 0.5]
+
+
+def test_parameters_to_a_vector_and_back():
+    model = nn.Linear(2, 2)
+    nn.utils.vector_to_parameters(c10.arange(6.0), model.parameters())
+    assert model.bias.tolist() == [4, 5] and model.bias.requires_grad
+    assert nn.utils.parameters_to_vector(model.parameters()).tolist() == list(range(6))
+
+
+@pytest.mark.parametrize("kind", ["weight_norm", "spectral_norm"])
+def test_removing_a_norm_keeps_the_function(kind):
+    model, x = getattr(nn.utils, kind)(nn.Linear(3, 2)).eval(), c10.ones(3)
+    before = model(x)
+    getattr(nn.utils, f"remove_{kind}")(model)
+    assert sorted(model.state_dict()) == ["bias", "weight"] and model(x).allclose(before)
+
+
+def test_packing_and_padding():
+    rows = [c10.tensor([1]), c10.tensor([2, 3, 4]), c10.tensor([5, 6])]
+    assert rnn.pad_sequence(rows, True, 9, "left").tolist() == [[9, 9, 1], [2, 3, 4], [9, 5, 6]]
+    packed = rnn.pack_sequence(rows, enforce_sorted=False)
+    assert packed.data.tolist() == [2, 5, 1, 3, 6, 4] and packed.batch_sizes.tolist() == [3, 2, 1]
+    assert [row.tolist() for row in rnn.unpack_sequence(packed)] == [[1], [2, 3, 4], [5, 6]]
+    with pytest.raises(RuntimeError, match="decreasing"):
+        rnn.pack_sequence(rows)
+    with pytest.raises(RuntimeError, match="from 1 to 2"):
+        rnn.pack_padded_sequence(c10.ones(2, 2), [3, 1])
+
+
+def test_gumbel_softmax_draws_in_proportion():
+    c10.manual_seed(0)
+    draws = F.gumbel_softmax(c10.tensor([0.2, 0.8]).log().expand(5000, 2), hard=True)
+    assert draws.sum(1).equal(c10.ones(5000))
+    assert draws.mean(0).tolist() == pytest.approx([0.2, 0.8], abs=0.02)
