@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
+from typing import TypeAlias
 
 import c10
 from c10 import Tensor
 from c10.distributions import constraints
 from c10.distributions.distribution import Distribution, Shape, broadcast_all
 
-Value = Tensor | float
+Value: TypeAlias = Tensor | float
 
 _LOG_ROOT_TWO_PI = math.log(2 * math.pi) / 2
 _EULER = 0.5772156649015329

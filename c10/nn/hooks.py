@@ -12,7 +12,7 @@ from c10.autograd import Function, hooks
 from c10.nn.members import revision
 
 Hook = Callable[..., Any]
-Hooks = dict[int, Hook]
+Hooks = dict[int, Any]
 
 # Hooks that run for every module, before its own.
 global_forward_pre_hooks: Hooks = {}

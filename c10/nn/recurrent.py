@@ -215,7 +215,7 @@ class RNNBase(_Recurrent):
                 rows = F.dropout(rows, self.dropout, self.training)
             outputs = []
             for direction in self._directions:
-                state = [part[len(finals)] for part in start]
+                state: State = [part[len(finals)] for part in start]
                 output, state = self._scan(f"_l{layer}{direction}", rows, batch_sizes, state)
                 outputs.append(output)
                 finals.append(state)

@@ -401,11 +401,11 @@ class OneCycleLR(_Cycle):
         now = self.last_epoch
         _check(now <= self.total_steps, self, f"at most {self.total_steps} steps", now)
         phase = sum(now > corner[0] for corner in self.corners[1:-1])
-        (start, *before), (end, *after) = self.corners[phase : phase + 2]
+        (start, first, low), (end, last, high) = self.corners[phase : phase + 2]
         anneal = _cosine if self.anneal_strategy == "cos" else _linear
         fraction = (now - start) / (end - start) if end != start else 1
-        self._cycle_momentum(anneal(before[1], after[1], fraction))
-        return [anneal(g[before[0]], g[after[0]], fraction) for g in self.optimizer.param_groups]
+        self._cycle_momentum(anneal(low, high, fraction))
+        return [anneal(g[first], g[last], fraction) for g in self.optimizer.param_groups]
 
 
 class ReduceLROnPlateau(LRScheduler):

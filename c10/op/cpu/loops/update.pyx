@@ -65,7 +65,8 @@ cdef inline void rmsprop(
 
 cdef inline void adadelta(real** at, int64_t i, const Settings* s) noexcept nogil:
     cdef real grad = descent(at, i, s), eps = <real>s.eps
-    cdef real delta = grad * square_root((at[3][i] + eps) / (average_square(&at[2][i], grad, s) + eps))
+    cdef real square = average_square(&at[2][i], grad, s)
+    cdef real delta = grad * square_root((at[3][i] + eps) / (square + eps))
     average_square(&at[3][i], delta, s)
     move(&at[0][i], delta, s)
 
