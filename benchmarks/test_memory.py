@@ -30,10 +30,12 @@ STATES = {"200 small tensors": (200, (24, 40)), "12 tensors, 48 MB": (12, (1000,
 
 
 def test_resize_within_capacity(race, library):
-    before = c10.cpu.memory_stats()["allocations"]
+    namespace = {"t": library.zeros(100, 100)}
     work = "t.resize_(37, 50).resize_(90, 100).resize_(11).resize_(100, 100)"
-    race("memory", "four resizes within capacity", work, {"t": library.zeros(100, 100)})
-    assert c10.cpu.memory_stats()["allocations"] - before <= 1
+    race("memory", "four resizes within capacity", work, namespace)
+    before = c10.cpu.memory_stats()["allocations"]
+    eval(work, namespace)
+    assert c10.cpu.memory_stats()["allocations"] == before
 
 
 @pytest.mark.peers()

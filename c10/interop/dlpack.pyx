@@ -36,6 +36,7 @@ cdef extern from "Python.h":
 
 cdef const char* VERSIONED = b"dltensor_versioned"
 cdef const char* LEGACY = b"dltensor"
+cdef tuple VERSION = (MAJOR_VERSION, MINOR_VERSION)
 cdef uint8_t[10] CODES = [BOOL, UINT, INT, INT, INT, INT, FLOAT, BFLOAT, FLOAT, FLOAT]  # by dtype
 
 
@@ -228,13 +229,11 @@ cdef Tensor take(capsule, copy):
 
 
 cdef object ask(producer, bint to_host, copy):
-    keywords = {"max_version": (MAJOR_VERSION, MINOR_VERSION)}
-    if to_host and producer.__dlpack_device__()[0] != CPU:
-        keywords["dl_device"] = CPU, 0
-    if copy is False:
-        keywords["copy"] = False
+    device = (CPU, 0) if to_host and producer.__dlpack_device__()[0] != CPU else None
     try:
-        return producer.__dlpack__(**keywords)
+        if device is None and copy is not False:
+            return producer.__dlpack__(max_version=VERSION)
+        return producer.__dlpack__(max_version=VERSION, dl_device=device, copy=copy and None)
     except TypeError:  # a producer from before these keywords
         return producer.__dlpack__()
 

@@ -14,7 +14,8 @@ from c10._tensor cimport defined_impl
 from c10.guts.dtype cimport BFLOAT16, dtype_of, itemsize
 from c10.guts.geometry cimport count_elements, mul_overflows
 from c10.guts.tensor_impl cimport TensorImpl, data_of, load_geometry, requires_grad
-from c10.op.registry cimport backend_of
+from c10.op.registry cimport backend_of, interceptors
+from c10.op.state cimport open_modes
 
 from c10.op.reading import expose
 
@@ -43,7 +44,8 @@ cdef Pin export(Tensor tensor, Geometry* geometry, str op, type error):
             f"{op}: expected a tensor that does not require grad; call detach() first"
         )
     cdef Pin pin = Pin.__new__(Pin)
-    expose(tensor)
+    if open_modes or interceptors:
+        expose(tensor)
     cdef TensorImpl impl = defined_impl(tensor, op)
     # Allocating a deferred block can let other threads in; nothing after it does.
     while backend_of(impl).is_host and impl.storage.deferred:

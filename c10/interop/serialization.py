@@ -177,7 +177,8 @@ def load(
         if head.startswith(b"PK\3\4"):
             allowed = None if weights_only is False else _by_name(get_safe_globals())
             options = {"encoding": "utf-8"} | pickle_load_args
-            return reader.read(Archive(file, bool(mmap)), place, allowed, **options)
+            archive = stack.enter_context(Archive(file, bool(mmap)))
+            return reader.read(archive, place, allowed, **options)
         if head[8:] == b"{":
             from c10.interop.files import safetensors
 

@@ -4,6 +4,7 @@ Each op checks, then allocates, then commits, so one that raises has changed not
 reaches past its block even for a moment: the block grows before the window and shrinks after it.
 """
 
+from cpython.long cimport PyLong_AsLongLongAndOverflow
 from cpython.object cimport PyObject
 from libc.math cimport ceil
 from libc.stdint cimport int64_t
@@ -16,16 +17,23 @@ from c10.guts.geometry cimport (
     set_dense_strides,
 )
 from c10.guts.hold cimport check_not_held, is_held, is_pinned
+from c10.guts.iter_args cimport items_of
+from c10.guts.small_vector cimport MAX_DIMS
 from c10.guts.storage cimport Storage
 from c10.guts.tensor_impl cimport (
     TensorImpl, dim_of, load_geometry, new_alias, requires_grad, set_window, shape_of, sizes_ref,
     span_of,
 )
+from c10.guts.type_id cimport UNDEFINED_ID
 from c10.op.dispatch cimport METHOD, Op
-from c10.op.registry cimport allocate_strided, backend_of
+from c10.op.registry cimport allocate_strided, backend_of, interceptors
 from c10.op.shapes cimport load_sizes
+from c10.op.state cimport open_modes
 
 from c10.op.declare import CONSTANT, composite, declarer, ops
+
+cdef extern from "Python.h":
+    Py_ssize_t PyVectorcall_NARGS(size_t flagged_count)
 
 
 cdef inline int64_t bytes_seen(TensorImpl impl) noexcept:
@@ -142,20 +150,55 @@ cdef int resize(TensorImpl impl, Geometry* geometry, bint keep_data) except -1:
     return 0 if same else change_window(impl, geometry, "resize_")
 
 
+ctypedef object (*Call)(Op op, PyObject** args, size_t flagged_count, PyObject* keywords)
+
+
 cdef class Resize(Op):
-    """`resize_`, less a Python call: a loop that reuses a buffer does little else."""
+    """`resize_`, with a short cut for the loop that reuses a buffer and does little else."""
 
-    def __init__(self, body, **declaration):
-        Op.__init__(self, body, **declaration)
-        self.definition = body  # it needs a backend's storage, but no kernel
+    cdef Call dispatched
 
-    cdef object run(self, PyObject** args):
-        cdef Geometry geometry
-        if args[3] != <PyObject*>None:
-            return self.signature.call(self.body, args)
-        load_sizes(&geometry, <tuple>args[1], "resize_")
-        resize(steerable(<Tensor>args[0], "resize_"), &geometry, args[2] == <PyObject*><object>True)
-        return <object>args[0]
+    def __cinit__(self, *args, **kwargs):
+        self.dispatched, self.vectorcall = <Call>self.vectorcall, <void*>call_resize
+
+
+cdef inline bint is_unwatched(tensor) noexcept:
+    """Whether neither autograd, a mode nor a backend has a say in ops on this tensor."""
+    if open_modes or not isinstance(tensor, Tensor):
+        return False
+    cdef TensorImpl impl = (<Tensor>tensor).impl
+    return impl.dense_id != UNDEFINED_ID and not (
+        requires_grad(impl) or interceptors and backend_of(impl).intercept_rank
+    )
+
+
+cdef inline bint load_plain_sizes(Geometry* geometry, PyObject** sizes, Py_ssize_t count) noexcept:
+    cdef int overflow = 0
+    if count == 1 and isinstance(<object>sizes[0], tuple):
+        count, sizes = len(<tuple>sizes[0]), items_of(sizes[0])
+    if count > MAX_DIMS:
+        return False
+    geometry.dim = count
+    for i in range(count):
+        if type(<object>sizes[i]) is not int:
+            return False
+        geometry.sizes[i] = PyLong_AsLongLongAndOverflow(<object>sizes[i], &overflow)
+        if overflow:
+            return False
+    return True
+
+
+cdef object call_resize(Resize op, PyObject** args, size_t flagged_count, PyObject* keywords):
+    cdef Py_ssize_t count = PyVectorcall_NARGS(flagged_count)
+    cdef Geometry geometry
+    if keywords != NULL or count < 2 or not (
+        is_unwatched(<object>args[0]) and load_plain_sizes(&geometry, args + 1, count - 1)
+    ):
+        return op.dispatched(op, args, flagged_count, keywords)
+    cdef TensorImpl impl = (<Tensor>args[0]).impl
+    check_not_held(impl, "resize_")
+    resize(impl, &geometry, True)
+    return <object>args[0]
 
 
 cdef dict STEERING = {"forms": METHOD, "mutates": ("input",), "holds": False}
@@ -175,10 +218,13 @@ def resize_(input: Tensor, size: VarInts, *, keep_data: bool = True, memory_form
     """
     cdef Geometry geometry
     load_sizes(&geometry, size, "resize_")
-    model = ops.empty(size, device=input.device, memory_format=memory_format, defer=True)
+    model = None if memory_format is None else ops.empty(
+        size, device=input.device, memory_format=memory_format, defer=True
+    )
     resize(steerable(input, "resize_"), &geometry, keep_data)
-    load_window(&geometry, size, model.stride(), input.impl.offset, "resize_")
-    change_window(steerable(input, "resize_"), &geometry, "resize_")
+    if model is not None:
+        load_window(&geometry, size, model.stride(), input.impl.offset, "resize_")
+        change_window(steerable(input, "resize_"), &geometry, "resize_")
     return input
 
 

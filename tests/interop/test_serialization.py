@@ -205,8 +205,8 @@ BAD_PICKLES = {
     "deep key": b"})" + b"\x85" * 200_000 + b"Ns.",
     "exponential key": b"})" + b"2\x86" * 100 + b"Ns.",
     "another codec": b"c_codecs\nencode\nVa\nVrot13\n\x86R.",
-    "more elements than bytes": TENSOR.replace(b"K\2t", HUGE + b"t") + b".",
-    "window past the end": TENSOR.replace(b"K\2\x85", HUGE + b"\x85") + b".",
+    "more elements than bytes": TENSOR.replace(b"K\2tQ", HUGE + b"tQ") + b".",
+    "window past the end": TENSOR.replace(b"(K\2t", b"(" + HUGE + b"t") + b".",
     "offset past the end": TENSOR.replace(b"QK\0", b"QK\1") + b".",
 }
 
@@ -234,6 +234,7 @@ def test_bad_archive_is_refused_with_its_cause():
         (claims_more, "oversized"),
         (bomb.getvalue(), "oversized"),
         (good.replace(b"\0\0\x80?", b"\0\0\x80!", 1), "checksum"),
+        (saved(c10.ones(1 << 19)).getvalue().replace(b"\x80?", b"\x80!", 9), "checksum"),
         (rezipped(io.BytesIO(good), **{"data/0": None}).getvalue(), "no record"),
         (rezipped(io.BytesIO(good), **{"data/0": bytes(399)}).getvalue(), "399 bytes"),
         (rezipped(io.BytesIO(good), byteorder=b"big").getvalue(), "endian"),

@@ -8,9 +8,11 @@ import pickle
 import struct
 import zipfile
 import zlib
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import IO, Any
 
 from c10._tensor import Tensor
+from c10.cpu.pool import get_num_threads
 from c10.guts.dtype import dtypes
 from c10.interop.borrowing import frombuffer
 from c10.op.table import ops
@@ -21,8 +23,8 @@ LOCAL_HEADER = struct.Struct("<4s22xHH")
 ZIP64_FIELD_BYTES = 20
 # PyTorch never compresses, but a file may have been zipped again. Weights barely shrink.
 MAX_EXPANSION, EXPANSION_ALLOWANCE = 16, 1 << 24
-# Small enough that the checksum finds what was just read in the processor's cache.
-PIECE_BYTES = 1 << 18
+# A checksum takes longer than a read, so those of records this large go on beside the reading.
+THREADED_BYTES = 1 << 20
 
 
 class LoadError(pickle.UnpicklingError, RuntimeError):
@@ -42,25 +44,30 @@ def write_archive(file: IO[bytes], records: dict[str, Any]) -> None:
                 record.write(data)
 
 
-def read_into(file: IO[bytes], into: memoryview, *, checksum: bool = False) -> int:
-    """Fill a buffer from a file, and return the CRC-32 of its bytes if asked."""
-    crc = done = 0
+def read_into(file: IO[bytes], into: memoryview) -> None:
+    """Fill a buffer from a file."""
+    done = 0
     while done < len(into):
-        piece = into[done : done + PIECE_BYTES] if checksum else into[done:]
         if hasattr(file, "readinto"):
-            count = file.readinto(piece)
+            count = file.readinto(into[done:])
         else:
-            count = len(data := file.read(len(piece)))
-            piece[:count] = data
+            count = len(data := file.read(len(into) - done))
+            into[done : done + count] = data
         if not count:
             raise LoadError(f"load: the file is truncated: expected {len(into)} bytes, got {done}")
-        crc = zlib.crc32(piece[:count], crc) if checksum else 0
         done += count
-    return crc
+
+
+def _verify(data: Tensor, entry: zipfile.ZipInfo) -> None:
+    if zlib.crc32(data) != entry.CRC:
+        raise LoadError(f"load: the file is damaged: record {entry.filename!r} fails its checksum")
 
 
 class Archive:
-    """An open file whose directory has been checked against its size."""
+    """An open file whose directory has been checked against its size.
+
+    Large records have passed their checksums only once the `with` block around it has ended.
+    """
 
     def __init__(self, file: IO[bytes], mapped: bool) -> None:
         self.file, self.size = file, file.seek(0, os.SEEK_END) or file.tell()
@@ -80,6 +87,8 @@ class Archive:
                 f"but it has {self.size}"
             )
         self.map = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY) if mapped else None
+        self.checkers = ThreadPoolExecutor(get_num_threads())
+        self.checks: list[Future[None]] = []
 
     def entry(self, name: str) -> zipfile.ZipInfo:
         if name not in self.entries:
@@ -111,18 +120,27 @@ class Archive:
         elif entry.compress_type != zipfile.ZIP_DEFLATED:
             raise LoadError(f"load: expected record {name!r} to be stored or deflated")
         data = ops.empty(entry.file_size, dtype=byte, device="cpu")
-        with memoryview(data) as into:
-            if entry.compress_type == zipfile.ZIP_STORED:
-                crc = read_into(self.file, into, checksum=entry.CRC != 0)  # PyTorch may omit it
-            else:
-                crc = self._inflate(entry, into)
-        if crc != entry.CRC:
-            raise LoadError(f"load: the file is damaged: record {name!r} fails its checksum")
+        if entry.compress_type == zipfile.ZIP_DEFLATED:
+            self._inflate(entry, memoryview(data))
+            return data
+        read_into(self.file, memoryview(data))
+        if entry.CRC and entry.file_size >= THREADED_BYTES and name != "data.pkl":
+            self.checks.append(self.checkers.submit(_verify, data, entry))
+        elif entry.CRC:  # which PyTorch can be told to omit
+            _verify(data, entry)
         return data
 
-    def _inflate(self, entry: zipfile.ZipInfo, into: memoryview) -> int:
+    def _inflate(self, entry: zipfile.ZipInfo, into: memoryview) -> None:
         try:
             with self.zip.open(entry) as record:
-                return read_into(record, into, checksum=True)
-        except (zipfile.BadZipFile, zlib.error, EOFError, ValueError) as error:
+                read_into(record, into)
+        except (zipfile.BadZipFile, zlib.error, EOFError, ValueError, RuntimeError) as error:
             raise LoadError(f"load: the file is damaged: {error}") from error
+
+    def __enter__(self) -> Archive:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.checkers.shutdown()
+        for check in self.checks:
+            check.result()

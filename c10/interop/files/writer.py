@@ -37,7 +37,29 @@ named = cache(Global)
 class Record(NamedTuple):
     dtype: dtype
     data: memoryview | bytes
-    reference: tuple[Any, ...]
+    name: str
+    location: str
+
+
+class Arguments(NamedTuple):
+    """What a tensor is rebuilt from. It is most of a pickle, so its opcodes are written at once."""
+
+    record: Record
+    window: tuple[Any, ...]  # offset, sizes, strides and requires_grad
+    dtype: dtype
+
+
+def _opcodes(*values: Any) -> bytes:
+    """Push ints, bools, strings and tuples of those."""
+    parts = []
+    for value in values:
+        if type(value) is tuple:
+            parts += pickle.MARK, _opcodes(*value), pickle.TUPLE
+        elif type(value) is str:
+            parts += pickle.BINUNICODE, len(text := value.encode()).to_bytes(4, "little"), text
+        else:
+            parts.append(pickle.dumps(value, 2)[2:-1])  # less the protocol and the stop
+    return b"".join(parts)
 
 
 # The pickler in C insists on importing each name that it writes; the one in Python can be taught.
@@ -53,13 +75,34 @@ class Writer(pickle._Pickler):
             value = named(f"torch.{value.name}")
         elif value is Tensor or value is Parameter:
             value = named(names.TENSOR if value is Tensor else names.PARAMETER)
-        if type(value) is Global and id(value) not in self.memo:
-            self.write(value.opcodes)
-            self.memoize(value)
-        elif type(value) is Record:
-            self.save_pers(value.reference)
+        if type(value) is Global:
+            self.write(self._global(value))
+        elif type(value) is Arguments:
+            self._save_arguments(*value)
         else:
             super().save(value, False)
+
+    def _global(self, name: Global) -> bytes:
+        if id(name) in self.memo:
+            return self.get(self.memo[id(name)][0])
+        self.memo[id(name)] = len(self.memo), name
+        return name.opcodes + self.put(len(self.memo) - 1)
+
+    def _save_arguments(self, record: Record, window: tuple[Any, ...], kind: dtype) -> None:
+        count = len(record.data) // record.dtype.itemsize
+        self.write(
+            pickle.MARK * 2
+            + _opcodes("storage")
+            + self._global(named(names.STORAGE_CLASSES[record.dtype]))
+            + _opcodes(record.name, record.location, count)
+            + (pickle.TUPLE + pickle.BINPERSID)
+            + _opcodes(*window)
+            + self._global(named("collections.OrderedDict"))
+            + (pickle.EMPTY_TUPLE + pickle.REDUCE)
+        )
+        if kind is not record.dtype:
+            self.save(kind)
+        self.write(pickle.TUPLE)
 
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, Tensor):
@@ -77,9 +120,8 @@ class Writer(pickle._Pickler):
             size = tensor.element_size()
             if len(data) % size:  # a tensor of a narrower dtype sees further
                 data = bytes(data) + bytes(-len(data) % size)
-            kind, name = named(names.STORAGE_CLASSES[tensor.dtype]), str(len(self.records))
-            reference = "storage", kind, name, str(tensor.device), len(data) // size
-            self.records[key] = Record(tensor.dtype, data, reference)
+            name = str(len(self.records))
+            self.records[key] = Record(tensor.dtype, data, name, str(tensor.device))
         return self.records[key]
 
     def _reduce_plain(self, tensor: Tensor, requires_grad: bool) -> tuple[Global, tuple[Any, ...]]:
@@ -90,10 +132,8 @@ class Writer(pickle._Pickler):
             return named(names.REBUILD_META), (tensor.dtype, *window, requires_grad)
         record = self._record(tensor)
         offset = tensor.storage_offset() if tensor.numel() else 0
-        args = record, offset, *window, requires_grad, OrderedDict()
-        if record.dtype is tensor.dtype:
-            return named(names.REBUILD), args
-        return named(names.REBUILD_WITH_DTYPE), (*args, tensor.dtype)
+        function = names.REBUILD if record.dtype is tensor.dtype else names.REBUILD_WITH_DTYPE
+        return named(function), Arguments(record, (offset, *window, requires_grad), tensor.dtype)
 
     def _reduce_tensor(self, tensor: Tensor) -> tuple[Global, tuple[Any, ...]]:
         if not tensor.defined():
@@ -122,6 +162,5 @@ def write(value: object, file: IO[bytes], protocol: int) -> None:
         "byteorder": sys.byteorder.encode(),
         ".storage_alignment": b"%d" % ALIGNMENT,
     }
-    for number, record in enumerate(writer.records.values()):
-        records[f"data/{number}"] = record.data
+    records |= {f"data/{record.name}": record.data for record in writer.records.values()}
     write_archive(file, records | {"version": b"3\n"})
