@@ -2,8 +2,7 @@
 
 from libc.stdint cimport int64_t
 
-from c10._tensor cimport Tensor
-from c10.guts.dtype cimport DType, dtype_of
+from c10.guts.dtype cimport DType
 from c10.guts.tensor_impl cimport TensorImpl, data_of, dim_of, sizes_of, strides_of
 from c10.op.cpu.loops.batch cimport LineLoop
 
@@ -23,6 +22,7 @@ cdef struct Lines:
     Operand operands[3]
     LineLoop rows
     LineLoop columns  # or NULL
+    int64_t min_columns  # fewer are gathered into rows
     void* settings
     int64_t scratch_bytes
     int cost  # of an element, where 1 is about that of softmax
@@ -35,7 +35,7 @@ cdef int64_t run_lines(Lines* lines) except -1
 cdef inline void begin_lines(Lines* lines, TensorImpl first, int axis, int inputs) noexcept:
     """Take the shape from `first`. The operands and the loops are still to be given."""
     lines.dim, lines.sizes, lines.axis = dim_of(first), sizes_of(first), axis
-    lines.inputs, lines.count, lines.columns = inputs, 0, NULL
+    lines.inputs, lines.count, lines.columns, lines.min_columns = inputs, 0, NULL, 8
     lines.scratch_bytes, lines.cost, lines.max_chunks = 0, 1, 0
 
 
@@ -46,10 +46,3 @@ cdef inline int add_lines(Lines* lines, TensorImpl tensor, int loop_dtype) excep
     )
     lines.count += 1
     return 0
-
-
-cdef inline Tensor dense(Tensor tensor, int dtype):
-    """The tensor, or None, as a kernel that takes no strides needs it."""
-    if tensor is None or (tensor.impl.contiguous and tensor.impl.dtype == dtype):
-        return tensor
-    return tensor.new_empty(tensor.shape, dtype=dtype_of(dtype)).copy_(tensor)

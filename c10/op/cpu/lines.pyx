@@ -16,7 +16,9 @@ from c10.op.cpu.loops.batch cimport MAX_COLUMNS, Batch
 from c10.op.cpu.tile cimport Tile, copy_tile, pieces
 
 cdef enum:
-    GRAIN = 16384  # elements in a chunk, at a cost of 1
+    # In elements, at a cost of 1.
+    GRAIN = 16384
+    THREADED = 10240
     BUFFERED = 4096  # elements in a batch that passes through buffers
     STACK_BYTES = 32768
 
@@ -110,7 +112,7 @@ cdef inline void shape_batches(Job* job, int64_t grain) noexcept nogil:
     cdef int64_t size = job.others.sizes[0], n = lines.operands[0].length, elements = grain
     cdef Operand* operand
     cdef int i
-    job.by_column = lines.columns != NULL and size >= 8 and (
+    job.by_column = lines.columns != NULL and size >= lines.min_columns and (
         job.steps[lines.count - 1] != 1 if lines.operands[lines.count - 1].length > 1
         else apart[0] == 1
     )
@@ -125,7 +127,7 @@ cdef inline void shape_batches(Job* job, int64_t grain) noexcept nogil:
     if size * n > elements or (job.by_column and size > MAX_COLUMNS):
         if job.by_column:  # Wide enough for the prefetcher, and in whole vectors.
             job.width = max(256 if elements == grain else 64, min(elements // n, MAX_COLUMNS))
-            if job.others.dim == 1 and size * n > 4 * grain:
+            if job.others.dim == 1 and size * n >= 4 * grain and size >= 32:
                 job.width = min(job.width, (size + 1) // 2)
             job.width = (pieces(size, pieces(size, job.width)) + 15) // 16 * 16
         else:  # Lines that lie side by side are gathered together.
@@ -155,11 +157,12 @@ cdef int64_t run_lines(Lines* lines) except -1:
         return 0
     if (count * n) >> 56:  # Only a broadcast array is this large; sizes in bytes would overflow.
         raise MemoryError(f"out of memory for {count} lines of {n} elements")
-    cdef int64_t grain = max(1, GRAIN // lines.cost), chunks = 1
+    cdef bint threaded = count * n * lines.cost >= THREADED
+    cdef int64_t grain = min(GRAIN // lines.cost, count * n // 4) if threaded else GRAIN, chunks = 1
     shape_batches(&job, grain)
     job.batches_per_run = pieces(job.others.sizes[0], job.width)
     job.batches = job.batches_per_chunk = job.batches_per_run * positions(&job.others, 1)
-    if count * n < 2 * grain:
+    if not threaded:
         run_chunk(&job, 0)
     else:
         job.batches_per_chunk = max(1, grain // (job.width * n))

@@ -7,7 +7,7 @@ from c10.cpu.pool cimport parallel_for
 from c10.guts.dtype cimport INT32, INT64, DType, arithmetic_dtype, is_floating
 from c10.guts.small_vector cimport MAX_DIMS
 from c10.guts.tensor_impl cimport TensorImpl, data_of, dim_of, sizes_of
-from c10.op.cpu.lines cimport Lines, Operand, add_lines, begin_lines, dense, run_lines
+from c10.op.cpu.lines cimport Lines, Operand, add_lines, begin_lines, run_lines
 from c10.op.cpu.loops.ordering cimport (
     SEARCHES, SHORT_LINE, Ordering, Search, cumprod_backward_loop, ordering_loop, scan_loop,
     search_task,
@@ -15,6 +15,7 @@ from c10.op.cpu.loops.ordering cimport (
 from c10.op.cpu.loops.softmax cimport (
     LOG_SOFTMAX, LOG_SOFTMAX_BACKWARD, LOGSUMEXP, SOFTMAX, SOFTMAX_BACKWARD, Form, softmax_loop,
 )
+from c10.op.cpu.staging cimport dense
 from c10.op.cpu.tile cimport pieces
 from c10.op.cpu.word_sort cimport bind_word_sort, sort_words
 from c10.op.reduction cimport Call, ReductionKernel
@@ -84,7 +85,7 @@ cdef class ScanKernel(ReductionKernel):
         add_lines(&lines, input, dtype)
         add_lines(&lines, out, dtype)
         lines.rows, lines.columns = scan_loop(dtype, False), scan_loop(dtype, True)
-        lines.settings = &self.multiplies
+        lines.settings, lines.min_columns = &self.multiplies, 2
         run_lines(&lines)
         return True
 
@@ -137,10 +138,11 @@ def binary_search(Tensor out, Tensor boundaries, Tensor values, bint right):
     cdef DType dtype = arithmetic_dtype(values.impl.dtype) if is_floating(values.impl.dtype) else INT64
     cdef int last = dim_of(boundaries.impl) - 1
     cdef int64_t count = out.impl.numel
-    boundaries, values = dense(boundaries, dtype), dense(values, dtype)
+    cdef TensorImpl edges = dense(boundaries.impl, dtype, "searchsorted")
+    cdef TensorImpl sought = dense(values.impl, dtype, "searchsorted")
     cdef Search search = Search(
-        data_of(boundaries.impl), data_of(values.impl), <int64_t*>data_of(out.impl),
-        sizes_of(boundaries.impl)[last], sizes_of(out.impl)[last] if last else count, count, right,
+        data_of(edges), data_of(sought), <int64_t*>data_of(out.impl),
+        sizes_of(edges)[last], sizes_of(out.impl)[last] if last else count, count, right,
         dtype,
     )
     if count <= SEARCHES:

@@ -6,16 +6,17 @@ from libc.string cimport memset
 from c10._tensor cimport Tensor
 from c10.cpu.pool cimport parallel_for
 from c10.cpu.storage cimport new_storage
-from c10.guts.dtype cimport FLOAT64, INT64, DType, arithmetic_dtype, dtype_of, itemsize
+from c10.guts.dtype cimport FLOAT64, INT64, DType, arithmetic_dtype, itemsize
 from c10.guts.scalar cimport load_scalar, real_scalar, store_scalar
 from c10.guts.storage cimport Storage
 from c10.guts.tensor_impl cimport TensorImpl, data_of, dim_of, sizes_of, strides_of
-from c10.op.cpu.lines cimport Lines, Operand, add_lines, begin_lines, dense, run_lines
+from c10.op.cpu.lines cimport Lines, Operand, add_lines, begin_lines, run_lines
 from c10.op.cpu.loops.cast cimport convert
 from c10.op.cpu.loops.normalization cimport (
     ChannelNorm, LayerNorm, channel_norm_task, layer_norm_loop,
 )
 from c10.op.cpu.loops.softmax cimport CROSS_ENTROPY, CROSS_ENTROPY_BACKWARD, Form, softmax_loop
+from c10.op.cpu.staging cimport copy_elements, dense, dense_room
 from c10.op.cpu.tile cimport pieces
 
 from c10.op.cpu.backend import kernel
@@ -26,8 +27,12 @@ cdef enum:
     SHORT_RUN = 8
 
 
-cdef inline char* data_or_null(Tensor tensor) except? NULL:
-    return NULL if tensor is None else data_of(tensor.impl)
+cdef inline TensorImpl staged(Tensor tensor, int dtype):
+    return None if tensor is None else dense(tensor.impl, dtype, "normalisation")
+
+
+cdef inline char* data_or_null(TensorImpl impl) except? NULL:
+    return NULL if impl is None else data_of(impl)
 
 
 cdef inline Storage doubles(int64_t count):
@@ -62,8 +67,8 @@ def layer_norm(
     cdef DType dtype = arithmetic_dtype(out.impl.dtype)
     cdef TensorImpl source = as_lines(input, dims), result = as_lines(out, dims)
     cdef Lines lines
-    weight, bias = dense(weight, dtype), dense(bias, dtype)
-    cdef LayerNorm norm = LayerNorm(data_or_null(weight), data_or_null(bias), eps, centered, NULL)
+    cdef TensorImpl scale = staged(weight, dtype), shift = staged(bias, dtype)
+    cdef LayerNorm norm = LayerNorm(data_or_null(scale), data_or_null(shift), eps, centered, NULL)
     begin_lines(&lines, source, dim_of(source) - 1, 1)
     add_lines(&lines, source, dtype)
     add_lines(&lines, result, dtype)
@@ -82,8 +87,8 @@ def layer_norm_backward(
     cdef int64_t n = sizes_of(source)[dim_of(source) - 1], chunks
     cdef Storage sums
     cdef Lines lines
-    weight = dense(weight, dtype)
-    cdef LayerNorm norm = LayerNorm(data_or_null(weight), NULL, eps, centered, NULL)
+    cdef TensorImpl scale = staged(weight, dtype)
+    cdef LayerNorm norm = LayerNorm(data_or_null(scale), NULL, eps, centered, NULL)
     begin_lines(&lines, source, dim_of(source) - 1, 2)
     add_lines(&lines, incoming, dtype)
     add_lines(&lines, source, dtype)
@@ -107,26 +112,22 @@ cdef Storage run_channels(
     """Fill in and run a job that has its `eps`. Returns the owner of its `first` and `second`."""
     cdef DType dtype = arithmetic_dtype(input.impl.dtype)
     cdef int64_t batch = sizes_of(input.impl)[0], total = input.impl.numel
-    cdef Tensor result
     norm.channels = sizes_of(input.impl)[1]
     norm.n = total // (batch * norm.channels)
     if groups == 0 and norm.n < SHORT_RUN:  # Bring each channel's elements together.
         input, out = input.transpose(0, 1), out.transpose(0, 1)
         grad = None if grad is None else grad.transpose(0, 1)
         norm.n, batch = norm.n * batch, 1
-    if not out.impl.contiguous or out.impl.dtype != dtype:
-        result = out.new_empty(out.shape, dtype=dtype_of(dtype))
-    else:
-        result = out
     if groups:
         norm.groups, norm.runs, norm.step = batch * groups, norm.channels // groups, 1
         norm.spacing = norm.runs
     else:
         norm.groups, norm.runs, norm.step, norm.spacing = norm.channels, batch, norm.channels, 1
-    input, grad = dense(input, dtype), dense(grad, dtype)
-    weight, bias = dense(weight, dtype), dense(bias, dtype)
-    norm.input, norm.grad, norm.out = data_of(input.impl), data_or_null(grad), data_of(result.impl)
-    norm.weight, norm.bias = data_or_null(weight), data_or_null(bias)
+    cdef TensorImpl source = staged(input, dtype), incoming = staged(grad, dtype)
+    cdef TensorImpl scale = staged(weight, dtype), shift = staged(bias, dtype)
+    cdef TensorImpl result = dense_room(out.impl, dtype, "normalisation")
+    norm.input, norm.grad, norm.out = data_of(source), data_or_null(incoming), data_of(result)
+    norm.weight, norm.bias = data_or_null(scale), data_or_null(shift)
     cdef int64_t count = norm.groups if grad is None else norm.groups * norm.runs
     cdef Storage found = doubles(2 * count)
     norm.first, norm.second = <double*>found.data, <double*>found.data + count
@@ -137,8 +138,7 @@ cdef Storage run_channels(
         norm.groups_per_chunk = max(1, GRAIN // (norm.n * norm.runs))
         with nogil:
             parallel_for(channel_norm_task(dtype), norm, pieces(norm.groups, norm.groups_per_chunk))
-    if result is not out:
-        out.copy_(result)
+    copy_elements(out.impl, result)
     return found
 
 
@@ -167,9 +167,9 @@ cdef double read_labels(
     double* labels, Tensor target, Tensor weight, int64_t classes, int64_t ignore_index
 ) except? -1:
     """Give each row its class and its weight, both 0 if it is ignored. Returns the total weight."""
-    target, weight = dense(target, INT64), dense(weight, FLOAT64)
-    cdef int64_t* wanted = <int64_t*>data_of(target.impl)
-    cdef double* weights = <double*>data_or_null(weight)
+    cdef TensorImpl targets = staged(target, INT64), by_class = staged(weight, FLOAT64)
+    cdef int64_t* wanted = <int64_t*>data_of(targets)
+    cdef double* weights = <double*>data_or_null(by_class)
     cdef double total = 0
     cdef int64_t row, label
     for row in range(target.impl.numel):

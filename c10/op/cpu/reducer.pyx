@@ -20,13 +20,14 @@ from c10.op.cpu.layout cimport (
 )
 from c10.op.cpu.loops.cast cimport convert
 from c10.op.cpu.loops.reduction cimport (
-    ARGMAX, ARGMIN, MAX, MAX_ACROSS, MAX_ALONG, MIN, MOMENTS, PRODUCT, FoldLoop, divide,
-    fold_dtype, fold_loop, merge,
+    ARGMAX, ARGMIN, MAX, MAX_ACROSS, MAX_ALONG, MIN, MOMENTS, NARROW_BLOCK, PRODUCT, FoldLoop,
+    divide, fold_dtype, fold_loop, merge,
 )
 from c10.op.cpu.tile cimport Tile, copy_tile, pieces
 
 cdef enum:
     WIDTH = 1024
+    FEW = 5
     BUFFER_WORDS = 2048  # for a block that must be converted or gathered; it stays in L1
     MAX_PARTS = 64  # over all tiles
     GRAIN_BYTES = 131072  # of dense input: a few microseconds of work
@@ -34,7 +35,8 @@ cdef enum:
 
 cdef struct Job:
     Request* request
-    DType dtype  # of the loop
+    DType dtype  # that the loop reads
+    DType narrow  # that it writes
     DType wide  # of merged results
     int results  # 1 or 2
     FoldLoop loop
@@ -104,10 +106,10 @@ cdef void fold_part(Job* job, Place place, int64_t begin, int64_t end, void* tot
         offset = run.offsets[0] + index * job.reduced.strides[0][0]
         fold_block(
             job, place.data + offset * itemsize(job.request.data_dtype), place.width, length,
-            wide if job.dtype == job.wide else <void*>narrow,
+            wide if job.narrow == job.wide else <void*>narrow,
         )
-        if job.dtype != job.wide:
-            convert(wide, job.wide, 1, narrow, job.dtype, 1, job.results * place.width)
+        if job.narrow != job.wide:
+            convert(wide, job.wide, 1, narrow, job.narrow, 1, job.results * place.width)
         if seen:
             merge(job.request.fold, job.wide, totals, seen, more, length, place.width)
         wide = more
@@ -166,7 +168,7 @@ cdef void run_tiles(void* context, int64_t chunk) noexcept nogil:
             finish(job, results, job.dtype, place.width)
         else:
             fold_block(job, place.data, place.width, job.length, totals)
-            emit(job, place, totals, job.dtype)
+            emit(job, place, totals, job.narrow)
 
 
 cdef inline double* partial(Job* job, int64_t index) noexcept nogil:
@@ -239,10 +241,18 @@ cdef inline void choose_blocks(Job* job) noexcept nogil:
     cdef int64_t kept = job.kept.strides[0][0], reduced = job.reduced.strides[0][0]
     cdef int64_t capacity = 8 * BUFFER_WORDS // itemsize(job.dtype)
     job.across = kept != 0 and (reduced == 0 or llabs(kept) < llabs(reduced))
+    # A few elements side by side would waste most of a vector, so the loop runs the other way.
+    cdef int64_t inner = job.kept.sizes[0] if job.across else job.reduced.sizes[0]
+    cdef int64_t outer = job.reduced.sizes[0] if job.across else job.kept.sizes[0]
+    if inner <= (FEW if job.results == 2 else 0 if job.across else FEW - 1) and outer >= 64:
+        job.across = not job.across
     job.gathered = job.dtype != job.request.data_dtype or (kept if job.across else reduced) != 1
     job.loop = fold_loop(job.request.fold, job.dtype, job.across)
     job.width = min(job.kept.sizes[0], WIDTH)
-    job.block = min(job.reduced.sizes[0], MAX_ACROSS if job.across else MAX_ALONG)
+    job.block = MAX_ACROSS if job.across else MAX_ALONG
+    if job.across and job.width == reduced < 8 and job.reduced.sizes[0] > MAX_ACROSS:
+        job.block = NARROW_BLOCK // reduced
+    job.block = min(job.block, job.reduced.sizes[0])
     if job.request.fold == MOMENTS:  # See Note [Shifted moments].
         job.block = min(job.block, capacity)
     if job.gathered and job.width * job.block > capacity:
@@ -307,6 +317,7 @@ cdef int reduce(Request* request) except -1:
         return 0
     job.dtype = fold_dtype(request.fold, request.dtype)
     job.wide = FLOAT64 if is_floating(job.dtype) else INT64
+    job.narrow = FLOAT64 if request.fold == MOMENTS else job.dtype
     job.results = 2 if request.fold >= ARGMAX else 1
     choose_blocks(&job)
 

@@ -4,8 +4,8 @@ from libc.math cimport INFINITY
 from libc.stdint cimport INT32_MAX, INT32_MIN, INT64_MAX, INT64_MIN, int64_t
 
 from c10.op.cpu.loops.lanes cimport (
-    at, exchange, int32s, int64s, lanes, load_some, splat, uint8s, vector, where_equal,
-    where_greater,
+    above, at, below, either, exchange, int32s, int64s, lanes, load_some, reals, splat, uint8s,
+    vector, where_greater,
 )
 
 # A null pointer to one of these types chooses the operation at compile time.
@@ -19,6 +19,8 @@ cdef struct Max:
     char unused
 cdef struct Min:
     char unused
+cdef struct Peak:  # a cheaper Max, which may overlook a NaN
+    char unused
 
 ctypedef fused operation:
     Sum
@@ -26,6 +28,7 @@ ctypedef fused operation:
     Squares
     Max
     Min
+    Peak
 
 ctypedef fused extreme:
     Max
@@ -38,13 +41,13 @@ cdef inline vector identity(operation* how, vector* like) noexcept nogil:
     elif operation is Product:
         return splat(like, 1)
     elif vector is uint8s:
-        return splat(like, 0 if operation is Max else 255)
+        return splat(like, 255 if operation is Min else 0)
     elif vector is int32s:
-        return splat(like, INT32_MIN if operation is Max else INT32_MAX)
+        return splat(like, INT32_MAX if operation is Min else INT32_MIN)
     elif vector is int64s:
-        return splat(like, INT64_MIN if operation is Max else INT64_MAX)
+        return splat(like, INT64_MAX if operation is Min else INT64_MIN)
     else:
-        return splat(like, -INFINITY if operation is Max else INFINITY)
+        return splat(like, INFINITY if operation is Min else -INFINITY)
 
 
 cdef inline vector term(operation* how, vector x) noexcept nogil:
@@ -55,15 +58,19 @@ cdef inline vector term(operation* how, vector x) noexcept nogil:
 
 
 cdef inline vector join(operation* how, vector a, vector b) noexcept nogil:
-    """Combine two partial results. A NaN on either side wins."""
-    if operation is Max:
-        return where_equal(b, b, where_greater(b, a, b, a), b)
-    elif operation is Min:
-        return where_equal(b, b, where_greater(a, b, b, a), b)
-    elif operation is Product:
+    """Combine two partial results."""
+    if operation is Product:
         return a * b
-    else:
+    elif operation is Sum or operation is Squares:
         return a + b
+    elif vector not in reals:
+        return where_greater(a, b, b, a) if operation is Min else where_greater(a, b, a, b)
+    elif operation is Peak:
+        return above(a, b)
+    elif operation is Max:  # Both orders agree, or else one gives a NaN, which survives the `or`.
+        return either(above(a, b), above(b, a))
+    else:
+        return either(below(a, b), below(b, a))
 
 
 cdef inline vector join_lanes(operation* how, vector v, int64_t n) noexcept nogil:
@@ -101,6 +108,9 @@ cdef inline vector fold_row(operation* how, vector* x, int64_t n) noexcept nogil
             ))
             i += 8 * width
         total = join(how, total, part)
+    if n - i >= 4 * width:
+        total = join(how, total, join_four(how, at(x, i), width))
+        i += 4 * width
     while n - i >= width:
         total = join(how, total, term(how, at(x, i)[0]))
         i += width

@@ -26,6 +26,27 @@ cdef extern from * nogil:
     #define c10_exchange(v, distance) ({ __typeof__(_Generic((v)[0], \\
         float: (c10_int32s){0}, double: (c10_int64s){0}, default: (v))) from_; \\
         C10_EACH(v) { from_[lane] = lane ^ (distance); } c10_shuffle(v, v, from_); })
+    typedef float c10_few_floats __attribute__((vector_size(C10_VECTOR_BYTES / 2), aligned(1)));
+    #if defined(__AVX512F__)
+    #define c10_widen_at(p) _mm512_cvtps_pd(*(c10_few_floats*)(p))
+    #elif defined(__AVX2__)
+    #define c10_widen_at(p) _mm256_cvtps_pd(*(c10_few_floats*)(p))
+    #else
+    #define c10_widen_at(p) __builtin_convertvector(*(c10_few_floats*)(p), c10_doubles)
+    #endif
+    #if defined(__AVX2__)
+    #define c10_above(a, b) C10_PICK(a, max)(a, b)
+    #define c10_below(a, b) C10_PICK(a, min)(a, b)
+    #elif defined(__SSE2__)
+    #define C10_SSE(v, op) \\
+        _Generic((v)[0], float: __builtin_ia32_##op##ps, double: __builtin_ia32_##op##pd)
+    #define c10_above(a, b) C10_SSE(a, max)(a, b)
+    #define c10_below(a, b) C10_SSE(a, min)(a, b)
+    #else
+    #define c10_above(a, b) c10_where_greater(a, b, a, b)
+    #define c10_below(a, b) c10_where_greater(b, a, a, b)
+    #endif
+    #define c10_either(a, b) ((__typeof__(a))((c10_int64s)(a) | (c10_int64s)(b)))
 
     #define C10_WORDS(bytes) (c10_iota((c10_int32s*)0) < (int32_t)((bytes) >> 2))
     static inline c10_int64s c10_load_bytes(const void* p, int64_t bytes, c10_int64s rest) {
@@ -90,4 +111,9 @@ cdef extern from * nogil:
     void store_some " c10_store_some" (vector* to, int64_t count, vector v)
     vector where_greater " c10_where_greater" (vector a, vector b, vector then, vector otherwise)
     vector where_equal " c10_where_equal" (vector a, vector b, vector then, vector otherwise)
+    # The larger or the smaller; b if they are equal or one is NaN.
+    reals above " c10_above" (reals a, reals b)
+    reals below " c10_below" (reals a, reals b)
+    reals either " c10_either" (reals a, reals b)  # bitwise or
+    doubles widen "c10_widen_at" (floats* start)  # half a vector's worth
     vector exchange " c10_exchange" (vector v, int distance)  # lane i gets lane i ^ distance

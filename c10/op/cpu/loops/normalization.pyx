@@ -67,25 +67,36 @@ cdef inline void add_moments(reals* x, int64_t n, double center, Sums* sums) noe
         sums.dd += total(ss + tt, n)
 
 
+cdef inline void add_vector(
+    reals* x, reals* grad, reals* weight, int64_t i, int64_t count, reals center, reals* sums
+) noexcept nogil:
+    cdef reals zero = splat(x, 0), d = load_some(at(x, i), count, center) - center
+    cdef reals h = load_some(at(grad, i), count, zero)
+    if weight != NULL:
+        h = h * load_some(at(weight, i), count, zero)
+    sums[0], sums[1] = sums[0] + d, multiply_add_lanes(d, d, sums[1])
+    sums[2], sums[3] = sums[2] + h, multiply_add_lanes(h, d, sums[3])
+
+
 cdef inline void add_products(
     reals* x, reals* grad, reals* weight, int64_t n, double center, Sums* sums
 ) noexcept nogil:
-    cdef reals c = splat(x, center), zero = splat(x, 0), d, h, s, ss, t, td
-    cdef int64_t i = 0, stop
+    cdef reals c = splat(x, center)
+    cdef reals[4] part
+    cdef int64_t width = lanes(x), i = 0, stop
     while i < n:
-        s = t = ss = td = zero
+        part[0] = part[1] = part[2] = part[3] = splat(x, 0)
         stop = min(n, i + BLOCK)
-        while i < stop:
-            d, h = load_some(at(x, i), n - i, c) - c, load_some(at(grad, i), n - i, zero)
-            if weight != NULL:
-                h = h * load_some(at(weight, i), n - i, zero)
-            s, ss = s + d, multiply_add_lanes(d, d, ss)
-            t, td = t + h, multiply_add_lanes(h, d, td)
-            i += lanes(x)
-        sums.d += total(s, n)
-        sums.dd += total(ss, n)
-        sums.h += total(t, n)
-        sums.hd += total(td, n)
+        while i + width <= stop:
+            add_vector(x, grad, weight, i, width, c, &part[0])
+            i += width
+        if i < stop:
+            add_vector(x, grad, weight, i, n - i, c, &part[0])
+            i = n
+        sums.d += total(part[0], n)
+        sums.dd += total(part[1], n)
+        sums.h += total(part[2], n)
+        sums.hd += total(part[3], n)
 
 
 cdef inline Statistics statistics(double center, Sums sums, double share, double eps) noexcept nogil:
@@ -94,20 +105,42 @@ cdef inline Statistics statistics(double center, Sums sums, double share, double
     return Statistics(center, offset, variance, 1 / sqrt(variance + eps))
 
 
+cdef inline void affine_vector(
+    reals* x, int64_t i, int64_t count, reals center, reals scale, reals shift, reals* weight,
+    reals* bias, reals* out,
+) noexcept nogil:
+    cdef reals y = multiply_add_lanes(load_some(at(x, i), count, center) - center, scale, shift)
+    if weight != NULL:
+        y = y * load_some(at(weight, i), count, center)
+    if bias != NULL:
+        y = y + load_some(at(bias, i), count, center)
+    store_some(at(out, i), count, y)
+
+
 cdef inline void write_affine(
     reals* x, int64_t n, double center, double scale, double shift, reals* weight, reals* bias,
     reals* out,
 ) noexcept nogil:
-    cdef reals c = splat(x, center), a = splat(x, scale), b = splat(x, shift), y
+    cdef reals c = splat(x, center), a = splat(x, scale), b = splat(x, shift)
     cdef int64_t i = 0
-    while i < n:
-        y = multiply_add_lanes(load_some(at(x, i), n - i, c) - c, a, b)
-        if weight != NULL:
-            y = y * load_some(at(weight, i), n - i, c)
-        if bias != NULL:
-            y = y + load_some(at(bias, i), n - i, c)
-        store_some(at(out, i), n - i, y)
+    while i + lanes(x) < n:
+        affine_vector(x, i, lanes(x), c, a, b, weight, bias, out)
         i += lanes(x)
+    affine_vector(x, i, n - i, c, a, b, weight, bias, out)
+
+
+cdef inline void gradient_vector(
+    reals* x, reals* grad, int64_t i, int64_t count, reals* terms, reals* weight, reals* out,
+    reals* weight_sums, reals* bias_sums,
+) noexcept nogil:
+    cdef reals zero = splat(x, 0), g = load_some(at(grad, i), count, zero), h = g
+    cdef reals y = multiply_add_lanes(load_some(at(x, i), count, zero) - terms[0], terms[1], terms[2])
+    if weight != NULL:
+        h = g * load_some(at(weight, i), count, zero)
+    store_some(at(out, i), count, multiply_add_lanes(y, terms[5], h * terms[3] + terms[4]))
+    if weight_sums != NULL:
+        at(weight_sums, i)[0] = multiply_add_lanes(g, y, at(weight_sums, i)[0])
+        at(bias_sums, i)[0] = at(bias_sums, i)[0] + g
 
 
 cdef inline void write_gradient(
@@ -115,22 +148,16 @@ cdef inline void write_gradient(
     reals* weight, reals* out, reals* weight_sums, reals* bias_sums,
 ) noexcept nogil:
     """Here h is grad * factor * weight. The two lines of sums, if given, are whole vectors long."""
-    cdef reals c = splat(x, of.center), scale = splat(x, of.scale), zero = splat(x, 0)
-    cdef reals shift = splat(x, -of.offset * of.scale), of_h = splat(x, factor * of.scale)
-    cdef reals of_y = splat(x, (of.offset * sums.h - sums.hd) * share * of.scale * of.scale)
-    cdef reals constant = splat(x, -sums.h * share * of.scale), y, g, h
+    cdef reals[6] terms  # y = (x - [0]) * [1] + [2], and the result is h * [3] + [4] + y * [5]
     cdef int64_t i = 0
-    while i < n:
-        y = multiply_add_lanes(load_some(at(x, i), n - i, c) - c, scale, shift)
-        h = g = load_some(at(grad, i), n - i, zero)
-        if weight != NULL:
-            h = g * load_some(at(weight, i), n - i, zero)
-        h = h * of_h + constant
-        store_some(at(out, i), n - i, multiply_add_lanes(y, of_y, h))
-        if weight_sums != NULL:
-            at(weight_sums, i)[0] = multiply_add_lanes(g, y, at(weight_sums, i)[0])
-            at(bias_sums, i)[0] = at(bias_sums, i)[0] + g
+    terms[0], terms[1] = splat(x, of.center), splat(x, of.scale)
+    terms[2], terms[3] = splat(x, -of.offset * of.scale), splat(x, factor * of.scale)
+    terms[4] = splat(x, -sums.h * share * of.scale)
+    terms[5] = splat(x, (of.offset * sums.h - sums.hd) * share * of.scale * of.scale)
+    while i + lanes(x) < n:
+        gradient_vector(x, grad, i, lanes(x), &terms[0], weight, out, weight_sums, bias_sums)
         i += lanes(x)
+    gradient_vector(x, grad, i, n - i, &terms[0], weight, out, weight_sums, bias_sums)
 
 
 cdef inline reals* line(Batch* batch, int operand, int64_t row, reals* like) noexcept nogil:

@@ -39,37 +39,38 @@ ctypedef fused running:
     int64_t
 
 
-cdef inline void scan_four(
-    Batch* batch, summand* x, summand* out, int lines, bint multiplies, running start
+cdef inline void scan_some(
+    Batch* batch, summand* like, int64_t first, int lines, bint columns, running start
 ) noexcept nogil:
-    """One line waits on each addition, so up to four run side by side."""
     cdef running totals[4]
-    cdef int64_t i, apart = batch.pitch[0], out_apart = batch.pitch[1]
+    cdef int64_t apart = 1 if columns else batch.pitch[0], step = batch.pitch[0] if columns else 1
+    cdef int64_t out_apart = 1 if columns else batch.pitch[1]
+    cdef int64_t out_step = batch.pitch[1] if columns else 1, i
+    cdef summand* x = <summand*>batch.data[0] + first * apart
+    cdef summand* out = <summand*>batch.data[1] + first * out_apart
+    cdef running value
     cdef int line
     for line in range(lines):
         totals[line] = start
     for i in range(batch.n):
         for line in range(lines):
-            if multiplies:
-                totals[line] *= <running>x[line * apart + i]
-            else:
-                totals[line] += <running>x[line * apart + i]
-            out[line * out_apart + i] = <summand>totals[line]
+            value = <running>x[line * apart + i * step]
+            totals[line] = totals[line] * value if start == 1 else totals[line] + value
+            out[line * out_apart + i * out_step] = <summand>totals[line]
 
 
-cdef inline void scan_rows_from(Batch* batch, summand* like, running start) noexcept nogil:
-    cdef int64_t row = 0
-    cdef summand* x
-    cdef summand* out
-    while row < batch.count:
-        x = <summand*>batch.data[0] + row * batch.pitch[0]
-        out = <summand*>batch.data[1] + row * batch.pitch[1]
-        if row + 4 <= batch.count:
-            scan_four(batch, x, out, 4, start == 1, start)
-            row += 4
-        else:
-            scan_four(batch, x, out, 1, start == 1, start)
-            row += 1
+cdef inline void scan_lines(Batch* batch, summand* like, bint columns, running start) noexcept nogil:
+    """One line would wait on each addition, so up to four run side by side."""
+    cdef int64_t first = 0
+    while first + 4 <= batch.count:
+        scan_some(batch, like, first, 4, columns, start)
+        first += 4
+    if batch.count - first == 3:
+        scan_some(batch, like, first, 3, columns, start)
+    elif batch.count - first == 2:
+        scan_some(batch, like, first, 2, columns, start)
+    elif batch.count - first == 1:
+        scan_some(batch, like, first, 1, columns, start)
 
 
 cdef inline void scan_columns_from(Batch* batch, summand* like, running start) noexcept nogil:
@@ -77,6 +78,9 @@ cdef inline void scan_columns_from(Batch* batch, summand* like, running start) n
     cdef int64_t width = batch.count, row, j
     cdef summand* x
     cdef summand* out
+    if width < 8:
+        scan_lines(batch, like, True, start)
+        return
     for j in range(width):
         totals[j] = start
     for row in range(batch.n):
@@ -89,9 +93,9 @@ cdef inline void scan_columns_from(Batch* batch, summand* like, running start) n
 
 cdef inline void scan_rows(Batch* batch, summand* like) noexcept nogil:
     if summand is int64_t:
-        scan_rows_from(batch, like, <int64_t>((<bint*>batch.settings)[0] != 0))
+        scan_lines(batch, like, False, <int64_t>((<bint*>batch.settings)[0] != 0))
     else:
-        scan_rows_from(batch, like, <double>1 if (<bint*>batch.settings)[0] else <double>0)
+        scan_lines(batch, like, False, <double>1 if (<bint*>batch.settings)[0] else <double>0)
 
 
 cdef inline void scan_columns(Batch* batch, summand* like) noexcept nogil:
@@ -248,7 +252,7 @@ cdef inline int64_t shortlist(Ordering* how, sortable* x, int64_t n, int64_t* wo
 
 cdef inline void sort_rows(Batch* batch, sortable* like) noexcept nogil:
     cdef Ordering* how = <Ordering*>batch.settings
-    cdef int64_t n = batch.n, k = how.k, row, i
+    cdef int64_t n = batch.n, k = how.k, row, i, found
     cdef sortable* x
     cdef sortable* values
     cdef int64_t* positions
@@ -257,8 +261,9 @@ cdef inline void sort_rows(Batch* batch, sortable* like) noexcept nogil:
         x = <sortable*>batch.data[0] + row * batch.pitch[0]
         positions = <int64_t*>batch.data[1] + row * batch.pitch[1]
         words = positions if k == n else <int64_t*>batch.scratch
-        if n >= 64 * k:
-            sort_positions(how, x, words, shortlist(how, x, n, words), bit_length(n), False)
+        found = shortlist(how, x, n, words) if n >= 64 * k else 0
+        if found >= k:  # The list is short only if another thread is writing to the line.
+            sort_positions(how, x, words, found, bit_length(n), False)
         else:
             sort_positions(how, x, words, n, bit_length(n), True)
         for i in range(k if k < n else 0):

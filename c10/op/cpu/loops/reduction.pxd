@@ -13,12 +13,13 @@ cdef enum Fold:
     # These have a second result.
     ARGMAX  # the value, and its first position, as a number of the value's type
     ARGMIN
-    MOMENTS  # the sum of squared deviations, and the mean
+    MOMENTS  # the sum of squared deviations, and the mean, as doubles whatever the elements
 
 cdef enum:
     # The most that one call may reduce to a single result, for accuracy and for exact positions.
     MAX_ALONG = 32768
-    MAX_ACROSS = 256
+    MAX_ACROSS = 256  # or, where the rows are dense, as many as hold NARROW_BLOCK elements
+    NARROW_BLOCK = 4096
 
 # Results are contiguous and of the elements' type; second results follow all the first ones. The
 # tile must have elements. Pass NULL last.

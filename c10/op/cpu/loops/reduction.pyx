@@ -1,6 +1,6 @@
 """Loops that reduce a tile along or across its rows."""
 
-from libc.math cimport sqrt, sqrtf
+from libc.math cimport isnan, sqrt, sqrtf
 
 from c10.guts.dtype cimport (
     BOOL, DTYPE_COUNT, FLOAT32, FLOAT64, INT32, INT64, UINT8, arithmetic_dtype, is_floating,
@@ -8,12 +8,12 @@ from c10.guts.dtype cimport (
 from c10.guts.geometry cimport magnitude
 from c10.op.cpu.loops.arithmetic cimport real
 from c10.op.cpu.loops.fold cimport (
-    Max, Min, Product, Squares, Sum, extreme, fold_row, identity, join, join_four, join_lanes,
+    Max, Min, Peak, Product, Squares, Sum, extreme, fold_row, identity, join, join_four, join_lanes,
     operation, term,
 )
 from c10.op.cpu.loops.lanes cimport (
     at, int32s, int64s, iota, first_lane, lanes, load_some, reals, set_first, splat,
-    store_some, uint8s, vector, where_equal, where_greater,
+    store_some, uint8s, vector, where_equal, where_greater, widen,
 )
 from c10.op.cpu.loops.vector cimport doubles, floats
 
@@ -38,7 +38,7 @@ cdef FoldLoop loops[MOMENTS + 1][<int>DTYPE_COUNT][2]  # along, across
 cdef inline int64_t band_of(vector* like, int64_t pitch) noexcept nogil:
     """How many rows to walk down at once: all that fit the L1 cache, or as many as prefetch."""
     cdef int64_t step = magnitude(pitch) * <int64_t>sizeof(vector) // lanes(like)
-    return MAX_ACROSS if step <= 128 else 32 if step <= 512 else 8
+    return NARROW_BLOCK if step <= 128 else 32 if step <= 512 else 8
 
 
 cdef inline void fold_along(
@@ -49,6 +49,25 @@ cdef inline void fold_along(
         set_first(at(out, row), fold_row(how, at(x, row * pitch), n))
 
 
+cdef inline void fold_narrow(
+    vector* x, int64_t rows, int64_t n, vector* out, operation* how
+) noexcept nogil:
+    """Dense rows that are shorter than half a vector are taken several to a vector."""
+    cdef int64_t span = lanes(x) // n * n, left = rows * n, i
+    cdef vector start = identity(how, x), total = start
+    cdef vector[2] spilled
+    while left >= 3 * span + lanes(x):
+        total = join(how, total, join_four(how, x, span))
+        x, left = at(x, 4 * span), left - 4 * span
+    while left > 0:
+        total = join(how, total, term(how, load_some(x, left, start)))
+        x, left = at(x, span), left - span
+    spilled[0], spilled[1] = total, start
+    for i in range(1, span // n):
+        total = join(how, total, at(&spilled[0], i * n)[0])
+    store_some(out, n, total)
+
+
 cdef inline void fold_across(
     vector* x, int64_t pitch, int64_t rows, int64_t n, vector* out, operation* how
 ) noexcept nogil:
@@ -56,6 +75,9 @@ cdef inline void fold_across(
     cdef int64_t top = 0, bottom, row, j, count
     cdef vector start = identity(how, x), total, pair, other
     cdef vector* column
+    if pitch == n and 2 * n <= width and rows >= 32:
+        fold_narrow(x, rows, n, out, how)
+        return
     while top < rows:
         bottom = min(rows, top + band)
         j = 0
@@ -95,12 +117,19 @@ cdef inline ranked where_beats(
     return where_equal(x, x, unless_nan, where_equal(best, best, then, otherwise))
 
 
+cdef inline int64_t first_nan(ranked* x, int64_t n) noexcept nogil:
+    cdef int64_t i = 0
+    while i + 1 < n and not isnan((<float*>x)[i] if ranked is floats else (<double*>x)[i]):
+        i += 1
+    return i
+
+
 cdef inline void find_along(
     ranked* x, int64_t pitch, int64_t rows, int64_t n, ranked* out, extreme* how
 ) noexcept nogil:
     """Find the stretch that holds the extreme, then search that stretch alone, without branches."""
     cdef int64_t width = lanes(x), stretch = SEARCH * width, row, i, first, count
-    cdef ranked start = identity(how, x), best, v, found, position
+    cdef ranked start = identity(how, x), last = splat(x, 1), best, v, found, position
     cdef ranked* line
     for row in range(rows):
         line, first = at(x, row * pitch), 0
@@ -113,18 +142,20 @@ cdef inline void find_along(
                 best = join(how, best, v)
                 i += stretch
             first = <int64_t>first_lane(found)
-        count = min(n - first, stretch)
-        i = first + (count - 1) // width * width
-        v = load_some(at(line, i), first + count - i, start)
-        found, position = splat(x, n), iota(x) + splat(x, i)
-        while True:
-            found = where_equal(v, best, position, where_equal(v, v, found, position))
-            if i == first:
-                break
-            i -= width
-            v, position = at(line, i)[0], position - splat(x, width)
         set_first(at(out, row), best)
-        set_first(at(out, rows + row), join_lanes(<Min*>NULL, found, count))
+        line, count = at(line, first), min(n - first, stretch)
+        if ranked in reals and isnan(first_lane(best)):
+            set_first(at(out, rows + row), splat(x, first + first_nan(line, count)))
+            continue
+        # Counted from the end, the first position is the largest.
+        i = (count - 1) & -width
+        position = splat(x, n - first - i) - iota(x)
+        found = where_equal(load_some(at(line, i), count - i, start), best, position, last)
+        while i:
+            i -= width
+            position = position + splat(x, width)
+            found = where_equal(at(line, i)[0], best, position, found)
+        set_first(at(out, rows + row), splat(x, n) - join_lanes(<Peak*>NULL, found, count))
 
 
 cdef inline void find_across(
@@ -155,6 +186,16 @@ cdef inline void find_across(
 # Sums of d = x - x[0] and of d**2 give the variance in one pass. The subtraction at the end
 # cancels at most log2(n) bits however far the data lie from zero, and n is a block's length.
 
+cdef inline doubles load_wide(reals* x, int64_t count, reals rest) noexcept nogil:
+    if reals is doubles:
+        return load_some(x, count, rest)
+    elif count >= lanes(x) // 2:
+        return widen(x)
+    else:
+        rest = load_some(x, count, rest)
+        return widen(&rest)
+
+
 cdef inline void add_deviation(doubles d, doubles* sums, doubles* squares) noexcept nogil:
     sums[0] = sums[0] + d
     squares[0] = squares[0] + d * d
@@ -168,24 +209,27 @@ cdef inline void finish_moments(
     sums[0] = shift + offset
 
 
-cdef void moments_along(
-    doubles* x, int64_t pitch, int64_t rows, int64_t n, doubles* out, void* unused
+cdef inline void moments_along(
+    reals* x, int64_t pitch, int64_t rows, int64_t n, doubles* out, void* unused
 ) noexcept nogil:
-    cdef int64_t width = lanes(x), row, i
+    cdef int64_t width = lanes(out), row, i
     cdef doubles shift, sums, squares, odd_sums, odd_squares
-    cdef doubles* line
+    cdef reals first
+    cdef reals* line
     for row in range(rows):
         line, i = at(x, row * pitch), 0
-        shift = splat(x, (<double*>line)[0])
-        sums = squares = odd_sums = odd_squares = splat(x, 0)
+        first = splat(x, (<float*>line)[0] if reals is floats else (<double*>line)[0])
+        shift = splat(out, first_lane(first))
+        sums = squares = odd_sums = odd_squares = splat(out, 0)
         while n - i > 2 * width:
-            add_deviation(at(line, i)[0] - shift, &sums, &squares)
-            add_deviation(at(line, i + width)[0] - shift, &odd_sums, &odd_squares)
-            i += 2 * width
-        if n - i > width:
-            add_deviation(at(line, i)[0] - shift, &odd_sums, &odd_squares)
+            add_deviation(load_wide(at(line, i), width, first) - shift, &sums, &squares)
             i += width
-        add_deviation(load_some(at(line, i), n - i, shift) - shift, &sums, &squares)
+            add_deviation(load_wide(at(line, i), width, first) - shift, &odd_sums, &odd_squares)
+            i += width
+        if n - i > width:
+            add_deviation(load_wide(at(line, i), width, first) - shift, &odd_sums, &odd_squares)
+            i += width
+        add_deviation(load_wide(at(line, i), n - i, first) - shift, &sums, &squares)
         sums = join_lanes(<Sum*>NULL, sums + odd_sums, n)
         squares = join_lanes(<Sum*>NULL, squares + odd_squares, n)
         finish_moments(shift, n, &sums, &squares)
@@ -193,27 +237,27 @@ cdef void moments_along(
         set_first(at(out, rows + row), sums)
 
 
-cdef void moments_across(
-    doubles* x, int64_t pitch, int64_t rows, int64_t n, doubles* out, void* unused
+cdef inline void moments_across(
+    reals* x, int64_t pitch, int64_t rows, int64_t n, doubles* out, void* unused
 ) noexcept nogil:
-    cdef int64_t width = lanes(x), band = band_of(x, pitch), top = 0, row, j, count
-    cdef doubles zero = splat(x, 0), shift, sums, squares, v
+    cdef int64_t band = band_of(x, pitch), top = 0, row, j
+    cdef reals rest = splat(x, 0)
+    cdef doubles zero = splat(out, 0), shift, sums, squares, v
     while top < rows:
         j = 0
         while j < n:
-            count = n - j
-            shift, sums, squares = load_some(at(x, j), count, zero), zero, zero
+            shift, sums, squares = load_wide(at(x, j), n - j, rest), zero, zero
             if top:
-                squares = load_some(at(out, j), count, zero)
-                sums = load_some(at(out, n + j), count, zero)
+                squares = load_some(at(out, j), n - j, zero)
+                sums = load_some(at(out, n + j), n - j, zero)
             for row in range(top, min(rows, top + band)):
-                v = load_some(at(x, row * pitch + j), count, zero)
+                v = load_wide(at(x, row * pitch + j), n - j, rest)
                 add_deviation(v - shift, &sums, &squares)
             if top + band >= rows:
                 finish_moments(shift, rows, &sums, &squares)
-            store_some(at(out, j), count, squares)
-            store_some(at(out, n + j), count, sums)
-            j += width
+            store_some(at(out, j), n - j, squares)
+            store_some(at(out, n + j), n - j, sums)
+            j += lanes(out)
         top += band
 
 
@@ -276,12 +320,12 @@ cdef void divide(void* x, DType dtype, int64_t n, double divisor, bint root) noe
 
 
 cdef DType fold_dtype(Fold fold, DType dtype) noexcept nogil:
-    if fold == MOMENTS:
-        return FLOAT64
     if is_floating(dtype):
         return arithmetic_dtype(dtype)
+    if fold == SQUARES or fold == MOMENTS:
+        return FLOAT64
     if fold < MAX or dtype == INT64:
-        return FLOAT64 if fold == SQUARES else INT64
+        return INT64
     return dtype if fold < ARGMAX and dtype <= UINT8 else INT32
 
 
@@ -305,6 +349,7 @@ cdef inline void enter_folds(int dtype, vector* like) noexcept:
             PRODUCT, dtype, <void*>fold_along[vector, Product], <void*>fold_across[vector, Product]
         )
     if vector in reals:
+        enter(MOMENTS, dtype, <void*>moments_along[vector], <void*>moments_across[vector])
         enter(
             SQUARES, dtype, <void*>fold_along[vector, Squares], <void*>fold_across[vector, Squares]
         )
@@ -316,4 +361,3 @@ enter_folds(INT32, <int32s*>NULL)
 enter_folds(INT64, <int64s*>NULL)
 enter_folds(FLOAT32, <floats*>NULL)
 enter_folds(FLOAT64, <doubles*>NULL)
-enter(MOMENTS, FLOAT64, <void*>moments_along, <void*>moments_across)

@@ -9,7 +9,7 @@ from c10.guts.dtype cimport FLOAT32
 from c10.op.cpu.loops.arithmetic cimport real
 from c10.op.cpu.loops.batch cimport MAX_COLUMNS, Batch
 from c10.op.cpu.loops.elementary cimport exp, exp_nonpositive, log, magnitude
-from c10.op.cpu.loops.fold cimport Max, Sum, fold_row, join_lanes
+from c10.op.cpu.loops.fold cimport Max, Peak, Sum, fold_row, join_lanes
 from c10.op.cpu.loops.lanes cimport (
     at, first_lane, lanes, load_some, reals, splat, store_some,
 )
@@ -19,6 +19,7 @@ cdef enum:
     PACKED = 2048  # elements of short rows taken at once, and of a long row's segment
     GROUP = 64  # the most rows packed together
     SHORT = 256
+    BAND = 32  # rows of columns that are summed in their own type
 
 
 cdef inline void exp_shifted(real* x, real shift, real* out, int64_t n) noexcept nogil:
@@ -50,17 +51,19 @@ cdef inline void finish_totals(Form form, real* peaks, real* totals, int64_t n) 
 cdef inline void subtract(reals* x, double a, double b, reals* out, int64_t n) noexcept nogil:
     cdef reals first = splat(x, a), second = splat(x, b)
     cdef int64_t i = 0
-    while i < n:
-        store_some(at(out, i), n - i, load_some(at(x, i), n - i, first) - first - second)
+    while i + lanes(x) < n:
+        at(out, i)[0] = at(x, i)[0] - first - second
         i += lanes(x)
+    store_some(at(out, i), n - i, load_some(at(x, i), n - i, first) - first - second)
 
 
 cdef inline void scale(reals* x, double by, reals* out, int64_t n) noexcept nogil:
     cdef reals factor = splat(x, by)
     cdef int64_t i = 0
-    while i < n:
-        store_some(at(out, i), n - i, load_some(at(x, i), n - i, factor) * factor)
+    while i + lanes(x) < n:
+        at(out, i)[0] = at(x, i)[0] * factor
         i += lanes(x)
+    store_some(at(out, i), n - i, load_some(at(x, i), n - i, factor) * factor)
 
 
 cdef inline void forward_rows(Batch* batch, reals* like, real* data) noexcept nogil:
@@ -74,18 +77,22 @@ cdef inline void forward_rows(Batch* batch, reals* like, real* data) noexcept no
     cdef real* out
     cdef real* powers = packed
     cdef int last = 2 if form >= CROSS_ENTROPY else 1
+    cdef reals* line
     cdef double* label
     cdef double total
     while top < batch.count:
         rows = min(group, batch.count - top)
         x, out = data + top * batch.pitch[0], <real*>batch.data[last] + top * batch.pitch[last]
         for row in range(rows):
-            peaks[row] = first_lane(fold_row(<Max*>NULL, <reals*>(x + row * batch.pitch[0]), n))
+            line = <reals*>(x + row * batch.pitch[0])
+            if form == LOGSUMEXP:  # Otherwise a NaN shows in the sum.
+                peaks[row] = first_lane(fold_row(<Max*>NULL, line, n))
+            else:
+                peaks[row] = first_lane(fold_row(<Peak*>NULL, line, n))
         if n <= SHORT:
             for row in range(rows):
-                subtract(
-                    <reals*>(x + row * batch.pitch[0]), peaks[row], 0, <reals*>(powers + row * n), n
-                )
+                line = <reals*>(x + row * batch.pitch[0])
+                subtract(line, peaks[row], 0, <reals*>(powers + row * n), n)
             (<reals*>(powers + rows * n))[0] = splat(like, 0)
             exp_shifted(powers, 0, powers, (rows * n + lanes(like) - 1) & -lanes(like))
             for row in range(rows):
@@ -131,7 +138,7 @@ cdef inline void forward_columns(Batch* batch, real* data) noexcept nogil:
     cdef real* out
     cdef real value
     for j in range(width):
-        peaks[j], sums[j] = data[j], 0
+        peaks[j], totals[j], sums[j] = data[j], 0, 0
     for row in range(1, batch.n):
         x = data + row * batch.pitch[0]
         for j in range(width):
@@ -142,9 +149,12 @@ cdef inline void forward_columns(Batch* batch, real* data) noexcept nogil:
         for j in range(width):
             value = exp_nonpositive(x[j] - peaks[j])
             out[j] = value
-            sums[j] += value
+            totals[j] += value
+        if row % BAND == BAND - 1:
+            for j in range(width):
+                sums[j], totals[j] = sums[j] + totals[j], 0
     for j in range(width):
-        totals[j] = sums[j]
+        totals[j] = sums[j] + totals[j]
     finish_totals(form, <real*>peaks, <real*>totals, width)
     for row in range(1 if form == LOGSUMEXP else batch.n):
         x, out = data + row * batch.pitch[0], <real*>batch.data[1] + row * batch.pitch[1]
@@ -182,6 +192,10 @@ cdef inline reals dot_row(reals* x, reals* y, int64_t n) noexcept nogil:
     return join_lanes(<Sum*>NULL, total, n)
 
 
+cdef inline reals gradient(bint logarithmic, reals g, reals p, reals total) noexcept nogil:
+    return g - p * total if logarithmic else p * (g - total)
+
+
 cdef inline void backward_rows(Batch* batch, reals* like, real* data) noexcept nogil:
     """y * (g - sum(g * y)) for softmax, and g - exp(y) * sum(g) for its logarithm."""
     cdef real packed[PACKED + 16]
@@ -207,10 +221,11 @@ cdef inline void backward_rows(Batch* batch, reals* like, real* data) noexcept n
         else:
             total = dot_row(g, y, n)
         i = 0
-        while i < n:
-            a, b = load_some(at(g, i), n - i, total), load_some(at(y, i), n - i, total)
-            store_some(at(out, i), n - i, a - b * total if logarithmic else b * (a - total))
+        while i + lanes(like) < n:
+            at(out, i)[0] = gradient(logarithmic, at(g, i)[0], at(y, i)[0], total)
             i += lanes(like)
+        a, b = load_some(at(g, i), n - i, total), load_some(at(y, i), n - i, total)
+        store_some(at(out, i), n - i, gradient(logarithmic, a, b, total))
 
 
 cdef inline void backward_columns(Batch* batch, real* data) noexcept nogil:
