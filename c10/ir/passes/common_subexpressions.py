@@ -1,0 +1,38 @@
+"""Compute once what is asked for twice."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from c10.ir.graph import Graph
+from c10.ir.node import Buffer, Node, Value
+from c10.ir.passes.forwarding import Forwarding
+
+
+def merge_common_subexpressions(graph: Graph) -> Graph:
+    """Merge pure nodes that read the same windows with no write in between."""
+    forwarding = Forwarding(graph)
+    writes: dict[Buffer, int] = {}
+    seen: dict[Any, Node] = {}
+
+    def key(arg: Any) -> Any:
+        kind = type(arg)
+        if kind is Value:
+            return arg.buffer, writes.get(arg.buffer), arg.window
+        if kind is tuple or kind is list:
+            return tuple([key(item) for item in arg])
+        # 1, 1.0 and True are equal, and so are 0.0 and -0.0.
+        return kind, arg.hex() if kind is float else arg if kind.__hash__ else id(arg)
+
+    kept = []
+    for at, node in enumerate(graph.nodes):
+        node = forwarding.node(node)
+        for value in node.written:
+            writes[value.buffer] = at
+        if node.is_pure and node.op != "empty":
+            if not any(value.buffer in forwarding.last_writes for value in node.fresh):
+                earlier = seen.setdefault((node.op, node.compute, key(node.args)), node)
+                if earlier is not node and forwarding.forward([*node.fresh], [*earlier.fresh], at):
+                    continue
+        kept.append(node)
+    return forwarding.finish(kept)

@@ -1,0 +1,39 @@
+"""Compute now the small results that are the same in every run."""
+
+from __future__ import annotations
+
+from c10.ir.graph import Graph
+from c10.ir.node import Node, Number, Value, map_values
+from c10.ir.passes.forwarding import Forwarding
+from c10.ir.plan import tensors_of, window_on
+
+# A plan keeps its constants for as long as it lives.
+MAX_ELEMENTS = 1 << 14
+
+
+def fold_constants(graph: Graph) -> Graph:
+    forwarding = Forwarding(graph)
+    kept = []
+    for at, node in enumerate(graph.nodes):
+        node = forwarding.node(node)
+        if not (_is_constant(node) and forwarding.forward([*node.fresh], _evaluate(node), at)):
+            kept.append(node)
+    return forwarding.finish(kept)
+
+
+def _is_constant(node: Node) -> bool:
+    for value in node.inputs:
+        if value.buffer.constant is None:
+            return False
+    return (
+        node.is_pure
+        and node.op != "empty"
+        and len(node.fresh) == len(node.outputs)
+        and all(value.numel <= MAX_ELEMENTS for value in node.fresh)
+        and not any(type(arg) is Number for arg in node.args)
+    )
+
+
+def _evaluate(node: Node) -> list[Value]:
+    result = node.op.apply(map_values(node.args, lambda v: window_on(v.buffer.constant, v)))
+    return [Value.root(t.device, t.dtype, tuple(t.shape), t.stride(), t) for t in tensors_of(result)]

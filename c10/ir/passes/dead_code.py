@@ -1,0 +1,10 @@
+"""Drop the nodes whose work nobody sees."""
+
+from c10.ir.graph import Graph
+from c10.ir.order import compute_post_order
+
+
+def eliminate_dead_code(graph: Graph) -> Graph:
+    """Guards stay, and so do random ops, since later draws depend on them."""
+    live = set(compute_post_order(graph.roots()))
+    return graph.with_nodes([node for node in graph.nodes if node in live])
