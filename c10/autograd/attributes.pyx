@@ -6,12 +6,13 @@ from c10.autograd.node cimport LEAF, Node, attach, new_node, notes_of
 from c10.guts.dtype cimport is_floating
 from c10.guts.hold cimport check_not_held
 from c10.guts.tensor_impl cimport TensorImpl, requires_grad, same_sizes, same_window
-from c10.op.state cimport thread_state
+from c10.op.state cimport open_modes, thread_state
 
 from _weakref import ref
 
 from c10._tensor import install
 from c10.autograd.hooks import RemovableHandle
+from c10.op.state import announce
 from c10.op.table import ops
 
 # The leaf nodes of tensors that don't require grad, but have a `.grad` or once did require it,
@@ -47,6 +48,8 @@ def requires_grad_(Tensor tensor not None, requires_grad=True) -> Tensor:
     cdef Node node = history_of(impl)
     if not isinstance(requires_grad, int):
         raise RuntimeError(f"requires_grad: expected a bool, got {type(requires_grad).__name__}")
+    if open_modes and (node is None) == bool(requires_grad):
+        announce("requires_grad_", tensor, bool(requires_grad))
     if node is None and requires_grad:
         if not is_floating(impl.dtype):
             raise RuntimeError(f"requires_grad: expected a floating tensor, got {tensor.dtype}")
@@ -118,6 +121,7 @@ def detach_(Tensor tensor not None) -> Tensor:
     cdef TensorImpl impl = defined_impl(tensor, "detach_")
     if _grad_fn(tensor) is None:
         return requires_grad_(tensor, False)
+    announce("detach_", tensor)
     impl.autograd, impl.base = None, None
     return tensor
 
@@ -131,6 +135,7 @@ cdef Node required_node(Tensor tensor, str op):
 
 def retain_grad(Tensor tensor not None) -> None:
     """Have backward passes fill `.grad` although this is not a leaf."""
+    announce("hook", tensor)
     required_node(tensor, "retain_grad").keeps_grad = True
 
 
@@ -141,6 +146,7 @@ def _retains_grad(Tensor tensor not None) -> bool:
 
 
 cdef object add_hook(Tensor tensor, str kind, hook, str op):
+    announce("hook", tensor)
     hooks = notes_of(required_node(tensor, op)).setdefault(kind, {})
     handle = RemovableHandle(hooks)
     hooks[handle.id] = hook

@@ -10,6 +10,7 @@ from c10.guts.geometry cimport int_tuple
 from c10.guts.small_vector cimport elements
 
 from c10.op.shapes import broadcast_shapes
+from c10.op.state import announce
 from c10.op.table import ops
 
 
@@ -80,6 +81,7 @@ def record_call(
     and a function that returns `saved`, and gives a gradient or None for each input. `dirty` are
     inputs that were written to and returned, and `constant` outputs that have no gradient.
     """
+    announce("record_call")
     cdef Call rule = Call(name)
     cdef Py_ssize_t i, origin
     rule.backward, rule.materialize = backward, materialize

@@ -18,10 +18,11 @@ from c10.guts.geometry cimport int_tuple
 from c10.guts.small_vector cimport as_array_ref, elements
 from c10.guts.tensor_impl cimport TensorImpl, dim_of, requires_grad, sizes_of, sizes_ref
 from c10.op.registry cimport BackendBase, backends, interceptors
-from c10.op.state cimport ThreadState, thread_state
+from c10.op.state cimport ThreadState, open_modes, thread_state
 
 from c10.op.formats import contiguous_format
 from c10.op.shapes import broadcast_shapes
+from c10.op.state import announce
 
 cdef extern from "Python.h":
     Py_ssize_t references "Py_REFCNT"(PyObject* value)
@@ -321,6 +322,8 @@ def run_backward(
         run.targets = dict.fromkeys(targets)
         run.wanted = nodes_leading_to(run.targets, roots)
 
+    if open_modes:
+        announce("backward", outputs, inputs, accumulate)
     state.no_grad, state.below_autograd = not create_graph, False
     try:
         for root, grad in zip(roots, grads):

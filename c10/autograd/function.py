@@ -8,6 +8,7 @@ from functools import wraps
 from c10._tensor import Tensor
 from c10.autograd.calls import record_call
 from c10.autograd.grad_mode import is_grad_enabled, no_grad
+from c10.op.state import announce
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -81,6 +82,7 @@ class Function:
             args, kwargs = _by_position(cls.forward, args, kwargs), {}
         inputs = (*args, *kwargs.values())
         ctx.needs_input_grad = tuple(isinstance(a, Tensor) and a.requires_grad for a in inputs)
+        announce("enter_function", ctx)
         with no_grad():
             if cls.setup_context is None:
                 output = cls.forward(ctx, *args, **kwargs)
@@ -92,6 +94,7 @@ class Function:
             outputs = tuple(_without_history(item, ctx._dirty) for item in outputs)
         else:
             outputs = _record(cls, ctx, inputs, outputs)
+        announce("exit_function", ctx, cls, args, kwargs, outputs)
         return outputs if isinstance(output, tuple) else outputs[0]
 
 

@@ -10,7 +10,7 @@ from c10.guts.iter_args cimport items_of
 from c10.guts.type_id cimport UNDEFINED_ID, type_ids
 from c10.op.binding cimport TAKES_FACTORY_KEYWORDS, TAKES_OUT, Bound, unbind
 from c10.op.registry cimport BackendBase, backend_of, backends, find_backend, interceptors
-from c10.op.state cimport ThreadState, call_mode, open_modes, thread_state
+from c10.op.state cimport Mode, ThreadState, call_mode, open_modes, thread_state
 from c10.op.writing cimport begin_write, deliver_in_place, deliver_out
 
 from types import MethodType
@@ -307,7 +307,8 @@ cdef object dispatch_below_autograd(Op op, PyObject** args):
         if backend is not None:
             return intercept(backend, op, args)
     if open_modes and thread_state().modes != NULL:
-        return call_mode(op, args_tuple(args, op.signature.count))
+        if not (<Mode>items_of(thread_state().modes)[0]).ignores(op, args):
+            return call_mode(op, args_tuple(args, op.signature.count))
     if not op.holds:
         return op.run(args)
     cdef Hold* hold = open_hold()

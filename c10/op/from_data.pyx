@@ -20,6 +20,7 @@ from c10._tensor import fill_slot
 from c10.guts.size import Size
 from c10.op.declare import composite, ops
 from c10.op.registry import host_device
+from c10.op.state import announce
 
 
 cdef struct Filling:
@@ -166,6 +167,8 @@ cdef Tensor tensor_from(data, dtype dtype, device, bint copy):
         return array.to(backend.device, dtype, False, copy)
     cdef Tensor parsed = parse(data, dtype)
     # A mode has not seen it made, and would take it for a tensor that outlives the call.
+    if open_modes:
+        announce("literal", parsed)
     return parsed.to(backend.device, copy=True) if open_modes or backend is not host else parsed
 
 

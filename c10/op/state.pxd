@@ -18,7 +18,8 @@ cdef Py_ssize_t open_inference_scopes
 
 
 cdef class Mode:
-    pass
+    # Whether an op may skip this mode, which must then be the thread's only one.
+    cdef bint ignores(self, op, PyObject** args) noexcept
 
 # Give the op to the thread's innermost mode, which is switched off meanwhile.
 cdef object call_mode(op, tuple args)

@@ -42,6 +42,12 @@ cdef class Mode:
         """Return the result of `op` on `args`, which hold one value for each parameter."""
         return op.apply(args)
 
+    def notice(self, event: str, *details) -> None:
+        """Hear of something that is no op, such as a backward pass. See `announce`."""
+
+    cdef bint ignores(self, op, PyObject** args) noexcept:
+        return False
+
     def __enter__(self):
         global open_modes
         swap_modes((self, swap_modes(None)))
@@ -65,6 +71,13 @@ def active_modes() -> list:
         mode, modes = modes
         found.append(mode)
     return found
+
+
+def announce(event: str, *details) -> None:
+    """Tell this thread's modes of a change that no op shows, so that a tracer can't miss it."""
+    if open_modes:
+        for mode in active_modes():
+            mode.notice(event, *details)
 
 
 def set_inference(bint enabled) -> bool:
