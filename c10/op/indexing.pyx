@@ -424,7 +424,10 @@ def _index_add(input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha:
 @structured(
     forms=ALL_FORMS,
     updates=True,
-    derivative={"input": lambda grad, dim, index: grad.index_fill(dim, index, 0), "source": _selected},
+    derivative={
+        "input": lambda grad, dim, index: grad.index_fill(dim, index, 0),
+        "source": _selected,
+    },
     sample=sample_slices,
     group="wide",
 )

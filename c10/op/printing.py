@@ -11,7 +11,9 @@ def _repr(tensor: Tensor) -> str:
     from c10.op._text import tensor_repr
 
     kind = type(tensor)
-    return tensor_repr(tensor, "tensor" if kind.__module__.partition(".")[0] == "c10" else kind.__name__)
+    return tensor_repr(
+        tensor, "tensor" if kind.__module__.partition(".")[0] == "c10" else kind.__name__
+    )
 
 
 def _format(tensor: Tensor, spec: str) -> str:

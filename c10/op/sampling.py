@@ -19,7 +19,9 @@ def _fill(
     input: Tensor, distribution: str, first: float, second: float, generator: Generator | None
 ) -> Tensor:
     shape = tuple(input.shape)
-    return input.copy_(draw(shape, distribution, first, second, input.dtype, input.device, generator))
+    return input.copy_(
+        draw(shape, distribution, first, second, input.dtype, input.device, generator)
+    )
 
 
 def _working_dtype(input: Tensor, op: str) -> dtype:
@@ -45,7 +47,9 @@ def normal_(
 
 
 @sampler(forms=METHOD, group="wide")
-def exponential_(input: Tensor, lambd: float = 1.0, *, generator: Generator | None = None) -> Tensor:
+def exponential_(
+    input: Tensor, lambd: float = 1.0, *, generator: Generator | None = None
+) -> Tensor:
     """Fill with numbers drawn from the exponential distribution of rate `lambd`."""
     return _fill(input, "exponential", lambd, 0.0, generator)
 
@@ -106,8 +110,12 @@ def _trials(shape: Ints, p: Tensor, generator: Generator | None) -> Tensor:
     return uniform < within(p, 0.0, 1.0, "bernoulli").to(working).expand(shape)
 
 
-@sampler(forms=FUNCTION | METHOD | OUT, sample=lambda make, n: (make(n, n, low=0, high=1),), group="nn")
-def bernoulli(input: Tensor, p: float | None = None, *, generator: Generator | None = None) -> Tensor:
+@sampler(
+    forms=FUNCTION | METHOD | OUT, sample=lambda make, n: (make(n, n, low=0, high=1),), group="nn"
+)
+def bernoulli(
+    input: Tensor, p: float | None = None, *, generator: Generator | None = None
+) -> Tensor:
     """Ones with the probabilities in `input`, or with the probability `p`, and otherwise zeros."""
     if p is not None:
         return draw_like(input, "bernoulli", p, 1, generator)
@@ -123,7 +131,9 @@ def bernoulli_(input: Tensor, p: Operand = 0.5, *, generator: Generator | None =
 
 
 @sampler(
-    forms=FUNCTION | OUT | FACTORY, sample=lambda make, n: (make(n, n), make(n, n, low=0)), group="nn"
+    forms=FUNCTION | OUT | FACTORY,
+    sample=lambda make, n: (make(n, n), make(n, n, low=0)),
+    group="nn",
 )
 def normal(
     mean: Operand = 0.0,
@@ -175,7 +185,11 @@ def _(weights: Tensor, fractions: Tensor) -> Tensor:
 
 @sampler(forms=FUNCTION | METHOD | OUT, sample=lambda make, n: (make(n, n, low=0.1), 2))
 def multinomial(
-    input: Tensor, num_samples: int, replacement: bool = False, *, generator: Generator | None = None
+    input: Tensor,
+    num_samples: int,
+    replacement: bool = False,
+    *,
+    generator: Generator | None = None,
 ) -> Tensor:
     """For each row of weights, the indices of `num_samples` categories drawn in proportion."""
     shape = input.shape
@@ -191,16 +205,22 @@ def multinomial(
         return inverse_cdf(input, draw(size, "uniform", 0.0, 1.0, FLOAT64, input.device, generator))
     inverse_cdf(input, input[..., :0])  # checks the weights
     # Each category arrives after an exponential wait whose rate is its weight.
-    waits = draw_like(input, "exponential", 1.0, 0.0, generator, _working_dtype(input, "multinomial"))
+    waits = draw_like(
+        input, "exponential", 1.0, 0.0, generator, _working_dtype(input, "multinomial")
+    )
     return (input.detach() / waits).topk(num_samples)[1]
 
 
 def _declare_channel_dropout(spatial: int) -> None:
-    def dropout(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
+    def dropout(
+        input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False
+    ) -> Tensor:
         # As in PyTorch, dropout2d always takes the first two dimensions as batch and channel.
         kept = 1 if spatial != 2 and input.ndim == spatial + 1 else 2
         if input.ndim < 2 and training and p:
-            raise RuntimeError(f"dropout{spatial}d: expected 2 or more dimensions, got {input.ndim}")
+            raise RuntimeError(
+                f"dropout{spatial}d: expected 2 or more dimensions, got {input.ndim}"
+            )
         return drop(input, (*input.shape[:kept], *[1] * (input.ndim - kept)), p, training, inplace)
 
     sampler(

@@ -31,7 +31,9 @@ def _coordinates(dim: int, index: Tensor) -> tuple[Tensor, ...]:
     """Indices for every dimension: `index` along `dim`, and its own positions along the rest."""
     index = _with_dims(index)
     return tuple(
-        index if d == dim else ops.arange(size, device=index.device).view(-1, *[1] * (index.ndim - 1 - d))
+        index
+        if d == dim
+        else ops.arange(size, device=index.device).view(-1, *[1] * (index.ndim - 1 - d))
         for d, size in enumerate(index.shape)
     )
 
@@ -199,7 +201,11 @@ def scatter_reduce(
 
 
 def _embedding_gradient(
-    grad: Tensor, input: Tensor, weight_shape: Ints, padding_idx: int | None, scale_grad_by_freq: bool
+    grad: Tensor,
+    input: Tensor,
+    weight_shape: Ints,
+    padding_idx: int | None,
+    scale_grad_by_freq: bool,
 ) -> Tensor:
     if scale_grad_by_freq:
         counts = input.new_zeros(weight_shape[0]).index_put_((input,), input.new_ones(()), True)
@@ -213,11 +219,15 @@ def _embedding_gradient(
 embedding.differentiate({"weight": _embedding_gradient})
 
 
-@composite(forms=FUNCTION, sample=lambda make, n: (make(n, n), sample_indices(make, n, n), 1.0, 2.0))
+@composite(
+    forms=FUNCTION, sample=lambda make, n: (make(n, n), sample_indices(make, n, n), 1.0, 2.0)
+)
 def embedding_renorm_(input: Tensor, indices: Tensor, max_norm: float, norm_type: float) -> Tensor:
     """Scale down the rows that `indices` names to at most a norm, unseen by autograd."""
     weight = input.detach()
     rows = embedding(indices, weight, None, False)
     norms = rows.norm(norm_type, -1, True)
-    weight.index_put_((indices,), ops.where(norms > max_norm, rows * (max_norm / (norms + 1e-7)), rows))
+    weight.index_put_(
+        (indices,), ops.where(norms > max_norm, rows * (max_norm / (norms + 1e-7)), rows)
+    )
     return input

@@ -121,7 +121,7 @@ def split_with_sizes(input: Tensor, split_sizes: Ints, dim: int = 0) -> Tensors:
     return tuple(pieces)
 
 
-cdef int check_piece_count(int64_t count, str op) except -1:
+cpdef int check_piece_count(int64_t count, str op) except -1:
     if count > MAX_PIECES:
         raise RuntimeError(f"{op}: expected at most {MAX_PIECES} pieces, got {count}")
     return 0

@@ -1,0 +1,188 @@
+"""The less common ways to join tensors and to split them."""
+
+from __future__ import annotations
+
+from itertools import accumulate, pairwise
+
+from c10.guts.dtype import dtypes, promote_types
+from c10.op.annotations import Tensor, Tensors, VarTensors
+from c10.op.declare import FUNCTION, OUT, composite, ops
+from c10.op.shapes import wrap_dim
+from c10.op.slicing import check_piece_count
+
+
+def _pair(make, n):  # type: ignore[no-untyped-def]
+    return ((make(n, n), make(n, n)),)
+
+
+def _vectors(make, n):  # type: ignore[no-untyped-def]
+    return ((make(n), make(n)),)
+
+
+def _at_least(tensor: Tensor, count: int) -> Tensor:
+    if tensor.ndim >= count:
+        return tensor
+    if count < 3:
+        return tensor.view(*[1] * (count - tensor.ndim), *tensor.shape)
+    return _at_least(tensor, 2).unsqueeze(2)
+
+
+def _declare_at_least(count: int) -> None:
+    def at_least(tensors: VarTensors = ()) -> Tensor | Tensors:
+        views = tuple(_at_least(tensor, count) for tensor in tensors)
+        return views[0] if len(views) == 1 else views
+
+    doc = f"Views of the tensors with at least {count} dimensions."
+    composite(
+        at_least, name=f"atleast_{count}d", doc=doc, forms=FUNCTION, sample=_pair, group="wide"
+    )
+
+
+for _count in (1, 2, 3):
+    _declare_at_least(_count)
+
+
+def _some(tensors: Tensors, op: str) -> Tensors:
+    if not tensors:
+        raise RuntimeError(f"{op}: expected at least one tensor, got none")
+    return tensors
+
+
+joining = composite(forms=FUNCTION | OUT, sample=_pair, group="wide")
+
+
+@joining
+def hstack(tensors: Tensors) -> Tensor:
+    """Join vectors end to end, or other tensors along dimension 1."""
+    tensors = [_at_least(tensor, 1) for tensor in _some(tensors, "hstack")]
+    return ops.cat(tensors, 0 if tensors[0].ndim == 1 else 1)
+
+
+@composite(forms=FUNCTION | OUT, aliases=("row_stack",), sample=_pair, group="wide")
+def vstack(tensors: Tensors) -> Tensor:
+    """Join along dimension 0, taking vectors as rows."""
+    return ops.cat([_at_least(tensor, 2) for tensor in _some(tensors, "vstack")], 0)
+
+
+@joining
+def dstack(tensors: Tensors) -> Tensor:
+    """Join along dimension 2, after `atleast_3d`."""
+    return ops.cat([_at_least(tensor, 3) for tensor in _some(tensors, "dstack")], 2)
+
+
+@joining
+def column_stack(tensors: Tensors) -> Tensor:
+    """Join along dimension 1, taking vectors as columns."""
+    tensors = _some(tensors, "column_stack")
+    return ops.cat([t if t.ndim > 1 else t.view(t.numel(), 1) for t in tensors], 1)
+
+
+@composite(forms=FUNCTION, sample=_pair, group="wide")
+def block_diag(tensors: VarTensors = ()) -> Tensor:
+    """A matrix with the given ones along its diagonal, and zeros elsewhere."""
+    if not tensors:
+        return ops.empty(1, 0)
+    blocks = [_at_least(tensor, 2) for tensor in tensors]
+    dtype = blocks[0].dtype
+    for block in blocks:
+        if block.ndim > 2:
+            raise RuntimeError(f"block_diag: expected at most 2 dimensions, got {block.ndim}")
+        dtype = promote_types(dtype, block.dtype)
+    rows, columns = ([0, *accumulate(block.shape[d] for block in blocks)] for d in (0, 1))
+    matrix = blocks[0].new_zeros((rows[-1], columns[-1]), dtype=dtype)
+    for i, block in enumerate(blocks):
+        matrix[rows[i] : rows[i + 1], columns[i] : columns[i + 1]] = block
+    return matrix
+
+
+@composite(forms=FUNCTION, sample=_vectors, group="wide")
+def meshgrid(tensors: VarTensors = (), *, indexing: str | None = None) -> Tensors:
+    """Each vector expanded over the grid that they span. "xy" swaps the first two dimensions."""
+    if indexing not in (None, "ij", "xy"):
+        raise RuntimeError(f'meshgrid: expected indexing to be "ij" or "xy", got {indexing!r}')
+    for tensor in _some(tensors, "meshgrid"):
+        if tensor.ndim > 1 or (tensor.dtype, tensor.device) != (
+            tensors[0].dtype,
+            tensors[0].device,
+        ):
+            raise RuntimeError(
+                "meshgrid: expected vectors of one dtype and device, "
+                f"got one of shape {tuple(tensor.shape)} and {tensor.dtype}"
+            )
+    shape = [tensor.numel() for tensor in tensors]
+    grids = [
+        tensor.view(shape[d], *[1] * (len(shape) - 1 - d)).expand(shape)
+        for d, tensor in enumerate(tensors)
+    ]
+    swapped = indexing == "xy" and len(shape) > 1
+    return tuple(grid.transpose(0, 1) if swapped else grid for grid in grids)
+
+
+@composite(forms=FUNCTION, sample=_vectors, group="wide")
+def cartesian_prod(tensors: VarTensors = ()) -> Tensor:
+    """A row for each way to take one element from each vector."""
+    for tensor in tensors:
+        if tensor.ndim != 1:
+            raise RuntimeError(f"cartesian_prod: expected vectors, got shape {tuple(tensor.shape)}")
+    if len(tensors) == 1:
+        return tensors[0]
+    return ops.stack(meshgrid(tensors), -1).flatten(0, -2)
+
+
+@composite(sample=lambda make, n: (make(n, n), 3), group="wide")
+def tensor_split(
+    input: Tensor,
+    indices_or_sections: object = None,
+    dim: int = 0,
+    *,
+    sections: int | None = None,
+    indices: object = None,
+) -> Tensors:
+    """Views of a dimension: a number of nearly equal ones, or those between the indices listed."""
+    cuts = next(
+        (given for given in (indices_or_sections, sections, indices) if given is not None), None
+    )
+    if not input.ndim:
+        raise RuntimeError("tensor_split: expected at least one dimension, got a 0-d tensor")
+    dim = wrap_dim(dim, input.ndim, "tensor_split")
+    if isinstance(cuts, Tensor):
+        if cuts.dtype is not dtypes["int64"] or cuts.ndim > 1:
+            raise RuntimeError(
+                "tensor_split: expected a number or a vector of int64, "
+                f"got shape {tuple(cuts.shape)} and {cuts.dtype}"
+            )
+        cuts = cuts.tolist()
+    if isinstance(cuts, (tuple, list, range)):
+        whole = [slice(None)] * dim
+        return tuple(input[(*whole, slice(*ends))] for ends in pairwise([0, *cuts, None]))
+    if not hasattr(cuts, "__index__"):
+        raise TypeError(f"tensor_split: expected a number or indices, got {type(cuts).__name__}")
+    count = cuts.__index__()
+    if count <= 0:
+        raise RuntimeError(f"tensor_split: expected a positive number of sections, got {count}")
+    check_piece_count(count, "tensor_split")
+    size, longer = divmod(input.shape[dim], count)
+    return input.split_with_sizes([size + 1] * longer + [size] * (count - longer), dim)
+
+
+def _declare_split(name: str, dim: int, least: int) -> None:
+    def split(input: Tensor, indices_or_sections: object) -> Tensors:
+        if input.ndim < least:
+            raise RuntimeError(f"{name}: expected at least {least} dimensions, got {input.ndim}")
+        along, cuts = min(dim, input.ndim - 1), indices_or_sections
+        if isinstance(cuts, int) and (cuts <= 0 or input.shape[along] % cuts):
+            raise RuntimeError(f"{name}: expected a divisor of {input.shape[along]}, got {cuts}")
+        return tensor_split(input, cuts, along)
+
+    composite(
+        split,
+        name=name,
+        doc=f"`tensor_split` along dimension {dim}. A number of sections must divide its size.",
+        sample=lambda make, n: (make(n, n, 2), (1,)),
+        group="wide",
+    )
+
+
+_declare_split("vsplit", 0, 2)
+_declare_split("hsplit", 1, 1)
+_declare_split("dsplit", 2, 3)
