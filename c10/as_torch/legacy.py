@@ -10,6 +10,7 @@ from typing import Any
 
 import c10
 from c10 import Tensor
+from c10.op._text import get_printoptions
 
 
 class _EveryTensor(type):
@@ -74,7 +75,15 @@ class _Extension:
         pass
 
 
-top_level, extension = _TopLevel(), _Extension()
+class _TensorStr:
+    """`torch._tensor_str`."""
+
+    @property
+    def PRINT_OPTS(self) -> SimpleNamespace:
+        return SimpleNamespace(**get_printoptions())
+
+
+top_level, extension, tensor_str = _TopLevel(), _Extension(), _TensorStr()
 autograd = SimpleNamespace(Variable=Variable)
 types = SimpleNamespace(
     Number=int | float | bool,

@@ -18,8 +18,9 @@ _DISTRIBUTIONS = ("c10.distributions", "c10.distributions.distribution")
 SOURCES: dict[str, tuple[str, ...]] = {
     "torch": (".settings", ".amp:top_level", ".scripting:top_level", ".legacy:top_level", "c10"),
     **_each("torch", "version torch_version", ".version"),
-    **_each("torch", "functional random _tensor _VF", "c10"),
-    **_each("torch", "_tensor_str", ".legacy:tensor_str"),
+    **_each("torch", "functional _tensor _VF", "c10"),
+    "torch.random": ("c10.random",),
+    **_each("torch", "_tensor_str", ".legacy:tensor_str", "c10.op._text"),
     **_each("torch", "_C", ".legacy:extension"),
     **_each("torch", "types", ".legacy:types"),
     **_each("torch", "multiprocessing", "multiprocessing"),

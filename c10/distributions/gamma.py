@@ -9,24 +9,10 @@ from c10 import Tensor
 from c10.distributions import constraints
 from c10.distributions.distribution import Distribution, Shape, broadcast_all
 from c10.distributions.location_scale import Value
+from c10.op.table import ops
 
 # Above this shape the series for the derivative is long, and the normal approximation is good.
 _LARGE_SHAPE = 50.0
-
-
-def _draw_gamma(shape: Tensor) -> Tensor:
-    """Marsaglia and Tsang's rejection method, which accepts over 95% of its proposals."""
-    # The method needs a shape of one or more: Gamma(a) is Gamma(a + 1) times U ** (1 / a).
-    d = shape + 2 / 3
-    sample = c10.full_like(shape, math.nan)
-    waiting = (shape > 0) & shape.isfinite()
-    while waiting.any():
-        z = c10.randn_like(d)
-        v = (1 + z / (9 * d).sqrt()) ** 3
-        accepted = waiting & (c10.rand_like(d).log() < z * z / 2 + d * (1 - v + v.log()))
-        sample = c10.where(accepted, d * v, sample)
-        waiting = waiting & ~accepted
-    return (sample * c10.rand_like(d) ** shape.reciprocal()).clamp(min=c10.finfo(d.dtype).tiny)
 
 
 def _sample_slope(shape: Tensor, x: Tensor) -> Tensor:
@@ -49,7 +35,7 @@ def standard_gamma(concentration: Tensor) -> Tensor:
     """Gamma samples of rate one, in double, through which first derivatives flow."""
     shape = concentration.double()
     fixed = shape.detach()
-    sample = _draw_gamma(fixed)
+    sample = ops.standard_gamma(fixed)
     return (
         sample + _sample_slope(fixed, sample) * (shape - fixed) if shape.requires_grad else sample
     )

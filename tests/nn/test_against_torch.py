@@ -117,7 +117,7 @@ def loss_of(output):
 
 def train(library, module, start, call):
     x = library.nn.Parameter(library.tensor(start))
-    optimizer = library.optim.SGD([x, *module.parameters()], lr=0.02)
+    optimizer = library.optim.SGD([x, *module.parameters()], lr=0.005)
     code, losses = compile(call, "<call>", "eval"), []
     for _ in range(STEPS):
         optimizer.zero_grad()

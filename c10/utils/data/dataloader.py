@@ -13,7 +13,7 @@ from c10.utils.data.collate import default_collate, default_convert
 from c10.utils.data.dataset import IterableDataset
 from c10.utils.data.fetch import Fetcher
 from c10.utils.data.sampler import BatchSampler, RandomSampler, SequentialSampler, batch_count
-from c10.utils.data.worker import Worker, WorkerInfo
+from c10.utils.data.worker import Worker, WorkerInfo, WorkerLost
 
 T_co = TypeVar("T_co", covariant=True)
 
@@ -151,13 +151,21 @@ class _WorkerEpoch(_Epoch):
 
     def __next__(self) -> Any:
         while self._queue:
-            batch, error = self._queue[0].answer(self._loader.timeout)
+            try:
+                batch, error = self._queue[0].answer(self._loader.timeout)
+            except WorkerLost:
+                for worker in self._queue:
+                    worker.stop()
+                raise
             worker = self._queue.popleft()
             if isinstance(error, StopIteration):
                 self._queue = deque(other for other in self._queue if other is not worker)
                 continue
             self._ask(worker)
-            if error is not None:
+            if error is None:
+                return batch
+            try:
                 raise error
-            return batch
+            finally:
+                del error  # or its traceback would keep the workers alive, in a cycle
         raise StopIteration

@@ -30,6 +30,10 @@ from c10.utils.data.fetch import Fetcher
 _POLL_SECONDS = 0.2
 
 
+class WorkerLost(RuntimeError):
+    """A worker has died, or has not answered in time."""
+
+
 class WorkerInfo(NamedTuple):
     id: int
     num_workers: int
@@ -142,12 +146,11 @@ class Worker:
         with contextlib.suppress(EOFError, OSError):
             while not (ready := self.pipe.poll(_POLL_SECONDS)) and self.process.is_alive():
                 if time.monotonic() > deadline:
-                    self.stop()
-                    raise RuntimeError(f"DataLoader timed out after {timeout} seconds")
+                    raise WorkerLost(f"DataLoader timed out after {timeout} seconds")
             if ready:
                 self.unanswered -= 1
                 return self.pipe.recv_bytes()
         self.stop()
-        raise RuntimeError(
+        raise WorkerLost(
             f"DataLoader worker {self.id} exited unexpectedly, with code {self.process.exitcode}"
         )
