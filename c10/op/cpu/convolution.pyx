@@ -1,10 +1,11 @@
-"""The CPU kernels of convolution: matrix products with the patches of one image at a time.
+"""The CPU kernels of convolution: matrix products with the patches.
 
-An image's windows are cut into tiles whose patches stay in cache. Where there are enough images,
-groups and tiles, the pool shares those out; where there are few, it shares each product.
+A large image's windows are cut into tiles whose patches stay in cache, and small images are bundled
+to fill one. Where there are enough of these, the pool shares them out; else it shares each product.
 """
 
 from libc.stdint cimport int64_t
+from libc.string cimport memcpy, memset
 
 from c10._tensor cimport Tensor
 from c10.cpu.pool cimport Task, parallel_for, thread_count
@@ -16,7 +17,7 @@ from c10.guts.tensor_impl cimport TensorImpl, data_of, dim_of, sizes_of
 from c10.op.cpu.axis cimport load_axis
 from c10.op.cpu.gemm cimport multiply
 from c10.op.cpu.loops.cast cimport convert
-from c10.op.cpu.loops.tiles cimport Matrix, Product, add_terms, transposed
+from c10.op.cpu.loops.tiles cimport Matrix, Product, add_terms, element, transposed
 from c10.op.cpu.loops.windows cimport Axis, Patches, Region, fold, unfold
 from c10.op.cpu.staging cimport copy_elements, dense, dense_room
 
@@ -44,50 +45,77 @@ cdef struct Job:
     char* bias  # of the result; may be null
     int64_t batch, groups, outputs, depth  # the last two of one group: channels, and rows of patches
     int64_t tile_rows, tile_columns, tiles_across, tiles
+    int64_t bundle, bundles  # images taken together, and how many times
     int64_t slices  # of the weight's sum over images and tiles
     char* partial_weights
     bint pointwise  # the image is its own patches
     int threads  # for one product
     bint failed
 
-# One tile of one group of one image.
+# One group's part of a tile of one image, or of a bundle of small images.
 cdef struct Piece:
-    Patches patches
+    Patches patches  # of the first image
     char* image
-    int64_t windows
+    char* own_response  # of the first image; a bundle's `response` is a copy of them, side by side
+    int64_t images, windows
     Matrix weight, columns, response
 
 cdef Matrix NOTHING  # null, as every static begins
 
 
-cdef bint find_piece(Piece* piece, Job* job, int64_t plane_set, int64_t tile) noexcept nogil:
-    """`plane_set` counts the groups of all images."""
+cdef bint find_piece(Piece* piece, Job* job, int64_t group, int64_t index) noexcept nogil:
+    """`index` counts the tiles of all bundles."""
     cdef Patches p = job.patches
     cdef int64_t size = itemsize(p.dtype), plane = p.down.size * p.across.size
-    cdef int64_t area = p.down.windows * p.across.windows
+    cdef int64_t area = p.down.windows * p.across.windows, tile = index % job.tiles
     cdef int64_t top = tile // job.tiles_across * job.tile_rows
     cdef int64_t left = tile % job.tiles_across * job.tile_columns
-    cdef int64_t start = top * p.across.windows + left
+    cdef int64_t start = top * p.across.windows + left, first = index // job.tiles * job.bundle
+    cdef int64_t before = first * job.groups + group
     p.region = Region(
         top, min(job.tile_rows, p.down.windows - top),
         left, min(job.tile_columns, p.across.windows - left),
     )
-    piece.windows = p.region.rows * p.region.columns
-    piece.image = job.image + plane_set * p.channels * plane * size
-    piece.response = Matrix(
-        job.response + (plane_set * job.outputs * area + start) * size, area * size, size
-    )
-    piece.weight = Matrix(
-        job.weight + plane_set % job.groups * job.outputs * job.depth * size, job.depth * size, size
-    )
+    piece.images = min(job.bundle, job.batch - first)
+    piece.windows = piece.images * p.region.rows * p.region.columns
+    piece.image = job.image + before * p.channels * plane * size
+    piece.own_response = job.response + (before * job.outputs * area + start) * size
+    piece.response = Matrix(piece.own_response, area * size, size)
+    piece.weight = Matrix(job.weight + group * job.outputs * job.depth * size, job.depth * size, size)
     if job.pointwise:
         p.data, p.pitch = piece.image + start * size, plane
     else:
-        p.data = workspace(KERNEL, job.depth * p.pitch * size)
+        p.data = workspace(KERNEL, (job.depth + job.outputs * (job.bundle > 1)) * p.pitch * size)
     piece.patches, piece.columns = p, Matrix(p.data, p.pitch * size, size)
+    if job.bundle > 1:
+        piece.response = Matrix(element(&piece.columns, job.depth, 0), p.pitch * size, size)
     if not p.data:
         job.failed = True
     return p.data != NULL
+
+
+cdef void move_patches(const Job* job, const Piece* piece, bint folding) noexcept nogil:
+    cdef Patches p = piece.patches
+    cdef int64_t size = itemsize(p.dtype)
+    cdef char* image = piece.image
+    for _ in range(0 if job.pointwise else piece.images):
+        if folding:
+            fold(&p, image)
+        else:
+            unfold(&p, image)
+        p.data += p.region.rows * p.region.columns * size
+        image += job.groups * p.channels * p.down.size * p.across.size * size
+
+
+cdef void move_responses(const Job* job, const Piece* piece, bint gathering) noexcept nogil:
+    cdef int64_t length = piece.windows // piece.images * piece.response.column_stride, image, row
+    cdef char* own
+    cdef char* copy
+    for image in range(piece.images if job.bundle > 1 else 0):
+        for row in range(job.outputs):
+            own = piece.own_response + (image * job.groups * job.outputs + row) * length
+            copy = element(&piece.response, row, 0) + image * length
+            memcpy(copy if gathering else own, own if gathering else copy, length)
 
 
 cdef inline void run_product(
@@ -99,50 +127,60 @@ cdef inline void run_product(
 
 cdef void find_response(void* context, int64_t item) noexcept nogil:
     cdef Job* job = <Job*>context
-    cdef int64_t plane_set = item // job.tiles, size = itemsize(job.patches.dtype)
+    cdef int64_t group = item % job.groups, size = itemsize(job.patches.dtype)
     cdef Matrix bias = NOTHING
     cdef Piece p
-    if not find_piece(&p, job, plane_set, item % job.tiles):
+    if not find_piece(&p, job, group, item // job.groups):
         return
-    if not job.pointwise:
-        unfold(&p.patches, p.image)
     if job.bias:
-        bias = Matrix(job.bias + plane_set % job.groups * job.outputs * size, size, 0)
+        bias = Matrix(job.bias + group * job.outputs * size, size, 0)
+    move_patches(job, &p, False)
     run_product(job, job.outputs, p.windows, job.depth, p.weight, p.columns, bias, p.response)
+    move_responses(job, &p, False)
 
 
-cdef void find_image(void* context, int64_t plane_set) noexcept nogil:
+cdef void fill_images(const Job* job, const Piece* piece, Matrix bias) noexcept nogil:
+    cdef const Patches* p = &job.patches
+    cdef int64_t plane = p.down.size * p.across.size, size = itemsize(p.dtype), image, channel
+    cdef char* start
+    for image in range(piece.images):
+        start = piece.image + image * job.groups * p.channels * plane * size
+        if not bias.data:
+            memset(start, 0, p.channels * plane * size)
+            continue
+        for channel in range(p.channels):
+            convert(
+                start + channel * plane * size, p.dtype, 1, element(&bias, channel, 0), p.dtype, 0,
+                plane,
+            )
+
+
+cdef void find_image(void* context, int64_t item) noexcept nogil:
     """Tiles overlap in the image, so one thread takes them all."""
     cdef Job* job = <Job*>context
-    cdef DType dtype = job.patches.dtype
-    cdef int64_t size = itemsize(dtype), channels = job.patches.channels, channel, tile
-    cdef int64_t plane = job.patches.down.size * job.patches.across.size
-    cdef double zero = 0
-    cdef Matrix bias = Matrix(<char*>&zero, 0, 0)
+    cdef int64_t group = item % job.groups, size = itemsize(job.patches.dtype), tile
+    cdef Matrix bias = NOTHING
     cdef Piece p
     if job.bias:
-        bias = Matrix(job.bias + plane_set % job.groups * channels * size, size, 0)
-    for channel in range(0 if job.pointwise else channels):
-        convert(
-            job.image + (plane_set * channels + channel) * plane * size, dtype, 1,
-            bias.data + channel * bias.row_stride, dtype, 0, plane,
-        )
+        bias = Matrix(job.bias + group * job.patches.channels * size, size, 0)
     for tile in range(job.tiles):
-        if not find_piece(&p, job, plane_set, tile):
+        if not find_piece(&p, job, group, item // job.groups * job.tiles + tile):
             return
+        if tile == 0 and not job.pointwise:
+            fill_images(job, &p, bias)
+        move_responses(job, &p, True)
         run_product(
             job, job.depth, p.windows, job.outputs, transposed(p.weight), p.response,
             bias if job.pointwise else NOTHING, p.columns,
         )
-        if not job.pointwise:
-            fold(&p.patches, p.image)
+        move_patches(job, &p, True)
 
 
 cdef void find_partial_weight(void* context, int64_t item) noexcept nogil:
-    """One group's sum over a slice of the images' tiles."""
+    """One group's sum over a slice of the tiles of all bundles."""
     cdef Job* job = <Job*>context
     cdef int64_t size = itemsize(job.patches.dtype), part = item % job.slices, index
-    cdef int64_t count = job.batch * job.tiles, first = count * part // job.slices
+    cdef int64_t count = job.bundles * job.tiles, first = count * part // job.slices
     cdef Matrix out = Matrix(
         job.partial_weights + item * job.outputs * job.depth * size, job.depth * size, size
     )
@@ -150,12 +188,10 @@ cdef void find_partial_weight(void* context, int64_t item) noexcept nogil:
     if job.outputs <= NARROW:  # Then it is the small response that a product has to transpose.
         out.row_stride, out.column_stride = size, job.outputs * size
     for index in range(first, count * (part + 1) // job.slices):
-        if not find_piece(
-            &p, job, index // job.tiles * job.groups + item // job.slices, index % job.tiles
-        ):
+        if not find_piece(&p, job, item // job.slices, index):
             return
-        if not job.pointwise:
-            unfold(&p.patches, p.image)
+        move_patches(job, &p, False)
+        move_responses(job, &p, True)
         run_product(
             job, job.outputs, job.depth, p.windows, p.response, transposed(p.columns),
             NOTHING if index == first else out, out,
@@ -206,8 +242,13 @@ cdef void cut_tiles(Job* job) noexcept:
     job.tile_rows = even_share(p.down.windows, max(most // p.across.windows, 1))
     job.tiles_across = (p.across.windows + job.tile_columns - 1) // job.tile_columns
     job.tiles = job.tiles_across * ((p.down.windows + job.tile_rows - 1) // job.tile_rows)
+    cdef int64_t windows = job.tile_rows * job.tile_columns
+    job.bundle = 1
+    if job.tiles == 1 and windows <= MIN_TILE // 3 and job.depth >= 32 and job.batch > 1:
+        job.bundle, job.pointwise = even_share(job.batch, MIN_TILE // windows), False
+    job.bundles = (job.batch + job.bundle - 1) // job.bundle
     # An odd number of cache lines, so that rows don't compete for the same sets.
-    p.pitch = (job.tile_rows * job.tile_columns + 31) & -16 | 16
+    p.pitch = (job.bundle * windows + min(job.tile_columns, p.across.padding) + 31) & -16 | 16
 
 
 cdef inline bint is_pointwise(Axis axis) noexcept:
@@ -238,7 +279,7 @@ cdef int describe(Job* job, list operands, int64_t groups, stride, padding, dila
 
 cdef int find_weight(Job* job, double work) except -1:
     cdef int64_t size = job.groups * job.outputs * job.depth * itemsize(job.patches.dtype)
-    cdef int64_t most = min(MAX_SLICES, max(SLICES_BYTES // size, 1), job.batch * job.tiles)
+    cdef int64_t most = min(MAX_SLICES, max(SLICES_BYTES // size, 1), job.bundles * job.tiles)
     cdef Storage partials
     job.slices = <int64_t>min(most, work / PARALLEL_WORK) & -2 or 1
     if job.slices == 1 and job.outputs > NARROW:
@@ -272,9 +313,9 @@ cdef int convolve(Role wanted, tuple tensors, Tensor bias, tuple settings) excep
     # Moving a patch costs about as much as multiplying it for several output channels.
     cdef double work = (<TensorImpl>operands[<int>RESPONSE]).numel * (job.depth + 8.0 * job.depth / job.outputs)
     if wanted == RESPONSE:
-        share_out(&job, find_response, job.batch * job.groups * job.tiles, work)
+        share_out(&job, find_response, job.bundles * job.groups * job.tiles, work)
     elif wanted == IMAGE:
-        share_out(&job, find_image, job.batch * job.groups, work)
+        share_out(&job, find_image, job.bundles * job.groups, work)
     else:
         find_weight(&job, work)
     return copy_elements(out, operands[<int>wanted])

@@ -148,6 +148,11 @@ cdef inline double inner_work(const Product* p, int64_t size) noexcept nogil:
     return work if p.a.column_stride == size else work + <double>p.m * p.k
 
 
+cdef inline bint is_as_good_as_packed(const Product* p) noexcept nogil:
+    """Whether `b` fits the L2 cache, with rows an odd number of cache lines apart."""
+    return p.b.row_stride & 127 == 64 and p.k * llabs(p.b.row_stride) <= 12 * L1_BYTES
+
+
 cdef void choose(Plan* plan, Product* p) noexcept nogil:
     """Plan a product, and leave it normalized and flipped as planned."""
     cdef int64_t size = itemsize(p.dtype), area = p.m * p.n
@@ -176,7 +181,7 @@ cdef void choose(Plan* plan, Product* p) noexcept nogil:
     if plan.method == INNER:
         plan.depth = INNER_DEPTH_VECTORS * vector_bytes // size
     elif p.b.column_stride == size:
-        if p.k * llabs(p.b.row_stride) <= L1_BYTES:
+        if p.k * llabs(p.b.row_stride) <= L1_BYTES or is_as_good_as_packed(p):
             plan.method = OUTER_IN_PLACE
         elif p.m <= 2 * TILE_ROWS:
             plan.method = OUTER_IN_PLACE

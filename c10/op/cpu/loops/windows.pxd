@@ -4,7 +4,7 @@ from libc.stdint cimport int64_t
 
 from c10.guts.dtype cimport DType
 
-# The fields of c10.op.window.Axis.
+# One direction of a plane; see c10.op.window.
 cdef struct Axis:
     int64_t size, windows, kernel, stride, padding, dilation
 
@@ -19,7 +19,7 @@ cdef struct Patches:
     int64_t channels
     Region region
     char* data
-    int64_t pitch  # between rows, in elements: a row and the rest of a vector that begins at its end
+    int64_t pitch  # between rows; it leaves room after each for a row's padding and a vector
 
 # Fill the patches from an image, with zeros for padding; and the adjoint, which adds to the image.
 cdef void unfold(const Patches* patches, const char* image) noexcept nogil

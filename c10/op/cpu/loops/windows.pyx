@@ -8,12 +8,13 @@ from libc.stdint cimport int32_t
 from libc.string cimport memset
 
 from c10.guts.dtype cimport FLOAT32
+from c10.op.cpu.loops.arithmetic cimport real
 from c10.op.cpu.loops.cast cimport transpose
 from c10.op.cpu.loops.lanes cimport (
     at, int32s, int64s, lanes, load_some, reals, set_first, splat, store_some, where_equal,
     where_greater,
 )
-from c10.op.cpu.loops.vector cimport VECTOR_BYTES, doubles, floats, load_splat
+from c10.op.cpu.loops.vector cimport VECTOR_BYTES, doubles, floats, held, load_splat
 
 cdef extern from * nogil:
     """
@@ -35,91 +36,118 @@ cdef inline Reach reach(const Axis* axis, int64_t tap, int64_t start, int64_t co
     return Reach(before, end - before, first + before * axis.stride)
 
 
+# The rows of one tap that lie inside the image, and their place among the patches.
+cdef struct Rows:
+    int64_t count, length
+    int64_t image_pitch, patch_pitch
+
+
 cdef inline void clear(reals* target, int64_t count) noexcept nogil:
-    cdef int64_t i = 0
-    while i < count:
-        at(target, i)[0] = splat(target, 0)
-        i += lanes(target)
+    """Whole vectors: it may write past the count."""
+    if count > lanes(target):
+        memset(target, 0, count * (VECTOR_BYTES // lanes(target)))
+    elif count > 0:
+        target[0] = splat(target, 0)
 
 
-cdef inline void take(reals* target, reals* source, int64_t stride, int64_t count) noexcept nogil:
-    """Like `clear`, this may write zeros to the rest of its last vector."""
-    cdef reals zero = splat(target, 0), low, high
-    cdef int64_t i = 0, step = lanes(target), left
+cdef inline reals fetch(reals* source, int64_t count, int stride) noexcept nogil:
+    """Up to a vector of `count` elements that are 1 or 2 apart, and zeros after them."""
+    cdef reals zero = splat(source, 0)
+    cdef int64_t span = stride * count - (stride - 1), step = lanes(source)
+    cdef reals low = load_some(source, span, zero) if span > 0 else zero
     if stride == 1:
-        while i < count:
-            at(target, i)[0] = load_some(at(source, i), count - i, zero)
-            i += step
-    elif stride == 2:
-        while i < count:
-            left = 2 * (count - i) - 1
-            low = load_some(at(source, 2 * i), left, zero)
-            high = load_some(at(source, 2 * i + step), left - step, zero) if left > step else zero
-            at(target, i)[0] = evens(low, high)
-            i += step
-    else:
-        for i in range(count):
-            set_first(at(target, i), load_splat(target, <char*>at(source, i * stride)))
+        return low
+    return evens(low, load_some(source + 1, span - step, zero) if span > step else zero)
 
 
-cdef inline void give(reals* target, int64_t stride, reals* source, int64_t count) noexcept nogil:
-    cdef reals zero = splat(target, 0), total
-    cdef int64_t i = 0
-    if stride == 1:
-        while i < count:
-            total = load_some(at(target, i), count - i, zero) + at(source, i)[0]
-            store_some(at(target, i), count - i, total)
-            i += lanes(target)
-    else:
-        for i in range(count):
-            if reals is floats:
-                (<float*>target)[i * stride] += (<float*>source)[i]
-            else:
-                (<double*>target)[i * stride] += (<double*>source)[i]
+cdef inline void take_rows(reals* target, reals* source, Rows rows, int stride) noexcept nogil:
+    """Copy the rows, with zeros between them. The ends go first, as they run on into the next row."""
+    cdef int64_t step = lanes(target), whole = (rows.length - (stride - 1)) // step, i, j
+    cdef reals* row
+    for j in range((rows.patch_pitch - 1) // step, whole - 1, -1):
+        for i in range(rows.count):
+            row = at(source, i * rows.image_pitch)
+            at(target, i * rows.patch_pitch)[j] = fetch(row + j * stride, rows.length - j * step, stride)
+    for i in range(rows.count if whole else 0):
+        row = at(source, i * rows.image_pitch)
+        for j in range(whole):
+            at(target, i * rows.patch_pitch)[j] = held(fetch(row + j * stride, step + 1, stride))
 
 
-cdef inline void unfold_tap(
-    reals* target, reals* source, Reach down, Reach across, Region region, int64_t pitch,
-    int64_t stride,
+cdef inline void add_rows(reals* target, reals* source, Rows rows, int64_t apart) noexcept nogil:
+    """A load stalls on a partial store to the same vector, so the ends go `apart` rows at a time."""
+    cdef int64_t step = lanes(target), whole = rows.length // step, rest = rows.length % step
+    cdef int64_t i, j, first
+    cdef reals* row
+    cdef reals total
+    for i in range(rows.count if whole else 0):
+        row = at(target, i * rows.image_pitch)
+        for j in range(whole):
+            row[j] = row[j] + at(source, i * rows.patch_pitch)[j]
+    for first in range(apart if rest else 0):
+        i = first
+        while i < rows.count:
+            row, total = at(target, i * rows.image_pitch) + whole, at(source, i * rows.patch_pitch)[whole]
+            store_some(row, rest, total + load_some(row, rest, splat(row, 0)))
+            i += apart
+
+
+cdef inline void move_elements(
+    real* patches, real* image, Rows rows, int64_t stride, bint folding
 ) noexcept nogil:
-    """Writing in order lets each store run on into what comes next."""
-    cdef int64_t gap = region.columns - across.inside
-    cdef int64_t start = down.before * region.columns + across.before
-    clear(target, start)
-    for _ in range(down.inside):
-        take(at(target, start), source, stride, across.inside)
-        clear(at(target, start + across.inside), gap)
-        start, source = start + region.columns, at(source, pitch)
-    clear(at(target, start), region.rows * region.columns - start)
+    cdef int64_t j
+    for _ in range(rows.count):
+        for j in range(rows.length):
+            if folding:
+                image[j * stride] += patches[j]
+            else:
+                patches[j] = image[j * stride]
+        patches, image = patches + rows.patch_pitch, image + rows.image_pitch
+
+
+cdef inline void move_tap(
+    const Patches* p, reals* line, reals* image, Reach down, Reach across, bint folding
+) noexcept nogil:
+    cdef int64_t stride = p.across.stride, windows = p.region.rows * p.region.columns
+    cdef int64_t start = down.before * p.region.columns + across.before
+    cdef Rows rows = Rows(
+        down.inside if across.inside else 0, across.inside, p.down.stride * p.across.size,
+        p.region.columns,
+    )
+    cdef int64_t end = start + rows.count * rows.patch_pitch
+    cdef int64_t apart = min((lanes(line) - 1) // rows.image_pitch + 1, rows.count)
+    image = at(image, down.first * p.across.size + across.first if rows.count else 0)
+    for _ in range(p.channels):
+        if folding and stride == 1:
+            add_rows(image, at(line, start), rows, apart)
+        elif not folding and stride <= 2 and rows.count:
+            clear(line, start)
+            if stride == 1:
+                take_rows(at(line, start), image, rows, 1)
+            else:
+                take_rows(at(line, start), image, rows, 2)
+            clear(at(line, end), windows - end)
+        else:
+            clear(line, 0 if folding else windows)
+            if reals is floats:
+                move_elements(<float*>line + start, <float*>image, rows, stride, folding)
+            else:
+                move_elements(<double*>line + start, <double*>image, rows, stride, folding)
+        line = at(line, p.down.kernel * p.across.kernel * p.pitch)
+        image = at(image, p.down.size * p.across.size)
 
 
 cdef inline void move_patches(const Patches* patches, reals* image, bint folding) noexcept nogil:
     cdef Patches p = patches[0]
-    cdef int64_t plane = p.down.size * p.across.size, pitch = p.down.stride * p.across.size
-    cdef int64_t taps = p.down.kernel * p.across.kernel, i, j, channel, row
+    cdef int64_t i, j
     cdef Reach down, across
-    cdef reals* line
-    cdef reals* corner
     for i in range(p.down.kernel):
         down = reach(&p.down, i, p.region.top, p.region.rows)
         for j in range(p.across.kernel):
             across = reach(&p.across, j, p.region.left, p.region.columns)
-            for channel in range(p.channels):
-                line = at(<reals*>p.data, (channel * taps + i * p.across.kernel + j) * p.pitch)
-                if not (down.inside and across.inside):
-                    if not folding:
-                        clear(line, p.region.rows * p.region.columns)
-                    continue
-                corner = at(image, channel * plane + down.first * p.across.size + across.first)
-                if not folding:
-                    unfold_tap(line, corner, down, across, p.region, pitch, p.across.stride)
-                    continue
-                line = at(line, down.before * p.region.columns + across.before)
-                for row in range(down.inside):
-                    give(
-                        at(corner, row * pitch), p.across.stride, at(line, row * p.region.columns),
-                        across.inside,
-                    )
+            move_tap(
+                &p, at(<reals*>p.data, (i * p.across.kernel + j) * p.pitch), image, down, across, folding
+            )
 
 
 cdef void unfold(const Patches* patches, const char* image) noexcept nogil:

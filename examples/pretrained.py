@@ -1,0 +1,35 @@
+"""Fetch a model's settings, weights and tokenizer, from a folder or from the Hugging Face hub."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from huggingface_hub import hf_hub_download
+from safetensors.numpy import load_file
+from tokenizers import Tokenizer
+
+
+@dataclass
+class Pretrained:
+    config: dict[str, Any]
+    weights: dict[str, Any]
+    tokenizer: Tokenizer
+
+
+def load(name: str, model_type: str, prefix: str, library: ModuleType) -> Pretrained:
+    """Load a model as float32 tensors of `library`. Some files put `prefix` before each key."""
+
+    def fetch(file: str) -> Path:
+        return Path(name, file) if Path(name).is_dir() else Path(hf_hub_download(name, file))
+
+    config = json.loads(fetch("config.json").read_text(encoding="utf-8"))
+    if config.get("model_type") != model_type:
+        raise ValueError(f"expected a {model_type} model, got {config.get('model_type')}")
+    arrays = load_file(fetch("model.safetensors"))
+    weights = {
+        key.removeprefix(prefix): library.tensor(arrays.pop(key), dtype=library.float32)
+        for key in list(arrays)
+    }
+    return Pretrained(config, weights, Tokenizer.from_file(fetch("tokenizer.json")))

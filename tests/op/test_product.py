@@ -1,0 +1,162 @@
+import itertools
+
+import numpy as np
+import pytest
+
+import c10
+from c10.autograd import gradcheck, gradgradcheck
+from c10.op import ops
+
+LAYOUTS = {
+    "dense": lambda x: x,
+    "transposed": lambda x: x.T.copy().T,
+    "sliced": lambda x: np.repeat(x, 2, -1)[..., ::2],
+    "reversed": lambda x: x[::-1].copy()[::-1],
+}
+
+
+def integers(*shape, dtype="float32", layout="dense"):
+    """Small whole numbers, whose sums of products are exact in any order."""
+    values = np.random.default_rng(shape).integers(-3, 4, shape).astype(dtype)
+    return LAYOUTS[layout](values) if shape else values
+
+
+def check(result, expected):
+    np.testing.assert_array_equal(result.numpy(), expected, strict=True)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_every_tile_shape(dtype):
+    for m, n, layout in itertools.product(range(1, 16), range(1, 70, 3), ["dense", "transposed"]):
+        k = 1 + (m * 7 + n) % 5 * 23
+        a, b = integers(m, k, dtype=dtype), integers(k, n, dtype=dtype, layout=layout)
+        check(c10.from_numpy(a) @ c10.from_numpy(b), a @ b)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "int64"])
+@pytest.mark.parametrize(
+    ("m", "k", "n"),
+    [
+        (1, 5001, 1), (1, 300, 517), (517, 300, 1), (7, 2100, 131), (11, 90, 700), (900, 37, 3),
+        (5, 4100, 9), (130, 801, 101), (97, 130, 610), (200, 1, 150), (3, 0, 4), (0, 3, 4),
+    ],
+)  # fmt: skip
+def test_every_method_and_layout(dtype, m, k, n):
+    addends = itertools.cycle([(n,), (m, 1), (m, n), (), (m, n)])
+    for left, right in itertools.product(LAYOUTS, repeat=2):
+        a, b = integers(m, k, dtype=dtype, layout=left), integers(k, n, dtype=dtype, layout=right)
+        c = integers(*next(addends), dtype=dtype, layout=right)
+        product = (a.astype(float) @ b.astype(float)).astype(dtype)
+        x, y, z = map(c10.from_numpy, (a, b, c))
+        check(x.mm(y), product)
+        check(c10.addmm(z, x, y, beta=-2, alpha=3), 3 * product - 2 * c)
+
+
+SHAPES = [
+    ((5,), (5,)), ((5,), (5, 3)), ((4, 5), (5,)), ((5,), (2, 5, 3)), ((2, 4, 5), (5,)),
+    ((2, 3, 4, 5), (5, 40)), ((4, 5), (3, 5, 1)), ((4, 5), (2, 3, 5, 2)), ((3, 1, 5), (5, 2)),
+    ((2, 1, 4, 5), (3, 5, 2)), ((0, 4, 5), (5, 2)), ((2, 4, 0), (2, 0, 3)),
+]  # fmt: skip
+
+
+@pytest.mark.parametrize(("left", "right"), [*SHAPES, ((67, 9, 30), (67, 30, 20))])
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_matmul_broadcasts(left, right, layout):
+    a, b = integers(*left, layout=layout), integers(*right, layout=layout)
+    x, y = c10.from_numpy(a), c10.from_numpy(b)
+    check(x @ y, a @ b)
+    check(c10.matmul.apply_definition((x, y)), a @ b)
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int8", "int16", "int32", "float16"])
+def test_narrow_dtypes_wrap_or_round_once(dtype):
+    a, b = integers(9, 700).astype(int) * 5, integers(700, 11).astype(int) * 7
+    result = c10.from_numpy(a.astype(dtype)) @ c10.from_numpy(b.astype(dtype))
+    check(result, (a @ b).astype(dtype))
+
+
+def test_long_float32_sums_stay_accurate():
+    x = c10.full((2, 1_500_000), 0.1)
+    tall = x.t().contiguous()
+    for result in (x[0].dot(x[0]), x @ x.t(), tall.t() @ tall, x[:, None] @ x[:, :, None]):
+        np.testing.assert_allclose(result.numpy(), 15_000, rtol=1e-5)
+
+
+@pytest.mark.parametrize("shape", [(1, 90_001, 1), (1, 700, 900), (9, 800, 333), (150, 1100, 70)])
+@pytest.mark.parametrize("layout", ["dense", "transposed"])
+def test_same_bits_for_any_thread_count_and_position(shape, layout):
+    (m, k, n), random = shape, np.random.default_rng(0)
+    a = np.repeat(random.standard_normal((1, k), "float32"), m, 0)
+    b = LAYOUTS[layout](np.repeat(random.standard_normal((k, 1), "float32"), n, 1))
+    before, values = c10.get_num_threads(), set()
+    try:
+        for threads in (1, 2, 5):
+            c10.set_num_threads(threads)
+            values.update((c10.from_numpy(a) @ c10.from_numpy(b)).numpy().ravel().tolist())
+    finally:
+        c10.set_num_threads(before)
+    assert len(values) == 1
+
+
+def test_writing_forms():
+    a = integers(6, 6)
+    x = c10.tensor(a)
+    check(c10.mm(x, x, out=x), a @ a)
+    x = c10.tensor(a)
+    check(x.addmm_(x, x.t()), a + a @ a.T)
+    out = c10.empty(6, 6).t()
+    assert c10.matmul(c10.tensor(a), c10.tensor(a), out=out) is out
+    check(out, a @ a)
+
+
+def test_beta_of_zero_ignores_the_addend():
+    x = c10.ones(2, 2)
+    assert c10.addmm(x * c10.nan, x, x, beta=0).tolist() == [[2, 2], [2, 2]]
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x: x @ x,
+        lambda x: x @ x.t().double(),
+        lambda x: x[0, 0] @ x,
+        lambda x: x.mm(x[0]),
+        lambda x: x[0].dot(x[:, 0]),
+        lambda x: x.expand(2, 2, 3).bmm(x.t()[None]),
+        lambda x: x.expand(2, 2, 3) @ x.t().expand(3, 3, 2),
+        lambda x: x.addmm(x, x.t()),
+        lambda x: x.bool() @ x.bool().t(),
+        lambda x: ops.linear(x, x, x[0]),
+        lambda x: ops.linear(x, x[None]),
+    ],
+)
+def test_bad_operands_are_refused(call):
+    with pytest.raises(RuntimeError, match=r"^\w+: .*got"):
+        call(c10.ones(2, 3))
+
+
+def scaled(op):
+    return lambda *tensors: op(*tensors, beta=0.5, alpha=-2)
+
+
+@pytest.mark.parametrize(
+    ("function", "shapes"),
+    [
+        *[(c10.matmul, shapes) for shapes in SHAPES if 40 not in shapes[1]],
+        (lambda a, b: a @ b.t(), [(2, 2, 3), (4, 3)]),
+        (c10.mm, [(2, 3), (3, 2)]),
+        (c10.mv, [(2, 3), (3,)]),
+        (c10.dot, [(3,), (3,)]),
+        (c10.bmm, [(2, 2, 3), (2, 3, 1)]),
+        (scaled(c10.addmm), [(4,), (2, 3), (3, 4)]),
+        (scaled(c10.addmv), [(), (2, 3), (3,)]),
+        (scaled(c10.baddbmm), [(2, 1), (2, 2, 3), (2, 3, 2)]),
+        (ops.linear, [(2, 2, 3), (4, 3), (4,)]),
+        (ops.linear, [(3,), (4, 3), (4,)]),
+        (ops.linear, [(2, 3), (3,)]),
+        (ops.linear, [(3,), (3,)]),
+    ],
+)
+def test_derivatives(function, shapes):
+    inputs = [c10.tensor(integers(*shape, dtype=float), requires_grad=True) for shape in shapes]
+    assert gradcheck(function, inputs) and gradgradcheck(function, inputs)
