@@ -150,6 +150,24 @@ cdef int resize(TensorImpl impl, Geometry* geometry, bint keep_data) except -1:
     return 0 if same else change_window(impl, geometry, "resize_")
 
 
+cdef inline bint resize_within_block(TensorImpl impl, Geometry* geometry) except -1:
+    """The usual case of `resize`: another count of elements, in a block that stays."""
+    cdef int64_t numel = count_elements(geometry.sizes, geometry.dim), need
+    if (
+        numel < 0
+        or numel == impl.numel
+        or add_overflows(impl.offset, numel, &need)
+        or mul_overflows(need, itemsize(impl.dtype), &need)
+        or need > impl.storage.nbytes
+        or not keeps_block(impl.storage, need if numel else 0)
+    ):
+        return False
+    make_dense(geometry, impl)
+    set_window(impl, impl, geometry, "resize_")
+    impl.storage.versions[impl.lane] += 1
+    return True
+
+
 ctypedef object (*Call)(Op op, PyObject** args, size_t flagged_count, PyObject* keywords)
 
 
@@ -197,7 +215,8 @@ cdef object call_resize(Resize op, PyObject** args, size_t flagged_count, PyObje
         return op.dispatched(op, args, flagged_count, keywords)
     cdef TensorImpl impl = (<Tensor>args[0]).impl
     check_not_held(impl, "resize_")
-    resize(impl, &geometry, True)
+    if not resize_within_block(impl, &geometry):
+        resize(impl, &geometry, True)
     return <object>args[0]
 
 
