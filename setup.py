@@ -17,6 +17,8 @@ LOOPS = "c10.op.cpu.loops."
 # Results must not depend on what the compiler chooses to contract or reorder.
 FLAGS = ["-g0", "-fwrapv", "-fno-math-errno", "-fno-trapping-math", "-ffp-contract=off"]
 FLAGS += ["-fvisibility=hidden", "-fno-strict-aliasing", "-Wno-unreachable-code"]
+# Cython's inline functions look large to GCC, and a struct passed to one that is called stalls.
+FLAGS += ["-fno-plt", "-finline-limit=500", "-Wno-ignored-optimization-argument"]
 SANITIZERS = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-O1", "-g1"] * SANITIZE
 VARIANTS = {"default": []}
 if platform.machine() in ("x86_64", "AMD64"):

@@ -1,10 +1,13 @@
 """Tensor, the public handle. Later layers install its methods and fill its slots."""
 
 from cpython.object cimport PyObject_GenericSetAttr, PyTypeObject, visitproc
-from cpython.ref cimport Py_CLEAR, Py_INCREF
+from cpython.ref cimport Py_CLEAR, Py_INCREF, Py_XDECREF
 from cpython.type cimport PyType_Modified
-from libc.string cimport memset
 
+from c10.guts.cpython cimport (
+    RECYCLES, PyObject_GC_IsTracked, PyObject_GC_Track, PyObject_GC_UnTrack, new_untracked,
+    references, revive, set_dealloc, set_dict_offset, steal, type_dict, type_of, vectorcall,
+)
 from c10.guts.dtype cimport dtype_of, is_floating, itemsize
 from c10.guts.geometry cimport Geometry, int_tuple
 from c10.guts.hold cimport check_not_held
@@ -13,21 +16,9 @@ from c10.guts.tensor_impl cimport UNDEFINED, dim_of, load_geometry, sizes_of, ve
 from c10.guts.type_id cimport UNDEFINED_ID, type_ids
 
 cdef extern from "Python.h":
-    """
-    #define c10_new_untracked(cls) PyObject_GC_New(PyObject, cls)
-    #define c10_type_dict(cls) Py_NewRef((cls)->tp_dict)
-    #define c10_set_dict_offset(cls, offset) ((cls)->tp_dictoffset = (offset))
-    """
-    PyObject* new_untracked "c10_new_untracked"(PyTypeObject* cls) except NULL
-    dict type_dict "c10_type_dict"(PyTypeObject* cls)
-    void set_dict_offset "c10_set_dict_offset"(PyTypeObject* cls, Py_ssize_t offset)
-    object steal "(PyObject*)"(PyObject* reference)
-    Py_ssize_t references "Py_REFCNT"(PyObject* value)
-    bint PyObject_GC_IsTracked(object)
-    void PyObject_GC_Track(void*)
     object PyObject_GenericGetDict(object, void*)
     int generic_set "PyObject_GenericSetAttr"(object, object, PyObject*) except -1
-    object PyObject_Vectorcall(PyObject* function, PyObject** args, size_t count, PyObject* names)
+    void PyObject_ClearWeakRefs(PyObject*)
 
 cdef enum:
     # The binary operators, in the order of SLOT_NAMES. Each has its in-place form IN_PLACE later.
@@ -63,7 +54,7 @@ def install(name: str, attribute) -> None:
 cdef inline object call(int slot, first, second):
     cdef PyObject* args[2]
     args[0], args[1] = <PyObject*>first, <PyObject*>second
-    return PyObject_Vectorcall(<PyObject*>slots[slot], args, 2, NULL)
+    return vectorcall(slots[slot], args, 2, NULL)
 
 
 cdef inline bint is_operand(value) except -1:
@@ -103,9 +94,6 @@ cdef class Tensor:
 
     def __init__(self, *args, **kwargs):
         pass
-
-    def __dealloc__(self):
-        Py_CLEAR(self.attributes)
 
     # The handle
 
@@ -323,12 +311,48 @@ cdef TensorImpl defined_impl(Tensor tensor, str op):
 # tracked. A handle joins the collector when it gets attributes or its graph reaches user objects.
 # While it is its impl's only owner, it reports the impl's autograd slot as its own.
 
+cdef struct Handle:  # a Tensor, with its fields as plain pointers
+    PyObject head
+    PyObject* impl
+    PyObject* attributes
+    PyObject* weak_references
+
+cdef enum:
+    MAX_SPARE = 256
+
+cdef PyObject* spare[MAX_SPARE]
+cdef int spare_count = 0
+
+
 cdef Tensor wrap(TensorImpl impl):
-    cdef PyObject* handle = new_untracked(<PyTypeObject*>Tensor)
-    memset(handle + 1, 0, (<PyTypeObject*>Tensor).tp_basicsize - sizeof(PyObject))
+    global spare_count
+    cdef PyObject* made
+    if spare_count:
+        spare_count -= 1
+        made = spare[spare_count]
+        revive(made, <PyTypeObject*>Tensor)
+    else:
+        made = new_untracked(<PyTypeObject*>Tensor)
+        (<Handle*>made).attributes = (<Handle*>made).weak_references = NULL
     Py_INCREF(impl)
-    (<PyObject**>(handle + 1))[0] = <PyObject*>impl  # the first field
-    return <Tensor>steal(handle)
+    (<Handle*>made).impl = <PyObject*>impl
+    return <Tensor>steal(made)
+
+
+cdef void dispose(PyObject* dead) noexcept:
+    global spare_count
+    cdef Handle* handle = <Handle*>dead
+    PyObject_GC_UnTrack(dead)
+    if handle.weak_references != NULL:
+        PyObject_ClearWeakRefs(dead)
+    Py_CLEAR(handle.attributes)
+    cdef PyObject* impl = handle.impl
+    if RECYCLES and spare_count < MAX_SPARE and type_of(dead) == <PyTypeObject*>Tensor:
+        spare[spare_count] = dead
+        spare_count += 1
+    else:
+        type_of(dead).tp_free(dead)
+    Py_XDECREF(impl)
 
 
 cdef void track(Tensor tensor) noexcept:
@@ -368,6 +392,7 @@ cdef int finish_type() except -1:
     cdef PyTypeObject* cls = <PyTypeObject*>Tensor
     set_dict_offset(cls, <char*>&sample.attributes - <char*><void*>sample)
     cls.tp_traverse, cls.tp_clear = traverse, clear
+    set_dealloc(cls, dispose)
     cls.tp_name = "c10.Tensor"
     install("__dict__", property(_attributes))
     for slot, name in enumerate(BINARY):

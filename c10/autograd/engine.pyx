@@ -13,6 +13,7 @@ from c10._tensor cimport Tensor
 from c10.autograd.history cimport history_of
 from c10.autograd.node cimport LEAF, Flow, Node, Output, release_saved
 from c10.guts.array_ref cimport equals
+from c10.guts.cpython cimport references
 from c10.guts.dtype cimport dtype_of
 from c10.guts.geometry cimport int_tuple
 from c10.guts.small_vector cimport as_array_ref, elements
@@ -23,9 +24,6 @@ from c10.op.state cimport ThreadState, open_modes, thread_state
 from c10.op.formats import contiguous_format
 from c10.op.shapes import broadcast_shapes
 from c10.op.state import announce
-
-cdef extern from "Python.h":
-    Py_ssize_t references "Py_REFCNT"(PyObject* value)
 
 cdef uint64_t passes_begun = 0
 cdef bint checking_nan = False

@@ -7,6 +7,7 @@ from c10.autograd.history cimport history_of, window_of
 from c10.autograd.node cimport (
     FIRST_RESULT, NO_HISTORY, Flow, new_node, restore, save, saved_at, set_edge, set_saved,
 )
+from c10.guts.cpython cimport vectorcall
 from c10.guts.dtype cimport dtype_of
 from c10.guts.iter_args cimport iter_args
 from c10.guts.size cimport new_size
@@ -17,9 +18,6 @@ from c10.op.registry cimport backend_of
 from c10.op.state cimport thread_state
 
 from c10.op.table import ops
-
-cdef extern from "Python.h":
-    object PyObject_Vectorcall(object function, PyObject** args, size_t count, PyObject* names)
 
 cdef enum:  # kinds of fact
     VALUE, SHAPE, DTYPE, DEVICE, WINDOW
@@ -293,7 +291,7 @@ cdef object call_term(Formula formula, Term term, Node node, grad, Flow flow):
             value = restore(node, saved_at(node, term.takes[i]), with_history)
         kept.append(value)
         args[i] = <PyObject*>value
-    return PyObject_Vectorcall(term.function, args, term.arity, NULL)
+    return vectorcall(term.function, args, term.arity, NULL)
 
 
 cdef tuple needs_of(Formula formula, Term term, Node node, Flow flow):

@@ -6,16 +6,13 @@ from cpython.object cimport PyTypeObject, visitproc
 from cpython.ref cimport Py_INCREF, Py_XDECREF
 
 from c10._tensor cimport track, wrap
+from c10.guts.cpython cimport (
+    PyObject_GC_IsTracked, PyObject_GC_Track, PyObject_GC_UnTrack, references,
+)
 from c10.guts.dtype cimport dtype_of, is_floating
 from c10.guts.small_vector cimport assign, destroy
 from c10.guts.tensor_impl cimport same_sizes, same_window, shape_of, sizes_ref, version_of
 from c10.op.registry cimport backend_of
-
-cdef extern from "Python.h":
-    Py_ssize_t references "Py_REFCNT"(PyObject* value)
-    bint PyObject_GC_IsTracked(object)
-    void PyObject_GC_Track(void*)
-    void PyObject_GC_UnTrack(void*)
 
 cdef uint64_t nodes_made = 0
 cdef bint noting_stacks = False

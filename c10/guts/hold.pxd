@@ -4,7 +4,7 @@
 # and their storages can't move. So a kernel may trust what the checks saw, and drop the GIL.
 #
 # Holds are few and short, so they are kept in a list to be searched by the rare call that needs
-# to know, and cost the objects nothing. A forked child drops those of the threads it lost.
+# to know, and cost the objects nothing. A forked child starts with none.
 
 from cpython.object cimport PyObject
 
@@ -16,16 +16,24 @@ cdef struct Hold:
     PyObject** impls  # borrowed: whoever opened the hold keeps the handles alive
     Py_ssize_t count
     Py_ssize_t capacity
-    void* thread  # NULL while the hold is free for reuse
+    bint is_open
     Hold* next
 
-cdef Hold* open_hold() except NULL
+cdef Hold* holds
+
+cdef Hold* find_free_hold() except NULL
 cdef int grow_hold(Hold* hold) except -1
 cdef bint is_held(TensorImpl impl) noexcept
 # Whether the block is exported or in use by an op, and so must stay where it is.
 cdef bint is_pinned(Storage storage) noexcept
 # Raise unless the impl's geometry, and which handles point to it, may change now.
 cdef int check_not_held(TensorImpl impl, str op) except -1
+
+
+cdef inline Hold* open_hold() except NULL:
+    cdef Hold* hold = holds if holds != NULL and not holds.is_open else find_free_hold()
+    hold.is_open = True
+    return hold
 
 
 cdef inline int add_to_hold(Hold* hold, TensorImpl impl) except -1:
@@ -37,4 +45,4 @@ cdef inline int add_to_hold(Hold* hold, TensorImpl impl) except -1:
 
 
 cdef inline void close_hold(Hold* hold) noexcept:
-    hold.count, hold.thread = 0, NULL
+    hold.count, hold.is_open = 0, False

@@ -1,24 +1,20 @@
 """The tensors that running ops are using. See Note [Holds]."""
 
 from cpython.mem cimport PyMem_RawCalloc, PyMem_RawRealloc
-from cpython.pystate cimport PyThreadState_Get
 
 import os
 
-cdef Hold* holds = NULL
 
-
-cdef Hold* open_hold() except NULL:
+cdef Hold* find_free_hold() except NULL:
     global holds
     cdef Hold* hold = holds
-    while hold != NULL and hold.thread != NULL:
+    while hold != NULL and hold.is_open:
         hold = hold.next
     if hold == NULL:
         hold = <Hold*>PyMem_RawCalloc(1, sizeof(Hold))
         if hold == NULL:
             raise MemoryError
         hold.next, holds = holds, hold
-    hold.thread = PyThreadState_Get()
     return hold
 
 
@@ -56,12 +52,9 @@ cdef int check_not_held(TensorImpl impl, str op) except -1:
     return 0
 
 
-def _drop_holds_of_other_threads() -> None:
-    cdef Hold* hold = holds
-    while hold != NULL:
-        if hold.thread != PyThreadState_Get():
-            close_hold(hold)
-        hold = hold.next
+def _forget_holds() -> None:
+    global holds
+    holds = NULL  # not freed, since the forking thread may yet close one
 
 
-os.register_at_fork(after_in_child=_drop_holds_of_other_threads)
+os.register_at_fork(after_in_child=_forget_holds)

@@ -7,12 +7,7 @@
 
 from cpython.object cimport PyObject, PyTypeObject
 
-cdef extern from "Python.h":
-    bint is_instance "PyObject_TypeCheck"(PyObject* value, PyTypeObject* type)
-    bint is_tuple "PyTuple_Check"(PyObject* value)
-    bint is_list "PyList_Check"(PyObject* value)
-    Py_ssize_t length_of "PySequence_Fast_GET_SIZE"(PyObject* sequence)
-    PyObject** items_of "PySequence_Fast_ITEMS"(PyObject* sequence)
+from c10.guts.cpython cimport dict_offset, is_sequence, is_subtype, items_of, length_of, type_of
 
 
 cdef struct IterArgs:
@@ -31,22 +26,35 @@ cdef inline IterArgs iter_args(PyObject** args, Py_ssize_t count, type wanted) n
     return walk
 
 
+cdef inline bint is_instance(PyObject* value, PyTypeObject* wanted) noexcept:
+    # A subclass has a dict if its base has, which rules out numbers and the like without a call.
+    return type_of(value) == wanted or (
+        (dict_offset(type_of(value)) or not dict_offset(wanted))
+        and is_subtype(type_of(value), wanted)
+    )
+
+
+cdef inline Py_ssize_t find_item(PyObject* sequence, Py_ssize_t start, PyTypeObject* wanted) noexcept:
+    """One more than the index of the next instance in a tuple or list, or 0 if there is none."""
+    while start < length_of(sequence):
+        start += 1
+        if is_instance(items_of(sequence)[start - 1], wanted):
+            return start
+    return 0
+
+
 cdef inline bint next_arg(IterArgs* walk) noexcept:
     cdef PyObject* arg
-    if not walk.inner:
-        walk.position += 1
+    walk.position += not walk.inner
     while walk.position < walk.count:
-        arg = walk.args[walk.position]
-        if is_tuple(arg) or is_list(arg):
-            while walk.inner < length_of(arg):
-                walk.current = items_of(arg)[walk.inner]
-                walk.inner += 1
-                if is_instance(walk.current, walk.wanted):
-                    return True
-            walk.inner = 0
-        elif is_instance(arg, walk.wanted):
-            walk.current = arg
+        walk.current = arg = walk.args[walk.position]
+        if is_instance(arg, walk.wanted):
             return True
+        if is_sequence(arg):
+            walk.inner = find_item(arg, walk.inner, walk.wanted)
+            if walk.inner:
+                walk.current = items_of(arg)[walk.inner - 1]
+                return True
         walk.position += 1
     return False
 

@@ -56,6 +56,10 @@ cdef TensorImpl new_impl(
 cdef TensorImpl new_alias(TensorImpl source, int dtype, const Geometry* geometry, str op)
 # Move `impl` onto the storage of `source`, which may be `impl` itself, with a new geometry.
 cdef int set_window(TensorImpl impl, TensorImpl source, const Geometry* geometry, str op) except -1
+# As `new_impl`, dense, for a caller that has counted the elements and sized the storage by them.
+cdef TensorImpl unsafe_new_dense_impl(
+    type cls, int dense_id, int dtype, Storage storage, const int64_t* sizes, int dim
+)
 # `new_alias` with the same dtype and geometry.
 cdef TensorImpl same_window(TensorImpl source)
 

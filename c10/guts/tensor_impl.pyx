@@ -1,19 +1,17 @@
 """Tensor impls, and the one routine that keeps every window inside its storage."""
 
 cimport cython
-from cpython.object cimport Py_TYPE, PyTypeObject
+from cpython.object cimport Py_TPFLAGS_HEAPTYPE, PyTypeObject
+from cpython.ref cimport Py_INCREF, Py_XDECREF
 
-from c10.guts.array_ref cimport array_ref
+from c10.guts.cpython cimport RECYCLES, new_object, revive, set_dealloc, steal, type_of
 from c10.guts.dtype cimport FLOAT32
-from c10.guts.geometry cimport count_elements, mul_overflows
-from c10.guts.small_vector cimport assign, destroy, reserve
+from c10.guts.geometry cimport add_overflows, count_elements, mul_overflows
+from c10.guts.small_vector cimport INLINE_SIZE, destroy, reserve
 from c10.guts.type_id cimport UNDEFINED_ID, strided_ids
 
-cdef extern from "Python.h":
-    """
-    #define c10_instantiate(cls, no_args) (cls)->tp_new(cls, no_args, NULL)
-    """
-    object instantiate "c10_instantiate"(PyTypeObject* cls, tuple no_args)
+cdef enum:
+    MAX_SPARE = 256
 
 
 @cython.no_gc
@@ -22,11 +20,6 @@ cdef class TensorImpl(Retainable):
 
     def __init__(self, *args, **kwargs):
         raise TypeError("TensorImpl: impls come from tensors; use t.get_impl()")
-
-    def __dealloc__(self):
-        leave_ring(self)
-        destroy(&self.sizes)
-        destroy(&self.strides)
 
 
 @cython.no_gc
@@ -55,6 +48,71 @@ cdef inline void join_ring(TensorImpl impl, TensorImpl sharer) noexcept:
     sharer.next_sharer = <PyObject*>impl
 
 
+# Every op makes an impl and drops one, so those of classes that add nothing to TensorImpl skip
+# Cython's constructors and destructors, and are kept for reuse.
+
+cdef PyObject* spare[MAX_SPARE]
+cdef int spare_count = 0
+
+
+cdef inline bint adds_nothing(PyTypeObject* cls) noexcept:
+    return cls.tp_basicsize == sizeof(TensorImpl) and not cls.tp_flags & Py_TPFLAGS_HEAPTYPE
+
+
+cdef inline TensorImpl instantiate(PyTypeObject* cls, int dense_id, int dtype, Storage storage):
+    """An impl with no geometry yet, in a ring of its own."""
+    global spare_count
+    cdef PyObject* made
+    cdef TensorImpl impl
+    if not adds_nothing(cls):
+        impl = (<type>cls).__new__(<type>cls)
+        impl.storage = storage
+    else:
+        if spare_count:
+            spare_count -= 1
+            made = spare[spare_count]
+            revive(made, cls)
+        else:
+            made = new_object(cls)
+        impl = <TensorImpl>steal(made)
+        initialise(<PyObject**>&impl.numel + 1, storage)
+        initialise(<PyObject**>&impl.numel + 2, None)
+        initialise(<PyObject**>&impl.numel + 3, None)
+        impl.sizes.size = impl.sizes.heap_capacity = 0
+        impl.strides.size = impl.strides.heap_capacity = 0
+        impl.lane = impl.inference = 0
+    impl.dense_id, impl.dtype = dense_id, dtype
+    impl.next_sharer = impl.previous_sharer = <PyObject*>impl
+    return impl
+
+
+cdef inline void initialise(PyObject** field, value) noexcept:
+    """Set `storage`, `base` or `autograd`, which follow `numel`, in memory that holds no object."""
+    Py_INCREF(value)
+    field[0] = <PyObject*>value
+
+
+cdef void dispose(PyObject* impl) noexcept:
+    global spare_count
+    cdef PyObject* storage = <PyObject*>(<TensorImpl>impl).storage
+    cdef PyObject* base = <PyObject*>(<TensorImpl>impl).base
+    cdef PyObject* autograd = <PyObject*>(<TensorImpl>impl).autograd
+    leave_ring(<TensorImpl>impl)
+    destroy(&(<TensorImpl>impl).sizes)
+    destroy(&(<TensorImpl>impl).strides)
+    if RECYCLES and spare_count < MAX_SPARE and adds_nothing(type_of(impl)):
+        spare[spare_count] = impl
+        spare_count += 1
+    else:
+        type_of(impl).tp_free(impl)
+    Py_XDECREF(autograd)
+    Py_XDECREF(base)
+    Py_XDECREF(storage)
+
+
+set_dealloc(<PyTypeObject*>TensorImpl, dispose)
+
+
 cdef int refuse(const Geometry* geometry, int dtype, Storage storage, str op) except -1:
     sizes = int_tuple(geometry.sizes, geometry.dim)
     if count_elements(geometry.sizes, geometry.dim) < 0:
@@ -68,51 +126,80 @@ cdef int refuse(const Geometry* geometry, int dtype, Storage storage, str op) ex
     )
 
 
-cdef inline int commit(TensorImpl impl, Storage storage, const Geometry* geometry, str op) except -1:
-    cdef int64_t numel = count_elements(geometry.sizes, geometry.dim)
-    cdef int64_t dense_stride = 1, nbytes
-    cdef bint contiguous = True
-    cdef Span span
-    cdef int i
-    if numel < 0 or geometry.offset < 0 or numel and (
-        not measure_span(geometry.sizes, geometry.strides, geometry.dim, geometry.offset, &span)
-        or span.low < 0
-        or mul_overflows(span.high, itemsize(impl.dtype), &nbytes)
-        or nbytes > storage.nbytes
-    ):
-        refuse(geometry, impl.dtype, storage, op)
-    for i in range(geometry.dim - 1, -1, -1):
-        contiguous &= geometry.sizes[i] == 1 or geometry.strides[i] == dense_stride
-        dense_stride *= geometry.sizes[i]
+cdef inline int make_room(TensorImpl impl, int dim) except -1:
+    if dim > INLINE_SIZE:
+        reserve(&impl.sizes, dim)
+        reserve(&impl.strides, dim)
+    impl.sizes.size = impl.strides.size = dim
+    return 0
 
-    reserve(&impl.strides, geometry.dim)  # so that the second assignment cannot fail
-    assign(&impl.sizes, array_ref(geometry.sizes, geometry.dim))
-    assign(&impl.strides, array_ref(geometry.strides, geometry.dim))
-    impl.offset, impl.numel, impl.contiguous = geometry.offset, numel, contiguous or not numel
-    impl.type_id = impl.dense_id if impl.contiguous else strided_ids[impl.dense_id]
+
+cdef int commit(TensorImpl impl, Storage storage, const Geometry* geometry, str op) except -1:
+    cdef int64_t size, stride, reach, product = 1, low = geometry.offset, high = low
+    cdef bint contiguous = True, empty = False, uncountable = low < 0, unreachable = False
+    cdef int i, dim = geometry.dim
+    for i in range(dim - 1, -1, -1):
+        size, stride = geometry.sizes[i], geometry.strides[i]
+        if size > 1:
+            contiguous &= stride == product
+            uncountable |= mul_overflows(product, size, &product)
+            unreachable |= mul_overflows(size - 1, stride, &reach)
+            if reach < 0:
+                unreachable |= add_overflows(low, reach, &low)
+            else:
+                unreachable |= add_overflows(high, reach, &high)
+        elif size < 1:
+            empty = True
+            uncountable |= size < 0
+    unreachable |= low < 0 or mul_overflows(high, itemsize(impl.dtype), &high)
+    if uncountable or not empty and (unreachable or high > storage.nbytes - itemsize(impl.dtype)):
+        refuse(geometry, impl.dtype, storage, op)
+
+    make_room(impl, dim)
+    cdef int64_t* sizes = sizes_of(impl)
+    cdef int64_t* strides = strides_of(impl)
+    for i in range(dim):
+        sizes[i], strides[i] = geometry.sizes[i], geometry.strides[i]
+    impl.offset, impl.numel = geometry.offset, 0 if empty else product
+    impl.contiguous = contiguous or empty
+    impl.type_id = impl.dense_id if contiguous or empty else strided_ids[impl.dense_id]
     return 0
 
 
 cdef TensorImpl new_impl(
     type cls, int dense_id, int dtype, Storage storage, const Geometry* geometry, str op
 ):
-    cdef TensorImpl impl = <TensorImpl>instantiate(<PyTypeObject*>cls, ())
-    impl.dense_id, impl.dtype = dense_id, dtype
+    cdef TensorImpl impl = instantiate(<PyTypeObject*>cls, dense_id, dtype, storage)
     commit(impl, storage, geometry, op)
-    impl.storage = storage
-    impl.next_sharer = impl.previous_sharer = <PyObject*>impl
+    return impl
+
+
+cdef TensorImpl unsafe_new_dense_impl(
+    type cls, int dense_id, int dtype, Storage storage, const int64_t* sizes, int dim
+):
+    cdef TensorImpl impl = instantiate(<PyTypeObject*>cls, dense_id, dtype, storage)
+    cdef int64_t stride = 1, numel = 1
+    cdef int i
+    make_room(impl, dim)
+    cdef int64_t* own_sizes = sizes_of(impl)
+    cdef int64_t* strides = strides_of(impl)
+    for i in range(dim - 1, -1, -1):
+        own_sizes[i], strides[i] = sizes[i], stride
+        numel *= sizes[i]
+        stride *= max(sizes[i], 1)
+    impl.offset, impl.numel, impl.contiguous, impl.type_id = 0, numel, True, dense_id
     return impl
 
 
 cdef TensorImpl new_alias(TensorImpl source, int dtype, const Geometry* geometry, str op):
     if source.dense_id == UNDEFINED_ID:
         raise RuntimeError(f"{op}: expected a defined tensor, got an undefined one")
-    cdef TensorImpl impl = <TensorImpl>instantiate(Py_TYPE(source), ())
-    impl.dense_id, impl.dtype = source.dense_id, dtype
+    cdef TensorImpl impl = instantiate(
+        type_of(<PyObject*>source), source.dense_id, dtype, source.storage
+    )
     impl.lane, impl.inference = source.lane, source.inference
-    commit(impl, source.storage, geometry, op)
-    impl.storage = source.storage
     join_ring(impl, source)
+    commit(impl, impl.storage, geometry, op)
     return impl
 
 

@@ -6,12 +6,10 @@ from cpython.ref cimport Py_INCREF
 from cpython.tuple cimport PyTuple_New, PyTuple_SET_ITEM
 
 from c10._tensor cimport Tensor
+from c10.guts.cpython cimport vectorcall
 from c10.guts.dtype cimport DType, dtype, dtype_of, is_floating
 from c10.guts.tensor_impl cimport dim_of, requires_grad
 from c10.op.registry cimport BackendBase, as_device, device
-
-cdef extern from "Python.h":
-    object PyObject_Vectorcall(object function, PyObject** args, size_t count, PyObject* names)
 
 cdef dict KINDS = {
     "Tensor": TENSOR, "Mask": TENSOR, "Operand": OPERAND, "Tensors": TENSORS, "VarTensors": TENSORS,
@@ -241,7 +239,7 @@ cdef class Signature:
 
     cdef object call(self, function, PyObject** args):
         cdef PyObject* names = NULL if self.keyword_names is None else <PyObject*>self.keyword_names
-        return PyObject_Vectorcall(function, args, self.positional, names)
+        return vectorcall(function, args, self.positional, names)
 
 
 cdef str annotation_text(annotation):

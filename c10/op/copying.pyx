@@ -8,12 +8,12 @@ from c10.guts.dtype cimport DType, Kind, dtype, dtype_of, itemsize
 from c10.guts.geometry cimport Geometry, set_dense_strides
 from c10.guts.overlap cimport may_overlap, same_elements
 from c10.guts.scalar cimport Scalar, scalar_fits, unpack_scalar
-from c10.guts.tensor_impl cimport data_of, dim_of, load_geometry, shape_of
+from c10.guts.tensor_impl cimport data_of, dim_of, load_geometry, shape_of, sizes_of
 from c10.op.dispatch cimport FUNCTION, METHOD, Op, dispatch
 from c10.op.pointwise cimport PointwiseKernel, number_tensor
 from c10.op.promotion cimport Promotion, add_operand, promoted, start_promotion
 from c10.op.registry cimport (
-    allocate_like, allocate_strided, backend_of, find_backend, set_strides_like,
+    allocate_dense, allocate_like, allocate_strided, backend_of, find_backend, set_strides_like,
 )
 from c10.op.shapes cimport broadcasts_to
 from c10.op.writing cimport begin_write
@@ -140,6 +140,8 @@ cdef int set_format_strides(Geometry* geometry, TensorImpl model, format, str op
 
 cdef Tensor allocate_in_format(TensorImpl model, BackendBase backend, int dtype, format, str op):
     cdef Geometry geometry
+    if format is contiguous_format or format is None and model.contiguous:
+        return allocate_dense(backend, dtype, sizes_of(model), dim_of(model), op)
     load_geometry(&geometry, model)
     set_format_strides(&geometry, model, format, op)
     return wrap(allocate_strided(backend, dtype, &geometry, False, op))

@@ -6,7 +6,7 @@ from cpython.tuple cimport PyTuple_New, PyTuple_SET_ITEM
 
 from c10._tensor cimport defined_impl
 from c10.guts.hold cimport Hold, add_to_hold, close_hold, open_hold
-from c10.guts.iter_args cimport items_of
+from c10.guts.cpython cimport items_of
 from c10.guts.type_id cimport UNDEFINED_ID, type_ids
 from c10.op.binding cimport TAKES_FACTORY_KEYWORDS, TAKES_OUT, Bound, unbind
 from c10.op.registry cimport BackendBase, backend_of, backends, find_backend, interceptors
@@ -162,12 +162,8 @@ cdef class Op:
         return self.name_results(self.signature.call(self.definition, args))
 
     cdef object kernel_for(self, int type_id):
-        if type_id < len(self.resolved) and self.resolved[type_id] is not UNRESOLVED:
-            return self.resolved[type_id]
-        kernel = resolve_kernel(self, type_ids[type_id])
-        self.resolved += [UNRESOLVED] * (type_id + 1 - len(self.resolved))
-        self.resolved[type_id] = kernel
-        return kernel
+        kernel = self.resolved[type_id] if type_id < len(self.resolved) else UNRESOLVED
+        return remember_kernel(self, type_id) if kernel is UNRESOLVED else kernel
 
     cdef object name_results(self, results):
         if type(results) is not tuple or self.returns is None:
@@ -175,6 +171,13 @@ cdef class Op:
         if self.result_type is None:
             self.result_type = result_type_named(self.name, self.returns)
         return tuple.__new__(self.result_type, results)
+
+
+cdef object remember_kernel(Op op, int type_id):
+    kernel = resolve_kernel(op, type_ids[type_id])
+    op.resolved += [UNRESOLVED] * (type_id + 1 - len(op.resolved))
+    op.resolved[type_id] = kernel
+    return kernel
 
 
 cdef object resolve_kernel(Op op, type_id):
@@ -297,7 +300,9 @@ cdef object dispatch(Op op, PyObject** args):
         return op.run(args)
     if compute_requires_grad(tensors_in(op, args)) and not thread_state().below_autograd:
         return recorder.record(op, args)
-    return dispatch_below_autograd(op, args)
+    if interceptors or open_modes:
+        return dispatch_below_autograd(op, args)
+    return run_held(op, args) if op.holds else op.run(args)
 
 
 cdef object dispatch_below_autograd(Op op, PyObject** args):
@@ -309,11 +314,13 @@ cdef object dispatch_below_autograd(Op op, PyObject** args):
     if open_modes and thread_state().modes != NULL:
         if not (<Mode>items_of(thread_state().modes)[0]).ignores(op, args):
             return call_mode(op, args_tuple(args, op.signature.count))
-    if not op.holds:
-        return op.run(args)
+    return run_held(op, args) if op.holds else op.run(args)
+
+
+cdef inline object run_held(Op op, PyObject** args):
     cdef Hold* hold = open_hold()
     try:
-        hold_all(hold, tensors_in(op, args), op)
+        hold_all(hold, args, op.signature.count, op)
         return op.run(args)
     finally:
         close_hold(hold)
@@ -330,15 +337,16 @@ cdef object dispatch_out(Op op, PyObject** args, PyObject* out):
         return op.name_results(deliver_out(dispatch(op, args), <object>out, op.name))
     hold = open_hold()
     try:
-        hold_all(hold, tensors_in(op, args), op)
-        hold_all(hold, outputs, op)
+        hold_all(hold, args, op.signature.count, op)
+        hold_all(hold, &out, 1, op)
         result = op.run_into(args, <Tensor>out)
     finally:
         close_hold(hold)
     return result if result is <object>out else deliver_out(result, <object>out, op.name)
 
 
-cdef inline int hold_all(Hold* hold, IterArgs walk, Op op) except -1:
+cdef inline int hold_all(Hold* hold, PyObject** args, Py_ssize_t count, Op op) except -1:
+    cdef IterArgs walk = iter_args(args, count, Tensor)
     while next_arg(&walk):
         if (<Tensor>walk.current).impl.dense_id == UNDEFINED_ID:
             defined_impl(<Tensor>walk.current, op.name)

@@ -8,7 +8,9 @@ from c10.op.copying cimport allocate_in_format, check_fits, copy_into
 from c10.op.dispatch cimport FACTORY, FUNCTION, METHOD, OUT
 from c10.op.pointwise cimport number_tensor
 from c10.op.promotion cimport dtype_of_number
-from c10.op.registry cimport BackendBase, allocate, allocate_strided, backend_of, find_backend
+from c10.op.registry cimport (
+    BackendBase, allocate_dense, allocate_strided, backend_of, find_backend,
+)
 from c10.op.shapes cimport load_sizes
 
 from c10.op.declare import CONSTANT, composite
@@ -37,7 +39,7 @@ cdef inline BackendBase backend_like(TensorImpl model, device):
 cdef Tensor uninitialised(tuple size, int dtype, BackendBase backend, str op):
     cdef Geometry geometry
     load_sizes(&geometry, size, op)
-    return allocate(backend, dtype, &geometry, op)
+    return allocate_dense(backend, dtype, geometry.sizes, geometry.dim, op)
 
 
 cdef Tensor filled(Tensor tensor, value, str op):
@@ -56,9 +58,11 @@ def empty(
     cdef BackendBase backend = find_backend(device)
     cdef int code = code_of(dtype, default_float)
     cdef bint dense = memory_format is None or memory_format is contiguous_format
+    if dense and not defer:
+        return uninitialised(size, code, backend, "empty")
     load_sizes(&geometry, size, "empty")
     set_dense_strides(&geometry)
-    cdef TensorImpl impl = allocate_strided(backend, code, &geometry, defer or not dense, "empty")
+    cdef TensorImpl impl = allocate_strided(backend, code, &geometry, True, "empty")
     return wrap(impl) if dense else allocate_in_format(impl, backend, code, memory_format, "empty")
 
 

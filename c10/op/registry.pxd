@@ -43,6 +43,8 @@ cpdef BackendBase find_backend(name)
 cdef TensorImpl allocate_strided(
     BackendBase backend, int dtype, const Geometry* geometry, bint defer, str op
 )
+# A dense tensor of these sizes.
+cdef Tensor allocate_dense(BackendBase backend, int dtype, const int64_t* sizes, int dim, str op)
 # A dense tensor of the geometry's sizes. Overwrites the geometry's strides.
 cdef Tensor allocate(BackendBase backend, int dtype, Geometry* geometry, str op)
 # A dense tensor with the sizes and backend of `model`.

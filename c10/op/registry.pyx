@@ -7,7 +7,7 @@ from c10.guts.geometry cimport (
     set_dense_strides,
 )
 from c10.guts.small_vector cimport MAX_DIMS
-from c10.guts.tensor_impl cimport load_geometry, new_impl, strides_of
+from c10.guts.tensor_impl cimport dim_of, new_impl, sizes_of, strides_of, unsafe_new_dense_impl
 from c10.op.state cimport open_inference_scopes, thread_state
 
 import sys
@@ -196,6 +196,21 @@ def device_of(Tensor tensor not None) -> device:
     return backend_of(defined_impl(tensor, "device")).device
 
 
+cdef int refuse_sizes(const int64_t* sizes, int dim, str op) except -1:
+    raise RuntimeError(
+        f"{op}: expected sizes of zero or more whose bytes can be counted in 64 bits, "
+        f"got {int_tuple(sizes, dim)}"
+    )
+
+
+cdef inline Storage storage_for(BackendBase backend, int dtype, int64_t nbytes, bint defer, str op):
+    if not backend.dtypes_mask >> dtype & 1:
+        raise TypeError(
+            f"{op}: expected a dtype that device {backend.name!r} has, got {dtype_of(dtype)}"
+        )
+    return backend.new_storage(nbytes, defer)
+
+
 cdef TensorImpl allocate_strided(
     BackendBase backend, int dtype, const Geometry* geometry, bint defer, str op
 ):
@@ -205,32 +220,38 @@ cdef TensorImpl allocate_strided(
         not measure_span(geometry.sizes, geometry.strides, geometry.dim, geometry.offset, &span)
         or mul_overflows(span.high, itemsize(dtype), &nbytes)
     ):
-        raise RuntimeError(
-            f"{op}: expected sizes of zero or more whose bytes can be counted in 64 bits, "
-            f"got {int_tuple(geometry.sizes, geometry.dim)}"
-        )
-    if not backend.dtypes_mask >> dtype & 1:
-        raise TypeError(
-            f"{op}: expected a dtype that device {backend.name!r} has, got {dtype_of(dtype)}"
-        )
-    cdef Storage storage = backend.new_storage(nbytes, defer)
+        refuse_sizes(geometry.sizes, geometry.dim, op)
+    cdef Storage storage = storage_for(backend, dtype, nbytes, defer, op)
     cdef TensorImpl impl = new_impl(
         backend.impl_type, backend.dense_id, dtype, storage, geometry, op
     )
-    if open_inference_scopes:
-        impl.inference = thread_state().inference
+    impl.inference = open_inference_scopes and thread_state().inference
     return impl
+
+
+cdef Tensor allocate_dense(BackendBase backend, int dtype, const int64_t* sizes, int dim, str op):
+    cdef int64_t own_sizes[MAX_DIMS]  # an allocator may run code that changes the caller's
+    cdef int64_t nbytes = count_elements(sizes, dim)
+    cdef int i
+    if nbytes < 0 or mul_overflows(nbytes, itemsize(dtype), &nbytes):
+        refuse_sizes(sizes, dim, op)
+    for i in range(dim):
+        own_sizes[i] = sizes[i]
+    cdef Storage storage = storage_for(backend, dtype, nbytes, False, op)
+    cdef TensorImpl impl = unsafe_new_dense_impl(
+        backend.impl_type, backend.dense_id, dtype, storage, own_sizes, dim
+    )
+    impl.inference = open_inference_scopes and thread_state().inference
+    return wrap(impl)
 
 
 cdef Tensor allocate(BackendBase backend, int dtype, Geometry* geometry, str op):
     set_dense_strides(geometry)
-    return wrap(allocate_strided(backend, dtype, geometry, False, op))
+    return allocate_dense(backend, dtype, geometry.sizes, geometry.dim, op)
 
 
 cdef Tensor allocate_like(TensorImpl model, int dtype, str op):
-    cdef Geometry geometry
-    load_geometry(&geometry, model)
-    return allocate(backend_of(model), dtype, &geometry, op)
+    return allocate_dense(backend_of(model), dtype, sizes_of(model), dim_of(model), op)
 
 
 cdef void set_strides_like(Geometry* geometry, TensorImpl model) noexcept:
