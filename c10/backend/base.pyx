@@ -8,7 +8,7 @@ from c10.guts.storage cimport Storage
 from c10.guts.tensor_impl cimport TensorImpl
 from c10.op.registry cimport backend_of, find_backend
 
-from c10.backend.buffers import run_on_host
+from c10.backend.fallback import run_on_host
 from c10.guts.dtype import dtypes as all_dtypes
 from c10.guts.type_id import TypeId
 from c10.op.contracts import check_kernel
@@ -115,7 +115,6 @@ cdef class Backend(BackendBase):
             self.fallback_counts[op.name] = self.fallback_counts.get(op.name, 0) + 1
             return run_on_host(op, args, self.device)
 
-        cpu_fallback.falls_back = True
         return cpu_fallback
 
     @property

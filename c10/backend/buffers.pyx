@@ -146,10 +146,12 @@ cdef object buffer_of(Storage storage):
     return memoryview(exporter)
 
 
-# A mirror has its original's sizes and strides, and is filled by a copy of bytes. So a backend
-# needs no kernel at all, not even `copy_`, to fall back.
+def mirror(Tensor tensor not None, bint blank) -> Tensor:
+    """A host tensor with the same sizes, strides and, unless `blank` allows otherwise, values.
 
-cdef Tensor mirror(TensorImpl impl, bint filled):
+    It is filled by a copy of bytes, for which the backend needs no kernel.
+    """
+    cdef TensorImpl impl = tensor.impl
     cdef Geometry geometry
     cdef Span span = span_of(impl)
     load_geometry(&geometry, impl)
@@ -157,47 +159,18 @@ cdef Tensor mirror(TensorImpl impl, bint filled):
     cdef TensorImpl copy = allocate_strided(
         find_backend(host_device()), impl.dtype, &geometry, False, "cpu_fallback"
     )
-    if filled and impl.numel:
+    if impl.numel and not (blank and impl.storage.deferred):
         impl.storage.read(span.low * itemsize(impl.dtype), copy.storage.data, copy.storage.nbytes)
     return wrap(copy)
 
 
-def run_on_host(op, tuple args not None, device):
-    """Stand in for a backend's kernel by running the host's on mirrors of `args`."""
-    cdef Tensor original, copy
-    written = []
-
-    def mirrored(value, bint is_out):
-        if isinstance(value, (tuple, list)):
-            return tuple([mirrored(item, is_out) for item in value])
-        if not isinstance(value, Tensor):
-            return value
-        cdef TensorImpl impl = (<Tensor>value).impl
-        cdef bint fresh = is_out and impl.storage.deferred
-        host = mirror(impl, not fresh)
-        if is_out or op.mutates and op.name != "copy_":
-            written.append((value, host))
-        return host
-
-    out, *operands = [mirrored(value, i == 0) for i, value in enumerate(args)]
-    if op.name == "copy_":
-        out.copy_(*operands)
-    elif hasattr(op, "promote"):
-        out.copy_(op.apply(tuple([
-            operand if kind in ("Tensor", "Operand", "Mask") else operand.flatten()[:1].sum().item()
-            for operand, kind in zip(operands, op.signature.annotations)
-        ])))
-    else:
-        results = op.kernel(find_backend(host_device()).type_id)(out, *operands)
-        if op.dynamic and results is not None:
-            return moved(results, device)
-    for original, copy in reversed(written):
-        if original.impl.numel and not original.impl.storage.readonly:
-            start = span_of(original.impl).low * itemsize(original.impl.dtype)
-            original.impl.storage.write(start, copy.impl.storage.data, copy.impl.storage.nbytes)
-
-
-cdef object moved(results, device):
-    if isinstance(results, tuple):
-        return tuple([moved(result, device) for result in results])
-    return results.to(device) if isinstance(results, Tensor) else results
+def write_back(Tensor tensor not None, Tensor mirror not None) -> None:
+    """Copy the bytes of a mirror to the tensor that it was made of."""
+    cdef TensorImpl impl = tensor.impl
+    cdef Span span = span_of(impl)
+    cdef int64_t size = itemsize(impl.dtype), nbytes = (span.high - span.low) * size
+    if not impl.numel or impl.storage.readonly:
+        return
+    if mirror.impl.storage.data == NULL or mirror.impl.storage.nbytes != nbytes:
+        raise RuntimeError("cpu_fallback: expected the tensor's mirror, got another tensor")
+    impl.storage.write(span.low * size, mirror.impl.storage.data, nbytes)

@@ -26,7 +26,7 @@ BOOLS, INTEGERS, FLOATS = Accepts
 CONSTANT: dict[str, Any] = {}
 
 
-def declarer(family: type, **defaults: Any) -> Callable[..., Any]:
+def declarer(family: Callable[..., Any], **defaults: Any) -> Callable[..., Any]:
     """A decorator, with or without keywords, that declares an op of a family."""
 
     def declare(body: Callable[..., Any] | None = None, **declaration: Any) -> Any:

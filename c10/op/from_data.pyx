@@ -138,23 +138,22 @@ cdef bint put(data, Filling* filling, int depth) except -1:
     return True
 
 
-cdef BackendBase host = None
-
-
-cdef Tensor parse(data, dtype wanted):
-    global host
+cdef Tensor parse(data, dtype wanted, BackendBase backend):
     cdef Filling filling
     cdef Tensor parsed
-    if host is None:
-        host = find_backend(host_device())
+    cdef bytearray staged
     filling.dtype, filling.inferring = survey(data, &filling), wanted is None
     if wanted is not None:
         filling.dtype = wanted.code
     while True:
-        parsed = allocate(host, filling.dtype, &filling.geometry, "tensor")
-        filling.at = data_of(parsed.impl)
+        parsed = allocate(backend, filling.dtype, &filling.geometry, "tensor")
+        staged = None if backend.is_host else bytearray(parsed.impl.storage.nbytes)
+        filling.at = data_of(parsed.impl) if staged is None else <char*>staged
         if put(data, &filling, 0):
-            return parsed
+            break
+    if staged:
+        parsed.impl.storage.write(0, <char*>staged, len(staged))
+    return parsed
 
 
 cdef Tensor tensor_from(data, dtype dtype, device, bint copy):
@@ -165,11 +164,11 @@ cdef Tensor tensor_from(data, dtype dtype, device, bint copy):
     if array is not None:
         copy = copy or open_modes and not dim_of((<Tensor>array).impl)  # as for a number, below
         return array.to(backend.device, dtype, False, copy)
-    cdef Tensor parsed = parse(data, dtype)
+    cdef Tensor parsed = parse(data, dtype, backend)
     # A mode has not seen it made, and would take it for a tensor that outlives the call.
     if open_modes:
         announce("literal", parsed)
-    return parsed.to(backend.device, copy=True) if open_modes or backend is not host else parsed
+    return parsed.to(backend.device, copy=True) if open_modes else parsed
 
 
 def _nested_lists(make, n):

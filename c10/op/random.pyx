@@ -171,15 +171,14 @@ def draw(
 cdef Op draw_op = draw
 
 
-cdef class Sampler(Op):
+def _declare_sampler(body, **declaration) -> Op:
     """A function of `draw`: random, though autograd and modes see only the ops inside it."""
+    cdef Op op = Op(body, **declaration)
+    op.random = True
+    return op
 
-    def __init__(self, body, **declaration):
-        Op.__init__(self, body, **declaration)
-        self.random = True
 
-
-sampler = declarer(Sampler)
+sampler = declarer(_declare_sampler)
 
 
 cdef Tensor drawn(tuple size, str distribution, first, second, dtype dtype, device, generator):

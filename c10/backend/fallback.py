@@ -1,0 +1,53 @@
+"""Standing in for a backend's kernel by running the op on the host."""
+
+from __future__ import annotations
+
+from c10._tensor import Tensor
+from c10.backend.buffers import mirror, write_back
+from c10.op.registry import find_backend, host_device
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from c10.op.dispatch import Op
+
+
+def _each_tensor(value: Any, change: Any) -> Any:
+    if isinstance(value, tuple | list):
+        return tuple(_each_tensor(item, change) for item in value)
+    return change(value) if isinstance(value, Tensor) else value
+
+
+def run_on_host(op: Op, args: tuple[Any, ...], device: Any) -> Any:
+    """Do what `kernel(*args)` would, on mirrors of the tensors."""
+    written: list[tuple[Tensor, Tensor]] = []
+
+    def to_write(tensor: Tensor) -> Tensor:
+        written.append((tensor, mirror(tensor, blank=True)))
+        return written[-1][1]
+
+    def to_read(tensor: Tensor) -> Tensor:
+        return mirror(tensor, blank=False)
+
+    writes_operands = op.mutates and op.name != "copy_"
+    operands = _each_tensor(args[1:], to_write if writes_operands else to_read)
+    results = _run(op, _each_tensor(args[0], to_write), operands)
+    if op.dynamic and results is not None:
+        return _each_tensor(results, lambda result: result.to(device))
+    for tensor, copy in written:
+        write_back(tensor, copy)
+    return None
+
+
+def _run(op: Op, out: Any, operands: tuple[Any, ...]) -> Any:
+    # The host's pointwise and reduction kernels can't be called from Python, but their ops can.
+    if op.name == "copy_":
+        return out.copy_(*operands)
+    if hasattr(op, "promote"):
+        return out.copy_(op.apply(operands))
+    if hasattr(op, "keepdim_index"):
+        given = dict(zip(op.kernel_parameters[1:], operands, strict=True))
+        given.update(keepdim=True, dtype=out.dtype)
+        return out.copy_(op.apply(tuple(given[name] for name in op.signature.names)))
+    return op.kernel(find_backend(host_device()).type_id)(out, *operands)
