@@ -38,11 +38,18 @@ cdef list SLOT_NAMES = [
     *"getitem setitem contains iter repr new".split(),
 ]
 cdef list slots = [None] * len(SLOT_NAMES)
+cdef bint bare_tensor_is_empty = False
 
 
 def fill_slot(name: str, function) -> None:
     """Make `function` what Tensor's `__name__` calls. Binary ones serve the reflected form too."""
     slots[SLOT_NAMES.index(name)] = function
+
+
+def make_bare_tensor_empty() -> None:
+    """From now on `Tensor()` has no elements, as in PyTorch, where it would be undefined."""
+    global bare_tensor_is_empty
+    bare_tensor_is_empty = True
 
 
 def install(name: str, attribute) -> None:
@@ -89,7 +96,7 @@ cdef class Tensor:
             self.impl = (<Tensor>args[0]).impl
         elif len(args) == 1 and isinstance(args[0], TensorImpl):
             self.impl = checked_impl(args[0], "Tensor")
-        elif args:
+        elif args or bare_tensor_is_empty:
             self.impl = (<Tensor?>slots[NEW](*args, **kwargs)).impl
 
     def __init__(self, *args, **kwargs):

@@ -3,6 +3,7 @@
 import os
 import sys
 
+from c10._tensor import make_bare_tensor_empty
 from c10.as_torch.finder import Facade, Finder
 
 __all__ = ["install"]
@@ -17,6 +18,7 @@ def install() -> None:
             "as_torch.install: PyTorch is already imported; call install() before importing torch"
         )
     if not any(isinstance(finder, Finder) for finder in sys.meta_path):
+        make_bare_tensor_empty()
         sys.meta_path.insert(0, Finder())
         # A child that multiprocessing spawns inherits sys.path, but not the finder.
         sys.path.insert(1, _SHIM_FOLDER)

@@ -74,6 +74,7 @@ def test_what_programs_touch_in_passing(run):
         assert torch.backends.cudnn.benchmark
         torch.cuda.manual_seed_all(0)
 
+        assert torch.cat([torch.Tensor(), torch.ones(2, 1)]).shape == (2, 1)
         x = Variable(torch.ones(2), requires_grad=True)
         assert isinstance(x, Variable) and not x.is_cuda
         optimizer, scaler = torch.optim.SGD([x], lr=1), torch.cuda.amp.GradScaler()
