@@ -35,7 +35,7 @@ cdef enum:
     MAX_CHUNKS = 0x7fffffff  # what half a word holds
     # Waking a thread takes tens of microseconds, so a waiter first spins, then polls while
     # offering its core to others, and only then sleeps.
-    SPIN_NANOSECONDS = 20_000
+    SPIN_NANOSECONDS = 50_000
     POLL_NANOSECONDS = 300_000
 
 cdef struct Lane:

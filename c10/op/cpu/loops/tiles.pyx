@@ -125,8 +125,12 @@ cdef inline void outer_sums(
 ) noexcept nogil:
     cdef vector row[TILE_VECTORS]
     cdef vector factor
+    cdef int64_t p
     cdef int i, j
-    for _ in range(block.k):
+    for p in range(block.k):
+        if p % (64 // lane_bytes(sums)) == 7:  # once for each cache line of the next strip
+            for i in range(rows):
+                prefetch(a + (rows + i) * block.a.row_stride)
         for j in range(vectors):
             if ragged_lanes and j == vectors - 1:
                 row[j] = load_first(sums, b + j * VECTOR_BYTES, ragged_lanes)

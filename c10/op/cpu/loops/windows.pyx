@@ -53,7 +53,7 @@ cdef inline void clear(reals* target, int64_t count) noexcept nogil:
 cdef inline reals fetch(reals* source, int64_t count, int stride) noexcept nogil:
     """Up to a vector of `count` elements that are 1 or 2 apart, and zeros after them."""
     cdef reals zero = splat(source, 0)
-    cdef int64_t span = stride * count - (stride - 1), step = lanes(source)
+    cdef int64_t step = lanes(source), span = stride * min(max(count, 0), step + 1) - (stride - 1)
     cdef reals low = load_some(source, span, zero) if span > 0 else zero
     if stride == 1:
         return low
