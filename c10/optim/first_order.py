@@ -24,8 +24,9 @@ def _with_gradients(group: Group, states: dict[Tensor, State], *names: str) -> A
     for param in group["params"]:
         if (grad := param.grad) is not None:
             if not (state := states[param]):
-                state["step"] = c10.zeros((), dtype=c10.float32, device=param.device)
-                state.update({name: c10.zeros_like(param) for name in names if name})
+                # All at once, so that running out of memory leaves no half-made state.
+                zeros = {name: c10.zeros_like(param) for name in names if name}
+                state.update(step=c10.zeros((), dtype=c10.float32, device=param.device), **zeros)
             yield param, grad, state
 
 
