@@ -68,7 +68,9 @@ def test_resident_bytes_of_one_element(record_property):
 @pytest.mark.parametrize("case", EXCHANGES)
 def test_exchange(race, library, case, seed):
     array = uniform(seed, (5, 7))
-    race("exchange", case, case, {"T": library, "np": np, "array": array, "t": library.tensor(array)})
+    race(
+        "exchange", case, case, {"T": library, "np": np, "array": array, "t": library.tensor(array)}
+    )
 
 
 @pytest.mark.parametrize("shape", [(5, 7), (900, 1100)], ids=str)

@@ -32,11 +32,36 @@ def test_undefined_tensors_share_the_singleton():
 @pytest.mark.parametrize(
     "use",
     [
-        *"t.shape t.dtype t.device t.dim() t.numel() t.stride() len(t) t+1 t[0] t.item()".split(),
-        *"t.tolist() t.numpy() memoryview(t) t.__dlpack__() t.data_ptr() t.view(-1)".split(),
-        *"t.resize_(2) t.reserve_(2) t.extend_(1) t.shrink_(0) t.free_memory_() t.set_()".split(),
-        *"t.capacity() t.is_allocated() t.untyped_storage() t.use_count() t.clone()".split(),
-        *"c10.ones(1).set_(t) c10.ones(1).copy_(t) c10.tensor([t]) t.detach()".split(),
+        *[
+            "t.shape",
+            "t.dtype",
+            "t.device",
+            "t.dim()",
+            "t.numel()",
+            "t.stride()",
+            "len(t)",
+            "t+1",
+            "t[0]",
+            "t.item()",
+        ],
+        *[
+            "t.tolist()",
+            "t.numpy()",
+            "memoryview(t)",
+            "t.__dlpack__()",
+            "t.data_ptr()",
+            "t.view(-1)",
+        ],
+        *[
+            "t.resize_(2)",
+            "t.reserve_(2)",
+            "t.extend_(1)",
+            "t.shrink_(0)",
+            "t.free_memory_()",
+            "t.set_()",
+        ],
+        *["t.capacity()", "t.is_allocated()", "t.untyped_storage()", "t.use_count()", "t.clone()"],
+        *["c10.ones(1).set_(t)", "c10.ones(1).copy_(t)", "c10.tensor([t])", "t.detach()"],
     ],
 )
 def test_undefined_tensor_refuses(use):

@@ -118,7 +118,9 @@ class StorageMachine(RuleBasedStateMachine):
     def change_context(self, context, allocator, keep, limit):
         self.contexts[context].__init__(allocator(), keep, limit)
 
-    @rule(index=picks, start=st.integers(0, 2), step=st.sampled_from([1, 2, -1]), turn=st.booleans())
+    @rule(
+        index=picks, start=st.integers(0, 2), step=st.sampled_from([1, 2, -1]), turn=st.booleans()
+    )
     def view(self, index, start, step, turn):
         t = self.pick(index)
         if t.at.ndim:

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from importlib import import_module
 
-import c10.interop.lending  # noqa: F401
+import c10.interop.lending
 from c10._tensor import install
 from c10.op.binding import set_array_reader
 

@@ -176,8 +176,9 @@ cdef int read_description(const DLTensor* described, Geometry* geometry) except 
     if described.data == NULL and count_elements(geometry.sizes, geometry.dim):
         raise BufferError("from_dlpack: expected the address of the elements, got none")
     for i in range(<int>DTYPE_COUNT):
-        if described.code == CODES[i] and described.bits == 8 * itemsize(i) and described.lanes == 1:
-            return i
+        if described.code == CODES[i] and described.bits == 8 * itemsize(i):
+            if described.lanes == 1:
+                return i
     raise BufferError(
         f"from_dlpack: expected one of c10's dtypes, got type code {described.code} with "
         f"{described.bits} bits and {described.lanes} lanes"

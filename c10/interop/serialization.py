@@ -8,7 +8,7 @@ import stat
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, TypeAlias
 
 from c10._tensor import Tensor
 from c10.interop.files import reader, writer
@@ -26,7 +26,7 @@ __all__ = [
     "save",
 ]
 
-MapLocation = device | str | Mapping[str, str] | Callable[[UntypedStorage, str], Any] | None
+MapLocation: TypeAlias = device | str | Mapping[str, str] | Callable[..., Any] | None
 
 _added: list[Any] = []
 _scoped: ContextVar[tuple[Any, ...]] = ContextVar("c10.serialization.safe_globals", default=())

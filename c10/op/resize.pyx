@@ -11,7 +11,7 @@ from libc.stdint cimport int64_t
 
 from c10._tensor cimport Tensor, defined_impl, wrap
 from c10.guts.array_ref cimport array_ref, equals
-from c10.guts.dtype cimport dtype, dtype_of, itemsize
+from c10.guts.dtype cimport dtype as dtype_object, dtype_of, itemsize
 from c10.guts.geometry cimport (
     Geometry, Span, add_overflows, count_elements, int_tuple, measure_span, mul_overflows,
     set_dense_strides,
@@ -454,7 +454,7 @@ def bytes_in_use(Tensor tensor not None) -> int:
     return max(bytes_seen(defined_impl(tensor, "storage")), bytes_others_see(tensor.impl))
 
 
-def window(Tensor source not None, dtype dtype not None, size, stride, int64_t offset) -> Tensor:
+def window(Tensor source not None, dtype_object dtype not None, size, stride, int64_t offset):
     """A tensor on the storage of `source` that is no view of it. No `stride` means dense."""
     cdef Geometry geometry
     load_window(&geometry, size, stride, offset, "storage")

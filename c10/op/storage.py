@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from c10._tensor import Tensor, install
-from c10.guts.dtype import dtypes
-from c10.op.registry import backend_of_tensor, device, host_device
+from c10.guts.dtype import dtype, dtypes
+from c10.op.registry import backend_of_tensor, host_device
+from c10.op.registry import device as Device
 from c10.op.resize import bytes_in_use, storage_of, window
 from c10.op.table import ops
 
 _BYTE = dtypes["uint8"]
 
 
-def _flat_dtype(tensor: Tensor) -> object:
+def _flat_dtype(tensor: Tensor) -> dtype:
     # Only the host is sure to let one block be read as several dtypes.
     return _BYTE if backend_of_tensor(tensor).is_host else tensor.dtype
 
@@ -19,8 +20,8 @@ def _flat_dtype(tensor: Tensor) -> object:
 def flat_storage(tensor: Tensor) -> Tensor:
     """All of a tensor's storage but its spare capacity, as a 1-d tensor: of bytes on the host."""
     ops.expose(tensor)
-    dtype = _flat_dtype(tensor)
-    return window(tensor, dtype, (bytes_in_use(tensor) // dtype.itemsize,), None, 0)
+    kind = _flat_dtype(tensor)
+    return window(tensor, kind, (bytes_in_use(tensor) // kind.itemsize,), None, 0)
 
 
 def storage_key(tensor: Tensor) -> object:
@@ -34,7 +35,7 @@ class UntypedStorage:
 
     __module__ = "c10"
 
-    def __init__(self, nbytes: int = 0, *, device: device | str | None = None) -> None:
+    def __init__(self, nbytes: int = 0, *, device: Device | str | None = None) -> None:
         self._anchor = _anchor(ops.empty(nbytes, dtype=_BYTE, device=device))
 
     @classmethod
@@ -47,7 +48,7 @@ class UntypedStorage:
         return window(self._anchor, _BYTE, (self.nbytes(),), None, 0)
 
     @property
-    def device(self) -> device:
+    def device(self) -> Device:
         """Where the bytes are."""
         return self._anchor.device
 
@@ -69,7 +70,7 @@ class UntypedStorage:
         """The bytes as a list."""
         return self._bytes().tolist()
 
-    def to(self, *, device: device | str, non_blocking: bool = False) -> UntypedStorage:
+    def to(self, *, device: Device | str, non_blocking: bool = False) -> UntypedStorage:
         """These bytes on a device."""
         return self._of(self._bytes().to(device))
 

@@ -7,7 +7,7 @@ import pytest
 
 import c10
 
-DTYPES = "bool uint8 int8 int16 int32 int64 float16 float32 float64".split()
+DTYPES = ["bool", "uint8", "int8", "int16", "int32", "int64", "float16", "float32", "float64"]
 LAYOUTS = {
     "dense": (...,),
     "sliced": (slice(1, None), slice(None, None, 2)),

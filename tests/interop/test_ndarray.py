@@ -16,7 +16,7 @@ import pytest
 
 import c10
 
-DTYPES = "bool uint8 int8 int16 int32 int64 float16 float32 float64".split()
+DTYPES = ["bool", "uint8", "int8", "int16", "int32", "int64", "float16", "float32", "float64"]
 
 
 def read_only(values):
@@ -144,9 +144,15 @@ def test_long_chain_of_loans_is_freed_without_recursion():
 @pytest.mark.parametrize(
     "write",
     [
-        *"t.zero_() t[1:].add_(1) t.copy_(t+1) t.view(c10.int32).fill_(1) t.detach().neg_()".split(),
-        *"t.uniform_() t.data.mul_(2) t.__setitem__(0,1) t.__setitem__([0],1)".split(),
-        *"t.__setitem__(t>0,1) c10.add(t,1,out=t) c10.cat([t+1],out=t)".split(),
+        *[
+            "t.zero_()",
+            "t[1:].add_(1)",
+            "t.copy_(t+1)",
+            "t.view(c10.int32).fill_(1)",
+            "t.detach().neg_()",
+        ],
+        *["t.uniform_()", "t.data.mul_(2)", "t.__setitem__(0,1)", "t.__setitem__([0],1)"],
+        *["t.__setitem__(t>0,1)", "c10.add(t,1,out=t)", "c10.cat([t+1],out=t)"],
         "c10.empty(0).set_(t).zero_()",
     ],
 )
@@ -168,7 +174,7 @@ def test_tensor_that_requires_grad_is_not_exported():
     assert t.numpy(force=True).tolist() == [1, 1]
 
 
-@pytest.mark.parametrize("name", "add sub mul truediv pow matmul lt eq".split())
+@pytest.mark.parametrize("name", ["add", "sub", "mul", "truediv", "pow", "matmul", "lt", "eq"])
 def test_operators_between_arrays_and_tensors_give_tensors(name):
     apply, a, b = getattr(operator, name), np.array([1.0, 2.0]), np.array([4.0, 2.0])
     for result in (apply(a, c10.tensor(b)), apply(c10.tensor(a), b)):

@@ -10,9 +10,9 @@ from collections import Counter, OrderedDict
 from pathlib import Path
 
 import pytest
+from c10.guts.dtype import dtypes
 
 import c10
-from c10.guts.dtype import dtypes
 from c10.serialization import LoadError, safe_globals
 
 FIXTURES = Path(__file__).parent / "fixtures"

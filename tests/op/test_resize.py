@@ -84,7 +84,12 @@ def test_more_than_2_to_the_31_elements():
     t = c10.tensor([7], dtype=c10.uint8).resize_(2**31 + 8)  # only the pages used are paid for
     t[-1] = 9
     assert (t.numel(), t.capacity()) == (2**31 + 8,) * 2
-    assert (t[0].item(), t[2**31 + 7].item(), t.numpy()[-1], len(memoryview(t))) == (7, 9, 9, len(t))
+    assert (t[0].item(), t[2**31 + 7].item(), t.numpy()[-1], len(memoryview(t))) == (
+        7,
+        9,
+        9,
+        len(t),
+    )
     assert t.shrink_(2**31 + 1).extend_(7)[-1].item() == 9
 
 
@@ -208,8 +213,25 @@ def test_deferred_tensor_allocates_at_first_use_of_its_data():
 @pytest.mark.parametrize(
     "use",
     [
-        *"t.tolist() t[0,0].item() t.numpy() memoryview(t) t.data_ptr() t+1 t.sum() t@t".split(),
-        *"t.clone() t.zero_() c10.cat([t,t]) t.softmax(0) t[[0]] repr(t) t.reserve_(1)".split(),
+        *[
+            "t.tolist()",
+            "t[0,0].item()",
+            "t.numpy()",
+            "memoryview(t)",
+            "t.data_ptr()",
+            "t+1",
+            "t.sum()",
+            "t@t",
+        ],
+        *[
+            "t.clone()",
+            "t.zero_()",
+            "c10.cat([t,t])",
+            "t.softmax(0)",
+            "t[[0]]",
+            "repr(t)",
+            "t.reserve_(1)",
+        ],
         "c10.mm(c10.ones(2, 2), c10.ones(2, 2), out=t)",
     ],
 )

@@ -51,10 +51,13 @@ PLAIN_DATA = {
 }
 
 
-class GuardedUnpickler(pickle._Unpickler):
+_PythonUnpickler: Any = pickle._Unpickler
+
+
+class GuardedUnpickler(_PythonUnpickler):
     """Calls only `functions`, and makes and fills instances only of classes in `allowed`."""
 
-    dispatch: ClassVar[dict[int, Callable[..., None]]] = dict(pickle._Unpickler.dispatch)
+    dispatch: ClassVar[dict[int, Callable[..., None]]] = dict(_PythonUnpickler.dispatch)
 
     def __init__(self, data: bytes, functions: list[Any], allowed: list[Any], **options: Any):
         super().__init__(io.BytesIO(data), **options)

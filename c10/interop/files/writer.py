@@ -51,7 +51,7 @@ class Arguments(NamedTuple):
 
 def _opcodes(*values: Any) -> bytes:
     """Push ints, bools, strings and tuples of those."""
-    parts = []
+    parts: list[bytes] = []
     for value in values:
         if type(value) is tuple:
             parts += pickle.MARK, _opcodes(*value), pickle.TUPLE
@@ -63,7 +63,10 @@ def _opcodes(*values: Any) -> bytes:
 
 
 # The pickler in C insists on importing each name that it writes; the one in Python can be taught.
-class Writer(pickle._Pickler):
+_PythonPickler: Any = pickle._Pickler
+
+
+class Writer(_PythonPickler):
     """A pickler that gives c10's objects PyTorch's names, and collects their storages."""
 
     def __init__(self, file: IO[bytes], protocol: int) -> None:
