@@ -26,6 +26,7 @@ cdef struct Job:
     Loop loop
     void* aux
     int cost  # rough picoseconds of arithmetic for an element; 0 if memory is the limit
+    bint takes_strips  # the loop is a table; see Note [Strips]
     Operand operands[MAX_OPERANDS]
     Layout layout
 
@@ -44,7 +45,7 @@ cdef inline void begin_job(
     Job* job, Loop loop, void* aux, int cost, const int64_t* sizes, int dim
 ) noexcept nogil:
     """With no loop, the job copies its second operand to its first."""
-    job.loop, job.aux, job.cost = loop, aux, cost
+    job.loop, job.aux, job.cost, job.takes_strips = loop, aux, cost, False
     begin_layout(&job.layout, sizes, dim)
 
 

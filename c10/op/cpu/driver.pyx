@@ -16,30 +16,43 @@ from libc.stdlib cimport llabs
 from c10.cpu.pool cimport parallel_for
 from c10.guts.dtype cimport itemsize
 from c10.op.cpu.layout cimport Cursor, advance, pad_dims, positions, seek, simplify, swap_dims
-from c10.op.cpu.loops.cast cimport convert, move_box
+from c10.op.cpu.loops.cast cimport convert, finish_streams, move_box, stream
+from c10.op.cpu.loops.strips cimport STRIP, with_repeats
 
 cdef enum:
     BOX_DIMS = 3
-    BOX_ELEMENTS = 4096
+    TINY = 64  # elements that make one box, whatever their layout
+    BOX_ELEMENTS = 4096  # unless no tile is needed
     # All tiles together. Squares need more room; other tiles leave most of L1 to what streams by.
     SQUARE_TILE_BYTES = 32768
-    TILE_BYTES = 12288
+    TILE_BYTES = 8192
     SQUARE_SIDE = 64
     LONG_ROW = 48  # elements for which a call of the loop is cheaper than staging them
+    # An output this large won't be in the cache when it is next read, so it is not brought there.
+    STREAM_BYTES = 20 << 20
     # Times are in picoseconds.
     BYTE_COST = 12
-    STAGING_COST = 100
+    GATHER_COST = 100
     CHUNK_COST = 2_500_000
     MAX_CHUNKS = 256
+
+# How an operand reaches the loop.
+cdef enum Route:
+    DIRECT
+    TILE
+    REPEATED  # see Note [Strips]
+    STREAMED  # a tile that is put back past the cache
 
 cdef struct Plan:
     Job* job  # its layout counts boxes, with strides in bytes
     int64_t sizes[BOX_DIMS]
     int64_t extents[BOX_DIMS]  # of a box away from the edges
     int64_t strides[MAX_OPERANDS][BOX_DIMS]
-    int tile_offsets[MAX_OPERANDS]  # -1 for an operand that is not staged
+    Route routes[MAX_OPERANDS]
+    int tile_offsets[MAX_OPERANDS]
+    size_t repeats  # a bit for each REPEATED operand
+    int crossing  # the dimension of the box that an input lies along, if that is not 0
     bint by_rows  # whether the loop is called for each row of a box, or for all of it
-    bint relays  # whether a copy goes through a tile
     int64_t boxes
     int64_t chunks
 
@@ -48,10 +61,13 @@ cdef struct Box:
     int64_t dense[BOX_DIMS]  # the strides of a tile
     int64_t volume
 
+cdef struct Tile:
+    char* data
+    char* source  # of what it holds
+    Box box
 
-cdef inline int64_t ceil_div(int64_t a, int64_t b) noexcept nogil:
-    return (a - 1) // b + 1
 
+# Planning
 
 cdef int turn_to_crossing(Layout* layout) noexcept nogil:
     """If an operand's shortest step isn't along dimension 0, bring it into the box; else 0."""
@@ -69,14 +85,12 @@ cdef int turn_to_crossing(Layout* layout) noexcept nogil:
     return 0
 
 
-cdef void choose_extents(Plan* plan, int64_t room, int crossing) noexcept nogil:
+cdef void choose_extents(Plan* plan, int64_t room) noexcept nogil:
     cdef int64_t most
     cdef int d
     for d in range(BOX_DIMS):
-        most = room // min(plan.sizes[crossing], SQUARE_SIDE) if d < crossing else room
-        if plan.sizes[d] <= most:
-            plan.extents[d] = plan.sizes[d]
-        else:
+        most = room // min(plan.sizes[plan.crossing], SQUARE_SIDE) if d < plan.crossing else room
+        if plan.sizes[d] > most:
             # Whole vectors, so that only the last box has a tail.
             plan.extents[d] = most & -64 or most & -16 or max(most, 1)
         room //= plan.extents[d]
@@ -95,63 +109,94 @@ cdef inline bint is_dense(const Plan* plan, const int64_t* strides) noexcept nog
     return True
 
 
-cdef inline bint has_ready_rows(const Plan* plan, int i) noexcept nogil:
+cdef inline bint is_alone(const Job* job, int index) noexcept nogil:
+    cdef int i
+    for i in range(job.layout.operands):
+        if i != index and job.operands[i].data == job.operands[index].data:
+            return False
+    return True
+
+
+cdef inline Route route_by_rows(const Plan* plan, int i, int64_t numel) noexcept nogil:
+    """The operand's route if the loop is called for each row."""
     cdef Operand* operand = &plan.job.operands[i]
-    return operand.dtype == operand.loop_dtype and plan.strides[i][0] == 1
+    cdef const int64_t* strides = plan.strides[i]
+    if strides[0] == 0 and plan.job.takes_strips and operand.access == READ:
+        if plan.sizes[0] >= 2 * STRIP or strides[1] == strides[2] == 0:
+            return REPEATED
+    if strides[0] != 1 or operand.dtype != operand.loop_dtype:
+        return TILE
+    if operand.access == WRITE and numel * itemsize(operand.dtype) >= STREAM_BYTES:
+        if plan.sizes[0] >= 1024 or is_dense(plan, strides):  # so most lines are written whole
+            return STREAMED if is_alone(plan.job, i) and not plan.crossing else DIRECT
+    return DIRECT
+
+
+cdef void choose_routes(Plan* plan, int64_t numel) noexcept nogil:
+    """Settle the size of a box too, which depends on the tiles that it needs."""
+    cdef Job* job = plan.job
+    cdef int i, tile_bytes = 0, used = 0
+    cdef int64_t room
+    cdef bint long_rows = plan.sizes[0] >= LONG_ROW
+    cdef Route route
+    plan.by_rows, plan.repeats = False, 0
+    for i in range(job.layout.operands):
+        plan.routes[i] = route = route_by_rows(plan, i, numel)
+        if route == DIRECT and not long_rows and not is_dense(plan, plan.strides[i]):
+            plan.routes[i] = route = TILE
+        if route == REPEATED:
+            plan.repeats |= 1 << i
+            plan.by_rows |= plan.strides[i][1] != 0 or plan.strides[i][2] != 0
+        elif route != DIRECT:
+            tile_bytes += itemsize(job.operands[i].loop_dtype)
+    if numel > TINY and tile_bytes:
+        room = (SQUARE_TILE_BYTES if plan.crossing or not job.loop else TILE_BYTES) // tile_bytes
+        choose_extents(plan, min(room, BOX_ELEMENTS))
+    elif numel > TINY:
+        # Small enough to share out evenly, and for a costly loop that reads twice to stay in L1.
+        choose_extents(plan, BOX_ELEMENTS // 2 if job.cost else max(BOX_ELEMENTS, numel >> 9))
+
+    room = plan.extents[0] * plan.extents[1] * plan.extents[2]
+    for i in range(job.layout.operands):
+        plan.tile_offsets[i] = used
+        if plan.routes[i] == DIRECT:
+            plan.by_rows |= not is_dense(plan, plan.strides[i])
+        else:
+            used += (STRIP if plan.repeats >> i & 1 else room) * itemsize(job.operands[i].loop_dtype)
+            used = (used + 63) & -64
 
 
 cdef void make_plan(Plan* plan, Job* job) noexcept nogil:
     cdef Layout* layout = &job.layout
-    cdef int i, d, crossing = 0, tile_bytes = 0, used = 0
-    cdef int64_t room, cost = job.cost, numel = positions(layout, 0)
-    cdef double total
-    cdef bint staged
+    cdef int64_t extent, cost = job.cost, numel = positions(layout, 0)
+    cdef int i, d
+    plan.job, plan.chunks = job, 0
     if numel == 0:
-        plan.chunks = 0
         return
     simplify(layout)
-    if numel > SQUARE_SIDE:
-        crossing = turn_to_crossing(layout)
+    plan.crossing = turn_to_crossing(layout) if numel > TINY else 0
     pad_dims(layout, BOX_DIMS)
-    plan.job, plan.by_rows = job, False
     for d in range(BOX_DIMS):
         plan.sizes[d] = plan.extents[d] = layout.sizes[d]
         for i in range(layout.operands):
             plan.strides[i][d] = layout.strides[d][i]
-
-    for i in range(layout.operands):
-        if not has_ready_rows(plan, i) or plan.sizes[0] < LONG_ROW:
-            tile_bytes += itemsize(job.operands[i].loop_dtype)
-            cost += STAGING_COST * (plan.strides[i][0] != 1 and plan.strides[i][0] != 0)
-        cost += BYTE_COST * itemsize(job.operands[i].dtype)
-    if numel > SQUARE_SIDE:
-        room = (SQUARE_TILE_BYTES if crossing else TILE_BYTES) // max(tile_bytes, 1)
-        choose_extents(plan, min(room, BOX_ELEMENTS), crossing)
-
-    # Written a few bytes at a time, distant rows would evict one another before they were full.
-    plan.relays = crossing and plan.sizes[0] >= 4 * SQUARE_SIDE
-    if plan.sizes[0] >= LONG_ROW:
-        for i in range(layout.operands):
-            if has_ready_rows(plan, i) and not is_dense(plan, plan.strides[i]):
-                plan.by_rows = True
-    room = plan.extents[0] * plan.extents[1] * plan.extents[2]
-    for i in range(layout.operands):
-        staged = job.operands[i].dtype != job.operands[i].loop_dtype or not (
-            plan.strides[i][0] == 1 if plan.by_rows else is_dense(plan, plan.strides[i])
-        )
-        plan.tile_offsets[i] = used if staged else -1
-        if staged:
-            used += (room * itemsize(job.operands[i].loop_dtype) + 63) & -64
+    choose_routes(plan, numel)
 
     for d in range(layout.dim):
-        room = plan.extents[d] if d < BOX_DIMS else 1
-        layout.sizes[d] = 1 if room == layout.sizes[d] else ceil_div(layout.sizes[d], room)
+        extent = plan.extents[d] if d < BOX_DIMS else 1
+        layout.sizes[d] = 1 if extent == layout.sizes[d] else (layout.sizes[d] - 1) // extent + 1
         for i in range(layout.operands):
-            layout.strides[d][i] *= room * itemsize(job.operands[i].dtype)
+            layout.strides[d][i] *= extent * itemsize(job.operands[i].dtype)
+    for i in range(layout.operands):
+        if plan.routes[i] != REPEATED:
+            cost += BYTE_COST * itemsize(job.operands[i].dtype)
+            cost += 0 if 0 <= plan.strides[i][0] <= 1 else GATHER_COST
+    cdef double chunks = <double>numel * cost * (1.0 / CHUNK_COST)
     plan.boxes = positions(layout, 0)
-    total = <double>numel * cost * (1.0 / CHUNK_COST)
-    plan.chunks = 1 if total < 2 else min(<int64_t>min(total, MAX_CHUNKS) & -2, plan.boxes)
+    plan.chunks = 1 if chunks < 2 else min(<int64_t>min(chunks, MAX_CHUNKS) & -2, plan.boxes)
 
+
+# Running
 
 cdef inline bint is_run(const Box* box, const int64_t* strides) noexcept nogil:
     """Whether the box's elements lie evenly spaced."""
@@ -187,22 +232,25 @@ cdef void transfer(
         move_box(dst, dst_strides, between, box.dense, box.extents, itemsize(dst_dtype))
 
 
-cdef inline void run_rows(Plan* plan, Box* box, char** data) noexcept nogil:
-    cdef Job* job = plan.job
-    cdef char* rows[MAX_OPERANDS]
-    cdef int64_t steps[MAX_OPERANDS]
-    cdef const int64_t* strides
-    cdef int64_t plane
-    cdef int i, size, count = job.layout.operands
+cdef void stream_out(
+    char* dst, const int64_t* strides, const char* tile, int size, const Box* box
+) noexcept nogil:
+    cdef int64_t row, plane
+    if is_run(box, strides):
+        stream(dst, tile, box.volume * size)
+        return
     for plane in range(box.extents[2]):
-        for i in range(count):
-            strides = &plan.strides[i][0] if plan.tile_offsets[i] < 0 else &box.dense[0]
-            size = itemsize(job.operands[i].loop_dtype)
-            rows[i], steps[i] = data[i] + plane * strides[2] * size, strides[1] * size
-        for _ in range(box.extents[1]):
-            job.loop(rows, box.extents[0], job.aux)
-            for i in range(count):
-                rows[i] += steps[i]
+        for row in range(box.extents[1]):
+            stream(dst + (plane * strides[2] + row * strides[1]) * size, tile, box.dense[1] * size)
+            tile += box.dense[1] * size
+
+
+cdef inline void put_back(const Plan* plan, int i, char* at, char* tile, Box* box) noexcept nogil:
+    cdef Operand* operand = &plan.job.operands[i]
+    if plan.routes[i] == STREAMED:
+        stream_out(at, plan.strides[i], tile, itemsize(operand.dtype), box)
+    else:
+        transfer(at, operand.dtype, plan.strides[i], tile, operand.loop_dtype, box.dense, box)
 
 
 cdef inline bint covers(const Box* held, const Box* box, const int64_t* strides) noexcept nogil:
@@ -214,72 +262,117 @@ cdef inline bint covers(const Box* held, const Box* box, const int64_t* strides)
     )
 
 
-cdef inline void copy_box(Plan* plan, const Cursor* cursor, Box* box, char* tile) noexcept nogil:
-    cdef Operand* to = &plan.job.operands[0]
-    cdef Operand* source = &plan.job.operands[1]
-    cdef char* at = source.data + cursor.offsets[1]
-    cdef int64_t* strides = plan.strides[1]
-    if plan.relays:
-        transfer(tile, source.dtype, box.dense, at, source.dtype, strides, box)
-        at, strides = tile, box.dense
-    transfer(to.data + cursor.offsets[0], to.dtype, plan.strides[0], at, source.dtype, strides, box)
+cdef inline void call_loop(const Plan* plan, char** data, int64_t n, Tile* tiles) noexcept nogil:
+    cdef Job* job = plan.job
+    cdef char* operands[MAX_OPERANDS]
+    cdef Operand* operand
+    cdef int i
+    if not plan.repeats:
+        job.loop(data, n, job.aux)
+        return
+    for i in range(job.layout.operands):
+        operands[i] = data[i]
+        if plan.routes[i] == REPEATED:
+            operand, operands[i] = &job.operands[i], tiles[i].data
+            if tiles[i].source != data[i]:
+                tiles[i].source = data[i]
+                convert(operands[i], operand.loop_dtype, 1, data[i], operand.dtype, 0, STRIP)
+    job.loop(operands, n, with_repeats(job.aux, plan.repeats))
+
+
+cdef void call_by_rows(Plan* plan, char** data, Box* box, Tile* tiles) noexcept nogil:
+    cdef Operand* operands = plan.job.operands
+    cdef char* rows[MAX_OPERANDS]
+    cdef int64_t steps[MAX_OPERANDS]
+    cdef int64_t* strides
+    cdef int64_t plane
+    cdef int i, size, count = plan.job.layout.operands
+    for plane in range(box.extents[2]):
+        for i in range(count):
+            if data[i] == tiles[i].data:
+                strides, size = box.dense, itemsize(operands[i].loop_dtype)
+            else:
+                strides, size = plan.strides[i], itemsize(operands[i].dtype)
+            rows[i], steps[i] = data[i] + plane * strides[2] * size, strides[1] * size
+        for _ in range(box.extents[1]):
+            call_loop(plan, rows, box.extents[0], tiles)
+            for i in range(count):
+                rows[i] += steps[i]
+
+
+cdef inline void compute_box(Plan* plan, int64_t* offsets, Box* box, Tile* tiles) noexcept nogil:
+    cdef Operand* operands = plan.job.operands
+    cdef char* data[MAX_OPERANDS]
+    cdef char* at
+    cdef int i, count = plan.job.layout.operands
+    for i in range(count):
+        data[i] = at = operands[i].data + offsets[i]
+        if plan.routes[i] == DIRECT or plan.routes[i] == REPEATED:
+            continue
+        data[i] = tiles[i].data
+        if operands[i].access == WRITE:
+            continue
+        if at != tiles[i].source or not covers(&tiles[i].box, box, plan.strides[i]):
+            tiles[i].source, tiles[i].box = at, box[0]
+            transfer(
+                data[i], operands[i].loop_dtype, box.dense,
+                at, operands[i].dtype, plan.strides[i], box,
+            )
+    if plan.by_rows:
+        call_by_rows(plan, data, box, tiles)
+    else:
+        call_loop(plan, data, box.volume, tiles)
+    for i in range(count):
+        if operands[i].access != READ and plan.routes[i] != DIRECT:
+            put_back(plan, i, operands[i].data + offsets[i], data[i], box)
+
+
+cdef inline void copy_box(Plan* plan, int64_t* offsets, Box* box, char* tile) noexcept nogil:
+    cdef Operand* operands = plan.job.operands
+    cdef char* dst = operands[0].data + offsets[0]
+    cdef char* src = operands[1].data + offsets[1]
+    cdef int dst_dtype = operands[0].dtype, src_dtype = operands[1].dtype
+    if plan.routes[0] == STREAMED and plan.routes[1] == DIRECT and is_run(box, plan.strides[1]):
+        put_back(plan, 0, dst, src, box)
+    # Written a few bytes at a time, distant rows would evict one another before they were full.
+    elif plan.routes[0] == STREAMED or plan.crossing and plan.sizes[0] >= 4 * SQUARE_SIDE:
+        transfer(tile, dst_dtype, box.dense, src, src_dtype, plan.strides[1], box)
+        put_back(plan, 0, dst, tile, box)
+    else:
+        transfer(dst, dst_dtype, plan.strides[0], src, src_dtype, plan.strides[1], box)
 
 
 cdef void run_chunk(void* context, int64_t chunk) noexcept nogil:
     cdef Plan* plan = <Plan*>context
-    cdef Job* job = plan.job
-    cdef int i, d, count = job.layout.operands
-    cdef char room[SQUARE_TILE_BYTES + 64 * (MAX_OPERANDS + 1)]
-    cdef char* tiles = <char*>((<size_t>room + 63) & ~<size_t>63)
-    cdef char* data[MAX_OPERANDS]
-    cdef char* sources[MAX_OPERANDS]  # of what each tile holds
-    cdef Box held[MAX_OPERANDS]
-    cdef char* at
-    cdef Operand* operand
+    cdef Layout* layout = &plan.job.layout
+    cdef char room[SQUARE_TILE_BYTES + (8 * STRIP + 64) * MAX_OPERANDS]
+    cdef char* aligned = <char*>((<size_t>room + 63) & ~<size_t>63)
+    cdef Tile tiles[MAX_OPERANDS]
     cdef Cursor cursor
     cdef Box box
+    cdef int i, d
     cdef int64_t first = 0, end = plan.boxes
     if plan.chunks > 1:
         first, end = end * chunk // plan.chunks, end * (chunk + 1) // plan.chunks
-    for i in range(count):
-        sources[i] = NULL
-    seek(&cursor, &job.layout, 0, first)
-    for _ in range(first, end):
+    for i in range(layout.operands):
+        tiles[i].data, tiles[i].source = aligned + plan.tile_offsets[i], NULL
+    seek(&cursor, layout, 0, first)
+    while True:
         box.volume = 1
         for d in range(BOX_DIMS):
             box.extents[d] = min(plan.extents[d], plan.sizes[d] - cursor.index[d] * plan.extents[d])
             box.dense[d] = box.volume
             box.volume *= box.extents[d]
-        if job.loop == NULL:
-            copy_box(plan, &cursor, &box, tiles)
-            advance(&cursor, &job.layout)
-            continue
-
-        for i in range(count):
-            operand = &job.operands[i]
-            data[i] = at = operand.data + cursor.offsets[i]
-            if plan.tile_offsets[i] < 0:
-                continue
-            data[i] = tiles + plan.tile_offsets[i]
-            if operand.access != WRITE and not (
-                at == sources[i] and covers(&held[i], &box, plan.strides[i])
-            ):
-                transfer(
-                    data[i], operand.loop_dtype, box.dense, at, operand.dtype, plan.strides[i], &box
-                )
-                sources[i], held[i] = at, box
-        if plan.by_rows:
-            run_rows(plan, &box, data)
+        if plan.job.loop == NULL:
+            copy_box(plan, cursor.offsets, &box, aligned)
         else:
-            job.loop(data, box.volume, job.aux)
-        for i in range(count):
-            operand = &job.operands[i]
-            if operand.access != READ and plan.tile_offsets[i] >= 0:
-                transfer(
-                    operand.data + cursor.offsets[i], operand.dtype, plan.strides[i],
-                    data[i], operand.loop_dtype, box.dense, &box,
-                )
-        advance(&cursor, &job.layout)
+            compute_box(plan, cursor.offsets, &box, tiles)
+        first += 1
+        if first == end:
+            break
+        advance(&cursor, layout)
+    if STREAMED in plan.routes[:layout.operands]:
+        finish_streams()
 
 
 cdef void run_job(Job* job) noexcept:

@@ -141,6 +141,7 @@ cdef class LoopKernel(PointwiseKernel):
 
         cdef Job job
         begin_job(&job, entry.loop, entry.aux, entry.cost, sizes_of(out), dim_of(out))
+        job.takes_strips = entry.takes_strips
         add_output(&job, out, entry.dtypes[0])
         for i in range(count):
             add_input(&job, &inputs[i], entry.dtypes[i + 1])

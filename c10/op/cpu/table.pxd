@@ -12,6 +12,7 @@ cdef struct Entry:
     void* aux
     int arity  # the inputs are the op's parameters, in order
     int cost  # as in the driver's Job
+    bint takes_strips  # likewise
     int dtypes[MAX_ARITY + 1]  # the output's, then the inputs'
     bint divides  # a zero in the second input is an error, which the loop does not report
     bint rounds_numbers  # operands that are numbers take the precision of a 16-bit float first

@@ -17,19 +17,13 @@ cdef dict SAME_LOOP = {
 # Ops that run the loop of one of NumPy's ufuncs, unless they have their own for the dtype.
 cdef dict UFUNCS = {
     "acos": "arccos",
-    "acosh": "arccosh",
     "asin": "arcsin",
-    "asinh": "arcsinh",
     "atan": "arctan",
     "atan2": "arctan2",
-    "atanh": "arctanh",
-    "cosh": "cosh",
     "exp2": "exp2",
-    "hypot": "hypot",
     "log10": "log10",
     "log2": "log2",
     "pow": "power",
-    "sinh": "sinh",
     "tan": "tan",
 }
 cdef tuple DIVISIONS = ("div_trunc", "floor_divide", "fmod", "remainder")
@@ -69,7 +63,8 @@ cdef bint find_loop(str name, int compute, Entry* entry) except -1:
     name = SAME_LOOP.get(name, name)
     while name not in rows_for(dtype) and dtype < DType.INT64:
         dtype = DType.UINT8 if dtype == DType.BOOL else max(dtype + 1, <int>DType.INT32)
-    if name in rows_for(dtype):
+    entry.takes_strips = name in rows_for(dtype)
+    if entry.takes_strips:
         loop, aux = rows_for(dtype)[name]
         (<Loop>loop)(<char**>&row, -1, <void*>aux)
     elif name in UFUNCS and is_floating(dtype):

@@ -230,6 +230,10 @@ cdef inline wide relu(wide x) noexcept nogil:
     return <wide>0 if x < 0 else x
 
 
+cdef inline wide heaviside(wide x, wide at_zero) noexcept nogil:
+    return at_zero if x == 0 else <wide>1 if x > 0 else <wide>0
+
+
 cdef void wide_table(wide** data, int64_t n, void* aux) noexcept nogil:
     begin_table(data, n, aux, 0)
     row("add_scaled", 3, add_scaled[wide])
@@ -238,6 +242,7 @@ cdef void wide_table(wide** data, int64_t n, void* aux) noexcept nogil:
     row("sign", 1, sign[wide])
     row("square", 1, square[wide])
     row("cube", 1, cube[wide])
+    row("heaviside", 2, heaviside[wide])
     row("relu", 1, relu[wide])
 
 

@@ -16,6 +16,10 @@ cdef void transpose(
     int64_t rows, int64_t columns, int itemsize,
 ) noexcept nogil
 
+# memcpy whose stores bypass the cache. Call `finish_streams` before another thread may read them.
+cdef void stream(char* dst, const char* src, int64_t nbytes) noexcept nogil
+cdef void finish_streams() noexcept nogil
+
 # Move a three-dimensional box that fits the cache. Dimension 0 is the destination's innermost.
 cdef void move_box(
     void* dst, const int64_t* dst_strides, const void* src, const int64_t* src_strides,

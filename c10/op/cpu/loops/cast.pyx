@@ -31,6 +31,17 @@ cdef extern from * nogil:
     #define narrow_floats(dst, src)
     #endif
 
+    #if defined(__AVX512F__)
+    #define stream_line(dst, src) _mm512_stream_si512((void*)(dst), _mm512_loadu_si512(src))
+    #elif defined(__SSE2__)
+    #include <emmintrin.h>
+    #define stream_line(dst, src) for (int k = 0; k < 4; k++) \
+        _mm_stream_si128((__m128i*)(dst) + k, _mm_loadu_si128((const __m128i*)(src) + k))
+    #else
+    #define stream_line(dst, src) memcpy(dst, src, 64)
+    #define _mm_sfence()
+    #endif
+
     /* Transpose a square of 16-byte rows: log2(side) rounds of interleaving row i with i + side/2. */
     #ifdef __clang__
     #define SHUFFLE(a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
@@ -58,6 +69,8 @@ cdef extern from * nogil:
     TRANSPOSER(uint8_t, 16) TRANSPOSER(uint16_t, 8) TRANSPOSER(uint32_t, 4) TRANSPOSER(uint64_t, 2)
     """
     void prefetch "__builtin_prefetch" (const void* at)
+    void stream_line(char* dst, const char* src)
+    void _mm_sfence()
     const int HALF_LANES
     void widen_halves(float* dst, const uint16_t* src)
     void narrow_floats(uint16_t* dst, const float* src)
@@ -394,3 +407,18 @@ cdef void move_box(
         move_box_words(<uint16_t*>dst, dst_strides, <uint16_t*>src, src_strides, extents)
     else:
         move_box_words(<uint8_t*>dst, dst_strides, <uint8_t*>src, src_strides, extents)
+
+
+cdef void stream(char* dst, const char* src, int64_t nbytes) noexcept nogil:
+    cdef int64_t done = min(<int64_t>(-<size_t>dst & 63), nbytes)
+    if done:
+        memcpy(dst, src, done)
+    while done + 64 <= nbytes:
+        stream_line(dst + done, src + done)
+        done += 64
+    if done < nbytes:
+        memcpy(dst + done, src + done, nbytes - done)
+
+
+cdef void finish_streams() noexcept nogil:
+    _mm_sfence()

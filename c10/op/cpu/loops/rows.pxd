@@ -11,6 +11,8 @@
 
 from libc.stdint cimport int32_t, int64_t
 
+from c10.op.cpu.loops.strips cimport STRIP
+
 cdef extern from * nogil:
     """
     #undef CYTHON_INLINE
@@ -25,8 +27,10 @@ cdef extern from * nogil:
 
     #define c10_begin_table(data, n, aux, cost) \
         __typeof__(data) c10_data = data; \
-        const int64_t c10_n = n, c10_number = (intptr_t)aux, c10_cost = cost
-    #define C10_EACH for (int64_t i = 0; i < c10_n; i++)
+        const int64_t c10_n = n, c10_cost = cost; \
+        const int c10_number = (intptr_t)aux & ((1 << C10_REPEATS_SHIFT) - 1); \
+        const int c10_repeats = (intptr_t)aux >> C10_REPEATS_SHIFT
+    #define C10_EACH for (int64_t i = 0; i < run; i++)
     #define C10_ROW(name, arity, mask, predicate, loop) \
         if (c10_number == __COUNTER__) { \
             if (c10_n < 0) { \
@@ -35,7 +39,15 @@ cdef extern from * nogil:
             } \
             __typeof__(*c10_data) at[arity + 1]; \
             for (int k = 0; k <= arity; k++) at[k] = c10_data[k]; \
-            loop; \
+            for (int64_t left = c10_n, run = c10_repeats ? C10_STRIP : left; left; left -= run) { \
+                run = run < left ? run : left; \
+                loop; \
+                for (int k = 0; k <= arity; k++) { \
+                    int step = k && c10_repeats >> k & 1 ? 0 : C10_STRIP; \
+                    int bools = k ? k == mask : predicate; \
+                    at[k] = (void*)((char*)at[k] + step * (bools ? 1 : sizeof(*at[k]))); \
+                } \
+            } \
             return; \
         }
     #define C10_IN1 at[1][i]

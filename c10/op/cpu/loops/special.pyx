@@ -6,7 +6,7 @@ from libc.stdint cimport int64_t
 from c10.guts.dtype cimport DType
 from c10.op.cpu.loops.arithmetic cimport real
 from c10.op.cpu.loops.elementary cimport (
-    at_most, either, erf, exp_nonpositive, horner, horner3, log, magnitude, normal_log,
+    at_most, either, erf, exp_nonpositive, horner3, log, magnitude, normal_log,
     rounder, with_sign,
 )
 from c10.op.cpu.loops.rows cimport begin_table, guarded_row, row
@@ -46,21 +46,35 @@ cdef inline real erfc(real x) noexcept nogil:
     return <real>2 - tail if x < 0 else tail
 
 
-cdef inline real refine_erfinv(real a, real y) noexcept nogil:
-    """One step of Halley's method for erf(y) = a. Near 1, only the complements keep their digits."""
-    cdef real growth = exp_nonpositive(y * y)
-    cdef real near = (erf(y) - a) * growth, far = (<real>1 - a) * growth - scaled_erfc(y)
-    cdef real error = near if a < <real>0.6 else far
-    return y - error / (<real>ERF_SLOPE + y * error)
+cdef inline double refine_erfinv(double a, double y) noexcept nogil:
+    """One step of Halley's method for erf(y) = a. Near 1 only complements keep digits."""
+    cdef double growth = exp_nonpositive(y * y)
+    cdef double near = (erf(y) - a) * growth, far = (1 - a) * growth - scaled_erfc(y)
+    cdef double error = near if a < 0.6 else far
+    return y - error / (ERF_SLOPE + y * error)
 
 
 cdef inline real erfinv(real x) noexcept nogil:
-    cdef real a = magnitude(x), w = -log((<real>1 - a) * (<real>1 + a)), t = square_root(w), y
-    t = a if a < <real>0.1 else t
-    y = t * horner(t, horner3(t, <real>0.0002532754, -0.0036350389, 0.015353492, -0.00073543185), 0.8856471)  # a guess to three digits
-    y = refine_erfinv(a, y)
-    if real is double:
-        y = refine_erfinv(a, y)
+    cdef real a = magnitude(x), w = -log((<real>1 - a) * (<real>1 + a))
+    cdef real u = square_root(w) - <real>2, p, y
+    if real is float:
+        p = -9.173035e-08
+        p = horner3(u, p, -2.0864627e-08, 2.1098917e-06, 2.9714505e-07)
+        p = horner3(u, p, -2.2021317e-05, -3.0265414e-07, 0.00014125017)
+        p = horner3(u, p, -2.501184e-05, -0.00064440066, 0.00030421827)
+        p = horner3(u, p, 0.002301931, -0.0021901592, -0.0066093095)
+        p = horner3(u, p, 0.012119863, 0.013407928, -0.0708266)
+        p = horner3(u, p, 0.11281912, 0.9134189, 1.8587791)
+        y = a * p
+    else:
+        p = 3.95579516507e-10
+        p = horner3(u, p, -3.84685007214e-10, -7.50659992805e-08, 6.37138349497e-07)
+        p = horner3(u, p, -9.49510432733e-07, -8.72873102655e-06, 3.26327637621e-05)
+        p = horner3(u, p, 3.49640911375e-05, -0.000316182322353, 9.90468957738e-05)
+        p = horner3(u, p, 0.00170605359394, -0.0018233663481, -0.00597602821092)
+        p = horner3(u, p, 0.0117918843046, 0.0130509599781, -0.0707034356069)
+        p = horner3(u, p, 0.112901300244, 0.913406852539, 1.8587758671)
+        y = refine_erfinv(a, a * p)  # from six digits
     return with_sign(y if a < <real>1 else w, x)
 
 

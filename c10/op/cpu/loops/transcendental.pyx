@@ -1,19 +1,18 @@
-"""Powers, logarithms and waves. See Note [Tables of loops]."""
+"""Powers, logarithms, and circular and hyperbolic functions. See Note [Tables of loops]."""
 
 from libc cimport math
-from libc.stdint cimport int64_t
+from libc.stdint cimport int64_t, uint64_t
 
 from c10.guts.dtype cimport DType
+from c10.guts.half cimport bits_float, float_bits
 from c10.op.cpu.loops.arithmetic cimport multiply_add, real
+from c10.op.cpu.loops.circular cimport acos, asin, atan, atan2, cos, is_moderate, sin, tan
 from c10.op.cpu.loops.elementary cimport (
-    bits_double, double_bits, erf, exp, exp_nonpositive, expm1, horner, horner3, log, log1p,
-    log_or_limit, magnitude, normal_log, rounder, with_sign,
+    LN2, at_most, bits_double, double_bits, either, erf, exp, exp_nonpositive, expm1, horner,
+    horner3, log, log1p, magnitude, power_of_two, reduced_expm1, rounder, with_sign,
 )
 from c10.op.cpu.loops.rows cimport begin_table, guarded_row, row
-from c10.op.cpu.loops.scalar_math cimport floor
-
-cdef extern from "<math.h>" nogil:
-    const double PI "M_PI"
+from c10.op.cpu.loops.scalar_math cimport floor, square_root
 
 
 cdef inline int64_t integer_power(int64_t base, int64_t exponent) noexcept nogil:
@@ -29,17 +28,55 @@ cdef inline int64_t integer_power(int64_t base, int64_t exponent) noexcept nogil
     return result
 
 
+cdef inline double coarse_log2(double x) noexcept nogil:
+    """To 11 digits, for a positive, normal x."""
+    cdef uint64_t bits = double_bits(x) + (0x3ff0000000000000ULL - 0x3fe6a09e667f3bcdULL)
+    cdef double n = bits_double(bits >> 52 | 0x4330000000000000ULL) - 4503599627371519.0
+    cdef double m = bits_double((bits & 0xfffffffffffffULL) + 0x3fe6a09e667f3bcdULL)
+    cdef double s = (m - 1) / (m + 1), p = horner(s * s, 0.34074027137825, 0.41167211923813)
+    return multiply_add(s, horner3(s * s, p, 0.57708359602528, 0.96179667327652, 2.8853900817901), n)
+
+
+cdef inline double coarse_exp2(double x) noexcept nogil:
+    """To 10 digits, for |x| <= 1000."""
+    cdef double rounded = x + rounder(x), r = x - (rounded - rounder(x)), p = 1.5196142356785e-05
+    p = horner3(r, p, 0.0001546675726987, 0.0013333935121197, 0.0096180381284949)
+    p = horner3(r, p, 0.055504103659028, 0.24022651066592, 0.69314718070456)
+    return horner(r, p, 1) * power_of_two(rounded)
+
+
 cdef inline float power(float base, float exponent) noexcept nogil:
-    # The exponential magnifies the error of its argument, so that is found in double.
-    cdef double size = magnitude(base)
-    cdef double wide = exponent * log_or_limit(size, normal_log(size, <double>0, <double>0))
-    cdef float high = <float>wide, low = <float>(wide - high)
-    cdef float result = exp(high) * (<float>1 + (low if magnitude(high) < <float>200 else <float>0))
-    cdef float half = exponent * <float>0.5
-    cdef bint whole = floor(exponent) == exponent, unit = (size == 1) & (whole | (base > 0))
-    result = <float>1 if (exponent == 0) | unit else result
+    # Rounding once from doubles makes the result exact wherever a float can hold it.
+    cdef float size = magnitude(base), half = exponent * <float>0.5
+    cdef double log2_result = exponent * coarse_log2(size)
+    cdef float result = <float>coarse_exp2(log2_result), rough = <float>log2_result
+    cdef bint extreme = (size == 0) | (size == <float>math.INFINITY) | (magnitude(rough) > 200)
+    cdef float limit = <float>math.INFINITY if (size > 1) == (exponent > 0) else <float>0
+    result = limit if extreme else result
+    result = base + exponent if (base != base) | (exponent != exponent) else result
+    cdef bint whole = floor(exponent) == exponent
+    result = <float>1 if (exponent == 0) | (size == 1) else result
     result = with_sign(result, base if whole & (floor(half) != half) else <float>1)
-    return <float>math.NAN if (base < 0) & (size < math.INFINITY) & (not whole) else result
+    return <float>math.NAN if (base < 0) & (size < <float>math.INFINITY) & (not whole) else result
+
+
+cdef inline real hypot(real a, real b) noexcept nogil:
+    cdef real x = magnitude(a), y = magnitude(b), longer = x if x > y else y
+    # A power of two that keeps the squares in range.
+    cdef real huge = either(a, 1.2676506002282294e30, 4.149515568880993e180)  # 2**100, 2**600
+    cdef real scale = <real>1 / huge if longer > either(a, 1e15, 1e150) else <real>1
+    scale = huge if longer < either(a, 1e-15, 1e-140) else scale
+    x, y = x * scale, y * scale
+    cdef real length = square_root(multiply_add(x, x, y * y)) * inverse_of_power(scale)
+    cdef real infinity = math.INFINITY
+    return infinity if (x == infinity) | (y == infinity) else length
+
+
+cdef inline real inverse_of_power(real x) noexcept nogil:
+    if real is float:
+        return bits_float(0x7f000000U - float_bits(x))
+    else:
+        return bits_double(0x7fe0000000000000ULL - double_bits(x))
 
 
 cdef inline real logaddexp(real a, real b) noexcept nogil:
@@ -52,40 +89,51 @@ cdef inline real xlogy(real x, real y) noexcept nogil:
     return <real>0 if (x == 0) & (y == y) else product
 
 
-cdef inline bint is_moderate(real x) noexcept nogil:
-    return not magnitude(x) > <real>500_000
+cdef inline real logit(real x, real eps) noexcept nogil:
+    cdef real top = <real>1 - eps, below = top if x > top else x, within = eps if x < eps else below
+    x = x if eps < 0 else within
+    return log(x / (<real>1 - x))
 
 
-cdef inline real sine_after(real x, double half_turns, double sign) noexcept nogil:
-    """sin(x - half_turns * pi), negated if the lowest bit of `sign` is set."""
-    # Each of the first two parts of pi is short enough for an exact product.
-    cdef double rest = multiply_add(half_turns, -3.1415926534682512, <double>x)
-    rest = multiply_add(half_turns, -1.2154201012607932e-10, rest)
-    if real is double:
-        rest = multiply_add(half_turns, -4.044532497591901e-21, rest)
-    cdef real r = <real>bits_double(double_bits(rest) ^ double_bits(sign) << 63), z = r * r, p
-    if real is float:
-        p = horner3(z, <real>2.605099e-06, -0.00019809432, 0.0083330665, -0.1666666)
-    else:
-        p = horner(z, 2.7206476579248384e-15, -7.642950095816982e-13)
-        p = horner3(z, p, 1.6058938524971865e-10, -2.5052106859647815e-08, 2.755731921114338e-06)
-        p = horner3(z, p, -0.0001984126984121049, 0.008333333333333203, -0.16666666666666666)
-    return with_sign(multiply_add(r * z, p, r), r)
+cdef inline real quarter_growth(real x, real* less_one) noexcept nogil:
+    """e**|x| / 4, which overflows later than cosh; and (e**|x| - 1) / 4."""
+    cdef real rounded, q = reduced_expm1(at_most(magnitude(x), either(x, 89.5, 710.6)), &rounded)
+    cdef real scale = power_of_two(rounded - <real>2)
+    less_one[0] = multiply_add(q, scale, scale - <real>0.25)
+    return multiply_add(q, scale, scale)
 
 
-cdef inline real sin(real x, bint quick) noexcept nogil:
-    if not quick:
-        return <real>math.sin(x)
-    cdef double rounded = multiply_add(<double>x, 1 / PI, rounder(PI))
-    cdef real result = sine_after(x, rounded - rounder(PI), rounded)
-    return x if x == 0 else result
+cdef inline real cosh(real x) noexcept nogil:
+    cdef real less_one, quarter = quarter_growth(x, &less_one)
+    return multiply_add(quarter, <real>2, <real>0.125 / quarter)
 
 
-cdef inline real cos(real x, bint quick) noexcept nogil:
-    if not quick:
-        return <real>math.cos(x)
-    cdef double rounded = multiply_add(<double>x, 1 / PI, 0.5) + rounder(PI)
-    return sine_after(x, rounded - rounder(PI) - 0.5, rounded)
+cdef inline real sinh(real x) noexcept nogil:
+    cdef real less_one, quarter = quarter_growth(x, &less_one)
+    cdef real size = multiply_add(less_one / quarter, <real>0.5, less_one + less_one)
+    return x if magnitude(x) < <real>1e-10 else with_sign(size, x)
+
+
+cdef inline real log_of_sum(real excess, real x) noexcept nogil:
+    """log(1 + excess), where that sum tends to 2 x and is not to be trusted for a huge x."""
+    cdef bint huge = x > <real>1e9
+    return log1p(x - <real>1 if huge else excess) + (<real>LN2 if huge else <real>0)
+
+
+cdef inline real asinh(real x) noexcept nogil:
+    cdef real a = magnitude(x), root = square_root(multiply_add(a, a, <real>1))
+    return with_sign(log_of_sum(a + a * a / (<real>1 + root), a), x)
+
+
+cdef inline real acosh(real x) noexcept nogil:
+    cdef real excess = x - <real>1
+    cdef real result = log_of_sum(excess + square_root(excess * (x + <real>1)), x)
+    return <real>math.NAN if x < <real>1 else result
+
+
+cdef inline real atanh(real x) noexcept nogil:
+    cdef real a = magnitude(x)
+    return with_sign(<real>0.5 * log1p((a + a) / (<real>1 - a)), x)
 
 
 cdef void elementary_table(real** data, int64_t n, void* aux) noexcept nogil:
@@ -97,10 +145,22 @@ cdef void elementary_table(real** data, int64_t n, void* aux) noexcept nogil:
     row("erf", 1, erf[real])
     row("logaddexp", 2, logaddexp[real])
     row("xlogy", 2, xlogy[real])
+    row("hypot", 2, hypot[real])
+    row("logit", 2, logit[real])
+    row("cosh", 1, cosh[real])
+    row("sinh", 1, sinh[real])
+    row("asinh", 1, asinh[real])
+    row("acosh", 1, acosh[real])
+    row("atanh", 1, atanh[real])
     guarded_row("sin", 1, sin[real], is_moderate[real])
     guarded_row("cos", 1, cos[real], is_moderate[real])
     if real is float:
         row("pow", 2, power)
+        row("asin", 1, asin)
+        row("acos", 1, acos)
+        row("atan", 1, atan)
+        row("atan2", 2, atan2)
+        guarded_row("tan", 1, tan, is_moderate[float])
 
 
 cdef void integer_table(int64_t** data, int64_t n, void* aux) noexcept nogil:
