@@ -4,6 +4,7 @@ from importlib import import_module as _import_module
 from math import e, inf, nan, pi
 
 import c10.backend.shipped
+import c10.guts.forking
 import c10.interop
 from c10._tensor import Tensor
 from c10.autograd import (

@@ -95,8 +95,6 @@ def stress(scenario):
     c10.cpu.set_cache_limit(0)  # so that a freed block is gone, and touching it is noticed
     c10.cpu.context().keep_on_shrink = False
     tensors = [c10.zeros(300, 300) for _ in range(3)]
-    for use in USES:  # a child can't finish an import that another thread began
-        use(*tensors[:2])
     if scenario == "allocator":
         c10.cpu.context().allocator = Yielding()
     end = time.monotonic() + SECONDS
@@ -122,6 +120,22 @@ def test_stress(scenario):
     environment = os.environ | {"PYTHONPATH": os.path.dirname(c10.__path__[0])}
     done = subprocess.run(command, capture_output=True, text=True, timeout=300, env=environment)
     assert (done.returncode, done.stderr) == (0, "")
+
+
+def test_fork_while_another_thread_loads_the_cpu_and_numpy():
+    program = """if True:
+        import os, signal, threading, c10
+        first_use = lambda: c10.ones(2).numpy()
+        thread = threading.Thread(target=first_use)
+        thread.start()
+        while thread.is_alive():
+            if (child := os.fork()) == 0:
+                signal.alarm(30)
+                os._exit(int(first_use().sum()) - 2)
+            thread.join(0.002)
+            assert os.waitpid(child, 0)[1] == 0
+    """
+    subprocess.run([sys.executable, "-W", "ignore", "-c", program], check=True, timeout=300)
 
 
 if __name__ == "__main__":
