@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -30,6 +31,18 @@ class _Recurrent(Layer):
     def _step(self, from_input: Tensor, from_hidden: Tensor, state: State) -> State:
         """The next state, given the affine maps of the input and of the hidden state."""
         raise NotImplementedError
+
+    def _scan(
+        self, from_input: Tensor, weight: Tensor, bias: Any, projection: Any, state: State
+    ) -> tuple[Tensor, State]:
+        """The hidden state after each step of `from_input`, and the whole last state."""
+        hiddens = []
+        for step in from_input.unbind(0):
+            state = self._step(step, F.linear(state[0], weight, bias), state)
+            if projection is not None:
+                state = (F.linear(state[0], projection), *state[1:])
+            hiddens.append(state[0])
+        return c10.stack(hiddens), state
 
     def _state_widths(self) -> tuple[int, ...]:
         return (self.hidden_size,)
@@ -87,6 +100,12 @@ class _Gated(_Recurrent):
     def _step(self, from_input: Tensor, from_hidden: Tensor, state: State) -> State:
         return (ops.gru_gates(from_input, from_hidden, state[0]),)
 
+    def _scan(
+        self, from_input: Tensor, weight: Tensor, bias: Any, projection: Any, state: State
+    ) -> tuple[Tensor, State]:
+        hiddens = ops.gru_scan(from_input, weight, bias, state[0])
+        return hiddens, (hiddens[-1],)
+
 
 class _LongShortTerm(_Recurrent):
     _gates = 4
@@ -96,6 +115,14 @@ class _LongShortTerm(_Recurrent):
 
     def _step(self, from_input: Tensor, from_hidden: Tensor, state: State) -> State:
         return ops.lstm_gates(from_input, from_hidden, state[1])
+
+    def _scan(
+        self, from_input: Tensor, weight: Tensor, bias: Any, projection: Any, state: State
+    ) -> tuple[Tensor, State]:
+        if projection is not None:
+            return super()._scan(from_input, weight, bias, projection, state)
+        hiddens, cells = ops.lstm_scan(from_input, weight, bias, *state)
+        return hiddens, (hiddens[-1], cells[-1])
 
 
 class RNNCellBase(_Recurrent):
@@ -182,31 +209,33 @@ class RNNBase(_Recurrent):
     def flatten_parameters(self) -> None:
         """Does nothing: no backend needs the weights in one block."""
 
-    def _scan(
+    def _direction(
         self, suffix: str, rows: Tensor, batch_sizes: list[int], start: State
     ) -> tuple[Tensor, State]:
         """Run one direction of one layer over packed `rows`. Returns rows and the last state."""
         weight_ih, weight_hh, bias_ih, bias_hh, projection = self._weights(suffix)
         order = -1 if suffix.endswith("_reverse") else 1
-        steps = F.linear(rows, weight_ih, bias_ih).split(batch_sizes)[::order]
-        # Backwards, sequences join as their ends are reached. Forwards, they drop out.
-        live = len(steps[0])
-        state: State = [part[:live] for part in start]
-        finished, outputs = [], []
-        for size, from_input in zip(batch_sizes[::order], steps, strict=True):
-            if size > live:
+        # Stretches of steps in which no sequence ends, as (steps, batch size).
+        spans = [(len(list(steps)), size) for size, steps in itertools.groupby(batch_sizes)]
+        rows = F.linear(rows, weight_ih, bias_ih)
+        pieces = rows.split([steps * size for steps, size in spans]) if spans[1:] else [rows]
+        state, finished, outputs = start, [], []
+        if order < 0 and spans[1:]:
+            state = [part[: batch_sizes[-1]] for part in start]
+        for (steps, size), piece in list(zip(spans, pieces, strict=True))[::order]:
+            # Backwards, sequences join as their ends are reached. Forwards, they drop out.
+            if size > (live := len(state[0])):
                 state = [c10.cat([s, h[live:size]]) for s, h in zip(state, start, strict=True)]
             elif size < live:
                 finished.append([part[size:] for part in state])
                 state = [part[:size] for part in state]
-            live = size
-            state = self._step(from_input, F.linear(state[0], weight_hh, bias_hh), state)
-            if projection is not None:
-                state = (F.linear(state[0], projection), *state[1:])
-            outputs.append(state[0])
+            piece = piece.view(steps, size, rows.shape[1])
+            piece = piece.flip(0) if order < 0 else piece
+            hiddens, state = self._scan(piece, weight_hh, bias_hh, projection, state)
+            outputs.append((hiddens.flip(0) if order < 0 else hiddens).flatten(0, 1))
         if finished:
             state = [c10.cat(parts) for parts in zip(state, *reversed(finished), strict=True)]
-        return c10.cat(outputs[::order]), state
+        return c10.cat(outputs[::order]) if spans[1:] else outputs[0], state
 
     def _run(self, rows: Tensor, batch_sizes: list[int], start: State) -> tuple[Tensor, State]:
         finals: list[State] = []
@@ -216,7 +245,7 @@ class RNNBase(_Recurrent):
             outputs = []
             for direction in self._directions:
                 state: State = [part[len(finals)] for part in start]
-                output, state = self._scan(f"_l{layer}{direction}", rows, batch_sizes, state)
+                output, state = self._direction(f"_l{layer}{direction}", rows, batch_sizes, state)
                 outputs.append(output)
                 finals.append(state)
             rows = c10.cat(outputs, 1) if self.bidirectional else outputs[0]

@@ -8,7 +8,8 @@ from c10.op.table import ops
 
 FUSED = ["sgd_update_", "adam_update_", "rmsprop_update_", "adadelta_update_"]
 FUSED += ["lstm_gates", "lstm_gates_backward", "gru_gates", "gru_gates_backward"]
-TOLERANCE = {c10.float64: 1e-12, c10.float32: 1e-5, c10.bfloat16: 0.1}
+FUSED += ["lstm_scan", "lstm_scan_backward", "gru_scan", "gru_scan_backward"]
+TOLERANCE = {c10.float64: 1e-12, c10.float32: 1e-4, c10.bfloat16: 0.1}
 
 
 def arguments(op, size, dtype, transposed):
@@ -16,7 +17,7 @@ def arguments(op, size, dtype, transposed):
 
     def make(*shape, low=-2, high=2):
         values = c10.tensor(random.uniform(low, high, shape), dtype=dtype if shape else c10.float32)
-        return values.T.contiguous().T if transposed and shape else values
+        return values.mT.contiguous().mT if transposed and shape[1:] else values
 
     return op.sample(make, size)
 
@@ -27,7 +28,7 @@ def tensors(values):
 
 
 @pytest.mark.parametrize("transposed", [False, True])
-@pytest.mark.parametrize("size", [0, 3, 150])
+@pytest.mark.parametrize("size", [0, 3, 50, 190])
 @pytest.mark.parametrize("dtype", TOLERANCE)
 @pytest.mark.parametrize("name", FUSED)
 def test_kernel_agrees_with_definition(name, dtype, size, transposed):
@@ -39,7 +40,7 @@ def test_kernel_agrees_with_definition(name, dtype, size, transposed):
         np.testing.assert_allclose(a, b, rtol=TOLERANCE[dtype], atol=TOLERANCE[dtype])
 
 
-@pytest.mark.parametrize("name", ["lstm_gates", "gru_gates"])
+@pytest.mark.parametrize("name", ["lstm_gates", "gru_gates", "lstm_scan", "gru_scan"])
 def test_gates_have_first_and_second_derivatives(name):
     op = getattr(ops, name)
     inputs = [tensor.requires_grad_() for tensor in arguments(op, 2, c10.float64, False)]

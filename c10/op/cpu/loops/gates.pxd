@@ -1,6 +1,8 @@
 # Loops for c10.op.gates. Their operands are the op's results and then its arguments, with each
 # tensor of gates given as one operand for each gate.
 
+from libc.stdint cimport int64_t
+
 from c10.op.cpu.loops.loop cimport Loop
 
 cdef enum Cell:
@@ -10,3 +12,5 @@ cdef enum Cell:
     GRU_BACKWARD
 
 cdef Loop gates_loop(Cell cell, int dtype) noexcept nogil
+# total += terms, for dense runs.
+cdef void accumulate(int dtype, void* total, const void* terms, int64_t n) noexcept nogil

@@ -75,3 +75,16 @@ cdef Loop gates_loop(Cell cell, int dtype) noexcept nogil:
     if cell == GRU:
         return <Loop>gru_loop[double] if wide else <Loop>gru_loop[float]
     return <Loop>gru_backward_loop[double] if wide else <Loop>gru_backward_loop[float]
+
+
+cdef inline void add_run(real* total, const real* terms, int64_t n) noexcept nogil:
+    cdef int64_t i
+    for i in range(n):
+        total[i] += terms[i]
+
+
+cdef void accumulate(int dtype, void* total, const void* terms, int64_t n) noexcept nogil:
+    if dtype == DType.FLOAT64:
+        add_run(<double*>total, <const double*>terms, n)
+    else:
+        add_run(<float*>total, <const float*>terms, n)

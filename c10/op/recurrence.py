@@ -1,0 +1,202 @@
+"""LSTM and GRU cells run over a whole sequence, each as one op.
+
+`from_input` is (steps, batch, gates * width): the affine map of the input, made for all steps at
+once. `weight` and `bias` map the hidden state. In the derivative only the walk back through time
+is sequential; the products for all steps' gates and for the weight are each made once.
+"""
+
+from __future__ import annotations
+
+from c10._tensor import Tensor
+from c10.op.annotations import Launch
+from c10.op.declare import ops, structured
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+
+def _sizes(op: str, gates: int, from_input: Tensor, weight: Tensor) -> tuple[int, int, int]:
+    """Steps, batch size and width."""
+    shape = from_input.shape
+    if len(shape) != 3 or not shape[0] or shape[2] % gates or not weight.is_floating_point():
+        raise RuntimeError(
+            f"{op}: expected floats of (steps > 0, batch, {gates} * width), "
+            f"got {weight.dtype} and {tuple(shape)}"
+        )
+    width = shape[2] // gates
+    _check(op, weight, (shape[2], width), weight)
+    _check(op, weight, shape, from_input)
+    return shape[0], shape[1], width
+
+
+def _check(op: str, weight: Tensor, shape: tuple[int, ...], *tensors: Tensor | None) -> None:
+    for tensor in tensors:
+        if tensor is not None and (tensor.shape != shape or tensor.dtype is not weight.dtype):
+            raise RuntimeError(
+                f"{op}: expected {weight.dtype} of {tuple(shape)}, "
+                f"got {tensor.dtype} of {tuple(tensor.shape)}"
+            )
+
+
+def _forward_sample(gates: int, states: int) -> Any:
+    def sample(make: Any, n: int) -> tuple[Tensor, ...]:
+        weights = make(gates * n, n, low=-0.1, high=0.1), make(gates * n)
+        return make(3, n, gates * n), *weights, *(make(n, n) for _ in range(states))
+
+    return sample
+
+
+def _backward_sample(gates: int, sequences: int) -> Any:
+    def sample(make: Any, n: int) -> tuple[Tensor, ...]:
+        maps = make(3, n, gates * n), make(3, n, gates * n)
+        weight = make(gates * n, n, low=-0.1, high=0.1)
+        return *maps, weight, *(make(3, n, n) for _ in range(sequences))
+
+    return sample
+
+
+def _before(first: Tensor, after: Tensor) -> Tensor:
+    """The state before each step, given the one after each."""
+    return ops.cat([first.unsqueeze(0), after[:-1]])
+
+
+def _affine_gradients(grad: Tensor, hiddens: Tensor, needs: Any) -> tuple[Any, Any]:
+    rows = grad.flatten(0, 1)
+    return rows.T @ hiddens.flatten(0, 1) if needs[1] else None, rows.sum(0) if needs[2] else None
+
+
+def _lstm_derivative(
+    grad: Any,
+    result: Any,
+    needs: Any,
+    from_input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    hidden: Tensor,
+    cell: Tensor,
+) -> Any:
+    hiddens, cells = _before(hidden, result[0]), _before(cell, result[1])
+    maps = from_input, ops.linear(hiddens, weight, bias)
+    gates, *start = ops.lstm_scan_backward(*maps, weight, cells, *grad)
+    return gates, *_affine_gradients(gates, hiddens, needs), *start
+
+
+def _gru_derivative(
+    grad: Tensor,
+    result: Tensor,
+    needs: Any,
+    from_input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    hidden: Tensor,
+) -> Any:
+    hiddens = _before(hidden, result)
+    maps = from_input, ops.linear(hiddens, weight, bias)
+    of_input, of_hidden, start = ops.gru_scan_backward(*maps, weight, hiddens, grad)
+    return of_input, *_affine_gradients(of_hidden, hiddens, needs), start
+
+
+@structured(
+    forms=0,
+    group="nn",
+    derivative={("from_input", "weight", "bias", "hidden", "cell"): _lstm_derivative},
+    sample=_forward_sample(4, 2),
+)
+def lstm_scan(
+    from_input: Tensor, weight: Tensor, bias: Tensor | None, hidden: Tensor, cell: Tensor
+) -> Launch:
+    """The hidden state and the cell after each step."""
+    sizes = _sizes("lstm_scan", 4, from_input, weight)
+    _check("lstm_scan", weight, sizes[1:], hidden, cell)
+    _check("lstm_scan", weight, (len(weight),), bias)
+    results = from_input.new_empty(sizes), from_input.new_empty(sizes)
+    return results, from_input, weight, bias, hidden, cell
+
+
+@structured(
+    forms=0,
+    group="nn",
+    derivative={("from_input", "weight", "bias", "hidden"): _gru_derivative},
+    sample=_forward_sample(3, 1),
+)
+def gru_scan(from_input: Tensor, weight: Tensor, bias: Tensor | None, hidden: Tensor) -> Launch:
+    """The hidden state after each step."""
+    sizes = _sizes("gru_scan", 3, from_input, weight)
+    _check("gru_scan", weight, sizes[1:], hidden)
+    _check("gru_scan", weight, (len(weight),), bias)
+    return from_input.new_empty(sizes), from_input, weight, bias, hidden
+
+
+@structured(forms=0, group="nn", sample=_backward_sample(4, 3))
+def lstm_scan_backward(
+    from_input: Tensor,
+    from_hidden: Tensor,
+    weight: Tensor,
+    cells: Tensor,
+    grad_hiddens: Tensor,
+    grad_cells: Tensor,
+) -> Launch:
+    """The gradients of either map and of the first hidden state and cell. `cells` precede steps."""
+    sizes = _sizes("lstm_scan_backward", 4, from_input, weight)
+    _check("lstm_scan_backward", weight, from_input.shape, from_hidden)
+    _check("lstm_scan_backward", weight, sizes, cells, grad_hiddens, grad_cells)
+    results = tuple(map(from_input.new_empty, (from_input.shape, sizes[1:], sizes[1:])))
+    return results, from_input, from_hidden, weight, cells, grad_hiddens, grad_cells
+
+
+@structured(forms=0, group="nn", sample=_backward_sample(3, 2))
+def gru_scan_backward(
+    from_input: Tensor, from_hidden: Tensor, weight: Tensor, hiddens: Tensor, grad_hiddens: Tensor
+) -> Launch:
+    """The gradients of both maps and of the first hidden state. `hiddens` precede steps."""
+    sizes = _sizes("gru_scan_backward", 3, from_input, weight)
+    _check("gru_scan_backward", weight, from_input.shape, from_hidden)
+    _check("gru_scan_backward", weight, sizes, hiddens, grad_hiddens)
+    results = tuple(map(from_input.new_empty, (from_input.shape, from_input.shape, sizes[1:])))
+    return results, from_input, from_hidden, weight, hiddens, grad_hiddens
+
+
+def _last_to_first(*sequences: Tensor) -> Any:
+    return zip(*(sequence.unbind(0)[::-1] for sequence in sequences), strict=True)
+
+
+@lstm_scan.define
+def _(from_input: Tensor, weight: Tensor, bias: Any, hidden: Tensor, cell: Tensor) -> Any:
+    states = []
+    for step in from_input.unbind(0):
+        hidden, cell = ops.lstm_gates(step, ops.linear(hidden, weight, bias), cell)
+        states.append((hidden, cell))
+    return tuple(map(ops.stack, zip(*states, strict=True)))
+
+
+@gru_scan.define
+def _(from_input: Tensor, weight: Tensor, bias: Any, hidden: Tensor) -> Tensor:
+    states = []
+    for step in from_input.unbind(0):
+        hidden = ops.gru_gates(step, ops.linear(hidden, weight, bias), hidden)
+        states.append(hidden)
+    return ops.stack(states)
+
+
+@lstm_scan_backward.define
+def _(from_input: Tensor, from_hidden: Tensor, weight: Tensor, *sequences: Tensor) -> Any:
+    grads: list[Tensor] = []
+    of_hidden = of_cell = 0
+    for *operands, grad_hidden, grad_cell in _last_to_first(from_input, from_hidden, *sequences):
+        totals = grad_hidden + of_hidden, grad_cell + of_cell
+        gates, of_cell = ops.lstm_gates_backward(*operands, *totals)
+        of_hidden = gates @ weight
+        grads.append(gates)
+    return ops.stack(grads[::-1]), of_hidden, of_cell
+
+
+@gru_scan_backward.define
+def _(from_input: Tensor, from_hidden: Tensor, weight: Tensor, *sequences: Tensor) -> Any:
+    grads = []
+    of_hidden = 0
+    for *operands, grad in _last_to_first(from_input, from_hidden, *sequences):
+        *maps, direct = ops.gru_gates_backward(*operands, grad + of_hidden)
+        of_hidden = ops.addmm(direct, maps[1], weight)
+        grads.append(maps)
+    return *map(ops.stack, zip(*grads[::-1], strict=True)), of_hidden
