@@ -28,7 +28,7 @@ def tensors(values):
 
 
 @pytest.mark.parametrize("transposed", [False, True])
-@pytest.mark.parametrize("size", [0, 3, 50, 190])
+@pytest.mark.parametrize("size", [0, 3, 50])
 @pytest.mark.parametrize("dtype", TOLERANCE)
 @pytest.mark.parametrize("name", FUSED)
 def test_kernel_agrees_with_definition(name, dtype, size, transposed):

@@ -25,6 +25,7 @@ cdef enum:
     MAX_TENSORS = 9
     LEAST_ROWS = 6  # of a chunk: one register tile of a product
     MOST_ROWS = 48
+    LONG_SEQUENCE = 4  # steps for which transposing the weight once beats packing it at each
     CACHED_WEIGHT_BYTES = 512 << 10
 
 # For each Cell, its results and arguments in order. A capital is written; G holds all the gates.
@@ -36,6 +37,7 @@ cdef struct Work:
     DType dtype
     int gates
     int threads  # for each product
+    bint by_columns  # how the weight lies, as the right factor of a product
     bint failed
     int64_t steps, batch, width, chunks
     char* tensors[MAX_TENSORS]  # dense: the op's results, and then its arguments
@@ -84,9 +86,10 @@ cdef inline void product(
     """out = a @ b + addend for the chunk's rows, all dense."""
     cdef Work* work = chunk.work
     cdef int64_t size = itemsize(work.dtype)
+    cdef Matrix weight = Matrix(b, size, k * size) if work.by_columns else Matrix(b, n * size, size)
     if not multiply(
-        work.dtype, work.threads, chunk.rows, n, k, 1, Matrix(a, k * size, size),
-        Matrix(b, n * size, size), addend, Matrix(out, n * size, size),
+        work.dtype, work.threads, chunk.rows, n, k, 1, Matrix(a, k * size, size), weight, addend,
+        Matrix(out, n * size, size),
     ):
         work.failed = True
 
@@ -130,8 +133,10 @@ cdef void scan_backward(void* context, int64_t index) noexcept nogil:
     # The gradients of the first state also hold those of each later one, on the way back.
     cdef char* of_hidden = at(&chunk, 1 if is_lstm else 2, 0, 1)
     cdef char* carried = at(&chunk, 2, 0, 1)
-    cdef Matrix direct = Matrix(NULL if is_lstm else carried, chunk.row_bytes, itemsize(work.dtype))
+    cdef Matrix direct = Matrix(carried, chunk.row_bytes, itemsize(work.dtype))
     cdef char* operands[7]
+    if is_lstm:
+        direct.data = NULL
     memset(of_hidden, 0, chunk.rows * chunk.row_bytes)
     memset(carried, 0, chunk.rows * chunk.row_bytes)
     for step in range(work.steps - 1, -1, -1):
@@ -164,6 +169,9 @@ cdef void run(Cell cell, bint is_scan, tuple results, tuple arguments) except *:
     work.steps = sizes_of(impl)[0] if is_scan else 1
     work.width = sizes_of(impl)[dim_of(impl) - 1] // work.gates
     work.batch = impl.numel // (work.steps * work.gates * work.width)
+    work.by_columns = is_scan and cell in (Cell.LSTM, Cell.GRU)
+    if work.by_columns and work.steps >= LONG_SEQUENCE:
+        work.by_columns, arguments = False, (arguments[0], arguments[1].t()) + arguments[2:]
     cdef list staged = [dense_room((<Tensor>t).impl, work.dtype, "recurrence") for t in results]
     for tensor in arguments:
         impl = None if tensor is None else dense((<Tensor>tensor).impl, work.dtype, "recurrence")
@@ -191,9 +199,6 @@ cdef void run(Cell cell, bint is_scan, tuple results, tuple arguments) except *:
 def _register(str name, Cell cell, bint is_scan):
     @kernel(name)
     def launch(results, *arguments):
-        if is_scan and cell in (Cell.LSTM, Cell.GRU):
-            # Transposed once here, the weight needs no packing at each step.
-            arguments = (arguments[0], arguments[1].t()) + arguments[2:]
         run(cell, is_scan, results if isinstance(results, tuple) else (results,), arguments)
 
 
