@@ -74,6 +74,7 @@ _ON_FIRST_USE = {
     "testing": "c10.testing",
     "to_dlpack": "c10.interop.dlpack:to_dlpack",
     "utils": "c10.utils",
+    "vmap": "c10.func:vmap",
 }
 
 

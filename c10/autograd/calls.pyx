@@ -74,12 +74,14 @@ cdef Py_ssize_t position_of(Tensor tensor, tuple values) noexcept:
 def record_call(
     str name not None, backward, tuple inputs not None, tuple outputs not None, *, saved=(),
     tuple dirty not None=(), tuple constant not None=(), bint materialize=True,
+    alias=ops.detach,
 ) -> tuple:
     """Give `outputs`, computed from `inputs` without recording, one node. Returns the new outputs.
 
     `backward(grads, needs, saved_tensors)` gets a gradient for each output, a flag for each input
     and a function that returns `saved`, and gives a gradient or None for each input. `dirty` are
     inputs that were written to and returned, and `constant` outputs that have no gradient.
+    `alias` gives another tensor, with no history, on an output's memory.
     """
     announce("record_call")
     cdef Call rule = Call(name)
@@ -106,7 +108,7 @@ def record_call(
     set_saved(node, 0, kept)
 
     # An output may be an input, or a tensor that outlives the call, so the node goes on an alias.
-    results = [output.detach() if isinstance(output, Tensor) else output for output in outputs]
+    results = [alias(output) if isinstance(output, Tensor) else output for output in outputs]
     attach_all(node, tuple([
         None if isinstance(output, Tensor) and position_of(output, constant) >= 0 else results[i]
         for i, output in enumerate(outputs)

@@ -265,6 +265,23 @@ cdef set nodes_leading_to(dict targets, list roots):
     return wanted
 
 
+def leads_beyond(list tensors not None, list leaves not None) -> bool:
+    """Whether a gradient of the tensors can reach any leaf but these."""
+    cdef Node node
+    cdef set seen = {history_of((<Tensor?>leaf).impl) for leaf in leaves} | {None}
+    cdef list stack = [history_of((<Tensor?>tensor).impl) for tensor in tensors]
+    while stack:
+        node = stack.pop()
+        if node not in seen:
+            if node.rule is LEAF:
+                return True
+            seen.add(node)
+            for i in range(node.edge_count):
+                if node.slots[i] != NULL:
+                    stack.append(<object>node.slots[i])
+    return False
+
+
 cdef int run_node(Pass run, Pending pending) except -1:
     cdef Node node = pending.node
     cdef Pending shared

@@ -8,6 +8,7 @@ from functools import wraps
 from c10._tensor import Tensor
 from c10.autograd.calls import record_call
 from c10.autograd.grad_mode import is_grad_enabled, no_grad
+from c10.op.registry import backend_of_tensor
 from c10.op.state import announce
 
 TYPE_CHECKING = False
@@ -81,7 +82,7 @@ class Function:
         if cls.setup_context is not None:
             args, kwargs = _by_position(cls.forward, args, kwargs), {}
         inputs = (*args, *kwargs.values())
-        ctx.needs_input_grad = tuple(isinstance(a, Tensor) and a.requires_grad for a in inputs)
+        ctx.needs_input_grad = tuple(isinstance(a, Tensor) and _needs_grad(a) for a in inputs)
         announce("enter_function", ctx)
         with no_grad():
             if cls.setup_context is None:
@@ -96,6 +97,18 @@ class Function:
             outputs = _record(cls, ctx, inputs, outputs)
         announce("exit_function", ctx, cls, args, kwargs, outputs)
         return outputs if isinstance(output, tuple) else outputs[0]
+
+
+def _needs_grad(tensor: Tensor) -> bool:
+    backend = backend_of_tensor(tensor)
+    return backend.requires_grad(tensor) if hasattr(backend, "record_call") else tensor.requires_grad
+
+
+def recorder_for(inputs: tuple[Any, ...]) -> Callable[..., Any]:
+    """`record_call`, or that of a backend, such as vmap's, whose tensors stand for others."""
+    backends = [backend_of_tensor(item) for item in inputs if isinstance(item, Tensor)]
+    innermost = max(backends, key=lambda backend: backend.intercept_rank)
+    return getattr(innermost, "record_call", record_call)
 
 
 def _by_position(forward: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
@@ -136,7 +149,7 @@ def _record(
 
     saved, dirty, constant = ctx._to_save, ctx._dirty, ctx._constant
     ctx._to_save = ctx._dirty = ctx._constant = ()
-    return record_call(
+    return recorder_for(inputs)(
         name,
         backward,
         inputs,

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from c10._tensor import Tensor, install
 from c10.autograd.engine import run_backward
@@ -64,6 +64,19 @@ def backward(
     run_backward(outputs, seeds, targets, retain_graph, create_graph, True)
 
 
+def _batched(run: Callable[[Gradients], tuple[Tensor, ...]], given: Gradients) -> list[Tensor | None]:
+    import c10
+
+    found: list[Tensor | None] = []
+
+    def present(*grads: Tensor) -> list[Tensor]:
+        found[:] = run(grads)
+        return [grad for grad in found if grad is not None]
+
+    results = iter(c10.vmap(present)(*_as_tuple(given)))
+    return [grad if grad is None else next(results) for grad in found]
+
+
 def grad(
     outputs: OneOrMany,
     inputs: OneOrMany,
@@ -88,7 +101,7 @@ def grad(
         seeds = _seeds(outputs, given, "grad")
         return run_backward(outputs, seeds, inputs, retain_graph, create_graph, False)
 
-    grads = list(run(grad_outputs))
+    grads = list(_batched(run, grad_outputs) if is_grads_batched else run(grad_outputs))
     for index, found in enumerate(grads):
         if found is None and materialize_grads:
             grads[index] = ops.zeros_like(inputs[index], requires_grad=create_graph)

@@ -1,0 +1,126 @@
+"""Jacobians, Hessians and their products with vectors, in the older interface. See `c10.func`.
+
+Jacobians are always computed by one batched pass, whatever `vectorize` and `strategy` say.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import c10
+from c10._tensor import Tensor
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    Function = Callable[..., Any]
+
+
+def _as_tuple(values: Any, op: str) -> tuple[Tensor, ...]:
+    values = values if isinstance(values, tuple) else (values,)
+    for value in values:
+        if not isinstance(value, Tensor):
+            raise TypeError(f"{op}: expected a Tensor or a tuple of them, got {type(value).__name__}")
+    return values
+
+
+def _argnums(inputs: Any) -> int | tuple[int, ...]:
+    return tuple(range(len(inputs))) if isinstance(inputs, tuple) else 0
+
+
+def _check_dependence(func: Function, inputs: tuple[Tensor, ...], op: str) -> None:
+    with c10.enable_grad():
+        variables = [tensor.detach().requires_grad_() for tensor in inputs]
+        for index, output in enumerate(_as_tuple(func(*variables), op)):
+            found: Any = [None]
+            if output.requires_grad:
+                seed = c10.ones_like(output)
+                found = c10.autograd.grad(output, variables, seed, True, allow_unused=True)
+            if any(grad is None for grad in found):
+                raise RuntimeError(f"{op}: expected output {index} to depend on every input (strict)")
+
+
+def _scalar(func: Function, op: str) -> Function:
+    def checked(*inputs: Tensor) -> Tensor:
+        output = func(*inputs)
+        if not isinstance(output, Tensor) or output.numel() != 1:
+            raise RuntimeError(f"{op}: expected the function to return a tensor of one element")
+        return output
+
+    return checked
+
+
+def _vector(v: Any, like: Any, op: str) -> Any:
+    if v is not None:
+        return v
+    if not isinstance(like, Tensor) or like.numel() != 1:
+        raise RuntimeError(f"{op}: expected a vector v, as there is more than one element")
+    return c10.ones_like(like)
+
+
+def jacobian(
+    func: Function,
+    inputs: Any,
+    create_graph: bool = False,
+    strict: bool = False,
+    vectorize: bool = False,
+    strategy: str = "reverse-mode",
+) -> Any:
+    """The Jacobian of each output in each input."""
+    if strict:
+        _check_dependence(func, _as_tuple(inputs, "jacobian"), "jacobian")
+    with c10.set_grad_enabled(create_graph):
+        return c10.func.jacrev(func, _argnums(inputs))(*_as_tuple(inputs, "jacobian"))
+
+
+def _gradient(func: Function, inputs: Any, op: str) -> Function:
+    return c10.func.grad(lambda *args: _scalar(func, op)(*args).sum(), _argnums(inputs))
+
+
+def hessian(
+    func: Function,
+    inputs: Any,
+    create_graph: bool = False,
+    strict: bool = False,
+    vectorize: bool = False,
+    outer_jacobian_strategy: str = "reverse-mode",
+) -> Any:
+    """The second derivatives of a scalar function in each pair of inputs."""
+    return jacobian(_gradient(func, inputs, "hessian"), inputs, create_graph, strict)
+
+
+def vjp(
+    func: Function, inputs: Any, v: Any = None, create_graph: bool = False, strict: bool = False
+) -> tuple[Any, Any]:
+    """The outputs, and the product of `v` with the Jacobian."""
+    if strict:
+        _check_dependence(func, _as_tuple(inputs, "vjp"), "vjp")
+    with c10.set_grad_enabled(create_graph):
+        output, pull_back = c10.func.vjp(func, *_as_tuple(inputs, "vjp"))
+        products = pull_back(_vector(v, output, "vjp"))
+    return output, products if isinstance(inputs, tuple) else products[0]
+
+
+def jvp(
+    func: Function, inputs: Any, v: Any = None, create_graph: bool = False, strict: bool = False
+) -> tuple[Any, Any]:
+    """The outputs, and the product of the Jacobian with `v`."""
+    primals = _as_tuple(inputs, "jvp")
+    if strict:
+        _check_dependence(func, primals, "jvp")
+    with c10.set_grad_enabled(create_graph):
+        return c10.func.jvp(func, primals, _as_tuple(_vector(v, inputs, "jvp"), "jvp"))
+
+
+def vhp(
+    func: Function, inputs: Any, v: Any = None, create_graph: bool = False, strict: bool = False
+) -> tuple[Any, Any]:
+    """The value of a scalar function, and the product of `v` with its Hessian."""
+    gradient = _gradient(func, inputs, "vhp")
+    product = vjp(gradient, inputs, _vector(v, inputs, "vhp"), create_graph, strict)[1]
+    with c10.set_grad_enabled(create_graph):
+        return func(*_as_tuple(inputs, "vhp")), product
+
+
+hvp = vhp  # a Hessian is symmetric

@@ -1,0 +1,277 @@
+"""The tensors that a function sees inside vmap.
+
+Each level of vmap is a backend that intercepts ops. Its tensors have the shape of one example and
+stand for a *physical* tensor, which holds the whole batch along its first dimension. Autograd works
+on both sides: above, for `vmap(grad(f))`, and on the physical tensors, for `grad(vmap(f))`.
+
+A batched tensor's strides and offset are its physical tensor's, less the first dimension. So any
+window on its storage has a physical counterpart, whatever made the window.
+"""
+
+cimport cython
+from cpython.object cimport PyObject
+from libc.stdint cimport INT64_MAX, int64_t
+
+from c10._tensor cimport Tensor, wrap
+from c10.guts.cpython cimport items_of
+from c10.guts.dtype cimport dtype_of, itemsize
+from c10.guts.geometry cimport Geometry, insert_dim, int_tuple, remove_dim
+from c10.guts.iter_args cimport IterArgs, iter_args, next_arg
+from c10.guts.storage cimport Storage
+from c10.guts.tensor_impl cimport TensorImpl, dim_of, load_geometry, new_impl
+from c10.op.dispatch cimport Op
+from c10.op.pointwise cimport Pointwise
+from c10.op.registry cimport BackendBase, backend_of
+from c10.op.shapes cimport check_dim_count
+from c10.op.state cimport Mode
+from c10.op.writing cimport begin_write
+
+from c10.guts.type_id import TypeId
+from c10.op.state import active_modes
+from c10.op.table import ops
+
+cdef Op draw_op = ops.draw
+cdef list idle_levels = []
+cdef int levels_made = 0
+cdef int levels_open = 0
+cdef int last_rank = 0
+
+
+@cython.final
+@cython.no_gc
+cdef class BatchedStorage(Storage):
+    cdef Tensor physical  # of the tensor that it was made for; None until that is needed
+    cdef int64_t opening  # of its level
+
+    cdef int read(self, int64_t start, void* into, int64_t nbytes) except -1:
+        raise RuntimeError("vmap: expected no read of a value, as there is one for each example")
+
+    cdef int write(self, int64_t start, const void* source, int64_t nbytes) except -1:
+        raise RuntimeError("vmap: expected no transfer between devices into a batched tensor")
+
+
+@cython.final
+@cython.no_gc
+cdef class BatchedImpl(TensorImpl):
+    cdef Tensor physical  # None until asked for, if it was made by other means than an op
+
+
+@cython.final
+cdef class Level(BackendBase):
+    """One level of vmap. `open_level` gives one; leave it with `close`."""
+
+    cdef readonly int64_t size
+    cdef readonly str randomness
+    cdef int64_t opening
+    cdef object rule_for
+
+    cdef Storage new_storage(self, int64_t nbytes, bint defer):
+        cdef BatchedStorage storage = BatchedStorage.__new__(BatchedStorage)
+        storage.nbytes, storage.opening = nbytes, self.opening
+        return storage
+
+    def fallback(self, op):
+        def refuse(*args):
+            raise RuntimeError(f"{op.name}: expected a tensor inside its vmap, got one that escaped")
+
+        return refuse
+
+    def intercept(self, Op op not None, tuple args not None):
+        if isinstance(op, Pointwise):
+            return batch_pointwise(self, <Pointwise>op, args)
+        return self.rule_for(op)(self, op, args)
+
+    def record_call(self, *args, **options):
+        """Record a custom Function on both sides of this level."""
+        from c10.func.custom import record_batched_call
+        return record_batched_call(self, *args, **options)
+
+    def requires_grad(self, Tensor tensor not None) -> bool:
+        """Whether a gradient is wanted for a tensor on either side of any level."""
+        while not tensor.requires_grad and (level := level_of(tensor)) is not None:
+            tensor = level.physical(tensor)
+        return tensor.requires_grad
+
+    def close(self) -> None:
+        global levels_open
+        if self.intercept_rank:
+            self.set_intercept_rank(0)
+            self.opening += 1
+            levels_open -= 1
+            idle_levels.append(self)
+
+    def has(self, value) -> bool:
+        """Whether a value is a tensor that is batched at this level."""
+        return is_batched(self, value)
+
+    def batched(self, value):
+        """The tensor, or tuple of them, that stands for a physical one."""
+        if isinstance(value, tuple):
+            return tuple.__new__(type(value), [self.batched(item) for item in value])
+        return batched(self, value) if isinstance(value, Tensor) else value
+
+    def physical(self, Tensor tensor not None) -> Tensor:
+        """A tensor's whole batch. One that is not batched is the same in every example."""
+        if is_batched(self, tensor):
+            return physical(self, tensor)
+        return tensor.expand(self.size, *tensor.shape)
+
+    def aligned(self, value, int dim):
+        """An operand in the form that broadcasts against physical tensors of `dim` + 1 dimensions."""
+        return aligned(self, value, dim)
+
+    def view(self, Op op not None, tuple args not None, rule):
+        """Make the view on the batched storage, and give it `rule(view)` as its physical tensor."""
+        views = run_unseen(op, args)
+        found = rule(views)
+        for view, whole in zip(views, found) if type(views) is tuple else ((views, found),):
+            (<BatchedImpl?>(<Tensor?>view).impl).physical = <Tensor?>whole
+        return views
+
+    def reshape_in_place(self, Op op not None, tuple args not None) -> Tensor:
+        cdef Tensor target = run_unseen(op, args)
+        (<BatchedImpl?>target.impl).physical = None
+        return target
+
+    def begin_write(self, Tensor target not None, str op) -> Tensor:
+        """Count a write, and return the physical tensor to make it to."""
+        if not is_batched(self, target):
+            raise RuntimeError(
+                f"vmap: {op}: expected a batched tensor to write to, since what is written differs "
+                "between examples; use the op's plain form, or make the tensor with new_zeros"
+            )
+        begin_write(target.impl, op)
+        return physical(self, target)
+
+
+def open_level(int64_t size, device, str randomness, rule_for) -> Level:
+    """A level inside all that are open. `rule_for(op)` gives `rule(level, op, args)`."""
+    global levels_made, levels_open, last_rank
+    cdef Level level
+    if idle_levels:
+        level = idle_levels.pop()
+    else:
+        levels_made += 1
+        level = Level(f"_vmap{levels_made}", TypeId(f"Batched{levels_made}"), impl_type=BatchedImpl)
+    level.size, level.device, level.randomness, level.rule_for = size, device, randomness, rule_for
+    last_rank = last_rank + 1 if levels_open else 1
+    levels_open += 1
+    level.set_intercept_rank(last_rank)
+    return level
+
+
+def level_of(Tensor tensor not None):
+    """The innermost level at which a tensor is batched, or None."""
+    backend = backend_of(tensor.impl)
+    return backend if type(backend) is Level else None
+
+
+cdef object run_unseen(Op op, tuple args):
+    if not op.signature.matches(items_of(<PyObject*>args), len(args)):
+        raise TypeError(f"{op.name}: expected bound arguments, got {args!r}")
+    return op.run(items_of(<PyObject*>args))
+
+
+cdef inline bint is_batched(Level level, value) noexcept:
+    return isinstance(value, Tensor) and (<Tensor>value).impl.dense_id == level.dense_id
+
+
+cdef Tensor batched(Level level, Tensor whole):
+    cdef Geometry geometry
+    load_geometry(&geometry, whole.impl)
+    if not geometry.dim or geometry.sizes[0] != level.size:
+        raise RuntimeError(f"vmap: expected a batch of {level.size}, got shape {tuple(whole.shape)}")
+    remove_dim(&geometry, 0)
+    cdef BatchedStorage storage = level.new_storage(INT64_MAX, False)
+    cdef BatchedImpl impl = new_impl(
+        BatchedImpl, level.dense_id, whole.impl.dtype, storage, &geometry, "vmap"
+    )
+    storage.physical = impl.physical = whole
+    return wrap(impl)
+
+
+cdef Tensor physical(Level level, Tensor tensor):
+    cdef BatchedImpl impl = <BatchedImpl>tensor.impl
+    cdef BatchedStorage storage = <BatchedStorage>impl.storage
+    if storage.opening != level.opening:
+        raise RuntimeError("vmap: expected a tensor inside its vmap, got one that escaped")
+    if impl.physical is None:
+        if storage.physical is None:
+            length = storage.nbytes // itemsize(impl.dtype)
+            storage.physical = ops.empty(
+                (level.size, length), dtype=dtype_of(impl.dtype), device=level.device
+            )
+        impl.physical = same_window_on(storage.physical, impl)
+    return impl.physical
+
+
+cdef Tensor same_window_on(Tensor whole, TensorImpl impl):
+    cdef Geometry wanted, actual
+    load_geometry(&wanted, impl)
+    load_geometry(&actual, whole.impl)
+    check_dim_count(wanted.dim + 1, "vmap")
+    insert_dim(&wanted, 0, actual.sizes[0], actual.strides[0])
+    sizes, strides = int_tuple(wanted.sizes, wanted.dim), int_tuple(wanted.strides, wanted.dim)
+    if (sizes, strides, wanted.offset) == (whole.shape, whole.stride(), actual.offset):
+        return whole
+    return whole.as_strided(sizes, strides, wanted.offset)
+
+
+cdef object aligned(Level level, value, int dim):
+    if not is_batched(level, value):
+        return value
+    whole = physical(level, <Tensor>value)
+    for _ in range(dim - dim_of((<Tensor>value).impl)):
+        whole = whole.unsqueeze(1)
+    return whole
+
+
+cdef Tensor batch_pointwise(Level level, Pointwise op, tuple args):
+    cdef IterArgs walk = iter_args(items_of(<PyObject*>args), len(args), Tensor)
+    cdef TensorImpl impl
+    cdef int dim = 0, dtype = -1
+    cdef bint mixed = False
+    while next_arg(&walk):
+        impl = (<Tensor>walk.current).impl
+        dim = max(dim, dim_of(impl))
+        if op.promoting >> walk.position & 1:
+            mixed |= dtype not in (-1, impl.dtype)
+            dtype = impl.dtype
+    operands = [aligned(level, arg, dim) for arg in args]
+    if not mixed:
+        return batched(level, op.apply(tuple(operands)))
+    # A 0-d example counts for less in promotion than its batch would.
+    compute, result = op.dtypes_for(args)
+    for i, operand in enumerate(operands):
+        if op.promoting >> <int>i & 1 and isinstance(operand, Tensor):
+            operands[i] = operand.to(compute)
+    return batched(level, op.apply(tuple(operands)).to(result))
+
+
+@cython.final
+cdef class Randomness(Mode):
+    """Random draws have no tensor argument to intercept, so a mode watches for them."""
+
+    cdef Level level
+    cdef bint alone
+
+    def __cinit__(self, Level level not None):
+        self.level = level
+        self.alone = all([type(mode) is Randomness for mode in active_modes()])
+
+    cdef bint ignores(self, op, PyObject** args) noexcept:
+        return self.alone and op is not draw_op
+
+    def dispatch(self, op, args):
+        if op is not draw_op or self.level.randomness == "same":
+            return op.apply(args)
+        if self.level.randomness == "error":
+            raise RuntimeError(
+                "vmap: expected randomness='different' or 'same' for a function that draws random "
+                "numbers, got 'error'"
+            )
+        size, distribution, rest = args[0], args[1], args[2:]
+        if distribution == "permutation":
+            keys = (self.level.size, *size), "uniform", 0.0, 1.0, float, *rest[3:]
+            return batched(self.level, (op.apply(keys).argsort(-1) + rest[0]).to(rest[2]))
+        return batched(self.level, op.apply(((self.level.size, *size), distribution, *rest)))

@@ -1,0 +1,212 @@
+"""Derivatives of functions, as functions. They nest, with one another and with vmap."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from c10._tensor import Tensor
+from c10.autograd import enable_grad, is_grad_enabled
+from c10.autograd.engine import leads_beyond, run_backward
+from c10.func.batched import level_of
+from c10.func.mapping import vmap
+from c10.func.tree import leaves_of, map_tree, with_leaves
+from c10.op.table import ops
+
+Argnums = int | tuple[int, ...]
+
+
+def _sides(tensor: Tensor) -> Iterable[Tensor]:
+    """A tensor, and its physical tensor beneath each level of vmap."""
+    yield tensor
+    while (level := level_of(tensor)) is not None:
+        yield (tensor := level.physical(tensor))
+
+
+def _without_own_history(tensor: Tensor) -> Tensor:
+    level = level_of(tensor)
+    return tensor.detach() if level is None else level.batched(level.physical(tensor))
+
+
+class _Linearised:
+    """A function's results, with the graph back to fresh variables that stand for its inputs."""
+
+    def __init__(self, func: Callable[..., Any], primals: Any, has_aux: bool, op: str) -> None:
+        self.op, self.recording = op, is_grad_enabled()
+        self.own: list[Tensor] = []  # the variables that have no history further back
+        with enable_grad():
+            self.primals = map_tree(self._variable, primals)
+            result = func(self.primals)
+        if has_aux and not (isinstance(result, tuple) and len(result) == 2):
+            raise RuntimeError(f"{op}: expected the function to return (output, aux) with has_aux")
+        self.output, self.aux = result if has_aux else (result, None)
+        self.variables, self.outputs = leaves_of(self.primals), leaves_of(self.output)
+        for output in self.outputs:
+            if not (isinstance(output, Tensor) and output.is_floating_point()):
+                raise RuntimeError(f"{op}: expected floating tensors as outputs, got {output!r}")
+        self.observed = self.is_observed(self.outputs)
+
+    def _variable(self, primal: Any) -> Tensor:
+        if not isinstance(primal, Tensor):
+            raise RuntimeError(f"{self.op}: expected tensors to vary, got {type(primal).__name__}")
+        if primal.requires_grad and self.recording:
+            return primal.view_as(primal)
+        self.own.append(_without_own_history(primal).requires_grad_())
+        return self.own[-1]
+
+    def is_observed(self, tensors: Iterable[Any]) -> bool:
+        """Whether some derivative outside this one may have to pass through the tensors."""
+        sides = [side for t in tensors if isinstance(t, Tensor) for side in _sides(t)]
+        return self.recording and leads_beyond(sides, self.own)
+
+    def released(self, tree: Any) -> Any:
+        """Results for the caller, who is not to see a graph that only this transform needed."""
+        if self.is_observed(leaves_of(tree)):
+            return tree
+        return map_tree(lambda leaf: leaf.detach() if isinstance(leaf, Tensor) else leaf, tree)
+
+    def pull_back(self, cotangents: Sequence[Tensor], retain_graph: bool = True) -> list[Tensor]:
+        pairs = [p for p in zip(self.outputs, cotangents, strict=True) if p[0].requires_grad]
+        create_graph = is_grad_enabled() and (
+            self.observed or any(side.requires_grad for c in cotangents for side in _sides(c))
+        )
+        found: Any = [None] * len(self.variables)
+        if pairs and self.variables:
+            outputs, grads = zip(*pairs, strict=True)
+            retain_graph |= create_graph
+            found = run_backward(outputs, grads, self.variables, retain_graph, create_graph, False)
+        return [
+            ops.zeros_like(variable) if grad is None else grad
+            for variable, grad in zip(self.variables, found, strict=True)
+        ]
+
+    def with_aux(self, result: Any, has_aux: bool) -> Any:
+        return (result, self.released(self.aux)) if has_aux else result
+
+
+def _linearise(
+    func: Callable[..., Any], args: Any, kwargs: Any, argnums: Argnums, has_aux: bool, op: str
+) -> _Linearised:
+    numbers = (argnums,) if isinstance(argnums, int) else argnums
+    if not numbers or not all(-len(args) <= number < len(args) for number in numbers):
+        raise RuntimeError(f"{op}: expected argnums among {len(args)} arguments, got {argnums}")
+    if len({number % len(args) for number in numbers}) != len(numbers):
+        raise RuntimeError(f"{op}: expected each of argnums once, got {argnums}")
+
+    def call(primals: Any) -> Any:
+        given = list(args)
+        for number, primal in zip(numbers, (primals,) if numbers is not argnums else primals, strict=True):
+            given[number] = primal
+        return func(*given, **kwargs)
+
+    chosen = args[argnums] if isinstance(argnums, int) else tuple(args[n] for n in numbers)
+    return _Linearised(call, chosen, has_aux, op)
+
+
+def vjp(func: Callable[..., Any], *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
+    """`func(*primals)`, and a function from its cotangents to a tuple of those of the primals."""
+    linear = _Linearised(lambda given: func(*given), primals, has_aux, "vjp")
+
+    def pull_back(cotangents: Any, retain_graph: bool = True, create_graph: Any = None) -> Any:
+        given = leaves_of(cotangents)
+        if [cotangent.shape for cotangent in given] != [output.shape for output in linear.outputs]:
+            raise RuntimeError("vjp: expected a cotangent of the same shape for each output")
+        return with_leaves(linear.primals, linear.pull_back(given, retain_graph))
+
+    aux = (linear.released(linear.aux),) if has_aux else ()
+    return linear.released(linear.output), pull_back, *aux
+
+
+def jvp(
+    func: Callable[..., Any], primals: tuple[Any, ...], tangents: tuple[Any, ...], *,
+    strict: bool = False, has_aux: bool = False,
+) -> tuple[Any, ...]:  # fmt: skip
+    """`func(*primals)` and its derivative along `tangents`.
+
+    A pull-back is linear in its cotangents, and its own pull-back is the push-forward.
+    """
+    if not isinstance(primals, tuple):
+        raise RuntimeError(f"jvp: expected a tuple of primals, got {type(primals).__name__}")
+    output, pull_back, *aux = vjp(func, *primals, has_aux=has_aux)
+    _, push_forward = vjp(pull_back, map_tree(ops.zeros_like, output))
+    return output, map_tree(_unless_unobserved(output, tangents), push_forward(tangents)[0]), *aux
+
+
+def _unless_unobserved(*sources: Any) -> Callable[[Tensor], Tensor]:
+    tracked = any(side.requires_grad for leaf in leaves_of(sources) for side in _sides(leaf))
+    return (lambda tensor: tensor) if tracked else ops.detach
+
+
+def grad_and_value(
+    func: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False
+) -> Callable[..., Any]:
+    """A function that returns the gradient of a scalar function, and its value."""
+
+    @functools.wraps(func, updated=())
+    def both(*args: Any, **kwargs: Any) -> Any:
+        linear = _linearise(func, args, kwargs, argnums, has_aux, "grad")
+        return _gradient(linear), linear.with_aux(linear.released(linear.output), has_aux)
+
+    return both
+
+
+def grad(func: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False) -> Callable[..., Any]:
+    """A function that returns the gradient of a scalar function in the arguments `argnums`."""
+
+    @functools.wraps(func, updated=())
+    def gradient(*args: Any, **kwargs: Any) -> Any:
+        linear = _linearise(func, args, kwargs, argnums, has_aux, "grad")
+        return linear.with_aux(_gradient(linear), has_aux)
+
+    return gradient
+
+
+def _gradient(linear: _Linearised) -> Any:
+    if not isinstance(linear.output, Tensor) or linear.output.ndim:
+        shape = getattr(linear.output, "shape", type(linear.output).__name__)
+        raise RuntimeError(f"grad: expected the function to return a 0-d tensor, got {shape}")
+    seed = ops.ones((), dtype=linear.output.dtype, device=linear.output.device)
+    return with_leaves(linear.primals, linear.pull_back([seed]))
+
+
+def jacrev(
+    func: Callable[..., Any],
+    argnums: Argnums = 0,
+    *,
+    has_aux: bool = False,
+    chunk_size: int | None = None,
+) -> Callable[..., Any]:
+    """A function that returns the Jacobian, by one backward pass over all its rows at once."""
+
+    @functools.wraps(func, updated=())
+    def jacobian(*args: Any, **kwargs: Any) -> Any:
+        linear = _linearise(func, args, kwargs, argnums, has_aux, "jacrev")
+        outputs = linear.outputs
+        counts = [output.numel() for output in outputs]
+        basis = ops.eye(sum(counts), dtype=outputs[0].dtype, device=outputs[0].device)
+        cotangents = [
+            columns.reshape(len(basis), *output.shape)
+            for columns, output in zip(basis.split(counts, 1), outputs, strict=True)
+        ]
+        rows = vmap(linear.pull_back, chunk_size=chunk_size)(cotangents)
+        blocks = [block.split(counts) if len(counts) > 1 else (block,) for block in rows]
+        jacobians = [
+            with_leaves(linear.primals, [b[i].reshape(out.shape + b[i].shape[1:]) for b in blocks])
+            for i, out in enumerate(outputs)
+        ]
+        return linear.with_aux(with_leaves(linear.output, jacobians), has_aux)
+
+    return jacobian
+
+
+def jacfwd(
+    func: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False, *, randomness: str = "error"
+) -> Callable[..., Any]:
+    """The Jacobian. c10 has no forward mode, so this is `jacrev`."""
+    return jacrev(func, argnums, has_aux=has_aux)
+
+
+def hessian(func: Callable[..., Any], argnums: Argnums = 0) -> Callable[..., Any]:
+    """A function that returns the second derivatives."""
+    return jacrev(jacrev(func, argnums), argnums)

@@ -1,0 +1,94 @@
+import pytest
+
+import c10
+from c10 import func, nn
+from c10.autograd import functional
+from c10.testing import assert_close
+
+A = c10.tensor([[1.0, 2.0, 0.5], [0.0, -1.0, 3.0]], dtype=c10.float64)
+X = c10.tensor([0.3, -0.2, 0.7], dtype=c10.float64)
+JACOBIAN = (A @ X).cos()[:, None] * A
+HESSIAN = -A.T @ ((A @ X).sin()[:, None] * A)
+
+
+def field(x):
+    return (A @ x).sin()
+
+
+def potential(x):
+    return field(x).sum()
+
+
+def test_first_and_second_derivatives():
+    assert_close(func.grad(potential)(X), JACOBIAN.sum(0))
+    assert_close(func.jacrev(field)(X), JACOBIAN)
+    assert_close(func.jacrev(field, chunk_size=1)(X), JACOBIAN)
+    assert_close(func.hessian(potential)(X), HESSIAN)
+    assert_close(func.vjp(field, X)[1](X[:2]), (X[:2] @ JACOBIAN,))
+    assert_close(func.jvp(field, (X,), (X,)), (field(X), JACOBIAN @ X))
+    assert_close(func.vmap(func.hessian(potential))(c10.stack([X, X])), HESSIAN.expand(2, 3, 3))
+
+
+def test_results_require_grad_only_if_something_outside_does():
+    value, aux = func.grad_and_value(lambda x: (potential(x), x * 2), has_aux=True)(X)[1]
+    results = [value, aux, func.hessian(potential)(X), *func.jvp(field, (X,), (X,))]
+    assert not any(result.requires_grad for result in results)
+    scale = c10.tensor(2.0, dtype=c10.float64, requires_grad=True)
+    func.jacrev(lambda x: field(x) * scale)(X).sum().backward()
+    assert_close(scale.grad, JACOBIAN.sum())
+    with c10.no_grad():
+        assert_close(func.grad(lambda x: potential(x) * scale)(X), 2 * JACOBIAN.sum(0))
+
+
+def test_nested_transforms_keep_their_variables_apart():
+    def outer(x):
+        return x * func.grad(lambda y: x + y)(x)
+
+    assert func.grad(outer)(c10.tensor(3.0)).item() == 1
+
+
+def test_structures_and_argnums():
+    jacobians = func.jacrev(lambda d, y: (d["x"] * y, y.sum()), (0, 1))({"x": X}, X * 2)
+    zeros, ones = c10.zeros_like(X), c10.ones_like(X)
+    assert_close(jacobians, (({"x": (X * 2).diag()}, X.diag()), ({"x": zeros}, ones)))
+    with pytest.raises(RuntimeError, match="0-d"):
+        func.grad(field)(X)
+
+
+def test_per_sample_gradients_of_a_module():
+    c10.manual_seed(0)
+    model = nn.Sequential(nn.Linear(3, 4), nn.LayerNorm(4), nn.GELU(), nn.Linear(4, 2))
+    inputs, labels = c10.randn(5, 3), c10.tensor([0, 1, 1, 0, 1])
+    parameters = {name: p.detach() for name, p in model.named_parameters()}
+
+    def loss(parameters, x, label):
+        logits = func.functional_call(model, parameters, x[None])
+        return nn.functional.cross_entropy(logits, label[None])
+
+    found = func.vmap(func.grad(loss), (None, 0, 0))(parameters, inputs, labels)
+    for i in range(5):
+        model.zero_grad()
+        nn.functional.cross_entropy(model(inputs[i : i + 1]), labels[i : i + 1]).backward()
+        assert_close({n: g[i] for n, g in found.items()}, {n: p.grad for n, p in model.named_parameters()})
+
+
+def test_an_ensemble_is_one_call():
+    models = [nn.Linear(3, 2) for _ in range(4)]
+    state = func.stack_module_state(models)
+    found = func.vmap(lambda p, b: func.functional_call(models[0], (p, b), X.float()))(*state)
+    assert_close(found, c10.stack([model(X.float()) for model in models]))
+    assert isinstance(models[0].weight, nn.Parameter)
+
+
+def test_the_older_interface():
+    assert_close(functional.jacobian(field, X), JACOBIAN)
+    assert_close(functional.hessian(potential, (X,)), ((HESSIAN,),))
+    assert_close(functional.hvp(potential, X, X), (potential(X), HESSIAN @ X))
+    assert_close(functional.jvp(field, X, X)[1], JACOBIAN @ X)
+    x = X.clone().requires_grad_()
+    assert not functional.jacobian(field, x).requires_grad
+    assert functional.jacobian(field, x, create_graph=True).requires_grad
+    with pytest.raises(RuntimeError, match="strict"):
+        functional.jacobian(lambda a, b: a, (X, X), strict=True)
+    rows = c10.eye(2, dtype=c10.float64)
+    assert_close(c10.autograd.grad(field(x), x, rows, is_grads_batched=True), (JACOBIAN,))
