@@ -46,7 +46,7 @@ def rule_for(op: Op) -> Rule:
         return _reduction
     if op.dynamic:
         return _refuse
-    if op.name.startswith("lapack_"):
+    if getattr(op, "over_matrices", False):
         return _leading
     return _strided_view if op.is_view else _definition
 
@@ -59,10 +59,10 @@ def _refuse(level: Level, op: Op, args: Args) -> Any:
 
 
 def _definition(level: Level, op: Op, args: Args) -> Any:
-    if op.definition is None or not op.holds:
+    if op.definition is None or op.mutates:
         raise NotImplementedError(f"vmap: {op.name}: expected an op with a definition to batch")
     # A definition may make a buffer like its first argument, and write batched values to it.
-    if isinstance(args[0], Tensor) and not level.has(args[0]) and not op.mutates:
+    if isinstance(args[0], Tensor) and not level.has(args[0]):
         args = (level.batched(level.physical(args[0])), *args[1:])
     return op.apply_definition(args)
 
