@@ -11,6 +11,7 @@ from c10.nn.attention import multi_head_attention_forward as multi_head_attentio
 from c10.op.table import NN, exported, ops
 
 globals().update(exported(NN))
+unfold, fold = ops.im2col, ops.col2im  # Tensor.unfold is another op.
 
 if TYPE_CHECKING:
 

@@ -85,11 +85,12 @@ class Term:
         self.labels = [self.labels[dim] for dim in dims]
         self.shape = tuple(self.shape[dim] for dim in dims)
 
-    def simplify(self) -> None:
-        """Drop dimensions of size 1, which broadcast, and take the diagonals of repeated labels."""
+    def squeeze(self) -> None:
         dims = [dim for dim, size in enumerate(self.shape) if size != 1]
         self.labels = [self.labels[dim] for dim in dims]
         self.reshape([self.shape[dim] for dim in dims])
+
+    def take_diagonals(self) -> None:
         while len(set(self.labels)) < len(self.labels):
             label = max(self.labels, key=self.labels.count)
             first = self.labels.index(label)
@@ -152,7 +153,9 @@ def plan(equation: str, *shapes: Ints) -> Term:
         return prod(sizes[label] for label in {*pair[0].labels, *pair[1].labels})
 
     for term in terms:
-        term.simplify()
+        if len(terms) > 1:
+            term.squeeze()  # Dimensions of size 1 broadcast.
+        term.take_diagonals()
     for term in terms:
         term.keep(wanted_beyond(term))
     while len(terms) > 1:

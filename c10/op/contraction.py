@@ -90,7 +90,7 @@ def addr(
 
 
 @composite(
-    forms=ALL_FORMS,
+    forms=FUNCTION | METHOD | OUT,
     sample=lambda make, n: (make(n, n), make(2, n, n // 2), make(2, n // 2, n)),
     group="wide",
 )
@@ -103,6 +103,15 @@ def addbmm(
         raise RuntimeError(f"addbmm: expected (b, m, k) and (b, k, n), got {left} and {right}")
     rows = batch1.transpose(0, 1).flatten(1)
     return ops.addmm(input, rows, batch2.flatten(0, 1), beta=beta, alpha=alpha)
+
+
+@composite(forms=METHOD, sample=addbmm.sample, group="wide")
+def addbmm_(
+    input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Number = 1, alpha: Number = 1
+) -> Tensor:
+    """`addbmm`, in place. An input that has to broadcast is resized."""
+    result = addbmm(input, batch1, batch2, beta=beta, alpha=alpha)
+    return (input if input.shape == result.shape else input.resize_(result.shape)).copy_(result)
 
 
 @composite(forms=FUNCTION | OUT, group="wide")

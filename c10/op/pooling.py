@@ -11,7 +11,7 @@ from math import inf
 from c10.guts.dtype import dtypes
 from c10.guts.limits import iinfo
 from c10.op.annotations import Ints, Launch, Tensor
-from c10.op.declare import FUNCTION, NN, composite, ops, structured
+from c10.op.declare import FUNCTION, NN, OUT, composite, ops, structured
 from c10.op.window import count_windows, pair, plane_of, spacing
 
 TYPE_CHECKING = False
@@ -193,6 +193,8 @@ def _sliding(
 
 def _adapted(op: str, dims: int, input: Tensor, output_size: Any) -> Ints:
     """The number of windows. None stands for the input's own size."""
+    if dims == 2 and isinstance(output_size, (tuple, list)) and input.ndim <= len(output_size):
+        raise ValueError(f"{op}: expected more dimensions than {output_size}, got {input.ndim}")
     plane = _checked_plane(input, dims, op, adaptive=True)
     sizes = output_size if isinstance(output_size, (tuple, list)) else (output_size,) * dims
     if len(sizes) != dims:
@@ -223,7 +225,7 @@ def _declare_pools(dims: int) -> None:
     def declare(kind: str) -> Callable[..., Any]:
         return composite(
             name=f"{kind}_pool{dims}d",
-            forms=NN | FUNCTION if dims == 1 or kind == "max" else NN,
+            forms=NN | (FUNCTION if dims == 1 or kind == "max" else OUT if kind == "avg" else 0),
             sample=lambda make, n: (_planes(make, n, dims), 2),
             group="nn",
         )

@@ -121,7 +121,7 @@ def test_derivatives(function):
         lambda x: ops.max_pool2d(x, 5),
         lambda x: ops.max_pool2d(x, 2, padding=2),
         lambda x: ops.avg_pool2d(x, 2, divisor_override=0),
-        lambda x: ops.adaptive_avg_pool2d(x, (1, 2, 3)),
+        lambda x: ops.adaptive_avg_pool2d(x, (1,)),
         lambda x: ops.adaptive_avg_pool2d(x, -1),
         lambda x: ops.unpool(x, x.long() * 4, (2, 2)),
     ],
