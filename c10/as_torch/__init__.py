@@ -3,8 +3,8 @@
 import os
 import sys
 
-from c10._tensor import make_bare_tensor_empty
 from c10.as_torch.finder import Facade, Finder
+from c10.as_torch.methods import extend_tensor
 
 __all__ = ["install"]
 
@@ -18,7 +18,7 @@ def install() -> None:
             "as_torch.install: PyTorch is already imported; call install() before importing torch"
         )
     if not any(isinstance(finder, Finder) for finder in sys.meta_path):
-        make_bare_tensor_empty()
+        extend_tensor()
         sys.meta_path.insert(0, Finder())
         # A child that multiprocessing spawns inherits sys.path, but not the finder.
         sys.path.insert(1, _SHIM_FOLDER)

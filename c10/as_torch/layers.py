@@ -7,7 +7,8 @@ from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
-from c10.nn import Linear, Module
+from c10.nn import Linear, Module, init, utils
+from c10.nn import functional as F
 from c10.nn.conv import ConvBase, Sizes
 from c10.nn.layer import per_dimension
 from c10.nn.loss import Loss, WeightedLoss
@@ -27,6 +28,15 @@ def _ntuple(dims: int, name: str = "") -> Callable[[Any], tuple[Any, ...]]:
 
 
 _single, _pair, _triple, _quadruple = map(_ntuple, (1, 2, 3, 4))
+
+# Names that PyTorch has deprecated.
+old_init = SimpleNamespace(**{name[:-1]: f for name, f in vars(init).items() if name.endswith("_")})
+old_utils = SimpleNamespace(clip_grad_norm=utils.clip_grad_norm_)
+old_functional = SimpleNamespace(
+    upsample=F.interpolate,
+    upsample_nearest=F.interpolate,
+    upsample_bilinear=partial(F.interpolate, mode="bilinear", align_corners=True),
+)
 
 
 class DataParallel(Module):

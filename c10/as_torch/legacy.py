@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 from collections.abc import Callable, Sequence
 from functools import cached_property
@@ -10,7 +11,6 @@ from typing import Any
 
 import c10
 from c10 import Tensor
-from c10.op._text import get_printoptions
 
 
 class _EveryTensor(type):
@@ -45,11 +45,19 @@ class _TopLevel:
     OutOfMemoryError = MemoryError
 
     def __getattr__(self, name: str) -> Any:
-        """`torch._foreach_add_(tensors, ...)` and the like, which others' optimisers call."""
+        # `_foreach_add_(tensors, ...)` and the like, which others' optimisers call.
         method = name.removeprefix("_foreach_")
         if method == name or not hasattr(Tensor, method):
             raise AttributeError(name)
         return _for_each(method)
+
+    def typename(self, value: Any) -> str:
+        return value.type() if isinstance(value, Tensor) else type(value).__qualname__
+
+    def range(self, start: float, end: float, step: float = 1, **options: Any) -> Tensor:
+        """`arange` with the end included."""
+        count = math.floor((end - start) / step) + 1
+        return c10.linspace(start, start + step * (count - 1), count, **options)
 
     def _assert(self, condition: Any, message: str) -> None:
         if not condition:
@@ -80,7 +88,7 @@ class _TensorStr:
 
     @property
     def PRINT_OPTS(self) -> SimpleNamespace:
-        return SimpleNamespace(**get_printoptions())
+        return SimpleNamespace(**c10.get_printoptions())
 
 
 top_level, extension, tensor_str = _TopLevel(), _Extension(), _TensorStr()

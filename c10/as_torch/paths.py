@@ -27,7 +27,7 @@ SOURCES: dict[str, tuple[str, ...]] = {
     **{f"torch.{name}": (f"c10.{name}",) for name in ("func", "linalg", "library", "testing")},
     "torch.serialization": ("c10.serialization",),
     "torch.special": ("c10.special",),
-    "torch.profiler": ("c10.profiler",),
+    **_each("torch", "profiler autograd.profiler", ".profiling"),
     # Devices and flags
     **_each("torch", "cuda", ".devices:cuda"),
     **_each("torch", "mps xpu mtia", ".devices:absent"),
@@ -61,9 +61,10 @@ SOURCES: dict[str, tuple[str, ...]] = {
     ),
     "torch.nn.modules.rnn": (*_NN, "c10.nn.utils.rnn"),
     "torch.nn.modules.transformer": (*_NN, "c10.nn.transformer"),
-    "torch.nn.functional": ("c10.nn.functional",),
-    "torch.nn.init": ("c10.nn.init",),
-    "torch.nn.utils": ("c10.nn.utils",),
+    "torch.nn.functional": ("c10.nn.functional", ".layers:old_functional"),
+    "torch.nn.init": ("c10.nn.init", ".layers:old_init"),
+    "torch.nn.utils": ("c10.nn.utils", ".layers:old_utils"),
+    "torch.nn.utils.stateless": ("c10.func",),
     **_each(
         "torch.nn.utils", "clip_grad convert_parameters spectral_norm weight_norm", "c10.nn.utils"
     ),
@@ -96,6 +97,7 @@ SOURCES: dict[str, tuple[str, ...]] = {
     **_each("torch.utils", "data data._utils data._utils.collate", *_DATA),
     **_each("torch.utils.data", "dataloader dataset distributed sampler", *_DATA),
     "torch.utils.checkpoint": (".layers",),
+    "torch.utils._pytree": (".pytree",),
     "torch.utils.hooks": ("c10.nn.hooks",),
     "torch.utils.dlpack": ("c10",),
     "torch.utils.tensorboard": (".tensorboard",),

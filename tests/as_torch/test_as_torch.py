@@ -84,6 +84,14 @@ def test_what_programs_touch_in_passing(run):
         scaler.step(optimizer)
         torch._foreach_add_([x.data], [torch.ones(2)], alpha=3)
         assert x.tolist() == [3, 3]
+        assert torch.range(1, 2, 0.5).apply_(lambda value: -value).tolist() == [-1, -1.5, -2]
+        with torch._tensor_str.printoptions(precision=1):
+            assert torch._tensor_str.PRINT_OPTS.precision == 1
+        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+            torch.nn.init.constant(x, 1).exp()
+        assert "exp" in profile.key_averages().table(sort_by="cpu_time_total")
+        leaves, outline = torch.utils._pytree.tree_flatten({"a": (1, 2)})
+        assert torch.utils._pytree.tree_unflatten(leaves[::-1], outline) == {"a": (2, 1)}
         assert torch._C._LinAlgError is torch.linalg.LinAlgError
     """)
 

@@ -1,0 +1,31 @@
+"""Attributes of PyTorch's tensors that only a program written for it would look for."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import c10
+from c10._tensor import Tensor, install, make_bare_tensor_empty
+from c10.as_torch.devices import answering
+
+
+def _as_subclass(self: Tensor, cls: type[Any]) -> Any:
+    return Tensor.__new__(cls, self.view_as(self))
+
+
+def _apply_(self: Tensor, function: Callable[[Any], Any]) -> Tensor:
+    values = [function(value) for value in self.flatten().tolist()]
+    return self.copy_(c10.tensor(values, dtype=self.dtype).view(self.shape))
+
+
+def extend_tensor() -> None:
+    make_bare_tensor_empty()
+    for name in "is_mps", "is_xpu", "is_xla", "is_mkldnn", "is_sparse_csr":
+        install(name, False)
+    for name in "is_pinned", "is_shared", "is_conj", "is_neg":
+        install(name, answering(False))
+    install("get_device", lambda self: -1 if self.device.index is None else self.device.index)
+    install("to_dense", lambda self: self)
+    install("as_subclass", _as_subclass)
+    install("apply_", _apply_)
