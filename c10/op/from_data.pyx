@@ -1,5 +1,6 @@
 """Tensors made from numbers, nested sequences and arrays."""
 
+from cpython.buffer cimport PyObject_CheckBuffer
 from cpython.sequence cimport PySequence_Check
 from libc.stdint cimport int64_t
 
@@ -191,8 +192,13 @@ def as_tensor(data, dtype: dtype | None = None, device: Device | None = None) ->
 def asarray(
     obj, *, dtype: dtype | None = None, device: Device | None = None, copy: bool | None = None
 ) -> Tensor:
-    """As `as_tensor`, or with `copy=True` as `tensor`."""
-    return tensor_from(obj, dtype, device, copy is True)
+    """As `as_tensor`, or with `copy=True` as `tensor`. A buffer's bytes are read as `dtype`."""
+    if PyObject_CheckBuffer(obj) and not hasattr(obj, "__array__"):
+        obj = read_array(memoryview(obj).cast("B")).view(dtype or dtype_of(default_float))
+    made = tensor_from(obj, dtype, device, copy is True)
+    if copy is False and made is not obj and not made.impl.storage.borrowed:
+        raise ValueError("asarray: expected data that can be shared, as copy=False, got other")
+    return made
 
 
 @composite(forms=METHOD | FACTORY, sample=lambda make, n: (make(1), *_nested_lists(make, n)))

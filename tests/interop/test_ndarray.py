@@ -112,6 +112,15 @@ def test_things_like_arrays():
     assert c10.tensor([np.ones(2), np.zeros(2)]).tolist() == [[1, 1], [0, 0]]
 
 
+def test_asarray_reads_a_buffer_as_a_dtype_and_honours_copy():
+    owner = bytearray(4)
+    c10.asarray(owner, dtype=c10.int16, copy=False).add_(1)
+    c10.asarray(owner, dtype=c10.int16, copy=True).add_(1)
+    assert owner == b"\1\0\1\0"
+    with pytest.raises(ValueError, match="copy"):
+        c10.asarray(np.ones(2), dtype=c10.float32, copy=False)
+
+
 def test_each_side_keeps_the_memory_alive():
     a = np.ones(1000)
     reference, view = weakref.ref(a), c10.from_numpy(a)[5:]

@@ -106,6 +106,10 @@ def test_windows_that_pytorch_does_not_write():
     assert c10.load(saved(torch._neg_view(torch.ones(1)), torch)).item() == -1
 
 
+def test_bare_storage():
+    assert c10.load(saved(c10.ones(1).untyped_storage())).tolist() == [0, 0, 128, 63]
+
+
 def test_files_of_earlier_releases_open():
     check(c10.load(FIXTURES / "0.1.pt"))
     for protocol in (2, 5):

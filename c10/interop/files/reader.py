@@ -18,6 +18,7 @@ from c10.interop.pickling import as_class, set_state
 from c10.nn.parameter import Parameter
 from c10.op.registry import device
 from c10.op.resize import window
+from c10.op.storage import UntypedStorage
 from c10.op.table import ops
 
 # Moves a flat CPU tensor to where it belongs, given the device that it was saved from.
@@ -28,16 +29,17 @@ class StorageClass(NamedTuple):
     dtype: dtype
 
 
-class Stored:
+class Stored(UntypedStorage):
     """One storage of the file."""
 
     def __init__(self, data: Tensor, kind: dtype, location: str, place: Placer) -> None:
-        self.data, self.dtype, self.location, self.place = data, kind, location, place
+        self._anchor = data
+        self.dtype, self.location, self.place = kind, location, place
         self.placed: dict[dtype, Tensor] = {}
 
     def flat(self, kind: dtype) -> Tensor:
         if kind not in self.placed:
-            elements = window(self.data, kind, (len(self.data) // kind.itemsize,), None, 0)
+            elements = window(self._anchor, kind, (self.nbytes() // kind.itemsize,), None, 0)
             self.placed[kind] = self.place(elements, self.location)
         return self.placed[kind]
 
@@ -151,6 +153,8 @@ class SafeReader(GuardedUnpickler):
         # Before protocol 3, pickle writes Python 2's names.
         module = {"__builtin__": "builtins", "copy_reg": "copyreg"}.get(module, module)
         if f"{module}.{name}" not in self.known:
+            if module == "torch" and name.endswith("Storage"):
+                raise LoadError(f"load: expected tensors of c10's dtypes, got a torch.{name}")
             raise LoadError(
                 f"load: expected only tensors and plain data, got {module}.{name}. If you trust "
                 "it, allow it with c10.serialization.safe_globals, or pass weights_only=False"

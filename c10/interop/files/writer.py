@@ -17,7 +17,7 @@ from c10.interop.files.archive import ALIGNMENT, write_archive
 from c10.interop.pickling import bytes_of
 from c10.nn.parameter import Parameter
 from c10.op.registry import device
-from c10.op.storage import flat_storage, storage_key
+from c10.op.storage import UntypedStorage, flat_storage, storage_key
 
 
 class Global:
@@ -82,6 +82,8 @@ class Writer(_PythonPickler):
             self.write(self._global(value))
         elif type(value) is Arguments:
             self._save_arguments(*value)
+        elif isinstance(value, UntypedStorage):
+            self.write(self._reference(self._record(value._bytes())))
         else:
             super().save(value, False)
 
@@ -91,14 +93,19 @@ class Writer(_PythonPickler):
         self.memo[id(name)] = len(self.memo), name
         return name.opcodes + self.put(len(self.memo) - 1)
 
-    def _save_arguments(self, record: Record, window: tuple[Any, ...], kind: dtype) -> None:
-        count = len(record.data) // record.dtype.itemsize
-        self.write(
-            pickle.MARK * 2
+    def _reference(self, record: Record) -> bytes:
+        return (
+            pickle.MARK
             + _opcodes("storage")
             + self._global(named(names.STORAGE_CLASSES[record.dtype]))
-            + _opcodes(record.name, record.location, count)
+            + _opcodes(record.name, record.location, len(record.data) // record.dtype.itemsize)
             + (pickle.TUPLE + pickle.BINPERSID)
+        )
+
+    def _save_arguments(self, record: Record, window: tuple[Any, ...], kind: dtype) -> None:
+        self.write(
+            pickle.MARK
+            + self._reference(record)
             + _opcodes(*window)
             + self._global(named("collections.OrderedDict"))
             + (pickle.EMPTY_TUPLE + pickle.REDUCE)
