@@ -43,6 +43,7 @@ SOURCES: dict[str, tuple[str, ...]] = {
     # Compilers
     "torch.jit": (".scripting:jit", "c10.jit", ".layers:scripted"),
     **_each("torch", "compiler _dynamo _inductor", ".scripting:compiler"),
+    **_each("torch", "onnx", ".scripting:onnx"),
     **_each("torch", "_dynamo.config _inductor.config"),
     # Autograd
     "torch.autograd": (".legacy:autograd", "c10.autograd", "c10"),

@@ -70,4 +70,5 @@ class Members(dict[str, Any]):
             del self[name]
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return dict, (), None, None, iter(self.items())
+        """A copy belongs to no module."""
+        return dict, (dict(self),)

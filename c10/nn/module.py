@@ -364,7 +364,8 @@ class Module(Stateful):
 
     def __getstate__(self) -> dict[str, Any]:
         members = self._parameters | self._buffers | self._modules
-        return {name: value for name, value in vars(self).items() if name not in members}
+        state = {name: value for name, value in vars(self).items() if name not in members}
+        return state | {table: dict(state[table]) for table in _MEMBER_TABLES}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self._start_empty()

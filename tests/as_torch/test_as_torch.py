@@ -54,9 +54,9 @@ def test_every_path_imports_and_missing_names_say_why(run):
         assert isinstance(nn.BatchNorm2d(1), _BatchNorm) and callable(torch.nn.utils.weight_norm)
         with pytest.raises(AttributeError, match="c10.*has no torch.fft"):
             torch.fft
-        with pytest.raises(ImportError, match="c10.*has no torch.onnx"):
-            import torch.onnx
-        assert importlib.util.find_spec("torch.onnx") is None
+        with pytest.raises(ImportError, match="c10.*has no torch.sparse"):
+            import torch.sparse
+        assert importlib.util.find_spec("torch.sparse") is None
         assert importlib.util.find_spec("torch") is not None
         assert importlib.metadata.version("torch").startswith(torch.__version__)
     """)
