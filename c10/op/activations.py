@@ -184,13 +184,13 @@ def hardswish_backward(outer: Tensor, input: Tensor) -> Tensor:
     return where(input <= -3, 0, where(input < 3, outer * (input / 3 + 0.5), outer))
 
 
-@activation(group="wide", forms=NN | FUNCTION | METHOD)
+@activation(group="wide", forms=NN | FUNCTION | METHOD | OUT)
 def hardshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
     """0 in place of each element within `lambd` of 0."""
     return where(input.abs() <= lambd, 0, input)
 
 
-@activation(group="wide")
+@activation(group="wide", forms=NN | OUT)
 def softshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
     """Each element moved by up to `lambd` towards 0."""
     if lambd < 0:
@@ -225,7 +225,7 @@ def sigmoid_backward(outer: Tensor, output: Tensor) -> Tensor:
     return outer * (1 - output) * output
 
 
-@activation(derivative=lambda grad, input: grad * sigmoid(-input))
+@activation(forms=NN | OUT, derivative=lambda grad, input: grad * sigmoid(-input))
 def logsigmoid(input: Tensor) -> Tensor:
     """log(sigmoid(x)) for each element, without underflow."""
     return input.clamp_max(0) - (-input.abs()).exp().log1p()
@@ -341,7 +341,8 @@ def celu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
 
 
 @activation(
-    derivative=lambda grad, input, beta, threshold: softplus_backward(grad, input, beta, threshold)
+    forms=NN | OUT,
+    derivative=lambda grad, input, beta, threshold: softplus_backward(grad, input, beta, threshold),
 )
 def softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
     """log(1 + e**(beta x)) / beta for each element, or x where beta x exceeds `threshold`."""
