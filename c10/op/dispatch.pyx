@@ -49,6 +49,8 @@ cdef class Op:
         self.signature = Signature(body)
         self.name = self.__name__ = self.__qualname__ = name or body.__name__
         self.__doc__, self.__module__ = doc or body.__doc__, "c10"
+        if forms & (FUNCTION | NN) == NN:
+            self.__module__ = "c10.nn.functional"
         self.body, self.forms, self.derivative, self.holds = body, forms, derivative, holds
         self.kernels, self.resolved = {}, []
         self.aliases, self.operator, self.returns, self.mutates = aliases, operator, returns, mutates
@@ -138,6 +140,8 @@ cdef class Op:
         return f"<op {self.name}>"
 
     def __reduce__(self):
+        if self.forms & (FUNCTION | NN):
+            return self.name  # as any function is, so that `safe_globals` can allow it
         from c10.op.table import find_op
         return find_op, (self.name,)
 

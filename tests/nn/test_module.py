@@ -216,3 +216,10 @@ def test_repr():
         "  )",
         ")",
     ]
+
+
+def test_a_whole_model_loads_once_its_parts_are_allowed(tmp_path):
+    layer, x = nn.TransformerEncoderLayer(4, 2, 8, activation="gelu").eval(), c10.ones(3, 4)
+    c10.save(layer, tmp_path / "layer.pt")
+    with c10.serialization.safe_globals([nn.functional.gelu, *map(type, layer.modules())]):
+        assert c10.load(tmp_path / "layer.pt")(x).equal(layer(x))
