@@ -35,17 +35,17 @@ cdef class Call(Rule):
 
 
 cdef class SavedTensors:
-    """Call it for the tensors that a node saved."""
+    """Call it for the tensors that a node saved, or for a range of them."""
 
     cdef Node node
 
     def __cinit__(self, Node node not None):
         self.node = node
 
-    def __call__(self) -> tuple:
+    def __call__(self, start=None, stop=None) -> tuple:
         if not isinstance(self.node.rule, Call):
             raise TypeError("SavedTensors: expected the node of a recorded call")
-        return restore(self.node, saved_at(self.node, 0), True)
+        return restore(self.node, saved_at(self.node, 0)[start:stop], True)
 
 
 cdef int check_shape(grad, Node edge, str name, Py_ssize_t index) except -1:

@@ -14,6 +14,7 @@ from typing import Any
 
 from c10._tensor import Tensor
 from c10.guts.dtype import dtype
+from c10.ir.guards import Guard
 
 
 class Buffer:
@@ -104,8 +105,8 @@ class Node:
     """
 
     __slots__ = (
-        "args", "compute", "expected", "fresh", "grad", "inputs", "is_guard", "op", "operands",
-        "outputs", "parts", "written",
+        "args", "compute", "fresh", "grad", "guard", "inputs", "op", "operands", "outputs", "parts",
+        "written",
     )  # fmt: skip
 
     def __init__(
@@ -125,8 +126,7 @@ class Node:
         self.written = written  # the inputs that it changes
         self.grad = False  # whether grad mode was on
         self.compute: Any = None  # of a pointwise op, the dtypes to compute in and of the result
-        self.is_guard = False  # the graph holds only if it gives these outputs and `expected`
-        self.expected: Any = None
+        self.guard: Guard | None = None
         self.parts: Sequence[Node] = ()  # nodes that do the same work, or that it fuses
 
     @property
@@ -140,15 +140,14 @@ class Node:
     @property
     def is_pure(self) -> bool:
         """Whether it does nothing but compute its outputs from its inputs."""
-        return not (self.written or self.is_guard or self.is_random)
+        return not (self.written or self.guard or self.is_random)
 
     def with_values(self, change: Callable[[Value], Value]) -> Node:
         """A copy that takes `change(value)` for each input."""
         written = [change(value) for value in self.written]
         args = map_values(self.args, change)
         node = Node(self.op, args=args, outputs=self.outputs, fresh=self.fresh, written=written)
-        node.grad, node.compute = self.grad, self.compute
-        node.is_guard, node.expected = self.is_guard, self.expected
+        node.grad, node.compute, node.guard = self.grad, self.compute, self.guard
         return node
 
     def __repr__(self) -> str:

@@ -42,8 +42,8 @@ class _Names:
         made = [value for value in node.outputs if value not in node.inputs]
         if made:
             call = f"{', '.join(map(self.definition, made))} = {call}"
-        if node.is_guard:
-            return f"guard {call}" + ("" if made else f" == {node.expected!r}")
+        if node.guard:
+            return f"guard {call}" + ("" if made else f" == {node.guard.expected!r}")
         return call
 
     def lines(self, node: Node) -> list[str]:

@@ -120,6 +120,11 @@ cdef class Op:
         return in_place_of(self)
 
     @property
+    def changes_geometry(self) -> bool:
+        """Whether it gives its first argument another shape or storage, as `t_` and `resize_` do."""
+        return self.written != 0 and not self.holds
+
+    @property
     def is_primitive(self) -> bool:
         """Whether a backend must give it a kernel."""
         return self.definition is None and self.functional is None and not self.is_view

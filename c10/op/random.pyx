@@ -17,6 +17,7 @@ import os
 
 from c10.op.declare import CONSTANT, declarer, ops, structured
 from c10.op.registry import host_device
+from c10.op.state import announce
 
 cdef long forks = 0
 
@@ -48,6 +49,7 @@ cdef class Generator:
         seed = PyNumber_Index(seed)
         if not -0x8000000000000000 <= seed <= 0xffffffffffffffff:
             raise ValueError(f"manual_seed: expected a seed that fits 64 bits, got {seed}")
+        announce("generator_state")
         self.key, self.draws, self.seeded = seed & 0xffffffffffffffff, 0, True
         return self
 
@@ -78,6 +80,7 @@ cdef class Generator:
         return Generator(self.device).set_state(self.get_state())
 
     def __getstate__(self):
+        announce("generator_state")
         current(self)
         key, draws, seeded = <object>self.key, <object>self.draws, <object>self.seeded
         return (key | draws << 64 | seeded << 128).to_bytes(17, "little")
@@ -85,6 +88,7 @@ cdef class Generator:
     def __setstate__(self, bytes state not None):
         if len(state) != 17:
             raise RuntimeError("set_state: expected the 17 bytes that get_state gives, got others")
+        announce("generator_state")
         key, draws = int.from_bytes(state[:8], "little"), int.from_bytes(state[8:16], "little")
         self.key, self.draws, self.seeded, self.process = key, draws, state[16], forks
 

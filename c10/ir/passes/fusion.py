@@ -144,7 +144,7 @@ class _Scheduler:
 
     def add(self, node: Node, member: Member | None) -> None:
         if member is None:
-            self.close(list(self.open) if node.is_guard else self.depended_on(node))
+            self.close(list(self.open) if node.guard else self.depended_on(node))
             self.order.append(node)
             return
         group = _Group(member)

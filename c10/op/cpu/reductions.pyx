@@ -12,9 +12,9 @@ from c10.op.cpu.backend import kernel
 
 
 cdef class FoldKernel(ReductionKernel):
-    cdef Fold fold
-    cdef bint mean
-    cdef bint root
+    cdef readonly Fold fold
+    cdef readonly bint mean
+    cdef readonly bint root
     cdef bint logical
 
     def __init__(self, Fold fold, *, mean=False, root=False, logical=False):

@@ -1,0 +1,77 @@
+"""Choose, for each node on the CPU, a step that is cheaper than calling its op."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from math import prod
+from typing import Any
+
+from c10.ir.cpu.members import Scalars, as_fold, as_map, fold_of
+from c10.ir.cpu.products import as_product
+from c10.ir.cpu.steps import Reduce, StoreNumber
+from c10.ir.cpu.sweep import Place, SweepBuilder
+from c10.ir.graph import Graph
+from c10.ir.node import Node
+from c10.ir.passes.fusion import Fused, Member
+from c10.op.cpu.backend import cpu
+
+# Given where each value lies, the steps that run a node.
+Maker = Callable[[Place], list[Any]]
+
+# Beyond this, a call costs nothing beside the work, and the eager drivers know more layouts.
+MAX_LONE_ELEMENTS = 8192
+MIN_BOX_ELEMENTS = 64
+
+
+def _is_plain(node: Node) -> bool:
+    """Whether it is ordinary work on tensors that have elements and lie on the CPU."""
+    if node.guard or isinstance(node.op, str) or not (node.fresh or node.written):
+        return False
+    return all(v.buffer.device == cpu.device and 0 not in v.shape for v in (*node.inputs, *node.fresh))
+
+
+class Lowering:
+    def __init__(self) -> None:
+        self.scalars = Scalars()
+
+    def as_member(self, node: Node) -> Member | None:
+        return (as_map(node) or as_fold(node)) if _is_plain(node) else None
+
+    def choose_steps(self, graph: Graph, makers: dict[Node, Maker]) -> Graph:
+        """Fill `makers`, and return the graph without the fusions that don't pay."""
+        nodes: list[Node] = []
+        for node in graph.nodes:
+            if isinstance(node, Fused) and (sweep := self._sweep(node)):
+                makers[node] = lambda place, sweep=sweep: [sweep.step(place)]
+                nodes.append(node)
+                continue
+            for part in node.parts if isinstance(node, Fused) else [node]:
+                if _is_plain(part) and (maker := _lone_maker(part)):
+                    makers[part] = maker
+                nodes.append(part)
+        return graph.with_nodes(self._number_nodes(makers) + nodes)
+
+    def _sweep(self, node: Fused) -> SweepBuilder | None:
+        is_large = prod(node.sizes) > MAX_LONE_ELEMENTS
+        if is_large and len(node.members) == 1:
+            return None
+        sweep = SweepBuilder(node, self.scalars)
+        if is_large and prod(sweep.boxes.extents) < MIN_BOX_ELEMENTS:
+            return None
+        node.inputs += sweep.scalars_used
+        return sweep
+
+    def _number_nodes(self, makers: dict[Node, Maker]) -> list[Node]:
+        nodes = []
+        for (index, dtype), value in self.scalars.numbers.items():
+            nodes.append(Node(f"${index}", outputs=[value], fresh=[value]))
+            makers[nodes[-1]] = lambda place, i=index, v=value, d=dtype: [StoreNumber(i, place(v), d)]
+        return nodes
+
+
+def _lone_maker(node: Node) -> Maker | None:
+    if product := as_product(node):
+        return lambda place: [product.step(place)]
+    if fold := fold_of(node):
+        return lambda place: [Reduce(node.args[0], node.fresh[0], place, *fold)]
+    return None

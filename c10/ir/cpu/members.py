@@ -1,0 +1,125 @@
+"""The nodes that a sweep can run: pointwise ops that have a loop, copies, fills and folds."""
+
+from __future__ import annotations
+
+from functools import cache
+from math import prod
+from typing import Any
+
+from c10.guts.dtype import dtype, dtypes
+from c10.ir.cpu.steps import MOMENTS_FOLD, describe_loop
+from c10.ir.node import Node, Number, Value
+from c10.ir.passes.fusion import TOTAL, Member, has_even_rows
+from c10.op import ops
+from c10.op.cpu.backend import cpu
+from c10.op.cpu.pointwise import LoopKernel
+from c10.op.cpu.reductions import FoldKernel
+from c10.op.pointwise import Pointwise
+
+MAX_ROW = 16384
+FLOATS = dtypes["float32"], dtypes["float64"]
+_loop = cache(describe_loop)
+# The position of the source, for each op that only copies it.
+_COPIES = {"copy_": 1, "clone": 0, "convert": 0, "full": 1, "scalar_tensor": 0}
+
+
+class Map(Member):
+    """Each operand is given with the dtype that it takes if it is a single value, and the loop's."""
+
+    def __init__(self, node: Node, target: Value, operands: list[Any], loop: Any, result: dtype):
+        super().__init__(node, target, [o for o, _, _ in operands if type(o) is Value])
+        self.operands, self.loop, self.result = operands, loop, result
+
+
+class Fold(Member):
+    def __init__(self, node: Node, split: int, fold: int, divisor: float, root: bool) -> None:
+        super().__init__(node, node.fresh[0], node.inputs, split)
+        self.fold, self.divisor, self.root = fold, divisor, root
+
+
+def as_map(node: Node) -> Map | None:
+    op = node.op.functional or node.op
+    target = (node.written or node.fresh)[0]
+    if op.name in _COPIES:
+        operands = [(node.args[_COPIES[op.name]], target.dtype, target.dtype)]
+        member = Map(node, target, operands, None, target.dtype)
+    elif isinstance(op, Pointwise) and type(op.kernel(cpu.type_id)) is LoopKernel:
+        compute, result = node.compute
+        loop = _loop(op.name, compute)
+        if loop is None or len(loop[2]) != len(node.args) + 1:
+            return None
+        _, _, loop_dtypes, _, divides, rounds_numbers = loop
+        if divides and not (type(node.args[1]) is int and 0 < abs(node.args[1]) < 128):
+            return None
+        arithmetic = FLOATS[0] if compute.is_floating_point and compute not in FLOATS else compute
+        operands = []
+        for i, arg in enumerate(node.args):
+            via = compute if rounds_numbers and op.promoting >> i & 1 else arithmetic
+            operands.append((arg, dtypes["bool"] if op.masks >> i & 1 else via, loop_dtypes[i + 1]))
+        member = Map(node, target, operands, loop, result)
+    else:
+        return None
+    for source in member.sources.values():
+        if source.buffer is target.buffer and source != member.target:
+            return None  # Eager code reads such a source first, if it overlaps.
+    return member
+
+
+def fold_of(node: Node) -> tuple[int, int, float, bool] | None:
+    """Of a reduction to one floating result: a bit for each axis, its fold, divisor and root."""
+    op = node.op
+    kernel = op.kernel(cpu.type_id) if hasattr(op, "dim_index") else None
+    if not isinstance(kernel, FoldKernel) or len(node.outputs) != 1:
+        return None
+    source, target = node.args[0], node.fresh[0]
+    if target.dtype not in FLOATS or source.dtype.itemsize > target.dtype.itemsize:
+        return None
+    if not source.shape or (op.name == "linalg_vector_norm" and node.args[1] != 2):
+        return None
+    dims = node.args[op.dim_index] if op.dim_index >= 0 else None
+    dims = (dims,) if isinstance(dims, int) else dims or range(len(source.shape))
+    divisor: float = prod(source.shape[dim] for dim in dims)
+    if kernel.fold == MOMENTS_FOLD:
+        divisor = max(0, divisor - node.args[2])
+    elif not kernel.mean:
+        divisor = 1
+    return sum(1 << dim % len(source.shape) for dim in dims), kernel.fold, divisor, kernel.root
+
+
+def as_fold(node: Node) -> Fold | None:
+    found = fold_of(node)
+    if found is None:
+        return None
+    axes, fold, divisor, root = found
+    shape = node.args[0].shape
+    reduced = [axes >> dim & 1 for dim, size in enumerate(shape) if size != 1]
+    split = reduced.count(0)
+    if reduced != sorted(reduced) or split == len(reduced):
+        return None
+    member = Fold(node, split, fold, divisor, root)
+    if split == TOTAL:
+        return None if fold == MOMENTS_FOLD else member
+    (source,) = member.sources.values()
+    is_short = prod(member.sizes[split:]) <= MAX_ROW
+    return member if is_short and has_even_rows(source, member.sizes, split) else None
+
+
+class Scalars:
+    """The memory in which a plan's loops find their operands that are numbers."""
+
+    def __init__(self) -> None:
+        self.constants: dict[Any, Value] = {}
+        self.numbers: dict[tuple[int, dtype], Value] = {}
+
+    def value(self, number: Any, via: dtype, wanted: dtype, length: int) -> Value:
+        """A constant run of `length` copies as `wanted`; or for a Number, one place as `via`."""
+        if isinstance(number, Number):
+            if (number.index, via) not in self.numbers:
+                self.numbers[number.index, via] = Value.root(cpu.device, via, (), ())
+            return self.numbers[number.index, via]
+        key = repr(number), via, wanted
+        if key not in self.constants or len(self.constants[key].buffer.constant) < length:
+            single = ops.scalar_tensor(number, dtype=via, device=cpu.device)
+            run = ops.empty(length, dtype=wanted, device=cpu.device).copy_(single)
+            self.constants[key] = Value.root(cpu.device, wanted, (), (), run)
+        return self.constants[key]

@@ -1,0 +1,73 @@
+"""A recorded graph, with what its replay has to know beyond the nodes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from c10._tensor import Tensor
+from c10.autograd import is_grad_enabled
+from c10.ir.graph import Graph
+from c10.ir.guards import Guard
+from c10.ir.node import Node
+from c10.op.random import Generator, default_generator
+
+
+class Untraceable(Exception):
+    """Why a call can't be replayed."""
+
+
+class NeedsOps(Exception):
+    """A plan would not do what the trace's ops do, so they have to run one by one."""
+
+
+class PythonCall:
+    """Stands in a node for a call that is no op."""
+
+    def __init__(self, name: str, function: Callable[..., Any]) -> None:
+        self.name, self.function = name, function
+
+    def apply(self, args: tuple[Any, ...]) -> Any:
+        return self.function(*args)
+
+
+SET_REQUIRES_GRAD = PythonCall("requires_grad_", Tensor.requires_grad_)
+DETACH_IN_PLACE = PythonCall("detach_", Tensor.detach_)
+
+
+def is_function(node: Node) -> bool:
+    """Whether it is a call of a custom Function. Its parts are the ops of the forward."""
+    return type(node.op) is PythonCall and node.op not in (SET_REQUIRES_GRAD, DETACH_IN_PLACE)
+
+
+def with_parts(nodes: Iterable[Node]) -> Iterator[Node]:
+    for node in nodes:
+        yield node
+        yield from with_parts(node.parts)
+
+
+class Trace(Graph):
+    """`requires_grad` is set on the inputs that required it at the start, and on the outputs that
+    a gradient can flow back from."""
+
+    def __init__(self) -> None:
+        super().__init__([], [], [])
+        self.grad_mode = is_grad_enabled()
+        self.guards: list[Guard] = []
+        self.needs_ops = False  # it does something that only the ops themselves can repeat
+        self.needs_offsets = False  # it depends on where its inputs lie in their storages
+
+    def written_inputs(self, nodes: Iterable[Node] | None = None) -> list[int]:
+        """The positions of the inputs that the nodes, by default all, write to."""
+        every = with_parts(self.nodes if nodes is None else nodes)
+        written = {value.buffer for node in every for value in node.written}
+        return [at for at, value in enumerate(self.inputs) if value.buffer in written]
+
+    def generators(self, nodes: Iterable[Node] | None = None) -> list[Generator]:
+        """The generators that the nodes, by default all, may draw from."""
+        found = {}
+        for node in with_parts(self.nodes if nodes is None else nodes):
+            if node.is_random:
+                given = [arg for arg in node.args if isinstance(arg, Generator)]
+                found.update(dict.fromkeys(given or [default_generator]))
+        return list(found)
