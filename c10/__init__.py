@@ -42,6 +42,7 @@ newaxis = None
 
 # Names whose modules load on first use: a submodule, or "module:name".
 _ON_FIRST_USE = {
+    "compile": "c10.lazy.compiling:compile",
     "cpu": "c10.cpu",
     "distributions": "c10.distributions",
     "from_dlpack": "c10.interop.dlpack:from_dlpack",

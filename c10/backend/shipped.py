@@ -8,6 +8,7 @@ from c10.op.registry import announce_backend
 TypeId("CPUTensor").add_strided_variant("StridedCPUTensor")
 announce_backend("cpu", "c10.op.cpu", host=True)
 announce_backend("meta", "c10.backend.meta")
+announce_backend("lazy", "c10.lazy.device")
 
 
 def _install_shortcuts(name: str) -> None:

@@ -165,6 +165,11 @@ def values_in(args: tuple[Any, ...]) -> list[Value]:
     return found
 
 
+def written_by(op: Any, args: tuple[Any, ...]) -> list[Value]:
+    """The values that an op changes."""
+    return values_in(tuple([args[op.signature.names.index(name)] for name in op.mutates]))
+
+
 def map_values(args: tuple[Any, ...], change: Callable[[Any], Any], kind: type = Value) -> Any:
     """An op's arguments with `change` applied to each that is of `kind`."""
     changed = []

@@ -50,6 +50,10 @@ def history_number(Tensor tensor not None) -> int:
     return 0 if node is None else node.sequence
 
 
+def is_view(Tensor tensor not None) -> bool:
+    return tensor.impl.base is not None
+
+
 def is_intercepted(Tensor tensor not None) -> bool:
     return tensor.defined() and backend_of(tensor.impl).intercept_rank > 0
 

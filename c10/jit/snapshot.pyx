@@ -14,11 +14,11 @@ from types import CellType
 
 cdef extern from "Python.h":
     PyObject* PyCell_GET(object cell)
-    PyObject* type_dict "c10_type_dict"(PyTypeObject* cls)
+    PyObject* type_dict "c10_class_dict"(PyTypeObject* cls)
 
 cdef extern from *:
     """
-    #define c10_type_dict(cls) ((cls)->tp_dict)
+    #define c10_class_dict(cls) ((cls)->tp_dict)
     """
 
 ABSENT = object()

@@ -11,7 +11,7 @@ from c10._tensor import Tensor
 from c10.autograd import is_grad_enabled, is_inference_mode_enabled
 from c10.guts.dtype import get_default_dtype
 from c10.ir.guards import Guard
-from c10.ir.node import Buffer, Node, Value, map_values
+from c10.ir.node import Buffer, Node, Value, map_values, written_by
 from c10.ir.plan import tensors_of
 from c10.jit.facts import facts_of, is_intercepted, is_spent, overlap
 from c10.jit.spec import History, history_state
@@ -104,10 +104,7 @@ class Tracer(Mode):
             raise Untraceable("it changes the default dtype or device")
         node = Node(op, args=map_values(args, self.values.of, Tensor))
         node.grad = is_grad_enabled()
-        if op.mutates:
-            names = op.signature.names
-            written = [node.args[names.index(name)] for name in op.mutates]
-            node.written = Node(op, args=tuple(written)).inputs
+        node.written = written_by(op, node.args) if op.mutates else ()
         return node
 
     def _run(self, node: Node, args: tuple[Any, ...]) -> Any:

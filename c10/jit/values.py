@@ -7,7 +7,7 @@ from typing import Any
 
 from c10._tensor import Tensor
 from c10.ir.node import Buffer, Value
-from c10.jit.facts import facts_of, history_number, new_mark, set_mark
+from c10.jit.facts import facts_of, history_number, is_view, new_mark, set_mark
 from c10.jit.traces import Untraceable
 
 
@@ -86,7 +86,7 @@ class Values:
                 return self.detach(value)
         elif not history:
             return value
-        elif impl in self.kept or (known is not None and tensor._base is not None):
+        elif impl in self.kept or (known is not None and is_view(tensor)):
             self.by_history[history] = value
             return value
         return self._saved_with_history(value, history)

@@ -1,0 +1,259 @@
+"""The two ways into a queue: a backend for lazy tensors, and a mode for large CPU tensors."""
+
+cimport cython
+from cpython.object cimport PyObject
+from libc.stdint cimport int64_t
+
+from c10._tensor cimport Tensor
+from c10.backend.base cimport Backend
+from c10.guts.dtype cimport is_floating
+from c10.guts.hold cimport Hold, add_to_hold, close_hold, open_hold
+from c10.guts.iter_args cimport IterArgs, items_of, next_arg
+from c10.guts.small_vector cimport MAX_DIMS
+from c10.guts.storage cimport Storage
+from c10.guts.tensor_impl cimport TensorImpl, dim_of, sizes_of
+from c10.lazy.queue cimport REFUSED, Queue, is_pending, new_settled_storage
+from c10.op.dispatch cimport Op, tensors_in
+from c10.op.pointwise cimport Pointwise
+from c10.op.reduction cimport Reduction
+from c10.op.registry cimport BackendBase, device, find_backend
+from c10.op.state cimport Mode, ThreadState, thread_state
+
+from types import FunctionType, MethodType
+
+from c10.op.registry import host_device
+from c10.op.table import ops
+
+cdef BackendBase host = find_backend(host_device())
+
+
+cdef inline IterArgs tensors_among(Op op, tuple args) noexcept:
+    return tensors_in(op, items_of(<PyObject*>args))
+
+
+cdef bint runs_definition(Op op) except -1:
+    """Whether the CPU would run a built-in definition in Python, which does nothing but call ops."""
+    return (
+        type(op.definition) is FunctionType
+        and not op.written
+        and op.kernel_for(host.dense_id) is None
+        and op.definition.__module__.startswith("c10.op.")
+    )
+
+
+cdef class LazyBackend(Backend):
+    """Its tensors lie in this process's memory, and inherit the CPU's kernels."""
+
+    cdef readonly Queue queue
+    cdef bint is_running  # under the queue's lock: an op is running at once, and so do its own
+
+    def __init__(self):
+        Backend.__init__(self, "lazy", parent=host)
+        self.queue = Queue(self)
+        self.set_intercept_rank(1)
+
+    cdef Storage new_storage(self, int64_t nbytes, bint defer):
+        return new_settled_storage(nbytes, defer)
+
+    def intercept(self, Op op not None, tuple args not None):
+        cdef ThreadState* state = thread_state()
+        cdef ThreadState before = state[0]
+        if not op.signature.matches(items_of(<PyObject*>args), len(args)):
+            raise TypeError(f"{op.name}: expected bound arguments, got {args!r}")
+        state.modes, state.below_autograd = NULL, True
+        try:
+            if op.is_view:
+                return op.run(items_of(<PyObject*>args))
+            with self.queue.lock:
+                if not self.is_running and self.can_wait(op, args):
+                    if runs_definition(op):
+                        return op.decompose(items_of(<PyObject*>args))
+                    result = self.queue.defer(op, args)
+                    if result is not REFUSED:
+                        return result
+                return self.run_now(op, args)
+        finally:
+            state.modes, state.below_autograd = before.modes, before.below_autograd
+
+    cdef bint can_wait(self, Op op, tuple args) except -1:
+        cdef IterArgs walk = tensors_among(op, args)
+        cdef TensorImpl impl
+        if op.dynamic or op.random or not op.holds:
+            return False
+        for arg in args:
+            if type(arg) is device and arg.type != self.name:
+                return False
+        while next_arg(&walk):
+            impl = (<Tensor>walk.current).impl
+            if impl.storage.pins or impl.dense_id != self.dense_id and (
+                impl.dense_id != host.dense_id or op.written >> walk.position & 1
+            ):
+                return False
+        return True
+
+    cdef object run_now(self, Op op, tuple args):
+        cdef IterArgs walk = tensors_among(op, args)
+        cdef bint was_running = self.is_running
+        if op.functional is None or not op.functional.is_view:
+            flush_for(self.queue, op, args)
+        cdef Hold* hold = open_hold()
+        self.is_running = True
+        try:
+            while op.holds and next_arg(&walk):
+                if not (<Tensor>walk.current).defined():
+                    raise RuntimeError(f"{op.name}: expected a defined tensor, got an undefined one")
+                add_to_hold(hold, (<Tensor>walk.current).impl)
+            return op.run(items_of(<PyObject*>args))
+        finally:
+            self.is_running = was_running
+            close_hold(hold)
+
+
+cdef int flush_for(Queue queue, Op op, tuple args) except -1:
+    """Run the queue if an op that is about to run needs its results, or may change its sources."""
+    cdef IterArgs walk = tensors_among(op, args)
+    cdef TensorImpl impl
+    while next_arg(&walk):
+        impl = (<Tensor>walk.current).impl
+        if is_pending(impl) or (op.written >> walk.position & 1 or op is expose) and queue.reads(impl):
+            return queue.flush()
+    return 0
+
+cdef Op expose = ops.expose
+
+
+# Small ops on pending results wait too, as a row's statistics lie between two large ops; but only
+# this many in a row, since queueing one costs more than running it.
+cdef enum:
+    MAX_SMALL_OPS = 8
+
+cdef frozenset COPIES = frozenset([ops.copy_, ops.clone, ops.convert, ops.cat, ops.stack])
+# On integers these can raise because of their data, which must happen at the call.
+cdef frozenset MAY_RAISE = frozenset(["div_trunc", "floor_divide", "fmod", "pow", "remainder"])
+
+
+@cython.final
+cdef class Deferring(Mode):
+    """Queues the large ops that fusion can help, for one call of a compiled function."""
+
+    cdef int64_t min_elements
+    cdef Queue queue  # None until it is needed
+    cdef int small_ops
+
+    cdef bint ignores(self, op, PyObject** args) noexcept:
+        cdef IterArgs walk
+        cdef bint is_waiting = self.queue is not None and len(self.queue.cells) > 0
+        if (<Op>op).is_view:
+            return True
+        if is_waiting:
+            if (<Op>op).written or op is expose:
+                return False
+            walk = tensors_in(<Op>op, args)
+            while next_arg(&walk):
+                if is_pending((<Tensor>walk.current).impl):
+                    return False
+        return not self.is_large(<Op>op, args)
+
+    cdef bint is_large(self, Op op, PyObject** args) noexcept:
+        cdef IterArgs walk = tensors_in(op, args)
+        cdef double bound = 1
+        while next_arg(&walk):
+            if (<Tensor>walk.current).impl.numel >= self.min_elements:
+                return True
+            bound *= (<Tensor>walk.current).impl.numel
+        return bound >= self.min_elements and isinstance(op, Pointwise) and (
+            broadcast_count(tensors_in(op, args)) >= self.min_elements
+        )
+
+    def dispatch(self, Op op not None, tuple args not None):
+        if not op.signature.matches(items_of(<PyObject*>args), len(args)):
+            raise TypeError(f"{op.name}: expected bound arguments, got {args!r}")
+        self.small_ops = 0 if self.is_large(op, items_of(<PyObject*>args)) else self.small_ops + 1
+        if self.small_ops <= MAX_SMALL_OPS and can_wait(op, args):
+            if runs_definition(op):
+                with self:
+                    return op.decompose(items_of(<PyObject*>args))
+            if self.queue is None:
+                self.queue = Queue(host)
+            result = self.queue.defer(op, args)
+            if result is not REFUSED:
+                return result
+        if self.queue is not None and not op.is_view:
+            flush_for(self.queue, op, args)
+        return op.apply(args)
+
+
+cdef double broadcast_count(IterArgs walk) noexcept:
+    cdef int64_t sizes[MAX_DIMS]
+    cdef TensorImpl impl
+    cdef double count = 1
+    cdef int i, dim = 0
+    while next_arg(&walk):
+        impl = (<Tensor>walk.current).impl
+        for i in range(dim_of(impl)):
+            sizes[i] = max(sizes[i] if i < dim else 1, sizes_of(impl)[dim_of(impl) - 1 - i])
+        dim = max(dim, dim_of(impl))
+    for i in range(dim):
+        count *= sizes[i]
+    return count
+
+
+cdef bint can_wait(Op op, tuple args) except -1:
+    cdef IterArgs walk = tensors_among(op, args)
+    cdef Op functional = op.functional or op
+    cdef bint any_pending = False, all_floating = True, any_tensor = False
+    cdef TensorImpl impl
+    if not (isinstance(functional, Pointwise) or op in COPIES or (
+        isinstance(op, Reduction) and not (<Reduction>op).linewise and (<Reduction>op).result_count == 1
+    )):
+        return False
+    while next_arg(&walk):
+        impl = (<Tensor>walk.current).impl
+        # Memory that others can write to must be read now, and memory that they can read, written.
+        if impl.dense_id != host.dense_id or impl.storage.borrowed or impl.storage.pins:
+            return False
+        if op.written >> walk.position & 1 and not is_pending(impl):
+            return False
+        any_tensor, any_pending = True, any_pending or is_pending(impl)
+        all_floating &= is_floating(impl.dtype)
+    for arg in args:
+        if type(arg) is device:
+            return False
+    if op in COPIES:
+        return any_pending or op is ops.convert
+    return any_tensor and (all_floating or functional.name not in MAY_RAISE)
+
+
+cdef class Compiled:
+    """A function whose large ops are queued, and run as fused plans."""
+
+    cdef readonly object function
+    cdef readonly int64_t min_elements
+    cdef dict __dict__
+    cdef object __weakref__
+
+    def __init__(self, function, int64_t min_elements):
+        self.function, self.min_elements = function, min_elements
+
+    def __call__(self, *args, **kwargs):
+        cdef ThreadState* state = thread_state()
+        if state.modes != NULL:  # That mode sees the ops, and may be a caller's own Deferring.
+            return self.function(*args, **kwargs)
+        cdef Deferring mode = Deferring.__new__(Deferring)
+        mode.min_elements = self.min_elements
+        Mode.__enter__(mode)
+        try:
+            return self.function(*args, **kwargs)
+        finally:
+            Mode.__exit__(mode)
+            if mode.queue is not None:
+                mode.queue.flush()
+
+    def __get__(self, instance, owner):
+        return self if instance is None else MethodType(self, instance)
+
+    def __reduce__(self):
+        return Compiled, (self.function, self.min_elements)
+
+    def __repr__(self):
+        return f"<compiled {self.function!r}>"

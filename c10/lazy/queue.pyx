@@ -1,0 +1,361 @@
+"""Queues of ops, and the storages that wait for them. See Note [Pending storages]."""
+
+cimport cython
+from libc.string cimport memcpy
+
+from c10._tensor cimport wrap
+from c10.guts.dtype cimport UINT8, itemsize
+from c10.guts.geometry cimport Geometry
+from c10.guts.iter_args cimport IterArgs, items_of, next_arg
+from c10.guts.tensor_impl cimport data_of, load_geometry, new_alias, new_impl, span_of
+from c10.ir.plan cimport Plan
+from c10.jit.spec cimport new_spec
+from c10.op.dispatch cimport tensors_in
+from c10.op.pointwise cimport Pointwise
+from c10.op.reduction cimport Reduction
+from c10.op.registry cimport allocate_strided, backend_of, device, find_backend
+from c10.op.state cimport ThreadState, thread_state
+from c10.op.writing cimport begin_write
+
+from threading import RLock
+
+from c10.ir.node import Number
+from c10.ir.plan import tensors_of
+from c10.lazy.programs import plan_for
+from c10.op.registry import host_device
+from c10.op.table import ops
+
+# Past these, a queue runs without being asked. It keeps its sources alive, unlike its results.
+cdef enum:
+    MAX_CALLS = 4096
+    MAX_SOURCE_BYTES = 1 << 28
+
+REFUSED = object()
+cdef BackendBase host = find_backend(host_device()), meta = find_backend("meta")
+cdef tuple FILLS = (ops.copy_, ops.full_like, ops.new_full)
+
+
+cdef TensorImpl new_block(int64_t nbytes):
+    cdef Geometry geometry
+    geometry.dim, geometry.offset, geometry.sizes[0], geometry.strides[0] = 1, 0, nbytes, 1
+    return allocate_strided(host, UINT8, &geometry, False, "lazy")
+
+
+@cython.final
+@cython.no_gc
+cdef class PendingStorage(Storage):
+    """Memory of this process, whose contents may be still to come."""
+
+    def __dealloc__(self):
+        if self.cell is not None:
+            self.cell.storage = NULL
+
+    cdef int materialize(self) except -1:
+        cdef Cell cell = self.cell
+        if cell is not None and cell.queue is not None:
+            cell.queue.flush()
+        if self.cell is not None or self.failure is not None:
+            reason = self.failure or "they are running now"
+            raise RuntimeError(f"lazy: expected a tensor whose ops have run, but {reason}")
+        if self.block is None:
+            settle(self, new_block(self.nbytes))
+        return 0
+
+    cdef int free(self) except -1:
+        self.materialize()
+        self.data, self.deferred, self.block = NULL, True, None
+        return 0
+
+    cdef int reallocate(self, int64_t nbytes, int64_t keep) except -1:
+        cdef TensorImpl block
+        if self.block is not None or self.cell is not None:
+            self.materialize()
+            block = new_block(nbytes)
+            if self.block is not None:
+                memcpy(data_of(block), self.data, min(keep, nbytes, self.nbytes))
+            settle(self, block)
+        self.nbytes = nbytes
+        return 0
+
+    cdef bint keeps_slack(self, int64_t slack) except -1:
+        return self.block is None or self.block.storage.keeps_slack(slack)
+
+
+cdef inline void settle(PendingStorage storage, TensorImpl block) noexcept:
+    storage.data, storage.deferred = block.storage.data, False
+    storage.cell, storage.block = None, block
+
+
+cdef inline void await_cell(PendingStorage storage, Cell cell) noexcept:
+    storage.data, storage.deferred = NULL, True
+    storage.cell, cell.storage = cell, <PyObject*>storage
+
+
+cdef Storage new_settled_storage(int64_t nbytes, bint defer):
+    cdef PendingStorage storage = PendingStorage.__new__(PendingStorage)
+    storage.nbytes, storage.deferred = nbytes, True
+    if not defer:
+        settle(storage, new_block(nbytes))
+    return storage
+
+
+@cython.final
+@cython.no_gc
+cdef class Cell:
+    pass
+
+
+cdef inline object key_of(Storage storage):
+    return <size_t><void*>storage
+
+
+cdef inline TensorImpl holder_of(TensorImpl impl):
+    """An impl on the storage that really holds the data."""
+    if type(impl.storage) is PendingStorage:
+        return (<PendingStorage>impl.storage).block
+    return impl
+
+
+cdef inline Tensor alias_like(TensorImpl model, TensorImpl other):
+    cdef Geometry geometry
+    load_geometry(&geometry, model)
+    cdef TensorImpl alias = new_alias(other, model.dtype, &geometry, "lazy")
+    alias.lane = alias.inference = 0
+    return wrap(alias)
+
+
+@cython.final
+cdef class Queue:
+    def __cinit__(self, BackendBase backend not None):
+        self.lock, self.backend = RLock(), backend
+        clear(self)
+
+    def __len__(self):
+        return len(self.calls)
+
+    def replace_lock(self) -> None:
+        """For a forked child, in which the thread that held the lock may be gone."""
+        self.lock = RLock()
+
+    cdef bint reads(self, TensorImpl impl) except -1:
+        cdef TensorImpl holder = holder_of(impl)
+        return holder is not None and key_of(holder.storage) in self.cells_by_source
+
+    cdef object defer(self, Op op, tuple args):
+        cdef ThreadState* state = thread_state()
+        cdef ThreadState before = state[0]
+        cdef IterArgs walk = tensors_in(op, items_of(<PyObject*>args))
+        while next_arg(&walk):
+            # Before the lock is taken, or two queues could wait for each other.
+            if (<Tensor>walk.current).impl.storage.deferred:
+                if not is_own(self, (<Tensor>walk.current).impl):
+                    (<Tensor>walk.current).impl.storage.materialize()
+        with self.lock:
+            state.modes, state.below_autograd = NULL, True
+            try:
+                result = enqueue(self, op, args)
+            finally:
+                state.modes, state.below_autograd = before.modes, before.below_autograd
+            if len(self.calls) >= MAX_CALLS or self.source_bytes > MAX_SOURCE_BYTES:
+                self.flush()
+        return result
+
+    cpdef int flush(self) except -1:
+        """Run every op in the queue, as one plan."""
+        cdef ThreadState* state = thread_state()
+        cdef ThreadState before = state[0]
+        with self.lock:
+            state.modes, state.below_autograd = NULL, True
+            try:
+                run_queue(self)
+            finally:
+                state.modes, state.below_autograd = before.modes, before.below_autograd
+        return 0
+
+
+cdef inline bint is_own(Queue queue, TensorImpl impl) noexcept:
+    return is_pending(impl) and (<PendingStorage>impl.storage).cell.queue is queue
+
+
+cdef int clear(Queue queue) except -1:
+    queue.calls, queue.cells, queue.numbers = [], [], []
+    queue.cells_by_sketch, queue.cells_by_source = {}, {}
+    queue.program, queue.source_bytes = new_spec(), 0
+    return 0
+
+
+cdef Cell add_cell(Queue queue, Tensor sketch, Tensor source):
+    cdef Cell cell = Cell.__new__(Cell)
+    cell.queue, cell.index, cell.sketch, cell.source = queue, len(queue.cells), sketch, source
+    queue.cells.append(cell)
+    queue.cells_by_sketch[key_of(sketch.impl.storage)] = cell
+    queue.program.add_word(source is None)
+    queue.program.add_tensor(sketch)
+    return cell
+
+
+cdef Cell cell_of(Queue queue, TensorImpl impl):
+    cdef Geometry geometry
+    if is_own(queue, impl):
+        return (<PendingStorage>impl.storage).cell
+    if impl.storage.deferred:
+        impl.storage.materialize()
+    cdef TensorImpl holder = holder_of(impl)
+    cdef Cell cell = queue.cells_by_source.get(key_of(holder.storage))
+    if cell is None:
+        load_geometry(&geometry, impl)
+        storage = meta.new_storage(impl.storage.nbytes, False)
+        sketch = new_impl(meta.impl_type, meta.dense_id, impl.dtype, storage, &geometry, "lazy")
+        cell = add_cell(queue, wrap(sketch), alias_like(impl, holder))
+        queue.cells_by_source[key_of(holder.storage)] = cell
+        queue.source_bytes += impl.numel * itemsize(impl.dtype)
+    return cell
+
+
+cdef object sketched(Queue queue, arg):
+    cdef Tensor tensor
+    if isinstance(arg, Tensor):
+        tensor = <Tensor>arg
+        if tensor.impl.dense_id != queue.backend.dense_id:
+            return tensor  # of the host: it must meet the same checks as on any other device
+        return alias_like(tensor.impl, cell_of(queue, tensor.impl).sketch.impl)
+    if type(arg) is tuple or type(arg) is list:
+        return type(arg)([sketched(queue, item) if isinstance(item, Tensor) else item for item in arg])
+    return meta.device if type(arg) is device else arg
+
+
+cdef object kept(Queue queue, Op op, int position, arg):
+    """An argument as the plan is to get it. Adds it to the program, which is the plan's key."""
+    cdef Cell cell
+    cdef TensorImpl impl, root
+    cdef ArgumentSpec program = queue.program
+    if isinstance(arg, Tensor):
+        if (<Tensor>arg).impl.dense_id != meta.dense_id:
+            impl = (<Tensor>arg.clone()).impl  # No one tells this queue of writes to the original.
+            arg = alias_like(impl, cell_of(queue, impl).sketch.impl)
+        impl = (<Tensor>arg).impl
+        cell = queue.cells_by_sketch[key_of(impl.storage)]
+        root = cell.sketch.impl
+        program.add_tensor(<Tensor>arg)
+        program.add_word(cell.index)
+        program.add_word(impl.offset * itemsize(impl.dtype) - root.offset * itemsize(root.dtype))
+        return arg
+    if type(arg) is tuple or type(arg) is list:
+        program.add_word(len(arg))
+        return type(arg)([kept(queue, op, -1, item) for item in arg])
+    if position >= 0 and is_variable(op, position, arg):
+        program.add_word(-1 - (type(arg) is float))
+        queue.numbers.append(arg)
+        return Number(len(queue.numbers) - 1)
+    program.add_tree(arg, [], 0)
+    return host.device if type(arg) is device else arg
+
+
+cdef inline bint is_variable(Op op, int position, arg) except -1:
+    """Whether a number is an input of the plan, rather than part of its key."""
+    if type(arg) is float:
+        return not isinstance(op, Reduction)
+    return type(arg) is int and (isinstance(op.functional or op, Pointwise) or op in FILLS)
+
+
+cdef bint is_whole(Queue queue, TensorImpl sketch) except -1:
+    """Whether a result lies on the meta device, alone on a new storage, and covers it."""
+    return (
+        sketch.dense_id == meta.dense_id
+        and key_of(sketch.storage) not in queue.cells_by_sketch
+        and sketch.offset == 0
+        and (not sketch.numel or span_of(sketch).high * itemsize(sketch.dtype) <= sketch.storage.nbytes)
+    )
+
+
+cdef Tensor pending_like(Queue queue, Tensor sketch):
+    cdef Geometry geometry
+    cdef PendingStorage storage = PendingStorage.__new__(PendingStorage)
+    cdef TensorImpl model = sketch.impl
+    load_geometry(&geometry, model)
+    storage.nbytes = span_of(model).high * itemsize(model.dtype) if model.numel else 0
+    cdef TensorImpl impl = new_impl(
+        queue.backend.impl_type, queue.backend.dense_id, model.dtype, storage, &geometry, "lazy"
+    )
+    impl.inference = thread_state().inference
+    await_cell(storage, add_cell(queue, sketch, None))
+    return wrap(impl)
+
+
+cdef object enqueue(Queue queue, Op op, tuple args):
+    cdef tuple sketches = tuple([sketched(queue, arg) for arg in args])
+    cdef Op functional = op.functional or op
+    cdef Tensor tensor
+    cdef IterArgs walk
+    try:
+        result = op.apply(sketches)
+    except Exception:
+        return REFUSED  # Run on the real tensors, it will raise the error in their terms, or work.
+    cdef list made = [] if op.written else [result] if type(result) is Tensor else tensors_of(result)
+    if op.written:
+        if result is not None and result is not sketches[0]:
+            return REFUSED
+    elif not made or not (type(result) is Tensor or len(result) == len(made) and all_apart(made)):
+        return REFUSED
+    for tensor in made:
+        if not is_whole(queue, tensor.impl):
+            return REFUSED
+
+    walk = tensors_in(op, items_of(<PyObject*>args))
+    while op.written and next_arg(&walk):
+        if op.written >> walk.position & 1:
+            begin_write((<Tensor>walk.current).impl, op.name)
+    compute = (<Pointwise>functional).dtypes_for(sketches) if isinstance(functional, Pointwise) else None
+    queue.program.add_word(<size_t><void*>op)
+    queue.program.add_word(0 if compute is None else <size_t><void*>compute[0])
+    call = op, tuple([kept(queue, op, i, sketches[i]) for i in range(len(args))]), made, compute
+    results = [pending_like(queue, tensor) for tensor in made]
+    queue.calls.append(call)
+    if not op.written:
+        return results[0] if type(result) is Tensor else op.name_results(tuple(results))
+    walk = tensors_in(op, items_of(<PyObject*>args))
+    while next_arg(&walk):
+        if op.written >> walk.position & 1:
+            tensor = <Tensor>walk.current
+            await_cell(<PendingStorage?>tensor.impl.storage, cell_of(queue, tensor.impl))
+    return None if result is None else args[0]
+
+
+cdef bint all_apart(list tensors) except -1:
+    return len({key_of((<Tensor>tensor).impl.storage) for tensor in tensors}) == len(tensors)
+
+
+cdef int run_queue(Queue queue) except -1:
+    cdef list calls = queue.calls, cells = queue.cells, waiting = [], wanted = [], sources = []
+    cdef ArgumentSpec program = queue.program
+    cdef PendingStorage storage
+    cdef Cell cell
+    if not cells:
+        return 0
+    numbers = tuple(queue.numbers)
+    clear(queue)
+    for cell in cells:
+        if cell.source is not None:
+            sources.append(cell.source)
+        if cell.storage != NULL:
+            waiting.append(<object>cell.storage)
+            if cell.source is None:
+                wanted.append(cell)
+                program.add_word(cell.index)
+    try:
+        if waiting:
+            results = (<Plan>plan_for(program, calls, cells, wanted)).run(sources, numbers)
+            for cell, result in zip(wanted, results):
+                settle(<PendingStorage>cell.storage, (<Tensor>result).impl)
+    except BaseException as error:
+        for storage in waiting:
+            if storage.block is None:
+                storage.cell, storage.failure = None, f"they stopped with {error!r}"
+        raise
+    finally:
+        for storage in waiting:
+            if storage.block is not None:
+                settle(storage, storage.block)
+        for cell in cells:
+            cell.queue, cell.storage = None, NULL
+    return 0
