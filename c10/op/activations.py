@@ -33,20 +33,9 @@ def _form(op: Op, inplace: bool) -> Op:
     return op.in_place if inplace else op
 
 
-def takes_inplace(op: Op) -> Op:
-    """Give an activation without parameters the keyword `inplace`."""
-
-    @op.overload
-    def front(input: Tensor, inplace: bool = False) -> tuple:
-        return op.in_place if inplace else op, input
-
-    return op
-
-
 # Straight pieces
 
 
-@takes_inplace
 @activation(
     group="core",
     forms=ALL_FORMS | NN,
@@ -164,14 +153,12 @@ def relu6(input: Tensor, inplace: bool = False) -> Tensor:
     return hardtanh(input, 0, 6, inplace)
 
 
-@takes_inplace
 @activation(derivative=lambda grad, input: hardtanh_backward(grad / 6, input, -3, 3))
 def hardsigmoid(input: Tensor) -> Tensor:
     """x / 6 + 1 / 2 for each element, kept between 0 and 1."""
     return (input + 3).clamp(0, 6) / 6
 
 
-@takes_inplace
 @activation(derivative=lambda grad, input: hardswish_backward(grad, input))
 def hardswish(input: Tensor) -> Tensor:
     """x * hardsigmoid(x) for each element."""
@@ -231,7 +218,6 @@ def logsigmoid(input: Tensor) -> Tensor:
     return input.clamp_max(0) - (-input.abs()).exp().log1p()
 
 
-@takes_inplace
 @activation(group="core", derivative=lambda grad, input: silu_backward(grad, input))
 def silu(input: Tensor) -> Tensor:
     """x * sigmoid(x) for each element."""
@@ -355,7 +341,6 @@ def softplus_backward(outer: Tensor, input: Tensor, beta: float, threshold: floa
     return where(input * beta > threshold, outer, outer * sigmoid(input * beta))
 
 
-@takes_inplace
 @activation(derivative=lambda grad, input: mish_backward(grad, input))
 def mish(input: Tensor) -> Tensor:
     """x * tanh(softplus(x)) for each element."""

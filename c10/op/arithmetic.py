@@ -121,31 +121,6 @@ def sub_scaled(input: Operand, other: Operand, alpha: Number) -> Tensor:
     return input - other * alpha
 
 
-def _checked_alpha(op: str, input: Operand, other: Operand, alpha: Number) -> Number:
-    if type(alpha) is not bool and isinstance(input, Tensor) and input.is_floating_point():
-        return alpha
-    result = ops.result_type(input, other)
-    if type(alpha) is bool and result is not dtypes["bool"]:
-        raise RuntimeError(f"{op}: expected a numeric alpha for {result}, got {alpha}")
-    if type(alpha) is float and not result.is_floating_point:
-        raise RuntimeError(f"{op}: expected an integer alpha for {result}, got {alpha}")
-    return bool(alpha) if result is dtypes["bool"] else alpha
-
-
-@add.overload
-def _add(input: Operand, other: Operand, *, alpha: Number = 1) -> tuple:
-    if alpha == 1 and type(alpha) is int:
-        return add, input, other
-    return add_scaled, input, other, _checked_alpha("add", input, other, alpha)
-
-
-@sub.overload
-def _sub(input: Operand, other: Operand, *, alpha: Number = 1) -> tuple:
-    if alpha == 1 and type(alpha) is int:
-        return sub, input, other
-    return sub_scaled, input, other, _checked_alpha("sub", input, other, alpha)
-
-
 @composite(forms=FUNCTION)
 def rsub(input: Tensor, other: Operand, *, alpha: Number = 1) -> Tensor:
     """`other - alpha * input`."""

@@ -253,6 +253,8 @@ cdef object call_op(Op op, PyObject** args, size_t flagged_count, PyObject* keyw
     own_parameters = declared.front is None or (
         own_parameters and signature.variadic and count and type(<object>args[count - 1]) is int
     )
+    if keywords != NULL and count == signature.count and not declared.always_front:
+        own_parameters |= <tuple>keywords == ("out",) and signature.matches(args, count)
     if not own_parameters:
         signature = declared.front_signature
     if op.forms & OUT:

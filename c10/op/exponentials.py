@@ -5,9 +5,8 @@ from __future__ import annotations
 import math
 from math import inf
 
-from c10.guts.dtype import dtypes
 from c10.op.annotations import Operand, Tensor
-from c10.op.arithmetic import NUMBERS, reciprocal
+from c10.op.arithmetic import NUMBERS
 from c10.op.declare import (
     ALL_FORMS,
     FLOATS,
@@ -103,24 +102,6 @@ def _exponent_gradient(grad: Tensor, input: Operand, exponent: Tensor, result: T
 )
 def power(input: Operand, exponent: Operand) -> None:
     """Each element of `input` to the power of `exponent`."""
-
-
-_COMMON_POWERS = {-1: reciprocal, -0.5: rsqrt, 0.5: sqrt, 2: square, 3: cube}
-
-
-@power.overload(always=True)
-def _power(input: Operand, exponent: Operand) -> tuple:
-    if isinstance(exponent, Tensor) or not isinstance(input, Tensor):
-        return power, input, exponent
-    if not input.is_floating_point():
-        if type(exponent) is float:
-            return power, input, exponent
-        if exponent < 0:
-            raise RuntimeError(f"pow: expected no negative power of integers, got {exponent}")
-        if input.dtype is dtypes["bool"] and type(exponent) is bool:
-            return ops.bitwise_or, input, not exponent
-    common = _COMMON_POWERS.get(exponent)
-    return (power, input, exponent) if common is None else (common, input)
 
 
 @composite(forms=ALL_FORMS, group="wide", sample=between(0.5, 4, 2))

@@ -1,21 +1,24 @@
 """The pointwise family: broadcasting, promotion, layout and overlap, once for every backend."""
 
+from cpython.object cimport PyTypeObject
 from libc.stdint cimport int64_t
 
 from c10._tensor cimport wrap
 from c10.guts.array_ref cimport array_ref, equals
+from c10.guts.cpython cimport items_of, type_of
 from c10.guts.dtype cimport (
     DType, Kind, arithmetic_dtype, default_float, dtype_of, is_floating, itemsize, kind_of, promote,
 )
-from c10.guts.geometry cimport Geometry, int_tuple, set_dense_strides
-from c10.guts.iter_args cimport IterArgs, items_of, next_arg
+from c10.guts.geometry cimport Geometry, int_tuple
+from c10.guts.iter_args cimport IterArgs, is_instance, next_arg
 from c10.guts.overlap cimport may_overlap, same_elements
-from c10.guts.scalar cimport Scalar, scalar_fits, store_scalar, unpack_scalar
-from c10.guts.tensor_impl cimport dim_of, load_geometry, sizes_of, sizes_ref
+from c10.guts.scalar cimport Scalar, kind_of_number, scalar_fits, store_scalar, unpack_scalar
+from c10.guts.small_vector cimport SmallVector, as_array_ref, elements
+from c10.guts.tensor_impl cimport dim_of, shape_of, sizes_of, strides_of
 from c10.op.dispatch cimport args_tuple, tensors_in
 from c10.op.promotion cimport Promotion, add_operand, dtype_of_number, promoted, start_promotion
 from c10.op.registry cimport (
-    allocate, allocate_strided, backend_of, backends, find_backend, set_strides_like,
+    allocate, allocate_dense, allocate_strided, backend_of, backends, find_backend, set_strides_like,
 )
 from c10.op.shapes cimport broadcast_sizes
 from c10.op.writing cimport begin_write, check_castable
@@ -29,6 +32,8 @@ cdef struct Plan:
     int dense_id
     bint mixes_devices
     bint contiguous  # every operand is
+    int dim
+    const int64_t* sizes  # of the result: an operand's own, or those of `geometry`
     Geometry geometry
 
 
@@ -66,7 +71,8 @@ cdef class Pointwise(Op):
         cdef Plan plan
         if not self.signature.matches(items_of(<PyObject*>args), len(args)):
             raise TypeError(f"{self.name}: expected bound arguments, got {args!r}")
-        plan_dtypes(self, items_of(<PyObject*>args), &plan)
+        items = items_of(<PyObject*>args)
+        plan_dtypes(self, items, &plan, common_dtype(self, items), self.rules)
         return dtype_of(plan.compute), dtype_of(plan.result)
 
     cdef object run(self, PyObject** args):
@@ -81,8 +87,8 @@ cdef class Pointwise(Op):
         if (
             out.impl.dtype == plan.result
             and out.impl.dense_id == plan.dense_id
-            and equals(sizes_ref(out.impl), array_ref(plan.geometry.sizes, plan.geometry.dim))
-            and not overlaps_an_operand(tensors_in(self, args), out.impl)
+            and has_sizes(<PyObject*>out.impl, &plan)
+            and not overlaps_an_operand(args, self.signature.count, out.impl)
         ):
             kernel = self.kernel_for(out.impl.type_id)
             if kernel is not None:
@@ -97,30 +103,70 @@ cdef class Pointwise(Op):
         return run_definition(self, args, &plan)
 
 
-cdef inline int make_plan(Pointwise op, PyObject** args, Plan* plan) except -1:
-    cdef PyObject* first = NULL
-    cdef TensorImpl impl
+# Every small op passes through here, so impls are read through pointers, which count no references.
+
+cdef inline PyObject* impl_in(PyObject* arg) noexcept:
+    """NULL for a number."""
+    return <PyObject*>(<Tensor>arg).impl if is_instance(arg, <PyTypeObject*>Tensor) else NULL
+
+
+cdef inline bint has_sizes(PyObject* impl, const Plan* plan) noexcept:
+    return equals(as_array_ref(&(<TensorImpl>impl).sizes), array_ref(plan.sizes, plan.dim))
+
+
+cdef inline void take_sizes(Plan* plan, SmallVector* sizes) noexcept:
+    plan.sizes, plan.dim = elements(sizes), sizes.size
+
+
+cdef inline void own_sizes(Plan* plan) noexcept:
     cdef int i
-    plan.mixes_devices, plan.contiguous = False, True
+    for i in range(plan.dim):
+        plan.geometry.sizes[i] = plan.sizes[i]
+    plan.sizes, plan.geometry.dim = plan.geometry.sizes, plan.dim
+
+
+cdef inline int broadcast_with(Plan* plan, SmallVector* sizes, str op) except -1:
+    own_sizes(plan)
+    broadcast_sizes(&plan.geometry, elements(sizes), sizes.size, op)
+    plan.dim = plan.geometry.dim
+    return 0
+
+
+cdef inline int make_plan(Pointwise op, PyObject** args, Plan* plan) except -1:
+    cdef PyObject* impl
+    cdef int i, kind, dtype = -1, number_kind = Kind.BOOLEAN
+    cdef bint uniform = True  # the tensors that promote have one dtype, and no number is a bool
+    plan.dense_id, plan.mixes_devices, plan.contiguous = -1, False, True
+    plan.sizes, plan.dim = plan.geometry.sizes, 0
     for i in range(op.signature.count):
-        if not isinstance(<object>args[i], Tensor):
+        impl = impl_in(args[i])
+        if impl == NULL:
+            if op.promoting >> i & 1:
+                kind = kind_of_number(<object>args[i])
+                uniform &= kind != Kind.BOOLEAN
+                number_kind = max(number_kind, kind)
             continue
-        impl = (<Tensor>args[i]).impl
-        plan.contiguous &= impl.contiguous
-        if first == NULL:
-            first, plan.dense_id = <PyObject*>impl, impl.dense_id
-            load_geometry(&plan.geometry, impl)
-            continue
-        plan.mixes_devices |= impl.dense_id != plan.dense_id
-        if not equals(sizes_ref(impl), array_ref(plan.geometry.sizes, plan.geometry.dim)):
-            broadcast_sizes(&plan.geometry, sizes_of(impl), dim_of(impl), op.name)
-    if first == NULL:
+        plan.contiguous &= (<TensorImpl>impl).contiguous
+        plan.mixes_devices |= 0 <= plan.dense_id != (<TensorImpl>impl).dense_id
+        plan.dense_id = (<TensorImpl>impl).dense_id
+        if plan.dim == 0:
+            take_sizes(plan, &(<TensorImpl>impl).sizes)
+        elif (<TensorImpl>impl).sizes.size and not has_sizes(impl, plan):
+            broadcast_with(plan, &(<TensorImpl>impl).sizes, op.name)
+        if op.promoting >> i & 1:
+            uniform &= dtype < 0 or dtype == (<TensorImpl>impl).dtype
+            dtype = (<TensorImpl>impl).dtype
+        elif (<TensorImpl>impl).dtype != DType.BOOL:
+            refuse(op, i, "to be of c10.bool", dtype_of((<TensorImpl>impl).dtype))
+    if plan.dense_id < 0:
         if not op.rules & NUMBERS_ALONE:
             raise TypeError(f"{op.name}: expected at least one Tensor, got only numbers")
-        plan.geometry.dim, plan.dense_id = 0, find_backend(None).dense_id
+        plan.dense_id = find_backend(None).dense_id
     if plan.mixes_devices:
         plan.dense_id = common_device(op, args)
-    return plan_dtypes(op, args, plan)
+    if uniform and dtype > DType.BOOL and number_kind <= kind_of(dtype):
+        return plan_dtypes(op, args, plan, dtype, op.rules & ~(NO_BOOLS | SAME_DTYPE))
+    return plan_dtypes(op, args, plan, common_dtype(op, args), op.rules)
 
 
 cdef int common_device(Pointwise op, PyObject** args) except -1:
@@ -142,22 +188,22 @@ cdef int common_device(Pointwise op, PyObject** args) except -1:
     return found.dense_id
 
 
-cdef inline int plan_dtypes(Pointwise op, PyObject** args, Plan* plan) except -1:
+cdef int common_dtype(Pointwise op, PyObject** args) noexcept:
     cdef Promotion promotion = start_promotion()
     cdef int i
     for i in range(op.signature.count):
         if op.promoting >> i & 1:
-            if op.promote != FIRST or promoted(&promotion) < 0:
-                add_operand(&promotion, <object>args[i])
-        elif op.masks >> i & 1 and (<Tensor>args[i]).impl.dtype != DType.BOOL:
-            raise RuntimeError(
-                f"{op.name}: expected '{op.signature.names[i]}' to be of c10.bool, "
-                f"got {(<object>args[i]).dtype}"
-            )
-    cdef int common = max(promoted(&promotion), 0)
+            add_operand(&promotion, <object>args[i])
+            if op.promote == FIRST:
+                break
+    return max(promoted(&promotion), 0)
+
+
+cdef inline int plan_dtypes(
+    Pointwise op, PyObject** args, Plan* plan, int common, int rules
+) except -1:
     if not op.accepts >> kind_of(common) & 1:
-        kinds = [name for i, name in enumerate(KIND_NAMES) if op.accepts >> i & 1]
-        raise op.refusal(f"{op.name}: expected {' or '.join(kinds)} operands, got {dtype_of(common)}")
+        refuse_kind(op, common)
     if op.promote == TO_FLOAT and not is_floating(common):
         common = default_float
     elif op.promote == TO_NUMBER and common == DType.BOOL:
@@ -166,30 +212,34 @@ cdef inline int plan_dtypes(Pointwise op, PyObject** args, Plan* plan) except -1
     plan.result = DType.BOOL if op.promote == TO_BOOL else plan.compute
     if op.by_value and kind_of(common) == Kind.INTEGRAL and common != DType.INT64:
         plan.compute = dtype_keeping_values(op, args, common)
-    if op.rules & ~NUMBERS_ALONE:
+    if rules & ~NUMBERS_ALONE:
         check_rules(op, args, plan.result)
     return 0
 
-cdef tuple KIND_NAMES = ("bool", "integer", "floating")
+
+cdef int refuse_kind(Pointwise op, int dtype) except -1:
+    kinds = [name for i, name in enumerate(("bool", "integer", "floating")) if op.accepts >> i & 1]
+    raise op.refusal(f"{op.name}: expected {' or '.join(kinds)} operands, got {dtype_of(dtype)}")
 
 
 cdef int check_rules(Pointwise op, PyObject** args, int result) except -1:
+    cdef PyObject* impl
     cdef int i, dtype, first = -1
     for i in range(op.signature.count):
         if not op.promoting >> i & 1:
             continue
-        operand = <object>args[i]
-        if not isinstance(operand, Tensor):
-            dtype = dtype_of_number(operand)
+        impl = impl_in(args[i])
+        if impl == NULL:
+            dtype = dtype_of_number(<object>args[i])
             if op.rules & (FITTING | BOUNDS):
-                check_number(op, i, operand, result)
+                check_number(op, i, <object>args[i], result)
         else:
-            dtype = (<Tensor>operand).impl.dtype
-            if dim_of((<Tensor>operand).impl):
+            dtype = (<TensorImpl>impl).dtype
+            if (<TensorImpl>impl).sizes.size:
                 if op.rules & SAME_DTYPE and first >= 0 and dtype != first:
                     refuse(op, i, f"to be of {dtype_of(first)}", dtype_of(dtype))
                 if op.rules & SINGLE_VALUE and i == op.signature.count - 1:
-                    refuse(op, i, "to have no dimensions", f"shape {tuple(operand.shape)}")
+                    refuse(op, i, "to have no dimensions", f"shape {shape_of(<TensorImpl>impl)}")
                 first = dtype
         if op.rules & NO_BOOLS and dtype == DType.BOOL:
             refuse(op, i, "to be numeric", "a bool; for masks use `~` or `^`")
@@ -228,55 +278,79 @@ cdef int dtype_keeping_values(Pointwise op, PyObject** args, int dtype) except -
     return dtype
 
 
-cdef inline bint overlaps_an_operand(IterArgs walk, TensorImpl out) noexcept:
-    while next_arg(&walk):
-        if may_overlap((<Tensor>walk.current).impl, out):
-            if not same_elements((<Tensor>walk.current).impl, out):
+cdef inline bint overlaps_an_operand(PyObject** args, int count, TensorImpl out) noexcept:
+    cdef PyObject* impl
+    cdef int i
+    for i in range(count):
+        impl = impl_in(args[i])
+        if impl != NULL and impl != <PyObject*>out and may_overlap(<TensorImpl>impl, out):
+            if not same_elements(<TensorImpl>impl, out):
                 return True
     return False
 
 
 cdef inline object compute_fresh(Pointwise op, PyObject** args, Plan* plan):
-    if plan.contiguous:
-        set_dense_strides(&plan.geometry)
+    cdef BackendBase backend = <BackendBase>backends[plan.dense_id]
+    cdef PyObject* model = NULL if plan.contiguous else layout_to_follow(op, args, plan)
+    cdef Tensor out
+    if model == NULL:
+        out = allocate_dense(backend, plan.result, plan.sizes, plan.dim, op.name)
     else:
-        follow_layout(tensors_in(op, args), &plan.geometry)
-    cdef Tensor out = wrap(allocate_strided(
-        <BackendBase>backends[plan.dense_id], plan.result, &plan.geometry, False, op.name
-    ))
+        own_sizes(plan)
+        set_strides_like(&plan.geometry, <TensorImpl>model)
+        out = wrap(allocate_strided(backend, plan.result, &plan.geometry, False, op.name))
     kernel = op.kernel_for(out.impl.type_id)
     if kernel is not None and launch(op, kernel, out, args, plan):
         return out
     if op.definition is None:
         raise NotImplementedError(f"{op.name}: there is no kernel for {dtype_of(plan.compute)}")
+    out = None
     return run_definition(op, args, plan)
 
 
-cdef void follow_layout(IterArgs walk, Geometry* geometry) noexcept:
-    """Lay the result out like the first operand of its shape, so both are walked in order."""
-    cdef TensorImpl impl
-    while next_arg(&walk):
-        impl = (<Tensor>walk.current).impl
-        if equals(sizes_ref(impl), array_ref(geometry.sizes, geometry.dim)):
-            set_strides_like(geometry, impl)
-            return
-    set_dense_strides(geometry)
+cdef PyObject* layout_to_follow(Pointwise op, PyObject** args, const Plan* plan) noexcept:
+    """The first operand of the result's shape, unless dense: both are then walked in order."""
+    cdef PyObject* impl
+    cdef int i
+    for i in range(op.signature.count):
+        impl = impl_in(args[i])
+        if impl != NULL and has_sizes(impl, plan) and not is_expanded(<TensorImpl>impl):
+            return NULL if (<TensorImpl>impl).contiguous else impl
+    return NULL
+
+
+cdef inline bint is_expanded(TensorImpl impl) noexcept:
+    cdef int i
+    for i in range(dim_of(impl)):
+        if strides_of(impl)[i] == 0 and sizes_of(impl)[i] > 1:
+            return True
+    return False
 
 
 cdef inline bint launch(Pointwise op, kernel, Tensor out, PyObject** args, Plan* plan) except -1:
-    if not isinstance(kernel, PointwiseKernel):
-        return launch_on_tensors(op, kernel, out, args, plan)
+    # One step up the bases finds nearly every kernel's class without a search.
+    if type_of(<PyObject*>kernel).tp_base != <PyTypeObject*>PointwiseKernel:
+        if not isinstance(kernel, PointwiseKernel):
+            return launch_on_tensors(op, kernel, out, args, plan)
     if plan.mixes_devices:
-        moved = tuple([
-            arg.to(out.device) if isinstance(arg, Tensor) else arg
-            for arg in args_tuple(args, op.signature.count)
-        ])
-        args = items_of(<PyObject*>moved)
+        return launch_after_moving(op, <PointwiseKernel>kernel, out, args, plan)
     return (<PointwiseKernel>kernel).launch(out.impl, args, op.signature.count, plan.compute)
 
 
-cdef bint launch_on_tensors(Pointwise op, kernel, Tensor out, PyObject** args, Plan* plan) except -1:
-    shape = int_tuple(plan.geometry.sizes, plan.geometry.dim)
+cdef bint launch_after_moving(
+    Pointwise op, PointwiseKernel kernel, Tensor out, PyObject** args, Plan* plan
+) except -1:
+    cdef tuple moved = tuple([
+        arg.to(out.device) if isinstance(arg, Tensor) else arg
+        for arg in args_tuple(args, op.signature.count)
+    ])
+    return kernel.launch(out.impl, items_of(<PyObject*>moved), len(moved), plan.compute)
+
+
+cdef bint launch_on_tensors(
+    Pointwise op, kernel, Tensor out, PyObject** args, Plan* plan
+) except -1:
+    shape = shape_of(out.impl)
     operands = [
         as_operand(op, args, i, plan.compute, plan).expand(shape) for i in range(op.signature.count)
     ]
@@ -310,6 +384,7 @@ cdef object run_definition(Pointwise op, PyObject** args, Plan* plan):
     # A chain of ops would round a 16-bit float at every step, where a kernel rounds once.
     cdef int i, dtype = plan.compute
     cdef BackendBase backend = backends[plan.dense_id]
+    own_sizes(plan)  # `decompose` may come here without a hold on the operands
     if op.promote != TO_BOOL and backend.dtypes_mask >> arithmetic_dtype(dtype) & 1:
         dtype = arithmetic_dtype(dtype)
     operands = tuple([
@@ -318,8 +393,8 @@ cdef object run_definition(Pointwise op, PyObject** args, Plan* plan):
         for i in range(op.signature.count)
     ])
     cdef Tensor result = <Tensor?>op.signature.call(op.definition, items_of(<PyObject*>operands))
-    if not equals(sizes_ref(result.impl), array_ref(plan.geometry.sizes, plan.geometry.dim)):
-        result = result.expand(int_tuple(plan.geometry.sizes, plan.geometry.dim)).contiguous()
+    if not has_sizes(<PyObject*>result.impl, plan):
+        result = result.expand(int_tuple(plan.sizes, plan.dim)).contiguous()
     cdef bint shared = False
     cdef IterArgs walk = tensors_in(op, args)
     while next_arg(&walk):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from c10.op.annotations import Operand, Tensor
-from c10.op.arithmetic import NUMBERS, div, unchanged, zero
+from c10.op.arithmetic import NUMBERS, unchanged, zero
 from c10.op.declare import FLOATS, binary, ops, pointwise, unary
 from c10.op.pointwise import Rules
 
@@ -106,15 +106,3 @@ def fmod(input: Tensor, other: Operand) -> Tensor:
     if input.is_floating_point():
         return (input.abs() % abs(other)).copysign(input)
     return input - div_trunc(input, other) * other
-
-
-_ROUNDING_MODES = {None: div, "floor": floor_divide, "trunc": div_trunc}
-
-
-@div.overload
-def _div(input: Operand, other: Operand, *, rounding_mode: str | None = None) -> tuple:
-    if rounding_mode not in _ROUNDING_MODES:
-        raise RuntimeError(
-            f"div: expected rounding_mode None, 'trunc' or 'floor', got {rounding_mode!r}"
-        )
-    return _ROUNDING_MODES[rounding_mode], input, other

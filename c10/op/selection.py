@@ -150,15 +150,6 @@ def clamp(input: Tensor, min: Operand, max: Operand) -> Tensor:
     return minimum(maximum(input, min), max)
 
 
-@clamp.overload
-def _clamp(input: Tensor, min: Operand | None = None, max: Operand | None = None) -> tuple:
-    if min is None and max is None:
-        raise RuntimeError("clamp: expected a min or a max, got neither")
-    if min is None:
-        return clamp_max, input, max
-    return (clamp_min, input, min) if max is None else (clamp, input, min, max)
-
-
 @pointwise(
     forms=0,
     derivative=lambda grad, input, min, max: clamp_backward(grad, input, min, max),
