@@ -29,6 +29,17 @@ def _ntuple(dims: int, name: str = "") -> Callable[[Any], tuple[Any, ...]]:
 
 _single, _pair, _triple, _quadruple = map(_ntuple, (1, 2, 3, 4))
 
+
+def _member(self: Module, name: str) -> Any:
+    for table in "_parameters", "_buffers", "_modules":
+        if name in vars(self).get(table, ()):
+            return vars(self)[table][name]
+    raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+
+
+# Module needs none, and is a little faster without, but programs call it by name.
+Module.__getattr__ = _member  # type: ignore[method-assign]
+
 # Names that PyTorch has deprecated.
 old_init = SimpleNamespace(**{name[:-1]: f for name, f in vars(init).items() if name.endswith("_")})
 old_utils = SimpleNamespace(clip_grad_norm=utils.clip_grad_norm_)

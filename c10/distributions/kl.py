@@ -12,7 +12,7 @@ from c10.distributions.derived import Independent, TransformedDistribution
 from c10.distributions.discrete import Bernoulli, Categorical, OneHotCategorical
 from c10.distributions.distribution import Distribution, sum_rightmost
 from c10.distributions.gamma import Beta, Dirichlet, Gamma
-from c10.distributions.location_scale import Laplace, Normal, Uniform
+from c10.distributions.location_scale import Cauchy, Gumbel, Laplace, Normal, Uniform
 from c10.distributions.multivariate_normal import MultivariateNormal
 from c10.nn import functional as F
 
@@ -54,6 +54,18 @@ def _normal(p: Normal, q: Normal) -> Tensor:
 def _laplace(p: Laplace, q: Laplace) -> Tensor:
     ratio, distance = p.scale / q.scale, (p.loc - q.loc).abs()
     return ratio * (-distance / p.scale).exp() + distance / q.scale - ratio.log() - 1
+
+
+@register_kl(Cauchy, Cauchy)
+def _cauchy(p: Cauchy, q: Cauchy) -> Tensor:
+    spread = (p.scale + q.scale).square() + (p.loc - q.loc).square()
+    return (spread / (4 * p.scale * q.scale)).log()
+
+
+@register_kl(Gumbel, Gumbel)
+def _gumbel(p: Gumbel, q: Gumbel) -> Tensor:
+    mean_exp = ((q.loc - p.loc) / q.scale + (1 + p.scale / q.scale).lgamma()).exp()
+    return q.scale.log() + (p.mean - q.loc) / q.scale + mean_exp - p.entropy()
 
 
 @register_kl(Laplace, Normal)

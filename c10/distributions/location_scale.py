@@ -22,9 +22,9 @@ class _LocationScale(Distribution):
     arg_constraints = {"loc": constraints.real, "scale": constraints.positive}
     support: constraints.Constraint = constraints.real
     has_rsample = True
-    _mean = 0.0
-    _variance: float
-    _entropy: float
+    _z_mean = 0.0
+    _z_variance: float
+    _z_entropy: float
 
     def __init__(self, loc: Value, scale: Value, validate_args: bool | None = None) -> None:
         self.loc, self.scale = broadcast_all(loc, scale)
@@ -36,7 +36,7 @@ class _LocationScale(Distribution):
 
     @property
     def mean(self) -> Tensor:
-        return self.loc + self.scale * self._mean if self._mean else self.loc
+        return self.loc + self.scale * self._z_mean if self._z_mean else self.loc
 
     @property
     def mode(self) -> Tensor:
@@ -44,7 +44,7 @@ class _LocationScale(Distribution):
 
     @property
     def variance(self) -> Tensor:
-        return self.scale.square() * self._variance
+        return self.scale.square() * self._z_variance
 
     def rsample(self, sample_shape: Shape = ()) -> Tensor:
         return self.loc + self._draw(self._extended_shape(sample_shape)) * self.scale
@@ -61,13 +61,13 @@ class _LocationScale(Distribution):
         return self.loc + self._quantile(value) * self.scale
 
     def entropy(self) -> Tensor:
-        return self.scale.log() + self._entropy
+        return self.scale.log() + self._z_entropy
 
 
 class Normal(_LocationScale):
     """The Gaussian with mean `loc` and standard deviation `scale`."""
 
-    _variance, _entropy = 1.0, _LOG_ROOT_TWO_PI + 0.5
+    _z_variance, _z_entropy = 1.0, _LOG_ROOT_TWO_PI + 0.5
 
     @property
     def stddev(self) -> Tensor:
@@ -89,7 +89,7 @@ class Normal(_LocationScale):
 class Laplace(_LocationScale):
     """Density proportional to exp(-|x - loc| / scale)."""
 
-    _variance, _entropy = 2.0, 1 + math.log(2)
+    _z_variance, _z_entropy = 2.0, 1 + math.log(2)
 
     def _log_density(self, z: Tensor) -> Tensor:
         return -z.abs() - math.log(2)
@@ -104,7 +104,7 @@ class Laplace(_LocationScale):
 class Cauchy(_LocationScale):
     """The heavy-tailed distribution with median `loc` and no mean."""
 
-    _mean, _variance, _entropy = math.nan, math.inf, math.log(4 * math.pi)
+    _z_mean, _z_variance, _z_entropy = math.nan, math.inf, math.log(4 * math.pi)
 
     def _log_density(self, z: Tensor) -> Tensor:
         return -z.square().log1p() - math.log(math.pi)
@@ -119,7 +119,7 @@ class Cauchy(_LocationScale):
 class Gumbel(_LocationScale):
     """The distribution of the largest of many samples."""
 
-    _mean, _variance, _entropy = _EULER, math.pi**2 / 6, 1 + _EULER
+    _z_mean, _z_variance, _z_entropy = _EULER, math.pi**2 / 6, 1 + _EULER
 
     def _log_density(self, z: Tensor) -> Tensor:
         return -z - (-z).exp()

@@ -33,6 +33,9 @@ class Members(dict[str, Any]):
     def __init__(self, owner: object) -> None:
         self._owner = weakref.ref(owner)
 
+    def belongs_to(self, module: object) -> bool:
+        return self._owner() is module
+
     def _attributes(self) -> dict[str, Any]:
         return getattr(self._owner(), "__dict__", {})
 

@@ -30,8 +30,10 @@ class Module(Stateful):
     """A callable that owns parameters, buffers and other modules.
 
     Subclass it, assign those as attributes in `__init__`, and define `forward`.
-    See Note [Members are plain attributes].
     """
+
+    # See Note [Members are plain attributes]. Private methods have two underscores, so that no
+    # attribute of a subclass can hide them.
 
     training: bool
     call_super_init = False
@@ -43,9 +45,9 @@ class Module(Stateful):
             super().__init__(*args, **kwargs)
         elif args or kwargs:
             raise TypeError(f"Module.__init__: expected no arguments, got {[*args, *kwargs]}")
-        self._start_empty()
+        self.__start_empty()
 
-    def _start_empty(self) -> None:
+    def __start_empty(self) -> None:
         attributes = vars(self)
         attributes.update(training=True, _non_persistent_buffers_set=set())
         attributes.update({table: Members(self) for table in _MEMBER_TABLES})
@@ -72,7 +74,7 @@ class Module(Stateful):
     def __setattr__(self, name: str, value: Any) -> None:
         attributes = vars(self)
         if isinstance(value, (Parameter, Buffer, Module)):
-            self._adopt(name, value)
+            self.__adopt(name, value)
         elif name in attributes.get("_parameters", ()):
             self.register_parameter(name, value)
         elif name in attributes.get("_modules", ()):
@@ -81,7 +83,7 @@ class Module(Stateful):
             self.register_buffer(name, value, name not in self._non_persistent_buffers_set)
         elif name in _MEMBER_TABLES and name in attributes:
             members = dict(value)
-            attributes[name].clear()
+            self.__table(name).clear()
             attributes[name].update(members)
         elif hasattr(type(self), name):  # perhaps a property
             object.__setattr__(self, name, value)
@@ -89,12 +91,12 @@ class Module(Stateful):
         else:
             bind(attributes, name, value)
 
-    def _adopt(self, name: str, value: Any) -> None:
+    def __adopt(self, name: str, value: Any) -> None:
         """Register `value` by its type, in place of whatever else had that name."""
         if isinstance(value, Parameter):
-            table = self._table("_parameters")
+            table = self.__table("_parameters")
         else:
-            table = self._table("_modules" if isinstance(value, Module) else "_buffers")
+            table = self.__table("_modules" if isinstance(value, Module) else "_buffers")
         if name in self._parameters and table is not self._parameters:
             self.register_parameter(name, value)  # raises: a parameter stays one
         if name in vars(self) and name not in table:
@@ -109,22 +111,27 @@ class Module(Stateful):
     def __delattr__(self, name: str) -> None:
         for table in _MEMBER_TABLES:
             if name in vars(self).get(table, ()):
-                del vars(self)[table][name]
+                del self.__table(table)[name]
                 self._non_persistent_buffers_set.discard(name)
                 return
         object.__delattr__(self, name)
         revision[0] += 1
 
-    def _table(self, table: str) -> Members:
+    def __table(self, table: str) -> Members:
         if table not in vars(self):
             raise AttributeError(
                 f"{type(self).__name__}: call super().__init__() before assigning "
                 "parameters, buffers or modules"
             )
+        members = vars(self)[table]
+        if not (isinstance(members, Members) and members.belongs_to(self)):
+            # A subclass has copied or restored `__dict__` in its own way.
+            vars(self)[table] = Members(self)
+            vars(self)[table].update(members)
         return vars(self)[table]
 
-    def _register(self, table: str, name: str, value: Any, kind: type) -> None:
-        members = self._table(table)
+    def __register(self, table: str, name: str, value: Any, kind: type) -> None:
+        members = self.__table(table)
         owner = type(self).__name__
         if not isinstance(name, str):
             raise TypeError(f"{owner}: expected a str as name, got {type(name).__name__}")
@@ -140,22 +147,22 @@ class Module(Stateful):
         members[name] = value
 
     def register_parameter(self, name: str, param: Parameter | None) -> None:
-        self._register("_parameters", name, param, Parameter)
+        self.__register("_parameters", name, param, Parameter)
 
     def register_buffer(self, name: str, tensor: Tensor | None, persistent: bool = True) -> None:
         """Keep a tensor that is not trained. Only a persistent one is in the state dict."""
-        self._register("_buffers", name, tensor, Tensor)
+        self.__register("_buffers", name, tensor, Tensor)
         if persistent:
             self._non_persistent_buffers_set.discard(name)
         else:
             self._non_persistent_buffers_set.add(name)
 
     def add_module(self, name: str, module: Module | None) -> None:
-        self._register("_modules", name, module, Module)
+        self.__register("_modules", name, module, Module)
 
     register_module = add_module
 
-    def _member(self, table: str, target: str) -> Any:
+    def __member(self, table: str, target: str) -> Any:
         path, _, name = target.rpartition(".")
         members = vars(self.get_submodule(path))[table]
         if members.get(name) is None:
@@ -163,13 +170,13 @@ class Module(Stateful):
         return members[name]
 
     def get_submodule(self, target: str) -> Module:
-        return self._member("_modules", target) if target else self
+        return self.__member("_modules", target) if target else self
 
     def get_parameter(self, target: str) -> Parameter:
-        return self._member("_parameters", target)
+        return self.__member("_parameters", target)
 
     def get_buffer(self, target: str) -> Tensor:
-        return self._member("_buffers", target)
+        return self.__member("_buffers", target)
 
     def set_submodule(self, target: str, module: Module, strict: bool = False) -> None:
         if strict:
@@ -201,7 +208,7 @@ class Module(Stateful):
             for name, child in reversed(module._modules.items()):
                 stack.append((f"{path}.{name}" if path else name, child))
 
-    def _named_tensors(
+    def __named_tensors(
         self, table: str, prefix: str, recurse: bool, remove_duplicate: bool
     ) -> Iterator[tuple[str, Any]]:
         seen = {id(None)}
@@ -216,12 +223,12 @@ class Module(Stateful):
     def named_parameters(
         self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
     ) -> Iterator[tuple[str, Parameter]]:
-        return self._named_tensors("_parameters", prefix, recurse, remove_duplicate)
+        return self.__named_tensors("_parameters", prefix, recurse, remove_duplicate)
 
     def named_buffers(
         self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
     ) -> Iterator[tuple[str, Tensor]]:
-        return self._named_tensors("_buffers", prefix, recurse, remove_duplicate)
+        return self.__named_tensors("_buffers", prefix, recurse, remove_duplicate)
 
     def children(self) -> Iterator[Module]:
         return (child for _, child in self.named_children())
@@ -230,7 +237,23 @@ class Module(Stateful):
         return (module for _, module in self.named_modules())
 
     def parameters(self, recurse: bool = True) -> Iterator[Parameter]:
+        if recurse and type(self).named_parameters is Module.named_parameters:
+            return self.__all_parameters()
         return (param for _, param in self.named_parameters(recurse=recurse))
+
+    def __all_parameters(self) -> Iterator[Parameter]:
+        """Training loops ask at every step, so this walk builds no names."""
+        seen, stack = {id(None)}, [self]
+        while stack:
+            if (module := stack.pop()) is None:
+                continue
+            for param in module._parameters.values():
+                if (key := id(param)) not in seen:
+                    seen.add(key)
+                    yield param
+            if module._modules and (key := id(module)) not in seen:
+                seen.add(key)
+                stack += reversed(module._modules.values())
 
     def buffers(self, recurse: bool = True) -> Iterator[Tensor]:
         return (buffer for _, buffer in self.named_buffers(recurse=recurse))
@@ -247,9 +270,11 @@ class Module(Stateful):
     def train(self, mode: bool = True) -> Self:
         if not isinstance(mode, bool):
             raise ValueError(f"train: expected a bool, got {type(mode).__name__}")
-        self.training = mode
-        for child in self.children():
-            child.train(mode)
+        if self.training is not mode:
+            self.training = mode
+        for child in self._modules.values():
+            if child is not None:
+                child.train(mode)
         return self
 
     def eval(self) -> Self:
@@ -285,7 +310,7 @@ class Module(Stateful):
                     revision[0] += 1
         for name, buffer in self._buffers.items():
             if buffer is not None:
-                self._buffers[name] = fn(buffer)
+                self.__table("_buffers")[name] = fn(buffer)
         return self
 
     def to(self, *args: Any, **kwargs: Any) -> Self:
@@ -328,7 +353,7 @@ class Module(Stateful):
 
     # Hooks
 
-    def _add_hook(self, table: hooks.Hooks, hook: Hook, prepend: bool) -> RemovableHandle:
+    def __add_hook(self, table: hooks.Hooks, hook: Hook, prepend: bool) -> RemovableHandle:
         self._may_have_hooks = True
         return add_hook(table, hook, prepend)
 
@@ -336,7 +361,7 @@ class Module(Stateful):
         self, hook: Hook, *, prepend: bool = False, with_kwargs: bool = False
     ) -> RemovableHandle:
         """Call `hook(module, args)` before `forward`. It may return other arguments."""
-        return self._add_hook(self._forward_pre_hooks, ForwardHook(hook, with_kwargs), prepend)
+        return self.__add_hook(self._forward_pre_hooks, ForwardHook(hook, with_kwargs), prepend)
 
     def register_forward_hook(
         self,
@@ -348,27 +373,25 @@ class Module(Stateful):
     ) -> RemovableHandle:
         """Call `hook(module, args, output)` after `forward`. It may return another output."""
         entry = ForwardHook(hook, with_kwargs, always_call)
-        return self._add_hook(self._forward_hooks, entry, prepend)
+        return self.__add_hook(self._forward_hooks, entry, prepend)
 
     def register_full_backward_pre_hook(self, hook: Hook, prepend: bool = False) -> RemovableHandle:
         """Call `hook(module, grad_output)`. It may return other gradients."""
-        return self._add_hook(self._backward_pre_hooks, hook, prepend)
+        return self.__add_hook(self._backward_pre_hooks, hook, prepend)
 
     def register_full_backward_hook(self, hook: Hook, prepend: bool = False) -> RemovableHandle:
         """Call `hook(module, grad_input, grad_output)`. It may return another `grad_input`."""
-        return self._add_hook(self._backward_hooks, hook, prepend)
+        return self.__add_hook(self._backward_hooks, hook, prepend)
 
     register_backward_hook = register_full_backward_hook
 
     # Copying and printing
 
     def __getstate__(self) -> dict[str, Any]:
-        members = self._parameters | self._buffers | self._modules
-        state = {name: value for name, value in vars(self).items() if name not in members}
-        return state | {table: dict(state[table]) for table in _MEMBER_TABLES}
+        return vars(self) | {table: dict(vars(self)[table]) for table in _MEMBER_TABLES}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self._start_empty()
+        self.__start_empty()
         for name, value in state.items():
             if name in _MEMBER_TABLES:
                 vars(self)[name].update(value)

@@ -44,7 +44,9 @@ class Stateful:
     _load_state_dict_pre_hooks: Hooks
     _load_state_dict_post_hooks: Hooks
 
-    def _saved_tensors(self) -> dict[str, Tensor]:
+    def __saved_tensors(self) -> dict[str, Tensor]:
+        if not (self._parameters or self._buffers):
+            return {}
         return {
             name: tensor
             for name, tensor in (self._parameters | self._buffers).items()
@@ -70,7 +72,7 @@ class Stateful:
         return destination
 
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
-        for name, tensor in self._saved_tensors().items():
+        for name, tensor in self.__saved_tensors().items():
             destination[prefix + name] = tensor if keep_vars else tensor.detach()
         if get_extra_state := getattr(self, "get_extra_state", None):
             destination[prefix + _EXTRA] = get_extra_state()
@@ -87,7 +89,7 @@ class Stateful:
         keys = IncompatibleKeys([], [])
         errors: list[str] = []
         with c10.no_grad():
-            self._load_tree(dict(state_dict), "", assign, keys, errors)
+            self.__load_tree(dict(state_dict), "", assign, keys, errors)
         for kind, names in zip(("Missing", "Unexpected"), keys, strict=True):
             if strict and names:
                 errors.append(f"{kind} key(s) in state_dict: {', '.join(map(repr, names))}")
@@ -96,7 +98,7 @@ class Stateful:
             raise RuntimeError("\n\t".join([heading, *errors]))
         return keys
 
-    def _load_tree(
+    def __load_tree(
         self,
         state: dict[str, Any],
         prefix: str,
@@ -112,7 +114,7 @@ class Stateful:
             if child is not None:
                 inner = f"{prefix}{name}."
                 share = {key: value for key, value in state.items() if key.startswith(inner)}
-                child._load_tree(share, inner, assign, keys, errors)
+                child.__load_tree(share, inner, assign, keys, errors)
         for hook in self._load_state_dict_post_hooks.values():
             hook(self, keys)
 
@@ -126,7 +128,7 @@ class Stateful:
         unexpected_keys: list[str],
         error_msgs: list[str],
     ) -> None:
-        tensors = self._saved_tensors()
+        tensors = self.__saved_tensors()
         expected = list(tensors)
         if set_extra_state := getattr(self, "set_extra_state", None):
             expected.append(_EXTRA)

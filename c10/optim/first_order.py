@@ -44,6 +44,12 @@ class _FirstOrder(Optimizer):
             raise NotImplementedError(f"{name}: steps can't be differentiated")
         super().__init__(params, defaults)
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        for param, saved in self.state.items():
+            if "step" in saved:  # a number, in older checkpoints
+                saved["step"] = c10.as_tensor(saved["step"]).to(param.device, c10.float32)
+
     def _update(self, group: Group) -> None:
         raise NotImplementedError
 

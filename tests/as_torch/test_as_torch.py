@@ -92,6 +92,7 @@ def test_what_programs_touch_in_passing(run):
         assert "exp" in profile.key_averages().table(sort_by="cpu_time_total")
         leaves, outline = torch.utils._pytree.tree_flatten({"a": (1, 2)})
         assert torch.utils._pytree.tree_unflatten(leaves[::-1], outline) == {"a": (2, 1)}
+        assert torch.nn.Linear(1, 2).__getattr__("bias").shape == (2,)
         assert torch._C._LinAlgError is torch.linalg.LinAlgError
     """)
 

@@ -78,9 +78,9 @@ def test_values_and_gradients_are_pytorchs(case):
     for question in QUESTIONS:
         try:
             expected = answer(torch, case, question, x)
-            got = answer(c10, case, question, x)
         except NotImplementedError:
             continue
+        got = answer(c10, case, question, x)
         for ours, theirs in zip(got, expected, strict=False):
             assert ours.shape == theirs.shape, question
             np.testing.assert_allclose(ours, theirs, rtol=1e-6, atol=1e-9, err_msg=question)

@@ -104,7 +104,26 @@ def test_a_module_is_freed_without_the_collector():
         gc.enable()
 
 
-@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda m: pickle.loads(pickle.dumps(m))])
+def pickled(model):
+    return pickle.loads(pickle.dumps(model))
+
+
+def through_dict(model):
+    twin = Tied.__new__(Tied)
+    vars(twin).update(pickled(model.__getstate__()))
+    return twin
+
+
+def attribute_by_attribute(model):
+    twin = Tied.__new__(Tied)
+    for name, value in copy.deepcopy(vars(model)).items():
+        setattr(twin, name, value)
+    return twin
+
+
+@pytest.mark.parametrize(
+    "duplicate", [copy.deepcopy, pickled, through_dict, attribute_by_attribute]
+)
 def test_copies_are_separate_and_stay_tied(duplicate):
     model, x = Tied().eval(), c10.ones(3)
     twin = duplicate(model)

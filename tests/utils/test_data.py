@@ -150,9 +150,11 @@ def test_requests_and_batches_larger_than_a_pipe():
 
 def test_persistent_workers_start_each_epoch_afresh_and_end_with_the_loader():
     loader = DataLoader(Sharded(), 1, num_workers=2, persistent_workers=True)
-    next(iter(loader))
+    next(abandoned := iter(loader))
     workers = multiprocessing.active_children()
     assert [batch.item() for batch in loader] == list(range(7))
     assert set(multiprocessing.active_children()) == set(workers)
-    del loader
+    with pytest.raises(RuntimeError, match="newer iterator"):
+        next(abandoned)
+    del loader, abandoned
     assert not multiprocessing.active_children()

@@ -141,6 +141,7 @@ class _WorkerEpoch(_Epoch):
         self._queue: deque[Worker] = deque()
         for worker in workers:
             worker.start_epoch()
+        self._number = workers[0].epochs
         for worker in workers * (loader.prefetch_factor or 2):
             self._ask(worker)
 
@@ -151,6 +152,8 @@ class _WorkerEpoch(_Epoch):
 
     def __next__(self) -> Any:
         while self._queue:
+            if self._queue[0].epochs != self._number:
+                raise RuntimeError("DataLoader: a newer iterator has taken the persistent workers")
             try:
                 batch, error = self._queue[0].answer(self._loader.timeout)
             except WorkerLost:

@@ -121,11 +121,11 @@ class Worker:
         with far_end:
             self.process.start()
         self.stop = weakref.finalize(self, _stop, self.process, self.pipe, os.getpid())
-        self.unanswered = 0
-        self.unwanted = 0
+        self.epochs = self.unanswered = self.unwanted = 0
         self.restarting = False
 
     def start_epoch(self) -> None:
+        self.epochs += 1
         self.unwanted, self.restarting = self.unanswered, True
 
     def request(self, request: Any) -> None:
