@@ -1,0 +1,264 @@
+"""The primitives of linear algebra, over batches of float32 or float64 matrices.
+
+Their derivatives are in `c10.op.matrix_calculus`, and what is built on them in `c10.op.matrices`.
+"""
+
+from libc.stdint cimport int64_t
+
+from c10._tensor cimport Tensor
+from c10.guts.dtype cimport DType, dtype_of
+from c10.guts.geometry cimport Geometry, int_tuple
+from c10.guts.tensor_impl cimport TensorImpl, dim_of, load_geometry, shape_of, sizes_of
+from c10.op.registry cimport allocate_dense, allocate_like, backend_of
+from c10.op.shapes cimport broadcast_sizes
+
+from c10.op import matrix_calculus as calculus
+from c10.op.declare import LINALG, OUT, composite, ops, structured
+
+
+class LinAlgError(RuntimeError):
+    """A matrix is singular, not positive-definite, or otherwise defeats a factorisation."""
+
+    __module__ = "c10.linalg"
+
+
+def invertible(make, n):
+    """A sample: a symmetric matrix with a heavy diagonal. Its side makes the work about n * n."""
+    side = max(round(n ** 0.67), 4)
+    a = make(side, side)
+    return (a + a.T + 5 * side * ops.eye(side, dtype=a.dtype, device=a.device),)
+
+
+def system(make, n):
+    """A sample: an invertible matrix and three columns."""
+    (a,) = invertible(make, n)
+    return a, make(len(a), 3)
+
+
+def factorization(**declaration):
+    """Decorator: a primitive that treats each matrix of its arguments alone."""
+    def declare(rule):
+        op = structured(rule, **{"forms": LINALG | OUT, "group": "wide", "sample": invertible} | declaration)
+        op.over_matrices = True
+        return op
+
+    return declare
+
+
+cpdef int check_matrices(Tensor a, str op, bint square=True, bint floating=True) except -1:
+    """Raise unless the tensor is a matrix or a batch of them."""
+    cdef int dim = dim_of(a.impl)
+    if dim < 2 or square and sizes_of(a.impl)[dim - 1] != sizes_of(a.impl)[dim - 2]:
+        kind = "square matrices" if square else "matrices"
+        raise RuntimeError(f"{op}: expected {kind}, got shape {shape_of(a.impl)}")
+    if floating and a.impl.dtype < DType.FLOAT32:
+        raise RuntimeError(f"{op}: expected float32 or float64, got {dtype_of(a.impl.dtype)}")
+    return 0
+
+
+cdef inline int64_t size_at(TensorImpl impl, int from_end) noexcept:
+    return sizes_of(impl)[dim_of(impl) - from_end]
+
+
+cdef Tensor per_matrix(TensorImpl a, int64_t rows, int64_t columns, int dtype=-1):
+    """A result with the batch of `a`. A negative size leaves that dimension out."""
+    cdef Geometry geometry
+    load_geometry(&geometry, a)
+    geometry.sizes[geometry.dim - 2], geometry.sizes[geometry.dim - 1] = rows, columns
+    geometry.dim -= (rows < 0) + (columns < 0)
+    dtype = a.dtype if dtype < 0 else dtype
+    return allocate_dense(backend_of(a), dtype, geometry.sizes, geometry.dim, "linalg")
+
+
+cdef Tensor with_batch(Tensor matrices, Geometry* batch):
+    if dim_of(matrices.impl) == batch.dim + 2:
+        for i in range(batch.dim):
+            if sizes_of(matrices.impl)[i] != batch.sizes[i]:
+                break
+        else:
+            return matrices
+    return matrices.expand(int_tuple(batch.sizes, batch.dim) + (-1, -1))
+
+
+cdef tuple common_batch(Tensor a, Tensor b, str op):
+    """The two sides of a system, checked and expanded to one batch."""
+    cdef Geometry batch
+    check_matrices(a, op)
+    if dim_of(b.impl) < 2 or size_at(b.impl, 2) != size_at(a.impl, 1) or a.impl.dtype != b.impl.dtype:
+        raise RuntimeError(
+            f"{op}: expected a right side of {a.dtype} that fits {shape_of(a.impl)}, "
+            f"got {b.dtype} of {shape_of(b.impl)}"
+        )
+    load_geometry(&batch, a.impl)
+    batch.dim -= 2
+    broadcast_sizes(&batch, sizes_of(b.impl), dim_of(b.impl) - 2, op)
+    return with_batch(a, &batch), with_batch(b, &batch)
+
+
+cdef tuple launch_system(Tensor a, Tensor b, str op):
+    a, b = common_batch(a, b, op)
+    return allocate_like(b.impl, b.impl.dtype, op), a, b
+
+
+@factorization(forms=0, derivative=calculus.SOLVE, sample=lambda make, n: (*system(make, n), None))
+def solve_general(a: Tensor, b: Tensor | None, op: str | None) -> Launch:
+    """`a^-1 b`, or `a^-1`. A singular matrix raises in the name of `op`, unless that is None."""
+    if b is not None:
+        return launch_system(a, b, op or "linalg.solve") + (op,)
+    check_matrices(a, op or "linalg.inv")
+    return allocate_like(a.impl, a.impl.dtype, "linalg.inv"), a, None, op
+
+
+@factorization(
+    forms=0, derivative=calculus.TRIANGLE, sample=lambda make, n: (*system(make, n), True, False)
+)
+def solve_triangle(a: Tensor, b: Tensor, upper: bool, unit: bool) -> Launch:
+    """`a^-1 b`, reading one triangle of `a`, and if `unit` taking its diagonal as ones."""
+    return launch_system(a, b, "linalg.solve_triangular") + (upper, unit)
+
+
+@composite(forms=LINALG | OUT, sample=invertible, group="wide")
+def linalg_inv(A: Tensor) -> Tensor:
+    """The inverse of each matrix."""
+    return solve_general(A, None, "linalg.inv")
+
+
+cpdef bint is_vectors_for(Tensor b, Tensor a) except -1:
+    """Whether a right side is one vector for each matrix, rather than matrices."""
+    cdef int dim = dim_of(b.impl)
+    return dim == 1 or dim == dim_of(a.impl) - 1 and shape_of(b.impl) == shape_of(a.impl)[:dim]
+
+
+def solved(Tensor a not None, Tensor b not None, bint left, str op):
+    """`solve_general` for a right side of vectors or of matrices, from either side."""
+    if not left:
+        if is_vectors_for(b, a):
+            raise RuntimeError("linalg.solve: expected matrices with left=False, got vectors")
+        return solved(a.mT, b.mT, True, op).mT
+    if is_vectors_for(b, a):
+        return solved_columns(a, b.unsqueeze(-1), op).squeeze(-1)
+    return solved_columns(a, b, op)
+
+
+cdef inline solved_columns(Tensor a, Tensor b, str op):
+    a, b = common_batch(a, b, "linalg.solve")
+    return solve_general(a, b, op)
+
+
+@composite(forms=LINALG | OUT, sample=system, group="wide")
+def linalg_solve(A: Tensor, B: Tensor, *, left: bool = True) -> Tensor:
+    """The X for which `A @ X = B`, or `X @ A = B` if not `left`."""
+    return solved(A, B, left, "linalg.solve")
+
+
+@composite(
+    forms=LINALG | OUT, sample=lambda make, n: (*system(make, n), {"upper": True}), group="wide"
+)
+def linalg_solve_triangular(
+    input: Tensor, B: Tensor, *, upper: bool, left: bool = True, unitriangular: bool = False
+) -> Tensor:
+    """As `solve`, reading only one triangle of the matrix."""
+    if left:
+        return solve_triangle(*common_batch(input, B, "linalg.solve_triangular"), upper, unitriangular)
+    return linalg_solve_triangular(input.mT, B.mT, upper=not upper, unitriangular=unitriangular).mT
+
+
+@factorization(derivative=calculus.determinant)
+def linalg_det(A: Tensor) -> Launch:
+    """The determinant of each matrix."""
+    check_matrices(A, "linalg.det")
+    return per_matrix(A.impl, -1, -1), A
+
+
+@factorization(returns=("sign", "logabsdet"), derivative=calculus.log_determinant)
+def linalg_slogdet(A: Tensor) -> Launch:
+    """The sign of each determinant, and the logarithm of its size."""
+    check_matrices(A, "linalg.slogdet")
+    return (per_matrix(A.impl, -1, -1), per_matrix(A.impl, -1, -1)), A
+
+
+@factorization(derivative=calculus.cholesky)
+def linalg_cholesky(input: Tensor, *, upper: bool = False) -> Launch:
+    """The lower triangle L for which `L @ L.mT` is each positive-definite matrix; or `L.mT`."""
+    check_matrices(input, "linalg.cholesky")
+    return allocate_like(input.impl, input.impl.dtype, "linalg.cholesky"), input, upper
+
+
+@factorization(
+    forms=0, derivative=lambda grad, result, upper: calculus.cholesky(grad[0], result[0], upper)
+)
+def cholesky_with_info(input: Tensor, upper: bool = False) -> Launch:
+    """The factor, and for each matrix 0 or the order of the first minor that is not positive."""
+    check_matrices(input, "linalg.cholesky_ex")
+    factor = allocate_like(input.impl, input.impl.dtype, "linalg.cholesky_ex")
+    return (factor, per_matrix(input.impl, -1, -1, DType.INT32)), input, upper
+
+
+@factorization(forms=0, derivative=calculus.lu)
+def lu_with_info(input: Tensor) -> Launch:
+    """L and U in one matrix, the row exchanges, and 0 or the position of the first zero pivot."""
+    cdef TensorImpl a = input.impl
+    check_matrices(input, "linalg.lu_factor", False)
+    swaps = per_matrix(a, min(size_at(a, 1), size_at(a, 2)), -1, DType.INT32)
+    return (allocate_like(a, a.dtype, "linalg"), swaps, per_matrix(a, -1, -1, DType.INT32)), input
+
+
+cdef Tensor as_lower(Tensor a, str triangle, str op):
+    check_matrices(a, op)
+    if triangle.upper() not in ("L", "U"):
+        raise RuntimeError(f"{op}: expected UPLO to be 'L' or 'U', got {triangle!r}")
+    return a if triangle.upper() == "L" else a.mT
+
+
+@factorization(returns=("eigenvalues", "eigenvectors"), derivative=calculus.eigh)
+def linalg_eigh(input: Tensor, UPLO: str = "L") -> Launch:
+    """The eigenvalues, ascending, and eigenvectors of each symmetric matrix, from one triangle."""
+    input = as_lower(input, UPLO, "linalg.eigh")
+    values = per_matrix(input.impl, size_at(input.impl, 1), -1)
+    return (values, allocate_like(input.impl, input.impl.dtype, "linalg.eigh")), input
+
+
+@factorization(derivative=calculus.eigvalsh)
+def linalg_eigvalsh(input: Tensor, UPLO: str = "L") -> Launch:
+    """The eigenvalues, ascending, of each symmetric matrix, from one triangle."""
+    input = as_lower(input, UPLO, "linalg.eigvalsh")
+    return per_matrix(input.impl, size_at(input.impl, 1), -1), input
+
+
+cdef Tensor orthogonal(TensorImpl a, int64_t rows, int64_t columns):
+    """Room for a factor. One of an empty matrix is the identity, and no kernel need see it."""
+    cdef Tensor factor = per_matrix(a, rows, columns)
+    if factor.impl.numel and not a.numel:
+        factor.zero_().diagonal(0, -2, -1).fill_(1)
+    return factor
+
+
+@factorization(returns=("U", "S", "Vh"), derivative=calculus.svd)
+def linalg_svd(A: Tensor, full_matrices: bool = True, *, driver: str | None = None) -> Launch:
+    """U, S and Vh for which `U @ diag(S) @ Vh` is each matrix. S descends."""
+    cdef TensorImpl a = A.impl
+    check_matrices(A, "linalg.svd", False)
+    cdef int64_t m = size_at(a, 2), n = size_at(a, 1), k = min(m, n)
+    u, vh = orthogonal(a, m, m if full_matrices else k), orthogonal(a, n if full_matrices else k, n)
+    return (u, per_matrix(a, k, -1), vh), A
+
+
+@factorization(derivative=calculus.svdvals)
+def linalg_svdvals(A: Tensor, *, driver: str | None = None) -> Launch:
+    """The singular values of each matrix, descending."""
+    check_matrices(A, "linalg.svdvals", False)
+    return per_matrix(A.impl, min(size_at(A.impl, 1), size_at(A.impl, 2)), -1), A
+
+
+@factorization(returns=("Q", "R"), derivative=calculus.qr)
+def linalg_qr(A: Tensor, mode: str = "reduced") -> Launch:
+    """An orthogonal Q and an upper triangular R whose product is each matrix.
+
+    Q is square if `mode` is "complete", and empty if it is "r".
+    """
+    cdef TensorImpl a = A.impl
+    check_matrices(A, "linalg.qr", False)
+    if mode not in ("reduced", "complete", "r"):
+        raise RuntimeError(f"linalg.qr: expected mode 'reduced', 'complete' or 'r', got {mode!r}")
+    cdef int64_t m = size_at(a, 2), n = size_at(a, 1), rank = m if mode == "complete" else min(m, n)
+    return (A.new_empty(0) if mode == "r" else orthogonal(a, m, rank), per_matrix(a, rank, n)), A

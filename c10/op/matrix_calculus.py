@@ -1,0 +1,146 @@
+"""The derivatives of the factorisations. Each takes the gradient of the results and gives A's."""
+
+from __future__ import annotations
+
+from c10._tensor import Tensor
+from c10.guts.limits import finfo
+from c10.op.table import ops
+
+Tensors = tuple[Tensor, ...]
+
+
+def _scaling(values: Tensor) -> Tensor:
+    """One number for each matrix, ready to multiply it."""
+    return values[..., None, None]
+
+
+def _solve(grad: Tensor, a: Tensor, result: Tensor, needs: tuple[bool, bool]) -> Tensors:
+    of_b = ops.solve_general(a.mT, grad, None)
+    return -(of_b @ result.mT) if needs[0] else None, of_b
+
+
+def _triangle(grad: Tensor, a: Tensor, result: Tensor, upper: bool, unit: bool) -> Tensors:
+    of_b = ops.solve_triangle(a.mT, grad, not upper, unit)
+    of_a = -(of_b @ result.mT)
+    return of_a.triu(int(unit)) if upper else of_a.tril(-int(unit)), of_b
+
+
+SOLVE = {("a", "b"): _solve}
+TRIANGLE = {("a", "b"): _triangle}
+
+
+def determinant(grad: Tensor, A: Tensor) -> Tensor:
+    return _scaling(grad) * ops.cofactors(A)
+
+
+def log_determinant(grad: Tensors, A: Tensor) -> Tensor:
+    return _scaling(grad[1]) * ops.solve_general(A, None, None).mT
+
+
+def cofactors(grad: Tensor, input: Tensor, result: Tensor) -> Tensor:
+    inverse = ops.solve_general(input, None, None).mT
+    return _scaling((grad * inverse).sum((-2, -1))) * result - inverse @ grad.mT @ result
+
+
+def _between(left: Tensor, middle: Tensor, right: Tensor, unit: bool) -> Tensor:
+    """left^-T middle right^-T, for a lower `left`, of unit diagonal or not, and an upper `right`."""
+    middle = ops.linalg_solve_triangular(left.mT, middle, upper=True, unitriangular=unit)
+    return ops.linalg_solve_triangular(right.mT, middle, upper=False, left=False)
+
+
+def cholesky(grad: Tensor, result: Tensor, upper: bool) -> Tensor:
+    lower, grad = (result.mT, grad.mT) if upper else (result, grad)
+    inner = (lower.mT @ grad).tril()
+    return _between(lower, (inner + inner.tril(-1).mT) / 2, lower.mT, False)
+
+
+def lu(grad: Tensors, result: Tensors) -> Tensor:
+    factors, swaps, _ = result
+    if factors.shape[-1] != factors.shape[-2]:
+        raise NotImplementedError("linalg.lu_factor: its derivative needs square matrices")
+    permutation, lower, upper = ops.lu_unpack(factors, swaps)
+    inner = (lower.mT @ grad[0].tril(-1)).tril(-1) + (grad[0].triu() @ upper.mT).triu()
+    return permutation @ _between(lower, inner, upper, True)
+
+
+def _over_gaps(numerator: Tensor, values: Tensor) -> Tensor:
+    """Element (i, j) over values[j] - values[i], off the diagonal of an antisymmetric matrix."""
+    identity = ops.eye(values.shape[-1], dtype=values.dtype, device=values.device)
+    gaps = values.unsqueeze(-2) - values.unsqueeze(-1) + identity
+    # Where values repeat, a loss that does not depend on their vectors still has a gradient.
+    return numerator / gaps.masked_fill((gaps == 0) & (numerator == 0), 1)
+
+
+def _skew(matrix: Tensor) -> Tensor:
+    return matrix - matrix.mT
+
+
+def eigh(grad: Tensors, result: Tensors) -> Tensor:
+    values, vectors = result
+    inner = _over_gaps(_skew(vectors.mT @ grad[1]) / 2, values) + grad[0].diag_embed()
+    return vectors @ inner @ vectors.mT
+
+
+def eigvalsh(grad: Tensor, input: Tensor, UPLO: str) -> Tensor:
+    vectors = ops.linalg_eigh(input, UPLO).eigenvectors
+    return (vectors * grad.unsqueeze(-2)) @ vectors.mT
+
+
+def svd(grad: Tensors, result: Tensors) -> Tensor:
+    values = result[1]
+    k = values.shape[-1]
+    u, vh, of_u, of_vh = result[0][..., :k], result[2][..., :k, :], grad[0][..., :k], grad[2][..., :k, :]
+    across, down = values.unsqueeze(-2), values.unsqueeze(-1)
+    mixing = _skew(u.mT @ of_u) * across + down * _skew(vh @ of_vh.mT)
+    found = u @ (_over_gaps(mixing, values * values) + grad[1].diag_embed()) @ vh
+    # A rectangular matrix can also turn its longer vectors out of their span.
+    if u.shape[-2] > k:
+        outside = of_u - u @ (u.mT @ of_u)
+        found = found + (outside / across.masked_fill(across == 0, 1)) @ vh
+    if vh.shape[-1] > k:
+        outside = of_vh - (of_vh @ vh.mT) @ vh
+        found = found + u @ (outside / down.masked_fill(down == 0, 1))
+    return found
+
+
+def svdvals(grad: Tensor, A: Tensor) -> Tensor:
+    u, _, vh = ops.linalg_svd(A, False)
+    return (u * grad.unsqueeze(-2)) @ vh
+
+
+def _square_qr(of_q: Tensor, of_r: Tensor, q: Tensor, r: Tensor) -> Tensor:
+    inner = (of_r @ r.mT - q.mT @ of_q).triu()
+    turned = of_q + q @ (inner + inner.triu(1).mT)
+    return ops.linalg_solve_triangular(r.mT, turned, upper=False, left=False)
+
+
+def qr(grad: Tensors, result: Tensors, mode: str) -> Tensor:
+    (of_q, of_r), (q, r) = grad, result
+    rank, n = r.shape[-2:]
+    if mode == "r" or rank > n:
+        raise RuntimeError(f"linalg.qr: expected mode 'reduced' for a derivative, got {mode!r}")
+    if rank == n:
+        return _square_qr(of_q, of_r, q, r)
+    # The columns past the square part are only rotated by Q.
+    of_q = of_q + q @ r[..., rank:] @ of_r[..., rank:].mT
+    square = _square_qr(of_q, of_r[..., :rank], q, r[..., :rank])
+    return ops.cat([square, q @ of_r[..., rank:]], -1)
+
+
+def pseudo_inverse(grad: Tensor, input: Tensor, result: Tensor) -> Tensor:
+    """Golub and Pereyra's formula, which holds while the rank stays the same."""
+    off_range = grad.mT - input @ (result @ grad.mT)
+    off_domain = grad.mT - (grad.mT @ result) @ input
+    return (
+        off_range @ result @ result.mT + result.mT @ (result @ off_domain) - result.mT @ grad @ result.mT
+    )
+
+
+def exponential(grad: Tensor, input: Tensor) -> Tensor:
+    """The corner of the exponential of [[A^T, G], [0, A^T]]."""
+    n = input.shape[-1]
+    # The answer is linear in G, and a large G would only cost accuracy.
+    size = _scaling(grad.detach().abs().sum((-2, -1))).clamp(min=finfo(grad.dtype).tiny)
+    top = ops.cat([input.mT, grad / size], -1)
+    bottom = ops.cat([ops.zeros_like(input), input.mT], -1)
+    return ops.matrix_exp(ops.cat([top, bottom], -2))[..., :n, n:] * size
