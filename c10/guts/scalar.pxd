@@ -28,14 +28,14 @@ cdef inline Scalar integer_scalar(int64_t value, Kind kind) noexcept nogil:
 
 
 cdef inline Kind kind_of_number(number) noexcept:
-    if PyFloat_Check(number):
+    if not isinstance(number, int):  # a test of one flag, where that for a float is a search
         return Kind.FLOATING
     return Kind.BOOLEAN if number is True or number is False else Kind.INTEGRAL
 
 
 cdef inline int unpack_scalar(number, Scalar* scalar) except -1:
     """From a Python bool, int or float."""
-    if PyFloat_Check(number):
+    if not isinstance(number, int) and PyFloat_Check(number):
         scalar[0] = real_scalar(PyFloat_AS_DOUBLE(number))
     else:
         scalar[0] = integer_scalar(number, kind_of_number(number))

@@ -164,7 +164,7 @@ cdef inline int make_plan(Pointwise op, PyObject** args, Plan* plan) except -1:
         plan.dense_id = find_backend(None).dense_id
     if plan.mixes_devices:
         plan.dense_id = common_device(op, args)
-    if uniform and dtype > DType.BOOL and number_kind <= kind_of(dtype):
+    if uniform and dtype > DType.BOOL and number_kind <= <int>kind_of(dtype):
         return plan_dtypes(op, args, plan, dtype, op.rules & ~(NO_BOOLS | SAME_DTYPE))
     return plan_dtypes(op, args, plan, common_dtype(op, args), op.rules)
 
