@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from c10._tensor import Tensor
+from c10.autograd.calls import record_call
 from c10.ir.graph import Graph
 from c10.ir.guards import GuardFailed
 from c10.ir.interpreter import Interpreter
@@ -44,7 +45,7 @@ class Runner:
                 run = self._planned(inputs)
             except NeedsOps:
                 run = Interpreter(trace).run
-        self.run = _undoable(trace, run)
+        self.run = _undoable(trace, _marking_spent(trace, run))
 
     def _planned(self, inputs: list[Tensor]) -> Run:
         trace = self.trace
@@ -116,6 +117,29 @@ def _split_off_views(trace: Trace) -> tuple[list[Node], list[Value], set[Value]]
             views.update(makers[value] for value in chain[:-1])
     ordered = [node for node in trace.nodes if node in views]
     return ordered, list(bases) if ordered else list(trace.outputs), differentiable
+
+
+def _marking_spent(trace: Trace, run: Run) -> Run:
+    """`run`, but a result such as a training step's loss still requires grad, and refuses it."""
+    places = [at for at, value in enumerate(trace.outputs) if value in trace.spent]
+    source = next((at for at, value in enumerate(trace.inputs) if value.requires_grad), None)
+    if not places or source is None:
+        return run
+
+    def marking(inputs: list[Tensor]) -> list[Tensor]:
+        outputs = run(inputs)
+        for at in places:
+            (outputs[at],) = record_call("PlanBackward", _refuse, (inputs[source],), (outputs[at],))
+        return outputs
+
+    return marking
+
+
+def _refuse(*args: object) -> None:
+    raise RuntimeError(
+        "PlanBackward: expected its saved tensors, but a backward pass inside the traced function "
+        "freed them; pass retain_graph=True there to go through its graph a second time"
+    )
 
 
 def _undoable(trace: Trace, run: Run) -> Run:

@@ -165,7 +165,7 @@ class Tracer(Mode):
     def _note_writes(self, node: Node, tensors: list[Tensor], has_history: bool) -> None:
         op, targets = node.op, [value for value in node.written if value.buffer in self.inputs]
         if op.changes_geometry:
-            is_own = not targets or node.args[0] is not targets[0].buffer.root
+            is_own = not targets or tensors[0].get_impl() is not self.inputs[targets[0].buffer].get_impl()
             keeps_history = node.grad or not tensors[0].requires_grad
             if op.functional is not None and is_own and keeps_history:
                 node.op, node.written = op.functional, ()  # as good as a view that replaces it
@@ -287,9 +287,9 @@ class Tracer(Mode):
         needs_gradient = False
         for tensor, value in zip(outputs, trace.outputs, strict=True):
             if value not in inputs:
-                value.requires_grad = tensor.requires_grad and not (
-                    self.ran_backward and is_spent(tensor)
-                )
+                if self.ran_backward and is_spent(tensor):
+                    trace.spent.add(value)
+                value.requires_grad = tensor.requires_grad and value not in trace.spent
                 needs_gradient |= value.requires_grad
                 if self.ran_backward and tensor.grad is not None:
                     raise Untraceable("it returns a tensor of its own that has a .grad")

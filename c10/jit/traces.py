@@ -9,7 +9,7 @@ from c10._tensor import Tensor
 from c10.autograd import is_grad_enabled
 from c10.ir.graph import Graph
 from c10.ir.guards import Guard
-from c10.ir.node import Node
+from c10.ir.node import Node, Value
 from c10.op.random import Generator, default_generator
 
 
@@ -54,6 +54,7 @@ class Trace(Graph):
         super().__init__([], [], [])
         self.grad_mode = is_grad_enabled()
         self.guards: list[Guard] = []
+        self.spent: set[Value] = set()  # outputs whose history a backward pass inside it freed
         self.needs_ops = False  # it does something that only the ops themselves can repeat
         self.needs_offsets = False  # it depends on where its inputs lie in their storages
 

@@ -1,0 +1,207 @@
+"""Random programs with views and writes give eager's results through all three doors."""
+
+import random
+from functools import partial
+
+import numpy as np
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+import c10
+import c10.nn.functional as F
+
+SIZES = {"small": (1, 2, 3, 4), "boxes": (1, 3, 37, 70), "long": (1, 2, 1100)}
+DTYPES = (c10.float32, c10.float32, c10.float64, c10.int64, c10.uint8, c10.bool, c10.float16)
+
+
+def assign(a, b):
+    a[...] = b
+    return a
+
+
+def without_grad(function, *tensors):
+    with c10.no_grad():
+        return function(*tensors)
+
+
+def branch(a):
+    return a * 2 if a.detach().sum() > 0.123 else a - 1
+
+
+def choose_op(rng, smooth):
+    """A function of one to three tensors, and how many it takes. It may well refuse them."""
+    dim, other, number = rng.randint(-2, 1), rng.randint(-2, 1), rng.choice([0, 1, 2, -1.5, 0.25])
+    keep, dtype, start = rng.random() < 0.7, rng.choice(DTYPES), rng.randint(0, 1)
+    unary = [
+        c10.neg, c10.tanh, c10.sigmoid, c10.sin, c10.square, c10.clone, c10.zeros_like, c10.detach,
+        c10.Tensor.contiguous, c10.flatten, branch, F.gelu,
+        lambda a: a * number,
+        lambda a: number - a,
+        lambda a: a.transpose(dim, other),
+        lambda a: a.unsqueeze(dim),
+        lambda a: a.select(dim, 0),
+        lambda a: a[start::2],
+        lambda a: a[..., start:],
+        lambda a: a.flip(dim),
+        lambda a: a.expand(2, *a.shape),
+        lambda a: a.chunk(2, dim)[-1],
+        lambda a: a.sum(dim, keep),
+        lambda a: a.mean(-1, keep),
+        lambda a: a - a.mean(-1, True),
+        lambda a: a.mean((-2, -1), keep),
+        lambda a: a.mean(),
+        lambda a: a.var(-1, correction=0, keepdim=keep),
+        lambda a: a.softmax(dim),
+        lambda a: a.mul_(number),
+        lambda a: a.tanh_(),
+        lambda a: a.fill_(number),
+        lambda a: a.clone().unsqueeze_(0),
+        lambda a: a * c10.tensor([1.0, 2.0])[start],
+        partial(without_grad, lambda a: a.add_(1)),
+    ]  # fmt: skip
+    binary = [
+        c10.add, c10.sub, c10.mul, c10.add, c10.mul, c10.Tensor.add_, c10.Tensor.mul_, assign,
+        c10.Tensor.copy_,
+        lambda a, b: a.sub(b, alpha=2),
+        lambda a, b: a / (b * b + 1),
+        lambda a, b: c10.cat([a, b], dim),
+        lambda a, b: c10.stack([a, b, a], dim),
+        lambda a, b: (a @ b) * 0.125,
+        lambda a, b: F.linear(a, b) * 0.125,
+        partial(without_grad, c10.mul),
+    ]  # fmt: skip
+    ternary = [c10.addcmul, c10.addmm, F.linear, lambda a, b, c: c10.where(a > 0.321, b, c)]
+    if not smooth:
+        unary += [
+            c10.relu, c10.abs, c10.argmax,
+            lambda a: a.to(dtype),
+            lambda a: a > number,
+            lambda a: a // 3,
+            lambda a: a.amax(-1, keep),
+            lambda a: a.max(),
+            lambda a: a[a > 0.321],
+            lambda a: a.clamp_(-1, 1),
+            lambda a: a + c10.rand(a.shape, device=a.device),
+            lambda a: a.data.add_(1),
+            lambda a: a[::-1],
+        ]  # fmt: skip
+        binary += [c10.maximum, c10.lt, c10.logical_and, lambda a, b: a.masked_fill_(b > 0, 3)]
+    count = rng.choices((1, 2, 3), (10, 9, 2))[0]
+    return rng.choice((unary, binary, ternary)[count - 1]), count
+
+
+class Program:
+    def __init__(self, seed, scale, smooth):
+        rng = random.Random(seed)
+        self.smooth = smooth
+        shape = [rng.choice(SIZES[scale]) for _ in range(rng.randint(1, 3))]
+        while np.prod(shape) > 20_000:
+            shape.pop(0)
+        self.layouts = []
+        for _ in range(rng.randint(1, 3)):
+            own = [size if rng.random() < 0.85 else 1 for size in shape[rng.random() < 0.2 :]]
+            dtype = c10.float64 if smooth else rng.choice(DTYPES[:4])
+            layout = rng.choice(("dense", "dense", "transposed", "sliced", "overlapping"))
+            self.layouts.append((own, dtype, layout))
+        self.steps = []
+        pool = self.inputs(0)[1]
+        for _ in range(rng.randint(3, 50)):
+            function, count = choose_op(rng, smooth)
+            picks = [max(len(pool) - 1 - int(rng.expovariate(0.4)), 0) for _ in range(count)]
+            sizes = [pool[at].numel() for at in picks]
+            try:
+                if np.prod(sizes, dtype=float) > 1e6 and len({pool[at].shape for at in picks}) > 1:
+                    if np.prod(c10.broadcast_shapes(*(pool[at].shape for at in picks))) > 1e5:
+                        continue
+                result = function(*(pool[at] for at in picks))
+            except (RuntimeError, IndexError, TypeError, ValueError):
+                continue
+            if result.numel() <= 100_000:
+                pool.append(result)
+                self.steps.append((function, picks))
+        self.results = [len(pool) - 1, *(rng.randrange(len(pool)) for _ in range(rng.randint(0, 3)))]
+
+    def inputs(self, seed, device="cpu"):
+        """The leaves, and the arguments, which may be written to."""
+        rng, leaves, arguments = np.random.default_rng(seed), [], []
+        for shape, dtype, layout in self.layouts:
+            if layout == "overlapping" and arguments:
+                arguments.append(arguments[0][..., :1] if arguments[0].ndim else arguments[0])
+                continue
+            stored = {"transposed": shape[::-1], "sliced": [*shape, 2]}.get(layout, shape)
+            leaf = c10.tensor(2 * rng.standard_normal(stored)).to(device, dtype)
+            leaves.append(leaf.requires_grad_(self.smooth))
+            tensor = leaf.clone()
+            if layout == "transposed":
+                tensor = tensor.permute(tuple(range(len(shape)))[::-1])
+            arguments.append(tensor[..., 1] if layout == "sliced" else tensor)
+        return leaves, arguments
+
+    def __call__(self, *arguments):
+        pool = list(arguments)
+        for function, picks in self.steps:
+            pool.append(function(*(pool[at] for at in picks)))
+        return [pool[at] for at in self.results]
+
+
+def observe(program, function, seed, order, device="cpu"):
+    """All that a caller can see: results, arguments afterwards, gradients and the next draw."""
+    leaves, arguments = program.inputs(seed, device)
+    c10.manual_seed(seed)
+    seen = outputs = [*function(*arguments), *arguments]
+    flags = [tensor.requires_grad for tensor in outputs]
+    for step in range(order):
+        # Every other pass leaves some results out, so that their gradients are absent.
+        chosen = list(enumerate(outputs))[seed % 2 :: 1 + seed % 2]
+        chosen = [(at, tensor) for at, tensor in chosen if tensor.requires_grad]
+        if not chosen:
+            break
+        loss = sum((t.sin() if at % 3 else t).sum() for at, t in chosen)
+        try:
+            grads = c10.autograd.grad(loss, leaves, allow_unused=True, create_graph=step + 1 < order)
+        except RuntimeError as error:
+            if "inplace operation" not in str(error):
+                raise
+            return None
+        outputs = [c10.zeros_like(t) if g is None else g for t, g in zip(leaves, grads, strict=True)]
+        seen = seen + outputs
+    return flags, [t.detach().cpu() for t in seen] + [c10.rand(1)]
+
+
+def check(seed, scale, door, order):
+    program = Program(seed, scale, smooth=order > 0)
+    function, device = program, "lazy" if door == "lazy" else "cpu"
+    if door == "compile":
+        function = c10.compile(program, min_elements=0 if seed % 2 else 50)
+    elif door != "lazy":
+        function = c10.jit.trace(program, optimize=door == "trace")
+    for data in (1, 2, 3, 3):
+        try:
+            expected = observe(program, program, data, order)
+        except (RuntimeError, IndexError):
+            continue  # A shape that depends on the data suits only the data that it was made for.
+        if expected is None:
+            continue
+        found = observe(program, function, data, order, device)
+        if found is None and order == 2 and door in ("trace", "unoptimised"):
+            continue  # A plan needs its inputs unchanged for a second derivative.
+        assert found[0] == expected[0]
+        for got, want in zip(found[1], expected[1], strict=True):
+            assert (got.dtype, got.shape) == (want.dtype, want.shape)
+            got, want = got.double().numpy(), want.double().numpy()
+            tolerance = 1e-8 if order else 1e-3  # The order of a long sum may differ.
+            scale_of_data = np.abs(want[np.isfinite(want)]).max(initial=1)
+            np.testing.assert_allclose(got, want, tolerance, tolerance * scale_of_data)
+    return function
+
+
+@pytest.mark.parametrize("order", [0, 1, 2])
+@pytest.mark.parametrize("door", ["trace", "unoptimised", "lazy", "compile"])
+@settings(
+    max_examples=40, deadline=None, derandomize=True, database=None,
+    suppress_health_check=list(HealthCheck),
+)  # fmt: skip
+@given(seed=st.integers(0, 1 << 32), scale=st.sampled_from(["small", "small", "boxes", "long"]))
+def test_doors_agree_with_eager(door, order, seed, scale):
+    check(seed, scale, door, order)
