@@ -31,6 +31,7 @@ from c10.op.formats import (
     strided,
 )
 from c10.op.modes import DispatchMode
+from c10.op.legacy import tensor_types as _tensor_types
 from c10.op.queries import is_tensor
 from c10.op.random import Generator, default_generator
 from c10.op.registry import device, get_default_device, set_default_device
@@ -99,7 +100,7 @@ def __dir__() -> list[str]:
 
 # From here on, names such as `bool`, `float`, `sum` and `max` are c10's own.
 globals().update(c10.op.exported(c10.op.FUNCTION))
-globals().update(_dtypes)
+globals().update(_dtypes, **_tensor_types)
 globals().update(
     short=_dtypes["int16"],
     int=_dtypes["int32"],

@@ -25,7 +25,7 @@ cdef BackendBase default_backend = None
 
 
 cdef class device:
-    """Where a tensor lives: `device("cpu")`, `device("cuda:0")` or `device("cuda", 0)`."""
+    """Where a tensor lives: `device(name)`, `device("name:0")` or `device(name, 0)`."""
 
     def __cinit__(self, type, index=None):
         if isinstance(type, device):
