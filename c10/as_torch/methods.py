@@ -19,8 +19,25 @@ def _apply_(self: Tensor, function: Callable[[Any], Any]) -> Tensor:
     return self.copy_(c10.tensor(values, dtype=self.dtype).view(self.shape))
 
 
+def _allow_factor_first(name: str, operands: int, keyword: str) -> None:
+    """Accept the deprecated `t.add_(0.1, u)` for `t.add_(u, alpha=0.1)`, as old optimisers need."""
+    op = getattr(Tensor, name)
+
+    def method(*args: Any, **kwargs: Any) -> Tensor:
+        if len(args) == operands + 1:
+            return op(args[0], *args[2:], **{keyword: args[1]}, **kwargs)
+        return op(*args, **kwargs)
+
+    install(name, method)
+
+
 def extend_tensor() -> None:
     make_bare_tensor_empty()
+    for suffix in "", "_":
+        for name in "add", "sub":
+            _allow_factor_first(name + suffix, 2, "alpha")
+        for name in "addcmul", "addcdiv":
+            _allow_factor_first(name + suffix, 3, "value")
     for name in "is_mps", "is_xpu", "is_xla", "is_mkldnn", "is_sparse_csr":
         install(name, False)
     for name in "is_pinned", "is_shared", "is_conj", "is_neg":

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import c10
 from c10 import Tensor
 from c10.nn.attention import multi_head_attention_forward as multi_head_attention_forward
+from c10.op.losses import chosen_reduction, reduced
 from c10.op.table import NN, exported, ops
 
 globals().update(exported(NN))
@@ -18,17 +19,8 @@ if TYPE_CHECKING:
     def __getattr__(name: str) -> Any: ...
 
 
-def chosen_reduction(size_average: bool | None, reduce: bool | None, reduction: str) -> str:
-    """The reduction that a loss's old or new arguments ask for."""
-    if size_average is None and reduce is None:
-        return reduction
-    return "none" if reduce is False else "sum" if size_average is False else "mean"
-
-
 def _reduced(op: str, losses: Tensor, reduction: str) -> Tensor:
-    if reduction not in ("none", "mean", "sum"):
-        raise ValueError(f"{op}: expected reduction 'none', 'mean' or 'sum', got {reduction!r}")
-    return losses if reduction == "none" else getattr(losses, reduction)()
+    return reduced(losses, chosen_reduction(op, None, None, reduction))
 
 
 def gumbel_softmax(

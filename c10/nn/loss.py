@@ -7,6 +7,7 @@ from typing import Any
 from c10 import Tensor
 from c10.nn import functional as F
 from c10.nn.layer import Layer
+from c10.op.losses import chosen_reduction
 
 
 class Loss(Layer):
@@ -20,7 +21,9 @@ class Loss(Layer):
         **settings: Any,
     ) -> None:
         super().__init__(**settings)
-        self.reduction = F.chosen_reduction(size_average, reduce, reduction)
+        self.reduction = reduction
+        if size_average is not None or reduce is not None:
+            self.reduction = chosen_reduction(type(self).__name__, size_average, reduce, reduction)
 
     def extra_repr(self) -> str:
         return ""

@@ -315,7 +315,8 @@ class Module(Stateful):
 
     def to(self, *args: Any, **kwargs: Any) -> Self:
         """Move and cast in place, with the arguments of `Tensor.to`. Only floats are cast."""
-        cast = c10.zeros(()).to(*args, **kwargs)
+        kwargs.pop("memory_format", None)  # a hint about speed, which no kernel here takes
+        cast = c10.zeros((), device="cpu").to(*args, **kwargs)
         if not cast.is_floating_point():
             raise TypeError(f"Module.to: expected a floating-point dtype, got {cast.dtype}")
 

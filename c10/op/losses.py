@@ -20,7 +20,9 @@ _LABELS = (dtypes["int64"], dtypes["uint8"])
 loss = declarer(Op, forms=NN, group="nn")
 
 
-def _chosen(op: str, size_average: bool | None, reduce: bool | None, reduction: str) -> str:
+def chosen_reduction(
+    op: str, size_average: bool | None, reduce: bool | None, reduction: str
+) -> str:
     if size_average is not None or reduce is not None:
         return "none" if reduce is False else "sum" if size_average is False else "mean"
     if reduction not in _REDUCTIONS:
@@ -28,12 +30,14 @@ def _chosen(op: str, size_average: bool | None, reduce: bool | None, reduction: 
     return reduction
 
 
-def _reduced(losses: Tensor, reduction: str, weight: Tensor | None = None) -> Tensor:
+def reduced(losses: Tensor, reduction: str, weight: Tensor | None = None) -> Tensor:
     """With `weight`, the mean is the weighted one."""
     if weight is None:
-        return losses.mean() if reduction == "mean" else losses.sum() if reduction == "sum" else losses
+        return (
+            losses.mean() if reduction == "mean" else losses.sum() if reduction == "sum" else losses
+        )
     losses = losses * weight
-    return losses.sum() / weight.sum() if reduction == "mean" else _reduced(losses, reduction)
+    return losses.sum() / weight.sum() if reduction == "mean" else reduced(losses, reduction)
 
 
 def _error(op: str, input: Tensor, target: Tensor, weight: Tensor | None = None) -> Tensor:
@@ -59,10 +63,10 @@ def mse_loss(
     weight: Tensor | None = None,
 ) -> Tensor:
     """The squared error."""
-    reduction = _chosen("mse_loss", size_average, reduce, reduction)
+    reduction = chosen_reduction("mse_loss", size_average, reduce, reduction)
     error = _error("mse_loss", input, target, weight)
     if weight is not None or reduction == "none":
-        return _reduced(error.square(), reduction, weight)
+        return reduced(error.square(), reduction, weight)
     return ops.mean_square(error) if reduction == "mean" else ops.sum_square(error)
 
 
@@ -76,8 +80,8 @@ def l1_loss(
     weight: Tensor | None = None,
 ) -> Tensor:
     """The absolute error."""
-    reduction = _chosen("l1_loss", size_average, reduce, reduction)
-    return _reduced(_error("l1_loss", input, target, weight).abs(), reduction, weight)
+    reduction = chosen_reduction("l1_loss", size_average, reduce, reduction)
+    return reduced(_error("l1_loss", input, target, weight).abs(), reduction, weight)
 
 
 @pointwise(
@@ -103,11 +107,11 @@ def smooth_l1_loss(
     beta: float = 1.0,
 ) -> Tensor:
     """The absolute error, rounded into a parabola within `beta` of zero."""
-    reduction = _chosen("smooth_l1_loss", size_average, reduce, reduction)
+    reduction = chosen_reduction("smooth_l1_loss", size_average, reduce, reduction)
     if beta < 0:
         raise RuntimeError(f"smooth_l1_loss: expected a beta of zero or more, got {beta}")
     error = _error("smooth_l1_loss", input, target)
-    return _reduced(huber(error, beta, 1 / beta) if beta else error.abs(), reduction)
+    return reduced(huber(error, beta, 1 / beta) if beta else error.abs(), reduction)
 
 
 @loss
@@ -119,11 +123,11 @@ def huber_loss(
     weight: Tensor | None = None,
 ) -> Tensor:
     """Half the squared error within `delta` of zero, and a straight line beyond."""
-    reduction = _chosen("huber_loss", None, None, reduction)
+    reduction = chosen_reduction("huber_loss", None, None, reduction)
     if not delta > 0:
         raise RuntimeError(f"huber_loss: expected a positive delta, got {delta}")
     losses = huber(_error("huber_loss", input, target, weight), delta, 1.0)
-    return _reduced(losses if weight is None else losses * weight, reduction)
+    return reduced(losses if weight is None else losses * weight, reduction)
 
 
 def _probabilities_sample(make: Any, n: int) -> tuple:
@@ -141,13 +145,13 @@ def kl_div(
 ) -> Tensor:
     """The Kullback-Leibler divergence of log-probabilities `input` from `target`."""
     per_sample = reduction == "batchmean" and size_average is None and reduce is None
-    reduction = _chosen("kl_div", size_average, reduce, "sum" if per_sample else reduction)
+    reduction = chosen_reduction("kl_div", size_average, reduce, "sum" if per_sample else reduction)
     if not (input.is_floating_point() and target.is_floating_point()):
         raise RuntimeError(f"kl_div: expected floating dtypes, got {input.dtype}, {target.dtype}")
     if log_target:
-        result = _reduced(target.exp() * (target - input), reduction)
+        result = reduced(target.exp() * (target - input), reduction)
     else:
-        result = _reduced(target.xlogy(target) - target * input, reduction)
+        result = reduced(target.xlogy(target) - target * input, reduction)
     return result / input.shape[0] if per_sample and input.ndim else result
 
 
@@ -193,7 +197,7 @@ def binary_cross_entropy(
 ) -> Tensor:
     """The cross entropy of probabilities `input` against `target`, each from 0 to 1."""
     op = "binary_cross_entropy"
-    reduction = _chosen(op, size_average, reduce, reduction)
+    reduction = chosen_reduction(op, size_average, reduce, reduction)
     _check_same_shape(op, input, target)
     if input.dtype != target.dtype:
         raise RuntimeError(f"{op}: expected a target of {input.dtype}, got {target.dtype}")
@@ -206,7 +210,7 @@ def binary_cross_entropy(
                     f"got from {tensor.min().item()} to {tensor.max().item()}"
                 )
     losses = bernoulli_loss(input, target)
-    return _reduced(losses if weight is None else losses * weight, reduction)
+    return reduced(losses if weight is None else losses * weight, reduction)
 
 
 @pointwise(
@@ -235,12 +239,12 @@ def binary_cross_entropy_with_logits(
 ) -> Tensor:
     """`binary_cross_entropy` of sigmoid(input), with positive examples weighted by `pos_weight`."""
     op = "binary_cross_entropy_with_logits"
-    reduction = _chosen(op, size_average, reduce, reduction)
+    reduction = chosen_reduction(op, size_average, reduce, reduction)
     _check_same_shape(op, input, target)
     losses = logistic_loss(input, target)
     if pos_weight is not None:
         losses = losses - (pos_weight - 1) * target * ops.logsigmoid(input)
-    return _reduced(losses if weight is None else losses * weight, reduction)
+    return reduced(losses if weight is None else losses * weight, reduction)
 
 
 def _check_classes(shape: tuple, target: Tensor, weight: Tensor | None, reduction: str) -> None:
@@ -295,7 +299,9 @@ _CLASS_LOSS = {
 }
 
 
-@structured(derivative={"input": _likelihood_gradient, "weight": _no_weight_gradient}, **_CLASS_LOSS)
+@structured(
+    derivative={"input": _likelihood_gradient, "weight": _no_weight_gradient}, **_CLASS_LOSS
+)
 def likelihood_loss(
     input: Tensor, target: Tensor, weight: Tensor | None, reduction: str, ignore: int
 ) -> Launch:
@@ -326,7 +332,7 @@ def _(
     scores = widened(input).log_softmax(1) if logits else widened(input)
     classes, weights = _labels(scores, target, weight, ignore)
     losses = (-scores.gather(1, classes)).masked_fill(weights == 0, 0)
-    return _reduced(losses.squeeze(1), reduction, weights.squeeze(1)).to(input.dtype)
+    return reduced(losses.squeeze(1), reduction, weights.squeeze(1)).to(input.dtype)
 
 
 @structured(
@@ -407,7 +413,7 @@ def nll_loss(
     reduction: str = "mean",
 ) -> Tensor:
     """Minus the log-probability in `input` (N, C, ...) of each class in `target` (N, ...)."""
-    reduction = _chosen("nll_loss", size_average, reduce, reduction)
+    reduction = chosen_reduction("nll_loss", size_average, reduce, reduction)
     scores, classes = _as_matrix("nll_loss", input, target)
     losses = likelihood_loss(scores, classes, weight, reduction, ignore_index)
     return _shaped_like(losses, input, target)
@@ -425,7 +431,7 @@ def cross_entropy(
     label_smoothing: float = 0.0,
 ) -> Tensor:
     """The cross entropy of logits (N, C, ...) against classes (N, ...) or their probabilities."""
-    reduction = _chosen("cross_entropy", size_average, reduce, reduction)
+    reduction = chosen_reduction("cross_entropy", size_average, reduce, reduction)
     if not 0 <= label_smoothing <= 1:
         raise RuntimeError(
             f"cross_entropy: expected label_smoothing from 0 to 1, got {label_smoothing}"
@@ -471,4 +477,4 @@ def _soft_cross_entropy(
                 f"got {tuple(weight.shape)}"
             )
         target = target * weight.view(classes, *[1] * (input.ndim - 2))
-    return -_reduced((input.log_softmax(dim) * target).sum(dim), reduction)
+    return -reduced((input.log_softmax(dim) * target).sum(dim), reduction)

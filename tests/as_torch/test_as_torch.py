@@ -93,6 +93,7 @@ def test_what_programs_touch_in_passing(run):
         leaves, outline = torch.utils._pytree.tree_flatten({"a": (1, 2)})
         assert torch.utils._pytree.tree_unflatten(leaves[::-1], outline) == {"a": (2, 1)}
         assert torch.nn.Linear(1, 2).__getattr__("bias").shape == (2,)
+        assert torch.ones(1).add_(2, x[:1]).addcmul(3, x[:1], x[:1]).item() == 6
         assert torch._C._LinAlgError is torch.linalg.LinAlgError
     """)
 
