@@ -1,5 +1,6 @@
 """Build every .pyx under c10/, and the inner loops once for each instruction set."""
 
+import compileall
 import os
 import platform
 from pathlib import Path
@@ -81,3 +82,5 @@ if __name__ == "__main__":
         ext_modules=loops + [m for m in modules if not m.name.startswith(LOOPS)],
         options={"build_ext": {"parallel": JOBS}},
     )
+    # As an installer would, so that a build in place imports as fast where Python writes no cache.
+    compileall.compile_dir("c10", quiet=1)
