@@ -153,10 +153,16 @@ def relu6(input: Tensor, inplace: bool = False) -> Tensor:
     return hardtanh(input, 0, 6, inplace)
 
 
-@activation(derivative=lambda grad, input: hardtanh_backward(grad / 6, input, -3, 3))
+@activation(derivative=lambda grad, input: hardsigmoid_backward(grad, input))
 def hardsigmoid(input: Tensor) -> Tensor:
     """x / 6 + 1 / 2 for each element, kept between 0 and 1."""
     return (input + 3).clamp(0, 6) / 6
+
+
+@internal
+def hardsigmoid_backward(outer: Tensor, input: Tensor) -> Tensor:
+    """The gradient through `hardsigmoid`."""
+    return hardtanh_backward(outer / 6, input, -3, 3)
 
 
 @activation(derivative=lambda grad, input: hardswish_backward(grad, input))
@@ -212,10 +218,16 @@ def sigmoid_backward(outer: Tensor, output: Tensor) -> Tensor:
     return outer * (1 - output) * output
 
 
-@activation(forms=NN | OUT, derivative=lambda grad, input: grad * sigmoid(-input))
+@activation(forms=NN | OUT, derivative=lambda grad, input: logsigmoid_backward(grad, input))
 def logsigmoid(input: Tensor) -> Tensor:
     """log(sigmoid(x)) for each element, without underflow."""
     return input.clamp_max(0) - (-input.abs()).exp().log1p()
+
+
+@internal
+def logsigmoid_backward(outer: Tensor, input: Tensor) -> Tensor:
+    """The gradient through `logsigmoid`."""
+    return outer * sigmoid(-input)
 
 
 @activation(group="core", derivative=lambda grad, input: silu_backward(grad, input))

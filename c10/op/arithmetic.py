@@ -58,7 +58,7 @@ div = binary(
     rules=Rules.NUMBERS_ALONE,
     derivative={
         "input": lambda grad, other: grad / other,
-        "other": lambda grad, input, other: ops.div_backward(grad, input, other),
+        "other": lambda grad, input, other: div_backward(grad, input, other),
     },
 )
 
@@ -121,13 +121,27 @@ def sub_scaled(input: Operand, other: Operand, alpha: Number) -> Tensor:
     return input - other * alpha
 
 
+@pointwise(
+    forms=0,
+    accepts=NUMBERS,
+    derivative={
+        "input": lambda grad, other, value: mul_scaled(grad, other, value),
+        "other": lambda grad, input, value: mul_scaled(grad, input, value),
+    },
+    sample=lambda make, n: (make(n, n), make(n, n), 2),
+)
+def mul_scaled(input: Tensor, other: Tensor, value: Number) -> Tensor:
+    """`input * (value * other)`, which is the form of many derivatives."""
+    return input * (value * other)
+
+
 @composite(forms=FUNCTION)
 def rsub(input: Tensor, other: Operand, *, alpha: Number = 1) -> Tensor:
     """`other - alpha * input`."""
     return sub(other, input, alpha=alpha)
 
 
-@pointwise(promote=TO_FLOAT, derivative=lambda grad, result: -grad * (result * result))
+@pointwise(promote=TO_FLOAT, derivative=lambda grad, result: mul_scaled(grad, result * result, -1))
 def reciprocal(input: Tensor) -> Tensor:
     """1 / x for each element."""
     return 1 / input
@@ -138,11 +152,17 @@ def reciprocal(input: Tensor) -> Tensor:
     operator="abs",
     aliases=("absolute",),
     accepts=NUMBERS,
-    derivative=lambda grad, input: grad * input.sign(),
+    derivative=lambda grad, input: abs_backward(grad, input),
 )
 def _abs(input: Tensor) -> Tensor:
     """The magnitude of each element."""
     return ops.where(input > 0, input, 0 - input)
+
+
+@pointwise(forms=0, accepts=FLOATS, derivative=lambda grad, input: abs_backward(grad, input))
+def abs_backward(outer: Tensor, input: Tensor) -> Tensor:
+    """The gradient through `abs`."""
+    return outer * input.sign()
 
 
 @pointwise(aliases=("sgn",), derivative=zero)
@@ -171,8 +191,8 @@ def copysign(input: Tensor, other: Operand) -> Tensor:
     accepts=NUMBERS,
     derivative={
         "input": unchanged,
-        "tensor1": lambda grad, tensor2, value: grad * (tensor2 * value),
-        "tensor2": lambda grad, tensor1, value: grad * (tensor1 * value),
+        "tensor1": lambda grad, tensor2, value: mul_scaled(grad, tensor2, value),
+        "tensor2": lambda grad, tensor1, value: mul_scaled(grad, tensor1, value),
     },
 )
 def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Number = 1) -> Tensor:

@@ -6,7 +6,7 @@ import math
 from math import inf
 
 from c10.op.annotations import Operand, Tensor
-from c10.op.arithmetic import NUMBERS
+from c10.op.arithmetic import NUMBERS, mul_scaled, zero
 from c10.op.declare import (
     ALL_FORMS,
     FLOATS,
@@ -60,20 +60,20 @@ sqrt = unary(
 )
 
 
-@floating(derivative=lambda grad, result: -0.5 * grad * cube(result), sample=POSITIVE)
+@floating(derivative=lambda grad, result: mul_scaled(grad, cube(result), -0.5), sample=POSITIVE)
 def rsqrt(input: Tensor) -> Tensor:
     """1 / sqrt(x) for each element."""
     return 1 / sqrt(input)
 
 
-@pointwise(promote=Promote.TO_NUMBER, derivative=lambda grad, input: grad * (2 * input))
+@pointwise(promote=Promote.TO_NUMBER, derivative=lambda grad, input: mul_scaled(grad, input, 2))
 def square(input: Tensor) -> Tensor:
     """The square of each element."""
     return input * input
 
 
 @pointwise(
-    forms=0, promote=Promote.TO_NUMBER, derivative=lambda grad, input: grad * (3 * square(input))
+    forms=0, promote=Promote.TO_NUMBER, derivative=lambda grad, input: mul_scaled(grad, square(input), 3)
 )
 def cube(input: Tensor) -> Tensor:
     """The cube of each element."""
@@ -84,10 +84,12 @@ def _base_gradient(grad: Tensor, input: Tensor, exponent: Operand) -> Tensor:
     if isinstance(exponent, Tensor):
         exponent = exponent.to(grad.dtype)
         return ops.where(exponent == 0, 0, grad * (exponent * input ** (exponent - 1)))
-    return grad * (exponent * input ** (exponent - 1)) if exponent else ops.zeros_like(grad)
+    return mul_scaled(grad, input ** (exponent - 1), exponent) if exponent else zero(grad)
 
 
 def _exponent_gradient(grad: Tensor, input: Operand, exponent: Tensor, result: Tensor) -> Tensor:
+    if not isinstance(input, Tensor) and input > 0:
+        return mul_scaled(grad, result, math.log(input))
     base = input.to(grad.dtype) if isinstance(input, Tensor) else grad.new_full((), input)
     return grad * ops.where((base == 0) & (exponent >= 0), 0, result * log(base))
 
@@ -110,7 +112,7 @@ def float_power(input: Operand, exponent: Operand) -> Tensor:
     return power(*(x.double() if isinstance(x, Tensor) else float(x) for x in (input, exponent)))
 
 
-@floating(group="wide", derivative=lambda grad, result: grad * result * LN2)
+@floating(group="wide", derivative=lambda grad, result: mul_scaled(grad, result, LN2))
 def exp2(input: Tensor) -> Tensor:
     """2 to the power of each element."""
     return 2**input

@@ -9,10 +9,18 @@ from c10.op.annotations import Tensor
 from c10.op.declare import FUNCTION, OUT, composite, ops
 from c10.op.exponentials import POSITIVE, between, floating
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
 SLOPE = 2 / sqrt(pi)  # of erf at 0
 
 
-@floating(primitive=True, derivative=lambda grad, input: SLOPE * (-input.square()).exp() * grad)
+def _erf_gradient(grad: Tensor, input: Tensor, slope: float) -> Tensor:
+    return ops.mul_scaled(grad, ops.mul_scaled(input, input, -1).exp(), slope)
+
+
+@floating(primitive=True, derivative=lambda grad, input: _erf_gradient(grad, input, SLOPE))
 def erf(input: Tensor) -> None:
     """The error function of each element."""
 
@@ -20,7 +28,7 @@ def erf(input: Tensor) -> None:
 @floating(
     group="wide",
     primitive=True,
-    derivative=lambda grad, input: -SLOPE * (-input.square()).exp() * grad,
+    derivative=lambda grad, input: _erf_gradient(grad, input, -SLOPE),
 )
 def erfc(input: Tensor) -> None:
     """1 - erf(x) for each element, accurate where it is tiny."""
@@ -93,16 +101,22 @@ install("polygamma", _polygamma_method)
 install("polygamma_", _polygamma_in_place)
 
 
-def _logit_gradient(grad: Tensor, input: Tensor, eps: float) -> Tensor:
+def _logit_sample(make: Callable[..., Tensor], n: int) -> tuple:
+    return make(n, n, low=0.1, high=0.9), 1e-6
+
+
+@floating(group="wide", forms=0, sample=lambda make, n: (make(n, n), *_logit_sample(make, n)))
+def logit_backward(outer: Tensor, input: Tensor, eps: float) -> Tensor:
+    """The gradient through `logit`."""
     low = max(eps, 0)
     inside = (input >= low) & (input <= 1 - low)
-    return ops.where(inside, grad / (input * (1 - input)), nan if eps < 0 else 0)
+    return ops.where(inside, outer / (input * (1 - input)), nan if eps < 0 else 0)
 
 
 @floating(
     group="wide",
-    derivative=_logit_gradient,
-    sample=lambda make, n: (make(n, n, low=0.1, high=0.9), 1e-6),
+    derivative=lambda grad, input, eps: logit_backward(grad, input, eps),
+    sample=_logit_sample,
 )
 def logit(input: Tensor, eps: float) -> Tensor:
     """log(x / (1 - x)) for each element, first kept `eps` away from 0 and 1 if that is given."""

@@ -20,7 +20,7 @@ cos = unary(
     "cos",
     doc="The cosine of each element.",
     promote=TO_FLOAT,
-    derivative=lambda grad, input: grad * -sin(input),
+    derivative=lambda grad, input: ops.mul_scaled(grad, sin(input), -1),
 )
 
 
@@ -86,7 +86,7 @@ def asin(input: Tensor) -> Tensor:
 @floating(
     group="wide",
     aliases=("arccos",),
-    derivative=lambda grad, input: grad * -(1 - input.square()).rsqrt(),
+    derivative=lambda grad, input: ops.mul_scaled(grad, (1 - input.square()).rsqrt(), -1),
     sample=WITHIN_ONE,
 )
 def acos(input: Tensor) -> Tensor:
@@ -119,7 +119,7 @@ def tanh(input: Tensor) -> Tensor:
     accepts=FLOATS,
     derivative={
         "outer": lambda grad, output: tanh_backward(grad, output),
-        "output": lambda grad, outer, output: -2 * grad * outer * output,
+        "output": lambda grad, outer, output: ops.mul_scaled(grad * outer, output, -2),
     },
 )
 def tanh_backward(outer: Tensor, output: Tensor) -> Tensor:

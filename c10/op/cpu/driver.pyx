@@ -25,7 +25,7 @@ cdef enum:
     BOX_ELEMENTS = 4096  # unless no tile is needed
     # All tiles together. Squares need more room; other tiles leave most of L1 to what streams by.
     SQUARE_TILE_BYTES = 32768
-    TILE_BYTES = 8192
+    TILE_BYTES = 16384
     SQUARE_SIDE = 64
     LONG_ROW = 48  # elements for which a call of the loop is cheaper than staging them
     # An output this large won't be in the cache when it is next read, so it is not brought there.

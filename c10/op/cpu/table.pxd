@@ -5,7 +5,7 @@ from c10.op.cpu.loops.loop cimport Loop
 cdef enum:
     MAX_ARITY = 5
 
-# The loop may be for a wider dtype than was asked for: the 16-bit floats have no loops, and bools
+# The loop may be for a wider dtype than was asked for: the 16-bit floats have few loops, and bools
 # and narrow integers have only the common ones. Operands are to be converted to `dtypes`.
 cdef struct Entry:
     Loop loop

@@ -57,10 +57,12 @@ cdef set loop_names():
 
 
 cdef bint find_loop(str name, int compute, Entry* entry) except -1:
-    cdef int i, dtype = arithmetic_dtype(compute)
+    cdef int i, dtype = compute
     cdef size_t loop, aux
     cdef Row row
     name = SAME_LOOP.get(name, name)
+    if name not in rows_for(dtype):
+        dtype = arithmetic_dtype(dtype)
     while name not in rows_for(dtype) and dtype < DType.INT64:
         dtype = DType.UINT8 if dtype == DType.BOOL else max(dtype + 1, <int>DType.INT32)
     entry.takes_strips = name in rows_for(dtype)

@@ -43,6 +43,10 @@ cdef inline real hardsigmoid(real x) noexcept nogil:
     return at_most(at_least(x + <real>3, 0), 6) / <real>6
 
 
+cdef inline real hardsigmoid_backward(real grad, real x) noexcept nogil:
+    return hardtanh_backward(grad / <real>6, x, <real>-3, <real>3)
+
+
 cdef inline real hardswish(real x) noexcept nogil:
     return x * hardsigmoid(x)
 
@@ -73,6 +77,7 @@ cdef void cheap_table(real** data, int64_t n, void* aux) noexcept nogil:
     row("hardtanh_backward", 4, hardtanh_backward[real])
     row("clamp_backward", 4, clamp_backward[real])
     row("hardsigmoid", 1, hardsigmoid[real])
+    row("hardsigmoid_backward", 2, hardsigmoid_backward[real])
     row("hardswish", 1, hardswish[real])
     row("hardswish_backward", 2, hardswish_backward[real])
     row("softsign", 1, softsign[real])
@@ -120,12 +125,16 @@ cdef inline real elu_backward(
     return grad * scale * (<real>1 if x > 0 else below)
 
 
-cdef inline real log_sigmoid(real x) noexcept nogil:
+cdef inline real logsigmoid(real x) noexcept nogil:
     return at_most(x, 0) - log1p(exp_nonpositive(-magnitude(x)))
 
 
+cdef inline real logsigmoid_backward(real grad, real x) noexcept nogil:
+    return grad * sigmoid(-x)
+
+
 cdef inline real softplus(real x, real beta, real limit) noexcept nogil:
-    cdef real curve = -log_sigmoid(-x * beta) / beta
+    cdef real curve = -logsigmoid(-x * beta) / beta
     return x if x * beta > limit else curve
 
 
@@ -161,7 +170,8 @@ cdef void curved_table(real** data, int64_t n, void* aux) noexcept nogil:
     row("gelu_tanh_backward", 2, gelu_tanh_backward[real])
     row("elu", 4, elu[real])
     row("elu_backward", 5, elu_backward[real])
-    row("logsigmoid", 1, log_sigmoid[real])
+    row("logsigmoid", 1, logsigmoid[real])
+    row("logsigmoid_backward", 2, logsigmoid_backward[real])
     row("softplus", 3, softplus[real])
     row("softplus_backward", 4, softplus_backward[real])
     row("mish", 1, mish[real])

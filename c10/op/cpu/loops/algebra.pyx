@@ -1,7 +1,7 @@
 """Pointwise arithmetic, comparisons, selection, rounding and bits. See Note [Tables of loops]."""
 
 from libc cimport math
-from libc.stdint cimport INT32_MIN, int8_t, int16_t, int32_t, int64_t, uint8_t, uint64_t
+from libc.stdint cimport INT32_MIN, int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint64_t
 
 from c10.guts.dtype cimport DType
 from c10.op.cpu.loops.arithmetic cimport integer, multiply_add, number, real
@@ -144,6 +144,22 @@ cdef void bool_table(uint8_t** data, int64_t n, void* aux) noexcept nogil:
     row("bitwise_not", 1, logical_not)
 
 
+# The 16-bit floats, where only the sign bit changes
+
+cdef inline uint16_t flip_sign(uint16_t bits) noexcept nogil:
+    return bits ^ 0x8000
+
+
+cdef inline uint16_t clear_sign(uint16_t bits) noexcept nogil:
+    return bits & 0x7fff
+
+
+cdef void half_table(uint16_t** data, int64_t n, void* aux) noexcept nogil:
+    begin_table(data, n, aux, 0)
+    row("neg", 1, flip_sign)
+    row("abs", 1, clear_sign)
+
+
 # Integers
 
 cdef inline integer bitwise_and(integer a, integer b) noexcept nogil:
@@ -210,6 +226,10 @@ cdef inline wide sub_scaled(wide a, wide b, wide alpha) noexcept nogil:
     return a - alpha * b
 
 
+cdef inline wide mul_scaled(wide a, wide b, wide value) noexcept nogil:
+    return a * (value * b)
+
+
 cdef inline wide addcmul(wide x, wide a, wide b, wide value) noexcept nogil:
     return x + value * a * b
 
@@ -238,6 +258,7 @@ cdef void wide_table(wide** data, int64_t n, void* aux) noexcept nogil:
     begin_table(data, n, aux, 0)
     row("add_scaled", 3, add_scaled[wide])
     row("sub_scaled", 3, sub_scaled[wide])
+    row("mul_scaled", 3, mul_scaled[wide])
     row("addcmul", 4, addcmul[wide])
     row("sign", 1, sign[wide])
     row("square", 1, square[wide])
@@ -312,6 +333,10 @@ cdef inline real div_backward(real grad, real a, real b) noexcept nogil:
     return -grad * (a / b / b)
 
 
+cdef inline real abs_backward(real grad, real x) noexcept nogil:
+    return grad * sign(x)
+
+
 cdef inline real reciprocal(real x) noexcept nogil:
     return <real>1 / x
 
@@ -373,6 +398,7 @@ cdef void real_table(real** data, int64_t n, void* aux) noexcept nogil:
     begin_table(data, n, aux, 60)
     row("div", 2, div[real])
     row("div_backward", 3, div_backward[real])
+    row("abs_backward", 2, abs_backward[real])
     row("reciprocal", 1, reciprocal[real])
     row("sqrt", 1, square_root[real])
     row("rsqrt", 1, rsqrt[real])
@@ -410,6 +436,8 @@ cdef list tables_of(number* type):
 cdef list tables(int dtype):
     if dtype == DType.BOOL:
         return [<size_t>bool_table]
+    if dtype == DType.FLOAT16 or dtype == DType.BFLOAT16:
+        return [<size_t>half_table]
     if dtype == DType.UINT8:
         return tables_of(<uint8_t*>NULL)
     if dtype == DType.INT8:

@@ -166,8 +166,27 @@ cdef double zeta(int64_t s, double a) noexcept nogil:
     return total
 
 
-cdef inline real polygamma(real x, real order) noexcept nogil:
+cdef inline double two_inverse_squares(double a, double b) noexcept nogil:
+    return (a * a + b * b) / (a * a * (b * b))
+
+
+cdef inline double trigamma(double a) noexcept nogil:
+    cdef double r = 1 / (a + 12), w = r * r, climb = two_inverse_squares(a + 10, a + 11)
+    climb += two_inverse_squares(a + 8, a + 9) + two_inverse_squares(a + 6, a + 7)
+    climb += two_inverse_squares(a + 4, a + 5) + two_inverse_squares(a + 2, a + 3)
+    cdef double series = horner3(w, <double>(7.0 / 6), -691.0 / 2730, 5.0 / 66, -1.0 / 30)
+    series = horner3(w, series, 1.0 / 42, -1.0 / 30, 1.0 / 6)
+    return r + w * (0.5 + r * series) + climb + two_inverse_squares(a, a + 1)
+
+
+cdef inline bint suits_trigamma(real x, real order) noexcept nogil:
+    return (order == 1) & (x > <real>1e-30) & (x < <real>1e30)
+
+
+cdef inline real polygamma(real x, real order, bint quick) noexcept nogil:
     """For an order of 1 or more. Beyond 170 its factorial overflows."""
+    if quick:
+        return <real>trigamma(x)
     cdef int64_t n = <int64_t>order if 1 <= order <= 171 else 171, k
     cdef double factor = 1
     for k in range(2, n + 1):
@@ -179,7 +198,7 @@ cdef void gamma_table(real** data, int64_t n, void* aux) noexcept nogil:
     begin_table(data, n, aux, 3000)
     guarded_row("lgamma", 1, lgamma[real], suits_stirling[real])
     guarded_row("digamma", 1, digamma[real], is_positive[real])
-    row("higher_polygamma", 2, polygamma[real])
+    guarded_row("higher_polygamma", 2, polygamma[real], suits_trigamma[real])
 
 
 cdef list tables(int dtype):

@@ -8,8 +8,8 @@ from c10.guts.half cimport bits_float, float_bits
 from c10.op.cpu.loops.arithmetic cimport multiply_add, real
 from c10.op.cpu.loops.circular cimport acos, asin, atan, atan2, cos, is_moderate, sin, tan
 from c10.op.cpu.loops.elementary cimport (
-    LN2, at_most, bits_double, double_bits, either, erf, exp, exp_nonpositive, expm1, horner,
-    horner3, log, log1p, magnitude, power_of_two, reduced_expm1, rounder, with_sign,
+    LN2, at_least, at_most, bits_double, double_bits, either, erf, exp, exp_nonpositive, expm1,
+    horner, horner3, log, log1p, magnitude, power_of_two, reduced_expm1, rounder, with_sign,
 )
 from c10.op.cpu.loops.rows cimport begin_table, guarded_row, row
 from c10.op.cpu.loops.scalar_math cimport floor, square_root
@@ -95,6 +95,12 @@ cdef inline real logit(real x, real eps) noexcept nogil:
     return log(x / (<real>1 - x))
 
 
+cdef inline real logit_backward(real grad, real x, real eps) noexcept nogil:
+    cdef real low = at_least(eps, 0), outside = <real>math.NAN if eps < 0 else <real>0
+    cdef real inside = grad / (x * (<real>1 - x))
+    return inside if (x >= low) & (x <= <real>1 - low) else outside
+
+
 cdef inline real quarter_growth(real x, real* less_one) noexcept nogil:
     """e**|x| / 4, which overflows later than cosh; and (e**|x| - 1) / 4."""
     cdef real rounded, q = reduced_expm1(at_most(magnitude(x), either(x, 89.5, 710.6)), &rounded)
@@ -147,6 +153,7 @@ cdef void elementary_table(real** data, int64_t n, void* aux) noexcept nogil:
     row("xlogy", 2, xlogy[real])
     row("hypot", 2, hypot[real])
     row("logit", 2, logit[real])
+    row("logit_backward", 3, logit_backward[real])
     row("cosh", 1, cosh[real])
     row("sinh", 1, sinh[real])
     row("asinh", 1, asinh[real])
