@@ -11,7 +11,7 @@ from c10.cpu.allocation cimport ALIGNMENT, Allocation
 from c10.cpu.allocator cimport CPUAllocator
 from c10.cpu.contexts cimport current_context
 from c10.cpu.heap cimport cached_bytes
-from c10.guts.cpython cimport RECYCLES, new_object, revive, set_dealloc, steal
+from c10.guts.cpython cimport new_object, set_dealloc, steal
 from c10.guts.hold cimport is_pinned
 
 cdef extern from "Python.h":
@@ -22,7 +22,6 @@ cdef extern from "Python.h":
 cdef enum:
     DOMAIN = 0xc10
     MAX_NESTING = 64
-    MAX_SPARES = 256
 
 TRACEMALLOC_DOMAIN = DOMAIN
 
@@ -178,29 +177,19 @@ cdef int check_movable(CPUStorage storage) except -1:
 
 
 # Nearly every op makes a storage and drops one, so these skip Cython's chain of constructors and
-# destructors: a new one is a copy of a blank one, made where a dead one lay.
+# destructors: a new one is a copy of a blank one.
 
 cdef CPUStorage blank = CPUStorage()
-cdef PyObject* spares[MAX_SPARES]
-cdef int spare_count = 0
 
 
 cdef inline CPUStorage copy_of_blank():
-    global spare_count
-    cdef PyObject* made
-    if spare_count:
-        spare_count -= 1
-        made = spares[spare_count]
-        revive(made, <PyTypeObject*>CPUStorage)
-    else:
-        made = new_object(<PyTypeObject*>CPUStorage)
+    cdef PyObject* made = new_object(<PyTypeObject*>CPUStorage)
     memcpy(made + 1, <PyObject*>blank + 1, sizeof(CPUStorage) - sizeof(PyObject))
     Py_INCREF(None)  # its context
     return <CPUStorage>steal(made)
 
 
 cdef inline void destroy_now(PyObject* address) noexcept:
-    global spare_count
     cdef Allocation block = Allocation(
         (<CPUStorage>address).data,
         (<CPUStorage>address).deleter_context,
@@ -209,11 +198,7 @@ cdef inline void destroy_now(PyObject* address) noexcept:
     cdef int64_t counted = 0 if (<CPUStorage>address).borrowed else (<CPUStorage>address).nbytes
     cdef PyObject* context = <PyObject*>(<CPUStorage>address).context
     cdef PyObject* error[3]
-    if RECYCLES and spare_count < MAX_SPARES:
-        spares[spare_count] = address
-        spare_count += 1
-    else:
-        PyObject_Free(address)
+    PyObject_Free(address)
     if PyErr_Occurred() == NULL:
         deallocate(block, counted)
     else:
