@@ -32,7 +32,7 @@ def assert_close(tensor, array):
 
 @pytest.mark.parametrize("make", [c10.tensor, strided])
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
-@pytest.mark.parametrize("batch", [(), (2, 3)])
+@pytest.mark.parametrize("batch", [(), (3, 7)])
 @pytest.mark.parametrize("n", SIZES)
 def test_systems_against_numpy(n, batch, dtype, make):
     # Reversing the rows of a dominant diagonal keeps it well conditioned and forces exchanges.
@@ -68,6 +68,12 @@ def test_factorisations_rebuild_the_matrix(shape):
     assert_close(linalg.pinv(strided(a)), np.linalg.pinv(a))
     values, vectors = linalg.eigh(strided(a.mT @ a))
     assert_close(vectors * values.unsqueeze(-2) @ vectors.mT, a.mT @ a)
+
+
+@pytest.mark.parametrize("function", [linalg.inv, linalg.det, linalg.cholesky])
+def test_a_result_does_not_depend_on_its_batch(function):
+    batch = c10.tensor(definite(19, n=7, dtype="float32"))
+    assert function(batch).tolist() == [function(matrix).tolist() for matrix in batch]
 
 
 def test_functions_of_matrices():

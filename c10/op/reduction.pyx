@@ -206,7 +206,9 @@ cdef int plan_extras(Reduction op, TensorImpl input, Plan* plan) except -1:
             plan.geometry.sizes[plan.call.axis] = k
     if op.other_index >= 0:
         other = (<Tensor>plan.call.args[op.other_index]).impl
-        if other.dense_id != input.dense_id or not same_sizes(other, input):
+        # Only the definition, never a kernel, meets a tensor of a backend that intercepts.
+        intercepted = backend_of(other).intercept_rank or backend_of(input).intercept_rank
+        if not (intercepted or other.dense_id == input.dense_id) or not same_sizes(other, input):
             raise RuntimeError(
                 f"{op.name}: expected two tensors of one shape and device, "
                 f"got {shape_of(input)} and {shape_of(other)}"

@@ -92,3 +92,7 @@ def test_the_older_interface():
         functional.jacobian(lambda a, b: a, (X, X), strict=True)
     rows = c10.eye(2, dtype=c10.float64)
     assert_close(c10.autograd.grad(field(x), x, rows, is_grads_batched=True), (JACOBIAN,))
+
+
+def test_a_batched_gradient_meets_saved_tensors_in_a_definition():
+    assert_close(func.hessian(c10.prod)(X), (X.prod() / X.outer(X)).tril(-1) + (X.prod() / X.outer(X)).triu(1))

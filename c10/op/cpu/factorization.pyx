@@ -15,7 +15,8 @@ from c10.op.cpu.lapack cimport (
     lapack_qr, lapack_solve, lapack_svd, prepare_lapack,
 )
 from c10.op.cpu.loops.elimination cimport (
-    GENERAL, SMALL, UNIT_UPPER, UPPER, Form, Matrix, small_cholesky, small_pivots, small_solve,
+    CHOLESKY, GENERAL, GROUP, PIVOTS, SMALL, SOLVE, UNIT_UPPER, UPPER, Form, Matrix, Problem,
+    eliminate_small,
 )
 
 from c10.op.cpu.backend import kernel
@@ -23,17 +24,15 @@ from c10.op.factorization import LinAlgError
 
 cdef enum:
     MAX_CHUNKS = 64
-    CHUNK_WORK = 6000  # in multiply-adds, a few microseconds' worth
-
-
-cdef struct Stack:
-    Matrix first
-    int64_t step  # in bytes
+    CHUNK_WORK = 3000  # roughly nanoseconds
 
 
 cdef struct Batch:
-    int (*task)(const Batch*, const Matrix*, int64_t) noexcept nogil
-    Stack stacks[4]
+    # Run it on one matrix of each operand by LAPACK, and on several small ones by elimination.
+    int (*by_lapack)(const Batch*, const Matrix*) noexcept nogil
+    void (*by_elimination)(const Batch*, const Matrix*, int count, int* infos) noexcept nogil
+    Matrix operands[4]
+    int sizes[4]  # of an element of each
     int dtype, m, n, k
     int option
     int64_t count, chunks
@@ -42,21 +41,19 @@ cdef struct Batch:
     int reasons[MAX_CHUNKS]
 
 
-cdef object set_stack(Batch* batch, int index, Tensor tensor, int own_dims=2):
+cdef object set_operand(Batch* batch, int index, Tensor tensor, int own_dims=2):
     """Describe an operand. Returns the tensor that the description points into."""
-    cdef Stack* stack = &batch.stacks[index]
+    cdef Matrix* matrix = &batch.operands[index]
     if dim_of(tensor.impl) > own_dims + 1 and not tensor.impl.contiguous:
         tensor = tensor.flatten(0, -own_dims - 1)
     cdef TensorImpl impl = tensor.impl
     cdef int lead = dim_of(impl) - own_dims
-    stack.first.data = data_of(impl) if impl.numel else NULL
+    matrix.data, batch.sizes[index] = data_of(impl) if impl.numel else NULL, itemsize(impl.dtype)
     if own_dims == 2:
-        stack.first.row, stack.first.column = strides_of(impl)[lead], strides_of(impl)[lead + 1]
-    if impl.contiguous:
-        stack.step = count_elements(sizes_of(impl) + lead, own_dims) * itemsize(impl.dtype)
-    else:
-        stack.step = strides_of(impl)[0] * itemsize(impl.dtype)
-    stack.step *= impl.numel != 0
+        matrix.row, matrix.column = strides_of(impl)[lead], strides_of(impl)[lead + 1]
+    matrix.step = count_elements(sizes_of(impl) + lead, own_dims)
+    if not impl.contiguous:
+        matrix.step = strides_of(impl)[0]
     return tensor
 
 
@@ -67,49 +64,55 @@ cdef object begin(Batch* batch, Tensor a):
         raise RuntimeError(f"linalg: expected sizes that LAPACK can count, got {tuple(a.shape)}")
     batch.dtype, batch.m, batch.n = a.impl.dtype, sizes[lead], sizes[lead + 1]
     batch.k, batch.infos, batch.count = 0, NULL, count_elements(sizes, lead)
+    batch.by_elimination = NULL
     for i in range(1, 4):
-        batch.stacks[i] = Stack(Matrix(NULL, 0, 0), 0)
-    return set_stack(batch, 0, a)
+        batch.operands[i].data = NULL
+    return set_operand(batch, 0, a)
 
 
-cdef inline bint is_small(const Batch* batch) noexcept nogil:
-    return batch.n <= SMALL and batch.k <= SMALL
-
-
-cdef inline void transpose(Stack* stack) noexcept:
-    stack.first.row, stack.first.column = stack.first.column, stack.first.row
+cdef inline void transpose(Matrix* matrix) noexcept:
+    matrix.row, matrix.column = matrix.column, matrix.row
 
 
 cdef void run_chunk(void* context, int64_t chunk) noexcept nogil:
     cdef Batch* batch = <Batch*>context
     cdef Matrix matrices[4]
-    cdef int64_t at, size = (batch.count + batch.chunks - 1) // batch.chunks
-    cdef int i, info
+    cdef int infos[GROUP]
+    cdef int i, count, group = 1 if batch.by_elimination == NULL else GROUP
+    cdef int64_t size = ((batch.count - 1) // (batch.chunks * group) + 1) * group
+    cdef int64_t at = chunk * size, end = min(at + size, batch.count)
     batch.failures[chunk] = INT64_MAX
-    for i in range(4):
-        matrices[i] = batch.stacks[i].first
-    for at in range(chunk * size, min((chunk + 1) * size, batch.count)):
+    while at < end:
         for i in range(4):
+            matrices[i] = batch.operands[i]
             if matrices[i].data != NULL:
-                matrices[i].data = batch.stacks[i].first.data + at * batch.stacks[i].step
-        info = batch.task(batch, matrices, at)
-        if batch.infos != NULL and info >= 0:
-            batch.infos[at] = info
-        elif info and batch.failures[chunk] == INT64_MAX:
-            batch.failures[chunk], batch.reasons[chunk] = at, info
+                matrices[i].data += at * matrices[i].step * batch.sizes[i]
+        count = min(end - at, <int64_t>group)
+        if batch.by_elimination == NULL:
+            infos[0] = batch.by_lapack(batch, matrices)
+        else:
+            batch.by_elimination(batch, matrices, count, infos)
+        for i in range(count):
+            if batch.infos != NULL and infos[i] >= 0:
+                batch.infos[at + i] = infos[i]
+            elif infos[i] and batch.failures[chunk] == INT64_MAX:
+                batch.failures[chunk], batch.reasons[chunk] = at + i, infos[i]
+        at += count
 
 
-cdef int run(Batch* batch, bint uses_lapack, str op, str failure) except -1:
+cdef int run(Batch* batch, str op, str failure) except -1:
     """`failure` says what a positive `info` means, or is None if that is no error."""
-    cdef double work = <double>batch.count * (
-        <double>batch.m * batch.n * (min(batch.m, batch.n) + batch.k) / 4 + 60 + 2000 * uses_lapack
-    )
-    batch.chunks = <int64_t>min(work / CHUNK_WORK + 1, <double>min(batch.count, <int64_t>MAX_CHUNKS))
+    cdef double each = <double>batch.m * batch.n * (min(batch.m, batch.n) + batch.k + 16) / 16
     if not batch.count:
         return 0
-    if uses_lapack:
+    if max(batch.n, batch.k) > SMALL:
+        batch.by_elimination = NULL
+    if batch.by_elimination == NULL:
         prepare_lapack()
-    if work < CHUNK_WORK:
+        each += 2000
+    cdef double chunks = batch.count * each / CHUNK_WORK
+    batch.chunks = <int64_t>min(chunks + 1, <double>min(batch.count, <int64_t>MAX_CHUNKS))
+    if chunks < 1:
         run_chunk(batch, 0)
     else:
         with nogil:
@@ -135,10 +138,15 @@ cdef int report(Batch* batch, int64_t at, int info, str op, str failure) except 
 
 # Systems
 
-cdef int solve_one(const Batch* batch, const Matrix* m, int64_t at) noexcept nogil:
-    if is_small(batch):
-        return small_solve(batch.dtype, <Form>batch.option, m, m + 1, m + 2, batch.n, batch.k)
+cdef int solve_one(const Batch* batch, const Matrix* m) noexcept nogil:
     return lapack_solve(batch.dtype, <Form>batch.option, m, m + 1, m + 2, batch.n, batch.k)
+
+
+cdef void solve_some(const Batch* batch, const Matrix* m, int count, int* infos) noexcept nogil:
+    cdef Problem problem = Problem(
+        SOLVE, <Form>batch.option, batch.dtype, batch.n, batch.k, count, m, m + 1, m + 2, NULL, infos
+    )
+    eliminate_small(&problem)
 
 
 cdef inline void reverse(int dtype, int64_t* stride, char** data, int count) noexcept:
@@ -154,16 +162,17 @@ cdef int solve(Tensor out, Tensor a, Tensor b, Form form, bint lower, str op) ex
     if sizes_of(out.impl)[dim_of(out.impl) - 1] > INT32_MAX // 8:
         raise RuntimeError(f"{op}: expected sizes that LAPACK can count, got {tuple(out.shape)}")
     a = begin(&batch, a)
-    b = None if b is None else set_stack(&batch, 1, b)
-    set_stack(&batch, 2, out)
-    batch.task, batch.option, batch.k = solve_one, form, sizes_of(out.impl)[dim_of(out.impl) - 1]
+    b = None if b is None else set_operand(&batch, 1, b)
+    set_operand(&batch, 2, out)
+    batch.by_lapack, batch.by_elimination = solve_one, solve_some
+    batch.option, batch.k = form, sizes_of(out.impl)[dim_of(out.impl) - 1]
     if lower:  # read backwards, a lower triangle is an upper one
         for i in range(3):
-            matrix = &batch.stacks[i].first
+            matrix = &batch.operands[i]
             reverse(batch.dtype, &matrix.row, &matrix.data, batch.n)
-        matrix = &batch.stacks[0].first
+        matrix = &batch.operands[0]
         reverse(batch.dtype, &matrix.column, &matrix.data, batch.n)
-    return run(&batch, not is_small(&batch), op or "linalg", None if op is None else SINGULAR)
+    return run(&batch, op or "linalg", None if op is None else SINGULAR)
 
 cdef str SINGULAR = "expected an invertible matrix, got a singular one: pivot {} is zero"
 
@@ -180,38 +189,50 @@ def solve_triangle(Tensor out not None, Tensor a not None, Tensor b not None, bi
 
 # Determinants
 
-cdef int determinant_one(const Batch* batch, const Matrix* m, int64_t at) noexcept nogil:
-    cdef double local[SMALL]
-    cdef double* pivots = &local[0] if is_small(batch) else <double*>malloc(batch.n * sizeof(double))
+cdef void store_determinant(
+    const Batch* batch, const Matrix* m, int index, const double* pivots
+) noexcept nogil:
+    """The product of the pivots, or its sign and logarithm if there are two results."""
     cdef double product = 1, logarithm = 0
-    cdef int i, info = 0
-    if pivots == NULL:
-        return NO_MEMORY
-    if is_small(batch):
-        small_pivots(batch.dtype, m, pivots, batch.n)
-    else:
-        info = min(lapack_pivots(batch.dtype, m, pivots, batch.n), 0)
-    for i in range(0 if info else batch.n):
+    cdef int i, at = index * itemsize(batch.dtype)
+    for i in range(batch.n):
         if m[2].data == NULL:
             product *= pivots[i]
         else:
             product *= (pivots[i] > 0) - (pivots[i] < 0)
             logarithm += log(fabs(pivots[i]))
-    store_scalar(m[1].data, batch.dtype, real_scalar(product + 0.0))
+    store_scalar(m[1].data + at, batch.dtype, real_scalar(product + 0.0))
     if m[2].data != NULL:
-        store_scalar(m[2].data, batch.dtype, real_scalar(logarithm))
-    if pivots != local:
-        free(pivots)
+        store_scalar(m[2].data + at, batch.dtype, real_scalar(logarithm))
+
+
+cdef int determinant_one(const Batch* batch, const Matrix* m) noexcept nogil:
+    cdef double* pivots = <double*>malloc(batch.n * sizeof(double))
+    cdef int info = NO_MEMORY if pivots == NULL else lapack_pivots(batch.dtype, m, pivots, batch.n)
+    if info >= 0:
+        store_determinant(batch, m, 0, pivots)
+    free(pivots)
     return info
+
+
+cdef void determinant_some(const Batch* batch, const Matrix* m, int count, int* infos) noexcept nogil:
+    cdef double pivots[GROUP * SMALL]
+    cdef int i
+    cdef Problem problem = Problem(
+        PIVOTS, GENERAL, batch.dtype, batch.n, 0, count, m, NULL, NULL, &pivots[0], infos
+    )
+    eliminate_small(&problem)
+    for i in range(count):
+        store_determinant(batch, m, i, pivots + i * batch.n)
 
 
 def determinant(out, Tensor a not None):
     cdef Batch batch
     a = begin(&batch, a)
-    batch.task = determinant_one
+    batch.by_lapack, batch.by_elimination = determinant_one, determinant_some
     for i, result in enumerate(out if type(out) is tuple else (out,)):
-        set_stack(&batch, 1 + i, result, 0)
-    run(&batch, not is_small(&batch), "linalg.det", None)
+        set_operand(&batch, 1 + i, result, 0)
+    run(&batch, "linalg.det", None)
 
 
 kernel("linalg_det")(determinant)
@@ -220,24 +241,29 @@ kernel("linalg_slogdet")(determinant)
 
 # Factorisations
 
-cdef int cholesky_one(const Batch* batch, const Matrix* m, int64_t at) noexcept nogil:
-    if is_small(batch):
-        return small_cholesky(batch.dtype, m, m + 1, batch.n)
+cdef int cholesky_one(const Batch* batch, const Matrix* m) noexcept nogil:
     return lapack_cholesky(batch.dtype, m, m + 1, batch.n)
+
+
+cdef void cholesky_some(const Batch* batch, const Matrix* m, int count, int* infos) noexcept nogil:
+    cdef Problem problem = Problem(
+        CHOLESKY, UPPER, batch.dtype, batch.n, 0, count, m, NULL, m + 1, NULL, infos
+    )
+    eliminate_small(&problem)
 
 
 def cholesky(out, Tensor a not None, bint upper):
     cdef Batch batch
     a = begin(&batch, a)
-    batch.task = cholesky_one
-    set_stack(&batch, 1, out[0] if type(out) is tuple else out)
+    batch.by_lapack, batch.by_elimination = cholesky_one, cholesky_some
+    set_operand(&batch, 1, out[0] if type(out) is tuple else out)
     if type(out) is tuple:
         batch.infos = <int32_t*>data_of((<Tensor?>out[1]).impl)
     if not upper:
-        transpose(&batch.stacks[0])
-        transpose(&batch.stacks[1])
+        transpose(&batch.operands[0])
+        transpose(&batch.operands[1])
     run(
-        &batch, not is_small(&batch), "linalg.cholesky",
+        &batch, "linalg.cholesky",
         "expected a positive-definite matrix, got one whose leading minor of order {} is not",
     )
 
@@ -246,7 +272,7 @@ kernel("linalg_cholesky")(cholesky)
 kernel("cholesky_with_info")(cholesky)
 
 
-cdef int lu_one(const Batch* batch, const Matrix* m, int64_t at) noexcept nogil:
+cdef int lu_one(const Batch* batch, const Matrix* m) noexcept nogil:
     if not (batch.m and batch.n):
         return 0
     return lapack_lu(batch.dtype, m, m + 1, <int32_t*>m[2].data, batch.m, batch.n)
@@ -256,31 +282,31 @@ cdef int lu_one(const Batch* batch, const Matrix* m, int64_t at) noexcept nogil:
 def lu(tuple out not None, Tensor a not None):
     cdef Batch batch
     a = begin(&batch, a)
-    batch.task, batch.infos = lu_one, <int32_t*>data_of((<Tensor?>out[2]).impl)
-    set_stack(&batch, 1, out[0])
-    set_stack(&batch, 2, out[1], 1)
-    run(&batch, True, "linalg.lu_factor", None)
+    batch.by_lapack, batch.infos = lu_one, <int32_t*>data_of((<Tensor?>out[2]).impl)
+    set_operand(&batch, 1, out[0])
+    set_operand(&batch, 2, out[1], 1)
+    run(&batch, "linalg.lu_factor", None)
 
 
-cdef int eigh_one(const Batch* batch, const Matrix* m, int64_t at) noexcept nogil:
+cdef int eigh_one(const Batch* batch, const Matrix* m) noexcept nogil:
     return lapack_eigh(batch.dtype, m, m[1].data, m + 2, batch.n) if batch.n else 0
 
 
 def eigh(out, Tensor a not None):
     cdef Batch batch
     a = begin(&batch, a)
-    batch.task = eigh_one
-    set_stack(&batch, 1, out[0] if type(out) is tuple else out, 1)
+    batch.by_lapack = eigh_one
+    set_operand(&batch, 1, out[0] if type(out) is tuple else out, 1)
     if type(out) is tuple:
-        set_stack(&batch, 2, out[1])
-    run(&batch, True, "linalg.eigh", UNCONVERGED)
+        set_operand(&batch, 2, out[1])
+    run(&batch, "linalg.eigh", UNCONVERGED)
 
 cdef str UNCONVERGED = "the algorithm failed to converge, with code {}"
 kernel("linalg_eigh")(eigh)
 kernel("linalg_eigvalsh")(eigh)
 
 
-cdef int svd_one(const Batch* batch, const Matrix* m, int64_t at) noexcept nogil:
+cdef int svd_one(const Batch* batch, const Matrix* m) noexcept nogil:
     if not (batch.m and batch.n):
         return 0
     return lapack_svd(batch.dtype, m, m + 2, m[1].data, m + 3, batch.m, batch.n, batch.option)
@@ -289,20 +315,20 @@ cdef int svd_one(const Batch* batch, const Matrix* m, int64_t at) noexcept nogil
 def svd(out, Tensor a not None):
     cdef Batch batch
     a = begin(&batch, a)
-    batch.task, batch.option = svd_one, False
-    set_stack(&batch, 1, out[1] if type(out) is tuple else out, 1)
+    batch.by_lapack, batch.option = svd_one, False
+    set_operand(&batch, 1, out[1] if type(out) is tuple else out, 1)
     if type(out) is tuple:
-        set_stack(&batch, 2, out[0])
-        set_stack(&batch, 3, out[2])
+        set_operand(&batch, 2, out[0])
+        set_operand(&batch, 3, out[2])
         batch.option = (out[0].size(-1), out[2].size(-2)) == (batch.m, batch.n)
-    run(&batch, True, "linalg.svd", UNCONVERGED)
+    run(&batch, "linalg.svd", UNCONVERGED)
 
 
 kernel("linalg_svd")(svd)
 kernel("linalg_svdvals")(svd)
 
 
-cdef int qr_one(const Batch* batch, const Matrix* m, int64_t at) noexcept nogil:
+cdef int qr_one(const Batch* batch, const Matrix* m) noexcept nogil:
     if not (batch.m and batch.n):
         return 0
     return lapack_qr(batch.dtype, m, m + 1, m + 2, batch.m, batch.n, batch.option)
@@ -312,8 +338,8 @@ cdef int qr_one(const Batch* batch, const Matrix* m, int64_t at) noexcept nogil:
 def qr(tuple out not None, Tensor a not None):
     cdef Batch batch
     a = begin(&batch, a)
-    batch.task, batch.option = qr_one, out[1].size(-2)
+    batch.by_lapack, batch.option = qr_one, out[1].size(-2)
     if out[0].numel():
-        set_stack(&batch, 1, out[0])
-    set_stack(&batch, 2, out[1])
-    run(&batch, True, "linalg.qr", None)
+        set_operand(&batch, 1, out[0])
+    set_operand(&batch, 2, out[1])
+    run(&batch, "linalg.qr", None)

@@ -71,7 +71,7 @@ cdef inline char* take(Scratch* scratch, int64_t elements) noexcept nogil:
 
 
 cdef inline Matrix take_matrix(Scratch* scratch, int m, int n) noexcept nogil:
-    return Matrix(take(scratch, <int64_t>m * n), 1, m)
+    return Matrix(take(scratch, <int64_t>m * n), 1, m, 0)
 
 
 cdef void copy(int dtype, const Matrix* into, const Matrix* source, int m, int n) noexcept nogil:

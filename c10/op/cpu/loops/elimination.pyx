@@ -1,184 +1,236 @@
-"""Elimination on small matrices. A row is padded to a constant width, and so is a few vectors."""
+"""Elimination on small matrices: one at a time, or one in each lane of a vector.
 
-from libc.math cimport fabs, sqrt
+The code is the same for both and does the same arithmetic, so a matrix's result does not depend on
+the batch that it comes in.
+"""
 
 from c10.guts.dtype cimport DType
-from c10.op.cpu.loops.arithmetic cimport multiply_add, real
+from c10.op.cpu.loops.arithmetic cimport multiply_add
+from c10.op.cpu.loops.vector cimport VECTOR_BYTES
 
-cdef extern from *:
+cdef extern from * nogil:
     """
-    /* The width is an argument, and must become a constant. */
-    #undef CYTHON_INLINE
-    #define CYTHON_INLINE inline __attribute__((always_inline))
+    /* A comparison of vectors gives a mask of bits, which Cython has no type for. */
+    #define c10_bits(v) ((__typeof__((v) < (v)))(v))
+    #define c10_if_less(a, b, yes, no) \\
+        (__typeof__(a))((((a) < (b)) & c10_bits(yes)) | (~((a) < (b)) & c10_bits(no)))
+    #define c10_lane_roots(v) ({ __typeof__(v) roots = v; C10_EACH(v) roots[lane] = \\
+        _Generic(v[0], float: __builtin_sqrtf, double: __builtin_sqrt)(v[lane]); roots; })
+    #define c10_divide(a, b) ((a) / (b))
     """
+    # Told that these are integers, Cython can tell them from float and double.
+    ctypedef int floats "c10_floats"
+    ctypedef long long doubles "c10_doubles"
 
-cdef enum Job:
-    SOLVE
-    PIVOTS
-    CHOLESKY
+    int c10_if_less(double a, double b, double yes, double no)
+    int c10_lane_roots(double value)
+    int c10_divide(double a, double b)
+    int multiply_add_lanes "c10_fma_lanes"(double a, double b, double c)
+    int splat "c10_splat"(double like, double value)
+    float sqrtf(float)
+    double sqrt(double)
+
+ctypedef fused entry:
+    float
+    double
+    floats
+    doubles
 
 
-cdef struct Problem:
-    Job job
-    Form form
-    int n
-    int k
-    const Matrix* a
-    const Matrix* b
-    const Matrix* out
-    double* pivots
+cdef inline int lanes(const entry* kind) noexcept nogil:
+    return VECTOR_BYTES // 4 if entry is floats else VECTOR_BYTES // 8 if entry is doubles else 1
 
 
-cdef inline void load(
-    real* rows, const Matrix* matrix, int count, int length, bint upper, int width
-) noexcept nogil:
-    cdef const real* data = <const real*>matrix.data
-    cdef int i, j
-    for i in range(count):
-        for j in range(width):
-            rows[i * width + j] = 0
-    for i in range(count):
-        if data == NULL:
-            rows[i * width + i] = 1
+cdef inline entry constant(const entry* kind, double value) noexcept nogil:
+    if entry is float or entry is double:
+        return <entry>value
+    else:
+        return splat(kind[0], value)
+
+
+cdef inline entry if_less(entry a, entry b, entry yes, entry no) noexcept nogil:
+    if entry is float or entry is double:
+        return yes if a < b else no
+    else:
+        return c10_if_less(a, b, yes, no)
+
+
+cdef inline entry divide(entry a, entry b) noexcept nogil:
+    if entry is float or entry is double:
+        return a / b
+    else:
+        return c10_divide(a, b)
+
+
+cdef inline entry size_of(entry value) noexcept nogil:
+    return if_less[entry](value, -value, -value, value)
+
+
+cdef inline entry root_of(entry value) noexcept nogil:
+    if entry is float:
+        return sqrtf(value)
+    elif entry is double:
+        return sqrt(value)
+    else:
+        return c10_lane_roots(value)
+
+
+cdef inline void subtract(entry* row, const entry* other, entry factor, int count) noexcept nogil:
+    cdef int j
+    for j in range(count):
+        if entry is float or entry is double:
+            row[j] = multiply_add(-factor, other[j], row[j])
         else:
-            for j in range(i if upper else 0, length):
-                rows[i * width + j] = data[i * matrix.row + j * matrix.column]
+            row[j] = multiply_add_lanes(-factor, other[j], row[j])
 
 
-cdef inline void store(
-    const real* rows, const Matrix* matrix, int count, int length, bint upper, int width
+cdef inline void scale(entry* row, entry factor, int count) noexcept nogil:
+    cdef int j
+    for j in range(count):
+        row[j] = row[j] * factor
+
+
+cdef inline void exchange_if_less(entry* upper, entry* lower, entry a, entry b, int count) noexcept nogil:
+    cdef entry first, second
+    cdef int j
+    if entry is float or entry is double:
+        if not a < b:
+            return
+    for j in range(count):
+        first, second = upper[j], lower[j]
+        upper[j], lower[j] = if_less[entry](a, b, second, first), if_less[entry](a, b, first, second)
+
+
+cdef inline double lane_of(const entry* value, int lane) noexcept nogil:
+    if entry is float or entry is floats:
+        return (<const float*>value)[lane]
+    else:
+        return (<const double*>value)[lane]
+
+
+cdef inline void move(
+    entry* rows, int width, const Matrix* matrix, int first, int count, int n, int length,
+    bint upper, bint store,
 ) noexcept nogil:
-    cdef real* data = <real*>matrix.data
-    cdef int i, j
-    for i in range(count):
-        for j in range(length):
-            data[i * matrix.row + j * matrix.column] = 0 if upper and j < i else rows[i * width + j]
+    """Between `count` matrices and the lanes. Only the upper triangle is read, if `upper`."""
+    cdef int size = sizeof(entry) // lanes[entry](rows), i, j, lane
+    cdef int64_t step = matrix.step * size
+    cdef char* element
+    cdef char* own
+    for i in range(n):
+        for j in range(i if upper and not store else 0, length):
+            element = matrix.data + first * step + (i * matrix.row + j * matrix.column) * size
+            own = <char*>(rows + i * width + j)
+            if store and upper and j < i:
+                rows[i * width + j] = constant[entry](rows, 0)
+            for lane in range(count if store else lanes[entry](rows)):
+                if store:
+                    copy_element(element + lane * step, own + lane * size, size)
+                else:
+                    copy_element(own + lane * size, element + min(lane, count - 1) * step, size)
 
 
-cdef inline void take_row(real* copy, real* row, real factor, int width) noexcept nogil:
-    """Scale a row, and keep a copy that the compiler knows to overlap no other."""
-    cdef int j
-    for j in range(width):
-        copy[j] = row[j] * factor
-    for j in range(width):
-        row[j] = copy[j]
+cdef inline void copy_element(char* into, const char* source, int size) noexcept nogil:
+    if size == 4:
+        (<float*>into)[0] = (<const float*>source)[0]
+    else:
+        (<double*>into)[0] = (<const double*>source)[0]
 
 
-cdef inline void subtract_row(real* row, const real* other, real factor, int width) noexcept nogil:
-    cdef int j
-    for j in range(width):
-        row[j] = multiply_add(-factor, other[j], row[j])
-
-
-cdef inline void exchange(real* rows, int i, int k, real* new_k, int width) noexcept nogil:
-    cdef real old_k[SMALL]
-    cdef int j
-    take_row(&old_k[0], rows + k * width, 1, width)
-    take_row(new_k, rows + i * width, 1, width)
-    for j in range(width):
-        rows[i * width + j] = old_k[j]
-    for j in range(width):
-        rows[k * width + j] = new_k[j]
-
-
-cdef inline int eliminate(real* a, real* b, const Problem* problem, int width) noexcept nogil:
-    """Make `a` upper triangular, with partial pivoting, and do the same to the rows of `b`."""
-    cdef real a_row[SMALL]
-    cdef real b_row[SMALL]
-    cdef real largest, size, pivot, factor
-    cdef int i, k, best, info = 0, n = problem.n
-    for k in range(n):
-        best, largest = k, fabs(a[k * width + k])
-        for i in range(k + 1, n):
-            size = fabs(a[i * width + k])
-            best, largest = i if size > largest else best, size if size > largest else largest
-        pivot = a[best * width + k]
-        exchange(a, best, k, &a_row[0], width)
-        if b != NULL:
-            exchange(b, best, k, &b_row[0], width)
-        else:
-            problem.pivots[k] = pivot if best == k else -pivot
-        if pivot == 0:
-            info = info or k + 1
-            continue
-        for i in range(k + 1, n):
-            factor = a[i * width + k] / pivot
-            subtract_row(a + i * width, &a_row[0], factor, width)
-            if b != NULL:
-                subtract_row(b + i * width, &b_row[0], factor, width)
-    return info
-
-
-cdef inline void substitute(const real* a, real* b, const Problem* problem, int width) noexcept nogil:
-    cdef real solved[SMALL]
-    cdef real scale = 1
+cdef inline entry triangulate(entry* rows, int n, int width) noexcept nogil:
+    """Gaussian elimination with partial pivoting. Returns the sign of the row exchanges."""
+    cdef entry zero = constant[entry](rows, 0), one = constant[entry](rows, 1), sign = one
+    cdef entry largest, size, pivot
+    cdef entry* pivot_row
+    cdef entry* row
     cdef int i, k
-    for k in range(problem.n - 1, -1, -1):
-        if problem.form != UNIT_UPPER:
-            scale = 1 / a[k * width + k]
-        take_row(&solved[0], b + k * width, scale, width)
+    for k in range(n):
+        pivot_row = rows + k * width + k
+        largest = size_of[entry](pivot_row[0])
+        for i in range(1, n - k):
+            row = pivot_row + i * width
+            size = size_of[entry](row[0])
+            exchange_if_less[entry](pivot_row, row, largest, size, width - k)
+            sign, largest = if_less[entry](largest, size, -sign, sign), if_less[entry](largest, size, size, largest)
+        # Beneath a zero pivot all is zero already. Dividing keeps a singular matrix exactly so.
+        pivot = if_less[entry](zero, largest, pivot_row[0], one)
+        for i in range(1, n - k):
+            row = pivot_row + i * width
+            subtract[entry](row + 1, pivot_row + 1, divide[entry](row[0], pivot), width - k - 1)
+    return sign
+
+
+cdef inline void substitute(entry* rows, int n, int width, bint unit) noexcept nogil:
+    cdef entry one = constant[entry](rows, 1)
+    cdef entry* solved
+    cdef int i, k
+    for k in range(n - 1, -1, -1):
+        solved = rows + k * width + n
+        if not unit:
+            scale[entry](solved, divide[entry](one, rows[k * width + k]), width - n)
         for i in range(k):
-            subtract_row(b + i * width, &solved[0], a[i * width + k], width)
+            subtract[entry](rows + i * width + n, solved, rows[i * width + k], width - n)
 
 
-cdef inline int factor_symmetric(real* a, int n, int width) noexcept nogil:
-    cdef real row[SMALL]
-    cdef real root
+cdef inline void factor_symmetric(entry* rows, int n) noexcept nogil:
+    """A minor that is not positive leaves a diagonal element that is not."""
+    cdef entry one = constant[entry](rows, 1)
+    cdef entry* row
     cdef int i, k
     for k in range(n):
-        if not a[k * width + k] > 0:
-            return k + 1
-        root = sqrt(a[k * width + k])
-        take_row(&row[0], a + k * width, 1 / root, width)
-        for i in range(k + 1, n):
-            subtract_row(a + i * width, &row[0], a[k * width + i], width)
-        a[k * width + k] = root
-    return 0
+        row = rows + k * n + k
+        row[0] = root_of[entry](row[0])
+        scale[entry](row + 1, divide[entry](one, row[0]), n - k - 1)
+        for i in range(1, n - k):
+            subtract[entry](row + i * n + i, row + i, row[i], n - k - i)
 
 
-cdef inline int run_at_width(real* a, real* b, const Problem* problem, int width) noexcept nogil:
-    cdef int n = problem.n, info = 0
-    load(a, problem.a, n, n, problem.form != GENERAL, width)
-    if problem.job == PIVOTS:
-        return eliminate(a, <real*>NULL, problem, width)
-    if problem.job == CHOLESKY:
-        info = factor_symmetric(a, n, width)
-        store(a, problem.out, n, n, True, width)
-        return info
-    load(b, problem.b, n, problem.k, False, width)
-    if problem.form == GENERAL:
-        info = eliminate(a, b, problem, width)
-    substitute(a, b, problem, width)
-    store(b, problem.out, n, problem.k, False, width)
-    return info
+cdef void run_group(entry* kind, const Problem* problem, int first, int count) noexcept nogil:
+    cdef entry space[2 * SMALL * SMALL]  # each row of the matrix, then that of the right side
+    cdef entry* rows = &space[0]
+    cdef entry sign = constant[entry](rows, 1)
+    cdef int n = problem.n, width = n + problem.k, i, j, lane
+    cdef double pivot
+    move[entry](rows, width, problem.a, first, count, n, n, problem.form != GENERAL, False)
+    if problem.task == SOLVE and problem.b.data != NULL:
+        move[entry](rows + n, width, problem.b, first, count, n, problem.k, False, False)
+    elif problem.task == SOLVE:
+        for i in range(n):
+            for j in range(n):
+                rows[i * width + n + j] = constant[entry](rows, i == j)
+    if problem.task == CHOLESKY:
+        factor_symmetric[entry](rows, n)
+    elif problem.form == GENERAL:
+        sign = triangulate[entry](rows, n, width)
+
+    for lane in range(count):
+        problem.infos[first + lane] = 0
+        for i in range(n - 1, -1, -1):
+            pivot = lane_of[entry](rows + i * width + i, lane)
+            if problem.task == PIVOTS:
+                problem.pivots[(first + lane) * n + i] = pivot * (1 if i else lane_of[entry](&sign, lane))
+            elif pivot == 0 or problem.task == CHOLESKY and not pivot > 0:
+                problem.infos[first + lane] = i + 1
+    if problem.task == SOLVE:
+        substitute[entry](rows, n, width, problem.form == UNIT_UPPER)
+        move[entry](rows + n, width, problem.out, first, count, n, problem.k, False, True)
+    elif problem.task == CHOLESKY:
+        move[entry](rows, width, problem.out, first, count, n, n, True, True)
 
 
-cdef int run_typed(real* unused, const Problem* problem) noexcept nogil:
-    cdef real a[SMALL * SMALL]
-    cdef real b[SMALL * SMALL]
-    cdef int size = max(problem.n, problem.k)
-    if size <= 4:
-        return run_at_width(&a[0], &b[0], problem, 4)
-    if size <= 8:
-        return run_at_width(&a[0], &b[0], problem, 8)
-    return run_at_width(&a[0], &b[0], problem, SMALL)
-
-
-cdef inline int run(int dtype, Problem problem) noexcept nogil:
-    if dtype == DType.FLOAT32:
-        return run_typed(<float*>NULL, &problem)
-    return run_typed(<double*>NULL, &problem)
-
-
-cdef int small_solve(
-    int dtype, Form form, const Matrix* a, const Matrix* b, const Matrix* x, int n, int k
-) noexcept nogil:
-    return run(dtype, Problem(SOLVE, form, n, k, a, b, x, NULL))
-
-
-cdef int small_pivots(int dtype, const Matrix* a, double* pivots, int n) noexcept nogil:
-    return run(dtype, Problem(PIVOTS, GENERAL, n, 0, a, NULL, NULL, pivots))
-
-
-cdef int small_cholesky(int dtype, const Matrix* a, const Matrix* factor, int n) noexcept nogil:
-    return run(dtype, Problem(CHOLESKY, UPPER, n, 0, a, NULL, factor, NULL))
+cdef void eliminate_small(const Problem* problem) noexcept nogil:
+    cdef bint single = problem.dtype == DType.FLOAT32
+    cdef int count, first = 0, width = VECTOR_BYTES // (4 if single else 8)
+    while first < problem.count:
+        count = min(problem.count - first, width)
+        if 4 * count <= width or count == 1:
+            count = 1
+            if single:
+                run_group[float](NULL, problem, first, 1)
+            else:
+                run_group[double](NULL, problem, first, 1)
+        elif single:
+            run_group[floats](NULL, problem, first, count)
+        else:
+            run_group[doubles](NULL, problem, first, count)
+        first += count
