@@ -11,6 +11,7 @@ from typing import Any
 
 import c10
 from c10 import Tensor
+from c10.as_torch.methods import nextafter
 
 
 class _EveryTensor(type):
@@ -42,6 +43,7 @@ def _for_each(method: str) -> Callable[..., Any]:
 
 class _TopLevel:
     set_default_tensor_type = staticmethod(set_default_tensor_type)
+    nextafter = staticmethod(nextafter)
     OutOfMemoryError = MemoryError
 
     def __getattr__(self, name: str) -> Any:

@@ -19,6 +19,18 @@ def _apply_(self: Tensor, function: Callable[[Any], Any]) -> Tensor:
     return self.copy_(c10.tensor(values, dtype=self.dtype).view(self.shape))
 
 
+def nextafter(input: Tensor, other: Tensor) -> Tensor:
+    """The neighbouring float in the direction of `other`, which ODE solvers step to."""
+    dtype = c10.result_type(input, other)
+    start, goal = input.detach().to(dtype), other.detach().to(dtype)
+    # Read as integers, floats of one sign are in order of magnitude.
+    bits = start.abs().view(getattr(c10, f"int{8 * dtype.itemsize}"))
+    outwards = (start == 0) | ((goal > start) == (start > 0))
+    magnitude = c10.where(outwards, bits + 1, bits - 1).view(dtype)
+    moved = magnitude.copysign(c10.where(start == 0, goal, start))
+    return c10.where((start == goal) | goal.isnan(), goal, moved.where(start == start, start))
+
+
 def _allow_factor_first(name: str, operands: int, keyword: str) -> None:
     """Accept the deprecated `t.add_(0.1, u)` for `t.add_(u, alpha=0.1)`, as old optimisers need."""
     op = getattr(Tensor, name)
@@ -46,3 +58,4 @@ def extend_tensor() -> None:
     install("to_dense", lambda self: self)
     install("as_subclass", _as_subclass)
     install("apply_", _apply_)
+    install("nextafter", nextafter)

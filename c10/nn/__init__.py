@@ -10,6 +10,7 @@ from c10.nn.activation import (
     Dropout,
     Dropout1d,
     Dropout2d,
+    Dropout3d,
     Hardshrink,
     Hardsigmoid,
     Hardswish,

@@ -22,6 +22,7 @@ cdef dict loading = {}  # the same, while it is being imported
 cdef str host_name = None
 cdef device default_device = None
 cdef BackendBase default_backend = None
+cdef list outer_devices = []
 
 
 cdef class device:
@@ -54,6 +55,15 @@ cdef class device:
 
     def __reduce__(self):
         return device, (self.type, self.index)
+
+    def __enter__(self):
+        """Be the default device, of the whole process, until the block ends."""
+        outer_devices.append(default_device)
+        set_default_device(self)
+        return self
+
+    def __exit__(self, *exception):
+        set_default_device(outer_devices.pop())
 
 
 cdef device as_device(name):

@@ -98,6 +98,16 @@ def test_what_programs_touch_in_passing(run):
     """)
 
 
+def test_nextafter_is_numpys(run):
+    run("""
+        import numpy as np, torch
+
+        values = np.array([0, -0.0, 1e-45, 1, -2.5, 3.4028235e38, np.inf, -np.inf, np.nan], "f4")
+        got = torch.nextafter(torch.tensor(values[:, None]), torch.tensor(values))
+        np.testing.assert_array_equal(got, np.nextafter(values[:, None], values))
+    """)
+
+
 def test_spawned_children_get_c10_too(run):
     source = """
         import torch

@@ -43,7 +43,7 @@ OVER_IMAGES = """
     Upsample(scale_factor=2) Upsample((7,4),mode='bilinear') UpsamplingNearest2d((6,7))
     UpsamplingBilinear2d(scale_factor=2) ConstantPad2d((1,0,0,2),1.0) ZeroPad2d(1)
     ReflectionPad2d(1) ReplicationPad2d(2) CircularPad2d(1) utils.weight_norm(Conv2d(4,2,2))
-    utils.spectral_norm(ConvTranspose2d(4,2,2))
+    Dropout3d(0.0) utils.spectral_norm(ConvTranspose2d(4,2,2))
 """
 CASES = [
     *((module, VECTORS, "m(x)") for module in ACTIVATIONS.split()),

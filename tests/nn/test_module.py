@@ -163,7 +163,9 @@ def test_loading_reports_every_misfit():
 
 def test_assigning_fills_a_model_built_on_meta():
     state = nn.Linear(2, 2).state_dict()
-    model = nn.Linear(2, 2, device="meta")
+    with c10.device("meta"):
+        model = nn.Linear(2, 2)
+    assert (model.weight.device.type, c10.ones(1).device.type) == ("meta", "cpu")
     model.load_state_dict(state, assign=True)
     assert model.weight.data_ptr() == state["weight"].data_ptr() and model.weight.requires_grad
 
