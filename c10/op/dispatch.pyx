@@ -42,7 +42,7 @@ cdef class Op:
     def __init__(
         self, body, *, str name=None, str doc=None, int forms=FUNCTION | METHOD, derivative=None,
         aliases=(), operator=None, returns=None, mutates=(), random=False, dynamic=False,
-        holds=True, sample=None, group="core",
+        holds=True, sample=None, group="core", casts_out=True,
     ):
         if self.signature is not None:
             raise RuntimeError(f"{self.name}: an op is declared once")
@@ -55,6 +55,7 @@ cdef class Op:
         self.kernels, self.resolved = {}, []
         self.aliases, self.operator, self.returns, self.mutates = aliases, operator, returns, mutates
         self.random, self.dynamic, self.sample, self.group = random, dynamic, sample, group
+        self.casts_out = casts_out
         for parameter in mutates:
             self.written |= 1U << <int>self.signature.names.index(parameter)
         if type(self) is Op:
@@ -345,7 +346,7 @@ cdef object dispatch_out(Op op, PyObject** args, PyObject* out):
         if not (thread_state().no_grad or thread_state().below_autograd):
             raise RuntimeError(f"{op.name}: out= has no gradient, but an argument requires one")
     if op.transparent or open_modes or interceptors or not isinstance(<object>out, Tensor):
-        return op.name_results(deliver_out(dispatch(op, args), <object>out, op.name))
+        return op.name_results(finish_out(op, dispatch(op, args), <object>out))
     hold = open_hold()
     try:
         hold_all(hold, args, op.signature.count, op)
@@ -353,7 +354,14 @@ cdef object dispatch_out(Op op, PyObject** args, PyObject* out):
         result = op.run_into(args, <Tensor>out)
     finally:
         close_hold(hold)
-    return result if result is <object>out else deliver_out(result, <object>out, op.name)
+    return result if result is <object>out else finish_out(op, result, <object>out)
+
+
+cdef object finish_out(Op op, result, out):
+    if not op.casts_out and isinstance(out, Tensor) and isinstance(result, Tensor):
+        if out.dtype is not result.dtype:
+            raise RuntimeError(f"{op.name}: expected 'out' of {result.dtype}, got {out.dtype}")
+    return deliver_out(result, out, op.name)
 
 
 cdef inline int hold_all(Hold* hold, PyObject** args, Py_ssize_t count, Op op) except -1:

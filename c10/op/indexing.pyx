@@ -251,6 +251,7 @@ cdef Tensor no_rows(TensorImpl model, int dtype):
 
 @structured(
     forms=FUNCTION | METHOD | OUT,
+    casts_out=False,
     dynamic=True,
     derivative=CONSTANT,
     sample=lambda make, n: (make(n, n) > 0,),
@@ -304,6 +305,7 @@ cdef int check_within(TensorImpl index, TensorImpl tensor, int skipped, str op) 
 
 @structured(
     forms=FUNCTION | METHOD | OUT,
+    casts_out=False,
     derivative=lambda grad, input_shape, dim, index: (
         grad.new_zeros(input_shape).scatter_add_(dim, index, grad)
     ),
@@ -334,13 +336,13 @@ cdef tuple scatter_launch(Tensor input, dim, Tensor index, src, str op):
     return input, axis, index, src
 
 
-@structured(forms=ALL_FORMS, updates=True, sample=sample_scatter)
+@structured(forms=ALL_FORMS, casts_out=False, updates=True, sample=sample_scatter)
 def scatter(input: Tensor, dim: int, index: Tensor, src: Operand) -> Launch:
     """A copy with each element of `src`, or a number, written where `index` says along `dim`."""
     return scatter_launch(input, dim, index, src, "scatter")
 
 
-@structured(forms=ALL_FORMS, updates=True, sample=sample_scatter)
+@structured(forms=ALL_FORMS, casts_out=False, updates=True, sample=sample_scatter)
 def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Launch:
     """A copy with each element of `src` added where `index` says along `dim`."""
     return scatter_launch(input, dim, index, src, "scatter_add")
@@ -369,6 +371,7 @@ cdef int slice_sizes(Geometry* geometry, TensorImpl input, dim, TensorImpl index
 
 @structured(
     forms=FUNCTION | METHOD | OUT,
+    casts_out=False,
     derivative=lambda grad, input_shape, dim, index: (
         grad.new_zeros(input_shape).index_add_(dim, index, grad)
     ),
@@ -405,6 +408,7 @@ def _selected(grad, dim, index, source_shape):
 
 @structured(
     forms=ALL_FORMS,
+    casts_out=False,
     updates=True,
     derivative={"input": lambda grad: grad, "source": _selected},
     sample=sample_slices,
@@ -423,6 +427,7 @@ def _index_add(input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha:
 
 @structured(
     forms=ALL_FORMS,
+    casts_out=False,
     updates=True,
     derivative={
         "input": lambda grad, dim, index: grad.index_fill(dim, index, 0),

@@ -122,15 +122,19 @@ def _stack(tensors, dim):
     return cat([tensor.unsqueeze(dim) for tensor in tensors], dim)
 
 
-cdef slice FORWARDS = slice(None), BACKWARDS = slice(None, None, -1)
-
-
-@composite(derivative=lambda grad, dims: grad.flip(dims), sample=lambda make, n: (make(n, n), (1,)))
-def flip(input: Tensor, dims: VarInts) -> Tensor:
+@structured(derivative=lambda grad, dims: grad.flip(dims), sample=lambda make, n: (make(n, n), (1,)))
+def flip(input: Tensor, dims: VarInts) -> Launch:
     """A copy reversed along `dims`."""
     cdef int d, count = dim_of(input.impl)
     cdef uint64_t flipped = dim_mask(dims, count, "flip")
-    return input[tuple([BACKWARDS if flipped >> d & 1 else FORWARDS for d in range(count)])].clone()
+    dims = tuple([d for d in range(count) if flipped >> d & 1])
+    return allocate_like(input.impl, input.impl.dtype, "flip"), input, dims
+
+
+@flip.define
+def _flip(input, dims):
+    steps = [slice(None, None, -1 if d in dims else 1) for d in range(input.ndim)]
+    return input[tuple(steps)].clone(memory_format=contiguous_format)
 
 
 @composite(forms=METHOD, sample=lambda make, n: (make(n, n), (2, 2)))

@@ -8,10 +8,11 @@ from c10._tensor cimport Tensor, defined_impl
 from c10.guts.dtype cimport DType, Kind, default_float, dtype, dtype_of, is_floating
 from c10.guts.geometry cimport Geometry
 from c10.guts.scalar cimport integer_scalar, real_scalar, scalar_fits
-from c10.guts.tensor_impl cimport TensorImpl, shape_of
+from c10.guts.tensor_impl cimport TensorImpl, requires_grad, shape_of
 from c10.op.dispatch cimport FACTORY, FUNCTION, NN, OUT, Op, dispatch
-from c10.op.registry cimport allocate, as_device, find_backend
+from c10.op.registry cimport BackendBase, allocate, as_device, backend_of, find_backend
 from c10.op.shapes cimport load_sizes
+from c10.op.state cimport thread_state
 
 import os
 
@@ -55,8 +56,8 @@ cdef class Generator:
 
     def seed(self) -> int:
         """Start an unpredictable sequence, and return its seed."""
-        self.key = int.from_bytes(os.urandom(8), "little")
-        self.draws, self.seeded, self.process = 0, False, forks
+        announce("generator_state")
+        reseed(self)
         return self.key
 
     def initial_seed(self) -> int:
@@ -101,10 +102,16 @@ default.process = -1
 default_generator = default
 
 
+cdef int reseed(Generator generator) except -1:
+    generator.key = int.from_bytes(os.urandom(8), "little")
+    generator.draws, generator.seeded, generator.process = 0, False, forks
+    return 0
+
+
 cdef Generator current(generator):
     cdef Generator chosen = default if generator is None else <Generator?>generator
     if chosen.process != forks and not chosen.seeded:
-        Generator.seed(chosen)
+        reseed(chosen)
     return chosen
 
 
@@ -148,7 +155,7 @@ cdef int check_distribution(str name, first, second, int dtype) except -1:
 
 
 @structured(
-    forms=0,
+    forms=OUT,
     random=True,
     derivative=CONSTANT,
     sample=lambda make, n: ((n, n), "normal", 0.0, 1.0, dtype_of(DType.FLOAT32), None, None),
@@ -204,11 +211,21 @@ cpdef Tensor draw_like(
     if dtype is None:
         dtype = dtype_of(model.dtype)
     if device is None:
-        device = input.device
+        device = backend_of(model).device
     values = drawn(shape_of(model), distribution, first, second, dtype, device, generator)
     if model.contiguous and memory_format is None:
         return values
     return ops.empty_like.apply((input, dtype, device, memory_format)).copy_(values)
+
+
+cpdef Tensor draw_into(Tensor input, str distribution, first, second, generator):
+    """Fill `input` by `draw`."""
+    cdef TensorImpl target = defined_impl(<Tensor?>input, distribution)
+    cdef BackendBase backend = backend_of(target)
+    size, kind = shape_of(target), dtype_of(target.dtype)
+    if backend.is_host and (not requires_grad(target) or thread_state().no_grad):
+        return draw(size, distribution, first, second, kind, backend.device, generator, out=input)
+    return input.copy_(drawn(size, distribution, first, second, kind, backend.device, generator))
 
 
 cdef object FORMS = FUNCTION | OUT | FACTORY
@@ -281,10 +298,11 @@ cpdef Tensor drop(Tensor input, tuple size, double p, bint training, bint inplac
         raise ValueError(f"dropout: expected a probability from 0 to 1, got {p}")
     if not training or p == 0:
         return input
-    kind = input.dtype
-    if not kind.is_floating_point:
+    kind = dtype_of(defined_impl(<Tensor?>input, "dropout").dtype)
+    if not is_floating(input.impl.dtype):
         raise RuntimeError(f"dropout: expected a floating tensor, got one of {kind}")
-    mask = drawn(size, "bernoulli", 1 - p, 1 / (1 - p) if p < 1 else 0, kind, input.device, None)
+    device = backend_of(input.impl).device
+    mask = drawn(size, "bernoulli", 1 - p, 1 / (1 - p) if p < 1 else 0, kind, device, None)
     return input.mul_(mask) if inplace else input * mask
 
 

@@ -1,7 +1,8 @@
-"""Padding and resizing. Both work one dimension at a time, by selecting slices of it."""
+"""Padding and resizing, one dimension at a time."""
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from math import ceil, floor, isfinite
 from operator import index
 
@@ -13,26 +14,48 @@ UINT8, INT32 = dtypes["uint8"], dtypes["int32"]
 FLOAT32, FLOAT64 = dtypes["float32"], dtypes["float64"]
 
 
-def _padded(input: Tensor, dim: int, before: int, after: int, mode: str) -> Tensor:
-    size = input.shape[dim]
-    if mode == "circular":
-        allowed = max(before, after) <= size and size + min(before, 0) + min(after, 0) > 0
-    else:
-        allowed = size and size + before + after > 0
-        allowed = allowed and (mode == "replicate" or max(before, after) < size)
-    if not allowed:
-        raise RuntimeError(
-            f"pad: expected {mode} widths that suit a size of {size}, got {before} and {after}"
-        )
-    places = ops.arange(-before, size + after, device=input.device)
-    if mode == "replicate":
-        places = places.clamp(0, size - 1)
-    elif mode == "reflect":
-        places = size - 1 - (size - 1 - places.abs()).abs()
-    else:
-        start, end = max(-before, 0), size + min(after, 0)  # what is cropped doesn't come round
-        places = (places - start) % (end - start) + start
-    return input.index_select(dim, places)
+def _borders(padded: Tensor, pad: Ints, mode: str) -> Iterator[tuple[Tensor, Tensor]]:
+    """Each border of a padded tensor, with the part that it is a copy of."""
+    for i in range(len(pad) // 2):
+        start, after, size = pad[2 * i], pad[2 * i + 1], padded.shape[-1 - i]
+        end, rest = size - after, (slice(None),) * i
+        if mode == "reflect":
+            left = slice(2 * start, start, -1)
+            right = slice(end - 2, end - 2 - after - size, -1)
+        elif mode == "replicate":
+            left, right = slice(start, start + 1), slice(end - 1, end)
+        else:
+            left, right = slice(end - start, end), slice(start, start + after)
+        if start:
+            yield padded[..., :start, *rest], padded[..., left, *rest]
+        if after:
+            yield padded[..., end:, *rest], padded[..., right, *rest]
+
+
+def _fold_borders(grad: Tensor, pad: Ints, mode: str) -> Tensor:
+    grad = grad.clone()
+    for border, original in _borders(grad, pad, mode):
+        original.add_(border.sum_to_size(original.shape))
+    return ops.constant_pad_nd(grad, [-width for width in pad])
+
+
+@composite(
+    forms=0,
+    derivative=_fold_borders,
+    sample=lambda make, n: (make(n, n), (1, 2), "reflect"),
+    group="nn",
+)
+def pad_from_inside(input: Tensor, pad: Ints, mode: str) -> Tensor:
+    """`pad` for the modes that copy the tensor's own elements, with widths of zero or more."""
+    padded = ops.constant_pad_nd(input, pad)
+    for i, width in enumerate(pad):
+        size = input.shape[-1 - i // 2]
+        most = {"reflect": size - 1, "circular": size}.get(mode, width)
+        if not (size and 0 <= width <= most):
+            raise RuntimeError(f"pad: expected {mode} widths that suit a size of {size}, got {pad}")
+    for border, original in _borders(padded, pad, mode):
+        border.copy_(original)
+    return padded
 
 
 @composite(forms=NN, sample=lambda make, n: (make(n, n), (1, 2, 0, 1)), group="nn")
@@ -54,9 +77,12 @@ def pad(input: Tensor, pad: Ints, mode: str = "constant", value: Number | None =
             f"pad: expected {mode} widths for all but the first 1 or 2 of {input.ndim} dimensions, "
             f"got {pad}"
         )
-    for i in range(len(pad) // 2):
-        input = _padded(input, input.ndim - 1 - i, pad[2 * i], pad[2 * i + 1], mode)
-    return input
+    if min(pad) >= 0:
+        return pad_from_inside(input, pad, mode)
+    added, cropped = [max(width, 0) for width in pad], [min(width, 0) for width in pad]
+    if mode == "circular":  # what is cropped doesn't come round
+        return pad_from_inside(ops.constant_pad_nd(input, cropped), added, mode)
+    return ops.constant_pad_nd(pad_from_inside(input, added, mode), cropped)
 
 
 def _cubic(distance: Tensor, a: float) -> Tensor:
@@ -97,9 +123,9 @@ def _antialias_taps(centres: Tensor, size: int, cubic: bool, step: float) -> tup
 
 def _mixed(input: Tensor, dim: int, sources: Tensor, weights: Tensor) -> Tensor:
     weights = weights.view(*weights.shape, *[1] * (input.ndim - 1 - dim))
-    total = input.index_select(dim, sources[0]) * weights[0]
+    total = input.index_select(dim, sources[0]).to(weights.dtype).mul_(weights[0])
     for source, weight in zip(sources[1:], weights[1:], strict=True):
-        total = total.addcmul(input.index_select(dim, source), weight)
+        total.addcmul_(input.index_select(dim, source), weight)
     return total
 
 

@@ -8,20 +8,11 @@ from c10.guts.dtype import dtypes, get_default_dtype
 from c10.guts.limits import finfo, iinfo
 from c10.op.annotations import Device, Ints, Launch, Operand, Tensor, dtype
 from c10.op.declare import CONSTANT, FACTORY, FUNCTION, METHOD, NN, OUT, composite, ops, structured
-from c10.op.random import Generator, draw, draw_like, drop, sampler
+from c10.op.random import Generator, draw, draw_into, draw_like, drop, sampler
 from c10.op.registry import host_device
 from c10.op.shapes import broadcast_shapes
 
 INT64, FLOAT32, FLOAT64 = dtypes["int64"], dtypes["float32"], dtypes["float64"]
-
-
-def _fill(
-    input: Tensor, distribution: str, first: float, second: float, generator: Generator | None
-) -> Tensor:
-    shape = tuple(input.shape)
-    return input.copy_(
-        draw(shape, distribution, first, second, input.dtype, input.device, generator)
-    )
 
 
 def _working_dtype(input: Tensor, op: str) -> dtype:
@@ -35,7 +26,7 @@ def uniform_(
     input: Tensor, from_: float = 0.0, to: float = 1.0, *, generator: Generator | None = None
 ) -> Tensor:
     """Fill with numbers drawn uniformly from [from_, to)."""
-    return _fill(input, "uniform", from_, to, generator)
+    return draw_into(input, "uniform", from_, to, generator)
 
 
 @sampler(forms=METHOD, group="nn")
@@ -43,7 +34,7 @@ def normal_(
     input: Tensor, mean: float = 0.0, std: float = 1.0, *, generator: Generator | None = None
 ) -> Tensor:
     """Fill with numbers drawn from a normal distribution."""
-    return _fill(input, "normal", mean, std, generator)
+    return draw_into(input, "normal", mean, std, generator)
 
 
 @sampler(forms=METHOD, group="wide")
@@ -51,7 +42,7 @@ def exponential_(
     input: Tensor, lambd: float = 1.0, *, generator: Generator | None = None
 ) -> Tensor:
     """Fill with numbers drawn from the exponential distribution of rate `lambd`."""
-    return _fill(input, "exponential", lambd, 0.0, generator)
+    return draw_into(input, "exponential", lambd, 0.0, generator)
 
 
 @sampler(forms=METHOD, group="nn")
@@ -72,7 +63,7 @@ def random_(
         to = 2 * round(1 / finfo(input.dtype).eps) + 1
     elif to is None:
         to = 2 if input.dtype is dtypes["bool"] else iinfo(input.dtype).max + 1
-    return _fill(input, "integers", from_ or 0, to - 1, generator)
+    return draw_into(input, "integers", from_ or 0, to - 1, generator)
 
 
 @sampler(forms=FUNCTION | FACTORY, sample=lambda make, n: (make(n, n), 100), group="wide")
@@ -127,7 +118,7 @@ def bernoulli_(input: Tensor, p: Operand = 0.5, *, generator: Generator | None =
     """Fill with ones with probability `p`, and otherwise with zeros."""
     if isinstance(p, Tensor):
         return input.copy_(_trials(input.shape, p, generator))
-    return _fill(input, "bernoulli", p, 1, generator)
+    return draw_into(input, "bernoulli", p, 1, generator)
 
 
 @sampler(
@@ -183,7 +174,7 @@ def _(weights: Tensor, fractions: Tensor) -> Tensor:
     return ops.searchsorted(totals / totals[..., -1:], fractions, right=True)
 
 
-@sampler(forms=FUNCTION | METHOD | OUT, sample=lambda make, n: (make(n, n, low=0.1), 2))
+@sampler(forms=FUNCTION | METHOD | OUT, casts_out=False, sample=lambda make, n: (make(n, n, low=0.1), 2))
 def multinomial(
     input: Tensor,
     num_samples: int,

@@ -10,9 +10,10 @@ from c10.guts.scalar cimport Scalar, store_scalar, unpack_scalar
 from c10.guts.storage cimport Storage
 from c10.guts.tensor_impl cimport TensorImpl, data_of, dim_of, load_geometry, sizes_of, strides_of
 from c10.op.cpu.loops.indexed cimport (
-    FIRST_INDEX, INDEXED, PLAIN, Action, Axis, Index, IndexedCopy, copy_indexed, is_long,
+    FIRST_INDEX, INDEXED, PLAIN, Axis, Index, IndexedCopy, copy_indexed, is_long,
 )
 from c10.op.cpu.loops.masked cimport MASK_CHUNK, MaskScan, count_mask, visit_mask
+from c10.op.cpu.loops.moves cimport Action
 from c10.op.cpu.staging cimport byte_stride, copy_elements, dense, in_dtype
 from c10.op.indexing cimport Block, indexed_sizes, size_at
 from c10.op.registry cimport allocate, backend_of

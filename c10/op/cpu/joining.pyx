@@ -6,13 +6,14 @@ from libc.string cimport memcpy, memset
 from c10._tensor cimport Tensor
 from c10.cpu.pool cimport parallel_for
 from c10.cpu.storage cimport new_storage
-from c10.guts.dtype cimport itemsize
+from c10.guts.dtype cimport DType, itemsize
 from c10.guts.geometry cimport Geometry, remove_dim
 from c10.guts.scalar cimport Scalar, store_scalar, unpack_scalar
 from c10.guts.storage cimport Storage
 from c10.guts.tensor_impl cimport TensorImpl, data_of, dim_of, load_geometry, sizes_of, strides_of
 from c10.op.cpu.driver cimport Access, Job, add_operand, begin_job, run_job
-from c10.op.cpu.loops.indexed cimport Rows, copy_rows
+from c10.op.cpu.loops.indexed cimport move_rows
+from c10.op.cpu.loops.moves cimport Action, Rows
 from c10.op.cpu.staging cimport copy_elements
 
 from c10.op.cpu.backend import kernel
@@ -74,7 +75,7 @@ cdef void join_rows(void* context, int64_t chunk) noexcept nogil:
             rows.length = rows.step = job.pieces[i].end - start
             rows.indexed = job.out + row * job.width + start
             rows.plain = job.pieces[i].data + row * rows.length
-            copy_rows(rows, False, 1)
+            move_rows(&rows, Action.WRITE, DType.UINT8)
             start = job.pieces[i].end
         row += tile
 
@@ -158,6 +159,22 @@ def cat(Tensor out not None, tuple tensors not None, int dim, dtype):
 @kernel("stack")
 def stack(Tensor out not None, tuple tensors not None, int dim):
     join(out.impl, tensors, dim, True)
+
+
+@kernel("flip")
+def flip(Tensor out not None, Tensor input not None, tuple dims not None):
+    cdef TensorImpl source = input.impl
+    cdef Geometry window, backwards
+    cdef int d
+    if not source.numel:
+        return
+    cdef char* start = data_of(source)
+    load_geometry(&window, out.impl)
+    load_geometry(&backwards, source)
+    for d in dims:
+        start += (backwards.sizes[d] - 1) * backwards.strides[d] * itemsize(source.dtype)
+        backwards.strides[d] = -backwards.strides[d]
+    copy_window(out.impl, &window, start, source.dtype, backwards.strides, window.dim)
 
 
 @kernel("constant_pad_nd")

@@ -13,17 +13,7 @@
 from libc.stdint cimport int64_t
 
 from c10.guts.small_vector cimport MAX_DIMS
-
-
-cdef enum Action:
-    READ  # plain = indexed
-    WRITE  # indexed = plain
-    # indexed = indexed (op) plain. Not for the 16-bit floats.
-    ADD
-    MULTIPLY
-    MAXIMUM
-    MINIMUM
-    CHECK  # look at the indices alone
+from c10.op.cpu.loops.moves cimport Action, Rows
 
 
 cdef struct Index:
@@ -65,16 +55,5 @@ cdef bint is_long(const IndexedCopy* job) noexcept nogil
 # Run a job that has elements. False if an index is out of range. It rearranges `axes`.
 cdef bint copy_indexed(IndexedCopy* job) noexcept nogil
 
-
-# A tile of rows to move: the i-th is at indexed + offsets[i] and at plain + i * step.
-cdef struct Rows:
-    char* indexed
-    const int64_t* offsets
-    char* plain
-    int64_t step
-    int count
-    int64_t length  # elements in a row
-    int64_t indexed_step  # within a row
-    int64_t plain_step
-
-cdef void copy_rows(Rows rows, bint reading, int size) noexcept nogil
+# `move` of moves.pxd, in the build for this processor.
+cdef void move_rows(const Rows* rows, Action action, int dtype) noexcept nogil

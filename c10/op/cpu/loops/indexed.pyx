@@ -1,23 +1,24 @@
 """Copies steered by index tensors. See Note [Indexed copies]."""
 
-from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
-from libc.string cimport memcpy
+from libc.stdint cimport int16_t, int32_t, int64_t, uint8_t, uint64_t
 
 from c10.cpu.pool cimport parallel_for, thread_count
 from c10.guts.dtype cimport DType, itemsize
 from c10.guts.geometry cimport magnitude
-from c10.op.cpu.loops.arithmetic cimport number, real
+from c10.op.cpu.loops.arithmetic cimport number
+from c10.op.cpu.loops.moves cimport combined, move
+
+cdef extern from * nogil:
+    void prefetch "__builtin_prefetch" (const void* address)
+    bint unlikely(bint condition)
 
 cdef enum:
     TILE = 256  # offsets worked out at a time
+    LONG_TILE = 1 << 24  # in place of that, where none are kept
     SHORT = 12  # an axis this short isn't worth a tile of its own
     CHUNK_COST = 8192  # the least work for a thread, in scattered elements
-
-ctypedef fused word:
-    uint8_t
-    uint16_t
-    uint32_t
-    uint64_t
+    CACHED_BYTES = 1 << 19  # elements scattered more widely are prefetched...
+    LOOKAHEAD = 48  # ...this far ahead
 
 ctypedef fused position:
     int32_t
@@ -29,157 +30,115 @@ cdef struct Plan:
     IndexedCopy* job
     int split  # the axis that chunks divide
     int64_t chunks
+    bint direct  # one int64 index picks single elements, so no offsets are listed
     bint by_owner  # chunks divide the indexed tensor's memory instead
 
 
-cdef inline void copy_words(Rows rows, bint reading, word item) noexcept nogil:
-    cdef int i
-    if reading:
-        for i in range(rows.count):
-            memcpy(&item, rows.indexed + rows.offsets[i], sizeof(word))
-            memcpy(rows.plain, &item, sizeof(word))
-            rows.plain += rows.step
-    else:
-        for i in range(rows.count):
-            memcpy(&item, rows.plain, sizeof(word))
-            memcpy(rows.indexed + rows.offsets[i], &item, sizeof(word))
-            rows.plain += rows.step
+cdef void move_rows(const Rows* rows, Action action, int dtype) noexcept nogil:
+    move(rows[0], action, dtype)
 
 
-cdef inline void copy_bytes(char* into, const char* source, int64_t count) noexcept nogil:
-    """memcpy, without the call for the short rows that are common."""
-    if count > 64 or count < 4:
-        memcpy(into, source, count)
-    elif count >= 32:
-        copy_ends(into, source, count, 32)
-    elif count >= 16:
-        copy_ends(into, source, count, 16)
-    elif count >= 8:
-        copy_ends(into, source, count, 8)
-    else:
-        copy_ends(into, source, count, 4)
+cdef struct Run:
+    char* indexed
+    char* plain
+    const char* values
+    int64_t count
 
 
-cdef inline void copy_ends(char* into, const char* source, int64_t count, int end) noexcept nogil:
-    memcpy(into, source, end)
-    memcpy(into + count - end, source + count - end, end)
-
-
-cdef inline void copy_strided(
-    char* into, int64_t into_step, const char* source, int64_t step, int64_t count, word item
+cdef inline bint pick(
+    IndexedCopy* job, const Run* run, const Axis* axis, Action action, number item
 ) noexcept nogil:
-    cdef int64_t i
-    if step == 0 and into_step == sizeof(word):
-        item = (<const word*>source)[0]
-        for i in range(count):
-            (<word*>into)[i] = item
-    else:
-        for i in range(count):
-            (<word*>(into + i * into_step))[0] = (<const word*>(source + i * step))[0]
-
-
-cdef void copy_rows(Rows rows, bint reading, int size) noexcept nogil:
-    cdef bint dense = rows.length == 1 or rows.indexed_step == rows.plain_step == size
-    cdef int64_t row_bytes = rows.length * size
-    if dense and row_bytes == 4:
-        copy_words(rows, reading, <uint32_t>0)
-    elif dense and row_bytes == 8:
-        copy_words(rows, reading, <uint64_t>0)
-    elif dense and row_bytes == 2:
-        copy_words(rows, reading, <uint16_t>0)
-    elif dense and row_bytes == 1:
-        copy_words(rows, reading, <uint8_t>0)
-    else:
-        copy_long_rows(rows, reading, size, dense)
-
-
-cdef void copy_long_rows(Rows rows, bint reading, int size, bint dense) noexcept nogil:
-    cdef int64_t into_step = rows.plain_step if reading else rows.indexed_step
-    cdef int64_t step = rows.indexed_step if reading else rows.plain_step
-    cdef char* into
-    cdef char* source
-    cdef int i
-    for i in range(rows.count):
-        into, source = rows.indexed + rows.offsets[i], rows.plain + i * rows.step
-        if reading:
-            into, source = source, into
-        if dense:
-            copy_bytes(into, source, rows.length * size)
-        elif size == 4:
-            copy_strided(into, into_step, source, step, rows.length, <uint32_t>0)
-        elif size == 8:
-            copy_strided(into, into_step, source, step, rows.length, <uint64_t>0)
-        elif size == 2:
-            copy_strided(into, into_step, source, step, rows.length, <uint16_t>0)
+    """Look up, check and move one element after another. `item` names the type."""
+    cdef int64_t extent = job.indices[0].extent, stride = job.indices[0].stride, value, left
+    cdef int64_t indexed_step = axis.steps[INDEXED], plain_step = axis.steps[PLAIN]
+    cdef int64_t step = axis.steps[FIRST_INDEX]
+    cdef int64_t near_end = LOOKAHEAD if extent * magnitude(stride) > CACHED_BYTES else run.count
+    cdef char* indexed = run.indexed
+    cdef char* plain = run.plain
+    cdef const char* values = run.values
+    cdef number* place
+    for left in range(run.count, 0, -1):
+        if left > near_end:
+            value = (<const int64_t*>(values + LOOKAHEAD * step))[0]
+            prefetch(<char*>(<size_t>indexed + LOOKAHEAD * indexed_step + value * stride))
+        value = (<const int64_t*>values)[0]
+        if unlikely(<uint64_t>value >= <uint64_t>extent):
+            if not job.indices[0].least <= value < 0:
+                job.failed, job.culprit = 0, value
+                return False
+            value += extent
+        place = <number*>(indexed + value * stride)
+        if action == Action.READ:
+            (<number*>plain)[0] = place[0]
         else:
-            copy_strided(into, into_step, source, step, rows.length, <uint8_t>0)
+            item = (<const number*>plain)[0]
+            place[0] = item if action == Action.WRITE else combined(action, place[0], item)
+        indexed += indexed_step
+        plain += plain_step
+        values += step
+    return True
 
 
-cdef inline number combined(Action action, number a, number b) noexcept nogil:
-    if action == ADD:
-        return a + b
-    if action == MULTIPLY:
-        return a * b
-    if number in real:
-        if b != b:
-            return b
-    return b if (b > a if action == MAXIMUM else b < a) else a
+cdef inline bint pick_to_copy(
+    IndexedCopy* job, const Run* run, const Axis* axis, number item
+) noexcept nogil:
+    if job.action == Action.READ:
+        return pick(job, run, axis, Action.READ, item)
+    return pick(job, run, axis, Action.WRITE, item)
 
 
-cdef void combine_rows(Rows rows, Action action, number* into) noexcept nogil:
-    cdef const number* source
-    cdef int64_t j
-    cdef int i
-    if action == ADD and rows.length == 1:
-        for i in range(rows.count):
-            into = <number*>(rows.indexed + rows.offsets[i])
-            into[0] += (<const number*>(rows.plain + i * rows.step))[0]
-        return
-    for i in range(rows.count):
-        into = <number*>(rows.indexed + rows.offsets[i])
-        source = <const number*>(rows.plain + i * rows.step)
-        if action == ADD and rows.indexed_step == rows.plain_step == sizeof(number):
-            for j in range(rows.length):
-                into[j] += source[j]
-            continue
-        for j in range(rows.length):
-            into[0] = combined(action, into[0], source[0])
-            into = <number*>(<char*>into + rows.indexed_step)
-            source = <const number*>(<const char*>source + rows.plain_step)
+cdef inline bint pick_to_combine(
+    IndexedCopy* job, const Run* run, const Axis* axis, number item
+) noexcept nogil:
+    if job.action == Action.ADD:
+        return pick(job, run, axis, Action.ADD, item)
+    if job.action == Action.MULTIPLY:
+        return pick(job, run, axis, Action.MULTIPLY, item)
+    if job.action == Action.MAXIMUM:
+        return pick(job, run, axis, Action.MAXIMUM, item)
+    return pick(job, run, axis, Action.MINIMUM, item)
 
 
-cdef inline void move(Rows rows, Action action, int dtype) noexcept nogil:
-    if action == READ or action == WRITE:
-        copy_rows(rows, action == READ, itemsize(dtype))
-    elif dtype == DType.FLOAT32:
-        combine_rows(rows, action, <float*>NULL)
-    elif dtype == DType.FLOAT64:
-        combine_rows(rows, action, <double*>NULL)
-    elif dtype == DType.INT64:
-        combine_rows(rows, action, <int64_t*>NULL)
-    elif dtype == DType.INT32:
-        combine_rows(rows, action, <int32_t*>NULL)
-    elif dtype == DType.INT16:
-        combine_rows(rows, action, <int16_t*>NULL)
-    elif dtype == DType.INT8:
-        combine_rows(rows, action, <int8_t*>NULL)
-    elif dtype == DType.BOOL and action == ADD:
-        combine_rows(rows, MAXIMUM, <uint8_t*>NULL)
-    else:
-        combine_rows(rows, action, <uint8_t*>NULL)
+cdef inline bint is_direct(const IndexedCopy* job) noexcept nogil:
+    if job.index_count > 1 or job.indices[0].narrow or job.axes[job.dim - 1].size > 1:
+        return False
+    return job.action != Action.CHECK and (
+        job.action <= Action.WRITE or job.dtype >= DType.INT64
+    )
+
+
+cdef bint move_directly(IndexedCopy* job, const Run* run, const Axis* axis) noexcept nogil:
+    cdef int size = itemsize(job.dtype)
+    if job.action > Action.WRITE:
+        if job.dtype == DType.FLOAT32:
+            return pick_to_combine(job, run, axis, <float>0)
+        if job.dtype == DType.FLOAT64:
+            return pick_to_combine(job, run, axis, <double>0)
+        return pick_to_combine(job, run, axis, <int64_t>0)
+    if size == 4:
+        return pick_to_copy(job, run, axis, <int32_t>0)
+    if size == 8:
+        return pick_to_copy(job, run, axis, <int64_t>0)
+    if size == 2:
+        return pick_to_copy(job, run, axis, <int16_t>0)
+    return pick_to_copy(job, run, axis, <uint8_t>0)
 
 
 cdef inline bint add_offsets(
     const Index* index, const position* values, int64_t step, int count, int64_t* offsets
 ) noexcept nogil:
-    """Add one index's term to each offset. False if a value is out of range."""
+    """Add one index's term to each offset. False if a value is out of range.
+
+    With no `offsets`, only check.
+    """
     cdef int64_t extent = index.extent, least = index.least, stride = index.stride
     cdef int64_t value, outside = 0
     cdef int i
     for i in range(count):
         value = values[i * step]
         outside |= (value - least) | (extent - 1 - value)
-        offsets[i] += (value + extent if value < 0 else value) * stride
+        if offsets != NULL:
+            offsets[i] += (value + extent if value < 0 else value) * stride
     return outside >= 0
 
 
@@ -192,7 +151,7 @@ cdef bint find_offsets(
     cdef const char* values
     cdef bint inside
     cdef int i, k
-    for i in range(count):
+    for i in range(0 if offsets == NULL else count):
         offsets[i] = offset
         offset += step
     for k in range(job.index_count):
@@ -215,9 +174,9 @@ cdef bint find_offsets(
     return True
 
 
-cdef void move_owned(Plan* plan, Rows rows, int64_t owner) noexcept nogil:
+cdef void move_owned(Plan* plan, const Rows* rows, int64_t owner) noexcept nogil:
     """Move the rows that start in the stretches of memory that are dealt to `owner`."""
-    cdef Rows one = rows
+    cdef Rows one = rows[0]
     cdef uint64_t stretch
     cdef int i
     one.count = 1
@@ -225,7 +184,7 @@ cdef void move_owned(Plan* plan, Rows rows, int64_t owner) noexcept nogil:
         stretch = <uint64_t>(rows.indexed + rows.offsets[i]) >> 10
         if (stretch * 0x9e3779b97f4a7c15ULL >> 32) * plan.chunks >> 32 == <uint64_t>owner:
             one.offsets, one.plain = rows.offsets + i, rows.plain + i * rows.step
-            move(one, plan.job.action, plan.job.dtype)
+            move_rows(&one, plan.job.action, plan.job.dtype)
 
 
 cdef inline void advance(
@@ -247,6 +206,9 @@ cdef void run_chunk(void* context, int64_t chunk) noexcept nogil:
     cdef int64_t offsets[TILE]
     cdef int64_t size, start, stride
     cdef Rows rows
+    cdef Run run
+    cdef bint listless = plan.direct or job.action == Action.CHECK
+    cdef int64_t tile = LONG_TILE if listless and axes[tiled + 1].size == 1 else TILE
     for d in range(operands):
         origins[d] = 0
     for d in range(job.dim):
@@ -259,17 +221,21 @@ cdef void run_chunk(void* context, int64_t chunk) noexcept nogil:
     rows.offsets, rows.step, rows.length = offsets, axes[tiled].steps[PLAIN], sizes[tiled + 2]
     rows.indexed_step, rows.plain_step = axes[tiled + 2].steps[INDEXED], axes[tiled + 2].steps[PLAIN]
     while True:
-        rows.count = <int>min(sizes[tiled] - counters[tiled], TILE)
-        if not find_offsets(job, origins, &axes[tiled], rows.count, offsets):
+        rows.count = <int>min(sizes[tiled] - counters[tiled], tile)
+        rows.indexed, rows.plain = job.indexed + origins[INDEXED], job.plain + origins[PLAIN]
+        if plan.direct:
+            run.indexed, run.plain, run.count = rows.indexed, rows.plain, rows.count
+            run.values = job.indices[0].data + origins[FIRST_INDEX]
+            if not move_directly(job, &run, &axes[tiled]):
+                return
+        elif not find_offsets(job, origins, &axes[tiled], rows.count, NULL if listless else offsets):
             return
-        if job.action != CHECK:
-            rows.indexed, rows.plain = job.indexed + origins[INDEXED], job.plain + origins[PLAIN]
-            if plan.by_owner:
-                move_owned(plan, rows, chunk)
-            else:
-                move(rows, job.action, job.dtype)
+        elif plan.by_owner:
+            move_owned(plan, &rows, chunk)
+        elif not listless:
+            move_rows(&rows, job.action, job.dtype)
         for d in range(tiled + 1, -1, -1):
-            stride = TILE if d == tiled else 1
+            stride = tile if d == tiled else 1
             if counters[d] + stride < sizes[d]:
                 counters[d] += stride
                 advance(origins, &axes[d], stride, operands)
@@ -290,7 +256,7 @@ cdef inline bint moves_an_index(const IndexedCopy* job, const Axis* axis) noexce
 
 
 cdef inline bint is_free(const IndexedCopy* job, const Axis* axis) noexcept nogil:
-    return job.action == READ or job.action == CHECK or axis.steps[INDEXED] != 0 or axis.size == 1
+    return job.action == Action.READ or job.action == Action.CHECK or axis.steps[INDEXED] != 0 or axis.size == 1
 
 
 cdef inline void copy_axis(const IndexedCopy* job, Axis* into, const Axis* axis) noexcept nogil:
@@ -368,9 +334,11 @@ cdef int64_t cost(const IndexedCopy* job) noexcept nogil:
     cdef int d
     for d in range(job.dim):
         elements *= job.axes[d].size
+    if job.action == Action.CHECK:
+        return elements // 4
     cdef const Axis* row = &job.axes[job.dim - 1]
     cdef int size = itemsize(job.dtype)
-    if job.dim and row.steps[INDEXED] == size and not moves_an_index(job, row):
+    if row.steps[INDEXED] == size and not moves_an_index(job, row):
         return elements // row.size + elements // (32 // size)
     return elements
 
@@ -391,23 +359,22 @@ cdef void divide(Plan* plan, int64_t wanted) noexcept nogil:
     for d in range(job.dim):
         if is_free(job, &job.axes[d]) and plan.chunks < min(wanted, 8):
             # Threads that write close together would fight over cache lines.
-            pieces = magnitude(job.axes[d].steps[PLAIN if job.action == READ else INDEXED])
-            pieces = job.axes[d].size // (1 if job.action == CHECK else 1 + 1023 // max(pieces, 1))
+            pieces = magnitude(job.axes[d].steps[PLAIN if job.action == Action.READ else INDEXED])
+            pieces = job.axes[d].size // (1 if job.action == Action.CHECK else 1 + 1023 // max(pieces, 1))
             if min(pieces, wanted) > plan.chunks:
                 plan.split, plan.chunks = d, min(pieces, wanted)
     # Otherwise every thread reads all the indices and writes only the rows that it owns. Each
     # element still gets its writes in order, so here the chunks may follow the thread count.
-    if plan.chunks == 1 and job.axes[job.dim - 1].size >= 16 and thread_count() > 1:
+    if plan.chunks == 1 < wanted and job.axes[job.dim - 1].size >= 16:
         plan.by_owner, plan.chunks = True, min(wanted, min(thread_count(), 8))
 
 
-cdef bint run(IndexedCopy* job) noexcept nogil:
+cdef bint execute(IndexedCopy* job) noexcept nogil:
     cdef Plan plan
     plan.job, plan.chunks, plan.by_owner = job, 1, False
-    job.failed = -1
-    cdef int64_t wanted = min(cost(job) // CHUNK_COST, 64)
-    if wanted > 1:
-        divide(&plan, wanted)
+    plan.direct, job.failed = is_direct(job), -1
+    if is_long(job):
+        divide(&plan, min(cost(job) // CHUNK_COST, 64))
     if plan.chunks > 1:
         parallel_for(run_chunk, &plan, plan.chunks)
     else:
@@ -420,7 +387,8 @@ cdef bint check_indices(IndexedCopy* job) noexcept nogil:
     cdef IndexedCopy check
     cdef Axis* axis
     cdef int d, k
-    check.action, check.dtype, check.index_count = CHECK, job.dtype, 1
+    check.indexed = check.plain = job.indexed
+    check.action, check.dtype, check.index_count = Action.CHECK, job.dtype, 1
     for k in range(job.index_count):
         check.indices[0], check.dim = job.indices[k], 0
         for d in range(job.dim):
@@ -430,18 +398,12 @@ cdef bint check_indices(IndexedCopy* job) noexcept nogil:
                 axis.steps[FIRST_INDEX] = job.axes[d].steps[FIRST_INDEX + k]
                 check.dim += 1
         arrange_axes(&check)
-        if not run(&check):
+        if not execute(&check):
             job.failed, job.culprit = k, check.culprit
             return False
     return True
 
 
 cdef bint copy_indexed(IndexedCopy* job) noexcept nogil:
-    if job.action == CHECK:
-        return check_indices(job)
     arrange_axes(job)
-    # A tile's offsets are all found before it is moved, so one tile needs no separate check.
-    cdef bint one_tile = job.dim == 3 and job.axes[0].size <= TILE and job.axes[1].size == 1
-    if job.action != READ and (is_long(job) or not one_tile) and not check_indices(job):
-        return False
-    return run(job)
+    return (job.action == Action.READ or check_indices(job)) and execute(job)

@@ -4,7 +4,7 @@ from libc.stdint cimport int64_t, uint8_t, uint64_t
 from libc.string cimport memcpy, memset
 
 from c10.cpu.pool cimport parallel_for
-from c10.op.cpu.loops.indexed cimport Rows, copy_rows
+from c10.op.cpu.loops.moves cimport Rows, copy_rows
 
 cdef extern from * nogil:
     """
