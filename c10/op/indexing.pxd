@@ -1,5 +1,6 @@
 from libc.stdint cimport int64_t
 
+from c10._tensor cimport Tensor
 from c10.guts.geometry cimport Geometry
 from c10.guts.tensor_impl cimport TensorImpl, dim_of, sizes_of
 
@@ -13,6 +14,11 @@ cdef struct Block:
 cdef int indexed_sizes(
     TensorImpl input, tuple indices, Geometry* geometry, Block* block, str op
 ) except -1
+
+# `index` and `index_put_`, skipping their overloads where those would change nothing.
+# `value` is a tensor or a number.
+cdef object read_at(Tensor input, tuple indices)
+cdef object write_at(Tensor input, tuple indices, value)
 
 
 cdef inline int64_t size_at(TensorImpl impl, int dim) noexcept:

@@ -3,12 +3,14 @@
 Their definitions and their longer derivatives are in `c10.op.scattering`.
 """
 
-from c10._tensor cimport Tensor, defined_impl
+from cpython.object cimport PyObject
+
+from c10._tensor cimport defined_impl
 from c10.guts.dtype cimport DType, dtype_of, is_floating
 from c10.guts.geometry cimport count_elements, insert_dim, int_tuple
-from c10.guts.tensor_impl cimport load_geometry, shape_of
+from c10.guts.tensor_impl cimport load_geometry, same_sizes, shape_of
 from c10.op.copying cimport check_fits
-from c10.op.dispatch cimport FUNCTION, INPLACE, METHOD, NN, OUT
+from c10.op.dispatch cimport FUNCTION, INPLACE, METHOD, NN, OUT, Op, dispatch
 from c10.op.registry cimport allocate, allocate_like, backend_of
 from c10.op.shapes cimport broadcast_sizes, check_dim_count, wrap_dim
 
@@ -77,6 +79,8 @@ cdef int indexed_sizes(
     for d in range(dim_of(input)):
         if d >= count or indices[d] is None:
             insert_dim(geometry, d if d < block.start else geometry.dim, sizes_of(input)[d], 0)
+    if count_elements(geometry.sizes, geometry.dim) < 0:
+        raise RuntimeError(f"{op}: expected a selection that 64 bits can count, got a larger one")
     return 0
 
 
@@ -111,7 +115,8 @@ cdef tuple as_indices(indices, str op):
 
 
 cdef inline Tensor beside(Tensor index, Tensor input):
-    if index.impl.dense_id == input.impl.dense_id or not backend_of(index.impl).is_host:
+    cdef TensorImpl impl = defined_impl(index, "index")
+    if impl.dense_id == input.impl.dense_id or not backend_of(impl).is_host:
         return index
     return index.to(input.device)
 
@@ -132,7 +137,8 @@ cdef tuple integer_indices(Tensor input, tuple indices, str op):
             result.append(index if is_index_dtype(dtype) else index.long())
         elif dim_of((<Tensor>index).impl):
             check_mask(input.impl, len(result), (<Tensor>index).impl, op)
-            result += nonzero(index).unbind(1)
+            coordinates = nonzero(index)
+            result += coordinates.unbind(1) if index.ndim > 1 else (coordinates.view(-1),)
         else:
             raise IndexError(f"{op}: expected a mask with dimensions, got a 0-d one")
     return tuple(result)
@@ -233,7 +239,7 @@ def _index_put(input: Tensor, indices, values: Tensor, accumulate: bool = False)
             trailing = dim_of(input.impl) - start - dim_of(mask.impl)
             if trailing:
                 mask = mask[(...,) + (None,) * trailing]
-            return ops.masked_fill, input, mask, values.view(()) if values.ndim else values
+            return ops.masked_fill, input, mask, values.view(()) if dim_of(values.impl) else values
         indices = integer_indices(input, indices, "index_put")
     if dim_of(values.impl) and sizes_of(values.impl)[0] == 1:
         indexed_sizes(input.impl, indices, &geometry, &block, "index_put")
@@ -278,7 +284,9 @@ def _nonzero(input: Tensor, *, as_tuple: bool = False):
 @structured(
     forms=0,
     dynamic=True,
-    derivative=lambda grad, input_shape, mask: grad.new_zeros(input_shape).index_put_((mask,), grad),
+    derivative=lambda grad, input_shape, mask: (
+        grad.new_zeros(input_shape).index_put_((mask,), grad)
+    ),
     sample=lambda make, n: (make(n, n), make(n, n) > 0),
 )
 def select_masked(input: Tensor, mask: Tensor) -> Launch:
@@ -287,6 +295,41 @@ def select_masked(input: Tensor, mask: Tensor) -> Launch:
         raise RuntimeError(f"index: expected a mask of bools with dimensions, got {mask.dtype}")
     check_mask(input.impl, 0, mask.impl, "index")
     return no_rows(input.impl, input.impl.dtype), input, mask
+
+
+cdef Op index_op = index, select_masked_op = select_masked, put_in_place = index_put.in_place
+
+
+cdef object read_at(Tensor input, tuple indices):
+    cdef PyObject* args[2]
+    args[0], args[1] = <PyObject*>input, <PyObject*>indices
+    if are_ready(input.impl, indices):
+        return dispatch(index_op, args)
+    if lone_mask(indices) == 0:
+        args[1] = <PyObject*>indices[0]
+        if (<Tensor>args[1]).impl.dense_id == input.impl.dense_id:
+            return dispatch(select_masked_op, args)
+    return index_op(input, indices)
+
+
+cdef object write_at(Tensor input, tuple indices, value):
+    cdef PyObject* args[4]
+    cdef TensorImpl target = input.impl, mask
+    if not isinstance(value, Tensor):
+        if len(indices) == 1 and lone_mask(indices) == 0:
+            mask = (<Tensor>indices[0]).impl
+            if same_sizes(mask, target) and mask.dense_id == target.dense_id:
+                return ops.masked_fill_(input, indices[0], value)
+        value = ops.scalar_tensor.apply((value, dtype_of(target.dtype), backend_of(target).device))
+    cdef Tensor values = value
+    cdef TensorImpl source = values.impl
+    if source.dtype != input.impl.dtype or dim_of(source) and sizes_of(source)[0] == 1 or (
+        not are_ready(input.impl, indices)
+    ):
+        return put_in_place(input, indices, values)
+    args[0], args[1], args[2] = <PyObject*>input, <PyObject*>indices, <PyObject*>values
+    args[3] = <PyObject*><object>False
+    return dispatch(put_in_place, args)
 
 
 cdef int check_within(TensorImpl index, TensorImpl tensor, int skipped, str op) except -1:
@@ -459,7 +502,8 @@ def embedding(
     check_dim_count(dim_of(input.impl) + 1, "embedding")
     load_geometry(&geometry, input.impl)
     insert_dim(&geometry, geometry.dim, sizes_of(weight.impl)[1], 0)
-    return allocate(backend_of(weight.impl), weight.impl.dtype, &geometry, "embedding"), input, weight
+    out = allocate(backend_of(weight.impl), weight.impl.dtype, &geometry, "embedding")
+    return out, input, weight
 
 
 @embedding.overload

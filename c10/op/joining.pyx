@@ -122,7 +122,9 @@ def _stack(tensors, dim):
     return cat([tensor.unsqueeze(dim) for tensor in tensors], dim)
 
 
-@structured(derivative=lambda grad, dims: grad.flip(dims), sample=lambda make, n: (make(n, n), (1,)))
+@structured(
+    derivative=lambda grad, dims: grad.flip(dims), sample=lambda make, n: (make(n, n), (1,))
+)
 def flip(input: Tensor, dims: VarInts) -> Launch:
     """A copy reversed along `dims`."""
     cdef int d, count = dim_of(input.impl)
@@ -178,7 +180,8 @@ def _declare_triangle(str name, str doc, bint lower):
         return input.masked_fill(columns > rows if lower else columns < rows, 0)
 
     op = structured(
-        rule, name=name, doc=doc, forms=ALL_FORMS, derivative=lambda grad, diagonal: op(grad, diagonal)
+        rule, name=name, doc=doc, forms=ALL_FORMS,
+        derivative=lambda grad, diagonal: op(grad, diagonal),
     )
     op.define(definition)
 
@@ -194,7 +197,7 @@ _declare_triangle("triu", "Each matrix with zeros below a diagonal.", False)
     group="nn",
 )
 def constant_pad_nd(input: Tensor, pad: Ints, value: Number = 0) -> Launch:
-    """Add `value` before and after each of the last dimensions, last first. Negative widths crop."""
+    """Add `value` before and after the last dimensions, last first. Negative widths crop."""
     cdef Geometry geometry
     cdef int64_t before, after, size
     cdef int i, d

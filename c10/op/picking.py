@@ -34,7 +34,10 @@ def argwhere(input: Tensor) -> Tensor:
 
 
 @composite(
-    forms=FUNCTION | METHOD | OUT, casts_out=False, sample=lambda make, n: (make(n, n), make(n, n) > 0), group="wide"
+    forms=FUNCTION | METHOD | OUT,
+    casts_out=False,
+    sample=lambda make, n: (make(n, n), make(n, n) > 0),
+    group="wide",
 )
 def masked_select(input: Tensor, mask: Tensor) -> Tensor:
     """A vector of the elements at which the mask is set. The two broadcast."""
@@ -63,7 +66,8 @@ def masked_scatter(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
 
 
 @composite(
-    forms=FUNCTION | METHOD | OUT, casts_out=False,
+    forms=FUNCTION | METHOD | OUT,
+    casts_out=False,
     sample=lambda make, n: (make(n, n), sample_indices(make, n * n, n, n)),
     group="wide",
 )
@@ -74,7 +78,8 @@ def take(input: Tensor, index: Tensor) -> Tensor:
 
 
 @composite(
-    forms=FUNCTION | METHOD | OUT, casts_out=False,
+    forms=FUNCTION | METHOD | OUT,
+    casts_out=False,
     sample=lambda make, n: (make(n, n), sample_indices(make, n, n, n), 1),
     group="wide",
 )
@@ -126,7 +131,8 @@ def select_scatter(input: Tensor, src: Tensor, dim: int, index: int) -> Tensor:
 
 
 @composite(
-    forms=FUNCTION | METHOD | OUT, casts_out=False,
+    forms=FUNCTION | METHOD | OUT,
+    casts_out=False,
     sample=lambda make, n: (make(n, n), make(n - 1, n), 0, 1),
     group="wide",
 )

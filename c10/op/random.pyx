@@ -16,6 +16,7 @@ from c10.op.state cimport thread_state
 
 import os
 
+from c10.guts.limits import finfo
 from c10.op.declare import CONSTANT, declarer, ops, structured
 from c10.op.registry import host_device
 from c10.op.state import announce
@@ -127,6 +128,8 @@ cdef int check_distribution(str name, first, second, int dtype) except -1:
             scalar_fits(integer_scalar(first, Kind.INTEGRAL), dtype)
             and scalar_fits(integer_scalar(second, Kind.INTEGRAL), dtype)
         )
+        if name == "permutation" and is_floating(dtype):
+            valid = b * finfo(dtype_of(dtype)).eps <= 2  # beyond that, neighbours round together
         if not valid:
             raise RuntimeError(
                 f"{name}: expected values that {dtype_of(dtype)} can hold, got {first} to {second}"
@@ -178,6 +181,7 @@ def draw(
     load_sizes(&geometry, size, distribution)
     out = allocate(find_backend(device), dtype.code, &geometry, distribution)
     return out, distribution, first, second, generator
+
 
 cdef Op draw_op = draw
 

@@ -156,7 +156,7 @@ def normal(
     sample=lambda make, n: (make(n, n, low=0.1), make(n, n, low=0, high=1)),
 )
 def inverse_cdf(weights: Tensor, fractions: Tensor) -> Launch:
-    """For each fraction in a row, the category at which the row's weights add up to more than it."""
+    """For each fraction in a row, the category at which the row's weights add up to more."""
     shape, wanted = weights.shape, fractions.shape
     if not (shape and wanted and shape[-1] and weights.is_floating_point()) or (
         shape[:-1] != wanted[:-1]
@@ -174,7 +174,9 @@ def _(weights: Tensor, fractions: Tensor) -> Tensor:
     return ops.searchsorted(totals / totals[..., -1:], fractions, right=True)
 
 
-@sampler(forms=FUNCTION | METHOD | OUT, casts_out=False, sample=lambda make, n: (make(n, n, low=0.1), 2))
+@sampler(
+    forms=FUNCTION | METHOD | OUT, casts_out=False, sample=lambda make, n: (make(n, n, low=0.1), 2)
+)
 def multinomial(
     input: Tensor,
     num_samples: int,

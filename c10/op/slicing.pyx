@@ -13,6 +13,7 @@ from c10.guts.tensor_impl cimport dim_of, load_geometry, requires_grad, sizes_of
 from c10.op.binding cimport as_number
 from c10.op.copying cimport dispatch_copy
 from c10.op.dispatch cimport Op, dispatch
+from c10.op.indexing cimport read_at, write_at
 from c10.op.registry cimport backend_of
 from c10.op.shapes cimport check_dim_count, wrap_dim
 from c10.op.view cimport view_of
@@ -339,30 +340,52 @@ cdef inline bint is_index_tensor(key) noexcept:
     )
 
 
+cdef inline bint is_everything(item) noexcept:
+    cdef PySliceObject* cut = <PySliceObject*><void*>item
+    return type(item) is slice and cut.start == cut.stop == cut.step == <PyObject*>None
+
+
+cdef inline tuple as_indices(key):
+    """The indices of a key that has only whole slices and tensors, a tensor last; or None."""
+    if type(key) is not tuple:
+        return (key,) if is_index_tensor(key) else None
+    for item in <tuple>key:
+        if not (is_index_tensor(item) or is_everything(item)):
+            return None
+    if not is_index_tensor((<tuple>key)[len(<tuple>key) - 1]):
+        return None
+    return tuple([None if type(item) is slice else item for item in <tuple>key])
+
+
 def _get_item(Tensor input not None, key):
     if is_plain_key(key):
         return plain_subscript(input, key)
-    view, indices = (input, (key,)) if is_index_tensor(key) else split_key(input, key)
-    return ops.index(view, indices) if indices else view
+    cdef tuple indices = as_indices(key)
+    if indices is None:
+        input, indices = split_key(input, key)
+    return read_at(input, indices) if indices else input
 
 
 def _set_item(Tensor input not None, key, value):
     cdef Tensor view
+    defined_impl(input, "index_put")
     if is_plain_key(key):
         view, indices = plain_subscript(input, key), None
     else:
-        view, indices = (input, (key,)) if is_index_tensor(key) else split_key(input, key)
+        view, indices = input, as_indices(key)
+        if indices is None:
+            view, indices = split_key(input, key)
     if not isinstance(value, Tensor):
         number = value if type(value) is float else as_number(value)
-        if number is not None and not indices:
-            dispatch_copy(view, number)
-            return
         if number is None:
             value = ops.as_tensor(value, dtype=input.dtype, device=input.device)
+        elif indices:
+            value = number
         else:
-            value = ops.scalar_tensor(number, dtype=input.dtype, device=input.device)
+            dispatch_copy(view, number)
+            return
     if indices:
-        ops.index_put_(view, indices, value)
+        write_at(view, indices, value)
         return
     while dim_of((<Tensor>value).impl) > dim_of(view.impl) and sizes_of((<Tensor>value).impl)[0] == 1:
         value = value.squeeze(0)

@@ -93,6 +93,7 @@ cdef int by_indices(
     cdef int d, k, at = 0
     plain = summable(plain, action, op)
     indexed_sizes(indexed, indices, &shape, &block, op)
+    cdef int end = block.start + block.dim
     begin(&job, action, indexed, data_of(plain))
     job.dim = shape.dim
     for d in range(job.dim):
@@ -100,13 +101,14 @@ cdef int by_indices(
         job.axes[d].steps[PLAIN], job.axes[d].steps[INDEXED] = byte_stride(plain, job.dim - d), 0
     for d in range(dim_of(indexed)):
         if d >= len(indices) or indices[d] is None:
-            job.axes[at if at < block.start else at + block.dim].steps[INDEXED] = step_at(indexed, d)
+            k = at if at < block.start else at + block.dim
+            job.axes[k].steps[INDEXED] = step_at(indexed, d)
             at += 1
             continue
         index = (<Tensor>indices[d]).impl
         for k in range(job.dim):
             job.axes[k].steps[FIRST_INDEX + job.index_count] = (
-                byte_stride(index, block.start + block.dim - k) if k < block.start + block.dim else 0
+                byte_stride(index, end - k) if k < end else 0
             )
         add_index(&job, index, indexed, d, True)
     finish(&job, IndexError, op)
@@ -164,6 +166,7 @@ def scatter(Tensor input not None, int dim, Tensor index not None, src):
 def scatter_add(Tensor input not None, int dim, Tensor index not None, src):
     by_elements(Action.ADD, input.impl, dim, index.impl, src, "scatter_add")
 
+
 cdef dict ACTIONS = {"prod": Action.MULTIPLY, "amax": Action.MAXIMUM, "amin": Action.MINIMUM}
 
 
@@ -178,7 +181,7 @@ cdef int by_slices(
     """`plain` has the dimensions of `index` in place of `dim`."""
     cdef TensorImpl indexed = summable(target, action, op)
     cdef IndexedCopy job
-    cdef int d, k, count = max(dim_of(index), 1)
+    cdef int d, k
     plain = summable(plain, action, op)
     begin(&job, action, indexed, data_of(plain))
     add_index(&job, index, indexed, dim, False)
@@ -186,7 +189,7 @@ cdef int by_slices(
         if d != dim:
             add_axis(&job, size_at(indexed, d), step_at(plain, job.dim), step_at(indexed, d), 0)
             continue
-        for k in range(count if dim_of(index) else 0):
+        for k in range(dim_of(index)):
             add_axis(&job, sizes_of(index)[k], step_at(plain, job.dim), 0, step_at(index, k))
         if not dim_of(index) and dim_of(plain) == dim_of(indexed):
             add_axis(&job, 1, 0, 0, 0)

@@ -12,6 +12,7 @@ from c10.guts.scalar cimport Scalar, store_scalar, unpack_scalar
 from c10.guts.storage cimport Storage
 from c10.guts.tensor_impl cimport TensorImpl, data_of, dim_of, load_geometry, sizes_of, strides_of
 from c10.op.cpu.driver cimport Access, Job, add_operand, begin_job, run_job
+from c10.op.cpu.loops.cast cimport convert
 from c10.op.cpu.loops.indexed cimport move_rows
 from c10.op.cpu.loops.moves cimport Action, Rows
 from c10.op.cpu.staging cimport copy_elements
@@ -50,9 +51,9 @@ cdef void join_part_of_row(void* context, int64_t chunk) noexcept nogil:
             beyond = (i + beyond) >> 1
     while left < right:
         start, end = job.pieces[i - 1].end if i else 0, job.pieces[i].end
-        memcpy(
-            job.out + row * job.width + left,
-            job.pieces[i].data + row * (end - start) + left - start,
+        convert(
+            job.out + row * job.width + left, DType.UINT8, 1,
+            job.pieces[i].data + row * (end - start) + left - start, DType.UINT8, 1,
             min(end, right) - left,
         )
         left, i = end, i + 1
@@ -95,7 +96,7 @@ cdef int join_dense(TensorImpl out, tuple tensors, int dim) except -1:
     for tensor in tensors:
         impl = (<Tensor>tensor).impl
         if impl.numel:
-            job.width += (impl.numel if job.rows == 1 else impl.numel // job.rows) * itemsize(out.dtype)
+            job.width += impl.numel // job.rows * itemsize(out.dtype)
             job.pieces[job.count] = Piece(data_of(impl), job.width)
             job.count += 1
     if job.rows * job.width <= CHUNK_BYTES:

@@ -15,6 +15,7 @@ from c10.guts.dtype cimport (
 from c10.guts.half cimport from_bfloat16, from_float16, to_bfloat16, to_float16
 from c10.op.cpu.loops.arithmetic cimport number
 from c10.op.cpu.loops.elementary cimport magnitude
+from c10.op.cpu.loops.moves cimport copy_bytes
 
 cdef extern from * nogil:
     """
@@ -264,7 +265,10 @@ cdef void convert(
     if n <= 0:
         return
     if dst_dtype == src_dtype:
-        move(dst, dst_stride, src, src_stride, n, itemsize(dst_dtype))
+        if dst_stride == src_stride == 1 and (<size_t>dst ^ <size_t>src) & 31:
+            copy_bytes(<char*>dst, <const char*>src, n * itemsize(dst_dtype))
+        else:
+            move(dst, dst_stride, src, src_stride, n, itemsize(dst_dtype))
     elif n == 1 or dst_stride == src_stride == 1:
         cast(dst, dst_dtype, src, src_dtype, n)
     elif src_stride == 0:

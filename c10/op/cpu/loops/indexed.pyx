@@ -1,24 +1,18 @@
 """Copies steered by index tensors. See Note [Indexed copies]."""
 
-from libc.stdint cimport int16_t, int32_t, int64_t, uint8_t, uint64_t
+from libc.stdint cimport int32_t, int64_t, uint64_t
 
 from c10.cpu.pool cimport parallel_for, thread_count
-from c10.guts.dtype cimport DType, itemsize
+from c10.guts.dtype cimport itemsize
 from c10.guts.geometry cimport magnitude
-from c10.op.cpu.loops.arithmetic cimport number
-from c10.op.cpu.loops.moves cimport combined, move
-
-cdef extern from * nogil:
-    void prefetch "__builtin_prefetch" (const void* address)
-    bint unlikely(bint condition)
+from c10.op.cpu.loops.moves cimport move
+from c10.op.cpu.loops.picks cimport Run, is_direct, move_directly
 
 cdef enum:
     TILE = 256  # offsets worked out at a time
     LONG_TILE = 1 << 24  # in place of that, where none are kept
     SHORT = 12  # an axis this short isn't worth a tile of its own
     CHUNK_COST = 8192  # the least work for a thread, in scattered elements
-    CACHED_BYTES = 1 << 19  # elements scattered more widely are prefetched...
-    LOOKAHEAD = 48  # ...this far ahead
 
 ctypedef fused position:
     int32_t
@@ -36,92 +30,6 @@ cdef struct Plan:
 
 cdef void move_rows(const Rows* rows, Action action, int dtype) noexcept nogil:
     move(rows[0], action, dtype)
-
-
-cdef struct Run:
-    char* indexed
-    char* plain
-    const char* values
-    int64_t count
-
-
-cdef inline bint pick(
-    IndexedCopy* job, const Run* run, const Axis* axis, Action action, number item
-) noexcept nogil:
-    """Look up, check and move one element after another. `item` names the type."""
-    cdef int64_t extent = job.indices[0].extent, stride = job.indices[0].stride, value, left
-    cdef int64_t indexed_step = axis.steps[INDEXED], plain_step = axis.steps[PLAIN]
-    cdef int64_t step = axis.steps[FIRST_INDEX]
-    cdef int64_t near_end = LOOKAHEAD if extent * magnitude(stride) > CACHED_BYTES else run.count
-    cdef char* indexed = run.indexed
-    cdef char* plain = run.plain
-    cdef const char* values = run.values
-    cdef number* place
-    for left in range(run.count, 0, -1):
-        if left > near_end:
-            value = (<const int64_t*>(values + LOOKAHEAD * step))[0]
-            prefetch(<char*>(<size_t>indexed + LOOKAHEAD * indexed_step + value * stride))
-        value = (<const int64_t*>values)[0]
-        if unlikely(<uint64_t>value >= <uint64_t>extent):
-            if not job.indices[0].least <= value < 0:
-                job.failed, job.culprit = 0, value
-                return False
-            value += extent
-        place = <number*>(indexed + value * stride)
-        if action == Action.READ:
-            (<number*>plain)[0] = place[0]
-        else:
-            item = (<const number*>plain)[0]
-            place[0] = item if action == Action.WRITE else combined(action, place[0], item)
-        indexed += indexed_step
-        plain += plain_step
-        values += step
-    return True
-
-
-cdef inline bint pick_to_copy(
-    IndexedCopy* job, const Run* run, const Axis* axis, number item
-) noexcept nogil:
-    if job.action == Action.READ:
-        return pick(job, run, axis, Action.READ, item)
-    return pick(job, run, axis, Action.WRITE, item)
-
-
-cdef inline bint pick_to_combine(
-    IndexedCopy* job, const Run* run, const Axis* axis, number item
-) noexcept nogil:
-    if job.action == Action.ADD:
-        return pick(job, run, axis, Action.ADD, item)
-    if job.action == Action.MULTIPLY:
-        return pick(job, run, axis, Action.MULTIPLY, item)
-    if job.action == Action.MAXIMUM:
-        return pick(job, run, axis, Action.MAXIMUM, item)
-    return pick(job, run, axis, Action.MINIMUM, item)
-
-
-cdef inline bint is_direct(const IndexedCopy* job) noexcept nogil:
-    if job.index_count > 1 or job.indices[0].narrow or job.axes[job.dim - 1].size > 1:
-        return False
-    return job.action != Action.CHECK and (
-        job.action <= Action.WRITE or job.dtype >= DType.INT64
-    )
-
-
-cdef bint move_directly(IndexedCopy* job, const Run* run, const Axis* axis) noexcept nogil:
-    cdef int size = itemsize(job.dtype)
-    if job.action > Action.WRITE:
-        if job.dtype == DType.FLOAT32:
-            return pick_to_combine(job, run, axis, <float>0)
-        if job.dtype == DType.FLOAT64:
-            return pick_to_combine(job, run, axis, <double>0)
-        return pick_to_combine(job, run, axis, <int64_t>0)
-    if size == 4:
-        return pick_to_copy(job, run, axis, <int32_t>0)
-    if size == 8:
-        return pick_to_copy(job, run, axis, <int64_t>0)
-    if size == 2:
-        return pick_to_copy(job, run, axis, <int16_t>0)
-    return pick_to_copy(job, run, axis, <uint8_t>0)
 
 
 cdef inline bint add_offsets(
@@ -150,7 +58,7 @@ cdef bint find_offsets(
     cdef const Index* index
     cdef const char* values
     cdef bint inside
-    cdef int i, k
+    cdef int i, k, _
     for i in range(0 if offsets == NULL else count):
         offsets[i] = offset
         offset += step
@@ -164,7 +72,7 @@ cdef bint find_offsets(
         else:
             inside = add_offsets(index, <const int64_t*>values, step // 8, count, offsets)
         if not inside:
-            for i in range(count):
+            for _ in range(count):
                 value = (<const int32_t*>values)[0] if index.narrow else (<const int64_t*>values)[0]
                 if not index.least <= value < index.extent:
                     break
@@ -218,8 +126,10 @@ cdef void run_chunk(void* context, int64_t chunk) noexcept nogil:
         start = size // plan.chunks * chunk + min(chunk, size % plan.chunks)
         sizes[plan.split] = size // plan.chunks + (chunk < size % plan.chunks)
         advance(origins, &axes[plan.split], start, operands)
-    rows.offsets, rows.step, rows.length = offsets, axes[tiled].steps[PLAIN], sizes[tiled + 2]
-    rows.indexed_step, rows.plain_step = axes[tiled + 2].steps[INDEXED], axes[tiled + 2].steps[PLAIN]
+    rows.offsets = NULL if listless else offsets
+    rows.step, rows.length = axes[tiled].steps[PLAIN], sizes[tiled + 2]
+    rows.indexed_step = axes[tiled + 2].steps[INDEXED]
+    rows.plain_step = axes[tiled + 2].steps[PLAIN]
     while True:
         rows.count = <int>min(sizes[tiled] - counters[tiled], tile)
         rows.indexed, rows.plain = job.indexed + origins[INDEXED], job.plain + origins[PLAIN]
@@ -228,7 +138,7 @@ cdef void run_chunk(void* context, int64_t chunk) noexcept nogil:
             run.values = job.indices[0].data + origins[FIRST_INDEX]
             if not move_directly(job, &run, &axes[tiled]):
                 return
-        elif not find_offsets(job, origins, &axes[tiled], rows.count, NULL if listless else offsets):
+        elif not find_offsets(job, origins, &axes[tiled], rows.count, <int64_t*>rows.offsets):
             return
         elif plan.by_owner:
             move_owned(plan, &rows, chunk)
@@ -256,7 +166,9 @@ cdef inline bint moves_an_index(const IndexedCopy* job, const Axis* axis) noexce
 
 
 cdef inline bint is_free(const IndexedCopy* job, const Axis* axis) noexcept nogil:
-    return job.action == Action.READ or job.action == Action.CHECK or axis.steps[INDEXED] != 0 or axis.size == 1
+    if job.action == Action.READ or job.action == Action.CHECK:
+        return True
+    return axis.steps[INDEXED] != 0 or axis.size == 1
 
 
 cdef inline void copy_axis(const IndexedCopy* job, Axis* into, const Axis* axis) noexcept nogil:
@@ -360,7 +272,7 @@ cdef void divide(Plan* plan, int64_t wanted) noexcept nogil:
         if is_free(job, &job.axes[d]) and plan.chunks < min(wanted, 8):
             # Threads that write close together would fight over cache lines.
             pieces = magnitude(job.axes[d].steps[PLAIN if job.action == Action.READ else INDEXED])
-            pieces = job.axes[d].size // (1 if job.action == Action.CHECK else 1 + 1023 // max(pieces, 1))
+            pieces = job.axes[d].size // (1 + 1023 // pieces if pieces else 1)
             if min(pieces, wanted) > plan.chunks:
                 plan.split, plan.chunks = d, min(pieces, wanted)
     # Otherwise every thread reads all the indices and writes only the rows that it owns. Each

@@ -50,7 +50,9 @@ cdef inline int find_set(
     return found
 
 
-cdef inline void unravel(MaskScan* scan, int64_t* positions, int count, int64_t* out) noexcept nogil:
+cdef inline void unravel(
+    MaskScan* scan, int64_t* positions, int count, int64_t* out
+) noexcept nogil:
     cdef int64_t quotients[TILE]
     cdef int64_t size
     cdef double inverse

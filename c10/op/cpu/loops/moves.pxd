@@ -51,7 +51,7 @@ cdef inline void copy_words(Rows rows, bint reading, word item) noexcept nogil:
 
 
 cdef inline void copy_bytes(char* into, const char* source, int64_t count) noexcept nogil:
-    """As memcpy, whose call is slow for short rows, and whose `rep movsb` is for some long ones."""
+    """As memcpy, which is slow for short rows and, on AMD, for misaligned long ones."""
     cdef int64_t at
     if count > 64:
         memcpy(into, source, 64)
@@ -141,7 +141,7 @@ cdef inline number combined(Action action, number a, number b) noexcept nogil:
 
 cdef inline void combine_rows(Rows rows, Action action, number* into) noexcept nogil:
     cdef const number* source
-    cdef int64_t j
+    cdef int64_t j, _
     cdef int i
     if action == ADD and rows.length == 1:
         for i in range(rows.count):
@@ -155,7 +155,7 @@ cdef inline void combine_rows(Rows rows, Action action, number* into) noexcept n
             for j in range(rows.length):
                 into[j] += source[j]
             continue
-        for j in range(rows.length):
+        for _ in range(rows.length):
             into[0] = combined(action, into[0], source[0])
             into = <number*>(<char*>into + rows.indexed_step)
             source = <const number*>(<const char*>source + rows.plain_step)
