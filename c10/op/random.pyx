@@ -5,7 +5,7 @@ from cpython.object cimport PyObject
 from libc.math cimport isfinite
 
 from c10._tensor cimport Tensor, defined_impl
-from c10.guts.dtype cimport DType, Kind, default_float, dtype, dtype_of, is_floating
+from c10.guts.dtype cimport DType, Kind, default_float, dtype as dtype_object, dtype_of, is_floating
 from c10.guts.geometry cimport Geometry
 from c10.guts.scalar cimport integer_scalar, real_scalar, scalar_fits
 from c10.guts.tensor_impl cimport TensorImpl, requires_grad, shape_of
@@ -175,11 +175,12 @@ def draw(
     and "permutation": the least and the greatest value.
     """
     cdef Geometry geometry
+    cdef int code = (<dtype_object?>dtype).code
     if generator is not None and not isinstance(generator, Generator):
         raise TypeError(f"{distribution}: expected a Generator, got {type(generator).__name__}")
-    check_distribution(distribution, first, second, dtype.code)
+    check_distribution(distribution, first, second, code)
     load_sizes(&geometry, size, distribution)
-    out = allocate(find_backend(device), dtype.code, &geometry, distribution)
+    out = allocate(find_backend(device), code, &geometry, distribution)
     return out, distribution, first, second, generator
 
 
@@ -196,7 +197,7 @@ def _declare_sampler(body, **declaration) -> Op:
 sampler = declarer(_declare_sampler)
 
 
-cdef Tensor drawn(tuple size, str distribution, first, second, dtype dtype, device, generator):
+cdef Tensor drawn(tuple size, str distribution, first, second, dtype, device, generator):
     cdef PyObject* args[7]
     if dtype is None:
         dtype = dtype_of(default_float)
@@ -207,7 +208,7 @@ cdef Tensor drawn(tuple size, str distribution, first, second, dtype dtype, devi
 
 
 cpdef Tensor draw_like(
-    Tensor input, str distribution, first, second, generator=None, dtype dtype=None, device=None,
+    Tensor input, str distribution, first, second, generator=None, dtype=None, device=None,
     memory_format=None,
 ):
     """`draw`, with the shape of `input` and by default its dtype, device and layout."""
