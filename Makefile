@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: build demo test sanitize lint bench oracle conformance clean
+.PHONY: build demo test sanitize lint bench oracle conformance fuzz clean
 
 build: .venv/has-build
 	$(BIN)/python setup.py --quiet build_ext --inplace
@@ -36,6 +36,13 @@ bench: build .venv/has-test
 	$(BIN)/python -m pytest benchmarks --benchmark-quiet -q $(ARGS)
 
 oracle: .venv/has-oracle
+
+# PyTorch's own operator samples, with PyTorch as the oracle.
+conformance: build .venv/has-oracle
+	$(BIN)/python tools/conformance.py $(ARGS)
+
+fuzz: build
+	$(BIN)/python tools/fuzz.py $(ARGS)
 
 clean:
 	rm -rf build

@@ -3,6 +3,14 @@
 from importlib import import_module as _import_module
 from math import e, inf, nan, pi
 
+try:
+    import c10.guts.dtype
+except ModuleNotFoundError as _error:
+    raise ImportError(
+        f"c10 is not built for this Python. In {__path__[0].removesuffix('c10')}, run `make build` "
+        "and use .venv/bin/python, or run `pip install .` and import c10 from another folder."
+    ) from _error
+
 import c10.backend.shipped
 import c10.guts.forking
 import c10.interop

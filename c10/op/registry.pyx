@@ -127,6 +127,11 @@ def announce_backend(name: str, module: str, *, host: bool = False) -> None:
         set_default_device(name)
 
 
+def announced_backends() -> list:
+    """The names of the devices that come with c10, loaded or not."""
+    return list(announced)
+
+
 def host_device() -> device:
     """The device whose memory this process can address."""
     return device(host_name)
