@@ -289,6 +289,8 @@ def _tracked_norm(
     eps: float,
 ) -> Tensor:
     """Batch or instance normalisation, by the input's statistics if it `measures` them."""
+    if input.shape == (0,):
+        return input.clone()
     _check_channels(op, input, 0, *running, weight, bias)
     running_mean, running_var = running
     if (running_mean is None) != (running_var is None):

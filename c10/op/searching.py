@@ -226,8 +226,7 @@ def histc(input: Tensor, bins: int = 100, min: Number = 0, max: Number = 0) -> T
         raise RuntimeError(
             f"histc: expected some bins over a finite range, got {bins} from {low} to {high}"
         )
-    x = x if x.element_size() > 2 else x.float()
     # Whatever lies outside, NaN included, goes to a bin beyond the last.
-    places = ((x - low) * bins / (high - low)).clamp(max=bins - 1)
+    places = ((x - low) * bins / (high - low)).long().clamp(max=bins - 1)
     places = ops.where((x >= low) & (x <= high), places, bins)
-    return _tally(places.long(), bins + 1, None)[:bins].to(input.dtype)
+    return _tally(places, bins + 1, None)[:bins].to(input.dtype)

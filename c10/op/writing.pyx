@@ -66,6 +66,8 @@ cdef object deliver_out(result, out, str op):
             target.device != source.device
         ):
             raise RuntimeError(f"{op}: expected 'out' on {source.device}, got {target.device}")
+        if not single and target.impl.dtype != source.impl.dtype:
+            raise RuntimeError(f"{op}: expected 'out' of {source.dtype}, got {target.dtype}")
         check_castable(source.impl.dtype, target.impl, op)
         check_writable(target.impl, op)
     for source, target in pairs:

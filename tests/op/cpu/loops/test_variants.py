@@ -11,10 +11,11 @@ from c10.cpu.capability import capabilities, capability
 
 HERE = Path(__file__).parent
 FILES = [HERE / f"test_{name}.py" for name in ("accuracy", "algebra", "cast")]
+FILES += [HERE.parents[1] / f"test_{name}.py" for name in ("reductions", "linewise", "normalization")]
 
 
 @pytest.mark.parametrize("variant", [name for name in capabilities() if name != capability()])
-def test_pointwise_loops(variant):
+def test_loops(variant):
     run = subprocess.run(
         [sys.executable, "-m", "pytest", "-q", "-x", "-p", "no:cacheprovider", *FILES],
         env=os.environ | {"C10_CPU_CAPABILITY": variant},
