@@ -2,20 +2,16 @@
 
 from __future__ import annotations
 
-import warnings
-
 from c10.guts.dtype import dtypes
 from c10.op.annotations import Ints, Launch, Tensor
-from c10.op.declare import FLOATS, NN, declarer, ops, pointwise, structured
+from c10.op.declare import FLOATS, NN, composite, declarer, ops, pointwise, structured
 from c10.op.dispatch import Op
+from c10.op.layer_rules import REDUCTIONS, class_backward_rule, class_rule
 from c10.op.normalization import widened
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
-
-_REDUCTIONS = ("mean", "sum", "none")
-_LABELS = (dtypes["int64"], dtypes["uint8"])
 
 loss = declarer(Op, forms=NN, group="nn")
 
@@ -25,8 +21,8 @@ def chosen_reduction(
 ) -> str:
     if size_average is not None or reduce is not None:
         return "none" if reduce is False else "sum" if size_average is False else "mean"
-    if reduction not in _REDUCTIONS:
-        raise ValueError(f"{op}: expected a reduction among {_REDUCTIONS}, got {reduction!r}")
+    if reduction not in REDUCTIONS:
+        raise ValueError(f"{op}: expected a reduction among {REDUCTIONS}, got {reduction!r}")
     return reduction
 
 
@@ -45,6 +41,8 @@ def _error(op: str, input: Tensor, target: Tensor, weight: Tensor | None = None)
         raise ValueError(f"{op}: expected a weight of {input.shape}, got {weight.shape}")
     error = input - target
     if input.shape != target.shape:
+        import warnings
+
         warnings.warn(
             f"{op}: the target's shape {tuple(target.shape)} differs from the input's "
             f"{tuple(input.shape)}; broadcasting them is probably a mistake",
@@ -81,13 +79,17 @@ def l1_loss(
 ) -> Tensor:
     """The absolute error."""
     reduction = chosen_reduction("l1_loss", size_average, reduce, reduction)
-    return reduced(_error("l1_loss", input, target, weight).abs(), reduction, weight)
+    error = _error("l1_loss", input, target, weight)
+    if weight is not None or reduction == "none" or error.element_size() < 4:
+        return reduced(error.abs(), reduction, weight)
+    total = ops.linalg_vector_norm(error, 1) if error.is_floating_point() else error.abs().sum()
+    return total / error.numel() if reduction == "mean" else total
 
 
 @pointwise(
     forms=0,
     accepts=FLOATS,
-    derivative=lambda grad, input, delta, scale: input.clamp(-delta, delta) * (grad * scale),
+    derivative=lambda grad, input, delta, scale: huber_backward(grad, input, delta, scale),
     sample=lambda make, n: (make(n, n), 0.5, 2.0),
     group="nn",
 )
@@ -95,6 +97,14 @@ def huber(input: Tensor, delta: float, scale: float) -> Tensor:
     """`scale` times x * x / 2, continued in a straight line beyond |x| = delta."""
     slope = input.clamp(-delta, delta)
     return slope * scale * (input - slope * 0.5)
+
+
+@pointwise(
+    forms=0, accepts=FLOATS, sample=lambda make, n: (make(n, n), make(n, n), 0.5, 2.0), group="nn"
+)
+def huber_backward(grad: Tensor, input: Tensor, delta: float, scale: float) -> Tensor:
+    """The gradient of `huber`."""
+    return input.clamp(-delta, delta) * scale * grad
 
 
 @loss
@@ -173,17 +183,25 @@ def _bernoulli_target_gradient(grad: Tensor, input: Tensor) -> Tensor:
     return grad * (of_zero - of_one)
 
 
-@pointwise(
-    forms=0,
-    accepts=FLOATS,
-    derivative={"input": _bernoulli_input_gradient, "target": _bernoulli_target_gradient},
-    sample=_probabilities_sample,
-    group="nn",
-)
+_BERNOULLI = {
+    "forms": 0,
+    "derivative": {"input": _bernoulli_input_gradient, "target": _bernoulli_target_gradient},
+    "sample": _probabilities_sample,
+    "group": "nn",
+}
+
+
+@pointwise(accepts=FLOATS, **_BERNOULLI)
 def bernoulli_loss(input: Tensor, target: Tensor) -> Tensor:
     """-(t log x + (1 - t) log(1 - x)), with each logarithm at least -100."""
     of_one, of_zero = _floored_logs(input)
     return (target - 1) * of_zero - target * of_one
+
+
+@composite(**_BERNOULLI)
+def probability_loss(input: Tensor, target: Tensor) -> Tensor:
+    """`bernoulli_loss`. A backend that can read values at no cost refuses those outside 0 to 1."""
+    return bernoulli_loss(input, target)
 
 
 @loss(sample=_probabilities_sample)
@@ -201,15 +219,7 @@ def binary_cross_entropy(
     _check_same_shape(op, input, target)
     if input.dtype != target.dtype:
         raise RuntimeError(f"{op}: expected a target of {input.dtype}, got {target.dtype}")
-    # Elsewhere, reading a value would wait for the device.
-    if input.is_cpu and input.numel():
-        for tensor in input.detach(), target.detach():
-            if not ((tensor.min() >= 0) & (tensor.max() <= 1)):
-                raise RuntimeError(
-                    f"{op}: expected elements from 0 to 1, "
-                    f"got from {tensor.min().item()} to {tensor.max().item()}"
-                )
-    losses = bernoulli_loss(input, target)
+    losses = probability_loss(input, target)
     return reduced(losses if weight is None else losses * weight, reduction)
 
 
@@ -247,37 +257,12 @@ def binary_cross_entropy_with_logits(
     return reduced(losses if weight is None else losses * weight, reduction)
 
 
-def _check_classes(shape: tuple, target: Tensor, weight: Tensor | None, reduction: str) -> None:
-    if len(shape) != 2 or target.shape != shape[:1] or reduction not in _REDUCTIONS:
-        raise ValueError(
-            "nll_loss: expected scores (N, C), a target (N,) and a reduction, "
-            f"got {tuple(shape)}, {tuple(target.shape)} and {reduction!r}"
-        )
-    if target.dtype not in _LABELS:
-        raise RuntimeError(f"nll_loss: expected a target of c10.int64, got {target.dtype}")
-    if weight is not None and weight.shape != shape[1:]:
-        raise RuntimeError(
-            f"nll_loss: expected a weight for each of {shape[1]} classes, got {tuple(weight.shape)}"
-        )
-
-
 def _no_weight_gradient(grad: Tensor) -> Tensor:
     raise RuntimeError("nll_loss: expected class weights that need no gradient, got some that do")
 
 
 def _classes_sample(make: Any, n: int) -> tuple:
     return make(n, n), make(n, low=0, high=n, dtype=dtypes["int64"])
-
-
-def _class_loss(op: str, input: Tensor, *rest: Any) -> Launch:
-    target, weight, reduction, _ = rest
-    _check_classes(input.shape, target, weight, reduction)
-    if not input.is_floating_point():
-        raise NotImplementedError(f"{op}: expected a floating dtype, got {input.dtype}")
-    if weight is not None and weight.dtype != input.dtype:
-        raise RuntimeError(f"{op}: expected a weight of {input.dtype}, got {weight.dtype}")
-    result = input.new_empty(target.shape if reduction == "none" else ())
-    return result, input, *rest, op == "cross_entropy"
 
 
 def _likelihood_gradient(
@@ -306,7 +291,7 @@ def likelihood_loss(
     input: Tensor, target: Tensor, weight: Tensor | None, reduction: str, ignore: int
 ) -> Launch:
     """`nll_loss` of a matrix."""
-    return _class_loss("nll_loss", input, target, weight, reduction, ignore)
+    return class_rule(input, target, weight, reduction, ignore, False)
 
 
 @structured(derivative={"input": _logits_gradient, "weight": _no_weight_gradient}, **_CLASS_LOSS)
@@ -314,7 +299,7 @@ def logits_loss(
     input: Tensor, target: Tensor, weight: Tensor | None, reduction: str, ignore: int
 ) -> Launch:
     """`cross_entropy` of a matrix against class numbers."""
-    return _class_loss("cross_entropy", input, target, weight, reduction, ignore)
+    return class_rule(input, target, weight, reduction, ignore, True)
 
 
 def _labels(like: Tensor, target: Tensor, weight: Tensor | None, ignore: int) -> tuple:
@@ -352,13 +337,7 @@ def class_loss_backward(
     ignore: int,
 ) -> Launch:
     """The gradient of `logits_loss`, or without `logits` that of `likelihood_loss`."""
-    _check_classes(shape, target, weight, reduction)
-    wanted = target.shape if reduction == "none" else ()
-    if grad.shape != wanted or not grad.is_floating_point():
-        raise RuntimeError(f"nll_loss: expected a floating gradient of {wanted}, got {grad.shape}")
-    if logits is not None and logits.shape != shape:
-        raise RuntimeError(f"nll_loss: expected logits of {shape}, got {logits.shape}")
-    return grad.new_empty(shape), grad, logits, shape, target, weight, reduction, ignore
+    return class_backward_rule(grad, logits, shape, target, weight, reduction, ignore)
 
 
 @class_loss_backward.define
@@ -391,13 +370,11 @@ def _as_matrix(op: str, input: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
             f"{op}: expected scores (N, C, ...) and a target (N, ...), "
             f"got {tuple(shape)} and {tuple(target.shape)}"
         )
-    if len(shape) == 2:
-        return input, target
     return input.movedim(1, -1).reshape(target.numel(), shape[1]), target.flatten()
 
 
 def _shaped_like(losses: Tensor, input: Tensor, target: Tensor) -> Tensor:
-    if not losses.ndim or input.ndim == 2:
+    if not losses.ndim:
         return losses
     return losses.view(target.shape if input.ndim > 1 else ())
 
@@ -414,6 +391,8 @@ def nll_loss(
 ) -> Tensor:
     """Minus the log-probability in `input` (N, C, ...) of each class in `target` (N, ...)."""
     reduction = chosen_reduction("nll_loss", size_average, reduce, reduction)
+    if input.ndim == 2 and target.ndim == 1:
+        return likelihood_loss(input, target, weight, reduction, ignore_index)
     scores, classes = _as_matrix("nll_loss", input, target)
     losses = likelihood_loss(scores, classes, weight, reduction, ignore_index)
     return _shaped_like(losses, input, target)
@@ -436,6 +415,8 @@ def cross_entropy(
         raise RuntimeError(
             f"cross_entropy: expected label_smoothing from 0 to 1, got {label_smoothing}"
         )
+    if input.ndim == 2 and target.ndim == 1 and not label_smoothing:
+        return logits_loss(input, target, weight, reduction, ignore_index)
     if input.shape == target.shape:
         return _soft_cross_entropy(input, target, weight, ignore_index, reduction, label_smoothing)
     scores, classes = _as_matrix("cross_entropy", input, target)

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from c10.guts.dtype import dtypes
-from c10.guts.limits import finfo
 from c10.op.annotations import Ints, Launch, Tensor
 from c10.op.declare import FUNCTION, NN, composite, ops, structured
+from c10.op.layer_rules import check_parameters, layer_backward_rule, layer_rule
 
 _SIXTEEN_BIT = (dtypes["float16"], dtypes["bfloat16"])
 
@@ -13,30 +13,6 @@ _SIXTEEN_BIT = (dtypes["float16"], dtypes["bfloat16"])
 def widened(input: Tensor) -> Tensor:
     """A 16-bit float as float32, so that a chain of ops rounds to 16 bits only at its end."""
     return input.float() if input.dtype in _SIXTEEN_BIT else input
-
-
-def _check_parameters(op: str, input: Tensor, shape: Ints, *parameters: Tensor | None) -> None:
-    dtype = input.dtype
-    if not dtype.is_floating_point:
-        raise NotImplementedError(f"{op}: expected a floating dtype, got {dtype}")
-    for parameter in parameters:
-        if parameter is None:
-            continue
-        if parameter.shape != shape:
-            raise RuntimeError(
-                f"{op}: expected parameters of shape {shape}, got {tuple(parameter.shape)}"
-            )
-        if parameter.dtype is not dtype and parameter.dtype is not widened(input.new_empty(0)).dtype:
-            raise RuntimeError(f"{op}: expected parameters of {dtype}, got {parameter.dtype}")
-
-
-def _check_layer(op: str, input: Tensor, shape: Ints, *parameters: Tensor | None) -> None:
-    if not shape or input.shape[-len(shape) :] != shape:
-        raise RuntimeError(
-            f"{op}: expected a shape that ends in normalized_shape, "
-            f"got {tuple(input.shape)} and {shape}"
-        )
-    _check_parameters(op, input, shape, *parameters)
 
 
 def _check_gradient(op: str, grad: Tensor, input: Tensor) -> None:
@@ -85,12 +61,13 @@ def layer_norm(
     cudnn_enable: bool = True,
 ) -> Launch:
     """Zero mean and unit variance over the last dimensions, times `weight`, plus `bias`."""
-    _check_layer("layer_norm", input, normalized_shape, weight, bias)
-    return input.new_empty(input.shape), input, len(normalized_shape), weight, bias, eps, True
+    return layer_rule("layer_norm", input, normalized_shape, weight, bias, eps, True)
 
 
 def _default_eps(input: Tensor, eps: float | None) -> float:
-    return finfo(widened(input.new_empty(0)).dtype).eps if eps is None else eps
+    if eps is None:  # The spacing at 1 of the type that the arithmetic runs in.
+        return 2.0**-52 if input.element_size() == 8 else 2.0**-23
+    return eps
 
 
 def _rms_norm_gradients(
@@ -111,9 +88,8 @@ def rms_norm(
     input: Tensor, normalized_shape: Ints, weight: Tensor | None = None, eps: float | None = None
 ) -> Launch:
     """Unit root mean square over the last dimensions, times `weight`."""
-    _check_layer("rms_norm", input, normalized_shape, weight)
     eps = _default_eps(input, eps)
-    return input.new_empty(input.shape), input, len(normalized_shape), weight, None, eps, False
+    return layer_rule("rms_norm", input, normalized_shape, weight, None, eps, False)
 
 
 @layer_norm.define
@@ -138,13 +114,7 @@ def layer_norm_backward(
     of_parameters: bool,
 ) -> Launch:
     """The gradient of the input of a layer or RMS norm; and if asked, of its weight and bias."""
-    _check_layer("layer_norm_backward", input, shape, weight)
-    _check_gradient("layer_norm_backward", grad, input)
-    results = (input.new_empty(input.shape),)
-    if of_parameters:
-        like = input if weight is None else weight
-        results += (like.new_empty(shape), like.new_empty(shape))
-    return results, grad, input, len(shape), weight, eps, centered, of_parameters
+    return layer_backward_rule(grad, input, shape, weight, eps, centered, of_parameters)
 
 
 @layer_norm_backward.define
@@ -173,7 +143,7 @@ def _check_channels(op: str, input: Tensor, groups: int, *parameters: Tensor | N
             f"{op}: expected a shape (N, C, ...) with C divisible by the number of groups, "
             f"got {tuple(input.shape)} and {groups}"
         )
-    _check_parameters(op, input, (input.shape[1],), *parameters)
+    check_parameters(op, input, (input.shape[1],), parameters)
 
 
 def _by_channel(vector: Tensor | None, input: Tensor) -> Tensor | None:
@@ -278,6 +248,37 @@ def group_norm(
     return channel_norm(input, weight, bias, num_groups, eps)[0]
 
 
+@structured(
+    forms=0,
+    sample=lambda make, n: (make(2, n, n), make(n), make(n, low=1, high=2), make(n), None, 1e-5),
+    group="nn",
+)
+def running_norm(
+    input: Tensor,
+    mean: Tensor,
+    variance: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    eps: float,
+) -> Launch:
+    """Normalise each channel by a given mean and variance."""
+    _check_channels("batch_norm", input, 0, mean, variance, weight, bias)
+    return input.new_empty(input.shape), input, mean, variance, weight, bias, eps
+
+
+@running_norm.define
+def _(
+    input: Tensor,
+    mean: Tensor,
+    variance: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    eps: float,
+) -> Tensor:
+    scale = _affine((widened(variance) + eps).rsqrt(), weight, None)
+    return _rescaled(input, scale, _affine(-mean, scale, bias))
+
+
 def _tracked_norm(
     op: str,
     input: Tensor,
@@ -291,15 +292,14 @@ def _tracked_norm(
     """Batch or instance normalisation, by the input's statistics if it `measures` them."""
     if input.shape == (0,):
         return input.clone()
-    _check_channels(op, input, 0, *running, weight, bias)
     running_mean, running_var = running
     if (running_mean is None) != (running_var is None):
         raise ValueError(f"{op}: expected both running_mean and running_var or neither, got one")
     if not measures:
         if running_mean is None or running_var is None:
             raise RuntimeError(f"{op}: expected running statistics outside training, got None")
-        scale = _affine((widened(running_var) + eps).rsqrt(), weight, None)
-        return _rescaled(input, scale, _affine(-running_mean, scale, bias))
+        return running_norm(input, running_mean, running_var, weight, bias, eps)
+    _check_channels(op, input, 0, *running, weight, bias)
     shape, per_sample = input.shape, op == "instance_norm"
     if not input.numel():
         return _rescaled(input, weight, bias)

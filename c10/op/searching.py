@@ -46,8 +46,7 @@ def _(boundaries: Tensor, values: Tensor, right: bool) -> Tensor:
     for bit in reversed(range(length.bit_length())):
         trial = (below + (1 << bit)).clamp(max=length)
         edge = boundaries.gather(-1, trial - 1)
-        beyond = (edge > lines if right else edge >= lines) | (edge.isnan() & ~lines.isnan())
-        below = ops.where(beyond, below, trial)
+        below = ops.where((edge <= lines if right else edge < lines) | lines.isnan(), trial, below)
     return below.reshape(values.shape)
 
 
@@ -164,7 +163,7 @@ def _distinct(
     return tuple(results) if len(results) > 1 else results[0]
 
 
-@composite(group="wide")
+@composite(dynamic=True, group="wide")
 def unique(
     input: Tensor,
     sorted: bool = True,
@@ -179,7 +178,7 @@ def unique(
     return _distinct("unique", input, True, return_inverse, return_counts, dim)
 
 
-@composite(group="wide")
+@composite(dynamic=True, group="wide")
 def unique_consecutive(
     input: Tensor, return_inverse: bool = False, return_counts: bool = False, dim: int | None = None
 ) -> Any:
@@ -193,7 +192,9 @@ def _tally(bins: Tensor, count: int, weights: Tensor | None) -> Tensor:
 
 
 @composite(
-    sample=lambda make, n: (make(n * n, low=0, high=n, dtype=dtypes["int64"]),), group="wide"
+    dynamic=True,
+    sample=lambda make, n: (make(n * n, low=0, high=n, dtype=dtypes["int64"]),),
+    group="wide",
 )
 def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -> Tensor:
     """How often each integer from 0 up comes, or the sum of its `weights`."""
@@ -213,7 +214,9 @@ def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -
     return _tally(input.long(), max(input.max().item() + 1, minlength), weights)
 
 
-@composite(forms=FUNCTION | METHOD | OUT, group="wide")
+@composite(
+    forms=FUNCTION | METHOD | OUT, sample=lambda make, n: (make(n, n), 8, -1, 1), group="wide"
+)
 def histc(input: Tensor, bins: int = 100, min: Number = 0, max: Number = 0) -> Tensor:
     """How many elements fall in each of `bins` equal bins; if `min == max`, over their range."""
     if not input.is_floating_point():

@@ -51,9 +51,7 @@ _RANKED = {"if_empty": IndexError, "group": "wide", **CHOICE}
 @reduction(forms=FORMS, sample=lambda make, n: (make(n, n), (n + 1) // 2), **_RANKED)
 def kthvalue(input: Tensor, k: int, dim: int = -1, keepdim: bool = False) -> tuple[Tensor, Tensor]:
     """The `k`-th smallest element along `dim`, counting from 1, and its position."""
-    from_top = input.shape[dim] - k + 1
-    indices = input.topk(min(k, from_top), dim, from_top < k)[1]
-    return _taken(input, dim, indices.narrow(dim, -1, 1))
+    return _taken(input, dim, input.argsort(dim).narrow(dim, k - 1, 1))
 
 
 def _middle(input: Tensor, dim: int, skips_nan: bool) -> tuple[Tensor, Tensor]:
@@ -68,10 +66,10 @@ def _middle(input: Tensor, dim: int, skips_nan: bool) -> tuple[Tensor, Tensor]:
     return _taken(input, dim, order.gather(dim, rank))
 
 
-def _whole_middle(input: Tensor, skips_nan: bool) -> Tensor:
+def _whole_middle(input: Tensor, along: Any) -> Tensor:
     if not input.numel():
-        return input.new_zeros(()) + math.nan
-    return _middle(input.flatten(), 0, skips_nan)[0]
+        return input.new_full((), math.nan if input.is_floating_point() else 0)
+    return along(input.flatten(), 0)[0]
 
 
 @reduction(forms=0, takes=NUMERIC, **_RANKED)
@@ -89,13 +87,13 @@ def nanmedian_along(input: Tensor, dim: int, keepdim: bool = False) -> tuple[Ten
 @reduction(forms=FORMS, takes=NUMERIC, derivative=whole_gradient, group="wide")
 def median(input: Tensor) -> Tensor:
     """The lower median of all elements; with `dim`, `(values, indices)` along it."""
-    return _whole_middle(input, False)
+    return _whole_middle(input, median_along)
 
 
 @reduction(forms=FORMS, takes=NUMERIC, derivative=whole_gradient, group="wide")
 def nanmedian(input: Tensor) -> Tensor:
     """`median`, leaving out NaNs."""
-    return _whole_middle(input, True)
+    return _whole_middle(input, nanmedian_along)
 
 
 def _overload(whole: Any, along: Any) -> None:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import math
-
 from c10.op.annotations import Ints, Tensor, dtype
 from c10.op.declare import FUNCTION, METHOD, OUT, composite, ops
 from c10.op.reduction import FLOATING, TRUTH, WIDEN, reduced_count, reduction, unreduce
@@ -89,12 +87,15 @@ def count_nonzero(input: Tensor, dim: Ints | None = None) -> Tensor:
     return input.bool().sum(dim)
 
 
-def _without_nans(input: Tensor) -> Tensor:
-    if not input.is_floating_point():
-        return input
-    if input.requires_grad:
-        return input.masked_fill(input.isnan(), 0)
-    return input.nan_to_num(0.0, math.inf, -math.inf)
+@reduction(
+    forms=0,
+    takes=FLOATING,
+    derivative=lambda grad, input, dim: ops.where(input.isnan(), 0, unreduce(grad, input.shape, dim)),
+    group="wide",
+)
+def sum_of_numbers(input: Tensor, dim: Ints | None = None, keepdim: bool = False) -> Tensor:
+    """`nansum` in the input's own floating dtype."""
+    return input.masked_fill(input.isnan(), 0).sum(dim, keepdim)
 
 
 @composite(forms=FORMS, group="wide")
@@ -102,7 +103,9 @@ def nansum(
     input: Tensor, dim: Ints | None = None, keepdim: bool = False, *, dtype: dtype | None = None
 ) -> Tensor:
     """The sum over `dim`, or of all elements, leaving out NaNs."""
-    return _without_nans(input).sum(dim, keepdim, dtype=dtype)
+    if dtype is None and input.is_floating_point():
+        return sum_of_numbers(input, dim, keepdim)
+    return input.masked_fill(input.isnan(), 0).sum(dim, keepdim, dtype=dtype)
 
 
 @composite(forms=FORMS, group="wide")

@@ -83,6 +83,16 @@ def test_batch_and_group_norm(shape, dtype, tolerance):
     )  # fmt: skip
 
 
+@pytest.mark.parametrize("shape", [(5, 3), (40, 1100), (4, 9, 3), (2, 9, 50), (0, 9)])
+def test_batch_norm_by_given_statistics(shape):
+    x = normal(*shape)
+    mean, weight, bias, spread = normal(shape[1], 4).T
+    with c10.no_grad():
+        got = F.batch_norm(x, mean, spread**2, weight, bias, eps=0.1)
+    want = (x.movedim(1, -1) - mean) / (spread**2 + 0.1).sqrt() * weight + bias
+    np.testing.assert_allclose(got.movedim(1, -1), want)
+
+
 def test_running_statistics():
     x = normal(6, 3, 10, mean=2)
     mean, variance = x.new_zeros(3), x.new_ones(3)

@@ -9,15 +9,14 @@ from c10.guts.small_vector cimport MAX_DIMS
 from c10.guts.tensor_impl cimport TensorImpl, data_of, dim_of, sizes_of
 from c10.op.cpu.lines cimport Lines, Operand, add_lines, begin_lines, run_lines
 from c10.op.cpu.loops.ordering cimport (
-    SEARCHES, SHORT_LINE, Ordering, Search, cumprod_backward_loop, ordering_loop, scan_loop,
-    search_task,
+    MEDIAN, MEDIAN_OF_NUMBERS, NO_MIDDLE, SEARCHES, Middle, Ordering, Search, cumprod_backward_loop,
+    ordering_loop, scan_loop, search_task,
 )
 from c10.op.cpu.loops.softmax cimport (
     LOG_SOFTMAX, LOG_SOFTMAX_BACKWARD, LOGSUMEXP, SOFTMAX, SOFTMAX_BACKWARD, Form, softmax_loop,
 )
 from c10.op.cpu.staging cimport dense
 from c10.op.cpu.tile cimport pieces
-from c10.op.cpu.word_sort cimport bind_word_sort, sort_words
 from c10.op.reduction cimport Call, ReductionKernel
 
 from c10.op.cpu.backend import kernel
@@ -27,6 +26,18 @@ cdef inline int run_softmax(Lines* lines, Form form, DType dtype) except -1:
     lines.rows, lines.columns = softmax_loop(dtype, False), softmax_loop(dtype, True)
     lines.settings = &form
     run_lines(lines)
+    return 0
+
+
+cdef int add_reduced(Lines* lines, TensorImpl out, DType loop_dtype, int64_t* strides) except -1:
+    """Add a dense output with one element for each line, keeping its strides in `strides`."""
+    cdef int64_t step = 1
+    cdef int i
+    for i in range(lines.dim - 1, -1, -1):
+        strides[i] = step
+        step *= 1 if i == lines.axis else lines.sizes[i]
+    lines.operands[lines.count] = Operand(data_of(out), <DType>out.dtype, loop_dtype, strides, 1)
+    lines.count += 1
     return 0
 
 
@@ -53,21 +64,16 @@ cdef class LogSumExpKernel(ReductionKernel):
     cdef bint launch(self, TensorImpl out, TensorImpl _, TensorImpl input, Call* call) except -1:
         cdef DType dtype = arithmetic_dtype(out.dtype)
         cdef int64_t strides[MAX_DIMS]
-        cdef int64_t step = 1
         cdef int i, axis = 0, reduced = 0
         cdef Lines lines
-        for i in range(dim_of(input) - 1, -1, -1):
-            strides[i] = step
+        for i in range(dim_of(input)):
             if call.axes >> i & 1:
                 axis, reduced = i, reduced + 1
-            else:
-                step *= sizes_of(input)[i]
         if reduced != 1 or call.length == 0:
             return False
         begin_lines(&lines, input, axis, 1)
         add_lines(&lines, input, dtype)
-        lines.operands[1] = Operand(data_of(out), <DType>out.dtype, dtype, &strides[0], 1)
-        lines.count = 2
+        add_reduced(&lines, out, dtype, strides)
         run_softmax(&lines, LOGSUMEXP, dtype)
         return True
 
@@ -103,33 +109,68 @@ cdef class CumprodBackwardKernel(ReductionKernel):
         return True
 
 
-cdef class OrderingKernel(ReductionKernel):
-    """`descending` is the index of the parameter that says so, or for a scan the answer itself."""
+cdef int run_ordering(
+    Ordering* how, bint sorts, TensorImpl values, TensorImpl indices, TensorImpl input, Call* call
+) except -1:
+    """With `how.k` at 0, it is the length of the results' lines."""
+    cdef DType dtype = INT32 if input.dtype < INT64 else arithmetic_dtype(input.dtype)
+    cdef int64_t strides[MAX_DIMS]
+    cdef Lines lines
+    begin_lines(&lines, input, call.axis, 1)
+    add_lines(&lines, input, dtype)
+    if how.k:
+        add_reduced(&lines, indices, INT64, strides)
+        add_reduced(&lines, values, dtype, strides)
+    else:
+        add_lines(&lines, indices, INT64)
+        if values is not None:
+            add_lines(&lines, values, dtype)
+        how.k = lines.operands[1].length
+    how.wants_values = values is not None
+    lines.rows, lines.settings, lines.cost = ordering_loop(dtype, sorts), how, 2
+    if sorts:
+        lines.cost = 8 if how.k == call.length else 2
+        lines.scratch_bytes = <uint64_t>call.length * 16
+    run_lines(&lines)
+    return 0
 
-    cdef bint sorts
-    cdef int descending
 
-    def __init__(self, *, sorts, descending):
-        self.sorts, self.descending = sorts, descending
+cdef class SortKernel(ReductionKernel):
+    cdef int direction  # the index of the parameter that asks for a descending order
+
+    def __init__(self, direction):
+        self.direction = direction
 
     cdef bint launch(self, TensorImpl first, TensorImpl second, TensorImpl input, Call* call) except -1:
-        cdef DType dtype = INT32 if input.dtype < INT64 else arithmetic_dtype(input.dtype)
-        cdef Ordering how = Ordering(self.descending, 1, second is not None, sort_words)
-        cdef Lines lines
-        begin_lines(&lines, input, call.axis, 1)
-        add_lines(&lines, input, dtype)
-        add_lines(&lines, first if second is None else second, INT64)
-        if second is not None:
-            add_lines(&lines, first, dtype)
-        lines.rows, lines.settings, lines.cost = ordering_loop(dtype, self.sorts), &how, 2
-        if self.sorts:
-            how.descending, how.k = <object>call.args[self.descending], lines.operands[1].length
-            lines.cost = 1 if call.length >= 64 * how.k else 8
-            if how.k < call.length:
-                lines.scratch_bytes = 16 * <uint64_t>call.length
-            if call.length > SHORT_LINE:
-                bind_word_sort()
-        run_lines(&lines)
+        cdef Ordering how = Ordering(<object>call.args[self.direction], 0, 0, NO_MIDDLE, False)
+        if second is None:
+            first, second = None, first
+        run_ordering(&how, True, first, second, input, call)
+        return True
+
+
+cdef class RankKernel(ReductionKernel):
+    cdef Middle middle
+
+    def __init__(self, Middle middle):
+        self.middle = middle
+
+    cdef bint launch(self, TensorImpl first, TensorImpl second, TensorImpl input, Call* call) except -1:
+        cdef int64_t skip = <object>call.args[1] - 1 if self.middle == NO_MIDDLE else 0
+        cdef Ordering how = Ordering(False, skip, 1, self.middle, False)
+        run_ordering(&how, True, first, second, input, call)
+        return True
+
+
+cdef class RunningKernel(ReductionKernel):
+    cdef bint largest
+
+    def __init__(self, *, largest):
+        self.largest = largest
+
+    cdef bint launch(self, TensorImpl first, TensorImpl second, TensorImpl input, Call* call) except -1:
+        cdef Ordering how = Ordering(self.largest, 0, 0, NO_MIDDLE, False)
+        run_ordering(&how, False, first, second, input, call)
         return True
 
 
@@ -160,8 +201,11 @@ kernel("logsumexp")(LogSumExpKernel())
 kernel("cumsum")(ScanKernel(multiplies=False))
 kernel("cumprod")(ScanKernel(multiplies=True))
 kernel("cumprod_backward")(CumprodBackwardKernel())
-kernel("cummax")(OrderingKernel(sorts=False, descending=True))
-kernel("cummin")(OrderingKernel(sorts=False, descending=False))
-kernel("argsort")(OrderingKernel(sorts=True, descending=2))
-kernel("sort")(OrderingKernel(sorts=True, descending=2))
-kernel("topk")(OrderingKernel(sorts=True, descending=3))
+kernel("cummax")(RunningKernel(largest=True))
+kernel("cummin")(RunningKernel(largest=False))
+kernel("argsort")(SortKernel(2))
+kernel("sort")(SortKernel(2))
+kernel("topk")(SortKernel(3))
+kernel("kthvalue")(RankKernel(NO_MIDDLE))
+kernel("median_along")(RankKernel(MEDIAN))
+kernel("nanmedian_along")(RankKernel(MEDIAN_OF_NUMBERS))

@@ -11,6 +11,7 @@ from c10.guts.scalar cimport load_scalar, real_scalar, store_scalar
 from c10.guts.storage cimport Storage
 from c10.guts.tensor_impl cimport TensorImpl, data_of, dim_of, sizes_of, strides_of
 from c10.op.cpu.lines cimport Lines, Operand, add_lines, begin_lines, run_lines
+from c10.op.cpu.loops.batch cimport MAX_COLUMNS
 from c10.op.cpu.loops.cast cimport convert
 from c10.op.cpu.loops.normalization cimport (
     ChannelNorm, LayerNorm, channel_norm_task, layer_norm_loop,
@@ -20,6 +21,7 @@ from c10.op.cpu.staging cimport copy_elements, dense, dense_room
 from c10.op.cpu.tile cimport pieces
 
 from c10.op.cpu.backend import kernel
+from c10.op.table import ops
 
 cdef enum:
     GRAIN = 16384  # elements in a chunk
@@ -105,16 +107,17 @@ def layer_norm_backward(
         store_sums(out[2], norm.sums + n, chunks, 2 * n)
 
 
-cdef Storage run_channels(
+cdef int run_channels(
     ChannelNorm* norm, Tensor out, Tensor grad, Tensor input, Tensor weight, Tensor bias,
     int64_t groups,
-):
-    """Fill in and run a job that has its `eps`. Returns the owner of its `first` and `second`."""
+) except -1:
+    """Fill in and run a job that has its `eps`, `given`, `first` and `second`."""
     cdef DType dtype = arithmetic_dtype(input.impl.dtype)
-    cdef int64_t batch = sizes_of(input.impl)[0], total = input.impl.numel
+    cdef int64_t batch = sizes_of(input.impl)[0], total = input.impl.numel, chunk
     norm.channels = sizes_of(input.impl)[1]
     norm.n = total // (batch * norm.channels)
-    if groups == 0 and norm.n < SHORT_RUN:  # Bring each channel's elements together.
+    norm.columns = groups == 0 and norm.n == 1 and norm.channels >= SHORT_RUN
+    if groups == 0 and norm.n < SHORT_RUN and not norm.columns:  # Gather each channel.
         input, out = input.transpose(0, 1), out.transpose(0, 1)
         grad = None if grad is None else grad.transpose(0, 1)
         norm.n, batch = norm.n * batch, 1
@@ -128,25 +131,33 @@ cdef Storage run_channels(
     cdef TensorImpl result = dense_room(out.impl, dtype, "normalisation")
     norm.input, norm.grad, norm.out = data_of(source), data_or_null(incoming), data_of(result)
     norm.weight, norm.bias = data_or_null(scale), data_or_null(shift)
-    cdef int64_t count = norm.groups if grad is None else norm.groups * norm.runs
-    cdef Storage found = doubles(2 * count)
-    norm.first, norm.second = <double*>found.data, <double*>found.data + count
-    norm.groups_per_chunk = norm.groups
+    norm.groups_per_chunk = max(1, GRAIN // (norm.n * norm.runs))
+    if norm.columns:  # An even number of equal tiles, in whole vectors.
+        chunk = pieces(norm.groups, 2 * MAX_COLUMNS) * 2
+        norm.groups_per_chunk = (pieces(norm.groups, chunk) + 15) // 16 * 16
+    cdef int64_t chunks = pieces(norm.groups, norm.groups_per_chunk)
     if total < 2 * GRAIN:
-        channel_norm_task(dtype)(norm, 0)
+        for chunk in range(chunks):
+            channel_norm_task(dtype)(norm, chunk)
     else:
-        norm.groups_per_chunk = max(1, GRAIN // (norm.n * norm.runs))
         with nogil:
-            parallel_for(channel_norm_task(dtype), norm, pieces(norm.groups, norm.groups_per_chunk))
-    copy_elements(out.impl, result)
-    return found
+            parallel_for(channel_norm_task(dtype), norm, chunks)
+    return copy_elements(out.impl, result)
+
+
+cdef Storage begin_channels(ChannelNorm* norm, int64_t count, double eps, bint given):
+    """Returns the owner of the job's `first` and `second`, which hold `count` each."""
+    cdef Storage owner = doubles(2 * count)
+    norm.first, norm.second = <double*>owner.data, <double*>owner.data + count
+    norm.eps, norm.given = eps, given
+    return owner
 
 
 @kernel("channel_norm")
 def channel_norm(tuple out, Tensor input, Tensor weight, Tensor bias, int64_t groups, double eps):
     cdef ChannelNorm norm
-    norm.eps = eps
-    _owner = run_channels(&norm, out[0], None, input, weight, bias, groups)
+    _owner = begin_channels(&norm, (<Tensor>out[1]).impl.numel, eps, False)
+    run_channels(&norm, out[0], None, input, weight, bias, groups)
     store_sums(out[1], norm.first, 1, 0)
     store_sums(out[2], norm.second, 1, 0)
 
@@ -156,11 +167,39 @@ def channel_norm_backward(
     tuple out, Tensor grad, Tensor input, Tensor weight, int64_t groups, double eps
 ):
     cdef ChannelNorm norm
-    norm.eps = eps
-    _owner = run_channels(&norm, out[0], grad, input, weight, None, groups)
-    cdef int64_t rows = norm.groups * norm.runs // norm.channels
+    _owner = begin_channels(&norm, sizes_of(input.impl)[0] * sizes_of(input.impl)[1], eps, False)
+    run_channels(&norm, out[0], grad, input, weight, None, groups)
+    cdef int64_t rows = 1 if norm.columns else norm.groups * norm.runs // norm.channels
     store_sums(out[1], norm.second, rows, norm.channels)
     store_sums(out[2], norm.first, rows, norm.channels)
+
+
+cdef inline int load_doubles(double* into, TensorImpl vector) except -1:
+    convert(into, FLOAT64, 1, data_of(vector), vector.dtype, strides_of(vector)[0], vector.numel)
+    return 0
+
+
+@kernel("running_norm")
+def running_norm(
+    Tensor out, Tensor input, Tensor mean, Tensor variance, Tensor weight, Tensor bias, double eps
+):
+    cdef ChannelNorm norm
+    if out.impl.numel:
+        _owner = begin_channels(&norm, mean.impl.numel, eps, True)
+        load_doubles(norm.first, mean.impl)
+        load_doubles(norm.second, variance.impl)
+        run_channels(&norm, out, None, input, weight, bias, 0)
+
+
+@kernel("probability_loss")
+def probability_loss(Tensor input, Tensor target):
+    for tensor in (input, target) if input.impl.numel and target.impl.numel else ():
+        low, high = tensor.min().item(), tensor.max().item()
+        if not 0 <= low <= high <= 1:
+            raise RuntimeError(
+                f"binary_cross_entropy: expected elements from 0 to 1, got from {low} to {high}"
+            )
+    return ops.bernoulli_loss(input, target)
 
 
 cdef double read_labels(

@@ -251,7 +251,7 @@ cdef inline void choose_blocks(Job* job) noexcept nogil:
     job.width = min(job.kept.sizes[0], WIDTH)
     job.block = MAX_ACROSS if job.across else MAX_ALONG
     if job.across and job.width == reduced < 8 and job.reduced.sizes[0] > MAX_ACROSS:
-        job.block = NARROW_BLOCK // reduced
+        job.block = min(NARROW_BLOCK // reduced, 4 * MAX_ACROSS)
     job.block = min(job.block, job.reduced.sizes[0])
     if job.request.fold == MOMENTS:  # See Note [Shifted moments].
         job.block = min(job.block, capacity)

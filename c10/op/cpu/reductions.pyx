@@ -3,7 +3,7 @@
 from c10.guts.dtype cimport BOOL, DType
 from c10.guts.tensor_impl cimport TensorImpl, data_of, dim_of, sizes_of, strides_of
 from c10.op.cpu.loops.reduction cimport (
-    ARGMAX, ARGMIN, MAX, MIN, MOMENTS, PRODUCT, SQUARES, SUM, Fold,
+    ARGMAX, ARGMIN, MAGNITUDES, MAX, MIN, MOMENTS, NUMBERS, PRODUCT, SQUARES, SUM, Fold,
 )
 from c10.op.cpu.reducer cimport Request, reduce
 from c10.op.reduction cimport Call, ReductionKernel
@@ -53,10 +53,14 @@ cdef class VarianceKernel(FoldKernel):
 
 cdef class NormKernel(FoldKernel):
     cdef bint adjust(self, Request* request, Call* call) except -1:
-        return <object>call.args[1] == 2
+        order = <object>call.args[1]
+        if order == 1:
+            request.fold, request.root = MAGNITUDES, False
+        return order == 1 or order == 2
 
 
 kernel("sum")(FoldKernel(SUM))
+kernel("sum_of_numbers")(FoldKernel(NUMBERS))
 kernel("mean")(FoldKernel(SUM, mean=True))
 kernel("prod")(FoldKernel(PRODUCT))
 kernel("any")(FoldKernel(MAX, logical=True))

@@ -5,7 +5,7 @@ from libc.stdint cimport int64_t
 from c10.guts.dtype cimport DType
 from c10.op.cpu.loops.arithmetic cimport multiply_add, real
 from c10.op.cpu.loops.elementary cimport (
-    at_least, at_most, exp, exp_nonpositive, expm1, log1p, magnitude, sigmoid, tanh,
+    at_least, at_most, exp, exp_nonpositive, expm1, log, log1p, magnitude, sigmoid, tanh,
 )
 from c10.op.cpu.loops.normal cimport gelu, normal_cdf, normal_density
 from c10.op.cpu.loops.rows cimport begin_table, row
@@ -68,8 +68,23 @@ cdef inline real sigmoid_backward(real grad, real result) noexcept nogil:
     return grad * (<real>1 - result) * result
 
 
+cdef inline real clipped(real x, real limit) noexcept nogil:
+    return limit if x > limit else -limit if x < -limit else x
+
+
+cdef inline real huber(real x, real delta, real scale) noexcept nogil:
+    cdef real slope = clipped(x, delta)
+    return slope * scale * (x - slope * <real>0.5)
+
+
+cdef inline real huber_backward(real grad, real x, real delta, real scale) noexcept nogil:
+    return clipped(x, delta) * scale * grad
+
+
 cdef void cheap_table(real** data, int64_t n, void* aux) noexcept nogil:
     begin_table(data, n, aux, 30)
+    row("huber", 3, huber[real])
+    row("huber_backward", 4, huber_backward[real])
     row("threshold", 3, threshold[real])
     row("relu_backward", 2, relu_backward[real])
     row("leaky_relu", 2, leaky_relu[real])
@@ -158,6 +173,14 @@ cdef inline real mish_backward(real grad, real x) noexcept nogil:
     return grad * multiply_add(x * sigmoid(x), multiply_add(-gate, gate, <real>1), gate)
 
 
+cdef inline real logistic_loss(real x, real target) noexcept nogil:
+    return (<real>1 - target) * x - logsigmoid(x)
+
+
+cdef inline real bernoulli_loss(real x, real target) noexcept nogil:
+    return (target - <real>1) * at_least(log1p(-x), -100) - target * at_least(log(x), -100)
+
+
 cdef void curved_table(real** data, int64_t n, void* aux) noexcept nogil:
     begin_table(data, n, aux, 100 * sizeof(real))
     row("tanh", 1, tanh[real])
@@ -172,6 +195,8 @@ cdef void curved_table(real** data, int64_t n, void* aux) noexcept nogil:
     row("elu_backward", 5, elu_backward[real])
     row("logsigmoid", 1, logsigmoid[real])
     row("logsigmoid_backward", 2, logsigmoid_backward[real])
+    row("logistic_loss", 2, logistic_loss[real])
+    row("bernoulli_loss", 2, bernoulli_loss[real])
     row("softplus", 3, softplus[real])
     row("softplus_backward", 4, softplus_backward[real])
     row("mish", 1, mish[real])

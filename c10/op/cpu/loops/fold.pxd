@@ -5,7 +5,7 @@ from libc.stdint cimport INT32_MAX, INT32_MIN, INT64_MAX, INT64_MIN, int64_t
 
 from c10.op.cpu.loops.lanes cimport (
     above, at, below, either, exchange, int32s, int64s, lanes, load_some, reals, splat, uint8s,
-    vector, where_greater,
+    vector, where_equal, where_greater,
 )
 
 # A null pointer to one of these types chooses the operation at compile time.
@@ -15,6 +15,10 @@ cdef struct Product:
     char unused
 cdef struct Squares:
     char unused
+cdef struct Magnitudes:
+    char unused
+cdef struct Numbers:  # a Sum that leaves out NaNs
+    char unused
 cdef struct Max:
     char unused
 cdef struct Min:
@@ -22,10 +26,18 @@ cdef struct Min:
 cdef struct Peak:  # a cheaper Max, which may overlook a NaN
     char unused
 
+ctypedef fused addition:
+    Sum
+    Squares
+    Magnitudes
+    Numbers
+
 ctypedef fused operation:
     Sum
-    Product
     Squares
+    Magnitudes
+    Numbers
+    Product
     Max
     Min
     Peak
@@ -36,7 +48,7 @@ ctypedef fused extreme:
 
 
 cdef inline vector identity(operation* how, vector* like) noexcept nogil:
-    if operation is Sum or operation is Squares:
+    if operation in addition:
         return splat(like, 0)
     elif operation is Product:
         return splat(like, 1)
@@ -53,6 +65,10 @@ cdef inline vector identity(operation* how, vector* like) noexcept nogil:
 cdef inline vector term(operation* how, vector x) noexcept nogil:
     if operation is Squares:
         return x * x
+    elif operation is Magnitudes and vector in reals:
+        return above(-x, x)
+    elif operation is Numbers:
+        return where_equal(x, x, x, splat(&x, 0))
     else:
         return x
 
@@ -61,7 +77,7 @@ cdef inline vector join(operation* how, vector a, vector b) noexcept nogil:
     """Combine two partial results."""
     if operation is Product:
         return a * b
-    elif operation is Sum or operation is Squares:
+    elif operation in addition:
         return a + b
     elif vector not in reals:
         return where_greater(a, b, b, a) if operation is Min else where_greater(a, b, a, b)

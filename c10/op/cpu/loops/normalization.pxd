@@ -30,6 +30,8 @@ cdef struct ChannelNorm:
     void* weight  # one for each channel, or NULL, as for the bias
     void* bias
     double eps
+    bint given  # forward: the statistics are to be read, not found
+    bint columns  # n is 1 and a group is a channel; a chunk is at most MAX_COLUMNS of them
     int64_t n
     int64_t channels
     int64_t runs
@@ -38,7 +40,7 @@ cdef struct ChannelNorm:
     int64_t groups
     int64_t groups_per_chunk
     # Forward, each group's mean and variance. Backward, each run's share of the gradients of its
-    # channel's bias and weight.
+    # channel's bias and weight, or with `columns` the whole of them.
     double* first
     double* second
 

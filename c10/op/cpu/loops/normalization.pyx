@@ -11,7 +11,8 @@ from libc.math cimport sqrt
 from libc.string cimport memset
 
 from c10.guts.dtype cimport FLOAT32
-from c10.op.cpu.loops.batch cimport Batch
+from c10.op.cpu.loops.arithmetic cimport real
+from c10.op.cpu.loops.batch cimport MAX_COLUMNS, Batch
 from c10.op.cpu.loops.fold cimport Sum, fold_row, join_lanes
 from c10.op.cpu.loops.lanes cimport at, first_lane, lanes, load_some, reals, splat, store_some
 from c10.op.cpu.loops.vector cimport doubles, floats, multiply_add_lanes
@@ -233,18 +234,29 @@ cdef inline void layer_backward(Batch* batch, reals* like) noexcept nogil:
                 totals[n + i] += element(bias_sums, i, 0)
 
 
+cdef inline Statistics given(ChannelNorm* norm, int64_t group, double center) noexcept nogil:
+    cdef double variance = norm.second[group]
+    return Statistics(center, norm.first[group] - center, variance, 1 / sqrt(variance + norm.eps))
+
+
 cdef inline void channel_forward(ChannelNorm* norm, int64_t group, reals* like) noexcept nogil:
     cdef int64_t n = norm.n, first = group * norm.spacing, run, i
     cdef reals* x = <reals*>norm.input
-    cdef double center = center_of(at(x, first * n), n, 1.0 / n), scale, shift
+    cdef double center, scale, shift
     cdef Sums sums = Sums(0, 0, 0, 0)
-    if norm.step == 1:
-        add_moments(at(x, first * n), n * norm.runs, center, &sums)
+    cdef Statistics found
+    if norm.given:
+        center = first_lane(splat(x, norm.first[group]))
+        found = given(norm, group, center)
     else:
-        for i in range(norm.runs):
-            add_moments(at(x, (first + i * norm.step) * n), n, center, &sums)
-    cdef Statistics found = statistics(center, sums, 1.0 / (n * norm.runs), norm.eps)
-    norm.first[group], norm.second[group] = center + found.offset, found.variance
+        center = center_of(at(x, first * n), n, 1.0 / n)
+        if norm.step == 1:
+            add_moments(at(x, first * n), n * norm.runs, center, &sums)
+        else:
+            for i in range(norm.runs):
+                add_moments(at(x, (first + i * norm.step) * n), n, center, &sums)
+        found = statistics(center, sums, 1.0 / (n * norm.runs), norm.eps)
+        norm.first[group], norm.second[group] = center + found.offset, found.variance
     for i in range(norm.runs):
         run = first + i * norm.step
         scale = found.scale * element(<reals*>norm.weight, run % norm.channels, 1)
@@ -278,8 +290,62 @@ cdef inline void channel_backward(ChannelNorm* norm, int64_t group, reals* like)
         )
 
 
+cdef inline void channel_columns(ChannelNorm* norm, int64_t chunk, real* x) noexcept nogil:
+    """Either pass over a matrix. The result is (x - center) * of_d + constant + grad * of_h."""
+    cdef double[4][MAX_COLUMNS] sums
+    cdef real[MAX_COLUMNS] center, of_d, constant, of_h
+    cdef int64_t first = chunk * norm.groups_per_chunk, row, j, at
+    cdef int64_t width = min(norm.groups_per_chunk, norm.groups - first)
+    cdef real* grad = <real*>norm.grad
+    cdef real* out = <real*>norm.out
+    cdef double share = 1.0 / norm.runs, d, weight, along
+    cdef Statistics found
+    for j in range(width):
+        center[j] = <real>norm.first[first + j] if norm.given else x[first + j]
+        sums[0][j] = sums[1][j] = sums[2][j] = sums[3][j] = 0
+    for row in range(0 if norm.given else norm.runs):
+        at = row * norm.channels + first
+        for j in range(width):
+            d = <double>x[at + j] - center[j]
+            sums[0][j], sums[1][j] = sums[0][j] + d, sums[1][j] + d * d
+            if grad != NULL:
+                sums[2][j], sums[3][j] = sums[2][j] + grad[at + j], sums[3][j] + grad[at + j] * d
+    for j in range(width):
+        at = first + j
+        if norm.given:
+            found = given(norm, at, center[j])
+        else:
+            found = statistics(center[j], Sums(sums[0][j], sums[1][j], 0, 0), share, norm.eps)
+        weight = found.scale * (1 if norm.weight == NULL else (<real*>norm.weight)[at])
+        if grad == NULL:
+            of_d[j] = weight
+            constant[j] = (0 if norm.bias == NULL else (<real*>norm.bias)[at]) - found.offset * weight
+            if not norm.given:
+                norm.first[at], norm.second[at] = center[j] + found.offset, found.variance
+        else:
+            norm.first[at] = sums[2][j]
+            norm.second[at] = (sums[3][j] - found.offset * sums[2][j]) * found.scale
+            along = -norm.second[at] * share * found.scale * weight
+            of_h[j], of_d[j] = weight, along
+            constant[j] = -sums[2][j] * share * weight - found.offset * along
+    for row in range(norm.runs):
+        at = row * norm.channels + first
+        if grad == NULL:
+            for j in range(width):
+                out[at + j] = (x[at + j] - center[j]) * of_d[j] + constant[j]
+        else:
+            for j in range(width):
+                out[at + j] = (x[at + j] - center[j]) * of_d[j] + constant[j] + grad[at + j] * of_h[j]
+
+
 cdef inline void run_channels(ChannelNorm* norm, int64_t chunk, reals* like) noexcept nogil:
     cdef int64_t group, first = chunk * norm.groups_per_chunk
+    if norm.columns:
+        if reals is floats:
+            channel_columns(norm, chunk, <float*>norm.input)
+        else:
+            channel_columns(norm, chunk, <double*>norm.input)
+        return
     for group in range(first, min(norm.groups, first + norm.groups_per_chunk)):
         if norm.grad == NULL:
             channel_forward(norm, group, like)

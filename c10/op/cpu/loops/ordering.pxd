@@ -13,16 +13,19 @@ cdef LineLoop cumprod_backward_loop(DType dtype) noexcept nogil
 
 # The rest take floats, doubles, int32s or int64s. Their operands are the input, the int64
 # positions of the chosen elements, and those elements. NaN counts as the largest.
+cdef enum Middle:
+    NO_MIDDLE
+    MEDIAN  # the lower one, or the first NaN
+    MEDIAN_OF_NUMBERS
+
 cdef struct Ordering:
     bint descending
-    int64_t k  # how many elements to choose
+    int64_t skip  # how many elements come before those to be chosen
+    int64_t k  # how many to choose
+    Middle middle  # unless NO_MIDDLE, this sets `skip` for each line
     bint wants_values  # whether there is a third operand
-    void (*sort_words)(int64_t* words, int64_t n) noexcept nogil  # unused up to SHORT_LINE
 
-cdef enum:
-    SHORT_LINE = 32
-
-# If `sorts`, the first k elements in a stable sort; unless k is n, that needs a scratch of 2n int64s.
+# If `sorts`, k elements of a stable sort, with a scratch of 2n int64s.
 # Otherwise the last of the smallest elements so far (the largest if descending), where NaN wins.
 cdef LineLoop ordering_loop(DType dtype, bint sorts) noexcept nogil
 

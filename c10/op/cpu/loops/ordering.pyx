@@ -15,13 +15,13 @@ from c10.guts.half cimport float_bits
 from c10.op.cpu.loops.arithmetic cimport real
 from c10.op.cpu.loops.batch cimport MAX_COLUMNS, Batch
 from c10.op.cpu.loops.elementary cimport double_bits
-from c10.op.cpu.loops.lanes cimport at, int64s, lanes, load_some, splat, where_greater
+from c10.op.cpu.loops.word_sort cimport sort_words
 
 cdef extern from * nogil:
     int leading_zeros "__builtin_clzll" (uint64_t value)
 
 cdef enum:
-    SIDE_BY_SIDE = 16  # binary searches
+    SIDE_BY_SIDE = 8  # binary searches
 
 ctypedef fused summand:
     float
@@ -160,33 +160,16 @@ cdef inline int bit_length(uint64_t value) noexcept nogil:
     return 64 - leading_zeros(value) if value else 0
 
 
-cdef void sort_words(Ordering* how, int64_t* words, int64_t n) noexcept nogil:
-    """A short line is ranked by counting, which has no branch to mispredict."""
-    cdef int64_t ranks[SHORT_LINE]
-    cdef int64_t unsorted[SHORT_LINE]
-    cdef int64s* like = NULL
-    cdef int64s zero = splat(like, 0), some, below
-    cdef int64_t first = 0, i
-    if n > SHORT_LINE:
-        how.sort_words(words, n)
-        return
-    while first < n:
-        some, below = load_some(<int64s*>(words + first), n - first, zero), zero
-        for i in range(n):
-            below = below + where_greater(some, splat(like, words[i]), splat(like, 1), zero)
-        (<int64s*>(ranks + first))[0], (<int64s*>(unsorted + first))[0] = below, some
-        first += lanes(like)
-    for i in range(n):
-        words[ranks[i]] = unsorted[i]
-
-
 cdef void sort_positions(
-    Ordering* how, sortable* x, int64_t* words, int64_t n, int position_bits, bint whole
+    sortable* x, int32_t flip, int64_t* words, int64_t* spare, int64_t n, int position_bits,
+    bint whole, int64_t first, int64_t last,
 ) noexcept nogil:
-    """Sort n positions by their elements, or if `whole` the positions 0 to n - 1."""
+    """Sort n positions by their elements, or if `whole` the positions 0 to n - 1.
+
+    Only the places from `first` to just before `last` are settled.
+    """
     cdef int64_t low = INT64_MAX, high = INT64_MIN, mask = (<int64_t>1 << position_bits) - 1
-    cdef int64_t i, position, first
-    cdef int32_t flip = -how.descending
+    cdef int64_t i, position, start
     cdef int dropped = 0
     if sizeof(sortable) == 4 and position_bits < 32:
         low = -<int64_t>INT32_MAX - 1
@@ -194,22 +177,31 @@ cdef void sort_positions(
         for i in range(n):
             position = i if whole else words[i]
             low, high = min(low, key(x[position], flip)), max(high, key(x[position], flip))
-        if low == high and not whole:
-            return
         dropped = max(0, bit_length(<uint64_t>high - <uint64_t>low) + position_bits - 63)
     for i in range(n):
         position = i if whole else words[i]
         words[i] = <uint64_t>(key(x[position], flip) - low) >> dropped << position_bits | position
-    sort_words(how, words, n)
-    first = 0
-    for i in range(1, n + 1 if dropped else 0):
-        if i == n or words[i] ^ words[i - 1] > mask:
-            if i - first > 1:
-                for position in range(first, i):
-                    words[position] &= mask
-                sort_positions(how, x, words + first, i - first, position_bits, False)
-            first = i
-    for i in range(n):
+    sort_words(words, spare, n, first, last)
+    if dropped:  # Words outside the range may tie with those at its ends.
+        for i in range(first - 1, -1, -1):
+            if words[i] ^ words[first] <= mask:
+                first -= 1
+                words[i], words[first] = words[first], words[i]
+        for i in range(last, n):
+            if words[i] ^ words[last - 1] <= mask:
+                words[i], words[last] = words[last], words[i]
+                last += 1
+        start = first
+        for i in range(first + 1, last + 1):
+            if i == last or words[i] ^ words[i - 1] > mask:
+                if i - start > 1:
+                    for position in range(start, i):
+                        words[position] &= mask
+                    sort_positions(
+                        x, flip, words + start, spare, i - start, position_bits, False, 0, i - start
+                    )
+                start = i
+    for i in range(first, last):
         words[i] &= mask
 
 
@@ -224,24 +216,23 @@ cdef inline int64_t least_key(sortable* x, int64_t n, int32_t flip) noexcept nog
     return narrow if sizeof(sortable) == 4 else wide
 
 
-cdef inline int64_t shortlist(Ordering* how, sortable* x, int64_t n, int64_t* words) noexcept nogil:
+cdef inline int64_t shortlist(
+    sortable* x, int32_t flip, int64_t n, int64_t k, int64_t* words, int64_t* spare
+) noexcept nogil:
     """List, in order, a few positions that include the first k of the sort. Returns how many.
 
     The line is cut into stretches. At least k elements are as good as the k-th best of the
     stretches' best, so no worse element, and no worse stretch, need be looked at again.
     """
-    cdef int64_t length = max(32, <int64_t>sqrt(n // how.k) & -32), count = (n - 1) // length + 1
-    cdef int64_t* bests = words + n
-    cdef int32_t flip = -how.descending
-    cdef Ordering ascending = how[0]
+    cdef int64_t length = max(32, <int64_t>sqrt(n // k) & -32), count = (n - 1) // length + 1
+    cdef int64_t* bests = spare + count
     cdef int64_t s, i, bound, found = 0, ties = 0, own
     for s in range(count):
         bests[s] = least_key(x + s * length, min(length, n - s * length), flip)
-    ascending.descending = False
-    sort_positions(&ascending, bests, words, count, bit_length(count), True)
-    bound = bests[words[how.k - 1]]
+    sort_positions(bests, 0, words, spare, count, bit_length(count), True, k - 1, k)
+    bound = bests[words[k - 1]]
     for s in range(count):
-        if bests[s] < bound or (bests[s] == bound and ties < how.k):
+        if bests[s] < bound or (bests[s] == bound and ties < k):
             for i in range(s * length, min(n, (s + 1) * length)):
                 own = key(x[i], flip)
                 words[found] = i
@@ -250,28 +241,40 @@ cdef inline int64_t shortlist(Ordering* how, sortable* x, int64_t n, int64_t* wo
     return found
 
 
+cdef inline int64_t middle_rank(sortable* x, int64_t n, Middle middle) noexcept nogil:
+    cdef int64_t numbers = n, i
+    if sortable is float or sortable is double:
+        for i in range(n):
+            numbers -= x[i] != x[i]
+    return numbers if numbers < n and middle == MEDIAN else max(numbers - 1, 0) // 2
+
+
 cdef inline void sort_rows(Batch* batch, sortable* like) noexcept nogil:
     cdef Ordering* how = <Ordering*>batch.settings
-    cdef int64_t n = batch.n, k = how.k, row, i, found
+    cdef int64_t n = batch.n, k = how.k, skip = how.skip, row, i, found
+    cdef int32_t flip = -how.descending
+    cdef int64_t* spare = <int64_t*>batch.scratch
     cdef sortable* x
     cdef sortable* values
     cdef int64_t* positions
-    cdef int64_t* words
+    cdef int64_t* words = spare + n  # not the result, to which another thread might write
+    cdef bint listed
     for row in range(batch.count):
         x = <sortable*>batch.data[0] + row * batch.pitch[0]
         positions = <int64_t*>batch.data[1] + row * batch.pitch[1]
-        words = positions if k == n else <int64_t*>batch.scratch
-        found = shortlist(how, x, n, words) if n >= 64 * k else 0
-        if found >= k:  # The list is short only if another thread is writing to the line.
-            sort_positions(how, x, words, found, bit_length(n), False)
-        else:
-            sort_positions(how, x, words, n, bit_length(n), True)
-        for i in range(k if k < n else 0):
-            positions[i] = words[i]
+        if how.middle != NO_MIDDLE:
+            skip = middle_rank(x, n, how.middle)
+        found = shortlist(x, flip, n, skip + k, words, spare) if n >= 128 * (skip + k) else 0
+        listed = found >= skip + k  # A list is too short only if another thread writes to the line.
+        sort_positions(
+            x, flip, words, spare, found if listed else n, bit_length(n), not listed, skip, skip + k
+        )
+        for i in range(k):
+            positions[i] = words[skip + i]
         if how.wants_values:
             values = <sortable*>batch.data[2] + row * batch.pitch[2]
             for i in range(k):
-                values[i] = x[positions[i]]
+                values[i] = x[words[skip + i]]
 
 
 cdef inline void running_extreme_rows(Batch* batch, sortable* like) noexcept nogil:
@@ -312,39 +315,41 @@ cdef inline void search_some(
 ) noexcept nogil:
     """The searches go in step and without branches, so that their loads overlap."""
     cdef int64_t found[SIDE_BY_SIDE]
-    cdef int64_t half
+    cdef int64_t half, left = length + 1  # the number of answers still possible
     cdef sortable boundary
-    cdef bint beyond
+    cdef int64_t below
     cdef int i
     for i in range(count):
         found[i] = 0
-    length += 1  # the number of answers still possible
-    while length > 1:
-        half = length // 2
+    while left > 1:
+        half = left >> 1
         for i in range(count):
             boundary = boundaries[found[i] + half - 1]
-            beyond = boundary > values[i] if right else boundary >= values[i]
-            if sortable is float or sortable is double:
-                beyond |= (boundary != boundary) & (values[i] == values[i])
-            found[i] += half & (beyond - 1)
-        length -= half
+            below = boundary <= values[i] if right else boundary < values[i]
+            found[i] += half & -below
+        left -= half
     for i in range(count):
         out[i] = found[i]
+        if sortable is float or sortable is double:
+            out[i] = found[i] if values[i] == values[i] else length
 
 
 cdef inline void search_chunk(Search* search, int64_t chunk, sortable* like) noexcept nogil:
     cdef int64_t at = chunk * SEARCHES, end = min(search.count, at + SEARCHES), line, stop
+    cdef sortable* values = <sortable*>search.values
     cdef sortable* boundaries
     while at < end:
         line = at // search.each
         boundaries = <sortable*>search.boundaries + line * search.length
         stop = min(end, (line + 1) * search.each)
-        while at < stop:
+        while at + SIDE_BY_SIDE <= stop:
             search_some(
-                boundaries, search.length, <sortable*>search.values + at, search.out + at,
-                min(stop - at, SIDE_BY_SIDE), search.right,
+                boundaries, search.length, values + at, search.out + at, SIDE_BY_SIDE, search.right
             )
-            at = min(stop, at + SIDE_BY_SIDE)
+            at += SIDE_BY_SIDE
+        for at in range(at, stop):
+            search_some(boundaries, search.length, values + at, search.out + at, 1, search.right)
+        at = stop
 
 
 cdef void search_task(void* context, int64_t chunk) noexcept nogil:

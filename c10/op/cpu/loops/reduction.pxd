@@ -7,7 +7,11 @@ from c10.guts.dtype cimport DType
 cdef enum Fold:
     SUM
     PRODUCT
-    SQUARES  # the sum of squares
+    # Sums of floating terms.
+    SQUARES
+    MAGNITUDES
+    NUMBERS  # those that are not NaN
+    # These keep their elements' type.
     MAX
     MIN
     # These have a second result.

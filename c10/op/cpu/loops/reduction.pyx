@@ -8,8 +8,8 @@ from c10.guts.dtype cimport (
 from c10.guts.geometry cimport magnitude
 from c10.op.cpu.loops.arithmetic cimport real
 from c10.op.cpu.loops.fold cimport (
-    Max, Min, Peak, Product, Squares, Sum, extreme, fold_row, identity, join, join_four, join_lanes,
-    operation, term,
+    Magnitudes, Max, Min, Numbers, Peak, Product, Squares, Sum, extreme, fold_row, identity, join,
+    join_four, join_lanes, operation, term,
 )
 from c10.op.cpu.loops.lanes cimport (
     at, int32s, int64s, iota, first_lane, lanes, load_some, reals, set_first, splat,
@@ -268,7 +268,7 @@ cdef inline void merge_as(
     cdef wide old, new, kept, offered
     cdef bint wins, largest = fold == MAX or fold == ARGMAX
     cdef int64_t i
-    if fold == SUM or fold == SQUARES:
+    if fold < MAX and fold != PRODUCT:
         for i in range(n):
             totals[i] += more[i]
     elif fold == PRODUCT:
@@ -322,7 +322,7 @@ cdef void divide(void* x, DType dtype, int64_t n, double divisor, bint root) noe
 cdef DType fold_dtype(Fold fold, DType dtype) noexcept nogil:
     if is_floating(dtype):
         return arithmetic_dtype(dtype)
-    if fold == SQUARES or fold == MOMENTS:
+    if SQUARES <= fold <= NUMBERS or fold == MOMENTS:
         return FLOAT64
     if fold < MAX or dtype == INT64:
         return INT64
@@ -337,22 +337,24 @@ cdef void enter(int fold, int dtype, void* along, void* across) noexcept:
     loops[fold][dtype][0], loops[fold][dtype][1] = <FoldLoop>along, <FoldLoop>across
 
 
+cdef inline void enter_fold(int fold, int dtype, vector* like, operation* how) noexcept:
+    enter(fold, dtype, <void*>fold_along[vector, operation], <void*>fold_across[vector, operation])
+
+
 cdef inline void enter_folds(int dtype, vector* like) noexcept:
-    enter(MAX, dtype, <void*>fold_along[vector, Max], <void*>fold_across[vector, Max])
-    enter(MIN, dtype, <void*>fold_along[vector, Min], <void*>fold_across[vector, Min])
+    enter_fold(MAX, dtype, like, <Max*>NULL)
+    enter_fold(MIN, dtype, like, <Min*>NULL)
     if vector in ranked:
         enter(ARGMAX, dtype, <void*>find_along[vector, Max], <void*>find_across[vector, Max])
         enter(ARGMIN, dtype, <void*>find_along[vector, Min], <void*>find_across[vector, Min])
     if vector in reals or vector is int64s:
-        enter(SUM, dtype, <void*>fold_along[vector, Sum], <void*>fold_across[vector, Sum])
-        enter(
-            PRODUCT, dtype, <void*>fold_along[vector, Product], <void*>fold_across[vector, Product]
-        )
+        enter_fold(SUM, dtype, like, <Sum*>NULL)
+        enter_fold(PRODUCT, dtype, like, <Product*>NULL)
     if vector in reals:
+        enter_fold(SQUARES, dtype, like, <Squares*>NULL)
+        enter_fold(MAGNITUDES, dtype, like, <Magnitudes*>NULL)
+        enter_fold(NUMBERS, dtype, like, <Numbers*>NULL)
         enter(MOMENTS, dtype, <void*>moments_along[vector], <void*>moments_across[vector])
-        enter(
-            SQUARES, dtype, <void*>fold_along[vector, Squares], <void*>fold_across[vector, Squares]
-        )
 
 
 enter_folds(BOOL, <uint8s*>NULL)
