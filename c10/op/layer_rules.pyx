@@ -92,7 +92,9 @@ cdef int check_classes(tuple shape, TensorImpl target, Tensor weight, str reduct
             f"got {shape}, {shape_of(target)} and {reduction!r}"
         )
     if target.dtype != INT64 and target.dtype != UINT8:
-        raise RuntimeError(f"nll_loss: expected a target of c10.int64, got {dtype_of(target.dtype)}")
+        raise RuntimeError(
+            f"nll_loss: expected a target of c10.int64, got {dtype_of(target.dtype)}"
+        )
     if weight is not None and not has_shape(weight.impl, shape[1:]):
         raise RuntimeError(
             f"nll_loss: expected a weight for each of {shape[1]} classes, "

@@ -48,4 +48,6 @@ cdef struct Call:
 # A kernel in Cython, which takes its input unconverted where converting would lose nothing.
 cdef class ReductionKernel:
     # `second` is None unless the op has two results. False leaves the call to the definition.
-    cdef bint launch(self, TensorImpl first, TensorImpl second, TensorImpl input, Call* call) except -1
+    cdef bint launch(
+        self, TensorImpl first, TensorImpl second, TensorImpl input, Call* call
+    ) except -1

@@ -27,12 +27,14 @@ cdef struct Plan:
 
 
 cdef class ReductionKernel:
-    cdef bint launch(self, TensorImpl first, TensorImpl second, TensorImpl input, Call* call) except -1:
+    cdef bint launch(
+        self, TensorImpl first, TensorImpl second, TensorImpl input, Call* call
+    ) except -1:
         return False
 
 
 cdef class Reduction(Op):
-    """An op that reduces dimensions of its first argument. It may take `dim`, `keepdim` and `dtype`.
+    """An op that reduces dimensions of its input. It may take `dim`, `keepdim` and `dtype`.
 
     Its body, unless it is a primitive, is its definition. That gets an input that has at least one
     dimension and the dtype to compute in, and a `dim` counted from the front: a tuple, or an int if
@@ -57,7 +59,8 @@ cdef class Reduction(Op):
         self.takes, self.refusal, self.if_empty = takes, refusal, if_empty
         if not 1 <= len(gives) <= 2 or self.signature.annotations[:1] != ("Tensor",):
             raise TypeError(f"{self.name}: expected a Tensor first, and one or two results")
-        self.result_count, self.gives[0], self.gives[1] = len(gives), gives[0], gives[len(gives) - 1]
+        self.result_count = len(gives)
+        self.gives[0], self.gives[1] = gives[0], gives[len(gives) - 1]
         self.dim_index = index_of(self, "dim", ("int", "int | None", "Ints", "Ints | None"))
         self.keepdim_index = index_of(self, "keepdim", ("bool",))
         self.dtype_index = index_of(self, "dtype", ("dtype | None",))
@@ -92,7 +95,7 @@ cdef class Reduction(Op):
         if out.impl.numel == 0:
             pass
         elif isinstance(kernel, ReductionKernel):
-            if input.impl.dtype != plan.dtype and promote(input.impl.dtype, plan.dtype) != plan.dtype:
+            if promote(input.impl.dtype, plan.dtype) != plan.dtype:
                 input = input.to(dtype_of(plan.dtype))
             if not (<ReductionKernel>kernel).launch(
                 out.impl, None if second is None else second.impl, input.impl, &plan.call

@@ -121,7 +121,7 @@ def isin(
 
 
 def _runs(items: Tensor) -> tuple[Tensor, Tensor]:
-    """Whether each item along dimension 0 starts a run of equal ones, and where those that do are."""
+    """Whether each item along dimension 0 starts a run of equal ones, and where the runs start."""
     starts = items.new_ones(items.shape[0], dtype=dtypes["bool"])
     differs = items[1:] != items[:-1]
     starts[1:] = differs.flatten(1).any(1) if differs.ndim > 1 else differs
@@ -129,7 +129,7 @@ def _runs(items: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _lexical_order(items: Tensor) -> Tensor:
-    """The order of the items along dimension 0: stable sorts, from the last element to the first."""
+    """The order of the items along dimension 0: stable sorts, by the last element first."""
     order = ops.arange(items.shape[0], device=items.device)
     for column in reversed(items.unsqueeze(-1).flatten(1).unbind(1) if items.numel() else ()):
         order = order[column[order].argsort()]

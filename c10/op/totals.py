@@ -90,7 +90,9 @@ def count_nonzero(input: Tensor, dim: Ints | None = None) -> Tensor:
 @reduction(
     forms=0,
     takes=FLOATING,
-    derivative=lambda grad, input, dim: ops.where(input.isnan(), 0, unreduce(grad, input.shape, dim)),
+    derivative=lambda grad, input, dim: ops.where(
+        input.isnan(), 0, unreduce(grad, input.shape, dim)
+    ),
     group="wide",
 )
 def sum_of_numbers(input: Tensor, dim: Ints | None = None, keepdim: bool = False) -> Tensor:

@@ -114,7 +114,16 @@ def test_sorts_are_stable(dtype, layout):
 def test_sorting_special_floats(dtype, length):
     rng = np.random.default_rng(2)
     a = rng.normal(size=length).astype(dtype)
-    specials = [np.nan, -np.nan, np.inf, -np.inf, 0.0, -0.0, 0.0, np.finfo(dtype).smallest_subnormal]
+    specials = [
+        np.nan,
+        -np.nan,
+        np.inf,
+        -np.inf,
+        0.0,
+        -0.0,
+        0.0,
+        np.finfo(dtype).smallest_subnormal,
+    ]
     a[rng.permutation(length)[: len(specials)]] = specials
     check_sorts(a, 0)
 

@@ -30,7 +30,9 @@ def test_elementwise_losses(loss, reduction):
     def function(x, t):
         return loss(x, t, reduction=reduction)
 
-    np.testing.assert_allclose(function(*inputs).detach(), REDUCE[reduction](FORMULAS[loss](*arrays)))
+    np.testing.assert_allclose(
+        function(*inputs).detach(), REDUCE[reduction](FORMULAS[loss](*arrays))
+    )
     assert c10.autograd.gradcheck(function, inputs) and c10.autograd.gradgradcheck(function, inputs)
 
 
@@ -49,7 +51,10 @@ def test_class_losses(shape, weighted, reduction):
     options = {"ignore_index": 1, "reduction": reduction}
     options["weight"] = c10.from_numpy(by_class) if weighted else None
     x, target = c10.tensor(a, requires_grad=True), c10.from_numpy(classes)
-    for got in F.cross_entropy(x, target, **options), F.nll_loss(x.log_softmax(1), target, **options):
+    for got in (
+        F.cross_entropy(x, target, **options),
+        F.nll_loss(x.log_softmax(1), target, **options),
+    ):
         np.testing.assert_allclose(got.detach(), want if reduction == "none" else want.sum())
         (grad,) = c10.autograd.grad(got.sum() * 2, x)
         np.testing.assert_allclose(grad, 2 * share[:, None] * (special.softmax(a, 1) - one_hot))

@@ -141,7 +141,9 @@ cdef class SortKernel(ReductionKernel):
     def __init__(self, direction):
         self.direction = direction
 
-    cdef bint launch(self, TensorImpl first, TensorImpl second, TensorImpl input, Call* call) except -1:
+    cdef bint launch(
+        self, TensorImpl first, TensorImpl second, TensorImpl input, Call* call
+    ) except -1:
         cdef Ordering how = Ordering(<object>call.args[self.direction], 0, 0, NO_MIDDLE, False)
         if second is None:
             first, second = None, first
@@ -155,7 +157,9 @@ cdef class RankKernel(ReductionKernel):
     def __init__(self, Middle middle):
         self.middle = middle
 
-    cdef bint launch(self, TensorImpl first, TensorImpl second, TensorImpl input, Call* call) except -1:
+    cdef bint launch(
+        self, TensorImpl first, TensorImpl second, TensorImpl input, Call* call
+    ) except -1:
         cdef int64_t skip = <object>call.args[1] - 1 if self.middle == NO_MIDDLE else 0
         cdef Ordering how = Ordering(False, skip, 1, self.middle, False)
         run_ordering(&how, True, first, second, input, call)
@@ -168,7 +172,9 @@ cdef class RunningKernel(ReductionKernel):
     def __init__(self, *, largest):
         self.largest = largest
 
-    cdef bint launch(self, TensorImpl first, TensorImpl second, TensorImpl input, Call* call) except -1:
+    cdef bint launch(
+        self, TensorImpl first, TensorImpl second, TensorImpl input, Call* call
+    ) except -1:
         cdef Ordering how = Ordering(self.largest, 0, 0, NO_MIDDLE, False)
         run_ordering(&how, False, first, second, input, call)
         return True
@@ -176,7 +182,7 @@ cdef class RunningKernel(ReductionKernel):
 
 @kernel("binary_search")
 def binary_search(Tensor out, Tensor boundaries, Tensor values, bint right):
-    cdef DType dtype = arithmetic_dtype(values.impl.dtype) if is_floating(values.impl.dtype) else INT64
+    cdef DType dtype = <DType>max(arithmetic_dtype(values.impl.dtype), INT64)
     cdef int last = dim_of(boundaries.impl) - 1
     cdef int64_t count = out.impl.numel
     cdef TensorImpl edges = dense(boundaries.impl, dtype, "searchsorted")

@@ -17,7 +17,7 @@ from c10.op.cpu.loops.normalization cimport (
     ChannelNorm, LayerNorm, channel_norm_task, layer_norm_loop,
 )
 from c10.op.cpu.loops.softmax cimport CROSS_ENTROPY, CROSS_ENTROPY_BACKWARD, Form, softmax_loop
-from c10.op.cpu.staging cimport copy_elements, dense, dense_room
+from c10.op.cpu.staging cimport byte_stride, copy_elements, dense, dense_room
 from c10.op.cpu.tile cimport pieces
 
 from c10.op.cpu.backend import kernel
@@ -228,7 +228,8 @@ cdef int run_cross_entropy(Form form, TensorImpl input, double* labels, Operand 
     cdef Lines lines
     begin_lines(&lines, input, 1, 2)
     add_lines(&lines, input, out.loop_dtype)
-    lines.operands[1], lines.operands[2] = Operand(<char*>labels, FLOAT64, FLOAT64, &strides[0], 2), out
+    lines.operands[1] = Operand(<char*>labels, FLOAT64, FLOAT64, &strides[0], 2)
+    lines.operands[2] = out
     lines.count, lines.rows, lines.settings = 3, softmax_loop(out.loop_dtype, False), &form
     run_lines(&lines)
     return 0
@@ -246,7 +247,8 @@ def class_loss(
     cdef Storage scratch = doubles(3 * rows)
     cdef double* labels = <double*>scratch.data
     cdef double* losses = labels + 2 * rows
-    cdef double weights = read_labels(labels, target, weight, sizes_of(x)[1], ignore_index), total = 0
+    cdef double weights = read_labels(labels, target, weight, sizes_of(x)[1], ignore_index)
+    cdef double total = 0
     cdef char* data = data_of(x)
     if logits:
         run_cross_entropy(
@@ -275,7 +277,7 @@ def class_loss_backward(
 ):
     cdef TensorImpl result = out.impl
     cdef int64_t rows = sizes_of(result)[0], classes = sizes_of(result)[1], row
-    cdef int64_t step = strides_of(grad.impl)[0] * itemsize(grad.impl.dtype) if dim_of(grad.impl) else 0
+    cdef int64_t step = byte_stride(grad.impl, 1)
     cdef Storage scratch = doubles(2 * rows)
     cdef double* labels = <double*>scratch.data
     cdef double weights = read_labels(labels, target, weight, classes, ignore_index)

@@ -24,16 +24,20 @@ cdef class FoldKernel(ReductionKernel):
         """Take account of the op's own parameters. False if they call for its definition."""
         return True
 
-    cdef bint launch(self, TensorImpl first, TensorImpl second, TensorImpl input, Call* call) except -1:
+    cdef bint launch(
+        self, TensorImpl first, TensorImpl second, TensorImpl input, Call* call
+    ) except -1:
         cdef Request request
         cdef bint positions_only = second is None and (self.fold == ARGMAX or self.fold == ARGMIN)
         request.fold, request.root, request.divisor = self.fold, self.root, 1
         if self.mean:
             request.divisor = call.length
-        request.dtype = <DType>(BOOL if self.logical else input.dtype if positions_only else first.dtype)
+        request.dtype = <DType>(input.dtype if positions_only else first.dtype)
+        if self.logical:
+            request.dtype = BOOL
         request.data, request.data_dtype = data_of(input), <DType>input.dtype
-        request.dim, request.sizes, request.strides = dim_of(input), sizes_of(input), strides_of(input)
-        request.axes = call.axes
+        request.dim, request.axes = dim_of(input), call.axes
+        request.sizes, request.strides = sizes_of(input), strides_of(input)
         request.results[0] = request.results[1] = NULL
         request.results[positions_only] = data_of(first)
         request.result_dtypes[0] = request.result_dtypes[1] = <DType>first.dtype

@@ -24,4 +24,6 @@ cdef inline void copy_tile(Tile to, Tile source, int64_t rows, int64_t n) noexce
     if rows == 1 or (to.pitch == n * to.step and source.pitch == n * source.step):
         convert(to.data, to.dtype, to.step, source.data, source.dtype, source.step, rows * n)
     else:
-        copy_strided(to.data, to.dtype, strides, source.data, source.dtype, source_strides, sizes, 2)
+        copy_strided(
+            to.data, to.dtype, strides, source.data, source.dtype, source_strides, sizes, 2
+        )

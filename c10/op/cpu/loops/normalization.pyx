@@ -100,7 +100,9 @@ cdef inline void add_products(
         sums.hd += total(part[3], n)
 
 
-cdef inline Statistics statistics(double center, Sums sums, double share, double eps) noexcept nogil:
+cdef inline Statistics statistics(
+    double center, Sums sums, double share, double eps
+) noexcept nogil:
     cdef double offset = sums.d * share, variance = sums.dd * share - offset * offset
     variance = 0 if variance < 0 else variance
     return Statistics(center, offset, variance, 1 / sqrt(variance + eps))
@@ -135,7 +137,9 @@ cdef inline void gradient_vector(
     reals* weight_sums, reals* bias_sums,
 ) noexcept nogil:
     cdef reals zero = splat(x, 0), g = load_some(at(grad, i), count, zero), h = g
-    cdef reals y = multiply_add_lanes(load_some(at(x, i), count, zero) - terms[0], terms[1], terms[2])
+    cdef reals y = multiply_add_lanes(
+        load_some(at(x, i), count, zero) - terms[0], terms[1], terms[2]
+    )
     if weight != NULL:
         h = g * load_some(at(weight, i), count, zero)
     store_some(at(out, i), count, multiply_add_lanes(y, terms[5], h * terms[3] + terms[4]))
@@ -216,7 +220,9 @@ cdef inline void layer_backward(Batch* batch, reals* like) noexcept nogil:
             found[row].center = center_of(x, n, share) if norm.centered else 0
         for row in range(rows):
             x, sums[row] = line(batch, 1, top + row, like), Sums(0, 0, 0, 0)
-            add_products(x, line(batch, 0, top + row, like), weight, n, found[row].center, &sums[row])
+            add_products(
+                x, line(batch, 0, top + row, like), weight, n, found[row].center, &sums[row]
+            )
             if not norm.centered:
                 sums[row].d = sums[row].h = 0
         for row in range(rows):
@@ -224,7 +230,8 @@ cdef inline void layer_backward(Batch* batch, reals* like) noexcept nogil:
         for row in range(rows):
             write_gradient(
                 line(batch, 1, top + row, like), line(batch, 0, top + row, like), n, found[row],
-                sums[row], share, 1, weight, line(batch, 2, top + row, like), weight_sums, bias_sums,
+                sums[row], share, 1, weight, line(batch, 2, top + row, like), weight_sums,
+                bias_sums,
             )
         top += rows
         if weight_sums != NULL and (top % FLUSH == 0 or top == batch.count):
@@ -294,7 +301,7 @@ cdef inline void channel_columns(ChannelNorm* norm, int64_t chunk, real* x) noex
     """Either pass over a matrix. The result is (x - center) * of_d + constant + grad * of_h."""
     cdef double[4][MAX_COLUMNS] sums
     cdef real[MAX_COLUMNS] center, of_d, constant, of_h
-    cdef int64_t first = chunk * norm.groups_per_chunk, row, j, at
+    cdef int64_t first = chunk * norm.groups_per_chunk, row, j, i
     cdef int64_t width = min(norm.groups_per_chunk, norm.groups - first)
     cdef real* grad = <real*>norm.grad
     cdef real* out = <real*>norm.out
@@ -304,38 +311,41 @@ cdef inline void channel_columns(ChannelNorm* norm, int64_t chunk, real* x) noex
         center[j] = <real>norm.first[first + j] if norm.given else x[first + j]
         sums[0][j] = sums[1][j] = sums[2][j] = sums[3][j] = 0
     for row in range(0 if norm.given else norm.runs):
-        at = row * norm.channels + first
+        i = row * norm.channels + first
         for j in range(width):
-            d = <double>x[at + j] - center[j]
+            d = <double>x[i + j] - center[j]
             sums[0][j], sums[1][j] = sums[0][j] + d, sums[1][j] + d * d
             if grad != NULL:
-                sums[2][j], sums[3][j] = sums[2][j] + grad[at + j], sums[3][j] + grad[at + j] * d
+                sums[2][j], sums[3][j] = sums[2][j] + grad[i + j], sums[3][j] + grad[i + j] * d
     for j in range(width):
-        at = first + j
+        i = first + j
         if norm.given:
-            found = given(norm, at, center[j])
+            found = given(norm, i, center[j])
         else:
             found = statistics(center[j], Sums(sums[0][j], sums[1][j], 0, 0), share, norm.eps)
-        weight = found.scale * (1 if norm.weight == NULL else (<real*>norm.weight)[at])
+        weight = found.scale * (1 if norm.weight == NULL else (<real*>norm.weight)[i])
         if grad == NULL:
             of_d[j] = weight
-            constant[j] = (0 if norm.bias == NULL else (<real*>norm.bias)[at]) - found.offset * weight
+            d = 0 if norm.bias == NULL else (<real*>norm.bias)[i]
+            constant[j] = d - found.offset * weight
             if not norm.given:
-                norm.first[at], norm.second[at] = center[j] + found.offset, found.variance
+                norm.first[i], norm.second[i] = center[j] + found.offset, found.variance
         else:
-            norm.first[at] = sums[2][j]
-            norm.second[at] = (sums[3][j] - found.offset * sums[2][j]) * found.scale
-            along = -norm.second[at] * share * found.scale * weight
+            norm.first[i] = sums[2][j]
+            norm.second[i] = (sums[3][j] - found.offset * sums[2][j]) * found.scale
+            along = -norm.second[i] * share * found.scale * weight
             of_h[j], of_d[j] = weight, along
             constant[j] = -sums[2][j] * share * weight - found.offset * along
     for row in range(norm.runs):
-        at = row * norm.channels + first
+        i = row * norm.channels + first
         if grad == NULL:
             for j in range(width):
-                out[at + j] = (x[at + j] - center[j]) * of_d[j] + constant[j]
+                out[i + j] = (x[i + j] - center[j]) * of_d[j] + constant[j]
         else:
             for j in range(width):
-                out[at + j] = (x[at + j] - center[j]) * of_d[j] + constant[j] + grad[at + j] * of_h[j]
+                out[i + j] = (
+                    (x[i + j] - center[j]) * of_d[j] + constant[j] + grad[i + j] * of_h[j]
+                )
 
 
 cdef inline void run_channels(ChannelNorm* norm, int64_t chunk, reals* like) noexcept nogil:

@@ -59,7 +59,9 @@ cdef inline void scan_some(
             out[line * out_apart + i * out_step] = <summand>totals[line]
 
 
-cdef inline void scan_lines(Batch* batch, summand* like, bint columns, running start) noexcept nogil:
+cdef inline void scan_lines(
+    Batch* batch, summand* like, bint columns, running start
+) noexcept nogil:
     """One line would wait on each addition, so up to four run side by side."""
     cdef int64_t first = 0
     while first + 4 <= batch.count:

@@ -86,9 +86,8 @@ cdef void sort_few(int64_t* words, int64_t n) noexcept nogil:
         rank_words(words, n, 2)
 
 
-cdef inline int64_t choose_pivot(int64_t* words, int64_t n) noexcept nogil:
+cdef inline int64_t choose_pivot(int64_t* words, int64_t* sample, int64_t n) noexcept nogil:
     """The median of a sample. Its places vary with the address, so no input is always slow."""
-    cdef int64_t[4 * MAX_LANES] sample
     cdef int64_t count = 4 * WIDTH - 1 if n > 1024 else 7 if n > 128 else 3
     cdef int64_t step = n // count, i
     cdef uint64_t state = <uint64_t>words + n
@@ -104,7 +103,7 @@ cdef inline int64_t choose_pivot(int64_t* words, int64_t n) noexcept nogil:
 cdef int64_t partition(int64_t* words, int64_t* spare, int64_t n) noexcept nogil:
     """Bring the words below a pivot first, and return how many they are: from 1 to n - 1."""
     cdef int64s* like = NULL
-    cdef int64_t pivot = choose_pivot(words, n), low = 0, high = n, i = 0, word
+    cdef int64_t pivot = choose_pivot(words, spare, n), low = 0, high = n, i = 0, word
     cdef int64s pivots = splat(like, pivot), v
     cdef int bits
     # Each vector goes whole to both sides; what doesn't belong there is overwritten by the next.

@@ -6,12 +6,13 @@ import sys
 from pathlib import Path
 
 import pytest
-
 from c10.cpu.capability import capabilities, capability
 
 HERE = Path(__file__).parent
 FILES = [HERE / f"test_{name}.py" for name in ("accuracy", "algebra", "cast")]
-FILES += [HERE.parents[1] / f"test_{name}.py" for name in ("reductions", "linewise", "normalization")]
+FILES += [
+    HERE.parents[1] / f"test_{name}.py" for name in ("reductions", "linewise", "normalization")
+]
 
 
 @pytest.mark.parametrize("variant", [name for name in capabilities() if name != capability()])
