@@ -26,6 +26,7 @@ class _Recurrent(Layer):
         proj_size=0, num_layers=1, bias=True, batch_first=False, dropout=0, bidirectional=False
     )
     _gates: int
+    _sums_maps = True  # so that one bias can do for both
     proj_size = 0
 
     def _step(self, from_input: Tensor, from_hidden: Tensor, state: State) -> State:
@@ -96,6 +97,7 @@ class _Plain(_Recurrent):
 
 class _Gated(_Recurrent):
     _gates = 3
+    _sums_maps = False
 
     def _step(self, from_input: Tensor, from_hidden: Tensor, state: State) -> State:
         return (ops.gru_gates(from_input, from_hidden, state[0]),)
@@ -114,14 +116,14 @@ class _LongShortTerm(_Recurrent):
         return self.proj_size or self.hidden_size, self.hidden_size
 
     def _step(self, from_input: Tensor, from_hidden: Tensor, state: State) -> State:
-        return ops.lstm_gates(from_input, from_hidden, state[1])
+        return ops.lstm_gates(from_input + from_hidden, state[1])
 
     def _scan(
         self, from_input: Tensor, weight: Tensor, bias: Any, projection: Any, state: State
     ) -> tuple[Tensor, State]:
         if projection is not None:
             return super()._scan(from_input, weight, bias, projection, state)
-        hiddens, cells = ops.lstm_scan(from_input, weight, bias, *state)
+        hiddens, cells, _ = ops.lstm_scan(from_input, weight, *state)
         return hiddens, (hiddens[-1], cells[-1])
 
 
@@ -217,6 +219,8 @@ class RNNBase(_Recurrent):
         order = -1 if suffix.endswith("_reverse") else 1
         # Stretches of steps in which no sequence ends, as (steps, batch size).
         spans = [(len(list(steps)), size) for size, steps in itertools.groupby(batch_sizes)]
+        if self.bias and self._sums_maps:
+            bias_ih, bias_hh = bias_ih + bias_hh, None
         rows = F.linear(rows, weight_ih, bias_ih)
         pieces = rows.split([steps * size for steps, size in spans]) if spans[1:] else [rows]
         state, finished, outputs = start, [], []

@@ -1,8 +1,8 @@
 """The elementwise halves of LSTM and GRU cells, each as one op with one op as its derivative.
 
 `from_input` and `from_hidden` are the affine maps of a cell's input and hidden state. They hold
-the gates side by side along the last dimension. The derivatives work the gates out again, which
-costs less than keeping them.
+the gates side by side along the last dimension. An LSTM needs only their sum, `gates`. The
+derivatives apply the activations again, which costs less than keeping them.
 """
 
 from __future__ import annotations
@@ -16,11 +16,11 @@ if TYPE_CHECKING:
     from typing import Any
 
 
-def _check(op: str, gates: int, maps: tuple[Tensor, Tensor], state: Tensor, *grads: Tensor) -> None:
+def _check(op: str, gates: int, maps: tuple[Tensor, ...], state: Tensor, *grads: Tensor) -> None:
     shape, dtype = state.shape, state.dtype
     wide = (*shape[:-1], gates * shape[-1]) if shape else None
     for place, tensor in enumerate((*maps, *grads)):
-        wanted = wide if place < 2 else shape
+        wanted = wide if place < len(maps) else shape
         if tensor.shape != wanted or tensor.dtype is not dtype or not dtype.is_floating_point:
             raise RuntimeError(
                 f"{op}: expected floating tensors of {dtype} with {gates} gates for a state of "
@@ -28,16 +28,12 @@ def _check(op: str, gates: int, maps: tuple[Tensor, Tensor], state: Tensor, *gra
             )
 
 
-def _sample(gates: int, states: int) -> Any:
-    def sample(make: Any, n: int) -> tuple[Tensor, ...]:
-        return make(n, gates * n), make(n, gates * n), *(make(n, n) for _ in range(states))
-
-    return sample
+def _sample(gates: int, maps: int, states: int) -> Any:
+    return lambda make, n: tuple(make(n, width) for width in [gates * n] * maps + [n] * states)
 
 
-def _lstm_derivative(grad: Any, from_input: Tensor, from_hidden: Tensor, cell: Tensor) -> Any:
-    gates, previous = ops.lstm_gates_backward(from_input, from_hidden, cell, *grad)
-    return gates, gates, previous
+def _lstm_derivative(grad: Any, gates: Tensor, cell: Tensor) -> Any:
+    return ops.lstm_gates_backward(gates, cell, *grad)
 
 
 def _gru_derivative(grad: Any, from_input: Tensor, from_hidden: Tensor, hidden: Tensor) -> Any:
@@ -45,32 +41,29 @@ def _gru_derivative(grad: Any, from_input: Tensor, from_hidden: Tensor, hidden: 
 
 
 @structured(
-    forms=0,
-    group="nn",
-    derivative={("from_input", "from_hidden", "cell"): _lstm_derivative},
-    sample=_sample(4, 1),
+    forms=0, group="nn", derivative={("gates", "cell"): _lstm_derivative}, sample=_sample(4, 1, 1)
 )
-def lstm_gates(from_input: Tensor, from_hidden: Tensor, cell: Tensor) -> Launch:
+def lstm_gates(gates: Tensor, cell: Tensor) -> Launch:
     """The next hidden state and cell, from the input, forget, candidate and output gates."""
-    _check("lstm_gates", 4, (from_input, from_hidden), cell)
-    return (cell.new_empty(cell.shape), cell.new_empty(cell.shape)), from_input, from_hidden, cell
+    _check("lstm_gates", 4, (gates,), cell)
+    return (cell.new_empty(cell.shape), cell.new_empty(cell.shape)), gates, cell
 
 
-@structured(forms=0, group="nn", sample=_sample(4, 3))
+@structured(forms=0, group="nn", sample=_sample(4, 1, 3))
 def lstm_gates_backward(
-    from_input: Tensor, from_hidden: Tensor, cell: Tensor, grad_hidden: Tensor, grad_cell: Tensor
+    gates: Tensor, cell: Tensor, grad_hidden: Tensor, grad_cell: Tensor
 ) -> Launch:
-    """The gradients of either affine map and of the previous cell."""
-    _check("lstm_gates_backward", 4, (from_input, from_hidden), cell, grad_hidden, grad_cell)
-    results = cell.new_empty(from_input.shape), cell.new_empty(cell.shape)
-    return results, from_input, from_hidden, cell, grad_hidden, grad_cell
+    """The gradients of the gates and of the previous cell."""
+    _check("lstm_gates_backward", 4, (gates,), cell, grad_hidden, grad_cell)
+    results = cell.new_empty(gates.shape), cell.new_empty(cell.shape)
+    return results, gates, cell, grad_hidden, grad_cell
 
 
 @structured(
     forms=0,
     group="nn",
     derivative={("from_input", "from_hidden", "hidden"): _gru_derivative},
-    sample=_sample(3, 1),
+    sample=_sample(3, 2, 1),
 )
 def gru_gates(from_input: Tensor, from_hidden: Tensor, hidden: Tensor) -> Launch:
     """The next hidden state, from the reset, update and candidate gates."""
@@ -78,7 +71,7 @@ def gru_gates(from_input: Tensor, from_hidden: Tensor, hidden: Tensor) -> Launch
     return hidden.new_empty(hidden.shape), from_input, from_hidden, hidden
 
 
-@structured(forms=0, group="nn", sample=_sample(3, 2))
+@structured(forms=0, group="nn", sample=_sample(3, 2, 2))
 def gru_gates_backward(
     from_input: Tensor, from_hidden: Tensor, hidden: Tensor, grad: Tensor
 ) -> Launch:
@@ -88,32 +81,30 @@ def gru_gates_backward(
     return results, from_input, from_hidden, hidden, grad
 
 
-def _lstm(from_input: Tensor, from_hidden: Tensor, cell: Tensor) -> tuple[Tensor, ...]:
-    admit, keep, candidate, emit = (from_input + from_hidden).chunk(4, -1)
+def _lstm(gates: Tensor, cell: Tensor) -> tuple[Tensor, ...]:
+    admit, keep, candidate, emit = gates.chunk(4, -1)
     admit, keep, candidate, emit = admit.sigmoid(), keep.sigmoid(), candidate.tanh(), emit.sigmoid()
     return admit, keep, candidate, emit, keep * cell + admit * candidate
 
 
 @lstm_gates.define
-def _(from_input: Tensor, from_hidden: Tensor, cell: Tensor) -> tuple[Tensor, Tensor]:
-    *_, emit, next_cell = _lstm(from_input, from_hidden, cell)
+def _(gates: Tensor, cell: Tensor) -> tuple[Tensor, Tensor]:
+    *_, emit, next_cell = _lstm(gates, cell)
     return emit * next_cell.tanh(), next_cell
 
 
 @lstm_gates_backward.define
-def _(
-    from_input: Tensor, from_hidden: Tensor, cell: Tensor, grad_hidden: Tensor, grad_cell: Tensor
-) -> tuple[Tensor, Tensor]:
-    admit, keep, candidate, emit, next_cell = _lstm(from_input, from_hidden, cell)
+def _(gates: Tensor, cell: Tensor, grad_hidden: Tensor, grad_cell: Tensor) -> tuple[Tensor, Tensor]:
+    admit, keep, candidate, emit, next_cell = _lstm(gates, cell)
     squashed = next_cell.tanh()
     grad_cell = grad_cell + grad_hidden * emit * (1 - squashed * squashed)
-    gates = [
+    grads = [
         grad_cell * candidate * admit * (1 - admit),
         grad_cell * cell * keep * (1 - keep),
         grad_cell * admit * (1 - candidate * candidate),
         grad_hidden * squashed * emit * (1 - emit),
     ]
-    return ops.cat(gates, -1), grad_cell * keep
+    return ops.cat(grads, -1), grad_cell * keep
 
 
 def _gru(from_input: Tensor, from_hidden: Tensor) -> tuple[Tensor, ...]:

@@ -1,8 +1,8 @@
 """LSTM and GRU cells run over a whole sequence, each as one op.
 
 `from_input` is (steps, batch, gates * width): the affine map of the input, made for all steps at
-once. `weight` and `bias` map the hidden state. In the derivative only the walk back through time
-is sequential; the products for all steps' gates and for the weight are each made once.
+once. `weight` maps the hidden state; an LSTM's second bias is part of `from_input`. In the
+derivative only the walk back through time is sequential, and the weight's gradient is one product.
 """
 
 from __future__ import annotations
@@ -39,19 +39,13 @@ def _check(op: str, weight: Tensor, shape: tuple[int, ...], *tensors: Tensor | N
             )
 
 
-def _forward_sample(gates: int, states: int) -> Any:
+def _sample(gates: int, kinds: str) -> Any:
+    """One tensor for each letter: a map, the weight, the bias, a state, or a state at each step."""
+
     def sample(make: Any, n: int) -> tuple[Tensor, ...]:
-        weights = make(gates * n, n, low=-0.1, high=0.1), make(gates * n)
-        return make(3, n, gates * n), *weights, *(make(n, n) for _ in range(states))
-
-    return sample
-
-
-def _backward_sample(gates: int, sequences: int) -> Any:
-    def sample(make: Any, n: int) -> tuple[Tensor, ...]:
-        maps = make(3, n, gates * n), make(3, n, gates * n)
-        weight = make(gates * n, n, low=-0.1, high=0.1)
-        return *maps, weight, *(make(3, n, n) for _ in range(sequences))
+        wide = gates * n
+        shapes = {"m": (3, n, wide), "w": (wide, n), "b": (wide,), "s": (n, n), "S": (3, n, n)}
+        return tuple(make(*shapes[kind]) / (max(n, 1) if kind == "w" else 1) for kind in kinds)
 
     return sample
 
@@ -61,25 +55,17 @@ def _before(first: Tensor, after: Tensor) -> Tensor:
     return ops.cat([first.unsqueeze(0), after[:-1]])
 
 
-def _affine_gradients(grad: Tensor, hiddens: Tensor, needs: Any) -> tuple[Any, Any]:
-    rows = grad.flatten(0, 1)
-    return rows.T @ hiddens.flatten(0, 1) if needs[1] else None, rows.sum(0) if needs[2] else None
+def _weight_gradient(grad: Tensor, hiddens: Tensor) -> Tensor:
+    return grad.flatten(0, 1).T @ hiddens.flatten(0, 1)
 
 
 def _lstm_derivative(
-    grad: Any,
-    result: Any,
-    needs: Any,
-    from_input: Tensor,
-    weight: Tensor,
-    bias: Tensor | None,
-    hidden: Tensor,
-    cell: Tensor,
+    grad: Any, result: Any, needs: Any, weight: Tensor, hidden: Tensor, cell: Tensor
 ) -> Any:
-    hiddens, cells = _before(hidden, result[0]), _before(cell, result[1])
-    maps = from_input, ops.linear(hiddens, weight, bias)
-    gates, *start = ops.lstm_scan_backward(*maps, weight, cells, *grad)
-    return gates, *_affine_gradients(gates, hiddens, needs), *start
+    hiddens, cells, gates = result
+    of_gates, *start = ops.lstm_scan_backward(gates, weight, _before(cell, cells), *grad)
+    of_weight = _weight_gradient(of_gates, _before(hidden, hiddens)) if needs[1] else None
+    return of_gates, of_weight, *start
 
 
 def _gru_derivative(
@@ -94,31 +80,29 @@ def _gru_derivative(
     hiddens = _before(hidden, result)
     maps = from_input, ops.linear(hiddens, weight, bias)
     of_input, of_hidden, start = ops.gru_scan_backward(*maps, weight, hiddens, grad)
-    return of_input, *_affine_gradients(of_hidden, hiddens, needs), start
+    of_weight = _weight_gradient(of_hidden, hiddens) if needs[1] else None
+    return of_input, of_weight, of_hidden.sum((0, 1)) if needs[2] else None, start
 
 
 @structured(
     forms=0,
     group="nn",
-    derivative={("from_input", "weight", "bias", "hidden", "cell"): _lstm_derivative},
-    sample=_forward_sample(4, 2),
+    derivative={("from_input", "weight", "hidden", "cell"): _lstm_derivative},
+    sample=_sample(4, "mwss"),
 )
-def lstm_scan(
-    from_input: Tensor, weight: Tensor, bias: Tensor | None, hidden: Tensor, cell: Tensor
-) -> Launch:
-    """The hidden state and the cell after each step."""
+def lstm_scan(from_input: Tensor, weight: Tensor, hidden: Tensor, cell: Tensor) -> Launch:
+    """The hidden state and the cell after each step, and the gates before their activations."""
     sizes = _sizes("lstm_scan", 4, from_input, weight)
     _check("lstm_scan", weight, sizes[1:], hidden, cell)
-    _check("lstm_scan", weight, (len(weight),), bias)
-    results = from_input.new_empty(sizes), from_input.new_empty(sizes)
-    return results, from_input, weight, bias, hidden, cell
+    results = tuple(map(from_input.new_empty, (sizes, sizes, from_input.shape)))
+    return results, from_input, weight, hidden, cell
 
 
 @structured(
     forms=0,
     group="nn",
     derivative={("from_input", "weight", "bias", "hidden"): _gru_derivative},
-    sample=_forward_sample(3, 1),
+    sample=_sample(3, "mwbs"),
 )
 def gru_scan(from_input: Tensor, weight: Tensor, bias: Tensor | None, hidden: Tensor) -> Launch:
     """The hidden state after each step."""
@@ -128,24 +112,24 @@ def gru_scan(from_input: Tensor, weight: Tensor, bias: Tensor | None, hidden: Te
     return from_input.new_empty(sizes), from_input, weight, bias, hidden
 
 
-@structured(forms=0, group="nn", sample=_backward_sample(4, 3))
+@structured(forms=0, group="nn", sample=_sample(4, "mwSSSm"))
 def lstm_scan_backward(
-    from_input: Tensor,
-    from_hidden: Tensor,
+    gates: Tensor,
     weight: Tensor,
     cells: Tensor,
     grad_hiddens: Tensor,
     grad_cells: Tensor,
+    grad_gates: Tensor,
 ) -> Launch:
-    """The gradients of either map and of the first hidden state and cell. `cells` precede steps."""
-    sizes = _sizes("lstm_scan_backward", 4, from_input, weight)
-    _check("lstm_scan_backward", weight, from_input.shape, from_hidden)
+    """The gradients of the gates and of the first hidden state and cell. `cells` precede steps."""
+    sizes = _sizes("lstm_scan_backward", 4, gates, weight)
+    _check("lstm_scan_backward", weight, gates.shape, grad_gates)
     _check("lstm_scan_backward", weight, sizes, cells, grad_hiddens, grad_cells)
-    results = tuple(map(from_input.new_empty, (from_input.shape, sizes[1:], sizes[1:])))
-    return results, from_input, from_hidden, weight, cells, grad_hiddens, grad_cells
+    results = tuple(map(gates.new_empty, (gates.shape, sizes[1:], sizes[1:])))
+    return results, gates, weight, cells, grad_hiddens, grad_cells, grad_gates
 
 
-@structured(forms=0, group="nn", sample=_backward_sample(3, 2))
+@structured(forms=0, group="nn", sample=_sample(3, "mmwSS"))
 def gru_scan_backward(
     from_input: Tensor, from_hidden: Tensor, weight: Tensor, hiddens: Tensor, grad_hiddens: Tensor
 ) -> Launch:
@@ -162,12 +146,13 @@ def _last_to_first(*sequences: Tensor) -> Any:
 
 
 @lstm_scan.define
-def _(from_input: Tensor, weight: Tensor, bias: Any, hidden: Tensor, cell: Tensor) -> Any:
-    states = []
+def _(from_input: Tensor, weight: Tensor, hidden: Tensor, cell: Tensor) -> Any:
+    steps = []
     for step in from_input.unbind(0):
-        hidden, cell = ops.lstm_gates(step, ops.linear(hidden, weight, bias), cell)
-        states.append((hidden, cell))
-    return tuple(map(ops.stack, zip(*states, strict=True)))
+        gates = ops.addmm(step, hidden, weight.T)
+        hidden, cell = ops.lstm_gates(gates, cell)
+        steps.append((hidden, cell, gates))
+    return tuple(map(ops.stack, zip(*steps, strict=True)))
 
 
 @gru_scan.define
@@ -180,14 +165,14 @@ def _(from_input: Tensor, weight: Tensor, bias: Any, hidden: Tensor) -> Tensor:
 
 
 @lstm_scan_backward.define
-def _(from_input: Tensor, from_hidden: Tensor, weight: Tensor, *sequences: Tensor) -> Any:
+def _(gates: Tensor, weight: Tensor, *sequences: Tensor) -> Any:
     grads: list[Tensor] = []
     of_hidden = of_cell = 0
-    for *operands, grad_hidden, grad_cell in _last_to_first(from_input, from_hidden, *sequences):
+    for *operands, grad_hidden, grad_cell, grad_gates in _last_to_first(gates, *sequences):
         totals = grad_hidden + of_hidden, grad_cell + of_cell
-        gates, of_cell = ops.lstm_gates_backward(*operands, *totals)
-        of_hidden = gates @ weight
-        grads.append(gates)
+        of_gates, of_cell = ops.lstm_gates_backward(*operands, *totals)
+        grads.append(of_gates + grad_gates)
+        of_hidden = grads[-1] @ weight
     return ops.stack(grads[::-1]), of_hidden, of_cell
 
 

@@ -8,7 +8,7 @@ from libc.stdint cimport int64_t
 from libc.string cimport memset
 
 from c10._tensor cimport Tensor
-from c10.cpu.pool cimport parallel_for, thread_count
+from c10.cpu.pool cimport Task, parallel_for, thread_count
 from c10.cpu.workspace cimport KERNEL, workspace
 from c10.guts.dtype cimport DType, arithmetic_dtype, itemsize
 from c10.guts.tensor_impl cimport TensorImpl, data_of, dim_of, sizes_of
@@ -30,7 +30,7 @@ cdef enum:
 
 # For each Cell, its results and arguments in order. A capital is written; G holds all the gates.
 cdef const char* OPERANDS[4]
-OPERANDS[:] = [b"SSggs", b"GSggsss", b"Sggs", b"GGSggss"]
+OPERANDS[:] = [b"SSgs", b"GSgsss", b"Sggs", b"GGSggss"]
 
 cdef struct Work:
     Cell cell
@@ -81,11 +81,12 @@ cdef inline char* at(const Chunk* chunk, int tensor, int64_t step, int gates) no
 
 
 cdef inline void product(
-    const Chunk* chunk, char* out, int64_t n, char* a, int64_t k, char* b, Matrix addend
+    const Chunk* chunk, char* out, int out_gates, char* a, int a_gates, int tensor, Matrix addend
 ) noexcept nogil:
-    """out = a @ b + addend for the chunk's rows, all dense."""
+    """out = a @ weight + addend for the chunk's rows, where `tensor` is the weight's place."""
     cdef Work* work = chunk.work
-    cdef int64_t size = itemsize(work.dtype)
+    cdef int64_t size = itemsize(work.dtype), n = out_gates * work.width, k = a_gates * work.width
+    cdef char* b = work.tensors[tensor]
     cdef Matrix weight = Matrix(b, size, k * size) if work.by_columns else Matrix(b, n * size, size)
     if not multiply(
         work.dtype, work.threads, chunk.rows, n, k, 1, Matrix(a, k * size, size), weight, addend,
@@ -94,68 +95,86 @@ cdef inline void product(
         work.failed = True
 
 
-cdef void scan_forward(void* context, int64_t index) noexcept nogil:
-    cdef Work* work = <Work*>context
-    cdef Chunk chunk = chunk_of(work, index)
-    cdef int gates = work.gates, states = 2 if work.cell == Cell.LSTM else 1, state
-    # After one result for each state come from_input, weight, bias and the first states.
-    cdef char* weight = work.tensors[states + 1]
-    cdef Matrix bias = Matrix(work.tensors[states + 2], 0, itemsize(work.dtype))
-    cdef char* from_hidden = workspace(KERNEL, chunk.rows * gates * chunk.row_bytes)
-    cdef char* previous[2]
-    cdef char* operands[5]
-    cdef int64_t step
+cdef inline Matrix rows_of(const Chunk* chunk, char* data, int gates) noexcept nogil:
+    """With no gates, every row is the same."""
+    return Matrix(data, gates * chunk.row_bytes, itemsize(chunk.work.dtype))
+
+
+cdef void lstm_forward(void* context, int64_t index) noexcept nogil:
+    cdef int hiddens = 0, cells = 1, gates = 2, from_input = 3, weight = 4
+    cdef Chunk c = chunk_of(<Work*>context, index)
+    cdef char* hidden = at(&c, 5, 0, 1)
+    cdef char* cell = at(&c, 6, 0, 1)
+    cdef char* operands[4]
+    cdef int64_t t
+    for t in range(c.work.steps):
+        operands[:] = [at(&c, hiddens, t, 1), at(&c, cells, t, 1), at(&c, gates, t, 4), cell]
+        product(&c, operands[2], 4, hidden, 1, weight, rows_of(&c, at(&c, from_input, t, 4), 4))
+        run_gates(c.work, c.rows, operands)
+        hidden, cell = operands[0], operands[1]
+
+
+cdef void gru_forward(void* context, int64_t index) noexcept nogil:
+    cdef int hiddens = 0, from_input = 1, weight = 2, bias = 3
+    cdef Chunk c = chunk_of(<Work*>context, index)
+    cdef char* hidden = at(&c, 4, 0, 1)
+    cdef char* from_hidden = workspace(KERNEL, c.rows * 3 * c.row_bytes)
+    cdef char* operands[4]
+    cdef int64_t t
     if not from_hidden:
-        work.failed = True
+        c.work.failed = True
         return
-    for state in range(states):
-        operands[state] = at(&chunk, states + 3 + state, 0, 1)
-    for step in range(work.steps):
-        for state in range(states):
-            previous[state], operands[state] = operands[state], at(&chunk, state, step, 1)
-        product(&chunk, from_hidden, gates * work.width, previous[0], work.width, weight, bias)
-        operands[states] = at(&chunk, states, step, gates)
-        operands[states + 1], operands[states + 2] = from_hidden, previous[states - 1]
-        run_gates(work, chunk.rows, operands)
+    for t in range(c.work.steps):
+        operands[:] = [at(&c, hiddens, t, 1), at(&c, from_input, t, 3), from_hidden, hidden]
+        product(&c, from_hidden, 3, hidden, 1, weight, rows_of(&c, c.work.tensors[bias], 0))
+        run_gates(c.work, c.rows, operands)
+        hidden = operands[0]
 
 
-cdef enum:  # The arguments of either backward op, which follow its three results.
-    FROM_INPUT = 3
-    FROM_HIDDEN, WEIGHT, STATES, GRAD_HIDDENS, GRAD_CELLS
+cdef inline char* zeroed_state(const Chunk* chunk, int tensor) noexcept nogil:
+    """The gradient of a first state also holds that of each later one, on the way back."""
+    return <char*>memset(at(chunk, tensor, 0, 1), 0, chunk.rows * chunk.row_bytes)
 
 
-cdef void scan_backward(void* context, int64_t index) noexcept nogil:
-    cdef Work* work = <Work*>context
-    cdef Chunk chunk = chunk_of(work, index)
-    cdef bint is_lstm = work.cell == Cell.LSTM_BACKWARD
-    cdef int gates = work.gates, results = 2 if is_lstm else 3
-    cdef int64_t step, count = chunk.rows * work.width
-    # The gradients of the first state also hold those of each later one, on the way back.
-    cdef char* of_hidden = at(&chunk, 1 if is_lstm else 2, 0, 1)
-    cdef char* carried = at(&chunk, 2, 0, 1)
-    cdef Matrix direct = Matrix(carried, chunk.row_bytes, itemsize(work.dtype))
+cdef void lstm_backward(void* context, int64_t index) noexcept nogil:
+    cdef int of_gates = 0, gates = 3, weight = 4, cells = 5
+    cdef int grad_hiddens = 6, grad_cells = 7, grad_gates = 8
+    cdef Chunk c = chunk_of(<Work*>context, index)
+    cdef char* of_hidden = zeroed_state(&c, 1)
+    cdef char* of_cell = zeroed_state(&c, 2)
+    cdef char* operands[6]
+    cdef int64_t t, count = c.rows * c.work.width
+    for t in range(c.work.steps - 1, -1, -1):
+        accumulate(c.work.dtype, of_hidden, at(&c, grad_hiddens, t, 1), count)
+        accumulate(c.work.dtype, of_cell, at(&c, grad_cells, t, 1), count)
+        operands[:] = [
+            at(&c, of_gates, t, 4), of_cell,
+            at(&c, gates, t, 4), at(&c, cells, t, 1), of_hidden, of_cell,
+        ]
+        run_gates(c.work, c.rows, operands)
+        accumulate(c.work.dtype, operands[0], at(&c, grad_gates, t, 4), 4 * count)
+        product(&c, of_hidden, 1, operands[0], 4, weight, rows_of(&c, NULL, 0))
+
+
+cdef void gru_backward(void* context, int64_t index) noexcept nogil:
+    cdef int of_from_input = 0, of_from_hidden = 1
+    cdef int from_input = 3, from_hidden = 4, weight = 5, hiddens = 6, grad_hiddens = 7
+    cdef Chunk c = chunk_of(<Work*>context, index)
+    cdef char* of_hidden = zeroed_state(&c, 2)
     cdef char* operands[7]
-    if is_lstm:
-        direct.data = NULL
-    memset(of_hidden, 0, chunk.rows * chunk.row_bytes)
-    memset(carried, 0, chunk.rows * chunk.row_bytes)
-    for step in range(work.steps - 1, -1, -1):
-        accumulate(work.dtype, of_hidden, at(&chunk, GRAD_HIDDENS, step, 1), count)
-        operands[0] = at(&chunk, 0, step, gates)
-        if is_lstm:
-            accumulate(work.dtype, carried, at(&chunk, GRAD_CELLS, step, 1), count)
-            operands[6] = carried
-        else:
-            operands[1] = at(&chunk, 1, step, gates)
-        operands[results - 1] = carried
-        operands[results] = at(&chunk, FROM_INPUT, step, gates)
-        operands[results + 1] = at(&chunk, FROM_HIDDEN, step, gates)
-        operands[results + 2], operands[results + 3] = at(&chunk, STATES, step, 1), of_hidden
-        run_gates(work, chunk.rows, operands)
-        product(
-            &chunk, of_hidden, work.width, operands[results - 2], gates * work.width,
-            work.tensors[WEIGHT], direct,
-        )
+    cdef int64_t t
+    for t in range(c.work.steps - 1, -1, -1):
+        accumulate(c.work.dtype, of_hidden, at(&c, grad_hiddens, t, 1), c.rows * c.work.width)
+        operands[:] = [
+            at(&c, of_from_input, t, 3), at(&c, of_from_hidden, t, 3), of_hidden,
+            at(&c, from_input, t, 3), at(&c, from_hidden, t, 3), at(&c, hiddens, t, 1), of_hidden,
+        ]
+        run_gates(c.work, c.rows, operands)
+        product(&c, of_hidden, 1, operands[1], 3, weight, rows_of(&c, of_hidden, 1))
+
+
+cdef Task SCANS[4]  # by Cell
+SCANS[:] = [lstm_forward, lstm_backward, gru_forward, gru_backward]
 
 
 cdef void run(Cell cell, bint is_scan, tuple results, tuple arguments) except *:
@@ -184,12 +203,10 @@ cdef void run(Cell cell, bint is_scan, tuple results, tuple arguments) except *:
         work.chunks += work.chunks % 2 if work.chunks > 1 else 0
     work.threads = thread_count() if work.chunks == 1 else 1
     with nogil:
-        if not is_scan:
-            run_gates(&work, work.batch, work.tensors)
-        elif cell in (Cell.LSTM, Cell.GRU):
-            parallel_for(scan_forward, &work, work.chunks)
+        if is_scan:
+            parallel_for(SCANS[<int>cell], &work, work.chunks)
         else:
-            parallel_for(scan_backward, &work, work.chunks)
+            run_gates(&work, work.batch, work.tensors)
     if work.failed:
         raise MemoryError("recurrence: out of scratch memory")
     for place in range(len(results)):

@@ -18,15 +18,15 @@ cdef inline real tanh_slope(real y) noexcept nogil:
 
 cdef inline void lstm(real** out, int64_t i, bint backward) noexcept nogil:
     cdef real** x = out + (5 if backward else 2)
-    cdef real admit = sigmoid(x[0][i] + x[4][i]), keep = sigmoid(x[1][i] + x[5][i])
-    cdef real candidate = tanh(x[2][i] + x[6][i]), emit = sigmoid(x[3][i] + x[7][i])
-    cdef real cell = x[8][i], next_cell = multiply_add(keep, cell, admit * candidate)
+    cdef real admit = sigmoid(x[0][i]), keep = sigmoid(x[1][i])
+    cdef real candidate = tanh(x[2][i]), emit = sigmoid(x[3][i])
+    cdef real cell = x[4][i], next_cell = multiply_add(keep, cell, admit * candidate)
     cdef real squashed = tanh(next_cell), grad_hidden, grad_cell
     if not backward:
         out[0][i], out[1][i] = emit * squashed, next_cell
         return
-    grad_hidden = x[9][i]
-    grad_cell = multiply_add(grad_hidden * emit, tanh_slope(squashed), x[10][i])
+    grad_hidden = x[5][i]
+    grad_cell = multiply_add(grad_hidden * emit, tanh_slope(squashed), x[6][i])
     out[0][i] = grad_cell * candidate * sigmoid_slope(admit)
     out[1][i] = grad_cell * cell * sigmoid_slope(keep)
     out[2][i] = grad_cell * admit * tanh_slope(candidate)
@@ -51,11 +51,11 @@ cdef inline void gru(real** out, int64_t i, bint backward) noexcept nogil:
 
 
 cdef void lstm_loop(real** data, int64_t n, void* aux) noexcept nogil:
-    each(lstm[real], data, 11, n, False)
+    each(lstm[real], data, 7, n, False)
 
 
 cdef void lstm_backward_loop(real** data, int64_t n, void* aux) noexcept nogil:
-    each(lstm[real], data, 16, n, True)
+    each(lstm[real], data, 12, n, True)
 
 
 cdef void gru_loop(real** data, int64_t n, void* aux) noexcept nogil:
