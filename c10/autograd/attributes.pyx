@@ -5,6 +5,7 @@ from c10.autograd.history cimport history_of
 from c10.autograd.node cimport LEAF, Node, attach, new_node, notes_of
 from c10.guts.dtype cimport is_floating
 from c10.guts.hold cimport check_not_held
+from c10.guts.overlap cimport same_elements
 from c10.guts.tensor_impl cimport TensorImpl, requires_grad, same_sizes, same_window
 from c10.op.state cimport open_modes, thread_state
 
@@ -108,6 +109,8 @@ def _set_data(Tensor tensor not None, data) -> None:
     cdef Node node = history_of(old)
     if node is not None and not data.is_floating_point():
         raise RuntimeError(f"data: expected a floating tensor as it requires grad, got {data.dtype}")
+    if (<Tensor>data).impl.storage is old.storage and same_elements((<Tensor>data).impl, old):
+        return  # as in `p.data -= step`
     # A mode that follows tensors by their memory can't follow this.
     ops.expose(tensor)
     cdef TensorImpl new = same_window(defined_impl(data, "data"))

@@ -111,6 +111,11 @@ cdef class CPUStorage(Storage):
     def __cinit__(self):
         self.borrowed = True  # one made from Python has no context, and so can never hold a block
 
+    @property
+    def lender(self):
+        """The object that keeps borrowed bytes valid, if there is one."""
+        return <object>self.deleter_context if self.deleter == drop_owner else None
+
     cdef int materialize(self) except -1:
         cdef Allocation block
         cdef int64_t nbytes

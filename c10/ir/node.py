@@ -138,6 +138,11 @@ class Node:
         return getattr(self.op, "random", False)
 
     @property
+    def is_built_in(self) -> bool:
+        """Whether its op is c10's own. Another's kernel may depend on more than its arguments."""
+        return hasattr(self.op, "body") and self.op.body.__module__.startswith("c10.op.")
+
+    @property
     def is_pure(self) -> bool:
         """Whether it does nothing but compute its outputs from its inputs."""
         return not (self.written or self.guard or self.is_random)

@@ -8,12 +8,12 @@ from cpython.ref cimport Py_CLEAR, Py_INCREF, Py_XDECREF
 from c10._tensor cimport wrap
 from c10.guts.array_ref cimport array_ref, equals
 from c10.guts.dtype cimport dtype as dtype_object, dtype_of, itemsize
-from c10.guts.geometry cimport Geometry
+from c10.guts.geometry cimport Geometry, set_dense_strides
 from c10.guts.hold cimport Hold, add_to_hold, close_hold, open_hold
 from c10.guts.iter_args cimport flatten, iter_args
 from c10.guts.small_vector cimport SmallVector, as_array_ref, assign, destroy, elements
 from c10.guts.tensor_impl cimport TensorImpl, data_of, new_alias, sizes_ref, strides_of
-from c10.op.registry cimport BackendBase, allocate_strided, find_backend
+from c10.op.registry cimport BackendBase, allocate_dense, allocate_strided, find_backend
 from c10.op.shapes cimport load_sizes
 from c10.op.state cimport ThreadState, thread_state
 from c10.op.writing cimport begin_write
@@ -31,6 +31,7 @@ cdef class Window:
     cdef int dtype
     cdef int lane
     cdef bint is_root  # it is the slot's own tensor
+    cdef bint is_dense
     cdef BackendBase backend
     cdef Tensor constant
     cdef int64_t low, high  # of an input: the bytes that the plan reaches, from its first element
@@ -42,6 +43,8 @@ cdef class Window:
             geometry.strides[i] = value.strides[i]
         assign(&self.sizes, array_ref(geometry.sizes, geometry.dim))
         assign(&self.strides, array_ref(geometry.strides, geometry.dim))
+        set_dense_strides(&geometry)
+        self.is_dense = equals(as_array_ref(&self.strides), array_ref(geometry.strides, geometry.dim))
         self.place, self.is_root, self.lane = Place(slot, offset), is_root, value.lane
         self.dtype = (<dtype_object?>value.dtype).code
         self.backend = find_backend(value.buffer.device)
@@ -77,6 +80,8 @@ cdef class Window:
 
     cdef Tensor allocate(self):
         cdef Geometry geometry
+        if self.is_dense:
+            return allocate_dense(self.backend, self.dtype, elements(&self.sizes), self.sizes.size, "plan")
         self.load(&geometry)
         return wrap(allocate_strided(self.backend, self.dtype, &geometry, False, "plan"))
 

@@ -13,9 +13,9 @@ from typing import NamedTuple
 import c10
 
 _GLOBAL_OPS = {"LOAD_GLOBAL", "LOAD_NAME", "STORE_GLOBAL", "DELETE_GLOBAL"}
-_PACKAGE = os.path.dirname(c10.__file__) + os.sep
+PACKAGE = os.path.dirname(c10.__file__) + os.sep
 # The parts of c10 that are plain Python over ops, and keep their state where a program would.
-_LIKE_A_PROGRAM = tuple(_PACKAGE + name for name in ("nn", "optim", "distributions", "utils"))
+_LIKE_A_PROGRAM = tuple(PACKAGE + name for name in ("nn", "optim", "distributions", "utils"))
 _STANDARD = sysconfig.get_path("stdlib") + os.sep, "<frozen "
 _INSTALLED = os.sep + "site-packages" + os.sep, os.sep + "dist-packages" + os.sep
 
@@ -27,7 +27,7 @@ class Origin(Enum):
 
 
 def origin_of(filename: str) -> Origin:
-    if filename.startswith(_PACKAGE):
+    if filename.startswith(PACKAGE):
         return Origin.PROGRAM if filename.startswith(_LIKE_A_PROGRAM) else Origin.CORE
     return Origin.STANDARD if filename.startswith(_STANDARD) and not is_installed(filename) else Origin.PROGRAM
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import closing
 from functools import partial
 
 from c10._tensor import Tensor
@@ -44,12 +45,13 @@ class GraphExecutor:
             return self._runners[spec].run(tensors)
         # Strides, aliasing and who requires grad all decide what the ops do, so trace them anew.
         tracer = Tracer(tensors)
-        with tracer:
-            outputs = self._interpret(tensors)
-        try:
-            trace = tracer.finish(outputs)
-        except Untraceable:
-            return outputs
+        with closing(tracer):
+            with tracer:
+                outputs = self._interpret(tensors)
+            try:
+                trace = tracer.finish(outputs)
+            except Untraceable:
+                return outputs
         trace.needs_ops |= trace.needs_offsets  # which the spec leaves out
         if len(self._runners) >= MAX_SPECS:
             self._runners.pop(next(iter(self._runners)), None)

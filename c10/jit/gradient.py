@@ -13,7 +13,7 @@ generators' saved states, which serves for any order.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from typing import Any
 
 from c10._tensor import Tensor
@@ -47,8 +47,7 @@ class _Joint:
         ]
         for tensor, value in zip(stand_ins, trace.inputs, strict=True):
             tensor.requires_grad_(value.requires_grad)
-        with _generators_at(owner.generators, None), enable_grad():
-            tracer = Tracer(stand_ins)
+        with _generators_at(owner.generators, None), enable_grad(), closing(Tracer(stand_ins)) as tracer:
             with tracer:
                 outputs = owner.interpreter.run(stand_ins)
             self.forward = Graph(list(tracer.trace.inputs), list(tracer.nodes), [])
@@ -60,7 +59,7 @@ class _Joint:
             given = [tracer.add_input(seed) for seed in seeds if seed is not None]
             with tracer:
                 found = _gradients(ends, seeds, stand_ins, needs, create_graph=False)
-        joint = tracer.finish([tensor for tensor in found if tensor is not None])
+            joint = tracer.finish([tensor for tensor in found if tensor is not None])
         if joint.needs_ops or len(joint.guards) > guards or (joint.needs_offsets and owner.written):
             raise NeedsOps
 

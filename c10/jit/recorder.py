@@ -18,8 +18,8 @@ from c10.jit.watcher import PLAIN, Seen, Watcher
 
 MAX_DEPTH = 64
 _READS_HISTORY = {"requires_grad", "is_leaf", "grad_fn", "retains_grad"}
-# These change a handle, or read a tensor's bookkeeping, with no op to show it.
-_OUT_OF_SIGHT = {"release_impl", "get_impl", "use_count", "untyped_storage", "_version"}
+# These read a tensor's bookkeeping, with no op to show it.
+_OUT_OF_SIGHT = {"use_count", "untyped_storage", "_version"}
 
 
 class Unsettled(Untraceable):
@@ -34,18 +34,20 @@ class Recorder:
         self.tracer = Tracer(arguments, self._may_capture)
         self.watcher = Watcher([function, *(spec.objects or ())], known, self._is_idle)
         self.argument_grads = [tensor.grad for tensor in arguments]
+        self.watcher.grad_ids.update(map(id, self.argument_grads))
         self.versions = [versions_of(tensor) for tensor in arguments]
         self.trace: Trace | None = None
+
+    def close(self) -> None:
+        self.tracer.close()
+        vars(self.watcher).clear()
+        vars(self).clear()
 
     def _is_idle(self) -> bool:
         return not self.tracer.is_busy
 
     def _may_capture(self, tensor: Tensor) -> bool:
-        impl = facts_of(tensor)[0]
-        grads = (*self.argument_grads, *self.watcher.grads.values())
-        found = impl in self.watcher.tensors or any(
-            grad is not None and facts_of(grad)[0] == impl for grad in grads
-        )
+        found = facts_of(tensor)[0] in self.watcher.tensors or id(tensor) in self.watcher.grad_ids
         if found:
             self.versions.append(versions_of(tensor))
         return found
@@ -54,8 +56,8 @@ class Recorder:
         self.call_arguments = args, kwargs
         self.shape_of_call = self._shape_of_call()
         self.settings = spec_of_call((), {}, [])
-        with self.tracer, self.watcher.watching():
-            return self.function(*args, **kwargs)
+        with self.tracer:
+            return self.watcher.call(self.function, args, kwargs)
 
     def _shape_of_call(self) -> tuple[ArgumentSpec, list[Any]]:
         """The containers among the arguments, and the impls in them."""
@@ -168,7 +170,8 @@ class Recorder:
             raise Untraceable("it changes the lists, dicts or handles that it is given")
         if spec_of_call((), {}, []) != self.settings:
             raise Untraceable("it changes the grad mode, default dtype or default device")
-        if not watcher.snapshot.holds():
+        moved = any(facts_of(t)[0] != impl for impl, some in watcher.tensors.items() for t in some)
+        if moved or not watcher.snapshot.holds():
             raise Unsettled("it changes variables, attributes or containers outside itself")
 
     def _sources(self, owners: list[Any]) -> tuple[list[Tensor], list[Tensor]]:
@@ -205,6 +208,9 @@ class Recorder:
         reads_history = names & _READS_HISTORY or any(n.name.endswith("grad_") for n in nodes)
         recording.checks_history = bool(self.tracer.ran_backward or enables_grad or reads_history)
         recording.checks_offsets = trace.needs_offsets or "storage_offset" in names
+        if not (recording.captured or recording.grad_owners):
+            if not (recording.checks_history or recording.checks_offsets):
+                return
         recording.spec = spec = describe(tensors, len(self.arguments))
         for state, _ in self.entry_states if recording.checks_history else ():
             spec.add_word(state)

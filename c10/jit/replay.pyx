@@ -36,7 +36,7 @@ cdef class Recording:
     cdef public list captured
     cdef public tuple grad_owners  # pairs: a position among the tensors, and whether it had one
     cdef public tuple grad_changes  # pairs: such a position, and one among the outputs or None
-    cdef public ArgumentSpec spec  # what `describe` gives
+    cdef public ArgumentSpec spec  # what `describe` gives; None if the call's own spec is enough
     cdef public bint checks_history
     cdef public bint checks_offsets
     cdef public bint is_repeatable  # it has no effect but its result
@@ -67,12 +67,14 @@ cdef class Recording:
             spec.add_word((<Tensor>tensors[i]).impl.offset)
         return tensors if spec.equals(self.spec) else None
 
+    cdef int prepare(self, list tensors) except -1:
+        self.runner.prepare(tensors)
+        owner = getattr(self.runner.run, "__self__", None)
+        self.plan, self.run = owner if type(owner) is Plan else None, self.runner.run
+        return 0
+
     cdef object replay(self, list tensors):
         cdef list outputs
-        if self.run is None:
-            self.runner.prepare(tensors)
-            owner = getattr(self.runner.run, "__self__", None)
-            self.plan, self.run = owner if type(owner) is Plan else None, self.runner.run
         outputs = self.run(tensors) if self.plan is None else self.plan.run(tensors)
         for position, output in self.grad_changes:
             tensors[position].grad = None if output is None else outputs[output]
@@ -107,6 +109,8 @@ cdef class Replayer:
 
     cdef readonly object function
     cdef dict recordings  # by spec, a tuple with the latest to be used first
+    cdef ArgumentSpec last_spec  # with its recordings, which saves most calls a look-up
+    cdef tuple last_candidates
     cdef readonly Py_ssize_t size
     cdef readonly long long hits, misses, eager_calls, guard_failures
     cdef long long rest, next_rest
@@ -137,7 +141,9 @@ cdef class Replayer:
 
     cdef object replay(self, ArgumentSpec spec, list arguments):
         cdef Recording recording
-        cdef tuple candidates = self.recordings.get(spec, ())
+        if self.last_spec is None or not spec.equals(self.last_spec):
+            self.last_spec, self.last_candidates = spec, self.recordings.get(spec, ())
+        cdef tuple candidates = self.last_candidates
         cdef list known = None  # the outcomes that this call's guards have had
         for recording in candidates:
             if recording.runner is None:
@@ -148,13 +154,15 @@ cdef class Replayer:
             if tensors is None:
                 continue
             try:
+                if recording.run is None:
+                    recording.prepare(tensors)
                 result = recording.replay(tensors)
             except GuardFailed as failure:
                 self.guard_failures += 1
                 known = [*recording.outcomes[:failure.guard.index], failure.outcome]
                 continue
             except Exception:
-                if not recording.is_repeatable:
+                if recording.run is None or not recording.is_repeatable:
                     raise
                 break  # The function may catch it, and otherwise gives it a useful traceback.
             self.hits += 1
@@ -186,6 +194,7 @@ cdef class Replayer:
         candidates = self.recordings.get(spec, ())
         if recording in candidates:
             self.recordings[spec] = (recording, *[r for r in candidates if r is not recording])
+            self.last_spec = None
         return 0
 
     def candidates(self, ArgumentSpec spec not None) -> tuple:
@@ -204,4 +213,5 @@ cdef class Replayer:
             if kept:
                 self.recordings[its_key] = kept
         self.recordings[spec] = (recording, *self.recordings.get(spec, ()))
+        self.last_spec = self.last_candidates = None
         self.size = sum([len(candidates) for candidates in list(self.recordings.values())])

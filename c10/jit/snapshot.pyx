@@ -7,19 +7,13 @@ from cpython.object cimport PyObject, PyTypeObject
 from libc.string cimport memcmp
 
 from c10._tensor cimport Tensor
-from c10.guts.iter_args cimport items_of, length_of
+from c10.guts.cpython cimport items_of, length_of, type_dict
 from c10.jit.spec cimport ArgumentSpec, new_spec
 
 from types import CellType
 
 cdef extern from "Python.h":
     PyObject* PyCell_GET(object cell)
-    PyObject* type_dict "c10_class_dict"(PyTypeObject* cls)
-
-cdef extern from *:
-    """
-    #define c10_class_dict(cls) ((cls)->tp_dict)
-    """
 
 ABSENT = object()
 cdef object absent = ABSENT
@@ -81,11 +75,11 @@ cdef class Snapshot:
 
     def __cinit__(self):
         self.entries, self.dicts, self.lists, self.cells = [], [], [], []
-        self.readings, self.tensors = [], []
+        self.sizes, self.readings, self.tensors = [], [], []
 
     def add_entry(self, namespace, str key not None):
         if isinstance(namespace, type):
-            namespace = <object>type_dict(<PyTypeObject*>namespace)
+            namespace = type_dict(<PyTypeObject*>namespace)
         if not isinstance(namespace, dict):
             raise TypeError(f"Snapshot: expected a dict or a class, got {type(namespace).__name__}")
         value = dict.get(namespace, key, absent)
@@ -96,6 +90,9 @@ cdef class Snapshot:
         items = tuple([item for pair in dict.items(mapping) for item in pair])
         self.dicts += (mapping, items)
         return items
+
+    def add_size(self, mapping) -> None:
+        self.sizes += (mapping, dict.__len__(mapping))
 
     def add_list(self, items) -> tuple:
         then = tuple(list.copy(items))
@@ -138,6 +135,9 @@ cdef class Snapshot:
         at = items_of(<PyObject*>self.dicts)
         for i in range(0, len(self.dicts), 2):
             if not same_entries(<object>at[i], at[i + 1]):
+                return False
+        for i in range(0, len(self.sizes), 2):
+            if PyDict_Size(self.sizes[i]) != <Py_ssize_t>self.sizes[i + 1]:
                 return False
         at = items_of(<PyObject*>self.lists)
         for i in range(0, len(self.lists), 2):

@@ -18,7 +18,7 @@ cdef class ArgumentSpec:
     cdef Py_ssize_t count
     cdef Py_ssize_t capacity
     cdef list compared  # leaves that are told apart by ==, or None
-    cdef readonly list objects  # leaves that are told apart by identity, or None
+    cdef readonly list objects  # leaves and classes that are told apart by identity, or None
     cdef readonly bint is_usable  # False if a plan can't take such arguments
     cdef bint sees_grad
     cdef int64_t local[INLINE_WORDS]

@@ -6,13 +6,15 @@ from cpython.long cimport PyLong_AsLongLongAndOverflow
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from cpython.object cimport Py_TYPE
 from libc.stdint cimport uint64_t
-from libc.string cimport memcmp, memcpy, memset
+from libc.stdlib cimport qsort
+from libc.string cimport memcmp, memcpy
 
 from c10.autograd.history cimport history_of
 from c10.autograd.node cimport LEAF, Node
 from c10.guts.dtype cimport default_float, itemsize
+from c10.guts.geometry cimport Span
 from c10.guts.overlap cimport may_overlap
-from c10.guts.tensor_impl cimport TensorImpl, dim_of, requires_grad, sizes_of, strides_of
+from c10.guts.tensor_impl cimport TensorImpl, dim_of, requires_grad, sizes_of, span_of, strides_of
 from c10.op.registry cimport BackendBase, backend_of, find_backend
 from c10.op.state cimport thread_state
 
@@ -23,7 +25,11 @@ from c10.op.registry import device
 
 cdef enum:
     MAX_DEPTH = 64
-    LOCAL_BUCKETS = 128
+    LOCAL_EXTENTS = 96
+
+cdef struct Extent:
+    uint64_t low
+    uint64_t high
 
 cdef frozenset COMPARED = frozenset([str, bytes, int, range, device])
 
@@ -73,11 +79,12 @@ cdef class ArgumentSpec:
         cdef BackendBase backend = backend_of(impl)
         cdef int i, dim = dim_of(impl)
         cdef int64_t* words = reserve(self, 2 + 2 * dim)
-        if backend is not None and backend.intercept_rank:
-            self.is_usable = False  # A mode would not see its ops.
+        if backend is None or backend.intercept_rank:
+            self.is_usable = False  # It is undefined, or a mode would not see its ops.
         words[0] = <size_t>Py_TYPE(tensor)
         words[1] = (
-            impl.dense_id << 16 | impl.dtype << 12 | dim << 4 | impl.inference << 3 | impl.lane << 2
+            <int64_t>impl.dense_id << 17 | (tensor.attributes != NULL) << 16 | impl.dtype << 12
+            | dim << 4 | impl.inference << 3 | impl.lane << 2
             | (impl.storage.readonly != 0) << 1 | (self.sees_grad and requires_grad(impl))
         )
         for i in range(dim):
@@ -85,23 +92,19 @@ cdef class ArgumentSpec:
         return 0
 
     cpdef int add_aliasing(self, list tensors) except -1:
-        cdef Py_ssize_t local[LOCAL_BUCKETS]
-        cdef Py_ssize_t count = len(tensors), size = 8
-        if count < 2:
+        cdef Extent local[LOCAL_EXTENTS]
+        cdef Extent* extents = local
+        if len(tensors) < 2:
             return 0
-        while size < 2 * count:
-            size *= 2
-        cdef Py_ssize_t* buckets = local
-        if size > LOCAL_BUCKETS:
-            buckets = <Py_ssize_t*>PyMem_Malloc(size * sizeof(Py_ssize_t))
-            if buckets == NULL:
+        if len(tensors) > LOCAL_EXTENTS:
+            extents = <Extent*>PyMem_Malloc(len(tensors) * sizeof(Extent))
+            if extents == NULL:
                 raise MemoryError
-        memset(buckets, 0, size * sizeof(Py_ssize_t))
         try:
-            return find_aliases(self, tensors, buckets, size - 1)
+            return find_aliases(self, tensors, extents)
         finally:
-            if buckets != local:
-                PyMem_Free(buckets)
+            if extents != local:
+                PyMem_Free(extents)
 
     cdef int add_tree(self, value, list tensors, int depth) except -1:
         cdef type kind = type(value)
@@ -110,6 +113,8 @@ cdef class ArgumentSpec:
         cdef int64_t word = 0
         if isinstance(value, Tensor):
             tensors.append(value)
+            if kind is not Tensor:
+                self.objects = appended(self.objects, kind)
             return self.add_tensor(<Tensor>value)
         self.add_word(<size_t><void*>kind)
         if kind is float:
@@ -124,6 +129,8 @@ cdef class ArgumentSpec:
         if depth == MAX_DEPTH:
             self.is_usable = False
         elif kind is tuple or kind is list or is_named_tuple(value):
+            if kind is not tuple and kind is not list:
+                self.objects = appended(self.objects, kind)
             self.add_word(len(value))
             for item in value:
                 self.add_tree(item, tensors, depth + 1 if self.is_usable else MAX_DEPTH)
@@ -175,25 +182,51 @@ cdef inline TensorImpl impl_at(list tensors, Py_ssize_t index):
     return (<Tensor?>tensors[index]).impl
 
 
-cdef int find_aliases(ArgumentSpec spec, list tensors, Py_ssize_t* buckets, size_t mask) except -1:
-    # Only tensors on one storage can overlap, unless it is borrowed. Buckets count from 1.
-    cdef Py_ssize_t i, j
-    cdef size_t at
+cdef int find_aliases(ArgumentSpec spec, list tensors, Extent* extents) except -1:
+    cdef Py_ssize_t i, j, count = len(tensors)
     cdef TensorImpl impl
-    for i in range(len(tensors)):
+    cdef Span span
+    cdef bint any_meet = False
+    for i in range(count):
         impl = impl_at(tensors, i)
-        if impl.storage.borrowed:
-            for j in range(len(tensors)):
-                if j < i or not impl_at(tensors, j).storage.borrowed:
-                    add_pair(spec, tensors, i, j)
-            continue
-        at = (<size_t><void*>impl.storage * 0x9e3779b97f4a7c15ULL) >> 40 & mask
-        while buckets[at]:
-            if impl_at(tensors, buckets[at] - 1).storage is impl.storage:
-                add_pair(spec, tensors, i, buckets[at] - 1)
-            at = (at + 1) & mask
-        buckets[at] = i + 1
+        span = span_of(impl)
+        # Memory that has no address is told apart by its storage's, far from any real one.
+        extents[i].low = <size_t>impl.storage.data or <size_t><void*>impl.storage << 16 | 1ULL << 63
+        extents[i].high = extents[i].low + max(span.high, span.low + 1) * itemsize(impl.dtype)
+        extents[i].low += span.low * itemsize(impl.dtype)
+    if count > LOCAL_EXTENTS and not any_overlap(extents, count):
+        return 0
+    for i in range(1, count):
+        any_meet = False
+        for j in range(i):
+            any_meet |= meet(&extents[i], &extents[j])
+        for j in range(i if any_meet else 0):
+            if meet(&extents[i], &extents[j]):
+                add_pair(spec, tensors, i, j)
     return 0
+
+
+cdef inline bint meet(const Extent* a, const Extent* b) noexcept:
+    return (a.low < b.high) & (b.low < a.high)
+
+
+cdef int by_start(const void* a, const void* b) noexcept nogil:
+    return ((<Extent*>a).low > (<Extent*>b).low) - ((<Extent*>a).low < (<Extent*>b).low)
+
+
+cdef bint any_overlap(const Extent* extents, Py_ssize_t count) except -1:
+    """Without comparing every pair, which would be slow for a large model's tensors."""
+    cdef Extent* ordered = <Extent*>PyMem_Malloc(count * sizeof(Extent))
+    cdef Py_ssize_t i
+    cdef bint found = False
+    if ordered == NULL:
+        raise MemoryError
+    memcpy(ordered, extents, count * sizeof(Extent))
+    qsort(ordered, count, sizeof(Extent), by_start)
+    for i in range(1, count):
+        found |= ordered[i].low < ordered[i - 1].high
+    PyMem_Free(ordered)
+    return found
 
 
 cdef int add_pair(ArgumentSpec spec, list tensors, Py_ssize_t i, Py_ssize_t j) except -1:

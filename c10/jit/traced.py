@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import closing
 from functools import partial, update_wrapper
 from types import MethodType
 from typing import Any
@@ -29,21 +30,17 @@ class Traced(Replayer):
         self._reason: str | None = None
 
     def record(self, spec: ArgumentSpec, tensors: list[Tensor], args: Any, kwargs: Any) -> Any:
-        try:
-            recorder = Recorder(self.function, spec, tensors, self._known)
-        except Untraceable as reason:
-            self._reason = str(reason)
-            return self.function(*args, **kwargs)
-        result = recorder.call(args, kwargs)
-        self._known = recorder.watcher.seen
-        try:
-            recording, self._reason = recorder.recording(result, self._optimize), None
-            self.store(spec, recording)
-        except Untraceable as reason:
-            self._reason = str(reason)
-            if not isinstance(reason, Unsettled) and recorder.watcher.snapshot.holds():
-                self.store(spec, recorder.refusal())
-        self._graph = recorder.trace or self._graph
+        with closing(Recorder(self.function, spec, tensors, self._known)) as recorder:
+            result = recorder.call(args, kwargs)
+            self._known = recorder.watcher.seen
+            try:
+                self.store(spec, recorder.recording(result, self._optimize))
+                self._reason = None
+            except Untraceable as reason:
+                self._reason = str(reason)
+                if not isinstance(reason, Unsettled) and recorder.watcher.snapshot.holds():
+                    self.store(spec, recorder.refusal())
+            self._graph = recorder.trace or self._graph
         return result
 
     @property

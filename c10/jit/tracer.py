@@ -122,10 +122,11 @@ class Tracer(Mode):
                 self.values.keep(tensor)
         if node.written:
             self._note_writes(node, tensors, has_history)
+        # An op that gives Python values, or nothing at all, is not called for its tensors alone.
         is_tensors = isinstance(result, (tuple, list)) and all(
             item is None or isinstance(item, Tensor) for item in result
         )
-        if op.dynamic or not (result is None or is_tensors or isinstance(result, Tensor)):
+        if op.dynamic or not (is_tensors or isinstance(result, Tensor) or (result is None and op.mutates)):
             self._guarded(self._add_guard, node, result)
         self.nodes.append(node)
         return result
@@ -279,8 +280,8 @@ class Tracer(Mode):
 
     def finish(self, outputs: Sequence[Tensor]) -> Trace:
         """The graph with these outputs. Raises Untraceable if it would not do what the call did."""
-        if self.refusal:
-            raise Untraceable(self.refusal)
+        if self.refusal or self.open_functions:
+            raise Untraceable(self.refusal or "it carries on after a Function raises")
         trace = self.trace
         trace.outputs = [self.values.of(tensor) for tensor in outputs]
         inputs = set(trace.inputs)
@@ -310,6 +311,11 @@ class Tracer(Mode):
                 overlap(tensors[i], tensors[j]) for i, j in pairs if i in written or j in written
             )
         return trace
+
+    def close(self) -> None:
+        """Let go of every tensor now, rather than when the collector finds the cycles."""
+        vars(self.values).clear()
+        vars(self).clear()
 
     def _check_backward_stays_inside(self) -> None:
         """What lies behind an input, or is hooked to it, differs from call to call."""

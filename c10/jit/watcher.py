@@ -16,8 +16,7 @@ import sys
 import threading
 import weakref
 from collections import OrderedDict, deque
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
 from contextvars import ContextVar
 from functools import partial
 from itertools import count
@@ -35,10 +34,11 @@ from typing import Any
 
 from c10._tensor import Tensor
 from c10.guts.dtype import dtype
-from c10.jit.bytecode import Origin, is_installed, names_in, origin_of
+from c10.jit.bytecode import PACKAGE, Origin, is_installed, names_in, origin_of
 from c10.jit.facts import attributes_of, facts_of
 from c10.jit.snapshot import ABSENT, Snapshot
 from c10.jit.spec import is_numpy_scalar
+from c10.op import ops
 from c10.op.dispatch import Op
 from c10.op.formats import layout, memory_format
 from c10.op.registry import device
@@ -75,6 +75,7 @@ class Watcher:
         self.reached: dict[int, Any] = {}
         self.tensors: dict[int, list[Tensor]] = {}  # by the address of the impl
         self.grads: dict[Tensor, Tensor | None] = {}
+        self.grad_ids: set[int] = set()
         self._passed: set[CodeType] = set()
         self._nested: set[CodeType] = set()
         self._functions: dict[CodeType, list[FunctionType]] = {}
@@ -89,14 +90,13 @@ class Watcher:
         for code, namespace in known.items():
             self._add_code(code, namespace)
 
-    @contextmanager
-    def watching(self) -> Iterator[None]:
+    def call(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         # A profiler written in C can't be put back once replaced, while a trace function can.
         tracing = sys.gettrace()
         install: Any = sys.setprofile if tracing and sys.getprofile() is None else sys.settrace
         install(self._on_event)
         try:
-            yield
+            return function(*args, **kwargs)
         finally:
             install(tracing if install is sys.settrace else None)
 
@@ -155,7 +155,9 @@ class Watcher:
     def _walk(self) -> None:
         while self._pending and not self.refusal:
             value = self._pending.pop()
-            if type(value) in PLAIN or value is ABSENT or id(value) in self.reached:
+            if type(value) in PLAIN or isinstance(value, Op) or value is ABSENT or value is ops:
+                continue
+            if id(value) in self.reached:
                 continue
             self.reached[id(value)] = value
             if len(self.reached) > MAX_OBJECTS:
@@ -176,33 +178,30 @@ class Watcher:
         if self._sees_all_attributes:
             holder(None)
 
-    def _add_namespace(self, owner: Any, namespace: Any, whole: bool, absent_too: bool) -> None:
+    def _add_namespace(self, owner: Any, namespace: Any, whole: bool, cls: type = object) -> None:
+        """`whole`: code that computes names may read any. An entry may come to hide one of `cls`."""
+
         def holder(names: Iterable[str] | None) -> None:
             if names is None:
                 names = [name for name in namespace if whole and not str(name).startswith("__")]
-                if whole and absent_too:
-                    self.snapshot.add_reading(lambda: (len(namespace),))
             for name in names:
-                if name in namespace and type(name) is str:
+                if type(name) is str and (name in namespace or (name[:2] != "__" and hasattr(cls, name))):
                     self._add_entry(owner, name)
 
         self._add_holder(holder)
 
     def _add_module(self, module: ModuleType) -> None:
-        file = vars(module).get("__file__")
-        if file is None and module.__name__ == "builtins":
-            return
-        if file and origin_of(file) is Origin.CORE and not hasattr(module, "__path__"):
-            return
-        is_own = file is not None and origin_of(file) is Origin.PROGRAM and not is_installed(file)
-        if not module.__name__.startswith("c10") or is_own:
-            self._add_namespace(vars(module), vars(module), is_own and "c10" not in module.__name__, False)
+        if module.__name__.partition(".")[0] not in ("builtins", "c10"):
+            file = vars(module).get("__file__")
+            is_own = not file or (origin_of(file) is Origin.PROGRAM and not is_installed(file))
+            is_built_in = module.__name__ in sys.builtin_module_names
+            self._add_namespace(vars(module), vars(module), is_own and not is_built_in)
 
     def _add_class(self, cls: type) -> None:
         self._pending += cls.__mro__[1:]
         file = getattr(sys.modules.get(cls.__module__), "__file__", None) or ""
         if cls.__flags__ & _HEAP_TYPE and origin_of(file) is not Origin.CORE:
-            self._add_namespace(cls, vars(cls), False, False)
+            self._add_namespace(cls, vars(cls), not file.startswith(PACKAGE))
             # Special methods run without being named, perhaps inside a decorator's wrapper.
             self._pending += [v for k, v in vars(cls).items() if k[:2] == "__" and callable(v)]
 
@@ -213,6 +212,7 @@ class Watcher:
             if value.defined():
                 self.tensors.setdefault(facts_of(value)[0], []).append(value)
                 self.grads[value] = value.grad
+                self.grad_ids.add(id(value.grad))
         elif isinstance(value, (tuple, frozenset)):
             self._pending += value
         elif isinstance(value, list):
@@ -268,7 +268,8 @@ class Watcher:
             if "_modules" in namespace:
                 self._add_members(namespace)
             elif namespace or kind is not FunctionType:
-                self._add_namespace(namespace, namespace, True, True)
+                self.snapshot.add_size(namespace)
+                self._add_namespace(namespace, namespace, True, kind)
         for cls in kind.__mro__:
             if "__slots__" in vars(cls):
                 slots = [slot for slot in vars(cls).values() if type(slot) is MemberDescriptorType]

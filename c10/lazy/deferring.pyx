@@ -1,14 +1,16 @@
 """The two ways into a queue: a backend for lazy tensors, and a mode for large CPU tensors."""
 
 cimport cython
-from cpython.object cimport PyObject
+from cpython.object cimport PyObject, PyObject_Call
 from libc.stdint cimport int64_t
 
 from c10._tensor cimport Tensor
 from c10.backend.base cimport Backend
+from c10.cpu.storage cimport CPUStorage
+from c10.guts.cpython cimport references
 from c10.guts.dtype cimport is_floating
 from c10.guts.hold cimport Hold, add_to_hold, close_hold, open_hold
-from c10.guts.iter_args cimport IterArgs, items_of, next_arg
+from c10.guts.iter_args cimport IterArgs, items_of, iter_args, next_arg
 from c10.guts.small_vector cimport MAX_DIMS
 from c10.guts.storage cimport Storage
 from c10.guts.tensor_impl cimport TensorImpl, dim_of, sizes_of
@@ -20,6 +22,7 @@ from c10.op.registry cimport BackendBase, device, find_backend
 from c10.op.state cimport Mode, ThreadState, thread_state
 
 from types import FunctionType, MethodType
+from weakref import getweakrefcount
 
 from c10.op.registry import host_device
 from c10.op.table import ops
@@ -127,6 +130,9 @@ cdef Op expose = ops.expose
 cdef enum:
     MAX_SMALL_OPS = 8
 
+cdef enum:
+    IDLE_CALLS = 32
+
 cdef frozenset COPIES = frozenset([ops.copy_, ops.clone, ops.convert, ops.cat, ops.stack])
 # On integers these can raise because of their data, which must happen at the call.
 cdef frozenset MAY_RAISE = frozenset(["div_trunc", "floor_divide", "fmod", "pow", "remainder"])
@@ -169,7 +175,13 @@ cdef class Deferring(Mode):
         if not op.signature.matches(items_of(<PyObject*>args), len(args)):
             raise TypeError(f"{op.name}: expected bound arguments, got {args!r}")
         self.small_ops = 0 if self.is_large(op, items_of(<PyObject*>args)) else self.small_ops + 1
-        if self.small_ops <= MAX_SMALL_OPS and can_wait(op, args):
+        # Memory that others can write to must be read now, though the op may still end a chain.
+        cdef bint is_exposed = False, any_pending = False
+        cdef IterArgs walk = tensors_among(op, args)
+        while next_arg(&walk):
+            is_exposed = is_exposed or may_change_unseen((<Tensor>walk.current).impl.storage)
+            any_pending |= is_pending((<Tensor>walk.current).impl)
+        if self.small_ops <= MAX_SMALL_OPS and any_pending >= is_exposed and can_wait(op, args):
             if runs_definition(op):
                 with self:
                     return op.decompose(items_of(<PyObject*>args))
@@ -177,10 +189,22 @@ cdef class Deferring(Mode):
                 self.queue = Queue(host)
             result = self.queue.defer(op, args)
             if result is not REFUSED:
+                if is_exposed:
+                    self.queue.flush()
                 return result
         if self.queue is not None and not op.is_view:
             flush_for(self.queue, op, args)
         return op.apply(args)
+
+
+cdef bint may_change_unseen(Storage storage) except -1:
+    if storage.pins or not storage.borrowed:
+        return storage.pins > 0
+    # Nothing else can reach a NumPy array that owns its data if only this storage refers to it.
+    owner = storage.lender if type(storage) is CPUStorage else None
+    if references(<PyObject*>owner) > 2 or type(owner).__name__ != "ndarray":
+        return True
+    return not owner.flags.owndata or getweakrefcount(owner) > 0
 
 
 cdef double broadcast_count(IterArgs walk) noexcept:
@@ -209,9 +233,9 @@ cdef bint can_wait(Op op, tuple args) except -1:
         return False
     while next_arg(&walk):
         impl = (<Tensor>walk.current).impl
-        # Memory that others can write to must be read now, and memory that they can read, written.
-        if impl.dense_id != host.dense_id or impl.storage.borrowed or impl.storage.pins:
+        if impl.dense_id != host.dense_id:
             return False
+        # Memory that others can read must be written now.
         if op.written >> walk.position & 1 and not is_pending(impl):
             return False
         any_tensor, any_pending = True, any_pending or is_pending(impl)
@@ -224,11 +248,22 @@ cdef bint can_wait(Op op, tuple args) except -1:
     return any_tensor and (all_floating or functional.name not in MAY_RAISE)
 
 
+cdef inline int64_t largest_among(tuple args) noexcept:
+    cdef IterArgs walk = iter_args(items_of(<PyObject*>args), len(args), Tensor)
+    cdef int64_t largest = 0
+    while next_arg(&walk):
+        largest = max(largest, (<Tensor>walk.current).impl.numel)
+    return largest
+
+
 cdef class Compiled:
     """A function whose large ops are queued, and run as fused plans."""
 
     cdef readonly object function
     cdef readonly int64_t min_elements
+    # After a call that queued nothing, a few more with arguments no larger run without the mode.
+    cdef int idle_calls
+    cdef int64_t idle_size
     cdef dict __dict__
     cdef object __weakref__
 
@@ -236,16 +271,21 @@ cdef class Compiled:
         self.function, self.min_elements = function, min_elements
 
     def __call__(self, *args, **kwargs):
-        cdef ThreadState* state = thread_state()
-        if state.modes != NULL:  # That mode sees the ops, and may be a caller's own Deferring.
-            return self.function(*args, **kwargs)
+        if thread_state().modes != NULL:  # That mode sees the ops, and may be a caller's Deferring.
+            return PyObject_Call(self.function, args, kwargs)
+        cdef int64_t largest = largest_among(args)
+        if kwargs:
+            largest = max(largest, largest_among(tuple(kwargs.values())))
+        if self.idle_calls and largest <= self.idle_size:
+            self.idle_calls -= 1
+            return PyObject_Call(self.function, args, kwargs)
         cdef Deferring mode = Deferring.__new__(Deferring)
         mode.min_elements = self.min_elements
-        Mode.__enter__(mode)
         try:
-            return self.function(*args, **kwargs)
+            with mode:
+                return PyObject_Call(self.function, args, kwargs)
         finally:
-            Mode.__exit__(mode)
+            self.idle_calls, self.idle_size = IDLE_CALLS * (mode.queue is None), largest
             if mode.queue is not None:
                 mode.queue.flush()
 

@@ -2,6 +2,7 @@
 
 import collections
 import copy
+import gc
 import pickle
 import signal
 import threading
@@ -101,6 +102,19 @@ def test_the_cache_is_bounded():
         for _ in range(14):
             assert traced(c10.zeros(size)).sum() == size
     assert traced.stats["recordings"] == 64 and traced.stats["eager_calls"] == 0
+
+
+def test_recording_keeps_no_tensor():
+    given = c10.ones(1000, requires_grad=True)
+    gc.collect()
+    gc.disable()
+    try:
+        before = c10.cpu.memory_stats()["live_bytes"]
+        traced = trace(lambda t: t.exp().sin().sum(), given)
+        traced(given)
+        assert c10.cpu.memory_stats()["live_bytes"] == before
+    finally:
+        gc.enable()
 
 
 def test_other_devices_and_transforms():

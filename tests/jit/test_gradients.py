@@ -193,6 +193,27 @@ def test_a_training_step_replays(optimiser, zeroing):
     assert traced.stats["hits"] >= 9, traced.stats
 
 
+def test_a_hand_written_update_replays():
+    def train(wrap):
+        weight, bias = c10.ones(3, requires_grad=True), c10.zeros(1, requires_grad=True)
+
+        def step(x):
+            nonlocal bias
+            loss = (x @ weight + bias).square().mean()
+            slopes = grad(loss, (weight, bias))
+            weight.data -= 0.1 * slopes[0]
+            with c10.no_grad():
+                bias -= 0.1 * slopes[1]
+            return loss
+
+        step = wrap(step)
+        return step, [step(c10.eye(3) * number) for number in range(4)] + [weight, bias]
+
+    traced, found = train(trace)
+    assert_close(found, train(lambda step: step)[1])
+    assert traced.stats["hits"] == 3
+
+
 @pytest.mark.parametrize(
     "make",
     [

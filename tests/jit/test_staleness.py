@@ -113,6 +113,14 @@ def test_attributes_of_every_kind():
     )
 
 
+def test_an_attribute_that_comes_to_hide_another():
+    class Settings:
+        rate = 1.0
+
+    settings = Settings()
+    follows(lambda t: t * settings.rate, lambda: setattr(settings, "rate", 2.0))
+
+
 def test_through_wrappers():
     box = [2.0]
 

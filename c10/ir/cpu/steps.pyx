@@ -21,6 +21,9 @@ from c10.op.cpu.loops.tiles cimport Matrix, Product
 from c10.op.cpu.reducer cimport Request, reduce
 from c10.op.cpu.table cimport MAX_ARITY, Entry, find_loop
 
+cdef extern from * nogil:
+    void prefetch "__builtin_prefetch"(const void* address, int for_writing, int locality)
+
 MOMENTS_FOLD = MOMENTS
 
 cpdef enum Kind:
@@ -36,6 +39,7 @@ cdef enum:
     BOX_DIMS = 3
     MAX_POINTERS = 1024
     MAX_TOTALS = 64
+    LINE_BYTES = 64
     LONG_PRODUCT = 500_000  # multiply-adds; with fewer, taking the GIL back would cost more
 
 cdef struct Instruction:
@@ -51,6 +55,12 @@ cdef struct Instruction:
     double divisor
     bint root
 
+# An operand in memory whose next box is worth fetching while this one is worked on.
+cdef struct Stream:
+    int64_t pointer
+    int64_t ahead  # bytes from one box to the next
+    int64_t lines  # to fetch before each instruction
+
 cdef struct Program:
     Instruction* instructions
     int prologue  # how many of them load what is the same for every box
@@ -59,6 +69,8 @@ cdef struct Program:
     int place_count
     int64_t* registers  # the rest: offsets in each thread's scratch memory
     int register_count
+    Stream* streams
+    int stream_count
     int total_count
     int64_t scratch_bytes
     int64_t sizes[BOX_DIMS]  # innermost first
@@ -128,6 +140,26 @@ cdef inline void run_box(
         it += 1
 
 
+cdef inline void run_streaming_box(
+    const Program* program, char** at, const int64_t* box, double* totals, bint is_first
+) noexcept nogil:
+    """Memory would otherwise be read in a burst by one instruction, and be idle for the rest."""
+    cdef const Instruction* it = program.instructions + program.prologue
+    cdef const Stream* stream
+    cdef const char* start
+    cdef int64_t number, line
+    cdef int i
+    for number in range(program.count - program.prologue):
+        for i in range(program.stream_count):
+            stream = &program.streams[i]
+            start = at[stream.pointer] + stream.ahead + number * stream.lines * LINE_BYTES
+            for line in range(stream.lines):
+                prefetch(start + line * LINE_BYTES, 0, 2)
+        run_box(it, it + 1, at, box, totals, is_first)
+        totals += it.kind == FOLD_ALL
+        it += 1
+
+
 cdef inline bint point_to_registers(const Program* program, char** at) noexcept nogil:
     cdef char* scratch = workspace(KERNEL, program.scratch_bytes)
     cdef int i
@@ -161,7 +193,10 @@ cdef void run_chunk(void* context, int64_t chunk) noexcept nogil:
     for number in range(first, program.boxes * (chunk + 1) // program.chunks):
         for d in range(BOX_DIMS):
             box[d] = min(program.extents[d], program.sizes[d] - index[d] * program.extents[d])
-        run_box(body, end, at, box, totals, number == first)
+        if program.stream_count:
+            run_streaming_box(program, at, box, totals, number == first)
+        else:
+            run_box(body, end, at, box, totals, number == first)
         for d in range(program.grid_dim):
             if index[d] + 1 < program.grid[d]:
                 index[d] += 1
@@ -232,7 +267,7 @@ cdef class Sweep(Step):
 
     def __cinit__(
         self, list prologue, list body, list places, list registers, int64_t scratch_bytes,
-        sizes, extents, list grid, list steps, int64_t chunks,
+        sizes, extents, list grid, list steps, list streams, int64_t chunks,
     ):
         cdef Program* program = &self.program
         cdef Py_ssize_t i
@@ -248,6 +283,7 @@ cdef class Sweep(Step):
             program.places[i] = as_place(places[i])
         program.register_count, program.registers = len(registers), int64_array(registers)
         program.grid_dim, program.grid = len(grid), int64_array(grid + steps)
+        program.stream_count, program.streams = len(streams) // 3, <Stream*>int64_array(streams)
         program.scratch_bytes, program.chunks, program.boxes = max(scratch_bytes, 1), chunks, 1
         for i in range(program.grid_dim):
             program.boxes *= program.grid[i]
@@ -259,6 +295,7 @@ cdef class Sweep(Step):
         PyMem_Free(self.program.instructions)
         PyMem_Free(self.program.places)
         PyMem_Free(self.program.registers)
+        PyMem_Free(self.program.streams)
         PyMem_Free(self.program.grid)
 
     cdef int run(self, Frame* frame) except -1:

@@ -17,12 +17,13 @@ from c10.guts.dtype import dtype, dtypes
 from c10.ir.cpu.members import Fold, Map, Scalars
 from c10.ir.cpu.steps import MOMENTS_FOLD, Kind, Sweep
 from c10.ir.node import Value
-from c10.ir.passes.buffer_reuse import share_memory
+from c10.ir.passes.buffer_reuse import ALIGNMENT, share_memory
 from c10.ir.passes.fusion import TOTAL, Access, Fused, access_of
 
 BOX_BYTES = 4096  # of one register
 SINGLE_BOX_ELEMENTS = 2048
 CROSSING_SIDE = 32
+MIN_STREAM_ELEMENTS = 1 << 18  # Fewer lie in a cache that is near enough.
 # Rough picoseconds, for cutting a sweep into chunks.
 BYTE_COST = 12
 INSTRUCTION_COST = 20
@@ -266,8 +267,22 @@ class SweepBuilder:
         return Sweep(
             code[: len(self.prologue)], code[len(self.prologue) :], places, list(offsets.values()),
             scratch_bytes, boxes.sizes, boxes.extents, [] if self.is_single else boxes.grid, steps,
-            self.chunks(),
+            self.streams(), self.chunks(),
         )  # fmt: skip
+
+    def streams(self) -> list[int]:
+        """Flat: the position, distance between boxes and cache lines an instruction of each."""
+        boxes, found = self.boxes, []
+        if prod(boxes.sizes) < MIN_STREAM_ELEMENTS:
+            return found
+        along = next(d for d, count in enumerate(boxes.grid) if count > 1)
+        for position, access in enumerate(self.memory):
+            size = access.dtype.itemsize
+            ahead = boxes.strides[access][along] * boxes.all_extents[along] * size
+            if ahead and boxes.step_of(access, False) == 1:
+                lines = -(-prod(boxes.extents) * size // (ALIGNMENT * len(self.body)))
+                found += position, ahead, lines
+        return found
 
     def chunks(self) -> int:
         if self.is_single:

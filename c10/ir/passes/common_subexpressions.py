@@ -29,7 +29,7 @@ def merge_common_subexpressions(graph: Graph) -> Graph:
         node = forwarding.node(node)
         for value in node.written:
             writes[value.buffer] = at
-        if node.is_pure and node.op != "empty":
+        if node.is_pure and node.is_built_in:
             if not any(value.buffer in forwarding.last_writes for value in node.fresh):
                 earlier = seen.setdefault((node.op, node.compute, key(node.args)), node)
                 if earlier is not node and forwarding.forward([*node.fresh], [*earlier.fresh], at):

@@ -27,7 +27,7 @@ def _is_constant(node: Node) -> bool:
             return False
     return (
         node.is_pure
-        and node.op != "empty"
+        and node.is_built_in
         and len(node.fresh) == len(node.outputs)
         and all(value.numel <= MAX_ELEMENTS for value in node.fresh)
         and not any(type(arg) is Number for arg in node.args)
