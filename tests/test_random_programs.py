@@ -120,7 +120,10 @@ class Program:
             if result.numel() <= 100_000:
                 pool.append(result)
                 self.steps.append((function, picks))
-        self.results = [len(pool) - 1, *(rng.randrange(len(pool)) for _ in range(rng.randint(0, 3)))]
+        self.results = [
+            len(pool) - 1,
+            *(rng.randrange(len(pool)) for _ in range(rng.randint(0, 3))),
+        ]
 
     def inputs(self, seed, device="cpu"):
         """The leaves, and the arguments, which may be written to."""
@@ -159,12 +162,16 @@ def observe(program, function, seed, order, device="cpu"):
             break
         loss = sum((t.sin() if at % 3 else t).sum() for at, t in chosen)
         try:
-            grads = c10.autograd.grad(loss, leaves, allow_unused=True, create_graph=step + 1 < order)
+            grads = c10.autograd.grad(
+                loss, leaves, allow_unused=True, create_graph=step + 1 < order
+            )
         except RuntimeError as error:
             if "inplace operation" not in str(error):
                 raise
             return None
-        outputs = [c10.zeros_like(t) if g is None else g for t, g in zip(leaves, grads, strict=True)]
+        outputs = [
+            c10.zeros_like(t) if g is None else g for t, g in zip(leaves, grads, strict=True)
+        ]
         seen = seen + outputs
     return flags, [t.detach().cpu() for t in seen] + [c10.rand(1)]
 

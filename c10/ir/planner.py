@@ -106,7 +106,9 @@ class _Assembly:
                 steps.append(Release(self.slots[buffer]))
                 self.free_slots.append(self.slots[buffer])
         outputs = [self.window(value) for value in graph.outputs]
-        inputs = [Window(v, self.slots[v.buffer], 0, True, self.reach[v.buffer]) for v in graph.inputs]
+        inputs = [
+            Window(v, self.slots[v.buffer], 0, True, self.reach[v.buffer]) for v in graph.inputs
+        ]
         return Plan(graph, inputs, steps, outputs, self.slot_count)
 
 

@@ -29,7 +29,11 @@ class Origin(Enum):
 def origin_of(filename: str) -> Origin:
     if filename.startswith(PACKAGE):
         return Origin.PROGRAM if filename.startswith(_LIKE_A_PROGRAM) else Origin.CORE
-    return Origin.STANDARD if filename.startswith(_STANDARD) and not is_installed(filename) else Origin.PROGRAM
+    return (
+        Origin.STANDARD
+        if filename.startswith(_STANDARD) and not is_installed(filename)
+        else Origin.PROGRAM
+    )
 
 
 def is_installed(filename: str) -> bool:

@@ -12,8 +12,8 @@ from c10.ir.interpreter import Interpreter
 from c10.ir.node import Node
 from c10.jit.runner import Runner
 from c10.jit.spec import ArgumentSpec, spec_of_call
-from c10.jit.traces import PythonCall, Trace, Untraceable, is_function
 from c10.jit.tracer import Tracer
+from c10.jit.traces import PythonCall, Trace, Untraceable, is_function
 from c10.op.state import active_modes
 
 MAX_SPECS = 16
@@ -103,7 +103,9 @@ def _segmented(trace: Trace, optimize: bool) -> Graph:
             continue
         stretch, start = trace.nodes[start:end], end + 1
         if len(stretch) > 1:
-            made = dict.fromkeys(v for part in stretch for v in part.outputs if v not in part.inputs)
+            made = dict.fromkeys(
+                v for part in stretch for v in part.outputs if v not in part.inputs
+            )
             used = dict.fromkeys(v for part in stretch for v in part.inputs if v not in made)
             inputs = [value for value in used if value.buffer.constant is None]
             outputs = [value for value in made if last_use.get(value, 0) >= end]

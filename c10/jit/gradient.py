@@ -27,8 +27,8 @@ from c10.ir.passes import eliminate_dead_code, flatten
 from c10.ir.plan import Plan
 from c10.ir.planner import make_plan
 from c10.jit.spec import ArgumentSpec, spec_of_call
-from c10.jit.traces import NeedsOps, Trace, with_parts
 from c10.jit.tracer import Tracer
+from c10.jit.traces import NeedsOps, Trace, with_parts
 from c10.op import ops
 from c10.op.state import active_modes
 
@@ -47,7 +47,11 @@ class _Joint:
         ]
         for tensor, value in zip(stand_ins, trace.inputs, strict=True):
             tensor.requires_grad_(value.requires_grad)
-        with _generators_at(owner.generators, None), enable_grad(), closing(Tracer(stand_ins)) as tracer:
+        with (
+            _generators_at(owner.generators, None),
+            enable_grad(),
+            closing(Tracer(stand_ins)) as tracer,
+        ):
             with tracer:
                 outputs = owner.interpreter.run(stand_ins)
             self.forward = Graph(list(tracer.trace.inputs), list(tracer.nodes), [])
@@ -221,7 +225,9 @@ def _gradients(ends: Any, seeds: Grads, inputs: Any, needs: Any, create_graph: b
 
 def _private_copy(tensor: Tensor) -> Tensor:
     """A copy with the same strides."""
-    copy = ops.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device=tensor.device)
+    copy = ops.empty_strided(
+        tensor.shape, tensor.stride(), dtype=tensor.dtype, device=tensor.device
+    )
     return copy.copy_(tensor)
 
 

@@ -12,8 +12,8 @@ from c10.jit.executor import GraphExecutor
 from c10.jit.facts import attributes_of, facts_of, versions_of
 from c10.jit.replay import Recording, describe
 from c10.jit.spec import ArgumentSpec, is_named_tuple, is_numpy_scalar, spec_of_call
-from c10.jit.traces import Trace, Untraceable, is_function, with_parts
 from c10.jit.tracer import Tracer
+from c10.jit.traces import Trace, Untraceable, is_function, with_parts
 from c10.jit.watcher import PLAIN, Seen, Watcher
 
 MAX_DEPTH = 64
@@ -139,7 +139,10 @@ class Recorder:
         if not (self.tracer.ran_backward or "grad" in self.watcher.names):
             return []
         before = dict(zip(self.arguments, self.argument_grads, strict=True))
-        pairs = [*before.items(), *((t, g) for t, g in self.watcher.grads.items() if t not in before)]
+        pairs = [
+            *before.items(),
+            *((t, g) for t, g in self.watcher.grads.items() if t not in before),
+        ]
         return [(t, g) for t, g in pairs if t.requires_grad or g is not None or t.grad is not None]
 
     def _check_nothing_escaped(self, trace: Trace) -> None:

@@ -82,7 +82,9 @@ def _split_off_views(trace: Trace) -> tuple[list[Node], list[Value], set[Value]]
 
     An output that is a view is made by the view ops themselves, so that it has a base and history.
     """
-    makers = {v: node for node in reversed(trace.nodes) for v in node.outputs if v not in node.inputs}
+    makers = {
+        v: node for node in reversed(trace.nodes) for v in node.outputs if v not in node.inputs
+    }
     leaves = {node.args[0] for node in trace.nodes if node.op is SET_REQUIRES_GRAD}
     inputs = set(trace.inputs)
     chains = {}

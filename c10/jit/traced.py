@@ -107,4 +107,6 @@ def trace(
         is_spread = type(example_inputs) in (tuple, list)
         args = example_inputs if is_spread else () if example_inputs is None else (example_inputs,)
         traced(*args, **(example_kwarg_inputs or {}))
-    return wrap_module(func, traced, partial(trace, optimize=optimize)) if is_module(func) else traced
+    return (
+        wrap_module(func, traced, partial(trace, optimize=optimize)) if is_module(func) else traced
+    )

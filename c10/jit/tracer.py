@@ -113,7 +113,9 @@ class Tracer(Mode):
         storages = {facts_of(t)[1]: v.buffer for t, v in zip(tensors, node.inputs, strict=True)}
         if isinstance(op.functional or op, Pointwise):
             node.compute = (op.functional or op).dtypes_for(args)
-        result = self._decompose(node, args) if _is_defined_in_python(op, tensors) else op.apply(args)
+        result = (
+            self._decompose(node, args) if _is_defined_in_python(op, tensors) else op.apply(args)
+        )
         results = tensors_of(result)
         if not node.parts:
             self._guarded(self._add_outputs, node, tensors, results, storages)
@@ -126,7 +128,9 @@ class Tracer(Mode):
         is_tensors = isinstance(result, (tuple, list)) and all(
             item is None or isinstance(item, Tensor) for item in result
         )
-        if op.dynamic or not (is_tensors or isinstance(result, Tensor) or (result is None and op.mutates)):
+        if op.dynamic or not (
+            is_tensors or isinstance(result, Tensor) or (result is None and op.mutates)
+        ):
             self._guarded(self._add_guard, node, result)
         self.nodes.append(node)
         return result
@@ -161,12 +165,17 @@ class Tracer(Mode):
         is_input = value.buffer in self.inputs
         self.trace.needs_offsets |= is_absolute and is_input
         self.trace.needs_ops |= end > start and (start < low or end > high)
-        self.trace.needs_ops |= is_absolute and not is_input and self.values.origins[value.buffer] > 0
+        self.trace.needs_ops |= (
+            is_absolute and not is_input and self.values.origins[value.buffer] > 0
+        )
 
     def _note_writes(self, node: Node, tensors: list[Tensor], has_history: bool) -> None:
         op, targets = node.op, [value for value in node.written if value.buffer in self.inputs]
         if op.changes_geometry:
-            is_own = not targets or tensors[0].get_impl() is not self.inputs[targets[0].buffer].get_impl()
+            is_own = (
+                not targets
+                or tensors[0].get_impl() is not self.inputs[targets[0].buffer].get_impl()
+            )
             keeps_history = node.grad or not tensors[0].requires_grad
             if op.functional is not None and is_own and keeps_history:
                 node.op, node.written = op.functional, ()  # as good as a view that replaces it
@@ -192,7 +201,11 @@ class Tracer(Mode):
             with self:
                 result = node.op.apply_definition(args)
             outputs = self._guarded(lambda: [self.values.of(t) for t in tensors_of(result)])
-            if not self.refusal and before == (len(trace.guards), trace.needs_ops, trace.needs_offsets):
+            if not self.refusal and before == (
+                len(trace.guards),
+                trace.needs_ops,
+                trace.needs_offsets,
+            ):
                 node.outputs, node.parts = outputs, self.nodes
         finally:
             self.nodes, self.refusal = outer, None
@@ -251,7 +264,9 @@ class Tracer(Mode):
     def _on_enter_function(self, context: Any) -> None:
         self.open_functions.append((context, len(self.nodes)))
 
-    def _on_exit_function(self, context: Any, cls: Any, args: Any, kwargs: Any, outputs: Any) -> None:
+    def _on_exit_function(
+        self, context: Any, cls: Any, args: Any, kwargs: Any, outputs: Any
+    ) -> None:
         opened, start = self.open_functions.pop()
         if opened is not context:
             raise Untraceable("it carries on after a Function raises")
@@ -329,7 +344,9 @@ class Tracer(Mode):
 
 
 def _inlined(nodes: Sequence[Node]) -> list[Node]:
-    return [part for node in nodes for part in (_inlined(node.parts) if is_function(node) else [node])]
+    return [
+        part for node in nodes for part in (_inlined(node.parts) if is_function(node) else [node])
+    ]
 
 
 def _is_defined_in_python(op: Op, tensors: list[Tensor]) -> bool:

@@ -134,7 +134,9 @@ class Watcher:
             self._pending += [sys.modules.get(name) for name in names.modules]
             for function in self._functions.get(code, ()):
                 self._add_closure(function)
-            if not self._sees_all_attributes and _ANY_ATTRIBUTE & (names.globals | names.attributes):
+            if not self._sees_all_attributes and _ANY_ATTRIBUTE & (
+                names.globals | names.attributes
+            ):
                 self._sees_all_attributes = True
                 for holder in list(self._holders):
                     holder(None)
@@ -185,7 +187,9 @@ class Watcher:
             if names is None:
                 names = [name for name in namespace if whole and not str(name).startswith("__")]
             for name in names:
-                if type(name) is str and (name in namespace or (name[:2] != "__" and hasattr(cls, name))):
+                if type(name) is str and (
+                    name in namespace or (name[:2] != "__" and hasattr(cls, name))
+                ):
                     self._add_entry(owner, name)
 
         self._add_holder(holder)
@@ -252,7 +256,9 @@ class Watcher:
         if nbytes > MAX_BUFFER_BYTES:
             self.refusal = f"it can reach a large {type(value).__name__}"
         else:
-            self.snapshot.add_reading(lambda: (memoryview(value).shape, memoryview(value).tobytes()))
+            self.snapshot.add_reading(
+                lambda: (memoryview(value).shape, memoryview(value).tobytes())
+            )
 
     def _add_attributes(self, value: Any) -> None:
         kind = type(value)

@@ -133,7 +133,11 @@ def test_a_jacobian_replays():
         state.requires_grad_()
         return c10.stack([grad(row, state, retain_graph=True)[0] for row in dynamics(state)])
 
-    for function in (by_rows, c10.func.jacrev(dynamics), c10.func.hessian(lambda s: (s * s).sum().exp())):
+    for function in (
+        by_rows,
+        c10.func.jacrev(dynamics),
+        c10.func.hessian(lambda s: (s * s).sum().exp()),
+    ):
         traced = trace(function, c10.rand(2))
         given = [c10.rand(2)] * 2
         given[1] = given[0].clone()

@@ -27,7 +27,9 @@ def _is_plain(node: Node) -> bool:
     """Whether it is ordinary work on tensors that have elements and lie on the CPU."""
     if node.guard or isinstance(node.op, str) or not (node.fresh or node.written):
         return False
-    return all(v.buffer.device == cpu.device and 0 not in v.shape for v in (*node.inputs, *node.fresh))
+    return all(
+        v.buffer.device == cpu.device and 0 not in v.shape for v in (*node.inputs, *node.fresh)
+    )
 
 
 class Lowering:
@@ -65,7 +67,9 @@ class Lowering:
         nodes = []
         for (index, dtype), value in self.scalars.numbers.items():
             nodes.append(Node(f"${index}", outputs=[value], fresh=[value]))
-            makers[nodes[-1]] = lambda place, i=index, v=value, d=dtype: [StoreNumber(i, place(v), d)]
+            makers[nodes[-1]] = lambda place, i=index, v=value, d=dtype: [
+                StoreNumber(i, place(v), d)
+            ]
         return nodes
 
 

@@ -61,7 +61,9 @@ def as_product(node: Node) -> Product | None:
 def _as_matrix(value: Value, shape: tuple[int, ...], has_columns: bool) -> Any:
     """The value, broadcast to `shape`, with its leading dimensions as rows; None if they can't be."""
     strides = [0] * (len(shape) - len(value.shape))
-    strides += [0 if n == 1 else stride for n, stride in zip(value.shape, value.strides, strict=True)]
+    strides += [
+        0 if n == 1 else stride for n, stride in zip(value.shape, value.strides, strict=True)
+    ]
     column_stride = strides.pop() if has_columns else 0
     row_stride, rows = 0, 1
     for d in reversed(range(len(strides))):

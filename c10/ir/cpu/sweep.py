@@ -124,7 +124,9 @@ class SweepBuilder:
         last_writers = {member.target: member for member in node.members}
         for member in node.members:
             per_row = member.sizes != node.sizes
-            is_kept = last_writers[member.target] is member and member.target.buffer not in node.local
+            is_kept = (
+                last_writers[member.target] is member and member.target.buffer not in node.local
+            )
             if isinstance(member, Fold):
                 self.add_fold(member, per_row, is_kept)
             elif isinstance(member, Map):
@@ -257,7 +259,9 @@ class SweepBuilder:
                     spans[tile] = first, len(code) if first < len(self.prologue) else at
         offsets, scratch_bytes = share_memory(spans.items(), lambda tile: tile.nbytes)
         pointers = {tile: i for i, tile in enumerate([*self.memory.values(), *offsets])}
-        code = [(kind, per_row, [pointers[t] for t in tiles], d) for kind, per_row, tiles, d in code]
+        code = [
+            (kind, per_row, [pointers[t] for t in tiles], d) for kind, per_row, tiles, d in code
+        ]
         places = [place(Value(a.buffer, a.dtype, (), (), a.offset)) for a in self.memory]
         steps = [
             boxes.strides[access][d] * extent * access.dtype.itemsize

@@ -36,4 +36,6 @@ def _is_constant(node: Node) -> bool:
 
 def _evaluate(node: Node) -> list[Value]:
     result = node.op.apply(map_values(node.args, lambda v: window_on(v.buffer.constant, v)))
-    return [Value.root(t.device, t.dtype, tuple(t.shape), t.stride(), t) for t in tensors_of(result)]
+    return [
+        Value.root(t.device, t.dtype, tuple(t.shape), t.stride(), t) for t in tensors_of(result)
+    ]
