@@ -26,6 +26,7 @@ import warnings
 import numpy as np
 
 import c10
+from c10.guts.checks import InternalError
 from c10.guts.dtype import dtypes
 from c10.testing.samples import LAYOUTS, leaves, sample
 
@@ -199,7 +200,7 @@ def run_case(seed, announce=lambda text: None):
     try:
         results = function(*args, **kwargs)
     except Exception as error:
-        assert not isinstance(error, SystemError | AssertionError | RecursionError), repr(error)
+        assert not isinstance(error, SystemError | InternalError | RecursionError), repr(error)
         for tensor, state in zip(tensors, before, strict=True):
             assert state is None or snapshot(tensor) == state, f"changed an argument, then {error!r}"
         return

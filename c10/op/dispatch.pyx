@@ -277,6 +277,8 @@ cdef object forward(Op op, tuple call, Bound* bound):
     """Make the call that an overload chose, in the form in which `op` was called."""
     cdef Op chosen = <Op?>call[0]
     cdef PyObject** args = items_of(<PyObject*>call) + 1
+    if chosen.functional is not None and bound.out != NULL:
+        raise TypeError(f"{op.name}: expected either out= or inplace=True, got both")
     if op.functional is None:
         return apply_op(chosen, args, len(call) - 1, bound.out)
     if len(call) > 1 and args[0] == bound.args[0]:
