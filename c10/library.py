@@ -33,7 +33,9 @@ def _kind(parameter: Parameter) -> str:
     kind = _SEQUENCES[sequence[1]] if sequence else {"device": "Device"}.get(required, required)
     if parameter.kind is Parameter.VAR_POSITIONAL:
         if kind not in _SEQUENCES:
-            raise TypeError(f"custom_op: expected *{parameter.name} to be Tensors or ints, got {text}")
+            raise TypeError(
+                f"custom_op: expected *{parameter.name} to be Tensors or ints, got {text}"
+            )
         return f"Var{_SEQUENCES[kind]}"
     if kind not in _CHECKED and kind not in _SEQUENCES.values():
         return "object"
@@ -78,7 +80,9 @@ class _Rule:
         args = values[: self.positional]
         if self.spreads:
             args = (*args[:-1], *args[-1])
-        return function(*first, *args, **dict(zip(self.keywords, values[self.positional :], strict=True)))
+        return function(
+            *first, *args, **dict(zip(self.keywords, values[self.positional :], strict=True))
+        )
 
     def __call__(self, *args: Any, **keywords: Any) -> tuple[Any, ...]:
         values = (*args, *keywords.values())
@@ -147,7 +151,9 @@ class CustomOp(Structured):
             if self.dynamic or not isinstance(returned, Tensor | tuple | list):
                 return returned
             # A kernel that finds it easier to return its results may.
-            pairs = [(out, returned)] if isinstance(out, Tensor) else zip(out, returned, strict=True)
+            pairs = (
+                [(out, returned)] if isinstance(out, Tensor) else zip(out, returned, strict=True)
+            )
             for target, result in pairs:
                 if result.shape != target.shape:
                     raise RuntimeError(

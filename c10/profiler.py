@@ -134,4 +134,6 @@ def record_function(name: str) -> Iterator[None]:
         duration = perf_counter_ns() - start
         for mode, first in profiles:
             nbytes = sum(event.nbytes for event in mode.events[first:] if event.is_op)
-            mode.events.append(Event(name, start, duration, nbytes, (), threading.get_ident(), False))
+            mode.events.append(
+                Event(name, start, duration, nbytes, (), threading.get_ident(), False)
+            )

@@ -40,7 +40,7 @@ cdef class Backend(BackendBase):
         self.allocates = cls.allocate is not Backend.allocate
         self.addressable = cls.copy_out is Backend.copy_out
         if self.addressable != (cls.copy_in is Backend.copy_in):
-            raise TypeError(f"Backend: expected both copy_in and copy_out in {cls.__name__}, got one")
+            raise TypeError(f"Backend: expected copy_in and copy_out in {cls.__name__}, got one")
         if self.inherited is not None:
             self.addressable |= self.inherited.is_host or self.inherited.addressable
         self.fallback_counts = {}

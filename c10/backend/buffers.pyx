@@ -64,7 +64,8 @@ cdef class BufferStorage(Storage):
         cdef Py_buffer view
         if self.addressable or not nbytes:
             return Storage.read(self, start, into, nbytes)
-        PyObject_GetBuffer(self.backend.copy_out(buffer_of(self), start, nbytes), &view, PyBUF_SIMPLE)
+        data = self.backend.copy_out(buffer_of(self), start, nbytes)
+        PyObject_GetBuffer(data, &view, PyBUF_SIMPLE)
         try:
             if view.len != nbytes:
                 raise RuntimeError(f"copy_out: expected {nbytes} bytes, got {view.len}")

@@ -40,12 +40,21 @@ def run_on_host(op: Op, args: tuple[Any, ...], device: Any) -> Any:
     return None
 
 
+def _as_declared(operand: Tensor, annotation: str) -> Any:
+    """A pointwise kernel gets even its op's numbers as tensors."""
+    if annotation in ("Tensor", "Operand", "Mask"):
+        return operand
+    number = operand[(0,) * operand.ndim].item()
+    return int(number) if annotation in ("int", "bool") else number
+
+
 def _run(op: Op, out: Any, operands: tuple[Any, ...]) -> Any:
     # The host's pointwise and reduction kernels can't be called from Python, but their ops can.
     if op.name == "copy_":
         return out.copy_(*operands)
     if hasattr(op, "promote"):
-        return out.copy_(op.apply(operands))
+        values = tuple(map(_as_declared, operands, op.signature.annotations)) if out.numel() else ()
+        return out.copy_(op.apply(values)) if values else None
     if hasattr(op, "keepdim_index"):
         given = dict(zip(op.kernel_parameters[1:], operands, strict=True))
         given.update(keepdim=True, dtype=out.dtype)

@@ -25,6 +25,7 @@ cdef extern from "Python.h":
     bint Py_IsInitialized() nogil
     bint PyGILState_Check() nogil
     void PyErr_WriteUnraisable(PyObject* place)
+    PyObject* call_method "PyObject_CallMethod"(PyObject* owner, const char* name, const char* none)
 
 cdef extern from "c10/c10.h":
     const int C10_API_MAJOR, C10_API_MINOR
@@ -86,9 +87,6 @@ cdef int release_with_gil(c10_tensor* tensor, bint caller_has_gil) noexcept with
     if error[0] != NULL:
         PyErr_Restore(error[0], error[1], error[2])
     return -1 if done == NULL else 0
-
-cdef extern from "Python.h":
-    PyObject* call_method "PyObject_CallMethod"(PyObject* owner, const char* name, const char* none)
 
 
 cdef int release(c10_tensor* tensor) noexcept nogil:
@@ -169,7 +167,8 @@ cdef object wrap_memory(
 
 cdef object call(const char* name, const_object* args, Py_ssize_t count, PyObject* keywords):
     op = find_spelling(name.decode(), "call")
-    return op(*args_tuple(<PyObject**>args, count), **({} if keywords == NULL else <object>keywords))
+    kwargs = {} if keywords == NULL else <object>keywords
+    return op(*args_tuple(<PyObject**>args, count), **kwargs)
 
 
 @cython.final

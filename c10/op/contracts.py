@@ -69,9 +69,10 @@ def _accepts(kernel: Any, count: int, keywords: tuple[str, ...]) -> bool:
     # The plain case is settled without `inspect`, which takes longer to import than c10.
     if isinstance(kernel, FunctionType) or type(kernel).__name__ == "cython_function_or_method":
         code = kernel.__code__
-        if code.co_varnames[count : code.co_argcount + code.co_kwonlyargcount] == keywords:
-            if code.co_argcount == count or (code.co_flags & VARARGS and code.co_argcount < count):
-                return True
+        rest = code.co_varnames[count : code.co_argcount + code.co_kwonlyargcount]
+        spread = code.co_flags & VARARGS and code.co_argcount < count
+        if rest == keywords and (code.co_argcount == count or spread):
+            return True
     try:
         _signature(kernel).bind(*range(count), **dict.fromkeys(keywords))
     except ValueError:

@@ -36,7 +36,9 @@ def main(argv: list[str] | None = None) -> int:
     parser.add_argument("ops", nargs="*", help="op names and groups (default: core nn)")
     parser.add_argument("--load", action="append", default=[], help="a module to import first")
     parser.add_argument("--dtypes", help="such as float32,int64 (default: the backend's)")
-    parser.add_argument("--cpu-fallback", action="store_true", help="run what is missing on the CPU")
+    parser.add_argument(
+        "--cpu-fallback", action="store_true", help="run what is missing on the CPU"
+    )
     options = parser.parse_intermixed_args(argv)
     try:
         for module in options.load:

@@ -32,12 +32,15 @@ def check_op(op: Op, device: str, dtypes: tuple[c10.dtype, ...] | None = None) -
     """Compare an op's values, dtypes and gradients with the CPU's, over dtypes and layouts."""
     backend = find_backend(device)
     before = dict(backend.fallback_counts)
+    unsupported = None  # a call whose result has a dtype that the backend lacks
     for label, run, call, dtype in trials(op, dtypes or backend.dtypes):
         try:
             expected = run(call, "cpu")
         except _BAD_CALL:
             continue
-        if not all(backend.supports(t.dtype) for t in (*call.tensors(), *leaves(expected))):
+        if not all(backend.supports(tensor.dtype) for tensor in leaves(expected)):
+            unsupported = call
+        if call is unsupported:
             continue
         try:
             compare(op, run(call, device), expected, dtype, device)

@@ -115,7 +115,9 @@ def _both(actual: Any, expected: Any, kind: Any) -> bool:
 
 def _number_as_tensor(number: Any) -> c10.Tensor:
     number = number.item() if isinstance(number, np.generic) else number
-    return c10.tensor(number, dtype=c10.float64 if isinstance(number, float) else None, device="cpu")
+    return c10.tensor(
+        number, dtype=c10.float64 if isinstance(number, float) else None, device="cpu"
+    )
 
 
 def _as_tensor(value: Any) -> c10.Tensor:

@@ -1,16 +1,16 @@
 """A valid call for every declared op, in any dtype, layout and size, for any library.
 
-    call = sample(c10.flip, n=100, dtype=c10.float64, layout="transposed")
-    ours = call.to(c10)
-    theirs = call.to(torch)            # the same values and strides; also numpy
-    ours.run(function_of(c10.flip, c10)), theirs.run(function_of(c10.flip, torch))
+call = sample(c10.flip, n=100, dtype=c10.float64, layout="transposed")
+ours = call.to(c10)
+theirs = call.to(torch)            # the same values and strides; also numpy
+ours.run(function_of(c10.flip, c10)), theirs.run(function_of(c10.flip, torch))
 """
 
 from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from types import ModuleType
 from typing import Any
 
@@ -75,7 +75,9 @@ class Call:
         def translated(value: Any) -> Any:
             if isinstance(value, c10.Tensor):
                 copy = _copied(value, library, device)
-                return copy.requires_grad_() if requires_grad and value.is_floating_point() else copy
+                return (
+                    copy.requires_grad_() if requires_grad and value.is_floating_point() else copy
+                )
             if isinstance(value, c10.dtype):
                 return getattr(library, value.name)
             return device if isinstance(value, c10.device) else value
@@ -189,9 +191,14 @@ def _dense_call(op: Op, make: _Maker, n: int) -> Call:
     call = Call(args[:-1], args[-1]) if has_keywords else Call(args, {})
     if call.tensors():
         return call
-    unbound = op.public_signature.names[min(len(call.args), op.public_signature.positional) :]
     placement = {"dtype": make.dtype, "device": c10.device("cpu")}
-    return replace(call, kwargs={k: v for k, v in placement.items() if k in unbound} | call.kwargs)
+    names = op.public_signature.names
+    given = min(len(call.args), op.public_signature.positional)
+    filled = [placement.get(name) for name in names[:given]] + [None] * (len(call.args) - given)
+    return Call(
+        tuple(other if arg is None else arg for arg, other in zip(call.args, filled, strict=True)),
+        {name: placement[name] for name in names[given:] if name in placement} | call.kwargs,
+    )
 
 
 def sample(

@@ -171,6 +171,14 @@ def primitives(xp: ModuleType, special: ModuleType) -> dict[str, Callable[..., A
         "argsort": argsort,
         "bmm": xp.matmul,
         "index": lambda input, indices: input[checked_key(input, indices)],
+        # Beyond groups "core" and "nn".
+        "atan2": xp.arctan2,
+        "gcd": xp.gcd,
+        "erfc": special.erfc,
+        "erfinv": special.erfinv,
+        "lgamma": special.gammaln,
+        "digamma": special.digamma,
+        "higher_polygamma": lambda input, n: special.polygamma(n.astype(np.int64), input),
     }
 
 

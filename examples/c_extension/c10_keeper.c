@@ -124,7 +124,7 @@ static PyMethodDef methods[] = {
     {"dim", dim, METH_O, "A tensor's number of dimensions."},
     {"squares", squares, METH_O, "The first n squares, in memory from calloc."},
     {"count_blocks", count_blocks, METH_NOARGS, "How many blocks from squares() are alive."},
-    {"call", (PyCFunction)(void (*)(void))call, METH_VARARGS | METH_KEYWORDS, "Call an op by name."},
+    {"call", (PyCFunction)(void (*)(void))call, METH_VARARGS | METH_KEYWORDS, "Call a named op."},
     {"register_peak", register_peak, METH_O, "Make the op of this name a running maximum."},
     {NULL},
 };

@@ -65,7 +65,7 @@ cdef int fold_in(real* out, const real* component, TensorImpl layout) except -1:
     cdef int64_t* index
     cdef Py_ssize_t dim
     try:
-        for dim in range(sizes.size):
+        while counters.size < sizes.size:
             push_back(&counters, 0)
         index = elements(&counters)
         with nogil:  # while an op runs, its tensors can't be resized or freed

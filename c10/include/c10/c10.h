@@ -61,8 +61,8 @@ typedef struct c10_api {
     PyObject* (*to_python)(c10_tensor* tensor);
 
     int (*retain)(c10_tensor* tensor);
-    /* Any thread may call it, with or without the GIL. It fails if no retain is outstanding; without
-     * the GIL, the error goes to sys.unraisablehook. */
+    /* Any thread may call it, with or without the GIL. It fails if no retain is outstanding;
+     * without the GIL, the error goes to sys.unraisablehook. */
     int (*release)(c10_tensor* tensor);
 
     /* Strides count elements and may be zero or negative. Both arrays are valid until Python code
@@ -99,8 +99,8 @@ static inline const c10_api* c10_import(void) {
     Py_XDECREF(module);
     if (api != NULL && (api->major != C10_API_MAJOR || api->minor < C10_API_MINOR)) {
         PyErr_Format(PyExc_ImportError,
-                     "c10: expected version %d.%d of the C API, which this extension was built for, "
-                     "got %d.%d; rebuild the extension",
+                     "c10: expected version %d.%d of the C API, which this extension was built "
+                     "for, got %d.%d; rebuild the extension",
                      C10_API_MAJOR, C10_API_MINOR, api->major, api->minor);
         return NULL;
     }
