@@ -7,6 +7,7 @@ from math import ceil, isfinite
 from c10.guts.dtype import dtypes, get_default_dtype
 from c10.op.annotations import Device, Launch, Number, Tensor, dtype
 from c10.op.declare import CONSTANT, FACTORY, FUNCTION, OUT, composite, ops, structured
+from c10.op.registry import find_backend
 
 FORMS = FUNCTION | OUT | FACTORY
 INT64, FLOAT64 = dtypes["int64"], dtypes["float64"]
@@ -51,7 +52,8 @@ def arange(
 def _spaced(start: float, end: float, steps: int, device: Device | None, op: str) -> Tensor:
     if steps < 0:
         raise RuntimeError(f"{op}: expected a number of steps of zero or more, got {steps}")
-    values = ops.arange(steps, dtype=FLOAT64, device=device)
+    widest = FLOAT64 if find_backend(device).supports(FLOAT64) else dtypes["float32"]
+    values = ops.arange(steps, dtype=widest, device=device)
     step = (end - start) / max(steps - 1, 1)
     # Each half counts from its own end, so that both ends are exact.
     half = max(steps // 2, 1)
