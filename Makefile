@@ -30,6 +30,8 @@ lint: build .venv/has-test .venv/has-lint
 	$(BIN)/ruff check .
 	$(BIN)/cython-lint $$(find c10 examples tests -name '*.pyx' -o -name '*.pxd')
 	$(BIN)/mypy
+	$(BIN)/mypy --allow-untyped-defs examples/*.py
+	$(BIN)/python tools/generate.py --check
 
 # Peers that are not installed are skipped; `make oracle` installs PyTorch.
 bench: build .venv/has-test

@@ -93,13 +93,20 @@ def get_include() -> str:
     return f"{__path__[0]}/include"
 
 
-def __getattr__(name):  # type: ignore[no-untyped-def]
+def _load(name: str) -> object:
     if name not in _ON_FIRST_USE:
         raise AttributeError(f"module 'c10' has no attribute {name!r}")
     module, _, attribute = _ON_FIRST_USE[name].partition(":")
     found = _import_module(module)
     globals()[name] = found = getattr(found, attribute) if attribute else found
     return found
+
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from c10._functions import *  # noqa: F403
+else:
+    __getattr__ = _load
 
 
 def __dir__() -> list[str]:

@@ -2,14 +2,14 @@
 
 from c10._tensor import Tensor
 from c10.op import LINALG, exported, ops
-from c10.op.factorization import LinAlgError
+from c10.op.factorization import LinAlgError as LinAlgError
 
-_OPS = exported(LINALG) | {"matmul": ops.matmul, "matrix_exp": ops.matrix_exp}
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from c10._linalg import *  # noqa: F403
 
-__all__ = ["LinAlgError", "diagonal"]
-__all__ += sorted(_OPS)
-
-globals().update(_OPS)
+globals().update(exported(LINALG))
+matmul, matrix_exp = ops.matmul, ops.matrix_exp
 
 
 def diagonal(A: Tensor, *, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Tensor:

@@ -68,6 +68,7 @@ SLOTS = {
     "getitem": "(self, key: _Any) -> Tensor",
     "setitem": "(self, key: _Any, value: _Any) -> None",
     "contains": "(self, value: _Any) -> _bool",
+    "buffer": "(self, flags: _int, /) -> memoryview",
     "init": "(self, *args: _Any, **kwargs: _Any) -> None",
     "new": "(cls, *args: _Any, **kwargs: _Any) -> _Any",
     **dict.fromkeys(("neg", "pos", "abs", "invert"), "(self) -> Tensor"),

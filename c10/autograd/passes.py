@@ -8,11 +8,15 @@ from c10._tensor import Tensor, install
 from c10.autograd.engine import run_backward
 from c10.op.table import ops
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
 OneOrMany = Tensor | Iterable[Tensor]
 Gradients = Tensor | Iterable[Tensor | None] | None
 
 
-def _as_tuple(tensors: OneOrMany) -> tuple[Tensor, ...]:
+def _as_tuple(tensors: Any) -> tuple[Any, ...]:
     if isinstance(tensors, dict):
         return tuple(tensors.values())
     return (tensors,) if isinstance(tensors, Tensor) else tuple(tensors)

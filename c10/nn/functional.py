@@ -15,8 +15,7 @@ globals().update(exported(NN))
 unfold, fold = ops.im2col, ops.col2im  # Tensor.unfold is another op.
 
 if TYPE_CHECKING:
-
-    def __getattr__(name: str) -> Any: ...
+    from c10.nn._functions import *  # noqa: F403
 
 
 def _reduced(op: str, losses: Tensor, reduction: str) -> Tensor:

@@ -16,7 +16,12 @@ __all__ = [
 ]  # fmt: skip
 
 Number = bool | int | float  # NumPy scalars and 0-d tensors arrive as Python numbers
-Operand = Tensor | Number  # arrays arrive as tensors
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    # A pointwise definition gets its operands as tensors, which a union would not let it use.
+    from typing import Any as Operand
+else:
+    Operand = Tensor | Number  # arrays arrive as tensors
 Mask = Tensor  # in a pointwise op, a bool tensor that takes no part in promotion
 Tensors = Sequence[Tensor]  # arrives as a tuple
 Ints = tuple[int, ...]  # the caller may give one int or any sequence of them
