@@ -36,8 +36,10 @@ cdef inline int check_floating(str op, TensorImpl input) except -1:
     return 0
 
 
-cpdef int check_parameters(str op, Tensor input, tuple shape, tuple parameters) except -1:
-    """Each is None or has this shape, and the input's dtype; for a 16-bit input, or float32."""
+cpdef int check_parameters(
+    str op, Tensor input, tuple shape, tuple parameters, bint any_dtype=False
+) except -1:
+    """Each is None, or has this shape and the dtype that the input has or is computed in."""
     cdef int code = input.impl.dtype
     cdef Tensor parameter
     check_floating(op, input.impl)
@@ -48,22 +50,22 @@ cpdef int check_parameters(str op, Tensor input, tuple shape, tuple parameters) 
             raise RuntimeError(
                 f"{op}: expected parameters of shape {shape}, got {shape_of(parameter.impl)}"
             )
-        if parameter.impl.dtype != code and parameter.impl.dtype != <int>arithmetic_dtype(code):
+        if not any_dtype and parameter.impl.dtype not in (code, <int>arithmetic_dtype(code)):
             raise RuntimeError(f"{op}: expected parameters of {input.dtype}, got {parameter.dtype}")
     return 0
 
 
-cdef int check_layer(str op, Tensor input, tuple shape, tuple parameters) except -1:
+cdef int check_layer(str op, Tensor input, tuple shape, tuple parameters, bint centered) except -1:
     if not shape or not ends_in(input.impl, shape):
         raise RuntimeError(
             f"{op}: expected a shape that ends in normalized_shape, "
             f"got {shape_of(input.impl)} and {shape}"
         )
-    return check_parameters(op, input, shape, parameters)
+    return check_parameters(op, input, shape, parameters, not centered)  # as PyTorch's rms_norm
 
 
 def layer_rule(str op, Tensor input not None, tuple shape, weight, bias, eps, centered) -> tuple:
-    check_layer(op, input, shape, (weight, bias))
+    check_layer(op, input, shape, (weight, bias), centered)
     result = allocate_like(input.impl, input.impl.dtype, op)
     return result, input, len(shape), weight, bias, eps, centered
 
@@ -73,7 +75,7 @@ def layer_backward_rule(
     of_parameters,
 ) -> tuple:
     op = "layer_norm_backward"
-    check_layer(op, input, shape, (weight,))
+    check_layer(op, input, shape, (weight,), centered)
     if not same_sizes(grad.impl, input.impl):
         raise RuntimeError(f"{op}: expected a gradient of {input.shape}, got {grad.shape}")
     results = (allocate_like(input.impl, input.impl.dtype, op),)

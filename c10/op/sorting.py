@@ -37,6 +37,12 @@ def sort(
     return _taken(input, dim, input.argsort(dim, descending))
 
 
+@composite(forms=FORMS, group="wide")
+def msort(input: Tensor) -> Tensor:
+    """The tensor sorted along its first dimension."""
+    return sort(input, 0)[0]
+
+
 @linewise(forms=FORMS, sample=lambda make, n: (make(n, n), min(n, 5)), **CHOICE)
 def topk(
     input: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True
