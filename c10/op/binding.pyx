@@ -27,6 +27,10 @@ cdef dict SYNONYMS = {
     "x1": "input", "x2": "other",
 }
 cdef object MISSING = object()
+# One small int where several may stand, as in `sum(0)`, takes a tuple from here.
+cdef enum:
+    SINGLE_LIMIT = 8
+cdef tuple SINGLES = tuple([(i,) for i in range(-<int>SINGLE_LIMIT, <int>SINGLE_LIMIT)])
 cdef object array_reader = None
 
 
@@ -208,6 +212,7 @@ cdef class Signature:
     ) except -1:
         cdef int i, given = min(count, self.positional), last = self.positional - 1
         cdef PyObject* value
+        cdef long long single
         bound.owned, bound.out, bound.requires_grad = 0, NULL, False
         for i in range(self.count):
             bound.args[i] = args[i] if i < given else NULL
@@ -231,6 +236,11 @@ cdef class Signature:
             elif not is_ready(self.kinds[i], <object>value):
                 if value == <PyObject*>None and self.optional >> i & 1:
                     continue
+                if self.kinds[i] == INTS and is_int64(<object>value):
+                    single = <object>value
+                    if -<int>SINGLE_LIMIT <= single < <int>SINGLE_LIMIT:
+                        bound.args[i] = <PyObject*>SINGLES[single + SINGLE_LIMIT]
+                        continue
                 converted = convert(self.kinds[i], <object>value)
                 if not is_ready(self.kinds[i], converted):
                     refuse(self.kinds[i], <object>value, converted, self.names[i], op)

@@ -216,7 +216,7 @@ def norm(
     dtype: dtype | None = None,
 ) -> Tensor:
     """The `p`-norm over `dim`, or of all elements; "fro" is 2, and "nuc" the nuclear norm."""
-    if p is None or isinstance(p, str):
+    if p is None or type(p) is str:
         if p == "nuc":
             return ops.linalg_matrix_norm(input, p, dim or (-2, -1), keepdim, dtype=dtype)
         if p not in (None, "fro"):

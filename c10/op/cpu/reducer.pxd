@@ -13,6 +13,7 @@ cdef struct Request:
     int dim
     const int64_t* sizes
     const int64_t* strides
+    bint dense
     uint64_t axes  # bit i is set if dimension i is reduced
     # The fold's first and second result, dense, or NULL for one that isn't wanted.
     char* results[2]

@@ -28,6 +28,7 @@ from c10.op.cpu.tile cimport Tile, copy_tile, pieces
 cdef enum:
     WIDTH = 1024
     FEW = 5
+    TINY = 256  # elements
     BUFFER_WORDS = 2048  # for a block that must be converted or gathered; it stays in L1
     MAX_PARTS = 64  # over all tiles
     GRAIN_BYTES = 131072  # of dense input: a few microseconds of work
@@ -120,22 +121,27 @@ cdef void fold_part(Job* job, Place place, int64_t begin, int64_t end, void* tot
             advance(&run, &job.reduced)
 
 
-cdef inline void finish(Job* job, void* values, DType dtype, int64_t n) noexcept nogil:
-    if job.request.divisor != 1 or job.request.root:
-        divide(values, dtype, n, job.request.divisor, job.request.root)
+cdef inline void finish(Request* request, void* values, DType dtype, int64_t n) noexcept nogil:
+    if request.divisor != 1 or request.root:
+        divide(values, dtype, n, request.divisor, request.root)
+
+
+cdef inline void store_results(
+    Request* request, int64_t offset, int64_t step, void* values, DType dtype, int64_t n
+) noexcept nogil:
+    cdef int i
+    for i in range(2):
+        if request.results[i] != NULL:
+            convert(
+                request.results[i] + offset * itemsize(request.result_dtypes[i]),
+                request.result_dtypes[i], step,
+                <char*>values + i * n * itemsize(dtype), dtype, 1, n,
+            )
 
 
 cdef void emit(Job* job, Place place, void* values, DType dtype) noexcept nogil:
-    cdef Request* request = job.request
-    cdef int i
-    finish(job, values, dtype, place.width)
-    for i in range(job.results):
-        if request.results[i] != NULL:
-            convert(
-                request.results[i] + place.result * itemsize(request.result_dtypes[i]),
-                request.result_dtypes[i], job.kept.strides[0][1],
-                <char*>values + i * place.width * itemsize(dtype), dtype, 1, place.width,
-            )
+    finish(job.request, values, dtype, place.width)
+    store_results(job.request, place.result, job.kept.strides[0][1], values, dtype, place.width)
 
 
 cdef void run_tiles(void* context, int64_t chunk) noexcept nogil:
@@ -165,7 +171,7 @@ cdef void run_tiles(void* context, int64_t chunk) noexcept nogil:
         elif direct:
             results = job.request.results[0] + place.result * itemsize(job.dtype)
             fold_block(job, place.data, place.width, job.length, results)
-            finish(job, results, job.dtype, place.width)
+            finish(job.request, results, job.dtype, place.width)
         else:
             fold_block(job, place.data, place.width, job.length, totals)
             emit(job, place, totals, job.narrow)
@@ -306,8 +312,36 @@ cdef void fill_empty(Request* request, int64_t count) noexcept nogil:
             convert(request.results[i], request.result_dtypes[i], 1, values + i, FLOAT64, 0, count)
 
 
+cdef inline bint reduce_tiny(Request* request) noexcept nogil:
+    """Planning would take longer than folding a small dense matrix by its rows or its columns."""
+    cdef double totals[2 * TINY]
+    cdef int64_t rows = 1, n = 1
+    cdef DType dtype = request.data_dtype
+    cdef bint across = False
+    cdef int i = request.dim - 1
+    if i >= 0:
+        across = not request.axes >> i & 1
+    while i >= 0 and <bint>(request.axes >> i & 1) != across:
+        n, i = n * request.sizes[i], i - 1
+    while i >= 0 and <bint>(request.axes >> i & 1) == across:
+        rows, i = rows * request.sizes[i], i - 1
+    if i >= 0 or not 0 < rows * n <= TINY or fold_dtype(request.fold, request.dtype) != dtype:
+        return False
+    cdef int64_t count = n if across else rows
+    cdef bint direct = request.fold < ARGMAX and request.result_dtypes[0] == dtype
+    cdef char* values = request.results[0] if direct else <char*>totals
+    fold_loop(request.fold, dtype, across)(request.data, n, rows, n, values, NULL)
+    dtype = FLOAT64 if request.fold == MOMENTS else dtype
+    finish(request, values, dtype, count)
+    if not direct:
+        store_results(request, 0, 1, values, dtype, count)
+    return True
+
+
 cdef int reduce(Request* request) except -1:
     cdef Job job
+    if request.dense and reduce_tiny(request):
+        return 0
     job.request = request
     cdef int64_t count = sort_axes(&job)
     if count == 0:

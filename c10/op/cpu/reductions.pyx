@@ -36,7 +36,7 @@ cdef class FoldKernel(ReductionKernel):
         if self.logical:
             request.dtype = BOOL
         request.data, request.data_dtype = data_of(input), <DType>input.dtype
-        request.dim, request.axes = dim_of(input), call.axes
+        request.dim, request.dense, request.axes = dim_of(input), input.contiguous, call.axes
         request.sizes, request.strides = sizes_of(input), strides_of(input)
         request.results[0] = request.results[1] = NULL
         request.results[positions_only] = data_of(first)
