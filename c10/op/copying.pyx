@@ -198,6 +198,9 @@ cdef Tensor converted(Tensor input, dtype wanted, device, format, bint copy):
     if not copy and device is None and wanted.code == input.impl.dtype:
         if format is None or format is preserve_format or is_in_format(input.impl, format, "to"):
             return input
+        # As in PyTorch, any layout but channels-last passes for the default one here.
+        if format is contiguous_format and not is_in_format(input.impl, channels_last, "to"):
+            return input
     args[0], args[1] = <PyObject*>input, <PyObject*>wanted
     if device is not None:
         device = find_backend(device).device
@@ -278,7 +281,18 @@ def fill_(input: Tensor, value: Operand) -> Tensor:
     """Set every element to a number or to a 0-d tensor."""
     if isinstance(value, Tensor) and dim_of((<Tensor>value).impl):
         raise RuntimeError(f"fill_: expected a 0-d value, got shape {tuple(value.shape)}")
-    return dispatch_copy(input, value)
+    return fill_distinct(input, value)
+
+
+cdef Tensor fill_distinct(Tensor target, value):
+    """One value may go to an expanded tensor, as it has the same result in any order."""
+    cdef Tensor part = target
+    if not target.impl.contiguous and target.impl.numel:
+        for dim, stride in enumerate(target.stride()):
+            if stride == 0:
+                part = part.narrow(dim, 0, 1)
+    dispatch_copy(part, value)
+    return target
 
 
 @composite(forms=FUNCTION, sample=lambda make, n: (make(n, n), 3))
@@ -290,4 +304,4 @@ def fill(input: Tensor, value: Operand) -> Tensor:
 @composite
 def zero_(input: Tensor) -> Tensor:
     """Set every element to zero."""
-    return dispatch_copy(input, 0)
+    return fill_distinct(input, 0)

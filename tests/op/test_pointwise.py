@@ -75,6 +75,14 @@ def test_overlapping_inputs_are_read_first():
     assert c10.equal(square + square.t(), square.add_(square.t()))
 
 
+def test_an_expanded_tensor_can_be_filled():
+    row = c10.ones(3)
+    expanded = row.expand(2, 3)
+    assert expanded.fill_(2) is expanded
+    assert row.tolist() == [2, 2, 2]
+    assert not expanded.zero_().any()
+
+
 def test_out_of_another_dtype_or_shape():
     out = c10.empty(0, dtype=c10.float64)
     assert c10.add(c10.arange(3), 1, alpha=2, out=out) is out
