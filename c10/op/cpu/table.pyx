@@ -20,9 +20,6 @@ cdef dict UFUNCS = {
     "asin": "arcsin",
     "atan": "arctan",
     "atan2": "arctan2",
-    "exp2": "exp2",
-    "log10": "log10",
-    "log2": "log2",
     "pow": "power",
     "tan": "tan",
 }

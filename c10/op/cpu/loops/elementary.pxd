@@ -71,22 +71,27 @@ cdef inline real power_of_two(real rounded) noexcept nogil:
         return bits_double((double_bits(rounded) << 52) + 0x3ff0000000000000ULL)
 
 
-cdef inline real reduced_expm1(real x, real* rounded) noexcept nogil:
-    """Split e**x into 2**n * (1 + q): return q and store n + rounder."""
-    rounded[0] = multiply_add(x, <real>LOG2E, rounder(x))
-    cdef real n = rounded[0] - rounder(x), r, p
-    # The first part of ln 2 is short enough for its product with n to be exact.
+cdef inline real small_expm1(real r) noexcept nogil:
+    """e**r - 1 for |r| <= ln(2) / 2."""
+    cdef real p
     if real is float:
-        r = multiply_add(n, <real>-1.4286068e-06, multiply_add(n, <real>-0.693145751953125, x))
         p = horner3(r, <real>0.0013870304, 0.008366259, 0.04166744, 0.16666546)
         p = horner(r, p, 0.49999997)
     else:
-        r = multiply_add(n, -2.8235290563031577e-13, multiply_add(n, -0.693147180559663, x))
         p = 2.5061421866980772e-08
         p = horner3(r, p, 2.7626125565889387e-07, 2.7557380996666306e-06, 2.4801504988470157e-05)
         p = horner3(r, p, 0.00019841269752499073, 0.0013888888931911536, 0.008333333333371482)
         p = horner3(r, p, 0.04166666666657489, 0.16666666666666624, 0.5000000000000006)
-    return multiply_add(r * r, p, r)  # |r| <= ln(2) / 2
+    return multiply_add(r * r, p, r)
+
+
+cdef inline real reduced_expm1(real x, real* rounded) noexcept nogil:
+    """Split e**x into 2**n * (1 + q): return q and store n + rounder."""
+    rounded[0] = multiply_add(x, <real>LOG2E, rounder(x))
+    # The first part of ln 2 is short enough for its product with n to be exact.
+    cdef real n = rounded[0] - rounder(x)
+    cdef real r = multiply_add(n, either(x, -0.693145751953125, -0.693147180559663), x)
+    return small_expm1(multiply_add(n, either(x, -1.4286068e-06, -2.8235290563031577e-13), r))
 
 
 cdef inline real exp_nonpositive(real x) noexcept nogil:
@@ -150,28 +155,47 @@ cdef inline real erf(real x) noexcept nogil:
     return with_sign(moderate_expm1(-multiply_add(a, p, a)), x)
 
 
-cdef inline real normal_log(real x, real shift, real correction) noexcept nogil:
-    """log(x * 2**shift) + correction, for a positive, normal x and a tiny correction."""
+cdef inline real split_exponent(real x, real* n) noexcept nogil:
+    """A positive, normal x is 2**n * (1 + f), with 1 + f within a factor of sqrt(2) of 1."""
     cdef uint32_t bits32
     cdef uint64_t bits64
-    cdef real n, f, s, p
-    # x = 2**n * (1 + f), with 1 + f between the square roots of a half and of two.
     if real is float:
         bits32 = float_bits(x) - 0x3f3504f3U
-        n = <real>(<int32_t>bits32 >> 23) + shift
-        f = bits_float((bits32 & 0x7fffffU) + 0x3f3504f3U) - <real>1
-        p = horner3(f, <real>0.087384455, -0.14309154, 0.14917079, -0.16570127)
-        p = horner(f, horner3(f, p, 0.19962145, -0.25001782, 0.33333948), -0.4999999)
-        return multiply_add(n, <real>LN2, multiply_add(f * f, p, correction) + f)
+        n[0] = <real>(<int32_t>bits32 >> 23)
+        return bits_float((bits32 & 0x7fffffU) + 0x3f3504f3U) - <real>1
     else:
         bits64 = double_bits(x) + (0x3ff0000000000000ULL - 0x3fe6a09e667f3bcdULL)
-        n = bits_double(bits64 >> 52 | 0x4330000000000000ULL) - (4503599627371519.0 - shift)
-        f = bits_double((bits64 & 0xfffffffffffffULL) + 0x3fe6a09e667f3bcdULL) - 1
+        n[0] = bits_double(bits64 >> 52 | 0x4330000000000000ULL) - 4503599627371519.0
+        return bits_double((bits64 & 0xfffffffffffffULL) + 0x3fe6a09e667f3bcdULL) - 1
+
+
+cdef inline real reduced_log1p(real f, real correction) noexcept nogil:
+    """log(1 + f) + correction, for the f of `split_exponent` and a tiny correction."""
+    cdef real s, p
+    if real is float:
+        p = horner3(f, <real>0.087384455, -0.14309154, 0.14917079, -0.16570127)
+        p = horner(f, horner3(f, p, 0.19962145, -0.25001782, 0.33333948), -0.4999999)
+        return multiply_add(f * f, p, correction) + f
+    else:
         s = f / (2 + f)  # log(1 + f) = 2 atanh(s) = f - s * (f - s**2 * p)
         p = 0.1479570146399282
         p = horner3(s * s, p, 0.1531407910556289, 0.18183563030788583, 0.22222198602517154)
         p = horner3(s * s, p, 0.28571428742043536, 0.39999999999416613, 0.6666666666666734)
-        return multiply_add(n, LN2, multiply_add(s, multiply_add(s * s, p, -f), correction) + f)
+        return multiply_add(s, multiply_add(s * s, p, -f), correction) + f
+
+
+cdef inline real normal_log(real x, real shift, real correction) noexcept nogil:
+    """log(x * 2**shift) + correction, for a positive, normal x."""
+    cdef real n, f = split_exponent(x, &n)
+    return multiply_add(n + shift, <real>LN2, reduced_log1p(f, correction))
+
+
+cdef inline real split_log(real x, real* n) noexcept nogil:
+    """log(x / 2**n), for a positive x that may be subnormal."""
+    cdef real tiny = 1e-30, scaled = x * <real>18446744073709551616.0
+    cdef real f = split_exponent(scaled if x < tiny else x, n)
+    n[0] -= <real>64 if x < tiny else <real>0
+    return reduced_log1p(f, <real>-0.0)
 
 
 cdef inline real log_or_limit(real x, real logarithm) noexcept nogil:
@@ -182,9 +206,8 @@ cdef inline real log_or_limit(real x, real logarithm) noexcept nogil:
 
 
 cdef inline real log(real x) noexcept nogil:
-    cdef real tiny = 1e-30, scaled = x * <real>18446744073709551616.0
-    cdef real shift = <real>-64 if x < tiny else <real>0
-    return log_or_limit(x, normal_log(scaled if x < tiny else x, shift, <real>-0.0))
+    cdef real n, rest = split_log(x, &n)
+    return log_or_limit(x, multiply_add(n, <real>LN2, rest))
 
 
 cdef inline real log1p(real x) noexcept nogil:

@@ -2,7 +2,7 @@
 
 from libc cimport math
 
-from c10.op.cpu.loops.arithmetic cimport real
+from c10.op.cpu.loops.arithmetic cimport multiply_add, real
 from c10.op.cpu.loops.elementary cimport (
     erf, exp_nonpositive, horner, horner3, magnitude, power_of_two, rounder,
 )
@@ -10,11 +10,12 @@ from c10.op.cpu.loops.elementary cimport (
 
 cdef inline float normal_tail(float a) noexcept nogil:
     """The probability of exceeding a >= 0, to an absolute error of 1e-7."""
-    cdef float p = horner3(a, <float>2.1400527e-07, -4.9520204e-06, 4.5984285e-05, -0.00018829312)
-    p = horner3(a, p, -0.0001655503, 0.0071240994, -0.05254587)
-    cdef float log2_tail = horner3(a, p, -0.4591914, -1.151107, -1)
+    # Two short chains keep the multipliers busier than one long one.
+    cdef float odd = horner3(a * a, <float>2.1400527e-07, 4.5984285e-05, -0.0001655503, -0.05254587)
+    cdef float even = horner3(a * a, <float>-4.9520204e-06, -0.00018829312, 0.0071240994, -0.4591914)
+    cdef float log2_tail = multiply_add(horner(a * a, odd, -1.151107), a, horner(a * a, even, -1))
     cdef float rounded = log2_tail + rounder(a), r = log2_tail - (rounded - rounder(a))
-    p = horner3(r, <float>0.0013271061, 0.009671361, 0.055507075, 0.24022245)
+    cdef float p = horner3(r, <float>0.0013271061, 0.009671361, 0.055507075, 0.24022245)
     cdef float tail = horner(r, horner(r, p, 0.693147), 1) * power_of_two(rounded)
     return <float>0 if a > <float>6 else tail
 

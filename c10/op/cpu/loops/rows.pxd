@@ -11,7 +11,7 @@
 
 from libc.stdint cimport int32_t, int64_t
 
-from c10.op.cpu.loops.strips cimport STRIP
+from c10.op.cpu.loops.strips cimport STRIP  # no-cython-lint: the macros use it
 
 cdef extern from * nogil:
     """

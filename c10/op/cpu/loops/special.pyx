@@ -152,7 +152,7 @@ cdef double zeta(int64_t s, double a) noexcept nogil:
         offset = a - math.floor(a)
         if not offset > 0:
             return math.INFINITY if offset == 0 else offset
-        total = zeta(s, 1 - offset) - zeta(s, 1 - a)
+        total = zeta(s, math.floor(a) + 1 - a) - zeta(s, 1 - a)
         return zeta(s, offset) + (-total if s & 1 else total)
     while a < 10 + s:
         total += inverse_power(a, s)

@@ -1,15 +1,16 @@
 """Powers, logarithms, and circular and hyperbolic functions. See Note [Tables of loops]."""
 
 from libc cimport math
-from libc.stdint cimport int64_t, uint64_t
+from libc.stdint cimport int64_t
 
 from c10.guts.dtype cimport DType
 from c10.guts.half cimport bits_float, float_bits
 from c10.op.cpu.loops.arithmetic cimport multiply_add, real
 from c10.op.cpu.loops.circular cimport acos, asin, atan, atan2, cos, is_moderate, sin, tan
 from c10.op.cpu.loops.elementary cimport (
-    LN2, at_least, at_most, bits_double, double_bits, either, erf, exp, exp_nonpositive, expm1,
-    horner, horner3, log, log1p, magnitude, power_of_two, reduced_expm1, rounder, with_sign,
+    LN2, LOG2E, at_least, at_most, bits_double, double_bits, either, erf, exp, exp_nonpositive,
+    expm1, horner, horner3, log, log1p, log_or_limit, magnitude, power_of_two, reduced_expm1,
+    rounder, small_expm1, split_exponent, split_log, with_sign,
 )
 from c10.op.cpu.loops.rows cimport begin_table, guarded_row, row
 from c10.op.cpu.loops.scalar_math cimport floor, square_root
@@ -30,10 +31,8 @@ cdef inline int64_t integer_power(int64_t base, int64_t exponent) noexcept nogil
 
 cdef inline double coarse_log2(double x) noexcept nogil:
     """To 11 digits, for a positive, normal x."""
-    cdef uint64_t bits = double_bits(x) + (0x3ff0000000000000ULL - 0x3fe6a09e667f3bcdULL)
-    cdef double n = bits_double(bits >> 52 | 0x4330000000000000ULL) - 4503599627371519.0
-    cdef double m = bits_double((bits & 0xfffffffffffffULL) + 0x3fe6a09e667f3bcdULL)
-    cdef double s = (m - 1) / (m + 1), p = horner(s * s, 0.34074027137825, 0.41167211923813)
+    cdef double n, f = split_exponent(x, &n), s = f / (2 + f)
+    cdef double p = horner(s * s, 0.34074027137825, 0.41167211923813)
     return multiply_add(s, horner3(s * s, p, 0.57708359602528, 0.96179667327652, 2.8853900817901), n)
 
 
@@ -58,6 +57,27 @@ cdef inline float power(float base, float exponent) noexcept nogil:
     result = <float>1 if (exponent == 0) | (size == 1) else result
     result = with_sign(result, base if whole & (floor(half) != half) else <float>1)
     return <float>math.NAN if (base < 0) & (size < <float>math.INFINITY) & (not whole) else result
+
+
+cdef inline real exp2(real x) noexcept nogil:
+    cdef real bounded = at_least(at_most(x, either(x, 129, 1025)), either(x, -152, -1077))
+    cdef real rounded = bounded + rounder(x), n = rounded - rounder(x)
+    # 2**n is applied in halves, as it may be out of range.
+    cdef real half = multiply_add(n, <real>0.5, rounder(x)), scale = power_of_two(half)
+    cdef real q = small_expm1((bounded - n) * <real>LN2)
+    return multiply_add(q, scale, scale) * power_of_two(rounded - (half - rounder(x)))
+
+
+cdef inline real log2(real x) noexcept nogil:
+    cdef real n, rest = split_log(x, &n)
+    return log_or_limit(x, multiply_add(rest, <real>LOG2E, n))
+
+
+cdef inline real log10(real x) noexcept nogil:
+    # With log10(2) in two parts, the first short, powers of ten give whole numbers.
+    cdef real n, rest = split_log(x, &n)
+    rest = multiply_add(rest, <real>0.4342944819032518, n * <real>4.605038981195214e-06)
+    return log_or_limit(x, multiply_add(n, <real>0.301025390625, rest))
 
 
 cdef inline real hypot(real a, real b) noexcept nogil:
@@ -148,6 +168,9 @@ cdef void elementary_table(real** data, int64_t n, void* aux) noexcept nogil:
     row("expm1", 1, expm1[real])
     row("log", 1, log[real])
     row("log1p", 1, log1p[real])
+    row("exp2", 1, exp2[real])
+    row("log2", 1, log2[real])
+    row("log10", 1, log10[real])
     row("erf", 1, erf[real])
     row("logaddexp", 2, logaddexp[real])
     row("xlogy", 2, xlogy[real])

@@ -30,12 +30,12 @@ UNARY = {
     "erf": (in_double(special.erf), 3, 5),
     "erfinv": (in_double(special.erfinv), 5, 20),
     "exp": (np.exp, 1.5, 1.5),
-    "exp2": (np.exp2, 3, 2),
+    "exp2": (np.exp2, 2, 2),
     "expm1": (np.expm1, 3, 3),
     "log": (np.log, 2, 2),
-    "log10": (np.log10, 4, 2),
+    "log10": (np.log10, 3, 3),
     "log1p": (np.log1p, 2, 2),
-    "log2": (np.log2, 3, 2),
+    "log2": (np.log2, 3, 3),
     "rsqrt": (lambda x: 1 / np.sqrt(x), 1.5, 1.5),
     "sigmoid": (lambda x: np.exp(np.minimum(x, 0)) / (1 + np.exp(-abs(x))), 3, 3),
     "sin": (np.sin, 3, 3),
@@ -103,6 +103,14 @@ def test_binary(name):
         check(name, reference, bound, a, b)
         check(name, reference, bound, a, np.random.default_rng(2).permutation(b))
         check(name, reference, bound, *map(np.ravel, np.meshgrid(*[landmarks(dtype)] * 2)))
+
+
+@pytest.mark.parametrize("dtype", [c10.float32, c10.float64])
+def test_whole_powers_and_logarithms_are_exact(dtype):
+    n = c10.arange(-149, 128, dtype=dtype)
+    assert n.exp2().tolist() == (2**n).tolist() == [2.0**k for k in range(-149, 128)]
+    assert n.exp2().log2().tolist() == n.tolist()
+    assert c10.tensor([10.0**k for k in range(23)], dtype=dtype).log10().tolist() == [*range(23)]
 
 
 def test_erfc():
