@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from c10.op.annotations import Ints, Launch, Tensor
 from c10.op.declare import FUNCTION, NN, composite, ops, structured
-from c10.op.window import count_windows, pair, plane_of, spacing
+from c10.op.window import count_windows, kernel_of, pair, plane_of, spacing
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -169,32 +169,6 @@ def _convolve_weight(
     )
 
 
-def _checked_kernel(
-    op: str, dims: int, input: Tensor, weight: Tensor, bias: Tensor | None, groups: int, back: bool
-) -> Ints:
-    shape = weight.shape
-    if len(shape) != dims + 2:
-        raise RuntimeError(f"{op}: expected a {dims + 2}-d weight, got {tuple(shape)}")
-    if groups < 1 or shape[0] < groups or shape[0] % groups:
-        raise RuntimeError(
-            f"{op}: expected a positive number of groups that divides the weight's first size, "
-            f"got {groups} and {tuple(shape)}"
-        )
-    given, made = (shape[0], shape[1] * groups) if back else (shape[1] * groups, shape[0])
-    if input.shape[-1 - dims] != given:
-        raise RuntimeError(f"{op}: expected an input of {given} channels, got {tuple(input.shape)}")
-    if bias is not None and bias.shape != (made,):
-        raise RuntimeError(f"{op}: expected a bias of shape ({made},), got {tuple(bias.shape)}")
-    for other in (weight, weight if bias is None else bias):
-        if other.dtype != input.dtype:
-            raise RuntimeError(
-                f"{op}: expected operands of one dtype, got {input.dtype} and {other.dtype}"
-            )
-    if 0 in input.shape[-dims:] and 0 not in input.shape[:-dims]:
-        raise RuntimeError(f"{op}: expected spatial sizes above 0, got {tuple(input.shape)}")
-    return pair(tuple(shape[2:]), dims, 1, "kernel size", op)
-
-
 def _on_planes(op: Any, dims: int, input: Tensor, weight: Tensor, *rest: Any) -> Tensor:
     if input.ndim == dims + 1:
         return _on_planes(op, dims, input.unsqueeze(0), weight, *rest).squeeze(0)
@@ -224,7 +198,7 @@ def _declare_convolution(dims: int) -> None:
         The input is ([batch,] channels, *spatial). `padding` may also be "valid" or "same".
         """
         plane = plane_of(input, dims, op)
-        kernel = _checked_kernel(op, dims, input, weight, bias, groups, False)
+        kernel = kernel_of(op, dims, input, weight, bias, groups, False)
         same = isinstance(padding, str) and padding == "same"
         stride, before, dilation = spacing(stride, _amounts(padding, op), dilation, dims, op)
         if not same:
@@ -239,6 +213,8 @@ def _declare_convolution(dims: int) -> None:
 
 
 def _amounts(padding: Any, op: str) -> Ints:
+    if type(padding) is int:
+        return (padding,)
     if isinstance(padding, str):
         if padding not in ("same", "valid"):
             raise RuntimeError(f"{op}: expected padding of 'same' or 'valid', got {padding!r}")
@@ -271,7 +247,7 @@ def _declare_transposed_convolution(dims: int) -> None:
         Strides map several sizes to one; `output_padding` chooses among them.
         """
         windows = plane_of(input, dims, op)
-        kernel = _checked_kernel(op, dims, input, weight, bias, groups, True)
+        kernel = kernel_of(op, dims, input, weight, bias, groups, True)
         stride, padding, dilation = spacing(stride, padding, dilation, dims, op)
         extra = pair(output_padding, dims, 0, "output padding", op)
         if any(extra[i] >= max(stride[i], dilation[i]) for i in (0, 1)):

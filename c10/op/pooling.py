@@ -12,7 +12,7 @@ from c10.guts.dtype import dtypes
 from c10.guts.limits import iinfo
 from c10.op.annotations import Ints, Launch, Tensor
 from c10.op.declare import FUNCTION, NN, OUT, composite, ops, structured
-from c10.op.window import count_windows, pair, plane_of, spacing
+from c10.op.window import allocate_planes, pair, pool_windows, pooled_plane
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -72,8 +72,7 @@ def pool_max(
     input: Tensor, windows: Ints, kernel: Ints, stride: Ints, padding: Ints, dilation: Ints
 ) -> Launch:
     """The largest element of each window, and its place in the flattened plane."""
-    shape = (*input.shape[:-2], *windows)
-    out = input.new_empty(shape), input.new_empty(shape, dtype=dtypes["int64"])
+    out = allocate_planes(input, windows), allocate_planes(input, windows, dtypes["int64"])
     return out, input, windows, kernel, stride, padding, dilation
 
 
@@ -85,6 +84,14 @@ def _pool_max(input: Tensor, windows: Ints, *window: Ints) -> tuple[Tensor, Tens
     largest, tap = values.max(-1, keepdim=True)
     shape = (*input.shape[:-2], *windows)
     return largest.reshape(shape), index.expand(values.shape).gather(-1, tap).reshape(shape)
+
+
+@composite(forms=0, sample=pool_max.sample, group="nn")
+def pool_max_values(
+    input: Tensor, windows: Ints, kernel: Ints, stride: Ints, padding: Ints, dilation: Ints
+) -> Tensor:
+    """`pool_max` without the places, which a kernel need not find where no gradient is wanted."""
+    return pool_max(input, windows, kernel, stride, padding, dilation)[0]
 
 
 @structured(
@@ -101,7 +108,7 @@ def _pool_max(input: Tensor, windows: Ints, *window: Ints) -> tuple[Tensor, Tens
 )
 def unpool(values: Tensor, indices: Tensor, plane: Ints) -> Launch:
     """Planes of zeros, to which each value is added at its place in the flattened plane."""
-    return values.new_empty((*values.shape[:-2], *plane)), values, indices, plane
+    return allocate_planes(values, plane), values, indices, plane
 
 
 unpool.define(
@@ -126,7 +133,7 @@ def pool_average(
     count_padding: bool, divisor: int,
 ) -> Launch:  # fmt: skip
     """The sum of each window over its number of taps, or over `divisor` if that is not 0."""
-    out = input.new_empty((*input.shape[:-2], *windows))
+    out = allocate_planes(input, windows)
     return out, input, windows, kernel, stride, padding, count_padding, divisor
 
 
@@ -155,7 +162,7 @@ def spread_average(
     count_padding: bool, divisor: int,
 ) -> Launch:  # fmt: skip
     """The adjoint of `pool_average`."""
-    out = means.new_empty((*means.shape[:-2], *plane))
+    out = allocate_planes(means, plane)
     return out, means, plane, kernel, stride, padding, count_padding, divisor
 
 
@@ -169,33 +176,11 @@ def _spread_average(
     return _added_at(ops.where(inside, shares.unsqueeze(-1), 0).flatten(-2), index.flatten(), plane)
 
 
-def _checked_plane(input: Tensor, dims: int, op: str, adaptive: bool = False) -> Ints:
-    plane = plane_of(input, dims, op)
-    if 0 in plane or (not adaptive and not input.shape[-1 - dims]):
-        raise RuntimeError(f"{op}: expected no empty dimension but the batch, got {input.shape}")
-    if input.dtype == dtypes["bool"]:
-        raise NotImplementedError(f"{op}: expected an input of a numeric dtype, got bool")
-    return plane
-
-
-def _sliding(
-    op: str, dims: int, input: Tensor,
-    kernel_size: Ints, stride: Ints | None, padding: Ints, dilation: Ints, ceil_mode: bool,
-) -> tuple[Ints, ...]:  # fmt: skip
-    plane, kernel = _checked_plane(input, dims, op), pair(kernel_size, dims, 1, "kernel size", op)
-    steps = spacing(stride or kernel_size, padding, dilation, dims, op)
-    if steps[1][0] > kernel[0] // 2 or steps[1][1] > kernel[1] // 2:
-        raise RuntimeError(
-            f"{op}: expected padding of at most half the kernel, got {padding} and {kernel_size}"
-        )
-    return count_windows(plane, kernel, *steps, ceil_mode, op), kernel, *steps
-
-
 def _adapted(op: str, dims: int, input: Tensor, output_size: Any) -> Ints:
     """The number of windows. None stands for the input's own size."""
     if dims == 2 and isinstance(output_size, (tuple, list)) and input.ndim <= len(output_size):
         raise ValueError(f"{op}: expected more dimensions than {output_size}, got {input.ndim}")
-    plane = _checked_plane(input, dims, op, adaptive=True)
+    plane = pooled_plane(input, dims, op)
     sizes = output_size if isinstance(output_size, (tuple, list)) else (output_size,) * dims
     if len(sizes) != dims:
         raise RuntimeError(f"{op}: expected {dims} output sizes, got {output_size}")
@@ -208,11 +193,11 @@ def _adapted(op: str, dims: int, input: Tensor, output_size: Any) -> Ints:
 
 
 def _maximum(dims: int, input: Tensor, window: tuple[Ints, ...], return_indices: bool) -> Any:
+    op = pool_max if return_indices else pool_max_values
     if dims == 2:
-        results = pool_max(input, *window)
-        return results if return_indices else results[0]
-    values, indices = pool_max(input.unsqueeze(-2), *window)
-    return (values.squeeze(-2), indices.squeeze(-2)) if return_indices else values.squeeze(-2)
+        return op(input, *window)
+    found = op(input.unsqueeze(-2), *window)
+    return (found[0].squeeze(-2), found[1].squeeze(-2)) if return_indices else found.squeeze(-2)
 
 
 def _average(dims: int, input: Tensor, *arguments: Any) -> Tensor:
@@ -237,7 +222,7 @@ def _declare_pools(dims: int) -> None:
     ) -> Tensor | tuple[Tensor, Tensor]:  # fmt: skip
         """The largest element of each window. The stride defaults to the kernel size."""
         op = maximum.name
-        window = _sliding(op, dims, input, kernel_size, stride, padding, dilation, ceil_mode)
+        window = pool_windows(op, dims, input, kernel_size, stride, padding, dilation, ceil_mode)
         return _maximum(dims, input, window, return_indices)
 
     @declare("avg")
@@ -246,7 +231,9 @@ def _declare_pools(dims: int) -> None:
         ceil_mode: bool = False, count_include_pad: bool = True, divisor_override: int | None = None,
     ) -> Tensor:  # fmt: skip
         """The mean of each window. The stride defaults to the kernel size."""
-        window = _sliding(average.name, dims, input, kernel_size, stride, padding, (1,), ceil_mode)
+        window = pool_windows(
+            average.name, dims, input, kernel_size, stride, padding, (1,), ceil_mode
+        )
         if divisor_override == 0:
             raise RuntimeError(f"{average.name}: expected a divisor other than 0, got 0")
         return _average(dims, input, *window[:4], count_include_pad, divisor_override or 0)

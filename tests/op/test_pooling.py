@@ -45,6 +45,8 @@ def test_max_pool(settings, dilation, planes, dtype):
     windows = [sliding(size, *settings, dilation) for size in (9, 12)]
     values, indices = ops.max_pool2d(c10.tensor(x), *settings[:3], dilation, settings[3], True)
     np.testing.assert_array_equal(values.numpy(), pooled(x, *windows, lambda v, _: v.max(-1)))
+    alone = ops.max_pool2d(c10.tensor(x), *settings[:3], dilation, settings[3])
+    np.testing.assert_array_equal(alone.numpy(), values.numpy(), strict=True)
     found = np.take_along_axis(x.reshape(*planes, -1), indices.flatten(2).numpy(), -1)
     np.testing.assert_array_equal(found, values.flatten(2).numpy())
 

@@ -59,7 +59,9 @@ SHAPES = [
 ]  # fmt: skip
 
 
-@pytest.mark.parametrize(("left", "right"), [*SHAPES, ((67, 9, 30), (67, 30, 20))])
+@pytest.mark.parametrize(
+    ("left", "right"), [*SHAPES, ((67, 9, 30), (67, 30, 20)), ((2, 900, 7, 3), (900, 3, 3))]
+)
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_matmul_broadcasts(left, right, layout):
     a, b = integers(*left, layout=layout), integers(*right, layout=layout)

@@ -94,17 +94,34 @@ cdef bint find_piece(Piece* piece, Job* job, int64_t group, int64_t index) noexc
     return p.data != NULL
 
 
-cdef void move_patches(const Job* job, const Piece* piece, bint folding) noexcept nogil:
-    cdef Patches p = piece.patches
-    cdef int64_t size = itemsize(p.dtype)
-    cdef char* image = piece.image
-    for _ in range(0 if job.pointwise else piece.images):
-        if folding:
+cdef struct Move:
+    const Job* job
+    const Piece* piece
+    bint folding
+
+
+cdef void move_channels(void* context, int64_t share) noexcept nogil:
+    cdef Move* move = <Move*>context
+    cdef const Job* job = move.job
+    cdef Patches p = move.piece.patches
+    cdef int64_t size = itemsize(p.dtype), plane = p.down.size * p.across.size * size
+    cdef int64_t channels = p.channels, first = channels * share // job.threads
+    cdef char* image = move.piece.image + first * plane
+    p.channels = channels * (share + 1) // job.threads - first
+    p.data += first * p.down.kernel * p.across.kernel * p.pitch * size
+    for _ in range(move.piece.images):
+        if move.folding:
             fold(&p, image)
         else:
             unfold(&p, image)
         p.data += p.region.rows * p.region.columns * size
-        image += job.groups * p.channels * p.down.size * p.across.size * size
+        image += job.groups * channels * plane
+
+
+cdef inline void move_patches(const Job* job, const Piece* piece, bint folding) noexcept nogil:
+    cdef Move move = Move(job, piece, folding)
+    if not job.pointwise:
+        parallel_for(move_channels, &move, job.threads)
 
 
 cdef void move_responses(const Job* job, const Piece* piece, bint gathering) noexcept nogil:

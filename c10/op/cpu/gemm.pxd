@@ -3,11 +3,7 @@
 from libc.stdint cimport int64_t
 
 from c10.guts.dtype cimport DType
-from c10.op.cpu.loops.tiles cimport Matrix, Product
-
-# One dimension of a batch of products: its size, and the operands' strides in bytes.
-cdef struct BatchDim:
-    int64_t size, a, b, addend, out
+from c10.op.cpu.loops.tiles cimport BatchDim, Matrix, Product
 
 # out = alpha * a @ b + addend. With `threads` of 1, this may be called from a task of the pool.
 cdef bint multiply(

@@ -24,7 +24,9 @@ from c10.op.cpu.loops.tiles cimport (
 # Work is counted in vector multiply-adds, of which a core does one or two a cycle.
 cdef enum:
     THREAD_WORK = 6_000  # the least that is worth a thread
+    SMALL_WORK = 500  # Setting up a tile costs as much as running it.
     CHUNK_WORK = 400_000  # enough to hide the repacking that smaller chunks cause
+    SMALL_BATCH = 32
     L1_BYTES = 32 << 10
     BLOCK_DEPTH = 384
     STRIP_BYTES = 192  # of packed `a`: whole cache lines, and whole tiles
@@ -193,6 +195,9 @@ cdef void choose(Plan* plan, Product* p) noexcept nogil:
         plan.slices = <int64_t>min(plan.slices, plan.work / THREAD_WORK) & -2 or 1
         if plan.method == INNER and p.k < 16 * p.n:
             plan.slices = 1  # Whole columns stream better, and there are enough to share out.
+    elif plan.depth <= STREAM_DEPTH and area <= PARTIAL_ELEMENTS // 16:
+        # Threads that split the columns would fight over the cache lines between them at each step.
+        plan.slices = 2 if plan.work > 2 * THREAD_WORK and p.k >= 64 else 1
     plan.staged = plan.slices > 1 or plan.method != INNER and not writes_rows(p, size)
 
 
@@ -219,13 +224,13 @@ cdef bint outer_block(Product block) noexcept nogil:
     pack(block.dtype, block.b, block.k, block.n, panel_bytes, packed)
     block.b = Matrix(packed, panel_bytes, size)
     if block.a.row_stride != size or block.k * llabs(block.a.column_stride) <= 4 * L1_BYTES:
-        outer_tiles(&block, True)
+        outer_tiles(&block, True, NULL)
         return True
     while top < block.m:
         strip = part(&block, top, width // size, 0, block.n)
         pack(block.dtype, transposed(strip.a), strip.k, strip.m, width, packed + b_bytes)
         strip.a = Matrix(packed + b_bytes, size, width)
-        outer_tiles(&strip, True)
+        outer_tiles(&strip, True, NULL)
         top += strip.m
     return True
 
@@ -302,7 +307,7 @@ cdef bint run_blocks(const Plan* plan, Product block, bint alone) noexcept nogil
     while True:
         block.k = min(depth, remaining)
         if plan.method == OUTER_IN_PLACE:
-            outer_tiles(&block, False)
+            outer_tiles(&block, False, NULL)
         elif plan.method == INTEGER:
             integer_rows(&block)
         elif plan.method == BLAS:
@@ -366,16 +371,23 @@ cdef inline int64_t useful_chunks(double work, int threads) noexcept nogil:
     return threads * <int64_t>max(1, min(work / (threads * CHUNK_WORK), 4))
 
 
+cdef inline bint is_one_small_block(const Plan* plan, const Product* p) noexcept nogil:
+    return (
+        plan.work < SMALL_WORK and 0 < p.k <= plan.depth and not plan.staged
+        and (plan.method == OUTER_IN_PLACE or plan.method == OUTER_PACKED)
+    )
+
+
 cdef bint run(const Plan* plan, const Product* p, int threads) noexcept nogil:
     cdef int64_t wanted = useful_chunks(plan.work, threads), slices = 1, chunk, chunks
     cdef Job job
     if p.k == 0 and p.dtype != INT64:
         add_terms(p, NULL, 0)
         return True
+    if plan.method == OUTER_IN_PLACE and is_one_small_block(plan, p):
+        outer_tiles(p, False, NULL)
+        return True
     if plan.work < 2 * THREAD_WORK and not plan.staged:
-        if plan.method == OUTER_IN_PLACE and p.k <= plan.depth:
-            outer_tiles(p, False)
-            return True
         return run_blocks(plan, p[0], p.m == 1 and p.n == 1)
     job.product, job.plan, job.terms, job.failed, job.slice_depth = p[0], plan, NULL, False, p.k
     if plan.staged:
@@ -410,17 +422,39 @@ cdef bint multiply(
     return run(&plan, &p, threads)
 
 
-cdef inline void advance(Product* p, const BatchDim* dim, int64_t steps, bint flipped) noexcept nogil:
-    p.a.data += steps * (dim.b if flipped else dim.a)
-    p.b.data += steps * (dim.a if flipped else dim.b)
+cdef inline BatchDim oriented(const Batch* batch, int index) noexcept nogil:
+    cdef BatchDim dim = batch.dims[index]
+    if batch.plan.flipped:
+        dim.a, dim.b = dim.b, dim.a
+    return dim
+
+
+cdef inline void advance(Product* p, const BatchDim* dim, int64_t steps) noexcept nogil:
+    p.a.data += steps * dim.a
+    p.b.data += steps * dim.b
     p.out.data += steps * dim.out
     if p.addend.data:
         p.addend.data += steps * dim.addend
 
 
+cdef bint run_small_blocks(const Plan* plan, Product* p, BatchDim* dim) noexcept nogil:
+    cdef int64_t size = itemsize(p.dtype), room = p.k * round_up(p.n * size, panel_bytes), item
+    cdef char* packed
+    if plan.method == OUTER_PACKED:
+        packed = workspace(PACKING, room * dim.size)
+        if not packed:
+            return False
+        for item in range(dim.size if dim.b else 1):
+            pack(p.dtype, p.b, p.k, p.n, panel_bytes, packed + item * room)
+            p.b.data += dim.b
+        p.b, dim.b = Matrix(packed, panel_bytes, size), room if dim.b else 0
+    outer_tiles(p, plan.method == OUTER_PACKED, dim)
+    return True
+
+
 cdef void run_items(void* context, int64_t chunk) noexcept nogil:
     cdef Batch* batch = <Batch*>context
-    cdef const BatchDim* last = &batch.dims[batch.ndim - 1]
+    cdef BatchDim dim, last = oriented(batch, batch.ndim - 1)
     cdef int64_t share = ceil_div(batch.count, batch.chunks), item = chunk * share, rest, length
     cdef int64_t end = min(item + share, batch.count)
     cdef Product p
@@ -428,13 +462,20 @@ cdef void run_items(void* context, int64_t chunk) noexcept nogil:
     while item < end:
         p, rest = batch.first, item
         for d in range(batch.ndim - 1, -1, -1):
-            advance(&p, &batch.dims[d], rest % batch.dims[d].size, batch.plan.flipped)
-            rest //= batch.dims[d].size
+            dim = oriented(batch, d)
+            advance(&p, &dim, rest % dim.size)
+            rest //= dim.size
         length = min(end - item, last.size - item % last.size)
-        for _ in range(length):
-            if not run(&batch.plan, &p, batch.threads):
+        if is_one_small_block(&batch.plan, &p):
+            dim = last
+            dim.size = length = min(length, SMALL_BATCH)
+            if not run_small_blocks(&batch.plan, &p, &dim):
                 batch.failed = True
-            advance(&p, last, 1, batch.plan.flipped)
+        else:
+            for _ in range(length):
+                if not run(&batch.plan, &p, batch.threads):
+                    batch.failed = True
+                advance(&p, &last, 1)
         item += length
 
 
@@ -455,6 +496,6 @@ cdef bint multiply_batch(const Product* first, const BatchDim* dims, int ndim) n
         batch.threads, batch.chunks = threads, 1
     else:
         batch.threads = 1
-        batch.chunks = min(batch.count, useful_chunks((batch.plan.work + 60) * batch.count, threads))
+        batch.chunks = min(batch.count, useful_chunks((batch.plan.work + 20) * batch.count, threads))
     parallel_for(run_items, &batch, batch.chunks)
     return not batch.failed

@@ -14,16 +14,17 @@ from c10.op.cpu.axis cimport load_axis
 from c10.op.cpu.loops.arithmetic cimport real
 from c10.op.cpu.loops.tiles cimport vector_bytes
 from c10.op.cpu.loops.windows cimport (
-    AVERAGE, MAXIMUM, SPREAD, Axis, Extent, Form, Pooling, pool, steps_before,
+    AVERAGE, MAXIMUM, SPREAD, Axis, Extent, Form, Pooling, pool, scratch_part, steps_before,
 )
 from c10.op.cpu.staging cimport copy_elements, dense, dense_room
 
 from c10.op.cpu.backend import kernel
 from c10.op.table import ops
+from c10.op.window import allocate_planes
 
 cdef enum:
     PARALLEL_ELEMENTS = 16_000
-    SCRATCH_BYTES = 6 << 20
+    SCRATCH_BYTES = 8 << 20
 
 cdef struct Job:
     Pooling pooling
@@ -62,7 +63,7 @@ cdef void pool_chunk(void* context, int64_t chunk) noexcept nogil:
     cdef int64_t end = min(plane + job.together, job.count), step = end - plane
     cdef char* scratch = NULL
     if step > 2:
-        scratch = workspace(KERNEL, (job.area + 2 * job.windows) * vector_bytes)
+        scratch = workspace(KERNEL, 3 * scratch_part(job.area, job.windows) * vector_bytes)
     if not scratch:
         step = 1
     while plane < end:
@@ -120,7 +121,7 @@ cdef int run(
     if indices is not None:
         job.indices = <int64_t*>data_of(indices)
     job.together = vector_bytes // itemsize(dtype)
-    if job.area + 2 * job.windows > SCRATCH_BYTES // vector_bytes:
+    if 3 * scratch_part(job.area, job.windows) > SCRATCH_BYTES // vector_bytes:
         job.together = 1
     share_out(&job, pool_chunk)
     return copy_elements(out, result)
@@ -138,6 +139,16 @@ def pool_max(tuple out not None, Tensor input not None, windows, size, stride, p
         found = ops.pool_max.definition(input, windows, size, stride, padding, dilation)
         values.copy_(found[0])
         indices.copy_(found[1])
+
+
+@kernel("pool_max_values")
+def pool_max_values(Tensor input not None, tuple windows not None, size, stride, padding, dilation):
+    if not is_floating(input.impl.dtype):
+        return ops.pool_max(input, windows, size, stride, padding, dilation)[0]
+    cdef Tensor out = allocate_planes(input, windows, None)
+    if out.impl.numel:
+        run(MAXIMUM, input.impl, out.impl, None, size, stride, padding, dilation, 0, 0)
+    return out
 
 
 @kernel("pool_average")

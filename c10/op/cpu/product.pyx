@@ -4,8 +4,8 @@ from c10._tensor cimport Tensor
 from c10.guts.dtype cimport DType, arithmetic_dtype, is_floating
 from c10.guts.small_vector cimport MAX_DIMS
 from c10.guts.tensor_impl cimport TensorImpl, data_of, dim_of, sizes_of
-from c10.op.cpu.gemm cimport BatchDim, multiply_batch
-from c10.op.cpu.loops.tiles cimport Matrix, Product, transposed
+from c10.op.cpu.gemm cimport multiply_batch
+from c10.op.cpu.loops.tiles cimport BatchDim, Matrix, Product, transposed
 from c10.op.cpu.staging cimport byte_stride, copy_elements, dense, dense_room, in_dtype
 
 from c10.op.cpu.backend import kernel

@@ -17,6 +17,10 @@ cdef struct Product:
     Matrix a, b, addend, out
     double alpha, beta
 
+# One dimension of a batch of products: its size, and the operands' strides in bytes.
+cdef struct BatchDim:
+    int64_t size, a, b, addend, out
+
 cdef enum:
     TILE_ROWS = 6
 
@@ -39,8 +43,8 @@ cdef void pack(
 ) noexcept nogil
 
 # Sums of outer products. Rows of `b` and `out` are dense; those of the addend, dense or constant.
-# With `packed`, b.data holds panels of `panel_bytes`.
-cdef void outer_tiles(const Product* block, bint packed) noexcept nogil
+# With `packed`, b.data holds panels of `panel_bytes`. Given a batch, each tile goes through it.
+cdef void outer_tiles(const Product* block, bint packed, const BatchDim* batch) noexcept nogil
 
 # Inner products. Rows of `a` and columns of `b` are dense. `alone`: the whole product is 1 by 1.
 cdef void inner_tiles(const Product* block, bint alone) noexcept nogil

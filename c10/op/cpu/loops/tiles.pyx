@@ -109,12 +109,14 @@ cdef void pack(
         pack_vectors(<doubles*>NULL, source, rows, columns, width, panels)
 
 
-# Tiles of one shape, side by side or one under another.
+# Tiles of one shape at even steps: side by side, one under another, or through a batch.
 cdef struct Run:
     const Product* block
-    int64_t top, left, count
-    int64_t panel_stride  # from one panel of `b` to the next; 0 for a run that goes down
+    const char* a
     const char* b
+    const char* addend
+    char* out
+    BatchDim steps
     int64_t last_lanes  # in use in the last vector of each row
     bint ragged  # reading that vector of `b` whole would leave the matrix
 
@@ -174,25 +176,24 @@ cdef inline void finish_row(
 cdef inline void outer_run(const vector* kind, const Run* run, int rows, int vectors) noexcept nogil:
     cdef Product block = run.block[0]  # A copy, which stores to `out` can't be taken to change.
     cdef vector sums[TILE_ROWS * TILE_VECTORS]
-    cdef int64_t top = run.top, left = run.left, last_lanes = run.last_lanes
+    cdef int64_t last_lanes = run.last_lanes
+    cdef const char* a = run.a
     cdef const char* b = run.b
-    cdef char* addend
-    cdef char* out
+    cdef const char* addend = run.addend
+    cdef char* out = run.out
     cdef int i, j
-    for _ in range(run.count):
+    for _ in range(run.steps.size):
         for i in range(rows):
             for j in range(vectors):
                 sums[i * vectors + j] = splat(kind, 0)
         if block.k > 32:
             for i in range(rows):
                 for j in range((vectors * VECTOR_BYTES + 63) // 64):
-                    prefetch(element(&block.out, top + i, left) + 64 * j)
+                    prefetch(out + i * block.out.row_stride + 64 * j)
         if run.ragged and last_lanes:
-            outer_sums(sums, &block, element(&block.a, top, 0), b, rows, vectors, last_lanes)
+            outer_sums(sums, &block, a, b, rows, vectors, last_lanes)
         else:
-            outer_sums(sums, &block, element(&block.a, top, 0), b, rows, vectors, 0)
-        addend = element(&block.addend, top, left) if block.addend.data else NULL
-        out = element(&block.out, top, left)
+            outer_sums(sums, &block, a, b, rows, vectors, 0)
         # Written out, because compilers won't unroll a loop this large, and would spill the sums.
         finish_row(sums, &block, addend, out, 0, rows, vectors, last_lanes)
         finish_row(sums, &block, addend, out, 1, rows, vectors, last_lanes)
@@ -200,10 +201,9 @@ cdef inline void outer_run(const vector* kind, const Run* run, int rows, int vec
         finish_row(sums, &block, addend, out, 3, rows, vectors, last_lanes)
         finish_row(sums, &block, addend, out, 4, rows, vectors, last_lanes)
         finish_row(sums, &block, addend, out, 5, rows, vectors, last_lanes)
-        if run.panel_stride:
-            left, b = left + vectors * lanes(kind), b + run.panel_stride
-        else:
-            top += rows
+        a, b, out = a + run.steps.a, b + run.steps.b, out + run.steps.out
+        if addend:
+            addend += run.steps.addend
 
 
 cdef inline void outer_run_of_width(
@@ -241,32 +241,48 @@ cdef inline int64_t strip_height(int64_t remaining) noexcept nogil:
     return 4 if remaining == 8 else min(remaining, TILE_ROWS)
 
 
-cdef inline void outer_block(const vector* kind, const Product* block, bint packed) noexcept nogil:
-    cdef int64_t step = lanes(kind), width = TILE_VECTORS * step, top = 0, rows
-    cdef int64_t panels = block.n // width, rest = block.n % width
-    cdef int64_t vectors = (rest + step - 1) // step, last_lanes = rest - (vectors - 1) * step
-    cdef int64_t stride = block.k * PANEL_BYTES if packed else PANEL_BYTES
-    cdef Run whole = Run(block, 0, 0, panels, stride, block.b.data, step, False)
-    cdef Run edge = Run(
-        block, 0, panels * width, 1, 0, block.b.data + panels * stride, last_lanes,
-        last_lanes < step and not packed,
-    )
+cdef inline void outer_block(
+    const vector* kind, const Product* block, bint packed, const BatchDim* batch
+) noexcept nogil:
+    cdef int64_t step = lanes(kind), width = TILE_VECTORS * step, top = 0, left, rows, columns
+    cdef int64_t panel = block.k * PANEL_BYTES if packed else PANEL_BYTES, vectors, strips
+    cdef Run run
+    run.block, run.addend = block, NULL
     while top < block.m:
-        rows, whole.top, edge.top = strip_height(block.m - top), top, top
-        if panels:
-            any_outer_run(kind, &whole, rows, TILE_VECTORS)
-        else:
-            edge.count = max((block.m - top - 3) // TILE_ROWS, 1)
-        if rest:
-            any_outer_run(kind, &edge, rows, vectors)
-        top += rows * edge.count
+        rows, strips, left = strip_height(block.m - top), 1, 0
+        while left < block.n:
+            columns = min(block.n - left, width)
+            vectors = (columns + step - 1) // step
+            run.last_lanes = columns - (vectors - 1) * step
+            run.ragged = run.last_lanes < step and not packed
+            run.a, run.b = element(&block.a, top, 0), block.b.data + left // width * panel
+            run.out = element(&block.out, top, left)
+            if block.addend.data:
+                run.addend = element(&block.addend, top, left)
+            if batch:
+                run.steps = batch[0]
+            elif block.n <= width:
+                strips = max((block.m - top - 3) // TILE_ROWS, 1)
+                run.steps = BatchDim(
+                    strips, rows * block.a.row_stride, 0, rows * block.addend.row_stride,
+                    rows * block.out.row_stride,
+                )
+            else:
+                run.steps = BatchDim(
+                    max((block.n - left) // width, 1), 0, panel, width * block.addend.column_stride,
+                    PANEL_BYTES,
+                )
+                columns *= run.steps.size
+            any_outer_run(kind, &run, rows, vectors)
+            left += columns
+        top += rows * strips
 
 
-cdef void outer_tiles(const Product* block, bint packed) noexcept nogil:
+cdef void outer_tiles(const Product* block, bint packed, const BatchDim* batch) noexcept nogil:
     if block.dtype == FLOAT32:
-        outer_block(<floats*>NULL, block, packed)
+        outer_block(<floats*>NULL, block, packed, batch)
     else:
-        outer_block(<doubles*>NULL, block, packed)
+        outer_block(<doubles*>NULL, block, packed, batch)
 
 
 cdef inline int fold(vector* sums, int count, int run) noexcept nogil:

@@ -42,12 +42,16 @@ cdef struct Pooling:
     Extent* rows
     Extent* columns
 
-# Pool one plane; or, given scratch, up to a vector's worth of planes at once. The scratch holds a
-# vector for each element of a plane and two for each window. Float planes have under 2**31 elements.
+# Pool one plane; or, given scratch, up to a vector's worth of planes at once. The scratch holds three
+# times `scratch_part` vectors. `indices` may be null; if not, float planes have under 2**31 elements.
 cdef void pool(
     const Pooling* pooling, char* planes, char* pooled, int64_t* indices, int64_t count,
     char* scratch,
 ) noexcept nogil
+
+
+cdef inline int64_t scratch_part(int64_t area, int64_t windows) noexcept nogil:
+    return max(area, windows) + 16
 
 
 cdef inline int64_t steps_before(int64_t start, int64_t step, int64_t limit) noexcept nogil:

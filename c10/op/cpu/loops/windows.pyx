@@ -5,15 +5,15 @@ Pooling puts one plane in each lane of a vector, so that windows of any shape us
 
 from libc.math cimport INFINITY
 from libc.stdint cimport int32_t
-from libc.string cimport memset
+from libc.string cimport memcpy, memset
 
 from c10.guts.dtype cimport FLOAT32
 from c10.op.cpu.loops.arithmetic cimport real
-from c10.op.cpu.loops.cast cimport transpose
 from c10.op.cpu.loops.lanes cimport (
     at, int32s, int64s, lanes, load_some, reals, set_first, splat, store_some, where_equal,
     where_greater,
 )
+from c10.op.cpu.loops.tiles cimport Matrix, pack
 from c10.op.cpu.loops.vector cimport VECTOR_BYTES, doubles, floats, held, load_splat
 
 cdef extern from * nogil:
@@ -232,12 +232,14 @@ cdef inline void pool_windows(
     cdef Pooling p = pooling[0]
     cdef int64_t i, j, window = 0
     cdef Extent down, across
-    cdef reals where, value
+    cdef reals where, unused, value
     for i in range(p.down.windows):
         down = p.rows[i]
         for j in range(p.across.windows):
             across = p.columns[j]
-            if p.form == MAXIMUM:
+            if p.form == MAXIMUM and not indices:
+                put(pooled, window, window_maximum(&p, plane, down, across, wide, &unused), wide)
+            elif p.form == MAXIMUM:
                 put(pooled, window, window_maximum(&p, plane, down, across, wide, &where), wide)
                 if wide:
                     (<reals*>indices)[window] = where
@@ -254,36 +256,51 @@ cdef inline void pool_windows(
             window += 1
 
 
+cdef inline void into_lanes(
+    DType dtype, reals* vectors, reals* planes, int64_t count, int64_t area
+) noexcept nogil:
+    cdef int64_t size = VECTOR_BYTES // lanes(planes)
+    pack(dtype, Matrix(<char*>planes, size, area * size), area, count, VECTOR_BYTES, <char*>vectors)
+
+
+cdef inline void out_of_lanes(
+    DType dtype, void* planes, reals* vectors, int64_t count, int64_t area, bint widen, reals* spare
+) noexcept nogil:
+    """With `widen`, the lanes hold 32-bit indices and the planes 64-bit ones."""
+    cdef int64_t size = VECTOR_BYTES // lanes(spare), width = (area - 1) // lanes(spare) + 1, i, j
+    pack(dtype, Matrix(<char*>vectors, size, VECTOR_BYTES), count, area, width * VECTOR_BYTES, <char*>spare)
+    for i in range(count):
+        if widen:
+            for j in range(area):
+                (<int64_t*>planes)[i * area + j] = (<int32_t*>(spare + i * width))[j]
+        else:
+            memcpy(<char*>planes + i * area * size, spare + i * width, area * size)
+
+
 cdef inline void pool_planes(
     const Pooling* p, reals* planes, reals* pooled, int64_t* indices, int64_t count, reals* scratch
 ) noexcept nogil:
     cdef int64_t area = p.down.size * p.across.size, windows = p.down.windows * p.across.windows
-    cdef int64_t step = lanes(planes), i
-    cdef int size = VECTOR_BYTES // step
     if not scratch:
         if p.form == SPREAD:
-            memset(planes, 0, area * size)
+            memset(planes, 0, area * (VECTOR_BYTES // lanes(planes)))
         pool_windows(p, planes, pooled, indices, False)
         return
-    cdef reals* results = scratch + area
-    if count < step:  # Stale lanes could hold subnormals, which are slow.
-        clear(scratch, (area + windows) * step)
+    cdef reals* results = scratch + scratch_part(area, windows)
+    cdef reals* places = results + scratch_part(area, windows)
     if p.form == SPREAD:
-        clear(scratch, area * step)
-        transpose(results, step, pooled, windows, windows, count, size)
+        clear(scratch, area * lanes(planes))
+        into_lanes(p.dtype, results, pooled, count, windows)
     else:
-        transpose(scratch, step, planes, area, area, count, size)
-    pool_windows(p, scratch, results, results + windows, True)
+        into_lanes(p.dtype, scratch, planes, count, area)
+    pool_windows(p, scratch, results, places if indices else <reals*>NULL, True)
+    # What has been read serves as the spare room.
     if p.form == SPREAD:
-        transpose(planes, area, scratch, step, count, area, size)
-    else:
-        transpose(pooled, windows, results, step, count, windows, size)
-    if p.form == MAXIMUM and reals is doubles:
-        transpose(indices, windows, results + windows, step, count, windows, size)
-    elif p.form == MAXIMUM:
-        transpose(results, windows, results + windows, step, count, windows, size)
-        for i in range(count * windows):
-            indices[i] = (<int32_t*>results)[i]
+        out_of_lanes(p.dtype, planes, scratch, count, area, False, results)
+        return
+    out_of_lanes(p.dtype, pooled, results, count, windows, False, scratch)
+    if indices:
+        out_of_lanes(p.dtype, indices, places, count, windows, reals is floats, scratch)
 
 
 cdef void pool(
