@@ -8,8 +8,8 @@ import pytest
 
 pytestmark = pytest.mark.peers("torch")
 
-WORDS = """the a of river bank city train was is near after before quiet old small bright market
-winter people music opened crossed found slowly under bridge morning letter garden""".split()
+VOCABULARY = """the a of river bank city train was is near after before quiet old small market
+winter people music opened crossed found slowly under bridge morning letter garden"""
 
 
 @pytest.fixture
@@ -26,8 +26,8 @@ def load(library, monkeypatch):
 
 
 def sentences(seed, count):
-    random = np.random.default_rng(seed)
-    return [" ".join(random.choice(WORDS, random.integers(6, 14))) for _ in range(count)]
+    random, words = np.random.default_rng(seed), VOCABULARY.split()
+    return [" ".join(random.choice(words, random.integers(6, 14))) for _ in range(count)]
 
 
 @pytest.mark.parametrize("count", [1, 32])

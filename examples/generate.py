@@ -2,7 +2,7 @@
 
     python examples/generate.py "Once upon a time"
 
-Needs the `examples` extra. The model is written against PyTorch's API, so it runs on either library.
+Needs the `examples` extra. The model uses only PyTorch's API, so it runs on either library.
 """
 
 import argparse

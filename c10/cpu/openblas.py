@@ -32,7 +32,7 @@ def library() -> ctypes.CDLL:
 
 
 def address(name: str) -> int:
-    """The address of a routine such as "cblas_sgemm" or "dgetrf_", to cast to a function pointer."""
+    """The address of a routine such as "cblas_sgemm" or "dgetrf_", for a function pointer."""
     return ctypes.cast(library()[f"scipy_{name}"], ctypes.c_void_p).value or 0
 
 

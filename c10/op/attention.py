@@ -59,7 +59,7 @@ def _heads(make: Callable[..., Tensor], n: int, count: int) -> list[Tensor]:
     forms=0,
     derivative={
         ("query", "key", "value"): lambda grad, query, key, value, mask, causal, scale: (
-            attend_backward(grad, query, key, value, mask, causal, scale)
+            ops.attend_backward(grad, query, key, value, mask, causal, scale)
         ),
         "mask": lambda grad, query, key, value, mask, causal, scale: _score_gradient(
             grad, _weights(query, key, mask, causal, scale), value

@@ -116,7 +116,7 @@ def addbmm_(
 
 @composite(forms=FUNCTION | OUT, group="wide")
 def tensordot(a: Tensor, b: Tensor, dims: Any = 2) -> Tensor:
-    """Sum the product over the last `dims` of `a` and the first of `b`, or over two lists of them."""
+    """Sum the product over the last `dims` of `a` and the first of `b`, or over two lists."""
     dims = dims.tolist() if hasattr(dims, "tolist") else dims
     if isinstance(dims, (tuple, list)) and len(dims) == 1:
         (dims,) = dims

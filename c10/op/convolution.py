@@ -75,7 +75,7 @@ def _sample(make: Callable[..., Tensor], n: int, *rest: Any) -> tuple[Any, ...]:
             grad, weight, None, image_shape[2:], stride, padding, dilation, groups
         ),
         "weight": lambda grad, image, weight_shape, stride, padding, dilation, groups: (
-            convolve_weight(image, grad, weight_shape[2:], stride, padding, dilation, groups)
+            ops.convolve_weight(image, grad, weight_shape[2:], stride, padding, dilation, groups)
         ),
         "bias": lambda grad: grad.sum((0, 2, 3)),
     },
@@ -105,10 +105,10 @@ def _convolve(
     forms=0,
     derivative={
         "response": lambda grad, weight, response_shape, stride, padding, dilation, groups: (
-            convolve(grad, weight, None, response_shape[2:], stride, padding, dilation, groups)
+            ops.convolve(grad, weight, None, response_shape[2:], stride, padding, dilation, groups)
         ),
         "weight": lambda grad, response, weight_shape, stride, padding, dilation, groups: (
-            convolve_weight(grad, response, weight_shape[2:], stride, padding, dilation, groups)
+            ops.convolve_weight(grad, response, weight_shape[2:], stride, padding, dilation, groups)
         ),
         "bias": lambda grad: grad.sum((0, 2, 3)),
     },
@@ -139,7 +139,9 @@ def _convolve_back(
     forms=0,
     derivative={
         "image": lambda grad, response, image_shape, stride, padding, dilation, groups: (
-            convolve_back(response, grad, None, image_shape[2:], stride, padding, dilation, groups)
+            ops.convolve_back(
+                response, grad, None, image_shape[2:], stride, padding, dilation, groups
+            )
         ),
         "response": lambda grad, image, response_shape, stride, padding, dilation, groups: convolve(
             image, grad, None, response_shape[2:], stride, padding, dilation, groups
@@ -242,7 +244,7 @@ def _declare_transposed_convolution(dims: int) -> None:
         input: Tensor, weight: Tensor, bias: Tensor | None = None, stride: Ints = (1,),
         padding: Ints = (0,), output_padding: Ints = (0,), groups: int = 1, dilation: Ints = (1,),
     ) -> Tensor:  # fmt: skip
-        """The adjoint of a convolution; the weight is (in channels, out channels / groups, *kernel).
+        """The adjoint of a convolution by a weight (in channels, out channels / groups, *kernel).
 
         Strides map several sizes to one; `output_padding` chooses among them.
         """
@@ -270,7 +272,7 @@ for _dims in (1, 2):
 
 @composite(
     forms=NN,
-    derivative=lambda grad, input_shape, kernel_size, dilation, padding, stride: col2im(
+    derivative=lambda grad, input_shape, kernel_size, dilation, padding, stride: ops.col2im(
         grad, input_shape[-2:], kernel_size, dilation, padding, stride
     ),
     sample=lambda make, n: (make(1, 2, n, n // 2), 2),

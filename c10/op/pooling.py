@@ -64,7 +64,7 @@ def _planes(make: Callable[..., Tensor], n: int, dims: int = 2) -> Tensor:
 
 @structured(
     forms=0,
-    derivative=lambda grad, result, input_shape: unpool(grad[0], result[1], input_shape[-2:]),
+    derivative=lambda grad, result, input_shape: ops.unpool(grad[0], result[1], input_shape[-2:]),
     sample=lambda make, n: (make(8, n, n // 4 + 2), (n // 2, 1), (2, 2), (2, 2), (0, 0), (1, 1)),
     group="nn",
 )
@@ -123,7 +123,7 @@ def _divisors(inside: Tensor, padded: Tensor, count_padding: bool, divisor: int)
 @structured(
     forms=0,
     derivative=lambda grad, input_shape, kernel, stride, padding, count_padding, divisor: (
-        spread_average(grad, input_shape[-2:], kernel, stride, padding, count_padding, divisor)
+        ops.spread_average(grad, input_shape[-2:], kernel, stride, padding, count_padding, divisor)
     ),
     sample=lambda make, n: (make(n, n), (n // 2, n // 2), (2, 2), (2, 2), (0, 0), True, 0),
     group="nn",
@@ -228,7 +228,8 @@ def _declare_pools(dims: int) -> None:
     @declare("avg")
     def average(
         input: Tensor, kernel_size: Ints, stride: Ints | None = None, padding: Ints = (0,),
-        ceil_mode: bool = False, count_include_pad: bool = True, divisor_override: int | None = None,
+        ceil_mode: bool = False, count_include_pad: bool = True,
+        divisor_override: int | None = None,
     ) -> Tensor:  # fmt: skip
         """The mean of each window. The stride defaults to the kernel size."""
         window = pool_windows(

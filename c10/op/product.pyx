@@ -29,7 +29,7 @@ cdef Tensor allocate_product(TensorImpl a, TensorImpl b, bint transposed, str op
     cdef Geometry geometry
     if a_dim == 0 or b_dim == 0:
         raise RuntimeError(
-            f"{op}: expected operands of at least one dimension, got {shape_of(a)} and {shape_of(b)}"
+            f"{op}: expected operands that have dimensions, got {shape_of(a)} and {shape_of(b)}"
         )
     if a_sizes[a_dim - 1] != b_sizes[b_dim - 1 if transposed or b_dim == 1 else b_dim - 2]:
         raise RuntimeError(f"{op}: the inner sizes must match, got {shape_of(a)} and {shape_of(b)}")
@@ -51,7 +51,7 @@ cdef Tensor allocate_product(TensorImpl a, TensorImpl b, bint transposed, str op
 
 
 cdef Tensor allocate_exact(TensorImpl a, int a_dim, TensorImpl b, int b_dim, str op):
-    """As `allocate_product`, for an op that takes these numbers of dimensions and can't broadcast."""
+    """As `allocate_product`, for an op that fixes the dimensions and can't broadcast."""
     if dim_of(a) != a_dim or dim_of(b) != b_dim:
         raise RuntimeError(
             f"{op}: expected {a_dim}-d and {b_dim}-d operands, got {shape_of(a)} and {shape_of(b)}"
@@ -154,7 +154,7 @@ def _by_bmm(Tensor left, Tensor right):
         result = bmm(as_rows(left).unsqueeze(0), right.unsqueeze(0))
         return result.reshape(*shape_of(left.impl)[:-1], sizes_of(right.impl)[1])
     batch = tuple(broadcast_shapes(left.shape[:-2], right.shape[:-2]))
-    result = bmm(left.expand(*batch, -1, -1).flatten(0, -3), right.expand(*batch, -1, -1).flatten(0, -3))
+    result = bmm(*[side.expand(*batch, -1, -1).flatten(0, -3) for side in (left, right)])
     return result.reshape(*batch, *result.shape[1:])
 
 
@@ -185,7 +185,10 @@ def mv(input: Tensor, vec: Tensor) -> Launch:
 
 @structured(
     forms=FUNCTION | METHOD | OUT,
-    derivative={"input": lambda grad, tensor: grad * tensor, "tensor": lambda grad, input: grad * input},
+    derivative={
+        "input": lambda grad, tensor: grad * tensor,
+        "tensor": lambda grad, input: grad * input,
+    },
     sample=lambda make, n: (make(n * n), make(n * n)),
 )
 def dot(input: Tensor, tensor: Tensor) -> Launch:
@@ -203,7 +206,9 @@ def dot(input: Tensor, tensor: Tensor) -> Launch:
         ),
     },
 )
-def addmm(input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: Number = 1, alpha: Number = 1) -> Launch:
+def addmm(
+    input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: Number = 1, alpha: Number = 1
+) -> Launch:
     """`beta * input + alpha * mm(mat1, mat2)`."""
     out = allocate_exact(mat1.impl, 2, mat2.impl, 2, "addmm")
     return added_launch(out, input, mat1, mat2, beta, alpha, "addmm")
@@ -219,7 +224,9 @@ def addmm(input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: Number = 1, alpha:
     sample=lambda make, n: (make(n), make(n, n), make(n)),
     group="wide",
 )
-def addmv(input: Tensor, mat: Tensor, vec: Tensor, *, beta: Number = 1, alpha: Number = 1) -> Launch:
+def addmv(
+    input: Tensor, mat: Tensor, vec: Tensor, *, beta: Number = 1, alpha: Number = 1
+) -> Launch:
     """`beta * input + alpha * mv(mat, vec)`."""
     out = allocate_exact(mat.impl, 2, vec.impl, 1, "addmv")
     return added_launch(out, input, mat, vec, beta, alpha, "addmv")

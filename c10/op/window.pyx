@@ -17,7 +17,7 @@ from c10.op.registry cimport allocate, backend_of
 cpdef tuple pair(tuple values, int dims, int least, str name, str op):
     """One value for each of the `dims` axes, or one for all, as a pair."""
     if len(values) != 1 and len(values) != dims:
-        raise RuntimeError(f"{op}: expected one {name}, or one for each of {dims} axes, got {values}")
+        raise RuntimeError(f"{op}: expected one {name}, or one for each axis, got {values}")
     cdef int64_t down = values[0], across = values[len(values) - 1]
     if min(down, across) < least or max(down, across) > INT32_MAX:
         raise RuntimeError(f"{op}: expected a {name} from {least} to 2**31 - 1, got {values}")
@@ -29,7 +29,7 @@ cpdef tuple plane_of(Tensor input, int dims, str op):
     cdef int dim = dim_of(defined_impl(input, op))
     if dim != dims + 1 and dim != dims + 2:
         raise RuntimeError(
-            f"{op}: expected a {dims + 1}-d input or a {dims + 2}-d batch, got {shape_of(input.impl)}"
+            f"{op}: expected {dims + 1} or {dims + 2} dimensions, got {shape_of(input.impl)}"
         )
     return sizes_of(input.impl)[dim - 2] if dims == 2 else 1, sizes_of(input.impl)[dim - 1]
 
@@ -103,7 +103,7 @@ def pool_windows(
     stride, padding, dilation = spacing(stride or size, padding, dilation, dims, op)
     if padding[0] > kernel[0] // 2 or padding[1] > kernel[1] // 2:
         raise RuntimeError(
-            f"{op}: expected padding of at most half the kernel, got {padding[2 - dims:]} and {size}"
+            f"{op}: expected padding up to half the kernel, got {padding[2 - dims:]} and {size}"
         )
     windows = count_windows(plane, kernel, stride, padding, dilation, ceil_mode, op)
     return windows, kernel, stride, padding, dilation

@@ -165,7 +165,8 @@ cdef void backward_head(void* context, int64_t head) noexcept nogil:
             NOTHING if first else value_grad, value_grad,
         )
         run_product(
-            job, b.rows, b.keys, job.width, 1, grad, transposed(b.parts[<int>VALUE]), NOTHING, b.spare
+            job, b.rows, b.keys, job.width, 1, grad, transposed(b.parts[<int>VALUE]), NOTHING,
+            b.spare,
         )
         run_rows(job, &b, SOFTMAX_BACKWARD, b.spare)
         run_product(
@@ -182,10 +183,13 @@ cdef inline int64_t size_from_end(TensorImpl impl, int back) noexcept:
     return sizes_of(impl)[dim_of(impl) - back] if back <= dim_of(impl) else 1
 
 
-cdef int place(Job* job, int role, TensorImpl impl, int64_t rows, int64_t columns) except -1:
-    """Enter a tensor, which must broadcast to the batch of matrices of these sizes."""
-    cdef int64_t wanted
+cdef int place(Job* job, int role, TensorImpl impl) except -1:
+    """Enter a tensor, which must broadcast to the shape that its role has."""
+    cdef int64_t rows = job.keys if role in (KEY, VALUE, KEY_GRAD, VALUE_GRAD) else job.queries
+    cdef int64_t columns = job.width if role in (VALUE, RESULT, VALUE_GRAD) else job.depth, wanted
     cdef int back
+    if role == MASK:
+        columns = job.keys
     for back in range(1, dim_of(impl) + 1):
         wanted = columns if back == 1 else rows if back == 2 else 1
         if 2 < back <= job.dim + 2:
@@ -205,7 +209,8 @@ cdef int launch(Task task, tuple tensors, bint causal, double scale) except -1:
     cdef Job job
     if not is_floating(result.dtype):
         raise RuntimeError("attend: expected operands of a floating dtype")
-    job.dtype, job.scale, job.causal, job.failed = arithmetic_dtype(result.dtype), scale, causal, False
+    job.dtype = arithmetic_dtype(result.dtype)
+    job.scale, job.causal, job.failed = scale, causal, False
     job.queries, job.width = size_from_end(result, 2), size_from_end(result, 1)
     impl = (<Tensor>tensors[<int>KEY]).impl
     job.keys, job.depth = size_from_end(impl, 2), size_from_end(impl, 1)
@@ -229,11 +234,7 @@ cdef int launch(Task task, tuple tensors, bint causal, double scale) except -1:
         elif impl.dtype != job.dtype:
             impl = dense_room(impl, job.dtype, "attend")
         staged.append(impl)
-        place(
-            &job, role, impl,
-            job.keys if role in (KEY, VALUE, KEY_GRAD, VALUE_GRAD) else job.queries,
-            job.keys if role == MASK else job.width if role in (VALUE, RESULT, VALUE_GRAD) else job.depth,
-        )
+        place(&job, role, impl)
 
     cdef int64_t item, items = job.heads * (job.blocks if task == forward_block else 1)
     cdef double work = (job.queries + 4.0) * job.keys * (job.depth + job.width + 32) + 4000

@@ -43,7 +43,8 @@ cdef struct Job:
     char* weight
     char* response
     char* bias  # of the result; may be null
-    int64_t batch, groups, outputs, depth  # the last two of one group: channels, and rows of patches
+    int64_t batch, groups
+    int64_t outputs, depth  # of one group: its response's channels, and its patches' rows
     int64_t tile_rows, tile_columns, tiles_across, tiles
     int64_t bundle, bundles  # images taken together, and how many times
     int64_t slices  # of the weight's sum over images and tiles
@@ -81,7 +82,8 @@ cdef bint find_piece(Piece* piece, Job* job, int64_t group, int64_t index) noexc
     piece.image = job.image + before * p.channels * plane * size
     piece.own_response = job.response + (before * job.outputs * area + start) * size
     piece.response = Matrix(piece.own_response, area * size, size)
-    piece.weight = Matrix(job.weight + group * job.outputs * job.depth * size, job.depth * size, size)
+    piece.weight = Matrix(job.weight, job.depth * size, size)
+    piece.weight.data = element(&piece.weight, group * job.outputs, 0)
     if job.pointwise:
         p.data, p.pitch = piece.image + start * size, plane
     else:
@@ -316,9 +318,9 @@ cdef int convolve(Role wanted, tuple tensors, Tensor bias, tuple settings) excep
     operands = []
     for tensor in tensors:
         impl = (<Tensor?>tensor).impl
-        operands.append(
-            dense_room(impl, dtype, "convolution") if impl is out else dense(impl, dtype, "convolution")
-        )
+        operands.append(dense_room(impl, dtype, "convolution"))
+        if impl is not out:
+            copy_elements(operands[len(operands) - 1], impl)
     _, stride, padding, dilation, groups = settings
     describe(&job, operands, groups, stride, padding, dilation)
     job.bias = NULL
@@ -328,7 +330,8 @@ cdef int convolve(Role wanted, tuple tensors, Tensor bias, tuple settings) excep
             raise RuntimeError("convolution: expected a bias for each channel of the result")
         job.bias = data_of(dense_bias)
     # Moving a patch costs about as much as multiplying it for several output channels.
-    cdef double work = (<TensorImpl>operands[<int>RESPONSE]).numel * (job.depth + 8.0 * job.depth / job.outputs)
+    cdef double work = job.depth * (1 + 8.0 / job.outputs)
+    work *= (<TensorImpl>operands[<int>RESPONSE]).numel
     if wanted == RESPONSE:
         share_out(&job, find_response, job.bundles * job.groups * job.tiles, work)
     elif wanted == IMAGE:
@@ -343,7 +346,7 @@ cdef inline bint has_loops(Tensor out, Tensor first, Tensor second) noexcept:
 
 
 @kernel("convolve")
-def response_kernel(Tensor out not None, Tensor image not None, Tensor weight not None, bias, *rest):
+def _response(Tensor out not None, Tensor image not None, Tensor weight not None, bias, *rest):
     if has_loops(out, image, weight):
         convolve(RESPONSE, (image, weight, out), bias, rest)
     elif out.impl.numel:
@@ -351,7 +354,7 @@ def response_kernel(Tensor out not None, Tensor image not None, Tensor weight no
 
 
 @kernel("convolve_back")
-def image_kernel(Tensor out not None, Tensor response not None, Tensor weight not None, bias, *rest):
+def _image(Tensor out not None, Tensor response not None, Tensor weight not None, bias, *rest):
     if has_loops(out, response, weight):
         convolve(IMAGE, (out, weight, response), bias, rest)
     elif out.impl.numel:
@@ -359,7 +362,7 @@ def image_kernel(Tensor out not None, Tensor response not None, Tensor weight no
 
 
 @kernel("convolve_weight")
-def weight_kernel(Tensor out not None, Tensor image not None, Tensor response not None, *rest):
+def _weight(Tensor out not None, Tensor image not None, Tensor response not None, *rest):
     if has_loops(out, image, response):
         convolve(WEIGHT, (image, out, response), None, rest)
     elif out.impl.numel:

@@ -10,12 +10,12 @@ it has kernels for each processor (AVX, SVE, SME) where we have 16-byte vectors,
 large ones.
 """
 
-from libc.limits cimport INT_MAX
 from libc.stdlib cimport llabs
 
 from c10.cpu.pool cimport parallel_for, thread_count
 from c10.cpu.workspace cimport PACKING, PARTIAL_SUMS, workspace
-from c10.guts.dtype cimport FLOAT32, INT64, itemsize
+from c10.guts.dtype cimport INT64, itemsize
+from c10.op.cpu.blas cimport Blas, bind_blas, blas_block, suits_blas
 from c10.op.cpu.loops.tiles cimport (
     TILE_ROWS, add_terms, element, inner_tiles, integer_rows, outer_tiles, pack,
     panel_bytes, transposed, vector_bytes,
@@ -45,20 +45,6 @@ cdef enum Method:
     INNER
     INTEGER
     BLAS
-
-cdef enum:  # CBLAS's constants
-    ROW_MAJOR = 101
-    AS_IS = 111
-    TRANSPOSED = 112
-
-ctypedef void (*Sgemm)(
-    int, int, int, int, int, int, float, char*, int, char*, int, float, char*, int
-) noexcept nogil
-ctypedef void (*Dgemm)(
-    int, int, int, int, int, int, double, char*, int, char*, int, double, char*, int
-) noexcept nogil
-cdef Sgemm sgemm
-cdef Dgemm dgemm
 
 cdef struct Plan:
     Method method
@@ -97,6 +83,7 @@ cdef extern from "<unistd.h>":
 # The packed block of `b` shares the L2 cache with the rows of `a` and `out` that pass through.
 cdef int64_t block_bytes = min(max(l2_bytes(), 512 << 10), 2 << 20) * 3 // 8
 cdef double per_vector_byte = 1.0 / vector_bytes
+cdef Blas blas
 
 
 cdef inline int64_t ceil_div(int64_t a, int64_t b) noexcept nogil:
@@ -236,7 +223,7 @@ cdef bint outer_block(Product block) noexcept nogil:
 
 
 cdef bint inner_block(Product block, bint alone) noexcept nogil:
-    """Pack `a` if its rows are not dense, or if they straddle cache lines and will be read often."""
+    """Pack `a` if its rows are not dense, or straddle cache lines and will be read often."""
     cdef int64_t size = itemsize(block.dtype), width = round_up(block.k * size, vector_bytes)
     cdef bint aligned = not (<int64_t>block.a.data | block.a.row_stride) & (vector_bytes - 1)
     cdef char* packed
@@ -248,55 +235,6 @@ cdef bint inner_block(Product block, bint alone) noexcept nogil:
         block.a = Matrix(packed, width, size)
     inner_tiles(&block, alone)
     return True
-
-
-cdef inline int leading_dimension(Matrix x, int64_t rows, int64_t columns, int size) noexcept nogil:
-    """As BLAS takes it, for a matrix with dense rows or dense columns; else 0."""
-    if x.column_stride != size:
-        x, columns = transposed(x), rows
-    if x.column_stride == size and columns <= x.row_stride // size <= INT_MAX:
-        return <int>(x.row_stride // size)
-    return 0
-
-
-cdef bint suits_blas(const Plan* plan, const Product* p) noexcept nogil:
-    cdef int size = itemsize(p.dtype)
-    return (
-        vector_bytes == 16 and plan.method == OUTER_PACKED and not plan.staged
-        and min(p.m, p.n, p.k) >= BLAS_MIN_SIDE
-        and p.alpha != 0  # BLAS would skip the product, and with it any NaN.
-        and leading_dimension(p.a, p.m, p.k, size) and leading_dimension(p.b, p.k, p.n, size)
-        and leading_dimension(p.out, p.m, p.n, size)
-    )
-
-
-cdef bint bind_blas() noexcept with gil:
-    global sgemm, dgemm
-    try:
-        from c10.cpu import openblas
-        if not dgemm:
-            sgemm = <Sgemm><size_t>openblas.address("cblas_sgemm")
-            dgemm = <Dgemm><size_t>openblas.address("cblas_dgemm")
-        openblas.use_one_thread()
-    except (ImportError, OSError):
-        return False  # Our own tiles are slower, but right.
-    return True
-
-
-cdef void blas_block(const Product* p) noexcept nogil:
-    cdef int size = itemsize(p.dtype), m = <int>p.m, n = <int>p.n, k = <int>p.k
-    cdef int a_form = AS_IS if p.a.column_stride == size else TRANSPOSED
-    cdef int b_form = AS_IS if p.b.column_stride == size else TRANSPOSED
-    cdef int lda = leading_dimension(p.a, m, k, size), ldb = leading_dimension(p.b, k, n, size)
-    cdef int ldc = leading_dimension(p.out, m, n, size), beta = p.addend.data != NULL
-    if beta and (p.addend.data != p.out.data or p.beta != 1):
-        add_terms(p, NULL, 0)
-    if p.dtype == FLOAT32:
-        sgemm(ROW_MAJOR, a_form, b_form, m, n, k, <float>p.alpha, p.a.data, lda, p.b.data, ldb,
-              beta, p.out.data, ldc)
-    else:
-        dgemm(ROW_MAJOR, a_form, b_form, m, n, k, p.alpha, p.a.data, lda, p.b.data, ldb,
-              beta, p.out.data, ldc)
 
 
 cdef bint run_blocks(const Plan* plan, Product block, bint alone) noexcept nogil:
@@ -311,7 +249,7 @@ cdef bint run_blocks(const Plan* plan, Product block, bint alone) noexcept nogil
         elif plan.method == INTEGER:
             integer_rows(&block)
         elif plan.method == BLAS:
-            blas_block(&block)
+            blas_block(&blas, &block)
         elif not (inner_block(block, alone) if plan.method == INNER else outer_block(block)):
             return False
         remaining -= block.k
@@ -488,7 +426,11 @@ cdef bint multiply_batch(const Product* first, const BatchDim* dims, int ndim) n
     if batch.count == 0 or first.m == 0 or first.n == 0:
         return True
     choose(&batch.plan, &batch.first)
-    if suits_blas(&batch.plan, &batch.first) and bind_blas():
+    if (
+        vector_bytes == 16 and batch.plan.method == OUTER_PACKED and not batch.plan.staged
+        and min(first.m, first.n, first.k) >= BLAS_MIN_SIDE
+        and suits_blas(&batch.first) and bind_blas(&blas)
+    ):
         batch.plan.method, batch.plan.depth = BLAS, 16 * BLOCK_DEPTH
     if ndim == 0:
         return run(&batch.plan, &batch.first, threads)
@@ -496,6 +438,7 @@ cdef bint multiply_batch(const Product* first, const BatchDim* dims, int ndim) n
         batch.threads, batch.chunks = threads, 1
     else:
         batch.threads = 1
-        batch.chunks = min(batch.count, useful_chunks((batch.plan.work + 20) * batch.count, threads))
+        batch.chunks = useful_chunks((batch.plan.work + 20) * batch.count, threads)
+        batch.chunks = min(batch.chunks, batch.count)
     parallel_for(run_items, &batch, batch.chunks)
     return not batch.failed

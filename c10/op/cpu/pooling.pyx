@@ -100,7 +100,7 @@ cdef int run(
     size, stride, padding, dilation, bint count_padding, double divisor,
 ) except -1:
     cdef int dtype = arithmetic_dtype(planes.dtype), dim = dim_of(planes)
-    if form == MAXIMUM and dim >= 2 and sizes_of(planes)[dim - 2] * sizes_of(planes)[dim - 1] > INT32_MAX:
+    if indices is not None and sizes_of(planes)[dim - 2] * sizes_of(planes)[dim - 1] > INT32_MAX:
         dtype = DType.FLOAT64  # whose lanes are wide enough for the indices
     cdef TensorImpl out = planes if form == SPREAD else pooled
     cdef TensorImpl result = dense_room(out, dtype, "pool")
@@ -151,28 +151,34 @@ def pool_max_values(Tensor input not None, tuple windows not None, size, stride,
     return out
 
 
+cdef int run_average(Form form, TensorImpl planes, TensorImpl means, tuple settings) except -1:
+    _, size, stride, padding, count_padding, divisor = settings
+    return run(form, planes, means, None, size, stride, padding, (1, 1), count_padding, divisor)
+
+
 @kernel("pool_average")
 def pool_average(Tensor out not None, Tensor input not None, *settings):
-    _, size, stride, padding, count_padding, divisor = settings
     if not out.impl.numel:
         return
     if is_floating(input.impl.dtype):
-        run(AVERAGE, input.impl, out.impl, None, size, stride, padding, (1, 1), count_padding, divisor)
+        run_average(AVERAGE, input.impl, out.impl, settings)
     else:
         out.copy_(ops.pool_average.definition(input, *settings))
 
 
 @kernel("spread_average")
 def spread_average(Tensor out not None, Tensor means not None, *settings):
-    _, size, stride, padding, count_padding, divisor = settings
     if not is_floating(out.impl.dtype):
         raise RuntimeError(f"spread_average: expected a floating dtype, got {out.dtype}")
     if out.impl.numel:
-        run(SPREAD, out.impl, means.impl, None, size, stride, padding, (1, 1), count_padding, divisor)
+        run_average(SPREAD, out.impl, means.impl, settings)
 
 
-cdef inline void add_at(Job* job, real* plane, const real* values, const int64_t* places) noexcept nogil:
+cdef inline void add_at(Job* job, real* planes, int64_t index) noexcept nogil:
     cdef int64_t i, area = job.area
+    cdef real* plane = planes + index * area
+    cdef const real* values = <real*>job.pooled + index * job.windows
+    cdef const int64_t* places = job.indices + index * job.windows
     memset(plane, 0, area * sizeof(real))
     for i in range(job.windows):
         if 0 <= places[i] < area:
@@ -183,13 +189,12 @@ cdef inline void add_at(Job* job, real* plane, const real* values, const int64_t
 
 cdef void unpool_chunk(void* context, int64_t chunk) noexcept nogil:
     cdef Job* job = <Job*>context
-    cdef int64_t plane, start, first
+    cdef int64_t plane
     for plane in range(chunk * job.together, min((chunk + 1) * job.together, job.count)):
-        start, first = plane * job.area, plane * job.windows
         if job.pooling.dtype == DType.FLOAT32:
-            add_at(job, <float*>job.planes + start, <float*>job.pooled + first, job.indices + first)
+            add_at(job, <float*>job.planes, plane)
         else:
-            add_at(job, <double*>job.planes + start, <double*>job.pooled + first, job.indices + first)
+            add_at(job, <double*>job.planes, plane)
 
 
 @kernel("unpool")

@@ -62,7 +62,8 @@ cdef int multiply(
     for back in range(1, dim_of(out) - matrix_dims + 1):
         dim = BatchDim(
             sizes_of(out)[last + 1 - matrix_dims - back], byte_stride(a, 2 + back),
-            byte_stride(b, 2 + back), 0 if addend is None else byte_stride(addend, matrix_dims + back),
+            byte_stride(b, 2 + back),
+            0 if addend is None else byte_stride(addend, matrix_dims + back),
             byte_stride(out, matrix_dims + back),
         )
         if dim.size > 1 and not absorb(&p, &dim):

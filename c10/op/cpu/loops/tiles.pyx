@@ -63,7 +63,7 @@ cdef inline void pack_vectors(
     if stride == size:
         for i in range(rows):
             at, target, offset = element(&source, i, 0), panels + i * width, 0
-            for j in range(whole):
+            for _ in range(whole):
                 prefetch(at + 4 * source.row_stride)
                 store(load(kind, at), target + offset)
                 at += VECTOR_BYTES
@@ -86,7 +86,7 @@ cdef inline void pack_vectors(
                     pack_square(kind, at, stride, min(step, rows - i), count, target, width)
                 at, target, i = at + VECTOR_BYTES, target + step * width, i + step
         else:
-            for i in range(rows):
+            for _ in range(rows):
                 store(splat(kind, 0), target)
                 for lane in range(count):
                     if vector is floats:
@@ -173,7 +173,9 @@ cdef inline void finish_row(
     store_first(sums[last], out + last * VECTOR_BYTES, last_lanes)
 
 
-cdef inline void outer_run(const vector* kind, const Run* run, int rows, int vectors) noexcept nogil:
+cdef inline void outer_run(
+    const vector* kind, const Run* run, int rows, int vectors
+) noexcept nogil:
     cdef Product block = run.block[0]  # A copy, which stores to `out` can't be taken to change.
     cdef vector sums[TILE_ROWS * TILE_VECTORS]
     cdef int64_t last_lanes = run.last_lanes
@@ -346,6 +348,7 @@ cdef inline void single_inner_product(
     const vector* kind, const char* a, const char* b, int64_t length, char* totals
 ) noexcept nogil:
     cdef vector sums[4]
+    cdef vector left, right
     cdef int64_t count, step = lanes(kind)
     cdef int i
     for i in range(4):
@@ -358,7 +361,8 @@ cdef inline void single_inner_product(
     sums[0] = (sums[0] + sums[1]) + (sums[2] + sums[3])
     while length:
         count = min(step, length)
-        sums[0] = multiply_add_lanes(load_first(kind, a, count), load_first(kind, b, count), sums[0])
+        left, right = load_first(kind, a, count), load_first(kind, b, count)
+        sums[0] = multiply_add_lanes(left, right, sums[0])
         a, b, length = a + VECTOR_BYTES, b + VECTOR_BYTES, length - count
     store_totals(sums, 1, totals)
 
@@ -470,7 +474,7 @@ cdef void integer_rows(const Product* block) noexcept nogil:
             (<int64_t*>element(&out, i, j))[0] = total
 
 
-cdef inline void add_real_terms(const Product* whole, const real* terms, int64_t count) noexcept nogil:
+cdef inline void add_reals(const Product* whole, const real* terms, int64_t count) noexcept nogil:
     cdef double sums[256]
     cdef Product p = whole[0]
     cdef int64_t i, j, start, term, length
@@ -494,6 +498,6 @@ cdef inline void add_real_terms(const Product* whole, const real* terms, int64_t
 
 cdef void add_terms(const Product* product, const char* terms, int64_t count) noexcept nogil:
     if product.dtype == FLOAT32:
-        add_real_terms(product, <const float*>terms, count)
+        add_reals(product, <const float*>terms, count)
     else:
-        add_real_terms(product, <const double*>terms, count)
+        add_reals(product, <const double*>terms, count)

@@ -49,19 +49,18 @@ cdef extern from * nogil:
     #define c10_hold(v)
     #endif
     #ifdef __clang__
-    #define c10_shuffle(a, b, from) ({ __typeof__(a) picked; \\
-        C10_EACH(a) picked[lane] = (from[lane] < C10_LANES(a) ? a : b)[from[lane] % C10_LANES(a)]; \\
-        picked; })
+    #define c10_shuffle(a, b, from) ({ __typeof__(a + b) picked; C10_EACH(a) { \\
+        picked[lane] = (from[lane] < C10_LANES(a) ? a : b)[from[lane] % C10_LANES(a)]; } picked; })
     #else
     #define c10_shuffle __builtin_shuffle
     #endif
-    #define c10_interleave(a, b, run, odd) ({ __typeof__(a < b) from; \\
-        C10_EACH(a) from[lane] = lane + (odd) * (run) + (lane & (run) ? C10_LANES(a) - (run) : 0); \\
+    #define c10_interleave(a, b, run, odd) ({ __typeof__(a < b) from; C10_EACH(a) { \\
+        from[lane] = lane + (odd) * (run) + (lane & (run) ? C10_LANES(a) - (run) : 0); } \\
         c10_shuffle(a, b, from); })
 
     /* Tile shapes are arguments, and must become constants for the tile to live in registers. */
     #undef CYTHON_INLINE
-    #define CYTHON_INLINE inline __attribute__((always_inline))
+    #define CYTHON_INLINE inline __attribute__((always_inline, unused))
     """
     enum:
         VECTOR_BYTES "C10_VECTOR_BYTES"

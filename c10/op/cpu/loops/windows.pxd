@@ -42,8 +42,8 @@ cdef struct Pooling:
     Extent* rows
     Extent* columns
 
-# Pool one plane; or, given scratch, up to a vector's worth of planes at once. The scratch holds three
-# times `scratch_part` vectors. `indices` may be null; if not, float planes have under 2**31 elements.
+# Pool one plane; or, given scratch, up to a vector's worth of planes at once. The scratch holds
+# 3 * `scratch_part` vectors. Unless `indices` is null, float planes have under 2**31 elements.
 cdef void pool(
     const Pooling* pooling, char* planes, char* pooled, int64_t* indices, int64_t count,
     char* scratch,

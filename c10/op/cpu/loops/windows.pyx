@@ -61,13 +61,13 @@ cdef inline reals fetch(reals* source, int64_t count, int stride) noexcept nogil
 
 
 cdef inline void take_rows(reals* target, reals* source, Rows rows, int stride) noexcept nogil:
-    """Copy the rows, with zeros between them. The ends go first, as they run on into the next row."""
+    """Copy the rows, with zeros between. The ends go first, as they run on into the next row."""
     cdef int64_t step = lanes(target), whole = (rows.length - (stride - 1)) // step, i, j
     cdef reals* row
     for j in range((rows.patch_pitch - 1) // step, whole - 1, -1):
         for i in range(rows.count):
-            row = at(source, i * rows.image_pitch)
-            at(target, i * rows.patch_pitch)[j] = fetch(row + j * stride, rows.length - j * step, stride)
+            row = at(source, i * rows.image_pitch) + j * stride
+            at(target, i * rows.patch_pitch)[j] = fetch(row, rows.length - j * step, stride)
     for i in range(rows.count if whole else 0):
         row = at(source, i * rows.image_pitch)
         for j in range(whole):
@@ -75,7 +75,7 @@ cdef inline void take_rows(reals* target, reals* source, Rows rows, int stride) 
 
 
 cdef inline void add_rows(reals* target, reals* source, Rows rows, int64_t apart) noexcept nogil:
-    """A load stalls on a partial store to the same vector, so the ends go `apart` rows at a time."""
+    """A load stalls on a partial store to its vector, so ends are taken `apart` rows apart."""
     cdef int64_t step = lanes(target), whole = rows.length // step, rest = rows.length % step
     cdef int64_t i, j, first
     cdef reals* row
@@ -87,7 +87,8 @@ cdef inline void add_rows(reals* target, reals* source, Rows rows, int64_t apart
     for first in range(apart if rest else 0):
         i = first
         while i < rows.count:
-            row, total = at(target, i * rows.image_pitch) + whole, at(source, i * rows.patch_pitch)[whole]
+            row = at(target, i * rows.image_pitch) + whole
+            total = at(source, i * rows.patch_pitch)[whole]
             store_some(row, rest, total + load_some(row, rest, splat(row, 0)))
             i += apart
 
@@ -141,13 +142,13 @@ cdef inline void move_patches(const Patches* patches, reals* image, bint folding
     cdef Patches p = patches[0]
     cdef int64_t i, j
     cdef Reach down, across
+    cdef reals* line = <reals*>p.data
     for i in range(p.down.kernel):
         down = reach(&p.down, i, p.region.top, p.region.rows)
         for j in range(p.across.kernel):
             across = reach(&p.across, j, p.region.left, p.region.columns)
-            move_tap(
-                &p, at(<reals*>p.data, (i * p.across.kernel + j) * p.pitch), image, down, across, folding
-            )
+            move_tap(&p, line, image, down, across, folding)
+            line = at(line, p.pitch)
 
 
 cdef void unfold(const Patches* patches, const char* image) noexcept nogil:
@@ -268,7 +269,8 @@ cdef inline void out_of_lanes(
 ) noexcept nogil:
     """With `widen`, the lanes hold 32-bit indices and the planes 64-bit ones."""
     cdef int64_t size = VECTOR_BYTES // lanes(spare), width = (area - 1) // lanes(spare) + 1, i, j
-    pack(dtype, Matrix(<char*>vectors, size, VECTOR_BYTES), count, area, width * VECTOR_BYTES, <char*>spare)
+    cdef Matrix source = Matrix(<char*>vectors, size, VECTOR_BYTES)
+    pack(dtype, source, count, area, width * VECTOR_BYTES, <char*>spare)
     for i in range(count):
         if widen:
             for j in range(area):
