@@ -71,7 +71,11 @@ def wait_for_idle_threads():
 
 
 def as_arrays(result):
-    if isinstance(result, tuple | list) and result and not isinstance(result[0], int | float | list):
+    if (
+        isinstance(result, tuple | list)
+        and result
+        and not isinstance(result[0], int | float | list)
+    ):
         return [array for item in result for array in as_arrays(item)]
     if hasattr(result, "detach"):
         result = result.detach()

@@ -21,12 +21,18 @@ def test_jacobian_of_a_cart_and_pole(race, batch, library, seed):
     if batch:
         jacobian, lead = library.func.vmap(jacobian), (batch,)
     state, force = (convert(uniform(seed, (*lead, n)), library) for n in (4, 1))
-    race("function transforms", f"Jacobian of a cart and pole, batch {batch}", lambda: jacobian(state, force))
+    race(
+        "function transforms",
+        f"Jacobian of a cart and pole, batch {batch}",
+        lambda: jacobian(state, force),
+    )
 
 
 def test_per_sample_gradients(race, library, seed):
     nn, func = library.nn, library.func
-    model = nn.Sequential(nn.Linear(20, 32), nn.ReLU(), nn.Linear(32, 32), nn.Tanh(), nn.Linear(32, 5))
+    model = nn.Sequential(
+        nn.Linear(20, 32), nn.ReLU(), nn.Linear(32, 32), nn.Tanh(), nn.Linear(32, 5)
+    )
     weights = {
         name: convert((uniform(seed, tuple(p.shape)) - 1) / 4, library)
         for name, p in model.named_parameters()

@@ -37,8 +37,13 @@ def pytest_generate_tests(metafunc):
         for size in SIDES if every else ():
             chosen = every
             if option("sweep") == "sample":
-                shuffled = random.Random(f"{option('seed')} {op.name} {size}").sample(every, len(every))
-                first = (next((v for v in order if takes(op, *v[:2])), None) for order in (every, shuffled))
+                shuffled = random.Random(f"{option('seed')} {op.name} {size}").sample(
+                    every, len(every)
+                )
+                first = (
+                    next((v for v in order if takes(op, *v[:2])), None)
+                    for order in (every, shuffled)
+                )
                 chosen = dict.fromkeys(filter(None, first))
             cases += [(op.name, size, *variant) for variant in chosen]
     metafunc.parametrize("case", cases, ids="-".join)
@@ -65,7 +70,11 @@ def prepared(op, call, form, library):
     outputs = [tensor for tensor in leaves(work(), library.Tensor) if tensor.requires_grad]
     seeds = [library.ones_like(output) for output in outputs]
     options = {"retain_graph": True, "allow_unused": True, "materialize_grads": True}
-    return functools.partial(library.autograd.grad, outputs, inputs, seeds, **options) if outputs else None
+    return (
+        functools.partial(library.autograd.grad, outputs, inputs, seeds, **options)
+        if outputs
+        else None
+    )
 
 
 def same_answer(ours, theirs):

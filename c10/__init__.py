@@ -38,8 +38,8 @@ from c10.op.formats import (
     preserve_format,
     strided,
 )
-from c10.op.modes import DispatchMode
 from c10.op.legacy import tensor_types as _tensor_types
+from c10.op.modes import DispatchMode
 from c10.op.queries import is_tensor
 from c10.op.random import Generator, default_generator
 from c10.op.registry import device, get_default_device, set_default_device

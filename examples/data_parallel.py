@@ -66,7 +66,12 @@ def main() -> None:
     parser.add_argument("scheduler", nargs="?", help="by default, two workers on this machine")
     parser.add_argument("--steps", type=int, default=50)
     options = parser.parse_args()
-    local = {"host": "127.0.0.1", "n_workers": 2, "threads_per_worker": 1, "dashboard_address": None}
+    local = {
+        "host": "127.0.0.1",
+        "n_workers": 2,
+        "threads_per_worker": 1,
+        "dashboard_address": None,
+    }
     with Client(options.scheduler) if options.scheduler else Client(**local) as client:
         losses = train_on_cluster(client, make_shards(len(client.nthreads())), options.steps)
     for step, loss in enumerate(losses):

@@ -43,7 +43,10 @@ for step in range(401):
     optimizer.step()
     if step % 100 == 0:
         right = model(points[400:]).argmax(dim=1) == labels[400:]
-        print(f"step {step:3}: loss {loss.item():.3f}, held out {right.float().mean().item():.0%} right")
+        print(
+            f"step {step:3}: loss {loss.item():.3f}, "
+            f"held out {right.float().mean().item():.0%} right"
+        )
 
 heading("Saving, in PyTorch's format")
 file = io.BytesIO()

@@ -80,11 +80,15 @@ def test_functions_of_matrices():
     a, b = matrices(5, 5), matrices(7, 5)
     assert_close(c10.matrix_exp(c10.tensor(np.stack([a, a / 99]))), scipy.linalg.expm([a, a / 99]))
     assert_close(linalg.matrix_power(c10.tensor(a), -3), np.linalg.matrix_power(a, -3))
-    assert_close(linalg.lstsq(c10.tensor(b), c10.tensor(b[:, 0] + 1))[0], np.linalg.lstsq(b, b[:, 0] + 1)[0])
+    assert_close(
+        linalg.lstsq(c10.tensor(b), c10.tensor(b[:, 0] + 1))[0], np.linalg.lstsq(b, b[:, 0] + 1)[0]
+    )
     assert linalg.matrix_rank(c10.tensor(b[:, :2] @ a[:2])).item() == 2
     for order in "fro", "nuc", 1, -1, 2, -2, np.inf:
         assert_close(linalg.norm(c10.tensor(b), order), np.asarray(np.linalg.norm(b, order)))
-    assert_close(c10.cross(c10.tensor(b[:, :3]), c10.tensor(b[:, 2:])), np.cross(b[:, :3], b[:, 2:]))
+    assert_close(
+        c10.cross(c10.tensor(b[:, :3]), c10.tensor(b[:, 2:])), np.cross(b[:, :3], b[:, 2:])
+    )
 
 
 @pytest.mark.parametrize("n", [3, 20])

@@ -24,10 +24,10 @@ import time
 import warnings
 
 import numpy as np
+from c10.guts.dtype import dtypes
 
 import c10
 from c10.guts.checks import InternalError
-from c10.guts.dtype import dtypes
 from c10.testing.samples import LAYOUTS, leaves, sample
 
 BATCH = 2000  # cases in one child process
@@ -62,7 +62,9 @@ class Hostile:
 
     def tensor(self, like=None):
         if like is None:
-            shape = [self.pick([0, 1, 1, 2, 3, 4, 5]) for _ in range(self.pick([0, 1, 2, 2, 3, 4, 6]))]
+            shape = [
+                self.pick([0, 1, 1, 2, 3, 4, 5]) for _ in range(self.pick([0, 1, 2, 2, 3, 4, 6]))
+            ]
             like = (c10.arange(math.prod(shape)) % 5 - 1).view(shape).to(self.pick(DTYPES))
         spoil = self.pick(
             [
@@ -81,7 +83,9 @@ class Hostile:
                 lambda: like.view(*[1] * (64 - like.ndim), *like.shape),
                 lambda: like.new_empty(self.random.sample([0, 2**40, 1, 2], self.pick([2, 3, 4]))),
                 lambda: c10.empty(like.shape, dtype=like.dtype, defer=True),
-                lambda: c10.full_like(like, self.pick(FLOATS if like.is_floating_point() else INTS)),
+                lambda: c10.full_like(
+                    like, self.pick(FLOATS if like.is_floating_point() else INTS)
+                ),
                 lambda: c10.frombuffer(bytes(like.nbytes), dtype=like.dtype).view(like.shape),
                 lambda: like.to(self.pick(["meta", "lazy"])),
                 lambda: like.detach().requires_grad_(),
@@ -118,7 +122,9 @@ class Hostile:
             return self.tensor(value if self.random.random() < 0.8 else None)
         if isinstance(value, tuple | list) and value and self.random.random() < 0.7:
             at = self.random.randrange(len(value))
-            middle = self.pick([[], [self.instead_of(value[at])], [value[at]] * 2, [self.instead_of(value[at])]])
+            middle = self.pick(
+                [[], [self.instead_of(value[at])], [value[at]] * 2, [self.instead_of(value[at])]]
+            )
             return (*value[:at], *middle, *value[at + 1 :])
         if isinstance(value, bool):
             return not value
@@ -129,7 +135,9 @@ class Hostile:
     def op_call(self):
         op = self.pick(OPS)
         try:
-            call = sample(op, dtype=self.pick([*DTYPES, *[c10.float32] * 10]), layout=self.pick(LAYOUTS))
+            call = sample(
+                op, dtype=self.pick([*DTYPES, *[c10.float32] * 10]), layout=self.pick(LAYOUTS)
+            )
         except Exception:
             call = sample(op)
         self.tensors += call.tensors()
@@ -147,7 +155,10 @@ class Hostile:
         return op.in_place if form > 0.8 and op.forms & c10.op.table.INPLACE else op, args, kwargs
 
     def attribute_call(self):
-        name, args = self.pick(ATTRIBUTES), [self.anything() for _ in range(self.pick([0, 1, 1, 2]))]
+        name, args = (
+            self.pick(ATTRIBUTES),
+            [self.anything() for _ in range(self.pick([0, 1, 1, 2]))],
+        )
 
         def use(tensor, *args):
             found = getattr(tensor, name)
@@ -158,7 +169,9 @@ class Hostile:
 
     def loader_call(self):
         if self.random.random() < 0.5:
-            loader = self.pick([c10.from_numpy, c10.from_dlpack, c10.frombuffer, c10.Tensor, c10.Size])
+            loader = self.pick(
+                [c10.from_numpy, c10.from_dlpack, c10.frombuffer, c10.Tensor, c10.Size]
+            )
             options = {name: self.anything() for name in ("count", "offset") if self.pick([0, 1])}
             options = options | {"dtype": self.pick(DTYPES)} if loader is c10.frombuffer else {}
             return loader, [self.anything()], options
@@ -167,12 +180,19 @@ class Hostile:
         data = bytearray(file.getvalue())
         for _ in range(self.pick([1, 2, 8])):
             data[self.random.randrange(len(data))] = self.random.randrange(256)
-        return c10.load, [io.BytesIO(data[: self.pick([None, self.random.randrange(len(data))])])], {}
+        return (
+            c10.load,
+            [io.BytesIO(data[: self.pick([None, self.random.randrange(len(data))])])],
+            {},
+        )
 
 
 def snapshot(tensor):
     """What a failed call must leave as it was, or None if that can't be read."""
-    if not (tensor.defined() and tensor.is_cpu and tensor.is_allocated()) or max(tensor.shape, default=0) > 99:
+    if (
+        not (tensor.defined() and tensor.is_cpu and tensor.is_allocated())
+        or max(tensor.shape, default=0) > 99
+    ):
         return None
     return tensor.shape, tensor.stride(), pickle.dumps(tensor.tolist())
 
@@ -190,7 +210,9 @@ def run_case(seed, announce=lambda text: None):
     """Raises AssertionError on a fault that Python can see."""
     hostile = Hostile(seed)
     c10.manual_seed(seed)
-    make = hostile.pick([hostile.op_call] * 16 + [hostile.attribute_call] * 3 + [hostile.loader_call])
+    make = hostile.pick(
+        [hostile.op_call] * 16 + [hostile.attribute_call] * 3 + [hostile.loader_call]
+    )
     function, args, kwargs = make()
     announce(f"{function.__name__}{brief(args)} {brief(list(kwargs.items()))}")
     tensors = list(leaves((args, kwargs)))
@@ -202,7 +224,9 @@ def run_case(seed, announce=lambda text: None):
     except Exception as error:
         assert not isinstance(error, SystemError | InternalError | RecursionError), repr(error)
         for tensor, state in zip(tensors, before, strict=True):
-            assert state is None or snapshot(tensor) == state, f"changed an argument, then {error!r}"
+            assert state is None or snapshot(tensor) == state, (
+                f"changed an argument, then {error!r}"
+            )
         return
     for result in list(leaves(results))[:4]:
         with contextlib.suppress(*REFUSALS):
@@ -244,7 +268,9 @@ def described(progress):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
     parser.add_argument("--seconds", type=float, default=60)
     parser.add_argument("--seed", type=int, default=0, help="the number of the first case")
     parser.add_argument("--case", type=int)

@@ -1,7 +1,7 @@
 """Write the type stubs and the op reference from the op declarations.
 
-    python tools/generate.py            # rewrite them
-    python tools/generate.py --check    # fail if one is stale
+python tools/generate.py            # rewrite them
+python tools/generate.py --check    # fail if one is stale
 """
 
 import inspect
@@ -9,8 +9,9 @@ import re
 import sys
 from pathlib import Path
 
-import c10
 from c10.op.dispatch import Op
+
+import c10
 from c10.op.table import FACTORY, FUNCTION, INPLACE, LINALG, METHOD, NN, OUT
 
 ROOT = Path(__file__).parents[1]
@@ -54,8 +55,24 @@ RETURNS = {
 }
 # What the annotations of compiled attributes leave unsaid.
 ATTRIBUTES = {"shape": "_Size", "dtype": "_dtype", "real": "Tensor", "grad": "Tensor | _Any"}
-ARITHMETIC = "add sub mul truediv floordiv mod pow matmul and or xor lshift rshift".split()
-OPERATORS = [side + name for name in ARITHMETIC for side in ("", "r", "i") if side + name != "imatmul"]
+ARITHMETIC = [
+    "add",
+    "sub",
+    "mul",
+    "truediv",
+    "floordiv",
+    "mod",
+    "pow",
+    "matmul",
+    "and",
+    "or",
+    "xor",
+    "lshift",
+    "rshift",
+]
+OPERATORS = [
+    side + name for name in ARITHMETIC for side in ("", "r", "i") if side + name != "imatmul"
+]
 OPERATORS += ["lt", "le", "eq", "ne", "gt", "ge"]
 SLOTS = {
     "bool": "(self) -> _bool",
@@ -154,15 +171,24 @@ def member_stub(name, member):
             f"    @_overload\n    def {name}(self, dim: _Index) -> _int: ..."
         )
     parameters = [
-        parameter.replace(annotation=parameter.empty, default=parameter.empty if parameter.default is parameter.empty else ...)
+        parameter.replace(
+            annotation=parameter.empty,
+            default=parameter.empty if parameter.default is parameter.empty else ...,
+        )
         for parameter in list(inspect.signature(member).parameters.values())[1:]
     ]
-    text = re.sub(r"(\w+)(=Ellipsis)?", lambda m: f"{m[1]}: _Any{' = ...' * bool(m[2])}", str(inspect.Signature(parameters))[1:-1])
+    text = re.sub(
+        r"(\w+)(=Ellipsis)?",
+        lambda m: f"{m[1]}: _Any{' = ...' * bool(m[2])}",
+        str(inspect.Signature(parameters))[1:-1],
+    )
     return f"def {name}(self{', ' * bool(text)}{text}) -> {returned(member)}: ..."
 
 
 def tensor_stub():
-    members = {name: member for name, member in vars(c10.Tensor).items() if not name.startswith("_")}
+    members = {
+        name: member for name, member in vars(c10.Tensor).items() if not name.startswith("_")
+    }
     lines = [member_stub(name, member) for name, member in sorted(members.items())]
     lines += ["_version: _int", *[f"def __{name}__{rest}: ..." for name, rest in SLOTS.items()]]
     for name in OPERATORS:
@@ -180,18 +206,31 @@ def reference_row(op):
     signature = inspect.signature(op)
     bare = [p.replace(annotation=p.empty) for p in signature.parameters.values() if p.name != "out"]
     flags = {"method": METHOD, "in place": INPLACE, "`out=`": OUT}
-    forms = [word for word, flag in flags.items() if op.forms & flag and (prefix, word) != ("t.", "method")]
+    forms = [
+        word
+        for word, flag in flags.items()
+        if op.forms & flag and (prefix, word) != ("t.", "method")
+    ]
     forms += [f"`{alias}`" for alias in op.aliases]
     summary = " ".join(op.__doc__.split("\n\n")[0].split())
-    cells = f"`{name}{signature.replace(parameters=bare[prefix == 't.' and '.' not in name[2:] :])}`", ", ".join(forms), summary
+    cells = (
+        f"`{name}{signature.replace(parameters=bare[prefix == 't.' and '.' not in name[2:] :])}`",
+        ", ".join(forms),
+        summary,
+    )
     return "| " + " | ".join(cell.replace("|", r"\|") for cell in cells) + " |"
 
 
 def reference():
     public = FUNCTION | METHOD | NN | LINALG
-    rows = [reference_row(op) for op in sorted(c10.op.declared(), key=lambda op: op.name) if op.forms & public]
+    rows = [
+        reference_row(op)
+        for op in sorted(c10.op.declared(), key=lambda op: op.name)
+        if op.forms & public
+    ]
     return (
-        "# Op reference\n\nGenerated from the declarations by `tools/generate.py`. `t` is a tensor, "
+        "# Op reference\n\nGenerated from the declarations by `tools/generate.py`. `t` is a "
+        "tensor, "
         "and `F` is `c10.nn.functional`.\n`help(c10.sum)` has each op's whole text.\n\n"
         "| Op | Also | Result |\n|---|---|---|\n" + "\n".join(rows) + "\n"
     )
@@ -205,7 +244,11 @@ def main():
         "c10/nn/_functions.pyi": namespace_stub(NN),
         "docs/ops.md": reference(),
     }
-    stale = [name for name, text in files.items() if not (ROOT / name).exists() or (ROOT / name).read_text() != text]
+    stale = [
+        name
+        for name, text in files.items()
+        if not (ROOT / name).exists() or (ROOT / name).read_text() != text
+    ]
     if "--check" in sys.argv:
         sys.exit(f"stale; run tools/generate.py: {', '.join(stale)}" if stale else 0)
     for name in stale:

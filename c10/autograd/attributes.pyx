@@ -108,7 +108,9 @@ def _set_data(Tensor tensor not None, data) -> None:
     cdef TensorImpl old = defined_impl(tensor, "data")
     cdef Node node = history_of(old)
     if node is not None and not data.is_floating_point():
-        raise RuntimeError(f"data: expected a floating tensor as it requires grad, got {data.dtype}")
+        raise RuntimeError(
+            f"data: expected a floating tensor as it requires grad, got {data.dtype}"
+        )
     if (<Tensor>data).impl.storage is old.storage and same_elements((<Tensor>data).impl, old):
         return  # as in `p.data -= step`
     # A mode that follows tensors by their memory can't follow this.
@@ -165,7 +167,9 @@ def register_hook(Tensor tensor not None, hook):
 def register_post_accumulate_grad_hook(Tensor tensor not None, hook):
     """Call `hook(tensor)` whenever a backward pass has added to this leaf's `.grad`."""
     if _grad_fn(tensor) is not None:
-        raise RuntimeError("register_post_accumulate_grad_hook: expected a leaf, got another tensor")
+        raise RuntimeError(
+            "register_post_accumulate_grad_hook: expected a leaf, got another tensor"
+        )
     handle = ref(tensor)
 
     def call():

@@ -51,7 +51,9 @@ cdef class SavedTensors:
 cdef int check_shape(grad, Node edge, str name, Py_ssize_t index) except -1:
     shape = int_tuple(elements(&edge.sizes), edge.sizes.size)
     if not isinstance(grad, Tensor):
-        raise TypeError(f"{name}: expected gradient {index} to be a Tensor, got {type(grad).__name__}")
+        raise TypeError(
+            f"{name}: expected gradient {index} to be a Tensor, got {type(grad).__name__}"
+        )
     if grad.shape != shape:
         try:
             fits = broadcast_shapes(grad.shape, shape) == grad.shape

@@ -110,7 +110,9 @@ cdef Pending pop(Pass run):
     cdef Pending newest = heap[0], last = heap.pop()
     cdef Py_ssize_t at = 0, child = 1, count = len(heap)
     while child < count:
-        if child + 1 < count and (<Pending>heap[child + 1]).sequence > (<Pending>heap[child]).sequence:
+        if child + 1 < count and (
+            <Pending>heap[child + 1]
+        ).sequence > (<Pending>heap[child]).sequence:
             child += 1
         if (<Pending>heap[child]).sequence <= last.sequence:
             break
@@ -354,7 +356,9 @@ def run_backward(
 
 cdef Node required_history(tensor, str role, index):
     if not isinstance(tensor, Tensor):
-        raise TypeError(f"backward: expected {role} {index} to be a Tensor, got {type(tensor).__name__}")
+        raise TypeError(
+            f"backward: expected {role} {index} to be a Tensor, got {type(tensor).__name__}"
+        )
     cdef Node node = history_of((<Tensor>tensor).impl)
     if node is None:
         raise RuntimeError(

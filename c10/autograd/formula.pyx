@@ -159,13 +159,17 @@ cdef Term read_term(Formula formula, names, function):
     term.first_input = formula.input_count
     for name in names if term.returns_tuple else (names,):
         if name not in formula.op.signature.names or formula.input_count == MAX_FACTS:
-            raise TypeError(f"{formula.op.name}: expected a parameter to differentiate, got {name!r}")
+            raise TypeError(
+                f"{formula.op.name}: expected a parameter to differentiate, got {name!r}"
+            )
         formula.inputs[formula.input_count] = formula.op.signature.names.index(name)
         formula.has_sequences |= takes_sequence(formula, formula.input_count)
         formula.input_count += 1
         term.input_count += 1
     if code.co_argcount > MAX_FACTS:
-        raise TypeError(f"{formula.op.name}: expected a derivative of at most {MAX_FACTS} parameters")
+        raise TypeError(
+            f"{formula.op.name}: expected a derivative of at most {MAX_FACTS} parameters"
+        )
     for name in code.co_varnames[:code.co_argcount]:
         term.takes[term.arity] = SPECIAL[name] if name in SPECIAL else fact_index(formula, name)
         if term.takes[term.arity] >= 0:
@@ -189,7 +193,9 @@ cdef int fact_index(Formula formula, str name) except -1:
         if formula.facts[i].kind == fact.kind and formula.facts[i].parameter == fact.parameter:
             return i
     if formula.fact_count == MAX_FACTS:
-        raise TypeError(f"{formula.op.name}: expected its derivative to name at most {MAX_FACTS} things")
+        raise TypeError(
+            f"{formula.op.name}: expected its derivative to name at most {MAX_FACTS} things"
+        )
     formula.facts[formula.fact_count] = fact
     formula.fact_count += 1
     return formula.fact_count - 1

@@ -101,7 +101,9 @@ class Function:
 
 def _needs_grad(tensor: Tensor) -> bool:
     backend = backend_of_tensor(tensor)
-    return backend.requires_grad(tensor) if hasattr(backend, "record_call") else tensor.requires_grad
+    return (
+        backend.requires_grad(tensor) if hasattr(backend, "record_call") else tensor.requires_grad
+    )
 
 
 def recorder_for(inputs: tuple[Any, ...]) -> Callable[..., Any]:
@@ -174,6 +176,8 @@ def once_differentiable(backward: Callable[..., Any]) -> Callable[..., Any]:
         sources = (*grads, *ctx.saved_tensors) if is_grad_enabled() else ()
         if not any(isinstance(source, Tensor) and source.requires_grad for source in sources):
             return found
-        return record_call("Error", refuse, sources, found if isinstance(found, tuple) else (found,))
+        return record_call(
+            "Error", refuse, sources, found if isinstance(found, tuple) else (found,)
+        )
 
     return call

@@ -21,7 +21,9 @@ def _as_tuple(values: Any, op: str) -> tuple[Tensor, ...]:
     values = values if isinstance(values, tuple) else (values,)
     for value in values:
         if not isinstance(value, Tensor):
-            raise TypeError(f"{op}: expected a Tensor or a tuple of them, got {type(value).__name__}")
+            raise TypeError(
+                f"{op}: expected a Tensor or a tuple of them, got {type(value).__name__}"
+            )
     return values
 
 
@@ -38,7 +40,9 @@ def _check_dependence(func: Function, inputs: tuple[Tensor, ...], op: str) -> No
                 seed = c10.ones_like(output)
                 found = c10.autograd.grad(output, variables, seed, True, allow_unused=True)
             if any(grad is None for grad in found):
-                raise RuntimeError(f"{op}: expected output {index} to depend on every input (strict)")
+                raise RuntimeError(
+                    f"{op}: expected output {index} to depend on every input (strict)"
+                )
 
 
 def _scalar(func: Function, op: str) -> Function:

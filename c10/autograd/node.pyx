@@ -73,7 +73,9 @@ cdef class Node:
                 found.append((None, 0))
             else:
                 edge = <Node>node.slots[i]
-                found.append((shown(edge), (<Output>edge.rule).index if shown(edge) is not edge else 0))
+                found.append(
+                    (shown(edge), (<Output>edge.rule).index if shown(edge) is not edge else 0)
+                )
         return tuple(found)
 
     def __repr__(self):
@@ -261,12 +263,14 @@ cdef Tensor unpack(Node node, Saved saved, bint with_history):
     cdef Node history
     if impl is None:
         raise RuntimeError(
-            f"{node.rule.name}: expected its saved tensors, but an earlier backward pass freed them; "
+            f"{node.rule.name}: expected its saved tensors, "
+            "but an earlier backward pass freed them; "
             "pass retain_graph=True to go through a graph a second time"
         )
     if version_of(impl) != saved.version:
         raise RuntimeError(
-            f"{node.rule.name}: a tensor of shape {shape_of(impl)} that its gradient needs has been "
+            f"{node.rule.name}: a tensor of shape {shape_of(impl)} that its gradient needs has "
+            "been "
             f"modified by an inplace operation: expected version {saved.version}, "
             f"got {version_of(impl)}"
         )

@@ -25,7 +25,9 @@ def _as_tuple(tensors: Any) -> tuple[Any, ...]:
 def _seeds(outputs: tuple[Tensor, ...], given: Gradients, op: str) -> tuple[Tensor, ...]:
     grads = (None,) * len(outputs) if given is None else _as_tuple(given)
     if len(grads) != len(outputs):
-        raise RuntimeError(f"{op}: expected {len(outputs)} gradients to start from, got {len(grads)}")
+        raise RuntimeError(
+            f"{op}: expected {len(outputs)} gradients to start from, got {len(grads)}"
+        )
     seeds = []
     for output, grad in zip(outputs, grads, strict=True):
         if not isinstance(output, Tensor) or not (grad is None or isinstance(grad, Tensor)):
@@ -68,7 +70,9 @@ def backward(
     run_backward(outputs, seeds, targets, retain_graph, create_graph, True)
 
 
-def _batched(run: Callable[[Gradients], tuple[Tensor, ...]], given: Gradients) -> list[Tensor | None]:
+def _batched(
+    run: Callable[[Gradients], tuple[Tensor, ...]], given: Gradients
+) -> list[Tensor | None]:
     import c10
 
     found: list[Tensor | None] = []
@@ -125,7 +129,9 @@ def _backward_method(
     inputs: OneOrMany | None = None,
 ) -> None:
     """Add the gradient of this tensor to `.grad` of each leaf, or of each of `inputs`."""
-    backward((self,), gradient if gradient is None else (gradient,), retain_graph, create_graph, inputs)
+    backward(
+        (self,), gradient if gradient is None else (gradient,), retain_graph, create_graph, inputs
+    )
 
 
 install("backward", _backward_method)

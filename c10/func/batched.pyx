@@ -72,7 +72,9 @@ cdef class Level(BackendBase):
 
     def fallback(self, op):
         def refuse(*args):
-            raise RuntimeError(f"{op.name}: expected a tensor inside its vmap, got one that escaped")
+            raise RuntimeError(
+                f"{op.name}: expected a tensor inside its vmap, got one that escaped"
+            )
 
         return refuse
 
@@ -180,7 +182,9 @@ cdef Tensor batched(Level level, Tensor whole):
     cdef Geometry geometry
     load_geometry(&geometry, whole.impl)
     if not geometry.dim or geometry.sizes[0] != level.size:
-        raise RuntimeError(f"vmap: expected a batch of {level.size}, got shape {tuple(whole.shape)}")
+        raise RuntimeError(
+            f"vmap: expected a batch of {level.size}, got shape {tuple(whole.shape)}"
+        )
     remove_dim(&geometry, 0)
     cdef BatchedStorage storage = level.new_storage(INT64_MAX, False)
     cdef BatchedImpl impl = new_impl(

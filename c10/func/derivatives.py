@@ -96,7 +96,9 @@ def _linearise(
 
     def call(primals: Any) -> Any:
         given = list(args)
-        for number, primal in zip(numbers, (primals,) if numbers is not argnums else primals, strict=True):
+        for number, primal in zip(
+            numbers, (primals,) if numbers is not argnums else primals, strict=True
+        ):
             given[number] = primal
         return func(*given, **kwargs)
 
@@ -151,7 +153,9 @@ def grad_and_value(
     return both
 
 
-def grad(func: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False) -> Callable[..., Any]:
+def grad(
+    func: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False
+) -> Callable[..., Any]:
     """A function that returns the gradient of a scalar function in the arguments `argnums`."""
 
     @functools.wraps(func, updated=())
@@ -201,7 +205,11 @@ def jacrev(
 
 
 def jacfwd(
-    func: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False, *, randomness: str = "error"
+    func: Callable[..., Any],
+    argnums: Argnums = 0,
+    has_aux: bool = False,
+    *,
+    randomness: str = "error",
 ) -> Callable[..., Any]:
     """The Jacobian. c10 has no forward mode, so this is `jacrev`."""
     return jacrev(func, argnums, has_aux=has_aux)

@@ -29,7 +29,9 @@ def vmap(
     that are in memory at once.
     """
     if randomness not in ("error", "different", "same"):
-        raise RuntimeError(f"vmap: expected randomness of error, different or same, got {randomness!r}")
+        raise RuntimeError(
+            f"vmap: expected randomness of error, different or same, got {randomness!r}"
+        )
     if chunk_size is not None and chunk_size <= 0:
         raise ValueError(f"vmap: expected a positive chunk_size, got {chunk_size}")
 
@@ -45,7 +47,9 @@ def vmap(
             level = open_level(len(batches[0]), batches[0].device, randomness, rule_for)
             try:
                 supply = iter(batches)
-                given = map_tree(lambda a: level.batched(next(supply)) if a is _BATCH else a, marked)
+                given = map_tree(
+                    lambda a: level.batched(next(supply)) if a is _BATCH else a, marked
+                )
                 with Randomness(level):
                     results = func(*given, **kwargs)
                 dims = out_dims
@@ -85,7 +89,9 @@ class _Result:
         if dim is None and level.has(result):
             raise ValueError("vmap: expected a result that all examples share for out_dims=None")
         if dim is not None and not isinstance(result, Tensor):
-            raise ValueError(f"vmap: expected the results to be tensors, got {type(result).__name__}")
+            raise ValueError(
+                f"vmap: expected the results to be tensors, got {type(result).__name__}"
+            )
         self.value, self.dim = result if dim is None else level.physical(result), dim
 
     def placed(self, *later: _Result) -> Any:

@@ -49,7 +49,8 @@ def functional_call(
     present = {name for name, original in originals.items() if original is not None}
     if strict and present != values.keys():
         raise RuntimeError(
-            f"functional_call: expected every name and no other, got {sorted(values.keys() - present)} "
+            "functional_call: expected every name and no other, "
+            f"got {sorted(values.keys() - present)} "
             f"too many and {sorted(present - values.keys())} too few"
         )
     replaced = [name for name in values if name in places]
@@ -72,7 +73,9 @@ def stack_module_state(models: Sequence[Module]) -> tuple[dict[str, Tensor], dic
 
     def stacked(each: list[dict[str, Tensor]]) -> dict[str, Tensor]:
         return {
-            name: ops.stack([state[name].detach() for state in each]).requires_grad_(t.requires_grad)
+            name: ops.stack([state[name].detach() for state in each]).requires_grad_(
+                t.requires_grad
+            )
             for name, t in each[0].items()
         }
 

@@ -78,7 +78,9 @@ cdef inline int64_t magnitude(int64_t stride) noexcept nogil:
     return -stride if stride < 0 else stride
 
 
-cdef inline void insert_dim(Geometry* geometry, int at, int64_t size, int64_t stride) noexcept nogil:
+cdef inline void insert_dim(
+    Geometry* geometry, int at, int64_t size, int64_t stride
+) noexcept nogil:
     """The caller has checked that there is room for another dimension."""
     cdef int i
     for i in range(geometry.dim, at, -1):

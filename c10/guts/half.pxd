@@ -29,7 +29,9 @@ cdef inline uint16_t to_bfloat16(float value) noexcept nogil:
 
 cdef inline float from_float16(uint16_t bits) noexcept nogil:
     cdef uint32_t magnitude = bits & 0x7fffU
-    cdef uint32_t normal = (magnitude << 13) + (0x70000000U if magnitude >= 0x7c00U else 0x38000000U)
+    cdef uint32_t normal = (magnitude << 13) + (
+        0x70000000U if magnitude >= 0x7c00U else 0x38000000U
+    )
     cdef uint32_t subnormal = float_bits(<float><int>magnitude * bits_float(0x33800000U))  # 2**-24
     return bits_float((subnormal if magnitude < 0x400U else normal) | <uint32_t>(bits >> 15) << 31)
 

@@ -34,7 +34,9 @@ cdef inline bint is_instance(PyObject* value, PyTypeObject* wanted) noexcept:
     )
 
 
-cdef inline Py_ssize_t find_item(PyObject* sequence, Py_ssize_t start, PyTypeObject* wanted) noexcept:
+cdef inline Py_ssize_t find_item(
+    PyObject* sequence, Py_ssize_t start, PyTypeObject* wanted
+) noexcept:
     """One more than the index of the next instance in a tuple or list, or 0 if there is none."""
     while start < length_of(sequence):
         start += 1

@@ -258,7 +258,9 @@ cdef str annotation_text(annotation):
     if annotation is None or isinstance(annotation, type):
         return getattr(annotation, "__name__", "object")
     text = str(annotation).replace("c10.", "")
-    return {"Tensor | bool | int | float": "Operand", "bool | int | float": "Number"}.get(text, text)
+    return {
+        "Tensor | bool | int | float": "Operand", "bool | int | float": "Number"
+    }.get(text, text)
 
 
 cdef inline tuple spread(PyObject** args, Py_ssize_t count):

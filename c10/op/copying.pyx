@@ -166,7 +166,9 @@ cdef bint is_in_format(TensorImpl impl, format, str op) except -1:
 def clone(input: Tensor, *, memory_format=None) -> Tensor:
     """A copy of the tensor."""
     cdef TensorImpl impl = input.impl
-    cdef Tensor copy = allocate_in_format(impl, backend_of(impl), impl.dtype, memory_format, "clone")
+    cdef Tensor copy = allocate_in_format(
+        impl, backend_of(impl), impl.dtype, memory_format, "clone"
+    )
     copy_into(copy, input)
     return copy
 

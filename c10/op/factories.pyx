@@ -100,7 +100,9 @@ def ones(size: VarInts, *, dtype: dtype | None = None, device: Device | None = N
     return filled(tensor, 1, "ones")
 
 
-@composite(forms=FUNCTION | OUT | FACTORY, derivative=CONSTANT, sample=lambda make, n: ((n, n), 2.5))
+@composite(
+    forms=FUNCTION | OUT | FACTORY, derivative=CONSTANT, sample=lambda make, n: ((n, n), 2.5)
+)
 def full(
     size: Ints, fill_value: Number, *, dtype: dtype | None = None, device: Device | None = None
 ) -> Tensor:
@@ -146,7 +148,9 @@ def new_empty(
 ) -> Tensor:
     """A tensor of uninitialised elements with this one's dtype and device."""
     cdef TensorImpl model = input.impl
-    return uninitialised(size, code_of(dtype, model.dtype), backend_like(model, device), "new_empty")
+    return uninitialised(
+        size, code_of(dtype, model.dtype), backend_like(model, device), "new_empty"
+    )
 
 
 @composite(forms=METHOD | FACTORY, derivative=CONSTANT, sample=lambda make, n: (make(1), (n, n), 2))
@@ -156,7 +160,9 @@ def new_full(
 ) -> Tensor:
     """A tensor with this one's dtype and device whose every element is `fill_value`."""
     cdef TensorImpl model = input.impl
-    tensor = uninitialised(size, code_of(dtype, model.dtype), backend_like(model, device), "new_full")
+    tensor = uninitialised(
+        size, code_of(dtype, model.dtype), backend_like(model, device), "new_full"
+    )
     return filled(tensor, fill_value, "new_full")
 
 

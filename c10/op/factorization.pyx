@@ -38,7 +38,9 @@ def system(make, n):
 def factorization(**declaration):
     """Decorator: a primitive that treats each matrix of its arguments alone."""
     def declare(rule):
-        op = structured(rule, **{"forms": LINALG | OUT, "group": "wide", "sample": invertible} | declaration)
+        op = structured(
+            rule, **{"forms": LINALG | OUT, "group": "wide", "sample": invertible} | declaration
+        )
         op.over_matrices = True
         return op
 
@@ -84,7 +86,9 @@ cdef tuple common_batch(Tensor a, Tensor b, str op):
     """The two sides of a system, checked and expanded to one batch."""
     cdef Geometry batch
     check_matrices(a, op)
-    if dim_of(b.impl) < 2 or size_at(b.impl, 2) != size_at(a.impl, 1) or a.impl.dtype != b.impl.dtype:
+    if dim_of(b.impl) < 2 or size_at(
+        b.impl, 2
+    ) != size_at(a.impl, 1) or a.impl.dtype != b.impl.dtype:
         raise RuntimeError(
             f"{op}: expected a right side of {a.dtype} that fits {shape_of(a.impl)}, "
             f"got {b.dtype} of {shape_of(b.impl)}"
@@ -159,7 +163,9 @@ def linalg_solve_triangular(
 ) -> Tensor:
     """As `solve`, reading only one triangle of the matrix."""
     if left:
-        return solve_triangle(*common_batch(input, B, "linalg.solve_triangular"), upper, unitriangular)
+        return solve_triangle(
+            *common_batch(input, B, "linalg.solve_triangular"), upper, unitriangular
+        )
     return linalg_solve_triangular(input.mT, B.mT, upper=not upper, unitriangular=unitriangular).mT
 
 

@@ -87,7 +87,9 @@ cdef inline bint put_number(number, Filling* filling) except -1:
         try:
             unpack_scalar(number, &scalar)
         except OverflowError:
-            raise OverflowError("tensor: expected integers that fit 64 bits, got a larger") from None
+            raise OverflowError(
+                "tensor: expected integers that fit 64 bits, got a larger"
+            ) from None
         if not scalar_fits(scalar, filling.dtype):
             check_fits(number, filling.dtype, "tensor")
     store_scalar(filling.at, filling.dtype, scalar)
@@ -216,4 +218,6 @@ def construct(dtype dtype not None, *args, device=None) -> Tensor:
     return ops.empty(*(args or (0,)), dtype=dtype, device=device)
 
 
-fill_slot("new", lambda *args, device=None: construct(dtype_of(default_float), *args, device=device))
+fill_slot(
+    "new", lambda *args, device=None: construct(dtype_of(default_float), *args, device=device)
+)

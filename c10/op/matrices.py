@@ -34,7 +34,9 @@ def _identity(like: Tensor, rows: int | None = None, columns: int | None = None)
 
 def _checked(info: Tensor, check: bool, op: str) -> Tensor:
     if check and info.any():
-        raise LinAlgError(f"{op}: expected matrices that it can factor, got failures {info.tolist()}")
+        raise LinAlgError(
+            f"{op}: expected matrices that it can factor, got failures {info.tolist()}"
+        )
     return info
 
 
@@ -42,7 +44,9 @@ def _checked(info: Tensor, check: bool, op: str) -> Tensor:
 
 
 @linalg(returns=("L", "info"))
-def linalg_cholesky_ex(input: Tensor, *, upper: bool = False, check_errors: bool = False) -> Tensors:
+def linalg_cholesky_ex(
+    input: Tensor, *, upper: bool = False, check_errors: bool = False
+) -> Tensors:
     """As `cholesky`, with 0 or the order of the first minor that is not positive."""
     factor, info = ops.cholesky_with_info(input, upper)
     return factor, _checked(info, check_errors, "linalg.cholesky_ex")
@@ -65,7 +69,9 @@ def linalg_inv_ex(A: Tensor, *, check_errors: bool = False) -> Tensors:
 
 
 @linalg(returns=("result", "info"), sample=system)
-def linalg_solve_ex(A: Tensor, B: Tensor, *, left: bool = True, check_errors: bool = False) -> Tensors:
+def linalg_solve_ex(
+    A: Tensor, B: Tensor, *, left: bool = True, check_errors: bool = False
+) -> Tensors:
     """As `solve`, with 0 or the position of the first zero pivot."""
     solution = solved(A, B, left, "linalg.solve_ex" if check_errors else None)
     return solution, ops.lu_with_info(A.detach())[2]
@@ -174,7 +180,9 @@ def logdet(input: Tensor) -> Tensor:
 
 def _cutoff(values: Tensor, matrices: Tensor, atol: Operand | None, rtol: Operand | None) -> Tensor:
     """The size up to which each matrix's singular values count as zero."""
-    atol = values.new_zeros(()) if atol is None else ops.as_tensor(atol, values.dtype, values.device)
+    atol = (
+        values.new_zeros(()) if atol is None else ops.as_tensor(atol, values.dtype, values.device)
+    )
     if rtol is None:
         rtol = (atol <= 0).to(values.dtype) * (finfo(values.dtype).eps * max(matrices.shape[-2:]))
     largest = values.amax(-1) if values.shape[-1] else values.sum(-1)
@@ -233,7 +241,9 @@ def linalg_lstsq(
     if driver not in ("gels", "gelsy", "gelsd", "gelss"):
         raise RuntimeError(f"linalg.lstsq: expected gels, gelsy, gelsd or gelss, got {driver!r}")
     if columns.ndim != input.ndim or columns.shape[-2] != input.shape[-2]:
-        raise RuntimeError(f"linalg.lstsq: expected shapes that fit, got {input.shape} and {b.shape}")
+        raise RuntimeError(
+            f"linalg.lstsq: expected shapes that fit, got {input.shape} and {b.shape}"
+        )
     rcond = None if rcond is None or rcond < 0 else rcond
     solution = linalg_pinv(input, rcond) @ columns
     nothing = residuals = input.new_empty(0)
@@ -263,7 +273,9 @@ def linalg_matrix_power(input: Tensor, n: int) -> Tensor:
         square = square @ square
 
 
-@toplevel(forms=FUNCTION | METHOD, derivative=calculus.exponential, sample=lambda make, n: (make(4, 4),))
+@toplevel(
+    forms=FUNCTION | METHOD, derivative=calculus.exponential, sample=lambda make, n: (make(4, 4),)
+)
 def matrix_exp(input: Tensor) -> Tensor:
     """The exponential of each matrix."""
     check_matrices(input, "matrix_exp", True, False)
@@ -292,7 +304,9 @@ matrix_exp.over_matrices = True
 def linalg_multi_dot(tensors: Tensors) -> Tensor:
     """The product of matrices, in the cheapest order. The first and the last may be vectors."""
     count = len(tensors)
-    if count < 2 or any(t.ndim != 2 and (t.ndim != 1 or 0 < i < count - 1) for i, t in enumerate(tensors)):
+    if count < 2 or any(
+        t.ndim != 2 and (t.ndim != 1 or 0 < i < count - 1) for i, t in enumerate(tensors)
+    ):
         shapes = [tuple(tensor.shape) for tensor in tensors]
         raise RuntimeError(f"linalg.multi_dot: expected two or more matrices, got {shapes}")
     first, last = tensors[0], tensors[-1]
@@ -321,7 +335,9 @@ def _product(chain: list[Tensor], best: dict[Any, tuple[int, int]], i: int, j: i
 def linalg_vecdot(x: Tensor, y: Tensor, *, dim: int = -1) -> Tensor:
     """The dot products of vectors along a dimension."""
     if x.dtype != y.dtype or not x.is_floating_point():
-        raise RuntimeError(f"linalg.vecdot: expected one floating dtype, got {x.dtype} and {y.dtype}")
+        raise RuntimeError(
+            f"linalg.vecdot: expected one floating dtype, got {x.dtype} and {y.dtype}"
+        )
     return (x * y).sum(dim)
 
 
@@ -332,13 +348,19 @@ def _triples(make: Any, n: int) -> tuple[Tensor, Tensor]:
 @linalg(sample=_triples)
 def linalg_cross(input: Tensor, other: Tensor, *, dim: int = -1) -> Tensor:
     """The cross products of 3-vectors along a dimension."""
-    if input.ndim != other.ndim or input.dtype != other.dtype or (input.size(dim), other.size(dim)) != (3, 3):
+    if (
+        input.ndim != other.ndim
+        or input.dtype != other.dtype
+        or (input.size(dim), other.size(dim)) != (3, 3)
+    ):
         raise RuntimeError(
             f"linalg.cross: expected like tensors of size 3 along dimension {dim}, got "
             f"{input.dtype} of {tuple(input.shape)} and {other.dtype} of {tuple(other.shape)}"
         )
     (a, b, c), (x, y, z) = input.unbind(dim), other.unbind(dim)
-    return ops.stack((b * z - c * y, c * x - a * z, a * y - b * x), wrap_dim(dim, input.ndim, "cross"))
+    return ops.stack(
+        (b * z - c * y, c * x - a * z, a * y - b * x), wrap_dim(dim, input.ndim, "cross")
+    )
 
 
 @toplevel(sample=_triples)
@@ -377,7 +399,9 @@ def linalg_matrix_norm(
     elif ord in (1, -1, math.inf, -math.inf):
         sizes = input.movedim(dim, (-2, -1)).abs().sum(-2 if ord in (1, -1) else -1)
     else:
-        raise RuntimeError(f"{op}: expected an order of fro, nuc, 1, 2, inf or minus those, got {ord!r}")
+        raise RuntimeError(
+            f"{op}: expected an order of fro, nuc, 1, 2, inf or minus those, got {ord!r}"
+        )
     if ord == "nuc" or (ord > 0 and not sizes.shape[-1]):
         norms = sizes.sum(-1)
     else:
@@ -410,7 +434,9 @@ def linalg_cond(input: Tensor, p: Any = None) -> Tensor:
         values = ops.linalg_svdvals(input)
         return values[..., -1] / values[..., 0] if p == -2 else values[..., 0] / values[..., -1]
     inverse = ops.solve_general(input, None, None)
-    return (linalg_matrix_norm(input, p) * linalg_matrix_norm(inverse, p)).nan_to_num(*[math.inf] * 2)
+    return (linalg_matrix_norm(input, p) * linalg_matrix_norm(inverse, p)).nan_to_num(
+        *[math.inf] * 2
+    )
 
 
 # PyTorch's older names
@@ -420,7 +446,14 @@ def _declare_older_name(name: str, op: Op) -> None:
     def older(input: Tensor) -> Any:
         return op(input)
 
-    composite(older, name=name, doc=op.__doc__, forms=FUNCTION | METHOD | OUT, group="wide", sample=invertible)
+    composite(
+        older,
+        name=name,
+        doc=op.__doc__,
+        forms=FUNCTION | METHOD | OUT,
+        group="wide",
+        sample=invertible,
+    )
 
 
 _declare_older_name("inverse", ops.linalg_inv)
@@ -473,7 +506,11 @@ def lu_solve(input: Tensor, LU_data: Tensor, LU_pivots: Tensor) -> Tensor:
 
 @toplevel(returns=("solution", "cloned_coefficient"), sample=cholesky_solve.sample)
 def triangular_solve(
-    input: Tensor, A: Tensor, upper: bool = True, transpose: bool = False, unitriangular: bool = False
+    input: Tensor,
+    A: Tensor,
+    upper: bool = True,
+    transpose: bool = False,
+    unitriangular: bool = False,
 ) -> Tensors:
     """`linalg.solve_triangular`, with the right side first."""
     matrix = A.mT if transpose else A

@@ -89,7 +89,12 @@ def eigvalsh(grad: Tensor, input: Tensor, UPLO: str) -> Tensor:
 def svd(grad: Tensors, result: Tensors) -> Tensor:
     values = result[1]
     k = values.shape[-1]
-    u, vh, of_u, of_vh = result[0][..., :k], result[2][..., :k, :], grad[0][..., :k], grad[2][..., :k, :]
+    u, vh, of_u, of_vh = (
+        result[0][..., :k],
+        result[2][..., :k, :],
+        grad[0][..., :k],
+        grad[2][..., :k, :],
+    )
     across, down = values.unsqueeze(-2), values.unsqueeze(-1)
     mixing = _skew(u.mT @ of_u) * across + down * _skew(vh @ of_vh.mT)
     found = u @ (_over_gaps(mixing, values * values) + grad[1].diag_embed()) @ vh
@@ -132,7 +137,9 @@ def pseudo_inverse(grad: Tensor, input: Tensor, result: Tensor) -> Tensor:
     off_range = grad.mT - input @ (result @ grad.mT)
     off_domain = grad.mT - (grad.mT @ result) @ input
     return (
-        off_range @ result @ result.mT + result.mT @ (result @ off_domain) - result.mT @ grad @ result.mT
+        off_range @ result @ result.mT
+        + result.mT @ (result @ off_domain)
+        - result.mT @ grad @ result.mT
     )
 
 

@@ -64,7 +64,12 @@ def _spaced(start: float, end: float, steps: int, device: Device | None, op: str
 
 @composite(forms=FORMS, derivative=CONSTANT, sample=lambda make, n: (-1.0, 2.0, n * n))
 def linspace(
-    start: float, end: float, steps: int, *, dtype: dtype | None = None, device: Device | None = None
+    start: float,
+    end: float,
+    steps: int,
+    *,
+    dtype: dtype | None = None,
+    device: Device | None = None,
 ) -> Tensor:
     """`steps` evenly spaced values from `start` to `end`, both included."""
     dtype = dtype or get_default_dtype()
@@ -73,7 +78,9 @@ def linspace(
     return _spaced(start, end, steps, device, "linspace").to(dtype)
 
 
-@composite(forms=FORMS, derivative=CONSTANT, sample=lambda make, n: (-1.0, 2.0, n * n), group="wide")
+@composite(
+    forms=FORMS, derivative=CONSTANT, sample=lambda make, n: (-1.0, 2.0, n * n), group="wide"
+)
 def logspace(
     start: float,
     end: float,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from c10.op.annotations import Ints, Tensor, Tensors, VarInts, VarTensors
-from c10.op.declare import FUNCTION, METHOD, composite, ops
+from c10.op.declare import FUNCTION, METHOD, composite
 from c10.op.shapes import broadcast_shapes, wrap_dim, wrap_dims
 from c10.op.view import declare_view
 
@@ -92,7 +92,9 @@ def sum_to_size(input: Tensor, size: VarInts) -> Tensor:
     return input.sum(dims, True).view(size)
 
 
-def _diagonal_gradient(grad: Tensor, input_shape: Ints, offset: int, dim1: int, dim2: int) -> Tensor:
+def _diagonal_gradient(
+    grad: Tensor, input_shape: Ints, offset: int, dim1: int, dim2: int
+) -> Tensor:
     whole = grad.new_zeros(input_shape)
     whole.diagonal(offset, dim1, dim2).copy_(grad)
     return whole
@@ -114,7 +116,9 @@ def diagonal(input: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Te
     )
 
 
-def _unfold_gradient(grad: Tensor, input_shape: Ints, dimension: int, size: int, step: int) -> Tensor:
+def _unfold_gradient(
+    grad: Tensor, input_shape: Ints, dimension: int, size: int, step: int
+) -> Tensor:
     whole = grad.new_zeros(input_shape)
     windows = whole.unfold(dimension, size, step)
     # Windows overlap, but no `step` consecutive places within them do.

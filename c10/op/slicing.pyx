@@ -302,7 +302,9 @@ cdef tuple split_key(Tensor input, key):
         for item in key
     ]):
         key = tuple(key)
-    cdef list items = [normalise(item) for item in key] if isinstance(key, tuple) else [normalise(key)]
+    cdef list items = [
+        normalise(item) for item in key
+    ] if isinstance(key, tuple) else [normalise(key)]
     cdef list plain = [], indices = []
     cdef Py_ssize_t untouched = dim_of(input.impl), used = 0
     cdef bint needs_view = False
@@ -387,7 +389,9 @@ def _set_item(Tensor input not None, key, value):
     if indices:
         write_at(view, indices, value)
         return
-    while dim_of((<Tensor>value).impl) > dim_of(view.impl) and sizes_of((<Tensor>value).impl)[0] == 1:
+    while dim_of(
+        (<Tensor>value).impl
+    ) > dim_of(view.impl) and sizes_of((<Tensor>value).impl)[0] == 1:
         value = value.squeeze(0)
     dispatch_copy(view, value)
 

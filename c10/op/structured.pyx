@@ -133,4 +133,6 @@ cdef inline tuple update_launch(Op op, tuple launch, Tensor out):
 
 
 cdef tuple read_first(tuple launch, TensorImpl target):
-    return with_operands(launch, lambda t: t.clone() if may_overlap((<Tensor>t).impl, target) else t)
+    return with_operands(
+        launch, lambda t: t.clone() if may_overlap((<Tensor>t).impl, target) else t
+    )

@@ -299,7 +299,9 @@ def unsqueeze(input: Tensor, dim: int) -> Tensor:
     load_geometry(&geometry, input.impl)
     check_dim_count(geometry.dim + 1, "unsqueeze")
     cdef int at = wrap_dim(dim, geometry.dim + 1, "unsqueeze")
-    insert_dim(&geometry, at, 1, 1 if at == geometry.dim else geometry.sizes[at] * geometry.strides[at])
+    insert_dim(
+        &geometry, at, 1, 1 if at == geometry.dim else geometry.sizes[at] * geometry.strides[at]
+    )
     return view_of(input, &geometry, "unsqueeze")
 
 
@@ -310,7 +312,9 @@ def unsqueeze(input: Tensor, dim: int) -> Tensor:
     ),
     sample=lambda make, n: (make(n, n), (n, n), (1, n)),
 )
-def as_strided(input: Tensor, size: Ints, stride: Ints, storage_offset: int | None = None) -> Tensor:
+def as_strided(
+    input: Tensor, size: Ints, stride: Ints, storage_offset: int | None = None
+) -> Tensor:
     """Any window that lies inside the tensor's storage."""
     cdef Geometry geometry
     if len(size) != len(stride):

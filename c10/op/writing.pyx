@@ -56,7 +56,9 @@ cdef object deliver_out(result, out, str op):
     cdef Tensor source, target
     single = isinstance(result, Tensor)
     if not single and not (isinstance(out, (tuple, list)) and len(out) == len(result)):
-        raise TypeError(f"{op}: expected 'out' to be {len(result)} Tensors, got {type(out).__name__}")
+        raise TypeError(
+            f"{op}: expected 'out' to be {len(result)} Tensors, got {type(out).__name__}"
+        )
     pairs = [(result, out)] if single else list(zip(result, out))
     for source, given in pairs:
         if not isinstance(given, Tensor):

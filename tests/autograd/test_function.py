@@ -28,11 +28,15 @@ def test_saved_inputs_and_outputs_carry_second_derivatives():
         return of_exp * result + of_square * 2 * x * ctx.scale, None
 
     apply = function(
-        lambda x, scale=3: (x.exp(), x * x * scale, x.floor()), backward, setup_context=setup_context
+        lambda x, scale=3: (x.exp(), x * x * scale, x.floor()),
+        backward,
+        setup_context=setup_context,
     )
     x = leaf(0.3, 1.2)
     assert [out.requires_grad for out in apply(x)] == [True, True, False]
-    assert gradcheck(lambda x: apply(x)[:2], x) and gradgradcheck(lambda x: apply(x, scale=2)[:2], x)
+    assert gradcheck(lambda x: apply(x)[:2], x) and gradgradcheck(
+        lambda x: apply(x, scale=2)[:2], x
+    )
 
 
 def test_variadic_arguments_and_autograd_inside_backward():

@@ -12,7 +12,9 @@ SCRIPT = Path(__file__).parents[2] / "examples" / "data_parallel.py"
 
 
 def test_a_local_cluster_follows_the_losses_of_one_process():
-    run = subprocess.run([sys.executable, SCRIPT, "--steps", "8"], capture_output=True, text=True, timeout=300)
+    run = subprocess.run(
+        [sys.executable, SCRIPT, "--steps", "8"], capture_output=True, text=True, timeout=300
+    )
     assert run.returncode == 0, run.stderr
     example = runpy.run_path(SCRIPT)
     whole = [c10.cat(parts) for parts in zip(*example["make_shards"](2), strict=True)]

@@ -69,7 +69,9 @@ def test_per_sample_gradients_of_a_module():
     for i in range(5):
         model.zero_grad()
         nn.functional.cross_entropy(model(inputs[i : i + 1]), labels[i : i + 1]).backward()
-        assert_close({n: g[i] for n, g in found.items()}, {n: p.grad for n, p in model.named_parameters()})
+        assert_close(
+            {n: g[i] for n, g in found.items()}, {n: p.grad for n, p in model.named_parameters()}
+        )
 
 
 def test_an_ensemble_is_one_call():
@@ -95,4 +97,7 @@ def test_the_older_interface():
 
 
 def test_a_batched_gradient_meets_saved_tensors_in_a_definition():
-    assert_close(func.hessian(c10.prod)(X), (X.prod() / X.outer(X)).tril(-1) + (X.prod() / X.outer(X)).triu(1))
+    assert_close(
+        func.hessian(c10.prod)(X),
+        (X.prod() / X.outer(X)).tril(-1) + (X.prod() / X.outer(X)).triu(1),
+    )

@@ -33,7 +33,9 @@ def test_every_op_agrees_with_a_loop(op):
         calls = [sample(op, dtype=c10.int64, seed=seed) for seed in range(3)]
     if not calls[0].tensors() or not list(leaves(calls[0].run(op))):
         pytest.skip("it takes or returns no tensor")
-    batches = [c10.stack(column) for column in zip(*(call.tensors() for call in calls), strict=True)]
+    batches = [
+        c10.stack(column) for column in zip(*(call.tensors() for call in calls), strict=True)
+    ]
 
     def function(*tensors):
         supply = iter(tensors)

@@ -33,7 +33,11 @@ def test_whatever_stands_for_a_number_is_one():
 @pytest.mark.parametrize(
     ("call", "error", "message"),
     [
-        (lambda a: a.add("x"), TypeError, "add: expected 'other' to be a Tensor or a number, got str"),
+        (
+            lambda a: a.add("x"),
+            TypeError,
+            "add: expected 'other' to be a Tensor or a number, got str",
+        ),
         (lambda a: a.exp(1), TypeError, "exp: expected at most 1 positional"),
         (lambda a: a.transpose(0), TypeError, "transpose: expected an argument 'dim1'"),
         (lambda a: a.unsqueeze(0, dim=0), TypeError, "one value for 'dim'"),

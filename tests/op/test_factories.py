@@ -16,14 +16,19 @@ def test_values_in_each_dtype(name):
         (c10.ones((), dtype=dtype), np.ones((), name)),
         (c10.full((0, 2), 3, dtype=dtype), np.full((0, 2), 3, name)),
         (c10.eye(2, 3, dtype=dtype), np.eye(2, 3, dtype=name)),
-        (c10.tensor([[0, 1.5], [True, 100]], dtype=dtype), np.array([[0, 1.5], [1, 100]]).astype(name)),
+        (
+            c10.tensor([[0, 1.5], [True, 100]], dtype=dtype),
+            np.array([[0, 1.5], [1, 100]]).astype(name),
+        ),
         (c10.ones(2, dtype=dtype).new_full((2,), 7), np.full(2, 7, name)),
     ]
     for tensor, array in pairs:
         assert (tensor.dtype, tensor.shape, tensor.tolist()) == (dtype, array.shape, array.tolist())
 
 
-@pytest.mark.parametrize("args", [(5,), (2, 100_001, 3), (5, -3, -2), (0, 1, 0.1), (3, 3), (2**62, 2**62 + 2)])
+@pytest.mark.parametrize(
+    "args", [(5,), (2, 100_001, 3), (5, -3, -2), (0, 1, 0.1), (3, 3), (2**62, 2**62 + 2)]
+)
 def test_arange(args):
     expected = np.arange(*args)
     assert c10.arange(*args, dtype=getattr(c10, expected.dtype.name)).tolist() == expected.tolist()

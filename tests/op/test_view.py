@@ -56,7 +56,11 @@ def test_view_succeeds_exactly_where_numpy_needs_no_copy(data, shape):
         (lambda t: t.T, lambda a: a.T),
         (lambda t: t.mT.flatten(1), lambda a: a.swapaxes(1, 2).reshape(2, 12)),
         (lambda t: t.movedim(0, -1), lambda a: np.moveaxis(a, 0, -1)),
-        (lambda t: t.unsqueeze(-1).expand(2, 2, -1, -1, 3), lambda a: np.broadcast_to(a[..., None], (2, 2, 3, 4, 3))),
+        (
+            lambda t: t.unsqueeze(-1).expand(2, 2, -1, -1, 3), lambda a: np.broadcast_to(
+                a[..., None], (2, 2, 3, 4, 3)
+            )
+        ),
         (lambda t: t[:1, :, None].squeeze(), lambda a: a[0]),
         (lambda t: t.narrow(2, -3, 2).select(1, -1), lambda a: a[:, -1, 1:3]),
         (lambda t: t.diagonal(1, 1, 2), lambda a: a.diagonal(1, 1, 2)),

@@ -183,7 +183,9 @@ def solve_general(Tensor out not None, Tensor a not None, Tensor b, str op):
 
 
 @kernel("solve_triangle")
-def solve_triangle(Tensor out not None, Tensor a not None, Tensor b not None, bint upper, bint unit):
+def solve_triangle(
+    Tensor out not None, Tensor a not None, Tensor b not None, bint upper, bint unit
+):
     solve(out, a, b, UNIT_UPPER if unit else UPPER, not upper, None)
 
 
@@ -215,7 +217,9 @@ cdef int determinant_one(const Batch* batch, const Matrix* m) noexcept nogil:
     return info
 
 
-cdef void determinant_some(const Batch* batch, const Matrix* m, int count, int* infos) noexcept nogil:
+cdef void determinant_some(
+    const Batch* batch, const Matrix* m, int count, int* infos
+) noexcept nogil:
     cdef double pivots[GROUP * SMALL]
     cdef int i
     cdef Problem problem = Problem(

@@ -15,7 +15,9 @@ from c10.cpu import openblas
 # Fortran takes everything by address, and then the length of each string.
 ctypedef const char* flag
 ctypedef void (*Getrf)(int*, int*, void*, int*, int*, int*) noexcept nogil
-ctypedef void (*Getrs)(flag, int*, int*, void*, int*, int*, void*, int*, int*, size_t) noexcept nogil
+ctypedef void (*Getrs)(
+    flag, int*, int*, void*, int*, int*, void*, int*, int*, size_t
+) noexcept nogil
 ctypedef void (*Trsm)(
     flag, flag, flag, flag, int*, int*, void*, void*, int*, void*, int*,
     size_t, size_t, size_t, size_t,
@@ -217,7 +219,9 @@ cdef int lapack_svd(
     if needed > INT32_MAX:
         return TOO_LARGE
     if not reserve(
-        &scratch, dtype, <int64_t>m * (<int64_t>n + columns) + <int64_t>rows * n + needed + 8 * least
+        &scratch, dtype, <int64_t>m * (
+            <int64_t>n + columns
+        ) + <int64_t>rows * n + needed + 8 * least
     ):
         return NO_MEMORY
     cdef Matrix dense = take_matrix(&scratch, m, n)
@@ -253,7 +257,9 @@ cdef int lapack_qr(
     clear_below_diagonal(dtype, &upper, rank, n)
     copy(dtype, r, &upper, rank, n)
     if q.data != NULL:
-        (<Orgqr>routine(ORGQR, dtype))(&m, &rank, &least, dense.data, &m, scales, work, &room, &info)
+        (<Orgqr>routine(ORGQR, dtype))(
+            &m, &rank, &least, dense.data, &m, scales, work, &room, &info
+        )
         copy(dtype, q, &dense, m, rank)
     free(scratch.block)
     return info

@@ -90,7 +90,9 @@ cdef inline void scale(entry* row, entry factor, int count) noexcept nogil:
         row[j] = row[j] * factor
 
 
-cdef inline void exchange_if_less(entry* upper, entry* lower, entry a, entry b, int count) noexcept nogil:
+cdef inline void exchange_if_less(
+    entry* upper, entry* lower, entry a, entry b, int count
+) noexcept nogil:
     cdef entry first, second
     cdef int j
     if entry is float or entry is double:
@@ -98,7 +100,9 @@ cdef inline void exchange_if_less(entry* upper, entry* lower, entry a, entry b, 
             return
     for j in range(count):
         first, second = upper[j], lower[j]
-        upper[j], lower[j] = if_less[entry](a, b, second, first), if_less[entry](a, b, first, second)
+        upper[j], lower[j] = if_less[entry](
+            a, b, second, first
+        ), if_less[entry](a, b, first, second)
 
 
 cdef inline double lane_of(const entry* value, int lane) noexcept nogil:
@@ -151,7 +155,9 @@ cdef inline entry triangulate(entry* rows, int n, int width) noexcept nogil:
             row = pivot_row + i * width
             size = size_of[entry](row[0])
             exchange_if_less[entry](pivot_row, row, largest, size, width - k)
-            sign, largest = if_less[entry](largest, size, -sign, sign), if_less[entry](largest, size, size, largest)
+            sign, largest = if_less[entry](largest, size, -sign, sign), if_less[entry](
+                largest, size, size, largest
+            )
         # Beneath a zero pivot all is zero already. Dividing keeps a singular matrix exactly so.
         pivot = if_less[entry](zero, largest, pivot_row[0], one)
         for i in range(1, n - k):
@@ -208,7 +214,9 @@ cdef void run_group(entry* kind, const Problem* problem, int first, int count) n
         for i in range(n - 1, -1, -1):
             pivot = lane_of[entry](rows + i * width + i, lane)
             if problem.task == PIVOTS:
-                problem.pivots[(first + lane) * n + i] = pivot * (1 if i else lane_of[entry](&sign, lane))
+                problem.pivots[(first + lane) * n + i] = pivot * (
+                    1 if i else lane_of[entry](&sign, lane)
+                )
             elif pivot == 0 or problem.task == CHOLESKY and not pivot > 0:
                 problem.infos[first + lane] = i + 1
     if problem.task == SOLVE:
