@@ -19,8 +19,9 @@ LOOPS = "c10.op.cpu.loops."
 FLAGS = ["-g0", "-fwrapv", "-fno-math-errno", "-fno-trapping-math", "-ffp-contract=off"]
 FLAGS += ["-fvisibility=hidden", "-fno-strict-aliasing", "-Wno-unreachable-code"]
 # Cython's inline functions look large to GCC, and a struct passed to one that is called stalls.
-FLAGS += ["-fno-plt", "-finline-limit=500", "-Wno-ignored-optimization-argument"]
+FLAGS += ["-fno-plt", "-finline-limit=500"]
 SANITIZERS = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-O1", "-g1"] * SANITIZE
+STRIP = ["-Wl,-x"]
 VARIANTS = {"default": []}
 if platform.machine() in ("x86_64", "AMD64"):
     VARIANTS = {
@@ -31,7 +32,6 @@ if platform.machine() in ("x86_64", "AMD64"):
 DIRECTIVES = {
     "language_level": 3,
     "auto_pickle": False,
-    "boundscheck": SANITIZE,
     "wraparound": False,
     "cdivision": True,
 }
@@ -44,7 +44,7 @@ def extension(name: str, source: Path | str, flags: list[str], **options: list[s
         include_dirs=["c10/include", numpy.get_include()],
         define_macros=[("CYTHON_CLINE_IN_TRACEBACK", "0")],
         extra_compile_args=FLAGS + flags + SANITIZERS,
-        extra_link_args=SANITIZERS,
+        extra_link_args=SANITIZERS or STRIP,
         **options,
     )
 

@@ -1,6 +1,6 @@
 """Times the same work under c10 and its peers, checks that they agree, and prints the ratios.
 
-    def test_add(race, library):                       # runs once for each of c10, NumPy and PyTorch
+    def test_add(race, library):  # runs once for each of c10, NumPy and PyTorch
         race("small", "a + b", "a + b", {"a": library.ones(3), "b": library.ones(3)})
 
 `@pytest.mark.peers("torch")` narrows the peers. A peer that is not installed is skipped.

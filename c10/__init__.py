@@ -90,7 +90,7 @@ _ON_FIRST_USE = {
 
 def get_include() -> str:
     """The folder to put on a C compiler's include path, for `#include <c10/c10.h>`."""
-    return f"{__path__[0]}/include"
+    return f"{c10.__path__[0]}/include"
 
 
 def _load(name: str) -> object:

@@ -6,7 +6,7 @@ from c10.autograd.node cimport LEAF, Node, attach, new_node, notes_of
 from c10.guts.dtype cimport is_floating
 from c10.guts.hold cimport check_not_held
 from c10.guts.overlap cimport same_elements
-from c10.guts.tensor_impl cimport TensorImpl, requires_grad, same_sizes, same_window
+from c10.guts.tensor_impl cimport TensorImpl, requires_grad as is_tracked, same_sizes, same_window
 from c10.op.state cimport open_modes, thread_state
 
 from _weakref import ref
@@ -40,7 +40,7 @@ cdef inline Node holder_of_grad(Tensor tensor):
 
 def _requires_grad(Tensor tensor not None) -> bool:
     """Whether ops on this tensor are recorded, so that gradients can reach it."""
-    return requires_grad(defined_impl(tensor, "requires_grad"))
+    return is_tracked(defined_impl(tensor, "requires_grad"))
 
 
 def requires_grad_(Tensor tensor not None, requires_grad=True) -> Tensor:

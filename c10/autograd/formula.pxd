@@ -24,6 +24,7 @@ cdef class Formula(Rule):
     cdef Fact facts[MAX_FACTS]
     cdef int fact_count
     cdef int inputs[MAX_FACTS]  # the parameters that have edges, in the order of their edges
+    cdef uint64_t input_facts[MAX_FACTS]  # for each, a bit for each fact that its gradient takes
     cdef int input_count
     cdef bint has_sequences
 

@@ -1,6 +1,7 @@
 """Derivatives as ops declare them. docs/declaring-ops.md gives the names that they may use."""
 
 cimport cython
+from cpython.object cimport PyTypeObject
 
 from c10._tensor cimport Tensor
 from c10.autograd.history cimport history_of, window_of
@@ -9,11 +10,10 @@ from c10.autograd.node cimport (
 )
 from c10.guts.cpython cimport vectorcall
 from c10.guts.dtype cimport dtype_of
-from c10.guts.iter_args cimport iter_args
+from c10.guts.iter_args cimport IterArgs, is_instance, iter_args, next_arg
 from c10.guts.size cimport new_size
-from c10.guts.tensor_impl cimport TensorImpl, dim_of, sizes_of
+from c10.guts.tensor_impl cimport TensorImpl, dim_of, requires_grad, sizes_of
 from c10.op.binding cimport ParameterKind
-from c10.op.dispatch cimport compute_requires_grad
 from c10.op.registry cimport backend_of
 from c10.op.state cimport thread_state
 
@@ -58,27 +58,15 @@ cdef class Formula(Rule):
             self.terms.append(read_term(self, names, function))
 
     cdef Node begin(self, PyObject** args, uint64_t* needed):
-        cdef Py_ssize_t edge_count = self.input_count, edge = 0
         cdef int i
         if not find_needed(self, args, needed):
             return None
         if self.has_sequences:
-            starts = edge_starts(self, args)
-            edge_count = starts[self.input_count]
-        cdef Node node = new_node(self, edge_count, self.fact_count + self.has_sequences)
+            return begin_with_sequences(self, args)
+        cdef Node node = new_node(self, self.input_count, self.fact_count)
         for i in range(self.input_count):
-            arg = <object>args[self.inputs[i]]
-            if is_sequence(self, i, arg):
-                for item in arg:
-                    if isinstance(item, Tensor):
-                        set_edge(node, edge, history_of((<Tensor>item).impl))
-                    edge += 1
-            else:
-                if isinstance(arg, Tensor):
-                    set_edge(node, edge, history_of((<Tensor>arg).impl))
-                edge += 1
-        if self.has_sequences:
-            set_saved(node, self.fact_count, starts)
+            if is_instance(args[self.inputs[i]], <PyTypeObject*>Tensor):
+                set_edge(node, i, history_of((<Tensor>args[self.inputs[i]]).impl))
         return node
 
     cdef int save_arguments(self, Node node, PyObject** args, uint64_t needed) except -1:
@@ -175,6 +163,8 @@ cdef Term read_term(Formula formula, names, function):
         if term.takes[term.arity] >= 0:
             term.facts |= <uint64_t>1 << term.takes[term.arity]
         term.arity += 1
+    for i in range(term.first_input, formula.input_count):
+        formula.input_facts[i] = term.facts
     return term
 
 
@@ -216,25 +206,32 @@ cdef inline bint is_sequence(Formula formula, int input, arg) noexcept:
 
 
 cdef inline bint find_needed(Formula formula, PyObject** args, uint64_t* needed) except -1:
-    cdef Term term
+    cdef IterArgs walk
+    cdef uint64_t facts = 0
     cdef bint found = False
     cdef int i
-    needed[0] = 0
-    for term in formula.terms:
-        for i in range(term.first_input, term.first_input + term.input_count):
-            if compute_requires_grad(iter_args(args + formula.inputs[i], 1, Tensor)):
-                needed[0] |= term.facts
-                found = True
+    for i in range(formula.input_count):
+        walk = iter_args(args + formula.inputs[i], 1, Tensor)
+        while next_arg(&walk):
+            if requires_grad((<Tensor>walk.current).impl):
+                facts, found = facts | formula.input_facts[i], True
+    needed[0] = facts
     return found
 
 
-cdef tuple edge_starts(Formula formula, PyObject** args):
-    """Where the edges of each input start, and where the last ones end."""
-    starts = [0]
+cdef Node begin_with_sequences(Formula formula, PyObject** args):
+    """Each item has an edge, so the node also saves where the edges of each input start."""
+    cdef list items = [], starts = [0]
     for i in range(formula.input_count):
         arg = <object>args[formula.inputs[i]]
-        starts.append(starts[i] + (len(arg) if is_sequence(formula, i, arg) else 1))
-    return tuple(starts)
+        items += arg if is_sequence(formula, i, arg) else (arg,)
+        starts.append(len(items))
+    cdef Node node = new_node(formula, len(items), formula.fact_count + 1)
+    for edge, item in enumerate(items):
+        if isinstance(item, Tensor):
+            set_edge(node, edge, history_of((<Tensor>item).impl))
+    set_saved(node, formula.fact_count, tuple(starts))
+    return node
 
 
 cdef inline Py_ssize_t start_of(Formula formula, Node node, int input) except -1:

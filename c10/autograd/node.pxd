@@ -66,6 +66,7 @@ cdef class Node:
     cdef tuple results  # if there are several: the shape, dtype and device of each, or None
     cdef object grad
     cdef bint keeps_grad
+    cdef bint tracked  # by the cycle collector
     cdef dict notes  # hooks and the like, which few nodes have
     # Scratch: where the backward pass `claim` collects this node's gradient.
     cdef uint64_t claim

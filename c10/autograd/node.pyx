@@ -7,12 +7,16 @@ from cpython.ref cimport Py_INCREF, Py_XDECREF
 
 from c10._tensor cimport track, wrap
 from c10.guts.cpython cimport (
-    PyObject_GC_IsTracked, PyObject_GC_Track, PyObject_GC_UnTrack, references,
+    RECYCLES, PyObject_GC_Track, PyObject_GC_UnTrack, references, revive, set_dealloc,
+    set_references, steal,
 )
 from c10.guts.dtype cimport dtype_of, is_floating
 from c10.guts.small_vector cimport assign, destroy
 from c10.guts.tensor_impl cimport same_sizes, same_window, shape_of, sizes_ref, version_of
 from c10.op.registry cimport backend_of
+
+cdef enum:
+    MAX_SPARE = 4096
 
 cdef uint64_t nodes_made = 0
 cdef bint noting_stacks = False
@@ -50,14 +54,10 @@ cdef class Node:
     """A step of the backward pass, as `grad_fn` shows it."""
 
     def __cinit__(self):
-        self.slots, self.rule = self.local, LEAF
+        self.slots, self.rule, self.tracked = self.local, LEAF, True
 
     def __init__(self):
         raise TypeError("Node: nodes come from ops on tensors that require grad")
-
-    def __dealloc__(self):
-        destroy(&self.sizes)
-        drop_slots(self)
 
     def name(self) -> str:
         """The name of the op's derivative, such as 'MulBackward0'."""
@@ -123,6 +123,31 @@ cdef int traverse(PyObject* node, visitproc visit, void* state) except -1:
     return stop
 
 
+# Most nodes have no notes and no gradient of their own. Those are emptied and kept for reuse.
+
+cdef PyObject* spare[MAX_SPARE]
+cdef int spare_count = 0
+cdef void (*free_node)(PyObject*) noexcept
+
+
+cdef void dispose(PyObject* node) noexcept:
+    global spare_count
+    cdef bint plain = not (<Node>node).tracked and (<Node>node).grad is None
+    if (<Node>node).tracked:
+        PyObject_GC_UnTrack(node)
+    revive(node, <PyTypeObject*>Node)
+    destroy(&(<Node>node).sizes)
+    drop_slots(<Node>node)
+    if RECYCLES and plain and (<Node>node).results is None and spare_count < MAX_SPARE:
+        spare[spare_count] = node
+        spare_count += 1
+    else:
+        set_references(node, 0)
+        free_node(node)
+
+
+free_node = (<PyTypeObject*>Node).tp_dealloc
+set_dealloc(<PyTypeObject*>Node, dispose)
 traverse_fields = (<PyTypeObject*>Node).tp_traverse
 (<PyTypeObject*>Node).tp_traverse = traverse
 
@@ -134,10 +159,20 @@ def note_stacks(bint enabled) -> None:
 
 
 cdef Node new_node(Rule rule, Py_ssize_t edge_count, Py_ssize_t saved_count):
-    global nodes_made
-    cdef Node node = Node.__new__(Node)
+    global nodes_made, spare_count
+    cdef Node node
     cdef void* slots
-    PyObject_GC_UnTrack(<void*>node)
+    cdef int i
+    if spare_count:
+        spare_count -= 1
+        node = <Node>steal(spare[spare_count])
+        node.keeps_grad, node.base_sequence, node.claim = False, 0, 0
+        for i in range(INLINE_SLOTS):
+            node.local[i] = NULL
+    else:
+        node = Node.__new__(Node)
+        node.tracked = False
+        PyObject_GC_UnTrack(<void*>node)
     if edge_count + saved_count > INLINE_SLOTS:
         slots = PyMem_Calloc(edge_count + saved_count, sizeof(PyObject*))
         if slots == NULL:
@@ -153,7 +188,8 @@ cdef Node new_node(Rule rule, Py_ssize_t edge_count, Py_ssize_t saved_count):
 
 
 cdef inline void track_node(Node node) noexcept:
-    if not PyObject_GC_IsTracked(node):
+    if not node.tracked:
+        node.tracked = True
         PyObject_GC_Track(<void*>node)
 
 
@@ -173,7 +209,7 @@ cdef void set_edge(Node node, Py_ssize_t index, Node edge) noexcept:
     if edge.sequence > node.sequence:  # a view's node is made when it is first needed
         nodes_made += 1
         node.sequence = nodes_made
-    if PyObject_GC_IsTracked(edge):
+    if edge.tracked:
         track_node(node)
 
 
@@ -196,7 +232,7 @@ cdef int attach(Node node, Tensor tensor) except -1:
         else:
             node.base_sequence = (<Node>impl.base.autograd).sequence
     impl.autograd = node
-    if PyObject_GC_IsTracked(node):
+    if node.tracked:
         track(tensor)
     return 0
 

@@ -109,7 +109,7 @@ def grad(
         seeds = _seeds(outputs, given, "grad")
         return run_backward(outputs, seeds, inputs, retain_graph, create_graph, False)
 
-    grads = list(_batched(run, grad_outputs) if is_grads_batched else run(grad_outputs))
+    grads: list[Any] = list(_batched(run, grad_outputs) if is_grads_batched else run(grad_outputs))
     for index, found in enumerate(grads):
         if found is None and materialize_grads:
             grads[index] = ops.zeros_like(inputs[index], requires_grad=create_graph)

@@ -74,11 +74,13 @@ cdef inline object record_formula(Op op, PyObject** args, ThreadState* state):
     cdef Node node = None if op.written and op.derivative is None else formula.begin(args, &needed)
     if node is None:
         return below(op, args, state)
-    formula.save_arguments(node, args, needed)
+    if needed:
+        formula.save_arguments(node, args, needed)
     result = below(op, args, state)
     if isinstance(result, Tensor):
         if is_floating((<Tensor>result).impl.dtype) and not is_argument(op, args, <Tensor>result):
-            formula.save_result(node, result, needed)
+            if needed:
+                formula.save_result(node, result, needed)
             attach(node, <Tensor>result)
     elif isinstance(result, (tuple, list)):
         formula.save_result(node, result, needed)
@@ -138,7 +140,9 @@ cdef object record_in_place(Op op, PyObject** args, ThreadState* state):
 
 cdef tuple spare_from_write(Op op, PyObject** args, TensorImpl target):
     """The arguments, with a copy of each that the derivative needs and the write would change."""
-    cdef unsigned int saved = ~0U if op.derivative is None else formula_of(op).saved_parameters(args)
+    cdef unsigned int saved = ~0U
+    if op.derivative is not None:
+        saved = formula_of(op).saved_parameters(args)
     cdef tuple values = args_tuple(args, op.signature.count)
     if not saved:
         return values

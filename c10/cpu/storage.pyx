@@ -11,7 +11,7 @@ from c10.cpu.allocation cimport ALIGNMENT, Allocation
 from c10.cpu.allocator cimport CPUAllocator
 from c10.cpu.contexts cimport current_context
 from c10.cpu.heap cimport cached_bytes
-from c10.guts.cpython cimport new_object, set_dealloc, steal
+from c10.guts.cpython cimport RECYCLES, revive, new_object, set_dealloc, steal
 from c10.guts.hold cimport is_pinned
 
 cdef extern from "Python.h":
@@ -22,6 +22,7 @@ cdef extern from "Python.h":
 cdef enum:
     DOMAIN = 0xc10
     MAX_NESTING = 64
+    MAX_SPARE = 256
 
 TRACEMALLOC_DOMAIN = DOMAIN
 
@@ -185,16 +186,26 @@ cdef int check_movable(CPUStorage storage) except -1:
 # destructors: a new one is a copy of a blank one.
 
 cdef CPUStorage blank = CPUStorage()
+cdef PyObject* spare[MAX_SPARE]
+cdef int spare_count = 0
 
 
 cdef inline CPUStorage copy_of_blank():
-    cdef PyObject* made = new_object(<PyTypeObject*>CPUStorage)
+    global spare_count
+    cdef PyObject* made
+    if spare_count:
+        spare_count -= 1
+        made = spare[spare_count]
+        revive(made, <PyTypeObject*>CPUStorage)
+    else:
+        made = new_object(<PyTypeObject*>CPUStorage)
     memcpy(made + 1, <PyObject*>blank + 1, sizeof(CPUStorage) - sizeof(PyObject))
     Py_INCREF(None)  # its context
     return <CPUStorage>steal(made)
 
 
 cdef inline void destroy_now(PyObject* address) noexcept:
+    global spare_count
     cdef Allocation block = Allocation(
         (<CPUStorage>address).data,
         (<CPUStorage>address).deleter_context,
@@ -203,7 +214,11 @@ cdef inline void destroy_now(PyObject* address) noexcept:
     cdef int64_t counted = 0 if (<CPUStorage>address).borrowed else (<CPUStorage>address).nbytes
     cdef PyObject* context = <PyObject*>(<CPUStorage>address).context
     cdef PyObject* error[3]
-    PyObject_Free(address)
+    if RECYCLES and spare_count < MAX_SPARE:
+        spare[spare_count] = address
+        spare_count += 1
+    else:
+        PyObject_Free(address)
     if PyErr_Occurred() == NULL:
         deallocate(block, counted)
     else:
@@ -243,8 +258,10 @@ cdef Storage new_storage(int64_t nbytes, bint defer):
     storage.context, storage.borrowed = current_context(), False
     if not defer:
         allocate(&block, storage.context, nbytes)
-    set_block(storage, block)
-    storage.nbytes = nbytes
+    # Field by field: a wide copy of what was just stored piecemeal would stall.
+    storage.data, storage.deferred = block.data, block.data == NULL
+    storage.nbytes, storage.deleter = nbytes, block.deleter
+    storage.deleter_context = block.context
     return storage
 
 

@@ -119,7 +119,7 @@ cdef class Level(BackendBase):
         return tensor.expand(self.size, *tensor.shape)
 
     def aligned(self, value, int dim):
-        """An operand in the form that broadcasts against physical tensors of `dim` + 1 dimensions."""
+        """An operand as it broadcasts against physical tensors of `dim` + 1 dimensions."""
         return aligned(self, value, dim)
 
     def view(self, Op op not None, tuple args not None, rule):

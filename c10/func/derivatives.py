@@ -40,7 +40,8 @@ class _Linearised:
             result = func(self.primals)
         if has_aux and not (isinstance(result, tuple) and len(result) == 2):
             raise RuntimeError(f"{op}: expected the function to return (output, aux) with has_aux")
-        self.output, self.aux = result if has_aux else (result, None)
+        self.output: Any = result[0] if has_aux else result
+        self.aux: Any = result[1] if has_aux else None
         self.variables, self.outputs = leaves_of(self.primals), leaves_of(self.output)
         for output in self.outputs:
             if not (isinstance(output, Tensor) and output.is_floating_point()):

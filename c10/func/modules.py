@@ -42,9 +42,9 @@ def functional_call(
     if tie_weights:
         by_original: dict[int, Tensor] = {}
         for name, value in values.items():
-            if originals.get(name) is not None:
-                if by_original.setdefault(id(originals[name]), value) is not value:
-                    raise ValueError(f"functional_call: expected one value for the tied {name!r}")
+            original = originals.get(name)
+            if original is not None and by_original.setdefault(id(original), value) is not value:
+                raise ValueError(f"functional_call: expected one value for the tied {name!r}")
         values |= {n: by_original[id(t)] for n, t in originals.items() if id(t) in by_original}
     present = {name for name, original in originals.items() if original is not None}
     if strict and present != values.keys():

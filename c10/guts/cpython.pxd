@@ -15,7 +15,8 @@ cdef extern from "Python.h":
         PyType_HasFeature(Py_TYPE(object), Py_TPFLAGS_TUPLE_SUBCLASS | Py_TPFLAGS_LIST_SUBCLASS)
 
     /* PyObject_Vectorcall, less a call into libpython and its checks. */
-    static inline PyObject* c10_vectorcall(PyObject* f, PyObject** args, size_t n, PyObject* names) {
+    static inline PyObject* c10_vectorcall(PyObject* f, PyObject** args, size_t n, PyObject* names)
+    {
         vectorcallfunc call = !PyType_HasFeature(Py_TYPE(f), Py_TPFLAGS_HAVE_VECTORCALL) ? NULL
             : *(vectorcallfunc*)((char*)f + Py_TYPE(f)->tp_vectorcall_offset);
         return call ? call(f, args, n, names) : PyObject_Vectorcall(f, args, n, names);
@@ -37,6 +38,7 @@ cdef extern from "Python.h":
     # Take over a reference.
     object steal "(PyObject*)"(PyObject* reference)
     Py_ssize_t references "Py_REFCNT"(PyObject* object)
+    void set_references "Py_SET_REFCNT"(PyObject* object, Py_ssize_t count)
     PyTypeObject* type_of "Py_TYPE"(PyObject* object)
 
     void set_dealloc "c10_set_dealloc"(PyTypeObject* cls, void (*function)(PyObject*) noexcept)

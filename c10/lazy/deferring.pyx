@@ -15,7 +15,7 @@ from c10.guts.small_vector cimport MAX_DIMS
 from c10.guts.storage cimport Storage
 from c10.guts.tensor_impl cimport TensorImpl, dim_of, sizes_of
 from c10.lazy.queue cimport REFUSED, Queue, is_pending, new_settled_storage
-from c10.op.dispatch cimport Op, tensors_in
+from c10.op.dispatch cimport Op, kernel_for, tensors_in
 from c10.op.pointwise cimport Pointwise
 from c10.op.reduction cimport Reduction
 from c10.op.registry cimport BackendBase, device, find_backend
@@ -39,7 +39,7 @@ cdef bint runs_definition(Op op) except -1:
     return (
         type(op.definition) is FunctionType
         and not op.written
-        and op.kernel_for(host.dense_id) is None
+        and kernel_for(op, host.dense_id) is None
         and op.definition.__module__.startswith("c10.op.")
     )
 
@@ -104,7 +104,9 @@ cdef class LazyBackend(Backend):
         try:
             while op.holds and next_arg(&walk):
                 if not (<Tensor>walk.current).defined():
-                    raise RuntimeError(f"{op.name}: expected a defined tensor, got an undefined one")
+                    raise RuntimeError(
+                        f"{op.name}: expected a defined tensor, got an undefined one"
+                    )
                 add_to_hold(hold, (<Tensor>walk.current).impl)
             return op.run(items_of(<PyObject*>args))
         finally:
@@ -118,7 +120,9 @@ cdef int flush_for(Queue queue, Op op, tuple args) except -1:
     cdef TensorImpl impl
     while next_arg(&walk):
         impl = (<Tensor>walk.current).impl
-        if is_pending(impl) or (op.written >> walk.position & 1 or op is expose) and queue.reads(impl):
+        if is_pending(impl) or (
+            op.written >> walk.position & 1 or op is expose
+        ) and queue.reads(impl):
             return queue.flush()
     return 0
 
@@ -228,7 +232,9 @@ cdef bint can_wait(Op op, tuple args) except -1:
     cdef bint any_pending = False, all_floating = True, any_tensor = False
     cdef TensorImpl impl
     if not (isinstance(functional, Pointwise) or op in COPIES or (
-        isinstance(op, Reduction) and not (<Reduction>op).linewise and (<Reduction>op).result_count == 1
+        isinstance(
+            op, Reduction
+        ) and not (<Reduction>op).linewise and (<Reduction>op).result_count == 1
     )):
         return False
     while next_arg(&walk):

@@ -4,12 +4,12 @@ from cpython.object cimport PyObject
 from libc.stdint cimport int64_t
 
 from c10._tensor cimport defined_impl, wrap
-from c10.guts.dtype cimport DType, Kind, dtype, dtype_of, itemsize
+from c10.guts.dtype cimport DType, Kind, dtype as dtype_object, dtype_of, itemsize
 from c10.guts.geometry cimport Geometry, set_dense_strides
 from c10.guts.overlap cimport may_overlap, same_elements
 from c10.guts.scalar cimport Scalar, scalar_fits, unpack_scalar
 from c10.guts.tensor_impl cimport data_of, dim_of, load_geometry, shape_of, sizes_of
-from c10.op.dispatch cimport FUNCTION, METHOD, Op, dispatch
+from c10.op.dispatch cimport FUNCTION, METHOD, Op, dispatch, kernel_for
 from c10.op.pointwise cimport PointwiseKernel, number_tensor
 from c10.op.promotion cimport Promotion, add_operand, promoted, start_promotion
 from c10.op.registry cimport (
@@ -45,6 +45,7 @@ def copy_(input: Tensor, src: Operand, non_blocking: bool = False) -> Tensor:
     Its kernel is `kernel(out, source)`, and converts from the dtype of `source` to that of `out`.
     """
 
+
 cdef Op copy_op = copy_
 
 
@@ -72,7 +73,7 @@ cdef int copy_into(Tensor target, source) except -1:
     cdef PyObject* operand = <PyObject*>source
     if not target.impl.numel:
         return 0
-    kernel = copy_op.kernel_for(target.impl.type_id)
+    kernel = kernel_for(copy_op, target.impl.type_id)
     if isinstance(kernel, PointwiseKernel):
         return (<PointwiseKernel>kernel).launch(target.impl, &operand, 1, target.impl.dtype)
     if not isinstance(source, Tensor):
@@ -182,17 +183,20 @@ def convert(input: Tensor, dtype: dtype, device: Device | None, memory_format) -
     """A copy of the tensor with another dtype, device or layout."""
     cdef BackendBase backend = backend_of(input.impl) if device is None else find_backend(device)
     if backend.dense_id != input.impl.dense_id:
-        input = transfer(input, backend, dtype.code)
-        if input.impl.dtype == dtype.code and memory_format is not channels_last:
+        input = transfer(input, backend, (<dtype_object?>dtype).code)
+        if input.impl.dtype == (<dtype_object?>dtype).code and memory_format is not channels_last:
             return input
-    cdef Tensor copy = allocate_in_format(input.impl, backend, dtype.code, memory_format, "to")
+    cdef Tensor copy = allocate_in_format(
+        input.impl, backend, (<dtype_object?>dtype).code, memory_format, "to"
+    )
     copy_into(copy, input)
     return copy
+
 
 cdef Op convert_op = convert
 
 
-cdef Tensor converted(Tensor input, dtype wanted, device, format, bint copy):
+cdef Tensor converted(Tensor input, dtype_object wanted, device, format, bint copy):
     cdef PyObject* args[4]
     defined_impl(input, "to")
     if device is not None and find_backend(device).device is backend_of(input.impl).device:
@@ -229,16 +233,17 @@ def to(
     wanted = dtype_of(input.impl.dtype) if dtype is None else PYTHON_TYPES.get(dtype, dtype)
     return converted(input, wanted, device, memory_format, copy)
 
+
 cdef dict PYTHON_TYPES = {
     float: dtype_of(DType.FLOAT64), int: dtype_of(DType.INT64), bool: dtype_of(DType.BOOL)
 }
 
 
 cdef inline bint is_dtype(value) except -1:
-    return isinstance(value, dtype) or (isinstance(value, type) and value in PYTHON_TYPES)
+    return isinstance(value, dtype_object) or (isinstance(value, type) and value in PYTHON_TYPES)
 
 
-def _declare_cast(str name, dtype wanted):
+def _declare_cast(str name, dtype_object wanted):
     def cast(input: Tensor, *, memory_format=None) -> Tensor:
         return converted(input, wanted, None, memory_format, False)
 

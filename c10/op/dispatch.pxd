@@ -42,10 +42,13 @@ cdef class Op:
     cdef object front  # see `overload`
     cdef Signature front_signature
     cdef bint always_front
+    cdef int plain_arity  # how many arguments by position may skip binding, or -1
     cdef Op in_place_form
     cdef readonly Op functional  # of an in-place form, the op that it is a form of; else None
     cdef readonly dict kernels  # by type id
-    cdef list resolved  # by type id: the kernel to use, None for the definition, or a marker
+    cdef dict resolved  # by type id: the kernel to use, or None for the definition
+    cdef int recent_id  # the type id that was last looked up, or -1, and what was found
+    cdef object recent_kernel
     cdef object result_type
     cdef public object formula  # autograd's reading of `derivative`
 
@@ -55,8 +58,6 @@ cdef class Op:
     cdef object run_into(self, PyObject** args, Tensor out)
     # Check the arguments and compute the result from the definition.
     cdef object decompose(self, PyObject** args)
-    # The kernel for a type id, or None if the definition is to run.
-    cdef object kernel_for(self, int type_id)
     # A tuple of results as the op's named tuple, if it has one.
     cdef object name_results(self, results)
 
@@ -72,6 +73,12 @@ cdef object dispatch_below_autograd(Op op, PyObject** args)
 cdef tuple args_tuple(PyObject** args, Py_ssize_t count)
 # `begin_write` for each tensor that the op declares as mutated.
 cdef int begin_writes(Op op, PyObject** args) except -1
+cdef object find_kernel(Op op, int type_id)
+
+
+cdef inline object kernel_for(Op op, int type_id):
+    """The kernel for a type id, or None if the definition is to run."""
+    return op.recent_kernel if op.recent_id == type_id else find_kernel(op, type_id)
 
 
 cdef inline IterArgs tensors_in(Op op, PyObject** args) noexcept:

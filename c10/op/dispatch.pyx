@@ -7,6 +7,7 @@ from cpython.tuple cimport PyTuple_New, PyTuple_SET_ITEM
 from c10._tensor cimport defined_impl
 from c10.guts.hold cimport Hold, add_to_hold, close_hold, open_hold
 from c10.guts.cpython cimport items_of
+from c10.guts.tensor_impl cimport TensorImpl
 from c10.guts.type_id cimport UNDEFINED_ID, type_ids
 from c10.op.binding cimport TAKES_FACTORY_KEYWORDS, TAKES_OUT, Bound, unbind
 from c10.op.registry cimport BackendBase, backend_of, backends, find_backend, interceptors
@@ -36,7 +37,7 @@ cdef class Op:
     """An operation, declared once. docs/architecture.md describes the keywords."""
 
     def __cinit__(self, *args, **kwargs):
-        self.vectorcall = <void*>call_op
+        self.vectorcall, self.plain_arity = <void*>call_op, -1
         enable_vectorcall(Py_TYPE(self), <char*>&self.vectorcall - <char*><void*>self)
 
     def __init__(
@@ -52,10 +53,13 @@ cdef class Op:
         if forms & (FUNCTION | NN) == NN:
             self.__module__ = "c10.nn.functional"
         self.body, self.forms, self.derivative, self.holds = body, forms, derivative, holds
-        self.kernels, self.resolved = {}, []
-        self.aliases, self.operator, self.returns, self.mutates = aliases, operator, returns, mutates
+        self.kernels, self.resolved, self.recent_id = {}, {}, -1
+        self.aliases, self.operator = aliases, operator
+        self.returns, self.mutates = returns, mutates
         self.random, self.dynamic, self.sample, self.group = random, dynamic, sample, group
         self.casts_out = casts_out
+        if self.functional is None or not self.functional.always_front:
+            self.plain_arity = self.signature.positional
         for parameter in mutates:
             self.written |= 1U << <int>self.signature.names.index(parameter)
         if type(self) is Op:
@@ -84,6 +88,8 @@ cdef class Op:
         if front is None:
             return lambda front: self.overload(front, always=always)
         self.front, self.front_signature, self.always_front = front, Signature(front), always
+        if always:
+            self.plain_arity = in_place_of(self).plain_arity = -1
         return front
 
     def register(self, type_id, kernel):
@@ -95,13 +101,13 @@ cdef class Op:
 
     def forget_kernels(self) -> None:
         """Look kernels up afresh, after a change to `kernels` or to a backend's fallback."""
-        self.resolved = []
+        self.resolved, self.recent_id = {}, -1
 
     def kernel(self, int type_id):
         """The kernel that tensors of a type id use, or None if they use the definition."""
         if not 0 < type_id < len(type_ids):
             raise ValueError(f"{self.name}: expected a type id, got {type_id}")
-        return self.kernel_for(type_id)
+        return kernel_for(self, type_id)
 
     def apply(self, tuple args not None):
         """Call the op with one value for each parameter, the keyword-only ones included."""
@@ -122,7 +128,7 @@ cdef class Op:
 
     @property
     def changes_geometry(self) -> bool:
-        """Whether it gives its first argument another shape or storage, as `t_` and `resize_` do."""
+        """Whether it gives its first argument another shape or storage, as `resize_` does."""
         return self.written != 0 and not self.holds
 
     @property
@@ -157,10 +163,10 @@ cdef class Op:
         if self.kernels:
             walk = tensors_in(self, args)
             if next_arg(&walk):
-                function = self.kernel_for((<Tensor>walk.current).impl.type_id) or function
+                function = kernel_for(self, (<Tensor>walk.current).impl.type_id) or function
             elif "device" in self.signature.names:
                 device = <object>args[<Py_ssize_t>self.signature.names.index("device")]
-                function = self.kernel_for(find_backend(device).dense_id) or function
+                function = kernel_for(self, find_backend(device).dense_id) or function
         if self.written and self.holds:
             begin_writes(self, args)
         return self.name_results(self.signature.call(function, args))
@@ -171,10 +177,6 @@ cdef class Op:
     cdef object decompose(self, PyObject** args):
         return self.name_results(self.signature.call(self.definition, args))
 
-    cdef object kernel_for(self, int type_id):
-        kernel = self.resolved[type_id] if type_id < len(self.resolved) else UNRESOLVED
-        return remember_kernel(self, type_id) if kernel is UNRESOLVED else kernel
-
     cdef object name_results(self, results):
         if type(results) is not tuple or self.returns is None:
             return results
@@ -183,10 +185,11 @@ cdef class Op:
         return tuple.__new__(self.result_type, results)
 
 
-cdef object remember_kernel(Op op, int type_id):
-    kernel = resolve_kernel(op, type_ids[type_id])
-    op.resolved += [UNRESOLVED] * (type_id + 1 - len(op.resolved))
-    op.resolved[type_id] = kernel
+cdef object find_kernel(Op op, int type_id):
+    kernel = op.resolved.get(type_id, UNRESOLVED)
+    if kernel is UNRESOLVED:
+        kernel = op.resolved[type_id] = resolve_kernel(op, type_ids[type_id])
+    op.recent_id, op.recent_kernel = type_id, kernel
     return kernel
 
 
@@ -242,6 +245,12 @@ cdef class Recorder:
 
 cdef object call_op(Op op, PyObject** args, size_t flagged_count, PyObject* keywords):
     cdef Py_ssize_t count = PyVectorcall_NARGS(flagged_count)
+    if keywords == NULL and count == op.plain_arity and op.signature.matches(args, count):
+        return finish_call(op, args, NULL)
+    return bind_and_call(op, args, count, keywords)
+
+
+cdef object bind_and_call(Op op, PyObject** args, Py_ssize_t count, PyObject* keywords):
     cdef Op declared = op if op.functional is None else op.functional
     cdef Signature signature = op.signature
     cdef Bound bound
@@ -249,8 +258,6 @@ cdef object call_op(Op op, PyObject** args, size_t flagged_count, PyObject* keyw
     if signature is None:
         raise TypeError("Op: expected a declared op, got one that was never initialised")
     cdef bint own_parameters = keywords == NULL and not declared.always_front
-    if own_parameters and count == signature.positional and signature.matches(args, count):
-        return finish_call(op, args, NULL)
     own_parameters = declared.front is None or (
         own_parameters and signature.variadic and count and type(<object>args[count - 1]) is int
     )
@@ -310,13 +317,36 @@ cdef inline object finish_call(Op op, PyObject** args, PyObject* out):
 
 
 cdef object dispatch(Op op, PyObject** args):
+    cdef IterArgs walk
+    cdef Hold* hold
     if op.transparent:
         return op.run(args)
+    if interceptors or open_modes or not op.holds:
+        return dispatch_in_steps(op, args)
+    # The common case, in one walk: nothing stands before the kernel unless a gradient is wanted.
+    hold, walk = open_hold(), tensors_in(op, args)
+    try:
+        while next_arg(&walk):
+            if not is_plain(<PyObject*>(<Tensor>walk.current).impl):
+                break
+            add_to_hold(hold, (<Tensor>walk.current).impl)
+        else:
+            return op.run(args)
+    finally:
+        close_hold(hold)
+    return dispatch_in_steps(op, args)
+
+
+cdef inline bint is_plain(PyObject* impl) noexcept:
+    return (<TensorImpl>impl).dense_id != UNDEFINED_ID and not requires_grad(<TensorImpl>impl)
+
+
+cdef inline object dispatch_in_steps(Op op, PyObject** args):
     if compute_requires_grad(tensors_in(op, args)) and not thread_state().below_autograd:
         return recorder.record(op, args)
-    if interceptors or open_modes:
+    if interceptors or open_modes or op.holds:
         return dispatch_below_autograd(op, args)
-    return run_held(op, args) if op.holds else op.run(args)
+    return op.run(args)
 
 
 cdef object dispatch_below_autograd(Op op, PyObject** args):

@@ -1,7 +1,10 @@
 """Tensors made from a shape and a value."""
 
+from libc.math cimport ceil, isfinite
+from libc.stdint cimport int64_t
+
 from c10._tensor cimport Tensor, wrap
-from c10.guts.dtype cimport default_float, dtype
+from c10.guts.dtype cimport DType, default_float, dtype as dtype_object
 from c10.guts.geometry cimport Geometry, set_dense_strides
 from c10.guts.tensor_impl cimport TensorImpl
 from c10.op.copying cimport allocate_in_format, check_fits, copy_into
@@ -13,7 +16,7 @@ from c10.op.registry cimport (
 )
 from c10.op.shapes cimport load_sizes
 
-from c10.op.declare import CONSTANT, composite
+from c10.op.declare import CONSTANT, composite, structured
 from c10.op.formats import contiguous_format
 
 
@@ -28,7 +31,7 @@ def _tensor_and_square(make, n):
 factory = composite(forms=FUNCTION | OUT | FACTORY, derivative=CONSTANT, sample=_square)
 
 
-cdef inline int code_of(dtype dtype, int default) noexcept:
+cdef inline int code_of(dtype_object dtype, int default) noexcept:
     return default if dtype is None else dtype.code
 
 
@@ -117,7 +120,36 @@ def scalar_tensor(s: Number, *, dtype: dtype | None = None, device: Device | Non
     return number_tensor(s, code_of(dtype, default_float), find_backend(device))
 
 
-cdef inline Tensor uninitialised_like(Tensor input, dtype dtype, device, format, str op):
+@structured(forms=FUNCTION | OUT | FACTORY, derivative=CONSTANT, sample=lambda make, n: (n * n,))
+def arange(
+    start: Number | None = None, end: Number | None = None, step: Number = 1, *,
+    dtype: dtype | None = None, device: Device | None = None,
+) -> Launch:
+    """The values from `start` (or 0) in steps of `step`, stopping short of `end`.
+
+    Its kernel is `kernel(out, start, step)`, and works in int64 if both are ints, else in float64.
+    """
+    if end is None and start is None:
+        raise TypeError("arange: expected an end, got none")
+    start, end = (0, start) if end is None else (start or 0, end)
+    cdef bint whole = not (type(start) is float or type(end) is float or type(step) is float)
+    cdef int code = code_of(dtype, DType.INT64 if whole else default_float)
+    if not (whole or isfinite(start) and isfinite(end) and step == step):
+        raise RuntimeError(f"arange: expected finite bounds, got {start} to {end} by {step}")
+    if not step or (end < start if step > 0 else end > start):
+        raise RuntimeError(f"arange: expected a step from {start} towards {end}, got {step}")
+    if code == DType.BOOL:
+        raise NotImplementedError("arange: expected a numeric dtype, got c10.bool")
+    steps = -((start - end) // step) if whole else ceil((end - start) / step)
+    if <double>steps >= 2.0 ** 62:
+        raise RuntimeError(f"arange: expected a count that fits 64 bits, got {steps}")
+    cdef int64_t count = int(steps)
+    if code == DType.INT64 and not whole:
+        start, step = int(start), int(step)  # as PyTorch does
+    return allocate_dense(find_backend(device), code, &count, 1, "arange"), start, step
+
+
+cdef inline Tensor uninitialised_like(Tensor input, dtype_object dtype, device, format, str op):
     cdef TensorImpl model = input.impl
     return allocate_in_format(
         model, backend_like(model, device), code_of(dtype, model.dtype), format, op

@@ -5,7 +5,7 @@ from cpython.sequence cimport PySequence_Check
 from libc.stdint cimport int64_t
 
 from c10._tensor cimport Tensor
-from c10.guts.dtype cimport default_float, dtype, dtype_of, is_floating, itemsize, promote
+from c10.guts.dtype cimport default_float, dtype as dtype_object, dtype_of, is_floating, itemsize, promote
 from c10.guts.geometry cimport Geometry, int_tuple
 from c10.guts.scalar cimport Scalar, real_scalar, scalar_fits, store_scalar, unpack_scalar
 from c10.guts.small_vector cimport MAX_DIMS
@@ -141,7 +141,7 @@ cdef bint put(data, Filling* filling, int depth) except -1:
     return True
 
 
-cdef Tensor parse(data, dtype wanted, BackendBase backend):
+cdef Tensor parse(data, dtype_object wanted, BackendBase backend):
     cdef Filling filling
     cdef Tensor parsed
     cdef bytearray staged
@@ -159,7 +159,7 @@ cdef Tensor parse(data, dtype wanted, BackendBase backend):
     return parsed
 
 
-cdef Tensor tensor_from(data, dtype dtype, device, bint copy):
+cdef Tensor tensor_from(data, dtype_object dtype, device, bint copy):
     if isinstance(data, Tensor):
         return (data.detach() if copy else data).to(device, dtype, False, copy)
     cdef BackendBase backend = find_backend(device)
@@ -211,7 +211,7 @@ def new_tensor(
     return tensor_from(data, dtype or input.dtype, device or input.device, True)
 
 
-def construct(dtype dtype not None, *args, device=None) -> Tensor:
+def construct(dtype_object dtype not None, *args, device=None) -> Tensor:
     """What the constructors `Tensor(...)` and `LongTensor(...)` make of sizes or of data."""
     if len(args) == 1 and not isinstance(args[0], Size) and as_number(args[0]) is None:
         return tensor_from(args[0], dtype, device, False)

@@ -1,4 +1,4 @@
-"""The typed constructors of early PyTorch, such as `LongTensor`, and the methods that go with them."""
+"""The typed constructors of early PyTorch, such as `LongTensor`, and their methods."""
 
 from __future__ import annotations
 

@@ -264,7 +264,8 @@ def linalg_matrix_power(input: Tensor, n: int) -> Tensor:
     check_matrices(input, "linalg.matrix_power", True, False)
     if n in (0, 1):
         return input.clone() if n else input * 0 + _identity(input)
-    square, power, n = input if n > 0 else ops.linalg_inv(input), None, abs(n)
+    square, n = input if n > 0 else ops.linalg_inv(input), abs(n)
+    power: Any = None
     while True:
         if n & 1:
             power = square if power is None else power @ square

@@ -7,6 +7,7 @@ from c10.guts.limits import finfo
 from c10.op.table import ops
 
 Tensors = tuple[Tensor, ...]
+Gradients = tuple[Tensor | None, ...]
 
 
 def _scaling(values: Tensor) -> Tensor:
@@ -14,7 +15,7 @@ def _scaling(values: Tensor) -> Tensor:
     return values[..., None, None]
 
 
-def _solve(grad: Tensor, a: Tensor, result: Tensor, needs: tuple[bool, bool]) -> Tensors:
+def _solve(grad: Tensor, a: Tensor, result: Tensor, needs: tuple[bool, bool]) -> Gradients:
     of_b = ops.solve_general(a.mT, grad, None)
     return -(of_b @ result.mT) if needs[0] else None, of_b
 
@@ -43,7 +44,7 @@ def cofactors(grad: Tensor, input: Tensor, result: Tensor) -> Tensor:
 
 
 def _between(left: Tensor, middle: Tensor, right: Tensor, unit: bool) -> Tensor:
-    """left^-T middle right^-T, for a lower `left`, of unit diagonal or not, and an upper `right`."""
+    """left^-T middle right^-T, for a lower `left`, perhaps of unit diagonal, and an upper one."""
     middle = ops.linalg_solve_triangular(left.mT, middle, upper=True, unitriangular=unit)
     return ops.linalg_solve_triangular(right.mT, middle, upper=False, left=False)
 

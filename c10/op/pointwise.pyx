@@ -15,7 +15,7 @@ from c10.guts.overlap cimport may_overlap, same_elements
 from c10.guts.scalar cimport Scalar, kind_of_number, scalar_fits, store_scalar, unpack_scalar
 from c10.guts.small_vector cimport SmallVector, as_array_ref, elements
 from c10.guts.tensor_impl cimport dim_of, shape_of, sizes_of, strides_of
-from c10.op.dispatch cimport args_tuple, tensors_in
+from c10.op.dispatch cimport args_tuple, kernel_for, tensors_in
 from c10.op.promotion cimport Promotion, add_operand, dtype_of_number, promoted, start_promotion
 from c10.op.registry cimport (
     allocate, allocate_dense, allocate_strided, backend_of, backends, find_backend, set_strides_like,
@@ -90,7 +90,7 @@ cdef class Pointwise(Op):
             and has_sizes(<PyObject*>out.impl, &plan)
             and not overlaps_an_operand(args, self.signature.count, out.impl)
         ):
-            kernel = self.kernel_for(out.impl.type_id)
+            kernel = kernel_for(self, out.impl.type_id)
             if kernel is not None:
                 begin_write(out.impl, self.name)
                 if launch(self, kernel, out, args, &plan):
@@ -299,7 +299,7 @@ cdef inline object compute_fresh(Pointwise op, PyObject** args, Plan* plan):
         own_sizes(plan)
         set_strides_like(&plan.geometry, <TensorImpl>model)
         out = wrap(allocate_strided(backend, plan.result, &plan.geometry, False, op.name))
-    kernel = op.kernel_for(out.impl.type_id)
+    kernel = kernel_for(op, out.impl.type_id)
     if kernel is not None and launch(op, kernel, out, args, plan):
         return out
     if op.definition is None:

@@ -2,51 +2,13 @@
 
 from __future__ import annotations
 
-from math import ceil, isfinite
-
 from c10.guts.dtype import dtypes, get_default_dtype
-from c10.op.annotations import Device, Launch, Number, Tensor, dtype
-from c10.op.declare import CONSTANT, FACTORY, FUNCTION, OUT, composite, ops, structured
+from c10.op.annotations import Device, Tensor, dtype
+from c10.op.declare import CONSTANT, FACTORY, FUNCTION, OUT, composite, ops
 from c10.op.registry import find_backend
 
 FORMS = FUNCTION | OUT | FACTORY
-INT64, FLOAT64 = dtypes["int64"], dtypes["float64"]
-
-
-@structured(forms=FORMS, derivative=CONSTANT, sample=lambda make, n: (n * n,))
-def arange(
-    start: Number | None = None,
-    end: Number | None = None,
-    step: Number = 1,
-    *,
-    dtype: dtype | None = None,
-    device: Device | None = None,
-) -> Launch:
-    """The values from `start` (or 0) in steps of `step`, stopping short of `end`.
-
-    Its kernel is `kernel(out, start, step)`, and works in int64 if both are ints, else in float64.
-    """
-    if end is None:
-        if start is None:
-            raise TypeError("arange: expected an end, got none")
-        start, end = 0, start
-    elif start is None:
-        start = 0
-    whole = not (type(start) is float or type(end) is float or type(step) is float)
-    if not (whole or (isfinite(start) and isfinite(end) and step == step)):
-        raise RuntimeError(f"arange: expected finite bounds, got {start} to {end} by {step}")
-    if not step or (end < start if step > 0 else end > start):
-        raise RuntimeError(f"arange: expected a step from {start} towards {end}, got {step}")
-    count = -((start - end) // step) if whole else (end - start) / step
-    if not count < 1 << 62:
-        raise RuntimeError(f"arange: expected a count that fits 64 bits, got {count}")
-    if dtype is None:
-        dtype = INT64 if whole else get_default_dtype()
-    elif dtype is dtypes["bool"]:
-        raise NotImplementedError("arange: expected a numeric dtype, got c10.bool")
-    elif dtype is INT64:
-        start, step = int(start), int(step)  # as PyTorch does
-    return ops.empty.apply(((ceil(count),), dtype, device, None, False)), start, step
+FLOAT64 = dtypes["float64"]
 
 
 def _spaced(start: float, end: float, steps: int, device: Device | None, op: str) -> Tensor:

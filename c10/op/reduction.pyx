@@ -9,7 +9,7 @@ from c10.guts.geometry cimport Geometry, int_tuple
 from c10.guts.iter_args cimport IterArgs, items_of, next_arg
 from c10.guts.overlap cimport may_overlap
 from c10.guts.tensor_impl cimport dim_of, same_sizes, shape_of, sizes_of, sizes_ref
-from c10.op.dispatch cimport args_tuple, tensors_in
+from c10.op.dispatch cimport args_tuple, kernel_for, tensors_in
 from c10.op.registry cimport allocate, backend_of
 from c10.op.shapes cimport check_dim_count, dim_mask, wrap_dim
 from c10.op.writing cimport begin_write
@@ -81,7 +81,7 @@ cdef class Reduction(Op):
         cdef Plan plan
         cdef Tensor input = <Tensor>args[0], second = None
         make_plan(self, args, &plan)
-        kernel = self.kernel_for(input.impl.type_id)
+        kernel = kernel_for(self, input.impl.type_id)
         if kernel is None:
             return run_definition(self, &plan)
         if out is not None and can_write(self, &plan, out.impl):

@@ -244,6 +244,7 @@ def subscript(input: Tensor, key) -> Tensor:
             take_one(&geometry, dim, PyNumber_AsSsize_t(item, IndexError), "index")
     return view_of(input, &geometry, "index")
 
+
 cdef Op subscript_op = subscript
 cdef slice EVERYTHING = slice(None)
 

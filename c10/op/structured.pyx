@@ -7,7 +7,7 @@ from c10.guts.array_ref cimport equals
 from c10.guts.iter_args cimport IterArgs, items_of, iter_args, next_arg
 from c10.guts.overlap cimport may_overlap
 from c10.guts.tensor_impl cimport TensorImpl, dim_of, same_sizes, strides_ref
-from c10.op.dispatch cimport Op, begin_writes
+from c10.op.dispatch cimport Op, begin_writes, kernel_for
 from c10.op.registry cimport backend_of
 from c10.op.writing cimport begin_write
 
@@ -35,7 +35,7 @@ cdef class Structured(Op):
             return ruling
         cdef TensorImpl result = first_result(self, <tuple>ruling)
         cdef tuple launch = on_one_device(self, <tuple>ruling, result)
-        kernel = self.kernel_for(result.type_id)
+        kernel = kernel_for(self, result.type_id)
         if kernel is None:
             return run_definition(self, launch)
 

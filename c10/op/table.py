@@ -103,9 +103,13 @@ def result_type_named(name: str, fields: tuple[str, ...]) -> type:
     from collections import namedtuple
 
     if name not in _result_types:
-        made: Any = namedtuple(name, fields, module="c10.return_types")  # type: ignore[misc]
-        made.__reduce__ = lambda results: (_restore_results, (name, fields, tuple(results)))
-        _result_types[name] = made
+        base = namedtuple(name, fields)  # type: ignore[misc]
+        members = {
+            "__slots__": (),
+            "__module__": "c10.return_types",
+            "__reduce__": lambda results: (_restore_results, (name, fields, tuple(results))),
+        }
+        _result_types[name] = type(name, (base,), members)
     return _result_types[name]
 
 

@@ -4,7 +4,7 @@ from cpython.object cimport PyObject
 from libc.stdint cimport int64_t, uint64_t
 
 from c10._tensor cimport defined_impl
-from c10.guts.dtype cimport dtype, itemsize
+from c10.guts.dtype cimport dtype as dtype_object, itemsize
 from c10.guts.geometry cimport count_elements, insert_dim, remove_dim, set_dense_strides
 from c10.guts.hold cimport check_not_held
 from c10.guts.tensor_impl cimport dim_of, load_geometry, same_window, set_window, shape_of
@@ -103,6 +103,7 @@ def view(input: Tensor, size: VarInts) -> Tensor:
         )
     return view_of(input, &geometry, "view")
 
+
 cdef Op view_op = view
 
 
@@ -114,14 +115,14 @@ def _view(input: Tensor, size: VarAny = None, *, dtype: dtype | None = None):
 
 
 cdef inline bint is_dtype(value) noexcept:
-    return isinstance(value, dtype)
+    return isinstance(value, dtype_object)
 
 
 @declare_view(forms=0, derivative=CONSTANT, sample=lambda make, n: (x := make(n, n), x.dtype))
 def view_dtype(input: Tensor, dtype: dtype) -> Tensor:
     """The same bytes as another dtype."""
     cdef Geometry geometry
-    cdef int i, old = itemsize(input.impl.dtype), new = itemsize(dtype.code)
+    cdef int i, old = itemsize(input.impl.dtype), new = itemsize((<dtype_object?>dtype).code)
     load_geometry(&geometry, input.impl)
     cdef int last = geometry.dim - 1
     if old != new:
@@ -136,7 +137,7 @@ def view_dtype(input: Tensor, dtype: dtype) -> Tensor:
                 f"shape {shape_of(input.impl)} and strides {input.stride()} of {input.dtype}"
             )
         geometry.offset = geometry.offset * old // new
-    return wrap(new_alias(input.impl, dtype.code, &geometry, "view"))
+    return wrap(new_alias(input.impl, (<dtype_object?>dtype).code, &geometry, "view"))
 
 
 cdef Tensor reshaped(Tensor input, tuple shape, str op):
@@ -247,6 +248,7 @@ def t(input: Tensor) -> Tensor:
     if dim_of(input.impl) > 2:
         raise RuntimeError(f"t: expected at most 2 dimensions, got {dim_of(input.impl)}")
     return swapped(input, 0, -1, "t")
+
 
 cdef Op t_op = t
 

@@ -3,7 +3,7 @@
 from libc.stdint cimport int64_t
 
 from c10.backend.base cimport Backend
-from c10.cpu.storage cimport new_storage
+from c10.cpu.storage cimport new_storage as new_cpu_storage
 from c10.cpu.tensor_impl cimport CPUTensorImpl
 from c10.guts.storage cimport Storage
 
@@ -12,7 +12,7 @@ from c10.guts.type_id import TypeId
 
 cdef class CPUBackend(Backend):
     cdef Storage new_storage(self, int64_t nbytes, bint defer):
-        return new_storage(nbytes, defer)
+        return new_cpu_storage(nbytes, defer)
 
 
 cpu = CPUBackend("cpu", type_id=TypeId.CPUTensor, impl_type=CPUTensorImpl)

@@ -144,7 +144,8 @@ cdef int solve_one(const Batch* batch, const Matrix* m) noexcept nogil:
 
 cdef void solve_some(const Batch* batch, const Matrix* m, int count, int* infos) noexcept nogil:
     cdef Problem problem = Problem(
-        SOLVE, <Form>batch.option, batch.dtype, batch.n, batch.k, count, m, m + 1, m + 2, NULL, infos
+        SOLVE, <Form>batch.option, batch.dtype, batch.n, batch.k, count,
+        m, m + 1, m + 2, NULL, infos,
     )
     eliminate_small(&problem)
 
@@ -173,6 +174,7 @@ cdef int solve(Tensor out, Tensor a, Tensor b, Form form, bint lower, str op) ex
         matrix = &batch.operands[0]
         reverse(batch.dtype, &matrix.column, &matrix.data, batch.n)
     return run(&batch, op or "linalg", None if op is None else SINGULAR)
+
 
 cdef str SINGULAR = "expected an invertible matrix, got a singular one: pivot {} is zero"
 
@@ -304,6 +306,7 @@ def eigh(out, Tensor a not None):
     if type(out) is tuple:
         set_operand(&batch, 2, out[1])
     run(&batch, "linalg.eigh", UNCONVERGED)
+
 
 cdef str UNCONVERGED = "the algorithm failed to converge, with code {}"
 kernel("linalg_eigh")(eigh)
