@@ -3,6 +3,7 @@
 import compileall
 import os
 import platform
+import sys
 from pathlib import Path
 
 import numpy
@@ -21,7 +22,7 @@ FLAGS += ["-fvisibility=hidden", "-fno-strict-aliasing", "-Wno-unreachable-code"
 # Cython's inline functions look large to GCC, and a struct passed to one that is called stalls.
 FLAGS += ["-fno-plt", "-finline-limit=500"]
 SANITIZERS = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-O1", "-g1"] * SANITIZE
-STRIP = ["-Wl,-x"]
+STRIP = [] if "--inplace" in sys.argv else ["-Wl,-x"]  # a profiler wants the names
 VARIANTS = {"default": []}
 if platform.machine() in ("x86_64", "AMD64"):
     VARIANTS = {

@@ -81,7 +81,7 @@ def layer_backward_rule(
     results = (allocate_like(input.impl, input.impl.dtype, op),)
     if of_parameters:
         like = input.impl if weight is None else weight.impl
-        if like.dense_id != input.impl.dense_id:
+        if like.dense_id != input.impl.dense_id and weight.device != input.device:
             raise RuntimeError(f"{op}: expected a weight on {input.device}, got {weight.device}")
         results += (allocate_shape(like, shape, op), allocate_shape(like, shape, op))
     return results, grad, input, len(shape), weight, eps, centered, of_parameters
