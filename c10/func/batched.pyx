@@ -22,7 +22,7 @@ from c10.guts.tensor_impl cimport TensorImpl, dim_of, load_geometry, new_impl
 from c10.op.dispatch cimport Op
 from c10.op.pointwise cimport Pointwise
 from c10.op.registry cimport BackendBase, backend_of
-from c10.op.shapes cimport check_dim_count
+from c10.op.shapes cimport check_dim_count, wrap_dim
 from c10.op.state cimport Mode
 from c10.op.writing cimport begin_write
 
@@ -31,6 +31,7 @@ from c10.op.state import active_modes
 from c10.op.table import ops
 
 cdef Op draw_op = ops.draw
+cdef set DIMENSIONS = {"dim", "dim0", "dim1", "dim2", "dims", "dimension"}
 cdef list idle_levels = []
 cdef int levels_made = 0
 cdef int levels_open = 0
@@ -114,9 +115,18 @@ cdef class Level(BackendBase):
 
     def physical(self, Tensor tensor not None) -> Tensor:
         """A tensor's whole batch. One that is not batched is the same in every example."""
-        if is_batched(self, tensor):
-            return physical(self, tensor)
-        return tensor.expand(self.size, *tensor.shape)
+        return whole_of(self, tensor)
+
+    def whole(self, value):
+        """`physical` of a tensor, or of each in nested tuples."""
+        return whole_of(self, value)
+
+    def past_the_batch(self, Op op not None, tuple args not None, int count) -> tuple:
+        """Arguments for whole batches, from those for examples of `count` dimensions."""
+        return tuple([
+            shifted(arg, count, op.name) if name in DIMENSIONS else whole_of(self, arg)
+            for name, arg in zip(op.signature.names, args)
+        ])
 
     def aligned(self, value, int dim):
         """An operand as it broadcasts against physical tensors of `dim` + 1 dimensions."""
@@ -166,6 +176,21 @@ def level_of(Tensor tensor not None):
     """The innermost level at which a tensor is batched, or None."""
     backend = backend_of(tensor.impl)
     return backend if type(backend) is Level else None
+
+
+cpdef object shifted(dim, int count, str op):
+    """A dimension of an example, or a tuple of them, as one of the batch."""
+    if isinstance(dim, tuple):
+        return tuple([wrap_dim(item, count, op) + 1 for item in dim])
+    return wrap_dim(dim, count, op) + 1
+
+
+cdef object whole_of(Level level, value):
+    if is_batched(level, value):
+        return physical(level, <Tensor>value)
+    if isinstance(value, Tensor):
+        return value.expand(level.size, *value.shape)
+    return tuple([whole_of(level, item) for item in value]) if type(value) is tuple else value
 
 
 cdef object run_unseen(Op op, tuple args):

@@ -12,19 +12,18 @@ from typing import Any
 
 from c10._tensor import Tensor
 from c10.autograd import is_grad_enabled
-from c10.func.batched import Level
+from c10.func.batched import Level, shifted
 from c10.func.tree import map_tree
 from c10.op.dispatch import Op
 from c10.op.formats import contiguous_format
 from c10.op.reduction import Linewise, Reduction
-from c10.op.shapes import broadcast_shapes, wrap_dim
+from c10.op.shapes import broadcast_shapes
 from c10.op.table import ops
 
 Args = tuple[Any, ...]
 Rule = Callable[[Level, Op, Args], Any]
 
 _rules: dict[str, Rule] = {}
-_DIMENSIONS = {"dim", "dim0", "dim1", "dim2", "dims", "dimension"}
 
 
 def _serves(names: str) -> Callable[[Rule], Rule]:
@@ -67,29 +66,10 @@ def _definition(level: Level, op: Op, args: Args) -> Any:
     return op.apply_definition(args)
 
 
-def _whole(level: Level, value: Any) -> Any:
-    if isinstance(value, tuple):
-        return tuple(_whole(level, item) for item in value)
-    return level.physical(value) if isinstance(value, Tensor) else value
-
-
 @_serves("tril triu constant_pad_nd detach untracked view_dtype within")
 def _leading(level: Level, op: Op, args: Args) -> Any:
     """For ops that treat leading dimensions as a batch already."""
-    return level.batched(op.apply(_whole(level, args)))
-
-
-def _shifted(dim: Any, count: int, op: Op) -> Any:
-    if isinstance(dim, tuple):
-        return tuple(wrap_dim(item, count, op.name) + 1 for item in dim)
-    return wrap_dim(dim, count, op.name) + 1
-
-
-def _past_the_batch(level: Level, op: Op, args: Args, count: int) -> Args:
-    return tuple(
-        _shifted(arg, count, op) if name in _DIMENSIONS else _whole(level, arg)
-        for name, arg in zip(op.signature.names, args, strict=True)
-    )
+    return level.batched(op.apply(level.whole(args)))
 
 
 @_serves("cat stack flip gather scatter scatter_add scatter_combine")
@@ -98,7 +78,7 @@ def _along_dimensions(level: Level, op: Op, args: Args) -> Any:
     count = tensors[0].ndim
     if op is not ops.stack and (not count or any(tensor.ndim != count for tensor in tensors)):
         return _definition(level, op, args)
-    return level.batched(op.apply(_past_the_batch(level, op, args, count + (op is ops.stack))))
+    return level.batched(op.apply(level.past_the_batch(op, args, count + (op is ops.stack))))
 
 
 def _reduction(level: Level, op: Op, args: Args) -> Any:
@@ -109,14 +89,14 @@ def _reduction(level: Level, op: Op, args: Args) -> Any:
     if at < 0 or (args[at] is None and isinstance(op, Linewise)):
         return _definition(level, op, args)
     dim = args[at]
-    whole = list(_whole(level, args))
+    whole = list(level.whole(args))
     if dim is None and op.signature.annotations[at].startswith("int"):
         whole[0], whole[at] = whole[0].flatten(1), 1
         keepdim = op.keepdim_index >= 0 and args[op.keepdim_index]
         return level.batched(op.apply(tuple(whole)).view(level.size, *[1] * count * keepdim))
     if dim is None or (dim == () and op not in (ops.any, ops.all)):
         dim = tuple(range(count))
-    whole[at] = _shifted(dim, count, op)
+    whole[at] = shifted(dim, count, op.name)
     return level.batched(op.apply(tuple(whole)))
 
 
@@ -125,7 +105,7 @@ def _reduction(level: Level, op: Op, args: Args) -> Any:
 
 def _strided_view(level: Level, op: Op, args: Args) -> Any:
     """Any view at all, as the same window on the physical tensor."""
-    return level.view(op, args, lambda views: _whole(level, views))
+    return level.view(op, args, lambda views: level.whole(views))
 
 
 @_serves("view squeeze unsqueeze")
@@ -150,8 +130,8 @@ def _view_along_dimensions(level: Level, op: Op, args: Args) -> Any:
         if op is ops.t:
             return level.physical(args[0]).transpose(min(count, 1), -1)
         if not count:
-            return _whole(level, views)
-        whole = _past_the_batch(level, op, args, count)
+            return level.whole(views)
+        whole = level.past_the_batch(op, args, count)
         return whole[0].permute(0, *whole[1]) if op is ops.permute else op.apply(whole)
 
     return level.view(op, args, physical_views)
