@@ -6,12 +6,18 @@ from c10.guts.tensor_impl cimport TensorImpl, dim_of, sizes_of
 from c10.op.cpu.loops.windows cimport Axis
 
 
+cdef inline int64_t along(pair, int index) except? -1:
+    down, across = pair
+    return across if index else down
+
+
 cdef inline Axis load_axis(
-    TensorImpl planes, TensorImpl results, int index, int64_t kernel, strides, paddings, dilations
+    TensorImpl planes, TensorImpl results, int index, kernels, strides, paddings, dilations
 ) except *:
     """Down (0) or across (1) tensors of at least two dimensions. The loops are safe for any Axis
     that passes this check."""
-    cdef int64_t stride = strides[index], padding = paddings[index], dilation = dilations[index]
+    cdef int64_t kernel = along(kernels, index), stride = along(strides, index)
+    cdef int64_t padding = along(paddings, index), dilation = along(dilations, index)
     cdef int64_t size = sizes_of(planes)[dim_of(planes) - 2 + index]
     cdef int64_t windows = sizes_of(results)[dim_of(results) - 2 + index]
     if (

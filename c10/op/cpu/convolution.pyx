@@ -288,9 +288,9 @@ cdef int describe(Job* job, list operands, int64_t groups, stride, padding, dila
     job.batch, job.groups, job.outputs = sizes_of(image)[0], groups, sizes_of(weight)[0] // groups
     job.depth, job.failed = weight.numel // sizes_of(weight)[0], False
     job.patches.dtype, job.patches.channels = <DType>image.dtype, sizes_of(weight)[1]
-    cdef const int64_t* kernel_size = sizes_of(weight) + 2
-    job.patches.down = load_axis(image, response, 0, kernel_size[0], stride, padding, dilation)
-    job.patches.across = load_axis(image, response, 1, kernel_size[1], stride, padding, dilation)
+    kernel_size = sizes_of(weight)[2], sizes_of(weight)[3]
+    job.patches.down = load_axis(image, response, 0, kernel_size, stride, padding, dilation)
+    job.patches.across = load_axis(image, response, 1, kernel_size, stride, padding, dilation)
     job.pointwise = is_pointwise(job.patches.down) and is_pointwise(job.patches.across)
     cut_tiles(job)
     return 0

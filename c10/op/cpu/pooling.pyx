@@ -110,8 +110,8 @@ cdef int run(
     else:
         planes, pooled = dense(planes, dtype, "pool"), result
     begin(&job, planes, pooled)
-    cdef Axis down = load_axis(planes, pooled, 0, size[0], stride, padding, dilation)
-    cdef Axis across = load_axis(planes, pooled, 1, size[1], stride, padding, dilation)
+    cdef Axis down = load_axis(planes, pooled, 0, size, stride, padding, dilation)
+    cdef Axis across = load_axis(planes, pooled, 1, size, stride, padding, dilation)
     cdef Storage extents = new_storage((down.windows + across.windows) * sizeof(Extent), False)
     job.pooling.form, job.pooling.down, job.pooling.across = form, down, across
     job.pooling.rows = <Extent*>extents.data
