@@ -44,6 +44,7 @@ class Tensor:
     def addmv_(self, mat: Tensor, vec: Tensor, *, beta: Tensor | _float = ..., alpha: Tensor | _float = ...) -> Tensor: '`addmv`, in place.'
     def addr(self, vec1: Tensor, vec2: Tensor, *, beta: Tensor | _float = ..., alpha: Tensor | _float = ...) -> Tensor: '`beta * input + alpha * outer(vec1, vec2)`.'
     def addr_(self, vec1: Tensor, vec2: Tensor, *, beta: Tensor | _float = ..., alpha: Tensor | _float = ...) -> Tensor: '`addr`, in place.'
+    def adjoint(self) -> Tensor: 'The transpose of each matrix.'
     def all(self, dim: _Index | _Sequence[_Index] | None = ..., keepdim: _bool = ...) -> Tensor: 'Whether every element over `dim`, or of the whole tensor, is nonzero.'
     def allclose(self, other: Tensor, rtol: Tensor | _float = ..., atol: Tensor | _float = ..., equal_nan: _bool = ...) -> _bool: 'Whether `isclose` holds everywhere.'
     def amax(self, dim: _Index | _Sequence[_Index] | None = ..., keepdim: _bool = ...) -> Tensor: 'The largest element over `dim`, or of the whole tensor. Ties share the gradient.'
@@ -251,10 +252,11 @@ class Tensor:
     is_cuda: _bool
     def is_floating_point(self) -> _bool: ...
     def is_inference(self) -> _bool: ...
-    is_leaf: _Any
+    is_leaf: _bool
     is_meta: _bool
     is_nested: _Any
     def is_nonzero(self) -> _bool: 'Whether a tensor of one element is true.'
+    def is_pinned(self) -> _bool: 'Whether its memory is locked for a device to read, which none is.'
     is_quantized: _Any
     def is_same_size(self, other: Tensor) -> _bool: 'Whether the shapes are equal.'
     def is_set_to(self, tensor: Tensor) -> _bool: 'Whether both are the same window on the same storage.'
@@ -331,6 +333,7 @@ class Tensor:
     def mode(self, dim: _Index = ..., keepdim: _bool = ...) -> _mode_results: 'The least of the commonest elements along `dim`, and its last position.'
     def moveaxis(self, source: _Index | _Sequence[_Index], destination: _Index | _Sequence[_Index]) -> Tensor: 'Move dimensions to new places, keeping the order of the others.'
     def movedim(self, source: _Index | _Sequence[_Index], destination: _Index | _Sequence[_Index]) -> Tensor: 'Move dimensions to new places, keeping the order of the others.'
+    def msort(self) -> Tensor: 'The tensor sorted along its first dimension.'
     def mul(self, other: Tensor | _float) -> Tensor: 'The product of each pair of elements.'
     def mul_(self, other: Tensor | _float) -> Tensor: '`mul`, in place.'
     def multinomial(self, num_samples: _Index, replacement: _bool = ..., *, generator: _Any | None = ...) -> Tensor: 'For each row of weights, the indices of `num_samples` categories drawn in proportion.'

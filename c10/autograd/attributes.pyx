@@ -1,6 +1,6 @@
 """The attributes and methods that autograd gives to Tensor."""
 
-from c10._tensor cimport Tensor, defined_impl, track
+from c10._tensor cimport Tensor, defined_impl, track, wrap
 from c10.autograd.history cimport history_of
 from c10.autograd.node cimport LEAF, Node, attach, new_node, notes_of
 from c10.guts.dtype cimport is_floating
@@ -91,10 +91,28 @@ def _set_grad(Tensor tensor not None, grad=None) -> None:
         node.grad = grad
 
 
-def _grad_fn(Tensor tensor not None):
-    """The node of the op that made this tensor, or None for a leaf."""
+cdef Node maker_of(Tensor tensor):
     cdef Node node = history_of(defined_impl(tensor, "grad_fn"))
     return None if node is None or node.rule is LEAF else node
+
+
+def _grad_fn(Tensor tensor not None):
+    """The step of the backward pass for the op that made this tensor, or None for a leaf."""
+    if maker_of(tensor) is None:
+        return None
+    from c10.autograd.grad_fn import shown
+    return shown(maker_of(tensor))
+
+
+def _is_leaf(Tensor tensor not None) -> bool:
+    """Whether no recorded op made this tensor."""
+    return maker_of(tensor) is None
+
+
+def _base(Tensor tensor not None):
+    """The tensor that this one is a view of, or None."""
+    base = defined_impl(tensor, "_base").base
+    return None if base is None else wrap(base)
 
 
 def _data(Tensor tensor not None) -> Tensor:
@@ -124,7 +142,7 @@ def _set_data(Tensor tensor not None, data) -> None:
 def detach_(Tensor tensor not None) -> Tensor:
     """Cut this tensor from the graph that made it."""
     cdef TensorImpl impl = defined_impl(tensor, "detach_")
-    if _grad_fn(tensor) is None:
+    if maker_of(tensor) is None:
         return requires_grad_(tensor, False)
     announce("detach_", tensor)
     impl.autograd, impl.base = None, None
@@ -146,7 +164,7 @@ def retain_grad(Tensor tensor not None) -> None:
 
 def _retains_grad(Tensor tensor not None) -> bool:
     """Whether `retain_grad()` has been called on this tensor, which is not a leaf."""
-    cdef Node node = _grad_fn(tensor)
+    cdef Node node = maker_of(tensor)
     return node is not None and node.keeps_grad
 
 
@@ -166,7 +184,7 @@ def register_hook(Tensor tensor not None, hook):
 
 def register_post_accumulate_grad_hook(Tensor tensor not None, hook):
     """Call `hook(tensor)` whenever a backward pass has added to this leaf's `.grad`."""
-    if _grad_fn(tensor) is not None:
+    if maker_of(tensor) is not None:
         raise RuntimeError(
             "register_post_accumulate_grad_hook: expected a leaf, got another tensor"
         )
@@ -187,7 +205,8 @@ def is_inference(Tensor tensor not None) -> bool:
 install("requires_grad", property(_requires_grad, requires_grad_))
 install("grad", property(_grad, _set_grad, _set_grad))
 install("grad_fn", property(_grad_fn))
-install("is_leaf", property(lambda tensor: _grad_fn(tensor) is None, doc="Whether no op made it."))
+install("is_leaf", property(_is_leaf))
+install("_base", property(_base))
 install("retains_grad", property(_retains_grad))
 install("data", property(_data, _set_data))
 for _method in (

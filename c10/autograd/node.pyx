@@ -51,7 +51,7 @@ cdef class Output(Rule):
 
 @cython.final
 cdef class Node:
-    """A step of the backward pass, as `grad_fn` shows it."""
+    """A step of the backward pass."""
 
     def __cinit__(self):
         self.slots, self.rule, self.tracked = self.local, LEAF, True
@@ -60,30 +60,22 @@ cdef class Node:
         raise TypeError("Node: nodes come from ops on tensors that require grad")
 
     def name(self) -> str:
-        """The name of the op's derivative, such as 'MulBackward0'."""
-        return shown(self).rule.name
+        return self.rule.name
 
-    @property
-    def next_functions(self) -> tuple:
-        """For each input, its node or None, and which of that node's results it is."""
-        cdef Node edge, node = shown(self)
-        found = []
-        for i in range(node.edge_count):
-            if node.slots[i] == NULL:
-                found.append((None, 0))
-            else:
-                edge = <Node>node.slots[i]
-                found.append(
-                    (shown(edge), (<Output>edge.rule).index if shown(edge) is not edge else 0)
-                )
-        return tuple(found)
+    def of_op(self) -> Node:
+        """This node or, for one result among several, that of their op."""
+        return <Node>self.slots[0] if type(self.rule) is Output and self.edge_count else self
 
-    def __repr__(self):
-        return f"<{self.name()} object at {id(self):#x}>"
+    def edges(self) -> list:
+        """For each input, its node or None, and which of its op's results that input is."""
+        found = [
+            None if self.slots[i] == NULL else <object>self.slots[i] for i in range(self.edge_count)
+        ]
+        return [(edge, result_index(edge)) for edge in found]
 
 
-cdef Node shown(Node node):
-    return <Node>node.slots[0] if type(node.rule) is Output and node.edge_count else node
+cdef Py_ssize_t result_index(Node node) noexcept:
+    return (<Output>node.rule).index if node is not None and type(node.rule) is Output else 0
 
 
 cdef void drop_slots(Node first) noexcept:

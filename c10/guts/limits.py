@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from c10.guts.dtype import dtype, get_default_dtype
+from c10.guts.dtype import dtype, dtypes, get_default_dtype
 
 # Bits of mantissa and the largest exponent.
 _FLOATS = {"float16": (10, 15), "bfloat16": (7, 127), "float32": (23, 127), "float64": (52, 1023)}
@@ -21,7 +21,7 @@ class finfo(_Limits):
     """The limits of a floating dtype, by default the default one."""
 
     def __init__(self, type: dtype | None = None) -> None:
-        type = get_default_dtype() if type is None else type
+        type = get_default_dtype() if type is None else dtypes["float64"] if type is float else type
         if not (isinstance(type, dtype) and type.is_floating_point):
             raise TypeError(f"finfo: expected a floating dtype, got {type!r}")
         mantissa, exponent = _FLOATS[type.name]

@@ -24,7 +24,7 @@ cdef tuple EXPECTED = (
 # PyTorch takes NumPy's names for these too.
 cdef dict SYNONYMS = {
     "axis": "dim", "keepdims": "keepdim", "self": "input", "a": "input", "x": "input",
-    "x1": "input", "x2": "other",
+    "x1": "input", "x2": "other", "axis0": "dim0", "axis1": "dim1",
 }
 cdef object MISSING = object()
 # One small int where several may stand, as in `sum(0)`, takes a tuple from here.

@@ -5,6 +5,7 @@ from cpython.ref cimport Py_INCREF
 from cpython.tuple cimport PyTuple_New, PyTuple_SET_ITEM
 
 from c10._tensor cimport defined_impl
+from c10.guts.dtype cimport DTYPES
 from c10.guts.hold cimport Hold, add_to_hold, close_hold, open_hold
 from c10.guts.cpython cimport items_of
 from c10.guts.tensor_impl cimport TensorImpl
@@ -271,6 +272,8 @@ cdef object bind_and_call(Op op, PyObject** args, Py_ssize_t count, PyObject* ke
         extra |= TAKES_FACTORY_KEYWORDS
     try:
         signature.bind(&bound, args, count, keywords, op.name, extra)
+        if op.forms & FACTORY and bound.out != NULL and isinstance(<object>bound.out, Tensor):
+            default_to_dtype_of_out(&bound, signature)
         if own_parameters:
             result = finish_call(op, bound.args, bound.out)
         else:
@@ -278,6 +281,14 @@ cdef object bind_and_call(Op op, PyObject** args, Py_ssize_t count, PyObject* ke
     finally:
         unbind(&bound)
     return result.requires_grad_() if bound.requires_grad else result
+
+
+cdef int default_to_dtype_of_out(Bound* bound, Signature signature) except -1:
+    cdef int i
+    for i in range(signature.count):
+        if signature.names[i] == "dtype" and bound.args[i] == <PyObject*>None:
+            bound.args[i] = <PyObject*>DTYPES[(<Tensor>bound.out).impl.dtype]
+    return 0
 
 
 cdef object forward(Op op, tuple call, Bound* bound):

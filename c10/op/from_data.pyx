@@ -5,7 +5,9 @@ from cpython.sequence cimport PySequence_Check
 from libc.stdint cimport int64_t
 
 from c10._tensor cimport Tensor
-from c10.guts.dtype cimport default_float, dtype as dtype_object, dtype_of, is_floating, itemsize, promote
+from c10.guts.dtype cimport (
+    default_float, dtype as dtype_object, dtype_of, is_floating, itemsize, promote,
+)
 from c10.guts.geometry cimport Geometry, int_tuple
 from c10.guts.scalar cimport Scalar, real_scalar, scalar_fits, store_scalar, unpack_scalar
 from c10.guts.small_vector cimport MAX_DIMS
@@ -37,15 +39,17 @@ cdef inline bint is_python_number(value) noexcept:
 
 cdef object as_node(value):
     """Part of the data as a Python number, a sequence or a tensor."""
-    if is_python_number(value) or isinstance(value, (list, tuple, Tensor)):
+    if is_python_number(value) or isinstance(value, (list, tuple)):
         return value
+    if isinstance(value, Tensor):  # as in PyTorch, one of a single element counts as a number
+        return value.detach().view(()) if (<Tensor>value).impl.numel == 1 else value
     node = read_array(value)
     if node is None:
         node = as_number(value)
     if node is None and PySequence_Check(value) and not isinstance(value, str):
         node = value
     if node is None:
-        error = ValueError if isinstance(value, str) else TypeError
+        error = TypeError if isinstance(value, str) else RuntimeError
         raise error(f"tensor: expected numbers or sequences of them, got {type(value).__name__}")
     return node
 
@@ -87,7 +91,7 @@ cdef inline bint put_number(number, Filling* filling) except -1:
         try:
             unpack_scalar(number, &scalar)
         except OverflowError:
-            raise OverflowError(
+            raise ValueError(
                 "tensor: expected integers that fit 64 bits, got a larger"
             ) from None
         if not scalar_fits(scalar, filling.dtype):

@@ -50,6 +50,24 @@ def conj(input: Tensor) -> Tensor:
     return input
 
 
+@composite(forms=FUNCTION)
+def real(input: Tensor) -> Tensor:
+    """The real part, which is the tensor itself."""
+    return input
+
+
+@composite
+def adjoint(input: Tensor) -> Tensor:
+    """The transpose of each matrix."""
+    return input.mT
+
+
+@composite(forms=METHOD)
+def is_pinned(input: Tensor) -> bool:
+    """Whether its memory is locked for a device to read, which none is."""
+    return False
+
+
 @composite(forms=METHOD)
 def pin_memory(input: Tensor) -> Tensor:
     """The tensor itself: no backend needs its source memory locked."""
@@ -73,7 +91,7 @@ install("layout", strided)
 install("is_sparse", False)
 install("is_nested", False)
 install("is_quantized", False)
-install("real", property(conj, doc="The real part, which is the tensor itself."))
+install("real", property(real))
 install("itemsize", property(Tensor.element_size))
 install("nbytes", property(lambda tensor: tensor.numel() * tensor.element_size()))
 install("nelement", Tensor.numel)

@@ -26,6 +26,13 @@ def test_gradients_add_up_over_paths_and_over_passes():
     assert x.is_leaf and x.grad_fn is None and y.grad is None and y.grad_fn.name() == "MulBackward0"
 
 
+def test_the_graph_can_be_walked():
+    first, second = leaf(1.0, 2.0).unbind()
+    product = (second * 3).grad_fn
+    assert type(product).__name__ == "MulBackward0" and first.grad_fn is second.grad_fn
+    assert product.next_functions == ((first.grad_fn, 1), (None, 0))
+
+
 def test_gradients_never_share_memory():
     a, b, seed = leaf(1.0), leaf(1.0), c10.ones(1, dtype=c10.float64)
     for _ in range(2):

@@ -48,6 +48,7 @@ def test_linspace_hits_both_ends():
         ([True, 2], c10.int64, [1, 2]),
         ([[1, 2], (3, 4.5)], c10.float32, [[1, 2], [3, 4.5]]),
         ([[], []], c10.float32, [[], []]),
+        ([[np.True_, 2]], c10.int64, [[1, 2]]),
         (range(3), c10.int64, [0, 1, 2]),
         (collections.deque([1.0]), c10.float32, [1]),
         ([np.float64(0.1), 1], c10.float64, [0.1, 1]),
@@ -66,6 +67,16 @@ def test_tensor_copies_and_as_tensor_shares():
     assert shared is source and [copy.tolist() for copy in copies] == [[0, 0]] * 2
 
 
+def test_tensors_of_one_element_count_as_numbers():
+    assert c10.tensor([c10.ones(1), c10.ones(1, 1), 2]).tolist() == [1, 1, 2]
+    assert c10.tensor([np.ones(1)] * 2).shape == (2, 1)
+
+
+def test_a_factory_takes_the_dtype_of_out():
+    assert c10.zeros(2, out=c10.ones(3, dtype=c10.int8)).tolist() == [0, 0]
+    assert c10.linspace(0, 0.1, 2, out=c10.ones(2, dtype=c10.float64)).tolist() == [0, 0.1]
+
+
 def endless():
     data = []
     data.append(data)
@@ -79,8 +90,8 @@ def endless():
         (lambda: c10.tensor([1, [2]]), ValueError),
         (lambda: c10.tensor([[1], 2]), ValueError),
         (lambda: c10.tensor(endless()), ValueError),
-        (lambda: c10.tensor(["1"]), ValueError),
-        (lambda: c10.tensor([None]), TypeError),
+        (lambda: c10.tensor("1"), TypeError),
+        (lambda: c10.tensor([None]), RuntimeError),
         (lambda: c10.tensor([300], dtype=c10.uint8), RuntimeError),
         (lambda: c10.tensor([[[0] * 10**5] * 10**5] * 10**5), (MemoryError, RuntimeError)),
         (lambda: c10.full((1,), float("nan"), dtype=c10.int32), RuntimeError),
