@@ -178,8 +178,14 @@ def _declare_triangle_indices(name: str) -> None:
     def indices(
         row: int, col: int, offset: int = 0, *, dtype: dtype = INT64, device: Device | None = None
     ) -> Tensor:
-        ones = ops.ones((row, col), dtype=dtypes["bool"], device=device)
-        return getattr(ones, name)(offset).nonzero().T.contiguous().to(dtype)
+        if min(row, col) < 0:
+            raise RuntimeError(f"{name}_indices: expected sizes of zero or more, got {(row, col)}")
+        shift = max(-row, min(offset, col)) + (name == "tril")
+        edges = (ops.arange(row, device=device) + shift).clamp(0, col)
+        counts, ends = (edges, edges) if name == "tril" else (col - edges, col)
+        rows = _repeated_positions(counts, None)
+        columns = ops.arange(len(rows), device=device) + (ends - counts.cumsum(0))[rows]
+        return ops.stack((rows, columns)).to(dtype)
 
     composite(
         indices,

@@ -20,10 +20,12 @@ def _need_dtype(tensor: Tensor, wanted: object, role: str, op: str) -> None:
 def one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
     """For each class index, a row of zeros with a one there. By default the last class is seen."""
     _need_dtype(tensor, INT64, "classes", "one_hot")
-    if num_classes <= 0 and not tensor.numel():
+    if num_classes == -1 and not tensor.numel():
         raise RuntimeError("one_hot: expected a number of classes for an empty tensor, got none")
     if num_classes == -1:
         num_classes = tensor.max().item() + 1
+    if num_classes <= 0:
+        raise RuntimeError(f"one_hot: expected a positive number of classes, got {num_classes}")
     return tensor.new_zeros((*tensor.shape, num_classes)).scatter_(-1, tensor.unsqueeze(-1), 1)
 
 

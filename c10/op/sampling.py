@@ -241,7 +241,7 @@ def standard_gamma(concentration: Tensor, generator: Generator | None = None) ->
     d = alpha + small - 1 / 3
     c = (9 * d).rsqrt()
     values, pending = ops.full_like(alpha, nan), (alpha >= 0) & (alpha < inf)
-    while pending.any():
+    while not pending.is_meta and pending.any():
         x = draw_like(alpha, "normal", 0.0, 1.0, generator)
         v = (1 + c * x) ** 3
         wait = draw_like(alpha, "exponential", 1.0, 0.0, generator)

@@ -117,6 +117,8 @@ def test_blocks_products_and_pixels():
     pairs = c10.cartesian_prod(c10.tensor([1, 2]), c10.tensor([3, 4]))
     assert pairs.tolist() == [[1, 3], [1, 4], [2, 3], [2, 4]]
     same(c10.triu_indices(3, 5, 1), np.array(np.triu_indices(3, 1, 5)))
+    same(c10.tril_indices(5, 3, -1), np.array(np.tril_indices(5, -1, 3)))
+    assert c10.tril_indices(10**6, 10**6, 1 - 10**6).tolist() == [[10**6 - 1], [0]]
     tall = np.zeros((7, 2), "f4")
     np.fill_diagonal(tall, 5, wrap=True)
     same(c10.zeros(7, 2).fill_diagonal_(5, wrap=True), tall)

@@ -387,6 +387,12 @@ cdef void move_box_words(
             move_rows(dst, to[down], src, step[down], rows, columns, True)
         elif to[0] == 1 and step[0] == 1 and 1 < columns < 256:
             move_rows(dst, to[down], src, step[down], rows, columns, False)
+        elif to[0] == 1 and step[0] == 1 and columns > 1:
+            for i in range(rows):
+                copy_bytes(
+                    <char*>(dst + i * to[down]), <char*>(src + i * step[down]),
+                    columns * sizeof(word),
+                )
         elif to[0] == 1 and step[down] == 1:
             transpose_words(dst, to[down], src, step[0], rows, columns)
         elif columns < 16 and columns < rows:

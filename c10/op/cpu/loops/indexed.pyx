@@ -268,7 +268,8 @@ cdef void divide(Plan* plan, int64_t wanted) noexcept nogil:
     cdef IndexedCopy* job = plan.job
     cdef int64_t pieces
     cdef int d
-    for d in range(job.dim):
+    # Rows stay whole if there are enough of them to go round.
+    for d in range(job.dim - (job.axes[job.dim - 3].size >= 64)):
         if is_free(job, &job.axes[d]) and plan.chunks < min(wanted, 8):
             # Threads that write close together would fight over cache lines.
             pieces = magnitude(job.axes[d].steps[PLAIN if job.action == Action.READ else INDEXED])
