@@ -111,7 +111,7 @@ def test_gathers_and_scatters(shape, dtype, threads):
             same(actual, expected)
 
 
-@pytest.mark.parametrize("width", [1, 24, 700])
+@pytest.mark.parametrize("width", [1, 24, 700, 9000])
 def test_sums_happen_in_the_order_of_the_indices(width, threads):
     rng = np.random.default_rng(0)
     rows = 200_000 // width

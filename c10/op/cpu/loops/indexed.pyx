@@ -29,7 +29,7 @@ cdef struct Plan:
 
 
 cdef void move_rows(const Rows* rows, Action action, int dtype) noexcept nogil:
-    move(rows[0], action, dtype)
+    move(rows, action, dtype)
 
 
 cdef inline bint add_offsets(
@@ -278,7 +278,7 @@ cdef void divide(Plan* plan, int64_t wanted) noexcept nogil:
                 plan.split, plan.chunks = d, min(pieces, wanted)
     # Otherwise every thread reads all the indices and writes only the rows that it owns. Each
     # element still gets its writes in order, so here the chunks may follow the thread count.
-    if plan.chunks == 1 < wanted and job.axes[job.dim - 1].size >= 16:
+    if plan.chunks == 1 < wanted and job.axes[job.dim - 1].size >= 128 and thread_count() > 1:
         plan.by_owner, plan.chunks = True, min(wanted, min(thread_count(), 8))
 
 

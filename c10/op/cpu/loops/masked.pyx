@@ -113,7 +113,7 @@ cdef void visit_chunk(void* context, int64_t chunk) noexcept nogil:
         else:
             for i in range(rows.count):
                 positions[i] *= step
-            copy_rows(rows, True, 1)
+            copy_rows(&rows, True, 1)
         rows.plain += rows.count * rows.step
         left -= rows.count
         start += TILE

@@ -36,7 +36,8 @@ cdef struct Rows:
     int64_t plain_step
 
 
-cdef inline void copy_words(Rows rows, bint reading, word item) noexcept nogil:
+cdef inline void copy_words(const Rows* given, bint reading, word item) noexcept nogil:
+    cdef Rows rows = given[0]  # which the stores can't be suspected of changing
     cdef int i
     if reading:
         for i in range(rows.count):
@@ -90,7 +91,7 @@ cdef inline void copy_strided(
             (<word*>(into + i * into_step))[0] = (<const word*>(source + i * step))[0]
 
 
-cdef inline void copy_rows(Rows rows, bint reading, int size) noexcept nogil:
+cdef inline void copy_rows(const Rows* rows, bint reading, int size) noexcept nogil:
     cdef bint dense = rows.length == 1 or rows.indexed_step == rows.plain_step == size
     cdef int64_t row_bytes = rows.length * size
     if dense and row_bytes == 4:
@@ -105,7 +106,10 @@ cdef inline void copy_rows(Rows rows, bint reading, int size) noexcept nogil:
         copy_long_rows(rows, reading, size, dense)
 
 
-cdef inline void copy_long_rows(Rows rows, bint reading, int size, bint dense) noexcept nogil:
+cdef inline void copy_long_rows(
+    const Rows* given, bint reading, int size, bint dense
+) noexcept nogil:
+    cdef Rows rows = given[0]
     cdef int64_t into_step = rows.plain_step if reading else rows.indexed_step
     cdef int64_t step = rows.indexed_step if reading else rows.plain_step
     cdef char* into
@@ -139,7 +143,8 @@ cdef inline number combined(Action action, number a, number b) noexcept nogil:
         return extreme
 
 
-cdef inline void combine_rows(Rows rows, Action action, number* into) noexcept nogil:
+cdef inline void combine_rows(const Rows* given, Action action, number* into) noexcept nogil:
+    cdef Rows rows = given[0]
     cdef const number* source
     cdef int64_t j, _
     cdef int i
@@ -161,7 +166,7 @@ cdef inline void combine_rows(Rows rows, Action action, number* into) noexcept n
             source = <const number*>(<const char*>source + rows.plain_step)
 
 
-cdef inline void move(Rows rows, Action action, int dtype) noexcept nogil:
+cdef inline void move(const Rows* rows, Action action, int dtype) noexcept nogil:
     if action == READ or action == WRITE:
         copy_rows(rows, action == READ, itemsize(dtype))
     elif dtype == DType.FLOAT32:
