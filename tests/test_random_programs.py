@@ -109,11 +109,10 @@ class Program:
         for _ in range(rng.randint(3, 50)):
             function, count = choose_op(rng, smooth)
             picks = [max(len(pool) - 1 - int(rng.expovariate(0.4)), 0) for _ in range(count)]
-            sizes = [pool[at].numel() for at in picks]
             try:
-                if np.prod(sizes, dtype=float) > 1e6 and len({pool[at].shape for at in picks}) > 1:
-                    if np.prod(c10.broadcast_shapes(*(pool[at].shape for at in picks))) > 1e5:
-                        continue
+                shapes = [pool[at].shape for at in picks]
+                if sum(map(np.prod, shapes)) > 1000 and np.prod(np.broadcast_shapes(*shapes)) > 1e5:
+                    continue
                 result = function(*(pool[at] for at in picks))
             except (RuntimeError, IndexError, TypeError, ValueError):
                 continue

@@ -1,10 +1,14 @@
 """The meta backend, whose tensors have shapes and dtypes but no data."""
 
 cimport cython
+from cpython.object cimport PyObject
 from libc.stdint cimport int64_t
 
 from c10.backend.base cimport Backend
 from c10.guts.storage cimport Storage
+from c10.guts.tensor_impl cimport TensorImpl
+from c10.op.pointwise cimport Pointwise, PointwiseKernel
+from c10.op.reduction cimport Call, Reduction, ReductionKernel
 
 
 @cython.final
@@ -33,6 +37,20 @@ def _do_nothing(*args) -> None:
     """The op's rule has made the result already."""
 
 
+cdef class NoPointwiseWork(PointwiseKernel):
+    """Unlike a function, it is given its operands as they came, which costs nothing."""
+
+    cdef bint launch(self, TensorImpl out, PyObject** operands, int count, int compute) except -1:
+        return True
+
+
+cdef class NoReductionWork(ReductionKernel):
+    cdef bint launch(
+        self, TensorImpl first, TensorImpl second, TensorImpl input, Call* call
+    ) except -1:
+        return True
+
+
 cdef class MetaBackend(Backend):
     cdef Storage new_storage(self, int64_t nbytes, bint defer):
         cdef MetaStorage storage = MetaStorage.__new__(MetaStorage)
@@ -45,6 +63,10 @@ cdef class MetaBackend(Backend):
                 f"{op.name}: expected data, on which its result's shape depends, got a meta tensor"
             )
 
+        if isinstance(op, Pointwise) or op.name == "copy_":
+            return NoPointwiseWork()
+        if isinstance(op, Reduction):
+            return NoReductionWork()
         return refuse if op.dynamic else _do_nothing
 
 

@@ -33,7 +33,7 @@ class Interpreter:
             self.dying[at].append(value)
 
     def run(self, inputs: Sequence[Tensor], may_record: bool = True) -> list[Tensor]:
-        """Each node runs in the grad mode that it was recorded in, or without if not `may_record`."""
+        """Each node runs in the grad mode that it was recorded in, if `may_record`."""
         tensors = _Tensors(zip(self.graph.inputs, inputs, strict=True))
         mode = outer = is_grad_enabled()
         try:

@@ -44,7 +44,8 @@ cdef class Window:
         assign(&self.sizes, array_ref(geometry.sizes, geometry.dim))
         assign(&self.strides, array_ref(geometry.strides, geometry.dim))
         set_dense_strides(&geometry)
-        self.is_dense = equals(as_array_ref(&self.strides), array_ref(geometry.strides, geometry.dim))
+        dense = array_ref(geometry.strides, geometry.dim)
+        self.is_dense = equals(as_array_ref(&self.strides), dense)
         self.place, self.is_root, self.lane = Place(slot, offset), is_root, value.lane
         self.dtype = (<dtype_object?>value.dtype).code
         self.backend = find_backend(value.buffer.device)
@@ -81,7 +82,9 @@ cdef class Window:
     cdef Tensor allocate(self):
         cdef Geometry geometry
         if self.is_dense:
-            return allocate_dense(self.backend, self.dtype, elements(&self.sizes), self.sizes.size, "plan")
+            return allocate_dense(
+                self.backend, self.dtype, elements(&self.sizes), self.sizes.size, "plan"
+            )
         self.load(&geometry)
         return wrap(allocate_strided(self.backend, self.dtype, &geometry, False, "plan"))
 

@@ -82,7 +82,7 @@ class _Assembly:
             return [Call(node, self.window)]
         steps = [Allocate(self.window(value)) for value in own]
         steps += [BeginWrite(self.window(value)) for value in node.written if not counted(value)]
-        return steps + (self.makers[node](self.place) if node in self.makers else [])
+        return steps + ([self.makers[node](self.place)] if node in self.makers else [])
 
     def plan(self) -> Plan:
         graph, steps, begun = self.graph, [], set()

@@ -58,4 +58,4 @@ def names_in(code: CodeType) -> Names:
         elif instruction.opcode in dis.hasname:
             found["attributes"].add(instruction.argval)
     nested = tuple(constant for constant in code.co_consts if isinstance(constant, CodeType))
-    return Names(*map(frozenset, found.values()), nested)
+    return Names(nested=nested, **{kind: frozenset(names) for kind, names in found.items()})

@@ -157,7 +157,8 @@ class Differentiated:
         return [outputs[first] for first in self.firsts]
 
     def _backward(self, grads: Grads, needs: list[bool], saved: Any, states: list[bytes]) -> Grads:
-        count, tensors = len(self.saved), []
+        count = len(self.saved)
+        tensors: list[Tensor] = []
         spec = spec_of_call((grads, needs), {}, tensors)
         if is_grad_enabled() or not spec.is_usable or active_modes():
             return self._by_ops(grads, needs, saved(count), states)

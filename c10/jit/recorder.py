@@ -211,9 +211,9 @@ class Recorder:
         reads_history = names & _READS_HISTORY or any(n.name.endswith("grad_") for n in nodes)
         recording.checks_history = bool(self.tracer.ran_backward or enables_grad or reads_history)
         recording.checks_offsets = trace.needs_offsets or "storage_offset" in names
-        if not (recording.captured or recording.grad_owners):
-            if not (recording.checks_history or recording.checks_offsets):
-                return
+        checks_more = recording.checks_history or recording.checks_offsets
+        if not (recording.captured or recording.grad_owners or checks_more):
+            return
         recording.spec = spec = describe(tensors, len(self.arguments))
         for state, _ in self.entry_states if recording.checks_history else ():
             spec.add_word(state)

@@ -187,7 +187,8 @@ cdef class Replayer:
         self.credit -= cost
         if self.credit >= 0:
             return True
-        self.credit, self.rest, self.next_rest = CREDIT_AFTER_REST, self.next_rest, 2 * self.next_rest
+        self.credit, self.rest = CREDIT_AFTER_REST, self.next_rest
+        self.next_rest *= 2
         return False
 
     cdef int put_first(self, ArgumentSpec spec, Recording recording) except -1:
@@ -201,7 +202,7 @@ cdef class Replayer:
         return self.recordings.get(spec, ())
 
     def store(self, ArgumentSpec spec not None, Recording recording not None) -> None:
-        """Keep a recording, in place of the one that has gone unused longest if there is no room."""
+        """Keep a recording; if there is no room, in place of the one unused for longest."""
         cdef Recording other, oldest = None
         recording.last_used = self.hits
         if self.size >= MAX_RECORDINGS:

@@ -96,7 +96,9 @@ def _split_off_views(trace: Trace) -> tuple[list[Node], list[Value], set[Value]]
     on_buffer = [output.buffer for output in chains]
     has_gradient = any(output.requires_grad for output in chains if output not in inputs)
 
-    views, bases, differentiable = set(), {}, set()
+    views: set[Node] = set()
+    bases: dict[Value, None] = {}
+    differentiable = set()
     for output, chain in chains.items():
         base = chain[-1]
         if base not in inputs and (

@@ -161,7 +161,8 @@ cpdef bint is_named_tuple(value) except -1:
 
 
 cpdef bint is_numpy_scalar(value) except -1:
-    return "numpy" in modules and isinstance(value, (modules["numpy"].number, modules["numpy"].bool))
+    numpy = modules.get("numpy")
+    return numpy is not None and isinstance(value, (numpy.number, numpy.bool))
 
 
 cdef inline int64_t* reserve(ArgumentSpec spec, Py_ssize_t count) except NULL:

@@ -71,7 +71,9 @@ class Tracer(Mode):
         return self.add_input(tensor) if self.may_capture and self.may_capture(tensor) else None
 
     def _detached(self, value: Value) -> Value:
-        alias = Value(value.buffer, *value.window, value.lane)
+        alias = Value(
+            value.buffer, value.dtype, value.shape, value.strides, value.offset, value.lane
+        )
         self.nodes.append(Node(ops.detach, args=(value,), outputs=[alias]))
         return alias
 
@@ -330,7 +332,7 @@ class Tracer(Mode):
     def close(self) -> None:
         """Let go of every tensor now, rather than when the collector finds the cycles."""
         vars(self.values).clear()
-        vars(self).clear()
+        self.__dict__.clear()
 
     def _check_backward_stays_inside(self) -> None:
         """What lies behind an input, or is hooked to it, differs from call to call."""

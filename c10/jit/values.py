@@ -43,8 +43,9 @@ class Values:
 
     def add_root(self, tensor: Tensor, is_fresh: bool, constant: Tensor | None = None) -> Value:
         impl, storage, _, window = facts_of(tensor)
-        value = Value.root(tensor.device, *window[:3], constant)
-        value.lane, self.origins[value.buffer] = window[4], window[3]
+        dtype, shape, strides, offset, lane = window
+        value = Value.root(tensor.device, dtype, shape, strides, constant)
+        value.lane, self.origins[value.buffer] = lane, offset
         memory = self.memories.get(storage)
         if is_fresh:
             set_mark(tensor, self.mark)
@@ -59,7 +60,8 @@ class Values:
 
     def add_view(self, tensor: Tensor, buffer: Buffer) -> Value:
         impl, storage, _, window = facts_of(tensor)
-        value = Value(buffer, *window[:3], window[3] - self.origins[buffer], window[4])
+        dtype, shape, strides, offset, lane = window
+        value = Value(buffer, dtype, shape, strides, offset - self.origins[buffer], lane)
         memory = self.memories[storage]
         memory.by_impl[impl] = window, value
         memory.by_window.setdefault(window, value)

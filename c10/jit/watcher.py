@@ -113,9 +113,9 @@ class Watcher:
             self._passed.add(code)
             self._add_code(code, frame.f_globals)
             is_hidden = code not in self._functions and code not in self._nested
-            if is_hidden and set(code.co_freevars) - {"__class__"}:
-                if origin_of(code.co_filename) is Origin.PROGRAM:
-                    self.refusal = f"it calls {code.co_qualname}, whose closure is out of reach"
+            has_closure = set(code.co_freevars) - {"__class__"}
+            if is_hidden and has_closure and origin_of(code.co_filename) is Origin.PROGRAM:
+                self.refusal = f"it calls {code.co_qualname}, whose closure is out of reach"
 
     def _add_code(self, code: CodeType, namespace: dict[str, Any]) -> None:
         origin = origin_of(code.co_filename)
@@ -181,7 +181,7 @@ class Watcher:
             holder(None)
 
     def _add_namespace(self, owner: Any, namespace: Any, whole: bool, cls: type = object) -> None:
-        """`whole`: code that computes names may read any. An entry may come to hide one of `cls`."""
+        """`whole`: code that computes names may read any. An entry may come to hide `cls`'s."""
 
         def holder(names: Iterable[str] | None) -> None:
             if names is None:

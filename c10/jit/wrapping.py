@@ -16,7 +16,7 @@ def wrap_module(module: Any, call: Any, rewrap: Callable[[Any], Any]) -> Any:
 
     Calling it calls `call`, whose attributes it also shows. A copy is `rewrap(copy of module)`.
     """
-    cls = type(module)
+    cls: Any = type(module)
 
     def missing(self: Any, name: str) -> Any:
         return getattr(module if name.startswith("_") or not hasattr(call, name) else call, name)

@@ -4,7 +4,7 @@ cimport cython
 from cpython.object cimport PyObject, PyObject_Call
 from libc.stdint cimport int64_t
 
-from c10._tensor cimport Tensor
+from c10._tensor cimport Tensor, defined_impl
 from c10.backend.base cimport Backend
 from c10.cpu.storage cimport CPUStorage
 from c10.guts.cpython cimport references
@@ -35,7 +35,7 @@ cdef inline IterArgs tensors_among(Op op, tuple args) noexcept:
 
 
 cdef bint runs_definition(Op op) except -1:
-    """Whether the CPU would run a built-in definition in Python, which does nothing but call ops."""
+    """Whether the CPU would run a built-in definition in Python, which only calls ops."""
     return (
         type(op.definition) is FunctionType
         and not op.written
@@ -103,11 +103,7 @@ cdef class LazyBackend(Backend):
         self.is_running = True
         try:
             while op.holds and next_arg(&walk):
-                if not (<Tensor>walk.current).defined():
-                    raise RuntimeError(
-                        f"{op.name}: expected a defined tensor, got an undefined one"
-                    )
-                add_to_hold(hold, (<Tensor>walk.current).impl)
+                add_to_hold(hold, defined_impl(<Tensor>walk.current, op.name))
             return op.run(items_of(<PyObject*>args))
         finally:
             self.is_running = was_running
@@ -120,9 +116,8 @@ cdef int flush_for(Queue queue, Op op, tuple args) except -1:
     cdef TensorImpl impl
     while next_arg(&walk):
         impl = (<Tensor>walk.current).impl
-        if is_pending(impl) or (
-            op.written >> walk.position & 1 or op is expose
-        ) and queue.reads(impl):
+        may_change = op.written >> walk.position & 1 or op is expose
+        if is_pending(impl) or (may_change and queue.reads(impl)):
             return queue.flush()
     return 0
 
@@ -133,9 +128,6 @@ cdef Op expose = ops.expose
 # this many in a row, since queueing one costs more than running it.
 cdef enum:
     MAX_SMALL_OPS = 8
-
-cdef enum:
-    IDLE_CALLS = 32
 
 cdef frozenset COPIES = frozenset([ops.copy_, ops.clone, ops.convert, ops.cat, ops.stack])
 # On integers these can raise because of their data, which must happen at the call.
@@ -231,11 +223,10 @@ cdef bint can_wait(Op op, tuple args) except -1:
     cdef Op functional = op.functional or op
     cdef bint any_pending = False, all_floating = True, any_tensor = False
     cdef TensorImpl impl
-    if not (isinstance(functional, Pointwise) or op in COPIES or (
-        isinstance(
-            op, Reduction
-        ) and not (<Reduction>op).linewise and (<Reduction>op).result_count == 1
-    )):
+    if isinstance(op, Reduction):
+        if (<Reduction>op).linewise or (<Reduction>op).result_count > 1:
+            return False
+    elif not (isinstance(functional, Pointwise) or op in COPIES):
         return False
     while next_arg(&walk):
         impl = (<Tensor>walk.current).impl
@@ -262,19 +253,33 @@ cdef inline int64_t largest_among(tuple args) noexcept:
     return largest
 
 
+# Note [When queueing pays]
+# A queued op costs a microsecond or two, which only a fusion of large tensors earns back, and a new
+# plan costs much more. Running eagerly is always right. So after a call that lost time, calls with
+# arguments of about its size run without the mode: twice as many each time.
+cdef enum:
+    # Rough picoseconds.
+    CALL_COST = 1_800_000
+    PLANNING_COST = 40_000_000
+    BYTE_SAVING = 10
+    FREE_PLANS = 8  # calls in a row that may make plans, in the hope of using them again
+    FIRST_IDLE_CALLS = 32
+    MAX_IDLE_CALLS = 2048
+
+
 cdef class Compiled:
     """A function whose large ops are queued, and run as fused plans."""
 
     cdef readonly object function
     cdef readonly int64_t min_elements
-    # After a call that queued nothing, a few more with arguments no larger run without the mode.
-    cdef int idle_calls
+    cdef bint adapts  # See Note [When queueing pays].
+    cdef int idle_calls, last_idle_calls, planning_calls
     cdef int64_t idle_size
     cdef dict __dict__
     cdef object __weakref__
 
-    def __init__(self, function, int64_t min_elements):
-        self.function, self.min_elements = function, min_elements
+    def __init__(self, function, int64_t min_elements, bint adapts):
+        self.function, self.min_elements, self.adapts = function, min_elements, adapts
 
     def __call__(self, *args, **kwargs):
         if thread_state().modes != NULL:  # That mode sees the ops, and may be a caller's Deferring.
@@ -282,7 +287,7 @@ cdef class Compiled:
         cdef int64_t largest = largest_among(args)
         if kwargs:
             largest = max(largest, largest_among(tuple(kwargs.values())))
-        if self.idle_calls and largest <= self.idle_size:
+        if self.idle_calls and largest // 2 <= self.idle_size:
             self.idle_calls -= 1
             return PyObject_Call(self.function, args, kwargs)
         cdef Deferring mode = Deferring.__new__(Deferring)
@@ -291,15 +296,29 @@ cdef class Compiled:
             with mode:
                 return PyObject_Call(self.function, args, kwargs)
         finally:
-            self.idle_calls, self.idle_size = IDLE_CALLS * (mode.queue is None), largest
             if mode.queue is not None:
                 mode.queue.flush()
+            if self.adapts:
+                self.judge(mode.queue, largest)
+
+    cdef void judge(self, Queue queue, int64_t largest) noexcept:
+        cdef double profit = -1
+        if queue is not None:
+            self.planning_calls = self.planning_calls + 1 if queue.calls_planned else 0
+            profit = <double>queue.bytes_saved * BYTE_SAVING - <double>queue.calls_run * CALL_COST
+            if self.planning_calls > FREE_PLANS:
+                profit -= <double>queue.calls_planned * PLANNING_COST
+        if profit >= 0:
+            self.idle_calls = self.last_idle_calls = 0
+            return
+        self.idle_calls = min(max(2 * self.last_idle_calls, FIRST_IDLE_CALLS), MAX_IDLE_CALLS)
+        self.last_idle_calls, self.idle_size = self.idle_calls, largest
 
     def __get__(self, instance, owner):
         return self if instance is None else MethodType(self, instance)
 
     def __reduce__(self):
-        return Compiled, (self.function, self.min_elements)
+        return Compiled, (self.function, self.min_elements, self.adapts)
 
     def __repr__(self):
         return f"<compiled {self.function!r}>"

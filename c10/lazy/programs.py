@@ -16,19 +16,25 @@ from c10.op.registry import host_device
 MAX_PLANS = 256
 
 counts = {"compiles": 0, "cache_hits": 0}
-_plans: dict[ArgumentSpec, Plan] = {}  # the latest to be used comes last
+_plans: dict[ArgumentSpec, tuple[Plan, int]] = {}  # the latest to be used comes last
 
 
-def plan_for(program: ArgumentSpec, calls: list[Any], cells: list[Any], wanted: list[Any]) -> Plan:
-    """A plan from the cells that have sources to those that are `wanted`."""
-    plan = _plans.pop(program, None)
-    counts["compiles" if plan is None else "cache_hits"] += 1
-    if plan is None:
+def plan_for(
+    program: ArgumentSpec, calls: list[Any], cells: list[Any], wanted: list[Any]
+) -> tuple[Plan, int, bool]:
+    """A plan from the cells that have sources to those that are `wanted`, the bytes that its
+    fusions keep out of memory, and whether it had to be made."""
+    entry = _plans.pop(program, None)
+    is_new = entry is None
+    counts["compiles" if is_new else "cache_hits"] += 1
+    if entry is None:
         plan = make_plan(_graph_of(calls, cells, wanted))
+        local = [buffer for node in plan.graph.nodes for buffer in getattr(node, "local", ())]
+        entry = plan, sum(buffer.root.span()[1] for buffer in local)
         for oldest in list(_plans)[: max(len(_plans) + 1 - MAX_PLANS, 0)]:
             _plans.pop(oldest, None)
-    _plans[program] = plan
-    return plan
+    _plans[program] = entry
+    return *entry, is_new
 
 
 def _graph_of(calls: list[Any], cells: list[Any], wanted: list[Any]) -> Graph:
@@ -41,7 +47,10 @@ def _graph_of(calls: list[Any], cells: list[Any], wanted: list[Any]) -> Graph:
     def value_of(sketch: Tensor) -> Value:
         _, storage, _, window = facts_of(sketch)
         root, first = roots[storage]
-        return root if window == first else Value(root.buffer, *window[:3], window[3] - first[3])
+        dtype, shape, strides, offset, _ = window
+        if window == first:
+            return root
+        return Value(root.buffer, dtype, shape, strides, offset - first[3])
 
     nodes = []
     for op, sketches, made, compute in calls:

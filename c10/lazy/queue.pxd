@@ -53,6 +53,8 @@ cdef class Queue:
     cdef list numbers
     cdef ArgumentSpec program
     cdef int64_t source_bytes
+    # Totals so far, to judge whether queueing pays.
+    cdef int64_t calls_run, calls_planned, bytes_saved
 
     # Queue the op and return its result; or return REFUSED, having done nothing.
     cdef object defer(self, Op op, tuple args)

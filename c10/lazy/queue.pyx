@@ -13,7 +13,7 @@ from c10.jit.spec cimport new_spec
 from c10.op.dispatch cimport tensors_in
 from c10.op.pointwise cimport Pointwise
 from c10.op.reduction cimport Reduction
-from c10.op.registry cimport allocate_strided, backend_of, device, find_backend
+from c10.op.registry cimport allocate_strided, device, find_backend
 from c10.op.state cimport ThreadState, thread_state
 from c10.op.writing cimport begin_write
 
@@ -220,7 +220,7 @@ cdef object sketched(Queue queue, arg):
             return tensor  # of the host: it must meet the same checks as on any other device
         return alias_like(tensor.impl, cell_of(queue, tensor.impl).sketch.impl)
     if type(arg) is tuple or type(arg) is list:
-        return type(arg)([sketched(queue, item) if isinstance(item, Tensor) else item for item in arg])
+        return type(arg)([sketched(queue, item) for item in arg])
     return meta.device if type(arg) is device else arg
 
 
@@ -258,13 +258,12 @@ cdef inline bint is_variable(Op op, int position, arg) except -1:
     return type(arg) is int and (isinstance(op.functional or op, Pointwise) or op in FILLS)
 
 
-cdef bint is_whole(Queue queue, TensorImpl sketch) except -1:
-    """Whether a result lies on the meta device, alone on a new storage, and covers it."""
+cdef bint is_fresh(Queue queue, TensorImpl sketch) except -1:
+    """Whether a result lies on the meta device, at the start of a new storage."""
     return (
         sketch.dense_id == meta.dense_id
         and key_of(sketch.storage) not in queue.cells_by_sketch
         and sketch.offset == 0
-        and (not sketch.numel or span_of(sketch).high * itemsize(sketch.dtype) <= sketch.storage.nbytes)
     )
 
 
@@ -291,21 +290,21 @@ cdef object enqueue(Queue queue, Op op, tuple args):
         result = op.apply(sketches)
     except Exception:
         return REFUSED  # Run on the real tensors, it will raise the error in their terms, or work.
-    cdef list made = [] if op.written else [result] if type(result) is Tensor else tensors_of(result)
+    cdef list made = [] if op.written else tensors_of(result)
     if op.written:
         if result is not None and result is not sketches[0]:
             return REFUSED
     elif not made or not (type(result) is Tensor or len(result) == len(made) and all_apart(made)):
         return REFUSED
     for tensor in made:
-        if not is_whole(queue, tensor.impl):
+        if not is_fresh(queue, tensor.impl):
             return REFUSED
 
     walk = tensors_in(op, items_of(<PyObject*>args))
     while op.written and next_arg(&walk):
         if op.written >> walk.position & 1:
             begin_write((<Tensor>walk.current).impl, op.name)
-    compute = (<Pointwise>functional).dtypes_for(sketches) if isinstance(functional, Pointwise) else None
+    compute = functional.dtypes_for(sketches) if isinstance(functional, Pointwise) else None
     queue.program.add_word(<size_t><void*>op)
     queue.program.add_word(0 if compute is None else <size_t><void*>compute[0])
     call = op, tuple([kept(queue, op, i, sketches[i]) for i in range(len(args))]), made, compute
@@ -344,7 +343,11 @@ cdef int run_queue(Queue queue) except -1:
                 program.add_word(cell.index)
     try:
         if waiting:
-            results = (<Plan>plan_for(program, calls, cells, wanted)).run(sources, numbers)
+            plan, bytes_saved, is_new = plan_for(program, calls, cells, wanted)
+            queue.calls_run += len(calls) + 1
+            queue.calls_planned += (len(calls) + 1) * is_new
+            queue.bytes_saved += bytes_saved
+            results = (<Plan>plan).run(sources, numbers)
             for cell, result in zip(wanted, results):
                 settle(<PendingStorage>cell.storage, (<Tensor>result).impl)
     except BaseException as error:

@@ -52,7 +52,7 @@ def test_constants_fold(x):
 
 
 def test_peepholes(x):
-    assert planned(lambda x: (-(-(x * 1)) / 1 - 0).clone().exp(), x) == ["exp"]
+    assert planned(lambda x: ((x * 1).neg().neg() / 1 - 0).clone().exp(), x) == ["exp"]
     assert planned(lambda x: (x + 0).exp(), x) == ["add exp"]  # -0.0 + 0 is 0.0
     assert planned(lambda x: x.clone() * x.add_(1), x) == ["clone add_ mul"]
 

@@ -159,7 +159,7 @@ def test_a_traced_module_shares_its_state():
     traced = trace(model, x())
     assert traced.eval() is traced and not model.training
     assert list(traced.state_dict()) == list(model.state_dict())
-    assert list(nn.Sequential(traced).parameters())[0] is model[0].weight
+    assert next(nn.Sequential(traced).parameters()) is model[0].weight
     assert_close(traced(x()), model(x()))
     assert traced.stats["misses"] == 2
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from math import prod
 from typing import Any
 
@@ -15,8 +16,8 @@ from c10.ir.node import Node
 from c10.ir.passes.fusion import Fused, Member
 from c10.op.cpu.backend import cpu
 
-# Given where each value lies, the steps that run a node.
-Maker = Callable[[Place], list[Any]]
+# Given where each value lies, the step that runs a node.
+Maker = Callable[[Place], Any]
 
 # Beyond this, a call costs nothing beside the work, and the eager drivers know more layouts.
 MAX_LONE_ELEMENTS = 8192
@@ -44,7 +45,7 @@ class Lowering:
         nodes: list[Node] = []
         for node in graph.nodes:
             if isinstance(node, Fused) and (sweep := self._sweep(node)):
-                makers[node] = lambda place, sweep=sweep: [sweep.step(place)]
+                makers[node] = sweep.step
                 nodes.append(node)
                 continue
             for part in node.parts if isinstance(node, Fused) else [node]:
@@ -65,17 +66,15 @@ class Lowering:
 
     def _number_nodes(self, makers: dict[Node, Maker]) -> list[Node]:
         nodes = []
-        for (index, dtype), value in self.scalars.numbers.items():
+        for (index, _), value in self.scalars.numbers.items():
             nodes.append(Node(f"${index}", outputs=[value], fresh=[value]))
-            makers[nodes[-1]] = lambda place, i=index, v=value, d=dtype: [
-                StoreNumber(i, place(v), d)
-            ]
+            makers[nodes[-1]] = partial(StoreNumber, index, value)
         return nodes
 
 
 def _lone_maker(node: Node) -> Maker | None:
     if product := as_product(node):
-        return lambda place: [product.step(place)]
+        return product.step
     if fold := fold_of(node):
-        return lambda place: [Reduce(node.args[0], node.fresh[0], place, *fold)]
+        return partial(Reduce, node.args[0], node.fresh[0], *fold)
     return None

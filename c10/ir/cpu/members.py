@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from functools import cache
 from math import prod
 from typing import Any
 
 from c10.guts.dtype import dtype, dtypes
-from c10.ir.cpu.steps import MOMENTS_FOLD, describe_loop
+from c10.ir.cpu.instructions import Loop, find_loop
+from c10.ir.cpu.steps import MOMENTS_FOLD, STRIP_LENGTH
 from c10.ir.node import Node, Number, Value
 from c10.ir.passes.fusion import TOTAL, Member, has_even_rows
 from c10.op import ops
@@ -18,15 +18,16 @@ from c10.op.pointwise import Pointwise
 
 MAX_ROW = 16384
 FLOATS = dtypes["float32"], dtypes["float64"]
-_loop = cache(describe_loop)
 # The position of the source, for each op that only copies it.
 _COPIES = {"copy_": 1, "clone": 0, "convert": 0, "full": 1, "scalar_tensor": 0}
 
 
 class Map(Member):
-    """Each operand is given with the dtype that it takes if it is a single value, and the loop's."""
+    """Each operand comes with the dtype that it takes if it is a single value, and the loop's."""
 
-    def __init__(self, node: Node, target: Value, operands: list[Any], loop: Any, result: dtype):
+    def __init__(
+        self, node: Node, target: Value, operands: list[Any], loop: Loop | None, result: dtype
+    ):
         super().__init__(node, target, [o for o, _, _ in operands if type(o) is Value])
         self.operands, self.loop, self.result = operands, loop, result
 
@@ -45,17 +46,16 @@ def as_map(node: Node) -> Map | None:
         member = Map(node, target, operands, None, target.dtype)
     elif isinstance(op, Pointwise) and type(op.kernel(cpu.type_id)) is LoopKernel:
         compute, result = node.compute
-        loop = _loop(op.name, compute)
-        if loop is None or len(loop[2]) != len(node.args) + 1:
+        loop = find_loop(op.name, compute)
+        if loop is None or len(loop.dtypes) != len(node.args) + 1:
             return None
-        _, _, loop_dtypes, _, divides, rounds_numbers = loop
-        if divides and not (type(node.args[1]) is int and 0 < abs(node.args[1]) < 128):
+        if loop.divides and not (type(node.args[1]) is int and 0 < abs(node.args[1]) < 128):
             return None
         arithmetic = FLOATS[0] if compute.is_floating_point and compute not in FLOATS else compute
         operands = []
         for i, arg in enumerate(node.args):
-            via = compute if rounds_numbers and op.promoting >> i & 1 else arithmetic
-            operands.append((arg, dtypes["bool"] if op.masks >> i & 1 else via, loop_dtypes[i + 1]))
+            via = compute if loop.rounds_numbers and op.promoting >> i & 1 else arithmetic
+            operands.append((arg, dtypes["bool"] if op.masks >> i & 1 else via, loop.dtypes[i + 1]))
         member = Map(node, target, operands, loop, result)
     else:
         return None
@@ -111,15 +111,15 @@ class Scalars:
         self.constants: dict[Any, Value] = {}
         self.numbers: dict[tuple[int, dtype], Value] = {}
 
-    def value(self, number: Any, via: dtype, wanted: dtype, length: int) -> Value:
-        """A constant run of `length` copies as `wanted`; or for a Number, one place as `via`."""
+    def value(self, number: Any, via: dtype, wanted: dtype, length: int, is_strip: bool) -> Value:
+        """A constant run of copies as `wanted`; or for a Number, one place as `via`."""
         if isinstance(number, Number):
             if (number.index, via) not in self.numbers:
                 self.numbers[number.index, via] = Value.root(cpu.device, via, (), ())
             return self.numbers[number.index, via]
-        key = repr(number), via, wanted
-        if key not in self.constants or len(self.constants[key].buffer.constant) < length:
+        key, length = (repr(number), via, wanted, is_strip), STRIP_LENGTH if is_strip else length
+        if key not in self.constants or self.constants[key].numel < length:
             single = ops.scalar_tensor(number, dtype=via, device=cpu.device)
             run = ops.empty(length, dtype=wanted, device=cpu.device).copy_(single)
-            self.constants[key] = Value.root(cpu.device, wanted, (), (), run)
+            self.constants[key] = Value.root(cpu.device, wanted, (length,), (1,), run)
         return self.constants[key]

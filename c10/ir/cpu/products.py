@@ -59,7 +59,7 @@ def as_product(node: Node) -> Product | None:
 
 
 def _as_matrix(value: Value, shape: tuple[int, ...], has_columns: bool) -> Any:
-    """The value, broadcast to `shape`, with its leading dimensions as rows; None if they can't be."""
+    """The value, broadcast to `shape`, with its leading dimensions as rows, if they can be."""
     strides = [0] * (len(shape) - len(value.shape))
     strides += [
         0 if n == 1 else stride for n, stride in zip(value.shape, value.strides, strict=True)

@@ -9,7 +9,7 @@ from libc.stdint cimport int64_t
 
 from c10.cpu.pool cimport parallel_for
 from c10.cpu.workspace cimport KERNEL, workspace
-from c10.guts.dtype cimport FLOAT64, DType, dtype, dtype_of, itemsize
+from c10.guts.dtype cimport FLOAT64, DType, dtype as dtype_object, dtype_of, itemsize
 from c10.guts.scalar cimport Scalar, store_scalar, unpack_scalar
 from c10.guts.small_vector cimport MAX_DIMS
 from c10.ir.plan cimport Frame, Place, Step, address
@@ -17,6 +17,7 @@ from c10.op.cpu.gemm cimport multiply_batch
 from c10.op.cpu.loops.cast cimport convert, move_box
 from c10.op.cpu.loops.loop cimport Loop
 from c10.op.cpu.loops.reduction cimport MOMENTS, Fold, FoldLoop, divide, fold_loop, merge
+from c10.op.cpu.loops.strips cimport STRIP as STRIP_ELEMENTS, with_repeats
 from c10.op.cpu.loops.tiles cimport Matrix, Product
 from c10.op.cpu.reducer cimport Request, reduce
 from c10.op.cpu.table cimport MAX_ARITY, Entry, find_loop
@@ -25,10 +26,12 @@ cdef extern from * nogil:
     void prefetch "__builtin_prefetch"(const void* address, int for_writing, int locality)
 
 MOMENTS_FOLD = MOMENTS
+STRIP_LENGTH = STRIP_ELEMENTS
 
 cpdef enum Kind:
-    LOOP  # (address, aux): a pointwise loop
+    LOOP  # (address, aux, a bit for each operand that is a strip): a pointwise loop
     CONVERT  # (dtype, step, source dtype, source step): a run of elements
+    STRIP  # likewise, of a strip's length
     GATHER  # (dtype, strides): a box of memory to a register
     SCATTER  # (dtype, strides): a register to a box of memory
     SPREAD  # (dtype): each row's value to all of the row
@@ -118,15 +121,17 @@ cdef inline void run_box(
             for i in range(it.count):
                 data[i] = at[it.pointers[i]]
             (<Loop>it.function)(data, n, it.aux)
-        elif it.kind == CONVERT:
+        elif it.kind == CONVERT or it.kind == STRIP:
             convert(
                 at[it.pointers[0]], it.dtypes[0], it.strides[0],
-                at[it.pointers[1]], it.dtypes[1], it.strides[1], n,
+                at[it.pointers[1]], it.dtypes[1], it.strides[1],
+                n if it.kind == CONVERT else STRIP_ELEMENTS,
             )
         elif it.kind == FOLD_ROWS:
-            (<FoldLoop>it.function)(at[it.pointers[1]], box[0], rows, box[0], at[it.pointers[0]], NULL)
+            data[0], data[1] = at[it.pointers[0]], at[it.pointers[1]]
+            (<FoldLoop>it.function)(data[1], box[0], rows, box[0], data[0], NULL)
             if it.divisor != 1 or it.root:
-                divide(at[it.pointers[0]], <DType>it.dtypes[0], rows, it.divisor, it.root)
+                divide(data[0], <DType>it.dtypes[0], rows, it.divisor, it.root)
         elif it.kind == FOLD_ALL:
             (<FoldLoop>it.function)(at[it.pointers[1]], n, 1, n, &narrow, NULL)
             wide = narrow if it.dtypes[0] == FLOAT64 else (<float*>&narrow)[0]
@@ -236,21 +241,22 @@ cdef void* zeroed(Py_ssize_t count, size_t size) except NULL:
     return memory
 
 
-cdef inline int code(dtype dtype) except -1:
-    return dtype.code
+cdef inline int code_of(dtype) except -1:
+    return (<dtype_object?>dtype).code
 
 
-cdef int load_instruction(Instruction* it, Kind kind, bint per_row, pointers, tuple details) except -1:
+cdef int load_instruction(Instruction* it, Kind kind, bint per_row, pointers, details) except -1:
     cdef int i
     it.kind, it.per_row, it.count = kind, per_row, len(pointers)
     for i in range(it.count):
         it.pointers[i] = pointers[i]
     if kind == LOOP:
-        it.function, it.aux = <void*><size_t>details[0], <void*><size_t>details[1]
+        it.function = <void*><size_t>details[0]
+        it.aux = with_repeats(<void*><size_t>details[1], details[2])
         return 0
-    it.dtypes[0] = code(details[0])
-    if kind == CONVERT:
-        it.strides[0], it.dtypes[1], it.strides[1] = details[1], code(details[2]), details[3]
+    it.dtypes[0] = code_of(details[0])
+    if kind == CONVERT or kind == STRIP:
+        it.strides[0], it.dtypes[1], it.strides[1] = details[1], code_of(details[2]), details[3]
     elif kind == GATHER or kind == SCATTER:
         it.strides[0], it.strides[1], it.strides[2] = details[1]
     elif kind != SPREAD:
@@ -266,19 +272,20 @@ cdef class Sweep(Step):
     cdef Program program
 
     def __cinit__(
-        self, list prologue, list body, list places, list registers, int64_t scratch_bytes,
+        self, list code, int prologue, list places, list registers, int64_t scratch_bytes,
         sizes, extents, list grid, list steps, list streams, int64_t chunks,
     ):
         cdef Program* program = &self.program
         cdef Py_ssize_t i
         if len(places) + len(registers) > MAX_POINTERS:
             raise ValueError(f"sweep: expected at most {MAX_POINTERS} operands and registers")
-        program.prologue, program.count = len(prologue), len(prologue) + len(body)
+        program.prologue, program.count = prologue, len(code)
         program.instructions = <Instruction*>zeroed(program.count, sizeof(Instruction))
-        for i, (kind, per_row, pointers, details) in enumerate(prologue + body):
+        for i, (kind, per_row, pointers, details) in enumerate(code):
             load_instruction(&program.instructions[i], kind, per_row, pointers, details)
             program.total_count += program.instructions[i].kind == FOLD_ALL
-        program.place_count, program.places = len(places), <Place*>zeroed(len(places), sizeof(Place))
+        program.place_count = len(places)
+        program.places = <Place*>zeroed(len(places), sizeof(Place))
         for i in range(len(places)):
             program.places[i] = as_place(places[i])
         program.register_count, program.registers = len(registers), int64_array(registers)
@@ -348,8 +355,8 @@ cdef class StoreNumber(Step):
     cdef Place place
     cdef int dtype
 
-    def __cinit__(self, Py_ssize_t index, place, dtype):
-        self.index, self.place, self.dtype = index, as_place(place), code(dtype)
+    def __cinit__(self, Py_ssize_t index, value, place):
+        self.index, self.place, self.dtype = index, as_place(place(value)), code_of(value.dtype)
 
     cdef int run(self, Frame* frame) except -1:
         cdef Scalar scalar
@@ -363,12 +370,12 @@ cdef class Reduce(Step):
     cdef Request request
     cdef Place source, target
 
-    def __cinit__(self, source, target, place, axes, Fold fold, double divisor, bint root):
+    def __cinit__(self, source, target, axes, Fold fold, double divisor, bint root, place):
         cdef Request* request = &self.request
         self.source, self.target = as_place(place(source)), as_place(place(target))
         request.fold, request.divisor, request.root, request.axes = fold, divisor, root, axes
-        request.dtype = request.result_dtypes[0] = <DType>code(target.dtype)
-        request.data_dtype, request.dim = <DType>code(source.dtype), len(source.shape)
+        request.dtype = request.result_dtypes[0] = <DType>code_of(target.dtype)
+        request.data_dtype, request.dim = <DType>code_of(source.dtype), len(source.shape)
         request.sizes = int64_array(source.shape + source.strides)
         request.strides = request.sizes + request.dim
         self.is_long = source.numel > LONG_PRODUCT
@@ -395,7 +402,7 @@ cdef class Multiply(Step):
         cdef Matrix* matrices[4]
         cdef int i
         matrices[:] = [&product.out, &product.a, &product.b, &product.addend]
-        product.dtype, product.alpha, product.beta = <DType>code(dtype), alpha, beta
+        product.dtype, product.alpha, product.beta = <DType>code_of(dtype), alpha, beta
         product.m, product.n, product.k = sizes
         self.adds = addend is not None
         for i, (place, rows, columns) in enumerate((out, a, b, addend)[:3 + self.adds]):
@@ -420,7 +427,7 @@ cdef class Multiply(Step):
         return 0
 
 
-def describe_loop(str name not None, dtype compute not None):
+def describe_loop(str name not None, dtype_object compute not None):
     """The fields of an op's entry in the table of loops, or None."""
     cdef Entry entry
     cdef int i
@@ -429,5 +436,5 @@ def describe_loop(str name not None, dtype compute not None):
     dtypes = tuple([dtype_of(entry.dtypes[i]) for i in range(entry.arity + 1)])
     return (
         <size_t>entry.loop, <size_t>entry.aux, dtypes, entry.cost, entry.divides,
-        entry.rounds_numbers,
+        entry.rounds_numbers, entry.takes_strips,
     )

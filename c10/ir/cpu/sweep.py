@@ -11,18 +11,16 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from math import prod
-from typing import Any
 
 from c10.guts.dtype import dtype, dtypes
+from c10.ir.cpu.boxes import Boxes
+from c10.ir.cpu.instructions import Instruction, Tile, merge_pairs
 from c10.ir.cpu.members import Fold, Map, Scalars
-from c10.ir.cpu.steps import MOMENTS_FOLD, Kind, Sweep
+from c10.ir.cpu.steps import MOMENTS_FOLD, STRIP_LENGTH, Kind, Sweep
 from c10.ir.node import Value
 from c10.ir.passes.buffer_reuse import ALIGNMENT, share_memory
 from c10.ir.passes.fusion import TOTAL, Access, Fused, access_of
 
-BOX_BYTES = 4096  # of one register
-SINGLE_BOX_ELEMENTS = 2048
-CROSSING_SIDE = 32
 MIN_STREAM_ELEMENTS = 1 << 18  # Fewer lie in a cache that is near enough.
 # Rough picoseconds, for cutting a sweep into chunks.
 BYTE_COST = 12
@@ -31,77 +29,6 @@ CHUNK_COST = 2_500_000
 MAX_CHUNKS = 256
 
 Place = Callable[[Value], tuple[int, int]]
-
-
-class Boxes:
-    """The fewest dimensions, innermost first, that walk some accesses, and how to cut them."""
-
-    def __init__(self, node: Fused, accesses: list[Access]) -> None:
-        sizes, split = node.sizes, node.split
-        padded = {a: a.strides + (0,) * (len(sizes) - len(a.strides)) for a in accesses}
-        order = list(range(len(sizes)))[::-1]
-        if not split and len(order) > 1:
-            leader = max(padded.values(), key=lambda strides: -strides.count(0), default=None)
-            order.sort(key=lambda d: abs(leader[d]) if leader else 0)
-        self.sizes: list[int] = []
-        kept: list[int] = []
-        for d in order:
-            if kept and d + 1 != split:
-                inner, size = kept[-1], self.sizes[-1]
-                if all(strides[d] == strides[inner] * size for strides in padded.values()):
-                    self.sizes[-1] *= sizes[d]
-                    continue
-            kept.append(d)
-            self.sizes.append(sizes[d])
-        missing = 3 - len(kept)
-        self.sizes += [1] * missing
-        self.strides = {a: [s[d] for d in kept] + [0] * missing for a, s in padded.items()}
-        self.crossed = False
-        self.extents = self.sizes[:3]
-        if prod(self.sizes) > SINGLE_BOX_ELEMENTS:
-            self._cut(BOX_BYTES // max([4, *(a.dtype.itemsize for a in accesses)]), bool(split))
-        self.all_extents = self.extents + [1] * (len(self.sizes) - 3)
-        self.grid = [-(-n // each) for n, each in zip(self.sizes, self.all_extents, strict=True)]
-
-    def _cut(self, room: int, whole_rows: bool) -> None:
-        if not whole_rows and self.sizes[0] > CROSSING_SIDE:
-            # An operand that lies across the others needs whole cache lines in both directions.
-            self.crossed = any(0 < abs(s[1]) < abs(s[0]) > 4 for s in self.strides.values())
-        for d in range(3):
-            if d == 0 and self.crossed:
-                self.extents[d] = CROSSING_SIDE
-            elif not (d == 0 and whole_rows):
-                self.extents[d] = max(min(self.sizes[d], room), 1)
-            room //= self.extents[d]
-            if self.extents[d] < self.sizes[d] and not (d == 0 and self.crossed):
-                room = 1
-
-    def step_of(self, access: Access, per_row: bool) -> int | None:
-        """The distance between a box's elements, if they are evenly spaced."""
-        strides, step, run = self.strides[access], None, 1
-        for d in range(per_row, 3):
-            if self.extents[d] > 1:
-                if step is None:
-                    step = strides[d]
-                if strides[d] != step * run or (d and self.crossed and step):
-                    return None
-                run *= self.extents[d]
-        return 1 if step is None else step
-
-    def is_invariant(self, access: Access) -> bool:
-        """Whether what is loaded for one full box serves for every box."""
-        strides = self.strides[access]
-        moves = any(stride and count > 1 for stride, count in zip(strides, self.grid, strict=True))
-        return not moves and not (self.crossed and any(strides))
-
-
-class Tile:
-    """A register, or an operand in memory."""
-
-    __slots__ = ("access", "dtype", "nbytes")
-
-    def __init__(self, dtype: dtype, nbytes: int, access: Access | None = None) -> None:
-        self.dtype, self.nbytes, self.access = dtype, nbytes, access
 
 
 class SweepBuilder:
@@ -113,12 +40,12 @@ class SweepBuilder:
         self.is_single = prod(self.boxes.grid) == 1
         self.rows = self.boxes.extents[1] * self.boxes.extents[2]
         self.written = {member.target.buffer for member in node.members}
-        self.prologue: list[tuple[Any, ...]] = []
-        self.body: list[tuple[Any, ...]] = []
+        self.prologue: list[Instruction] = []
+        self.body: list[Instruction] = []
         self.memory: dict[Access, Tile] = {}
         # What each access holds now: as it was computed, then in each form that was asked for.
         self.computed: dict[Access, tuple[Tile, bool]] = {}
-        self.forms: dict[Access, dict[tuple[Any, bool], Tile]] = {}
+        self.forms: dict[Access, dict[tuple[dtype, bool | None], Tile]] = {}
         self.scalars_used: list[Value] = []
         self.cost = 0
         last_writers = {member.target: member for member in node.members}
@@ -131,6 +58,8 @@ class SweepBuilder:
                 self.add_fold(member, per_row, is_kept)
             elif isinstance(member, Map):
                 self.add_map(member, per_row, is_kept)
+        if len(self.body) > 1:
+            self.body = merge_pairs(self.body)
 
     def register(self, dtype: dtype, per_row: bool, copies: int = 1) -> Tile:
         elements = self.rows * (1 if per_row else self.boxes.extents[0])
@@ -151,7 +80,7 @@ class SweepBuilder:
                 forms[wanted, per_row] = self.converted(computed, wanted, per_row, self.body)
             else:
                 rows, tile = self.load(access, wanted, True), self.register(wanted, False)
-                self.body.append((Kind.SPREAD, False, (tile, rows), (wanted,)))
+                self.body.append(Instruction(Kind.SPREAD, False, (tile, rows), (wanted,)))
                 forms[wanted, per_row] = tile
         return forms[wanted, per_row]
 
@@ -159,22 +88,44 @@ class SweepBuilder:
         source, step = self.in_memory(access), self.boxes.step_of(access, per_row)
         if step == 1 and wanted is access.dtype:
             return source
-        hoisted = not self.is_single and access.buffer not in self.written
-        code = self.prologue if hoisted and self.boxes.is_invariant(access) else self.body
+        code = self.code_for(access)
         if step is not None:
             tile = self.register(wanted, per_row)
-            code.append((Kind.CONVERT, per_row, (tile, source), (wanted, 1, access.dtype, step)))
+            code.append(
+                Instruction(Kind.CONVERT, per_row, (tile, source), (wanted, 1, access.dtype, step))
+            )
             return tile
         tile = self.register(access.dtype, per_row)
         details = access.dtype, self.boxes.strides[access][:3]
-        code.append((Kind.GATHER, per_row, (tile, source), details))
+        code.append(Instruction(Kind.GATHER, per_row, (tile, source), details))
         return self.converted(tile, wanted, per_row, code)
 
-    def converted(self, tile: Tile, wanted: dtype, per_row: bool, code: list[Any]) -> Tile:
+    def code_for(self, access: Access) -> list[Instruction]:
+        may_hoist = not self.is_single and access.buffer not in self.written
+        return self.prologue if may_hoist and self.boxes.is_invariant(access) else self.body
+
+    def strip(self, access: Access, wanted: dtype) -> Tile | None:
+        """A strip of the access's value, if it has just one in a box."""
+        forms = self.forms.setdefault(access, {})
+        if (wanted, None) not in forms:
+            if access in self.computed:
+                source, is_per_row = self.computed[access]
+                if not (is_per_row and self.rows == 1):
+                    return None
+            elif self.boxes.step_of(access, False) == 0:
+                source = self.in_memory(access)
+            else:
+                return None
+            tile = forms[wanted, None] = Tile(wanted, STRIP_LENGTH * wanted.itemsize, is_strip=True)
+            details = wanted, 1, source.dtype, 0
+            self.code_for(access).append(Instruction(Kind.STRIP, False, (tile, source), details))
+        return forms[wanted, None]
+
+    def converted(self, tile: Tile, wanted: dtype, per_row: bool, code: list[Instruction]) -> Tile:
         if tile.dtype is wanted:
             return tile
         result = self.register(wanted, per_row)
-        code.append((Kind.CONVERT, per_row, (result, tile), (wanted, 1, tile.dtype, 1)))
+        code.append(Instruction(Kind.CONVERT, per_row, (result, tile), (wanted, 1, tile.dtype, 1)))
         return result
 
     def destination(self, member: Map | Fold, dtype: dtype, per_row: bool, is_kept: bool) -> Tile:
@@ -188,15 +139,17 @@ class SweepBuilder:
             place, step = self.in_memory(target), self.boxes.step_of(target, per_row)
             if step is not None:
                 details = target.dtype, step, tile.dtype, 1
-                self.body.append((Kind.CONVERT, per_row, (place, tile), details))
+                self.body.append(Instruction(Kind.CONVERT, per_row, (place, tile), details))
             else:
                 tile = self.converted(tile, target.dtype, per_row, self.body)
-                details = target.dtype, self.boxes.strides[target][:3]
-                self.body.append((Kind.SCATTER, per_row, (place, tile), details))
+                layout = target.dtype, self.boxes.strides[target][:3]
+                self.body.append(Instruction(Kind.SCATTER, per_row, (place, tile), layout))
         if tile.access is not None and tile.access != target and tile.access.buffer in self.written:
             # This is a copy, and its source may change before it is used.
             copy = self.register(tile.dtype, per_row)
-            self.body.append((Kind.CONVERT, per_row, (copy, tile), (tile.dtype, 1, tile.dtype, 1)))
+            self.body.append(
+                Instruction(Kind.CONVERT, per_row, (copy, tile), (tile.dtype, 1, tile.dtype, 1))
+            )
             tile = copy
         tile = self.converted(tile, target.dtype, per_row, self.body)
         self.computed[target] = tile, per_row
@@ -204,49 +157,53 @@ class SweepBuilder:
 
     def operand(self, member: Map, index: int, per_row: bool) -> Tile:
         operand, via, wanted = member.operands[index]
-        if not isinstance(operand, Value):
-            length = self.rows * (1 if per_row else self.boxes.extents[0])
-            value = self.scalars.value(operand, via, wanted, length)
-            self.scalars_used.append(value)
+        length = self.rows * (1 if per_row else self.boxes.extents[0])
+        takes_strip = bool(member.loop and member.loop.takes_strips)
+        takes_strip &= not per_row and length > 2 * STRIP_LENGTH
+        if isinstance(operand, Value):
+            access = member.sources[operand]
+            if not operand.shape and via is not wanted and via is not operand.dtype:
+                return self.converted(self.load(access, via, per_row), wanted, per_row, self.body)
+        else:
+            value = self.scalars.value(operand, via, wanted, length, takes_strip)
             access = access_of(value, ())
+            self.scalars_used.append(value)
             self.boxes.strides[access] = [0] * len(self.boxes.sizes)
             if value.buffer.constant is not None:
+                self.in_memory(access).is_strip = takes_strip
                 return self.in_memory(access)
-            return self.load(access, wanted, per_row)
-        access = member.sources[operand]
-        if operand.shape or via is wanted or via is operand.dtype:
-            return self.load(access, wanted, per_row)
-        return self.converted(self.load(access, via, per_row), wanted, per_row, self.body)
+        return (takes_strip and self.strip(access, wanted)) or self.load(access, wanted, per_row)
 
     def add_map(self, member: Map, per_row: bool, is_kept: bool) -> None:
         operands = [self.operand(member, i, per_row) for i in range(len(member.operands))]
-        if member.loop is None:
+        loop = member.loop
+        if loop is None:
             self.store(member.target, operands[0], per_row, is_kept)
             return
-        address, aux, loop_dtypes, cost = member.loop[:4]
-        is_last_step = loop_dtypes[0] is member.result
-        tile = self.destination(member, loop_dtypes[0], per_row, is_kept and is_last_step)
-        self.body.append((Kind.LOOP, per_row, (tile, *operands), (address, aux)))
+        is_last_step = loop.dtypes[0] is member.result
+        tile = self.destination(member, loop.dtypes[0], per_row, is_kept and is_last_step)
+        self.body.append(Instruction(Kind.LOOP, per_row, (tile, *operands), loop))
         if member.result is not member.target.dtype:
             tile = self.converted(tile, member.result, per_row, self.body)
         self.store(member.target, tile, per_row, is_kept)
-        self.cost += 0 if per_row else cost
+        self.cost += 0 if per_row else loop.cost
 
     def add_fold(self, member: Fold, per_row: bool, is_kept: bool) -> None:
         has_two_results = member.fold == MOMENTS_FOLD
         loop_dtype = dtypes["float64"] if has_two_results else member.target.dtype
-        source = self.load(*member.sources.values(), loop_dtype, per_row)
+        (access,) = member.sources.values()
+        source = self.load(access, loop_dtype, per_row)
         details = loop_dtype, member.fold, member.divisor, member.root
         if member.split == TOTAL:
             self.boxes.strides[member.target] = [0] * len(self.boxes.sizes)
             tile = self.in_memory(member.target)
-            self.body.append((Kind.FOLD_ALL, per_row, (tile, source), details))
+            self.body.append(Instruction(Kind.FOLD_ALL, per_row, (tile, source), details))
             return
         if has_two_results:
             tile = self.register(loop_dtype, True, copies=2)
         else:
             tile = self.destination(member, loop_dtype, True, is_kept)
-        self.body.append((Kind.FOLD_ROWS, False, (tile, source), details))
+        self.body.append(Instruction(Kind.FOLD_ROWS, False, (tile, source), details))
         self.store(member.target, tile, True, is_kept)
 
     def step(self, place: Place) -> Sweep:
@@ -259,9 +216,7 @@ class SweepBuilder:
                     spans[tile] = first, len(code) if first < len(self.prologue) else at
         offsets, scratch_bytes = share_memory(spans.items(), lambda tile: tile.nbytes)
         pointers = {tile: i for i, tile in enumerate([*self.memory.values(), *offsets])}
-        code = [
-            (kind, per_row, [pointers[t] for t in tiles], d) for kind, per_row, tiles, d in code
-        ]
+        encoded = [instruction.encoded(pointers) for instruction in code]
         places = [place(Value(a.buffer, a.dtype, (), (), a.offset)) for a in self.memory]
         steps = [
             boxes.strides[access][d] * extent * access.dtype.itemsize
@@ -269,14 +224,15 @@ class SweepBuilder:
             for access in self.memory
         ]
         return Sweep(
-            code[: len(self.prologue)], code[len(self.prologue) :], places, list(offsets.values()),
-            scratch_bytes, boxes.sizes, boxes.extents, [] if self.is_single else boxes.grid, steps,
-            self.streams(), self.chunks(),
+            encoded, len(self.prologue), places, list(offsets.values()), scratch_bytes, boxes.sizes,
+            boxes.extents, [] if self.is_single else boxes.grid, steps, self.streams(),
+            self.chunks(),
         )  # fmt: skip
 
     def streams(self) -> list[int]:
         """Flat: the position, distance between boxes and cache lines an instruction of each."""
-        boxes, found = self.boxes, []
+        boxes = self.boxes
+        found: list[int] = []
         if prod(boxes.sizes) < MIN_STREAM_ELEMENTS:
             return found
         along = next(d for d, count in enumerate(boxes.grid) if count > 1)

@@ -22,17 +22,17 @@ def merge_common_subexpressions(graph: Graph) -> Graph:
         if kind is tuple or kind is list:
             return tuple([key(item) for item in arg])
         # 1, 1.0 and True are equal, and so are 0.0 and -0.0.
-        return kind, arg.hex() if kind is float else arg if kind.__hash__ else id(arg)
+        return kind, arg.hex() if kind is float else id(arg) if kind.__hash__ is None else arg
 
     kept = []
     for at, node in enumerate(graph.nodes):
         node = forwarding.node(node)
         for value in node.written:
             writes[value.buffer] = at
-        if node.is_pure and node.is_built_in:
-            if not any(value.buffer in forwarding.last_writes for value in node.fresh):
-                earlier = seen.setdefault((node.op, node.compute, key(node.args)), node)
-                if earlier is not node and forwarding.forward([*node.fresh], [*earlier.fresh], at):
-                    continue
+        is_lasting = not any(value.buffer in forwarding.last_writes for value in node.fresh)
+        if is_lasting and node.is_pure and node.is_built_in:
+            earlier = seen.setdefault((node.op, node.compute, key(node.args)), node)
+            if earlier is not node and forwarding.forward([*node.fresh], [*earlier.fresh], at):
+                continue
         kept.append(node)
     return forwarding.finish(kept)

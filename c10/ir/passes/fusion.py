@@ -90,9 +90,11 @@ class _Group:
         elif narrow.split or not split or narrow.sizes != wide.sizes[:split]:
             return False
         for buffer, accesses in later.accesses.items():
-            if buffer in self.accesses and (buffer in self.writes or buffer in later.writes):
-                if len(accesses | self.accesses[buffer]) > 1:
-                    return False
+            is_shared = buffer in self.accesses and (
+                buffer in self.writes or buffer in later.writes
+            )
+            if is_shared and len(accesses | self.accesses[buffer]) > 1:
+                return False
         if split and split < len(wide.sizes) - 1:
             shared = (a for g in (self, later) for some in g.accesses.values() for a in some if a)
             if not all(has_even_rows(access, wide.sizes, split) for access in shared):
@@ -122,7 +124,7 @@ class _Scheduler:
         self.users: dict[Buffer, dict[_Group, None]] = {}
 
     def depended_on(self, node: Node) -> list[_Group]:
-        found = {}
+        found: dict[_Group, None] = {}
         for value in node.inputs:
             for group in self.users.get(value.buffer, ()):
                 if value.buffer in group.writes:

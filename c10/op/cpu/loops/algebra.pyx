@@ -230,6 +230,18 @@ cdef inline wide mul_scaled(wide a, wide b, wide value) noexcept nogil:
     return a * (value * b)
 
 
+cdef inline wide times_sum(wide x, wide a, wide b) noexcept nogil:
+    return x * (a + b)
+
+
+cdef inline wide times_difference(wide x, wide a, wide b) noexcept nogil:
+    return x * (a - b)
+
+
+cdef inline wide plus_sum(wide x, wide a, wide b) noexcept nogil:
+    return x + (a + b)
+
+
 cdef inline wide addcmul(wide x, wide a, wide b, wide value) noexcept nogil:
     return x + value * a * b
 
@@ -265,6 +277,10 @@ cdef void wide_table(wide** data, int64_t n, void* aux) noexcept nogil:
     row("cube", 1, cube[wide])
     row("heaviside", 2, heaviside[wide])
     row("relu", 1, relu[wide])
+    if wide in real:  # No op has these names: plans use them for two ops at once.
+        row("times_sum", 3, times_sum[wide])
+        row("times_difference", 3, times_difference[wide])
+        row("plus_sum", 3, plus_sum[wide])
 
 
 # Division with a remainder

@@ -1,0 +1,73 @@
+"""How a sweep cuts its shape into boxes. See Note [Sweeps]."""
+
+from __future__ import annotations
+
+from math import prod
+
+from c10.ir.passes.fusion import Access, Fused
+
+BOX_BYTES = 4096  # of one register
+SINGLE_BOX_ELEMENTS = 2048
+CROSSING_SIDE = 32
+
+
+class Boxes:
+    """The fewest dimensions, innermost first, that walk some accesses, and how to cut them."""
+
+    def __init__(self, node: Fused, accesses: list[Access]) -> None:
+        sizes, split = node.sizes, node.split
+        padded = {a: a.strides + (0,) * (len(sizes) - len(a.strides)) for a in accesses}
+        order = list(range(len(sizes)))[::-1]
+        if not split and len(order) > 1:
+            leader = max(padded.values(), key=lambda strides: -strides.count(0), default=None)
+            order.sort(key=lambda d: abs(leader[d]) if leader else 0)
+        self.sizes: list[int] = []
+        kept: list[int] = []
+        for d in order:
+            if kept and d + 1 != split:
+                inner, size = kept[-1], self.sizes[-1]
+                if all(strides[d] == strides[inner] * size for strides in padded.values()):
+                    self.sizes[-1] *= sizes[d]
+                    continue
+            kept.append(d)
+            self.sizes.append(sizes[d])
+        missing = 3 - len(kept)
+        self.sizes += [1] * missing
+        self.strides = {a: [s[d] for d in kept] + [0] * missing for a, s in padded.items()}
+        self.crossed = False
+        self.extents = self.sizes[:3]
+        if prod(self.sizes) > SINGLE_BOX_ELEMENTS:
+            self._cut(BOX_BYTES // max([4, *(a.dtype.itemsize for a in accesses)]), bool(split))
+        self.all_extents = self.extents + [1] * (len(self.sizes) - 3)
+        self.grid = [-(-n // each) for n, each in zip(self.sizes, self.all_extents, strict=True)]
+
+    def _cut(self, room: int, whole_rows: bool) -> None:
+        if not whole_rows and self.sizes[0] > CROSSING_SIDE:
+            # An operand that lies across the others needs whole cache lines in both directions.
+            self.crossed = any(0 < abs(s[1]) < abs(s[0]) > 4 for s in self.strides.values())
+        for d in range(3):
+            if d == 0 and self.crossed:
+                self.extents[d] = CROSSING_SIDE
+            elif not (d == 0 and whole_rows):
+                self.extents[d] = max(min(self.sizes[d], room), 1)
+            room //= self.extents[d]
+            if self.extents[d] < self.sizes[d] and not (d == 0 and self.crossed):
+                room = 1
+
+    def step_of(self, access: Access, per_row: bool) -> int | None:
+        """The distance between a box's elements, if they are evenly spaced."""
+        strides, step, run = self.strides[access], None, 1
+        for d in range(per_row, 3):
+            if self.extents[d] > 1:
+                if step is None:
+                    step = strides[d]
+                if strides[d] != step * run or (d and self.crossed and step):
+                    return None
+                run *= self.extents[d]
+        return 1 if step is None else step
+
+    def is_invariant(self, access: Access) -> bool:
+        """Whether what is loaded for one full box serves for every box."""
+        strides = self.strides[access]
+        moves = any(stride and count > 1 for stride, count in zip(strides, self.grid, strict=True))
+        return not moves and not (self.crossed and any(strides))
