@@ -155,6 +155,12 @@ class Watcher:
         self._pending += (function.__defaults__, function.__kwdefaults__)
 
     def _walk(self) -> None:
+        try:
+            self._visit_pending()
+        except Exception as error:  # An object may do anything when it is looked at.
+            self.refusal = f"something that it can reach raises {error!r} when watched"
+
+    def _visit_pending(self) -> None:
         while self._pending and not self.refusal:
             value = self._pending.pop()
             if type(value) in PLAIN or isinstance(value, Op) or value is ABSENT or value is ops:
