@@ -1,4 +1,4 @@
-"""Activation functions. Each `_backward` op is a derivative in one pass; `outer` is the gradient."""
+"""Activations. Each `_backward` op is a derivative in one pass; `outer` is the gradient."""
 
 from __future__ import annotations
 
@@ -98,9 +98,7 @@ def leaky_relu_backward(outer: Tensor, input: Tensor, slope: Operand) -> Tensor:
     return where(input > 0, outer, outer * slope)
 
 
-@composite(
-    group="wide", forms=NN | FUNCTION | METHOD, sample=lambda make, n: (make(n, n), make(n))
-)
+@composite(group="wide", forms=NN | FUNCTION | METHOD, sample=lambda make, n: (make(n, n), make(n)))
 def prelu(input: Tensor, weight: Tensor) -> Tensor:
     """`leaky_relu` with a learnt slope: one in all, or one for each channel."""
     channels = input.shape[1] if input.ndim > 1 else 1

@@ -73,7 +73,9 @@ def square(input: Tensor) -> Tensor:
 
 
 @pointwise(
-    forms=0, promote=Promote.TO_NUMBER, derivative=lambda grad, input: mul_scaled(grad, square(input), 3)
+    forms=0,
+    promote=Promote.TO_NUMBER,
+    derivative=lambda grad, input: mul_scaled(grad, square(input), 3),
 )
 def cube(input: Tensor) -> Tensor:
     """The cube of each element."""

@@ -7,7 +7,8 @@ from c10._tensor cimport wrap
 from c10.guts.array_ref cimport array_ref, equals
 from c10.guts.cpython cimport items_of, type_of
 from c10.guts.dtype cimport (
-    DType, Kind, arithmetic_dtype, default_float, dtype_of, is_floating, itemsize, kind_of, promote,
+    DType, Kind, arithmetic_dtype, default_float, dtype_of, is_floating, itemsize, kind_of,
+    promote as promote_pair,
 )
 from c10.guts.geometry cimport Geometry, int_tuple
 from c10.guts.iter_args cimport IterArgs, is_instance, next_arg
@@ -18,7 +19,8 @@ from c10.guts.tensor_impl cimport dim_of, shape_of, sizes_of, strides_of
 from c10.op.dispatch cimport args_tuple, kernel_for, tensors_in
 from c10.op.promotion cimport Promotion, add_operand, dtype_of_number, promoted, start_promotion
 from c10.op.registry cimport (
-    allocate, allocate_dense, allocate_strided, backend_of, backends, find_backend, set_strides_like,
+    allocate, allocate_dense, allocate_strided, backend_of, backends, find_backend,
+    set_strides_like,
 )
 from c10.op.shapes cimport broadcast_sizes
 from c10.op.writing cimport begin_write, check_castable
@@ -93,7 +95,7 @@ cdef class Pointwise(Op):
             kernel = kernel_for(self, out.impl.type_id)
             if kernel is not None:
                 begin_write(out.impl, self.name)
-                if launch(self, kernel, out, args, &plan):
+                if run_kernel(self, kernel, out, args, &plan):
                     return out
         return compute_fresh(self, args, &plan)
 
@@ -270,7 +272,7 @@ cdef int dtype_keeping_values(Pointwise op, PyObject** args, int dtype) except -
         if not op.promoting >> i & 1:
             continue
         if isinstance(<object>args[i], Tensor):
-            dtype = promote(dtype, (<Tensor>args[i]).impl.dtype)
+            dtype = promote_pair(dtype, (<Tensor>args[i]).impl.dtype)
         else:
             unpack_scalar(<object>args[i], &scalar)
             if not scalar_fits(scalar, dtype):
@@ -300,7 +302,7 @@ cdef inline object compute_fresh(Pointwise op, PyObject** args, Plan* plan):
         set_strides_like(&plan.geometry, <TensorImpl>model)
         out = wrap(allocate_strided(backend, plan.result, &plan.geometry, False, op.name))
     kernel = kernel_for(op, out.impl.type_id)
-    if kernel is not None and launch(op, kernel, out, args, plan):
+    if kernel is not None and run_kernel(op, kernel, out, args, plan):
         return out
     if op.definition is None:
         raise NotImplementedError(f"{op.name}: there is no kernel for {dtype_of(plan.compute)}")
@@ -327,7 +329,9 @@ cdef inline bint is_expanded(TensorImpl impl) noexcept:
     return False
 
 
-cdef inline bint launch(Pointwise op, kernel, Tensor out, PyObject** args, Plan* plan) except -1:
+cdef inline bint run_kernel(
+    Pointwise op, kernel, Tensor out, PyObject** args, Plan* plan
+) except -1:
     # One step up the bases finds nearly every kernel's class without a search.
     if type_of(<PyObject*>kernel).tp_base != <PyTypeObject*>PointwiseKernel:
         if not isinstance(kernel, PointwiseKernel):

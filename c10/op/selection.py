@@ -169,7 +169,9 @@ def nan_to_num(input: Tensor, nan: float, posinf: float, neginf: float) -> Tenso
     """NaN and the infinities replaced: by default with 0 and the dtype's extremes."""
     if not input.is_floating_point():
         return input
-    return where(input.isnan(), nan, where(input == inf, posinf, where(input == -inf, neginf, input)))
+    return where(
+        input.isnan(), nan, where(input == inf, posinf, where(input == -inf, neginf, input))
+    )
 
 
 @nan_to_num.overload

@@ -5,13 +5,13 @@ from math import inf, nan
 
 import numpy as np
 import pytest
+from c10.op.pointwise import Pointwise
 
 import c10
 from c10.autograd import gradcheck, gradgradcheck
 from c10.nn import functional as F
 from c10.op import declared, ops
 from c10.op.declare import FLOATS
-from c10.op.pointwise import Pointwise
 from c10.testing.samples import sample
 
 FAMILY = [op for op in declared() if isinstance(op, Pointwise) and op.group != "custom"]
@@ -169,7 +169,9 @@ def test_definitions_at_extreme_values(dtype):
     values = [*sizes, *(-size for size in sizes), nan]
     for op in FAMILY:
         if op.definition and op.accepts & FLOATS and only_tensors(op) and op.signature.count <= 2:
-            grid = c10.tensor(list(itertools.product(values, repeat=op.signature.count)), dtype=dtype)
+            grid = c10.tensor(
+                list(itertools.product(values, repeat=op.signature.count)), dtype=dtype
+            )
             # An infinite gradient times a slope of zero has no right answer.
             args = tuple((grid[grid.isfinite().all(1)] if "backward" in op.name else grid).t())
             got, wanted = op.apply_definition(args).numpy(), op.apply(args).numpy()

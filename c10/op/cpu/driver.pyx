@@ -136,7 +136,7 @@ cdef void choose_routes(Plan* plan, int64_t numel) noexcept nogil:
     """Settle the size of a box too, which depends on the tiles that it needs."""
     cdef Job* job = plan.job
     cdef int i, tile_bytes = 0, used = 0
-    cdef int64_t room
+    cdef int64_t room, length
     cdef bint long_rows = plan.sizes[0] >= LONG_ROW
     cdef Route route
     plan.by_rows, plan.repeats = False, 0
@@ -162,8 +162,8 @@ cdef void choose_routes(Plan* plan, int64_t numel) noexcept nogil:
         if plan.routes[i] == DIRECT:
             plan.by_rows |= not is_dense(plan, plan.strides[i])
         else:
-            used += (STRIP if plan.repeats >> i & 1 else room) * itemsize(job.operands[i].loop_dtype)
-            used = (used + 63) & -64
+            length = STRIP if plan.routes[i] == REPEATED else room
+            used += (length * itemsize(job.operands[i].loop_dtype) + 63) & -64
 
 
 cdef void make_plan(Plan* plan, Job* job) noexcept nogil:

@@ -389,8 +389,8 @@ cdef inline real fmin(real a, real b) noexcept nogil:
 
 
 cdef inline real nan_to_num(real x, real nan, real posinf, real neginf) noexcept nogil:
-    cdef real number = nan if x != x else x, end = posinf if x > 0 else neginf
-    return end if isinf(x) else number
+    cdef real kept = nan if x != x else x, end = posinf if x > 0 else neginf
+    return end if isinf(x) else kept
 
 
 cdef inline bint isinf(real x) noexcept nogil:

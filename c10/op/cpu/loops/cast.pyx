@@ -43,7 +43,7 @@ cdef extern from * nogil:
     #define _mm_sfence()
     #endif
 
-    /* Transpose a square of 16-byte rows: log2(side) rounds of interleaving row i with i + side/2. */
+    /* Transposes a square of 16-byte rows by interleaving row i with i + side/2, repeatedly. */
     #ifdef __clang__
     #define SHUFFLE(a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
     #else
@@ -321,15 +321,15 @@ cdef void transpose_words(
 
 cdef void transpose(
     void* dst, int64_t dst_stride, const void* src, int64_t src_stride,
-    int64_t rows, int64_t columns, int itemsize,
+    int64_t rows, int64_t columns, int size,
 ) noexcept nogil:
     if rows <= 0 or columns <= 0:
         return
-    if itemsize == 4:
+    if size == 4:
         transpose_words(<uint32_t*>dst, dst_stride, <uint32_t*>src, src_stride, rows, columns)
-    elif itemsize == 8:
+    elif size == 8:
         transpose_words(<uint64_t*>dst, dst_stride, <uint64_t*>src, src_stride, rows, columns)
-    elif itemsize == 2:
+    elif size == 2:
         transpose_words(<uint16_t*>dst, dst_stride, <uint16_t*>src, src_stride, rows, columns)
     else:
         transpose_words(<uint8_t*>dst, dst_stride, <uint8_t*>src, src_stride, rows, columns)
@@ -378,7 +378,7 @@ cdef void move_box_words(
     word* dst, const int64_t* to, const word* src, const int64_t* step, const int64_t* extents
 ) noexcept nogil:
     # Planes are made of dimension 0 and the one that the source lies along, else the longer one.
-    cdef int down = 1 if extents[1] >= extents[2] else 2, across = 3 - down
+    cdef int down = 1 if extents[1] >= extents[2] else 2, across = 3 - down, size = sizeof(word)
     if step[across] == 1 and extents[across] >= 4:
         down, across = across, down
     cdef int64_t rows = extents[down], columns = extents[0], i
@@ -400,20 +400,20 @@ cdef void move_box_words(
                 move_words(dst + i * to[0], to[down], src + i * step[0], step[down], rows)
         else:
             for i in range(rows):
-                move(dst + i * to[down], to[0], src + i * step[down], step[0], columns, sizeof(word))
+                move(dst + i * to[down], to[0], src + i * step[down], step[0], columns, size)
         dst += to[across]
         src += step[across]
 
 
 cdef void move_box(
     void* dst, const int64_t* dst_strides, const void* src, const int64_t* src_strides,
-    const int64_t* extents, int itemsize,
+    const int64_t* extents, int size,
 ) noexcept nogil:
-    if itemsize == 4:
+    if size == 4:
         move_box_words(<uint32_t*>dst, dst_strides, <uint32_t*>src, src_strides, extents)
-    elif itemsize == 8:
+    elif size == 8:
         move_box_words(<uint64_t*>dst, dst_strides, <uint64_t*>src, src_strides, extents)
-    elif itemsize == 2:
+    elif size == 2:
         move_box_words(<uint16_t*>dst, dst_strides, <uint16_t*>src, src_strides, extents)
     else:
         move_box_words(<uint8_t*>dst, dst_strides, <uint8_t*>src, src_strides, extents)

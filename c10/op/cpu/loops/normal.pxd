@@ -11,9 +11,10 @@ from c10.op.cpu.loops.elementary cimport (
 cdef inline float normal_tail(float a) noexcept nogil:
     """The probability of exceeding a >= 0, to an absolute error of 1e-7."""
     # Two short chains keep the multipliers busier than one long one.
-    cdef float odd = horner3(a * a, <float>2.1400527e-07, 4.5984285e-05, -0.0001655503, -0.05254587)
-    cdef float even = horner3(a * a, <float>-4.9520204e-06, -0.00018829312, 0.0071240994, -0.4591914)
-    cdef float log2_tail = multiply_add(horner(a * a, odd, -1.151107), a, horner(a * a, even, -1))
+    cdef float z = a * a
+    cdef float odd = horner3(z, <float>2.1400527e-07, 4.5984285e-05, -0.0001655503, -0.05254587)
+    cdef float even = horner3(z, <float>-4.9520204e-06, -0.00018829312, 0.0071240994, -0.4591914)
+    cdef float log2_tail = multiply_add(horner(z, odd, -1.151107), a, horner(z, even, -1))
     cdef float rounded = log2_tail + rounder(a), r = log2_tail - (rounded - rounder(a))
     cdef float p = horner3(r, <float>0.0013271061, 0.009671361, 0.055507075, 0.24022245)
     cdef float tail = horner(r, horner(r, p, 0.693147), 1) * power_of_two(rounded)

@@ -38,7 +38,8 @@ cdef inline double coarse_log2(double x) noexcept nogil:
 
 cdef inline double coarse_exp2(double x) noexcept nogil:
     """To 10 digits, for |x| <= 1000."""
-    cdef double rounded = x + rounder(x), r = x - (rounded - rounder(x)), p = 1.5196142356785e-05
+    cdef double rounded = x + rounder(x), r = x - (rounded - rounder(x))
+    cdef double p = 1.5196142356785e-05
     p = horner3(r, p, 0.0001546675726987, 0.0013333935121197, 0.0096180381284949)
     p = horner3(r, p, 0.055504103659028, 0.24022651066592, 0.69314718070456)
     return horner(r, p, 1) * power_of_two(rounded)

@@ -55,7 +55,19 @@ BINARY = {
 
 def landmarks(dtype):
     info = np.finfo(dtype)
-    sizes = [0, info.smallest_subnormal, info.tiny, info.eps, 0.5, 1, 2, 3, info.max, np.inf, np.nan]
+    sizes = [
+        0,
+        info.smallest_subnormal,
+        info.tiny,
+        info.eps,
+        0.5,
+        1,
+        2,
+        3,
+        info.max,
+        np.inf,
+        np.nan,
+    ]
     return np.array(sizes + [-size for size in sizes], dtype)
 
 

@@ -19,8 +19,12 @@ BITS = "bitwise_and bitwise_or bitwise_xor bitwise_not"
 NUMERIC = "sub neg abs square isnan isinf isfinite"
 CASES = {
     "bool": f"{ANY} {BITS}",
-    **dict.fromkeys(INTEGERS, f"{ANY} {BITS} {NUMERIC} sign bitwise_left_shift bitwise_right_shift"),
-    **dict.fromkeys(FLOATS, f"{ANY} {NUMERIC} div floor ceil round trunc copysign signbit fmax fmin"),
+    **dict.fromkeys(
+        INTEGERS, f"{ANY} {BITS} {NUMERIC} sign bitwise_left_shift bitwise_right_shift"
+    ),
+    **dict.fromkeys(
+        FLOATS, f"{ANY} {NUMERIC} div floor ceil round trunc copysign signbit fmax fmin"
+    ),
 }
 
 
