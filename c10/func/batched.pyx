@@ -166,7 +166,7 @@ def open_level(int64_t size, device, str randomness, rule_for) -> Level:
         levels_made += 1
         level = Level(f"_vmap{levels_made}", TypeId(f"Batched{levels_made}"), impl_type=BatchedImpl)
     level.size, level.device, level.randomness, level.rule_for = size, device, randomness, rule_for
-    last_rank = last_rank + 1 if levels_open else 1
+    last_rank = last_rank + 1 if levels_open else 2  # above the lazy device's
     levels_open += 1
     level.set_intercept_rank(last_rank)
     return level

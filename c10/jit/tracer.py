@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from itertools import combinations
+from itertools import combinations, filterfalse
 from types import FunctionType
 from typing import Any
 
@@ -220,7 +220,9 @@ class Tracer(Mode):
     def notice(self, event: str, *details: Any) -> None:
         was_busy, self.is_busy = self.is_busy, True
         try:
-            self._guarded(getattr(self, f"_on_{event}"), *details)
+            # The history of a batched tensor ends with its vmap; the graph has the physical ones.
+            if not (details and isinstance(details[0], Tensor) and is_intercepted(details[0])):
+                self._guarded(getattr(self, f"_on_{event}"), *details)
         finally:
             self.is_busy = was_busy
 
@@ -254,9 +256,9 @@ class Tracer(Mode):
 
     def _on_backward(self, outputs: Any, targets: Any, accumulate: bool) -> None:
         self.ran_backward = True
-        for tensor in outputs:
+        for tensor in filterfalse(is_intercepted, outputs):
             self.values.of(tensor)
-        values = [self.values.of(tensor) for tensor in targets or ()]
+        values = [self.values.of(tensor) for tensor in filterfalse(is_intercepted, targets or ())]
         if targets is None:
             self.backward_targets = None
         elif self.backward_targets is not None:
@@ -272,9 +274,12 @@ class Tracer(Mode):
         opened, start = self.open_functions.pop()
         if opened is not context:
             raise Untraceable("it carries on after a Function raises")
+        results = tensors_of(outputs)
+        if any(map(is_intercepted, results)):
+            self.gradient_refusal = "it calls a Function under vmap"
+            return
         if not (is_grad_enabled() and any(context.needs_input_grad)):
             return
-        results = tensors_of(outputs)
         for tensor in results:
             self.values.keep(tensor)
         made = [self.values.of(tensor) for tensor in results]

@@ -35,9 +35,10 @@ from typing import Any
 from c10._tensor import Tensor
 from c10.guts.dtype import dtype
 from c10.jit.bytecode import PACKAGE, Origin, is_installed, names_in, origin_of
-from c10.jit.facts import attributes_of, facts_of
+from c10.jit.facts import attributes_of, facts_of, is_intercepted
 from c10.jit.snapshot import ABSENT, Snapshot
 from c10.jit.spec import is_numpy_scalar
+from c10.jit.wrapping import is_module
 from c10.op import ops
 from c10.op.dispatch import Op
 from c10.op.formats import layout, memory_format
@@ -132,6 +133,8 @@ class Watcher:
             for name in namespace if "globals" in names.globals else names.globals:
                 self._add_entry(namespace, name)
             self._pending += [sys.modules.get(name) for name in names.modules]
+            if code.co_filename.startswith(PACKAGE):  # The way to it, through `c10`, is not walked.
+                self._pending.append(sys.modules.get(namespace.get("__name__", "")))
             for function in self._functions.get(code, ()):
                 self._add_closure(function)
             if not self._sees_all_attributes and _ANY_ATTRIBUTE & (
@@ -201,11 +204,13 @@ class Watcher:
         self._add_holder(holder)
 
     def _add_module(self, module: ModuleType) -> None:
-        if module.__name__.partition(".")[0] not in ("builtins", "c10"):
-            file = vars(module).get("__file__")
-            is_own = not file or (origin_of(file) is Origin.PROGRAM and not is_installed(file))
-            is_built_in = module.__name__ in sys.builtin_module_names
-            self._add_namespace(vars(module), vars(module), is_own and not is_built_in)
+        file = vars(module).get("__file__") or ""
+        if module.__name__ != "builtins" and origin_of(file) is not Origin.CORE:
+            is_own = origin_of(file) is Origin.PROGRAM and not is_installed(file)
+            is_own &= (
+                not file.startswith(PACKAGE) and module.__name__ not in sys.builtin_module_names
+            )
+            self._add_namespace(vars(module), vars(module), is_own)
 
     def _add_class(self, cls: type) -> None:
         self._pending += cls.__mro__[1:]
@@ -218,6 +223,8 @@ class Watcher:
     def _add_contents(self, value: Any) -> None:
         snapshot, kind = self.snapshot, type(value)
         if isinstance(value, Tensor):
+            if is_intercepted(value):
+                self.refusal = "it can reach a lazy or batched tensor, whose ops no mode sees"
             snapshot.add_tensor(value)
             if value.defined():
                 self.tensors.setdefault(facts_of(value)[0], []).append(value)
@@ -277,7 +284,7 @@ class Watcher:
             namespace = None
         if isinstance(namespace, dict):
             self._pending.append(namespace.get("__wrapped__"))
-            if "_modules" in namespace:
+            if is_module(value) and "_modules" in namespace:
                 self._add_members(namespace)
             elif namespace or kind is not FunctionType:
                 self.snapshot.add_size(namespace)
@@ -291,6 +298,7 @@ class Watcher:
         """Any rebinding on a Module counts, and c10's own code reaches its members unnamed."""
         self.snapshot.add_dict(namespace)
         self._pending += [value for value in namespace.values() if isinstance(value, Tensor)]
+        self._pending += namespace["_modules"].values()
 
         def holder(names: Iterable[str] | None) -> None:
             self._pending += namespace.values() if names is None else map(namespace.get, names)

@@ -8,8 +8,8 @@ from typing import Any
 
 import c10
 from c10 import Tensor
-from c10.autograd import Function, hooks
-from c10.nn.members import revision
+from c10.autograd import Function
+from c10.autograd.hooks import RemovableHandle
 
 Hook = Callable[..., Any]
 Hooks = dict[int, Any]
@@ -17,14 +17,6 @@ Hooks = dict[int, Any]
 # Hooks that run for every module, before its own.
 global_forward_pre_hooks: Hooks = {}
 global_forward_hooks: Hooks = {}
-
-
-class RemovableHandle(hooks.RemovableHandle):
-    """Takes a hook out again, on `remove()` or at the end of a `with` block."""
-
-    def remove(self) -> None:
-        super().remove()
-        revision[0] += 1
 
 
 def add_hook(table: Hooks, hook: Hook, prepend: bool = False) -> RemovableHandle:
@@ -35,7 +27,6 @@ def add_hook(table: Hooks, hook: Hook, prepend: bool = False) -> RemovableHandle
     if prepend:
         for key in list(table)[:-1]:
             table[key] = table.pop(key)
-    revision[0] += 1
     return handle
 
 

@@ -12,18 +12,6 @@ from __future__ import annotations
 import weakref
 from typing import Any
 
-# Goes up whenever an attribute of any Module is bound to another object or deleted, so that a
-# traced function can tell with one comparison that no module has changed.
-revision = [0]
-
-_ABSENT = object()
-
-
-def bind(attributes: dict[str, Any], name: str, value: Any) -> None:
-    if attributes.get(name, _ABSENT) is not value:
-        attributes[name] = value
-        revision[0] += 1
-
 
 class Members(dict[str, Any]):
     """A dict whose entries are also attributes of `owner`."""
@@ -41,12 +29,11 @@ class Members(dict[str, Any]):
 
     def __setitem__(self, name: str, value: Any) -> None:
         super().__setitem__(name, value)
-        bind(self._attributes(), name, value)
+        self._attributes()[name] = value
 
     def __delitem__(self, name: str) -> None:
         super().__delitem__(name)
         self._attributes().pop(name, None)
-        revision[0] += 1
 
     def pop(self, name: str, *default: Any) -> Any:
         if name not in self:

@@ -9,7 +9,7 @@ import c10
 from c10 import Tensor
 from c10.nn import hooks
 from c10.nn.hooks import ForwardHook, Hook, RemovableHandle, add_hook, call_with_hooks
-from c10.nn.members import Members, bind, revision
+from c10.nn.members import Members
 from c10.nn.parameter import Buffer, Parameter
 from c10.nn.state import Stateful
 
@@ -87,9 +87,8 @@ class Module(Stateful):
             attributes[name].update(members)
         elif hasattr(type(self), name):  # perhaps a property
             object.__setattr__(self, name, value)
-            revision[0] += 1
         else:
-            bind(attributes, name, value)
+            attributes[name] = value
 
     def __adopt(self, name: str, value: Any) -> None:
         """Register `value` by its type, in place of whatever else had that name."""
@@ -115,7 +114,6 @@ class Module(Stateful):
                 self._non_persistent_buffers_set.discard(name)
                 return
         object.__delattr__(self, name)
-        revision[0] += 1
 
     def __table(self, table: str) -> Members:
         if table not in vars(self):
@@ -307,7 +305,6 @@ class Module(Stateful):
                     param.grad = None
                     param.data = converted
                     param.grad = None if grad is None else fn(grad)
-                    revision[0] += 1
         for name, buffer in self._buffers.items():
             if buffer is not None:
                 self.__table("_buffers")[name] = fn(buffer)

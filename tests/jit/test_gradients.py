@@ -146,6 +146,21 @@ def test_a_jacobian_replays():
         assert traced.stats["hits"] == 1, traced.stats
 
 
+def test_per_sample_gradients_replay():
+    model = nn.Sequential(nn.Linear(3, 4), nn.Tanh())
+
+    def loss(params, x):
+        return Cube.apply(c10.func.functional_call(model, params, (x,)), 1).sum()
+
+    function = c10.func.vmap(c10.func.grad(loss), in_dims=(None, 0))
+    traced = trace(function)
+    for _ in range(3):
+        params = {name: c10.rand_like(value) for name, value in model.named_parameters()}
+        x = c10.rand(5, 3)
+        assert_close(traced(params, x), function(params, x))
+    assert traced.stats["hits"] == 2, traced.stats
+
+
 def test_a_pass_that_leaves_the_function():
     traced = trace(lambda t: t.sum().backward())
     for _ in range(3):

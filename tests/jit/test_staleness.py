@@ -154,6 +154,18 @@ def test_modules():
     )
 
 
+def test_distributions(monkeypatch):
+    def function(t):
+        return c10.distributions.Normal(0.0, t).entropy()
+
+    follows(function)
+    traced = trace(function, x())
+    with pytest.raises(ValueError, match="expected scale"):
+        traced(-x())
+    monkeypatch.setattr(c10.distributions.Distribution, "_validate_args", False)
+    assert traced(-x()).isnan().all()
+
+
 def test_a_traced_module_shares_its_state():
     model = nn.Sequential(nn.Linear(3, 2), nn.Dropout(1.0))
     traced = trace(model, x())

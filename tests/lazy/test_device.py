@@ -105,7 +105,7 @@ def test_resizing_copying_and_saving():
 
 def test_vmap():
     rows = c10.rand(3, 2)
-    found = c10.func.vmap(lambda row: row * lazy(1.0, 2.0))(rows.to("lazy"))
+    found = c10.func.vmap(lambda row: lazy(1.0, 2.0) * row)(rows.to("lazy"))
     assert_close(found.cpu(), rows * c10.tensor([1.0, 2.0]))
 
 

@@ -8,7 +8,6 @@ import pytest
 
 import c10
 from c10 import nn
-from c10.nn.members import revision
 from c10.nn.module import register_module_forward_hook
 
 
@@ -78,18 +77,6 @@ def test_writing_the_tables_changes_the_attributes():
     assert not hasattr(model, "second")
     model._modules = OrderedDict(only=nn.ReLU())
     assert isinstance(model.only, nn.ReLU) and not hasattr(model, "first")
-
-
-def test_the_revision_counts_only_real_changes():
-    model = Tied()
-    before = revision[0]
-    model.train()
-    model(c10.ones(3))
-    assert revision[0] == before
-    for change in model.eval, model.double, lambda: delattr(model, "scale"):
-        change()
-        assert revision[0] > before
-        before = revision[0]
 
 
 def test_a_module_is_freed_without_the_collector():
