@@ -19,7 +19,7 @@ def _backward_sample(make, n: int) -> tuple:  # type: ignore[no-untyped-def]
     return make(n, n, low=-3, high=0), make(n, n), -1
 
 
-def _below_peak(input: Tensor, dim: int) -> Tensor:
+def _below_peak(input: Tensor, dim: int | None) -> Tensor:
     return input - input.amax(dim, True) if input.numel() else input
 
 

@@ -105,7 +105,9 @@ def nansum(
     input: Tensor, dim: Ints | None = None, keepdim: bool = False, *, dtype: dtype | None = None
 ) -> Tensor:
     """The sum over `dim`, or of all elements, leaving out NaNs."""
-    if dtype is None and input.is_floating_point():
+    if not input.is_floating_point():
+        return input.sum(dim, keepdim, dtype=dtype)
+    if dtype is None:
         return sum_of_numbers(input, dim, keepdim)
     return input.masked_fill(input.isnan(), 0).sum(dim, keepdim, dtype=dtype)
 

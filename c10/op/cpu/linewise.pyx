@@ -9,8 +9,8 @@ from c10.guts.small_vector cimport MAX_DIMS
 from c10.guts.tensor_impl cimport TensorImpl, data_of, dim_of, sizes_of
 from c10.op.cpu.lines cimport Lines, Operand, add_lines, begin_lines, run_lines
 from c10.op.cpu.loops.ordering cimport (
-    MEDIAN, MEDIAN_OF_NUMBERS, NO_MIDDLE, SEARCHES, Middle, Ordering, Search, cumprod_backward_loop,
-    ordering_loop, scan_loop, search_task,
+    MEDIAN, MEDIAN_OF_NUMBERS, MODE, NO_MIDDLE, SEARCHES, Middle, Ordering, Search,
+    cumprod_backward_loop, ordering_loop, scan_loop, search_task,
 )
 from c10.op.cpu.loops.softmax cimport (
     LOG_SOFTMAX, LOG_SOFTMAX_BACKWARD, LOGSUMEXP, SOFTMAX, SOFTMAX_BACKWARD, Form, softmax_loop,
@@ -129,7 +129,7 @@ cdef int run_ordering(
     how.wants_values = values is not None
     lines.rows, lines.settings, lines.cost = ordering_loop(dtype, sorts), how, 2
     if sorts:
-        lines.cost = 8 if how.k == call.length else 2
+        lines.cost = 8 if how.k == call.length or how.middle == MODE else 2
         lines.scratch_bytes = <uint64_t>call.length * 16
     run_lines(&lines)
     return 0
@@ -213,5 +213,6 @@ kernel("argsort")(SortKernel(2))
 kernel("sort")(SortKernel(2))
 kernel("topk")(SortKernel(3))
 kernel("kthvalue")(RankKernel(NO_MIDDLE))
+kernel("mode")(RankKernel(MODE))
 kernel("median_along")(RankKernel(MEDIAN))
 kernel("nanmedian_along")(RankKernel(MEDIAN_OF_NUMBERS))

@@ -17,6 +17,7 @@ cdef enum Middle:
     NO_MIDDLE
     MEDIAN  # the lower one, or the first NaN
     MEDIAN_OF_NUMBERS
+    MODE  # the last of the first longest run of equal elements
 
 cdef struct Ordering:
     bint descending

@@ -251,9 +251,18 @@ cdef inline int64_t middle_rank(sortable* x, int64_t n, Middle middle) noexcept 
     return numbers if numbers < n and middle == MEDIAN else max(numbers - 1, 0) // 2
 
 
+cdef inline int64_t mode_rank(sortable* x, int64_t* order, int64_t n) noexcept nogil:
+    cdef int64_t best = 0, longest = 0, run = 0, i
+    for i in range(1, n):
+        run = (run + 1) * (x[order[i]] == x[order[i - 1]])
+        if run > longest:
+            best, longest = i, run
+    return best
+
+
 cdef inline void sort_rows(Batch* batch, sortable* like) noexcept nogil:
     cdef Ordering* how = <Ordering*>batch.settings
-    cdef int64_t n = batch.n, k = how.k, skip = how.skip, row, i, found
+    cdef int64_t n = batch.n, k = how.k, first, last, row, i, found
     cdef int32_t flip = -how.descending
     cdef int64_t* spare = <int64_t*>batch.scratch
     cdef sortable* x
@@ -264,19 +273,25 @@ cdef inline void sort_rows(Batch* batch, sortable* like) noexcept nogil:
     for row in range(batch.count):
         x = <sortable*>batch.data[0] + row * batch.pitch[0]
         positions = <int64_t*>batch.data[1] + row * batch.pitch[1]
-        if how.middle != NO_MIDDLE:
-            skip = middle_rank(x, n, how.middle)
-        found = shortlist(x, flip, n, skip + k, words, spare) if n >= 128 * (skip + k) else 0
-        listed = found >= skip + k  # A list is too short only if another thread writes to the line.
+        first, last = how.skip, how.skip + k
+        if how.middle == MODE:
+            last = n
+        elif how.middle != NO_MIDDLE:
+            first = middle_rank(x, n, how.middle)
+            last = first + 1
+        found = shortlist(x, flip, n, last, words, spare) if n >= 128 * last else 0
+        listed = found >= last  # A list is too short only if another thread writes to the line.
         sort_positions(
-            x, flip, words, spare, found if listed else n, bit_length(n), not listed, skip, skip + k
+            x, flip, words, spare, found if listed else n, bit_length(n), not listed, first, last
         )
+        if how.middle == MODE:
+            first = mode_rank(x, words, n)
         for i in range(k):
-            positions[i] = words[skip + i]
+            positions[i] = words[first + i]
         if how.wants_values:
             values = <sortable*>batch.data[2] + row * batch.pitch[2]
             for i in range(k):
-                values[i] = x[words[skip + i]]
+                values[i] = x[words[first + i]]
 
 
 cdef inline void running_extreme_rows(Batch* batch, sortable* like) noexcept nogil:

@@ -5,25 +5,28 @@ cost of this one's table of permutations; and it can't stop at a range of ranks.
 """
 
 from libc.stdint cimport INT64_MAX, int32_t, uint32_t, uint64_t
-from libc.string cimport memcpy
 
 from c10.cpu.pool cimport parallel_for, thread_count
-from c10.op.cpu.loops.lanes cimport int32s, int64s, load_some, splat
+from c10.op.cpu.loops.lanes cimport int32s, int64s, load_some, splat, store_some
 
 cdef extern from * nogil:
     """
     #if defined(__AVX512F__)
     #define c10_bits_below(a, b) _mm512_cmplt_epi64_mask((__m512i)(a), (__m512i)(b))
+    #define c10_count_below(count, a, b) (c10_int64s)_mm512_mask_add_epi64( \\
+        (__m512i)(count), c10_bits_below(a, b), (__m512i)(count), _mm512_set1_epi64(1))
     #elif defined(__AVX2__)
     #define c10_bits_below(a, b) _mm256_movemask_pd((__m256d)((a) < (b)))
     #else
     #define c10_bits_below(a, b) (((a)[0] < (b)[0]) | ((a)[1] < (b)[1]) << 1)
     #endif
     #define c10_permute(v, from) ((c10_int64s)c10_shuffle((c10_int32s)(v), (c10_int32s)(v), from))
-    #define c10_minus_one_below(a, b) ((c10_int64s)((a) < (b)))
+    #ifndef c10_count_below
+    #define c10_count_below(count, a, b) ((count) - (c10_int64s)((a) < (b)))
+    #endif
     """
     int bits_below "c10_bits_below" (int64s a, int64s b)  # a bit for each lane where a < b
-    int64s minus_one_below "c10_minus_one_below" (int64s a, int64s b)
+    int64s count_below "c10_count_below" (int64s count, int64s a, int64s b)  # adds 1 where a < b
     int64s permute "c10_permute" (int64s v, int32s halves)
     enum: WIDTH "(C10_VECTOR_BYTES / 8)"
     int count_bits "__builtin_popcount" (int bits)
@@ -67,12 +70,12 @@ cdef inline void rank_words(int64_t* words, int64_t n, int vectors) noexcept nog
     cdef int v
     for v in range(vectors):
         word = splat(like, INT64_MAX)
-        held[v] = load_some(<int64s*>(words + v * WIDTH), max(n - v * WIDTH, 0), word)
+        held[v] = load_some(<int64s*>(words + v * WIDTH), n - v * WIDTH, word)
         ranks[v] = splat(like, 0)
     for i in range(n):
         word = splat(like, words[i])
         for v in range(vectors):
-            ranks[v] = ranks[v] - minus_one_below(word, held[v])
+            ranks[v] = count_below(ranks[v], word, held[v])
     for v in range(vectors):
         (<int64s*>unsorted)[v], (<int64s*>places)[v] = held[v], ranks[v]
     for i in range(n):
@@ -80,10 +83,14 @@ cdef inline void rank_words(int64_t* words, int64_t n, int vectors) noexcept nog
 
 
 cdef void sort_few(int64_t* words, int64_t n) noexcept nogil:
-    if n > 2 * WIDTH:
+    if n > 3 * WIDTH:
         rank_words(words, n, 4)
-    elif n > 1:
+    elif n > 2 * WIDTH:
+        rank_words(words, n, 3)
+    elif n > WIDTH:
         rank_words(words, n, 2)
+    elif n > 1:
+        rank_words(words, n, 1)
 
 
 cdef inline int64_t choose_pivot(int64_t* words, int64_t* sample, int64_t n) noexcept nogil:
@@ -103,7 +110,7 @@ cdef inline int64_t choose_pivot(int64_t* words, int64_t* sample, int64_t n) noe
 cdef int64_t partition(int64_t* words, int64_t* spare, int64_t n) noexcept nogil:
     """Bring the words below a pivot first, and return how many they are: from 1 to n - 1."""
     cdef int64s* like = NULL
-    cdef int64_t pivot = choose_pivot(words, spare, n), low = 0, high = n, i = 0, word
+    cdef int64_t pivot = choose_pivot(words, spare, n), low = 0, high = n, i = 0
     cdef int64s pivots = splat(like, pivot), v
     cdef int bits
     # Each vector goes whole to both sides; what doesn't belong there is overwritten by the next.
@@ -115,13 +122,14 @@ cdef int64_t partition(int64_t* words, int64_t* spare, int64_t n) noexcept nogil
         low += count_bits(bits)
         high -= WIDTH - count_bits(bits)
         i += WIDTH
-    for i in range(i, n):
-        word = words[i]
-        words[low] = spare[high - 1] = word
-        low += word < pivot
-        high -= word >= pivot
-    memcpy(words + low, spare + low, 8 * (n - low))
-    return low
+    v = load_some(<int64s*>(words + i), n - i, pivots)
+    bits = bits_below(v, pivots)
+    store_some(<int64s*>(words + low), n - i, permute(v, orders[bits]))
+    while high < n:
+        v = load_some(<int64s*>(spare + high), n - high, v)
+        store_some(<int64s*>(words + high), n - high, v)
+        high += WIDTH
+    return low + count_bits(bits)
 
 
 cdef void quicksort(
