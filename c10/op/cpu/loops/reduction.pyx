@@ -15,7 +15,7 @@ from c10.op.cpu.loops.lanes cimport (
     at, int32s, int64s, iota, first_lane, lanes, load_some, reals, set_first, splat,
     store_some, uint8s, vector, where_equal, where_greater, widen,
 )
-from c10.op.cpu.loops.vector cimport doubles, floats
+from c10.op.cpu.loops.vector cimport doubles, floats, prefetch
 
 ctypedef fused wide:
     double
@@ -29,6 +29,7 @@ ctypedef fused ranked:
     int64s
 
 cdef enum:
+    STREAMS = 8
     SEARCH = 32  # vectors in the stretch of a row that is searched for its extreme
 
 
@@ -38,7 +39,7 @@ cdef FoldLoop loops[MOMENTS + 1][<int>DTYPE_COUNT][2]  # along, across
 cdef inline int64_t band_of(vector* like, int64_t pitch) noexcept nogil:
     """How many rows to walk down at once: all that fit the L1 cache, or as many as prefetch."""
     cdef int64_t step = magnitude(pitch) * <int64_t>sizeof(vector) // lanes(like)
-    return NARROW_BLOCK if step <= 128 else 32 if step <= 512 else 8
+    return NARROW_BLOCK if step <= 128 else 32 if step <= 512 else STREAMS
 
 
 cdef inline void fold_along(
@@ -68,41 +69,49 @@ cdef inline void fold_narrow(
     store_some(out, n, total)
 
 
+cdef inline void fold_band(
+    operation* how, vector* x, int64_t pitch, int64_t rows, int64_t n, vector* out, bint fresh
+) noexcept nogil:
+    cdef int64_t width = lanes(x), j = 0, row
+    cdef vector start = identity(how, x), total, pair, other
+    while j + width <= n:
+        total, row = start if fresh else at(out, j)[0], 0
+        while row + 4 <= rows:
+            total = join(how, total, join_four(how, at(x, row * pitch + j), pitch))
+            row += 4
+        for row in range(row, rows):
+            total = join(how, total, term(how, at(x, row * pitch + j)[0]))
+        at(out, j)[0] = total
+        j += width
+    if j < n:
+        total, row = start if fresh else load_some(at(out, j), n - j, start), 0
+        while row < rows:
+            pair = term(how, load_some(at(x, row * pitch + j), n - j, start))
+            if row + 1 < rows:
+                other = load_some(at(x, (row + 1) * pitch + j), n - j, start)
+                pair = join(how, pair, term(how, other))
+            total = join(how, total, pair)
+            row += 2
+        store_some(at(out, j), n - j, total)
+
+
 cdef inline void fold_across(
     vector* x, int64_t pitch, int64_t rows, int64_t n, vector* out, operation* how
 ) noexcept nogil:
-    cdef int64_t width = lanes(x), band = band_of(x, pitch)
-    cdef int64_t top = 0, bottom, row, j, count
-    cdef vector start = identity(how, x), total, pair, other
-    cdef vector* column
-    if pitch == n and 2 * n <= width and rows >= 32:
+    cdef int64_t band = band_of(x, pitch), top = 0, apart = 0
+    if pitch == n and 2 * n <= lanes(x) and rows >= 32:
         fold_narrow(x, rows, n, out, how)
         return
+    # The prefetcher follows one stream to a page, so a band takes rows from far apart: by an odd
+    # number, or they would compete for the same sets of the cache.
+    if band == STREAMS and rows >= 4 * STREAMS:
+        apart = rows // STREAMS - 1 | 1
     while top < rows:
-        bottom = min(rows, top + band)
-        j = 0
-        while j + width <= n:
-            column, row = at(x, j), top
-            total = at(out, j)[0] if top else start
-            while row + 4 <= bottom:
-                total = join(how, total, join_four(how, at(column, row * pitch), pitch))
-                row += 4
-            for row in range(row, bottom):
-                total = join(how, total, term(how, at(column, row * pitch)[0]))
-            at(out, j)[0] = total
-            j += width
-        if j < n:
-            column, row, count = at(x, j), top, n - j
-            total = load_some(at(out, j), count, start) if top else start
-            while row < bottom:
-                pair = term(how, load_some(at(column, row * pitch), count, start))
-                if row + 1 < bottom:
-                    other = load_some(at(column, (row + 1) * pitch), count, start)
-                    pair = join(how, pair, term(how, other))
-                total = join(how, total, pair)
-                row += 2
-            store_some(at(out, j), count, total)
-        top = bottom
+        fold_band(
+            how, at(x, top * pitch), pitch * apart if top < apart else pitch, min(band, rows - top),
+            n, out, top == 0,
+        )
+        top = top + 1 if top + 1 < apart else apart * STREAMS if top < apart else top + band
 
 
 cdef inline ranked where_beats(
@@ -172,6 +181,7 @@ cdef inline void find_across(
                 best = load_some(at(out, j), count, start)
                 found = load_some(at(out, n + j), count, start)
             for row in range(top, min(rows, top + band)):
+                prefetch(at(x, (row + band) * pitch + j))
                 v = load_some(at(x, row * pitch + j), count, start)
                 found = where_beats(how, v, best, position, found)
                 best = join(how, best, v)
@@ -251,6 +261,7 @@ cdef inline void moments_across(
                 squares = load_some(at(out, j), n - j, zero)
                 sums = load_some(at(out, n + j), n - j, zero)
             for row in range(top, min(rows, top + band)):
+                prefetch(at(x, (row + band) * pitch + j))
                 v = load_wide(at(x, row * pitch + j), n - j, rest)
                 add_deviation(v - shift, &sums, &squares)
             if top + band >= rows:
