@@ -19,11 +19,12 @@ from c10.op.dispatch cimport Op, kernel_for, tensors_in
 from c10.op.pointwise cimport Pointwise
 from c10.op.reduction cimport Reduction
 from c10.op.registry cimport BackendBase, device, find_backend
-from c10.op.state cimport Mode, ThreadState, thread_state
+from c10.op.state cimport Mode, ThreadState, call_mode, thread_state
 
 from types import FunctionType, MethodType
 from weakref import getweakrefcount
 
+from c10.op.modes import DispatchMode
 from c10.op.registry import host_device
 from c10.op.table import ops
 
@@ -63,8 +64,11 @@ cdef class LazyBackend(Backend):
         cdef ThreadState before = state[0]
         if not op.signature.matches(items_of(<PyObject*>args), len(args)):
             raise TypeError(f"{op.name}: expected bound arguments, got {args!r}")
-        state.modes, state.below_autograd = NULL, True
+        state.below_autograd = True
         try:
+            if state.modes != NULL and isinstance(<object>items_of(state.modes)[0], DispatchMode):
+                return call_mode(op, args)  # a user's mode sees the op before it is put off
+            state.modes = NULL
             if op.is_view:
                 return op.run(items_of(<PyObject*>args))
             with self.queue.lock:

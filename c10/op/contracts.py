@@ -25,11 +25,13 @@ def kernel_parameters(op: Op) -> tuple[str, ...] | None:
         return None if "*" in stated else tuple(name.strip() for name in stated.split(","))
     if not hasattr(op, "updates"):
         return names[: op.signature.positional]
-    code = getattr(op.definition, "__code__", None)
-    if code is None or code.co_flags & VARARGS or op.definition.__defaults__:
+    # A structured op's rule decides, so go by its definition, or else by its first kernel.
+    model = op.definition or next(iter(op.kernels.values()), None)
+    code = getattr(model, "__code__", None)
+    if code is None or code.co_flags & VARARGS or getattr(model, "__defaults__", None):
         return None
     names = code.co_varnames[: code.co_argcount]
-    return names if op.updates else ("out", *names)
+    return names if op.updates or op.definition is None else ("out", *names)
 
 
 def check_kernel(op: Op, kernel: Any) -> None:

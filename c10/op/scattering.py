@@ -27,9 +27,14 @@ def _with_dims(tensor: Tensor) -> Tensor:
     return tensor if tensor.ndim else tensor.view(1)
 
 
-def _coordinates(dim: int, index: Tensor) -> tuple[Tensor, ...]:
+def _from_front(index: Tensor, input: Tensor, dim: int) -> Tensor:
+    """These ops refuse a negative index, which `ops.index` counts from the end: so move it past."""
+    return ops.where(index < 0, index - _with_dims(input).shape[dim], index)
+
+
+def _coordinates(input: Tensor, dim: int, index: Tensor) -> tuple[Tensor, ...]:
     """Indices for every dimension: `index` along `dim`, and its own positions along the rest."""
-    index = _with_dims(index)
+    index = _with_dims(_from_front(index, input, dim))
     return tuple(
         index
         if d == dim
@@ -63,29 +68,33 @@ def _scattered(input: Tensor, dim: int, index: Tensor, src: Operand, add: bool =
     if not index.numel():
         return input.clone()
     values = _corner(src, index) if isinstance(src, Tensor) else input.new_full((), src)
-    return _put(input, _coordinates(dim, index), values, add)
+    return _put(input, _coordinates(input, dim, index), values, add)
 
 
-def _along(dim: int, index: Tensor) -> tuple[Tensor | None, ...]:
-    return (*[None] * dim, _with_dims(index))
+def _along(input: Tensor, dim: int, index: Tensor) -> tuple[Tensor | None, ...]:
+    return (*[None] * dim, _with_dims(_from_front(index, input, dim)))
 
 
 scatter.define(_scattered)
 scatter_add.define(lambda input, dim, index, src: _scattered(input, dim, index, src, True))
-index_add.define(lambda input, dim, index, source: _put(input, _along(dim, index), source, True))
-index_copy.define(lambda input, dim, index, source: _put(input, _along(dim, index), source, False))
-embedding.define(lambda input, weight: ops.index(weight, (input,)))
+index_add.define(
+    lambda input, dim, index, source: _put(input, _along(input, dim, index), source, True)
+)
+index_copy.define(
+    lambda input, dim, index, source: _put(input, _along(input, dim, index), source, False)
+)
+embedding.define(lambda input, weight: ops.index(weight, (_from_front(input, weight, 0),)))
 select_masked.define(lambda input, mask: ops.index(input, mask.nonzero().unbind(1)))
 
 
 @gather.define
 def _(input: Tensor, dim: int, index: Tensor) -> Tensor:
-    return ops.index(_with_dims(input), _coordinates(dim, index)).reshape(index.shape)
+    return ops.index(_with_dims(input), _coordinates(input, dim, index)).reshape(index.shape)
 
 
 @index_select.define
 def _(input: Tensor, dim: int, index: Tensor) -> Tensor:
-    slices = ops.index(_with_dims(input), _along(dim, index))
+    slices = ops.index(_with_dims(input), _along(input, dim, index))
     return slices if input.ndim else slices.view(())
 
 

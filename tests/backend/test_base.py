@@ -193,7 +193,7 @@ def test_a_model_trains_on_meta_with_the_cpu_blocked():
         logits = model(c10.randn(5, 1, 8, 8))
         nn.functional.cross_entropy(logits, c10.tensor([0, 1, 2, 3, 4])).backward()
         optimizer.step()
-        assert logits.shape == (5, 10) and logits.is_meta and "meta" in repr(logits)
+        assert logits.shape == (5, 10) and logits.is_meta and "size=(5, 10)" in repr(logits)
         assert all(p.grad.shape == p.shape for p in model.parameters())
     """)
 

@@ -50,6 +50,23 @@ def test_kernels_check_what_only_they_can(backend):
     assert x.tolist() == [0, 1, 2]
 
 
+@pytest.mark.parametrize("position", [-1, 3])
+def test_definitions_refuse_the_indices_that_the_cpu_does(backend, position):
+    for device in ("cpu", "numpy"):
+        x, index = c10.ones(3, 1, device=device), c10.tensor([position], device=device)
+        for op, *args in (
+            (x.gather, 0, index[None]),
+            (x.scatter_add, 0, index[None], x),
+            (x.index_select, 0, index),
+            (x.index_add, 0, index, x[:1]),
+            (x.index_copy, 0, index, x[:1]),
+            (c10.nn.functional.embedding, index, x),
+            (c10.nn.functional.cross_entropy, x.T, index),
+        ):
+            with pytest.raises((IndexError, RuntimeError)):
+                op(*args)
+
+
 def test_the_checker_tells_each_kind_of_op(backend, capsys):
     flawed = c10.backend.Backend("flawed", parent="numpy")
     flawed.register("exp", lambda out, input: out.copy_(input + 1))

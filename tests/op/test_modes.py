@@ -46,3 +46,11 @@ def test_it_belongs_to_its_thread_and_survives_errors():
             x + c10.ones(3)
         x.sin()
     assert log.names == ["ones", "add", "sin"]
+
+
+def test_it_sees_ops_that_are_put_off():
+    x = c10.ones(2, device="lazy", requires_grad=True)
+    with Log() as log:
+        loss = (x * 3).sum()
+    loss.backward()
+    assert log.names == ["mul", "sum"] and x.grad.tolist() == [3, 3]
