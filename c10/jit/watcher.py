@@ -299,6 +299,8 @@ class Watcher:
         self.snapshot.add_dict(namespace)
         self._pending += [value for value in namespace.values() if isinstance(value, Tensor)]
         self._pending += namespace["_modules"].values()
+        for table in (namespace["_parameters"], namespace["_buffers"]):
+            self.reached[id(table)] = table  # Its entries are attributes too.
 
         def holder(names: Iterable[str] | None) -> None:
             self._pending += namespace.values() if names is None else map(namespace.get, names)
