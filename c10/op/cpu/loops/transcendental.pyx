@@ -33,7 +33,8 @@ cdef inline double coarse_log2(double x) noexcept nogil:
     """To 11 digits, for a positive, normal x."""
     cdef double n, f = split_exponent(x, &n), s = f / (2 + f)
     cdef double p = horner(s * s, 0.34074027137825, 0.41167211923813)
-    return multiply_add(s, horner3(s * s, p, 0.57708359602528, 0.96179667327652, 2.8853900817901), n)
+    p = horner3(s * s, p, 0.57708359602528, 0.96179667327652, 2.8853900817901)
+    return multiply_add(s, p, n)
 
 
 cdef inline double coarse_exp2(double x) noexcept nogil:
