@@ -35,7 +35,10 @@ def choose_op(rng, smooth):
     keep, dtype, start = rng.random() < 0.7, rng.choice(DTYPES), rng.randint(0, 1)
     unary = [
         c10.neg, c10.tanh, c10.sigmoid, c10.sin, c10.square, c10.clone, c10.zeros_like, c10.detach,
-        c10.Tensor.contiguous, c10.flatten, branch, F.gelu,
+        c10.Tensor.contiguous, c10.flatten, branch, F.gelu, F.softsign, c10.diagonal,
+        lambda a: F.normalize(a + 3, dim=dim),
+        lambda a: a.logsumexp(dim),
+        lambda a: a.roll(1, dim),
         lambda a: a * number,
         lambda a: number - a,
         lambda a: a.transpose(dim, other),
@@ -94,7 +97,7 @@ def choose_op(rng, smooth):
 class Program:
     def __init__(self, seed, scale, smooth):
         rng = random.Random(seed)
-        self.smooth = smooth
+        self.smooth, self.inner_pass = smooth, smooth and seed % 3 == 0
         shape = [rng.choice(SIZES[scale]) for _ in range(rng.randint(1, 3))]
         while np.prod(shape) > 20_000:
             shape.pop(0)
@@ -141,10 +144,15 @@ class Program:
         return leaves, arguments
 
     def __call__(self, *arguments):
-        pool = list(arguments)
+        variables = [tensor * 1 for tensor in arguments] if self.inner_pass else []
+        pool = [tensor.clone() for tensor in variables] or list(arguments)
         for function, picks in self.steps:
             pool.append(function(*(pool[at] for at in picks)))
-        return [pool[at] for at in self.results]
+        results = [pool[at] for at in self.results]
+        loss = sum(tensor.sin().sum() for tensor in results)
+        if variables and loss.requires_grad:
+            results += c10.autograd.grad(loss, variables, create_graph=True, materialize_grads=True)
+        return results
 
 
 def observe(program, function, seed, order, device="cpu"):

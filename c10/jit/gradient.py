@@ -130,7 +130,8 @@ class Differentiated:
     def run(self, inputs: list[Tensor]) -> list[Tensor]:
         before = list(inputs)
         for at in self.written:
-            before[at] = _private_copy(inputs[at].detach())
+            with enable_grad():
+                before[at] = _private_copy(inputs[at])
         states = [generator.__getstate__() for generator in self.generators]
         results = self.plan.run(inputs)
         outputs = [results[place] for place in self.output_places]
@@ -147,7 +148,7 @@ class Differentiated:
         recorded = record_call(
             "PlanBackward",
             backward,
-            tuple([inputs[at] for at in self.edges]),
+            tuple([before[at] for at in self.edges]),
             tuple([outputs[at] for at in self.differentiable]),
             saved=[results[place] for place in self.saved_places] + before,
             materialize=False,

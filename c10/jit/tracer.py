@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from copy import copy
 from itertools import combinations, filterfalse
 from types import FunctionType
 from typing import Any
@@ -64,16 +65,15 @@ class Tracer(Mode):
         value.requires_grad = tensor.requires_grad
         self.inputs[value.buffer] = tensor
         self.entry_states.append((history_state(tensor), tensor.storage_offset()))
-        self.trace.inputs.append(value)  # type: ignore[attr-defined]
+        self.trace.inputs.append(value)
         return value
 
     def _capture(self, tensor: Tensor) -> Value | None:
         return self.add_input(tensor) if self.may_capture and self.may_capture(tensor) else None
 
     def _detached(self, value: Value) -> Value:
-        alias = Value(
-            value.buffer, value.dtype, value.shape, value.strides, value.offset, value.lane
-        )
+        alias = copy(value)
+        alias.requires_grad = False
         self.nodes.append(Node(ops.detach, args=(value,), outputs=[alias]))
         return alias
 
@@ -115,9 +115,8 @@ class Tracer(Mode):
         storages = {facts_of(t)[1]: v.buffer for t, v in zip(tensors, node.inputs, strict=True)}
         if isinstance(op.functional or op, Pointwise):
             node.compute = (op.functional or op).dtypes_for(args)
-        result = (
-            self._decompose(node, args) if _is_defined_in_python(op, tensors) else op.apply(args)
-        )
+        is_defined = _is_defined_in_python(op, tensors)
+        result = self._decompose(node, args) if is_defined else op.apply(args)
         results = tensors_of(result)
         if not node.parts:
             self._guarded(self._add_outputs, node, tensors, results, storages)
@@ -126,13 +125,7 @@ class Tracer(Mode):
                 self.values.keep(tensor)
         if node.written:
             self._note_writes(node, tensors, has_history)
-        # An op that gives Python values, or nothing at all, is not called for its tensors alone.
-        is_tensors = isinstance(result, (tuple, list)) and all(
-            item is None or isinstance(item, Tensor) for item in result
-        )
-        if op.dynamic or not (
-            is_tensors or isinstance(result, Tensor) or (result is None and op.mutates)
-        ):
+        if op.dynamic or not _gives_only_tensors(op, result):
             self._guarded(self._add_guard, node, result)
         self.nodes.append(node)
         return result
@@ -197,20 +190,21 @@ class Tracer(Mode):
 
     def _decompose(self, node: Node, args: tuple[Any, ...]) -> Any:
         """Run the op's definition, whose ops become the node's parts unless they read data."""
-        trace, outer, self.nodes = self.trace, self.nodes, []
+        trace, values = self.trace, self.values
+        outer, self.nodes = self.nodes, []
+        was_inside, values.is_inside_op = values.is_inside_op, True
         before = len(trace.guards), trace.needs_ops, trace.needs_offsets
         try:
             with self:
                 result = node.op.apply_definition(args)
-            outputs = self._guarded(lambda: [self.values.of(t) for t in tensors_of(result)])
-            if not self.refusal and before == (
-                len(trace.guards),
-                trace.needs_ops,
-                trace.needs_offsets,
-            ):
-                node.outputs, node.parts = outputs, self.nodes
+            values.is_inside_op = was_inside
+            after = len(trace.guards), trace.needs_ops, trace.needs_offsets
+            if after == before and self.nodes:
+                outputs = self._guarded(list, map(values.add_result, tensors_of(result)))
+                if outputs is not None:
+                    node.outputs, node.parts = outputs, self.nodes
         finally:
-            self.nodes, self.refusal = outer, None
+            self.nodes, self.refusal, values.is_inside_op = outer, None, was_inside
             count, trace.needs_ops, trace.needs_offsets = before
             del trace.guards[count:]
         return result
@@ -354,6 +348,13 @@ def _inlined(nodes: Sequence[Node]) -> list[Node]:
     return [
         part for node in nodes for part in (_inlined(node.parts) if is_function(node) else [node])
     ]
+
+
+def _gives_only_tensors(op: Op, result: Any) -> bool:
+    """An op that gives Python values, or nothing at all, is called for more than its outputs."""
+    if isinstance(result, (tuple, list)):
+        return all(item is None or isinstance(item, Tensor) for item in result)
+    return isinstance(result, Tensor) or (result is None and bool(op.mutates))
 
 
 def _is_defined_in_python(op: Op, tensors: list[Tensor]) -> bool:

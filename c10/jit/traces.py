@@ -50,6 +50,8 @@ class Trace(Graph):
     """`requires_grad` is set on the inputs that required it at the start, and on the outputs that
     a gradient can flow back from."""
 
+    inputs: list[Value]
+
     def __init__(self) -> None:
         super().__init__([], [], [])
         self.grad_mode = is_grad_enabled()

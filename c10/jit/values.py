@@ -39,6 +39,9 @@ class Values:
         self.by_history: dict[int, Value] = {}
         # Tensors that may have history are kept, so that a saved one never takes their address.
         self.kept: dict[int, Tensor] = {}
+        self.firsts: dict[Buffer, Value] = {}
+        # Values that are made inside an op's definition, which is not always run, go unlisted.
+        self.is_inside_op = False
         self.lost_history = False  # some tensor's history could not be told
 
     def add_root(self, tensor: Tensor, is_fresh: bool, constant: Tensor | None = None) -> Value:
@@ -55,7 +58,7 @@ class Values:
             if memory is None or memory.mark is not None:
                 memory = self.memories[storage] = _Memory(None)
         memory.by_impl.setdefault(impl, (window, value))
-        memory.by_window.setdefault(window, value)
+        self._list(memory, window, value)
         return value
 
     def add_view(self, tensor: Tensor, buffer: Buffer) -> Value:
@@ -64,7 +67,19 @@ class Values:
         value = Value(buffer, dtype, shape, strides, offset - self.origins[buffer], lane)
         memory = self.memories[storage]
         memory.by_impl[impl] = window, value
-        memory.by_window.setdefault(window, value)
+        self._list(memory, window, value)
+        return value
+
+    def _list(self, memory: _Memory, window: Any, value: Value) -> None:
+        if not self.is_inside_op:
+            memory.by_window.setdefault(window, value)
+            self.firsts.setdefault(value.buffer, value)
+
+    def add_result(self, tensor: Tensor) -> Value:
+        """The value of a tensor that an op's definition made, and that the op returns."""
+        _, storage, _, window = facts_of(tensor)
+        value = self.of(tensor)
+        self._list(self.memories[storage], window, value)
         return value
 
     def keep(self, tensor: Tensor) -> None:
@@ -97,8 +112,7 @@ class Values:
         known = self.by_history.get(history)
         if known is not None and known.buffer is value.buffer and known.window == value.window:
             return known
-        # No op has taken it yet, so it is an op's own result, or the base of a written view.
-        if value.window != value.buffer.root.window:
-            self.lost_history = True
-            return value
-        return value.buffer.root
+        # No op has taken it yet, so it is an op's own result.
+        first = self.firsts.get(value.buffer, value)
+        self.lost_history |= first.window != value.window
+        return first if first.window == value.window else value

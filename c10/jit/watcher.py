@@ -297,6 +297,7 @@ class Watcher:
     def _add_members(self, namespace: dict[str, Any]) -> None:
         """Any rebinding on a Module counts, and c10's own code reaches its members unnamed."""
         self.snapshot.add_dict(namespace)
+        namespace = dict(namespace)
         self._pending += [value for value in namespace.values() if isinstance(value, Tensor)]
         self._pending += namespace["_modules"].values()
         for table in (namespace["_parameters"], namespace["_buffers"]):

@@ -50,6 +50,7 @@ CASES = {
     "returned twice": lambda a, b: (y := (a * b).sin(), y),
     "shared intermediates": shared,
     "views and writes": written,
+    "written without grad": lambda a, b: (c10.no_grad(a.add_)(1).sin() * b,),
     "detached": lambda a, b: (a.detach() * b * a,),
     "random": lambda a, b: (F.dropout(a * b) * a,),
     "several results": lambda a, b: (a * b).sort(0)[:1] + (a * a).unbind(),
