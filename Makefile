@@ -41,7 +41,12 @@ oracle: .venv/has-oracle
 
 # PyTorch's own operator samples, with PyTorch as the oracle.
 conformance: build .venv/has-oracle
-	$(BIN)/python tools/conformance.py $(ARGS)
+ifdef ARGS
+	$(BIN)/python tools/opinfo.py $(ARGS)
+else
+	printf '%s\n' forward gradgrad grad errors aliases | \
+	xargs -P 2 -n 1 $(BIN)/python tools/opinfo.py core nn wide --check
+endif
 
 fuzz: build
 	$(BIN)/python tools/fuzz.py $(ARGS)
