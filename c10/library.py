@@ -151,7 +151,7 @@ class CustomOp(Structured):
             if self.dynamic or not isinstance(returned, Tensor | tuple | list):
                 return returned
             # A kernel that finds it easier to return its results may.
-            pairs = (
+            pairs: Any = (
                 [(out, returned)] if isinstance(out, Tensor) else zip(out, returned, strict=True)
             )
             for target, result in pairs:

@@ -140,12 +140,14 @@ def arange(
         raise RuntimeError(f"arange: expected a step from {start} towards {end}, got {step}")
     if code == DType.BOOL:
         raise NotImplementedError("arange: expected a numeric dtype, got c10.bool")
+    if code == DType.INT64 and not whole:  # as in PyTorch, for this dtype alone
+        if not (isfinite(step) and int(step)):
+            raise ValueError(f"arange: expected a step of 1 or more in size for int64, got {step}")
+        start, end, step, whole = int(start), int(end), int(step), True
     steps = -((start - end) // step) if whole else ceil((end - start) / step)
     if <double>steps >= 2.0 ** 62:
         raise RuntimeError(f"arange: expected a count that fits 64 bits, got {steps}")
     cdef int64_t count = int(steps)
-    if code == DType.INT64 and not whole:
-        start, step = int(start), int(step)  # as PyTorch does
     return allocate_dense(find_backend(device), code, &count, 1, "arange"), start, step
 
 

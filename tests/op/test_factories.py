@@ -34,6 +34,13 @@ def test_arange(args):
     assert c10.arange(*args, dtype=getattr(c10, expected.dtype.name)).tolist() == expected.tolist()
 
 
+def test_arange_truncates_its_bounds_for_int64_alone():
+    assert c10.arange(0, 2.5, dtype=c10.int64).tolist() == [0, 1]
+    assert c10.arange(0, 2.5, dtype=c10.int32).tolist() == [0, 1, 2]
+    with pytest.raises(ValueError, match="step"):
+        c10.arange(0, 1, 0.5, dtype=c10.int64)
+
+
 def test_linspace_hits_both_ends():
     values = c10.linspace(0.1, 0.7, 7, dtype=c10.float64).tolist()
     assert (values[0], values[-1]) == (0.1, 0.7)
