@@ -30,7 +30,7 @@ cdef enum:
     L1_BYTES = 32 << 10
     BLOCK_DEPTH = 384
     STRIP_BYTES = 192  # of packed `a`: whole cache lines, and whole tiles
-    STREAM_DEPTH = 16  # rows of `b` that the hardware prefetcher can follow at once
+    CACHED_BYTES = 4 << 20  # An operand this small is likely to be in some cache.
     INNER_DEPTH_VECTORS = 128
     INNER_MAX_ROWS = 48
     SLICE_DEPTH = 512
@@ -122,10 +122,17 @@ cdef inline double vectors(int64_t elements, int64_t size) noexcept nogil:
     return round_up(elements * size, vector_bytes) * per_vector_byte
 
 
+cdef inline bint needs_packed_a(const Product* p, int64_t size) noexcept nogil:
+    """Whether its columns are dense, and lie too far apart to stay in cache."""
+    return p.a.row_stride == size and p.k * llabs(p.a.column_stride) > 4 * L1_BYTES and p.m > 1
+
+
 cdef inline double outer_work(const Product* p, int64_t size) noexcept nogil:
     cdef double across = vectors(p.n, size), work = across * (p.m + 2) * (p.k + 2)
     if p.b.column_stride != size:
         work += across * p.k * 6 if p.b.row_stride == size else <double>p.n * p.k
+    if needs_packed_a(p, size):
+        work += vectors(p.m, size) * p.k * 6
     return work if writes_rows(p, size) else work + 3.0 * p.m * p.n
 
 
@@ -140,6 +147,13 @@ cdef inline double inner_work(const Product* p, int64_t size) noexcept nogil:
 cdef inline bint is_as_good_as_packed(const Product* p) noexcept nogil:
     """Whether `b` fits the L2 cache, with rows an odd number of cache lines apart."""
     return p.b.row_stride & 127 == 64 and p.k * llabs(p.b.row_stride) <= 12 * L1_BYTES
+
+
+cdef inline int64_t stream_depth(const Product* p, int64_t size) noexcept nogil:
+    """How many rows of `b` to read side by side. Memory prefers few; the sums, many."""
+    if p.n * size <= 2 * panel_bytes:
+        return 128
+    return 8 if p.m <= 2 else 32 if p.k * p.n * size <= CACHED_BYTES else 16
 
 
 cdef void choose(Plan* plan, Product* p) noexcept nogil:
@@ -174,15 +188,13 @@ cdef void choose(Plan* plan, Product* p) noexcept nogil:
             plan.method = OUTER_IN_PLACE
         elif p.m <= 2 * TILE_ROWS:
             plan.method = OUTER_IN_PLACE
-            plan.depth = STREAM_DEPTH if p.m > 2 else STREAM_DEPTH // 2
-            if p.n * size <= 2 * panel_bytes:
-                plan.depth = 8 * STREAM_DEPTH
+            plan.depth = stream_depth(p, size)
     if p.k >= 2 * SLICE_DEPTH and area <= PARTIAL_ELEMENTS // 16:
         plan.slices = min(p.k // SLICE_DEPTH, MAX_SLICES, PARTIAL_ELEMENTS // area)
         plan.slices = <int64_t>min(plan.slices, plan.work / THREAD_WORK) & -2 or 1
         if plan.method == INNER and p.k < 16 * p.n:
             plan.slices = 1  # Whole columns stream better, and there are enough to share out.
-    elif plan.depth <= STREAM_DEPTH and area <= PARTIAL_ELEMENTS // 16:
+    elif plan.depth <= 32 and area <= PARTIAL_ELEMENTS // 16:
         # Threads that split the columns would fight over the cache lines between them at each step.
         plan.slices = 2 if plan.work > 2 * THREAD_WORK and p.k >= 64 else 1
     plan.staged = plan.slices > 1 or plan.method != INNER and not writes_rows(p, size)
@@ -201,7 +213,6 @@ cdef inline Product part(
 
 
 cdef bint outer_block(Product block) noexcept nogil:
-    """Pack `b`. Pack `a` too if its rows are not dense and will be read often."""
     cdef int64_t size = itemsize(block.dtype), top = 0, width = STRIP_BYTES
     cdef int64_t b_bytes = block.k * round_up(block.n * size, panel_bytes)
     cdef char* packed = workspace(PACKING, b_bytes + block.k * width)
@@ -210,7 +221,7 @@ cdef bint outer_block(Product block) noexcept nogil:
         return False
     pack(block.dtype, block.b, block.k, block.n, panel_bytes, packed)
     block.b = Matrix(packed, panel_bytes, size)
-    if block.a.row_stride != size or block.k * llabs(block.a.column_stride) <= 4 * L1_BYTES:
+    if not needs_packed_a(&block, size):
         outer_tiles(&block, True, NULL)
         return True
     while top < block.m:

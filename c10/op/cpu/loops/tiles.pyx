@@ -18,6 +18,7 @@ cdef enum:
     INNER_COLUMNS = 4
     INNER_ROWS = REGISTERS * 3 // 16
     MAX_LANES = 16
+    STREAM_AHEAD = 256
     STREAM_BYTES = 128 << 10
 
 vector_bytes = VECTOR_BYTES
@@ -118,19 +119,23 @@ cdef struct Run:
     char* out
     BatchDim steps
     int64_t last_lanes  # in use in the last vector of each row
+    bint streaming  # along long rows of `b`
     bint ragged  # reading that vector of `b` whole would leave the matrix
 
 
 cdef inline void outer_sums(
     vector* sums, const Product* block, const char* a, const char* b, int rows, int vectors,
-    int64_t ragged_lanes,
+    int64_t ragged_lanes, bint streaming,
 ) noexcept nogil:
     cdef vector row[TILE_VECTORS]
     cdef vector factor
     cdef int64_t p
     cdef int i, j
     for p in range(block.k):
-        if p % (64 // lane_bytes(sums)) == 7:  # once for each cache line of the next strip
+        if streaming:
+            for j in range((PANEL_BYTES + 63) // 64):
+                prefetch(b + STREAM_AHEAD + 64 * j)
+        elif p % (64 // lane_bytes(sums)) == 7:  # once for each cache line of the next strip
             for i in range(rows):
                 prefetch(a + (rows + i) * block.a.row_stride)
         for j in range(vectors):
@@ -193,9 +198,11 @@ cdef inline void outer_run(
                 for j in range((vectors * VECTOR_BYTES + 63) // 64):
                     prefetch(out + i * block.out.row_stride + 64 * j)
         if run.ragged and last_lanes:
-            outer_sums(sums, &block, a, b, rows, vectors, last_lanes)
+            outer_sums(sums, &block, a, b, rows, vectors, last_lanes, False)
+        elif run.streaming and vectors == TILE_VECTORS:
+            outer_sums(sums, &block, a, b, rows, vectors, 0, True)
         else:
-            outer_sums(sums, &block, a, b, rows, vectors, 0)
+            outer_sums(sums, &block, a, b, rows, vectors, 0, False)
         # Written out, because compilers won't unroll a loop this large, and would spill the sums.
         finish_row(sums, &block, addend, out, 0, rows, vectors, last_lanes)
         finish_row(sums, &block, addend, out, 1, rows, vectors, last_lanes)
@@ -250,6 +257,7 @@ cdef inline void outer_block(
     cdef int64_t panel = block.k * PANEL_BYTES if packed else PANEL_BYTES, vectors, strips
     cdef Run run
     run.block, run.addend = block, NULL
+    run.streaming = not packed and block.n * lane_bytes(kind) > 4 * STREAM_AHEAD
     while top < block.m:
         rows, strips, left = strip_height(block.m - top), 1, 0
         while left < block.n:
