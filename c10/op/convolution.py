@@ -179,18 +179,18 @@ def _on_planes(op: Any, dims: int, input: Tensor, weight: Tensor, *rest: Any) ->
     return op(input, weight, *rest)
 
 
+def _public(name: str, dims: int) -> Callable[..., Any]:
+    def sample(make: Callable[..., Tensor], n: int) -> tuple[Tensor, Tensor]:
+        side = max(n * n // 16 if dims == 1 else n // 4, 3)
+        return make(2, 8, *[side] * dims), make(8, 8, *[3] * dims)
+
+    return composite(name=name, forms=FUNCTION | NN, sample=sample, group="nn")
+
+
 def _declare_convolution(dims: int) -> None:
     op = f"conv{dims}d"
 
-    @composite(
-        name=op,
-        forms=FUNCTION | NN,
-        sample=lambda make, n: (
-            make(2, 8, *[max(n ** (2 // dims) // 4 ** (2 // dims), 3)] * dims),
-            make(8, 8, *[3] * dims),
-        ),
-        group="nn",
-    )
+    @_public(op, dims)
     def convolution(
         input: Tensor, weight: Tensor, bias: Tensor | None = None, stride: Ints = (1,),
         padding: Ints | str | int = 0, dilation: Ints = (1,), groups: int = 1,
@@ -231,15 +231,7 @@ def _amounts(padding: Any, op: str) -> Ints:
 def _declare_transposed_convolution(dims: int) -> None:
     op = f"conv_transpose{dims}d"
 
-    @composite(
-        name=op,
-        forms=FUNCTION | NN,
-        sample=lambda make, n: (
-            make(2, 8, *[max(n ** (2 // dims) // 4 ** (2 // dims), 1)] * dims),
-            make(8, 8, *[3] * dims),
-        ),
-        group="nn",
-    )
+    @_public(op, dims)
     def transposed(
         input: Tensor, weight: Tensor, bias: Tensor | None = None, stride: Ints = (1,),
         padding: Ints = (0,), output_padding: Ints = (0,), groups: int = 1, dilation: Ints = (1,),

@@ -59,7 +59,7 @@ def _added_at(values: Tensor, index: Tensor, plane: Ints) -> Tensor:
 
 
 def _planes(make: Callable[..., Tensor], n: int, dims: int = 2) -> Tensor:
-    return make(2, 8, *[max(n ** (2 // dims) // 4 ** (2 // dims), 2)] * dims)
+    return make(2, 8, *[max(n * n // 16 if dims == 1 else n // 4, 2)] * dims)
 
 
 @structured(

@@ -10,7 +10,6 @@ from c10.guts.scalar cimport load_scalar, real_scalar, store_scalar
 from c10.op.cpu.driver cimport copy_strided
 from c10.op.cpu.loops.elimination cimport GENERAL, UNIT_UPPER
 
-from c10.cpu import openblas
 
 # Fortran takes everything by address, and then the length of each string.
 ctypedef const char* flag
@@ -42,6 +41,7 @@ cdef void* routines[2][ROUTINES]
 
 
 cdef int prepare_lapack() except -1:
+    from c10.cpu import openblas  # It needs ctypes, which the first tensor should not wait for.
     if routines[1][ROUTINES - 1] == NULL:
         for precision, letter in enumerate("sd"):
             for i, name in enumerate("getrf getrs trsm potrf syevd gesdd geqrf orgqr".split()):
