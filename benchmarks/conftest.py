@@ -80,7 +80,7 @@ def as_arrays(result):
     if hasattr(result, "detach"):
         result = result.detach()
         result = result.double() if result.is_floating_point() else result
-    return [np.array(result, dtype=np.float64)]
+    return [np.asarray(result).astype(np.float64)]
 
 
 def check_agreement(key, contestant, result, tolerance):

@@ -7,7 +7,7 @@ from cpython.tuple cimport PyTuple_New, PyTuple_SET_ITEM
 from c10._tensor cimport defined_impl
 from c10.guts.dtype cimport DTYPES
 from c10.guts.hold cimport Hold, add_to_hold, close_hold, open_hold
-from c10.guts.cpython cimport items_of
+from c10.guts.cpython cimport items_of, vectorcall
 from c10.guts.tensor_impl cimport TensorImpl
 from c10.guts.type_id cimport UNDEFINED_ID, type_ids
 from c10.op.binding cimport TAKES_FACTORY_KEYWORDS, TAKES_OUT, Bound, unbind
@@ -170,7 +170,11 @@ cdef class Op:
                 function = kernel_for(self, find_backend(device).dense_id) or function
         if self.written and self.holds:
             begin_writes(self, args)
-        return self.name_results(self.signature.call(function, args))
+        if function is self.body:
+            results = call_own(self.signature, function, args)
+        else:
+            results = self.signature.call(function, args)
+        return self.name_results(results) if type(results) is tuple else results
 
     cdef object run_into(self, PyObject** args, Tensor out):
         return self.run(args)
@@ -184,6 +188,16 @@ cdef class Op:
         if self.result_type is None:
             self.result_type = result_type_named(self.name, self.returns)
         return tuple.__new__(self.result_type, results)
+
+
+cdef inline object call_own(Signature signature, function, PyObject** args):
+    """Call the function that a signature was read from. Keywords are slow, and Nones need none."""
+    cdef PyObject** defaults = items_of(<PyObject*>signature.default_values)
+    cdef int i
+    for i in range(signature.positional, signature.count):
+        if args[i] != <PyObject*>None or defaults[i] != <PyObject*>None:
+            return signature.call(function, args)
+    return vectorcall(function, args, signature.positional, NULL)
 
 
 cdef object find_kernel(Op op, int type_id):
@@ -277,7 +291,7 @@ cdef object bind_and_call(Op op, PyObject** args, Py_ssize_t count, PyObject* ke
         if own_parameters:
             result = finish_call(op, bound.args, bound.out)
         else:
-            result = forward(op, signature.call(declared.front, bound.args), &bound)
+            result = forward(op, call_own(signature, declared.front, bound.args), &bound)
     finally:
         unbind(&bound)
     return result.requires_grad_() if bound.requires_grad else result

@@ -1,6 +1,7 @@
 """Elements as Python values. Every way to a tensor's data is an op, so that modes see it."""
 
 from cpython.list cimport PyList_New, PyList_SET_ITEM
+from cpython.object cimport PyObject
 from cpython.ref cimport Py_INCREF
 from libc.stdint cimport int64_t
 
@@ -9,12 +10,11 @@ from c10.guts.dtype cimport is_floating, itemsize
 from c10.guts.geometry cimport Geometry
 from c10.guts.scalar cimport load_scalar, pack_scalar
 from c10.guts.tensor_impl cimport TensorImpl, data_of, load_geometry, shape_of
-from c10.op.dispatch cimport FUNCTION, METHOD
+from c10.op.dispatch cimport FUNCTION, METHOD, Op, dispatch
 from c10.op.registry cimport backend_of
 
 from c10._tensor import fill_slot
 from c10.op.declare import CONSTANT, composite, declarer
-from c10.op.dispatch import Op
 from c10.op.registry import host_device
 
 reader = declarer(Op, forms=METHOD, derivative=CONSTANT, dynamic=True)
@@ -36,6 +36,9 @@ def _one_element(make, n):
 def item(input: Tensor) -> Number:
     """The value of a tensor of one element."""
     return only_element(input.impl, "item")
+
+
+cdef Op item_op = item
 
 
 @reader(forms=FUNCTION | METHOD, operator="bool", sample=_one_element)
@@ -85,7 +88,17 @@ def data_ptr(input: Tensor) -> int:
 cdef object as_python_number(Tensor tensor, str op):
     if tensor.impl.numel != 1:
         raise ValueError(f"{op}: expected a tensor of one element, got shape {tuple(tensor.shape)}")
-    return item(tensor)
+    cdef PyObject* arg = <PyObject*>tensor
+    return dispatch(item_op, &arg)
+
+
+def _as_int(Tensor tensor not None) -> int:
+    return int(as_python_number(tensor, "int"))
+
+
+def _as_float(Tensor tensor not None):
+    value = as_python_number(tensor, "float")
+    return value if type(value) is float else float(value)
 
 
 def _as_index(Tensor tensor not None) -> int:
@@ -97,6 +110,6 @@ def _as_index(Tensor tensor not None) -> int:
     return int(item(tensor))
 
 
-fill_slot("int", lambda tensor: int(as_python_number(tensor, "int")))
-fill_slot("float", lambda tensor: float(as_python_number(tensor, "float")))
+fill_slot("int", _as_int)
+fill_slot("float", _as_float)
 fill_slot("index", _as_index)

@@ -402,7 +402,7 @@ def _iterate(Tensor input not None):
         raise TypeError("iter: expected at least one dimension, got a 0-d tensor")
     if requires_grad(input.impl):
         return iter(unbind(input))  # one node, whose gradient is put together once
-    return map(input.__getitem__, range(len(input)))
+    return (plain_subscript(input, i) for i in range(len(input)))
 
 
 fill_slot("getitem", _get_item)
