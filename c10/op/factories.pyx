@@ -4,7 +4,7 @@ from libc.math cimport ceil, isfinite
 from libc.stdint cimport int64_t
 
 from c10._tensor cimport Tensor, wrap
-from c10.guts.dtype cimport DType, default_float, dtype as dtype_object
+from c10.guts.dtype cimport DType, default_float, dtype as dtype_object, is_floating
 from c10.guts.geometry cimport Geometry, set_dense_strides
 from c10.guts.tensor_impl cimport TensorImpl
 from c10.op.copying cimport allocate_in_format, check_fits, copy_into
@@ -148,6 +148,8 @@ def arange(
     if <double>steps >= 2.0 ** 62:
         raise RuntimeError(f"arange: expected a count that fits 64 bits, got {steps}")
     cdef int64_t count = int(steps)
+    if not whole and not is_floating(code) and count:
+        start, step = int(start), int(step)
     return allocate_dense(find_backend(device), code, &count, 1, "arange"), start, step
 
 

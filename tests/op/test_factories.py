@@ -37,6 +37,7 @@ def test_arange(args):
 def test_arange_truncates_its_bounds_for_int64_alone():
     assert c10.arange(0, 2.5, dtype=c10.int64).tolist() == [0, 1]
     assert c10.arange(0, 2.5, dtype=c10.int32).tolist() == [0, 1, 2]
+    assert c10.arange(-0.9, 2.1, 2.0, dtype=c10.uint8).tolist() == [0, 2]
     with pytest.raises(ValueError, match="step"):
         c10.arange(0, 1, 0.5, dtype=c10.int64)
 
