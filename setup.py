@@ -15,14 +15,17 @@ JOBS = os.cpu_count() or 1
 SANITIZE = bool(os.environ.get("C10_SANITIZE"))
 GENERATED = Path("build", "cython")
 LOOPS = "c10.op.cpu.loops."
+RUNTIME = "c10.guts._cython_runtime"  # the code that Cython would otherwise put in every module
 
 # Results must not depend on what the compiler chooses to contract or reorder.
 FLAGS = ["-g0", "-fwrapv", "-fno-math-errno", "-fno-trapping-math", "-ffp-contract=off"]
 FLAGS += ["-fvisibility=hidden", "-fno-strict-aliasing", "-Wno-unreachable-code"]
 # Cython's inline functions look large to GCC, and a struct passed to one that is called stalls.
-FLAGS += ["-fno-plt", "-finline-limit=500"]
+FLAGS += ["-fno-plt", "--param=max-inline-insns-single=250"]
 SANITIZERS = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-O1", "-g1"] * SANITIZE
-STRIP = [] if "--inplace" in sys.argv else ["-Wl,-x"]  # a profiler wants the names
+LINKING = [] if "--inplace" in sys.argv else ["-Wl,-x"]  # in place, a profiler wants the names
+if sys.platform == "linux":
+    LINKING += ["-Wl,-z,noseparate-code"]  # or each of many small modules is padded by two pages
 VARIANTS = {"default": []}
 if platform.machine() in ("x86_64", "AMD64"):
     VARIANTS = {
@@ -38,14 +41,14 @@ DIRECTIVES = {
 }
 
 
-def extension(name: str, source: Path | str, flags: list[str], **options: list[str]) -> Extension:
+def extension(name: str, source: Path | None, flags: list[str], **options: list[str]) -> Extension:
     return Extension(
         name,
-        [str(source)],
+        [str(source)] if source else [],
         include_dirs=["c10/include", numpy.get_include()],
         define_macros=[("CYTHON_CLINE_IN_TRACEBACK", "0")],
         extra_compile_args=FLAGS + flags + SANITIZERS,
-        extra_link_args=SANITIZERS or STRIP,
+        extra_link_args=SANITIZERS or LINKING,
         **options,
     )
 
@@ -61,7 +64,9 @@ def variants(module: Extension) -> list[Extension]:
             stub.write_text(f'#include "{source.name}"\n')
         Path(*LOOPS.split("."), variant).mkdir(exist_ok=True)
         name = f"{LOOPS}{variant}.{source.stem}"
-        builds.append(extension(name, stub, ["-O3", *flags], depends=[str(source)]))
+        builds.append(
+            extension(name, stub, ["-O3", "-finline-limit=500", *flags], depends=[str(source)])
+        )
     return builds
 
 
@@ -72,7 +77,9 @@ if __name__ == "__main__":
         [
             extension(".".join(path.with_suffix("").parts), path, ["-O2"])
             for path in sorted(Path("c10").rglob("*.pyx"))
-        ],
+        ]
+        + [extension(RUNTIME, None, ["-O2"])],
+        shared_utility_qualified_name=RUNTIME,
         build_dir=str(GENERATED),
         cache=os.environ.get("CYTHON_CACHE_DIR"),
         compiler_directives=DIRECTIVES,
