@@ -22,7 +22,7 @@ class Members(dict[str, Any]):
         self._owner = weakref.ref(owner)
 
     def belongs_to(self, module: object) -> bool:
-        return self._owner() is module
+        return self._attributes() is vars(module)
 
     def _attributes(self) -> dict[str, Any]:
         return getattr(self._owner(), "__dict__", {})
