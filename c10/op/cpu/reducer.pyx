@@ -293,6 +293,7 @@ cdef void share_out(Job* job, int64_t runs, int64_t grain) noexcept nogil:
 
 cdef bint decided_early(Job* job) noexcept nogil:
     """Most calls of `any` and `all` on a long mask are settled by its first few elements."""
+    job.tiles_per_run = 1  # there is one result, and the job has not been shared out yet
     cdef Place place = place_of(job, 0)
     cdef char found = 0
     fold_block(job, place.data, 1, min(job.block, 1024), &found)
