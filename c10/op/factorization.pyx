@@ -239,9 +239,13 @@ cdef Tensor orthogonal(TensorImpl a, int64_t rows, int64_t columns):
     return factor
 
 
-@factorization(returns=("U", "S", "Vh"), derivative=calculus.svd)
+# It is among the primitives that every backend gives, because the nuclear `norm` needs it.
+@factorization(returns=("U", "S", "Vh"), derivative=calculus.svd, group="nn")
 def linalg_svd(A: Tensor, full_matrices: bool = True, *, driver: str | None = None) -> Launch:
-    """U, S and Vh for which `U @ diag(S) @ Vh` is each matrix. S descends."""
+    """U, S and Vh for which `U @ diag(S) @ Vh` is each matrix. S descends.
+
+    Its kernel is `kernel(out, input)`. The shapes in `out` tell whether the factors are full.
+    """
     cdef TensorImpl a = A.impl
     check_matrices(A, "linalg.svd", False)
     cdef int64_t m = size_at(a, 2), n = size_at(a, 1), k = min(m, n)
@@ -254,6 +258,9 @@ def linalg_svdvals(A: Tensor, *, driver: str | None = None) -> Launch:
     """The singular values of each matrix, descending."""
     check_matrices(A, "linalg.svdvals", False)
     return per_matrix(A.impl, min(size_at(A.impl, 1), size_at(A.impl, 2)), -1), A
+
+
+linalg_svdvals.define(lambda input: linalg_svd(input, False).S)
 
 
 @factorization(returns=("Q", "R"), derivative=calculus.qr)

@@ -17,6 +17,8 @@ STATUSES = ("native", "composed", "falling back", "missing", "wrong")
 TOLERANCES = {c10.float64: 1e-7, c10.float32: 2e-4, c10.float16: 2e-2, c10.bfloat16: 1e-1}
 # These tell of a device's memory, not of values.
 _ABOUT_MEMORY = {"capacity", "data_ptr", "free_memory_", "is_allocated", "untyped_storage"}
+# The sign of each of their vectors is a matter of choice.
+_UP_TO_SIGN = {"linalg_eigh", "linalg_qr", "linalg_svd"}
 _BAD_CALL = (RuntimeError, TypeError, ValueError, IndexError)
 
 
@@ -104,6 +106,8 @@ def _out(op: Op, call: Call, device: str) -> Any:
 def _gradient(op: Op, call: Call, device: str) -> Any:
     call = call.to(c10, device, requires_grad=True)
     results = [result for result in leaves(call.run(op)) if result.requires_grad]
+    if op.name in _UP_TO_SIGN:
+        results = [result * result for result in results]
     inputs = [tensor for tensor in call.tensors() if tensor.requires_grad]
     if not results:
         return None
@@ -129,7 +133,7 @@ def compare(op: Op, actual: Any, expected: Any, dtype: c10.dtype, device: str) -
             return value if isinstance(value, int | float | None) else type(value) is str
         if blank or value.is_meta or device == "meta":
             return value.detach().to("meta")
-        return value.detach().cpu()
+        return value.detach().cpu().abs() if op.name in _UP_TO_SIGN else value.detach().cpu()
 
     if any(t.device.type != device for t in leaves(actual)):
         raise AssertionError(f"expected results on {device}")

@@ -36,6 +36,7 @@ class ArrayBackend(Backend):
         self.register("arange", self.arange)
         self.register("index_put", self.index_put)
         self.register("nonzero", self.nonzero)
+        self.register("linalg_svd", self.svd)
 
     def allocate(self, nbytes: int) -> Array:
         return self.xp.empty(nbytes, np.uint8)
@@ -100,6 +101,13 @@ class ArrayBackend(Backend):
         result = out.new_empty(found.shape)
         self.write(result, found)
         return result
+
+    def svd(self, out: tuple[Tensor, Tensor, Tensor], input: Tensor) -> None:
+        if input.numel():
+            full = out[0].shape[-1] != out[2].shape[-2]
+            factors = self.xp.linalg.svd(self.read(input), full)
+            for tensor, factor in zip(out, factors, strict=True):
+                self.write(tensor, factor)
 
 
 def checked_key(array: Array, indices: tuple[Array | None, ...]) -> tuple[Any, ...]:
