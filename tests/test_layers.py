@@ -19,7 +19,7 @@ LAYERS = [
     ["cpu"],
     ["op.cpu"],
     ["autograd"],
-    ["nn", "optim", "distributions", "func", "linalg", "utils", "random", "special"],
+    ["nn", "optim", "distributions", "func", "linalg", "_linalg", "utils", "random", "special"],
     ["interop", "serialization"],
     ["ir"],
     ["jit"],

@@ -190,7 +190,7 @@ cdef PyObject* spare[MAX_SPARE]
 cdef int spare_count = 0
 
 
-cdef inline CPUStorage copy_of_blank():
+cdef inline CPUStorage copy_of_blank(CPUContext context):
     global spare_count
     cdef PyObject* made
     if spare_count:
@@ -200,7 +200,8 @@ cdef inline CPUStorage copy_of_blank():
     else:
         made = new_object(<PyTypeObject*>CPUStorage)
     memcpy(made + 1, <PyObject*>blank + 1, sizeof(CPUStorage) - sizeof(PyObject))
-    Py_INCREF(None)  # its context
+    Py_INCREF(context)
+    (<PyObject**>(<char*>made + sizeof(CPUStorage)))[-1] = <PyObject*>context  # the last field
     return <CPUStorage>steal(made)
 
 
@@ -253,11 +254,12 @@ set_dealloc(<PyTypeObject*>CPUStorage, destroy)
 
 
 cdef Storage new_storage(int64_t nbytes, bint defer):
-    cdef CPUStorage storage = copy_of_blank()
+    cdef CPUContext context = current_context()
+    cdef CPUStorage storage = copy_of_blank(context)
     cdef Allocation block = Allocation(NULL, NULL, NULL)
-    storage.context, storage.borrowed = current_context(), False
+    storage.borrowed = False
     if not defer:
-        allocate(&block, storage.context, nbytes)
+        allocate(&block, context, nbytes)
     # Field by field: a wide copy of what was just stored piecemeal would stall.
     storage.data, storage.deferred = block.data, block.data == NULL
     storage.nbytes, storage.deleter = nbytes, block.deleter
@@ -268,7 +270,7 @@ cdef Storage new_storage(int64_t nbytes, bint defer):
 cdef Storage borrow(void* data, int64_t nbytes, bint readonly, Deleter deleter, void* context):
     if nbytes < 0 or (nbytes and data == NULL):
         raise ValueError(f"CPUStorage: expected memory to borrow, got {nbytes} bytes or no address")
-    cdef CPUStorage storage = copy_of_blank()
+    cdef CPUStorage storage = copy_of_blank(None)
     if data == NULL:
         data = no_bytes()
     set_block(storage, Allocation(<char*>data, context, deleter))

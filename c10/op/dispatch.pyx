@@ -48,7 +48,7 @@ cdef class Op:
     ):
         if self.signature is not None:
             raise RuntimeError(f"{self.name}: an op is declared once")
-        self.signature = Signature(body)
+        self.signature = Signature(body) if self.functional is None else self.functional.signature
         self.name = self.__name__ = self.__qualname__ = name or body.__name__
         self.__doc__, self.__module__ = doc or body.__doc__, "c10"
         if forms & (FUNCTION | NN) == NN:

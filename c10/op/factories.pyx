@@ -93,14 +93,16 @@ def empty_strided(
 def zeros(size: VarInts, *, dtype: dtype | None = None, device: Device | None = None) -> Tensor:
     """A tensor of zeros."""
     tensor = uninitialised(size, code_of(dtype, default_float), find_backend(device), "zeros")
-    return filled(tensor, 0, "zeros")
+    copy_into(tensor, 0)
+    return tensor
 
 
 @factory
 def ones(size: VarInts, *, dtype: dtype | None = None, device: Device | None = None) -> Tensor:
     """A tensor of ones."""
     tensor = uninitialised(size, code_of(dtype, default_float), find_backend(device), "ones")
-    return filled(tensor, 1, "ones")
+    copy_into(tensor, 1)
+    return tensor
 
 
 @composite(

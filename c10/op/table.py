@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import sys
 from importlib import import_module
@@ -30,9 +31,16 @@ _result_types: dict[str, type] = {}
 def import_modules(package: str) -> None:
     """Import the modules directly in a package, so that no list of them has to be kept."""
     suffixes = (".py", EXTENSION_SUFFIXES[0])
-    for file in sorted(os.listdir(sys.modules[package].__path__[0])):
-        if file.endswith(suffixes) and not file.startswith(("_", ".")):
-            import_module(f"{package}.{file.partition('.')[0]}")
+    # Thousands of objects are made and none dies, so collections would only cost time.
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        for file in sorted(os.listdir(sys.modules[package].__path__[0])):
+            if file.endswith(suffixes) and not file.startswith(("_", ".")):
+                import_module(f"{package}.{file.partition('.')[0]}")
+    finally:
+        if collecting:
+            gc.enable()
 
 
 def publish(op: Op) -> None:
