@@ -100,7 +100,7 @@ class TransformedDistribution(Distribution):
 
     def log_prob(self, value: Tensor) -> Tensor:
         self._validate_sample(value)
-        stretch = 0.0
+        stretch: Value = 0.0
         for transform in reversed(self.transforms):
             after, value = value, transform._inv_call(value)
             term = transform.log_abs_det_jacobian(value, after)

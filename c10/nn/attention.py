@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import c10
 from c10 import Tensor
@@ -94,7 +95,7 @@ def multi_head_attention_forward(
     head_width = width // num_heads
     sequence_first = dims == 3 and not batch_first
 
-    def project(input: Tensor, weight: Tensor, bias: Tensor | None) -> tuple[Tensor, ...]:
+    def project(input: Tensor, weight: Any, bias: Tensor | None) -> tuple[Tensor, ...]:
         """One (batch, heads, length, head width) tensor for each projection in `weight`."""
         outer = input.shape[:2] if dims == 3 else (1, len(input))
         parts = ops.linear(input, weight, bias)
@@ -104,9 +105,9 @@ def multi_head_attention_forward(
     if query is key is value and not use_separate_proj_weight:
         q, k, v = project(query, in_proj_weight, in_proj_bias)
     else:
-        weights = (q_proj_weight, k_proj_weight, v_proj_weight)
-        if not use_separate_proj_weight:
-            weights = c10.chunk(in_proj_weight, 3)
+        weights: Any = (q_proj_weight, k_proj_weight, v_proj_weight)
+        if in_proj_weight is not None and not use_separate_proj_weight:
+            weights = in_proj_weight.chunk(3)
         biases = (None,) * 3 if in_proj_bias is None else in_proj_bias.chunk(3)
         (q,), (k,), (v,) = map(project, (query, key, value), weights, biases)
     if static_k is not None:
@@ -116,7 +117,7 @@ def multi_head_attention_forward(
 
     is_causal = is_causal and key_padding_mask is None and not need_weights
     mask = None if is_causal else _joint_mask(attn_mask, key_padding_mask, q, k.shape[2])
-    extra_rows = [] if bias_k is None else [(bias_k, bias_v)]
+    extra_rows: list[Any] = [] if bias_k is None else [(bias_k, bias_v)]
     if add_zero_attn:
         extra_rows.append((k.new_zeros(head_width),) * 2)
     for extra_key, extra_value in extra_rows:

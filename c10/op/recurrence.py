@@ -167,7 +167,8 @@ def _(from_input: Tensor, weight: Tensor, bias: Any, hidden: Tensor) -> Tensor:
 @lstm_scan_backward.define
 def _(gates: Tensor, weight: Tensor, *sequences: Tensor) -> Any:
     grads: list[Tensor] = []
-    of_hidden = of_cell = 0
+    of_hidden: Any = 0
+    of_cell: Any = 0
     for *operands, grad_hidden, grad_cell, grad_gates in _last_to_first(gates, *sequences):
         totals = grad_hidden + of_hidden, grad_cell + of_cell
         of_gates, of_cell = ops.lstm_gates_backward(*operands, *totals)

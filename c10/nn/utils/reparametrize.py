@@ -18,7 +18,7 @@ class _Recompute:
 
     suffixes: tuple[str, ...]
 
-    def __init__(self, name: str, dim: int | None) -> None:
+    def __init__(self, name: str, dim: int) -> None:
         self.name = name
         self.dim = dim
 
@@ -51,9 +51,9 @@ class WeightNorm(_Recompute):
     suffixes = ("_g", "_v")
 
     def norm(self, weight: Tensor) -> Tensor:
-        if self.dim in (None, -1):
+        if self.dim == -1:
             return weight.norm()
-        others = [d for d in range(weight.dim()) if d != self.dim % weight.dim()]  # type: ignore[operator]
+        others = [d for d in range(weight.dim()) if d != self.dim % weight.dim()]
         return weight.norm(2, others, keepdim=True) if others else weight.abs()
 
     def compute(self, module: Module) -> Tensor:
@@ -82,7 +82,7 @@ class SpectralNorm(_Recompute):
 
 def weight_norm(module: M, name: str = "weight", dim: int | None = 0) -> M:
     """Train a weight as a length `name_g` and a direction `name_v`, for each slice along `dim`."""
-    hook, weight = WeightNorm(name, dim), module.get_parameter(name)
+    hook, weight = WeightNorm(name, -1 if dim is None else dim), module.get_parameter(name)
     module.register_parameter(name + "_g", Parameter(hook.norm(weight)))
     module.register_parameter(name + "_v", Parameter(weight))
     return hook.install(module)
