@@ -77,7 +77,7 @@ def main() -> None:
 
     c10.manual_seed(options.seed)
     training, held_out = load(options.device)
-    loader = DataLoader(training, batch_size=32, shuffle=True)
+    loader: DataLoader = DataLoader(training, batch_size=32, shuffle=True)
     model = build_model().to(options.device)
     optimizer = c10.optim.AdamW(model.parameters(), lr=5e-3)
     schedule = c10.optim.lr_scheduler.CosineAnnealingLR(optimizer, options.epochs)

@@ -49,6 +49,6 @@ def test_gates_have_first_and_second_derivatives(name):
 
 def test_operands_that_do_not_fit_are_refused():
     with pytest.raises(RuntimeError, match="4 gates"):
-        ops.lstm_gates(c10.ones(2, 8), c10.ones(2, 7), c10.ones(2, 2))
+        ops.lstm_gates(c10.ones(2, 7), c10.ones(2, 2))
     with pytest.raises(RuntimeError):
         ops.sgd_update_(c10.ones(3), c10.ones(4), None, 0.1, 0, 0, 0, False, False)
