@@ -46,9 +46,12 @@ def _requires_grad(Tensor tensor not None) -> bool:
 def requires_grad_(Tensor tensor not None, requires_grad=True) -> Tensor:
     """Make this tensor a leaf that collects gradients, or stop it being one."""
     cdef TensorImpl impl = defined_impl(tensor, "requires_grad_")
-    cdef Node node = history_of(impl)
     if not isinstance(requires_grad, int):
         raise RuntimeError(f"requires_grad: expected a bool, got {type(requires_grad).__name__}")
+    if impl.autograd is None and impl.base is not None and impl.base.autograd is not None:
+        if (<Node>impl.base.autograd).rule is LEAF:
+            impl.base = None  # the view is older than its base's graph, and no part of it
+    cdef Node node = history_of(impl)
     if open_modes and (node is None) == bool(requires_grad):
         announce("requires_grad_", tensor, bool(requires_grad))
     if node is None and requires_grad:
@@ -59,6 +62,7 @@ def requires_grad_(Tensor tensor not None, requires_grad=True) -> Tensor:
         node = dormant_leaf(tensor) or new_node(LEAF, 0, 0)
         dormant.pop(id(tensor), None)
         node.keeps_grad, impl.base = True, None
+        impl.lane = 0  # it may have come from `.data`, and must not notice writes through its own
         attach(node, tensor)
     elif node is not None and not requires_grad:
         if node.rule is not LEAF:

@@ -3,8 +3,8 @@
 from c10._tensor cimport Tensor
 from c10.autograd.history cimport check_not_leaf, history_of, rewrite_history
 from c10.autograd.node cimport (
-    FIRST_RESULT, NO_HISTORY, Flow, Node, Rule, attach_all, new_node, notes_of, restore, save,
-    saved_at, set_edge, set_saved,
+    FIRST_RESULT, NO_HISTORY, Flow, Node, Rule, Saved, attach_all, new_node, notes_of, restore,
+    save, saved_at, set_edge, set_saved,
 )
 from c10.guts.geometry cimport int_tuple
 from c10.guts.small_vector cimport elements
@@ -73,6 +73,17 @@ cdef Py_ssize_t position_of(Tensor tensor, tuple values) noexcept:
     return -1
 
 
+cdef Saved save_for_call(Tensor tensor, tuple inputs, tuple outputs, tuple dirty, tuple constant):
+    if position_of(tensor, dirty) < 0 <= position_of(tensor, inputs):
+        return save(tensor.impl, position_of(tensor, inputs))
+    if position_of(tensor, constant) < 0 <= position_of(tensor, outputs):
+        return save(tensor.impl, FIRST_RESULT - position_of(tensor, outputs))
+    # Any other keeps the graph behind it, for a backward that runs a pass of its own.
+    cdef Saved saved = save(tensor.impl, NO_HISTORY)
+    saved.impl.autograd = history_of(tensor.impl)
+    return saved
+
+
 def record_call(
     str name not None, backward, tuple inputs not None, tuple outputs not None, *, saved=(),
     tuple dirty not None=(), tuple constant not None=(), bint materialize=True,
@@ -87,7 +98,7 @@ def record_call(
     """
     announce("record_call")
     cdef Call rule = Call(name)
-    cdef Py_ssize_t i, origin
+    cdef Py_ssize_t i
     rule.backward, rule.materialize = backward, materialize
     cdef Node node = new_node(rule, len(inputs), 1)
     notes_of(node)  # `backward` may lead back to the outputs
@@ -98,16 +109,13 @@ def record_call(
         check_not_leaf((<Tensor?>tensor).impl, name)
         if position_of(tensor, outputs) < 0:
             raise RuntimeError(f"{name}: expected each tensor marked dirty among the outputs")
+        # The write may have gone through NumPy or C, which count no versions.
+        (<Tensor>tensor).impl.storage.versions[(<Tensor>tensor).impl.lane] += 1
 
-    kept = []
-    for tensor in saved:
-        if tensor is not None:
-            origin = position_of(<Tensor?>tensor, inputs) if position_of(tensor, dirty) < 0 else -1
-            if origin < 0 and position_of(tensor, constant) < 0 <= position_of(tensor, outputs):
-                origin = FIRST_RESULT - position_of(tensor, outputs)
-            tensor = save((<Tensor>tensor).impl, NO_HISTORY if origin == -1 else origin)
-        kept.append(tensor)
-    set_saved(node, 0, kept)
+    set_saved(node, 0, [
+        None if tensor is None else save_for_call(<Tensor?>tensor, inputs, outputs, dirty, constant)
+        for tensor in saved
+    ])
 
     # An output may be an input, or a tensor that outlives the call, so the node goes on an alias.
     results = [alias(output) if isinstance(output, Tensor) else output for output in outputs]

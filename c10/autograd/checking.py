@@ -79,11 +79,17 @@ def gradcheck(
     nondet_tol: float = 0.0,
     fast_mode: bool = False,
     check_undefined_grad: bool = True,
+    check_grad_dtypes: bool = False,
     check_batched_grad: bool = False,
+    check_batched_forward_grad: bool = False,
+    check_forward_ad: bool = False,
+    check_backward_ad: bool = True,
+    masked: bool | None = None,
 ) -> bool:
     """Compare the Jacobian for each input that requires grad with central differences.
 
-    The inputs should be float64. The last four keywords are PyTorch's, and change nothing.
+    The inputs should be float64. The keywords after `raise_exception` are PyTorch's, and change
+    nothing: the whole Jacobian is always compared, and there is no forward mode to check.
     """
     inputs = _as_tuple(inputs)
     if not _requiring_grad(inputs):
@@ -107,13 +113,22 @@ def gradcheck(
 
 @enable_grad()
 def gradgradcheck(
-    func: Callable[..., Any], inputs: Any, grad_outputs: Any = None, **options: Any
+    func: Callable[..., Any],
+    inputs: Any,
+    grad_outputs: Any = None,
+    *,
+    gen_non_contig_grad_outputs: bool = False,
+    check_fwd_over_rev: bool = False,
+    check_rev_over_rev: bool = True,
+    **options: Any,
 ) -> bool:
     """`gradcheck` of the function's gradient, in its inputs and in the incoming gradients."""
     inputs = _as_tuple(inputs)
     if grad_outputs is None:
         outputs = _requiring_grad(_as_tuple(func(*inputs)))
-        grad_outputs = [ops.randn_like(output, requires_grad=True) for output in outputs]
+        step = 2 if gen_non_contig_grad_outputs else 1
+        drawn = [output.new_empty((*output.shape, step)).normal_() for output in outputs]
+        grad_outputs = [values[..., 0].requires_grad_() for values in drawn]
 
     def gradient(*values: Any) -> list[Tensor]:
         args, seeds = values[: len(inputs)], values[len(inputs) :]

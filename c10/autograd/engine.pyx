@@ -21,12 +21,25 @@ from c10.guts.tensor_impl cimport TensorImpl, dim_of, requires_grad, sizes_of, s
 from c10.op.registry cimport BackendBase, backends, interceptors
 from c10.op.state cimport ThreadState, open_modes, thread_state
 
+from _thread import RLock
+from os import register_at_fork
+
 from c10.op.formats import contiguous_format
 from c10.op.shapes import broadcast_shapes
 from c10.op.state import announce
 
 cdef uint64_t passes_begun = 0
 cdef bint checking_nan = False
+# Kernels drop the GIL, so without it passes in two threads would lose each other's gradients.
+cdef object grad_lock = RLock()
+
+
+def _renew_lock() -> None:
+    global grad_lock
+    grad_lock = RLock()
+
+
+register_at_fork(after_in_child=_renew_lock)
 
 
 def check_for_nan(bint enabled) -> None:
@@ -198,6 +211,19 @@ cdef Tensor summed_to(Tensor grad, Node node):
 
 cdef int keep_grad(Pass run, Pending pending) except -1:
     """Add what has reached a node to its tensor's `.grad`."""
+    lock = grad_lock
+    lock.acquire()
+    try:
+        accumulate_grad(run, pending)
+    finally:
+        lock.release()
+    if pending.node.notes is not None:
+        for hook in tuple(pending.node.notes.get("after_accumulating", {}).values()):
+            hook()
+    return 0
+
+
+cdef inline int accumulate_grad(Pass run, Pending pending) except -1:
     cdef Node node = pending.node
     cdef Tensor grad
     if node.grad is not None:
@@ -212,9 +238,6 @@ cdef int keep_grad(Pass run, Pending pending) except -1:
         node.grad = grad.detach() if requires_grad(grad.impl) and not run.create_graph else grad
     else:
         node.grad = pending.grad.clone(memory_format=contiguous_format)
-    if node.notes is not None:
-        for hook in tuple(node.notes.get("after_accumulating", {}).values()):
-            hook()
     return 0
 
 
@@ -292,13 +315,13 @@ cdef int run_node(Pass run, Pending pending) except -1:
         return 0
     if node.notes is not None and node.results is None:
         run_hooks(pending)
-    if run.targets is None:
-        if node.keeps_grad:
-            keep_grad(run, pending)
-    elif node in run.targets:
-        run.targets[node] = None if run.accumulate else pending.grad
-        if run.accumulate:
-            keep_grad(run, pending)
+    cdef bint is_target = run.targets is not None and node in run.targets
+    if is_target and not run.accumulate:
+        run.targets[node] = pending.grad
+    if (is_target and run.accumulate) or (
+        node.keeps_grad and (run.targets is None or node.rule is not LEAF)
+    ):
+        keep_grad(run, pending)
     for i in range(node.edge_count):
         if run.wants(node.slots[i]):
             break

@@ -10,6 +10,7 @@ from c10.autograd.calls import record_call
 from c10.autograd.grad_mode import is_grad_enabled, no_grad
 from c10.op.registry import backend_of_tensor
 from c10.op.state import announce
+from c10.op.table import ops
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -34,6 +35,9 @@ class FunctionCtx:
                     f"save_for_backward: expected Tensors or None, got {type(tensor).__name__}"
                 )
         self._to_save = tensors
+
+    def save_for_forward(self, *tensors: Tensor | None) -> None:
+        """Does nothing: these are for a `jvp`, and c10 gets that from backward."""
 
     @property
     def saved_tensors(self) -> tuple[Tensor | None, ...]:
@@ -72,6 +76,11 @@ class Function:
     def backward(ctx: Any, *grad_outputs: Any) -> Any:
         raise NotImplementedError("Function: expected the subclass to define backward")
 
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if "vjp" in vars(cls) and "backward" not in vars(cls):
+            cls.backward = vars(cls)["vjp"]  # type: ignore[method-assign]
+
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         raise RuntimeError(f"{type(self).__name__}: expected a call of the class's apply method")
 
@@ -90,7 +99,7 @@ class Function:
             else:
                 output = cls.forward(*args)
                 cls.setup_context(ctx, args, output)
-        outputs = output if isinstance(output, tuple) else (output,)
+        outputs = tuple(output) if isinstance(output, tuple) else (output,)
         if not (is_grad_enabled() and any(ctx.needs_input_grad)):
             outputs = tuple(_without_history(item, ctx._dirty) for item in outputs)
         else:
@@ -134,13 +143,24 @@ def _record(
 ) -> tuple[Any, ...]:
     name = f"{function.__name__}Backward"
     is_tensor = [isinstance(item, Tensor) for item in inputs]
+    # The graph has no gradients for these, but backward gets zeros for every tensor.
+    constants = {
+        index: (item.shape, item.dtype, item.device)
+        for index, item in enumerate(outputs)
+        if ctx._materialize
+        and isinstance(item, Tensor)
+        and (not item.is_floating_point() or any(item is other for other in ctx._constant))
+    }
 
     def backward(grads: tuple[Any, ...], needs: tuple[bool, ...], restore: Any) -> tuple[Any, ...]:
-        ctx._restore = restore
+        for index, (shape, dtype, device) in constants.items():
+            zeros = ops.zeros(shape, dtype=dtype, device=device)
+            grads = (*grads[:index], zeros, *grads[index + 1 :])
+        outer, ctx._restore = ctx._restore, restore
         try:
             found = function.backward(ctx, *grads)
         finally:
-            ctx._restore = None  # it leads to the node, which leads here
+            ctx._restore = outer  # it leads to the node, which leads here
         found = tuple(found) if isinstance(found, tuple | list) else (found,)
         if len(found) < len(needs) or any(grad is not None for grad in found[len(needs) :]):
             raise RuntimeError(f"{name}: expected {len(needs)} gradients, got {len(found)}")

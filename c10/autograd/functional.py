@@ -1,6 +1,6 @@
 """Jacobians, Hessians and their products with vectors, in the older interface. See `c10.func`.
 
-Jacobians are always computed by one batched pass, whatever `vectorize` and `strategy` say.
+A Jacobian takes one batched pass where it can, whatever `vectorize` and `strategy` say.
 """
 
 from __future__ import annotations
@@ -75,7 +75,8 @@ def jacobian(
     if strict:
         _check_dependence(func, _as_tuple(inputs, "jacobian"), "jacobian")
     with c10.set_grad_enabled(create_graph):
-        return c10.func.jacrev(func, _argnums(inputs))(*_as_tuple(inputs, "jacobian"))
+        args = _as_tuple(inputs, "jacobian")
+        return c10.func.derivatives.jacobian_of_any(func, args, _argnums(inputs))
 
 
 def _gradient(func: Function, inputs: Any, op: str) -> Function:

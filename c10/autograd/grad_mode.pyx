@@ -34,6 +34,13 @@ cdef class GradMode:
     def __exit__(self, *exception):
         leave(self.outer.pop())
 
+    def __reduce__(self):
+        return _rebuilt, (type(self), self.enabled, self.inference)
+
+    def clone(self):
+        """The same mode, not yet entered."""
+        return _rebuilt(type(self), self.enabled, self.inference)
+
     def __call__(self, function):
         from functools import wraps
 
@@ -63,6 +70,12 @@ cdef class GradMode:
 
         code = getattr(function, "__code__", None)
         return wraps(function)(generate if code and code.co_flags & CO_GENERATOR else call)
+
+
+def _rebuilt(cls, bint enabled, int inference):
+    cdef GradMode mode = GradMode.__new__(cls)
+    mode.enabled, mode.inference = enabled, inference
+    return mode
 
 
 cdef int enter(GradMode mode) except -1:

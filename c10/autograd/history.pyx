@@ -80,8 +80,10 @@ cdef Node history_of(TensorImpl impl):
 
 cdef int replace_history(Tensor target, Node node) except -1:
     cdef Node previous = <Node>target.impl.autograd
-    if previous is not None and previous.keeps_grad:  # `retain_grad` follows the tensor
+    # `retain_grad` follows the tensor.
+    if previous is not None and previous is not node and previous.keeps_grad:
         node.keeps_grad, previous.keeps_grad = True, False
+        node.grad, previous.grad = previous.grad, None
     return attach(node, target)
 
 

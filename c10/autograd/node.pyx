@@ -78,6 +78,25 @@ cdef Py_ssize_t result_index(Node node) noexcept:
     return (<Output>node.rule).index if node is not None and type(node.rule) is Output else 0
 
 
+# A saved result must come back with the Output that its tensor has, where hooks and passes wait for
+# it. The op's node can't own what leads to it, so in `grad`, which it has no other use for, it
+# notes each Output's address for as long as that lives.
+
+cdef void forget_output(Node node, PyObject* output) noexcept:
+    if type(node.grad) is list:
+        for index, address in enumerate(<list>node.grad):
+            if <size_t>address == <size_t>output:
+                node.grad[index] = 0
+
+
+cdef bint saves_a_result(value) noexcept:
+    if type(value) is list:
+        for item in <list>value:
+            if saves_a_result(item):
+                return True
+    return type(value) is Saved and (<Saved>value).origin <= FIRST_RESULT
+
+
 cdef void drop_slots(Node first) noexcept:
     """Free a chain of any length without recursion, by emptying each node before it goes."""
     cdef PyObject* dying = NULL  # a stack, linked through `pending`
@@ -90,6 +109,8 @@ cdef void drop_slots(Node first) noexcept:
             (<Node>node).slot_count -= 1
             i = (<Node>node).slot_count
             value = (<Node>node).slots[i]
+            if i < edge_count and value != NULL and (<Node>value).results is not None:
+                forget_output(<Node>value, node)
             if i < edge_count and value != NULL and references(value) == 1:
                 (<Node>value).claim, (<Node>value).pending, dying = 0, dying, value
             else:
@@ -230,16 +251,24 @@ cdef int attach(Node node, Tensor tensor) except -1:
 
 
 cdef Node output_node(Node node, Py_ssize_t index):
+    cdef size_t address = 0 if node.grad is None else node.grad[index]
+    if address:
+        return <Node><PyObject*>address
     cdef Output rule = Output.__new__(Output)
     rule.name, rule.index = node.rule.name, index
     cdef Node output = new_node(rule, 1, 0)
     set_edge(output, 0, node)
+    if node.grad is not None:
+        node.grad[index] = <size_t><PyObject*>output
     return output
 
 
 cdef int attach_all(Node node, tuple results) except -1:
     cdef TensorImpl impl, previous = None
     cdef list described = []
+    for slot in range(node.edge_count, node.slot_count):
+        if node.slots[slot] != NULL and saves_a_result(<object>node.slots[slot]):
+            node.grad = [0] * len(results)
     for index, result in enumerate(results):
         if not (isinstance(result, Tensor) and is_floating((<Tensor>result).impl.dtype)):
             described.append(None)

@@ -100,8 +100,11 @@ def grad(
 
     An input that the outputs don't depend on is an error; it gives None if `allow_unused`, and
     zeros if `materialize_grads`. With `is_grads_batched`, `grad_outputs` has a leading dimension
-    of independent gradients, and so has each result.
+    of independent gradients, and so has each result. A dict of inputs gives a dict.
     """
+    if materialize_grads and allow_unused is False:
+        raise ValueError("grad: expected allow_unused with materialize_grads, got False")
+    names = list(inputs) if isinstance(inputs, dict) else None
     outputs, inputs = _as_tuple(outputs), _targets(inputs, "grad")
     retain_graph = create_graph if retain_graph is None else retain_graph
 
@@ -118,7 +121,8 @@ def grad(
                 f"grad: input {index} appears to not have been used in the graph; "
                 "pass allow_unused=True to get None for it"
             )
-    return tuple(grads)
+    results: Any = tuple(grads) if names is None else dict(zip(names, grads, strict=True))
+    return results
 
 
 def _backward_method(

@@ -182,27 +182,48 @@ def jacrev(
     has_aux: bool = False,
     chunk_size: int | None = None,
 ) -> Callable[..., Any]:
-    """A function that returns the Jacobian, by one backward pass over all its rows at once."""
+    """A function that returns the Jacobian, by one backward pass over all its rows at once.
+
+    With a `chunk_size` of 1, each row has an ordinary pass of its own.
+    """
 
     @functools.wraps(func, updated=())
     def jacobian(*args: Any, **kwargs: Any) -> Any:
         linear = _linearise(func, args, kwargs, argnums, has_aux, "jacrev")
-        outputs = linear.outputs
-        counts = [output.numel() for output in outputs]
-        basis = ops.eye(sum(counts), dtype=outputs[0].dtype, device=outputs[0].device)
-        cotangents = [
-            columns.reshape(len(basis), *output.shape)
-            for columns, output in zip(basis.split(counts, 1), outputs, strict=True)
-        ]
-        rows = vmap(linear.pull_back, chunk_size=chunk_size)(cotangents)
-        blocks = [block.split(counts) if len(counts) > 1 else (block,) for block in rows]
-        jacobians = [
-            with_leaves(linear.primals, [b[i].reshape(out.shape + b[i].shape[1:]) for b in blocks])
-            for i, out in enumerate(outputs)
-        ]
-        return linear.with_aux(with_leaves(linear.output, jacobians), has_aux)
+        return linear.with_aux(_jacobian(linear, chunk_size), has_aux)
 
     return jacobian
+
+
+def _jacobian(linear: _Linearised, chunk_size: int | None) -> Any:
+    outputs = linear.outputs
+    counts = [output.numel() for output in outputs]
+    basis = ops.eye(sum(counts), dtype=outputs[0].dtype, device=outputs[0].device)
+    cotangents = [
+        columns.reshape(len(basis), *output.shape)
+        for columns, output in zip(basis.split(counts, 1), outputs, strict=True)
+    ]
+    if chunk_size == 1 and len(basis):
+        passes = [linear.pull_back(row) for row in zip(*cotangents, strict=True)]
+        rows = [ops.stack(parts) for parts in zip(*passes, strict=True)]
+    else:
+        rows = vmap(linear.pull_back, chunk_size=chunk_size)(cotangents)
+    blocks = [block.split(counts) if len(counts) > 1 else (block,) for block in rows]
+    jacobians = [
+        with_leaves(linear.primals, [b[i].reshape(out.shape + b[i].shape[1:]) for b in blocks])
+        for i, out in enumerate(outputs)
+    ]
+    return with_leaves(linear.output, jacobians)
+
+
+def jacobian_of_any(func: Callable[..., Any], args: Any, argnums: Argnums) -> Any:
+    """As `jacrev`, but row by row where a backward can't be batched, such as one in NumPy."""
+    linear = _linearise(func, args, {}, argnums, False, "jacobian")
+    try:
+        return _jacobian(linear, None)
+    except RuntimeError:
+        pass  # an error that is not vmap's will come again
+    return _jacobian(linear, 1)
 
 
 def jacfwd(

@@ -10,6 +10,7 @@ from c10.guts.dtype cimport BFLOAT16, DTYPE_COUNT, itemsize
 from c10.guts.geometry cimport Geometry
 from c10.interop.borrowing cimport adopt, strides_in_elements
 from c10.interop.lending cimport Pin, export, stride_in_bytes
+from c10.op.state cimport thread_state
 
 import sys
 
@@ -143,7 +144,11 @@ def numpy(Tensor self not None, *, force=False):
     cdef npy_intp strides[NPY_MAXDIMS]
     cdef int i
     load_numpy()
-    cdef Pin pin = export(self.detach().cpu() if force else self, &geometry, "numpy", None)
+    if force:
+        self = self.detach().cpu()
+    elif thread_state().no_grad and self.requires_grad:  # as in the forward of a Function
+        self = self.detach()
+    cdef Pin pin = export(self, &geometry, "numpy", None)
     if pin.dtype == BFLOAT16:
         raise TypeError("numpy: expected a dtype that NumPy has, got bfloat16; call float() first")
     for i in range(geometry.dim):

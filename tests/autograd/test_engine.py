@@ -1,3 +1,4 @@
+import copy
 import gc
 import signal
 import threading
@@ -206,3 +207,49 @@ def test_anomaly_mode_names_the_op_and_its_line():
         with pytest.raises(RuntimeError, match=r"(?s)SqrtBackward0.*test_engine.*the culprit"):
             y.backward()
     assert not c10.is_anomaly_enabled()
+
+
+def test_passes_in_several_threads_lose_no_gradient():
+    weight = c10.zeros(400_000, requires_grad=True)
+
+    def train():
+        for _ in range(20):
+            (weight * 1).sum().backward()
+
+    threads = [threading.Thread(target=train) for _ in range(4)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    assert weight.grad.min() == weight.grad.max() == 80
+
+
+def test_a_retained_gradient_is_filled_by_any_pass_and_outlives_a_write():
+    x = c10.ones(2, requires_grad=True)
+    y = x * 2
+    y.retain_grad()
+    found = c10.autograd.grad(y.sum(), {"x": x}, retain_graph=True)
+    assert found["x"].tolist() == [2, 2] and x.grad is None
+    y.add_(1).sum().backward()
+    assert y.grad.tolist() == [2, 2]
+
+
+def test_a_view_older_than_its_base_as_a_leaf_can_be_a_leaf_too():
+    base = c10.ones(2, 2)
+    row = base[0]
+    base.requires_grad_()
+    row.requires_grad_().sum().backward()
+    assert row.grad.tolist() == [1, 1] and base.grad is None
+
+
+def test_a_leaf_made_from_data_does_not_notice_writes_through_data():
+    x = c10.ones(2).data.requires_grad_()
+    y = x * x
+    x.data.mul_(2)
+    y.sum().backward()
+    assert x.grad.tolist() == [4, 4]
+
+
+def test_grad_modes_can_be_copied():
+    with copy.deepcopy(c10.no_grad()):
+        assert not c10.is_grad_enabled()

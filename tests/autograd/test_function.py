@@ -115,3 +115,66 @@ def test_a_context_that_keeps_its_output_is_collected():
     del y
     gc.collect()
     assert alive() is None
+
+
+def test_a_graph_made_in_forward_can_be_saved_for_backward():
+    def forward(ctx, x):
+        with c10.enable_grad():
+            inner = x.detach().requires_grad_()
+            ctx.save_for_backward(inner, cube := inner**3)
+        return cube.detach()
+
+    x = leaf(1, 2)
+    apply = function(forward, lambda ctx, g: grad(ctx.saved_tensors[1], ctx.saved_tensors[0], g))
+    assert grad(apply(x).sum(), x)[0].tolist() == [3, 12]
+
+
+def test_a_saved_output_comes_back_as_the_same_variable():
+    def forward(ctx, x):
+        ctx.save_for_backward(result := x.exp())
+        return result
+
+    apply, x = function(forward, lambda ctx, g: g * ctx.saved_tensors[0]), leaf(0, 0)
+    result = apply(x)
+    (slope,) = grad(result.sum(), x, create_graph=True)
+    assert grad(slope.sum(), result)[0].tolist() == [1, 1]
+
+    # The node of an output that nobody kept is made anew.
+    values, vectors = c10.linalg.eigh(x.diag() + c10.tensor([[1, 1], [1, 3]]))
+    del vectors
+    (slope,) = grad(values[0], x, create_graph=True)
+    assert grad(slope[0], x)[0].tolist() == pytest.approx([-(2**-3.5), 2**-3.5])
+
+
+def test_a_function_in_numpy_has_a_jacobian():
+    apply = function(
+        lambda ctx, x: c10.from_numpy(x.numpy() * 2), lambda ctx, g: c10.from_numpy(g.numpy() * 2)
+    )
+    assert c10.autograd.functional.jacobian(apply, leaf(1, 2)).tolist() == [[2, 0], [0, 2]]
+
+
+def test_a_dirty_tensor_counts_as_changed_however_it_was_written():
+    def forward(ctx, x):
+        x.numpy()[:] = 0
+        ctx.mark_dirty(x)
+        return x
+
+    y = leaf(1, 2) * 1
+    sine = y.sin()
+    function(forward, lambda ctx, g: g * 0)(y)
+    with pytest.raises(RuntimeError, match="modified"):
+        sine.sum().backward()
+
+
+def test_named_and_integer_outputs_with_backward_spelled_vjp():
+    class Largest(Function):
+        @staticmethod
+        def forward(ctx, x):
+            return x.max(0)
+
+        @staticmethod
+        def vjp(ctx, of_value, of_index):
+            return (of_value + of_index).expand(2)
+
+    x = leaf(1, 2)
+    assert grad(Largest.apply(x)[0], x)[0].tolist() == [1, 1]
