@@ -51,9 +51,11 @@ newaxis = None
 
 # Names whose modules load on first use: a submodule, or "module:name".
 _ON_FIRST_USE = {
+    "batch_norm": "c10.nn.top_level:batch_norm",
     "compile": "c10.lazy.compiling:compile",
     "cpu": "c10.cpu",
     "distributions": "c10.distributions",
+    "embedding": "c10.nn.top_level:embedding",
     "from_dlpack": "c10.interop.dlpack:from_dlpack",
     "from_numpy": "c10.interop.ndarray:from_numpy",
     "frombuffer": "c10.interop.borrowing:frombuffer",
@@ -62,6 +64,7 @@ _ON_FIRST_USE = {
     "get_printoptions": "c10.op._text:get_printoptions",
     "get_rng_state": "c10.random:get_rng_state",
     "initial_seed": "c10.random:initial_seed",
+    "instance_norm": "c10.nn.top_level:instance_norm",
     "ir": "c10.ir",
     "jit": "c10.jit",
     "lazy": "c10.lazy",
@@ -74,6 +77,7 @@ _ON_FIRST_USE = {
     "printoptions": "c10.op._text:printoptions",
     "profiler": "c10.profiler",
     "random": "c10.random",
+    "return_types": "c10.return_types",
     "save": "c10.serialization:save",
     "seed": "c10.random:seed",
     "serialization": "c10.serialization",

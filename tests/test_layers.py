@@ -20,6 +20,7 @@ LAYERS = [
     ["op.cpu"],
     ["autograd"],
     ["nn", "optim", "distributions", "func", "linalg", "_linalg", "utils", "random", "special"],
+    ["return_types"],
     ["interop", "serialization"],
     ["ir"],
     ["jit"],

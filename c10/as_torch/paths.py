@@ -26,6 +26,7 @@ SOURCES: dict[str, tuple[str, ...]] = {
     **_each("torch", "multiprocessing", "multiprocessing"),
     **{f"torch.{name}": (f"c10.{name}",) for name in ("func", "linalg", "library", "testing")},
     "torch.serialization": ("c10.serialization",),
+    "torch.return_types": ("c10.return_types",),
     "torch.special": ("c10.special",),
     **_each("torch", "profiler autograd.profiler", ".profiling"),
     # Devices and flags
@@ -47,7 +48,8 @@ SOURCES: dict[str, tuple[str, ...]] = {
     **_each("torch", "_dynamo.config _inductor.config"),
     # Autograd
     "torch.autograd": (".legacy:autograd", "c10.autograd", "c10"),
-    **_each("torch.autograd", "function grad_mode anomaly_mode gradcheck", "c10.autograd", "c10"),
+    "torch.autograd.function": ("c10.autograd.function", "c10.autograd"),
+    **_each("torch.autograd", "grad_mode anomaly_mode gradcheck", "c10.autograd", "c10"),
     "torch.autograd.variable": (".legacy:autograd",),
     "torch.autograd.functional": ("c10.autograd.functional",),
     # Modules

@@ -9,8 +9,14 @@ _FLOATS = {"float16": (10, 15), "bfloat16": (7, 127), "float32": (23, 127), "flo
 
 
 class _Limits:
+    _shown: tuple[str, ...]
+
     def __repr__(self) -> str:
-        fields = ", ".join(f"{name}={value}" for name, value in vars(self).items())
+        values = {name: getattr(self, name) for name in self._shown}
+        fields = ", ".join(
+            f"{name}={value:{'g' if isinstance(value, float) else ''}}"
+            for name, value in values.items()
+        )
         return f"{type(self).__name__}({fields})"
 
     def __eq__(self, other: object) -> bool:
@@ -19,6 +25,8 @@ class _Limits:
 
 class finfo(_Limits):
     """The limits of a floating dtype, by default the default one."""
+
+    _shown = ("resolution", "min", "max", "eps", "smallest_normal", "tiny", "dtype")
 
     def __init__(self, type: dtype | None = None) -> None:
         type = get_default_dtype() if type is None else dtypes["float64"] if type is float else type
@@ -35,6 +43,8 @@ class finfo(_Limits):
 
 class iinfo(_Limits):
     """The limits of an integer dtype."""
+
+    _shown = ("min", "max", "dtype")
 
     def __init__(self, type: dtype) -> None:
         if not isinstance(type, dtype) or type.is_floating_point or type.name == "bool":

@@ -24,6 +24,12 @@ class Size(tuple):
     def __add__(self, other):
         return Size((*self, *other)) if isinstance(other, tuple) else NotImplemented
 
+    def __radd__(self, other):
+        if not isinstance(other, tuple):
+            return NotImplemented
+        joined = (*other, *self)
+        return Size(joined) if all([type(size) is int for size in other]) else joined
+
     def __mul__(self, count):
         return Size(tuple(self) * count)
 

@@ -21,10 +21,13 @@ cdef tuple EXPECTED = (
     "an int or a sequence of ints", "a number", "a number", "a bool", "a str", "a dtype",
     "a device",
 )
-# PyTorch takes NumPy's names for these too.
+# Other names that PyTorch has for a parameter: NumPy's, and those of one of an op's forms.
 cdef dict SYNONYMS = {
     "axis": "dim", "keepdims": "keepdim", "self": "input", "a": "input", "x": "input",
-    "x1": "input", "x2": "other", "axis0": "dim0", "axis1": "dim1",
+    "x1": "input", "x2": "other", "axis0": "dim0", "axis1": "dim1", "A": "input", "B": "b",
+    "from": "from_", "train": "training", "other": "src", "element": "elements",
+    "test_element": "test_elements", "indices": "indices_or_sections",
+    "sections": "indices_or_sections", "tensor_indices_or_sections": "indices_or_sections",
 }
 cdef object MISSING = object()
 # One small int where several may stand, as in `sum(0)`, takes a tuple from here.
@@ -292,6 +295,8 @@ cdef int bind_keyword(
         if bound.args[index] != NULL:
             raise TypeError(f"{op}: expected one value for '{name}', got two")
         bound.args[index] = value
+    elif name == "_stacklevel":  # PyTorch's softmaxes take it, for a warning that c10 does not give
+        pass
     elif not (extra & TAKES_FACTORY_KEYWORDS and name in ("requires_grad", "pin_memory", "layout")):
         raise TypeError(f"{op}: expected keywords among {signature.names}, got '{name}'")
     elif name == "requires_grad":

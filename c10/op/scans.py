@@ -138,25 +138,44 @@ def diff(
     return input
 
 
+def _integration_dim(op: str, y: Tensor, x: Tensor | None, dx: Number | None, dim: int) -> int:
+    dim = wrap_dim(dim, y.ndim, op)
+    if y.dtype.name == "bool" or not y.ndim:
+        raise RuntimeError(f"{op}: expected a line of numbers, got {y.ndim}-d {y.dtype}")
+    if x is not None and dx is not None:
+        raise TypeError(f"{op}: expected one of 'x' and 'dx', got both")
+    return dim
+
+
+def _doubled_areas(op: str, y: Tensor, x: Tensor | None, dx: Number | None, dim: int) -> Tensor:
+    left, right = _neighbours(y, dim)
+    if x is None:
+        return (left + right) * (1 if dx is None else dx)
+    if x.ndim == 1:
+        if len(x) != y.shape[dim]:
+            raise RuntimeError(f"{op}: expected {y.shape[dim]} points in x, got {len(x)}")
+        x = x.view(len(x), *[1] * (y.ndim - dim - 1))
+    return (left + right) * diff(x[(None,) * (y.ndim - x.ndim)], 1, dim)
+
+
 @composite(forms=FUNCTION, aliases=("trapz",), group="wide")
 def trapezoid(
     y: Tensor, x: Tensor | None = None, *, dx: Number | None = None, dim: int = -1
 ) -> Tensor:
     """The integral along `dim` by the trapezoid rule, at the points `x` or in steps of `dx`."""
-    dim = wrap_dim(dim, y.ndim, "trapezoid")
-    if y.dtype.name == "bool" or not y.ndim:
-        raise RuntimeError(f"trapezoid: expected a line of numbers, got {y.ndim}-d {y.dtype}")
-    if x is not None and dx is not None:
-        raise TypeError("trapezoid: expected one of 'x' and 'dx', got both")
+    dim = _integration_dim("trapezoid", y, x, dx, dim)
     if not y.shape[dim]:
         return y.sum(dim, dtype=y.dtype)
     if x is None:
         ends = y.select(dim, 0) + y.select(dim, -1)
         return (y.sum(dim) - ends * 0.5) * (1 if dx is None else dx)
-    if x.ndim == 1:
-        if len(x) != y.shape[dim]:
-            raise RuntimeError(f"trapezoid: expected {y.shape[dim]} points in x, got {len(x)}")
-        x = x.view(len(x), *[1] * (y.ndim - dim - 1))
-    x = x[(None,) * (y.ndim - x.ndim)]
-    left, right = _neighbours(y, dim)
-    return ((left + right) * diff(x, 1, dim)).sum(dim) / 2
+    return _doubled_areas("trapezoid", y, x, dx, dim).sum(dim) / 2
+
+
+@composite(forms=FUNCTION, group="wide")
+def cumulative_trapezoid(
+    y: Tensor, x: Tensor | None = None, *, dx: Number | None = None, dim: int = -1
+) -> Tensor:
+    """`trapezoid` from the first point to each later one."""
+    dim = _integration_dim("cumulative_trapezoid", y, x, dx, dim)
+    return _doubled_areas("cumulative_trapezoid", y, x, dx, dim).cumsum(dim) / 2

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from c10.op.annotations import Operand, Tensor
-from c10.op.declare import FUNCTION, METHOD, OUT, composite, ops
+from c10.op.declare import FUNCTION, METHOD, OUT, composite
 from c10.op.extremes import CHOICE, whole_gradient
 from c10.op.reduction import INDEX, NUMERIC, kept_shape, linewise, reduction
 from c10.op.scans import positions_along
@@ -121,45 +121,69 @@ def mode(input: Tensor, dim: int = -1, keepdim: bool = False) -> tuple[Tensor, T
     return _taken(input, dim, order.gather(dim, (positions - run_starts).argmax(dim, True)))
 
 
-@composite(forms=FORMS, sample=lambda make, n: (make(n, n), 0.3, -1), group="wide")
-def quantile(
-    input: Tensor,
-    q: Operand,
-    dim: int | None = None,
-    keepdim: bool = False,
-    *,
-    interpolation: str = "linear",
+def _quantiles(
+    op: str, input: Tensor, q: Operand, dim: int | None, keepdim: bool, interpolation: str
 ) -> Tensor:
-    """The quantiles `q` along `dim`, or of all elements. A vector `q` adds a first dimension."""
     if interpolation not in ("linear", "lower", "higher", "nearest", "midpoint"):
         raise RuntimeError(
-            "quantile: expected linear, lower, higher, nearest or midpoint interpolation, "
+            f"{op}: expected linear, lower, higher, nearest or midpoint interpolation, "
             f"got {interpolation!r}"
         )
     if not input.is_floating_point() or not input.numel():
         raise RuntimeError(
-            f"quantile: expected floating elements, got {input.numel()} of {input.dtype}"
+            f"{op}: expected floating elements, got {input.numel()} of {input.dtype}"
         )
     if not isinstance(q, Tensor):
         if not 0 <= q <= 1:
-            raise RuntimeError(f"quantile: expected q from 0 to 1, got {q}")
+            raise RuntimeError(f"{op}: expected q from 0 to 1, got {q}")
         q = input.new_full((), q)
     elif q.ndim > 1 or q.dtype != input.dtype or not ((q >= 0) & (q <= 1)).all():
-        raise RuntimeError(f"quantile: expected q to be {input.dtype} from 0 to 1, got {q}")
+        raise RuntimeError(f"{op}: expected q to be {input.dtype} from 0 to 1, got {q}")
     if dim is not None:
-        dim = wrap_dim(dim, input.ndim, "quantile")
+        dim = wrap_dim(dim, input.ndim, op)
     lines = input.flatten() if dim is None or not input.ndim else input.movedim(dim, -1)
     ordered, last = lines.sort()[0], lines.shape[-1] - 1
     # A float32 rank is inexact beyond 2**24.
-    ranks = (q.double() if last >> 24 else q).reshape(-1) * last
+    fractions = (q.double() if last >> 24 else q).reshape(-1)
+    if op == "nanquantile":  # NaNs sort last, so each line ends where they begin
+        ranks = fractions * (last - ordered.isnan().sum(-1, True)).clamp(min=0)
+    else:
+        ranks = (fractions * last).expand(*lines.shape[:-1], -1)
+        ranks = ranks.masked_fill(ordered[..., last:].isnan(), last)
     lower, upper = ranks.floor(), ranks.ceil()
     if interpolation in ("linear", "midpoint"):
         weight = (ranks - lower).to(input.dtype) if interpolation == "linear" else 0.5
-        result = ordered[..., lower.long()].lerp(ordered[..., upper.long()], weight)
+        result = ordered.gather(-1, lower.long()).lerp(ordered.gather(-1, upper.long()), weight)
     else:
         chosen = {"lower": lower, "higher": upper, "nearest": ranks.round()}[interpolation]
-        result = ordered[..., chosen.long()]
-    largest = ordered[..., last:]
-    result = ops.where(largest.isnan(), largest, result).movedim(-1, 0)
+        result = ordered.gather(-1, chosen.long())
     shape = kept_shape(input.shape, dim) if keepdim else lines.shape[:-1]
-    return result.reshape((*q.shape, *shape))
+    return result.movedim(-1, 0).reshape((*q.shape, *shape))
+
+
+def _declare_quantile(name: str, doc: str) -> None:
+    def quantile(
+        input: Tensor,
+        q: Operand,
+        dim: int | None = None,
+        keepdim: bool = False,
+        *,
+        interpolation: str = "linear",
+    ) -> Tensor:
+        return _quantiles(name, input, q, dim, keepdim, interpolation)
+
+    composite(
+        quantile,
+        name=name,
+        doc=doc,
+        forms=FORMS,
+        sample=lambda make, n: (make(n, n), 0.3, -1),
+        group="wide",
+    )
+
+
+_declare_quantile(
+    "quantile",
+    "The quantiles `q` along `dim`, or of all elements. A vector `q` adds a first dimension.",
+)
+_declare_quantile("nanquantile", "`quantile` of the elements that are not NaN.")

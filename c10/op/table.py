@@ -110,15 +110,22 @@ def result_type_named(name: str, fields: tuple[str, ...]) -> type:
     """The named tuple that an op returns."""
     from collections import namedtuple
 
+    name = name.removesuffix("_along")  # the overload of max and its like that takes a dim
     if name not in _result_types:
         base = namedtuple(name, fields)  # type: ignore[misc]
         members = {
             "__slots__": (),
             "__module__": "c10.return_types",
+            "__repr__": _show_results,
             "__reduce__": lambda results: (_restore_results, (name, fields, tuple(results))),
         }
         _result_types[name] = type(name, (base,), members)
     return _result_types[name]
+
+
+def _show_results(results: Any) -> str:
+    fields = ",\n".join(f"{field}={value!r}" for field, value in results._asdict().items())
+    return f"c10.return_types.{type(results).__name__}(\n{fields})"
 
 
 def _restore_results(name: str, fields: tuple[str, ...], results: tuple[Any, ...]) -> Any:

@@ -98,3 +98,19 @@ def test_numbers_and_0d_tensors_promote_only_across_kinds():
     assert c10.result_type(small, c10.tensor(1)) is c10.result_type(small, 1) is c10.int8
     assert c10.result_type(small, 1.0) is c10.float32
     assert c10.result_type(small, c10.tensor(1.0, dtype=c10.float64)) is c10.float64
+
+
+def test_named_results_are_called_after_the_public_op():
+    found = c10.ones(1, 1).max(0)
+    assert isinstance(found, c10.return_types.max)
+    assert repr(found) == "c10.return_types.max(\nvalues=tensor([1.]),\nindices=tensor([0]))"
+
+
+def test_other_names_and_orders_of_parameters():
+    x = c10.tensor([[0.0, 2.0], [2.0, 6.0]])
+    assert c10.dropout(x, 1.0, train=False).equal(x)
+    assert c10.softmax(x, 1, _stacklevel=5).equal(x.softmax(1))
+    assert c10.empty(2).uniform_(**{"from": 3, "to": 3}).tolist() == [3, 3]
+    assert c10.embedding(x, c10.tensor([1])).tolist() == [[2, 6]]
+    scaled = c10.batch_norm(x, x[1], x[0], None, None, True, 0.1, 1e-12, False)
+    assert scaled.round().tolist() == [[-2, -4], [2, 8]]

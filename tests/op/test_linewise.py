@@ -196,3 +196,17 @@ def test_counting():
 def test_bad_calls(call):
     with pytest.raises(RuntimeError, match="expected"):
         call(c10.ones(3))
+
+
+def test_nanquantile_skips_what_makes_quantile_nan():
+    values = np.array([[3, np.nan, 1, 7], [4, 2, 8, 5], [np.nan] * 4])
+    x, q = c10.tensor(values), c10.tensor([0.2, 0.9], dtype=c10.float64)
+    np.testing.assert_allclose(x.quantile(q, 1), np.quantile(values, q.numpy(), 1))
+    np.testing.assert_allclose(x[:2].nanquantile(q, 1), np.nanquantile(values[:2], q.numpy(), 1))
+    assert x[2].nanquantile(0.5).isnan()
+
+
+def test_cumulative_trapezoid():
+    y = c10.tensor([1, 5, 10])
+    assert c10.cumulative_trapezoid(y, dx=2).tolist() == [6, 21]
+    assert c10.cumulative_trapezoid(y, c10.tensor([1, 3, 6])).tolist() == [6, 28.5]
