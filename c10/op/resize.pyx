@@ -247,7 +247,7 @@ def resize_(input: Tensor, size: VarInts, *, keep_data: bool = True, memory_form
     return input
 
 
-@composite(forms=METHOD)
+@composite
 def resize_as_(input: Tensor, the_template: Tensor, *, memory_format=None) -> Tensor:
     """`resize_` to the shape of another tensor."""
     return input.resize_(the_template.shape, memory_format=memory_format)
