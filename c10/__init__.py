@@ -1,6 +1,5 @@
 """A small, fast tensor core with PyTorch's API and gradients."""
 
-from importlib import import_module as _import_module
 from math import e, inf, nan, pi
 
 try:
@@ -18,7 +17,6 @@ from c10._tensor import Tensor
 from c10.autograd import (
     enable_grad,
     inference_mode,
-    is_anomaly_enabled,
     is_grad_enabled,
     is_inference_mode_enabled,
     no_grad,
@@ -66,6 +64,7 @@ _ON_FIRST_USE = {
     "initial_seed": "c10.random:initial_seed",
     "instance_norm": "c10.nn.top_level:instance_norm",
     "ir": "c10.ir",
+    "is_anomaly_enabled": "c10.autograd.anomaly:is_anomaly_enabled",
     "jit": "c10.jit",
     "lazy": "c10.lazy",
     "library": "c10.library",
@@ -97,25 +96,11 @@ def get_include() -> str:
     return f"{c10.__path__[0]}/include"
 
 
-def _load(name: str) -> object:
-    if name not in _ON_FIRST_USE:
-        raise AttributeError(f"module 'c10' has no attribute {name!r}")
-    module, _, attribute = _ON_FIRST_USE[name].partition(":")
-    found = _import_module(module)
-    globals()[name] = found = getattr(found, attribute) if attribute else found
-    return found
-
-
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from c10._functions import *  # noqa: F403
-else:
-    __getattr__ = _load
 
-
-def __dir__() -> list[str]:
-    return sorted({*globals(), *_ON_FIRST_USE})
-
+c10.op.table.on_first_use(globals(), _ON_FIRST_USE)
 
 # From here on, names such as `bool`, `float`, `sum` and `max` are c10's own.
 globals().update(c10.op.exported(c10.op.FUNCTION))

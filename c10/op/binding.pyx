@@ -169,6 +169,7 @@ cdef class Signature:
     """The parameters of a function, read from its code and annotations."""
 
     def __cinit__(self, function):
+        cdef int i
         code = function.__code__
         self.positional = code.co_argcount
         self.count = self.positional + code.co_kwonlyargcount
@@ -184,21 +185,19 @@ cdef class Signature:
         self.defaults.update(function.__kwdefaults__ or ())
 
         written = function.__annotations__
-        self.annotations = tuple([annotation_text(written.get(name)) for name in self.names])
-        values = []
+        texts, values = [], []
         for i, name in enumerate(self.names):
-            text = self.annotations[i]
-            base = text.removesuffix(" | None")
-            self.kinds[i] = KINDS.get(base, ANY)
+            text, self.kinds[i], optional, variadic = read_annotation(written.get(name))
+            texts.append(text)
             value = self.defaults.get(name, MISSING)
-            if base != text or value is None:
-                self.optional |= 1U << <int>i
+            if optional or value is None:
+                self.optional |= 1U << i
             if i == self.positional - 1:
-                self.variadic = base.startswith("Var")
+                self.variadic = variadic
             if value is not MISSING and value is not None and not is_ready(self.kinds[i], value):
                 value = convert(self.kinds[i], value)
             values.append(value)
-        self.default_values = tuple(values)
+        self.annotations, self.default_values = tuple(texts), tuple(values)
 
     cdef bint matches(self, PyObject** args, Py_ssize_t count) noexcept:
         cdef int i
@@ -253,6 +252,19 @@ cdef class Signature:
     cdef object call(self, function, PyObject** args):
         cdef PyObject* names = NULL if self.keyword_names is None else <PyObject*>self.keyword_names
         return vectorcall(function, args, self.positional, names)
+
+
+cdef dict readings = {}  # hundreds of ops are declared at import, with a few dozen annotations
+
+
+cdef tuple read_annotation(annotation):
+    """Its text, its kind, and whether it takes None and may be spread."""
+    if type(annotation) is str and annotation in readings:
+        return readings[annotation]
+    text = annotation_text(annotation)
+    base = text.removesuffix(" | None")
+    readings[text] = text, KINDS.get(base, ANY), base != text, base.startswith("Var")
+    return readings[text]
 
 
 cdef str annotation_text(annotation):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import os
 import sys
 from importlib import import_module
@@ -31,16 +30,23 @@ _result_types: dict[str, type] = {}
 def import_modules(package: str) -> None:
     """Import the modules directly in a package, so that no list of them has to be kept."""
     suffixes = (".py", EXTENSION_SUFFIXES[0])
-    # Thousands of objects are made and none dies, so collections would only cost time.
-    collecting = gc.isenabled()
-    gc.disable()
-    try:
-        for file in sorted(os.listdir(sys.modules[package].__path__[0])):
-            if file.endswith(suffixes) and not file.startswith(("_", ".")):
-                import_module(f"{package}.{file.partition('.')[0]}")
-    finally:
-        if collecting:
-            gc.enable()
+    for file in sorted(os.listdir(sys.modules[package].__path__[0])):
+        if file.endswith(suffixes) and not file.startswith(("_", ".")):
+            import_module(f"{package}.{file.partition('.')[0]}")
+
+
+def on_first_use(namespace: dict[str, Any], sources: dict[str, str]) -> None:
+    """Give a module names to import when first used, each from "module" or "module:name"."""
+
+    def load(name: str) -> object:
+        if name not in sources:
+            raise AttributeError(f"module {namespace['__name__']!r} has no attribute {name!r}")
+        module, _, attribute = sources[name].partition(":")
+        found = import_module(module)
+        namespace[name] = getattr(found, attribute) if attribute else found
+        return namespace[name]
+
+    namespace.update(__getattr__=load, __dir__=lambda: sorted({*namespace, *sources}))
 
 
 def publish(op: Op) -> None:
