@@ -277,6 +277,28 @@ cdef tuple with_zeros(list grads, tuple results):
     return tuple(grads)
 
 
+@cython.final
+cdef class ResultsOnDemand:
+    """Several saved results, of which only those that a derivative reads have to be unchanged."""
+
+    cdef Node node
+    cdef list saved
+    cdef bint with_history
+
+    def __getitem__(self, Py_ssize_t index):
+        return restore(self.node, self.saved[index], self.with_history)
+
+
+cdef object restore_results(Node node, list saved, bint with_history):
+    try:
+        return restore(node, saved, with_history)
+    except RuntimeError:  # as after relu_ on the values of a max pool, which needs only its indices
+        pass
+    cdef ResultsOnDemand results = ResultsOnDemand()
+    results.node, results.saved, results.with_history = node, saved, with_history
+    return results
+
+
 cdef object call_term(Formula formula, Term term, Node node, grad, Flow flow):
     cdef PyObject* args[MAX_FACTS]
     cdef bint with_history = not thread_state().no_grad
@@ -291,7 +313,11 @@ cdef object call_term(Formula formula, Term term, Node node, grad, Flow flow):
         elif term.takes[i] == INTO:
             value = flow.lend(node.slots[start_of(formula, node, term.first_input)])
         else:
-            value = restore(node, saved_at(node, term.takes[i]), with_history)
+            value = saved_at(node, term.takes[i])
+            if type(value) is list and formula.facts[term.takes[i]].parameter < 0:
+                value = restore_results(node, value, with_history)
+            else:
+                value = restore(node, value, with_history)
         kept.append(value)
         args[i] = <PyObject*>value
     return vectorcall(term.function, args, term.arity, NULL)

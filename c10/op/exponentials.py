@@ -6,7 +6,7 @@ import math
 from math import inf
 
 from c10.op.annotations import Operand, Tensor
-from c10.op.arithmetic import NUMBERS, mul_scaled, zero
+from c10.op.arithmetic import NUMBERS, mul_scaled, reciprocal, zero
 from c10.op.declare import (
     ALL_FORMS,
     FLOATS,
@@ -25,6 +25,7 @@ from c10.op.pointwise import Pointwise, Promote
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
+    from typing import Any
 
 LN2, LN10 = math.log(2), math.log(10)
 
@@ -80,6 +81,29 @@ def square(input: Tensor) -> Tensor:
 def cube(input: Tensor) -> Tensor:
     """The cube of each element."""
     return input * input * input
+
+
+def _declare_power(name: str, op: Callable[..., Tensor], derivative: Callable[..., Tensor]) -> Any:
+    """`op` as `**` records it: saving the input, so that the result may be written to."""
+
+    def body(input: Tensor) -> Tensor:
+        return op(input)
+
+    doc = "A common power of each element."
+    return floating(body, name=name, doc=doc, forms=0, derivative=derivative, sample=POSITIVE)
+
+
+RECORDED_POWERS = {
+    0.5: _declare_power("pow_half", sqrt, lambda grad, input: mul_scaled(grad, rsqrt(input), 0.5)),
+    -0.5: _declare_power(
+        "pow_minus_half", rsqrt, lambda grad, input: mul_scaled(grad, cube(rsqrt(input)), -0.5)
+    ),
+    -1: _declare_power(
+        "pow_minus_one",
+        reciprocal,
+        lambda grad, input: mul_scaled(grad, square(reciprocal(input)), -1),
+    ),
+}
 
 
 def _base_gradient(grad: Tensor, input: Tensor, exponent: Operand) -> Tensor:

@@ -2,6 +2,7 @@
 
 from c10._tensor cimport Tensor
 from c10.guts.dtype cimport DType, is_floating
+from c10.guts.tensor_impl cimport requires_grad
 from c10.op.dispatch cimport Op
 
 from c10.op import activations, arithmetic, exponentials, rounding, selection
@@ -12,6 +13,7 @@ cdef Op power = exponentials.power
 cdef dict ROUNDING_MODES = {
     None: arithmetic.div, "floor": rounding.floor_divide, "trunc": rounding.div_trunc
 }
+cdef dict RECORDED_POWERS = exponentials.RECORDED_POWERS
 cdef dict COMMON_POWERS = {
     -1: arithmetic.reciprocal,
     -0.5: exponentials.rsqrt,
@@ -80,6 +82,8 @@ def _pow(input: Operand, exponent: Operand) -> tuple:
         if isinstance(exponent, bool) and (<Tensor>input).impl.dtype == DType.BOOL:
             return ops.bitwise_or, input, not exponent
     common = COMMON_POWERS.get(exponent)
+    if requires_grad((<Tensor>input).impl):
+        common = RECORDED_POWERS.get(exponent, common)
     return (power, input, exponent) if common is None else (common, input)
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from c10.guts.dtype import dtypes, get_default_dtype
-from c10.op.annotations import Device, Tensor, dtype
+from c10.op.annotations import Device, Operand, Tensor, dtype
 from c10.op.declare import CONSTANT, FACTORY, FUNCTION, OUT, composite, ops
 from c10.op.registry import find_backend
 
@@ -70,3 +70,24 @@ def eye(
     matrix = ops.zeros((n, m), dtype=dtype, device=device)
     matrix.as_strided((min(n, m),), (m + 1,)).fill_(1)
     return matrix
+
+
+def _bound(value: Operand) -> float:
+    """No gradient flows to a bound, so unlike other numbers it may be a tensor that wants one."""
+    if not isinstance(value, Tensor):
+        return float(value)
+    if value.ndim:
+        raise RuntimeError(f"linspace: expected a 0-d bound, got shape {tuple(value.shape)}")
+    return float(value.item())
+
+
+@linspace.overload
+def _(
+    start: Operand,
+    end: Operand,
+    steps: int,
+    *,
+    dtype: dtype | None = None,
+    device: Device | None = None,
+) -> tuple:
+    return linspace, _bound(start), _bound(end), steps, dtype, device

@@ -37,7 +37,7 @@ def erfc(input: Tensor) -> None:
 @floating(
     group="wide",
     primitive=True,
-    derivative=lambda grad, result: result.square().exp() * grad / SLOPE,
+    derivative=lambda grad, input: input.erfinv().square().exp() * grad / SLOPE,
     sample=between(-0.9, 0.9),
 )
 def erfinv(input: Tensor) -> None:

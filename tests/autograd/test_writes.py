@@ -92,3 +92,30 @@ def test_data_bypasses_the_check_and_can_be_replaced():
     x.data, x.grad = c10.ones(3, dtype=c10.float64), None
     x.sum().backward()
     assert (x.grad.shape, x.grad.dtype) == ((3,), c10.float64)
+
+
+@pytest.mark.parametrize(
+    "op",
+    [
+        lambda x: c10.max_pool2d(x[None], 2),
+        lambda x: x.max(0).values,
+        lambda x: x.sort().values,
+        lambda x: x.topk(1).values,
+        lambda x: x.cummax(0).values,
+        lambda x: x**0.5,
+        lambda x: x**-0.5,
+        lambda x: x**-1,
+        c10.erfinv,
+    ],
+)
+def test_a_result_that_pytorch_does_not_save_may_be_written_to(op):
+    x = c10.tensor([[0.2, 0.7], [0.5, 0.4]], dtype=c10.float64, requires_grad=True)
+    assert c10.autograd.gradcheck(lambda x: op(x).mul_(2), x)
+    assert c10.autograd.gradgradcheck(lambda x: op(x).mul_(2), x)
+
+
+def test_one_of_several_results_that_a_derivative_reads_may_not_be_written_to():
+    values, indices = c10.ones(2, 2, requires_grad=True).max(0)
+    indices.zero_()
+    with pytest.raises(RuntimeError, match="modified"):
+        values.sum().backward()

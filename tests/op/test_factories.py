@@ -152,3 +152,8 @@ def test_reading_values():
     assert 2 in c10.arange(3) and len({c10.ones(1), c10.ones(1)}) == 2
     with pytest.raises(RuntimeError, match="one element"):
         bool(c10.ones(2))
+
+
+def test_linspace_between_tensors_that_require_grad():
+    x = c10.tensor([1.0, 3.0], requires_grad=True)
+    assert c10.linspace(x.min(), x.max(), 3).numpy().tolist() == [1, 2, 3]
