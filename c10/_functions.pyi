@@ -10,9 +10,11 @@ from c10.guts.size import Size as _Size
 from c10.op.registry import device as _device
 from c10._tensor import Tensor
 
+from c10.nn.top_level import batch_norm as batch_norm
 from c10.lazy.compiling import compile as compile
 from c10 import cpu as cpu
 from c10 import distributions as distributions
+from c10.nn.top_level import embedding as embedding
 from c10.interop.dlpack import from_dlpack as from_dlpack
 from c10.interop.ndarray import from_numpy as from_numpy
 from c10.interop.borrowing import frombuffer as frombuffer
@@ -21,7 +23,9 @@ from c10.cpu.pool import get_num_threads as get_num_threads
 from c10.op._text import get_printoptions as get_printoptions
 from c10.random import get_rng_state as get_rng_state
 from c10.random import initial_seed as initial_seed
+from c10.nn.top_level import instance_norm as instance_norm
 from c10 import ir as ir
+from c10.autograd.anomaly import is_anomaly_enabled as is_anomaly_enabled
 from c10 import jit as jit
 from c10 import lazy as lazy
 from c10 import library as library
@@ -33,6 +37,7 @@ from c10 import optim as optim
 from c10.op._text import printoptions as printoptions
 from c10 import profiler as profiler
 from c10 import random as random
+from c10 import return_types as return_types
 from c10.serialization import save as save
 from c10.random import seed as seed
 from c10 import serialization as serialization
@@ -216,6 +221,7 @@ def cumprod(input: Tensor, dim: _Index, *, dtype: _dtype | None = ..., out: _Any
 def cumprod_(input: Tensor, dim: _Index, *, dtype: _dtype | None = ...) -> Tensor: '`cumprod`, in place.'
 def cumsum(input: Tensor, dim: _Index, *, dtype: _dtype | None = ..., out: _Any = ...) -> Tensor: 'The running sum along `dim`. Integers are summed as int64 unless `dtype` says.'
 def cumsum_(input: Tensor, dim: _Index, *, dtype: _dtype | None = ...) -> Tensor: '`cumsum`, in place.'
+def cumulative_trapezoid(y: Tensor, x: Tensor | None = ..., *, dx: Tensor | _float | None = ..., dim: _Index = ...) -> Tensor: '`trapezoid` from the first point to each later one.'
 def deg2rad(input: Tensor, *, out: _Any = ...) -> Tensor: 'Each angle, from degrees to radians.'
 def deg2rad_(input: Tensor) -> Tensor: '`deg2rad`, in place.'
 def det(input: Tensor, *, out: _Any = ...) -> _Any: 'The determinant of each matrix.'
@@ -400,6 +406,7 @@ def nan_to_num(input: Tensor, nan: Tensor | _float | None = ..., posinf: Tensor 
 def nan_to_num_(input: Tensor, nan: Tensor | _float | None = ..., posinf: Tensor | _float | None = ..., neginf: Tensor | _float | None = ...) -> Tensor: '`nan_to_num`, in place.'
 def nanmean(input: Tensor, dim: _Index | _Sequence[_Index] | None = ..., keepdim: _bool = ..., *, dtype: _dtype | None = ..., out: _Any = ...) -> Tensor: 'The mean over `dim`, or of all elements, leaving out NaNs.'
 def nanmedian(input: Tensor, dim: _Index | None = ..., keepdim: _bool = ..., *, out: _Any = ...) -> _Any: '`median`, leaving out NaNs.'
+def nanquantile(input: Tensor, q: Tensor | _float, dim: _Index | None = ..., keepdim: _bool = ..., *, interpolation: str = ..., out: _Any = ...) -> Tensor: '`quantile` of the elements that are not NaN.'
 def nansum(input: Tensor, dim: _Index | _Sequence[_Index] | None = ..., keepdim: _bool = ..., *, dtype: _dtype | None = ..., out: _Any = ...) -> Tensor: 'The sum over `dim`, or of all elements, leaving out NaNs.'
 def narrow(input: Tensor, dim: _Index, start: _Index, length: _Index) -> Tensor: '`length` consecutive slices of a dimension.'
 def ne(input: Tensor, other: Tensor | _float, *, out: _Any = ...) -> Tensor: 'Where the elements differ.'
@@ -449,6 +456,7 @@ def remainder(input: Tensor | _float, other: Tensor | _float, *, out: _Any = ...
 def remainder_(input: Tensor | _float, other: Tensor | _float) -> Tensor: '`remainder`, in place.'
 def repeat_interleave(input: Tensor, repeats: Tensor | _float | None = ..., dim: _Index | None = ..., *, output_size: _Index | None = ...) -> Tensor: 'Each slice of `dim` (or each element) repeated in place, all alike or each by its own count.'
 def reshape(input: Tensor, *_shape: _Any, shape: _Index | _Sequence[_Index] = ...) -> Tensor: 'The same elements under another shape: a view if the strides allow, else a copy.'
+def resize_as_(input: Tensor, the_template: Tensor, *, memory_format: _Any = ...) -> Tensor: '`resize_` to the shape of another tensor.'
 def resolve_conj(input: Tensor) -> Tensor: 'The complex conjugate, which for real numbers is the tensor itself.'
 def resolve_neg(input: Tensor) -> Tensor: 'The complex conjugate, which for real numbers is the tensor itself.'
 def result_type(tensor: Tensor | _float, other: Tensor | _float) -> _dtype: 'The dtype of arithmetic on the two operands.'

@@ -344,6 +344,7 @@ class Tensor:
     def nan_to_num_(self, nan: Tensor | _float | None = ..., posinf: Tensor | _float | None = ..., neginf: Tensor | _float | None = ...) -> Tensor: '`nan_to_num`, in place.'
     def nanmean(self, dim: _Index | _Sequence[_Index] | None = ..., keepdim: _bool = ..., *, dtype: _dtype | None = ...) -> Tensor: 'The mean over `dim`, or of all elements, leaving out NaNs.'
     def nanmedian(self, dim: _Index | None = ..., keepdim: _bool = ...) -> _Any: '`median`, leaving out NaNs.'
+    def nanquantile(self, q: Tensor | _float, dim: _Index | None = ..., keepdim: _bool = ..., *, interpolation: str = ...) -> Tensor: '`quantile` of the elements that are not NaN.'
     def nansum(self, dim: _Index | _Sequence[_Index] | None = ..., keepdim: _bool = ..., *, dtype: _dtype | None = ...) -> Tensor: 'The sum over `dim`, or of all elements, leaving out NaNs.'
     def narrow(self, dim: _Index, start: _Index, length: _Index) -> Tensor: '`length` consecutive slices of a dimension.'
     nbytes: _Any

@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
-from c10.backend.base import Backend
 from c10.op.contracts import kernel_parameters
 from c10.op.dispatch import Op
 from c10.op.registry import find_backend, loaded_backends
-from c10.op.table import declared
+from c10.op.table import declared, on_first_use
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from c10.backend.base import Backend
+
+on_first_use(globals(), {"Backend": "c10.backend.base:Backend"})
 
 __all__ = ["Backend", "find_backend", "kernel_parameters", "loaded_backends", "primitives"]
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from c10.op.annotations import Operand, Tensor
 from c10.op.dispatch import Op
-from c10.op.pointwise import Accepts, Pointwise, Promote
+from c10.op.pointwise import KINDS, PROMOTIONS, Pointwise
 from c10.op.structured import Structured
 from c10.op.table import ALL_FORMS, FACTORY, FUNCTION, INPLACE, LINALG, METHOD, NN, OUT, ops
 
@@ -15,12 +15,12 @@ if TYPE_CHECKING:
 
 __all__ = [
     "ALL_FORMS", "BOOLS", "COMMON", "CONSTANT", "FACTORY", "FIRST", "FLOATS", "FUNCTION", "INPLACE",
-    "INTEGERS", "LINALG", "LOGICAL", "METHOD", "NN", "OUT", "TO_BOOL", "TO_FLOAT", "binary",
+    "INTEGERS", "LINALG", "LOGICAL", "METHOD", "NN", "OUT", "TO_BOOL", "TO_FLOAT", "TO_NUMBER", "binary",
     "composite", "declarer", "ops", "pointwise", "structured", "unary",
 ]  # fmt: skip
 
-COMMON, TO_FLOAT, TO_BOOL, LOGICAL, FIRST, TO_NUMBER = Promote
-BOOLS, INTEGERS, FLOATS = Accepts
+COMMON, TO_FLOAT, TO_BOOL, LOGICAL, FIRST, TO_NUMBER = PROMOTIONS
+BOOLS, INTEGERS, FLOATS = KINDS
 
 # The derivative of an op through which no gradient flows.
 CONSTANT: dict[str, Any] = {}

@@ -14,13 +14,14 @@ from c10.op.declare import (
     METHOD,
     OUT,
     TO_FLOAT,
+    TO_NUMBER,
     composite,
     declarer,
     ops,
     pointwise,
     unary,
 )
-from c10.op.pointwise import Pointwise, Promote
+from c10.op.pointwise import Pointwise
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -67,7 +68,7 @@ def rsqrt(input: Tensor) -> Tensor:
     return 1 / sqrt(input)
 
 
-@pointwise(promote=Promote.TO_NUMBER, derivative=lambda grad, input: mul_scaled(grad, input, 2))
+@pointwise(promote=TO_NUMBER, derivative=lambda grad, input: mul_scaled(grad, input, 2))
 def square(input: Tensor) -> Tensor:
     """The square of each element."""
     return input * input
@@ -75,7 +76,7 @@ def square(input: Tensor) -> Tensor:
 
 @pointwise(
     forms=0,
-    promote=Promote.TO_NUMBER,
+    promote=TO_NUMBER,
     derivative=lambda grad, input: mul_scaled(grad, square(input), 3),
 )
 def cube(input: Tensor) -> Tensor:

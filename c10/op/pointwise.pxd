@@ -8,7 +8,7 @@ from c10.op.dispatch cimport Op
 from c10.op.registry cimport BackendBase
 
 # How the operands' common dtype becomes the dtype to compute in and that of the result.
-cpdef enum Promote:
+cdef enum Promote:
     COMMON
     TO_FLOAT  # integers and bools become the default floating dtype
     TO_BOOL  # compute in the common dtype, return bool
@@ -17,13 +17,13 @@ cpdef enum Promote:
     TO_NUMBER  # bools become int64
 
 # The kinds of common dtype that an op accepts.
-cpdef enum Accepts:
+cdef enum:
     BOOLS = 1
     INTEGERS = 2
     FLOATS = 4
 
 # Further demands on the operands.
-cpdef enum Rules:
+cdef enum:
     NO_BOOLS = 1  # not even beside other kinds
     SAME_DTYPE = 2  # among the tensors that have dimensions
     FITTING = 4  # numbers must lie in the range of the result's dtype

@@ -25,7 +25,17 @@ from c10.op.registry cimport (
 from c10.op.shapes cimport broadcast_sizes
 from c10.op.writing cimport begin_write, check_castable
 
+from types import SimpleNamespace
+
 from c10.op.table import ops
+
+# The enums of the .pxd for declarations in Python, which `cpdef` would make import `enum`.
+PROMOTIONS = COMMON, TO_FLOAT, TO_BOOL, LOGICAL, FIRST, TO_NUMBER
+KINDS = BOOLS, INTEGERS, FLOATS
+Rules = SimpleNamespace(
+    NO_BOOLS=NO_BOOLS, SAME_DTYPE=SAME_DTYPE, FITTING=FITTING, BOUNDS=BOUNDS,
+    SINGLE_VALUE=SINGLE_VALUE, NUMBERS_ALONE=NUMBERS_ALONE,
+)
 
 
 cdef struct Plan:

@@ -5,14 +5,14 @@ from c10.guts.tensor_impl cimport TensorImpl
 from c10.op.dispatch cimport Op
 
 # What an op asks of the dtype of its input, and makes of it.
-cpdef enum Takes:
+cdef enum Takes:
     ANY_DTYPE
     NUMBERS  # anything but bool
     WIDENED  # bool and integers become int64
     FLOATS_ONLY
     AS_FLOATS  # bool and integers become the default float
 
-cpdef enum Gives:
+cdef enum Gives:
     VALUES
     INDICES
     TRUTHS  # bool, or uint8 for uint8

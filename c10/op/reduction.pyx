@@ -127,8 +127,8 @@ cdef class Linewise(Reduction):
 
 reduction = declarer(Reduction)
 linewise = declarer(Linewise)
-ANY, NUMERIC, WIDEN, FLOATING, TO_FLOATING = Takes
-VALUE, INDEX, TRUTH = Gives
+ANY, NUMERIC, WIDEN, FLOATING, TO_FLOATING = ANY_DTYPE, NUMBERS, WIDENED, FLOATS_ONLY, AS_FLOATS
+VALUE, INDEX, TRUTH = VALUES, INDICES, TRUTHS
 
 
 cdef int index_of(Reduction op, str name, tuple annotations) except -2:
