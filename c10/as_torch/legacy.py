@@ -44,6 +44,8 @@ def _for_each(method: str) -> Callable[..., Any]:
 class _TopLevel:
     set_default_tensor_type = staticmethod(set_default_tensor_type)
     nextafter = staticmethod(nextafter)
+    set_anomaly_enabled = c10.autograd.set_detect_anomaly
+    detach_, is_inference = staticmethod(Tensor.detach_), staticmethod(Tensor.is_inference)
     OutOfMemoryError = MemoryError
 
     def __getattr__(self, name: str) -> Any:

@@ -241,8 +241,16 @@ cdef inline int accumulate_grad(Pass run, Pending pending) except -1:
     return 0
 
 
+cpdef object unexpanded(grad):
+    """A gradient that users' code can write to and view. Derivatives pass on expanded ones."""
+    if grad is None or (<Tensor?>grad).impl.contiguous or 0 not in grad.stride():
+        return grad
+    return grad.contiguous()
+
+
 cdef int run_hooks(Pending pending) except -1:
     for hook in tuple(pending.node.notes.get("hooks", {}).values()):
+        pending.grad = unexpanded(pending.grad)
         grad = hook(pending.grad)
         if grad is None:
             continue
@@ -317,7 +325,7 @@ cdef int run_node(Pass run, Pending pending) except -1:
         run_hooks(pending)
     cdef bint is_target = run.targets is not None and node in run.targets
     if is_target and not run.accumulate:
-        run.targets[node] = pending.grad
+        run.targets[node] = unexpanded(pending.grad)
     if (is_target and run.accumulate) or (
         node.keeps_grad and (run.targets is None or node.rule is not LEAF)
     ):

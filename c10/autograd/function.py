@@ -7,6 +7,7 @@ from functools import wraps
 
 from c10._tensor import Tensor
 from c10.autograd.calls import record_call
+from c10.autograd.engine import unexpanded
 from c10.autograd.grad_mode import is_grad_enabled, no_grad
 from c10.op.registry import backend_of_tensor
 from c10.op.state import announce
@@ -158,7 +159,7 @@ def _record(
             grads = (*grads[:index], zeros, *grads[index + 1 :])
         outer, ctx._restore = ctx._restore, restore
         try:
-            found = function.backward(ctx, *grads)
+            found = function.backward(ctx, *map(unexpanded, grads))
         finally:
             ctx._restore = outer  # it leads to the node, which leads here
         found = tuple(found) if isinstance(found, tuple | list) else (found,)

@@ -324,6 +324,8 @@ cdef PyObject* layout_to_follow(Pointwise op, PyObject** args, const Plan* plan)
     """The first operand of the result's shape, unless dense: both are then walked in order."""
     cdef PyObject* impl
     cdef int i
+    if op.rules & SINGLE_VALUE:
+        return NULL  # PyTorch's masked_fill gives a dense result, and programs go on to view it
     for i in range(op.signature.count):
         impl = impl_in(args[i])
         if impl != NULL and has_sizes(impl, plan) and not is_expanded(<TensorImpl>impl):

@@ -125,7 +125,8 @@ cdef inline bint can_replace(TensorImpl out, TensorImpl result, tuple launch) no
 
 cdef inline tuple update_launch(Op op, tuple launch, Tensor out):
     if launch[0] is not out:
-        return (launch[0].clone(),) + launch[1:]
+        dense = launch[0].contiguous()
+        return (dense.clone() if dense is launch[0] else dense,) + launch[1:]
     if any_overlaps(launch, out.impl):
         launch = read_first(launch, out.impl)
     begin_write(out.impl, op.name)

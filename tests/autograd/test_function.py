@@ -178,3 +178,16 @@ def test_named_and_integer_outputs_with_backward_spelled_vjp():
 
     x = leaf(1, 2)
     assert grad(Largest.apply(x)[0], x)[0].tolist() == [1, 1]
+
+
+def test_a_gradient_that_reaches_users_can_be_written_to():
+    def clipped(g):
+        g[0] = 0
+        return g
+
+    x = leaf(1, 2)
+    y = function(lambda ctx, x: x * 1, lambda ctx, g: clipped(g))(x)
+    assert grad(y.mean(), x)[0].tolist() == [0, 0.5]
+    assert clipped(grad(x.mean(), x)[0]).tolist() == [0, 0.5]
+    x.register_hook(clipped)
+    assert grad(x.mean(), x)[0].tolist() == [0, 0.5]

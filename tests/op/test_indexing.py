@@ -257,3 +257,9 @@ def test_the_less_common_selections():
     assert x.index_fill(1, c10.tensor([-1]), 0)[1].tolist() == [4, 5, 6, 0]
     assert x.select_scatter(x[:, 0], 1, 3)[2].tolist() == [8, 9, 10, 8]
     assert x.slice_scatter(x[:, :2], 1, 1, None, 2)[0].tolist() == [0, 0, 2, 1]
+
+
+def test_fills_and_scatters_of_a_transposed_tensor_are_dense():
+    x, first = c10.arange(6.0).view(2, 3).T, c10.tensor([0])
+    assert x.masked_fill(x > 3, 0).view(-1).tolist() == [0, 3, 1, 0, 2, 0]
+    assert x.index_add(0, first, x[2:]).view(-1).tolist() == [2, 8, 1, 4, 2, 5]
