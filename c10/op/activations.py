@@ -184,9 +184,14 @@ def hardshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
 @activation(group="wide", forms=NN | OUT)
 def softshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
     """Each element moved by up to `lambd` towards 0."""
+    return input - input.clamp(-lambd, lambd)
+
+
+@softshrink.overload(always=True)
+def _softshrink(input: Tensor, lambd: float = 0.5) -> tuple:
     if lambd < 0:
         raise RuntimeError(f"softshrink: expected a lambd of zero or more, got {lambd}")
-    return input - input.clamp(-lambd, lambd)
+    return softshrink, input, lambd
 
 
 # Curves

@@ -36,10 +36,9 @@ def reduced(losses: Tensor, reduction: str, weight: Tensor | None = None) -> Ten
     return losses.sum() / weight.sum() if reduction == "mean" else reduced(losses, reduction)
 
 
-def _error(op: str, input: Tensor, target: Tensor, weight: Tensor | None = None) -> Tensor:
+def _check_pair(op: str, input: Tensor, target: Tensor, weight: Tensor | None = None) -> None:
     if weight is not None and weight.shape != input.shape:
         raise ValueError(f"{op}: expected a weight of {input.shape}, got {weight.shape}")
-    error = input - target
     if input.shape != target.shape:
         import warnings
 
@@ -48,7 +47,6 @@ def _error(op: str, input: Tensor, target: Tensor, weight: Tensor | None = None)
             f"{tuple(input.shape)}; broadcasting them is probably a mistake",
             stacklevel=3,
         )
-    return error
 
 
 @loss
@@ -62,7 +60,8 @@ def mse_loss(
 ) -> Tensor:
     """The squared error."""
     reduction = chosen_reduction("mse_loss", size_average, reduce, reduction)
-    error = _error("mse_loss", input, target, weight)
+    _check_pair("mse_loss", input, target, weight)
+    error = input - target
     if weight is not None or reduction == "none":
         return reduced(error.square(), reduction, weight)
     return ops.mean_square(error) if reduction == "mean" else ops.sum_square(error)
@@ -79,7 +78,8 @@ def l1_loss(
 ) -> Tensor:
     """The absolute error."""
     reduction = chosen_reduction("l1_loss", size_average, reduce, reduction)
-    error = _error("l1_loss", input, target, weight)
+    _check_pair("l1_loss", input, target, weight)
+    error = input - target
     if weight is not None or reduction == "none" or error.element_size() < 4:
         return reduced(error.abs(), reduction, weight)
     total = ops.linalg_vector_norm(error, 1) if error.is_floating_point() else error.abs().sum()
@@ -89,22 +89,35 @@ def l1_loss(
 @pointwise(
     forms=0,
     accepts=FLOATS,
-    derivative=lambda grad, input, delta, scale: huber_backward(grad, input, delta, scale),
-    sample=lambda make, n: (make(n, n), 0.5, 2.0),
+    derivative={
+        "input": lambda grad, input, target, delta, scale: huber_backward(
+            grad, input, target, delta, scale
+        ),
+        "target": lambda grad, input, target, delta, scale: huber_backward(
+            grad, input, target, delta, -scale
+        ),
+    },
+    sample=lambda make, n: (make(n, n), make(n, n), 0.5, 2.0),
     group="nn",
 )
-def huber(input: Tensor, delta: float, scale: float) -> Tensor:
-    """`scale` times x * x / 2, continued in a straight line beyond |x| = delta."""
-    slope = input.clamp(-delta, delta)
-    return slope * scale * (input - slope * 0.5)
+def huber(input: Tensor, target: Tensor, delta: float, scale: float) -> Tensor:
+    """`scale` times half the squared error, continued in a straight line beyond `delta`."""
+    error = input - target
+    slope = error.clamp(-delta, delta)
+    return slope * scale * (error - slope * 0.5)
 
 
 @pointwise(
-    forms=0, accepts=FLOATS, sample=lambda make, n: (make(n, n), make(n, n), 0.5, 2.0), group="nn"
+    forms=0,
+    accepts=FLOATS,
+    sample=lambda make, n: (make(n, n), make(n, n), make(n, n), 0.5, 2.0),
+    group="nn",
 )
-def huber_backward(grad: Tensor, input: Tensor, delta: float, scale: float) -> Tensor:
-    """The gradient of `huber`."""
-    return input.clamp(-delta, delta) * scale * grad
+def huber_backward(
+    grad: Tensor, input: Tensor, target: Tensor, delta: float, scale: float
+) -> Tensor:
+    """The gradient of `huber`'s input."""
+    return (input - target).clamp(-delta, delta) * scale * grad
 
 
 @loss
@@ -120,8 +133,9 @@ def smooth_l1_loss(
     reduction = chosen_reduction("smooth_l1_loss", size_average, reduce, reduction)
     if beta < 0:
         raise RuntimeError(f"smooth_l1_loss: expected a beta of zero or more, got {beta}")
-    error = _error("smooth_l1_loss", input, target)
-    return reduced(huber(error, beta, 1 / beta) if beta else error.abs(), reduction)
+    _check_pair("smooth_l1_loss", input, target)
+    losses = huber(input, target, beta, 1 / beta) if beta else (input - target).abs()
+    return reduced(losses, reduction)
 
 
 @loss
@@ -136,7 +150,8 @@ def huber_loss(
     reduction = chosen_reduction("huber_loss", None, None, reduction)
     if not delta > 0:
         raise RuntimeError(f"huber_loss: expected a positive delta, got {delta}")
-    losses = huber(_error("huber_loss", input, target, weight), delta, 1.0)
+    _check_pair("huber_loss", input, target, weight)
+    losses = huber(input, target, delta, 1.0)
     return reduced(losses if weight is None else losses * weight, reduction)
 
 

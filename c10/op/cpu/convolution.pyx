@@ -2,6 +2,7 @@
 
 A large image's windows are cut into tiles whose patches stay in cache, and small images are bundled
 to fill one. Where there are enough of these, the pool shares them out; else it shares each product.
+A depthwise convolution would use each patch once, so its kernel slides over the plane instead.
 """
 
 from libc.stdint cimport int64_t
@@ -18,7 +19,7 @@ from c10.op.cpu.axis cimport load_axis
 from c10.op.cpu.gemm cimport multiply
 from c10.op.cpu.loops.cast cimport convert
 from c10.op.cpu.loops.tiles cimport Matrix, Product, add_terms, element, transposed
-from c10.op.cpu.loops.windows cimport Axis, Patches, Region, fold, unfold
+from c10.op.cpu.loops.windows cimport Axis, Filter, Patches, Region, fold, slide, unfold
 from c10.op.cpu.staging cimport copy_elements, dense, dense_room
 
 from c10.op.cpu.backend import kernel
@@ -31,6 +32,8 @@ cdef enum:
     MAX_SLICES = 16
     SLICES_BYTES = 8 << 20
     NARROW = 64  # output channels
+    MAX_SLIDING_DILATION = 4  # beyond it, most of a tile's padded plane would go unread
+    SPARE_BYTES = 128  # two of the widest vectors
 
 cdef enum Role:
     IMAGE
@@ -50,6 +53,8 @@ cdef struct Job:
     int64_t slices  # of the weight's sum over images and tiles
     char* partial_weights
     bint pointwise  # the image is its own patches
+    bint sliding  # see `slide_kernel`
+    bint backwards  # it slides with its taps reversed
     int threads  # for one product
     bint failed
 
@@ -84,7 +89,7 @@ cdef bint find_piece(Piece* piece, Job* job, int64_t group, int64_t index) noexc
     piece.response = Matrix(piece.own_response, area * size, size)
     piece.weight = Matrix(job.weight, job.depth * size, size)
     piece.weight.data = element(&piece.weight, group * job.outputs, 0)
-    if job.pointwise:
+    if job.pointwise or job.sliding:
         p.data, p.pitch = piece.image + start * size, plane
     else:
         p.data = workspace(KERNEL, (job.depth + job.outputs * (job.bundle > 1)) * p.pitch * size)
@@ -156,6 +161,39 @@ cdef void find_response(void* context, int64_t item) noexcept nogil:
     move_patches(job, &p, False)
     run_product(job, job.outputs, p.windows, job.depth, p.weight, p.columns, bias, p.response)
     move_responses(job, &p, False)
+
+
+cdef inline int64_t span(const Axis* axis, int64_t windows) noexcept nogil:
+    return (windows - 1) * axis.stride + (axis.kernel - 1) * axis.dilation + 1
+
+
+cdef void slide_kernel(void* context, int64_t item) noexcept nogil:
+    """`find_response` where a group has one channel on each side."""
+    cdef Job* job = <Job*>context
+    cdef int64_t group = item % job.groups, size = itemsize(job.patches.dtype)
+    cdef Piece piece
+    find_piece(&piece, job, group, item // job.groups)
+    # The padded plane is the patch of a kernel with a single tap.
+    cdef Patches p = piece.patches, padded = p
+    padded.region = Region(
+        p.region.top * p.down.stride, span(&p.down, p.region.rows),
+        p.region.left * p.across.stride, span(&p.across, p.region.columns),
+    )
+    padded.down.kernel = padded.down.stride = padded.across.kernel = padded.across.stride = 1
+    p.pitch = padded.region.columns
+    cdef int64_t used = padded.region.rows * p.pitch * size
+    p.data = padded.data = workspace(KERNEL, used + p.pitch * size + 2 * SPARE_BYTES)
+    if not p.data:
+        job.failed = True
+        return
+    unfold(&padded, piece.image)
+    memset(p.data + used, 0, SPARE_BYTES)
+    cdef Filter filter = Filter(piece.weight.data, size, NULL, piece.own_response)
+    if job.backwards:
+        filter.weight, filter.weight_step = element(&piece.weight, 0, job.depth - 1), -size
+    if job.bias:
+        filter.bias = job.bias + group * size
+    slide(&p, filter)
 
 
 cdef void fill_images(const Job* job, const Piece* piece, Matrix bias) noexcept nogil:
@@ -263,7 +301,8 @@ cdef void cut_tiles(Job* job) noexcept:
     job.tiles = job.tiles_across * ((p.down.windows + job.tile_rows - 1) // job.tile_rows)
     cdef int64_t windows = job.tile_rows * job.tile_columns
     job.bundle = 1
-    if job.tiles == 1 and windows <= MIN_TILE // 3 and job.depth >= 32 and job.batch > 1:
+    cdef bint small = job.tiles == 1 and windows <= MIN_TILE // 3
+    if small and job.depth >= 32 and job.batch > 1 and not job.sliding:
         job.bundle, job.pointwise = even_share(job.batch, MIN_TILE // windows), False
     job.bundles = (job.batch + job.bundle - 1) // job.bundle
     # An odd number of cache lines, so that rows don't compete for the same sets.
@@ -292,8 +331,26 @@ cdef int describe(Job* job, list operands, int64_t groups, stride, padding, dila
     job.patches.down = load_axis(image, response, 0, kernel_size, stride, padding, dilation)
     job.patches.across = load_axis(image, response, 1, kernel_size, stride, padding, dilation)
     job.pointwise = is_pointwise(job.patches.down) and is_pointwise(job.patches.across)
-    cut_tiles(job)
     return 0
+
+
+cdef inline Axis adjoint(Axis axis) noexcept:
+    """For a stride of 1: from the response to the image, under the reversed kernel."""
+    cdef int64_t padding = (axis.kernel - 1) * axis.dilation - axis.padding
+    return Axis(axis.windows, axis.size, axis.kernel, 1, padding, axis.dilation)
+
+
+cdef void choose_sliding(Job* job, Role wanted) noexcept:
+    cdef Patches* p = &job.patches
+    job.sliding = (
+        wanted != WEIGHT and p.channels == job.outputs == 1
+        and max(p.down.stride, p.across.stride) <= (2 if wanted == RESPONSE else 1)
+        and max(p.down.dilation, p.across.dilation) <= MAX_SLIDING_DILATION
+    )
+    job.backwards = job.sliding and wanted == IMAGE
+    if job.backwards:
+        job.image, job.response = job.response, job.image
+        p.down, p.across = adjoint(p.down), adjoint(p.across)
 
 
 cdef int find_weight(Job* job, double work) except -1:
@@ -323,6 +380,8 @@ cdef int convolve(Role wanted, tuple tensors, Tensor bias, tuple settings) excep
             copy_elements(operands[len(operands) - 1], impl)
     _, stride, padding, dilation, groups = settings
     describe(&job, operands, groups, stride, padding, dilation)
+    choose_sliding(&job, wanted)
+    cut_tiles(&job)
     job.bias = NULL
     if bias is not None:
         dense_bias = dense(bias.impl, dtype, "convolution")
@@ -332,7 +391,9 @@ cdef int convolve(Role wanted, tuple tensors, Tensor bias, tuple settings) excep
     # Moving a patch costs about as much as multiplying it for several output channels.
     cdef double work = job.depth * (1 + 8.0 / job.outputs)
     work *= (<TensorImpl>operands[<int>RESPONSE]).numel
-    if wanted == RESPONSE:
+    if job.sliding:
+        share_out(&job, slide_kernel, job.bundles * job.groups * job.tiles, work)
+    elif wanted == RESPONSE:
         share_out(&job, find_response, job.bundles * job.groups * job.tiles, work)
     elif wanted == IMAGE:
         share_out(&job, find_image, job.bundles * job.groups, work)

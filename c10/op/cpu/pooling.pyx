@@ -123,6 +123,8 @@ cdef int run(
     job.together = vector_bytes // itemsize(dtype)
     if 3 * scratch_part(job.area, job.windows) > SCRATCH_BYTES // vector_bytes:
         job.together = 1
+    elif form == SPREAD and job.pooling.columns[0].taps >= 4 * job.together:
+        job.together = 1  # The rows of one window fill vectors by themselves.
     share_out(&job, pool_chunk)
     return copy_elements(out, result)
 

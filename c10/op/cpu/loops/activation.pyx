@@ -69,22 +69,35 @@ cdef inline real sigmoid_backward(real grad, real result) noexcept nogil:
 
 
 cdef inline real clipped(real x, real limit) noexcept nogil:
-    return limit if x > limit else -limit if x < -limit else x
+    cdef real capped = limit if x > limit else x
+    return -limit if capped < -limit else capped
 
 
-cdef inline real huber(real x, real delta, real scale) noexcept nogil:
-    cdef real slope = clipped(x, delta)
-    return slope * scale * (x - slope * <real>0.5)
+cdef inline real hardshrink(real x, real limit) noexcept nogil:
+    return <real>0 if magnitude(x) <= limit else x
 
 
-cdef inline real huber_backward(real grad, real x, real delta, real scale) noexcept nogil:
-    return clipped(x, delta) * scale * grad
+cdef inline real softshrink(real x, real limit) noexcept nogil:
+    return x - clipped(x, limit)
+
+
+cdef inline real huber(real x, real target, real delta, real scale) noexcept nogil:
+    cdef real slope = clipped(x - target, delta)
+    return slope * scale * (x - target - slope * <real>0.5)
+
+
+cdef inline real huber_backward(
+    real grad, real x, real target, real delta, real scale
+) noexcept nogil:
+    return clipped(x - target, delta) * scale * grad
 
 
 cdef void cheap_table(real** data, int64_t n, void* aux) noexcept nogil:
     begin_table(data, n, aux, 30)
-    row("huber", 3, huber[real])
-    row("huber_backward", 4, huber_backward[real])
+    row("huber", 4, huber[real])
+    row("huber_backward", 5, huber_backward[real])
+    row("hardshrink", 2, hardshrink[real])
+    row("softshrink", 2, softshrink[real])
     row("threshold", 3, threshold[real])
     row("relu_backward", 2, relu_backward[real])
     row("leaky_relu", 2, leaky_relu[real])

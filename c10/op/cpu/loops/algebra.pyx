@@ -266,6 +266,14 @@ cdef inline wide heaviside(wide x, wide at_zero) noexcept nogil:
     return at_zero if x == 0 else <wide>1 if x > 0 else <wide>0
 
 
+cdef inline wide fmax(wide a, wide b) noexcept nogil:
+    return b if (a < b) | isnan(a) else a
+
+
+cdef inline wide fmin(wide a, wide b) noexcept nogil:
+    return b if (a > b) | isnan(a) else a
+
+
 cdef void wide_table(wide** data, int64_t n, void* aux) noexcept nogil:
     begin_table(data, n, aux, 0)
     row("add_scaled", 3, add_scaled[wide])
@@ -277,6 +285,8 @@ cdef void wide_table(wide** data, int64_t n, void* aux) noexcept nogil:
     row("cube", 1, cube[wide])
     row("heaviside", 2, heaviside[wide])
     row("relu", 1, relu[wide])
+    row("fmax", 2, fmax[wide])
+    row("fmin", 2, fmin[wide])
     if wide in real:  # No op has these names: plans use them for two ops at once.
         row("times_sum", 3, times_sum[wide])
         row("times_difference", 3, times_difference[wide])
@@ -380,14 +390,6 @@ cdef inline real frac(real x) noexcept nogil:
     return x - truncate(x)
 
 
-cdef inline real fmax(real a, real b) noexcept nogil:
-    return b if (a < b) | (a != a) else a
-
-
-cdef inline real fmin(real a, real b) noexcept nogil:
-    return b if (a > b) | (a != a) else a
-
-
 cdef inline real nan_to_num(real x, real nan, real posinf, real neginf) noexcept nogil:
     cdef real kept = nan if x != x else x, end = posinf if x > 0 else neginf
     return end if isinf(x) else kept
@@ -426,8 +428,6 @@ cdef void real_table(real** data, int64_t n, void* aux) noexcept nogil:
     row("trunc", 1, truncate[real])
     row("frac", 1, frac[real])
     row("copysign", 2, with_sign[real])
-    row("fmax", 2, fmax[real])
-    row("fmin", 2, fmin[real])
     row("nan_to_num", 4, nan_to_num[real])
     predicate_row("isnan", 1, isnan[real])
     predicate_row("isinf", 1, isinf[real])

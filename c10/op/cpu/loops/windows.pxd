@@ -25,6 +25,16 @@ cdef struct Patches:
 cdef void unfold(const Patches* patches, const char* image) noexcept nogil
 cdef void fold(const Patches* patches, char* image) noexcept nogil
 
+# One plane's convolution with one kernel, whose stride across is 1 or 2.
+cdef struct Filter:
+    const char* weight  # of the first tap
+    int64_t weight_step  # between taps, in bytes
+    const char* bias  # may be null
+    char* response  # at the start of the region
+
+# Here `data` is the part of the padded plane under the region, with two vectors to spare after it.
+cdef void slide(const Patches* patches, Filter filter) noexcept nogil
+
 # The part of one window that lies inside the plane, along one axis.
 cdef struct Extent:
     int64_t first, taps

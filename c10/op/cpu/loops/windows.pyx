@@ -14,7 +14,9 @@ from c10.op.cpu.loops.lanes cimport (
     where_greater,
 )
 from c10.op.cpu.loops.tiles cimport Matrix, pack
-from c10.op.cpu.loops.vector cimport VECTOR_BYTES, doubles, floats, held, load_splat
+from c10.op.cpu.loops.vector cimport (
+    VECTOR_BYTES, doubles, floats, held, load_splat, multiply_add_lanes,
+)
 
 cdef extern from * nogil:
     """
@@ -165,6 +167,52 @@ cdef void fold(const Patches* patches, char* image) noexcept nogil:
         move_patches(patches, <doubles*>image, True)
 
 
+cdef enum:
+    SPOTS = 4  # vectors of a response that are summed side by side
+
+
+cdef inline void slide_over(const Patches* p, reals* padded, Filter f, int stride) noexcept nogil:
+    cdef int64_t step = lanes(padded), row = 0, column = 0, i, j, k, offset
+    cdef reals start = load_splat(padded, f.bias) if f.bias else splat(padded, 0), weight, value
+    cdef reals[SPOTS] totals
+    cdef int64_t[SPOTS] sources, targets, counts
+    cdef const char* tap
+    while row < p.region.rows:
+        for k in range(SPOTS):
+            totals[k], sources[k], targets[k], counts[k] = start, 0, 0, 0
+            if row < p.region.rows:
+                sources[k] = row * p.down.stride * p.pitch + column * stride
+                targets[k], counts[k] = row * p.across.windows + column, p.region.columns - column
+            column += step
+            if column >= p.region.columns:
+                row, column = row + 1, 0
+        tap = f.weight
+        for i in range(p.down.kernel):
+            for j in range(p.across.kernel):
+                offset = i * p.down.dilation * p.pitch + j * p.across.dilation
+                weight, tap = load_splat(padded, tap), tap + f.weight_step
+                for k in range(SPOTS):
+                    value = fetch(at(padded, sources[k] + offset), step + 1, stride)
+                    totals[k] = multiply_add_lanes(weight, value, totals[k])
+        for k in range(SPOTS):
+            store_some(at(<reals*>f.response, targets[k]), counts[k], totals[k])
+
+
+cdef inline void slide_as(const Patches* patches, reals* padded, Filter filter) noexcept nogil:
+    cdef Patches p = patches[0]
+    if p.across.stride == 1:
+        slide_over(&p, padded, filter, 1)
+    else:
+        slide_over(&p, padded, filter, 2)
+
+
+cdef void slide(const Patches* patches, Filter filter) noexcept nogil:
+    if patches.dtype == FLOAT32:
+        slide_as(patches, <floats*>patches.data, filter)
+    else:
+        slide_as(patches, <doubles*>patches.data, filter)
+
+
 cdef inline reals get(reals* data, int64_t index, bint wide) noexcept nogil:
     return data[index] if wide else load_splat(data, <char*>at(data, index))
 
@@ -221,8 +269,11 @@ cdef inline void window_add(
     const Pooling* p, reals* plane, Extent down, Extent across, bint wide, reals value
 ) noexcept nogil:
     cdef int64_t start = down.first * p.across.size + across.first, index
+    cdef int64_t whole = 0 if wide else across.taps // lanes(plane)
     for _ in range(down.taps):
-        for index in range(start, start + across.taps):
+        for index in range(whole):
+            at(plane, start)[index] = at(plane, start)[index] + value
+        for index in range(start + whole * lanes(plane), start + across.taps):
             put(plane, index, get(plane, index, wide) + value, wide)
         start += p.across.size
 
