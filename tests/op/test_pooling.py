@@ -37,6 +37,26 @@ def pooled(x, rows, columns, reduce):
     return out
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("width", [27, 52, 101])
+@pytest.mark.parametrize("settings", [*SETTINGS, (20, 2, 3, False)])
+def test_long_rows(settings, width, dtype):
+    x = distinct(2, 21, width, dtype=dtype) // 3  # with ties
+    x[1, 3, ::11] = np.nan
+    windows = [sliding(size, *settings) for size in x.shape[1:]]
+    values, indices = ops.max_pool2d(c10.tensor(x), *settings[:3], 1, settings[3], True)
+    np.testing.assert_array_equal(values.numpy(), pooled(x, *windows, lambda v, _: v.max(-1)))
+    found = np.take_along_axis(x.reshape(2, -1), indices.flatten(1).numpy(), -1)
+    np.testing.assert_array_equal(found, values.flatten(1).numpy())
+    means = ops.avg_pool2d(c10.tensor(x), *settings).numpy()
+    np.testing.assert_allclose(means, pooled(x, *windows, lambda v, n: v.sum(-1) / n), 1e-6)
+
+
+def test_gradient_of_wide_windows():
+    x = c10.tensor(distinct(3, 2, 141), requires_grad=True)
+    assert gradcheck(lambda x: ops.adaptive_avg_pool2d(x, (1, 2)), (x,))
+
+
 @pytest.mark.parametrize("dtype", ["float32", "float64", "int64"])
 @pytest.mark.parametrize("planes", PLANES)
 @pytest.mark.parametrize(("settings", "dilation"), [*[(s, 1) for s in SETTINGS], (SETTINGS[1], 2)])

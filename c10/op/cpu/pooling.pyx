@@ -95,6 +95,21 @@ cdef void find_extents(Extent* extents, Axis axis, bint count_padding, double di
             extents[i].share = divisor
 
 
+cdef bint find_even_columns(Pooling* p, int64_t least) noexcept:
+    """Whether at least so many windows of a row can be pooled side by side."""
+    cdef int64_t first = 0, last = p.across.windows - 1
+    p.first_even = p.end_even = 0
+    if p.form == SPREAD or not p.across.kernel or p.across.stride > 2:
+        return False
+    while first < last and p.columns[first].taps < p.across.kernel:
+        first += 1
+    while first < last and p.columns[last].taps < p.across.kernel:
+        last -= 1
+    if last - first >= least:
+        p.first_even, p.end_even = first, last
+    return last - first >= least
+
+
 cdef int run(
     Form form, TensorImpl planes, TensorImpl pooled, TensorImpl indices,
     size, stride, padding, dilation, bint count_padding, double divisor,
@@ -121,7 +136,9 @@ cdef int run(
     if indices is not None:
         job.indices = <int64_t*>data_of(indices)
     job.together = vector_bytes // itemsize(dtype)
-    if 3 * scratch_part(job.area, job.windows) > SCRATCH_BYTES // vector_bytes:
+    if find_even_columns(&job.pooling, 3 * job.together // 2):
+        job.together = 1
+    elif 3 * scratch_part(job.area, job.windows) > SCRATCH_BYTES // vector_bytes:
         job.together = 1
     elif form == SPREAD and job.pooling.columns[0].taps >= 4 * job.together:
         job.together = 1  # The rows of one window fill vectors by themselves.

@@ -51,6 +51,8 @@ cdef struct Pooling:
     Axis down, across
     Extent* rows
     Extent* columns
+    # None, or at least a vector's worth of whole windows, 1 or 2 apart, with one more after them.
+    int64_t first_even, end_even
 
 # Pool one plane; or, given scratch, up to a vector's worth of planes at once. The scratch holds
 # 3 * `scratch_part` vectors. Unless `indices` is null, float planes have under 2**31 elements.

@@ -1,6 +1,7 @@
 """Loops over sliding windows: the patches of a convolution, and pooling.
 
 Pooling puts one plane in each lane of a vector, so that windows of any shape use whole vectors.
+Where rows are long, a plane is taken by itself, with neighbouring windows in the lanes.
 """
 
 from libc.math cimport INFINITY
@@ -10,8 +11,8 @@ from libc.string cimport memcpy, memset
 from c10.guts.dtype cimport FLOAT32
 from c10.op.cpu.loops.arithmetic cimport real
 from c10.op.cpu.loops.lanes cimport (
-    at, int32s, int64s, lanes, load_some, reals, set_first, splat, store_some, where_equal,
-    where_greater,
+    at, first_lane, int32s, int64s, lanes, load_some, reals, set_first, splat, store_some,
+    where_equal, where_greater,
 )
 from c10.op.cpu.loops.tiles cimport Matrix, pack
 from c10.op.cpu.loops.vector cimport (
@@ -168,7 +169,7 @@ cdef void fold(const Patches* patches, char* image) noexcept nogil:
 
 
 cdef enum:
-    SPOTS = 4  # vectors of a response that are summed side by side
+    SPOTS = 8  # vectors of a response that are summed side by side
 
 
 cdef inline void slide_over(const Patches* p, reals* padded, Filter f, int stride) noexcept nogil:
@@ -213,15 +214,25 @@ cdef void slide(const Patches* patches, Filter filter) noexcept nogil:
         slide_as(patches, <doubles*>patches.data, filter)
 
 
-cdef inline reals get(reals* data, int64_t index, bint wide) noexcept nogil:
-    return data[index] if wide else load_splat(data, <char*>at(data, index))
+# What the lanes of a vector hold.
+cdef enum Lanes:
+    ONE_WINDOW = 0
+    NEIGHBOURS = 1  # successive windows of a row; the value is their stride
+    FAR_NEIGHBOURS = 2
+    PLANES = 3
 
 
-cdef inline void put(reals* data, int64_t index, reals value, bint wide) noexcept nogil:
-    if wide:
-        data[index] = value
-    else:
+cdef inline reals get(reals* data, int64_t index, Lanes kind) noexcept nogil:
+    if kind == ONE_WINDOW:
+        return load_splat(data, <char*>at(data, index))
+    return data[index] if kind == PLANES else fetch(at(data, index), lanes(data) + 1, kind)
+
+
+cdef inline void put(reals* data, int64_t index, reals value, Lanes kind) noexcept nogil:
+    if kind == ONE_WINDOW:
         set_first(at(data, index), value)
+    else:
+        (data + index if kind == PLANES else at(data, index))[0] = value
 
 
 cdef inline reals index_bits(reals* like, int64_t index) noexcept nogil:
@@ -232,7 +243,7 @@ cdef inline reals index_bits(reals* like, int64_t index) noexcept nogil:
 
 
 cdef inline reals window_maximum(
-    const Pooling* p, reals* plane, Extent down, Extent across, bint wide, reals* where
+    const Pooling* p, reals* plane, Extent down, Extent across, Lanes kind, reals* where
 ) noexcept nogil:
     """The first of the largest elements, or the last NaN."""
     cdef int64_t start = down.first * p.across.size + across.first, index, j
@@ -240,7 +251,10 @@ cdef inline reals window_maximum(
     for _ in range(down.taps):
         for j in range(across.taps):
             index = start + j * p.across.dilation
-            value, here = get(plane, index, wide), index_bits(plane, index)
+            value, here = get(plane, index, kind), index_bits(plane, index)
+            # In a long window few elements beat the best so far, so this branch is predicted.
+            if kind == ONE_WINDOW and across.taps >= 16 and first_lane(value) <= first_lane(best):
+                continue
             found = where_greater(value, best, here, where_equal(value, value, found, here))
             best = where_greater(value, best, value, where_equal(value, value, best, value))
         start += p.down.dilation * p.across.size
@@ -249,7 +263,7 @@ cdef inline reals window_maximum(
 
 
 cdef inline reals window_sum(
-    const Pooling* p, reals* plane, Extent down, Extent across, bint wide
+    const Pooling* p, reals* plane, Extent down, Extent across, Lanes kind
 ) noexcept nogil:
     cdef int64_t start = down.first * p.across.size + across.first, j, end
     cdef reals total = splat(plane, 0), part
@@ -258,7 +272,7 @@ cdef inline reals window_sum(
         while j < across.taps:  # Short partial sums keep the error of a large window down.
             part, end = splat(plane, 0), min(j + 256, across.taps)
             while j < end:
-                part = part + get(plane, start + j, wide)
+                part = part + get(plane, start + j, kind)
                 j += 1
             total = total + part
         start += p.across.size
@@ -266,46 +280,61 @@ cdef inline reals window_sum(
 
 
 cdef inline void window_add(
-    const Pooling* p, reals* plane, Extent down, Extent across, bint wide, reals value
+    const Pooling* p, reals* plane, Extent down, Extent across, Lanes kind, reals value
 ) noexcept nogil:
     cdef int64_t start = down.first * p.across.size + across.first, index
-    cdef int64_t whole = 0 if wide else across.taps // lanes(plane)
+    cdef int64_t whole = across.taps // lanes(plane) if kind == ONE_WINDOW else 0
     for _ in range(down.taps):
         for index in range(whole):
             at(plane, start)[index] = at(plane, start)[index] + value
         for index in range(start + whole * lanes(plane), start + across.taps):
-            put(plane, index, get(plane, index, wide) + value, wide)
+            put(plane, index, get(plane, index, kind) + value, kind)
         start += p.across.size
 
 
+cdef inline void pool_window(
+    const Pooling* p, reals* plane, reals* pooled, void* indices, int64_t row, int64_t column,
+    Lanes kind,
+) noexcept nogil:
+    cdef Extent down = p.rows[row], across = p.columns[column]
+    cdef int64_t window = row * p.across.windows + column, lane, place
+    cdef reals where, unused, value
+    if p.form == MAXIMUM and not indices:
+        put(pooled, window, window_maximum(p, plane, down, across, kind, &unused), kind)
+    elif p.form == MAXIMUM:
+        put(pooled, window, window_maximum(p, plane, down, across, kind, &where), kind)
+        if kind == PLANES:
+            (<reals*>indices)[window] = where
+            return
+        for lane in range(1 if kind == ONE_WINDOW else lanes(plane)):
+            place = (<int32_t*>&where)[lane] if reals is floats else (<int64_t*>&where)[lane]
+            (<int64_t*>indices)[window + lane] = place + lane * <int>kind
+    elif p.form == AVERAGE:
+        value = window_sum(p, plane, down, across, kind)
+        put(pooled, window, value / splat(plane, down.share * across.share), kind)
+    elif kind == ONE_WINDOW or kind == PLANES:
+        value = get(pooled, window, kind) / splat(plane, down.share * across.share)
+        window_add(p, plane, down, across, kind, value)
+
+
 cdef inline void pool_windows(
-    const Pooling* pooling, reals* plane, reals* pooled, void* indices, bint wide
+    const Pooling* pooling, reals* plane, reals* pooled, void* indices, Lanes kind
 ) noexcept nogil:
     cdef Pooling p = pooling[0]
-    cdef int64_t i, j, window = 0
-    cdef Extent down, across
-    cdef reals where, unused, value
-    for i in range(p.down.windows):
-        down = p.rows[i]
-        for j in range(p.across.windows):
-            across = p.columns[j]
-            if p.form == MAXIMUM and not indices:
-                put(pooled, window, window_maximum(&p, plane, down, across, wide, &unused), wide)
-            elif p.form == MAXIMUM:
-                put(pooled, window, window_maximum(&p, plane, down, across, wide, &where), wide)
-                if wide:
-                    (<reals*>indices)[window] = where
-                elif reals is floats:
-                    (<int64_t*>indices)[window] = (<int32_t*>&where)[0]
-                else:
-                    (<int64_t*>indices)[window] = (<int64_t*>&where)[0]
-            elif p.form == AVERAGE:
-                value = window_sum(&p, plane, down, across, wide)
-                put(pooled, window, value / splat(plane, down.share * across.share), wide)
+    cdef int64_t row, column
+    for row in range(p.down.windows):
+        column = 0
+        while column < p.across.windows:
+            if kind == PLANES or not p.first_even <= column < p.end_even:
+                pool_window(&p, plane, pooled, indices, row, column, kind)
+                column += 1
+                continue
+            column = min(column, p.end_even - lanes(plane))  # The last vector steps back.
+            if p.across.stride == 1:
+                pool_window(&p, plane, pooled, indices, row, column, NEIGHBOURS)
             else:
-                value = get(pooled, window, wide) / splat(plane, down.share * across.share)
-                window_add(&p, plane, down, across, wide, value)
-            window += 1
+                pool_window(&p, plane, pooled, indices, row, column, FAR_NEIGHBOURS)
+            column += lanes(plane)
 
 
 cdef inline void into_lanes(
@@ -337,7 +366,7 @@ cdef inline void pool_planes(
     if not scratch:
         if p.form == SPREAD:
             memset(planes, 0, area * (VECTOR_BYTES // lanes(planes)))
-        pool_windows(p, planes, pooled, indices, False)
+        pool_windows(p, planes, pooled, indices, ONE_WINDOW)
         return
     cdef reals* results = scratch + scratch_part(area, windows)
     cdef reals* places = results + scratch_part(area, windows)
@@ -346,7 +375,7 @@ cdef inline void pool_planes(
         into_lanes(p.dtype, results, pooled, count, windows)
     else:
         into_lanes(p.dtype, scratch, planes, count, area)
-    pool_windows(p, scratch, results, places if indices else <reals*>NULL, True)
+    pool_windows(p, scratch, results, places if indices else <reals*>NULL, PLANES)
     # What has been read serves as the spare room.
     if p.form == SPREAD:
         out_of_lanes(p.dtype, planes, scratch, count, area, False, results)
