@@ -12,6 +12,7 @@ from c10.guts.cpython cimport vectorcall
 from c10.guts.dtype cimport dtype_of
 from c10.guts.iter_args cimport IterArgs, is_instance, iter_args, next_arg
 from c10.guts.size cimport new_size
+from c10.guts.small_vector cimport elements
 from c10.guts.tensor_impl cimport TensorImpl, dim_of, requires_grad, sizes_of
 from c10.op.binding cimport ParameterKind
 from c10.op.registry cimport backend_of
@@ -74,7 +75,7 @@ cdef class Formula(Rule):
         cdef int i
         for i in range(self.fact_count):
             fact = self.facts[i]
-            if needed >> i & 1 and fact.parameter >= 0:
+            if needed >> i & 1 and fact.parameter >= 0 and edge_knowing(self, node, i) == NULL:
                 origin = first_edge(self, node, fact.parameter) if fact.kind == VALUE else 0
                 set_saved(node, i, fact_about(<object>args[fact.parameter], fact.kind, origin))
         return 0
@@ -246,6 +247,16 @@ cdef inline Py_ssize_t first_edge(Formula formula, Node node, int parameter) exc
     return NO_HISTORY
 
 
+cdef inline PyObject* edge_knowing(Formula formula, Node node, int fact) noexcept:
+    """The edge, if any, whose node has this fact already, so that it need not be saved."""
+    cdef int i
+    if formula.facts[fact].kind == SHAPE and not formula.has_sequences:
+        for i in range(formula.input_count):
+            if formula.inputs[i] == formula.facts[fact].parameter:
+                return node.slots[i]
+    return NULL
+
+
 cdef object fact_about(value, int kind, Py_ssize_t origin):
     cdef TensorImpl impl
     cdef Py_ssize_t i, step
@@ -303,6 +314,7 @@ cdef object call_term(Formula formula, Term term, Node node, grad, Flow flow):
     cdef PyObject* args[MAX_FACTS]
     cdef bint with_history = not thread_state().no_grad
     cdef list kept = []
+    cdef PyObject* edge
     cdef int i
     for i in range(term.arity):
         if term.takes[i] == GRAD:
@@ -312,6 +324,8 @@ cdef object call_term(Formula formula, Term term, Node node, grad, Flow flow):
             value = needs_of(formula, term, node, flow)
         elif term.takes[i] == INTO:
             value = flow.lend(node.slots[start_of(formula, node, term.first_input)])
+        elif (edge := edge_knowing(formula, node, term.takes[i])) != NULL:
+            value = new_size(elements(&(<Node>edge).sizes), (<Node>edge).sizes.size)
         else:
             value = saved_at(node, term.takes[i])
             if type(value) is list and formula.facts[term.takes[i]].parameter < 0:

@@ -7,7 +7,7 @@ from cpython.ref cimport Py_INCREF, Py_XDECREF
 from c10.guts.cpython cimport RECYCLES, new_object, revive, set_dealloc, steal, type_of
 from c10.guts.dtype cimport FLOAT32
 from c10.guts.geometry cimport add_overflows, count_elements, mul_overflows
-from c10.guts.small_vector cimport INLINE_SIZE, destroy, reserve
+from c10.guts.small_vector cimport INLINE_SIZE, assign, destroy, reserve
 from c10.guts.type_id cimport UNDEFINED_ID, strided_ids
 
 cdef enum:
@@ -191,7 +191,7 @@ cdef TensorImpl unsafe_new_dense_impl(
     return impl
 
 
-cdef TensorImpl new_alias(TensorImpl source, int dtype, const Geometry* geometry, str op):
+cdef inline TensorImpl new_sharer(TensorImpl source, int dtype, str op):
     if source.dense_id == UNDEFINED_ID:
         raise RuntimeError(f"{op}: expected a defined tensor, got an undefined one")
     cdef TensorImpl impl = instantiate(
@@ -199,14 +199,22 @@ cdef TensorImpl new_alias(TensorImpl source, int dtype, const Geometry* geometry
     )
     impl.lane, impl.inference = source.lane, source.inference
     join_ring(impl, source)
+    return impl
+
+
+cdef TensorImpl new_alias(TensorImpl source, int dtype, const Geometry* geometry, str op):
+    cdef TensorImpl impl = new_sharer(source, dtype, op)
     commit(impl, impl.storage, geometry, op)
     return impl
 
 
 cdef TensorImpl same_window(TensorImpl source):
-    cdef Geometry geometry
-    load_geometry(&geometry, source)
-    return new_alias(source, source.dtype, &geometry, "alias")
+    cdef TensorImpl impl = new_sharer(source, source.dtype, "alias")
+    assign(&impl.sizes, sizes_ref(source))
+    assign(&impl.strides, strides_ref(source))
+    impl.offset, impl.numel = source.offset, source.numel
+    impl.contiguous, impl.type_id = source.contiguous, source.type_id
+    return impl
 
 
 cdef int set_window(TensorImpl impl, TensorImpl source, const Geometry* geometry, str op) except -1:

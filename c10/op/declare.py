@@ -15,8 +15,8 @@ if TYPE_CHECKING:
 
 __all__ = [
     "ALL_FORMS", "BOOLS", "COMMON", "CONSTANT", "FACTORY", "FIRST", "FLOATS", "FUNCTION", "INPLACE",
-    "INTEGERS", "LINALG", "LOGICAL", "METHOD", "NN", "OUT", "TO_BOOL", "TO_FLOAT", "TO_NUMBER", "binary",
-    "composite", "declarer", "ops", "pointwise", "structured", "unary",
+    "INTEGERS", "LINALG", "LOGICAL", "METHOD", "NN", "OUT", "TO_BOOL", "TO_FLOAT", "TO_NUMBER",
+    "binary", "composite", "declarer", "ops", "pointwise", "structured", "unary",
 ]  # fmt: skip
 
 COMMON, TO_FLOAT, TO_BOOL, LOGICAL, FIRST, TO_NUMBER = PROMOTIONS
