@@ -12,6 +12,7 @@ iterators, and any tensor that the walk did not reach.
 
 from __future__ import annotations
 
+import gc
 import sys
 import threading
 import weakref
@@ -95,11 +96,16 @@ class Watcher:
         # A profiler written in C can't be put back once replaced, while a trace function can.
         tracing = sys.gettrace()
         install: Any = sys.setprofile if tracing and sys.getprofile() is None else sys.settrace
+        # The collector's callbacks and finalizers would pass for code that the function runs.
+        collecting = gc.isenabled()
+        gc.disable()
         install(self._on_event)
         try:
             return function(*args, **kwargs)
         finally:
             install(tracing if install is sys.settrace else None)
+            if collecting:
+                gc.enable()
 
     def _on_event(self, frame: FrameType, event: str, _: Any) -> None:
         if event != "call" or frame.f_code in self._passed or not self.is_idle():

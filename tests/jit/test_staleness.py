@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import functools
+import gc
 import itertools
 import random
 import sys
@@ -294,3 +295,19 @@ def test_errors_that_depend_on_data():
 
     traced = trace(function, (x(), c10.tensor([1])))
     assert [traced(x(), c10.tensor([i])).item() for i in (2, 7, 1)] == [3, 1, 2]
+
+
+def test_what_the_collector_runs_is_no_part_of_the_function():
+    collections = []
+
+    def littering(x):
+        return x + len([[] for _ in range(5000)])
+
+    traced = c10.jit.trace(littering)
+    gc.callbacks.append(lambda phase, info: collections.append(phase))
+    try:
+        for _ in range(3):
+            traced(c10.ones(1))
+    finally:
+        gc.callbacks.pop()
+    assert traced.stats["hits"] == 2 and gc.isenabled()
