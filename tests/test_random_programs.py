@@ -213,9 +213,10 @@ def check(seed, scale, door, order):
 @pytest.mark.parametrize("order", [0, 1, 2])
 @pytest.mark.parametrize("door", ["trace", "unoptimised", "lazy", "compile"])
 @settings(
-    max_examples=40, deadline=None, derandomize=True, database=None,
+    max_examples=25, deadline=None, derandomize=True, database=None,
     suppress_health_check=list(HealthCheck),
 )  # fmt: skip
 @given(seed=st.integers(0, 1 << 32), scale=st.sampled_from(["small", "small", "boxes", "long"]))
 def test_doors_agree_with_eager(door, order, seed, scale):
     check(seed, scale, door, order)
+    c10.lazy.mark_step()

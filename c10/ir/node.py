@@ -120,7 +120,7 @@ class Node:
         written: Sequence[Value] = (),
     ) -> None:
         self.op, self.operands, self.args = op, list(operands), args
-        self.inputs = values_in(args)
+        self.inputs: Sequence[Value] = values_in(args) if args else ()
         self.outputs = outputs  # one for each tensor in the result
         self.fresh = fresh  # the outputs whose buffers it makes
         self.written = written  # the inputs that it changes

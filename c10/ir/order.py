@@ -31,21 +31,23 @@ def compute_post_order(
         if root in finished or root in emitted:
             continue
         finished[root] = False
-        path, remaining = [root], [iter(root.operands)]
+        path, visited = [root], [0]  # and how many operands of each have been looked at
         while path:
-            for operand in remaining[-1]:
-                state = finished.get(operand)
-                if state is False:
-                    raise GraphLoopError(operand)
-                if state is None and operand not in emitted:
-                    finished[operand] = False
-                    path.append(operand)
-                    remaining.append(iter(operand.operands))
-                    break
-            else:
-                remaining.pop()
+            operands = path[-1].operands
+            if visited[-1] == len(operands):
+                visited.pop()
                 order.append(path.pop())
                 finished[order[-1]] = True
+                continue
+            operand = operands[visited[-1]]
+            visited[-1] += 1
+            state = finished.get(operand)
+            if state is False:
+                raise GraphLoopError(operand)
+            if state is None and operand not in emitted:
+                finished[operand] = False
+                path.append(operand)
+                visited.append(0)
     emitted.update(finished)
     return order
 

@@ -1,3 +1,5 @@
+import itertools
+
 import pytest
 
 import c10
@@ -113,3 +115,18 @@ def test_printing(x):
     assert "%3: float32[6, 8], %4: int64[6, 8] = sort(%0" in text
     dot = graph.to_dot()
     assert dot.startswith("digraph {") and "input0 -> node0;" in dot and "node0 -> node1;" in dot
+
+
+@pytest.mark.parametrize("shape", [(5,), (9, 300), (3, 2500), (700, 3), (270, 1000)])
+@pytest.mark.parametrize("dtype", [c10.float32, c10.float64, c10.float16, c10.int32])
+def test_fused_arithmetic_has_eagers_bits(shape, dtype):
+    c10.manual_seed(0)
+    shapes = shape, shape, shape[-1:], (*shape[:-1], 1)
+    inputs = [(c10.randn(sizes) * 4).to(dtype) for sizes in shapes]
+    for first, second, third in itertools.product((c10.add, c10.sub, c10.mul), repeat=3):
+
+        def function(a, b, row, column, first=first, second=second, third=third):
+            return third(column, second(first(a, row), b)), third(second(3, first(b, a)), a)
+
+        found = c10.jit.trace(function, inputs)(*inputs)
+        assert all(map(c10.equal, found, function(*inputs)))

@@ -6,9 +6,10 @@ from math import prod
 
 from c10.ir.passes.fusion import Access, Fused
 
-BOX_BYTES = 4096  # of one register
+BOX_BYTES = 6144  # of one register
 SINGLE_BOX_ELEMENTS = 2048
 CROSSING_SIDE = 32
+LINE = 64  # elements that fill whole cache lines, in any dtype
 
 
 class Boxes:
@@ -49,7 +50,7 @@ class Boxes:
             if d == 0 and self.crossed:
                 self.extents[d] = CROSSING_SIDE
             elif not (d == 0 and whole_rows):
-                self.extents[d] = max(min(self.sizes[d], room), 1)
+                self.extents[d] = _even_share(self.sizes[d], max(room, 1), 1 if d else LINE)
             room //= self.extents[d]
             if self.extents[d] < self.sizes[d] and not (d == 0 and self.crossed):
                 room = 1
@@ -71,3 +72,9 @@ class Boxes:
         strides = self.strides[access]
         moves = any(stride and count > 1 for stride, count in zip(strides, self.grid, strict=True))
         return not moves and not (self.crossed and any(strides))
+
+
+def _even_share(size: int, room: int, unit: int) -> int:
+    """About `room`, in whole units, and such that the last share is not much shorter."""
+    count = max(round(size / room), 1)
+    return min(-(-size // (count * unit)) * unit, size)

@@ -64,6 +64,9 @@ _PAIRS = {
     ("add", "mul"): "times_sum",
     ("sub", "mul"): "times_difference",
     ("add", "add"): "plus_sum",
+    ("add_scaled", "mul"): "times_scaled_sum",
+    ("times_sum", "add"): "plus_times_sum",
+    ("times_difference", "add"): "plus_times_difference",
 }
 
 

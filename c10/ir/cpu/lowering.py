@@ -61,7 +61,7 @@ class Lowering:
         sweep = SweepBuilder(node, self.scalars)
         if is_large and prod(sweep.boxes.extents) < MIN_BOX_ELEMENTS:
             return None
-        node.inputs += sweep.scalars_used
+        node.inputs = [*node.inputs, *sweep.scalars_used]
         return sweep
 
     def _number_nodes(self, makers: dict[Node, Maker]) -> list[Node]:

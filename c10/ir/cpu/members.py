@@ -34,7 +34,7 @@ class Map(Member):
 
 class Fold(Member):
     def __init__(self, node: Node, split: int, fold: int, divisor: float, root: bool) -> None:
-        super().__init__(node, node.fresh[0], node.inputs, split)
+        super().__init__(node, node.fresh[0], [*node.inputs], split)
         self.fold, self.divisor, self.root = fold, divisor, root
 
 

@@ -2,7 +2,7 @@
 
 Note [Sweeps]
 A sweep cuts its shape into boxes of up to three dimensions that fit the L1 cache, and runs the same
-instructions on each. An instruction is one call of an eager inner loop, so its results are eager's.
+instructions on each. An instruction is one call of an inner loop that rounds as eager code does.
 It works on registers, which are dense tiles of scratch memory, or straight on an operand in memory
 if each box of that is one run. With a row reduction, the innermost dimension is a whole row.
 """

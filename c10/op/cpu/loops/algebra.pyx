@@ -242,6 +242,18 @@ cdef inline wide plus_sum(wide x, wide a, wide b) noexcept nogil:
     return x + (a + b)
 
 
+cdef inline wide times_scaled_sum(wide x, wide a, wide b, wide alpha) noexcept nogil:
+    return x * add_scaled(a, b, alpha)
+
+
+cdef inline wide plus_times_sum(wide x, wide y, wide a, wide b) noexcept nogil:
+    return x + times_sum(y, a, b)
+
+
+cdef inline wide plus_times_difference(wide x, wide y, wide a, wide b) noexcept nogil:
+    return x + times_difference(y, a, b)
+
+
 cdef inline wide addcmul(wide x, wide a, wide b, wide value) noexcept nogil:
     return x + value * a * b
 
@@ -287,10 +299,13 @@ cdef void wide_table(wide** data, int64_t n, void* aux) noexcept nogil:
     row("relu", 1, relu[wide])
     row("fmax", 2, fmax[wide])
     row("fmin", 2, fmin[wide])
-    if wide in real:  # No op has these names: plans use them for two ops at once.
+    if wide in real:  # No op has these names: plans use them for several ops at once.
         row("times_sum", 3, times_sum[wide])
         row("times_difference", 3, times_difference[wide])
         row("plus_sum", 3, plus_sum[wide])
+        row("times_scaled_sum", 4, times_scaled_sum[wide])
+        row("plus_times_sum", 4, plus_times_sum[wide])
+        row("plus_times_difference", 4, plus_times_difference[wide])
 
 
 # Division with a remainder
