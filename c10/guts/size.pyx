@@ -54,7 +54,13 @@ cdef type size_type = Size
 
 cdef object subscript(sizes, key):
     found = tuple_subscript(sizes, key)
-    return tuple.__new__(size_type, found) if type(key) is slice else found
+    if type(key) is not slice:
+        return found
+    made = PyType_GenericAlloc(size_type, len(<tuple>found))
+    for i, size in enumerate(<tuple>found):
+        Py_INCREF(size)
+        PyTuple_SET_ITEM(made, i, size)
+    return made
 
 
 set_subscript(size_type, subscript)

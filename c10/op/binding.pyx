@@ -3,7 +3,7 @@
 from cpython.long cimport PyLong_AsLongLongAndOverflow
 from cpython.number cimport PyIndex_Check, PyNumber_Index
 from cpython.ref cimport Py_INCREF
-from cpython.tuple cimport PyTuple_New, PyTuple_SET_ITEM
+from cpython.tuple cimport PyTuple_GET_SIZE, PyTuple_GetSlice, PyTuple_New, PyTuple_SET_ITEM
 
 from c10._tensor cimport Tensor
 from c10.guts.cpython cimport vectorcall
@@ -115,6 +115,12 @@ cdef inline bint is_ready(ParameterKind kind, value) noexcept:
     return True
 
 
+cdef inline tuple as_tuple(sequence):
+    if isinstance(sequence, tuple):  # such as a Size, which need not be iterated over
+        return PyTuple_GetSlice(sequence, 0, PyTuple_GET_SIZE(sequence))
+    return tuple(sequence)
+
+
 cdef object convert(ParameterKind kind, value):
     """The value in the form that `is_ready` accepts, if it has one."""
     if kind == INT:
@@ -122,10 +128,10 @@ cdef object convert(ParameterKind kind, value):
     if kind == INTS:
         if not isinstance(value, (tuple, list, range)):
             return (value if type(value) is int else as_int(value),)
-        items = tuple(value) if type(value) is list else tuple([item for item in value])
+        items = as_tuple(value)
         return items if all_match(INTS, items) else tuple([as_int(item) for item in items])
     if kind == TENSORS:
-        return tuple([item for item in value]) if isinstance(value, (tuple, list)) else MISSING
+        return as_tuple(value) if isinstance(value, (tuple, list)) else MISSING
     if kind == DTYPE and isinstance(value, type):
         code = {float: DType.FLOAT64, int: DType.INT64, bool: DType.BOOL}.get(value)
         return MISSING if code is None else dtype_of(code)

@@ -12,7 +12,7 @@ from c10.guts.iter_args cimport items_of
 from c10.guts.tensor_impl cimport dim_of, load_geometry, requires_grad, sizes_of
 from c10.op.binding cimport as_number
 from c10.op.copying cimport dispatch_copy
-from c10.op.dispatch cimport Op, dispatch
+from c10.op.dispatch cimport METHOD, Op, dispatch
 from c10.op.indexing cimport read_at, write_at
 from c10.op.registry cimport backend_of
 from c10.op.shapes cimport check_dim_count, wrap_dim
@@ -179,6 +179,67 @@ def unbind(input: Tensor, dim: int = 0) -> Tensors:
         slices.append(view_of(input, &geometry, "unbind"))
         geometry.offset += stride
     return tuple(slices)
+
+
+@declare_view(
+    derivative=lambda grad, input_shape, into, offset, dim1, dim2: placed(
+        grad, input_shape, into, diagonal, (offset, dim1, dim2)
+    ),
+    group="wide",
+)
+def diagonal(input: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Tensor:
+    """A diagonal of each matrix over two dimensions, as the last dimension."""
+    cdef Geometry geometry
+    load_geometry(&geometry, defined_impl(input, "diagonal"))
+    cdef int rows = wrap_dim(dim1, geometry.dim, "diagonal")
+    cdef int columns = wrap_dim(dim2, geometry.dim, "diagonal")
+    if rows == columns:
+        raise RuntimeError(f"diagonal: expected two distinct dimensions, got {dim1} and {dim2}")
+    cdef int64_t height = geometry.sizes[rows], width = geometry.sizes[columns]
+    cdef int64_t shift = min(max(<int64_t>offset, -height), width)
+    cdef int64_t down = max(-shift, 0), right = max(shift, 0)
+    cdef int64_t length = min(height - down, width - right)
+    cdef int64_t stride = geometry.strides[rows] + geometry.strides[columns]
+    if length:
+        geometry.offset += down * geometry.strides[rows] + right * geometry.strides[columns]
+    remove_dim(&geometry, max(rows, columns))
+    remove_dim(&geometry, min(rows, columns))
+    insert_dim(&geometry, geometry.dim, length, stride)
+    return view_of(input, &geometry, "diagonal")
+
+
+def _unfold_gradient(grad, input_shape, dimension, size, step):
+    whole = grad.new_zeros(input_shape)
+    windows = whole.unfold(dimension, size, step)
+    # Windows overlap, but no `step` consecutive places within them do.
+    for start in range(0, size, step):
+        windows[..., start:start + step].add_(grad[..., start:start + step])
+    return whole
+
+
+@declare_view(
+    forms=METHOD,
+    derivative=_unfold_gradient,
+    sample=lambda make, n: (make(n, n), 1, 2, 1),
+    group="wide",
+)
+def unfold(input: Tensor, dimension: int, size: int, step: int) -> Tensor:
+    """Sliding windows along a dimension, each window in a new last dimension."""
+    cdef Geometry geometry
+    cdef int64_t width = size, hop = step, length = 1, stride = 1
+    load_geometry(&geometry, defined_impl(input, "unfold"))
+    cdef int axis = wrap_dim(dimension, geometry.dim, "unfold")
+    if geometry.dim:
+        length, stride = geometry.sizes[axis], geometry.strides[axis]
+    if not 0 <= width <= length or hop <= 0:
+        raise RuntimeError(
+            f"unfold: expected a size from 0 to {length} and a positive step, got {size} and {step}"
+        )
+    check_dim_count(geometry.dim + 1, "unfold")
+    geometry.sizes[axis] = (length - width) // hop + 1
+    geometry.strides[axis] = stride * hop if geometry.sizes[axis] > 1 else stride
+    insert_dim(&geometry, geometry.dim, width, stride)
+    return view_of(input, &geometry, "unfold")
 
 
 cdef inline bint is_bound(PyObject* value) noexcept:

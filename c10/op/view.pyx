@@ -5,8 +5,9 @@ from libc.stdint cimport int64_t, uint64_t
 
 from c10._tensor cimport defined_impl
 from c10.guts.dtype cimport dtype as dtype_object, itemsize
-from c10.guts.geometry cimport count_elements, insert_dim, remove_dim, set_dense_strides
+from c10.guts.geometry cimport count_elements, insert_dim, int_tuple, remove_dim, set_dense_strides
 from c10.guts.hold cimport check_not_held
+from c10.guts.small_vector cimport MAX_DIMS
 from c10.guts.tensor_impl cimport dim_of, load_geometry, same_window, set_window, shape_of
 from c10.op.dispatch cimport FUNCTION, INPLACE, METHOD, dispatch
 from c10.op.shapes cimport check_dim_count, dim_mask, load_sizes, wrap_dim
@@ -178,6 +179,27 @@ def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
     return reshaped(input, sizes, "flatten")
 
 
+@composite
+def ravel(input: Tensor) -> Tensor:
+    """The elements as a dense vector."""
+    if not defined_impl(input, "ravel").contiguous:
+        input = input.clone(memory_format=contiguous_format)
+    return reshaped(input, (-1,), "ravel")
+
+
+@composite(sample=lambda make, n: (make(n, n), 1, (1, n)))
+def unflatten(input: Tensor, dim: int, sizes: Ints) -> Tensor:
+    """Split one dimension into several. One of their sizes may be -1."""
+    cdef Geometry parts
+    cdef tuple shape = shape_of(defined_impl(input, "unflatten"))
+    if not sizes or not shape:
+        raise RuntimeError(f"unflatten: expected a dimension and sizes for it, got sizes {sizes}")
+    cdef int at = wrap_dim(dim, len(shape), "unflatten")
+    load_new_sizes(&parts, sizes, shape[at], "unflatten")
+    shape = shape[:at] + int_tuple(parts.sizes, parts.dim) + shape[at + 1:]
+    return reshaped(input, shape, "unflatten")
+
+
 # Autograd sums a gradient back to its input's shape, so broadcasting needs no formula.
 @declare_view(forms=METHOD, derivative=lambda grad: grad, sample=lambda make, n: (make(n), (n, n)))
 def expand(input: Tensor, size: VarInts, *, implicit: bool = False) -> Tensor:
@@ -219,6 +241,27 @@ def permute(input: Tensor, dims: VarInts) -> Tensor:
         dim = wrap_dim(dims[i], old.dim, "permute")
         new.sizes[i], new.strides[i] = old.sizes[dim], old.strides[dim]
     return view_of(input, &new, "permute")
+
+
+@composite(aliases=("moveaxis",), sample=lambda make, n: (make(n, n), 0, 1))
+def movedim(input: Tensor, source: Ints, destination: Ints) -> Tensor:
+    """Move dimensions to new places, keeping the order of the others."""
+    cdef int64_t order[MAX_DIMS]
+    cdef int i, rest = 0, count = dim_of(defined_impl(input, "movedim"))
+    if len(source) != len(destination):
+        raise RuntimeError(
+            f"movedim: expected a destination for each source, got {source} and {destination}"
+        )
+    cdef uint64_t moved = dim_mask(source, count, "movedim")
+    cdef uint64_t taken = dim_mask(destination, count, "movedim")
+    for i in range(len(source)):
+        order[wrap_dim(destination[i], count, "movedim")] = wrap_dim(source[i], count, "movedim")
+    for i in range(count):
+        if not taken >> i & 1:
+            while moved >> rest & 1:
+                rest += 1
+            order[i], rest = rest, rest + 1
+    return permute(input, int_tuple(order, count))
 
 
 cdef inline Tensor swapped(Tensor input, int64_t dim0, int64_t dim1, str op):
