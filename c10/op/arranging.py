@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from c10.guts.dtype import dtypes
 from c10.op.annotations import Device, Ints, Operand, Tensor, VarInts, dtype
-from c10.op.declare import FACTORY, FUNCTION, METHOD, NN, OUT, composite, ops
+from c10.op.declare import CONSTANT, FACTORY, FUNCTION, METHOD, NN, OUT, composite, ops
 from c10.op.formats import contiguous_format
 from c10.op.shapes import wrap_dims
 
@@ -69,26 +69,42 @@ def tile(input: Tensor, dims: VarInts) -> Tensor:
     return input.repeat((1,) * (input.ndim - len(dims)) + dims)
 
 
+@composite(
+    forms=0,
+    derivative=CONSTANT,
+    dynamic=True,
+    sample=lambda make, n: (make(n * n, low=0, high=3, dtype=INT64),),
+    group="nn",
+)
+def repeated_positions(counts: Tensor) -> Tensor:
+    """Each position in a vector, as int64, as many times as the count there."""
+    if not len(counts):
+        return counts.new_empty(0, dtype=INT64)
+    ends = counts.cumsum(0)
+    least, least_sum, total = ops.stack((counts.min(), ends.min(), ends[-1])).tolist()
+    if least < 0 or least_sum < 0:
+        raise RuntimeError(
+            "repeat_interleave: expected counts of zero or more whose sum fits 64 bits, "
+            f"got a least of {least} and a sum of {total}"
+        )
+    steps = ends.new_zeros(total + 1).index_put_((ends,), ends.new_ones(()), True)
+    return steps[:total].cumsum(0)
+
+
 def _repeated_positions(counts: Tensor, total: int | None) -> Tensor:
-    """Each position in a vector, as many times as the count there."""
     if counts.ndim != 1 or counts.dtype not in (INT64, dtypes["int32"]):
         raise RuntimeError(
             "repeat_interleave: expected a vector of int64 or int32 counts, "
             f"got shape {tuple(counts.shape)} and {counts.dtype}"
         )
-    if not len(counts):
-        return counts.clone()
-    ends = counts.cumsum(0)
-    if not counts.is_meta or total is None:
-        least, most, actual = ops.stack((counts.min(), ends.min(), ends[-1])).tolist()
-        if least < 0 or most < 0 or total not in (None, actual):
-            raise RuntimeError(
-                "repeat_interleave: expected counts of zero or more that add up to output_size, "
-                f"got a least of {least} and a sum of {actual}"
-            )
-        total = actual
-    steps = counts.new_zeros(total + 1).index_put_((ends,), counts.new_ones(()), True)
-    return steps[:total].cumsum(0, dtype=counts.dtype)
+    if total is not None and counts.is_meta:
+        return counts.new_empty(total, dtype=INT64)
+    positions = repeated_positions(counts)
+    if total is not None and total != len(positions):
+        raise RuntimeError(
+            f"repeat_interleave: expected counts that add up to {total}, got {len(positions)}"
+        )
+    return positions
 
 
 @composite(sample=lambda make, n: (make(n, n), 2, 0), group="nn")
@@ -104,7 +120,7 @@ def repeat_interleave(
     Given only counts, it repeats their positions.
     """
     if repeats is None:
-        return _repeated_positions(input, output_size)
+        return _repeated_positions(input, output_size).to(input.dtype)
     if dim is None:
         input, dim = input.flatten(), 0
     size = input.size(dim)
@@ -120,8 +136,9 @@ def repeat_interleave(
             "repeat_interleave: expected a count of zero or more that gives output_size, "
             f"got {repeats} for {size} slices"
         )
-    shape = input.shape
-    spread = input.unsqueeze(dim + 1).expand(*shape[: dim + 1], repeats, *shape[dim + 1 :])
+    shape = [*input.shape]
+    shape.insert(dim + 1, repeats)
+    spread = input.unsqueeze(dim + 1).expand(shape)
     return spread.clone(memory_format=contiguous_format).flatten(dim, dim + 1)
 
 
@@ -131,8 +148,9 @@ def diag_embed(input: Tensor, offset: int = 0, dim1: int = -2, dim2: int = -1) -
     shape = list(input.shape)
     side = input.size(-1) + abs(offset)
     del shape[-1]
-    for dim in sorted(wrap_dims((dim1, dim2), input.ndim + 1, "diag_embed")):
-        shape.insert(dim, side)
+    first, second = wrap_dims((dim1, dim2), len(shape) + 2, "diag_embed")
+    shape.insert(first if first < second else second, side)
+    shape.insert(second if first < second else first, side)
     matrices = input.new_zeros(shape)
     matrices.diagonal(offset, dim1, dim2).copy_(input)
     return matrices
@@ -159,7 +177,7 @@ def fill_diagonal_(input: Tensor, fill_value: Operand, wrap: bool = False) -> Te
     if len(shape) < 2 or (len(shape) > 2 and len(set(shape)) > 1):
         raise RuntimeError(f"fill_diagonal_: expected a matrix or a cube, got shape {tuple(shape)}")
     for start in range(0, shape[0] if wrap and shape[1] else 1, shape[1] + 1):
-        line = input[start:]
+        line = input[start:] if start else input
         while line.ndim > 1:
             line = line.diagonal()
         line.fill_(fill_value)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from itertools import zip_longest
 from math import prod
 
 from c10.guts.dtype import promote_types
@@ -79,7 +80,8 @@ def addr(
     """`beta * input + alpha * outer(vec1, vec2)`."""
     dtype = promote_types(input.dtype, promote_types(vec1.dtype, vec2.dtype))
     product = outer(vec1.to(dtype), vec2.to(dtype))
-    input = input.expand(product.shape)
+    if input.shape != product.shape:
+        input = input.expand(product.shape)
     if not dtype.is_floating_point and float in (type(beta), type(alpha)):
         raise RuntimeError(f"addr: expected integer factors for {dtype}, got {beta} and {alpha}")
     if alpha != 1:
@@ -172,11 +174,12 @@ def vdot(input: Tensor, other: Tensor) -> Tensor:
 )
 def kron(input: Tensor, other: Tensor) -> Tensor:
     """The Kronecker product: a block `element * other` for each element of `input`."""
-    ndim = max(input.ndim, other.ndim)
-    left, right = ((1,) * (ndim - tensor.ndim) + tuple(tensor.shape) for tensor in (input, other))
-    blocks = input.reshape([n for size in left for n in (size, 1)])
-    blocks = blocks * other.reshape([n for size in right for n in (1, size)])
-    return blocks.reshape([m * n for m, n in zip(left, right, strict=True)])
+    left: list[int] = []
+    right: list[int] = []
+    merged: list[int] = []
+    for m, n in zip_longest(input.shape[::-1], other.shape[::-1], fillvalue=1):
+        left, right, merged = [m, 1, *left], [1, n, *right], [m * n, *merged]
+    return (input.reshape(left) * other.reshape(right)).reshape(merged)
 
 
 @composite(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import lru_cache
 
 from c10.op import matrix_calculus as calculus
 from c10.op.annotations import Ints, Tensor, Tensors, dtype
@@ -62,32 +63,41 @@ matrix_exp.over_matrices = True
 @linalg(sample=lambda make, n: ((make(n, 3), make(3, n), make(n, 2)),))
 def linalg_multi_dot(tensors: Tensors) -> Tensor:
     """The product of matrices, in the cheapest order. The first and the last may be vectors."""
-    count = len(tensors)
-    if count < 2 or any(
-        t.ndim != 2 and (t.ndim != 1 or 0 < i < count - 1) for i, t in enumerate(tensors)
-    ):
+    chain = [*tensors]
+    if len(chain) > 1:
+        first, last = chain[0], chain[-1]
+        chain[0] = first[None] if first.ndim == 1 else first
+        chain[-1] = last[:, None] if last.ndim == 1 else last
+    if len(chain) < 2 or {matrix.ndim for matrix in chain} != {2}:
         shapes = [tuple(tensor.shape) for tensor in tensors]
         raise RuntimeError(f"linalg.multi_dot: expected two or more matrices, got {shapes}")
-    first, last = tensors[0], tensors[-1]
-    chain = [first if first.ndim == 2 else first[None], *tensors[1:-1]]
-    chain.append(last if last.ndim == 2 else last[:, None])
-    sizes = [len(matrix) for matrix in chain] + [chain[-1].shape[1]]
-    best = {(i, i + 1): (0, i) for i in range(count)}  # the cost of each run, and where to cut it
+    product = _product(chain, _cheapest_order((*map(len, chain), chain[-1].size(1))))
+    if first.ndim == last.ndim == 2:
+        return product
+    return product.view(first.shape[:-1] + last.shape[1:])
+
+
+@lru_cache(maxsize=256)
+def _cheapest_order(sizes: tuple[int, ...]) -> Any:
+    """How to bracket a chain of matrices, as nested pairs of their positions."""
+    count = len(sizes) - 1
+    costs = {(i, i + 1): 0 for i in range(count)}
+    orders: dict[tuple[int, int], Any] = {(i, i + 1): i for i in range(count)}
     for length in range(2, count + 1):
         for i in range(count - length + 1):
             j = i + length
-            best[i, j] = min(
-                (best[i, k][0] + best[k, j][0] + sizes[i] * sizes[k] * sizes[j], k)
+            costs[i, j], cut = min(
+                (costs[i, k] + costs[k, j] + sizes[i] * sizes[k] * sizes[j], k)
                 for k in range(i + 1, j)
             )
-    return _product(chain, best, 0, count).view(first.shape[:-1] + last.shape[1:])
+            orders[i, j] = orders[i, cut], orders[cut, j]
+    return orders[0, count]
 
 
-def _product(chain: list[Tensor], best: dict[Any, tuple[int, int]], i: int, j: int) -> Tensor:
-    if j == i + 1:
-        return chain[i]
-    cut = best[i, j][1]
-    return _product(chain, best, i, cut).mm(_product(chain, best, cut, j))
+def _product(chain: list[Tensor], order: Any) -> Tensor:
+    if type(order) is int:
+        return chain[order]
+    return _product(chain, order[0]).mm(_product(chain, order[1]))
 
 
 @linalg(sample=None)

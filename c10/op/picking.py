@@ -59,12 +59,15 @@ def masked_scatter(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     """A copy with the first elements of `source` written, in order, where the mask is set."""
     _need_dtype(mask, BOOL, "a mask", "masked_scatter")
     _need_dtype(source, input.dtype, "a source", "masked_scatter")
-    shape = broadcast_shapes(input.shape, mask.shape)
-    places = mask.expand(shape).flatten().nonzero()[:, 0]
-    if len(places) > source.numel():
-        raise RuntimeError(f"masked_scatter: expected {len(places)} values, got {source.numel()}")
-    values = source.flatten()[: len(places)]
-    return input.expand(shape).flatten().index_put((places,), values).view(shape)
+    shape = input.shape
+    if mask.shape != shape:
+        shape = broadcast_shapes(shape, mask.shape)
+        input, mask = input.expand(shape), mask.expand(shape)
+    places = mask.flatten().nonzero().view(-1)
+    count = len(places)
+    if count > source.numel():
+        raise RuntimeError(f"masked_scatter: expected {count} values, got {source.numel()}")
+    return input.flatten().index_put((places,), source.flatten()[:count]).view(shape)
 
 
 @composite(
@@ -94,8 +97,9 @@ def take_along_dim(input: Tensor, indices: Tensor, dim: int | None = None) -> Te
         raise RuntimeError(f"take_along_dim: expected {input.ndim}-d indices, got {indices.ndim}-d")
     size = input.size(dim)
     dim %= input.ndim
-    before = broadcast_shapes(input.shape[:dim], indices.shape[:dim])
-    after = broadcast_shapes(input.shape[dim + 1 :], indices.shape[dim + 1 :])
+    shape, chosen = input.shape, indices.shape
+    before = broadcast_shapes(shape[:dim], chosen[:dim])
+    after = broadcast_shapes(shape[dim + 1 :], chosen[dim + 1 :])
     indices = ops.where(indices < 0, indices + size, indices).expand(*before, -1, *after)
     return input.expand(*before, -1, *after).gather(dim, indices)
 
@@ -113,7 +117,7 @@ def index_fill(input: Tensor, dim: int, index: Tensor, value: Operand) -> Tensor
     if index.ndim > 1 or (isinstance(value, Tensor) and value.ndim):
         raise RuntimeError("index_fill: expected a vector of indices and one value, got more")
     chosen = input.new_zeros(input.shape[dim] if input.ndim else 1, dtype=BOOL)
-    chosen.index_put_((index,), chosen.new_ones(()))
+    chosen[index] = True
     shape = (*input.shape[dim : dim + 1], *[1] * (input.ndim - dim - 1))
     return input.masked_fill(chosen.view(shape), value)
 

@@ -143,9 +143,7 @@ cdef int check_distribution(str name, first, second, int dtype) except -1:
         if not b >= 0:
             raise RuntimeError(f"normal: expected a std of zero or more, got {second}")
     elif name == "uniform":
-        valid = a <= b and isfinite(b - a)
-        for bound in (a, b, b - a):
-            valid = valid and scalar_fits(real_scalar(bound), dtype)
+        valid = a <= b and isfinite(b - a) and scalar_fits(real_scalar(max(-a, b, b - a)), dtype)
         if not valid:
             raise RuntimeError(
                 f"uniform: expected a range that {dtype_of(dtype)} can hold, got {a} to {b}"

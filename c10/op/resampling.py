@@ -92,7 +92,7 @@ def _cubic(distance: Tensor, a: float) -> Tensor:
     return ops.where(distance < 1, near, far * (distance < 2))
 
 
-# Each of the next three gives a matrix of source places and one of weights, with a column for each
+# Each of the next four gives a matrix of source places and one of weights, with a column for each
 # place in the result.
 
 
@@ -103,12 +103,15 @@ def _area_taps(places: Tensor, size: int) -> tuple[Tensor, Tensor]:
     return sources.minimum(end - 1), (sources < end).to(places.dtype) / (end - start)
 
 
-def _smooth_taps(centres: Tensor, size: int, cubic: bool) -> tuple[Tensor, Tensor]:
-    reach = 2 if cubic else 1
-    centres = centres if cubic else centres.clamp(0, size - 1)
-    sources = centres.floor() + ops.arange(1 - reach, 1 + reach, device=centres.device)[:, None]
-    distance = (sources - centres).abs()
-    return sources.long().clamp(0, size - 1), _cubic(distance, -0.75) if cubic else 1 - distance
+def _linear_taps(centres: Tensor, size: int) -> tuple[Tensor, Tensor]:
+    centres = centres.clamp(0, size - 1)
+    before, beyond = centres.long(), centres.frac()
+    return ops.stack((before, before + 1)).clamp(0, size - 1), ops.stack((1 - beyond, beyond))
+
+
+def _cubic_taps(centres: Tensor, size: int) -> tuple[Tensor, Tensor]:
+    sources = centres.floor() + ops.arange(-1, 3, device=centres.device)[:, None]
+    return sources.long().clamp(0, size - 1), _cubic((sources - centres).abs(), -0.75)
 
 
 def _antialias_taps(centres: Tensor, size: int, cubic: bool, step: float) -> tuple[Tensor, Tensor]:
@@ -123,9 +126,10 @@ def _antialias_taps(centres: Tensor, size: int, cubic: bool, step: float) -> tup
 
 def _mixed(input: Tensor, dim: int, sources: Tensor, weights: Tensor) -> Tensor:
     weights = weights.view(*weights.shape, *[1] * (input.ndim - 1 - dim))
-    total = input.index_select(dim, sources[0]).to(weights.dtype).mul_(weights[0])
-    for source, weight in zip(sources[1:], weights[1:], strict=True):
-        total.addcmul_(input.index_select(dim, source), weight)
+    taps, shares = sources.unbind(), weights.unbind()
+    total = input.index_select(dim, taps[0]).to(weights.dtype).mul_(shares[0])
+    for i in range(1, len(taps)):
+        total.addcmul_(input.index_select(dim, taps[i]), shares[i])
     return total
 
 
@@ -167,7 +171,7 @@ def _resized(
     elif antialias:
         taps = _antialias_taps(centres, size, mode == "bicubic", step)
     else:
-        taps = _smooth_taps(centres, size, mode == "bicubic")
+        taps = (_cubic_taps if mode == "bicubic" else _linear_taps)(centres, size)
     return (_mixed_bytes if input.dtype is UINT8 else _mixed)(input, dim, *taps)
 
 

@@ -45,6 +45,16 @@ def exponential_(
     return draw_into(input, "exponential", lambd, 0.0, generator)
 
 
+def _last_counted(kind: dtype) -> int:
+    """The integer up to which a dtype holds every one."""
+    if kind.is_floating_point:
+        return 2 * round(1 / finfo(kind).eps)
+    return 1 if kind is dtypes["bool"] else iinfo(kind).max
+
+
+_LAST_COUNTED = {kind: _last_counted(kind) for kind in dtypes.values()}
+
+
 @sampler(forms=METHOD, group="nn")
 def random_(
     input: Tensor,
@@ -59,11 +69,8 @@ def random_(
     """
     if to == -1 << 63:  # not given; unlike None, no range can end here
         from_, to = 0, from_
-    if to is None and input.is_floating_point():
-        to = 2 * round(1 / finfo(input.dtype).eps) + 1
-    elif to is None:
-        to = 2 if input.dtype is dtypes["bool"] else iinfo(input.dtype).max + 1
-    return draw_into(input, "integers", from_ or 0, to - 1, generator)
+    last = _LAST_COUNTED[input.dtype] if to is None else to - 1
+    return draw_into(input, "integers", from_ or 0, last, generator)
 
 
 @sampler(forms=FUNCTION | FACTORY, sample=lambda make, n: (make(n, n), 100), group="wide")
@@ -96,9 +103,9 @@ def within(input: Tensor, low: float, high: float, op: str) -> Tensor:
 
 
 def _trials(shape: Ints, p: Tensor, generator: Generator | None) -> Tensor:
-    working = _working_dtype(p, "bernoulli")
-    uniform = draw(tuple(shape), "uniform", 0.0, 1.0, working, p.device, generator)
-    return uniform < within(p, 0.0, 1.0, "bernoulli").to(working).expand(shape)
+    uniform = draw(shape, "uniform", 0.0, 1.0, _working_dtype(p, "bernoulli"), p.device, generator)
+    p = within(p, 0.0, 1.0, "bernoulli")
+    return uniform < (p if p.shape == shape else p.expand(shape))
 
 
 @sampler(

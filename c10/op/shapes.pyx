@@ -77,9 +77,10 @@ def broadcast_shapes(*shapes):
     cdef Geometry common, one
     common.dim = 0
     for shape in shapes:
-        sizes = (shape,) if isinstance(shape, int) else tuple([size for size in shape])
-        if any([size < 0 for size in sizes]):
-            raise ValueError(f"broadcast_shapes: expected sizes of zero or more, got {sizes}")
+        sizes = (shape,) if isinstance(shape, int) else (*shape,)
         load_sizes(&one, sizes, "broadcast_shapes")
+        for i in range(one.dim):
+            if one.sizes[i] < 0:
+                raise ValueError(f"broadcast_shapes: expected sizes of zero or more, got {sizes}")
         broadcast_sizes(&common, one.sizes, one.dim, "broadcast_shapes")
     return new_size(common.sizes, common.dim)

@@ -139,9 +139,9 @@ def tensor_split(
     indices: object = None,
 ) -> Tensors:
     """Views of a dimension: a number of nearly equal ones, or those between the indices listed."""
-    cuts = next(
-        (given for given in (indices_or_sections, sections, indices) if given is not None), None
-    )
+    cuts = indices_or_sections
+    if cuts is None:
+        cuts = indices if sections is None else sections
     if not input.ndim:
         raise RuntimeError("tensor_split: expected at least one dimension, got a 0-d tensor")
     dim = wrap_dim(dim, input.ndim, "tensor_split")
@@ -153,8 +153,8 @@ def tensor_split(
             )
         cuts = cuts.tolist()
     if isinstance(cuts, (tuple, list, range)):
-        whole = [slice(None)] * dim
-        return tuple(input[(*whole, slice(*ends))] for ends in pairwise([0, *cuts, None]))
+        whole = (slice(None),) * dim
+        return tuple([input[*whole, start:end] for start, end in pairwise([0, *cuts, None])])
     if not hasattr(cuts, "__index__"):
         raise TypeError(f"tensor_split: expected a number or indices, got {type(cuts).__name__}")
     count = cuts.__index__()

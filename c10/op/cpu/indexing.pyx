@@ -1,11 +1,12 @@
 """CPU kernels of the ops that index by tensors. See Note [Indexed copies]."""
 
-from libc.stdint cimport int64_t
+from libc.stdint cimport int64_t, uint64_t
+from libc.string cimport memset
 
 from c10._tensor cimport Tensor
 from c10.cpu.storage cimport new_storage
-from c10.guts.dtype cimport DType, arithmetic_dtype, itemsize
-from c10.guts.geometry cimport Geometry, insert_dim, remove_dim
+from c10.guts.dtype cimport DType, arithmetic_dtype, is_floating, itemsize
+from c10.guts.geometry cimport Geometry, add_overflows, insert_dim, remove_dim
 from c10.guts.scalar cimport Scalar, store_scalar, unpack_scalar
 from c10.guts.storage cimport Storage
 from c10.guts.tensor_impl cimport TensorImpl, data_of, dim_of, load_geometry, sizes_of, strides_of
@@ -16,7 +17,7 @@ from c10.op.cpu.loops.masked cimport MASK_CHUNK, MaskScan, count_mask, visit_mas
 from c10.op.cpu.loops.moves cimport Action
 from c10.op.cpu.staging cimport byte_stride, copy_elements, dense, in_dtype
 from c10.op.indexing cimport Block, indexed_sizes, size_at
-from c10.op.registry cimport allocate, backend_of
+from c10.op.registry cimport allocate, allocate_dense, backend_of
 
 from c10.op.cpu.backend import kernel
 from c10.op.table import ops
@@ -270,3 +271,69 @@ def select_masked(out, Tensor input not None, Tensor mask not None):
     if source.contiguous and source.numel:
         scan.source_step = source.numel // mask.impl.numel * itemsize(source.dtype)
     return scanned(&scan, mask.impl, &row, source.dtype, "index")
+
+
+cdef inline int64_t* integers(TensorImpl impl) except? NULL:
+    return <int64_t*>data_of(impl)
+
+
+@kernel("count_nonzero")
+def count_nonzero(Tensor input not None, dim):
+    cdef int64_t one_chunk[2]
+    cdef MaskScan scan
+    if dim is not None or input.impl.numel > MASK_CHUNK:
+        return ops.count_nonzero.definition(input, dim)
+    cdef TensorImpl mask = dense(input.impl, DType.BOOL, "count_nonzero")
+    cdef Tensor out = allocate_dense(backend_of(mask), DType.INT64, one_chunk, 0, "count_nonzero")
+    scan.mask, scan.length, scan.starts = <unsigned char*>data_of(mask), mask.numel, one_chunk
+    integers(out.impl)[0] = count_mask(&scan)
+    return out
+
+
+# The next two leave refusals to the definition. They check each value again as they use it, since
+# another thread may be writing to the input.
+
+@kernel("bincount")
+def bincount(Tensor input not None, weights, int64_t minlength):
+    cdef TensorImpl source = input.impl
+    cdef bint is_integral = source.dtype != DType.BOOL and not is_floating(source.dtype)
+    if weights is not None or minlength < 0 or dim_of(source) != 1 or not is_integral:
+        return ops.bincount.definition(input, weights, minlength)
+    source = dense(source, DType.INT64, "bincount")
+    cdef const int64_t* bins = integers(source)
+    cdef int64_t i, least = 0, most = minlength - 1, count = source.numel
+    for i in range(count):
+        least, most = min(least, bins[i]), max(most, bins[i])
+    cdef int64_t length = most + 1
+    if least < 0 or length < 0:
+        return ops.bincount.definition(input, weights, minlength)
+    cdef Tensor out = allocate_dense(backend_of(source), DType.INT64, &length, 1, "bincount")
+    cdef int64_t* tallies = integers(out.impl)
+    cdef uint64_t place
+    if length:
+        memset(tallies, 0, length * sizeof(int64_t))
+    for i in range(count):
+        place = bins[i]
+        if place < <uint64_t>length:
+            tallies[place] += 1
+    return out
+
+
+@kernel("repeated_positions")
+def repeated_positions(Tensor counts not None):
+    if dim_of(counts.impl) != 1:
+        return ops.repeated_positions.definition(counts)
+    cdef TensorImpl source = dense(counts.impl, DType.INT64, "repeat_interleave")
+    cdef const int64_t* times = integers(source)
+    cdef int64_t i, end, at = 0, total = 0
+    for i in range(source.numel):
+        if times[i] < 0 or add_overflows(total, times[i], &total):
+            return ops.repeated_positions.definition(counts)
+    out = allocate_dense(backend_of(source), DType.INT64, &total, 1, "repeat_interleave")
+    cdef int64_t* positions = integers(out.impl)
+    for i in range(source.numel):
+        end = at + min(times[i], total - at)
+        while at < end:
+            positions[at] = i
+            at += 1
+    return out

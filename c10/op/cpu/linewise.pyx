@@ -1,5 +1,6 @@
 """CPU kernels of the ops that work line by line: softmax, scans, sorting and searching."""
 
+from libc.math cimport INFINITY, exp, log1p
 from libc.stdint cimport int64_t, uint64_t
 
 from c10._tensor cimport Tensor
@@ -8,6 +9,7 @@ from c10.guts.dtype cimport INT32, INT64, DType, arithmetic_dtype, is_floating
 from c10.guts.small_vector cimport MAX_DIMS
 from c10.guts.tensor_impl cimport TensorImpl, data_of, dim_of, sizes_of
 from c10.op.cpu.lines cimport Lines, Operand, add_lines, begin_lines, run_lines
+from c10.op.cpu.loops.batch cimport Batch
 from c10.op.cpu.loops.ordering cimport (
     MEDIAN, MEDIAN_OF_NUMBERS, MODE, NO_MIDDLE, SEARCHES, Middle, Ordering, Search,
     cumprod_backward_loop, ordering_loop, scan_loop, search_task,
@@ -92,6 +94,35 @@ cdef class ScanKernel(ReductionKernel):
         add_lines(&lines, out, dtype)
         lines.rows, lines.columns = scan_loop(dtype, False), scan_loop(dtype, True)
         lines.settings, lines.min_columns = &self.multiplies, 2
+        run_lines(&lines)
+        return True
+
+
+cdef void log_sum_rows(Batch* batch, void* _) noexcept nogil:
+    """The sum of exponentials so far is exp(top) * (1 + rest), where `top` is the largest."""
+    cdef const double* x
+    cdef double* out
+    cdef double top, rest
+    cdef int64_t row, i
+    for row in range(batch.count):
+        x = <double*>batch.data[0] + row * batch.pitch[0]
+        out = <double*>batch.data[1] + row * batch.pitch[1]
+        top, rest = -INFINITY, -1
+        for i in range(batch.n):
+            if x[i] > top:
+                top, rest = x[i], (1 + rest) * exp(top - x[i])
+            else:
+                rest += 1 if x[i] == top else exp(x[i] - top)  # infinities have no difference
+            out[i] = top + log1p(rest)
+
+
+cdef class LogCumSumExpKernel(ReductionKernel):
+    cdef bint launch(self, TensorImpl out, TensorImpl _, TensorImpl input, Call* call) except -1:
+        cdef Lines lines
+        begin_lines(&lines, input, call.axis, 1)
+        add_lines(&lines, input, DType.FLOAT64)
+        add_lines(&lines, out, DType.FLOAT64)
+        lines.rows, lines.cost = log_sum_rows, 16
         run_lines(&lines)
         return True
 
@@ -207,6 +238,7 @@ kernel("logsumexp")(LogSumExpKernel())
 kernel("cumsum")(ScanKernel(multiplies=False))
 kernel("cumprod")(ScanKernel(multiplies=True))
 kernel("cumprod_backward")(CumprodBackwardKernel())
+kernel("logcumsumexp")(LogCumSumExpKernel())
 kernel("cummax")(RunningKernel(largest=True))
 kernel("cummin")(RunningKernel(largest=False))
 kernel("argsort")(SortKernel(2))

@@ -204,6 +204,12 @@ cdef inline wide_integer gcd(wide_integer a, wide_integer b) noexcept nogil:
     return <wide_integer>x
 
 
+cdef inline wide_integer lcm(wide_integer a, wide_integer b) noexcept nogil:
+    cdef wide_integer divisor = gcd(a, b)
+    cdef wide_integer multiple = a // divisor * b if divisor else 0
+    return -multiple if multiple < 0 else multiple
+
+
 cdef inline wide_integer unchanged(wide_integer x) noexcept nogil:
     return x
 
@@ -212,8 +218,12 @@ cdef void wide_integer_table(wide_integer** data, int64_t n, void* aux) noexcept
     begin_table(data, n, aux, 100)
     row("bitwise_left_shift", 2, left_shift[wide_integer])
     row("bitwise_right_shift", 2, right_shift[wide_integer])
+    row("ceil", 1, unchanged[wide_integer])
     row("floor", 1, unchanged[wide_integer])
+    row("round", 1, unchanged[wide_integer])
+    row("trunc", 1, unchanged[wide_integer])
     row("gcd", 2, gcd[wide_integer])
+    row("lcm", 2, lcm[wide_integer])
 
 
 # Wide types
