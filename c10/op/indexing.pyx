@@ -323,6 +323,8 @@ cdef object write_at(Tensor input, tuple indices, value):
         value = ops.scalar_tensor.apply((value, dtype_of(target.dtype), backend_of(target).device))
     cdef Tensor values = value
     cdef TensorImpl source = values.impl
+    if source.numel != 1 and not are_ready(input.impl, indices):
+        indices = integer_indices(input, indices, "index_put")
     if source.dtype != input.impl.dtype or dim_of(source) and sizes_of(source)[0] == 1 or (
         not are_ready(input.impl, indices)
     ):

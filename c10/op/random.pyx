@@ -9,6 +9,7 @@ from c10.guts.dtype cimport DType, Kind, default_float, dtype as dtype_object, d
 from c10.guts.geometry cimport Geometry
 from c10.guts.scalar cimport integer_scalar, real_scalar, scalar_fits
 from c10.guts.tensor_impl cimport TensorImpl, requires_grad, shape_of
+from c10.op.copying cimport dispatch_copy
 from c10.op.dispatch cimport FACTORY, FUNCTION, NN, OUT, Op, dispatch
 from c10.op.registry cimport BackendBase, allocate, as_device, backend_of, find_backend
 from c10.op.shapes cimport load_sizes
@@ -20,6 +21,9 @@ from c10.guts.limits import finfo
 from c10.op.declare import CONSTANT, declarer, ops, structured
 from c10.op.registry import host_device
 from c10.op.state import announce
+
+cdef enum:
+    CHEAP_COPY = 1024  # elements; copying fewer takes less time than a call with out=
 
 cdef long forks = 0
 
@@ -226,9 +230,11 @@ cpdef Tensor draw_into(Tensor input, str distribution, first, second, generator)
     cdef TensorImpl target = defined_impl(<Tensor?>input, distribution)
     cdef BackendBase backend = backend_of(target)
     size, kind = shape_of(target), dtype_of(target.dtype)
-    if backend.is_host and (not requires_grad(target) or thread_state().no_grad):
-        return draw(size, distribution, first, second, kind, backend.device, generator, out=input)
-    return input.copy_(drawn(size, distribution, first, second, kind, backend.device, generator))
+    device = backend.device
+    if target.numel > CHEAP_COPY and backend.is_host:
+        if not requires_grad(target) or thread_state().no_grad:
+            return draw(size, distribution, first, second, kind, device, generator, out=input)
+    return dispatch_copy(input, drawn(size, distribution, first, second, kind, device, generator))
 
 
 cdef object FORMS = FUNCTION | OUT | FACTORY

@@ -7,11 +7,12 @@ from math import ceil, floor, isfinite
 from operator import index
 
 from c10.guts.dtype import dtypes
-from c10.op.annotations import Ints, Number, Tensor
+from c10.op.annotations import Ints, Number, Tensor, Tensors
 from c10.op.declare import NN, composite, ops
 
 UINT8, INT32 = dtypes["uint8"], dtypes["int32"]
 FLOAT32, FLOAT64 = dtypes["float32"], dtypes["float64"]
+Taps = tuple[Tensors, Tensors]
 
 
 def _borders(padded: Tensor, pad: Ints, mode: str) -> Iterator[tuple[Tensor, Tensor]]:
@@ -92,49 +93,53 @@ def _cubic(distance: Tensor, a: float) -> Tensor:
     return ops.where(distance < 1, near, far * (distance < 2))
 
 
-# Each of the next four gives a matrix of source places and one of weights, with a column for each
-# place in the result.
+# Each of the next four gives, for each tap, a vector of source places and one of weights, with an
+# element for each place in the result.
 
 
-def _area_taps(places: Tensor, size: int) -> tuple[Tensor, Tensor]:
+def _area_taps(places: Tensor, size: int) -> Taps:
     count, whole = len(places), places.long()
     start, end = whole * size // count, ((whole + 1) * size + count - 1) // count
     sources = start + ops.arange(ceil(size / count) + 1, device=places.device)[:, None]
-    return sources.minimum(end - 1), (sources < end).to(places.dtype) / (end - start)
+    weights = (sources < end).to(places.dtype) / (end - start)
+    return sources.minimum(end - 1).unbind(), weights.unbind()
 
 
-def _linear_taps(centres: Tensor, size: int) -> tuple[Tensor, Tensor]:
+def _linear_taps(centres: Tensor, size: int) -> Taps:
     centres = centres.clamp(0, size - 1)
     before, beyond = centres.long(), centres.frac()
-    return ops.stack((before, before + 1)).clamp(0, size - 1), ops.stack((1 - beyond, beyond))
+    return (before.clamp_max(size - 1), (before + 1).clamp_max(size - 1)), (1 - beyond, beyond)
 
 
-def _cubic_taps(centres: Tensor, size: int) -> tuple[Tensor, Tensor]:
+def _cubic_taps(centres: Tensor, size: int) -> Taps:
     sources = centres.floor() + ops.arange(-1, 3, device=centres.device)[:, None]
-    return sources.long().clamp(0, size - 1), _cubic((sources - centres).abs(), -0.75)
+    weights = _cubic((sources - centres).abs(), -0.75)
+    return sources.long().clamp(0, size - 1).unbind(), weights.unbind()
 
 
-def _antialias_taps(centres: Tensor, size: int, cubic: bool, step: float) -> tuple[Tensor, Tensor]:
+def _antialias_taps(centres: Tensor, size: int, cubic: bool, step: float) -> Taps:
     stretch = max(step, 1.0)
     reach = stretch * (2 if cubic else 1)
     start = (centres - reach + 1).floor().clamp(min=0)
     sources = start + ops.arange(min(2 * ceil(reach) + 1, size), device=centres.device)[:, None]
     distance = (sources - centres).abs() / stretch
     weights = (_cubic(distance, -0.5) if cubic else (1 - distance).relu()) * (sources < size)
-    return sources.long().clamp(max=size - 1), weights / weights.sum(0)
+    return sources.long().clamp_max(size - 1).unbind(), (weights / weights.sum(0)).unbind()
 
 
-def _mixed(input: Tensor, dim: int, sources: Tensor, weights: Tensor) -> Tensor:
-    weights = weights.view(*weights.shape, *[1] * (input.ndim - 1 - dim))
-    taps, shares = sources.unbind(), weights.unbind()
-    total = input.index_select(dim, taps[0]).to(weights.dtype).mul_(shares[0])
-    for i in range(1, len(taps)):
-        total.addcmul_(input.index_select(dim, taps[i]), shares[i])
+def _mixed(input: Tensor, dim: int, sources: Tensors, weights: Tensors) -> Tensor:
+    trailing = (1,) * (input.ndim - 1 - dim)
+    if trailing:
+        weights = [weight.view(-1, *trailing) for weight in weights]
+    total = input.index_select(dim, sources[0]).to(weights[0].dtype).mul_(weights[0])
+    for tap in range(1, len(sources)):
+        total.addcmul_(input.index_select(dim, sources[tap]), weights[tap])
     return total
 
 
-def _mixed_bytes(input: Tensor, dim: int, sources: Tensor, weights: Tensor) -> Tensor:
+def _mixed_bytes(input: Tensor, dim: int, taps: Tensors, shares: Tensors) -> Tensor:
     """With 16-bit fixed-point weights, as image libraries do it."""
+    sources, weights = ops.stack(taps), ops.stack(shares)
     # Taps that fall on one source, at an edge, are rounded as one.
     same = sources[:, None] == sources
     first = ops.cat((same[:1, 0], sources[1:] != sources[:-1]))
@@ -143,7 +148,7 @@ def _mixed_bytes(input: Tensor, dim: int, sources: Tensor, weights: Tensor) -> T
     while bits < 22 and int(most * (2 << bits) + 0.5) < 1 << 15:
         bits += 1
     fixed = (weights * (1 << bits) + weights.sign() / 2).to(INT32)
-    total = _mixed(input.to(INT32), dim, sources, fixed) + (1 << bits >> 1)
+    total = _mixed(input.to(INT32), dim, taps, fixed.unbind()) + (1 << bits >> 1)
     return (total >> bits).clamp(0, 255).to(UINT8)
 
 
@@ -162,7 +167,7 @@ def _resized(
     step = 1 / factor if factor else size / count
     if mode.startswith("nearest"):
         sources = (places if mode == "nearest" else places + 0.5) * step
-        return input.index_select(dim, sources.float().long().clamp(max=size - 1))
+        return input.index_select(dim, sources.float().long().clamp_max(size - 1))
     if corners:
         step = (size - 1) / max(count - 1, 1) * (count > 1)
     centres = places * step if corners and not antialias else (places + 0.5) * step - 0.5
@@ -236,4 +241,4 @@ def interpolate(
             result = _resized(
                 result, d + 2, counts[d], factors[d], mode, bool(align_corners), antialias
             )
-    return result.to(input.dtype, copy=result is input)
+    return input.clone() if result is input else result.to(input.dtype)

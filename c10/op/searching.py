@@ -50,15 +50,14 @@ def _(boundaries: Tensor, values: Tensor, right: bool) -> Tensor:
     return below.reshape(values.shape)
 
 
-def _as_tensor(value: Operand, beside: Tensor) -> Tensor:
-    if isinstance(value, Tensor):
-        return value
+def _as_tensor(value: Number, beside: Tensor) -> Tensor:
     common = ops.result_type(beside, value)
     return beside.new_full((), value, dtype=common if common.is_floating_point else dtypes["int64"])
 
 
 def _search(boundaries: Tensor, values: Operand, right: bool, narrow: bool) -> Tensor:
-    values = _as_tensor(values, boundaries)
+    if not isinstance(values, Tensor):
+        values = _as_tensor(values, boundaries)
     if not values.ndim and not values.is_floating_point() and values.dtype is not boundaries.dtype:
         boundaries = boundaries if boundaries.is_floating_point() else boundaries.long()
     found = binary_search(boundaries, values, right)

@@ -210,3 +210,43 @@ def test_cumulative_trapezoid():
     y = c10.tensor([1, 5, 10])
     assert c10.cumulative_trapezoid(y, dx=2).tolist() == [6, 21]
     assert c10.cumulative_trapezoid(y, c10.tensor([1, 3, 6])).tolist() == [6, 28.5]
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        [-np.inf, -np.inf, 0, -50, -40],
+        [1000, 1000, -1000, 2000],
+        [1, np.inf, np.inf, 2, -np.inf],
+        [1, np.nan, np.inf, 2],
+        [np.nan, 1],
+    ],
+)
+def test_logcumsumexp_at_the_extremes(line):
+    with np.errstate(invalid="ignore"):
+        expected = np.logaddexp.accumulate(np.array(line, float))
+    found = c10.tensor(line, dtype=c10.float64).logcumsumexp(0)
+    np.testing.assert_allclose(found.numpy(), expected, rtol=1e-14)
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int32", "int64"])
+def test_counting_and_repeating_by_strided_counts(dtype):
+    for length in (0, 1, 50):
+        counts = np.random.default_rng(length).integers(0, 4, 2 * length).astype(dtype)
+        tensor, counts = c10.tensor(counts)[::2], counts[::2]
+        assert tensor.count_nonzero().item() == np.count_nonzero(counts)
+        for least in (0, 9):
+            assert (
+                tensor.bincount(None, least).tolist() == np.bincount(counts, None, least).tolist()
+            )
+        if dtype != "uint8":
+            positions = c10.repeat_interleave(tensor)
+            assert positions.dtype is tensor.dtype
+            assert positions.tolist() == np.arange(length).repeat(counts).tolist()
+
+
+@pytest.mark.parametrize("op", [c10.bincount, c10.repeat_interleave])
+@pytest.mark.parametrize("values", [[1, -1], [2**63 - 1] * 2, [2**62] * 4, [[1]]])
+def test_impossible_counts_are_refused(op, values):
+    with pytest.raises((RuntimeError, OverflowError, MemoryError)):
+        op(c10.tensor(values))

@@ -115,3 +115,13 @@ def test_size_is_a_tuple_that_stays_a_size():
     size = c10.ones(2, 3, 4).shape
     assert size == (2, 3, 4) and repr(size[1:] + (5,)) == "c10.Size([3, 4, 5])"  # noqa: RUF005
     assert size.numel() == 24 and type(size[0]) is int
+
+
+@pytest.mark.parametrize("offset", [-(2**63), -4, -1, 0, 2, 5, 2**63 - 1])
+@pytest.mark.parametrize("dims", [(0, 1), (2, 0), (-1, -2)])
+def test_diagonals_of_a_reversed_tensor(offset, dims):
+    array, tensor = numbered((3, 4, 5))
+    expected = array[::-1].diagonal(max(-9, min(offset, 9)), *dims)
+    np.testing.assert_array_equal(
+        tensor[::-1].diagonal(offset, *dims).numpy(), expected, strict=True
+    )
