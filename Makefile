@@ -16,15 +16,18 @@ test: build .venv/has-test
 
 # Builds and tests a copy of the sources, so that the normal build is left alone. Python itself is
 # not instrumented, so the runtime is preloaded; tests/conftest.py looks for leaks.
+FUZZ_SECONDS ?= 60
+SANITIZED = cd build/sanitize && PYTHONPATH=$$PWD PYTHONMALLOC=malloc \
+	ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 \
+	UBSAN_OPTIONS=print_stacktrace=1 \
+	LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CC) -print-file-name=libstdc++.so)" python
 sanitize: .venv/has-test
 	rm -rf build/sanitize/[!b]* build/sanitize/benchmarks
 	mkdir -p build/sanitize
 	tar -c --exclude=./build --exclude='*.so' --exclude=__pycache__ ./* | tar -x -C build/sanitize
 	cd build/sanitize && C10_SANITIZE=1 python setup.py --quiet build_ext --inplace
-	cd build/sanitize && PYTHONPATH=$$PWD PYTHONMALLOC=malloc \
-	ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 UBSAN_OPTIONS=print_stacktrace=1 \
-	LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CC) -print-file-name=libstdc++.so)" \
-	python -m pytest --capture=sys $(ARGS)
+	$(SANITIZED) -m pytest --capture=sys $(ARGS)
+	$(SANITIZED) tools/fuzz.py --seconds $(FUZZ_SECONDS)
 
 lint: build .venv/has-test .venv/has-lint
 	$(BIN)/ruff check .
