@@ -210,6 +210,7 @@ def _declare_triangle_indices(name: str) -> None:
         name=f"{name}_indices",
         doc=f"The rows, and below them the columns, of the elements that `{name}` keeps.",
         forms=FUNCTION | FACTORY,
+        derivative=CONSTANT,
         sample=lambda make, n: (n, n),
         group="wide",
     )

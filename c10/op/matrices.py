@@ -7,7 +7,7 @@ import math
 from c10.guts.limits import finfo
 from c10.op import matrix_calculus as calculus
 from c10.op.annotations import Operand, Tensor, Tensors
-from c10.op.declare import FUNCTION, LINALG, METHOD, OUT, composite, declarer, ops
+from c10.op.declare import CONSTANT, FUNCTION, LINALG, METHOD, OUT, composite, declarer, ops
 from c10.op.dispatch import Op
 from c10.op.factorization import (
     LinAlgError,
@@ -94,19 +94,30 @@ def linalg_lu_factor(A: Tensor, *, pivot: bool = True) -> Tensors:
     return tuple(linalg_lu_factor_ex(A, pivot=pivot)[:2])
 
 
+@toplevel(forms=0, derivative=CONSTANT, sample=lambda make, n: (_factors(make, n)[1], n))
+def exchanged_rows(pivots: Tensor, count: int) -> Tensor:
+    """The order of `count` rows after each in turn is exchanged with its pivot, counted from 1."""
+    rows = ops.arange(count, device=pivots.device)
+    order = rows.expand(*pivots.shape[:-1], count).clone()
+    for row, other in enumerate((pivots.long() - 1).unsqueeze(-1).unbind(-2)):
+        moved = ops.where(rows == other, order[..., row : row + 1], order)
+        order = ops.where(rows == row, order.gather(-1, other), moved)
+    return order
+
+
+def _permutation(LU: Tensor, pivots: Tensor) -> Tensor:
+    count = LU.size(-2)
+    rows = ops.arange(count, device=LU.device)
+    return (rows.unsqueeze(-1) == exchanged_rows(pivots, count).unsqueeze(-2)).to(LU.dtype)
+
+
 @toplevel(forms=FUNCTION, returns=("P", "L", "U"), sample=_factors)
 def lu_unpack(LU_data: Tensor, LU_pivots: Tensor) -> Tensors:
     """The permutation and the two triangles whose product is the matrix that was factored."""
     m, n = LU_data.shape[-2:]
-    rows = ops.arange(m, device=LU_data.device)
-    order = rows.expand(*LU_data.shape[:-1])
-    for row, other in enumerate((LU_pivots.long() - 1).unsqueeze(-1).unbind(-2)):
-        moved = ops.where(rows == other, order[..., row : row + 1], order)
-        order = ops.where(rows == row, order.gather(-1, other), moved)
-    permutation = (rows.unsqueeze(-1) == order.unsqueeze(-2)).to(LU_data.dtype)
     k = min(m, n)
     lower = LU_data[..., :k].tril(-1) + identity(LU_data, m, k)
-    return permutation, lower, LU_data[..., :k, :].triu()
+    return _permutation(LU_data, LU_pivots), lower, LU_data[..., :k, :].triu()
 
 
 @linalg(returns=("P", "L", "U"))
@@ -122,7 +133,7 @@ def linalg_lu_solve(
     """`solve` with a matrix that `lu_factor` has factored, or with its transpose."""
     if not left:
         return linalg_lu_solve(LU, pivots, B.mT, adjoint=not adjoint).mT
-    permutation, solve = lu_unpack(LU, pivots).P, ops.linalg_solve_triangular
+    permutation, solve = _permutation(LU, pivots), ops.linalg_solve_triangular
     if adjoint:
         halfway = solve(LU.mT, B, upper=False)
         return permutation @ solve(LU.mT, halfway, upper=True, unitriangular=True)

@@ -11,17 +11,13 @@ FORMS = FUNCTION | OUT | FACTORY
 FLOAT64 = dtypes["float64"]
 
 
-def _spaced(start: float, end: float, steps: int, device: Device | None, op: str) -> Tensor:
+def _check_steps(steps: int, op: str) -> None:
     if steps < 0:
         raise RuntimeError(f"{op}: expected a number of steps of zero or more, got {steps}")
-    widest = FLOAT64 if find_backend(device).supports(FLOAT64) else dtypes["float32"]
-    values = ops.arange(steps, dtype=widest, device=device)
-    step = (end - start) / max(steps - 1, 1)
-    # Each half counts from its own end, so that both ends are exact.
-    half = max(steps // 2, 1)
-    values[:half].mul_(step).add_(start)
-    values[half:].sub_(steps - 1).mul_(step).add_(end)
-    return values
+
+
+def _widest_float(device: Device | None) -> dtype:
+    return FLOAT64 if find_backend(device).supports(FLOAT64) else dtypes["float32"]
 
 
 @composite(forms=FORMS, derivative=CONSTANT, sample=lambda make, n: (-1.0, 2.0, n * n))
@@ -37,7 +33,14 @@ def linspace(
     dtype = dtype or get_default_dtype()
     if not dtype.is_floating_point:
         start, end = int(start), int(end)
-    return _spaced(start, end, steps, device, "linspace").to(dtype)
+    _check_steps(steps, "linspace")
+    values = ops.arange(steps, dtype=_widest_float(device), device=device)
+    step = (end - start) / max(steps - 1, 1)
+    # Each half counts from its own end, so that both ends are exact.
+    half = max(steps // 2, 1)
+    values[:half].mul_(step).add_(start)
+    values[half:].sub_(steps - 1).mul_(step).add_(end)
+    return values.to(dtype)
 
 
 @composite(
@@ -56,7 +59,9 @@ def logspace(
     dtype = dtype or get_default_dtype()
     if not dtype.is_floating_point:
         start, end = int(start), int(end)
-    return (base ** _spaced(start, end, steps, device, "logspace")).to(dtype)
+    _check_steps(steps, "logspace")
+    powers = linspace(start, end, steps, dtype=_widest_float(device), device=device)
+    return (base**powers).to(dtype)
 
 
 @composite(forms=FORMS, derivative=CONSTANT, sample=lambda make, n: (n,))
@@ -68,7 +73,7 @@ def eye(
     if n < 0 or m < 0:
         raise RuntimeError(f"eye: expected sizes of zero or more, got {(n, m)}")
     matrix = ops.zeros((n, m), dtype=dtype, device=device)
-    matrix.as_strided((min(n, m),), (m + 1,)).fill_(1)
+    matrix.diagonal().fill_(1)
     return matrix
 
 

@@ -130,7 +130,8 @@ def _antialias_taps(centres: Tensor, size: int, cubic: bool, step: float) -> Tap
 def _mixed(input: Tensor, dim: int, sources: Tensors, weights: Tensors) -> Tensor:
     trailing = (1,) * (input.ndim - 1 - dim)
     if trailing:
-        weights = [weight.view(-1, *trailing) for weight in weights]
+        shape = (-1, *trailing)
+        weights = [weight.view(shape) for weight in weights]
     total = input.index_select(dim, sources[0]).to(weights[0].dtype).mul_(weights[0])
     for tap in range(1, len(sources)):
         total.addcmul_(input.index_select(dim, sources[tap]), weights[tap])
@@ -161,11 +162,11 @@ def _resized(
     corners: bool,
     antialias: bool,
 ) -> Tensor:
-    size = input.shape[dim]
-    exact = input.dtype is FLOAT64 or (input.dtype is UINT8 and not mode.startswith("nearest"))
+    size, kind, nearest = input.size(dim), input.dtype, mode in ("nearest", "nearest-exact")
+    exact = kind is FLOAT64 or (kind is UINT8 and not nearest)
     places = ops.arange(count, dtype=FLOAT64 if exact else FLOAT32, device=input.device)
     step = 1 / factor if factor else size / count
-    if mode.startswith("nearest"):
+    if nearest:
         sources = (places if mode == "nearest" else places + 0.5) * step
         return input.index_select(dim, sources.float().long().clamp_max(size - 1))
     if corners:
@@ -177,7 +178,7 @@ def _resized(
         taps = _antialias_taps(centres, size, mode == "bicubic", step)
     else:
         taps = (_cubic_taps if mode == "bicubic" else _linear_taps)(centres, size)
-    return (_mixed_bytes if input.dtype is UINT8 else _mixed)(input, dim, *taps)
+    return (_mixed_bytes if kind is UINT8 else _mixed)(input, dim, *taps)
 
 
 # The numbers of dimensions that each mode resizes.
@@ -225,12 +226,12 @@ def interpolate(
         )
     factors: list = [None] * len(sizes)
     if size is None:
-        given = [float(factor) for factor in _for_each(scale_factor, len(sizes), "scale_factor")]
-        counts = [floor(n * f) if isfinite(f) else 0 for n, f in zip(sizes, given, strict=True)]
+        given = [*map(float, _for_each(scale_factor, len(sizes), "scale_factor"))]
+        counts = [floor(sizes[d] * f) if isfinite(f) else 0 for d, f in enumerate(given)]
         factors = factors if recompute_scale_factor else given
     else:
         counts = [index(count) for count in _for_each(size, len(sizes), "size")]
-    if min(*counts, *input.shape[1:]) <= 0:
+    if min(counts) <= 0 or 0 in input.shape[1:]:
         raise RuntimeError(f"interpolate: expected positive sizes, got {tuple(sizes)} to {counts}")
     bytewise = input.dtype is UINT8 and mode in ("bilinear", "bicubic")
     if not (input.is_floating_point() or bytewise or mode.startswith("nearest")):

@@ -157,3 +157,18 @@ def test_reading_values():
 def test_linspace_between_tensors_that_require_grad():
     x = c10.tensor([1.0, 3.0], requires_grad=True)
     assert c10.linspace(x.min(), x.max(), 3).numpy().tolist() == [1, 2, 3]
+
+
+@pytest.mark.parametrize("steps", [2, 3, 8, 70_001])
+def test_linspace_agrees_with_its_definition(steps):
+    for dtype in (c10.float64, c10.bfloat16):
+        defined = c10.linspace.apply_definition((0.3, -7.1, steps, dtype, None))
+        assert c10.linspace(0.3, -7.1, steps, dtype=dtype).equal(defined)
+
+
+@pytest.mark.parametrize("name", ["tril_indices", "triu_indices"])
+@pytest.mark.parametrize(("rows", "columns"), [(0, 3), (3, 0), (3, 5), (5, 3), (40_000, 2)])
+def test_the_indices_of_triangles(name, rows, columns):
+    for offset in (-9, -2, 0, 1, 9):
+        found = getattr(c10, name)(rows, columns, offset).numpy()
+        np.testing.assert_array_equal(found, getattr(np, name)(rows, offset, columns))

@@ -1,15 +1,18 @@
-"""The CPU kernel of arange."""
+"""CPU kernels of the ops that count: arange, linspace and the indices of triangles."""
 
 from libc.stdint cimport int64_t
 
 from c10._tensor cimport Tensor
 from c10.cpu.pool cimport parallel_for
-from c10.guts.dtype cimport DType, Kind, itemsize
-from c10.guts.scalar cimport Scalar, unpack_scalar
+from c10.guts.dtype cimport DType, Kind, default_float, dtype as dtype_object, is_floating, itemsize
+from c10.guts.geometry cimport mul_overflows
+from c10.guts.scalar cimport Scalar, real_scalar, unpack_scalar
 from c10.guts.tensor_impl cimport data_of
 from c10.op.cpu.loops.cast cimport convert
+from c10.op.registry cimport allocate_dense, find_backend
 
 from c10.op.cpu.backend import kernel
+from c10.op.table import ops
 
 cdef enum:
     TILE = 512
@@ -22,6 +25,7 @@ cdef struct Range:
     int64_t count
     Scalar start
     Scalar step
+    int64_t origin  # the position at which real values equal `start`
 
 
 cdef void fill_chunk(void* context, int64_t chunk) noexcept nogil:
@@ -38,7 +42,7 @@ cdef void fill_chunk(void* context, int64_t chunk) noexcept nogil:
                 integers[i] = job.start.integer + (first + i) * job.step.integer
         else:
             for i in range(count):
-                reals[i] = job.start.real + (<double>first + i) * job.step.real
+                reals[i] = job.start.real + (<double>(first - job.origin) + i) * job.step.real
         convert(
             job.out + first * itemsize(job.dtype), job.dtype, 1,
             <char*>integers if whole else <char*>reals, DType.INT64 if whole else DType.FLOAT64, 1,
@@ -47,14 +51,66 @@ cdef void fill_chunk(void* context, int64_t chunk) noexcept nogil:
         first += count
 
 
+cdef void fill_range(Range* job) noexcept:
+    if job.count <= CHUNK:
+        fill_chunk(job, 0)
+    else:
+        with nogil:
+            parallel_for(fill_chunk, job, (job.count + CHUNK - 1) // CHUNK)
+
+
 @kernel("arange")
 def arange(Tensor out not None, start, step):
     cdef Range job
     job.out, job.dtype, job.count = data_of(out.impl), out.impl.dtype, out.impl.numel
+    job.origin = 0
     unpack_scalar(start, &job.start)
     unpack_scalar(step, &job.step)
-    if job.count <= CHUNK:
-        fill_chunk(&job, 0)
-    else:
-        with nogil:
-            parallel_for(fill_chunk, &job, (job.count + CHUNK - 1) // CHUNK)
+    fill_range(&job)
+
+
+@kernel("linspace")
+def linspace(double start, double end, int64_t steps, *, dtype, device):
+    cdef int code = default_float if dtype is None else (<dtype_object>dtype).code
+    if steps < 2 or not is_floating(code):
+        return ops.linspace.definition(start, end, steps, dtype=dtype, device=device)
+    cdef Tensor out = allocate_dense(find_backend(device), code, &steps, 1, "linspace")
+    cdef Range job
+    job.out, job.dtype, job.count = data_of(out.impl), code, steps // 2
+    job.start, job.origin = real_scalar(start), 0
+    job.step = real_scalar((end - start) / (steps - 1))
+    fill_range(&job)
+    job.out, job.count = job.out + job.count * itemsize(code), steps - job.count
+    job.start, job.origin = real_scalar(end), job.count - 1
+    fill_range(&job)
+    return out
+
+
+cdef object triangle(op, bint lower, int64_t rows, int64_t columns, int64_t offset, dtype, device):
+    cdef int64_t shape[2]
+    cdef int64_t row, column, edge, area, below = 0
+    # Counting takes a step for each row, which a triangle with few elements could not pay for.
+    if not 0 <= rows <= CHUNK or columns < 0 or mul_overflows(rows + 1, columns, &area):
+        return op.definition(rows, columns, offset, dtype=dtype, device=device)
+    cdef int64_t shift = max(-rows, min(offset, columns)) + lower
+    for row in range(rows):
+        below += max(0, min(row + shift, columns))
+    shape[0], shape[1] = 2, below if lower else rows * columns - below
+    cdef Tensor out = allocate_dense(find_backend(device), DType.INT64, shape, 2, op.name)
+    cdef int64_t* place = <int64_t*>data_of(out.impl)
+    for row in range(rows):
+        edge = max(0, min(row + shift, columns))
+        for column in range(0 if lower else edge, edge if lower else columns):
+            place[0], place[shape[1]] = row, column
+            place += 1
+    return out.to(dtype)
+
+
+@kernel("tril_indices")
+def tril_indices(row, col, offset, *, dtype, device):
+    return triangle(ops.tril_indices, True, row, col, offset, dtype, device)
+
+
+@kernel("triu_indices")
+def triu_indices(row, col, offset, *, dtype, device):
+    return triangle(ops.triu_indices, False, row, col, offset, dtype, device)
