@@ -1,6 +1,7 @@
 """Fails any test that leaves a block of CPU memory behind."""
 
 import gc
+import signal
 from collections.abc import Generator, Iterator
 
 import pytest
@@ -8,6 +9,9 @@ import pytest
 import c10
 
 PASSED = pytest.StashKey[bool]()
+
+# A process started in the background ignores Ctrl-C, which some tests send.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def live_bytes() -> int:

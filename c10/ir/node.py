@@ -15,6 +15,7 @@ from typing import Any
 from c10._tensor import Tensor
 from c10.guts.dtype import dtype
 from c10.ir.guards import Guard
+from c10.ir.linked import Linked
 
 
 class Buffer:
@@ -98,15 +99,14 @@ class Number:
         self.index = index
 
 
-class Node:
+class Node(Linked):
     """A call of `op` on `args`, which hold Values in place of tensors.
 
     `operands` are the nodes whose work it uses. A Graph works them out from the values.
     """
 
     __slots__ = (
-        "args", "compute", "fresh", "grad", "guard", "inputs", "op", "operands", "outputs", "parts",
-        "written",
+        "args", "compute", "fresh", "grad", "guard", "inputs", "op", "outputs", "parts", "written",
     )  # fmt: skip
 
     def __init__(
