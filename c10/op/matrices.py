@@ -111,7 +111,7 @@ def _permutation(LU: Tensor, pivots: Tensor) -> Tensor:
     return (rows.unsqueeze(-1) == exchanged_rows(pivots, count).unsqueeze(-2)).to(LU.dtype)
 
 
-@toplevel(forms=FUNCTION, returns=("P", "L", "U"), sample=_factors)
+@toplevel(forms=FUNCTION | OUT, returns=("P", "L", "U"), sample=_factors)
 def lu_unpack(LU_data: Tensor, LU_pivots: Tensor) -> Tensors:
     """The permutation and the two triangles whose product is the matrix that was factored."""
     m, n = LU_data.shape[-2:]

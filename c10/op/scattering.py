@@ -118,9 +118,10 @@ def _(
     value: Number | None = None,
     reduce: str | None = None,
 ) -> tuple:
-    if (src is None) == (value is None):
+    if src is None:
+        src, value = value, None
+    if src is None or value is not None:
         raise TypeError("scatter: expected one of src and value, got both or neither")
-    src = value if src is None else src
     if reduce is None:
         return scatter, input, dim, index, src
     if reduce not in ("add", "multiply"):
