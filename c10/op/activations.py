@@ -175,13 +175,17 @@ def hardswish_backward(outer: Tensor, input: Tensor) -> Tensor:
     return where(input <= -3, 0, where(input < 3, outer * (input / 3 + 0.5), outer))
 
 
-@activation(group="wide", forms=NN | FUNCTION | METHOD | OUT)
+def _shrink_gradient(grad: Tensor, input: Tensor, lambd: float) -> Tensor:
+    return where(input.abs() <= lambd, 0, grad)
+
+
+@activation(group="wide", forms=NN | FUNCTION | METHOD | OUT, derivative=_shrink_gradient)
 def hardshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
     """0 in place of each element within `lambd` of 0."""
     return where(input.abs() <= lambd, 0, input)
 
 
-@activation(group="wide", forms=NN | OUT)
+@activation(group="wide", forms=NN | OUT, derivative=_shrink_gradient)
 def softshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
     """Each element moved by up to `lambd` towards 0."""
     return input - input.clamp(-lambd, lambd)

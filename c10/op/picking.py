@@ -112,14 +112,24 @@ def take_along_dim(input: Tensor, indices: Tensor, dim: int | None = None) -> Te
 def index_fill(input: Tensor, dim: int, index: Tensor, value: Operand) -> Tensor:
     """A copy with the slices that `index` names set to a number or to a 0-d tensor."""
     dim = wrap_dim(dim, input.ndim, "index_fill")
-    if index.dtype not in (INT64, dtypes["int32"]):
-        raise IndexError(f"index_fill: expected indices of int64 or int32, got {index.dtype}")
-    if index.ndim > 1 or (isinstance(value, Tensor) and value.ndim):
-        raise RuntimeError("index_fill: expected a vector of indices and one value, got more")
     chosen = input.new_zeros(input.shape[dim] if input.ndim else 1, dtype=BOOL)
     chosen[index] = True
     shape = (*input.shape[dim : dim + 1], *[1] * (input.ndim - dim - 1))
     return input.masked_fill(chosen.view(shape), value)
+
+
+@index_fill.overload(always=True)
+def _index_fill(input: Tensor, dim: int, index: Tensor, value: Operand) -> tuple:
+    dim = wrap_dim(dim, input.ndim, "index_fill")
+    if index.dtype not in (INT64, dtypes["int32"]):
+        raise IndexError(f"index_fill: expected indices of int64 or int32, got {index.dtype}")
+    if index.ndim > 1 or (isinstance(value, Tensor) and value.ndim):
+        raise RuntimeError("index_fill: expected a vector of indices and one value, got more")
+    # A few slices are written directly, so that the in-place form need not visit the rest. That
+    # would count a repeated index twice in the gradient of a tensor's value.
+    if input.ndim and 8 * index.numel() <= input.size(dim) and not isinstance(value, Tensor):
+        return ops.index_put, input, (*[None] * dim, index), input.new_full((), value), False
+    return index_fill, input, dim, index, value
 
 
 def _replace(part: Tensor, src: Tensor, op: str) -> None:

@@ -93,13 +93,33 @@ def minimum(input: Tensor, other: Tensor) -> Tensor:
     return where((input > other) | other.isnan(), other, input)
 
 
-@pointwise(forms=NOT_IN_PLACE, group="wide")
+def _gradient_to_chosen(grad: Tensor, first: Tensor) -> tuple[Tensor, Tensor]:
+    return where(first, grad, 0), where(first, 0, grad)
+
+
+@pointwise(
+    forms=NOT_IN_PLACE,
+    derivative={
+        ("input", "other"): lambda grad, input, other: _gradient_to_chosen(
+            grad, (input >= other) | other.isnan()
+        )
+    },
+    group="wide",
+)
 def fmax(input: Tensor, other: Tensor) -> Tensor:
     """The greater of each pair of elements, passing over NaN."""
     return where((input >= other) | other.isnan(), input, other)
 
 
-@pointwise(forms=NOT_IN_PLACE, group="wide")
+@pointwise(
+    forms=NOT_IN_PLACE,
+    derivative={
+        ("input", "other"): lambda grad, input, other: _gradient_to_chosen(
+            grad, (input <= other) | other.isnan()
+        )
+    },
+    group="wide",
+)
 def fmin(input: Tensor, other: Tensor) -> Tensor:
     """The lesser of each pair of elements, passing over NaN."""
     return where((input <= other) | other.isnan(), input, other)
