@@ -63,7 +63,11 @@ cdef inline number minimum(number a, number b) noexcept nogil:
 
 
 cdef inline number clamp(number x, number low, number high) noexcept nogil:
-    return minimum(maximum(x, low), high)
+    cdef number raised = low if x < low else x, capped = high if raised > high else raised
+    if number in real:  # One test serves both bounds.
+        return <number>math.NAN if isnan(low) | isnan(high) else capped
+    else:
+        return capped
 
 
 cdef inline number where(uint8_t condition, number a, number b) noexcept nogil:

@@ -112,6 +112,10 @@ cdef void move_words(
     cdef int64_t i
     cdef word value
     if dst_stride != 1:
+        while n >= 4:  # A turn of the loop costs more than a store.
+            for i in range(4):
+                dst[i * dst_stride] = src[i * src_stride]
+            dst, src, n = dst + 4 * dst_stride, src + 4 * src_stride, n - 4
         for i in range(n):
             dst[i * dst_stride] = src[i * src_stride]
     elif src_stride == 0:
