@@ -79,7 +79,11 @@ def addr(
 ) -> Tensor:
     """`beta * input + alpha * outer(vec1, vec2)`."""
     dtype = promote_types(input.dtype, promote_types(vec1.dtype, vec2.dtype))
-    product = outer(vec1.to(dtype), vec2.to(dtype))
+    vec1, vec2 = vec1.to(dtype), vec2.to(dtype)
+    plain = beta == 1 and dtype.is_floating_point and vec1.ndim == vec2.ndim == 1
+    if plain and input.shape == (len(vec1), len(vec2)):
+        return input.addcmul(vec1.unsqueeze(1), vec2, value=alpha)
+    product = outer(vec1, vec2)
     if input.shape != product.shape:
         input = input.expand(product.shape)
     if not dtype.is_floating_point and float in (type(beta), type(alpha)):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from itertools import accumulate, pairwise
 
 from c10.guts.dtype import dtypes, promote_types
@@ -48,33 +49,45 @@ def _some(tensors: Tensors, op: str) -> Tensors:
     return tensors
 
 
-joining = composite(forms=FUNCTION | OUT, sample=_pair, group="wide")
+def _joining(arrange: Callable[[Tensors], tuple[list[Tensor], int]], *aliases: str) -> None:
+    """Declare an op from its arguments for `cat`, which can then write straight to `out=`."""
+    name = arrange.__name__.lstrip("_")
+
+    def as_cat(tensors: Tensors) -> tuple:
+        return ops.cat, *arrange(_some(tensors, name))
+
+    def join(tensors: Tensors) -> Tensor:
+        return ops.cat(*as_cat(tensors)[1:])
+
+    declaration = {"forms": FUNCTION | OUT, "sample": _pair, "group": "wide"}
+    op = composite(join, name=name, doc=arrange.__doc__, aliases=aliases, **declaration)
+    op.overload(as_cat, always=True)
 
 
-@joining
-def hstack(tensors: Tensors) -> Tensor:
+def _hstack(tensors: Tensors) -> tuple[list[Tensor], int]:
     """Join vectors end to end, or other tensors along dimension 1."""
-    tensors = [_at_least(tensor, 1) for tensor in _some(tensors, "hstack")]
-    return ops.cat(tensors, 0 if tensors[0].ndim == 1 else 1)
+    return [_at_least(tensor, 1) for tensor in tensors], 0 if tensors[0].ndim <= 1 else 1
 
 
-@composite(forms=FUNCTION | OUT, aliases=("row_stack",), sample=_pair, group="wide")
-def vstack(tensors: Tensors) -> Tensor:
+def _vstack(tensors: Tensors) -> tuple[list[Tensor], int]:
     """Join along dimension 0, taking vectors as rows."""
-    return ops.cat([_at_least(tensor, 2) for tensor in _some(tensors, "vstack")], 0)
+    return [_at_least(tensor, 2) for tensor in tensors], 0
 
 
-@joining
-def dstack(tensors: Tensors) -> Tensor:
+def _dstack(tensors: Tensors) -> tuple[list[Tensor], int]:
     """Join along dimension 2, after `atleast_3d`."""
-    return ops.cat([_at_least(tensor, 3) for tensor in _some(tensors, "dstack")], 2)
+    return [_at_least(tensor, 3) for tensor in tensors], 2
 
 
-@joining
-def column_stack(tensors: Tensors) -> Tensor:
+def _column_stack(tensors: Tensors) -> tuple[list[Tensor], int]:
     """Join along dimension 1, taking vectors as columns."""
-    tensors = _some(tensors, "column_stack")
-    return ops.cat([t if t.ndim > 1 else t.view(t.numel(), 1) for t in tensors], 1)
+    return [t if t.ndim > 1 else t.view(t.numel(), 1) for t in tensors], 1
+
+
+_joining(_hstack)
+_joining(_vstack, "row_stack")
+_joining(_dstack)
+_joining(_column_stack)
 
 
 @composite(forms=FUNCTION, sample=_pair, group="wide")

@@ -26,6 +26,8 @@ cdef enum:
     # All tiles together. Squares need more room; other tiles leave most of L1 to what streams by.
     SQUARE_TILE_BYTES = 32768
     TILE_BYTES = 16384
+    # Strided operands are gathered by turns. Short turns keep all their streams from memory going.
+    STRIDED_TILE_BYTES = 4096
     SQUARE_SIDE = 64
     LONG_ROW = 48  # elements for which a call of the loop is cheaper than staging them
     # An output this large won't be in the cache when it is next read, so it is not brought there.
@@ -136,7 +138,7 @@ cdef void choose_routes(Plan* plan, int64_t numel) noexcept nogil:
     """Settle the size of a box too, which depends on the tiles that it needs."""
     cdef Job* job = plan.job
     cdef int i, tile_bytes = 0, used = 0
-    cdef int64_t room, length
+    cdef int64_t room = TILE_BYTES, length
     cdef bint long_rows = plan.sizes[0] >= LONG_ROW
     cdef Route route
     plan.by_rows, plan.repeats = False, 0
@@ -149,8 +151,10 @@ cdef void choose_routes(Plan* plan, int64_t numel) noexcept nogil:
             plan.by_rows |= plan.strides[i][1] != 0 or plan.strides[i][2] != 0
         elif route != DIRECT:
             tile_bytes += itemsize(job.operands[i].loop_dtype)
+            if long_rows and llabs(plan.strides[i][0]) > 1:
+                room = STRIDED_TILE_BYTES
     if numel > TINY and tile_bytes:
-        room = (SQUARE_TILE_BYTES if plan.crossing or not job.loop else TILE_BYTES) // tile_bytes
+        room = (SQUARE_TILE_BYTES if plan.crossing or not job.loop else room) // tile_bytes
         choose_extents(plan, min(room, BOX_ELEMENTS))
     elif numel > TINY:
         # Small enough to share out evenly, and for a costly loop that reads twice to stay in L1.
