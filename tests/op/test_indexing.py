@@ -263,3 +263,15 @@ def test_fills_and_scatters_of_a_transposed_tensor_are_dense():
     x, first = c10.arange(6.0).view(2, 3).T, c10.tensor([0])
     assert x.masked_fill(x > 3, 0).view(-1).tolist() == [0, 3, 1, 0, 2, 0]
     assert x.index_add(0, first, x[2:]).view(-1).tolist() == [2, 8, 1, 4, 2, 5]
+
+
+@pytest.mark.parametrize("chosen", [[], [3, -1, 3], list(range(0, 40, 2))])
+@pytest.mark.parametrize("dim", [0, -1])
+def test_index_fill_of_few_and_of_many_slices(chosen, dim):
+    x, index = c10.ones(40, 40, requires_grad=True), c10.tensor(chosen, dtype=c10.int64)
+    expected = np.ones((40, 40), "float32")
+    expected.swapaxes(0, dim)[chosen] = 0
+    filled = x.index_fill(dim, index, 0)
+    filled.sum().backward()
+    for result in filled.detach(), x.grad, c10.ones(40, 40).T.index_fill_(dim, index, 0):
+        np.testing.assert_array_equal(result.numpy(), expected, strict=True)

@@ -206,3 +206,11 @@ def test_gradients_at_kinks_and_poles():
     assert slope(lambda x: x**0, 0) == slope(lambda x: 0**x, 2) == [0]
     assert slope(F.softplus, -1e4, 1e4) == slope(F.elu, -1e4, 1e4) == [0, 1]
     assert slope(ops.sigmoid, -1e4, 1e4) == slope(ops.tanh, -1e4, 1e4) == [0, 0]
+
+
+@pytest.mark.parametrize("place", [(0, 0), (99, 99)])
+def test_equal_finds_one_difference_in_long_tensors(place):
+    x, y = c10.ones(100, 100), c10.ones(100, 100)
+    assert c10.equal(x, y)
+    y[place] = 2
+    assert not c10.equal(x, y)
