@@ -344,7 +344,7 @@ def less_equal(input: Tensor, other: Tensor | _float, *, out: _Any = ...) -> Ten
 def less_equal_(input: Tensor, other: Tensor | _float) -> Tensor: '`le`, in place.'
 def lgamma(input: Tensor, *, out: _Any = ...) -> Tensor: 'The logarithm of the magnitude of the gamma function, for each element.'
 def lgamma_(input: Tensor) -> Tensor: '`lgamma`, in place.'
-def linspace(start: Tensor | _float, end: Tensor | _float, steps: _Index, *, dtype: _dtype | None = ..., device: _device | str | None = ..., out: _Any = ..., requires_grad: _bool = ..., pin_memory: _bool = ..., layout: _Any = ...) -> Tensor: '`steps` evenly spaced values from `start` to `end`, both included.'
+def linspace(start: Tensor | _float, end: Tensor | _float, steps: _Index, *, dtype: _dtype | None = ..., device: _device | str | None = ..., out: _Any = ..., requires_grad: _bool = ..., pin_memory: _bool = ..., layout: _Any = ...) -> _Any: '`steps` evenly spaced values from `start` to `end`, both included.'
 def log(input: Tensor, *, out: _Any = ...) -> Tensor: 'The natural logarithm of each element.'
 def log10(input: Tensor, *, out: _Any = ...) -> Tensor: 'The logarithm to base 10 of each element.'
 def log10_(input: Tensor) -> Tensor: '`log10`, in place.'

@@ -127,7 +127,7 @@ def _(
     if reduce not in ("add", "multiply"):
         raise RuntimeError(f"scatter: expected reduce to be add or multiply, got {reduce}")
     if not isinstance(src, Tensor):
-        src = input.new_full((), src).expand(index.shape)
+        src = ops.new_full(input, (), src).expand(index.shape)
     if reduce == "add":
         return scatter_add, input, dim, index, src
     return scatter_combine, input, dim, index, src, "prod"
