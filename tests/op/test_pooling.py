@@ -151,3 +151,14 @@ def test_derivatives(function):
 def test_bad_arguments_are_refused(call):
     with pytest.raises(RuntimeError, match=r"^\w+: expected"):
         call(c10.ones(2, 4, 4))
+
+
+@pytest.mark.parametrize("scale", [1, 10**9, 2**50])
+@pytest.mark.parametrize("width", [3, 7, 49])
+def test_integer_averages_are_exact(scale, width):
+    values = np.random.default_rng(width).integers(-3, 4, (2, 20 * width, width)) * scale + 1
+    sums = values.reshape(2, 20, -1).sum(-1, keepdims=True)
+    found = c10.nn.functional.avg_pool2d(c10.tensor(values), width)
+    np.testing.assert_array_equal(found.numpy(), np.sign(sums) * (abs(sums) // width**2))
+    ones = c10.ones(1, width, dtype=c10.int64)
+    assert c10.avg_pool1d(ones * scale, width).item() == scale

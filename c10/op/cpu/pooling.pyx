@@ -181,6 +181,10 @@ def pool_average(Tensor out not None, Tensor input not None, *settings):
         return
     if is_floating(input.impl.dtype):
         run_average(AVERAGE, input.impl, out.impl, settings)
+        return
+    reals = input.double()
+    if reals.norm(1).item() < 2.0 ** 52:  # so sums are exact, and no mean rounds up to an integer
+        out.copy_(ops.pool_average(reals, *settings).long())
     else:
         out.copy_(ops.pool_average.definition(input, *settings))
 
