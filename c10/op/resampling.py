@@ -18,7 +18,7 @@ Taps = tuple[Tensors, Tensors]
 def _borders(padded: Tensor, pad: Ints, mode: str) -> Iterator[tuple[Tensor, Tensor]]:
     """Each border of a padded tensor, with the part that it is a copy of."""
     for i in range(len(pad) // 2):
-        start, after, size = pad[2 * i], pad[2 * i + 1], padded.shape[-1 - i]
+        start, after, size = pad[2 * i], pad[2 * i + 1], padded.size(-1 - i)
         end, rest = size - after, (slice(None),) * i
         if mode == "reflect":
             left = slice(2 * start, start, -1)
@@ -50,8 +50,8 @@ def pad_from_inside(input: Tensor, pad: Ints, mode: str) -> Tensor:
     """`pad` for the modes that copy the tensor's own elements, with widths of zero or more."""
     padded = ops.constant_pad_nd(input, pad)
     for i, width in enumerate(pad):
-        size = input.shape[-1 - i // 2]
-        most = {"reflect": size - 1, "circular": size}.get(mode, width)
+        size = input.size(-1 - i // 2)
+        most = size - 1 if mode == "reflect" else size if mode == "circular" else width
         if not (size and 0 <= width <= most):
             raise RuntimeError(f"pad: expected {mode} widths that suit a size of {size}, got {pad}")
     for border, original in _borders(padded, pad, mode):

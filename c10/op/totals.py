@@ -35,14 +35,17 @@ def mean(
 
 
 def _prod_gradient(grad: Tensor, input: Tensor, dim: int | None) -> Tensor:
-    # A product is the last of the running products.
+    # The product before each element times that after it: nothing is divided, so zeros are safe.
     if not input.ndim or not input.numel():
         return grad if input.numel() else input.new_zeros(input.shape)
     lines, axis = (input.flatten(), 0) if dim is None else (input, dim)
     last = grad.reshape(1) if dim is None else unreduce(grad, input.shape, dim)
-    padded = grad.new_zeros(lines.shape)
-    padded.narrow(axis, -1, 1).copy_(last)
-    return ops.cumprod_backward(lines.to(grad.dtype), padded, axis).view(input.shape)
+    last = last.expand(lines.shape).narrow(axis, 0, 1)
+    last = last if last.element_size() >= 4 else last.float()
+    lines, others = lines.to(last.dtype), lines.shape[axis] - 1
+    before = ops.cat((ops.ones_like(last), lines.narrow(axis, 0, others)), axis).cumprod(axis)
+    after = ops.cat((lines.narrow(axis, 1, others), last), axis).flip(axis).cumprod(axis)
+    return (before * after.flip(axis)).reshape(input.shape)
 
 
 @reduction(primitive=True, takes=WIDEN, forms=FORMS, derivative=_prod_gradient)
