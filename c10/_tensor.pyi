@@ -237,7 +237,7 @@ class Tensor:
     def index_add_(self, dim: _Index, index: Tensor, source: Tensor, *, alpha: Tensor | _float = ...) -> Tensor: '`index_add`, in place.'
     def index_copy(self, dim: _Index, index: Tensor, source: Tensor) -> Tensor: 'A copy with each slice of `source` written to the slice that `index` names.'
     def index_copy_(self, dim: _Index, index: Tensor, source: Tensor) -> Tensor: '`index_copy`, in place.'
-    def index_fill(self, dim: _Index, index: Tensor, value: Tensor | _float) -> Tensor: 'A copy with the slices that `index` names set to a number or to a 0-d tensor.'
+    def index_fill(self, dim: _Index, index: Tensor, value: Tensor | _float) -> _Any: 'A copy with the slices that `index` names set to a number or to a 0-d tensor.'
     def index_fill_(self, dim: _Index, index: Tensor, value: Tensor | _float) -> Tensor: '`index_fill`, in place.'
     def index_put(self, indices: _Any, values: Tensor, accumulate: _bool = ...) -> _Any: 'A copy with `values` written, or with `accumulate` added, at `input[indices]`.'
     def index_put_(self, indices: _Any, values: Tensor, accumulate: _bool = ...) -> Tensor: '`index_put`, in place.'
