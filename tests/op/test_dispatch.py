@@ -9,6 +9,8 @@ import pytest
 
 import c10
 
+BUILT_IN = [op for op in c10.op.declared() if op.body.__module__.startswith("c10.")]
+
 
 def test_the_forms_of_an_op_agree():
     a, b = c10.tensor([1.0, 2.0]), c10.tensor([3.0, 5.0])
@@ -62,7 +64,7 @@ def test_bad_calls_say_what_was_expected(call, error, message):
 
 
 def test_every_op_has_a_signature_and_a_doc():
-    for op in c10.op.declared():
+    for op in BUILT_IN:
         assert op.__doc__, op
         assert list(inspect.signature(op).parameters)[: op.public_signature.count] == list(
             op.public_signature.names

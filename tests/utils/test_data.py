@@ -149,12 +149,13 @@ def test_requests_and_batches_larger_than_a_pipe():
 
 
 def test_persistent_workers_start_each_epoch_afresh_and_end_with_the_loader():
+    others = set(multiprocessing.active_children())
     loader = DataLoader(Sharded(), 1, num_workers=2, persistent_workers=True)
     next(abandoned := iter(loader))
-    workers = multiprocessing.active_children()
+    workers = set(multiprocessing.active_children()) - others
     assert [batch.item() for batch in loader] == list(range(7))
-    assert set(multiprocessing.active_children()) == set(workers)
+    assert len(workers) == 2 and set(multiprocessing.active_children()) - others == workers
     with pytest.raises(RuntimeError, match="newer iterator"):
         next(abandoned)
     del loader, abandoned
-    assert not multiprocessing.active_children()
+    assert not set(multiprocessing.active_children()) - others
