@@ -42,6 +42,8 @@ def broadcast_tensors(tensors: VarTensors = ()) -> Tensors:
 def sum_to_size(input: Tensor, size: VarInts) -> Tensor:
     """Sum over the dimensions along which `size` would be broadcast to the tensor's shape."""
     shape = input.shape
+    if not size:
+        return input.sum()
     if shape == size:
         return input
     lead = len(shape) - len(size)
