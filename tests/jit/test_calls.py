@@ -179,8 +179,10 @@ def test_an_interrupt_stops_a_plan():
             steps.add_(t[0, 0] * 0 + 1)
         return t
 
+    once = iter([True])
+
     def interrupt(*args):
-        if steps.tolist() > 0:
+        if steps.tolist() > 0 and next(once, False):
             raise KeyboardInterrupt
 
     given, steps = c10.rand(256, 256), c10.zeros(())
