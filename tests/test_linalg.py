@@ -83,7 +83,8 @@ def test_functions_of_matrices():
     assert_close(
         linalg.lstsq(c10.tensor(b), c10.tensor(b[:, 0] + 1))[0], np.linalg.lstsq(b, b[:, 0] + 1)[0]
     )
-    assert linalg.matrix_rank(c10.tensor(b[:, :2] @ a[:2])).item() == 2
+    flat = c10.tensor(b[:, :2] @ a[:2])
+    assert linalg.matrix_rank(flat).item() == linalg.lstsq(flat, flat).rank.item() == 2
     for order in "fro", "nuc", 1, -1, 2, -2, np.inf:
         assert_close(linalg.norm(c10.tensor(b), order), np.asarray(np.linalg.norm(b, order)))
     assert_close(

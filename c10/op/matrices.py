@@ -255,9 +255,11 @@ def linalg_lstsq(
             f"linalg.lstsq: expected shapes that fit, got {input.shape} and {b.shape}"
         )
     rcond = None if rcond is None or rcond < 0 else rcond
-    solution = linalg_pinv(input, rcond) @ columns
+    inverse = linalg_pinv(input, rcond)
+    solution = inverse @ columns
     nothing = residuals = input.new_empty(0)
-    rank = nothing.long() if driver == "gels" else linalg_matrix_rank(input, rtol=rcond)
+    # The inverse times the matrix is a projection, whose trace is its rank.
+    rank = (nothing if driver == "gels" else (inverse.mT * input).sum((-2, -1)).round()).long()
     m, n = input.shape[-2:]
     if m > n and driver != "gelsy" and (driver == "gels" or (rank == n).all()):
         residuals = (input @ solution - columns).square().sum(-2)
