@@ -22,7 +22,8 @@ LAYOUTS = ("dense", "transposed", "sliced", "broadcast")
 
 
 def variants(op):
-    forms = forms_of(op)
+    # Repeating `unsqueeze_` on one tensor would not be the same work each time.
+    forms = [form for form in forms_of(op) if not (op.is_view and form == "in-place")]
     for dtype, layout in itertools.product(DTYPES, LAYOUTS):
         differentiable = dtype != "int64" and op.derivative != {} and not op.mutates
         for form in forms + ["backward"] * differentiable:
