@@ -346,7 +346,7 @@ class Tensor:
     def nanmedian(self, dim: _Index | None = ..., keepdim: _bool = ...) -> _Any: '`median`, leaving out NaNs.'
     def nanquantile(self, q: Tensor | _float, dim: _Index | None = ..., keepdim: _bool = ..., *, interpolation: str = ...) -> Tensor: '`quantile` of the elements that are not NaN.'
     def nansum(self, dim: _Index | _Sequence[_Index] | None = ..., keepdim: _bool = ..., *, dtype: _dtype | None = ...) -> Tensor: 'The sum over `dim`, or of all elements, leaving out NaNs.'
-    def narrow(self, dim: _Index, start: _Index, length: _Index) -> Tensor: '`length` consecutive slices of a dimension.'
+    def narrow(self, dim: _Index, start: _Any, length: _Index) -> Tensor: '`length` consecutive slices of a dimension.'
     nbytes: _Any
     ndim: _Any
     def ndimension(self) -> _int: ...
@@ -518,7 +518,7 @@ class Tensor:
     def use_count(self) -> _int: ...
     def var(self, dim: _Any = ..., unbiased: _bool | None = ..., keepdim: _bool = ..., *, correction: Tensor | _float | None = ...) -> _Any: 'The variance over `dim`, or of all elements, with n - `correction` degrees of freedom.'
     def vdot(self, other: Tensor) -> Tensor: 'The inner product of two vectors.'
-    def view(self, *_size: _Any, size: _Any = ..., dtype: _dtype | None = ...) -> _Any: 'The same elements under another shape, or, given a dtype, the same bytes as that dtype.'
+    def view(self, *_size: _Any, size: _Any = ..., dtype: _dtype | None = ...) -> Tensor: 'The same elements under another shape, or, given a dtype, the same bytes as that dtype.'
     def view_as(self, other: Tensor) -> Tensor: 'A view with the shape of `other`.'
     def vsplit(self, indices_or_sections: _Any) -> _tuple[Tensor, ...]: '`tensor_split` along dimension 0. A number of sections must divide its size.'
     def where(self, condition: _Any, other: _Any) -> Tensor: ...

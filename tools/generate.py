@@ -109,7 +109,7 @@ def result_of(op):
         return f"_{op.name}_results"
     # An overload may choose an op with other results, as `max` does.
     if op.public_signature is not op.signature and not hasattr(op, "promote"):
-        return "_Any"
+        return "Tensor" if op.is_view or op.forms & FACTORY else "_Any"
     return "Tensor" if hasattr(op, "promote") else returned(op.body)
 
 

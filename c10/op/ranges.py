@@ -77,12 +77,12 @@ def eye(
     return matrix
 
 
-def _bound(value: Operand) -> float:
+def _bound(value: Operand, op: str) -> float:
     """No gradient flows to a bound, so unlike other numbers it may be a tensor that wants one."""
     if not isinstance(value, Tensor):
         return float(value)
     if value.ndim:
-        raise RuntimeError(f"linspace: expected a 0-d bound, got shape {tuple(value.shape)}")
+        raise RuntimeError(f"{op}: expected a 0-d bound, got shape {tuple(value.shape)}")
     return float(value.item())
 
 
@@ -95,4 +95,17 @@ def _(
     dtype: dtype | None = None,
     device: Device | None = None,
 ) -> tuple:
-    return linspace, _bound(start), _bound(end), steps, dtype, device
+    return linspace, _bound(start, "linspace"), _bound(end, "linspace"), steps, dtype, device
+
+
+@logspace.overload
+def _(
+    start: Operand,
+    end: Operand,
+    steps: int,
+    base: float = 10.0,
+    *,
+    dtype: dtype | None = None,
+    device: Device | None = None,
+) -> tuple:
+    return logspace, _bound(start, "logspace"), _bound(end, "logspace"), steps, base, dtype, device

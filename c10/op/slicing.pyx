@@ -6,7 +6,7 @@ from cpython.slice cimport PySlice_AdjustIndices, PySlice_Unpack
 from libc.stdint cimport int64_t
 
 from c10._tensor cimport Tensor, defined_impl
-from c10.guts.dtype cimport DType, is_floating
+from c10.guts.dtype cimport DType, Kind, is_floating, kind_of
 from c10.guts.geometry cimport Geometry, insert_dim, remove_dim
 from c10.guts.iter_args cimport items_of
 from c10.guts.tensor_impl cimport dim_of, load_geometry, requires_grad, sizes_of
@@ -98,6 +98,18 @@ def narrow(input: Tensor, dim: int, start: int, length: int) -> Tensor:
         raise RuntimeError(f"narrow: expected a length from 0 to {size - first}, got {length}")
     take_range(&geometry, axis, first, count)
     return view_of(input, &geometry, "narrow")
+
+
+@narrow.overload
+def _narrow(input: Tensor, dim: int, start, length: int):
+    if isinstance(start, Tensor) and (
+        dim_of((<Tensor>start).impl) or kind_of((<Tensor>start).impl.dtype) != Kind.INTEGRAL
+    ):
+        raise RuntimeError(
+            "narrow: expected a 0-d integer tensor to start from, "
+            f"got {start.dtype} of shape {tuple(start.shape)}"
+        )
+    return narrow, input, dim, start, length
 
 
 @declare_view(

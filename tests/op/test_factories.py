@@ -104,6 +104,7 @@ def endless():
         (lambda: c10.tensor([[[0] * 10**5] * 10**5] * 10**5), (MemoryError, RuntimeError)),
         (lambda: c10.full((1,), float("nan"), dtype=c10.int32), RuntimeError),
         (lambda: c10.empty(-1), RuntimeError),
+        (lambda: c10.logspace(c10.ones(2), 3, 4), RuntimeError),
         (lambda: c10.empty(2**62, 4), RuntimeError),
         (lambda: c10.arange(0, 5, -1), RuntimeError),
         (lambda: c10.arange(float("inf")), RuntimeError),

@@ -94,6 +94,7 @@ def test_in_place_views_change_only_the_tensor_itself():
         lambda t: t.as_strided((-1,), (1,)),
         lambda t: t[:1].expand(2**40, 2**40),
         lambda t: t.view(-1, -1),
+        lambda t: t.narrow(0, c10.tensor([1, 2]), 1),
         lambda t: t.view(*[1] * 64, 8),
         lambda t: t[(None,) * 64],
         lambda t: t[:1].expand(2**40).unbind(),
