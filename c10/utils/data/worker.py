@@ -69,6 +69,8 @@ def _portable(error: Exception, worker: int) -> Exception:
         error = pickle.loads(pickle.dumps(error))
     except Exception:
         error = RuntimeError(repr(error))
+    # Where tblib pickles tracebacks, rebuilding one would tie the reader's frames into a cycle.
+    error.__traceback__ = error.__cause__ = error.__context__ = None
     error.add_note(note)
     return error
 
