@@ -104,7 +104,10 @@ cdef class Window:
 
 
 cdef inline int fill_slot(Frame* frame, Py_ssize_t slot, Tensor tensor) except -1:
-    frame.bases[slot] = data_of(tensor.impl)
+    cdef TensorImpl impl = tensor.impl
+    frame.bases[slot] = data_of(impl)
+    if not impl.numel and frame.bases[slot] != NULL:  # Windows that do have elements count from it.
+        frame.bases[slot] += impl.offset * itemsize(impl.dtype)
     Py_INCREF(tensor)
     Py_XDECREF(frame.tensors[slot])
     frame.tensors[slot] = <PyObject*>tensor

@@ -126,3 +126,9 @@ def test_threads():
     for thread in threads:
         thread.join()
     assert totals == {number: 60 * number for number in range(4)}
+
+
+@pytest.mark.parametrize("shift", [0, 2])
+def test_an_empty_view_may_be_the_first_use_of_its_memory(shift):
+    rows = c10.arange(14).reshape(2, 7)
+    assert rows.to("lazy").roll(shift, 0).tolist() == rows.tolist()
