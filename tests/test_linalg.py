@@ -137,3 +137,10 @@ def test_a_singular_matrix_has_a_determinant_gradient():
     a = c10.tensor([[1.0, 2.0], [2.0, 4.0]], dtype=c10.float64, requires_grad=True)
     linalg.det(a).backward()
     assert_close(a.grad, np.array([[4.0, -2], [-2, 1]]))
+
+
+@pytest.mark.parametrize("name", ["cholesky", "eigh", "qr", "svd", "svdvals"])
+def test_a_vast_batch_of_empty_matrices_is_no_work(name):
+    results = getattr(c10.linalg, name)(c10.empty(2**40, 0, 0))
+    for result in results if isinstance(results, tuple) else [results]:
+        assert result.shape[:2] == (2**40, 0)

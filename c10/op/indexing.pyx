@@ -486,6 +486,15 @@ def index_copy(input: Tensor, dim: int, index: Tensor, source: Tensor) -> Launch
     return slices_launch(input, dim, index, source, "index_copy")
 
 
+cdef int check_table(TensorImpl weight, padding_idx) except -1:
+    if dim_of(weight) != 2:
+        raise RuntimeError(f"embedding: expected a 2-d weight, got shape {shape_of(weight)}")
+    cdef int64_t rows = sizes_of(weight)[0]
+    if padding_idx is not None and padding_idx != 0 and not -rows <= <int64_t>padding_idx < rows:
+        raise AssertionError(f"embedding: expected a padding_idx below {rows}, got {padding_idx}")
+    return 0
+
+
 @structured(forms=NN, sample=lambda make, n: (sample_indices(make, n, n), make(n, n), None, False))
 def embedding(
     input: Tensor, weight: Tensor, padding_idx: int | None, scale_grad_by_freq: bool
@@ -495,12 +504,8 @@ def embedding(
     With `max_norm`, the rows named are first scaled down in place to at most that norm.
     """
     cdef Geometry geometry
-    if dim_of(weight.impl) != 2:
-        raise RuntimeError(f"embedding: expected a 2-d weight, got shape {shape_of(weight.impl)}")
+    check_table(weight.impl, padding_idx)
     check_index_dtype(input.impl, "embedding")
-    cdef int64_t rows = sizes_of(weight.impl)[0]
-    if padding_idx is not None and padding_idx != 0 and not -rows <= <int64_t>padding_idx < rows:
-        raise AssertionError(f"embedding: expected a padding_idx below {rows}, got {padding_idx}")
     check_dim_count(dim_of(input.impl) + 1, "embedding")
     load_geometry(&geometry, input.impl)
     insert_dim(&geometry, geometry.dim, sizes_of(weight.impl)[1], 0)
@@ -514,5 +519,6 @@ def _embedding(
     norm_type: float = 2.0, scale_grad_by_freq: bool = False, sparse: bool = False,
 ):
     if max_norm is not None:
+        check_table(weight.impl, padding_idx)
         ops.embedding_renorm_(weight, input, max_norm, norm_type)
     return embedding, input, weight, padding_idx, scale_grad_by_freq

@@ -275,3 +275,10 @@ def test_index_fill_of_few_and_of_many_slices(chosen, dim):
     filled.sum().backward()
     for result in filled.detach(), x.grad, c10.ones(40, 40).T.index_fill_(dim, index, 0):
         np.testing.assert_array_equal(result.numpy(), expected, strict=True)
+
+
+def test_a_refused_embedding_leaves_the_table_unscaled():
+    table = c10.full((4, 3), 5.0)
+    with pytest.raises(AssertionError, match="padding_idx below 4"):
+        c10.nn.functional.embedding(c10.tensor([1]), table, padding_idx=7, max_norm=1.0)
+    assert table.tolist() == [[5.0] * 3] * 4

@@ -162,3 +162,9 @@ def test_integer_averages_are_exact(scale, width):
     np.testing.assert_array_equal(found.numpy(), np.sign(sums) * (abs(sums) // width**2))
     ones = c10.ones(1, width, dtype=c10.int64)
     assert c10.avg_pool1d(ones * scale, width).item() == scale
+
+
+def test_pooling_to_no_windows_has_a_gradient_of_zero():
+    planes = c10.ones(2, 4, 4, requires_grad=True)
+    c10.nn.functional.adaptive_avg_pool2d(planes, (2, 0)).sum().backward()
+    assert planes.grad.tolist() == c10.zeros(2, 4, 4).tolist()

@@ -100,10 +100,18 @@ cdef void run_chunk(void* context, int64_t chunk) noexcept nogil:
         at += count
 
 
+cdef bint has_elements(const Batch* batch) noexcept:
+    cdef int i
+    for i in range(4):
+        if batch.operands[i].data != NULL:
+            return True
+    return False
+
+
 cdef int run(Batch* batch, str op, str failure) except -1:
     """`failure` says what a positive `info` means, or is None if that is no error."""
     cdef double each = <double>batch.m * batch.n * (min(batch.m, batch.n) + batch.k + 16) / 16
-    if not batch.count:
+    if not batch.count or batch.infos == NULL and not has_elements(batch):
         return 0
     if max(batch.n, batch.k) > SMALL:
         batch.by_elimination = NULL

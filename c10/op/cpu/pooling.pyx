@@ -193,7 +193,9 @@ def pool_average(Tensor out not None, Tensor input not None, *settings):
 def spread_average(Tensor out not None, Tensor means not None, *settings):
     if not is_floating(out.impl.dtype):
         raise RuntimeError(f"spread_average: expected a floating dtype, got {out.dtype}")
-    if out.impl.numel:
+    if not means.impl.numel:
+        out.zero_()
+    elif out.impl.numel:
         run_average(SPREAD, out.impl, means.impl, settings)
 
 
