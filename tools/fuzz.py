@@ -255,6 +255,7 @@ def run_batch(seeds, progress):
             print(f"case {seed}: {described(progress)}: {fault}"[:700], flush=True)
             faults += 1
     c10.lazy.mark_step()
+    c10.lazy.programs._plans.clear()  # a bounded cache, whose plans keep their constants
     while gc.collect():
         pass
     if leaked := c10.cpu.memory_stats()["live_bytes"] - before:
