@@ -65,7 +65,8 @@ def frombuffer(
     cdef int size = itemsize(dtype.code)
     if not PyBuffer_IsContiguous(view, b"C"):
         raise ValueError("frombuffer: expected a contiguous buffer, got a strided one")
-    if view.format != NULL and b"O" in <bytes>view.format and b":" not in <bytes>view.format:
+    # The names of a structure's fields stand between colons.
+    if view.format != NULL and b"O" in b"".join((<bytes>view.format).split(b":")[::2]):
         raise ValueError("frombuffer: expected a buffer of plain data, got one of Python objects")
     if not 0 <= offset <= view.len:
         raise ValueError(f"frombuffer: expected an offset within {view.len} bytes, got {offset}")

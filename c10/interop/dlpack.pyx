@@ -79,9 +79,27 @@ cdef void delete_unless_taken(PyObject* capsule) noexcept:
         delete_gift(capsule_pointer(capsule, LEGACY))
 
 
-cdef object give(Tensor tensor, bint versioned, bint copied):
+cdef bint runs_backwards(Geometry* geometry) noexcept:
+    """Whether a negative stride is ever taken. Those that never are become 1."""
+    cdef bint found = False, empty = count_elements(geometry.sizes, geometry.dim) == 0
+    for i in range(geometry.dim):
+        if geometry.strides[i] < 0 and (empty or geometry.sizes[i] == 1):
+            geometry.strides[i] = 1
+        found |= geometry.strides[i] < 0
+    return found
+
+
+cdef object give(Tensor tensor, bint versioned, copy, bint copied=False, bint to_c10=False):
     cdef Geometry geometry
     cdef Pin pin = export(tensor, &geometry, "__dlpack__", BufferError)
+    # DLPack has signed strides, but PyTorch aborts the process on a negative one.
+    if not to_c10 and runs_backwards(&geometry) or copy and not copied:
+        if copy is False:
+            raise BufferError(
+                f"__dlpack__: expected no negative strides with copy=False, got {tensor.stride()}; "
+                "numpy() and memoryview() share such a tensor"
+            )
+        return give(tensor.new_empty(tensor.shape).copy_(tensor), versioned, copy, True)
     cdef size_t nbytes = geometry.dim * sizeof(int64_t)
     if pin.storage.readonly and not versioned:
         raise BufferError(
@@ -98,6 +116,8 @@ cdef object give(Tensor tensor, bint versioned, bint copied):
         pin.data, CPU, 0, geometry.dim, CODES[pin.dtype], 8 * itemsize(pin.dtype), 1,
         shape, shape + geometry.dim, 0,
     )
+    if not count_elements(geometry.sizes, geometry.dim):
+        described.data = NULL
     cdef int flags = READ_ONLY * pin.storage.readonly | IS_COPIED * copied
     if versioned:
         gift.managed.versioned = DLManagedTensorVersioned(
@@ -116,16 +136,16 @@ cdef object give(Tensor tensor, bint versioned, bint copied):
 
 def dlpack(Tensor self not None, *, stream=None, max_version=None, dl_device=None, copy=None):
     """A DLPack capsule on this tensor's memory: a versioned one if `max_version` allows."""
+    cdef bint moved = False
+    copy = None if copy is None else bool(copy)
     if stream is not None and stream != -1:
         raise BufferError(f"__dlpack__: expected no stream for CPU memory, got {stream!r}")
     if dl_device is not None:
         if tuple(dl_device) != (CPU, 0):
             raise BufferError(f"__dlpack__: expected the CPU, (1, 0), as device, got {dl_device}")
         if copy is not False and self.device.type != "cpu":
-            self, copy = self.cpu(), True
-    if copy:
-        self = self.clone()
-    return give(self, max_version is not None and max_version[0] >= MAJOR_VERSION, bool(copy))
+            self, moved = self.cpu(), True
+    return give(self, max_version is not None and max_version[0] >= MAJOR_VERSION, copy, moved)
 
 
 def dlpack_device(Tensor self not None) -> tuple:
@@ -138,7 +158,7 @@ def dlpack_device(Tensor self not None) -> tuple:
 
 def to_dlpack(Tensor tensor not None):
     """A legacy DLPack capsule on a tensor's memory, to be consumed once."""
-    return give(tensor.detach(), False, False)
+    return give(tensor.detach(), False, None)
 
 
 # Taking
@@ -230,7 +250,9 @@ cdef Tensor take(capsule, copy):
 
 
 cdef object ask(producer, bint to_host, copy):
-    device = (CPU, 0) if to_host and producer.__dlpack_device__()[0] != CPU else None
+    if isinstance(producer, Tensor) and producer.defined() and producer.device.type == "cpu":
+        return give(producer, True, None, False, True)
+    device = (CPU, 0) if to_host else None
     try:
         if device is None and copy is not False:
             return producer.__dlpack__(max_version=VERSION)

@@ -63,7 +63,8 @@ def test_with_numpy(dtype, layout, era):
     assert t.dtype is getattr(c10, dtype) and t.tolist() == a.tolist()
     back = np.from_dlpack(era(t))
     np.testing.assert_array_equal(back, a, strict=True)
-    assert a.size == 0 or back.ctypes.data == a.ctypes.data
+    assert a.size == 0 or t.data_ptr() == a.ctypes.data
+    assert a.size == 0 or (back.ctypes.data == a.ctypes.data) == (layout != "reversed")
 
 
 @pytest.mark.parametrize("dtype", [*DTYPES, "bfloat16"])
@@ -75,6 +76,32 @@ def test_with_pytorch(dtype):
         for back in (torch.from_dlpack(t), torch.from_dlpack(c10.to_dlpack(t))):
             assert back.dtype == theirs.dtype and back.equal(theirs)
             assert (back.data_ptr(), back.stride()) == (theirs.data_ptr(), theirs.stride())
+
+
+def test_negative_strides_reach_others_as_a_copy():
+    t = c10.arange(6).view(2, 3)[:, ::-1]
+    capsule = t.__dlpack__(max_version=(1, 0))
+    assert (contents(capsule).flags, contents(capsule).strides[:2]) == (2, [3, 1])
+    with pytest.raises(BufferError, match="negative strides"):
+        t.__dlpack__(copy=False)
+    assert c10.from_dlpack(t, copy=False).data_ptr() == t.data_ptr()
+    assert np.from_dlpack(t[:, :1], copy=False).ctypes.data == t.data_ptr()
+    torch = pytest.importorskip("torch")
+    for view in t, t[:, :1], t[:0]:
+        for given in view, c10.to_dlpack(view):
+            assert torch.from_dlpack(given).tolist() == view.tolist()
+
+
+def test_an_empty_tensor_has_no_address():
+    capsule = c10.ones(4)[2:2].__dlpack__(max_version=(1, 0))
+    assert contents(capsule).data is None
+
+
+def test_another_device_reaches_the_cpu_by_a_copy():
+    t = c10.ones(2, device="lazy") + 1
+    assert c10.from_dlpack(t, device="cpu").tolist() == [2, 2]
+    with pytest.raises(BufferError):
+        c10.from_dlpack(t, device="cpu", copy=False)
 
 
 def test_read_only_flag():

@@ -282,3 +282,9 @@ def test_frombuffer_shares_and_holds_its_owner():
 def test_frombuffer_refuses(buffer, keywords):
     with pytest.raises(ValueError, match="frombuffer"):
         c10.frombuffer(buffer, dtype=c10.int32, **keywords)
+
+
+def test_frombuffer_refuses_objects_among_fields():
+    with pytest.raises(ValueError, match="Python objects"):
+        c10.frombuffer(np.zeros(2, [("size", "i8"), ("name", "O")]), dtype=c10.uint8)
+    assert c10.frombuffer(np.zeros(2, [("O", "i8")]), dtype=c10.int64).tolist() == [0, 0]

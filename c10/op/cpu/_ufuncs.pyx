@@ -36,6 +36,8 @@ def bind(str name, bint wide) -> tuple[int, int, int]:
     code = "d" if wide else "f"
     cdef int index = (<object>ufunc).types.index(f"{code * ufunc.nin}->{code}")
     borrowed.function, borrowed.inputs = <Function><void*>ufunc.functions[index], ufunc.nin
+    if borrowed.function == NULL:  # as for a loop that only NumPy's newer interface has
+        raise RuntimeError(f"{name}: expected NumPy to have a loop for it, got {numpy.__version__}")
     borrowed.data = ufunc.data[index] if ufunc.data != NULL else NULL
     borrowed.steps[0] = borrowed.steps[1] = borrowed.steps[2] = 8 if wide else 4
     cdef bytes held = kept.setdefault((name, wide), (<char*>&borrowed)[:sizeof(borrowed)])
