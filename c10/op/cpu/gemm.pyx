@@ -16,8 +16,9 @@ from c10.cpu.pool cimport parallel_for, thread_count
 from c10.cpu.workspace cimport PACKING, PARTIAL_SUMS, workspace
 from c10.guts.dtype cimport INT64, itemsize
 from c10.op.cpu.blas cimport Blas, bind_blas, blas_block, suits_blas
+from c10.op.cpu.loops.cast cimport move_box
 from c10.op.cpu.loops.tiles cimport (
-    TILE_ROWS, add_terms, element, inner_tiles, integer_rows, outer_tiles, pack,
+    TILE_ROWS, add_terms, dots, element, inner_tiles, integer_rows, outer_tiles, pack,
     panel_bytes, transposed, vector_bytes,
 )
 
@@ -33,6 +34,7 @@ cdef enum:
     CACHED_BYTES = 4 << 20  # An operand this small is likely to be in some cache.
     INNER_DEPTH_VECTORS = 128
     INNER_MAX_ROWS = 48
+    SHORT_DOT_BYTES = 512
     SLICE_DEPTH = 512
     MAX_SLICES = 256
     PARTIAL_ELEMENTS = 1 << 18
@@ -43,13 +45,14 @@ cdef enum Method:
     OUTER_IN_PLACE
     OUTER_PACKED
     INNER
+    DOTS  # one row, whose products with the columns are few or short
     INTEGER
     BLAS
 
 cdef struct Plan:
     Method method
     bint flipped  # compute the transpose, b.T @ a.T
-    bint staged  # into a dense buffer, from which add_terms finishes
+    bint staged  # Outer tiles can't write the result, or read the addend, as it lies.
     int64_t depth  # of a block, along k
     int64_t slices  # of k, summed apart: long sums stay accurate, and small results use threads
     double work
@@ -111,11 +114,8 @@ cdef inline void normalize(Product* p) noexcept nogil:
         p.a.column_stride = p.b.row_stride = size
 
 
-cdef inline bint writes_rows(const Product* p, int64_t size) noexcept nogil:
-    """Whether outer tiles can finish the result themselves."""
-    return p.out.column_stride == size and (
-        not p.addend.data or p.addend.column_stride == size or p.addend.column_stride == 0
-    )
+cdef inline bint adds_rows(const Product* p, int64_t size) noexcept nogil:
+    return not p.addend.data or p.addend.column_stride == size or p.addend.column_stride == 0
 
 
 cdef inline double vectors(int64_t elements, int64_t size) noexcept nogil:
@@ -133,13 +133,13 @@ cdef inline double outer_work(const Product* p, int64_t size) noexcept nogil:
         work += across * p.k * 6 if p.b.row_stride == size else <double>p.n * p.k
     if needs_packed_a(p, size):
         work += vectors(p.m, size) * p.k * 6
-    return work if writes_rows(p, size) else work + 3.0 * p.m * p.n
+    return work + 0.8 * p.m * p.n * ((p.out.column_stride != size) + (not adds_rows(p, size)))
 
 
 cdef inline double inner_work(const Product* p, int64_t size) noexcept nogil:
     cdef double along = vectors(p.k, size)
-    if p.m == 1 and p.n == 1:
-        return 2 * along
+    if p.m == 1 and p.n < 4:
+        return 2 * along * p.n
     cdef double work = round_up(p.n, 4) * (p.m + 1.0) * (along + 5)
     return work if p.a.column_stride == size else work + <double>p.m * p.k
 
@@ -156,6 +156,10 @@ cdef inline int64_t stream_depth(const Product* p, int64_t size) noexcept nogil:
     return 8 if p.m <= 2 else 32 if p.k * p.n * size <= CACHED_BYTES else 16
 
 
+cdef inline bint is_outer(const Plan* plan) noexcept nogil:
+    return plan.method == OUTER_IN_PLACE or plan.method == OUTER_PACKED
+
+
 cdef void choose(Plan* plan, Product* p) noexcept nogil:
     """Plan a product, and leave it normalized and flipped as planned."""
     cdef int64_t size = itemsize(p.dtype), area = p.m * p.n
@@ -166,7 +170,7 @@ cdef void choose(Plan* plan, Product* p) noexcept nogil:
     if p.dtype == INT64:
         plan.method, plan.depth, plan.work = INTEGER, p.k, 0.5 * area * p.k
         return
-    if plan.work > 100:  # Below this, choosing costs more than it can save.
+    if plan.work > 100 or area == 1:  # Below this, choosing costs more than it can save.
         other = p[0]
         flip(&other)
         work = outer_work(&other, size)
@@ -183,6 +187,8 @@ cdef void choose(Plan* plan, Product* p) noexcept nogil:
             flip(p)
     if plan.method == INNER:
         plan.depth = INNER_DEPTH_VECTORS * vector_bytes // size
+        if p.m == 1 and p.a.column_stride == size and (p.n < 4 or p.k * size <= SHORT_DOT_BYTES):
+            plan.method = DOTS
     elif p.b.column_stride == size:
         if p.k * llabs(p.b.row_stride) <= L1_BYTES or is_as_good_as_packed(p):
             plan.method = OUTER_IN_PLACE
@@ -197,7 +203,8 @@ cdef void choose(Plan* plan, Product* p) noexcept nogil:
     elif plan.depth <= 32 and area <= PARTIAL_ELEMENTS // 16:
         # Threads that split the columns would fight over the cache lines between them at each step.
         plan.slices = 2 if plan.work > 2 * THREAD_WORK and p.k >= 64 else 1
-    plan.staged = plan.slices > 1 or plan.method != INNER and not writes_rows(p, size)
+    if is_outer(plan) and plan.slices == 1:
+        plan.staged = p.out.column_stride != size or not adds_rows(p, size)
 
 
 cdef inline Product part(
@@ -233,7 +240,7 @@ cdef bint outer_block(Product block) noexcept nogil:
     return True
 
 
-cdef bint inner_block(Product block, bint alone) noexcept nogil:
+cdef bint inner_block(Product block) noexcept nogil:
     """Pack `a` if its rows are not dense, or straddle cache lines and will be read often."""
     cdef int64_t size = itemsize(block.dtype), width = round_up(block.k * size, vector_bytes)
     cdef bint aligned = not (<int64_t>block.a.data | block.a.row_stride) & (vector_bytes - 1)
@@ -244,11 +251,11 @@ cdef bint inner_block(Product block, bint alone) noexcept nogil:
             return False
         pack(block.dtype, block.a, block.m, block.k, width, packed)
         block.a = Matrix(packed, width, size)
-    inner_tiles(&block, alone)
+    inner_tiles(&block)
     return True
 
 
-cdef bint run_blocks(const Plan* plan, Product block, bint alone) noexcept nogil:
+cdef bint run_blocks(const Plan* plan, Product block) noexcept nogil:
     """Walk along k in even steps, adding each block's product to the result."""
     cdef int64_t remaining = block.k, depth = block.k
     if remaining > plan.depth:
@@ -257,17 +264,54 @@ cdef bint run_blocks(const Plan* plan, Product block, bint alone) noexcept nogil
         block.k = min(depth, remaining)
         if plan.method == OUTER_IN_PLACE:
             outer_tiles(&block, False, NULL)
+        elif plan.method == DOTS:
+            dots(&block, BatchDim(
+                block.n, 0, block.b.column_stride, block.addend.column_stride,
+                block.out.column_stride,
+            ))
         elif plan.method == INTEGER:
             integer_rows(&block)
         elif plan.method == BLAS:
             blas_block(&blas, &block)
-        elif not (inner_block(block, alone) if plan.method == INNER else outer_block(block)):
+        elif not (inner_block(block) if plan.method == INNER else outer_block(block)):
             return False
         remaining -= block.k
         if not remaining:
             return True
         block.a.data, block.b.data = element(&block.a, 0, depth), element(&block.b, depth, 0)
         block.addend, block.beta = block.out, 1
+
+
+cdef void copy_block(const Product* p, Matrix target, Matrix source) noexcept nogil:
+    """Of the result's shape."""
+    cdef int64_t size = itemsize(p.dtype), m = p.m, n = p.n
+    if target.column_stride != size:
+        target, source, m, n = transposed(target), transposed(source), n, m
+    cdef int64_t[3] to = [target.column_stride // size, target.row_stride // size, 0]
+    cdef int64_t[3] step = [source.column_stride // size, source.row_stride // size, 0]
+    cdef int64_t[3] extents = [n, m, 1]
+    move_box(target.data, to, source.data, step, extents, size)
+
+
+cdef bint run_staged(const Plan* plan, Product block) noexcept nogil:
+    cdef int64_t size = itemsize(block.dtype), pitch = round_up(block.n * size, vector_bytes)
+    cdef Matrix out = block.out
+    if out.column_stride != size:
+        block.out = Matrix(workspace(PARTIAL_SUMS, block.m * pitch), pitch, size)
+        if not block.out.data:
+            return False
+    if not adds_rows(&block, size):
+        copy_block(&block, block.out, block.addend)
+        block.addend = block.out
+    if not run_blocks(plan, block):
+        return False
+    if out.column_stride != size:
+        copy_block(&block, out, block.out)
+    return True
+
+
+cdef inline bint run_part(const Plan* plan, Product block) noexcept nogil:
+    return run_staged(plan, block) if plan.staged else run_blocks(plan, block)
 
 
 cdef void run_chunk(void* context, int64_t chunk) noexcept nogil:
@@ -280,9 +324,8 @@ cdef void run_chunk(void* context, int64_t chunk) noexcept nogil:
         p.out = Matrix(job.terms + term * p.m * p.n * size, p.n * size, size)
         p.a.data, p.b.data = element(&p.a, 0, start), element(&p.b, start, 0)
         p.k, p.alpha, p.addend.data = min(job.slice_depth, p.k - start), 1, NULL
-    cdef bint alone = p.m == 1 and p.n == 1
     p = part(&p, row % job.row_chunks * job.rows, job.rows, column * job.columns, job.columns)
-    if not run_blocks(job.plan, p, alone):
+    if not run_part(job.plan, p):
         job.failed = True
 
 
@@ -290,14 +333,14 @@ cdef void cut(Job* job, int64_t wanted) noexcept nogil:
     """Choose a grid of about `wanted` chunks, as square as the cache allows."""
     cdef const Product* p = &job.product
     cdef int64_t size = itemsize(p.dtype), widest = p.n, down = 1, across
-    cdef int64_t unit = 16 if job.plan.method == INNER else panel_bytes // size
+    cdef int64_t unit = 64 // size if is_outer(job.plan) else 16  # Threads share no cache line.
     cdef int64_t panels = ceil_div(p.n, unit), strips = ceil_div(p.m, TILE_ROWS)
     if job.plan.method == BLAS:
         down, across = ceil_div(p.m, BLAS_BLOCK_SIDE), max(2, ceil_div(p.n, BLAS_BLOCK_SIDE))
         widest, wanted = ceil_div(panels, across) * unit, 1
     elif job.plan.method == OUTER_PACKED:
         widest = block_bytes // (min(p.k, job.plan.depth) * size)
-    elif job.plan.method != INNER:
+    elif job.plan.method != INNER and job.plan.method != DOTS:
         widest = 4 * L1_BYTES // (min(p.m, 2 * TILE_ROWS) * size)
     across = ceil_div(panels, max(widest // unit, 1))
     while down * across % wanted and (down < strips or across < panels):
@@ -321,10 +364,7 @@ cdef inline int64_t useful_chunks(double work, int threads) noexcept nogil:
 
 
 cdef inline bint is_one_small_block(const Plan* plan, const Product* p) noexcept nogil:
-    return (
-        plan.work < SMALL_WORK and 0 < p.k <= plan.depth and not plan.staged
-        and (plan.method == OUTER_IN_PLACE or plan.method == OUTER_PACKED)
-    )
+    return plan.work < SMALL_WORK and 0 < p.k <= plan.depth and is_outer(plan) and not plan.staged
 
 
 cdef bint run(const Plan* plan, const Product* p, int threads) noexcept nogil:
@@ -336,10 +376,10 @@ cdef bint run(const Plan* plan, const Product* p, int threads) noexcept nogil:
     if plan.method == OUTER_IN_PLACE and is_one_small_block(plan, p):
         outer_tiles(p, False, NULL)
         return True
-    if plan.work < 2 * THREAD_WORK and not plan.staged:
-        return run_blocks(plan, p[0], p.m == 1 and p.n == 1)
+    if plan.work < 2 * THREAD_WORK and plan.slices == 1:
+        return run_part(plan, p[0])
     job.product, job.plan, job.terms, job.failed, job.slice_depth = p[0], plan, NULL, False, p.k
-    if plan.staged:
+    if plan.slices > 1:
         job.slice_depth = round_up(ceil_div(p.k, plan.slices), 16)
         slices = ceil_div(p.k, job.slice_depth)
         job.terms = workspace(PARTIAL_SUMS, slices * p.m * p.n * itemsize(p.dtype))
@@ -352,7 +392,7 @@ cdef bint run(const Plan* plan, const Product* p, int threads) noexcept nogil:
     else:
         for chunk in range(chunks):
             run_chunk(&job, chunk)
-    if plan.staged and not job.failed:
+    if job.terms and not job.failed:
         add_terms(p, job.terms, slices)
     return not job.failed
 
@@ -420,6 +460,8 @@ cdef void run_items(void* context, int64_t chunk) noexcept nogil:
             dim.size = length = min(length, SMALL_BATCH)
             if not run_small_blocks(&batch.plan, &p, &dim):
                 batch.failed = True
+        elif batch.plan.method == DOTS and p.n == 1 and 0 < p.k <= batch.plan.depth:
+            dots(&p, BatchDim(length, last.a, last.b, last.addend, last.out))
         else:
             for _ in range(length):
                 if not run(&batch.plan, &p, batch.threads):
@@ -439,7 +481,7 @@ cdef bint multiply_batch(const Product* first, const BatchDim* dims, int ndim) n
     choose(&batch.plan, &batch.first)
     if (
         vector_bytes == 16 and batch.plan.method == OUTER_PACKED and not batch.plan.staged
-        and min(first.m, first.n, first.k) >= BLAS_MIN_SIDE
+        and batch.plan.slices == 1 and min(first.m, first.n, first.k) >= BLAS_MIN_SIDE
         and suits_blas(&batch.first) and bind_blas(&blas)
     ):
         batch.plan.method, batch.plan.depth = BLAS, 16 * BLOCK_DEPTH

@@ -23,6 +23,7 @@ cdef struct BatchDim:
 
 cdef enum:
     TILE_ROWS = 6
+    MAX_LANES = 16
 
 cdef int vector_bytes
 cdef int panel_bytes  # the width of a tile
@@ -36,6 +37,13 @@ cdef inline Matrix transposed(Matrix matrix) noexcept nogil:
     return Matrix(matrix.data, matrix.column_stride, matrix.row_stride)
 
 
+cdef inline int64_t strip_height(int64_t remaining) noexcept nogil:
+    """Six rows, but two even strips at the end: a thin one has too few sums to hide latency."""
+    if remaining == 5 or remaining == 7:
+        return 3
+    return 4 if remaining == 8 else min(remaining, TILE_ROWS)
+
+
 # Copy a matrix into dense panels, each `rows` by `width` bytes, a whole number of vectors. Rows are
 # padded with zeros to the end of their last vector.
 cdef void pack(
@@ -46,8 +54,11 @@ cdef void pack(
 # With `packed`, b.data holds panels of `panel_bytes`. Given a batch, each tile goes through it.
 cdef void outer_tiles(const Product* block, bint packed, const BatchDim* batch) noexcept nogil
 
-# Inner products. Rows of `a` and columns of `b` are dense. `alone`: the whole product is 1 by 1.
-cdef void inner_tiles(const Product* block, bint alone) noexcept nogil
+# Inner products. Rows of `a` and columns of `b` are dense.
+cdef void inner_tiles(const Product* block) noexcept nogil
+
+# A batch of products that are 1 by 1, of dense vectors.
+cdef void dots(const Product* first, BatchDim dim) noexcept nogil
 
 # a @ b for integers, with any strides.
 cdef void integer_rows(const Product* block) noexcept nogil

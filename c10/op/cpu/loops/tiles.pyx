@@ -5,100 +5,29 @@ is a null pointer that only selects the vector type.
 """
 
 from c10.guts.dtype cimport FLOAT32
-from c10.op.cpu.loops.arithmetic cimport multiply_add, real
+from c10.op.cpu.loops.arithmetic cimport real
+from c10.op.cpu.loops.inner cimport dot_block, inner_block
+from c10.op.cpu.loops.packing cimport pack_vectors
 from c10.op.cpu.loops.vector cimport (
-    REGISTERS, VECTOR_BYTES, doubles, floats, held, interleave, lane_bytes, lanes, load,
-    load_first, load_splat, multiply_add_lanes, prefetch, splat, store, store_first, vector,
+    REGISTERS, VECTOR_BYTES, doubles, floats, lane_bytes, lanes, load, load_first, load_splat,
+    multiply_add_lanes, prefetch, splat, store, store_first, vector,
 )
+
+cdef extern from * nogil:
+    """
+    #define c10_opaque(p) ({ const char* p_ = (p); __asm__("" : "+r"(p_)); p_; })
+    """
+    # The same pointer, of which the compiler then knows nothing.
+    const char* opaque "c10_opaque" (const char* pointer)
 
 # Three quarters of the registers hold sums.
 cdef enum:
     TILE_VECTORS = REGISTERS // 8
     PANEL_BYTES = TILE_VECTORS * VECTOR_BYTES
-    INNER_COLUMNS = 4
-    INNER_ROWS = REGISTERS * 3 // 16
-    MAX_LANES = 16
     STREAM_AHEAD = 256
-    STREAM_BYTES = 128 << 10
 
 vector_bytes = VECTOR_BYTES
 panel_bytes = PANEL_BYTES
-
-
-cdef inline void exchange(vector* square, int run) noexcept nogil:
-    """One of the log2(lanes) rounds of a transposition."""
-    cdef int pair, i
-    cdef vector upper
-    for pair in range(lanes(square) // 2 if run < lanes(square) else 0):
-        i = pair + (pair & -run)
-        upper = square[i]
-        square[i] = interleave(upper, square[i + run], run, False)
-        square[i + run] = interleave(upper, square[i + run], run, True)
-
-
-cdef inline void pack_square(
-    const vector* kind, const char* source, int64_t stride, int64_t rows, int64_t columns,
-    char* target, int64_t width,
-) noexcept nogil:
-    """Transpose up to lanes by lanes elements, whose columns are dense."""
-    cdef vector square[MAX_LANES]
-    cdef int i
-    for i in range(lanes(kind)):
-        square[i] = load_first(kind, source + i * stride, rows if i < columns else 0)
-    exchange(square, 1)
-    exchange(square, 2)
-    exchange(square, 4)
-    exchange(square, 8)
-    for i in range(lanes(kind)):
-        if i < rows:
-            store(square[i], target + i * width)
-
-
-cdef inline void pack_vectors(
-    const vector* kind, Matrix source, int64_t rows, int64_t columns, int64_t width, char* panels
-) noexcept nogil:
-    cdef int64_t size = lane_bytes(kind), step = lanes(kind), i, j = 0, offset = 0, count, lane
-    cdef int64_t stride = source.column_stride, whole = columns * size // VECTOR_BYTES
-    cdef const char* at
-    cdef char* target
-    if stride == size:
-        for i in range(rows):
-            at, target, offset = element(&source, i, 0), panels + i * width, 0
-            for _ in range(whole):
-                prefetch(at + 4 * source.row_stride)
-                store(load(kind, at), target + offset)
-                at += VECTOR_BYTES
-                offset += VECTOR_BYTES
-                if offset == width:
-                    target, offset = target + rows * width, 0
-            if whole * step < columns:
-                store(load_first(kind, at, columns - whole * step), target + offset)
-        return
-    while j < columns:
-        at, target, count = element(&source, 0, j), panels + offset, min(step, columns - j)
-        if source.row_stride == size and rows * count >= 3 * step:
-            i = 0
-            while i < rows:
-                if count == step and i + step <= rows:
-                    for lane in range(step):
-                        prefetch(at + (step + lane) * stride)
-                    pack_square(kind, at, stride, step, step, target, width)
-                else:
-                    pack_square(kind, at, stride, min(step, rows - i), count, target, width)
-                at, target, i = at + VECTOR_BYTES, target + step * width, i + step
-        else:
-            for _ in range(rows):
-                store(splat(kind, 0), target)
-                for lane in range(count):
-                    if vector is floats:
-                        (<float*>target)[lane] = (<const float*>(at + lane * stride))[0]
-                    else:
-                        (<double*>target)[lane] = (<const double*>(at + lane * stride))[0]
-                at, target = at + source.row_stride, target + width
-        j += step
-        offset += VECTOR_BYTES
-        if offset == width:
-            panels, offset = panels + rows * width, 0
 
 
 cdef void pack(
@@ -129,25 +58,31 @@ cdef inline void outer_sums(
 ) noexcept nogil:
     cdef vector row[TILE_VECTORS]
     cdef vector factor
-    cdef int64_t p
+    cdef int64_t p, stride = block.a.row_stride
+    cdef const char* lower = a + 3 * stride
+    cdef const char* ahead
     cdef int i, j
-    for p in range(block.k):
+    for p in range(block.k, 0, -1):
+        # Else GCC keeps an offset for each row, and spills them by way of the multipliers' ports.
+        a, lower = opaque(a), opaque(lower) if rows > 3 else lower
         if streaming:
             for j in range((PANEL_BYTES + 63) // 64):
                 prefetch(b + STREAM_AHEAD + 64 * j)
         elif p % (64 // lane_bytes(sums)) == 7:  # once for each cache line of the next strip
+            ahead = (lower + (rows - 4) * stride) if rows > 3 else a + (rows - 1) * stride
             for i in range(rows):
-                prefetch(a + (rows + i) * block.a.row_stride)
+                ahead = opaque(ahead + stride)
+                prefetch(ahead)
         for j in range(vectors):
             if ragged_lanes and j == vectors - 1:
                 row[j] = load_first(sums, b + j * VECTOR_BYTES, ragged_lanes)
             else:
                 row[j] = load(sums, b + j * VECTOR_BYTES)
         for i in range(rows):
-            factor = load_splat(sums, a + i * block.a.row_stride)
+            factor = load_splat(sums, (a if i < 3 else lower) + i % 3 * stride)
             for j in range(vectors):
                 sums[i * vectors + j] = multiply_add_lanes(factor, row[j], sums[i * vectors + j])
-        a += block.a.column_stride
+        a, lower = a + block.a.column_stride, lower + block.a.column_stride
         b += block.b.row_stride
 
 
@@ -243,13 +178,6 @@ cdef void any_outer_run(
         outer_run_of_width(kind, run, rows, TILE_VECTORS - 1)
 
 
-cdef inline int64_t strip_height(int64_t remaining) noexcept nogil:
-    """Six rows, but two even strips at the end: a thin one has too few sums to hide latency."""
-    if remaining == 5 or remaining == 7:
-        return 3
-    return 4 if remaining == 8 else min(remaining, TILE_ROWS)
-
-
 cdef inline void outer_block(
     const vector* kind, const Product* block, bint packed, const BatchDim* batch
 ) noexcept nogil:
@@ -295,165 +223,18 @@ cdef void outer_tiles(const Product* block, bint packed, const BatchDim* batch) 
         outer_block(<doubles*>NULL, block, packed, batch)
 
 
-cdef inline int fold(vector* sums, int count, int run) noexcept nogil:
-    """Halve the number of vectors. After the last round, lane i holds the total of vector i."""
-    cdef int i
-    cdef vector left, right
-    if run >= lanes(sums):
-        return count
-    for i in range((count + 1) // 2):
-        left, right = sums[2 * i], sums[min(2 * i + 1, count - 1)]
-        sums[i] = interleave(left, right, run, False) + interleave(left, right, run, True)
-    return (count + 1) // 2
-
-
-cdef inline void store_totals(vector* sums, int count, char* totals) noexcept nogil:
-    cdef int i
-    for i in range(fold(sums, fold(sums, fold(sums, fold(sums, count, 1), 2), 4), 8)):
-        store(sums[i], totals + i * VECTOR_BYTES)
-
-
-cdef inline void inner_step(
-    vector* sums, const char* a, int64_t stride, const char** b, int64_t at, int rows, int64_t count
-) noexcept nogil:
-    """Add one vector's worth of products, or `count` lanes if that is not zero."""
-    cdef vector left[INNER_ROWS]
-    cdef vector right
-    cdef int i, j
-    for i in range(rows):
-        left[i] = held(load_first(sums, a + at, count) if count else load(sums, a + at))
-        a += stride
-    for j in range(INNER_COLUMNS):
-        right = held(load_first(sums, b[j] + at, count) if count else load(sums, b[j] + at))
-        for i in range(rows):
-            sums[i * INNER_COLUMNS + j] = multiply_add_lanes(
-                left[i], right, sums[i * INNER_COLUMNS + j]
-            )
-
-
-cdef inline void inner_tile(
-    const vector* kind, const Product* block, const char* a, const char** b, int rows,
-    int64_t ahead, int64_t pace, char* totals,
-) noexcept nogil:
-    cdef vector sums[INNER_ROWS * INNER_COLUMNS]
-    cdef int64_t step, whole = block.k // lanes(kind), rest = block.k % lanes(kind)
-    cdef int i, j
-    for i in range(rows):
-        for j in range(INNER_COLUMNS):
-            sums[i * INNER_COLUMNS + j] = splat(kind, 0)
-    for step in range(whole):
-        if pace:
-            for j in range(INNER_COLUMNS):
-                prefetch(b[j] + ahead)
-            ahead += pace
-        inner_step(sums, a, block.a.row_stride, b, step * VECTOR_BYTES, rows, 0)
-    if rest:
-        inner_step(sums, a, block.a.row_stride, b, whole * VECTOR_BYTES, rows, rest)
-    store_totals(sums, rows * INNER_COLUMNS, totals)
-
-
-cdef inline void single_inner_product(
-    const vector* kind, const char* a, const char* b, int64_t length, char* totals
-) noexcept nogil:
-    cdef vector sums[4]
-    cdef vector left, right
-    cdef int64_t count, step = lanes(kind)
-    cdef int i
-    for i in range(4):
-        sums[i] = splat(kind, 0)
-    while length >= 4 * step:
-        for i in range(4):
-            sums[i] = multiply_add_lanes(load(kind, a), load(kind, b), sums[i])
-            a, b = a + VECTOR_BYTES, b + VECTOR_BYTES
-        length -= 4 * step
-    sums[0] = (sums[0] + sums[1]) + (sums[2] + sums[3])
-    while length:
-        count = min(step, length)
-        left, right = load_first(kind, a, count), load_first(kind, b, count)
-        sums[0] = multiply_add_lanes(left, right, sums[0])
-        a, b, length = a + VECTOR_BYTES, b + VECTOR_BYTES, length - count
-    store_totals(sums, 1, totals)
-
-
-cdef inline void finish_rows(
-    const Product* block, const real* totals, Matrix addend, Matrix out, int64_t rows, int columns
-) noexcept nogil:
-    cdef real row[INNER_COLUMNS]
-    cdef real alpha = <real>block.alpha, beta = <real>block.beta
-    cdef int64_t i, j
-    for i in range(rows):
-        for j in range(columns):
-            row[j] = alpha * totals[i * INNER_COLUMNS + j]
-        if block.addend.data:
-            for j in range(columns):
-                row[j] = multiply_add((<real*>element(&addend, i, j))[0], beta, row[j])
-        for j in range(columns):
-            (<real*>element(&out, i, j))[0] = row[j]
-
-
-cdef inline void finish_tile(
-    const Product* block, const real* totals, int64_t top, int64_t left, int64_t gap, int64_t rows
-) noexcept nogil:
-    cdef Matrix addend = block.addend if block.addend.data else block.out, out = block.out
-    addend.data, out.data = element(&addend, top, left), element(&out, top, left)
-    addend.column_stride *= gap
-    out.column_stride *= gap
-    # The three calls do the same; the second compiles to vector code.
-    if block.n - left < INNER_COLUMNS:
-        finish_rows(block, totals, addend, out, rows, <int>(block.n - left))
-    elif out.column_stride == sizeof(real) and addend.column_stride == sizeof(real):
-        addend.column_stride = out.column_stride = sizeof(real)
-        finish_rows(block, totals, addend, out, rows, INNER_COLUMNS)
-    else:
-        finish_rows(block, totals, addend, out, rows, INNER_COLUMNS)
-
-
-cdef inline void inner_block(const vector* kind, const Product* block, bint alone) noexcept nogil:
-    cdef double buffer[INNER_ROWS * INNER_COLUMNS + MAX_LANES]
-    cdef char* totals = <char*>buffer
-    cdef const char* b[INNER_COLUMNS]
-    cdef const char* a
-    # Memory is twice as fast along long runs as along short neighbouring ones, so a tile takes one
-    # column from each quarter of a large `b`.
-    cdef bint large = block.n * block.k * lane_bytes(kind) > STREAM_BYTES
-    cdef int64_t quarter = block.n // INNER_COLUMNS if large else 0, gap
-    cdef int64_t i, j = 0, column, rows, ahead, strips = (block.m + INNER_ROWS - 1) // INNER_ROWS
-    # The strips of `a` share the fetching of the next columns, so that memory is never idle.
-    cdef int64_t pace = VECTOR_BYTES // strips if quarter else 0
-    cdef int64_t next_column = block.b.column_stride if strips > 1 else 768
-    while j < block.n:
-        gap = quarter if j < quarter else 1
-        for column in range(INNER_COLUMNS):  # Past the edge, repeat the last column.
-            b[column] = element(&block.b, 0, min(j + column * gap, block.n - 1))
-        i, ahead = 0, next_column
-        while i < block.m:
-            a = element(&block.a, i, 0)
-            rows = strip_height(block.m - i) if INNER_ROWS == 6 else min(block.m - i, INNER_ROWS)
-            if alone:
-                single_inner_product(kind, a, b[0], block.k, totals)
-            elif rows == INNER_ROWS:
-                inner_tile(kind, block, a, b, INNER_ROWS, ahead, pace, totals)
-            elif rows == 4:
-                inner_tile(kind, block, a, b, min(4, INNER_ROWS), ahead, pace, totals)
-            elif rows == 3:
-                inner_tile(kind, block, a, b, 3, ahead, pace, totals)
-            elif rows == 2:
-                inner_tile(kind, block, a, b, 2, ahead, pace, totals)
-            else:
-                inner_tile(kind, block, a, b, 1, ahead, pace, totals)
-            if vector is floats:
-                finish_tile(block, <const float*>totals, i, j, gap, rows)
-            else:
-                finish_tile(block, <const double*>totals, i, j, gap, rows)
-            i, ahead = i + rows, ahead + block.k // lanes(kind) * pace
-        j = j + 1 if j + 1 < quarter else j + (INNER_COLUMNS - 1) * gap + 1
-
-
-cdef void inner_tiles(const Product* block, bint alone) noexcept nogil:
+cdef void inner_tiles(const Product* block) noexcept nogil:
     if block.dtype == FLOAT32:
-        inner_block(<floats*>NULL, block, alone)
+        inner_block(<floats*>NULL, block)
     else:
-        inner_block(<doubles*>NULL, block, alone)
+        inner_block(<doubles*>NULL, block)
+
+
+cdef void dots(const Product* first, BatchDim dim) noexcept nogil:
+    if first.dtype == FLOAT32:
+        dot_block(<floats*>NULL, first, dim)
+    else:
+        dot_block(<doubles*>NULL, first, dim)
 
 
 cdef void integer_rows(const Product* block) noexcept nogil:
@@ -499,8 +280,12 @@ cdef inline void add_reals(const Product* whole, const real* terms, int64_t coun
                 sums[j] *= p.alpha
             for j in range(length if p.addend.data else 0):
                 sums[j] += p.beta * (<real*>element(&p.addend, i, start + j))[0]
-            for j in range(length):
-                (<real*>element(&p.out, i, start + j))[0] = <real>sums[j]
+            if p.out.column_stride == sizeof(real):
+                for j in range(length):
+                    (<real*>element(&p.out, i, start))[j] = <real>sums[j]
+            else:
+                for j in range(length):
+                    (<real*>element(&p.out, i, start + j))[0] = <real>sums[j]
             start, terms = start + length, terms + length
 
 

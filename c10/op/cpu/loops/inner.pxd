@@ -1,0 +1,201 @@
+# The bodies of `tiles.inner_tiles` and `tiles.dots`: sums along k in the lanes of a vector.
+
+from libc.stdint cimport int64_t
+
+from c10.op.cpu.loops.arithmetic cimport multiply_add, real
+from c10.op.cpu.loops.tiles cimport MAX_LANES, BatchDim, Matrix, Product, element, strip_height
+from c10.op.cpu.loops.vector cimport (
+    REGISTERS, VECTOR_BYTES, floats, held, interleave, lane_bytes, lanes, load, load_first,
+    multiply_add_lanes, prefetch, splat, store, vector,
+)
+
+# Three quarters of the registers hold sums.
+cdef enum:
+    INNER_COLUMNS = 4
+    INNER_ROWS = REGISTERS * 3 // 16
+    STREAM_BYTES = 128 << 10
+    DOT_AHEAD = 1024
+
+
+cdef inline int fold(vector* sums, int count, int run) noexcept nogil:
+    """Halve the number of vectors. After the last round, lane i holds the total of vector i."""
+    cdef int i
+    cdef vector left, right
+    if run >= lanes(sums):
+        return count
+    for i in range((count + 1) // 2):
+        left, right = sums[2 * i], sums[min(2 * i + 1, count - 1)]
+        sums[i] = interleave(left, right, run, False) + interleave(left, right, run, True)
+    return (count + 1) // 2
+
+
+cdef inline void store_totals(vector* sums, int count, char* totals) noexcept nogil:
+    cdef int i
+    for i in range(fold(sums, fold(sums, fold(sums, fold(sums, count, 1), 2), 4), 8)):
+        store(sums[i], totals + i * VECTOR_BYTES)
+
+
+cdef inline void inner_step(
+    vector* sums, const char* a, int64_t stride, const char** b, int64_t at, int rows, int64_t count
+) noexcept nogil:
+    """Add one vector's worth of products, or `count` lanes if that is not zero."""
+    cdef vector left[INNER_ROWS]
+    cdef vector right
+    cdef int i, j
+    for i in range(rows):
+        left[i] = held(load_first(sums, a + at, count) if count else load(sums, a + at))
+        a += stride
+    for j in range(INNER_COLUMNS):
+        right = held(load_first(sums, b[j] + at, count) if count else load(sums, b[j] + at))
+        for i in range(rows):
+            sums[i * INNER_COLUMNS + j] = multiply_add_lanes(
+                left[i], right, sums[i * INNER_COLUMNS + j]
+            )
+
+
+cdef inline void inner_tile(
+    const vector* kind, const Product* block, const char* a, const char** b, int rows,
+    int64_t ahead, int64_t pace, char* totals,
+) noexcept nogil:
+    cdef vector sums[INNER_ROWS * INNER_COLUMNS]
+    cdef int64_t step, whole = block.k // lanes(kind), rest = block.k % lanes(kind)
+    cdef int i, j
+    for i in range(rows):
+        for j in range(INNER_COLUMNS):
+            sums[i * INNER_COLUMNS + j] = splat(kind, 0)
+    for step in range(whole):
+        if pace:
+            for j in range(INNER_COLUMNS):
+                prefetch(b[j] + ahead)
+            ahead += pace
+        inner_step(sums, a, block.a.row_stride, b, step * VECTOR_BYTES, rows, 0)
+    if rest:
+        inner_step(sums, a, block.a.row_stride, b, whole * VECTOR_BYTES, rows, rest)
+    store_totals(sums, rows * INNER_COLUMNS, totals)
+
+
+cdef inline void finish_rows(
+    const Product* block, const real* totals, Matrix addend, Matrix out, int64_t rows, int columns
+) noexcept nogil:
+    cdef real row[MAX_LANES]
+    cdef real alpha = <real>block.alpha, beta = <real>block.beta
+    cdef int64_t i, j
+    for i in range(rows):
+        for j in range(columns):
+            row[j] = alpha * totals[i * INNER_COLUMNS + j]
+        if block.addend.data:
+            for j in range(columns):
+                row[j] = multiply_add((<real*>element(&addend, i, j))[0], beta, row[j])
+        for j in range(columns):
+            (<real*>element(&out, i, j))[0] = row[j]
+
+
+cdef inline void finish_tile(
+    const Product* block, const real* totals, int64_t top, int64_t left, int64_t gap, int64_t rows
+) noexcept nogil:
+    cdef Matrix addend = block.addend if block.addend.data else block.out, out = block.out
+    addend.data, out.data = element(&addend, top, left), element(&out, top, left)
+    addend.column_stride *= gap
+    out.column_stride *= gap
+    # The three calls do the same; the second compiles to vector code.
+    if block.n - left < INNER_COLUMNS:
+        finish_rows(block, totals, addend, out, rows, <int>(block.n - left))
+    elif out.column_stride == sizeof(real) and addend.column_stride == sizeof(real):
+        addend.column_stride = out.column_stride = sizeof(real)
+        finish_rows(block, totals, addend, out, rows, INNER_COLUMNS)
+    else:
+        finish_rows(block, totals, addend, out, rows, INNER_COLUMNS)
+
+
+cdef inline void inner_block(const vector* kind, const Product* block) noexcept nogil:
+    cdef double buffer[INNER_ROWS * INNER_COLUMNS + MAX_LANES]
+    cdef char* totals = <char*>buffer
+    cdef const char* b[INNER_COLUMNS]
+    cdef const char* a
+    # Memory is twice as fast along long runs as along short neighbouring ones, so a tile takes one
+    # column from each quarter of a large `b`.
+    cdef bint large = block.n * block.k * lane_bytes(kind) > STREAM_BYTES
+    cdef int64_t quarter = block.n // INNER_COLUMNS if large else 0, gap
+    cdef int64_t i, j = 0, column, rows, ahead, strips = (block.m + INNER_ROWS - 1) // INNER_ROWS
+    # The strips of `a` share the fetching of the next columns, so that memory is never idle.
+    cdef int64_t pace = VECTOR_BYTES // strips if quarter else 0
+    cdef int64_t next_column = block.b.column_stride if strips > 1 else 768
+    while j < block.n:
+        gap = quarter if j < quarter else 1
+        for column in range(INNER_COLUMNS):  # Past the edge, repeat the last column.
+            b[column] = element(&block.b, 0, min(j + column * gap, block.n - 1))
+        i, ahead = 0, next_column
+        while i < block.m:
+            a = element(&block.a, i, 0)
+            rows = strip_height(block.m - i) if INNER_ROWS == 6 else min(block.m - i, INNER_ROWS)
+            if rows >= INNER_ROWS:
+                inner_tile(kind, block, a, b, INNER_ROWS, ahead, pace, totals)
+            elif rows == 4:
+                inner_tile(kind, block, a, b, min(4, INNER_ROWS), ahead, pace, totals)
+            elif rows == 3:
+                inner_tile(kind, block, a, b, 3, ahead, pace, totals)
+            elif rows == 2:
+                inner_tile(kind, block, a, b, 2, ahead, pace, totals)
+            else:
+                inner_tile(kind, block, a, b, 1, ahead, pace, totals)
+            if vector is floats:
+                finish_tile(block, <const float*>totals, i, j, gap, rows)
+            else:
+                finish_tile(block, <const double*>totals, i, j, gap, rows)
+            i, ahead = i + rows, ahead + block.k // lanes(kind) * pace
+        j = j + 1 if j + 1 < quarter else j + (INNER_COLUMNS - 1) * gap + 1
+
+
+cdef inline vector dot_lanes(
+    const vector* kind, const char* a, const char* b, int64_t length
+) noexcept nogil:
+    """The sum of its lanes is the inner product."""
+    cdef vector sums[4]
+    cdef int64_t step = lanes(kind), at = 0, end = length // step * VECTOR_BYTES
+    cdef int i
+    for i in range(4):
+        sums[i] = splat(kind, 0)
+    if length >= 16 * step:  # Short products overlap one another; a long one needs several sums.
+        while at + 4 * VECTOR_BYTES <= end:
+            for i in range(4):
+                prefetch(a + at + DOT_AHEAD)
+                prefetch(b + at + DOT_AHEAD)
+                sums[i] = multiply_add_lanes(load(kind, a + at), load(kind, b + at), sums[i])
+                at += VECTOR_BYTES
+        sums[0] = (sums[0] + sums[1]) + (sums[2] + sums[3])
+    while at < end:
+        sums[0] = multiply_add_lanes(load(kind, a + at), load(kind, b + at), sums[0])
+        at += VECTOR_BYTES
+    if length % step:
+        sums[0] = multiply_add_lanes(
+            load_first(kind, a + at, length % step), load_first(kind, b + at, length % step),
+            sums[0],
+        )
+    return sums[0]
+
+
+cdef inline void dot_block(const vector* kind, const Product* first, BatchDim dim) noexcept nogil:
+    cdef Product p = first[0]
+    cdef vector sums[MAX_LANES]
+    cdef double buffer[MAX_LANES]
+    cdef int i, count
+    p.addend.column_stride, p.out.column_stride = dim.addend, dim.out
+    while dim.size:
+        count = <int>min(dim.size, lanes(kind))
+        for i in range(count):
+            sums[i] = dot_lanes(kind, p.a.data, p.b.data, p.k)
+            p.a.data, p.b.data = p.a.data + dim.a, p.b.data + dim.b
+        if count == 1:
+            store_totals(sums, 1, <char*>buffer)
+        else:
+            for i in range(count, lanes(kind)):
+                sums[i] = splat(kind, 0)
+            store_totals(sums, lanes(kind), <char*>buffer)
+        if vector is floats:
+            finish_rows(&p, <const float*>buffer, p.addend, p.out, 1, count)
+        else:
+            finish_rows(&p, <const double*>buffer, p.addend, p.out, 1, count)
+        p.out.data += count * dim.out
+        if p.addend.data:
+            p.addend.data += count * dim.addend
+        dim.size -= count

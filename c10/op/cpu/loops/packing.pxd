@@ -1,0 +1,85 @@
+# The body of `tiles.pack`: copies a matrix into panels, transposing it in registers if need be.
+
+from libc.stdint cimport int64_t
+
+from c10.op.cpu.loops.tiles cimport MAX_LANES, Matrix, element
+from c10.op.cpu.loops.vector cimport (
+    VECTOR_BYTES, floats, interleave, lane_bytes, lanes, load, load_first, prefetch, splat, store,
+    vector,
+)
+
+
+cdef inline void exchange(vector* square, int run) noexcept nogil:
+    """One of the log2(lanes) rounds of a transposition."""
+    cdef int pair, i
+    cdef vector upper
+    for pair in range(lanes(square) // 2 if run < lanes(square) else 0):
+        i = pair + (pair & -run)
+        upper = square[i]
+        square[i] = interleave(upper, square[i + run], run, False)
+        square[i + run] = interleave(upper, square[i + run], run, True)
+
+
+cdef inline void pack_square(
+    const vector* kind, const char* source, int64_t stride, int64_t rows, int64_t columns,
+    char* target, int64_t width,
+) noexcept nogil:
+    """Transpose up to lanes by lanes elements, whose columns are dense."""
+    cdef vector square[MAX_LANES]
+    cdef int i
+    for i in range(lanes(kind)):
+        square[i] = load_first(kind, source + i * stride, rows if i < columns else 0)
+    exchange(square, 1)
+    exchange(square, 2)
+    exchange(square, 4)
+    exchange(square, 8)
+    for i in range(lanes(kind)):
+        if i < rows:
+            store(square[i], target + i * width)
+
+
+cdef inline void pack_vectors(
+    const vector* kind, Matrix source, int64_t rows, int64_t columns, int64_t width, char* panels
+) noexcept nogil:
+    cdef int64_t size = lane_bytes(kind), step = lanes(kind), i, j = 0, offset = 0, count, lane
+    cdef int64_t stride = source.column_stride, whole = columns * size // VECTOR_BYTES
+    cdef const char* at
+    cdef char* target
+    if stride == size:
+        for i in range(rows):
+            at, target, offset = element(&source, i, 0), panels + i * width, 0
+            for _ in range(whole):
+                prefetch(at + 4 * source.row_stride)
+                store(load(kind, at), target + offset)
+                at += VECTOR_BYTES
+                offset += VECTOR_BYTES
+                if offset == width:
+                    target, offset = target + rows * width, 0
+            if whole * step < columns:
+                store(load_first(kind, at, columns - whole * step), target + offset)
+        return
+    while j < columns:
+        at, target, count = element(&source, 0, j), panels + offset, min(step, columns - j)
+        if source.row_stride == size and rows * count >= 3 * step:
+            i = 0
+            while i < rows:
+                if count == step and i + step <= rows:
+                    for lane in range(step):
+                        prefetch(at + (step + lane) * stride)
+                    pack_square(kind, at, stride, step, step, target, width)
+                else:
+                    pack_square(kind, at, stride, min(step, rows - i), count, target, width)
+                at, target, i = at + VECTOR_BYTES, target + step * width, i + step
+        else:
+            for _ in range(rows):
+                store(splat(kind, 0), target)
+                for lane in range(count):
+                    if vector is floats:
+                        (<float*>target)[lane] = (<const float*>(at + lane * stride))[0]
+                    else:
+                        (<double*>target)[lane] = (<const double*>(at + lane * stride))[0]
+                at, target = at + source.row_stride, target + width
+        j += step
+        offset += VECTOR_BYTES
+        if offset == width:
+            panels, offset = panels + rows * width, 0
