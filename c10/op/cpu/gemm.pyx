@@ -34,7 +34,9 @@ cdef enum:
     CACHED_BYTES = 4 << 20  # An operand this small is likely to be in some cache.
     INNER_DEPTH_VECTORS = 128
     INNER_MAX_ROWS = 48
+    STREAM_MAX_ROWS = 3 * TILE_ROWS  # With more, packing `b` pays.
     SHORT_DOT_BYTES = 512
+    SEAM_BYTES = 2048  # Reading this much of `b` costs as much as sharing a row of the result.
     SLICE_DEPTH = 512
     MAX_SLICES = 256
     PARTIAL_ELEMENTS = 1 << 18
@@ -84,7 +86,7 @@ cdef extern from "<unistd.h>":
     int64_t l2_bytes()
 
 # The packed block of `b` shares the L2 cache with the rows of `a` and `out` that pass through.
-cdef int64_t block_bytes = min(max(l2_bytes(), 512 << 10), 2 << 20) * 3 // 8
+cdef int64_t block_bytes = min(max(l2_bytes(), 512 << 10), 2 << 20) * 7 // 16
 cdef double per_vector_byte = 1.0 / vector_bytes
 cdef Blas blas
 
@@ -151,9 +153,10 @@ cdef inline bint is_as_good_as_packed(const Product* p) noexcept nogil:
 
 cdef inline int64_t stream_depth(const Product* p, int64_t size) noexcept nogil:
     """How many rows of `b` to read side by side. Memory prefers few; the sums, many."""
-    if p.n * size <= 2 * panel_bytes:
+    cdef int64_t b_bytes = p.k * p.n * size
+    if p.n * size <= 2 * panel_bytes or b_bytes <= CACHED_BYTES // 4:
         return 128
-    return 8 if p.m <= 2 else 32 if p.k * p.n * size <= CACHED_BYTES else 16
+    return 64 if p.m > 2 and b_bytes <= CACHED_BYTES else 16
 
 
 cdef inline bint is_outer(const Plan* plan) noexcept nogil:
@@ -192,7 +195,7 @@ cdef void choose(Plan* plan, Product* p) noexcept nogil:
     elif p.b.column_stride == size:
         if p.k * llabs(p.b.row_stride) <= L1_BYTES or is_as_good_as_packed(p):
             plan.method = OUTER_IN_PLACE
-        elif p.m <= 2 * TILE_ROWS:
+        elif p.m <= STREAM_MAX_ROWS:
             plan.method = OUTER_IN_PLACE
             plan.depth = stream_depth(p, size)
     if p.k >= 2 * SLICE_DEPTH and area <= PARTIAL_ELEMENTS // 16:
@@ -200,7 +203,7 @@ cdef void choose(Plan* plan, Product* p) noexcept nogil:
         plan.slices = <int64_t>min(plan.slices, plan.work / THREAD_WORK) & -2 or 1
         if plan.method == INNER and p.k < 16 * p.n:
             plan.slices = 1  # Whole columns stream better, and there are enough to share out.
-    elif plan.depth <= 32 and area <= PARTIAL_ELEMENTS // 16:
+    elif plan.depth <= 64 and p.n * size <= 4096:
         # Threads that split the columns would fight over the cache lines between them at each step.
         plan.slices = 2 if plan.work > 2 * THREAD_WORK and p.k >= 64 else 1
     if is_outer(plan) and plan.slices == 1:
@@ -255,11 +258,15 @@ cdef bint inner_block(Product block) noexcept nogil:
     return True
 
 
+cdef inline int64_t block_depth(const Plan* plan, int64_t k) noexcept nogil:
+    if k <= plan.depth:
+        return k
+    return min(round_up(ceil_div(k, ceil_div(k, plan.depth)), 16), plan.depth)
+
+
 cdef bint run_blocks(const Plan* plan, Product block) noexcept nogil:
     """Walk along k in even steps, adding each block's product to the result."""
-    cdef int64_t remaining = block.k, depth = block.k
-    if remaining > plan.depth:
-        depth = min(round_up(ceil_div(remaining, ceil_div(remaining, plan.depth)), 16), plan.depth)
+    cdef int64_t remaining = block.k, depth = block_depth(plan, block.k)
     while True:
         block.k = min(depth, remaining)
         if plan.method == OUTER_IN_PLACE:
@@ -339,14 +346,18 @@ cdef void cut(Job* job, int64_t wanted) noexcept nogil:
         down, across = ceil_div(p.m, BLAS_BLOCK_SIDE), max(2, ceil_div(p.n, BLAS_BLOCK_SIDE))
         widest, wanted = ceil_div(panels, across) * unit, 1
     elif job.plan.method == OUTER_PACKED:
-        widest = block_bytes // (min(p.k, job.plan.depth) * size)
+        widest = block_bytes // (block_depth(job.plan, job.slice_depth) * size)
     elif job.plan.method != INNER and job.plan.method != DOTS:
-        widest = 4 * L1_BYTES // (min(p.m, 2 * TILE_ROWS) * size)
+        widest = 4 * L1_BYTES // (min(p.m, <int64_t>STREAM_MAX_ROWS) * size)
     across = ceil_div(panels, max(widest // unit, 1))
     while down * across % wanted and (down < strips or across < panels):
         if down * across > 8 * wanted:
             break  # The last, uneven round is a small part of the whole.
-        if across < panels and (down == strips or p.n * down > p.m * across):
+        # Cutting the rows has `b` read once more. Cutting the columns has two cores write next to
+        # each other in every row, where their prefetchers take each other's lines.
+        if across < panels and (
+            down == strips or p.n * down * min(1, p.k * size / <double>SEAM_BYTES) > p.m * across
+        ):
             across += 1
         else:
             down += 1

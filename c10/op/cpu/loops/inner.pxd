@@ -3,7 +3,9 @@
 from libc.stdint cimport int64_t
 
 from c10.op.cpu.loops.arithmetic cimport multiply_add, real
-from c10.op.cpu.loops.tiles cimport MAX_LANES, BatchDim, Matrix, Product, element, strip_height
+from c10.op.cpu.loops.tiles cimport (
+    MAX_LANES, STREAM_AHEAD, BatchDim, Matrix, Product, element, strip_height,
+)
 from c10.op.cpu.loops.vector cimport (
     REGISTERS, VECTOR_BYTES, floats, held, interleave, lane_bytes, lanes, load, load_first,
     multiply_add_lanes, prefetch, splat, store, vector,
@@ -14,7 +16,6 @@ cdef enum:
     INNER_COLUMNS = 4
     INNER_ROWS = REGISTERS * 3 // 16
     STREAM_BYTES = 128 << 10
-    DOT_AHEAD = 1024
 
 
 cdef inline int fold(vector* sums, int count, int run) noexcept nogil:
@@ -119,7 +120,7 @@ cdef inline void inner_block(const vector* kind, const Product* block) noexcept 
     cdef int64_t i, j = 0, column, rows, ahead, strips = (block.m + INNER_ROWS - 1) // INNER_ROWS
     # The strips of `a` share the fetching of the next columns, so that memory is never idle.
     cdef int64_t pace = VECTOR_BYTES // strips if quarter else 0
-    cdef int64_t next_column = block.b.column_stride if strips > 1 else 768
+    cdef int64_t next_column = block.b.column_stride if strips > 1 else STREAM_AHEAD
     while j < block.n:
         gap = quarter if j < quarter else 1
         for column in range(INNER_COLUMNS):  # Past the edge, repeat the last column.
@@ -158,8 +159,8 @@ cdef inline vector dot_lanes(
     if length >= 16 * step:  # Short products overlap one another; a long one needs several sums.
         while at + 4 * VECTOR_BYTES <= end:
             for i in range(4):
-                prefetch(a + at + DOT_AHEAD)
-                prefetch(b + at + DOT_AHEAD)
+                prefetch(a + at + STREAM_AHEAD)
+                prefetch(b + at + STREAM_AHEAD)
                 sums[i] = multiply_add_lanes(load(kind, a + at), load(kind, b + at), sums[i])
                 at += VECTOR_BYTES
         sums[0] = (sums[0] + sums[1]) + (sums[2] + sums[3])

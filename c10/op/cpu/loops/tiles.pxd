@@ -24,6 +24,7 @@ cdef struct BatchDim:
 cdef enum:
     TILE_ROWS = 6
     MAX_LANES = 16
+    STREAM_AHEAD = 256  # bytes; fetching further ahead slows the last cache by a quarter
 
 cdef int vector_bytes
 cdef int panel_bytes  # the width of a tile

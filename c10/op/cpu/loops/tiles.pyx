@@ -24,7 +24,6 @@ cdef extern from * nogil:
 cdef enum:
     TILE_VECTORS = REGISTERS // 8
     PANEL_BYTES = TILE_VECTORS * VECTOR_BYTES
-    STREAM_AHEAD = 256
 
 vector_bytes = VECTOR_BYTES
 panel_bytes = PANEL_BYTES
