@@ -18,7 +18,7 @@ test: build .venv/has-test
 # not instrumented, so the runtime is preloaded; tests/conftest.py looks for leaks.
 FUZZ_SECONDS ?= 60
 SANITIZED = cd build/sanitize && PYTHONPATH=$$PWD PYTHONMALLOC=malloc \
-	ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 \
+	ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1:max_allocation_size_mb=2048 \
 	UBSAN_OPTIONS=print_stacktrace=1 \
 	LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CC) -print-file-name=libstdc++.so)" python
 sanitize: .venv/has-test

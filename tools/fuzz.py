@@ -1,44 +1,65 @@
-"""Call every op, Tensor attribute and loader with hostile arguments.
+"""Call every op, public function, method and loader with hostile arguments.
 
     python tools/fuzz.py --seconds 60        # from --seed on
     python tools/fuzz.py --case 12345        # one case again, in this process
 
 A case starts from an op's own valid sample and spoils it. Any Python exception is a fine answer.
 A crash, a hang, an internal error, a leak, or a failed call that changed an argument is reported.
+Seconds are of processor time, so a busy machine runs as many cases and sees no false hang.
 """
 
 import argparse
 import contextlib
 import gc
+import inspect
 import io
+import json
 import math
 import mmap
 import os
 import pickle
 import random
+import re
 import resource
 import signal
 import struct
 import sys
 import time
 import warnings
+import zipfile
 
 import numpy as np
 from c10.guts.dtype import dtypes
+from c10.op.dispatch import Op
 
 import c10
 from c10.guts.checks import InternalError
 from c10.testing.samples import LAYOUTS, leaves, sample
 
-BATCH = 2000  # cases in one child process
+BATCH = 4000  # cases in one child process
 SECONDS_A_CASE = 20
+SECONDS_ASLEEP = 600  # of the clock, since a deadlock uses no processor time
+REPEAT_EVERY = 53  # cases, to look for leaked objects
 LARGEST_BLOCK = 16 << 20
 ADDRESS_SPACE = 6 << 30
 REFUSALS = (RuntimeError, TypeError, ValueError, IndexError, MemoryError, OverflowError)
 OPS = c10.op.declared()
 DTYPES = list(dtypes.values())
-# `retain` leaks by design.
-ATTRIBUTES = sorted(set(dir(c10.Tensor)) - set(dir(object)) - {"retain"} | {"__eq__", "__repr__"})
+# A sample has about n * n elements: enough for no vector, for some and a tail, and for threads.
+SAMPLE_SIZES = [4] * 40 + [5, 6, 7, 8, 9, 15, 16, 17, 31, 33] * 2 + [65, 67, 130, 257]
+NAMESPACES = [c10, c10.nn.functional, c10.nn.init, c10.nn.utils, c10.linalg, c10.autograd]
+# Left out: what writes a file, and what would make a case depend on those before it.
+LASTING = ("save", "set_", "enable_", "inference_", "detect_", "on_first_use", "seed", "TypeId")
+FUNCTIONS = [c10.set_rng_state] + [
+    value
+    for namespace in NAMESPACES
+    for name in dir(namespace)
+    if not name.startswith(("_", *LASTING))
+    and callable(value := getattr(namespace, name))
+    and not isinstance(value, Op)
+]
+# `retain` leaks by design, and the others are Python's own.
+UNTOUCHED = {"retain", "__class__", "__new__", "__setattr__", "__delattr__", "__init_subclass__"}
 INTS = [0, 1, -1, 2, -2, 3, 4, 5, -5, 7, 17, 64, 65, 255, 2**31 - 1, 2**31, 2**40, 2**62, 2**63 - 1]
 INTS += [-(2**31), -(2**63), 2**64]
 FLOATS = [0.0, -0.0, 0.5, -1.5, 1e-320, 1e38, 1e308, math.inf, -math.inf, math.nan]
@@ -77,6 +98,9 @@ class Hostile:
                 lambda: like[None],
                 lambda: like[..., :-1],
                 lambda: like[::-1],
+                lambda: like[..., ::2],
+                lambda: like.mT.contiguous().mT,
+                lambda: self.one_extreme(like),
                 lambda: like[:1].expand(like.shape),
                 lambda: like.flatten()[0],
                 lambda: like.as_strided(like.shape, [1] * like.ndim),
@@ -98,6 +122,28 @@ class Hostile:
         self.tensors.append(like)
         return like
 
+    def one_extreme(self, like):
+        """One bad index or NaN among good ones."""
+        like = like.clone()
+        value = self.pick(FLOATS if like.is_floating_point() else INTS)
+        like[tuple(map(self.random.randrange, like.shape))] = value
+        return like
+
+    def array(self):
+        array = np.ones((2, 3, 4), self.pick([">f4", "u8", "O", "c8", "i2", "f4", "f8", "?"]))
+        return self.pick(
+            [
+                lambda: array,
+                lambda: array[0, 0, 0, ...],
+                lambda: array[::-1, :0],
+                lambda: array.T[::-2],
+                lambda: np.broadcast_to(array[0, 0], (5, 4)),
+                lambda: np.frombuffer(bytes(33), "f8", offset=1),
+                lambda: np.ones(3, "u1,f4")["f1"],
+                lambda: memoryview(bytearray(24))[self.pick([0, 1, 24]) :: self.pick([1, 2, -1])],
+            ]
+        )()
+
     def anything(self):
         return self.pick(
             [
@@ -110,7 +156,7 @@ class Hostile:
                 lambda: slice(*self.random.choices([None, *INTS], k=3)),
                 lambda: tuple(self.anything() for _ in range(self.pick([0, 1, 2, 3]))),
                 lambda: self.random.choices(INTS[:12], k=self.pick([0, 1, 2, 3, 4, 70])),
-                lambda: np.ones((2, 3), self.pick([">f4", "u8", "O", "c8", "i2"])),
+                self.array,
             ]
         )()
 
@@ -134,15 +180,18 @@ class Hostile:
 
     def op_call(self):
         op = self.pick(OPS)
+        dtype, layout = self.pick([*DTYPES, *[c10.float32] * 10]), self.pick(LAYOUTS)
+        n = self.pick(SAMPLE_SIZES)
         try:
-            call = sample(
-                op, dtype=self.pick([*DTYPES, *[c10.float32] * 10]), layout=self.pick(LAYOUTS)
-            )
+            call = sample(op, n, dtype=dtype, layout=layout, seed=self.random.randrange(100))
         except Exception:
             call = sample(op)
         self.tensors += call.tensors()
+        if self.random.random() < 0.2:  # so that the backward kernels run too
+            for tensor in self.tensors:
+                tensor.requires_grad_(tensor.is_floating_point())
         args, kwargs, signature = list(call.args), dict(call.kwargs), op.public_signature
-        for _ in range(self.pick([1, 1, 2, 3])):
+        for _ in range(self.pick([0, 1, 1, 1, 2, 3])):
             at = self.random.randrange(max(signature.count, 1))
             if at < len(args):
                 args[at] = self.instead_of(args[at])
@@ -154,44 +203,100 @@ class Hostile:
             kwargs["out"] = self.tensor(self.pick([None, *self.tensors]))
         return op.in_place if form > 0.8 and op.forms & c10.op.table.INPLACE else op, args, kwargs
 
+    def function_call(self):
+        """A function that is no op has no sample, so its annotations are the guide."""
+        function, tensor = self.pick(FUNCTIONS), self.tensor()
+        try:
+            parameters = inspect.signature(function).parameters.values()
+        except ValueError:
+            return function, [self.anything() for _ in range(self.pick([0, 1, 1, 2, 3]))], {}
+        args, kwargs = [], {}
+        for parameter in parameters:
+            kinds = {"Tensor": tensor, "int": 1, "float": 1.0, "bool": False}
+            usual = next((kinds[k] for k in kinds if k in str(parameter.annotation)), None)
+            if parameter.default is parameter.empty:
+                args.append(self.pick([usual, self.instead_of(usual)]))
+            elif self.random.random() < 0.3:
+                kwargs[parameter.name] = self.instead_of(usual)
+        return function, args, kwargs
+
     def attribute_call(self):
-        name, args = (
-            self.pick(ATTRIBUTES),
-            [self.anything() for _ in range(self.pick([0, 1, 1, 2]))],
-        )
+        owner = tensor = self.tensor()
+        if self.random.random() < 0.2:
+            with contextlib.suppress(*REFUSALS):
+                owner = self.pick([tensor.untyped_storage, tensor.size, c10.Generator])()
+        # `op_call` serves the methods that are ops better.
+        names = sorted(set(dir(type(owner))) - UNTOUCHED)
+        if self.random.random() < 0.7:
+            names = [name for name in names if not isinstance(getattr(type(owner), name), Op)]
+        name = self.pick(names)
 
-        def use(tensor, *args):
-            found = getattr(tensor, name)
-            return found(*args) if callable(found) else args and setattr(tensor, name, args[0])
+        def use(owner, *args):
+            found = getattr(owner, name)
+            return found(*args) if callable(found) else args and setattr(owner, name, args[0])
 
-        use.__name__ = f"Tensor.{name}"
-        return use, [self.tensor(), *args], {}
+        use.__name__ = f"{type(owner).__name__}.{name}"
+        return use, [owner, *(self.anything() for _ in range(self.pick([0, 1, 1, 2])))], {}
 
-    def loader_call(self):
-        if self.random.random() < 0.5:
-            loader = self.pick(
-                [c10.from_numpy, c10.from_dlpack, c10.frombuffer, c10.Tensor, c10.Size]
-            )
-            options = {name: self.anything() for name in ("count", "offset") if self.pick([0, 1])}
-            options = options | {"dtype": self.pick(DTYPES)} if loader is c10.frombuffer else {}
-            return loader, [self.anything()], options
-        file = io.BytesIO()
-        c10.save({"a": (x := c10.arange(6.0).view(2, 3)), "b": [x.T, x.long()]}, file)
-        data = bytearray(file.getvalue())
+    def damaged(self, data):
+        data = bytearray(data)
         for _ in range(self.pick([1, 2, 8])):
             data[self.random.randrange(len(data))] = self.random.randrange(256)
-        return (
-            c10.load,
-            [io.BytesIO(data[: self.pick([None, self.random.randrange(len(data))])])],
-            {},
-        )
+        return data[: self.pick([None, None, self.random.randrange(len(data))])]
+
+    def zip_file(self):
+        """Damage fails a checksum, so most of these are damaged first and zipped after."""
+        file, x = io.BytesIO(), c10.arange(6.0).view(2, 3)
+        c10.save({"a": x, "b": [x.T, x.long()], "c": c10.nn.Parameter(x[1:])}, file)
+        if self.random.random() < 0.3:
+            return self.damaged(file.getvalue())
+        with zipfile.ZipFile(file) as archive:
+            records = {name: archive.read(name) for name in archive.namelist()}
+        name = self.pick([*records, *["archive/data.pkl"] * 10])
+        if name.endswith(".pkl") and self.random.random() < 0.7:
+            # Sizes, strides and offsets are among the one-byte integers.
+            number = self.pick(list(re.finditer(rb"K[\0-\6]", data := records[name])))
+            other = pickle.dumps(self.pick(INTS + FLOATS), 2)[2:-1]
+            records[name] = data[: number.start()] + other + data[number.end() :]
+        else:
+            records[name] = self.damaged(records[name])
+        with zipfile.ZipFile(file := io.BytesIO(), "w") as archive:
+            for name, data in records.items():
+                archive.writestr(name, data)
+        return file.getvalue()
+
+    def safetensors_file(self):
+        entry = {"dtype": self.pick(["F32", "I32", "BOOL", "U32"]), "shape": [2, 3]}
+        entry["data_offsets"] = [0, 6 if entry["dtype"] == "BOOL" else 24]
+        data = self.random.randbytes(entry["data_offsets"][1])
+        name = self.pick([*entry, "unknown"])
+        entry[name] = self.instead_of(entry.get(name))
+        header = json.dumps({"a": entry}, default=lambda value: None).encode()
+        data = struct.pack("<Q", len(header)) + header + data
+        return self.pick([data, data, self.damaged(data)])
+
+    def loader_call(self):
+        kind = self.pick(["file", "file", "pickle", "memory", "memory"])
+        if kind == "file":
+            data = self.pick([self.zip_file, self.zip_file, self.safetensors_file])()
+            return c10.load, [io.BytesIO(data)], {}
+        if kind == "pickle":  # A pickle is a program, so only the part that is c10's is spoiled.
+            rebuild, args, _ = c10.ones(2, 3).T.__reduce_ex__(self.pick([2, 5]))
+            at = self.random.randrange(len(args))
+            return rebuild, [*args[:at], self.instead_of(args[at]), *args[at + 1 :]], {}
+        loaders = [c10.from_numpy, c10.from_dlpack, c10.frombuffer, c10.Tensor, c10.as_tensor]
+        loader = self.pick([*loaders, memoryview, np.asarray, np.from_dlpack])
+        options = {name: self.pick(INTS) for name in ("count", "offset") if self.pick([0, 1])}
+        options = options | {"dtype": self.pick(DTYPES)} if loader is c10.frombuffer else {}
+        sources = [self.anything, self.array, self.array] if loader in loaders else [self.tensor]
+        return loader, [self.pick(sources)()], options
 
 
 def snapshot(tensor):
     """What a failed call must leave as it was, or None if that can't be read."""
     if (
         not (tensor.defined() and tensor.is_cpu and tensor.is_allocated())
-        or max(tensor.shape, default=0) > 99
+        or math.prod(size or 1 for size in tensor.shape) > 5000
     ):
         return None
     return tensor.shape, tensor.stride(), pickle.dumps(tensor.tolist())
@@ -210,11 +315,11 @@ def run_case(seed, announce=lambda text: None):
     """Raises AssertionError on a fault that Python can see."""
     hostile = Hostile(seed)
     c10.manual_seed(seed)
-    make = hostile.pick(
-        [hostile.op_call] * 16 + [hostile.attribute_call] * 3 + [hostile.loader_call]
-    )
+    makers = hostile.op_call, hostile.attribute_call, hostile.function_call, hostile.loader_call
+    (make,) = hostile.random.choices(makers, (30, 6, 3, 2))
     function, args, kwargs = make()
-    announce(f"{function.__name__}{brief(args)} {brief(list(kwargs.items()))}")
+    name = getattr(function, "__name__", function)
+    announce(f"{name}{brief(args)} {brief(list(kwargs.items()))}")
     tensors = list(leaves((args, kwargs)))
     # An internal op is a step of a public one, which has checked what it could.
     is_public = getattr(function, "forms", True)
@@ -230,13 +335,34 @@ def run_case(seed, announce=lambda text: None):
         return
     for result in list(leaves(results))[:4]:
         with contextlib.suppress(*REFUSALS):
-            if result.numel() < 10_000 and max(result.shape, default=0) < 10_000:
+            if math.prod(size or 1 for size in result.shape) < 100_000:
                 result.cpu().clone()
                 if result.requires_grad:
                     result.sum().backward(retain_graph=True)
 
 
-def run_batch(seeds, progress):
+def collect():
+    c10.lazy.mark_step()
+    c10.lazy.programs._plans.clear()  # a bounded cache, whose plans keep their constants
+    sys._clear_type_cache()  # which keeps the names that were looked up
+    while gc.collect():
+        pass
+
+
+def check_for_leaked_objects(seed):
+    """Caches fill and then stop growing. A leak grows with every run."""
+    for runs in (2, 8, 400, 400):
+        collect()
+        before = sys.getallocatedblocks()
+        for _ in range(runs):
+            run_case(seed)
+        collect()
+        if (grown := sys.getallocatedblocks() - before) < runs:
+            return
+    raise AssertionError(f"leaked {grown} objects in {runs} runs")
+
+
+def run_batch(seeds, seconds, progress):
     """In a child. `progress` is shared memory, so that the parent knows which case killed it."""
     if "asan" not in os.environ.get("LD_PRELOAD", ""):  # the sanitizer reserves terabytes
         resource.setrlimit(resource.RLIMIT_AS, (ADDRESS_SPACE, ADDRESS_SPACE))
@@ -248,16 +374,20 @@ def run_batch(seeds, progress):
             progress[:] = struct.pack("q504s", seed, text.encode())
 
         announce("while making its arguments")
-        signal.alarm(SECONDS_A_CASE)
+        signal.setitimer(signal.ITIMER_PROF, SECONDS_A_CASE)
+        signal.alarm(SECONDS_ASLEEP)
         try:
             run_case(seed, announce)
+            # The count is 0 under the sanitizers, which replace Python's allocator.
+            if seed % REPEAT_EVERY == 0 and sys.getallocatedblocks():
+                signal.setitimer(signal.ITIMER_PROF, 10 * SECONDS_A_CASE)
+                check_for_leaked_objects(seed)
         except AssertionError as fault:
             print(f"case {seed}: {described(progress)}: {fault}"[:700], flush=True)
             faults += 1
-    c10.lazy.mark_step()
-    c10.lazy.programs._plans.clear()  # a bounded cache, whose plans keep their constants
-    while gc.collect():
-        pass
+        if time.process_time() > seconds:
+            break
+    collect()
     if leaked := c10.cpu.memory_stats()["live_bytes"] - before:
         print(f"cases {seeds}: leaked {leaked} bytes", flush=True)
         faults += 1
@@ -278,18 +408,26 @@ def main():
     options = parser.parse_args()
     warnings.simplefilter("ignore")
     c10.cpu.context().allocator = Capped()
+    c10.set_num_threads(2)
     if options.case is not None:
-        return run_case(options.case, print)
+        run_case(options.case, print)
+        return check_for_leaked_objects(options.case)
+
+    # Children inherit what is loaded here, and their collections pass over it.
+    for op in OPS:
+        sample(op)
+    collect()
+    gc.freeze()
 
     progress, seed, faults = mmap.mmap(-1, 512), options.seed, 0
-    deadline = time.monotonic() + options.seconds
-    while time.monotonic() < deadline:
+    while (left := options.seconds - os.times().children_user - os.times().children_system) > 0:
         if (child := os.fork()) == 0:
-            os._exit(min(run_batch(range(seed, seed + BATCH), progress), 50) + 100)
+            os._exit(min(run_batch(range(seed, seed + BATCH), left, progress), 50) + 100)
         status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
         (seed,) = struct.unpack_from("q", progress)
         if status < 100:
-            fate = "hung" if status == -signal.SIGALRM else f"died with status {status}"
+            has_hung = -status in (signal.SIGPROF, signal.SIGALRM)
+            fate = "hung" if has_hung else f"died with status {status}"
             print(f"case {seed}: {described(progress)}: {fate}", flush=True)
         faults += 1 if status < 100 else status - 100
         seed += 1
