@@ -11,7 +11,7 @@ from Cython.Build import cythonize
 from Cython.Compiler import Errors
 from setuptools import Extension, setup
 
-JOBS = os.cpu_count() or 1
+JOBS = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 SANITIZE = bool(os.environ.get("C10_SANITIZE"))
 GENERATED = Path("build", "cython")
 LOOPS = "c10.op.cpu.loops."
@@ -23,9 +23,13 @@ FLAGS += ["-fvisibility=hidden", "-fno-strict-aliasing", "-Wno-unreachable-code"
 # Cython's inline functions look large to GCC, and a struct passed to one that is called stalls.
 FLAGS += ["-fno-plt", "--param=max-inline-insns-single=250"]
 SANITIZERS = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-O1", "-g1"] * SANITIZE
-LINKING = [] if "--inplace" in sys.argv else ["-Wl,-x"]  # in place, a profiler wants the names
+LINKING = []
+if "--inplace" not in sys.argv:  # in place, a profiler wants the names
+    LINKING += ["-Wl,-x" if sys.platform == "darwin" else "-Wl,-s"]
 if sys.platform == "linux":
     LINKING += ["-Wl,-z,noseparate-code"]  # or each of many small modules is padded by two pages
+if sys.platform == "darwin":  # A universal Python asks for both processors, and flags suit one.
+    os.environ.setdefault("ARCHFLAGS", f"-arch {platform.machine()}")
 VARIANTS = {"default": []}
 if platform.machine() in ("x86_64", "AMD64"):
     VARIANTS = {
