@@ -1,8 +1,8 @@
 """Every public op, from its declaration and its sample. `--sweep` turns it on.
 
-`--sweep full` times each size, dtype, layout and call form. `--sweep sample` times each op at each
-size once as a dense float32 call and once in a variant that the seed picks. NumPy takes part where
-it has a function of the same name that gives the same answer.
+`--sweep full` times each size, dtype, layout, call form and shape. `--sweep sample` times each op at
+each size once as a dense float32 call and once in a variant that the seed picks. NumPy takes part
+where it has a function of the same name that gives the same answer.
 """
 
 import functools
@@ -14,20 +14,37 @@ import pytest
 
 import c10
 from benchmarks.conftest import as_arrays
+from c10.op.pointwise import Pointwise
 from c10.testing.samples import accepts, forms_of, function_of, leaves, mapped, sample
 
 SIDES = {"tiny": (5, 8), "16K": (110, 150), "1M": (900, 1100)}
 DTYPES = ("float32", "float64", "int64", "bfloat16")
 LAYOUTS = ("dense", "transposed", "sliced", "broadcast")
+# Besides its own sample, an op that works along a dimension is timed along each of a square matrix
+# and of one with three columns. A pointwise op is timed on the latter.
+SHAPES = {
+    "own": {},
+    "square,dim=0": {"dim": 0},
+    "square,dim=1": {"dim": 1},
+    "(N,3),dim=0": {"columns": 3, "dim": 0},
+    "(N,3),dim=1": {"columns": 3, "dim": 1},
+    "(N,3)": {"columns": 3},
+}
+
+
+def shapes_of(op):
+    if {"dim", "dims"} & set(op.public_signature.names) and not op.is_view:
+        return [shape for shape in SHAPES if shape != "(N,3)"]
+    return ["own", "(N,3)"] if isinstance(op, Pointwise) else ["own"]
 
 
 def variants(op):
     # Repeating `unsqueeze_` on one tensor would not be the same work each time.
     forms = [form for form in forms_of(op) if not (op.is_view and form == "in-place")]
-    for dtype, layout in itertools.product(DTYPES, LAYOUTS):
+    for dtype, layout, shape in itertools.product(DTYPES, LAYOUTS, shapes_of(op)):
         differentiable = dtype != "int64" and op.derivative != {} and not op.mutates
         for form in forms + ["backward"] * differentiable:
-            yield dtype, layout, form
+            yield dtype, layout, shape, form
 
 
 def pytest_generate_tests(metafunc):
@@ -42,7 +59,7 @@ def pytest_generate_tests(metafunc):
                     every, len(every)
                 )
                 first = (
-                    next((v for v in order if takes(op, *v[:2])), None)
+                    next((v for v in order if takes(op, *v[:3])), None)
                     for order in (every, shuffled)
                 )
                 chosen = dict.fromkeys(filter(None, first))
@@ -51,8 +68,9 @@ def pytest_generate_tests(metafunc):
 
 
 @functools.cache
-def takes(op, dtype, layout):
-    return accepts(op, getattr(c10, dtype), layout)
+def takes(op, dtype, layout, shape):
+    # Large enough that an index into a side of the square is no index into three columns.
+    return accepts(op, getattr(c10, dtype), layout, n=6, **SHAPES[shape])
 
 
 def prepared(op, call, form, library):
@@ -61,7 +79,9 @@ def prepared(op, call, form, library):
     if function is None or (library is np and form == "backward"):
         return None
     call = call.to(library, requires_grad=form == "backward")
-    work = functools.partial(function, *call.args, **call.kwargs)
+    renamed = {"dim": "axis", "dims": "axis"} if library is np else {}
+    kwargs = {renamed.get(name, name): value for name, value in call.kwargs.items()}
+    work = functools.partial(function, *call.args, **kwargs)
     if form == "out":
         out = mapped(work(), lambda result: library.empty_like(result))
         return functools.partial(work, out=out)
@@ -90,12 +110,12 @@ def same_answer(ours, theirs):
 
 @pytest.mark.filterwarnings("ignore")
 def test_op(race, case, library, seed):
-    name, size, dtype, layout, form = case
+    name, size, dtype, layout, shape, form = case
     op = getattr(c10.op.ops, name)
-    if not takes(op, dtype, layout):
-        pytest.skip("the op does not take this dtype or layout")
+    if not takes(op, dtype, layout, shape):
+        pytest.skip("the op does not take this dtype, layout or shape")
     side = random.Random(f"{seed} {name}").randint(*SIDES[size])
-    call = sample(op, side, dtype=getattr(c10, dtype), layout=layout, seed=seed)
+    call = sample(op, side, dtype=getattr(c10, dtype), layout=layout, seed=seed, **SHAPES[shape])
     try:
         work = prepared(op, call, form, library)
         result = work and work()
@@ -111,4 +131,4 @@ def test_op(race, case, library, seed):
         is_view = any(np.may_share_memory(r, a) for r in leaves(result, np.ndarray) for a in arrays)
         if (is_view and not op.is_view and form == "function") or not same_answer(ours, result):
             pytest.skip("NumPy's function of this name does something else")
-    race(f"sweep, {size}", f"{name} {dtype} {layout} {form}", work, tolerance=None)
+    race(f"sweep, {size}", f"{name} {dtype} {layout} {shape} {form}", work, tolerance=None)

@@ -116,6 +116,7 @@ class _Maker:
 
     def __init__(self, dtype: c10.dtype, seed: int, domain: tuple[float, float]) -> None:
         self.dtype, self.domain = dtype, domain
+        self.reshaped: dict[tuple[int, ...], tuple[int, ...]] = {}
         self.random = np.random.default_rng(seed)
         self.made: list[c10.Tensor] = []
 
@@ -123,7 +124,7 @@ class _Maker:
         self, *shape: int, low: Any = None, high: Any = None, dtype: c10.dtype | None = None
     ) -> c10.Tensor:
         """Values in `[low, high)`. Integers given no bounds are not zero, so they can divide."""
-        dtype = dtype or self.dtype
+        dtype, shape = dtype or self.dtype, self.reshaped.get(shape, shape)
         values: Any
         if dtype is c10.bool:
             values = self.random.random(shape) < 0.5
@@ -201,18 +202,39 @@ def _dense_call(op: Op, make: _Maker, n: int) -> Call:
     )
 
 
+def _along(op: Op, call: Call, dim: int) -> Call:
+    names = op.public_signature.names
+    name = "dims" if "dims" in names else "dim"
+    value, place = (dim,) if name == "dims" else dim, names.index(name)
+    if place < len(call.args):
+        return Call((*call.args[:place], value, *call.args[place + 1 :]), call.kwargs)
+    return Call(call.args, call.kwargs | {name: value})
+
+
 def sample(
-    op: Op, n: int = 4, *, dtype: c10.dtype = c10.float32, layout: str = "dense", seed: int = 0
+    op: Op,
+    n: int = 4,
+    *,
+    dtype: c10.dtype = c10.float32,
+    layout: str = "dense",
+    seed: int = 0,
+    columns: int | None = None,
+    dim: int | None = None,
 ) -> Call:
     """A call of `op` on about `n * n` elements, on the CPU. `n` is 4 or more.
 
-    The op may not take the dtype, and a view may not take the layout: see `accepts`.
+    `columns` reshapes its square matrices, and `dim` replaces the dimension that it works along.
+    The op may refuse these or the dtype, and a view the layout: see `accepts`.
     """
     if layout not in LAYOUTS:
         raise ValueError(f"sample: expected a layout among {LAYOUTS}, got {layout!r}")
     op = op.functional or op
     make = _Maker(dtype, seed, _domain(op))
+    if columns:
+        make.reshaped[n, n] = n * n // columns, columns
     call = _dense_call(op, make, n)
+    if dim is not None:
+        call = _along(op, call, dim)
     if layout != "broadcast":
         return call.map(lambda value: _laid_out(value, layout))
     written = call.tensors()[:1] if op.mutates or op.name.endswith("_") else []
@@ -220,10 +242,10 @@ def sample(
     return call.map(lambda t: t[:1].expand(t.shape) if free and t is free[-1] else t)
 
 
-def accepts(op: Op, dtype: c10.dtype = c10.float32, layout: str = "dense") -> bool:
-    """Whether the op takes its sample in this dtype and layout."""
+def accepts(op: Op, dtype: c10.dtype = c10.float32, layout: str = "dense", **more: Any) -> bool:
+    """Whether the op takes its sample in this dtype and layout, with `more` of `sample`'s."""
     try:
-        sample(op, dtype=dtype, layout=layout).run(op)
+        sample(op, dtype=dtype, layout=layout, **more).run(op)
     except (RuntimeError, TypeError, ValueError, IndexError):
         return False
     return True
