@@ -5,19 +5,40 @@ from functools import partial
 
 import numpy as np
 import pytest
+from c10.op.pointwise import Pointwise
+from c10.op.reduction import Reduction
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import c10
 import c10.nn.functional as F
+from c10.op.table import FUNCTION, INPLACE
 
-SIZES = {"small": (1, 2, 3, 4), "boxes": (1, 3, 37, 70), "long": (1, 2, 1100)}
+SIZES = {
+    "small": (1, 2, 3, 4),
+    "boxes": (1, 3, 37, 70),
+    "long": (1, 2, 1100),
+    "edges": (0, 1, 1, 2),
+}
 DTYPES = (c10.float32, c10.float32, c10.float64, c10.int64, c10.uint8, c10.bool, c10.float16)
+DTYPES += (c10.bfloat16, c10.int8, c10.int32)
+REFUSALS = (RuntimeError, IndexError, TypeError, ValueError, OverflowError)
+LAYOUTS = ("dense", "dense", "transposed", "sliced", "reversed", "overlapping", "same")
+POINTWISE = [op for op in c10.op.declared() if isinstance(op, Pointwise) and op.forms & FUNCTION]
+REDUCTIONS = [op for op in c10.op.declared() if isinstance(op, Reduction) and op.forms & FUNCTION]
 
 
-def assign(a, b):
-    a[...] = b
+def assign(a, b, index=...):
+    a[index] = b
     return a
+
+
+def last(results):
+    return results if isinstance(results, c10.Tensor) else results[-1]
+
+
+def positions(a):
+    return c10.arange(len(a), device=a.device).flip(0)
 
 
 def without_grad(function, *tensors):
@@ -60,6 +81,19 @@ def choose_op(rng, smooth):
         lambda a: a.tanh_(),
         lambda a: a.fill_(number),
         lambda a: a.clone().unsqueeze_(0),
+        lambda a: a.reshape(-1, 1),
+        lambda a: a.unfold(dim, 1 + start, 1),
+        lambda a: a.unbind(dim)[start],
+        lambda a: a[start:start],
+        lambda a: a[positions(a)],
+        lambda a: a.repeat(1 + start, *[1] * a.ndim),
+        lambda a: F.pad(a, (start, 1), value=number),
+        lambda a: F.layer_norm(a, a.shape[-1:], eps=0.5),
+        lambda a: a.tanh().cumsum(dim),
+        lambda a: a.tril(start),
+        lambda a: a.new_full((), number),
+        lambda a: a.new_ones(a.shape[start:]),
+        lambda a: a.zero_(),
         lambda a: a * c10.tensor([1.0, 2.0])[start],
         partial(without_grad, lambda a: a.add_(1)),
     ]  # fmt: skip
@@ -73,10 +107,24 @@ def choose_op(rng, smooth):
         lambda a, b: (a @ b) * 0.125,
         lambda a, b: F.linear(a, b) * 0.125,
         partial(without_grad, c10.mul),
+        lambda a, b: assign(a, b, positions(a)),
+        lambda a, b: assign(a, b[:-1], slice(1, None)),
+        lambda a, b: a.index_add(0, positions(a), b),
+        lambda a, b: a.lerp_(b, number),
+        lambda a, b: a.expand_as(b),
     ]  # fmt: skip
     ternary = [c10.addcmul, c10.addmm, F.linear, lambda a, b, c: c10.where(a > 0.321, b, c)]
     if not smooth:
+        pointwise, reduction = rng.choice(POINTWISE), rng.choice(REDUCTIONS)
+        if pointwise.forms & INPLACE and rng.random() < 0.3:
+            pointwise = pointwise.in_place
         unary += [
+            *[pointwise, lambda a: pointwise(a, number), lambda a: pointwise(number, a)] * 4,
+            *[lambda a: last(reduction(a)), lambda a: last(reduction(a, dim=dim))] * 2,
+            lambda a: a.view(dtype) if not dtype.is_floating_point and dtype != c10.bool else a,
+            lambda a: a.sum(dim, dtype=dtype),
+            lambda a: a.sort(dim=dim, stable=True)[start],
+            lambda a: a.nonzero(),
             c10.relu, c10.abs, c10.argmax,
             lambda a: a.to(dtype),
             lambda a: a > number,
@@ -90,6 +138,8 @@ def choose_op(rng, smooth):
             lambda a: a[::-1],
         ]  # fmt: skip
         binary += [c10.maximum, c10.lt, c10.logical_and, lambda a, b: a.masked_fill_(b > 0, 3)]
+        binary += [*[pointwise] * 10, lambda a, b: c10.neg(a, out=b), lambda a, b: a.type_as(b)]
+        ternary += [pointwise, lambda a, b, c: c10.add(a, b, out=c)]
     count = rng.choices((1, 2, 3), (10, 9, 2))[0]
     return rng.choice((unary, binary, ternary)[count - 1]), count
 
@@ -98,15 +148,14 @@ class Program:
     def __init__(self, seed, scale, smooth):
         rng = random.Random(seed)
         self.smooth, self.inner_pass = smooth, smooth and seed % 3 == 0
-        shape = [rng.choice(SIZES[scale]) for _ in range(rng.randint(1, 3))]
+        shape = [rng.choice(SIZES[scale]) for _ in range(rng.randint(scale != "edges", 3))]
         while np.prod(shape) > 20_000:
             shape.pop(0)
         self.layouts = []
         for _ in range(rng.randint(1, 3)):
             own = [size if rng.random() < 0.85 else 1 for size in shape[rng.random() < 0.2 :]]
-            dtype = c10.float64 if smooth else rng.choice(DTYPES[:4])
-            layout = rng.choice(("dense", "dense", "transposed", "sliced", "overlapping"))
-            self.layouts.append((own, dtype, layout))
+            dtype = c10.float64 if smooth else rng.choice(DTYPES[: rng.choice((4, 10))])
+            self.layouts.append((own, dtype, rng.choice(LAYOUTS)))
         self.steps = []
         pool = self.inputs(0)[1]
         for _ in range(rng.randint(3, 50)):
@@ -116,8 +165,8 @@ class Program:
                 shapes = [pool[at].shape for at in picks]
                 if sum(map(np.prod, shapes)) > 1000 and np.prod(np.broadcast_shapes(*shapes)) > 1e5:
                     continue
-                result = function(*(pool[at] for at in picks))
-            except (RuntimeError, IndexError, TypeError, ValueError):
+                result = last(function(*(pool[at] for at in picks)))
+            except REFUSALS:
                 continue
             if result.numel() <= 100_000:
                 pool.append(result)
@@ -128,18 +177,24 @@ class Program:
         ]
 
     def inputs(self, seed, device="cpu"):
-        """The leaves, and the arguments, which may be written to."""
+        """The leaves, and the arguments, which may be written to. Seed 4 has other shapes."""
         rng, leaves, arguments = np.random.default_rng(seed), [], []
         for shape, dtype, layout in self.layouts:
             if layout == "overlapping" and arguments:
                 arguments.append(arguments[0][..., :1] if arguments[0].ndim else arguments[0])
                 continue
+            if layout == "same" and arguments and seed != 2:
+                arguments.append(arguments[-1])
+                continue
+            shape = [size + (seed == 4 and size != 1) for size in shape]
             stored = {"transposed": shape[::-1], "sliced": [*shape, 2]}.get(layout, shape)
-            leaf = c10.tensor(2 * rng.standard_normal(stored)).to(device, dtype)
+            leaf = c10.tensor(np.asarray(2 * rng.standard_normal(stored))).to(dtype).to(device)
             leaves.append(leaf.requires_grad_(self.smooth))
             tensor = leaf.clone()
             if layout == "transposed":
                 tensor = tensor.permute(tuple(range(len(shape)))[::-1])
+            if layout == "reversed" and shape:
+                tensor = tensor[::-1]
             arguments.append(tensor[..., 1] if layout == "sliced" else tensor)
         return leaves, arguments
 
@@ -147,7 +202,7 @@ class Program:
         variables = [tensor * 1 for tensor in arguments] if self.inner_pass else []
         pool = [tensor.clone() for tensor in variables] or list(arguments)
         for function, picks in self.steps:
-            pool.append(function(*(pool[at] for at in picks)))
+            pool.append(last(function(*(pool[at] for at in picks))))
         results = [pool[at] for at in self.results]
         loss = sum(tensor.sin().sum() for tensor in results)
         if variables and loss.requires_grad:
@@ -155,12 +210,18 @@ class Program:
         return results
 
 
+def sharing(tensors):
+    """For each tensor that has elements, the first one on the same memory."""
+    blocks = [t.untyped_storage().data_ptr() for t in tensors if t.numel()]
+    return [blocks.index(block) for block in blocks]
+
+
 def observe(program, function, seed, order, device="cpu"):
     """All that a caller can see: results, arguments afterwards, gradients and the next draw."""
     leaves, arguments = program.inputs(seed, device)
     c10.manual_seed(seed)
     seen = outputs = [*function(*arguments), *arguments]
-    flags = [tensor.requires_grad for tensor in outputs]
+    flags = [tensor.requires_grad for tensor in outputs], sharing(outputs)
     for step in range(order):
         # Every other pass leaves some results out, so that their gradients are absent.
         chosen = list(enumerate(outputs))[seed % 2 :: 1 + seed % 2]
@@ -190,10 +251,10 @@ def check(seed, scale, door, order):
         function = c10.compile(program, min_elements=0 if seed % 2 else 50)
     elif door != "lazy":
         function = c10.jit.trace(program, optimize=door == "trace")
-    for data in (1, 2, 3, 3):
+    for data in (1, 2, 3, 4, 3):
         try:
             expected = observe(program, program, data, order)
-        except (RuntimeError, IndexError):
+        except REFUSALS:
             continue  # A shape that depends on the data suits only the data that it was made for.
         if expected is None:
             continue
@@ -216,7 +277,7 @@ def check(seed, scale, door, order):
     max_examples=25, deadline=None, derandomize=True, database=None,
     suppress_health_check=list(HealthCheck),
 )  # fmt: skip
-@given(seed=st.integers(0, 1 << 32), scale=st.sampled_from(["small", "small", "boxes", "long"]))
+@given(seed=st.integers(0, 1 << 32), scale=st.sampled_from(["small", *SIZES]))
 def test_doors_agree_with_eager(door, order, seed, scale):
     check(seed, scale, door, order)
     c10.lazy.mark_step()
