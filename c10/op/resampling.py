@@ -2,61 +2,131 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from math import ceil, floor, isfinite
 from operator import index
 
 from c10.guts.dtype import dtypes
-from c10.op.annotations import Ints, Number, Tensor, Tensors
-from c10.op.declare import NN, composite, ops
+from c10.op.annotations import Device, Ints, Launch, Number, Tensor, Tensors
+from c10.op.declare import NN, composite, ops, structured
+from c10.op.indexing import sample_indices
+from c10.op.normalization import widened
 
-UINT8, INT32 = dtypes["uint8"], dtypes["int32"]
+UINT8, INT32, INT64 = dtypes["uint8"], dtypes["int32"], dtypes["int64"]
 FLOAT32, FLOAT64 = dtypes["float32"], dtypes["float64"]
-Taps = tuple[Tensors, Tensors]
+# Source places and their weights, with a row for each tap and a column for each result.
+Taps = tuple[Tensor, Tensor]
 
 
-def _borders(padded: Tensor, pad: Ints, mode: str) -> Iterator[tuple[Tensor, Tensor]]:
-    """Each border of a padded tensor, with the part that it is a copy of."""
-    for i in range(len(pad) // 2):
-        start, after, size = pad[2 * i], pad[2 * i + 1], padded.size(-1 - i)
-        end, rest = size - after, (slice(None),) * i
-        if mode == "reflect":
-            left = slice(2 * start, start, -1)
-            right = slice(end - 2, end - 2 - after - size, -1)
-        elif mode == "replicate":
-            left, right = slice(start, start + 1), slice(end - 1, end)
-        else:
-            left, right = slice(end - start, end), slice(start, start + after)
-        if start:
-            yield padded[..., :start, *rest], padded[..., left, *rest]
-        if after:
-            yield padded[..., end:, *rest], padded[..., right, *rest]
+def _lined_up(sources: Tensor, size: int) -> Tensors:
+    return sources.clamp(0, size - 1).unbind()
 
 
-def _fold_borders(grad: Tensor, pad: Ints, mode: str) -> Tensor:
-    grad = grad.clone()
-    for border, original in _borders(grad, pad, mode):
-        original.add_(border.sum_to_size(original.shape))
-    return ops.constant_pad_nd(grad, [-width for width in pad])
+def _weights_gradient(
+    grad: Tensor, input: Tensor, dim: int, sources: Tensor, size: int, spreads: bool
+) -> Tensor:
+    line, sums = (grad, input) if spreads else (input, grad)
+    products = ops.stack([line.index_select(dim, tap) * sums for tap in _lined_up(sources, size)])
+    return products.movedim(dim + 1, 1).unsqueeze(-1).flatten(2).sum(2)
 
 
-@composite(
+@structured(
+    forms=0,
+    derivative={
+        "input": lambda grad, dim, sources, weights, size, spreads: resample(
+            grad, dim, sources, weights, size, not spreads
+        ),
+        "weights": _weights_gradient,
+    },
+    sample=lambda make, n: (make(n, n), 1, sample_indices(make, n, 2, n), make(2, n), n, False),
+    group="nn",
+)
+def resample(
+    input: Tensor, dim: int, sources: Tensor, weights: Tensor, size: int, spreads: bool
+) -> Launch:
+    """For each column of `sources`, a weighted sum of the slices that it names among `size`.
+
+    With `spreads`, the transpose of that map. A source beyond an end counts as the end.
+    """
+    shape, taps = [*input.shape], sources.shape
+    if not (
+        0 <= dim < len(shape) and len(taps) == 2 and weights.shape == taps
+        and min(size, *taps) > 0 and shape[dim] == (taps[1] if spreads else size)
+        and input.is_floating_point() and sources.dtype is INT64
+    ):  # fmt: skip
+        raise RuntimeError(
+            f"resample: expected floats and matrices of taps that suit dimension {dim}, got "
+            f"{input.dtype} of {tuple(shape)}, {tuple(taps)} and {tuple(weights.shape)}"
+        )
+    shape[dim] = size if spreads else taps[1]
+    return input.new_empty(shape), input, dim, sources, weights, size, spreads
+
+
+def _mixed(input: Tensor, dim: int, sources: Tensor, weights: Tensor) -> Tensor:
+    taps = _lined_up(sources, input.shape[dim])
+    shares = weights.reshape(*weights.shape, *[1] * (input.ndim - 1 - dim))
+    total = input.index_select(dim, taps[0]) * shares[0]
+    for tap in range(1, len(taps)):
+        total = total.addcmul(input.index_select(dim, taps[tap]), shares[tap])
+    return total
+
+
+@resample.define
+def _(
+    input: Tensor, dim: int, sources: Tensor, weights: Tensor, size: int, spreads: bool
+) -> Tensor:
+    if not spreads:
+        return _mixed(input, dim, sources, weights).to(input.dtype)
+    shares = weights.reshape(*weights.shape, *[1] * (input.ndim - 1 - dim))
+    shape = (*input.shape[:dim], size, *input.shape[dim + 1 :])
+    total = input.new_zeros(shape, dtype=ops.result_type(input, shares))
+    for tap, share in zip(_lined_up(sources, size), shares.unbind(), strict=True):
+        total = total.index_add(dim, tap, input * share)
+    return total.to(input.dtype)
+
+
+def _pad_sources(size: int, before: int, after: int, mode: str, device: Device) -> Tensor:
+    """The place that each one of a padded line is a copy of."""
+    places = ops.arange(-before, size + after, device=device)
+    if mode == "reflect":
+        return size - 1 - (places.abs() - (size - 1)).abs()
+    return places % size if mode == "circular" else places.clamp(0, size - 1)
+
+
+def _fold_borders(grad: Tensor, input_shape: Ints, pad: Ints, mode: str) -> Tensor:
+    for dim in range(grad.ndim - len(pad) // 2, grad.ndim):
+        size, at = input_shape[dim], 2 * (grad.ndim - 1 - dim)
+        sources = _pad_sources(size, pad[at], pad[at + 1], mode, grad.device)[None]
+        grad = resample(grad, dim, sources, grad.new_ones(sources.shape), size, True)
+    return grad
+
+
+@structured(
     forms=0,
     derivative=_fold_borders,
     sample=lambda make, n: (make(n, n), (1, 2), "reflect"),
     group="nn",
 )
-def pad_from_inside(input: Tensor, pad: Ints, mode: str) -> Tensor:
+def pad_from_inside(input: Tensor, pad: Ints, mode: str) -> Launch:
     """`pad` for the modes that copy the tensor's own elements, with widths of zero or more."""
-    padded = ops.constant_pad_nd(input, pad)
+    sizes = input.shape
+    shape = [*sizes]
+    if len(pad) % 2 or not 0 < len(pad) <= 2 * len(shape):
+        raise RuntimeError(f"pad: expected 1 to {len(shape)} pairs of widths, got {pad}")
     for i, width in enumerate(pad):
-        size = input.size(-1 - i // 2)
+        size = sizes[-1 - i // 2]
         most = size - 1 if mode == "reflect" else size if mode == "circular" else width
         if not (size and 0 <= width <= most):
             raise RuntimeError(f"pad: expected {mode} widths that suit a size of {size}, got {pad}")
-    for border, original in _borders(padded, pad, mode):
-        border.copy_(original)
-    return padded
+        shape[-1 - i // 2] += width
+    return input.new_empty(shape), input, pad, mode
+
+
+@pad_from_inside.define
+def _(input: Tensor, pad: Ints, mode: str) -> Tensor:
+    for i in range(len(pad) // 2):
+        sources = _pad_sources(input.size(-1 - i), pad[2 * i], pad[2 * i + 1], mode, input.device)
+        input = input.index_select(-1 - i, sources)
+    return input
 
 
 @composite(forms=NN, sample=lambda make, n: (make(n, n), (1, 2, 0, 1)), group="nn")
@@ -93,28 +163,23 @@ def _cubic(distance: Tensor, a: float) -> Tensor:
     return ops.where(distance < 1, near, far * (distance < 2))
 
 
-# Each of the next four gives, for each tap, a vector of source places and one of weights, with an
-# element for each place in the result.
-
-
 def _area_taps(places: Tensor, size: int) -> Taps:
     count, whole = len(places), places.long()
     start, end = whole * size // count, ((whole + 1) * size + count - 1) // count
     sources = start + ops.arange(ceil(size / count) + 1, device=places.device)[:, None]
     weights = (sources < end).to(places.dtype) / (end - start)
-    return sources.minimum(end - 1).unbind(), weights.unbind()
+    return sources.minimum(end - 1), weights
 
 
 def _linear_taps(centres: Tensor, size: int) -> Taps:
     centres = centres.clamp(0, size - 1)
     before, beyond = centres.long(), centres.frac()
-    return (before.clamp_max(size - 1), (before + 1).clamp_max(size - 1)), (1 - beyond, beyond)
+    return ops.stack((before, before + 1)), ops.stack((1 - beyond, beyond))
 
 
-def _cubic_taps(centres: Tensor, size: int) -> Taps:
+def _cubic_taps(centres: Tensor) -> Taps:
     sources = centres.floor() + ops.arange(-1, 3, device=centres.device)[:, None]
-    weights = _cubic((sources - centres).abs(), -0.75)
-    return sources.long().clamp(0, size - 1).unbind(), weights.unbind()
+    return sources.long(), _cubic((sources - centres).abs(), -0.75)
 
 
 def _antialias_taps(centres: Tensor, size: int, cubic: bool, step: float) -> Taps:
@@ -124,23 +189,12 @@ def _antialias_taps(centres: Tensor, size: int, cubic: bool, step: float) -> Tap
     sources = start + ops.arange(min(2 * ceil(reach) + 1, size), device=centres.device)[:, None]
     distance = (sources - centres).abs() / stretch
     weights = (_cubic(distance, -0.5) if cubic else (1 - distance).relu()) * (sources < size)
-    return sources.long().clamp_max(size - 1).unbind(), (weights / weights.sum(0)).unbind()
+    return sources.long(), weights / weights.sum(0)
 
 
-def _mixed(input: Tensor, dim: int, sources: Tensors, weights: Tensors) -> Tensor:
-    trailing = (1,) * (input.ndim - 1 - dim)
-    if trailing:
-        shape = (-1, *trailing)
-        weights = [weight.view(shape) for weight in weights]
-    total = input.index_select(dim, sources[0]).to(weights[0].dtype).mul_(weights[0])
-    for tap in range(1, len(sources)):
-        total.addcmul_(input.index_select(dim, sources[tap]), weights[tap])
-    return total
-
-
-def _mixed_bytes(input: Tensor, dim: int, taps: Tensors, shares: Tensors) -> Tensor:
+def _mixed_bytes(input: Tensor, dim: int, sources: Tensor, weights: Tensor) -> Tensor:
     """With 16-bit fixed-point weights, as image libraries do it."""
-    sources, weights = ops.stack(taps), ops.stack(shares)
+    sources = sources.clamp(0, input.shape[dim] - 1)
     # Taps that fall on one source, at an edge, are rounded as one.
     same = sources[:, None] == sources
     first = ops.cat((same[:1, 0], sources[1:] != sources[:-1]))
@@ -149,36 +203,30 @@ def _mixed_bytes(input: Tensor, dim: int, taps: Tensors, shares: Tensors) -> Ten
     while bits < 22 and int(most * (2 << bits) + 0.5) < 1 << 15:
         bits += 1
     fixed = (weights * (1 << bits) + weights.sign() / 2).to(INT32)
-    total = _mixed(input.to(INT32), dim, taps, fixed.unbind()) + (1 << bits >> 1)
+    total = _mixed(input.to(INT32), dim, sources, fixed) + (1 << bits >> 1)
     return (total >> bits).clamp(0, 255).to(UINT8)
 
 
-def _resized(
-    input: Tensor,
-    dim: int,
-    count: int,
-    factor: float | None,
-    mode: str,
-    corners: bool,
-    antialias: bool,
-) -> Tensor:
-    size, kind, nearest = input.size(dim), input.dtype, mode in ("nearest", "nearest-exact")
-    exact = kind is FLOAT64 or (kind is UINT8 and not nearest)
+def _taps(
+    input: Tensor, size: int, count: int, step: float, mode: str, corners: bool, antialias: bool
+) -> Taps:
+    exact = input.dtype is FLOAT64 or input.dtype is UINT8
     places = ops.arange(count, dtype=FLOAT64 if exact else FLOAT32, device=input.device)
-    step = 1 / factor if factor else size / count
-    if nearest:
-        sources = (places if mode == "nearest" else places + 0.5) * step
-        return input.index_select(dim, sources.float().long().clamp_max(size - 1))
+    if mode == "area":
+        return _area_taps(places, size)
     if corners:
         step = (size - 1) / max(count - 1, 1) * (count > 1)
     centres = places * step if corners and not antialias else (places + 0.5) * step - 0.5
-    if mode == "area":
-        taps = _area_taps(places, size)
-    elif antialias:
-        taps = _antialias_taps(centres, size, mode == "bicubic", step)
-    else:
-        taps = (_cubic_taps if mode == "bicubic" else _linear_taps)(centres, size)
-    return (_mixed_bytes if kind is UINT8 else _mixed)(input, dim, *taps)
+    if antialias:
+        return _antialias_taps(centres, size, mode == "bicubic", step)
+    return _cubic_taps(centres) if mode == "bicubic" else _linear_taps(centres, size)
+
+
+def _nearest(input: Tensor, dim: int, count: int, step: float, exact: bool) -> Tensor:
+    kind = FLOAT64 if input.dtype is FLOAT64 else FLOAT32
+    places = ops.arange(count, dtype=kind, device=input.device)
+    sources = (places + 0.5 if exact else places) * step
+    return input.index_select(dim, sources.float().long().clamp_max(input.shape[dim] - 1))
 
 
 # The numbers of dimensions that each mode resizes.
@@ -236,10 +284,22 @@ def interpolate(
     bytewise = input.dtype is UINT8 and mode in ("bilinear", "bicubic")
     if not (input.is_floating_point() or bytewise or mode.startswith("nearest")):
         raise NotImplementedError(f"interpolate: expected floats for {mode}, got {input.dtype}")
-    result = input
-    for d in reversed(range(len(sizes))):
-        if counts[d] != sizes[d]:
-            result = _resized(
-                result, d + 2, counts[d], factors[d], mode, bool(align_corners), antialias
-            )
-    return input.clone() if result is input else result.to(input.dtype)
+    dims = [d for d in range(len(sizes)) if counts[d] != sizes[d]]
+    if not dims:
+        return input.clone()
+    # The last dimension is the slowest to resize, so it goes when the tensor is smallest.
+    if bytewise or counts[-1] > sizes[-1]:
+        dims.reverse()
+    result, known = input, None
+    for d in dims:
+        line = sizes[d], counts[d], 1 / factors[d] if factors[d] else sizes[d] / counts[d]
+        if mode.startswith("nearest"):
+            result = _nearest(result, d + 2, *line[1:], mode == "nearest-exact")
+            continue
+        if line != known:
+            known, taps = line, _taps(input, *line, mode, bool(align_corners), antialias)
+        if bytewise:
+            result = _mixed_bytes(result, d + 2, *taps)
+        else:
+            result = resample(widened(result), d + 2, *taps, sizes[d], False)
+    return result.to(input.dtype)

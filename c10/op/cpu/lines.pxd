@@ -23,6 +23,7 @@ cdef struct Lines:
     LineLoop rows
     LineLoop columns  # or NULL
     int64_t min_columns  # fewer are gathered into rows
+    bint transposes  # rows are gathered into columns too, as `rows` can't use vectors
     void* settings
     int64_t scratch_bytes
     int cost  # of an element, where 1 is about that of softmax
@@ -36,7 +37,7 @@ cdef inline void begin_lines(Lines* lines, TensorImpl first, int axis, int input
     """Take the shape from `first`. The operands and the loops are still to be given."""
     lines.dim, lines.sizes, lines.axis = dim_of(first), sizes_of(first), axis
     lines.inputs, lines.count, lines.columns, lines.min_columns = inputs, 0, NULL, 8
-    lines.scratch_bytes, lines.cost, lines.max_chunks = 0, 1, 0
+    lines.scratch_bytes, lines.cost, lines.max_chunks, lines.transposes = 0, 1, 0, False
 
 
 cdef inline int add_lines(Lines* lines, TensorImpl tensor, int loop_dtype) except -1:

@@ -113,8 +113,10 @@ cdef inline void shape_batches(Job* job, int64_t grain) noexcept nogil:
     cdef Operand* operand
     cdef int i
     job.by_column = lines.columns != NULL and size >= lines.min_columns and (
-        job.steps[lines.count - 1] != 1 if lines.operands[lines.count - 1].length > 1
-        else apart[0] == 1
+        lines.transposes or (
+            job.steps[lines.count - 1] != 1 if lines.operands[lines.count - 1].length > 1
+            else apart[0] == 1
+        )
     )
     for i in range(lines.count):
         operand = &lines.operands[i]
@@ -126,7 +128,8 @@ cdef inline void shape_batches(Job* job, int64_t grain) noexcept nogil:
     job.width = size
     if size * n > elements or (job.by_column and size > MAX_COLUMNS):
         if job.by_column:  # Wide enough for the prefetcher, and in whole vectors.
-            job.width = max(256 if elements == grain else 64, min(elements // n, MAX_COLUMNS))
+            job.width = 256 if elements == grain else 32 if job.steps[0] == 1 else 64
+            job.width = max(job.width, min(elements // n, MAX_COLUMNS))
             if job.others.dim == 1 and size * n >= 4 * grain and size >= 32:
                 job.width = min(job.width, (size + 1) // 2)
             job.width = (pieces(size, pieces(size, job.width)) + 15) // 16 * 16

@@ -1,27 +1,30 @@
-"""CPU kernels of the ops that work line by line: softmax, scans, sorting and searching."""
+"""CPU kernels of the ops that work line by line: softmax, scans, sorting and resampling."""
 
 from libc.math cimport INFINITY, exp, log1p
 from libc.stdint cimport int64_t, uint64_t
 
 from c10._tensor cimport Tensor
-from c10.cpu.pool cimport parallel_for
 from c10.guts.dtype cimport INT32, INT64, DType, arithmetic_dtype, is_floating
 from c10.guts.small_vector cimport MAX_DIMS
-from c10.guts.tensor_impl cimport TensorImpl, data_of, dim_of, sizes_of
+from c10.guts.tensor_impl cimport TensorImpl, data_of, dim_of, sizes_of, strides_of
+from c10.op.cpu.driver cimport copy_strided
 from c10.op.cpu.lines cimport Lines, Operand, add_lines, begin_lines, run_lines
 from c10.op.cpu.loops.batch cimport Batch
+from c10.op.cpu.loops.indexed cimport resample_loop
 from c10.op.cpu.loops.ordering cimport (
-    MEDIAN, MEDIAN_OF_NUMBERS, MODE, NO_MIDDLE, SEARCHES, Middle, Ordering, Search,
-    cumprod_backward_loop, ordering_loop, scan_loop, search_task,
+    MEDIAN, MEDIAN_OF_NUMBERS, MODE, NO_MIDDLE, SEARCHES, Middle, Ordering, Search, ordering_loop,
+    run_search,
 )
+from c10.op.cpu.loops.scans cimport cumprod_backward_loop, running_extreme_loop, scan_loop
 from c10.op.cpu.loops.softmax cimport (
     LOG_SOFTMAX, LOG_SOFTMAX_BACKWARD, LOGSUMEXP, SOFTMAX, SOFTMAX_BACKWARD, Form, softmax_loop,
 )
+from c10.op.cpu.loops.taps cimport Taps
 from c10.op.cpu.staging cimport dense
-from c10.op.cpu.tile cimport pieces
 from c10.op.reduction cimport Call, ReductionKernel
 
 from c10.op.cpu.backend import kernel
+from c10.op.table import ops
 
 
 cdef inline int run_softmax(Lines* lines, Form form, DType dtype) except -1:
@@ -140,11 +143,15 @@ cdef class CumprodBackwardKernel(ReductionKernel):
         return True
 
 
+cdef inline DType sortable_dtype(TensorImpl input) noexcept:
+    return INT32 if input.dtype < INT64 else arithmetic_dtype(input.dtype)
+
+
 cdef int run_ordering(
-    Ordering* how, bint sorts, TensorImpl values, TensorImpl indices, TensorImpl input, Call* call
+    Ordering* how, TensorImpl values, TensorImpl indices, TensorImpl input, Call* call
 ) except -1:
     """With `how.k` at 0, it is the length of the results' lines."""
-    cdef DType dtype = INT32 if input.dtype < INT64 else arithmetic_dtype(input.dtype)
+    cdef DType dtype = sortable_dtype(input)
     cdef int64_t strides[MAX_DIMS]
     cdef Lines lines
     begin_lines(&lines, input, call.axis, 1)
@@ -158,11 +165,29 @@ cdef int run_ordering(
             add_lines(&lines, values, dtype)
         how.k = lines.operands[1].length
     how.wants_values = values is not None
-    lines.rows, lines.settings, lines.cost = ordering_loop(dtype, sorts), how, 2
-    if sorts:
-        lines.cost = 8 if how.k == call.length or how.middle == MODE else 2
-        lines.scratch_bytes = <uint64_t>call.length * 16
+    lines.rows, lines.settings = ordering_loop(dtype), how
+    lines.cost = 8 if how.k == call.length or how.middle == MODE else 2
+    lines.scratch_bytes = <uint64_t>call.length * 16
     run_lines(&lines)
+    return 0
+
+
+cdef int keep_order(TensorImpl values, TensorImpl indices, TensorImpl input, int axis) except -1:
+    """Sort lines that are broadcast from one element."""
+    cdef int64_t steps[MAX_DIMS]
+    cdef int64_t* sizes = sizes_of(indices)
+    cdef int d, dim = dim_of(indices)
+    cdef Tensor order = ops.arange(sizes[axis], device="cpu")
+    for d in range(dim):
+        steps[d] = d == axis
+    copy_strided(
+        data_of(indices), INT64, strides_of(indices), data_of(order.impl), INT64, steps, sizes, dim
+    )
+    if values is not None:
+        copy_strided(
+            data_of(values), values.dtype, strides_of(values),
+            data_of(input), input.dtype, strides_of(input), sizes, dim,
+        )
     return 0
 
 
@@ -178,7 +203,10 @@ cdef class SortKernel(ReductionKernel):
         cdef Ordering how = Ordering(<object>call.args[self.direction], 0, 0, NO_MIDDLE, False)
         if second is None:
             first, second = None, first
-        run_ordering(&how, True, first, second, input, call)
+        if second.numel > 256 and strides_of(input)[call.axis] == 0:
+            keep_order(first, second, input, call.axis)
+        else:
+            run_ordering(&how, first, second, input, call)
         return True
 
 
@@ -193,7 +221,7 @@ cdef class RankKernel(ReductionKernel):
     ) except -1:
         cdef int64_t skip = <object>call.args[1] - 1 if self.middle == NO_MIDDLE else 0
         cdef Ordering how = Ordering(False, skip, 1, self.middle, False)
-        run_ordering(&how, True, first, second, input, call)
+        run_ordering(&how, first, second, input, call)
         return True
 
 
@@ -206,8 +234,16 @@ cdef class RunningKernel(ReductionKernel):
     cdef bint launch(
         self, TensorImpl first, TensorImpl second, TensorImpl input, Call* call
     ) except -1:
-        cdef Ordering how = Ordering(self.largest, 0, 0, NO_MIDDLE, False)
-        run_ordering(&how, False, first, second, input, call)
+        cdef DType dtype = sortable_dtype(input)
+        cdef Lines lines
+        begin_lines(&lines, input, call.axis, 1)
+        add_lines(&lines, input, dtype)
+        add_lines(&lines, second, INT64)
+        add_lines(&lines, first, dtype)
+        lines.rows = running_extreme_loop(dtype, False)
+        lines.columns = running_extreme_loop(dtype, True)
+        lines.settings, lines.cost = &self.largest, 2
+        run_lines(&lines)
         return True
 
 
@@ -224,10 +260,31 @@ def binary_search(Tensor out, Tensor boundaries, Tensor values, bint right):
         dtype,
     )
     if count <= SEARCHES:
-        search_task(&search, 0)
+        run_search(&search)
         return
     with nogil:
-        parallel_for(search_task, &search, pieces(count, SEARCHES))
+        run_search(&search)
+
+
+@kernel("resample")
+def resample(
+    Tensor out, Tensor input, int dim, Tensor sources, Tensor weights, int64_t size, bint spreads
+):
+    cdef DType dtype = arithmetic_dtype(out.impl.dtype)
+    cdef TensorImpl places = dense(sources.impl, INT64, "resample")
+    cdef TensorImpl shares = dense(weights.impl, dtype, "resample")
+    cdef Taps taps = Taps(
+        <int64_t*>data_of(places), data_of(shares), sizes_of(places)[0], sizes_of(places)[1], size,
+        spreads,
+    )
+    cdef Lines lines
+    begin_lines(&lines, input.impl, dim, 1)
+    add_lines(&lines, input.impl, dtype)
+    add_lines(&lines, out.impl, dtype)
+    lines.rows, lines.columns = resample_loop(dtype, False), resample_loop(dtype, True)
+    lines.settings, lines.transposes = &taps, True
+    lines.cost = min(places.numel // lines.operands[0].length // 2 + 1, 64)
+    run_lines(&lines)
 
 
 kernel("softmax")(SoftmaxKernel(SOFTMAX))

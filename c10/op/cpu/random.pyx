@@ -9,6 +9,7 @@ from c10.guts.dtype cimport DType, arithmetic_dtype, is_floating, itemsize
 from c10.guts.scalar cimport load_scalar, real_scalar, store_scalar
 from c10.guts.tensor_impl cimport TensorImpl, data_of, dim_of, sizes_of
 from c10.op.cpu.loops.arithmetic cimport real
+from c10.op.cpu.loops.ordering cimport Search, run_search
 from c10.op.cpu.loops.random cimport DRAW_CHUNK, Distribution, Draw, fill
 from c10.op.cpu.staging cimport copy_elements, dense, dense_room
 from c10.op.random cimport Generator, current
@@ -93,15 +94,6 @@ cdef inline bint accumulate(const real* weights, int64_t count, double* totals) 
     return not negative and 0 < total < INFINITY
 
 
-cdef inline int64_t first_above(const double* totals, int64_t count, double value) noexcept nogil:
-    cdef int64_t low = 0, half
-    while count > 1:
-        half = count >> 1
-        low += half * (totals[low + half - 1] <= value)
-        count -= half
-    return low
-
-
 cdef void look_up_rows(void* context, int64_t chunk) noexcept nogil:
     cdef Lookup* job = <Lookup*>context
     cdef int64_t row, i, first = chunk * job.rows_per_chunk, count = job.categories
@@ -109,6 +101,9 @@ cdef void look_up_rows(void* context, int64_t chunk) noexcept nogil:
     cdef const char* weights
     cdef bint valid
     cdef double total, ceiling
+    cdef Search search = Search(
+        <char*>totals, NULL, NULL, count - 1, job.samples, job.samples, True, DType.FLOAT64
+    )
     for row in range(first, min(first + job.rows_per_chunk, job.rows)):
         weights = job.weights + row * count * itemsize(job.dtype)
         if job.dtype == DType.FLOAT32:
@@ -122,7 +117,10 @@ cdef void look_up_rows(void* context, int64_t chunk) noexcept nogil:
         total = totals[count - 1]
         ceiling = nextafter(total, 0)
         for i in range(row * job.samples, (row + 1) * job.samples):
-            job.out[i] = first_above(totals, count, min(job.fractions[i] * total, ceiling))
+            (<double*>job.out)[i] = min(job.fractions[i] * total, ceiling)
+        search.out = job.out + row * job.samples
+        search.values = <char*>search.out
+        run_search(&search)
 
 
 @kernel("inverse_cdf")
@@ -139,7 +137,7 @@ def inverse_cdf(Tensor out not None, Tensor weights not None, Tensor fractions n
     job.samples = sizes_of(picks)[dim_of(picks) - 1]
     job.rows = rows.numel // job.categories
     job.rows_per_chunk = CHUNK_COST // (job.categories + 8 * job.samples) + 1
-    if rows.numel + picks.numel < CHUNK_COST and job.rows <= job.rows_per_chunk:
+    if rows.numel + 8 * picks.numel < CHUNK_COST and job.rows <= job.rows_per_chunk:
         look_up_rows(&job, 0)
     else:
         with nogil:

@@ -4,59 +4,26 @@ from libc.stdint cimport int64_t
 
 from c10._tensor cimport Tensor
 from c10.cpu.pool cimport parallel_for
-from c10.guts.dtype cimport DType, Kind, default_float, dtype as dtype_object, is_floating, itemsize
+from c10.guts.dtype cimport DType, default_float, dtype as dtype_object, is_floating, itemsize
 from c10.guts.geometry cimport mul_overflows
-from c10.guts.scalar cimport Scalar, real_scalar, unpack_scalar
+from c10.guts.scalar cimport real_scalar, unpack_scalar
 from c10.guts.tensor_impl cimport data_of
-from c10.op.cpu.loops.cast cimport convert
+from c10.op.cpu.loops.scans cimport RANGE_CHUNK, Range, range_task
 from c10.op.registry cimport allocate_dense, find_backend
 
 from c10.op.cpu.backend import kernel
 from c10.op.table import ops
 
 cdef enum:
-    TILE = 512
-    CHUNK = 64 * TILE
-
-
-cdef struct Range:
-    char* out
-    int dtype
-    int64_t count
-    Scalar start
-    Scalar step
-    int64_t origin  # the position at which real values equal `start`
-
-
-cdef void fill_chunk(void* context, int64_t chunk) noexcept nogil:
-    cdef Range job = (<Range*>context)[0]
-    cdef bint whole = job.start.kind != Kind.FLOATING and job.step.kind != Kind.FLOATING
-    cdef int64_t integers[TILE]
-    cdef double reals[TILE]
-    cdef int64_t first = chunk * CHUNK, end = min(job.count, first + CHUNK)
-    cdef int i, count
-    while first < end:
-        count = min(job.count - first, <int64_t>TILE)
-        if whole:
-            for i in range(count):
-                integers[i] = job.start.integer + (first + i) * job.step.integer
-        else:
-            for i in range(count):
-                reals[i] = job.start.real + (<double>(first - job.origin) + i) * job.step.real
-        convert(
-            job.out + first * itemsize(job.dtype), job.dtype, 1,
-            <char*>integers if whole else <char*>reals, DType.INT64 if whole else DType.FLOAT64, 1,
-            count,
-        )
-        first += count
+    MAX_TRIANGLE_ROWS = 32768
 
 
 cdef void fill_range(Range* job) noexcept:
-    if job.count <= CHUNK:
-        fill_chunk(job, 0)
+    if job.count <= RANGE_CHUNK:
+        range_task(job, 0)
     else:
         with nogil:
-            parallel_for(fill_chunk, job, (job.count + CHUNK - 1) // CHUNK)
+            parallel_for(range_task, job, (job.count - 1) // RANGE_CHUNK + 1)
 
 
 @kernel("arange")
@@ -72,8 +39,10 @@ def arange(Tensor out not None, start, step):
 @kernel("linspace")
 def linspace(double start, double end, int64_t steps, *, dtype, device):
     cdef int code = default_float if dtype is None else (<dtype_object>dtype).code
-    if steps < 2 or not is_floating(code):
+    if steps < 2:
         return ops.linspace.definition(start, end, steps, dtype=dtype, device=device)
+    if not is_floating(code):
+        start, end = int(<object>start), int(<object>end)
     cdef Tensor out = allocate_dense(find_backend(device), code, &steps, 1, "linspace")
     cdef Range job
     job.out, job.dtype, job.count = data_of(out.impl), code, steps // 2
@@ -90,7 +59,7 @@ cdef object triangle(op, bint lower, int64_t rows, int64_t columns, int64_t offs
     cdef int64_t shape[2]
     cdef int64_t row, column, edge, area, below = 0
     # Counting takes a step for each row, which a triangle with few elements could not pay for.
-    if not 0 <= rows <= CHUNK or columns < 0 or mul_overflows(rows + 1, columns, &area):
+    if not 0 <= rows <= MAX_TRIANGLE_ROWS or columns < 0 or mul_overflows(rows + 1, columns, &area):
         return op.definition(rows, columns, offset, dtype=dtype, device=device)
     cdef int64_t shift = max(-rows, min(offset, columns)) + lower
     for row in range(rows):

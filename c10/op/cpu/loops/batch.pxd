@@ -1,6 +1,6 @@
 # What a line kernel is given: `count` lines of each operand, inputs first, already in its types.
 
-from libc.stdint cimport int64_t
+from libc.stdint cimport int32_t, int64_t
 
 # For a row kernel a line is contiguous and lines are `pitch` elements apart. For a column kernel
 # it is the other way round, and `count` is at most MAX_COLUMNS.
@@ -18,3 +18,9 @@ ctypedef void (*LineLoop)(Batch* batch, void* like) noexcept nogil
 
 cdef enum:
     MAX_COLUMNS = 512
+
+ctypedef fused sortable:
+    float
+    double
+    int32_t
+    int64_t

@@ -13,6 +13,7 @@
 from libc.stdint cimport int64_t
 
 from c10.guts.small_vector cimport MAX_DIMS
+from c10.op.cpu.loops.batch cimport LineLoop
 from c10.op.cpu.loops.moves cimport Action, Rows
 
 
@@ -57,3 +58,5 @@ cdef bint copy_indexed(IndexedCopy* job) noexcept nogil
 
 # `move` of moves.pxd, in the build for this processor.
 cdef void move_rows(const Rows* rows, Action action, int dtype) noexcept nogil
+# The loops of taps.pxd, likewise, for floats or doubles.
+cdef LineLoop resample_loop(int dtype, bint columns) noexcept nogil

@@ -3,10 +3,11 @@
 from libc.stdint cimport int32_t, int64_t, uint64_t
 
 from c10.cpu.pool cimport parallel_for, thread_count
-from c10.guts.dtype cimport itemsize
+from c10.guts.dtype cimport FLOAT32, itemsize
 from c10.guts.geometry cimport magnitude
 from c10.op.cpu.loops.moves cimport move
 from c10.op.cpu.loops.picks cimport Run, is_direct, move_directly
+from c10.op.cpu.loops.taps cimport resample_columns, resample_rows
 
 cdef enum:
     TILE = 256  # offsets worked out at a time
@@ -30,6 +31,12 @@ cdef struct Plan:
 
 cdef void move_rows(const Rows* rows, Action action, int dtype) noexcept nogil:
     move(rows, action, dtype)
+
+
+cdef LineLoop resample_loop(int dtype, bint columns) noexcept nogil:
+    if dtype == FLOAT32:
+        return <LineLoop>resample_columns[float] if columns else <LineLoop>resample_rows[float]
+    return <LineLoop>resample_columns[double] if columns else <LineLoop>resample_rows[double]
 
 
 cdef inline bint add_offsets(

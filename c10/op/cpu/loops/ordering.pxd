@@ -1,17 +1,11 @@
-# Kernels that depend on the order of the elements: scans, sorting and searching.
+# Sorting and searching.
 
 from libc.stdint cimport int64_t
 
 from c10.guts.dtype cimport DType
 from c10.op.cpu.loops.batch cimport LineLoop
 
-# Running sums or products of floats (kept in double), doubles or int64s. The operands are the
-# input and the result, and `settings` point to a bint: whether to multiply.
-cdef LineLoop scan_loop(DType dtype, bint columns) noexcept nogil
-# For floats or doubles. The operands are the input, the result's gradient and the input's.
-cdef LineLoop cumprod_backward_loop(DType dtype) noexcept nogil
-
-# The rest take floats, doubles, int32s or int64s. Their operands are the input, the int64
+# Sorts take floats, doubles, int32s or int64s. Their operands are the input, the int64
 # positions of the chosen elements, and those elements. NaN counts as the largest.
 cdef enum Middle:
     NO_MIDDLE
@@ -26,15 +20,14 @@ cdef struct Ordering:
     Middle middle  # unless NO_MIDDLE, this sets `skip` for each line
     bint wants_values  # whether there is a third operand
 
-# If `sorts`, k elements of a stable sort, with a scratch of 2n int64s.
-# Otherwise the last of the smallest elements so far (the largest if descending), where NaN wins.
-cdef LineLoop ordering_loop(DType dtype, bint sorts) noexcept nogil
+# k elements of a stable sort, with a scratch of 2n int64s.
+cdef LineLoop ordering_loop(DType dtype) noexcept nogil
 
 # Binary searches in dense arrays, of floats, doubles or int64s.
 cdef struct Search:
     char* boundaries
     char* values
-    int64_t* out
+    int64_t* out  # may be `values`
     int64_t length  # of a line of boundaries
     int64_t each  # values for a line of boundaries
     int64_t count
@@ -42,6 +35,6 @@ cdef struct Search:
     DType dtype
 
 cdef enum:
-    SEARCHES = 2048  # in a chunk
+    SEARCHES = 2048  # in a chunk; more use the pool, so they must run without the GIL
 
-cdef void search_task(void* search, int64_t chunk) noexcept nogil
+cdef void run_search(Search* search) noexcept nogil

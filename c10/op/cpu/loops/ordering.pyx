@@ -1,4 +1,4 @@
-"""Scans, sorting and searching.
+"""Sorting and searching.
 
 Note [Sorting words]
 Each element becomes one int64: a key that orders as the element does, above its position. Words
@@ -9,11 +9,12 @@ again on the bits that it differs in.
 
 from libc.math cimport sqrt
 from libc.stdint cimport INT32_MAX, INT64_MAX, INT64_MIN, int32_t, uint64_t
+from libc.string cimport memset
 
+from c10.cpu.pool cimport parallel_for
 from c10.guts.dtype cimport FLOAT32, FLOAT64, INT32
 from c10.guts.half cimport float_bits
-from c10.op.cpu.loops.arithmetic cimport real
-from c10.op.cpu.loops.batch cimport MAX_COLUMNS, Batch
+from c10.op.cpu.loops.batch cimport Batch, sortable
 from c10.op.cpu.loops.elementary cimport double_bits
 from c10.op.cpu.loops.word_sort cimport sort_words
 
@@ -22,124 +23,8 @@ cdef extern from * nogil:
 
 cdef enum:
     SIDE_BY_SIDE = 8  # binary searches
-
-ctypedef fused summand:
-    float
-    double
-    int64_t
-
-ctypedef fused sortable:
-    float
-    double
-    int32_t
-    int64_t
-
-ctypedef fused running:
-    double
-    int64_t
-
-
-cdef inline void scan_some(
-    Batch* batch, summand* like, int64_t first, int lines, bint columns, running start
-) noexcept nogil:
-    cdef running totals[4]
-    cdef int64_t apart = 1 if columns else batch.pitch[0], step = batch.pitch[0] if columns else 1
-    cdef int64_t out_apart = 1 if columns else batch.pitch[1]
-    cdef int64_t out_step = batch.pitch[1] if columns else 1, i
-    cdef summand* x = <summand*>batch.data[0] + first * apart
-    cdef summand* out = <summand*>batch.data[1] + first * out_apart
-    cdef running value
-    cdef int line
-    for line in range(lines):
-        totals[line] = start
-    for i in range(batch.n):
-        for line in range(lines):
-            value = <running>x[line * apart + i * step]
-            totals[line] = totals[line] * value if start == 1 else totals[line] + value
-            out[line * out_apart + i * out_step] = <summand>totals[line]
-
-
-cdef inline void scan_lines(
-    Batch* batch, summand* like, bint columns, running start
-) noexcept nogil:
-    """One line would wait on each addition, so up to four run side by side."""
-    cdef int64_t first = 0
-    while first + 4 <= batch.count:
-        scan_some(batch, like, first, 4, columns, start)
-        first += 4
-    if batch.count - first == 3:
-        scan_some(batch, like, first, 3, columns, start)
-    elif batch.count - first == 2:
-        scan_some(batch, like, first, 2, columns, start)
-    elif batch.count - first == 1:
-        scan_some(batch, like, first, 1, columns, start)
-
-
-cdef inline void scan_columns_from(Batch* batch, summand* like, running start) noexcept nogil:
-    cdef running totals[MAX_COLUMNS]
-    cdef int64_t width = batch.count, row, j
-    cdef summand* x
-    cdef summand* out
-    if width < 8:
-        scan_lines(batch, like, True, start)
-        return
-    for j in range(width):
-        totals[j] = start
-    for row in range(batch.n):
-        x = <summand*>batch.data[0] + row * batch.pitch[0]
-        out = <summand*>batch.data[1] + row * batch.pitch[1]
-        for j in range(width):
-            totals[j] = totals[j] * <running>x[j] if start == 1 else totals[j] + <running>x[j]
-            out[j] = <summand>totals[j]
-
-
-cdef inline void scan_rows(Batch* batch, summand* like) noexcept nogil:
-    if summand is int64_t:
-        scan_lines(batch, like, False, <int64_t>((<bint*>batch.settings)[0] != 0))
-    else:
-        scan_lines(batch, like, False, <double>1 if (<bint*>batch.settings)[0] else <double>0)
-
-
-cdef inline void scan_columns(Batch* batch, summand* like) noexcept nogil:
-    if summand is int64_t:
-        scan_columns_from(batch, like, <int64_t>((<bint*>batch.settings)[0] != 0))
-    else:
-        scan_columns_from(batch, like, <double>1 if (<bint*>batch.settings)[0] else <double>0)
-
-
-cdef LineLoop scan_loop(DType dtype, bint columns) noexcept nogil:
-    if dtype == FLOAT32:
-        return <LineLoop>scan_columns[float] if columns else <LineLoop>scan_rows[float]
-    if dtype == FLOAT64:
-        return <LineLoop>scan_columns[double] if columns else <LineLoop>scan_rows[double]
-    return <LineLoop>scan_columns[int64_t] if columns else <LineLoop>scan_rows[int64_t]
-
-
-cdef inline void cumprod_backward_rows(Batch* batch, real* like) noexcept nogil:
-    """Nothing is divided, so zeros need no care."""
-    cdef int64_t row, i
-    cdef real* x
-    cdef real* grad
-    cdef real* out
-    cdef double before, after
-    for row in range(batch.count):
-        x = <real*>batch.data[0] + row * batch.pitch[0]
-        grad = <real*>batch.data[1] + row * batch.pitch[1]
-        out = <real*>batch.data[2] + row * batch.pitch[2]
-        before, after = 1, 0
-        for i in range(batch.n):
-            out[i] = before
-            before *= x[i]
-        for i in range(batch.n - 1, -1, -1):
-            after += grad[i]
-            out[i] *= after
-            after *= x[i]
-
-
-cdef LineLoop cumprod_backward_loop(DType dtype) noexcept nogil:
-    if dtype == FLOAT32:
-        return <LineLoop>cumprod_backward_rows[float]
-    return <LineLoop>cumprod_backward_rows[double]
+    SHORT = 16  # lines up to this long are sorted...
+    TOGETHER = 16  # ...this many at a time, one in each lane of the vectors
 
 
 cdef inline int64_t key(sortable x, int32_t flip) noexcept nogil:
@@ -260,8 +145,42 @@ cdef inline int64_t mode_rank(sortable* x, int64_t* order, int64_t n) noexcept n
     return best
 
 
-cdef inline void sort_rows(Batch* batch, sortable* like) noexcept nogil:
-    cdef Ordering* how = <Ordering*>batch.settings
+cdef void rank_lines(int64_t[TOGETHER]* keys, int64_t n, int64_t[SHORT]* orders) noexcept nogil:
+    """An element's place is the number of smaller ones, and of equal ones before it."""
+    cdef int64_t ranks[TOGETHER]
+    cdef int64_t i, j, line
+    for i in range(n):
+        for line in range(TOGETHER):
+            ranks[line] = i
+        for j in range(i):
+            for line in range(TOGETHER):
+                ranks[line] -= keys[j][line] > keys[i][line]
+        for j in range(i + 1, n):
+            for line in range(TOGETHER):
+                ranks[line] += keys[j][line] < keys[i][line]
+        for line in range(TOGETHER):
+            orders[line][ranks[line]] = i
+
+
+cdef void sort_together(
+    sortable* x, int32_t flip, int64_t n, int64_t pitch, int64_t lines, int64_t[SHORT]* orders
+) noexcept nogil:
+    cdef int64_t keys[SHORT][TOGETHER]
+    cdef int64_t i, line
+    cdef sortable columns[SHORT][TOGETHER]
+    memset(columns, 0, n * sizeof(columns[0]))
+    for line in range(min(lines, <int64_t>TOGETHER)):
+        for i in range(n):
+            columns[i][line] = x[line * pitch + i]
+    for i in range(n):
+        for line in range(TOGETHER):
+            keys[i][line] = key(columns[i][line], flip)
+    rank_lines(keys, n, orders)
+
+
+cdef inline void sort_rows(Batch* given, sortable* like) noexcept nogil:
+    cdef Batch batch = given[0]  # which the stores can't be suspected of changing
+    cdef Ordering how = (<Ordering*>batch.settings)[0]
     cdef int64_t n = batch.n, k = how.k, first, last, row, i, found
     cdef int32_t flip = -how.descending
     cdef int64_t* spare = <int64_t*>batch.scratch
@@ -269,7 +188,8 @@ cdef inline void sort_rows(Batch* batch, sortable* like) noexcept nogil:
     cdef sortable* values
     cdef int64_t* positions
     cdef int64_t* words = spare + n  # not the result, to which another thread might write
-    cdef bint listed
+    cdef int64_t orders[TOGETHER][SHORT]
+    cdef bint listed, together = n <= SHORT and batch.count >= TOGETHER
     for row in range(batch.count):
         x = <sortable*>batch.data[0] + row * batch.pitch[0]
         positions = <int64_t*>batch.data[1] + row * batch.pitch[1]
@@ -279,52 +199,32 @@ cdef inline void sort_rows(Batch* batch, sortable* like) noexcept nogil:
         elif how.middle != NO_MIDDLE:
             first = middle_rank(x, n, how.middle)
             last = first + 1
-        found = shortlist(x, flip, n, last, words, spare) if n >= 128 * last else 0
-        listed = found >= last  # A list is too short only if another thread writes to the line.
-        sort_positions(
-            x, flip, words, spare, found if listed else n, bit_length(n), not listed, first, last
-        )
+        if together:
+            if row % TOGETHER == 0:
+                sort_together(x, flip, n, batch.pitch[0], batch.count - row, orders)
+            words = orders[row % TOGETHER]
+        else:
+            found = shortlist(x, flip, n, last, words, spare) if n >= 128 * last else 0
+            listed = found >= last  # A list is too short only if another thread writes to the line.
+            found = found if listed else n
+            sort_positions(x, flip, words, spare, found, bit_length(n), not listed, first, last)
         if how.middle == MODE:
             first = mode_rank(x, words, n)
-        for i in range(k):
-            positions[i] = words[first + i]
         if how.wants_values:
             values = <sortable*>batch.data[2] + row * batch.pitch[2]
             for i in range(k):
-                values[i] = x[words[first + i]]
+                positions[i], values[i] = words[first + i], x[words[first + i]]
+        else:
+            for i in range(k):
+                positions[i] = words[first + i]
 
 
-cdef inline void running_extreme_rows(Batch* batch, sortable* like) noexcept nogil:
-    cdef bint largest = (<Ordering*>batch.settings).descending, wins
-    cdef int64_t row, i, position
-    cdef sortable* x
-    cdef sortable* values
-    cdef int64_t* positions
-    cdef sortable best
-    for row in range(batch.count):
-        x = <sortable*>batch.data[0] + row * batch.pitch[0]
-        positions = <int64_t*>batch.data[1] + row * batch.pitch[1]
-        values = <sortable*>batch.data[2] + row * batch.pitch[2]
-        best, position = x[0], 0
-        for i in range(batch.n):
-            wins = x[i] >= best if largest else x[i] <= best
-            if sortable is float or sortable is double:
-                wins |= x[i] != x[i]
-            if wins:
-                best, position = x[i], i
-            values[i], positions[i] = best, position
-
-
-cdef inline LineLoop loop_of(sortable* like, bint sorts) noexcept nogil:
-    return <LineLoop>sort_rows[sortable] if sorts else <LineLoop>running_extreme_rows[sortable]
-
-
-cdef LineLoop ordering_loop(DType dtype, bint sorts) noexcept nogil:
+cdef LineLoop ordering_loop(DType dtype) noexcept nogil:
     if dtype == FLOAT32:
-        return loop_of(<float*>NULL, sorts)
+        return <LineLoop>sort_rows[float]
     if dtype == FLOAT64:
-        return loop_of(<double*>NULL, sorts)
-    return loop_of(<int32_t*>NULL, sorts) if dtype == INT32 else loop_of(<int64_t*>NULL, sorts)
+        return <LineLoop>sort_rows[double]
+    return <LineLoop>sort_rows[int32_t] if dtype == INT32 else <LineLoop>sort_rows[int64_t]
 
 
 cdef inline void search_some(
@@ -346,9 +246,9 @@ cdef inline void search_some(
             found[i] += half & -below
         left -= half
     for i in range(count):
-        out[i] = found[i]
         if sortable is float or sortable is double:
-            out[i] = found[i] if values[i] == values[i] else length
+            found[i] = found[i] if values[i] == values[i] else length
+        out[i] = found[i]
 
 
 cdef inline void search_chunk(Search* search, int64_t chunk, sortable* like) noexcept nogil:
@@ -377,3 +277,10 @@ cdef void search_task(void* context, int64_t chunk) noexcept nogil:
         search_chunk(search, chunk, <double*>NULL)
     else:
         search_chunk(search, chunk, <int64_t*>NULL)
+
+
+cdef void run_search(Search* search) noexcept nogil:
+    if search.count <= SEARCHES:
+        search_task(search, 0)
+    else:
+        parallel_for(search_task, search, (search.count - 1) // SEARCHES + 1)

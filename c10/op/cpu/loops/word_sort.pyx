@@ -174,6 +174,11 @@ cdef void sort_words(
     # The cuts may follow the thread count, since distinct words have only one order.
     cdef Ranges ranges
     cdef int count = 1
+    cdef int64_t in_order = 1
+    while 4 * WIDTH < n and in_order < n and words[in_order - 1] < words[in_order]:
+        in_order += 1
+    if in_order >= n:
+        return
     if n < 2 * SHORTEST_RANGE or last - first < n or thread_count() == 1:
         quicksort(words, spare, n, first, last)
         return
