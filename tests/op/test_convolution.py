@@ -21,6 +21,12 @@ CASES = [
     ((2, 2, 5, 18), (2, 1, 2, 3), (1, 1), (4, 21), (3, 2), 2),
     ((1, 2, 1, 40001), (2, 1, 1, 4), (1, 2), (0, 3), (1, 1), 2),
     ((2, 2, 9, 35), (2, 1, 1, 1), (1, 1), (0, 0), (1, 1), 2),
+    ((3, 21, 7, 9), (21, 1, 3, 3), (1, 1), (1, 1), (1, 1), 21),  # a channel in each lane
+    ((2, 16, 12, 11), (16, 1, 5, 4), (3, 2), (6, 0), (1, 2), 16),
+    ((2, 3, 30, 41), (5, 3, 8, 7), (4, 3), (0, 0), (1, 1), 1),  # patches by transposition
+    ((1, 2, 1, 9001), (3, 2, 1, 10), (1, 5), (0, 0), (1, 2), 1),
+    ((7, 74, 5, 6), (150, 37, 3, 3), (1, 1), (1, 1), (1, 1), 2),  # bundles, in blocks of channels
+    ((3, 70, 5, 6), (75, 70, 3, 3), (1, 1), (1, 1), (1, 1), 1),  # in shares of the outputs
     ((1, 40, 33, 30), (70, 40, 3, 3), (1, 1), (0, 1), (1, 2), 1),  # several tiles
     ((3, 130, 1, 700), (2, 130, 1, 3), (1, 2), (0, 1), (1, 1), 1),  # tiles within a row
     ((2, 300, 20, 20), (132, 150, 1, 1), (1, 1), (0, 0), (1, 1), 2),
@@ -85,15 +91,17 @@ def test_sequences_unbatched_inputs_and_named_padding():
     assert spread.tolist() == [[1, 10, 0, 2, 20, 0]]
 
 
-def test_weight_gradient_has_the_same_bits_on_any_thread_count():
+@pytest.mark.parametrize("case", CASES)
+def test_same_bits_on_any_thread_count(case):
     random = np.random.default_rng(0)
-    image, response = (c10.tensor(random.random((7, 8, 20, 20), "float32")) for _ in range(2))
+    inputs = [c10.tensor(random.random(s, "float32"), requires_grad=True) for s in case[:2]]
     before, results = c10.get_num_threads(), set()
     try:
         for threads in (1, 2, 9):
             c10.set_num_threads(threads)
-            weight = ops.convolve_weight(image, response, (3, 3), (1, 1), (1, 1), (1, 1), 1)
-            results.add(weight.numpy().tobytes())
+            response = c10.conv2d(*inputs, None, *case[2:])
+            found = response.detach(), *c10.autograd.grad(response, inputs, response.detach())
+            results.add(b"".join(tensor.numpy().tobytes() for tensor in found))
     finally:
         c10.set_num_threads(before)
     assert len(results) == 1

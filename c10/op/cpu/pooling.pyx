@@ -14,7 +14,7 @@ from c10.op.cpu.axis cimport load_axis
 from c10.op.cpu.loops.arithmetic cimport real
 from c10.op.cpu.loops.tiles cimport vector_bytes
 from c10.op.cpu.loops.windows cimport (
-    AVERAGE, MAXIMUM, SPREAD, Axis, Extent, Form, Pooling, pool, scratch_part, steps_before,
+    AVERAGE, MAXIMUM, SPREAD, Axis, Extent, Form, Pooling, pool, steps_before,
 )
 from c10.op.cpu.staging cimport copy_elements, dense, dense_room
 
@@ -63,7 +63,7 @@ cdef void pool_chunk(void* context, int64_t chunk) noexcept nogil:
     cdef int64_t end = min(plane + job.together, job.count), step = end - plane
     cdef char* scratch = NULL
     if step > 2:
-        scratch = workspace(KERNEL, 3 * scratch_part(job.area, job.windows) * vector_bytes)
+        scratch = workspace(KERNEL, (job.area + 2 * job.windows) * vector_bytes)
     if not scratch:
         step = 1
     while plane < end:
@@ -138,7 +138,7 @@ cdef int run(
     job.together = vector_bytes // itemsize(dtype)
     if find_even_columns(&job.pooling, 3 * job.together // 2):
         job.together = 1
-    elif 3 * scratch_part(job.area, job.windows) > SCRATCH_BYTES // vector_bytes:
+    elif job.area + 2 * job.windows > SCRATCH_BYTES // vector_bytes:
         job.together = 1
     elif form == SPREAD and job.pooling.columns[0].taps >= 4 * job.together:
         job.together = 1  # The rows of one window fill vectors by themselves.

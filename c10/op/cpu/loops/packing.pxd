@@ -1,11 +1,11 @@
-# The body of `tiles.pack`: copies a matrix into panels, transposing it in registers if need be.
+# The bodies of the copies in tiles.pxd, which transpose squares of elements in registers.
 
 from libc.stdint cimport int64_t
 
-from c10.op.cpu.loops.tiles cimport MAX_LANES, Matrix, element
+from c10.op.cpu.loops.tiles cimport MAX_LANES, Matrix, Sheet, element
 from c10.op.cpu.loops.vector cimport (
     VECTOR_BYTES, floats, interleave, lane_bytes, lanes, load, load_first, prefetch, splat, store,
-    vector,
+    store_first, vector,
 )
 
 
@@ -20,6 +20,13 @@ cdef inline void exchange(vector* square, int run) noexcept nogil:
         square[i + run] = interleave(upper, square[i + run], run, True)
 
 
+cdef inline void transpose_square(vector* square) noexcept nogil:
+    exchange(square, 1)
+    exchange(square, 2)
+    exchange(square, 4)
+    exchange(square, 8)
+
+
 cdef inline void pack_square(
     const vector* kind, const char* source, int64_t stride, int64_t rows, int64_t columns,
     char* target, int64_t width,
@@ -29,10 +36,7 @@ cdef inline void pack_square(
     cdef int i
     for i in range(lanes(kind)):
         square[i] = load_first(kind, source + i * stride, rows if i < columns else 0)
-    exchange(square, 1)
-    exchange(square, 2)
-    exchange(square, 4)
-    exchange(square, 8)
+    transpose_square(square)
     for i in range(lanes(kind)):
         if i < rows:
             store(square[i], target + i * width)
@@ -83,3 +87,35 @@ cdef inline void pack_vectors(
         offset += VECTOR_BYTES
         if offset == width:
             panels, offset = panels + rows * width, 0
+
+
+cdef inline void move_sheet(vector* vectors, Sheet sheet, bint filling) noexcept nogil:
+    cdef vector square[MAX_LANES]
+    cdef int64_t remaining = sheet.area, column = 0, length, stride = remaining * lane_bytes(square)
+    cdef int i
+    while remaining:
+        length = min(remaining, lanes(square))
+        if filling:
+            for i in range(lanes(square)):
+                square[i] = splat(square, 0)
+                if i < sheet.count:
+                    square[i] = load_first(square, sheet.planes + i * stride, length)
+            transpose_square(square)
+        for i in range(lanes(square)):
+            if i < length:
+                if filling:
+                    vectors[0] = square[i]
+                else:
+                    square[i] = vectors[0]
+                vectors, column = vectors + 1, column + 1
+                if column == sheet.width:
+                    vectors, column = vectors + sheet.gap, 0
+            elif not filling:
+                square[i] = splat(square, 0)
+        if not filling:
+            transpose_square(square)
+            for i in range(lanes(square)):
+                if i < sheet.count:
+                    store_first(square[i], sheet.planes + i * stride, length)
+        sheet.planes += VECTOR_BYTES
+        remaining -= length

@@ -21,6 +21,13 @@ cdef struct Product:
 cdef struct BatchDim:
     int64_t size, a, b, addend, out
 
+# Dense planes, and the same elements with one plane in each lane of a vector.
+cdef struct Sheet:
+    char* planes
+    char* vectors
+    int64_t count, area  # planes, of which there are no more than lanes, and elements in each
+    int64_t width, gap  # After every `width` vectors, `gap` are skipped.
+
 cdef enum:
     TILE_ROWS = 6
     MAX_LANES = 16
@@ -50,6 +57,10 @@ cdef inline int64_t strip_height(int64_t remaining) noexcept nogil:
 cdef void pack(
     DType dtype, Matrix source, int64_t rows, int64_t columns, int64_t width, char* panels
 ) noexcept nogil
+
+# Lanes that have no plane get zeros.
+cdef void into_lanes(DType dtype, Sheet sheet) noexcept nogil
+cdef void out_of_lanes(DType dtype, Sheet sheet) noexcept nogil
 
 # Sums of outer products. Rows of `b` and `out` are dense; those of the addend, dense or constant.
 # With `packed`, b.data holds panels of `panel_bytes`. Given a batch, each tile goes through it.

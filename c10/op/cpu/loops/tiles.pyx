@@ -7,7 +7,7 @@ is a null pointer that only selects the vector type.
 from c10.guts.dtype cimport FLOAT32
 from c10.op.cpu.loops.arithmetic cimport real
 from c10.op.cpu.loops.inner cimport dot_block, inner_block
-from c10.op.cpu.loops.packing cimport pack_vectors
+from c10.op.cpu.loops.packing cimport move_sheet, pack_vectors
 from c10.op.cpu.loops.vector cimport (
     REGISTERS, VECTOR_BYTES, doubles, floats, lane_bytes, lanes, load, load_first, load_splat,
     multiply_add_lanes, prefetch, splat, store, store_first, vector,
@@ -36,6 +36,20 @@ cdef void pack(
         pack_vectors(<floats*>NULL, source, rows, columns, width, panels)
     else:
         pack_vectors(<doubles*>NULL, source, rows, columns, width, panels)
+
+
+cdef void into_lanes(DType dtype, Sheet sheet) noexcept nogil:
+    if dtype == FLOAT32:
+        move_sheet(<floats*>sheet.vectors, sheet, True)
+    else:
+        move_sheet(<doubles*>sheet.vectors, sheet, True)
+
+
+cdef void out_of_lanes(DType dtype, Sheet sheet) noexcept nogil:
+    if dtype == FLOAT32:
+        move_sheet(<floats*>sheet.vectors, sheet, False)
+    else:
+        move_sheet(<doubles*>sheet.vectors, sheet, False)
 
 
 # Tiles of one shape at even steps: side by side, one under another, or through a batch.

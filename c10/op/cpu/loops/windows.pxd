@@ -8,6 +8,23 @@ from c10.guts.dtype cimport DType
 cdef struct Axis:
     int64_t size, windows, kernel, stride, padding, dilation
 
+# Any of the three tensors of a convolution can be found from the other two.
+cdef enum Role:
+    IMAGE
+    WEIGHT
+    RESPONSE
+
+cdef struct Convolution:
+    DType dtype
+    Role wanted
+    Axis down, across
+    int64_t batch, groups
+    int64_t channels, outputs  # of one group, in the image and in the response
+    char* image
+    char* weight
+    char* response
+    char* bias  # of the result; may be null
+
 # A rectangle of window positions.
 cdef struct Region:
     int64_t top, rows, left, columns
@@ -35,6 +52,12 @@ cdef struct Filter:
 # Here `data` is the part of the padded plane under the region, with two vectors to spare after it.
 cdef void slide(const Patches* patches, Filter filter) noexcept nogil
 
+# Up to a vector's worth of groups from `first`, of one channel on each side, each in its own lane.
+# The weight is found from the whole batch. The scratch holds `lanes_scratch` vectors.
+cdef void convolve_lanes(
+    const Convolution* c, int64_t image, int64_t first, char* scratch
+) noexcept nogil
+
 # The part of one window that lies inside the plane, along one axis.
 cdef struct Extent:
     int64_t first, taps
@@ -55,15 +78,25 @@ cdef struct Pooling:
     int64_t first_even, end_even
 
 # Pool one plane; or, given scratch, up to a vector's worth of planes at once. The scratch holds
-# 3 * `scratch_part` vectors. Unless `indices` is null, float planes have under 2**31 elements.
+# a vector for each element and two for each window. Unless `indices` is null, float planes have
+# under 2**31 elements.
 cdef void pool(
     const Pooling* pooling, char* planes, char* pooled, int64_t* indices, int64_t count,
     char* scratch,
 ) noexcept nogil
 
 
-cdef inline int64_t scratch_part(int64_t area, int64_t windows) noexcept nogil:
-    return max(area, windows) + 16
+cdef inline int64_t span(const Axis* axis, int64_t windows) noexcept nogil:
+    return (windows - 1) * axis.stride + (axis.kernel - 1) * axis.dilation + 1
+
+
+cdef inline int64_t padded_size(const Axis* axis) noexcept nogil:
+    return max(span(axis, axis.windows), axis.padding + axis.size)
+
+
+cdef inline double lanes_scratch(const Convolution* c) noexcept nogil:
+    cdef double padded = <double>padded_size(&c.down) * padded_size(&c.across)
+    return padded + c.down.windows * c.across.windows + 2 * c.down.kernel * c.across.kernel
 
 
 cdef inline int64_t steps_before(int64_t start, int64_t step, int64_t limit) noexcept nogil:

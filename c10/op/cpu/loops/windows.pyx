@@ -6,24 +6,18 @@ Where rows are long, a plane is taken by itself, with neighbouring windows in th
 
 from libc.math cimport INFINITY
 from libc.stdint cimport int32_t
-from libc.string cimport memcpy, memset
+from libc.string cimport memset
 
-from c10.guts.dtype cimport FLOAT32
+from c10.guts.dtype cimport FLOAT32, itemsize
 from c10.op.cpu.loops.arithmetic cimport real
+from c10.op.cpu.loops.cast cimport move_box
+from c10.op.cpu.loops.depthwise cimport convolve_sheets, fetch, slide_as
 from c10.op.cpu.loops.lanes cimport (
     at, first_lane, int32s, int64s, lanes, load_some, reals, set_first, splat, store_some,
     where_equal, where_greater,
 )
-from c10.op.cpu.loops.tiles cimport Matrix, pack
-from c10.op.cpu.loops.vector cimport (
-    VECTOR_BYTES, doubles, floats, held, load_splat, multiply_add_lanes,
-)
-
-cdef extern from * nogil:
-    """
-    #define c10_evens(a, b) ({ __auto_type from = C10_IOTA(a) * 2; c10_shuffle(a, b, from); })
-    """
-    double evens "c10_evens" (double a, double b)  # of two vectors, one after the other
+from c10.op.cpu.loops.tiles cimport Sheet, into_lanes, out_of_lanes
+from c10.op.cpu.loops.vector cimport VECTOR_BYTES, doubles, floats, held, load_splat
 
 
 # Where one tap of the kernel meets the image, along one axis of a region.
@@ -51,16 +45,6 @@ cdef inline void clear(reals* target, int64_t count) noexcept nogil:
         memset(target, 0, count * (VECTOR_BYTES // lanes(target)))
     elif count > 0:
         target[0] = splat(target, 0)
-
-
-cdef inline reals fetch(reals* source, int64_t count, int stride) noexcept nogil:
-    """Up to a vector of `count` elements that are 1 or 2 apart, and zeros after them."""
-    cdef reals zero = splat(source, 0)
-    cdef int64_t step = lanes(source), span = stride * min(max(count, 0), step + 1) - (stride - 1)
-    cdef reals low = load_some(source, span, zero) if span > 0 else zero
-    if stride == 1:
-        return low
-    return evens(low, load_some(source + 1, span - step, zero) if span > step else zero)
 
 
 cdef inline void take_rows(reals* target, reals* source, Rows rows, int stride) noexcept nogil:
@@ -154,8 +138,29 @@ cdef inline void move_patches(const Patches* patches, reals* image, bint folding
             line = at(line, p.pitch)
 
 
+cdef inline bint is_inside(const Axis* axis) noexcept nogil:
+    return not axis.padding and span(axis, axis.windows) <= axis.size
+
+
+cdef void transpose_patches(const Patches* p, const char* image) noexcept nogil:
+    """Where windows lie far apart but the taps of a row don't, that row is a transposition."""
+    cdef int64_t size = itemsize(p.dtype), width = p.across.size, channel, i, row
+    cdef int64_t[3] to = [1, p.pitch, p.region.columns]
+    cdef int64_t[3] step = [p.across.stride, p.across.dilation, p.down.stride * width]
+    cdef int64_t[3] extents = [p.region.columns, p.across.kernel, p.region.rows]
+    cdef char* line = p.data
+    image += (p.region.top * step[2] + p.region.left * step[0]) * size
+    for channel in range(p.channels):
+        for i in range(p.down.kernel):
+            row = channel * p.down.size + i * p.down.dilation
+            move_box(line, to, image + row * width * size, step, extents, size)
+            line += p.across.kernel * p.pitch * size
+
+
 cdef void unfold(const Patches* patches, const char* image) noexcept nogil:
-    if patches.dtype == FLOAT32:
+    if patches.across.stride > 2 and is_inside(&patches.down) and is_inside(&patches.across):
+        transpose_patches(patches, image)
+    elif patches.dtype == FLOAT32:
         move_patches(patches, <floats*>image, False)
     else:
         move_patches(patches, <doubles*>image, False)
@@ -168,50 +173,20 @@ cdef void fold(const Patches* patches, char* image) noexcept nogil:
         move_patches(patches, <doubles*>image, True)
 
 
-cdef enum:
-    SPOTS = 8  # vectors of a response that are summed side by side
-
-
-cdef inline void slide_over(const Patches* p, reals* padded, Filter f, int stride) noexcept nogil:
-    cdef int64_t step = lanes(padded), row = 0, column = 0, i, j, k, offset
-    cdef reals start = load_splat(padded, f.bias) if f.bias else splat(padded, 0), weight, value
-    cdef reals[SPOTS] totals
-    cdef int64_t[SPOTS] sources, targets, counts
-    cdef const char* tap
-    while row < p.region.rows:
-        for k in range(SPOTS):
-            totals[k], sources[k], targets[k], counts[k] = start, 0, 0, 0
-            if row < p.region.rows:
-                sources[k] = row * p.down.stride * p.pitch + column * stride
-                targets[k], counts[k] = row * p.across.windows + column, p.region.columns - column
-            column += step
-            if column >= p.region.columns:
-                row, column = row + 1, 0
-        tap = f.weight
-        for i in range(p.down.kernel):
-            for j in range(p.across.kernel):
-                offset = i * p.down.dilation * p.pitch + j * p.across.dilation
-                weight, tap = load_splat(padded, tap), tap + f.weight_step
-                for k in range(SPOTS):
-                    value = fetch(at(padded, sources[k] + offset), step + 1, stride)
-                    totals[k] = multiply_add_lanes(weight, value, totals[k])
-        for k in range(SPOTS):
-            store_some(at(<reals*>f.response, targets[k]), counts[k], totals[k])
-
-
-cdef inline void slide_as(const Patches* patches, reals* padded, Filter filter) noexcept nogil:
-    cdef Patches p = patches[0]
-    if p.across.stride == 1:
-        slide_over(&p, padded, filter, 1)
-    else:
-        slide_over(&p, padded, filter, 2)
-
-
 cdef void slide(const Patches* patches, Filter filter) noexcept nogil:
     if patches.dtype == FLOAT32:
         slide_as(patches, <floats*>patches.data, filter)
     else:
         slide_as(patches, <doubles*>patches.data, filter)
+
+
+cdef void convolve_lanes(
+    const Convolution* c, int64_t image, int64_t first, char* scratch
+) noexcept nogil:
+    if c.dtype == FLOAT32:
+        convolve_sheets(c[0], image, first, <floats*>scratch)
+    else:
+        convolve_sheets(c[0], image, first, <doubles*>scratch)
 
 
 # What the lanes of a vector hold.
@@ -337,28 +312,6 @@ cdef inline void pool_windows(
             column += lanes(plane)
 
 
-cdef inline void into_lanes(
-    DType dtype, reals* vectors, reals* planes, int64_t count, int64_t area
-) noexcept nogil:
-    cdef int64_t size = VECTOR_BYTES // lanes(planes)
-    pack(dtype, Matrix(<char*>planes, size, area * size), area, count, VECTOR_BYTES, <char*>vectors)
-
-
-cdef inline void out_of_lanes(
-    DType dtype, void* planes, reals* vectors, int64_t count, int64_t area, bint widen, reals* spare
-) noexcept nogil:
-    """With `widen`, the lanes hold 32-bit indices and the planes 64-bit ones."""
-    cdef int64_t size = VECTOR_BYTES // lanes(spare), width = (area - 1) // lanes(spare) + 1, i, j
-    cdef Matrix source = Matrix(<char*>vectors, size, VECTOR_BYTES)
-    pack(dtype, source, count, area, width * VECTOR_BYTES, <char*>spare)
-    for i in range(count):
-        if widen:
-            for j in range(area):
-                (<int64_t*>planes)[i * area + j] = (<int32_t*>(spare + i * width))[j]
-        else:
-            memcpy(<char*>planes + i * area * size, spare + i * width, area * size)
-
-
 cdef inline void pool_planes(
     const Pooling* p, reals* planes, reals* pooled, int64_t* indices, int64_t count, reals* scratch
 ) noexcept nogil:
@@ -368,21 +321,22 @@ cdef inline void pool_planes(
             memset(planes, 0, area * (VECTOR_BYTES // lanes(planes)))
         pool_windows(p, planes, pooled, indices, ONE_WINDOW)
         return
-    cdef reals* results = scratch + scratch_part(area, windows)
-    cdef reals* places = results + scratch_part(area, windows)
+    cdef reals* results = scratch + area
+    cdef reals* places = results + windows
+    cdef Sheet of_planes = Sheet(<char*>planes, <char*>scratch, count, area, area, 0)
+    cdef Sheet of_windows = Sheet(<char*>pooled, <char*>results, count, windows, windows, 0)
+    cdef int64_t i
     if p.form == SPREAD:
         clear(scratch, area * lanes(planes))
-        into_lanes(p.dtype, results, pooled, count, windows)
-    else:
-        into_lanes(p.dtype, scratch, planes, count, area)
+    into_lanes(p.dtype, of_windows if p.form == SPREAD else of_planes)
     pool_windows(p, scratch, results, places if indices else <reals*>NULL, PLANES)
-    # What has been read serves as the spare room.
-    if p.form == SPREAD:
-        out_of_lanes(p.dtype, planes, scratch, count, area, False, results)
-        return
-    out_of_lanes(p.dtype, pooled, results, count, windows, False, scratch)
-    if indices:
-        out_of_lanes(p.dtype, indices, places, count, windows, reals is floats, scratch)
+    out_of_lanes(p.dtype, of_planes if p.form == SPREAD else of_windows)
+    if indices:  # 32-bit ones are widened from where the results were.
+        of_windows.planes = <char*>results if reals is floats else <char*>indices
+        of_windows.vectors = <char*>places
+        out_of_lanes(p.dtype, of_windows)
+        for i in range(count * windows if reals is floats else 0):
+            indices[i] = (<int32_t*>results)[i]
 
 
 cdef void pool(
