@@ -8,12 +8,17 @@ from typing import overload as _overload
 from c10.guts.dtype import dtype as _dtype
 from c10.guts.size import Size as _Size
 from c10.op.registry import device as _device
+from numpy import ndarray as _ndarray
 
 class _aminmax_results(_NamedTuple): min: Tensor; max: Tensor
 class _cummax_results(_NamedTuple): values: Tensor; indices: Tensor
 class _cummin_results(_NamedTuple): values: Tensor; indices: Tensor
 class _kthvalue_results(_NamedTuple): values: Tensor; indices: Tensor
+class _max_along_results(_NamedTuple): values: Tensor; indices: Tensor
+class _median_along_results(_NamedTuple): values: Tensor; indices: Tensor
+class _min_along_results(_NamedTuple): values: Tensor; indices: Tensor
 class _mode_results(_NamedTuple): values: Tensor; indices: Tensor
+class _nanmedian_along_results(_NamedTuple): values: Tensor; indices: Tensor
 class _qr_results(_NamedTuple): Q: Tensor; R: Tensor
 class _sort_results(_NamedTuple): values: Tensor; indices: Tensor
 class _svd_results(_NamedTuple): U: Tensor; S: Tensor; V: Tensor
@@ -45,12 +50,12 @@ class Tensor:
     def addr(self, vec1: Tensor, vec2: Tensor, *, beta: Tensor | _float = ..., alpha: Tensor | _float = ...) -> Tensor: '`beta * input + alpha * outer(vec1, vec2)`.'
     def addr_(self, vec1: Tensor, vec2: Tensor, *, beta: Tensor | _float = ..., alpha: Tensor | _float = ...) -> Tensor: '`addr`, in place.'
     def adjoint(self) -> Tensor: 'The transpose of each matrix.'
-    def all(self, dim: _Index | _Sequence[_Index] | None = ..., keepdim: _bool = ...) -> Tensor: 'Whether every element over `dim`, or of the whole tensor, is nonzero.'
+    def all(self, dim: _Index | _Sequence[_Index] | None = ..., keepdim: _bool = ..., *, axis: _Any = ..., keepdims: _bool = ...) -> Tensor: 'Whether every element over `dim`, or of the whole tensor, is nonzero.'
     def allclose(self, other: Tensor, rtol: Tensor | _float = ..., atol: Tensor | _float = ..., equal_nan: _bool = ...) -> _bool: 'Whether `isclose` holds everywhere.'
-    def amax(self, dim: _Index | _Sequence[_Index] | None = ..., keepdim: _bool = ...) -> Tensor: 'The largest element over `dim`, or of the whole tensor. Ties share the gradient.'
-    def amin(self, dim: _Index | _Sequence[_Index] | None = ..., keepdim: _bool = ...) -> Tensor: 'The smallest element over `dim`, or of the whole tensor. Ties share the gradient.'
-    def aminmax(self, *, dim: _Index | None = ..., keepdim: _bool = ...) -> _aminmax_results: 'The smallest and the largest element along `dim`, or of the whole tensor.'
-    def any(self, dim: _Index | _Sequence[_Index] | None = ..., keepdim: _bool = ...) -> Tensor: 'Whether any element over `dim`, or of the whole tensor, is nonzero.'
+    def amax(self, dim: _Index | _Sequence[_Index] | None = ..., keepdim: _bool = ..., *, axis: _Any = ..., keepdims: _bool = ...) -> Tensor: 'The largest element over `dim`, or of the whole tensor. Ties share the gradient.'
+    def amin(self, dim: _Index | _Sequence[_Index] | None = ..., keepdim: _bool = ..., *, axis: _Any = ..., keepdims: _bool = ...) -> Tensor: 'The smallest element over `dim`, or of the whole tensor. Ties share the gradient.'
+    def aminmax(self, *, dim: _Index | None = ..., keepdim: _bool = ..., axis: _Any = ..., keepdims: _bool = ...) -> _aminmax_results: 'The smallest and the largest element along `dim`, or of the whole tensor.'
+    def any(self, dim: _Index | _Sequence[_Index] | None = ..., keepdim: _bool = ..., *, axis: _Any = ..., keepdims: _bool = ...) -> Tensor: 'Whether any element over `dim`, or of the whole tensor, is nonzero.'
     def arccos(self) -> Tensor: 'The inverse cosine of each element.'
     def arccos_(self) -> Tensor: '`acos`, in place.'
     def arccosh(self) -> Tensor: 'The inverse hyperbolic cosine of each element.'
@@ -65,8 +70,8 @@ class Tensor:
     def arctan_(self) -> Tensor: '`atan`, in place.'
     def arctanh(self) -> Tensor: 'The inverse hyperbolic tangent of each element.'
     def arctanh_(self) -> Tensor: '`atanh`, in place.'
-    def argmax(self, dim: _Index | None = ..., keepdim: _bool = ...) -> Tensor: 'The position of the first largest element along `dim`, or in the flattened tensor.'
-    def argmin(self, dim: _Index | None = ..., keepdim: _bool = ...) -> Tensor: 'The position of the first smallest element along `dim`, or in the flattened tensor.'
+    def argmax(self, dim: _Index | None = ..., keepdim: _bool = ..., *, axis: _Any = ..., keepdims: _bool = ...) -> Tensor: 'The position of the first largest element along `dim`, or in the flattened tensor.'
+    def argmin(self, dim: _Index | None = ..., keepdim: _bool = ..., *, axis: _Any = ..., keepdims: _bool = ...) -> Tensor: 'The position of the first smallest element along `dim`, or in the flattened tensor.'
     def argsort(self, dim: _Index = ..., descending: _bool = ..., *, stable: _bool | None = ...) -> Tensor: 'The positions that sort each line along `dim`.'
     def argwhere(self) -> Tensor: 'A row of coordinates for each nonzero element.'
     def as_strided(self, size: _Index | _Sequence[_Index], stride: _Index | _Sequence[_Index], storage_offset: _Index | None = ...) -> Tensor: "Any window that lies inside the tensor's storage."
@@ -81,7 +86,7 @@ class Tensor:
     def atan_(self) -> Tensor: '`atan`, in place.'
     def atanh(self) -> Tensor: 'The inverse hyperbolic tangent of each element.'
     def atanh_(self) -> Tensor: '`atanh`, in place.'
-    def backward(self, gradient: _Any = ..., retain_graph: _Any = ..., create_graph: _Any = ..., inputs: _Any = ...) -> _Any: ...
+    def backward(self, gradient: _Any = ..., retain_graph: _Any = ..., create_graph: _Any = ..., inputs: _Any = ...) -> None: ...
     def baddbmm(self, batch1: Tensor, batch2: Tensor, *, beta: Tensor | _float = ..., alpha: Tensor | _float = ...) -> Tensor: '`beta * input + alpha * bmm(batch1, batch2)`.'
     def baddbmm_(self, batch1: Tensor, batch2: Tensor, *, beta: Tensor | _float = ..., alpha: Tensor | _float = ...) -> Tensor: '`baddbmm`, in place.'
     def bernoulli(self, p: Tensor | _float | None = ..., *, generator: _Any | None = ...) -> Tensor: 'Ones with the probabilities in `input`, or with the probability `p`, and otherwise zeros.'
@@ -147,7 +152,7 @@ class Tensor:
     def defined(self) -> _bool: ...
     def deg2rad(self) -> Tensor: 'Each angle, from degrees to radians.'
     def deg2rad_(self) -> Tensor: '`deg2rad`, in place.'
-    def det(self) -> _Any: 'The determinant of each matrix.'
+    def det(self) -> Tensor: 'The determinant of each matrix.'
     def detach(self) -> Tensor: 'The same memory, with no part in autograd.'
     def detach_(self) -> Tensor: ...
     device: _device
@@ -233,18 +238,18 @@ class Tensor:
     def hsplit(self, indices_or_sections: _Any) -> _tuple[Tensor, ...]: '`tensor_split` along dimension 1. A number of sections must divide its size.'
     def hypot(self, other: Tensor) -> Tensor: 'sqrt(input**2 + other**2), without overflow.'
     def hypot_(self, other: Tensor) -> Tensor: '`hypot`, in place.'
-    def index_add(self, dim: _Index, index: Tensor, source: Tensor, *, alpha: Tensor | _float = ...) -> _Any: 'A copy with each slice of `source`, times `alpha`, added to the slice that `index` names.'
+    def index_add(self, dim: _Index, index: Tensor, source: Tensor, *, alpha: Tensor | _float = ...) -> Tensor: 'A copy with each slice of `source`, times `alpha`, added to the slice that `index` names.'
     def index_add_(self, dim: _Index, index: Tensor, source: Tensor, *, alpha: Tensor | _float = ...) -> Tensor: '`index_add`, in place.'
     def index_copy(self, dim: _Index, index: Tensor, source: Tensor) -> Tensor: 'A copy with each slice of `source` written to the slice that `index` names.'
     def index_copy_(self, dim: _Index, index: Tensor, source: Tensor) -> Tensor: '`index_copy`, in place.'
-    def index_fill(self, dim: _Index, index: Tensor, value: Tensor | _float) -> _Any: 'A copy with the slices that `index` names set to a number or to a 0-d tensor.'
+    def index_fill(self, dim: _Index, index: Tensor, value: Tensor | _float) -> Tensor: 'A copy with the slices that `index` names set to a number or to a 0-d tensor.'
     def index_fill_(self, dim: _Index, index: Tensor, value: Tensor | _float) -> Tensor: '`index_fill`, in place.'
-    def index_put(self, indices: _Any, values: Tensor, accumulate: _bool = ...) -> _Any: 'A copy with `values` written, or with `accumulate` added, at `input[indices]`.'
+    def index_put(self, indices: _Any, values: Tensor, accumulate: _bool = ...) -> Tensor: 'A copy with `values` written, or with `accumulate` added, at `input[indices]`.'
     def index_put_(self, indices: _Any, values: Tensor, accumulate: _bool = ...) -> Tensor: '`index_put`, in place.'
     def index_select(self, dim: _Index, index: Tensor) -> Tensor: 'The slices of a dimension that a vector of indices names.'
     def inner(self, other: Tensor) -> Tensor: 'Sum the product over the last dimension of each.'
     def int(self, *, memory_format: _Any = ...) -> Tensor: 'The tensor as int32.'
-    def inverse(self) -> _Any: 'The inverse of each matrix.'
+    def inverse(self) -> Tensor: 'The inverse of each matrix.'
     def is_allocated(self) -> _bool: "Whether the tensor's storage has its block."
     def is_complex(self) -> _bool: 'Whether the dtype is a complex one, which none is.'
     def is_contiguous(self, memory_format: _Any = ...) -> _bool: 'Whether the elements lie in memory in order and without gaps.'
@@ -254,14 +259,14 @@ class Tensor:
     def is_inference(self) -> _bool: ...
     is_leaf: _bool
     is_meta: _bool
-    is_nested: _Any
+    is_nested: _bool
     def is_nonzero(self) -> _bool: 'Whether a tensor of one element is true.'
     def is_pinned(self) -> _bool: 'Whether its memory is locked for a device to read, which none is.'
-    is_quantized: _Any
+    is_quantized: _bool
     def is_same_size(self, other: Tensor) -> _bool: 'Whether the shapes are equal.'
     def is_set_to(self, tensor: Tensor) -> _bool: 'Whether both are the same window on the same storage.'
     def is_signed(self) -> _bool: 'Whether the dtype has negative values.'
-    is_sparse: _Any
+    is_sparse: _bool
     def isclose(self, other: Tensor, rtol: Tensor | _float = ..., atol: Tensor | _float = ..., equal_nan: _bool = ...) -> Tensor: 'Where the elements differ by at most `atol + rtol * |other|`.'
     def isfinite(self) -> Tensor: 'Where the elements are neither infinite nor NaN.'
     def isinf(self) -> Tensor: 'Where the elements are infinite.'
@@ -271,7 +276,7 @@ class Tensor:
     def item(self) -> _Any: 'The value of a tensor of one element.'
     itemsize: _int
     def kron(self, other: Tensor) -> Tensor: 'The Kronecker product: a block `element * other` for each element of `input`.'
-    def kthvalue(self, k: _Index, dim: _Index = ..., keepdim: _bool = ...) -> _kthvalue_results: 'The `k`-th smallest element along `dim`, counting from 1, and its position.'
+    def kthvalue(self, k: _Index, dim: _Index = ..., keepdim: _bool = ..., *, axis: _Any = ..., keepdims: _bool = ...) -> _kthvalue_results: 'The `k`-th smallest element along `dim`, counting from 1, and its position.'
     layout: _Any
     def lcm(self, other: Tensor) -> Tensor: 'The least common multiple of each pair of elements.'
     def lcm_(self, other: Tensor) -> Tensor: '`lcm`, in place.'
@@ -307,7 +312,7 @@ class Tensor:
     def logical_xor_(self, other: Tensor) -> Tensor: '`logical_xor`, in place.'
     def logit(self, eps: Tensor | _float | None = ...) -> Tensor: 'log(x / (1 - x)) for each element, first kept `eps` away from 0 and 1 if that is given.'
     def logit_(self, eps: Tensor | _float | None = ...) -> Tensor: '`logit`, in place.'
-    def logsumexp(self, dim: _Index | _Sequence[_Index], keepdim: _bool = ...) -> Tensor: 'log(sum(exp(x))) over `dim`, computed without overflow.'
+    def logsumexp(self, dim: _Index | _Sequence[_Index], keepdim: _bool = ..., *, axis: _Any = ..., keepdims: _bool = ...) -> Tensor: 'log(sum(exp(x))) over `dim`, computed without overflow.'
     def long(self, *, memory_format: _Any = ...) -> Tensor: 'The tensor as int64.'
     def lt(self, other: Tensor | _float) -> Tensor: 'Where `input` is less than `other`.'
     def lt_(self, other: Tensor | _float) -> Tensor: '`lt`, in place.'
@@ -323,14 +328,29 @@ class Tensor:
     def matmul(self, other: Tensor | _float) -> Tensor: 'The matrix product over the last two dimensions, broadcasting the others.'
     def matrix_exp(self) -> Tensor: 'The exponential of each matrix.'
     def matrix_power(self, n: _Index) -> Tensor: '`linalg.matrix_power`.'
-    def max(self, dim: _Any = ..., keepdim: _bool = ..., *, other: Tensor | None = ...) -> _Any: 'The largest element; with `dim`, `(values, indices)` along it; with a tensor, `maximum`.'
+    @_overload
+    def max(self, other: Tensor = ...) -> Tensor: 'The largest element; with `dim`, `(values, indices)` along it; with a tensor, `maximum`.'
+    @_overload
+    def max(self, dim: _Index, keepdim: _bool = ...) -> _max_along_results: 'The largest element; with `dim`, `(values, indices)` along it; with a tensor, `maximum`.'
+    @_overload
+    def max(self, *, axis: _Index, keepdims: _bool = ...) -> _max_along_results: 'The largest element; with `dim`, `(values, indices)` along it; with a tensor, `maximum`.'
     def maximum(self, other: Tensor) -> Tensor: 'The greater of each pair of elements, or NaN if either is.'
-    def mean(self, dim: _Index | _Sequence[_Index] | None = ..., keepdim: _bool = ..., *, dtype: _dtype | None = ...) -> Tensor: 'The mean over `dim`, or of all elements.'
-    def median(self, dim: _Index | None = ..., keepdim: _bool = ...) -> _Any: 'The lower median of all elements; with `dim`, `(values, indices)` along it.'
-    def min(self, dim: _Any = ..., keepdim: _bool = ..., *, other: Tensor | None = ...) -> _Any: 'The smallest element; with `dim`, `(values, indices)` along it; with a tensor, `minimum`.'
+    def mean(self, dim: _Index | _Sequence[_Index] | None = ..., keepdim: _bool = ..., *, dtype: _dtype | None = ..., axis: _Any = ..., keepdims: _bool = ...) -> Tensor: 'The mean over `dim`, or of all elements.'
+    @_overload
+    def median(self) -> Tensor: 'The lower median of all elements; with `dim`, `(values, indices)` along it.'
+    @_overload
+    def median(self, dim: _Index, keepdim: _bool = ...) -> _median_along_results: 'The lower median of all elements; with `dim`, `(values, indices)` along it.'
+    @_overload
+    def median(self, *, axis: _Index, keepdims: _bool = ...) -> _median_along_results: 'The lower median of all elements; with `dim`, `(values, indices)` along it.'
+    @_overload
+    def min(self, other: Tensor = ...) -> Tensor: 'The smallest element; with `dim`, `(values, indices)` along it; with a tensor, `minimum`.'
+    @_overload
+    def min(self, dim: _Index, keepdim: _bool = ...) -> _min_along_results: 'The smallest element; with `dim`, `(values, indices)` along it; with a tensor, `minimum`.'
+    @_overload
+    def min(self, *, axis: _Index, keepdims: _bool = ...) -> _min_along_results: 'The smallest element; with `dim`, `(values, indices)` along it; with a tensor, `minimum`.'
     def minimum(self, other: Tensor) -> Tensor: 'The lesser of each pair of elements, or NaN if either is.'
     def mm(self, mat2: Tensor) -> Tensor: 'The product of two matrices.'
-    def mode(self, dim: _Index = ..., keepdim: _bool = ...) -> _mode_results: 'The least of the commonest elements along `dim`, and its last position.'
+    def mode(self, dim: _Index = ..., keepdim: _bool = ..., *, axis: _Any = ..., keepdims: _bool = ...) -> _mode_results: 'The least of the commonest elements along `dim`, and its last position.'
     def moveaxis(self, source: _Index | _Sequence[_Index], destination: _Index | _Sequence[_Index]) -> Tensor: 'Move dimensions to new places, keeping the order of the others.'
     def movedim(self, source: _Index | _Sequence[_Index], destination: _Index | _Sequence[_Index]) -> Tensor: 'Move dimensions to new places, keeping the order of the others.'
     def msort(self) -> Tensor: 'The tensor sorted along its first dimension.'
@@ -342,13 +362,18 @@ class Tensor:
     def mv(self, vec: Tensor) -> Tensor: 'The product of a matrix and a vector.'
     def nan_to_num(self, nan: Tensor | _float | None = ..., posinf: Tensor | _float | None = ..., neginf: Tensor | _float | None = ...) -> Tensor: "NaN and the infinities replaced: by default with 0 and the dtype's extremes."
     def nan_to_num_(self, nan: Tensor | _float | None = ..., posinf: Tensor | _float | None = ..., neginf: Tensor | _float | None = ...) -> Tensor: '`nan_to_num`, in place.'
-    def nanmean(self, dim: _Index | _Sequence[_Index] | None = ..., keepdim: _bool = ..., *, dtype: _dtype | None = ...) -> Tensor: 'The mean over `dim`, or of all elements, leaving out NaNs.'
-    def nanmedian(self, dim: _Index | None = ..., keepdim: _bool = ...) -> _Any: '`median`, leaving out NaNs.'
-    def nanquantile(self, q: Tensor | _float, dim: _Index | None = ..., keepdim: _bool = ..., *, interpolation: str = ...) -> Tensor: '`quantile` of the elements that are not NaN.'
-    def nansum(self, dim: _Index | _Sequence[_Index] | None = ..., keepdim: _bool = ..., *, dtype: _dtype | None = ...) -> Tensor: 'The sum over `dim`, or of all elements, leaving out NaNs.'
+    def nanmean(self, dim: _Index | _Sequence[_Index] | None = ..., keepdim: _bool = ..., *, dtype: _dtype | None = ..., axis: _Any = ..., keepdims: _bool = ...) -> Tensor: 'The mean over `dim`, or of all elements, leaving out NaNs.'
+    @_overload
+    def nanmedian(self) -> Tensor: '`median`, leaving out NaNs.'
+    @_overload
+    def nanmedian(self, dim: _Index, keepdim: _bool = ...) -> _nanmedian_along_results: '`median`, leaving out NaNs.'
+    @_overload
+    def nanmedian(self, *, axis: _Index, keepdims: _bool = ...) -> _nanmedian_along_results: '`median`, leaving out NaNs.'
+    def nanquantile(self, q: Tensor | _float, dim: _Index | None = ..., keepdim: _bool = ..., *, interpolation: str = ..., axis: _Any = ..., keepdims: _bool = ...) -> Tensor: '`quantile` of the elements that are not NaN.'
+    def nansum(self, dim: _Index | _Sequence[_Index] | None = ..., keepdim: _bool = ..., *, dtype: _dtype | None = ..., axis: _Any = ..., keepdims: _bool = ...) -> Tensor: 'The sum over `dim`, or of all elements, leaving out NaNs.'
     def narrow(self, dim: _Index, start: _Any, length: _Index) -> Tensor: '`length` consecutive slices of a dimension.'
-    nbytes: _Any
-    ndim: _Any
+    nbytes: _int
+    ndim: _int
     def ndimension(self) -> _int: ...
     def ne(self, other: Tensor | _float) -> Tensor: 'Where the elements differ.'
     def ne_(self, other: Tensor | _float) -> Tensor: '`ne`, in place.'
@@ -364,12 +389,12 @@ class Tensor:
     def new_tensor(self, data: _Any, *, dtype: _dtype | None = ..., device: _device | str | None = ..., requires_grad: _bool = ..., pin_memory: _bool = ..., layout: _Any = ...) -> Tensor: "As `tensor`, with this tensor's dtype and device."
     def new_zeros(self, *_size: _Any, size: _Index | _Sequence[_Index] = ..., dtype: _dtype | None = ..., device: _device | str | None = ..., requires_grad: _bool = ..., pin_memory: _bool = ..., layout: _Any = ...) -> Tensor: "A tensor of zeros with this one's dtype and device."
     def nonzero(self, *, as_tuple: _bool = ...) -> _Any: 'The coordinates of the nonzero elements: a row for each, or with `as_tuple` their columns.'
-    def norm(self, p: _Any = ..., dim: _Index | _Sequence[_Index] | None = ..., keepdim: _bool = ..., dtype: _dtype | None = ...) -> Tensor: 'The `p`-norm over `dim`, or of all elements; "fro" is 2, and "nuc" the nuclear norm.'
+    def norm(self, p: _Any = ..., dim: _Index | _Sequence[_Index] | None = ..., keepdim: _bool = ..., dtype: _dtype | None = ..., *, axis: _Any = ..., keepdims: _bool = ...) -> Tensor: 'The `p`-norm over `dim`, or of all elements; "fro" is 2, and "nuc" the nuclear norm.'
     def normal_(self, mean: Tensor | _float = ..., std: Tensor | _float = ..., *, generator: _Any | None = ...) -> Tensor: 'Fill with numbers drawn from a normal distribution.'
     def not_equal(self, other: Tensor | _float) -> Tensor: 'Where the elements differ.'
     def not_equal_(self, other: Tensor | _float) -> Tensor: '`ne`, in place.'
     def numel(self) -> _int: ...
-    numpy: _Any
+    def numpy(self, *, force: _bool = ...) -> _ndarray: ...
     def outer(self, vec2: Tensor) -> Tensor: 'The product of each element of one vector with each of another.'
     def permute(self, *_dims: _Any, dims: _Index | _Sequence[_Index] = ...) -> Tensor: 'The dimensions in another order.'
     def pin_memory(self) -> Tensor: 'The tensor itself: no backend needs its source memory locked.'
@@ -380,9 +405,9 @@ class Tensor:
     def pow(self, exponent: Tensor | _float) -> Tensor: 'Each element of `input` to the power of `exponent`.'
     def pow_(self, exponent: Tensor | _float) -> Tensor: '`pow`, in place.'
     def prelu(self, weight: Tensor) -> Tensor: '`leaky_relu` with a learnt slope: one in all, or one for each channel.'
-    def prod(self, dim: _Index | None = ..., keepdim: _bool = ..., *, dtype: _dtype | None = ...) -> Tensor: 'The product over `dim`, or of all elements. Integers are multiplied as int64 by default.'
+    def prod(self, dim: _Index | None = ..., keepdim: _bool = ..., *, dtype: _dtype | None = ..., axis: _Any = ..., keepdims: _bool = ...) -> Tensor: 'The product over `dim`, or of all elements. Integers are multiplied as int64 by default.'
     def qr(self, some: _bool = ...) -> _qr_results: '`linalg.qr`.'
-    def quantile(self, q: Tensor | _float, dim: _Index | None = ..., keepdim: _bool = ..., *, interpolation: str = ...) -> Tensor: 'The quantiles `q` along `dim`, or of all elements. A vector `q` adds a first dimension.'
+    def quantile(self, q: Tensor | _float, dim: _Index | None = ..., keepdim: _bool = ..., *, interpolation: str = ..., axis: _Any = ..., keepdims: _bool = ...) -> Tensor: 'The quantiles `q` along `dim`, or of all elements. A vector `q` adds a first dimension.'
     def rad2deg(self) -> Tensor: 'Each angle, from radians to degrees.'
     def rad2deg_(self) -> Tensor: '`rad2deg`, in place.'
     def random_(self, from_: _Index | None = ..., to: _Index | None = ..., *, generator: _Any | None = ...) -> Tensor: 'Fill with integers drawn uniformly from [from_, to), or with one argument from [0, to).'
@@ -392,7 +417,7 @@ class Tensor:
     def reciprocal_(self) -> Tensor: '`reciprocal`, in place.'
     def register_hook(self, hook: _Any) -> _Any: ...
     def register_post_accumulate_grad_hook(self, hook: _Any) -> _Any: ...
-    def release(self) -> _Any: ...
+    def release(self) -> None: ...
     def release_impl(self) -> _Any: ...
     def relu(self, inplace: _bool = ...) -> Tensor: 'max(x, 0) for each element.'
     def relu_(self, inplace: _bool = ...) -> Tensor: '`relu`, in place.'
@@ -403,15 +428,15 @@ class Tensor:
     requires_grad: _bool
     def requires_grad_(self, requires_grad: _Any = ...) -> Tensor: ...
     def reserve_(self, *_size: _Any, size: _Index | _Sequence[_Index] = ...) -> Tensor: 'Make room for a shape, keeping the present data and shape. Shrinking will keep the block.'
-    def reset(self, impl: _Any = ...) -> _Any: ...
+    def reset(self, impl: _Any = ...) -> None: ...
     def reshape(self, *_shape: _Any, shape: _Index | _Sequence[_Index] = ...) -> Tensor: 'The same elements under another shape: a view if the strides allow, else a copy.'
     def reshape_as(self, other: Tensor) -> Tensor: 'The same elements with the shape of `other`.'
     def resize_(self, *_size: _Any, size: _Index | _Sequence[_Index] = ..., keep_data: _bool = ..., memory_format: _Any = ...) -> Tensor: 'Give the tensor a new shape, on the same block if that is big enough and worth keeping.'
     def resize_as_(self, the_template: Tensor, *, memory_format: _Any = ...) -> Tensor: '`resize_` to the shape of another tensor.'
     def resolve_conj(self) -> Tensor: 'The complex conjugate, which for real numbers is the tensor itself.'
     def resolve_neg(self) -> Tensor: 'The complex conjugate, which for real numbers is the tensor itself.'
-    def retain(self) -> _Any: ...
-    def retain_grad(self) -> _Any: ...
+    def retain(self) -> None: ...
+    def retain_grad(self) -> None: ...
     retains_grad: _bool
     def roll(self, shifts: _Index | _Sequence[_Index], dims: _Index | _Sequence[_Index] | None = ...) -> Tensor: 'A copy shifted cyclically along `dims`, or without them as if it were flat.'
     def rot90(self, k: _Index = ..., dims: _Index | _Sequence[_Index] = ...) -> Tensor: 'A copy given `k` quarter turns from the first of two dimensions towards the second.'
@@ -419,7 +444,7 @@ class Tensor:
     def round_(self, *, decimals: _Index = ...) -> Tensor: '`round`, in place.'
     def rsqrt(self) -> Tensor: '1 / sqrt(x) for each element.'
     def rsqrt_(self) -> Tensor: '`rsqrt`, in place.'
-    def scatter(self, dim: _Index, index: Tensor, src: Tensor | _float | None = ..., *, value: Tensor | _float | None = ..., reduce: str | None = ...) -> _Any: 'A copy with each element of `src`, or a number, written where `index` says along `dim`.'
+    def scatter(self, dim: _Index, index: Tensor, src: Tensor | _float | None = ..., *, value: Tensor | _float | None = ..., reduce: str | None = ...) -> Tensor: 'A copy with each element of `src`, or a number, written where `index` says along `dim`.'
     def scatter_(self, dim: _Index, index: Tensor, src: Tensor | _float | None = ..., *, value: Tensor | _float | None = ..., reduce: str | None = ...) -> Tensor: '`scatter`, in place.'
     def scatter_add(self, dim: _Index, index: Tensor, src: Tensor) -> Tensor: 'A copy with each element of `src` added where `index` says along `dim`.'
     def scatter_add_(self, dim: _Index, index: Tensor, src: Tensor) -> Tensor: '`scatter_add`, in place.'
@@ -460,7 +485,7 @@ class Tensor:
     def square_(self) -> Tensor: '`square`, in place.'
     def squeeze(self, *_dim: _Any, dim: _Index | _Sequence[_Index] | None = ...) -> Tensor: 'Drop the dimensions of size 1: all of them, or those among `dim`.'
     def squeeze_(self, *_dim: _Any, dim: _Index | _Sequence[_Index] | None = ...) -> Tensor: '`squeeze`, in place.'
-    def std(self, dim: _Any = ..., unbiased: _bool | None = ..., keepdim: _bool = ..., *, correction: Tensor | _float | None = ...) -> _Any: 'The square root of `var`.'
+    def std(self, dim: _Any = ..., unbiased: _bool | None = ..., keepdim: _bool = ..., *, correction: Tensor | _float | None = ..., axis: _Any = ..., keepdims: _bool = ...) -> Tensor: 'The square root of `var`.'
     def storage_offset(self) -> _int: ...
     @_overload
     def stride(self, dim: None = ...) -> _tuple[_int, ...]: ...
@@ -470,10 +495,10 @@ class Tensor:
     def sub_(self, other: Tensor | _float, *, alpha: Tensor | _float = ...) -> Tensor: '`sub`, in place.'
     def subtract(self, other: Tensor | _float, *, alpha: Tensor | _float = ...) -> Tensor: '`input - alpha * other`.'
     def subtract_(self, other: Tensor | _float, *, alpha: Tensor | _float = ...) -> Tensor: '`sub`, in place.'
-    def sum(self, dim: _Index | _Sequence[_Index] | None = ..., keepdim: _bool = ..., *, dtype: _dtype | None = ...) -> Tensor: 'The sum over `dim`, or of all elements. Integers are summed as int64 unless `dtype` says.'
+    def sum(self, dim: _Index | _Sequence[_Index] | None = ..., keepdim: _bool = ..., *, dtype: _dtype | None = ..., axis: _Any = ..., keepdims: _bool = ...) -> Tensor: 'The sum over `dim`, or of all elements. Integers are summed as int64 unless `dtype` says.'
     def sum_to_size(self, *_size: _Any, size: _Index | _Sequence[_Index] = ...) -> Tensor: "Sum over the dimensions along which `size` would be broadcast to the tensor's shape."
     def svd(self, some: _bool = ..., compute_uv: _bool = ...) -> _svd_results: '`linalg.svd`, reduced by default, and with V rather than its transpose.'
-    def swap(self, other: _Any) -> _Any: ...
+    def swap(self, other: _Any) -> None: ...
     def swapaxes(self, dim0: _Index, dim1: _Index) -> Tensor: 'Exchange two dimensions.'
     def swapaxes_(self, dim0: _Index, dim1: _Index) -> Tensor: '`transpose`, in place.'
     def swapdims(self, dim0: _Index, dim1: _Index) -> Tensor: 'Exchange two dimensions.'
@@ -516,7 +541,7 @@ class Tensor:
     def unsqueeze_(self, dim: _Index) -> Tensor: '`unsqueeze`, in place.'
     def untyped_storage(self) -> _Any: ...
     def use_count(self) -> _int: ...
-    def var(self, dim: _Any = ..., unbiased: _bool | None = ..., keepdim: _bool = ..., *, correction: Tensor | _float | None = ...) -> _Any: 'The variance over `dim`, or of all elements, with n - `correction` degrees of freedom.'
+    def var(self, dim: _Any = ..., unbiased: _bool | None = ..., keepdim: _bool = ..., *, correction: Tensor | _float | None = ..., axis: _Any = ..., keepdims: _bool = ...) -> Tensor: 'The variance over `dim`, or of all elements, with n - `correction` degrees of freedom.'
     def vdot(self, other: Tensor) -> Tensor: 'The inner product of two vectors.'
     def view(self, *_size: _Any, size: _Any = ..., dtype: _dtype | None = ...) -> Tensor: 'The same elements under another shape, or, given a dtype, the same bytes as that dtype.'
     def view_as(self, other: Tensor) -> Tensor: 'A view with the shape of `other`.'

@@ -13,6 +13,7 @@ from c10.op.dispatch import Op
 
 import c10
 from c10.op.table import FACTORY, FUNCTION, INPLACE, LINALG, METHOD, NN, OUT
+from c10.testing.samples import sample
 
 ROOT = Path(__file__).parents[1]
 # c10 has names of its own such as `int` and `dtype`, so the stubs spell types with an underscore.
@@ -52,24 +53,14 @@ RETURNS = {
     "str": "str",
     "dtype": "_dtype",
     "device": "_device",
+    "None": "None",
 }
 # What the annotations of compiled attributes leave unsaid.
 ATTRIBUTES = {"shape": "_Size", "dtype": "_dtype", "real": "Tensor", "grad": "Tensor | _Any"}
-ARITHMETIC = [
-    "add",
-    "sub",
-    "mul",
-    "truediv",
-    "floordiv",
-    "mod",
-    "pow",
-    "matmul",
-    "and",
-    "or",
-    "xor",
-    "lshift",
-    "rshift",
-]
+ATTRIBUTES |= {"ndim": "_int", "nbytes": "_int"}
+ATTRIBUTES |= dict.fromkeys(("is_nested", "is_quantized", "is_sparse"), "_bool")
+ARITHMETIC = ["add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul"]
+ARITHMETIC += ["and", "or", "xor", "lshift", "rshift"]
 OPERATORS = [
     side + name for name in ARITHMETIC for side in ("", "r", "i") if side + name != "imatmul"
 ]
@@ -98,8 +89,8 @@ def accepted(annotation):
 
 
 def returned(function):
-    annotation = getattr(function, "__annotations__", {}).get("return")
-    return RETURNS.get(getattr(annotation, "__name__", annotation), "_Any")
+    annotation = getattr(function, "__annotations__", {}).get("return", "")
+    return RETURNS.get(getattr(annotation, "__name__", str(annotation)), "_Any")
 
 
 def result_of(op):
@@ -107,13 +98,19 @@ def result_of(op):
         return "Tensor"
     if op.returns:
         return f"_{op.name}_results"
-    # An overload may choose an op with other results, as `max` does.
-    if op.public_signature is not op.signature and not hasattr(op, "promote"):
-        return "Tensor" if op.is_view or op.forms & FACTORY else "_Any"
-    return "Tensor" if hasattr(op, "promote") else returned(op.body)
+    if hasattr(op, "promote"):
+        return "Tensor"
+    # An overload may choose an op with other results, so its own annotation says too little.
+    if op.public_signature is op.signature and returned(op.body) != "_Any":
+        return returned(op.body)
+    names = op.name, *op.public_signature.names
+    if any(name.startswith(("atleast_", "return_", "as_tuple")) for name in names):
+        return "_Any"
+    kinds = {c10.Tensor: "Tensor", tuple: RETURNS["Tensors"]}
+    return kinds.get(type(sample(op).run(op)), "_Any")
 
 
-def op_stub(name, op, method):
+def parameters_of(op, method):
     signature, parameters = op.public_signature, []
     for index, (parameter, annotation) in enumerate(
         zip(signature.names, signature.annotations, strict=True)
@@ -130,13 +127,36 @@ def op_stub(name, op, method):
     extra = ["out: _Any = ..."] * bool(op.forms & OUT and not method)
     if op.forms & FACTORY:
         extra += ["requires_grad: _bool = ...", "pin_memory: _bool = ...", "layout: _Any = ..."]
+    if "keepdim" in signature.names:  # NumPy's spellings
+        extra += ["axis: _Any = ...", "keepdims: _bool = ..."]
     if extra and not any(parameter.startswith("*") for parameter in parameters):
         parameters.append("*")
+    return ", ".join(parameters + extra)
+
+
+def along(op):
+    """The op that `max` and its like become when they are given a dimension, or None."""
+    return getattr(c10.op.ops, f"{op.name}_along", None)
+
+
+def op_stub(name, op, method):
     summary = op.__doc__.split("\n")[0]
-    return f"def {name}({', '.join(parameters + extra)}) -> {result_of(op)}: {summary!r}"
+    if along(op) is None:
+        return f"def {name}({parameters_of(op, method)}) -> {result_of(op)}: {summary!r}"
+    first, out = ("self", "") if method else ("input: Tensor", ", out: _Any = ...")
+    forms = [
+        (f"{first}, other: Tensor = ...{out}", "Tensor"),
+        (f"{first}, dim: _Index, keepdim: _bool = ...{out}", result_of(along(op))),
+        (f"{first}, *, axis: _Index, keepdims: _bool = ...{out}", result_of(along(op))),
+    ]
+    if "other" not in op.public_signature.names:
+        forms[0] = first, "Tensor"
+    lines = [f"def {name}({parameters}) -> {result}: {summary!r}" for parameters, result in forms]
+    return ("\n" + "    " * method).join(part for line in lines for part in ("@_overload", line))
 
 
 def result_types(ops):
+    ops = [along(op) or op for op in ops]
     named = {op.name: op.returns for op in ops if op.returns and op.functional is None}
     return [
         f"class _{name}_results(_NamedTuple): {'; '.join(f'{field}: Tensor' for field in fields)}"
@@ -162,6 +182,8 @@ def other_public_names():
 def member_stub(name, member):
     if isinstance(member, Op):
         return op_stub(name, member, True)
+    if name == "numpy":  # which is not loaded yet
+        return "def numpy(self, *, force: _bool = ...) -> _ndarray: ..."
     if not callable(member):
         return f"{name}: {ATTRIBUTES.get(name) or returned(getattr(member, 'fget', None))}"
     if name in ("size", "stride"):
@@ -197,7 +219,8 @@ def tensor_stub():
     ops = [member for member in members.values() if isinstance(member, Op)]
     body = "".join(f"    {line}\n" for line in lines)
     rest = "def __getattr__(name: str) -> _Any: ...\n"
-    return "\n".join([HEADER, *result_types(ops), f"class Tensor:\n{body}", rest])
+    header = HEADER + "from numpy import ndarray as _ndarray\n"
+    return "\n".join([header, *result_types(ops), f"class Tensor:\n{body}", rest])
 
 
 def reference_row(op):

@@ -35,7 +35,7 @@ def dropout2d(input: Tensor, p: Tensor | _float = ..., training: _bool = ..., in
 def dropout3d(input: Tensor, p: Tensor | _float = ..., training: _bool = ..., inplace: _bool = ...) -> Tensor: '`dropout` of whole 3-dimensional channels.'
 def elu(input: Tensor, alpha: Tensor | _float = ..., inplace: _bool = ...) -> Tensor: 'alpha * (e**x - 1) in place of each negative element.'
 def elu_(input: Tensor, alpha: Tensor | _float = ..., inplace: _bool = ...) -> Tensor: '`elu`, in place.'
-def embedding(input: Tensor, weight: Tensor, padding_idx: _Index | None = ..., max_norm: Tensor | _float | None = ..., norm_type: Tensor | _float = ..., scale_grad_by_freq: _bool = ..., sparse: _bool = ...) -> _Any: 'The rows of `weight` that `input` names. Row `padding_idx` gets no gradient.'
+def embedding(input: Tensor, weight: Tensor, padding_idx: _Index | None = ..., max_norm: Tensor | _float | None = ..., norm_type: Tensor | _float = ..., scale_grad_by_freq: _bool = ..., sparse: _bool = ...) -> Tensor: 'The rows of `weight` that `input` names. Row `padding_idx` gets no gradient.'
 def gelu(input: Tensor, approximate: str = ..., *, out: _Any = ...) -> Tensor: 'x times the normal distribution function; `approximate` may be "none" or "tanh".'
 def glu(input: Tensor, dim: _Index = ...) -> Tensor: 'The first half along `dim`, times the sigmoid of the second.'
 def group_norm(input: Tensor, num_groups: _Index, weight: Tensor | None = ..., bias: Tensor | None = ..., eps: Tensor | _float = ..., cudnn_enabled: _bool = ...) -> Tensor: "Zero mean and unit variance in each group of a sample's channels, then an affine map."
@@ -64,7 +64,7 @@ def nll_loss(input: Tensor, target: Tensor, weight: Tensor | None = ..., size_av
 def normalize(input: Tensor, p: Tensor | _float = ..., dim: _Index | _Sequence[_Index] | None = ..., eps: Tensor | _float = ..., *, out: _Any = ...) -> Tensor: 'The tensor divided by its `p`-norm over `dim`, or by `eps` where that is larger.'
 def one_hot(tensor: Tensor, num_classes: _Index = ...) -> Tensor: 'For each class index, a row of zeros with a one there. By default the last class is seen.'
 def pad(input: Tensor, pad: _Index | _Sequence[_Index], mode: str = ..., value: Tensor | _float | None = ...) -> Tensor: 'Widen the last dimensions by pairs of widths, last first. Negative widths crop.'
-def pairwise_distance(x1: Tensor, x2: Tensor, p: Tensor | _float = ..., eps: Tensor | _float = ..., keepdim: _bool = ...) -> Tensor: 'The `p`-norm of x1 - x2 + eps over the last dimension.'
+def pairwise_distance(x1: Tensor, x2: Tensor, p: Tensor | _float = ..., eps: Tensor | _float = ..., keepdim: _bool = ..., *, axis: _Any = ..., keepdims: _bool = ...) -> Tensor: 'The `p`-norm of x1 - x2 + eps over the last dimension.'
 def pixel_shuffle(input: Tensor, upscale_factor: _Index) -> Tensor: 'Turn each r * r channels into one that is r times as high and as wide.'
 def pixel_unshuffle(input: Tensor, downscale_factor: _Index) -> Tensor: 'The inverse of `pixel_shuffle`.'
 def prelu(input: Tensor, weight: Tensor) -> Tensor: '`leaky_relu` with a learnt slope: one in all, or one for each channel.'
