@@ -13,6 +13,8 @@ from hypothesis import strategies as st
 import c10
 import c10.nn.functional as F
 from c10.op.table import FUNCTION, INPLACE
+from c10.testing.samples import Call, sample
+from c10.testing.samples import leaves as tensors_in
 
 SIZES = {
     "small": (1, 2, 3, 4),
@@ -226,13 +228,12 @@ def observe(program, function, seed, order, device="cpu"):
         # Every other pass leaves some results out, so that their gradients are absent.
         chosen = list(enumerate(outputs))[seed % 2 :: 1 + seed % 2]
         chosen = [(at, tensor) for at, tensor in chosen if tensor.requires_grad]
-        if not chosen:
-            break
         loss = sum((t.sin() if at % 3 else t).sum() for at, t in chosen)
+        grads = [None] * len(leaves)
         try:
-            grads = c10.autograd.grad(
-                loss, leaves, allow_unused=True, create_graph=step + 1 < order
-            )
+            if chosen:
+                more = step + 1 < order
+                grads = c10.autograd.grad(loss, leaves, allow_unused=True, create_graph=more)
         except RuntimeError as error:
             if "inplace operation" not in str(error):
                 raise
@@ -281,3 +282,25 @@ def check(seed, scale, door, order):
 def test_doors_agree_with_eager(door, order, seed, scale):
     check(seed, scale, door, order)
     c10.lazy.mark_step()
+
+
+@pytest.mark.parametrize("door", ["trace", "lazy", "compile"])
+def test_every_op_through_each_door(door):
+    for op in c10.op.declared():
+        if op.forms and "empty" not in op.name and op.name != "free_memory_":  # unset values
+            check_op(op, door)
+
+
+def check_op(op, door, **options):
+    def run(args, kwargs):
+        copies = Call(args, kwargs).map(lambda t: t.clone() if isinstance(t, c10.Tensor) else t)
+        return copies.run(op)
+
+    doors = {"trace": c10.jit.trace(run), "lazy": run, "compile": c10.compile(run, min_elements=0)}
+    for seed in range(3):
+        seen = []
+        for function, device in (run, "cpu"), (doors[door], "lazy" if door == "lazy" else "cpu"):
+            call = sample(op, seed=seed, **options).to(c10, device)
+            c10.manual_seed(seed)
+            seen.append([t.cpu() for t in tensors_in(function(call.args, call.kwargs))])
+        c10.testing.assert_close(seen[1], seen[0], equal_nan=True, msg=lambda m: f"{op.name}: {m}")
