@@ -59,3 +59,11 @@ def test_resuming_changes_nothing(schedule):
     second.optimizer.load_state_dict(first.optimizer.state_dict())
     second.load_state_dict(pickle.loads(pickle.dumps(first.state_dict())))
     assert run(second, range(12, 40)) == run(first, range(12, 40))
+
+
+def test_a_plateau_lowers_the_rate_of_a_group_added_later():
+    scheduler = build(c10, "ReduceLROnPlateau(o, factor=0.5, patience=0)")
+    scheduler.step(1.0)
+    scheduler.optimizer.add_param_group({"params": c10.zeros(1, requires_grad=True), "lr": 1.0})
+    scheduler.step(2.0)
+    assert scheduler.get_last_lr() == [0.05, 0.15, 0.5]
