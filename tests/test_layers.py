@@ -3,6 +3,7 @@
 import re
 import subprocess
 import sys
+from importlib.util import resolve_name
 from pathlib import Path
 
 import pytest
@@ -20,7 +21,7 @@ LAYERS = [
     ["op.cpu"],
     ["autograd"],
     ["nn", "optim", "distributions", "func", "linalg", "_linalg", "utils", "random", "special"],
-    ["return_types"],
+    ["autograd.functional", "return_types"],
     ["interop", "serialization"],
     ["ir"],
     ["jit"],
@@ -28,7 +29,10 @@ LAYERS = [
     ["library", "profiler", "testing", "as_torch", "__main__"],
 ]
 RANKS = {name: rank for rank, row in enumerate(LAYERS) for name in row}
-IMPORT = re.compile(r"^\s*(?:from c10\.([\w.]+) c?import|c?import c10\.([\w.]+))", re.MULTILINE)
+# `grad(is_grads_batched=True)` is vmap, and importing `autograd` only names `functional`.
+EXCEPTIONS = {("autograd.passes", "func.vmap"), ("autograd.__init__", "autograd.functional")}
+FROM = re.compile(r"^ *from (c10[\w.]*|\.[\w.]*) c?import (\([^)]*|.*)", re.MULTILINE)
+PLAIN = re.compile(r"^ *c?import (c10[\w.]*)", re.MULTILINE)
 SOURCES = sorted(
     path
     for path in ROOT.rglob("*")
@@ -36,19 +40,43 @@ SOURCES = sorted(
 )
 
 
-def rank(module):
-    parts = module.split(".")
-    return RANKS.get(".".join(parts[:2])) or RANKS[parts[0]]
+def rank(name):
+    """A name that only the top of the package has is public, and so for `nn` and what follows."""
+    parts = name.split(".")
+    return RANKS.get(".".join(parts[:2]), RANKS.get(parts[0], RANKS["nn"]))
+
+
+def imports_from_later_layers(module, source):
+    names = PLAIN.findall(source)
+    for origin, listed in FROM.findall(source):
+        origin = resolve_name(origin, f"c10.{module}".rpartition(".")[0])
+        names += [f"{origin}.{name}" for name in re.findall(r"(?:^\(?|,)\s*([\w*]+)", listed)]
+    names = [name.removeprefix("c10.") for name in names]
+    return [n for n in names if rank(n) > rank(module) and (module, n) not in EXCEPTIONS]
 
 
 def test_no_module_imports_from_a_later_layer():
     wrong = []
     for path in SOURCES:
         module = ".".join(path.relative_to(ROOT).with_suffix("").parts)
-        for match in IMPORT.finditer(path.read_text()):
-            if rank(match[1] or match[2]) > rank(module):
-                wrong.append(f"{module} imports {match[1] or match[2]}")
-    assert not wrong
+        wrong += [(module, name) for name in imports_from_later_layers(module, path.read_text())]
+    assert wrong == []
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "import c10",
+        "import c10.jit",
+        "cimport c10.cpu.pool",
+        "from c10 import Tensor",
+        "from c10.op import (\n    ops,\n    cpu,\n)",
+        "    from c10.op.cpu.driver cimport run",
+        "from ..autograd import grad",
+    ],
+)
+def test_each_way_to_import_is_seen(line):
+    assert len(imports_from_later_layers("op.views", line)) == 1
 
 
 @pytest.mark.parametrize("layer", ["guts", "op", "autograd"])

@@ -6,15 +6,14 @@ A Jacobian takes one batched pass where it can, whatever `vectorize` and `strate
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import Any
 
-import c10
 from c10._tensor import Tensor
+from c10.autograd import enable_grad, grad, set_grad_enabled
+from c10.func import derivatives
+from c10.op.table import ops
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
-
-    Function = Callable[..., Any]
+Function = Callable[..., Any]
 
 
 def _as_tuple(values: Any, op: str) -> tuple[Tensor, ...]:
@@ -32,14 +31,14 @@ def _argnums(inputs: Any) -> int | tuple[int, ...]:
 
 
 def _check_dependence(func: Function, inputs: tuple[Tensor, ...], op: str) -> None:
-    with c10.enable_grad():
+    with enable_grad():
         variables = [tensor.detach().requires_grad_() for tensor in inputs]
         for index, output in enumerate(_as_tuple(func(*variables), op)):
             found: Any = [None]
             if output.requires_grad:
-                seed = c10.ones_like(output)
-                found = c10.autograd.grad(output, variables, seed, True, allow_unused=True)
-            if any(grad is None for grad in found):
+                seed = ops.ones_like(output)
+                found = grad(output, variables, seed, True, allow_unused=True)
+            if any(part is None for part in found):
                 raise RuntimeError(
                     f"{op}: expected output {index} to depend on every input (strict)"
                 )
@@ -60,7 +59,7 @@ def _vector(v: Any, like: Any, op: str) -> Any:
         return v
     if not isinstance(like, Tensor) or like.numel() != 1:
         raise RuntimeError(f"{op}: expected a vector v, as there is more than one element")
-    return c10.ones_like(like)
+    return ops.ones_like(like)
 
 
 def jacobian(
@@ -74,13 +73,13 @@ def jacobian(
     """The Jacobian of each output in each input."""
     if strict:
         _check_dependence(func, _as_tuple(inputs, "jacobian"), "jacobian")
-    with c10.set_grad_enabled(create_graph):
+    with set_grad_enabled(create_graph):
         args = _as_tuple(inputs, "jacobian")
-        return c10.func.derivatives.jacobian_of_any(func, args, _argnums(inputs))
+        return derivatives.jacobian_of_any(func, args, _argnums(inputs))
 
 
 def _gradient(func: Function, inputs: Any, op: str) -> Function:
-    return c10.func.grad(lambda *args: _scalar(func, op)(*args).sum(), _argnums(inputs))
+    return derivatives.grad(lambda *args: _scalar(func, op)(*args).sum(), _argnums(inputs))
 
 
 def hessian(
@@ -101,8 +100,8 @@ def vjp(
     """The outputs, and the product of `v` with the Jacobian."""
     if strict:
         _check_dependence(func, _as_tuple(inputs, "vjp"), "vjp")
-    with c10.set_grad_enabled(create_graph):
-        output, pull_back = c10.func.vjp(func, *_as_tuple(inputs, "vjp"))
+    with set_grad_enabled(create_graph):
+        output, pull_back = derivatives.vjp(func, *_as_tuple(inputs, "vjp"))
         products = pull_back(_vector(v, output, "vjp"))
     return output, products if isinstance(inputs, tuple) else products[0]
 
@@ -114,8 +113,8 @@ def jvp(
     primals = _as_tuple(inputs, "jvp")
     if strict:
         _check_dependence(func, primals, "jvp")
-    with c10.set_grad_enabled(create_graph):
-        return c10.func.jvp(func, primals, _as_tuple(_vector(v, inputs, "jvp"), "jvp"))
+    with set_grad_enabled(create_graph):
+        return derivatives.jvp(func, primals, _as_tuple(_vector(v, inputs, "jvp"), "jvp"))
 
 
 def vhp(
@@ -124,7 +123,7 @@ def vhp(
     """The value of a scalar function, and the product of `v` with its Hessian."""
     gradient = _gradient(func, inputs, "vhp")
     product = vjp(gradient, inputs, _vector(v, inputs, "vhp"), create_graph, strict)[1]
-    with c10.set_grad_enabled(create_graph):
+    with set_grad_enabled(create_graph):
         return func(*_as_tuple(inputs, "vhp")), product
 
 

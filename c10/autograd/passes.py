@@ -73,7 +73,7 @@ def backward(
 def _batched(
     run: Callable[[Gradients], tuple[Tensor, ...]], given: Gradients
 ) -> list[Tensor | None]:
-    import c10
+    from c10.func import vmap  # which is built on this module
 
     found: list[Tensor | None] = []
 
@@ -81,7 +81,7 @@ def _batched(
         found[:] = run(grads)
         return [grad for grad in found if grad is not None]
 
-    results = iter(c10.vmap(present)(*_as_tuple(given)))
+    results = iter(vmap(present)(*_as_tuple(given)))
     return [grad if grad is None else next(results) for grad in found]
 
 
