@@ -63,11 +63,13 @@ class Function:
 
     `forward(ctx, *args)` runs without recording. Or define `forward(*args)` together with
     `setup_context(ctx, inputs, output)`. `backward(ctx, *grads)` gets a gradient for each output,
-    and returns one, or None, for each argument.
+    and returns one, or None, for each argument. Under vmap, a `vmap(info, in_dims, *args)` that
+    returns `(output, out_dims)` stands in for a forward that can't be batched.
     """
 
     generate_vmap_rule = False
     setup_context: Any = None
+    vmap: Any = None
 
     @staticmethod
     def forward(*args: Any, **kwargs: Any) -> Any:
@@ -98,7 +100,7 @@ class Function:
             if cls.setup_context is None:
                 output = cls.forward(ctx, *args, **kwargs)
             else:
-                output = cls.forward(*args)
+                output = cls.forward(*args) if cls.vmap is None else _batched_forward(cls, args)
                 cls.setup_context(ctx, args, output)
         outputs = tuple(output) if isinstance(output, tuple) else (output,)
         if not (is_grad_enabled() and any(ctx.needs_input_grad)):
@@ -116,11 +118,19 @@ def _needs_grad(tensor: Tensor) -> bool:
     )
 
 
+def _innermost_backend(inputs: tuple[Any, ...]) -> Any:
+    backends = [backend_of_tensor(item) for item in inputs if isinstance(item, Tensor)]
+    return max(backends, key=lambda backend: backend.intercept_rank, default=None)
+
+
 def recorder_for(inputs: tuple[Any, ...]) -> Callable[..., Any]:
     """`record_call`, or that of a backend, such as vmap's, whose tensors stand for others."""
-    backends = [backend_of_tensor(item) for item in inputs if isinstance(item, Tensor)]
-    innermost = max(backends, key=lambda backend: backend.intercept_rank)
-    return getattr(innermost, "record_call", record_call)
+    return getattr(_innermost_backend(inputs), "record_call", record_call)
+
+
+def _batched_forward(function: type[Function], args: tuple[Any, ...]) -> Any:
+    run = getattr(_innermost_backend(args), "run_vmap_rule", None)
+    return function.forward(*args) if run is None else run(function.vmap, args)
 
 
 def _by_position(forward: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:

@@ -89,6 +89,12 @@ cdef class Level(BackendBase):
         from c10.func.custom import record_batched_call
         return record_batched_call(self, *args, **options)
 
+    def run_vmap_rule(self, rule, args):
+        """Run the forward of a custom Function by its own `vmap` method."""
+        from c10.func.custom import run_vmap_rule
+
+        return run_vmap_rule(self, rule, args)
+
     def requires_grad(self, Tensor tensor not None) -> bool:
         """Whether a gradient is wanted for a tensor on either side of any level."""
         while not tensor.requires_grad and (level := level_of(tensor)) is not None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from types import SimpleNamespace
 from typing import Any
 
 from c10._tensor import Tensor
@@ -10,6 +11,18 @@ from c10.autograd.calls import record_call
 from c10.autograd.function import recorder_for
 from c10.func.batched import Level, open_level
 from c10.func.rules import rule_for
+from c10.func.tree import map_tree
+
+
+def run_vmap_rule(level: Level, rule: Callable[..., Any], args: tuple[Any, ...]) -> Any:
+    """What `rule(info, in_dims, *wholes)` computes, as batched tensors."""
+    info = SimpleNamespace(batch_size=level.size, randomness=level.randomness)
+    in_dims = map_tree(lambda arg: 0 if level.has(arg) else None, args)
+    wholes = map_tree(lambda arg: level.physical(arg) if level.has(arg) else arg, args)
+    return map_tree(
+        lambda output, dim: output if dim is None else level.batched(output.movedim(dim, 0)),
+        *rule(info, in_dims, *wholes),
+    )
 
 
 def record_batched_call(

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from c10._tensor import Tensor
-from c10.autograd import enable_grad, is_grad_enabled
+from c10.autograd import enable_grad, is_grad_enabled, set_grad_enabled
 from c10.autograd.engine import leads_beyond, run_backward
 from c10.func.batched import level_of
 from c10.func.mapping import vmap
@@ -121,24 +121,37 @@ def vjp(func: Callable[..., Any], *primals: Any, has_aux: bool = False) -> tuple
     return linear.released(linear.output), pull_back, *aux
 
 
-def jvp(
-    func: Callable[..., Any], primals: tuple[Any, ...], tangents: tuple[Any, ...], *,
-    strict: bool = False, has_aux: bool = False,
-) -> tuple[Any, ...]:  # fmt: skip
-    """`func(*primals)` and its derivative along `tangents`.
+def _pushing_forward(output: Any, pull_back: Callable[..., Any]) -> Callable[..., Any]:
+    """A pull-back is linear in its cotangents, and its own pull-back is the push-forward."""
+    _, transposed = vjp(pull_back, map_tree(ops.zeros_like, output))
 
-    A pull-back is linear in its cotangents, and its own pull-back is the push-forward.
-    """
+    def push_forward(*tangents: Any) -> Any:
+        (found,) = transposed(tangents)
+        sides = (side for leaf in leaves_of((output, tangents)) for side in _sides(leaf))
+        return found if any(side.requires_grad for side in sides) else map_tree(ops.detach, found)
+
+    return push_forward
+
+
+def linearize(func: Callable[..., Any], *primals: Any) -> tuple[Any, Callable[..., Any]]:
+    """`func(*primals)`, and a function from tangents of the primals to its derivative there."""
+    output, pull_back = vjp(func, *primals)
+    return output, _pushing_forward(output, pull_back)
+
+
+def jvp(
+    func: Callable[..., Any],
+    primals: tuple[Any, ...],
+    tangents: tuple[Any, ...],
+    *,
+    strict: bool = False,
+    has_aux: bool = False,
+) -> tuple[Any, ...]:
+    """`func(*primals)` and its derivative along `tangents`."""
     if not isinstance(primals, tuple):
         raise RuntimeError(f"jvp: expected a tuple of primals, got {type(primals).__name__}")
     output, pull_back, *aux = vjp(func, *primals, has_aux=has_aux)
-    _, push_forward = vjp(pull_back, map_tree(ops.zeros_like, output))
-    return output, map_tree(_unless_unobserved(output, tangents), push_forward(tangents)[0]), *aux
-
-
-def _unless_unobserved(*sources: Any) -> Callable[[Tensor], Tensor]:
-    tracked = any(side.requires_grad for leaf in leaves_of(sources) for side in _sides(leaf))
-    return (lambda tensor: tensor) if tracked else ops.detach
+    return output, _pushing_forward(output, pull_back)(*tangents), *aux
 
 
 def grad_and_value(
@@ -233,8 +246,33 @@ def jacfwd(
     *,
     randomness: str = "error",
 ) -> Callable[..., Any]:
-    """The Jacobian. c10 has no forward mode, so this is `jacrev`."""
-    return jacrev(func, argnums, has_aux=has_aux)
+    """As `jacrev`, but by columns where those are far fewer than the rows."""
+
+    @functools.wraps(func, updated=())
+    def jacobian(*args: Any, **kwargs: Any) -> Any:
+        linear = _linearise(func, args, kwargs, argnums, has_aux, "jacfwd")
+        rows, columns = (sum(map(Tensor.numel, ts)) for ts in (linear.outputs, linear.variables))
+        # A column takes a pass through the backward pass, which costs about twice a row's.
+        found = _by_columns(linear) if rows > 2 * columns > 0 else _jacobian(linear, None)
+        return linear.with_aux(found, has_aux)
+
+    return jacobian
+
+
+def _by_columns(linear: _Linearised) -> Any:
+    """The transposed Jacobian of the pull-back, which is linear in its cotangents."""
+    with set_grad_enabled(linear.observed):
+        cotangents = [ops.zeros_like(output) for output in linear.outputs]
+        transposed = _jacobian(_Linearised(linear.pull_back, cotangents, False, linear.op), None)
+
+    def turned(block: Tensor, variable: Tensor) -> Tensor:
+        return block.permute([*range(variable.ndim, block.ndim), *range(variable.ndim)])
+
+    jacobians = [
+        with_leaves(linear.primals, map(turned, blocks, linear.variables))
+        for blocks in zip(*transposed, strict=True)
+    ]
+    return with_leaves(linear.output, jacobians)
 
 
 def hessian(func: Callable[..., Any], argnums: Argnums = 0) -> Callable[..., Any]:

@@ -112,8 +112,8 @@ def take_along_dim(input: Tensor, indices: Tensor, dim: int | None = None) -> Te
 def index_fill(input: Tensor, dim: int, index: Tensor, value: Operand) -> Tensor:
     """A copy with the slices that `index` names set to a number or to a 0-d tensor."""
     dim = wrap_dim(dim, input.ndim, "index_fill")
-    chosen = input.new_zeros(input.shape[dim] if input.ndim else 1, dtype=BOOL)
-    chosen[index] = True
+    none = input.new_zeros(input.shape[dim] if input.ndim else 1, dtype=BOOL)
+    chosen = none.index_put((index,), none.new_ones(()))
     shape = (*input.shape[dim : dim + 1], *[1] * (input.ndim - dim - 1))
     return input.masked_fill(chosen.view(shape), value)
 
@@ -138,7 +138,21 @@ def _replace(part: Tensor, src: Tensor, op: str) -> None:
     part.copy_(src)
 
 
-@composite(sample=lambda make, n: (make(n, n), make(n), 1, 0), group="wide")
+def _part_of_slice(tensor: Tensor, dim: int, *bounds: int | None) -> Tensor:
+    whole = [slice(None)] * wrap_dim(dim, tensor.ndim, "slice_scatter")
+    return tensor[(*whole, slice(*bounds))]
+
+
+@composite(
+    derivative={
+        "input": lambda grad, src_shape, dim, index: ops.select_scatter(
+            grad, grad.new_zeros(src_shape), dim, index
+        ),
+        "src": lambda grad, dim, index: grad.select(dim, index),
+    },
+    sample=lambda make, n: (make(n, n), make(n), 1, 0),
+    group="wide",
+)
 def select_scatter(input: Tensor, src: Tensor, dim: int, index: int) -> Tensor:
     """A copy with `src` in place of what `select` gives."""
     result = input.clone()
@@ -149,6 +163,12 @@ def select_scatter(input: Tensor, src: Tensor, dim: int, index: int) -> Tensor:
 @composite(
     forms=FUNCTION | METHOD | OUT,
     casts_out=False,
+    derivative={
+        "input": lambda grad, src_shape, dim, start, end, step: ops.slice_scatter(
+            grad, grad.new_zeros(src_shape), dim, start, end, step
+        ),
+        "src": lambda grad, dim, start, end, step: _part_of_slice(grad, dim, start, end, step),
+    },
     sample=lambda make, n: (make(n, n), make(n - 1, n), 0, 1),
     group="wide",
 )
@@ -162,6 +182,5 @@ def slice_scatter(
 ) -> Tensor:
     """A copy with `src` in place of a slice of one dimension."""
     result = input.clone()
-    whole = [slice(None)] * wrap_dim(dim, input.ndim, "slice_scatter")
-    _replace(result[(*whole, slice(start, end, step))], src, "slice_scatter")
+    _replace(_part_of_slice(result, dim, start, end, step), src, "slice_scatter")
     return result

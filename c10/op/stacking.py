@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from itertools import accumulate, pairwise
 
-from c10.guts.dtype import dtypes, promote_types
+from c10.guts.dtype import dtypes
 from c10.op.annotations import Tensor, Tensors, VarTensors
 from c10.op.declare import FUNCTION, OUT, composite, ops
 from c10.op.shapes import wrap_dim
@@ -96,13 +96,13 @@ def block_diag(tensors: VarTensors = ()) -> Tensor:
     if not tensors:
         return ops.empty(1, 0)
     blocks = [_at_least(tensor, 2) for tensor in tensors]
-    dtype = blocks[0].dtype
     for block in blocks:
         if block.ndim > 2:
             raise RuntimeError(f"block_diag: expected at most 2 dimensions, got {block.ndim}")
-        dtype = promote_types(dtype, block.dtype)
     rows, columns = ([0, *accumulate(block.shape[d] for block in blocks)] for d in (0, 1))
-    matrix = blocks[0].new_zeros((rows[-1], columns[-1]), dtype=dtype)
+    # Made from every block, so that under vmap it is batched if any of them is.
+    like = ops.cat([block.new_empty(0) for block in blocks])
+    matrix = like.new_zeros((rows[-1], columns[-1]))
     for i, block in enumerate(blocks):
         matrix[rows[i] : rows[i + 1], columns[i] : columns[i + 1]] = block
     return matrix

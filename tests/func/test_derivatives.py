@@ -101,3 +101,25 @@ def test_a_batched_gradient_meets_saved_tensors_in_a_definition():
         func.hessian(c10.prod)(X),
         (X.prod() / X.outer(X)).tril(-1) + (X.prod() / X.outer(X)).triu(1),
     )
+
+
+def test_a_tall_jacobian_is_found_by_columns():
+    def curves(a, b):
+        return {"y": (c10.arange(40.0).view(4, 5, 2).double() @ a[:2]).sin() * b, "b": b.sum()}
+
+    args = X, c10.full((1, 1), 2.0, dtype=c10.float64)
+    expected = func.jacrev(curves, (0, 1))(*args)
+    assert_close(func.jacfwd(curves, (0, 1))(*args), expected)
+    assert not func.jacfwd(curves)(*args)["y"].requires_grad
+    for outer in func.jacrev, lambda f: lambda x, b: func.vmap(f, (0, None))(x.expand(2, 3), b):
+        assert_close(outer(func.jacfwd(curves))(*args), outer(func.jacrev(curves))(*args))
+    # By rows, this would need a basis of 10**12 elements.
+    times = c10.linspace(0, 1, 10**6)
+    assert_close(func.jacfwd(lambda rate: times * rate)(c10.tensor(2.0)), times)
+
+
+def test_a_linearisation_serves_many_tangents():
+    value, push_forward = func.linearize(field, X)
+    assert_close(
+        (value, push_forward(X), push_forward(-X)), (field(X), JACOBIAN @ X, -JACOBIAN @ X)
+    )

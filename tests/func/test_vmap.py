@@ -43,6 +43,14 @@ def test_every_op_agrees_with_a_loop(op):
         return list(leaves(call.run(op)))
 
     assert_close(vmap(function)(*batches), looped(function, *batches), equal_nan=True)
+    for chosen in range(len(batches)) if len(batches) > 1 and op.name[-1] != "_" else ():
+        # The other tensors are shared by all examples.
+        before, after = calls[0].tensors()[:chosen], calls[0].tensors()[chosen + 1 :]
+
+        def of_one(tensor, before=before, after=after):
+            return function(*before, tensor, *after)
+
+        assert_close(vmap(of_one)(batches[chosen]), looped(of_one, batches[chosen]), equal_nan=True)
 
 
 def random(*shape, seed=0):
@@ -132,3 +140,29 @@ def test_custom_functions_keep_their_gradient_on_both_sides():
     inner = vmap(grad(lambda row: Cube.apply(row, scale).sum()))(x)
     assert_close(inner, x.grad)
     assert_close(c10.autograd.grad(inner.sum(), x)[0], 12 * x.detach())
+
+
+class SineInNumPy(c10.autograd.Function):
+    @staticmethod
+    def forward(x):
+        return c10.from_numpy(np.sin(x.detach().numpy()))
+
+    @staticmethod
+    def setup_context(ctx, inputs, output):
+        ctx.save_for_backward(*inputs)
+
+    @staticmethod
+    def backward(ctx, grad):
+        return grad * ctx.saved_tensors[0].cos()
+
+    @staticmethod
+    def vmap(info, in_dims, x):
+        assert (info.batch_size, in_dims) == (len(x), (0,))
+        return SineInNumPy.apply(x).movedim(0, -1), -1
+
+
+def test_a_function_may_say_how_to_batch_its_forward():
+    x = random(2, 4, 3)
+    assert_close(vmap(vmap(SineInNumPy.apply))(x), x.sin())
+    assert_close(vmap(grad(lambda row: SineInNumPy.apply(row).sum()))(x), x.cos())
+    assert_close(grad(lambda batch: vmap(SineInNumPy.apply)(batch).sum())(x), x.cos())
