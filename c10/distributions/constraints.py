@@ -50,6 +50,11 @@ class interval(Constraint):
         return f"{type(self).__name__}({self.lower_bound}, {self.upper_bound})"
 
 
+class half_open_interval(interval):
+    def check(self, value: Tensor) -> Tensor:
+        return (value >= self.lower_bound) & (value < self.upper_bound)
+
+
 class integer_interval(interval):
     is_discrete = True
 
@@ -77,16 +82,51 @@ class independent(Constraint):
         return f"independent({self.base_constraint}, {self.reinterpreted_batch_ndims})"
 
 
-def greater_than(lower_bound: Any) -> Constraint:
-    return _Condition(f"greater_than({lower_bound})", lambda x: x > lower_bound)
+class greater_than(Constraint):
+    def __init__(self, lower_bound: Any) -> None:
+        self.lower_bound = lower_bound
+
+    def check(self, value: Tensor) -> Tensor:
+        return value > self.lower_bound
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.lower_bound})"
 
 
-def greater_than_eq(lower_bound: Any) -> Constraint:
-    return _Condition(f"greater_than_eq({lower_bound})", lambda x: x >= lower_bound)
+class greater_than_eq(greater_than):
+    def check(self, value: Tensor) -> Tensor:
+        return value >= self.lower_bound
 
 
-def less_than(upper_bound: Any) -> Constraint:
-    return _Condition(f"less_than({upper_bound})", lambda x: x < upper_bound)
+class less_than(Constraint):
+    def __init__(self, upper_bound: Any) -> None:
+        self.upper_bound = upper_bound
+
+    def check(self, value: Tensor) -> Tensor:
+        return value < self.upper_bound
+
+    def __repr__(self) -> str:
+        return f"less_than({self.upper_bound})"
+
+
+def dependent_property(getter: Any = None, **facts: Any) -> Any:
+    """`property`, with or without keywords, for a support that depends on the parameters."""
+    return property if getter is None else property(getter)
+
+
+# The tests have names, so that a distribution can be pickled.
+
+
+def _is_anything(x: Tensor) -> Tensor:
+    return c10.ones_like(x, dtype=c10.bool)
+
+
+def _is_number(x: Tensor) -> Tensor:
+    return x == x
+
+
+def _is_one_hot(x: Tensor) -> Tensor:
+    return boolean.check(x).all(-1) & (x.sum(-1) == 1)
 
 
 def _is_simplex(x: Tensor) -> Tensor:
@@ -102,14 +142,16 @@ def _is_positive_definite(x: Tensor) -> Tensor:
     return symmetric & (c10.linalg.cholesky_ex(x).info == 0)
 
 
-real = _Condition("real", lambda x: x == x)
+dependent = _Condition("dependent", _is_anything)
+real = _Condition("real", _is_number)
 real_vector = independent(real, 1)
 positive = greater_than(0.0)
 nonnegative = greater_than_eq(0.0)
 unit_interval = interval(0.0, 1.0)
 boolean = integer_interval(0, 1)
 nonnegative_integer = integer_interval(0, float("inf"))
+positive_integer = integer_interval(1, float("inf"))
 simplex = _Condition("simplex", _is_simplex, 1)
-one_hot = _Condition("one_hot", lambda x: boolean.check(x).all(-1) & (x.sum(-1) == 1), 1, True)
+one_hot = _Condition("one_hot", _is_one_hot, 1, True)
 lower_cholesky = _Condition("lower_cholesky", _is_lower_cholesky, 2)
 positive_definite = _Condition("positive_definite", _is_positive_definite, 2)

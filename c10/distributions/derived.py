@@ -2,15 +2,23 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 import c10
 from c10 import Tensor
 from c10.distributions import constraints
 from c10.distributions.discrete import Categorical
-from c10.distributions.distribution import Distribution, Shape, sum_rightmost
-from c10.distributions.location_scale import Normal, Value
-from c10.distributions.transforms import ComposeTransform, ExpTransform, Transform
+from c10.distributions.distribution import Distribution, Shape, broadcast_all, sum_rightmost
+from c10.distributions.gamma import Exponential
+from c10.distributions.location_scale import EULER, Cauchy, Normal, Value
+from c10.distributions.transforms import (
+    AffineTransform,
+    ComposeTransform,
+    ExpTransform,
+    PowerTransform,
+    Transform,
+)
 
 
 class Independent(Distribution):
@@ -147,6 +155,94 @@ class LogNormal(TransformedDistribution):
 
     def entropy(self) -> Tensor:
         return self.base_dist.entropy() + self.loc
+
+
+class Weibull(TransformedDistribution):
+    """`scale` times an Exponential to the power 1 / `concentration`."""
+
+    arg_constraints = dict.fromkeys(["scale", "concentration"], constraints.positive)
+
+    def __init__(
+        self, scale: Value, concentration: Value, validate_args: bool | None = None
+    ) -> None:
+        self.scale, self.concentration = broadcast_all(scale, concentration)
+        base = Exponential(c10.ones_like(self.scale), validate_args)
+        steps = [PowerTransform(1 / self.concentration), AffineTransform(0, self.scale)]
+        super().__init__(base, steps, validate_args)
+
+    @property
+    def mean(self) -> Tensor:
+        return self.scale * (1 + 1 / self.concentration).lgamma().exp()
+
+    @property
+    def mode(self) -> Tensor:
+        return self.scale * (1 - 1 / self.concentration) ** (1 / self.concentration)
+
+    @property
+    def variance(self) -> Tensor:
+        return self.scale.square() * (1 + 2 / self.concentration).lgamma().exp() - self.mean**2
+
+    def entropy(self) -> Tensor:
+        return EULER * (1 - 1 / self.concentration) + (self.scale / self.concentration).log() + 1
+
+
+class _Half(Distribution):
+    """The magnitude of a sample from a distribution that is symmetric about zero."""
+
+    support = constraints.nonnegative
+    has_rsample = True
+    _kind: type[Normal | Cauchy]
+    _z_mean: float
+    _z_variance: float
+
+    def __init__(self, scale: Value, validate_args: bool | None = None) -> None:
+        self.base_dist = self._kind(0, scale, validate_args)
+        super().__init__(self.base_dist.batch_shape, validate_args=validate_args)
+
+    @property
+    def scale(self) -> Tensor:
+        return self.base_dist.scale
+
+    @property
+    def mean(self) -> Tensor:
+        return self.scale * self._z_mean
+
+    @property
+    def mode(self) -> Tensor:
+        return c10.zeros_like(self.scale)
+
+    @property
+    def variance(self) -> Tensor:
+        return self.scale.square() * self._z_variance
+
+    def rsample(self, sample_shape: Shape = ()) -> Tensor:
+        return self.base_dist.rsample(sample_shape).abs()
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        self._validate_sample(value)
+        return c10.where(value >= 0, self.base_dist.log_prob(value) + math.log(2), -math.inf)
+
+    def cdf(self, value: Tensor) -> Tensor:
+        self._validate_sample(value)
+        return 2 * self.base_dist.cdf(value) - 1
+
+    def icdf(self, value: Tensor) -> Tensor:
+        return self.base_dist.icdf((value + 1) / 2)
+
+    def entropy(self) -> Tensor:
+        return self.base_dist.entropy() - math.log(2)
+
+
+class HalfNormal(_Half):
+    """The magnitude of a Normal of mean zero."""
+
+    _kind, _z_mean, _z_variance = Normal, math.sqrt(2 / math.pi), 1 - 2 / math.pi
+
+
+class HalfCauchy(_Half):
+    """The magnitude of a Cauchy of median zero."""
+
+    _kind, _z_mean, _z_variance = Cauchy, math.inf, math.inf
 
 
 class MixtureSameFamily(Distribution):

@@ -27,10 +27,9 @@ def logits_to_probs(logits: Tensor, is_binary: bool = False) -> Tensor:
     return logits.sigmoid() if is_binary else logits.softmax(-1)
 
 
-class _Discrete(Distribution):
+class ProbsOrLogits(Distribution):
     """Given either `probs` or `logits`; the other is worked out when first asked for."""
 
-    has_enumerate_support = True
     _binary = False
 
     def _given(self, probs: Any, logits: Any) -> Any:
@@ -57,11 +56,12 @@ class _Discrete(Distribution):
         return self.probs.shape
 
 
-class Bernoulli(_Discrete):
+class Bernoulli(ProbsOrLogits):
     """One with probability `probs`, and otherwise zero."""
 
     arg_constraints = {"probs": constraints.unit_interval, "logits": constraints.real}
     support = constraints.boolean
+    has_enumerate_support = True
     _binary = True
 
     def __init__(
@@ -101,10 +101,11 @@ class Bernoulli(_Discrete):
         return self._enumerated(self.probs.new_tensor([0, 1]), expand)
 
 
-class Categorical(_Discrete):
+class Categorical(ProbsOrLogits):
     """An index along the last dimension of `probs` or `logits`, which need not be normalised."""
 
     arg_constraints = {"probs": constraints.simplex, "logits": constraints.real_vector}
+    has_enumerate_support = True
 
     def __init__(
         self, probs: Any = None, logits: Any = None, validate_args: bool | None = None

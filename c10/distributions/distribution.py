@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Self
 
@@ -57,7 +56,7 @@ class Distribution:
             self._validate_args = validate_args
         if self._validate_args:
             for name, constraint in self.arg_constraints.items():
-                if name in vars(self):
+                if isinstance(vars(self).get(name), Tensor):
                     self._check(name, vars(self)[name], constraint)
 
     @staticmethod
@@ -98,17 +97,19 @@ class Distribution:
 
     def expand(self, batch_shape: Shape, _instance: Any = None) -> Self:
         """The same distribution with its batch broadcast to `batch_shape`, without copying."""
-        expanded = copy.copy(self)
+        expanded = self._get_checked_instance(type(self), _instance)
         expanded._batch_shape = Size(batch_shape)
         for name, value in vars(self).items():
             if isinstance(value, Distribution):
-                own = value.batch_shape[len(self._batch_shape) :]
+                value = value.expand((*batch_shape, *value.batch_shape[len(self._batch_shape) :]))
             elif name in self.arg_constraints:
-                own = value.shape[len(self._batch_shape) :]
-            else:
-                continue
-            vars(expanded)[name] = value.expand((*batch_shape, *own))
+                value = value.expand((*batch_shape, *value.shape[len(self._batch_shape) :]))
+            vars(expanded).setdefault(name, value)
         return expanded
+
+    def _get_checked_instance(self, cls: type[Any], _instance: Any = None) -> Any:
+        """What a subclass's own `expand`, written for PyTorch, starts from."""
+        return object.__new__(type(self)) if _instance is None else _instance
 
     def _missing(self, what: str) -> Any:
         raise NotImplementedError(f"{type(self).__name__} does not define {what}")

@@ -84,6 +84,8 @@ class Gamma(Distribution):
 class Exponential(Gamma):
     """Waiting times with mean 1 / rate."""
 
+    arg_constraints = {"rate": constraints.positive}
+
     def __init__(self, rate: Value, validate_args: bool | None = None) -> None:
         super().__init__(1.0, rate, validate_args)
 
@@ -96,6 +98,66 @@ class Exponential(Gamma):
 
     def icdf(self, value: Tensor) -> Tensor:
         return -(-value).log1p() / self.rate
+
+
+class Chi2(Gamma):
+    """The sum of the squares of `df` standard normals."""
+
+    def __init__(self, df: Value, validate_args: bool | None = None) -> None:
+        super().__init__(df / 2, 0.5, validate_args)
+
+    @property
+    def df(self) -> Tensor:
+        return self.concentration * 2
+
+
+class StudentT(Distribution):
+    """A normal whose variance is uncertain, so that the fewer `df`, the heavier its tails."""
+
+    arg_constraints = {
+        "df": constraints.positive,
+        "loc": constraints.real,
+        "scale": constraints.positive,
+    }
+    support = constraints.real
+    has_rsample = True
+
+    def __init__(
+        self, df: Value, loc: Value = 0.0, scale: Value = 1.0, validate_args: bool | None = None
+    ) -> None:
+        self.df, self.loc, self.scale = broadcast_all(df, loc, scale)
+        super().__init__(self.df.shape, validate_args=validate_args)
+
+    @property
+    def mean(self) -> Tensor:
+        return self.loc.masked_fill(self.df <= 1, math.nan)
+
+    @property
+    def mode(self) -> Tensor:
+        return self.loc
+
+    @property
+    def variance(self) -> Tensor:
+        df = self.df.masked_fill(self.df <= 2, 3)
+        finite = self.scale.square() * df / (df - 2)
+        return finite.masked_fill(self.df <= 2, math.inf).masked_fill(self.df <= 1, math.nan)
+
+    def rsample(self, sample_shape: Shape = ()) -> Tensor:
+        precision = Gamma(self.df / 2, self.df / 2, validate_args=False).rsample(sample_shape)
+        return self.loc + self.scale * c10.randn_like(precision) * precision.rsqrt()
+
+    def _log_normaliser(self) -> Tensor:
+        gammas = (self.df / 2).lgamma() - ((self.df + 1) / 2).lgamma()
+        return self.scale.log() + (self.df * math.pi).log() / 2 + gammas
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        self._validate_sample(value)
+        spread = (((value - self.loc) / self.scale).square() / self.df).log1p()
+        return (self.df + 1) / -2 * spread - self._log_normaliser()
+
+    def entropy(self) -> Tensor:
+        half = (self.df + 1) / 2
+        return half * (half.digamma() - (self.df / 2).digamma()) + self._log_normaliser()
 
 
 class Dirichlet(Distribution):

@@ -8,7 +8,8 @@ from typing import Any
 
 import c10
 from c10 import Tensor
-from c10.distributions.derived import Independent, TransformedDistribution
+from c10.distributions.counts import Binomial, Geometric, Poisson
+from c10.distributions.derived import HalfCauchy, HalfNormal, Independent, TransformedDistribution
 from c10.distributions.discrete import Bernoulli, Categorical, OneHotCategorical
 from c10.distributions.distribution import Distribution, sum_rightmost
 from c10.distributions.gamma import Beta, Dirichlet, Gamma
@@ -99,6 +100,29 @@ def _bernoulli(p: Bernoulli, q: Bernoulli) -> Tensor:
 @register_kl(OneHotCategorical, OneHotCategorical)
 def _categorical(p: Categorical, q: Categorical) -> Tensor:
     return _relative_entropy(p.probs, q.probs, p.logits - q.logits).sum(-1)
+
+
+@register_kl(Binomial, Binomial)
+def _binomial(p: Binomial, q: Binomial) -> Tensor:
+    if (p.total_count != q.total_count).any():
+        raise _no_rule(p, q)
+    return p.total_count * _bernoulli(p, q)
+
+
+@register_kl(Geometric, Geometric)
+def _geometric(p: Geometric, q: Geometric) -> Tensor:
+    return _bernoulli(p, q) / p.probs
+
+
+@register_kl(Poisson, Poisson)
+def _poisson(p: Poisson, q: Poisson) -> Tensor:
+    return c10.xlogy(p.rate, p.rate / q.rate) - p.rate + q.rate
+
+
+@register_kl(HalfNormal, HalfNormal)
+@register_kl(HalfCauchy, HalfCauchy)
+def _half(p: Distribution, q: Distribution) -> Tensor:
+    return kl_divergence(p.base_dist, q.base_dist)
 
 
 @register_kl(Gamma, Gamma)

@@ -13,7 +13,7 @@ from c10.distributions.distribution import Distribution, Shape, broadcast_all
 Value: TypeAlias = Tensor | float
 
 _LOG_ROOT_TWO_PI = math.log(2 * math.pi) / 2
-_EULER = 0.5772156649015329
+EULER = 0.5772156649015329
 
 
 class _LocationScale(Distribution):
@@ -119,7 +119,7 @@ class Cauchy(_LocationScale):
 class Gumbel(_LocationScale):
     """The distribution of the largest of many samples."""
 
-    _z_mean, _z_variance, _z_entropy = _EULER, math.pi**2 / 6, 1 + _EULER
+    _z_mean, _z_variance, _z_entropy = EULER, math.pi**2 / 6, 1 + EULER
 
     def _log_density(self, z: Tensor) -> Tensor:
         return -z - (-z).exp()

@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import pytest
 from scipy import stats
@@ -17,6 +19,18 @@ CASES = [
     "Exponential(b)",
     "Beta(b, a.exp())",
     "Dirichlet(b)",
+    "Chi2(b)",
+    "StudentT(b + 9, a, b)",
+    "Weibull(a.exp(), b + 1)",
+    "HalfNormal(b)",
+    "HalfCauchy(b)",
+    "Poisson(b**4)",
+    "Binomial(12, logits=a)",
+    "NegativeBinomial(b, a.sigmoid())",
+    "Geometric(a.sigmoid())",
+    "Multinomial(5, b)",
+    "RelaxedBernoulli(b[0, 0], logits=a)",
+    "RelaxedOneHotCategorical(b[0, 0], logits=a)",
     "Bernoulli(logits=a)",
     "Bernoulli(a.sigmoid())",
     "Categorical(logits=a)",
@@ -87,7 +101,12 @@ def test_values_and_gradients_are_pytorchs(case):
 
 
 @pytest.mark.parametrize(
-    "case", [c for c in CASES if not c.startswith(("Cauchy", "Categorical", "Transformed", "Log"))]
+    "case",
+    [
+        c
+        for c in CASES
+        if not c.startswith(("Cauchy", "HalfC", "Categ", "Transf", "Log", "Relaxed"))
+    ],
 )
 def test_samples_have_the_mean_and_variance(case):
     c10.manual_seed(0)
@@ -96,6 +115,37 @@ def test_samples_have_the_mean_and_variance(case):
     assert not draws.requires_grad
     assert ((draws.mean(0) - d.mean).abs() < 0.03 * d.stddev).all()
     assert draws.var(0).allclose(d.variance, rtol=0.1)
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_a_pickled_distribution_is_the_same(case):
+    with c10.no_grad():
+        d = scope(c10, case)["d"]
+        x = d.sample()
+        assert pickle.loads(pickle.dumps(d)).log_prob(x).equal(d.log_prob(x))
+
+
+@pytest.mark.parametrize("size", [1, 7, 300, 10**9])
+def test_counts_have_the_right_distribution(size):
+    c10.manual_seed(0)
+    rate = c10.tensor(size * 0.3, dtype=c10.float64)
+    for ours, theirs in [
+        (D.Poisson(rate), stats.poisson(size * 0.3)),
+        (D.Binomial(size, rate / size), stats.binom(size, 0.3)),
+    ]:
+        draws = ours.sample((4000,)).numpy()
+        # Spread over its own step of the CDF, each count is uniform.
+        spread = theirs.cdf(draws) - np.random.default_rng(0).random(4000) * theirs.pmf(draws)
+        assert stats.kstest(spread, "uniform").pvalue > 1e-3
+
+
+def test_relaxed_samples_round_to_discrete_ones():
+    c10.manual_seed(0)
+    probs = c10.tensor([0.2, 0.8])
+    ones = D.RelaxedBernoulli(0.5, probs).rsample((4000,)) > 0.5
+    chosen = D.RelaxedOneHotCategorical(0.5, probs).rsample((4000,)) > 0.5
+    for draws in ones, chosen:
+        assert draws.float().mean(0).allclose(probs, atol=0.03)
 
 
 def test_categorical_draws_in_proportion():
