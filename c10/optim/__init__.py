@@ -1,6 +1,15 @@
 """Optimisers, and schedules for their learning rates."""
 
-from c10.optim import lr_scheduler
-from c10.optim.first_order import SGD, Adadelta, Adagrad, Adam, Adamax, AdamW, RAdam, RMSprop
-from c10.optim.lbfgs import LBFGS
-from c10.optim.optimizer import Optimizer
+from c10.optim import lr_scheduler as lr_scheduler
+from c10.optim import swa_utils as swa_utils
+from c10.optim.composed import Adagrad as Adagrad
+from c10.optim.composed import Adamax as Adamax
+from c10.optim.composed import NAdam as NAdam
+from c10.optim.composed import RAdam as RAdam
+from c10.optim.first_order import SGD as SGD
+from c10.optim.first_order import Adadelta as Adadelta
+from c10.optim.first_order import Adam as Adam
+from c10.optim.first_order import AdamW as AdamW
+from c10.optim.first_order import RMSprop as RMSprop
+from c10.optim.lbfgs import LBFGS as LBFGS
+from c10.optim.optimizer import Optimizer as Optimizer

@@ -19,7 +19,7 @@ State = dict[str, Any]
 _NOT_NEGATIVE = ("lr", "eps", "weight_decay", "momentum", "alpha", "rho", "lr_decay")
 
 
-def _with_gradients(group: Group, states: dict[Tensor, State], *names: str) -> Any:
+def with_gradients(group: Group, states: dict[Tensor, State], *names: str) -> Any:
     """Each parameter that has a gradient, with it and its state, in which `names` start at zero."""
     for param in group["params"]:
         if (grad := param.grad) is not None:
@@ -30,7 +30,7 @@ def _with_gradients(group: Group, states: dict[Tensor, State], *names: str) -> A
             yield param, grad, state
 
 
-class _FirstOrder(Optimizer):
+class FirstOrder(Optimizer):
     def __init__(self, params: ParamsT, arguments: dict[str, Any]) -> None:
         """`arguments` is the `locals()` of a subclass's constructor."""
         name = type(self).__name__
@@ -69,7 +69,7 @@ def _settings(group: Group, *names: str) -> list[Any]:
     return [group[name] for name in names]
 
 
-class SGD(_FirstOrder):
+class SGD(FirstOrder):
     """Gradient descent, with optional momentum."""
 
     def __init__(
@@ -106,7 +106,7 @@ class SGD(_FirstOrder):
             ops.sgd_update_(param, grad, velocity, lr, momentum, dampening, *rest)
 
 
-class Adam(_FirstOrder):
+class Adam(FirstOrder):
     """Steps of the gradient's running mean over its running root mean square."""
 
     def __init__(
@@ -131,7 +131,7 @@ class Adam(_FirstOrder):
         lr, (beta1, beta2), eps = group["lr"], group["betas"], group["eps"]
         decay, decoupled = group["weight_decay"], group["decoupled_weight_decay"]
         peak = "max_exp_avg_sq" if group["amsgrad"] else ""
-        for param, grad, state in _with_gradients(group, self.state, "exp_avg", "exp_avg_sq", peak):
+        for param, grad, state in with_gradients(group, self.state, "exp_avg", "exp_avg_sq", peak):
             ops.adam_update_(
                 param, grad, state["exp_avg"], state["exp_avg_sq"], state.get(peak), state["step"],
                 lr, beta1, beta2, eps, decay, decoupled, group["maximize"],
@@ -156,10 +156,10 @@ class AdamW(Adam):
         differentiable: bool = False,
         fused: bool | None = None,
     ) -> None:
-        _FirstOrder.__init__(self, params, {**locals(), "decoupled_weight_decay": True})
+        FirstOrder.__init__(self, params, {**locals(), "decoupled_weight_decay": True})
 
 
-class RMSprop(_FirstOrder):
+class RMSprop(FirstOrder):
     """Steps of the gradient over its running root mean square."""
 
     def __init__(
@@ -182,12 +182,12 @@ class RMSprop(_FirstOrder):
         settings = _settings(group, "lr", "alpha", "eps", "momentum", "weight_decay", "maximize")
         mean = "grad_avg" if group["centered"] else ""
         velocity = "momentum_buffer" if group["momentum"] else ""
-        for param, grad, state in _with_gradients(group, self.state, "square_avg", velocity, mean):
+        for param, grad, state in with_gradients(group, self.state, "square_avg", velocity, mean):
             averages = state["square_avg"], state.get(mean), state.get(velocity)
             ops.rmsprop_update_(param, grad, *averages, state["step"], *settings)
 
 
-class Adadelta(_FirstOrder):
+class Adadelta(FirstOrder):
     """RMSprop whose steps are scaled by the running root mean square of earlier steps."""
 
     def __init__(
@@ -207,114 +207,6 @@ class Adadelta(_FirstOrder):
 
     def _update(self, group: Group) -> None:
         settings = _settings(group, "lr", "rho", "eps", "weight_decay", "maximize")
-        for param, grad, state in _with_gradients(group, self.state, "square_avg", "acc_delta"):
+        for param, grad, state in with_gradients(group, self.state, "square_avg", "acc_delta"):
             averages = state["square_avg"], state["acc_delta"]
             ops.adadelta_update_(param, grad, *averages, state["step"], *settings)
-
-
-class _Composed(_FirstOrder):
-    """An optimiser whose update is several ordinary ops."""
-
-    _state_names: tuple[str, ...]
-
-    def _direction(self, grad: Tensor, state: State, step: float, group: Group) -> Tensor:
-        """What to take from the parameter, in units of the learning rate."""
-        raise NotImplementedError
-
-    def _update(self, group: Group) -> None:
-        lr, decay = group["lr"], group["weight_decay"]
-        for param, grad, state in _with_gradients(group, self.state, *self._state_names):
-            grad = -grad if group["maximize"] else grad
-            if group.get("decoupled_weight_decay"):
-                param.mul_(1 - lr * decay)
-            elif decay:
-                grad = grad.add(param, alpha=decay)
-            param.sub_(self._direction(grad, state, state["step"].add_(1).item(), group), alpha=lr)
-
-
-class Adagrad(_Composed):
-    """Steps of the gradient over the root of the sum of all its squares so far."""
-
-    _state_names = ("sum",)
-
-    def __init__(
-        self,
-        params: ParamsT,
-        lr: float = 1e-2,
-        lr_decay: float = 0,
-        weight_decay: float = 0,
-        initial_accumulator_value: float = 0,
-        eps: float = 1e-10,
-        foreach: bool | None = None,
-        *,
-        maximize: bool = False,
-        differentiable: bool = False,
-        fused: bool | None = None,
-    ) -> None:
-        super().__init__(params, locals())
-
-    def _direction(self, grad: Tensor, state: State, step: float, group: Group) -> Tensor:
-        if step == 1:
-            state["sum"].fill_(group["initial_accumulator_value"])
-        spread = state["sum"].addcmul_(grad, grad).sqrt() + group["eps"]
-        return grad / spread / (1 + (step - 1) * group["lr_decay"])
-
-
-class Adamax(_Composed):
-    """Adam with a decaying maximum in place of the root mean square."""
-
-    _state_names = ("exp_avg", "exp_inf")
-
-    def __init__(
-        self,
-        params: ParamsT,
-        lr: float = 2e-3,
-        betas: tuple[float, float] = (0.9, 0.999),
-        eps: float = 1e-8,
-        weight_decay: float = 0,
-        foreach: bool | None = None,
-        *,
-        maximize: bool = False,
-        differentiable: bool = False,
-        capturable: bool = False,
-    ) -> None:
-        super().__init__(params, locals())
-
-    def _direction(self, grad: Tensor, state: State, step: float, group: Group) -> Tensor:
-        beta1, beta2 = group["betas"]
-        peak = state["exp_inf"].mul_(beta2).clamp_(min=grad.abs() + group["eps"])
-        return state["exp_avg"].lerp_(grad, 1 - beta1) / peak / (1 - beta1**step)
-
-
-class RAdam(_Composed):
-    """Adam that trusts its mean square only as far as the number of steps so far allows."""
-
-    _state_names = ("exp_avg", "exp_avg_sq")
-
-    def __init__(
-        self,
-        params: ParamsT,
-        lr: float = 1e-3,
-        betas: tuple[float, float] = (0.9, 0.999),
-        eps: float = 1e-8,
-        weight_decay: float = 0,
-        decoupled_weight_decay: bool = False,
-        *,
-        foreach: bool | None = None,
-        maximize: bool = False,
-        capturable: bool = False,
-        differentiable: bool = False,
-    ) -> None:
-        super().__init__(params, locals())
-
-    def _direction(self, grad: Tensor, state: State, step: float, group: Group) -> Tensor:
-        beta1, beta2 = group["betas"]
-        mean = state["exp_avg"].lerp_(grad, 1 - beta1) / (1 - beta1**step)
-        square = state["exp_avg_sq"].lerp_(grad * grad, 1 - beta2)
-        # How many gradients the mean square is worth, in the limit and now.
-        limit, correction = 2 / (1 - beta2) - 1, 1 - beta2**step
-        now = limit - 2 * step * beta2**step / correction
-        if now <= 5:
-            return mean
-        trust = (now - 4) * (now - 2) * limit / ((limit - 4) * (limit - 2) * now)
-        return mean * (trust * correction) ** 0.5 / (square.sqrt() + group["eps"])

@@ -21,6 +21,7 @@ OPTIMIZERS = [
     ("Adadelta", dict(weight_decay=0.1)),
     ("Adagrad", dict(lr_decay=0.1, initial_accumulator_value=0.5)),
     ("Adamax", dict(weight_decay=0.1)),
+    ("NAdam", dict(weight_decay=0.1)),
     ("RAdam", dict(weight_decay=0.1, decoupled_weight_decay=True)),
     ("LBFGS", dict(lr=0.1, max_iter=1, history_size=5)),
     ("LBFGS", dict(lr=0.05, max_iter=2)),

@@ -1,0 +1,130 @@
+"""Averages of a model's weights over training: equal (SWA) or exponential (EMA)."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import c10
+from c10 import Tensor
+from c10.nn import Module
+from c10.nn.normalization import BatchNorm
+from c10.optim.lr_scheduler.base import LRScheduler, check, cosine, linear
+from c10.optim.optimizer import Optimizer
+
+
+def get_swa_avg_fn() -> Callable[..., Tensor]:
+    """For `avg_fn`: every update counts the same."""
+    return lambda average, latest, count: average + (latest - average) / (count + 1)
+
+
+def get_ema_avg_fn(decay: float = 0.999) -> Callable[..., Tensor]:
+    """For `avg_fn`: each update keeps the share `decay` of the average."""
+    if not 0 <= decay <= 1:
+        raise ValueError(f"get_ema_avg_fn: expected a decay from 0 to 1, got {decay}")
+    return lambda average, latest, count: decay * average + (1 - decay) * latest
+
+
+def _for_each(avg_fn: Callable[..., Tensor]) -> Callable[..., None]:
+    def update(averages: Sequence[Tensor], latests: Sequence[Tensor], count: Any) -> None:
+        for average, latest in zip(averages, latests, strict=True):
+            average.copy_(avg_fn(average, latest, count))
+
+    return update
+
+
+def get_swa_multi_avg_fn() -> Callable[..., None]:
+    """`get_swa_avg_fn` for `multi_avg_fn`, which updates a list of averages in place."""
+    return _for_each(get_swa_avg_fn())
+
+
+def get_ema_multi_avg_fn(decay: float = 0.999) -> Callable[..., None]:
+    """`get_ema_avg_fn` for `multi_avg_fn`."""
+    return _for_each(get_ema_avg_fn(decay))
+
+
+class AveragedModel(Module):
+    """A copy of a model, into which `update_parameters` averages the model's weights.
+
+    Buffers are copied, or with `use_buffers` averaged too.
+    """
+
+    def __init__(
+        self,
+        model: Module,
+        device: Any = None,
+        avg_fn: Callable[..., Tensor] | None = None,
+        multi_avg_fn: Callable[..., None] | None = None,
+        use_buffers: bool = False,
+    ) -> None:
+        super().__init__()
+        self.module = copy.deepcopy(model) if device is None else copy.deepcopy(model).to(device)
+        self.register_buffer("n_averaged", c10.tensor(0, device=device))
+        self.avg_fn, self.multi_avg_fn, self.use_buffers = avg_fn, multi_avg_fn, use_buffers
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        return self.module(*args, **kwargs)
+
+    @c10.no_grad()
+    def update_parameters(self, model: Module) -> None:
+        ours = [*self.module.parameters(), *self.module.buffers()]
+        pairs = zip(ours, [*model.parameters(), *model.buffers()], strict=True)
+        theirs = [latest.to(average.device) for average, latest in pairs]
+        averaged = len(ours) if self.use_buffers else len([*model.parameters()])
+        if self.n_averaged:
+            update = self.multi_avg_fn or _for_each(self.avg_fn or get_swa_avg_fn())
+            update(ours[:averaged], theirs[:averaged], self.n_averaged)
+        else:
+            averaged = 0
+        for average, latest in zip(ours[averaged:], theirs[averaged:], strict=True):
+            average.copy_(latest)
+        self.n_averaged += 1
+
+
+@c10.no_grad()
+def update_bn(loader: Iterable[Any], model: Module, device: Any = None) -> None:
+    """Measure the running statistics of each batch norm afresh, by one pass over `loader`."""
+    momenta = {norm: norm.momentum for norm in model.modules() if isinstance(norm, BatchNorm)}
+    was_training = model.training
+    for norm in momenta:
+        norm.reset_running_stats()
+        norm.momentum = None
+    try:
+        model.train()
+        for batch in loader if momenta else ():
+            input = batch[0] if isinstance(batch, (list, tuple)) else batch
+            model(input if device is None else input.to(device))
+    finally:
+        for norm, momentum in momenta.items():
+            norm.momentum = momentum
+        model.train(was_training)
+
+
+class SWALR(LRScheduler):
+    """Goes from the rate that it finds to `swa_lr` over `anneal_epochs`, and stays there."""
+
+    def __init__(
+        self,
+        optimizer: Optimizer,
+        swa_lr: float | Sequence[float],
+        anneal_epochs: int = 10,
+        anneal_strategy: str = "cos",
+        last_epoch: int = -1,
+    ) -> None:
+        check(anneal_strategy in ("cos", "linear"), self, "'cos' or 'linear'", anneal_strategy)
+        check(anneal_epochs >= 0, self, "anneal_epochs of 0 or more", anneal_epochs)
+        self._attach(optimizer)
+        self._set("swa_lr", self._for_each_group(swa_lr))
+        self.anneal_epochs, self.anneal_strategy = anneal_epochs, anneal_strategy
+        super().__init__(optimizer, last_epoch)
+
+    def _left(self, step: int) -> float:
+        """The share of the way that is still to go."""
+        fraction = min(max(step, 0) / self.anneal_epochs, 1) if self.anneal_epochs else 1
+        return (cosine if self.anneal_strategy == "cos" else linear)(1, 0, fraction)
+
+    def get_lr(self) -> list[float]:
+        before, now = self._left(self._step_count - 2), self._left(self._step_count - 1)
+        groups = self.optimizer.param_groups
+        return [linear(g["swa_lr"], float(g["lr"]), now and now / before) for g in groups]
