@@ -35,9 +35,9 @@ absent = SimpleNamespace(
 )
 cuda = SimpleNamespace(
     **vars(absent),
-    **_all("memory_allocated max_memory_allocated memory_reserved", answering(0)),
-    **_all("max_memory_reserved", answering(0)),
-    **_all("is_current_stream_capturing", answering(False)),
+    **_all("memory_allocated max_memory_allocated", answering(0)),
+    **_all("memory_reserved max_memory_reserved", answering(0)),
+    is_current_stream_capturing=answering(False),
     **_all(
         "current_device set_device synchronize get_device_name get_device_properties "
         "get_device_capability get_rng_state set_rng_state current_stream",

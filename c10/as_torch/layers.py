@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from enum import Enum
 from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
+from c10.as_torch.devices import answering
 from c10.nn import Linear, Module, init, utils
 from c10.nn import functional as F
-from c10.nn.conv import ConvBase, Sizes
-from c10.nn.layer import per_dimension
+from c10.nn.conv import ConvBase
+from c10.nn.layer import Sizes, per_dimension
 from c10.nn.loss import Loss, WeightedLoss
 from c10.nn.normalization import BatchNorm, InstanceNorm, RunningNorm
 from c10.nn.state import IncompatibleKeys
@@ -76,11 +79,20 @@ class ScriptModule(Module):
 scripted = SimpleNamespace(ScriptModule=ScriptModule)
 
 
+attention = SimpleNamespace(
+    SDPBackend=Enum("SDPBackend", "MATH FLASH_ATTENTION EFFICIENT_ATTENTION CUDNN_ATTENTION"),
+    sdpa_kernel=answering(nullcontext()),
+)
+
+
 def checkpoint(
     function: Callable[..., Any],
     *args: Any,
     use_reentrant: bool | None = None,
     preserve_rng_state: bool = True,
+    determinism_check: str = "default",
+    debug: bool = False,
+    early_stop: bool = True,
     **kwargs: Any,
 ) -> Any:
     """Calls `function`. The gradients are the same, but no memory is saved."""

@@ -56,7 +56,7 @@ def extend_tensor() -> None:
             _allow_factor_first(name + suffix, 3, "value")
     for name in "is_mps", "is_xpu", "is_xla", "is_mkldnn", "is_sparse_csr":
         install(name, False)
-    for name in "is_pinned", "is_shared", "is_conj", "is_neg":
+    for name in "is_shared", "is_conj", "is_neg":
         install(name, answering(False))
     install("get_device", lambda self: -1 if self.device.index is None else self.device.index)
     install("to_dense", lambda self: self)

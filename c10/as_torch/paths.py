@@ -71,21 +71,30 @@ SOURCES: dict[str, tuple[str, ...]] = {
     **_each(
         "torch.nn.utils", "clip_grad convert_parameters spectral_norm weight_norm", "c10.nn.utils"
     ),
-    "torch.nn.utils.rnn": ("c10.nn.utils.rnn",),
+    **{
+        f"torch.nn.utils.{name}": (f"c10.nn.utils.{name}",)
+        for name in ("parametrizations", "parametrize", "rnn")
+    },
+    "torch.nn.attention": (".layers:attention",),
     # Optimisers
     "torch.optim": ("c10.optim",),
     **_each(
-        "torch.optim", "adadelta adagrad adam adamax adamw lbfgs radam rmsprop sgd", "c10.optim"
+        "torch.optim",
+        "adadelta adagrad adam adamax adamw lbfgs nadam radam rmsprop sgd",
+        "c10.optim",
     ),
     "torch.optim.optimizer": ("c10.optim.optimizer",),
+    "torch.optim.swa_utils": ("c10.optim.swa_utils",),
     "torch.optim.lr_scheduler": ("c10.optim.lr_scheduler",),
     # Distributions
     "torch.distributions": _DISTRIBUTIONS,
     **_each(
         "torch.distributions",
-        "bernoulli beta categorical cauchy dirichlet distribution exponential gamma gumbel "
-        "independent kl laplace log_normal mixture_same_family multivariate_normal normal "
-        "one_hot_categorical transformed_distribution uniform",
+        "bernoulli beta binomial categorical cauchy chi2 dirichlet distribution exponential gamma "
+        "geometric gumbel half_cauchy half_normal independent kl laplace log_normal "
+        "mixture_same_family multinomial multivariate_normal negative_binomial normal "
+        "one_hot_categorical poisson relaxed_bernoulli relaxed_categorical studentT "
+        "transformed_distribution uniform weibull",
         *_DISTRIBUTIONS,
     ),
     "torch.distributions.constraints": ("c10.distributions.constraints",),

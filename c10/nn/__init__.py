@@ -1,107 +1,135 @@
 """Modules: layers, losses and containers."""
 
-from c10.nn import functional, init, utils
-from c10.nn.activation import (
-    CELU,
-    ELU,
-    GELU,
-    GLU,
-    SELU,
-    Dropout,
-    Dropout1d,
-    Dropout2d,
-    Dropout3d,
-    Hardshrink,
-    Hardsigmoid,
-    Hardswish,
-    Hardtanh,
-    LeakyReLU,
-    LogSigmoid,
-    LogSoftmax,
-    Mish,
-    PReLU,
-    ReLU,
-    ReLU6,
-    Sigmoid,
-    SiLU,
-    Softmax,
-    Softmin,
-    Softplus,
-    Softshrink,
-    Softsign,
-    Tanh,
-    Tanhshrink,
-    Threshold,
-)
-from c10.nn.container import ModuleDict, ModuleList, ParameterDict, ParameterList, Sequential
-from c10.nn.conv import Conv1d, Conv2d, ConvTranspose1d, ConvTranspose2d, Fold, Unfold
-from c10.nn.linear import Bilinear, Embedding, Linear
-from c10.nn.loss import (
-    BCELoss,
-    BCEWithLogitsLoss,
-    CosineEmbeddingLoss,
-    CosineSimilarity,
-    CrossEntropyLoss,
-    GaussianNLLLoss,
-    HuberLoss,
-    KLDivLoss,
-    L1Loss,
-    MarginRankingLoss,
-    MSELoss,
-    NLLLoss,
-    PairwiseDistance,
-    SmoothL1Loss,
-    TripletMarginLoss,
-)
-from c10.nn.module import Module
-from c10.nn.normalization import (
-    BatchNorm1d,
-    BatchNorm2d,
-    BatchNorm3d,
-    GroupNorm,
-    InstanceNorm1d,
-    InstanceNorm2d,
-    InstanceNorm3d,
-    LayerNorm,
-    RMSNorm,
-)
-from c10.nn.parameter import Buffer, Parameter
-from c10.nn.pooling import (
-    AdaptiveAvgPool1d,
-    AdaptiveAvgPool2d,
-    AdaptiveMaxPool1d,
-    AdaptiveMaxPool2d,
-    AvgPool1d,
-    AvgPool2d,
-    MaxPool1d,
-    MaxPool2d,
-)
-from c10.nn.recurrent import GRU, LSTM, RNN, GRUCell, LSTMCell, RNNBase, RNNCell, RNNCellBase
-from c10.nn.shape import (
-    CircularPad1d,
-    CircularPad2d,
-    ConstantPad1d,
-    ConstantPad2d,
-    Flatten,
-    Identity,
-    PixelShuffle,
-    PixelUnshuffle,
-    ReflectionPad1d,
-    ReflectionPad2d,
-    ReplicationPad1d,
-    ReplicationPad2d,
-    Unflatten,
-    Upsample,
-    UpsamplingBilinear2d,
-    UpsamplingNearest2d,
-    ZeroPad1d,
-    ZeroPad2d,
-)
-from c10.nn.transformer import (
-    MultiheadAttention,
-    Transformer,
-    TransformerDecoder,
-    TransformerDecoderLayer,
-    TransformerEncoder,
-    TransformerEncoderLayer,
-)
+from c10.nn import functional as functional
+from c10.nn import init as init
+from c10.nn import utils as utils
+from c10.nn.activation import CELU as CELU
+from c10.nn.activation import ELU as ELU
+from c10.nn.activation import GELU as GELU
+from c10.nn.activation import GLU as GLU
+from c10.nn.activation import SELU as SELU
+from c10.nn.activation import AlphaDropout as AlphaDropout
+from c10.nn.activation import Dropout as Dropout
+from c10.nn.activation import Dropout1d as Dropout1d
+from c10.nn.activation import Dropout2d as Dropout2d
+from c10.nn.activation import Dropout3d as Dropout3d
+from c10.nn.activation import Hardshrink as Hardshrink
+from c10.nn.activation import Hardsigmoid as Hardsigmoid
+from c10.nn.activation import Hardswish as Hardswish
+from c10.nn.activation import Hardtanh as Hardtanh
+from c10.nn.activation import LeakyReLU as LeakyReLU
+from c10.nn.activation import LogSigmoid as LogSigmoid
+from c10.nn.activation import LogSoftmax as LogSoftmax
+from c10.nn.activation import Mish as Mish
+from c10.nn.activation import PReLU as PReLU
+from c10.nn.activation import ReLU as ReLU
+from c10.nn.activation import ReLU6 as ReLU6
+from c10.nn.activation import Sigmoid as Sigmoid
+from c10.nn.activation import SiLU as SiLU
+from c10.nn.activation import Softmax as Softmax
+from c10.nn.activation import Softmin as Softmin
+from c10.nn.activation import Softplus as Softplus
+from c10.nn.activation import Softshrink as Softshrink
+from c10.nn.activation import Softsign as Softsign
+from c10.nn.activation import Tanh as Tanh
+from c10.nn.activation import Tanhshrink as Tanhshrink
+from c10.nn.activation import Threshold as Threshold
+from c10.nn.container import ModuleDict as ModuleDict
+from c10.nn.container import ModuleList as ModuleList
+from c10.nn.container import ParameterDict as ParameterDict
+from c10.nn.container import ParameterList as ParameterList
+from c10.nn.container import Sequential as Sequential
+from c10.nn.conv import Conv1d as Conv1d
+from c10.nn.conv import Conv2d as Conv2d
+from c10.nn.conv import Conv3d as Conv3d
+from c10.nn.conv import ConvTranspose1d as ConvTranspose1d
+from c10.nn.conv import ConvTranspose2d as ConvTranspose2d
+from c10.nn.conv import ConvTranspose3d as ConvTranspose3d
+from c10.nn.conv import Fold as Fold
+from c10.nn.conv import Unfold as Unfold
+from c10.nn.embedding import Embedding as Embedding
+from c10.nn.embedding import EmbeddingBag as EmbeddingBag
+from c10.nn.lazy import LazyBatchNorm1d as LazyBatchNorm1d
+from c10.nn.lazy import LazyBatchNorm2d as LazyBatchNorm2d
+from c10.nn.lazy import LazyBatchNorm3d as LazyBatchNorm3d
+from c10.nn.lazy import LazyConv1d as LazyConv1d
+from c10.nn.lazy import LazyConv2d as LazyConv2d
+from c10.nn.lazy import LazyConv3d as LazyConv3d
+from c10.nn.lazy import LazyLinear as LazyLinear
+from c10.nn.linear import Bilinear as Bilinear
+from c10.nn.linear import Linear as Linear
+from c10.nn.loss import BCELoss as BCELoss
+from c10.nn.loss import BCEWithLogitsLoss as BCEWithLogitsLoss
+from c10.nn.loss import CosineEmbeddingLoss as CosineEmbeddingLoss
+from c10.nn.loss import CosineSimilarity as CosineSimilarity
+from c10.nn.loss import CrossEntropyLoss as CrossEntropyLoss
+from c10.nn.loss import GaussianNLLLoss as GaussianNLLLoss
+from c10.nn.loss import HuberLoss as HuberLoss
+from c10.nn.loss import KLDivLoss as KLDivLoss
+from c10.nn.loss import L1Loss as L1Loss
+from c10.nn.loss import MarginRankingLoss as MarginRankingLoss
+from c10.nn.loss import MSELoss as MSELoss
+from c10.nn.loss import MultiLabelSoftMarginLoss as MultiLabelSoftMarginLoss
+from c10.nn.loss import NLLLoss as NLLLoss
+from c10.nn.loss import PairwiseDistance as PairwiseDistance
+from c10.nn.loss import PoissonNLLLoss as PoissonNLLLoss
+from c10.nn.loss import SmoothL1Loss as SmoothL1Loss
+from c10.nn.loss import SoftMarginLoss as SoftMarginLoss
+from c10.nn.loss import TripletMarginLoss as TripletMarginLoss
+from c10.nn.module import Module as Module
+from c10.nn.normalization import BatchNorm1d as BatchNorm1d
+from c10.nn.normalization import BatchNorm2d as BatchNorm2d
+from c10.nn.normalization import BatchNorm3d as BatchNorm3d
+from c10.nn.normalization import GroupNorm as GroupNorm
+from c10.nn.normalization import InstanceNorm1d as InstanceNorm1d
+from c10.nn.normalization import InstanceNorm2d as InstanceNorm2d
+from c10.nn.normalization import InstanceNorm3d as InstanceNorm3d
+from c10.nn.normalization import LayerNorm as LayerNorm
+from c10.nn.normalization import LocalResponseNorm as LocalResponseNorm
+from c10.nn.normalization import RMSNorm as RMSNorm
+from c10.nn.parameter import Buffer as Buffer
+from c10.nn.parameter import Parameter as Parameter
+from c10.nn.pooling import AdaptiveAvgPool1d as AdaptiveAvgPool1d
+from c10.nn.pooling import AdaptiveAvgPool2d as AdaptiveAvgPool2d
+from c10.nn.pooling import AdaptiveAvgPool3d as AdaptiveAvgPool3d
+from c10.nn.pooling import AdaptiveMaxPool1d as AdaptiveMaxPool1d
+from c10.nn.pooling import AdaptiveMaxPool2d as AdaptiveMaxPool2d
+from c10.nn.pooling import AdaptiveMaxPool3d as AdaptiveMaxPool3d
+from c10.nn.pooling import AvgPool1d as AvgPool1d
+from c10.nn.pooling import AvgPool2d as AvgPool2d
+from c10.nn.pooling import AvgPool3d as AvgPool3d
+from c10.nn.pooling import MaxPool1d as MaxPool1d
+from c10.nn.pooling import MaxPool2d as MaxPool2d
+from c10.nn.pooling import MaxPool3d as MaxPool3d
+from c10.nn.recurrent import GRU as GRU
+from c10.nn.recurrent import LSTM as LSTM
+from c10.nn.recurrent import RNN as RNN
+from c10.nn.recurrent import GRUCell as GRUCell
+from c10.nn.recurrent import LSTMCell as LSTMCell
+from c10.nn.recurrent import RNNBase as RNNBase
+from c10.nn.recurrent import RNNCell as RNNCell
+from c10.nn.recurrent import RNNCellBase as RNNCellBase
+from c10.nn.shape import CircularPad1d as CircularPad1d
+from c10.nn.shape import CircularPad2d as CircularPad2d
+from c10.nn.shape import ConstantPad1d as ConstantPad1d
+from c10.nn.shape import ConstantPad2d as ConstantPad2d
+from c10.nn.shape import Flatten as Flatten
+from c10.nn.shape import Identity as Identity
+from c10.nn.shape import PixelShuffle as PixelShuffle
+from c10.nn.shape import PixelUnshuffle as PixelUnshuffle
+from c10.nn.shape import ReflectionPad1d as ReflectionPad1d
+from c10.nn.shape import ReflectionPad2d as ReflectionPad2d
+from c10.nn.shape import ReplicationPad1d as ReplicationPad1d
+from c10.nn.shape import ReplicationPad2d as ReplicationPad2d
+from c10.nn.shape import Unflatten as Unflatten
+from c10.nn.shape import Upsample as Upsample
+from c10.nn.shape import UpsamplingBilinear2d as UpsamplingBilinear2d
+from c10.nn.shape import UpsamplingNearest2d as UpsamplingNearest2d
+from c10.nn.shape import ZeroPad1d as ZeroPad1d
+from c10.nn.shape import ZeroPad2d as ZeroPad2d
+from c10.nn.transformer import MultiheadAttention as MultiheadAttention
+from c10.nn.transformer import Transformer as Transformer
+from c10.nn.transformer import TransformerDecoder as TransformerDecoder
+from c10.nn.transformer import TransformerDecoderLayer as TransformerDecoderLayer
+from c10.nn.transformer import TransformerEncoder as TransformerEncoder
+from c10.nn.transformer import TransformerEncoderLayer as TransformerEncoderLayer

@@ -8,6 +8,7 @@ from c10 import Tensor
 from c10.nn import functional as F
 from c10.nn import init as initialise
 from c10.nn.layer import Layer
+from c10.nn.module import Module
 
 
 class _MaybeInPlace(Layer):
@@ -104,35 +105,35 @@ class CELU(_WithAlpha):
         return F.celu(input, self.alpha, self.inplace)
 
 
-class Sigmoid(Layer):
+class Sigmoid(Module):
     """1 / (1 + exp(-x))."""
 
     def forward(self, input: Tensor) -> Tensor:
         return input.sigmoid()
 
 
-class LogSigmoid(Layer):
+class LogSigmoid(Module):
     """log(sigmoid(x))."""
 
     def forward(self, input: Tensor) -> Tensor:
         return F.logsigmoid(input)
 
 
-class Tanh(Layer):
+class Tanh(Module):
     """The hyperbolic tangent."""
 
     def forward(self, input: Tensor) -> Tensor:
         return input.tanh()
 
 
-class Tanhshrink(Layer):
+class Tanhshrink(Module):
     """x - tanh(x)."""
 
     def forward(self, input: Tensor) -> Tensor:
         return F.tanhshrink(input)
 
 
-class Softsign(Layer):
+class Softsign(Module):
     """x / (1 + |x|)."""
 
     def forward(self, input: Tensor) -> Tensor:
@@ -200,6 +201,13 @@ class Dropout3d(_Dropout):
 
     def forward(self, input: Tensor) -> Tensor:
         return F.dropout3d(input, self.p, self.training, self.inplace)
+
+
+class AlphaDropout(_Dropout):
+    """Dropout that keeps the zero mean and unit variance of SELU's results."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.alpha_dropout(input, self.p, self.training)
 
 
 class LeakyReLU(Layer):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import operator
 from collections import OrderedDict
 from collections.abc import ItemsView, Iterable, Iterator, KeysView, Mapping, ValuesView
+from itertools import groupby
 from typing import Any, Self
 
 from c10 import Tensor
@@ -19,11 +20,15 @@ class _Container(Module):
     def _items(self) -> dict[str, Any]:
         return self._modules
 
+    @property
+    def _keys(self) -> dict[str, Any]:
+        return self._modules
+
     def _put(self, name: str, item: Any) -> None:
         self.add_module(name, item)
 
     def __len__(self) -> int:
-        return len(self._items)
+        return len(self._keys)
 
 
 class _ParameterContainer(_Container):
@@ -32,6 +37,10 @@ class _ParameterContainer(_Container):
     def __init__(self) -> None:
         super().__init__()
         self._names: dict[str, None] = {}
+
+    @property
+    def _keys(self) -> dict[str, Any]:
+        return self._names
 
     @property
     def _items(self) -> dict[str, Any]:
@@ -78,7 +87,7 @@ class _List(_Container):
         if isinstance(index, slice):
             return self._sliced(index)
         try:
-            return [*self._items.values()][index]
+            return getattr(self, [*self._keys][index])
         except IndexError:
             return self._position(index)
 
@@ -122,7 +131,9 @@ class _Dict(_Container):
     """Dict operations over named items."""
 
     def __getitem__(self, key: str) -> Any:
-        return self._items[key]
+        if key not in self._keys:
+            raise KeyError(key)
+        return getattr(self, key)
 
     def __setitem__(self, key: str, item: Any) -> None:
         self._put(key, item)
@@ -134,7 +145,7 @@ class _Dict(_Container):
         return iter(self._items)
 
     def __contains__(self, key: str) -> bool:
-        return key in self._items
+        return key in self._keys
 
     def keys(self) -> KeysView[str]:
         return self._items.keys()
@@ -197,6 +208,16 @@ class ModuleList(_List):
     def __add__(self, other: Iterable[Module]) -> ModuleList:
         return ModuleList([*self, *other])
 
+    def __repr__(self) -> str:
+        """A run of like modules is shown once."""
+        lines, start = [], 0
+        for text, run in groupby(map(repr, self)):
+            count = len(list(run))
+            label = f"({start}-{start + count - 1}): {count} x" if count > 1 else f"({start}):"
+            lines += f"{label} {text}".splitlines()
+            start += count
+        return "\n  ".join([f"{self._get_name()}(", *lines]) + "\n" * bool(lines) + ")"
+
 
 class ModuleDict(_Dict):
     """A dict whose modules are registered, and are attributes too."""
@@ -225,4 +246,4 @@ class ParameterDict(_ParameterContainer, _Dict):
         super().update(sorted(modules.items()) if type(modules) is dict else modules)
 
     def get(self, key: str, default: Any = None) -> Any:
-        return self._items.get(key, default)
+        return getattr(self, key) if key in self._keys else default

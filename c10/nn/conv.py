@@ -1,4 +1,4 @@
-"""Convolutions, plain and transposed, in one and two dimensions."""
+"""Convolutions, plain and transposed, in one to three dimensions."""
 
 from __future__ import annotations
 
@@ -7,10 +7,8 @@ from typing import Any
 
 from c10 import Tensor
 from c10.nn import functional as F
-from c10.nn.layer import Layer, per_dimension
+from c10.nn.layer import Layer, Sizes, per_dimension
 from c10.nn.linear import Affine
-
-Sizes = int | Sequence[int]
 
 
 class ConvBase(Affine):
@@ -173,6 +171,12 @@ class Conv2d(_Conv):
     _dims, _function = 2, "conv2d"
 
 
+class Conv3d(_Conv):
+    """Convolution over (batch, channels, depth, height, width)."""
+
+    _dims, _function = 3, "conv3d"
+
+
 class ConvTranspose1d(_ConvTranspose):
     """The transpose of Conv1d."""
 
@@ -183,6 +187,12 @@ class ConvTranspose2d(_ConvTranspose):
     """The transpose of Conv2d."""
 
     _dims, _function = 2, "conv_transpose2d"
+
+
+class ConvTranspose3d(_ConvTranspose):
+    """The transpose of Conv3d."""
+
+    _dims, _function = 3, "conv_transpose3d"
 
 
 class Unfold(Layer):

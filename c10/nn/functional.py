@@ -8,6 +8,12 @@ from typing import TYPE_CHECKING
 import c10
 from c10 import Tensor
 from c10.nn.attention import multi_head_attention_forward as multi_head_attention_forward
+from c10.nn.volumes import adaptive_avg_pool3d as adaptive_avg_pool3d
+from c10.nn.volumes import adaptive_max_pool3d as adaptive_max_pool3d
+from c10.nn.volumes import avg_pool3d as avg_pool3d
+from c10.nn.volumes import conv3d as conv3d
+from c10.nn.volumes import conv_transpose3d as conv_transpose3d
+from c10.nn.volumes import max_pool3d as max_pool3d
 from c10.op.losses import chosen_reduction, reduced
 from c10.op.table import NN, exported, ops
 
@@ -31,6 +37,108 @@ def gumbel_softmax(
         return soft
     one_hot = c10.zeros_like(soft).scatter_(dim, soft.argmax(dim, keepdim=True), 1.0)
     return one_hot + (soft - soft.detach())
+
+
+def alpha_dropout(
+    input: Tensor, p: float = 0.5, training: bool = False, inplace: bool = False
+) -> Tensor:
+    """Set elements to SELU's least value, then restore a mean of 0 and a variance of 1."""
+    if not training or p in (0, 1):
+        return ops.dropout(input, p, training, inplace)
+    least = -1.7580993408473766
+    dropped = c10.empty_like(input).bernoulli_(p).bool()
+    result = (input.masked_fill(dropped, least) - least * p) * (
+        (1 - p) * (1 + p * least**2)
+    ) ** -0.5
+    return input.copy_(result) if inplace else result
+
+
+def local_response_norm(
+    input: Tensor, size: int, alpha: float = 1e-4, beta: float = 0.75, k: float = 1.0
+) -> Tensor:
+    """input / (k + alpha * the mean square over `size` neighbouring channels) ** beta."""
+    if input.dim() < 3:
+        raise ValueError(f"local_response_norm: expected 3 or more dimensions, got {input.dim()}")
+    squares = ops.pad(input.square(), (0, 0) * (input.dim() - 2) + (size // 2, (size - 1) // 2))
+    return input / (k + alpha * squares.unfold(1, size, 1).mean(-1)) ** beta
+
+
+def embedding_bag(
+    input: Tensor,
+    weight: Tensor,
+    offsets: Tensor | None = None,
+    max_norm: float | None = None,
+    norm_type: float = 2,
+    scale_grad_by_freq: bool = False,
+    mode: str = "mean",
+    sparse: bool = False,
+    per_sample_weights: Tensor | None = None,
+    include_last_offset: bool = False,
+    padding_idx: int | None = None,
+) -> Tensor:
+    """The "sum", "mean" or "max" of the embeddings in each bag.
+
+    A bag is a row of a matrix of indices, or the stretch of a vector from one offset to the next.
+    """
+    if input.dim() != (2 if offsets is None else 1) or mode not in ("sum", "mean", "max"):
+        raise ValueError(
+            "embedding_bag: expected a matrix, or a vector with offsets, and a mode of sum, mean "
+            f"or max, got shape {tuple(input.shape)} and {mode!r}"
+        )
+    if per_sample_weights is not None and mode != "sum":
+        raise NotImplementedError(f"embedding_bag: expected mode 'sum' with weights, got {mode!r}")
+    places = c10.arange(input.numel(), device=input.device)
+    if offsets is None:
+        count, bags = len(input), places // max(input.shape[1], 1)
+    else:
+        count = len(offsets) - include_last_offset
+        bags = c10.searchsorted(offsets.long(), places, right=True) - 1
+    input = input.flatten()
+    rows = ops.embedding(input, weight, None, max_norm, norm_type, scale_grad_by_freq, sparse)
+    if per_sample_weights is not None:
+        rows = rows * per_sample_weights.reshape(-1, 1)
+    # Padding, and what follows the last offset, go to one more bag, which is dropped.
+    if padding_idx is not None:
+        bags = bags.masked_fill(input == padding_idx % len(weight), count)
+    totals = rows.new_zeros(count + 1, weight.shape[1])
+    if mode == "max":
+        spread = bags[:, None].expand_as(rows)
+        return totals.scatter_reduce(0, spread, rows, "amax", include_self=False)[:count]
+    totals = totals.index_add(0, bags, rows)
+    if mode == "mean":
+        sizes = bags.new_zeros(count + 1).index_add(0, bags, c10.ones_like(bags))
+        totals = totals / sizes.clamp(min=1)[:, None]
+    return totals[:count]
+
+
+def poisson_nll_loss(
+    input: Tensor,
+    target: Tensor,
+    log_input: bool = True,
+    full: bool = False,
+    *,
+    eps: float = 1e-8,
+    reduction: str = "mean",
+) -> Tensor:
+    """rate - target log(rate); with `full`, plus Stirling's estimate of log(target!)."""
+    losses = input.exp() - target * input if log_input else input - target * (input + eps).log()
+    if full:
+        n = target.clamp(min=1)
+        losses = losses + (n * n.log() - n + (2 * math.pi * n).log() / 2) * (target > 1)
+    return _reduced("poisson_nll_loss", losses, reduction)
+
+
+def soft_margin_loss(input: Tensor, target: Tensor, *, reduction: str = "mean") -> Tensor:
+    """log(1 + exp(-target input))."""
+    return _reduced("soft_margin_loss", -ops.logsigmoid(target * input), reduction)
+
+
+def multilabel_soft_margin_loss(
+    input: Tensor, target: Tensor, weight: Tensor | None = None, *, reduction: str = "mean"
+) -> Tensor:
+    """`binary_cross_entropy_with_logits`, averaged over the last dimension first."""
+    losses = ops.binary_cross_entropy_with_logits(input, target, weight, reduction="none")
+    return _reduced("multilabel_soft_margin_loss", losses.mean(-1), reduction)
 
 
 def gaussian_nll_loss(

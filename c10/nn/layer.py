@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import c10
 from c10.nn.module import Module
 from c10.nn.parameter import Parameter
+
+Sizes = int | Sequence[int]
 
 
 class Layer(Module):
@@ -37,7 +40,7 @@ class Layer(Module):
             value = getattr(self, name)
             if name in self._usual and set(per_dimension(value, 1)) == {self._usual[name]}:
                 continue
-            shown.append(str(value) if place < self._unnamed else f"{name}={value}")
+            shown.append(str(value) if place < self._unnamed else f"{name}={value!r}")
         return ", ".join(shown)
 
 

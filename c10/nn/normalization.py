@@ -8,14 +8,14 @@ import c10
 from c10 import Tensor
 from c10.nn import functional as F
 from c10.nn import init
-from c10.nn.conv import Sizes
-from c10.nn.layer import Layer, per_dimension
+from c10.nn.layer import Layer, Sizes, per_dimension
 
 
 class _Norm(Layer):
     """A layer with an optional scale that starts at one, and shift that starts at zero."""
 
     _unnamed = 1
+    weight: Tensor
 
     def _add_affine(
         self, shape: tuple[int, ...], weight: bool, bias: bool, device: Any, dtype: Any
@@ -95,6 +95,18 @@ class GroupNorm(_Norm):
 
     def forward(self, input: Tensor) -> Tensor:
         return F.group_norm(input, self.num_groups, self.weight, self.bias, self.eps)
+
+
+class LocalResponseNorm(Layer):
+    """Divides by a power of the mean square over neighbouring channels."""
+
+    _unnamed = 1
+
+    def __init__(self, size: int, alpha: float = 1e-4, beta: float = 0.75, k: float = 1.0) -> None:
+        super().__init__(size=size, alpha=alpha, beta=beta, k=k)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.local_response_norm(input, self.size, self.alpha, self.beta, self.k)
 
 
 class RunningNorm(_Norm):

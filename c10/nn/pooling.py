@@ -6,8 +6,7 @@ from typing import Any
 
 from c10 import Tensor
 from c10.nn import functional as F
-from c10.nn.conv import Sizes
-from c10.nn.layer import Layer
+from c10.nn.layer import Layer, Sizes
 
 
 class _Pool(Layer):
@@ -124,3 +123,27 @@ class AdaptiveMaxPool2d(_AdaptiveMaxPool):
     """MaxPool2d with windows chosen to give `output_size`."""
 
     _function = "adaptive_max_pool2d"
+
+
+class MaxPool3d(_MaxPool):
+    """MaxPool2d over the last three dimensions."""
+
+    _function = "max_pool3d"
+
+
+class AvgPool3d(_AvgPool):
+    """AvgPool2d over the last three dimensions."""
+
+    _function = "avg_pool3d"
+
+
+class AdaptiveAvgPool3d(_AdaptiveAvgPool):
+    """AdaptiveAvgPool2d over the last three dimensions."""
+
+    _function = "adaptive_avg_pool3d"
+
+
+class AdaptiveMaxPool3d(_AdaptiveMaxPool):
+    """AdaptiveMaxPool2d over the last three dimensions."""
+
+    _function = "adaptive_max_pool3d"

@@ -302,14 +302,19 @@ class RNN(_Plain, RNNBase):
     ) -> None:
         super().__init__(input_size, hidden_size, num_layers, *args, **kwargs)
         self._choose(nonlinearity)
+        self.mode = f"RNN_{nonlinearity.upper()}"
 
 
 class GRU(_Gated, RNNBase):
     """Gated recurrent units over a sequence."""
 
+    mode = "GRU"
+
 
 class LSTM(_LongShortTerm, RNNBase):
     """Long short-term memory over a sequence. Its state is the pair (hidden, cell)."""
+
+    mode = "LSTM"
 
 
 class RNNCell(_Plain, RNNCellBase):

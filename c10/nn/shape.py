@@ -7,8 +7,7 @@ from typing import Any
 
 from c10 import Tensor
 from c10.nn import functional as F
-from c10.nn.conv import Sizes
-from c10.nn.layer import Layer, per_dimension
+from c10.nn.layer import Layer, Sizes, per_dimension
 
 
 class Identity(Layer):
@@ -117,6 +116,9 @@ class _ConstantPad(_Pad):
     def __init__(self, padding: Sizes, value: float) -> None:
         super().__init__(padding)
         self.value = value
+
+    def extra_repr(self) -> str:
+        return f"padding={self.padding}, value={self.value}"
 
 
 class ConstantPad1d(_ConstantPad):

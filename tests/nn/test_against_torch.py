@@ -23,7 +23,10 @@ ACTIVATIONS = """
     Hardtanh(-0.5,0.7) Identity() LeakyReLU(0.2) LogSigmoid() LogSoftmax(1) Mish() PReLU(4) ReLU()
     ReLU6() SELU() SiLU() Sigmoid() Softmax(0) Softmin(1) Softplus(2,3) Softshrink() Softsign()
     Tanh() Tanhshrink() Threshold(0.1,2) Linear(4,3) Linear(4,3,False) BatchNorm1d(4) LayerNorm(4)
-    Unflatten(1,(2,2)) Dropout(0.0) Sequential(Linear(4,4),ReLU(True))
+    Unflatten(1,(2,2)) Dropout(0.0) Sequential(Linear(4,4),ReLU(True)) AlphaDropout(0.0)
+    utils.parametrizations.weight_norm(Linear(4,3))
+    utils.parametrizations.spectral_norm(Linear(4,3))
+    utils.parametrize.register_parametrization(Linear(4,3),'bias',Softplus())
 """
 OVER_SEQUENCES = """
     Conv1d(4,2,3) Conv1d(4,2,2,padding='same',padding_mode='reflect') ConvTranspose1d(4,2,3,2,1,1)
@@ -43,12 +46,31 @@ OVER_IMAGES = """
     Upsample(scale_factor=2) Upsample((7,4),mode='bilinear') UpsamplingNearest2d((6,7))
     UpsamplingBilinear2d(scale_factor=2) ConstantPad2d((1,0,0,2),1.0) ZeroPad2d(1)
     ReflectionPad2d(1) ReplicationPad2d(2) CircularPad2d(1) utils.weight_norm(Conv2d(4,2,2))
-    Dropout3d(0.0) utils.spectral_norm(ConvTranspose2d(4,2,2))
+    Dropout3d(0.0) utils.spectral_norm(ConvTranspose2d(4,2,2)) LocalResponseNorm(2,0.5)
+"""
+OVER_VOLUMES = """
+    Conv3d(2,4,(2,3,2),(2,1,2),1,(2,1,1),2) Conv3d(2,3,2,padding='same',bias=False)
+    Conv3d(2,1,3,2,1,padding_mode='replicate')
+    ConvTranspose3d(2,2,(3,2,2),(2,1,1),(1,2,2),(1,0,0),2)
+    ConvTranspose3d(2,1,2,dilation=(2,1,1),bias=False) MaxPool3d(2) MaxPool3d(3,2,1,1,True,True)
+    AvgPool3d(3,2,1,True,False) AvgPool3d((2,1,3),divisor_override=3) AvgPool3d(3,2,1,True)
+    AdaptiveAvgPool3d((3,None,4)) AdaptiveMaxPool3d(3,True)
 """
 CASES = [
     *((module, VECTORS, "m(x)") for module in ACTIVATIONS.split()),
     *((module, SEQUENCES, "m(x)") for module in OVER_SEQUENCES.split()),
     *((module, IMAGES, "m(x)") for module in OVER_IMAGES.split()),
+    *((module, IMAGES, "m(x), m(x.expand(2, *x.shape))") for module in OVER_VOLUMES.split()),
+    ("EmbeddingBag(4,4,padding_idx=1)", VECTORS, "m(t(CLASSES), t([0, 2, 2, 4])) * x[1:]"),
+    ("EmbeddingBag(4,4,mode='max')", VECTORS, "m(t(CLASSES[1:]).view(2, 2)) * x[3:]"),
+    (
+        "EmbeddingBag(4,4,mode='sum',include_last_offset=True)",
+        VECTORS,
+        "m(t(CLASSES), t([0, 2, 5]), x[:, 0])",
+    ),
+    ("PoissonNLLLoss(full=True)", VECTORS, "m(x, t(SHARES) * 9)"),
+    ("SoftMarginLoss()", VECTORS, "m(x[:, 0], t(SIGNS))"),
+    ("MultiLabelSoftMarginLoss(t(SHARES[0]))", VECTORS, "m(x, t(SHARES))"),
     ("BatchNorm3d(2)", IMAGES, "m(x[None])"),
     ("PixelUnshuffle(2)", (1, 2, 4, 6), "m(x)"),
     ("Fold((3,4),2)", SEQUENCES, "m(x)"),
@@ -112,7 +134,7 @@ def evaluate(expression, library, **names):
 def loss_of(output):
     if isinstance(output, tuple):
         return sum(map(loss_of, output))
-    return (output.flatten().cumsum(0) / 4).sin().mean()
+    return (output.flatten().double().cumsum(0) / 4).sin().mean()
 
 
 def train(library, module, start, call):
@@ -147,7 +169,8 @@ def test_every_layer_is_trained_above():
     covered = " ".join(case[0] for case in CASES)
     rest = {name for name in PUBLIC if f"{name}(" not in covered}
     assert all(
-        name.startswith(("Module", "Parameter", "Buffer")) or "Base" in name for name in rest
+        name.startswith(("Module", "Parameter", "Buffer", "Lazy")) or "Base" in name
+        for name in rest
     )
 
 
@@ -158,7 +181,11 @@ def test_constructors_take_pytorchs_arguments(name):
         return [(p.name, p.default) for p in found if p.name != "activation"]
 
     ours, theirs = parameters(c10), parameters(torch)
-    if "Base" not in name and ("kwargs", inspect.Parameter.empty) not in theirs:
+    if (
+        "Base" not in name
+        and "Lazy" not in name
+        and ("kwargs", inspect.Parameter.empty) not in theirs
+    ):
         retired = ("min_value", "max_value")
         theirs = [parameter for parameter in theirs if parameter[0] not in retired]
         assert ours[: len(theirs)] == theirs

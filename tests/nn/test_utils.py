@@ -1,3 +1,4 @@
+import copy
 import math
 
 import pytest
@@ -5,7 +6,7 @@ import pytest
 import c10
 from c10 import nn
 from c10.nn import functional as F
-from c10.nn.utils import rnn
+from c10.nn.utils import parametrize, rnn
 
 
 def with_gradients(*grads):
@@ -64,3 +65,30 @@ def test_gumbel_softmax_draws_in_proportion():
     draws = F.gumbel_softmax(c10.tensor([0.2, 0.8]).log().expand(5000, 2), hard=True)
     assert draws.sum(1).equal(c10.ones(5000))
     assert draws.mean(0).tolist() == pytest.approx([0.2, 0.8], abs=0.02)
+
+
+class Doubled(nn.Module):
+    def forward(self, x):
+        return x * 2
+
+    def right_inverse(self, y):
+        return y / 2
+
+
+def test_a_parametrization_comes_and_goes_with_the_same_parameter():
+    model = nn.Linear(2, 2)
+    weight, start = model.weight, model.weight.detach().clone()
+    parametrize.register_parametrization(model, "weight", Doubled())
+    assert model.weight.equal(start) and weight.equal(start / 2)
+    model.weight = c10.ones(2, 2)
+    parametrize.register_parametrization(model, "weight", nn.Tanh())
+    with parametrize.cached():
+        assert model.weight is model.weight
+    with pytest.raises(RuntimeError, match="right_inverse"):
+        model.weight = start
+    with pytest.raises(ValueError, match="expected"):
+        parametrize.register_parametrization(model, "bias", nn.Unflatten(0, (1, 2)))
+    twin = copy.deepcopy(model)
+    parametrize.remove_parametrizations(model, "weight")
+    assert type(model) is nn.Linear and model.weight is weight
+    assert weight.equal(c10.ones(2, 2).tanh()) and twin.weight.equal(weight)

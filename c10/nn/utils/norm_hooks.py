@@ -1,16 +1,14 @@
-"""Weights that are computed from other parameters before each call of their module."""
+"""PyTorch's older weight and spectral norms, which set the weight before each call."""
 
 from __future__ import annotations
 
-from typing import Any, TypeVar
+from typing import Any
 
-import c10
 from c10 import Tensor
-from c10.nn import functional as F
 from c10.nn.module import Module
 from c10.nn.parameter import Parameter
-
-M = TypeVar("M", bound=Module)
+from c10.nn.utils.parametrizations import PowerIteration, WeightNorm
+from c10.nn.utils.parametrize import M
 
 
 class _Recompute:
@@ -18,12 +16,14 @@ class _Recompute:
 
     suffixes: tuple[str, ...]
 
-    def __init__(self, name: str, dim: int) -> None:
-        self.name = name
-        self.dim = dim
+    def __init__(self, name: str, method: Any) -> None:
+        self.name, self.method = name, method
 
     def compute(self, module: Module) -> Tensor:
         raise NotImplementedError
+
+    def parts(self, module: Module) -> list[Tensor]:
+        return [getattr(module, self.name + suffix) for suffix in self.suffixes]
 
     def __call__(self, module: Module, args: Any) -> None:
         setattr(module, self.name, self.compute(module))
@@ -47,44 +47,28 @@ class _Recompute:
         raise ValueError(f"{cls.__name__}: {name!r} of this {type(module).__name__} has none")
 
 
-class WeightNorm(_Recompute):
+class WeightNormHook(_Recompute):
     suffixes = ("_g", "_v")
 
-    def norm(self, weight: Tensor) -> Tensor:
-        if self.dim == -1:
-            return weight.norm()
-        others = [d for d in range(weight.dim()) if d != self.dim % weight.dim()]
-        return weight.norm(2, others, keepdim=True) if others else weight.abs()
-
     def compute(self, module: Module) -> Tensor:
-        length, direction = (getattr(module, self.name + suffix) for suffix in self.suffixes)
-        return direction * (length / self.norm(direction))
+        return self.method(*self.parts(module))
 
 
-class SpectralNorm(_Recompute):
+class SpectralNormHook(_Recompute):
     suffixes = ("_orig", "_u", "_v")
-    iterations: int
-    eps: float
-
-    def matrix(self, weight: Tensor) -> Tensor:
-        return weight.movedim(self.dim, 0).reshape(weight.shape[self.dim], -1)
 
     def compute(self, module: Module) -> Tensor:
-        weight, u, v = (getattr(module, self.name + suffix) for suffix in self.suffixes)
-        matrix = self.matrix(weight)
-        with c10.no_grad():
-            for _ in range(self.iterations if module.training else 0):
-                v.copy_(F.normalize(u @ matrix, dim=0, eps=self.eps))
-                u.copy_(F.normalize(matrix @ v, dim=0, eps=self.eps))
-        # Copies, since a second call before backward writes u and v again.
-        return weight / u.clone().dot(matrix @ v.clone())
+        weight, u, v = self.parts(module)
+        # Transposed, since this form moves v first.
+        return weight / self.method.largest(self.method.matrix(weight).T, v, u, module.training)
 
 
 def weight_norm(module: M, name: str = "weight", dim: int | None = 0) -> M:
     """Train a weight as a length `name_g` and a direction `name_v`, for each slice along `dim`."""
-    hook, weight = WeightNorm(name, -1 if dim is None else dim), module.get_parameter(name)
-    module.register_parameter(name + "_g", Parameter(hook.norm(weight)))
-    module.register_parameter(name + "_v", Parameter(weight))
+    hook = WeightNormHook(name, WeightNorm(dim))
+    parts = hook.method.right_inverse(module.get_parameter(name))
+    for suffix, part in zip(hook.suffixes, parts, strict=True):
+        module.register_parameter(name + suffix, Parameter(part))
     return hook.install(module)
 
 
@@ -96,23 +80,19 @@ def spectral_norm(
     dim: int | None = None,
 ) -> M:
     """Divide a weight by its largest singular value, which power iteration tracks."""
-    if n_power_iterations < 1:
-        raise ValueError(f"spectral_norm: expected an iteration or more, got {n_power_iterations}")
-    hook = SpectralNorm(name, int(getattr(module, "transposed", False)) if dim is None else dim)
-    hook.iterations, hook.eps = n_power_iterations, eps
+    hook = SpectralNormHook(name, PowerIteration(module, n_power_iterations, eps, dim))
     weight = module.get_parameter(name)
     module.register_parameter(name + "_orig", weight)
-    for suffix, size in zip(("_u", "_v"), hook.matrix(weight).shape, strict=True):
-        start = F.normalize(weight.new_empty(size).normal_(), dim=0, eps=eps)
+    for suffix, start in zip(("_u", "_v"), hook.method.start(weight), strict=True):
         module.register_buffer(name + suffix, start)
     return hook.install(module)
 
 
 def remove_weight_norm(module: M, name: str = "weight") -> M:
     """Make the weight a plain parameter again, with its present value."""
-    return WeightNorm.uninstall(module, name)
+    return WeightNormHook.uninstall(module, name)
 
 
 def remove_spectral_norm(module: M, name: str = "weight") -> M:
     """Make the weight a plain parameter again, with its present value."""
-    return SpectralNorm.uninstall(module, name)
+    return SpectralNormHook.uninstall(module, name)

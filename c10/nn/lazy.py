@@ -1,0 +1,96 @@
+"""Layers that learn the width of their input from their first call, or from a state dict.
+
+Until then their weights have no elements. They stay the same objects, which an optimiser may hold.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from c10 import Tensor
+from c10.nn.conv import Conv1d, Conv2d, Conv3d
+from c10.nn.layer import Layer
+from c10.nn.linear import Linear
+from c10.nn.normalization import BatchNorm1d, BatchNorm2d, BatchNorm3d
+
+
+class _Lazy(Layer):
+    """Comes before a layer among the bases, and takes that layer's arguments but the first."""
+
+    _width: str  # the name of that first argument
+    _input_dim: int
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(0, *args, **kwargs)  # type: ignore[call-arg]
+
+    def has_uninitialized_params(self) -> bool:
+        return not getattr(self, self._width)
+
+    def _unsized(self) -> dict[str, Tensor]:
+        tensors = self._parameters | self._buffers
+        return {name: t for name, t in tensors.items() if t is not None and 0 in t.shape}
+
+    def _size(self, width: int) -> None:
+        each, spare = divmod(width, getattr(self, "groups", 1))
+        if spare:
+            raise ValueError(
+                f"{self._get_name()}: expected {self.groups} equal groups, got {width} channels"
+            )
+        for tensor in self._unsized().values():
+            tensor.data = tensor.new_empty([size or each for size in tensor.shape])
+        setattr(self, self._width, width)
+        self.reset_parameters()
+
+    def forward(self, input: Tensor) -> Tensor:
+        if self.has_uninitialized_params():
+            self._size(input.size(self._input_dim))
+        return super().forward(input)
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:  # type: ignore[override]
+        for name, tensor in self._unsized().items():
+            saved = state_dict.get(prefix + name)
+            if isinstance(saved, Tensor) and saved.dim() == tensor.dim() and 0 in tensor.shape:
+                self._size(saved.shape[tensor.shape.index(0)] * getattr(self, "groups", 1))
+        super()._load_from_state_dict(state_dict, prefix, *rest)
+
+
+class LazyLinear(_Lazy, Linear):
+    """Linear without `in_features`."""
+
+    _width, _input_dim = "in_features", -1
+
+
+class LazyConv1d(_Lazy, Conv1d):
+    """Conv1d without `in_channels`."""
+
+    _width, _input_dim = "in_channels", -2
+
+
+class LazyConv2d(_Lazy, Conv2d):
+    """Conv2d without `in_channels`."""
+
+    _width, _input_dim = "in_channels", -3
+
+
+class LazyConv3d(_Lazy, Conv3d):
+    """Conv3d without `in_channels`."""
+
+    _width, _input_dim = "in_channels", -4
+
+
+class LazyBatchNorm1d(_Lazy, BatchNorm1d):
+    """BatchNorm1d without `num_features`."""
+
+    _width, _input_dim = "num_features", 1
+
+
+class LazyBatchNorm2d(_Lazy, BatchNorm2d):
+    """BatchNorm2d without `num_features`."""
+
+    _width, _input_dim = "num_features", 1
+
+
+class LazyBatchNorm3d(_Lazy, BatchNorm3d):
+    """BatchNorm3d without `num_features`."""
+
+    _width, _input_dim = "num_features", 1

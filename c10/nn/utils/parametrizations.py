@@ -1,0 +1,96 @@
+"""Common ways to compute a weight, for `parametrize`."""
+
+from __future__ import annotations
+
+import c10
+from c10 import Tensor
+from c10.nn import functional as F
+from c10.nn.module import Module
+from c10.nn.utils.parametrize import M, register_parametrization
+
+
+class WeightNorm(Module):
+    """A length times a direction, for each slice along `dim`, or with -1 for the whole."""
+
+    def __init__(self, dim: int | None) -> None:
+        super().__init__()
+        self.dim = -1 if dim is None else dim
+
+    def _norm(self, weight: Tensor) -> Tensor:
+        if self.dim == -1:
+            return weight.norm()
+        others = [d for d in range(weight.dim()) if d != self.dim % weight.dim()]
+        return weight.norm(2, others, keepdim=True) if others else weight.abs()
+
+    def forward(self, length: Tensor, direction: Tensor) -> Tensor:
+        return direction * (length / self._norm(direction))
+
+    def right_inverse(self, weight: Tensor) -> tuple[Tensor, Tensor]:
+        return self._norm(weight), weight
+
+
+class PowerIteration:
+    """Tracks the singular vectors `u` and `v` that belong to a weight's largest singular value."""
+
+    def __init__(self, module: Module, iterations: int, eps: float, dim: int | None) -> None:
+        if iterations < 1:
+            raise ValueError(f"spectral_norm: expected an iteration or more, got {iterations}")
+        self.iterations, self.eps = iterations, eps
+        self.dim = int(getattr(module, "transposed", False)) if dim is None else dim
+
+    def matrix(self, weight: Tensor) -> Tensor:
+        return weight.movedim(self.dim, 0).reshape(weight.shape[self.dim], -1)
+
+    def unit(self, vector: Tensor) -> Tensor:
+        return F.normalize(vector, dim=0, eps=self.eps)
+
+    def start(self, weight: Tensor) -> list[Tensor]:
+        return [self.unit(weight.new_empty(size).normal_()) for size in self.matrix(weight).shape]
+
+    def largest(self, matrix: Tensor, u: Tensor, v: Tensor, training: bool) -> Tensor:
+        """The singular value, after moving `u` and then `v` if `training`."""
+        with c10.no_grad():
+            for _ in range(self.iterations if training else 0):
+                u.copy_(self.unit(matrix @ v))
+                v.copy_(self.unit(u @ matrix))
+        # Copies, since a second call before backward writes u and v again.
+        return u.clone().dot(matrix @ v.clone())
+
+
+class SpectralNorm(Module):
+    """The weight over its largest singular value."""
+
+    def __init__(self, weight: Tensor, method: PowerIteration) -> None:
+        super().__init__()
+        self.method = method
+        if weight.dim() > 1:
+            for name, vector in zip(("_u", "_v"), method.start(weight), strict=True):
+                self.register_buffer(name, vector)
+            for _ in range(15):
+                self(weight)
+
+    def forward(self, weight: Tensor) -> Tensor:
+        if weight.dim() == 1:
+            return self.method.unit(weight)
+        matrix = self.method.matrix(weight)
+        return weight / self.method.largest(matrix, self._u, self._v, self.training)
+
+    def right_inverse(self, weight: Tensor) -> Tensor:
+        return weight
+
+
+def weight_norm(module: M, name: str = "weight", dim: int | None = 0) -> M:
+    """Train a weight as a length and a direction, for each slice along `dim`."""
+    return register_parametrization(module, name, WeightNorm(dim))
+
+
+def spectral_norm(
+    module: M,
+    name: str = "weight",
+    n_power_iterations: int = 1,
+    eps: float = 1e-12,
+    dim: int | None = None,
+) -> M:
+    """Divide a weight by its largest singular value, which power iteration tracks."""
+    method = PowerIteration(module, n_power_iterations, eps, dim)
+    return register_parametrization(module, name, SpectralNorm(getattr(module, name), method))

@@ -1,0 +1,43 @@
+"""What the comparison with PyTorch can't show: lazy sizes, random layers and refusals."""
+
+import pytest
+
+import c10
+from c10 import nn
+
+
+@pytest.mark.parametrize("dims", [1, 2, 3])
+def test_lazy_layers_take_their_width_from_an_input_or_a_state(dims):
+    def make():
+        conv, norm = getattr(nn, f"LazyConv{dims}d"), getattr(nn, f"LazyBatchNorm{dims}d")
+        return nn.Sequential(conv(4, 2, groups=2), norm(), nn.Flatten(), nn.LazyLinear(3))
+
+    model, other, x = make(), make(), c10.randn(5, 6, *[3] * dims)
+    early = list(model.parameters())
+    model(x).square().sum().backward()
+    assert all(param.grad.shape == param.shape and param.numel() for param in early)
+    assert model[0].weight.shape[:2] == (4, 3) and model[3].in_features == 4 * 2**dims
+    assert 0 < model[3].bias.abs().max() <= model[3].in_features ** -0.5
+    other.load_state_dict(model.state_dict())
+    assert other.eval()(x).equal(model.eval()(x))
+
+
+def test_alpha_dropout_keeps_mean_and_variance():
+    c10.manual_seed(0)
+    x = c10.randn(50_000)
+    y = nn.AlphaDropout(0.3)(x)
+    assert (y.mean().item(), y.std().item()) == pytest.approx((0, 1), abs=0.02)
+    assert (y == y.mode().values).float().mean().item() == pytest.approx(0.3, abs=0.02)
+
+
+def test_a_keyword_that_a_layer_lacks_is_refused():
+    for layer in nn.Tanh, nn.MSELoss, nn.BCELoss:
+        with pytest.raises(TypeError, match="reduciton"):
+            layer(reduciton="sum")
+    with pytest.raises(RuntimeError, match=r"MSELoss\(\)\("):
+        nn.MSELoss(c10.ones(2), c10.ones(2))
+
+
+def test_a_list_prints_like_modules_once():
+    layers = nn.ModuleList([nn.ReLU(), nn.ReLU(), nn.GELU()])
+    assert repr(layers) == "ModuleList(\n  (0-1): 2 x ReLU()\n  (2): GELU(approximate='none')\n)"
