@@ -1,6 +1,9 @@
 """A small, fast tensor core with PyTorch's API and gradients."""
 
-from math import e, inf, nan, pi
+from math import e as e
+from math import inf as inf
+from math import nan as nan
+from math import pi as pi
 
 try:
     import c10.guts.dtype
@@ -13,36 +16,41 @@ except ModuleNotFoundError as _error:
 import c10.backend.shipped
 import c10.guts.forking
 import c10.interop
-from c10._tensor import Tensor
-from c10.autograd import (
-    enable_grad,
-    inference_mode,
-    is_grad_enabled,
-    is_inference_mode_enabled,
-    no_grad,
-    set_grad_enabled,
-)
-from c10.guts.dtype import can_cast, dtype, get_default_dtype, promote_types, set_default_dtype
+from c10._tensor import Tensor as Tensor
+from c10.autograd import enable_grad as enable_grad
+from c10.autograd import inference_mode as inference_mode
+from c10.autograd import is_grad_enabled as is_grad_enabled
+from c10.autograd import is_inference_mode_enabled as is_inference_mode_enabled
+from c10.autograd import no_grad as no_grad
+from c10.autograd import set_grad_enabled as set_grad_enabled
+from c10.guts.dtype import can_cast as can_cast
+from c10.guts.dtype import dtype as dtype
 from c10.guts.dtype import dtypes as _dtypes
-from c10.guts.limits import finfo, iinfo
-from c10.guts.size import Size
-from c10.guts.tensor_impl import TensorImpl, UndefinedTensorImpl
-from c10.guts.type_id import TypeId
-from c10.op.formats import (
-    channels_last,
-    contiguous_format,
-    layout,
-    memory_format,
-    preserve_format,
-    strided,
-)
+from c10.guts.dtype import get_default_dtype as get_default_dtype
+from c10.guts.dtype import promote_types as promote_types
+from c10.guts.dtype import set_default_dtype as set_default_dtype
+from c10.guts.limits import finfo as finfo
+from c10.guts.limits import iinfo as iinfo
+from c10.guts.size import Size as Size
+from c10.guts.tensor_impl import TensorImpl as TensorImpl
+from c10.guts.tensor_impl import UndefinedTensorImpl as UndefinedTensorImpl
+from c10.guts.type_id import TypeId as TypeId
+from c10.op.formats import channels_last as channels_last
+from c10.op.formats import contiguous_format as contiguous_format
+from c10.op.formats import layout as layout
+from c10.op.formats import memory_format as memory_format
+from c10.op.formats import preserve_format as preserve_format
+from c10.op.formats import strided as strided
 from c10.op.legacy import tensor_types as _tensor_types
-from c10.op.modes import DispatchMode
-from c10.op.queries import is_tensor
-from c10.op.random import Generator, default_generator
-from c10.op.registry import device, get_default_device, set_default_device
-from c10.op.shapes import broadcast_shapes
-from c10.op.storage import UntypedStorage
+from c10.op.modes import DispatchMode as DispatchMode
+from c10.op.queries import is_tensor as is_tensor
+from c10.op.random import Generator as Generator
+from c10.op.random import default_generator as default_generator
+from c10.op.registry import device as device
+from c10.op.registry import get_default_device as get_default_device
+from c10.op.registry import set_default_device as set_default_device
+from c10.op.shapes import broadcast_shapes as broadcast_shapes
+from c10.op.storage import UntypedStorage as UntypedStorage
 
 __version__ = "0.1.0"
 newaxis = None
@@ -73,6 +81,7 @@ _ON_FIRST_USE = {
     "manual_seed": "c10.random:manual_seed",
     "nn": "c10.nn",
     "optim": "c10.optim",
+    "poisson": "c10.distributions.counts:poisson",
     "printoptions": "c10.op._text:printoptions",
     "profiler": "c10.profiler",
     "random": "c10.random",

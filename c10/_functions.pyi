@@ -34,6 +34,7 @@ from c10.serialization import load as load
 from c10.random import manual_seed as manual_seed
 from c10 import nn as nn
 from c10 import optim as optim
+from c10.distributions.counts import poisson as poisson
 from c10.op._text import printoptions as printoptions
 from c10 import profiler as profiler
 from c10 import random as random

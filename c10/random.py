@@ -33,7 +33,9 @@ def set_rng_state(new_state: Tensor) -> None:
 
 
 @contextmanager
-def fork_rng(devices: object = None, enabled: bool = True) -> Iterator[None]:
+def fork_rng(
+    devices: object = None, enabled: bool = True, *, device_type: str = ""
+) -> Iterator[None]:
     """Restore the default generator's state at the end of a `with` block."""
     state = get_rng_state()
     try:

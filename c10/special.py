@@ -1,14 +1,27 @@
 """Special functions, under the names that `torch.special` has for them."""
 
-from c10.op import ops as _ops
+from c10 import (
+    digamma,
+    erf,
+    erfc,
+    erfinv,
+    exp2,
+    expm1,
+    log1p,
+    log_softmax,
+    logit,
+    logsumexp,
+    polygamma,
+    round,
+    sinc,
+    softmax,
+    xlogy,
+)
+from c10 import digamma as psi
+from c10 import lgamma as gammaln
+from c10 import sigmoid as expit
 
-_NAMES = """
-    digamma erf erfc erfinv exp2 expm1 log1p log_softmax logit logsumexp polygamma round sinc
-    softmax xlogy
-"""
-_OPS = {name: name for name in _NAMES.split()}
-_OPS |= {"expit": "sigmoid", "gammaln": "lgamma", "psi": "digamma"}
-
-__all__ = sorted(_OPS)
-
-globals().update({name: getattr(_ops, op) for name, op in _OPS.items()})
+__all__ = [
+    "digamma", "erf", "erfc", "erfinv", "exp2", "expit", "expm1", "gammaln", "log1p", "log_softmax",
+    "logit", "logsumexp", "polygamma", "psi", "round", "sinc", "softmax", "xlogy",
+]  # fmt: skip

@@ -2,23 +2,27 @@
 
 import c10.autograd.attributes
 import c10.autograd.recording
-from c10.autograd.grad_mode import (
-    enable_grad,
-    inference_mode,
-    is_grad_enabled,
-    is_inference_mode_enabled,
-    no_grad,
-    set_grad_enabled,
-)
-from c10.autograd.passes import backward, grad
+from c10.autograd.grad_mode import enable_grad as enable_grad
+from c10.autograd.grad_mode import inference_mode as inference_mode
+from c10.autograd.grad_mode import is_grad_enabled as is_grad_enabled
+from c10.autograd.grad_mode import is_inference_mode_enabled as is_inference_mode_enabled
+from c10.autograd.grad_mode import no_grad as no_grad
+from c10.autograd.grad_mode import set_grad_enabled as set_grad_enabled
+from c10.autograd.passes import backward as backward
+from c10.autograd.passes import grad as grad
 from c10.op.table import on_first_use
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from c10.autograd import function, functional
-    from c10.autograd.anomaly import detect_anomaly, is_anomaly_enabled, set_detect_anomaly
-    from c10.autograd.checking import GradcheckError, gradcheck, gradgradcheck
-    from c10.autograd.function import Function
+    from c10.autograd import function as function
+    from c10.autograd import functional as functional
+    from c10.autograd.anomaly import detect_anomaly as detect_anomaly
+    from c10.autograd.anomaly import is_anomaly_enabled as is_anomaly_enabled
+    from c10.autograd.anomaly import set_detect_anomaly as set_detect_anomaly
+    from c10.autograd.checking import GradcheckError as GradcheckError
+    from c10.autograd.checking import gradcheck as gradcheck
+    from c10.autograd.checking import gradgradcheck as gradgradcheck
+    from c10.autograd.function import Function as Function
 
 on_first_use(
     globals(),

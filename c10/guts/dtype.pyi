@@ -1,0 +1,13 @@
+class dtype:
+    name: str
+    itemsize: int
+    is_floating_point: bool
+    is_complex: bool
+    is_signed: bool
+
+dtypes: dict[str, dtype]
+
+def promote_types(type1: dtype, type2: dtype) -> dtype: ...
+def can_cast(from_: dtype, to: dtype) -> bool: ...
+def get_default_dtype() -> dtype: ...
+def set_default_dtype(d: dtype) -> None: ...
