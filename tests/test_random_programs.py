@@ -30,6 +30,14 @@ POINTWISE = [op for op in c10.op.declared() if isinstance(op, Pointwise) and op.
 REDUCTIONS = [op for op in c10.op.declared() if isinstance(op, Reduction) and op.forms & FUNCTION]
 
 
+@pytest.fixture(autouse=True)
+def no_cached_plans(no_leaked_blocks):
+    """Their constants would count as a leak."""
+    yield
+    c10.lazy.mark_step()
+    c10.lazy.programs._plans.clear()
+
+
 def assign(a, b, index=...):
     a[index] = b
     return a
