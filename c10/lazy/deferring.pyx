@@ -1,13 +1,13 @@
 """The two ways into a queue: a backend for lazy tensors, and a mode for large CPU tensors."""
 
 cimport cython
-from cpython.object cimport PyObject, PyObject_Call
+from cpython.object cimport PyObject
 from libc.stdint cimport int64_t
 
 from c10._tensor cimport Tensor, defined_impl
 from c10.backend.base cimport Backend
 from c10.cpu.storage cimport CPUStorage
-from c10.guts.cpython cimport references
+from c10.guts.cpython cimport references, type_of, vectorcall
 from c10.guts.dtype cimport is_floating
 from c10.guts.hold cimport Hold, add_to_hold, close_hold, open_hold
 from c10.guts.iter_args cimport IterArgs, items_of, iter_args, next_arg
@@ -27,6 +27,15 @@ from weakref import getweakrefcount
 from c10.op.modes import DispatchMode
 from c10.op.registry import host_device
 from c10.op.table import ops
+
+cdef extern from "Python.h":
+    ctypedef struct CallSlots "PyTypeObject":
+        Py_ssize_t tp_vectorcall_offset
+        unsigned long tp_flags
+
+    const unsigned long Py_TPFLAGS_HAVE_VECTORCALL
+    object PyVectorcall_Call(callable, args, kwargs)
+    Py_ssize_t PyVectorcall_NARGS(size_t flagged_count)
 
 cdef BackendBase host = find_backend(host_device())
 
@@ -249,8 +258,8 @@ cdef bint can_wait(Op op, tuple args) except -1:
     return any_tensor and (all_floating or functional.name not in MAY_RAISE)
 
 
-cdef inline int64_t largest_among(tuple args) noexcept:
-    cdef IterArgs walk = iter_args(items_of(<PyObject*>args), len(args), Tensor)
+cdef inline int64_t largest_among(PyObject** args, Py_ssize_t count) noexcept:
+    cdef IterArgs walk = iter_args(args, count, Tensor)
     cdef int64_t largest = 0
     while next_arg(&walk):
         largest = max(largest, (<Tensor>walk.current).impl.numel)
@@ -271,9 +280,11 @@ cdef enum:
     MAX_IDLE_CALLS = 2048
 
 
+@cython.final
 cdef class Compiled:
     """A function whose large ops are queued, and run as fused plans."""
 
+    cdef void* vectorcall
     cdef readonly object function
     cdef readonly int64_t min_elements
     cdef bint adapts  # See Note [When queueing pays].
@@ -282,28 +293,15 @@ cdef class Compiled:
     cdef dict __dict__
     cdef object __weakref__
 
-    def __init__(self, function, int64_t min_elements, bint adapts):
+    def __cinit__(self, function, int64_t min_elements, bint adapts):
         self.function, self.min_elements, self.adapts = function, min_elements, adapts
+        self.vectorcall = <void*>call_compiled
+        cdef CallSlots* slots = <CallSlots*>type_of(<PyObject*>self)
+        slots.tp_vectorcall_offset = <char*>&self.vectorcall - <char*><void*>self
+        slots.tp_flags |= Py_TPFLAGS_HAVE_VECTORCALL
 
     def __call__(self, *args, **kwargs):
-        if thread_state().modes != NULL:  # That mode sees the ops, and may be a caller's Deferring.
-            return PyObject_Call(self.function, args, kwargs)
-        cdef int64_t largest = largest_among(args)
-        if kwargs:
-            largest = max(largest, largest_among(tuple(kwargs.values())))
-        if self.idle_calls and largest // 2 <= self.idle_size:
-            self.idle_calls -= 1
-            return PyObject_Call(self.function, args, kwargs)
-        cdef Deferring mode = Deferring.__new__(Deferring)
-        mode.min_elements = self.min_elements
-        try:
-            with mode:
-                return PyObject_Call(self.function, args, kwargs)
-        finally:
-            if mode.queue is not None:
-                mode.queue.flush()
-            if self.adapts:
-                self.judge(mode.queue, largest)
+        return PyVectorcall_Call(self, args, kwargs)
 
     cdef void judge(self, Queue queue, int64_t largest) noexcept:
         cdef double profit = -1
@@ -326,3 +324,23 @@ cdef class Compiled:
 
     def __repr__(self):
         return f"<compiled {self.function!r}>"
+
+
+cdef object call_compiled(Compiled self, PyObject** args, size_t flagged_count, PyObject* names):
+    if thread_state().modes != NULL:  # That mode sees the ops, and may be a caller's Deferring.
+        return vectorcall(self.function, args, flagged_count, names)
+    cdef Py_ssize_t keywords = 0 if names == NULL else len(<tuple>names)
+    cdef int64_t largest = largest_among(args, PyVectorcall_NARGS(flagged_count) + keywords)
+    if self.idle_calls and largest // 2 <= self.idle_size:
+        self.idle_calls -= 1
+        return vectorcall(self.function, args, flagged_count, names)
+    cdef Deferring mode = Deferring.__new__(Deferring)
+    mode.min_elements = self.min_elements
+    try:
+        with mode:
+            return vectorcall(self.function, args, flagged_count, names)
+    finally:
+        if mode.queue is not None:
+            mode.queue.flush()
+        if self.adapts:
+            self.judge(mode.queue, largest)
