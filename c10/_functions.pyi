@@ -12,6 +12,8 @@ from c10._tensor import Tensor
 
 from c10.nn.top_level import batch_norm as batch_norm
 from c10.lazy.compiling import compile as compile
+from c10.nn.volumes import conv3d as conv3d
+from c10.nn.volumes import conv_transpose3d as conv_transpose3d
 from c10 import cpu as cpu
 from c10 import distributions as distributions
 from c10.nn.top_level import embedding as embedding
@@ -32,6 +34,7 @@ from c10 import library as library
 from c10 import linalg as linalg
 from c10.serialization import load as load
 from c10.random import manual_seed as manual_seed
+from c10.nn.volumes import max_pool3d as max_pool3d
 from c10 import nn as nn
 from c10 import optim as optim
 from c10.distributions.counts import poisson as poisson

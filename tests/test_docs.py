@@ -1,4 +1,7 @@
-"""Every Python block in the README and the docs runs, a page's blocks as one program."""
+"""Every Python block in the README and the docs runs, a page's blocks as one program.
+
+A block that names a file is quoted from it, and so runs wherever that file does.
+"""
 
 import os
 import re
@@ -12,6 +15,7 @@ import pytest
 ROOT = Path(__file__).parents[1]
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
 BLOCK = re.compile(r"^ *```python\n(.*?)^ *```", re.MULTILINE | re.DOTALL)
+QUOTATION = re.compile(r"^ *```\w+ (\S+)\n(.*?)^ *```", re.MULTILINE | re.DOTALL)
 
 
 @pytest.mark.parametrize(
@@ -25,6 +29,26 @@ def test_the_code_runs(page, tmp_path):
         [sys.executable, script], cwd=tmp_path, env=environment, capture_output=True
     )
     assert run.returncode == 0, run.stderr.decode()
+
+
+@pytest.mark.parametrize(
+    ("file", "quoted"),
+    [found for page in PAGES for found in QUOTATION.findall(page.read_text())],
+    ids=lambda text: text.split()[0],
+)
+def test_quotations_are_current(file, quoted):
+    lines = {line.strip() for line in (ROOT / file).read_text().splitlines()}
+    assert [line for line in quoted.splitlines() if line.strip() not in lines] == []
+
+
+def test_the_commands_exist():
+    text = "".join(page.read_text() for page in PAGES)
+    targets = set(re.findall(r"^([\w-]+):", (ROOT / "Makefile").read_text(), re.MULTILINE))
+    assert set(re.findall(r"(?:`|^)make ([\w-]+)[ `\n]", text, re.MULTILINE)) <= targets
+    paths = re.findall(
+        r"[` ]((?:benchmarks|c10|examples|tests|tools)/[\w./]+\.(?:py|pyx|pxd))\b", text
+    )
+    assert [path for path in paths if not (ROOT / path).exists()] == []
 
 
 def test_links_lead_somewhere():

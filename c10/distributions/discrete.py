@@ -52,8 +52,13 @@ class ProbsOrLogits(Distribution):
             return probs_to_logits(self.probs, self._binary)
 
     @property
+    def _param(self) -> Tensor:
+        """The one that was given."""
+        return next(value for name, value in vars(self).items() if name in ("probs", "logits"))
+
+    @property
     def param_shape(self) -> c10.Size:
-        return self.probs.shape
+        return self._param.shape
 
 
 class Bernoulli(ProbsOrLogits):

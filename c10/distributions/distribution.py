@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 import c10
 from c10 import Size, Tensor
 from c10.distributions.constraints import Constraint
+from c10.op.registry import backend_of_tensor
 
 Shape = Sequence[int]
 
@@ -28,6 +29,13 @@ def broadcast_all(*values: Tensor | float) -> tuple[Tensor, ...]:
 
 def sum_rightmost(value: Tensor, dims: int) -> Tensor:
     return value.sum(tuple(range(-dims, 0))) if dims else value
+
+
+def _readable(value: Tensor) -> Tensor:
+    """Under vmap, the values of all examples; otherwise the tensor itself."""
+    while hasattr(backend := backend_of_tensor(value), "physical"):
+        value = backend.physical(value)
+    return value
 
 
 class Distribution:
@@ -64,8 +72,10 @@ class Distribution:
         Distribution._validate_args = value
 
     def _check(self, name: str, value: Tensor, constraint: Constraint) -> None:
-        if not constraint.check(value).all():
-            raise ValueError(f"{type(self).__name__}: expected {name} in {constraint}, got {value}")
+        if not (value.is_meta or _readable(constraint.check(value)).all()):
+            raise ValueError(
+                f"{type(self).__name__}: expected {name} in {constraint}, got {_readable(value)}"
+            )
 
     def _validate_sample(self, value: Tensor) -> None:
         if not self._validate_args:

@@ -140,8 +140,8 @@ class Uniform(Distribution):
     def __init__(self, low: Value, high: Value, validate_args: bool | None = None) -> None:
         self.low, self.high = broadcast_all(low, high)
         super().__init__(self.low.shape, validate_args=validate_args)
-        if self._validate_args and not (self.low < self.high).all():
-            raise ValueError(f"Uniform: expected low < high, got {low} and {high}")
+        if self._validate_args:
+            self._check("high - low", self.high - self.low, constraints.positive)
 
     @property
     def support(self) -> constraints.Constraint:

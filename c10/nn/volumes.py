@@ -42,6 +42,10 @@ def conv3d(
     reach = gap * (weight.shape[2] - 1)
     if padding == "same" and step != 1:
         raise RuntimeError(f"conv3d: expected a stride of 1 with padding='same', got {stride}")
+    if gap < 1 or not (isinstance(padding, str) or pad >= 0):
+        raise RuntimeError(
+            f"conv3d: expected padding >= 0 and dilation >= 1, got {padding} and {dilation}"
+        )
     if isinstance(padding, str):
         plane[1], total = padding, reach if padding == "same" else 0
     else:
@@ -93,18 +97,15 @@ def _pooled(input: Tensor, in_plane: Callable[..., Any], in_depth: Callable[...,
     """A box's mean or maximum is that of its planes'. Both functions pool two dimensions."""
     planes = in_plane(input.flatten(0, -4))
     planes, within = planes if isinstance(planes, tuple) else (planes, None)
-    volumes = in_depth(planes.flatten(-2))
-    shape = (
-        *input.shape[:-3],
-        (volumes if within is None else volumes[0]).shape[-2],
-        *planes.shape[-2:],
-    )
-    if within is None:
+    volumes = in_depth(planes.flatten(-2).unsqueeze(1))
+    volumes, chosen = volumes if isinstance(volumes, tuple) else (volumes, None)
+    shape = (*input.shape[:-3], volumes.shape[-2], *planes.shape[-2:])
+    if within is None or chosen is None:
         return volumes.view(shape)
-    volumes, chosen = volumes[0].view(shape), volumes[1].flatten(1)
+    chosen = chosen.flatten(1)
     depth = chosen // planes.shape[-2:].numel()
     indices = depth * input.shape[-2:].numel() + within.flatten(1).gather(1, chosen)
-    return volumes, indices.view(shape)
+    return volumes.view(shape), indices.view(shape)
 
 
 def max_pool3d(

@@ -188,3 +188,13 @@ def test_validation():
     assert D.Normal(zeros, -1, validate_args=False).entropy().isnan().all()
     with pytest.raises(NotImplementedError, match="register_kl"):
         D.kl_divergence(D.Normal(0, 1), D.Bernoulli(0.5))
+
+
+def test_validation_under_vmap_looks_at_every_example():
+    def score(scale):
+        return D.Normal(0.0, scale).log_prob(scale * 0) + D.Uniform(0, scale).entropy()
+
+    scales = c10.tensor([1.0, 2.0])
+    assert c10.vmap(score)(scales).allclose(score(scales))
+    with pytest.raises(ValueError, match="expected scale"):
+        c10.vmap(score)(scales - 1)

@@ -26,6 +26,8 @@ def linear(start: float, end: float, fraction: float) -> float:
 class LRScheduler:
     """Sets each group's rate at every `step()`. A subclass defines `get_lr`."""
 
+    _get_lr_called_within_step = True  # subclasses written for PyTorch warn without it
+
     def __init__(self, optimizer: Optimizer, last_epoch: int = -1) -> None:
         self._attach(optimizer)
         for group in optimizer.param_groups:
