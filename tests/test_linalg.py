@@ -6,8 +6,9 @@ import c10
 from c10 import linalg
 from c10.autograd import gradcheck, gradgradcheck
 
-# On both sides of each width of the small kernels, and of the change to LAPACK.
-SIZES = [1, 3, 4, 5, 8, 9, 16, 17, 40]
+# On both sides of each width of the small kernels, and of the change to blocks.
+SIZES = [1, 3, 4, 5, 8, 9, 16, 17, 33, 70]
+OBLONG = [(6, 3), (3, 7), (5, 6), (2, 20, 9), (17, 40), (70, 50), (300, 270), (4200, 9)]
 
 
 def matrices(*shape, dtype="float64"):
@@ -52,22 +53,109 @@ def test_systems_against_numpy(n, batch, dtype, make):
     assert_close(linalg.lu_solve(*linalg.lu_factor(make(a)), make(b)), np.linalg.solve(a, b))
 
 
-@pytest.mark.parametrize("shape", [(4, 4), (6, 3), (3, 7), (2, 20, 9), (0, 3), (0, 2, 2)])
-def test_factorisations_rebuild_the_matrix(shape):
-    a = matrices(*shape)
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("n", [150, 290])
+def test_large_systems_on_any_number_of_threads(n, dtype):
+    a, b = np.linalg.qr(matrices(n, n, dtype=dtype)).Q, matrices(n, 133, dtype=dtype)
+    symmetric = definite(n=n, dtype=dtype) / n
+    expected = [
+        (lambda: linalg.solve(strided(a), strided(b)), a.T @ b),
+        (lambda: linalg.solve(strided(a), strided(b.T), left=False), b.T @ a.T),
+        (lambda: linalg.inv(strided(a)), a.T),
+        (lambda: linalg.lu_factor(strided(a)).pivots, scipy.linalg.lu_factor(a)[1] + 1),
+        (lambda: linalg.cholesky(strided(np.tril(symmetric))), np.linalg.cholesky(symmetric)),
+        (lambda: linalg.qr(strided(b)).Q, np.linalg.qr(b).Q),
+        (lambda: linalg.lstsq(strided(b), strided(a)).solution, np.linalg.lstsq(b, a)[0]),
+    ]
+    threads = c10.get_num_threads()
+    try:
+        for ours, theirs in expected:
+            c10.set_num_threads(1)
+            assert_close(alone := ours(), theirs)
+            c10.set_num_threads(3)
+            assert ours().equal(alone)
+    finally:
+        c10.set_num_threads(threads)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("shape", [(1, 1), (4, 4), *OBLONG, (0, 3), (0, 2, 2)])
+def test_factorisations_rebuild_the_matrix(shape, dtype):
+    a = matrices(*shape, dtype=dtype) / max(shape) ** 0.5
     u, s, vh = linalg.svd(strided(a), full_matrices=False)
     assert_close(u * s.unsqueeze(-2) @ vh, a)
     assert_close(linalg.svdvals(strided(a)), np.linalg.svdvals(a))
+    if max(shape) > 1000:  # Its square factors would be large.
+        return
+    u, s, vh = linalg.svd(strided(a))
+    assert_close(u[..., : s.shape[-1]] * s.unsqueeze(-2) @ vh[..., : s.shape[-1], :], a)
+    for q in u, vh:
+        assert_close(q.mT @ q, np.broadcast_to(np.eye(q.shape[-1]), q.shape))
     for mode in "reduced", "complete":
         q, r = linalg.qr(strided(a), mode)
         assert_close(q @ r.triu(), a)
         assert_close(q.mT @ q, np.broadcast_to(np.eye(q.shape[-1]), (q.mT @ q).shape))
-    assert_close(c10.linalg.multi_dot([c10.eye(2).double()] * 3), np.eye(2))
     permutation, lower, upper = linalg.lu(strided(a))
     assert_close(permutation @ lower @ upper, a)
     assert_close(linalg.pinv(strided(a)), np.linalg.pinv(a))
     values, vectors = linalg.eigh(strided(a.mT @ a))
     assert_close(vectors * values.unsqueeze(-2) @ vectors.mT, a.mT @ a)
+
+
+@pytest.mark.parametrize(("dtype", "power"), [("float32", 120), ("float64", 1000)])
+@pytest.mark.parametrize("sign", [1, -1])
+def test_factorisations_of_matrices_whose_squares_cannot_be_held(dtype, power, sign):
+    a, scale = c10.tensor(definite(n=20, dtype=dtype) / 20), 2.0 ** (sign * power)
+    for function in linalg.svdvals, linalg.eigvalsh, lambda a: linalg.qr(a).R:
+        assert_close(function(a * scale) / scale, function(a).numpy())
+    assert_close(linalg.lstsq(a * scale, a * scale).solution, np.eye(20))
+
+
+@pytest.mark.parametrize("shape", [(3, 5), (6, 4), (10, 30), (30, 10)])
+def test_full_singular_vectors_are_pytorchs(shape):
+    torch = pytest.importorskip("torch")
+    a = matrices(*shape)
+    found = linalg.svd(c10.tensor(a)), torch.linalg.svd(torch.tensor(a))
+    for ours, theirs in zip(*found, strict=True):
+        assert_close(ours.abs(), theirs.abs().numpy())
+
+
+@pytest.mark.parametrize("rank", [0, 2, None])
+@pytest.mark.parametrize("shape", [(4, 4), *OBLONG])
+def test_least_squares(shape, rank):
+    a, b = matrices(*shape), matrices(*shape[:-1], 2)
+    if rank is not None:
+        a = a[..., :rank] @ a[..., :rank, :]
+    found = linalg.lstsq(strided(a), strided(b), 1e-10)
+    assert_close(found.solution, np.linalg.pinv(a, 1e-10) @ b)
+    assert_close(found.rank, np.asarray(np.linalg.matrix_rank(a, rtol=1e-10)))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("n", [2, 40])
+def test_matrix_exp(n, dtype):
+    a = matrices(n, n, dtype=dtype) / n**0.5
+    a = np.stack([a, a / 99, (a - a.T) * 9, np.triu(a, 1) * 5, a * 0])
+    ours, theirs = c10.matrix_exp(strided(a)).numpy(), scipy.linalg.expm(a.astype(float))
+    errors = abs(ours - theirs).max((1, 2)) / abs(theirs).max((1, 2))
+    assert errors.max() < 200 * np.finfo(dtype).eps
+
+
+@pytest.mark.parametrize("n", [2, 20])
+def test_a_nan_spreads_and_is_not_taken_for_a_zero(n):
+    a = c10.ones(n, n)
+    a[0, 0] = np.nan
+    assert linalg.inv(a).isnan().all() and linalg.det(a).isnan()
+    assert linalg.matrix_power(a, 0).equal(c10.eye(n))
+
+
+def test_lu_refuses_a_singular_matrix_and_pivots_out_of_range():
+    with pytest.raises(RuntimeError, match="pivot 2 is zero"):
+        linalg.lu_factor(c10.ones(2, 2))
+    assert linalg.lu(c10.ones(2, 2)).U.tolist() == [[1, 1], [0, 0]]
+    for pivots in [0, 2], [1, 3], [1]:
+        with pytest.raises(RuntimeError, match="pivots"):
+            linalg.lu_solve(c10.eye(2), c10.tensor(pivots, dtype=c10.int32), c10.ones(2, 1))
 
 
 @pytest.mark.parametrize("function", [linalg.inv, linalg.det, linalg.cholesky])
@@ -78,7 +166,7 @@ def test_a_result_does_not_depend_on_its_batch(function):
 
 def test_functions_of_matrices():
     a, b = matrices(5, 5), matrices(7, 5)
-    assert_close(c10.matrix_exp(c10.tensor(np.stack([a, a / 99]))), scipy.linalg.expm([a, a / 99]))
+    assert_close(c10.linalg.multi_dot([c10.tensor(a)] * 3), a @ a @ a)
     assert_close(linalg.matrix_power(c10.tensor(a), -3), np.linalg.matrix_power(a, -3))
     assert_close(
         linalg.lstsq(c10.tensor(b), c10.tensor(b[:, 0] + 1))[0], np.linalg.lstsq(b, b[:, 0] + 1)[0]
@@ -120,7 +208,12 @@ def test_failures_name_the_matrix_or_go_in_info(n):
         lambda a: linalg.solve_triangular(a, a.T, upper=False, left=False),
         lambda a: linalg.cholesky(a @ a.T),
         lambda a: c10.cholesky_solve(a, a.tril()),
-        lambda a: linalg.lu_factor(a).LU,
+        lambda a: [linalg.lu_factor(part).LU for part in (a, a[:2], a[:, :2])],
+        lambda a: linalg.eigvalsh(a + a.T),
+        lambda a: linalg.lstsq(a[:, :2], a[:, 2]).solution,
+        lambda a: linalg.solve(c10.kron(c10.eye(6), a), a.flatten().repeat(2, 1, 2).mT),
+        lambda a: linalg.solve(c10.kron(c10.eye(6), a), a.repeat(1, 6), left=False),
+        c10.func.vmap(lambda row: linalg.svdvals(row.diag() + row)),
         lambda a: [part * part for part in linalg.eigh(a + a.T)],
         lambda a: [part * part for part in linalg.svd(a[:2], False)],
         lambda a: [*linalg.qr(a[:2]), *linalg.qr(a[:, :2])],

@@ -15,6 +15,8 @@ from c10.op.shapes cimport broadcast_sizes
 from c10.op import matrix_calculus as calculus
 from c10.op.declare import LINALG, OUT, composite, ops, structured
 
+cdef int64_t FACTORS_KEPT = 16  # Up to this side, factoring again is cheaper than another op.
+
 
 class LinAlgError(RuntimeError):
     """A matrix is singular, not positive-definite, or otherwise defeats a factorisation."""
@@ -82,17 +84,21 @@ cdef Tensor with_batch(Tensor matrices, Geometry* batch):
     return matrices.expand(int_tuple(batch.sizes, batch.dim) + (-1, -1))
 
 
-cdef tuple common_batch(Tensor a, Tensor b, str op):
-    """The two sides of a system, checked and expanded to one batch."""
-    cdef Geometry batch
-    check_matrices(a, op)
-    if dim_of(b.impl) < 2 or size_at(
-        b.impl, 2
-    ) != size_at(a.impl, 1) or a.impl.dtype != b.impl.dtype:
+cdef int check_right_side(Tensor a, Tensor b, str op) except -1:
+    cdef bint fits = dim_of(b.impl) >= 2 and size_at(b.impl, 2) == size_at(a.impl, 2)
+    if not fits or a.impl.dtype != b.impl.dtype:
         raise RuntimeError(
             f"{op}: expected a right side of {a.dtype} that fits {shape_of(a.impl)}, "
             f"got {b.dtype} of {shape_of(b.impl)}"
         )
+    return 0
+
+
+cdef tuple common_batch(Tensor a, Tensor b, str op):
+    """The two sides of a system, checked and expanded to one batch."""
+    cdef Geometry batch
+    check_matrices(a, op)
+    check_right_side(a, b, op)
     load_geometry(&batch, a.impl)
     batch.dim -= 2
     broadcast_sizes(&batch, sizes_of(b.impl), dim_of(b.impl) - 2, op)
@@ -121,6 +127,40 @@ def solve_triangle(a: Tensor, b: Tensor, upper: bool, unit: bool) -> Launch:
     return launch_system(a, b, "linalg.solve_triangular") + (upper, unit)
 
 
+def factored_system(make, n):
+    """A sample: a system's matrix, its LU factors and swaps, its right side, and `adjoint`."""
+    a, b = system(make, n)
+    return a, *lu_with_info(a)[:2], b, False
+
+
+@factorization(forms=0, sample=lambda make, n: factored_system(make, n)[1:])
+def solve_by_lu(factors: Tensor, swaps: Tensor, b: Tensor, adjoint: bool) -> Launch:
+    """`a^-1 b`, or `a^-T b`, from the results of `lu_with_info(a)`."""
+    op = "linalg.lu_solve"
+    out, expanded, b = launch_system(factors, b, op)
+    if swaps.impl.dtype != DType.INT32 or shape_of(swaps.impl) != factors.shape[:-1]:
+        raise RuntimeError(
+            f"{op}: expected int32 pivots for each row of {shape_of(factors.impl)}, "
+            f"got {swaps.dtype} of {shape_of(swaps.impl)}"
+        )
+    swaps = swaps if expanded is factors else swaps.expand(expanded.shape[:-1])
+    return out, expanded, swaps, b, adjoint
+
+
+@factorization(
+    forms=0, sample=lambda make, n: (system(make, n)[0][:, 1:], system(make, n)[1], 1e-5)
+)
+def least_squares(a: Tensor, b: Tensor, rcond: float) -> Launch:
+    """`pinv(a, rcond) @ b` and the rank of `a`, for one batch of matrices that are not empty."""
+    op = "linalg.lstsq"
+    check_matrices(a, op, False)
+    check_right_side(a, b, op)
+    if a.shape[:-2] != b.shape[:-2] or not (a.impl.numel and b.impl.numel):
+        raise RuntimeError(f"{op}: expected one batch with elements, got {a.shape} and {b.shape}")
+    solution = per_matrix(a.impl, size_at(a.impl, 1), size_at(b.impl, 1))
+    return (solution, per_matrix(a.impl, -1, -1, DType.INT64)), a, b, rcond
+
+
 @composite(forms=LINALG | OUT, sample=invertible, group="wide")
 def linalg_inv(A: Tensor) -> Tensor:
     """The inverse of each matrix."""
@@ -133,20 +173,23 @@ cpdef bint is_vectors_for(Tensor b, Tensor a) except -1:
     return dim == 1 or dim == dim_of(a.impl) - 1 and shape_of(b.impl) == shape_of(a.impl)[:dim]
 
 
-def solved(Tensor a not None, Tensor b not None, bint left, str op):
-    """`solve_general` for a right side of vectors or of matrices, from either side."""
-    if not left:
-        if is_vectors_for(b, a):
-            raise RuntimeError("linalg.solve: expected matrices with left=False, got vectors")
-        return solved(a.mT, b.mT, True, op).mT
-    if is_vectors_for(b, a):
-        return solved_columns(a, b.unsqueeze(-1), op).squeeze(-1)
-    return solved_columns(a, b, op)
+def solved(Tensor a not None, Tensor b not None, bint left, str op, tuple factored=None):
+    """`solve_general` for a right side of vectors or of matrices, from either side.
 
-
-cdef inline solved_columns(Tensor a, Tensor b, str op):
-    a, b = common_batch(a, b, "linalg.solve")
-    return solve_general(a, b, op)
+    `factored` is `lu_with_info(a)`, if the caller has it.
+    """
+    cdef bint vectors = is_vectors_for(b, a)
+    if vectors and not left:
+        raise RuntimeError("linalg.solve: expected matrices with left=False, got vectors")
+    b = b.unsqueeze(-1) if vectors else b if left else b.mT
+    expanded, b = common_batch(a, b, "linalg.solve")
+    # Factors that are kept serve the backward pass, and each right side of a batch.
+    if size_at(a.impl, 1) > FACTORS_KEPT and backend_of(a.impl).is_host:
+        factors, swaps, _ = factored or lu_with_info(a.detach(), op)
+        x = ops.solve_factored(a, factors, swaps, b, not left)
+    else:
+        x = solve_general(expanded if left else expanded.mT, b, op)
+    return x.squeeze(-1) if vectors else x if left else x.mT
 
 
 @composite(forms=LINALG | OUT, sample=system, group="wide")
@@ -201,12 +244,16 @@ def cholesky_with_info(input: Tensor, upper: bool = False) -> Launch:
 
 
 @factorization(forms=0, derivative=calculus.lu)
-def lu_with_info(input: Tensor) -> Launch:
-    """L and U in one matrix, the row exchanges, and 0 or the position of the first zero pivot."""
+def lu_with_info(input: Tensor, op: str | None = None) -> Launch:
+    """L and U in one matrix, the row exchanges, and 0 or the position of the first zero pivot.
+
+    A singular matrix raises in the name of `op`, unless that is None.
+    """
     cdef TensorImpl a = input.impl
     check_matrices(input, "linalg.lu_factor", False)
     swaps = per_matrix(a, min(size_at(a, 1), size_at(a, 2)), -1, DType.INT32)
-    return (allocate_like(a, a.dtype, "linalg"), swaps, per_matrix(a, -1, -1, DType.INT32)), input
+    info = per_matrix(a, -1, -1, DType.INT32)
+    return (allocate_like(a, a.dtype, "linalg"), swaps, info), input, op
 
 
 cdef Tensor as_lower(Tensor a, str triangle, str op):
@@ -224,7 +271,7 @@ def linalg_eigh(input: Tensor, UPLO: str = "L") -> Launch:
     return (values, allocate_like(input.impl, input.impl.dtype, "linalg.eigh")), input
 
 
-@factorization(derivative=calculus.eigvalsh)
+@factorization()
 def linalg_eigvalsh(input: Tensor, UPLO: str = "L") -> Launch:
     """The eigenvalues, ascending, of each symmetric matrix, from one triangle."""
     input = as_lower(input, UPLO, "linalg.eigvalsh")
@@ -253,14 +300,11 @@ def linalg_svd(A: Tensor, full_matrices: bool = True, *, driver: str | None = No
     return (u, per_matrix(a, k, -1), vh), A
 
 
-@factorization(derivative=calculus.svdvals)
+@factorization()
 def linalg_svdvals(A: Tensor, *, driver: str | None = None) -> Launch:
     """The singular values of each matrix, descending."""
     check_matrices(A, "linalg.svdvals", False)
     return per_matrix(A.impl, min(size_at(A.impl, 1), size_at(A.impl, 2)), -1), A
-
-
-linalg_svdvals.define(lambda input: linalg_svd(input, False).S)
 
 
 @factorization(returns=("Q", "R"), derivative=calculus.qr)

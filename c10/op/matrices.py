@@ -12,6 +12,7 @@ from c10.op.dispatch import Op
 from c10.op.factorization import (
     LinAlgError,
     check_matrices,
+    factored_system,
     invertible,
     is_vectors_for,
     solved,
@@ -31,12 +32,34 @@ def identity(like: Tensor, rows: int | None = None, columns: int | None = None) 
     return ops.eye(rows, columns, dtype=like.dtype, device=like.device)
 
 
-def _checked(info: Tensor, check: bool, op: str) -> Tensor:
-    if check and info.any():
-        raise LinAlgError(
-            f"{op}: expected matrices that it can factor, got failures {info.tolist()}"
-        )
-    return info
+# Ops that keep a factorisation for their derivative
+
+
+@linalg(forms=0, derivative=calculus.FACTORED, sample=factored_system)
+def solve_factored(a: Tensor, factors: Tensor, swaps: Tensor, b: Tensor, adjoint: bool) -> Tensor:
+    """`a^-1 b`, or `a^-T b`. A kernel may use the results of `lu_with_info(a)`."""
+    return ops.solve_general(a.mT if adjoint else a, b, None)
+
+
+def _decomposed(make: Any, n: int) -> Tensors:
+    (a,) = invertible(make, n)
+    return a, *ops.linalg_svd(a)
+
+
+@linalg(forms=0, derivative=calculus.SPECTRUM, sample=_decomposed)
+def spectrum(input: Tensor, left: Tensor, values: Tensor, right: Tensor) -> Tensor:
+    """The values in `input = left @ diag(values) @ right`, whose derivative is one product."""
+    return values.clone()
+
+
+spectrum.over_matrices = True
+ops.linalg_svdvals.define(lambda input: spectrum(input, *ops.linalg_svd(input, False)))
+
+
+@ops.linalg_eigvalsh.define
+def _(input: Tensor) -> Tensor:
+    values, vectors = ops.linalg_eigh(input)
+    return spectrum(input, vectors, values, vectors.mT)
 
 
 # The forms that report failure in `info` and don't raise
@@ -48,7 +71,11 @@ def linalg_cholesky_ex(
 ) -> Tensors:
     """As `cholesky`, with 0 or the order of the first minor that is not positive."""
     factor, info = ops.cholesky_with_info(input, upper)
-    return factor, _checked(info, check_errors, "linalg.cholesky_ex")
+    if check_errors and info.any():
+        raise LinAlgError(
+            f"linalg.cholesky_ex: expected positive-definite matrices, got failures {info.tolist()}"
+        )
+    return factor, info
 
 
 @linalg(returns=("LU", "pivots", "info"))
@@ -56,8 +83,7 @@ def linalg_lu_factor_ex(A: Tensor, *, pivot: bool = True, check_errors: bool = F
     """As `lu_factor`, with 0 or the position of the first zero pivot."""
     if not pivot:
         raise RuntimeError("linalg.lu_factor: expected pivot=True, got False")
-    factors, swaps, info = ops.lu_with_info(A)
-    return factors, swaps, _checked(info, check_errors, "linalg.lu_factor")
+    return ops.lu_with_info(A, "linalg.lu_factor" if check_errors else None)
 
 
 @linalg(returns=("inverse", "info"))
@@ -72,26 +98,25 @@ def linalg_solve_ex(
     A: Tensor, B: Tensor, *, left: bool = True, check_errors: bool = False
 ) -> Tensors:
     """As `solve`, with 0 or the position of the first zero pivot."""
-    solution = solved(A, B, left, "linalg.solve_ex" if check_errors else None)
-    return solution, ops.lu_with_info(A.detach())[2]
+    factored = ops.lu_with_info(A.detach(), "linalg.solve_ex" if check_errors else None)
+    return solved(A, B, left, None, factored), factored[2]
 
 
 # LU and Cholesky factors
 
 
-def _factors(make: Any, n: int) -> tuple[Tensor, ...]:
-    return linalg_lu_factor(*invertible(make, n))
+def _factors(make: Any, n: int) -> Tensors:
+    return factored_system(make, n)[1:3]
 
 
-def _factors_and_columns(make: Any, n: int) -> tuple[Tensor, ...]:
-    a, b = system(make, n)
-    return *linalg_lu_factor(a), b
+def _factors_and_columns(make: Any, n: int) -> Tensors:
+    return factored_system(make, n)[1:4]
 
 
 @linalg(returns=("LU", "pivots"))
 def linalg_lu_factor(A: Tensor, *, pivot: bool = True) -> Tensors:
     """L and U in one matrix, and for each row the row, from 1, that it was exchanged with."""
-    return tuple(linalg_lu_factor_ex(A, pivot=pivot)[:2])
+    return linalg_lu_factor_ex(A, pivot=pivot, check_errors=True)[:2]
 
 
 @toplevel(forms=0, derivative=CONSTANT, sample=lambda make, n: (_factors(make, n)[1], n))
@@ -123,7 +148,7 @@ def lu_unpack(LU_data: Tensor, LU_pivots: Tensor) -> Tensors:
 @linalg(returns=("P", "L", "U"))
 def linalg_lu(A: Tensor, *, pivot: bool = True) -> Tensors:
     """A permutation, a unit lower triangle and an upper one whose product is each matrix."""
-    return tuple(lu_unpack(*linalg_lu_factor(A, pivot=pivot)))
+    return tuple(lu_unpack(*linalg_lu_factor_ex(A, pivot=pivot)[:2]))
 
 
 @linalg(sample=_factors_and_columns)
@@ -131,8 +156,13 @@ def linalg_lu_solve(
     LU: Tensor, pivots: Tensor, B: Tensor, *, left: bool = True, adjoint: bool = False
 ) -> Tensor:
     """`solve` with a matrix that `lu_factor` has factored, or with its transpose."""
-    if not left:
-        return linalg_lu_solve(LU, pivots, B.mT, adjoint=not adjoint).mT
+    if left:
+        return ops.solve_by_lu(LU, pivots, B, adjoint)
+    return ops.solve_by_lu(LU, pivots, B.mT, not adjoint).mT
+
+
+@ops.solve_by_lu.define
+def _(LU: Tensor, pivots: Tensor, B: Tensor, adjoint: bool) -> Tensor:
     permutation, solve = _permutation(LU, pivots), ops.linalg_solve_triangular
     if adjoint:
         halfway = solve(LU.mT, B, upper=False)
@@ -164,9 +194,15 @@ def cholesky_inverse(input: Tensor, upper: bool = False) -> Tensor:
     return cholesky_solve(identity(input), input, upper)
 
 
-@linalg(forms=0, derivative=calculus.cofactors)
-def cofactors(input: Tensor) -> Tensor:
-    """The derivative of the determinant, which a singular matrix has too."""
+def _with_determinant(make: Any, n: int) -> Tensors:
+    a = invertible(make, n)[0]
+    a = a / a[0, 0]
+    return a, ops.linalg_det(a)
+
+
+@linalg(forms=0, derivative=calculus.cofactors, sample=_with_determinant)
+def cofactors(input: Tensor, det: Tensor) -> Tensor:
+    """The derivative of the determinant, which a singular matrix has too. A kernel may use det."""
     permutation, lower, upper = linalg_lu(input)
     # det(A) A^-T is a polynomial in the pivots, so one that is zero may as well be nearly zero.
     pivots = upper.diagonal(0, -2, -1)
@@ -199,7 +235,7 @@ def _cutoff(values: Tensor, matrices: Tensor, atol: Operand | None, rtol: Operan
     return ops.maximum(atol, largest * rtol).unsqueeze(-1)
 
 
-@linalg(derivative={})
+@linalg(derivative=CONSTANT)
 def linalg_matrix_rank(
     input: Tensor,
     tol: Operand | None = None,
@@ -236,11 +272,18 @@ def linalg_pinv(
     return (vh.mT * ops.where(kept, 1 / values, 0).unsqueeze(-2)) @ u.mT
 
 
+@ops.least_squares.define
+def _by_pseudo_inverse(a: Tensor, b: Tensor, rcond: float) -> Tensors:
+    inverse = linalg_pinv(a, rcond)
+    # The inverse times the matrix is a projection, whose trace is its rank.
+    return inverse @ b, (inverse.mT * a).sum((-2, -1)).round().long()
+
+
 @linalg(returns=("solution", "residuals", "rank", "singular_values"), sample=system)
 def linalg_lstsq(
     input: Tensor, b: Tensor, rcond: float | None = None, *, driver: str | None = None
 ) -> Tensors:
-    """The least X that minimises the norm of `input @ X - b`, by the singular values.
+    """The least X that minimises the norm of `input @ X - b`. The matrix may lack full rank.
 
     `driver` only chooses which of the other results are filled, as LAPACK's would.
     """
@@ -254,13 +297,15 @@ def linalg_lstsq(
         raise RuntimeError(
             f"linalg.lstsq: expected shapes that fit, got {input.shape} and {b.shape}"
         )
-    rcond = None if rcond is None or rcond < 0 else rcond
-    inverse = linalg_pinv(input, rcond)
-    solution = inverse @ columns
-    nothing = residuals = input.new_empty(0)
-    # The inverse times the matrix is a projection, whose trace is its rank.
-    rank = (nothing if driver == "gels" else (inverse.mT * input).sum((-2, -1)).round()).long()
     m, n = input.shape[-2:]
+    if rcond is None or rcond < 0:
+        rcond = finfo(input.dtype).eps * max(m, n)
+    if input.numel() and b.numel() and input.shape[:-2] == columns.shape[:-2]:
+        solution, rank = ops.least_squares(input, columns, rcond)
+    else:
+        solution, rank = _by_pseudo_inverse(input, columns, rcond)
+    nothing = residuals = input.new_empty(0)
+    rank = nothing.long() if driver == "gels" else rank
     if m > n and driver != "gelsy" and (driver == "gels" or (rank == n).all()):
         residuals = (input @ solution - columns).square().sum(-2)
     values = ops.linalg_svdvals(input.detach()) if driver in ("gelsd", "gelss") else nothing.clone()

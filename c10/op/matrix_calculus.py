@@ -15,23 +15,51 @@ def _scaling(values: Tensor) -> Tensor:
     return values[..., None, None]
 
 
-def _solve(grad: Tensor, a: Tensor, result: Tensor, needs: tuple[bool, bool]) -> Gradients:
-    of_b = ops.solve_general(a.mT, grad, None)
-    return -(of_b @ result.mT) if needs[0] else None, of_b
+def _solve(
+    grad: Tensor, a: Tensor, b_shape: object, result: Tensor, needs: tuple[bool, bool]
+) -> Gradients:
+    of_b = result.mT @ grad if b_shape is None else ops.solve_general(a.mT, grad, None)
+    return -of_b @ result.mT if needs[0] else None, of_b
 
 
-def _triangle(grad: Tensor, a: Tensor, result: Tensor, upper: bool, unit: bool) -> Tensors:
+def _factored(
+    grad: Tensor,
+    a: Tensor,
+    factors: Tensor,
+    swaps: Tensor,
+    adjoint: bool,
+    result: Tensor,
+    needs: tuple[bool, bool],
+) -> Gradients:
+    of_b = ops.solve_factored(a, factors, swaps, grad, not adjoint)
+    if not needs[0]:
+        return None, of_b
+    return result @ -of_b.mT if adjoint else -of_b @ result.mT, of_b
+
+
+def _triangle(
+    grad: Tensor, a: Tensor, result: Tensor, upper: bool, unit: bool, needs: tuple[bool, bool]
+) -> Gradients:
     of_b = ops.solve_triangle(a.mT, grad, not upper, unit)
-    of_a = -(of_b @ result.mT)
+    if not needs[0]:
+        return None, of_b
+    of_a = -of_b @ result.mT
     return of_a.triu(int(unit)) if upper else of_a.tril(-int(unit)), of_b
 
 
+def _spectrum(grad: Tensor, left: Tensor, right: Tensor) -> Gradients:
+    # The vectors are listed so that they keep their history, which a second derivative needs.
+    return (left * grad.unsqueeze(-2)) @ right, None, None
+
+
 SOLVE = {("a", "b"): _solve}
+FACTORED = {("a", "b"): _factored}
 TRIANGLE = {("a", "b"): _triangle}
+SPECTRUM = {("input", "left", "right"): _spectrum}
 
 
-def determinant(grad: Tensor, A: Tensor) -> Tensor:
-    return _scaling(grad) * ops.cofactors(A)
+def determinant(grad: Tensor, A: Tensor, result: Tensor) -> Tensor:
+    return _scaling(grad) * ops.cofactors(A, result)
 
 
 def log_determinant(grad: Tensors, A: Tensor) -> Tensor:
@@ -57,11 +85,24 @@ def cholesky(grad: Tensor, result: Tensor, upper: bool) -> Tensor:
 
 def lu(grad: Tensors, result: Tensors) -> Tensor:
     factors, swaps, _ = result
-    if factors.shape[-1] != factors.shape[-2]:
-        raise NotImplementedError("linalg.lu_factor: its derivative needs square matrices")
+    m, n = factors.shape[-2:]
+    k = min(m, n)
     permutation, lower, upper = ops.lu_unpack(factors, swaps)
-    inner = (lower.mT @ grad[0].tril(-1)).tril(-1) + (grad[0].triu() @ upper.mT).triu()
-    return permutation @ _between(lower, inner, upper, True)
+    of_lower, of_upper = grad[0][..., :k].tril(-1), grad[0][..., :k, :].triu()
+    by_lower, by_upper = lower.mT @ of_lower, of_upper @ upper.mT
+    square_lower, square_upper = lower[..., :k, :], upper[..., :k]
+    # Past the square part, U is L^-1 times those columns of the matrix, or L its rows times U^-1.
+    solve = ops.linalg_solve_triangular
+    if n > m:
+        by_lower = by_lower - of_upper[..., k:] @ upper[..., k:].mT
+        by_upper = of_upper[..., :k] @ square_upper.mT
+        rest = solve(lower.mT, of_upper[..., k:], upper=True, unitriangular=True)
+    elif m > n:
+        by_upper = by_upper - lower[..., k:, :].mT @ of_lower[..., k:, :]
+        by_lower = square_lower.mT @ of_lower[..., :k, :]
+        rest = solve(upper.mT, of_lower[..., k:, :], upper=False, left=False)
+    found = _between(square_lower, by_lower.tril(-1) + by_upper.triu(), square_upper, True)
+    return permutation @ (found if m == n else ops.cat([found, rest], -1 if n > m else -2))
 
 
 def _over_gaps(numerator: Tensor, values: Tensor) -> Tensor:
@@ -80,11 +121,6 @@ def eigh(grad: Tensors, result: Tensors) -> Tensor:
     values, vectors = result
     inner = _over_gaps(_skew(vectors.mT @ grad[1]) / 2, values) + grad[0].diag_embed()
     return vectors @ inner @ vectors.mT
-
-
-def eigvalsh(grad: Tensor, input: Tensor, UPLO: str) -> Tensor:
-    vectors = ops.linalg_eigh(input, UPLO).eigenvectors
-    return (vectors * grad.unsqueeze(-2)) @ vectors.mT
 
 
 def svd(grad: Tensors, result: Tensors) -> Tensor:
@@ -107,11 +143,6 @@ def svd(grad: Tensors, result: Tensors) -> Tensor:
         outside = of_vh - (of_vh @ vh.mT) @ vh
         found = found + u @ (outside / down.masked_fill(down == 0, 1))
     return found
-
-
-def svdvals(grad: Tensor, A: Tensor) -> Tensor:
-    u, _, vh = ops.linalg_svd(A, False)
-    return (u * grad.unsqueeze(-2)) @ vh
 
 
 def _square_qr(of_q: Tensor, of_r: Tensor, q: Tensor, r: Tensor) -> Tensor:

@@ -22,7 +22,7 @@ def linalg_matrix_power(input: Tensor, n: int) -> Tensor:
     """Each matrix to an integer power."""
     check_matrices(input, "linalg.matrix_power", True, False)
     if n in (0, 1):
-        return input.clone() if n else input * 0 + identity(input)
+        return input.clone() if n else input.tril(-1).triu() + identity(input)
     square, n = input if n > 0 else ops.linalg_inv(input), abs(n)
     power: Any = None
     while True:
@@ -31,6 +31,14 @@ def linalg_matrix_power(input: Tensor, n: int) -> Tensor:
         if not (n := n >> 1):
             return power
         square = square @ square
+
+
+_SERIES = [[1 / math.factorial(4 * row + i) for i in range(4)] for row in range(5)]
+
+
+def _log_norms(a: Tensor) -> Tensor:
+    """The binary logarithm of each matrix's 1-norm, or 0 if an element is not finite."""
+    return a.abs().sum(-2, True).amax(-1, True).log2().nan_to_num(0, 0)
 
 
 @toplevel(
@@ -43,15 +51,25 @@ def matrix_exp(input: Tensor) -> Tensor:
         raise RuntimeError(f"matrix_exp: expected a floating dtype, got {input.dtype}")
     if not input.numel() or input.shape[-1] == 1:
         return input.exp()
-    # Halve each matrix to a norm of at most 1, where 18 terms of the series are exact in float64,
-    # and square the sum back.
-    a = input.double()
-    norms = a.abs().sum(-2, True).amax(-1, True)
-    halvings = norms.log2().ceil().clamp(min=0).nan_to_num(0, 0)
+    # Halve each matrix to a norm of at most 1, where 20 terms of the series are exact in float64
+    # and 12 in float32, and square the sum back. Small matrices can afford float64.
+    single = input.element_size() < 8 and input.shape[-1] > 32
+    a = input.float() if single else input.double()
+    halvings = _log_norms(a).ceil().clamp(min=0)
     a = a * (-halvings).exp2()
-    total = unit = identity(a)
-    for term in range(18, 0, -1):
-        total = unit + a @ total / term
+    square = a @ a
+    cube, fourth = square @ a, square @ square
+    # The roots of the norms of powers bound the rest of the series too (Al-Mohy and Higham, 2009).
+    spare = -ops.maximum(_log_norms(cube) / 3, _log_norms(fourth) / 4)
+    spare = ops.minimum(spare.floor().clamp(0, 8), halvings)
+    halvings, factor = halvings - spare, spare.exp2()
+    # Horner's rule in the fourth power, over sums of four terms (Paterson and Stockmeyer).
+    powers = ops.stack([identity(a).expand_as(a), a * factor, square * factor**2, cube * factor**3])
+    weights = a.new_tensor(_SERIES[: 3 if single else 5])
+    total, *sums = (weights @ powers.view(4, -1)).view(-1, *a.shape).unbind()[::-1]
+    fourth = fourth * factor**4
+    for terms in sums:
+        total = terms + fourth @ total
     for step in range(int(halvings.max())):
         total = ops.where(halvings > step, total @ total, total)
     return total.to(input.dtype)
@@ -201,11 +219,12 @@ def linalg_cond(input: Tensor, p: Any = None) -> Tensor:
     """The condition number of each matrix in a norm, by default the 2-norm."""
     if p in (None, 2, -2):
         values = ops.linalg_svdvals(input)
+        if not values.shape[-1]:
+            return values.sum(-1)
         return values[..., -1] / values[..., 0] if p == -2 else values[..., 0] / values[..., -1]
     inverse = ops.solve_general(input, None, None)
-    return (linalg_matrix_norm(input, p) * linalg_matrix_norm(inverse, p)).nan_to_num(
-        *[math.inf] * 2
-    )
+    product = linalg_matrix_norm(input, p) * linalg_matrix_norm(inverse, p)
+    return product.nan_to_num(math.inf, math.inf)
 
 
 @toplevel(sample=linalg_matrix_power.sample)

@@ -1,6 +1,6 @@
-# Factorisations of matrices so small that a call into LAPACK would cost more than the arithmetic.
+# The innermost work of factorisations: whole small matrices, and narrow panels of large ones.
 
-from libc.stdint cimport int64_t
+from c10.op.cpu.loops.matrix cimport Matrix
 
 cdef enum:
     SMALL = 16  # the most rows and columns
@@ -14,21 +14,12 @@ cdef enum Form:  # of a system's matrix
 cdef enum Task:
     SOLVE  # a @ out = b, for k columns; a `b` with no data is the identity
     PIVOTS  # of an LU factorisation, signed so that their product is the determinant
+    LU  # of square matrices; `b` gets the row exchanges
     CHOLESKY  # the upper factor, from the upper triangle
-
-
-cdef struct Matrix:
-    char* data
-    int64_t row  # strides, in elements
-    int64_t column
-    int64_t step  # to the next matrix of a batch
-
 
 cdef struct Problem:
     Task task
     Form form
-    int dtype  # float32 or float64
-    int n
     int k
     int count
     const Matrix* a
@@ -38,3 +29,15 @@ cdef struct Problem:
     int* infos  # for each matrix, 0 or the position, from 1, of the pivot that failed
 
 cdef void eliminate_small(const Problem* problem) noexcept nogil
+
+# x = a^-1 x for the lower triangle of `a`, of at most TRIANGLE_ROWS rows. Rows of `x` are dense.
+cdef void substitute_rows(Matrix a, Matrix x, bint unit) noexcept nogil
+
+# These take dense columns. They leave what LAPACK's getrf and geqrf do, but count rows from 0.
+cdef void eliminate_panel(Matrix a, int* swaps) noexcept nogil
+cdef void reflect_panel(Matrix a, Matrix scales) noexcept nogil
+
+# The sum of the squares in a dense column.
+cdef double squared_norm(Matrix column) noexcept nogil
+# The largest magnitude in a dense column, or NaN if it has one.
+cdef double largest_size(Matrix column) noexcept nogil

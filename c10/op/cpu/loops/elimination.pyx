@@ -4,8 +4,13 @@ The code is the same for both and does the same arithmetic, so a matrix's result
 the batch that it comes in.
 """
 
+from libc.stdint cimport int64_t
+
 from c10.guts.dtype cimport DType
 from c10.op.cpu.loops.arithmetic cimport multiply_add
+from c10.op.cpu.loops.panels cimport (
+    dot, eliminate_columns, largest, reflect_columns, substitute_strips,
+)
 from c10.op.cpu.loops.vector cimport VECTOR_BYTES
 
 cdef extern from * nogil:
@@ -100,9 +105,8 @@ cdef inline void exchange_if_less(
             return
     for j in range(count):
         first, second = upper[j], lower[j]
-        upper[j], lower[j] = if_less[entry](
-            a, b, second, first
-        ), if_less[entry](a, b, first, second)
+        upper[j] = if_less[entry](a, b, second, first)
+        lower[j] = if_less[entry](a, b, first, second)
 
 
 cdef inline double lane_of(const entry* value, int lane) noexcept nogil:
@@ -141,29 +145,33 @@ cdef inline void copy_element(char* into, const char* source, int size) noexcept
         (<double*>into)[0] = (<const double*>source)[0]
 
 
-cdef inline entry triangulate(entry* rows, int n, int width) noexcept nogil:
-    """Gaussian elimination with partial pivoting. Returns the sign of the row exchanges."""
-    cdef entry zero = constant[entry](rows, 0), one = constant[entry](rows, 1), sign = one
-    cdef entry largest, size, pivot
+cdef inline void triangulate(
+    entry* rows, int n, int width, entry* swaps, bint keeps_lower
+) noexcept nogil:
+    """Gaussian elimination with partial pivoting. Row k is exchanged with row k + swaps[k]."""
+    cdef entry zero = constant[entry](rows, 0), one = constant[entry](rows, 1)
+    cdef entry best, size, pivot, at
     cdef entry* pivot_row
     cdef entry* row
-    cdef int i, k
+    cdef int i, k, back
     for k in range(n):
-        pivot_row = rows + k * width + k
-        largest = size_of[entry](pivot_row[0])
+        pivot_row, back = rows + k * width + k, k * keeps_lower
+        best, at = size_of[entry](pivot_row[0]), zero
         for i in range(1, n - k):
-            row = pivot_row + i * width
-            size = size_of[entry](row[0])
-            exchange_if_less[entry](pivot_row, row, largest, size, width - k)
-            sign, largest = if_less[entry](largest, size, -sign, sign), if_less[entry](
-                largest, size, size, largest
-            )
+            size = size_of[entry](pivot_row[i * width])
+            at = if_less[entry](best, size, constant[entry](rows, i), at)
+            best = if_less[entry](best, size, size, best)
+        swaps[k] = at
+        for i in range(1, n - k):
+            row = pivot_row - back
+            size = size_of[entry](at - constant[entry](rows, i))
+            exchange_if_less[entry](row, row + i * width, size, one, width - k + back)
         # Beneath a zero pivot all is zero already. Dividing keeps a singular matrix exactly so.
-        pivot = if_less[entry](zero, largest, pivot_row[0], one)
+        pivot = pivot_row[0] + if_less[entry](zero, best, zero, one)
         for i in range(1, n - k):
             row = pivot_row + i * width
-            subtract[entry](row + 1, pivot_row + 1, divide[entry](row[0], pivot), width - k - 1)
-    return sign
+            row[0] = divide[entry](row[0], pivot)
+            subtract[entry](row + 1, pivot_row + 1, row[0], width - k - 1)
 
 
 cdef inline void substitute(entry* rows, int n, int width, bint unit) noexcept nogil:
@@ -194,8 +202,8 @@ cdef inline void factor_symmetric(entry* rows, int n) noexcept nogil:
 cdef void run_group(entry* kind, const Problem* problem, int first, int count) noexcept nogil:
     cdef entry space[2 * SMALL * SMALL]  # each row of the matrix, then that of the right side
     cdef entry* rows = &space[0]
-    cdef entry sign = constant[entry](rows, 1)
-    cdef int n = problem.n, width = n + problem.k, i, j, lane
+    cdef entry swaps[SMALL]
+    cdef int n = problem.a.n, width = n + problem.k, i, j, lane, swap
     cdef double pivot
     move[entry](rows, width, problem.a, first, count, n, n, problem.form != GENERAL, False)
     if problem.task == SOLVE and problem.b.data != NULL:
@@ -207,27 +215,29 @@ cdef void run_group(entry* kind, const Problem* problem, int first, int count) n
     if problem.task == CHOLESKY:
         factor_symmetric[entry](rows, n)
     elif problem.form == GENERAL:
-        sign = triangulate[entry](rows, n, width)
+        triangulate[entry](rows, n, width, &swaps[0], problem.task == LU)
 
     for lane in range(count):
         problem.infos[first + lane] = 0
         for i in range(n - 1, -1, -1):
             pivot = lane_of[entry](rows + i * width + i, lane)
             if problem.task == PIVOTS:
-                problem.pivots[(first + lane) * n + i] = pivot * (
-                    1 if i else lane_of[entry](&sign, lane)
-                )
-            elif pivot == 0 or problem.task == CHOLESKY and not pivot > 0:
+                swap = <int>lane_of[entry](&swaps[i], lane)
+                problem.pivots[(first + lane) * n + i] = -pivot if swap else pivot
+            elif problem.task == LU:
+                swap = <int>lane_of[entry](&swaps[i], lane)
+                (<int*>problem.b.data)[(first + lane) * n + i] = i + swap + 1
+            if pivot == 0 or problem.task == CHOLESKY and not pivot > 0:
                 problem.infos[first + lane] = i + 1
     if problem.task == SOLVE:
         substitute[entry](rows, n, width, problem.form == UNIT_UPPER)
         move[entry](rows + n, width, problem.out, first, count, n, problem.k, False, True)
-    elif problem.task == CHOLESKY:
-        move[entry](rows, width, problem.out, first, count, n, n, True, True)
+    elif problem.task != PIVOTS:
+        move[entry](rows, width, problem.out, first, count, n, n, problem.task == CHOLESKY, True)
 
 
 cdef void eliminate_small(const Problem* problem) noexcept nogil:
-    cdef bint single = problem.dtype == DType.FLOAT32
+    cdef bint single = problem.a.dtype == DType.FLOAT32
     cdef int count, first = 0, width = VECTOR_BYTES // (4 if single else 8)
     while first < problem.count:
         count = min(problem.count - first, width)
@@ -242,3 +252,36 @@ cdef void eliminate_small(const Problem* problem) noexcept nogil:
         else:
             run_group[doubles](NULL, problem, first, count)
         first += count
+
+
+cdef void substitute_rows(Matrix a, Matrix x, bint unit) noexcept nogil:
+    if a.dtype == DType.FLOAT32:
+        substitute_strips(<float*>a.data, a, x, unit)
+    else:
+        substitute_strips(<double*>a.data, a, x, unit)
+
+
+cdef void eliminate_panel(Matrix a, int* swaps) noexcept nogil:
+    if a.dtype == DType.FLOAT32:
+        eliminate_columns(<float*>a.data, a, swaps)
+    else:
+        eliminate_columns(<double*>a.data, a, swaps)
+
+
+cdef void reflect_panel(Matrix a, Matrix scales) noexcept nogil:
+    if a.dtype == DType.FLOAT32:
+        reflect_columns(<float*>a.data, a, <float*>scales.data)
+    else:
+        reflect_columns(<double*>a.data, a, <double*>scales.data)
+
+
+cdef double squared_norm(Matrix column) noexcept nogil:
+    if column.dtype == DType.FLOAT32:
+        return dot(<float*>column.data, <float*>column.data, column.m)
+    return dot(<double*>column.data, <double*>column.data, column.m)
+
+
+cdef double largest_size(Matrix column) noexcept nogil:
+    if column.dtype == DType.FLOAT32:
+        return largest(<float*>column.data, column.m)
+    return largest(<double*>column.data, column.m)

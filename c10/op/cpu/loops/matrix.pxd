@@ -1,0 +1,59 @@
+# A strided float32 or float64 matrix, as the factorisations pass it around.
+
+from libc.stdint cimport int64_t
+
+from c10.guts.dtype cimport DType
+
+cdef enum:
+    TRIANGLE_ROWS = 32  # the most that one substitution takes
+
+cdef struct Matrix:
+    char* data
+    int dtype
+    int m
+    int n
+    int64_t row  # strides, in elements
+    int64_t column
+    int64_t step  # to the next matrix of a batch
+
+
+cdef inline int element_size(Matrix a) noexcept nogil:
+    return 4 if a.dtype == DType.FLOAT32 else 8
+
+
+cdef inline char* element(Matrix a, int64_t i, int64_t j) noexcept nogil:
+    return a.data + (i * a.row + j * a.column) * element_size(a)
+
+
+cdef inline Matrix part(Matrix a, int i, int j, int m, int n) noexcept nogil:
+    """The m by n block whose corner is (i, j)."""
+    return Matrix(element(a, i, j), a.dtype, m, n, a.row, a.column, a.step)
+
+
+cdef inline Matrix beyond(Matrix a, int i, int j) noexcept nogil:
+    return part(a, i, j, a.m - i, a.n - j)
+
+
+cdef inline Matrix transposed(Matrix a) noexcept nogil:
+    return Matrix(a.data, a.dtype, a.n, a.m, a.column, a.row, a.step)
+
+
+cdef inline Matrix upside_down(Matrix a) noexcept nogil:
+    return Matrix(element(a, a.m - 1, 0), a.dtype, a.m, a.n, -a.row, a.column, a.step)
+
+
+cdef inline Matrix backwards(Matrix a) noexcept nogil:
+    """Read from its last element to its first, a lower triangle is an upper one."""
+    return transposed(upside_down(transposed(upside_down(a))))
+
+
+cdef inline double get(Matrix a, int i, int j) noexcept nogil:
+    cdef char* at = element(a, i, j)
+    return (<float*>at)[0] if a.dtype == DType.FLOAT32 else (<double*>at)[0]
+
+
+cdef inline void put(Matrix a, int i, int j, double value) noexcept nogil:
+    if a.dtype == DType.FLOAT32:
+        (<float*>element(a, i, j))[0] = <float>value
+    else:
+        (<double*>element(a, i, j))[0] = value
