@@ -8,14 +8,14 @@ from typing import Any
 import c10
 from c10 import Tensor
 from c10.distributions import constraints
-from c10.distributions.discrete import Categorical, ProbsOrLogits
+from c10.distributions.discrete import Categorical, OverDiscrete, ProbsOrLogits
 from c10.distributions.distribution import Distribution, Shape, broadcast_all
 from c10.distributions.location_scale import Value
 from c10.nn import functional as F
 from c10.op.table import ops
 
 
-def _binomial(trials: Tensor, p: Tensor, generator: Any = None) -> Tensor:
+def _binomial(trials: Tensor, p: Tensor) -> Tensor:
     """How many of `trials` uniform numbers are below `p`, in double.
 
     Their median has a beta distribution, and settles half of them at each round.
@@ -24,8 +24,8 @@ def _binomial(trials: Tensor, p: Tensor, generator: Any = None) -> Tensor:
     count = c10.zeros_like(trials)
     while (going := (trials >= 1) & trials.isfinite()).any():
         rank = (trials // 2 + 1).where(going, 1)
-        below = ops.standard_gamma(rank, generator)
-        median = below / (below + ops.standard_gamma((trials + 1 - rank).clamp(min=1), generator))
+        below = ops.standard_gamma(rank)
+        median = below / (below + ops.standard_gamma((trials + 1 - rank).clamp(min=1)))
         passed = going & (median < p)
         count = count + rank * passed
         trials = c10.where(passed, trials - rank, rank - 1)
@@ -33,22 +33,43 @@ def _binomial(trials: Tensor, p: Tensor, generator: Any = None) -> Tensor:
     return count
 
 
+def _few_events(rate: Tensor, generator: Any) -> Tensor:
+    """How many terms of the distribution fit under a uniform number."""
+    left, term = c10.empty_like(rate).uniform_(generator=generator), (-rate).exp()
+    count = c10.zeros_like(rate)
+    # Below a rate of 10, what lies past 60 is less than a double resolves.
+    for k in range(1, 60):
+        if not (beyond := left.sub_(term) >= 0).any():
+            break
+        count += beyond
+        term.mul_(rate).div_(k)
+    return count
+
+
+def _many_events(rate: Tensor, generator: Any) -> Tensor:
+    """Hörmann, "The transformed rejection method for generating Poisson random variables", 1993."""
+    u, v = rate.new_empty(2, len(rate)).uniform_(generator=generator)
+    b = 0.931 + 2.53 * rate.sqrt()
+    a, margin = 0.02483 * b - 0.059, 0.5 - u.sub_(0.5).abs()
+    count = ((2 * a / margin + b) * u + rate + 0.43).floor()
+    height = v * (1.1239 + 1.1328 / (b - 3.4)) / (a / margin.square() + b)
+    accepted = (count >= 0) & (height.log() <= count * rate.log() - rate - (count + 1).lgamma())
+    if not accepted.all():
+        count[~accepted] = _many_events(rate[~accepted], generator)
+    return count
+
+
 def poisson(input: Tensor, generator: Any = None) -> Tensor:
     """Counts drawn from Poisson distributions of the rates in `input`."""
-    if not (input.is_floating_point() and ((input >= 0) & input.isfinite()).all()):
-        raise RuntimeError(f"poisson: expected finite floating rates of 0 or more, got {input}")
-    # Count a process's arrivals before the time `left`. The nth comes at a gamma time; once that
-    # is too late, the ones before it are uniform.
-    left = input.detach().double()
-    count, trials, share = (c10.zeros_like(left) for _ in range(3))
-    while (going := left > 0).any():
-        n = (left * (7 / 8)).floor() + 1
-        arrival = ops.standard_gamma(n, generator)
-        late = going & (arrival >= left)
-        trials, share = c10.where(late, n - 1, trials), c10.where(late, left / arrival, share)
-        count = count + n * (going & ~late)
-        left = (left - arrival).clamp(min=0)
-    return (count + _binomial(trials, share, generator)).to(input.dtype)
+    rate = input.detach().double()
+    # Beyond the limit, rounding would upset the test of a candidate.
+    if not (input.is_floating_point() and ((rate >= 0) & (rate <= 1e12)).all()):
+        raise RuntimeError(f"poisson: expected floating rates from 0 to 1e12, got {input}")
+    counts, few = c10.empty_like(rate), rate < 10
+    for chosen, draw in (few, _few_events), (~few, _many_events):
+        if chosen.any():
+            counts[chosen] = draw(rate[chosen], generator)
+    return counts.to(input.dtype)
 
 
 class Poisson(Distribution):
@@ -210,7 +231,7 @@ class Geometric(_Trials):
         return -self._log_chance(self.total_count, self.mean)
 
 
-class Multinomial(Distribution):
+class Multinomial(OverDiscrete):
     """How often each category comes up in `total_count` draws."""
 
     support = constraints.independent(constraints.nonnegative_integer, 1)
@@ -223,16 +244,8 @@ class Multinomial(Distribution):
         validate_args: bool | None = None,
     ) -> None:
         self.total_count = total_count
-        self._categorical = draw = Categorical(probs, logits, validate_args)
+        self._discrete = draw = Categorical(probs, logits, validate_args)
         super().__init__(draw.batch_shape, draw.param_shape[-1:], validate_args)
-
-    @property
-    def probs(self) -> Tensor:
-        return self._categorical.probs
-
-    @property
-    def logits(self) -> Tensor:
-        return self._categorical.logits
 
     @property
     def mean(self) -> Tensor:
@@ -243,7 +256,7 @@ class Multinomial(Distribution):
         return self.mean * (1 - self.probs)
 
     def sample(self, sample_shape: Shape = ()) -> Tensor:
-        draws = self._categorical.sample((self.total_count, *sample_shape)).movedim(0, -1)
+        draws = self._discrete.sample((self.total_count, *sample_shape)).movedim(0, -1)
         counts = self.probs.new_zeros(self._extended_shape(sample_shape))
         return counts.scatter_(-1, draws, 1, reduce="add")
 
@@ -258,7 +271,7 @@ class Multinomial(Distribution):
         counts = each.enumerate_support(False)
         repeats = (each.log_prob(counts).exp() * (counts + 1).lgamma()).sum((0, -1))
         return (
-            self.total_count * self._categorical.entropy()
+            self.total_count * self._discrete.entropy()
             - math.lgamma(self.total_count + 1)
             + repeats
         )

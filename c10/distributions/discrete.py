@@ -162,7 +162,21 @@ class Categorical(ProbsOrLogits):
         return self._enumerated(c10.arange(self._num_events, device=self.probs.device), expand)
 
 
-class OneHotCategorical(Distribution):
+class OverDiscrete(Distribution):
+    """Made from a Bernoulli or a Categorical, whose parameters are its own."""
+
+    _discrete: ProbsOrLogits
+
+    @property
+    def probs(self) -> Tensor:
+        return self._discrete.probs
+
+    @property
+    def logits(self) -> Tensor:
+        return self._discrete.logits
+
+
+class OneHotCategorical(OverDiscrete):
     """A Categorical whose samples are vectors with a single one."""
 
     support = constraints.one_hot
@@ -171,19 +185,11 @@ class OneHotCategorical(Distribution):
     def __init__(
         self, probs: Any = None, logits: Any = None, validate_args: bool | None = None
     ) -> None:
-        self._categorical = index = Categorical(probs, logits, validate_args)
+        self._discrete = index = Categorical(probs, logits, validate_args)
         super().__init__(index.batch_shape, (index._num_events,), validate_args)
 
     def _encoded(self, index: Tensor) -> Tensor:
         return F.one_hot(index, self._event_shape[0]).type_as(self.probs)
-
-    @property
-    def probs(self) -> Tensor:
-        return self._categorical.probs
-
-    @property
-    def logits(self) -> Tensor:
-        return self._categorical.logits
 
     @property
     def mean(self) -> Tensor:
@@ -191,24 +197,24 @@ class OneHotCategorical(Distribution):
 
     @property
     def mode(self) -> Tensor:
-        return self._encoded(self._categorical.mode)
+        return self._encoded(self._discrete.mode)
 
     @property
     def variance(self) -> Tensor:
         return self.probs * (1 - self.probs)
 
     def sample(self, sample_shape: Shape = ()) -> Tensor:
-        return self._encoded(self._categorical.sample(sample_shape))
+        return self._encoded(self._discrete.sample(sample_shape))
 
     def log_prob(self, value: Tensor) -> Tensor:
         self._validate_sample(value)
-        return self._categorical.log_prob(value.argmax(-1))
+        return self._discrete.log_prob(value.argmax(-1))
 
     def entropy(self) -> Tensor:
-        return self._categorical.entropy()
+        return self._discrete.entropy()
 
     def enumerate_support(self, expand: bool = True) -> Tensor:
-        return self._encoded(self._categorical.enumerate_support(expand))
+        return self._encoded(self._discrete.enumerate_support(expand))
 
 
 class OneHotCategoricalStraightThrough(OneHotCategorical):

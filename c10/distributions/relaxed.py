@@ -11,12 +11,12 @@ from typing import Any
 import c10
 from c10 import Tensor
 from c10.distributions import constraints
-from c10.distributions.discrete import Bernoulli, Categorical, clamp_probs
-from c10.distributions.distribution import Distribution, Shape
+from c10.distributions.discrete import Bernoulli, Categorical, OverDiscrete, clamp_probs
+from c10.distributions.distribution import Shape
 from c10.nn import functional as F
 
 
-class _Relaxed(Distribution):
+class _Relaxed(OverDiscrete):
     has_rsample = True
     _kind: type[Bernoulli | Categorical]
 
@@ -31,14 +31,6 @@ class _Relaxed(Distribution):
         self._discrete = discrete = self._kind(probs, logits, validate_args)
         event_shape = discrete.param_shape[len(discrete.batch_shape) :]
         super().__init__(discrete.batch_shape, event_shape, validate_args)
-
-    @property
-    def probs(self) -> Tensor:
-        return self._discrete.probs
-
-    @property
-    def logits(self) -> Tensor:
-        return self._discrete.logits
 
     def _uniform(self, sample_shape: Shape) -> Tensor:
         return clamp_probs(self.logits.new_empty(self._extended_shape(sample_shape)).uniform_())

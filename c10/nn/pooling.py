@@ -10,15 +10,17 @@ from c10.nn.layer import Layer, Sizes
 
 
 class _Pool(Layer):
-    """Calls a function of `F` with its settings, which are in that function's order."""
+    """Calls a function of `F` with the attributes named in `_arguments`."""
 
     _function: str
+    _arguments: tuple[str, ...]
 
     def forward(self, input: Tensor) -> Any:
-        return getattr(F, self._function)(input, *map(vars(self).get, self._settings))
+        return getattr(F, self._function)(input, *map(vars(self).get, self._arguments))
 
 
 class _MaxPool(_Pool):
+    _arguments = ("kernel_size", "stride", "padding", "dilation", "ceil_mode", "return_indices")
     _usual = {"return_indices": False}
 
     def __init__(
@@ -41,8 +43,15 @@ class _MaxPool(_Pool):
 
 
 class _AvgPool(_Pool):
-    _usual = {"ceil_mode": False, "count_include_pad": True}
-    divisor_override = None
+    _arguments = (
+        "kernel_size",
+        "stride",
+        "padding",
+        "ceil_mode",
+        "count_include_pad",
+        "divisor_override",
+    )
+    _usual = {"ceil_mode": False, "count_include_pad": True, "divisor_override": None}
 
     def __init__(
         self,
@@ -53,24 +62,25 @@ class _AvgPool(_Pool):
         count_include_pad: bool = True,
         divisor_override: int | None = None,
     ) -> None:
-        # The one-dimensional function has no divisor.
-        divisor = {} if divisor_override is None else {"divisor_override": divisor_override}
         super().__init__(
             kernel_size=kernel_size,
             stride=kernel_size if stride is None else stride,
             padding=padding,
             ceil_mode=ceil_mode,
             count_include_pad=count_include_pad,
-            **divisor,
+            divisor_override=divisor_override,
         )
 
 
 class _AdaptiveAvgPool(_Pool):
+    _arguments = ("output_size",)
+
     def __init__(self, output_size: Any) -> None:
         super().__init__(output_size=output_size)
 
 
 class _AdaptiveMaxPool(_Pool):
+    _arguments = ("output_size", "return_indices")
     _usual = _MaxPool._usual
 
     def __init__(self, output_size: Any, return_indices: bool = False) -> None:

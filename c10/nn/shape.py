@@ -82,7 +82,8 @@ class Upsample(Layer):
         )
 
     def forward(self, input: Tensor) -> Tensor:
-        return F.interpolate(input, **{name: getattr(self, name) for name in self._settings})
+        options = self.mode, self.align_corners, self.recompute_scale_factor
+        return F.interpolate(input, self.size, self.scale_factor, *options)
 
 
 class UpsamplingNearest2d(Upsample):

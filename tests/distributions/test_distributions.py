@@ -125,7 +125,7 @@ def test_a_pickled_distribution_is_the_same(case):
         assert pickle.loads(pickle.dumps(d)).log_prob(x).equal(d.log_prob(x))
 
 
-@pytest.mark.parametrize("size", [1, 7, 300, 10**9])
+@pytest.mark.parametrize("size", [1, 7, 33, 34, 300, 10**9])
 def test_counts_have_the_right_distribution(size):
     c10.manual_seed(0)
     rate = c10.tensor(size * 0.3, dtype=c10.float64)

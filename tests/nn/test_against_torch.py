@@ -1,6 +1,7 @@
 """From the same weights and data, each module follows PyTorch's losses for 50 steps."""
 
 import inspect
+import io
 
 import numpy as np
 import pytest
@@ -160,6 +161,14 @@ def test_training_follows_pytorch(make, shape, call):
     start = np.random.default_rng(1).normal(size=shape)
     expected = train(torch, theirs, start, call)
     np.testing.assert_allclose(train(c10, ours, start, call), expected, rtol=1e-6, atol=1e-9)
+
+
+def test_a_whole_model_that_pytorch_saved_runs():
+    make = "Sequential(Conv2d(4,2,2),MaxPool2d(2),Upsample(5),AvgPool2d(2),AdaptiveAvgPool2d(1))"
+    theirs, file, x = evaluate(make, torch), io.BytesIO(), torch.randn(IMAGES)
+    torch.save(theirs, file)
+    ours = c10.load(io.BytesIO(file.getvalue()), weights_only=False)
+    np.testing.assert_allclose(ours(c10.tensor(x.numpy())).tolist(), theirs(x).tolist(), atol=1e-5)
 
 
 PUBLIC = [name for name, value in vars(c10.nn).items() if isinstance(value, type)]
