@@ -78,15 +78,16 @@ cdef bint find_piece(
     cdef int64_t start = top * c.across.windows + left, first = index // job.tiles * job.bundle
     cdef int64_t before = first * c.groups + group, channel = block * job.block
     cdef int64_t rows = job.block * job.taps
-    cdef Region region = Region(
+    cdef Patches p
+    p.dtype, p.down, p.across, p.pitch = c.dtype, c.down, c.across, job.pitch
+    p.channels = min(job.block, c.channels - channel)
+    p.region = Region(
         top, min(job.tile_rows, c.down.windows - top),
         left, min(job.tile_columns, c.across.windows - left),
     )
-    cdef Patches p = Patches(
-        c.dtype, c.down, c.across, min(job.block, c.channels - channel), region, NULL, job.pitch
-    )
     piece.images, piece.outputs = min(job.bundle, c.batch - first), c.outputs
-    piece.windows, piece.depth = piece.images * region.rows * region.columns, p.channels * job.taps
+    piece.windows = piece.images * p.region.rows * p.region.columns
+    piece.depth = p.channels * job.taps
     piece.image = c.image + (before * c.channels + channel) * plane * size
     piece.own_response = c.response + (before * c.outputs * area + start) * size
     piece.response = Matrix(piece.own_response, area * size, size)
@@ -151,6 +152,7 @@ cdef void find_response(void* context, int64_t item) noexcept nogil:
     cdef Matrix addend = bias_from(c, group * c.outputs + first)
     cdef Product product
     cdef Piece p
+    product.dtype, product.alpha, product.beta = c.dtype, 1, 1
     for block in range(job.blocks):
         if not find_piece(&p, job, group, block, item // job.shares // c.groups):
             return
@@ -158,13 +160,13 @@ cdef void find_response(void* context, int64_t item) noexcept nogil:
             run_product(job, c.outputs, p.windows, p.depth, p.weight, p.columns, addend, p.response)
             return
         p.outputs = c.outputs * (share + 1) // job.shares - first
-        p.weight.data, p.response.data = element(&p.weight, first, 0), element(&p.response, first, 0)
+        p.weight.data = element(&p.weight, first, 0)
+        p.response.data = element(&p.response, first, 0)
         p.own_response += skipped
         move_patches(job, &p, False)
         # The patches are as good as packed, and these tiles sum alike however the rows are shared.
-        product = Product(
-            c.dtype, p.outputs, p.windows, p.depth, p.weight, p.columns, addend, p.response, 1, 1
-        )
+        product.m, product.n, product.k = p.outputs, p.windows, p.depth
+        product.a, product.b, product.addend, product.out = p.weight, p.columns, addend, p.response
         outer_tiles(&product, False, NULL)
         addend = p.response
     move_responses(job, &p, False)

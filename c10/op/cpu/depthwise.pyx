@@ -45,13 +45,14 @@ cdef void slide_kernel(void* context, int64_t item) noexcept nogil:
     cdef int64_t top = tile // job.tiles_across * job.tile_rows, group = plane % c.groups
     cdef int64_t left = tile % job.tiles_across * job.tile_columns
     cdef int64_t taps = c.down.kernel * c.across.kernel
-    cdef Region region = Region(
+    cdef Patches p
+    p.dtype, p.down, p.across, p.channels = c.dtype, c.down, c.across, 1
+    p.region = Region(
         top, min(job.tile_rows, c.down.windows - top),
         left, min(job.tile_columns, c.across.windows - left),
     )
-    cdef Patches p = Patches(c.dtype, c.down, c.across, 1, region, NULL, 0)
-    p.pitch = span(&c.across, region.columns)
-    cdef int64_t rows = span(&c.down, region.rows), used = rows * p.pitch * size
+    p.pitch = span(&c.across, p.region.columns)
+    cdef int64_t rows = span(&c.down, p.region.rows), used = rows * p.pitch * size
     p.data = workspace(KERNEL, used + p.pitch * size + 2 * SPARE_BYTES)
     if not p.data:
         job.failed = True
@@ -104,8 +105,9 @@ cdef bint convolve_depthwise(Convolution c) except -1:
     cdef bint fills_lanes = (
         2 * c.groups >= lanes and lanes_scratch(&c) * vector_bytes <= SCRATCH_BYTES
     )
-    cdef Job job = Job(c, lanes, (c.groups + lanes - 1) // lanes, 0, 0, 0, 0, False)
+    cdef Job job
     cdef Task task
+    job.c, job.lanes, job.sheets, job.failed = c, lanes, (c.groups + lanes - 1) // lanes, False
     if fills_lanes and not (can_slide and c.across.windows >= 2 * lanes):
         task, items = take_sheet, job.sheets * (1 if c.wanted == WEIGHT else c.batch)
     elif can_slide:
