@@ -45,6 +45,7 @@ cdef enum:
 
 cdef enum Method:
     OUTER_IN_PLACE
+    OUTER_STREAMS  # see `run_streams`
     OUTER_PACKED
     INNER
     DOTS  # one row, whose products with the columns are few or short
@@ -154,13 +155,13 @@ cdef inline bint is_as_good_as_packed(const Product* p) noexcept nogil:
 cdef inline int64_t stream_depth(const Product* p, int64_t size) noexcept nogil:
     """How many rows of `b` to read side by side. Memory prefers few; the sums, many."""
     cdef int64_t b_bytes = p.k * p.n * size
-    if p.n * size <= 2 * panel_bytes or b_bytes <= CACHED_BYTES // 4:
+    if p.n * size <= 2 * panel_bytes or b_bytes <= CACHED_BYTES // 8:
         return 128
-    return 64 if p.m > 2 and b_bytes <= CACHED_BYTES else 16
+    return 8 if p.m <= 2 else 64 if b_bytes <= CACHED_BYTES else 16
 
 
 cdef inline bint is_outer(const Plan* plan) noexcept nogil:
-    return plan.method == OUTER_IN_PLACE or plan.method == OUTER_PACKED
+    return plan.method <= OUTER_PACKED
 
 
 cdef void choose(Plan* plan, Product* p) noexcept nogil:
@@ -189,22 +190,22 @@ cdef void choose(Plan* plan, Product* p) noexcept nogil:
         if plan.flipped:
             flip(p)
     if plan.method == INNER:
-        plan.depth = INNER_DEPTH_VECTORS * vector_bytes // size
+        plan.depth = INNER_DEPTH_VECTORS * (4 if p.m == 1 else 1) * vector_bytes // size
         if p.m == 1 and p.a.column_stride == size and (p.n < 4 or p.k * size <= SHORT_DOT_BYTES):
             plan.method = DOTS
     elif p.b.column_stride == size:
         if p.k * llabs(p.b.row_stride) <= L1_BYTES or is_as_good_as_packed(p):
             plan.method = OUTER_IN_PLACE
         elif p.m <= STREAM_MAX_ROWS:
-            plan.method = OUTER_IN_PLACE
             plan.depth = stream_depth(p, size)
+            plan.method = OUTER_STREAMS if plan.depth <= 16 and p.m <= TILE_ROWS else OUTER_IN_PLACE
     if p.k >= 2 * SLICE_DEPTH and area <= PARTIAL_ELEMENTS // 16:
         plan.slices = min(p.k // SLICE_DEPTH, MAX_SLICES, PARTIAL_ELEMENTS // area)
         plan.slices = <int64_t>min(plan.slices, plan.work / THREAD_WORK) & -2 or 1
         if plan.method == INNER and p.k < 16 * p.n:
             plan.slices = 1  # Whole columns stream better, and there are enough to share out.
-    elif plan.depth <= 64 and p.n * size <= 4096:
-        # Threads that split the columns would fight over the cache lines between them at each step.
+    elif plan.depth <= 64 and p.n * size <= (16 << 10 if p.m <= 4 else 4 << 10):
+        # Threads that split the columns would read short runs, and fight over the lines between.
         plan.slices = 2 if plan.work > 2 * THREAD_WORK and p.k >= 64 else 1
     if is_outer(plan) and plan.slices == 1:
         plan.staged = p.out.column_stride != size or not adds_rows(p, size)
@@ -258,6 +259,29 @@ cdef bint inner_block(Product block) noexcept nogil:
     return True
 
 
+cdef inline void move_on(Product* block, int64_t depth) noexcept nogil:
+    """Further along k, to add to what has been summed."""
+    block.a.data, block.b.data = element(&block.a, 0, depth), element(&block.b, depth, 0)
+    block.addend, block.beta = block.out, 1
+
+
+cdef void run_streams(Product* block, int64_t streams) noexcept nogil:
+    """Read `b` as so many long runs, a row of each at a time: memory is twice as fast that way as
+    through neighbouring rows. The block is left with the rows that remain."""
+    cdef int64_t length = block.k // streams
+    cdef Product rows
+    for _ in range(length):
+        rows = block[0]
+        rows.k = streams
+        rows.a.column_stride *= length
+        rows.b.row_stride *= length
+        outer_tiles(&rows, False, NULL)
+        move_on(block, 1)
+    block.k -= length * streams
+    if length and block.k:
+        move_on(block, length * (streams - 1))
+
+
 cdef inline int64_t block_depth(const Plan* plan, int64_t k) noexcept nogil:
     if k <= plan.depth:
         return k
@@ -266,10 +290,14 @@ cdef inline int64_t block_depth(const Plan* plan, int64_t k) noexcept nogil:
 
 cdef bint run_blocks(const Plan* plan, Product block) noexcept nogil:
     """Walk along k in even steps, adding each block's product to the result."""
+    if plan.method == OUTER_STREAMS:
+        run_streams(&block, plan.depth)
+        if not block.k:
+            return True
     cdef int64_t remaining = block.k, depth = block_depth(plan, block.k)
     while True:
         block.k = min(depth, remaining)
-        if plan.method == OUTER_IN_PLACE:
+        if plan.method < OUTER_PACKED:
             outer_tiles(&block, False, NULL)
         elif plan.method == DOTS:
             dots(&block, BatchDim(
@@ -285,8 +313,7 @@ cdef bint run_blocks(const Plan* plan, Product block) noexcept nogil:
         remaining -= block.k
         if not remaining:
             return True
-        block.a.data, block.b.data = element(&block.a, 0, depth), element(&block.b, depth, 0)
-        block.addend, block.beta = block.out, 1
+        move_on(&block, depth)
 
 
 cdef void copy_block(const Product* p, Matrix target, Matrix source) noexcept nogil:
@@ -336,28 +363,33 @@ cdef void run_chunk(void* context, int64_t chunk) noexcept nogil:
         job.failed = True
 
 
-cdef void cut(Job* job, int64_t wanted) noexcept nogil:
-    """Choose a grid of about `wanted` chunks, as square as the cache allows."""
+cdef void cut(Job* job, int64_t wanted, int threads) noexcept nogil:
+    """Choose a grid of about `wanted` chunks.
+
+    Each row of chunks reads `b` again, which costs more than reading `a` if it is packed. But two
+    threads that write next to each other, row after row, take each other's cache lines.
+    """
     cdef const Product* p = &job.product
     cdef int64_t size = itemsize(p.dtype), widest = p.n, down = 1, across
     cdef int64_t unit = 64 // size if is_outer(job.plan) else 16  # Threads share no cache line.
     cdef int64_t panels = ceil_div(p.n, unit), strips = ceil_div(p.m, TILE_ROWS)
+    cdef double bias, repacking = 1
     if job.plan.method == BLAS:
         down, across = ceil_div(p.m, BLAS_BLOCK_SIDE), max(2, ceil_div(p.n, BLAS_BLOCK_SIDE))
         widest, wanted = ceil_div(panels, across) * unit, 1
     elif job.plan.method == OUTER_PACKED:
         widest = block_bytes // (block_depth(job.plan, job.slice_depth) * size)
+        repacking = 1 if needs_packed_a(p, size) else 4
     elif job.plan.method != INNER and job.plan.method != DOTS:
         widest = 4 * L1_BYTES // (min(p.m, <int64_t>STREAM_MAX_ROWS) * size)
     across = ceil_div(panels, max(widest // unit, 1))
     while down * across % wanted and (down < strips or across < panels):
         if down * across > 8 * wanted:
             break  # The last, uneven round is a small part of the whole.
-        # Cutting the rows has `b` read once more. Cutting the columns has two cores write next to
-        # each other in every row, where their prefetchers take each other's lines.
-        if across < panels and (
-            down == strips or p.n * down * min(1, p.k * size / <double>SEAM_BYTES) > p.m * across
-        ):
+        bias = repacking
+        if down * across < threads:
+            bias = min(bias, p.k * size / <double>SEAM_BYTES)
+        if across < panels and (down == strips or p.n * down * bias > p.m * across):
             across += 1
         else:
             down += 1
@@ -396,7 +428,7 @@ cdef bint run(const Plan* plan, const Product* p, int threads) noexcept nogil:
         job.terms = workspace(PARTIAL_SUMS, slices * p.m * p.n * itemsize(p.dtype))
         if not job.terms:
             return False
-    cut(&job, ceil_div(min(wanted, threads) if slices > 1 else wanted, slices))
+    cut(&job, ceil_div(min(wanted, threads) if slices > 1 else wanted, slices), threads)
     chunks = slices * job.row_chunks * job.column_chunks
     if wanted > 1:
         parallel_for(run_chunk, &job, chunks)
