@@ -5,7 +5,6 @@ from __future__ import annotations
 from math import pi, sqrt
 
 from c10.op.annotations import Number, Operand, Tensor
-from c10.op.arithmetic import NUMBERS
 from c10.op.declare import (
     ALL_FORMS,
     BOOLS,
@@ -15,6 +14,7 @@ from c10.op.declare import (
     INPLACE,
     METHOD,
     NN,
+    NUMBERS,
     OUT,
     TO_FLOAT,
     composite,

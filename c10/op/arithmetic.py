@@ -10,7 +10,7 @@ from c10.op.declare import (
     ALL_FORMS,
     FLOATS,
     FUNCTION,
-    INTEGERS,
+    NUMBERS,
     TO_FLOAT,
     binary,
     composite,
@@ -18,8 +18,6 @@ from c10.op.declare import (
     pointwise,
 )
 from c10.op.pointwise import Rules
-
-NUMBERS = INTEGERS | FLOATS
 
 
 def unchanged(grad: Tensor) -> Tensor:
@@ -233,13 +231,17 @@ def lerp(input: Tensor, end: Tensor, weight: Operand) -> Tensor:
     return ops.where(abs(weight) < 0.5, input + weight * span, end + (weight - 1) * span)
 
 
-@composite(forms=ALL_FORMS, group="wide")
-def deg2rad(input: Tensor) -> Tensor:
-    """Each angle, from degrees to radians."""
-    return input * (pi / 180)
+def _declare_conversion(name: str, doc: str, factor: float) -> None:
+    def convert(input: Tensor) -> Tensor:
+        return input * factor
+
+    def as_product(input: Tensor) -> tuple:
+        return mul, input, factor
+
+    # The overload lets the in-place and `out=` forms write their result directly.
+    op = composite(convert, name=name, doc=doc, forms=ALL_FORMS, group="wide")
+    op.overload(always=True)(as_product)
 
 
-@composite(forms=ALL_FORMS, group="wide")
-def rad2deg(input: Tensor) -> Tensor:
-    """Each angle, from radians to degrees."""
-    return input * (180 / pi)
+_declare_conversion("deg2rad", "Each angle, from degrees to radians.", pi / 180)
+_declare_conversion("rad2deg", "Each angle, from radians to degrees.", 180 / pi)

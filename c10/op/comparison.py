@@ -126,9 +126,4 @@ def allclose(
 @composite
 def equal(input: Tensor, other: Tensor) -> bool:
     """Whether the tensors have the same shape and equal elements."""
-    if not ops.is_same_size(input, other):
-        return False
-    # Tensors that differ mostly differ everywhere, which saves a pass over long ones.
-    if input.numel() > 4096 and not eq(input[first := (0,) * input.ndim], other[first]):
-        return False
-    return bool(eq(input, other).all())
+    return ops.is_same_size(input, other) and bool(eq(input, other).all())

@@ -1,4 +1,4 @@
-"""The decorators that declare ops. docs/architecture.md describes their keywords."""
+"""The decorators that declare ops. docs/declaring-ops.md describes their keywords."""
 
 from __future__ import annotations
 
@@ -15,12 +15,13 @@ if TYPE_CHECKING:
 
 __all__ = [
     "ALL_FORMS", "BOOLS", "COMMON", "CONSTANT", "FACTORY", "FIRST", "FLOATS", "FUNCTION", "INPLACE",
-    "INTEGERS", "LINALG", "LOGICAL", "METHOD", "NN", "OUT", "TO_BOOL", "TO_FLOAT", "TO_NUMBER",
-    "binary", "composite", "declarer", "ops", "pointwise", "structured", "unary",
+    "INTEGERS", "LINALG", "LOGICAL", "METHOD", "NN", "NUMBERS", "OUT", "TO_BOOL", "TO_FLOAT",
+    "TO_NUMBER", "binary", "composite", "declarer", "ops", "pointwise", "structured", "unary",
 ]  # fmt: skip
 
 COMMON, TO_FLOAT, TO_BOOL, LOGICAL, FIRST, TO_NUMBER = PROMOTIONS
 BOOLS, INTEGERS, FLOATS = KINDS
+NUMBERS = INTEGERS | FLOATS
 
 # The derivative of an op through which no gradient flows.
 CONSTANT: dict[str, Any] = {}

@@ -6,12 +6,13 @@ import math
 from math import inf
 
 from c10.op.annotations import Operand, Tensor
-from c10.op.arithmetic import NUMBERS, mul_scaled, reciprocal, zero
+from c10.op.arithmetic import mul_scaled, reciprocal, zero
 from c10.op.declare import (
     ALL_FORMS,
     FLOATS,
     FUNCTION,
     METHOD,
+    NUMBERS,
     OUT,
     TO_FLOAT,
     TO_NUMBER,

@@ -42,7 +42,8 @@ cdef object as_node(value):
     if is_python_number(value) or isinstance(value, (list, tuple)):
         return value
     if isinstance(value, Tensor):  # as in PyTorch, one of a single element counts as a number
-        return value.detach().view(()) if (<Tensor>value).impl.numel == 1 else value
+        is_number = (<Tensor>value).impl.numel == 1 and dim_of((<Tensor>value).impl)
+        return value.detach().view(()) if is_number else value
     node = read_array(value)
     if node is None:
         node = as_number(value)
@@ -107,9 +108,16 @@ cdef int refuse_shape(Filling* filling, int depth, found) except -1:
 
 
 cdef bint put_tensor(Tensor tensor, Filling* filling, int depth) except -1:
-    wanted = int_tuple(filling.geometry.sizes + depth, filling.geometry.dim - depth)
+    cdef Scalar scalar
     if widens(filling, tensor.impl.dtype):
         return False
+    if depth == filling.geometry.dim and not dim_of(tensor.impl) and not open_modes:
+        if tensor.impl.dtype == filling.dtype:
+            unpack_scalar(tensor.item(), &scalar)
+            store_scalar(filling.at, filling.dtype, scalar)
+            filling.at += itemsize(filling.dtype)
+            return True
+    wanted = int_tuple(filling.geometry.sizes + depth, filling.geometry.dim - depth)
     # A private copy, so that no other thread can change it between the check and the read.
     tensor = tensor.detach().to(host_device(), dtype_of(filling.dtype), copy=True).contiguous()
     if shape_of(tensor.impl) != wanted:

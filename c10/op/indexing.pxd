@@ -10,6 +10,8 @@ cdef struct Block:
     int start
     int dim
 
+cdef int check_index_dtype(TensorImpl index, str op) except -1
+cdef int check_same_dtype(TensorImpl input, TensorImpl values, str op) except -1
 # Check integer indices against `input`, and set the sizes that they select.
 cdef int indexed_sizes(
     TensorImpl input, tuple indices, Geometry* geometry, Block* block, str op

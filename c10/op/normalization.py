@@ -245,6 +245,10 @@ def group_norm(
     _check_channels("group_norm", input, num_groups or -1, weight, bias)
     if not input.numel():
         return _rescaled(input, weight, bias)
+    if input.ndim == 2 and input.numel() > 1024:  # Each element has a weight of its own.
+        groups = widened(input).unflatten(1, (num_groups, -1))
+        normal = ops.layer_norm(groups, groups.shape[2:], eps=eps).flatten(1)
+        return _rescaled(normal, weight, bias).to(input.dtype)
     return channel_norm(input, weight, bias, num_groups, eps)[0]
 
 

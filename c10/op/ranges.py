@@ -11,9 +11,13 @@ FORMS = FUNCTION | OUT | FACTORY
 FLOAT64 = dtypes["float64"]
 
 
-def _check_steps(steps: int, op: str) -> None:
+def _checked(
+    op: str, start: float, end: float, steps: int, dtype: dtype | None
+) -> tuple[float, float, dtype]:
     if steps < 0:
         raise RuntimeError(f"{op}: expected a number of steps of zero or more, got {steps}")
+    dtype = dtype or get_default_dtype()
+    return (start, end, dtype) if dtype.is_floating_point else (int(start), int(end), dtype)
 
 
 def _widest_float(device: Device | None) -> dtype:
@@ -30,10 +34,7 @@ def linspace(
     device: Device | None = None,
 ) -> Tensor:
     """`steps` evenly spaced values from `start` to `end`, both included."""
-    dtype = dtype or get_default_dtype()
-    if not dtype.is_floating_point:
-        start, end = int(start), int(end)
-    _check_steps(steps, "linspace")
+    start, end, dtype = _checked("linspace", start, end, steps, dtype)
     values = ops.arange(steps, dtype=_widest_float(device), device=device)
     step = (end - start) / max(steps - 1, 1)
     # Each half counts from its own end, so that both ends are exact.
@@ -56,11 +57,8 @@ def logspace(
     device: Device | None = None,
 ) -> Tensor:
     """`base` to the power of each of `steps` evenly spaced values from `start` to `end`."""
-    dtype = dtype or get_default_dtype()
-    if not dtype.is_floating_point:
-        start, end = int(start), int(end)
-    _check_steps(steps, "logspace")
-    powers = linspace(start, end, steps, dtype=_widest_float(device), device=device)
+    start, end, dtype = _checked("logspace", start, end, steps, dtype)
+    powers = linspace.apply((float(start), float(end), steps, _widest_float(device), device))
     return (base**powers).to(dtype)
 
 

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from c10.op.annotations import Operand, Tensor
-from c10.op.arithmetic import NUMBERS, unchanged, zero
-from c10.op.declare import FLOATS, binary, ops, pointwise, unary
+from c10.op.arithmetic import unchanged, zero
+from c10.op.declare import FLOATS, NUMBERS, binary, ops, pointwise, unary
 from c10.op.pointwise import Rules
 
 TYPE_CHECKING = False

@@ -8,19 +8,18 @@ from c10.guts.dtype import dtypes
 from c10.guts.limits import iinfo
 from c10.op.annotations import Ints, Number, Operand, Tensor
 from c10.op.declare import ALL_FORMS, FUNCTION, composite, ops
-from c10.op.indexing import (
+from c10.op.gathering import (
     embedding,
     gather,
     index_add,
     index_copy,
     index_select,
-    sample_indices,
     sample_scatter,
     scatter,
     scatter_add,
     scatter_combine,
-    select_masked,
 )
+from c10.op.indexing import sample_indices, select_masked
 
 
 def _with_dims(tensor: Tensor) -> Tensor:

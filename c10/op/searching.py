@@ -128,16 +128,43 @@ def _runs(items: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _lexical_order(items: Tensor) -> Tensor:
-    """The order of the items along dimension 0: stable sorts, by the last element first."""
-    order = ops.arange(items.shape[0], device=items.device)
-    for column in reversed(items.unsqueeze(-1).flatten(1).unbind(1) if items.numel() else ()):
-        order = order[column[order].argsort()]
+    """The order of the items along dimension 0, by their first elements that differ."""
+    order, used = ops.arange(items.shape[0], device=items.device), 0
+    if items.shape[0] < 2 or not items.numel():
+        return order
+    rows = items.unsqueeze(-1).flatten(1)
+    while used < rows.shape[1]:  # A few leading elements mostly tell long items apart.
+        used = min(8 * used or 4, rows.shape[1])
+        for column in reversed(rows[:, :used].unbind(1)):
+            order = order[column[order].argsort()]
+        if used < rows.shape[1]:
+            ordered = rows.index_select(0, order)
+            before, after = ordered[:-1], ordered[1:]
+            settled = (before[:, :used] < after[:, :used]).any(1) | (before == after).all(1)
+            if settled.all():
+                break
     return order
+
+
+def _tallied(input: Tensor, inverse: bool, counts: bool) -> list[Tensor] | None:
+    """The results of `unique` for many integers of a short range, which need no sort; or None."""
+    if input.numel() < 1024 or input.is_floating_point() or input.dtype is dtypes["bool"]:
+        return None
+    least = input.min().item()
+    if input.max().item() - least > 2 * input.numel():
+        return None
+    places = input.long() - least if least else input.long()
+    tallies = bincount(places.flatten())
+    present = tallies.nonzero().view(-1)
+    results = [(present + least).to(input.dtype)]
+    if inverse:
+        results.append((tallies.bool().cumsum(0) - 1)[places])
+    return [*results, tallies[present]] if counts else results
 
 
 def _distinct(
     op: str, input: Tensor, sorts: bool, inverse: bool, counts: bool, dim: int | None
-) -> Any:
+) -> list[Tensor]:
     if dim is None:
         items = input.detach().flatten()
     elif not input.ndim:
@@ -159,7 +186,7 @@ def _distinct(
         results.append(runs.view(input.shape) if dim is None else runs)
     if counts:
         results.append(firsts.diff(append=firsts.new_full((1,), items.shape[0])))
-    return tuple(results) if len(results) > 1 else results[0]
+    return results
 
 
 @composite(dynamic=True, group="wide")
@@ -174,7 +201,9 @@ def unique(
 
     On request, also where each of the input's is among them, and how often each comes.
     """
-    return _distinct("unique", input, True, return_inverse, return_counts, dim)
+    results = _tallied(input, return_inverse, return_counts) if dim is None else None
+    results = results or _distinct("unique", input, True, return_inverse, return_counts, dim)
+    return tuple(results) if len(results) > 1 else results[0]
 
 
 @composite(dynamic=True, group="wide")
@@ -182,7 +211,8 @@ def unique_consecutive(
     input: Tensor, return_inverse: bool = False, return_counts: bool = False, dim: int | None = None
 ) -> Any:
     """As `unique`, but keeping the first of each run of equal elements, without sorting."""
-    return _distinct("unique_consecutive", input, False, return_inverse, return_counts, dim)
+    results = _distinct("unique_consecutive", input, False, return_inverse, return_counts, dim)
+    return tuple(results) if len(results) > 1 else results[0]
 
 
 def _tally(bins: Tensor, count: int, weights: Tensor | None) -> Tensor:

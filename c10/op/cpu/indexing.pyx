@@ -1,26 +1,20 @@
 """CPU kernels of the ops that index by tensors. See Note [Indexed copies]."""
 
-from libc.stdint cimport int64_t, uint64_t
-from libc.string cimport memset
+from libc.stdint cimport int64_t
 
 from c10._tensor cimport Tensor
-from c10.cpu.storage cimport new_storage
-from c10.guts.dtype cimport DType, arithmetic_dtype, is_floating, itemsize
-from c10.guts.geometry cimport Geometry, add_overflows, insert_dim, remove_dim
+from c10.guts.dtype cimport DType, arithmetic_dtype, itemsize
+from c10.guts.geometry cimport Geometry
 from c10.guts.scalar cimport Scalar, store_scalar, unpack_scalar
-from c10.guts.storage cimport Storage
-from c10.guts.tensor_impl cimport TensorImpl, data_of, dim_of, load_geometry, sizes_of, strides_of
+from c10.guts.tensor_impl cimport TensorImpl, data_of, dim_of, sizes_of, strides_of
 from c10.op.cpu.loops.indexed cimport (
     FIRST_INDEX, INDEXED, PLAIN, Axis, Index, IndexedCopy, copy_indexed, is_long,
 )
-from c10.op.cpu.loops.masked cimport MASK_CHUNK, MaskScan, count_mask, visit_mask
 from c10.op.cpu.loops.moves cimport Action
-from c10.op.cpu.staging cimport byte_stride, copy_elements, dense, in_dtype
+from c10.op.cpu.staging cimport byte_stride, copy_elements, in_dtype
 from c10.op.indexing cimport Block, indexed_sizes, size_at
-from c10.op.registry cimport allocate, allocate_dense, backend_of
 
 from c10.op.cpu.backend import kernel
-from c10.op.table import ops
 
 
 class OutOfRange(IndexError, RuntimeError):
@@ -216,148 +210,3 @@ def index_add(Tensor input not None, int dim, Tensor index not None, Tensor sour
 @kernel("index_copy")
 def index_copy(Tensor input not None, int dim, Tensor index not None, Tensor source not None):
     by_slices(Action.WRITE, input.impl, dim, index.impl, source.impl, IndexError, "index_copy")
-
-
-cdef Tensor scanned(MaskScan* scan, TensorImpl mask, Geometry* row, int dtype, str op):
-    """A tensor with a row of the given sizes for each set position, filled as `scan` says."""
-    cdef int64_t one_chunk[2]
-    cdef int64_t count
-    cdef Storage starts
-    mask = dense(mask, DType.BOOL, op)
-    scan.mask, scan.length, scan.starts = <unsigned char*>data_of(mask), mask.numel, one_chunk
-    if scan.length <= MASK_CHUNK:
-        count = count_mask(scan)
-    else:
-        starts = new_storage((scan.length // MASK_CHUNK + 2) * sizeof(int64_t), False)
-        scan.starts = <int64_t*>starts.data
-        with nogil:
-            count = count_mask(scan)
-    insert_dim(row, 0, count, 0)
-    cdef Tensor out = allocate(backend_of(mask), dtype, row, op)
-    scan.out, scan.row_bytes = data_of(out.impl), row.strides[0] * itemsize(dtype)
-    if not out.impl.numel:
-        return out
-    if scan.length <= MASK_CHUNK:
-        visit_mask(scan)
-    else:
-        with nogil:
-            visit_mask(scan)
-    return out
-
-
-@kernel("nonzero")
-def nonzero(out, Tensor input not None):
-    cdef MaskScan scan
-    cdef Geometry row
-    scan.source, scan.dim, scan.sizes = NULL, dim_of(input.impl), sizes_of(input.impl)
-    row.dim, row.sizes[0] = 1, scan.dim
-    return scanned(&scan, input.impl, &row, DType.INT64, "nonzero")
-
-
-@kernel("select_masked")
-def select_masked(out, Tensor input not None, Tensor mask not None):
-    cdef TensorImpl source = input.impl
-    cdef MaskScan scan
-    cdef Geometry row
-    cdef int covered = dim_of(mask.impl)
-    if dim_of(source) > covered and (not source.contiguous or source.numel > 64 * mask.impl.numel):
-        return ops.select_masked.definition(input, mask)  # few or long rows are better shared out
-    if dim_of(source) > 1:
-        source = dense(source, source.dtype, "index")
-    load_geometry(&row, source)
-    for _ in range(covered):
-        remove_dim(&row, 0)
-    scan.source, scan.source_step = data_of(source), step_at(source, 0)
-    if source.contiguous and source.numel:
-        scan.source_step = source.numel // mask.impl.numel * itemsize(source.dtype)
-    return scanned(&scan, mask.impl, &row, source.dtype, "index")
-
-
-cdef inline int64_t* integers(TensorImpl impl) except? NULL:
-    return <int64_t*>data_of(impl)
-
-
-@kernel("count_nonzero")
-def count_nonzero(Tensor input not None, dim):
-    cdef int64_t one_chunk[2]
-    cdef MaskScan scan
-    if dim is not None or input.impl.numel > MASK_CHUNK:
-        return ops.count_nonzero.definition(input, dim)
-    cdef TensorImpl mask = dense(input.impl, DType.BOOL, "count_nonzero")
-    cdef Tensor out = allocate_dense(backend_of(mask), DType.INT64, one_chunk, 0, "count_nonzero")
-    scan.mask, scan.length, scan.starts = <unsigned char*>data_of(mask), mask.numel, one_chunk
-    integers(out.impl)[0] = count_mask(&scan)
-    return out
-
-
-# The next three leave refusals to the definition. They check each value again as they use it, since
-# another thread may be writing to the input.
-
-@kernel("bincount")
-def bincount(Tensor input not None, weights, int64_t minlength):
-    cdef TensorImpl source = input.impl
-    cdef bint is_integral = source.dtype != DType.BOOL and not is_floating(source.dtype)
-    if weights is not None or minlength < 0 or dim_of(source) != 1 or not is_integral:
-        return ops.bincount.definition(input, weights, minlength)
-    source = dense(source, DType.INT64, "bincount")
-    cdef const int64_t* bins = integers(source)
-    cdef int64_t i, least = 0, most = minlength - 1, count = source.numel
-    for i in range(count):
-        least, most = min(least, bins[i]), max(most, bins[i])
-    cdef int64_t length = most + 1
-    if least < 0 or length < 0:
-        return ops.bincount.definition(input, weights, minlength)
-    cdef Tensor out = allocate_dense(backend_of(source), DType.INT64, &length, 1, "bincount")
-    cdef int64_t* tallies = integers(out.impl)
-    cdef uint64_t place
-    if length:
-        memset(tallies, 0, length * sizeof(int64_t))
-    for i in range(count):
-        place = bins[i]
-        if place < <uint64_t>length:
-            tallies[place] += 1
-    return out
-
-
-@kernel("repeated_positions")
-def repeated_positions(Tensor counts not None):
-    if dim_of(counts.impl) != 1:
-        return ops.repeated_positions.definition(counts)
-    cdef TensorImpl source = dense(counts.impl, DType.INT64, "repeat_interleave")
-    cdef const int64_t* times = integers(source)
-    cdef int64_t i, end, at = 0, total = 0
-    for i in range(source.numel):
-        if times[i] < 0 or add_overflows(total, times[i], &total):
-            return ops.repeated_positions.definition(counts)
-    out = allocate_dense(backend_of(source), DType.INT64, &total, 1, "repeat_interleave")
-    cdef int64_t* positions = integers(out.impl)
-    for i in range(source.numel):
-        end = at + min(times[i], total - at)
-        while at < end:
-            positions[at] = i
-            at += 1
-    return out
-
-
-@kernel("exchanged_rows")
-def exchanged_rows(Tensor pivots not None, int64_t count):
-    cdef Geometry shape
-    load_geometry(&shape, pivots.impl)
-    if not (shape.dim and 0 < shape.sizes[shape.dim - 1] <= count):
-        return ops.exchanged_rows.definition(pivots, count)
-    cdef int64_t line, row, other, length = shape.sizes[shape.dim - 1]
-    cdef TensorImpl source = dense(pivots.impl, DType.INT64, "lu_unpack")
-    shape.sizes[shape.dim - 1] = count
-    cdef Tensor out = allocate(backend_of(source), DType.INT64, &shape, "lu_unpack")
-    cdef int64_t* order = integers(out.impl)
-    cdef const int64_t* others = integers(source)
-    for line in range(source.numel // length):
-        for row in range(count):
-            order[row] = row
-        for row in range(length):
-            other = others[line * length + row] - 1
-            if not 0 <= other < count:
-                return ops.exchanged_rows.definition(pivots, count)
-            order[row], order[other] = order[other], order[row]
-        order += count
-    return out

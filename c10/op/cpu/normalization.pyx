@@ -6,7 +6,7 @@ from libc.string cimport memset
 from c10._tensor cimport Tensor
 from c10.cpu.pool cimport parallel_for
 from c10.cpu.storage cimport new_storage
-from c10.guts.dtype cimport FLOAT64, INT64, DType, arithmetic_dtype, itemsize
+from c10.guts.dtype cimport FLOAT32, FLOAT64, INT64, DType, arithmetic_dtype, itemsize
 from c10.guts.scalar cimport load_scalar, real_scalar, store_scalar
 from c10.guts.storage cimport Storage
 from c10.guts.tensor_impl cimport TensorImpl, data_of, dim_of, sizes_of, strides_of
@@ -202,6 +202,10 @@ def probability_loss(Tensor input, Tensor target):
     return ops.bernoulli_loss(input, target)
 
 
+cdef inline double load_real(const char* at, int dtype) noexcept:
+    return (<const float*>at)[0] if dtype == FLOAT32 else load_scalar(at, dtype).real
+
+
 cdef double read_labels(
     double* labels, Tensor target, Tensor weight, int64_t classes, int64_t ignore_index
 ) except? -1:
@@ -210,8 +214,8 @@ cdef double read_labels(
     cdef int64_t* wanted = <int64_t*>data_of(targets)
     cdef double* weights = <double*>data_or_null(by_class)
     cdef double total = 0
-    cdef int64_t row, label
-    for row in range(target.impl.numel):
+    cdef int64_t row, label, rows = targets.numel
+    for row in range(rows):
         label = wanted[row]
         if label == ignore_index:
             labels[2 * row], labels[2 * row + 1] = 0, 0
@@ -242,7 +246,8 @@ def class_loss(
     bint logits,
 ):
     cdef TensorImpl x = input.impl
-    cdef int64_t rows = sizes_of(x)[0], row, offset
+    cdef int64_t rows = sizes_of(x)[0], row, dtype = x.dtype
+    cdef int64_t pitch = byte_stride(x, 2), step = byte_stride(x, 1)
     cdef int64_t[2] strides = [1, 1]
     cdef Storage scratch = doubles(3 * rows)
     cdef double* labels = <double*>scratch.data
@@ -259,8 +264,7 @@ def class_loss(
         if labels[2 * row + 1] == 0:  # An ignored row may hold anything.
             losses[row] = 0
         elif not logits:
-            offset = row * strides_of(x)[0] + <int64_t>labels[2 * row] * strides_of(x)[1]
-            losses[row] = -load_scalar(data + offset * itemsize(x.dtype), x.dtype).real
+            losses[row] = -load_real(data + row * pitch + <int64_t>labels[2 * row] * step, dtype)
         losses[row] *= labels[2 * row + 1]
         total += losses[row]
     if reduction == "none":
@@ -277,24 +281,27 @@ def class_loss_backward(
 ):
     cdef TensorImpl result = out.impl
     cdef int64_t rows = sizes_of(result)[0], classes = sizes_of(result)[1], row
-    cdef int64_t step = byte_stride(grad.impl, 1)
+    cdef int64_t step = byte_stride(grad.impl, 1), dtype = grad.impl.dtype
     cdef Storage scratch = doubles(2 * rows)
     cdef double* labels = <double*>scratch.data
     cdef double weights = read_labels(labels, target, weight, classes, ignore_index)
     cdef double share = 1 / weights if reduction == "mean" else 1
     cdef char* incoming = data_of(grad.impl)
     cdef char* data = data_of(result)
+    cdef char* place
     for row in range(rows):
         if labels[2 * row + 1] != 0:
-            labels[2 * row + 1] *= load_scalar(incoming + row * step, grad.impl.dtype).real * share
+            labels[2 * row + 1] *= load_real(incoming + row * step, dtype) * share
     if input is not None:
         run_cross_entropy(CROSS_ENTROPY_BACKWARD, input.impl, labels, Operand(
             data, <DType>result.dtype, arithmetic_dtype(result.dtype), strides_of(result), classes
         ))
         return
     out.zero_()
+    dtype, step = result.dtype, itemsize(result.dtype)
     for row in range(rows if classes else 0):
-        store_scalar(
-            data + (row * classes + <int64_t>labels[2 * row]) * itemsize(result.dtype),
-            result.dtype, real_scalar(0 - labels[2 * row + 1]),
-        )
+        place = data + (row * classes + <int64_t>labels[2 * row]) * step
+        if dtype == FLOAT32:
+            (<float*>place)[0] = 0 - labels[2 * row + 1]
+        else:
+            store_scalar(place, dtype, real_scalar(0 - labels[2 * row + 1]))

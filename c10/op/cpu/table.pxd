@@ -16,6 +16,8 @@ cdef struct Entry:
     int dtypes[MAX_ARITY + 1]  # the output's, then the inputs'
     bint divides  # a zero in the second input is an error, which the loop does not report
     bint rounds_numbers  # operands that are numbers take the precision of a 16-bit float first
+    bint changes_nothing  # the output is the only input
+    bint reads_nothing  # the output is the same whatever the input
 
 cdef bint find_loop(str name, int compute, Entry* entry) except -1
 # The ops that have a loop for some dtype.

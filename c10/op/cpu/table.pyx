@@ -14,6 +14,18 @@ cdef dict SAME_LOOP = {
     "logical_or": "bitwise_or",
     "logical_xor": "bitwise_xor",
 }
+# Ops that have little to do for integers and bools.
+cdef dict INTEGER_LOOP = {
+    "ceil": "unchanged",
+    "floor": "unchanged",
+    "round": "unchanged",
+    "trunc": "unchanged",
+    "isfinite": "always",
+    "isinf": "never",
+    "isnan": "never",
+    "isneginf": "never",
+    "isposinf": "never",
+}
 # Ops that run the loop of one of NumPy's ufuncs, unless they have their own for the dtype.
 cdef dict UFUNCS = {
     "acos": "arccos",
@@ -58,6 +70,8 @@ cdef bint find_loop(str name, int compute, Entry* entry) except -1:
     cdef size_t loop, aux
     cdef Row row
     name = SAME_LOOP.get(name, name)
+    if not is_floating(dtype):
+        name = INTEGER_LOOP.get(name, name)
     if name not in rows_for(dtype):
         dtype = arithmetic_dtype(dtype)
     while name not in rows_for(dtype) and dtype < DType.INT64:
@@ -80,5 +94,6 @@ cdef bint find_loop(str name, int compute, Entry* entry) except -1:
     if row.predicate:
         entry.dtypes[0] = DType.BOOL
     entry.divides = name in DIVISIONS and not is_floating(dtype)
+    entry.changes_nothing, entry.reads_nothing = name == "unchanged", name in ("always", "never")
     entry.rounds_numbers = row.predicate or name in ("fmod", "remainder")
     return True

@@ -218,14 +218,25 @@ cdef inline wide_integer unchanged(wide_integer x) noexcept nogil:
     return x
 
 
+cdef inline bint never(wide_integer x) noexcept nogil:
+    return False
+
+
+cdef inline bint always(wide_integer x) noexcept nogil:
+    return True
+
+
 cdef void wide_integer_table(wide_integer** data, int64_t n, void* aux) noexcept nogil:
     begin_table(data, n, aux, 100)
     row("bitwise_left_shift", 2, left_shift[wide_integer])
     row("bitwise_right_shift", 2, right_shift[wide_integer])
-    row("ceil", 1, unchanged[wide_integer])
-    row("floor", 1, unchanged[wide_integer])
-    row("round", 1, unchanged[wide_integer])
-    row("trunc", 1, unchanged[wide_integer])
+    row("unchanged", 1, unchanged[wide_integer])
+    predicate_row("never", 1, never[wide_integer])
+    predicate_row("always", 1, always[wide_integer])
+
+
+cdef void divisor_table(wide_integer** data, int64_t n, void* aux) noexcept nogil:
+    begin_table(data, n, aux, 5000)
     row("gcd", 2, gcd[wide_integer])
     row("lcm", 2, lcm[wide_integer])
 
@@ -428,6 +439,14 @@ cdef inline bint isinf(real x) noexcept nogil:
     return magnitude(x) == <real>math.INFINITY
 
 
+cdef inline bint isposinf(real x) noexcept nogil:
+    return x == <real>math.INFINITY
+
+
+cdef inline bint isneginf(real x) noexcept nogil:
+    return x == <real>-math.INFINITY
+
+
 cdef inline bint isfinite(real x) noexcept nogil:
     return magnitude(x) < <real>math.INFINITY
 
@@ -460,6 +479,8 @@ cdef void real_table(real** data, int64_t n, void* aux) noexcept nogil:
     row("nan_to_num", 4, nan_to_num[real])
     predicate_row("isnan", 1, isnan[real])
     predicate_row("isinf", 1, isinf[real])
+    predicate_row("isposinf", 1, isposinf[real])
+    predicate_row("isneginf", 1, isneginf[real])
     predicate_row("isfinite", 1, isfinite[real])
     predicate_row("signbit", 1, signbit[real])
     predicate_row("isclose", 5, isclose[real])
@@ -470,7 +491,7 @@ cdef list tables_of(number* type):
     if number in integer:
         found += [<size_t>integer_table[number]]
     if number in wide_integer:
-        found += [<size_t>wide_integer_table[number]]
+        found += [<size_t>wide_integer_table[number], <size_t>divisor_table[number]]
     if number in wide:
         found += [<size_t>wide_table[number], <size_t>division_table[number]]
     if number in real:

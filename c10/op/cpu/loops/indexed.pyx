@@ -133,6 +133,9 @@ cdef void run_chunk(void* context, int64_t chunk) noexcept nogil:
         start = size // plan.chunks * chunk + min(chunk, size % plan.chunks)
         sizes[plan.split] = size // plan.chunks + (chunk < size % plan.chunks)
         advance(origins, &axes[plan.split], start, operands)
+    run.lines, run.across = 1, axes
+    if plan.direct and tiled and sizes[tiled] <= tile and sizes[tiled + 1] == 1:
+        run.lines, run.across, sizes[tiled - 1] = sizes[tiled - 1], &axes[tiled - 1], 1
     rows.offsets = NULL if listless else offsets
     rows.step, rows.length = axes[tiled].steps[PLAIN], sizes[tiled + 2]
     rows.indexed_step = axes[tiled + 2].steps[INDEXED]

@@ -26,6 +26,8 @@ cdef struct Run:
     char* plain
     const char* values
     int64_t count
+    int64_t lines  # of `count` elements each, which follow one another...
+    const Axis* across  # ...along this
 
 
 cdef struct Steps:
@@ -75,6 +77,18 @@ cdef inline bint pick_all(
     return not run.count
 
 
+cdef inline bint pick_lines(
+    IndexedCopy* job, Run run, Steps steps, Action action, number item
+) noexcept nogil:
+    for _ in range(run.lines):
+        if not pick_all(job, run, steps, action, item):
+            return False
+        run.indexed += run.across.steps[INDEXED]
+        run.plain += run.across.steps[PLAIN]
+        run.values += run.across.steps[FIRST_INDEX]
+    return True
+
+
 cdef inline bint pick(
     IndexedCopy* job, const Run* run, const Axis* axis, Action action, number item
 ) noexcept nogil:
@@ -84,8 +98,9 @@ cdef inline bint pick(
     # Constant steps halve the instructions of the commonest case.
     if action <= Action.ADD and steps.indexed == 0 and steps.values == 8:
         if steps.plain == steps.stride == sizeof(number):
-            return pick_all(job, run[0], Steps(0, sizeof(number), 8, sizeof(number)), action, item)
-    return pick_all(job, run[0], steps, action, item)
+            steps = Steps(0, sizeof(number), 8, sizeof(number))
+            return pick_lines(job, run[0], steps, action, item)
+    return pick_lines(job, run[0], steps, action, item)
 
 
 cdef inline bint pick_to_copy(
