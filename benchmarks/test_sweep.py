@@ -1,8 +1,8 @@
 """Every public op, from its declaration and its sample. `--sweep` turns it on.
 
-`--sweep full` times each size, dtype, layout, call form and shape. `--sweep sample` times each op at
-each size once as a dense float32 call and once in a variant that the seed picks. NumPy takes part
-where it has a function of the same name that gives the same answer.
+`--sweep full` times each size, dtype, layout, call form and shape. `--sweep sample` times each op
+at each size once as a dense float32 call and once in a variant that the seed picks. NumPy takes
+part where it has a function of the same name that gives the same answer.
 """
 
 import functools
@@ -11,10 +11,10 @@ import random
 
 import numpy as np
 import pytest
+from c10.op.pointwise import Pointwise
 
 import c10
 from benchmarks.conftest import as_arrays
-from c10.op.pointwise import Pointwise
 from c10.testing.samples import accepts, forms_of, function_of, leaves, mapped, sample
 
 SIDES = {"tiny": (5, 8), "16K": (110, 150), "1M": (900, 1100)}

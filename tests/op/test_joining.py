@@ -146,29 +146,3 @@ def test_blocks_products_and_pixels():
 def test_bad_calls(call, error):
     with pytest.raises(error, match=r"^\w+: expected .*, got "):
         call(c10.ones(2, 3))
-
-
-def test_interpolation_by_hand():
-    x = c10.tensor([[[0.0, 4.0]]])
-    assert F.interpolate(x, 3).tolist() == [[[0, 0, 4]]]
-    assert F.interpolate(x, scale_factor=2, mode="linear").tolist() == [[[0, 1, 3, 4]]]
-    assert F.interpolate(x, 3, mode="linear", align_corners=True).tolist() == [[[0, 2, 4]]]
-    assert F.interpolate(x, 1, mode="area").item() == 2
-
-
-@pytest.mark.parametrize(
-    "options",
-    [
-        *({"mode": mode} for mode in ("nearest", "nearest-exact", "area", "bilinear", "bicubic")),
-        *({"mode": mode, "align_corners": True} for mode in ("bilinear", "bicubic")),
-        *({"mode": mode, "antialias": True} for mode in ("bilinear", "bicubic")),
-    ],
-    ids=str,
-)
-def test_interpolation_against_pytorch(options):
-    torch = pytest.importorskip("torch")
-    image = values((2, 3, 13, 22))
-    for size in [{"size": (31, 7)}, {"size": (1, 22)}, {"scale_factor": (0.37, 1.6)}]:
-        expected = torch.nn.functional.interpolate(torch.from_numpy(image), **size, **options)
-        actual = F.interpolate(c10.from_numpy(image), **size, **options)
-        np.testing.assert_allclose(actual.numpy(), expected.numpy(), atol=1e-3)

@@ -250,3 +250,65 @@ def test_counting_and_repeating_by_strided_counts(dtype):
 def test_impossible_counts_are_refused(op, values):
     with pytest.raises((RuntimeError, OverflowError, MemoryError)):
         op(c10.tensor(values))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "int16", "int64"])
+@pytest.mark.parametrize("length", [1, 2, 7, 16, 17])
+def test_sorting_many_short_lines(length, dtype):
+    a = np.random.default_rng(length).integers(-3, 4, (83, length)).astype(dtype)
+    if dtype.startswith("float"):
+        a[a == 3] = np.nan
+    order, x = np.argsort(a, kind="stable"), c10.from_numpy(a)
+    np.testing.assert_array_equal(x.argsort(), order)
+    np.testing.assert_array_equal(x.T.sort(0).values.T, np.sort(a))
+    np.testing.assert_array_equal(x.kthvalue(length).indices, order[:, -1])
+    np.testing.assert_array_equal(x.topk(1).values, np.sort(a)[:, -1:])
+
+
+def test_sorting_lines_that_are_in_order():
+    row = c10.randn(40)
+    values, indices = row.expand(300, 40).topk(20, 0)
+    assert values.equal(row.expand(20, 40))
+    assert indices.equal(c10.arange(20)[:, None].expand(20, 40))
+    line = c10.arange(500)
+    assert line.argsort().equal(line)
+    line[-1] = -1
+    assert line.argsort().equal(c10.arange(500).roll(1))
+
+
+@pytest.mark.parametrize("dtype", ["int8", "int64"])
+@pytest.mark.parametrize("spread", [1, 2**56])
+def test_unique_and_isin_of_many_integers(dtype, spread):
+    a = (np.random.default_rng(0).integers(-128, 128, (30, 50)) * spread).astype(dtype)
+    x = c10.from_numpy(a)
+    expected = np.unique(a, return_inverse=True, return_counts=True)
+    for ours, theirs in zip(x.unique(True, True, True), expected, strict=True):
+        np.testing.assert_array_equal(ours.numpy(), theirs, strict=True)
+    for invert in False, True:
+        found = c10.isin(x.T, x[0, :9], invert=invert)
+        np.testing.assert_array_equal(found, np.isin(a.T, a[0, :9], invert=invert))
+
+
+@pytest.mark.parametrize("common", [0, 5, 40, 299])
+def test_unique_rows_that_begin_alike(common):
+    a = np.random.default_rng(common).integers(0, 3, (12, 300))
+    a[:, :common], a[7] = 1, a[2]
+    expected = np.unique(a, return_inverse=True, axis=0)
+    for ours, theirs in zip(c10.tensor(a).unique(True, True, dim=0), expected, strict=True):
+        np.testing.assert_array_equal(ours, theirs)
+
+
+@pytest.mark.parametrize("dtype", [c10.bool, c10.int16, c10.int64, c10.bfloat16, c10.float64])
+@pytest.mark.parametrize("side", [1, 5, 40])
+def test_equal(side, dtype):
+    x = c10.ones(side, side, dtype=dtype)
+    y = x.clone().T
+    assert x.equal(y)
+    assert x.equal(x.clone())
+    y[-1, -1] = 0
+    assert not x.equal(y)
+    assert not x.equal(y.contiguous())
+    if dtype.is_floating_point:
+        assert (x * 0).equal(x * -0.0)
+        x[-1, -1] = c10.nan
+        assert not x.equal(x)

@@ -136,7 +136,7 @@ def isin(elements, test_elements, *, assume_unique, invert):
 
 
 cdef Tensor look_up(Tensor elements, Tensor tests, bint invert):
-    """`isin` by a table over the range of the tests. None if they are not integers of a short one."""
+    """`isin` by a table over the tests' range. None unless that is a short one of integers."""
     cdef TensorImpl sought = elements.impl, known = tests.impl
     if not (is_integral(sought) and is_integral(known) and known.numel and sought.numel > FEW):
         return None
