@@ -114,10 +114,11 @@ def save(
     """Write an object to a path or a binary file, in a form that PyTorch reads too.
 
     A path is replaced atomically. One that ends in `.safetensors` takes a flat dict of tensors.
+    A `pickle_module` such as cloudpickle writes the functions and classes that can't be imported.
     """
     path = _path_of(f, "write", "save")
     if path is None:
-        writer.write(obj, f, pickle_protocol)
+        writer.write(obj, f, pickle_protocol, pickle_module)
         return
     with _replacing(path) as draft:
         if path.endswith(".safetensors"):
@@ -126,7 +127,7 @@ def save(
             safetensors.write(obj, draft)
         else:
             with open(draft, "wb") as file:
-                writer.write(obj, file, pickle_protocol)
+                writer.write(obj, file, pickle_protocol, pickle_module)
 
 
 def _placer(map_location: MapLocation) -> reader.Placer:
@@ -177,8 +178,7 @@ def load(
         if head.startswith(b"PK\3\4"):
             allowed = None if weights_only is False else _by_name(get_safe_globals())
             options = {"encoding": "utf-8"} | pickle_load_args
-            archive = stack.enter_context(Archive(file, bool(mmap)))
-            return reader.read(archive, place, allowed, **options)
+            return reader.read(Archive(file, bool(mmap)), place, allowed, **options)
         if head[8:] == b"{":
             from c10.interop.files import safetensors
 

@@ -1,4 +1,5 @@
 import argparse
+import gzip
 import io
 import os
 import pickle
@@ -10,9 +11,9 @@ from collections import Counter, OrderedDict
 from pathlib import Path
 
 import pytest
-from c10.guts.dtype import dtypes
 
 import c10
+from c10.guts.dtype import dtypes
 from c10.serialization import LoadError, safe_globals
 
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -295,3 +296,40 @@ def test_safetensors_with_pytorch(tmp_path):
     assert described(c10.load(path)) == described(flat_tensors(c10))
     c10.save(flat_tensors(c10), path)
     assert described(theirs.load_file(path)) == described(flat_tensors(torch))
+
+
+def test_files_whose_descriptor_or_position_is_not_the_archives(tmp_path):
+    t = c10.arange(5)
+    c10.save(t, os.devnull)
+    with gzip.open(tmp_path / "zipped", "wb") as file:
+        c10.save(t, file)
+    with gzip.open(tmp_path / "zipped") as file:
+        assert c10.load(file).equal(t)
+    with open(tmp_path / "later", "w+b") as file:
+        file.write(b"header")
+        c10.save(t, file)
+        file.seek(6)
+        assert c10.load(file).equal(t)
+
+
+def test_a_pickle_module_writes_what_cannot_be_imported():
+    cloudpickle, file = pytest.importorskip("cloudpickle"), io.BytesIO()
+    c10.save((lambda t: t + 1, c10.ones(1)), file, pickle_module=cloudpickle)
+    function, t = c10.load(io.BytesIO(file.getvalue()), weights_only=False)
+    assert function(t).item() == 2
+
+
+def test_pytorchs_own_classes_in_a_trusted_file(tmp_path):
+    torch = pytest.importorskip("torch")
+    layer = torch.nn.TransformerEncoderLayer(4, 2, 8, dropout=0, activation="gelu")
+    x = torch.randn(3, 1, 4)
+    torch.save((layer, x, x.max(0), torch.__version__), tmp_path / "whole.pt")
+    ours, given, largest, version = c10.load(tmp_path / "whole.pt", weights_only=False)
+    assert ours(given).allclose(c10.from_dlpack(layer(x).detach()), atol=1e-5)
+    assert largest.indices.equal(given.argmax(0)) and version == torch.__version__
+
+
+def test_safetensors_reserved_name(tmp_path):
+    pytest.importorskip("safetensors")
+    with pytest.raises(ValueError, match="reserved"):
+        c10.save({"__metadata__": c10.ones(1)}, tmp_path / "a.safetensors")

@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
+import io
 import mmap
 import os
 import pickle
 import struct
 import zipfile
 import zlib
-from concurrent.futures import Future, ThreadPoolExecutor
+from types import SimpleNamespace
 from typing import IO, Any
 
 from c10._tensor import Tensor
-from c10.cpu.pool import get_num_threads
 from c10.guts.dtype import dtypes
 from c10.interop.borrowing import frombuffer
+from c10.interop.files.bulk import transfer
 from c10.op.table import ops
 
 ALIGNMENT = 64
@@ -23,8 +24,7 @@ LOCAL_HEADER = struct.Struct("<4s22xHH")
 ZIP64_FIELD_BYTES = 20
 # PyTorch never compresses, but a file may have been zipped again. Weights barely shrink.
 MAX_EXPANSION, EXPANSION_ALLOWANCE = 16, 1 << 24
-# A checksum takes longer than a read, so those of records this large go on beside the reading.
-THREADED_BYTES = 1 << 20
+WRITE_BYTES = 1 << 26  # An unbuffered file would cut a write of 2 GB short.
 
 
 class LoadError(pickle.UnpicklingError, RuntimeError):
@@ -32,19 +32,32 @@ class LoadError(pickle.UnpicklingError, RuntimeError):
 
 
 def write_archive(file: IO[bytes], records: dict[str, Any]) -> None:
-    """Write buffers by name."""
-    with zipfile.ZipFile(file, "w") as archive:
-        for name, data in records.items():
+    """Write buffers by name. zipfile makes the headers, but its checksums would take too long."""
+    parts = [memoryview(data) for data in records.values()]
+
+    def write(data: Any) -> int:
+        for start in range(0, len(data), WRITE_BYTES):
+            file.write(data[start : start + WRITE_BYTES])
+        return len(data)
+
+    # With no `tell`, offsets count from the archive's start, and a device such as /dev/null works.
+    stream: Any = SimpleNamespace(write=write, flush=getattr(file, "flush", lambda: None))
+    with zipfile.ZipFile(stream, "w") as archive:
+        stream = archive.fp
+        for name, data, crc in zip(records, parts, transfer(parts), strict=True):
             entry = zipfile.ZipInfo(f"archive/{name}")
-            is_large = len(data) > zipfile.ZIP64_LIMIT // 2
+            entry.CRC, entry.file_size, entry.compress_size = crc, len(data), len(data)
+            entry.header_offset, is_large = archive.start_dir, len(data) > zipfile.ZIP64_LIMIT
             header = LOCAL_HEADER.size + len(entry.filename) + 4 + ZIP64_FIELD_BYTES * is_large
             padding = -(archive.start_dir + header) % ALIGNMENT
             entry.extra = b"FB" + struct.pack("<H", padding) + bytes(padding)
-            with archive.open(entry, "w", force_zip64=is_large) as record:
-                record.write(data)
+            stream.write(entry.FileHeader(is_large))
+            stream.write(data)
+            archive.filelist.append(entry)
+            archive.start_dir += header + padding + len(data)
 
 
-def read_into(file: IO[bytes], into: memoryview) -> None:
+def _read_into(file: IO[bytes], into: memoryview) -> None:
     """Fill a buffer from a file."""
     done = 0
     while done < len(into):
@@ -58,16 +71,26 @@ def read_into(file: IO[bytes], into: memoryview) -> None:
         done += count
 
 
-def _verify(data: Tensor, entry: zipfile.ZipInfo) -> None:
-    if zlib.crc32(data) != entry.CRC:
-        raise LoadError(f"load: the file is damaged: record {entry.filename!r} fails its checksum")
+def read_parts(
+    file: IO[bytes], parts: list[memoryview], offsets: list[int], checks: bool = True
+) -> list[int]:
+    """Fill buffers from places in a file, and give their CRC-32s."""
+    # Other classes, such as GzipFile, have a descriptor whose bytes are not theirs.
+    is_plain = type(file.raw if type(file) is io.BufferedReader else file) is io.FileIO
+    if is_plain or type(file) is io.BytesIO:
+        source = file.getvalue() if isinstance(file, io.BytesIO) else file.fileno()
+        try:
+            return transfer(parts, source, offsets, checks)
+        except EOFError:
+            raise LoadError("load: the file was truncated while it was read") from None
+    for part, offset in zip(parts, offsets, strict=True):
+        file.seek(offset)
+        _read_into(file, part)
+    return transfer(parts, checks=checks)
 
 
 class Archive:
-    """An open file whose directory has been checked against its size.
-
-    Large records have passed their checksums only once the `with` block around it has ended.
-    """
+    """An open file whose directory has been checked against its size."""
 
     def __init__(self, file: IO[bytes], mapped: bool) -> None:
         self.file, self.size = file, file.seek(0, os.SEEK_END) or file.tell()
@@ -87,60 +110,52 @@ class Archive:
                 f"but it has {self.size}"
             )
         self.map = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY) if mapped else None
-        self.checkers = ThreadPoolExecutor(get_num_threads())
-        self.checks: list[Future[None]] = []
 
     def entry(self, name: str) -> zipfile.ZipInfo:
         if name not in self.entries:
             raise LoadError(f"load: the file is inconsistent: it has no record {name!r}")
         return self.entries[name]
 
-    def _seek(self, entry: zipfile.ZipInfo) -> int:
-        """Move to the bytes of a stored record."""
+    def _start(self, entry: zipfile.ZipInfo) -> int:
+        """Where the bytes of a stored record are."""
         if 0 <= entry.header_offset <= self.size - LOCAL_HEADER.size:
             self.file.seek(entry.header_offset)
             signature, *lengths = LOCAL_HEADER.unpack(self.file.read(LOCAL_HEADER.size))
             start = entry.header_offset + LOCAL_HEADER.size + sum(lengths)
             fits = entry.file_size == entry.compress_size <= self.size - start
             if signature == b"PK\3\4" and fits:
-                self.file.seek(start)
                 return start
         raise LoadError(
             f"load: the file is inconsistent: record {entry.filename!r} is not where, or of the "
             "size that, its directory says"
         )
 
-    def read(self, name: str) -> Tensor:
-        """A record's bytes."""
-        entry, byte = self.entry(name), dtypes["uint8"]
-        if entry.compress_type == zipfile.ZIP_STORED:
-            start = self._seek(entry)
-            if self.map is not None and start % ALIGNMENT == 0:
-                return frombuffer(self.map, dtype=byte, count=entry.file_size, offset=start)
-        elif entry.compress_type != zipfile.ZIP_DEFLATED:
-            raise LoadError(f"load: expected record {name!r} to be stored or deflated")
-        data = ops.empty(entry.file_size, dtype=byte, device="cpu")
-        if entry.compress_type == zipfile.ZIP_DEFLATED:
-            self._inflate(entry, memoryview(data))
-            return data
-        read_into(self.file, memoryview(data))
-        if entry.CRC and entry.file_size >= THREADED_BYTES and name != "data.pkl":
-            self.checks.append(self.checkers.submit(_verify, data, entry))
-        elif entry.CRC:  # which PyTorch can be told to omit
-            _verify(data, entry)
-        return data
+    def read(self, names: list[str]) -> dict[str, Tensor]:
+        """The bytes of each record. Reading many at once lets threads share them."""
+        records, stored, byte = {}, {}, dtypes["uint8"]
+        for name in names:
+            entry = self.entry(name)
+            if entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+                raise LoadError(f"load: expected record {name!r} to be stored or deflated")
+            start = self._start(entry) if entry.compress_type == zipfile.ZIP_STORED else None
+            if self.map is not None and start is not None and start % ALIGNMENT == 0:
+                count = entry.file_size
+                records[name] = frombuffer(self.map, dtype=byte, count=count, offset=start)
+                continue
+            records[name] = ops.empty(entry.file_size, dtype=byte, device="cpu")
+            if start is None:
+                self._inflate(entry, memoryview(records[name]))
+            else:
+                stored[name] = start
+        parts = [memoryview(records[name]) for name in stored]
+        for name, crc in zip(stored, read_parts(self.file, parts, [*stored.values()]), strict=True):
+            if self.entries[name].CRC not in (crc, 0):  # PyTorch can be told to omit them
+                raise LoadError(f"load: the file is damaged: record {name!r} fails its checksum")
+        return records
 
     def _inflate(self, entry: zipfile.ZipInfo, into: memoryview) -> None:
         try:
             with self.zip.open(entry) as record:
-                read_into(record, into)
+                _read_into(record, into)
         except (zipfile.BadZipFile, zlib.error, EOFError, ValueError, RuntimeError) as error:
             raise LoadError(f"load: the file is damaged: {error}") from error
-
-    def __enter__(self) -> Archive:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.checkers.shutdown()
-        for check in self.checks:
-            check.result()

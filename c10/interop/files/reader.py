@@ -120,10 +120,11 @@ _TORCH = _CONSTANTS | _FUNCTIONS
 
 
 class Storages:
-    """Reads each storage that the pickle refers to, once."""
+    """Gives each storage that the pickle refers to."""
 
     def __init__(self, archive: Archive, place: Placer) -> None:
         self.archive, self.place = archive, place
+        self.records = archive.read([name for name in archive.entries if name.startswith("data/")])
         self.read: dict[str, Stored] = {}
 
     def __call__(self, reference: Any) -> Stored:
@@ -136,8 +137,7 @@ class Storages:
                     f"load: the file is inconsistent: expected {count} elements of {kind} in "
                     f"record {name!r}, got {nbytes} bytes"
                 )
-            data = self.archive.read(name)
-            self.read[key] = Stored(data, kind, _checked(location, str), self.place)
+            self.read[key] = Stored(self.records[name], kind, _checked(location, str), self.place)
         return self.read[key]
 
 
@@ -153,7 +153,7 @@ class SafeReader(GuardedUnpickler):
         # Before protocol 3, pickle writes Python 2's names.
         module = {"__builtin__": "builtins", "copy_reg": "copyreg"}.get(module, module)
         if f"{module}.{name}" not in self.known:
-            if module == "torch" and name.endswith("Storage"):
+            if module == "torch" and (name.endswith("Storage") or any(map(str.isdigit, name))):
                 raise LoadError(f"load: expected tensors of c10's dtypes, got a torch.{name}")
             raise LoadError(
                 f"load: expected only tensors and plain data, got {module}.{name}. If you trust "
@@ -168,8 +168,15 @@ class TrustingReader(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
         if f"{module}.{name}" in _TORCH:
             return _TORCH[f"{module}.{name}"]
+        if module == "torch.torch_version":
+            return str
+        if module == "torch.return_types":  # which is given its fields as one tuple
+            cls = super().find_class("c10.return_types", name)
+            return lambda fields, extras=None: cls(*fields)
         if module.startswith("torch.nn.modules."):
-            module = "c10.nn"
+            module, name = "c10.nn", name.removeprefix("NonDynamicallyQuantizable")
+        elif module == "torch._C._nn":
+            module = "c10.nn.functional"
         elif module.partition(".")[0] == "torch":
             module = "c10" + module.removeprefix("torch")
         return super().find_class(module, name)
@@ -179,11 +186,10 @@ def read(archive: Archive, place: Placer, allowed: dict[str, Any] | None, **opti
     """The object in an archive. With `allowed` None, the file is trusted."""
     if "constants.pkl" in archive.entries:
         raise LoadError("load: expected a file from `save`, got a TorchScript archive")
-    if "byteorder" in archive.entries:
-        order = bytes(memoryview(archive.read("byteorder")))
-        if order != sys.byteorder.encode():
-            raise LoadError(f"load: expected {sys.byteorder}-endian data, got {order[:16]!r}")
-    data = bytes(memoryview(archive.read("data.pkl")))
+    records = archive.read(["data.pkl", *archive.entries.keys() & {"byteorder"}])
+    data, *orders = [bytes(memoryview(record)) for record in records.values()]
+    if orders and orders[0] != sys.byteorder.encode():
+        raise LoadError(f"load: expected {sys.byteorder}-endian data, got {orders[0][:16]!r}")
     reader: Any
     if allowed is None:
         reader = TrustingReader(io.BytesIO(data), **options)

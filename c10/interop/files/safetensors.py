@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Mapping
 from typing import IO, Any
 
 from c10._tensor import Tensor
 from c10.guts.dtype import dtype, dtypes
-from c10.interop.files.archive import LoadError, read_into
+from c10.interop.files.archive import LoadError, read_parts
 from c10.interop.pickling import bytes_of, rebuild
 from c10.op.table import ops
 
@@ -17,8 +16,10 @@ try:
 except ImportError as error:
     raise ImportError("a .safetensors file needs `pip install 'c10[safetensors]'`") from error
 
-_CODES = "BOOL", "U8", "I8", "I16", "I32", "I64", "F16", "BF16", "F32", "F64"
-_DTYPES = dict(zip(_CODES, dtypes.values(), strict=True))
+_DTYPES = {
+    name.replace("float", "f").replace("uint", "u").replace("int", "i").upper(): kind
+    for name, kind in dtypes.items()
+}  # by code, such as BF16 or U8
 
 
 def write(tensors: object, path: str) -> None:
@@ -27,6 +28,8 @@ def write(tensors: object, path: str) -> None:
         isinstance(name, str) and isinstance(tensor, Tensor) for name, tensor in tensors.items()
     ):
         raise TypeError("save: expected a flat dict of names and tensors for a .safetensors file")
+    if "__metadata__" in tensors:
+        raise ValueError("save: expected a tensor's name, got the reserved __metadata__")
     specs, pinned = {}, []
     for name, tensor in tensors.items():
         dense = tensor.detach().cpu().contiguous()
@@ -49,14 +52,14 @@ def _dtype(code: str, name: str) -> dtype:
 def _read_path(file: IO[bytes], path: str) -> dict[str, Tensor]:
     # The package checks that the tensors fill the file without gaps. It has no way to give
     # bfloat16 without PyTorch, so their bytes are read here, which also saves a copy.
-    tensors = {}
+    tensors, offsets = {}, [8 + int.from_bytes(file.read(8), "little")]
     with safetensors.safe_open(path, "numpy") as opened:
-        file.seek(int.from_bytes(file.read(8), "little"), os.SEEK_CUR)
         for name in opened.offset_keys():
             entry = opened.get_slice(name)
             kind = _dtype(entry.get_dtype(), name)
             tensors[name] = ops.empty(entry.get_shape(), dtype=kind, device="cpu")
-            read_into(file, bytes_of(tensors[name]))
+            offsets.append(offsets[-1] + tensors[name].nbytes)
+    read_parts(file, [*map(bytes_of, tensors.values())], offsets[:-1], checks=False)
     return tensors
 
 

@@ -6,7 +6,8 @@ import io
 import pickle
 import sys
 from collections import OrderedDict
-from functools import cache
+from functools import cache, lru_cache
+from types import FunctionType
 from typing import IO, Any, NamedTuple
 
 from c10._tensor import Tensor
@@ -49,6 +50,7 @@ class Arguments(NamedTuple):
     dtype: dtype
 
 
+@lru_cache(maxsize=1024, typed=True)  # Shapes repeat.
 def _opcodes(*values: Any) -> bytes:
     """Push ints, bools, strings and tuples of those."""
     parts: list[bytes] = []
@@ -62,6 +64,12 @@ def _opcodes(*values: Any) -> bytes:
     return b"".join(parts)
 
 
+def _is_unimportable(value: Any) -> bool:
+    """Whether it is a function or class of the script, or has a name such as <lambda>."""
+    is_named = isinstance(value, type | FunctionType)
+    return is_named and (value.__module__ == "__main__" or "<" in value.__qualname__)
+
+
 # The pickler in C insists on importing each name that it writes; the one in Python can be taught.
 _PythonPickler: Any = pickle._Pickler
 
@@ -69,8 +77,9 @@ _PythonPickler: Any = pickle._Pickler
 class Writer(_PythonPickler):
     """A pickler that gives c10's objects PyTorch's names, and collects their storages."""
 
-    def __init__(self, file: IO[bytes], protocol: int) -> None:
+    def __init__(self, file: IO[bytes], protocol: int, module: Any) -> None:
         super().__init__(file, protocol)
+        self.module = None if module is pickle else module
         self.records: dict[object, Record] = {}
 
     def save(self, value: Any, save_persistent_id: bool = True) -> None:
@@ -121,6 +130,8 @@ class Writer(_PythonPickler):
             return named(names.SIZE), (tuple(value),)
         if isinstance(value, device):
             return named(names.DEVICE), (str(value),)
+        if self.module is not None and _is_unimportable(value):
+            return pickle.loads, (self.module.dumps(value),)
         return NotImplemented
 
     def _record(self, tensor: Tensor) -> Record:
@@ -162,10 +173,10 @@ class Writer(_PythonPickler):
         return named(names.REBUILD_SUBCLASS), (function, cls, plain, state or {})
 
 
-def write(value: object, file: IO[bytes], protocol: int) -> None:
+def write(value: object, file: IO[bytes], protocol: int, module: Any) -> None:
     """Write an object to an open file, which is left alone if the object can't be pickled."""
     pickled = io.BytesIO()
-    writer = Writer(pickled, protocol)
+    writer = Writer(pickled, protocol, module)
     writer.dump(value)
     records: dict[str, Any] = {
         "data.pkl": pickled.getvalue(),
