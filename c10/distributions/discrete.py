@@ -116,8 +116,10 @@ class Categorical(ProbsOrLogits):
         self, probs: Any = None, logits: Any = None, validate_args: bool | None = None
     ) -> None:
         given = self._given(probs, logits)
-        if given.dim() < 1:
-            raise ValueError(f"{type(self).__name__}: expected 1 or more dimensions, got 0")
+        if not (isinstance(given, Tensor) and given.dim()):
+            raise ValueError(
+                f"{type(self).__name__}: expected a tensor of 1 or more dimensions, got {given!r}"
+            )
         if probs is None:
             self.logits = logits.log_softmax(-1)
         else:

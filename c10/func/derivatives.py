@@ -150,6 +150,9 @@ def jvp(
     """`func(*primals)` and its derivative along `tangents`."""
     if not isinstance(primals, tuple):
         raise RuntimeError(f"jvp: expected a tuple of primals, got {type(primals).__name__}")
+    wanted, given = ([getattr(t, "shape", t) for t in leaves_of(ts)] for ts in (primals, tangents))
+    if wanted != given:
+        raise RuntimeError(f"jvp: expected tangents of shapes {wanted}, got {given}")
     output, pull_back, *aux = vjp(func, *primals, has_aux=has_aux)
     return output, _pushing_forward(output, pull_back)(*tangents), *aux
 

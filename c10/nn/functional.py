@@ -87,6 +87,8 @@ def embedding_bag(
         )
     if per_sample_weights is not None and mode != "sum":
         raise NotImplementedError(f"embedding_bag: expected mode 'sum' with weights, got {mode!r}")
+    if offsets is not None and not offsets.is_meta and offsets[:1].any():
+        raise RuntimeError(f"embedding_bag: expected offsets that start at 0, got {offsets[0]}")
     places = c10.arange(input.numel(), device=input.device)
     if offsets is None:
         count, bags = len(input), places // max(input.shape[1], 1)

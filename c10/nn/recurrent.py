@@ -71,7 +71,7 @@ class _Recurrent(Layer):
         shapes = [(*outer, width) for width in self._state_widths()]
         if hx is None:
             return [like.new_zeros(shape) for shape in shapes]
-        state = (hx,) if len(shapes) == 1 else hx
+        state = (hx,) if isinstance(hx, Tensor) else hx
         if (given := [part.shape for part in state]) != shapes:
             raise RuntimeError(
                 f"{type(self).__name__}: expected a state of {shapes}, "

@@ -50,6 +50,11 @@ def conv3d(
         plane[1], total = padding, reach if padding == "same" else 0
     else:
         total = 2 * pad
+    if input.shape[-4] != weight.shape[1] * groups or input.shape[-3] + total <= reach:
+        raise RuntimeError(
+            f"conv3d: expected {weight.shape[1] * groups} channels and a padded depth over "
+            f"{reach}, got {tuple(input.shape)}"
+        )
     padded = ops.pad(input, (0, 0, 0, 0, total // 2, total - total // 2)) if total else input
     # ([N,] windows, C, taps, H, W)
     taps = padded.unfold(-3, reach + 1, step)[..., ::gap].movedim((-4, -1), (-5, -3))

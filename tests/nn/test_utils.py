@@ -1,5 +1,6 @@
 import copy
 import math
+import pickle
 
 import pytest
 
@@ -89,6 +90,8 @@ def test_a_parametrization_comes_and_goes_with_the_same_parameter():
     with pytest.raises(ValueError, match="expected"):
         parametrize.register_parametrization(model, "bias", nn.Unflatten(0, (1, 2)))
     twin = copy.deepcopy(model)
+    normed = nn.utils.parametrizations.weight_norm(nn.Linear(2, 2))
+    assert pickle.loads(pickle.dumps(normed)).weight.equal(normed.weight)
     parametrize.remove_parametrizations(model, "weight")
     assert type(model) is nn.Linear and model.weight is weight
     assert weight.equal(c10.ones(2, 2).tanh()) and twin.weight.equal(weight)

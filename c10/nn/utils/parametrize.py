@@ -5,7 +5,7 @@ A parametrized module gets a subclass of its class, in which each such weight is
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, TypeVar
@@ -87,13 +87,24 @@ def _computed(name: str) -> property:
     return property(read, lambda module, value: module.parametrizations[name].right_inverse(value))
 
 
-def _set_class(module: Module, plain: type[Any]) -> None:
-    """Always a new class, since copies of the module share the old one."""
-    weights = {name: _computed(name) for name in getattr(module, "parametrizations", ())}
-    members = {**weights, "_plain_class": plain}
-    module.__class__ = (
-        type(f"Parametrized{plain.__name__}", (plain,), members) if weights else plain
-    )
+def _reduce(module: Module, protocol: int) -> tuple[Any, ...]:
+    """For pickle and copy, which can't find the class by its name."""
+    return _blank, (module._plain_class, list(module.parametrizations)), module.__getstate__()
+
+
+def _blank(plain: type[Any], names: list[str]) -> Module:
+    return object.__new__(_subclass(plain, names))
+
+
+def _subclass(plain: type[Any], names: Iterable[str]) -> type[Any]:
+    weights = {name: _computed(name) for name in names}
+    members = {**weights, "_plain_class": plain, "__reduce_ex__": _reduce}
+    return type(f"Parametrized{plain.__name__}", (plain,), members) if weights else plain
+
+
+def _renew_class(module: Module) -> None:
+    names = getattr(module, "parametrizations", ())
+    module.__class__ = _subclass(type_before_parametrizations(module), names)
 
 
 def is_parametrized(module: Module, tensor_name: str | None = None) -> bool:
@@ -139,7 +150,7 @@ def register_parametrization(
     if not is_parametrized(module):
         module.parametrizations = ModuleDict()
     module.parametrizations[tensor_name] = steps
-    _set_class(module, type_before_parametrizations(module))
+    _renew_class(module)
     return module
 
 
@@ -160,7 +171,7 @@ def remove_parametrizations(module: M, tensor_name: str, leave_parametrized: boo
     del module.parametrizations[tensor_name]
     if not is_parametrized(module):
         del module.parametrizations
-    _set_class(module, type_before_parametrizations(module))
+    _renew_class(module)
     _hold(module, tensor_name, weight, bool(steps._parameters))
     return module
 
