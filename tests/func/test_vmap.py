@@ -12,6 +12,8 @@ UNBATCHABLE = {
     *("argwhere", "unique", "unique_consecutive", "masked_scatter"),
     *("where_true", "nonzero_columns", "resize_as_", "histc"),
 }
+# They take a matrix together with its factors or determinant, so none of those can vary alone.
+WITH_OWN_FACTORS = {"solve_factored", "cofactors"}
 BATCHABLE = [
     op
     for op in c10.op.declared()
@@ -43,7 +45,9 @@ def test_every_op_agrees_with_a_loop(op):
         return list(leaves(call.run(op)))
 
     assert_close(vmap(function)(*batches), looped(function, *batches), equal_nan=True)
-    for chosen in range(len(batches)) if len(batches) > 1 and op.name[-1] != "_" else ():
+    if len(batches) == 1 or op.name.endswith("_") or op.name in WITH_OWN_FACTORS:
+        return
+    for chosen in range(len(batches)):
         # The other tensors are shared by all examples.
         before, after = calls[0].tensors()[:chosen], calls[0].tensors()[chosen + 1 :]
 
