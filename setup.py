@@ -22,6 +22,8 @@ FLAGS = ["-g0", "-fwrapv", "-fno-math-errno", "-fno-trapping-math", "-ffp-contra
 FLAGS += ["-fvisibility=hidden", "-fno-strict-aliasing", "-Wno-unreachable-code"]
 # Cython's inline functions look large to GCC, and a struct passed to one that is called stalls.
 FLAGS += ["-fno-plt", "--param=max-inline-insns-single=250"]
+# A rare path that has a function of its own must stay there, or the usual one pays for its frame.
+FLAGS += ["-fno-inline-functions-called-once"]
 SANITIZERS = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-O1", "-g1"] * SANITIZE
 LINKING = []
 if "--inplace" not in sys.argv:  # in place, a profiler wants the names

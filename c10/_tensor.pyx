@@ -5,8 +5,9 @@ from cpython.ref cimport Py_CLEAR, Py_INCREF, Py_XDECREF
 from cpython.type cimport PyType_Modified
 
 from c10.guts.cpython cimport (
-    RECYCLES, PyObject_GC_IsTracked, PyObject_GC_Track, PyObject_GC_UnTrack, new_untracked,
-    references, revive, set_dealloc, set_dict_offset, steal, type_dict, type_of, vectorcall,
+    RECYCLES, PyObject_GC_IsTracked, PyObject_GC_Track, PyObject_GC_UnTrack, items_of,
+    new_untracked, references, revive, set_dealloc, set_dict_offset, steal, type_dict, type_of,
+    vectorcall,
 )
 from c10.guts.dtype cimport dtype_of, is_floating, itemsize
 from c10.guts.geometry cimport Geometry, int_tuple
@@ -38,6 +39,7 @@ cdef list SLOT_NAMES = [
     *"getitem setitem contains iter repr new".split(),
 ]
 cdef list slots = [None] * len(SLOT_NAMES)
+cdef PyObject** slot_items = items_of(<PyObject*>slots)  # the list never changes its length
 cdef bint bare_tensor_is_empty = False
 
 
@@ -61,11 +63,15 @@ def install(name: str, attribute) -> None:
 cdef inline object call(int slot, first, second):
     cdef PyObject* args[2]
     args[0], args[1] = <PyObject*>first, <PyObject*>second
-    return vectorcall(slots[slot], args, 2, NULL)
+    return vectorcall(<object>slot_items[slot], args, 2, NULL)
 
 
 cdef inline bint is_operand(value) except -1:
-    return isinstance(value, (Tensor, float, int)) or hasattr(value, "__array_interface__")
+    return type(value) is Tensor or type(value) is float or is_other_operand(value)
+
+
+cdef bint is_other_operand(value) except -1:
+    return isinstance(value, (int, Tensor, float)) or hasattr(value, "__array_interface__")
 
 
 cdef inline object as_factor(Tensor tensor, other):

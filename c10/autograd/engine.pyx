@@ -9,6 +9,7 @@ from cpython.exc cimport PyErr_CheckSignals
 from cpython.object cimport PyObject
 from libc.stdint cimport uint64_t
 
+cimport c10.guts.inlining  # no-cython-lint
 from c10._tensor cimport Tensor
 from c10.autograd.history cimport history_of
 from c10.autograd.node cimport LEAF, Flow, Node, Output, release_saved

@@ -3,6 +3,7 @@
 cimport cython
 from cpython.object cimport PyTypeObject
 
+cimport c10.guts.inlining  # no-cython-lint
 from c10._tensor cimport Tensor
 from c10.autograd.history cimport history_of, window_of
 from c10.autograd.node cimport (

@@ -1,5 +1,6 @@
 """The history of views and of tensors that are written to. See Note [Views and writes]."""
 
+cimport c10.guts.inlining  # no-cython-lint
 from c10._tensor cimport wrap
 from c10.autograd.node cimport (
     LEAF, Flow, Rule, attach, describe, new_node, saved_at, set_edge, set_saved,

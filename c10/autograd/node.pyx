@@ -5,6 +5,7 @@ from cpython.mem cimport PyMem_Calloc, PyMem_Free
 from cpython.object cimport PyTypeObject, visitproc
 from cpython.ref cimport Py_INCREF, Py_XDECREF
 
+cimport c10.guts.inlining  # no-cython-lint
 from c10._tensor cimport track, wrap
 from c10.guts.cpython cimport (
     RECYCLES, PyObject_GC_Track, PyObject_GC_UnTrack, references, revive, set_dealloc,

@@ -3,6 +3,7 @@
 from cpython.object cimport PyObject
 from libc.stdint cimport uint64_t
 
+cimport c10.guts.inlining  # no-cython-lint
 cimport c10.op.dispatch
 from c10._tensor cimport Tensor
 from c10.autograd.formula cimport Formula, formula_of

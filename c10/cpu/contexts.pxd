@@ -8,4 +8,7 @@ cdef class CPUContext:
     cdef public bint keep_on_shrink
     cdef int64_t max_slack  # -1 for no limit
 
+cdef CPUContext global_context
+cdef bint ever_scoped  # until a `with` makes it true, the global context is every thread's
+
 cdef CPUContext current_context()

@@ -7,7 +7,6 @@ from cpython.number cimport PyNumber_Index
 cdef CPUAllocator default_allocator = CPUAllocator()
 # The innermost `with` of this thread, as (context, the entry around it).
 cdef object scope = PyContextVar_New("c10.cpu.context", NULL)
-cdef bint ever_scoped = False
 
 
 @cython.no_gc_clear
@@ -66,7 +65,7 @@ cdef class CPUContext:
         )
 
 
-cdef CPUContext global_context = CPUContext()
+global_context = CPUContext()
 
 
 cdef CPUContext current_context():

@@ -2,9 +2,23 @@
 
 from libc.stdint cimport int64_t
 
-from c10.cpu.allocation cimport Allocation
+from c10.cpu.allocation cimport ALIGNMENT, Allocation
+
+cdef enum:
+    SMALL_CLASSES = 16
+    MAX_SMALL = SMALL_CLASSES * ALIGNMENT
 
 cdef int take_block(Allocation* block, int64_t nbytes) except -1
 # Whether `block` is the heap's, and of the size that it would give for `nbytes`.
 cdef bint block_suits(const Allocation* block, int64_t nbytes) noexcept
+# The deleter of blocks of up to MAX_SMALL bytes.
+cdef void give_small(void* data, void* context) noexcept
 cdef int64_t cached_bytes() noexcept
+cdef void release_cached() noexcept
+cdef int64_t cache_limit() noexcept
+cdef void limit_cache(int64_t nbytes) noexcept
+
+
+cdef inline size_t small_class(int64_t nbytes) noexcept:
+    """SMALL_CLASSES or more if there is no such small block."""
+    return <size_t>(nbytes - 1) // ALIGNMENT

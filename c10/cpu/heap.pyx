@@ -7,13 +7,10 @@ there are eight classes to each doubling. A freed large block, or an emptied sla
 cache, whose lists are threaded through the waiting blocks. The longest wait is evicted first.
 """
 
-from cpython.number cimport PyNumber_Index
 from libc.stdint cimport intptr_t
 from libc.stdlib cimport free
 from posix.mman cimport MAP_ANON, MAP_FAILED, MAP_PRIVATE, PROT_READ, PROT_WRITE, mmap, munmap
 from posix.stdlib cimport posix_memalign
-
-from c10.cpu.allocation cimport ALIGNMENT
 
 cdef extern from *:
     """
@@ -34,8 +31,6 @@ cdef extern from *:
     const bint SANITIZED "C10_SANITIZED"
 
 cdef enum:
-    SMALL_CLASSES = 16
-    MAX_SMALL = SMALL_CLASSES * ALIGNMENT
     SLAB_BYTES = 256 * 1024  # and its alignment, by which a block finds its slab
     HUGE_PAGE = 2 * 1024 * 1024
     SLAB_CLASS = 0
@@ -204,7 +199,7 @@ cdef void give_large(void* data, void* context) noexcept:
 # Slabs
 
 cdef inline Link* slabs_for(int64_t nbytes) noexcept:
-    return &heap.slabs[<size_t>(nbytes - 1) // ALIGNMENT]
+    return &heap.slabs[small_class(nbytes)]
 
 
 cdef bint add_slab(int64_t nbytes) noexcept:
@@ -277,8 +272,7 @@ cdef int64_t cached_bytes() noexcept:
     return heap.cached
 
 
-def empty_cache() -> None:
-    """Give every cached block back to the system."""
+cdef void release_cached() noexcept:
     cdef Link* link
     cdef Slab* slab
     for i in range(SMALL_CLASSES):
@@ -291,17 +285,13 @@ def empty_cache() -> None:
     heap.most_lent = heap.lent
 
 
-def get_cache_limit() -> int:
-    """The most bytes of freed blocks that are kept for reuse."""
+cdef int64_t cache_limit() noexcept:
     return heap.limit
 
 
-def set_cache_limit(nbytes) -> None:
-    """Keep at most `nbytes` of freed blocks for reuse. With 0, every block is a `malloc`."""
-    if PyNumber_Index(nbytes) < 0:
-        raise ValueError(f"set_cache_limit: expected zero or more bytes, got {nbytes}")
-    heap.limit = min(PyNumber_Index(nbytes), 2**62)
-    trim(heap.limit)
+cdef void limit_cache(int64_t nbytes) noexcept:
+    heap.limit = nbytes
+    trim(nbytes)
 
 
 cdef void make_empty(Link* heads, int count) noexcept:

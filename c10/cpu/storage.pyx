@@ -1,74 +1,30 @@
-"""Storage in this process's memory, and the account of it."""
+"""Storage in this process's memory."""
 
 cimport cython
 from cpython.exc cimport PyErr_Fetch, PyErr_Occurred, PyErr_Restore
 from cpython.object cimport PyObject, PyTypeObject
 from cpython.ref cimport Py_DECREF, Py_INCREF
-from libc.stdint cimport intptr_t, uintptr_t
+from libc.stdint cimport intptr_t
 from libc.string cimport memcpy
 
 from c10.cpu.allocation cimport ALIGNMENT, Allocation
 from c10.cpu.allocator cimport CPUAllocator
 from c10.cpu.contexts cimport current_context
-from c10.cpu.heap cimport cached_bytes
-from c10.guts.cpython cimport RECYCLES, revive, new_object, set_dealloc, steal
+from c10.guts.cpython cimport new_object, set_dealloc, steal
 from c10.guts.hold cimport is_pinned
 
 cdef extern from "Python.h":
     void PyObject_Free(void*)
-    int PyTraceMalloc_Track(unsigned int domain, uintptr_t address, size_t nbytes)
-    int PyTraceMalloc_Untrack(unsigned int domain, uintptr_t address)
 
 cdef enum:
-    DOMAIN = 0xc10
     MAX_NESTING = 64
-    MAX_SPARE = 256
 
-TRACEMALLOC_DOMAIN = DOMAIN
-
-
-cdef struct Account:
-    int64_t live_bytes
-    int64_t peak_bytes
-    int64_t allocations
-    bint traced  # whether tracemalloc may know of a block
-
-cdef Account account
 # Where every empty storage points, since to a consumer a null pointer means something else.
 cdef char nowhere[ALIGNMENT]
 
 
 cdef inline char* no_bytes() noexcept:
     return nowhere + (-<intptr_t>&nowhere[0] & (ALIGNMENT - 1))
-
-
-cdef inline void count_in(char* data, int64_t nbytes) noexcept:
-    account.allocations += 1
-    account.live_bytes += nbytes
-    account.peak_bytes = max(account.peak_bytes, account.live_bytes)
-    if PyTraceMalloc_Track(DOMAIN, <uintptr_t>data, nbytes) == 0:
-        account.traced = True
-
-
-cdef inline void count_out(char* data, int64_t nbytes) noexcept:
-    account.live_bytes -= nbytes
-    if account.traced:
-        account.traced = PyTraceMalloc_Untrack(DOMAIN, <uintptr_t>data) == 0
-
-
-def memory_stats() -> dict:
-    """The bytes that storages hold now and held at most, the bytes cached, and blocks made."""
-    return {
-        "live_bytes": account.live_bytes,
-        "peak_bytes": account.peak_bytes,
-        "cached_bytes": cached_bytes(),
-        "allocations": account.allocations,
-    }
-
-
-def reset_peak_memory_stats() -> None:
-    """Start `peak_bytes` again from what is live now."""
-    account.peak_bytes = account.live_bytes
 
 
 cdef inline int allocate(Allocation* block, CPUContext context, int64_t nbytes) except -1:
@@ -182,23 +138,14 @@ cdef int check_movable(CPUStorage storage) except -1:
     return 0
 
 
-# Nearly every op makes a storage and drops one, so these skip Cython's chain of constructors and
+# Many ops make a storage and drop one, so these skip Cython's chain of constructors and
 # destructors: a new one is a copy of a blank one.
 
 cdef CPUStorage blank = CPUStorage()
-cdef PyObject* spare[MAX_SPARE]
-cdef int spare_count = 0
 
 
 cdef inline CPUStorage copy_of_blank(CPUContext context):
-    global spare_count
-    cdef PyObject* made
-    if spare_count:
-        spare_count -= 1
-        made = spare[spare_count]
-        revive(made, <PyTypeObject*>CPUStorage)
-    else:
-        made = new_object(<PyTypeObject*>CPUStorage)
+    cdef PyObject* made = new_object(<PyTypeObject*>CPUStorage)
     memcpy(made + 1, <PyObject*>blank + 1, sizeof(CPUStorage) - sizeof(PyObject))
     Py_INCREF(context)
     (<PyObject**>(<char*>made + sizeof(CPUStorage)))[-1] = <PyObject*>context  # the last field
@@ -206,7 +153,6 @@ cdef inline CPUStorage copy_of_blank(CPUContext context):
 
 
 cdef inline void destroy_now(PyObject* address) noexcept:
-    global spare_count
     cdef Allocation block = Allocation(
         (<CPUStorage>address).data,
         (<CPUStorage>address).deleter_context,
@@ -215,11 +161,7 @@ cdef inline void destroy_now(PyObject* address) noexcept:
     cdef int64_t counted = 0 if (<CPUStorage>address).borrowed else (<CPUStorage>address).nbytes
     cdef PyObject* context = <PyObject*>(<CPUStorage>address).context
     cdef PyObject* error[3]
-    if RECYCLES and spare_count < MAX_SPARE:
-        spare[spare_count] = address
-        spare_count += 1
-    else:
-        PyObject_Free(address)
+    PyObject_Free(address)
     if PyErr_Occurred() == NULL:
         deallocate(block, counted)
     else:

@@ -37,10 +37,10 @@ cdef inline Hold* open_hold() except NULL:
 
 
 cdef inline int add_to_hold(Hold* hold, TensorImpl impl) except -1:
-    if hold.count == hold.capacity:
+    cdef Py_ssize_t count = hold.count
+    if count == hold.capacity:
         grow_hold(hold)
-    hold.impls[hold.count] = <PyObject*>impl
-    hold.count += 1
+    hold.impls[count], hold.count = <PyObject*>impl, count + 1
     return 0
 
 

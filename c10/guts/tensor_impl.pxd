@@ -97,6 +97,21 @@ cdef inline void load_geometry(Geometry* geometry, TensorImpl impl) noexcept:
         geometry.sizes[i], geometry.strides[i] = sizes[i], strides[i]
 
 
+cdef inline void unsafe_set_dense(TensorImpl impl, const int64_t* sizes, int dim) noexcept:
+    """For a caller that has made room for the sizes, and a storage that holds the elements."""
+    cdef int64_t* own_sizes = sizes_of(impl)
+    cdef int64_t* strides = strides_of(impl)
+    cdef int64_t size, stride = 1, numel = 1
+    cdef Py_ssize_t i
+    for i in range(dim - 1, -1, -1):
+        size = sizes[i]
+        own_sizes[i], strides[i] = size, stride
+        numel *= size
+        stride *= max(size, 1)
+    impl.sizes.size = impl.strides.size = dim
+    impl.offset, impl.numel, impl.contiguous, impl.type_id = 0, numel, True, impl.dense_id
+
+
 cdef inline tuple shape_of(TensorImpl impl):
     cdef Geometry geometry  # a copy, since making the tuple can run another thread
     load_geometry(&geometry, impl)

@@ -4,6 +4,7 @@ cimport cython
 from cpython.object cimport Py_TPFLAGS_HEAPTYPE, PyTypeObject
 from cpython.ref cimport Py_INCREF, Py_XDECREF
 
+cimport c10.guts.inlining  # no-cython-lint
 from c10.guts.cpython cimport RECYCLES, new_object, revive, set_dealloc, steal, type_of
 from c10.guts.dtype cimport FLOAT32
 from c10.guts.geometry cimport add_overflows, count_elements, mul_overflows
@@ -178,16 +179,8 @@ cdef TensorImpl unsafe_new_dense_impl(
     type cls, int dense_id, int dtype, Storage storage, const int64_t* sizes, int dim
 ):
     cdef TensorImpl impl = instantiate(<PyTypeObject*>cls, dense_id, dtype, storage)
-    cdef int64_t stride = 1, numel = 1
-    cdef int i
     make_room(impl, dim)
-    cdef int64_t* own_sizes = sizes_of(impl)
-    cdef int64_t* strides = strides_of(impl)
-    for i in range(dim - 1, -1, -1):
-        own_sizes[i], strides[i] = sizes[i], stride
-        numel *= sizes[i]
-        stride *= max(sizes[i], 1)
-    impl.offset, impl.numel, impl.contiguous, impl.type_id = 0, numel, True, dense_id
+    unsafe_set_dense(impl, sizes, dim)
     return impl
 
 

@@ -1,7 +1,9 @@
 # Turns a Python call into one checked, normalised value for each of an op's parameters.
 
-from cpython.object cimport PyObject
+from cpython.object cimport PyObject, PyTypeObject
 from cpython.ref cimport Py_XDECREF
+
+from c10.guts.cpython cimport type_of
 
 cdef enum:
     MAX_PARAMETERS = 24
@@ -35,10 +37,13 @@ cdef class Signature:
     cdef readonly int count
     cdef readonly int positional
     cdef readonly bint variadic  # the last positional parameter may be spread
+    cdef int required  # the parameters after these have defaults
+    cdef int with_tensors  # the parameters after these hold no tensor
     cdef tuple keyword_names  # of the keyword-only parameters, or None
     cdef tuple default_values
     cdef unsigned int optional  # a bit for each parameter that takes None
     cdef ParameterKind kinds[MAX_PARAMETERS]
+    cdef PyTypeObject* usual[MAX_PARAMETERS]  # a type all of whose values are ready, or NULL
 
     # Whether the values are one for each parameter and need no conversion.
     cdef bint matches(self, PyObject** args, Py_ssize_t count) noexcept
@@ -52,6 +57,19 @@ cdef class Signature:
 cdef enum:  # the `extra` keywords that a call may have
     TAKES_OUT = 1
     TAKES_FACTORY_KEYWORDS = 2
+
+
+# Whether the value needs no conversion for one of the parameters.
+cdef bint is_ready_for(Signature signature, Py_ssize_t index, PyObject* value) noexcept
+
+
+cdef inline bint are_ready(Signature signature, PyObject** args, Py_ssize_t count) noexcept:
+    """Whether values for the first `count` parameters need no conversion."""
+    cdef Py_ssize_t i
+    for i in range(count):
+        if type_of(args[i]) != signature.usual[i] and not is_ready_for(signature, i, args[i]):
+            return False
+    return True
 
 
 cdef inline void unbind(Bound* bound) noexcept:

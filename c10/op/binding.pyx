@@ -5,9 +5,11 @@ from cpython.number cimport PyIndex_Check, PyNumber_Index
 from cpython.ref cimport Py_INCREF
 from cpython.tuple cimport PyTuple_GET_SIZE, PyTuple_GetSlice, PyTuple_New, PyTuple_SET_ITEM
 
+cimport c10.guts.inlining  # no-cython-lint
 from c10._tensor cimport Tensor
-from c10.guts.cpython cimport vectorcall
+from c10.guts.cpython cimport items_of, length_of, vectorcall
 from c10.guts.dtype cimport DType, dtype, dtype_of, is_floating
+from c10.guts.iter_args cimport is_instance
 from c10.guts.tensor_impl cimport dim_of, requires_grad
 from c10.op.registry cimport BackendBase, as_device, device
 
@@ -15,6 +17,10 @@ cdef dict KINDS = {
     "Tensor": TENSOR, "Mask": TENSOR, "Operand": OPERAND, "Tensors": TENSORS, "VarTensors": TENSORS,
     "int": INT, "Ints": INTS, "VarInts": INTS, "float": FLOAT, "Number": NUMBER, "bool": BOOLEAN,
     "str": STRING, "dtype": DTYPE, "Device": DEVICE,
+}
+cdef dict USUAL_TYPES = {
+    TENSOR: Tensor, OPERAND: Tensor, FLOAT: float, NUMBER: float, BOOLEAN: bool, STRING: str,
+    DTYPE: dtype, DEVICE: device,
 }
 cdef tuple EXPECTED = (
     "anything", "a Tensor", "a Tensor or a number", "a sequence of Tensors", "an int",
@@ -82,20 +88,27 @@ cdef object as_int(value):
     return PyNumber_Index(value) + 0
 
 
-cdef inline bint all_match(ParameterKind kind, value) noexcept:
+cdef inline bint is_tensor(value) noexcept:
+    return is_instance(<PyObject*>value, <PyTypeObject*>Tensor)
+
+
+cdef bint all_match(ParameterKind kind, value) noexcept:
+    cdef PyObject** items
+    cdef Py_ssize_t i
     if type(value) is not tuple:
         return False
-    for item in <tuple>value:
-        if not (is_int64(item) if kind == INTS else isinstance(item, Tensor)):
+    items = items_of(<PyObject*>value)
+    for i in range(length_of(<PyObject*>value)):
+        if not (is_int64(<object>items[i]) if kind == INTS else is_tensor(<object>items[i])):
             return False
     return True
 
 
 cdef inline bint is_ready(ParameterKind kind, value) noexcept:
     if kind == TENSOR:
-        return isinstance(value, Tensor)
+        return is_tensor(value)
     elif kind == OPERAND:
-        return isinstance(value, Tensor) or is_number(value)
+        return is_number(value) or is_tensor(value)
     elif kind == INT:
         return is_int64(value)
     elif kind == INTS or kind == TENSORS:
@@ -113,6 +126,12 @@ cdef inline bint is_ready(ParameterKind kind, value) noexcept:
     elif kind == DEVICE:
         return isinstance(value, (device, BackendBase))
     return True
+
+
+cdef bint is_ready_for(Signature signature, Py_ssize_t index, PyObject* value) noexcept:
+    if value == <PyObject*>None and signature.optional >> index & 1:
+        return True
+    return is_ready(signature.kinds[index], <object>value)
 
 
 cdef inline tuple as_tuple(sequence):
@@ -203,61 +222,90 @@ cdef class Signature:
             if value is not MISSING and value is not None and not is_ready(self.kinds[i], value):
                 value = convert(self.kinds[i], value)
             values.append(value)
+            if value is MISSING:
+                self.required = i + 1
+            if self.kinds[i] in (ANY, TENSOR, OPERAND, TENSORS):
+                self.with_tensors = i + 1
+            if usual := USUAL_TYPES.get(self.kinds[i]):
+                self.usual[i] = <PyTypeObject*>usual
         self.annotations, self.default_values = tuple(texts), tuple(values)
 
     cdef bint matches(self, PyObject** args, Py_ssize_t count) noexcept:
-        cdef int i
-        if count != self.count:
-            return False
-        for i in range(self.count):
-            if not is_ready(self.kinds[i], <object>args[i]):
-                if not (args[i] == <PyObject*>None and self.optional >> i & 1):
-                    return False
-        return True
+        return count == self.count and are_ready(self, args, count)
 
     cdef int bind(
         self, Bound* bound, PyObject** args, Py_ssize_t count, PyObject* keywords, str op, int extra
     ) except -1:
-        cdef int i, given = min(count, self.positional), last = self.positional - 1
+        cdef Py_ssize_t i, total = self.count, last = self.positional - 1
+        cdef Py_ssize_t given = min(count, last + 1)
+        cdef PyObject** defaults = items_of(<PyObject*>self.default_values)
         cdef PyObject* value
-        cdef long long single
         bound.owned, bound.out, bound.requires_grad = 0, NULL, False
-        for i in range(self.count):
+        for i in range(total):
             bound.args[i] = args[i] if i < given else NULL
         if self.variadic and count > last:
-            if count > self.positional or not isinstance(<object>args[last], (tuple, list, range)):
+            if count > given or not isinstance(<object>args[last], (tuple, list, range)):
                 own(bound, last, spread(args + last, count - last))
-        elif count > self.positional:
-            raise TypeError(
-                f"{op}: expected at most {self.positional} positional arguments, got {count}"
-            )
+        elif count > given:
+            refuse_count(self, count, op)
         if keywords != NULL:
-            for i in range(len(<tuple>keywords)):
-                bind_keyword(self, bound, (<tuple>keywords)[i], args[count + i], op, extra)
+            for i in range(length_of(keywords)):
+                bind_keyword(self, bound, <object>items_of(keywords)[i], args[count + i], op, extra)
 
-        for i in range(self.count):
+        for i in range(total):
             value = bound.args[i]
             if value == NULL:
-                bound.args[i] = <PyObject*>self.default_values[i]
-                if bound.args[i] == <PyObject*>MISSING:
-                    raise TypeError(f"{op}: expected an argument '{self.names[i]}', got none")
-            elif not is_ready(self.kinds[i], <object>value):
-                if value == <PyObject*>None and self.optional >> i & 1:
-                    continue
-                if self.kinds[i] == INTS and is_int64(<object>value):
-                    single = <object>value
-                    if -<int>SINGLE_LIMIT <= single < <int>SINGLE_LIMIT:
-                        bound.args[i] = <PyObject*>SINGLES[single + SINGLE_LIMIT]
-                        continue
-                converted = convert(self.kinds[i], <object>value)
-                if not is_ready(self.kinds[i], converted):
-                    refuse(self.kinds[i], <object>value, converted, self.names[i], op)
-                own(bound, i, converted)
+                bound.args[i] = defaults[i]
+                if defaults[i] == <PyObject*>MISSING:
+                    refuse_missing(self, i, op)
+            elif type_of(value) != self.usual[i]:
+                make_ready(self, bound, i, op)
         return 0
 
     cdef object call(self, function, PyObject** args):
         cdef PyObject* names = NULL if self.keyword_names is None else <PyObject*>self.keyword_names
         return vectorcall(function, args, self.positional, names)
+
+
+cdef int refuse_count(Signature signature, Py_ssize_t count, str op) except -1:
+    raise TypeError(
+        f"{op}: expected at most {signature.positional} positional arguments, got {count}"
+    )
+
+
+cdef int refuse_missing(Signature signature, int index, str op) except -1:
+    raise TypeError(f"{op}: expected an argument '{signature.names[index]}', got none")
+
+
+cdef inline int make_ready(Signature signature, Bound* bound, int index, str op) except -1:
+    cdef PyObject* single = NULL
+    if signature.kinds[index] == INTS:
+        single = single_tuple(bound.args[index])
+    if single != NULL:
+        bound.args[index] = single
+    elif not is_ready_for(signature, index, bound.args[index]):
+        convert_in_place(signature, bound, index, op)
+    return 0
+
+
+cdef int convert_in_place(Signature signature, Bound* bound, int index, str op) except -1:
+    cdef ParameterKind kind = signature.kinds[index]
+    converted = convert(kind, <object>bound.args[index])
+    if not is_ready(kind, converted):
+        refuse(kind, <object>bound.args[index], converted, signature.names[index], op)
+    own(bound, index, converted)
+    return 0
+
+
+cdef inline PyObject* single_tuple(PyObject* value) noexcept:
+    """`(value,)`, borrowed, if the value is a small int; else NULL."""
+    cdef int overflow = 1
+    cdef long long number = 0
+    if type(<object>value) is int:
+        number = PyLong_AsLongLongAndOverflow(<object>value, &overflow)
+    if overflow or not -<int>SINGLE_LIMIT <= number < <int>SINGLE_LIMIT:
+        return NULL
+    return items_of(<PyObject*>SINGLES)[number + SINGLE_LIMIT]
 
 
 cdef dict readings = {}  # hundreds of ops are declared at import, with a few dozen annotations
@@ -285,6 +333,9 @@ cdef str annotation_text(annotation):
 
 
 cdef inline tuple spread(PyObject** args, Py_ssize_t count):
+    cdef PyObject* single = single_tuple(args[0]) if count == 1 else NULL
+    if single != NULL:
+        return <tuple>single
     cdef tuple items = PyTuple_New(count)
     for i in range(count):
         Py_INCREF(<object>args[i])

@@ -3,6 +3,7 @@
 from cpython.object cimport PyObject
 from libc.stdint cimport int64_t
 
+cimport c10.guts.inlining  # no-cython-lint
 from c10._tensor cimport defined_impl, wrap
 from c10.guts.dtype cimport DType, Kind, dtype as dtype_object, dtype_of, itemsize
 from c10.guts.geometry cimport Geometry, set_dense_strides

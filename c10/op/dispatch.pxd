@@ -42,7 +42,9 @@ cdef class Op:
     cdef object front  # see `overload`
     cdef Signature front_signature
     cdef bint always_front
-    cdef int plain_arity  # how many arguments by position may skip binding, or -1
+    # From `fewest` to `most` arguments by position may skip binding.
+    cdef int fewest
+    cdef int most
     cdef Op in_place_form
     cdef readonly Op functional  # of an in-place form, the op that it is a form of; else None
     cdef readonly dict kernels  # by type id
@@ -82,7 +84,7 @@ cdef inline object kernel_for(Op op, int type_id):
 
 
 cdef inline IterArgs tensors_in(Op op, PyObject** args) noexcept:
-    return iter_args(args, op.signature.count, Tensor)
+    return iter_args(args, op.signature.with_tensors, Tensor)
 
 
 cdef inline bint compute_requires_grad(IterArgs walk) noexcept:

@@ -4,13 +4,16 @@ from cpython.object cimport Py_TYPE, PyTypeObject
 from cpython.ref cimport Py_INCREF
 from cpython.tuple cimport PyTuple_New, PyTuple_SET_ITEM
 
+cimport c10.guts.inlining  # no-cython-lint
 from c10._tensor cimport defined_impl
 from c10.guts.dtype cimport DTYPES
 from c10.guts.hold cimport Hold, add_to_hold, close_hold, open_hold
 from c10.guts.cpython cimport items_of, vectorcall
 from c10.guts.tensor_impl cimport TensorImpl
 from c10.guts.type_id cimport UNDEFINED_ID, type_ids
-from c10.op.binding cimport TAKES_FACTORY_KEYWORDS, TAKES_OUT, Bound, unbind
+from c10.op.binding cimport (
+    MAX_PARAMETERS, TAKES_FACTORY_KEYWORDS, TAKES_OUT, Bound, ParameterKind, are_ready, unbind,
+)
 from c10.op.registry cimport BackendBase, backend_of, backends, find_backend, interceptors
 from c10.op.state cimport Mode, ThreadState, call_mode, open_modes, thread_state
 from c10.op.writing cimport begin_write, deliver_in_place, deliver_out
@@ -38,7 +41,7 @@ cdef class Op:
     """An operation, declared once. docs/architecture.md describes the keywords."""
 
     def __cinit__(self, *args, **kwargs):
-        self.vectorcall, self.plain_arity = <void*>call_op, -1
+        self.vectorcall, self.most = <void*>call_op, -1
         enable_vectorcall(Py_TYPE(self), <char*>&self.vectorcall - <char*><void*>self)
 
     def __init__(
@@ -59,8 +62,7 @@ cdef class Op:
         self.returns, self.mutates = returns, mutates
         self.random, self.dynamic, self.sample, self.group = random, dynamic, sample, group
         self.casts_out = casts_out
-        if self.functional is None or not self.functional.always_front:
-            self.plain_arity = self.signature.positional
+        find_plain_counts(self)
         for parameter in mutates:
             self.written |= 1U << <int>self.signature.names.index(parameter)
         if type(self) is Op:
@@ -89,8 +91,9 @@ cdef class Op:
         if front is None:
             return lambda front: self.overload(front, always=always)
         self.front, self.front_signature, self.always_front = front, Signature(front), always
-        if always:
-            self.plain_arity = in_place_of(self).plain_arity = -1
+        find_plain_counts(self)
+        if self.in_place_form is not None:
+            find_plain_counts(self.in_place_form)
         return front
 
     def register(self, type_id, kernel):
@@ -159,15 +162,7 @@ cdef class Op:
         return find_op, (self.name,)
 
     cdef object run(self, PyObject** args):
-        cdef IterArgs walk
-        cdef object function = self.body
-        if self.kernels:
-            walk = tensors_in(self, args)
-            if next_arg(&walk):
-                function = kernel_for(self, (<Tensor>walk.current).impl.type_id) or function
-            elif "device" in self.signature.names:
-                device = <object>args[<Py_ssize_t>self.signature.names.index("device")]
-                function = kernel_for(self, find_backend(device).dense_id) or function
+        function = kernel_or_body(self, args) if len(self.kernels) else self.body
         if self.written and self.holds:
             begin_writes(self, args)
         if function is self.body:
@@ -188,6 +183,25 @@ cdef class Op:
         if self.result_type is None:
             self.result_type = result_type_named(self.name, self.returns)
         return tuple.__new__(self.result_type, results)
+
+
+cdef object kernel_or_body(Op op, PyObject** args):
+    cdef IterArgs walk = tensors_in(op, args)
+    if next_arg(&walk):
+        return kernel_for(op, (<Tensor>walk.current).impl.type_id) or op.body
+    if "device" in op.signature.names:
+        device = <object>args[<Py_ssize_t>op.signature.names.index("device")]
+        return kernel_for(op, find_backend(device).dense_id) or op.body
+    return op.body
+
+
+cdef void find_plain_counts(Op op) noexcept:
+    cdef Op declared = op if op.functional is None else op.functional
+    cdef Signature signature = op.signature
+    op.fewest = signature.required if declared.front is None else signature.count
+    op.most = -1 if declared.always_front else signature.positional
+    if signature.variadic and signature.kinds[signature.positional - 1] == ParameterKind.ANY:
+        op.most -= 1  # any value would pass for the tuple that it is to be spread into
 
 
 cdef inline object call_own(Signature signature, function, PyObject** args):
@@ -259,8 +273,15 @@ cdef class Recorder:
 
 
 cdef object call_op(Op op, PyObject** args, size_t flagged_count, PyObject* keywords):
-    cdef Py_ssize_t count = PyVectorcall_NARGS(flagged_count)
-    if keywords == NULL and count == op.plain_arity and op.signature.matches(args, count):
+    cdef Py_ssize_t i, count = PyVectorcall_NARGS(flagged_count)
+    cdef PyObject* completed[MAX_PARAMETERS]
+    cdef PyObject** defaults
+    if keywords == NULL and op.fewest <= count <= op.most and are_ready(op.signature, args, count):
+        if count < op.signature.count:
+            defaults = items_of(<PyObject*>op.signature.default_values)
+            for i in range(op.signature.count):
+                completed[i] = args[i] if i < count else defaults[i]
+            args = completed
         return finish_call(op, args, NULL)
     return bind_and_call(op, args, count, keywords)
 
@@ -277,7 +298,7 @@ cdef object bind_and_call(Op op, PyObject** args, Py_ssize_t count, PyObject* ke
         own_parameters and signature.variadic and count and type(<object>args[count - 1]) is int
     )
     if keywords != NULL and count == signature.count and not declared.always_front:
-        own_parameters |= <tuple>keywords == ("out",) and signature.matches(args, count)
+        own_parameters |= is_only_out(<tuple>keywords) and are_ready(signature, args, count)
     if not own_parameters:
         signature = declared.front_signature
     if op.forms & OUT:
@@ -295,6 +316,10 @@ cdef object bind_and_call(Op op, PyObject** args, Py_ssize_t count, PyObject* ke
     finally:
         unbind(&bound)
     return result.requires_grad_() if bound.requires_grad else result
+
+
+cdef inline bint is_only_out(tuple keywords) noexcept:
+    return len(keywords) == 1 and keywords[0] == "out"
 
 
 cdef int default_to_dtype_of_out(Bound* bound, Signature signature) except -1:
@@ -337,44 +362,68 @@ cdef object apply_op(Op op, PyObject** args, Py_ssize_t count, PyObject* out):
 
 cdef inline object finish_call(Op op, PyObject** args, PyObject* out):
     if op.functional is not None and not isinstance(<object>args[0], Tensor):
-        raise TypeError(f"{op.name}: expected a Tensor to write to, got {<object>args[0]!r}")
-    return dispatch(op, args) if out == NULL else dispatch_out(op, args, out)
+        refuse_target(op, <object>args[0])
+    return dispatch_here(op, args) if out == NULL else dispatch_out(op, args, out)
+
+
+cdef int refuse_target(Op op, target) except -1:
+    raise TypeError(f"{op.name}: expected a Tensor to write to, got {target!r}")
 
 
 cdef object dispatch(Op op, PyObject** args):
-    cdef IterArgs walk
-    cdef Hold* hold
+    return dispatch_here(op, args)
+
+
+cdef inline object dispatch_here(Op op, PyObject** args):
     if op.transparent:
         return op.run(args)
+    cdef IterArgs walk = tensors_in(op, args)
     if interceptors or open_modes or not op.holds:
-        return dispatch_in_steps(op, args)
+        if compute_requires_grad(walk):
+            return dispatch_to_autograd(op, args)
+        return dispatch_below_autograd(op, args) if interceptors or open_modes else op.run(args)
     # The common case, in one walk: nothing stands before the kernel unless a gradient is wanted.
-    hold, walk = open_hold(), tensors_in(op, args)
+    cdef Hold* hold = open_hold()
     try:
         while next_arg(&walk):
-            if not is_plain(<PyObject*>(<Tensor>walk.current).impl):
+            if needs_grad(impl_in(walk.current)):
                 break
-            add_to_hold(hold, (<Tensor>walk.current).impl)
+            hold_defined(hold, walk.current, op)
         else:
             return op.run(args)
     finally:
         close_hold(hold)
-    return dispatch_in_steps(op, args)
+    return dispatch_to_autograd(op, args)
 
 
-cdef inline bint is_plain(PyObject* impl) noexcept:
-    return (<TensorImpl>impl).dense_id != UNDEFINED_ID and not requires_grad(<TensorImpl>impl)
+cdef inline PyObject* impl_in(PyObject* tensor) noexcept:
+    return <PyObject*>(<Tensor>tensor).impl
 
 
-cdef inline object dispatch_in_steps(Op op, PyObject** args):
-    if compute_requires_grad(tensors_in(op, args)) and not thread_state().below_autograd:
-        return recorder.record(op, args)
-    if interceptors or open_modes or op.holds:
+cdef inline bint needs_grad(PyObject* impl) noexcept:
+    return requires_grad(<TensorImpl>impl)
+
+
+cdef inline int hold_defined(Hold* hold, PyObject* tensor, Op op) except -1:
+    cdef PyObject* impl = impl_in(tensor)
+    if (<TensorImpl>impl).dense_id == UNDEFINED_ID:
+        defined_impl(<Tensor>tensor, op.name)
+    return add_to_hold(hold, <TensorImpl>impl)
+
+
+cdef object dispatch_to_autograd(Op op, PyObject** args):
+    if thread_state().below_autograd:
         return dispatch_below_autograd(op, args)
-    return op.run(args)
+    return recorder.record(op, args)
 
 
 cdef object dispatch_below_autograd(Op op, PyObject** args):
+    if interceptors or open_modes:
+        return dispatch_to_modes(op, args)
+    return run_held(op, args) if op.holds else op.run(args)
+
+
+cdef object dispatch_to_modes(Op op, PyObject** args):
     cdef BackendBase backend
     if interceptors:
         backend = interceptor_of(tensors_in(op, args))
@@ -389,7 +438,7 @@ cdef object dispatch_below_autograd(Op op, PyObject** args):
 cdef inline object run_held(Op op, PyObject** args):
     cdef Hold* hold = open_hold()
     try:
-        hold_all(hold, args, op.signature.count, op)
+        hold_all(hold, args, op.signature.with_tensors, op)
         return op.run(args)
     finally:
         close_hold(hold)
@@ -406,7 +455,7 @@ cdef object dispatch_out(Op op, PyObject** args, PyObject* out):
         return op.name_results(finish_out(op, dispatch(op, args), <object>out))
     hold = open_hold()
     try:
-        hold_all(hold, args, op.signature.count, op)
+        hold_all(hold, args, op.signature.with_tensors, op)
         hold_all(hold, &out, 1, op)
         result = op.run_into(args, <Tensor>out)
     finally:
@@ -424,9 +473,7 @@ cdef object finish_out(Op op, result, out):
 cdef inline int hold_all(Hold* hold, PyObject** args, Py_ssize_t count, Op op) except -1:
     cdef IterArgs walk = iter_args(args, count, Tensor)
     while next_arg(&walk):
-        if (<Tensor>walk.current).impl.dense_id == UNDEFINED_ID:
-            defined_impl(<Tensor>walk.current, op.name)
-        add_to_hold(hold, (<Tensor>walk.current).impl)
+        hold_defined(hold, walk.current, op)
     return 0
 
 

@@ -1,14 +1,17 @@
 """Tensors made from a shape and a value."""
 
+from cpython.object cimport PyObject
 from libc.math cimport ceil, isfinite
 from libc.stdint cimport int64_t
 
+cimport c10.guts.inlining  # no-cython-lint
 from c10._tensor cimport Tensor, wrap
+from c10.guts.cpython cimport items_of
 from c10.guts.dtype cimport DType, default_float, dtype as dtype_object, is_floating
 from c10.guts.geometry cimport Geometry, set_dense_strides
 from c10.guts.tensor_impl cimport TensorImpl
 from c10.op.copying cimport allocate_in_format, check_fits, copy_into
-from c10.op.dispatch cimport FACTORY, FUNCTION, METHOD, OUT
+from c10.op.dispatch cimport FACTORY, FUNCTION, METHOD, OUT, Op, dispatch
 from c10.op.pointwise cimport number_tensor
 from c10.op.promotion cimport dtype_of_number
 from c10.op.registry cimport (
@@ -204,17 +207,24 @@ def new_full(
     return filled(tensor, fill_value, "new_full")
 
 
+cdef Op full_like_op = full_like, new_full_op = new_full
+
+
+cdef inline object apply(Op op, tuple bound):
+    return dispatch(op, items_of(<PyObject*>bound))
+
+
 def _declare_filled_with(str word, value):
     def like(
         input: Tensor, *, dtype: dtype | None = None, device: Device | None = None,
         memory_format=None,
     ) -> Tensor:
-        return full_like.apply((input, value, dtype, device, memory_format))
+        return apply(full_like_op, (input, value, dtype, device, memory_format))
 
     def new(
         input: Tensor, size: VarInts, *, dtype: dtype | None = None, device: Device | None = None
     ) -> Tensor:
-        return new_full.apply((input, size, value, dtype, device))
+        return apply(new_full_op, (input, size, value, dtype, device))
 
     composite(
         like, name=f"{word}_like", forms=FUNCTION | FACTORY,

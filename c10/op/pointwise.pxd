@@ -40,6 +40,10 @@ cdef class PointwiseKernel:
     # (masks stay bool), and the answer to the dtype of `out`. Returns False, having done nothing,
     # if it has no loop for `compute`.
     cdef bint launch(self, TensorImpl out, PyObject** operands, int count, int compute) except -1
+    # Optionally, the whole op where no rule of the family has anything to say: the result, in `out`
+    # unless that is None. Returns None, having done nothing, to have the call planned and launched.
+    # The op asks whichever kernel it last looked up, so the operands may be on any device.
+    cdef Tensor run_plainly(self, Op op, PyObject** operands, Tensor out)
 
 
 cdef class Pointwise(Op):
@@ -53,3 +57,5 @@ cdef class Pointwise(Op):
 
 # A 0-d tensor that holds a Python number.
 cdef Tensor number_tensor(number, int dtype, BackendBase backend)
+# Whether `out` shares memory with an operand, other than element for element.
+cdef bint overlaps_an_operand(PyObject** args, int count, TensorImpl out) noexcept

@@ -3,18 +3,19 @@
 from cpython.object cimport PyTypeObject
 from libc.stdint cimport int64_t
 
+cimport c10.guts.inlining  # no-cython-lint
 from c10._tensor cimport wrap
-from c10.guts.array_ref cimport array_ref, equals
+from c10.guts.array_ref cimport ArrayRef, array_ref, equals
 from c10.guts.cpython cimport items_of, type_of
 from c10.guts.dtype cimport (
-    DType, Kind, arithmetic_dtype, default_float, dtype_of, is_floating, itemsize, kind_of,
-    promote as promote_pair,
+    DTYPE_COUNT, DType, Kind, arithmetic_dtype, default_float, dtype_of, is_floating, itemsize,
+    kind_of, promote as promote_pair,
 )
 from c10.guts.geometry cimport Geometry, int_tuple
 from c10.guts.iter_args cimport IterArgs, is_instance, next_arg
 from c10.guts.overlap cimport may_overlap, same_elements
 from c10.guts.scalar cimport Scalar, kind_of_number, scalar_fits, store_scalar, unpack_scalar
-from c10.guts.small_vector cimport SmallVector, as_array_ref, elements
+from c10.guts.small_vector cimport as_array_ref
 from c10.guts.tensor_impl cimport dim_of, shape_of, sizes_of, strides_of
 from c10.op.dispatch cimport args_tuple, kernel_for, tensors_in
 from c10.op.promotion cimport Promotion, add_operand, dtype_of_number, promoted, start_promotion
@@ -28,6 +29,9 @@ from c10.op.writing cimport begin_write, check_castable
 from types import SimpleNamespace
 
 from c10.op.table import ops
+
+cdef extern from *:
+    int trailing_zeros "__builtin_ctz"(unsigned int value)
 
 # The enums of the .pxd for declarations in Python, which `cpdef` would make import `enum`.
 PROMOTIONS = COMMON, TO_FLOAT, TO_BOOL, LOGICAL, FIRST, TO_NUMBER
@@ -52,6 +56,9 @@ cdef struct Plan:
 cdef class PointwiseKernel:
     cdef bint launch(self, TensorImpl out, PyObject** operands, int count, int compute) except -1:
         return False
+
+    cdef Tensor run_plainly(self, Op op, PyObject** operands, Tensor out):
+        return None
 
 
 cdef class Pointwise(Op):
@@ -88,31 +95,37 @@ cdef class Pointwise(Op):
         return dtype_of(plan.compute), dtype_of(plan.result)
 
     cdef object run(self, PyObject** args):
-        cdef Plan plan
-        make_plan(self, args, &plan)
-        return compute_fresh(self, args, &plan)
+        result = try_plainly(self, args, None)
+        return run_planned(self, args, None) if result is None else result
 
     cdef object run_into(self, PyObject** args, Tensor out):
-        cdef Plan plan
-        make_plan(self, args, &plan)
-        check_castable(plan.result, out.impl, self.name)
-        if (
-            out.impl.dtype == plan.result
-            and out.impl.dense_id == plan.dense_id
-            and has_sizes(<PyObject*>out.impl, &plan)
-            and not overlaps_an_operand(args, self.signature.count, out.impl)
-        ):
-            kernel = kernel_for(self, out.impl.type_id)
-            if kernel is not None:
-                begin_write(out.impl, self.name)
-                if run_kernel(self, kernel, out, args, &plan):
-                    return out
-        return compute_fresh(self, args, &plan)
+        result = try_plainly(self, args, out)
+        return run_planned(self, args, out) if result is None else result
 
     cdef object decompose(self, PyObject** args):
         cdef Plan plan
         make_plan(self, args, &plan)
         return run_definition(self, args, &plan)
+
+
+cdef inline bint is_compiled(PyObject* kernel) noexcept:
+    # One step up the bases finds nearly every kernel's class without a search.
+    return type_of(kernel).tp_base == <PyTypeObject*>PointwiseKernel
+
+
+cdef inline object try_plainly(Pointwise op, PyObject** args, Tensor out):
+    kernel = op.recent_kernel
+    if not is_compiled(<PyObject*>kernel):
+        return None
+    return (<PointwiseKernel>kernel).run_plainly(op, args, out)
+
+
+cdef object run_planned(Pointwise op, PyObject** args, Tensor out):
+    cdef Plan plan
+    make_plan(op, args, &plan)
+    if out is not None and compute_into(op, args, &plan, out):
+        return out
+    return compute_fresh(op, args, &plan)
 
 
 # Every small op passes through here, so impls are read through pointers, which count no references.
@@ -122,12 +135,12 @@ cdef inline PyObject* impl_in(PyObject* arg) noexcept:
     return <PyObject*>(<Tensor>arg).impl if is_instance(arg, <PyTypeObject*>Tensor) else NULL
 
 
+cdef inline ArrayRef sizes_in(PyObject* impl) noexcept:
+    return as_array_ref(&(<TensorImpl>impl).sizes)
+
+
 cdef inline bint has_sizes(PyObject* impl, const Plan* plan) noexcept:
-    return equals(as_array_ref(&(<TensorImpl>impl).sizes), array_ref(plan.sizes, plan.dim))
-
-
-cdef inline void take_sizes(Plan* plan, SmallVector* sizes) noexcept:
-    plan.sizes, plan.dim = elements(sizes), sizes.size
+    return equals(sizes_in(impl), array_ref(plan.sizes, plan.dim))
 
 
 cdef inline void own_sizes(Plan* plan) noexcept:
@@ -137,48 +150,72 @@ cdef inline void own_sizes(Plan* plan) noexcept:
     plan.sizes, plan.geometry.dim = plan.geometry.sizes, plan.dim
 
 
-cdef inline int broadcast_with(Plan* plan, SmallVector* sizes, str op) except -1:
+cdef int broadcast_operands(Pointwise op, PyObject** args, PyObject* first, Plan* plan) except -1:
+    cdef PyObject* impl
+    cdef Py_ssize_t i
     own_sizes(plan)
-    broadcast_sizes(&plan.geometry, elements(sizes), sizes.size, op)
+    for i in range(op.signature.count):
+        impl = impl_in(args[i])
+        if impl != NULL and impl != first:
+            broadcast_sizes(&plan.geometry, sizes_in(impl).data, sizes_in(impl).size, op.name)
     plan.dim = plan.geometry.dim
     return 0
 
 
 cdef inline int make_plan(Pointwise op, PyObject** args, Plan* plan) except -1:
     cdef PyObject* impl
-    cdef int i, kind, dtype = -1, number_kind = Kind.BOOLEAN
-    cdef bint uniform = True  # the tensors that promote have one dtype, and no number is a bool
-    plan.dense_id, plan.mixes_devices, plan.contiguous = -1, False, True
-    plan.sizes, plan.dim = plan.geometry.sizes, 0
+    cdef PyObject* first = NULL
+    cdef Py_ssize_t i
+    cdef unsigned int promoting = op.promoting
+    cdef unsigned int dtypes = 0, kinds = 0  # bits for the tensors and the numbers that promote
+    cdef unsigned int devices = 0
+    cdef bint contiguous = True, alike = True
     for i in range(op.signature.count):
         impl = impl_in(args[i])
         if impl == NULL:
-            if op.promoting >> i & 1:
-                kind = kind_of_number(<object>args[i])
-                uniform &= kind != Kind.BOOLEAN
-                number_kind = max(number_kind, kind)
+            kinds |= (promoting >> i & 1) << kind_of_number(<object>args[i])
             continue
-        plan.contiguous &= (<TensorImpl>impl).contiguous
-        plan.mixes_devices |= 0 <= plan.dense_id != (<TensorImpl>impl).dense_id
-        plan.dense_id = (<TensorImpl>impl).dense_id
-        if plan.dim == 0:
-            take_sizes(plan, &(<TensorImpl>impl).sizes)
-        elif (<TensorImpl>impl).sizes.size and not has_sizes(impl, plan):
-            broadcast_with(plan, &(<TensorImpl>impl).sizes, op.name)
-        if op.promoting >> i & 1:
-            uniform &= dtype < 0 or dtype == (<TensorImpl>impl).dtype
-            dtype = (<TensorImpl>impl).dtype
+        contiguous &= (<TensorImpl>impl).contiguous
+        if promoting >> i & 1:
+            dtypes |= 1U << (<TensorImpl>impl).dtype
         elif (<TensorImpl>impl).dtype != DType.BOOL:
-            refuse(op, i, "to be of c10.bool", dtype_of((<TensorImpl>impl).dtype))
-    if plan.dense_id < 0:
-        if not op.rules & NUMBERS_ALONE:
-            raise TypeError(f"{op.name}: expected at least one Tensor, got only numbers")
-        plan.dense_id = find_backend(None).dense_id
-    if plan.mixes_devices:
-        plan.dense_id = common_device(op, args)
-    if uniform and dtype > DType.BOOL and number_kind <= <int>kind_of(dtype):
+            refuse_mask(op, i, (<TensorImpl>impl).dtype)
+        if first == NULL:
+            first = impl
+            continue
+        devices |= (<TensorImpl>impl).dense_id ^ (<TensorImpl>first).dense_id
+        if (<TensorImpl>impl).sizes.size:
+            alike &= equals(sizes_in(impl), sizes_in(first))
+    plan.contiguous, plan.mixes_devices = contiguous, devices != 0
+    if first == NULL:
+        plan_for_numbers(op, plan)
+    else:
+        plan.dense_id = common_device(op, args) if devices else (<TensorImpl>first).dense_id
+        plan.sizes, plan.dim = sizes_in(first).data, sizes_in(first).size
+        if not alike:
+            broadcast_operands(op, args, first, plan)
+    # Usually the tensors have one numeric dtype, and the numbers are of no higher kind, nor bools.
+    cdef int dtype = trailing_zeros(dtypes | 1U << DTYPE_COUNT)
+    if dtypes == 1U << dtype and dtype != DType.BOOL and not kinds & ~(
+        (2U << kind_of(dtype)) - 2
+    ):
         return plan_dtypes(op, args, plan, dtype, op.rules & ~(NO_BOOLS | SAME_DTYPE))
+    return plan_mixed_dtypes(op, args, plan)
+
+
+cdef int plan_for_numbers(Pointwise op, Plan* plan) except -1:
+    if not op.rules & NUMBERS_ALONE:
+        raise TypeError(f"{op.name}: expected at least one Tensor, got only numbers")
+    plan.dense_id, plan.sizes, plan.dim = find_backend(None).dense_id, plan.geometry.sizes, 0
+    return 0
+
+
+cdef int plan_mixed_dtypes(Pointwise op, PyObject** args, Plan* plan) except -1:
     return plan_dtypes(op, args, plan, common_dtype(op, args), op.rules)
+
+
+cdef int refuse_mask(Pointwise op, int index, int dtype) except -1:
+    return refuse(op, index, "to be of c10.bool", dtype_of(dtype))
 
 
 cdef int common_device(Pointwise op, PyObject** args) except -1:
@@ -290,7 +327,7 @@ cdef int dtype_keeping_values(Pointwise op, PyObject** args, int dtype) except -
     return dtype
 
 
-cdef inline bint overlaps_an_operand(PyObject** args, int count, TensorImpl out) noexcept:
+cdef bint overlaps_an_operand(PyObject** args, int count, TensorImpl out) noexcept:
     cdef PyObject* impl
     cdef int i
     for i in range(count):
@@ -301,23 +338,43 @@ cdef inline bint overlaps_an_operand(PyObject** args, int count, TensorImpl out)
     return False
 
 
+cdef bint compute_into(Pointwise op, PyObject** args, Plan* plan, Tensor out) except -1:
+    check_castable(plan.result, out.impl, op.name)
+    if (
+        out.impl.dtype != plan.result
+        or out.impl.dense_id != plan.dense_id
+        or not has_sizes(<PyObject*>out.impl, plan)
+        or overlaps_an_operand(args, op.signature.count, out.impl)
+    ):
+        return False
+    kernel = kernel_for(op, out.impl.type_id)
+    if kernel is None:
+        return False
+    begin_write(out.impl, op.name)
+    return run_kernel(op, kernel, out, args, plan)
+
+
 cdef inline object compute_fresh(Pointwise op, PyObject** args, Plan* plan):
-    cdef BackendBase backend = <BackendBase>backends[plan.dense_id]
+    cdef PyObject* backend = items_of(<PyObject*>backends)[plan.dense_id]
     cdef PyObject* model = NULL if plan.contiguous else layout_to_follow(op, args, plan)
     cdef Tensor out
     if model == NULL:
-        out = allocate_dense(backend, plan.result, plan.sizes, plan.dim, op.name)
+        out = allocate_dense(<BackendBase>backend, plan.result, plan.sizes, plan.dim, op.name)
     else:
-        own_sizes(plan)
-        set_strides_like(&plan.geometry, <TensorImpl>model)
-        out = wrap(allocate_strided(backend, plan.result, &plan.geometry, False, op.name))
+        out = allocate_following(op, <TensorImpl>model, plan)
     kernel = kernel_for(op, out.impl.type_id)
     if kernel is not None and run_kernel(op, kernel, out, args, plan):
         return out
-    if op.definition is None:
-        raise NotImplementedError(f"{op.name}: there is no kernel for {dtype_of(plan.compute)}")
     out = None
     return run_definition(op, args, plan)
+
+
+cdef Tensor allocate_following(Pointwise op, TensorImpl model, Plan* plan):
+    own_sizes(plan)
+    set_strides_like(&plan.geometry, model)
+    return wrap(
+        allocate_strided(backends[plan.dense_id], plan.result, &plan.geometry, False, op.name)
+    )
 
 
 cdef PyObject* layout_to_follow(Pointwise op, PyObject** args, const Plan* plan) noexcept:
@@ -344,10 +401,8 @@ cdef inline bint is_expanded(TensorImpl impl) noexcept:
 cdef inline bint run_kernel(
     Pointwise op, kernel, Tensor out, PyObject** args, Plan* plan
 ) except -1:
-    # One step up the bases finds nearly every kernel's class without a search.
-    if type_of(<PyObject*>kernel).tp_base != <PyTypeObject*>PointwiseKernel:
-        if not isinstance(kernel, PointwiseKernel):
-            return launch_on_tensors(op, kernel, out, args, plan)
+    if not (is_compiled(<PyObject*>kernel) or isinstance(kernel, PointwiseKernel)):
+        return launch_on_tensors(op, kernel, out, args, plan)
     if plan.mixes_devices:
         return launch_after_moving(op, <PointwiseKernel>kernel, out, args, plan)
     return (<PointwiseKernel>kernel).launch(out.impl, args, op.signature.count, plan.compute)
@@ -400,6 +455,8 @@ cdef object run_definition(Pointwise op, PyObject** args, Plan* plan):
     # A chain of ops would round a 16-bit float at every step, where a kernel rounds once.
     cdef int i, dtype = plan.compute
     cdef BackendBase backend = backends[plan.dense_id]
+    if op.definition is None:
+        raise NotImplementedError(f"{op.name}: there is no kernel for {dtype_of(plan.compute)}")
     own_sizes(plan)  # `decompose` may come here without a hold on the operands
     if op.promote != TO_BOOL and backend.dtypes_mask >> arithmetic_dtype(dtype) & 1:
         dtype = arithmetic_dtype(dtype)

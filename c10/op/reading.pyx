@@ -5,8 +5,9 @@ from cpython.object cimport PyObject
 from cpython.ref cimport Py_INCREF
 from libc.stdint cimport int64_t
 
+cimport c10.guts.inlining  # no-cython-lint
 from c10._tensor cimport Tensor
-from c10.guts.dtype cimport is_floating, itemsize
+from c10.guts.dtype cimport DType, is_floating, itemsize
 from c10.guts.geometry cimport Geometry
 from c10.guts.scalar cimport load_scalar, pack_scalar
 from c10.guts.tensor_impl cimport TensorImpl, data_of, load_geometry, shape_of
@@ -47,17 +48,27 @@ def is_nonzero(input: Tensor) -> bool:
     return only_element(input.impl, "bool") != 0
 
 
-cdef object nested_list(const char* data, const Geometry* geometry, int dim, int dtype):
+cdef inline list flat_list(const char* data, int64_t count, int64_t stride, int dtype):
+    cdef list values = PyList_New(count)
     cdef int64_t i
+    for i in range(count):
+        value = pack_scalar(load_scalar(data + i * stride * itemsize(dtype), dtype))
+        Py_INCREF(value)
+        PyList_SET_ITEM(values, i, value)
+    return values
+
+
+cdef object nested_list(const char* data, const Geometry* geometry, int dim, int dtype):
     if dim == geometry.dim:
         return pack_scalar(load_scalar(data, dtype))
-    cdef int64_t step = geometry.strides[dim] * itemsize(dtype)
-    cdef list values = PyList_New(geometry.sizes[dim])
-    for i in range(geometry.sizes[dim]):
-        if dim + 1 == geometry.dim:
-            value = pack_scalar(load_scalar(data + i * step, dtype))
-        else:
-            value = nested_list(data + i * step, geometry, dim + 1, dtype)
+    cdef int64_t i, count = geometry.sizes[dim], stride = geometry.strides[dim]
+    if dim + 1 == geometry.dim:
+        if dtype == DType.FLOAT32:  # as a constant, which takes every test out of the loop
+            return flat_list(data, count, stride, DType.FLOAT32)
+        return flat_list(data, count, stride, dtype)
+    cdef list values = PyList_New(count)
+    for i in range(count):
+        value = nested_list(data + i * stride * itemsize(dtype), geometry, dim + 1, dtype)
         Py_INCREF(value)
         PyList_SET_ITEM(values, i, value)
     return values

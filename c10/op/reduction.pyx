@@ -1,5 +1,6 @@
 """The families of ops that work along dimensions: `dim`, `keepdim` and `dtype`, checked once."""
 
+cimport c10.guts.inlining  # no-cython-lint
 from c10._tensor cimport Tensor
 from c10.guts.array_ref cimport array_ref, equals
 from c10.guts.dtype cimport (

@@ -1,5 +1,6 @@
 # Devices, the backends behind them, and the allocation of tensors on those.
 
+from cpython.object cimport PyObject
 from libc.stdint cimport int64_t
 
 from c10._tensor cimport Tensor
@@ -24,6 +25,8 @@ cdef class BackendBase:
     cdef readonly bint is_host  # its 0-d tensors mix with any device, as Python numbers do
     # Positive if `intercept` takes every op on its tensors. Among several, the highest wins.
     cdef readonly int intercept_rank
+    # NULL, or a shortcut to a dense impl with memory of its own: a new reference, or else NULL.
+    cdef PyObject* (*reuse)(int dtype, const int64_t* sizes, int dim) noexcept
 
     cdef Storage new_storage(self, int64_t nbytes, bint defer)
 

@@ -1,6 +1,10 @@
 """Devices and the backends behind them."""
 
+from cpython.ref cimport Py_INCREF
+
+cimport c10.guts.inlining  # no-cython-lint
 from c10._tensor cimport defined_impl, wrap
+from c10.guts.cpython cimport steal
 from c10.guts.dtype cimport dtype as dtype_object, dtype_of, itemsize
 from c10.guts.geometry cimport (
     Span, count_elements, int_tuple, measure_span, mul_overflows, order_by_stride,
@@ -244,7 +248,9 @@ cdef TensorImpl allocate_strided(
     return impl
 
 
-cdef Tensor allocate_dense(BackendBase backend, int dtype, const int64_t* sizes, int dim, str op):
+cdef PyObject* new_dense_impl(
+    BackendBase backend, int dtype, const int64_t* sizes, int dim, str op
+) except NULL:
     cdef int64_t own_sizes[MAX_DIMS]  # an allocator may run code that changes the caller's
     cdef int64_t nbytes = count_elements(sizes, dim)
     cdef int i
@@ -256,8 +262,16 @@ cdef Tensor allocate_dense(BackendBase backend, int dtype, const int64_t* sizes,
     cdef TensorImpl impl = unsafe_new_dense_impl(
         backend.impl_type, backend.dense_id, dtype, storage, own_sizes, dim
     )
-    impl.inference = open_inference_scopes and thread_state().inference
-    return wrap(impl)
+    Py_INCREF(impl)
+    return <PyObject*>impl
+
+
+cdef Tensor allocate_dense(BackendBase backend, int dtype, const int64_t* sizes, int dim, str op):
+    cdef PyObject* impl = NULL if backend.reuse == NULL else backend.reuse(dtype, sizes, dim)
+    if impl == NULL:
+        impl = new_dense_impl(backend, dtype, sizes, dim, op)
+    (<TensorImpl>impl).inference = open_inference_scopes and thread_state().inference
+    return wrap(<TensorImpl>steal(impl))
 
 
 cdef Tensor allocate(BackendBase backend, int dtype, Geometry* geometry, str op):

@@ -10,8 +10,12 @@ cpdef int wrap_dim(int64_t dim, int count, str op) except -1:
     """`dim` counted from the front, for a tensor of `count` dimensions."""
     count = max(count, 1)
     if not -count <= dim < count:
-        raise IndexError(f"{op}: expected a dimension from {-count} to {count - 1}, got {dim}")
+        return refuse_dim(dim, count, op)
     return dim + count if dim < 0 else dim
+
+
+cdef int refuse_dim(int64_t dim, int count, str op) except -1:
+    raise IndexError(f"{op}: expected a dimension from {-count} to {count - 1}, got {dim}")
 
 
 cdef uint64_t dim_mask(tuple dims, int count, str op) except? 0:

@@ -5,6 +5,7 @@ from cpython.object cimport PyObject
 from cpython.slice cimport PySlice_AdjustIndices, PySlice_Unpack
 from libc.stdint cimport int64_t
 
+cimport c10.guts.inlining  # no-cython-lint
 from c10._tensor cimport Tensor, defined_impl
 from c10.guts.dtype cimport DType, Kind, is_floating, kind_of
 from c10.guts.geometry cimport Geometry, insert_dim, remove_dim

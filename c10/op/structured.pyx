@@ -2,6 +2,7 @@
 
 from cpython.object cimport PyObject
 
+cimport c10.guts.inlining  # no-cython-lint
 from c10._tensor cimport Tensor
 from c10.guts.array_ref cimport equals
 from c10.guts.iter_args cimport IterArgs, items_of, iter_args, next_arg
@@ -22,7 +23,7 @@ cdef class Structured(Op):
     the in-place form on the tensor itself, and the definition takes it too.
     """
 
-    def __init__(self, rule, *, updates=False, **declaration):
+    def __init__(self, rule, *, bint updates=False, **declaration):
         self.updates = updates
         Op.__init__(self, rule, **declaration)
 

@@ -3,6 +3,7 @@
 from cpython.object cimport PyObject
 from libc.stdint cimport int64_t, uint64_t
 
+cimport c10.guts.inlining  # no-cython-lint
 from c10._tensor cimport defined_impl
 from c10.guts.dtype cimport dtype as dtype_object, itemsize
 from c10.guts.geometry cimport count_elements, insert_dim, int_tuple, remove_dim, set_dense_strides

@@ -4,13 +4,16 @@ from libc.stdint cimport int64_t
 
 from c10.backend.base cimport Backend
 from c10.cpu.storage cimport new_storage as new_cpu_storage
-from c10.cpu.tensor_impl cimport CPUTensorImpl
+from c10.cpu.tensor_impl cimport CPUTensorImpl, take_from_shelf
 from c10.guts.storage cimport Storage
 
 from c10.guts.type_id import TypeId
 
 
 cdef class CPUBackend(Backend):
+    def __cinit__(self):
+        self.reuse = take_from_shelf
+
     cdef Storage new_storage(self, int64_t nbytes, bint defer):
         return new_cpu_storage(nbytes, defer)
 

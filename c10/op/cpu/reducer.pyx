@@ -11,6 +11,7 @@ the geometry alone, so the thread count can't change a result.
 from libc.math cimport NAN
 from libc.stdlib cimport free, llabs, malloc
 
+cimport c10.guts.inlining  # no-cython-lint
 from c10.cpu.pool cimport parallel_for
 from c10.guts.dtype cimport BOOL, FLOAT64, INT64, is_floating, itemsize
 from c10.guts.small_vector cimport MAX_DIMS
