@@ -214,10 +214,13 @@ class Hostile:
         for parameter in parameters:
             kinds = {"Tensor": tensor, "int": 1, "float": 1.0, "bool": False}
             usual = next((kinds[k] for k in kinds if k in str(parameter.annotation)), None)
+            value = self.pick([usual, self.instead_of(usual)])
+            if "Iterable" in str(parameter.annotation):  # Walking 2**40 rows is slow, not a hang.
+                value = [value, usual]
             if parameter.default is parameter.empty:
-                args.append(self.pick([usual, self.instead_of(usual)]))
+                args.append(value)
             elif self.random.random() < 0.3:
-                kwargs[parameter.name] = self.instead_of(usual)
+                kwargs[parameter.name] = value
         return function, args, kwargs
 
     def attribute_call(self):
