@@ -77,6 +77,26 @@ def test_narrow_dtypes_wrap_or_round_once(dtype):
     check(result, (a @ b).astype(dtype))
 
 
+@pytest.mark.parametrize("dtype", [c10.float16, c10.bfloat16])
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("rows", [1, 5, 70])
+@pytest.mark.parametrize(("k", "n"), [(1100, 37), (45, 1601), (1, 40_000), (40_000, 1)])
+def test_large_16_bit_weights(dtype, layout, rows, k, n):
+    def narrow(array):
+        """With the same strides."""
+        return c10.from_numpy(LAYOUTS[layout](c10.tensor(array).to(dtype).view(c10.int16).numpy()))
+
+    a, b, c = integers(rows, k), integers(k, n), integers(n)
+    x, y, z = (narrow(array).view(dtype) for array in (a, b, c))
+    for result, expected in [
+        (x @ y, a @ b),
+        (c10.addmm(z, x, y, alpha=2), 2 * a @ b + c),
+        (c10.addmm(z, x, y, beta=3), a @ b + 3 * c),
+        (c10.addmv(z, y.T, x[0]), a[0] @ b + c),
+    ]:
+        assert c10.equal(result, c10.tensor(expected).to(dtype))
+
+
 def test_long_float32_sums_stay_accurate():
     x = c10.full((2, 1_500_000), 0.1)
     tall = x.t().contiguous()

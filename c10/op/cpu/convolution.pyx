@@ -16,11 +16,11 @@ from c10.guts.dtype cimport DType, arithmetic_dtype, is_floating, itemsize
 from c10.guts.storage cimport Storage
 from c10.guts.tensor_impl cimport TensorImpl, data_of, dim_of, sizes_of
 from c10.op.cpu.axis cimport load_axis
-from c10.op.cpu.depthwise cimport convolve_depthwise, even_share
+from c10.op.cpu.depthwise cimport convolve_depthwise
 from c10.op.cpu.gemm cimport multiply
 from c10.op.cpu.loops.cast cimport convert
 from c10.op.cpu.loops.tiles cimport (
-    Matrix, Product, add_terms, element, outer_tiles, transposed,
+    Matrix, Product, add_terms, element, even_share, outer_tiles, transposed,
 )
 from c10.op.cpu.loops.windows cimport (
     IMAGE, RESPONSE, WEIGHT, Axis, Convolution, Patches, Region, Role, fold, unfold,

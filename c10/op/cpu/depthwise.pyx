@@ -4,12 +4,13 @@ Where rows are long, a kernel slides over its padded plane with neighbouring win
 a vector. Elsewhere each lane takes a channel, which suits any size, stride and role.
 """
 
+from libc.stdint cimport int64_t
 from libc.string cimport memset
 
 from c10.cpu.pool cimport Task, parallel_for
 from c10.cpu.workspace cimport KERNEL, workspace
 from c10.guts.dtype cimport itemsize
-from c10.op.cpu.loops.tiles cimport vector_bytes
+from c10.op.cpu.loops.tiles cimport even_share, vector_bytes
 from c10.op.cpu.loops.windows cimport (
     IMAGE, RESPONSE, WEIGHT, Axis, Filter, Patches, Region, convolve_lanes, lanes_scratch, slide,
     span, unfold,

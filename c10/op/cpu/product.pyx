@@ -2,13 +2,16 @@
 
 from libc.stdint cimport int64_t
 
-from c10._tensor cimport Tensor
-from c10.guts.dtype cimport DType, arithmetic_dtype, is_floating
+from c10._tensor cimport Tensor, wrap
+from c10.cpu.pool cimport parallel_for
+from c10.cpu.workspace cimport KERNEL, workspace
+from c10.guts.dtype cimport DType, arithmetic_dtype, dtype_of, is_floating
 from c10.guts.small_vector cimport MAX_DIMS
 from c10.guts.tensor_impl cimport TensorImpl, data_of, dim_of, same_sizes, sizes_of, strides_of
-from c10.op.cpu.gemm cimport multiply_batch
+from c10.op.cpu.gemm cimport multiply, multiply_batch
 from c10.op.cpu.loops.arithmetic cimport real
-from c10.op.cpu.loops.tiles cimport BatchDim, Matrix, Product, transposed
+from c10.op.cpu.loops.cast cimport convert
+from c10.op.cpu.loops.tiles cimport BatchDim, Matrix, Product, element, even_share, transposed
 from c10.op.cpu.staging cimport byte_stride, copy_elements, dense, dense_room, in_dtype
 from c10.op.registry cimport allocate_like
 from c10.op.shapes cimport wrap_dim
@@ -19,6 +22,14 @@ from c10.op.table import ops
 cdef enum:
     LONG_WORK = 500_000  # multiply-adds; with fewer, taking the GIL back would cost more
     FEW_ROWS = 32
+    LARGE_WEIGHT = 1 << 15  # elements
+
+# A product of floats whose `b` is still in 16 bits, and the size of the blocks that are widened.
+cdef struct Widening:
+    Product product
+    int dtype
+    int64_t depth, columns
+    bint failed
 
 
 cdef inline Matrix matrix(TensorImpl impl, bint rows, bint columns) except *:
@@ -47,11 +58,65 @@ cdef inline bint absorb(Product* p, const BatchDim* dim) noexcept:
     return False
 
 
-cdef int multiply(
+cdef TensorImpl widened(TensorImpl impl, int dtype):
+    """In that dtype. A transposed matrix stays so, which makes the copy several times as fast."""
+    if impl.dtype != dtype and impl.numel >= LARGE_WEIGHT and not impl.contiguous:
+        if dim_of(impl) > 1 and strides_of(impl)[dim_of(impl) - 2] == 1:
+            return (<Tensor>wrap(impl).to(dtype_of(dtype))).impl
+    return in_dtype(impl, dtype, "matmul")
+
+
+cdef void widen_columns(void* context, int64_t chunk) noexcept nogil:
+    cdef Widening* job = <Widening*>context
+    cdef Product p = job.product
+    cdef int64_t left = chunk * job.columns, n = min(job.columns, p.n - left), top = 0, k, line
+    cdef bint by_columns = p.b.row_stride == 2
+    cdef int64_t pitch = (4 * (job.depth if by_columns else n) + 63) & -64 | 64
+    cdef Matrix wide = Matrix(workspace(KERNEL, pitch * (n if by_columns else job.depth)), pitch, 4)
+    cdef Matrix narrow = p.b, a = p.a
+    p.out.data = element(&p.out, 0, left)
+    if p.addend.data:
+        p.addend.data = element(&p.addend, 0, left)
+    if by_columns:
+        narrow = transposed(narrow)
+    while top < p.k and wide.data:
+        k = min(job.depth, p.k - top)
+        a.data, narrow.data = element(&p.a, 0, top), element(&p.b, top, left)
+        for line in range(n if by_columns else k):
+            convert(
+                element(&wide, line, 0), p.dtype, 1, element(&narrow, line, 0), job.dtype,
+                narrow.column_stride // 2, k if by_columns else n,
+            )
+        if not multiply(
+            p.dtype, 1, p.m, n, k, p.alpha, a, transposed(wide) if by_columns else wide, p.addend,
+            p.out,
+        ):
+            break
+        top, p.addend = top + k, p.out
+    if top < p.k:
+        job.failed = True
+
+
+cdef bint multiply_widening(const Product* p, int dtype) noexcept nogil:
+    """Under a few rows, a whole copy of `b` in floats would cost more than the product."""
+    cdef int64_t elements = 6 << 10 if p.m <= 2 else 64 << 10  # for the first cache, or the second
+    cdef Widening job
+    job.product, job.dtype, job.failed = p[0], dtype, False
+    if p.b.row_stride == 2:
+        job.depth = even_share(p.k, 1024)
+        job.columns = (even_share(p.n, min(elements // job.depth, p.n // 2 + 1)) + 3) & -4
+    else:
+        job.columns = (even_share(p.n, min(768, p.n // 2 + 1)) + 15) & -16
+        job.depth = even_share(p.k, elements // job.columns)
+    parallel_for(widen_columns, &job, (p.n + job.columns - 1) // job.columns)
+    return not job.failed
+
+
+cdef int multiply_tensors(
     TensorImpl out, TensorImpl a, TensorImpl b, bint flip_b, TensorImpl addend, double beta,
     double alpha,
 ) except -1:
-    """All are of one dtype that gemm takes; `addend` may be None."""
+    """All are of one dtype that gemm takes, but `b` may be of 16 bits. `addend` may be None."""
     cdef bint rows = dim_of(a) > 1, columns = dim_of(b) > 1, done
     cdef int last = dim_of(out) - 1, matrix_dims = rows + columns, first = MAX_DIMS, back
     cdef BatchDim dims[MAX_DIMS]
@@ -76,8 +141,20 @@ cdef int multiply(
             dims[first] = dim
     if first < MAX_DIMS and dim_of(b) == 2 and p.m < FEW_ROWS < p.n and not a.contiguous:
         # A copy of `a` makes one product of many, each of which would read all of `b`.
-        return multiply(out, dense(a, a.dtype, "matmul"), b, flip_b, addend, beta, alpha)
-    if <double>out.numel * p.k + 8.0 * (a.numel + b.numel + out.numel) < LONG_WORK:
+        a = dense(a, a.dtype, "matmul")
+        return multiply_tensors(out, a, b, flip_b, addend, beta, alpha)
+    if p.dtype == DType.INT64 and min(p.m, p.n, p.k) >= 8 and p.b.column_stride != 8:
+        # The integer loops are vectorised only along dense rows of `b`, or along k in both.
+        if not (a.contiguous and (b.contiguous or p.b.row_stride == 8)):
+            a, b = dense(a, a.dtype, "matmul"), dense(b, b.dtype, "matmul")
+            return multiply_tensors(out, a, b, flip_b, addend, beta, alpha)
+    if b.dtype != out.dtype:
+        if first < MAX_DIMS or p.m > 2 * FEW_ROWS or beta != 1:
+            b = widened(b, out.dtype)
+            return multiply_tensors(out, a, b, flip_b, addend, beta, alpha)
+        with nogil:
+            done = multiply_widening(&p, b.dtype)
+    elif <double>out.numel * p.k + 8.0 * (a.numel + b.numel + out.numel) < LONG_WORK:
         done = multiply_batch(&p, dims + first, MAX_DIMS - first)
     else:
         with nogil:
@@ -95,8 +172,11 @@ cdef int launch(Tensor out, Tensor a, Tensor b, bint flip_b, Tensor addend, beta
         return 0
     dtype = arithmetic_dtype(dtype) if floating else DType.INT64
     cdef TensorImpl result = dense_room(out.impl, dtype, "matmul")
-    multiply(
-        result, in_dtype(a.impl, dtype, "matmul"), in_dtype(b.impl, dtype, "matmul"), flip_b,
+    if dim_of(a.impl) == 2 and dim_of(b.impl) == 1 and dtype != out.impl.dtype:
+        a, b, flip_b = b, a, True
+    cdef bint in_blocks = floating and b.impl.numel >= LARGE_WEIGHT and dim_of(b.impl) == 2
+    multiply_tensors(
+        result, widened(a.impl, dtype), b.impl if in_blocks else widened(b.impl, dtype), flip_b,
         in_dtype(addend.impl, dtype, "matmul") if floating and addend is not None else None,
         beta, alpha,
     )

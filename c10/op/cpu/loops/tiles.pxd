@@ -45,6 +45,12 @@ cdef inline Matrix transposed(Matrix matrix) noexcept nogil:
     return Matrix(matrix.data, matrix.column_stride, matrix.row_stride)
 
 
+cdef inline int64_t even_share(int64_t count, int64_t most) noexcept nogil:
+    """The size of the fewest equal parts that have at most so many each."""
+    cdef int64_t parts = (count + most - 1) // most
+    return (count + parts - 1) // parts
+
+
 cdef inline int64_t strip_height(int64_t remaining) noexcept nogil:
     """Six rows, but two even strips at the end: a thin one has too few sums to hide latency."""
     if remaining == 5 or remaining == 7:
