@@ -16,6 +16,8 @@ from c10.op.table import ops
 Label = str | int  # a letter, or a dimension of the ellipsis counted from its end
 Step = tuple[Callable[..., Tensor], tuple[Any, ...]]
 
+_WRITE = 16  # multiply-adds that take as long as writing an element and reading it back
+
 
 def _labels(term: str, ndim: int | None, ellipsis: int = 0) -> list[Label]:
     """The labels of a tensor of `ndim` dimensions, or of the result, given its ellipsis."""
@@ -150,7 +152,9 @@ def plan(equation: str, *shapes: Ints) -> Term:
         return set(output).union(*(term.labels for term in terms if term not in these))
 
     def work(pair: tuple[Term, Term]) -> int:
-        return prod(sizes[label] for label in {*pair[0].labels, *pair[1].labels})
+        labels = {*pair[0].labels, *pair[1].labels}
+        kept = labels & wanted_beyond(*pair)
+        return prod(map(sizes.__getitem__, labels)) + _WRITE * prod(map(sizes.__getitem__, kept))
 
     for term in terms:
         if len(terms) > 1:

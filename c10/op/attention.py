@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from math import inf
 
-from c10.guts.dtype import dtypes, promote_types
+from c10.guts.dtype import dtypes
 from c10.op.annotations import Launch, Tensor
 from c10.op.declare import NN, composite, ops, structured
+from c10.op.normalization import widened
 from c10.op.shapes import broadcast_shapes
 
 TYPE_CHECKING = False
@@ -15,13 +16,9 @@ if TYPE_CHECKING:
     from typing import Any
 
 
-def _widened(tensor: Tensor) -> Tensor:
-    return tensor.to(promote_types(tensor.dtype, dtypes["float32"]))
-
-
 def _weights(query: Tensor, key: Tensor, mask: Tensor | None, causal: bool, scale: float) -> Tensor:
     """How much each query takes from each key: nothing at all if every key is masked."""
-    scores = _widened(query) @ _widened(key).mT * scale
+    scores = widened(query) @ widened(key).mT * scale
     if mask is not None:
         scores = scores + mask
     if causal:
@@ -32,7 +29,7 @@ def _weights(query: Tensor, key: Tensor, mask: Tensor | None, causal: bool, scal
 
 
 def _score_gradient(grad: Tensor, weights: Tensor, value: Tensor) -> Tensor:
-    weighted = weights * (_widened(grad) @ _widened(value).mT)
+    weighted = weights * (widened(grad) @ widened(value).mT)
     return weighted - weights * weighted.sum(-1, keepdim=True)
 
 
@@ -78,7 +75,7 @@ def attend(
 
 @attend.define
 def _attend(query: Tensor, key: Tensor, value: Tensor, *settings: Any) -> Tensor:
-    return (_weights(query, key, *settings) @ _widened(value)).to(query.dtype)
+    return (_weights(query, key, *settings) @ widened(value)).to(query.dtype)
 
 
 @structured(forms=0, sample=lambda make, n: (*_heads(make, n, 4), None, True, 0.25), group="nn")
@@ -99,7 +96,7 @@ def _attend_backward(
 ) -> tuple[Tensor, ...]:  # fmt: skip
     weights = _weights(query, key, mask, causal, scale)
     scores = _score_gradient(grad, weights, value) * scale
-    found = scores @ _widened(key), scores.mT @ _widened(query), weights.mT @ _widened(grad)
+    found = scores @ widened(key), scores.mT @ widened(query), weights.mT @ widened(grad)
     return tuple(part.to(query.dtype) for part in found)
 
 
@@ -167,4 +164,4 @@ def scaled_dot_product_attention(
     if not dropout_p:
         return attend(query, key, value, attn_mask, is_causal, scale)
     weights = ops.dropout(_weights(query, key, attn_mask, is_causal, scale), dropout_p)
-    return (weights @ _widened(value)).to(query.dtype)
+    return (weights @ widened(value)).to(query.dtype)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import cache
 from itertools import zip_longest
 from math import prod
 
@@ -19,12 +20,12 @@ _LETTERS = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz"
 _DISTANCE_BLOCK = 1 << 22  # the most differences that cdist holds at once
 
 
-def _plan(equation: str, *shapes: tuple[int, ...]) -> Any:
-    """Replaces itself with the planner, whose imports `import c10` should not pay for."""
+@cache
+def _planner() -> Any:
+    """Loaded on first use: `import c10` should not pay for its imports."""
     from c10.op._einsum import plan
 
-    globals()["_plan"] = plan
-    return plan(equation, *shapes)
+    return plan
 
 
 @composite(
@@ -36,7 +37,7 @@ def einsum(equation: str, operands: VarTensors) -> Tensor:
     Without "->" the result has the subscripts that come once, in alphabetical order. "..." stands
     for dimensions that broadcast. Each operand may instead be followed by a list of ints.
     """
-    return _plan(equation, *[operand.shape for operand in operands]).evaluate(operands)
+    return _planner()(equation, *[operand.shape for operand in operands]).evaluate(operands)
 
 
 @einsum.overload
@@ -80,13 +81,13 @@ def addr(
     """`beta * input + alpha * outer(vec1, vec2)`."""
     dtype = promote_types(input.dtype, promote_types(vec1.dtype, vec2.dtype))
     vec1, vec2 = vec1.to(dtype), vec2.to(dtype)
-    plain = beta == 1 and dtype.is_floating_point and vec1.ndim == vec2.ndim == 1
-    if plain and input.shape == (len(vec1), len(vec2)):
-        return input.addcmul(vec1.unsqueeze(1), vec2, value=alpha)
+    if dtype.is_floating_point and vec1.ndim == vec2.ndim == 1:
+        column, row = vec1.unsqueeze(1), vec2.unsqueeze(0)
+        return ops.addmm(input.to(dtype), column, row, beta=beta, alpha=alpha)
     product = outer(vec1, vec2)
     if input.shape != product.shape:
         input = input.expand(product.shape)
-    if not dtype.is_floating_point and float in (type(beta), type(alpha)):
+    if float in (type(beta), type(alpha)):
         raise RuntimeError(f"addr: expected integer factors for {dtype}, got {beta} and {alpha}")
     if alpha != 1:
         product = (product * alpha).to(dtype)
@@ -183,7 +184,7 @@ def kron(input: Tensor, other: Tensor) -> Tensor:
     merged: list[int] = []
     for m, n in zip_longest(input.shape[::-1], other.shape[::-1], fillvalue=1):
         left, right, merged = [m, 1, *left], [1, n, *right], [m * n, *merged]
-    return (input.reshape(left) * other.reshape(right)).reshape(merged)
+    return (input.contiguous().view(left) * other.contiguous().view(right)).reshape(merged)
 
 
 @composite(

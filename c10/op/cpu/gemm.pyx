@@ -1,64 +1,32 @@
-"""Matrix products on raw pointers: pick a method, cut the work into blocks, share them out.
-
-Note [Order of summation]
-A Plan depends on sizes and strides alone, and fixes the order in which each element is summed: the
-method, the depth of a block and the slices of k. Cutting rows and columns changes no result, so
-only that depends on the number of threads. OpenBLAS promises no such thing, so its grid is fixed.
+"""Matrix products on raw pointers: cut a planned product into blocks, and share them out.
 
 Our tiles match OpenBLAS on large products with AVX2 and AVX-512, and beat it on the rest. Elsewhere
 it has kernels for each processor (AVX, SVE, SME) where we have 16-byte vectors, so it takes the
 large ones.
 """
 
-from libc.stdlib cimport llabs
-
 from c10.cpu.pool cimport parallel_for, thread_count
 from c10.cpu.workspace cimport PACKING, PARTIAL_SUMS, workspace
 from c10.guts.dtype cimport INT64, itemsize
 from c10.op.cpu.blas cimport Blas, bind_blas, blas_block, suits_blas
-from c10.op.cpu.loops.cast cimport move_box
+from c10.op.cpu.gemm_plan cimport (
+    BLAS, BLOCK_DEPTH, DOTS, INNER, INTEGER, L1_BYTES, OUTER_IN_PLACE, OUTER_PACKED, OUTER_STREAMS,
+    STREAM_MAX_ROWS, THREAD_WORK, Plan, adds_rows, choose, is_outer, needs_packed_a, round_up,
+)
+from c10.op.cpu.loops.cast cimport convert, move_box
 from c10.op.cpu.loops.tiles cimport (
     TILE_ROWS, add_terms, dots, element, inner_tiles, integer_rows, outer_tiles, pack,
     panel_bytes, transposed, vector_bytes,
 )
 
-# Work is counted in vector multiply-adds, of which a core does one or two a cycle.
 cdef enum:
-    THREAD_WORK = 6_000  # the least that is worth a thread
     SMALL_WORK = 500  # Setting up a tile costs as much as running it.
     CHUNK_WORK = 400_000  # enough to hide the repacking that smaller chunks cause
     SMALL_BATCH = 32
-    L1_BYTES = 32 << 10
-    BLOCK_DEPTH = 384
     STRIP_BYTES = 192  # of packed `a`: whole cache lines, and whole tiles
-    CACHED_BYTES = 4 << 20  # An operand this small is likely to be in some cache.
-    INNER_DEPTH_VECTORS = 128
-    INNER_MAX_ROWS = 48
-    STREAM_MAX_ROWS = 3 * TILE_ROWS  # With more, packing `b` pays.
-    SHORT_DOT_BYTES = 512
     SEAM_BYTES = 2048  # Reading this much of `b` costs as much as sharing a row of the result.
-    SLICE_DEPTH = 512
-    MAX_SLICES = 256
-    PARTIAL_ELEMENTS = 1 << 18
     BLAS_MIN_SIDE = 96
     BLAS_BLOCK_SIDE = 384
-
-cdef enum Method:
-    OUTER_IN_PLACE
-    OUTER_STREAMS  # see `run_streams`
-    OUTER_PACKED
-    INNER
-    DOTS  # one row, whose products with the columns are few or short
-    INTEGER
-    BLAS
-
-cdef struct Plan:
-    Method method
-    bint flipped  # compute the transpose, b.T @ a.T
-    bint staged  # Outer tiles can't write the result, or read the addend, as it lies.
-    int64_t depth  # of a block, along k
-    int64_t slices  # of k, summed apart: long sums stay accurate, and small results use threads
-    double work
 
 cdef struct Job:
     Product product
@@ -88,127 +56,11 @@ cdef extern from "<unistd.h>":
 
 # The packed block of `b` shares the L2 cache with the rows of `a` and `out` that pass through.
 cdef int64_t block_bytes = min(max(l2_bytes(), 512 << 10), 2 << 20) * 7 // 16
-cdef double per_vector_byte = 1.0 / vector_bytes
 cdef Blas blas
 
 
 cdef inline int64_t ceil_div(int64_t a, int64_t b) noexcept nogil:
     return 1 if a <= b else (a + b - 1) // b
-
-
-cdef inline int64_t round_up(int64_t a, int64_t power_of_two) noexcept nogil:
-    return (a + power_of_two - 1) & -power_of_two
-
-
-cdef inline void flip(Product* p) noexcept nogil:
-    p.m, p.n = p.n, p.m
-    p.a, p.b = transposed(p.b), transposed(p.a)
-    p.addend, p.out = transposed(p.addend), transposed(p.out)
-
-
-cdef inline void normalize(Product* p) noexcept nogil:
-    """A dimension of one element is dense, whatever its stride says."""
-    cdef int64_t size = itemsize(p.dtype)
-    if p.m == 1:
-        p.a.row_stride = p.addend.row_stride = p.out.row_stride = size
-    if p.n == 1:
-        p.b.column_stride = p.addend.column_stride = p.out.column_stride = size
-    if p.k == 1:
-        p.a.column_stride = p.b.row_stride = size
-
-
-cdef inline bint adds_rows(const Product* p, int64_t size) noexcept nogil:
-    return not p.addend.data or p.addend.column_stride == size or p.addend.column_stride == 0
-
-
-cdef inline double vectors(int64_t elements, int64_t size) noexcept nogil:
-    return round_up(elements * size, vector_bytes) * per_vector_byte
-
-
-cdef inline bint needs_packed_a(const Product* p, int64_t size) noexcept nogil:
-    """Whether its columns are dense, and lie too far apart to stay in cache."""
-    return p.a.row_stride == size and p.k * llabs(p.a.column_stride) > 4 * L1_BYTES and p.m > 1
-
-
-cdef inline double outer_work(const Product* p, int64_t size) noexcept nogil:
-    cdef double across = vectors(p.n, size), work = across * (p.m + 2) * (p.k + 2)
-    if p.b.column_stride != size:
-        work += across * p.k * 6 if p.b.row_stride == size else <double>p.n * p.k
-    if needs_packed_a(p, size):
-        work += vectors(p.m, size) * p.k * 6
-    return work + 0.8 * p.m * p.n * ((p.out.column_stride != size) + (not adds_rows(p, size)))
-
-
-cdef inline double inner_work(const Product* p, int64_t size) noexcept nogil:
-    cdef double along = vectors(p.k, size)
-    if p.m == 1 and p.n < 4:
-        return 2 * along * p.n
-    cdef double work = round_up(p.n, 4) * (p.m + 1.0) * (along + 5)
-    return work if p.a.column_stride == size else work + <double>p.m * p.k
-
-
-cdef inline bint is_as_good_as_packed(const Product* p) noexcept nogil:
-    """Whether `b` fits the L2 cache, with rows an odd number of cache lines apart."""
-    return p.b.row_stride & 127 == 64 and p.k * llabs(p.b.row_stride) <= 12 * L1_BYTES
-
-
-cdef inline int64_t stream_depth(const Product* p, int64_t size) noexcept nogil:
-    """How many rows of `b` to read side by side. Memory prefers few; the sums, many."""
-    cdef int64_t b_bytes = p.k * p.n * size
-    if p.n * size <= 2 * panel_bytes or b_bytes <= CACHED_BYTES // 8:
-        return 128
-    return 8 if p.m <= 2 else 64 if b_bytes <= CACHED_BYTES else 16
-
-
-cdef inline bint is_outer(const Plan* plan) noexcept nogil:
-    return plan.method <= OUTER_PACKED
-
-
-cdef void choose(Plan* plan, Product* p) noexcept nogil:
-    """Plan a product, and leave it normalized and flipped as planned."""
-    cdef int64_t size = itemsize(p.dtype), area = p.m * p.n
-    cdef Product other
-    cdef double work
-    normalize(p)
-    plan[0] = Plan(OUTER_PACKED, False, False, BLOCK_DEPTH, 1, outer_work(p, size))
-    if p.dtype == INT64:
-        plan.method, plan.depth, plan.work = INTEGER, p.k, 0.5 * area * p.k
-        return
-    if plan.work > 100 or area == 1:  # Below this, choosing costs more than it can save.
-        other = p[0]
-        flip(&other)
-        work = outer_work(&other, size)
-        if work < 0.9 * plan.work:
-            plan.flipped, plan.work = True, work
-        # Inner tiles stream the larger operand, and keep the smaller in cache.
-        if p.m <= p.n:
-            other = p[0]
-        if other.m <= INNER_MAX_ROWS and other.b.row_stride == size:
-            work = inner_work(&other, size)
-            if work < plan.work:
-                plan.method, plan.flipped, plan.work = INNER, p.m > p.n, work
-        if plan.flipped:
-            flip(p)
-    if plan.method == INNER:
-        plan.depth = INNER_DEPTH_VECTORS * (4 if p.m == 1 else 1) * vector_bytes // size
-        if p.m == 1 and p.a.column_stride == size and (p.n < 4 or p.k * size <= SHORT_DOT_BYTES):
-            plan.method = DOTS
-    elif p.b.column_stride == size:
-        if p.k * llabs(p.b.row_stride) <= L1_BYTES or is_as_good_as_packed(p):
-            plan.method = OUTER_IN_PLACE
-        elif p.m <= STREAM_MAX_ROWS:
-            plan.depth = stream_depth(p, size)
-            plan.method = OUTER_STREAMS if plan.depth <= 16 and p.m <= TILE_ROWS else OUTER_IN_PLACE
-    if p.k >= 2 * SLICE_DEPTH and area <= PARTIAL_ELEMENTS // 16:
-        plan.slices = min(p.k // SLICE_DEPTH, MAX_SLICES, PARTIAL_ELEMENTS // area)
-        plan.slices = <int64_t>min(plan.slices, plan.work / THREAD_WORK) & -2 or 1
-        if plan.method == INNER and p.k < 16 * p.n:
-            plan.slices = 1  # Whole columns stream better, and there are enough to share out.
-    elif plan.depth <= 64 and p.n * size <= (16 << 10 if p.m <= 4 else 4 << 10):
-        # Threads that split the columns would read short runs, and fight over the lines between.
-        plan.slices = 2 if plan.work > 2 * THREAD_WORK and p.k >= 64 else 1
-    if is_outer(plan) and plan.slices == 1:
-        plan.staged = p.out.column_stride != size or not adds_rows(p, size)
 
 
 cdef inline Product part(
@@ -259,6 +111,24 @@ cdef bint inner_block(Product block) noexcept nogil:
     return True
 
 
+cdef bint dot_block(Product p) noexcept nogil:
+    """`b` may be strided along k only if it is a single column."""
+    cdef int64_t size = itemsize(p.dtype), length = round_up(p.k * size, vector_bytes)
+    cdef char* packed = NULL
+    if p.a.column_stride != size or p.b.row_stride != size:
+        packed = workspace(PACKING, 2 * length)
+        if not packed:
+            return False
+    if p.a.column_stride != size:
+        convert(packed, p.dtype, 1, p.a.data, p.dtype, p.a.column_stride // size, p.k)
+        p.a.data = packed
+    if p.b.row_stride != size:
+        convert(packed + length, p.dtype, 1, p.b.data, p.dtype, p.b.row_stride // size, p.k)
+        p.b.data = packed + length
+    dots(&p, BatchDim(p.n, 0, p.b.column_stride, p.addend.column_stride, p.out.column_stride))
+    return True
+
+
 cdef inline void move_on(Product* block, int64_t depth) noexcept nogil:
     """Further along k, to add to what has been summed."""
     block.a.data, block.b.data = element(&block.a, 0, depth), element(&block.b, depth, 0)
@@ -300,10 +170,8 @@ cdef bint run_blocks(const Plan* plan, Product block) noexcept nogil:
         if plan.method < OUTER_PACKED:
             outer_tiles(&block, False, NULL)
         elif plan.method == DOTS:
-            dots(&block, BatchDim(
-                block.n, 0, block.b.column_stride, block.addend.column_stride,
-                block.out.column_stride,
-            ))
+            if not dot_block(block):
+                return False
         elif plan.method == INTEGER:
             integer_rows(&block)
         elif plan.method == BLAS:
@@ -410,6 +278,13 @@ cdef inline bint is_one_small_block(const Plan* plan, const Product* p) noexcept
     return plan.work < SMALL_WORK and 0 < p.k <= plan.depth and is_outer(plan) and not plan.staged
 
 
+cdef inline bint is_one_dense_dot(const Plan* plan, const Product* p) noexcept nogil:
+    return (
+        plan.method == DOTS and p.n == 1 and 0 < p.k <= plan.depth
+        and p.a.column_stride == p.b.row_stride == itemsize(p.dtype)
+    )
+
+
 cdef bint run(const Plan* plan, const Product* p, int threads) noexcept nogil:
     cdef int64_t wanted = useful_chunks(plan.work, threads), slices = 1, chunk, chunks
     cdef Job job
@@ -503,7 +378,7 @@ cdef void run_items(void* context, int64_t chunk) noexcept nogil:
             dim.size = length = min(length, SMALL_BATCH)
             if not run_small_blocks(&batch.plan, &p, &dim):
                 batch.failed = True
-        elif batch.plan.method == DOTS and p.n == 1 and 0 < p.k <= batch.plan.depth:
+        elif is_one_dense_dot(&batch.plan, &p):
             dots(&p, BatchDim(length, last.a, last.b, last.addend, last.out))
         else:
             for _ in range(length):

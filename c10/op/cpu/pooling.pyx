@@ -115,6 +115,8 @@ cdef int run(
     size, stride, padding, dilation, bint count_padding, double divisor,
 ) except -1:
     cdef int dtype = arithmetic_dtype(planes.dtype), dim = dim_of(planes)
+    if not is_floating(dtype):
+        dtype = DType.FLOAT32 if itemsize(dtype) <= 2 else DType.FLOAT64
     if indices is not None and sizes_of(planes)[dim - 2] * sizes_of(planes)[dim - 1] > INT32_MAX:
         dtype = DType.FLOAT64  # whose lanes are wide enough for the indices
     cdef TensorImpl out = planes if form == SPREAD else pooled
@@ -146,13 +148,22 @@ cdef int run(
     return copy_elements(out, result)
 
 
+cdef bint suits_floats(Tensor input, dilation) except -1:
+    """Integers must convert exactly; and a dilated window may miss the plane, and give -inf."""
+    if is_floating(input.impl.dtype):
+        return True
+    if not input.impl.numel or tuple(dilation) != (1, 1):
+        return False
+    return itemsize(input.impl.dtype) < 8 or max(-int(input.min()), int(input.max())) <= 2.0 ** 53
+
+
 @kernel("pool_max")
 def pool_max(tuple out not None, Tensor input not None, windows, size, stride, padding, dilation):
     cdef Tensor values, indices
     values, indices = out
     if not values.impl.numel:
         return
-    if is_floating(input.impl.dtype):
+    if suits_floats(input, dilation):
         run(MAXIMUM, input.impl, values.impl, indices.impl, size, stride, padding, dilation, 0, 0)
     else:
         found = ops.pool_max.definition(input, windows, size, stride, padding, dilation)
@@ -162,7 +173,7 @@ def pool_max(tuple out not None, Tensor input not None, windows, size, stride, p
 
 @kernel("pool_max_values")
 def pool_max_values(Tensor input not None, tuple windows not None, size, stride, padding, dilation):
-    if not is_floating(input.impl.dtype):
+    if not suits_floats(input, dilation):
         return ops.pool_max(input, windows, size, stride, padding, dilation)[0]
     cdef Tensor out = allocate_planes(input, windows, None)
     if out.impl.numel:

@@ -13,7 +13,7 @@ from c10.op.cpu.loops.arithmetic cimport real
 from c10.op.cpu.loops.cast cimport move_box
 from c10.op.cpu.loops.depthwise cimport convolve_sheets, fetch, slide_as
 from c10.op.cpu.loops.lanes cimport (
-    at, first_lane, int32s, int64s, lanes, load_some, reals, set_first, splat, store_some,
+    above, at, first_lane, int32s, int64s, lanes, load_some, reals, set_first, splat, store_some,
     where_equal, where_greater,
 )
 from c10.op.cpu.loops.tiles cimport Sheet, into_lanes, out_of_lanes
@@ -231,7 +231,7 @@ cdef inline reals window_maximum(
             if kind == ONE_WINDOW and across.taps >= 16 and first_lane(value) <= first_lane(best):
                 continue
             found = where_greater(value, best, here, where_equal(value, value, found, here))
-            best = where_greater(value, best, value, where_equal(value, value, best, value))
+            best = where_equal(value, value, above(value, best), value)
         start += p.down.dilation * p.across.size
     where[0] = found
     return best

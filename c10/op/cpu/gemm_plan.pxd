@@ -1,0 +1,160 @@
+# How gemm picks the method for a product, from an estimate of each one's work.
+#
+# Note [Order of summation]
+# A Plan depends on sizes and strides alone, and fixes the order in which each element is summed:
+# the method, the depth of a block and the slices of k. Cutting rows and columns changes no result,
+# so only that depends on the number of threads. OpenBLAS promises no such thing: its grid is fixed.
+
+from libc.stdint cimport int64_t
+from libc.stdlib cimport llabs
+
+from c10.guts.dtype cimport INT64, itemsize
+from c10.op.cpu.loops.tiles cimport TILE_ROWS, Product, panel_bytes, transposed, vector_bytes
+
+# Work is counted in vector multiply-adds, of which a core does one or two a cycle.
+cdef enum:
+    THREAD_WORK = 6_000  # the least that is worth a thread
+    L1_BYTES = 32 << 10
+    BLOCK_DEPTH = 384
+    CACHED_BYTES = 4 << 20  # An operand this small is likely to be in some cache.
+    INNER_DEPTH_VECTORS = 128
+    INNER_MAX_ROWS = 48
+    STREAM_MAX_ROWS = 3 * TILE_ROWS  # With more, packing `b` pays.
+    SHORT_DOT_BYTES = 512
+    SLICE_DEPTH = 512
+    MAX_SLICES = 256
+    PARTIAL_ELEMENTS = 1 << 18
+
+cdef enum Method:
+    OUTER_IN_PLACE
+    OUTER_STREAMS  # in place, and down a few long runs of `b`
+    OUTER_PACKED
+    INNER
+    DOTS  # one row, whose products with the columns are few or short
+    INTEGER
+    BLAS
+
+cdef struct Plan:
+    Method method
+    bint flipped  # compute the transpose, b.T @ a.T
+    bint staged  # Outer tiles can't write the result, or read the addend, as it lies.
+    int64_t depth  # of a block, along k
+    int64_t slices  # of k, summed apart: long sums stay accurate, and small results use threads
+    double work
+
+
+cdef inline int64_t round_up(int64_t a, int64_t power_of_two) noexcept nogil:
+    return (a + power_of_two - 1) & -power_of_two
+
+
+cdef inline void flip(Product* p) noexcept nogil:
+    p.m, p.n = p.n, p.m
+    p.a, p.b = transposed(p.b), transposed(p.a)
+    p.addend, p.out = transposed(p.addend), transposed(p.out)
+
+
+cdef inline void normalize(Product* p) noexcept nogil:
+    """A dimension of one element is dense, whatever its stride says."""
+    cdef int64_t size = itemsize(p.dtype)
+    if p.m == 1:
+        p.a.row_stride = p.addend.row_stride = p.out.row_stride = size
+    if p.n == 1:
+        p.b.column_stride = p.addend.column_stride = p.out.column_stride = size
+    if p.k == 1:
+        p.a.column_stride = p.b.row_stride = size
+
+
+cdef inline bint adds_rows(const Product* p, int64_t size) noexcept nogil:
+    return not p.addend.data or p.addend.column_stride == size or p.addend.column_stride == 0
+
+
+cdef inline double vectors(int64_t elements, int64_t size) noexcept nogil:
+    return round_up(elements * size, vector_bytes) / <double>vector_bytes
+
+
+cdef inline bint needs_packed_a(const Product* p, int64_t size) noexcept nogil:
+    """Whether its columns are dense, and lie too far apart to stay in cache."""
+    return p.a.row_stride == size and p.k * llabs(p.a.column_stride) > 4 * L1_BYTES and p.m > 1
+
+
+cdef inline double outer_work(const Product* p, int64_t size) noexcept nogil:
+    cdef double across = vectors(p.n, size), work = across * (p.m + 2) * (p.k + 2)
+    if p.b.column_stride != size:
+        work += across * p.k * 6 if p.b.row_stride == size else <double>p.n * p.k
+    if needs_packed_a(p, size):
+        work += vectors(p.m, size) * p.k * 6
+    return work + 0.8 * p.m * p.n * ((p.out.column_stride != size) + (not adds_rows(p, size)))
+
+
+cdef inline double inner_work(const Product* p, int64_t size) noexcept nogil:
+    cdef double along = vectors(p.k, size)
+    if p.m == 1 and p.n < 4:
+        return 2 * along * p.n
+    cdef double work = round_up(p.n, 4) * (p.m + 1.0) * (along + 5)
+    return work if p.a.column_stride == size else work + <double>p.m * p.k
+
+
+cdef inline bint is_as_good_as_packed(const Product* p) noexcept nogil:
+    """Whether `b` fits the L2 cache, with rows an odd number of cache lines apart."""
+    return p.b.row_stride & 127 == 64 and p.k * llabs(p.b.row_stride) <= 12 * L1_BYTES
+
+
+cdef inline int64_t stream_depth(const Product* p, int64_t size) noexcept nogil:
+    """How many rows of `b` to read side by side. Memory prefers few; the sums, many."""
+    cdef int64_t b_bytes = p.k * p.n * size
+    if p.n * size <= 2 * panel_bytes or b_bytes <= CACHED_BYTES // 8:
+        return 128
+    return 8 if p.m <= 2 else 64 if b_bytes <= CACHED_BYTES else 16
+
+
+cdef inline bint is_outer(const Plan* plan) noexcept nogil:
+    return plan.method <= OUTER_PACKED
+
+
+cdef inline void choose(Plan* plan, Product* p) noexcept nogil:
+    """Plan a product, and leave it normalized and flipped as planned."""
+    cdef int64_t size = itemsize(p.dtype), area = p.m * p.n
+    cdef Product other
+    cdef double work
+    normalize(p)
+    plan[0] = Plan(OUTER_PACKED, False, False, BLOCK_DEPTH, 1, outer_work(p, size))
+    if p.dtype == INT64:
+        plan.method, plan.depth, plan.work = INTEGER, p.k, 0.5 * area * p.k
+        return
+    if area == 1:
+        plan.method, plan.work = INNER, inner_work(p, size)
+    elif plan.work > 100:  # Below this, choosing costs more than it can save.
+        other = p[0]
+        flip(&other)
+        work = outer_work(&other, size)
+        if work < 0.9 * plan.work:
+            plan.flipped, plan.work = True, work
+        # Inner tiles stream the larger operand, and keep the smaller in cache.
+        if p.m <= p.n:
+            other = p[0]
+        if other.m <= INNER_MAX_ROWS and other.b.row_stride == size:
+            work = inner_work(&other, size)
+            if work < plan.work:
+                plan.method, plan.flipped, plan.work = INNER, p.m > p.n, work
+        if plan.flipped:
+            flip(p)
+    if plan.method == INNER:
+        plan.depth = INNER_DEPTH_VECTORS * (4 if p.m == 1 else 1) * vector_bytes // size
+        if p.m == 1 and (p.n < 4 or p.k * size <= SHORT_DOT_BYTES):
+            plan.method = DOTS
+    elif p.b.column_stride == size:
+        if p.k * llabs(p.b.row_stride) <= L1_BYTES or is_as_good_as_packed(p):
+            plan.method = OUTER_IN_PLACE
+        elif p.m <= STREAM_MAX_ROWS:
+            plan.depth = stream_depth(p, size)
+            plan.method = OUTER_STREAMS if plan.depth <= 16 and p.m <= TILE_ROWS else OUTER_IN_PLACE
+    if p.k >= 2 * SLICE_DEPTH and area <= PARTIAL_ELEMENTS // 16:
+        plan.slices = min(p.k // SLICE_DEPTH, MAX_SLICES, PARTIAL_ELEMENTS // area)
+        plan.slices = <int64_t>min(plan.slices, plan.work / THREAD_WORK) & -2 or 1
+        if plan.method == INNER and p.k < 16 * p.n:
+            plan.slices = 1  # Whole columns stream better, and there are enough to share out.
+    elif plan.depth <= 64 and p.n * size <= (16 << 10 if p.m <= 4 else 4 << 10):
+        # Threads that split the columns would read short runs, and fight over the lines between.
+        plan.slices = 2 if plan.work > 2 * THREAD_WORK and p.k >= 64 else 1
+    if is_outer(plan) and plan.slices == 1:
+        plan.staged = p.out.column_stride != size or not adds_rows(p, size)
