@@ -120,11 +120,12 @@ def test_full_singular_vectors_are_pytorchs(shape):
         assert_close(ours.abs(), theirs.abs().numpy())
 
 
-@pytest.mark.parametrize("rank", [0, 2, None])
+@pytest.mark.parametrize("rank", [0, 2, -1, None])
 @pytest.mark.parametrize("shape", [(4, 4), *OBLONG])
 def test_least_squares(shape, rank):
     a, b = matrices(*shape), matrices(*shape[:-1], 2)
     if rank is not None:
+        rank %= min(shape[-2:])
         a = a[..., :rank] @ a[..., :rank, :]
     found = linalg.lstsq(strided(a), strided(b), 1e-10)
     assert_close(found.solution, np.linalg.pinv(a, 1e-10) @ b)

@@ -109,7 +109,7 @@ def _factors(make: Any, n: int) -> Tensors:
     return factored_system(make, n)[1:3]
 
 
-def _factors_and_columns(make: Any, n: int) -> Tensors:
+def _factors_and_columns(make: Any, n: int) -> tuple[Tensor, ...]:
     return factored_system(make, n)[1:4]
 
 

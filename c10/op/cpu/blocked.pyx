@@ -90,10 +90,12 @@ cdef void set_diagonal(Matrix a, double value) noexcept nogil:
     cdef int i
     if a.column != 1:
         a = transposed(a)
-    for i in range(a.m):
+    if a.row == a.n:
+        memset(a.data, 0, <size_t>a.m * a.n * element_size(a))
+    for i in range(0 if a.row == a.n else a.m):
         clear(a, i, 0, a.n)
-        if i < a.n:
-            put(a, i, i, value)
+    for i in range(min(a.m, a.n)):
+        put(a, i, i, value)
 
 
 cdef void clear_below_diagonal(Matrix a) noexcept nogil:

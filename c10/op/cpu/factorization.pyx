@@ -30,6 +30,7 @@ cdef enum:
     MAX_CHUNKS = 64
     CHUNK_WORK = 3000  # roughly nanoseconds
     OPERANDS = 4
+    INVERSE_STRIP = 128  # columns
 
 cdef str SINGULAR = "expected an invertible matrix, got a singular one: pivot {} is zero"
 cdef str UNCONVERGED = "the algorithm failed to converge, with code {}"
@@ -262,12 +263,16 @@ cdef int fit_triangle(
 ) noexcept nogil:
     """x = pinv(r) x. Rows of `r` are dense, and zero outside its triangle."""
     cdef int i, j, info, kept = 0, n = r.n
-    cdef Matrix u = take(scratch, r.dtype, n, n)
+    cdef Matrix u = take(scratch, r.dtype, n, n), strip
     if scratch.failed:
         return NO_MEMORY
     set_diagonal(u, 1)
-    if not solve_triangle(r, u, lower, False):
-        return NO_MEMORY
+    # The inverse of an upper triangle is one too, so each strip of it stops at the diagonal.
+    for i in range((n - 1) // INVERSE_STRIP + 1):
+        j = min((i + 1) * INVERSE_STRIP, n)
+        strip = beyond(part(u, 0, 0, j, j), 0, i * INVERSE_STRIP)
+        if not solve_triangle(transposed(r) if lower else r, strip, False, False):
+            return NO_MEMORY
     # The Frobenius norms bound the condition number, so most matrices need no singular values.
     if sum_of_squares(r) * sum_of_squares(u) * cutoff * cutoff < 0.25:
         rank[0] = n
