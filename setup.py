@@ -14,6 +14,7 @@ from setuptools import Extension, setup
 JOBS = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 SANITIZE = bool(os.environ.get("C10_SANITIZE"))
 GENERATED = Path("build", "cython")
+BUILD_COMMANDS = ("build", "bdist", "editable", "develop", "install")
 LOOPS = "c10.op.cpu.loops."
 RUNTIME = "c10.guts._cython_runtime"  # the code that Cython would otherwise put in every module
 
@@ -76,7 +77,7 @@ def variants(module: Extension) -> list[Extension]:
     return builds
 
 
-if __name__ == "__main__":
+def extensions() -> list[Extension]:
     # Ops annotate parameters with kinds that only the binder knows, and Cython remarks on each.
     Errors.LEVEL = 2
     modules = cythonize(
@@ -92,9 +93,12 @@ if __name__ == "__main__":
         nthreads=JOBS,
     )
     loops = [build for m in modules if m.name.startswith(LOOPS) for build in variants(m)]
-    setup(
-        ext_modules=loops + [m for m in modules if not m.name.startswith(LOOPS)],
-        options={"build_ext": {"parallel": JOBS}},
-    )
+    return loops + [m for m in modules if not m.name.startswith(LOOPS)]
+
+
+if __name__ == "__main__":
+    # Translating takes a minute, which an sdist and the metadata can do without.
+    builds = any(arg.startswith(BUILD_COMMANDS) for arg in sys.argv[1:])
+    setup(ext_modules=extensions() if builds else [], options={"build_ext": {"parallel": JOBS}})
     # As an installer would, so that a build in place imports as fast where Python writes no cache.
     compileall.compile_dir("c10", quiet=1)
