@@ -2,9 +2,12 @@
 
 Note [Lanes]
 A job's chunks are dealt into one consecutive range for each thread, so that repeated calls find
-their data in the same core's cache. A thread claims from the front of its own range, then from the
-back of the others'. The caller is thread 0, so a job never waits for a worker to wake up or to be
+their data in the same core's cache. A thread claims from one end of its own range, then from the
+far end of the others'. The caller is thread 0, so a job never waits for a worker to wake up or to be
 scheduled: only for chunks that have begun.
+
+Jobs go through their ranges forwards and backwards by turns. What one job touched last is still in
+the cache, and the next job, which often reads the same tensors, starts there.
 
 A range is one word, changed by compare-and-swap. A job can't end while a claimed chunk is
 unreported, so the task read *after* a claim belongs to that chunk, however late the worker is.
@@ -44,6 +47,7 @@ cdef struct Lane:
     Task task
     void* context
     int width  # threads in the job
+    bint forwards
     pthread_mutex_t mutex
     pthread_cond_t wakeup
     char own_cache_line[128]
@@ -51,7 +55,9 @@ cdef struct Lane:
 cdef struct Pool:
     int64_t busy
     int64_t limit
-    int started  # the caller included; guarded by `busy`
+    # These two are guarded by `busy`.
+    bint forwards  # the direction of the last job
+    int started  # the caller included
     char own_cache_line[128]
     int64_t unfinished
     char another_cache_line[128]
@@ -121,7 +127,8 @@ cdef inline void wake(int index) noexcept nogil:
 cdef void take_part(int index) noexcept nogil:
     """Run this thread's chunks, then whatever the others have not begun."""
     cdef Lane* lane = &pool.lanes[index]
-    cdef int64_t chunk = claim(lane, True), done = 0
+    cdef bint forwards = lane.forwards  # if stale, that only changes the order
+    cdef int64_t chunk = claim(lane, forwards), done = 0
     cdef int width, other, step
     if chunk < 0 and index:
         return
@@ -132,11 +139,11 @@ cdef void take_part(int index) noexcept nogil:
     for step in range(width):
         lane = &pool.lanes[(index + step) % width]
         if step:
-            chunk = claim(lane, False)
+            chunk = claim(lane, not forwards)
         while chunk >= 0:
             lane.task(lane.context, chunk)
             done += 1
-            chunk = claim(lane, step == 0)
+            chunk = claim(lane, forwards == (step == 0))
     if done and atomic_subtract(&pool.unfinished, done) == 0:
         wake(0)
 
@@ -180,17 +187,18 @@ cdef void parallel_for(Task task, void* context, int64_t chunks) noexcept nogil:
     cdef int width = <int>min(chunks, thread_count()), index
     cdef int64_t chunk
     cdef Lane* lane
-    if width < 2 or chunks > MAX_CHUNKS or not atomic_replace(&pool.busy, False, True):
+    if chunks < 2 or chunks > MAX_CHUNKS or not atomic_replace(&pool.busy, False, True):
         for chunk in range(chunks):
             task(context, chunk)
         return
+    pool.forwards = not pool.forwards
     if pool.started < width:
         start(width)
         width = pool.started
     pool.unfinished = chunks
     for index in range(width - 1, -1, -1):
         lane = &pool.lanes[index]
-        lane.task, lane.context, lane.width = task, context, width
+        lane.task, lane.context, lane.width, lane.forwards = task, context, width, pool.forwards
         atomic_store(&lane.unclaimed, chunks * index // width << 32 | chunks * (index + 1) // width)
     take_part(0)
     while not may_proceed(0):
