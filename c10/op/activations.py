@@ -68,8 +68,11 @@ def threshold(input: Tensor, threshold: Number, value: Number) -> Tensor:
     return where(input <= threshold, value, input)
 
 
-@threshold.overload
+@threshold.overload(always=True)
 def _threshold(input: Tensor, threshold: Number, value: Number, inplace: bool = False) -> tuple:
+    if not input.is_floating_point():
+        for number in threshold, value:
+            input.new_full((0,), number)  # which refuses one outside the dtype's range
     return _form(ops.threshold, inplace), input, threshold, value
 
 

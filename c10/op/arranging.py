@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from math import prod
+
 from c10.guts.dtype import dtypes
 from c10.op.annotations import Device, Ints, Operand, Tensor, VarInts, dtype
 from c10.op.declare import CONSTANT, FACTORY, FUNCTION, METHOD, NN, OUT, composite, ops
@@ -142,7 +144,11 @@ def repeat_interleave(
     return spread.clone(memory_format=contiguous_format).flatten(dim, dim + 1)
 
 
-@composite(sample=lambda make, n: (make(n),), group="wide")
+@composite(
+    derivative=lambda grad, offset, dim1, dim2: grad.diagonal(offset, dim1, dim2).clone(),
+    sample=lambda make, n: (make(n),),
+    group="wide",
+)
 def diag_embed(input: Tensor, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Tensor:
     """Matrices over two dimensions that have the last one of `input` as a diagonal."""
     shape = list(input.shape)
@@ -220,33 +226,26 @@ _declare_triangle_indices("tril")
 _declare_triangle_indices("triu")
 
 
-def _regrouped(input: Tensor, split: Ints, order: Ints, merged: Ints) -> Tensor:
-    batch = input.shape[:-3]
-    blocks = input.reshape(*batch, *split).movedim(order, (-5, -4, -3, -2, -1))
-    return blocks.clone(memory_format=contiguous_format).view(*batch, *merged)
-
-
 @composite(forms=FUNCTION | NN, sample=lambda make, n: (make(4, n, n), 2), group="wide")
 def pixel_shuffle(input: Tensor, upscale_factor: int) -> Tensor:
     """Turn each r * r channels into one that is r times as high and as wide."""
     _need_dims(input, 3, "pixel_shuffle")
-    (channels, height, width), r = input.shape[-3:], upscale_factor
+    (*batch, channels, height, width), r = input.shape, upscale_factor
     if r <= 0 or channels % (r * r):
         raise RuntimeError(f"pixel_shuffle: expected a square that divides {channels}, got {r}**2")
     left = channels // (r * r)
-    split, merged = (left, r, r, height, width), (left, height * r, width * r)
-    return _regrouped(input, split, (-5, -2, -4, -1, -3), merged)
+    blocks = input.reshape(prod(batch) * left, r, r, height, width).permute(0, 3, 1, 4, 2)
+    return blocks.clone(memory_format=contiguous_format).view(*batch, left, height * r, width * r)
 
 
 @composite(forms=FUNCTION | NN, sample=lambda make, n: (make(1, 2 * n, 2 * n), 2), group="wide")
 def pixel_unshuffle(input: Tensor, downscale_factor: int) -> Tensor:
     """The inverse of `pixel_shuffle`."""
     _need_dims(input, 3, "pixel_unshuffle")
-    (channels, height, width), r = input.shape[-3:], downscale_factor
+    (*batch, channels, height, width), r = input.shape, downscale_factor
     if r <= 0 or height % r or width % r:
         raise RuntimeError(f"pixel_unshuffle: expected a divisor of {height} and {width}, got {r}")
-    split, merged = (
-        (channels, height // r, r, width // r, r),
-        (channels * r * r, height // r, width // r),
-    )
-    return _regrouped(input, split, (-5, -3, -1, -4, -2), merged)
+    rows, columns = height // r, width // r
+    blocks = input.reshape(prod(batch) * channels, rows, r, columns, r).permute(0, 2, 4, 1, 3)
+    copy = blocks.clone(memory_format=contiguous_format)
+    return copy.view(*batch, channels * r * r, rows, columns)

@@ -302,6 +302,19 @@ cdef object read_at(Tensor input, tuple indices):
     return index_op(input, indices)
 
 
+@composite(
+    forms=FUNCTION | METHOD | OUT,
+    casts_out=False,
+    sample=lambda make, n: (make(n, n), sample_indices(make, n * n, n, n)),
+    group="wide",
+)
+def take(input: Tensor, index: Tensor) -> Tensor:
+    """The elements that `index` names, counting through the tensor as if it were flat."""
+    if index.impl.dtype != DType.INT64:
+        raise RuntimeError(f"take: expected indices of {dtype_of(DType.INT64)}, got {index.dtype}")
+    return read_at(input.flatten(), (index,))
+
+
 cdef object write_at(Tensor input, tuple indices, value):
     cdef PyObject* args[4]
     cdef TensorImpl target = input.impl, mask

@@ -6,7 +6,7 @@ from c10._tensor cimport Tensor, defined_impl
 from c10.guts.dtype cimport promote
 from c10.guts.geometry cimport Geometry, add_overflows, insert_dim, int_tuple, mul_overflows
 from c10.guts.tensor_impl cimport TensorImpl, dim_of, load_geometry, same_sizes, shape_of, sizes_of
-from c10.op.copying cimport check_fits
+from c10.op.copying cimport allocate_in_format, check_fits
 from c10.op.dispatch cimport FUNCTION, METHOD, OUT
 from c10.op.registry cimport allocate, allocate_like, backend_of
 from c10.op.shapes cimport check_dim_count, dim_mask, wrap_dim
@@ -130,13 +130,14 @@ def flip(input: Tensor, dims: VarInts) -> Launch:
     cdef int d, count = dim_of(input.impl)
     cdef uint64_t flipped = dim_mask(dims, count, "flip")
     dims = tuple([d for d in range(count) if flipped >> d & 1])
-    return allocate_like(input.impl, input.impl.dtype, "flip"), input, dims
+    out = allocate_in_format(input.impl, backend_of(input.impl), input.impl.dtype, None, "flip")
+    return out, input, dims
 
 
 @flip.define
 def _flip(input, dims):
     steps = [slice(None, None, -1 if d in dims else 1) for d in range(input.ndim)]
-    return input[tuple(steps)].clone(memory_format=contiguous_format)
+    return input[tuple(steps)].clone()
 
 
 @composite(forms=METHOD, sample=lambda make, n: (make(n, n), (2, 2)))

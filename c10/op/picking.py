@@ -64,22 +64,9 @@ def masked_scatter(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
         shape = broadcast_shapes(shape, mask.shape)
         input, mask = input.expand(shape), mask.expand(shape)
     places = mask.flatten().nonzero().view(-1)
-    count = len(places)
-    if count > source.numel():
-        raise RuntimeError(f"masked_scatter: expected {count} values, got {source.numel()}")
-    return input.flatten().index_put((places,), source.flatten()[:count]).view(shape)
-
-
-@composite(
-    forms=FUNCTION | METHOD | OUT,
-    casts_out=False,
-    sample=lambda make, n: (make(n, n), sample_indices(make, n * n, n, n)),
-    group="wide",
-)
-def take(input: Tensor, index: Tensor) -> Tensor:
-    """The elements that `index` names, counting through the tensor as if it were flat."""
-    _need_dtype(index, INT64, "indices", "take")
-    return ops.index(input.reshape(-1), (index,))
+    if places.numel() > source.numel():
+        raise RuntimeError(f"masked_scatter: expected {len(places)} values, got {source.numel()}")
+    return input.flatten().scatter(0, places, source.flatten()).view(shape)
 
 
 @composite(
@@ -127,7 +114,8 @@ def _index_fill(input: Tensor, dim: int, index: Tensor, value: Operand) -> tuple
         raise RuntimeError("index_fill: expected a vector of indices and one value, got more")
     # A few slices are written directly, so that the in-place form need not visit the rest. That
     # would count a repeated index twice in the gradient of a tensor's value.
-    if input.ndim and 8 * index.numel() <= input.size(dim) and not isinstance(value, Tensor):
+    is_little = input.ndim and (input.numel() <= 1024 or 8 * index.numel() <= input.size(dim))
+    if is_little and not isinstance(value, Tensor):
         return ops.index_put, input, (*[None] * dim, index), input.new_full((), value), False
     return index_fill, input, dim, index, value
 

@@ -9,7 +9,6 @@ from c10.guts.limits import finfo, iinfo
 from c10.op.annotations import Device, Ints, Launch, Operand, Tensor, dtype
 from c10.op.declare import CONSTANT, FACTORY, FUNCTION, METHOD, NN, OUT, composite, ops, structured
 from c10.op.random import Generator, draw, draw_into, draw_like, drop, sampler
-from c10.op.registry import host_device
 from c10.op.shapes import broadcast_shapes
 
 INT64, FLOAT32, FLOAT64 = dtypes["int64"], dtypes["float32"], dtypes["float64"]
@@ -94,11 +93,7 @@ def randint_like(
 
 @composite(forms=0, derivative=CONSTANT, sample=lambda make, n: (make(n, n, low=0), 0.0, 1e9, "op"))
 def within(input: Tensor, low: float, high: float, op: str) -> Tensor:
-    """A constant copy of the tensor. On the host, its values are checked first."""
-    if input.device == host_device() and input.numel():
-        least, most = input.min().item(), input.max().item()
-        if not low <= least <= most <= high:
-            raise RuntimeError(f"{op}: expected values from {low} to {high}, got {least} to {most}")
+    """A constant copy. A backend that can read values at no cost refuses those out of range."""
     return input.clone()
 
 

@@ -60,12 +60,44 @@ cdef void join_part_of_row(void* context, int64_t chunk) noexcept nogil:
         left, i = end, i + 1
 
 
+cdef inline void interleave(
+    const Join* job, int64_t row, int64_t last, int count, int size
+) noexcept nogil:
+    cdef const char* sources[3]
+    cdef char* out = job.out
+    cdef int64_t i
+    cdef int piece
+    for piece in range(count):
+        sources[piece] = job.pieces[piece].data
+    for i in range(row, last):
+        for piece in range(count):
+            memcpy(out + (i * count + piece) * size, sources[piece] + i * size, size)
+
+
+cdef inline bint joins_columns(const Join* job, int64_t row, int64_t last) noexcept nogil:
+    """Do the rows, if they are two or three words from as many pieces, as coordinates are."""
+    cdef int64_t size = job.pieces[0].end
+    if not 2 <= job.count <= 3 or job.pieces[1].end != 2 * size or job.width != job.count * size:
+        return False
+    if size == 4 and job.count == 2:
+        interleave(job, row, last, 2, 4)
+    elif size == 4:
+        interleave(job, row, last, 3, 4)
+    elif size == 8 and job.count == 2:
+        interleave(job, row, last, 2, 8)
+    elif size == 8:
+        interleave(job, row, last, 3, 8)
+    return size == 4 or size == 8
+
+
 cdef void join_rows(void* context, int64_t chunk) noexcept nogil:
     cdef Join* job = <Join*>context
     cdef int64_t row = chunk * job.rows_per_chunk, last = min(row + job.rows_per_chunk, job.rows)
     cdef int64_t offsets[ROW_TILE]
     cdef int64_t i, start
     cdef Rows rows
+    if joins_columns(job, row, last):
+        return
     # Few enough rows at a time that they stay in the cache until the last piece is written.
     cdef int64_t tile = min(ROW_TILE, 16384 // job.width + 1, last - row)
     for i in range(tile):

@@ -21,7 +21,6 @@ from c10.op.cpu.staging cimport byte_stride, copy_elements, dense, dense_room
 from c10.op.cpu.tile cimport pieces
 
 from c10.op.cpu.backend import kernel
-from c10.op.table import ops
 
 cdef enum:
     GRAIN = 16384  # elements in a chunk
@@ -189,17 +188,6 @@ def running_norm(
         load_doubles(norm.first, mean.impl)
         load_doubles(norm.second, variance.impl)
         run_channels(&norm, out, None, input, weight, bias, 0)
-
-
-@kernel("probability_loss")
-def probability_loss(Tensor input, Tensor target):
-    for tensor in (input, target) if input.impl.numel and target.impl.numel else ():
-        low, high = tensor.min().item(), tensor.max().item()
-        if not 0 <= low <= high <= 1:
-            raise RuntimeError(
-                f"binary_cross_entropy: expected elements from 0 to 1, got from {low} to {high}"
-            )
-    return ops.bernoulli_loss(input, target)
 
 
 cdef inline double load_real(const char* at, int dtype) noexcept:

@@ -12,6 +12,7 @@ from c10.guts.storage cimport Storage
 from c10.guts.tensor_impl cimport (
     TensorImpl, data_of, dim_of, load_geometry, same_sizes, sizes_of, strides_of,
 )
+from c10.op.cpu.loops.cast cimport convert
 from c10.op.cpu.loops.masked cimport MASK_CHUNK, MaskScan, count_mask, visit_mask
 from c10.op.cpu.staging cimport dense
 from c10.op.registry cimport allocate, allocate_dense, allocate_like, backend_of
@@ -121,6 +122,37 @@ def equal(Tensor input not None, Tensor other not None):
         if ours[i] != theirs[i]:
             return False
     return True
+
+
+cdef int check_within(Tensor tensor, double low, double high, op) except -1:
+    cdef double few[FEW]
+    cdef TensorImpl impl = tensor.impl
+    cdef int64_t i = 0
+    if 0 < impl.numel <= FEW:
+        impl = dense(impl, impl.dtype, op)
+        convert(few, DType.FLOAT64, 1, data_of(impl), impl.dtype, 1, impl.numel)
+        while i < impl.numel and low <= few[i] <= high:
+            i += 1
+    if i < impl.numel:
+        least, most = tensor.min().item(), tensor.max().item()
+        if not low <= least <= most <= high:
+            raise RuntimeError(
+                f"{op}: expected elements from {low:g} to {high:g}, got from {least} to {most}"
+            )
+    return 0
+
+
+@kernel("within")
+def within(Tensor input not None, double low, double high, op):
+    check_within(input, low, high, op)
+    return input.clone()
+
+
+@kernel("probability_loss")
+def probability_loss(Tensor input not None, Tensor target not None):
+    check_within(input, 0, 1, "binary_cross_entropy")
+    check_within(target, 0, 1, "binary_cross_entropy")
+    return ops.bernoulli_loss(input, target)
 
 
 # The rest leave refusals to the definition. They check each value again as they use it, since

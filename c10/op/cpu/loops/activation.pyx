@@ -11,10 +11,6 @@ from c10.op.cpu.loops.normal cimport gelu, normal_cdf, normal_density
 from c10.op.cpu.loops.rows cimport begin_table, row
 
 
-cdef inline real threshold(real x, real limit, real value) noexcept nogil:
-    return value if x <= limit else x
-
-
 cdef inline real threshold_backward(real grad, real x, real limit) noexcept nogil:
     return <real>0 if x <= limit else grad
 
@@ -98,7 +94,6 @@ cdef void cheap_table(real** data, int64_t n, void* aux) noexcept nogil:
     row("huber_backward", 5, huber_backward[real])
     row("hardshrink", 2, hardshrink[real])
     row("softshrink", 2, softshrink[real])
-    row("threshold", 3, threshold[real])
     row("relu_backward", 2, relu_backward[real])
     row("leaky_relu", 2, leaky_relu[real])
     row("leaky_relu_backward", 3, leaky_relu_backward[real])

@@ -1,25 +1,18 @@
 """Pointwise arithmetic, comparisons, selection, rounding and bits. See Note [Tables of loops]."""
 
 from libc cimport math
-from libc.stdint cimport INT32_MIN, int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint64_t
+from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint64_t
 
 from c10.guts.dtype cimport DType
 from c10.op.cpu.loops.arithmetic cimport integer, multiply_add, number, real
-from c10.op.cpu.loops.elementary cimport either, magnitude, with_sign
+from c10.op.cpu.loops.division cimport (
+    div_trunc, divides_quickly, floor_divide, fmod, gcd, lcm, remainder,
+)
+from c10.op.cpu.loops.elementary cimport magnitude, with_sign
 from c10.op.cpu.loops.rows cimport (
     begin_table, guarded_row, masked_row, predicate_row, row, wide, wide_integer,
 )
 from c10.op.cpu.loops.scalar_math cimport floor, round_to_even, square_root, truncate
-
-cdef extern from *:
-    """
-    #if defined(__FMA__) || defined(__aarch64__)
-    #define HAS_FMA 1
-    #else
-    #define HAS_FMA 0
-    #endif
-    """
-    const bint HAS_FMA
 
 
 # Every type
@@ -158,10 +151,15 @@ cdef inline uint16_t clear_sign(uint16_t bits) noexcept nogil:
     return bits & 0x7fff
 
 
+cdef inline uint16_t take_sign(uint16_t bits, uint16_t other) noexcept nogil:
+    return clear_sign(bits) | other & 0x8000
+
+
 cdef void half_table(uint16_t** data, int64_t n, void* aux) noexcept nogil:
     begin_table(data, n, aux, 0)
     row("neg", 1, flip_sign)
     row("abs", 1, clear_sign)
+    row("copysign", 2, take_sign)
 
 
 # Integers
@@ -201,19 +199,6 @@ cdef inline wide_integer right_shift(wide_integer x, wide_integer count) noexcep
     return x >> (last if count & ~last else count)
 
 
-cdef inline wide_integer gcd(wide_integer a, wide_integer b) noexcept nogil:
-    cdef uint64_t x = absolute(<int64_t>a), y = absolute(<int64_t>b)
-    while y:
-        x, y = y, x % y
-    return <wide_integer>x
-
-
-cdef inline wide_integer lcm(wide_integer a, wide_integer b) noexcept nogil:
-    cdef wide_integer divisor = gcd(a, b)
-    cdef wide_integer multiple = a // divisor * b if divisor else 0
-    return -multiple if multiple < 0 else multiple
-
-
 cdef inline wide_integer unchanged(wide_integer x) noexcept nogil:
     return x
 
@@ -233,12 +218,6 @@ cdef void wide_integer_table(wide_integer** data, int64_t n, void* aux) noexcept
     row("unchanged", 1, unchanged[wide_integer])
     predicate_row("never", 1, never[wide_integer])
     predicate_row("always", 1, always[wide_integer])
-
-
-cdef void divisor_table(wide_integer** data, int64_t n, void* aux) noexcept nogil:
-    begin_table(data, n, aux, 5000)
-    row("gcd", 2, gcd[wide_integer])
-    row("lcm", 2, lcm[wide_integer])
 
 
 # Wide types
@@ -299,6 +278,10 @@ cdef inline wide relu(wide x) noexcept nogil:
     return <wide>0 if x < 0 else x
 
 
+cdef inline wide threshold(wide x, wide limit, wide value) noexcept nogil:
+    return value if x <= limit else x
+
+
 cdef inline wide heaviside(wide x, wide at_zero) noexcept nogil:
     return at_zero if x == 0 else <wide>1 if x > 0 else <wide>0
 
@@ -322,6 +305,7 @@ cdef void wide_table(wide** data, int64_t n, void* aux) noexcept nogil:
     row("cube", 1, cube[wide])
     row("heaviside", 2, heaviside[wide])
     row("relu", 1, relu[wide])
+    row("threshold", 3, threshold[wide])
     row("fmax", 2, fmax[wide])
     row("fmin", 2, fmin[wide])
     if wide in real:  # No op has these names: plans use them for several ops at once.
@@ -333,60 +317,18 @@ cdef void wide_table(wide** data, int64_t n, void* aux) noexcept nogil:
         row("plus_times_difference", 4, plus_times_difference[wide])
 
 
-# Division with a remainder
-
-cdef inline bint divides_quickly(wide a, wide b) noexcept nogil:
-    """Whether a floating-point division finds the quotient, or for floats at most one too many."""
-    if wide is int32_t:
-        return (b != 0) & (a != INT32_MIN)
-    elif wide is int64_t:
-        return (b != 0) & (<uint64_t>a + (1ULL << 52) < 1ULL << 53)
-    else:
-        return HAS_FMA & (magnitude(a) < magnitude(b) * either(a, 4e6, 2e15)) & (b - b == 0)
-
-
-cdef inline wide div_trunc(wide a, wide b, bint quick) noexcept nogil:
-    if wide in real:
-        return truncate(a / b)
-    else:
-        if quick:
-            return <wide>(<double>a / <double>b)
-        return a // b if b != 0 and b != -1 else a * b  # Those two would trap.
-
-
-cdef inline wide fmod(wide a, wide b, bint quick) noexcept nogil:
-    cdef wide rest
-    if wide in real:
-        if not quick:
-            return <wide>math.fmod(a, b)
-        rest = multiply_add(-magnitude(truncate(a / b)), magnitude(b), magnitude(a))
-        return with_sign(rest + (magnitude(b) if rest < 0 else <wide>0), a)
-    else:
-        return a - div_trunc(a, b, quick) * b
-
-
-cdef inline wide remainder(wide a, wide b, bint quick) noexcept nogil:
-    cdef wide rest = fmod(a, b, quick), moved = rest + b
-    return moved if (rest != 0) & ((rest < 0) != (b < 0)) else rest
-
-
-cdef inline wide floor_divide(wide a, wide b, bint quick) noexcept nogil:
-    cdef wide rest = fmod(a, b, quick), quotient
-    cdef wide borrow = <wide>1 if (rest != 0) & ((rest < 0) != (b < 0)) else <wide>0
-    if wide in real:
-        # floor(a / b) is one too many when the division rounds up to an integer.
-        quotient = round_to_even((a - rest) / b) - borrow
-        return with_sign(quotient, a / b) if b != 0 else a / b
-    else:
-        return div_trunc(a, b, quick) - borrow
-
-
 cdef void division_table(wide** data, int64_t n, void* aux) noexcept nogil:
     begin_table(data, n, aux, 700)
     guarded_row("div_trunc", 2, div_trunc[wide], divides_quickly[wide])
     guarded_row("floor_divide", 2, floor_divide[wide], divides_quickly[wide])
     guarded_row("fmod", 2, fmod[wide], divides_quickly[wide])
     guarded_row("remainder", 2, remainder[wide], divides_quickly[wide])
+
+
+cdef void divisor_table(wide_integer** data, int64_t n, void* aux) noexcept nogil:
+    begin_table(data, n, aux, 5000)
+    row("gcd", 2, gcd[wide_integer])
+    row("lcm", 2, lcm[wide_integer])
 
 
 # Floats

@@ -6,7 +6,7 @@ from libc.stdint cimport int64_t
 from c10.guts.dtype cimport DType
 from c10.guts.half cimport bits_float, float_bits
 from c10.op.cpu.loops.arithmetic cimport multiply_add, real
-from c10.op.cpu.loops.circular cimport acos, asin, atan, atan2, cos, is_moderate, sin, tan
+from c10.op.cpu.loops.circular cimport PI, acos, asin, atan, atan2, cos, is_moderate, sin, tan
 from c10.op.cpu.loops.elementary cimport (
     LN2, LOG2E, at_least, at_most, bits_double, double_bits, either, erf, exp, exp_nonpositive,
     expm1, horner, horner3, log, log1p, log_or_limit, magnitude, power_of_two, reduced_expm1,
@@ -164,6 +164,15 @@ cdef inline real atanh(real x) noexcept nogil:
     return with_sign(<real>0.5 * log1p((a + a) / (<real>1 - a)), x)
 
 
+cdef inline bint is_moderate_turn(real x) noexcept nogil:
+    return is_moderate(<real>PI * x)
+
+
+cdef inline real sinc(real x, bint quick) noexcept nogil:
+    cdef real angle = <real>PI * x, ratio = sin(angle, quick) / angle
+    return <real>1 if x == 0 else ratio
+
+
 cdef void elementary_table(real** data, int64_t n, void* aux) noexcept nogil:
     begin_table(data, n, aux, 90 * sizeof(real))
     row("exp", 1, exp[real])
@@ -186,6 +195,7 @@ cdef void elementary_table(real** data, int64_t n, void* aux) noexcept nogil:
     row("atanh", 1, atanh[real])
     guarded_row("sin", 1, sin[real], is_moderate[real])
     guarded_row("cos", 1, cos[real], is_moderate[real])
+    guarded_row("sinc", 1, sinc[real], is_moderate_turn[real])
     if real is float:
         row("pow", 2, power)
         row("asin", 1, asin)

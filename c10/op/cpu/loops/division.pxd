@@ -1,0 +1,78 @@
+# Division with a remainder, and common divisors: scalar functions for the tables of `algebra`.
+
+from libc cimport math
+from libc.stdint cimport INT32_MIN, int32_t, int64_t, uint64_t
+
+from c10.op.cpu.loops.arithmetic cimport multiply_add, real
+from c10.op.cpu.loops.elementary cimport either, magnitude, with_sign
+from c10.op.cpu.loops.rows cimport wide, wide_integer
+from c10.op.cpu.loops.scalar_math cimport round_to_even, truncate
+
+cdef extern from *:
+    """
+    #if defined(__FMA__) || defined(__aarch64__)
+    #define HAS_FMA 1
+    #else
+    #define HAS_FMA 0
+    #endif
+    """
+    const bint HAS_FMA
+
+
+cdef inline bint divides_quickly(wide a, wide b) noexcept nogil:
+    """Whether a floating-point division finds the quotient, or for floats at most one too many."""
+    if wide is int32_t:
+        return (b != 0) & (a != INT32_MIN)
+    elif wide is int64_t:
+        return (b != 0) & (<uint64_t>a + (1ULL << 52) < 1ULL << 53)
+    else:
+        return HAS_FMA & (magnitude(a) < magnitude(b) * either(a, 4e6, 2e15)) & (b - b == 0)
+
+
+cdef inline wide div_trunc(wide a, wide b, bint quick) noexcept nogil:
+    if wide in real:
+        return truncate(a / b)
+    else:
+        if quick:
+            return <wide>(<double>a / <double>b)
+        return a // b if b != 0 and b != -1 else a * b  # Those two would trap.
+
+
+cdef inline wide fmod(wide a, wide b, bint quick) noexcept nogil:
+    cdef wide rest
+    if wide in real:
+        if not quick:
+            return <wide>math.fmod(a, b)
+        rest = multiply_add(-magnitude(truncate(a / b)), magnitude(b), magnitude(a))
+        return with_sign(rest + (magnitude(b) if rest < 0 else <wide>0), a)
+    else:
+        return a - div_trunc(a, b, quick) * b
+
+
+cdef inline wide remainder(wide a, wide b, bint quick) noexcept nogil:
+    cdef wide rest = fmod(a, b, quick), moved = rest + b
+    return moved if (rest != 0) & ((rest < 0) != (b < 0)) else rest
+
+
+cdef inline wide floor_divide(wide a, wide b, bint quick) noexcept nogil:
+    cdef wide rest = fmod(a, b, quick), quotient
+    cdef wide borrow = <wide>1 if (rest != 0) & ((rest < 0) != (b < 0)) else <wide>0
+    if wide in real:
+        # floor(a / b) is one too many when the division rounds up to an integer.
+        quotient = round_to_even((a - rest) / b) - borrow
+        return with_sign(quotient, a / b) if b != 0 else a / b
+    else:
+        return div_trunc(a, b, quick) - borrow
+
+
+cdef inline wide_integer gcd(wide_integer a, wide_integer b) noexcept nogil:
+    cdef uint64_t x = max(<int64_t>a, -<int64_t>a), y = max(<int64_t>b, -<int64_t>b)
+    while y:
+        x, y = y, x % y
+    return <wide_integer>x
+
+
+cdef inline wide_integer lcm(wide_integer a, wide_integer b) noexcept nogil:
+    cdef wide_integer divisor = gcd(a, b)
+    cdef wide_integer multiple = a // divisor * b if divisor else 0
+    return -multiple if multiple < 0 else multiple
