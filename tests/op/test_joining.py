@@ -146,3 +146,19 @@ def test_blocks_products_and_pixels():
 def test_bad_calls(call, error):
     with pytest.raises(error, match=r"^\w+: expected .*, got "):
         call(c10.ones(2, 3))
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "float32", "int64"])
+@pytest.mark.parametrize("widths", [(1, 1), (1, 1, 1), (4, 4), (4, 4, 4), (2, 1, 3), (1, 1, 2)])
+def test_joining_a_few_narrow_pieces(widths, dtype):
+    rows = 40_001
+    # Each piece starts one element in, so that a word of several is not aligned.
+    pieces = [values(rows * w + 1, dtype, i)[1:].reshape(rows, w) for i, w in enumerate(widths)]
+    same(c10.cat([c10.from_numpy(piece) for piece in pieces], 1), np.concatenate(pieces, 1))
+
+
+def test_flip_keeps_the_layout():
+    a = values((5, 7))
+    flipped = c10.from_numpy(a).T.flip(0)
+    assert flipped.stride() == (1, 7)
+    np.testing.assert_array_equal(flipped, a.T[::-1])

@@ -312,3 +312,11 @@ def test_equal(side, dtype):
         assert (x * 0).equal(x * -0.0)
         x[-1, -1] = c10.nan
         assert not x.equal(x)
+
+
+def test_softmax_of_tall_columns():
+    a = np.random.default_rng(0).normal(0, 3, (3000, 90)).astype("float32")
+    a[5], a[:, 7] = -np.inf, np.nan
+    x = c10.from_numpy(a)
+    np.testing.assert_allclose(x.softmax(0), x.T.contiguous().softmax(1).T, 1e-5)
+    np.testing.assert_allclose(x.log_softmax(0), special.log_softmax(a.astype("float64"), 0), 1e-5)

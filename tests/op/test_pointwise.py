@@ -214,3 +214,24 @@ def test_equal_finds_one_difference_in_long_tensors(place):
     assert c10.equal(x, y)
     y[place] = 2
     assert not c10.equal(x, y)
+
+
+@pytest.mark.parametrize("dtype", [c10.int8, c10.int64])
+@pytest.mark.parametrize("length", [5, 40_000])
+def test_ops_that_have_little_to_do_for_integers(length, dtype):
+    whole = c10.arange(2 * length).to(dtype)
+    x, before = whole[::2], whole.clone()
+    for name in "floor", "ceil", "round", "trunc":
+        assert getattr(x, name)().equal(x)
+        assert getattr(x, f"{name}_")() is x
+    assert whole.equal(before)
+    assert x.isfinite().equal(c10.ones(length, dtype=c10.bool))
+    for name in "isinf", "isposinf", "isneginf", "isnan":
+        assert getattr(x, name)().equal(c10.zeros(length, dtype=c10.bool))
+
+
+def test_threshold_refuses_numbers_that_the_integers_cannot_hold():
+    x = c10.tensor([-1, 0, 1], dtype=c10.int8)
+    assert F.threshold(x, -0.5, 9).tolist() == [9, 9, 1]
+    with pytest.raises(RuntimeError):
+        F.threshold(x, 300, 0)

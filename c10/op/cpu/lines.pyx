@@ -20,6 +20,9 @@ cdef enum:
     GRAIN = 16384
     THREADED = 10240
     BUFFERED = 4096  # elements in a batch that passes through buffers
+    # Threads that write parts of a shorter row fight over its cache lines, as each one's
+    # prefetcher runs on to the end of the page.
+    SHARED_ROW = 2048
     STACK_BYTES = 32768
 
 
@@ -128,10 +131,8 @@ cdef inline void shape_batches(Job* job, int64_t grain) noexcept nogil:
     job.width = size
     if size * n > elements or (job.by_column and size > MAX_COLUMNS):
         if job.by_column:  # Wide enough for the prefetcher, and in whole vectors.
-            job.width = 256 if elements == grain else 32 if job.steps[0] == 1 else 64
+            job.width = MAX_COLUMNS if elements == grain else 32 if job.steps[0] == 1 else 64
             job.width = max(job.width, min(elements // n, MAX_COLUMNS))
-            if job.others.dim == 1 and size * n >= 4 * grain and size >= 32:
-                job.width = min(job.width, (size + 1) // 2)
             job.width = (pieces(size, pieces(size, job.width)) + 15) // 16 * 16
         else:  # Lines that lie side by side are gathered together.
             job.width = max(16 if apart[0] == 1 and size > 16 else 1, elements // n)
@@ -146,6 +147,7 @@ cdef inline void shape_batches(Job* job, int64_t grain) noexcept nogil:
 cdef int64_t run_lines(Lines* lines) except -1:
     cdef Job job
     cdef int64_t sizes[MAX_DIMS]
+    cdef int64_t runs
     cdef int i
     job.lines, job.failed = lines, False
     for i in range(lines.dim):
@@ -169,6 +171,9 @@ cdef int64_t run_lines(Lines* lines) except -1:
         run_chunk(&job, 0)
     else:
         job.batches_per_chunk = max(1, grain // (job.width * n))
+        if job.by_column and job.others.sizes[0] < SHARED_ROW and not job.buffer_bytes[0]:
+            runs = pieces(job.batches_per_chunk, job.batches_per_run)
+            job.batches_per_chunk = runs * job.batches_per_run
         if lines.max_chunks:
             job.batches_per_chunk = max(
                 job.batches_per_chunk, pieces(job.batches, lines.max_chunks)

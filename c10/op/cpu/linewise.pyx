@@ -26,6 +26,10 @@ from c10.op.reduction cimport Call, ReductionKernel
 from c10.op.cpu.backend import kernel
 from c10.op.table import ops
 
+cdef enum:
+    TALL = 1 << 18
+    MOST_COPIED = 1 << 22  # a definition's intermediates would be too large to recycle
+
 
 cdef inline int run_softmax(Lines* lines, Form form, DType dtype) except -1:
     lines.rows, lines.columns = softmax_loop(dtype, False), softmax_loop(dtype, True)
@@ -46,6 +50,15 @@ cdef int add_reduced(Lines* lines, TensorImpl out, DType loop_dtype, int64_t* st
     return 0
 
 
+cdef inline bint has_tall_columns(TensorImpl input, int axis) noexcept:
+    """Whether a band of columns would outgrow the cache between the passes over it. A definition's
+    passes then cost less, as they read whole rows in order, and share those among threads."""
+    if not input.contiguous or not TALL <= input.numel <= MOST_COPIED:
+        return False
+    cdef int64_t length = sizes_of(input)[axis], step = strides_of(input)[axis]
+    return step > 1 and length >= 256 and length * step >= TALL
+
+
 cdef class SoftmaxKernel(ReductionKernel):
     cdef Form form
 
@@ -56,6 +69,8 @@ cdef class SoftmaxKernel(ReductionKernel):
         cdef DType dtype = arithmetic_dtype(out.dtype)
         cdef bint backward = self.form >= SOFTMAX_BACKWARD
         cdef Lines lines
+        if dtype == out.dtype and has_tall_columns(input, call.axis):
+            return False
         begin_lines(&lines, input, call.axis, 1 + backward)
         if backward:
             add_lines(&lines, (<Tensor>call.args[1]).impl, dtype)

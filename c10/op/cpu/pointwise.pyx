@@ -286,6 +286,8 @@ cdef inline int read_operand(
     elif entry.dtypes[index + 1] == DType.BOOL:
         dtype = DType.BOOL
     read_input(input, operand, dtype)
+    if entry.reads_nothing:
+        input.dim, input.numel = 0, 1
     if entry.divides and index == 1:
         check_divisor(input, kernel.op.name)
     return 0
@@ -302,6 +304,9 @@ cdef inline int run_loop(
     cdef int64_t tiles[MAX_ARITY][SMALL_TILE]
     cdef size_t repeats = 0
     cdef Py_ssize_t i
+    if entry.changes_nothing and is_instance(operands[0], <PyTypeObject*>Tensor):
+        if (<Tensor>operands[0]).impl is out:
+            return 0
     data[0] = dense_data(<PyObject*>out)
     if data[0] == NULL:
         data[0] = packed_data(out)

@@ -186,6 +186,12 @@ cdef void cast_from(void* dst, int dst_dtype, const number* src, int64_t n) noex
         cast_numbers(<uint8_t*>dst, src, n)
 
 
+cdef inline void cast_bools(number* dst, const uint8_t* src, int64_t n) noexcept nogil:
+    cdef int64_t i
+    for i in range(n):
+        dst[i] = <number>1 if src[i] else <number>0
+
+
 cdef void widen(float* dst, const uint16_t* src, int src_dtype, int64_t n) noexcept nogil:
     cdef int64_t i, done = 0
     if src_dtype == BFLOAT16:
@@ -224,6 +230,12 @@ cdef void cast(void* dst, int dst_dtype, const void* src, int src_dtype, int64_t
         widen(<float*>dst, <const uint16_t*>src, src_dtype, n)
     elif src_dtype == BOOL and (dst_dtype == UINT8 or dst_dtype == INT8):
         cast_from(dst, BOOL, <const uint8_t*>src, n)
+    elif src_dtype == BOOL and dst_dtype == FLOAT32:
+        cast_bools(<float*>dst, <const uint8_t*>src, n)
+    elif src_dtype == BOOL and dst_dtype == FLOAT64:
+        cast_bools(<double*>dst, <const uint8_t*>src, n)
+    elif src_dtype == BOOL and dst_dtype == INT64:
+        cast_bools(<int64_t*>dst, <const uint8_t*>src, n)
     elif src_dtype == BOOL:
         relay(<char*>dst, dst_dtype, 1, <const char*>src, src_dtype, 1, n, UINT8)
     elif is_half(src_dtype) or is_half(dst_dtype):
