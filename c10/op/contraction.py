@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from functools import cache
 from itertools import zip_longest
 from math import prod
 
@@ -18,14 +17,7 @@ if TYPE_CHECKING:
 VarArguments = tuple  # spread, like VarTensors, but unchecked
 _LETTERS = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz"
 _DISTANCE_BLOCK = 1 << 22  # the most differences that cdist holds at once
-
-
-@cache
-def _planner() -> Any:
-    """Loaded on first use: `import c10` should not pay for its imports."""
-    from c10.op._einsum import plan
-
-    return plan
+_plan: Any = None  # loaded on first use: `import c10` should not pay for the planner's imports
 
 
 @composite(
@@ -37,7 +29,10 @@ def einsum(equation: str, operands: VarTensors) -> Tensor:
     Without "->" the result has the subscripts that come once, in alphabetical order. "..." stands
     for dimensions that broadcast. Each operand may instead be followed by a list of ints.
     """
-    return _planner()(equation, *[operand.shape for operand in operands]).evaluate(operands)
+    global _plan
+    if _plan is None:
+        from c10.op._einsum import plan as _plan
+    return _plan(equation, *[operand.shape for operand in operands]).evaluate(operands)
 
 
 @einsum.overload

@@ -52,6 +52,16 @@ def test_every_method_and_layout(dtype, m, k, n):
         check(c10.addmm(z, x, y, beta=-2, alpha=3), 3 * product - 2 * c)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("shape", [(193, 70), (300, 1024), (1100, 65)])
+def test_matrix_times_its_transpose(dtype, layout, shape):
+    a = integers(*shape, dtype=dtype, layout=layout)
+    x = c10.from_numpy(a)
+    check(x @ x.T, a @ a.T)
+    check(c10.mm(x, x.T, out=x.new_empty(len(a), len(a)).T), a @ a.T)
+
+
 SHAPES = [
     ((5,), (5,)), ((5,), (5, 3)), ((4, 5), (5,)), ((5,), (2, 5, 3)), ((2, 4, 5), (5,)),
     ((2, 3, 4, 5), (5, 40)), ((4, 5), (3, 5, 1)), ((4, 5), (2, 3, 5, 2)), ((3, 1, 5), (5, 2)),

@@ -5,7 +5,7 @@ it has kernels for each processor (AVX, SVE, SME) where we have 16-byte vectors,
 large ones.
 """
 
-from c10.cpu.pool cimport parallel_for, thread_count
+from c10.cpu.pool cimport Task, parallel_for, thread_count
 from c10.cpu.workspace cimport PACKING, PARTIAL_SUMS, workspace
 from c10.guts.dtype cimport INT64, itemsize
 from c10.op.cpu.blas cimport Blas, bind_blas, blas_block, suits_blas
@@ -23,7 +23,8 @@ cdef enum:
     SMALL_WORK = 500  # Setting up a tile costs as much as running it.
     CHUNK_WORK = 400_000  # enough to hide the repacking that smaller chunks cause
     SMALL_BATCH = 32
-    STRIP_BYTES = 192  # of packed `a`: whole cache lines, and whole tiles
+    STRIP_ROWS = 48  # of packed `a`: whole vectors, and whole tiles
+    BAND = 64  # columns of a symmetric result
     SEAM_BYTES = 2048  # Reading this much of `b` costs as much as sharing a row of the result.
     BLAS_MIN_SIDE = 96
     BLAS_BLOCK_SIDE = 384
@@ -76,21 +77,22 @@ cdef inline Product part(
 
 
 cdef bint outer_block(Product block) noexcept nogil:
-    cdef int64_t size = itemsize(block.dtype), top = 0, width = STRIP_BYTES
+    cdef int64_t size = itemsize(block.dtype), top = 0, pitch = round_up(block.k * size, 64) | 64
     cdef int64_t b_bytes = block.k * round_up(block.n * size, panel_bytes)
-    cdef char* packed = workspace(PACKING, b_bytes + block.k * width)
+    cdef char* packed = workspace(PACKING, b_bytes + STRIP_ROWS * pitch)
     cdef Product strip
     if not packed:
         return False
     pack(block.dtype, block.b, block.k, block.n, panel_bytes, packed)
     block.b = Matrix(packed, panel_bytes, size)
-    if not needs_packed_a(&block, size):
+    # Rows that are a multiple of 4 KB apart would compete for the same sets of the first cache.
+    if not (needs_packed_a(&block, size) or block.a.row_stride % 4096 == 0 and block.n >= 128):
         outer_tiles(&block, True, NULL)
         return True
     while top < block.m:
-        strip = part(&block, top, width // size, 0, block.n)
-        pack(block.dtype, transposed(strip.a), strip.k, strip.m, width, packed + b_bytes)
-        strip.a = Matrix(packed + b_bytes, size, width)
+        strip = part(&block, top, STRIP_ROWS, 0, block.n)
+        pack(block.dtype, strip.a, strip.m, strip.k, pitch, packed + b_bytes)
+        strip.a = Matrix(packed + b_bytes, pitch, size)
         outer_tiles(&strip, True, NULL)
         top += strip.m
     return True
@@ -231,6 +233,27 @@ cdef void run_chunk(void* context, int64_t chunk) noexcept nogil:
         job.failed = True
 
 
+cdef inline bint is_worth_mirroring(const Plan* plan, const Product* p) noexcept nogil:
+    """Whether it is a matrix times its transpose, of which half may be copied bit for bit."""
+    return (
+        p.a.data == p.b.data and p.m == p.n >= 3 * BAND and p.k >= BAND and not p.addend.data
+        and p.a.row_stride == p.b.column_stride and p.a.column_stride == p.b.row_stride
+        and is_outer(plan) and plan.slices == 1
+    )
+
+
+cdef void run_band(void* context, int64_t band) noexcept nogil:
+    """Some columns down to the diagonal, and their mirror image."""
+    cdef Job* job = <Job*>context
+    cdef int64_t left = band * job.columns
+    cdef Product p = part(&job.product, 0, left + job.columns, left, job.columns)
+    if not run_part(job.plan, p):
+        job.failed = True
+    p.m = left
+    if left:
+        copy_block(&p, transposed(part(&job.product, left, p.n, 0, left).out), p.out)
+
+
 cdef void cut(Job* job, int64_t wanted, int threads) noexcept nogil:
     """Choose a grid of about `wanted` chunks.
 
@@ -285,8 +308,17 @@ cdef inline bint is_one_dense_dot(const Plan* plan, const Product* p) noexcept n
     )
 
 
+cdef inline void run_chunks(Task task, Job* job, int64_t chunks, int64_t wanted) noexcept nogil:
+    cdef int64_t chunk
+    if wanted > 1:
+        parallel_for(task, job, chunks)
+    else:
+        for chunk in range(chunks):
+            task(job, chunk)
+
+
 cdef bint run(const Plan* plan, const Product* p, int threads) noexcept nogil:
-    cdef int64_t wanted = useful_chunks(plan.work, threads), slices = 1, chunk, chunks
+    cdef int64_t wanted = useful_chunks(plan.work, threads), slices = 1
     cdef Job job
     if p.k == 0 and p.dtype != INT64:
         add_terms(p, NULL, 0)
@@ -297,6 +329,10 @@ cdef bint run(const Plan* plan, const Product* p, int threads) noexcept nogil:
     if plan.work < 2 * THREAD_WORK and plan.slices == 1:
         return run_part(plan, p[0])
     job.product, job.plan, job.terms, job.failed, job.slice_depth = p[0], plan, NULL, False, p.k
+    if is_worth_mirroring(plan, p):
+        job.columns = BAND * min(max(p.n // (8 * BAND), 1), 16 // itemsize(p.dtype))
+        run_chunks(run_band, &job, ceil_div(p.n, job.columns), wanted)
+        return not job.failed
     if plan.slices > 1:
         job.slice_depth = round_up(ceil_div(p.k, plan.slices), 16)
         slices = ceil_div(p.k, job.slice_depth)
@@ -304,12 +340,7 @@ cdef bint run(const Plan* plan, const Product* p, int threads) noexcept nogil:
         if not job.terms:
             return False
     cut(&job, ceil_div(min(wanted, threads) if slices > 1 else wanted, slices), threads)
-    chunks = slices * job.row_chunks * job.column_chunks
-    if wanted > 1:
-        parallel_for(run_chunk, &job, chunks)
-    else:
-        for chunk in range(chunks):
-            run_chunk(&job, chunk)
+    run_chunks(run_chunk, &job, slices * job.row_chunks * job.column_chunks, wanted)
     if job.terms and not job.failed:
         add_terms(p, job.terms, slices)
     return not job.failed

@@ -42,25 +42,39 @@ cdef inline void pack_square(
             store(square[i], target + i * width)
 
 
+cdef inline void copy_panels(
+    const vector* kind, Matrix source, int64_t rows, int64_t columns, int64_t width, char* panels
+) noexcept nogil:
+    """A few rows at a time: one row would write a short piece to each of many panels."""
+    cdef int64_t whole = columns // lanes(kind), rest = columns % lanes(kind), top = 0, offset, i
+    cdef int64_t count, stride = source.row_stride
+    cdef const char* at
+    cdef char* target
+    while top < rows:
+        count = min(rows - top, 4)
+        at, target, offset = element(&source, top, 0), panels + top * width, 0
+        for _ in range(whole):
+            for i in range(4):
+                if i < count:
+                    prefetch(at + (i + 4) * stride)
+                    store(load(kind, at + i * stride), target + offset + i * width)
+            at, offset = at + VECTOR_BYTES, offset + VECTOR_BYTES
+            if offset == width:
+                target, offset = target + rows * width, 0
+        for i in range(count if rest else 0):
+            store(load_first(kind, at + i * stride, rest), target + offset + i * width)
+        top += count
+
+
 cdef inline void pack_vectors(
     const vector* kind, Matrix source, int64_t rows, int64_t columns, int64_t width, char* panels
 ) noexcept nogil:
     cdef int64_t size = lane_bytes(kind), step = lanes(kind), i, j = 0, offset = 0, count, lane
-    cdef int64_t stride = source.column_stride, whole = columns * size // VECTOR_BYTES
+    cdef int64_t stride = source.column_stride
     cdef const char* at
     cdef char* target
     if stride == size:
-        for i in range(rows):
-            at, target, offset = element(&source, i, 0), panels + i * width, 0
-            for _ in range(whole):
-                prefetch(at + 4 * source.row_stride)
-                store(load(kind, at), target + offset)
-                at += VECTOR_BYTES
-                offset += VECTOR_BYTES
-                if offset == width:
-                    target, offset = target + rows * width, 0
-            if whole * step < columns:
-                store(load_first(kind, at, columns - whole * step), target + offset)
+        copy_panels(kind, source, rows, columns, width, panels)
         return
     while j < columns:
         at, target, count = element(&source, 0, j), panels + offset, min(step, columns - j)
