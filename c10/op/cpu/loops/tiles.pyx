@@ -83,7 +83,7 @@ cdef inline void outer_sums(
                 prefetch(b + STREAM_AHEAD + 64 * j)
         elif p % (64 // lane_bytes(sums)) == 7:  # once for each cache line of the next strip
             ahead = (lower + (rows - 4) * stride) if rows > 3 else a + (rows - 1) * stride
-            for i in range(rows):
+            for _ in range(rows):
                 ahead = opaque(ahead + stride)
                 prefetch(ahead)
         for j in range(vectors):
