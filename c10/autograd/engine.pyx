@@ -14,7 +14,7 @@ from c10._tensor cimport Tensor
 from c10.autograd.history cimport history_of
 from c10.autograd.node cimport LEAF, Flow, Node, Output, release_saved
 from c10.guts.array_ref cimport equals
-from c10.guts.cpython cimport references
+from c10.guts.cpython cimport items_of, references
 from c10.guts.dtype cimport dtype_of
 from c10.guts.geometry cimport int_tuple
 from c10.guts.small_vector cimport as_array_ref, elements
@@ -100,6 +100,10 @@ cdef class Pass(Flow):
 
 # The queue
 
+cdef inline uint64_t sequence_at(list heap, Py_ssize_t index) noexcept:
+    return (<Pending>items_of(<PyObject*>heap)[index]).sequence
+
+
 cdef Pending pending_for(Pass run, Node node):
     # Another pass may take over a node's claim. This one then makes a second entry for the node,
     # and the two come off the heap together.
@@ -111,7 +115,7 @@ cdef Pending pending_for(Pass run, Node node):
     run.heap.append(pending)
     while at:
         parent = (at - 1) // 2
-        if (<Pending>run.heap[parent]).sequence >= node.sequence:
+        if sequence_at(run.heap, parent) >= node.sequence:
             break
         run.heap[at], at = run.heap[parent], parent
     run.heap[at] = pending
@@ -124,11 +128,9 @@ cdef Pending pop(Pass run):
     cdef Pending newest = heap[0], last = heap.pop()
     cdef Py_ssize_t at = 0, child = 1, count = len(heap)
     while child < count:
-        if child + 1 < count and (
-            <Pending>heap[child + 1]
-        ).sequence > (<Pending>heap[child]).sequence:
+        if child + 1 < count and sequence_at(heap, child + 1) > sequence_at(heap, child):
             child += 1
-        if (<Pending>heap[child]).sequence <= last.sequence:
+        if sequence_at(heap, child) <= last.sequence:
             break
         heap[at], at, child = heap[child], child, 2 * child + 1
     if count:

@@ -328,8 +328,7 @@ cdef Tensor unpack(Node node, Saved saved, bint with_history):
     if version_of(impl) != saved.version:
         raise RuntimeError(
             f"{node.rule.name}: a tensor of shape {shape_of(impl)} that its gradient needs has "
-            "been "
-            f"modified by an inplace operation: expected version {saved.version}, "
+            f"been modified by an inplace operation: expected version {saved.version}, "
             f"got {version_of(impl)}"
         )
     if not with_history or saved.origin == NO_HISTORY or impl.autograd is not None:

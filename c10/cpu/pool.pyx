@@ -3,8 +3,8 @@
 Note [Lanes]
 A job's chunks are dealt into one consecutive range for each thread, so that repeated calls find
 their data in the same core's cache. A thread claims from one end of its own range, then from the
-far end of the others'. The caller is thread 0, so a job never waits for a worker to wake up or to be
-scheduled: only for chunks that have begun.
+far end of the others'. The caller is thread 0, so a job never waits for a worker to wake up or to
+be scheduled: only for chunks that have begun.
 
 Jobs go through their ranges forwards and backwards by turns. What one job touched last is still in
 the cache, and the next job, which often reads the same tensors, starts there.

@@ -38,7 +38,7 @@ recorder = Recorder()
 
 
 cdef class Op:
-    """An operation, declared once. docs/architecture.md describes the keywords."""
+    """An operation, declared once. docs/declaring-ops.md describes the keywords."""
 
     def __cinit__(self, *args, **kwargs):
         self.vectorcall, self.most = <void*>call_op, -1
@@ -47,7 +47,7 @@ cdef class Op:
     def __init__(
         self, body, *, str name=None, str doc=None, int forms=FUNCTION | METHOD, derivative=None,
         aliases=(), operator=None, returns=None, mutates=(), random=False, dynamic=False,
-        holds=True, sample=None, group="core", casts_out=True,
+        holds=True, sample=None, group="core", casts_out=True, into=None,
     ):
         if self.signature is not None:
             raise RuntimeError(f"{self.name}: an op is declared once")
@@ -61,7 +61,7 @@ cdef class Op:
         self.aliases, self.operator = aliases, operator
         self.returns, self.mutates = returns, mutates
         self.random, self.dynamic, self.sample, self.group = random, dynamic, sample, group
-        self.casts_out = casts_out
+        self.casts_out, self.into = casts_out, into
         find_plain_counts(self)
         for parameter in mutates:
             self.written |= 1U << <int>self.signature.names.index(parameter)
@@ -172,6 +172,8 @@ cdef class Op:
         return self.name_results(results) if type(results) is tuple else results
 
     cdef object run_into(self, PyObject** args, Tensor out):
+        if self.into is not None and self.signature.call(MethodType(self.into, out), args):
+            return out
         return self.run(args)
 
     cdef object decompose(self, PyObject** args):

@@ -7,9 +7,9 @@ from libc.stdint cimport int64_t
 cimport c10.guts.inlining  # no-cython-lint
 from c10._tensor cimport Tensor, wrap
 from c10.guts.cpython cimport items_of
-from c10.guts.dtype cimport DType, default_float, dtype as dtype_object, is_floating
+from c10.guts.dtype cimport DType, default_float, dtype as dtype_object, dtype_of, is_floating
 from c10.guts.geometry cimport Geometry, set_dense_strides
-from c10.guts.tensor_impl cimport TensorImpl
+from c10.guts.tensor_impl cimport TensorImpl, shape_of
 from c10.op.copying cimport allocate_in_format, check_fits, copy_into
 from c10.op.dispatch cimport FACTORY, FUNCTION, METHOD, OUT, Op, dispatch
 from c10.op.pointwise cimport number_tensor
@@ -18,8 +18,9 @@ from c10.op.registry cimport (
     BackendBase, allocate_dense, allocate_strided, backend_of, find_backend,
 )
 from c10.op.shapes cimport load_sizes
+from c10.op.writing cimport begin_write
 
-from c10.op.declare import CONSTANT, composite, structured
+from c10.op.declare import CONSTANT, composite, declarer, structured
 from c10.op.formats import contiguous_format
 
 
@@ -31,7 +32,24 @@ def _tensor_and_square(make, n):
     return make(1), (n, n)
 
 
-factory = composite(forms=FUNCTION | OUT | FACTORY, derivative=CONSTANT, sample=_square)
+def _filling(value=None):
+    """The `into` of a factory whose elements are `value`, or its own `fill_value`, or anything."""
+
+    def into(Tensor out, size, fill_value=value, *, dtype, device, **layout) -> bool:
+        if size != shape_of(out.impl) or dtype is not dtype_of(out.impl.dtype):
+            return False
+        if find_backend(device) is not backend_of(out.impl):
+            return False
+        check_fits(fill_value or 0, out.impl.dtype, "full")
+        begin_write(out.impl, "out=")
+        if fill_value is not None:
+            copy_into(out, fill_value)
+        return True
+
+    return into
+
+
+factory = declarer(Op, forms=FUNCTION | OUT | FACTORY, derivative=CONSTANT, sample=_square)
 
 
 cdef inline int code_of(dtype_object dtype, int default) noexcept:
@@ -54,7 +72,7 @@ cdef Tensor filled(Tensor tensor, value, str op):
     return tensor
 
 
-@factory
+@factory(into=_filling())
 def empty(
     size: VarInts, *, dtype: dtype | None = None, device: Device | None = None,
     memory_format=None, defer: bool = False,
@@ -92,7 +110,7 @@ def empty_strided(
     ))
 
 
-@factory
+@factory(into=_filling(0))
 def zeros(size: VarInts, *, dtype: dtype | None = None, device: Device | None = None) -> Tensor:
     """A tensor of zeros."""
     tensor = uninitialised(size, code_of(dtype, default_float), find_backend(device), "zeros")
@@ -100,7 +118,7 @@ def zeros(size: VarInts, *, dtype: dtype | None = None, device: Device | None = 
     return tensor
 
 
-@factory
+@factory(into=_filling(1))
 def ones(size: VarInts, *, dtype: dtype | None = None, device: Device | None = None) -> Tensor:
     """A tensor of ones."""
     tensor = uninitialised(size, code_of(dtype, default_float), find_backend(device), "ones")
@@ -108,9 +126,7 @@ def ones(size: VarInts, *, dtype: dtype | None = None, device: Device | None = N
     return tensor
 
 
-@composite(
-    forms=FUNCTION | OUT | FACTORY, derivative=CONSTANT, sample=lambda make, n: ((n, n), 2.5)
-)
+@factory(into=_filling(), sample=lambda make, n: ((n, n), 2.5))
 def full(
     size: Ints, fill_value: Number, *, dtype: dtype | None = None, device: Device | None = None
 ) -> Tensor:

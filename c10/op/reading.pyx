@@ -12,7 +12,8 @@ from c10.guts.geometry cimport Geometry
 from c10.guts.scalar cimport load_scalar, pack_scalar
 from c10.guts.tensor_impl cimport TensorImpl, data_of, load_geometry, shape_of
 from c10.op.dispatch cimport FUNCTION, METHOD, Op, dispatch
-from c10.op.registry cimport backend_of
+from c10.op.registry cimport backend_of, interceptors
+from c10.op.state cimport open_modes
 
 from c10._tensor import fill_slot
 from c10.op.declare import CONSTANT, composite, declarer
@@ -99,6 +100,8 @@ def data_ptr(input: Tensor) -> int:
 cdef object as_python_number(Tensor tensor, str op):
     if tensor.impl.numel != 1:
         raise ValueError(f"{op}: expected a tensor of one element, got shape {tuple(tensor.shape)}")
+    if not (interceptors or open_modes) and backend_of(tensor.impl).is_host:
+        return only_element(tensor.impl, op)
     cdef PyObject* arg = <PyObject*>tensor
     return dispatch(item_op, &arg)
 

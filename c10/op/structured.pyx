@@ -5,7 +5,8 @@ from cpython.object cimport PyObject
 cimport c10.guts.inlining  # no-cython-lint
 from c10._tensor cimport Tensor
 from c10.guts.array_ref cimport equals
-from c10.guts.iter_args cimport IterArgs, items_of, iter_args, next_arg
+from c10.guts.cpython cimport items_of, vectorcall
+from c10.guts.iter_args cimport IterArgs, iter_args, next_arg
 from c10.guts.overlap cimport may_overlap
 from c10.guts.tensor_impl cimport TensorImpl, dim_of, same_sizes, strides_ref
 from c10.op.dispatch cimport Op, begin_writes, kernel_for
@@ -40,29 +41,30 @@ cdef class Structured(Op):
         if kernel is None:
             return run_definition(self, launch)
 
-        if self.updates:
-            launch = update_launch(self, launch, out)
-        elif out is not None and isinstance(launch[0], Tensor) and not self.dynamic:
-            if can_replace(out.impl, result, launch):
-                begin_write(out.impl, self.name)
-                launch = (out,) + launch[1:]
+        if self.updates or out is not None:
+            launch = aimed_at(self, launch, out, result)
         if self.written:
             begin_writes(self, args)
-        returned = kernel(*launch)
-        if returned is not None and self.dynamic:
-            return self.name_results(returned)
-        return self.name_results(launch[0])
+        returned = vectorcall(kernel, items_of(<PyObject*>launch), len(launch), NULL)
+        results = returned if returned is not None and self.dynamic else launch[0]
+        return self.name_results(results) if type(results) is tuple else results
 
     cdef object decompose(self, PyObject** args):
         ruling = self.signature.call(self.body, args)
         return run_definition(self, <tuple>ruling) if type(ruling) is tuple else ruling
 
 
-cdef inline object run_definition(Structured op, tuple launch):
+cdef object run_definition(Structured op, tuple launch):
     return op.name_results(op.definition(*(launch if op.updates else launch[1:])))
 
 
 cdef inline TensorImpl first_result(Op op, tuple launch):
+    if launch and type(launch[0]) is Tensor:
+        return (<Tensor>launch[0]).impl
+    return first_of_results(op, launch)
+
+
+cdef TensorImpl first_of_results(Op op, tuple launch):
     cdef IterArgs walk = iter_args(items_of(<PyObject*>launch), min(len(launch), 1), Tensor)
     if not next_arg(&walk):
         raise TypeError(f"{op.name}: expected its rule to return the result first, got {launch!r}")
@@ -122,6 +124,16 @@ cdef inline bint can_replace(TensorImpl out, TensorImpl result, tuple launch) no
         and (out.contiguous if result.contiguous else equals(strides_ref(out), strides_ref(result)))
         and not any_overlaps(launch, out)
     )
+
+
+cdef tuple aimed_at(Structured op, tuple launch, Tensor out, TensorImpl result):
+    """The launch that writes to `out` directly, where it can."""
+    if op.updates:
+        return update_launch(op, launch, out)
+    if op.dynamic or not isinstance(launch[0], Tensor) or not can_replace(out.impl, result, launch):
+        return launch
+    begin_write(out.impl, op.name)
+    return (out,) + launch[1:]
 
 
 cdef inline tuple update_launch(Op op, tuple launch, Tensor out):

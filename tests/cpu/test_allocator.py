@@ -256,3 +256,42 @@ def test_tensors_may_outlive_the_interpreter():
     """
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")
+
+
+def test_a_reused_tensor_keeps_nothing_of_the_last(cache):
+    def reserved():
+        return c10.ones(3).reserve_(12)
+
+    def written():
+        return c10.ones(2, 6).t_().add_(1).data.mul_(2)
+
+    def recorded():
+        return c10.ones(12, requires_grad=True).exp()[2:]
+
+    def inferred():
+        with c10.inference_mode():
+            return c10.ones(12)
+
+    for spend in (reserved, written, recorded, inferred):
+        address = spend().untyped_storage().data_ptr()
+        fresh = [c10.empty(5, dtype=c10.int64) for _ in range(3)]
+        assert address in [t.data_ptr() for t in fresh]
+        for t in fresh:
+            assert (t.shape, t.stride(), t.storage_offset(), t.capacity()) == ((5,), (1,), 0, 40)
+            assert (t._version, t.data._version, t.type_id) == (0, 0, c10.TypeId.CPUTensor)
+            assert not (t.requires_grad or t.is_inference() or t.grad_fn)
+        del fresh, t
+
+
+def test_reuse_is_counted_and_yields_to_an_allocator(cache):
+    c10.ones(5)
+    before = memory_stats()
+    t = c10.ones(7)
+    assert memory_stats()["live_bytes"] == before["live_bytes"] + 28
+    assert memory_stats()["allocations"] == before["allocations"] + 1
+    del t
+    with CPUContext(allocator := Counting()):
+        c10.ones(7)
+    assert allocator.log == [28, -28]
+    c10.cpu.empty_cache()
+    assert memory_stats()["live_bytes"] == before["live_bytes"]

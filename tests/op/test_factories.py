@@ -173,3 +173,14 @@ def test_the_indices_of_triangles(name, rows, columns):
     for offset in (-9, -2, 0, 1, 9):
         found = getattr(c10, name)(rows, columns, offset).numpy()
         np.testing.assert_array_equal(found, getattr(np, name)(rows, offset, columns))
+
+
+def test_a_filling_factory_writes_straight_to_an_out_that_fits():
+    out = c10.rand(4, 3).t()
+    before = c10.cpu.memory_stats()["allocations"]
+    assert c10.ones(3, 4, out=out).tolist() == [[1] * 4] * 3
+    assert c10.full((3, 4), 7, out=out).tolist() == [[7] * 4] * 3
+    assert c10.cpu.memory_stats()["allocations"] == before
+    assert c10.zeros(2, out=out).tolist() == [0, 0]
+    with pytest.raises(RuntimeError, match="can hold"):
+        c10.full((2,), 300, out=c10.zeros(2, dtype=c10.uint8))

@@ -235,3 +235,43 @@ def test_threshold_refuses_numbers_that_the_integers_cannot_hold():
     assert F.threshold(x, -0.5, 9).tolist() == [9, 9, 1]
     with pytest.raises(RuntimeError):
         F.threshold(x, 300, 0)
+
+
+def outcome(form, operands):
+    operands = [x.clone() if isinstance(x, c10.Tensor) else x for x in operands]
+    try:
+        result = form.apply(tuple(operands))
+    except (OverflowError, RuntimeError, TypeError) as error:
+        return str(error)
+    return result.dtype, result.shape, result._version, repr(result.tolist())
+
+
+@pytest.mark.parametrize("op", FAMILY, ids=lambda op: op.name)
+def test_a_repeated_call_answers_as_the_first(op):
+    """The first call is planned; the next is offered to the kernel as a plain one."""
+    random = np.random.default_rng(0)
+    numbers = [2, -3, 0, 300, 0.3, 1e39, True]
+    for dtype in (c10.bool, c10.uint8, c10.int64, c10.float16, c10.float32, c10.float64):
+        for _ in range(12):
+            shape = [(1,), (3, 5), (20, 15)][random.integers(3)]
+            operands = []
+            for annotation in op.signature.annotations:
+                sizes = [shape, shape, shape[1:], ()][random.integers(4)]
+                values = c10.tensor(random.uniform(0, 5, sizes))
+                if annotation == "Mask":
+                    operands.append(values > 2)
+                elif annotation == "Tensor" or (annotation == "Operand" and random.integers(2)):
+                    operands.append(values.to(dtype))
+                else:
+                    operands.append(numbers[random.integers(len(numbers))])
+            for form in (op, op.in_place):
+                op.forget_kernels()
+                assert outcome(form, operands) == outcome(form, operands)
+
+
+@pytest.mark.parametrize("dtype", [c10.uint8, c10.int16, c10.int32])
+@pytest.mark.parametrize("value", [3e9, -1e30, nan])
+def test_one_element_is_cast_as_many_are(dtype, value):
+    many = c10.full((40,), value).to(dtype)
+    assert c10.tensor(value).to(dtype) == many[0]
+    assert c10.zeros(40, dtype=dtype).copy_(c10.tensor(value)).equal(many)

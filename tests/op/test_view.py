@@ -126,3 +126,18 @@ def test_diagonals_of_a_reversed_tensor(offset, dims):
     np.testing.assert_array_equal(
         tensor[::-1].diagonal(offset, *dims).numpy(), expected, strict=True
     )
+
+
+@pytest.mark.parametrize("dtype", [c10.bool, c10.uint8, c10.int64, c10.float16, c10.float32])
+@pytest.mark.parametrize("value", [True, 2, -3, 2.7, 2**62 + 1, 1e39])
+@pytest.mark.parametrize("key", [(1, -1), (0, 3), (-3, 0), (2**70, 0)])
+def test_one_element_is_written_as_through_its_view(dtype, value, key):
+    def outcome(key):
+        t = c10.zeros(3, 3, dtype=dtype)[1:]
+        try:
+            t[key] = value
+        except (IndexError, RuntimeError) as error:
+            return str(error)
+        return t.tolist(), t._version
+
+    assert outcome(key) == outcome((*key, ...))
