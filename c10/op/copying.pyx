@@ -9,7 +9,9 @@ from c10.guts.dtype cimport DType, Kind, dtype as dtype_object, dtype_of, itemsi
 from c10.guts.geometry cimport Geometry, set_dense_strides
 from c10.guts.overlap cimport may_overlap, same_elements
 from c10.guts.scalar cimport Scalar, scalar_fits, unpack_scalar
-from c10.guts.tensor_impl cimport data_of, dim_of, load_geometry, shape_of, sizes_of
+from c10.guts.tensor_impl cimport (
+    data_of, dim_of, load_geometry, requires_grad, shape_of, sizes_of,
+)
 from c10.op.dispatch cimport FUNCTION, METHOD, Op, dispatch, kernel_for
 from c10.op.pointwise cimport PointwiseKernel, number_tensor
 from c10.op.promotion cimport Promotion, add_operand, promoted, start_promotion
@@ -19,7 +21,7 @@ from c10.op.registry cimport (
 from c10.op.shapes cimport broadcasts_to
 from c10.op.writing cimport begin_write
 
-from c10.op.declare import composite, declarer
+from c10.op.declare import composite, declarer, ops
 from c10.op.formats import channels_last, contiguous_format, preserve_format
 
 
@@ -306,7 +308,8 @@ cdef Tensor fill_distinct(Tensor target, value):
 @composite(forms=FUNCTION, sample=lambda make, n: (make(n, n), 3))
 def fill(input: Tensor, value: Operand) -> Tensor:
     """A tensor like `input` with every element set to `value`."""
-    return fill_(clone(input), value)
+    # A clone keeps the input in the graph, where its gradient is zero.
+    return fill_(clone(input) if requires_grad(input.impl) else ops.empty_like(input), value)
 
 
 @composite
