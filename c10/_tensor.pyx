@@ -4,6 +4,7 @@ from cpython.object cimport PyObject_GenericSetAttr, PyTypeObject, visitproc
 from cpython.ref cimport Py_CLEAR, Py_INCREF, Py_XDECREF
 from cpython.type cimport PyType_Modified
 
+cimport c10.guts.inlining  # no-cython-lint
 from c10.guts.cpython cimport (
     RECYCLES, PyObject_GC_IsTracked, PyObject_GC_Track, PyObject_GC_UnTrack, items_of,
     new_untracked, references, revive, set_dealloc, set_dict_offset, steal, type_dict, type_of,

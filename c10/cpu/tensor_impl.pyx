@@ -11,6 +11,7 @@ cimport cython
 from cpython.object cimport PyTypeObject
 from libc.stdint cimport uint64_t
 
+cimport c10.guts.inlining  # no-cython-lint
 from c10.cpu.allocator cimport CPUAllocator
 from c10.cpu.contexts cimport current_context, ever_scoped, global_context
 from c10.cpu.heap cimport MAX_SMALL, SMALL_CLASSES, cache_limit, give_small, small_class

@@ -1,9 +1,10 @@
 # Turns a Python call into one checked, normalised value for each of an op's parameters.
 
+cimport cython
 from cpython.object cimport PyObject, PyTypeObject
 from cpython.ref cimport Py_XDECREF
 
-from c10.guts.cpython cimport type_of
+from c10.guts.cpython cimport items_of, type_of, vectorcall
 
 cdef enum:
     MAX_PARAMETERS = 24
@@ -30,6 +31,7 @@ cdef struct Bound:
     bint requires_grad
 
 
+@cython.final
 cdef class Signature:
     cdef readonly tuple names
     cdef readonly tuple annotations
@@ -51,8 +53,21 @@ cdef class Signature:
     cdef int bind(
         self, Bound* bound, PyObject** args, Py_ssize_t count, PyObject* keywords, str op, int extra
     ) except -1
-    # Call a function that has this signature.
-    cdef object call(self, function, PyObject** args)
+
+    cdef inline object call(self, function, PyObject** args):
+        """Call a function that has this signature."""
+        cdef PyObject* names = NULL if self.keyword_names is None else <PyObject*>self.keyword_names
+        return vectorcall(function, args, self.positional, names)
+
+    cdef inline object call_own(self, function, PyObject** args):
+        """Call the function that this was read from. Keywords are slow, and Nones need none."""
+        cdef PyObject* names = NULL
+        cdef Py_ssize_t i
+        for i in range(self.positional, self.count):
+            if args[i] != <PyObject*>None or items_of(<PyObject*>self.default_values)[i] != args[i]:
+                names = <PyObject*>self.keyword_names
+        return vectorcall(function, args, self.positional, names)
+
 
 cdef enum:  # the `extra` keywords that a call may have
     TAKES_OUT = 1

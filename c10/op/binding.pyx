@@ -1,5 +1,6 @@
 """Binds a call's arguments to an op's parameters. See `c10.op.annotations` for their kinds."""
 
+cimport cython
 from cpython.long cimport PyLong_AsLongLongAndOverflow
 from cpython.number cimport PyIndex_Check, PyNumber_Index
 from cpython.ref cimport Py_INCREF
@@ -7,7 +8,7 @@ from cpython.tuple cimport PyTuple_GET_SIZE, PyTuple_GetSlice, PyTuple_New, PyTu
 
 cimport c10.guts.inlining  # no-cython-lint
 from c10._tensor cimport Tensor
-from c10.guts.cpython cimport items_of, length_of, vectorcall
+from c10.guts.cpython cimport items_of, length_of
 from c10.guts.dtype cimport DType, dtype, dtype_of, is_floating
 from c10.guts.iter_args cimport is_instance
 from c10.guts.tensor_impl cimport dim_of, requires_grad
@@ -190,6 +191,7 @@ cdef inline void own(Bound* bound, int index, value) noexcept:
     bound.owned |= 1U << index
 
 
+@cython.final
 cdef class Signature:
     """The parameters of a function, read from its code and annotations."""
 
@@ -261,10 +263,6 @@ cdef class Signature:
             elif type_of(value) != self.usual[i]:
                 make_ready(self, bound, i, op)
         return 0
-
-    cdef object call(self, function, PyObject** args):
-        cdef PyObject* names = NULL if self.keyword_names is None else <PyObject*>self.keyword_names
-        return vectorcall(function, args, self.positional, names)
 
 
 cdef int refuse_count(Signature signature, Py_ssize_t count, str op) except -1:

@@ -8,7 +8,7 @@ cimport c10.guts.inlining  # no-cython-lint
 from c10._tensor cimport defined_impl
 from c10.guts.dtype cimport DTYPES
 from c10.guts.hold cimport Hold, add_to_hold, close_hold, open_hold
-from c10.guts.cpython cimport items_of, vectorcall
+from c10.guts.cpython cimport items_of
 from c10.guts.tensor_impl cimport TensorImpl
 from c10.guts.type_id cimport UNDEFINED_ID, type_ids
 from c10.op.binding cimport (
@@ -166,7 +166,7 @@ cdef class Op:
         if self.written and self.holds:
             begin_writes(self, args)
         if function is self.body:
-            results = call_own(self.signature, function, args)
+            results = self.signature.call_own(function, args)
         else:
             results = self.signature.call(function, args)
         return self.name_results(results) if type(results) is tuple else results
@@ -204,16 +204,6 @@ cdef void find_plain_counts(Op op) noexcept:
     op.most = -1 if declared.always_front else signature.positional
     if signature.variadic and signature.kinds[signature.positional - 1] == ParameterKind.ANY:
         op.most -= 1  # any value would pass for the tuple that it is to be spread into
-
-
-cdef inline object call_own(Signature signature, function, PyObject** args):
-    """Call the function that a signature was read from. Keywords are slow, and Nones need none."""
-    cdef PyObject** defaults = items_of(<PyObject*>signature.default_values)
-    cdef int i
-    for i in range(signature.positional, signature.count):
-        if args[i] != <PyObject*>None or defaults[i] != <PyObject*>None:
-            return signature.call(function, args)
-    return vectorcall(function, args, signature.positional, NULL)
 
 
 cdef object find_kernel(Op op, int type_id):
@@ -314,7 +304,7 @@ cdef object bind_and_call(Op op, PyObject** args, Py_ssize_t count, PyObject* ke
         if own_parameters:
             result = finish_call(op, bound.args, bound.out)
         else:
-            result = forward(op, call_own(signature, declared.front, bound.args), &bound)
+            result = forward(op, signature.call_own(declared.front, bound.args), &bound)
     finally:
         unbind(&bound)
     return result.requires_grad_() if bound.requires_grad else result

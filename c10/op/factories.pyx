@@ -2,13 +2,13 @@
 
 from cpython.object cimport PyObject
 from libc.math cimport ceil, isfinite
-from libc.stdint cimport int64_t
+from libc.stdint cimport int64_t, uint64_t
 
 cimport c10.guts.inlining  # no-cython-lint
 from c10._tensor cimport Tensor, wrap
 from c10.guts.cpython cimport items_of
 from c10.guts.dtype cimport DType, default_float, dtype as dtype_object, dtype_of, is_floating
-from c10.guts.geometry cimport Geometry, set_dense_strides
+from c10.guts.geometry cimport Geometry, magnitude, set_dense_strides
 from c10.guts.tensor_impl cimport TensorImpl, shape_of
 from c10.op.copying cimport allocate_in_format, check_fits, copy_into
 from c10.op.dispatch cimport FACTORY, FUNCTION, METHOD, OUT, Op, dispatch
@@ -141,6 +141,18 @@ def scalar_tensor(s: Number, *, dtype: dtype | None = None, device: Device | Non
     return number_tensor(s, code_of(dtype, default_float), find_backend(device))
 
 
+# How many values a range has, whose step is towards its end; or -1 if too many.
+
+cdef inline int64_t count_whole(int64_t start, int64_t end, int64_t step) noexcept:
+    cdef uint64_t length = <uint64_t>end - start if step > 0 else <uint64_t>start - end
+    cdef uint64_t count = (length - 1) // <uint64_t>magnitude(step) + 1 if length else 0
+    return -1 if count >> 62 else <int64_t>count
+
+
+cdef inline int64_t count_real(double length, double step) noexcept:
+    return <int64_t>ceil(length / step) if length / step < 2.0 ** 62 else -1
+
+
 @structured(forms=FUNCTION | OUT | FACTORY, derivative=CONSTANT, sample=lambda make, n: (n * n,))
 def arange(
     start: Number | None = None, end: Number | None = None, step: Number = 1, *,
@@ -165,10 +177,9 @@ def arange(
         if not (isfinite(step) and int(step)):
             raise ValueError(f"arange: expected a step of 1 or more in size for int64, got {step}")
         start, end, step, whole = int(start), int(end), int(step), True
-    steps = -((start - end) // step) if whole else ceil((end - start) / step)
-    if <double>steps >= 2.0 ** 62:
-        raise RuntimeError(f"arange: expected a count that fits 64 bits, got {steps}")
-    cdef int64_t count = int(steps)
+    cdef int64_t count = count_whole(start, end, step) if whole else count_real(end - start, step)
+    if count < 0:
+        raise RuntimeError(f"arange: expected fewer than 2**62 values, got {start} to {end}")
     if not whole and not is_floating(code) and count:
         start, step = int(start), int(step)
     return allocate_dense(find_backend(device), code, &count, 1, "arange"), start, step

@@ -1,12 +1,16 @@
 """Tensors made from numbers, nested sequences and arrays."""
 
 from cpython.buffer cimport PyObject_CheckBuffer
+from cpython.float cimport PyFloat_AS_DOUBLE
+from cpython.object cimport PyObject
 from cpython.sequence cimport PySequence_Check
 from libc.stdint cimport int64_t
 
+cimport c10.guts.inlining  # no-cython-lint
 from c10._tensor cimport Tensor
+from c10.guts.cpython cimport items_of
 from c10.guts.dtype cimport (
-    default_float, dtype as dtype_object, dtype_of, is_floating, itemsize, promote,
+    DType, default_float, dtype as dtype_object, dtype_of, is_floating, itemsize, promote,
 )
 from c10.guts.geometry cimport Geometry, int_tuple
 from c10.guts.scalar cimport Scalar, real_scalar, scalar_fits, store_scalar, unpack_scalar
@@ -37,10 +41,14 @@ cdef inline bint is_python_number(value) noexcept:
     return type(value) is float or type(value) is int or type(value) is bool
 
 
-cdef object as_node(value):
+cdef inline object as_node(value):
     """Part of the data as a Python number, a sequence or a tensor."""
     if is_python_number(value) or isinstance(value, (list, tuple)):
         return value
+    return as_other_node(value)
+
+
+cdef object as_other_node(value):
     if isinstance(value, Tensor):  # as in PyTorch, one of a single element counts as a number
         is_number = (<Tensor>value).impl.numel == 1 and dim_of((<Tensor>value).impl)
         return value.detach().view(()) if is_number else value
@@ -55,6 +63,14 @@ cdef object as_node(value):
     return node
 
 
+cdef inline int64_t add_dim(Geometry* geometry, int64_t size) except -1:
+    if geometry.dim == MAX_DIMS:
+        raise ValueError(f"tensor: expected data nested at most {MAX_DIMS} deep, got more")
+    geometry.sizes[geometry.dim] = size
+    geometry.dim += 1
+    return size
+
+
 cdef int survey(data, Filling* filling) except -1:
     """Take the shape, and a first guess at the dtype, from the first element at each depth."""
     cdef Geometry* geometry = &filling.geometry
@@ -63,14 +79,11 @@ cdef int survey(data, Filling* filling) except -1:
         data = as_node(data)
         if is_python_number(data):
             return dtype_of_number(data)
-        for size in data.shape if isinstance(data, Tensor) else (len(data),):
-            if geometry.dim == MAX_DIMS:
-                raise ValueError(f"tensor: expected data nested at most {MAX_DIMS} deep, got more")
-            geometry.sizes[geometry.dim] = size
-            geometry.dim += 1
         if isinstance(data, Tensor):
+            for size in data.shape:
+                add_dim(geometry, size)
             return (<Tensor>data).impl.dtype
-        if not len(data):
+        if not add_dim(geometry, len(data)):
             return default_float
         data = data[0]
 
@@ -129,6 +142,20 @@ cdef bint put_tensor(Tensor tensor, Filling* filling, int depth) except -1:
     return True
 
 
+cdef inline Py_ssize_t put_floats(list row, Filling* filling) noexcept:
+    """Store as many of a row's first elements as are floats bound for float32, and count them."""
+    cdef PyObject** items = items_of(<PyObject*>row)
+    cdef float* into = <float*>filling.at
+    cdef Py_ssize_t count = 0, length = len(row)
+    if filling.dtype != DType.FLOAT32 or filling.inferring and default_float != DType.FLOAT32:
+        return 0
+    while count < length and type(<object>items[count]) is float:
+        into[count] = <float>PyFloat_AS_DOUBLE(<object>items[count])
+        count += 1
+    filling.at += count * sizeof(float)
+    return count
+
+
 cdef bint put(data, Filling* filling, int depth) except -1:
     """Store the elements in order. False if the dtype had to widen."""
     cdef bint innermost = depth + 1 == filling.geometry.dim
@@ -143,7 +170,8 @@ cdef bint put(data, Filling* filling, int depth) except -1:
     if depth == filling.geometry.dim or len(data) != filling.geometry.sizes[depth]:
         refuse_shape(filling, depth, f"a sequence of length {len(data)}")
     cdef bint is_list = type(data) is list
-    for i in range(filling.geometry.sizes[depth]):
+    cdef Py_ssize_t start = put_floats(<list>data, filling) if is_list and innermost else 0
+    for i in range(start, filling.geometry.sizes[depth]):
         item = (<list>data)[i] if is_list and i < len(<list>data) else data[i]
         if innermost and is_python_number(item):
             if not put_number(item, filling):

@@ -2,8 +2,9 @@
 
 from libc.stdint cimport int64_t, uint64_t
 
+cimport c10.guts.inlining  # no-cython-lint
 from c10._tensor cimport Tensor, defined_impl
-from c10.guts.dtype cimport promote
+from c10.guts.dtype cimport dtype_of, promote
 from c10.guts.geometry cimport Geometry, add_overflows, insert_dim, int_tuple, mul_overflows
 from c10.guts.tensor_impl cimport TensorImpl, dim_of, load_geometry, same_sizes, shape_of, sizes_of
 from c10.op.copying cimport allocate_in_format, check_fits
@@ -77,7 +78,7 @@ def cat(tensors: Tensors, dim: int = 0) -> Launch:
     out = allocate(backend_of(model), dtype, &geometry, "cat")
     if skipped and not is_placeholder(model):
         tensors = tuple([t for t in tensors if not is_placeholder((<Tensor>t).impl)])
-    return out, tensors, axis, out.dtype
+    return out, tensors, axis, dtype_of(dtype)
 
 
 @cat.define

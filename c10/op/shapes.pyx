@@ -1,17 +1,18 @@
 """Checks on dimensions and shapes."""
 
+cimport c10.guts.inlining  # no-cython-lint
 from c10.guts.geometry cimport insert_dim, int_tuple
 from c10.guts.size cimport new_size
 from c10.guts.small_vector cimport MAX_DIMS
 from c10.guts.tensor_impl cimport dim_of, sizes_of
 
 
-cpdef int wrap_dim(int64_t dim, int count, str op) except -1:
+def _wrap_dim(int64_t dim, int count, str op) -> int:
     """`dim` counted from the front, for a tensor of `count` dimensions."""
-    count = max(count, 1)
-    if not -count <= dim < count:
-        return refuse_dim(dim, count, op)
-    return dim + count if dim < 0 else dim
+    return wrap_dim(dim, count, op)
+
+
+globals()["wrap_dim"] = _wrap_dim  # one name for Python and, inline, for Cython
 
 
 cdef int refuse_dim(int64_t dim, int count, str op) except -1:

@@ -45,33 +45,14 @@ def _std_mean_gradient(
 
 
 def _spread(body: Any, **declaration: Any) -> Any:
-    """Declare a variance or a deviation, under PyTorch's old and new signatures."""
-    op = reduction(
+    """Declare a variance or a deviation. `overloads` gives it PyTorch's signatures."""
+    return reduction(
         body,
         takes=FLOATING,
         refusal=RuntimeError,
         sample=lambda make, n: (make(n, n), -1),
         **declaration,
     )
-
-    @op.overload
-    def _(
-        input: Tensor,
-        dim: Any = None,
-        unbiased: bool | None = None,
-        keepdim: bool = False,
-        *,
-        correction: float | None = None,
-    ) -> tuple:
-        if type(dim) is bool and unbiased is None:
-            dim, unbiased = None, dim
-        if correction is None:
-            correction = 0.0 if unbiased is False else 1.0
-        elif unbiased is not None:
-            raise TypeError(f"{op.name}: expected one of 'unbiased' and 'correction', got both")
-        return op, input, (dim,) if type(dim) is int else dim, correction, keepdim
-
-    return op
 
 
 def _alone(derivative: Any) -> Any:

@@ -32,7 +32,7 @@ cdef class Structured(Op):
         return self.run_into(args, None)
 
     cdef object run_into(self, PyObject** args, Tensor out):
-        ruling = self.signature.call(self.body, args)
+        ruling = self.signature.call_own(self.body, args)
         if type(ruling) is not tuple:
             return ruling
         cdef TensorImpl result = first_result(self, <tuple>ruling)
@@ -50,7 +50,7 @@ cdef class Structured(Op):
         return self.name_results(results) if type(results) is tuple else results
 
     cdef object decompose(self, PyObject** args):
-        ruling = self.signature.call(self.body, args)
+        ruling = self.signature.call_own(self.body, args)
         return run_definition(self, <tuple>ruling) if type(ruling) is tuple else ruling
 
 

@@ -3,6 +3,7 @@
 from libc.stdint cimport int64_t
 from libc.string cimport memcpy, memset
 
+cimport c10.guts.inlining  # no-cython-lint
 from c10._tensor cimport Tensor
 from c10.cpu.pool cimport parallel_for
 from c10.cpu.storage cimport new_storage
@@ -119,7 +120,7 @@ cdef int join_dense(TensorImpl out, tuple tensors, int dim) except -1:
     cdef Storage many
     cdef Join job
     cdef TensorImpl impl
-    cdef int d
+    cdef int64_t d, start = 0
     job.out, job.pieces, job.count, job.rows, job.width = data_of(out), few, 0, 1, 0
     if len(tensors) > FEW:
         many = new_storage(len(tensors) * sizeof(Piece), False)
@@ -132,6 +133,11 @@ cdef int join_dense(TensorImpl out, tuple tensors, int dim) except -1:
             job.width += impl.numel // job.rows * itemsize(out.dtype)
             job.pieces[job.count] = Piece(data_of(impl), job.width)
             job.count += 1
+    if job.rows == 1 and job.width <= CHUNK_BYTES:
+        for d in range(job.count):
+            memcpy(job.out + start, job.pieces[d].data, job.pieces[d].end - start)
+            start = job.pieces[d].end
+        return 0
     if job.rows * job.width <= CHUNK_BYTES:
         job.rows_per_chunk = job.rows
         join_rows(&job, 0)

@@ -1,5 +1,6 @@
 """CPU kernels of the reductions: each is a fold, and what to do with its results."""
 
+cimport c10.guts.inlining  # no-cython-lint
 from c10.guts.dtype cimport BOOL, DType
 from c10.guts.tensor_impl cimport TensorImpl, data_of, dim_of, sizes_of, strides_of
 from c10.op.cpu.loops.reduction cimport (

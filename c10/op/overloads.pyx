@@ -1,11 +1,11 @@
-"""The wider signatures of the hottest pointwise ops, compiled because small calls feel them."""
+"""The wider signatures of the hottest ops, compiled because small calls feel them."""
 
 from c10._tensor cimport Tensor
 from c10.guts.dtype cimport DType, is_floating
 from c10.guts.tensor_impl cimport requires_grad
 from c10.op.dispatch cimport Op
 
-from c10.op import activations, arithmetic, exponentials, rounding, selection
+from c10.op import activations, arithmetic, exponentials, rounding, selection, statistics
 from c10.op.table import ops
 
 cdef Op clamp = selection.clamp, clamp_min = selection.clamp_min, clamp_max = selection.clamp_max
@@ -55,6 +55,23 @@ def _take_inplace(Op op):
         return op.in_place if inplace else op, input
 
 
+def _take_unbiased(Op op):
+    @op.overload
+    def front(
+        input: Tensor, dim: Any = None, unbiased: bool | None = None, keepdim: bool = False, *,
+        correction: float | None = None,
+    ) -> tuple:
+        if type(dim) is bool and unbiased is None:
+            dim, unbiased = None, dim
+        if correction is None:
+            correction = 0.0 if unbiased is False else 1.0
+        elif unbiased is not None:
+            raise TypeError(f"{op.name}: expected one of 'unbiased' and 'correction', got both")
+        return op, input, (dim,) if type(dim) is int else dim, correction, keepdim
+
+
+for _name in ("var", "std", "var_mean", "std_mean"):
+    _take_unbiased(getattr(statistics, _name))
 _take_alpha(arithmetic.add, arithmetic.add_scaled)
 _take_alpha(arithmetic.sub, arithmetic.sub_scaled)
 for _name in ("relu", "silu", "mish", "hardsigmoid", "hardswish"):
