@@ -187,7 +187,14 @@ def _floored_logs(input: Tensor) -> tuple[Tensor, Tensor]:
     return input.log().clamp(min=-100), (-input).log1p().clamp(min=-100)
 
 
-def _bernoulli_input_gradient(grad: Tensor, input: Tensor, target: Tensor) -> Tensor:
+@pointwise(
+    forms=0,
+    accepts=FLOATS,
+    sample=lambda make, n: (make(n, n), *_probabilities_sample(make, n)),
+    group="nn",
+)
+def bernoulli_loss_backward(grad: Tensor, input: Tensor, target: Tensor) -> Tensor:
+    """The gradient of `bernoulli_loss`'s input."""
     return grad * (input - target) / (input * (1 - input)).clamp(min=1e-12)
 
 
@@ -198,7 +205,10 @@ def _bernoulli_target_gradient(grad: Tensor, input: Tensor) -> Tensor:
 
 _BERNOULLI = {
     "forms": 0,
-    "derivative": {"input": _bernoulli_input_gradient, "target": _bernoulli_target_gradient},
+    "derivative": {
+        "input": lambda grad, input, target: bernoulli_loss_backward(grad, input, target),
+        "target": _bernoulli_target_gradient,
+    },
     "sample": _probabilities_sample,
     "group": "nn",
 }
@@ -240,7 +250,7 @@ def binary_cross_entropy(
     forms=0,
     accepts=FLOATS,
     derivative={
-        "input": lambda grad, input, target: (input.sigmoid() - target) * grad,
+        "input": lambda grad, input, target: logistic_loss_backward(grad, input, target),
         "target": lambda grad, input: input * -grad,
     },
     group="nn",
@@ -248,6 +258,12 @@ def binary_cross_entropy(
 def logistic_loss(input: Tensor, target: Tensor) -> Tensor:
     """`bernoulli_loss` of sigmoid(x)."""
     return (1 - target) * input - ops.logsigmoid(input)
+
+
+@pointwise(forms=0, accepts=FLOATS, group="nn")
+def logistic_loss_backward(grad: Tensor, input: Tensor, target: Tensor) -> Tensor:
+    """The gradient of `logistic_loss`'s input."""
+    return (input.sigmoid() - target) * grad
 
 
 @loss(sample=_probabilities_sample)

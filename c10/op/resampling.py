@@ -11,7 +11,7 @@ from c10.op.declare import NN, composite, ops, structured
 from c10.op.indexing import sample_indices
 from c10.op.normalization import widened
 
-UINT8, INT32, INT64 = dtypes["uint8"], dtypes["int32"], dtypes["int64"]
+UINT8, INT64 = dtypes["uint8"], dtypes["int64"]
 FLOAT32, FLOAT64 = dtypes["float32"], dtypes["float64"]
 # Source places and their weights, with a row for each tap and a column for each result.
 Taps = tuple[Tensor, Tensor]
@@ -61,26 +61,20 @@ def resample(
     return input.new_empty(shape), input, dim, sources, weights, size, spreads
 
 
-def _mixed(input: Tensor, dim: int, sources: Tensor, weights: Tensor) -> Tensor:
-    taps = _lined_up(sources, input.shape[dim])
-    shares = weights.reshape(*weights.shape, *[1] * (input.ndim - 1 - dim))
-    total = input.index_select(dim, taps[0]) * shares[0]
-    for tap in range(1, len(taps)):
-        total = total.addcmul(input.index_select(dim, taps[tap]), shares[tap])
-    return total
-
-
 @resample.define
 def _(
     input: Tensor, dim: int, sources: Tensor, weights: Tensor, size: int, spreads: bool
 ) -> Tensor:
-    if not spreads:
-        return _mixed(input, dim, sources, weights).to(input.dtype)
-    shares = weights.reshape(*weights.shape, *[1] * (input.ndim - 1 - dim))
-    shape = (*input.shape[:dim], size, *input.shape[dim + 1 :])
-    total = input.new_zeros(shape, dtype=ops.result_type(input, shares))
+    wide = widened(input)
+    shares = weights.to(wide.dtype).reshape(*weights.shape, *[1] * (input.ndim - 1 - dim))
+    shape = [*input.shape]
+    shape[dim] = size if spreads else sources.shape[1]
+    total = wide.new_zeros(shape)
     for tap, share in zip(_lined_up(sources, size), shares.unbind(), strict=True):
-        total = total.index_add(dim, tap, input * share)
+        if spreads:
+            total = total.index_add(dim, tap, wide * share)
+        else:
+            total = total.addcmul(wide.index_select(dim, tap), share)
     return total.to(input.dtype)
 
 
@@ -202,9 +196,10 @@ def _mixed_bytes(input: Tensor, dim: int, sources: Tensor, weights: Tensor) -> T
     most, bits = weights.max().item(), 0
     while bits < 22 and int(most * (2 << bits) + 0.5) < 1 << 15:
         bits += 1
-    fixed = (weights * (1 << bits) + weights.sign() / 2).to(INT32)
-    total = _mixed(input.to(INT32), dim, sources, fixed) + (1 << bits >> 1)
-    return (total >> bits).clamp(0, 255).to(UINT8)
+    fixed = (weights * (1 << bits) + weights.sign() / 2).trunc() / (1 << bits)
+    exact = input.to(FLOAT32 if bits < 16 else FLOAT64)
+    total = resample(exact, dim, sources, fixed, input.shape[dim], False)
+    return total.add_(0.5).clamp_(0, 255).to(UINT8)
 
 
 def _taps(

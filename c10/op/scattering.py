@@ -204,7 +204,9 @@ def scatter_reduce(
     total = input.scatter_add(dim, index, src)
     if reduce == "sum":
         return total
-    counts = ops.full_like(input, include_self, dtype=dtypes["int64"])
+    counts = ops.full_like(
+        input, include_self, dtype=dtypes["int64" if index.numel() >> 30 else "int32"]
+    )
     counts = counts.scatter(dim, index, 1, reduce="add").clamp(min=1)
     return (total / counts if total.is_floating_point() else total // counts).to(total.dtype)
 

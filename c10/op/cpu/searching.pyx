@@ -229,10 +229,14 @@ def repeated_positions(Tensor counts not None):
     out = allocate_dense(backend_of(source), DType.INT64, &total, 1, "repeat_interleave")
     cdef int64_t* positions = integers(out.impl)
     for i in range(source.numel):
-        end = at + min(times[i], total - at)
+        end = at + max(0, min(times[i], total - at))
+        if at + 4 <= total:  # Most counts are small, and a loop's end would be mispredicted.
+            positions[at] = positions[at + 1] = positions[at + 2] = positions[at + 3] = i
+            at += 4
         while at < end:
             positions[at] = i
             at += 1
+        at = end
     return out
 
 

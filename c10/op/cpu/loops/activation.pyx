@@ -88,10 +88,15 @@ cdef inline real huber_backward(
     return clipped(x - target, delta) * scale * grad
 
 
+cdef inline real bernoulli_loss_backward(real grad, real x, real target) noexcept nogil:
+    return grad * (x - target) / at_least(x * (<real>1 - x), 1e-12)
+
+
 cdef void cheap_table(real** data, int64_t n, void* aux) noexcept nogil:
     begin_table(data, n, aux, 30)
     row("huber", 4, huber[real])
     row("huber_backward", 5, huber_backward[real])
+    row("bernoulli_loss_backward", 3, bernoulli_loss_backward[real])
     row("hardshrink", 2, hardshrink[real])
     row("softshrink", 2, softshrink[real])
     row("relu_backward", 2, relu_backward[real])
@@ -185,6 +190,10 @@ cdef inline real logistic_loss(real x, real target) noexcept nogil:
     return (<real>1 - target) * x - logsigmoid(x)
 
 
+cdef inline real logistic_loss_backward(real grad, real x, real target) noexcept nogil:
+    return (sigmoid(x) - target) * grad
+
+
 cdef inline real bernoulli_loss(real x, real target) noexcept nogil:
     return (target - <real>1) * at_least(log1p(-x), -100) - target * at_least(log(x), -100)
 
@@ -204,6 +213,7 @@ cdef void curved_table(real** data, int64_t n, void* aux) noexcept nogil:
     row("logsigmoid", 1, logsigmoid[real])
     row("logsigmoid_backward", 2, logsigmoid_backward[real])
     row("logistic_loss", 2, logistic_loss[real])
+    row("logistic_loss_backward", 3, logistic_loss_backward[real])
     row("bernoulli_loss", 2, bernoulli_loss[real])
     row("softplus", 3, softplus[real])
     row("softplus_backward", 4, softplus_backward[real])

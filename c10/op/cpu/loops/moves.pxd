@@ -143,10 +143,18 @@ cdef inline number combined(Action action, number a, number b) noexcept nogil:
         return extreme
 
 
+cdef inline void combine_dense(
+    Action action, number* into, const number* source, int step, int64_t count
+) noexcept nogil:
+    cdef int64_t j
+    for j in range(count):
+        into[j] = combined(action, into[j], source[j * step])
+
+
 cdef inline void combine_rows(const Rows* given, Action action, number* into) noexcept nogil:
     cdef Rows rows = given[0]
     cdef const number* source
-    cdef int64_t j, _
+    cdef int64_t _
     cdef int i
     if action == ADD and rows.length == 1:
         for i in range(rows.count):
@@ -156,9 +164,15 @@ cdef inline void combine_rows(const Rows* given, Action action, number* into) no
     for i in range(rows.count):
         into = <number*>(rows.indexed + rows.offsets[i])
         source = <const number*>(rows.plain + i * rows.step)
-        if action == ADD and rows.indexed_step == rows.plain_step == sizeof(number):
-            for j in range(rows.length):
-                into[j] += source[j]
+        if rows.indexed_step == rows.plain_step == sizeof(number):
+            if action == ADD:
+                combine_dense(ADD, into, source, 1, rows.length)
+                continue
+            if action == MAXIMUM and sizeof(number) >= 4:
+                combine_dense(MAXIMUM, into, source, 1, rows.length)
+                continue
+        if action == ADD and rows.indexed_step == sizeof(number) >= 4 and not rows.plain_step:
+            combine_dense(ADD, into, source, 0, rows.length)
             continue
         for _ in range(rows.length):
             into[0] = combined(action, into[0], source[0])

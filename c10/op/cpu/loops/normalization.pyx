@@ -11,7 +11,7 @@ from libc.math cimport sqrt
 from libc.string cimport memset
 
 from c10.guts.dtype cimport FLOAT32
-from c10.op.cpu.loops.arithmetic cimport real
+from c10.op.cpu.loops.arithmetic cimport multiply_add, real
 from c10.op.cpu.loops.batch cimport MAX_COLUMNS, Batch
 from c10.op.cpu.loops.fold cimport Sum, fold_row, join_lanes
 from c10.op.cpu.loops.lanes cimport at, first_lane, lanes, load_some, reals, splat, store_some
@@ -297,6 +297,29 @@ cdef inline void channel_backward(ChannelNorm* norm, int64_t group, reals* like)
         )
 
 
+cdef inline void add_rows(
+    real* x, real* grad, int rows, int64_t pitch, int64_t width, real* center,
+    double[MAX_COLUMNS]* sums,
+) noexcept nogil:
+    """To each column's Sums. Several rows at once save loading and storing those."""
+    cdef double d, first, second
+    cdef int64_t j
+    cdef int row
+    for j in range(width):
+        first, second = sums[0][j], sums[1][j]
+        for row in range(rows):
+            d = <double>x[row * pitch + j] - center[j]
+            first, second = first + d, multiply_add(d, d, second)
+        sums[0][j], sums[1][j] = first, second
+    for j in range(width if grad else 0):
+        first, second = sums[2][j], sums[3][j]
+        for row in range(rows):
+            d = <double>x[row * pitch + j] - center[j]
+            first += grad[row * pitch + j]
+            second = multiply_add(<double>grad[row * pitch + j], d, second)
+        sums[2][j], sums[3][j] = first, second
+
+
 cdef inline void channel_columns(ChannelNorm* norm, int64_t chunk, real* x) noexcept nogil:
     """Either pass over a matrix. The result is (x - center) * of_d + constant + grad * of_h."""
     cdef double[4][MAX_COLUMNS] sums
@@ -304,19 +327,23 @@ cdef inline void channel_columns(ChannelNorm* norm, int64_t chunk, real* x) noex
     cdef int64_t first = chunk * norm.groups_per_chunk, row, j, i
     cdef int64_t width = min(norm.groups_per_chunk, norm.groups - first)
     cdef real* grad = <real*>norm.grad
+    cdef real* at_grad
     cdef real* out = <real*>norm.out
     cdef double share = 1.0 / norm.runs, d, weight, along
     cdef Statistics found
     for j in range(width):
         center[j] = <real>norm.first[first + j] if norm.given else x[first + j]
         sums[0][j] = sums[1][j] = sums[2][j] = sums[3][j] = 0
-    for row in range(0 if norm.given else norm.runs):
+    row = norm.runs if norm.given else 0
+    while row < norm.runs:
         i = row * norm.channels + first
-        for j in range(width):
-            d = <double>x[i + j] - center[j]
-            sums[0][j], sums[1][j] = sums[0][j] + d, sums[1][j] + d * d
-            if grad != NULL:
-                sums[2][j], sums[3][j] = sums[2][j] + grad[i + j], sums[3][j] + grad[i + j] * d
+        at_grad = grad + i if grad else grad
+        if row + 4 > norm.runs:
+            add_rows(x + i, at_grad, 1, norm.channels, width, &center[0], sums)
+            row += 1
+        else:
+            add_rows(x + i, at_grad, 4, norm.channels, width, &center[0], sums)
+            row += 4
     for j in range(width):
         i = first + j
         if norm.given:
