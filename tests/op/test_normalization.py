@@ -63,7 +63,10 @@ def test_layer_norm_far_from_zero():
 
 
 @pytest.mark.parametrize(("dtype", "tolerance"), PRECISIONS)
-@pytest.mark.parametrize("shape", [(9, 6), (900, 70), (5, 6, 3), (4, 6, 5, 7), (3, 4, 5000)])
+@pytest.mark.parametrize(
+    "shape",
+    [(9, 6), (900, 70), (1003, 70), (131, 1030), (17, 2100), (5, 6, 3), (4, 6, 5, 7), (3, 4, 5000)],
+)
 def test_batch_and_group_norm(shape, dtype, tolerance):
     channels, others = shape[1], (0, *range(2, len(shape)))
     tensors = normal(*shape, mean=30), normal(channels), normal(channels, mean=1)

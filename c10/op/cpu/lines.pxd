@@ -6,6 +6,11 @@ from c10.guts.dtype cimport DType
 from c10.guts.tensor_impl cimport TensorImpl, data_of, dim_of, sizes_of, strides_of
 from c10.op.cpu.loops.batch cimport LineLoop
 
+cdef enum:
+    # Threads that write parts of a shorter row fight over its cache lines, as each one's
+    # prefetcher runs on to the end of the page.
+    SHARED_ROW = 2048
+
 cdef struct Operand:
     char* data
     DType dtype

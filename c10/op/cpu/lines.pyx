@@ -20,9 +20,6 @@ cdef enum:
     GRAIN = 16384
     THREADED = 10240
     BUFFERED = 4096  # elements in a batch that passes through buffers
-    # Threads that write parts of a shorter row fight over its cache lines, as each one's
-    # prefetcher runs on to the end of the page.
-    SHARED_ROW = 2048
     STACK_BYTES = 32768
 
 

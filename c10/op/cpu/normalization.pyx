@@ -10,7 +10,7 @@ from c10.guts.dtype cimport FLOAT32, FLOAT64, INT64, DType, arithmetic_dtype, it
 from c10.guts.scalar cimport load_scalar, real_scalar, store_scalar
 from c10.guts.storage cimport Storage
 from c10.guts.tensor_impl cimport TensorImpl, data_of, dim_of, sizes_of, strides_of
-from c10.op.cpu.lines cimport Lines, Operand, add_lines, begin_lines, run_lines
+from c10.op.cpu.lines cimport SHARED_ROW, Lines, Operand, add_lines, begin_lines, run_lines
 from c10.op.cpu.loops.batch cimport MAX_COLUMNS
 from c10.op.cpu.loops.cast cimport convert
 from c10.op.cpu.loops.normalization cimport (
@@ -106,6 +106,12 @@ def layer_norm_backward(
         store_sums(out[2], norm.sums + n, chunks, 2 * n)
 
 
+cdef void run_in_turn(ChannelNorm* norm, DType dtype, int64_t chunks) noexcept nogil:
+    cdef int64_t chunk
+    for chunk in range(chunks):
+        channel_norm_task(dtype)(norm, chunk)
+
+
 cdef int run_channels(
     ChannelNorm* norm, Tensor out, Tensor grad, Tensor input, Tensor weight, Tensor bias,
     int64_t groups,
@@ -113,6 +119,7 @@ cdef int run_channels(
     """Fill in and run a job that has its `eps`, `given`, `first` and `second`."""
     cdef DType dtype = arithmetic_dtype(input.impl.dtype)
     cdef int64_t batch = sizes_of(input.impl)[0], total = input.impl.numel, chunk
+    cdef Storage scratch
     norm.channels = sizes_of(input.impl)[1]
     norm.n = total // (batch * norm.channels)
     norm.columns = groups == 0 and norm.n == 1 and norm.channels >= SHORT_RUN
@@ -131,16 +138,25 @@ cdef int run_channels(
     norm.input, norm.grad, norm.out = data_of(source), data_or_null(incoming), data_of(result)
     norm.weight, norm.bias = data_or_null(scale), data_or_null(shift)
     norm.groups_per_chunk = max(1, GRAIN // (norm.n * norm.runs))
-    if norm.columns:  # An even number of equal tiles, in whole vectors.
-        chunk = pieces(norm.groups, 2 * MAX_COLUMNS) * 2
+    norm.blocks = 1
+    if norm.columns:  # Equal bands, in whole vectors.
+        if norm.channels < SHARED_ROW and total >= 4 * GRAIN and batch >= 64:
+            norm.blocks = min(MAX_CHUNKS, total // (2 * GRAIN), batch // 32) & -2
+            scratch = doubles(norm.blocks * 4 * MAX_COLUMNS)
+            norm.scratch = <double*>scratch.data
+            chunk = pieces(norm.groups, MAX_COLUMNS)
+        else:
+            chunk = 1 if norm.groups <= MAX_COLUMNS else pieces(norm.groups, 2 * MAX_COLUMNS) * 2
         norm.groups_per_chunk = (pieces(norm.groups, chunk) + 15) // 16 * 16
     cdef int64_t chunks = pieces(norm.groups, norm.groups_per_chunk)
     if total < 2 * GRAIN:
-        for chunk in range(chunks):
-            channel_norm_task(dtype)(norm, chunk)
+        run_in_turn(norm, dtype, chunks)
     else:
         with nogil:
-            parallel_for(channel_norm_task(dtype), norm, chunks)
+            if norm.blocks > 1:
+                run_in_turn(norm, dtype, chunks)
+            else:
+                parallel_for(channel_norm_task(dtype), norm, chunks)
     return copy_elements(out.impl, result)
 
 

@@ -154,7 +154,7 @@ cdef inline void combine_dense(
 cdef inline void combine_rows(const Rows* given, Action action, number* into) noexcept nogil:
     cdef Rows rows = given[0]
     cdef const number* source
-    cdef int64_t _
+    cdef int64_t _, size = sizeof(number)
     cdef int i
     if action == ADD and rows.length == 1:
         for i in range(rows.count):
@@ -164,14 +164,14 @@ cdef inline void combine_rows(const Rows* given, Action action, number* into) no
     for i in range(rows.count):
         into = <number*>(rows.indexed + rows.offsets[i])
         source = <const number*>(rows.plain + i * rows.step)
-        if rows.indexed_step == rows.plain_step == sizeof(number):
+        if rows.indexed_step == rows.plain_step == size:
             if action == ADD:
                 combine_dense(ADD, into, source, 1, rows.length)
                 continue
-            if action == MAXIMUM and sizeof(number) >= 4:
+            if action == MAXIMUM and size >= 4:
                 combine_dense(MAXIMUM, into, source, 1, rows.length)
                 continue
-        if action == ADD and rows.indexed_step == sizeof(number) >= 4 and not rows.plain_step:
+        if action == ADD and rows.indexed_step == size >= 4 and not rows.plain_step:
             combine_dense(ADD, into, source, 0, rows.length)
             continue
         for _ in range(rows.length):

@@ -39,6 +39,10 @@ cdef struct ChannelNorm:
     int64_t spacing
     int64_t groups
     int64_t groups_per_chunk
+    # With `columns`, the parts that the rows are cut into. If there are several, threads share
+    # those and the chunks must run in turn, with 4 * MAX_COLUMNS doubles of scratch for each part.
+    int64_t blocks
+    double* scratch
     # Forward, each group's mean and variance. Backward, each run's share of the gradients of its
     # channel's bias and weight, or with `columns` the whole of them.
     double* first

@@ -10,6 +10,7 @@ corrected by the mean of d. So data far from zero lose nothing.
 from libc.math cimport sqrt
 from libc.string cimport memset
 
+from c10.cpu.pool cimport parallel_for
 from c10.guts.dtype cimport FLOAT32
 from c10.op.cpu.loops.arithmetic cimport multiply_add, real
 from c10.op.cpu.loops.batch cimport MAX_COLUMNS, Batch
@@ -27,6 +28,18 @@ cdef struct Sums:
     double dd
     double h
     double hd
+
+ctypedef double Columns[MAX_COLUMNS]
+
+# Some columns of a matrix, whose rows are cut into `norm.blocks`.
+cdef struct Band:
+    ChannelNorm* norm
+    int64_t first
+    int64_t width
+    Columns* sums  # four for each block, as in Sums
+    void* terms  # four rows: the result is (x - [0]) * [1] + [2] + grad * [3]
+    bint is_double
+    bint writes  # the pass that finds the result, not the sums
 
 cdef struct Statistics:
     double center
@@ -298,8 +311,7 @@ cdef inline void channel_backward(ChannelNorm* norm, int64_t group, reals* like)
 
 
 cdef inline void add_rows(
-    real* x, real* grad, int rows, int64_t pitch, int64_t width, real* center,
-    double[MAX_COLUMNS]* sums,
+    real* x, real* grad, int rows, int64_t pitch, int64_t width, real* center, Columns* sums
 ) noexcept nogil:
     """To each column's Sums. Several rows at once save loading and storing those."""
     cdef double d, first, second
@@ -320,59 +332,110 @@ cdef inline void add_rows(
         sums[2][j], sums[3][j] = first, second
 
 
+cdef inline void sum_block(
+    Band* band, int64_t start, int64_t rows, Columns* sums, real* center
+) noexcept nogil:
+    cdef int64_t pitch = band.norm.channels, width = band.width, count, j
+    cdef real* x = <real*>band.norm.input + start
+    cdef real* grad = <real*>band.norm.grad + start if band.norm.grad else <real*>NULL
+    for j in range(width):
+        sums[0][j] = sums[1][j] = sums[2][j] = sums[3][j] = 0
+    while rows:
+        count = 4 if rows >= 4 else 1
+        if count == 4:
+            add_rows(x, grad, 4, pitch, width, center, sums)
+        else:
+            add_rows(x, grad, 1, pitch, width, center, sums)
+        x, grad, rows = x + count * pitch, grad + count * pitch if grad else grad, rows - count
+
+
+cdef inline void write_columns(
+    reals* x, reals* grad, reals* out, int64_t i, int64_t count, reals* terms
+) noexcept nogil:
+    cdef reals zero = splat(x, 0), d = load_some(at(x, i), count, zero) - terms[0]
+    cdef reals y = d * at(terms, MAX_COLUMNS)[0] + at(terms, 2 * MAX_COLUMNS)[0]
+    if grad != NULL:
+        y = y + load_some(at(grad, i), count, zero) * at(terms, 3 * MAX_COLUMNS)[0]
+    store_some(at(out, i), count, y)
+
+
+cdef inline void write_block(Band* band, int64_t start, int64_t rows, reals* terms) noexcept nogil:
+    cdef reals* x = <reals*>band.norm.input
+    cdef reals* grad = <reals*>band.norm.grad
+    cdef reals* out = <reals*>band.norm.out
+    cdef int64_t pitch = band.norm.channels, width = band.width, j
+    for _ in range(rows):
+        j = 0
+        while j + lanes(x) < width:
+            write_columns(x, grad, out, start + j, lanes(x), at(terms, j))
+            j += lanes(x)
+        write_columns(x, grad, out, start + j, width - j, at(terms, j))
+        start += pitch
+
+
+cdef void run_block(void* context, int64_t block) noexcept nogil:
+    cdef Band* band = <Band*>context
+    cdef int64_t rows = (band.norm.runs - 1) // band.norm.blocks + 1
+    cdef int64_t start = block * rows * band.norm.channels + band.first
+    rows = min(rows, band.norm.runs - block * rows)
+    if band.writes and band.is_double:
+        write_block(band, start, rows, <doubles*>band.terms)
+    elif band.writes:
+        write_block(band, start, rows, <floats*>band.terms)
+    elif band.is_double:
+        sum_block(band, start, rows, band.sums + 4 * block, <double*>band.terms)
+    else:
+        sum_block(band, start, rows, band.sums + 4 * block, <float*>band.terms)
+
+
+cdef inline void run_blocks(Band* band, bint writes) noexcept nogil:
+    band.writes = writes
+    if band.norm.blocks == 1:
+        run_block(band, 0)
+    else:
+        parallel_for(run_block, band, band.norm.blocks)
+
+
 cdef inline void channel_columns(ChannelNorm* norm, int64_t chunk, real* x) noexcept nogil:
-    """Either pass over a matrix. The result is (x - center) * of_d + constant + grad * of_h."""
-    cdef double[4][MAX_COLUMNS] sums
-    cdef real[MAX_COLUMNS] center, of_d, constant, of_h
+    """Forward or backward over a band of a matrix's columns."""
+    cdef double[4][MAX_COLUMNS] own_sums
+    cdef real[4][MAX_COLUMNS] terms
     cdef int64_t first = chunk * norm.groups_per_chunk, row, j, i
     cdef int64_t width = min(norm.groups_per_chunk, norm.groups - first)
-    cdef real* grad = <real*>norm.grad
-    cdef real* at_grad
-    cdef real* out = <real*>norm.out
-    cdef double share = 1.0 / norm.runs, d, weight, along
+    cdef Columns* sums = own_sums
+    cdef double share = 1.0 / norm.runs, bias, weight, along
     cdef Statistics found
+    if norm.blocks > 1:
+        sums = <Columns*>norm.scratch
+    cdef Band band = Band(norm, first, width, sums, <void*>terms, real is double, False)
+    for row in range(4):  # The last vector reads on, and must meet no subnormal.
+        memset(&terms[row][(width - 1) & -16], 0, 16 * sizeof(real))
     for j in range(width):
-        center[j] = <real>norm.first[first + j] if norm.given else x[first + j]
-        sums[0][j] = sums[1][j] = sums[2][j] = sums[3][j] = 0
-    row = norm.runs if norm.given else 0
-    while row < norm.runs:
-        i = row * norm.channels + first
-        at_grad = grad + i if grad else grad
-        if row + 4 > norm.runs:
-            add_rows(x + i, at_grad, 1, norm.channels, width, &center[0], sums)
-            row += 1
-        else:
-            add_rows(x + i, at_grad, 4, norm.channels, width, &center[0], sums)
-            row += 4
+        terms[0][j] = <real>norm.first[first + j] if norm.given else x[first + j]
+    if not norm.given:
+        run_blocks(&band, False)
+        for row in range(4, 4 * norm.blocks):
+            for j in range(width):
+                sums[row % 4][j] += sums[row][j]
     for j in range(width):
         i = first + j
         if norm.given:
-            found = given(norm, i, center[j])
+            found = given(norm, i, terms[0][j])
         else:
-            found = statistics(center[j], Sums(sums[0][j], sums[1][j], 0, 0), share, norm.eps)
+            found = statistics(terms[0][j], Sums(sums[0][j], sums[1][j], 0, 0), share, norm.eps)
         weight = found.scale * (1 if norm.weight == NULL else (<real*>norm.weight)[i])
-        if grad == NULL:
-            of_d[j] = weight
-            d = 0 if norm.bias == NULL else (<real*>norm.bias)[i]
-            constant[j] = d - found.offset * weight
+        if norm.grad == NULL:
+            bias = 0 if norm.bias == NULL else (<real*>norm.bias)[i]
+            terms[1][j], terms[2][j] = weight, bias - found.offset * weight
             if not norm.given:
-                norm.first[i], norm.second[i] = center[j] + found.offset, found.variance
+                norm.first[i], norm.second[i] = terms[0][j] + found.offset, found.variance
         else:
             norm.first[i] = sums[2][j]
             norm.second[i] = (sums[3][j] - found.offset * sums[2][j]) * found.scale
             along = -norm.second[i] * share * found.scale * weight
-            of_h[j], of_d[j] = weight, along
-            constant[j] = -sums[2][j] * share * weight - found.offset * along
-    for row in range(norm.runs):
-        i = row * norm.channels + first
-        if grad == NULL:
-            for j in range(width):
-                out[i + j] = (x[i + j] - center[j]) * of_d[j] + constant[j]
-        else:
-            for j in range(width):
-                out[i + j] = (
-                    (x[i + j] - center[j]) * of_d[j] + constant[j] + grad[i + j] * of_h[j]
-                )
+            terms[1][j], terms[3][j] = along, weight
+            terms[2][j] = -sums[2][j] * share * weight - found.offset * along
+    run_blocks(&band, True)
 
 
 cdef inline void run_channels(ChannelNorm* norm, int64_t chunk, reals* like) noexcept nogil:
