@@ -152,7 +152,7 @@ cdef bint suits_floats(Tensor input, dilation) except -1:
     """Integers must convert exactly; and a dilated window may miss the plane, and give -inf."""
     if is_floating(input.impl.dtype):
         return True
-    if not input.impl.numel or tuple(dilation) != (1, 1):
+    if input.impl.dtype == DType.BOOL or not input.impl.numel or tuple(dilation) != (1, 1):
         return False
     return itemsize(input.impl.dtype) < 8 or max(-int(input.min()), int(input.max())) <= 2.0 ** 53
 
