@@ -27,7 +27,8 @@ FLAGS += ["-fno-plt", "--param=max-inline-insns-single=250"]
 FLAGS += ["-fno-inline-functions-called-once"]
 SANITIZERS = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-O1", "-g1"] * SANITIZE
 LINKING = []
-if "--inplace" not in sys.argv:  # in place, a profiler wants the names
+if "--inplace" not in sys.argv:  # In place, a profiler wants the names and the unwinding tables.
+    FLAGS += ["-fno-asynchronous-unwind-tables"]
     LINKING += ["-Wl,-x" if sys.platform == "darwin" else "-Wl,-s"]
 if sys.platform == "linux":
     LINKING += ["-Wl,-z,noseparate-code"]  # or each of many small modules is padded by two pages
