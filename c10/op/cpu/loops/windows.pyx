@@ -138,27 +138,55 @@ cdef inline void move_patches(const Patches* patches, reals* image, bint folding
             line = at(line, p.pitch)
 
 
+cdef void transpose_row(
+    const Patches* p, char* lines, const char* row, int64_t rows
+) noexcept nogil:
+    """The patches of one row of the kernel, which meets the image in so many rows from `row`."""
+    cdef const Axis* x = &p.across
+    cdef int64_t size = itemsize(p.dtype), column = 0, first, skipped, last
+    cdef int64_t[3] to = [1, p.pitch, p.region.columns]
+    cdef int64_t[3] step = [x.stride, x.dilation, p.down.stride * x.size]
+    cdef int64_t[3] extents = [0, 0, rows]
+    while column < p.region.columns:
+        first = (p.region.left + column) * x.stride - x.padding
+        skipped, last = steps_before(first, x.dilation, 0), first + span(x, 1) - 1
+        extents[0], extents[1] = 1, min(steps_before(first, x.dilation, x.size), x.kernel) - skipped
+        if extents[1] == x.kernel:  # The whole windows go together, the others one by one.
+            extents[0] = min(steps_before(last, x.stride, x.size), p.region.columns - column)
+        if extents[1] > 0:
+            move_box(
+                lines + (skipped * p.pitch + column) * size, to,
+                row + (first + skipped * x.dilation) * size, step, extents, size,
+            )
+        column += extents[0]
+
+
 cdef inline bint is_inside(const Axis* axis) noexcept nogil:
     return not axis.padding and span(axis, axis.windows) <= axis.size
 
 
 cdef void transpose_patches(const Patches* p, const char* image) noexcept nogil:
     """Where windows lie far apart but the taps of a row don't, that row is a transposition."""
-    cdef int64_t size = itemsize(p.dtype), width = p.across.size, channel, i, row
-    cdef int64_t[3] to = [1, p.pitch, p.region.columns]
-    cdef int64_t[3] step = [p.across.stride, p.across.dilation, p.down.stride * width]
-    cdef int64_t[3] extents = [p.region.columns, p.across.kernel, p.region.rows]
-    cdef char* line = p.data
-    image += (p.region.top * step[2] + p.region.left * step[0]) * size
-    for channel in range(p.channels):
+    cdef int64_t size = itemsize(p.dtype), row_bytes = p.across.size * size, i, j
+    cdef bint padded = not (is_inside(&p.down) and is_inside(&p.across))
+    cdef char* lines = p.data
+    cdef Reach down
+    for _ in range(p.channels):
         for i in range(p.down.kernel):
-            row = channel * p.down.size + i * p.down.dilation
-            move_box(line, to, image + row * width * size, step, extents, size)
-            line += p.across.kernel * p.pitch * size
+            for j in range(p.across.kernel if padded else 0):
+                memset(lines + j * p.pitch * size, 0, p.region.rows * p.region.columns * size)
+            down = reach(&p.down, i, p.region.top, p.region.rows)
+            if down.inside:
+                transpose_row(
+                    p, lines + down.before * p.region.columns * size,
+                    image + down.first * row_bytes, down.inside,
+                )
+            lines += p.across.kernel * p.pitch * size
+        image += p.down.size * row_bytes
 
 
 cdef void unfold(const Patches* patches, const char* image) noexcept nogil:
-    if patches.across.stride > 2 and is_inside(&patches.down) and is_inside(&patches.across):
+    if patches.across.stride > 2 and patches.across.kernel >= 4:
         transpose_patches(patches, image)
     elif patches.dtype == FLOAT32:
         move_patches(patches, <floats*>image, False)
