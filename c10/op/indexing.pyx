@@ -39,6 +39,25 @@ cdef int check_same_dtype(TensorImpl input, TensorImpl values, str op) except -1
     return 0
 
 
+cdef inline int check_countable(const Geometry* geometry, str op) except -1:
+    if count_elements(geometry.sizes, geometry.dim) < 0:
+        raise RuntimeError(f"{op}: expected a selection that 64 bits can count, got a larger one")
+    return 0
+
+
+cdef inline int leading_sizes(
+    TensorImpl input, TensorImpl index, Geometry* geometry, Block* block, str op
+) except -1:
+    """`indexed_sizes` of one index, into the first dimension of a tensor that has elements."""
+    cdef int d, count = dim_of(index)
+    check_index_dtype(index, op)
+    geometry.dim, block.start, block.dim = count + dim_of(input) - 1, 0, count
+    check_dim_count(geometry.dim, op)
+    for d in range(geometry.dim):
+        geometry.sizes[d] = sizes_of(index)[d] if d < count else sizes_of(input)[d - count + 1]
+    return check_countable(geometry, op)
+
+
 cdef int indexed_sizes(
     TensorImpl input, tuple indices, Geometry* geometry, Block* block, str op
 ) except -1:
@@ -47,6 +66,8 @@ cdef int indexed_sizes(
     cdef bint has_empty_dim = False
     if len(indices) > dim_of(input):
         raise IndexError(f"{op}: expected at most {dim_of(input)} indices, got {len(indices)}")
+    if count == 1 and isinstance(indices[0], Tensor) and input.numel:
+        return leading_sizes(input, (<Tensor>indices[0]).impl, geometry, block, op)
     geometry.dim = 0
     for d in range(count):
         if indices[d] is None:
@@ -69,9 +90,7 @@ cdef int indexed_sizes(
     for d in range(dim_of(input)):
         if d >= count or indices[d] is None:
             insert_dim(geometry, d if d < block.start else geometry.dim, sizes_of(input)[d], 0)
-    if count_elements(geometry.sizes, geometry.dim) < 0:
-        raise RuntimeError(f"{op}: expected a selection that 64 bits can count, got a larger one")
-    return 0
+    return check_countable(geometry, op)
 
 
 cdef int check_mask(TensorImpl input, int start, TensorImpl mask, str op) except -1:

@@ -10,11 +10,14 @@ from c10.guts.tensor_impl cimport TensorImpl, data_of, dim_of, sizes_of, strides
 from c10.op.cpu.loops.indexed cimport (
     FIRST_INDEX, INDEXED, PLAIN, Axis, Index, IndexedCopy, copy_indexed, is_long,
 )
-from c10.op.cpu.loops.moves cimport Action
+from c10.op.cpu.loops.moves cimport Action, copy_bytes
 from c10.op.cpu.staging cimport byte_stride, copy_elements, in_dtype
 from c10.op.indexing cimport Block, indexed_sizes, size_at
 
 from c10.op.cpu.backend import kernel
+
+cdef enum:
+    FEW = 256  # elements
 
 
 class OutOfRange(IndexError, RuntimeError):
@@ -78,6 +81,28 @@ cdef int finish(IndexedCopy* job, error, str op) except -1:
     return 0
 
 
+cdef bint read_few_rows(
+    TensorImpl out, TensorImpl table, TensorImpl index, bint from_end
+) except -1:
+    """The commonest small read, with no planning. False for any other, and for a bad index."""
+    if not (0 < out.numel <= FEW and table.numel and dim_of(table) and index.dtype == DType.INT64):
+        return False
+    if not (out.contiguous and table.contiguous and index.contiguous):
+        return False
+    cdef int64_t rows = sizes_of(table)[0], i, row
+    cdef int64_t row_bytes = out.numel // index.numel * itemsize(out.dtype)
+    cdef const int64_t* wanted = <int64_t*>data_of(index)
+    cdef const char* source = data_of(table)
+    cdef char* into = data_of(out)
+    for i in range(index.numel):
+        row = wanted[i]
+        row += rows if from_end and row < 0 else 0
+        if not 0 <= row < rows:
+            return False
+        copy_bytes(into + i * row_bytes, source + row * row_bytes, row_bytes)
+    return True
+
+
 cdef int by_indices(
     Action action, TensorImpl target, tuple indices, TensorImpl plain, str op
 ) except -1:
@@ -112,6 +137,8 @@ cdef int by_indices(
 
 @kernel("index")
 def index(Tensor out not None, Tensor input not None, tuple indices not None):
+    if len(indices) == 1 and read_few_rows(out.impl, input.impl, (<Tensor?>indices[0]).impl, True):
+        return
     by_indices(Action.READ, input.impl, indices, out.impl, "index")
 
 
@@ -194,12 +221,14 @@ cdef int by_slices(
 
 @kernel("index_select")
 def index_select(Tensor out not None, Tensor input not None, int dim, Tensor index not None):
-    by_slices(Action.READ, input.impl, dim, index.impl, out.impl, OutOfRange, "index_select")
+    if dim or not read_few_rows(out.impl, input.impl, index.impl, False):
+        by_slices(Action.READ, input.impl, dim, index.impl, out.impl, OutOfRange, "index_select")
 
 
 @kernel("embedding")
 def embedding(Tensor out not None, Tensor input not None, Tensor weight not None):
-    by_slices(Action.READ, weight.impl, 0, input.impl, out.impl, IndexError, "embedding")
+    if not read_few_rows(out.impl, weight.impl, input.impl, False):
+        by_slices(Action.READ, weight.impl, 0, input.impl, out.impl, IndexError, "embedding")
 
 
 @kernel("index_add")

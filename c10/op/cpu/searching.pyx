@@ -1,7 +1,7 @@
 """CPU kernels that look through a tensor's values: masks, tallies and comparisons."""
 
 from libc.stdint cimport int64_t, uint8_t, uint64_t
-from libc.string cimport memcmp, memset
+from libc.string cimport memcmp, memcpy, memset
 
 from c10._tensor cimport Tensor
 from c10.cpu.storage cimport new_storage
@@ -21,7 +21,7 @@ from c10.op.cpu.backend import kernel
 from c10.op.table import ops
 
 cdef enum:
-    FEW = 256  # elements that are compared sooner than an op is called
+    FEW = 256  # elements for which a plain loop is sooner done than a vector one is set up
 
 
 cdef Tensor scanned(MaskScan* scan, TensorImpl mask, Geometry* row, int dtype, str op):
@@ -60,12 +60,32 @@ def nonzero(out, Tensor input not None):
     return scanned(&scan, input.impl, &row, DType.INT64, "nonzero")
 
 
+cdef inline Tensor select_few(TensorImpl source, TensorImpl mask, int size):
+    """Of dense elements. Each is copied to the next place, which moves on if it is kept."""
+    cdef int64_t kept[FEW]
+    cdef const char* values = data_of(source)
+    cdef const uint8_t* flags = <uint8_t*>data_of(mask)
+    cdef int64_t i, count = 0
+    for i in range(source.numel):
+        memcpy(<char*>kept + count * size, values + i * size, size)
+        count += flags[i] != 0
+    cdef Tensor out = allocate_dense(backend_of(source), source.dtype, &count, 1, "index")
+    if count:
+        memcpy(data_of(out.impl), kept, count * size)
+    return out
+
+
 @kernel("select_masked")
 def select_masked(out, Tensor input not None, Tensor mask not None):
     cdef TensorImpl source = input.impl
     cdef MaskScan scan
     cdef Geometry row
-    cdef int covered = dim_of(mask.impl)
+    cdef int covered = dim_of(mask.impl), size = itemsize(source.dtype)
+    if covered == dim_of(source) and 0 < source.numel <= FEW and size >= 4:
+        if source.contiguous and mask.impl.contiguous:
+            if size == 4:
+                return select_few(source, mask.impl, 4)
+            return select_few(source, mask.impl, 8)
     if dim_of(source) > covered and (not source.contiguous or source.numel > 64 * mask.impl.numel):
         return ops.select_masked.definition(input, mask)  # few or long rows are better shared out
     if dim_of(source) > 1:
@@ -74,9 +94,9 @@ def select_masked(out, Tensor input not None, Tensor mask not None):
     for _ in range(covered):
         remove_dim(&row, 0)
     scan.source = data_of(source)
-    scan.source_step = strides_of(source)[0] * itemsize(source.dtype)
+    scan.source_step = strides_of(source)[0] * size
     if source.contiguous and source.numel:
-        scan.source_step = source.numel // mask.impl.numel * itemsize(source.dtype)
+        scan.source_step = source.numel // mask.impl.numel * size
     return scanned(&scan, mask.impl, &row, source.dtype, "index")
 
 
