@@ -7,10 +7,10 @@ gradient for it has arrived, and there is no need to count dependencies.
 cimport cython
 from cpython.exc cimport PyErr_CheckSignals
 from cpython.object cimport PyObject
-from libc.stdint cimport uint64_t
+from libc.stdint cimport int64_t, uint64_t
 
 cimport c10.guts.inlining  # no-cython-lint
-from c10._tensor cimport Tensor
+from c10._tensor cimport Tensor, defined_impl
 from c10.autograd.history cimport history_of
 from c10.autograd.node cimport LEAF, Flow, Node, Output, release_saved
 from c10.guts.array_ref cimport equals
@@ -18,13 +18,16 @@ from c10.guts.cpython cimport items_of, references
 from c10.guts.dtype cimport dtype_of
 from c10.guts.geometry cimport int_tuple
 from c10.guts.small_vector cimport as_array_ref, elements
-from c10.guts.tensor_impl cimport TensorImpl, dim_of, requires_grad, sizes_of, sizes_ref
+from c10.guts.tensor_impl cimport (
+    TensorImpl, dim_of, requires_grad, same_sizes, shape_of, sizes_of, sizes_ref,
+)
 from c10.op.registry cimport BackendBase, backends, interceptors
 from c10.op.state cimport ThreadState, open_modes, thread_state
 
 from _thread import RLock
 from os import register_at_fork
 
+from c10.op.factories import full_like
 from c10.op.formats import contiguous_format
 from c10.op.shapes import broadcast_shapes
 from c10.op.state import announce
@@ -200,15 +203,20 @@ cdef inline Tensor fitted(Tensor grad, Node node):
 cdef Tensor summed_to(Tensor grad, Node node):
     """Undo broadcasting, which is why no derivative has to."""
     cdef int i, lead = dim_of(grad.impl) - node.sizes.size
+    cdef int64_t size
     cdef bint too_small = lead < 0
     dims = []
-    for i in range(0 if too_small else dim_of(grad.impl)):
-        if i < lead or elements(&node.sizes)[i - lead] != sizes_of(grad.impl)[i]:
+    for i in range(dim_of(grad.impl)):
+        size = sizes_of(grad.impl)[i]
+        if i < lead or elements(&node.sizes)[i - lead] == 1 != size:
             dims.append(i)
-            too_small |= i >= lead and elements(&node.sizes)[i - lead] != 1
+        else:
+            too_small |= elements(&node.sizes)[i - lead] != size
     if not too_small and (not lead or len(dims) == lead):
         return grad.sum(tuple(dims), not lead)
     shape = int_tuple(elements(&node.sizes), node.sizes.size)
+    if not dims:
+        return grad.expand(shape)
     return grad.expand(broadcast_shapes(grad.shape, shape)).sum_to_size(shape)
 
 
@@ -350,6 +358,36 @@ cdef int run_node(Pass run, Pending pending) except -1:
     if not run.retain_graph:
         release_saved(node)
     return 0
+
+
+def seeds_for(tuple outputs not None, tuple grads, str op) -> tuple:
+    """The gradient to start from for each output: the one given, or 1 for a single element."""
+    if grads is not None and len(grads) != len(outputs):
+        raise RuntimeError(
+            f"{op}: expected {len(outputs)} gradients to start from, got {len(grads)}"
+        )
+    return tuple([
+        seed_for(outputs[i], None if grads is None else grads[i], op) for i in range(len(outputs))
+    ])
+
+
+cdef object seed_for(output, grad, str op):
+    if not isinstance(output, Tensor) or not (grad is None or isinstance(grad, Tensor)):
+        kinds = f"{type(output).__name__} and {type(grad).__name__}"
+        raise TypeError(f"{op}: expected a Tensor and its gradient or None, got {kinds}")
+    cdef TensorImpl impl = defined_impl(<Tensor>output, op)
+    if grad is None:
+        if impl.numel != 1 and requires_grad(impl):
+            raise RuntimeError(
+                f"{op}: grad can be implicitly created only for scalar outputs, "
+                f"got shape {shape_of(impl)}"
+            )
+        return full_like(output, 1)
+    if not same_sizes(defined_impl(<Tensor>grad, op), impl):
+        raise RuntimeError(
+            f"{op}: expected a gradient of shape {shape_of(impl)}, got {tuple(grad.shape)}"
+        )
+    return grad
 
 
 def run_backward(

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 
 from c10._tensor import Tensor, install
-from c10.autograd.engine import run_backward
+from c10.autograd.engine import run_backward, seeds_for
 from c10.op.table import ops
 
 TYPE_CHECKING = False
@@ -17,35 +17,9 @@ Gradients = Tensor | Iterable[Tensor | None] | None
 
 
 def _as_tuple(tensors: Any) -> tuple[Any, ...]:
-    if isinstance(tensors, dict):
-        return tuple(tensors.values())
-    return (tensors,) if isinstance(tensors, Tensor) else tuple(tensors)
-
-
-def _seeds(outputs: tuple[Tensor, ...], given: Gradients, op: str) -> tuple[Tensor, ...]:
-    grads = (None,) * len(outputs) if given is None else _as_tuple(given)
-    if len(grads) != len(outputs):
-        raise RuntimeError(
-            f"{op}: expected {len(outputs)} gradients to start from, got {len(grads)}"
-        )
-    seeds = []
-    for output, grad in zip(outputs, grads, strict=True):
-        if not isinstance(output, Tensor) or not (grad is None or isinstance(grad, Tensor)):
-            kinds = f"{type(output).__name__} and {type(grad).__name__}"
-            raise TypeError(f"{op}: expected a Tensor and its gradient or None, got {kinds}")
-        if grad is None:
-            if output.numel() != 1 and output.requires_grad:
-                raise RuntimeError(
-                    f"{op}: grad can be implicitly created only for scalar outputs, "
-                    f"got shape {tuple(output.shape)}"
-                )
-            grad = ops.full_like(output, 1)
-        elif grad.shape != output.shape:
-            raise RuntimeError(
-                f"{op}: expected a gradient of shape {tuple(output.shape)}, got {tuple(grad.shape)}"
-            )
-        seeds.append(grad)
-    return tuple(seeds)
+    if isinstance(tensors, Tensor):
+        return (tensors,)
+    return tuple(tensors.values() if isinstance(tensors, dict) else tensors)
 
 
 def _targets(inputs: OneOrMany, op: str) -> tuple[Tensor, ...]:
@@ -64,24 +38,26 @@ def backward(
 ) -> None:
     """Add the gradient of `tensors` to `.grad` of each leaf, or of each of `inputs`."""
     outputs = _as_tuple(tensors)
-    seeds = _seeds(outputs, grad_tensors, "backward")
+    seeds = seeds_for(
+        outputs, None if grad_tensors is None else _as_tuple(grad_tensors), "backward"
+    )
     targets = None if inputs is None else _targets(inputs, "backward")
     retain_graph = create_graph if retain_graph is None else retain_graph
     run_backward(outputs, seeds, targets, retain_graph, create_graph, True)
 
 
 def _batched(
-    run: Callable[[Gradients], tuple[Tensor, ...]], given: Gradients
+    outputs: tuple[Tensor, ...], inputs: tuple[Tensor, ...], given: Gradients, *keeping: bool
 ) -> list[Tensor | None]:
-    from c10.func import vmap  # which is built on this module
+    import c10
 
     found: list[Tensor | None] = []
 
     def present(*grads: Tensor) -> list[Tensor]:
-        found[:] = run(grads)
+        found[:] = run_backward(outputs, seeds_for(outputs, grads, "grad"), inputs, *keeping, False)
         return [grad for grad in found if grad is not None]
 
-    results = iter(vmap(present)(*_as_tuple(given)))
+    results = iter(c10.vmap(present)(*_as_tuple(given)))
     return [grad if grad is None else next(results) for grad in found]
 
 
@@ -107,12 +83,13 @@ def grad(
     names = list(inputs) if isinstance(inputs, dict) else None
     outputs, inputs = _as_tuple(outputs), _targets(inputs, "grad")
     retain_graph = create_graph if retain_graph is None else retain_graph
-
-    def run(given: Gradients) -> tuple[Tensor, ...]:
-        seeds = _seeds(outputs, given, "grad")
-        return run_backward(outputs, seeds, inputs, retain_graph, create_graph, False)
-
-    grads: list[Any] = list(_batched(run, grad_outputs) if is_grads_batched else run(grad_outputs))
+    grads: list[Any]
+    if is_grads_batched:
+        grads = _batched(outputs, inputs, grad_outputs, retain_graph, create_graph)
+    else:
+        given = None if grad_outputs is None else _as_tuple(grad_outputs)
+        seeds = seeds_for(outputs, given, "grad")
+        grads = list(run_backward(outputs, seeds, inputs, retain_graph, create_graph, False))
     for index, found in enumerate(grads):
         if found is None and materialize_grads:
             grads[index] = ops.zeros_like(inputs[index], requires_grad=create_graph)
@@ -133,9 +110,7 @@ def _backward_method(
     inputs: OneOrMany | None = None,
 ) -> None:
     """Add the gradient of this tensor to `.grad` of each leaf, or of each of `inputs`."""
-    backward(
-        (self,), gradient if gradient is None else (gradient,), retain_graph, create_graph, inputs
-    )
+    backward(self, None if gradient is None else (gradient,), retain_graph, create_graph, inputs)
 
 
 install("backward", _backward_method)

@@ -3,6 +3,7 @@
 from cpython.number cimport PyNumber_Index
 from cpython.ref cimport Py_INCREF
 from cpython.tuple cimport PyTuple_SET_ITEM
+from libc.string cimport memcmp, memcpy
 
 
 class Size(tuple):
@@ -66,10 +67,36 @@ cdef object subscript(sizes, key):
 set_subscript(size_type, subscript)
 
 
-cdef tuple new_size(const int64_t* sizes, int dim):
+# Programs ask for the same few shapes over and over, and making a Size is most of the cost.
+cdef enum:
+    RECENT = 32
+    RECENT_DIMS = 4
+
+cdef list recent = [None] * RECENT
+cdef int64_t recent_sizes[RECENT][RECENT_DIMS]
+
+
+cdef tuple make_size(const int64_t* sizes, int dim):
     made = PyType_GenericAlloc(size_type, dim)
     for i in range(dim):
         size = <object>sizes[i]
         Py_INCREF(size)
         PyTuple_SET_ITEM(made, i, size)
     return <tuple>made
+
+
+cdef tuple new_size(const int64_t* sizes, int dim):
+    cdef int64_t padded[RECENT_DIMS]
+    cdef size_t slot = 0
+    cdef int i
+    if dim > RECENT_DIMS:
+        return make_size(sizes, dim)
+    for i in range(RECENT_DIMS):
+        padded[i] = sizes[i] if i < dim else -1
+        slot = 37 * slot + padded[i]
+    slot = (slot ^ slot >> 7) % RECENT
+    found = recent[slot]
+    if found is None or memcmp(recent_sizes[slot], padded, sizeof(padded)):
+        recent[slot] = found = make_size(padded, dim)
+        memcpy(recent_sizes[slot], padded, sizeof(padded))
+    return <tuple>found

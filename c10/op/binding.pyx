@@ -342,14 +342,21 @@ cdef inline tuple spread(PyObject** args, Py_ssize_t count):
 
 
 cdef inline int position_of(Signature signature, name) except -2:
-    cdef int i
-    for i in range(signature.count):
-        if signature.names[i] is name:  # names in source code are interned
-            return i
     return signature.names.index(name) if name in signature.names else -1
 
 
-cdef int bind_keyword(
+cdef inline int bind_keyword(
+    Signature signature, Bound* bound, name, PyObject* value, str op, int extra
+) except -1:
+    cdef int i
+    for i in range(signature.count):  # names in source code are interned
+        if items_of(<PyObject*>signature.names)[i] == <PyObject*>name and bound.args[i] == NULL:
+            bound.args[i] = value
+            return 0
+    return bind_other_keyword(signature, bound, name, value, op, extra)
+
+
+cdef int bind_other_keyword(
     Signature signature, Bound* bound, name, PyObject* value, str op, int extra
 ) except -1:
     if extra & TAKES_OUT and name == "out":

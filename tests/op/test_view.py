@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -141,3 +143,9 @@ def test_one_element_is_written_as_through_its_view(dtype, value, key):
         return t.tolist(), t._version
 
     assert outcome(key) == outcome((*key, ...))
+
+
+def test_shapes_that_were_asked_for_lately_are_not_confused():
+    shapes = [shape for dim in range(6) for shape in itertools.product((0, 1, 2, 37), repeat=dim)]
+    for shape in shapes * 2:
+        assert c10.empty(shape, device="meta").shape == shape

@@ -37,6 +37,7 @@ cdef enum:
     GATHER_COST = 100
     CHUNK_COST = 2_500_000
     MAX_CHUNKS = 256
+    ONE_RUN = -1  # in place of a count of chunks
 
 # How an operand reaches the loop.
 cdef enum Route:
@@ -170,6 +171,21 @@ cdef void choose_routes(Plan* plan, int64_t numel) noexcept nogil:
             used += (length * itemsize(job.operands[i].loop_dtype) + 63) & -64
 
 
+cdef inline bint is_one_run(const Job* job, int64_t numel) noexcept nogil:
+    """Whether one call of the loop does a small job, with every operand where it lies."""
+    cdef int i
+    if job.loop == NULL or job.layout.dim != 1 or numel > BOX_ELEMENTS // 2:
+        return False
+    if numel * job.cost >= 2 * CHUNK_COST:
+        return False
+    for i in range(job.layout.operands):
+        if job.operands[i].dtype != job.operands[i].loop_dtype:
+            return False
+        if job.layout.strides[0][i] != 1 and numel > 1:
+            return False
+    return True
+
+
 cdef void make_plan(Plan* plan, Job* job) noexcept nogil:
     cdef Layout* layout = &job.layout
     cdef int64_t extent, cost = job.cost, numel = positions(layout, 0)
@@ -178,6 +194,9 @@ cdef void make_plan(Plan* plan, Job* job) noexcept nogil:
     if numel == 0:
         return
     simplify(layout)
+    if is_one_run(job, numel):
+        plan.chunks = ONE_RUN
+        return
     plan.crossing = turn_to_crossing(layout) if numel > TINY else 0
     pad_dims(layout, BOX_DIMS)
     for d in range(BOX_DIMS):
@@ -379,10 +398,20 @@ cdef void run_chunk(void* context, int64_t chunk) noexcept nogil:
         finish_streams()
 
 
+cdef inline void run_whole(Job* job) noexcept nogil:
+    cdef char* data[MAX_OPERANDS]
+    cdef int i
+    for i in range(job.layout.operands):
+        data[i] = job.operands[i].data
+    job.loop(data, job.layout.sizes[0], job.aux)
+
+
 cdef void run_job(Job* job) noexcept:
     cdef Plan plan
     make_plan(&plan, job)
-    if plan.chunks == 1:
+    if plan.chunks == ONE_RUN:
+        run_whole(job)
+    elif plan.chunks == 1:
         run_chunk(&plan, 0)
     elif plan.chunks:
         with nogil:
@@ -392,7 +421,10 @@ cdef void run_job(Job* job) noexcept:
 cdef void run_job_nogil(Job* job) noexcept nogil:
     cdef Plan plan
     make_plan(&plan, job)
-    parallel_for(run_chunk, &plan, plan.chunks)
+    if plan.chunks == ONE_RUN:
+        run_whole(job)
+    else:
+        parallel_for(run_chunk, &plan, plan.chunks)
 
 
 cdef void copy_strided(

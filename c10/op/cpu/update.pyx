@@ -2,6 +2,7 @@
 
 from libc.math cimport pow, sqrt
 
+cimport c10.guts.inlining  # no-cython-lint
 from c10._tensor cimport Tensor
 from c10.guts.dtype cimport DType, Kind, arithmetic_dtype, kind_of
 from c10.guts.overlap cimport may_overlap
