@@ -79,6 +79,10 @@ cdef int copy_into(Tensor target, source) except -1:
     kernel = kernel_for(copy_op, target.impl.type_id)
     if isinstance(kernel, PointwiseKernel):
         return (<PointwiseKernel>kernel).launch(target.impl, &operand, 1, target.impl.dtype)
+    return call_copy_kernel(kernel, target, source)
+
+
+cdef int call_copy_kernel(kernel, Tensor target, source) except -1:
     if not isinstance(source, Tensor):
         source = number_tensor(source, target.impl.dtype, backend_of(target.impl))
     kernel(target, source.expand(shape_of(target.impl)))

@@ -275,6 +275,9 @@ cdef object call_op(Op op, PyObject** args, size_t flagged_count, PyObject* keyw
                 completed[i] = args[i] if i < count else defaults[i]
             args = completed
         return finish_call(op, args, NULL)
+    if keywords == NULL and op.front is not None and op.front_signature.matches(args, count):
+        if count == op.front_signature.positional and not op.front_signature.variadic:
+            return forward(op, op.front_signature.call(op.front, args), args[0], NULL)
     return bind_and_call(op, args, count, keywords)
 
 
@@ -304,7 +307,8 @@ cdef object bind_and_call(Op op, PyObject** args, Py_ssize_t count, PyObject* ke
         if own_parameters:
             result = finish_call(op, bound.args, bound.out)
         else:
-            result = forward(op, signature.call_own(declared.front, bound.args), &bound)
+            call = signature.call_own(declared.front, bound.args)
+            result = forward(op, call, bound.args[0], bound.out)
     finally:
         unbind(&bound)
     return result.requires_grad_() if bound.requires_grad else result
@@ -322,24 +326,24 @@ cdef int default_to_dtype_of_out(Bound* bound, Signature signature) except -1:
     return 0
 
 
-cdef object forward(Op op, tuple call, Bound* bound):
+cdef object forward(Op op, tuple call, PyObject* first, PyObject* out):
     """Make the call that an overload chose, in the form in which `op` was called."""
     cdef Op chosen = <Op?>call[0]
     cdef PyObject** args = items_of(<PyObject*>call) + 1
-    if chosen.functional is not None and bound.out != NULL:
+    if chosen.functional is not None and out != NULL:
         raise TypeError(f"{op.name}: expected either out= or inplace=True, got both")
     if op.functional is None:
-        return apply_op(chosen, args, len(call) - 1, bound.out)
-    if len(call) > 1 and args[0] == bound.args[0]:
+        return apply_op(chosen, args, len(call) - 1, out)
+    if len(call) > 1 and args[0] == first:
         return apply_op(in_place_of(chosen), args, len(call) - 1, NULL)
     result = apply_op(chosen, args, len(call) - 1, NULL)
-    return deliver_in_place(result, <Tensor?>bound.args[0], op.name)
+    return deliver_in_place(result, <Tensor?>first, op.name)
 
 
 cdef object apply_op(Op op, PyObject** args, Py_ssize_t count, PyObject* out):
     cdef Signature signature = op.signature
     cdef Bound bound
-    if signature.matches(args, count):
+    if count == signature.count and are_ready(signature, args, count):
         return finish_call(op, args, out)
     if count > signature.count:
         raise TypeError(f"{op.name}: expected at most {signature.count} values, got {count}")

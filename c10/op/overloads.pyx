@@ -89,7 +89,7 @@ def _div(input: Operand, other: Operand, *, rounding_mode: str | None = None) ->
 
 @power.overload(always=True)
 def _pow(input: Operand, exponent: Operand) -> tuple:
-    if isinstance(exponent, Tensor) or not isinstance(input, Tensor):
+    if not (isinstance(exponent, (int, float)) and isinstance(input, Tensor)):
         return power, input, exponent
     if not holds_floats(input):
         if isinstance(exponent, float):

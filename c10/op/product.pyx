@@ -2,6 +2,7 @@
 
 from libc.stdint cimport int64_t
 
+cimport c10.guts.inlining  # no-cython-lint
 from c10._tensor cimport Tensor
 from c10.guts.dtype cimport DType, dtype_of, is_floating
 from c10.guts.geometry cimport Geometry

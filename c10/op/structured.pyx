@@ -10,7 +10,7 @@ from c10.guts.iter_args cimport IterArgs, iter_args, next_arg
 from c10.guts.overlap cimport may_overlap
 from c10.guts.tensor_impl cimport TensorImpl, dim_of, same_sizes, strides_ref
 from c10.op.dispatch cimport Op, begin_writes, kernel_for
-from c10.op.registry cimport backend_of
+from c10.op.registry cimport backend_of, backends
 from c10.op.writing cimport begin_write
 
 
@@ -86,7 +86,7 @@ cdef tuple with_operands(tuple launch, change):
 
 cdef inline tuple on_one_device(Op op, tuple launch, TensorImpl result):
     cdef IterArgs walk = operands(launch)
-    while next_arg(&walk):
+    while len(backends) > 2 and next_arg(&walk):  # the first two are no backend, and the host
         if (<Tensor>walk.current).impl.dense_id != result.dense_id:
             return moved_to(op, launch, result)
     return launch

@@ -178,11 +178,8 @@ cdef class LoopKernel(PointwiseKernel):
         if not look_up(self, compute) or count != entry.arity:
             return False
         cdef char* data[MAX_ARITY + 1]
-        cdef int i
-        for i in range(count):
-            data[i + 1] = NULL
         if out.numel:
-            run_loop(self, compute, out, operands, data)
+            run_loop(self, compute, out, operands, data, (1U << count) - 1)
         return True
 
     cdef Tensor run_plainly(self, Op op, PyObject** operands, Tensor out):
@@ -190,6 +187,7 @@ cdef class LoopKernel(PointwiseKernel):
         # that the dtype holds.
         cdef char* data[MAX_ARITY + 1]
         cdef PyObject* impl
+        cdef unsigned int unplaced = 0
         cdef Py_ssize_t i
         if op is not self.op or op.recent_id != CPU_ID:
             return None
@@ -201,17 +199,20 @@ cdef class LoopKernel(PointwiseKernel):
         if self.lookups[dtype] != PLAIN:
             return None
         for i in range(entry.arity):
-            data[i + 1] = NULL
             if not is_instance(operands[i], <PyTypeObject*>Tensor):
                 if not is_held_by(dtype, <object>operands[i]):
                     return None
+                unplaced |= 1U << i
                 continue
             impl = <PyObject*>(<Tensor>operands[i]).impl
             if not is_dense(impl, entry.dtypes[i + 1]):
                 return None
-            if impl == model or same_sizes(<TensorImpl>impl, <TensorImpl>model):
-                data[i + 1] = dense_data(impl)
-            elif not broadcasts_to(<TensorImpl>impl, <TensorImpl>model):
+            data[i + 1] = dense_data(impl)
+            if impl != model and not same_sizes(<TensorImpl>impl, <TensorImpl>model):
+                if not broadcasts_to(<TensorImpl>impl, <TensorImpl>model):
+                    return None
+                unplaced |= 1U << i
+            elif data[i + 1] == NULL:
                 return None
         if out is None:
             out = allocate_dense(
@@ -220,7 +221,7 @@ cdef class LoopKernel(PointwiseKernel):
             )
         elif not begin_plain_write(self.op, entry, out.impl, <TensorImpl>model, operands):
             return None
-        run_loop(self, dtype, out.impl, operands, data)
+        run_loop(self, dtype, out.impl, operands, data, unplaced)
         return out
 
 
@@ -294,16 +295,14 @@ cdef inline int read_operand(
 
 
 cdef inline int run_loop(
-    LoopKernel kernel, int compute, TensorImpl out, PyObject** operands, char** data
+    LoopKernel kernel, int compute, TensorImpl out, PyObject** operands, char** data,
+    unsigned int unplaced,
 ) except -1:
-    """`data[1:]` has the address of each input known to lie as the loop needs it, else NULL.
+    """`data[1:]` has the address of each input but those with a bit in `unplaced`.
 
-    The loop is called once if the others do too, or fit in small tiles.
+    The loop is called once if those lie as it needs them too, or fit in small tiles.
     """
     cdef Entry* entry = &kernel.entries[compute]
-    cdef int64_t tiles[MAX_ARITY][SMALL_TILE]
-    cdef size_t repeats = 0
-    cdef Py_ssize_t i
     if entry.changes_nothing and is_instance(operands[0], <PyTypeObject*>Tensor):
         if (<Tensor>operands[0]).impl is out:
             return 0
@@ -314,8 +313,22 @@ cdef inline int run_loop(
         out.numel > (COSTLY_ELEMENTS if entry.cost else DIRECT_ELEMENTS)
     ):
         return run_driver(kernel, compute, out, operands)
+    if unplaced:
+        return run_staged(kernel, compute, out, operands, data, unplaced)
+    entry.loop(data, out.numel, entry.aux)
+    return 0
+
+
+cdef int run_staged(
+    LoopKernel kernel, int compute, TensorImpl out, PyObject** operands, char** data,
+    unsigned int unplaced,
+) except -1:
+    cdef Entry* entry = &kernel.entries[compute]
+    cdef int64_t tiles[MAX_ARITY][SMALL_TILE]
+    cdef size_t repeats = 0
+    cdef Py_ssize_t i
     for i in range(entry.arity):
-        if data[i + 1] == NULL:
+        if unplaced >> i & 1:
             data[i + 1] = staged(kernel, compute, i, operands[i], out, <char*>tiles[i], &repeats)
             if data[i + 1] == NULL:
                 return run_driver(kernel, compute, out, operands)
@@ -329,7 +342,7 @@ cdef char* packed_data(TensorImpl out) except? NULL:
     return output.data if is_packed(&output) else NULL
 
 
-cdef char* staged(
+cdef inline char* staged(
     LoopKernel kernel, int compute, int index, PyObject* operand, TensorImpl out, char* tile,
     size_t* repeats,
 ) except? NULL:

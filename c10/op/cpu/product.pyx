@@ -2,6 +2,7 @@
 
 from libc.stdint cimport int64_t
 
+cimport c10.guts.inlining  # no-cython-lint
 from c10._tensor cimport Tensor, wrap
 from c10.cpu.pool cimport parallel_for
 from c10.cpu.workspace cimport KERNEL, workspace
@@ -170,6 +171,10 @@ cdef int launch(Tensor out, Tensor a, Tensor b, bint flip_b, Tensor addend, beta
     cdef bint floating = is_floating(dtype)
     if not out.impl.numel:
         return 0
+    if dtype == DType.FLOAT32 or dtype == DType.FLOAT64:
+        return multiply_tensors(
+            out.impl, a.impl, b.impl, flip_b, None if addend is None else addend.impl, beta, alpha
+        )
     dtype = arithmetic_dtype(dtype) if floating else DType.INT64
     cdef TensorImpl result = dense_room(out.impl, dtype, "matmul")
     if dim_of(a.impl) == 2 and dim_of(b.impl) == 1 and dtype != out.impl.dtype:
