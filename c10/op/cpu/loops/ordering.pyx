@@ -16,15 +16,18 @@ from c10.guts.dtype cimport FLOAT32, FLOAT64, INT32
 from c10.guts.half cimport float_bits
 from c10.op.cpu.loops.batch cimport Batch, sortable
 from c10.op.cpu.loops.elementary cimport double_bits
-from c10.op.cpu.loops.word_sort cimport sort_words
+from c10.op.cpu.loops.word_sort cimport SHORT, TOGETHER, rank_lines, sort_words
 
 cdef extern from * nogil:
+    """
+    #define c10_keep_scalar() __asm__ volatile("")
+    """
+    # In a loop of scattered accesses, which vectors would make much longer and no faster.
+    void keep_scalar "c10_keep_scalar" ()
     int leading_zeros "__builtin_clzll" (uint64_t value)
 
 cdef enum:
     SIDE_BY_SIDE = 8  # binary searches
-    SHORT = 16  # lines up to this long are sorted...
-    TOGETHER = 16  # ...this many at a time, one in each lane of the vectors
 
 
 cdef inline int64_t key(sortable x, int32_t flip) noexcept nogil:
@@ -139,27 +142,11 @@ cdef inline int64_t middle_rank(sortable* x, int64_t n, Middle middle) noexcept 
 cdef inline int64_t mode_rank(sortable* x, int64_t* order, int64_t n) noexcept nogil:
     cdef int64_t best = 0, longest = 0, run = 0, i
     for i in range(1, n):
+        keep_scalar()
         run = (run + 1) * (x[order[i]] == x[order[i - 1]])
         if run > longest:
             best, longest = i, run
     return best
-
-
-cdef void rank_lines(int64_t[TOGETHER]* keys, int64_t n, int64_t[SHORT]* orders) noexcept nogil:
-    """An element's place is the number of smaller ones, and of equal ones before it."""
-    cdef int64_t ranks[TOGETHER]
-    cdef int64_t i, j, line
-    for i in range(n):
-        for line in range(TOGETHER):
-            ranks[line] = i
-        for j in range(i):
-            for line in range(TOGETHER):
-                ranks[line] -= keys[j][line] > keys[i][line]
-        for j in range(i + 1, n):
-            for line in range(TOGETHER):
-                ranks[line] += keys[j][line] < keys[i][line]
-        for line in range(TOGETHER):
-            orders[line][ranks[line]] = i
 
 
 cdef void sort_together(
@@ -167,21 +154,22 @@ cdef void sort_together(
 ) noexcept nogil:
     cdef int64_t keys[SHORT][TOGETHER]
     cdef int64_t i, line
-    cdef sortable columns[SHORT][TOGETHER]
-    memset(columns, 0, n * sizeof(columns[0]))
-    for line in range(min(lines, <int64_t>TOGETHER)):
+    cdef sortable columns[SHORT * TOGETHER]
+    memset(columns, 0, n * TOGETHER * sizeof(sortable))
+    for line in range(lines):
         for i in range(n):
-            columns[i][line] = x[line * pitch + i]
+            keep_scalar()
+            columns[i * TOGETHER + line] = x[line * pitch + i]
     for i in range(n):
         for line in range(TOGETHER):
-            keys[i][line] = key(columns[i][line], flip)
+            keys[i][line] = key(columns[i * TOGETHER + line], flip)
     rank_lines(keys, n, orders)
 
 
 cdef inline void sort_rows(Batch* given, sortable* like) noexcept nogil:
     cdef Batch batch = given[0]  # which the stores can't be suspected of changing
     cdef Ordering how = (<Ordering*>batch.settings)[0]
-    cdef int64_t n = batch.n, k = how.k, first, last, row, i, found
+    cdef int64_t n = batch.n, k = how.k, first, last, row, i, found, lines
     cdef int32_t flip = -how.descending
     cdef int64_t* spare = <int64_t*>batch.scratch
     cdef sortable* x
@@ -201,7 +189,8 @@ cdef inline void sort_rows(Batch* given, sortable* like) noexcept nogil:
             last = first + 1
         if together:
             if row % TOGETHER == 0:
-                sort_together(x, flip, n, batch.pitch[0], batch.count - row, orders)
+                lines = min(batch.count - row, <int64_t>TOGETHER)
+                sort_together(x, flip, n, batch.pitch[0], lines, orders)
             words = orders[row % TOGETHER]
         else:
             found = shortlist(x, flip, n, last, words, spare) if n >= 128 * last else 0

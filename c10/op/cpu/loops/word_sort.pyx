@@ -190,4 +190,21 @@ cdef void sort_words(
     parallel_for(sort_range, &ranges, count)
 
 
+cdef void rank_lines(int64_t[TOGETHER]* keys, int64_t n, int64_t[SHORT]* orders) noexcept nogil:
+    """An element's place is the number of smaller ones, and of equal ones before it."""
+    cdef int64_t ranks[TOGETHER]
+    cdef int64_t i, j, line
+    for i in range(n):
+        for line in range(TOGETHER):
+            ranks[line] = i
+        for j in range(i):
+            for line in range(TOGETHER):
+                ranks[line] -= keys[j][line] > keys[i][line]
+        for j in range(i + 1, n):
+            for line in range(TOGETHER):
+                ranks[line] += keys[j][line] < keys[i][line]
+        for line in range(TOGETHER):
+            orders[line][ranks[line]] = i
+
+
 fill_orders()
