@@ -63,7 +63,8 @@ def test_idiom(race, case, library, seed):
     namespace = names(library, **arrays) | {"d": d}
     if way == "backward":
         namespace["x"].requires_grad_()
-        namespace["seed"] = library.ones_like(eval(statement, namespace))
+        result = eval(statement, namespace)
+        namespace["seed"] = library.tensor(uniform(seed + 2, tuple(result.shape)))
         statement = f"T.autograd.grad({statement}, x, seed)"
     is_random = any(name in statement for name in ("multinomial", "randperm", "dropout"))
     race("idioms", case, statement, namespace, tolerance=None if is_random else 1e-3)

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from c10.guts.dtype import dtypes, get_default_dtype
-from c10.op.annotations import Device, Ints, Launch, Operand, Tensor, dtype
-from c10.op.declare import CONSTANT, FACTORY, FUNCTION, OUT, composite, ops, structured
+from c10.op.annotations import Device, Operand, Tensor, dtype
+from c10.op.declare import CONSTANT, FACTORY, FUNCTION, OUT, composite, ops
 from c10.op.registry import find_backend
 
 FORMS = FUNCTION | OUT | FACTORY
@@ -62,20 +62,25 @@ def logspace(
     return (base**powers).to(dtype)
 
 
-@structured(forms=FORMS, derivative=CONSTANT, sample=lambda make, n: (n,))
+def _eye_into(
+    out: Tensor, n: int, m: int | None, *, dtype: dtype | None, device: Device | None
+) -> bool:
+    fits = out.shape == (n, n if m is None else m) and out.dtype is dtype and out.is_contiguous()
+    if not fits or find_backend(device) is not find_backend(out.device):
+        return False
+    out.zero_().diagonal().fill_(1)
+    return True
+
+
+@composite(forms=FORMS, derivative=CONSTANT, into=_eye_into, sample=lambda make, n: (n,))
 def eye(
     n: int, m: int | None = None, *, dtype: dtype | None = None, device: Device | None = None
-) -> Launch:
+) -> Tensor:
     """A matrix with ones on its diagonal and zeros elsewhere."""
-    shape = n, n if m is None else m
-    if min(shape) < 0:
-        raise RuntimeError(f"eye: expected sizes of zero or more, got {shape}")
-    return ops.empty(shape, dtype=dtype, device=device), shape, dtype, device
-
-
-@eye.define
-def _(shape: Ints, dtype: dtype | None, device: Device | None) -> Tensor:
-    matrix = ops.zeros(shape, dtype=dtype, device=device)
+    m = n if m is None else m
+    if n < 0 or m < 0:
+        raise RuntimeError(f"eye: expected sizes of zero or more, got {(n, m)}")
+    matrix = ops.zeros((n, m), dtype=dtype, device=device)
     matrix.diagonal().fill_(1)
     return matrix
 

@@ -7,7 +7,7 @@ from c10.cpu.pool cimport parallel_for
 from c10.guts.dtype cimport DType, default_float, dtype as dtype_object, is_floating, itemsize
 from c10.guts.geometry cimport mul_overflows
 from c10.guts.scalar cimport real_scalar, unpack_scalar
-from c10.guts.tensor_impl cimport TensorImpl, data_of, sizes_of
+from c10.guts.tensor_impl cimport data_of
 from c10.op.cpu.loops.cast cimport convert
 from c10.op.cpu.loops.scans cimport RANGE_CHUNK, Range, range_task
 from c10.op.registry cimport allocate_dense, find_backend
@@ -57,13 +57,16 @@ def linspace(double start, double end, int64_t steps, *, dtype, device):
 
 
 @kernel("eye")
-def eye(Tensor out not None, shape, dtype, device):
-    cdef TensorImpl impl = out.impl
-    cdef int64_t rows = sizes_of(impl)[0], columns = sizes_of(impl)[1]
+def eye(n, m, *, dtype, device):
+    cdef int64_t rows = n, columns = n if m is None else m
     cdef float one = 1
-    if impl.numel:
-        out.zero_()
-        convert(data_of(impl), impl.dtype, columns + 1, &one, DType.FLOAT32, 0, min(rows, columns))
+    if rows <= 0 or columns <= 0:
+        return ops.eye.definition(n, m, dtype=dtype, device=device)
+    cdef Tensor out = ops.zeros.apply(((rows, columns), dtype, device))
+    convert(
+        data_of(out.impl), out.impl.dtype, columns + 1, &one, DType.FLOAT32, 0, min(rows, columns)
+    )
+    return out
 
 
 cdef object triangle(op, bint lower, int64_t rows, int64_t columns, int64_t offset, dtype, device):
