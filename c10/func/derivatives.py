@@ -16,6 +16,9 @@ from c10.op.table import ops
 
 Argnums = int | tuple[int, ...]
 
+# These also take outputs that are not floating, and give them a derivative of zero.
+_FORWARD = ("jvp", "linearize", "jacfwd")
+
 
 def _sides(tensor: Tensor) -> Iterable[Tensor]:
     """A tensor, and its physical tensor beneath each level of vmap."""
@@ -42,11 +45,16 @@ class _Linearised:
             raise RuntimeError(f"{op}: expected the function to return (output, aux) with has_aux")
         self.output: Any = result[0] if has_aux else result
         self.aux: Any = result[1] if has_aux else None
-        self.variables, self.outputs = leaves_of(self.primals), leaves_of(self.output)
-        for output in self.outputs:
-            if not (isinstance(output, Tensor) and output.is_floating_point()):
-                raise RuntimeError(f"{op}: expected floating tensors as outputs, got {output!r}")
+        self.variables = leaves_of(self.primals)
+        self.outputs = [self._floating(output) for output in leaves_of(self.output)]
         self.observed = self.is_observed(self.outputs)
+
+    def _floating(self, output: Any) -> Tensor:
+        if isinstance(output, Tensor) and output.is_floating_point():
+            return output
+        if isinstance(output, Tensor) and self.op in _FORWARD:
+            return output.float()
+        raise RuntimeError(f"{self.op}: expected floating tensors as outputs, got {output!r}")
 
     def _variable(self, primal: Any) -> Tensor:
         if not isinstance(primal, Tensor):
@@ -121,22 +129,32 @@ def vjp(func: Callable[..., Any], *primals: Any, has_aux: bool = False) -> tuple
     return linear.released(linear.output), pull_back, *aux
 
 
-def _pushing_forward(output: Any, pull_back: Callable[..., Any]) -> Callable[..., Any]:
+def _transposed(linear: _Linearised) -> _Linearised:
     """A pull-back is linear in its cotangents, and its own pull-back is the push-forward."""
-    _, transposed = vjp(pull_back, map_tree(ops.zeros_like, output))
+    cotangents = [ops.zeros_like(output) for output in linear.outputs]
+    return _Linearised(linear.pull_back, cotangents, False, linear.op)
+
+
+def _pushing_forward(linear: _Linearised) -> Callable[..., Any]:
+    transposed = _transposed(linear)
 
     def push_forward(*tangents: Any) -> Any:
-        (found,) = transposed(tangents)
-        sides = (side for leaf in leaves_of((output, tangents)) for side in _sides(leaf))
-        return found if any(side.requires_grad for side in sides) else map_tree(ops.detach, found)
+        given = leaves_of(tangents)
+        wanted, got = ([getattr(t, "shape", t) for t in ts] for ts in (linear.variables, given))
+        if wanted != got:
+            raise RuntimeError(f"{linear.op}: expected tangents of shapes {wanted}, got {got}")
+        found = transposed.pull_back(given)
+        if not (linear.observed or any(side.requires_grad for t in given for side in _sides(t))):
+            found = [tangent.detach() for tangent in found]
+        return with_leaves(linear.output, map(Tensor.type_as, found, leaves_of(linear.output)))
 
     return push_forward
 
 
 def linearize(func: Callable[..., Any], *primals: Any) -> tuple[Any, Callable[..., Any]]:
     """`func(*primals)`, and a function from tangents of the primals to its derivative there."""
-    output, pull_back = vjp(func, *primals)
-    return output, _pushing_forward(output, pull_back)
+    linear = _Linearised(lambda given: func(*given), primals, False, "linearize")
+    return linear.released(linear.output), _pushing_forward(linear)
 
 
 def jvp(
@@ -150,11 +168,9 @@ def jvp(
     """`func(*primals)` and its derivative along `tangents`."""
     if not isinstance(primals, tuple):
         raise RuntimeError(f"jvp: expected a tuple of primals, got {type(primals).__name__}")
-    wanted, given = ([getattr(t, "shape", t) for t in leaves_of(ts)] for ts in (primals, tangents))
-    if wanted != given:
-        raise RuntimeError(f"jvp: expected tangents of shapes {wanted}, got {given}")
-    output, pull_back, *aux = vjp(func, *primals, has_aux=has_aux)
-    return output, _pushing_forward(output, pull_back)(*tangents), *aux
+    linear = _Linearised(lambda given: func(*given), primals, has_aux, "jvp")
+    aux = (linear.released(linear.aux),) if has_aux else ()
+    return linear.released(linear.output), _pushing_forward(linear)(tangents), *aux
 
 
 def grad_and_value(
@@ -263,10 +279,9 @@ def jacfwd(
 
 
 def _by_columns(linear: _Linearised) -> Any:
-    """The transposed Jacobian of the pull-back, which is linear in its cotangents."""
+    """The transposed Jacobian of the pull-back."""
     with set_grad_enabled(linear.observed):
-        cotangents = [ops.zeros_like(output) for output in linear.outputs]
-        transposed = _jacobian(_Linearised(linear.pull_back, cotangents, False, linear.op), None)
+        transposed = _jacobian(_transposed(linear), None)
 
     def turned(block: Tensor, variable: Tensor) -> Tensor:
         return block.permute([*range(variable.ndim, block.ndim), *range(variable.ndim)])

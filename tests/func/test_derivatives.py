@@ -123,3 +123,18 @@ def test_a_linearisation_serves_many_tangents():
     assert_close(
         (value, push_forward(X), push_forward(-X)), (field(X), JACOBIAN @ X, -JACOBIAN @ X)
     )
+
+
+def test_forward_transforms_give_other_outputs_a_zero_derivative():
+    def mixed(x):
+        return x.argmax(), x * x, x > 0
+
+    wanted = c10.tensor(0), 2 * X * X, c10.zeros_like(X > 0)
+    assert_close(func.jvp(mixed, (X,), (X,)), (mixed(X), wanted))
+    assert_close(func.linearize(mixed, X)[1](X), wanted)
+    assert [bool(block.any()) for block in func.jacfwd(mixed)(X)] == [False, True, False]
+    assert not func.jvp(c10.argmax, (X,), (X,))[1]
+    with pytest.raises(RuntimeError, match="vjp: expected floating"):
+        func.vjp(mixed, X)
+    with pytest.raises(RuntimeError, match="linearize: expected tangents"):
+        func.linearize(mixed, X)[1](X[1:])
