@@ -153,11 +153,12 @@ def dirac_(tensor: Tensor, groups: int = 1) -> Tensor:
     """The weight of a convolution that passes its input through."""
     _check_dims("dirac_", tensor, 3, 5)
     outputs, inputs, *window = tensor.shape
-    if outputs % groups:
+    if groups < 1 or outputs % groups:
         raise ValueError(f"dirac_: expected groups that divide {outputs}, got {groups}")
-    centre = tensor.zero_()[(..., *(size // 2 for size in window))]
+    weight = tensor.new_zeros(tensor.shape)
+    centre = weight[(..., *(size // 2 for size in window))]
     centre.copy_(c10.eye(outputs // groups, inputs).repeat(groups, 1))
-    return tensor
+    return tensor.copy_(weight)
 
 
 @c10.no_grad()
@@ -165,5 +166,5 @@ def sparse_(tensor: Tensor, sparsity: float, std: float = 0.01, generator: Any =
     """Normal, with the fraction `sparsity` of each column set to zero."""
     _check_dims("sparse_", tensor, 2, 2)
     order = c10.empty_like(tensor).uniform_(generator=generator).argsort(0)
-    zeros = math.ceil(sparsity * len(tensor))
-    return tensor.normal_(0, std, generator=generator).masked_fill_(order < zeros, 0)
+    zeros = order < math.ceil(sparsity * len(tensor))
+    return tensor.normal_(0, std, generator=generator).masked_fill_(zeros, 0)

@@ -48,3 +48,14 @@ def test_bad_arguments():
         init.xavier_uniform_(c10.empty(3))
     with pytest.raises(ValueError, match="swish"):
         init.calculate_gain("swish")
+
+
+def test_a_refusal_writes_nothing():
+    weight = c10.ones(1, 2, 3)
+    with pytest.raises(RuntimeError, match="distinct"):
+        init.dirac_(weight.expand(2, 2, 3))
+    with pytest.raises(ValueError, match="groups"):
+        init.dirac_(weight, -1)
+    with pytest.raises(OverflowError):
+        init.sparse_(weight[0], 1e38)
+    assert (weight == 1).all()
