@@ -19,18 +19,24 @@ class TensorType(type):
         return isinstance(instance, Tensor) and instance.dtype is cls.dtype
 
 
-_WORDS = ("Bool", "Byte", "Char", "Short", "Int", "Long", "Half", "BFloat16", "Float", "Double")
+WORDS = {
+    dtypes[name]: word
+    for name, word in {
+        "bool": "Bool", "uint8": "Byte", "int8": "Char", "int16": "Short", "int32": "Int",
+        "int64": "Long", "float16": "Half", "bfloat16": "BFloat16", "float32": "Float",
+        "float64": "Double",
+    }.items()
+}  # fmt: skip
 tensor_types = {
     f"{word}Tensor": TensorType(f"{word}Tensor", (), {"dtype": of, "__module__": "c10"})
-    for word, of in zip(_WORDS, dtypes.values(), strict=True)
+    for of, word in WORDS.items()
 }
 
 
 def _type(self: Tensor, dtype: object = None, non_blocking: bool = False) -> Tensor | str:
     """The name of the tensor's type, or the tensor as a dtype, a tensor type or one's name."""
     if dtype is None:
-        name = next(name for name, cls in tensor_types.items() if cls.dtype is self.dtype)
-        return f"torch.{name}"  # programs compare it with PyTorch's strings
+        return f"torch.{WORDS[self.dtype]}Tensor"  # programs compare it with PyTorch's strings
     if isinstance(dtype, str):
         if dtype.rpartition(".")[2] not in tensor_types:
             raise ValueError(f"type: expected a name such as 'torch.FloatTensor', got {dtype!r}")

@@ -1,22 +1,8 @@
 """The names that PyTorch's pickles use for tensors and their parts."""
 
-from c10.guts.dtype import dtypes
+from c10.op.legacy import WORDS
 
-STORAGE_CLASSES = {
-    dtypes[name]: f"torch.{kind}Storage"
-    for name, kind in {
-        "bool": "Bool",
-        "uint8": "Byte",
-        "int8": "Char",
-        "int16": "Short",
-        "int32": "Int",
-        "int64": "Long",
-        "float16": "Half",
-        "bfloat16": "BFloat16",
-        "float32": "Float",
-        "float64": "Double",
-    }.items()
-}
+STORAGE_CLASSES = {kind: f"torch.{word}Storage" for kind, word in WORDS.items()}
 UNTYPED_STORAGE = "torch.storage.UntypedStorage"
 TENSOR = "torch.Tensor"
 PARAMETER = "torch.nn.parameter.Parameter"
