@@ -10,6 +10,7 @@ import sys
 from pathlib import Path
 
 from c10.op.dispatch import Op
+from c10.op.pointwise import Pointwise
 
 import c10
 from c10.op.table import FACTORY, FUNCTION, INPLACE, LINALG, METHOD, NN, OUT
@@ -98,7 +99,7 @@ def result_of(op):
         return "Tensor"
     if op.returns:
         return f"_{op.name}_results"
-    if hasattr(op, "promote"):
+    if isinstance(op, Pointwise):
         return "Tensor"
     # An overload may choose an op with other results, so its own annotation says too little.
     if op.public_signature is op.signature and returned(op.body) != "_Any":

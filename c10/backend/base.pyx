@@ -6,6 +6,7 @@ from c10._tensor cimport Tensor, defined_impl
 from c10.backend.buffers cimport buffer_of, new_buffer_storage
 from c10.guts.storage cimport Storage
 from c10.guts.tensor_impl cimport TensorImpl
+from c10.op.dispatch cimport Op
 from c10.op.registry cimport backend_of, find_backend
 
 from c10.backend.fallback import run_on_host
@@ -95,7 +96,7 @@ cdef class Backend(BackendBase):
         if self.type_id is None:
             raise RuntimeError("register: expected a backend whose Backend.__init__ has run")
         op = find_spelling(op, "register") if isinstance(op, str) else op
-        if not hasattr(op, "kernels"):
+        if not isinstance(op, Op):
             raise TypeError(f"register: expected an op or its name, got {op!r}")
         if kernel is None:
             return lambda kernel: self.register(op, kernel)

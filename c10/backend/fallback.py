@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from c10._tensor import Tensor
 from c10.backend.buffers import mirror, write_back
+from c10.op.pointwise import Pointwise
+from c10.op.reduction import Reduction
 from c10.op.registry import find_backend, host_device
 
 TYPE_CHECKING = False
@@ -52,10 +54,10 @@ def _run(op: Op, out: Any, operands: tuple[Any, ...]) -> Any:
     # The host's pointwise and reduction kernels can't be called from Python, but their ops can.
     if op.name == "copy_":
         return out.copy_(*operands)
-    if hasattr(op, "promote"):
+    if isinstance(op, Pointwise):
         values = tuple(map(_as_declared, operands, op.signature.annotations)) if out.numel() else ()
         return out.copy_(op.apply(values)) if values else None
-    if hasattr(op, "keepdim_index"):
+    if isinstance(op, Reduction):
         given = dict(zip(op.kernel_parameters[1:], operands, strict=True))
         given.update(keepdim=True, dtype=out.dtype)
         return out.copy_(op.apply(tuple(given[name] for name in op.signature.names)))

@@ -4,6 +4,10 @@ from __future__ import annotations
 
 from types import FunctionType
 
+from c10.op.pointwise import Pointwise, PointwiseKernel
+from c10.op.reduction import Reduction, ReductionKernel
+from c10.op.structured import Structured
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
@@ -16,14 +20,14 @@ VARARGS = 0x4  # in a code object's flags
 def kernel_parameters(op: Op) -> tuple[str, ...] | None:
     """The names of what a kernel is given by position, or None if the op does not say."""
     names = op.signature.names
-    if hasattr(op, "promote") or op.group == "custom":
+    if isinstance(op, Pointwise) or op.group == "custom":
         return ("out", *names)
-    if hasattr(op, "kernel_parameters"):
+    if isinstance(op, Reduction):
         return op.kernel_parameters
     stated = (op.__doc__ or "").partition("`kernel(")[2].partition(")`")[0]
     if stated:
         return None if "*" in stated else tuple(name.strip() for name in stated.split(","))
-    if not hasattr(op, "updates"):
+    if not isinstance(op, Structured):
         return names[: op.signature.positional]
     # A structured op's rule decides, so go by its definition, or else by its first kernel.
     model = op.definition or next(iter(op.kernels.values()), None)
@@ -43,12 +47,9 @@ def check_kernel(op: Op, kernel: Any) -> None:
             f"register: expected {op.functional.name!r}, whose kernel serves every form of it, "
             f"got {op.name!r}"
         )
-    if hasattr(op, "promote") or op.name == "copy_":
-        from c10.op.pointwise import PointwiseKernel
-
-        if isinstance(kernel, PointwiseKernel):
-            return
-    if isinstance(kernel, getattr(op, "compiled_kernel", ())):
+    if isinstance(kernel, PointwiseKernel) and (isinstance(op, Pointwise) or op.name == "copy_"):
+        return
+    if isinstance(kernel, ReductionKernel) and isinstance(op, Reduction):
         return
     if not callable(kernel):
         raise TypeError(f"register: expected a function for {op.name!r}, got {kernel!r}")
@@ -56,7 +57,7 @@ def check_kernel(op: Op, kernel: Any) -> None:
     if names is None or op.group == "custom":  # a custom op checks for itself
         return
     keywords = op.signature.names[op.signature.positional :] if op.definition is op.body else ()
-    if hasattr(op, "kernel_parameters"):
+    if isinstance(op, Reduction):
         keywords = ()
     keywords = tuple(name for name in keywords if name not in names)
     if not _accepts(kernel, len(names), keywords):

@@ -20,7 +20,6 @@ from c10.op.writing cimport begin_write, deliver_in_place, deliver_out
 
 from types import MethodType
 
-from c10.op.contracts import describe_missing_kernel
 from c10.op.table import describe_signature, publish, result_type_named
 
 cdef extern from "Python.h":
@@ -226,6 +225,7 @@ cdef object resolve_kernel(Op op, type_id):
         raise RuntimeError(f"{op.name}: expected a defined tensor, got an undefined one")
     kernel = None if type(op) is Op else backend.fallback(op)
     if kernel is None and op.definition is None:
+        from c10.op.contracts import describe_missing_kernel  # which knows every family
         raise NotImplementedError(describe_missing_kernel(op, backend.name))
     return kernel
 

@@ -47,8 +47,6 @@ cdef class Reduction(Op):
     `if_empty` is the error, if any, for a reduction of a whole tensor that has no elements.
     """
 
-    compiled_kernel = ReductionKernel
-
     def __init__(
         self, body, *, bint primitive=False, Takes takes=ANY_DTYPE, tuple gives=(VALUES,),
         refusal=NotImplementedError, if_empty=None, **declaration,

@@ -17,7 +17,9 @@ from typing import Any
 import numpy as np
 
 import c10
+from c10.op.declare import FLOATS
 from c10.op.dispatch import Op
+from c10.op.pointwise import Pointwise
 from c10.op.table import FUNCTION, INPLACE, LINALG, METHOD, NN, OUT
 from c10.testing.comparison import as_array
 
@@ -178,7 +180,7 @@ def _from_signature(op: Op, make: _Maker, n: int) -> tuple[Any, ...]:
 
 @functools.cache
 def _domain(op: Op) -> tuple[float, float]:
-    if op.sample is None and hasattr(op, "promote") and op.accepts & 4:
+    if op.sample is None and isinstance(op, Pointwise) and op.accepts & FLOATS:
         for domain in _DOMAINS:
             result = _dense_call(op, _Maker(c10.float64, 0, domain), 8).run(op)
             if not np.isnan(as_array(result)).any():

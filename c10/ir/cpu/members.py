@@ -15,6 +15,7 @@ from c10.op.cpu.backend import cpu
 from c10.op.cpu.pointwise import LoopKernel
 from c10.op.cpu.reductions import FoldKernel
 from c10.op.pointwise import Pointwise
+from c10.op.reduction import Reduction
 
 MAX_ROW = 16384
 FLOATS = dtypes["float32"], dtypes["float64"]
@@ -68,7 +69,7 @@ def as_map(node: Node) -> Map | None:
 def fold_of(node: Node) -> tuple[int, int, float, bool] | None:
     """Of a reduction to one floating result: a bit for each axis, its fold, divisor and root."""
     op = node.op
-    kernel = op.kernel(cpu.type_id) if hasattr(op, "dim_index") else None
+    kernel = op.kernel(cpu.type_id) if isinstance(op, Reduction) else None
     if not isinstance(kernel, FoldKernel) or len(node.outputs) != 1:
         return None
     source, target = node.args[0], node.fresh[0]
