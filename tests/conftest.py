@@ -1,8 +1,10 @@
-"""Fails any test that leaves a block of CPU memory behind."""
+"""Shared fixtures. Any test fails that leaves a block of CPU memory behind."""
 
 import gc
 import signal
-from collections.abc import Generator, Iterator
+import threading
+from collections.abc import Callable, Generator, Iterator
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -14,8 +16,25 @@ PASSED = pytest.StashKey[bool]()
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
-def live_bytes() -> int:
-    return c10.cpu.memory_stats()["live_bytes"]
+@pytest.fixture
+def live_bytes() -> Callable[[], int]:
+    return lambda: c10.cpu.memory_stats()["live_bytes"]
+
+
+@pytest.fixture
+def on_a_small_stack() -> Iterator[Callable[..., object]]:
+    """Calls a function in a thread that any deep recursion in C would crash."""
+    before = threading.stack_size(256 << 10)
+    with ThreadPoolExecutor(1) as thread:
+        yield lambda function: thread.submit(function).result()
+    threading.stack_size(before)
+
+
+@pytest.fixture(autouse=True)
+def restored_thread_count() -> Iterator[None]:
+    before = c10.get_num_threads()
+    yield
+    c10.set_num_threads(before)
 
 
 @pytest.hookimpl(wrapper=True)
@@ -26,7 +45,9 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
 
 
 @pytest.fixture(autouse=True)
-def no_leaked_blocks(request: pytest.FixtureRequest) -> Iterator[None]:
+def no_leaked_blocks(
+    request: pytest.FixtureRequest, live_bytes: Callable[[], int]
+) -> Iterator[None]:
     before = live_bytes()
     yield
     if not request.node.stash.get(PASSED, False) or live_bytes() <= before:

@@ -10,10 +10,6 @@ import pytest
 import c10
 
 
-def live_bytes() -> int:
-    return c10.cpu.memory_stats()["live_bytes"]
-
-
 @pytest.fixture
 def no_collector():
     gc.disable()
@@ -103,7 +99,7 @@ def test_reset_takes_only_real_impls(bad):
     assert t.tolist() == [1]
 
 
-def test_retain_keeps_memory_until_release(no_collector):
+def test_retain_keeps_memory_until_release(no_collector, live_bytes):
     before = live_bytes()
     t = c10.ones(10)
     t.retain()
@@ -127,7 +123,7 @@ def test_singleton_ignores_retain_and_release():
     assert sys.getrefcount(impl) == count
 
 
-def test_memory_goes_with_the_last_owner(no_collector):
+def test_memory_goes_with_the_last_owner(no_collector, live_bytes):
     before = live_bytes()
     view = c10.ones(100)[10:][::2]
     assert live_bytes() == before + 400

@@ -67,15 +67,11 @@ def test_large_systems_on_any_number_of_threads(n, dtype):
         (lambda: linalg.qr(strided(b)).Q, np.linalg.qr(b).Q),
         (lambda: linalg.lstsq(strided(b), strided(a)).solution, np.linalg.lstsq(b, a)[0]),
     ]
-    threads = c10.get_num_threads()
-    try:
-        for ours, theirs in expected:
-            c10.set_num_threads(1)
-            assert_close(alone := ours(), theirs)
-            c10.set_num_threads(3)
-            assert ours().equal(alone)
-    finally:
-        c10.set_num_threads(threads)
+    for ours, theirs in expected:
+        c10.set_num_threads(1)
+        assert_close(alone := ours(), theirs)
+        c10.set_num_threads(3)
+        assert ours().equal(alone)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])

@@ -14,10 +14,6 @@ def leaf(*values):
     return c10.tensor(values, dtype=c10.float64, requires_grad=True)
 
 
-def live_bytes():
-    return c10.cpu.memory_stats()["live_bytes"]
-
-
 def test_gradients_add_up_over_paths_and_over_passes():
     x = leaf(2.0, 3.0)
     for passes in 1, 2:
@@ -69,7 +65,7 @@ def test_only_what_leads_to_the_inputs_runs():
     assert grad(x * 2, (w, x), allow_unused=True)[0] is None
 
 
-def test_a_graph_is_freed_as_the_pass_goes():
+def test_a_graph_is_freed_as_the_pass_goes(live_bytes):
     x = c10.ones(1000, requires_grad=True)
     before, seen = live_bytes(), []
     first = x.exp()
@@ -91,7 +87,7 @@ def test_a_graph_is_freed_as_the_pass_goes():
         lambda x: grad(x.tanh().sum(), x, create_graph=True),
     ],
 )
-def test_graphs_need_no_collector(build):
+def test_graphs_need_no_collector(build, live_bytes):
     before = live_bytes()
     gc.disable()
     try:
@@ -134,23 +130,14 @@ def test_a_frozen_leaf_keeps_its_gradient():
     assert x.grad.item() == 4
 
 
-def test_a_million_nodes_on_a_small_stack():
-    found = []
-
+def test_a_million_nodes_on_a_small_stack(on_a_small_stack):
     def chain():
         y = x = leaf(1.0)
         for _ in range(1_000_000):
             y = y + 1.0
-        found.append(grad(y, x)[0].item())
+        return grad(y, x)[0].item()
 
-    previous = threading.stack_size(256 << 10)
-    try:
-        thread = threading.Thread(target=chain)
-        thread.start()
-    finally:
-        threading.stack_size(previous)
-    thread.join()
-    assert found == [1]
+    assert on_a_small_stack(chain) == 1
 
 
 def test_a_pass_inside_a_pass_may_share_its_nodes():

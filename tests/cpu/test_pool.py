@@ -11,13 +11,6 @@ import pytest
 import c10
 
 
-@pytest.fixture(autouse=True)
-def restore_thread_count():
-    before = c10.get_num_threads()
-    yield
-    c10.set_num_threads(before)
-
-
 def product_is_right() -> bool:
     ones = c10.ones(150, 150)
     return bool(((ones @ ones).numpy() == 150).all())

@@ -8,7 +8,6 @@ import mmap
 import operator
 import subprocess
 import sys
-import threading
 import weakref
 
 import numpy as np
@@ -135,19 +134,14 @@ def test_each_side_keeps_the_memory_alive():
     assert a.sum() == 1000
 
 
-def test_long_chain_of_loans_is_freed_without_recursion():
+def test_long_chain_of_loans_is_freed_without_recursion(on_a_small_stack):
     def chain():
         t = c10.ones(1)
         for _ in range(20_000):
             t = c10.from_dlpack(c10.from_numpy(t.numpy()))
-        results.append(t.item())
+        return t.item()
 
-    results, size = [], threading.stack_size(512 << 10)
-    thread = threading.Thread(target=chain)
-    thread.start()
-    threading.stack_size(size)
-    thread.join()
-    assert results == [1]
+    assert on_a_small_stack(chain) == 1
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,3 @@
-import threading
-
 import pytest
 
 from c10.ir import GraphLoopError, Node, compute_post_order, graph_size
@@ -45,22 +43,11 @@ def test_sharing_takes_linear_time():
     assert graph_size(node) == 201
 
 
-def test_a_million_nodes_are_ordered_and_freed_on_a_small_stack():
-    sizes = []
-
+def test_a_million_nodes_are_ordered_and_freed_on_a_small_stack(on_a_small_stack):
     def work():
         node = Node("start")
         for _ in range(999_999):
             node = Node("next", [node])
-        sizes.append(graph_size(node))
-        del node
-        sizes.append("freed")
+        return graph_size(node)
 
-    before = threading.stack_size(1 << 19)
-    try:
-        thread = threading.Thread(target=work)
-        thread.start()
-    finally:
-        threading.stack_size(before)
-    thread.join()
-    assert sizes == [1_000_000, "freed"]
+    assert on_a_small_stack(work) == 1_000_000

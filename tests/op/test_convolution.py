@@ -96,15 +96,12 @@ def test_sequences_unbatched_inputs_and_named_padding():
 def test_same_bits_on_any_thread_count(case):
     random = np.random.default_rng(0)
     inputs = [c10.tensor(random.random(s, "float32"), requires_grad=True) for s in case[:2]]
-    before, results = c10.get_num_threads(), set()
-    try:
-        for threads in (1, 2, 9):
-            c10.set_num_threads(threads)
-            response = c10.conv2d(*inputs, None, *case[2:])
-            found = response.detach(), *c10.autograd.grad(response, inputs, response.detach())
-            results.add(b"".join(tensor.numpy().tobytes() for tensor in found))
-    finally:
-        c10.set_num_threads(before)
+    results = set()
+    for threads in (1, 2, 9):
+        c10.set_num_threads(threads)
+        response = c10.conv2d(*inputs, None, *case[2:])
+        found = response.detach(), *c10.autograd.grad(response, inputs, response.detach())
+        results.add(b"".join(tensor.numpy().tobytes() for tensor in found))
     assert len(results) == 1
 
 

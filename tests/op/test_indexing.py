@@ -71,20 +71,13 @@ def test_any_key_reads_and_writes_as_in_numpy(shape, dtype, seed):
     same(tensor, array)
 
 
-@pytest.fixture
-def threads():
-    before = c10.get_num_threads()
-    yield c10.set_num_threads
-    c10.set_num_threads(before)
-
-
 SHAPES = [(7,), (5, 3), (70_000,), (9000, 3), (3, 9000), (300, 270), (40, 30, 20), (2, 600, 2, 9)]
 
 
 @pytest.mark.parametrize("dtype", ["uint8", "int32", "int64", "float32", "float64"])
 @pytest.mark.parametrize("shape", SHAPES, ids=str)
-def test_gathers_and_scatters(shape, dtype, threads):
-    threads(3)
+def test_gathers_and_scatters(shape, dtype):
+    c10.set_num_threads(3)
     rng = np.random.default_rng(len(shape))
     array, src = values(rng, shape, dtype), values(rng, shape, dtype)
     for dim, size in enumerate(shape):
@@ -112,14 +105,14 @@ def test_gathers_and_scatters(shape, dtype, threads):
 
 
 @pytest.mark.parametrize("width", [1, 24, 700, 9000])
-def test_sums_happen_in_the_order_of_the_indices(width, threads):
+def test_sums_happen_in_the_order_of_the_indices(width):
     rng = np.random.default_rng(0)
     rows = 200_000 // width
     index, source = rng.integers(0, 50, rows), rng.normal(size=(rows, width)).astype("f4")
     expected = np.zeros((50, width), "f4")
     np.add.at(expected, index, source)
     for count in (1, 2, 5):
-        threads(count)
+        c10.set_num_threads(count)
         same(c10.zeros(50, width).index_add_(0, c10.tensor(index), c10.tensor(source)), expected)
 
 

@@ -120,13 +120,10 @@ def test_same_bits_for_any_thread_count_and_position(shape, layout):
     (m, k, n), random = shape, np.random.default_rng(0)
     a = np.repeat(random.standard_normal((1, k), "float32"), m, 0)
     b = LAYOUTS[layout](np.repeat(random.standard_normal((k, 1), "float32"), n, 1))
-    before, values = c10.get_num_threads(), set()
-    try:
-        for threads in (1, 2, 5):
-            c10.set_num_threads(threads)
-            values.update((c10.from_numpy(a) @ c10.from_numpy(b)).numpy().ravel().tolist())
-    finally:
-        c10.set_num_threads(before)
+    values = set()
+    for threads in (1, 2, 5):
+        c10.set_num_threads(threads)
+        values.update((c10.from_numpy(a) @ c10.from_numpy(b)).numpy().ravel().tolist())
     assert len(values) == 1
 
 

@@ -29,13 +29,6 @@ def axis_sets(ndim):
     return [axes for n in range(ndim) for axes in itertools.combinations(range(ndim), n + 1)]
 
 
-@pytest.fixture
-def restore_threads():
-    before = c10.get_num_threads()
-    yield
-    c10.set_num_threads(before)
-
-
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_exact_reductions(dtype, layout):
@@ -121,7 +114,6 @@ def test_variance_far_from_zero(dtype, offset):
         np.testing.assert_allclose(c10.from_numpy(a).var(axis).numpy(), want, 1e-4)
 
 
-@pytest.mark.usefixtures("restore_threads")
 def test_the_thread_count_changes_no_bit():
     x = c10.from_numpy(np.random.default_rng(4).random((701, 503), "float32"))
     answers = set()
