@@ -62,11 +62,16 @@ def _subscripts(numbers: Any) -> str:
 )
 def outer(input: Tensor, vec2: Tensor) -> Tensor:
     """The product of each element of one vector with each of another."""
+    return ops.mul(*_outer(input, vec2)[1:])
+
+
+@outer.overload(always=True)
+def _outer(input: Tensor, vec2: Tensor) -> tuple:
     if input.ndim != 1 or vec2.ndim != 1:
         raise RuntimeError(
             f"outer: expected two vectors, got {tuple(input.shape)} and {tuple(vec2.shape)}"
         )
-    return input.unsqueeze(1) * vec2
+    return ops.mul, input.unsqueeze(1), vec2
 
 
 @composite(forms=ALL_FORMS, sample=lambda make, n: (make(n, n), make(n), make(n)), group="wide")

@@ -130,7 +130,7 @@ def pad(input: Tensor, pad: Ints, mode: str = "constant", value: Number | None =
     The mode is "constant", "reflect", "replicate" or "circular".
     """
     if mode == "constant":
-        return ops.constant_pad_nd(input, pad, value or 0)
+        return ops.constant_pad_nd(input, pad, 0 if value is None else value)
     if value or len(pad) % 2 or len(pad) > 2 * input.ndim:
         raise RuntimeError(f"pad: expected pairs of widths and no value for {mode}, got {pad}")
     if mode not in ("reflect", "replicate", "circular"):
@@ -160,9 +160,11 @@ def _cubic(distance: Tensor, a: float) -> Tensor:
 def _area_taps(places: Tensor, size: int) -> Taps:
     count, whole = len(places), places.long()
     start, end = whole * size // count, ((whole + 1) * size + count - 1) // count
-    sources = start + ops.arange(ceil(size / count) + 1, device=places.device)[:, None]
-    weights = (sources < end).to(places.dtype) / (end - start)
-    return sources.minimum(end - 1), weights
+    taps, width = ceil(size / count) + 1, end - start
+    sources = start + ops.arange(taps, device=places.device)[:, None]
+    # Spare taps share the last source's weight, since none of 0 may meet an infinity.
+    sharers = ops.where(sources < end - 1, 1, taps + 1 - width)
+    return sources.minimum(end - 1), 1 / (width * sharers).to(places.dtype)
 
 
 def _linear_taps(centres: Tensor, size: int) -> Taps:
@@ -279,7 +281,10 @@ def interpolate(
     bytewise = input.dtype is UINT8 and mode in ("bilinear", "bicubic")
     if not (input.is_floating_point() or bytewise or mode.startswith("nearest")):
         raise NotImplementedError(f"interpolate: expected floats for {mode}, got {input.dtype}")
-    dims = [d for d in range(len(sizes)) if counts[d] != sizes[d]]
+    # As in PyTorch, these follow even a factor that is too near 1 to change the size.
+    follows = mode in ("bicubic", "nearest-exact") and not (antialias or align_corners or bytewise)
+    follows |= mode == "nearest" and len(sizes) != 2
+    dims = [d for d, f in enumerate(factors) if counts[d] != sizes[d] or (follows and f and f != 1)]
     if not dims:
         return input.clone()
     # The last dimension is the slowest to resize, so it goes when the tensor is smallest.

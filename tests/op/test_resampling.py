@@ -70,7 +70,19 @@ def test_interpolation_by_hand():
 def test_interpolation_against_pytorch(options):
     torch = pytest.importorskip("torch")
     image = values((2, 3, 13, 22))
-    for size in [{"size": (31, 7)}, {"size": (1, 22)}, {"scale_factor": (0.37, 1.6)}]:
+    for size in [
+        {"size": (31, 7)},
+        {"size": (1, 22)},
+        {"scale_factor": (0.37, 1.6)},
+        {"scale_factor": (1.05, 2)},
+        {"scale_factor": (1.05, 1.01)},
+    ]:
         expected = torch.nn.functional.interpolate(torch.from_numpy(image), **size, **options)
         actual = F.interpolate(c10.from_numpy(image), **size, **options)
         np.testing.assert_allclose(actual.numpy(), expected.numpy(), atol=1e-3)
+
+
+def test_infinities_and_signs_survive():
+    line = c10.tensor([[[1.0, c10.inf, 3, 4]]])
+    assert F.interpolate(line, 2, mode="area").tolist() == [[[c10.inf, 3.5]]]
+    assert F.pad(line, (1, 0), value=-0.0)[0, 0, 0].signbit()

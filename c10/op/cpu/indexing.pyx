@@ -6,15 +6,17 @@ from c10._tensor cimport Tensor
 from c10.guts.dtype cimport DType, arithmetic_dtype, itemsize
 from c10.guts.geometry cimport Geometry
 from c10.guts.scalar cimport Scalar, store_scalar, unpack_scalar
-from c10.guts.tensor_impl cimport TensorImpl, data_of, dim_of, sizes_of, strides_of
+from c10.guts.tensor_impl cimport TensorImpl, data_of, dim_of, load_geometry, sizes_of, strides_of
 from c10.op.cpu.loops.indexed cimport (
     FIRST_INDEX, INDEXED, PLAIN, Axis, Index, IndexedCopy, copy_indexed, is_long,
 )
 from c10.op.cpu.loops.moves cimport Action, copy_bytes
-from c10.op.cpu.staging cimport byte_stride, copy_elements, in_dtype
+from c10.op.cpu.staging cimport byte_stride, copy_elements, dense, in_dtype
 from c10.op.indexing cimport Block, indexed_sizes, size_at
+from c10.op.registry cimport allocate, backend_of
 
 from c10.op.cpu.backend import kernel
+from c10.op.table import ops
 
 cdef enum:
     FEW = 256  # elements
@@ -239,3 +241,28 @@ def index_add(Tensor input not None, int dim, Tensor index not None, Tensor sour
 @kernel("index_copy")
 def index_copy(Tensor input not None, int dim, Tensor index not None, Tensor source not None):
     by_slices(Action.WRITE, input.impl, dim, index.impl, source.impl, IndexError, "index_copy")
+
+
+@kernel("exchanged_rows")
+def exchanged_rows(Tensor pivots not None, int64_t count):
+    """Refusals are left to the definition."""
+    cdef Geometry shape
+    load_geometry(&shape, pivots.impl)
+    if not (shape.dim and 0 < shape.sizes[shape.dim - 1] <= count):
+        return ops.exchanged_rows.definition(pivots, count)
+    cdef int64_t line, row, other, length = shape.sizes[shape.dim - 1]
+    cdef TensorImpl source = dense(pivots.impl, DType.INT64, "lu_unpack")
+    shape.sizes[shape.dim - 1] = count
+    cdef Tensor out = allocate(backend_of(source), DType.INT64, &shape, "lu_unpack")
+    cdef int64_t* order = <int64_t*>data_of(out.impl)
+    cdef const int64_t* others = <int64_t*>data_of(source)
+    for line in range(source.numel // length):
+        for row in range(count):
+            order[row] = row
+        for row in range(length):
+            other = others[line * length + row] - 1
+            if not 0 <= other < count:
+                return ops.exchanged_rows.definition(pivots, count)
+            order[row], order[other] = order[other], order[row]
+        order += count
+    return out

@@ -258,27 +258,3 @@ def repeated_positions(Tensor counts not None):
             at += 1
         at = end
     return out
-
-
-@kernel("exchanged_rows")
-def exchanged_rows(Tensor pivots not None, int64_t count):
-    cdef Geometry shape
-    load_geometry(&shape, pivots.impl)
-    if not (shape.dim and 0 < shape.sizes[shape.dim - 1] <= count):
-        return ops.exchanged_rows.definition(pivots, count)
-    cdef int64_t line, row, other, length = shape.sizes[shape.dim - 1]
-    cdef TensorImpl source = dense(pivots.impl, DType.INT64, "lu_unpack")
-    shape.sizes[shape.dim - 1] = count
-    cdef Tensor out = allocate(backend_of(source), DType.INT64, &shape, "lu_unpack")
-    cdef int64_t* order = integers(out.impl)
-    cdef const int64_t* others = integers(source)
-    for line in range(source.numel // length):
-        for row in range(count):
-            order[row] = row
-        for row in range(length):
-            other = others[line * length + row] - 1
-            if not 0 <= other < count:
-                return ops.exchanged_rows.definition(pivots, count)
-            order[row], order[other] = order[other], order[row]
-        order += count
-    return out
