@@ -136,7 +136,10 @@ class Archive:
         for name in names:
             entry = self.entry(name)
             if entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
-                raise LoadError(f"load: expected record {name!r} to be stored or deflated")
+                raise LoadError(
+                    f"load: expected record {name!r} to be stored or deflated, "
+                    f"got compression method {entry.compress_type}"
+                )
             start = self._start(entry) if entry.compress_type == zipfile.ZIP_STORED else None
             if self.map is not None and start is not None and start % ALIGNMENT == 0:
                 count = entry.file_size

@@ -24,14 +24,15 @@ _DTYPES = {
 
 def write(tensors: object, path: str) -> None:
     """Write a flat mapping of names to tensors."""
-    if not isinstance(tensors, Mapping) or not all(
-        isinstance(name, str) and isinstance(tensor, Tensor) for name, tensor in tensors.items()
-    ):
-        raise TypeError("save: expected a flat dict of names and tensors for a .safetensors file")
+    expected = "save: expected a flat dict of names and tensors for a .safetensors file"
+    if not isinstance(tensors, Mapping):
+        raise TypeError(f"{expected}, got {type(tensors).__name__}")
     if "__metadata__" in tensors:
         raise ValueError("save: expected a tensor's name, got the reserved __metadata__")
     specs, pinned = {}, []
     for name, tensor in tensors.items():
+        if not (isinstance(name, str) and isinstance(tensor, Tensor)):
+            raise TypeError(f"{expected}, got {type(tensor).__name__} under {name!r}")
         dense = tensor.detach().cpu().contiguous()
         pinned.append(bytes_of(dense))
         specs[name] = safetensors.TensorSpec(
