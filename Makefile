@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: build demo test sanitize lint bench oracle conformance fuzz clean
+.PHONY: build demo test sanitize sanitized-build sanitized-fuzz lint bench oracle conformance fuzz clean
 
 build: .venv/has-build
 	$(BIN)/python setup.py --quiet build_ext --inplace
@@ -21,13 +21,17 @@ SANITIZED = cd build/sanitize && PYTHONPATH=$$PWD PYTHONMALLOC=malloc \
 	ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1:max_allocation_size_mb=2048 \
 	UBSAN_OPTIONS=print_stacktrace=1 \
 	LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CC) -print-file-name=libstdc++.so)" python
-sanitize: .venv/has-test
+sanitized-build: .venv/has-test
 	rm -rf build/sanitize/[!b]* build/sanitize/benchmarks
 	mkdir -p build/sanitize
 	tar -c --exclude=./build --exclude='*.so' --exclude=__pycache__ ./* | tar -x -C build/sanitize
 	cd build/sanitize && C10_SANITIZE=1 python setup.py --quiet build_ext --inplace
-	$(SANITIZED) -m pytest --capture=sys $(ARGS)
+
+sanitized-fuzz: sanitized-build
 	$(SANITIZED) tools/fuzz.py --seconds $(FUZZ_SECONDS)
+
+sanitize: sanitized-fuzz
+	$(SANITIZED) -m pytest --capture=sys $(ARGS)
 
 lint: build .venv/has-test .venv/has-lint
 	$(BIN)/ruff check .
