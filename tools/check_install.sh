@@ -34,7 +34,8 @@ for way in ${@:-sdist wheel git}; do
 done
 
 # In the last of them: the lowest versions allowed, and extensions built on the installed headers.
-$pip install numpy==2.1.0 "scipy-openblas32==0.3.28.*" pytest hypothesis scipy setuptools Cython
+$pip install numpy==2.1.0 "scipy-openblas32==0.3.28.*" \
+    Cython hypothesis pytest safetensors scipy setuptools
 cp -R clone/tests clone/examples .
 "$way/bin/python" -m c10
 "$way/bin/python" -m pytest --import-mode=importlib --quiet tests/interop tests/test_linalg.py \
