@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterable, Sequence
+from contextvars import ContextVar
 from typing import Any
 
 from c10._tensor import Tensor
@@ -18,6 +19,8 @@ Argnums = int | tuple[int, ...]
 
 # These also take outputs that are not floating, and give them a derivative of zero.
 _FORWARD = ("jvp", "linearize", "jacfwd")
+# The `own` of the transform whose function is running.
+_enclosing: ContextVar[list[Tensor] | None] = ContextVar("enclosing", default=None)
 
 
 def _sides(tensor: Tensor) -> Iterable[Tensor]:
@@ -35,12 +38,26 @@ def _without_own_history(tensor: Tensor) -> Tensor:
 class _Linearised:
     """A function's results, with the graph back to fresh variables that stand for its inputs."""
 
-    def __init__(self, func: Callable[..., Any], primals: Any, has_aux: bool, op: str) -> None:
+    def __init__(
+        self,
+        func: Callable[..., Any],
+        primals: Any,
+        has_aux: bool,
+        op: str,
+        own: Sequence[Tensor] = (),
+    ) -> None:
         self.op, self.recording = op, is_grad_enabled()
-        self.own: list[Tensor] = []  # the variables that have no history further back
-        with enable_grad():
-            self.primals = map_tree(self._variable, primals)
-            result = func(self.primals)
+        # The variables that have no history further back, with those of the transforms inside.
+        self.own = [*own]
+        token = _enclosing.set(self.own)
+        try:
+            with enable_grad():
+                self.primals = map_tree(self._variable, primals)
+                result = func(self.primals)
+        finally:
+            _enclosing.reset(token)
+        if (outer := _enclosing.get()) is not None:
+            outer += self.own
         if has_aux and not (isinstance(result, tuple) and len(result) == 2):
             raise RuntimeError(f"{op}: expected the function to return (output, aux) with has_aux")
         self.output: Any = result[0] if has_aux else result
@@ -132,7 +149,7 @@ def vjp(func: Callable[..., Any], *primals: Any, has_aux: bool = False) -> tuple
 def _transposed(linear: _Linearised) -> _Linearised:
     """A pull-back is linear in its cotangents, and its own pull-back is the push-forward."""
     cotangents = [ops.zeros_like(output) for output in linear.outputs]
-    return _Linearised(linear.pull_back, cotangents, False, linear.op)
+    return _Linearised(linear.pull_back, cotangents, False, linear.op, linear.own)
 
 
 def _pushing_forward(linear: _Linearised) -> Callable[..., Any]:
@@ -144,8 +161,6 @@ def _pushing_forward(linear: _Linearised) -> Callable[..., Any]:
         if wanted != got:
             raise RuntimeError(f"{linear.op}: expected tangents of shapes {wanted}, got {got}")
         found = transposed.pull_back(given)
-        if not (linear.observed or any(side.requires_grad for t in given for side in _sides(t))):
-            found = [tangent.detach() for tangent in found]
         return with_leaves(linear.output, map(Tensor.type_as, found, leaves_of(linear.output)))
 
     return push_forward

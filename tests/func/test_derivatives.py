@@ -138,3 +138,22 @@ def test_forward_transforms_give_other_outputs_a_zero_derivative():
         func.vjp(mixed, X)
     with pytest.raises(RuntimeError, match="linearize: expected tangents"):
         func.linearize(mixed, X)[1](X[1:])
+
+
+@pytest.mark.parametrize(
+    "inner",
+    [
+        lambda f: func.grad(f)(X),
+        lambda f: func.jvp(f, (X,), (X,))[1],
+        lambda f: func.hessian(f)(X),
+        lambda f: func.vmap(func.grad(f))(X[None]),
+    ],
+)
+def test_a_derivative_in_the_loss_leaves_no_graph_on_its_gradient(inner):
+    def loss(weight):
+        return inner(lambda x: (x * weight).sin().sum()).square().sum()
+
+    found, weight = func.grad(loss)(X), X.clone().requires_grad_()
+    assert not found.requires_grad
+    assert_close(found, c10.autograd.grad(loss(weight), weight)[0])
+    assert func.grad(loss)(weight).requires_grad
