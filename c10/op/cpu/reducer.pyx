@@ -264,7 +264,7 @@ cdef inline void choose_blocks(Job* job) noexcept nogil:
         job.block = min(job.block, capacity)
     if job.gathered and job.width * job.block > capacity:
         if job.across:
-            job.width = min(job.width, max(128, capacity // job.block))
+            job.width = min(job.width, max(256, capacity // job.block))
             job.block = min(job.block, capacity // job.width)
         else:
             job.block = min(job.block, capacity)
