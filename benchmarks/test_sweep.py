@@ -125,6 +125,8 @@ def test_op(race, case, library, seed):
     if work is None:
         pytest.skip("the library has no such call")
     if library is np:
+        if dtype == "bfloat16":
+            pytest.skip("NumPy has no bfloat16")
         ours = prepared(op, call, form, c10)()
         # NumPy gives a view for some names that copy in PyTorch, and other answers for others.
         arrays = list(leaves(work.args, np.ndarray))

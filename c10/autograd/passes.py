@@ -49,7 +49,7 @@ def backward(
 def _batched(
     outputs: tuple[Tensor, ...], inputs: tuple[Tensor, ...], given: Gradients, *keeping: bool
 ) -> list[Tensor | None]:
-    import c10
+    from c10.func import vmap
 
     found: list[Tensor | None] = []
 
@@ -57,7 +57,7 @@ def _batched(
         found[:] = run_backward(outputs, seeds_for(outputs, grads, "grad"), inputs, *keeping, False)
         return [grad for grad in found if grad is not None]
 
-    results = iter(c10.vmap(present)(*_as_tuple(given)))
+    results = iter(vmap(present)(*_as_tuple(given)))
     return [grad if grad is None else next(results) for grad in found]
 
 

@@ -32,7 +32,7 @@ def _tensor_and_square(make, n):
     return make(1), (n, n)
 
 
-def _filling(value=None):
+def _filling(str name, value=None):
     """The `into` of a factory whose elements are `value`, or its own `fill_value`, or anything."""
 
     def into(Tensor out, size, fill_value=value, *, dtype, device, **layout) -> bool:
@@ -40,8 +40,8 @@ def _filling(value=None):
             return False
         if find_backend(device) is not backend_of(out.impl):
             return False
-        check_fits(fill_value or 0, out.impl.dtype, "full")
-        begin_write(out.impl, "out=")
+        check_fits(fill_value or 0, out.impl.dtype, name)
+        begin_write(out.impl, name)
         if fill_value is not None:
             copy_into(out, fill_value)
         return True
@@ -72,7 +72,7 @@ cdef Tensor filled(Tensor tensor, value, str op):
     return tensor
 
 
-@factory(into=_filling())
+@factory(into=_filling("empty"))
 def empty(
     size: VarInts, *, dtype: dtype | None = None, device: Device | None = None,
     memory_format=None, defer: bool = False,
@@ -110,7 +110,7 @@ def empty_strided(
     ))
 
 
-@factory(into=_filling(0))
+@factory(into=_filling("zeros", 0))
 def zeros(size: VarInts, *, dtype: dtype | None = None, device: Device | None = None) -> Tensor:
     """A tensor of zeros."""
     tensor = uninitialised(size, code_of(dtype, default_float), find_backend(device), "zeros")
@@ -118,7 +118,7 @@ def zeros(size: VarInts, *, dtype: dtype | None = None, device: Device | None = 
     return tensor
 
 
-@factory(into=_filling(1))
+@factory(into=_filling("ones", 1))
 def ones(size: VarInts, *, dtype: dtype | None = None, device: Device | None = None) -> Tensor:
     """A tensor of ones."""
     tensor = uninitialised(size, code_of(dtype, default_float), find_backend(device), "ones")
@@ -126,7 +126,7 @@ def ones(size: VarInts, *, dtype: dtype | None = None, device: Device | None = N
     return tensor
 
 
-@factory(into=_filling(), sample=lambda make, n: ((n, n), 2.5))
+@factory(into=_filling("full"), sample=lambda make, n: ((n, n), 2.5))
 def full(
     size: Ints, fill_value: Number, *, dtype: dtype | None = None, device: Device | None = None
 ) -> Tensor:

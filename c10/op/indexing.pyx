@@ -200,6 +200,7 @@ def _index(input: Tensor, indices):
 @structured(
     forms=FUNCTION | METHOD | INPLACE,
     updates=True,
+    keeps_layout=True,
     derivative={
         "input": lambda grad, indices, accumulate: (
             grad if accumulate else grad.index_put(indices, grad.new_zeros(()))

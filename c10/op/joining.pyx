@@ -182,7 +182,7 @@ def _declare_triangle(str name, str doc, bint lower):
         return input.masked_fill(columns > rows if lower else columns < rows, 0)
 
     op = structured(
-        rule, name=name, doc=doc, forms=ALL_FORMS,
+        rule, name=name, doc=doc, forms=ALL_FORMS, in_step=True,
         derivative=lambda grad, diagonal: op(grad, diagonal),
     )
     op.define(definition)

@@ -10,10 +10,10 @@ cimport c10.guts.inlining  # no-cython-lint
 from c10._tensor cimport Tensor, defined_impl
 from c10.guts.cpython cimport items_of
 from c10.guts.dtype cimport DType, is_floating, itemsize
-from c10.guts.scalar cimport Scalar, scalar_fits, store_scalar, unpack_scalar
+from c10.guts.scalar cimport Scalar, load_scalar, scalar_fits, store_scalar, unpack_scalar
 from c10.guts.tensor_impl cimport TensorImpl, dim_of, requires_grad, sizes_of, strides_of
 from c10.op.binding cimport as_number
-from c10.op.copying cimport dispatch_copy
+from c10.op.copying cimport check_fits, dispatch_copy
 from c10.op.dispatch cimport Op, dispatch
 from c10.op.indexing cimport read_at, write_at
 from c10.op.registry cimport backend_of, interceptors
@@ -204,6 +204,17 @@ cdef inline bint write_element(TensorImpl impl, key, number) except -1:
     return True
 
 
+cdef object fitted(number, int dtype):
+    """As in PyTorch, a number that the dtype can't hold is refused, but for a 16-bit float."""
+    cdef Scalar scalar
+    unpack_scalar(number, &scalar)
+    if dtype in (DType.FLOAT16, DType.BFLOAT16) and not scalar_fits(scalar, dtype):
+        store_scalar(&scalar.integer, dtype, scalar)
+        return load_scalar(&scalar.integer, dtype).real
+    check_fits(number, dtype, "index_put")
+    return number
+
+
 def _set_item(Tensor input not None, key, value):
     cdef Tensor view
     defined_impl(input, "index_put")
@@ -220,9 +231,9 @@ def _set_item(Tensor input not None, key, value):
         if number is None:
             value = ops.as_tensor(value, dtype=input.dtype, device=input.device)
         elif indices:
-            value = number
+            value = fitted(number, input.impl.dtype)
         else:
-            dispatch_copy(view, number)
+            dispatch_copy(view, fitted(number, input.impl.dtype))
             return
     if indices:
         write_at(view, indices, value)

@@ -102,7 +102,8 @@ def index_fill(input: Tensor, dim: int, index: Tensor, value: Operand) -> Tensor
     none = input.new_zeros(input.shape[dim] if input.ndim else 1, dtype=BOOL)
     chosen = none.index_put((index,), none.new_ones(()))
     shape = (*input.shape[dim : dim + 1], *[1] * (input.ndim - dim - 1))
-    return input.masked_fill(chosen.view(shape), value)
+    value = value.to(input.dtype) if isinstance(value, Tensor) else input.new_full((), value)
+    return ops.where(chosen.view(shape), value, input)
 
 
 @index_fill.overload(always=True)

@@ -284,6 +284,8 @@ def interpolate(
     # As in PyTorch, these follow even a factor that is too near 1 to change the size.
     follows = mode in ("bicubic", "nearest-exact") and not (antialias or align_corners or bytewise)
     follows |= mode == "nearest" and len(sizes) != 2
+    # And small images repeat each pixel exactly if a factor happens to double their size.
+    doubles = mode == "nearest" and len(sizes) == 2 and sum(counts) <= 128
     dims = [d for d, f in enumerate(factors) if counts[d] != sizes[d] or (follows and f and f != 1)]
     if not dims:
         return input.clone()
@@ -294,7 +296,8 @@ def interpolate(
     for d in dims:
         line = sizes[d], counts[d], 1 / factors[d] if factors[d] else sizes[d] / counts[d]
         if mode.startswith("nearest"):
-            result = _nearest(result, d + 2, *line[1:], mode == "nearest-exact")
+            step = 0.5 if doubles and counts[d] == 2 * sizes[d] else line[2]
+            result = _nearest(result, d + 2, counts[d], step, mode == "nearest-exact")
             continue
         if line != known:
             known, taps = line, _taps(input, *line, mode, bool(align_corners), antialias)

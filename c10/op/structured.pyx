@@ -21,12 +21,16 @@ cdef class Structured(Op):
     the rest. A rule that has the answer without a kernel returns that tensor instead.
 
     With `updates=True` the first is the tensor that the kernel changes: the op runs it on a copy,
-    the in-place form on the tensor itself, and the definition takes it too.
+    the in-place form on the tensor itself, and the definition takes it too. The copy is dense, or
+    with `keeps_layout=True` laid out like the tensor.
+
+    With `in_step=True` each element of the result depends only on the operand's at the same index,
+    so the in-place form may give the kernel that operand as its result.
     """
 
-    def __init__(self, rule, *, bint updates=False, **declaration):
-        self.updates = updates
-        Op.__init__(self, rule, **declaration)
+    def __init__(self, rule, *, bint updates=False, keeps_layout=False, in_step=False, **keywords):
+        self.updates, self.keeps_layout, self.in_step = updates, keeps_layout, in_step
+        Op.__init__(self, rule, **keywords)
 
     cdef object run(self, PyObject** args):
         return self.run_into(args, None)
@@ -116,13 +120,12 @@ cdef inline bint any_overlaps(tuple launch, TensorImpl target) noexcept:
     return False
 
 
-cdef inline bint can_replace(TensorImpl out, TensorImpl result, tuple launch) noexcept:
+cdef inline bint can_replace(TensorImpl out, TensorImpl result) noexcept:
     return (
         out.dense_id == result.dense_id
         and out.dtype == result.dtype
         and same_sizes(out, result)
         and (out.contiguous if result.contiguous else equals(strides_ref(out), strides_ref(result)))
-        and not any_overlaps(launch, out)
     )
 
 
@@ -130,7 +133,9 @@ cdef tuple aimed_at(Structured op, tuple launch, Tensor out, TensorImpl result):
     """The launch that writes to `out` directly, where it can."""
     if op.updates:
         return update_launch(op, launch, out)
-    if op.dynamic or not isinstance(launch[0], Tensor) or not can_replace(out.impl, result, launch):
+    if op.dynamic or not isinstance(launch[0], Tensor) or not can_replace(out.impl, result):
+        return launch
+    if any_overlaps(launch, out.impl) and not (op.in_step and launch[1] is out):
         return launch
     begin_write(out.impl, op.name)
     return (out,) + launch[1:]
@@ -138,7 +143,8 @@ cdef tuple aimed_at(Structured op, tuple launch, Tensor out, TensorImpl result):
 
 cdef inline tuple update_launch(Op op, tuple launch, Tensor out):
     if launch[0] is not out:
-        dense = launch[0].contiguous()
+        is_dense = (<Tensor>launch[0]).impl.contiguous
+        dense = launch[0] if is_dense or op.keeps_layout else launch[0].contiguous()
         return (dense.clone() if dense is launch[0] else dense,) + launch[1:]
     if any_overlaps(launch, out.impl):
         launch = read_first(launch, out.impl)

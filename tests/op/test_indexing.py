@@ -275,3 +275,20 @@ def test_a_refused_embedding_leaves_the_table_unscaled():
     with pytest.raises(AssertionError, match="padding_idx below 4"):
         c10.nn.functional.embedding(c10.tensor([1]), table, padding_idx=7, max_norm=1.0)
     assert table.tolist() == [[5.0] * 3] * 4
+
+
+@pytest.mark.parametrize("key", [0, slice(1), [0], c10.tensor([True, False])], ids=str)
+def test_a_number_out_of_range_is_infinite_in_a_half_and_refused_in_an_integer(key):
+    half, byte = c10.zeros(2, dtype=c10.half), c10.zeros(2, dtype=c10.uint8)
+    half[key] = -1e9
+    assert half.tolist() == [-np.inf, 0]
+    with pytest.raises(RuntimeError, match="can hold"):
+        byte[key] = 300
+    assert not byte.any()
+
+
+def test_index_put_and_index_fill_keep_the_layout():
+    x, picks = c10.ones(60, 40).T, c10.arange(0, 40, 2)
+    assert x.index_put((picks,), c10.tensor(5.0)).stride() == (1, 40)
+    assert x.index_fill(0, picks, 5).stride() == (1, 40)
+    assert x.index_fill(0, picks, 5).sum() == x.index_put((picks,), c10.tensor(5.0)).sum() == 7200

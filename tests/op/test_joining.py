@@ -162,3 +162,11 @@ def test_flip_keeps_the_layout():
     flipped = c10.from_numpy(a).T.flip(0)
     assert flipped.stride() == (1, 7)
     np.testing.assert_array_equal(flipped, a.T[::-1])
+
+
+@pytest.mark.parametrize("name", ["tril", "triu"])
+def test_a_triangle_is_cut_in_place(name):
+    array = np.arange(600.0 * 500).reshape(600, 500)
+    for x in c10.tensor(array), c10.tensor(array.T).T:
+        assert getattr(x, f"{name}_")(3) is x
+        np.testing.assert_array_equal(x.numpy(), getattr(np, name)(array, 3))

@@ -7,7 +7,7 @@ a vector. Elsewhere each lane takes a channel, which suits any size, stride and 
 from libc.stdint cimport int64_t
 from libc.string cimport memset
 
-from c10.cpu.pool cimport Task, parallel_for
+from c10.cpu.pool cimport Task, share
 from c10.cpu.workspace cimport KERNEL, workspace
 from c10.guts.dtype cimport itemsize
 from c10.op.cpu.loops.tiles cimport even_share, vector_bytes
@@ -96,7 +96,7 @@ cdef int64_t prepare_to_slide(Job* job) noexcept:
 
 
 cdef bint convolve_depthwise(Convolution c) except -1:
-    cdef int64_t lanes = vector_bytes // itemsize(c.dtype), item, items
+    cdef int64_t lanes = vector_bytes // itemsize(c.dtype), items
     cdef double work = <double>c.batch * c.groups * c.down.windows * c.across.windows
     cdef bint can_slide = (
         c.wanted != WEIGHT
@@ -115,12 +115,7 @@ cdef bint convolve_depthwise(Convolution c) except -1:
         task, items = slide_kernel, prepare_to_slide(&job)
     else:
         return False
-    if work * c.down.kernel * c.across.kernel < PARALLEL_WORK:
-        for item in range(items):
-            task(&job, item)
-    else:
-        with nogil:
-            parallel_for(task, &job, items)
+    share(task, &job, items, work * c.down.kernel * c.across.kernel >= PARALLEL_WORK)
     if job.failed:
         raise MemoryError("convolution: no memory is left for scratch space")
     return True

@@ -4,7 +4,7 @@ from libc.math cimport fabs, log
 from libc.stdint cimport INT32_MAX, INT64_MAX, int32_t, int64_t
 
 from c10._tensor cimport Tensor
-from c10.cpu.pool cimport parallel_for
+from c10.cpu.pool cimport share
 from c10.guts.dtype cimport DType, itemsize
 from c10.guts.geometry cimport count_elements
 from c10.guts.tensor_impl cimport TensorImpl, data_of, dim_of, sizes_of, strides_of
@@ -125,11 +125,7 @@ cdef int run(Batch* batch, str op, str failure, double overhead=200) except -1:
     cdef double each = <double>a.m * a.n * (min(a.m, a.n) + batch.columns + 16) / 16
     cdef double chunks = batch.count * (each + overhead * (batch.some == NULL)) / CHUNK_WORK
     batch.chunks = <int64_t>min(chunks + 1, <double>min(batch.count, <int64_t>MAX_CHUNKS))
-    if chunks < 1:
-        run_chunk(batch, 0)
-    else:
-        with nogil:
-            parallel_for(run_chunk, batch, batch.chunks)
+    share(run_chunk, batch, batch.chunks, chunks >= 1)
     for chunk in range(batch.chunks):
         if batch.failures[chunk] != INT64_MAX:
             report(batch, batch.failures[chunk], batch.reasons[chunk], op, failure)

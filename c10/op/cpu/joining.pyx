@@ -5,7 +5,7 @@ from libc.string cimport memcpy, memset
 
 cimport c10.guts.inlining  # no-cython-lint
 from c10._tensor cimport Tensor
-from c10.cpu.pool cimport parallel_for
+from c10.cpu.pool cimport parallel_for, share
 from c10.cpu.storage cimport new_storage
 from c10.guts.dtype cimport DType, itemsize
 from c10.guts.geometry cimport Geometry, remove_dim
@@ -18,6 +18,7 @@ from c10.op.cpu.loops.cast cimport convert
 from c10.op.cpu.loops.indexed cimport move_rows
 from c10.op.cpu.loops.moves cimport Action, Rows, copy_bytes
 from c10.op.cpu.staging cimport copy_elements, dense
+from c10.op.cpu.tile cimport pieces
 
 from c10.op.cpu.backend import kernel
 
@@ -358,18 +359,15 @@ cdef int cut(TensorImpl out, TensorImpl input, int64_t diagonal, bint lower) exc
     cdef Triangle job
     if not out.numel:
         return 0
-    job.out, job.source = data_of(out), data_of(input) if input.contiguous else NULL
+    job.out = data_of(out)
+    job.source = data_of(input) if input.contiguous and input is not out else NULL
     if not input.contiguous:
         copy_elements(out, input)
     job.size, job.lower, job.diagonal = itemsize(out.dtype), lower, diagonal
     job.height, job.columns = sizes_of(out)[dim_of(out) - 2], sizes_of(out)[dim_of(out) - 1]
     job.rows = out.numel // job.columns
     job.rows_per_chunk = CHUNK_BYTES // (job.columns * job.size + 128) + 1
-    if job.rows <= job.rows_per_chunk:
-        cut_rows(&job, 0)
-    else:
-        with nogil:
-            parallel_for(cut_rows, &job, (job.rows - 1) // job.rows_per_chunk + 1)
+    share(cut_rows, &job, pieces(job.rows, job.rows_per_chunk), job.rows > job.rows_per_chunk)
     return 0
 
 

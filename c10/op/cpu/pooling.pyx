@@ -4,7 +4,7 @@ from libc.stdint cimport INT32_MAX, int64_t
 from libc.string cimport memset
 
 from c10._tensor cimport Tensor
-from c10.cpu.pool cimport Task, parallel_for
+from c10.cpu.pool cimport Task, share
 from c10.cpu.storage cimport new_storage
 from c10.cpu.workspace cimport KERNEL, workspace
 from c10.guts.dtype cimport DType, arithmetic_dtype, is_floating, itemsize
@@ -48,13 +48,8 @@ cdef int begin(Job* job, TensorImpl planes, TensorImpl pooled) except -1:
 
 
 cdef void share_out(Job* job, Task task) noexcept:
-    cdef int64_t chunk, chunks = (job.count + job.together - 1) // job.together
-    if job.count * (job.area + job.windows) < PARALLEL_ELEMENTS:
-        for chunk in range(chunks):
-            task(job, chunk)
-    else:
-        with nogil:
-            parallel_for(task, job, chunks)
+    cdef int64_t chunks = (job.count + job.together - 1) // job.together
+    share(task, job, chunks, job.count * (job.area + job.windows) >= PARALLEL_ELEMENTS)
 
 
 cdef void pool_chunk(void* context, int64_t chunk) noexcept nogil:

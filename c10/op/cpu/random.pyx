@@ -4,7 +4,7 @@ from libc.math cimport INFINITY, nextafter, nextafterf
 from libc.stdint cimport int64_t, uint64_t
 
 from c10._tensor cimport Tensor
-from c10.cpu.pool cimport parallel_for
+from c10.cpu.pool cimport share
 from c10.guts.dtype cimport DType, arithmetic_dtype, is_floating, itemsize
 from c10.guts.scalar cimport load_scalar, real_scalar, store_scalar
 from c10.guts.tensor_impl cimport TensorImpl, data_of, dim_of, sizes_of
@@ -12,6 +12,7 @@ from c10.op.cpu.loops.arithmetic cimport real
 from c10.op.cpu.loops.ordering cimport Search, run_search
 from c10.op.cpu.loops.random cimport DRAW_CHUNK, Distribution, Draw, fill
 from c10.op.cpu.staging cimport copy_elements, dense, dense_room
+from c10.op.cpu.tile cimport pieces
 from c10.op.random cimport Generator, current
 from c10.op.registry cimport allocate_like
 
@@ -137,11 +138,8 @@ def inverse_cdf(Tensor out not None, Tensor weights not None, Tensor fractions n
     job.samples = sizes_of(picks)[dim_of(picks) - 1]
     job.rows = rows.numel // job.categories
     job.rows_per_chunk = CHUNK_COST // (job.categories + 8 * job.samples) + 1
-    if rows.numel + 8 * picks.numel < CHUNK_COST and job.rows <= job.rows_per_chunk:
-        look_up_rows(&job, 0)
-    else:
-        with nogil:
-            parallel_for(look_up_rows, &job, (job.rows - 1) // job.rows_per_chunk + 1)
+    cdef int64_t chunks = pieces(job.rows, job.rows_per_chunk)
+    share(look_up_rows, &job, chunks, chunks > 1 or rows.numel + 8 * picks.numel >= CHUNK_COST)
     if job.invalid:
         raise RuntimeError(
             "multinomial: expected finite weights of zero or more with a positive sum, got others"

@@ -3,13 +3,14 @@
 from libc.stdint cimport int64_t
 
 from c10._tensor cimport Tensor
-from c10.cpu.pool cimport parallel_for
+from c10.cpu.pool cimport share
 from c10.guts.dtype cimport DType, default_float, dtype as dtype_object, is_floating, itemsize
 from c10.guts.geometry cimport mul_overflows
 from c10.guts.scalar cimport real_scalar, unpack_scalar
 from c10.guts.tensor_impl cimport data_of
 from c10.op.cpu.loops.cast cimport convert
 from c10.op.cpu.loops.scans cimport RANGE_CHUNK, Range, range_task
+from c10.op.cpu.tile cimport pieces
 from c10.op.registry cimport allocate_dense, find_backend
 
 from c10.op.cpu.backend import kernel
@@ -20,11 +21,7 @@ cdef enum:
 
 
 cdef void fill_range(Range* job) noexcept:
-    if job.count <= RANGE_CHUNK:
-        range_task(job, 0)
-    else:
-        with nogil:
-            parallel_for(range_task, job, (job.count - 1) // RANGE_CHUNK + 1)
+    share(range_task, job, pieces(job.count, RANGE_CHUNK), job.count > RANGE_CHUNK)
 
 
 @kernel("arange")

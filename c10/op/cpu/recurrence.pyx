@@ -208,7 +208,7 @@ cdef void run(Cell cell, bint is_scan, tuple results, tuple arguments) except *:
         else:
             run_gates(&work, work.batch, work.tensors)
     if work.failed:
-        raise MemoryError("recurrence: out of scratch memory")
+        raise MemoryError("recurrence: no memory is left for scratch space")
     for place in range(len(results)):
         copy_elements((<Tensor>results[place]).impl, <TensorImpl>staged[place])
 

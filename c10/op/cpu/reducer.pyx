@@ -376,7 +376,7 @@ cdef int reduce(Request* request) except -1:
         return 0
     job.partials = <double*>malloc(job.tiles * job.parts * job.results * job.width * 8)
     if job.partials == NULL:
-        raise MemoryError("out of memory for the partial results of a reduction")
+        raise MemoryError("reduction: no memory is left for scratch space")
     with nogil:
         run_parts(&job)
     free(job.partials)
