@@ -29,11 +29,11 @@ import warnings
 import zipfile
 
 import numpy as np
-from c10.guts.dtype import dtypes
 from c10.op.dispatch import Op
 
 import c10
 from c10.guts.checks import InternalError
+from c10.guts.dtype import dtypes
 from c10.testing.samples import LAYOUTS, leaves, sample
 
 BATCH = 4000  # cases in one child process
