@@ -109,3 +109,8 @@ def test_broadcasting_a_target_warns():
 def test_bad_calls(error, call):
     with pytest.raises(error, match="expected"):
         call(c10.ones(2, 3))
+
+
+def test_a_target_on_another_device_is_refused():
+    with pytest.raises(RuntimeError, match="meta"):
+        F.binary_cross_entropy(c10.full((3,), 0.5), c10.ones(3, device="meta"))

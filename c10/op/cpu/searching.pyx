@@ -148,7 +148,7 @@ cdef int check_within(Tensor tensor, double low, double high, op) except -1:
     cdef double few[FEW]
     cdef TensorImpl impl = tensor.impl
     cdef int64_t i = 0
-    if 0 < impl.numel <= FEW:
+    if 0 < impl.numel <= FEW and backend_of(impl).is_host:
         impl = dense(impl, impl.dtype, op)
         convert(few, DType.FLOAT64, 1, data_of(impl), impl.dtype, 1, impl.numel)
         while i < impl.numel and low <= few[i] <= high:
