@@ -7,7 +7,7 @@ cimport c10.guts.inlining  # no-cython-lint
 from c10._tensor cimport defined_impl, wrap
 from c10.guts.dtype cimport DType, Kind, dtype as dtype_object, dtype_of, itemsize
 from c10.guts.geometry cimport Geometry, set_dense_strides
-from c10.guts.overlap cimport may_overlap, same_elements
+from c10.guts.overlap cimport may_overlap, overlaps_itself, same_elements
 from c10.guts.scalar cimport Scalar, scalar_fits, unpack_scalar
 from c10.guts.tensor_impl cimport (
     data_of, dim_of, load_geometry, requires_grad, shape_of, sizes_of,
@@ -23,6 +23,9 @@ from c10.op.writing cimport begin_write
 
 from c10.op.declare import composite, declarer, ops
 from c10.op.formats import channels_last, contiguous_format, preserve_format
+
+# A tensor whose windows overlap is filled a line at a time, and refused if it has more than these.
+cdef int64_t MAX_FILLED_LINES = 4096
 
 
 cdef class Copy(Op):
@@ -299,12 +302,19 @@ def fill_(input: Tensor, value: Operand) -> Tensor:
 
 
 cdef Tensor fill_distinct(Tensor target, value):
-    """One value may go to an expanded tensor, as it has the same result in any order."""
+    """One value may go to a tensor that overlaps itself, as any order gives the same result."""
     cdef Tensor part = target
     if not target.impl.contiguous and target.impl.numel:
         for dim, stride in enumerate(target.stride()):
             if stride == 0:
                 part = part.narrow(dim, 0, 1)
+    if not part.impl.contiguous and overlaps_itself(part.impl):
+        sizes = part.squeeze().shape
+        if part.impl.numel // max(sizes) <= MAX_FILLED_LINES:
+            value = value.clone() if isinstance(value, Tensor) else value
+            for index in range(min(sizes)):
+                fill_distinct(part.squeeze().select(sizes.index(min(sizes)), index), value)
+            return target
     dispatch_copy(part, value)
     return target
 

@@ -83,6 +83,14 @@ def test_an_expanded_tensor_can_be_filled():
     assert not expanded.zero_().any()
 
 
+def test_overlapping_windows_can_be_filled():
+    x = c10.zeros(9)
+    x.as_strided((2, 2, 2), (1, 1, 5)).fill_(3)
+    assert x.tolist() == [3, 3, 3, 0, 0, 3, 3, 3, 0]
+    with pytest.raises(RuntimeError, match="distinct"):
+        c10.zeros(3000).as_strided((1000, 1000, 1000), (1, 1, 1)).zero_()
+
+
 def test_out_of_another_dtype_or_shape():
     out = c10.empty(0, dtype=c10.float64)
     assert c10.add(c10.arange(3), 1, alpha=2, out=out) is out
