@@ -42,7 +42,7 @@ SECONDS_ASLEEP = 600  # of the clock, since a deadlock uses no processor time
 REPEAT_EVERY = 53  # cases, to look for leaked objects
 LARGEST_BLOCK = 16 << 20
 ADDRESS_SPACE = 6 << 30
-REFUSALS = (RuntimeError, TypeError, ValueError, IndexError, MemoryError, OverflowError)
+REFUSALS = (RuntimeError, TypeError, ValueError, IndexError, MemoryError, ArithmeticError)
 OPS = c10.op.declared()
 DTYPES = list(dtypes.values())
 # A sample has about n * n elements: enough for no vector, for some and a tail, and for threads.
