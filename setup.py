@@ -37,10 +37,14 @@ if sys.platform == "darwin":  # A universal Python asks for both processors, and
 VARIANTS = {"default": []}
 if platform.machine() in ("x86_64", "AMD64"):
     VARIANTS = {
-        "v2": ["-march=x86-64-v2"],
+        # Its vectors are so short that a second, narrower loop for the tail only adds bytes.
+        "v2": ["-march=x86-64-v2", "--param=vect-epilogues-nomask=0", "-falign-jumps=1"],
         "v3": ["-march=x86-64-v3"],
         "v4": ["-march=x86-64-v4", "-mprefer-vector-width=512"],
     }
+# These run seldom, or spend their time in Python, so they are built for size.
+SMALL = ("backend/", "autograd/calls", "cpu/capability", "cpu/memory", "guts/type_id", "jit/facts")
+SMALL += ("op/factorization", "op/cpu/table", "op/cpu/_ufuncs", "interop/files/", "func/tree")
 DIRECTIVES = {
     "language_level": 3,
     "auto_pickle": False,
@@ -59,6 +63,10 @@ def extension(name: str, source: Path | None, flags: list[str], **options: list[
         extra_link_args=SANITIZERS or LINKING,
         **options,
     )
+
+
+def optimisation(source: Path) -> str:
+    return "-Os" if source.relative_to("c10").as_posix().startswith(SMALL) else "-O2"
 
 
 def variants(module: Extension) -> list[Extension]:
@@ -83,7 +91,7 @@ def extensions() -> list[Extension]:
     Errors.LEVEL = 2
     modules = cythonize(
         [
-            extension(".".join(path.with_suffix("").parts), path, ["-O2"])
+            extension(".".join(path.with_suffix("").parts), path, [optimisation(path)])
             for path in sorted(Path("c10").rglob("*.pyx"))
         ]
         + [extension(RUNTIME, None, ["-O2"])],

@@ -3,9 +3,9 @@ import pickle
 
 import numpy as np
 import pytest
-from c10.guts.dtype import dtypes
 
 import c10
+from c10.guts.dtype import dtypes
 
 LAYOUTS = {
     "dense": lambda t: t,
