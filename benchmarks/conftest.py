@@ -11,6 +11,7 @@ import importlib.util
 import json
 import time
 import timeit
+from math import inf
 
 import numpy as np
 import pytest
@@ -119,7 +120,8 @@ def race(benchmark, library, request):
         benchmark.extra_info["calls_in_a_round"] = calls
         benchmark.pedantic(timer.timeit, (calls,), rounds=rounds)
         if benchmark.stats:
-            timings.setdefault((group, case), {})[contestant] = benchmark.stats["min"] / calls
+            times = timings.setdefault((group, case), {})  # `--keep-duplicates` repeats a case
+            times[contestant] = min(benchmark.stats["min"] / calls, times.get(contestant, inf))
 
     return run
 
