@@ -112,12 +112,16 @@ cdef inline bint is_dense(const Plan* plan, const int64_t* strides) noexcept nog
     return True
 
 
-cdef inline bint is_alone(const Job* job, int index) noexcept nogil:
+cdef inline bint may_stream(const Plan* plan, int index) noexcept nogil:
+    """Not over an input, nor beside one that is gathered, whose loads the stores would hold up."""
+    cdef const Job* job = plan.job
     cdef int i
     for i in range(job.layout.operands):
         if i != index and job.operands[i].data == job.operands[index].data:
             return False
-    return True
+        if llabs(plan.strides[i][0]) > 1:
+            return False
+    return not plan.crossing
 
 
 cdef inline Route route_by_rows(const Plan* plan, int i, int64_t numel) noexcept nogil:
@@ -131,7 +135,7 @@ cdef inline Route route_by_rows(const Plan* plan, int i, int64_t numel) noexcept
         return TILE
     if operand.access == WRITE and numel * itemsize(operand.dtype) >= STREAM_BYTES:
         if plan.sizes[0] >= 1024 or is_dense(plan, strides):  # so most lines are written whole
-            return STREAMED if is_alone(plan.job, i) and not plan.crossing else DIRECT
+            return STREAMED if may_stream(plan, i) else DIRECT
     return DIRECT
 
 
