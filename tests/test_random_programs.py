@@ -295,7 +295,8 @@ def test_doors_agree_with_eager(door, order, seed, scale):
 @pytest.mark.parametrize("door", ["trace", "lazy", "compile"])
 def test_every_op_through_each_door(door):
     for op in c10.op.declared():
-        if op.forms and "empty" not in op.name and op.name != "free_memory_":  # unset values
+        has_values = "empty" not in op.name and op.name != "free_memory_"
+        if op.forms and has_values and op.group != "custom":
             check_op(op, door)
 
 

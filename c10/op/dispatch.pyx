@@ -447,7 +447,10 @@ cdef object dispatch_out(Op op, PyObject** args, PyObject* out):
     if compute_requires_grad(tensors_in(op, args)) or compute_requires_grad(outputs):
         if not (thread_state().no_grad or thread_state().below_autograd):
             raise RuntimeError(f"{op.name}: out= has no gradient, but an argument requires one")
-    if op.transparent or open_modes or interceptors or not isinstance(<object>out, Tensor):
+    cdef bint intercepted = interceptors and not (
+        interceptor_of(tensors_in(op, args)) is interceptor_of(outputs) is None
+    )
+    if op.transparent or open_modes or intercepted or not isinstance(<object>out, Tensor):
         return op.name_results(finish_out(op, dispatch(op, args), <object>out))
     hold = open_hold()
     try:
