@@ -164,6 +164,8 @@ def numpy(Tensor self not None, *, force=False):
 
 def as_array(self, dtype=None, copy=None):
     """This tensor as NumPy's functions take it."""
+    if isinstance(dtype, (tuple, list, dict)):  # NumPy would walk any tensor inside, however long
+        raise TypeError(f"__array__: expected a dtype or its name, got a {type(dtype).__name__}")
     array = numpy(self)
     return array if dtype is None and not copy else np.array(array, dtype, copy=copy)
 

@@ -282,3 +282,8 @@ def test_frombuffer_refuses_objects_among_fields():
     with pytest.raises(ValueError, match="Python objects"):
         c10.frombuffer(np.zeros(2, [("size", "i8"), ("name", "O")]), dtype=c10.uint8)
     assert c10.frombuffer(np.zeros(2, [("O", "i8")]), dtype=c10.int64).tolist() == [0, 0]
+
+
+def test_a_description_of_fields_is_no_dtype_to_convert_to():
+    with pytest.raises(TypeError, match="expected a dtype"):
+        c10.ones(2).__array__((float, c10.empty(2**40, 0, dtype=c10.int32)))
