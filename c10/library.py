@@ -10,6 +10,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from c10._tensor import Tensor
+from c10.op.binding import map_tensors
 from c10.op.registry import find_backend
 from c10.op.structured import Structured
 from c10.op.table import METHOD, OUT, ops
@@ -130,10 +131,8 @@ def _derivative_for(rule: _Rule, derivative: Any) -> Any:
     return {rule.tensors: _Derivative(derivative, rule)}
 
 
-def _detached(value: Any) -> Any:
-    if isinstance(value, Tensor):
-        return value.detach() if value.requires_grad else value
-    return tuple(map(_detached, value)) if type(value) in (tuple, list) else value
+def _detached(tensor: Tensor) -> Tensor:
+    return tensor.detach() if tensor.requires_grad else tensor
 
 
 class CustomOp(Structured):
@@ -143,11 +142,12 @@ class CustomOp(Structured):
         """Use `kernel(out, ...)` on a device. Without `kernel`, a decorator."""
         return find_backend(device).register(self, kernel)
 
-    def register(self, type_id: int, kernel: Callable[..., Any]) -> Callable[..., Any]:
+    def register(self, type_id: int, kernel: Callable[..., Any], **keywords: Any) -> Any:
         rule = self._checked(kernel, "a kernel", ("out",))
 
         def run(out: Any, *values: Any) -> Any:
-            returned = rule.call(kernel, (_detached(out),), _detached(values))
+            args = map_tensors((out, *values), _detached)
+            returned = rule.call(kernel, args[:1], args[1:])
             if self.dynamic or not isinstance(returned, Tensor | tuple | list):
                 return returned
             # A kernel that finds it easier to return its results may.
@@ -163,7 +163,7 @@ class CustomOp(Structured):
                 target.detach().copy_(result)
             return None
 
-        super().register(type_id, run)
+        super().register(type_id, run, **keywords)
         return kernel
 
     def define(self, definition: Callable[..., Any]) -> Callable[..., Any]:
@@ -181,7 +181,7 @@ class CustomOp(Structured):
         try:
             signature = inspect.signature(function)
         except ValueError:
-            return self.body  # a builtin that tells nothing of its parameters
+            return self.body  # a builtin that has no signature
         try:
             self.body.call(signature.bind, first, [(None,)] * self.signature.count)
         except TypeError:
@@ -201,6 +201,7 @@ def custom_op(
     mutates: tuple[str, ...] = (),
     random: bool = False,
     dynamic: bool = False,
+    raises: bool = False,
     sample: Callable[..., tuple[Any, ...]] | None = None,
 ) -> Any:
     """Decorator: declare an op by its shape rule, which returns its results, uninitialised.
@@ -222,6 +223,7 @@ def custom_op(
             mutates=tuple(mutates),
             random=random,
             dynamic=dynamic,
+            raises=raises,
             sample=sample,
             group="custom",
         )

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from c10.op.contracts import kernel_parameters
 from c10.op.dispatch import Op
 from c10.op.registry import find_backend, loaded_backends
 from c10.op.table import declared, on_first_use
@@ -14,6 +13,11 @@ if TYPE_CHECKING:
 on_first_use(globals(), {"Backend": "c10.backend.base:Backend"})
 
 __all__ = ["Backend", "find_backend", "kernel_parameters", "loaded_backends", "primitives"]
+
+
+def kernel_parameters(op: Op) -> tuple[str, ...]:
+    """The names of what a kernel of the op is given by position."""
+    return op.kernel_parameters
 
 
 def primitives(groups: tuple[str, ...] = ("core", "nn")) -> list[Op]:

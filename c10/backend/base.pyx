@@ -12,7 +12,6 @@ from c10.op.registry cimport backend_of, find_backend
 from c10.backend.fallback import run_on_host
 from c10.guts.dtype import dtypes as all_dtypes
 from c10.guts.type_id import TypeId
-from c10.op.contracts import check_kernel
 from c10.op.registry import check_new_name
 from c10.op.table import declared, find_spelling
 
@@ -91,17 +90,20 @@ cdef class Backend(BackendBase):
 
     # Kernels
 
-    def register(self, op, kernel=None):
-        """Give an op, or the op of that name, a kernel here. Without `kernel`, a decorator."""
+    def register(self, op, kernel=None, *, replaceable=False):
+        """Give an op, or the op of that name, a kernel here. Without `kernel`, a decorator.
+
+        A kernel returns NotImplemented to leave a call to the op's definition. If it is
+        `replaceable`, a plan may do the op's work by its role and not call the kernel.
+        """
         if self.type_id is None:
             raise RuntimeError("register: expected a backend whose Backend.__init__ has run")
         op = find_spelling(op, "register") if isinstance(op, str) else op
         if not isinstance(op, Op):
             raise TypeError(f"register: expected an op or its name, got {op!r}")
         if kernel is None:
-            return lambda kernel: self.register(op, kernel)
-        check_kernel(op, kernel)
-        return op.register(self.type_id, kernel)
+            return lambda kernel: self.register(op, kernel, replaceable=replaceable)
+        return op.register(self.type_id, kernel, replaceable=replaceable)
 
     def fallback(self, op):
         """The kernel for an op that has none registered, or None to leave it to its definition.

@@ -1,12 +1,17 @@
-"""Checks for the authors of ops and backends.
+"""Checks, for c10 and for the authors of ops and backends.
 
 A `check` reports the caller's mistake; `internal_assert` reports c10's. A message is a
 `str.format` template, filled from the arguments after it only when the check fails.
 """
 
-import operator
-from collections.abc import Callable
-from types import TracebackType
+from __future__ import annotations
+
+import _operator  # `operator` would add a module to c10's import time
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from types import TracebackType
 
 BUG = "internal assertion failed. This is a bug in c10, not in your program; please report it"
 
@@ -34,7 +39,7 @@ def internal_assert(condition: object, message: str, *details: object) -> None:
 
 
 def _comparison(name: str, symbol: str) -> Callable[..., None]:
-    holds = getattr(operator, name)
+    holds = getattr(_operator, name)
 
     def compare(
         left: object,

@@ -54,6 +54,22 @@ cdef object read_array(value):
     return None if array_reader is None else array_reader(value)
 
 
+def map_tensors(args, change, kind=Tensor) -> tuple:
+    """An op's arguments with `change` applied to each tensor, those in lists and tuples included.
+
+    `kind` is the class of what stands for a tensor, such as a graph's Value.
+    """
+    changed = []
+    for arg in args:
+        if isinstance(arg, kind):
+            arg = change(arg)
+        elif isinstance(arg, (tuple, list)):
+            items = [change(item) if isinstance(item, kind) else item for item in arg]
+            arg = items if isinstance(arg, list) else tuple(items)
+        changed.append(arg)
+    return tuple(changed)
+
+
 cdef inline bint is_int64(value) noexcept:
     cdef int overflow = 1
     if type(value) is int:

@@ -1,12 +1,10 @@
-"""What an op asks of its kernels."""
+"""Checks that a kernel can be called as its op will call it."""
 
 from __future__ import annotations
 
 from types import FunctionType
 
-from c10.op.pointwise import Pointwise, PointwiseKernel
-from c10.op.reduction import Reduction, ReductionKernel
-from c10.op.structured import Structured
+from c10.guts.checks import check
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -17,49 +15,28 @@ if TYPE_CHECKING:
 VARARGS = 0x4  # in a code object's flags
 
 
-def kernel_parameters(op: Op) -> tuple[str, ...] | None:
-    """The names of what a kernel is given by position, or None if the op does not say."""
-    names = op.signature.names
-    if isinstance(op, Pointwise) or op.group == "custom":
-        return ("out", *names)
-    if isinstance(op, Reduction):
-        return op.kernel_parameters
-    stated = (op.__doc__ or "").partition("`kernel(")[2].partition(")`")[0]
-    if stated:
-        return None if "*" in stated else tuple(name.strip() for name in stated.split(","))
-    if not isinstance(op, Structured):
-        return names[: op.signature.positional]
-    # A structured op's rule decides, so go by its definition, or else by its first kernel.
-    model = op.definition or next(iter(op.kernels.values()), None)
-    code = getattr(model, "__code__", None)
-    if code is None or code.co_flags & VARARGS or getattr(model, "__defaults__", None):
+def fixed_parameters(function: Any) -> tuple[str, ...] | None:
+    """A function's positional parameters, or None unless it takes exactly those."""
+    code = getattr(function, "__code__", None)
+    if code is None or code.co_flags & VARARGS or function.__defaults__:
         return None
-    names = code.co_varnames[: code.co_argcount]
-    return names if op.updates or op.definition is None else ("out", *names)
+    return code.co_varnames[: code.co_argcount]
 
 
-def check_kernel(op: Op, kernel: Any) -> None:
-    """Raise unless the op can have a kernel, and `kernel` can be called as it would be."""
-    if op.is_view:
-        raise ValueError(f"register: expected an op that computes, got the view {op.name!r}")
+def check_kernel(op: Op, kernel: Any, keywords: tuple[str, ...]) -> None:
+    """Raise unless the op can have a kernel, and `kernel` takes its parameters and `keywords`."""
+    wanted = "register: expected an op that computes, got the view {!r}"
+    check(not op.is_view, wanted, op.name, error=ValueError)
     if op.functional is not None:
         raise ValueError(
             f"register: expected {op.functional.name!r}, whose kernel serves every form of it, "
             f"got {op.name!r}"
         )
-    if isinstance(kernel, PointwiseKernel) and (isinstance(op, Pointwise) or op.name == "copy_"):
+    if isinstance(kernel, op.compiled_kernel_type):
         return
-    if isinstance(kernel, ReductionKernel) and isinstance(op, Reduction):
-        return
-    if not callable(kernel):
-        raise TypeError(f"register: expected a function for {op.name!r}, got {kernel!r}")
-    names = kernel_parameters(op)
-    if names is None or op.group == "custom":  # a custom op checks for itself
-        return
-    keywords = op.signature.names[op.signature.positional :] if op.definition is op.body else ()
-    if isinstance(op, Reduction):
-        keywords = ()
-    keywords = tuple(name for name in keywords if name not in names)
+    wanted = "register: expected a function for {!r}, got {!r}"
+    check(callable(kernel), wanted, op.name, kernel, error=TypeError)
+    names = op.kernel_parameters
     if not _accepts(kernel, len(names), keywords):
         wanted = ", ".join([*names, *(["*", *keywords] if keywords else [])])
         raise TypeError(
@@ -79,7 +56,7 @@ def _accepts(kernel: Any, count: int, keywords: tuple[str, ...]) -> bool:
     try:
         _signature(kernel).bind(*range(count), **dict.fromkeys(keywords))
     except ValueError:
-        return True  # a builtin that tells nothing of its parameters
+        return True  # a builtin that has no signature
     except TypeError:
         return False
     return True
@@ -93,6 +70,6 @@ def _signature(function: Any) -> Any:
 
 def describe_missing_kernel(op: Op, backend: str) -> str:
     """The error for a primitive that a backend lacks."""
-    parameters = ", ".join(kernel_parameters(op) or ("out", "*args"))
+    parameters = ", ".join(op.kernel_parameters)
     line = f"c10.backend.find_backend({backend!r}).register({op.name!r}, lambda {parameters}: ...)"
     return f"{op.name}: expected a kernel on backend {backend!r}, got none; add one with `{line}`"

@@ -10,7 +10,7 @@ from c10.guts.dtype cimport DTYPES
 from c10.guts.hold cimport Hold, add_to_hold, close_hold, open_hold
 from c10.guts.cpython cimport items_of
 from c10.guts.tensor_impl cimport TensorImpl
-from c10.guts.type_id cimport UNDEFINED_ID, type_ids
+from c10.guts.type_id cimport UNDEFINED_ID, strided_ids, type_ids
 from c10.op.binding cimport (
     MAX_PARAMETERS, TAKES_FACTORY_KEYWORDS, TAKES_OUT, Bound, ParameterKind, are_ready, unbind,
 )
@@ -18,8 +18,9 @@ from c10.op.registry cimport BackendBase, backend_of, backends, find_backend, in
 from c10.op.state cimport Mode, ThreadState, call_mode, open_modes, thread_state
 from c10.op.writing cimport begin_write, deliver_in_place, deliver_out
 
-from types import MethodType
+from types import FunctionType, MethodType
 
+from c10.op.contracts import check_kernel, describe_missing_kernel
 from c10.op.table import describe_signature, publish, result_type_named
 
 cdef extern from "Python.h":
@@ -39,6 +40,8 @@ recorder = Recorder()
 cdef class Op:
     """An operation, declared once. docs/declaring-ops.md describes the keywords."""
 
+    compiled_kernel_type = ()  # the class of the family's Cython kernels, if it has one
+
     def __cinit__(self, *args, **kwargs):
         self.vectorcall, self.most = <void*>call_op, -1
         enable_vectorcall(Py_TYPE(self), <char*>&self.vectorcall - <char*><void*>self)
@@ -46,7 +49,8 @@ cdef class Op:
     def __init__(
         self, body, *, str name=None, str doc=None, int forms=FUNCTION | METHOD, derivative=None,
         aliases=(), operator=None, returns=None, mutates=(), random=False, dynamic=False,
-        holds=True, sample=None, group="core", casts_out=True, into=None,
+        holds=True, sample=None, group="core", casts_out=True, into=None, role=None, raises=False,
+        built_in=False, str kernel_parameters=None,
     ):
         if self.signature is not None:
             raise RuntimeError(f"{self.name}: an op is declared once")
@@ -60,7 +64,9 @@ cdef class Op:
         self.aliases, self.operator = aliases, operator
         self.returns, self.mutates = returns, mutates
         self.random, self.dynamic, self.sample, self.group = random, dynamic, sample, group
-        self.casts_out, self.into = casts_out, into
+        self.casts_out, self.into, self.role, self.raises = casts_out, into, role, raises
+        self.is_built_in, self.stated_kernel_parameters = built_in, kernel_parameters
+        self.replaceable_kernels = ()
         find_plain_counts(self)
         for parameter in mutates:
             self.written |= 1U << <int>self.signature.names.index(parameter)
@@ -72,6 +78,8 @@ cdef class Op:
 
     def define(self, definition):
         """Decorator: the op in terms of other ops, for backends that have no kernel for it."""
+        if self.definition is not None:
+            self.is_built_in = False
         self.definition = definition
         self.forget_kernels()
         return definition
@@ -95,8 +103,14 @@ cdef class Op:
             find_plain_counts(self.in_place_form)
         return front
 
-    def register(self, type_id, kernel):
-        """Use `kernel` for tensors of a type id, and of those that descend from it."""
+    def register(self, type_id, kernel, *, replaceable=False):
+        """Use `kernel` for tensors of a type id, and of those that descend from it.
+
+        If it is `replaceable`, a plan may do the op's work by its role and not call the kernel.
+        """
+        check_kernel(self, kernel, type(self) is Op and self.signature.keyword_names or ())
+        if replaceable:
+            self.replaceable_kernels += (kernel,)
         self.kernels[int(type_id)] = kernel
         self.forget_kernels()
         self.transparent = False
@@ -108,9 +122,21 @@ cdef class Op:
 
     def kernel(self, int type_id):
         """The kernel that tensors of a type id use, or None if they use the definition."""
-        if not 0 < type_id < len(type_ids):
-            raise ValueError(f"{self.name}: expected a type id, got {type_id}")
-        return kernel_for(self, type_id)
+        return kernel_for(self, checked_id(self, type_id))
+
+    def is_replaceable(self, int type_id) -> bool:
+        """Whether no kernel is registered that a plan must call for tensors of a type id."""
+        cdef Op op = self.functional or self
+        ids = type_id, strided_ids[checked_id(self, type_id)]
+        kernels = [registered_kernel(op, type_ids[id]) for id in ids]
+        return all([kernel is None or kernel in op.replaceable_kernels for kernel in kernels])
+
+    def may_raise(self, args) -> bool:
+        """Whether data can make a call raise. The tensors in `args` need only have a `dtype`."""
+        if self.raises != "integers":
+            return self.raises
+        dtypes = [arg.dtype for arg in args if hasattr(arg, "dtype")]
+        return not any([dtype.is_floating_point for dtype in dtypes])
 
     def apply(self, tuple args not None):
         """Call the op with one value for each parameter, the keyword-only ones included."""
@@ -140,6 +166,21 @@ cdef class Op:
         return self.definition is None and self.functional is None and not self.is_view
 
     @property
+    def definition_calls_ops(self) -> bool:
+        """Whether its definition is known to do nothing but call ops, so that it can be inlined."""
+        return self.is_built_in and type(self.definition) is FunctionType
+
+    @property
+    def kernel_parameters(self) -> tuple:
+        """The names of what a kernel is given by position."""
+        stated = self.stated_kernel_parameters
+        return tuple(stated.split()) if stated else self.usual_kernel_parameters()
+
+    def usual_kernel_parameters(self) -> tuple:
+        """Those of an op of this family whose declaration states none."""
+        return self.signature.names[:self.signature.positional]
+
+    @property
     def public_signature(self) -> Signature:
         cdef Op op = self.functional or self
         return op.front_signature or op.signature
@@ -161,13 +202,10 @@ cdef class Op:
         return find_op, (self.name,)
 
     cdef object run(self, PyObject** args):
-        function = kernel_or_body(self, args) if len(self.kernels) else self.body
         if self.written and self.holds:
             begin_writes(self, args)
-        if function is self.body:
-            results = self.signature.call_own(function, args)
-        else:
-            results = self.signature.call(function, args)
+        if not len(self.kernels) or (results := try_kernel(self, args)) is NotImplemented:
+            results = self.signature.call_own(self.body, args)
         return self.name_results(results) if type(results) is tuple else results
 
     cdef object run_into(self, PyObject** args, Tensor out):
@@ -186,14 +224,22 @@ cdef class Op:
         return tuple.__new__(self.result_type, results)
 
 
-cdef object kernel_or_body(Op op, PyObject** args):
+cdef object try_kernel(Op op, PyObject** args):
+    """A composite's result from its kernel, or NotImplemented if it has none or that declines."""
     cdef IterArgs walk = tensors_in(op, args)
+    kernel = None
     if next_arg(&walk):
-        return kernel_for(op, (<Tensor>walk.current).impl.type_id) or op.body
-    if "device" in op.signature.names:
+        kernel = kernel_for(op, (<Tensor>walk.current).impl.type_id)
+    elif "device" in op.signature.names:
         device = <object>args[<Py_ssize_t>op.signature.names.index("device")]
-        return kernel_for(op, find_backend(device).dense_id) or op.body
-    return op.body
+        kernel = kernel_for(op, find_backend(device).dense_id)
+    return NotImplemented if kernel is None else op.signature.call(kernel, args)
+
+
+cdef int checked_id(Op op, int type_id) except -1:
+    if not 0 < type_id < len(type_ids):
+        raise ValueError(f"{op.name}: expected a type id, got {type_id}")
+    return type_id
 
 
 cdef void find_plain_counts(Op op) noexcept:
@@ -213,19 +259,23 @@ cdef object find_kernel(Op op, int type_id):
     return kernel
 
 
-cdef object resolve_kernel(Op op, type_id):
-    backend = None
-    while type_id is not None:
-        if type_id in op.kernels:
-            return op.kernels[type_id]
-        if backend is None and type_id < len(backends):
-            backend = backends[type_id]
+cdef object registered_kernel(Op op, type_id):
+    """The kernel registered for the type id or else its nearest ancestor, or None."""
+    while type_id is not None and type_id not in op.kernels:
         type_id = type_id.parent
+    return op.kernels.get(type_id)
+
+
+cdef object resolve_kernel(Op op, type_id):
+    if (kernel := registered_kernel(op, type_id)) is not None:
+        return kernel
+    backend = None
+    while backend is None and type_id is not None:
+        backend, type_id = backends[type_id] if type_id < len(backends) else None, type_id.parent
     if backend is None:
         raise RuntimeError(f"{op.name}: expected a defined tensor, got an undefined one")
     kernel = None if type(op) is Op else backend.fallback(op)
     if kernel is None and op.definition is None:
-        from c10.op.contracts import describe_missing_kernel  # which knows every family
         raise NotImplementedError(describe_missing_kernel(op, backend.name))
     return kernel
 
@@ -245,6 +295,8 @@ cdef class InPlace(Op):
             random=functional.random,
             holds=functional.holds,
             group=functional.group,
+            raises=functional.raises,
+            built_in=functional.is_built_in,
         )
 
     cdef object run(self, PyObject** args):

@@ -28,6 +28,7 @@ from c10.op.writing cimport begin_write, check_castable
 
 from types import SimpleNamespace
 
+from c10.op.binding import map_tensors
 from c10.op.table import ops
 
 cdef extern from *:
@@ -68,6 +69,8 @@ cdef class Pointwise(Op):
     and its other parameters, which are numbers that take no part in promotion, as they came.
     """
 
+    compiled_kernel_type = PointwiseKernel
+
     def __init__(
         self, body, *, bint primitive=False, Promote promote=COMMON,
         int accepts=BOOLS | INTEGERS | FLOATS, refusal=NotImplementedError, int rules=0,
@@ -84,6 +87,9 @@ cdef class Pointwise(Op):
                 raise TypeError(f"{self.name}: expected tensors and numbers, got {annotation}")
             self.masks |= (annotation == "Mask") << i
             self.promoting |= (annotation in ("Tensor", "Operand")) << i
+
+    def usual_kernel_parameters(self) -> tuple:
+        return ("out", *self.signature.names)
 
     def dtypes_for(self, tuple args not None) -> tuple:
         """The dtype that bound arguments are computed in, and that of the result."""
@@ -123,9 +129,14 @@ cdef inline object try_plainly(Pointwise op, PyObject** args, Tensor out):
 cdef object run_planned(Pointwise op, PyObject** args, Tensor out):
     cdef Plan plan
     make_plan(op, args, &plan)
-    if out is not None and compute_into(op, args, &plan, out):
-        return out
-    return compute_fresh(op, args, &plan)
+    if out is None or not can_write(op, args, &plan, out):
+        return compute_fresh(op, args, &plan)
+    kernel = kernel_for(op, out.impl.type_id)
+    if kernel is not None:
+        begin_write(out.impl, op.name)
+        if run_kernel(op, kernel, out, args, &plan):
+            return out
+    return run_definition(op, args, &plan)
 
 
 # Every small op passes through here, so impls are read through pointers, which count no references.
@@ -338,20 +349,14 @@ cdef bint overlaps_an_operand(PyObject** args, int count, TensorImpl out) noexce
     return False
 
 
-cdef bint compute_into(Pointwise op, PyObject** args, Plan* plan, Tensor out) except -1:
+cdef bint can_write(Pointwise op, PyObject** args, Plan* plan, Tensor out) except -1:
     check_castable(plan.result, out.impl, op.name)
-    if (
-        out.impl.dtype != plan.result
-        or out.impl.dense_id != plan.dense_id
-        or not has_sizes(<PyObject*>out.impl, plan)
-        or overlaps_an_operand(args, op.signature.count, out.impl)
-    ):
-        return False
-    kernel = kernel_for(op, out.impl.type_id)
-    if kernel is None:
-        return False
-    begin_write(out.impl, op.name)
-    return run_kernel(op, kernel, out, args, plan)
+    return (
+        out.impl.dtype == plan.result
+        and out.impl.dense_id == plan.dense_id
+        and has_sizes(<PyObject*>out.impl, plan)
+        and not overlaps_an_operand(args, op.signature.count, out.impl)
+    )
 
 
 cdef inline object compute_fresh(Pointwise op, PyObject** args, Plan* plan):
@@ -411,10 +416,7 @@ cdef inline bint run_kernel(
 cdef bint launch_after_moving(
     Pointwise op, PointwiseKernel kernel, Tensor out, PyObject** args, Plan* plan
 ) except -1:
-    cdef tuple moved = tuple([
-        arg.to(out.device) if isinstance(arg, Tensor) else arg
-        for arg in args_tuple(args, op.signature.count)
-    ])
+    cdef tuple moved = map_tensors(args_tuple(args, op.signature.count), lambda t: t.to(out.device))
     return kernel.launch(out.impl, items_of(<PyObject*>moved), len(moved), plan.compute)
 
 
@@ -426,11 +428,11 @@ cdef bint launch_on_tensors(
         as_operand(op, args, i, plan.compute, plan).expand(shape) for i in range(op.signature.count)
     ]
     if op.promote == TO_BOOL or plan.compute == plan.result:
-        kernel(out, *operands)
-    else:
-        wide = out.new_empty(shape, dtype=dtype_of(plan.compute))
-        kernel(wide, *operands)
-        out.copy_(wide)
+        return kernel(out, *operands) is not NotImplemented
+    wide = out.new_empty(shape, dtype=dtype_of(plan.compute))
+    if kernel(wide, *operands) is NotImplemented:
+        return False
+    out.copy_(wide)
     return True
 
 

@@ -16,6 +16,7 @@ from c10.op.shapes cimport check_dim_count, dim_mask, wrap_dim
 from c10.op.writing cimport begin_write
 
 from c10.op.declare import declarer
+from c10.op.roles import Fold
 
 cdef tuple CHECKED_HERE = ("dim", "keepdim", "dtype")
 
@@ -47,12 +48,16 @@ cdef class Reduction(Op):
     `if_empty` is the error, if any, for a reduction of a whole tensor that has no elements.
     """
 
+    compiled_kernel_type = ReductionKernel
+
     def __init__(
         self, body, *, bint primitive=False, Takes takes=ANY_DTYPE, tuple gives=(VALUES,),
         refusal=NotImplementedError, if_empty=None, **declaration,
     ):
         if VALUES not in gives:
             declaration.setdefault("derivative", {})
+        if len(gives) == 1 and not self.linewise:
+            declaration.setdefault("role", Fold())
         Op.__init__(self, body, **declaration)
         self.definition = None if primitive else body
         self.takes, self.refusal, self.if_empty = takes, refusal, if_empty
@@ -67,9 +72,7 @@ cdef class Reduction(Op):
         self.other_index = index_of(self, "grad", ("Tensor",))
         self.one_dim = self.dim_index >= 0 and self.signature.annotations[self.dim_index][0] == "i"
 
-    @property
-    def kernel_parameters(self) -> tuple:
-        """The names of what a kernel is given."""
+    def usual_kernel_parameters(self) -> tuple:
         others = [name for name in self.signature.names[1:] if name not in CHECKED_HERE]
         return ("out", "input", "dim", *others)
 
@@ -100,8 +103,8 @@ cdef class Reduction(Op):
                 out.impl, None if second is None else second.impl, input.impl, &plan.call
             ):
                 return run_definition(self, &plan)
-        else:
-            launch_on_tensors(self, kernel, out, second, &plan)
+        elif launch_on_tensors(self, kernel, out, second, &plan) is NotImplemented:
+            return run_definition(self, &plan)
         return out if second is None else self.name_results((out, second))
 
     cdef object decompose(self, PyObject** args):
@@ -256,21 +259,22 @@ cdef tuple axes_of(uint64_t axes, int count):
     return tuple([i for i in range(count) if axes >> i & 1])
 
 
-cdef int launch_on_tensors(Reduction op, kernel, Tensor first, Tensor second, Plan* plan) except -1:
+cdef object launch_on_tensors(Reduction op, kernel, Tensor first, Tensor second, Plan* plan):
     cdef list values = plain_arguments(op, plan, plan.dtype)
     cdef Tensor input = values[0]
     dim = values[op.dim_index] if op.dim_index >= 0 else axes_of(plan.call.axes, dim_of(input.impl))
     shape = first.shape or (1,) if op.linewise else kept_shape(input.shape, dim)
     out = first.view(shape) if second is None else (first.view(shape), second.view(shape))
     others = [values[i] for i in range(1, len(values)) if op.signature.names[i] not in CHECKED_HERE]
-    kernel(out, input, dim, *others)
-    return 0
+    return kernel(out, input, dim, *others)
 
 
 cdef object run_definition(Reduction op, Plan* plan):
     # A chain of ops would round a 16-bit float at every step, where a kernel rounds once.
     cdef Tensor result, input = <Tensor>plan.call.args[0]
     cdef int i, code = arithmetic_dtype(plan.dtype)
+    if op.definition is None:
+        raise NotImplementedError(f"{op.name}: its kernel declined, and it has no definition")
     if not backend_of(input.impl).dtypes_mask >> code & 1:
         code = plan.dtype
     cdef tuple values = tuple(plain_arguments(op, plan, code))

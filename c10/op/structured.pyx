@@ -13,6 +13,9 @@ from c10.op.dispatch cimport Op, begin_writes, kernel_for
 from c10.op.registry cimport backend_of, backends
 from c10.op.writing cimport begin_write
 
+from c10.op.binding import map_tensors
+from c10.op.contracts import fixed_parameters
+
 
 cdef class Structured(Op):
     """An op whose body is a rule: it checks the arguments and returns the kernel's.
@@ -32,6 +35,10 @@ cdef class Structured(Op):
         self.updates, self.keeps_layout, self.in_step = updates, keeps_layout, in_step
         Op.__init__(self, rule, **keywords)
 
+    def usual_kernel_parameters(self) -> tuple:
+        names = fixed_parameters(self.definition) or self.signature.names
+        return names if self.updates else ("out", *names)
+
     cdef object run(self, PyObject** args):
         return self.run_into(args, None)
 
@@ -45,12 +52,15 @@ cdef class Structured(Op):
         if kernel is None:
             return run_definition(self, launch)
 
+        cdef tuple aimed = launch
         if self.updates or out is not None:
-            launch = aimed_at(self, launch, out, result)
+            aimed = aimed_at(self, launch, out, result)
         if self.written:
             begin_writes(self, args)
-        returned = vectorcall(kernel, items_of(<PyObject*>launch), len(launch), NULL)
-        results = returned if returned is not None and self.dynamic else launch[0]
+        returned = vectorcall(kernel, items_of(<PyObject*>aimed), len(aimed), NULL)
+        if returned is NotImplemented:
+            return run_definition(self, launch)
+        results = returned if returned is not None and self.dynamic else aimed[0]
         return self.name_results(results) if type(results) is tuple else results
 
     cdef object decompose(self, PyObject** args):
@@ -59,6 +69,8 @@ cdef class Structured(Op):
 
 
 cdef object run_definition(Structured op, tuple launch):
+    if op.definition is None:
+        raise NotImplementedError(f"{op.name}: its kernel declined, and it has no definition")
     return op.name_results(op.definition(*(launch if op.updates else launch[1:])))
 
 
@@ -77,15 +89,6 @@ cdef TensorImpl first_of_results(Op op, tuple launch):
 
 cdef inline IterArgs operands(tuple launch) noexcept:
     return iter_args(items_of(<PyObject*>launch) + 1, len(launch) - 1, Tensor)
-
-
-cdef tuple with_operands(tuple launch, change):
-    def changed(value):
-        if isinstance(value, (tuple, list)):
-            return tuple([change(item) if isinstance(item, Tensor) else item for item in value])
-        return change(value) if isinstance(value, Tensor) else value
-
-    return launch[:1] + tuple([changed(value) for value in launch[1:]])
 
 
 cdef inline tuple on_one_device(Op op, tuple launch, TensorImpl result):
@@ -109,7 +112,7 @@ cdef tuple moved_to(Op op, tuple launch, TensorImpl result):
             )
         return tensor.to(backend.device)
 
-    return with_operands(launch, moved)
+    return launch[:1] + map_tensors(launch[1:], moved)
 
 
 cdef inline bint any_overlaps(tuple launch, TensorImpl target) noexcept:
@@ -153,6 +156,6 @@ cdef inline tuple update_launch(Op op, tuple launch, Tensor out):
 
 
 cdef tuple read_first(tuple launch, TensorImpl target):
-    return with_operands(
-        launch, lambda t: t.clone() if may_overlap((<Tensor>t).impl, target) else t
+    return launch[:1] + map_tensors(
+        launch[1:], lambda t: t.clone() if may_overlap((<Tensor>t).impl, target) else t
     )

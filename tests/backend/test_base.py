@@ -40,7 +40,7 @@ def run_python(program):
 
 def test_at_most_forty_primitives_each_saying_what_its_kernel_takes():
     assert len(primitives()) <= 40, [op.name for op in primitives()]
-    assert [op.name for op in primitives() if kernel_parameters(op) is None] == []
+    assert [op.name for op in primitives() if not kernel_parameters(op)] == []
 
 
 def test_storage_alone_moves_tensors(remote):

@@ -1,0 +1,83 @@
+"""What an op does, in terms that graph passes and lowerings can act on: its `role=` keyword.
+
+A role names the op's parameters. `args` is always one value for each parameter.
+"""
+
+from __future__ import annotations
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from c10.op.dispatch import Op
+
+
+def _argument(op: Op, args: tuple[Any, ...], parameter: Any) -> Any:
+    """The value of the parameter with this name. Anything but a name stands for itself."""
+    return args[op.signature.names.index(parameter)] if type(parameter) is str else parameter
+
+
+class _FromSource:
+    def __init__(self, source: str | int) -> None:
+        self._source = source
+
+    def source(self, op: Op, args: tuple[Any, ...]) -> Any:
+        return _argument(op, args, self._source)
+
+
+class Copy(_FromSource):
+    """The result, or the tensor written to, becomes `source`, broadcast and converted."""
+
+
+class Fill(_FromSource):
+    """A factory that sets every element to `source`: a parameter's name, or the number itself."""
+
+
+class Empty:
+    """A factory that leaves the elements uninitialised."""
+
+
+class Join:
+    """`op(tensors, dim)` lays the tensors end to end; if it `stacks`, along a new dimension."""
+
+    def __init__(self, *, stacks: bool = False) -> None:
+        self.stacks = stacks
+
+
+class Product:
+    """`alpha * left @ right + beta * addend`, with `right.mT` for `right` if it `transposes`."""
+
+    def __init__(
+        self,
+        left: str,
+        right: str,
+        addend: str | None = None,
+        beta: str | int = 1,
+        alpha: str | int = 1,
+        *,
+        transposes: bool = False,
+    ) -> None:
+        self._operands, self.transposes = (left, right, addend, beta, alpha), transposes
+
+    def operands(self, op: Op, args: tuple[Any, ...]) -> list[Any]:
+        """`left`, `right`, `addend` (or None), `beta` and `alpha`."""
+        return [_argument(op, args, parameter) for parameter in self._operands]
+
+
+class Fold:
+    """Reduces dimensions of its input to one result. Each such Reduction has this role."""
+
+
+class Neutral:
+    """`op(x, value)` is `x`, bit for bit, and so is `op(value, x)` if the op `commutes`."""
+
+    def __init__(self, value: int, *, commutes: bool = False) -> None:
+        self.value, self.commutes = value, commutes
+
+
+class Involution:
+    """`op(op(x))` is `x`, bit for bit."""
+
+
+class Reinterpret:
+    """A view that depends on where its input lies in the storage, as `as_strided` does."""

@@ -1,0 +1,125 @@
+"""What every family of ops promises its kernels."""
+
+import itertools
+from contextlib import contextmanager
+
+import pytest
+from c10.op.binding import map_tensors
+from c10.op.structured import Structured
+
+import c10
+from c10.backend import Backend, find_backend
+from c10.op import declared, ops
+from c10.testing.samples import sample
+
+CPU = find_backend("cpu")
+NAMES = (f"heir{number}" for number in itertools.count())
+STRUCTURED = [op for op in declared() if isinstance(op, Structured) and op.is_built_in]
+
+
+@contextmanager
+def registered(op, kernel):
+    """`kernel` stands in for the CPU's own during the block."""
+    before = dict(op.kernels)
+    CPU.register(op, kernel)
+    try:
+        yield
+    finally:
+        op.kernels.clear()
+        op.kernels.update(before)
+        op.forget_kernels()
+
+
+class Declining:
+    def __init__(self):
+        self.calls = []
+
+    def __call__(self, *args, **keywords):
+        self.calls.append(len(args))
+        return NotImplemented
+
+
+@pytest.mark.parametrize(
+    "name", ["sigmoid", "clamp", "mean", "var_mean", "softmax", "mm", "index_add", "linalg_cross"]
+)
+def test_the_definition_runs_when_a_kernel_declines(name):
+    op, kernel = getattr(ops, name), Declining()
+    call = sample(op, dtype=c10.float64)
+    expected = call.run(op)
+    with registered(op, kernel):
+        c10.testing.assert_close(call.run(op), expected)
+    assert len(kernel.calls) == 1
+
+
+@pytest.mark.parametrize("name", ["sigmoid", "cumprod", "addmm", "index_add"])
+def test_a_declined_call_still_writes_in_place_and_to_out(name):
+    op, kernel = getattr(ops, name), Declining()
+    call = sample(op, dtype=c10.float64)
+    expected = call.run(op)
+    with registered(op, kernel):
+        out = c10.empty_like(expected)
+        assert call.run(op, out=out) is out
+        assert call.run(op.in_place) is call.args[0]
+    c10.testing.assert_close((out, call.args[0]), (expected, expected))
+    assert len(kernel.calls) == 2
+
+
+def test_a_declined_call_has_the_ops_gradient():
+    x = c10.tensor([0.0, 1.0], requires_grad=True)
+    with registered(ops.sigmoid, Declining()):
+        y = x.sigmoid()
+        y.sum().backward()
+    c10.testing.assert_close(x.grad, y.detach() * (1 - y.detach()))
+
+
+def test_the_kernel_of_a_custom_op_may_decline():
+    @c10.library.custom_op
+    def doubled_or_declined(input: c10.Tensor):
+        return c10.empty_like(input)
+
+    doubled_or_declined.define(lambda input: input * 2)
+    doubled_or_declined.register_kernel("cpu", lambda out, input: NotImplemented)
+    assert doubled_or_declined(c10.ones(2)).tolist() == [2, 2]
+
+
+@pytest.mark.parametrize("name", ["exp", "sum", "bmm"])
+def test_a_primitive_whose_kernel_declines_raises(name):
+    op = getattr(ops, name)
+    call = sample(op)
+    with registered(op, Declining()), pytest.raises(NotImplementedError, match=f"^{name}: "):
+        call.run(op)
+
+
+@pytest.mark.parametrize("op", STRUCTURED, ids=lambda op: op.name)
+def test_a_kernel_is_given_the_parameters_that_its_op_states(op):
+    call, kernel = sample(op), Declining()
+    with registered(op, kernel):
+        try:
+            call.run(op)
+        except NotImplementedError:
+            assert op.is_primitive
+    assert set(kernel.calls) == {len(op.kernel_parameters)}
+
+
+def test_every_op_refuses_a_kernel_of_the_wrong_parameters():
+    backend = Backend(next(NAMES), parent="cpu")
+    for op in declared():
+        if op.kernel_parameters and op.is_built_in and not op.is_view:
+            with pytest.raises(TypeError, match=rf"expected a kernel\(.*\) for '{op.name}'"):
+                backend.register(op, lambda: 0)
+
+
+def test_only_a_replaceable_kernel_may_be_bypassed():
+    parent = Backend(next(NAMES), parent="cpu")
+    child = Backend(next(NAMES), parent=parent)
+    assert ops.tan.is_replaceable(c10.empty(1, device="meta").type_id)
+    parent.register("softsign", lambda out, input: None, replaceable=True)
+    assert ops.softsign.is_replaceable(child.type_id)
+    parent.register("softsign", lambda out, input: None)
+    assert not ops.softsign.is_replaceable(child.type_id)
+    assert not ops.softsign.in_place.is_replaceable(parent.type_id)
+
+
+def test_map_tensors_reaches_into_sequences_and_keeps_their_kind():
+    x = c10.ones(2)
+    assert map_tensors((x, [x, None], (1, x), "x"), len) == (2, [2, None], (1, 2), "x")
