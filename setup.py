@@ -44,7 +44,8 @@ if platform.machine() in ("x86_64", "AMD64"):
     }
 # These run seldom, or spend their time in Python, so they are built for size.
 SMALL = ("backend/", "autograd/calls", "cpu/capability", "cpu/memory", "guts/type_id", "jit/facts")
-SMALL += ("op/factorization", "op/cpu/table", "op/cpu/_ufuncs", "interop/files/", "func/tree")
+SMALL += ("op/linalg/shape_rules", "op/cpu/engine/table", "op/cpu/engine/_ufuncs")
+SMALL += ("interop/files/", "func/tree")
 DIRECTIVES = {
     "language_level": 3,
     "auto_pickle": False,

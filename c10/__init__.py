@@ -35,22 +35,22 @@ from c10.guts.size import Size as Size
 from c10.guts.tensor_impl import TensorImpl as TensorImpl
 from c10.guts.tensor_impl import UndefinedTensorImpl as UndefinedTensorImpl
 from c10.guts.type_id import TypeId as TypeId
+from c10.op.create.legacy import tensor_types as _tensor_types
 from c10.op.formats import channels_last as channels_last
 from c10.op.formats import contiguous_format as contiguous_format
 from c10.op.formats import layout as layout
 from c10.op.formats import memory_format as memory_format
 from c10.op.formats import preserve_format as preserve_format
 from c10.op.formats import strided as strided
-from c10.op.legacy import tensor_types as _tensor_types
 from c10.op.modes import DispatchMode as DispatchMode
-from c10.op.queries import is_tensor as is_tensor
 from c10.op.random import Generator as Generator
 from c10.op.random import default_generator as default_generator
 from c10.op.registry import device as device
 from c10.op.registry import get_default_device as get_default_device
 from c10.op.registry import set_default_device as set_default_device
 from c10.op.shapes import broadcast_shapes as broadcast_shapes
-from c10.op.storage import UntypedStorage as UntypedStorage
+from c10.op.tensor.properties import is_tensor as is_tensor
+from c10.op.tensor.storage import UntypedStorage as UntypedStorage
 
 __version__ = "0.1.0"
 newaxis = None
@@ -69,7 +69,7 @@ _ON_FIRST_USE = {
     "frombuffer": "c10.interop.borrowing:frombuffer",
     "func": "c10.func",
     "get_num_threads": "c10.cpu.pool:get_num_threads",
-    "get_printoptions": "c10.op._text:get_printoptions",
+    "get_printoptions": "c10.op.tensor._text:get_printoptions",
     "get_rng_state": "c10.random:get_rng_state",
     "initial_seed": "c10.random:initial_seed",
     "instance_norm": "c10.nn.top_level:instance_norm",
@@ -85,7 +85,7 @@ _ON_FIRST_USE = {
     "nn": "c10.nn",
     "optim": "c10.optim",
     "poisson": "c10.distributions.counts:poisson",
-    "printoptions": "c10.op._text:printoptions",
+    "printoptions": "c10.op.tensor._text:printoptions",
     "profiler": "c10.profiler",
     "random": "c10.random",
     "return_types": "c10.return_types",
@@ -93,7 +93,7 @@ _ON_FIRST_USE = {
     "seed": "c10.random:seed",
     "serialization": "c10.serialization",
     "set_num_threads": "c10.cpu.pool:set_num_threads",
-    "set_printoptions": "c10.op._text:set_printoptions",
+    "set_printoptions": "c10.op.tensor._text:set_printoptions",
     "set_rng_state": "c10.random:set_rng_state",
     "special": "c10.special",
     "testing": "c10.testing",

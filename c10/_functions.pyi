@@ -22,7 +22,7 @@ from c10.interop.ndarray import from_numpy as from_numpy
 from c10.interop.borrowing import frombuffer as frombuffer
 from c10 import func as func
 from c10.cpu.pool import get_num_threads as get_num_threads
-from c10.op._text import get_printoptions as get_printoptions
+from c10.op.tensor._text import get_printoptions as get_printoptions
 from c10.random import get_rng_state as get_rng_state
 from c10.random import initial_seed as initial_seed
 from c10.nn.top_level import instance_norm as instance_norm
@@ -38,7 +38,7 @@ from c10.nn.volumes import max_pool3d as max_pool3d
 from c10 import nn as nn
 from c10 import optim as optim
 from c10.distributions.counts import poisson as poisson
-from c10.op._text import printoptions as printoptions
+from c10.op.tensor._text import printoptions as printoptions
 from c10 import profiler as profiler
 from c10 import random as random
 from c10 import return_types as return_types
@@ -46,7 +46,7 @@ from c10.serialization import save as save
 from c10.random import seed as seed
 from c10 import serialization as serialization
 from c10.cpu.pool import set_num_threads as set_num_threads
-from c10.op._text import set_printoptions as set_printoptions
+from c10.op.tensor._text import set_printoptions as set_printoptions
 from c10.random import set_rng_state as set_rng_state
 from c10 import special as special
 from c10 import testing as testing
@@ -84,11 +84,11 @@ class _cummax_results(_NamedTuple): values: Tensor; indices: Tensor
 class _cummin_results(_NamedTuple): values: Tensor; indices: Tensor
 class _kthvalue_results(_NamedTuple): values: Tensor; indices: Tensor
 class _lu_unpack_results(_NamedTuple): P: Tensor; L: Tensor; U: Tensor
-class _max_along_results(_NamedTuple): values: Tensor; indices: Tensor
-class _median_along_results(_NamedTuple): values: Tensor; indices: Tensor
-class _min_along_results(_NamedTuple): values: Tensor; indices: Tensor
+class _max_dim_results(_NamedTuple): values: Tensor; indices: Tensor
+class _median_dim_results(_NamedTuple): values: Tensor; indices: Tensor
+class _min_dim_results(_NamedTuple): values: Tensor; indices: Tensor
 class _mode_results(_NamedTuple): values: Tensor; indices: Tensor
-class _nanmedian_along_results(_NamedTuple): values: Tensor; indices: Tensor
+class _nanmedian_dim_results(_NamedTuple): values: Tensor; indices: Tensor
 class _qr_results(_NamedTuple): Q: Tensor; R: Tensor
 class _sort_results(_NamedTuple): values: Tensor; indices: Tensor
 class _svd_results(_NamedTuple): U: Tensor; S: Tensor; V: Tensor
@@ -393,9 +393,9 @@ def matrix_power(input: Tensor, n: _Index, *, out: _Any = ...) -> Tensor: '`lina
 @_overload
 def max(input: Tensor, other: Tensor = ..., out: _Any = ...) -> Tensor: 'The largest element; with `dim`, `(values, indices)` along it; with a tensor, `maximum`.'
 @_overload
-def max(input: Tensor, dim: _Index, keepdim: _bool = ..., out: _Any = ...) -> _max_along_results: 'The largest element; with `dim`, `(values, indices)` along it; with a tensor, `maximum`.'
+def max(input: Tensor, dim: _Index, keepdim: _bool = ..., out: _Any = ...) -> _max_dim_results: 'The largest element; with `dim`, `(values, indices)` along it; with a tensor, `maximum`.'
 @_overload
-def max(input: Tensor, *, axis: _Index, keepdims: _bool = ..., out: _Any = ...) -> _max_along_results: 'The largest element; with `dim`, `(values, indices)` along it; with a tensor, `maximum`.'
+def max(input: Tensor, *, axis: _Index, keepdims: _bool = ..., out: _Any = ...) -> _max_dim_results: 'The largest element; with `dim`, `(values, indices)` along it; with a tensor, `maximum`.'
 def max_pool1d(input: Tensor, kernel_size: _Index | _Sequence[_Index], stride: _Index | _Sequence[_Index] | None = ..., padding: _Index | _Sequence[_Index] = ..., dilation: _Index | _Sequence[_Index] = ..., ceil_mode: _bool = ..., return_indices: _bool = ...) -> _Any: 'The largest element of each window. The stride defaults to the kernel size.'
 def max_pool2d(input: Tensor, kernel_size: _Index | _Sequence[_Index], stride: _Index | _Sequence[_Index] | None = ..., padding: _Index | _Sequence[_Index] = ..., dilation: _Index | _Sequence[_Index] = ..., ceil_mode: _bool = ..., return_indices: _bool = ...) -> _Any: 'The largest element of each window. The stride defaults to the kernel size.'
 def maximum(input: Tensor, other: Tensor, *, out: _Any = ...) -> Tensor: 'The greater of each pair of elements, or NaN if either is.'
@@ -403,16 +403,16 @@ def mean(input: Tensor, dim: _Index | _Sequence[_Index] | None = ..., keepdim: _
 @_overload
 def median(input: Tensor) -> Tensor: 'The lower median of all elements; with `dim`, `(values, indices)` along it.'
 @_overload
-def median(input: Tensor, dim: _Index, keepdim: _bool = ..., out: _Any = ...) -> _median_along_results: 'The lower median of all elements; with `dim`, `(values, indices)` along it.'
+def median(input: Tensor, dim: _Index, keepdim: _bool = ..., out: _Any = ...) -> _median_dim_results: 'The lower median of all elements; with `dim`, `(values, indices)` along it.'
 @_overload
-def median(input: Tensor, *, axis: _Index, keepdims: _bool = ..., out: _Any = ...) -> _median_along_results: 'The lower median of all elements; with `dim`, `(values, indices)` along it.'
+def median(input: Tensor, *, axis: _Index, keepdims: _bool = ..., out: _Any = ...) -> _median_dim_results: 'The lower median of all elements; with `dim`, `(values, indices)` along it.'
 def meshgrid(*_tensors: _Any, tensors: _Sequence[Tensor] = ..., indexing: str | None = ...) -> _tuple[Tensor, ...]: 'Each vector expanded over the grid that they span. "xy" swaps the first two dimensions.'
 @_overload
 def min(input: Tensor, other: Tensor = ..., out: _Any = ...) -> Tensor: 'The smallest element; with `dim`, `(values, indices)` along it; with a tensor, `minimum`.'
 @_overload
-def min(input: Tensor, dim: _Index, keepdim: _bool = ..., out: _Any = ...) -> _min_along_results: 'The smallest element; with `dim`, `(values, indices)` along it; with a tensor, `minimum`.'
+def min(input: Tensor, dim: _Index, keepdim: _bool = ..., out: _Any = ...) -> _min_dim_results: 'The smallest element; with `dim`, `(values, indices)` along it; with a tensor, `minimum`.'
 @_overload
-def min(input: Tensor, *, axis: _Index, keepdims: _bool = ..., out: _Any = ...) -> _min_along_results: 'The smallest element; with `dim`, `(values, indices)` along it; with a tensor, `minimum`.'
+def min(input: Tensor, *, axis: _Index, keepdims: _bool = ..., out: _Any = ...) -> _min_dim_results: 'The smallest element; with `dim`, `(values, indices)` along it; with a tensor, `minimum`.'
 def minimum(input: Tensor, other: Tensor, *, out: _Any = ...) -> Tensor: 'The lesser of each pair of elements, or NaN if either is.'
 def mm(input: Tensor, mat2: Tensor, *, out: _Any = ...) -> Tensor: 'The product of two matrices.'
 def mode(input: Tensor, dim: _Index = ..., keepdim: _bool = ..., *, out: _Any = ..., axis: _Any = ..., keepdims: _bool = ...) -> _mode_results: 'The least of the commonest elements along `dim`, and its last position.'
@@ -431,9 +431,9 @@ def nanmean(input: Tensor, dim: _Index | _Sequence[_Index] | None = ..., keepdim
 @_overload
 def nanmedian(input: Tensor) -> Tensor: '`median`, leaving out NaNs.'
 @_overload
-def nanmedian(input: Tensor, dim: _Index, keepdim: _bool = ..., out: _Any = ...) -> _nanmedian_along_results: '`median`, leaving out NaNs.'
+def nanmedian(input: Tensor, dim: _Index, keepdim: _bool = ..., out: _Any = ...) -> _nanmedian_dim_results: '`median`, leaving out NaNs.'
 @_overload
-def nanmedian(input: Tensor, *, axis: _Index, keepdims: _bool = ..., out: _Any = ...) -> _nanmedian_along_results: '`median`, leaving out NaNs.'
+def nanmedian(input: Tensor, *, axis: _Index, keepdims: _bool = ..., out: _Any = ...) -> _nanmedian_dim_results: '`median`, leaving out NaNs.'
 def nanquantile(input: Tensor, q: Tensor | _float, dim: _Index | None = ..., keepdim: _bool = ..., *, interpolation: str = ..., out: _Any = ..., axis: _Any = ..., keepdims: _bool = ...) -> Tensor: '`quantile` of the elements that are not NaN.'
 def nansum(input: Tensor, dim: _Index | _Sequence[_Index] | None = ..., keepdim: _bool = ..., *, dtype: _dtype | None = ..., out: _Any = ..., axis: _Any = ..., keepdims: _bool = ...) -> Tensor: 'The sum over `dim`, or of all elements, leaving out NaNs.'
 def narrow(input: Tensor, dim: _Index, start: _Any, length: _Index) -> Tensor: '`length` consecutive slices of a dimension.'

@@ -14,11 +14,11 @@ class _aminmax_results(_NamedTuple): min: Tensor; max: Tensor
 class _cummax_results(_NamedTuple): values: Tensor; indices: Tensor
 class _cummin_results(_NamedTuple): values: Tensor; indices: Tensor
 class _kthvalue_results(_NamedTuple): values: Tensor; indices: Tensor
-class _max_along_results(_NamedTuple): values: Tensor; indices: Tensor
-class _median_along_results(_NamedTuple): values: Tensor; indices: Tensor
-class _min_along_results(_NamedTuple): values: Tensor; indices: Tensor
+class _max_dim_results(_NamedTuple): values: Tensor; indices: Tensor
+class _median_dim_results(_NamedTuple): values: Tensor; indices: Tensor
+class _min_dim_results(_NamedTuple): values: Tensor; indices: Tensor
 class _mode_results(_NamedTuple): values: Tensor; indices: Tensor
-class _nanmedian_along_results(_NamedTuple): values: Tensor; indices: Tensor
+class _nanmedian_dim_results(_NamedTuple): values: Tensor; indices: Tensor
 class _qr_results(_NamedTuple): Q: Tensor; R: Tensor
 class _sort_results(_NamedTuple): values: Tensor; indices: Tensor
 class _svd_results(_NamedTuple): U: Tensor; S: Tensor; V: Tensor
@@ -331,23 +331,23 @@ class Tensor:
     @_overload
     def max(self, other: Tensor = ...) -> Tensor: 'The largest element; with `dim`, `(values, indices)` along it; with a tensor, `maximum`.'
     @_overload
-    def max(self, dim: _Index, keepdim: _bool = ...) -> _max_along_results: 'The largest element; with `dim`, `(values, indices)` along it; with a tensor, `maximum`.'
+    def max(self, dim: _Index, keepdim: _bool = ...) -> _max_dim_results: 'The largest element; with `dim`, `(values, indices)` along it; with a tensor, `maximum`.'
     @_overload
-    def max(self, *, axis: _Index, keepdims: _bool = ...) -> _max_along_results: 'The largest element; with `dim`, `(values, indices)` along it; with a tensor, `maximum`.'
+    def max(self, *, axis: _Index, keepdims: _bool = ...) -> _max_dim_results: 'The largest element; with `dim`, `(values, indices)` along it; with a tensor, `maximum`.'
     def maximum(self, other: Tensor) -> Tensor: 'The greater of each pair of elements, or NaN if either is.'
     def mean(self, dim: _Index | _Sequence[_Index] | None = ..., keepdim: _bool = ..., *, dtype: _dtype | None = ..., axis: _Any = ..., keepdims: _bool = ...) -> Tensor: 'The mean over `dim`, or of all elements.'
     @_overload
     def median(self) -> Tensor: 'The lower median of all elements; with `dim`, `(values, indices)` along it.'
     @_overload
-    def median(self, dim: _Index, keepdim: _bool = ...) -> _median_along_results: 'The lower median of all elements; with `dim`, `(values, indices)` along it.'
+    def median(self, dim: _Index, keepdim: _bool = ...) -> _median_dim_results: 'The lower median of all elements; with `dim`, `(values, indices)` along it.'
     @_overload
-    def median(self, *, axis: _Index, keepdims: _bool = ...) -> _median_along_results: 'The lower median of all elements; with `dim`, `(values, indices)` along it.'
+    def median(self, *, axis: _Index, keepdims: _bool = ...) -> _median_dim_results: 'The lower median of all elements; with `dim`, `(values, indices)` along it.'
     @_overload
     def min(self, other: Tensor = ...) -> Tensor: 'The smallest element; with `dim`, `(values, indices)` along it; with a tensor, `minimum`.'
     @_overload
-    def min(self, dim: _Index, keepdim: _bool = ...) -> _min_along_results: 'The smallest element; with `dim`, `(values, indices)` along it; with a tensor, `minimum`.'
+    def min(self, dim: _Index, keepdim: _bool = ...) -> _min_dim_results: 'The smallest element; with `dim`, `(values, indices)` along it; with a tensor, `minimum`.'
     @_overload
-    def min(self, *, axis: _Index, keepdims: _bool = ...) -> _min_along_results: 'The smallest element; with `dim`, `(values, indices)` along it; with a tensor, `minimum`.'
+    def min(self, *, axis: _Index, keepdims: _bool = ...) -> _min_dim_results: 'The smallest element; with `dim`, `(values, indices)` along it; with a tensor, `minimum`.'
     def minimum(self, other: Tensor) -> Tensor: 'The lesser of each pair of elements, or NaN if either is.'
     def mm(self, mat2: Tensor) -> Tensor: 'The product of two matrices.'
     def mode(self, dim: _Index = ..., keepdim: _bool = ..., *, axis: _Any = ..., keepdims: _bool = ...) -> _mode_results: 'The least of the commonest elements along `dim`, and its last position.'
@@ -366,9 +366,9 @@ class Tensor:
     @_overload
     def nanmedian(self) -> Tensor: '`median`, leaving out NaNs.'
     @_overload
-    def nanmedian(self, dim: _Index, keepdim: _bool = ...) -> _nanmedian_along_results: '`median`, leaving out NaNs.'
+    def nanmedian(self, dim: _Index, keepdim: _bool = ...) -> _nanmedian_dim_results: '`median`, leaving out NaNs.'
     @_overload
-    def nanmedian(self, *, axis: _Index, keepdims: _bool = ...) -> _nanmedian_along_results: '`median`, leaving out NaNs.'
+    def nanmedian(self, *, axis: _Index, keepdims: _bool = ...) -> _nanmedian_dim_results: '`median`, leaving out NaNs.'
     def nanquantile(self, q: Tensor | _float, dim: _Index | None = ..., keepdim: _bool = ..., *, interpolation: str = ..., axis: _Any = ..., keepdims: _bool = ...) -> Tensor: '`quantile` of the elements that are not NaN.'
     def nansum(self, dim: _Index | _Sequence[_Index] | None = ..., keepdim: _bool = ..., *, dtype: _dtype | None = ..., axis: _Any = ..., keepdims: _bool = ...) -> Tensor: 'The sum over `dim`, or of all elements, leaving out NaNs.'
     def narrow(self, dim: _Index, start: _Any, length: _Index) -> Tensor: '`length` consecutive slices of a dimension.'

@@ -2,7 +2,7 @@
 
 from c10._tensor import Tensor
 from c10.op import LINALG, exported, ops
-from c10.op.factorization import LinAlgError as LinAlgError
+from c10.op.linalg.batches import LinAlgError as LinAlgError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -39,4 +39,4 @@ $pip install numpy==2.1.0 "scipy-openblas32==0.3.28.*" \
 cp -R clone/tests clone/examples .
 "$way/bin/python" -m c10
 "$way/bin/python" -m pytest --import-mode=importlib --quiet tests/interop tests/test_linalg.py \
-    tests/op/test_pointwise.py tests/examples/test_{c_extension,cython_op}.py
+    tests/op/elementwise/test_pointwise.py tests/examples/test_{c_extension,cython_op}.py

@@ -137,7 +137,7 @@ def parameters_of(op, method):
 
 def along(op):
     """The op that `max` and its like become when they are given a dimension, or None."""
-    return getattr(c10.op.ops, f"{op.name}_along", None)
+    return getattr(c10.op.ops, f"{op.name}_dim", None)
 
 
 def op_stub(name, op, method):
@@ -176,7 +176,7 @@ def other_public_names():
         module, _, attribute = source.partition(":")
         yield f"from {module if attribute else 'c10'} import {attribute or name} as {name}"
     for name, value in sorted(vars(c10).items()):
-        if isinstance(value, c10.dtype) or name in c10.op.legacy.tensor_types:
+        if isinstance(value, c10.dtype) or name in c10.op.create.legacy.tensor_types:
             yield f"{name}: {'_dtype' if isinstance(value, c10.dtype) else '_Any'}"
 
 

@@ -20,7 +20,7 @@ SOURCES: dict[str, tuple[str, ...]] = {
     **_each("torch", "version torch_version", ".version"),
     **_each("torch", "functional _tensor _VF", "c10"),
     "torch.random": ("c10.random",),
-    **_each("torch", "_tensor_str", ".legacy:tensor_str", "c10.op._text"),
+    **_each("torch", "_tensor_str", ".legacy:tensor_str", "c10.op.tensor._text"),
     **_each("torch", "_C", ".legacy:extension"),
     **_each("torch", "types", ".legacy:types"),
     **_each("torch", "multiprocessing", "multiprocessing"),

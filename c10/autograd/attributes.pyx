@@ -121,7 +121,7 @@ def _base(Tensor tensor not None):
 
 def _data(Tensor tensor not None) -> Tensor:
     """The same memory, outside autograd. Assigning gives this tensor another's memory."""
-    return ops.untracked(tensor)
+    return ops.variable_data(tensor)
 
 
 def _set_data(Tensor tensor not None, data) -> None:

@@ -27,7 +27,7 @@ from c10.op.state cimport ThreadState, open_modes, thread_state
 from _thread import RLock
 from os import register_at_fork
 
-from c10.op.factories import full_like
+from c10.op.create.factories import full_like
 from c10.op.formats import contiguous_format
 from c10.op.shapes import broadcast_shapes
 from c10.op.state import announce

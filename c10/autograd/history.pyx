@@ -10,8 +10,8 @@ from c10.guts.geometry cimport Geometry, int_tuple
 from c10.guts.small_vector cimport as_array_ref
 from c10.guts.tensor_impl cimport load_geometry, sizes_ref
 
+from c10.op.shape.aliasing import move_gradient, split_gradient
 from c10.op.table import ops
-from c10.op.windows import move_gradient, split_gradient
 
 
 cdef class WindowOnBase(Rule):

@@ -66,13 +66,13 @@ def _definition(level: Level, op: Op, args: Args) -> Any:
     return op.apply_definition(args)
 
 
-@_serves("tril triu constant_pad_nd detach untracked view_dtype within")
+@_serves("tril triu constant_pad_nd detach variable_data view_dtype check_range")
 def _leading(level: Level, op: Op, args: Args) -> Any:
     """For ops that treat leading dimensions as a batch already."""
     return level.batched(op.apply(level.whole(args)))
 
 
-@_serves("cat stack flip gather scatter scatter_add scatter_combine")
+@_serves("cat stack flip gather scatter scatter_add scatter_reduce_forward")
 def _along_dimensions(level: Level, op: Op, args: Args) -> Any:
     tensors = args[0] if isinstance(args[0], tuple) else [a for a in args if isinstance(a, Tensor)]
     count = tensors[0].ndim
@@ -120,11 +120,11 @@ def _expand(level: Level, op: Op, args: Args) -> Any:
     )
 
 
-@_serves("transpose select narrow split_with_sizes unbind diagonal unfold permute t subscript")
+@_serves("transpose select narrow split_with_sizes unbind diagonal unfold permute t slice")
 def _view_along_dimensions(level: Level, op: Op, args: Args) -> Any:
     def physical_views(views: Any) -> Any:
         count = args[0].ndim
-        if op is ops.subscript:
+        if op is ops.slice:
             key = args[1] if isinstance(args[1], tuple) else (args[1],)
             return level.physical(args[0])[(slice(None), *key)]
         if op is ops.t:
@@ -140,7 +140,7 @@ def _view_along_dimensions(level: Level, op: Op, args: Args) -> Any:
 # Copies and writes
 
 
-@_serves("clone convert empty_like full_like")
+@_serves("clone to_copy empty_like full_like")
 def _like(level: Level, op: Op, args: Args) -> Any:
     # The batch goes outermost, so that the examples have the strides that they would alone.
     return level.batched(op.apply((level.physical(args[0]), *args[1:-1], contiguous_format)))

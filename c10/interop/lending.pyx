@@ -17,7 +17,7 @@ from c10.guts.tensor_impl cimport TensorImpl, data_of, load_geometry, requires_g
 from c10.op.registry cimport backend_of, interceptors
 from c10.op.state cimport open_modes
 
-from c10.op.reading import expose
+from c10.op.tensor.item import expose
 
 
 @cython.final

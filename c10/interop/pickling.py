@@ -5,9 +5,9 @@ from __future__ import annotations
 from c10._tensor import Tensor
 from c10.guts.dtype import dtypes
 from c10.interop.borrowing import frombuffer
-from c10.op.resize import window
-from c10.op.storage import flat_storage, storage_key
 from c10.op.table import ops
+from c10.op.tensor.resize import window
+from c10.op.tensor.storage import flat_storage, storage_key
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -14,7 +14,7 @@ from c10._tensor import Tensor
 from c10.interop.files import reader, writer
 from c10.interop.files.archive import Archive, LoadError
 from c10.op.registry import device, find_backend
-from c10.op.storage import UntypedStorage
+from c10.op.tensor.storage import UntypedStorage
 
 __all__ = [
     "LoadError",

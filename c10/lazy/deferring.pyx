@@ -142,7 +142,7 @@ cdef Op expose = ops.expose
 cdef enum:
     MAX_SMALL_OPS = 8
 
-cdef frozenset COPIES = frozenset([ops.copy_, ops.clone, ops.convert, ops.cat, ops.stack])
+cdef frozenset COPIES = frozenset([ops.copy_, ops.clone, ops.to_copy, ops.cat, ops.stack])
 # On integers these can raise because of their data, which must happen at the call.
 cdef frozenset MAY_RAISE = frozenset(["div_trunc", "floor_divide", "fmod", "pow", "remainder"])
 
@@ -254,7 +254,7 @@ cdef bint can_wait(Op op, tuple args) except -1:
         if type(arg) is device:
             return False
     if op in COPIES:
-        return any_pending or op is ops.convert
+        return any_pending or op is ops.to_copy
     return any_tensor and (all_floating or functional.name not in MAY_RAISE)
 
 

@@ -14,7 +14,7 @@ from c10.nn.volumes import avg_pool3d as avg_pool3d
 from c10.nn.volumes import conv3d as conv3d
 from c10.nn.volumes import conv_transpose3d as conv_transpose3d
 from c10.nn.volumes import max_pool3d as max_pool3d
-from c10.op.losses import chosen_reduction, reduced
+from c10.op.nn.loss import chosen_reduction, reduced
 from c10.op.table import NN, exported, ops
 
 globals().update(exported(NN))

@@ -6,7 +6,7 @@ from c10 import Tensor
 from c10.nn import functional as F
 from c10.nn.layer import Layer
 from c10.nn.module import Module
-from c10.op.losses import chosen_reduction
+from c10.op.nn.loss import chosen_reduction
 
 
 class Loss(Module):

@@ -100,12 +100,12 @@ class _Gated(_Recurrent):
     _sums_maps = False
 
     def _step(self, from_input: Tensor, from_hidden: Tensor, state: State) -> State:
-        return (ops.gru_gates(from_input, from_hidden, state[0]),)
+        return (ops.fused_gru_cell(from_input, from_hidden, state[0]),)
 
     def _scan(
         self, from_input: Tensor, weight: Tensor, bias: Any, projection: Any, state: State
     ) -> tuple[Tensor, State]:
-        hiddens = ops.gru_scan(from_input, weight, bias, state[0])
+        hiddens = ops.gru_layer(from_input, weight, bias, state[0])
         return hiddens, (hiddens[-1],)
 
 
@@ -116,14 +116,14 @@ class _LongShortTerm(_Recurrent):
         return self.proj_size or self.hidden_size, self.hidden_size
 
     def _step(self, from_input: Tensor, from_hidden: Tensor, state: State) -> State:
-        return ops.lstm_gates(from_input + from_hidden, state[1])
+        return ops.fused_lstm_cell(from_input + from_hidden, state[1])
 
     def _scan(
         self, from_input: Tensor, weight: Tensor, bias: Any, projection: Any, state: State
     ) -> tuple[Tensor, State]:
         if projection is not None:
             return super()._scan(from_input, weight, bias, projection, state)
-        hiddens, cells, _ = ops.lstm_scan(from_input, weight, *state)
+        hiddens, cells, _ = ops.lstm_layer(from_input, weight, *state)
         return hiddens, (hiddens[-1], cells[-1])
 
 

@@ -1,6 +1,7 @@
 """Ops and their dispatcher. Names no backend.
 
-Importing this package imports each module in it, which declares that module's ops.
+The modules here are the mechanism. Each topic's folder declares ops, which importing this package
+publishes.
 """
 
 from c10.op.pointwise import PointwiseKernel
@@ -8,7 +9,10 @@ from c10.op.table import FUNCTION, LINALG, NN, declared, exported, import_module
 
 __all__ = ["FUNCTION", "LINALG", "NN", "declared", "exported", "ops"]
 
-import_modules(__name__)
+TOPICS = ("tensor", "create", "shape", "index", "elementwise", "reduce", "linalg", "nn")
+
+for _topic in TOPICS:
+    import_modules(f"{__name__}.{_topic}")
 for _op in vars(ops).values():
     _op.is_built_in = True
 ops.arange.stated_kernel_parameters = "out start step"

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import sys
 from importlib import import_module
 from importlib.machinery import EXTENSION_SUFFIXES
 from types import SimpleNamespace
@@ -30,7 +29,7 @@ _result_types: dict[str, type] = {}
 def import_modules(package: str) -> None:
     """Import the modules directly in a package, so that no list of them has to be kept."""
     suffixes = (".py", EXTENSION_SUFFIXES[0])
-    for file in sorted(os.listdir(sys.modules[package].__path__[0])):
+    for file in sorted(os.listdir(import_module(package).__path__[0])):
         if file.endswith(suffixes) and not file.startswith(("_", ".")):
             import_module(f"{package}.{file.partition('.')[0]}")
 
@@ -93,8 +92,12 @@ def exported(form: int) -> dict[str, Op]:
 
 
 def find_op(name: str) -> Op:
-    """The op with this name."""
+    """The op with this name. Pickles call this, and may give a name that the op once had."""
     if name not in vars(ops):
+        from c10.op._former_names import RENAMED
+
+        if name in RENAMED:
+            return find_op(RENAMED[name])
         raise ValueError(f"expected the name of an op, got {name!r}")
     return getattr(ops, name)
 
@@ -116,7 +119,7 @@ def result_type_named(name: str, fields: tuple[str, ...]) -> type:
     """The named tuple that an op returns."""
     from collections import namedtuple
 
-    name = name.removesuffix("_along")  # the overload of max and its like that takes a dim
+    name = name.removesuffix("_dim")  # the overload of max and its like that takes a dim
     if name not in _result_types:
         base = namedtuple(name, fields)  # type: ignore[misc]
         members = {

@@ -186,7 +186,7 @@ def primitives(xp: ModuleType, special: ModuleType) -> dict[str, Callable[..., A
         "erfinv": special.erfinv,
         "lgamma": special.gammaln,
         "digamma": special.digamma,
-        "higher_polygamma": lambda input, n: special.polygamma(n.astype(np.int64), input),
+        "polygamma_forward": lambda input, n: special.polygamma(n.astype(np.int64), input),
     }
 
 

@@ -6,6 +6,7 @@ import pytest
 
 import c10
 from c10.guts.dtype import dtypes
+from c10.op._former_names import RENAMED
 
 LAYOUTS = {
     "dense": lambda t: t,
@@ -107,3 +108,9 @@ def test_deepcopy_takes_grad_and_refuses_a_non_leaf():
     with pytest.raises(RuntimeError, match="leaf"):
         copy.deepcopy(t * 2)
     assert repickled(t * 2).is_leaf
+
+
+@pytest.mark.parametrize(("former", "name"), RENAMED.items())
+def test_an_op_pickled_under_its_former_name_opens(former, name):
+    stored = b"cc10.op.table\nfind_op\n(V%s\ntR." % former.encode()
+    assert pickle.loads(stored) is getattr(c10.op.ops, name)

@@ -17,9 +17,9 @@ from c10.interop.files.guard import PLAIN_DATA, GuardedUnpickler, from_collectio
 from c10.interop.pickling import as_class, set_state
 from c10.nn.parameter import Parameter
 from c10.op.registry import device
-from c10.op.resize import window
-from c10.op.storage import UntypedStorage
 from c10.op.table import ops
+from c10.op.tensor.resize import window
+from c10.op.tensor.storage import UntypedStorage
 
 # Moves a flat CPU tensor to where it belongs, given the device that it was saved from.
 Placer = Callable[[Tensor, str], Tensor]

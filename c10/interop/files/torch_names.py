@@ -1,6 +1,6 @@
 """The names that PyTorch's pickles use for tensors and their parts."""
 
-from c10.op.legacy import WORDS
+from c10.op.create.legacy import WORDS
 
 STORAGE_CLASSES = {kind: f"torch.{word}Storage" for kind, word in WORDS.items()}
 UNTYPED_STORAGE = "torch.storage.UntypedStorage"

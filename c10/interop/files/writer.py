@@ -18,7 +18,7 @@ from c10.interop.files.archive import ALIGNMENT, write_archive
 from c10.interop.pickling import bytes_of
 from c10.nn.parameter import Parameter
 from c10.op.registry import device
-from c10.op.storage import UntypedStorage, flat_storage, storage_key
+from c10.op.tensor.storage import UntypedStorage, flat_storage, storage_key
 
 
 class Global:

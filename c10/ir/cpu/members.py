@@ -12,15 +12,15 @@ from c10.ir.node import Node, Number, Value
 from c10.ir.passes.fusion import TOTAL, Member, has_even_rows
 from c10.op import ops
 from c10.op.cpu.backend import cpu
-from c10.op.cpu.pointwise import LoopKernel
-from c10.op.cpu.reductions import FoldKernel
+from c10.op.cpu.engine.pointwise import LoopKernel
+from c10.op.cpu.engine.reducer import FoldKernel
 from c10.op.pointwise import Pointwise
 from c10.op.reduction import Reduction
 
 MAX_ROW = 16384
 FLOATS = dtypes["float32"], dtypes["float64"]
 # The position of the source, for each op that only copies it.
-_COPIES = {"copy_": 1, "clone": 0, "convert": 0, "full": 1, "scalar_tensor": 0}
+_COPIES = {"copy_": 1, "clone": 0, "to_copy": 0, "full": 1, "scalar_tensor": 0}
 
 
 class Map(Member):

@@ -13,14 +13,14 @@ from c10.guts.dtype cimport FLOAT64, DType, dtype as dtype_object, dtype_of, ite
 from c10.guts.scalar cimport Scalar, store_scalar, unpack_scalar
 from c10.guts.small_vector cimport MAX_DIMS
 from c10.ir.plan cimport Frame, Place, Step, address
-from c10.op.cpu.gemm cimport multiply_batch
+from c10.op.cpu.blas.gemm cimport multiply_batch
+from c10.op.cpu.engine.reducer cimport Request, reduce
+from c10.op.cpu.engine.table cimport MAX_ARITY, Entry, find_loop
 from c10.op.cpu.loops.cast cimport convert, move_box
 from c10.op.cpu.loops.loop cimport Loop
 from c10.op.cpu.loops.reduction cimport MOMENTS, Fold, FoldLoop, divide, fold_loop, merge
 from c10.op.cpu.loops.strips cimport STRIP as STRIP_ELEMENTS, with_repeats
 from c10.op.cpu.loops.tiles cimport Matrix, Product
-from c10.op.cpu.reducer cimport Request, reduce
-from c10.op.cpu.table cimport MAX_ARITY, Entry, find_loop
 
 cdef extern from * nogil:
     void prefetch "__builtin_prefetch"(const void* address, int for_writing, int locality)

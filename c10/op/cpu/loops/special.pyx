@@ -198,7 +198,7 @@ cdef void gamma_table(real** data, int64_t n, void* aux) noexcept nogil:
     begin_table(data, n, aux, 3000)
     guarded_row("lgamma", 1, lgamma[real], suits_stirling[real])
     guarded_row("digamma", 1, digamma[real], is_positive[real])
-    guarded_row("higher_polygamma", 2, polygamma[real], suits_trigamma[real])
+    guarded_row("polygamma_forward", 2, polygamma[real], suits_trigamma[real])
 
 
 cdef list tables(int dtype):

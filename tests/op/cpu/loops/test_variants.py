@@ -11,7 +11,8 @@ from c10.cpu.capability import capabilities, capability
 HERE = Path(__file__).parent
 FILES = [HERE / f"test_{name}.py" for name in ("accuracy", "algebra", "cast")]
 FILES += [
-    HERE.parents[1] / f"test_{name}.py" for name in ("reductions", "linewise", "normalization")
+    HERE.parents[1] / f"{name}.py"
+    for name in ("reduce/test_reductions", "reduce/test_scan_and_sort", "nn/test_normalization")
 ]
 
 

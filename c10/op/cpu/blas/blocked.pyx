@@ -1,0 +1,318 @@
+"""Triangular solves, LU, Cholesky and QR, cut into blocks so that most work is matrix products.
+
+Those run on our pool, where LAPACK's would have one thread. Blocks depend on the shape alone.
+"""
+
+from libc.stdlib cimport free, malloc
+from libc.string cimport memmove, memset
+
+from c10.cpu.pool cimport parallel_for, thread_count
+from c10.cpu.workspace cimport KERNEL, workspace
+from c10.guts.dtype cimport DType, itemsize
+from c10.op.cpu.blas.gemm cimport multiply
+from c10.op.cpu.engine.driver cimport copy_strided
+from c10.op.cpu.loops.elimination cimport (
+    CHOLESKY, SMALL, UPPER, Problem, eliminate_panel, eliminate_small, reflect_panel,
+    substitute_rows,
+)
+from c10.op.cpu.loops.matrix cimport (
+    TRIANGLE_ROWS, backwards, beyond, element, element_size, get, part, put, transposed,
+    upside_down,
+)
+from c10.op.cpu.loops.tiles cimport Matrix as Operand
+
+cdef enum:
+    SCRATCH_BYTES = 8 << 20  # Only the pages that are used take memory.
+    LINE = 64
+    PANEL = 16  # columns
+    REFLECTORS = 64  # that are applied at once
+    STRIP_BYTES = 256  # of each row of a right side, for one thread
+    STRIP_ROWS = 192
+
+
+# Temporary matrices
+
+cdef Scratch new_scratch() noexcept nogil:
+    cdef char* kept = workspace(KERNEL, SCRATCH_BYTES)
+    return Scratch(kept, SCRATCH_BYTES * (kept != NULL), NULL, False)
+
+
+cdef inline Scratch within(const Scratch* outer) noexcept nogil:
+    """What is taken from this is free again once it is released."""
+    return Scratch(outer.next, outer.left, NULL, False)
+
+
+cdef void release(Scratch* scratch) noexcept nogil:
+    cdef void* block
+    while scratch.blocks != NULL:
+        block, scratch.blocks = scratch.blocks, (<void**>scratch.blocks)[0]
+        free(block)
+
+
+cdef Matrix take(Scratch* scratch, int dtype, int m, int n) noexcept nogil:
+    cdef int64_t size = itemsize(dtype), pitch = max(n, 1) * size
+    if pitch > LINE:  # Rows an odd number of lines apart spread over all of a cache's sets.
+        pitch = (pitch + LINE - 1) & -LINE | LINE
+    cdef int64_t nbytes = (m * pitch + LINE - 1) & -LINE
+    cdef char* data = scratch.next
+    if nbytes < scratch.left:
+        scratch.next, scratch.left = data + nbytes, scratch.left - nbytes
+    elif (data := <char*>malloc(nbytes + LINE)) == NULL:
+        scratch.failed = True
+    else:
+        (<void**>data)[0], scratch.blocks = scratch.blocks, data
+        data += LINE - <size_t>data % LINE
+    return Matrix(data, dtype, m, n, pitch // size, 1, 0)
+
+
+cdef void copy(Matrix into, Matrix source) noexcept nogil:
+    cdef int64_t[2] sizes = [into.m, into.n]
+    cdef int i, j
+    if into.data == NULL:
+        return
+    if sizes[0] * sizes[1] > 100:
+        copy_strided(
+            into.data, into.dtype, &into.row, source.data, into.dtype, &source.row, sizes, 2
+        )
+        return
+    source.dtype = into.dtype  # which lets the compiler make one loop for each
+    for i in range(into.m if into.n else 0):
+        for j in range(into.n):
+            put(into, i, j, get(source, i, j))
+
+
+cdef inline void clear(Matrix a, int i, int j, int count) noexcept nogil:
+    if count > 0:
+        memset(element(a, i, j), 0, <size_t>count * element_size(a))
+
+
+cdef void set_diagonal(Matrix a, double value) noexcept nogil:
+    cdef int i
+    if a.column != 1:
+        a = transposed(a)
+    if a.row == a.n:
+        memset(a.data, 0, <size_t>a.m * a.n * element_size(a))
+    for i in range(0 if a.row == a.n else a.m):
+        clear(a, i, 0, a.n)
+    for i in range(min(a.m, a.n)):
+        put(a, i, i, value)
+
+
+cdef void clear_below_diagonal(Matrix a) noexcept nogil:
+    cdef int i
+    if a.column == 1:
+        for i in range(a.m):
+            clear(a, i, 0, min(i, a.n))
+    else:
+        for i in range(a.n):
+            clear(a, i + 1, i, a.m - i - 1)
+
+
+cdef inline Operand operand(Matrix a) noexcept nogil:
+    return Operand(a.data, a.row * element_size(a), a.column * element_size(a))
+
+
+cdef bint product_on(int threads, Matrix out, Matrix a, Matrix b, bint subtracts) noexcept nogil:
+    cdef Operand addend = operand(out) if subtracts else Operand(NULL, 0, 0)
+    return subtracts and a.n == 0 or multiply(
+        <DType>out.dtype, threads, out.m, out.n, a.n, -1 if subtracts else 1, operand(a),
+        operand(b), addend, operand(out),
+    )
+
+
+cdef bint product(Matrix out, Matrix a, Matrix b, bint subtracts) noexcept nogil:
+    return product_on(thread_count(), out, a, b, subtracts)
+
+
+cdef inline int first_half(int n) noexcept nogil:
+    return (n // 2 + PANEL - 1) & -PANEL
+
+
+# Triangular systems
+
+cdef struct Triangle:
+    Matrix a, x
+    bint lower, unit, failed
+
+
+cdef void solve_strip(void* context, int64_t index) noexcept nogil:
+    cdef Triangle* whole = <Triangle*>context
+    cdef int width = STRIP_BYTES // element_size(whole.x), j = <int>index * width
+    cdef Matrix strip = part(whole.x, 0, j, whole.x.m, min(width, whole.x.n - j))
+    if not solve_halves(1, whole.a, strip, whole.lower, whole.unit):
+        whole.failed = True
+
+
+cdef bint solve_halves(int threads, Matrix a, Matrix x, bint lower, bint unit) noexcept nogil:
+    cdef int64_t strips = (<int64_t>x.n * element_size(x) - 1) // STRIP_BYTES + 1
+    cdef Triangle whole
+    if strips > 1 and x.m <= STRIP_ROWS and <int64_t>x.m * x.m * strips > 8192:
+        whole.a, whole.x, whole.lower, whole.unit, whole.failed = a, x, lower, unit, False
+        parallel_for(solve_strip, &whole, strips)
+        return not whole.failed
+    if x.m <= TRIANGLE_ROWS:
+        substitute_rows(a if lower else backwards(a), x if lower else upside_down(x), unit)
+        return True
+    cdef int count = first_half(x.m), rest = x.m - count
+    cdef int first = 0 if lower else rest, second = count if lower else 0
+    cdef Matrix solved = part(x, first, 0, count, x.n), unsolved = part(x, second, 0, rest, x.n)
+    return (
+        solve_halves(threads, part(a, first, first, count, count), solved, lower, unit)
+        and product_on(threads, unsolved, part(a, second, first, rest, count), solved, True)
+        and solve_halves(threads, part(a, second, second, rest, rest), unsolved, lower, unit)
+    )
+
+
+cdef bint solve_triangle(Matrix a, Matrix x, bint lower, bint unit) noexcept nogil:
+    return not (x.m and x.n) or solve_halves(
+        thread_count(), part(a, 0, 0, x.m, x.m), x, lower, unit
+    )
+
+
+# LU
+
+cdef void swap_rows(Matrix a, int i, int other) noexcept nogil:
+    cdef char held[16384]  # Known to be small, a copy would become a slow string instruction.
+    cdef int width = sizeof(held) // element_size(a), j = 0
+    cdef size_t nbytes
+    while j < a.n and i != other:
+        nbytes = min(a.n - j, width) * element_size(a)
+        memmove(held, element(a, i, j), nbytes)
+        memmove(element(a, i, j), element(a, other, j), nbytes)
+        memmove(element(a, other, j), held, nbytes)
+        j += width
+
+
+cdef bint eliminate(Matrix a, int j, int count, int32_t* swaps, Matrix room) noexcept nogil:
+    """Factor `count` columns from j on, which are up to date. Rows are exchanged whole."""
+    cdef Matrix block = part(a, j, j, a.m - j, count), panel, top, left
+    cdef int i, half = first_half(count)
+    if count > PANEL:
+        top = part(block, 0, half, half, count - half)
+        left = part(block, half, 0, block.m - half, half)
+        return (
+            eliminate(a, j, half, swaps, room)
+            and solve_triangle(block, top, True, True)
+            and product(beyond(block, half, half), left, top, True)
+            and eliminate(a, j + half, count - half, swaps, room)
+        )
+    panel = part(room, 0, 0, block.m, count)
+    copy(panel, block)
+    eliminate_panel(panel, <int*>swaps + j)
+    for i in range(j, j + count):
+        if count < a.n:
+            swap_rows(a, i, swaps[i] + j)
+        swaps[i] += j + 1
+    copy(block, panel)
+    return True
+
+
+cdef int factor_lu(Scratch* scratch, Matrix a, int32_t* swaps) noexcept nogil:
+    cdef int i, k = min(a.m, a.n)
+    cdef Matrix room = take_columns(scratch, a.dtype, a.m, min(k, PANEL))
+    if scratch.failed or not (
+        eliminate(a, 0, k, swaps, room) and solve_triangle(a, beyond(a, 0, k), True, True)
+    ):
+        return NO_MEMORY
+    for i in range(k):
+        if get(a, i, i) == 0:
+            return i + 1
+    return 0
+
+
+cdef bint solve_lu(Matrix factors, const int32_t* swaps, Matrix x, bint adjoint) noexcept nogil:
+    cdef int i
+    if adjoint:
+        factors = transposed(factors)
+    for i in range(0 if adjoint else x.m):
+        swap_rows(x, i, swaps[i] - 1)
+    if not (
+        solve_triangle(factors, x, True, not adjoint) and solve_triangle(factors, x, False, adjoint)
+    ):
+        return False
+    for i in reversed(range(x.m if adjoint else 0)):
+        swap_rows(x, i, swaps[i] - 1)
+    return True
+
+
+# Cholesky
+
+cdef int factor_cholesky(Matrix a) noexcept nogil:
+    """The first rows of the upper factor: `a` may be wider than it is tall."""
+    cdef int step = 128 if a.m > 256 else 2 * SMALL if a.m > 2 * SMALL else SMALL, i = 0, info = 0
+    cdef Matrix rows = part(a, 0, 0, a.m, a.m), above
+    cdef Problem problem
+    if a.m <= SMALL:
+        problem = Problem(CHOLESKY, UPPER, 0, 1, &rows, NULL, &rows, NULL, &info)
+        eliminate_small(&problem)
+        if not info and not solve_triangle(transposed(rows), beyond(a, 0, a.m), True, False):
+            return NO_MEMORY
+        return info
+    while i < a.m:
+        rows, above = part(a, i, i, min(step, a.m - i), a.n - i), part(a, 0, i, i, a.n - i)
+        if not product(rows, transposed(above), above, True):
+            return NO_MEMORY
+        if (info := factor_cholesky(rows)) != 0:
+            return info if info < 0 else i + info
+        i += step
+    return 0
+
+
+# QR
+
+cdef bint reflect(
+    const Scratch* outer, Matrix reflectors, Matrix scales, Matrix x, bint backward
+) noexcept nogil:
+    """Their product is I - V T V^T, and T^-1 is the upper triangle of V^T V with a diagonal of
+    1 / scales."""
+    cdef Scratch scratch = within(outer)
+    cdef int i, count = reflectors.n
+    cdef Matrix v = take_columns(&scratch, x.dtype, x.m, count)
+    cdef Matrix inverse = take(&scratch, x.dtype, count, count)
+    cdef Matrix along = take(&scratch, x.dtype, count, x.n)
+    cdef bint done = not scratch.failed
+    if done:
+        copy(v, reflectors)
+        for i in range(count):
+            clear(v, 0, i, i)
+            put(v, i, i, 1)
+        done = product(inverse, transposed(v), v, False) and product(along, transposed(v), x, False)
+    if done:
+        for i in range(count):
+            put(inverse, i, i, 1 / get(scales, i, 0))
+        done = solve_triangle(inverse, along, backward, False) and product(x, v, along, True)
+    release(&scratch)
+    return done
+
+
+cdef bint factor_qr(Scratch* scratch, Matrix a, Matrix scales) noexcept nogil:
+    # A panel is gone through once for each of its columns, so it should stay in the cache.
+    if a.n <= 4 or a.n <= PANEL and a.m <= 4096:
+        reflect_panel(a, scales)
+        return True
+    cdef int step = REFLECTORS if a.n > 4 * REFLECTORS else PANEL if a.n > PANEL else 4
+    cdef int j = 0, k = min(a.m, a.n)
+    cdef Matrix panel, own
+    while j < k:
+        panel, own = part(a, j, j, a.m - j, min(step, k - j)), beyond(scales, j, 0)
+        if not factor_qr(scratch, panel, own) or j + panel.n < a.n and not reflect(
+            scratch, panel, own, beyond(a, j, j + panel.n), True
+        ):
+            return False
+        j += step
+    return True
+
+
+cdef bint turn(
+    Scratch* scratch, Matrix reflectors, Matrix scales, Matrix x, Turn how
+) noexcept nogil:
+    cdef int step = REFLECTORS if x.n > 4 * REFLECTORS else 2 * PANEL if x.n > PANEL else PANEL
+    cdef int k = min(reflectors.m, reflectors.n), blocks = (k + step - 1) // step, block, j
+    for block in range(blocks if x.n else 0):
+        j = step * (block if how == BY_Q_TRANSPOSED else blocks - 1 - block)
+        if not reflect(
+            scratch, part(reflectors, j, j, x.m - j, min(step, k - j)), beyond(scales, j, 0),
+            beyond(x, j, j if how == IDENTITY_BY_Q else 0), how == BY_Q_TRANSPOSED,
+        ):
+            return False
+    return True

@@ -1,0 +1,446 @@
+"""Matrix products on raw pointers: cut a planned product into blocks, and share them out.
+
+Our tiles match OpenBLAS on large products with AVX2 and AVX-512, and beat it on the rest. Elsewhere
+it has kernels for each processor (AVX, SVE, SME) where we have 16-byte vectors, so it takes the
+large ones.
+"""
+
+from c10.cpu.pool cimport Task, parallel_for, thread_count
+from c10.cpu.workspace cimport PACKING, PARTIAL_SUMS, workspace
+from c10.guts.dtype cimport INT64, itemsize
+from c10.op.cpu.blas.gemm_plan cimport (
+    BLAS, BLOCK_DEPTH, DOTS, INNER, INTEGER, L1_BYTES, OUTER_IN_PLACE, OUTER_PACKED, OUTER_STREAMS,
+    STREAM_MAX_ROWS, THREAD_WORK, Plan, adds_rows, choose, is_outer, needs_packed_a, round_up,
+)
+from c10.op.cpu.blas.openblas cimport Blas, bind_blas, blas_block, suits_blas
+from c10.op.cpu.loops.cast cimport convert, move_box
+from c10.op.cpu.loops.tiles cimport (
+    TILE_ROWS, add_terms, dots, element, inner_tiles, integer_rows, outer_tiles, pack,
+    panel_bytes, transposed, vector_bytes,
+)
+
+cdef enum:
+    SMALL_WORK = 500  # Setting up a tile costs as much as running it.
+    CHUNK_WORK = 400_000  # enough to hide the repacking that smaller chunks cause
+    SMALL_BATCH = 32
+    STRIP_ROWS = 48  # of packed `a`: whole vectors, and whole tiles
+    BAND = 64  # columns of a symmetric result
+    SEAM_BYTES = 2048  # Reading this much of `b` costs as much as sharing a row of the result.
+    BLAS_MIN_SIDE = 96
+    BLAS_BLOCK_SIDE = 384
+
+cdef struct Job:
+    Product product
+    const Plan* plan
+    char* terms
+    int64_t rows, columns, slice_depth  # of a chunk
+    int64_t row_chunks, column_chunks
+    bint failed
+
+cdef struct Batch:
+    Product first
+    Plan plan
+    const BatchDim* dims
+    int ndim, threads
+    int64_t count, chunks
+    bint failed
+
+cdef extern from "<unistd.h>":
+    """
+    #ifdef _SC_LEVEL2_CACHE_SIZE
+    #define l2_bytes() sysconf(_SC_LEVEL2_CACHE_SIZE)
+    #else
+    #define l2_bytes() 0
+    #endif
+    """
+    int64_t l2_bytes()
+
+# The packed block of `b` shares the L2 cache with the rows of `a` and `out` that pass through.
+cdef int64_t block_bytes = min(max(l2_bytes(), 512 << 10), 2 << 20) * 7 // 16
+cdef Blas blas
+
+
+cdef inline int64_t ceil_div(int64_t a, int64_t b) noexcept nogil:
+    return 1 if a <= b else (a + b - 1) // b
+
+
+cdef inline Product part(
+    const Product* p, int64_t top, int64_t rows, int64_t left, int64_t columns
+) noexcept nogil:
+    cdef Product block = p[0]
+    block.m, block.n = min(rows, p.m - top), min(columns, p.n - left)
+    block.a.data, block.b.data = element(&p.a, top, 0), element(&p.b, 0, left)
+    block.out.data = element(&p.out, top, left)
+    if p.addend.data:
+        block.addend.data = element(&p.addend, top, left)
+    return block
+
+
+cdef bint outer_block(Product block) noexcept nogil:
+    cdef int64_t size = itemsize(block.dtype), top = 0, pitch = round_up(block.k * size, 64) | 64
+    cdef int64_t b_bytes = block.k * round_up(block.n * size, panel_bytes)
+    cdef char* packed = workspace(PACKING, b_bytes + STRIP_ROWS * pitch)
+    cdef Product strip
+    if not packed:
+        return False
+    pack(block.dtype, block.b, block.k, block.n, panel_bytes, packed)
+    block.b = Matrix(packed, panel_bytes, size)
+    # Rows that are a multiple of 4 KB apart would compete for the same sets of the first cache.
+    if not (needs_packed_a(&block, size) or block.a.row_stride % 4096 == 0 and block.n >= 128):
+        outer_tiles(&block, True, NULL)
+        return True
+    while top < block.m:
+        strip = part(&block, top, STRIP_ROWS, 0, block.n)
+        pack(block.dtype, strip.a, strip.m, strip.k, pitch, packed + b_bytes)
+        strip.a = Matrix(packed + b_bytes, pitch, size)
+        outer_tiles(&strip, True, NULL)
+        top += strip.m
+    return True
+
+
+cdef bint inner_block(Product block) noexcept nogil:
+    """Pack `a` if its rows are not dense, or straddle cache lines and will be read often."""
+    cdef int64_t size = itemsize(block.dtype), width = round_up(block.k * size, vector_bytes)
+    cdef bint aligned = not (<int64_t>block.a.data | block.a.row_stride) & (vector_bytes - 1)
+    cdef char* packed
+    if block.a.column_stride != size or block.m > 1 and block.n >= 32 and not aligned:
+        packed = workspace(PACKING, block.m * width)
+        if not packed:
+            return False
+        pack(block.dtype, block.a, block.m, block.k, width, packed)
+        block.a = Matrix(packed, width, size)
+    inner_tiles(&block)
+    return True
+
+
+cdef bint dot_block(Product p) noexcept nogil:
+    """`b` may be strided along k only if it is a single column."""
+    cdef int64_t size = itemsize(p.dtype), length = round_up(p.k * size, vector_bytes)
+    cdef char* packed = NULL
+    if p.a.column_stride != size or p.b.row_stride != size:
+        packed = workspace(PACKING, 2 * length)
+        if not packed:
+            return False
+    if p.a.column_stride != size:
+        convert(packed, p.dtype, 1, p.a.data, p.dtype, p.a.column_stride // size, p.k)
+        p.a.data = packed
+    if p.b.row_stride != size:
+        convert(packed + length, p.dtype, 1, p.b.data, p.dtype, p.b.row_stride // size, p.k)
+        p.b.data = packed + length
+    dots(&p, BatchDim(p.n, 0, p.b.column_stride, p.addend.column_stride, p.out.column_stride))
+    return True
+
+
+cdef inline void move_on(Product* block, int64_t depth) noexcept nogil:
+    """Further along k, to add to what has been summed."""
+    block.a.data, block.b.data = element(&block.a, 0, depth), element(&block.b, depth, 0)
+    block.addend, block.beta = block.out, 1
+
+
+cdef void run_streams(Product* block, int64_t streams) noexcept nogil:
+    """Read `b` as so many long runs, a row of each at a time: memory is twice as fast that way as
+    through neighbouring rows. The block is left with the rows that remain."""
+    cdef int64_t length = block.k // streams
+    cdef Product rows
+    for _ in range(length):
+        rows = block[0]
+        rows.k = streams
+        rows.a.column_stride *= length
+        rows.b.row_stride *= length
+        outer_tiles(&rows, False, NULL)
+        move_on(block, 1)
+    block.k -= length * streams
+    if length and block.k:
+        move_on(block, length * (streams - 1))
+
+
+cdef inline int64_t block_depth(const Plan* plan, int64_t k) noexcept nogil:
+    if k <= plan.depth:
+        return k
+    return min(round_up(ceil_div(k, ceil_div(k, plan.depth)), 16), plan.depth)
+
+
+cdef bint run_blocks(const Plan* plan, Product block) noexcept nogil:
+    """Walk along k in even steps, adding each block's product to the result."""
+    if plan.method == OUTER_STREAMS:
+        run_streams(&block, plan.depth)
+        if not block.k:
+            return True
+    cdef int64_t remaining = block.k, depth = block_depth(plan, block.k)
+    while True:
+        block.k = min(depth, remaining)
+        if plan.method < OUTER_PACKED:
+            outer_tiles(&block, False, NULL)
+        elif plan.method == DOTS:
+            if not dot_block(block):
+                return False
+        elif plan.method == INTEGER:
+            integer_rows(&block)
+        elif plan.method == BLAS:
+            blas_block(&blas, &block)
+        elif not (inner_block(block) if plan.method == INNER else outer_block(block)):
+            return False
+        remaining -= block.k
+        if not remaining:
+            return True
+        move_on(&block, depth)
+
+
+cdef void copy_block(const Product* p, Matrix target, Matrix source) noexcept nogil:
+    """Of the result's shape."""
+    cdef int64_t size = itemsize(p.dtype), m = p.m, n = p.n
+    if target.column_stride != size:
+        target, source, m, n = transposed(target), transposed(source), n, m
+    cdef int64_t[3] to = [target.column_stride // size, target.row_stride // size, 0]
+    cdef int64_t[3] step = [source.column_stride // size, source.row_stride // size, 0]
+    cdef int64_t[3] extents = [n, m, 1]
+    move_box(target.data, to, source.data, step, extents, size)
+
+
+cdef bint run_staged(const Plan* plan, Product block) noexcept nogil:
+    cdef int64_t size = itemsize(block.dtype), pitch = round_up(block.n * size, vector_bytes)
+    cdef Matrix out = block.out
+    if out.column_stride != size:
+        block.out = Matrix(workspace(PARTIAL_SUMS, block.m * pitch), pitch, size)
+        if not block.out.data:
+            return False
+    if not adds_rows(&block, size):
+        copy_block(&block, block.out, block.addend)
+        block.addend = block.out
+    if not run_blocks(plan, block):
+        return False
+    if out.column_stride != size:
+        copy_block(&block, out, block.out)
+    return True
+
+
+cdef inline bint run_part(const Plan* plan, Product block) noexcept nogil:
+    return run_staged(plan, block) if plan.staged else run_blocks(plan, block)
+
+
+cdef void run_chunk(void* context, int64_t chunk) noexcept nogil:
+    cdef Job* job = <Job*>context
+    cdef Product p = job.product
+    cdef int64_t column = chunk % job.column_chunks, row = chunk // job.column_chunks
+    cdef int64_t term = row // job.row_chunks, start = term * job.slice_depth
+    cdef int64_t size = itemsize(p.dtype)
+    if job.terms:
+        p.out = Matrix(job.terms + term * p.m * p.n * size, p.n * size, size)
+        p.a.data, p.b.data = element(&p.a, 0, start), element(&p.b, start, 0)
+        p.k, p.alpha, p.addend.data = min(job.slice_depth, p.k - start), 1, NULL
+    p = part(&p, row % job.row_chunks * job.rows, job.rows, column * job.columns, job.columns)
+    if not run_part(job.plan, p):
+        job.failed = True
+
+
+cdef inline bint is_worth_mirroring(const Plan* plan, const Product* p) noexcept nogil:
+    """Whether it is a matrix times its transpose, of which half may be copied bit for bit."""
+    return (
+        p.a.data == p.b.data and p.m == p.n >= 3 * BAND and p.k >= BAND and not p.addend.data
+        and p.a.row_stride == p.b.column_stride and p.a.column_stride == p.b.row_stride
+        and is_outer(plan) and plan.slices == 1
+    )
+
+
+cdef void run_band(void* context, int64_t band) noexcept nogil:
+    """Some columns down to the diagonal, and their mirror image."""
+    cdef Job* job = <Job*>context
+    cdef int64_t left = band * job.columns
+    cdef Product p = part(&job.product, 0, left + job.columns, left, job.columns)
+    if not run_part(job.plan, p):
+        job.failed = True
+    p.m = left
+    if left:
+        copy_block(&p, transposed(part(&job.product, left, p.n, 0, left).out), p.out)
+
+
+cdef void cut(Job* job, int64_t wanted, int threads) noexcept nogil:
+    """Choose a grid of about `wanted` chunks.
+
+    Each row of chunks reads `b` again, which costs more than reading `a` if it is packed. But two
+    threads that write next to each other, row after row, take each other's cache lines.
+    """
+    cdef const Product* p = &job.product
+    cdef int64_t size = itemsize(p.dtype), widest = p.n, down = 1, across
+    cdef int64_t unit = 64 // size if is_outer(job.plan) else 16  # Threads share no cache line.
+    cdef int64_t panels = ceil_div(p.n, unit), strips = ceil_div(p.m, TILE_ROWS)
+    cdef double bias, repacking = 1
+    if job.plan.method == BLAS:
+        down, across = ceil_div(p.m, BLAS_BLOCK_SIDE), max(2, ceil_div(p.n, BLAS_BLOCK_SIDE))
+        widest, wanted = ceil_div(panels, across) * unit, 1
+    elif job.plan.method == OUTER_PACKED:
+        widest = block_bytes // (block_depth(job.plan, job.slice_depth) * size)
+        repacking = 1 if needs_packed_a(p, size) else 4
+    elif job.plan.method != INNER and job.plan.method != DOTS:
+        widest = 4 * L1_BYTES // (min(p.m, <int64_t>STREAM_MAX_ROWS) * size)
+    across = ceil_div(panels, max(widest // unit, 1))
+    while down * across % wanted and (down < strips or across < panels):
+        if down * across > 8 * wanted:
+            break  # The last, uneven round is a small part of the whole.
+        bias = repacking
+        if down * across < threads:
+            bias = min(bias, p.k * size / <double>SEAM_BYTES)
+        if across < panels and (down == strips or p.n * down * bias > p.m * across):
+            across += 1
+        else:
+            down += 1
+    job.rows, job.columns = ceil_div(strips, down) * TILE_ROWS, ceil_div(panels, across) * unit
+    job.row_chunks, job.column_chunks = ceil_div(p.m, job.rows), ceil_div(p.n, job.columns)
+
+
+cdef inline int64_t useful_chunks(double work, int threads) noexcept nogil:
+    """One for each thread that is worth using; more, where they are large, to even out delays."""
+    if threads == 1 or work < 2 * THREAD_WORK:
+        return 1
+    if work < threads * THREAD_WORK:
+        return <int64_t>(work / THREAD_WORK)
+    return threads * <int64_t>max(1, min(work / (threads * CHUNK_WORK), 4))
+
+
+cdef inline bint is_one_small_block(const Plan* plan, const Product* p) noexcept nogil:
+    return plan.work < SMALL_WORK and 0 < p.k <= plan.depth and is_outer(plan) and not plan.staged
+
+
+cdef inline bint is_one_dense_dot(const Plan* plan, const Product* p) noexcept nogil:
+    return (
+        plan.method == DOTS and p.n == 1 and 0 < p.k <= plan.depth
+        and p.a.column_stride == p.b.row_stride == itemsize(p.dtype)
+    )
+
+
+cdef inline void run_chunks(Task task, Job* job, int64_t chunks, int64_t wanted) noexcept nogil:
+    cdef int64_t chunk
+    if wanted > 1:
+        parallel_for(task, job, chunks)
+    else:
+        for chunk in range(chunks):
+            task(job, chunk)
+
+
+cdef bint run(const Plan* plan, const Product* p, int threads) noexcept nogil:
+    cdef int64_t wanted = useful_chunks(plan.work, threads), slices = 1
+    cdef Job job
+    if p.k == 0 and p.dtype != INT64:
+        add_terms(p, NULL, 0)
+        return True
+    if plan.method == OUTER_IN_PLACE and is_one_small_block(plan, p):
+        outer_tiles(p, False, NULL)
+        return True
+    if plan.work < 2 * THREAD_WORK and plan.slices == 1:
+        return run_part(plan, p[0])
+    job.product, job.plan, job.terms, job.failed, job.slice_depth = p[0], plan, NULL, False, p.k
+    if is_worth_mirroring(plan, p):
+        job.columns = BAND * min(max(p.n // (8 * BAND), 1), 16 // itemsize(p.dtype))
+        run_chunks(run_band, &job, ceil_div(p.n, job.columns), wanted)
+        return not job.failed
+    if plan.slices > 1:
+        job.slice_depth = round_up(ceil_div(p.k, plan.slices), 16)
+        slices = ceil_div(p.k, job.slice_depth)
+        job.terms = workspace(PARTIAL_SUMS, slices * p.m * p.n * itemsize(p.dtype))
+        if not job.terms:
+            return False
+    cut(&job, ceil_div(min(wanted, threads) if slices > 1 else wanted, slices), threads)
+    run_chunks(run_chunk, &job, slices * job.row_chunks * job.column_chunks, wanted)
+    if job.terms and not job.failed:
+        add_terms(p, job.terms, slices)
+    return not job.failed
+
+
+cdef bint multiply(
+    DType dtype, int threads, int64_t m, int64_t n, int64_t k, double alpha, Matrix a, Matrix b,
+    Matrix addend, Matrix out,
+) noexcept nogil:
+    cdef Product p
+    cdef Plan plan
+    if m == 0 or n == 0:
+        return True
+    p.dtype, p.m, p.n, p.k, p.alpha, p.beta = dtype, m, n, k, alpha, 1
+    p.a, p.b, p.addend, p.out = a, b, addend, out
+    choose(&plan, &p)
+    return run(&plan, &p, threads)
+
+
+cdef inline BatchDim oriented(const Batch* batch, int index) noexcept nogil:
+    cdef BatchDim dim = batch.dims[index]
+    if batch.plan.flipped:
+        dim.a, dim.b = dim.b, dim.a
+    return dim
+
+
+cdef inline void advance(Product* p, const BatchDim* dim, int64_t steps) noexcept nogil:
+    p.a.data += steps * dim.a
+    p.b.data += steps * dim.b
+    p.out.data += steps * dim.out
+    if p.addend.data:
+        p.addend.data += steps * dim.addend
+
+
+cdef bint run_small_blocks(const Plan* plan, Product* p, BatchDim* dim) noexcept nogil:
+    cdef int64_t size = itemsize(p.dtype), room = p.k * round_up(p.n * size, panel_bytes), item
+    cdef char* packed
+    if plan.method == OUTER_PACKED:
+        packed = workspace(PACKING, room * dim.size)
+        if not packed:
+            return False
+        for item in range(dim.size if dim.b else 1):
+            pack(p.dtype, p.b, p.k, p.n, panel_bytes, packed + item * room)
+            p.b.data += dim.b
+        p.b, dim.b = Matrix(packed, panel_bytes, size), room if dim.b else 0
+    outer_tiles(p, plan.method == OUTER_PACKED, dim)
+    return True
+
+
+cdef void run_items(void* context, int64_t chunk) noexcept nogil:
+    cdef Batch* batch = <Batch*>context
+    cdef BatchDim dim, last = oriented(batch, batch.ndim - 1)
+    cdef int64_t share = ceil_div(batch.count, batch.chunks), item = chunk * share, rest, length
+    cdef int64_t end = min(item + share, batch.count)
+    cdef Product p
+    cdef int d
+    while item < end:
+        p, rest = batch.first, item
+        for d in range(batch.ndim - 1, -1, -1):
+            dim = oriented(batch, d)
+            advance(&p, &dim, rest % dim.size)
+            rest //= dim.size
+        length = min(end - item, last.size - item % last.size)
+        if is_one_small_block(&batch.plan, &p):
+            dim = last
+            dim.size = length = min(length, SMALL_BATCH)
+            if not run_small_blocks(&batch.plan, &p, &dim):
+                batch.failed = True
+        elif is_one_dense_dot(&batch.plan, &p):
+            dots(&p, BatchDim(length, last.a, last.b, last.addend, last.out))
+        else:
+            for _ in range(length):
+                if not run(&batch.plan, &p, batch.threads):
+                    batch.failed = True
+                advance(&p, &last, 1)
+        item += length
+
+
+cdef bint multiply_batch(const Product* first, const BatchDim* dims, int ndim) noexcept nogil:
+    cdef Batch batch
+    cdef int d, threads = thread_count()
+    batch.first, batch.dims, batch.ndim, batch.count, batch.failed = first[0], dims, ndim, 1, False
+    for d in range(ndim):
+        batch.count *= dims[d].size
+    if batch.count == 0 or first.m == 0 or first.n == 0:
+        return True
+    choose(&batch.plan, &batch.first)
+    if (
+        vector_bytes == 16 and batch.plan.method == OUTER_PACKED and not batch.plan.staged
+        and batch.plan.slices == 1 and min(first.m, first.n, first.k) >= BLAS_MIN_SIDE
+        and suits_blas(&batch.first) and bind_blas(&blas)
+    ):
+        batch.plan.method, batch.plan.depth = BLAS, 16 * BLOCK_DEPTH
+    if ndim == 0:
+        return run(&batch.plan, &batch.first, threads)
+    if batch.count < 8 * threads and batch.count % threads and batch.plan.work > CHUNK_WORK:
+        batch.threads, batch.chunks = threads, 1
+    else:
+        batch.threads = 1
+        batch.chunks = useful_chunks((batch.plan.work + 20) * batch.count, threads)
+        batch.chunks = min(batch.chunks, batch.count)
+    parallel_for(run_items, &batch, batch.chunks)
+    return not batch.failed

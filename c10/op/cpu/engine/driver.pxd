@@ -1,0 +1,58 @@
+# Runs a pointwise inner loop over operands of any layout and dtype, on the pool if that pays.
+#
+#     begin_job(&job, loop, aux, cost, sizes, dim)
+#     add_operand(&job, WRITE, data, dtype, loop_dtype, sizes, strides, dim)    # and so on
+#     run_job(&job)
+#
+# An output must not overlap itself, nor any other operand unless they have the same elements.
+
+from libc.stdint cimport int64_t
+
+from c10.op.cpu.engine.layout cimport MAX_OPERANDS, Layout, add_strides, begin_layout
+from c10.op.cpu.loops.loop cimport Loop
+
+cdef enum Access:
+    READ = 1
+    WRITE = 2
+    UPDATE = 3
+
+cdef struct Operand:
+    char* data
+    Access access
+    int dtype  # in memory
+    int loop_dtype  # as the loop wants it
+
+cdef struct Job:
+    Loop loop
+    void* aux
+    int cost  # rough picoseconds of arithmetic for an element; 0 if memory is the limit
+    bint takes_strips  # the loop is a table; see Note [Strips]
+    Operand operands[MAX_OPERANDS]
+    Layout layout
+
+# Both use the job up. The first drops the GIL for long work; the second never touches it.
+cdef void run_job(Job* job) noexcept
+cdef void run_job_nogil(Job* job) noexcept nogil
+
+# Copy with a cast. Strides count elements; those of the source may be 0. Never touches the GIL.
+cdef void copy_strided(
+    void* dst, int dst_dtype, const int64_t* dst_strides,
+    const void* src, int src_dtype, const int64_t* src_strides, const int64_t* sizes, int dim,
+) noexcept nogil
+
+
+cdef inline void begin_job(
+    Job* job, Loop loop, void* aux, int cost, const int64_t* sizes, int dim
+) noexcept nogil:
+    """With no loop, the job copies its second operand to its first."""
+    job.loop, job.aux, job.cost, job.takes_strips = loop, aux, cost, False
+    begin_layout(&job.layout, sizes, dim)
+
+
+cdef inline void add_operand(
+    Job* job, Access access, const void* data, int dtype, int loop_dtype,
+    const int64_t* sizes, const int64_t* strides, int dim,
+) noexcept nogil:
+    """Its sizes broadcast to the job's, and its strides count elements."""
+    job.operands[job.layout.operands] = Operand(<char*>data, access, dtype, loop_dtype)
+    add_strides(&job.layout, sizes, strides, dim)

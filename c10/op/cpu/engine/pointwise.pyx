@@ -1,0 +1,405 @@
+"""The CPU kernel of every pointwise op that has an inner loop, and of `copy_`."""
+
+cimport cython
+from cpython.object cimport PyObject, PyTypeObject
+from libc.stdint cimport int64_t
+from libc.string cimport memchr
+
+cimport c10.guts.inlining  # no-cython-lint
+from c10._tensor cimport Tensor
+from c10.cpu.pthread cimport atomic_store
+from c10.guts.dtype cimport DTYPE_COUNT, DType, Kind, arithmetic_dtype, itemsize, kind_of
+from c10.guts.iter_args cimport is_instance
+from c10.guts.scalar cimport Scalar, load_scalar, scalar_fits, store_scalar, unpack_scalar
+from c10.guts.small_vector cimport elements
+from c10.guts.tensor_impl cimport TensorImpl, data_of, dim_of, same_sizes, sizes_of
+from c10.op.cpu.engine.driver cimport READ, WRITE, Access, Job, add_operand, begin_job, run_job
+from c10.op.cpu.engine.table cimport MAX_ARITY, Entry, find_loop, loop_names
+from c10.op.cpu.loops.cast cimport convert, move_box
+from c10.op.cpu.loops.strips cimport STRIP, with_repeats
+from c10.op.dispatch cimport Op
+from c10.op.pointwise cimport (
+    SINGLE_VALUE, Pointwise, PointwiseKernel, Promote, overlaps_an_operand,
+)
+from c10.op.registry cimport BackendBase, allocate_dense
+from c10.op.shapes cimport broadcasts_to
+from c10.op.writing cimport begin_write
+
+from c10.op.cpu.backend import cpu
+from c10.op.table import declared
+
+cdef BackendBase CPU = cpu
+cdef int CPU_ID = CPU.dense_id
+
+cdef enum:
+    # Up to these sizes the driver would cost more than it saves.
+    DIRECT_ELEMENTS = 16384
+    COSTLY_ELEMENTS = 2048
+    SMALL_TILE = 256
+
+cdef enum Lookup:
+    PENDING
+    FOUND
+    PLAIN  # see `is_plain`
+    ABSENT
+
+# A tensor or a number in memory. One with no dimensions is a single value.
+cdef struct Window:
+    char* data
+    int dtype
+    int dim
+    const int64_t* sizes
+    const int64_t* strides
+    int64_t numel
+    bint contiguous
+    int64_t value  # what `data` points to, for a number
+
+
+cdef inline int read_impl(Window* window, PyObject* impl) except -1:
+    # Through a pointer, since counting references would be much of a small op's time.
+    window.data, window.dtype = data_of(<TensorImpl>impl), (<TensorImpl>impl).dtype
+    window.numel, window.contiguous = (<TensorImpl>impl).numel, (<TensorImpl>impl).contiguous
+    window.dim = 0 if window.numel == 1 else (<TensorImpl>impl).sizes.size
+    window.sizes = elements(&(<TensorImpl>impl).sizes)
+    window.strides = elements(&(<TensorImpl>impl).strides)
+    return 0
+
+
+cdef inline int read_input(Window* input, PyObject* operand, int dtype) except -1:
+    """A number or a 0-d tensor may be of a wider dtype than the op's, and is brought to `dtype`."""
+    cdef Scalar scalar
+    if is_instance(operand, <PyTypeObject*>Tensor):
+        read_impl(input, <PyObject*>(<Tensor>operand).impl)
+        if input.dtype == dtype or input.dim:
+            return 0
+        convert(&input.value, dtype, 1, input.data, input.dtype, 1, 1)
+    else:
+        unpack_scalar(<object>operand, &scalar)
+        store_scalar(&input.value, dtype, scalar)
+    input.data, input.dtype, input.dim, input.numel = <char*>&input.value, dtype, 0, 1
+    return 0
+
+
+cdef inline bint is_packed(const Window* window) noexcept:
+    """Whether an output, whose elements are distinct, fills the memory from its first onwards."""
+    cdef int64_t last = 0
+    cdef int d
+    if window.contiguous:
+        return True
+    for d in range(window.dim):
+        if window.strides[d] < 0:
+            return False
+        last += (window.sizes[d] - 1) * window.strides[d]
+    return last == window.numel - 1
+
+
+cdef inline bint lies_like(const Window* input, const Window* out) noexcept:
+    cdef int d
+    if input.numel != out.numel or input.numel == 1:
+        return input.numel == out.numel
+    if input.contiguous or out.contiguous or input.dim != out.dim:
+        return input.contiguous and out.contiguous
+    for d in range(out.dim):
+        if input.strides[d] != out.strides[d]:
+            return False
+    return True
+
+
+cdef inline bint gather(char* into, int dtype, const Window* input, const Window* out) noexcept:
+    """Lay the input out like a packed output, if that takes a single step."""
+    cdef int64_t extents[3]
+    cdef int64_t to[3]
+    cdef int64_t steps[3]
+    cdef int d, own
+    if input.dim == 0 or lies_like(input, out):
+        convert(into, dtype, 1, input.data, input.dtype, input.dim != 0, out.numel)
+        return True
+    if input.dtype != dtype or out.dim > 3 or out.numel > SMALL_TILE:
+        return False
+    for d in range(3):
+        extents[d], to[d], steps[d], own = 1, 0, 0, input.dim - 1 - d
+        if d < out.dim:
+            extents[d], to[d] = out.sizes[out.dim - 1 - d], out.strides[out.dim - 1 - d]
+        if own >= 0 and input.sizes[own] != 1:
+            steps[d] = input.strides[own]
+    move_box(into, to, input.data, steps, extents, itemsize(dtype))
+    return True
+
+
+cdef inline char* dense_data(PyObject* impl) noexcept:
+    """NULL unless the tensor is dense and has its memory."""
+    cdef char* data = (<TensorImpl>impl).storage.data
+    if data == NULL or not (<TensorImpl>impl).contiguous:
+        return NULL
+    return data + (<TensorImpl>impl).offset * itemsize((<TensorImpl>impl).dtype)
+
+
+cdef inline void add_window(Job* job, Access access, const Window* window, int dtype) noexcept:
+    add_operand(
+        job, access, window.data, window.dtype, dtype, window.sizes, window.strides, window.dim
+    )
+
+
+cdef void note_false(char** data, int64_t n, void* found) noexcept nogil:
+    if memchr(data[0], 0, n) != NULL:
+        atomic_store(<int64_t*>found, True)
+
+
+cdef bint has_zero(const Window* input) noexcept:
+    cdef int64_t found = False
+    cdef Job job
+    if input.dim == 0:
+        return load_scalar(input.data, input.dtype).integer == 0
+    begin_job(&job, note_false, &found, 0, input.sizes, input.dim)
+    add_window(&job, READ, input, DType.BOOL)
+    run_job(&job)
+    return found
+
+
+cdef int check_divisor(const Window* input, str op) except -1:
+    if has_zero(input):
+        raise RuntimeError(
+            f"{op}: expected integer divisors other than 0, got 0 (ZeroDivisionError)"
+        )
+    return 0
+
+
+@cython.final
+cdef class LoopKernel(PointwiseKernel):
+    cdef Pointwise op
+    cdef Lookup lookups[<int>DTYPE_COUNT]
+    cdef Entry entries[<int>DTYPE_COUNT]
+
+    def __cinit__(self, Pointwise op not None):
+        self.op = op
+
+    cdef bint launch(self, TensorImpl out, PyObject** operands, int count, int compute) except -1:
+        cdef Entry* entry = &self.entries[compute]
+        if not look_up(self, compute) or count != entry.arity:
+            return False
+        cdef char* data[MAX_ARITY + 1]
+        if out.numel:
+            run_loop(self, compute, out, operands, data, (1U << count) - 1)
+        return True
+
+    cdef Tensor run_plainly(self, Op op, PyObject** operands, Tensor out):
+        # Plain: dense tensors of one dtype, the first of which has the result's shape, and numbers
+        # that the dtype holds.
+        cdef char* data[MAX_ARITY + 1]
+        cdef PyObject* impl
+        cdef unsigned int unplaced = 0
+        cdef Py_ssize_t i
+        if op is not self.op or op.recent_id != CPU_ID:
+            return None
+        cdef PyObject* model = first_promoting(<Pointwise>op, operands)
+        if model == NULL or not (<TensorImpl>model).numel:
+            return None
+        cdef int dtype = (<TensorImpl>model).dtype
+        cdef Entry* entry = &self.entries[dtype]
+        if self.lookups[dtype] != PLAIN:
+            return None
+        for i in range(entry.arity):
+            if not is_instance(operands[i], <PyTypeObject*>Tensor):
+                if not is_held_by(dtype, <object>operands[i]):
+                    return None
+                unplaced |= 1U << i
+                continue
+            impl = <PyObject*>(<Tensor>operands[i]).impl
+            if not is_dense(impl, entry.dtypes[i + 1]):
+                return None
+            data[i + 1] = dense_data(impl)
+            if impl != model and not same_sizes(<TensorImpl>impl, <TensorImpl>model):
+                if not broadcasts_to(<TensorImpl>impl, <TensorImpl>model):
+                    return None
+                unplaced |= 1U << i
+            elif data[i + 1] == NULL:
+                return None
+        if out is None:
+            out = allocate_dense(
+                CPU, entry.dtypes[0], sizes_of(<TensorImpl>model), dim_of(<TensorImpl>model),
+                op.name,
+            )
+        elif not begin_plain_write(self.op, entry, out.impl, <TensorImpl>model, operands):
+            return None
+        run_loop(self, dtype, out.impl, operands, data, unplaced)
+        return out
+
+
+cdef bint look_up(LoopKernel kernel, int compute) except -1:
+    cdef Entry* entry = &kernel.entries[compute]
+    if kernel.lookups[compute] == PENDING:
+        if not find_loop(kernel.op.name, compute, entry):
+            kernel.lookups[compute] = ABSENT
+        else:
+            kernel.lookups[compute] = PLAIN if is_plain(kernel.op, entry, compute) else FOUND
+    return kernel.lookups[compute] != ABSENT
+
+
+cdef bint is_plain(Pointwise op, const Entry* entry, int compute) noexcept:
+    """Whether the loop takes and gives the dtypes that the op does, for operands of `compute`."""
+    cdef int i
+    if entry.divides or op.rules & SINGLE_VALUE or not op.accepts >> kind_of(compute) & 1:
+        return False
+    for i in range(entry.arity):
+        if entry.dtypes[i + 1] != (<int>DType.BOOL if op.masks >> i & 1 else compute):
+            return False
+    return entry.arity == op.signature.count and entry.dtypes[0] == (
+        <int>DType.BOOL if op.promote == Promote.TO_BOOL else compute
+    )
+
+
+cdef inline PyObject* first_promoting(Pointwise op, PyObject** operands) noexcept:
+    cdef Py_ssize_t i
+    for i in range(op.signature.count):
+        if op.promoting >> i & 1 and is_instance(operands[i], <PyTypeObject*>Tensor):
+            return <PyObject*>(<Tensor>operands[i]).impl
+    return NULL
+
+
+cdef inline bint is_dense(PyObject* impl, int dtype) noexcept:
+    return (<TensorImpl>impl).type_id == CPU_ID and (<TensorImpl>impl).dtype == dtype
+
+
+cdef inline bint is_held_by(int dtype, number) except -1:
+    cdef Scalar scalar
+    unpack_scalar(number, &scalar)
+    return Kind.BOOLEAN < scalar.kind <= kind_of(dtype) and scalar_fits(scalar, dtype)
+
+
+cdef bint begin_plain_write(
+    Pointwise op, const Entry* entry, TensorImpl out, TensorImpl model, PyObject** operands
+) except -1:
+    if not (is_dense(<PyObject*>out, entry.dtypes[0]) and same_sizes(out, model)):
+        return False
+    if overlaps_an_operand(operands, entry.arity, out):
+        return False
+    begin_write(out, op.name)
+    return True
+
+
+cdef inline int read_operand(
+    Window* input, LoopKernel kernel, int compute, int index, PyObject* operand
+) except -1:
+    cdef Entry* entry = &kernel.entries[compute]
+    cdef int dtype = arithmetic_dtype(compute)
+    if entry.rounds_numbers and kernel.op.promoting >> index & 1:
+        dtype = compute
+    elif entry.dtypes[index + 1] == DType.BOOL:
+        dtype = DType.BOOL
+    read_input(input, operand, dtype)
+    if entry.reads_nothing:
+        input.dim, input.numel = 0, 1
+    if entry.divides and index == 1:
+        check_divisor(input, kernel.op.name)
+    return 0
+
+
+cdef inline int run_loop(
+    LoopKernel kernel, int compute, TensorImpl out, PyObject** operands, char** data,
+    unsigned int unplaced,
+) except -1:
+    """`data[1:]` has the address of each input but those with a bit in `unplaced`.
+
+    The loop is called once if those lie as it needs them too, or fit in small tiles.
+    """
+    cdef Entry* entry = &kernel.entries[compute]
+    if entry.changes_nothing and is_instance(operands[0], <PyTypeObject*>Tensor):
+        if (<Tensor>operands[0]).impl is out:
+            return 0
+    data[0] = dense_data(<PyObject*>out)
+    if data[0] == NULL:
+        data[0] = packed_data(out)
+    if data[0] == NULL or out.dtype != entry.dtypes[0] or (
+        out.numel > (COSTLY_ELEMENTS if entry.cost else DIRECT_ELEMENTS)
+    ):
+        return run_driver(kernel, compute, out, operands)
+    if unplaced:
+        return run_staged(kernel, compute, out, operands, data, unplaced)
+    entry.loop(data, out.numel, entry.aux)
+    return 0
+
+
+cdef int run_staged(
+    LoopKernel kernel, int compute, TensorImpl out, PyObject** operands, char** data,
+    unsigned int unplaced,
+) except -1:
+    cdef Entry* entry = &kernel.entries[compute]
+    cdef int64_t tiles[MAX_ARITY][SMALL_TILE]
+    cdef size_t repeats = 0
+    cdef Py_ssize_t i
+    for i in range(entry.arity):
+        if unplaced >> i & 1:
+            data[i + 1] = staged(kernel, compute, i, operands[i], out, <char*>tiles[i], &repeats)
+            if data[i + 1] == NULL:
+                return run_driver(kernel, compute, out, operands)
+    entry.loop(data, out.numel, with_repeats(entry.aux, repeats))
+    return 0
+
+
+cdef char* packed_data(TensorImpl out) except? NULL:
+    cdef Window output
+    read_impl(&output, <PyObject*>out)
+    return output.data if is_packed(&output) else NULL
+
+
+cdef inline char* staged(
+    LoopKernel kernel, int compute, int index, PyObject* operand, TensorImpl out, char* tile,
+    size_t* repeats,
+) except? NULL:
+    """Where the loop is to read an input: in place or in the tile. NULL if neither will do."""
+    cdef Entry* entry = &kernel.entries[compute]
+    cdef int dtype = entry.dtypes[index + 1]
+    cdef Window input, output
+    read_operand(&input, kernel, compute, index, operand)
+    if input.dim == 0 and (out.numel <= STRIP or entry.takes_strips):
+        repeats[0] |= <size_t>(out.numel > STRIP) << index + 1
+        convert(tile, dtype, 1, input.data, input.dtype, 0, min(out.numel, STRIP))
+        return tile
+    read_impl(&output, <PyObject*>out)
+    if input.dtype == dtype and lies_like(&input, &output):
+        return input.data
+    return tile if out.numel <= SMALL_TILE and gather(tile, dtype, &input, &output) else NULL
+
+
+cdef int run_driver(LoopKernel kernel, int compute, TensorImpl out, PyObject** operands) except -1:
+    cdef Entry* entry = &kernel.entries[compute]
+    cdef Window output
+    cdef Window inputs[MAX_ARITY]
+    cdef Job job
+    cdef int i
+    read_impl(&output, <PyObject*>out)
+    begin_job(&job, entry.loop, entry.aux, entry.cost, output.sizes, output.dim)
+    job.takes_strips = entry.takes_strips
+    add_window(&job, WRITE, &output, entry.dtypes[0])
+    for i in range(entry.arity):
+        read_operand(&inputs[i], kernel, compute, i, operands[i])
+        add_window(&job, READ, &inputs[i], entry.dtypes[i + 1])
+    run_job(&job)
+    return 0
+
+
+cdef class CopyKernel(PointwiseKernel):
+    cdef bint launch(self, TensorImpl out, PyObject** operands, int count, int compute) except -1:
+        cdef Window output, input
+        cdef Job job
+        read_impl(&output, <PyObject*>out)
+        read_input(&input, operands[0], out.dtype)
+        if out.numel <= DIRECT_ELEMENTS and is_packed(&output):
+            if gather(output.data, out.dtype, &input, &output):
+                return True
+        begin_job(&job, NULL, NULL, 0, output.sizes, output.dim)
+        add_window(&job, WRITE, &output, out.dtype)
+        add_window(&job, READ, &input, out.dtype)
+        run_job(&job)
+        return True
+
+
+cdef int register_kernels() except -1:
+    cdef set names = loop_names()
+    for op in declared():
+        if isinstance(op, Pointwise) and op.name in names:
+            op.register(cpu.type_id, LoopKernel(op))
+    return 0
+
+
+register_kernels()

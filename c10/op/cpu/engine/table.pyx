@@ -1,0 +1,99 @@
+"""The inner loop of each pointwise op, by name and by the dtype to compute in."""
+
+from c10.guts.dtype cimport DType, arithmetic_dtype, is_floating
+from c10.op.cpu.loops cimport activation, algebra, special, transcendental
+from c10.op.cpu.loops.rows cimport MAX_ROWS, Row
+
+# Ops that run the loop of another.
+cdef dict SAME_LOOP = {
+    "clamp_max": "minimum",
+    "clamp_min": "maximum",
+    "hardtanh": "clamp",
+    "logical_and": "bitwise_and",
+    "logical_not": "bitwise_not",
+    "logical_or": "bitwise_or",
+    "logical_xor": "bitwise_xor",
+}
+# Ops that have little to do for integers and bools.
+cdef dict INTEGER_LOOP = {
+    "ceil": "unchanged",
+    "floor": "unchanged",
+    "round": "unchanged",
+    "trunc": "unchanged",
+    "isfinite": "always",
+    "isinf": "never",
+    "isnan": "never",
+    "isneginf": "never",
+    "isposinf": "never",
+}
+# Ops that run the loop of one of NumPy's ufuncs, unless they have their own for the dtype.
+cdef dict UFUNCS = {
+    "acos": "arccos",
+    "asin": "arcsin",
+    "atan": "arctan",
+    "atan2": "arctan2",
+    "pow": "power",
+    "tan": "tan",
+}
+cdef tuple DIVISIONS = ("div_trunc", "floor_divide", "fmod", "remainder")
+cdef int UFUNC_COST = 1500
+
+cdef list known_rows = [None] * DType.DTYPE_COUNT
+
+
+cdef dict rows_for(int dtype):
+    """The table and number of each row, by name."""
+    cdef size_t table
+    cdef Py_ssize_t number
+    cdef Row row
+    if known_rows[dtype] is None:
+        rows = {}
+        for table in (
+            algebra.tables(dtype) + activation.tables(dtype)
+            + transcendental.tables(dtype) + special.tables(dtype)
+        ):
+            for number in range(MAX_ROWS):
+                row.name = NULL
+                (<Loop>table)(<char**>&row, -1, <void*>number)
+                if row.name != NULL:
+                    rows[row.name.decode()] = table, number
+        known_rows[dtype] = rows
+    return known_rows[dtype]
+
+
+cdef set loop_names():
+    return {*rows_for(DType.FLOAT32), *rows_for(DType.INT64), *SAME_LOOP, *UFUNCS}
+
+
+cdef bint find_loop(str name, int compute, Entry* entry) except -1:
+    cdef int i, dtype = compute
+    cdef size_t loop, aux
+    cdef Row row
+    name = SAME_LOOP.get(name, name)
+    if not is_floating(dtype):
+        name = INTEGER_LOOP.get(name, name)
+    if name not in rows_for(dtype):
+        dtype = arithmetic_dtype(dtype)
+    while name not in rows_for(dtype) and dtype < DType.INT64:
+        dtype = DType.UINT8 if dtype == DType.BOOL else max(dtype + 1, <int>DType.INT32)
+    entry.takes_strips = name in rows_for(dtype)
+    if entry.takes_strips:
+        loop, aux = rows_for(dtype)[name]
+        (<Loop>loop)(<char**>&row, -1, <void*>aux)
+    elif name in UFUNCS and is_floating(dtype):
+        from c10.op.cpu.engine._ufuncs import bind
+        loop, aux, row.arity = bind(UFUNCS[name], dtype == DType.FLOAT64)
+        row.mask, row.predicate, row.cost = 0, False, UFUNC_COST
+    else:
+        return False
+    entry.loop, entry.aux, entry.arity, entry.cost = <Loop>loop, <void*>aux, row.arity, row.cost
+    for i in range(row.arity + 1):
+        entry.dtypes[i] = dtype
+    if row.mask:
+        entry.dtypes[row.mask] = DType.BOOL
+    if row.predicate:
+        entry.dtypes[0] = DType.BOOL
+    entry.divides = name in DIVISIONS and not is_floating(dtype)
+    entry.changes_nothing, entry.reads_nothing = name == "unchanged", name in ("always", "never")
+    entry.rounds_numbers = row.predicate or name in ("fmod", "remainder")
+    return True

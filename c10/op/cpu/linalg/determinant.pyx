@@ -1,0 +1,74 @@
+"""CPU kernels of determinants."""
+
+from libc.math cimport fabs, log
+from libc.stdint cimport int32_t
+
+from c10._tensor cimport Tensor
+from c10.guts.dtype cimport DType
+from c10.op.cpu.blas.blocked cimport NO_MEMORY, Scratch, take
+from c10.op.cpu.linalg.factorize cimport Batch, begin, factor_copy, run, set_operand
+from c10.op.cpu.loops.elimination cimport GENERAL, GROUP, PIVOTS, SMALL, Problem, eliminate_small
+from c10.op.cpu.loops.matrix cimport Matrix, get, put
+
+from c10.op.cpu.backend import kernel
+from c10.op.table import ops
+
+# Determinants
+
+cdef void store_determinant(const Matrix* m, int index, const double* pivots) noexcept nogil:
+    """The product of the pivots, or its sign and logarithm if there are two results."""
+    cdef double total = 1, logarithm = 0
+    cdef int i
+    for i in range(m.n):
+        if m[2].data == NULL:
+            total *= pivots[i]
+        else:
+            total *= (pivots[i] > 0) - (pivots[i] < 0)
+            logarithm += log(fabs(pivots[i]))
+    put(m[1], index, 0, total + 0.0)
+    if m[2].data != NULL:
+        put(m[2], index, 0, logarithm)
+
+
+cdef int determinant_one(const Batch* batch, Scratch* scratch, const Matrix* m) noexcept nogil:
+    cdef double* pivots = <double*>take(scratch, DType.FLOAT64, 1, m.n).data
+    cdef Matrix factors
+    cdef int32_t* swaps
+    cdef int i
+    if factor_copy(scratch, m[0], &factors, &swaps) < 0:
+        return NO_MEMORY
+    for i in range(m.n):
+        pivots[i] = get(factors, i, i) * (1 if swaps[i] == i + 1 else -1)
+    store_determinant(m, 0, pivots)
+    return 0
+
+
+cdef void determinant_some(
+    const Batch* batch, const Matrix* m, int count, int* infos
+) noexcept nogil:
+    cdef double pivots[GROUP * SMALL]
+    cdef int i
+    cdef Problem problem = Problem(PIVOTS, GENERAL, 0, count, m, NULL, NULL, &pivots[0], infos)
+    eliminate_small(&problem)
+    for i in range(count):
+        store_determinant(m, i, pivots + i * m.n)
+
+
+def determinant(out, Tensor a not None):
+    cdef Batch batch
+    a = begin(&batch, a)
+    batch.one, batch.some = determinant_one, determinant_some
+    for i, result in enumerate(out if type(out) is tuple else (out,)):
+        set_operand(&batch, 1 + i, result, 0)
+    run(&batch, "linalg.det", None)
+
+
+kernel("linalg_det")(determinant)
+kernel("linalg_slogdet")(determinant)
+
+
+@kernel("cofactors")
+def cofactors(a, det):
+    # Both come from the same elimination, so a pivot that is only rounding error cancels.
+    found = det[..., None, None] * ops.solve_forward(a, None, None).mT
+    return found if found.sum().isfinite() else ops.cofactors.definition(a, det)

@@ -1,0 +1,286 @@
+"""The CPU kernels of the factorisations: a batch's matrices one by one, or small ones in groups."""
+
+from libc.stdint cimport INT32_MAX, INT64_MAX
+
+from c10.cpu.pool cimport share
+from c10.guts.dtype cimport DType, itemsize
+from c10.guts.geometry cimport Geometry, count_elements
+from c10.guts.tensor_impl cimport TensorImpl, data_of, dim_of, load_geometry, sizes_of, strides_of
+from c10.op.cpu.blas.blocked cimport (
+    BAD_SWAP, IDENTITY_BY_Q, NOT_FINITE, TOO_LARGE, clear_below_diagonal, copy, factor_cholesky,
+    factor_lu, factor_qr, new_scratch, release, set_diagonal, take, take_columns, turn,
+)
+from c10.op.cpu.blas.lapack cimport find_eigenvalues, find_singular_values, prepare_lapack
+from c10.op.cpu.engine.staging cimport dense
+from c10.op.cpu.loops.elimination cimport (
+    CHOLESKY, GENERAL, GROUP, LU, SMALL, UPPER, Problem, eliminate_small,
+)
+from c10.op.cpu.loops.matrix cimport transposed
+from c10.op.registry cimport allocate, backend_of
+
+from c10.op.cpu.backend import kernel
+from c10.op.linalg.batches import LinAlgError
+from c10.op.table import ops
+
+cdef enum:
+    CHUNK_WORK = 3000  # roughly nanoseconds
+
+SINGULAR = "expected an invertible matrix, got a singular one: pivot {} is zero"
+cdef str UNCONVERGED = "the algorithm failed to converge, with code {}"
+
+
+cdef object set_operand(Batch* batch, int index, Tensor tensor, int own_dims=2):
+    """Describe matrices, columns or numbers. Returns the tensor that the description points to."""
+    if dim_of(tensor.impl) > own_dims + 1 and not tensor.impl.contiguous:
+        tensor = tensor.flatten(0, -own_dims - 1)
+    cdef TensorImpl impl = tensor.impl
+    cdef int i, lead = dim_of(impl) - own_dims
+    cdef int64_t[2] sizes = [1, 1], strides = [1, 1]
+    for i in range(own_dims):
+        sizes[i] = sizes_of(impl)[lead + i]
+        if sizes[i] > INT32_MAX // 8:
+            raise RuntimeError(f"linalg: expected sizes that LAPACK can count, got {tensor.shape}")
+        if sizes[i] > 1:
+            strides[i] = strides_of(impl)[lead + i]
+    batch.operands[index] = Matrix(
+        data_of(impl), impl.dtype, <int>sizes[0], <int>sizes[1], strides[0], strides[1],
+        sizes[0] * sizes[1] if impl.contiguous or not lead else strides_of(impl)[0],
+    )
+    if not impl.numel:
+        batch.operands[index].data = NULL
+    return tensor
+
+
+cdef object begin(Batch* batch, Tensor a):
+    batch.count = count_elements(sizes_of(a.impl), dim_of(a.impl) - 2)
+    batch.columns, batch.infos, batch.some = 0, NULL, NULL
+    for i in range(1, OPERANDS):
+        batch.operands[i].data = NULL
+    return set_operand(batch, 0, a)
+
+
+cdef void run_chunk(void* context, int64_t chunk) noexcept nogil:
+    cdef Batch* batch = <Batch*>context
+    cdef Matrix matrices[OPERANDS]
+    cdef Scratch scratch
+    cdef int infos[GROUP]
+    cdef int i, count, group = 1 if batch.some == NULL else GROUP
+    cdef int64_t size = ((batch.count - 1) // (batch.chunks * group) + 1) * group
+    cdef int64_t at = chunk * size, end = min(at + size, batch.count)
+    batch.failures[chunk] = INT64_MAX
+    while at < end:
+        for i in range(OPERANDS):
+            matrices[i] = batch.operands[i]
+            if matrices[i].data != NULL:
+                matrices[i].data += at * matrices[i].step * itemsize(matrices[i].dtype)
+        count = min(end - at, <int64_t>group)
+        if batch.some == NULL:
+            scratch = new_scratch()
+            infos[0] = batch.one(batch, &scratch, matrices)
+            release(&scratch)
+        else:
+            batch.some(batch, matrices, count, infos)
+        for i in range(count):
+            if batch.infos != NULL:
+                batch.infos[at + i] = infos[i]
+            if infos[i] < 0 or infos[i] and batch.failures[chunk] == INT64_MAX:
+                batch.failures[chunk], batch.reasons[chunk] = at + i, infos[i]
+            if infos[i] < 0:
+                return
+        at += count
+
+
+cdef int run(Batch* batch, str op, str failure, double overhead=200) except -1:
+    """`failure` says what a positive `info` means, or is None if that is no error."""
+    cdef Matrix a = batch.operands[0]
+    if a.data == NULL and (batch.some == NULL or batch.operands[1].data == NULL):
+        if batch.infos != NULL:
+            for i in range(batch.count):
+                batch.infos[i] = 0
+        return 0
+    if max(a.n, batch.columns) > SMALL:
+        batch.some = NULL
+    cdef double each = <double>a.m * a.n * (min(a.m, a.n) + batch.columns + 16) / 16
+    cdef double chunks = batch.count * (each + overhead * (batch.some == NULL)) / CHUNK_WORK
+    batch.chunks = <int64_t>min(chunks + 1, <double>min(batch.count, <int64_t>MAX_CHUNKS))
+    share(run_chunk, batch, batch.chunks, chunks >= 1)
+    for chunk in range(batch.chunks):
+        if batch.failures[chunk] != INT64_MAX:
+            report(batch, batch.failures[chunk], batch.reasons[chunk], op, failure)
+    return 0
+
+
+cdef int run_lapack(Batch* batch, str op) except -1:
+    prepare_lapack()
+    return run(batch, op, UNCONVERGED, 2000)
+
+
+cdef int report(Batch* batch, int64_t at, int info, str op, str failure) except -1:
+    where = f" (batch element {at})" if batch.count > 1 else ""
+    sizes = f"{batch.operands[0].m} x {batch.operands[0].n}"
+    if info == NO_MEMORY:
+        raise MemoryError(f"{op}: no memory for the workspace of a {sizes} matrix")
+    if info == TOO_LARGE:
+        raise RuntimeError(f"{op}: expected sizes that LAPACK can count, got {sizes}")
+    if info == BAD_SWAP:
+        raise RuntimeError(f"{op}: expected pivots that count rows of {sizes} from 1{where}")
+    if info == NOT_FINITE:
+        raise LinAlgError(f"{op}: expected finite values, got a matrix with others{where}")
+    if failure is not None:
+        raise LinAlgError(f"{op}: {failure.format(info)}{where}")
+    return 0
+
+
+cdef int factor_copy(Scratch* scratch, Matrix a, Matrix* factors, int32_t** swaps) noexcept nogil:
+    factors[0] = take(scratch, a.dtype, a.n, a.n)
+    swaps[0] = <int32_t*>take(scratch, DType.INT32, 1, a.n).data
+    if scratch.failed:
+        return NO_MEMORY
+    copy(factors[0], a)
+    return factor_lu(scratch, factors[0], swaps[0])
+
+
+# Factorisations
+
+cdef int cholesky_one(const Batch* batch, Scratch* scratch, const Matrix* m) noexcept nogil:
+    cdef Matrix upper = take(scratch, m.dtype, m.n, m.n)
+    if scratch.failed:
+        return NO_MEMORY
+    copy(upper, m[0])
+    cdef int info = factor_cholesky(upper)
+    clear_below_diagonal(upper)
+    copy(m[1], upper)
+    return info
+
+
+cdef void cholesky_some(const Batch* batch, const Matrix* m, int count, int* infos) noexcept nogil:
+    cdef Problem problem = Problem(CHOLESKY, UPPER, 0, count, m, NULL, m + 1, NULL, infos)
+    eliminate_small(&problem)
+
+
+def cholesky(out, Tensor a not None, bint upper):
+    cdef Batch batch
+    failure = "expected a positive-definite matrix, got one whose leading minor of order {} is not"
+    a = begin(&batch, a)
+    batch.one, batch.some = cholesky_one, cholesky_some
+    if type(out) is tuple:
+        batch.infos, out, failure = <int32_t*>data_of((<Tensor?>out[1]).impl), out[0], None
+    set_operand(&batch, 1, out)
+    for i in range(0 if upper else 2):
+        batch.operands[i] = transposed(batch.operands[i])
+    run(&batch, "linalg.cholesky", failure)
+
+
+kernel("linalg_cholesky")(cholesky)
+kernel("cholesky_ex")(cholesky)
+
+
+cdef int lu_one(const Batch* batch, Scratch* scratch, const Matrix* m) noexcept nogil:
+    copy(m[1], m[0])
+    return factor_lu(scratch, m[1], <int32_t*>m[2].data)
+
+
+cdef void lu_some(const Batch* batch, const Matrix* m, int count, int* infos) noexcept nogil:
+    cdef Problem problem = Problem(LU, GENERAL, 0, count, m, m + 2, m + 1, NULL, infos)
+    eliminate_small(&problem)
+
+
+@kernel("lu_factor_ex")
+def lu(tuple out not None, Tensor a not None, str op):
+    cdef Batch batch
+    a = begin(&batch, a)
+    batch.one, batch.infos = lu_one, <int32_t*>data_of((<Tensor?>out[2]).impl)
+    if batch.operands[0].m == batch.operands[0].n:
+        batch.some = lu_some
+    set_operand(&batch, 1, out[0])
+    set_operand(&batch, 2, out[1], 1)
+    run(&batch, op or "linalg.lu_factor", None if op is None else SINGULAR)
+
+
+cdef int qr_one(const Batch* batch, Scratch* scratch, const Matrix* m) noexcept nogil:
+    cdef Matrix a = take_columns(scratch, m.dtype, m.m, m.n), q = m[1], r = m[2]
+    cdef Matrix scales = take_columns(scratch, m.dtype, min(m.m, m.n), 1)
+    if scratch.failed:
+        return NO_MEMORY
+    copy(a, m[0])
+    if not factor_qr(scratch, a, scales):
+        return NO_MEMORY
+    copy(r, a)
+    clear_below_diagonal(r)
+    if q.data == NULL:
+        return 0
+    set_diagonal(q, 1)
+    return unless_out_of_memory(turn(scratch, a, scales, q, IDENTITY_BY_Q))
+
+
+@kernel("linalg_qr")
+def qr(tuple out not None, Tensor a not None):
+    cdef Batch batch
+    a = begin(&batch, a)
+    batch.one = qr_one
+    if out[0].numel():
+        set_operand(&batch, 1, out[0])
+    set_operand(&batch, 2, out[1])
+    run(&batch, "linalg.qr", None, 600)
+
+
+cdef int eigh_one(const Batch* batch, Scratch* scratch, const Matrix* m) noexcept nogil:
+    return find_eigenvalues(scratch, m[0], m[1], m[2])
+
+
+def eigh(out, Tensor a not None):
+    cdef Batch batch
+    a = begin(&batch, a)
+    batch.one = eigh_one
+    set_operand(&batch, 1, out[0] if type(out) is tuple else out, 1)
+    if type(out) is tuple:
+        set_operand(&batch, 2, out[1])
+    run_lapack(&batch, "linalg.eigh")
+
+
+kernel("linalg_eigh")(eigh)
+kernel("linalg_eigvalsh")(eigh)
+
+
+cdef int svd_one(const Batch* batch, Scratch* scratch, const Matrix* m) noexcept nogil:
+    return find_singular_values(scratch, m[0], m[1], m[2], m[3])
+
+
+def svd(out, Tensor a not None):
+    cdef Batch batch
+    a = begin(&batch, a)
+    batch.one = svd_one
+    set_operand(&batch, 1, out[1] if type(out) is tuple else out, 1)
+    if type(out) is tuple:
+        set_operand(&batch, 2, out[0])
+        set_operand(&batch, 3, out[2])
+    run_lapack(&batch, "linalg.svd")
+
+
+kernel("linalg_svd")(svd)
+kernel("linalg_svdvals")(svd)
+
+
+@kernel("pivots_to_permutation")
+def pivots_to_permutation(Tensor pivots not None, int64_t count):
+    """Refusals are left to the definition."""
+    cdef Geometry shape
+    load_geometry(&shape, pivots.impl)
+    if not (shape.dim and 0 < shape.sizes[shape.dim - 1] <= count):
+        return ops.pivots_to_permutation.definition(pivots, count)
+    cdef int64_t line, row, other, length = shape.sizes[shape.dim - 1]
+    cdef TensorImpl source = dense(pivots.impl, DType.INT64, "lu_unpack")
+    shape.sizes[shape.dim - 1] = count
+    cdef Tensor out = allocate(backend_of(source), DType.INT64, &shape, "lu_unpack")
+    cdef int64_t* order = <int64_t*>data_of(out.impl)
+    cdef const int64_t* others = <int64_t*>data_of(source)
+    for line in range(source.numel // length):
+        for row in range(count):
+            order[row] = row
+        for row in range(length):
+            other = others[line * length + row] - 1
+            if not 0 <= other < count:
+                return ops.pivots_to_permutation.definition(pivots, count)
+            order[row], order[other] = order[other], order[row]
+        order += count
+    return out

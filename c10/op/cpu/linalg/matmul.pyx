@@ -1,0 +1,211 @@
+"""The CPU kernels of matrix products: from tensors to a batch of raw products."""
+
+from libc.stdint cimport int64_t
+
+cimport c10.guts.inlining  # no-cython-lint
+from c10._tensor cimport Tensor, wrap
+from c10.cpu.pool cimport parallel_for
+from c10.cpu.workspace cimport KERNEL, workspace
+from c10.guts.dtype cimport DType, arithmetic_dtype, dtype_of, is_floating
+from c10.guts.small_vector cimport MAX_DIMS
+from c10.guts.tensor_impl cimport TensorImpl, data_of, dim_of, sizes_of, strides_of
+from c10.op.cpu.blas.gemm cimport multiply, multiply_batch
+from c10.op.cpu.engine.staging cimport byte_stride, copy_elements, dense, dense_room, in_dtype
+from c10.op.cpu.loops.cast cimport convert
+from c10.op.cpu.loops.tiles cimport BatchDim, Matrix, Product, element, even_share, transposed
+
+from c10.op.cpu.backend import kernel
+from c10.op.table import ops
+
+cdef enum:
+    LONG_WORK = 500_000  # multiply-adds; with fewer, taking the GIL back would cost more
+    FEW_ROWS = 32
+    LARGE_WEIGHT = 1 << 15  # elements
+
+# A product of floats whose `b` is still in 16 bits, and the size of the blocks that are widened.
+cdef struct Widening:
+    Product product
+    int dtype
+    int64_t depth, columns
+    bint failed
+
+
+cdef inline Matrix matrix(TensorImpl impl, bint rows, bint columns) except *:
+    """The last dimensions of a tensor; a vector lacks rows or columns."""
+    return Matrix(
+        data_of(impl), byte_stride(impl, 1 + columns) if rows else 0,
+        byte_stride(impl, 1) if columns else 0,
+    )
+
+
+cdef inline bint absorb(Product* p, const BatchDim* dim) noexcept:
+    """Make a batch dimension more rows or more columns of one product, if the strides allow."""
+    if dim.b == 0:
+        if p.m == 1:
+            p.a.row_stride, p.addend.row_stride, p.out.row_stride = dim.a, dim.addend, dim.out
+        if (
+            dim.a == p.m * p.a.row_stride and dim.addend == p.m * p.addend.row_stride
+            and dim.out == p.m * p.out.row_stride
+        ):
+            p.m *= dim.size
+            return True
+    elif dim.a == 0 and p.n == 1:
+        p.n, p.b.column_stride = dim.size, dim.b
+        p.addend.column_stride, p.out.column_stride = dim.addend, dim.out
+        return True
+    return False
+
+
+cdef TensorImpl widened(TensorImpl impl, int dtype):
+    """In that dtype. A transposed matrix stays so, which makes the copy several times as fast."""
+    if impl.dtype != dtype and impl.numel >= LARGE_WEIGHT and not impl.contiguous:
+        if dim_of(impl) > 1 and strides_of(impl)[dim_of(impl) - 2] == 1:
+            return (<Tensor>wrap(impl).to(dtype_of(dtype))).impl
+    return in_dtype(impl, dtype, "matmul")
+
+
+cdef void widen_columns(void* context, int64_t chunk) noexcept nogil:
+    cdef Widening* job = <Widening*>context
+    cdef Product p = job.product
+    cdef int64_t left = chunk * job.columns, n = min(job.columns, p.n - left), top = 0, k, line
+    cdef bint by_columns = p.b.row_stride == 2
+    cdef int64_t pitch = (4 * (job.depth if by_columns else n) + 63) & -64 | 64
+    cdef Matrix wide = Matrix(workspace(KERNEL, pitch * (n if by_columns else job.depth)), pitch, 4)
+    cdef Matrix narrow = p.b, a = p.a
+    p.out.data = element(&p.out, 0, left)
+    if p.addend.data:
+        p.addend.data = element(&p.addend, 0, left)
+    if by_columns:
+        narrow = transposed(narrow)
+    while top < p.k and wide.data:
+        k = min(job.depth, p.k - top)
+        a.data, narrow.data = element(&p.a, 0, top), element(&p.b, top, left)
+        for line in range(n if by_columns else k):
+            convert(
+                element(&wide, line, 0), p.dtype, 1, element(&narrow, line, 0), job.dtype,
+                narrow.column_stride // 2, k if by_columns else n,
+            )
+        if not multiply(
+            p.dtype, 1, p.m, n, k, p.alpha, a, transposed(wide) if by_columns else wide, p.addend,
+            p.out,
+        ):
+            break
+        top, p.addend = top + k, p.out
+    if top < p.k:
+        job.failed = True
+
+
+cdef bint multiply_widening(const Product* p, int dtype) noexcept nogil:
+    """Under a few rows, a whole copy of `b` in floats would cost more than the product."""
+    cdef int64_t elements = 6 << 10 if p.m <= 2 else 64 << 10  # for the first cache, or the second
+    cdef Widening job
+    job.product, job.dtype, job.failed = p[0], dtype, False
+    if p.b.row_stride == 2:
+        job.depth = even_share(p.k, 1024)
+        job.columns = (even_share(p.n, min(elements // job.depth, p.n // 2 + 1)) + 3) & -4
+    else:
+        job.columns = (even_share(p.n, min(768, p.n // 2 + 1)) + 15) & -16
+        job.depth = even_share(p.k, elements // job.columns)
+    parallel_for(widen_columns, &job, (p.n + job.columns - 1) // job.columns)
+    return not job.failed
+
+
+cdef int multiply_tensors(
+    TensorImpl out, TensorImpl a, TensorImpl b, bint flip_b, TensorImpl addend, double beta,
+    double alpha,
+) except -1:
+    """All are of one dtype that gemm takes, but `b` may be of 16 bits. `addend` may be None."""
+    cdef bint rows = dim_of(a) > 1, columns = dim_of(b) > 1, done
+    cdef int last = dim_of(out) - 1, matrix_dims = rows + columns, first = MAX_DIMS, back
+    cdef BatchDim dims[MAX_DIMS]
+    cdef BatchDim dim
+    cdef Product p
+    p.dtype, p.alpha, p.beta, p.k = <DType>out.dtype, alpha, beta, sizes_of(a)[dim_of(a) - 1]
+    p.m = sizes_of(out)[last - columns] if rows else 1
+    p.n = sizes_of(out)[last] if columns else 1
+    p.a, p.b, p.out = matrix(a, rows, True), matrix(b, True, columns), matrix(out, rows, columns)
+    p.addend = Matrix(NULL, 0, 0) if addend is None else matrix(addend, rows, columns)
+    if flip_b and columns:
+        p.b = transposed(p.b)
+    for back in range(1, dim_of(out) - matrix_dims + 1):
+        dim = BatchDim(
+            sizes_of(out)[last + 1 - matrix_dims - back], byte_stride(a, 2 + back),
+            byte_stride(b, 2 + back),
+            0 if addend is None else byte_stride(addend, matrix_dims + back),
+            byte_stride(out, matrix_dims + back),
+        )
+        if dim.size > 1 and not absorb(&p, &dim):
+            first -= 1
+            dims[first] = dim
+    if first < MAX_DIMS and dim_of(b) == 2 and p.m < FEW_ROWS < p.n and not a.contiguous:
+        # A copy of `a` makes one product of many, each of which would read all of `b`.
+        a = dense(a, a.dtype, "matmul")
+        return multiply_tensors(out, a, b, flip_b, addend, beta, alpha)
+    if p.dtype == DType.INT64 and min(p.m, p.n, p.k) >= 8 and p.b.column_stride != 8:
+        # The integer loops are vectorised only along dense rows of `b`, or along k in both.
+        if not (a.contiguous and (b.contiguous or p.b.row_stride == 8)):
+            a, b = dense(a, a.dtype, "matmul"), dense(b, b.dtype, "matmul")
+            return multiply_tensors(out, a, b, flip_b, addend, beta, alpha)
+    if b.dtype != out.dtype:
+        if first < MAX_DIMS or p.m > 2 * FEW_ROWS or beta != 1:
+            b = widened(b, out.dtype)
+            return multiply_tensors(out, a, b, flip_b, addend, beta, alpha)
+        with nogil:
+            done = multiply_widening(&p, b.dtype)
+    elif <double>out.numel * p.k + 8.0 * (a.numel + b.numel + out.numel) < LONG_WORK:
+        done = multiply_batch(&p, dims + first, MAX_DIMS - first)
+    else:
+        with nogil:
+            done = multiply_batch(&p, dims + first, MAX_DIMS - first)
+    if not done:
+        raise MemoryError("matmul: no memory is left for scratch space")
+    return 0
+
+
+cdef int launch(Tensor out, Tensor a, Tensor b, bint flip_b, Tensor addend, beta, alpha) except -1:
+    """The 16-bit floats are multiplied as float32, and integers as int64, which wraps the same."""
+    cdef int dtype = out.impl.dtype
+    cdef bint floating = is_floating(dtype)
+    if not out.impl.numel:
+        return 0
+    if dtype == DType.FLOAT32 or dtype == DType.FLOAT64:
+        return multiply_tensors(
+            out.impl, a.impl, b.impl, flip_b, None if addend is None else addend.impl, beta, alpha
+        )
+    dtype = arithmetic_dtype(dtype) if floating else DType.INT64
+    cdef TensorImpl result = dense_room(out.impl, dtype, "matmul")
+    if dim_of(a.impl) == 2 and dim_of(b.impl) == 1 and dtype != out.impl.dtype:
+        a, b, flip_b = b, a, True
+    cdef bint in_blocks = floating and b.impl.numel >= LARGE_WEIGHT and dim_of(b.impl) == 2
+    multiply_tensors(
+        result, widened(a.impl, dtype), b.impl if in_blocks else widened(b.impl, dtype), flip_b,
+        in_dtype(addend.impl, dtype, "matmul") if floating and addend is not None else None,
+        beta, alpha,
+    )
+    copy_elements(out.impl, result)
+    if not floating and alpha != 1:
+        ops.mul_(out, alpha)
+    if not floating and addend is not None:
+        ops.add_(out, addend * beta)
+    return 0
+
+
+def product(Tensor out not None, Tensor a not None, Tensor b not None):
+    launch(out, a, b, False, None, 1.0, 1.0)
+
+
+def added_product(
+    Tensor out not None, Tensor a not None, Tensor b not None, Tensor addend, beta, alpha
+):
+    launch(out, a, b, False, addend, beta, alpha)
+
+
+@kernel("linear")
+def linear(Tensor out not None, Tensor input not None, Tensor weight not None, Tensor bias):
+    launch(out, input, weight, True, bias, 1, 1)
+
+
+for name in "bmm", "matmul", "mm", "mv", "dot":
+    kernel(name)(product)
+for name in "addmm", "addmv", "baddbmm":
+    kernel(name)(added_product)

@@ -1,0 +1,421 @@
+"""The CPU kernels of convolution: matrix products with the patches.
+
+A large image's windows are cut into tiles, and small images are bundled to fill one. The patches of
+a tile are made a block of channels at a time, by the thread that uses them, so they never leave its
+cache. Where that gives too few items for the pool, it shares out each product instead.
+"""
+
+from libc.stdint cimport int64_t
+from libc.string cimport memcpy, memset
+
+from c10._tensor cimport Tensor
+from c10.cpu.pool cimport Task, parallel_for, thread_count
+from c10.cpu.storage cimport new_storage
+from c10.cpu.workspace cimport KERNEL, workspace
+from c10.guts.dtype cimport DType, arithmetic_dtype, is_floating, itemsize
+from c10.guts.storage cimport Storage
+from c10.guts.tensor_impl cimport TensorImpl, data_of, dim_of, sizes_of
+from c10.op.cpu.blas.gemm cimport multiply
+from c10.op.cpu.engine.axis cimport load_axis
+from c10.op.cpu.engine.depthwise cimport convolve_depthwise
+from c10.op.cpu.engine.staging cimport copy_elements, dense, dense_room
+from c10.op.cpu.loops.cast cimport convert
+from c10.op.cpu.loops.tiles cimport (
+    Matrix, Product, add_terms, element, even_share, outer_tiles, transposed,
+)
+from c10.op.cpu.loops.windows cimport (
+    IMAGE, RESPONSE, WEIGHT, Axis, Convolution, Patches, Region, Role, fold, unfold,
+)
+
+from c10.op.cpu.backend import kernel
+from c10.op.table import ops
+
+cdef enum:
+    TILE_BYTES = 256 << 10
+    MIN_TILE = 256  # windows; fewer would not repay reading a large weight
+    BLOCK_DEPTH = 300  # rows of patches
+    MIN_DEPTH = 32  # of a block that is cut for the sake of threads
+    MIN_OUTPUTS = 24  # that repay a thread's making its own patches
+    PARALLEL_WORK = 200_000  # multiply-adds
+    ENOUGH_ITEMS = 8
+    MAX_SLICES = 16
+    SLICES_BYTES = 8 << 20
+    NARROW = 64  # output channels
+
+cdef struct Job:
+    Convolution c
+    int64_t taps, depth  # the rows of patches that a channel has, and a group
+    int64_t tile_rows, tile_columns, tiles_across, tiles
+    int64_t pitch  # of the patches
+    int64_t bundle, bundles  # images taken together, and how many times
+    int64_t block, blocks  # the same for channels
+    int64_t shares  # of the response's channels; or of the weight's sum over bundles and tiles
+    char* partial_weights
+    bint pointwise  # the image is its own patches
+    int threads  # for one product
+    bint failed
+
+# A block of one group's channels, under a tile of one image or of a bundle of small images.
+cdef struct Piece:
+    Patches patches  # of the first image
+    char* image
+    char* own_response  # of the first image; a bundle's `response` is a copy of them, side by side
+    int64_t images, windows, depth, outputs
+    Matrix weight, columns, response
+
+cdef Matrix NOTHING  # null, as every static begins
+
+
+cdef bint find_piece(
+    Piece* piece, Job* job, int64_t group, int64_t block, int64_t index
+) noexcept nogil:
+    """`index` counts the tiles of all bundles."""
+    cdef const Convolution* c = &job.c
+    cdef int64_t size = itemsize(c.dtype), plane = c.down.size * c.across.size
+    cdef int64_t area = c.down.windows * c.across.windows, tile = index % job.tiles
+    cdef int64_t top = tile // job.tiles_across * job.tile_rows
+    cdef int64_t left = tile % job.tiles_across * job.tile_columns
+    cdef int64_t start = top * c.across.windows + left, first = index // job.tiles * job.bundle
+    cdef int64_t before = first * c.groups + group, channel = block * job.block
+    cdef int64_t rows = job.block * job.taps
+    cdef Patches p
+    p.dtype, p.down, p.across, p.pitch = c.dtype, c.down, c.across, job.pitch
+    p.channels = min(job.block, c.channels - channel)
+    p.region = Region(
+        top, min(job.tile_rows, c.down.windows - top),
+        left, min(job.tile_columns, c.across.windows - left),
+    )
+    piece.images, piece.outputs = min(job.bundle, c.batch - first), c.outputs
+    piece.windows = piece.images * p.region.rows * p.region.columns
+    piece.depth = p.channels * job.taps
+    piece.image = c.image + (before * c.channels + channel) * plane * size
+    piece.own_response = c.response + (before * c.outputs * area + start) * size
+    piece.response = Matrix(piece.own_response, area * size, size)
+    piece.weight = Matrix(c.weight, job.depth * size, size)
+    piece.weight.data = element(&piece.weight, group * c.outputs, channel * job.taps)
+    if job.pointwise:
+        p.data, p.pitch = piece.image + start * size, plane
+    else:
+        p.data = workspace(KERNEL, (rows + c.outputs * (job.bundle > 1)) * p.pitch * size)
+    piece.patches, piece.columns = p, Matrix(p.data, p.pitch * size, size)
+    if job.bundle > 1:
+        piece.response = Matrix(element(&piece.columns, rows, 0), p.pitch * size, size)
+    if not p.data:
+        job.failed = True
+    return p.data != NULL
+
+
+cdef inline int64_t image_bytes(const Convolution* c) noexcept nogil:
+    return c.groups * c.channels * c.down.size * c.across.size * itemsize(c.dtype)
+
+
+cdef void move_patches(const Job* job, const Piece* piece, bint folding) noexcept nogil:
+    cdef Patches p = piece.patches
+    cdef int64_t image
+    for image in range(0 if job.pointwise else piece.images):
+        if folding:
+            fold(&p, piece.image + image * image_bytes(&job.c))
+        else:
+            unfold(&p, piece.image + image * image_bytes(&job.c))
+        p.data += p.region.rows * p.region.columns * itemsize(p.dtype)
+
+
+cdef void move_responses(const Job* job, const Piece* piece, bint gathering) noexcept nogil:
+    cdef int64_t length = piece.windows // piece.images * piece.response.column_stride, image, row
+    cdef char* own
+    cdef char* copy
+    for image in range(piece.images if job.bundle > 1 else 0):
+        for row in range(piece.outputs):
+            own = piece.own_response + (image * job.c.groups * job.c.outputs + row) * length
+            copy = element(&piece.response, row, 0) + image * length
+            memcpy(copy if gathering else own, own if gathering else copy, length)
+
+
+cdef inline void run_product(
+    Job* job, int64_t m, int64_t n, int64_t k, Matrix a, Matrix b, Matrix addend, Matrix out
+) noexcept nogil:
+    if not multiply(job.c.dtype, job.threads, m, n, k, 1, a, b, addend, out):
+        job.failed = True
+
+
+cdef inline Matrix bias_from(const Convolution* c, int64_t channel) noexcept nogil:
+    cdef int64_t size = itemsize(c.dtype)
+    return Matrix(c.bias + channel * size, size, 0) if c.bias else NOTHING
+
+
+cdef void find_response(void* context, int64_t item) noexcept nogil:
+    cdef Job* job = <Job*>context
+    cdef const Convolution* c = &job.c
+    cdef int64_t share = item % job.shares, group = item // job.shares % c.groups, block
+    cdef int64_t first = c.outputs * share // job.shares
+    cdef int64_t skipped = first * c.down.windows * c.across.windows * itemsize(c.dtype)
+    cdef Matrix addend = bias_from(c, group * c.outputs + first)
+    cdef Product product
+    cdef Piece p
+    product.dtype, product.alpha, product.beta = c.dtype, 1, 1
+    for block in range(job.blocks):
+        if not find_piece(&p, job, group, block, item // job.shares // c.groups):
+            return
+        if job.pointwise:
+            run_product(job, c.outputs, p.windows, p.depth, p.weight, p.columns, addend, p.response)
+            return
+        p.outputs = c.outputs * (share + 1) // job.shares - first
+        p.weight.data = element(&p.weight, first, 0)
+        p.response.data = element(&p.response, first, 0)
+        p.own_response += skipped
+        move_patches(job, &p, False)
+        # The patches are as good as packed, and these tiles sum alike however the rows are shared.
+        product.m, product.n, product.k = p.outputs, p.windows, p.depth
+        product.a, product.b, product.addend, product.out = p.weight, p.columns, addend, p.response
+        outer_tiles(&product, False, NULL)
+        addend = p.response
+    move_responses(job, &p, False)
+
+
+cdef void fill_images(const Convolution* c, const Piece* piece, Matrix bias) noexcept nogil:
+    cdef int64_t plane = c.down.size * c.across.size, size = itemsize(c.dtype), image, channel
+    cdef char* start
+    for image in range(piece.images):
+        start = piece.image + image * image_bytes(c)
+        if not bias.data:
+            memset(start, 0, piece.patches.channels * plane * size)
+            continue
+        for channel in range(piece.patches.channels):
+            convert(
+                start + channel * plane * size, c.dtype, 1, element(&bias, channel, 0), c.dtype, 0,
+                plane,
+            )
+
+
+cdef void find_image(void* context, int64_t item) noexcept nogil:
+    """Tiles overlap in the image, so one thread takes them all."""
+    cdef Job* job = <Job*>context
+    cdef int64_t block = item % job.blocks, group = item // job.blocks % job.c.groups, tile
+    cdef int64_t bundle = item // job.blocks // job.c.groups
+    cdef Matrix bias = bias_from(&job.c, group * job.c.channels + block * job.block)
+    cdef Piece p
+    for tile in range(job.tiles):
+        if not find_piece(&p, job, group, block, bundle * job.tiles + tile):
+            return
+        if tile == 0 and not job.pointwise:
+            fill_images(&job.c, &p, bias)
+        move_responses(job, &p, True)
+        run_product(
+            job, p.depth, p.windows, p.outputs, transposed(p.weight), p.response,
+            bias if job.pointwise else NOTHING, p.columns,
+        )
+        move_patches(job, &p, True)
+
+
+cdef inline bint sums_transposed(const Job* job) noexcept nogil:
+    """Then it is the small response that a product has to transpose, and not the patches."""
+    return job.c.outputs <= NARROW
+
+
+cdef void find_partial_weight(void* context, int64_t item) noexcept nogil:
+    """A block's sum over a share of the tiles of all bundles."""
+    cdef Job* job = <Job*>context
+    cdef int64_t size = itemsize(job.c.dtype), outputs = job.c.outputs, index
+    cdef int64_t block = item % job.blocks, term = item // job.blocks, share = term % job.shares
+    cdef int64_t count = job.bundles * job.tiles, first = count * share // job.shares
+    cdef Matrix out = Matrix(
+        job.partial_weights + term * outputs * job.depth * size, job.depth * size, size
+    )
+    cdef Piece p
+    if sums_transposed(job):
+        out.row_stride, out.column_stride = size, outputs * size
+    out.data = element(&out, 0, block * job.block * job.taps)
+    for index in range(first, count * (share + 1) // job.shares):
+        if not find_piece(&p, job, term // job.shares, block, index):
+            return
+        move_patches(job, &p, False)
+        move_responses(job, &p, True)
+        run_product(
+            job, outputs, p.depth, p.windows, p.response, transposed(p.columns),
+            NOTHING if index == first else out, out,
+        )
+
+
+cdef void add_partial_weights(void* context, int64_t group) noexcept nogil:
+    cdef Job* job = <Job*>context
+    cdef int64_t size = itemsize(job.c.dtype), length = job.c.outputs * job.depth * size
+    cdef Matrix out = Matrix(job.c.weight + group * length, job.depth * size, size)
+    cdef Product total
+    total.dtype, total.alpha, total.addend = job.c.dtype, 1, NOTHING
+    total.m, total.n, total.out = job.c.outputs, job.depth, out
+    if sums_transposed(job):
+        total.m, total.n, total.out = job.depth, job.c.outputs, transposed(out)
+    add_terms(&total, job.partial_weights + group * job.shares * length, job.shares)
+
+
+cdef int share_out(Job* job, Task task, int64_t items, double work) except -1:
+    cdef int threads = thread_count()
+    cdef int64_t item
+    cdef bint uneven = items < threads or items < 4 * threads and items % threads
+    job.threads = 1
+    if work < PARALLEL_WORK:
+        for item in range(items):
+            task(job, item)
+    else:
+        with nogil:
+            if items == 1 or uneven and job.pointwise:
+                job.threads = threads
+                for item in range(items):
+                    task(job, item)
+            else:
+                parallel_for(task, job, items)
+    if job.failed:
+        raise MemoryError("convolution: no memory is left for scratch space")
+    return 0
+
+
+cdef inline bint is_pointwise(Axis axis) noexcept:
+    return axis.kernel == 1 and axis.stride == 1 and axis.padding == 0 and axis.size == axis.windows
+
+
+cdef void cut_tiles(Job* job) noexcept:
+    cdef const Convolution* c = &job.c
+    cdef int64_t across = c.across.windows, depth = min(job.depth, <int64_t>BLOCK_DEPTH)
+    cdef int64_t most = max(TILE_BYTES // (depth * itemsize(c.dtype)), <int64_t>MIN_TILE)
+    cdef int64_t whole = 16 // min(across & -across, 16)  # So many rows are whole vectors.
+    job.pointwise = is_pointwise(c.down) and is_pointwise(c.across)
+    job.tile_columns = even_share(across, most)
+    job.tile_rows = even_share(c.down.windows, max(most // across, 1))
+    if job.tile_columns == across and 1 < whole <= job.tile_rows + 1 < c.down.windows:
+        job.tile_rows = (job.tile_rows + 1) & -whole
+    job.tiles_across = (across + job.tile_columns - 1) // job.tile_columns
+    job.tiles = job.tiles_across * ((c.down.windows + job.tile_rows - 1) // job.tile_rows)
+    cdef int64_t windows = job.tile_rows * job.tile_columns
+    job.bundle = 1
+    if job.tiles == 1 and windows <= MIN_TILE // 3 and job.depth >= 32 and c.batch > 1:
+        job.bundle, job.pointwise = even_share(c.batch, MIN_TILE // windows), False
+    job.bundles = (c.batch + job.bundle - 1) // job.bundle
+    # An odd number of cache lines, so that rows don't compete for the same sets.
+    job.pitch = (job.bundle * windows + min(job.tile_columns, c.across.padding) + 31) & -16 | 16
+
+
+cdef void cut_channels(Job* job, int64_t items, double work) noexcept:
+    """Into blocks that fit the cache; into more if there are too few other items."""
+    cdef int64_t channels = job.c.channels
+    cdef int64_t blocks = (channels - 1) // max(BLOCK_DEPTH // job.taps, 1) + 1
+    if items < ENOUGH_ITEMS and work >= PARALLEL_WORK:
+        blocks = max(blocks, min(ENOUGH_ITEMS // 2 // items, job.depth // MIN_DEPTH))
+        blocks += items * blocks % 2
+    job.block = channels if job.pointwise else (channels + blocks - 1) // blocks
+    job.blocks = (channels + job.block - 1) // job.block
+
+
+cdef int find_weight(Job* job, double work) except -1:
+    cdef const Convolution* c = &job.c
+    cdef int64_t size = c.groups * c.outputs * job.depth * itemsize(c.dtype)
+    cdef int64_t count = job.bundles * job.tiles
+    cdef Storage partials
+    cut_channels(job, c.groups * count, work)
+    # Enough terms to share out, and to keep a long sum accurate.
+    cdef int64_t most = max(MAX_SLICES // (c.groups * job.blocks), count // 16, 2)
+    most = min(most, MAX_SLICES, max(SLICES_BYTES // size, 1), count)
+    job.shares = <int64_t>min(most, work / PARALLEL_WORK) & -2 or 1
+    if job.shares == 1 and not sums_transposed(job):
+        job.partial_weights = c.weight
+        return share_out(job, find_partial_weight, c.groups * job.blocks, work)
+    partials = new_storage(size * job.shares, False)
+    job.partial_weights = partials.data
+    share_out(job, find_partial_weight, c.groups * job.shares * job.blocks, work)
+    return share_out(job, add_partial_weights, c.groups, size * job.shares)
+
+
+cdef int convolve_patches(Convolution c) except -1:
+    cdef int64_t threads = thread_count(), items
+    cdef Job job
+    job.c, job.taps, job.shares, job.failed = c, c.down.kernel * c.across.kernel, 1, False
+    job.depth = c.channels * job.taps
+    cut_tiles(&job)
+    # Moving a patch costs about as much as multiplying it for several output channels.
+    cdef double work = job.depth * (c.outputs + 8.0) * c.down.windows * c.across.windows
+    work *= c.batch * c.groups
+    if c.wanted == WEIGHT:
+        return find_weight(&job, work)
+    if c.wanted == IMAGE:
+        cut_channels(&job, job.bundles * c.groups, work)
+        return share_out(&job, find_image, job.bundles * c.groups * job.blocks, work)
+    cut_channels(&job, ENOUGH_ITEMS, work)
+    items = job.bundles * c.groups * job.tiles
+    while (
+        not job.pointwise and work >= PARALLEL_WORK and job.shares < c.outputs // MIN_OUTPUTS
+        and items * job.shares % threads and items * job.shares < 4 * threads
+    ):
+        job.shares += 1
+    return share_out(&job, find_response, items * job.shares, work)
+
+
+cdef int describe(
+    Convolution* c, list operands, int64_t groups, stride, padding, dilation
+) except -1:
+    cdef TensorImpl image, weight, response
+    image, weight, response = operands
+    if not (
+        dim_of(image) == dim_of(weight) == dim_of(response) == 4 and 0 < groups <= weight.numel
+        and sizes_of(image)[0] == sizes_of(response)[0]
+        and sizes_of(image)[1] == sizes_of(weight)[1] * groups
+        and sizes_of(weight)[0] == sizes_of(response)[1] and sizes_of(weight)[0] % groups == 0
+    ):
+        raise RuntimeError("convolution: expected an image, a weight and a response that agree")
+    c.image, c.weight, c.response = data_of(image), data_of(weight), data_of(response)
+    c.dtype, c.batch, c.groups = <DType>image.dtype, sizes_of(image)[0], groups
+    c.channels, c.outputs = sizes_of(weight)[1], sizes_of(weight)[0] // groups
+    kernel_size = sizes_of(weight)[2], sizes_of(weight)[3]
+    c.down = load_axis(image, response, 0, kernel_size, stride, padding, dilation)
+    c.across = load_axis(image, response, 1, kernel_size, stride, padding, dilation)
+    return 0
+
+
+cdef int convolve(Role wanted, tuple tensors, Tensor bias, tuple settings) except -1:
+    """Compute one of `tensors`, which are in the order of their roles, from the other two."""
+    cdef TensorImpl out = (<Tensor?>tensors[<int>wanted]).impl, impl, dense_bias
+    cdef int dtype = arithmetic_dtype(out.dtype)
+    cdef Convolution c
+    operands = []
+    for tensor in tensors:
+        impl = (<Tensor?>tensor).impl
+        operands.append(dense_room(impl, dtype, "convolution"))
+        if impl is not out:
+            copy_elements(operands[len(operands) - 1], impl)
+    _, stride, padding, dilation, groups = settings
+    describe(&c, operands, groups, stride, padding, dilation)
+    c.wanted, c.bias = wanted, NULL
+    if bias is not None:
+        dense_bias = dense(bias.impl, dtype, "convolution")
+        if dense_bias.numel != sizes_of(out)[1]:
+            raise RuntimeError("convolution: expected a bias for each channel of the result")
+        c.bias = data_of(dense_bias)
+    if not (c.channels == c.outputs == 1 and convolve_depthwise(c)):
+        convolve_patches(c)
+    return copy_elements(out, operands[<int>wanted])
+
+
+cdef inline bint has_loops(Tensor out, Tensor first, Tensor second) noexcept:
+    return is_floating(out.impl.dtype) and out.impl.numel and first.impl.numel and second.impl.numel
+
+
+@kernel("convolution")
+def _response(Tensor out not None, Tensor image not None, Tensor weight not None, bias, *rest):
+    if has_loops(out, image, weight):
+        convolve(RESPONSE, (image, weight, out), bias, rest)
+    elif out.impl.numel:
+        out.copy_(ops.convolution.definition(image, weight, bias, *rest))
+
+
+@kernel("convolution_transpose")
+def _image(Tensor out not None, Tensor response not None, Tensor weight not None, bias, *rest):
+    if has_loops(out, response, weight):
+        convolve(IMAGE, (out, weight, response), bias, rest)
+    elif out.impl.numel:
+        out.copy_(ops.convolution_transpose.definition(response, weight, bias, *rest))
+
+
+@kernel("convolution_backward_weight")
+def _weight(Tensor out not None, Tensor image not None, Tensor response not None, *rest):
+    if has_loops(out, image, response):
+        convolve(WEIGHT, (image, out, response), None, rest)
+    elif out.impl.numel:
+        out.copy_(ops.convolution_backward_weight.definition(image, response, *rest))

@@ -1,0 +1,177 @@
+"""CPU kernels of the normalisations."""
+
+from libc.stdint cimport int64_t
+from libc.string cimport memset
+
+from c10._tensor cimport Tensor
+from c10.cpu.pool cimport parallel_for
+from c10.guts.dtype cimport FLOAT64, DType, arithmetic_dtype, itemsize
+from c10.guts.storage cimport Storage
+from c10.guts.tensor_impl cimport TensorImpl, data_of, dim_of, sizes_of, strides_of
+from c10.op.cpu.engine.lines cimport SHARED_ROW, Lines, add_lines, begin_lines, run_lines
+from c10.op.cpu.engine.staging cimport copy_elements, dense_room
+from c10.op.cpu.engine.sums cimport data_or_null, doubles, staged, store_sums
+from c10.op.cpu.engine.tile cimport pieces
+from c10.op.cpu.loops.batch cimport MAX_COLUMNS
+from c10.op.cpu.loops.cast cimport convert
+from c10.op.cpu.loops.normalization cimport (
+    ChannelNorm, LayerNorm, channel_norm_task, layer_norm_loop,
+)
+
+from c10.op.cpu.backend import kernel
+
+cdef enum:
+    GRAIN = 16384  # elements in a chunk
+    MAX_CHUNKS = 16  # of a layer's backward pass, in which each has sums of its own
+    SHORT_RUN = 8
+
+
+cdef inline TensorImpl as_lines(Tensor tensor, int dims):
+    """The tensor with its last `dims` dimensions as one."""
+    return tensor.impl if dims == 1 else (<Tensor>tensor.flatten(-dims)).impl
+
+
+@kernel("layer_norm")
+@kernel("rms_norm")
+def layer_norm(
+    Tensor out, Tensor input, int dims, Tensor weight, Tensor bias, double eps, bint centered
+):
+    cdef DType dtype = arithmetic_dtype(out.impl.dtype)
+    cdef TensorImpl source = as_lines(input, dims), result = as_lines(out, dims)
+    cdef Lines lines
+    cdef TensorImpl scale = staged(weight, dtype), shift = staged(bias, dtype)
+    cdef LayerNorm norm = LayerNorm(data_or_null(scale), data_or_null(shift), eps, centered, NULL)
+    begin_lines(&lines, source, dim_of(source) - 1, 1)
+    add_lines(&lines, source, dtype)
+    add_lines(&lines, result, dtype)
+    lines.rows, lines.settings = layer_norm_loop(dtype, False), &norm
+    run_lines(&lines)
+
+
+@kernel("layer_norm_backward")
+def layer_norm_backward(
+    tuple out, Tensor grad, Tensor input, int dims, Tensor weight, double eps, bint centered,
+    bint of_parameters,
+):
+    cdef DType dtype = arithmetic_dtype(input.impl.dtype)
+    cdef TensorImpl source = as_lines(input, dims), incoming = as_lines(grad, dims)
+    cdef TensorImpl result = as_lines(out[0], dims)
+    cdef int64_t n = sizes_of(source)[dim_of(source) - 1], chunks
+    cdef Storage sums
+    cdef Lines lines
+    cdef TensorImpl scale = staged(weight, dtype)
+    cdef LayerNorm norm = LayerNorm(data_or_null(scale), NULL, eps, centered, NULL)
+    begin_lines(&lines, source, dim_of(source) - 1, 2)
+    add_lines(&lines, incoming, dtype)
+    add_lines(&lines, source, dtype)
+    add_lines(&lines, result, dtype)
+    lines.rows, lines.settings = layer_norm_loop(dtype, True), &norm
+    if of_parameters:
+        lines.max_chunks = max(1, min(MAX_CHUNKS, source.numel // max(GRAIN, 8 * n)))
+        lines.scratch_bytes = 2 * (n * itemsize(dtype) + 64)
+        sums = doubles(2 * n * lines.max_chunks)
+        norm.sums = <double*>memset(sums.data, 0, 16 * n * lines.max_chunks)
+    chunks = run_lines(&lines)
+    if of_parameters:
+        store_sums(out[1], norm.sums, chunks, 2 * n)
+        store_sums(out[2], norm.sums + n, chunks, 2 * n)
+
+
+cdef void run_in_turn(ChannelNorm* norm, DType dtype, int64_t chunks) noexcept nogil:
+    cdef int64_t chunk
+    for chunk in range(chunks):
+        channel_norm_task(dtype)(norm, chunk)
+
+
+cdef int run_channels(
+    ChannelNorm* norm, Tensor out, Tensor grad, Tensor input, Tensor weight, Tensor bias,
+    int64_t groups,
+) except -1:
+    """Fill in and run a job that has its `eps`, `given`, `first` and `second`."""
+    cdef DType dtype = arithmetic_dtype(input.impl.dtype)
+    cdef int64_t batch = sizes_of(input.impl)[0], total = input.impl.numel, chunk
+    cdef Storage scratch
+    norm.channels = sizes_of(input.impl)[1]
+    norm.n = total // (batch * norm.channels)
+    norm.columns = groups == 0 and norm.n == 1 and norm.channels >= SHORT_RUN
+    if groups == 0 and norm.n < SHORT_RUN and not norm.columns:  # Gather each channel.
+        input, out = input.transpose(0, 1), out.transpose(0, 1)
+        grad = None if grad is None else grad.transpose(0, 1)
+        norm.n, batch = norm.n * batch, 1
+    if groups:
+        norm.groups, norm.runs, norm.step = batch * groups, norm.channels // groups, 1
+        norm.spacing = norm.runs
+    else:
+        norm.groups, norm.runs, norm.step, norm.spacing = norm.channels, batch, norm.channels, 1
+    cdef TensorImpl source = staged(input, dtype), incoming = staged(grad, dtype)
+    cdef TensorImpl scale = staged(weight, dtype), shift = staged(bias, dtype)
+    cdef TensorImpl result = dense_room(out.impl, dtype, "normalisation")
+    norm.input, norm.grad, norm.out = data_of(source), data_or_null(incoming), data_of(result)
+    norm.weight, norm.bias = data_or_null(scale), data_or_null(shift)
+    norm.groups_per_chunk = max(1, GRAIN // (norm.n * norm.runs))
+    norm.blocks = 1
+    if norm.columns:  # Equal bands, in whole vectors.
+        if norm.channels < SHARED_ROW and total >= 4 * GRAIN and batch >= 64:
+            norm.blocks = min(MAX_CHUNKS, total // (2 * GRAIN), batch // 32) & -2
+            scratch = doubles(norm.blocks * 4 * MAX_COLUMNS)
+            norm.scratch = <double*>scratch.data
+            chunk = pieces(norm.groups, MAX_COLUMNS)
+        else:
+            chunk = 1 if norm.groups <= MAX_COLUMNS else pieces(norm.groups, 2 * MAX_COLUMNS) * 2
+        norm.groups_per_chunk = (pieces(norm.groups, chunk) + 15) // 16 * 16
+    cdef int64_t chunks = pieces(norm.groups, norm.groups_per_chunk)
+    if total < 2 * GRAIN:
+        run_in_turn(norm, dtype, chunks)
+    else:
+        with nogil:
+            if norm.blocks > 1:
+                run_in_turn(norm, dtype, chunks)
+            else:
+                parallel_for(channel_norm_task(dtype), norm, chunks)
+    return copy_elements(out.impl, result)
+
+
+cdef Storage begin_channels(ChannelNorm* norm, int64_t count, double eps, bint given):
+    """Returns the owner of the job's `first` and `second`, which hold `count` each."""
+    cdef Storage owner = doubles(2 * count)
+    norm.first, norm.second = <double*>owner.data, <double*>owner.data + count
+    norm.eps, norm.given = eps, given
+    return owner
+
+
+@kernel("channel_norm")
+def channel_norm(tuple out, Tensor input, Tensor weight, Tensor bias, int64_t groups, double eps):
+    cdef ChannelNorm norm
+    _owner = begin_channels(&norm, (<Tensor>out[1]).impl.numel, eps, False)
+    run_channels(&norm, out[0], None, input, weight, bias, groups)
+    store_sums(out[1], norm.first, 1, 0)
+    store_sums(out[2], norm.second, 1, 0)
+
+
+@kernel("channel_norm_backward")
+def channel_norm_backward(
+    tuple out, Tensor grad, Tensor input, Tensor weight, int64_t groups, double eps
+):
+    cdef ChannelNorm norm
+    _owner = begin_channels(&norm, sizes_of(input.impl)[0] * sizes_of(input.impl)[1], eps, False)
+    run_channels(&norm, out[0], grad, input, weight, None, groups)
+    cdef int64_t rows = 1 if norm.columns else norm.groups * norm.runs // norm.channels
+    store_sums(out[1], norm.second, rows, norm.channels)
+    store_sums(out[2], norm.first, rows, norm.channels)
+
+
+cdef inline int load_doubles(double* into, TensorImpl vector) except -1:
+    convert(into, FLOAT64, 1, data_of(vector), vector.dtype, strides_of(vector)[0], vector.numel)
+    return 0
+
+
+@kernel("batch_norm_inference")
+def batch_norm_inference(
+    Tensor out, Tensor input, Tensor mean, Tensor variance, Tensor weight, Tensor bias, double eps
+):
+    cdef ChannelNorm norm
+    if out.impl.numel:
+        _owner = begin_channels(&norm, mean.impl.numel, eps, True)
+        load_doubles(norm.first, mean.impl)
+        load_doubles(norm.second, variance.impl)
+        run_channels(&norm, out, None, input, weight, bias, 0)

@@ -1,0 +1,251 @@
+"""The CPU kernels of pooling."""
+
+from libc.stdint cimport INT32_MAX, int64_t
+from libc.string cimport memset
+
+from c10._tensor cimport Tensor
+from c10.cpu.pool cimport Task, share
+from c10.cpu.storage cimport new_storage
+from c10.cpu.workspace cimport KERNEL, workspace
+from c10.guts.dtype cimport DType, arithmetic_dtype, is_floating, itemsize
+from c10.guts.storage cimport Storage
+from c10.guts.tensor_impl cimport TensorImpl, data_of, dim_of, same_sizes, sizes_of
+from c10.op.cpu.engine.axis cimport load_axis
+from c10.op.cpu.engine.staging cimport copy_elements, dense, dense_room
+from c10.op.cpu.loops.arithmetic cimport real
+from c10.op.cpu.loops.tiles cimport vector_bytes
+from c10.op.cpu.loops.windows cimport (
+    AVERAGE, MAXIMUM, SPREAD, Axis, Extent, Form, Pooling, pool, steps_before,
+)
+
+from c10.op.cpu.backend import kernel
+from c10.op.nn.sliding_window import allocate_planes
+from c10.op.table import ops
+
+cdef enum:
+    PARALLEL_ELEMENTS = 16_000
+    SCRATCH_BYTES = 8 << 20
+
+cdef struct Job:
+    Pooling pooling
+    char* planes
+    char* pooled
+    int64_t* indices
+    int64_t count, area, windows  # planes; and the elements and windows of each
+    int64_t together  # planes in a chunk
+    bint failed
+
+
+cdef int begin(Job* job, TensorImpl planes, TensorImpl pooled) except -1:
+    cdef int dim = dim_of(planes)
+    if dim < 2 or dim_of(pooled) != dim or not planes.numel:
+        raise RuntimeError("pool: expected planes that have elements")
+    job.planes, job.pooled, job.indices, job.failed = data_of(planes), data_of(pooled), NULL, False
+    job.area = sizes_of(planes)[dim - 2] * sizes_of(planes)[dim - 1]
+    job.windows = sizes_of(pooled)[dim - 2] * sizes_of(pooled)[dim - 1]
+    job.count, job.pooling.dtype = planes.numel // job.area, <DType>planes.dtype
+    return 0
+
+
+cdef void share_out(Job* job, Task task) noexcept:
+    cdef int64_t chunks = (job.count + job.together - 1) // job.together
+    share(task, job, chunks, job.count * (job.area + job.windows) >= PARALLEL_ELEMENTS)
+
+
+cdef void pool_chunk(void* context, int64_t chunk) noexcept nogil:
+    cdef Job* job = <Job*>context
+    cdef int64_t size = itemsize(job.pooling.dtype), plane = chunk * job.together
+    cdef int64_t end = min(plane + job.together, job.count), step = end - plane
+    cdef char* scratch = NULL
+    if step > 2:
+        scratch = workspace(KERNEL, (job.area + 2 * job.windows) * vector_bytes)
+    if not scratch:
+        step = 1
+    while plane < end:
+        pool(
+            &job.pooling, job.planes + plane * job.area * size,
+            job.pooled + plane * job.windows * size,
+            job.indices + plane * job.windows if job.indices else NULL, step, scratch,
+        )
+        plane += step
+
+
+cdef void find_extents(Extent* extents, Axis axis, bint count_padding, double divisor) noexcept:
+    cdef int64_t i, start, skipped, taps, carry = 0, end = 0
+    for i in range(axis.windows):
+        if axis.kernel:
+            start = i * axis.stride - axis.padding
+            skipped = steps_before(start, axis.dilation, 0)
+            taps = max(min(steps_before(start, axis.dilation, axis.size), axis.kernel) - skipped, 0)
+            extents[i] = Extent(min(start + skipped * axis.dilation, axis.size - 1), taps, taps)
+            if count_padding:
+                extents[i].share = min(axis.kernel, axis.size + axis.padding - start)
+        else:
+            # `end` and `carry` are the quotient and the remainder of (i + 1) * size / windows.
+            start, carry = end, carry + axis.size
+            end, carry = end + carry // axis.windows, carry % axis.windows
+            taps = end + (carry > 0) - start
+            extents[i] = Extent(start, taps, taps)
+        if divisor:
+            extents[i].share = divisor
+
+
+cdef bint find_even_columns(Pooling* p, int64_t least) noexcept:
+    """Whether at least so many windows of a row can be pooled side by side."""
+    cdef int64_t first = 0, last = p.across.windows - 1
+    p.first_even = p.end_even = 0
+    if p.form == SPREAD or not p.across.kernel or p.across.stride > 2:
+        return False
+    while first < last and p.columns[first].taps < p.across.kernel:
+        first += 1
+    while first < last and p.columns[last].taps < p.across.kernel:
+        last -= 1
+    if last - first >= least:
+        p.first_even, p.end_even = first, last
+    return last - first >= least
+
+
+cdef int run(
+    Form form, TensorImpl planes, TensorImpl pooled, TensorImpl indices,
+    size, stride, padding, dilation, bint count_padding, double divisor,
+) except -1:
+    cdef int dtype = arithmetic_dtype(planes.dtype), dim = dim_of(planes)
+    if not is_floating(dtype):
+        dtype = DType.FLOAT32 if itemsize(dtype) <= 2 else DType.FLOAT64
+    if indices is not None and sizes_of(planes)[dim - 2] * sizes_of(planes)[dim - 1] > INT32_MAX:
+        dtype = DType.FLOAT64  # whose lanes are wide enough for the indices
+    cdef TensorImpl out = planes if form == SPREAD else pooled
+    cdef TensorImpl result = dense_room(out, dtype, "pool")
+    cdef Job job
+    if form == SPREAD:
+        planes, pooled = result, dense(pooled, dtype, "pool")
+    else:
+        planes, pooled = dense(planes, dtype, "pool"), result
+    begin(&job, planes, pooled)
+    cdef Axis down = load_axis(planes, pooled, 0, size, stride, padding, dilation)
+    cdef Axis across = load_axis(planes, pooled, 1, size, stride, padding, dilation)
+    cdef Storage extents = new_storage((down.windows + across.windows) * sizeof(Extent), False)
+    job.pooling.form, job.pooling.down, job.pooling.across = form, down, across
+    job.pooling.rows = <Extent*>extents.data
+    job.pooling.columns = job.pooling.rows + down.windows
+    find_extents(job.pooling.rows, down, count_padding, divisor)
+    find_extents(job.pooling.columns, across, count_padding, divisor != 0)
+    if indices is not None:
+        job.indices = <int64_t*>data_of(indices)
+    job.together = vector_bytes // itemsize(dtype)
+    if find_even_columns(&job.pooling, 3 * job.together // 2):
+        job.together = 1
+    elif job.area + 2 * job.windows > SCRATCH_BYTES // vector_bytes:
+        job.together = 1
+    elif form == SPREAD and job.pooling.columns[0].taps >= 4 * job.together:
+        job.together = 1  # The rows of one window fill vectors by themselves.
+    share_out(&job, pool_chunk)
+    return copy_elements(out, result)
+
+
+cdef bint suits_floats(Tensor input, dilation) except -1:
+    """Integers must convert exactly; and a dilated window may miss the plane, and give -inf."""
+    if is_floating(input.impl.dtype):
+        return True
+    if input.impl.dtype == DType.BOOL or not input.impl.numel or tuple(dilation) != (1, 1):
+        return False
+    return itemsize(input.impl.dtype) < 8 or max(-int(input.min()), int(input.max())) <= 2.0 ** 53
+
+
+@kernel("max_pool_with_indices")
+def max_pool_with_indices(
+    tuple out not None, Tensor input not None, windows, size, stride, padding, dilation
+):
+    cdef Tensor values, indices
+    values, indices = out
+    if not values.impl.numel:
+        return
+    if suits_floats(input, dilation):
+        run(MAXIMUM, input.impl, values.impl, indices.impl, size, stride, padding, dilation, 0, 0)
+    else:
+        found = ops.max_pool_with_indices.definition(
+            input, windows, size, stride, padding, dilation
+        )
+        values.copy_(found[0])
+        indices.copy_(found[1])
+
+
+@kernel("max_pool")
+def max_pool(Tensor input not None, tuple windows not None, size, stride, padding, dilation):
+    if not suits_floats(input, dilation):
+        return ops.max_pool_with_indices(input, windows, size, stride, padding, dilation)[0]
+    cdef Tensor out = allocate_planes(input, windows, None)
+    if out.impl.numel:
+        run(MAXIMUM, input.impl, out.impl, None, size, stride, padding, dilation, 0, 0)
+    return out
+
+
+cdef int run_average(Form form, TensorImpl planes, TensorImpl means, tuple settings) except -1:
+    _, size, stride, padding, count_padding, divisor = settings
+    return run(form, planes, means, None, size, stride, padding, (1, 1), count_padding, divisor)
+
+
+@kernel("avg_pool")
+def avg_pool(Tensor out not None, Tensor input not None, *settings):
+    if not out.impl.numel:
+        return
+    if is_floating(input.impl.dtype):
+        run_average(AVERAGE, input.impl, out.impl, settings)
+        return
+    reals = input.double()
+    if reals.norm(1).item() < 2.0 ** 52:  # so sums are exact, and no mean rounds up to an integer
+        out.copy_(ops.avg_pool(reals, *settings).long())
+    else:
+        out.copy_(ops.avg_pool.definition(input, *settings))
+
+
+@kernel("avg_pool_backward")
+def avg_pool_backward(Tensor out not None, Tensor means not None, *settings):
+    if not is_floating(out.impl.dtype):
+        raise RuntimeError(f"avg_pool_backward: expected a floating dtype, got {out.dtype}")
+    if not means.impl.numel:
+        out.zero_()
+    elif out.impl.numel:
+        run_average(SPREAD, out.impl, means.impl, settings)
+
+
+cdef inline void add_at(Job* job, real* planes, int64_t index) noexcept nogil:
+    cdef int64_t i, area = job.area
+    cdef real* plane = planes + index * area
+    cdef const real* values = <real*>job.pooled + index * job.windows
+    cdef const int64_t* places = job.indices + index * job.windows
+    memset(plane, 0, area * sizeof(real))
+    for i in range(job.windows):
+        if 0 <= places[i] < area:
+            plane[places[i]] += values[i]
+        else:
+            job.failed = True
+
+
+cdef void unpool_chunk(void* context, int64_t chunk) noexcept nogil:
+    cdef Job* job = <Job*>context
+    cdef int64_t plane
+    for plane in range(chunk * job.together, min((chunk + 1) * job.together, job.count)):
+        if job.pooling.dtype == DType.FLOAT32:
+            add_at(job, <float*>job.planes, plane)
+        else:
+            add_at(job, <double*>job.planes, plane)
+
+
+@kernel("max_pool_backward")
+def unpool(Tensor out not None, Tensor values not None, Tensor indices not None, plane):
+    cdef int dtype = arithmetic_dtype(out.impl.dtype)
+    cdef Job job
+    if not is_floating(dtype) or not same_sizes(values.impl, indices.impl):
+        raise RuntimeError("unpool: expected floating values, and an index for each")
+    if not out.impl.numel:
+        return
+    cdef TensorImpl result = dense_room(out.impl, dtype, "max_pool_backward")
+    cdef TensorImpl pooled = dense(values.impl, dtype, "max_pool_backward")
+    cdef TensorImpl places = dense(indices.impl, DType.INT64, "max_pool_backward")
+    begin(&job, result, pooled)
+    job.indices, job.together = <int64_t*>data_of(places), 4096 // job.area + 1
+    share_out(&job, unpool_chunk)
+    if job.failed:
+        raise RuntimeError(f"unpool: expected indices from 0 to {job.area - 1}, got one outside")
+    copy_elements(out.impl, result)

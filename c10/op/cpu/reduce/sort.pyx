@@ -1,0 +1,105 @@
+"""CPU kernels of sorting, top-k and order statistics."""
+
+from libc.stdint cimport int64_t, uint64_t
+
+from c10._tensor cimport Tensor
+from c10.guts.dtype cimport INT64, DType
+from c10.guts.small_vector cimport MAX_DIMS
+from c10.guts.tensor_impl cimport TensorImpl, data_of, dim_of, sizes_of, strides_of
+from c10.op.cpu.engine.driver cimport copy_strided
+from c10.op.cpu.engine.lines cimport (
+    Lines, add_lines, add_reduced, begin_lines, run_lines, sortable_dtype,
+)
+from c10.op.cpu.loops.ordering cimport (
+    MEDIAN, MEDIAN_OF_NUMBERS, MODE, NO_MIDDLE, Middle, Ordering, ordering_loop,
+)
+from c10.op.reduction cimport Call, ReductionKernel
+
+from c10.op.cpu.backend import kernel
+from c10.op.table import ops
+
+cdef int run_ordering(
+    Ordering* how, TensorImpl values, TensorImpl indices, TensorImpl input, Call* call
+) except -1:
+    """With `how.k` at 0, it is the length of the results' lines."""
+    cdef DType dtype = sortable_dtype(input)
+    cdef int64_t strides[MAX_DIMS]
+    cdef Lines lines
+    begin_lines(&lines, input, call.axis, 1)
+    add_lines(&lines, input, dtype)
+    if how.k:
+        add_reduced(&lines, indices, INT64, strides)
+        add_reduced(&lines, values, dtype, strides)
+    else:
+        add_lines(&lines, indices, INT64)
+        if values is not None:
+            add_lines(&lines, values, dtype)
+        how.k = lines.operands[1].length
+    how.wants_values = values is not None
+    lines.rows, lines.settings = ordering_loop(dtype), how
+    lines.cost = 8 if how.k == call.length or how.middle == MODE else 2
+    lines.scratch_bytes = <uint64_t>call.length * 16
+    run_lines(&lines)
+    return 0
+
+
+cdef int keep_order(TensorImpl values, TensorImpl indices, TensorImpl input, int axis) except -1:
+    """Sort lines that are broadcast from one element."""
+    cdef int64_t steps[MAX_DIMS]
+    cdef int64_t* sizes = sizes_of(indices)
+    cdef int d, dim = dim_of(indices)
+    cdef Tensor order = ops.arange(sizes[axis], device="cpu")
+    for d in range(dim):
+        steps[d] = d == axis
+    copy_strided(
+        data_of(indices), INT64, strides_of(indices), data_of(order.impl), INT64, steps, sizes, dim
+    )
+    if values is not None:
+        copy_strided(
+            data_of(values), values.dtype, strides_of(values),
+            data_of(input), input.dtype, strides_of(input), sizes, dim,
+        )
+    return 0
+
+
+cdef class SortKernel(ReductionKernel):
+    cdef int direction  # the index of the parameter that asks for a descending order
+
+    def __init__(self, direction):
+        self.direction = direction
+
+    cdef bint launch(
+        self, TensorImpl first, TensorImpl second, TensorImpl input, Call* call
+    ) except -1:
+        cdef Ordering how = Ordering(<object>call.args[self.direction], 0, 0, NO_MIDDLE, False)
+        if second is None:
+            first, second = None, first
+        if second.numel > 256 and strides_of(input)[call.axis] == 0:
+            keep_order(first, second, input, call.axis)
+        else:
+            run_ordering(&how, first, second, input, call)
+        return True
+
+
+cdef class RankKernel(ReductionKernel):
+    cdef Middle middle
+
+    def __init__(self, Middle middle):
+        self.middle = middle
+
+    cdef bint launch(
+        self, TensorImpl first, TensorImpl second, TensorImpl input, Call* call
+    ) except -1:
+        cdef int64_t skip = <object>call.args[1] - 1 if self.middle == NO_MIDDLE else 0
+        cdef Ordering how = Ordering(False, skip, 1, self.middle, False)
+        run_ordering(&how, first, second, input, call)
+        return True
+
+
+kernel("argsort")(SortKernel(2))
+kernel("sort")(SortKernel(2))
+kernel("topk")(SortKernel(3))
+kernel("kthvalue")(RankKernel(NO_MIDDLE))
+kernel("mode")(RankKernel(MODE))
+kernel("median_dim")(RankKernel(MEDIAN))
+kernel("nanmedian_dim")(RankKernel(MEDIAN_OF_NUMBERS))

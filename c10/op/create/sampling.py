@@ -1,0 +1,230 @@
+"""Sampling from distributions, in terms of `draw`."""
+
+from __future__ import annotations
+
+from math import inf, nan
+
+from c10.guts.dtype import dtypes, get_default_dtype
+from c10.guts.limits import finfo, iinfo
+from c10.op.annotations import Device, Ints, Launch, Operand, Tensor, dtype
+from c10.op.create.random import draw, draw_into, draw_like, sampler
+from c10.op.declare import CONSTANT, FACTORY, FUNCTION, METHOD, OUT, composite, ops, structured
+from c10.op.random import Generator
+from c10.op.shapes import broadcast_shapes
+
+INT64, FLOAT32, FLOAT64 = dtypes["int64"], dtypes["float32"], dtypes["float64"]
+
+
+def _working_dtype(input: Tensor, op: str) -> dtype:
+    if not input.is_floating_point():
+        raise RuntimeError(f"{op}: expected a floating tensor, got one of {input.dtype}")
+    return FLOAT64 if input.dtype is FLOAT64 else FLOAT32
+
+
+@sampler(forms=METHOD, group="nn")
+def uniform_(
+    input: Tensor, from_: float = 0.0, to: float = 1.0, *, generator: Generator | None = None
+) -> Tensor:
+    """Fill with numbers drawn uniformly from [from_, to)."""
+    return draw_into(input, "uniform", from_, to, generator)
+
+
+@sampler(forms=METHOD, group="nn")
+def normal_(
+    input: Tensor, mean: float = 0.0, std: float = 1.0, *, generator: Generator | None = None
+) -> Tensor:
+    """Fill with numbers drawn from a normal distribution."""
+    return draw_into(input, "normal", mean, std, generator)
+
+
+@sampler(forms=METHOD, group="wide")
+def exponential_(
+    input: Tensor, lambd: float = 1.0, *, generator: Generator | None = None
+) -> Tensor:
+    """Fill with numbers drawn from the exponential distribution of rate `lambd`."""
+    return draw_into(input, "exponential", lambd, 0.0, generator)
+
+
+def _last_counted(kind: dtype) -> int:
+    """The integer up to which a dtype holds every one."""
+    if kind.is_floating_point:
+        return 2 * round(1 / finfo(kind).eps)
+    return 1 if kind is dtypes["bool"] else iinfo(kind).max
+
+
+_LAST_COUNTED = {kind: _last_counted(kind) for kind in dtypes.values()}
+
+
+@sampler(forms=METHOD, group="nn")
+def random_(
+    input: Tensor,
+    from_: int | None = None,
+    to: int | None = -1 << 63,
+    *,
+    generator: Generator | None = None,
+) -> Tensor:
+    """Fill with integers drawn uniformly from [from_, to), or with one argument from [0, to).
+
+    With no `to`, they go as high as the dtype counts exactly.
+    """
+    if to == -1 << 63:  # not given; unlike None, no range can end here
+        from_, to = 0, from_
+    last = _LAST_COUNTED[input.dtype] if to is None else to - 1
+    return draw_into(input, "integers", from_ or 0, last, generator)
+
+
+@sampler(forms=FUNCTION | FACTORY, sample=lambda make, n: (make(n, n), 100), group="wide")
+def randint_like(
+    input: Tensor,
+    low: int | None = None,
+    high: int | None = None,
+    *,
+    generator: Generator | None = None,
+    dtype: dtype | None = None,
+    device: Device | None = None,
+    memory_format: object = None,
+) -> Tensor:
+    """`randint` with the shape, dtype and device of `input`."""
+    if high is None:
+        low, high = 0, low
+    if high is None:
+        raise TypeError("randint_like: expected a bound, got none")
+    return draw_like(input, "integers", low or 0, high - 1, generator, dtype, device, memory_format)
+
+
+@composite(forms=0, derivative=CONSTANT, sample=lambda make, n: (make(n, n, low=0), 0.0, 1e9, "op"))
+def check_range(input: Tensor, low: float, high: float, op: str) -> Tensor:
+    """A constant copy. A backend that can read values at no cost refuses those out of range."""
+    return input.clone()
+
+
+def _trials(shape: Ints, p: Tensor, generator: Generator | None) -> Tensor:
+    uniform = draw(shape, "uniform", 0.0, 1.0, _working_dtype(p, "bernoulli"), p.device, generator)
+    p = check_range(p, 0.0, 1.0, "bernoulli")
+    return uniform < (p if p.shape == shape else p.expand(shape))
+
+
+@sampler(
+    forms=FUNCTION | METHOD | OUT, sample=lambda make, n: (make(n, n, low=0, high=1),), group="nn"
+)
+def bernoulli(
+    input: Tensor, p: float | None = None, *, generator: Generator | None = None
+) -> Tensor:
+    """Ones with the probabilities in `input`, or with the probability `p`, and otherwise zeros."""
+    if p is not None:
+        return draw_like(input, "bernoulli", p, 1, generator)
+    return _trials(input.shape, input, generator).to(input.dtype)
+
+
+@sampler(forms=METHOD, group="nn")
+def bernoulli_(input: Tensor, p: Operand = 0.5, *, generator: Generator | None = None) -> Tensor:
+    """Fill with ones with probability `p`, and otherwise with zeros."""
+    if isinstance(p, Tensor):
+        return input.copy_(_trials(input.shape, p, generator))
+    return draw_into(input, "bernoulli", p, 1, generator)
+
+
+@sampler(
+    forms=FUNCTION | OUT | FACTORY,
+    sample=lambda make, n: (make(n, n), make(n, n, low=0)),
+    group="nn",
+)
+def normal(
+    mean: Operand = 0.0,
+    std: Operand = 1.0,
+    size: Ints | None = None,
+    *,
+    generator: Generator | None = None,
+    dtype: dtype | None = None,
+    device: Device | None = None,
+) -> Tensor:
+    """Numbers drawn from normal distributions. Two numbers need a `size`; tensors broadcast."""
+    if size is not None:
+        return draw(size, "normal", mean, std, dtype or get_default_dtype(), device, generator)
+    if isinstance(std, Tensor):
+        model = mean if isinstance(mean, Tensor) else std
+        shape = tuple(broadcast_shapes(model.shape, std.shape))
+        noise = draw(shape, "normal", 0.0, 1.0, model.dtype, model.device, generator)
+        noise.mul_(check_range(std, 0.0, inf, "normal"))
+    elif isinstance(mean, Tensor):
+        noise = draw_like(mean, "normal", 0.0, std, generator)
+    else:
+        raise TypeError("normal: expected a tensor or a size, got two numbers alone")
+    return noise.add_(mean.detach() if isinstance(mean, Tensor) else mean)
+
+
+@structured(
+    forms=0,
+    derivative=CONSTANT,
+    sample=lambda make, n: (make(n, n, low=0.1), make(n, n, low=0, high=1)),
+)
+def inverse_cdf(weights: Tensor, fractions: Tensor) -> Launch:
+    """For each fraction in a row, the category at which the row's weights add up to more."""
+    shape, wanted = weights.shape, fractions.shape
+    if not (shape and wanted and shape[-1] and weights.is_floating_point()) or (
+        shape[:-1] != wanted[:-1]
+    ):
+        raise RuntimeError(
+            "multinomial: expected rows of floating weights, "
+            f"got shape {tuple(shape)} and {weights.dtype}"
+        )
+    return weights.new_empty(wanted, dtype=INT64), weights, fractions
+
+
+@inverse_cdf.define
+def _(weights: Tensor, fractions: Tensor) -> Tensor:
+    totals = weights.cumsum(-1, dtype=fractions.dtype)
+    return ops.searchsorted(totals / totals[..., -1:], fractions, right=True)
+
+
+@sampler(
+    forms=FUNCTION | METHOD | OUT, casts_out=False, sample=lambda make, n: (make(n, n, low=0.1), 2)
+)
+def multinomial(
+    input: Tensor,
+    num_samples: int,
+    replacement: bool = False,
+    *,
+    generator: Generator | None = None,
+) -> Tensor:
+    """For each row of weights, the indices of `num_samples` categories drawn in proportion."""
+    shape = input.shape
+    if not 0 < len(shape) < 3:
+        raise RuntimeError(f"multinomial: expected 1 or 2 dimensions, got {len(shape)}")
+    if num_samples < 1 or (num_samples > shape[-1] and not replacement):
+        raise RuntimeError(
+            "multinomial: expected a positive number of samples, without replacement at most "
+            f"{shape[-1]}, got {num_samples}"
+        )
+    if replacement or num_samples == 1:
+        size = (shape[0], num_samples) if len(shape) == 2 else (num_samples,)
+        return inverse_cdf(input, draw(size, "uniform", 0.0, 1.0, FLOAT64, input.device, generator))
+    inverse_cdf(input, input[..., :0])  # checks the weights
+    # Each category arrives after an exponential wait whose rate is its weight.
+    waits = draw_like(
+        input, "exponential", 1.0, 0.0, generator, _working_dtype(input, "multinomial")
+    )
+    return (input.detach() / waits).topk(num_samples)[1]
+
+
+@sampler(forms=0, sample=lambda make, n: (make(n, n, low=0.1),), group="wide")
+def standard_gamma(concentration: Tensor, generator: Generator | None = None) -> Tensor:
+    """Numbers drawn from gamma distributions of rate 1. No gradient flows through them.
+
+    Marsaglia and Tsang, "A simple method for generating gamma variables", 2000.
+    """
+    alpha = concentration.detach().to(_working_dtype(concentration, "standard_gamma"))
+    small = alpha < 1
+    d = alpha + small - 1 / 3
+    c = (9 * d).rsqrt()
+    values, pending = ops.full_like(alpha, nan), (alpha >= 0) & (alpha < inf)
+    while not pending.is_meta and pending.any():
+        x = draw_like(alpha, "normal", 0.0, 1.0, generator)
+        v = (1 + c * x) ** 3
+        wait = draw_like(alpha, "exponential", 1.0, 0.0, generator)
+        accepted = pending & (v > 0) & (-wait < x * x / 2 + d * (1 - v + v.log()))
+        values, pending = ops.where(accepted, d * v, values), pending & ~accepted
+    # A draw for alpha + 1, times u ** (1 / alpha), is one for alpha.
+    shrink = (-draw_like(alpha, "exponential", 1.0, 0.0, generator) / alpha).exp()
+    values = ops.where(small, values * shrink, values).to(concentration.dtype)
+    return values.clamp(min=finfo(values.dtype).tiny)

@@ -1,0 +1,73 @@
+"""What the ops on batches of matrices share: their decorators, samples and error."""
+
+from __future__ import annotations
+
+from c10.op.annotations import Tensor
+from c10.op.declare import FUNCTION, LINALG, METHOD, OUT, composite, declarer, ops, structured
+from c10.op.dispatch import Op
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+Gradients = tuple[Tensor | None, ...]
+
+
+class LinAlgError(RuntimeError):
+    """A matrix is singular, not positive-definite, or otherwise defeats a factorisation."""
+
+    __module__ = "c10.linalg"
+
+
+def invertible(make: Any, n: int) -> tuple:
+    """A sample: a symmetric matrix with a heavy diagonal. Its side makes the work about n * n."""
+    side = max(round(n**0.67), 4)
+    a = make(side, side)
+    return (a + a.T + 5 * side * ops.eye(side, dtype=a.dtype, device=a.device),)
+
+
+def system(make: Any, n: int) -> tuple:
+    """A sample: an invertible matrix and three columns."""
+    (a,) = invertible(make, n)
+    return a, make(len(a), 3)
+
+
+def factorization(**declaration: Any) -> Any:
+    """Decorator: a primitive that treats each matrix of its arguments alone."""
+
+    def declare(rule: Any) -> Op:
+        op = structured(
+            rule, **{"forms": LINALG | OUT, "group": "wide", "sample": invertible} | declaration
+        )
+        op.over_matrices = True
+        return op
+
+    return declare
+
+
+linalg = declarer(Op, forms=LINALG | OUT, group="wide", sample=invertible)
+toplevel = declarer(Op, forms=FUNCTION | METHOD | OUT, group="wide", sample=invertible)
+
+
+def declare_older_name(name: str, op: Op) -> None:
+    def older(input: Tensor) -> Any:
+        return op(input)
+
+    composite(
+        older,
+        name=name,
+        doc=op.__doc__,
+        forms=FUNCTION | METHOD | OUT,
+        group="wide",
+        sample=invertible,
+    )
+
+
+def identity(like: Tensor, rows: int | None = None, columns: int | None = None) -> Tensor:
+    rows = like.shape[-1] if rows is None else rows
+    return ops.eye(rows, columns, dtype=like.dtype, device=like.device)
+
+
+def as_factors(values: Tensor) -> Tensor:
+    """One number for each matrix, ready to multiply it."""
+    return values[..., None, None]

@@ -1,0 +1,279 @@
+"""Products of tensors over chosen dimensions, defined by matrix products and broadcasting."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+from itertools import zip_longest
+from math import prod
+
+from c10.guts.dtype import promote_types
+from c10.op.annotations import Number, Tensor, Tensors, VarTensors
+from c10.op.declare import ALL_FORMS, FUNCTION, METHOD, NN, OUT, composite, ops
+from c10.op.linalg.batches import linalg, toplevel
+from c10.op.shapes import broadcast_shapes, wrap_dim
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+VarArguments = tuple  # spread, like VarTensors, but unchecked
+_LETTERS = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz"
+_plan: Any = None  # loaded on first use: `import c10` should not pay for the planner's imports
+
+
+@composite(
+    forms=FUNCTION, sample=lambda make, n: ("ij,kj->ik", (make(n, n), make(n, n))), group="nn"
+)
+def einsum(equation: str, operands: VarTensors) -> Tensor:
+    """Sum the product of the operands over the subscripts that the result lacks: "ij,jk->ik".
+
+    Without "->" the result has the subscripts that come once, in alphabetical order. "..." stands
+    for dimensions that broadcast. Each operand may instead be followed by a list of ints.
+    """
+    global _plan
+    if _plan is None:
+        from c10.op.linalg._einsum import plan as _plan
+    return _plan(equation, *[operand.shape for operand in operands]).evaluate(operands)
+
+
+@einsum.overload
+def _(equation: str | Tensor, operands: VarArguments = ()) -> tuple[Any, ...]:
+    if not operands:
+        raise ValueError("einsum: expected an equation and at least one operand")
+    if not isinstance(equation, Tensor):
+        return einsum, equation, operands
+    given = (
+        [equation, *operands] if isinstance(operands[0], (tuple, list)) else [equation, operands]
+    )
+    output = "->" + _subscripts(given.pop()) if len(given) % 2 else ""
+    return einsum, ",".join(map(_subscripts, given[1::2])) + output, given[::2]
+
+
+def _subscripts(numbers: Any) -> str:
+    if not all(number is ... or number in range(len(_LETTERS)) for number in numbers):
+        raise ValueError(f"einsum: expected subscripts from 0 to 51, or ..., got {numbers}")
+    return "".join("..." if number is ... else _LETTERS[number] for number in numbers)
+
+
+@composite(
+    forms=FUNCTION | METHOD | OUT,
+    aliases=("ger",),
+    sample=lambda make, n: (make(n), make(n)),
+    group="nn",
+)
+def outer(input: Tensor, vec2: Tensor) -> Tensor:
+    """The product of each element of one vector with each of another."""
+    return ops.mul(*_outer(input, vec2)[1:])
+
+
+@outer.overload(always=True)
+def _outer(input: Tensor, vec2: Tensor) -> tuple:
+    if input.ndim != 1 or vec2.ndim != 1:
+        raise RuntimeError(
+            f"outer: expected two vectors, got {tuple(input.shape)} and {tuple(vec2.shape)}"
+        )
+    return ops.mul, input.unsqueeze(1), vec2
+
+
+@composite(forms=ALL_FORMS, sample=lambda make, n: (make(n, n), make(n), make(n)), group="wide")
+def addr(
+    input: Tensor, vec1: Tensor, vec2: Tensor, *, beta: Number = 1, alpha: Number = 1
+) -> Tensor:
+    """`beta * input + alpha * outer(vec1, vec2)`."""
+    dtype = promote_types(input.dtype, promote_types(vec1.dtype, vec2.dtype))
+    vec1, vec2 = vec1.to(dtype), vec2.to(dtype)
+    if dtype.is_floating_point and vec1.ndim == vec2.ndim == 1:
+        column, row = vec1.unsqueeze(1), vec2.unsqueeze(0)
+        return ops.addmm(input.to(dtype), column, row, beta=beta, alpha=alpha)
+    product = outer(vec1, vec2)
+    if input.shape != product.shape:
+        input = input.expand(product.shape)
+    if float in (type(beta), type(alpha)):
+        raise RuntimeError(f"addr: expected integer factors for {dtype}, got {beta} and {alpha}")
+    if alpha != 1:
+        product = (product * alpha).to(dtype)
+    if beta == 0:
+        return product
+    return product + (input if beta == 1 else (input.to(dtype) * beta).to(dtype))
+
+
+@composite(
+    forms=FUNCTION | METHOD | OUT,
+    sample=lambda make, n: (make(n, n), make(2, n, n // 2), make(2, n // 2, n)),
+    group="wide",
+)
+def addbmm(
+    input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Number = 1, alpha: Number = 1
+) -> Tensor:
+    """`beta * input + alpha * bmm(batch1, batch2).sum(0)`."""
+    left, right = tuple(batch1.shape), tuple(batch2.shape)
+    if len(left) != 3 or len(right) != 3 or left[::2] != right[:2]:
+        raise RuntimeError(f"addbmm: expected (b, m, k) and (b, k, n), got {left} and {right}")
+    rows = batch1.transpose(0, 1).flatten(1)
+    return ops.addmm(input, rows, batch2.flatten(0, 1), beta=beta, alpha=alpha)
+
+
+@composite(forms=METHOD, sample=addbmm.sample, group="wide")
+def addbmm_(
+    input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Number = 1, alpha: Number = 1
+) -> Tensor:
+    """`addbmm`, in place. An input that has to broadcast is resized."""
+    result = addbmm(input, batch1, batch2, beta=beta, alpha=alpha)
+    return (input if input.shape == result.shape else input.resize_(result.shape)).copy_(result)
+
+
+@composite(forms=FUNCTION | OUT, group="wide")
+def tensordot(a: Tensor, b: Tensor, dims: Any = 2) -> Tensor:
+    """Sum the product over the last `dims` of `a` and the first of `b`, or over two lists."""
+    dims = dims.tolist() if hasattr(dims, "tolist") else dims
+    if isinstance(dims, (tuple, list)) and len(dims) == 1:
+        (dims,) = dims
+    if isinstance(dims, int) and 0 <= dims <= min(a.ndim, b.ndim):
+        dims = range(-dims, 0), range(dims)
+    if not isinstance(dims, (tuple, list)) or len(dims) != 2:
+        raise RuntimeError(f"tensordot: expected a count of dimensions or two lists, got {dims}")
+    left, right = (
+        [
+            wrap_dim(dim, tensor.ndim, "tensordot")
+            for dim in ([some] if isinstance(some, int) else some)
+        ]
+        for tensor, some in zip((a, b), dims, strict=True)
+    )
+    if len(left) != len(right) or len(set(left)) + len(set(right)) != 2 * len(left):
+        raise RuntimeError(f"tensordot: expected as many distinct dimensions of each, got {dims}")
+    rows = [dim for dim in range(a.ndim) if dim not in left]
+    columns = [dim for dim in range(b.ndim) if dim not in right]
+    a, b = a.permute(rows + left), b.permute(right + columns)
+    before, after = a.shape[: len(rows)], b.shape[len(right) :]
+    inner = a.shape[len(rows) :]
+    if inner != b.shape[: len(right)]:
+        inner = broadcast_shapes(inner, b.shape[: len(right)])
+        a, b = a.expand(*before, *inner), b.expand(*inner, *after)
+    product = a.reshape(prod(before), prod(inner)) @ b.reshape(prod(inner), prod(after))
+    return product.reshape((*before, *after))
+
+
+@composite(forms=FUNCTION | METHOD | OUT, group="wide")
+def inner(input: Tensor, other: Tensor) -> Tensor:
+    """Sum the product over the last dimension of each."""
+    if not (input.ndim and other.ndim):
+        return input * other
+    if input.shape[-1] != other.shape[-1]:
+        raise RuntimeError(
+            f"inner: the last sizes must match, got {tuple(input.shape)} and {tuple(other.shape)}"
+        )
+    if other.ndim <= 2:
+        return ops.linear(input, other)
+    return ops.linear(input, other.flatten(0, -2)).unflatten(-1, other.shape[:-1])
+
+
+@composite(
+    forms=FUNCTION | METHOD | OUT, sample=lambda make, n: (make(n * n), make(n * n)), group="wide"
+)
+def vdot(input: Tensor, other: Tensor) -> Tensor:
+    """The inner product of two vectors."""
+    return input.dot(other)
+
+
+@composite(
+    forms=FUNCTION | METHOD | OUT, sample=lambda make, n: (make(2, 2), make(n, n)), group="wide"
+)
+def kron(input: Tensor, other: Tensor) -> Tensor:
+    """The Kronecker product: a block `element * other` for each element of `input`."""
+    left: list[int] = []
+    right: list[int] = []
+    merged: list[int] = []
+    for m, n in zip_longest(input.shape[::-1], other.shape[::-1], fillvalue=1):
+        left, right, merged = [m, 1, *left], [1, n, *right], [m * n, *merged]
+    return (input.contiguous().view(left) * other.contiguous().view(right)).reshape(merged)
+
+
+@composite(
+    forms=FUNCTION | NN,
+    sample=lambda make, n: (make(n, n), make(n, 3), make(2, n, 3), make(2)),
+    group="wide",
+)
+def bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`input1 @ weight[i] @ input2 + bias[i]` for each output i."""
+    result = einsum("...i,oij,...j->...o", input1, weight, input2)
+    return result if bias is None else result + bias
+
+
+@linalg(sample=lambda make, n: ((make(n, 3), make(3, n), make(n, 2)),))
+def linalg_multi_dot(tensors: Tensors) -> Tensor:
+    """The product of matrices, in the cheapest order. The first and the last may be vectors."""
+    chain = [*tensors]
+    if len(chain) > 1:
+        first, last = chain[0], chain[-1]
+        chain[0] = first[None] if first.ndim == 1 else first
+        chain[-1] = last[:, None] if last.ndim == 1 else last
+    if len(chain) < 2 or {matrix.ndim for matrix in chain} != {2}:
+        shapes = [tuple(tensor.shape) for tensor in tensors]
+        raise RuntimeError(f"linalg.multi_dot: expected two or more matrices, got {shapes}")
+    product = _product(chain, _cheapest_order((*map(len, chain), chain[-1].size(1))))
+    if first.ndim == last.ndim == 2:
+        return product
+    return product.view(first.shape[:-1] + last.shape[1:])
+
+
+@lru_cache(maxsize=256)
+def _cheapest_order(sizes: tuple[int, ...]) -> Any:
+    """How to bracket a chain of matrices, as nested pairs of their positions."""
+    count = len(sizes) - 1
+    costs = {(i, i + 1): 0 for i in range(count)}
+    orders: dict[tuple[int, int], Any] = {(i, i + 1): i for i in range(count)}
+    for length in range(2, count + 1):
+        for i in range(count - length + 1):
+            j = i + length
+            costs[i, j], cut = min(
+                (costs[i, k] + costs[k, j] + sizes[i] * sizes[k] * sizes[j], k)
+                for k in range(i + 1, j)
+            )
+            orders[i, j] = orders[i, cut], orders[cut, j]
+    return orders[0, count]
+
+
+def _product(chain: list[Tensor], order: Any) -> Tensor:
+    if type(order) is int:
+        return chain[order]
+    return _product(chain, order[0]).mm(_product(chain, order[1]))
+
+
+@linalg(sample=None)
+def linalg_vecdot(x: Tensor, y: Tensor, *, dim: int = -1) -> Tensor:
+    """The dot products of vectors along a dimension."""
+    if x.dtype != y.dtype or not x.is_floating_point():
+        raise RuntimeError(
+            f"linalg.vecdot: expected one floating dtype, got {x.dtype} and {y.dtype}"
+        )
+    return (x * y).sum(dim)
+
+
+def _triples(make: Any, n: int) -> tuple[Tensor, Tensor]:
+    return make(n * n // 3, 3), make(n * n // 3, 3)
+
+
+@linalg(sample=_triples)
+def linalg_cross(input: Tensor, other: Tensor, *, dim: int = -1) -> Tensor:
+    """The cross products of 3-vectors along a dimension."""
+    if (
+        input.ndim != other.ndim
+        or input.dtype != other.dtype
+        or (input.size(dim), other.size(dim)) != (3, 3)
+    ):
+        raise RuntimeError(
+            f"linalg.cross: expected like tensors of size 3 along dimension {dim}, got "
+            f"{input.dtype} of {tuple(input.shape)} and {other.dtype} of {tuple(other.shape)}"
+        )
+    (a, b, c), (x, y, z) = input.unbind(dim), other.unbind(dim)
+    return ops.stack(
+        (b * z - c * y, c * x - a * z, a * y - b * x), wrap_dim(dim, input.ndim, "cross")
+    )
+
+
+@toplevel(sample=_triples)
+def cross(input: Tensor, other: Tensor, dim: int | None = None) -> Tensor:
+    """As `linalg.cross`, by default along the first dimension of size 3."""
+    if dim is None and 3 not in input.shape:
+        raise RuntimeError(f"cross: expected a dimension of size 3, got {tuple(input.shape)}")
+    return linalg_cross(input, other, dim=input.shape.index(3) if dim is None else dim)

@@ -1,0 +1,296 @@
+"""Cholesky, LU and QR factorisations, eigenvalues and singular values."""
+
+from __future__ import annotations
+
+from c10._tensor import Tensor
+from c10.op.annotations import Launch, Tensors
+from c10.op.declare import CONSTANT, FUNCTION, METHOD, OUT
+from c10.op.linalg import shape_rules as rules
+from c10.op.linalg.batches import (
+    Gradients,
+    LinAlgError,
+    factorization,
+    identity,
+    invertible,
+    linalg,
+    system,
+    toplevel,
+)
+from c10.op.table import ops
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+
+def _between(left: Tensor, middle: Tensor, right: Tensor, unit: bool) -> Tensor:
+    """left^-T middle right^-T, for a lower `left`, perhaps of unit diagonal, and an upper one."""
+    middle = ops.linalg_solve_triangular(left.mT, middle, upper=True, unitriangular=unit)
+    return ops.linalg_solve_triangular(right.mT, middle, upper=False, left=False)
+
+
+def _cholesky_gradient(grad: Tensor, result: Tensor, upper: bool) -> Tensor:
+    lower, grad = (result.mT, grad.mT) if upper else (result, grad)
+    inner = (lower.mT @ grad).tril()
+    return _between(lower, (inner + inner.tril(-1).mT) / 2, lower.mT, False)
+
+
+@factorization(derivative=_cholesky_gradient)
+def linalg_cholesky(input: Tensor, *, upper: bool = False) -> Launch:
+    """The lower triangle L for which `L @ L.mT` is each positive-definite matrix; or `L.mT`."""
+    return rules.cholesky_rule(input, upper)
+
+
+@factorization(
+    forms=0, derivative=lambda grad, result, upper: _cholesky_gradient(grad[0], result[0], upper)
+)
+def cholesky_ex(input: Tensor, upper: bool = False) -> Launch:
+    """The factor, and for each matrix 0 or the order of the first minor that is not positive."""
+    return rules.cholesky_ex_rule(input, upper)
+
+
+@linalg(returns=("L", "info"))
+def linalg_cholesky_ex(
+    input: Tensor, *, upper: bool = False, check_errors: bool = False
+) -> Tensors:
+    """As `cholesky`, with 0 or the order of the first minor that is not positive."""
+    factor, info = ops.cholesky_ex(input, upper)
+    if check_errors and info.any():
+        raise LinAlgError(
+            f"linalg.cholesky_ex: expected positive-definite matrices, got failures {info.tolist()}"
+        )
+    return factor, info
+
+
+@toplevel
+def cholesky(input: Tensor, upper: bool = False) -> Tensor:
+    """`linalg.cholesky`."""
+    return ops.linalg_cholesky(input, upper=upper)
+
+
+def _lu_gradient(grad: Tensors, result: Tensors) -> Tensor:
+    factors, swaps, _ = result
+    m, n = factors.shape[-2:]
+    k = min(m, n)
+    permutation, lower, upper = ops.lu_unpack(factors, swaps)
+    of_lower, of_upper = grad[0][..., :k].tril(-1), grad[0][..., :k, :].triu()
+    by_lower, by_upper = lower.mT @ of_lower, of_upper @ upper.mT
+    square_lower, square_upper = lower[..., :k, :], upper[..., :k]
+    # Past the square part, U is L^-1 times those columns of the matrix, or L its rows times U^-1.
+    solve = ops.linalg_solve_triangular
+    if n > m:
+        by_lower = by_lower - of_upper[..., k:] @ upper[..., k:].mT
+        by_upper = of_upper[..., :k] @ square_upper.mT
+        rest = solve(lower.mT, of_upper[..., k:], upper=True, unitriangular=True)
+    elif m > n:
+        by_upper = by_upper - lower[..., k:, :].mT @ of_lower[..., k:, :]
+        by_lower = square_lower.mT @ of_lower[..., :k, :]
+        rest = solve(upper.mT, of_lower[..., k:, :], upper=False, left=False)
+    found = _between(square_lower, by_lower.tril(-1) + by_upper.triu(), square_upper, True)
+    return permutation @ (found if m == n else ops.cat([found, rest], -1 if n > m else -2))
+
+
+@factorization(forms=0, derivative=_lu_gradient)
+def lu_factor_ex(input: Tensor, op: str | None = None) -> Launch:
+    """L and U in one matrix, the row exchanges, and 0 or the position of the first zero pivot.
+
+    A singular matrix raises in the name of `op`, unless that is None.
+    """
+    return rules.lu_factor_ex_rule(input, op)
+
+
+@linalg(returns=("LU", "pivots", "info"))
+def linalg_lu_factor_ex(A: Tensor, *, pivot: bool = True, check_errors: bool = False) -> Tensors:
+    """As `lu_factor`, with 0 or the position of the first zero pivot."""
+    if not pivot:
+        raise RuntimeError("linalg.lu_factor: expected pivot=True, got False")
+    return ops.lu_factor_ex(A, "linalg.lu_factor" if check_errors else None)
+
+
+def factored_system(make: Any, n: int) -> tuple:
+    """A sample: a system's matrix, its LU factors and swaps, its right side, and `adjoint`."""
+    a, b = system(make, n)
+    return a, *lu_factor_ex(a)[:2], b, False
+
+
+def _factors(make: Any, n: int) -> Tensors:
+    return factored_system(make, n)[1:3]
+
+
+@linalg(returns=("LU", "pivots"))
+def linalg_lu_factor(A: Tensor, *, pivot: bool = True) -> Tensors:
+    """L and U in one matrix, and for each row the row, from 1, that it was exchanged with."""
+    return linalg_lu_factor_ex(A, pivot=pivot, check_errors=True)[:2]
+
+
+@toplevel(forms=0, derivative=CONSTANT, sample=lambda make, n: (_factors(make, n)[1], n))
+def pivots_to_permutation(pivots: Tensor, count: int) -> Tensor:
+    """The order of `count` rows after each in turn is exchanged with its pivot, counted from 1."""
+    rows = ops.arange(count, device=pivots.device)
+    order = rows.expand(*pivots.shape[:-1], count).clone()
+    for row, other in enumerate((pivots.long() - 1).unsqueeze(-1).unbind(-2)):
+        moved = ops.where(rows == other, order[..., row : row + 1], order)
+        order = ops.where(rows == row, order.gather(-1, other), moved)
+    return order
+
+
+def permutation_matrix(LU: Tensor, pivots: Tensor) -> Tensor:
+    count = LU.size(-2)
+    rows = ops.arange(count, device=LU.device)
+    return (rows.unsqueeze(-1) == pivots_to_permutation(pivots, count).unsqueeze(-2)).to(LU.dtype)
+
+
+@toplevel(forms=FUNCTION | OUT, returns=("P", "L", "U"), sample=_factors)
+def lu_unpack(LU_data: Tensor, LU_pivots: Tensor) -> Tensors:
+    """The permutation and the two triangles whose product is the matrix that was factored."""
+    m, n = LU_data.shape[-2:]
+    k = min(m, n)
+    lower = LU_data[..., :k].tril(-1) + identity(LU_data, m, k)
+    return permutation_matrix(LU_data, LU_pivots), lower, LU_data[..., :k, :].triu()
+
+
+@linalg(returns=("P", "L", "U"))
+def linalg_lu(A: Tensor, *, pivot: bool = True) -> Tensors:
+    """A permutation, a unit lower triangle and an upper one whose product is each matrix."""
+    return tuple(lu_unpack(*linalg_lu_factor_ex(A, pivot=pivot)[:2]))
+
+
+@toplevel(forms=FUNCTION | METHOD)
+def lu(A: Tensor, pivot: bool = True, get_infos: bool = False) -> Tensors:
+    """`linalg.lu_factor`, or `linalg.lu_factor_ex` if `get_infos`."""
+    return tuple(linalg_lu_factor_ex(A, pivot=pivot)[: 2 + get_infos])
+
+
+def _square_qr(of_q: Tensor, of_r: Tensor, q: Tensor, r: Tensor) -> Tensor:
+    inner = (of_r @ r.mT - q.mT @ of_q).triu()
+    turned = of_q + q @ (inner + inner.triu(1).mT)
+    return ops.linalg_solve_triangular(r.mT, turned, upper=False, left=False)
+
+
+def _qr_gradient(grad: Tensors, result: Tensors, mode: str) -> Tensor:
+    (of_q, of_r), (q, r) = grad, result
+    rank, n = r.shape[-2:]
+    if mode == "r" or rank > n:
+        raise RuntimeError(f"linalg.qr: expected mode 'reduced' for a derivative, got {mode!r}")
+    if rank == n:
+        return _square_qr(of_q, of_r, q, r)
+    # The columns past the square part are only rotated by Q.
+    of_q = of_q + q @ r[..., rank:] @ of_r[..., rank:].mT
+    square = _square_qr(of_q, of_r[..., :rank], q, r[..., :rank])
+    return ops.cat([square, q @ of_r[..., rank:]], -1)
+
+
+@factorization(returns=("Q", "R"), derivative=_qr_gradient)
+def linalg_qr(A: Tensor, mode: str = "reduced") -> Launch:
+    """An orthogonal Q and an upper triangular R whose product is each matrix.
+
+    Q is square if `mode` is "complete", and empty if it is "r".
+    """
+    return rules.qr_rule(A, mode)
+
+
+@toplevel(returns=("Q", "R"))
+def qr(input: Tensor, some: bool = True) -> Tensors:
+    """`linalg.qr`."""
+    return tuple(ops.linalg_qr(input, "reduced" if some else "complete"))
+
+
+def _over_gaps(numerator: Tensor, values: Tensor) -> Tensor:
+    """Element (i, j) over values[j] - values[i], off the diagonal of an antisymmetric matrix."""
+    identity = ops.eye(values.shape[-1], dtype=values.dtype, device=values.device)
+    gaps = values.unsqueeze(-2) - values.unsqueeze(-1) + identity
+    # Where values repeat, a loss that does not depend on their vectors still has a gradient.
+    return numerator / gaps.masked_fill((gaps == 0) & (numerator == 0), 1)
+
+
+def _skew(matrix: Tensor) -> Tensor:
+    return matrix - matrix.mT
+
+
+def _eigh_gradient(grad: Tensors, result: Tensors) -> Tensor:
+    values, vectors = result
+    inner = _over_gaps(_skew(vectors.mT @ grad[1]) / 2, values) + grad[0].diag_embed()
+    return vectors @ inner @ vectors.mT
+
+
+@factorization(returns=("eigenvalues", "eigenvectors"), derivative=_eigh_gradient)
+def linalg_eigh(input: Tensor, UPLO: str = "L") -> Launch:
+    """The eigenvalues, ascending, and eigenvectors of each symmetric matrix, from one triangle."""
+    return rules.eigh_rule(input, UPLO)
+
+
+def _svd_gradient(grad: Tensors, result: Tensors) -> Tensor:
+    values = result[1]
+    k = values.shape[-1]
+    u, vh, of_u, of_vh = (
+        result[0][..., :k],
+        result[2][..., :k, :],
+        grad[0][..., :k],
+        grad[2][..., :k, :],
+    )
+    across, down = values.unsqueeze(-2), values.unsqueeze(-1)
+    mixing = _skew(u.mT @ of_u) * across + down * _skew(vh @ of_vh.mT)
+    found = u @ (_over_gaps(mixing, values * values) + grad[1].diag_embed()) @ vh
+    # A rectangular matrix can also turn its longer vectors out of their span.
+    if u.shape[-2] > k:
+        outside = of_u - u @ (u.mT @ of_u)
+        found = found + (outside / across.masked_fill(across == 0, 1)) @ vh
+    if vh.shape[-1] > k:
+        outside = of_vh - (of_vh @ vh.mT) @ vh
+        found = found + u @ (outside / down.masked_fill(down == 0, 1))
+    return found
+
+
+# It is among the primitives that every backend gives, because the nuclear `norm` needs it.
+@factorization(returns=("U", "S", "Vh"), derivative=_svd_gradient, group="nn")
+def linalg_svd(A: Tensor, full_matrices: bool = True, *, driver: str | None = None) -> Launch:
+    """U, S and Vh for which `U @ diag(S) @ Vh` is each matrix. S descends.
+
+    Its kernel is `kernel(out, input)`. The shapes in `out` tell whether the factors are full.
+    """
+    return rules.svd_rule(A, full_matrices)
+
+
+@toplevel(returns=("U", "S", "V"))
+def svd(input: Tensor, some: bool = True, compute_uv: bool = True) -> Tensors:
+    """`linalg.svd`, reduced by default, and with V rather than its transpose."""
+    u, values, vh = ops.linalg_svd(input, not (some and compute_uv))
+    return (u, values, vh.mT) if compute_uv else (ops.zeros_like(u), values, ops.zeros_like(vh))
+
+
+def _spectrum_gradients(grad: Tensor, left: Tensor, right: Tensor) -> Gradients:
+    # The vectors are listed so that they keep their history, which a second derivative needs.
+    return (left * grad.unsqueeze(-2)) @ right, None, None
+
+
+def _decomposed(make: Any, n: int) -> Tensors:
+    (a,) = invertible(make, n)
+    return a, *ops.linalg_svd(a)
+
+
+@linalg(forms=0, derivative={("input", "left", "right"): _spectrum_gradients}, sample=_decomposed)
+def spectral_values(input: Tensor, left: Tensor, values: Tensor, right: Tensor) -> Tensor:
+    """The values in `input = left @ diag(values) @ right`, whose derivative is one product."""
+    return values.clone()
+
+
+@factorization()
+def linalg_eigvalsh(input: Tensor, UPLO: str = "L") -> Launch:
+    """The eigenvalues, ascending, of each symmetric matrix, from one triangle."""
+    return rules.eigvalsh_rule(input, UPLO)
+
+
+@factorization()
+def linalg_svdvals(A: Tensor, *, driver: str | None = None) -> Launch:
+    """The singular values of each matrix, descending."""
+    return rules.svdvals_rule(A)
+
+
+spectral_values.over_matrices = True
+linalg_svdvals.define(lambda input: spectral_values(input, *linalg_svd(input, False)))
+
+
+@linalg_eigvalsh.define
+def _(input: Tensor) -> Tensor:
+    values, vectors = linalg_eigh(input)
+    return spectral_values(input, vectors, values, vectors.mT)

@@ -1,0 +1,147 @@
+"""Variances, standard deviations and covariances."""
+
+from __future__ import annotations
+
+import math
+
+from c10.op.annotations import Ints, Tensor
+from c10.op.declare import FUNCTION, METHOD, OUT, composite
+from c10.op.reduction import FLOATING, VALUE, reduced_count, reduction, unreduce
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+
+def _freedom(input: Tensor, dim: Ints | None, correction: float) -> float:
+    return max(0.0, reduced_count(input.shape, dim) - correction)
+
+
+def _var_gradient(grad: Tensor, input: Tensor, dim: Ints | None, correction: float) -> Tensor:
+    factor = unreduce(grad, input.shape, dim) / (_freedom(input, dim, correction) / 2)
+    return (input - input.mean(dim, True)) * factor
+
+
+def over_length(grad: Tensor, length: Tensor) -> Tensor:
+    """grad / length, with 0 as the subgradient at a length of 0."""
+    return grad / length.masked_fill(length == 0, math.inf)
+
+
+def _std_gradient(
+    grad: Tensor, input: Tensor, result: Tensor, dim: Ints | None, correction: float
+) -> Tensor:
+    return _var_gradient(over_length(grad, result) / 2, input, dim, correction)
+
+
+def _var_mean_gradient(grad: tuple, input: Tensor, dim: Ints | None, correction: float) -> Tensor:
+    of_mean = unreduce(grad[1], input.shape, dim) / reduced_count(input.shape, dim)
+    return _var_gradient(grad[0], input, dim, correction) + of_mean
+
+
+def _std_mean_gradient(
+    grad: tuple, input: Tensor, result: tuple, dim: Ints | None, correction: float
+) -> Tensor:
+    return _var_mean_gradient(
+        (over_length(grad[0], result[0]) / 2, grad[1]), input, dim, correction
+    )
+
+
+def _spread(body: Any, **declaration: Any) -> Any:
+    """Declare a variance or a deviation. `overloads` gives it PyTorch's signatures."""
+    return reduction(
+        body,
+        takes=FLOATING,
+        refusal=RuntimeError,
+        sample=lambda make, n: (make(n, n), -1),
+        **declaration,
+    )
+
+
+def _alone(derivative: Any) -> Any:
+    return lambda body: _spread(body, derivative=derivative, forms=FUNCTION | METHOD | OUT)
+
+
+def _with_mean(derivative: Any) -> Any:
+    return lambda body: _spread(
+        body, derivative=derivative, gives=(VALUE, VALUE), forms=FUNCTION, group="wide"
+    )
+
+
+@_alone(_var_gradient)
+def var(input: Tensor, dim: Ints | None, correction: float, keepdim: bool) -> Tensor:
+    """The variance over `dim`, or of all elements, with n - `correction` degrees of freedom."""
+    deviations = input - input.mean(dim, True)
+    # The second mean takes out what rounding left in the first.
+    deviations = deviations - deviations.mean(dim, True)
+    return (deviations * deviations).sum(dim, keepdim) / _freedom(input, dim, correction)
+
+
+@_alone(_std_gradient)
+def std(input: Tensor, dim: Ints | None, correction: float, keepdim: bool) -> Tensor:
+    """The square root of `var`."""
+    return var(input, dim, correction, keepdim).sqrt()
+
+
+@_with_mean(_var_mean_gradient)
+def var_mean(input: Tensor, dim: Ints | None, correction: float, keepdim: bool) -> tuple:
+    """`var` and `mean` together."""
+    return var(input, dim, correction, keepdim), input.mean(dim, keepdim)
+
+
+@_with_mean(_std_mean_gradient)
+def std_mean(input: Tensor, dim: Ints | None, correction: float, keepdim: bool) -> tuple:
+    """`std` and `mean` together."""
+    return std(input, dim, correction, keepdim), input.mean(dim, keepdim)
+
+
+def _observation_weights(weights: Tensor, name: str, count: int, floating: bool) -> Tensor:
+    if weights.ndim > 1 or weights.numel() != count or weights.is_floating_point() != floating:
+        raise RuntimeError(
+            f"cov: expected {name} to be {count} {'floats' if floating else 'integers'}, "
+            f"got {weights.dtype} of shape {tuple(weights.shape)}"
+        )
+    if count and weights.min() < 0:
+        raise RuntimeError(f"cov: expected {name} of zero or more, got {weights.min().item()}")
+    return weights.reshape(count)
+
+
+@composite(group="wide")
+def cov(
+    input: Tensor,
+    *,
+    correction: int = 1,
+    fweights: Tensor | None = None,
+    aweights: Tensor | None = None,
+) -> Tensor:
+    """The covariance matrix of the rows, whose columns are observations."""
+    if input.ndim > 2 or input.dtype.name == "bool":
+        raise RuntimeError(
+            f"cov: expected numbers in at most 2 dimensions, got {input.dtype} in {input.ndim}"
+        )
+    rows = input if input.ndim == 2 else input.reshape(1, input.numel())
+    count = rows.shape[1]
+    weights = None
+    if fweights is not None:
+        weights = _observation_weights(fweights, "fweights", count, False)
+    if aweights is not None:
+        aweights = _observation_weights(aweights, "aweights", count, True)
+        weights = aweights if weights is None else weights * aweights
+    if weights is None:
+        centred = rows - rows.sum(1, True) / count
+        return (centred @ centred.mT / max(count - correction, 0)).squeeze()
+    total = weights.sum()
+    if count and total == 0:
+        raise RuntimeError("cov: expected weights with a positive sum, got a sum of 0")
+    centred = rows - (rows * weights).sum(1, True) / total
+    lost = correction if aweights is None else correction * (weights * aweights).sum() / total
+    return (centred @ (centred * weights).mT / (total - lost).clamp(min=0)).squeeze()
+
+
+@composite(group="wide")
+def corrcoef(input: Tensor) -> Tensor:
+    """The matrix of Pearson's correlations between the rows."""
+    covariance = cov(input)
+    if not covariance.ndim:
+        return covariance / covariance
+    deviation = covariance.diagonal().sqrt()
+    return (covariance / deviation[:, None] / deviation).clamp(-1, 1)

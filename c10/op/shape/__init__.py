@@ -1,0 +1,1 @@
+"""Views, and copies that join or rearrange elements."""

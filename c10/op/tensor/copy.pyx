@@ -1,0 +1,332 @@
+"""Copies: between tensors, dtypes, layouts and devices."""
+
+from cpython.object cimport PyObject
+from libc.stdint cimport int64_t
+
+cimport c10.guts.inlining  # no-cython-lint
+from c10._tensor cimport defined_impl, wrap
+from c10.guts.dtype cimport DType, Kind, dtype as dtype_object, dtype_of, itemsize
+from c10.guts.geometry cimport Geometry, set_dense_strides
+from c10.guts.overlap cimport may_overlap, overlaps_itself, same_elements
+from c10.guts.scalar cimport Scalar, scalar_fits, unpack_scalar
+from c10.guts.tensor_impl cimport (
+    data_of, dim_of, load_geometry, requires_grad, shape_of, sizes_of,
+)
+from c10.op.dispatch cimport FUNCTION, METHOD, Op, dispatch, kernel_for
+from c10.op.pointwise cimport PointwiseKernel, number_tensor
+from c10.op.promotion cimport Promotion, add_operand, promoted, start_promotion
+from c10.op.registry cimport (
+    allocate_dense, allocate_like, allocate_strided, backend_of, find_backend, set_strides_like,
+)
+from c10.op.shapes cimport broadcasts_to
+from c10.op.writing cimport begin_write
+
+from c10.op.declare import composite, declarer, ops
+from c10.op.formats import channels_last, contiguous_format, preserve_format
+
+# A tensor whose windows overlap is filled a line at a time, and refused if it has more than these.
+cdef int64_t MAX_FILLED_LINES = 4096
+
+
+cdef class Copy(Op):
+    """The one op that autograd knows as a write. Its kernel is `kernel(out, source)`."""
+
+    cdef object run(self, PyObject** args):
+        cdef Tensor target = <Tensor>args[0]
+        source = <object>args[1]
+        if isinstance(source, Tensor):
+            source = ready_source(<Tensor>source, target.impl)
+        else:
+            check_fits(source, target.impl.dtype, "fill_")
+        begin_write(target.impl, "copy_")
+        if source is not None:
+            copy_into(target, source)
+        return target
+
+
+@declarer(Copy)(forms=METHOD, mutates=("input",), sample=lambda make, n: (make(n, n), make(n, n)))
+def copy_(input: Tensor, src: Operand, non_blocking: bool = False) -> Tensor:
+    """Copy `src` into this tensor, broadcasting it and converting its dtype and device.
+
+    Its kernel is `kernel(out, source)`, and converts from the dtype of `source` to that of `out`.
+    """
+
+
+cdef Op copy_op = copy_
+
+
+cdef Tensor dispatch_copy(Tensor target, source):
+    cdef PyObject* args[3]
+    args[0], args[1], args[2] = <PyObject*>target, <PyObject*>source, <PyObject*><object>False
+    return dispatch(copy_op, args)
+
+
+cdef Tensor ready_source(Tensor source, TensorImpl target):
+    """The source as `copy_into` needs it, or None if it is the target already."""
+    if not broadcasts_to(source.impl, target):
+        raise RuntimeError(
+            f"copy_: expected a source that broadcasts to {shape_of(target)}, "
+            f"got {shape_of(source.impl)}"
+        )
+    if source.impl.dense_id != target.dense_id:
+        return transfer(source, backend_of(target), target.dtype)
+    if not may_overlap(source.impl, target):
+        return source
+    return None if same_elements(source.impl, target) else dense_copy(source, source.impl.dtype)
+
+
+cdef int copy_into(Tensor target, source) except -1:
+    cdef PyObject* operand = <PyObject*>source
+    if not target.impl.numel:
+        return 0
+    kernel = kernel_for(copy_op, target.impl.type_id)
+    if isinstance(kernel, PointwiseKernel):
+        return (<PointwiseKernel>kernel).launch(target.impl, &operand, 1, target.impl.dtype)
+    return call_copy_kernel(kernel, target, source)
+
+
+cdef int call_copy_kernel(kernel, Tensor target, source) except -1:
+    if not isinstance(source, Tensor):
+        source = number_tensor(source, target.impl.dtype, backend_of(target.impl))
+    kernel(target, source.expand(shape_of(target.impl)))
+    return 0
+
+
+cdef int check_fits(number, int dtype, str op) except -1:
+    cdef Scalar scalar
+    unpack_scalar(number, &scalar)
+    # As in PyTorch, a small negative integer may wrap into uint8.
+    if dtype == DType.UINT8 and scalar.kind == Kind.INTEGRAL and -255 <= scalar.integer < 0:
+        return 0
+    if not scalar_fits(scalar, dtype):
+        raise RuntimeError(f"{op}: expected a value that {dtype_of(dtype)} can hold, got {number}")
+    return 0
+
+
+cdef Tensor dense_copy(Tensor source, int dtype):
+    cdef Tensor copy = allocate_like(source.impl, dtype, "copy_")
+    copy_into(copy, source)
+    return copy
+
+
+cdef Tensor transfer(Tensor source, BackendBase backend, int spare_dtype):
+    """A dense copy on another backend, in the source's dtype if it has it, else in the spare."""
+    cdef int dtype = source.impl.dtype
+    if not backend.dtypes_mask >> dtype & 1:
+        dtype = spare_dtype
+    if dtype != source.impl.dtype or not source.impl.contiguous:
+        source = dense_copy(source, dtype)
+    cdef Tensor copy = allocate_in_format(source.impl, backend, dtype, contiguous_format, "to")
+    cdef int64_t nbytes = copy.impl.numel * itemsize(dtype)
+    cdef int64_t start = source.impl.offset * itemsize(dtype)
+    cdef bytearray staged
+    if not nbytes:
+        return copy
+    if backend_of(source.impl).is_host:
+        copy.impl.storage.write(0, data_of(source.impl), nbytes)
+    elif backend.is_host:
+        source.impl.storage.read(start, data_of(copy.impl), nbytes)
+    else:
+        staged = bytearray(nbytes)
+        source.impl.storage.read(start, <char*>staged, nbytes)
+        copy.impl.storage.write(0, <char*>staged, nbytes)
+    return copy
+
+
+cdef int set_format_strides(Geometry* geometry, TensorImpl model, format, str op) except -1:
+    if format is None or format is preserve_format:
+        set_strides_like(geometry, model)
+    elif format is contiguous_format:
+        set_dense_strides(geometry)
+    elif format is not channels_last:
+        raise TypeError(f"{op}: expected a memory format, got {format!r}")
+    elif geometry.dim != 4:
+        raise RuntimeError(f"{op}: expected 4 dimensions for channels_last, got {geometry.dim}")
+    else:
+        set_dense_strides(geometry)
+        geometry.strides[1], geometry.strides[3] = 1, geometry.sizes[1]
+        geometry.strides[2] = geometry.sizes[1] * geometry.sizes[3]
+    return 0
+
+
+cdef Tensor allocate_in_format(TensorImpl model, BackendBase backend, int dtype, format, str op):
+    cdef Geometry geometry
+    if format is contiguous_format or format is None and model.contiguous:
+        return allocate_dense(backend, dtype, sizes_of(model), dim_of(model), op)
+    load_geometry(&geometry, model)
+    set_format_strides(&geometry, model, format, op)
+    return wrap(allocate_strided(backend, dtype, &geometry, False, op))
+
+
+cdef bint is_in_format(TensorImpl impl, format, str op) except -1:
+    cdef Geometry actual, wanted
+    if format is None or format is contiguous_format or format is preserve_format:
+        return impl.contiguous
+    if format is channels_last and dim_of(impl) != 4:
+        return False
+    load_geometry(&actual, impl)
+    load_geometry(&wanted, impl)
+    set_format_strides(&wanted, impl, format, op)
+    for i in range(actual.dim):
+        if actual.sizes[i] > 1 and actual.strides[i] != wanted.strides[i]:
+            return False
+    return True
+
+
+@composite(derivative=lambda grad: grad)
+def clone(input: Tensor, *, memory_format=None) -> Tensor:
+    """A copy of the tensor."""
+    cdef TensorImpl impl = input.impl
+    cdef Tensor copy = allocate_in_format(
+        impl, backend_of(impl), impl.dtype, memory_format, "clone"
+    )
+    copy_into(copy, input)
+    return copy
+
+
+@composite(
+    forms=0,
+    derivative=lambda grad, input_device: grad.to(input_device),
+    sample=lambda make, n: (make(n, n), dtype_of(DType.FLOAT64), None, None),
+)
+def to_copy(input: Tensor, dtype: dtype, device: Device | None, memory_format) -> Tensor:
+    """A copy of the tensor with another dtype, device or layout."""
+    cdef BackendBase backend = backend_of(input.impl) if device is None else find_backend(device)
+    if backend.dense_id != input.impl.dense_id:
+        input = transfer(input, backend, (<dtype_object?>dtype).code)
+        if input.impl.dtype == (<dtype_object?>dtype).code and memory_format is not channels_last:
+            return input
+    cdef Tensor copy = allocate_in_format(
+        input.impl, backend, (<dtype_object?>dtype).code, memory_format, "to"
+    )
+    copy_into(copy, input)
+    return copy
+
+
+cdef Op to_copy_op = to_copy
+
+
+cdef Tensor converted(Tensor input, dtype_object wanted, device, format, bint copy):
+    cdef PyObject* args[4]
+    defined_impl(input, "to")
+    if device is not None and find_backend(device).device is backend_of(input.impl).device:
+        device = None
+    if not copy and device is None and wanted.code == input.impl.dtype:
+        if format is None or format is preserve_format or is_in_format(input.impl, format, "to"):
+            return input
+        # As in PyTorch, any layout but channels-last passes for the default one here.
+        if format is contiguous_format and not is_in_format(input.impl, channels_last, "to"):
+            return input
+    args[0], args[1] = <PyObject*>input, <PyObject*>wanted
+    if device is not None:
+        device = find_backend(device).device
+    args[2], args[3] = <PyObject*>device, <PyObject*>format
+    return dispatch(to_copy_op, args)
+
+
+@composite(forms=METHOD, sample=lambda make, n: (make(n, n), dtype_of(DType.FLOAT64)))
+def to(
+    input: Tensor, device=None, dtype=None, non_blocking=False, copy=False, *, memory_format=None
+) -> Tensor:
+    """The tensor with another dtype or device: `to(dtype)`, `to(device, dtype)` or `to(other)`.
+
+    It is the tensor itself if nothing changes, unless `copy`.
+    """
+    if isinstance(device, Tensor) or is_dtype(device):
+        if isinstance(dtype, bool):
+            copy = copy or non_blocking  # these forms have one parameter fewer before `copy`
+        elif dtype is not None:
+            raise TypeError(f"to: expected one dtype, got {device!r} and {dtype!r}")
+        device, dtype = (None, device) if is_dtype(device) else (device.device, device.dtype)
+    if dtype is not None and not is_dtype(dtype):
+        raise TypeError(f"to: expected a dtype, got {dtype!r}")
+    wanted = dtype_of(input.impl.dtype) if dtype is None else PYTHON_TYPES.get(dtype, dtype)
+    return converted(input, wanted, device, memory_format, copy)
+
+
+cdef dict PYTHON_TYPES = {
+    float: dtype_of(DType.FLOAT64), int: dtype_of(DType.INT64), bool: dtype_of(DType.BOOL)
+}
+
+
+cdef inline bint is_dtype(value) except -1:
+    return isinstance(value, dtype_object) or (isinstance(value, type) and value in PYTHON_TYPES)
+
+
+def _declare_cast(str name, dtype_object wanted):
+    def cast(input: Tensor, *, memory_format=None) -> Tensor:
+        return converted(input, wanted, None, memory_format, False)
+
+    composite(cast, name=name, forms=METHOD, doc=f"The tensor as {wanted.name}.")
+
+
+for _code, _name in enumerate("bool byte char short int long half bfloat16 float double".split()):
+    _declare_cast(_name, dtype_of(_code))
+
+
+@composite(forms=FUNCTION)
+def result_type(tensor: Operand, other: Operand) -> dtype:
+    """The dtype of arithmetic on the two operands."""
+    cdef Promotion promotion = start_promotion()
+    add_operand(&promotion, tensor)
+    add_operand(&promotion, other)
+    return dtype_of(promoted(&promotion))
+
+
+@composite(forms=METHOD)
+def type_as(input: Tensor, other: Tensor) -> Tensor:
+    """The tensor with the dtype and device of `other`."""
+    return to(input, other)
+
+
+@composite(forms=METHOD)
+def contiguous(input: Tensor, memory_format=None) -> Tensor:
+    """The tensor itself if it is dense, else a dense copy."""
+    if is_in_format(defined_impl(input, "contiguous"), memory_format, "contiguous"):
+        return input
+    return clone(input, memory_format=memory_format or contiguous_format)
+
+
+@composite(forms=METHOD)
+def is_contiguous(input: Tensor, memory_format=None) -> bool:
+    """Whether the elements lie in memory in order and without gaps."""
+    return is_in_format(defined_impl(input, "is_contiguous"), memory_format, "is_contiguous")
+
+
+@composite(sample=lambda make, n: (make(n, n), 3))
+def fill_(input: Tensor, value: Operand) -> Tensor:
+    """Set every element to a number or to a 0-d tensor."""
+    if isinstance(value, Tensor) and dim_of((<Tensor>value).impl):
+        raise RuntimeError(f"fill_: expected a 0-d value, got shape {tuple(value.shape)}")
+    return fill_distinct(input, value)
+
+
+cdef Tensor fill_distinct(Tensor target, value):
+    """One value may go to a tensor that overlaps itself, as any order gives the same result."""
+    cdef Tensor part = target
+    if not target.impl.contiguous and target.impl.numel:
+        for dim, stride in enumerate(target.stride()):
+            if stride == 0:
+                part = part.narrow(dim, 0, 1)
+    if not part.impl.contiguous and overlaps_itself(part.impl):
+        sizes = part.squeeze().shape
+        if part.impl.numel // max(sizes) <= MAX_FILLED_LINES:
+            value = value.clone() if isinstance(value, Tensor) else value
+            for index in range(min(sizes)):
+                fill_distinct(part.squeeze().select(sizes.index(min(sizes)), index), value)
+            return target
+    dispatch_copy(part, value)
+    return target
+
+
+@composite(forms=FUNCTION, sample=lambda make, n: (make(n, n), 3))
+def fill(input: Tensor, value: Operand) -> Tensor:
+    """A tensor like `input` with every element set to `value`."""
+    # A clone keeps the input in the graph, where its gradient is zero.
+    return fill_(clone(input) if requires_grad(input.impl) else ops.empty_like(input), value)
+
+
+@composite
+def zero_(input: Tensor) -> Tensor:
+    """Set every element to zero."""
+    return fill_distinct(input, 0)

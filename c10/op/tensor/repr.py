@@ -1,0 +1,26 @@
+"""Tensor's repr and format. The code that lays tensors out is loaded on first use."""
+
+from __future__ import annotations
+
+from c10._tensor import Tensor, fill_slot, install
+
+
+def _repr(tensor: Tensor) -> str:
+    if not tensor.defined():
+        return "tensor(undefined)"
+    from c10.op.tensor._text import tensor_repr
+
+    kind = type(tensor)
+    return tensor_repr(
+        tensor, "tensor" if kind.__module__.partition(".")[0] == "c10" else kind.__name__
+    )
+
+
+def _format(tensor: Tensor, spec: str) -> str:
+    if tensor.defined() and not tensor.ndim and not tensor.is_meta:
+        return format(tensor.item(), spec)
+    return object.__format__(tensor, spec)
+
+
+fill_slot("repr", _repr)
+install("__format__", _format)
