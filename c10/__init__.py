@@ -59,8 +59,6 @@ newaxis = None
 _ON_FIRST_USE = {
     "batch_norm": "c10.nn.top_level:batch_norm",
     "compile": "c10.lazy.compiling:compile",
-    "conv3d": "c10.nn.volumes:conv3d",
-    "conv_transpose3d": "c10.nn.volumes:conv_transpose3d",
     "cpu": "c10.cpu",
     "distributions": "c10.distributions",
     "embedding": "c10.nn.top_level:embedding",
@@ -81,7 +79,6 @@ _ON_FIRST_USE = {
     "linalg": "c10.linalg",
     "load": "c10.serialization:load",
     "manual_seed": "c10.random:manual_seed",
-    "max_pool3d": "c10.nn.volumes:max_pool3d",
     "nn": "c10.nn",
     "optim": "c10.optim",
     "poisson": "c10.distributions.counts:poisson",

@@ -12,8 +12,6 @@ from c10._tensor import Tensor
 
 from c10.nn.top_level import batch_norm as batch_norm
 from c10.lazy.compiling import compile as compile
-from c10.nn.volumes import conv3d as conv3d
-from c10.nn.volumes import conv_transpose3d as conv_transpose3d
 from c10 import cpu as cpu
 from c10 import distributions as distributions
 from c10.nn.top_level import embedding as embedding
@@ -34,7 +32,6 @@ from c10 import library as library
 from c10 import linalg as linalg
 from c10.serialization import load as load
 from c10.random import manual_seed as manual_seed
-from c10.nn.volumes import max_pool3d as max_pool3d
 from c10 import nn as nn
 from c10 import optim as optim
 from c10.distributions.counts import poisson as poisson
@@ -210,8 +207,10 @@ def conj(input: Tensor) -> Tensor: 'The complex conjugate, which for real number
 def constant_pad_nd(input: Tensor, pad: _Index | _Sequence[_Index], value: Tensor | _float = ...) -> Tensor: 'Add `value` before and after the last dimensions, last first. Negative widths crop.'
 def conv1d(input: Tensor, weight: Tensor, bias: Tensor | None = ..., stride: _Index | _Sequence[_Index] = ..., padding: _Any = ..., dilation: _Index | _Sequence[_Index] = ..., groups: _Index = ...) -> Tensor: 'Slide a weight (out channels, in channels / groups, *kernel) over the input.'
 def conv2d(input: Tensor, weight: Tensor, bias: Tensor | None = ..., stride: _Index | _Sequence[_Index] = ..., padding: _Any = ..., dilation: _Index | _Sequence[_Index] = ..., groups: _Index = ...) -> Tensor: 'Slide a weight (out channels, in channels / groups, *kernel) over the input.'
+def conv3d(input: Tensor, weight: Tensor, bias: Tensor | None = ..., stride: _Index | _Sequence[_Index] = ..., padding: _Any = ..., dilation: _Index | _Sequence[_Index] = ..., groups: _Index = ...) -> Tensor: 'Slide a weight (out channels, in channels / groups, *kernel) over the input.'
 def conv_transpose1d(input: Tensor, weight: Tensor, bias: Tensor | None = ..., stride: _Index | _Sequence[_Index] = ..., padding: _Index | _Sequence[_Index] = ..., output_padding: _Index | _Sequence[_Index] = ..., groups: _Index = ..., dilation: _Index | _Sequence[_Index] = ...) -> Tensor: 'The adjoint of a convolution by a weight (in channels, out channels / groups, *kernel).'
 def conv_transpose2d(input: Tensor, weight: Tensor, bias: Tensor | None = ..., stride: _Index | _Sequence[_Index] = ..., padding: _Index | _Sequence[_Index] = ..., output_padding: _Index | _Sequence[_Index] = ..., groups: _Index = ..., dilation: _Index | _Sequence[_Index] = ...) -> Tensor: 'The adjoint of a convolution by a weight (in channels, out channels / groups, *kernel).'
+def conv_transpose3d(input: Tensor, weight: Tensor, bias: Tensor | None = ..., stride: _Index | _Sequence[_Index] = ..., padding: _Index | _Sequence[_Index] = ..., output_padding: _Index | _Sequence[_Index] = ..., groups: _Index = ..., dilation: _Index | _Sequence[_Index] = ...) -> Tensor: 'The adjoint of a convolution by a weight (in channels, out channels / groups, *kernel).'
 def copysign(input: Tensor, other: Tensor | _float, *, out: _Any = ...) -> Tensor: 'The magnitude of `input` with the sign of `other`.'
 def copysign_(input: Tensor, other: Tensor | _float) -> Tensor: '`copysign`, in place.'
 def corrcoef(input: Tensor) -> Tensor: "The matrix of Pearson's correlations between the rows."
@@ -398,6 +397,7 @@ def max(input: Tensor, dim: _Index, keepdim: _bool = ..., out: _Any = ...) -> _m
 def max(input: Tensor, *, axis: _Index, keepdims: _bool = ..., out: _Any = ...) -> _max_dim_results: 'The largest element; with `dim`, `(values, indices)` along it; with a tensor, `maximum`.'
 def max_pool1d(input: Tensor, kernel_size: _Index | _Sequence[_Index], stride: _Index | _Sequence[_Index] | None = ..., padding: _Index | _Sequence[_Index] = ..., dilation: _Index | _Sequence[_Index] = ..., ceil_mode: _bool = ..., return_indices: _bool = ...) -> _Any: 'The largest element of each window. The stride defaults to the kernel size.'
 def max_pool2d(input: Tensor, kernel_size: _Index | _Sequence[_Index], stride: _Index | _Sequence[_Index] | None = ..., padding: _Index | _Sequence[_Index] = ..., dilation: _Index | _Sequence[_Index] = ..., ceil_mode: _bool = ..., return_indices: _bool = ...) -> _Any: 'The largest element of each window. The stride defaults to the kernel size.'
+def max_pool3d(input: Tensor, kernel_size: _Index | _Sequence[_Index], stride: _Index | _Sequence[_Index] | None = ..., padding: _Index | _Sequence[_Index] = ..., dilation: _Index | _Sequence[_Index] = ..., ceil_mode: _bool = ..., return_indices: _bool = ...) -> _Any: 'The largest element of each window. The stride defaults to the kernel size.'
 def maximum(input: Tensor, other: Tensor, *, out: _Any = ...) -> Tensor: 'The greater of each pair of elements, or NaN if either is.'
 def mean(input: Tensor, dim: _Index | _Sequence[_Index] | None = ..., keepdim: _bool = ..., *, dtype: _dtype | None = ..., out: _Any = ..., axis: _Any = ..., keepdims: _bool = ...) -> Tensor: 'The mean over `dim`, or of all elements.'
 @_overload

@@ -3,22 +3,18 @@
 from __future__ import annotations
 
 import math
+import sys
 from typing import TYPE_CHECKING
 
 import c10
 from c10 import Tensor
 from c10.nn.attention import multi_head_attention_forward as multi_head_attention_forward
-from c10.nn.volumes import adaptive_avg_pool3d as adaptive_avg_pool3d
-from c10.nn.volumes import adaptive_max_pool3d as adaptive_max_pool3d
-from c10.nn.volumes import avg_pool3d as avg_pool3d
-from c10.nn.volumes import conv3d as conv3d
-from c10.nn.volumes import conv_transpose3d as conv_transpose3d
-from c10.nn.volumes import max_pool3d as max_pool3d
 from c10.op.nn.loss import chosen_reduction, reduced
 from c10.op.table import NN, exported, ops
 
 globals().update(exported(NN))
 unfold, fold = ops.im2col, ops.col2im  # Tensor.unfold is another op.
+sys.modules["c10.nn.volumes"] = sys.modules[__name__]  # where 0.1's pickles find the 3-d ops
 
 if TYPE_CHECKING:
     from c10.nn._functions import *  # noqa: F403

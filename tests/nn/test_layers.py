@@ -40,7 +40,7 @@ def test_a_keyword_that_a_layer_lacks_is_refused():
 
 def test_a_misfit_is_told_in_the_layers_own_terms():
     for layer, args, message in [
-        (nn.Conv3d(3, 2, 3), [c10.ones(1, 2, 5, 5, 5)], "conv3d: expected 3 channels"),
+        (nn.Conv3d(3, 2, 3), [c10.ones(1, 2, 5, 5, 5)], "conv3d: expected an input of 3 channels"),
         (nn.EmbeddingBag(3, 2), [c10.tensor([0, 1]), c10.tensor([1])], "start at 0"),
         (nn.LSTM(3, 4), [c10.ones(2, 1, 3), c10.ones(1, 1, 4)], r"got \[\(1, 1, 4\)\]"),
     ]:

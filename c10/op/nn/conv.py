@@ -1,14 +1,17 @@
-"""Convolutions, and the patches that they are defined by.
+"""Convolutions in one to three dimensions, and the patches that they are defined by.
 
-Three internal ops on batches of planes (see sliding_window.pyx) are one another's derivatives:
-given two of image, weight and response, each computes the third.
+A convolution relates three tensors: the image (its input), the weight and the response (its
+output). Three internal ops each compute one from the other two, so they are one another's
+derivatives. sliding_window.pyx describes their parameters.
 """
 
 from __future__ import annotations
 
+from itertools import product
+
 from c10.op.annotations import Ints, Launch, Tensor
 from c10.op.declare import FUNCTION, NN, composite, ops, structured
-from c10.op.nn.sliding_window import count_windows, kernel_of, pair, plane_of, spacing
+from c10.op.nn.sliding_window import count_windows, kernel_of, per_axis, spacing, spatial_sizes
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -18,36 +21,44 @@ if TYPE_CHECKING:
 
 def _reach(windows: Ints, kernel: Ints, stride: Ints, dilation: Ints) -> list[int]:
     """The padded sizes that the windows cover."""
-    return [(windows[i] - 1) * stride[i] + (kernel[i] - 1) * dilation[i] + 1 for i in (0, 1)]
+    axes = zip(windows, kernel, stride, dilation, strict=True)
+    return [(count - 1) * step + (taps - 1) * gap + 1 for count, taps, step, gap in axes]
 
 
-def _patches(
+def patches_of(
     image: Tensor, windows: Ints, kernel: Ints, stride: Ints, padding: Ints, dilation: Ints
 ) -> Tensor:
-    """(batch, channels, *plane) as a view of shape (batch, channels, *kernel, *windows)."""
-    reach = _reach(windows, kernel, stride, dilation)
-    below, right = (max(reach[i] - image.shape[2 + i] - padding[i], 0) for i in (0, 1))
-    if below or right or any(padding):
-        image = ops.pad(image, (padding[1], right, padding[0], below))
-    for i in (0, 1):
+    """(batch, channels, *spatial, *rest) as (batch, channels, *kernel, *windows, *rest).
+
+    The result is a view of the image, or of a padded copy.
+    """
+    reach, axes = _reach(windows, kernel, stride, dilation), range(len(windows))
+    widths = [0, 0] * (image.ndim - 2 - len(axes))
+    for i in reversed(axes):
+        widths += padding[i], max(reach[i] - image.shape[2 + i] - padding[i], 0)
+    if any(widths):
+        image = ops.pad(image, widths)
+    for i in axes:
         span = (kernel[i] - 1) * dilation[i] + 1
         image = image.narrow(2 + i, 0, reach[i]).unfold(2 + i, span, stride[i])[..., :: dilation[i]]
-    return image.permute(0, 1, 4, 5, 2, 3)
+    return image.movedim([i - len(axes) for i in axes], [2 + i for i in axes])
 
 
-def _summed_patches(
-    patches: Tensor, plane: Ints, stride: Ints, padding: Ints, dilation: Ints
+def summed_patches(
+    patches: Tensor, sizes: Ints, stride: Ints, padding: Ints, dilation: Ints
 ) -> Tensor:
-    """The adjoint of `_patches`: each patch added to its place in the image."""
-    kernel, windows = patches.shape[2:4], patches.shape[4:]
+    """The adjoint of `patches_of`: each patch added to its place in an image of these sizes."""
+    shape, dims = patches.shape, len(sizes)
+    kernel, windows, rest = shape[2:][:dims], shape[2 + dims :][:dims], shape[2 + 2 * dims :]
     reach = _reach(windows, kernel, stride, dilation)
-    padded = [max(reach[i], padding[i] + plane[i]) for i in (0, 1)]
-    image = patches.new_zeros((*patches.shape[:2], *padded))
-    places = _patches(image, windows, kernel, stride, (0, 0), dilation)
-    for i in range(kernel[0]):
-        for j in range(kernel[1]):  # Windows overlap, but not at one tap.
-            places[:, :, i, j].add_(patches[:, :, i, j])
-    return image.narrow(2, padding[0], plane[0]).narrow(3, padding[1], plane[1]).contiguous()
+    padded = [max(reach[i], padding[i] + sizes[i]) for i in range(dims)]
+    image = patches.new_zeros((*shape[:2], *padded, *rest))
+    places = patches_of(image, windows, kernel, stride, (0,) * dims, dilation)
+    for tap in product(*map(range, kernel)):  # Windows overlap, but never at the same tap.
+        places[:, :, *tap].add_(patches[:, :, *tap])
+    for i in range(dims):
+        image = image.narrow(2 + i, padding[i], sizes[i])
+    return image.contiguous()
 
 
 def _grouped(tensor: Tensor, dim: int, groups: int) -> Tensor:
@@ -55,12 +66,17 @@ def _grouped(tensor: Tensor, dim: int, groups: int) -> Tensor:
 
 
 def _columns(image: Tensor, groups: int, *window: Ints) -> Tensor:
-    """(batch, groups, channels of a group * taps, windows)."""
-    return _grouped(_patches(image, *window), 1, groups).flatten(5).flatten(2, 4)
+    """The patches as matrices: (batch, groups, channels of a group * taps, windows)."""
+    patches = _grouped(patches_of(image, *window), 1, groups)
+    return patches.flatten(image.ndim + 1).flatten(2, -2)
 
 
-def _biased(planes: Tensor, bias: Tensor | None) -> Tensor:
-    return planes if bias is None else planes + bias[:, None, None]
+def _biased(result: Tensor, bias: Tensor | None) -> Tensor:
+    return result if bias is None else result + bias[:, *[None] * (result.ndim - 2)]
+
+
+def _bias_gradient(grad: Tensor) -> Tensor:
+    return grad.sum((0, 2, 3, 4)[: grad.ndim - 1])
 
 
 def _sample(make: Callable[..., Tensor], n: int, *rest: Any) -> tuple[Any, ...]:
@@ -81,7 +97,7 @@ def _sample(make: Callable[..., Tensor], n: int, *rest: Any) -> tuple[Any, ...]:
                 image, grad, weight_shape[2:], stride, padding, dilation, groups
             )
         ),
-        "bias": lambda grad: grad.sum((0, 2, 3)),
+        "bias": _bias_gradient,
     },
     sample=lambda make, n: _sample(make, n, make(8, 8, 3, 3), make(8), (max(n // 4, 3),) * 2),
     group="nn",
@@ -118,29 +134,29 @@ def _convolution(
                 grad, response, weight_shape[2:], stride, padding, dilation, groups
             )
         ),
-        "bias": lambda grad: grad.sum((0, 2, 3)),
+        "bias": _bias_gradient,
     },
     sample=lambda make, n: _sample(make, n, make(8, 8, 3, 3), make(8), (max(n // 4, 3),) * 2),
     group="nn",
 )
 def convolution_transpose(
     response: Tensor, weight: Tensor, bias: Tensor | None,
-    plane: Ints, stride: Ints, padding: Ints, dilation: Ints, groups: int,
+    sizes: Ints, stride: Ints, padding: Ints, dilation: Ints, groups: int,
 ) -> Launch:  # fmt: skip
-    """The adjoint of `convolution` in its image, whose sizes are `plane`."""
-    out = response.new_empty((len(response), weight.shape[1] * groups, *plane))
-    return out, response, weight, bias, plane, stride, padding, dilation, groups
+    """The adjoint of `convolution` in its image, whose spatial sizes are given."""
+    out = response.new_empty((len(response), weight.shape[1] * groups, *sizes))
+    return out, response, weight, bias, sizes, stride, padding, dilation, groups
 
 
 @convolution_transpose.define
 def _convolution_transpose(
     response: Tensor, weight: Tensor, bias: Tensor | None,
-    plane: Ints, stride: Ints, padding: Ints, dilation: Ints, groups: int,
+    sizes: Ints, stride: Ints, padding: Ints, dilation: Ints, groups: int,
 ) -> Tensor:  # fmt: skip
     columns = _grouped(weight.flatten(1), 0, groups).mT @ _grouped(response.flatten(2), 1, groups)
     channels = weight.shape[1] * groups
     patches = columns.reshape(len(response), channels, *weight.shape[2:], *response.shape[2:])
-    return _biased(_summed_patches(patches, plane, stride, padding, dilation), bias)
+    return _biased(summed_patches(patches, sizes, stride, padding, dilation), bias)
 
 
 @structured(
@@ -179,9 +195,9 @@ def _convolution_backward_weight(
     )
 
 
-def _on_planes(op: Any, dims: int, input: Tensor, weight: Tensor, *rest: Any) -> Tensor:
+def _with_batch(op: Any, dims: int, input: Tensor, weight: Tensor, *rest: Any) -> Tensor:
     if input.ndim == dims + 1:
-        return _on_planes(op, dims, input.unsqueeze(0), weight, *rest).squeeze(0)
+        return _with_batch(op, dims, input.unsqueeze(0), weight, *rest).squeeze(0)
     if dims == 1:
         return op(input.unsqueeze(2), weight.unsqueeze(2), *rest).squeeze(2)
     return op(input, weight, *rest)
@@ -189,7 +205,7 @@ def _on_planes(op: Any, dims: int, input: Tensor, weight: Tensor, *rest: Any) ->
 
 def _public(name: str, dims: int) -> Callable[..., Any]:
     def sample(make: Callable[..., Tensor], n: int) -> tuple[Tensor, Tensor]:
-        side = max(n * n // 16 if dims == 1 else n // 4, 3)
+        side = max(round((n * n / 16) ** (1 / dims)), 3)
         return make(2, 8, *[side] * dims), make(8, 8, *[3] * dims)
 
     return composite(name=name, forms=FUNCTION | NN, sample=sample, group="nn")
@@ -207,17 +223,18 @@ def _declare_convolution(dims: int) -> None:
 
         The input is ([batch,] channels, *spatial). `padding` may also be "valid" or "same".
         """
-        plane = plane_of(input, dims, op)
+        sizes = spatial_sizes(input, dims, op)
         kernel = kernel_of(op, dims, input, weight, bias, groups, False)
         same = isinstance(padding, str) and padding == "same"
         stride, before, dilation = spacing(stride, _amounts(padding, op), dilation, dims, op)
         if not same:
-            windows = count_windows(plane, kernel, stride, before, dilation, False, op)
-        elif stride == (1, 1):
-            windows, before = plane, tuple((kernel[i] - 1) * dilation[i] // 2 for i in (0, 1))
+            windows = count_windows(sizes, kernel, stride, before, dilation, False, op)
+        elif max(stride) == 1:
+            windows = sizes
+            before = tuple([(taps - 1) * dilation[i] // 2 for i, taps in enumerate(kernel)])
         else:
             raise RuntimeError(f"{op}: expected a stride of 1 with padding='same', got {stride}")
-        return _on_planes(
+        return _with_batch(
             convolution, dims, input, weight, bias, windows, stride, before, dilation, groups
         )
 
@@ -248,25 +265,25 @@ def _declare_transposed_convolution(dims: int) -> None:
 
         Strides map several sizes to one; `output_padding` chooses among them.
         """
-        windows = plane_of(input, dims, op)
+        windows = spatial_sizes(input, dims, op)
         kernel = kernel_of(op, dims, input, weight, bias, groups, True)
         stride, padding, dilation = spacing(stride, padding, dilation, dims, op)
-        extra = pair(output_padding, dims, 0, "output padding", op)
-        if any(extra[i] >= max(stride[i], dilation[i]) for i in (0, 1)):
+        extra = per_axis(output_padding, dims, 0, "output padding", op)
+        if any(width >= max(stride[i], dilation[i]) for i, width in enumerate(extra)):
             raise RuntimeError(
                 f"{op}: expected output padding below the stride or the dilation, got {extra}"
             )
         reach = _reach(windows, kernel, stride, dilation)
-        plane = tuple(reach[i] - 2 * padding[i] + extra[i] for i in (0, 1))
-        if min(plane) < 1:
-            raise RuntimeError(f"{op}: expected a result of positive size, got {plane[-dims:]}")
-        return _on_planes(
+        sizes = tuple([size - 2 * padding[i] + extra[i] for i, size in enumerate(reach)])
+        if min(sizes) < 1:
+            raise RuntimeError(f"{op}: expected a result of positive size, got {sizes[-dims:]}")
+        return _with_batch(
             convolution_transpose,
             dims,
             input,
             weight,
             bias,
-            plane,
+            sizes,
             stride,
             padding,
             dilation,
@@ -274,7 +291,7 @@ def _declare_transposed_convolution(dims: int) -> None:
         )
 
 
-for _dims in (1, 2):
+for _dims in (1, 2, 3):
     _declare_convolution(_dims)
     _declare_transposed_convolution(_dims)
 
@@ -295,12 +312,15 @@ def im2col(
     stride: Ints = (1,),
 ) -> Tensor:
     """Each window of ([batch,] channels, height, width) as a column of channels * taps elements."""
-    plane, kernel = plane_of(input, 2, "unfold"), pair(kernel_size, 2, 1, "kernel size", "unfold")
+    sizes, kernel = (
+        spatial_sizes(input, 2, "unfold"),
+        per_axis(kernel_size, 2, 1, "kernel size", "unfold"),
+    )
     if 0 in input.shape[-3:]:
         raise RuntimeError(f"unfold: expected no empty dimension but the batch, got {input.shape}")
     steps = spacing(stride, padding, dilation, 2, "unfold")
-    windows = count_windows(plane, kernel, *steps, False, "unfold")
-    patches = _patches(input if input.ndim == 4 else input[None], windows, kernel, *steps)
+    windows = count_windows(sizes, kernel, *steps, False, "unfold")
+    patches = patches_of(input if input.ndim == 4 else input[None], windows, kernel, *steps)
     columns = patches.new_empty(patches.shape).copy_(patches).flatten(4).flatten(1, 3)
     return columns if input.ndim == 4 else columns[0]
 
@@ -317,12 +337,12 @@ def col2im(
     input: Tensor, output_size: Ints, kernel_size: Ints,
     dilation: Ints = (1,), padding: Ints = (0,), stride: Ints = (1,),
 ) -> Tensor:  # fmt: skip
-    """The adjoint of `unfold`: add each column to its window of a plane of `output_size`."""
-    plane = pair(output_size, 2, 1, "output size", "fold")
-    kernel = pair(kernel_size, 2, 1, "kernel size", "fold")
+    """The adjoint of `unfold`: add each column to its window of an image of `output_size`."""
+    sizes = per_axis(output_size, 2, 1, "output size", "fold")
+    kernel = per_axis(kernel_size, 2, 1, "kernel size", "fold")
     steps = spacing(stride, padding, dilation, 2, "fold")
-    windows = count_windows(plane, kernel, *steps, False, "fold")
-    (_, count), taps = plane_of(input, 1, "fold"), kernel[0] * kernel[1]
+    windows = count_windows(sizes, kernel, *steps, False, "fold")
+    (_, count), taps = spatial_sizes(input, 1, "fold"), kernel[0] * kernel[1]
     if count != windows[0] * windows[1] or input.shape[-2] % taps:
         raise RuntimeError(
             f"fold: expected {windows[0] * windows[1]} columns of a multiple of {taps} elements, "
@@ -330,5 +350,5 @@ def col2im(
         )
     batch = len(input) if input.ndim == 3 else 1
     patches = input.reshape(batch, input.shape[-2] // taps, *kernel, *windows)
-    image = _summed_patches(patches, plane, *steps)
+    image = summed_patches(patches, sizes, *steps)
     return image if input.ndim == 3 else image[0]

@@ -1,32 +1,31 @@
-"""Maximum and average pooling.
+"""Maximum and average pooling in one to three dimensions.
 
-The internal ops work on the last two dimensions (see sliding_window.pyx). A kernel of 0 is
-adaptive: window i of n over a size s runs from floor(i * s / n) up to ceil((i + 1) * s / n).
+The internal ops work on the last dimensions; sliding_window.pyx describes their parameters. A
+kernel size of 0 means adaptive pooling: window i of n over a size s runs from floor(i * s / n) up
+to ceil((i + 1) * s / n).
 """
 
 from __future__ import annotations
 
-from math import inf
+from math import inf, prod
 
 from c10.guts.dtype import dtypes
 from c10.guts.limits import iinfo
 from c10.op.annotations import Ints, Launch, Tensor
 from c10.op.declare import FUNCTION, NN, OUT, composite, ops, structured
-from c10.op.nn.sliding_window import allocate_planes, pair, pool_windows, pooled_plane
+from c10.op.nn.sliding_window import allocate_pooled, per_axis, pool_windows, pooled_sizes
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
-_ADAPTIVE = (0, 0), (1, 1), (0, 0)  # kernel, stride and padding
-
 
 def _axis_taps(
     like: Tensor, size: int, windows: int, kernel: int, stride: int, padding: int, dilation: int
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """As (windows, taps): an element for each tap, whether it is that tap's, and whether the tap
-    lies within the padded size. A tap outside is given the first element of its window."""
+    """Three (windows, taps) matrices: the index of each tap's element, whether the tap lies in the
+    input, and whether it lies in the padded input. A tap outside gets an index from its window."""
     window = ops.arange(windows, device=like.device).unsqueeze(1)
     if kernel:
         start, end = window * stride - padding, window * 0 + size + padding
@@ -40,32 +39,31 @@ def _axis_taps(
     return ops.where(inside, index, first), inside, padded
 
 
-def _taps(like: Tensor, plane: Ints, *window: Ints) -> list[Tensor]:
-    """`_axis_taps` for a plane, with its elements, its windows and their taps each flattened."""
-    down, across = (_axis_taps(like, *axis) for axis in zip(plane, *window, strict=True))
-    rows = [tensor[:, None, :, None] for tensor in down]
-    columns = [tensor[:, None, :] for tensor in across]
-    joined = rows[0] * plane[1] + columns[0], rows[1] & columns[1], rows[2] & columns[2]
-    return [tensor.flatten(2).flatten(0, 1) for tensor in joined]
+def _taps(like: Tensor, sizes: Ints, *window: Ints) -> list[Tensor]:
+    """`_axis_taps` over all axes, with the elements, the windows and their taps each flattened."""
+    axes = [_axis_taps(like, *axis) for axis in zip(sizes, *window, strict=True)]
+    found = [*axes[0]]
+    for size, axis in zip(sizes[1:], axes[1:], strict=True):
+        outer = [tensor[:, None, :, None] for tensor in found]
+        inner = [tensor[:, None, :] for tensor in axis]
+        joined = outer[0] * size + inner[0], outer[1] & inner[1], outer[2] & inner[2]
+        found = [tensor.flatten(2).flatten(0, 1) for tensor in joined]
+    return found
 
 
-def _tapped(input: Tensor, index: Tensor) -> Tensor:
-    return input.flatten(-2).index_select(-1, index.flatten()).unflatten(-1, index.shape)
+def _tapped(input: Tensor, dims: int, index: Tensor) -> Tensor:
+    return input.flatten(-dims).index_select(-1, index.flatten()).unflatten(-1, index.shape)
 
 
-def _added_at(values: Tensor, index: Tensor, plane: Ints) -> Tensor:
-    zeros = values.new_zeros((*values.shape[:-1], plane[0] * plane[1]))
-    return zeros.scatter_add(-1, index.expand(values.shape), values).unflatten(-1, plane)
-
-
-def _planes(make: Callable[..., Tensor], n: int, dims: int = 2) -> Tensor:
-    return make(2, 8, *[max(n * n // 16 if dims == 1 else n // 4, 2)] * dims)
+def _added_at(values: Tensor, index: Tensor, sizes: Ints) -> Tensor:
+    zeros = values.new_zeros((*values.shape[:-1], prod(sizes)))
+    return zeros.scatter_add(-1, index.expand(values.shape), values).unflatten(-1, sizes)
 
 
 @structured(
     forms=0,
-    derivative=lambda grad, result, input_shape: ops.max_pool_backward(
-        grad[0], result[1], input_shape[-2:]
+    derivative=lambda grad, result, input_shape, windows: ops.max_pool_backward(
+        grad[0], result[1], input_shape[-len(windows) :]
     ),
     sample=lambda make, n: (make(8, n, n // 4 + 2), (n // 2, 1), (2, 2), (2, 2), (0, 0), (1, 1)),
     group="nn",
@@ -73,18 +71,19 @@ def _planes(make: Callable[..., Tensor], n: int, dims: int = 2) -> Tensor:
 def max_pool_with_indices(
     input: Tensor, windows: Ints, kernel: Ints, stride: Ints, padding: Ints, dilation: Ints
 ) -> Launch:
-    """The largest element of each window, and its place in the flattened plane."""
-    out = allocate_planes(input, windows), allocate_planes(input, windows, dtypes["int64"])
+    """The largest element of each window, and its index in the flattened spatial dimensions."""
+    out = allocate_pooled(input, windows), allocate_pooled(input, windows, dtypes["int64"])
     return out, input, windows, kernel, stride, padding, dilation
 
 
 @max_pool_with_indices.define
 def _max_pool_with_indices(input: Tensor, windows: Ints, *window: Ints) -> tuple[Tensor, Tensor]:
-    index, inside, _ = _taps(input, input.shape[-2:], windows, *window)
+    dims = len(windows)
+    index, inside, _ = _taps(input, input.shape[-dims:], windows, *window)
     lowest = -inf if input.is_floating_point() else iinfo(input.dtype).min
-    values = ops.where(inside, _tapped(input, index), lowest)
+    values = ops.where(inside, _tapped(input, dims, index), lowest)
     largest, tap = values.max(-1, keepdim=True)
-    shape = (*input.shape[:-2], *windows)
+    shape = (*input.shape[:-dims], *windows)
     return largest.reshape(shape), index.expand(values.shape).gather(-1, tap).reshape(shape)
 
 
@@ -98,8 +97,8 @@ def max_pool(
 
 @structured(
     forms=0,
-    derivative=lambda grad, indices: (
-        grad.flatten(-2).gather(-1, indices.flatten(-2)).reshape(indices.shape)
+    derivative=lambda grad, indices, sizes: (
+        grad.flatten(-len(sizes)).gather(-1, indices.flatten(-len(sizes))).reshape(indices.shape)
     ),
     sample=lambda make, n: (
         make(n, n),
@@ -108,14 +107,14 @@ def max_pool(
     ),
     group="nn",
 )
-def max_pool_backward(values: Tensor, indices: Tensor, plane: Ints) -> Launch:
-    """Planes of zeros, to which each value is added at its place in the flattened plane."""
-    return allocate_planes(values, plane), values, indices, plane
+def max_pool_backward(values: Tensor, indices: Tensor, sizes: Ints) -> Launch:
+    """Zeros of these spatial sizes, to which each value is added at its flat index."""
+    return allocate_pooled(values, sizes), values, indices, sizes
 
 
-max_pool_backward.define(
-    lambda values, indices, plane: _added_at(values.flatten(-2), indices.flatten(-2), plane)
-)
+@max_pool_backward.define
+def _max_pool_backward(values: Tensor, indices: Tensor, sizes: Ints) -> Tensor:
+    return _added_at(values.flatten(-len(sizes)), indices.flatten(-len(sizes)), sizes)
 
 
 def _divisors(inside: Tensor, padded: Tensor, count_padding: bool, divisor: int) -> Tensor | int:
@@ -126,7 +125,7 @@ def _divisors(inside: Tensor, padded: Tensor, count_padding: bool, divisor: int)
     forms=0,
     derivative=lambda grad, input_shape, kernel, stride, padding, count_padding, divisor: (
         ops.avg_pool_backward(
-            grad, input_shape[-2:], kernel, stride, padding, count_padding, divisor
+            grad, input_shape[-len(kernel) :], kernel, stride, padding, count_padding, divisor
         )
     ),
     sample=lambda make, n: (make(n, n), (n // 2, n // 2), (2, 2), (2, 2), (0, 0), True, 0),
@@ -137,7 +136,7 @@ def avg_pool(
     count_padding: bool, divisor: int,
 ) -> Launch:  # fmt: skip
     """The sum of each window over its number of taps, or over `divisor` if that is not 0."""
-    out = allocate_planes(input, windows)
+    out = allocate_pooled(input, windows)
     return out, input, windows, kernel, stride, padding, count_padding, divisor
 
 
@@ -146,8 +145,10 @@ def _avg_pool(
     input: Tensor, windows: Ints, kernel: Ints, stride: Ints, padding: Ints,
     count_padding: bool, divisor: int,
 ) -> Tensor:  # fmt: skip
-    index, inside, padded = _taps(input, input.shape[-2:], windows, kernel, stride, padding, (1, 1))
-    sums = ops.where(inside, _tapped(input, index), 0).sum(-1)
+    dims = len(windows)
+    window = windows, kernel, stride, padding, (1,) * dims
+    index, inside, padded = _taps(input, input.shape[-dims:], *window)
+    sums = ops.where(inside, _tapped(input, dims, index), 0).sum(-1)
     rounding = None if input.is_floating_point() else "trunc"
     means = sums.div(_divisors(inside, padded, count_padding, divisor), rounding_mode=rounding)
     return means.to(input.dtype).unflatten(-1, windows)
@@ -156,56 +157,58 @@ def _avg_pool(
 @structured(
     forms=0,
     derivative=lambda grad, means_shape, kernel, stride, padding, count_padding, divisor: avg_pool(
-        grad, means_shape[-2:], kernel, stride, padding, count_padding, divisor
+        grad, means_shape[-len(kernel) :], kernel, stride, padding, count_padding, divisor
     ),
     sample=lambda make, n: (make(n // 2, n // 2), (n, n), (2, 2), (2, 2), (0, 0), True, 0),
     group="nn",
 )
 def avg_pool_backward(
-    means: Tensor, plane: Ints, kernel: Ints, stride: Ints, padding: Ints,
+    means: Tensor, sizes: Ints, kernel: Ints, stride: Ints, padding: Ints,
     count_padding: bool, divisor: int,
 ) -> Launch:  # fmt: skip
     """The adjoint of `avg_pool`."""
-    out = allocate_planes(means, plane)
-    return out, means, plane, kernel, stride, padding, count_padding, divisor
+    out = allocate_pooled(means, sizes)
+    return out, means, sizes, kernel, stride, padding, count_padding, divisor
 
 
 @avg_pool_backward.define
 def _avg_pool_backward(
-    means: Tensor, plane: Ints, kernel: Ints, stride: Ints, padding: Ints,
+    means: Tensor, sizes: Ints, kernel: Ints, stride: Ints, padding: Ints,
     count_padding: bool, divisor: int,
 ) -> Tensor:  # fmt: skip
-    index, inside, padded = _taps(means, plane, means.shape[-2:], kernel, stride, padding, (1, 1))
-    shares = means.flatten(-2) / _divisors(inside, padded, count_padding, divisor)
-    return _added_at(ops.where(inside, shares.unsqueeze(-1), 0).flatten(-2), index.flatten(), plane)
+    dims = len(sizes)
+    window = means.shape[-dims:], kernel, stride, padding, (1,) * dims
+    index, inside, padded = _taps(means, sizes, *window)
+    shares = means.flatten(-dims) / _divisors(inside, padded, count_padding, divisor)
+    return _added_at(ops.where(inside, shares.unsqueeze(-1), 0).flatten(-2), index.flatten(), sizes)
 
 
-def _adapted(op: str, dims: int, input: Tensor, output_size: Any) -> Ints:
-    """The number of windows. None stands for the input's own size."""
-    if dims == 2 and isinstance(output_size, (tuple, list)) and input.ndim <= len(output_size):
+def _adaptive_windows(op: str, dims: int, input: Tensor, output_size: Any) -> tuple[Ints, ...]:
+    """As `pool_windows`, for an output size in which None stands for the input's own."""
+    if dims > 1 and isinstance(output_size, (tuple, list)) and input.ndim <= len(output_size):
         raise ValueError(f"{op}: expected more dimensions than {output_size}, got {input.ndim}")
-    plane = pooled_plane(input, dims, op)
-    sizes = output_size if isinstance(output_size, (tuple, list)) else (output_size,) * dims
-    if len(sizes) != dims:
+    sizes = pooled_sizes(input, dims, op)
+    wanted = output_size if isinstance(output_size, (tuple, list)) else (output_size,) * dims
+    if len(wanted) != dims:
         raise RuntimeError(f"{op}: expected {dims} output sizes, got {output_size}")
-    if not all(size is None or hasattr(size, "__index__") for size in sizes):
+    if not all(size is None or hasattr(size, "__index__") for size in wanted):
         raise TypeError(f"{op}: expected 'output_size' to be ints or None, got {output_size!r}")
-    sizes = (1, *sizes)[-2:]
-    return pair(
-        tuple(plane[i] if sizes[i] is None else int(sizes[i]) for i in (0, 1)), 2, 0, "size", op
-    )
+    axes, wanted = len(sizes), (1, *wanted) if dims == 1 else wanted
+    windows = tuple([sizes[i] if size is None else int(size) for i, size in enumerate(wanted)])
+    zeros, ones = (0,) * axes, (1,) * axes
+    return per_axis(windows, axes, 0, "size", op), zeros, ones, zeros, ones
 
 
 def _maximum(dims: int, input: Tensor, window: tuple[Ints, ...], return_indices: bool) -> Any:
     op = max_pool_with_indices if return_indices else max_pool
-    if dims == 2:
+    if dims > 1:
         return op(input, *window)
     found = op(input.unsqueeze(-2), *window)
     return (found[0].squeeze(-2), found[1].squeeze(-2)) if return_indices else found.squeeze(-2)
 
 
 def _average(dims: int, input: Tensor, *arguments: Any) -> Tensor:
-    if dims == 2:
+    if dims > 1:
         return avg_pool(input, *arguments)
     return avg_pool(input.unsqueeze(-2), *arguments).squeeze(-2)
 
@@ -215,7 +218,10 @@ def _declare_pools(dims: int) -> None:
         return composite(
             name=f"{kind}_pool{dims}d",
             forms=NN | (FUNCTION if dims == 1 or kind == "max" else OUT if kind == "avg" else 0),
-            sample=lambda make, n: (_planes(make, n, dims), 2),
+            sample=lambda make, n: (
+                make(2, 8, *[max(round((n * n / 16) ** (1 / dims)), 2)] * dims),
+                2,
+            ),
             group="nn",
         )
 
@@ -248,17 +254,17 @@ def _declare_pools(dims: int) -> None:
         input: Tensor, output_size: int | tuple[int | None, ...], return_indices: bool = False
     ) -> Tensor | tuple[Tensor, Tensor]:
         """The largest element of each of `output_size` windows that evenly cover the input."""
-        windows = _adapted(adaptive_maximum.name, dims, input, output_size)
-        return _maximum(dims, input, (windows, *_ADAPTIVE, (1, 1)), return_indices)
+        window = _adaptive_windows(adaptive_maximum.name, dims, input, output_size)
+        return _maximum(dims, input, window, return_indices)
 
     @declare("adaptive_avg")
     def adaptive_average(input: Tensor, output_size: int | tuple[int | None, ...]) -> Tensor:
         """The mean of each of `output_size` windows that evenly cover the input."""
-        windows = _adapted(adaptive_average.name, dims, input, output_size)
-        if windows == (1, 1):
-            return input.mean((-2, -1)[-dims:], keepdim=True)
-        return _average(dims, input, windows, *_ADAPTIVE, False, 0)
+        window = _adaptive_windows(adaptive_average.name, dims, input, output_size)
+        if prod(window[0]) == 1:
+            return input.mean((-3, -2, -1)[-dims:], keepdim=True)
+        return _average(dims, input, *window[:4], False, 0)
 
 
-_declare_pools(1)
-_declare_pools(2)
+for _dims in (1, 2, 3):
+    _declare_pools(_dims)

@@ -1,45 +1,51 @@
 """The geometry of sliding windows, shared by convolution and pooling.
 
-Below the public ops everything is two-dimensional: a sequence is a plane of one row. A window is
-described by pairs (down, across): how many there are, and their kernel, stride, dilation and the
-padding before the first. Whatever lies beyond the plane counts as padding after the last.
+The internal ops have two or three spatial axes: a sequence is an image of one row. Tuples with a
+value for each axis give the number of windows, and their kernel size, stride, dilation and the
+padding before the first. A tap is one position of the kernel. Whatever a window reaches beyond the
+input counts as padding too.
 """
 
 from libc.stdint cimport INT32_MAX, int64_t
 
 from c10._tensor cimport Tensor, defined_impl
 from c10.guts.dtype cimport DType, dtype, dtype_of
-from c10.guts.geometry cimport Geometry
+from c10.guts.geometry cimport Geometry, int_tuple
 from c10.guts.tensor_impl cimport TensorImpl, dim_of, load_geometry, shape_of, sizes_of
 from c10.op.registry cimport allocate, backend_of
 
 
-cpdef tuple pair(tuple values, int dims, int least, str name, str op):
-    """One value for each of the `dims` axes, or one for all, as a pair."""
+cpdef tuple per_axis(tuple values, int dims, int least, str name, str op):
+    """Check one value for each of the `dims` axes, or one for all, and give one for each."""
+    cdef int64_t value
     if len(values) != 1 and len(values) != dims:
         raise RuntimeError(f"{op}: expected one {name}, or one for each axis, got {values}")
-    cdef int64_t down = values[0], across = values[len(values) - 1]
-    if min(down, across) < least or max(down, across) > INT32_MAX:
-        raise RuntimeError(f"{op}: expected a {name} from {least} to 2**31 - 1, got {values}")
-    return values if len(values) == 2 else (down if dims == 2 else least, across)
+    for value in values:
+        if not least <= value <= INT32_MAX:
+            raise RuntimeError(f"{op}: expected a {name} from {least} to 2**31 - 1, got {values}")
+    if len(values) > 1:
+        return values
+    only = values[0]
+    return (only, only) if dims == 2 else (least, only) if dims == 1 else (only, only, only)
 
 
-cpdef tuple plane_of(Tensor input, int dims, str op):
-    """The spatial sizes of an input of shape ([batch,] channels, *spatial)."""
+cpdef tuple spatial_sizes(Tensor input, int dims, str op):
+    """The sizes after the channels of an input of shape ([batch,] channels, *spatial)."""
     cdef int dim = dim_of(defined_impl(input, op))
     if dim != dims + 1 and dim != dims + 2:
         raise RuntimeError(
             f"{op}: expected {dims + 1} or {dims + 2} dimensions, got {shape_of(input.impl)}"
         )
-    return sizes_of(input.impl)[dim - 2] if dims == 2 else 1, sizes_of(input.impl)[dim - 1]
+    cdef const int64_t* sizes = sizes_of(input.impl) + dim - dims
+    return (1, sizes[0]) if dims == 1 else int_tuple(sizes, dims)
 
 
 cpdef tuple spacing(tuple stride, tuple padding, tuple dilation, int dims, str op):
-    """The three, checked and as pairs."""
+    """The stride, the padding and the dilation, each checked by `per_axis`."""
     return (
-        pair(stride, dims, 1, "stride", op),
-        pair(padding, dims, 0, "padding", op),
-        pair(dilation, dims, 1, "dilation", op),
+        per_axis(stride, dims, 1, "stride", op),
+        per_axis(padding, dims, 0, "padding", op),
+        per_axis(dilation, dims, 1, "dilation", op),
     )
 
 
@@ -56,40 +62,42 @@ cdef int64_t count_along(
 
 
 cpdef tuple count_windows(
-    tuple plane, tuple kernel, tuple stride, tuple padding, tuple dilation, bint ceil_mode, str op
+    tuple sizes, tuple kernel, tuple stride, tuple padding, tuple dilation, bint ceil_mode, str op
 ):
-    """How many windows fit down and across a plane that is padded at both ends."""
-    cdef int64_t counts[2]
+    """How many windows fit along each axis of an input that is padded at both ends."""
+    cdef int64_t counts[3]
     cdef int i
-    for i in range(2):
-        counts[i] = count_along(plane[i], kernel[i], stride[i], padding[i], dilation[i], ceil_mode)
+    for i in range(min(len(sizes), 3)):
+        counts[i] = count_along(sizes[i], kernel[i], stride[i], padding[i], dilation[i], ceil_mode)
         if counts[i] < 1:
             raise RuntimeError(
                 f"{op}: expected a kernel no larger than the padded input, got a kernel of "
-                f"{kernel[i]} with dilation {dilation[i]} on {plane[i]} with padding {padding[i]}"
+                f"{kernel[i]} with dilation {dilation[i]} on {sizes[i]} with padding {padding[i]}"
             )
-    return counts[0], counts[1]
+    return int_tuple(counts, min(len(sizes), 3))
 
 
-def allocate_planes(Tensor model not None, tuple plane not None, dtype kind=None) -> Tensor:
-    """A tensor like `model` but for the sizes of its last two dimensions."""
+def allocate_pooled(Tensor model not None, tuple sizes not None, dtype kind=None) -> Tensor:
+    """A tensor like `model` but for the sizes of its last dimensions."""
     cdef TensorImpl impl = defined_impl(model, "pool")
     cdef Geometry geometry
     load_geometry(&geometry, impl)
-    if geometry.dim < 2:
-        raise RuntimeError(f"pool: expected at least 2 dimensions, got {shape_of(impl)}")
-    geometry.sizes[geometry.dim - 2], geometry.sizes[geometry.dim - 1] = plane
+    cdef Py_ssize_t i, dims = len(sizes)
+    if not 2 <= dims <= min(geometry.dim, 3):
+        raise RuntimeError(f"pool: expected 2 or 3 last sizes for {shape_of(impl)}, got {sizes}")
+    for i in range(dims):
+        geometry.sizes[geometry.dim - dims + i] = sizes[i]
     return allocate(backend_of(impl), impl.dtype if kind is None else kind.code, &geometry, "pool")
 
 
-cpdef tuple pooled_plane(Tensor input, int dims, str op):
-    """`plane_of`, for an input that can be pooled."""
-    plane = plane_of(input, dims, op)
-    if not (plane[0] and plane[1]):
+cpdef tuple pooled_sizes(Tensor input, int dims, str op):
+    """`spatial_sizes`, for an input that can be pooled."""
+    sizes = spatial_sizes(input, dims, op)
+    if 0 in sizes:
         raise RuntimeError(f"{op}: expected spatial sizes above 0, got {shape_of(input.impl)}")
     if input.impl.dtype == DType.BOOL:
         raise NotImplementedError(f"{op}: expected an input of a numeric dtype, got bool")
-    return plane
+    return sizes
 
 
 def pool_windows(
@@ -97,15 +105,17 @@ def pool_windows(
     tuple padding not None, tuple dilation not None, bint ceil_mode,
 ) -> tuple:
     """A pool's checked windows, kernel, stride, padding and dilation."""
-    plane, kernel = pooled_plane(input, dims, op), pair(size, dims, 1, "kernel size", op)
+    sizes, kernel = pooled_sizes(input, dims, op), per_axis(size, dims, 1, "kernel size", op)
     if not sizes_of(input.impl)[dim_of(input.impl) - 1 - dims]:
         raise RuntimeError(f"{op}: expected at least one channel, got {shape_of(input.impl)}")
     stride, padding, dilation = spacing(stride or size, padding, dilation, dims, op)
-    if padding[0] > kernel[0] // 2 or padding[1] > kernel[1] // 2:
-        raise RuntimeError(
-            f"{op}: expected padding up to half the kernel, got {padding[2 - dims:]} and {size}"
-        )
-    windows = count_windows(plane, kernel, stride, padding, dilation, ceil_mode, op)
+    for i in range(len(kernel)):
+        if <int64_t>padding[i] > <int64_t>kernel[i] // 2:
+            raise RuntimeError(
+                f"{op}: expected padding up to half the kernel, "
+                f"got {padding[dims == 1:]} and {size}"
+            )
+    windows = count_windows(sizes, kernel, stride, padding, dilation, ceil_mode, op)
     return windows, kernel, stride, padding, dilation
 
 
@@ -114,7 +124,7 @@ def kernel_of(
     bint transposed,
 ) -> tuple:
     """Check a convolution's operands against one another, and return its kernel."""
-    plane, shape = plane_of(input, dims, op), shape_of(defined_impl(weight, op))
+    sizes, shape = spatial_sizes(input, dims, op), shape_of(defined_impl(weight, op))
     input_shape = shape_of(input.impl)
     if len(shape) != dims + 2:
         raise RuntimeError(f"{op}: expected a {dims + 2}-d weight, got {shape}")
@@ -134,6 +144,6 @@ def kernel_of(
             f"{op}: expected operands of one dtype, got {dtype_of(input.impl.dtype)} and "
             f"{dtype_of(other.impl.dtype)}"
         )
-    if 0 in plane and given and input_shape[0]:
+    if 0 in sizes and given and input_shape[0]:
         raise RuntimeError(f"{op}: expected spatial sizes above 0, got {input_shape}")
-    return pair(shape[2:], dims, 1, "kernel size", op)
+    return per_axis(shape[2:], dims, 1, "kernel size", op)

@@ -1,1 +1,5 @@
 """CPU kernels of the ops in `c10.op.nn`, in files of the same names."""
+
+from c10.op.table import on_first_use
+
+on_first_use(globals(), {"volumes": f"{__name__}._volumes"})

@@ -27,8 +27,8 @@ from c10.op.cpu.loops.windows cimport (
     IMAGE, RESPONSE, WEIGHT, Axis, Convolution, Patches, Region, Role, fold, unfold,
 )
 
+from c10.op.cpu import nn
 from c10.op.cpu.backend import kernel
-from c10.op.table import ops
 
 cdef enum:
     TILE_BYTES = 256 << 10
@@ -42,7 +42,7 @@ cdef enum:
     SLICES_BYTES = 8 << 20
     NARROW = 64  # output channels
 
-cdef struct Job:
+cdef struct ConvJob:
     Convolution c
     int64_t taps, depth  # the rows of patches that a channel has, and a group
     int64_t tile_rows, tile_columns, tiles_across, tiles
@@ -67,7 +67,7 @@ cdef Matrix NOTHING  # null, as every static begins
 
 
 cdef bint find_piece(
-    Piece* piece, Job* job, int64_t group, int64_t block, int64_t index
+    Piece* piece, ConvJob* job, int64_t group, int64_t block, int64_t index
 ) noexcept nogil:
     """`index` counts the tiles of all bundles."""
     cdef const Convolution* c = &job.c
@@ -109,7 +109,7 @@ cdef inline int64_t image_bytes(const Convolution* c) noexcept nogil:
     return c.groups * c.channels * c.down.size * c.across.size * itemsize(c.dtype)
 
 
-cdef void move_patches(const Job* job, const Piece* piece, bint folding) noexcept nogil:
+cdef void move_patches(const ConvJob* job, const Piece* piece, bint folding) noexcept nogil:
     cdef Patches p = piece.patches
     cdef int64_t image
     for image in range(0 if job.pointwise else piece.images):
@@ -120,7 +120,7 @@ cdef void move_patches(const Job* job, const Piece* piece, bint folding) noexcep
         p.data += p.region.rows * p.region.columns * itemsize(p.dtype)
 
 
-cdef void move_responses(const Job* job, const Piece* piece, bint gathering) noexcept nogil:
+cdef void move_responses(const ConvJob* job, const Piece* piece, bint gathering) noexcept nogil:
     cdef int64_t length = piece.windows // piece.images * piece.response.column_stride, image, row
     cdef char* own
     cdef char* copy
@@ -132,7 +132,7 @@ cdef void move_responses(const Job* job, const Piece* piece, bint gathering) noe
 
 
 cdef inline void run_product(
-    Job* job, int64_t m, int64_t n, int64_t k, Matrix a, Matrix b, Matrix addend, Matrix out
+    ConvJob* job, int64_t m, int64_t n, int64_t k, Matrix a, Matrix b, Matrix addend, Matrix out
 ) noexcept nogil:
     if not multiply(job.c.dtype, job.threads, m, n, k, 1, a, b, addend, out):
         job.failed = True
@@ -144,7 +144,7 @@ cdef inline Matrix bias_from(const Convolution* c, int64_t channel) noexcept nog
 
 
 cdef void find_response(void* context, int64_t item) noexcept nogil:
-    cdef Job* job = <Job*>context
+    cdef ConvJob* job = <ConvJob*>context
     cdef const Convolution* c = &job.c
     cdef int64_t share = item % job.shares, group = item // job.shares % c.groups, block
     cdef int64_t first = c.outputs * share // job.shares
@@ -189,7 +189,7 @@ cdef void fill_images(const Convolution* c, const Piece* piece, Matrix bias) noe
 
 cdef void find_image(void* context, int64_t item) noexcept nogil:
     """Tiles overlap in the image, so one thread takes them all."""
-    cdef Job* job = <Job*>context
+    cdef ConvJob* job = <ConvJob*>context
     cdef int64_t block = item % job.blocks, group = item // job.blocks % job.c.groups, tile
     cdef int64_t bundle = item // job.blocks // job.c.groups
     cdef Matrix bias = bias_from(&job.c, group * job.c.channels + block * job.block)
@@ -207,14 +207,14 @@ cdef void find_image(void* context, int64_t item) noexcept nogil:
         move_patches(job, &p, True)
 
 
-cdef inline bint sums_transposed(const Job* job) noexcept nogil:
+cdef inline bint sums_transposed(const ConvJob* job) noexcept nogil:
     """Then it is the small response that a product has to transpose, and not the patches."""
     return job.c.outputs <= NARROW
 
 
 cdef void find_partial_weight(void* context, int64_t item) noexcept nogil:
     """A block's sum over a share of the tiles of all bundles."""
-    cdef Job* job = <Job*>context
+    cdef ConvJob* job = <ConvJob*>context
     cdef int64_t size = itemsize(job.c.dtype), outputs = job.c.outputs, index
     cdef int64_t block = item % job.blocks, term = item // job.blocks, share = term % job.shares
     cdef int64_t count = job.bundles * job.tiles, first = count * share // job.shares
@@ -237,7 +237,7 @@ cdef void find_partial_weight(void* context, int64_t item) noexcept nogil:
 
 
 cdef void add_partial_weights(void* context, int64_t group) noexcept nogil:
-    cdef Job* job = <Job*>context
+    cdef ConvJob* job = <ConvJob*>context
     cdef int64_t size = itemsize(job.c.dtype), length = job.c.outputs * job.depth * size
     cdef Matrix out = Matrix(job.c.weight + group * length, job.depth * size, size)
     cdef Product total
@@ -248,7 +248,7 @@ cdef void add_partial_weights(void* context, int64_t group) noexcept nogil:
     add_terms(&total, job.partial_weights + group * job.shares * length, job.shares)
 
 
-cdef int share_out(Job* job, Task task, int64_t items, double work) except -1:
+cdef int share_out(ConvJob* job, Task task, int64_t items, double work) except -1:
     cdef int threads = thread_count()
     cdef int64_t item
     cdef bint uneven = items < threads or items < 4 * threads and items % threads
@@ -273,7 +273,7 @@ cdef inline bint is_pointwise(Axis axis) noexcept:
     return axis.kernel == 1 and axis.stride == 1 and axis.padding == 0 and axis.size == axis.windows
 
 
-cdef void cut_tiles(Job* job) noexcept:
+cdef void cut_tiles(ConvJob* job) noexcept:
     cdef const Convolution* c = &job.c
     cdef int64_t across = c.across.windows, depth = min(job.depth, <int64_t>BLOCK_DEPTH)
     cdef int64_t most = max(TILE_BYTES // (depth * itemsize(c.dtype)), <int64_t>MIN_TILE)
@@ -294,7 +294,7 @@ cdef void cut_tiles(Job* job) noexcept:
     job.pitch = (job.bundle * windows + min(job.tile_columns, c.across.padding) + 31) & -16 | 16
 
 
-cdef void cut_channels(Job* job, int64_t items, double work) noexcept:
+cdef void cut_channels(ConvJob* job, int64_t items, double work) noexcept:
     """Into blocks that fit the cache; into more if there are too few other items."""
     cdef int64_t channels = job.c.channels
     cdef int64_t blocks = (channels - 1) // max(BLOCK_DEPTH // job.taps, 1) + 1
@@ -305,7 +305,7 @@ cdef void cut_channels(Job* job, int64_t items, double work) noexcept:
     job.blocks = (channels + job.block - 1) // job.block
 
 
-cdef int find_weight(Job* job, double work) except -1:
+cdef int find_weight(ConvJob* job, double work) except -1:
     cdef const Convolution* c = &job.c
     cdef int64_t size = c.groups * c.outputs * job.depth * itemsize(c.dtype)
     cdef int64_t count = job.bundles * job.tiles
@@ -326,7 +326,7 @@ cdef int find_weight(Job* job, double work) except -1:
 
 cdef int convolve_patches(Convolution c) except -1:
     cdef int64_t threads = thread_count(), items
-    cdef Job job
+    cdef ConvJob job
     job.c, job.taps, job.shares, job.failed = c, c.down.kernel * c.across.kernel, 1, False
     job.depth = c.channels * job.taps
     cut_tiles(&job)
@@ -399,23 +399,26 @@ cdef inline bint has_loops(Tensor out, Tensor first, Tensor second) noexcept:
 
 @kernel("convolution")
 def _response(Tensor out not None, Tensor image not None, Tensor weight not None, bias, *rest):
-    if has_loops(out, image, weight):
-        convolve(RESPONSE, (image, weight, out), bias, rest)
-    elif out.impl.numel:
-        out.copy_(ops.convolution.definition(image, weight, bias, *rest))
+    if not has_loops(out, image, weight):
+        return NotImplemented if out.impl.numel else None
+    if dim_of(out.impl) == 5:
+        return nn.volumes.convolution(out, image, weight, bias, *rest)
+    convolve(RESPONSE, (image, weight, out), bias, rest)
 
 
 @kernel("convolution_transpose")
 def _image(Tensor out not None, Tensor response not None, Tensor weight not None, bias, *rest):
-    if has_loops(out, response, weight):
-        convolve(IMAGE, (out, weight, response), bias, rest)
-    elif out.impl.numel:
-        out.copy_(ops.convolution_transpose.definition(response, weight, bias, *rest))
+    if not has_loops(out, response, weight):
+        return NotImplemented if out.impl.numel else None
+    if dim_of(out.impl) == 5:
+        return nn.volumes.convolution_transpose(out, response, weight, bias, *rest)
+    convolve(IMAGE, (out, weight, response), bias, rest)
 
 
 @kernel("convolution_backward_weight")
 def _weight(Tensor out not None, Tensor image not None, Tensor response not None, *rest):
-    if has_loops(out, image, response):
-        convolve(WEIGHT, (image, out, response), None, rest)
-    elif out.impl.numel:
-        out.copy_(ops.convolution_backward_weight.definition(image, response, *rest))
+    if not has_loops(out, image, response):
+        return NotImplemented if out.impl.numel else None
+    if dim_of(out.impl) == 5:
+        return nn.volumes.convolution_backward_weight(out, image, response, *rest)
+    convolve(WEIGHT, (image, out, response), None, rest)

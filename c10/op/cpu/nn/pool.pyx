@@ -18,15 +18,16 @@ from c10.op.cpu.loops.windows cimport (
     AVERAGE, MAXIMUM, SPREAD, Axis, Extent, Form, Pooling, pool, steps_before,
 )
 
+from c10.op.cpu import nn
 from c10.op.cpu.backend import kernel
-from c10.op.nn.sliding_window import allocate_planes
+from c10.op.nn.sliding_window import allocate_pooled
 from c10.op.table import ops
 
 cdef enum:
     PARALLEL_ELEMENTS = 16_000
     SCRATCH_BYTES = 8 << 20
 
-cdef struct Job:
+cdef struct PoolJob:
     Pooling pooling
     char* planes
     char* pooled
@@ -36,7 +37,7 @@ cdef struct Job:
     bint failed
 
 
-cdef int begin(Job* job, TensorImpl planes, TensorImpl pooled) except -1:
+cdef int begin(PoolJob* job, TensorImpl planes, TensorImpl pooled) except -1:
     cdef int dim = dim_of(planes)
     if dim < 2 or dim_of(pooled) != dim or not planes.numel:
         raise RuntimeError("pool: expected planes that have elements")
@@ -47,13 +48,13 @@ cdef int begin(Job* job, TensorImpl planes, TensorImpl pooled) except -1:
     return 0
 
 
-cdef void share_out(Job* job, Task task) noexcept:
+cdef void share_out(PoolJob* job, Task task) noexcept:
     cdef int64_t chunks = (job.count + job.together - 1) // job.together
     share(task, job, chunks, job.count * (job.area + job.windows) >= PARALLEL_ELEMENTS)
 
 
 cdef void pool_chunk(void* context, int64_t chunk) noexcept nogil:
-    cdef Job* job = <Job*>context
+    cdef PoolJob* job = <PoolJob*>context
     cdef int64_t size = itemsize(job.pooling.dtype), plane = chunk * job.together
     cdef int64_t end = min(plane + job.together, job.count), step = end - plane
     cdef char* scratch = NULL
@@ -116,7 +117,7 @@ cdef int run(
         dtype = DType.FLOAT64  # whose lanes are wide enough for the indices
     cdef TensorImpl out = planes if form == SPREAD else pooled
     cdef TensorImpl result = dense_room(out, dtype, "pool")
-    cdef Job job
+    cdef PoolJob job
     if form == SPREAD:
         planes, pooled = result, dense(pooled, dtype, "pool")
     else:
@@ -147,7 +148,7 @@ cdef bint suits_floats(Tensor input, dilation) except -1:
     """Integers must convert exactly; and a dilated window may miss the plane, and give -inf."""
     if is_floating(input.impl.dtype):
         return True
-    if input.impl.dtype == DType.BOOL or not input.impl.numel or tuple(dilation) != (1, 1):
+    if input.impl.dtype == DType.BOOL or not input.impl.numel or max(dilation) != 1:
         return False
     return itemsize(input.impl.dtype) < 8 or max(-int(input.min()), int(input.max())) <= 2.0 ** 53
 
@@ -160,21 +161,21 @@ def max_pool_with_indices(
     values, indices = out
     if not values.impl.numel:
         return
-    if suits_floats(input, dilation):
-        run(MAXIMUM, input.impl, values.impl, indices.impl, size, stride, padding, dilation, 0, 0)
-    else:
-        found = ops.max_pool_with_indices.definition(
-            input, windows, size, stride, padding, dilation
-        )
-        values.copy_(found[0])
-        indices.copy_(found[1])
+    if not suits_floats(input, dilation):
+        return NotImplemented
+    if len(windows) == 3:
+        window = windows, size, stride, padding, dilation
+        return nn.volumes.max_pool_with_indices(out, input, *window)
+    run(MAXIMUM, input.impl, values.impl, indices.impl, size, stride, padding, dilation, 0, 0)
 
 
 @kernel("max_pool")
 def max_pool(Tensor input not None, tuple windows not None, size, stride, padding, dilation):
     if not suits_floats(input, dilation):
-        return ops.max_pool_with_indices(input, windows, size, stride, padding, dilation)[0]
-    cdef Tensor out = allocate_planes(input, windows, None)
+        return NotImplemented
+    if len(windows) == 3:
+        return nn.volumes.max_pool(input, windows, size, stride, padding, dilation)
+    cdef Tensor out = allocate_pooled(input, windows, None)
     if out.impl.numel:
         run(MAXIMUM, input.impl, out.impl, None, size, stride, padding, dilation, 0, 0)
     return out
@@ -189,14 +190,16 @@ cdef int run_average(Form form, TensorImpl planes, TensorImpl means, tuple setti
 def avg_pool(Tensor out not None, Tensor input not None, *settings):
     if not out.impl.numel:
         return
+    if len(settings[0]) == 3:  # Integers would be rounded twice.
+        floating = is_floating(input.impl.dtype)
+        return nn.volumes.avg_pool(out, input, *settings) if floating else NotImplemented
     if is_floating(input.impl.dtype):
         run_average(AVERAGE, input.impl, out.impl, settings)
         return
     reals = input.double()
-    if reals.norm(1).item() < 2.0 ** 52:  # so sums are exact, and no mean rounds up to an integer
-        out.copy_(ops.avg_pool(reals, *settings).long())
-    else:
-        out.copy_(ops.avg_pool.definition(input, *settings))
+    if reals.norm(1).item() >= 2.0 ** 52:  # Sums would be inexact, and a mean might round up.
+        return NotImplemented
+    out.copy_(ops.avg_pool(reals, *settings).long())
 
 
 @kernel("avg_pool_backward")
@@ -205,11 +208,13 @@ def avg_pool_backward(Tensor out not None, Tensor means not None, *settings):
         raise RuntimeError(f"avg_pool_backward: expected a floating dtype, got {out.dtype}")
     if not means.impl.numel:
         out.zero_()
+    elif out.impl.numel and len(settings[0]) == 3:
+        nn.volumes.avg_pool_backward(out, means, *settings)
     elif out.impl.numel:
         run_average(SPREAD, out.impl, means.impl, settings)
 
 
-cdef inline void add_at(Job* job, real* planes, int64_t index) noexcept nogil:
+cdef inline void add_at(PoolJob* job, real* planes, int64_t index) noexcept nogil:
     cdef int64_t i, area = job.area
     cdef real* plane = planes + index * area
     cdef const real* values = <real*>job.pooled + index * job.windows
@@ -223,7 +228,7 @@ cdef inline void add_at(Job* job, real* planes, int64_t index) noexcept nogil:
 
 
 cdef void unpool_chunk(void* context, int64_t chunk) noexcept nogil:
-    cdef Job* job = <Job*>context
+    cdef PoolJob* job = <PoolJob*>context
     cdef int64_t plane
     for plane in range(chunk * job.together, min((chunk + 1) * job.together, job.count)):
         if job.pooling.dtype == DType.FLOAT32:
@@ -233,13 +238,15 @@ cdef void unpool_chunk(void* context, int64_t chunk) noexcept nogil:
 
 
 @kernel("max_pool_backward")
-def unpool(Tensor out not None, Tensor values not None, Tensor indices not None, plane):
+def max_pool_backward(Tensor out not None, Tensor values not None, Tensor indices not None, sizes):
     cdef int dtype = arithmetic_dtype(out.impl.dtype)
-    cdef Job job
+    cdef PoolJob job
     if not is_floating(dtype) or not same_sizes(values.impl, indices.impl):
-        raise RuntimeError("unpool: expected floating values, and an index for each")
+        raise RuntimeError("max_pool_backward: expected floating values, and an index for each")
     if not out.impl.numel:
         return
+    if len(sizes) == 3:  # Flat indices don't depend on where one plane ends and the next begins.
+        out, values, indices = [tensor.flatten(-3, -2) for tensor in (out, values, indices)]
     cdef TensorImpl result = dense_room(out.impl, dtype, "max_pool_backward")
     cdef TensorImpl pooled = dense(values.impl, dtype, "max_pool_backward")
     cdef TensorImpl places = dense(indices.impl, DType.INT64, "max_pool_backward")
@@ -247,5 +254,7 @@ def unpool(Tensor out not None, Tensor values not None, Tensor indices not None,
     job.indices, job.together = <int64_t*>data_of(places), 4096 // job.area + 1
     share_out(&job, unpool_chunk)
     if job.failed:
-        raise RuntimeError(f"unpool: expected indices from 0 to {job.area - 1}, got one outside")
+        raise RuntimeError(
+            f"max_pool_backward: expected indices from 0 to {job.area - 1}, got one outside"
+        )
     copy_elements(out.impl, result)
