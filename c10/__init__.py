@@ -15,7 +15,7 @@ except ModuleNotFoundError as _error:
 
 import c10.backend.shipped
 import c10.guts.forking
-import c10.interop
+import c10.interop.thread_limits
 from c10._tensor import Tensor as Tensor
 from c10.autograd import enable_grad as enable_grad
 from c10.autograd import inference_mode as inference_mode

@@ -5,10 +5,21 @@ import os
 cdef extern from *:
     """
     #ifdef __x86_64__
+    #include <cpuid.h>
     #define HAS(feature) __builtin_cpu_supports(feature)
+    #define ALL(word, bits) (((word) & (bits)) == (bits))
+    /* The highest level of which the processor has every feature. HAS also checks that the system
+       saves the vector registers, but older compilers' HAS doesn't know the features read here. */
     static int x86_level(void) {
-        if (!(HAS("avx2") && HAS("fma") && HAS("bmi2"))) return 2;
-        return HAS("avx512f") && HAS("avx512vl") && HAS("avx512bw") && HAS("avx512dq") ? 4 : 3;
+        unsigned a, b, d, basic = 0, extended = 0;
+        __get_cpuid(1, &a, &b, &basic, &d);
+        __get_cpuid(0x80000001, &a, &b, &extended, &d);
+        if (!(HAS("sse3") && HAS("ssse3") && HAS("sse4.1") && HAS("sse4.2") && HAS("popcnt")
+            && ALL(basic, bit_CMPXCHG16B) && ALL(extended, bit_LAHF_LM))) return 1;
+        if (!(HAS("avx") && HAS("avx2") && HAS("fma") && HAS("bmi") && HAS("bmi2")
+            && ALL(basic, bit_F16C | bit_MOVBE | bit_XSAVE) && ALL(extended, bit_ABM))) return 2;
+        return HAS("avx512f") && HAS("avx512vl") && HAS("avx512bw") && HAS("avx512dq")
+            && HAS("avx512cd") ? 4 : 3;
     }
     #else
     static int x86_level(void) { return 0; }
@@ -19,7 +30,13 @@ cdef extern from *:
 
 def capabilities() -> list[str]:
     """The instruction-set variants that this processor runs, the widest last."""
-    return [f"v{level}" for level in range(2, x86_level() + 1)] or ["default"]
+    cdef int highest = x86_level()
+    if highest == 1:
+        raise ImportError(
+            "c10: expected a processor of level x86-64-v2 (SSE4.2 and POPCNT) or higher, got an "
+            "older one; in a virtual machine, choose a newer CPU model, such as 'host'"
+        )
+    return [f"v{level}" for level in range(2, highest + 1)] or ["default"]
 
 
 def capability() -> str:

@@ -25,7 +25,6 @@ from c10.cpu.pthread cimport (
 )
 
 from c10.cpu.cores import default_thread_count
-from c10.cpu.limiting import offer_to_threadpoolctl
 
 cdef extern from *:
     """
@@ -227,4 +226,3 @@ def set_num_threads(threads, /) -> None:
 reset()
 pthread_atfork(NULL, NULL, reset)
 set_num_threads(default_thread_count())
-offer_to_threadpoolctl()

@@ -76,6 +76,8 @@ def test_threadpoolctl_limits_the_pool(imports):
     pytest.importorskip("threadpoolctl")
     script = f"""
 import {imports}
+with threadpoolctl.threadpool_limits(5, user_api="c10"):  # before any other use of c10
+    assert c10.get_num_threads() == 5
 c10.set_num_threads(3)
 found = [pool for pool in threadpoolctl.threadpool_info() if pool["user_api"] == "c10"]
 assert [pool["num_threads"] for pool in found] == [3]

@@ -1,4 +1,4 @@
-"""Shows the thread pool to threadpoolctl, whenever someone else imports that."""
+"""Registers the thread pool with threadpoolctl, if and when the program imports that package."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 def _register(threadpoolctl: Any) -> None:
     if not hasattr(threadpoolctl, "register"):  # Before 3.2 it can't be extended.
         return
+    from c10.cpu import pool  # threadpoolctl looks only among the libraries that are loaded
 
     class Controller(threadpoolctl.LibController):
         user_api = internal_api = "c10"
@@ -20,10 +21,10 @@ def _register(threadpoolctl: Any) -> None:
         check_symbols = ("c10_thread_pool",)
 
         def get_num_threads(self) -> int:
-            return sys.modules["c10"].get_num_threads()
+            return pool.get_num_threads()
 
         def set_num_threads(self, threads: int) -> None:
-            sys.modules["c10"].set_num_threads(max(threads, 1))
+            pool.set_num_threads(max(threads, 1))
 
         def get_version(self) -> str:
             return sys.modules["c10"].__version__
@@ -57,8 +58,7 @@ class _RegisteringLoader:
         _register(module)
 
 
-def offer_to_threadpoolctl() -> None:
-    if "threadpoolctl" in sys.modules:
-        _register(sys.modules["threadpoolctl"])
-    else:
-        sys.meta_path.insert(0, _ImportWatcher())
+if "threadpoolctl" in sys.modules:
+    _register(sys.modules["threadpoolctl"])
+else:
+    sys.meta_path.insert(0, _ImportWatcher())
