@@ -2,28 +2,44 @@
 
 from __future__ import annotations
 
-import c10
+import math
+from typing import Any
+
 from c10 import Tensor
 from c10.optim.first_order import FirstOrder, State, with_gradients
-from c10.optim.optimizer import Group, ParamsT
+from c10.optim.optimizer import Group, ParamsT, state_dtype
+
+
+def _correction(beta: float, step: Tensor) -> Any:
+    """1 - beta ** step, without the cancellation."""
+    return -(step * math.log(beta)).expm1() if beta > 0 else 1.0
 
 
 class _Composed(FirstOrder):
+    """The step count stays a tensor throughout, so that a traced step can be replayed."""
+
     _state_names: tuple[str, ...]
 
-    def _direction(self, grad: Tensor, state: State, step: float, group: Group) -> Tensor:
+    def _first_order_direction(
+        self, grad: Tensor, state: State, step: Tensor, group: Group
+    ) -> Tensor:
         """What to take from the parameter, in units of the learning rate."""
         raise NotImplementedError
 
-    def _update(self, group: Group) -> None:
+    def _first_order_update(self, group: Group) -> None:
         lr, decay = group["lr"], group["weight_decay"]
         for param, grad, state in with_gradients(group, self.state, *self._state_names):
-            grad = -grad if group["maximize"] else grad
-            if group.get("decoupled_weight_decay"):
-                param.mul_(1 - lr * decay)
-            elif decay:
+            dtype = state_dtype(param)
+            grad = -grad.to(dtype) if group["maximize"] else grad.to(dtype)
+            decoupled = group.get("decoupled_weight_decay")
+            if decay and not decoupled:
                 grad = grad.add(param, alpha=decay)
-            param.sub_(self._direction(grad, state, state["step"].add_(1).item(), group), alpha=lr)
+            direction = self._first_order_direction(
+                grad, state, state["step"].add_(1).to(dtype), group
+            )
+            if decay and decoupled:
+                direction = direction.add(param, alpha=decay)
+            param.sub_(direction, alpha=lr)
 
 
 class Adagrad(_Composed):
@@ -47,9 +63,11 @@ class Adagrad(_Composed):
     ) -> None:
         super().__init__(params, locals())
 
-    def _direction(self, grad: Tensor, state: State, step: float, group: Group) -> Tensor:
-        if step == 1:
-            state["sum"].fill_(group["initial_accumulator_value"])
+    def _first_order_direction(
+        self, grad: Tensor, state: State, step: Tensor, group: Group
+    ) -> Tensor:
+        if start := group["initial_accumulator_value"]:
+            state["sum"].masked_fill_(step == 1, start)
         spread = state["sum"].addcmul_(grad, grad).sqrt() + group["eps"]
         return grad / spread / (1 + (step - 1) * group["lr_decay"])
 
@@ -74,10 +92,12 @@ class Adamax(_Composed):
     ) -> None:
         super().__init__(params, locals())
 
-    def _direction(self, grad: Tensor, state: State, step: float, group: Group) -> Tensor:
+    def _first_order_direction(
+        self, grad: Tensor, state: State, step: Tensor, group: Group
+    ) -> Tensor:
         beta1, beta2 = group["betas"]
         peak = state["exp_inf"].mul_(beta2).clamp_(min=grad.abs() + group["eps"])
-        return state["exp_avg"].lerp_(grad, 1 - beta1) / peak / (1 - beta1**step)
+        return state["exp_avg"].lerp_(grad, 1 - beta1) / peak / _correction(beta1, step)
 
 
 class RAdam(_Composed):
@@ -101,17 +121,33 @@ class RAdam(_Composed):
     ) -> None:
         super().__init__(params, locals())
 
-    def _direction(self, grad: Tensor, state: State, step: float, group: Group) -> Tensor:
+    def _first_order_direction(
+        self, grad: Tensor, state: State, step: Tensor, group: Group
+    ) -> Tensor:
         beta1, beta2 = group["betas"]
-        mean = state["exp_avg"].lerp_(grad, 1 - beta1) / (1 - beta1**step)
+        mean = state["exp_avg"].lerp_(grad, 1 - beta1) / _correction(beta1, step)
         square = state["exp_avg_sq"].lerp_(grad * grad, 1 - beta2)
-        # How many gradients the mean square is worth, in the limit and now.
-        limit, correction = 2 / (1 - beta2) - 1, 1 - beta2**step
-        now = limit - 2 * step * beta2**step / correction
-        if now <= 5:
+        limit = 2 / (1 - beta2) - 1
+        if limit <= 5:
             return mean
-        trust = (now - 4) * (now - 2) * limit / ((limit - 4) * (limit - 2) * now)
-        return mean * (trust * correction) ** 0.5 / (square.sqrt() + group["eps"])
+        now = _effective_length(beta2, step)
+        trust = (now - 4) * (now - 2) / now * (limit / ((limit - 4) * (limit - 2)))
+        scale = (trust * _correction(beta2, step)).clamp(min=0).sqrt()
+        return mean * (scale / (square.sqrt() + group["eps"])).where(now > 5, 1)
+
+
+def _effective_length(beta: float, step: Tensor) -> Tensor:
+    """How many values an exponential average is worth after `step` of them.
+
+    That is 2 / (1 - beta) - 1 - 2 step / expm1(x), where x = -step log(beta). Its terms nearly
+    cancel at first, so 1 / x is taken out of 1 / expm1(x), and the rest is summed as a series.
+    """
+    rate = -math.log(beta)
+    x = step * rate
+    xx = x * x
+    series = 1 / 2 - x * (1 / 12 - xx * (1 / 720 - xx * (1 / 30240 - xx / 1209600)))
+    rest = series.where(x < 0.25, 1 / x - 1 / x.expm1())
+    return 2 * step * rest + (2 / (1 - beta) - 1 - 2 / rate)
 
 
 class NAdam(_Composed):
@@ -136,11 +172,14 @@ class NAdam(_Composed):
     ) -> None:
         super().__init__(params, locals())
 
-    def _direction(self, grad: Tensor, state: State, step: float, group: Group) -> Tensor:
+    def _first_order_direction(
+        self, grad: Tensor, state: State, step: Tensor, group: Group
+    ) -> Tensor:
         (beta1, beta2), decay = group["betas"], group["momentum_decay"]
         now, following = (beta1 * (1 - 0.96 ** (t * decay) / 2) for t in (step, step + 1))
-        start = grad.new_ones((), dtype=c10.promote_types(grad.dtype, c10.float32))
-        product = state.setdefault("mu_product", start).mul_(now).item()
+        if "mu_product" not in state:
+            state["mu_product"] = grad.new_ones(())
+        product = state["mu_product"].mul_(now)
         mean = state["exp_avg"].lerp_(grad, 1 - beta1) * (following / (1 - product * following))
-        square = state["exp_avg_sq"].lerp_(grad * grad, 1 - beta2) / (1 - beta2**step)
-        return mean.add_(grad, alpha=(1 - now) / (1 - product)) / (square.sqrt_() + group["eps"])
+        square = state["exp_avg_sq"].lerp_(grad * grad, 1 - beta2) / _correction(beta2, step)
+        return mean.addcmul_(grad, (1 - now) / (1 - product)) / (square.sqrt_() + group["eps"])

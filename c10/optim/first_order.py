@@ -12,11 +12,15 @@ from typing import Any
 import c10
 from c10 import Tensor
 from c10.op.table import ops
-from c10.optim.optimizer import Group, Optimizer, ParamsT
+from c10.optim.optimizer import Group, Optimizer, ParamsT, state_dtype
 
 State = dict[str, Any]
 
 _NOT_NEGATIVE = ("lr", "eps", "weight_decay", "momentum", "alpha", "rho", "lr_decay")
+
+
+def zeros_for(param: Tensor) -> Tensor:
+    return c10.zeros_like(param, dtype=state_dtype(param))
 
 
 def with_gradients(group: Group, states: dict[Tensor, State], *names: str) -> Any:
@@ -25,12 +29,14 @@ def with_gradients(group: Group, states: dict[Tensor, State], *names: str) -> An
         if (grad := param.grad) is not None:
             if not (state := states[param]):
                 # All at once, so that running out of memory leaves no half-made state.
-                zeros = {name: c10.zeros_like(param) for name in names if name}
+                zeros = {name: zeros_for(param) for name in names if name}
                 state.update(step=c10.zeros((), dtype=c10.float32, device=param.device), **zeros)
             yield param, grad, state
 
 
 class FirstOrder(Optimizer):
+    _widens_state = True
+
     def __init__(self, params: ParamsT, arguments: dict[str, Any]) -> None:
         """`arguments` is the `locals()` of a subclass's constructor."""
         name = type(self).__name__
@@ -47,10 +53,15 @@ class FirstOrder(Optimizer):
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
         for param, saved in self.state.items():
-            if "step" in saved:  # a number, in older checkpoints
-                saved["step"] = c10.as_tensor(saved["step"]).to(param.device, c10.float32)
+            if not isinstance(param, Tensor):
+                continue
+            for name, value in saved.items():
+                if name == "step":  # a number, in older checkpoints
+                    saved[name] = c10.as_tensor(value).to(param.device, c10.float32)
+                elif isinstance(value, Tensor) and value.dtype == param.dtype:
+                    saved[name] = value.to(state_dtype(param))
 
-    def _update(self, group: Group) -> None:
+    def _first_order_update(self, group: Group) -> None:
         raise NotImplementedError
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
@@ -61,7 +72,7 @@ class FirstOrder(Optimizer):
                 loss = closure()
         with c10.no_grad():
             for group in self.param_groups:
-                self._update(group)
+                self._first_order_update(group)
         return loss
 
 
@@ -92,7 +103,7 @@ class SGD(FirstOrder):
             )
         super().__init__(params, locals())
 
-    def _update(self, group: Group) -> None:
+    def _first_order_update(self, group: Group) -> None:
         lr, momentum = group["lr"], group["momentum"]
         rest = _settings(group, "weight_decay", "nesterov", "maximize")
         for param in group["params"]:
@@ -101,7 +112,7 @@ class SGD(FirstOrder):
             velocity, dampening = None, group["dampening"]
             if momentum and (velocity := self.state[param].get("momentum_buffer")) is None:
                 # The first velocity is the whole gradient.
-                velocity = self.state[param]["momentum_buffer"] = c10.zeros_like(param)
+                velocity = self.state[param]["momentum_buffer"] = zeros_for(param)
                 dampening = 0
             ops.sgd_update_(param, grad, velocity, lr, momentum, dampening, *rest)
 
@@ -127,7 +138,7 @@ class Adam(FirstOrder):
     ) -> None:
         super().__init__(params, locals())
 
-    def _update(self, group: Group) -> None:
+    def _first_order_update(self, group: Group) -> None:
         lr, (beta1, beta2), eps = group["lr"], group["betas"], group["eps"]
         decay, decoupled = group["weight_decay"], group["decoupled_weight_decay"]
         peak = "max_exp_avg_sq" if group["amsgrad"] else ""
@@ -158,6 +169,11 @@ class AdamW(Adam):
     ) -> None:
         FirstOrder.__init__(self, params, {**locals(), "decoupled_weight_decay": True})
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        for group in self.param_groups:
+            group["decoupled_weight_decay"] = True
+
 
 class RMSprop(FirstOrder):
     """Steps of the gradient over its running root mean square."""
@@ -178,7 +194,7 @@ class RMSprop(FirstOrder):
     ) -> None:
         super().__init__(params, locals())
 
-    def _update(self, group: Group) -> None:
+    def _first_order_update(self, group: Group) -> None:
         settings = _settings(group, "lr", "alpha", "eps", "momentum", "weight_decay", "maximize")
         mean = "grad_avg" if group["centered"] else ""
         velocity = "momentum_buffer" if group["momentum"] else ""
@@ -205,7 +221,7 @@ class Adadelta(FirstOrder):
     ) -> None:
         super().__init__(params, locals())
 
-    def _update(self, group: Group) -> None:
+    def _first_order_update(self, group: Group) -> None:
         settings = _settings(group, "lr", "rho", "eps", "weight_decay", "maximize")
         for param, grad, state in with_gradients(group, self.state, "square_avg", "acc_delta"):
             averages = state["square_avg"], state["acc_delta"]

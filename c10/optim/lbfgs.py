@@ -124,17 +124,17 @@ class LBFGS(Optimizer):
     def _params(self) -> list[Tensor]:
         return self.param_groups[0]["params"]
 
-    def _place(self, vector: Tensor) -> None:
+    def __place(self, vector: Tensor) -> None:
         pieces = vector.split([param.numel() for param in self._params])
         for param, piece in zip(self._params, pieces, strict=True):
             param.copy_(piece.view_as(param))
 
-    def _gradient(self) -> Tensor:
+    def __gradient(self) -> Tensor:
         return parameters_to_vector(
             c10.zeros_like(param) if param.grad is None else param.grad for param in self._params
         )
 
-    def _direction(self, state: dict[str, Any], grad: Tensor) -> Tensor:
+    def __direction(self, state: dict[str, Any], grad: Tensor) -> Tensor:
         """Minus the estimated inverse Hessian times `grad`, having learnt from the last move."""
         if state["n_iter"] == 1:
             state.update(old_dirs=[], old_stps=[], ro=[], H_diag=1.0)
@@ -175,17 +175,17 @@ class LBFGS(Optimizer):
                 return closure()
 
         def probe(t: float) -> _Point:
-            self._place(origin.add(direction, alpha=t))
-            loss, grad = float(evaluate()), self._gradient()
+            self.__place(origin.add(direction, alpha=t))
+            loss, grad = float(evaluate()), self.__gradient()
             return _Point(t, loss, grad.dot(direction).item(), grad)
 
         first_loss = evaluate()
-        loss, grad = float(first_loss), self._gradient()
+        loss, grad = float(first_loss), self.__gradient()
         for iteration in range(1, group["max_iter"] + 1):
             if grad.abs().max() <= group["tolerance_grad"]:
                 break
             state["n_iter"] += 1
-            direction, t = self._direction(state, grad), float(group["lr"])
+            direction, t = self.__direction(state, grad), float(group["lr"])
             if state["n_iter"] == 1:
                 t *= min(1.0, 1 / grad.abs().sum().item())
             state.update(d=direction, t=t, prev_flat_grad=grad, prev_loss=loss)
@@ -198,7 +198,7 @@ class LBFGS(Optimizer):
                 t, loss, _, grad = _strong_wolfe(probe, start, t, scale, budget)
                 state["t"] = t
             if search or iteration == group["max_iter"]:
-                self._place(origin.add(direction, alpha=t))
+                self.__place(origin.add(direction, alpha=t))
             else:
                 _, loss, _, grad = probe(t)
             stalled = abs(t) * scale <= tolerance or abs(loss - start.loss) < tolerance

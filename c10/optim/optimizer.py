@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import copy
+import functools
+import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from typing import Any
 
+import c10
 from c10 import Tensor
 from c10.nn.hooks import Hook, Hooks, RemovableHandle, add_hook
 
@@ -17,16 +20,57 @@ ParamsT = Iterable[Tensor] | Iterable[Group] | Iterable[tuple[str, Tensor]]
 required = object()
 
 
-def _restored(value: Any, param: Tensor, key: Any = None) -> Any:
-    """A copy of saved state, with its tensors on the device and in the dtype of `param`."""
+def _restored(value: Any, param: Tensor, dtype: c10.dtype, key: Any = None) -> Any:
+    """A copy of saved state, on the device of `param` and with its floats in `dtype`."""
     if isinstance(value, Tensor):
-        dtype = param.dtype if value.is_floating_point() and key != "step" else value.dtype
-        return value.detach().to(param.device, dtype, copy=True)
+        cast = value.is_floating_point() and dtype.is_floating_point and key != "step"
+        return value.detach().to(param.device, dtype if cast else value.dtype, copy=True)
     if isinstance(value, dict):
-        return {key: _restored(item, param, key) for key, item in value.items()}
+        return {key: _restored(item, param, dtype, key) for key, item in value.items()}
     if type(value) in (list, tuple):
-        return type(value)(_restored(item, param) for item in value)
+        return type(value)(_restored(item, param, dtype) for item in value)
     return copy.deepcopy(value)
+
+
+def state_dtype(param: Tensor) -> c10.dtype:
+    """The dtype of the built-in optimisers' state, which is never narrower than float32.
+
+    In float16 the square of a gradient of 1e-4 is zero, and in bfloat16 0.999 * x is x.
+    """
+    return c10.promote_types(param.dtype, c10.float32)
+
+
+def _all_params(optimizer: Optimizer) -> list[Tensor]:
+    return [param for group in optimizer.param_groups for param in group["params"]]
+
+
+def _step_hooks(optimizer: Optimizer) -> tuple[Hooks, Hooks]:
+    """The hooks before a step and those after it."""
+    return vars(optimizer).setdefault("_optimizer_step_hooks", ({}, {}))
+
+
+def _with_hooks(step: Callable[..., Any]) -> Callable[..., Any]:
+    """The method `step`, made to run the step hooks and to note that it has been called."""
+
+    @functools.wraps(step)
+    def hooked_step(self: Optimizer, *args: Any, **kwargs: Any) -> Any:
+        if not self._opt_called:
+            self._opt_called = True
+        # A step that is reached through super() leaves the hooks to the subclass's.
+        hooks = self._optimizer_step_hooks
+        if hooks is None or getattr(type(self).step, "hooked", hooked_step) is not hooked_step:
+            return step(self, *args, **kwargs)
+        before, after = hooks
+        args = (self, *args)
+        for hook in list(before.values()):
+            args, kwargs = hook(self, args, kwargs) or (args, kwargs)
+        loss = step(*args, **kwargs)
+        for hook in list(after.values()):
+            hook(self, args, kwargs)
+        return loss
+
+    vars(hooked_step)["hooked"] = hooked_step  # by identity, as functools.wraps copies attributes
+    return hooked_step
 
 
 class Optimizer:
@@ -35,6 +79,15 @@ class Optimizer:
     `defaults` gives the settings that a group leaves out, and `state[param]` is a dict for
     whatever the method remembers about a parameter.
     """
+
+    _opt_called = False  # whether `step` has been called, which schedulers check
+    _optimizer_step_hooks: tuple[Hooks, Hooks] | None = None
+    _widens_state = False  # whether state is loaded in `state_dtype` or in the parameter's dtype
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if getattr(cls.step, "hooked", None) is not cls.step:
+            cls.step = _with_hooks(cls.step)  # type: ignore[method-assign]
 
     def __init__(self, params: ParamsT, defaults: dict[str, Any]) -> None:
         name = type(self).__name__
@@ -58,7 +111,9 @@ class Optimizer:
         if isinstance(params, set):
             raise TypeError(f"{name}: expected parameters in a fixed order, got a set")
         params = [params] if isinstance(params, Tensor) else list(params)
-        if params and isinstance(params[0], tuple):
+        if any(named := [isinstance(param, tuple) for param in params]):
+            if not all(named):
+                raise ValueError(f"{name}: expected a name for every parameter or for none")
             param_group["param_names"], params = map(list, zip(*params, strict=True))
         taken = {id(param) for group in self.param_groups for param in group["params"]}
         for param in params:
@@ -68,6 +123,10 @@ class Optimizer:
                 raise ValueError(f"{name}: expected leaf tensors, got the result of an op")
             if id(param) in taken:
                 raise ValueError(f"{name}: a parameter appears in more than one group")
+        if len(set(map(id, params))) < len(params):
+            warnings.warn(
+                f"{name}: duplicate parameters in a group are updated twice", stacklevel=3
+            )
         param_group["params"] = params
         for setting, default in self.defaults.items():
             if param_group.setdefault(setting, default) is required:
@@ -86,12 +145,9 @@ class Optimizer:
                 elif param.grad is not None:
                     param.grad.detach_().zero_()
 
-    def _all_params(self) -> list[Tensor]:
-        return [param for group in self.param_groups for param in group["params"]]
-
     def state_dict(self) -> dict[str, Any]:
         """The state and the groups, with each parameter replaced by its position."""
-        positions = {id(param): place for place, param in enumerate(self._all_params())}
+        positions = {id(param): place for place, param in enumerate(_all_params(self))}
         return {
             "state": {positions.get(id(key), key): value for key, value in self.state.items()},
             "param_groups": [
@@ -106,14 +162,19 @@ class Optimizer:
         if wanted != given:
             raise ValueError(f"load_state_dict: expected groups of sizes {wanted}, got {given}")
         keys = [key for group in groups for key in group["params"]]
-        params = dict(zip(keys, self._all_params(), strict=True))
+        params = dict(zip(keys, _all_params(self), strict=True))
         state: defaultdict[Any, Any] = defaultdict(dict)
         for key, value in state_dict["state"].items():
-            state[params.get(key, key)] = _restored(value, params[key]) if key in params else value
-        groups = [
-            {**own, **saved, "params": own["params"]}
-            for own, saved in zip(self.param_groups, groups, strict=True)
-        ]
+            if (param := params.get(key)) is None:
+                state[key] = value
+            else:
+                dtype = state_dtype(param) if self._widens_state else param.dtype
+                state[param] = _restored(value, param, dtype)
+        for own, saved in zip(self.param_groups, groups, strict=True):
+            saved["params"] = own["params"]
+            # An older checkpoint may lack a setting.
+            for setting in own.keys() & {*self.defaults, "param_names"}:
+                saved.setdefault(setting, own[setting])
         self.__setstate__({"state": state, "param_groups": groups})
 
     def __getstate__(self) -> dict[str, Any]:
@@ -122,32 +183,13 @@ class Optimizer:
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
 
-    def _step_hooks(self) -> tuple[Hooks, Hooks]:
-        """The hooks before and after a step. Only an optimiser that has some pays for them."""
-        if "_hooks" not in vars(self):
-            self._hooks: tuple[Hooks, Hooks] = ({}, {})
-            before, after = self._hooks
-            step = self.step
-
-            def step_with_hooks(*args: Any, **kwargs: Any) -> Any:
-                args = (self, *args)
-                for hook in list(before.values()):
-                    args, kwargs = hook(self, args, kwargs) or (args, kwargs)
-                loss = step(*args[1:], **kwargs)
-                for hook in list(after.values()):
-                    hook(self, args, kwargs)
-                return loss
-
-            vars(self)["step"] = step_with_hooks
-        return self._hooks
-
     def register_step_pre_hook(self, hook: Hook) -> RemovableHandle:
         """Call `hook(optimizer, args, kwargs)` before each step."""
-        return add_hook(self._step_hooks()[0], hook)
+        return add_hook(_step_hooks(self)[0], hook)
 
     def register_step_post_hook(self, hook: Hook) -> RemovableHandle:
         """Call `hook(optimizer, args, kwargs)` after each step."""
-        return add_hook(self._step_hooks()[1], hook)
+        return add_hook(_step_hooks(self)[1], hook)
 
     def __repr__(self) -> str:
         lines = [f"{type(self).__name__} ("]

@@ -10,7 +10,15 @@ import c10
 from c10 import Tensor
 from c10.nn import Module
 from c10.nn.normalization import BatchNorm
-from c10.optim.lr_scheduler.base import LRScheduler, check, cosine, linear
+from c10.optim.lr_scheduler.base import (
+    LRScheduler,
+    attach,
+    check,
+    cosine,
+    for_each_group,
+    linear,
+    set_in_groups,
+)
 from c10.optim.optimizer import Optimizer
 
 
@@ -23,7 +31,7 @@ def get_ema_avg_fn(decay: float = 0.999) -> Callable[..., Tensor]:
     """For `avg_fn`: each update keeps the share `decay` of the average."""
     if not 0 <= decay <= 1:
         raise ValueError(f"get_ema_avg_fn: expected a decay from 0 to 1, got {decay}")
-    return lambda average, latest, count: decay * average + (1 - decay) * latest
+    return lambda average, latest, count: average + (latest - average) * (1 - decay)
 
 
 def _for_each(avg_fn: Callable[..., Tensor]) -> Callable[..., None]:
@@ -59,6 +67,8 @@ class AveragedModel(Module):
         use_buffers: bool = False,
     ) -> None:
         super().__init__()
+        if avg_fn is not None and multi_avg_fn is not None:
+            raise AssertionError("AveragedModel: expected avg_fn or multi_avg_fn, got both")
         self.module = copy.deepcopy(model) if device is None else copy.deepcopy(model).to(device)
         self.register_buffer("n_averaged", c10.tensor(0, device=device))
         self.avg_fn, self.multi_avg_fn, self.use_buffers = avg_fn, multi_avg_fn, use_buffers
@@ -114,17 +124,25 @@ class SWALR(LRScheduler):
     ) -> None:
         check(anneal_strategy in ("cos", "linear"), self, "'cos' or 'linear'", anneal_strategy)
         check(anneal_epochs >= 0, self, "anneal_epochs of 0 or more", anneal_epochs)
-        self._attach(optimizer)
-        self._set("swa_lr", self._for_each_group(swa_lr))
-        self.anneal_epochs, self.anneal_strategy = anneal_epochs, anneal_strategy
+        attach(self, optimizer)
+        set_in_groups(self, "swa_lr", for_each_group(self, swa_lr))
+        self.anneal_epochs, self._anneal_strategy = anneal_epochs, anneal_strategy
         super().__init__(optimizer, last_epoch)
 
-    def _left(self, step: int) -> float:
+    def __left(self, step: int) -> float:
         """The share of the way that is still to go."""
         fraction = min(max(step, 0) / self.anneal_epochs, 1) if self.anneal_epochs else 1
-        return (cosine if self.anneal_strategy == "cos" else linear)(1, 0, fraction)
+        return (cosine if self._anneal_strategy == "cos" else linear)(1, 0, fraction)
 
     def get_lr(self) -> list[float]:
-        before, now = self._left(self._step_count - 2), self._left(self._step_count - 1)
+        before, now = self.__left(self._step_count - 2), self.__left(self._step_count - 1)
         groups = self.optimizer.param_groups
-        return [linear(g["swa_lr"], float(g["lr"]), now and now / before) for g in groups]
+        return [linear(g["swa_lr"], g["lr"], now and now / before) for g in groups]
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self.__setstate__(state_dict)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if "anneal_strategy" in state:  # saved by version 0.1
+            self._anneal_strategy = vars(self).pop("anneal_strategy")

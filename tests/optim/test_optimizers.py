@@ -1,5 +1,8 @@
 import copy
+import gzip
 import inspect
+import pickle
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -49,6 +52,8 @@ def problem(library, name, settings):
 def converted(state, library):
     if isinstance(state, dict):
         return {key: converted(value, library) for key, value in state.items()}
+    if isinstance(state, list):
+        return [converted(value, library) for value in state]
     return library.tensor(state.numpy()) if hasattr(state, "numpy") else state
 
 
@@ -63,9 +68,9 @@ def test_losses_and_state_follow_pytorch(name, settings):
         assert {k: set(v) for k, v in saved["state"].items()} == {
             k: set(v) for k, v in expected["state"].items()
         }
-        ours.load_state_dict(converted(expected, c10))
-        theirs.load_state_dict(converted(saved, torch))
-        np.testing.assert_allclose(run(3), run_theirs(3), rtol=1e-6)
+    ours.load_state_dict(converted(expected, c10))
+    theirs.load_state_dict(converted(saved, torch))
+    np.testing.assert_allclose(run(3), run_theirs(3), rtol=1e-6)
     defaults = [
         [(p.name, p.default) for p in inspect.signature(type(optimizer)).parameters.values()]
         for optimizer in (ours, theirs)
@@ -129,3 +134,72 @@ def test_bad_arguments():
     ]:
         with pytest.raises(error, match="Adam"):
             optim.Adam(params, **settings)
+
+
+def test_what_version_0_1_stored_resumes():
+    path = Path(__file__).parent / "fixtures/0.1.pkl.gz"
+    stored = pickle.loads(gzip.decompress(path.read_bytes()))
+    for case in stored["optimizers"]:
+        params, optimizer, run = problem(c10, case["name"], case["settings"])
+        values, state = pickle.loads(case["saved"])
+        optimizer.load_state_dict(state)
+        for param, value in zip(params, values, strict=True):
+            param.data.copy_(value)
+        np.testing.assert_allclose(run(3), case["then"], rtol=1e-9)
+    half = pickle.loads(stored["half"])
+    (param,) = half.param_groups[0]["params"]
+    param.grad, before = c10.ones_like(param), param[0].item()
+    half.step()
+    assert param[0].item() < before
+
+
+@pytest.mark.parametrize("dtype", [c10.float16, c10.bfloat16])
+@pytest.mark.parametrize("gradient", [1e-4, 3e4])
+@pytest.mark.parametrize(("name", "settings"), OPTIMIZERS[:15], ids=str)
+def test_a_16_bit_step_is_the_float32_step_rounded(name, settings, gradient, dtype):
+    narrow, wide = (nn.Parameter(c10.zeros(3, dtype=kind)) for kind in (dtype, c10.float32))
+    optimizers = [getattr(optim, name)([param], **settings) for param in (narrow, wide)]
+    for _ in range(8):
+        narrow.grad = c10.full_like(narrow, gradient)
+        wide.grad = narrow.grad.float()
+        narrow.data.zero_(), wide.data.zero_()
+        for optimizer in optimizers:
+            optimizer.step()
+        optimizers[0].load_state_dict(optimizers[0].state_dict())
+        assert narrow.tolist() == wide.to(dtype).tolist()
+
+
+@pytest.mark.parametrize(("name", "settings"), OPTIMIZERS[:15], ids=str)
+def test_a_step_reads_no_values(name, settings):
+    param = nn.Parameter(c10.empty(3, device="meta"))
+    param.grad = c10.empty_like(param)
+    optimizer = getattr(optim, name)([param], **settings)
+    optimizer.step()
+    assert all(value.is_meta for value in optimizer.state[param].values())
+
+
+def test_adamw_stays_decoupled_whatever_it_loads():
+    params = [nn.Parameter(c10.ones(2))]
+    adamw = optim.AdamW(params)
+    adamw.load_state_dict(optim.Adam(params, weight_decay=0.5).state_dict())
+    assert adamw.param_groups[0]["decoupled_weight_decay"]
+
+
+def test_hooks_run_once_when_a_step_calls_its_parents():
+    class Child(optim.SGD):
+        def step(self):
+            return super().step()
+
+    optimizer, calls = Child([nn.Parameter(c10.ones(1))]), []
+    optimizer.register_step_pre_hook(lambda *_: calls.append(0))
+    optimizer.step()
+    assert calls == [0]
+
+
+@pytest.mark.parametrize("value", [5000, 60000, 1e-6])
+def test_clipping_in_float16(value):
+    param = nn.Parameter(c10.zeros(400, dtype=c10.float16))
+    param.grad = c10.full_like(param, value)
+    value = param.grad[0].item()
+    assert nn.utils.clip_grad_norm_(param, 0.01).item() == pytest.approx(20 * value)
+    assert param.grad[0].item() == pytest.approx(min(value, 0.01 / 20), rel=1e-3)

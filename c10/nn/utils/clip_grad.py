@@ -19,6 +19,10 @@ def _gradients(parameters: Tensors) -> list[Tensor]:
     return [param.grad for param in _listed(parameters) if param.grad is not None]
 
 
+def _norm(tensor: Tensor, order: float) -> Tensor:
+    return tensor.norm(order, dtype=c10.float32) if tensor.itemsize < 4 else tensor.norm(order)
+
+
 @c10.no_grad()
 def get_total_norm(
     tensors: Tensors,
@@ -26,10 +30,11 @@ def get_total_norm(
     error_if_nonfinite: bool = False,
     foreach: bool | None = None,
 ) -> Tensor:
-    """The norm of all the elements of `tensors`, as one vector."""
+    """The norm of all the elements of `tensors`, as one vector. For 16-bit ones it is float32."""
     order = float(norm_type)
-    norms = [tensor.norm(order) for tensor in _listed(tensors)]
-    total = c10.stack(norms).norm(order) if norms else c10.zeros(())
+    norms = [_norm(tensor, order) for tensor in _listed(tensors)] or [c10.zeros(())]
+    device = norms[0].device
+    total = c10.stack([n if n.device == device else n.to(device) for n in norms]).norm(order)
     if error_if_nonfinite and not total.isfinite():
         raise RuntimeError(f"get_total_norm: expected a finite norm, got {total.item()}")
     return total
@@ -42,7 +47,10 @@ def clip_grads_with_norm_(
     """Scale the gradients down by max_norm / total_norm, if that is below one."""
     scale = (float(max_norm) / (total_norm + 1e-6)).clamp(max=1.0)
     for grad in _gradients(parameters):
-        grad.mul_(scale)
+        if grad.itemsize < 4:  # the scale may be too small for float16
+            grad.copy_(grad.float() * scale.to(grad.device))
+        else:
+            grad.mul_(scale if scale.device == grad.device else scale.to(grad.device))
 
 
 def clip_grad_norm_(

@@ -2,10 +2,22 @@
 
 from __future__ import annotations
 
+import itertools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from c10.optim.lr_scheduler.base import LRScheduler, check, cosine, linear
+from c10.optim.lr_scheduler.base import (
+    LRScheduler,
+    attach,
+    callable_state,
+    check,
+    cosine,
+    for_each_group,
+    linear,
+    set_in_groups,
+    set_rates,
+)
 from c10.optim.optimizer import Optimizer
 
 
@@ -25,30 +37,50 @@ class CosineAnnealingWarmRestarts(LRScheduler):
     ) -> None:
         check(T_0 >= 1 and T_mult >= 1, self, "T_0 and T_mult of 1 or more", (T_0, T_mult))
         self.T_0, self.T_mult, self.eta_min = T_0, T_mult, eta_min
+        self.T_i: float = T_0  # the length of this half-cosine
+        self.T_cur: float = last_epoch  # the epochs since it began
         super().__init__(optimizer, last_epoch)
 
     def get_lr(self) -> list[float]:
-        self.T_i = self.T_0
-        self.T_cur = self.last_epoch % self.T_0 if self.T_mult == 1 else self.last_epoch
+        return [cosine(base, self.eta_min, self.T_cur / self.T_i) for base in self.base_lrs]
+
+    def step(self, epoch: Any = None) -> None:
+        check(epoch is None or epoch >= 0, self, "an epoch of 0 or more", epoch)
+        if epoch is None and self.last_epoch >= 0 and not self._is_initial:
+            self.T_cur, self.last_epoch = self.T_cur + 1, self.last_epoch + 1
+        else:
+            epoch = self.last_epoch + 1 if epoch is None else epoch
+            self.T_cur, self.T_i, self.last_epoch = epoch, self.T_0, math.floor(epoch)
+        if self.T_mult == 1:
+            self.T_cur %= self.T_i
         while self.T_cur >= self.T_i:
             self.T_cur -= self.T_i
             self.T_i *= self.T_mult
-        return [cosine(base, self.eta_min, self.T_cur / self.T_i) for base in self.base_lrs]
+        set_rates(self, self.get_lr())
 
 
 class _Cycle(LRScheduler):
     """Raises and lowers the rate, and moves the momentum (or Adam's first beta) the other way."""
 
-    def _set_momentum_range(self, cycle: bool, base: Any, peak: Any) -> None:
-        self.cycle_momentum = cycle
-        has_momentum = {"momentum", "betas"} & self.optimizer.defaults.keys()
-        check(not cycle or bool(has_momentum), self, "an optimiser with momentum", "one without")
-        self.base_momentums, self.max_momentums = map(self._for_each_group, (base, peak))
+    cycle_momentum: bool
+    use_beta1: bool
+    base_momentums: list[float]
+    max_momentums: list[float]
 
-    def _cycle_momentum(self, height: float) -> None:
-        if self.cycle_momentum:
-            ranges = zip(self.max_momentums, self.base_momentums, strict=True)
-            self._set("momentum", [linear(peak, base, height) for peak, base in ranges])
+
+def _set_momentum_range(scheduler: _Cycle, cycle: bool, base: Any, peak: Any, fresh: bool) -> None:
+    scheduler.cycle_momentum = cycle
+    if not cycle:
+        return
+    settings = scheduler.optimizer.defaults
+    scheduler.use_beta1 = "betas" in settings
+    has_momentum = scheduler.use_beta1 or "momentum" in settings
+    check(has_momentum, scheduler, "an optimiser with momentum", "one without")
+    scheduler.base_momentums = for_each_group(scheduler, base)
+    scheduler.max_momentums = for_each_group(scheduler, peak)
+    if fresh:
+        set_in_groups(scheduler, "base_momentum", scheduler.base_momentums)
+        set_in_groups(scheduler, "max_momentum", scheduler.max_momentums)
 
 
 class CyclicLR(_Cycle):
@@ -72,31 +104,74 @@ class CyclicLR(_Cycle):
     ) -> None:
         modes = ("triangular", "triangular2", "exp_range")
         check(mode in modes or scale_fn is not None, self, f"a mode in {modes}", mode)
-        self._attach(optimizer)
-        self._set_momentum_range(cycle_momentum, base_momentum, max_momentum)
-        if last_epoch == -1:
-            self._set("lr", self._for_each_group(base_lr))
-        self.max_lrs = self._for_each_group(max_lr)
-        self.total_size = step_size_up + (
-            step_size_up if step_size_down is None else step_size_down
-        )
+        down = step_size_up if step_size_down is None else step_size_down
+        check(step_size_up > 0 <= down, self, "a step_size_up above 0", (step_size_up, down))
+        attach(self, optimizer)
+        base_lrs, self.max_lrs = for_each_group(self, base_lr), for_each_group(self, max_lr)
+        _set_momentum_range(self, cycle_momentum, base_momentum, max_momentum, last_epoch == -1)
+        self.total_size = float(step_size_up + down)
         self.step_ratio = step_size_up / self.total_size
-        self.mode, self.gamma, self.scale_fn, self.scale_mode = mode, gamma, scale_fn, scale_mode
+        if scale_fn is None:
+            scale_mode = "iterations" if mode == "exp_range" else "cycle"
+        self.mode, self.gamma, self.scale_mode = mode, gamma, scale_mode
+        self._scale_fn_custom = scale_fn
+        if last_epoch == -1:
+            set_rates(self, base_lrs)
         super().__init__(optimizer, last_epoch)
+        if self.base_lrs != base_lrs:  # an earlier scheduler has set "initial_lr"
+            self.base_lrs = base_lrs
+            set_rates(self, self.get_lr())
+
+    def scale_fn(self, x: float) -> float:
+        """The height of a triangle, given the cycle's number or the epoch, by `scale_mode`."""
+        if self._scale_fn_custom is not None:
+            return self._scale_fn_custom(x)
+        if self.mode == "triangular":
+            return 1.0
+        return 0.5 ** (x - 1) if self.mode == "triangular2" else self.gamma**x
 
     def get_lr(self) -> list[float]:
         cycles, fraction = divmod(self.last_epoch / self.total_size, 1)
         peak = self.step_ratio
         height = fraction / peak if fraction <= peak else (1 - fraction) / (1 - peak)
-        if self.scale_fn is not None:
-            height *= self.scale_fn(cycles + 1 if self.scale_mode == "cycle" else self.last_epoch)
-        elif self.mode != "triangular":
-            height *= 0.5**cycles if self.mode == "triangular2" else self.gamma**self.last_epoch
-        self._cycle_momentum(height)
+        height *= self.scale_fn(int(cycles) + 1 if self.scale_mode == "cycle" else self.last_epoch)
+        if self.cycle_momentum:
+            ranges = zip(self.max_momentums, self.base_momentums, strict=True)
+            set_in_groups(self, "momentum", [linear(top, base, height) for top, base in ranges])
         return [linear(*ends, height) for ends in zip(self.base_lrs, self.max_lrs, strict=True)]
 
     def state_dict(self) -> dict[str, Any]:
-        return {name: value for name, value in super().state_dict().items() if name != "scale_fn"}
+        return {**super().state_dict(), "_scale_fn_custom": callable_state(self._scale_fn_custom)}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        if state := state_dict.get("_scale_fn_custom"):
+            vars(self._scale_fn_custom).update(state)
+        self.__setstate__({**state_dict, "_scale_fn_custom": self._scale_fn_custom})
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        # Version 0.1 kept the function as "scale_fn", and the default scale_mode without one.
+        vars(self).setdefault("_scale_fn_custom", vars(self).pop("scale_fn", None))
+        if self._scale_fn_custom is None:
+            self.scale_mode = "iterations" if self.mode == "exp_range" else "cycle"
+
+
+# For each rate at which a phase of OneCycleLR starts or ends, the momentum there.
+_MOMENTUM_AT = {"initial_lr": "max_momentum", "max_lr": "base_momentum", "min_lr": "max_momentum"}
+
+
+def _phases(corners: Sequence[Sequence[Any]]) -> list[dict[str, Any]]:
+    """The phases between corners. A corner is a step, and the group's key for the rate there."""
+    return [
+        {
+            "end_step": end[0],
+            "start_lr": start[1],
+            "end_lr": end[1],
+            "start_momentum": _MOMENTUM_AT[start[1]],
+            "end_momentum": _MOMENTUM_AT[end[1]],
+        }
+        for start, end in itertools.pairwise(corners)
+    ]
 
 
 class OneCycleLR(_Cycle):
@@ -123,27 +198,46 @@ class OneCycleLR(_Cycle):
         check(total > 0, self, "total_steps, or epochs and steps_per_epoch, above 0", total)
         check(0 <= pct_start <= 1, self, "pct_start from 0 to 1", pct_start)
         check(anneal_strategy in ("cos", "linear"), self, "'cos' or 'linear'", anneal_strategy)
-        self._attach(optimizer)
-        self._set_momentum_range(cycle_momentum, base_momentum, max_momentum)
-        self.total_steps, self.anneal_strategy = total, anneal_strategy
-        # The corners of the schedule: a step, the group's key for the rate there, and a height.
-        self.corners = [(0.0, "initial_lr", 0), (pct_start * total - 1, "max_lr", 1)]
+        attach(self, optimizer)
+        peaks = for_each_group(self, max_lr)
+        _set_momentum_range(self, cycle_momentum, base_momentum, max_momentum, last_epoch == -1)
+        self.total_steps, self._anneal_func_type = total, anneal_strategy
+        corners = [(0.0, "initial_lr"), (pct_start * total - 1, "max_lr")]
         if three_phase:
-            self.corners.append((2 * pct_start * total - 2, "initial_lr", 0))
-        self.corners.append((total - 1, "min_lr", 0))
+            corners.append((2 * pct_start * total - 2, "initial_lr"))
+        self._schedule_phases = _phases([*corners, (total - 1, "min_lr")])
         if last_epoch == -1:
-            peaks = self._for_each_group(max_lr)
-            self._set("max_lr", peaks)
-            self._set("initial_lr", [peak / div_factor for peak in peaks])
-            self._set("min_lr", [peak / div_factor / final_div_factor for peak in peaks])
+            set_in_groups(self, "max_lr", peaks)
+            set_in_groups(self, "initial_lr", [peak / div_factor for peak in peaks])
+            set_in_groups(self, "min_lr", [peak / div_factor / final_div_factor for peak in peaks])
         super().__init__(optimizer, last_epoch)
 
     def get_lr(self) -> list[float]:
-        now = self.last_epoch
+        now, groups = self.last_epoch, self.optimizer.param_groups
         check(now <= self.total_steps, self, f"at most {self.total_steps} steps", now)
-        phase = sum(now > corner[0] for corner in self.corners[1:-1])
-        (start, first, low), (end, last, high) = self.corners[phase : phase + 2]
-        anneal = cosine if self.anneal_strategy == "cos" else linear
-        fraction = (now - start) / (end - start) if end != start else 1
-        self._cycle_momentum(anneal(low, high, fraction))
-        return [anneal(g[first], g[last], fraction) for g in self.optimizer.param_groups]
+        start, (phase, *later) = 0.0, self._schedule_phases
+        while later and now > phase["end_step"]:
+            start, phase = phase["end_step"], later.pop(0)
+        length = phase["end_step"] - start
+        fraction = (now - start) / length if length else 1
+        anneal = cosine if self._anneal_func_type == "cos" else linear
+
+        def annealed(name: str) -> list[float]:
+            first, last = phase[f"start_{name}"], phase[f"end_{name}"]
+            return [anneal(group[first], group[last], fraction) for group in groups]
+
+        if self.cycle_momentum:
+            if "max_momentum" not in groups[0]:  # version 0.1 kept the range in the scheduler only
+                set_in_groups(self, "base_momentum", self.base_momentums)
+                set_in_groups(self, "max_momentum", self.max_momentums)
+            set_in_groups(self, "momentum", annealed("momentum"))
+        return annealed("lr")
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self.__setstate__(state_dict)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if "corners" in state:  # saved by version 0.1
+            self._schedule_phases = _phases(vars(self).pop("corners"))
+            self._anneal_func_type = vars(self).pop("anneal_strategy")

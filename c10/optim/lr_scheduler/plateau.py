@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from c10.optim.lr_scheduler.base import LRScheduler, check
+from c10.optim.lr_scheduler.base import LRScheduler, attach, check, for_each_group, rates, set_rates
 from c10.optim.optimizer import Optimizer
 
 
@@ -28,35 +28,49 @@ class ReduceLROnPlateau(LRScheduler):
         check(factor < 1, self, "a factor below 1", factor)
         check(mode in ("min", "max"), self, "mode 'min' or 'max'", mode)
         check(threshold_mode in ("rel", "abs"), self, "'rel' or 'abs'", threshold_mode)
-        self._attach(optimizer)
+        attach(self, optimizer)
         self.mode, self.factor, self.patience, self.cooldown = mode, factor, patience, cooldown
         self.threshold, self.threshold_mode, self.eps = threshold, threshold_mode, eps
-        self.min_lrs = self._for_each_group(min_lr)
+        self.min_lrs, self._last_lr = for_each_group(self, min_lr), rates(self)
         self.default_min_lr = None if isinstance(min_lr, (list, tuple)) else min_lr
-        self.best = math.inf if mode == "min" else -math.inf
-        self.last_epoch = self.num_bad_epochs = self.cooldown_counter = 0
+        self.mode_worse = math.inf if mode == "min" else -math.inf
+        self.last_epoch = 0
+        self._reset()
 
-    def _improves(self, metric: float) -> bool:
+    def _reset(self) -> None:
+        self.best = math.inf if self.mode == "min" else -math.inf
+        self.num_bad_epochs = self.cooldown_counter = 0
+
+    @property
+    def in_cooldown(self) -> bool:
+        return self.cooldown_counter > 0
+
+    def _is_better(self, a: float, best: float) -> bool:
         margin = -self.threshold if self.mode == "min" else self.threshold
-        bar = self.best * (1 + margin) if self.threshold_mode == "rel" else self.best + margin
-        return metric < bar if self.mode == "min" else metric > bar
+        bar = best * (1 + margin) if self.threshold_mode == "rel" else best + margin
+        return a < bar if self.mode == "min" else a > bar
+
+    def _reduce_lr(self, epoch: int) -> None:
+        values = rates(self)
+        if len(self.min_lrs) != len(values):  # a group has been added
+            given = self.min_lrs if self.default_min_lr is None else self.default_min_lr
+            self.min_lrs = for_each_group(self, given)
+        for place, floor in enumerate(self.min_lrs):
+            lower = max(float(values[place]) * self.factor, floor)
+            if values[place] - lower > self.eps:
+                values[place] = lower
+        set_rates(self, values)
 
     def step(self, metrics: Any, epoch: Any = None) -> None:  # type: ignore[override]
+        metric = float(metrics)
         self.last_epoch = self.last_epoch + 1 if epoch is None else epoch
         self.num_bad_epochs += 1
-        if self._improves(float(metrics)):
-            self.best, self.num_bad_epochs = float(metrics), 0
-        if self.cooldown_counter:
+        if self._is_better(metric, self.best):
+            self.best, self.num_bad_epochs = metric, 0
+        if self.in_cooldown:
             self.cooldown_counter -= 1
             self.num_bad_epochs = 0
-        rates = self._rates()
         if self.num_bad_epochs > self.patience:
+            self._reduce_lr(self.last_epoch)
             self.cooldown_counter, self.num_bad_epochs = self.cooldown, 0
-            if len(self.min_lrs) != len(rates):  # a group has been added
-                given = self.min_lrs if self.default_min_lr is None else self.default_min_lr
-                self.min_lrs = self._for_each_group(given)
-            for place, floor in enumerate(self.min_lrs):
-                lower = max(rates[place] * self.factor, floor)
-                if rates[place] - lower > self.eps:
-                    rates[place] = lower
-        self._set("lr", rates)
+        self._last_lr = rates(self)
