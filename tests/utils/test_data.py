@@ -5,6 +5,7 @@ import random
 import signal
 import time
 from collections import namedtuple
+from multiprocessing.connection import Connection
 
 import numpy as np
 import pytest
@@ -159,3 +160,72 @@ def test_persistent_workers_start_each_epoch_afresh_and_end_with_the_loader():
         next(abandoned)
     del loader, abandoned
     assert not set(multiprocessing.active_children()) - others
+
+
+class Rewinding(data.IterableDataset):
+    """Its own iterator, which starts again whenever it is asked to, and after its end."""
+
+    def __iter__(self):
+        self.at = 0
+        return self
+
+    def __next__(self):
+        self.at = (self.at + 1) % 6
+        if not self.at:
+            raise StopIteration
+        return self.at
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_stream_or_sampler_that_is_its_own_iterator_is_read_once(workers):
+    for dataset, sampler in (Rewinding(), None), (range(9), Rewinding()):
+        for size, expected in (2, [[1, 2], [3, 4], [5]]), (None, [1, 2, 3, 4, 5]):
+            loader = DataLoader(dataset, size, None, sampler, None, workers, lambda batch: batch)
+            assert list(itertools.islice(loader, 9)) == expected
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_stream_goes_on_after_an_error(workers):
+    class Stream(data.IterableDataset):
+        def __iter__(self):
+            return map(int, ["bad", "2", "3", "4"])
+
+    epoch = iter(DataLoader(Stream(), 2, num_workers=workers))
+    with pytest.raises(ValueError, match="bad"):
+        next(epoch)
+    assert [batch.tolist() for batch in epoch] == [[2, 3], [4]]
+
+
+@pytest.mark.parametrize("method", ["poll", "_recv", "_send"])
+@pytest.mark.parametrize("calls", range(1, 5))
+def test_persistent_workers_survive_ctrl_c(method, calls, monkeypatch):
+    loader = DataLoader(range(12), 2, num_workers=2, persistent_workers=True, timeout=20)
+    expected = [batch.tolist() for batch in loader]
+    original, left = getattr(Connection, method), iter(range(calls, 0, -1))
+
+    def interrupted(*args):
+        result = original(*args)
+        if next(left, 0) == 1:
+            raise KeyboardInterrupt
+        return result
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Connection, method, interrupted)
+        with pytest.raises(KeyboardInterrupt):
+            list(loader)
+    assert [batch.tolist() for batch in loader] == expected
+
+
+def test_what_a_loader_was_built_from_is_fixed():
+    with pytest.raises(ValueError, match="batch_size"):
+        DataLoader(range(8), 2).batch_size = 4
+
+
+def test_collation_keeps_a_subclass_whole():
+    class Sample(dict):
+        def __init__(self, name, **items):
+            super().__init__(**items)
+            self.name = name
+
+    batch = data.default_collate([Sample("a", x=1), Sample("b", x=2)])
+    assert (batch.name, batch["x"].tolist()) == ("a", [1, 2])

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, MutableMapping, MutableSequence, Sequence
 from typing import Any
 
 import c10
@@ -21,7 +22,18 @@ def _like(sample: Any, values: Iterable[Any]) -> Any:
         return sample._make(values) if hasattr(sample, "_make") else list(values)
     is_mapping = isinstance(sample, Mapping)
     plain = dict(zip(sample, values, strict=True)) if is_mapping else list(values)
+    if type(sample) in (dict, list):
+        return plain
     try:
+        # A copy keeps a subclass's attributes, whatever its constructor takes.
+        if isinstance(sample, MutableMapping):
+            (whole := copy.copy(sample)).update(plain)
+            return whole
+        if isinstance(sample, MutableSequence):
+            items = copy.copy(sample)
+            for place, value in enumerate(plain):
+                items[place] = value
+            return items
         return type(sample)(plain)
     except TypeError:
         return plain

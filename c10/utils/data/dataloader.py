@@ -4,26 +4,34 @@ from __future__ import annotations
 
 import itertools
 import multiprocessing
+import pickle
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Generic, TypeVar
 
 import c10
 from c10.utils.data.collate import default_collate, default_convert
 from c10.utils.data.dataset import IterableDataset
-from c10.utils.data.fetch import Fetcher
+from c10.utils.data.fetch import EndOfStream, Fetcher
 from c10.utils.data.sampler import BatchSampler, RandomSampler, SequentialSampler, batch_count
 from c10.utils.data.worker import Worker, WorkerInfo, WorkerLost
 
 T_co = TypeVar("T_co", covariant=True)
+
+# The samplers and the workers are built from these, so a later change would have no effect.
+_FIXED = ("batch_size", "batch_sampler", "sampler", "drop_last", "dataset", "persistent_workers")
 
 
 class DataLoader(Generic[T_co]):
     """Batches of a data set, in the sampler's order, fetched here or by `num_workers` processes.
 
     `batch_size=None` turns batching off. Each worker seeds c10, `random` and NumPy with a seed of
-    its own, drawn from `generator`. `pin_memory` and `in_order` are accepted and have no effect.
+    its own, drawn from `generator`. `pin_memory` has no effect, and batches come in order even
+    with `in_order=False`.
     """
+
+    __built = False
+    __workers: Sequence[Worker] = ()
 
     def __init__(
         self,
@@ -83,24 +91,26 @@ class DataLoader(Generic[T_co]):
         self.multiprocessing_context, self.pin_memory = multiprocessing_context, pin_memory
         self.prefetch_factor = prefetch_factor or (2 if num_workers else None)
         self.persistent_workers = persistent_workers
-        self._workers: list[Worker] = []
+        self.pin_memory_device, self.in_order = pin_memory_device, in_order
+        self.__built = True
 
-    @property
-    def _requests(self) -> Any:
-        if self.batch_sampler is None or isinstance(self.dataset, IterableDataset):
-            return self.sampler
-        return self.batch_sampler
+    def __setattr__(self, name: str, value: Any) -> None:
+        if self.__built and name in _FIXED:
+            raise ValueError(f"DataLoader: {name} can't be set once the loader is built")
+        super().__setattr__(name, value)
 
     def __len__(self) -> int:
         if isinstance(self.dataset, IterableDataset):
             return batch_count(len(self.dataset), self.batch_size or 1, self.drop_last)  # type: ignore[arg-type]
-        return len(self._requests)
+        return len(_requests(self))
 
-    def _start_workers(self) -> list[Worker]:
+    def __start_workers(self) -> Sequence[Worker]:
         # Drawn in every epoch, so that what follows does not depend on whether workers persist.
         seed = c10.randint(2**62, (), generator=self.generator, device="cpu").item()
-        if self._workers and all(worker.process.is_alive() for worker in self._workers):
-            return self._workers
+        if self.__workers and all(worker.is_usable() for worker in self.__workers):
+            return self.__workers
+        for worker in self.__workers:
+            worker.stop()
         context = self.multiprocessing_context
         if context is None or isinstance(context, str):
             context = multiprocessing.get_context(context)
@@ -109,66 +119,97 @@ class DataLoader(Generic[T_co]):
             info = WorkerInfo(place, self.num_workers, seed + place, self.dataset)
             workers.append(Worker(context, Fetcher(self), info, self.worker_init_fn))
         if self.persistent_workers:
-            self._workers = workers
+            self.__workers = workers
         return workers
 
     def __iter__(self) -> Iterator[Any]:
-        return (_WorkerEpoch if self.num_workers else _Epoch)(self, self._start_workers())
+        workers = self.__start_workers()
+        return _WorkerEpoch(self, workers) if workers else _LocalEpoch(self)
+
+
+def _requests(loader: DataLoader[Any]) -> Any:
+    """The iterable that has an item for each batch."""
+    if loader.batch_sampler is None or isinstance(loader.dataset, IterableDataset):
+        return loader.sampler
+    return loader.batch_sampler
 
 
 class _Epoch:
     """One pass over a loader. Unlike a generator, it can go on after a batch has raised."""
 
-    def __init__(self, loader: DataLoader[Any], workers: list[Worker]) -> None:
+    def __init__(self, loader: DataLoader[Any]) -> None:
         self._loader = loader
-        self._requests = iter(loader._requests)
-        self._fetch = Fetcher(loader)
+        self._requests: Iterator[Any] = iter(_requests(loader))
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Any:
         return self
 
     def __len__(self) -> int:
         return len(self._loader)
+
+
+class _LocalEpoch(_Epoch):
+    def __init__(self, loader: DataLoader[Any]) -> None:
+        super().__init__(loader)
+        self._fetch = Fetcher(loader)
+        self._fetch.start_epoch()
 
     def __next__(self) -> Any:
         return self._fetch(next(self._requests))
 
 
 class _WorkerEpoch(_Epoch):
-    def __init__(self, loader: DataLoader[Any], workers: list[Worker]) -> None:
-        super().__init__(loader, workers)
+    def __init__(self, loader: DataLoader[Any], workers: Sequence[Worker]) -> None:
+        super().__init__(loader)
         # Who holds each batch that has been asked for, in order.
         self._queue: deque[Worker] = deque()
+        self._broken = False
         for worker in workers:
             worker.start_epoch()
         self._number = workers[0].epochs
-        for worker in workers * (loader.prefetch_factor or 2):
+        for worker in [*workers] * (loader.prefetch_factor or 2):
             self._ask(worker)
 
     def _ask(self, worker: Worker) -> None:
-        for request in itertools.islice(self._requests, 1):
+        try:
+            request = next(self._requests)
+        except StopIteration:
+            self._requests = iter(())  # a sampler that is asked again may start over
+        else:
             worker.request(request)
             self._queue.append(worker)
 
-    def __next__(self) -> Any:
-        while self._queue:
-            if self._queue[0].epochs != self._number:
-                raise RuntimeError("DataLoader: a newer iterator has taken the persistent workers")
-            try:
-                batch, error = self._queue[0].answer(self._loader.timeout)
-            except WorkerLost:
-                for worker in self._queue:
-                    worker.stop()
-                raise
-            worker = self._queue.popleft()
-            if isinstance(error, StopIteration):
-                self._queue = deque(other for other in self._queue if other is not worker)
-                continue
+    def _take(self) -> tuple[Any, Exception | None]:
+        """The next answer in order. Its worker is asked for another, unless its stream is over."""
+        worker = self._queue[0]
+        if worker.epochs != self._number:
+            raise RuntimeError("DataLoader: a newer iterator has taken the persistent workers")
+        try:
+            worker.wait(self._loader.timeout)
+            self._broken = True  # until the queue is in step with the workers again
+            batch, error = pickle.loads(worker.receive())
+        except WorkerLost:
+            for other in self._queue:
+                other.stop()
+            raise
+        self._queue.popleft()
+        if isinstance(error, EndOfStream):
+            self._queue = deque(other for other in self._queue if other is not worker)
+        else:
             self._ask(worker)
+        self._broken = False
+        return batch, error
+
+    def __next__(self) -> Any:
+        if self._broken or (self._queue and self._queue[0].in_transfer):
+            raise RuntimeError("DataLoader: this iterator lost a batch in transfer; make a new one")
+        while self._queue:
+            batch, error = self._take()
             if error is None:
                 return batch
-            try:
-                raise error
-            finally:
-                del error  # or its traceback would keep the workers alive, in a cycle
+            if not isinstance(error, EndOfStream):
+                try:
+                    raise error
+                finally:
+                    del error  # or its traceback would keep the workers alive, in a cycle
         raise StopIteration

@@ -83,9 +83,10 @@ class ConcatDataset(Dataset[T_co]):
         self.cumulative_sizes = list(itertools.accumulate(map(len, self.datasets)))
 
     def __getitem__(self, index: Any) -> T_co:
-        if not -len(self) <= index < len(self):
-            raise IndexError(f"ConcatDataset: expected an index within {len(self)}, got {index}")
-        index = index % len(self)
+        size = ConcatDataset.__len__(self)
+        if not -size <= index < size:
+            raise IndexError(f"ConcatDataset: expected an index within {size}, got {index}")
+        index = index % size
         part = bisect.bisect_right(self.cumulative_sizes, index)
         return self.datasets[part][index - (self.cumulative_sizes[part - 1] if part else 0)]
 

@@ -9,11 +9,14 @@ import c10
 from c10 import Tensor
 from c10.utils.data.collate import default_collate
 from c10.utils.data.dataset import IterableDataset, Subset, TensorDataset
-from c10.utils.data.sampler import BatchSampler
+
+
+class EndOfStream(StopIteration):
+    """An IterableDataset has no more batches."""
 
 
 class Fetcher:
-    """Maps what a sampler gave to a batch. A stream ignores that, and ends with StopIteration."""
+    """Maps what a sampler gave to a batch. A stream ignores that, and ends with EndOfStream."""
 
     def __init__(self, loader: Any) -> None:
         self.dataset, self.collate = loader.dataset, loader.collate_fn
@@ -22,23 +25,33 @@ class Fetcher:
         self.is_stream = isinstance(self.dataset, IterableDataset)
         self.stream: Iterator[Any] | None = None
 
-    def restart(self) -> None:
+    def start_epoch(self) -> None:
+        """The one call of a stream's `__iter__` in an epoch: another might rewind it."""
         self.stream = None
+        if self.is_stream:
+            self.stream = iter(self.dataset)
 
     def __call__(self, request: Any) -> Any:
         if self.is_stream:
-            return self.collate(self._next_in_stream())
+            return self.collate(self._read_batch() if self.batched else self._read(1, 1)[0])
         if not self.batched:
             return self.collate(self.dataset[request])
         return _fetch_batch(self.dataset, request, self.collate)
 
-    def _next_in_stream(self) -> Any:
-        if self.stream is None:
-            source = self.dataset
-            if self.batched:
-                source = BatchSampler(source, self.batch_size, self.drop_last)
-            self.stream = iter(source)
-        return next(self.stream)
+    def _read_batch(self) -> list[Any]:
+        return self._read(self.batch_size if self.drop_last else 1, self.batch_size)
+
+    def _read(self, least: int, most: int) -> list[Any]:
+        samples = []
+        if (stream := self.stream) is not None:
+            try:
+                for _ in range(most):
+                    samples.append(next(stream))
+            except StopIteration:
+                self.stream = None
+        if len(samples) < least:
+            raise EndOfStream
+        return samples
 
 
 def _fetch_batch(dataset: Any, indices: Any, collate: Callable[[Any], Any]) -> Any:

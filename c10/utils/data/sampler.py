@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Iterable, Iterator, Sequence, Sized
 from typing import Any, Generic, TypeVar
@@ -65,7 +66,7 @@ class RandomSampler(Sampler[int]):
     def num_samples(self) -> int:
         return len(self.data_source) if self._num_samples is None else self._num_samples
 
-    def _blocks(self) -> Iterator[Tensor]:
+    def __blocks(self) -> Iterator[Tensor]:
         size, left = len(self.data_source), self.num_samples
         while left > 0 and size:
             if self.replacement:
@@ -77,7 +78,7 @@ class RandomSampler(Sampler[int]):
             yield block
 
     def __iter__(self) -> Iterator[int]:
-        return itertools.chain.from_iterable(map(_integers, self._blocks()))
+        return itertools.chain.from_iterable(map(_integers, self.__blocks()))
 
     def __len__(self) -> int:
         return self.num_samples
@@ -90,7 +91,7 @@ class SubsetRandomSampler(Sampler[int]):
         self.indices, self.generator = indices, generator
 
     def __iter__(self) -> Iterator[int]:
-        order = c10.randperm(len(self), generator=self.generator, device="cpu")
+        order = c10.randperm(len(self.indices), generator=self.generator, device="cpu")
         return (self.indices[place] for place in _integers(order))
 
     def __len__(self) -> int:
@@ -112,9 +113,8 @@ class WeightedRandomSampler(Sampler[int]):
         self.num_samples, self.replacement, self.generator = num_samples, replacement, generator
 
     def __iter__(self) -> Iterator[int]:
-        return _integers(
-            c10.multinomial(self.weights, len(self), self.replacement, generator=self.generator)
-        )
+        draw = self.weights, self.num_samples, self.replacement
+        return _integers(c10.multinomial(*draw, generator=self.generator))
 
     def __len__(self) -> int:
         return self.num_samples
@@ -140,19 +140,29 @@ class DistributedSampler(Sampler[int]):
         self.dataset, self.num_replicas, self.rank = dataset, num_replicas, rank
         self.shuffle, self.seed, self.drop_last, self.epoch = shuffle, seed, drop_last, 0
 
+    @functools.cached_property
+    def num_samples(self) -> int:
+        """The length of one share."""
+        return batch_count(len(self.dataset), self.num_replicas, self.drop_last)
+
+    @functools.cached_property
+    def total_size(self) -> int:
+        """The length of all shares together."""
+        return self.num_samples * self.num_replicas
+
     def set_epoch(self, epoch: int) -> None:
         self.epoch = epoch
 
     def __iter__(self) -> Iterator[int]:
         size = len(self.dataset)
-        share = (c10.arange(len(self), device="cpu") * self.num_replicas + self.rank) % size
+        share = (c10.arange(self.num_samples, device="cpu") * self.num_replicas + self.rank) % size
         if self.shuffle:
             generator = c10.Generator().manual_seed(self.seed + self.epoch)
             share = c10.randperm(size, generator=generator, device="cpu")[share]
         return _integers(share)
 
     def __len__(self) -> int:
-        return batch_count(len(self.dataset), self.num_replicas, self.drop_last)
+        return self.num_samples
 
 
 def batch_count(samples: int, batch_size: int, drop_last: bool) -> int:
@@ -167,7 +177,8 @@ class BatchSampler(Sampler[list[Any]]):
         self.sampler, self.batch_size, self.drop_last = sampler, batch_size, drop_last
 
     def __iter__(self) -> Iterator[list[Any]]:
-        indices = iter(self.sampler)
+        # The chain calls the sampler's __iter__ once, where islice would for every batch.
+        indices = itertools.chain(self.sampler)
         while batch := list(itertools.islice(indices, self.batch_size)):
             if len(batch) == self.batch_size or not self.drop_last:
                 yield batch

@@ -95,7 +95,7 @@ def _work(pipe: Any, fetch: Fetcher, info: WorkerInfo, init: Callable[[int], Any
                 init = None
             restart, request = pickle.loads(message)
             if restart:
-                fetch.restart()
+                fetch.start_epoch()
             answer = pickle.dumps((fetch(request), None), pickle.HIGHEST_PROTOCOL)
         except Exception as error:
             answer = pickle.dumps((None, _portable(error, info.id)))
@@ -114,7 +114,11 @@ def _stop(process: Any, pipe: Any, owner: int) -> None:
 
 
 class Worker:
-    """The main process's handle on a worker. The worker ends when the handle is dropped."""
+    """The main process's handle on a worker. The worker ends when the handle is dropped.
+
+    Ctrl-C in the middle of a transfer leaves part of a message in the pipe, or the counts wrong.
+    So `in_transfer` is set for that time, and a worker that is found with it set is replaced.
+    """
 
     def __init__(self, context: Any, fetch: Fetcher, info: WorkerInfo, init: Any) -> None:
         self.id = info.id
@@ -124,35 +128,52 @@ class Worker:
             self.process.start()
         self.stop = weakref.finalize(self, _stop, self.process, self.pipe, os.getpid())
         self.epochs = self.unanswered = self.unwanted = 0
-        self.restarting = False
+        self.restarting = self.in_transfer = False
+
+    def is_usable(self) -> bool:
+        return not self.in_transfer and self.stop.alive and self.process.is_alive()
 
     def start_epoch(self) -> None:
         self.epochs += 1
         self.unwanted, self.restarting = self.unanswered, True
 
     def request(self, request: Any) -> None:
+        message = pickle.dumps((self.restarting, request))
+        self.in_transfer = True
         with contextlib.suppress(OSError):  # a death is reported where its batch is missed
-            self.pipe.send_bytes(pickle.dumps((self.restarting, request)))
-        self.restarting = False
+            self.pipe.send_bytes(message)
         self.unanswered += 1
+        self.restarting = self.in_transfer = False
 
-    def answer(self, timeout: float) -> tuple[Any, Exception | None]:
-        """The next batch, or the exception that fetching it raised."""
-        while self.unwanted:
-            self._receive(timeout)
-            self.unwanted -= 1
-        return pickle.loads(self._receive(timeout))
+    def wait(self, timeout: float) -> None:
+        """Wait for the next answer of this epoch, dropping those to an earlier epoch's requests."""
+        while True:
+            deadline = time.monotonic() + (timeout or math.inf)
+            try:
+                while not self.pipe.poll(_POLL_SECONDS):
+                    if not self.process.is_alive() and not self.pipe.poll():
+                        raise self._died()
+                    if time.monotonic() > deadline:
+                        raise WorkerLost(f"DataLoader timed out after {timeout} seconds")
+            except OSError:
+                raise self._died() from None
+            if not self.unwanted:
+                return
+            self.receive()
 
-    def _receive(self, timeout: float) -> bytes:
-        deadline = time.monotonic() + (timeout or math.inf)
-        with contextlib.suppress(EOFError, OSError):
-            while not (ready := self.pipe.poll(_POLL_SECONDS)) and self.process.is_alive():
-                if time.monotonic() > deadline:
-                    raise WorkerLost(f"DataLoader timed out after {timeout} seconds")
-            if ready:
-                self.unanswered -= 1
-                return self.pipe.recv_bytes()
+    def receive(self) -> bytes:
+        """A pickle of the next batch and None, or of None and the error that fetching it raised."""
+        self.in_transfer = True
+        try:
+            message = self.pipe.recv_bytes()
+        except (EOFError, OSError):
+            raise self._died() from None
+        self.unanswered, self.unwanted = self.unanswered - 1, max(self.unwanted - 1, 0)
+        self.in_transfer = False
+        return message
+
+    def _died(self) -> WorkerLost:
         self.stop()
-        raise WorkerLost(
+        return WorkerLost(
             f"DataLoader worker {self.id} exited unexpectedly, with code {self.process.exitcode}"
         )
