@@ -22,7 +22,7 @@ class _WithAlpha(Layer):
 
 
 class _Shrink(Layer):
-    _unnamed = 1
+    _repr_unnamed = 1
 
     def __init__(self, lambd: float = 0.5) -> None:
         super().__init__(lambd=lambd)
@@ -34,7 +34,7 @@ class _AlongDim(Layer):
 
 
 class _Dropout(Layer):
-    _usual = {}
+    _repr_omits = {}
 
     def __init__(self, p: float = 0.5, inplace: bool = False) -> None:
         if not 0 <= p <= 1:
@@ -228,7 +228,7 @@ class PReLU(Layer):
     ) -> None:
         super().__init__(num_parameters=num_parameters)
         self.init = init
-        self._add_weight("weight", (num_parameters,), device, dtype)
+        self._register_weight("weight", (num_parameters,), device, dtype)
         self.reset_parameters()
 
     def reset_parameters(self) -> None:

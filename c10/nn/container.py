@@ -14,21 +14,23 @@ from c10.nn.parameter import Parameter
 
 
 class _Container(Module):
-    """Holds its items as submodules."""
+    """Holds its items as submodules.
 
-    @property
-    def _items(self) -> dict[str, Any]:
+    Subclasses often give `append`, `__iter__` and the like a meaning of their own. So a method
+    here calls another public one only where PyTorch's does, and otherwise works on the table.
+    """
+
+    def _item_names(self) -> dict[str, Any]:
         return self._modules
 
-    @property
-    def _keys(self) -> dict[str, Any]:
+    def _items_by_name(self) -> dict[str, Any]:
         return self._modules
 
-    def _put(self, name: str, item: Any) -> None:
-        self.add_module(name, item)
+    def _store_item(self, name: str, item: Any) -> None:
+        Module.add_module(self, name, item)
 
     def __len__(self) -> int:
-        return len(self._keys)
+        return len(self._item_names())
 
 
 class _ParameterContainer(_Container):
@@ -38,15 +40,13 @@ class _ParameterContainer(_Container):
         super().__init__()
         self._names: dict[str, None] = {}
 
-    @property
-    def _keys(self) -> dict[str, Any]:
+    def _item_names(self) -> dict[str, Any]:
         return self._names
 
-    @property
-    def _items(self) -> dict[str, Any]:
+    def _items_by_name(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self._names}
 
-    def _put(self, name: str, item: Any) -> None:
+    def _store_item(self, name: str, item: Any) -> None:
         plain_tensor = isinstance(item, Tensor) and not isinstance(item, Parameter)
         setattr(self, name, Parameter(item) if plain_tensor else item)
         self._names[name] = None
@@ -58,67 +58,72 @@ class _ParameterContainer(_Container):
     def extra_repr(self) -> str:
         return "\n".join(
             f"({name}): Parameter containing: [{param.dtype} of size {tuple(param.shape)}]"
-            for name, param in self.named_parameters(recurse=False)
+            for name, param in self._parameters.items()
+            if param is not None
         )
+
+
+def _position(items: _List, index: Any) -> int:
+    count = len(items._item_names())
+    if not -count <= operator.index(index) < count:
+        raise IndexError(
+            f"{type(items).__name__}: expected an index within {count} items, got {index}"
+        )
+    return operator.index(index) % count
+
+
+def _listed(items: _List, more: Iterable[Any]) -> list[Any]:
+    if isinstance(more, Tensor) or not isinstance(more, Iterable):
+        raise TypeError(
+            f"{type(items).__name__}: expected a list of items, got {type(more).__name__}"
+        )
+    return list(more)
+
+
+def _renumber(items: _List, values: list[Any]) -> None:
+    for name in list(items._item_names()):
+        delattr(items, name)
+    for place, value in enumerate(values):
+        items._store_item(str(place), value)
 
 
 class _List(_Container):
     """List operations over items named "0", "1", ..."""
 
-    def _position(self, index: Any) -> int:
-        if not -len(self) <= operator.index(index) < len(self):
-            raise IndexError(
-                f"{self._get_name()}: expected an index within {len(self)} items, got {index}"
-            )
-        return operator.index(index)
-
-    def _refill(self, items: list[Any]) -> None:
-        for name in list(self._items):
-            delattr(self, name)
-        self.extend(items)
-
-    def _sliced(self, index: slice) -> Any:
-        return type(self)(list(self)[index])
-
     def __iter__(self) -> Iterator[Any]:
-        return iter(self._items.values())
+        return iter(self._items_by_name().values())
 
     def __getitem__(self, index: Any) -> Any:
         if isinstance(index, slice):
-            return self._sliced(index)
-        try:
-            return getattr(self, [*self._keys][index])
-        except IndexError:
-            return self._position(index)
+            return type(self)(list(self._items_by_name().values())[index])
+        name = str(_position(self, index))  # or not, if add_module has named the items
+        return getattr(self, name if name in (names := self._item_names()) else [*names][index])
 
     def __setitem__(self, index: int, item: Any) -> None:
-        self._put(list(self._items)[self._position(index)], item)
+        self._store_item(list(self._item_names())[_position(self, index)], item)
 
     def __delitem__(self, index: int | slice) -> None:
-        items = list(self)
-        del items[index if isinstance(index, slice) else self._position(index)]
-        self._refill(items)
+        values = list(self._items_by_name().values())
+        del values[index if isinstance(index, slice) else _position(self, index)]
+        _renumber(self, values)
 
     def __iadd__(self, items: Iterable[Any]) -> Self:
         return self.extend(items)
 
     def append(self, module: Any) -> Self:
-        self._put(str(len(self)), module)
+        self.add_module(str(len(self)), module)
         return self
 
     def extend(self, modules: Iterable[Any]) -> Self:
-        if isinstance(modules, Tensor) or not isinstance(modules, Iterable):
-            raise TypeError(
-                f"{self._get_name()}: expected a list of items, got {type(modules).__name__}"
-            )
-        for item in list(modules):
+        for item in _listed(self, modules):
             self.append(item)
         return self
 
     def insert(self, index: int, module: Any) -> Self:
-        *items, checked = self.append(module)
-        items.insert(index, checked)
-        self._refill(items)
+        values = list(self._items_by_name().values())
+        values.insert(index, module)
+        self._store_item(str(len(values) - 1), module)  # raises before anything has moved
+        _renumber(self, values)
         return self
 
     def pop(self, key: int | slice = -1) -> Any:
@@ -127,47 +132,51 @@ class _List(_Container):
         return item
 
 
+def _add_modules(items: _List, modules: Iterable[Any]) -> None:
+    for place, module in enumerate(_listed(items, modules), len(items._modules)):
+        items.add_module(str(place), module)
+
+
 class _Dict(_Container):
     """Dict operations over named items."""
 
     def __getitem__(self, key: str) -> Any:
-        if key not in self._keys:
+        if key not in self._item_names():
             raise KeyError(key)
         return getattr(self, key)
 
-    def __setitem__(self, key: str, item: Any) -> None:
-        self._put(key, item)
-
     def __delitem__(self, key: str) -> None:
-        self.pop(key)
+        if key not in self._item_names():
+            raise KeyError(key)
+        delattr(self, key)
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._items)
+        return iter(self._item_names())
 
     def __contains__(self, key: str) -> bool:
-        return key in self._keys
+        return key in self._item_names()
 
     def keys(self) -> KeysView[str]:
-        return self._items.keys()
+        return self._item_names().keys()
 
     def values(self) -> ValuesView[Any]:
-        return self._items.values()
+        return self._items_by_name().values()
 
     def items(self) -> ItemsView[str, Any]:
-        return self._items.items()
+        return self._items_by_name().items()
 
     def pop(self, key: str) -> Any:
         item = self[key]
-        delattr(self, key)
+        del self[key]
         return item
 
     def clear(self) -> None:
-        for key in list(self):
-            del self[key]
+        for key in list(self._item_names()):
+            delattr(self, key)
 
     def update(self, modules: Any) -> None:
         for key, item in dict(modules).items():
-            self[key] = item
+            self[key] = item  # type: ignore[index]
 
 
 class Sequential(_List):
@@ -179,10 +188,16 @@ class Sequential(_List):
             for name, module in args[0].items():
                 self.add_module(name, module)
         else:
-            self.extend(args)
+            _add_modules(self, args)
 
-    def _sliced(self, index: slice) -> Sequential:
-        return type(self)(OrderedDict(list(self._modules.items())[index]))
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, slice):
+            return type(self)(OrderedDict(list(self._modules.items())[index]))
+        return [*self._modules.values()][_position(self, index)]
+
+    def __iadd__(self, items: Iterable[Any]) -> Self:
+        _add_modules(self, items)
+        return self
 
     def __add__(self, other: Sequential) -> Sequential:
         return Sequential(*self, *other)
@@ -193,7 +208,8 @@ class Sequential(_List):
     __rmul__ = __mul__
 
     def forward(self, input: Any) -> Any:
-        for module in self._modules.values():
+        usual = type(self).__iter__ is _List.__iter__
+        for module in self._modules.values() if usual else self:
             input = module(input)
         return input
 
@@ -203,7 +219,12 @@ class ModuleList(_List):
 
     def __init__(self, modules: Iterable[Module] | None = None) -> None:
         super().__init__()
-        self.extend(() if modules is None else modules)
+        if modules is not None:
+            self.extend(modules)
+
+    def extend(self, modules: Iterable[Any]) -> Self:
+        _add_modules(self, modules)
+        return self
 
     def __add__(self, other: Iterable[Module]) -> ModuleList:
         return ModuleList([*self, *other])
@@ -224,7 +245,11 @@ class ModuleDict(_Dict):
 
     def __init__(self, modules: Mapping[str, Module] | Iterable[Any] | None = None) -> None:
         super().__init__()
-        self.update(() if modules is None else modules)
+        if modules is not None:
+            self.update(modules)
+
+    def __setitem__(self, key: str, module: Module | None) -> None:
+        self.add_module(key, module)
 
 
 class ParameterList(_ParameterContainer, _List):
@@ -232,7 +257,12 @@ class ParameterList(_ParameterContainer, _List):
 
     def __init__(self, values: Iterable[Any] | None = None) -> None:
         super().__init__()
-        self.extend(() if values is None else values)
+        if values is not None:
+            self.extend(values)
+
+    def append(self, module: Any) -> Self:
+        self._store_item(str(len(self)), module)
+        return self
 
 
 class ParameterDict(_ParameterContainer, _Dict):
@@ -240,10 +270,14 @@ class ParameterDict(_ParameterContainer, _Dict):
 
     def __init__(self, parameters: Any = None) -> None:
         super().__init__()
-        self.update(() if parameters is None else parameters)
+        if parameters is not None:
+            self.update(parameters)
+
+    def __setitem__(self, key: str, item: Any) -> None:
+        self._store_item(key, item)
 
     def update(self, modules: Any) -> None:
         super().update(sorted(modules.items()) if type(modules) is dict else modules)
 
     def get(self, key: str, default: Any = None) -> Any:
-        return getattr(self, key) if key in self._keys else default
+        return getattr(self, key) if key in self._names else default

@@ -14,10 +14,10 @@ from c10.nn.linear import Affine
 class ConvBase(Affine):
     """The settings and weights of a convolution."""
 
-    _dims: int
-    _function: Any
-    _unnamed = 2
-    _usual = dict(padding=0, dilation=1, output_padding=0, groups=1, padding_mode="zeros")
+    _spatial_dims: int
+    _functional_name: Any
+    _repr_unnamed = 2
+    _repr_omits = dict(padding=0, dilation=1, output_padding=0, groups=1, padding_mode="zeros")
     transposed = False
 
     def __init__(
@@ -44,7 +44,7 @@ class ConvBase(Affine):
             in_channels=in_channels,
             out_channels=out_channels,
             **{
-                setting: size if isinstance(size, str) else per_dimension(size, self._dims)
+                setting: size if isinstance(size, str) else per_dimension(size, self._spatial_dims)
                 for setting, size in sizes.items()
             },
             groups=groups,
@@ -52,12 +52,12 @@ class ConvBase(Affine):
         )
         first, second = (in_channels, out_channels)[:: 1 if self.transposed else -1]
         shape = (first, second // groups, *self.kernel_size)
-        self._add_affine(shape, out_channels, bias, device, dtype)
+        self._register_affine(shape, out_channels, bias, device, dtype)
 
     def extra_repr(self) -> str:
         return super().extra_repr().removesuffix(", bias=True")
 
-    def _spans(self) -> list[int]:
+    def _window_spans(self) -> list[int]:
         """How far the window reaches past its first element, in each dimension."""
         return [d * (k - 1) for d, k in zip(self.dilation, self.kernel_size, strict=True)]
 
@@ -86,12 +86,12 @@ class _Conv(ConvBase):
         super().__init__(
             in_channels, out_channels, sizes, groups, bias, padding_mode, device, dtype
         )
-        self.output_padding = (0,) * self._dims
+        self.output_padding = (0,) * self._spatial_dims
 
-    def _margins(self) -> list[int]:
+    def __margins(self) -> list[int]:
         """The padding as `F.pad` takes it."""
         if self.padding == "same":
-            totals = self._spans()
+            totals = self._window_spans()
         else:
             totals = [] if self.padding == "valid" else [2 * size for size in self.padding]
         return [side for total in reversed(totals) for side in (total // 2, total - total // 2)]
@@ -99,8 +99,8 @@ class _Conv(ConvBase):
     def _conv_forward(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         padding = self.padding
         if self.padding_mode != "zeros" and padding != "valid":
-            input, padding = F.pad(input, self._margins(), self.padding_mode), 0
-        convolve = getattr(F, self._function)
+            input, padding = F.pad(input, self.__margins(), self.padding_mode), 0
+        convolve = getattr(F, self._functional_name)
         return convolve(input, weight, bias, self.stride, padding, self.dilation, self.groups)
 
     def forward(self, input: Tensor) -> Tensor:
@@ -131,9 +131,11 @@ class _ConvTranspose(ConvBase):
             in_channels, out_channels, sizes, groups, bias, padding_mode, device, dtype
         )
 
-    def _padding_to_reach(self, input: Tensor, output_size: Sequence[int]) -> list[int]:
-        dims = self._dims
-        geometry = zip(input.shape[-dims:], self.stride, self.padding, self._spans(), strict=True)
+    def __padding_to_reach(self, input: Tensor, output_size: Sequence[int]) -> list[int]:
+        dims = self._spatial_dims
+        geometry = zip(
+            input.shape[-dims:], self.stride, self.padding, self._window_spans(), strict=True
+        )
         least = [(size - 1) * step - 2 * pad + span + 1 for size, step, pad, span in geometry]
         extra = [want - size for want, size in zip(output_size[-dims:], least, strict=True)]
         if not all(0 <= more < step for more, step in zip(extra, self.stride, strict=True)):
@@ -146,8 +148,8 @@ class _ConvTranspose(ConvBase):
     def forward(self, input: Tensor, output_size: Sequence[int] | None = None) -> Tensor:
         extra = self.output_padding
         if output_size is not None:
-            extra = self._padding_to_reach(input, output_size)
-        return getattr(F, self._function)(
+            extra = self.__padding_to_reach(input, output_size)
+        return getattr(F, self._functional_name)(
             input,
             self.weight,
             self.bias,
@@ -162,37 +164,37 @@ class _ConvTranspose(ConvBase):
 class Conv1d(_Conv):
     """Convolution over (batch, channels, length)."""
 
-    _dims, _function = 1, "conv1d"
+    _spatial_dims, _functional_name = 1, "conv1d"
 
 
 class Conv2d(_Conv):
     """Convolution over (batch, channels, height, width)."""
 
-    _dims, _function = 2, "conv2d"
+    _spatial_dims, _functional_name = 2, "conv2d"
 
 
 class Conv3d(_Conv):
     """Convolution over (batch, channels, depth, height, width)."""
 
-    _dims, _function = 3, "conv3d"
+    _spatial_dims, _functional_name = 3, "conv3d"
 
 
 class ConvTranspose1d(_ConvTranspose):
     """The transpose of Conv1d."""
 
-    _dims, _function = 1, "conv_transpose1d"
+    _spatial_dims, _functional_name = 1, "conv_transpose1d"
 
 
 class ConvTranspose2d(_ConvTranspose):
     """The transpose of Conv2d."""
 
-    _dims, _function = 2, "conv_transpose2d"
+    _spatial_dims, _functional_name = 2, "conv_transpose2d"
 
 
 class ConvTranspose3d(_ConvTranspose):
     """The transpose of Conv3d."""
 
-    _dims, _function = 3, "conv_transpose3d"
+    _spatial_dims, _functional_name = 3, "conv_transpose3d"
 
 
 class Unfold(Layer):

@@ -15,8 +15,8 @@ from c10.nn.parameter import Parameter
 class _Table(Layer):
     """The weight and the settings of a table."""
 
-    _unnamed = 2
-    _usual = {
+    _repr_unnamed = 2
+    _repr_omits = {
         "padding_idx": None,
         "max_norm": None,
         "norm_type": 2,

@@ -17,9 +17,9 @@ class Layer(Module):
 
     _settings: tuple[str, ...] = ()
     # Settings that the repr leaves out while they have these values.
-    _usual: dict[str, Any] = {"inplace": False}
+    _repr_omits: dict[str, Any] = {"inplace": False}
     # How many settings the repr prints without their names.
-    _unnamed = 0
+    _repr_unnamed = 0
 
     def __init__(self, **settings: Any) -> None:
         super().__init__()
@@ -27,7 +27,7 @@ class Layer(Module):
         for name, value in settings.items():
             setattr(self, name, value)
 
-    def _add_weight(
+    def _register_weight(
         self, name: str, shape: tuple[int, ...], device: Any, dtype: Any, wanted: bool = True
     ) -> None:
         """Register an uninitialised parameter, or None in its place."""
@@ -38,9 +38,11 @@ class Layer(Module):
         shown = []
         for place, name in enumerate(self._settings):
             value = getattr(self, name)
-            if name in self._usual and set(per_dimension(value, 1)) == {self._usual[name]}:
+            if name in self._repr_omits and set(per_dimension(value, 1)) == {
+                self._repr_omits[name]
+            }:
                 continue
-            shown.append(str(value) if place < self._unnamed else f"{name}={value!r}")
+            shown.append(str(value) if place < self._repr_unnamed else f"{name}={value!r}")
         return ", ".join(shown)
 
 

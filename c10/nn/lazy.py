@@ -17,80 +17,80 @@ from c10.nn.normalization import BatchNorm1d, BatchNorm2d, BatchNorm3d
 class _Lazy(Layer):
     """Comes before a layer among the bases, and takes that layer's arguments but the first."""
 
-    _width: str  # the name of that first argument
-    _input_dim: int
+    _width_setting: str  # the name of that first argument
+    _width_dim: int
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(0, *args, **kwargs)  # type: ignore[call-arg]
 
     def has_uninitialized_params(self) -> bool:
-        return not getattr(self, self._width)
+        return not getattr(self, self._width_setting)
 
-    def _unsized(self) -> dict[str, Tensor]:
+    def __unsized(self) -> dict[str, Tensor]:
         tensors = self._parameters | self._buffers
         return {name: t for name, t in tensors.items() if t is not None and 0 in t.shape}
 
-    def _size(self, width: int) -> None:
+    def __size(self, width: int) -> None:
         each, spare = divmod(width, getattr(self, "groups", 1))
         if spare:
             raise ValueError(
                 f"{self._get_name()}: expected {self.groups} equal groups, got {width} channels"
             )
-        for tensor in self._unsized().values():
+        for tensor in self.__unsized().values():
             tensor.data = tensor.new_empty([size or each for size in tensor.shape])
-        setattr(self, self._width, width)
+        setattr(self, self._width_setting, width)
         self.reset_parameters()
 
     def forward(self, input: Tensor) -> Tensor:
         if self.has_uninitialized_params():
-            self._size(input.size(self._input_dim))
+            self.__size(input.size(self._width_dim))
         return super().forward(input)
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:  # type: ignore[override]
-        for name, tensor in self._unsized().items():
+        for name, tensor in self.__unsized().items():
             saved = state_dict.get(prefix + name)
             if isinstance(saved, Tensor) and saved.dim() == tensor.dim() and 0 in tensor.shape:
-                self._size(saved.shape[tensor.shape.index(0)] * getattr(self, "groups", 1))
+                self.__size(saved.shape[tensor.shape.index(0)] * getattr(self, "groups", 1))
         super()._load_from_state_dict(state_dict, prefix, *rest)
 
 
 class LazyLinear(_Lazy, Linear):
     """Linear without `in_features`."""
 
-    _width, _input_dim = "in_features", -1
+    _width_setting, _width_dim = "in_features", -1
 
 
 class LazyConv1d(_Lazy, Conv1d):
     """Conv1d without `in_channels`."""
 
-    _width, _input_dim = "in_channels", -2
+    _width_setting, _width_dim = "in_channels", -2
 
 
 class LazyConv2d(_Lazy, Conv2d):
     """Conv2d without `in_channels`."""
 
-    _width, _input_dim = "in_channels", -3
+    _width_setting, _width_dim = "in_channels", -3
 
 
 class LazyConv3d(_Lazy, Conv3d):
     """Conv3d without `in_channels`."""
 
-    _width, _input_dim = "in_channels", -4
+    _width_setting, _width_dim = "in_channels", -4
 
 
 class LazyBatchNorm1d(_Lazy, BatchNorm1d):
     """BatchNorm1d without `num_features`."""
 
-    _width, _input_dim = "num_features", 1
+    _width_setting, _width_dim = "num_features", 1
 
 
 class LazyBatchNorm2d(_Lazy, BatchNorm2d):
     """BatchNorm2d without `num_features`."""
 
-    _width, _input_dim = "num_features", 1
+    _width_setting, _width_dim = "num_features", 1
 
 
 class LazyBatchNorm3d(_Lazy, BatchNorm3d):
     """BatchNorm3d without `num_features`."""
 
-    _width, _input_dim = "num_features", 1
+    _width_setting, _width_dim = "num_features", 1

@@ -16,19 +16,19 @@ class Affine(Layer):
 
     weight: Tensor
 
-    def _add_affine(
+    def _register_affine(
         self, shape: tuple[int, ...], outputs: int, bias: bool, device: Any, dtype: Any
     ) -> None:
-        self._add_weight("weight", shape, device, dtype)
-        self._add_weight("bias", (outputs,), device, dtype, wanted=bias)
+        self._register_weight("weight", shape, device, dtype)
+        self._register_weight("bias", (outputs,), device, dtype, wanted=bias)
         self.reset_parameters()
 
-    def _fan_in(self) -> int:
+    def _affine_fan_in(self) -> int:
         return math.prod(self.weight.shape[1:])
 
     def reset_parameters(self) -> None:
         """Draw weight and bias uniformly within 1 / sqrt(fan in) of zero."""
-        bound = self._fan_in() ** -0.5 if self._fan_in() else 0.0
+        bound = self._affine_fan_in() ** -0.5 if self._affine_fan_in() else 0.0
         init.uniform_(self.weight, -bound, bound)
         if self.bias is not None:
             init.uniform_(self.bias, -bound, bound)
@@ -52,7 +52,7 @@ class Linear(Affine):
         dtype: Any = None,
     ) -> None:
         super().__init__(in_features=in_features, out_features=out_features)
-        self._add_affine((out_features, in_features), out_features, bias, device, dtype)
+        self._register_affine((out_features, in_features), out_features, bias, device, dtype)
 
     def forward(self, input: Tensor) -> Tensor:
         return F.linear(input, self.weight, self.bias)
@@ -74,9 +74,9 @@ class Bilinear(Affine):
             in1_features=in1_features, in2_features=in2_features, out_features=out_features
         )
         shape = (out_features, in1_features, in2_features)
-        self._add_affine(shape, out_features, bias, device, dtype)
+        self._register_affine(shape, out_features, bias, device, dtype)
 
-    def _fan_in(self) -> int:
+    def _affine_fan_in(self) -> int:
         return self.in1_features
 
     def forward(self, input1: Tensor, input2: Tensor) -> Tensor:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, Self
 
 import c10
@@ -78,9 +78,9 @@ class Module(Stateful):
         elif name in attributes.get("_parameters", ()):
             self.register_parameter(name, value)
         elif name in attributes.get("_modules", ()):
-            self.add_module(name, value)
+            self.__register("_modules", name, value, Module)
         elif name in attributes.get("_buffers", ()):
-            self.register_buffer(name, value, name not in self._non_persistent_buffers_set)
+            self.__set_buffer(name, value, name not in self._non_persistent_buffers_set)
         elif name in _MEMBER_TABLES and name in attributes:
             members = dict(value)
             self.__table(name).clear()
@@ -101,11 +101,17 @@ class Module(Stateful):
         if name in vars(self) and name not in table:
             Module.__delattr__(self, name)
         if isinstance(value, Buffer):
-            self.register_buffer(name, value, value.persistent)
+            self.__set_buffer(name, value, value.persistent)
         elif isinstance(value, Parameter):
             self.register_parameter(name, value)
         else:
             table[name] = value
+
+    def __set_buffer(self, name: str, value: Any, persistent: bool) -> None:
+        if persistent:  # older overrides of register_buffer take two arguments
+            self.register_buffer(name, value)
+        else:
+            self.register_buffer(name, value, False)
 
     def __delattr__(self, name: str) -> None:
         for table in _MEMBER_TABLES:
@@ -158,7 +164,8 @@ class Module(Stateful):
     def add_module(self, name: str, module: Module | None) -> None:
         self.__register("_modules", name, module, Module)
 
-    register_module = add_module
+    def register_module(self, name: str, module: Module | None) -> None:
+        self.add_module(name, module)
 
     def __member(self, table: str, target: str) -> Any:
         path, _, name = target.rpartition(".")
@@ -168,7 +175,11 @@ class Module(Stateful):
         return members[name]
 
     def get_submodule(self, target: str) -> Module:
-        return self.__member("_modules", target) if target else self
+        module = self
+        for name in target.split(".") if target else ():
+            if not isinstance(module := getattr(module, name, None), Module):  # type: ignore[assignment]
+                raise AttributeError(f"{type(self).__name__}: {target!r} is not among its modules")
+        return module
 
     def get_parameter(self, target: str) -> Parameter:
         return self.__member("_parameters", target)
@@ -177,10 +188,16 @@ class Module(Stateful):
         return self.__member("_buffers", target)
 
     def set_submodule(self, target: str, module: Module, strict: bool = False) -> None:
-        if strict:
-            self.get_submodule(target)
+        if not target or not isinstance(module, Module):
+            raise ValueError(
+                f"set_submodule: expected a name and a Module, got {target!r} and "
+                f"{type(module).__name__}"
+            )
         path, _, name = target.rpartition(".")
-        self.get_submodule(path).add_module(name, module)
+        parent = self.get_submodule(path) if path else self
+        if (strict or hasattr(parent, name)) and not isinstance(getattr(parent, name), Module):
+            raise AttributeError(f"set_submodule: {target!r} is not a module")
+        setattr(parent, name, module)
 
     # Walking the tree. A member that is reached twice (tied weights) is given once.
 
@@ -200,6 +217,9 @@ class Module(Stateful):
             path, module = stack.pop()
             if module is None or module in seen:
                 continue
+            if module is not self and type(module).named_modules is not Module.named_modules:
+                yield from module.named_modules(seen, path, remove_duplicate)
+                continue
             if remove_duplicate:
                 seen.add(module)
             yield path, module
@@ -210,8 +230,10 @@ class Module(Stateful):
         self, table: str, prefix: str, recurse: bool, remove_duplicate: bool
     ) -> Iterator[tuple[str, Any]]:
         seen = {id(None)}
-        modules = self.named_modules(None, prefix, remove_duplicate)
-        for path, module in modules if recurse else [(prefix, self)]:
+        modules: Iterable[tuple[str, Module]] = [(prefix, self)]
+        if recurse:
+            modules = self.named_modules(prefix=prefix, remove_duplicate=remove_duplicate)
+        for path, module in modules:
             for name, tensor in getattr(module, table).items():
                 if id(tensor) not in seen:
                     if remove_duplicate:
@@ -231,8 +253,8 @@ class Module(Stateful):
     def children(self) -> Iterator[Module]:
         return (child for _, child in self.named_children())
 
-    def modules(self) -> Iterator[Module]:
-        return (module for _, module in self.named_modules())
+    def modules(self, remove_duplicate: bool = True) -> Iterator[Module]:
+        return (module for _, module in self.named_modules(remove_duplicate=remove_duplicate))
 
     def parameters(self, recurse: bool = True) -> Iterator[Parameter]:
         if recurse and type(self).named_parameters is Module.named_parameters:
@@ -245,11 +267,14 @@ class Module(Stateful):
         while stack:
             if (module := stack.pop()) is None:
                 continue
-            for param in module._parameters.values():
+            walks_itself = type(module).named_modules is not Module.named_modules
+            if walks_itself:
+                params = [p for _, m in module.named_modules() for p in m._parameters.values()]
+            for param in params if walks_itself else module._parameters.values():
                 if (key := id(param)) not in seen:
                     seen.add(key)
                     yield param
-            if module._modules and (key := id(module)) not in seen:
+            if module._modules and not walks_itself and (key := id(module)) not in seen:
                 seen.add(key)
                 stack += reversed(module._modules.values())
 
@@ -270,9 +295,8 @@ class Module(Stateful):
             raise ValueError(f"train: expected a bool, got {type(mode).__name__}")
         if self.training is not mode:
             self.training = mode
-        for child in self._modules.values():
-            if child is not None:
-                child.train(mode)
+        for child in self.children():
+            child.train(mode)
         return self
 
     def eval(self) -> Self:
@@ -312,12 +336,14 @@ class Module(Stateful):
 
     def to(self, *args: Any, **kwargs: Any) -> Self:
         """Move and cast in place, with the arguments of `Tensor.to`. Only floats are cast."""
-        kwargs.pop("memory_format", None)  # a hint about speed, which no kernel here takes
+        layout = kwargs.pop("memory_format", None)
         cast = c10.zeros((), device="cpu").to(*args, **kwargs)
         if not cast.is_floating_point():
             raise TypeError(f"Module.to: expected a floating-point dtype, got {cast.dtype}")
 
         def convert(tensor: Tensor) -> Tensor:
+            if layout is not None and tensor.dim() in (4, 5):
+                tensor = tensor.to(memory_format=layout)
             if tensor.is_floating_point():
                 return tensor.to(*args, **kwargs)
             return tensor.to(tensor.new_zeros(()).to(*args, **kwargs).device)
@@ -331,23 +357,25 @@ class Module(Stateful):
     def type(self, dst_type: Any) -> Self:
         return self._apply(lambda tensor: tensor.type(dst_type))
 
+    # These name Module.to, because a subclass's `to` may have another meaning or call them.
+
     def cpu(self) -> Self:
-        return self.to("cpu")
+        return Module.to(self, "cpu")
 
     def cuda(self, device: Any = None) -> Self:
-        return self.to("cuda")
+        return Module.to(self, f"cuda:{device}" if isinstance(device, int) else device or "cuda")
 
     def float(self) -> Self:
-        return self.to(c10.float32)
+        return Module.to(self, c10.float32)
 
     def double(self) -> Self:
-        return self.to(c10.float64)
+        return Module.to(self, c10.float64)
 
     def half(self) -> Self:
-        return self.to(c10.float16)
+        return Module.to(self, c10.float16)
 
     def bfloat16(self) -> Self:
-        return self.to(c10.bfloat16)
+        return Module.to(self, c10.bfloat16)
 
     # Hooks
 

@@ -14,14 +14,14 @@ from c10.nn.layer import Layer, Sizes, per_dimension
 class _Norm(Layer):
     """A layer with an optional scale that starts at one, and shift that starts at zero."""
 
-    _unnamed = 1
+    _repr_unnamed = 1
     weight: Tensor
 
-    def _add_affine(
+    def _register_affine(
         self, shape: tuple[int, ...], weight: bool, bias: bool, device: Any, dtype: Any
     ) -> None:
-        self._add_weight("weight", shape, device, dtype, wanted=weight)
-        self._add_weight("bias", shape, device, dtype, wanted=weight and bias)
+        self._register_weight("weight", shape, device, dtype, wanted=weight)
+        self._register_weight("bias", shape, device, dtype, wanted=weight and bias)
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
@@ -45,7 +45,7 @@ class LayerNorm(_Norm):
     ) -> None:
         shape = per_dimension(normalized_shape, 1)
         super().__init__(normalized_shape=shape, eps=eps, elementwise_affine=elementwise_affine)
-        self._add_affine(shape, elementwise_affine, bias, device, dtype)
+        self._register_affine(shape, elementwise_affine, bias, device, dtype)
 
     def forward(self, input: Tensor) -> Tensor:
         return F.layer_norm(input, self.normalized_shape, self.weight, self.bias, self.eps)
@@ -64,7 +64,7 @@ class RMSNorm(_Norm):
     ) -> None:
         shape = per_dimension(normalized_shape, 1)
         super().__init__(normalized_shape=shape, eps=eps, elementwise_affine=elementwise_affine)
-        self._add_affine(shape, elementwise_affine, False, device, dtype)
+        self._register_affine(shape, elementwise_affine, False, device, dtype)
 
     def forward(self, x: Tensor) -> Tensor:
         return F.rms_norm(x, self.normalized_shape, self.weight, self.eps)
@@ -73,7 +73,7 @@ class RMSNorm(_Norm):
 class GroupNorm(_Norm):
     """Zero mean and unit variance over each group of channels of each sample."""
 
-    _unnamed = 2
+    _repr_unnamed = 2
 
     def __init__(
         self,
@@ -91,7 +91,7 @@ class GroupNorm(_Norm):
                 f"GroupNorm: expected groups that divide {num_channels} channels, got {num_groups}"
             )
         super().__init__(num_groups=num_groups, num_channels=num_channels, eps=eps, affine=affine)
-        self._add_affine((num_channels,), affine, bias, device, dtype)
+        self._register_affine((num_channels,), affine, bias, device, dtype)
 
     def forward(self, input: Tensor) -> Tensor:
         return F.group_norm(input, self.num_groups, self.weight, self.bias, self.eps)
@@ -100,7 +100,7 @@ class GroupNorm(_Norm):
 class LocalResponseNorm(Layer):
     """Divides by a power of the mean square over neighbouring channels."""
 
-    _unnamed = 1
+    _repr_unnamed = 1
 
     def __init__(self, size: int, alpha: float = 1e-4, beta: float = 0.75, k: float = 1.0) -> None:
         super().__init__(size=size, alpha=alpha, beta=beta, k=k)
@@ -113,6 +113,7 @@ class RunningNorm(_Norm):
     """Normalises each channel, and may keep running statistics to use in evaluation."""
 
     _input_dims: tuple[int, ...] = ()
+    _version = 2  # the one that added num_batches_tracked
 
     def __init__(
         self,
@@ -140,7 +141,7 @@ class RunningNorm(_Norm):
         }
         for name, buffer in statistics.items():
             self.register_buffer(name, buffer if track_running_stats else None)
-        self._add_affine((num_features,), affine, bias, device, dtype)
+        self._register_affine((num_features,), affine, bias, device, dtype)
 
     def reset_running_stats(self) -> None:
         if self.track_running_stats:
@@ -159,11 +160,13 @@ class RunningNorm(_Norm):
                 f"dimensions, got {tuple(input.shape)}"
             )
 
-    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:  # type: ignore[override]
-        # Many published checkpoints are older than this buffer.
-        if self.num_batches_tracked is not None:
-            state_dict.setdefault(prefix + "num_batches_tracked", self.num_batches_tracked)
-        super()._load_from_state_dict(state_dict, prefix, *rest)
+    def _load_from_state_dict(  # type: ignore[override]
+        self, state_dict: dict[str, Any], prefix: str, local_metadata: dict[str, Any], *rest: Any
+    ) -> None:
+        if (count := self.num_batches_tracked) is not None and local_metadata.get("version", 1) < 2:
+            count = c10.tensor(0, device="cpu") if count.is_meta else count
+            state_dict.setdefault(prefix + "num_batches_tracked", count)
+        super()._load_from_state_dict(state_dict, prefix, local_metadata, *rest)
 
 
 class BatchNorm(RunningNorm):

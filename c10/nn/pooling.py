@@ -10,18 +10,25 @@ from c10.nn.layer import Layer, Sizes
 
 
 class _Pool(Layer):
-    """Calls a function of `F` with the attributes named in `_arguments`."""
+    """Calls a function of `F` with the attributes named in `_pool_arguments`."""
 
-    _function: str
-    _arguments: tuple[str, ...]
+    _functional_name: str
+    _pool_arguments: tuple[str, ...]
 
     def forward(self, input: Tensor) -> Any:
-        return getattr(F, self._function)(input, *map(vars(self).get, self._arguments))
+        return getattr(F, self._functional_name)(input, *map(vars(self).get, self._pool_arguments))
 
 
 class _MaxPool(_Pool):
-    _arguments = ("kernel_size", "stride", "padding", "dilation", "ceil_mode", "return_indices")
-    _usual = {"return_indices": False}
+    _pool_arguments = (
+        "kernel_size",
+        "stride",
+        "padding",
+        "dilation",
+        "ceil_mode",
+        "return_indices",
+    )
+    _repr_omits = {"return_indices": False}
 
     def __init__(
         self,
@@ -43,7 +50,7 @@ class _MaxPool(_Pool):
 
 
 class _AvgPool(_Pool):
-    _arguments = (
+    _pool_arguments = (
         "kernel_size",
         "stride",
         "padding",
@@ -51,7 +58,7 @@ class _AvgPool(_Pool):
         "count_include_pad",
         "divisor_override",
     )
-    _usual = {"ceil_mode": False, "count_include_pad": True, "divisor_override": None}
+    _repr_omits = {"ceil_mode": False, "count_include_pad": True, "divisor_override": None}
 
     def __init__(
         self,
@@ -73,15 +80,15 @@ class _AvgPool(_Pool):
 
 
 class _AdaptiveAvgPool(_Pool):
-    _arguments = ("output_size",)
+    _pool_arguments = ("output_size",)
 
     def __init__(self, output_size: Any) -> None:
         super().__init__(output_size=output_size)
 
 
 class _AdaptiveMaxPool(_Pool):
-    _arguments = ("output_size", "return_indices")
-    _usual = _MaxPool._usual
+    _pool_arguments = ("output_size", "return_indices")
+    _repr_omits = _MaxPool._repr_omits
 
     def __init__(self, output_size: Any, return_indices: bool = False) -> None:
         super().__init__(output_size=output_size, return_indices=return_indices)
@@ -90,70 +97,70 @@ class _AdaptiveMaxPool(_Pool):
 class MaxPool1d(_MaxPool):
     """The largest element of each window along the last dimension."""
 
-    _function = "max_pool1d"
+    _functional_name = "max_pool1d"
 
 
 class MaxPool2d(_MaxPool):
     """The largest element of each window over the last two dimensions."""
 
-    _function = "max_pool2d"
+    _functional_name = "max_pool2d"
 
 
 class AvgPool1d(_AvgPool):
     """The mean of each window along the last dimension."""
 
-    _function = "avg_pool1d"
+    _functional_name = "avg_pool1d"
 
 
 class AvgPool2d(_AvgPool):
     """The mean of each window over the last two dimensions."""
 
-    _function = "avg_pool2d"
+    _functional_name = "avg_pool2d"
 
 
 class AdaptiveAvgPool1d(_AdaptiveAvgPool):
     """AvgPool1d with windows chosen to give `output_size`."""
 
-    _function = "adaptive_avg_pool1d"
+    _functional_name = "adaptive_avg_pool1d"
 
 
 class AdaptiveAvgPool2d(_AdaptiveAvgPool):
     """AvgPool2d with windows chosen to give `output_size`."""
 
-    _function = "adaptive_avg_pool2d"
+    _functional_name = "adaptive_avg_pool2d"
 
 
 class AdaptiveMaxPool1d(_AdaptiveMaxPool):
     """MaxPool1d with windows chosen to give `output_size`."""
 
-    _function = "adaptive_max_pool1d"
+    _functional_name = "adaptive_max_pool1d"
 
 
 class AdaptiveMaxPool2d(_AdaptiveMaxPool):
     """MaxPool2d with windows chosen to give `output_size`."""
 
-    _function = "adaptive_max_pool2d"
+    _functional_name = "adaptive_max_pool2d"
 
 
 class MaxPool3d(_MaxPool):
     """MaxPool2d over the last three dimensions."""
 
-    _function = "max_pool3d"
+    _functional_name = "max_pool3d"
 
 
 class AvgPool3d(_AvgPool):
     """AvgPool2d over the last three dimensions."""
 
-    _function = "avg_pool3d"
+    _functional_name = "avg_pool3d"
 
 
 class AdaptiveAvgPool3d(_AdaptiveAvgPool):
     """AdaptiveAvgPool2d over the last three dimensions."""
 
-    _function = "adaptive_avg_pool3d"
+    _functional_name = "adaptive_avg_pool3d"
 
 
 class AdaptiveMaxPool3d(_AdaptiveMaxPool):
     """AdaptiveMaxPool2d over the last three dimensions."""
 
-    _function = "adaptive_max_pool3d"
+    _functional_name = "adaptive_max_pool3d"

@@ -63,7 +63,7 @@ class PixelUnshuffle(Layer):
 class Upsample(Layer):
     """Resamples to `size`, or by `scale_factor`."""
 
-    _usual = dict.fromkeys(["size", "scale_factor", "align_corners", "recompute_scale_factor"])
+    _repr_omits = dict.fromkeys(["size", "scale_factor", "align_corners", "recompute_scale_factor"])
 
     def __init__(
         self,
@@ -101,16 +101,16 @@ class UpsamplingBilinear2d(Upsample):
 
 
 class _Pad(Layer):
-    _unnamed = 1
-    _dims: int
-    _mode = "constant"
+    _repr_unnamed = 1
+    _padded_dims: int
+    _pad_mode = "constant"
     value: float | None = None
 
     def __init__(self, padding: Sizes) -> None:
-        super().__init__(padding=per_dimension(padding, 2 * self._dims))
+        super().__init__(padding=per_dimension(padding, 2 * self._padded_dims))
 
     def forward(self, input: Tensor) -> Tensor:
-        return F.pad(input, self.padding, self._mode, self.value)
+        return F.pad(input, self.padding, self._pad_mode, self.value)
 
 
 class _ConstantPad(_Pad):
@@ -125,58 +125,58 @@ class _ConstantPad(_Pad):
 class ConstantPad1d(_ConstantPad):
     """Pads the last dimension with `value`."""
 
-    _dims = 1
+    _padded_dims = 1
 
 
 class ConstantPad2d(_ConstantPad):
     """Pads the last two dimensions with `value`."""
 
-    _dims = 2
+    _padded_dims = 2
 
 
 class ZeroPad1d(_Pad):
     """Pads the last dimension with zeros."""
 
-    _dims = 1
+    _padded_dims = 1
 
 
 class ZeroPad2d(_Pad):
     """Pads the last two dimensions with zeros."""
 
-    _dims = 2
+    _padded_dims = 2
 
 
 class ReflectionPad1d(_Pad):
     """Pads the last dimension with a mirror image."""
 
-    _dims, _mode = 1, "reflect"
+    _padded_dims, _pad_mode = 1, "reflect"
 
 
 class ReflectionPad2d(_Pad):
     """Pads the last two dimensions with a mirror image."""
 
-    _dims, _mode = 2, "reflect"
+    _padded_dims, _pad_mode = 2, "reflect"
 
 
 class ReplicationPad1d(_Pad):
     """Pads the last dimension by repeating the edge."""
 
-    _dims, _mode = 1, "replicate"
+    _padded_dims, _pad_mode = 1, "replicate"
 
 
 class ReplicationPad2d(_Pad):
     """Pads the last two dimensions by repeating the edge."""
 
-    _dims, _mode = 2, "replicate"
+    _padded_dims, _pad_mode = 2, "replicate"
 
 
 class CircularPad1d(_Pad):
     """Pads the last dimension by wrapping around."""
 
-    _dims, _mode = 1, "circular"
+    _padded_dims, _pad_mode = 1, "circular"
 
 
 class CircularPad2d(_Pad):
     """Pads the last two dimensions by wrapping around."""
 
-    _dims, _mode = 2, "circular"
+    _padded_dims, _pad_mode = 2, "circular"

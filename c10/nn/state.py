@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import OrderedDict
+from collections import OrderedDict, defaultdict
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -35,6 +35,7 @@ class Stateful:
     The two methods with an underscore keep PyTorch's signatures, since libraries override them.
     """
 
+    _version = 1  # saved in the state dict's `_metadata`, for a subclass that changes its keys
     _parameters: Members
     _buffers: Members
     _modules: Members
@@ -59,6 +60,10 @@ class Stateful:
         """Parameters and persistent buffers by dotted name. The tensors are not copies."""
         if destination is None:
             destination = OrderedDict()
+            destination._metadata = OrderedDict()  # type: ignore[attr-defined]
+        metadata = {"version": self._version}
+        if hasattr(destination, "_metadata"):
+            destination._metadata[prefix[:-1]] = metadata
         for hook in self._state_dict_pre_hooks.values():
             hook(self, prefix, keep_vars)
         self._save_to_state_dict(destination, prefix, keep_vars)
@@ -68,14 +73,14 @@ class Stateful:
                     destination=destination, prefix=f"{prefix}{name}.", keep_vars=keep_vars
                 )
         for hook in self._state_dict_hooks.values():
-            hook(self, destination, prefix, {})
+            hook(self, destination, prefix, metadata)
         return destination
 
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
         for name, tensor in self.__saved_tensors().items():
             destination[prefix + name] = tensor if keep_vars else tensor.detach()
-        if get_extra_state := getattr(self, "get_extra_state", None):
-            destination[prefix + _EXTRA] = get_extra_state()
+        if get_extra_state := getattr(type(self), "get_extra_state", None):
+            destination[prefix + _EXTRA] = get_extra_state(self)
 
     def load_state_dict(
         self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False
@@ -88,8 +93,9 @@ class Stateful:
             raise TypeError(f"load_state_dict: expected a dict, got {type(state_dict).__name__}")
         keys = IncompatibleKeys([], [])
         errors: list[str] = []
+        metadata = getattr(state_dict, "_metadata", None) or {}
         with c10.no_grad():
-            self.__load_tree(dict(state_dict), "", assign, keys, errors)
+            self.__load_tree(OrderedDict(state_dict), "", metadata, assign, keys, errors)
         for kind, names in zip(("Missing", "Unexpected"), keys, strict=True):
             if strict and names:
                 errors.append(f"{kind} key(s) in state_dict: {', '.join(map(repr, names))}")
@@ -102,19 +108,27 @@ class Stateful:
         self,
         state: dict[str, Any],
         prefix: str,
+        metadata: dict[str, Any],
         assign: bool,
         keys: IncompatibleKeys,
         errors: list[str],
     ) -> None:
-        arguments = (state, prefix, {"assign_to_params_buffers": assign}, True, *keys, errors)
-        for hook in self._load_state_dict_pre_hooks.values():
-            hook(self, *arguments)
-        self._load_from_state_dict(*arguments)
+        local_metadata = dict(metadata.get(prefix[:-1], {}))
+        if assign:
+            local_metadata["assign_to_params_buffers"] = True
+        self._load_from_state_dict(state, prefix, local_metadata, True, *keys, errors)
+        shares: defaultdict[str, dict[str, Any]] = defaultdict(dict)
+        for key, value in state.items() if self._modules else ():
+            head, dot, _ = key.removeprefix(prefix).partition(".")
+            if dot and key.startswith(prefix):
+                shares[head][key] = value
         for name, child in self._modules.items():
             if child is not None:
                 inner = f"{prefix}{name}."
-                share = {key: value for key, value in state.items() if key.startswith(inner)}
-                child.__load_tree(share, inner, assign, keys, errors)
+                share = shares[name]
+                if "." in name:  # setattr allows it
+                    share = {key: value for key, value in state.items() if key.startswith(inner)}
+                child.__load_tree(share, inner, metadata, assign, keys, errors)
         for hook in self._load_state_dict_post_hooks.values():
             hook(self, keys)
 
@@ -128,16 +142,21 @@ class Stateful:
         unexpected_keys: list[str],
         error_msgs: list[str],
     ) -> None:
+        reports = missing_keys, unexpected_keys, error_msgs
+        for hook in self._load_state_dict_pre_hooks.values():
+            hook(self, state_dict, prefix, local_metadata, strict, *reports)
         tensors = self.__saved_tensors()
         expected = list(tensors)
-        if set_extra_state := getattr(self, "set_extra_state", None):
+        if set_extra_state := getattr(type(self), "set_extra_state", None):
             expected.append(_EXTRA)
             if prefix + _EXTRA in state_dict:
-                set_extra_state(state_dict[prefix + _EXTRA])
+                set_extra_state(self, state_dict[prefix + _EXTRA])
         for name, tensor in tensors.items():
             if (key := prefix + name) not in state_dict:
                 continue
             saved = state_dict[key]
+            if isinstance(saved, Tensor) and not tensor.dim() and saved.shape == (1,):
+                saved = saved[0]  # PyTorch once had no 0-d tensors
             if not isinstance(saved, Tensor):
                 error_msgs.append(f"{key}: expected a Tensor, got {type(saved).__name__}")
             elif saved.shape != tensor.shape:
@@ -147,10 +166,12 @@ class Stateful:
                 )
             elif not local_metadata.get("assign_to_params_buffers"):
                 tensor.copy_(saved)
-            elif name in self._parameters:
-                setattr(self, name, Parameter(saved, tensor.requires_grad))
-            else:
+            elif name not in self._parameters:
                 setattr(self, name, saved)
+            elif isinstance(saved, Parameter):
+                setattr(self, name, saved.requires_grad_(tensor.requires_grad))
+            else:
+                setattr(self, name, Parameter(saved, tensor.requires_grad))
         if not strict:
             return
         missing_keys += [prefix + name for name in expected if prefix + name not in state_dict]

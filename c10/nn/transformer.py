@@ -55,22 +55,26 @@ class MultiheadAttention(Layer):
         self.head_dim = embed_dim // num_heads
         joint = self._qkv_same_embed_dim = self.kdim == self.vdim == embed_dim
         for name, width in ("q", embed_dim), ("k", self.kdim), ("v", self.vdim):
-            self._add_weight(f"{name}_proj_weight", (embed_dim, width), device, dtype, not joint)
-        self._add_weight("in_proj_weight", (3 * embed_dim, embed_dim), device, dtype, joint)
-        self._add_weight("in_proj_bias", (3 * embed_dim,), device, dtype, bias)
+            self._register_weight(
+                f"{name}_proj_weight", (embed_dim, width), device, dtype, not joint
+            )
+        self._register_weight("in_proj_weight", (3 * embed_dim, embed_dim), device, dtype, joint)
+        self._register_weight("in_proj_bias", (3 * embed_dim,), device, dtype, bias)
         self.out_proj = Linear(embed_dim, embed_dim, bias, device, dtype)
         for name in "bias_k", "bias_v":
-            self._add_weight(name, (1, 1, embed_dim), device, dtype, add_bias_kv)
+            self._register_weight(name, (1, 1, embed_dim), device, dtype, add_bias_kv)
         self._reset_parameters()
 
     def _reset_parameters(self) -> None:
-        for name, param in self.named_parameters():
-            if name.endswith("_weight"):
-                init.xavier_uniform_(param)
-            elif name.startswith("bias_"):
-                init.xavier_normal_(param)
-            elif name.endswith("bias"):
-                init.zeros_(param)
+        weights = self.q_proj_weight, self.k_proj_weight, self.v_proj_weight, self.in_proj_weight
+        for fill, params in [
+            (init.xavier_uniform_, weights),
+            (init.zeros_, (self.in_proj_bias, self.out_proj.bias)),
+            (init.xavier_normal_, (self.bias_k, self.bias_v)),
+        ]:
+            for param in params:
+                if param is not None:
+                    fill(param)  # type: ignore[operator]
 
     def forward(
         self,
@@ -114,7 +118,7 @@ class MultiheadAttention(Layer):
 class _TransformerLayer(Module):
     """Attention blocks and then a feed-forward block, each with a residual and a norm."""
 
-    _attentions: tuple[str, ...]
+    _attention_names: tuple[str, ...]
 
     def __init__(
         self,
@@ -136,21 +140,21 @@ class _TransformerLayer(Module):
                 f"{type(self).__name__}: expected activation 'relu' or 'gelu', got {activation!r}"
             )
         common = {"bias": bias, "device": device, "dtype": dtype}
-        for name in self._attentions:
+        for name in self._attention_names:
             heads = MultiheadAttention(d_model, nhead, dropout, batch_first=batch_first, **common)
-            self.add_module(name, heads)
+            setattr(self, name, heads)
         self.linear1 = Linear(d_model, dim_feedforward, **common)
         self.dropout = Dropout(dropout)
         self.linear2 = Linear(dim_feedforward, d_model, **common)
-        blocks = range(1, len(self._attentions) + 2)
+        blocks = range(1, len(self._attention_names) + 2)
         for block in blocks:
-            self.add_module(f"norm{block}", LayerNorm(d_model, layer_norm_eps, **common))
+            setattr(self, f"norm{block}", LayerNorm(d_model, layer_norm_eps, **common))
         for block in blocks:
-            self.add_module(f"dropout{block}", Dropout(dropout))
+            setattr(self, f"dropout{block}", Dropout(dropout))
         self.norm_first = norm_first
         self.activation = getattr(F, activation) if isinstance(activation, str) else activation
 
-    def _residual(
+    def _residual_around(
         self, x: Tensor, norm: Module, block: Callable[..., Tensor], *rest: Any
     ) -> Tensor:
         return x + block(norm(x), *rest) if self.norm_first else norm(x + block(x, *rest))
@@ -166,7 +170,7 @@ class _TransformerLayer(Module):
         return self.dropout1(_attend(self.self_attn, x, x, attn_mask, key_padding_mask, is_causal))
 
     def _ff_block(self, x: Tensor) -> Tensor:
-        last_dropout = self.dropout2 if len(self._attentions) == 1 else self.dropout3
+        last_dropout = self.dropout2 if len(self._attention_names) == 1 else self.dropout3
         return last_dropout(self.linear2(self.dropout(self.activation(self.linear1(x)))))
 
 
@@ -180,7 +184,7 @@ def _attend(
 class TransformerEncoderLayer(_TransformerLayer):
     """Self-attention, then a feed-forward network."""
 
-    _attentions = ("self_attn",)
+    _attention_names = ("self_attn",)
 
     def forward(
         self,
@@ -189,16 +193,16 @@ class TransformerEncoderLayer(_TransformerLayer):
         src_key_padding_mask: Tensor | None = None,
         is_causal: bool = False,
     ) -> Tensor:
-        x = self._residual(
+        x = self._residual_around(
             src, self.norm1, self._sa_block, src_mask, src_key_padding_mask, is_causal
         )
-        return self._residual(x, self.norm2, self._ff_block)
+        return self._residual_around(x, self.norm2, self._ff_block)
 
 
 class TransformerDecoderLayer(_TransformerLayer):
     """Self-attention, attention to the encoder's output, then a feed-forward network."""
 
-    _attentions = ("self_attn", "multihead_attn")
+    _attention_names = ("self_attn", "multihead_attn")
 
     def _mha_block(
         self,
@@ -224,9 +228,9 @@ class TransformerDecoderLayer(_TransformerLayer):
     ) -> Tensor:
         own_masks = (tgt_mask, tgt_key_padding_mask, tgt_is_causal)
         memory_masks = (memory_mask, memory_key_padding_mask, memory_is_causal)
-        x = self._residual(tgt, self.norm1, self._sa_block, *own_masks)
-        x = self._residual(x, self.norm2, self._mha_block, memory, *memory_masks)
-        return self._residual(x, self.norm3, self._ff_block)
+        x = self._residual_around(tgt, self.norm1, self._sa_block, *own_masks)
+        x = self._residual_around(x, self.norm2, self._mha_block, memory, *memory_masks)
+        return self._residual_around(x, self.norm3, self._ff_block)
 
 
 class _Stack(Module):
@@ -238,7 +242,7 @@ class _Stack(Module):
         self.num_layers = num_layers
         self.norm = norm
 
-    def _run(self, x: Tensor, *args: Any, **masks: Any) -> Tensor:
+    def _run_stack(self, x: Tensor, *args: Any, **masks: Any) -> Tensor:
         for layer in self.layers:
             x = layer(x, *args, **masks)
         return x if self.norm is None else self.norm(x)
@@ -264,7 +268,7 @@ class TransformerEncoder(_Stack):
         src_key_padding_mask: Tensor | None = None,
         is_causal: bool | None = None,
     ) -> Tensor:
-        return self._run(
+        return self._run_stack(
             src, src_mask=mask, src_key_padding_mask=src_key_padding_mask, is_causal=bool(is_causal)
         )
 
@@ -286,7 +290,7 @@ class TransformerDecoder(_Stack):
         tgt_is_causal: bool | None = None,
         memory_is_causal: bool = False,
     ) -> Tensor:
-        return self._run(
+        return self._run_stack(
             tgt,
             memory,
             tgt_mask=tgt_mask,

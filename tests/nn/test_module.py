@@ -1,5 +1,6 @@
 import copy
 import gc
+import io
 import pickle
 import weakref
 from collections import OrderedDict
@@ -231,3 +232,49 @@ def test_a_whole_model_loads_once_its_parts_are_allowed(tmp_path):
     c10.save(layer, tmp_path / "layer.pt")
     with c10.serialization.safe_globals([nn.functional.gelu, *map(type, layer.modules())]):
         assert c10.load(tmp_path / "layer.pt")(x).equal(layer(x))
+
+
+def test_a_state_dict_carries_each_modules_version():
+    class Renamed(nn.Linear):
+        _version = 3
+
+        def _load_from_state_dict(self, state, prefix, metadata, *rest):
+            seen.append(metadata.get("version"))
+            super()._load_from_state_dict(state, prefix, metadata, *rest)
+
+    model, seen, file = nn.Sequential(Renamed(1, 1)), [], io.BytesIO()
+    c10.save(model.state_dict(), file)
+    model.load_state_dict(c10.load(io.BytesIO(file.getvalue())))
+    model.load_state_dict(dict(model.state_dict()))
+    assert seen == [3, None]
+
+
+def test_loading_looks_at_each_key_a_fixed_number_of_times():
+    class Key(str):
+        looks = 0
+
+        def startswith(self, prefix):
+            Key.looks += 1
+            return super().startswith(prefix)
+
+    model = nn.Sequential(*(nn.Linear(1, 1) for _ in range(100)))
+    model.load_state_dict({Key(key): value for key, value in model.state_dict().items()})
+    assert Key.looks <= 4 * 200
+
+
+def test_assign_keeps_the_given_parameters():
+    source, layer = nn.Linear(2, 2), nn.Linear(2, 2)
+    layer.load_state_dict(source.state_dict(keep_vars=True), assign=True)
+    assert layer.weight is source.weight
+
+
+def test_to_lays_out_convolution_weights():
+    conv = nn.Conv2d(3, 4, 2).to(memory_format=c10.channels_last)
+    assert conv.weight.is_contiguous(memory_format=c10.channels_last)
+
+
+def test_weight_norm_loads_the_older_form():
+    older = nn.utils.weight_norm(nn.Linear(2, 3))
+    layer = nn.utils.parametrizations.weight_norm(nn.Linear(2, 3))
+    layer.load_state_dict(older.state_dict())
+    assert layer.weight.equal(older.weight)

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import functools
+
 import c10
 from c10 import Tensor
 from c10.nn import functional as F
 from c10.nn.module import Module
-from c10.nn.utils.parametrize import M, register_parametrization
+from c10.nn.utils.parametrize import M, is_parametrized, register_parametrization
 
 
 class WeightNorm(Module):
@@ -81,7 +83,19 @@ class SpectralNorm(Module):
 
 def weight_norm(module: M, name: str = "weight", dim: int | None = 0) -> M:
     """Train a weight as a length and a direction, for each slice along `dim`."""
-    return register_parametrization(module, name, WeightNorm(dim))
+    register_parametrization(module, name, WeightNorm(dim))
+    module.register_load_state_dict_pre_hook(functools.partial(_rename_older_keys, name))
+    return module
+
+
+def _rename_older_keys(
+    name: str, module: Module, state_dict: dict[str, Tensor], prefix: str, *rest: object
+) -> None:
+    """Accept a checkpoint of `nn.utils.weight_norm`, which has `name_g` and `name_v`."""
+    older = [f"{prefix}{name}_g", f"{prefix}{name}_v"]
+    if is_parametrized(module, name) and all(key in state_dict for key in older):
+        for place, key in enumerate(older):
+            state_dict[f"{prefix}parametrizations.{name}.original{place}"] = state_dict.pop(key)
 
 
 def spectral_norm(

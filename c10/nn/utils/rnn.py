@@ -9,6 +9,10 @@ import c10
 from c10 import Tensor
 
 
+def _cast(dtype: c10.dtype) -> Any:
+    return lambda sequence: sequence.to(dtype)
+
+
 class PackedSequence(NamedTuple):
     """The elements of each time step in turn, longest sequence first, without padding.
 
@@ -25,6 +29,25 @@ class PackedSequence(NamedTuple):
         data = self.data.to(*args, **kwargs)
         orders = (None if order is None else order.to(data.device) for order in self[2:])
         return PackedSequence(data, self.batch_sizes, *orders)
+
+    def cpu(self) -> PackedSequence:
+        return self.to("cpu")
+
+    def cuda(self) -> PackedSequence:
+        return self.to("cuda")
+
+    @property
+    def is_cuda(self) -> bool:
+        return self.data.device.type == "cuda"
+
+    double = _cast(c10.float64)
+    float = _cast(c10.float32)
+    half = _cast(c10.float16)
+    long = _cast(c10.int64)
+    int = _cast(c10.int32)
+    short = _cast(c10.int16)
+    char = _cast(c10.int8)
+    byte = _cast(c10.uint8)
 
 
 def pad_sequence(
