@@ -1,7 +1,7 @@
 """The inner loop of each pointwise op, by name and by the dtype to compute in."""
 
 from c10.guts.dtype cimport DType, arithmetic_dtype, is_floating
-from c10.op.cpu.loops cimport activation, algebra, special, transcendental
+from c10.op.cpu.loops.pointwise cimport tables
 from c10.op.cpu.loops.rows cimport MAX_ROWS, Row
 
 # Ops that run the loop of another.
@@ -48,10 +48,7 @@ cdef dict rows_for(int dtype):
     cdef Row row
     if known_rows[dtype] is None:
         rows = {}
-        for table in (
-            algebra.tables(dtype) + activation.tables(dtype)
-            + transcendental.tables(dtype) + special.tables(dtype)
-        ):
+        for table in tables(dtype):
             for number in range(MAX_ROWS):
                 row.name = NULL
                 (<Loop>table)(<char**>&row, -1, <void*>number)

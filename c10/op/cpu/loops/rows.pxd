@@ -1,7 +1,7 @@
 # Note [Tables of loops]
-# A table is a function with the form of a Loop. Its body is `begin_table` and then one row for each
-# op, which names the op and its scalar function. A row expands to "if `aux` is my number, map the
-# function over the data", which the compiler makes a jump table of vector loops. These are C macros
+# A table is a function with the signature of a Loop. Its body is `begin_table` and then one row for
+# each op, naming the op and its scalar function. A row expands to "if `aux` is my number, map the
+# function over the data", and the compiler makes a jump table of vector loops. These are C macros
 # because Cython can't make a loop from a function, nor promise that iterations are independent.
 # Called with a negative length, a row describes itself instead, in the Row that `data` points to.
 #
@@ -25,11 +25,13 @@ cdef extern from * nogil:
 
     typedef struct { const char* name; int arity, mask, predicate, cost; } c10_Row;
 
-    #define c10_begin_table(data, n, aux, cost) \
+    #define c10_begin_table(data, n, aux) \
         __typeof__(data) c10_data = data; \
-        const int64_t c10_n = n, c10_cost = cost; \
+        const int64_t c10_n = n; \
+        int c10_cost = 0; \
         const int c10_number = (intptr_t)aux & ((1 << C10_REPEATS_SHIFT) - 1); \
         const int c10_repeats = (intptr_t)aux >> C10_REPEATS_SHIFT
+    #define c10_set_cost(cost) c10_cost = cost
     #define C10_EACH for (int64_t i = 0; i < run; i++)
     #define C10_ROW(name, arity, mask, predicate, loop) \
         if (c10_number == __COUNTER__) { \
@@ -76,7 +78,8 @@ cdef extern from * nogil:
         bint predicate  # the output is of bools
         int cost  # as in the driver's Job
 
-    void begin_table "c10_begin_table" (...)  # data, n, aux, cost
+    void begin_table "c10_begin_table" (...)  # data, n, aux
+    void set_cost "c10_set_cost" (int cost)  # of the rows that follow; at first it is 0
     void row "c10_row" (const char* name, int arity, ...)
     void predicate_row "c10_predicate_row" (const char* name, int arity, ...)
     void masked_row "c10_masked_row" (const char* name, int mask, ...)  # f takes it first
@@ -94,4 +97,4 @@ ctypedef fused wide:
     double
 
 cdef enum:
-    MAX_ROWS = 512  # in one module, counting each type
+    MAX_ROWS = 640  # in all tables, counting a row once for each type

@@ -1,14 +1,52 @@
-"""Activations and their fused derivatives. See Note [Tables of loops]."""
+# The inner loops of c10/op/nn/activation.py. See Note [Tables of loops].
 
+from libc cimport math
 from libc.stdint cimport int64_t
 
-from c10.guts.dtype cimport DType
-from c10.op.cpu.loops.arithmetic cimport multiply_add, real
+from c10.op.cpu.loops.arithmetic cimport multiply_add, number, real
 from c10.op.cpu.loops.elementary cimport (
-    at_least, at_most, exp, exp_nonpositive, expm1, log, log1p, magnitude, sigmoid, tanh,
+    at_least, at_most, erf, exp, exp_nonpositive, expm1, horner, horner3, log1p, magnitude,
+    power_of_two, rounder, sigmoid,
 )
-from c10.op.cpu.loops.normal cimport gelu, normal_cdf, normal_density
-from c10.op.cpu.loops.rows cimport begin_table, row
+from c10.op.cpu.loops.rows cimport begin_table, row, set_cost, wide
+
+
+cdef inline wide relu(wide x) noexcept nogil:
+    return <wide>0 if x < 0 else x
+
+
+cdef inline wide threshold(wide x, wide limit, wide value) noexcept nogil:
+    return value if x <= limit else x
+
+
+cdef inline float normal_tail(float a) noexcept nogil:
+    """The probability of exceeding a >= 0, to an absolute error of 1e-7."""
+    # Two short chains keep the multipliers busier than one long one.
+    cdef float z = a * a
+    cdef float odd = horner3(z, <float>2.1400527e-07, 4.5984285e-05, -0.0001655503, -0.05254587)
+    cdef float even = horner3(z, <float>-4.9520204e-06, -0.00018829312, 0.0071240994, -0.4591914)
+    cdef float log2_tail = multiply_add(horner(z, odd, -1.151107), a, horner(z, even, -1))
+    cdef float rounded = log2_tail + rounder(a), r = log2_tail - (rounded - rounder(a))
+    cdef float p = horner3(r, <float>0.0013271061, 0.009671361, 0.055507075, 0.24022245)
+    cdef float tail = horner(r, horner(r, p, 0.693147), 1) * power_of_two(rounded)
+    return <float>0 if a > <float>6 else tail
+
+
+cdef inline real normal_cdf(real x) noexcept nogil:
+    cdef real tail
+    if real is float:
+        tail = normal_tail(magnitude(x))
+        return tail if x < 0 else <real>1 - tail
+    else:
+        return 0.5 + 0.5 * erf(x * <double>math.M_SQRT1_2)
+
+
+cdef inline real normal_density(real x) noexcept nogil:
+    return exp_nonpositive(<real>-0.5 * x * x) * <real>0.3989422804014327
+
+
+cdef inline real gelu(real x) noexcept nogil:
+    return x * normal_cdf(x)
 
 
 cdef inline real threshold_backward(real grad, real x, real limit) noexcept nogil:
@@ -29,10 +67,6 @@ cdef inline real leaky_relu_backward(real grad, real x, real slope) noexcept nog
 
 cdef inline real hardtanh_backward(real grad, real x, real low, real high) noexcept nogil:
     return <real>0 if (x <= low) | (x >= high) else grad
-
-
-cdef inline real clamp_backward(real grad, real x, real low, real high) noexcept nogil:
-    return grad if (x >= low) & (x <= high) else <real>0
 
 
 cdef inline real hardsigmoid(real x) noexcept nogil:
@@ -56,10 +90,6 @@ cdef inline real softsign(real x) noexcept nogil:
     return x / (<real>1 + magnitude(x))
 
 
-cdef inline real tanh_backward(real grad, real result) noexcept nogil:
-    return grad * multiply_add(-result, result, <real>1)
-
-
 cdef inline real sigmoid_backward(real grad, real result) noexcept nogil:
     return grad * (<real>1 - result) * result
 
@@ -75,42 +105,6 @@ cdef inline real hardshrink(real x, real limit) noexcept nogil:
 
 cdef inline real softshrink(real x, real limit) noexcept nogil:
     return x - clipped(x, limit)
-
-
-cdef inline real huber(real x, real target, real delta, real scale) noexcept nogil:
-    cdef real slope = clipped(x - target, delta)
-    return slope * scale * (x - target - slope * <real>0.5)
-
-
-cdef inline real huber_backward(
-    real grad, real x, real target, real delta, real scale
-) noexcept nogil:
-    return clipped(x - target, delta) * scale * grad
-
-
-cdef inline real bernoulli_loss_backward(real grad, real x, real target) noexcept nogil:
-    return grad * (x - target) / at_least(x * (<real>1 - x), 1e-12)
-
-
-cdef void cheap_table(real** data, int64_t n, void* aux) noexcept nogil:
-    begin_table(data, n, aux, 30)
-    row("huber_loss_forward", 4, huber[real])
-    row("huber_loss_backward", 5, huber_backward[real])
-    row("bce_loss_backward", 3, bernoulli_loss_backward[real])
-    row("hardshrink", 2, hardshrink[real])
-    row("softshrink", 2, softshrink[real])
-    row("relu_backward", 2, relu_backward[real])
-    row("leaky_relu", 2, leaky_relu[real])
-    row("leaky_relu_backward", 3, leaky_relu_backward[real])
-    row("hardtanh_backward", 4, hardtanh_backward[real])
-    row("clamp_backward", 4, clamp_backward[real])
-    row("hardsigmoid", 1, hardsigmoid[real])
-    row("hardsigmoid_backward", 2, hardsigmoid_backward[real])
-    row("hardswish", 1, hardswish[real])
-    row("hardswish_backward", 2, hardswish_backward[real])
-    row("softsign", 1, softsign[real])
-    row("tanh_backward", 2, tanh_backward[real])
-    row("sigmoid_backward", 2, sigmoid_backward[real])
 
 
 cdef inline real silu(real x) noexcept nogil:
@@ -186,44 +180,38 @@ cdef inline real mish_backward(real grad, real x) noexcept nogil:
     return grad * multiply_add(x * sigmoid(x), multiply_add(-gate, gate, <real>1), gate)
 
 
-cdef inline real logistic_loss(real x, real target) noexcept nogil:
-    return (<real>1 - target) * x - logsigmoid(x)
-
-
-cdef inline real logistic_loss_backward(real grad, real x, real target) noexcept nogil:
-    return (sigmoid(x) - target) * grad
-
-
-cdef inline real bernoulli_loss(real x, real target) noexcept nogil:
-    return (target - <real>1) * at_least(log1p(-x), -100) - target * at_least(log(x), -100)
-
-
-cdef void curved_table(real** data, int64_t n, void* aux) noexcept nogil:
-    begin_table(data, n, aux, 100 * sizeof(real))
-    row("tanh", 1, tanh[real])
-    row("sigmoid", 1, sigmoid[real])
-    row("silu", 1, silu[real])
-    row("silu_backward", 2, silu_backward[real])
-    row("gelu", 1, gelu[real])
-    row("gelu_backward", 2, gelu_backward[real])
-    row("gelu_tanh", 1, gelu_tanh[real])
-    row("gelu_tanh_backward", 2, gelu_tanh_backward[real])
-    row("elu", 4, elu[real])
-    row("elu_backward", 5, elu_backward[real])
-    row("logsigmoid", 1, logsigmoid[real])
-    row("logsigmoid_backward", 2, logsigmoid_backward[real])
-    row("bce_with_logits", 2, logistic_loss[real])
-    row("bce_with_logits_backward", 3, logistic_loss_backward[real])
-    row("bce_loss_unchecked", 2, bernoulli_loss[real])
-    row("softplus", 3, softplus[real])
-    row("softplus_backward", 4, softplus_backward[real])
-    row("mish", 1, mish[real])
-    row("mish_backward", 2, mish_backward[real])
-
-
-cdef list tables(int dtype):
-    if dtype == DType.FLOAT32:
-        return [<size_t>cheap_table[float], <size_t>curved_table[float]]
-    if dtype == DType.FLOAT64:
-        return [<size_t>cheap_table[double], <size_t>curved_table[double]]
-    return []
+cdef inline void table(number** data, int64_t n, void* aux) noexcept nogil:
+    begin_table(data, n, aux)
+    if number in wide:
+        row("relu", 1, relu[number])
+        row("threshold", 3, threshold[number])
+    if number in real:
+        set_cost(30)
+        row("hardshrink", 2, hardshrink[number])
+        row("softshrink", 2, softshrink[number])
+        row("relu_backward", 2, relu_backward[number])
+        row("leaky_relu", 2, leaky_relu[number])
+        row("leaky_relu_backward", 3, leaky_relu_backward[number])
+        row("hardtanh_backward", 4, hardtanh_backward[number])
+        row("hardsigmoid", 1, hardsigmoid[number])
+        row("hardsigmoid_backward", 2, hardsigmoid_backward[number])
+        row("hardswish", 1, hardswish[number])
+        row("hardswish_backward", 2, hardswish_backward[number])
+        row("softsign", 1, softsign[number])
+        row("sigmoid_backward", 2, sigmoid_backward[number])
+        set_cost(100 * sizeof(number))
+        row("sigmoid", 1, sigmoid[number])
+        row("silu", 1, silu[number])
+        row("silu_backward", 2, silu_backward[number])
+        row("gelu", 1, gelu[number])
+        row("gelu_backward", 2, gelu_backward[number])
+        row("gelu_tanh", 1, gelu_tanh[number])
+        row("gelu_tanh_backward", 2, gelu_tanh_backward[number])
+        row("elu", 4, elu[number])
+        row("elu_backward", 5, elu_backward[number])
+        row("logsigmoid", 1, logsigmoid[number])
+        row("logsigmoid_backward", 2, logsigmoid_backward[number])
+        row("softplus", 3, softplus[number])
+        row("softplus_backward", 4, softplus_backward[number])
+        row("mish", 1, mish[number])
+        row("mish_backward", 2, mish_backward[number])

@@ -1,15 +1,14 @@
-"""The error and gamma families of special functions. See Note [Tables of loops]."""
+# The inner loops of c10/op/elementwise/special.py. See Note [Tables of loops].
 
 from libc cimport math
 from libc.stdint cimport int64_t
 
-from c10.guts.dtype cimport DType
-from c10.op.cpu.loops.arithmetic cimport real
+from c10.op.cpu.loops.arithmetic cimport number, real
 from c10.op.cpu.loops.elementary cimport (
-    at_most, either, erf, exp_nonpositive, horner3, log, magnitude, normal_log,
-    rounder, with_sign,
+    at_least, at_most, either, erf, exp_nonpositive, horner3, log, magnitude, normal_log, rounder,
+    with_sign,
 )
-from c10.op.cpu.loops.rows cimport begin_table, guarded_row, row
+from c10.op.cpu.loops.rows cimport begin_table, guarded_row, row, set_cost
 from c10.op.cpu.loops.scalar_math cimport round_to_even, square_root
 
 cdef extern from "<math.h>" nogil:
@@ -78,12 +77,6 @@ cdef inline real erfinv(real x) noexcept nogil:
     return with_sign(y if a < <real>1 else w, x)
 
 
-cdef void error_table(real** data, int64_t n, void* aux) noexcept nogil:
-    begin_table(data, n, aux, 300 * sizeof(real))
-    row("erfc", 1, erfc[real])
-    row("erfinv", 1, erfinv[real])
-
-
 # The gamma functions climb by their recurrences to where the asymptotic series is exact.
 
 cdef inline bint suits_stirling(real x) noexcept nogil:
@@ -129,7 +122,7 @@ cdef inline real digamma(real x, bint quick) noexcept nogil:
     return <real>(log(z) - 0.5 / z - series - climb - reflection)
 
 
-cdef double inverse_power(double x, int64_t exponent) noexcept nogil:
+cdef inline double inverse_power(double x, int64_t exponent) noexcept nogil:
     cdef double result = 1
     while exponent:
         result *= x if exponent & 1 else 1
@@ -137,23 +130,15 @@ cdef double inverse_power(double x, int64_t exponent) noexcept nogil:
     return 1 / result
 
 
-cdef double[8] BERNOULLI = [  # B(2k) / (2k)!
-    1.0 / 12, -1.0 / 720, 1.0 / 30240, -1.0 / 1209600, 1.0 / 47900160, -691.0 / 1307674368000,
-    1.0 / 74724249600, -3617.0 / 10670622842880000,
-]
-
-
-cdef double zeta(int64_t s, double a) noexcept nogil:
-    """The sum of (a + k)**-s over k >= 0, for s >= 2, by the Euler-Maclaurin formula."""
+cdef inline double positive_zeta(int64_t s, double a) noexcept nogil:
+    """The sum of (a + k)**-s over k >= 0, for s >= 2 and a > 0, by the Euler-Maclaurin formula."""
     cdef double total = 0, offset, term
+    cdef double[8] bernoulli
     cdef int k
-    if a <= 0:
-        # The terms on the negative side are a difference of two sums on the positive side.
-        offset = a - math.floor(a)
-        if not offset > 0:
-            return math.INFINITY if offset == 0 else offset
-        total = zeta(s, math.floor(a) + 1 - a) - zeta(s, 1 - a)
-        return zeta(s, offset) + (-total if s & 1 else total)
+    bernoulli[:] = [  # B(2k) / (2k)!
+        1.0 / 12, -1.0 / 720, 1.0 / 30240, -1.0 / 1209600, 1.0 / 47900160, -691.0 / 1307674368000.0,
+        1.0 / 74724249600.0, -3617.0 / 10670622842880000.0,
+    ]
     while a < 10 + s:
         total += inverse_power(a, s)
         a += 1
@@ -161,9 +146,19 @@ cdef double zeta(int64_t s, double a) noexcept nogil:
     total += inverse_power(a, s - 1) / (s - 1) + term / 2
     term, offset = term * s / a, 1 / (a * a)
     for k in range(8):
-        total += BERNOULLI[k] * term
+        total += bernoulli[k] * term
         term *= (s + 2 * k + 1) * (s + 2 * k + 2) * offset
     return total
+
+
+cdef inline double zeta(int64_t s, double a) noexcept nogil:
+    """For a <= 0, the terms on the negative side are a difference of two sums on the other."""
+    cdef double total = 0, start = a - math.floor(a) if a <= 0 else a
+    if a <= 0:
+        if not start > 0:
+            return math.INFINITY if start == 0 else start
+        total = positive_zeta(s, math.floor(a) + 1 - a) - positive_zeta(s, 1 - a)
+    return positive_zeta(s, start) + (-total if s & 1 else total)
 
 
 cdef inline double two_inverse_squares(double a, double b) noexcept nogil:
@@ -194,16 +189,29 @@ cdef inline real polygamma(real x, real order, bint quick) noexcept nogil:
     return <real>(factor * zeta(n + 1, x))
 
 
-cdef void gamma_table(real** data, int64_t n, void* aux) noexcept nogil:
-    begin_table(data, n, aux, 3000)
-    guarded_row("lgamma", 1, lgamma[real], suits_stirling[real])
-    guarded_row("digamma", 1, digamma[real], is_positive[real])
-    guarded_row("polygamma_forward", 2, polygamma[real], suits_trigamma[real])
+cdef inline real logit(real x, real eps) noexcept nogil:
+    cdef real top = <real>1 - eps, below = top if x > top else x, within = eps if x < eps else below
+    x = x if eps < 0 else within
+    return log(x / (<real>1 - x))
 
 
-cdef list tables(int dtype):
-    if dtype == DType.FLOAT32:
-        return [<size_t>error_table[float], <size_t>gamma_table[float]]
-    if dtype == DType.FLOAT64:
-        return [<size_t>error_table[double], <size_t>gamma_table[double]]
-    return []
+cdef inline real logit_backward(real grad, real x, real eps) noexcept nogil:
+    cdef real low = at_least(eps, 0), outside = <real>math.NAN if eps < 0 else <real>0
+    cdef real inside = grad / (x * (<real>1 - x))
+    return inside if (x >= low) & (x <= <real>1 - low) else outside
+
+
+cdef inline void table(number** data, int64_t n, void* aux) noexcept nogil:
+    begin_table(data, n, aux)
+    if number in real:
+        set_cost(90 * sizeof(number))
+        row("erf", 1, erf[number])
+        row("logit", 2, logit[number])
+        row("logit_backward", 3, logit_backward[number])
+        set_cost(300 * sizeof(number))
+        row("erfc", 1, erfc[number])
+        row("erfinv", 1, erfinv[number])
+        set_cost(3000)
+        guarded_row("lgamma", 1, lgamma[number], suits_stirling[number])
+        guarded_row("digamma", 1, digamma[number], is_positive[number])
+        guarded_row("polygamma_forward", 2, polygamma[number], suits_trigamma[number])

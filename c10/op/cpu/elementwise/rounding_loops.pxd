@@ -1,12 +1,12 @@
-# Division with a remainder, and common divisors: scalar functions for the tables of `algebra`.
+# The inner loops of c10/op/elementwise/rounding.py. See Note [Tables of loops].
 
 from libc cimport math
 from libc.stdint cimport INT32_MIN, int32_t, int64_t, uint64_t
 
-from c10.op.cpu.loops.arithmetic cimport multiply_add, real
+from c10.op.cpu.loops.arithmetic cimport multiply_add, number, real
 from c10.op.cpu.loops.elementary cimport either, magnitude, with_sign
-from c10.op.cpu.loops.rows cimport wide, wide_integer
-from c10.op.cpu.loops.scalar_math cimport round_to_even, truncate
+from c10.op.cpu.loops.rows cimport begin_table, guarded_row, row, set_cost, wide, wide_integer
+from c10.op.cpu.loops.scalar_math cimport floor, round_to_even, truncate
 
 cdef extern from *:
     """
@@ -65,14 +65,33 @@ cdef inline wide floor_divide(wide a, wide b, bint quick) noexcept nogil:
         return div_trunc(a, b, quick) - borrow
 
 
-cdef inline wide_integer gcd(wide_integer a, wide_integer b) noexcept nogil:
-    cdef uint64_t x = max(<int64_t>a, -<int64_t>a), y = max(<int64_t>b, -<int64_t>b)
-    while y:
-        x, y = y, x % y
-    return <wide_integer>x
+cdef inline real ceil(real x) noexcept nogil:
+    return -floor(-x)
 
 
-cdef inline wide_integer lcm(wide_integer a, wide_integer b) noexcept nogil:
-    cdef wide_integer divisor = gcd(a, b)
-    cdef wide_integer multiple = a // divisor * b if divisor else 0
-    return -multiple if multiple < 0 else multiple
+cdef inline real frac(real x) noexcept nogil:
+    return x - truncate(x)
+
+
+cdef inline wide_integer unchanged(wide_integer x) noexcept nogil:
+    return x
+
+
+cdef inline void table(number** data, int64_t n, void* aux) noexcept nogil:
+    begin_table(data, n, aux)
+    if number in wide_integer:
+        set_cost(100)
+        row("unchanged", 1, unchanged[number])
+    if number in wide:
+        set_cost(700)
+        guarded_row("div_trunc", 2, div_trunc[number], divides_quickly[number])
+        guarded_row("floor_divide", 2, floor_divide[number], divides_quickly[number])
+        guarded_row("fmod", 2, fmod[number], divides_quickly[number])
+        guarded_row("remainder", 2, remainder[number], divides_quickly[number])
+    if number in real:
+        set_cost(60)
+        row("floor", 1, floor[number])
+        row("ceil", 1, ceil[number])
+        row("round", 1, round_to_even[number])
+        row("trunc", 1, truncate[number])
+        row("frac", 1, frac[number])

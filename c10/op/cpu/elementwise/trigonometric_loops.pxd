@@ -1,12 +1,16 @@
-# Circular functions and their inverses, inline like those of `elementary`. Where one takes `quick`,
-# it is what `is_moderate` says of the argument, and the function is branch-free if that is true.
+# The inner loops of c10/op/elementwise/trigonometric.py. See Note [Tables of loops].
+#
+# `quick` is what `is_moderate` says of the argument. If it is true, the function has no branch.
 
 from libc cimport math
+from libc.stdint cimport int64_t
 
-from c10.op.cpu.loops.arithmetic cimport multiply_add, real
+from c10.op.cpu.loops.arithmetic cimport multiply_add, number, real
 from c10.op.cpu.loops.elementary cimport (
-    bits_double, double_bits, horner, horner3, magnitude, rounder, with_sign,
+    LN2, at_most, bits_double, double_bits, either, horner, horner3, log1p, magnitude, power_of_two,
+    reduced_expm1, rounder, tanh, with_sign,
 )
+from c10.op.cpu.loops.rows cimport begin_table, guarded_row, row, set_cost
 from c10.op.cpu.loops.scalar_math cimport square_root
 
 cdef extern from "<math.h>" nogil:
@@ -104,3 +108,82 @@ cdef inline float atan2(float y, float x) noexcept nogil:
     angle = diagonal if magnitude(y) == magnitude(x) else angle  # 0 / 0 and inf / inf
     cdef float opposite = <float>PI - angle
     return with_sign(opposite if with_sign(<float>1, x) < 0 else angle, y)
+
+
+cdef inline real quarter_growth(real x, real* less_one) noexcept nogil:
+    """e**|x| / 4, which overflows later than cosh; and (e**|x| - 1) / 4."""
+    cdef real rounded, q = reduced_expm1(at_most(magnitude(x), either(x, 89.5, 710.6)), &rounded)
+    cdef real scale = power_of_two(rounded - <real>2)
+    less_one[0] = multiply_add(q, scale, scale - <real>0.25)
+    return multiply_add(q, scale, scale)
+
+
+cdef inline real cosh(real x) noexcept nogil:
+    cdef real less_one, quarter = quarter_growth(x, &less_one)
+    return multiply_add(quarter, <real>2, <real>0.125 / quarter)
+
+
+cdef inline real sinh(real x) noexcept nogil:
+    cdef real less_one, quarter = quarter_growth(x, &less_one)
+    cdef real size = multiply_add(less_one / quarter, <real>0.5, less_one + less_one)
+    return x if magnitude(x) < <real>1e-10 else with_sign(size, x)
+
+
+cdef inline real log_of_sum(real excess, real x) noexcept nogil:
+    """log(1 + excess), where that sum tends to 2 x and is not to be trusted for a huge x."""
+    cdef bint huge = x > <real>1e9
+    return log1p(x - <real>1 if huge else excess) + (<real>LN2 if huge else <real>0)
+
+
+cdef inline real asinh(real x) noexcept nogil:
+    cdef real a = magnitude(x), root = square_root(multiply_add(a, a, <real>1))
+    return with_sign(log_of_sum(a + a * a / (<real>1 + root), a), x)
+
+
+cdef inline real acosh(real x) noexcept nogil:
+    cdef real excess = x - <real>1
+    cdef real result = log_of_sum(excess + square_root(excess * (x + <real>1)), x)
+    return <real>math.NAN if x < <real>1 else result
+
+
+cdef inline real atanh(real x) noexcept nogil:
+    cdef real a = magnitude(x)
+    return with_sign(<real>0.5 * log1p((a + a) / (<real>1 - a)), x)
+
+
+cdef inline bint is_moderate_turn(real x) noexcept nogil:
+    return is_moderate(<real>PI * x)
+
+
+cdef inline real sinc(real x, bint quick) noexcept nogil:
+    cdef real angle = <real>PI * x, ratio = sin(angle, quick) / angle
+    return <real>1 if x == 0 else ratio
+
+
+cdef inline real tanh_backward(real grad, real result) noexcept nogil:
+    return grad * multiply_add(-result, result, <real>1)
+
+
+cdef inline void table(number** data, int64_t n, void* aux) noexcept nogil:
+    begin_table(data, n, aux)
+    if number in real:
+        set_cost(30)
+        row("tanh_backward", 2, tanh_backward[number])
+        set_cost(90 * sizeof(number))
+        guarded_row("sin", 1, sin[number], is_moderate[number])
+        guarded_row("cos", 1, cos[number], is_moderate[number])
+        guarded_row("sinc", 1, sinc[number], is_moderate_turn[number])
+        row("cosh", 1, cosh[number])
+        row("sinh", 1, sinh[number])
+        row("asinh", 1, asinh[number])
+        row("acosh", 1, acosh[number])
+        row("atanh", 1, atanh[number])
+        set_cost(100 * sizeof(number))
+        row("tanh", 1, tanh[number])
+    if number is float:
+        set_cost(90 * sizeof(number))
+        guarded_row("tan", 1, tan, is_moderate[float])
+        row("asin", 1, asin)
+        row("acos", 1, acos)
+        row("atan", 1, atan)
+        row("atan2", 2, atan2)

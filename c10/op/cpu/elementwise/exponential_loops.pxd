@@ -1,19 +1,29 @@
-"""Powers, logarithms, and circular and hyperbolic functions. See Note [Tables of loops]."""
+# The inner loops of c10/op/elementwise/exponential.py. See Note [Tables of loops].
 
 from libc cimport math
 from libc.stdint cimport int64_t
 
-from c10.guts.dtype cimport DType
 from c10.guts.half cimport bits_float, float_bits
-from c10.op.cpu.loops.arithmetic cimport multiply_add, real
-from c10.op.cpu.loops.circular cimport PI, acos, asin, atan, atan2, cos, is_moderate, sin, tan
+from c10.op.cpu.loops.arithmetic cimport multiply_add, number, real
 from c10.op.cpu.loops.elementary cimport (
-    LN2, LOG2E, at_least, at_most, bits_double, double_bits, either, erf, exp, exp_nonpositive,
-    expm1, horner, horner3, log, log1p, log_or_limit, magnitude, power_of_two, reduced_expm1,
-    rounder, small_expm1, split_exponent, split_log, with_sign,
+    LN2, LOG2E, at_least, at_most, bits_double, double_bits, either, exp, exp_nonpositive, expm1,
+    horner, horner3, log, log1p, log_or_limit, magnitude, power_of_two, rounder, small_expm1,
+    split_exponent, split_log, with_sign,
 )
-from c10.op.cpu.loops.rows cimport begin_table, guarded_row, row
+from c10.op.cpu.loops.rows cimport begin_table, row, set_cost, wide
 from c10.op.cpu.loops.scalar_math cimport floor, square_root
+
+
+cdef inline wide square(wide x) noexcept nogil:
+    return x * x
+
+
+cdef inline wide cube(wide x) noexcept nogil:
+    return x * x * x
+
+
+cdef inline real rsqrt(real x) noexcept nogil:
+    return <real>1 / square_root(x)
 
 
 cdef inline int64_t integer_power(int64_t base, int64_t exponent) noexcept nogil:
@@ -111,108 +121,29 @@ cdef inline real xlogy(real x, real y) noexcept nogil:
     return <real>0 if (x == 0) & (y == y) else product
 
 
-cdef inline real logit(real x, real eps) noexcept nogil:
-    cdef real top = <real>1 - eps, below = top if x > top else x, within = eps if x < eps else below
-    x = x if eps < 0 else within
-    return log(x / (<real>1 - x))
-
-
-cdef inline real logit_backward(real grad, real x, real eps) noexcept nogil:
-    cdef real low = at_least(eps, 0), outside = <real>math.NAN if eps < 0 else <real>0
-    cdef real inside = grad / (x * (<real>1 - x))
-    return inside if (x >= low) & (x <= <real>1 - low) else outside
-
-
-cdef inline real quarter_growth(real x, real* less_one) noexcept nogil:
-    """e**|x| / 4, which overflows later than cosh; and (e**|x| - 1) / 4."""
-    cdef real rounded, q = reduced_expm1(at_most(magnitude(x), either(x, 89.5, 710.6)), &rounded)
-    cdef real scale = power_of_two(rounded - <real>2)
-    less_one[0] = multiply_add(q, scale, scale - <real>0.25)
-    return multiply_add(q, scale, scale)
-
-
-cdef inline real cosh(real x) noexcept nogil:
-    cdef real less_one, quarter = quarter_growth(x, &less_one)
-    return multiply_add(quarter, <real>2, <real>0.125 / quarter)
-
-
-cdef inline real sinh(real x) noexcept nogil:
-    cdef real less_one, quarter = quarter_growth(x, &less_one)
-    cdef real size = multiply_add(less_one / quarter, <real>0.5, less_one + less_one)
-    return x if magnitude(x) < <real>1e-10 else with_sign(size, x)
-
-
-cdef inline real log_of_sum(real excess, real x) noexcept nogil:
-    """log(1 + excess), where that sum tends to 2 x and is not to be trusted for a huge x."""
-    cdef bint huge = x > <real>1e9
-    return log1p(x - <real>1 if huge else excess) + (<real>LN2 if huge else <real>0)
-
-
-cdef inline real asinh(real x) noexcept nogil:
-    cdef real a = magnitude(x), root = square_root(multiply_add(a, a, <real>1))
-    return with_sign(log_of_sum(a + a * a / (<real>1 + root), a), x)
-
-
-cdef inline real acosh(real x) noexcept nogil:
-    cdef real excess = x - <real>1
-    cdef real result = log_of_sum(excess + square_root(excess * (x + <real>1)), x)
-    return <real>math.NAN if x < <real>1 else result
-
-
-cdef inline real atanh(real x) noexcept nogil:
-    cdef real a = magnitude(x)
-    return with_sign(<real>0.5 * log1p((a + a) / (<real>1 - a)), x)
-
-
-cdef inline bint is_moderate_turn(real x) noexcept nogil:
-    return is_moderate(<real>PI * x)
-
-
-cdef inline real sinc(real x, bint quick) noexcept nogil:
-    cdef real angle = <real>PI * x, ratio = sin(angle, quick) / angle
-    return <real>1 if x == 0 else ratio
-
-
-cdef void elementary_table(real** data, int64_t n, void* aux) noexcept nogil:
-    begin_table(data, n, aux, 90 * sizeof(real))
-    row("exp", 1, exp[real])
-    row("expm1", 1, expm1[real])
-    row("log", 1, log[real])
-    row("log1p", 1, log1p[real])
-    row("exp2", 1, exp2[real])
-    row("log2", 1, log2[real])
-    row("log10", 1, log10[real])
-    row("erf", 1, erf[real])
-    row("logaddexp", 2, logaddexp[real])
-    row("xlogy", 2, xlogy[real])
-    row("hypot", 2, hypot[real])
-    row("logit", 2, logit[real])
-    row("logit_backward", 3, logit_backward[real])
-    row("cosh", 1, cosh[real])
-    row("sinh", 1, sinh[real])
-    row("asinh", 1, asinh[real])
-    row("acosh", 1, acosh[real])
-    row("atanh", 1, atanh[real])
-    guarded_row("sin", 1, sin[real], is_moderate[real])
-    guarded_row("cos", 1, cos[real], is_moderate[real])
-    guarded_row("sinc", 1, sinc[real], is_moderate_turn[real])
-    if real is float:
+cdef inline void table(number** data, int64_t n, void* aux) noexcept nogil:
+    begin_table(data, n, aux)
+    if number is int64_t:
+        set_cost(2000)
+        row("pow", 2, integer_power)
+    if number in wide:
+        set_cost(0)
+        row("square", 1, square[number])
+        row("cube", 1, cube[number])
+    if number in real:
+        set_cost(60)
+        row("sqrt", 1, square_root[number])
+        row("rsqrt", 1, rsqrt[number])
+        set_cost(90 * sizeof(number))
+        row("exp", 1, exp[number])
+        row("expm1", 1, expm1[number])
+        row("log", 1, log[number])
+        row("log1p", 1, log1p[number])
+        row("exp2", 1, exp2[number])
+        row("log2", 1, log2[number])
+        row("log10", 1, log10[number])
+        row("logaddexp", 2, logaddexp[number])
+        row("xlogy", 2, xlogy[number])
+        row("hypot", 2, hypot[number])
+    if number is float:
         row("pow", 2, power)
-        row("asin", 1, asin)
-        row("acos", 1, acos)
-        row("atan", 1, atan)
-        row("atan2", 2, atan2)
-        guarded_row("tan", 1, tan, is_moderate[float])
-
-
-cdef void integer_table(int64_t** data, int64_t n, void* aux) noexcept nogil:
-    begin_table(data, n, aux, 2000)
-    row("pow", 2, integer_power)
-
-
-cdef list tables(int dtype):
-    if dtype == DType.FLOAT32:
-        return [<size_t>elementary_table[float]]
-    if dtype == DType.FLOAT64:
-        return [<size_t>elementary_table[double]]
-    return [<size_t>integer_table] if dtype == DType.INT64 else []
