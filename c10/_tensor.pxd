@@ -12,7 +12,7 @@ cdef class Tensor:
 cdef Tensor wrap(TensorImpl impl)
 # The handle's impl; raises, naming `op`, if it is the undefined one.
 cdef TensorImpl defined_impl(Tensor tensor, str op)
-# Show a handle to the cycle collector. Call it when its impl comes to lead to user objects.
+# Have the cycle collector track a handle. Call it once user objects can be reached from its impl.
 cdef void track(Tensor tensor) noexcept
 
 # The buffer protocol's slots, for the layer that implements them to fill.

@@ -23,7 +23,7 @@ cdef extern from "Python.h":
     void PyObject_ClearWeakRefs(PyObject*)
 
 cdef enum:
-    # The binary operators, in the order of SLOT_NAMES. Each has its in-place form IN_PLACE later.
+    # The binary operators, in the order of SLOT_NAMES. An in-place form's slot is IN_PLACE higher.
     ADD, SUB, MUL, TRUEDIV, FLOORDIV, MOD, POW, MATMUL, AND, OR, XOR, LSHIFT, RSHIFT
     IN_PLACE
 
@@ -323,7 +323,7 @@ cdef TensorImpl defined_impl(Tensor tensor, str op):
 # Note [Handles and the cycle collector]
 # A fresh handle can't be in a cycle, so it starts untracked, and impls and storages are never
 # tracked. A handle joins the collector when it gets attributes or its graph reaches user objects.
-# While it is its impl's only owner, it reports the impl's autograd slot as its own.
+# While a handle is its impl's only owner, its `traverse` visits the impl's autograd object too.
 
 cdef struct Handle:  # a Tensor, with its fields as plain pointers
     PyObject head

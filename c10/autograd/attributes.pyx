@@ -3,10 +3,10 @@
 from c10._tensor cimport Tensor, defined_impl, track, wrap
 from c10.autograd.history cimport history_of
 from c10.autograd.node cimport LEAF, Node, attach, new_node, notes_of
-from c10.guts.dtype cimport is_floating
+from c10.guts.dtype cimport is_differentiable
 from c10.guts.hold cimport check_not_held
 from c10.guts.overlap cimport same_elements
-from c10.guts.tensor_impl cimport TensorImpl, requires_grad as is_tracked, same_sizes, same_window
+from c10.guts.tensor_impl cimport TensorImpl, is_tracked, same_sizes, same_window
 from c10.op.state cimport open_modes, thread_state
 
 from _weakref import ref
@@ -55,14 +55,14 @@ def requires_grad_(Tensor tensor not None, requires_grad=True) -> Tensor:
     if open_modes and (node is None) == bool(requires_grad):
         announce("requires_grad_", tensor, bool(requires_grad))
     if node is None and requires_grad:
-        if not is_floating(impl.dtype):
+        if not is_differentiable(impl.dtype):
             raise RuntimeError(f"requires_grad: expected a floating tensor, got {tensor.dtype}")
         if impl.inference and not thread_state().inference:
             raise RuntimeError("requires_grad: expected a normal tensor, got an inference tensor")
         node = dormant_leaf(tensor) or new_node(LEAF, 0, 0)
         dormant.pop(id(tensor), None)
         node.keeps_grad, impl.base = True, None
-        impl.lane = 0  # it may have come from `.data`, and must not notice writes through its own
+        impl.version_index = 0  # it may be a `.data`, whose counter its own `.data` shares
         attach(node, tensor)
     elif node is not None and not requires_grad:
         if node.rule is not LEAF:
@@ -129,7 +129,7 @@ def _set_data(Tensor tensor not None, data) -> None:
         raise TypeError(f"data: expected a Tensor, got {type(data).__name__}")
     cdef TensorImpl old = defined_impl(tensor, "data")
     cdef Node node = history_of(old)
-    if node is not None and not data.is_floating_point():
+    if node is not None and not data.dtype.is_differentiable:
         raise RuntimeError(
             f"data: expected a floating tensor as it requires grad, got {data.dtype}"
         )
@@ -139,7 +139,7 @@ def _set_data(Tensor tensor not None, data) -> None:
     ops.expose(tensor)
     cdef TensorImpl new = same_window(defined_impl(data, "data"))
     check_not_held(old, "data")
-    new.lane, new.autograd = old.lane, node
+    new.version_index, new.autograd = old.version_index, node
     tensor.impl = new
 
 

@@ -8,6 +8,7 @@ from c10.autograd.node cimport (
 )
 from c10.guts.geometry cimport int_tuple
 from c10.guts.small_vector cimport elements
+from c10.guts.tensor_impl cimport bump_version
 
 from c10.op.shapes import broadcast_shapes
 from c10.op.state import announce
@@ -110,7 +111,7 @@ def record_call(
         if position_of(tensor, outputs) < 0:
             raise RuntimeError(f"{name}: expected each tensor marked dirty among the outputs")
         # The write may have gone through NumPy or C, which count no versions.
-        (<Tensor>tensor).impl.storage.versions[(<Tensor>tensor).impl.lane] += 1
+        bump_version((<Tensor>tensor).impl)
 
     set_saved(node, 0, [
         None if tensor is None else save_for_call(<Tensor?>tensor, inputs, outputs, dirty, constant)

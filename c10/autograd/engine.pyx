@@ -19,9 +19,9 @@ from c10.guts.dtype cimport dtype_of
 from c10.guts.geometry cimport int_tuple
 from c10.guts.small_vector cimport as_array_ref, elements
 from c10.guts.tensor_impl cimport (
-    TensorImpl, dim_of, requires_grad, same_sizes, shape_of, sizes_of, sizes_ref,
+    TensorImpl, dim_of, is_tracked, same_sizes, shape_of, sizes_of, sizes_ref,
 )
-from c10.op.registry cimport BackendBase, backends, interceptors
+from c10.op.registry cimport BackendBase, backends, is_intercepted
 from c10.op.state cimport ThreadState, open_modes, thread_state
 
 from _thread import RLock
@@ -177,13 +177,13 @@ cdef inline bint is_unshared(PyObject* grad) noexcept:
 
 
 cdef inline bint may_change(Pass run, PyObject* grad) noexcept:
-    return not (run.create_graph or interceptors) and is_unshared(grad) and (
-        not requires_grad((<Tensor>grad).impl)
+    return not run.create_graph and is_unshared(grad) and not (
+        is_tracked((<Tensor>grad).impl) or is_intercepted((<Tensor>grad).impl)
     )
 
 
 cdef inline int add_to(Pass run, Pending pending, grad) except -1:
-    if may_change(run, <PyObject*>pending.grad):
+    if may_change(run, <PyObject*>pending.grad) and not is_intercepted((<Tensor>grad).impl):
         pending.grad += grad
     else:
         pending.grad = pending.grad + grad
@@ -244,9 +244,9 @@ cdef inline int accumulate_grad(Pass run, Pending pending) except -1:
             node.grad.add_(pending.grad)
     elif node.rule is LEAF and is_unshared(<PyObject*>pending.grad):
         grad = pending.grad
-        if not requires_grad(grad.impl):
+        if not is_tracked(grad.impl):
             grad.impl.base = None
-        node.grad = grad.detach() if requires_grad(grad.impl) and not run.create_graph else grad
+        node.grad = grad.detach() if is_tracked(grad.impl) and not run.create_graph else grad
     else:
         node.grad = pending.grad.clone(memory_format=contiguous_format)
     return 0
@@ -377,7 +377,7 @@ cdef object seed_for(output, grad, str op):
         raise TypeError(f"{op}: expected a Tensor and its gradient or None, got {kinds}")
     cdef TensorImpl impl = defined_impl(<Tensor>output, op)
     if grad is None:
-        if impl.numel != 1 and requires_grad(impl):
+        if impl.numel != 1 and is_tracked(impl):
             raise RuntimeError(
                 f"{op}: grad can be implicitly created only for scalar outputs, "
                 f"got shape {shape_of(impl)}"

@@ -14,9 +14,9 @@ from c10.guts.dtype cimport dtype_of
 from c10.guts.iter_args cimport IterArgs, is_instance, iter_args, next_arg
 from c10.guts.size cimport new_size
 from c10.guts.small_vector cimport elements
-from c10.guts.tensor_impl cimport TensorImpl, dim_of, requires_grad, sizes_of
+from c10.guts.tensor_impl cimport TensorImpl, dim_of, is_tracked, sizes_of
 from c10.op.binding cimport ParameterKind
-from c10.op.registry cimport backend_of
+from c10.op.registry cimport backend_of, is_intercepted
 from c10.op.state cimport thread_state
 
 from c10.op.table import ops
@@ -215,7 +215,7 @@ cdef inline bint find_needed(Formula formula, PyObject** args, uint64_t* needed)
     for i in range(formula.input_count):
         walk = iter_args(args + formula.inputs[i], 1, Tensor)
         while next_arg(&walk):
-            if requires_grad((<Tensor>walk.current).impl):
+            if is_tracked((<Tensor>walk.current).impl):
                 facts, found = facts | formula.input_facts[i], True
     needed[0] = facts
     return found
@@ -324,7 +324,9 @@ cdef object call_term(Formula formula, Term term, Node node, grad, Flow flow):
         if term.takes[i] == NEEDS:
             value = needs_of(formula, term, node, flow)
         elif term.takes[i] == INTO:
-            value = flow.lend(node.slots[start_of(formula, node, term.first_input)])
+            value = None
+            if not (isinstance(grad, Tensor) and is_intercepted((<Tensor>grad).impl)):
+                value = flow.lend(node.slots[start_of(formula, node, term.first_input)])
         elif (edge := edge_knowing(formula, node, term.takes[i])) != NULL:
             value = new_size(elements(&(<Node>edge).sizes), (<Node>edge).sizes.size)
         else:

@@ -11,7 +11,7 @@ from c10.guts.cpython cimport (
     RECYCLES, PyObject_GC_Track, PyObject_GC_UnTrack, references, revive, set_dealloc,
     set_references, steal,
 )
-from c10.guts.dtype cimport dtype_of, is_floating
+from c10.guts.dtype cimport dtype_of, is_differentiable
 from c10.guts.small_vector cimport assign, destroy
 from c10.guts.tensor_impl cimport same_sizes, same_window, shape_of, sizes_ref, version_of
 from c10.op.registry cimport backend_of
@@ -271,7 +271,7 @@ cdef int attach_all(Node node, tuple results) except -1:
         if node.slots[slot] != NULL and saves_a_result(<object>node.slots[slot]):
             node.grad = [0] * len(results)
     for index, result in enumerate(results):
-        if not (isinstance(result, Tensor) and is_floating((<Tensor>result).impl.dtype)):
+        if not (isinstance(result, Tensor) and is_differentiable((<Tensor>result).impl.dtype)):
             described.append(None)
             continue
         impl = (<Tensor>result).impl
@@ -337,7 +337,7 @@ cdef Tensor unpack(Node node, Saved saved, bint with_history):
     if saved.origin >= 0:
         if node.slots[saved.origin] != NULL:
             impl.autograd = <object>node.slots[saved.origin]
-    elif is_floating(impl.dtype):
+    elif is_differentiable(impl.dtype):
         history = node if node.results is None else output_node(node, FIRST_RESULT - saved.origin)
         describe(history, impl)
         impl.autograd = history

@@ -9,10 +9,10 @@ from c10._tensor cimport Tensor
 from c10.autograd.formula cimport Formula, formula_of
 from c10.autograd.history cimport check_not_leaf, history_of, replace_history, rewrite_history
 from c10.autograd.node cimport Node, attach, attach_all
-from c10.guts.dtype cimport is_floating
+from c10.guts.dtype cimport is_differentiable
 from c10.guts.iter_args cimport IterArgs, items_of, iter_args, next_arg
 from c10.guts.overlap cimport may_overlap
-from c10.guts.tensor_impl cimport TensorImpl, requires_grad
+from c10.guts.tensor_impl cimport TensorImpl, is_tracked
 from c10.op.dispatch cimport Op, Recorder, args_tuple, dispatch, dispatch_below_autograd, tensors_in
 from c10.op.state cimport ThreadState, thread_state
 from c10.op.writing cimport deliver_in_place
@@ -61,7 +61,7 @@ cdef inline object unrecorded(Op op, PyObject** args):
 cdef int check_writes(Op op, PyObject** args) except -1:
     cdef IterArgs walk = tensors_in(op, args)
     while next_arg(&walk):
-        if op.written >> walk.position & 1 and requires_grad((<Tensor>walk.current).impl):
+        if op.written >> walk.position & 1 and is_tracked((<Tensor>walk.current).impl):
             raise RuntimeError(
                 f"{op.name}: expected a tensor that does not require grad, as this write has no "
                 "derivative; use no_grad() or detach()"
@@ -79,7 +79,7 @@ cdef inline object record_formula(Op op, PyObject** args, ThreadState* state):
         formula.save_arguments(node, args, needed)
     result = below(op, args, state)
     if isinstance(result, Tensor):
-        if is_floating((<Tensor>result).impl.dtype) and not is_argument(op, args, <Tensor>result):
+        if is_differentiable((<Tensor>result).impl.dtype) and not is_argument(op, args, result):
             if needed:
                 formula.save_result(node, result, needed)
             attach(node, <Tensor>result)
@@ -103,7 +103,7 @@ cdef inline bint is_argument(Op op, PyObject** args, Tensor result) noexcept:
 cdef object record_copy(PyObject** args, ThreadState* state):
     cdef Tensor target = <Tensor>args[0]
     source = <object>args[1]
-    if not is_floating(target.impl.dtype):
+    if not is_differentiable(target.impl.dtype):
         return below(copy_op, args, state)
     check_not_leaf(target.impl, "copy_")
     cdef Node node = history_of((<Tensor>source).impl) if isinstance(source, Tensor) else None
@@ -132,7 +132,7 @@ cdef object record_in_place(Op op, PyObject** args, ThreadState* state):
         deliver_in_place(result, target, op.name)
     finally:
         state.below_autograd = False
-    if is_floating(target.impl.dtype) and (source is not None or requires_grad(target.impl)):
+    if is_differentiable(target.impl.dtype) and (source is not None or is_tracked(target.impl)):
         # A definition may hand back an argument, whose node is not the target's to take over.
         fresh = source is not None and not is_argument(functional, args, result)
         rewrite_history(target, source, fresh and result.impl.dtype == target.impl.dtype)

@@ -4,21 +4,17 @@ from __future__ import annotations
 
 from c10._tensor import Tensor
 from c10.backend.buffers import mirror, write_back
+from c10.op.binding import map_tensors
 from c10.op.pointwise import Pointwise
 from c10.op.reduction import Reduction
 from c10.op.registry import find_backend, host_device
+from c10.op.roles import Copy
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
     from c10.op.dispatch import Op
-
-
-def _each_tensor(value: Any, change: Any) -> Any:
-    if isinstance(value, tuple | list):
-        return tuple(_each_tensor(item, change) for item in value)
-    return change(value) if isinstance(value, Tensor) else value
 
 
 def run_on_host(op: Op, args: tuple[Any, ...], device: Any) -> Any:
@@ -32,11 +28,11 @@ def run_on_host(op: Op, args: tuple[Any, ...], device: Any) -> Any:
     def to_read(tensor: Tensor) -> Tensor:
         return mirror(tensor, blank=False)
 
-    writes_operands = op.mutates and op.name != "copy_"
-    operands = _each_tensor(args[1:], to_write if writes_operands else to_read)
-    results = _run(op, _each_tensor(args[0], to_write), operands)
+    writes_operands = op.mutates and not isinstance(op.role, Copy)
+    operands = map_tensors(args[1:], to_write if writes_operands else to_read)
+    results = _run(op, map_tensors(args[:1], to_write)[0], operands)
     if op.dynamic and results is not None:
-        return _each_tensor(results, lambda result: result.to(device))
+        return map_tensors((results,), lambda result: result.to(device))[0]
     for tensor, copy in written:
         write_back(tensor, copy)
     return None
@@ -52,7 +48,7 @@ def _as_declared(operand: Tensor, annotation: str) -> Any:
 
 def _run(op: Op, out: Any, operands: tuple[Any, ...]) -> Any:
     # The host's pointwise and reduction kernels can't be called from Python, but their ops can.
-    if op.name == "copy_":
+    if isinstance(op.role, Copy):
         return out.copy_(*operands)
     if isinstance(op, Pointwise):
         values = tuple(map(_as_declared, operands, op.signature.annotations)) if out.numel() else ()

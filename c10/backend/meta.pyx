@@ -8,7 +8,9 @@ from c10.backend.base cimport Backend
 from c10.guts.storage cimport Storage
 from c10.guts.tensor_impl cimport TensorImpl
 from c10.op.pointwise cimport Pointwise, PointwiseKernel
-from c10.op.reduction cimport Call, Reduction, ReductionKernel
+from c10.op.reduction cimport Reduction, ReductionCall, ReductionKernel
+
+from c10.op.roles import Copy
 
 
 @cython.final
@@ -46,7 +48,7 @@ cdef class NoPointwiseWork(PointwiseKernel):
 
 cdef class NoReductionWork(ReductionKernel):
     cdef bint launch(
-        self, TensorImpl first, TensorImpl second, TensorImpl input, Call* call
+        self, TensorImpl first, TensorImpl second, TensorImpl input, ReductionCall* call
     ) except -1:
         return True
 
@@ -63,7 +65,7 @@ cdef class MetaBackend(Backend):
                 f"{op.name}: expected data, on which its result's shape depends, got a meta tensor"
             )
 
-        if isinstance(op, Pointwise) or op.name == "copy_":
+        if isinstance(op, Pointwise) or isinstance(op.role, Copy):
             return NoPointwiseWork()
         if isinstance(op, Reduction):
             return NoReductionWork()

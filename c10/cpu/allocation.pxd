@@ -1,4 +1,4 @@
-# A block of CPU memory. It carries its own way of being freed, so it may outlive its allocator.
+# A block of CPU memory. It carries its own deleter, so it may outlive its allocator.
 
 cdef enum:
     ALIGNMENT = 64

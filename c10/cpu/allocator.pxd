@@ -10,5 +10,5 @@ cdef class CPUAllocator:
     # Fill `block` with `nbytes` bytes, never 0, at a multiple of ALIGNMENT.
     cdef int allocate_raw(self, Allocation* block, int64_t nbytes) except -1
     # Make `block` one of `nbytes` with the same leading bytes, or return False and leave it alone.
-    # It may be another allocator's: look at its deleter. It must keep the GIL if it frees `block`.
+    # `block` may come from another allocator: check its deleter. Keep the GIL while freeing it.
     cdef bint reallocate_raw(self, Allocation* block, int64_t nbytes) except -1

@@ -10,13 +10,13 @@ from c10.cpu.heap cimport block_suits, take_block
 
 
 cdef class CPUAllocator:
-    """The source of CPU blocks. A subclass overrides `allocate`, and the others if it likes."""
+    """The source of CPU blocks. A subclass overrides `allocate`, and optionally the rest."""
 
     def allocate(self, int64_t nbytes):
         """Return a writable buffer that holds `nbytes` from its first 64-byte boundary on."""
         if nbytes < 0:
             raise ValueError(f"allocate: expected zero or more bytes, got {nbytes}")
-        cdef Block made = Block.__new__(Block)
+        cdef HeapBuffer made = HeapBuffer.__new__(HeapBuffer)
         take_block(&made.allocation, max(nbytes, 1))
         made.nbytes = nbytes
         return made
@@ -53,7 +53,7 @@ cdef class CPUAllocator:
 
 
 @cython.final
-cdef class Block:
+cdef class HeapBuffer:
     """Bytes from the default allocator, as a buffer."""
 
     cdef Allocation allocation

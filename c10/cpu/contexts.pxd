@@ -9,6 +9,6 @@ cdef class CPUContext:
     cdef int64_t max_slack  # -1 for no limit
 
 cdef CPUContext global_context
-cdef bint ever_scoped  # until a `with` makes it true, the global context is every thread's
+cdef bint ever_scoped  # whether any thread has ever entered a `with CPUContext()` block
 
 cdef CPUContext current_context()

@@ -9,7 +9,7 @@ cdef enum:
     MAX_SMALL = SMALL_CLASSES * ALIGNMENT
 
 cdef int take_block(Allocation* block, int64_t nbytes) except -1
-# Whether `block` is the heap's, and of the size that it would give for `nbytes`.
+# Whether `block` came from this heap, in the size class of `nbytes`.
 cdef bint block_suits(const Allocation* block, int64_t nbytes) noexcept
 # The deleter of blocks of up to MAX_SMALL bytes.
 cdef void give_small(void* data, void* context) noexcept
@@ -20,5 +20,5 @@ cdef void limit_cache(int64_t nbytes) noexcept
 
 
 cdef inline size_t small_class(int64_t nbytes) noexcept:
-    """SMALL_CLASSES or more if there is no such small block."""
+    """The size class of a small block. SMALL_CLASSES or more if `nbytes` is 0 or too large."""
     return <size_t>(nbytes - 1) // ALIGNMENT

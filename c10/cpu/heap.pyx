@@ -4,7 +4,7 @@ Note [Size classes]
 A request is rounded up to a class, so that a freed block can serve the next like it. Small classes
 are the multiples of 64 bytes; they are cut from slabs, with no header between them. Above those
 there are eight classes to each doubling. A freed large block, or an emptied slab, waits in the
-cache, whose lists are threaded through the waiting blocks. The longest wait is evicted first.
+cache, whose links are stored inside the cached blocks. The oldest block is evicted first.
 """
 
 from libc.stdint cimport intptr_t
@@ -167,7 +167,7 @@ cdef char* take_large(int size_class) noexcept:
     if waiting.next != waiting:
         data = withdraw(<Waiting*>waiting.next)
     else:
-        # A program whose sizes drift would otherwise fill the cache with blocks it has outgrown.
+        # A program whose sizes drift would otherwise fill the cache with unusable blocks.
         trim(heap.most_lent + FREE_ALLOWANCE)
         data = obtain(size_class)
         if data == NULL:
@@ -247,12 +247,12 @@ cdef void give_small(void* data, void* context) noexcept:
     if slab.unused == 1:
         push(slabs_for(slab.size), &slab.with_room)
     elif slab.unused == slab.capacity and slab.with_room.next != slab.with_room.previous:
-        drop_slab(slab)  # the last of its size stays, for the loop that makes and drops one tensor
+        drop_slab(slab)  # a size's last slab stays, as a loop may make and drop one tensor
 
 
 cdef int take_block(Allocation* block, int64_t nbytes) except -1:
     if not heap.limit or nbytes >> 56:
-        # With no cache each block is the C library's own, so that its checkers see every edge.
+        # With no cache each block is the C library's own, so that sanitizers see each overrun.
         block.data, block.deleter = allocate_exactly(nbytes), free_exactly
     elif nbytes <= MAX_SMALL:
         block.data, block.deleter = take_small(nbytes), give_small

@@ -14,7 +14,7 @@ cdef int thread_count() noexcept nogil
 
 
 cdef inline void share(Task task, void* context, int64_t chunks, bint is_long) noexcept:
-    """`parallel_for` for a caller that has the GIL, and keeps it through short work."""
+    """For a caller with the GIL: `parallel_for` if the work `is_long`, else a plain loop."""
     cdef int64_t chunk
     if is_long:
         with nogil:

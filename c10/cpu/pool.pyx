@@ -1,6 +1,6 @@
 """The thread pool.
 
-Note [Lanes]
+Note [Work stealing]
 A job's chunks are dealt into one consecutive range for each thread, so that repeated calls find
 their data in the same core's cache. A thread claims from one end of its own range, then from the
 far end of the others'. The caller is thread 0, so a job never waits for a worker to wake up or to
@@ -34,13 +34,14 @@ cdef extern from *:
 
 cdef enum:
     MAX_THREADS = 256
-    MAX_CHUNKS = 0x7fffffff  # what half a word holds
+    MAX_CHUNKS = 0x7fffffff  # so that two chunk numbers fit in one int64
     # Waking a thread takes tens of microseconds, so a waiter first spins, then polls while
     # offering its core to others, and only then sleeps.
     SPIN_NANOSECONDS = 50_000
     POLL_NANOSECONDS = 300_000
 
-cdef struct Lane:
+# One thread's part in the current job. The calling thread is worker 0.
+cdef struct Worker:
     int64_t unclaimed  # first chunk << 32 | end
     int64_t asleep
     Task task
@@ -60,25 +61,25 @@ cdef struct Pool:
     char own_cache_line[128]
     int64_t unfinished
     char another_cache_line[128]
-    Lane lanes[MAX_THREADS]
+    Worker workers[MAX_THREADS]
 
 cdef Pool pool
 
 
 cdef inline bint has_work(int index) noexcept nogil:
-    cdef int64_t chunks = atomic_load(&pool.lanes[index].unclaimed)
+    cdef int64_t chunks = atomic_load(&pool.workers[index].unclaimed)
     return chunks >> 32 < chunks & MAX_CHUNKS
 
 
-cdef inline int64_t claim(Lane* lane, bint front) noexcept nogil:
-    """One chunk of the lane, or -1."""
+cdef inline int64_t claim(Worker* worker, bint front) noexcept nogil:
+    """Take one of the worker's unclaimed chunks, or return -1."""
     cdef int64_t chunks, first, end
     while True:
-        chunks = atomic_load(&lane.unclaimed)
+        chunks = atomic_load(&worker.unclaimed)
         first, end = chunks >> 32, chunks & MAX_CHUNKS
         if first >= end:
             return -1
-        if atomic_replace(&lane.unclaimed, chunks, chunks + (1LL << 32) if front else chunks - 1):
+        if atomic_replace(&worker.unclaimed, chunks, chunks + (1LL << 32 if front else -1)):
             return first if front else end - 1
 
 
@@ -94,7 +95,7 @@ cdef int64_t nanoseconds() noexcept nogil:
 
 
 cdef void wait(int index) noexcept nogil:
-    cdef Lane* lane = &pool.lanes[index]
+    cdef Worker* worker = &pool.workers[index]
     cdef int64_t start = 0, waited = 0
     while waited < POLL_NANOSECONDS:
         for _ in range(32):
@@ -105,44 +106,44 @@ cdef void wait(int index) noexcept nogil:
         waited = nanoseconds() - start
         if waited > SPIN_NANOSECONDS:
             sched_yield()
-    pthread_mutex_lock(&lane.mutex)
-    atomic_store(&lane.asleep, True)
+    pthread_mutex_lock(&worker.mutex)
+    atomic_store(&worker.asleep, True)
     # A worker that wakes too late for its chunks goes back to spinning: more jobs tend to follow.
     if not may_proceed(index):
-        pthread_cond_wait(&lane.wakeup, &lane.mutex)
-    atomic_store(&lane.asleep, False)
-    pthread_mutex_unlock(&lane.mutex)
+        pthread_cond_wait(&worker.wakeup, &worker.mutex)
+    atomic_store(&worker.asleep, False)
+    pthread_mutex_unlock(&worker.mutex)
 
 
 cdef inline void wake(int index) noexcept nogil:
-    cdef Lane* lane = &pool.lanes[index]
-    if atomic_load(&lane.asleep) and atomic_replace(&lane.asleep, True, False):
+    cdef Worker* worker = &pool.workers[index]
+    if atomic_load(&worker.asleep) and atomic_replace(&worker.asleep, True, False):
         # Holding the mutex once proves that the sleeper is inside pthread_cond_wait, or past it.
-        pthread_mutex_lock(&lane.mutex)
-        pthread_mutex_unlock(&lane.mutex)
-        pthread_cond_signal(&lane.wakeup)
+        pthread_mutex_lock(&worker.mutex)
+        pthread_mutex_unlock(&worker.mutex)
+        pthread_cond_signal(&worker.wakeup)
 
 
 cdef void take_part(int index) noexcept nogil:
     """Run this thread's chunks, then whatever the others have not begun."""
-    cdef Lane* lane = &pool.lanes[index]
-    cdef bint forwards = lane.forwards  # if stale, that only changes the order
-    cdef int64_t chunk = claim(lane, forwards), done = 0
+    cdef Worker* worker = &pool.workers[index]
+    cdef bint forwards = worker.forwards  # if stale, that only changes the order
+    cdef int64_t chunk = claim(worker, forwards), done = 0
     cdef int width, other, step
     if chunk < 0 and index:
         return
-    width = lane.width
+    width = worker.width
     # Wake-ups spread down a binary tree, so that the caller pays for one.
     for other in range(max(1, 2 * index), min(width, 2 * index + 2)):
         wake(other)
     for step in range(width):
-        lane = &pool.lanes[(index + step) % width]
+        worker = &pool.workers[(index + step) % width]
         if step:
-            chunk = claim(lane, not forwards)
+            chunk = claim(worker, not forwards)
         while chunk >= 0:
-            lane.task(lane.context, chunk)
+            worker.task(worker.context, chunk)
             done += 1
-            chunk = claim(lane, forwards == (step == 0))
+            chunk = claim(worker, forwards == (step == 0))
     if done and atomic_subtract(&pool.unfinished, done) == 0:
         wake(0)
 
@@ -153,10 +154,10 @@ cdef void* work(void* index) noexcept nogil:
         take_part(<int><intptr_t>index)
 
 
-cdef void clear(Lane* lane) noexcept nogil:
-    lane.unclaimed = lane.asleep = 0
-    pthread_mutex_init(&lane.mutex, NULL)
-    pthread_cond_init(&lane.wakeup, NULL)
+cdef void clear(Worker* worker) noexcept nogil:
+    worker.unclaimed = worker.asleep = 0
+    pthread_mutex_init(&worker.mutex, NULL)
+    pthread_cond_init(&worker.wakeup, NULL)
 
 
 cdef void start(int threads) noexcept nogil:
@@ -167,7 +168,7 @@ cdef void start(int threads) noexcept nogil:
     sigfillset(&everything)
     pthread_sigmask(SIG_SETMASK, &everything, &previous)
     while pool.started < threads:
-        clear(&pool.lanes[pool.started])
+        clear(&pool.workers[pool.started])
         if pthread_create(&thread, NULL, work, <void*><intptr_t>pool.started):
             break
         pthread_detach(thread)
@@ -179,13 +180,13 @@ cdef void reset() noexcept nogil:
     """Begin with no workers, as a forked child does."""
     pool.busy = False
     pool.started = 1
-    clear(&pool.lanes[0])
+    clear(&pool.workers[0])
 
 
 cdef void parallel_for(Task task, void* context, int64_t chunks) noexcept nogil:
     cdef int width = <int>min(chunks, thread_count()), index
     cdef int64_t chunk
-    cdef Lane* lane
+    cdef Worker* worker
     if chunks < 2 or chunks > MAX_CHUNKS or not atomic_replace(&pool.busy, False, True):
         for chunk in range(chunks):
             task(context, chunk)
@@ -196,9 +197,11 @@ cdef void parallel_for(Task task, void* context, int64_t chunks) noexcept nogil:
         width = pool.started
     pool.unfinished = chunks
     for index in range(width - 1, -1, -1):
-        lane = &pool.lanes[index]
-        lane.task, lane.context, lane.width, lane.forwards = task, context, width, pool.forwards
-        atomic_store(&lane.unclaimed, chunks * index // width << 32 | chunks * (index + 1) // width)
+        worker = &pool.workers[index]
+        worker.task, worker.context = task, context
+        worker.width, worker.forwards = width, pool.forwards
+        chunk = chunks * index // width
+        atomic_store(&worker.unclaimed, chunk << 32 | chunks * (index + 1) // width)
     take_part(0)
     while not may_proceed(0):
         wait(0)

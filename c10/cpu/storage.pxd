@@ -29,7 +29,7 @@ cdef extern from "Python.h":
 cdef enum:
     DOMAIN = 0xc10  # in tracemalloc
 
-# The blocks that live storages hold.
+# What memory_stats reports of the blocks that live storages hold.
 cdef struct Account:
     int64_t live_bytes
     int64_t peak_bytes

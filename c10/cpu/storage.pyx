@@ -28,7 +28,7 @@ cdef inline char* no_bytes() noexcept:
 
 
 cdef inline int allocate(Allocation* block, CPUContext context, int64_t nbytes) except -1:
-    cdef CPUAllocator allocator = context.source  # owned, as it may replace itself
+    cdef CPUAllocator allocator = context.source  # a reference, as it may swap the context's
     if nbytes > 0:
         allocator.allocate_raw(block, nbytes)
         count_in(block.data, nbytes)
@@ -101,7 +101,7 @@ cdef class CPUStorage(Storage):
         cdef Allocation old = block_of(self), block = old
         cdef int64_t old_nbytes = self.nbytes
         cdef bint replaced
-        # Meanwhile nobody else may move the block, or open a window on a part that is going.
+        # While the allocator runs, no thread may move the block or view bytes past the new size.
         self.pins += 1
         self.nbytes = min(nbytes, old_nbytes)
         try:
@@ -171,8 +171,8 @@ cdef inline void destroy_now(PyObject* address) noexcept:
     Py_DECREF(<object>context)
 
 
-# A borrowed storage's owner may be on another, and so on without end. Past some depth they wait in
-# a list, linked through the byte count that they no longer need.
+# A borrowed storage's owner may keep another borrowed storage alive, in a chain of any length. To
+# bound the recursion, dying storages wait in a list, linked through their unused `nbytes` field.
 cdef int nesting = 0
 cdef PyObject* waiting = NULL
 
@@ -202,7 +202,7 @@ cdef Storage new_storage(int64_t nbytes, bint defer):
     storage.borrowed = False
     if not defer:
         allocate(&block, context, nbytes)
-    # Field by field: a wide copy of what was just stored piecemeal would stall.
+    # Field by field: a vector load of fields that were just stored would miss store forwarding.
     storage.data, storage.deferred = block.data, block.data == NULL
     storage.nbytes, storage.deleter = nbytes, block.deleter
     storage.deleter_context = block.context

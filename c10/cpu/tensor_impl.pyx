@@ -4,7 +4,7 @@ Note [Shelves]
 Putting an impl, a storage and a block together, and taking them apart again, would be a third of a
 small op's time. So a dead impl that was the last owner of a small block from the default heap keeps
 its storage and that block, and waits on the shelf of the block's size class for the next tensor.
-To the account the block is free meanwhile.
+memory_stats counts that block as free until it is reused.
 """
 
 cimport cython
@@ -32,7 +32,7 @@ cdef struct Shelf:
 
 cdef int CPU_ID = TypeId.CPUTensor
 cdef Shelf shelves[SMALL_CLASSES]
-cdef Py_ssize_t room = SHELF_ROOM  # none while the heap is to cache nothing
+cdef Py_ssize_t room = SHELF_ROOM  # 0 while the cache limit is 0
 cdef void (*dispose)(PyObject*) noexcept
 
 
@@ -64,7 +64,7 @@ cdef inline Shelf* shelf_for(PyObject* impl) noexcept:
 
 
 cdef void drop_history(PyObject* impl) noexcept:
-    # Dropping either can run any code, so they go only once the impl is done with.
+    # Releasing the base or the autograd object can run any code, so both fields are cleared first.
     _base, _autograd = (<TensorImpl>impl).base, (<TensorImpl>impl).autograd
     (<TensorImpl>impl).base = (<TensorImpl>impl).autograd = None
 
@@ -108,7 +108,7 @@ cdef PyObject* take_from_shelf(int dtype, const int64_t* sizes, int dim) noexcep
     cdef PyObject* storage = storage_of(impl)
     set_references(impl, 1)
     (<TensorImpl>impl).dense_id, (<TensorImpl>impl).dtype = CPU_ID, dtype
-    (<TensorImpl>impl).lane = 0
+    (<TensorImpl>impl).version_index = 0
     unsafe_set_dense(<TensorImpl>impl, sizes, dim)
     (<CPUStorage>storage).nbytes = nbytes
     (<CPUStorage>storage).versions[0] = (<CPUStorage>storage).versions[1] = 0
@@ -125,5 +125,5 @@ cdef void clear_shelves() noexcept:
         while shelves[i].count:
             shelves[i].count -= 1
             impl = shelves[i].impls[shelves[i].count]
-            account.live_bytes += (<CPUStorage>storage_of(impl)).nbytes  # counted out once more
+            account.live_bytes += (<CPUStorage>storage_of(impl)).nbytes  # dispose subtracts them
             dispose(impl)

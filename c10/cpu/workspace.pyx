@@ -9,7 +9,7 @@ from c10.cpu.pthread cimport (
 
 cdef size_t KEEP_BYTES = 8 << 20  # A larger block is given back as soon as a smaller one will do.
 
-cdef struct Block:
+cdef struct Scratch:
     void* data
     size_t size
 
@@ -19,18 +19,18 @@ cdef pthread_key_t key
 cdef void release(void* blocks) noexcept nogil:
     cdef int use
     for use in range(<int>USES):
-        free((<Block*>blocks)[use].data)
+        free((<Scratch*>blocks)[use].data)
     free(blocks)
 
 
 cdef char* workspace(Use use, size_t size) noexcept nogil:
-    cdef Block* blocks = <Block*>pthread_getspecific(key)
+    cdef Scratch* blocks = <Scratch*>pthread_getspecific(key)
     if not blocks:
-        blocks = <Block*>calloc(USES, sizeof(Block))
+        blocks = <Scratch*>calloc(USES, sizeof(Scratch))
         if not blocks or pthread_setspecific(key, blocks):
             free(blocks)
             return NULL
-    cdef Block* block = &blocks[<int>use]
+    cdef Scratch* block = &blocks[<int>use]
     if not block.data or size > block.size or size <= KEEP_BYTES < block.size:
         free(block.data)
         block.size = size

@@ -1,4 +1,4 @@
-# A borrowed run of int64 values, passed by value. It must not outlive what it points into.
+# A view of an array of int64, passed by value. It owns nothing, and must not outlive the array.
 
 from libc.stdint cimport int64_t
 

@@ -14,7 +14,7 @@ cdef extern from "Python.h":
     #define c10_is_sequence(object) \\
         PyType_HasFeature(Py_TYPE(object), Py_TPFLAGS_TUPLE_SUBCLASS | Py_TPFLAGS_LIST_SUBCLASS)
 
-    /* PyObject_Vectorcall, less a call into libpython and its checks. */
+    /* PyObject_Vectorcall, without the call into libpython and its checks. */
     static inline PyObject* c10_vectorcall(PyObject* f, PyObject** args, size_t n, PyObject* names)
     {
         vectorcallfunc call = !PyType_HasFeature(Py_TYPE(f), Py_TPFLAGS_HAVE_VECTORCALL) ? NULL
@@ -33,7 +33,7 @@ cdef extern from "Python.h":
 
     PyObject* new_object "c10_new_object"(PyTypeObject* cls) except NULL
     PyObject* new_untracked "c10_new_untracked"(PyTypeObject* cls) except NULL
-    # Make a dead object of a static type, kept on a free list, live again.
+    # Reinitialise the header of an object of a static type that was kept on a free list.
     void revive "c10_revive"(PyObject* object, PyTypeObject* cls)
     # Take over a reference.
     object steal "(PyObject*)"(PyObject* reference)

@@ -1,6 +1,9 @@
 # Element types. C code passes a DType code; Python sees one `dtype` object for each code.
+# Every question about a dtype is answered by its row in the table that dtype.pyx fills.
 
-# Ordered by kind, then width. Complex types will follow FLOAT64.
+from libc.stdint cimport uint8_t, uint64_t
+
+# The C API exposes these numbers, so a new dtype takes the next one. Their order means nothing.
 cdef enum DType:
     BOOL
     UINT8
@@ -14,16 +17,35 @@ cdef enum DType:
     FLOAT64
     DTYPE_COUNT
 
+# A value of one kind can be cast to any later kind.
 cdef enum Kind:
     BOOLEAN
     INTEGRAL
     FLOATING
+    COMPLEX
+
+
+cdef struct DTypeRow:
+    uint8_t kind
+    uint8_t size  # in bytes, at most sizeof(Element)
+    uint8_t is_signed
+    uint8_t is_differentiable
+    uint8_t real  # the dtype of the real part
+    uint8_t arithmetic  # the dtype that arithmetic runs in
+    uint8_t padding[2]  # to 8 bytes, so that one instruction reaches a field of any row
+
+
+# Room for one element of any dtype.
+cdef struct Element:
+    uint64_t words[2]
 
 
 cdef class dtype:
     cdef DType code
     cdef readonly str name
 
+cdef DTypeRow DTYPE_ROWS[<int>DTYPE_COUNT]
+cdef uint8_t PROMOTED[<int>DTYPE_COUNT][<int>DTYPE_COUNT]
 cdef tuple DTYPES  # the object of each code
 cdef DType default_float
 
@@ -33,26 +55,35 @@ cdef inline dtype dtype_of(int code):
 
 
 cdef inline int itemsize(int code) noexcept nogil:
-    return (<const char*>b"\1\1\1\2\4\10\2\2\4\10")[code]
+    return DTYPE_ROWS[code].size
 
 
 cdef inline Kind kind_of(int code) noexcept nogil:
-    return FLOATING if code >= FLOAT16 else BOOLEAN if code == BOOL else INTEGRAL
+    return <Kind>DTYPE_ROWS[code].kind
 
 
 cdef inline bint is_floating(int code) noexcept nogil:
-    return code >= FLOAT16
+    return DTYPE_ROWS[code].kind == FLOATING
+
+
+cdef inline bint is_signed(int code) noexcept nogil:
+    return DTYPE_ROWS[code].is_signed
+
+
+cdef inline bint is_differentiable(int code) noexcept nogil:
+    """Whether tensors of the dtype can have gradients."""
+    return DTYPE_ROWS[code].is_differentiable
+
+
+cdef inline DType real_dtype(int code) noexcept nogil:
+    return <DType>DTYPE_ROWS[code].real
 
 
 cdef inline DType arithmetic_dtype(int code) noexcept nogil:
-    """The type that arithmetic runs in: the 16-bit floats have none of their own."""
-    return FLOAT32 if code == FLOAT16 or code == BFLOAT16 else <DType>code
+    """The dtype that arithmetic runs in: the 16-bit floats compute in float32."""
+    return <DType>DTYPE_ROWS[code].arithmetic
 
 
 cdef inline DType promote(int a, int b) noexcept nogil:
-    """The smallest type that holds both."""
-    if a > b:
-        a, b = b, a
-    if a == UINT8 and b == INT8:
-        return INT16
-    return FLOAT32 if a == FLOAT16 and b == BFLOAT16 else <DType>b
+    """The smallest dtype that both promote to."""
+    return <DType>PROMOTED[a][b]

@@ -4,6 +4,8 @@ class dtype:
     is_floating_point: bool
     is_complex: bool
     is_signed: bool
+    is_differentiable: bool
+    def to_real(self) -> dtype: ...
 
 dtypes: dict[str, dtype]
 

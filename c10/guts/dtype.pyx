@@ -1,4 +1,4 @@
-"""Element types, their promotion and the default floating type."""
+"""The table of element types, their promotion and the default floating type."""
 
 
 cdef class dtype:
@@ -17,11 +17,20 @@ cdef class dtype:
 
     @property
     def is_complex(self) -> bool:
-        return False
+        return kind_of(self.code) == COMPLEX
 
     @property
     def is_signed(self) -> bool:
-        return self.code > UINT8
+        return is_signed(self.code)
+
+    @property
+    def is_differentiable(self) -> bool:
+        """Whether tensors of this dtype can have gradients."""
+        return is_differentiable(self.code)
+
+    def to_real(self) -> dtype:
+        """The dtype of the real part of an element."""
+        return dtype_of(real_dtype(self.code))
 
     def __repr__(self):
         return f"c10.{self.name}"
@@ -34,18 +43,55 @@ cdef class dtype:
         return "c10"
 
 
-cdef dtype declare(int code, str name):
-    cdef dtype made = dtype.__new__(dtype)
-    made.code, made.name = <DType>code, name
-    return made
+# Code, name, kind, bytes, signed, real part, arithmetic, and the nearest dtypes it promotes to.
+cdef tuple TABLE = (
+    (BOOL,     "bool",     BOOLEAN,  1, False, BOOL,     BOOL,    (UINT8, INT8)),
+    (UINT8,    "uint8",    INTEGRAL, 1, False, UINT8,    UINT8,   (INT16,)),
+    (INT8,     "int8",     INTEGRAL, 1, True,  INT8,     INT8,    (INT16,)),
+    (INT16,    "int16",    INTEGRAL, 2, True,  INT16,    INT16,   (INT32,)),
+    (INT32,    "int32",    INTEGRAL, 4, True,  INT32,    INT32,   (INT64,)),
+    (INT64,    "int64",    INTEGRAL, 8, True,  INT64,    INT64,   (FLOAT16, BFLOAT16)),
+    (FLOAT16,  "float16",  FLOATING, 2, True,  FLOAT16,  FLOAT32, (FLOAT32,)),
+    (BFLOAT16, "bfloat16", FLOATING, 2, True,  BFLOAT16, FLOAT32, (FLOAT32,)),
+    (FLOAT32,  "float32",  FLOATING, 4, True,  FLOAT32,  FLOAT32, (FLOAT64,)),
+    (FLOAT64,  "float64",  FLOATING, 8, True,  FLOAT64,  FLOAT64, ()),
+)
+
+# Every dtype by name.
+dtypes = {}
 
 
-cdef str NAMES = "bool uint8 int8 int16 int32 int64 float16 bfloat16 float32 float64"
-DTYPES = tuple([declare(code, name) for code, name in enumerate(NAMES.split())])
-default_float = FLOAT32
+cdef uint64_t reachable_from(int code, dict nearest) except 0:
+    """A bit for the dtype, and for each dtype that it promotes to."""
+    cdef uint64_t reachable = <uint64_t>1 << code
+    for wider in nearest[code]:
+        reachable |= reachable_from(wider, nearest)
+    return reachable
 
-# Every dtype by name, in the order of their codes.
-dtypes = dict(zip(NAMES.split(), DTYPES))
+
+cdef tuple load_table():
+    cdef uint64_t reachable[<int>DTYPE_COUNT]
+    cdef list objects = [None] * DTYPE_COUNT
+    cdef dict nearest = {row[0]: row[-1] for row in TABLE}
+    cdef int code, other, common
+    cdef DTypeRow* at
+    cdef dtype made
+    for code, name, kind, size, has_sign, real, arithmetic, _ in TABLE:
+        at = &DTYPE_ROWS[code]
+        at.kind, at.size, at.is_signed = kind, size, has_sign
+        at.real, at.arithmetic, at.is_differentiable = real, arithmetic, at.kind >= FLOATING
+        dtypes[name] = objects[code] = made = dtype.__new__(dtype)
+        made.code, made.name, reachable[code] = <DType>code, name, reachable_from(code, nearest)
+    # Two dtypes promote to the one that reaches exactly what both of them reach.
+    for code in range(<int>DTYPE_COUNT):
+        for other in range(<int>DTYPE_COUNT):
+            for common in range(<int>DTYPE_COUNT):
+                if reachable[common] == reachable[code] & reachable[other]:
+                    PROMOTED[code][other] = common
+    return tuple(objects)
+
+
+DTYPES, default_float = load_table(), FLOAT32
 
 
 def promote_types(dtype type1 not None, dtype type2 not None) -> dtype:

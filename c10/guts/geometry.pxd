@@ -16,7 +16,7 @@ cdef struct Geometry:
     int64_t strides[MAX_DIMS]
 
 
-# The elements of a storage between which a tensor lies: `low` to just before `high`.
+# The range of storage offsets that a tensor's elements lie in: `low` up to, but not with, `high`.
 cdef struct Span:
     int64_t low
     int64_t high
@@ -64,7 +64,7 @@ cdef inline void set_dense_strides(Geometry* geometry) noexcept nogil:
 
 
 cdef inline void order_by_stride(const int64_t* strides, int dim, int* order) noexcept nogil:
-    """The dimensions from the longest step to the shortest; ties keep their order."""
+    """The dimensions from the largest stride to the smallest; ties keep their order."""
     cdef int i, j
     for i in range(dim):
         j = i

@@ -3,8 +3,9 @@
 # op's tensors for that time: their handles can't be pointed elsewhere, their geometry can't change
 # and their storages can't move. So a kernel may trust what the checks saw, and drop the GIL.
 #
-# Holds are few and short, so they are kept in a list to be searched by the rare call that needs
-# to know, and cost the objects nothing. A forked child starts with none.
+# Few holds are open at once, so they are kept in one linked list and tensors carry no field for
+# them. The rare call that changes a geometry or moves a block searches that list. A forked child
+# starts with no holds.
 
 from cpython.object cimport PyObject
 

@@ -47,7 +47,7 @@ class iinfo(_Limits):
     _shown = ("min", "max", "dtype")
 
     def __init__(self, type: dtype) -> None:
-        if not isinstance(type, dtype) or type.is_floating_point or type.name == "bool":
+        if not (isinstance(type, dtype) and "int" in type.name):
             raise TypeError(f"iinfo: expected an integer dtype, got {type!r}")
         self.bits, self.dtype = 8 * type.itemsize, type.name
         self.min = -(1 << self.bits - 1) if type.is_signed else 0

@@ -2,10 +2,11 @@
 
 from c10.guts.tensor_impl cimport TensorImpl
 
+# Whether the address ranges of the two tensors intersect.
 cdef bint spans_meet(TensorImpl a, TensorImpl b) noexcept
-# Whether both put the same element at each index, which makes one safe as the other's output.
+# Whether each index has the same address in both, so that one is safe as the other's output.
 cdef bint same_elements(TensorImpl a, TensorImpl b) noexcept
-# Whether two indices lead to one element. Exact.
+# Whether two different indices have the same address. The answer is exact.
 cdef bint overlaps_itself(TensorImpl impl) except -1
 
 

@@ -56,7 +56,7 @@ cdef bint overlaps_itself(TensorImpl impl) except -1:
             reach += magnitude(geometry.strides[dim]) * (geometry.sizes[dim] - 1)
     if nested:
         return False
-    # Only hand-made strides interleave, and nothing short of visiting each element decides them.
+    # Only as_strided makes strides that interleave. Deciding those takes a visit to each element.
     if impl.numel > reach + 1:
         return True
     cdef bytearray seen = bytearray(reach // 8 + 1)

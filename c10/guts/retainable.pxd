@@ -1,7 +1,7 @@
 cimport cython
 
 
-# The base of impls and storages. Its intrusive count is the object's own CPython count.
+# The base of impls and storages. Its reference count is CPython's own.
 @cython.no_gc
 cdef class Retainable:
     pass

@@ -28,7 +28,7 @@ cdef inline Scalar integer_scalar(int64_t value, Kind kind) noexcept nogil:
 
 
 cdef inline Kind kind_of_number(number) noexcept:
-    if not isinstance(number, int):  # a test of one flag, where that for a float is a search
+    if not isinstance(number, int):  # tests one flag, whereas the test for float walks the bases
         return Kind.FLOATING
     return Kind.BOOLEAN if number is True or number is False else Kind.INTEGRAL
 

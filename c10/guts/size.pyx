@@ -42,7 +42,7 @@ class Size(tuple):
 
 cdef extern from "Python.h":
     """
-    /* `shape[i]` is everywhere, and a __getitem__ method would double its cost. */
+    /* `shape[i]` is common, and a __getitem__ method would double its cost. */
     #define c10_set_subscript(cls, f) (((PyTypeObject*)(cls))->tp_as_mapping->mp_subscript = (f))
     #define c10_tuple_subscript PyTuple_Type.tp_as_mapping->mp_subscript
     """

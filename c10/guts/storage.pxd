@@ -9,7 +9,7 @@ from c10.guts.retainable cimport Retainable
 cdef class Storage(Retainable):
     cdef char* data  # NULL unless the bytes are allocated and this process can address them
     cdef readonly int64_t nbytes
-    cdef uint32_t versions[2]  # writes so far, for each TensorImpl.lane
+    cdef uint32_t versions[2]  # version counters; TensorImpl.version_index chooses one
     cdef int32_t pins  # live exports; a pinned block must not move
     cdef uint8_t deferred  # `nbytes` are promised but not yet allocated
     cdef uint8_t readonly
@@ -22,7 +22,7 @@ cdef class Storage(Retainable):
     cdef int free(self) except -1
     # Move to a block of `nbytes` that starts with the first `keep` bytes of this one.
     cdef int reallocate(self, int64_t nbytes, int64_t keep) except -1
-    # Whether a shrink that leaves `slack` bytes unused keeps the block.
+    # Whether to keep the block when a tensor shrinks and leaves `slack` bytes of it unused.
     cdef bint keeps_slack(self, int64_t slack) except -1
     # Copy bytes to and from this process's memory. The caller has checked the range.
     cdef int read(self, int64_t start, void* into, int64_t nbytes) except -1

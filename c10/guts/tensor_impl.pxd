@@ -1,12 +1,13 @@
-# What a tensor is: a typed, strided window on a storage.
+# What a tensor is: a dtype, sizes, strides and an offset into a storage. The last three together
+# are its geometry, or its window on the storage.
 #
 # Note [An impl is small]
 # A live one-element tensor is a handle, an impl, a storage and a block, and stays under 400 bytes.
-# So TensorImpl has no C methods, which would cost it a table pointer; it has the functions below.
+# So TensorImpl has no cdef methods, which would add a vtable pointer; use the functions below.
 #
 # Note [The ring of sharers]
-# The impls on one storage are linked in a ring, so that a resize can tell what the others see
-# without the storage owning them.
+# The impls on one storage are linked in a circular list of borrowed pointers. A resize walks it to
+# learn which bytes the other impls use.
 
 cimport cython
 from cpython.object cimport PyObject
@@ -26,7 +27,7 @@ cdef class TensorImpl(Retainable):
     cdef uint16_t dense_id  # the type id while dense, which identifies the backend
     cdef uint8_t dtype
     cdef uint8_t contiguous
-    cdef uint8_t lane  # which of the storage's version counters is this tensor's: 1 for `.data`
+    cdef uint8_t version_index  # into the storage's version counters: 0, or 1 for `.data`
     cdef uint8_t inference  # made in inference mode
     cdef int64_t offset
     cdef int64_t numel
@@ -136,8 +137,13 @@ cdef inline char* data_of(TensorImpl impl) except? NULL:
 
 
 cdef inline uint32_t version_of(TensorImpl impl) noexcept:
-    return impl.storage.versions[impl.lane]
+    return impl.storage.versions[impl.version_index]
 
 
-cdef inline bint requires_grad(TensorImpl impl) noexcept:
+cdef inline void bump_version(TensorImpl impl) noexcept:
+    impl.storage.versions[impl.version_index] += 1
+
+
+cdef inline bint is_tracked(TensorImpl impl) noexcept:
+    """Whether autograd sees its ops: it or its base requires grad or has a tangent."""
     return impl.autograd is not None or (impl.base is not None and impl.base.autograd is not None)

@@ -49,8 +49,8 @@ cdef inline void join_ring(TensorImpl impl, TensorImpl sharer) noexcept:
     sharer.next_sharer = <PyObject*>impl
 
 
-# Every op makes an impl and drops one, so those of classes that add nothing to TensorImpl skip
-# Cython's constructors and destructors, and are kept for reuse.
+# Every op makes an impl and drops one. So impls whose class adds no fields to TensorImpl skip
+# Cython's constructors and destructors, and their memory goes on a free list.
 
 cdef PyObject* spare[MAX_SPARE]
 cdef int spare_count = 0
@@ -81,7 +81,7 @@ cdef inline TensorImpl instantiate(PyTypeObject* cls, int dense_id, int dtype, S
         initialise(<PyObject**>&impl.numel + 3, None)
         impl.sizes.size = impl.sizes.heap_capacity = 0
         impl.strides.size = impl.strides.heap_capacity = 0
-        impl.lane = impl.inference = 0
+        impl.version_index = impl.inference = 0
     impl.dense_id, impl.dtype = dense_id, dtype
     impl.next_sharer = impl.previous_sharer = <PyObject*>impl
     return impl
@@ -190,7 +190,7 @@ cdef inline TensorImpl new_sharer(TensorImpl source, int dtype, str op):
     cdef TensorImpl impl = instantiate(
         type_of(<PyObject*>source), source.dense_id, dtype, source.storage
     )
-    impl.lane, impl.inference = source.lane, source.inference
+    impl.version_index, impl.inference = source.version_index, source.inference
     join_ring(impl, source)
     return impl
 
@@ -215,11 +215,11 @@ cdef int set_window(TensorImpl impl, TensorImpl source, const Geometry* geometry
         raise RuntimeError(f"{op}: expected defined tensors on one device")
     commit(impl, source.storage, geometry, op)
     if impl.storage is not source.storage:
-        # Dropping either can run a deleter, so they go only once the impl is whole again.
+        # Releasing the old storage or base can run a deleter, which must see a consistent impl.
         _outlived = impl.storage, impl.base
         leave_ring(impl)
         join_ring(impl, source)
-        impl.storage, impl.base, impl.lane = source.storage, None, source.lane
+        impl.storage, impl.base, impl.version_index = source.storage, None, source.version_index
     return 0
 
 

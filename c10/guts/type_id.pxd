@@ -6,5 +6,5 @@ cdef enum:
 
 # The TypeId objects, by value.
 cdef list type_ids
-# The id that a tensor of each id takes while it is not dense: mostly the same one.
+# For each id, the id that its tensors carry while they are not contiguous. Usually it is the same.
 cdef uint16_t strided_ids[MAX_TYPE_IDS]

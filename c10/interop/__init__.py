@@ -42,5 +42,5 @@ for _method in (
     _OnFirstUse("__deepcopy__", "pickling", "deepcopy"),
 ):
     install(_method.name, _method)
-install("__array_priority__", 1000)  # so that `array + tensor` is the tensor's to compute
+install("__array_priority__", 1000)  # so that `array + tensor` calls Tensor.__radd__
 set_array_reader(_read_first_array)

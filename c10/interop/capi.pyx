@@ -77,7 +77,7 @@ cdef int retain(c10_tensor* tensor) except -1:
 
 
 cdef int release_with_gil(c10_tensor* tensor, bint caller_has_gil) noexcept with gil:
-    # It is called on error paths too, where an exception is already on its way.
+    # It is called on error paths too, where an exception is already set.
     cdef PyObject* error[3]
     PyErr_Fetch(&error[0], &error[1], &error[2])
     cdef PyObject* done = call_method(<PyObject*>tensor, "release", NULL)

@@ -9,7 +9,7 @@ from libc.stdlib cimport free, malloc
 from libc.string cimport memcpy
 
 from c10._tensor cimport Tensor, defined_impl
-from c10.guts.dtype cimport DTYPE_COUNT, UINT8, dtype_of, itemsize
+from c10.guts.dtype cimport DTYPE_COUNT, UINT8, DType, dtype_of, is_floating, is_signed, itemsize
 from c10.guts.geometry cimport (
     Geometry, count_elements, insert_dim, mul_overflows, set_dense_strides,
 )
@@ -37,17 +37,22 @@ cdef extern from "Python.h":
 cdef const char* VERSIONED = b"dltensor_versioned"
 cdef const char* LEGACY = b"dltensor"
 cdef tuple VERSION = (MAJOR_VERSION, MINOR_VERSION)
-cdef uint8_t[10] CODES = [BOOL, UINT, INT, INT, INT, INT, FLOAT, BFLOAT, FLOAT, FLOAT]  # by dtype
 
 
-# Giving
+cdef uint8_t type_code(int dtype) noexcept:
+    if is_floating(dtype):
+        return BFLOAT if dtype == DType.BFLOAT16 else FLOAT
+    return BOOL if dtype == DType.BOOL else INT if is_signed(dtype) else UINT
+
+
+# Export
 
 cdef union Managed:
     DLManagedTensor legacy
     DLManagedTensorVersioned versioned
 
 
-cdef struct Gift:
+cdef struct Export:
     Managed managed
     PyObject* pin
     int64_t numbers[1]  # the shape, then the strides
@@ -57,30 +62,30 @@ cdef void drop_pin(PyObject* pin) noexcept with gil:
     Py_DECREF(<object>pin)
 
 
-cdef void delete_gift(void* gift) noexcept nogil:
-    # A consumer may call this from any thread, and even after Python has gone.
+cdef void delete_exported(void* exported) noexcept nogil:
+    # A consumer may call this from any thread, and even after the interpreter has shut down.
     if Py_IsInitialized() and not Py_IsFinalizing():
-        drop_pin((<Gift*>gift).pin)
-    free(gift)
+        drop_pin((<Export*>exported).pin)
+    free(exported)
 
 
 cdef void delete_legacy(DLManagedTensor* managed) noexcept nogil:
-    delete_gift(managed)
+    delete_exported(managed)
 
 
 cdef void delete_versioned(DLManagedTensorVersioned* managed) noexcept nogil:
-    delete_gift(managed)
+    delete_exported(managed)
 
 
-cdef void delete_unless_taken(PyObject* capsule) noexcept:
+cdef void delete_unless_imported(PyObject* capsule) noexcept:
     if is_capsule(capsule, VERSIONED):
-        delete_gift(capsule_pointer(capsule, VERSIONED))
+        delete_exported(capsule_pointer(capsule, VERSIONED))
     elif is_capsule(capsule, LEGACY):
-        delete_gift(capsule_pointer(capsule, LEGACY))
+        delete_exported(capsule_pointer(capsule, LEGACY))
 
 
 cdef bint runs_backwards(Geometry* geometry) noexcept:
-    """Whether a negative stride is ever taken. Those that never are become 1."""
+    """Whether any stride is negative, after setting to 1 those that can't matter."""
     cdef bint found = False, empty = count_elements(geometry.sizes, geometry.dim) == 0
     for i in range(geometry.dim):
         if geometry.strides[i] < 0 and (empty or geometry.sizes[i] == 1):
@@ -106,31 +111,31 @@ cdef object give(Tensor tensor, bint versioned, copy, bint copied=False, bint to
             "__dlpack__: expected max_version=(1, 0) or later for read-only memory, which a legacy "
             "capsule cannot mark"
         )
-    cdef Gift* gift = <Gift*>malloc(sizeof(Gift) + 2 * nbytes)
-    if gift == NULL:
+    cdef Export* exported = <Export*>malloc(sizeof(Export) + 2 * nbytes)
+    if exported == NULL:
         raise MemoryError
-    cdef int64_t* shape = gift.numbers
+    cdef int64_t* shape = exported.numbers
     memcpy(shape, geometry.sizes, nbytes)
     memcpy(shape + geometry.dim, geometry.strides, nbytes)
     cdef DLTensor described = DLTensor(
-        pin.data, CPU, 0, geometry.dim, CODES[pin.dtype], 8 * itemsize(pin.dtype), 1,
+        pin.data, CPU, 0, geometry.dim, type_code(pin.dtype), 8 * itemsize(pin.dtype), 1,
         shape, shape + geometry.dim, 0,
     )
     if not count_elements(geometry.sizes, geometry.dim):
         described.data = NULL
     cdef int flags = READ_ONLY * pin.storage.readonly | IS_COPIED * copied
     if versioned:
-        gift.managed.versioned = DLManagedTensorVersioned(
-            MAJOR_VERSION, MINOR_VERSION, gift, delete_versioned, flags, described
+        exported.managed.versioned = DLManagedTensorVersioned(
+            MAJOR_VERSION, MINOR_VERSION, exported, delete_versioned, flags, described
         )
     else:
-        gift.managed.legacy = DLManagedTensor(described, gift, delete_legacy)
+        exported.managed.legacy = DLManagedTensor(described, exported, delete_legacy)
     Py_INCREF(pin)
-    gift.pin = <PyObject*>pin
+    exported.pin = <PyObject*>pin
     try:
-        return PyCapsule_New(gift, VERSIONED if versioned else LEGACY, delete_unless_taken)
+        return PyCapsule_New(exported, VERSIONED if versioned else LEGACY, delete_unless_imported)
     except MemoryError:
-        delete_gift(gift)
+        delete_exported(exported)
         raise
 
 
@@ -161,11 +166,11 @@ def to_dlpack(Tensor tensor not None):
     return give(tensor.detach(), False, None)
 
 
-# Taking
+# Import
 
 @cython.final
-cdef class Taken:
-    """A producer's tensor, to be given back when the storage on it goes."""
+cdef class Imported:
+    """A producer's tensor. Its deleter is called when the storage that borrows it is freed."""
 
     cdef DLManagedTensor* legacy
     cdef DLManagedTensorVersioned* versioned
@@ -196,7 +201,7 @@ cdef int read_description(const DLTensor* described, Geometry* geometry) except 
     if described.data == NULL and count_elements(geometry.sizes, geometry.dim):
         raise BufferError("from_dlpack: expected the address of the elements, got none")
     for i in range(<int>DTYPE_COUNT):
-        if described.code == CODES[i] and described.bits == 8 * itemsize(i):
+        if described.code == type_code(i) and described.bits == 8 * itemsize(i):
             if described.lanes == 1:
                 return i
     raise BufferError(
@@ -205,7 +210,7 @@ cdef int read_description(const DLTensor* described, Geometry* geometry) except 
     )
 
 
-cdef Tensor copy_unaligned(Taken taken, char* data, int dtype, Geometry* geometry):
+cdef Tensor copy_unaligned(Imported source, char* data, int dtype, Geometry* geometry):
     """Read each element as a row of bytes, which need no alignment."""
     cdef bint fits = geometry.dim < MAX_DIMS
     for i in range(geometry.dim):
@@ -213,25 +218,25 @@ cdef Tensor copy_unaligned(Taken taken, char* data, int dtype, Geometry* geometr
     if not fits:
         raise BufferError("from_dlpack: expected aligned elements, got unaligned ones")
     insert_dim(geometry, geometry.dim, itemsize(dtype), 1)
-    rows = adopt(taken, data, UINT8, geometry, True, "from_dlpack")
+    rows = adopt(source, data, UINT8, geometry, True, "from_dlpack")
     return rows.new_empty(rows.shape).copy_(rows).view(dtype_of(dtype)).squeeze(-1).detach()
 
 
 cdef Tensor take(capsule, copy):
-    cdef Taken taken = Taken.__new__(Taken)
+    cdef Imported source = Imported.__new__(Imported)
     cdef DLTensor* described
     cdef int flags = 0
     # Renaming the capsule makes its tensor ours to delete, whether or not we can use it.
     if is_capsule(<PyObject*>capsule, VERSIONED):
-        taken.versioned = <DLManagedTensorVersioned*>capsule_pointer(<PyObject*>capsule, VERSIONED)
+        source.versioned = <DLManagedTensorVersioned*>capsule_pointer(<PyObject*>capsule, VERSIONED)
         PyCapsule_SetName(capsule, b"used_dltensor_versioned")
-        if taken.versioned.major != MAJOR_VERSION:
-            raise BufferError(f"from_dlpack: expected DLPack 1.x, got {taken.versioned.major}.x")
-        described, flags = &taken.versioned.tensor, taken.versioned.flags
+        if source.versioned.major != MAJOR_VERSION:
+            raise BufferError(f"from_dlpack: expected DLPack 1.x, got {source.versioned.major}.x")
+        described, flags = &source.versioned.tensor, source.versioned.flags
     elif is_capsule(<PyObject*>capsule, LEGACY):
-        taken.legacy = <DLManagedTensor*>capsule_pointer(<PyObject*>capsule, LEGACY)
+        source.legacy = <DLManagedTensor*>capsule_pointer(<PyObject*>capsule, LEGACY)
         PyCapsule_SetName(capsule, b"used_dltensor")
-        described = &taken.legacy.tensor
+        described = &source.legacy.tensor
     else:
         raise RuntimeError(
             "from_dlpack: expected an object with __dlpack__, or a DLPack capsule that has not "
@@ -244,8 +249,8 @@ cdef Tensor take(capsule, copy):
     if <size_t>data % itemsize(dtype) and count_elements(geometry.sizes, geometry.dim):
         if copy is False:
             raise BufferError("from_dlpack: expected aligned elements to share, got unaligned ones")
-        return copy_unaligned(taken, data, dtype, &geometry)
-    tensor = adopt(taken, data, dtype, &geometry, flags & READ_ONLY, "from_dlpack")
+        return copy_unaligned(source, data, dtype, &geometry)
+    tensor = adopt(source, data, dtype, &geometry, flags & READ_ONLY, "from_dlpack")
     return tensor.clone() if copy else tensor
 
 

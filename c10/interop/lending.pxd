@@ -22,6 +22,6 @@ cdef Pin export(Tensor tensor, Geometry* geometry, str op, type error)
 
 
 cdef inline int64_t stride_in_bytes(const Geometry* geometry, int dim, int itemsize) noexcept:
-    # A stride that is never taken may be anything, and so may overflow.
+    # The stride of a dimension of size 0 or 1 may be anything, and so may overflow.
     cdef int64_t stride = geometry.strides[dim]
     return stride * itemsize if -(1LL << 59) < stride < 1LL << 59 else itemsize

@@ -11,10 +11,10 @@ from cpython.ref cimport Py_DECREF, Py_INCREF
 
 cimport c10._tensor
 from c10._tensor cimport defined_impl
-from c10.guts.dtype cimport BFLOAT16, dtype_of, itemsize
+from c10.guts.dtype cimport dtype_of, itemsize
 from c10.guts.geometry cimport count_elements, mul_overflows
-from c10.guts.tensor_impl cimport TensorImpl, data_of, load_geometry, requires_grad
-from c10.op.registry cimport backend_of, interceptors
+from c10.guts.tensor_impl cimport TensorImpl, data_of, is_tracked, load_geometry
+from c10.op.registry cimport backend_of, is_intercepted
 from c10.op.state cimport open_modes
 
 from c10.op.tensor.item import expose
@@ -39,12 +39,12 @@ cdef class Pin:
 
 
 cdef Pin export(Tensor tensor, Geometry* geometry, str op, type error):
-    if requires_grad(defined_impl(tensor, op)) and tensor.requires_grad:
+    if is_tracked(defined_impl(tensor, op)) and tensor.requires_grad:
         raise (error or RuntimeError)(
             f"{op}: expected a tensor that does not require grad; call detach() first"
         )
     cdef Pin pin = Pin.__new__(Pin)
-    if open_modes or interceptors:
+    if open_modes or is_intercepted(tensor.impl):
         expose(tensor)
     cdef TensorImpl impl = defined_impl(tensor, op)
     # Allocating a deferred block can let other threads in; nothing after it does.
@@ -61,8 +61,11 @@ cdef Pin export(Tensor tensor, Geometry* geometry, str op, type error):
     return pin
 
 
-# The `struct` character of each dtype, each ended by a zero. NumPy's int64 is C's long.
-cdef const char* FORMATS = b"?\0B\0b\0h\0i\0l\0e\0\0\0f\0d"
+# The `struct` format of each dtype that has one. NumPy's int64 is C's long.
+cdef dict FORMATS = dict(
+    bool=b"?", uint8=b"B", int8=b"b", int16=b"h", int32=b"i", int64=b"l", float16=b"e",
+    float32=b"f", float64=b"d",
+)
 
 
 cdef struct Description:
@@ -94,7 +97,8 @@ cdef int get_buffer(Tensor tensor, Py_buffer* buffer, int flags) except -1:
     cdef Pin pin = export(tensor, &geometry, "buffer", BufferError)
     cdef int size = itemsize(pin.dtype), dim = geometry.dim, i
     cdef int64_t nbytes
-    if pin.dtype == BFLOAT16 and asks(flags, PyBUF_FORMAT):
+    cdef bytes format = FORMATS.get(dtype_of(pin.dtype).name)
+    if format is None and asks(flags, PyBUF_FORMAT):
         raise BufferError(f"buffer: expected a dtype that has a format, got {dtype_of(pin.dtype)}")
     if mul_overflows(count_elements(geometry.sizes, dim), size, &nbytes):
         raise BufferError("buffer: expected a tensor whose bytes can be counted in 64 bits")
@@ -109,7 +113,7 @@ cdef int get_buffer(Tensor tensor, Py_buffer* buffer, int flags) except -1:
         buffer.shape[i], buffer.strides[i] = geometry.sizes[i], stride_in_bytes(&geometry, i, size)
     buffer.buf, buffer.len, buffer.readonly = pin.data, nbytes, pin.storage.readonly
     buffer.itemsize, buffer.ndim, buffer.suboffsets = size, dim, NULL
-    buffer.format = <char*>FORMATS + 2 * pin.dtype if asks(flags, PyBUF_FORMAT) else NULL
+    buffer.format = <char*>format if asks(flags, PyBUF_FORMAT) else NULL
     try:
         check_request(buffer, flags)
     except BaseException:

@@ -6,7 +6,7 @@ from cpython.ref cimport Py_INCREF
 from cpython.sequence cimport PySequence_Check
 
 from c10._tensor cimport Tensor
-from c10.guts.dtype cimport BFLOAT16, DTYPE_COUNT, itemsize
+from c10.guts.dtype cimport DTYPE_COUNT, DTYPES, dtype as dtype_object, itemsize
 from c10.guts.geometry cimport Geometry
 from c10.interop.borrowing cimport adopt, strides_in_elements
 from c10.interop.lending cimport Pin, export, stride_in_bytes
@@ -20,15 +20,12 @@ cdef extern from *:
     #define NPY_NO_DEPRECATED_API NPY_2_0_API_VERSION
     #define NPY_TARGET_VERSION NPY_2_0_API_VERSION
     #include <numpy/arrayobject.h>
-    static const int c10_type_numbers[] = {
-        NPY_BOOL, NPY_UINT8, NPY_INT8, NPY_INT16, NPY_INT32, NPY_INT64, NPY_HALF, NPY_NOTYPE,
-        NPY_FLOAT32, NPY_FLOAT64};
     """
-    const int TYPE_NUMBERS "c10_type_numbers"[]  # by dtype
     ctypedef struct PyArrayObject:
         pass
     ctypedef Py_ssize_t npy_intp
-    enum: NPY_ARRAY_WRITEABLE, NPY_MAXDIMS, NPY_LONGLONG, NPY_INT64
+    enum: NPY_ARRAY_WRITEABLE, NPY_MAXDIMS, NPY_LONGLONG, NPY_NOTYPE, NPY_BOOL, NPY_UINT8, NPY_INT8
+    enum: NPY_INT16, NPY_INT32, NPY_INT64, NPY_HALF, NPY_FLOAT32, NPY_FLOAT64
     PyTypeObject PyArray_Type
     int _import_array() except -1
     bint PyArray_Check(object)
@@ -46,6 +43,12 @@ cdef extern from *:
     )
 
 cdef object np = None
+cdef int TYPE_NUMBERS[<int>DTYPE_COUNT]
+for _dtype in DTYPES:
+    TYPE_NUMBERS[<int>(<dtype_object>_dtype).code] = dict(
+        bool=NPY_BOOL, uint8=NPY_UINT8, int8=NPY_INT8, int16=NPY_INT16, int32=NPY_INT32,
+        int64=NPY_INT64, float16=NPY_HALF, float32=NPY_FLOAT32, float64=NPY_FLOAT64,
+    ).get(_dtype.name, NPY_NOTYPE)
 
 
 cdef inline int load_numpy() except -1:
@@ -149,8 +152,9 @@ def numpy(Tensor self not None, *, force=False):
     elif thread_state().no_grad and self.requires_grad:  # as in the forward of a Function
         self = self.detach()
     cdef Pin pin = export(self, &geometry, "numpy", None)
-    if pin.dtype == BFLOAT16:
-        raise TypeError("numpy: expected a dtype that NumPy has, got bfloat16; call float() first")
+    if TYPE_NUMBERS[pin.dtype] == NPY_NOTYPE:
+        name = self.dtype.name
+        raise TypeError(f"numpy: expected a dtype that NumPy has, got {name}; call float() first")
     for i in range(geometry.dim):
         sizes[i], strides[i] = geometry.sizes[i], stride_in_bytes(&geometry, i, itemsize(pin.dtype))
     array = PyArray_New(

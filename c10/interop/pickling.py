@@ -56,7 +56,7 @@ def rebuild(
     """Make the tensor that `reduce` described. Pickles name this function, so it can't move."""
     if data is None:
         return as_class(cls, ops.empty(shape, dtype=dtype, device=device), requires_grad)
-    # Data from within the pickle comes as one of these; an out-of-band buffer is shared.
+    # In-band data arrives as bytes or a bytearray, and is copied. An out-of-band buffer is shared.
     flat = None if type(data) in (bytes, bytearray) else frombuffer(data, dtype=uint8)
     if flat is None or flat.data_ptr() % dtype.itemsize:
         flat = copy_of_bytes(data)

@@ -33,7 +33,7 @@ def _register(threadpoolctl: Any) -> None:
 
 
 class _ImportWatcher:
-    """A finder that leaves the finding to the others, and registers once the module has run."""
+    """Wraps the loader that other finders give for threadpoolctl, to register after it loads."""
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
         if name != "threadpoolctl":

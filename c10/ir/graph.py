@@ -18,7 +18,7 @@ class Graph:
         return Graph(self.inputs, nodes, self.outputs)
 
     def roots(self) -> list[Node]:
-        """The nodes whose work shows outside the graph. Sets every node's `operands`."""
+        """The nodes whose effects the caller can see. Also sets every node's `operands`."""
         makers: dict[Value, Node] = {}
         writers: dict[Buffer, Node] = {}
         roots = []
@@ -46,7 +46,7 @@ class Graph:
 
     def to_dot(self) -> str:
         """The graph in Graphviz's language."""
-        return as_dot(self)
+        return as_dot(self.inputs, self.nodes, self.outputs, self.roots())
 
     def __repr__(self) -> str:
-        return as_text(self)
+        return as_text(self.inputs, self.nodes, self.outputs)

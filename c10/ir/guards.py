@@ -1,4 +1,4 @@
-"""What a graph assumed of its data, and how it says that the data is otherwise."""
+"""Guards: checks that the values which Python read while tracing are the same in a replay."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from c10._tensor import Tensor
 
 
 class Guard:
-    """The graph holds only if the op `name`, its `index`-th guard, gives what it gave before."""
+    """A graph's `index`-th guard: the op `name` must give the result that was recorded."""
 
     __slots__ = ("expected", "index", "name")
 
@@ -22,7 +22,7 @@ class Guard:
 
 
 class GuardFailed(RuntimeError):
-    """A graph met data other than it was recorded for."""
+    """A guarded op gave another result than was recorded."""
 
     def __init__(self, guard: Guard, outcome: Any) -> None:
         super().__init__(guard, outcome)
@@ -36,7 +36,7 @@ class GuardFailed(RuntimeError):
 
 
 def outcome_of(result: Any) -> Any:
-    """What Python can learn from an op's result, in a form that is equal only if that is."""
+    """What Python can learn from an op's result without another op, in a comparable form."""
     if isinstance(result, float):
         return repr(result)  # which tells -0.0 from 0.0, and makes NaN equal to itself
     if isinstance(result, Tensor):

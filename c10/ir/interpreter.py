@@ -1,27 +1,30 @@
-"""Run a graph op by op, as the program that it came from did: autograd and modes see every call."""
+"""Run a graph op by op through the dispatcher, so that autograd and modes see every call."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 from c10._tensor import Tensor
 from c10.autograd import is_grad_enabled, set_grad_enabled
+from c10.guts.checks import internal_assert
 from c10.ir.graph import Graph
-from c10.ir.node import Value, map_values
+from c10.ir.node import Value
 from c10.ir.plan import tensors_of
+from c10.op.binding import map_tensors
 from c10.op.state import announce
 
 
 class _Tensors(dict[Value, Tensor]):
     def __missing__(self, value: Value) -> Tensor:
-        if value.buffer.constant is None:
-            raise RuntimeError("graph: expected each value to be made before its use, got another")
-        announce("literal", value.buffer.constant)
-        return value.buffer.constant
+        constant: Any = value.buffer.constant
+        internal_assert(constant is not None, "a graph uses a value before it is made")
+        announce("literal", constant)
+        return constant
 
 
 class Interpreter:
-    """Takes a graph that still has its views, and drops each tensor after its last use."""
+    """Runs a graph that has not been flattened, and drops each tensor after its last use."""
 
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
@@ -40,7 +43,7 @@ class Interpreter:
             for node, dying in zip(self.graph.nodes, self.dying, strict=True):
                 if mode != (node.grad and may_record):
                     set_grad_enabled(mode := not mode)
-                result = node.op.apply(map_values(node.args, tensors.__getitem__))
+                result = node.op.apply(map_tensors(node.args, tensors.__getitem__, Value))
                 if node.guard:
                     node.guard.check(result)
                 tensors.update(zip(node.outputs, tensors_of(result), strict=False))

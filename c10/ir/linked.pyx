@@ -9,7 +9,7 @@ cdef class Linked:
     cdef public list operands
 
     def __dealloc__(self):
-        # From 3.13 on, CPython's own guard lets thousands of frames pile up before it steps in.
+        # From 3.13 on, CPython's trashcan allows thousands of nested deallocations.
         if not owns_operands(self):
             return
         while self.operands:

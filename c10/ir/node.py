@@ -1,4 +1,4 @@
-"""Nodes, the values that they take and give, and the graphs that they form.
+"""Graph nodes, and the values that they take and give.
 
 Note [Values are windows]
 A Value is a tensor whose geometry is known: a window on a Buffer, which stands for a storage. Views
@@ -16,6 +16,8 @@ from c10._tensor import Tensor
 from c10.guts.dtype import dtype
 from c10.ir.guards import Guard
 from c10.ir.linked import Linked
+from c10.op.binding import map_tensors
+from c10.op.registry import find_backend
 
 
 class Buffer:
@@ -26,13 +28,13 @@ class Buffer:
 
     def __init__(self, device: Any, constant: Tensor | None = None) -> None:
         self.device = device
-        self.constant = constant  # the tensor that `root` always is
+        self.constant = constant  # None, or the tensor that `root` is in every run
 
 
 class Value:
     """A window on a buffer. Strides count elements, and the offset bytes."""
 
-    __slots__ = ("buffer", "dtype", "lane", "offset", "requires_grad", "shape", "strides")
+    __slots__ = ("buffer", "dtype", "offset", "requires_grad", "shape", "strides", "version_index")
 
     def __init__(
         self,
@@ -41,11 +43,11 @@ class Value:
         shape: tuple[int, ...],
         strides: tuple[int, ...],
         offset: int = 0,
-        lane: int = 0,
+        version_index: int = 0,
     ) -> None:
         self.buffer, self.dtype, self.shape, self.strides = buffer, dtype, shape, strides
         self.offset = offset
-        self.lane = lane  # which version counter a write bumps
+        self.version_index = version_index  # which of the storage's version counters a write bumps
         self.requires_grad = False
 
     @classmethod
@@ -71,7 +73,7 @@ class Value:
         return prod(self.shape)
 
     def span(self) -> tuple[int, int]:
-        """The bytes between which the elements lie."""
+        """The range of byte offsets that the elements lie in."""
         if 0 in self.shape:
             return 0, 0
         low = high = 0
@@ -87,7 +89,7 @@ class Value:
         """The same window on another buffer."""
         if self is self.buffer.root and self.window == buffer.root.window:
             return buffer.root
-        return Value(buffer, self.dtype, self.shape, self.strides, self.offset, self.lane)
+        return Value(buffer, self.dtype, self.shape, self.strides, self.offset, self.version_index)
 
 
 class Number:
@@ -102,7 +104,7 @@ class Number:
 class Node(Linked):
     """A call of `op` on `args`, which hold Values in place of tensors.
 
-    `operands` are the nodes whose work it uses. A Graph works them out from the values.
+    `operands` are the nodes that it depends on. `Graph.roots` sets them from the values.
     """
 
     __slots__ = (
@@ -127,7 +129,7 @@ class Node(Linked):
         self.grad = False  # whether grad mode was on
         self.compute: Any = None  # of a pointwise op, the dtypes to compute in and of the result
         self.guard: Guard | None = None
-        self.parts: Sequence[Node] = ()  # nodes that do the same work, or that it fuses
+        self.parts: Sequence[Node] = ()  # its inlined definition, or the nodes that it fuses
 
     @property
     def name(self) -> str:
@@ -139,8 +141,17 @@ class Node(Linked):
 
     @property
     def is_built_in(self) -> bool:
-        """Whether its op is c10's own. Another's kernel may depend on more than its arguments."""
-        return hasattr(self.op, "body") and self.op.body.__module__.startswith("c10.op.")
+        """Whether its op is c10's own. A custom op's kernel may depend on outside state."""
+        return getattr(self.op, "is_built_in", False)
+
+    @property
+    def role(self) -> Any:
+        """Its op's role, or None if a kernel that is registered for its device must be called."""
+        role, targets = getattr(self.op, "role", None), self.written or self.fresh
+        if role is None or not targets:
+            return None
+        type_id = find_backend(targets[0].buffer.device).type_id
+        return role if self.op.is_replaceable(type_id) else None
 
     @property
     def is_pure(self) -> bool:
@@ -150,7 +161,7 @@ class Node(Linked):
     def with_values(self, change: Callable[[Value], Value]) -> Node:
         """A copy that takes `change(value)` for each input."""
         written = [change(value) for value in self.written]
-        args = map_values(self.args, change)
+        args = map_tensors(self.args, change, Value)
         node = Node(self.op, args=args, outputs=self.outputs, fresh=self.fresh, written=written)
         node.grad, node.compute, node.guard = self.grad, self.compute, self.guard
         return node
@@ -173,16 +184,3 @@ def values_in(args: tuple[Any, ...]) -> list[Value]:
 def written_by(op: Any, args: tuple[Any, ...]) -> list[Value]:
     """The values that an op changes."""
     return values_in(tuple([args[op.signature.names.index(name)] for name in op.mutates]))
-
-
-def map_values(args: tuple[Any, ...], change: Callable[[Any], Any], kind: type = Value) -> Any:
-    """An op's arguments with `change` applied to each that is of `kind`."""
-    changed = []
-    for arg in args:
-        if isinstance(arg, kind):
-            arg = change(arg)
-        elif isinstance(arg, (tuple, list)):
-            items = [change(item) if isinstance(item, kind) else item for item in arg]
-            arg = items if isinstance(arg, list) else tuple(items)
-        changed.append(arg)
-    return tuple(changed)

@@ -18,7 +18,8 @@ from c10.op.shapes cimport load_sizes
 from c10.op.state cimport ThreadState, thread_state
 from c10.op.writing cimport begin_write
 
-from c10.ir.node import Number, map_values
+from c10.ir.node import Number, Value
+from c10.op.binding import map_tensors
 
 
 @cython.final
@@ -29,7 +30,7 @@ cdef class Window:
     cdef SmallVector sizes
     cdef SmallVector strides
     cdef int dtype
-    cdef int lane
+    cdef int version_index
     cdef bint is_root  # it is the slot's own tensor
     cdef bint is_dense
     cdef BackendBase backend
@@ -46,7 +47,8 @@ cdef class Window:
         set_dense_strides(&geometry)
         dense = array_ref(geometry.strides, geometry.dim)
         self.is_dense = equals(as_array_ref(&self.strides), dense)
-        self.place, self.is_root, self.lane = Place(slot, offset), is_root, value.lane
+        self.place, self.is_root = Place(slot, offset), is_root
+        self.version_index = value.version_index
         self.dtype = (<dtype_object?>value.dtype).code
         self.backend = find_backend(value.buffer.device)
         self.low, self.high = reach
@@ -70,7 +72,7 @@ cdef class Window:
         offset += root.impl.offset * itemsize(root.impl.dtype)
         geometry.offset = max(offset // itemsize(self.dtype), 0)
         cdef TensorImpl impl = new_alias(root.impl, self.dtype, &geometry, "plan")
-        impl.lane |= self.lane
+        impl.version_index |= self.version_index
         return wrap(impl)
 
     cdef inline Tensor tensor(self, Frame* frame):
@@ -167,7 +169,7 @@ cdef class Call(Step):
 
     def __cinit__(self, node, window_of):
         self.node, self.apply, self.guard = node, node.op.apply, node.guard
-        self.args = map_values(node.args, window_of)
+        self.args = map_tensors(node.args, window_of, Value)
         self.results = tuple([window_of(v) if v in node.fresh else None for v in node.outputs])
         self.is_long = True
 

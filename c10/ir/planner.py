@@ -64,7 +64,7 @@ class _Assembly:
     def window(self, value: Value) -> Window:
         root = value.buffer.root
         is_root = value.buffer not in self.in_arena and (
-            value is root or (value.window == root.window and not value.lane)
+            value is root or (value.window == root.window and not value.version_index)
         )
         return Window(value, *self.place(value), is_root)
 
@@ -88,7 +88,7 @@ class _Assembly:
         graph, steps, begun = self.graph, [], set()
 
         def counted(value: Value) -> bool:
-            key = value.buffer, value.lane
+            key = value.buffer, value.version_index
             found = key in begun or value.buffer not in self.reach
             begun.add(key)
             return found

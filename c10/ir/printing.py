@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
+from typing import Any
 
 from c10.ir.node import Node, Number, Value
 
-if TYPE_CHECKING:
-    from c10.ir.graph import Graph
-
 
 class _Names:
-    """Numbers values as they are defined. Any other is shown as a window on its buffer's root."""
+    """Numbers each value where it is defined. A view is shown in terms of its buffer's root."""
 
     def __init__(self) -> None:
         self.numbers: dict[Value, int] = {}
@@ -52,29 +50,30 @@ class _Names:
         return [f"{node.name}:", *(f"    {self.line(part)}" for part in node.parts)]
 
 
-def as_text(graph: Graph) -> str:
+def as_text(inputs: Sequence[Value], nodes: list[Node], outputs: Sequence[Value]) -> str:
     names = _Names()
-    header = f"graph({', '.join(map(names.definition, graph.inputs))}):"
-    lines = [line for node in graph.nodes for line in names.lines(node)]
-    lines.append(f"return {', '.join(map(names.use, graph.outputs))}".rstrip())
+    header = f"graph({', '.join(map(names.definition, inputs))}):"
+    lines = [line for node in nodes for line in names.lines(node)]
+    lines.append(f"return {', '.join(map(names.use, outputs))}".rstrip())
     return "\n    ".join([header, *lines])
 
 
-def as_dot(graph: Graph) -> str:
+def as_dot(
+    inputs: Sequence[Value], nodes: list[Node], outputs: Sequence[Value], roots: list[Node]
+) -> str:
     def box(name: str, lines: list[str], shape: str) -> str:
         escaped = [line.replace("\\", "\\\\").replace('"', '\\"') + "\\l" for line in lines]
         return f'{name} [shape={shape}, label="{"".join(escaped)}"]'
 
     names = _Names()
-    roots = graph.roots()
-    inputs = {value.buffer: f"input{i}" for i, value in enumerate(graph.inputs)}
-    nodes = {node: f"node{i}" for i, node in enumerate(graph.nodes)}
-    lines = [box(inputs[v.buffer], [names.definition(v)], "ellipse") for v in graph.inputs]
-    for node, name in nodes.items():
-        lines.append(box(name, names.lines(node), "box"))
-        sources = [inputs[value.buffer] for value in node.inputs if value.buffer in inputs]
-        sources += [nodes[operand] for operand in node.operands]
-        lines += [f"{source} -> {name}" for source in dict.fromkeys(sources)]
-    lines.append(box("result", ["return " + ", ".join(map(names.use, graph.outputs))], "ellipse"))
-    lines += [f"{nodes[root]} -> result" for root in roots]
+    ids: dict[Any, str] = {value.buffer: f"input{i}" for i, value in enumerate(inputs)}
+    ids |= {node: f"node{i}" for i, node in enumerate(nodes)}
+    lines = [box(ids[v.buffer], [names.definition(v)], "ellipse") for v in inputs]
+    for node in nodes:
+        lines.append(box(ids[node], names.lines(node), "box"))
+        sources = [ids[value.buffer] for value in node.inputs if value.buffer in ids]
+        sources += [ids[operand] for operand in node.operands]
+        lines += [f"{source} -> {ids[node]}" for source in dict.fromkeys(sources)]
+    lines.append(box("result", ["return " + ", ".join(map(names.use, outputs))], "ellipse"))
+    lines += [f"{ids[root]} -> result" for root in roots]
     return "digraph {\n" + "".join(f"    {line};\n" for line in lines) + "}\n"

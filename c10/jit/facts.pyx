@@ -34,12 +34,12 @@ def set_mark(Tensor tensor not None, uint32_t mark) -> None:
 def facts_of(Tensor tensor not None) -> tuple:
     """The addresses of its impl and storage, the storage's mark, and its window.
 
-    The window is the dtype, sizes, strides, offset in bytes and lane.
+    The window is the dtype, sizes, strides, offset in bytes and version index.
     """
     cdef TensorImpl impl = tensor.impl
     window = (
         dtype_of(impl.dtype), shape_of(impl), int_tuple(strides_of(impl), dim_of(impl)),
-        impl.offset * itemsize(impl.dtype), impl.lane,
+        impl.offset * itemsize(impl.dtype), impl.version_index,
     )
     return id(impl), id(impl.storage), impl.storage.versions[1] >> 16, window
 

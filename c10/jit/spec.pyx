@@ -14,7 +14,7 @@ from c10.autograd.node cimport LEAF, Node
 from c10.guts.dtype cimport default_float, itemsize
 from c10.guts.geometry cimport Span
 from c10.guts.overlap cimport may_overlap
-from c10.guts.tensor_impl cimport TensorImpl, dim_of, requires_grad, sizes_of, span_of, strides_of
+from c10.guts.tensor_impl cimport TensorImpl, dim_of, is_tracked, sizes_of, span_of, strides_of
 from c10.op.registry cimport BackendBase, backend_of, find_backend
 from c10.op.state cimport thread_state
 
@@ -83,9 +83,9 @@ cdef class ArgumentSpec:
             self.is_usable = False  # It is undefined, or a mode would not see its ops.
         words[0] = <size_t>Py_TYPE(tensor)
         words[1] = (
-            <int64_t>impl.dense_id << 17 | (tensor.attributes != NULL) << 16 | impl.dtype << 12
-            | dim << 4 | impl.inference << 3 | impl.lane << 2
-            | (impl.storage.readonly != 0) << 1 | (self.sees_grad and requires_grad(impl))
+            <int64_t>impl.dense_id << 21 | (tensor.attributes != NULL) << 20 | impl.dtype << 12
+            | dim << 4 | impl.inference << 3 | impl.version_index << 2
+            | (impl.storage.readonly != 0) << 1 | (self.sees_grad and is_tracked(impl))
         )
         for i in range(dim):
             words[2 + 2 * i], words[3 + 2 * i] = sizes_of(impl)[i], strides_of(impl)[i]

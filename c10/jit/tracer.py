@@ -5,14 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from copy import copy
 from itertools import combinations, filterfalse
-from types import FunctionType
 from typing import Any
 
 from c10._tensor import Tensor
 from c10.autograd import is_grad_enabled, is_inference_mode_enabled
 from c10.guts.dtype import get_default_dtype
 from c10.ir.guards import Guard
-from c10.ir.node import Buffer, Node, Value, map_values, written_by
+from c10.ir.node import Buffer, Node, Value, written_by
 from c10.ir.plan import tensors_of
 from c10.jit.facts import facts_of, is_intercepted, is_spent, overlap
 from c10.jit.spec import History, history_state
@@ -26,9 +25,11 @@ from c10.jit.traces import (
 )
 from c10.jit.values import Values
 from c10.op import ops
+from c10.op.binding import map_tensors
 from c10.op.dispatch import Op
 from c10.op.pointwise import Pointwise
 from c10.op.registry import backend_of_tensor, get_default_device
+from c10.op.roles import Reinterpret
 from c10.op.state import Mode
 
 
@@ -104,7 +105,7 @@ class Tracer(Mode):
             raise Untraceable("it reaches for a tensor's memory, as numpy() does")
         if self.settings != (get_default_dtype(), get_default_device()):
             raise Untraceable("it changes the default dtype or device")
-        node = Node(op, args=map_values(args, self.values.of, Tensor))
+        node = Node(op, args=map_tensors(args, self.values.of))
         node.grad = is_grad_enabled()
         node.written = written_by(op, node.args) if op.mutates else ()
         return node
@@ -143,8 +144,9 @@ class Tracer(Mode):
                 value = known[id(tensor)]
             elif storage in storages:
                 value = self.values.add_view(tensor, storages[storage])
-                if op.name in ("as_strided", "as_strided_", "view_dtype") or not op.is_view:
-                    self._check_window(value, op.name.startswith(("as_strided", "view_dtype")))
+                is_absolute = isinstance((op.functional or op).role, Reinterpret)
+                if is_absolute or not op.is_view:
+                    self._check_window(value, is_absolute)
             elif is_intercepted(tensor):
                 raise Untraceable("it makes a lazy tensor")
             else:
@@ -285,7 +287,7 @@ class Tracer(Mode):
             found = cls.apply(*values[:count], **dict(zip(kwargs, values[count:], strict=True)))
             return found if isinstance(found, tuple) else (found,)
 
-        given = map_values((*args, *kwargs.values()), self.values.of, Tensor)
+        given = map_tensors((*args, *kwargs.values()), self.values.of)
         node = Node(PythonCall(cls.__name__, call), args=given, outputs=made)
         node.grad, node.parts = True, parts
         if any(part.guard for part in parts):
@@ -359,11 +361,9 @@ def _gives_only_tensors(op: Op, result: Any) -> bool:
 
 def _is_defined_in_python(op: Op, tensors: list[Tensor]) -> bool:
     """Whether the call would run a built-in definition, which does nothing but call ops."""
-    definition = op.definition
     return (
-        type(definition) is FunctionType
+        op.definition_calls_ops
         and not (op.is_view or op.mutates or op.dynamic or op.random)
-        and definition.__module__.startswith("c10.op.")
         and bool(tensors)
         and all(backend_of_tensor(tensor).is_host for tensor in tensors)
         and op.kernel(tensors[0].type_id) is None

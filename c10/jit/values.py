@@ -46,9 +46,9 @@ class Values:
 
     def add_root(self, tensor: Tensor, is_fresh: bool, constant: Tensor | None = None) -> Value:
         impl, storage, _, window = facts_of(tensor)
-        dtype, shape, strides, offset, lane = window
+        dtype, shape, strides, offset, version_index = window
         value = Value.root(tensor.device, dtype, shape, strides, constant)
-        value.lane, self.origins[value.buffer] = lane, offset
+        value.version_index, self.origins[value.buffer] = version_index, offset
         memory = self.memories.get(storage)
         if is_fresh:
             set_mark(tensor, self.mark)
@@ -63,8 +63,8 @@ class Values:
 
     def add_view(self, tensor: Tensor, buffer: Buffer) -> Value:
         impl, storage, _, window = facts_of(tensor)
-        dtype, shape, strides, offset, lane = window
-        value = Value(buffer, dtype, shape, strides, offset - self.origins[buffer], lane)
+        dtype, shape, strides, offset, version_index = window
+        value = Value(buffer, dtype, shape, strides, offset - self.origins[buffer], version_index)
         memory = self.memories[storage]
         memory.by_impl[impl] = window, value
         self._list(memory, window, value)

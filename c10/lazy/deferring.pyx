@@ -8,7 +8,6 @@ from c10._tensor cimport Tensor, defined_impl
 from c10.backend.base cimport Backend
 from c10.cpu.storage cimport CPUStorage
 from c10.guts.cpython cimport references, type_of, vectorcall
-from c10.guts.dtype cimport is_floating
 from c10.guts.hold cimport Hold, add_to_hold, close_hold, open_hold
 from c10.guts.iter_args cimport IterArgs, items_of, iter_args, next_arg
 from c10.guts.small_vector cimport MAX_DIMS
@@ -17,15 +16,15 @@ from c10.guts.tensor_impl cimport TensorImpl, dim_of, sizes_of
 from c10.lazy.queue cimport REFUSED, Queue, is_pending, new_settled_storage
 from c10.op.dispatch cimport Op, kernel_for, tensors_in
 from c10.op.pointwise cimport Pointwise
-from c10.op.reduction cimport Reduction
 from c10.op.registry cimport BackendBase, device, find_backend
 from c10.op.state cimport Mode, ThreadState, call_mode, thread_state
 
-from types import FunctionType, MethodType
+from types import MethodType
 from weakref import getweakrefcount
 
 from c10.op.modes import DispatchMode
 from c10.op.registry import host_device
+from c10.op.roles import Copy, Fold, Join
 from c10.op.table import ops
 
 cdef extern from "Python.h":
@@ -46,12 +45,7 @@ cdef inline IterArgs tensors_among(Op op, tuple args) noexcept:
 
 cdef bint runs_definition(Op op) except -1:
     """Whether the CPU would run a built-in definition in Python, which only calls ops."""
-    return (
-        type(op.definition) is FunctionType
-        and not op.written
-        and kernel_for(op, host.dense_id) is None
-        and op.definition.__module__.startswith("c10.op.")
-    )
+    return not op.written and op.definition_calls_ops and kernel_for(op, host.dense_id) is None
 
 
 cdef class LazyBackend(Backend):
@@ -142,10 +136,6 @@ cdef Op expose = ops.expose
 cdef enum:
     MAX_SMALL_OPS = 8
 
-cdef frozenset COPIES = frozenset([ops.copy_, ops.clone, ops.to_copy, ops.cat, ops.stack])
-# On integers these can raise because of their data, which must happen at the call.
-cdef frozenset MAY_RAISE = frozenset(["div_trunc", "floor_divide", "fmod", "pow", "remainder"])
-
 
 @cython.final
 cdef class Deferring(Mode):
@@ -233,13 +223,9 @@ cdef double broadcast_count(IterArgs walk) noexcept:
 
 cdef bint can_wait(Op op, tuple args) except -1:
     cdef IterArgs walk = tensors_among(op, args)
-    cdef Op functional = op.functional or op
-    cdef bint any_pending = False, all_floating = True, any_tensor = False
+    cdef bint any_pending = False, any_tensor = False, copies = isinstance(op.role, (Copy, Join))
     cdef TensorImpl impl
-    if isinstance(op, Reduction):
-        if (<Reduction>op).linewise or (<Reduction>op).result_count > 1:
-            return False
-    elif not (isinstance(functional, Pointwise) or op in COPIES):
+    if not (copies or isinstance(op.functional or op, Pointwise) or isinstance(op.role, Fold)):
         return False
     while next_arg(&walk):
         impl = (<Tensor>walk.current).impl
@@ -249,13 +235,12 @@ cdef bint can_wait(Op op, tuple args) except -1:
         if op.written >> walk.position & 1 and not is_pending(impl):
             return False
         any_tensor, any_pending = True, any_pending or is_pending(impl)
-        all_floating &= is_floating(impl.dtype)
     for arg in args:
         if type(arg) is device:
             return False
-    if op in COPIES:
+    if copies:
         return any_pending or op is ops.to_copy
-    return any_tensor and (all_floating or functional.name not in MAY_RAISE)
+    return any_tensor and not op.may_raise(args)  # an error must come at the call
 
 
 cdef inline int64_t largest_among(PyObject** args, Py_ssize_t count) noexcept:

@@ -6,11 +6,12 @@ from typing import Any
 
 from c10._tensor import Tensor
 from c10.ir.graph import Graph
-from c10.ir.node import Node, Value, map_values, written_by
+from c10.ir.node import Node, Value, written_by
 from c10.ir.plan import Plan
 from c10.ir.planner import make_plan
 from c10.jit.facts import facts_of
 from c10.jit.spec import ArgumentSpec
+from c10.op.binding import map_tensors
 from c10.op.registry import host_device
 
 MAX_PLANS = 256
@@ -54,7 +55,7 @@ def _graph_of(calls: list[Any], cells: list[Any], wanted: list[Any]) -> Graph:
 
     nodes = []
     for op, sketches, made, compute in calls:
-        args, fresh = map_values(sketches, value_of, Tensor), [value_of(tensor) for tensor in made]
+        args, fresh = map_tensors(sketches, value_of), [value_of(tensor) for tensor in made]
         nodes.append(Node(op, args=args, outputs=fresh, fresh=fresh, written=written_by(op, args)))
         nodes[-1].compute = compute
     inputs = [value_of(cell.sketch) for cell in cells if cell.source is not None]

@@ -23,7 +23,7 @@ from c10.ir.node import Number
 from c10.ir.plan import tensors_of
 from c10.lazy.programs import plan_for
 from c10.op.registry import host_device
-from c10.op.table import ops
+from c10.op.roles import Copy, Fill
 
 # Past these, a queue runs without being asked. It keeps its sources alive, unlike its results.
 cdef enum:
@@ -32,7 +32,6 @@ cdef enum:
 
 REFUSED = object()
 cdef BackendBase host = find_backend(host_device()), meta = find_backend("meta")
-cdef tuple FILLS = (ops.copy_, ops.full_like, ops.new_full)
 
 
 cdef TensorImpl new_block(int64_t nbytes):
@@ -120,7 +119,7 @@ cdef inline Tensor alias_like(TensorImpl model, TensorImpl other):
     cdef Geometry geometry
     load_geometry(&geometry, model)
     cdef TensorImpl alias = new_alias(other, model.dtype, &geometry, "lazy")
-    alias.lane = alias.inference = 0
+    alias.version_index = alias.inference = 0
     return wrap(alias)
 
 
@@ -255,7 +254,9 @@ cdef inline bint is_variable(Op op, int position, arg) except -1:
     """Whether a number is an input of the plan, rather than part of its key."""
     if type(arg) is float:
         return not isinstance(op, Reduction)
-    return type(arg) is int and (isinstance(op.functional or op, Pointwise) or op in FILLS)
+    return type(arg) is int and (
+        isinstance(op.functional or op, Pointwise) or isinstance(op.role, (Copy, Fill))
+    )
 
 
 cdef bint is_fresh(Queue queue, TensorImpl sketch) except -1:

@@ -38,14 +38,14 @@ cdef class Signature:
     cdef readonly dict defaults
     cdef readonly int count
     cdef readonly int positional
-    cdef readonly bint variadic  # the last positional parameter may be spread
+    cdef readonly bint variadic  # the last positional parameter takes *args too
     cdef int required  # the parameters after these have defaults
     cdef int with_tensors  # the parameters after these hold no tensor
     cdef tuple keyword_names  # of the keyword-only parameters, or None
     cdef tuple default_values
     cdef unsigned int optional  # a bit for each parameter that takes None
     cdef ParameterKind kinds[MAX_PARAMETERS]
-    cdef PyTypeObject* usual[MAX_PARAMETERS]  # a type all of whose values are ready, or NULL
+    cdef PyTypeObject* usual[MAX_PARAMETERS]  # a type that never needs converting, or NULL
 
     # Whether the values are one for each parameter and need no conversion.
     cdef bint matches(self, PyObject** args, Py_ssize_t count) noexcept
@@ -60,7 +60,7 @@ cdef class Signature:
         return vectorcall(function, args, self.positional, names)
 
     cdef inline object call_own(self, function, PyObject** args):
-        """Call the function that this was read from. Keywords are slow, and Nones need none."""
+        """Call the op's own body. Keywords are slow, so omit them if all are None by default."""
         cdef PyObject* names = NULL
         cdef Py_ssize_t i
         for i in range(self.positional, self.count):

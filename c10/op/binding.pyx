@@ -11,7 +11,7 @@ from c10._tensor cimport Tensor
 from c10.guts.cpython cimport items_of, length_of
 from c10.guts.dtype cimport DType, dtype, dtype_of, is_floating
 from c10.guts.iter_args cimport is_instance
-from c10.guts.tensor_impl cimport dim_of, requires_grad
+from c10.guts.tensor_impl cimport dim_of, is_tracked
 from c10.op.registry cimport BackendBase, as_device, device
 
 cdef dict KINDS = {
@@ -37,7 +37,7 @@ cdef dict SYNONYMS = {
     "sections": "indices_or_sections", "tensor_indices_or_sections": "indices_or_sections",
 }
 cdef object MISSING = object()
-# One small int where several may stand, as in `sum(0)`, takes a tuple from here.
+# Ready-made tuples for one small int given in place of a sequence, as in `sum(0)`.
 cdef enum:
     SINGLE_LIMIT = 8
 cdef tuple SINGLES = tuple([(i,) for i in range(-<int>SINGLE_LIMIT, <int>SINGLE_LIMIT)])
@@ -87,8 +87,8 @@ cdef object as_number(value):
     if isinstance(value, int):
         return value if isinstance(value, bool) else PyNumber_Index(value) + 0
     if isinstance(value, Tensor):
-        # Reading one that requires grad would cut it from the graph without a word.
-        if dim_of((<Tensor>value).impl) or requires_grad((<Tensor>value).impl):
+        # Reading a tensor that requires grad as a number would silently drop its gradient.
+        if dim_of((<Tensor>value).impl) or is_tracked((<Tensor>value).impl):
             return None
     elif getattr(value, "shape", None) != () or not hasattr(value, "item"):
         return None

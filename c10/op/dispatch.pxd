@@ -8,7 +8,7 @@ from cpython.object cimport PyObject
 
 from c10._tensor cimport Tensor
 from c10.guts.iter_args cimport IterArgs, iter_args, next_arg
-from c10.guts.tensor_impl cimport requires_grad
+from c10.guts.tensor_impl cimport is_tracked
 from c10.op.binding cimport Signature
 
 # Where an op shows: flags for `forms`.
@@ -22,7 +22,7 @@ cdef enum:
     LINALG = 64  # c10.linalg.name, less a leading "linalg_"
 
 
-# By itself, an op that is a function of other ops. Families derive from it.
+# The base class is the composite family: its body calls other ops. The other families subclass it.
 cdef class Op:
     cdef void* vectorcall
     cdef dict __dict__
@@ -31,6 +31,7 @@ cdef class Op:
     cdef readonly object body  # the function that it was declared with
     cdef readonly object definition
     cdef readonly object derivative
+    cdef readonly object role  # see c10/op/roles.py
     cdef readonly int forms
     cdef readonly bint transparent  # autograd and modes see only the ops inside it
     cdef readonly bint is_view
@@ -39,10 +40,10 @@ cdef class Op:
     cdef readonly tuple returns  # the names of its results, or None
     cdef bint holds  # see Note [Holds]
     cdef unsigned int written  # a bit for each parameter that it writes to
-    cdef object front  # see `overload`
+    cdef object front  # the function given to `overload`, or None
     cdef Signature front_signature
     cdef bint always_front
-    # From `fewest` to `most` arguments by position may skip binding.
+    # A call with `fewest` to `most` positional arguments skips binding if none needs converting.
     cdef int fewest
     cdef int most
     cdef Op in_place_form
@@ -52,7 +53,7 @@ cdef class Op:
     cdef int recent_id  # the type id that was last looked up, or -1, and what was found
     cdef object recent_kernel
     cdef object result_type
-    cdef public object formula  # autograd's reading of `derivative`
+    cdef public object formula  # `derivative` as autograd has parsed it
 
     # Check the arguments and compute the result.
     cdef object run(self, PyObject** args)
@@ -64,11 +65,15 @@ cdef class Op:
     cdef object name_results(self, results)
 
 
-# What autograd hooks in. It gets each op that has an argument that requires grad.
+# The hook that autograd installs. It gets each op that has a tracked argument.
 cdef class Recorder:
     cdef object record(self, Op op, PyObject** args)
+    # Whether autograd must see a call with out= as the plain op and a copy. Raises to refuse out=.
+    cdef bint sees_out(self, Op op, PyObject** args, PyObject* out) except -1
 
 cdef Recorder recorder
+# Changes when a kernel or a definition does, so that a plan made before then can be told stale.
+cdef Py_ssize_t kernel_epoch
 
 cdef object dispatch(Op op, PyObject** args)
 cdef object dispatch_below_autograd(Op op, PyObject** args)
@@ -89,6 +94,6 @@ cdef inline IterArgs tensors_in(Op op, PyObject** args) noexcept:
 
 cdef inline bint compute_requires_grad(IterArgs walk) noexcept:
     while next_arg(&walk):
-        if requires_grad((<Tensor>walk.current).impl):
+        if is_tracked((<Tensor>walk.current).impl):
             return True
     return False

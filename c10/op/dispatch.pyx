@@ -10,11 +10,13 @@ from c10.guts.dtype cimport DTYPES
 from c10.guts.hold cimport Hold, add_to_hold, close_hold, open_hold
 from c10.guts.cpython cimport items_of
 from c10.guts.tensor_impl cimport TensorImpl
-from c10.guts.type_id cimport UNDEFINED_ID, strided_ids, type_ids
+from c10.guts.type_id cimport strided_ids, type_ids
 from c10.op.binding cimport (
     MAX_PARAMETERS, TAKES_FACTORY_KEYWORDS, TAKES_OUT, Bound, ParameterKind, are_ready, unbind,
 )
-from c10.op.registry cimport BackendBase, backend_of, backends, find_backend, interceptors
+from c10.op.registry cimport (
+    BackendBase, backend_of, backends, find_backend, is_intercepted, off_fast_path,
+)
 from c10.op.state cimport Mode, ThreadState, call_mode, open_modes, thread_state
 from c10.op.writing cimport begin_write, deliver_in_place, deliver_out
 
@@ -50,7 +52,7 @@ cdef class Op:
         self, body, *, str name=None, str doc=None, int forms=FUNCTION | METHOD, derivative=None,
         aliases=(), operator=None, returns=None, mutates=(), random=False, dynamic=False,
         holds=True, sample=None, group="core", casts_out=True, into=None, role=None, raises=False,
-        built_in=False, str kernel_parameters=None,
+        built_in=False, str kernel_parameters=None, tangent=None, batch=None,
     ):
         if self.signature is not None:
             raise RuntimeError(f"{self.name}: an op is declared once")
@@ -66,7 +68,7 @@ cdef class Op:
         self.random, self.dynamic, self.sample, self.group = random, dynamic, sample, group
         self.casts_out, self.into, self.role, self.raises = casts_out, into, role, raises
         self.is_built_in, self.stated_kernel_parameters = built_in, kernel_parameters
-        self.replaceable_kernels = ()
+        self.tangent, self.batch, self.replaceable_kernels = tangent, batch, ()
         find_plain_counts(self)
         for parameter in mutates:
             self.written |= 1U << <int>self.signature.names.index(parameter)
@@ -118,6 +120,8 @@ cdef class Op:
 
     def forget_kernels(self) -> None:
         """Look kernels up afresh, after a change to `kernels` or to a backend's fallback."""
+        global kernel_epoch
+        kernel_epoch += self.is_built_in or len(self.resolved) > 0
         self.resolved, self.recent_id = {}, -1
 
     def kernel(self, int type_id):
@@ -248,7 +252,7 @@ cdef void find_plain_counts(Op op) noexcept:
     op.fewest = signature.required if declared.front is None else signature.count
     op.most = -1 if declared.always_front else signature.positional
     if signature.variadic and signature.kinds[signature.positional - 1] == ParameterKind.ANY:
-        op.most -= 1  # any value would pass for the tuple that it is to be spread into
+        op.most -= 1  # a lone value there must go through binding, to be wrapped in a tuple
 
 
 cdef object find_kernel(Op op, int type_id):
@@ -315,6 +319,9 @@ cdef class Recorder:
     cdef object record(self, Op op, PyObject** args):
         return dispatch_below_autograd(op, args)
 
+    cdef bint sees_out(self, Op op, PyObject** args, PyObject* out) except -1:
+        return False
+
 
 cdef object call_op(Op op, PyObject** args, size_t flagged_count, PyObject* keywords):
     cdef Py_ssize_t i, count = PyVectorcall_NARGS(flagged_count)
@@ -379,7 +386,7 @@ cdef int default_to_dtype_of_out(Bound* bound, Signature signature) except -1:
 
 
 cdef object forward(Op op, tuple call, PyObject* first, PyObject* out):
-    """Make the call that an overload chose, in the form in which `op` was called."""
+    """Call the op that an overload chose: in place or with out=, if `op` was called so."""
     cdef Op chosen = <Op?>call[0]
     cdef PyObject** args = items_of(<PyObject*>call) + 1
     if chosen.functional is not None and out != NULL:
@@ -426,22 +433,32 @@ cdef inline object dispatch_here(Op op, PyObject** args):
     if op.transparent:
         return op.run(args)
     cdef IterArgs walk = tensors_in(op, args)
-    if interceptors or open_modes or not op.holds:
-        if compute_requires_grad(walk):
-            return dispatch_to_autograd(op, args)
-        return dispatch_below_autograd(op, args) if interceptors or open_modes else op.run(args)
-    # The common case, in one walk: nothing stands before the kernel unless a gradient is wanted.
+    if open_modes or not op.holds:
+        while next_arg(&walk):
+            if needs_grad(impl_in(walk.current)) or is_off_fast_path(impl_in(walk.current)):
+                return dispatch_slowly(op, args, walk.current)
+        return dispatch_to_modes(op, args) if open_modes else op.run(args)
+    # The common case takes one walk: it holds each tensor, unless one needs more than a kernel.
     cdef Hold* hold = open_hold()
     try:
         while next_arg(&walk):
-            if needs_grad(impl_in(walk.current)):
+            if needs_grad(impl_in(walk.current)) or is_off_fast_path(impl_in(walk.current)):
                 break
-            hold_defined(hold, walk.current, op)
+            add_to_hold(hold, <TensorImpl>impl_in(walk.current))
         else:
             return op.run(args)
     finally:
         close_hold(hold)
-    return dispatch_to_autograd(op, args)
+    return dispatch_slowly(op, args, walk.current)
+
+
+cdef object dispatch_slowly(Op op, PyObject** args, PyObject* tensor):
+    """`tensor` is the first argument that is tracked, intercepted or undefined."""
+    if not (needs_grad(impl_in(tensor)) or compute_requires_grad(tensors_in(op, args))):
+        return dispatch_to_modes(op, args)
+    if thread_state().below_autograd:
+        return dispatch_below_autograd(op, args)
+    return recorder.record(op, args)
 
 
 cdef inline PyObject* impl_in(PyObject* tensor) noexcept:
@@ -449,44 +466,39 @@ cdef inline PyObject* impl_in(PyObject* tensor) noexcept:
 
 
 cdef inline bint needs_grad(PyObject* impl) noexcept:
-    return requires_grad(<TensorImpl>impl)
+    return is_tracked(<TensorImpl>impl)
 
 
-cdef inline int hold_defined(Hold* hold, PyObject* tensor, Op op) except -1:
-    cdef PyObject* impl = impl_in(tensor)
-    if (<TensorImpl>impl).dense_id == UNDEFINED_ID:
-        defined_impl(<Tensor>tensor, op.name)
-    return add_to_hold(hold, <TensorImpl>impl)
-
-
-cdef object dispatch_to_autograd(Op op, PyObject** args):
-    if thread_state().below_autograd:
-        return dispatch_below_autograd(op, args)
-    return recorder.record(op, args)
+cdef inline bint is_off_fast_path(PyObject* impl) noexcept:
+    return off_fast_path[(<TensorImpl>impl).dense_id]
 
 
 cdef object dispatch_below_autograd(Op op, PyObject** args):
-    if interceptors or open_modes:
+    if open_modes or not op.holds:
         return dispatch_to_modes(op, args)
-    return run_held(op, args) if op.holds else op.run(args)
+    cdef Hold* hold = open_hold()
+    try:
+        if hold_plain(hold, tensors_in(op, args)):
+            return op.run(args)
+    finally:
+        close_hold(hold)
+    return dispatch_to_modes(op, args)
 
 
 cdef object dispatch_to_modes(Op op, PyObject** args):
-    cdef BackendBase backend
-    if interceptors:
-        backend = interceptor_of(tensors_in(op, args))
-        if backend is not None:
-            return intercept(backend, op, args)
+    cdef BackendBase backend = interceptor_of(tensors_in(op, args))
+    if backend is not None:
+        return intercept(backend, op, args)
     if open_modes and thread_state().modes != NULL:
         if not (<Mode>items_of(thread_state().modes)[0]).ignores(op, args):
             return call_mode(op, args_tuple(args, op.signature.count))
-    return run_held(op, args) if op.holds else op.run(args)
-
-
-cdef inline object run_held(Op op, PyObject** args):
+    if not op.holds:
+        return op.run(args)
+    cdef IterArgs walk = tensors_in(op, args)
     cdef Hold* hold = open_hold()
     try:
-        hold_all(hold, args, op.signature.with_tensors, op)
+        while next_arg(&walk):
+            add_to_hold(hold, defined_impl(<Tensor>walk.current, op.name))
         return op.run(args)
     finally:
         close_hold(hold)
@@ -499,18 +511,17 @@ cdef object dispatch_out(Op op, PyObject** args, PyObject* out):
     if compute_requires_grad(tensors_in(op, args)) or compute_requires_grad(outputs):
         if not (thread_state().no_grad or thread_state().below_autograd):
             raise RuntimeError(f"{op.name}: out= has no gradient, but an argument requires one")
-    cdef bint intercepted = interceptors and not (
-        interceptor_of(tensors_in(op, args)) is interceptor_of(outputs) is None
-    )
-    if op.transparent or open_modes or intercepted or not isinstance(<object>out, Tensor):
-        return op.name_results(finish_out(op, dispatch(op, args), <object>out))
+    cdef bint is_direct = not (op.transparent or open_modes) and isinstance(<object>out, Tensor)
     hold = open_hold()
     try:
-        hold_all(hold, args, op.signature.with_tensors, op)
-        hold_all(hold, &out, 1, op)
-        result = op.run_into(args, <Tensor>out)
+        if is_direct and hold_plain(hold, tensors_in(op, args)) and hold_plain(hold, outputs):
+            result = op.run_into(args, <Tensor>out)
+        else:
+            is_direct = False
     finally:
         close_hold(hold)
+    if not is_direct:
+        return op.name_results(finish_out(op, dispatch(op, args), <object>out))
     return result if result is <object>out else finish_out(op, result, <object>out)
 
 
@@ -521,11 +532,13 @@ cdef object finish_out(Op op, result, out):
     return deliver_out(result, out, op.name)
 
 
-cdef inline int hold_all(Hold* hold, PyObject** args, Py_ssize_t count, Op op) except -1:
-    cdef IterArgs walk = iter_args(args, count, Tensor)
+cdef inline bint hold_plain(Hold* hold, IterArgs walk) except -1:
+    """Hold the tensors. Stop and return False at one that is intercepted or undefined."""
     while next_arg(&walk):
-        hold_defined(hold, walk.current, op)
-    return 0
+        if is_off_fast_path(impl_in(walk.current)):
+            return False
+        add_to_hold(hold, <TensorImpl>impl_in(walk.current))
+    return True
 
 
 cdef int begin_writes(Op op, PyObject** args) except -1:
@@ -536,18 +549,18 @@ cdef int begin_writes(Op op, PyObject** args) except -1:
     return 0
 
 
-cdef BackendBase interceptor_of(IterArgs walk):
+cdef inline BackendBase interceptor_of(IterArgs walk):
     cdef BackendBase backend, found = None
     while next_arg(&walk):
-        backend = backend_of((<Tensor>walk.current).impl)
-        if backend is not None and backend.intercept_rank:
+        if is_intercepted(<TensorImpl>impl_in(walk.current)):
+            backend = backend_of((<Tensor>walk.current).impl)
             if found is None or backend.intercept_rank > found.intercept_rank:
                 found = backend
     return found
 
 
 cdef object intercept(BackendBase backend, Op op, PyObject** args):
-    # The tensors that an interceptor unwraps have a history of their own to record.
+    # Autograd must also see the ops that the interceptor runs on the tensors that it unwraps.
     cdef ThreadState* state = thread_state()
     cdef bint below_autograd = state.below_autograd
     state.below_autograd = False

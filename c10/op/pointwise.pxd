@@ -27,7 +27,7 @@ cdef enum:
     NO_BOOLS = 1  # not even beside other kinds
     SAME_DTYPE = 2  # among the tensors that have dimensions
     FITTING = 4  # numbers must lie in the range of the result's dtype
-    BOUNDS = 8  # as FITTING, but `min...` may lie below that range and `max...` above it
+    BOUNDS = 8  # as FITTING, but bounds may lie outside it: `uint8.clamp(-1, 300)` changes nothing
     SINGLE_VALUE = 16  # the last operand is a number or a 0-d tensor
     NUMBERS_ALONE = 32  # no operand need be a tensor
 
@@ -40,8 +40,8 @@ cdef class PointwiseKernel:
     # (masks stay bool), and the answer to the dtype of `out`. Returns False, having done nothing,
     # if it has no loop for `compute`.
     cdef bint launch(self, TensorImpl out, PyObject** operands, int count, int compute) except -1
-    # Optionally, the whole op where no rule of the family has anything to say: the result, in `out`
-    # unless that is None. Returns None, having done nothing, to have the call planned and launched.
+    # An optional fast path, tried before the family's checks, for calls that need no promotion and
+    # no copy for overlap. Returns the result, in `out` unless that is None; or None to decline.
     # The op asks whichever kernel it last looked up, so the operands may be on any device.
     cdef Tensor run_plainly(self, Op op, PyObject** operands, Tensor out)
 

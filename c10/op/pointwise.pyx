@@ -8,8 +8,8 @@ from c10._tensor cimport wrap
 from c10.guts.array_ref cimport ArrayRef, array_ref, equals
 from c10.guts.cpython cimport items_of, type_of
 from c10.guts.dtype cimport (
-    DTYPE_COUNT, DType, Kind, arithmetic_dtype, default_float, dtype_of, is_floating, itemsize,
-    kind_of, promote as promote_pair,
+    DTYPE_COUNT, DType, Element, Kind, arithmetic_dtype, default_float, dtype_of, is_floating,
+    itemsize, kind_of, promote as promote_pair,
 )
 from c10.guts.geometry cimport Geometry, int_tuple
 from c10.guts.iter_args cimport IterArgs, is_instance, next_arg
@@ -34,7 +34,7 @@ from c10.op.table import ops
 cdef extern from *:
     int trailing_zeros "__builtin_ctz"(unsigned int value)
 
-# The enums of the .pxd for declarations in Python, which `cpdef` would make import `enum`.
+# The .pxd's enums, for declarations in Python. `cpdef enum` would import the slow `enum` module.
 PROMOTIONS = COMMON, TO_FLOAT, TO_BOOL, LOGICAL, FIRST, TO_NUMBER
 KINDS = BOOLS, INTEGERS, FLOATS
 Rules = SimpleNamespace(
@@ -43,7 +43,8 @@ Rules = SimpleNamespace(
 )
 
 
-cdef struct Plan:
+# The dtypes, device and result shape of one call.
+cdef struct PointwiseCall:
     int compute
     int result
     int dense_id
@@ -93,25 +94,25 @@ cdef class Pointwise(Op):
 
     def dtypes_for(self, tuple args not None) -> tuple:
         """The dtype that bound arguments are computed in, and that of the result."""
-        cdef Plan plan
+        cdef PointwiseCall call
         if not self.signature.matches(items_of(<PyObject*>args), len(args)):
             raise TypeError(f"{self.name}: expected bound arguments, got {args!r}")
         items = items_of(<PyObject*>args)
-        plan_dtypes(self, items, &plan, common_dtype(self, items), self.rules)
-        return dtype_of(plan.compute), dtype_of(plan.result)
+        choose_dtypes(self, items, &call, common_dtype(self, items), self.rules)
+        return dtype_of(call.compute), dtype_of(call.result)
 
     cdef object run(self, PyObject** args):
         result = try_plainly(self, args, None)
-        return run_planned(self, args, None) if result is None else result
+        return run_resolved(self, args, None) if result is None else result
 
     cdef object run_into(self, PyObject** args, Tensor out):
         result = try_plainly(self, args, out)
-        return run_planned(self, args, out) if result is None else result
+        return run_resolved(self, args, out) if result is None else result
 
     cdef object decompose(self, PyObject** args):
-        cdef Plan plan
-        make_plan(self, args, &plan)
-        return run_definition(self, args, &plan)
+        cdef PointwiseCall call
+        resolve(self, args, &call)
+        return run_definition(self, args, &call)
 
 
 cdef inline bint is_compiled(PyObject* kernel) noexcept:
@@ -126,20 +127,20 @@ cdef inline object try_plainly(Pointwise op, PyObject** args, Tensor out):
     return (<PointwiseKernel>kernel).run_plainly(op, args, out)
 
 
-cdef object run_planned(Pointwise op, PyObject** args, Tensor out):
-    cdef Plan plan
-    make_plan(op, args, &plan)
-    if out is None or not can_write(op, args, &plan, out):
-        return compute_fresh(op, args, &plan)
+cdef object run_resolved(Pointwise op, PyObject** args, Tensor out):
+    cdef PointwiseCall call
+    resolve(op, args, &call)
+    if out is None or not can_write(op, args, &call, out):
+        return compute_fresh(op, args, &call)
     kernel = kernel_for(op, out.impl.type_id)
     if kernel is not None:
         begin_write(out.impl, op.name)
-        if run_kernel(op, kernel, out, args, &plan):
+        if run_kernel(op, kernel, out, args, &call):
             return out
-    return run_definition(op, args, &plan)
+    return run_definition(op, args, &call)
 
 
-# Every small op passes through here, so impls are read through pointers, which count no references.
+# Every small op passes through here, so impls are read through raw pointers, with no refcounting.
 
 cdef inline PyObject* impl_in(PyObject* arg) noexcept:
     """NULL for a number."""
@@ -150,30 +151,32 @@ cdef inline ArrayRef sizes_in(PyObject* impl) noexcept:
     return as_array_ref(&(<TensorImpl>impl).sizes)
 
 
-cdef inline bint has_sizes(PyObject* impl, const Plan* plan) noexcept:
-    return equals(sizes_in(impl), array_ref(plan.sizes, plan.dim))
+cdef inline bint has_sizes(PyObject* impl, const PointwiseCall* call) noexcept:
+    return equals(sizes_in(impl), array_ref(call.sizes, call.dim))
 
 
-cdef inline void own_sizes(Plan* plan) noexcept:
+cdef inline void own_sizes(PointwiseCall* call) noexcept:
     cdef int i
-    for i in range(plan.dim):
-        plan.geometry.sizes[i] = plan.sizes[i]
-    plan.sizes, plan.geometry.dim = plan.geometry.sizes, plan.dim
+    for i in range(call.dim):
+        call.geometry.sizes[i] = call.sizes[i]
+    call.sizes, call.geometry.dim = call.geometry.sizes, call.dim
 
 
-cdef int broadcast_operands(Pointwise op, PyObject** args, PyObject* first, Plan* plan) except -1:
+cdef int broadcast_operands(
+    Pointwise op, PyObject** args, PyObject* first, PointwiseCall* call
+) except -1:
     cdef PyObject* impl
     cdef Py_ssize_t i
-    own_sizes(plan)
+    own_sizes(call)
     for i in range(op.signature.count):
         impl = impl_in(args[i])
         if impl != NULL and impl != first:
-            broadcast_sizes(&plan.geometry, sizes_in(impl).data, sizes_in(impl).size, op.name)
-    plan.dim = plan.geometry.dim
+            broadcast_sizes(&call.geometry, sizes_in(impl).data, sizes_in(impl).size, op.name)
+    call.dim = call.geometry.dim
     return 0
 
 
-cdef inline int make_plan(Pointwise op, PyObject** args, Plan* plan) except -1:
+cdef inline int resolve(Pointwise op, PyObject** args, PointwiseCall* call) except -1:
     cdef PyObject* impl
     cdef PyObject* first = NULL
     cdef Py_ssize_t i
@@ -197,32 +200,32 @@ cdef inline int make_plan(Pointwise op, PyObject** args, Plan* plan) except -1:
         devices |= (<TensorImpl>impl).dense_id ^ (<TensorImpl>first).dense_id
         if (<TensorImpl>impl).sizes.size:
             alike &= equals(sizes_in(impl), sizes_in(first))
-    plan.contiguous, plan.mixes_devices = contiguous, devices != 0
+    call.contiguous, call.mixes_devices = contiguous, devices != 0
     if first == NULL:
-        plan_for_numbers(op, plan)
+        resolve_for_numbers(op, call)
     else:
-        plan.dense_id = common_device(op, args) if devices else (<TensorImpl>first).dense_id
-        plan.sizes, plan.dim = sizes_in(first).data, sizes_in(first).size
+        call.dense_id = common_device(op, args) if devices else (<TensorImpl>first).dense_id
+        call.sizes, call.dim = sizes_in(first).data, sizes_in(first).size
         if not alike:
-            broadcast_operands(op, args, first, plan)
+            broadcast_operands(op, args, first, call)
     # Usually the tensors have one numeric dtype, and the numbers are of no higher kind, nor bools.
     cdef int dtype = trailing_zeros(dtypes | 1U << DTYPE_COUNT)
     if dtypes == 1U << dtype and dtype != DType.BOOL and not kinds & ~(
         (2U << kind_of(dtype)) - 2
     ):
-        return plan_dtypes(op, args, plan, dtype, op.rules & ~(NO_BOOLS | SAME_DTYPE))
-    return plan_mixed_dtypes(op, args, plan)
+        return choose_dtypes(op, args, call, dtype, op.rules & ~(NO_BOOLS | SAME_DTYPE))
+    return choose_mixed_dtypes(op, args, call)
 
 
-cdef int plan_for_numbers(Pointwise op, Plan* plan) except -1:
+cdef int resolve_for_numbers(Pointwise op, PointwiseCall* call) except -1:
     if not op.rules & NUMBERS_ALONE:
         raise TypeError(f"{op.name}: expected at least one Tensor, got only numbers")
-    plan.dense_id, plan.sizes, plan.dim = find_backend(None).dense_id, plan.geometry.sizes, 0
+    call.dense_id, call.sizes, call.dim = find_backend(None).dense_id, call.geometry.sizes, 0
     return 0
 
 
-cdef int plan_mixed_dtypes(Pointwise op, PyObject** args, Plan* plan) except -1:
-    return plan_dtypes(op, args, plan, common_dtype(op, args), op.rules)
+cdef int choose_mixed_dtypes(Pointwise op, PyObject** args, PointwiseCall* call) except -1:
+    return choose_dtypes(op, args, call, common_dtype(op, args), op.rules)
 
 
 cdef int refuse_mask(Pointwise op, int index, int dtype) except -1:
@@ -259,8 +262,8 @@ cdef int common_dtype(Pointwise op, PyObject** args) noexcept:
     return max(promoted(&promotion), 0)
 
 
-cdef inline int plan_dtypes(
-    Pointwise op, PyObject** args, Plan* plan, int common, int rules
+cdef inline int choose_dtypes(
+    Pointwise op, PyObject** args, PointwiseCall* call, int common, int rules
 ) except -1:
     if not op.accepts >> kind_of(common) & 1:
         refuse_kind(op, common)
@@ -268,12 +271,12 @@ cdef inline int plan_dtypes(
         common = default_float
     elif op.promote == TO_NUMBER and common == DType.BOOL:
         common = DType.INT64
-    plan.compute = DType.BOOL if op.promote == LOGICAL else common
-    plan.result = DType.BOOL if op.promote == TO_BOOL else plan.compute
+    call.compute = DType.BOOL if op.promote == LOGICAL else common
+    call.result = DType.BOOL if op.promote == TO_BOOL else call.compute
     if op.by_value and kind_of(common) == Kind.INTEGRAL and common != DType.INT64:
-        plan.compute = dtype_keeping_values(op, args, common)
+        call.compute = dtype_keeping_values(op, args, common)
     if rules & ~NUMBERS_ALONE:
-        check_rules(op, args, plan.result)
+        check_rules(op, args, call.result)
     return 0
 
 
@@ -349,48 +352,48 @@ cdef bint overlaps_an_operand(PyObject** args, int count, TensorImpl out) noexce
     return False
 
 
-cdef bint can_write(Pointwise op, PyObject** args, Plan* plan, Tensor out) except -1:
-    check_castable(plan.result, out.impl, op.name)
+cdef bint can_write(Pointwise op, PyObject** args, PointwiseCall* call, Tensor out) except -1:
+    check_castable(call.result, out.impl, op.name)
     return (
-        out.impl.dtype == plan.result
-        and out.impl.dense_id == plan.dense_id
-        and has_sizes(<PyObject*>out.impl, plan)
+        out.impl.dtype == call.result
+        and out.impl.dense_id == call.dense_id
+        and has_sizes(<PyObject*>out.impl, call)
         and not overlaps_an_operand(args, op.signature.count, out.impl)
     )
 
 
-cdef inline object compute_fresh(Pointwise op, PyObject** args, Plan* plan):
-    cdef PyObject* backend = items_of(<PyObject*>backends)[plan.dense_id]
-    cdef PyObject* model = NULL if plan.contiguous else layout_to_follow(op, args, plan)
+cdef inline object compute_fresh(Pointwise op, PyObject** args, PointwiseCall* call):
+    cdef PyObject* backend = items_of(<PyObject*>backends)[call.dense_id]
+    cdef PyObject* model = NULL if call.contiguous else layout_to_follow(op, args, call)
     cdef Tensor out
     if model == NULL:
-        out = allocate_dense(<BackendBase>backend, plan.result, plan.sizes, plan.dim, op.name)
+        out = allocate_dense(<BackendBase>backend, call.result, call.sizes, call.dim, op.name)
     else:
-        out = allocate_following(op, <TensorImpl>model, plan)
+        out = allocate_following(op, <TensorImpl>model, call)
     kernel = kernel_for(op, out.impl.type_id)
-    if kernel is not None and run_kernel(op, kernel, out, args, plan):
+    if kernel is not None and run_kernel(op, kernel, out, args, call):
         return out
     out = None
-    return run_definition(op, args, plan)
+    return run_definition(op, args, call)
 
 
-cdef Tensor allocate_following(Pointwise op, TensorImpl model, Plan* plan):
-    own_sizes(plan)
-    set_strides_like(&plan.geometry, model)
+cdef Tensor allocate_following(Pointwise op, TensorImpl model, PointwiseCall* call):
+    own_sizes(call)
+    set_strides_like(&call.geometry, model)
     return wrap(
-        allocate_strided(backends[plan.dense_id], plan.result, &plan.geometry, False, op.name)
+        allocate_strided(backends[call.dense_id], call.result, &call.geometry, False, op.name)
     )
 
 
-cdef PyObject* layout_to_follow(Pointwise op, PyObject** args, const Plan* plan) noexcept:
-    """The first operand of the result's shape, unless dense: both are then walked in order."""
+cdef PyObject* layout_to_follow(Pointwise op, PyObject** args, const PointwiseCall* call) noexcept:
+    """The operand whose stride order the result copies, or NULL for a contiguous result."""
     cdef PyObject* impl
     cdef int i
     if op.rules & SINGLE_VALUE:
         return NULL  # PyTorch's masked_fill gives a dense result, and programs go on to view it
     for i in range(op.signature.count):
         impl = impl_in(args[i])
-        if impl != NULL and has_sizes(impl, plan) and not is_expanded(<TensorImpl>impl):
+        if impl != NULL and has_sizes(impl, call) and not is_expanded(<TensorImpl>impl):
             return NULL if (<TensorImpl>impl).contiguous else impl
     return NULL
 
@@ -404,46 +407,46 @@ cdef inline bint is_expanded(TensorImpl impl) noexcept:
 
 
 cdef inline bint run_kernel(
-    Pointwise op, kernel, Tensor out, PyObject** args, Plan* plan
+    Pointwise op, kernel, Tensor out, PyObject** args, PointwiseCall* call
 ) except -1:
     if not (is_compiled(<PyObject*>kernel) or isinstance(kernel, PointwiseKernel)):
-        return launch_on_tensors(op, kernel, out, args, plan)
-    if plan.mixes_devices:
-        return launch_after_moving(op, <PointwiseKernel>kernel, out, args, plan)
-    return (<PointwiseKernel>kernel).launch(out.impl, args, op.signature.count, plan.compute)
+        return launch_on_tensors(op, kernel, out, args, call)
+    if call.mixes_devices:
+        return launch_after_moving(op, <PointwiseKernel>kernel, out, args, call)
+    return (<PointwiseKernel>kernel).launch(out.impl, args, op.signature.count, call.compute)
 
 
 cdef bint launch_after_moving(
-    Pointwise op, PointwiseKernel kernel, Tensor out, PyObject** args, Plan* plan
+    Pointwise op, PointwiseKernel kernel, Tensor out, PyObject** args, PointwiseCall* call
 ) except -1:
     cdef tuple moved = map_tensors(args_tuple(args, op.signature.count), lambda t: t.to(out.device))
-    return kernel.launch(out.impl, items_of(<PyObject*>moved), len(moved), plan.compute)
+    return kernel.launch(out.impl, items_of(<PyObject*>moved), len(moved), call.compute)
 
 
 cdef bint launch_on_tensors(
-    Pointwise op, kernel, Tensor out, PyObject** args, Plan* plan
+    Pointwise op, kernel, Tensor out, PyObject** args, PointwiseCall* call
 ) except -1:
     shape = shape_of(out.impl)
     operands = [
-        as_operand(op, args, i, plan.compute, plan).expand(shape) for i in range(op.signature.count)
+        as_operand(op, args, i, call.compute, call).expand(shape) for i in range(op.signature.count)
     ]
-    if op.promote == TO_BOOL or plan.compute == plan.result:
+    if op.promote == TO_BOOL or call.compute == call.result:
         return kernel(out, *operands) is not NotImplemented
-    wide = out.new_empty(shape, dtype=dtype_of(plan.compute))
+    wide = out.new_empty(shape, dtype=dtype_of(call.compute))
     if kernel(wide, *operands) is NotImplemented:
         return False
     out.copy_(wide)
     return True
 
 
-cdef Tensor as_operand(Pointwise op, PyObject** args, int index, int dtype, Plan* plan):
-    cdef BackendBase backend = backends[plan.dense_id]
+cdef Tensor as_operand(Pointwise op, PyObject** args, int index, int dtype, PointwiseCall* call):
+    cdef BackendBase backend = backends[call.dense_id]
     arg = <object>args[index]
     if not isinstance(arg, Tensor):
         return arg_as_tensor(arg, dtype, backend)
     if op.masks >> index & 1:
         dtype = DType.BOOL
-    if (<Tensor>arg).impl.dtype == dtype and not plan.mixes_devices:
+    if (<Tensor>arg).impl.dtype == dtype and not call.mixes_devices:
         return arg
     return arg.to(backend.device, dtype_of(dtype))
 
@@ -453,34 +456,34 @@ cdef Tensor arg_as_tensor(number, int dtype, BackendBase backend):
     return ops.scalar_tensor(number, dtype=dtype_of(dtype), device=backend.device)
 
 
-cdef object run_definition(Pointwise op, PyObject** args, Plan* plan):
+cdef object run_definition(Pointwise op, PyObject** args, PointwiseCall* call):
     # A chain of ops would round a 16-bit float at every step, where a kernel rounds once.
-    cdef int i, dtype = plan.compute
-    cdef BackendBase backend = backends[plan.dense_id]
+    cdef int i, dtype = call.compute
+    cdef BackendBase backend = backends[call.dense_id]
     if op.definition is None:
-        raise NotImplementedError(f"{op.name}: there is no kernel for {dtype_of(plan.compute)}")
-    own_sizes(plan)  # `decompose` may come here without a hold on the operands
+        raise NotImplementedError(f"{op.name}: there is no kernel for {dtype_of(call.compute)}")
+    own_sizes(call)  # `decompose` may come here without a hold on the operands
     if op.promote != TO_BOOL and backend.dtypes_mask >> arithmetic_dtype(dtype) & 1:
         dtype = arithmetic_dtype(dtype)
     operands = tuple([
-        as_operand(op, args, i, dtype, plan) if (op.promoting | op.masks) >> i & 1
+        as_operand(op, args, i, dtype, call) if (op.promoting | op.masks) >> i & 1
         else <object>args[i]
         for i in range(op.signature.count)
     ])
     cdef Tensor result = <Tensor?>op.signature.call(op.definition, items_of(<PyObject*>operands))
-    if not has_sizes(<PyObject*>result.impl, plan):
-        result = result.expand(int_tuple(plan.sizes, plan.dim)).contiguous()
+    if not has_sizes(<PyObject*>result.impl, call):
+        result = result.expand(int_tuple(call.sizes, call.dim)).contiguous()
     cdef bint shared = False
     cdef IterArgs walk = tensors_in(op, args)
     while next_arg(&walk):
         shared |= (<Tensor>walk.current).impl.storage is result.impl.storage
-    return result.to(dtype_of(plan.result), copy=shared)
+    return result.to(dtype_of(call.result), copy=shared)
 
 
 cdef Tensor number_tensor(number, int dtype, BackendBase backend):
     cdef Geometry geometry
     cdef Scalar scalar
-    cdef int64_t element
+    cdef Element element
     geometry.dim = 0
     unpack_scalar(number, &scalar)
     store_scalar(&element, dtype, scalar)

@@ -19,7 +19,7 @@ cdef enum Gives:
 
 
 cdef class Reduction(Op):
-    cdef readonly int dim_index  # among the parameters, or -1 if the op has none; so too the rest
+    cdef readonly int dim_index  # each index is a parameter's position, or -1 if there is none
     cdef readonly int keepdim_index
     cdef int dtype_index
     cdef int k_index
@@ -38,16 +38,16 @@ cdef class Linewise(Reduction):
 
 
 # A checked call. The results are dense, have elements and overlap nothing.
-cdef struct Call:
+cdef struct ReductionCall:
     PyObject** args
     uint64_t axes  # a bit for each dimension that is reduced
     int axis  # the dimension, if the op takes one; -1 for all of them, as if flattened
-    int64_t length  # elements behind each result, or in each line
+    int64_t length  # elements reduced into each result, or in each line
 
 
 # A kernel in Cython, which takes its input unconverted where converting would lose nothing.
 cdef class ReductionKernel:
     # `second` is None unless the op has two results. False leaves the call to the definition.
     cdef bint launch(
-        self, TensorImpl first, TensorImpl second, TensorImpl input, Call* call
+        self, TensorImpl first, TensorImpl second, TensorImpl input, ReductionCall* call
     ) except -1

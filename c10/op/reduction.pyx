@@ -11,7 +11,7 @@ from c10.guts.iter_args cimport IterArgs, items_of, next_arg
 from c10.guts.overlap cimport may_overlap
 from c10.guts.tensor_impl cimport dim_of, same_sizes, shape_of, sizes_of, sizes_ref
 from c10.op.dispatch cimport args_tuple, kernel_for, tensors_in
-from c10.op.registry cimport allocate, backend_of
+from c10.op.registry cimport allocate, backend_of, is_intercepted
 from c10.op.shapes cimport check_dim_count, dim_mask, wrap_dim
 from c10.op.writing cimport begin_write
 
@@ -21,8 +21,9 @@ from c10.op.roles import Fold
 cdef tuple CHECKED_HERE = ("dim", "keepdim", "dtype")
 
 
-cdef struct Plan:
-    Call call
+# What the family works out from the arguments of one call.
+cdef struct ReductionSetup:
+    ReductionCall call
     DType dtype  # that the input is to be taken as
     int result_dtypes[2]
     Geometry geometry  # of the results
@@ -30,7 +31,7 @@ cdef struct Plan:
 
 cdef class ReductionKernel:
     cdef bint launch(
-        self, TensorImpl first, TensorImpl second, TensorImpl input, Call* call
+        self, TensorImpl first, TensorImpl second, TensorImpl input, ReductionCall* call
     ) except -1:
         return False
 
@@ -80,37 +81,35 @@ cdef class Reduction(Op):
         return self.run_into(args, None)
 
     cdef object run_into(self, PyObject** args, Tensor out):
-        cdef Plan plan
+        cdef ReductionSetup setup
         cdef Tensor input = <Tensor>args[0], second = None
-        make_plan(self, args, &plan)
+        set_up(self, args, &setup)
         kernel = kernel_for(self, input.impl.type_id)
         if kernel is None:
-            return run_definition(self, &plan)
-        if out is not None and can_write(self, &plan, out.impl):
+            return run_definition(self, &setup)
+        if out is not None and can_write(self, &setup, out.impl):
             begin_write(out.impl, self.name)
         else:
-            out = allocate(backend_of(input.impl), plan.result_dtypes[0], &plan.geometry, self.name)
+            out = allocate_result(self, &setup, 0)
         if self.result_count == 2:
-            second = allocate(
-                backend_of(input.impl), plan.result_dtypes[1], &plan.geometry, self.name
-            )
+            second = allocate_result(self, &setup, 1)
         if out.impl.numel == 0:
             pass
         elif isinstance(kernel, ReductionKernel):
-            if promote(input.impl.dtype, plan.dtype) != plan.dtype:
-                input = input.to(dtype_of(plan.dtype))
+            if promote(input.impl.dtype, setup.dtype) != setup.dtype:
+                input = input.to(dtype_of(setup.dtype))
             if not (<ReductionKernel>kernel).launch(
-                out.impl, None if second is None else second.impl, input.impl, &plan.call
+                out.impl, None if second is None else second.impl, input.impl, &setup.call
             ):
-                return run_definition(self, &plan)
-        elif launch_on_tensors(self, kernel, out, second, &plan) is NotImplemented:
-            return run_definition(self, &plan)
+                return run_definition(self, &setup)
+        elif launch_on_tensors(self, kernel, out, second, &setup) is NotImplemented:
+            return run_definition(self, &setup)
         return out if second is None else self.name_results((out, second))
 
     cdef object decompose(self, PyObject** args):
-        cdef Plan plan
-        make_plan(self, args, &plan)
-        return run_definition(self, &plan)
+        cdef ReductionSetup setup
+        set_up(self, args, &setup)
+        return run_definition(self, &setup)
 
 
 cdef class Linewise(Reduction):
@@ -142,32 +141,32 @@ cdef int index_of(Reduction op, str name, tuple annotations) except -2:
     return index
 
 
-cdef inline int make_plan(Reduction op, PyObject** args, Plan* plan) except -1:
+cdef inline int set_up(Reduction op, PyObject** args, ReductionSetup* setup) except -1:
     cdef TensorImpl input = (<Tensor>args[0]).impl
     cdef int i, count = dim_of(input)
     cdef bint keepdim = op.keepdim_index >= 0 and <object>args[op.keepdim_index] is True
     dim = None if op.dim_index < 0 else <object>args[op.dim_index]
-    plan.call.args, plan.call.axis, plan.call.axes, plan.call.length = args, -1, ~<uint64_t>0, 1
-    plan_dtypes(op, input, plan)
+    setup.call.args, setup.call.axis, setup.call.axes, setup.call.length = args, -1, ~<uint64_t>0, 1
+    choose_dtypes(op, input, setup)
     if dim is None and op.linewise:
         dim = count not in (0, 1, 3)
     if dim is None:
         pass
     elif op.one_dim:
-        plan.call.axis = wrap_dim(dim, count, op.name)
-        plan.call.axes = <uint64_t>1 << plan.call.axis
+        setup.call.axis = wrap_dim(dim, count, op.name)
+        setup.call.axes = <uint64_t>1 << setup.call.axis
     elif dim or op.gives[0] == TRUTHS:  # For all but `any` and `all`, () means every dimension.
-        plan.call.axes = dim_mask(<tuple>dim, count, op.name)
-    plan.geometry.dim = 0
+        setup.call.axes = dim_mask(<tuple>dim, count, op.name)
+    setup.geometry.dim = 0
     for i in range(count):
-        plan.geometry.sizes[plan.geometry.dim] = sizes_of(input)[i]
-        if plan.call.axes >> i & 1:
-            plan.call.length *= sizes_of(input)[i]
+        setup.geometry.sizes[setup.geometry.dim] = sizes_of(input)[i]
+        if setup.call.axes >> i & 1:
+            setup.call.length *= sizes_of(input)[i]
             if not op.linewise:
-                plan.geometry.sizes[plan.geometry.dim] = 1
-                plan.geometry.dim -= not keepdim
-        plan.geometry.dim += 1
-    if plan.call.length == 0 and op.if_empty is not None:
+                setup.geometry.sizes[setup.geometry.dim] = 1
+                setup.geometry.dim -= not keepdim
+        setup.geometry.dim += 1
+    if setup.call.length == 0 and op.if_empty is not None:
         if dim is None or dim == ():
             raise op.if_empty(f"{op.name}: expected a tensor with elements, got {shape_of(input)}")
         raise IndexError(
@@ -175,14 +174,14 @@ cdef inline int make_plan(Reduction op, PyObject** args, Plan* plan) except -1:
             f"got dim={dim} of {shape_of(input)}"
         )
     if op.k_index >= 0 or op.other_index >= 0:
-        plan_extras(op, input, plan)
+        check_extras(op, input, setup)
     return 0
 
 
-cdef inline int plan_dtypes(Reduction op, TensorImpl input, Plan* plan) except -1:
+cdef inline int choose_dtypes(Reduction op, TensorImpl input, ReductionSetup* setup) except -1:
     cdef int i, code = input.dtype
-    if op.dtype_index >= 0 and plan.call.args[op.dtype_index] != <PyObject*>None:
-        code = (<dtype>plan.call.args[op.dtype_index]).code
+    if op.dtype_index >= 0 and setup.call.args[op.dtype_index] != <PyObject*>None:
+        code = (<dtype>setup.call.args[op.dtype_index]).code
     elif not is_floating(code) and op.takes in (WIDENED, AS_FLOATS):
         code = DType.INT64 if op.takes == WIDENED else default_float
     if (op.takes == FLOATS_ONLY and not is_floating(code)) or (
@@ -190,29 +189,29 @@ cdef inline int plan_dtypes(Reduction op, TensorImpl input, Plan* plan) except -
     ):
         wanted = "a floating" if op.takes == FLOATS_ONLY else "an integer or floating"
         raise op.refusal(f"{op.name}: expected {wanted} dtype, got {dtype_of(code)}")
-    plan.dtype = <DType>code
+    setup.dtype = <DType>code
     for i in range(2):
-        plan.result_dtypes[i] = DType.INT64 if op.gives[i] == INDICES else code
+        setup.result_dtypes[i] = DType.INT64 if op.gives[i] == INDICES else code
         if op.gives[i] == TRUTHS and code != DType.UINT8:
-            plan.result_dtypes[i] = DType.BOOL
+            setup.result_dtypes[i] = DType.BOOL
     return 0
 
 
-cdef int plan_extras(Reduction op, TensorImpl input, Plan* plan) except -1:
+cdef int check_extras(Reduction op, TensorImpl input, ReductionSetup* setup) except -1:
     cdef TensorImpl other
     cdef int64_t k
     if op.k_index >= 0:
-        k = <object>plan.call.args[op.k_index]
-        if not (not op.linewise) <= k <= plan.call.length:
+        k = <object>setup.call.args[op.k_index]
+        if not (not op.linewise) <= k <= setup.call.length:
             raise RuntimeError(
-                f"{op.name}: expected k from {int(not op.linewise)} to {plan.call.length}, got {k}"
+                f"{op.name}: expected k from {int(not op.linewise)} to {setup.call.length}, got {k}"
             )
         if op.linewise and dim_of(input):
-            plan.geometry.sizes[plan.call.axis] = k
+            setup.geometry.sizes[setup.call.axis] = k
     if op.other_index >= 0:
-        other = (<Tensor>plan.call.args[op.other_index]).impl
+        other = (<Tensor>setup.call.args[op.other_index]).impl
         # Only the definition, never a kernel, meets a tensor of a backend that intercepts.
-        intercepted = backend_of(other).intercept_rank or backend_of(input).intercept_rank
+        intercepted = is_intercepted(other) or is_intercepted(input)
         if not (intercepted or other.dense_id == input.dense_id) or not same_sizes(other, input):
             raise RuntimeError(
                 f"{op.name}: expected two tensors of one shape and device, "
@@ -221,35 +220,40 @@ cdef int plan_extras(Reduction op, TensorImpl input, Plan* plan) except -1:
     return 0
 
 
-cdef bint can_write(Reduction op, Plan* plan, TensorImpl out) except -1:
-    cdef IterArgs walk = tensors_in(op, plan.call.args)
+cdef inline Tensor allocate_result(Reduction op, ReductionSetup* setup, int index):
+    backend = backend_of((<Tensor>setup.call.args[0]).impl)
+    return allocate(backend, setup.result_dtypes[index], &setup.geometry, op.name)
+
+
+cdef bint can_write(Reduction op, ReductionSetup* setup, TensorImpl out) except -1:
+    cdef IterArgs walk = tensors_in(op, setup.call.args)
     while next_arg(&walk):
         if may_overlap((<Tensor>walk.current).impl, out):
             return False
     return (
         op.result_count == 1
         and out.contiguous
-        and out.dtype == plan.result_dtypes[0]
-        and out.dense_id == (<Tensor>plan.call.args[0]).impl.dense_id
-        and equals(sizes_ref(out), array_ref(plan.geometry.sizes, plan.geometry.dim))
+        and out.dtype == setup.result_dtypes[0]
+        and out.dense_id == (<Tensor>setup.call.args[0]).impl.dense_id
+        and equals(sizes_ref(out), array_ref(setup.geometry.sizes, setup.geometry.dim))
     )
 
 
-cdef list plain_arguments(Reduction op, Plan* plan, int code):
+cdef list plain_arguments(Reduction op, ReductionSetup* setup, int code):
     """The arguments as definitions and kernels get them."""
-    cdef list values = list(args_tuple(plan.call.args, op.signature.count))
+    cdef list values = list(args_tuple(setup.call.args, op.signature.count))
     cdef Tensor input = values[0]
-    if input.impl.dtype != plan.dtype:
-        input = input.to(dtype_of(plan.dtype))
-    if code != <int>plan.dtype:
+    if input.impl.dtype != setup.dtype:
+        input = input.to(dtype_of(setup.dtype))
+    if code != <int>setup.dtype:
         input = input.to(dtype_of(code))
-    if dim_of(input.impl) == 0 or (op.one_dim and plan.call.axis < 0):
+    if dim_of(input.impl) == 0 or (op.one_dim and setup.call.axis < 0):
         input = input.reshape(input.impl.numel)
     values[0] = input
     if op.one_dim:
-        values[op.dim_index] = max(plan.call.axis, 0)
+        values[op.dim_index] = max(setup.call.axis, 0)
     elif op.dim_index >= 0:
-        values[op.dim_index] = axes_of(plan.call.axes, dim_of(input.impl))
+        values[op.dim_index] = axes_of(setup.call.axes, dim_of(input.impl))
     if op.dtype_index >= 0:
         values[op.dtype_index] = None
     return values
@@ -259,34 +263,36 @@ cdef tuple axes_of(uint64_t axes, int count):
     return tuple([i for i in range(count) if axes >> i & 1])
 
 
-cdef object launch_on_tensors(Reduction op, kernel, Tensor first, Tensor second, Plan* plan):
-    cdef list values = plain_arguments(op, plan, plan.dtype)
+cdef object launch_on_tensors(
+    Reduction op, kernel, Tensor first, Tensor second, ReductionSetup* setup
+):
+    cdef list values = plain_arguments(op, setup, setup.dtype)
     cdef Tensor input = values[0]
-    dim = values[op.dim_index] if op.dim_index >= 0 else axes_of(plan.call.axes, dim_of(input.impl))
+    dim = values[op.dim_index] if op.dim_index >= 0 else axes_of(setup.call.axes, input.ndim)
     shape = first.shape or (1,) if op.linewise else kept_shape(input.shape, dim)
     out = first.view(shape) if second is None else (first.view(shape), second.view(shape))
     others = [values[i] for i in range(1, len(values)) if op.signature.names[i] not in CHECKED_HERE]
     return kernel(out, input, dim, *others)
 
 
-cdef object run_definition(Reduction op, Plan* plan):
+cdef object run_definition(Reduction op, ReductionSetup* setup):
     # A chain of ops would round a 16-bit float at every step, where a kernel rounds once.
-    cdef Tensor result, input = <Tensor>plan.call.args[0]
-    cdef int i, code = arithmetic_dtype(plan.dtype)
+    cdef Tensor result, input = <Tensor>setup.call.args[0]
+    cdef int i, code = arithmetic_dtype(setup.dtype)
     if op.definition is None:
         raise NotImplementedError(f"{op.name}: its kernel declined, and it has no definition")
     if not backend_of(input.impl).dtypes_mask >> code & 1:
-        code = plan.dtype
-    cdef tuple values = tuple(plain_arguments(op, plan, code))
+        code = setup.dtype
+    cdef tuple values = tuple(plain_arguments(op, setup, code))
     found = op.signature.call(op.definition, items_of(<PyObject*>values))
     results = []
     for i in range(op.result_count):
         result = <Tensor?>(found if op.result_count == 1 else found[i])
-        if not equals(sizes_ref(result.impl), array_ref(plan.geometry.sizes, plan.geometry.dim)):
-            result = result.reshape(int_tuple(plan.geometry.sizes, plan.geometry.dim))
+        if not equals(sizes_ref(result.impl), array_ref(setup.geometry.sizes, setup.geometry.dim)):
+            result = result.reshape(int_tuple(setup.geometry.sizes, setup.geometry.dim))
         shared = result.impl.storage is input.impl.storage
-        if shared or result.impl.dtype != plan.result_dtypes[i]:
-            result = result.to(dtype_of(plan.result_dtypes[i]), copy=shared)
+        if shared or result.impl.dtype != setup.result_dtypes[i]:
+            result = result.to(dtype_of(setup.result_dtypes[i]), copy=shared)
         results.append(result)
     return results[0] if op.result_count == 1 else op.name_results(tuple(results))
 
@@ -305,7 +311,7 @@ def kept_shape(shape, dim) -> tuple:
 
 
 def reduced_count(shape, dim) -> int:
-    """How many elements lie behind each result of a reduction over `dim`."""
+    """How many elements are reduced into each result of a reduction over `dim`."""
     cdef uint64_t axes = mask_of(dim, len(shape))
     count = 1
     for i, size in enumerate(shape):

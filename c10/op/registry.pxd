@@ -1,12 +1,13 @@
 # Devices, the backends behind them, and the allocation of tensors on those.
 
 from cpython.object cimport PyObject
-from libc.stdint cimport int64_t
+from libc.stdint cimport int64_t, uint8_t
 
 from c10._tensor cimport Tensor
 from c10.guts.geometry cimport Geometry
 from c10.guts.storage cimport Storage
 from c10.guts.tensor_impl cimport TensorImpl
+from c10.guts.type_id cimport MAX_TYPE_IDS
 
 
 cdef class device:
@@ -25,17 +26,22 @@ cdef class BackendBase:
     cdef readonly bint is_host  # its 0-d tensors mix with any device, as Python numbers do
     # Positive if `intercept` takes every op on its tensors. Among several, the highest wins.
     cdef readonly int intercept_rank
-    # NULL, or a shortcut to a dense impl with memory of its own: a new reference, or else NULL.
+    # An optional fast allocator. It returns a new reference to a recycled dense impl, or NULL.
     cdef PyObject* (*reuse)(int dtype, const int64_t* sizes, int dim) noexcept
 
     cdef Storage new_storage(self, int64_t nbytes, bint defer)
 
 cdef list backends  # by type id
-cdef Py_ssize_t interceptors  # how many backends intercept
+# By dense id: whether such a tensor is undefined, or of a backend that intercepts.
+cdef uint8_t off_fast_path[MAX_TYPE_IDS]
 
 
 cdef inline BackendBase backend_of(TensorImpl impl):
     return <BackendBase>backends[impl.dense_id]
+
+
+cdef inline bint is_intercepted(TensorImpl impl) noexcept:
+    return off_fast_path[impl.dense_id] and backend_of(impl) is not None
 
 
 cdef device as_device(name)

@@ -12,6 +12,7 @@ from c10.guts.geometry cimport (
 )
 from c10.guts.small_vector cimport MAX_DIMS
 from c10.guts.tensor_impl cimport dim_of, new_impl, sizes_of, strides_of, unsafe_new_dense_impl
+from c10.guts.type_id cimport UNDEFINED_ID
 from c10.op.state cimport open_inference_scopes, thread_state
 
 import sys
@@ -20,6 +21,7 @@ from importlib import import_module
 from c10.guts.dtype import dtypes as all_dtypes
 
 backends = [None]
+off_fast_path[UNDEFINED_ID] = True
 cdef dict backends_by_name = {}
 cdef dict announced = {}  # the module that registers each device
 cdef dict loading = {}  # the same, while it is being imported
@@ -108,10 +110,8 @@ cdef class BackendBase:
         raise NotImplementedError(f"backend {self.name!r} does not intercept ops")
 
     def set_intercept_rank(self, unsigned int rank) -> None:
-        """Take whole ops in `intercept`, ahead of modes and checks. Zero stops it."""
-        global interceptors
-        interceptors += (rank > 0) - (self.intercept_rank > 0)
-        self.intercept_rank = rank
+        """Send every op on this backend's tensors to `intercept`, before modes. Zero stops that."""
+        self.intercept_rank, off_fast_path[self.dense_id] = rank, rank > 0 or not self.dense_id
 
 
 def check_new_name(name: str) -> None:

@@ -11,8 +11,8 @@ cdef struct ThreadState:
 
 cdef ThreadState* thread_state() noexcept nogil
 
-# How many modes, and how many inference scopes, are open in any thread. While one is zero, the
-# hot path has no need to look at the thread's state for it.
+# How many modes and inference scopes are open in all threads together. While a count is zero, the
+# hot path skips the lookup of thread-local state.
 cdef Py_ssize_t open_modes
 cdef Py_ssize_t open_inference_scopes
 

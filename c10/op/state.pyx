@@ -43,7 +43,7 @@ cdef class Mode:
         return op.apply(args)
 
     def notice(self, event: str, *details) -> None:
-        """Hear of something that is no op, such as a backward pass. See `announce`."""
+        """Called for an event that is not an op, such as a backward pass. See `announce`."""
 
     cdef bint ignores(self, op, PyObject** args) noexcept:
         return False

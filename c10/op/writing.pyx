@@ -3,7 +3,7 @@
 from c10._tensor cimport defined_impl
 from c10.guts.dtype cimport dtype_of, kind_of
 from c10.guts.overlap cimport overlaps_itself
-from c10.guts.tensor_impl cimport same_sizes, shape_of
+from c10.guts.tensor_impl cimport bump_version, same_sizes, shape_of
 from c10.op.state cimport thread_state
 
 from c10.op.table import ops
@@ -27,7 +27,7 @@ cdef int check_writable(TensorImpl target, str op) except -1:
 
 cdef int begin_write(TensorImpl target, str op) except -1:
     check_writable(target, op)
-    target.storage.versions[target.lane] += 1
+    bump_version(target)
     return 0
 
 

@@ -3,9 +3,9 @@
 Note [CRC by exclusive or]
 A CRC is the remainder of the message by a polynomial, and adding multiples of that polynomial
 leaves it as it is. x^300 + x^155 + x^117 + x^89 + 1 is one, and over GF(2) so is its 64th power,
-whose terms lie whole words apart. Clearing a word with it changes four later ones, so a message
-folds into its last 300 words by exclusive ors that any processor vectorises. Only those go through
-the usual table.
+whose terms lie whole words apart. Cancelling a word with that power changes four later ones, so a
+message folds into its last 300 words by exclusive ors that any processor vectorises. Only those
+words go through the usual table.
 """
 
 from cpython.exc cimport PyErr_CheckSignals
@@ -22,7 +22,7 @@ import os
 cdef enum:
     REACH = 300  # words
     WINDOW = 2048
-    PIECE_BYTES = 512 << 10  # which are still in the cache when they have been read
+    PIECE_BYTES = 512 << 10  # small enough to be in cache still for its checksum
     PIECES_AT_ONCE = 512  # between checks for Ctrl-C
     TRUNCATED = -1
 

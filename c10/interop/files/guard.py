@@ -16,7 +16,7 @@ from typing import Any, ClassVar
 from c10._tensor import Tensor
 from c10.interop.files.archive import LoadError
 
-# Hashing a tuple recurses in C, and visits a part each time that it is shared.
+# Limits on tuples: hashing one recurses in C, and visits a shared item once for each reference.
 MAX_TUPLE_DEPTH, MAX_TUPLE_PARTS = 200, 1 << 16
 _COLLECTIONS = list, tuple, dict, set, frozenset
 
@@ -64,7 +64,7 @@ class GuardedUnpickler(_PythonUnpickler):
         self.allowed = {id(value) for value in allowed}
         self.callable = self.allowed | {id(function) for function in functions}
         self.max_parts = MAX_TUPLE_PARTS + len(data)
-        # By id: depth, parts, and the tuple itself, so that the id stays its own.
+        # For each tuple's id: its depth, its size, and the tuple, so that the id is not reused.
         self.tuples: dict[int, tuple[int, int, tuple[Any, ...]]] = {}
 
     def _check_reduce(self) -> None:
@@ -105,7 +105,7 @@ class GuardedUnpickler(_PythonUnpickler):
         self.tuples[id(made)] = depth, parts, made
 
     def _load_bytearray(self) -> None:
-        # The inherited one allocates the length that it is told before it reads.
+        # The inherited method allocates the length that the file states before it reads any data.
         self.load_binbytes8()
         self.stack[-1] = bytearray(self.stack[-1])
 

@@ -22,7 +22,7 @@ from c10.op.tensor.storage import UntypedStorage, flat_storage, storage_key
 
 
 class Global:
-    """A name to pickle as a reference, though nothing here has it."""
+    """A global's name, pickled as a reference without being imported."""
 
     def __init__(self, name: str) -> None:
         module, _, attribute = name.rpartition(".")
@@ -60,7 +60,7 @@ def _opcodes(*values: Any) -> bytes:
         elif type(value) is str:
             parts += pickle.BINUNICODE, len(text := value.encode()).to_bytes(4, "little"), text
         else:
-            parts.append(pickle.dumps(value, 2)[2:-1])  # less the protocol and the stop
+            parts.append(pickle.dumps(value, 2)[2:-1])  # without the PROTO and STOP opcodes
     return b"".join(parts)
 
 
@@ -70,7 +70,7 @@ def _is_unimportable(value: Any) -> bool:
     return is_named and (value.__module__ == "__main__" or "<" in value.__qualname__)
 
 
-# The pickler in C insists on importing each name that it writes; the one in Python can be taught.
+# The pickler in C insists on importing each name that it writes; the Python one can be overridden.
 _PythonPickler: Any = pickle._Pickler
 
 
@@ -139,14 +139,14 @@ class Writer(_PythonPickler):
         if key not in self.records:
             data: memoryview | bytes = bytes_of(flat_storage(tensor).cpu())
             size = tensor.element_size()
-            if len(data) % size:  # a tensor of a narrower dtype sees further
+            if len(data) % size:  # a tensor of a narrower dtype reaches past the last element
                 data = bytes(data) + bytes(-len(data) % size)
             name = str(len(self.records))
             self.records[key] = Record(tensor.dtype, data, name, str(tensor.device))
         return self.records[key]
 
     def _reduce_plain(self, tensor: Tensor, requires_grad: bool) -> tuple[Global, tuple[Any, ...]]:
-        if any(stride < 0 for stride in tensor.stride()):  # which PyTorch has no way to hold
+        if any(stride < 0 for stride in tensor.stride()):  # PyTorch has no negative strides
             tensor = tensor.new_empty(tensor.shape).copy_(tensor)
         window = tuple(tensor.shape), tensor.stride()
         if tensor.device.type == "meta":

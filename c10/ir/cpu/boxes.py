@@ -13,7 +13,7 @@ LINE = 64  # elements that fill whole cache lines, in any dtype
 
 
 class Boxes:
-    """The fewest dimensions, innermost first, that walk some accesses, and how to cut them."""
+    """A sweep's merged dimensions, innermost first, and the extents of a box along them."""
 
     def __init__(self, node: Fused, accesses: list[Access]) -> None:
         sizes, split = node.sizes, node.split
@@ -44,7 +44,7 @@ class Boxes:
 
     def _cut(self, room: int, whole_rows: bool) -> None:
         if not whole_rows and self.sizes[0] > CROSSING_SIDE:
-            # An operand that lies across the others needs whole cache lines in both directions.
+            # With a transposed operand, a box needs whole cache lines along both dimensions.
             self.crossed = any(0 < abs(s[1]) < abs(s[0]) > 4 for s in self.strides.values())
         for d in range(3):
             if d == 0 and self.crossed:
@@ -68,7 +68,7 @@ class Boxes:
         return 1 if step is None else step
 
     def is_invariant(self, access: Access) -> bool:
-        """Whether what is loaded for one full box serves for every box."""
+        """Whether the operand is the same for every box, so that it can be loaded once."""
         strides = self.strides[access]
         moves = any(stride and count > 1 for stride, count in zip(strides, self.grid, strict=True))
         return not moves and not (self.crossed and any(strides))

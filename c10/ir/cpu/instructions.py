@@ -55,8 +55,8 @@ class Instruction(NamedTuple):
         return self.kind, self.per_row, [positions[tile] for tile in self.tiles], details
 
 
-# For an inner and an outer loop, one that does both and rounds as they do. Its operands are the
-# outer one's other operand, then the inner one's.
+# For `outer(z, inner(x, y))`, keyed by (inner, outer): one loop that takes (z, x, y), does both
+# steps and rounds after each.
 _PAIRS = {
     ("mul", "add"): "add_scaled",
     ("mul", "sub"): "sub_scaled",
@@ -71,7 +71,7 @@ _PAIRS = {
 
 
 def merge_pairs(code: list[Instruction]) -> list[Instruction]:
-    """Arithmetic is bound by its stores, so two steps in one loop take the time of one."""
+    """Merge dependent arithmetic loops. Stores are the limit, so two steps then cost as one."""
     uses = Counter([tile for instruction in code for tile in instruction.tiles[1:]])
     merged: dict[int, Instruction] = {}
     makers: dict[Tile, int] = {}
@@ -80,7 +80,7 @@ def merge_pairs(code: list[Instruction]) -> list[Instruction]:
             instruction = _merged(instruction, merged, makers) or instruction
         result = instruction.tiles[0]
         if result.access is not None:
-            makers.clear()  # It may have changed their operands.
+            makers.clear()  # A store to memory may have changed what earlier loops read.
         elif instruction.kind is Kind.LOOP and uses[result] == 1:
             makers[result] = at
         merged[at] = instruction

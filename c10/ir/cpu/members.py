@@ -16,15 +16,14 @@ from c10.op.cpu.engine.pointwise import LoopKernel
 from c10.op.cpu.engine.reducer import FoldKernel
 from c10.op.pointwise import Pointwise
 from c10.op.reduction import Reduction
+from c10.op.roles import Copy, Fill
 
 MAX_ROW = 16384
 FLOATS = dtypes["float32"], dtypes["float64"]
-# The position of the source, for each op that only copies it.
-_COPIES = {"copy_": 1, "clone": 0, "to_copy": 0, "full": 1, "scalar_tensor": 0}
 
 
 class Map(Member):
-    """Each operand comes with the dtype that it takes if it is a single value, and the loop's."""
+    """A pointwise op or a copy. Each operand is (value, dtype if a scalar, dtype in the loop)."""
 
     def __init__(
         self, node: Node, target: Value, operands: list[Any], loop: Loop | None, result: dtype
@@ -42,32 +41,29 @@ class Fold(Member):
 def as_map(node: Node) -> Map | None:
     op = node.op.functional or node.op
     target = (node.written or node.fresh)[0]
-    if op.name in _COPIES:
-        operands = [(node.args[_COPIES[op.name]], target.dtype, target.dtype)]
+    # Eager code does every copy and fill with the kernel of `copy_`.
+    if isinstance(role := node.role, (Copy, Fill)) and ops.copy_.is_replaceable(cpu.type_id):
+        operands = [(role.source(op, node.args), target.dtype, target.dtype)]
         member = Map(node, target, operands, None, target.dtype)
-    elif isinstance(op, Pointwise) and type(op.kernel(cpu.type_id)) is LoopKernel:
+    elif isinstance(op, Pointwise) and type(kernel := op.kernel(cpu.type_id)) is LoopKernel:
         compute, result = node.compute
         loop = find_loop(op.name, compute)
         if loop is None or len(loop.dtypes) != len(node.args) + 1:
             return None
         if loop.divides and not (type(node.args[1]) is int and 0 < abs(node.args[1]) < 128):
             return None
-        arithmetic = FLOATS[0] if compute.is_floating_point and compute not in FLOATS else compute
-        operands = []
-        for i, arg in enumerate(node.args):
-            via = compute if loop.rounds_numbers and op.promoting >> i & 1 else arithmetic
-            operands.append((arg, dtypes["bool"] if op.masks >> i & 1 else via, loop.dtypes[i + 1]))
+        operands = list(zip(node.args, kernel.scalar_dtypes(compute), loop.dtypes[1:], strict=True))
         member = Map(node, target, operands, loop, result)
     else:
         return None
     for source in member.sources.values():
         if source.buffer is target.buffer and source != member.target:
-            return None  # Eager code reads such a source first, if it overlaps.
+            return None  # It may overlap the target, and then eager code copies it first.
     return member
 
 
 def fold_of(node: Node) -> tuple[int, int, float, bool] | None:
-    """Of a reduction to one floating result: a bit for each axis, its fold, divisor and root."""
+    """For a reduction to one floating result: (a bit for each axis, fold, divisor, root)."""
     op = node.op
     kernel = op.kernel(cpu.type_id) if isinstance(op, Reduction) else None
     if not isinstance(kernel, FoldKernel) or len(node.outputs) != 1:
@@ -75,16 +71,12 @@ def fold_of(node: Node) -> tuple[int, int, float, bool] | None:
     source, target = node.args[0], node.fresh[0]
     if target.dtype not in FLOATS or source.dtype.itemsize > target.dtype.itemsize:
         return None
-    if not source.shape or (op.name == "linalg_vector_norm" and node.args[1] != 2):
+    if not source.shape:
         return None
     dims = node.args[op.dim_index] if op.dim_index >= 0 else None
     dims = (dims,) if isinstance(dims, int) else dims or range(len(source.shape))
-    divisor: float = prod(source.shape[dim] for dim in dims)
-    if kernel.fold == MOMENTS_FOLD:
-        divisor = max(0, divisor - node.args[2])
-    elif not kernel.mean:
-        divisor = 1
-    return sum(1 << dim % len(source.shape) for dim in dims), kernel.fold, divisor, kernel.root
+    fold = kernel.describe(node.args, prod(source.shape[dim] for dim in dims))
+    return fold and (sum(1 << dim % len(source.shape) for dim in dims), *fold)
 
 
 def as_fold(node: Node) -> Fold | None:
@@ -113,7 +105,7 @@ class Scalars:
         self.numbers: dict[tuple[int, dtype], Value] = {}
 
     def value(self, number: Any, via: dtype, wanted: dtype, length: int, is_strip: bool) -> Value:
-        """A constant run of copies as `wanted`; or for a Number, one place as `via`."""
+        """A constant array that repeats the number as `wanted`; for a Number, a slot of `via`."""
         if isinstance(number, Number):
             if (number.index, via) not in self.numbers:
                 self.numbers[number.index, via] = Value.root(cpu.device, via, (), ())

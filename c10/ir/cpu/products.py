@@ -8,9 +8,7 @@ from c10.ir.cpu.members import FLOATS
 from c10.ir.cpu.steps import Multiply
 from c10.ir.cpu.sweep import Place
 from c10.ir.node import Node, Number, Value
-
-_PLAIN = {"matmul", "mm", "mv", "dot"}
-_ADDED = {"addmm", "addmv"}
+from c10.op import roles
 
 
 class Product:
@@ -27,15 +25,9 @@ class Product:
 
 
 def as_product(node: Node) -> Product | None:
-    name, addend, beta, alpha = node.name, None, 1, 1
-    if name in _PLAIN:
-        a, b = node.args
-    elif name in _ADDED:
-        addend, a, b, beta, alpha = node.args
-    elif name == "linear":
-        a, b, addend = node.args
-    else:
+    if not isinstance(role := node.role, roles.Product):
         return None
+    a, b, addend, beta, alpha = role.operands(node.op, node.args)
     out = node.fresh[0]
     if out.dtype not in FLOATS or len(b.shape) > 2 or Number in (type(alpha), type(beta)):
         return None
@@ -43,7 +35,7 @@ def as_product(node: Node) -> Product | None:
     has_columns = len(b.shape) == 2
     leading = a.shape[:-1]
     b_strides = (*b.strides, 0)[:2]
-    if name == "linear" and has_columns:
+    if role.transposes and has_columns:
         b_strides = b_strides[::-1]
     matrices: list[Any] = [
         _as_matrix(out, out.shape, has_columns),

@@ -22,6 +22,8 @@ from c10.op.cpu.loops.reduction cimport MOMENTS, Fold, FoldLoop, divide, fold_lo
 from c10.op.cpu.loops.strips cimport STRIP as STRIP_ELEMENTS, with_repeats
 from c10.op.cpu.loops.tiles cimport Matrix, Product
 
+from c10.guts.checks import internal_assert
+
 cdef extern from * nogil:
     void prefetch "__builtin_prefetch"(const void* address, int for_writing, int locality)
 
@@ -43,7 +45,7 @@ cdef enum:
     MAX_POINTERS = 1024
     MAX_TOTALS = 64
     LINE_BYTES = 64
-    LONG_PRODUCT = 500_000  # multiply-adds; with fewer, taking the GIL back would cost more
+    LONG_PRODUCT = 500_000  # multiply-adds; below this, releasing the GIL costs more than the work
 
 cdef struct Instruction:
     Kind kind
@@ -66,7 +68,7 @@ cdef struct Stream:
 
 cdef struct Program:
     Instruction* instructions
-    int prologue  # how many of them load what is the same for every box
+    int prologue  # how many instructions run once, to load what every box shares
     int count
     Place* places  # the first pointers: operands in memory
     int place_count
@@ -148,7 +150,7 @@ cdef inline void run_box(
 cdef inline void run_streaming_box(
     const Program* program, char** at, const int64_t* box, double* totals, bint is_first
 ) noexcept nogil:
-    """Memory would otherwise be read in a burst by one instruction, and be idle for the rest."""
+    """Prefetch the next box between instructions, so that the memory bus is never idle."""
     cdef const Instruction* it = program.instructions + program.prologue
     cdef const Stream* stream
     cdef const char* start
@@ -277,8 +279,7 @@ cdef class Sweep(Step):
     ):
         cdef Program* program = &self.program
         cdef Py_ssize_t i
-        if len(places) + len(registers) > MAX_POINTERS:
-            raise ValueError(f"sweep: expected at most {MAX_POINTERS} operands and registers")
+        internal_assert(len(places) + len(registers) <= MAX_POINTERS, "a sweep has too many tiles")
         program.prologue, program.count = prologue, len(code)
         program.instructions = <Instruction*>zeroed(program.count, sizeof(Instruction))
         for i, (kind, per_row, pointers, details) in enumerate(code):

@@ -4,7 +4,7 @@ Note [Sweeps]
 A sweep cuts its shape into boxes of up to three dimensions that fit the L1 cache, and runs the same
 instructions on each. An instruction is one call of an inner loop that rounds as eager code does.
 It works on registers, which are dense tiles of scratch memory, or straight on an operand in memory
-if each box of that is one run. With a row reduction, the innermost dimension is a whole row.
+if each box is contiguous in it. With a row reduction, the innermost dimension is a whole row.
 """
 
 from __future__ import annotations
@@ -21,7 +21,7 @@ from c10.ir.node import Value
 from c10.ir.passes.buffer_reuse import ALIGNMENT, share_memory
 from c10.ir.passes.fusion import TOTAL, Access, Fused, access_of
 
-MIN_STREAM_ELEMENTS = 1 << 18  # Fewer lie in a cache that is near enough.
+MIN_STREAM_ELEMENTS = 1 << 18  # A smaller operand stays in cache, and needs no prefetching.
 # Rough picoseconds, for cutting a sweep into chunks.
 BYTE_COST = 12
 INSTRUCTION_COST = 20
@@ -43,7 +43,7 @@ class SweepBuilder:
         self.prologue: list[Instruction] = []
         self.body: list[Instruction] = []
         self.memory: dict[Access, Tile] = {}
-        # What each access holds now: as it was computed, then in each form that was asked for.
+        # The tile that last wrote each access, and that tile's conversions by (dtype, per_row).
         self.computed: dict[Access, tuple[Tile, bool]] = {}
         self.forms: dict[Access, dict[tuple[dtype, bool | None], Tile]] = {}
         self.scalars_used: list[Value] = []
@@ -105,7 +105,7 @@ class SweepBuilder:
         return self.prologue if may_hoist and self.boxes.is_invariant(access) else self.body
 
     def strip(self, access: Access, wanted: dtype) -> Tile | None:
-        """A strip of the access's value, if it has just one in a box."""
+        """A strip of the operand's value, if that value is the same throughout a box."""
         forms = self.forms.setdefault(access, {})
         if (wanted, None) not in forms:
             if access in self.computed:
@@ -230,7 +230,7 @@ class SweepBuilder:
         )  # fmt: skip
 
     def streams(self) -> list[int]:
-        """Flat: the position, distance between boxes and cache lines an instruction of each."""
+        """The operands to prefetch: the three fields of a Stream (steps.pyx) for each."""
         boxes = self.boxes
         found: list[int] = []
         if prod(boxes.sizes) < MIN_STREAM_ELEMENTS:

@@ -1,4 +1,4 @@
-"""Passes take a graph and return another. All but `flatten` expect one that has been flattened."""
+"""Passes take a graph and return another. All but `flatten` expect a flattened graph."""
 
 from c10.ir.graph import Graph
 from c10.ir.passes.common_subexpressions import merge_common_subexpressions

@@ -29,8 +29,8 @@ def share_memory(
 ) -> tuple[dict[Key, int], int]:
     """An offset for each item, given when it is first and last used, and the bytes for them all.
 
-    Items must come in order of first use. A place is reused only by an item of its size, the latest
-    to fall free first, since that is the likeliest to be in cache.
+    Items must come in order of first use. An item reuses only a block of its own size, and takes
+    the most recently freed one, which is the likeliest to be in cache.
     """
     offsets: dict[Key, int] = {}
     free: dict[int, list[int]] = {}

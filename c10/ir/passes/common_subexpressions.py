@@ -1,4 +1,4 @@
-"""Compute once what is asked for twice."""
+"""Common subexpression elimination."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ def merge_common_subexpressions(graph: Graph) -> Graph:
             return arg.buffer, writes.get(arg.buffer), arg.window
         if kind is tuple or kind is list:
             return tuple([key(item) for item in arg])
-        # 1, 1.0 and True are equal, and so are 0.0 and -0.0.
+        # The key must tell 1 from 1.0 and True, and 0.0 from -0.0, which compare equal.
         return kind, arg.hex() if kind is float else id(arg) if kind.__hash__ is None else arg
 
     kept = []

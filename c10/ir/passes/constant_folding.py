@@ -1,11 +1,12 @@
-"""Compute now the small results that are the same in every run."""
+"""Constant folding: compute, while planning, the small results that are the same in every run."""
 
 from __future__ import annotations
 
 from c10.ir.graph import Graph
-from c10.ir.node import Node, Number, Value, map_values
+from c10.ir.node import Node, Number, Value
 from c10.ir.passes.forwarding import Forwarding
 from c10.ir.plan import tensors_of, window_on
+from c10.op.binding import map_tensors
 
 # A plan keeps its constants for as long as it lives.
 MAX_ELEMENTS = 1 << 14
@@ -35,7 +36,8 @@ def _is_constant(node: Node) -> bool:
 
 
 def _evaluate(node: Node) -> list[Value]:
-    result = node.op.apply(map_values(node.args, lambda v: window_on(v.buffer.constant, v)))
+    args = map_tensors(node.args, lambda value: window_on(value.buffer.constant, value), Value)
+    result = node.op.apply(args)
     return [
         Value.root(t.device, t.dtype, tuple(t.shape), t.stride(), t) for t in tensors_of(result)
     ]

@@ -1,4 +1,4 @@
-"""Drop the nodes whose work nobody sees."""
+"""Dead code elimination: drop the nodes that no output or write to an input depends on."""
 
 from c10.ir.graph import Graph
 from c10.ir.order import compute_post_order

@@ -1,4 +1,4 @@
-"""Letting one buffer stand in for another: what the passes that remove nodes have in common."""
+"""Replacing every use of one buffer with another, for the passes that remove nodes."""
 
 from __future__ import annotations
 
@@ -32,13 +32,13 @@ class Forwarding:
         return node
 
     def forward(self, outputs: list[Value], equals: list[Value], at: int) -> bool:
-        """Use `equals` for the fresh outputs of the node at `at`, unless anyone could tell."""
+        """Use `equals` for the fresh outputs of the node at `at`. False if that would show."""
         for output, equal in zip(outputs, equals, strict=True):
             if output.window[:3] != equal.window[:3] or output.buffer.device != equal.buffer.device:
                 return False
             if output.buffer in self.last_writes or self.last_writes.get(equal.buffer, at) > at:
                 return False
-            # A result needs memory of its own, and all of it.
+            # An output of the graph must own its whole buffer, and share it with no other tensor.
             if output.buffer in self.visible and (
                 equal.buffer in self.visible
                 or equal.buffer.constant is not None

@@ -1,4 +1,4 @@
-"""Drop the nodes that give back what they were given."""
+"""Drop the nodes whose result equals one of their inputs."""
 
 from __future__ import annotations
 
@@ -7,39 +7,39 @@ from math import copysign
 from c10.ir.graph import Graph
 from c10.ir.node import Buffer, Node, Value
 from c10.ir.passes.forwarding import Forwarding
-
-# The second operand that leaves the first as it is. For floats, adding 0 does not: -0.0 + 0 is 0.0.
-_NEUTRAL = {"mul": 1, "div": 1, "sub": 0}
+from c10.op.roles import Copy, Involution, Neutral
 
 
 def apply_peepholes(graph: Graph) -> Graph:
-    """Remove copies that nobody can tell from their source, `x * 1` and the like, and `-(-x)`."""
+    """Remove needless copies, `x * 1` and the like, and `-(-x)`."""
     forwarding = Forwarding(graph)
-    negations: dict[Buffer, Node] = {}
+    involutions: dict[Buffer, Node] = {}
     kept = []
     for at, node in enumerate(graph.nodes):
         node = forwarding.node(node)
-        same = _unchanged_input(node)
-        if node.name == "neg":
+        role = node.role if node.fresh else None
+        same = _unchanged_input(node, role)
+        if isinstance(role, Involution):
             operand = node.args[0]
-            inner = negations.get(operand.buffer)
-            if inner is not None and operand.window == inner.fresh[0].window:
+            inner = involutions.get(operand.buffer)
+            if inner and inner.op is node.op and operand.window == inner.fresh[0].window:
                 same = inner.args[0]
             if not {operand.buffer, node.fresh[0].buffer} & forwarding.last_writes.keys():
-                negations[node.fresh[0].buffer] = node
+                involutions[node.fresh[0].buffer] = node
         if same is None or not forwarding.forward([*node.fresh], [same], at):
             kept.append(node)
     return forwarding.finish(kept)
 
 
-def _unchanged_input(node: Node) -> Value | None:
-    name = node.name
-    if name == "clone":
-        return node.args[0]
-    if name not in _NEUTRAL:
+def _unchanged_input(node: Node, role: object) -> Value | None:
+    """The input that equals the result, provided that their dtypes, shapes and devices match."""
+    if isinstance(role, Copy):
+        source = role.source(node.op, node.args)
+        return source if type(source) is Value else None
+    if not isinstance(role, Neutral):
         return None
     first, second = node.args
-    if name == "mul" and type(second) is Value:
+    if role.commutes and type(second) is Value:
         first, second = second, first
-    neutral = type(second) in (int, float) and second == _NEUTRAL[name] and copysign(1, second) > 0
+    neutral = type(second) in (int, float) and second == role.value and copysign(1, second) > 0
     return first if neutral and type(first) is Value else None

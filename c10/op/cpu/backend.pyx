@@ -19,4 +19,8 @@ cdef class CPUBackend(Backend):
 
 
 cpu = CPUBackend("cpu", type_id=TypeId.CPUTensor, impl_type=CPUTensorImpl)
-kernel = cpu.register
+
+
+def kernel(op):
+    """Decorator: c10's own CPU kernel of an op, whose work a plan may do by the op's role."""
+    return cpu.register(op, replaceable=True)

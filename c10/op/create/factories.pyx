@@ -18,6 +18,7 @@ from c10.op.writing cimport begin_write
 
 from c10.op.declare import CONSTANT, composite, declarer
 from c10.op.formats import contiguous_format
+from c10.op.roles import Copy, Empty, Fill
 
 
 def _square(make, n):
@@ -68,7 +69,7 @@ cdef Tensor filled(Tensor tensor, value, str op):
     return tensor
 
 
-@factory(into=_filling("empty"))
+@factory(into=_filling("empty"), role=Empty())
 def empty(
     size: VarInts, *, dtype: dtype | None = None, device: Device | None = None,
     memory_format=None, defer: bool = False,
@@ -87,7 +88,8 @@ def empty(
 
 
 @composite(
-    forms=FUNCTION | FACTORY, derivative=CONSTANT, sample=lambda make, n: ((n, n), (1, n))
+    forms=FUNCTION | FACTORY, derivative=CONSTANT, role=Empty(),
+    sample=lambda make, n: ((n, n), (1, n)),
 )
 def empty_strided(
     size: Ints, stride: Ints, *, dtype: dtype | None = None, device: Device | None = None
@@ -106,7 +108,7 @@ def empty_strided(
     ))
 
 
-@factory(into=_filling("zeros", 0))
+@factory(into=_filling("zeros", 0), role=Fill(0))
 def zeros(size: VarInts, *, dtype: dtype | None = None, device: Device | None = None) -> Tensor:
     """A tensor of zeros."""
     tensor = uninitialised(size, code_of(dtype, default_float), find_backend(device), "zeros")
@@ -114,7 +116,7 @@ def zeros(size: VarInts, *, dtype: dtype | None = None, device: Device | None = 
     return tensor
 
 
-@factory(into=_filling("ones", 1))
+@factory(into=_filling("ones", 1), role=Fill(1))
 def ones(size: VarInts, *, dtype: dtype | None = None, device: Device | None = None) -> Tensor:
     """A tensor of ones."""
     tensor = uninitialised(size, code_of(dtype, default_float), find_backend(device), "ones")
@@ -122,7 +124,7 @@ def ones(size: VarInts, *, dtype: dtype | None = None, device: Device | None = N
     return tensor
 
 
-@factory(into=_filling("full"), sample=lambda make, n: ((n, n), 2.5))
+@factory(into=_filling("full"), role=Fill("fill_value"), sample=lambda make, n: ((n, n), 2.5))
 def full(
     size: Ints, fill_value: Number, *, dtype: dtype | None = None, device: Device | None = None
 ) -> Tensor:
@@ -131,7 +133,7 @@ def full(
     return filled(uninitialised(size, code, find_backend(device), "full"), fill_value, "full")
 
 
-@composite(forms=FUNCTION | FACTORY, derivative=CONSTANT, sample=lambda make, n: (2.5,))
+@factory(forms=FUNCTION | FACTORY, role=Copy("s"), sample=lambda make, n: (2.5,))
 def scalar_tensor(s: Number, *, dtype: dtype | None = None, device: Device | None = None) -> Tensor:
     """A 0-d tensor that holds a number, converted as a cast would."""
     return number_tensor(s, code_of(dtype, default_float), find_backend(device))
@@ -144,7 +146,7 @@ cdef inline Tensor uninitialised_like(Tensor input, dtype_object dtype, device, 
     )
 
 
-@composite(forms=FUNCTION | FACTORY, derivative=CONSTANT)
+@factory(forms=FUNCTION | FACTORY, role=Empty(), sample=None)
 def empty_like(
     input: Tensor, *, dtype: dtype | None = None, device: Device | None = None, memory_format=None
 ) -> Tensor:
@@ -152,7 +154,7 @@ def empty_like(
     return uninitialised_like(input, dtype, device, memory_format, "empty_like")
 
 
-@composite(forms=FUNCTION | FACTORY, derivative=CONSTANT, sample=lambda make, n: (make(n, n), 2))
+@factory(forms=FUNCTION | FACTORY, role=Fill("fill_value"), sample=lambda make, n: (make(n, n), 2))
 def full_like(
     input: Tensor, fill_value: Number, *, dtype: dtype | None = None, device: Device | None = None,
     memory_format=None,
@@ -162,7 +164,7 @@ def full_like(
     return filled(tensor, fill_value, "full_like")
 
 
-@composite(forms=METHOD | FACTORY, derivative=CONSTANT, sample=_tensor_and_square)
+@factory(forms=METHOD | FACTORY, role=Empty(), sample=_tensor_and_square)
 def new_empty(
     input: Tensor, size: VarInts, *, dtype: dtype | None = None, device: Device | None = None
 ) -> Tensor:
@@ -173,7 +175,9 @@ def new_empty(
     )
 
 
-@composite(forms=METHOD | FACTORY, derivative=CONSTANT, sample=lambda make, n: (make(1), (n, n), 2))
+@factory(
+    forms=METHOD | FACTORY, role=Fill("fill_value"), sample=lambda make, n: (make(1), (n, n), 2)
+)
 def new_full(
     input: Tensor, size: Ints, fill_value: Number, *, dtype: dtype | None = None,
     device: Device | None = None,

@@ -8,7 +8,7 @@ from c10._tensor cimport Tensor, defined_impl
 from c10.guts.dtype cimport DType, Kind, default_float, dtype as dtype_object, dtype_of, is_floating
 from c10.guts.geometry cimport Geometry
 from c10.guts.scalar cimport integer_scalar, real_scalar, scalar_fits
-from c10.guts.tensor_impl cimport TensorImpl, requires_grad, shape_of
+from c10.guts.tensor_impl cimport TensorImpl, is_tracked, shape_of
 from c10.op.dispatch cimport FACTORY, FUNCTION, OUT, Op, dispatch
 from c10.op.random cimport Generator
 from c10.op.registry cimport BackendBase, allocate, backend_of, find_backend
@@ -66,13 +66,14 @@ cdef int check_distribution(str name, first, second, int dtype) except -1:
     forms=OUT,
     random=True,
     derivative=CONSTANT,
+    kernel_parameters="out distribution first second generator",
     sample=lambda make, n: ((n, n), "normal", 0.0, 1.0, dtype_of(DType.FLOAT32), None, None),
 )
 def draw(
     size: Ints, distribution: str, first: Number, second: Number, dtype: dtype,
     device: Device | None, generator,
 ) -> Launch:
-    """Random numbers. Its kernel is `kernel(out, distribution, first, second, generator)`.
+    """Random numbers from the distribution that is named.
 
     The rule has checked `first` and `second`, which are, for each distribution:
     "uniform": the bounds. "normal": the mean and the standard deviation. "exponential": the rate,
@@ -135,7 +136,7 @@ cpdef Tensor draw_into(Tensor input, str distribution, first, second, generator)
     size, kind = shape_of(target), dtype_of(target.dtype)
     device = backend.device
     if target.numel > CHEAP_COPY and backend.is_host:
-        if not requires_grad(target) or thread_state().no_grad:
+        if not is_tracked(target) or thread_state().no_grad:
             return draw(size, distribution, first, second, kind, device, generator, out=input)
     return dispatch_copy(input, drawn(size, distribution, first, second, kind, device, generator))
 

@@ -29,14 +29,17 @@ cdef inline int64_t count_real(double length, double step) noexcept:
     return <int64_t>ceil(length / step) if length / step < 2.0 ** 62 else -1
 
 
-@structured(forms=FUNCTION | OUT | FACTORY, derivative=CONSTANT, sample=lambda make, n: (n * n,))
+@structured(
+    forms=FUNCTION | OUT | FACTORY, derivative=CONSTANT, kernel_parameters="out start step",
+    sample=lambda make, n: (n * n,),
+)
 def arange(
     start: Number | None = None, end: Number | None = None, step: Number = 1, *,
     dtype: dtype | None = None, device: Device | None = None,
 ) -> Launch:
     """The values from `start` (or 0) in steps of `step`, stopping short of `end`.
 
-    Its kernel is `kernel(out, start, step)`, and works in int64 if both are ints, else in float64.
+    Its kernel works in int64 if `start` and `step` are ints, else in float64.
     """
     if end is None and start is None:
         raise TypeError("arange: expected an end, got none")

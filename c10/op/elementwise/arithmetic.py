@@ -18,6 +18,7 @@ from c10.op.declare import (
     pointwise,
 )
 from c10.op.pointwise import Rules
+from c10.op.roles import Involution, Neutral
 
 
 def unchanged(grad: Tensor) -> Tensor:
@@ -41,6 +42,7 @@ mul = binary(
     doc="The product of each pair of elements.",
     operator="mul",
     aliases=("multiply",),
+    role=Neutral(1, commutes=True),
     rules=Rules.NUMBERS_ALONE,
     derivative={
         "input": lambda grad, other: grad * other,
@@ -52,6 +54,7 @@ div = binary(
     doc='The quotient of each pair of elements; `rounding_mode` may be "trunc" or "floor".',
     operator="truediv",
     aliases=("divide", "true_divide"),
+    role=Neutral(1),
     promote=TO_FLOAT,
     rules=Rules.NUMBERS_ALONE,
     derivative={
@@ -70,6 +73,7 @@ def div_backward(outer: Tensor, input: Operand, other: Operand) -> Tensor:
 @pointwise(
     operator="neg",
     aliases=("negative",),
+    role=Involution(),
     accepts=NUMBERS,
     refusal=RuntimeError,
     derivative=lambda grad: -grad,
@@ -90,6 +94,7 @@ def positive(input: Tensor) -> Tensor:
 @pointwise(
     operator="sub",
     aliases=("subtract",),
+    role=Neutral(0),  # For floats, adding 0 is not neutral: -0.0 + 0 is 0.0.
     rules=Rules.NUMBERS_ALONE | Rules.NO_BOOLS,
     derivative={"input": unchanged, "other": lambda grad: -grad},
 )

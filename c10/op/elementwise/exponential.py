@@ -126,6 +126,7 @@ def _exponent_gradient(grad: Tensor, input: Operand, exponent: Tensor, result: T
     name="pow",
     primitive=True,
     operator="pow",
+    raises="integers",
     accepts=NUMBERS,
     derivative={"input": _base_gradient, "exponent": _exponent_gradient},
     sample=between(0.5, 4, 2),

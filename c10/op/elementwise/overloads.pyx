@@ -2,7 +2,7 @@
 
 from c10._tensor cimport Tensor
 from c10.guts.dtype cimport DType, is_floating
-from c10.guts.tensor_impl cimport requires_grad
+from c10.guts.tensor_impl cimport is_tracked
 from c10.op.dispatch cimport Op
 
 from c10.op.elementwise import arithmetic, clamp as bounds, exponential, rounding
@@ -101,7 +101,7 @@ def _pow(input: Operand, exponent: Operand) -> tuple:
         if isinstance(exponent, bool) and (<Tensor>input).impl.dtype == DType.BOOL:
             return ops.bitwise_or, input, not exponent
     common = COMMON_POWERS.get(exponent)
-    if requires_grad((<Tensor>input).impl):
+    if is_tracked((<Tensor>input).impl):
         common = RECORDED_POWERS.get(exponent, common)
     return (power, input, exponent) if common is None else (common, input)
 

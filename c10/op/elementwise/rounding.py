@@ -65,6 +65,7 @@ floor_divide = binary(
     accepts=NUMBERS,
     rules=Rules.NUMBERS_ALONE,
     derivative={"input": zero, "other": zero},
+    raises="integers",
     sample=_division_sample,
 )
 remainder = binary(
@@ -73,6 +74,7 @@ remainder = binary(
     operator="mod",
     accepts=NUMBERS,
     derivative={"input": unchanged, "other": lambda grad, input, other: -grad * (input // other)},
+    raises="integers",
     sample=_division_sample,
 )
 
@@ -82,6 +84,7 @@ remainder = binary(
     accepts=NUMBERS,
     rules=Rules.NUMBERS_ALONE,
     derivative={"input": zero, "other": zero},
+    raises="integers",
     sample=_division_sample,
 )
 def div_trunc(input: Operand, other: Operand) -> Tensor:
@@ -99,6 +102,7 @@ def div_trunc(input: Operand, other: Operand) -> Tensor:
         "input": unchanged,
         "other": lambda grad, input, other: -grad * div_trunc(input, other),
     },
+    raises="integers",
     sample=_division_sample,
 )
 def fmod(input: Tensor, other: Operand) -> Tensor:

@@ -6,7 +6,7 @@ from c10.guts.tensor_impl cimport TensorImpl, dim_of, sizes_of
 
 
 # Where the dimensions that index tensors broadcast to lie in the result of indexing.
-cdef struct Block:
+cdef struct IndexedDims:
     int start
     int dim
 
@@ -14,7 +14,7 @@ cdef int check_index_dtype(TensorImpl index, str op) except -1
 cdef int check_same_dtype(TensorImpl input, TensorImpl values, str op) except -1
 # Check integer indices against `input`, and set the sizes that they select.
 cdef int indexed_sizes(
-    TensorImpl input, tuple indices, Geometry* geometry, Block* block, str op
+    TensorImpl input, tuple indices, Geometry* geometry, IndexedDims* block, str op
 ) except -1
 
 # `index` and `index_put_`, skipping their overloads where those would change nothing.

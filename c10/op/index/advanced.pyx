@@ -43,7 +43,7 @@ cdef inline int check_countable(const Geometry* geometry, str op) except -1:
 
 
 cdef inline int leading_sizes(
-    TensorImpl input, TensorImpl index, Geometry* geometry, Block* block, str op
+    TensorImpl input, TensorImpl index, Geometry* geometry, IndexedDims* block, str op
 ) except -1:
     """`indexed_sizes` of one index, into the first dimension of a tensor that has elements."""
     cdef int d, count = dim_of(index)
@@ -56,7 +56,7 @@ cdef inline int leading_sizes(
 
 
 cdef int indexed_sizes(
-    TensorImpl input, tuple indices, Geometry* geometry, Block* block, str op
+    TensorImpl input, tuple indices, Geometry* geometry, IndexedDims* block, str op
 ) except -1:
     cdef TensorImpl index
     cdef int d, first = -1, last = -1, used = 0, count = len(indices)
@@ -139,7 +139,7 @@ cdef tuple integer_indices(Tensor input, tuple indices, str op):
         if is_floating(dtype):
             raise IndexError(f"{op}: expected indices of integers or bools, got {index.dtype}")
         index = beside(index, input)
-        if dtype > DType.UINT8:
+        if dtype not in (DType.BOOL, DType.UINT8):
             result.append(index if is_index_dtype(dtype) else index.long())
         elif dim_of((<Tensor>index).impl):
             check_mask(input.impl, len(result), (<Tensor>index).impl, op)
@@ -178,7 +178,7 @@ def index(input: Tensor, indices) -> Launch:
     together. They may count from the end, and the kernel raises IndexError for one out of range.
     """
     cdef Geometry geometry
-    cdef Block block
+    cdef IndexedDims block
     indexed_sizes(input.impl, <tuple?>indices, &geometry, &block, "index")
     return allocate(backend_of(input.impl), input.impl.dtype, &geometry, "index"), input, indices
 
@@ -214,7 +214,7 @@ def index_put(input: Tensor, indices, values: Tensor, accumulate: bool = False) 
     broadcasts to the shape selected.
     """
     cdef Geometry geometry
-    cdef Block block
+    cdef IndexedDims block
     cdef TensorImpl source = values.impl
     indexed_sizes(input.impl, <tuple?>indices, &geometry, &block, "index_put")
     check_same_dtype(input.impl, source, "index_put")
@@ -231,7 +231,7 @@ def index_put(input: Tensor, indices, values: Tensor, accumulate: bool = False) 
 @index_put.overload(always=True)
 def _index_put(input: Tensor, indices, values: Tensor, accumulate: bool = False):
     cdef Geometry geometry
-    cdef Block block
+    cdef IndexedDims block
     cdef Tensor mask
     cdef int start
     if type(indices) is not tuple:

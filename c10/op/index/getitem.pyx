@@ -9,13 +9,13 @@ from libc.stdint cimport int64_t
 cimport c10.guts.inlining  # no-cython-lint
 from c10._tensor cimport Tensor, defined_impl
 from c10.guts.cpython cimport items_of
-from c10.guts.dtype cimport DType, is_floating, itemsize
+from c10.guts.dtype cimport DType, Element, is_floating, itemsize
 from c10.guts.scalar cimport Scalar, load_scalar, scalar_fits, store_scalar, unpack_scalar
-from c10.guts.tensor_impl cimport TensorImpl, dim_of, requires_grad, sizes_of, strides_of
+from c10.guts.tensor_impl cimport TensorImpl, dim_of, is_tracked, sizes_of, strides_of
 from c10.op.binding cimport as_number
 from c10.op.dispatch cimport Op, dispatch
 from c10.op.index.advanced cimport read_at, write_at
-from c10.op.registry cimport backend_of, interceptors
+from c10.op.registry cimport backend_of
 from c10.op.state cimport open_modes
 from c10.op.tensor.copy cimport check_fits, dispatch_copy
 from c10.op.writing cimport begin_write
@@ -89,7 +89,7 @@ cdef object normalise(item):
         raise IndexError(f"index: expected a tensor of integers or bools, got one of {item.dtype}")
     if dim_of(impl) or not backend_of(impl).is_host:
         return item.bool() if impl.dtype == DType.UINT8 else item
-    return bool(item) if impl.dtype <= DType.UINT8 else item.item()
+    return bool(item) if impl.dtype in (DType.BOOL, DType.UINT8) else item.item()
 
 
 cdef inline int dims_taken(item) noexcept:
@@ -180,10 +180,11 @@ cdef inline bint write_element(TensorImpl impl, key, number) except -1:
     cdef PyObject* single = <PyObject*>key
     cdef PyObject** items = items_of(single) if type(key) is tuple else &single
     cdef Py_ssize_t i, count = len(<tuple>key) if type(key) is tuple else 1
-    cdef int64_t index, element, at = impl.offset
+    cdef int64_t index, at = impl.offset
+    cdef Element element
     cdef int overflow
     cdef Scalar scalar
-    if count != dim_of(impl) or interceptors or open_modes or requires_grad(impl):
+    if count != dim_of(impl) or open_modes or is_tracked(impl):
         return False
     if not (impl.contiguous and backend_of(impl).is_host) or impl.storage.deferred:
         return False
@@ -265,7 +266,7 @@ cdef class Slices:
 def _iterate(Tensor input not None):
     if not dim_of(defined_impl(input, "iter")):
         raise TypeError("iter: expected at least one dimension, got a 0-d tensor")
-    if requires_grad(input.impl):
+    if is_tracked(input.impl):
         return iter(unbind(input))  # one node, whose gradient is put together once
     cdef Slices slices = Slices.__new__(Slices)
     slices.input, slices.count = input, sizes_of(input.impl)[0]

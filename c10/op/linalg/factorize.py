@@ -180,7 +180,7 @@ def _qr_gradient(grad: Tensors, result: Tensors, mode: str) -> Tensor:
     return ops.cat([square, q @ of_r[..., rank:]], -1)
 
 
-@factorization(returns=("Q", "R"), derivative=_qr_gradient)
+@factorization(returns=("Q", "R"), derivative=_qr_gradient, kernel_parameters="out input")
 def linalg_qr(A: Tensor, mode: str = "reduced") -> Launch:
     """An orthogonal Q and an upper triangular R whose product is each matrix.
 
@@ -213,7 +213,11 @@ def _eigh_gradient(grad: Tensors, result: Tensors) -> Tensor:
     return vectors @ inner @ vectors.mT
 
 
-@factorization(returns=("eigenvalues", "eigenvectors"), derivative=_eigh_gradient)
+@factorization(
+    returns=("eigenvalues", "eigenvectors"),
+    derivative=_eigh_gradient,
+    kernel_parameters="out input",
+)
 def linalg_eigh(input: Tensor, UPLO: str = "L") -> Launch:
     """The eigenvalues, ascending, and eigenvectors of each symmetric matrix, from one triangle."""
     return rules.eigh_rule(input, UPLO)
@@ -242,11 +246,13 @@ def _svd_gradient(grad: Tensors, result: Tensors) -> Tensor:
 
 
 # It is among the primitives that every backend gives, because the nuclear `norm` needs it.
-@factorization(returns=("U", "S", "Vh"), derivative=_svd_gradient, group="nn")
+@factorization(
+    returns=("U", "S", "Vh"), derivative=_svd_gradient, kernel_parameters="out input", group="nn"
+)
 def linalg_svd(A: Tensor, full_matrices: bool = True, *, driver: str | None = None) -> Launch:
     """U, S and Vh for which `U @ diag(S) @ Vh` is each matrix. S descends.
 
-    Its kernel is `kernel(out, input)`. The shapes in `out` tell whether the factors are full.
+    The shapes in `out` tell its kernel whether the factors are full.
     """
     return rules.svd_rule(A, full_matrices)
 

@@ -11,6 +11,7 @@ from c10.op.registry cimport allocate, backend_of
 from c10.op.shapes cimport broadcast_sizes, broadcasts_to
 
 from c10.op.declare import ALL_FORMS, FUNCTION, METHOD, NN, OUT, ops, structured
+from c10.op.roles import Product
 from c10.op.shapes import broadcast_shapes
 
 
@@ -111,6 +112,7 @@ def _right_gradient(grad, Tensor left, tuple right_strides):
 
 @structured(
     forms=FUNCTION | METHOD | OUT,
+    role=Product("input", "mat2"),
     derivative={
         "input": lambda grad, mat2: bmm(grad, mat2.mT),
         "mat2": lambda grad, input: bmm(input.mT, grad),
@@ -120,7 +122,7 @@ def _right_gradient(grad, Tensor left, tuple right_strides):
 def bmm(input: Tensor, mat2: Tensor) -> Launch:
     """The products of two stacks of matrices, of shapes (b, m, k) and (b, k, n).
 
-    Its kernel is `kernel(out, input, mat2)`, all of one dtype.
+    Its kernel's tensors are all of one dtype.
     """
     return allocate_exact(input.impl, 3, mat2.impl, 3, "bmm"), input, mat2
 
@@ -128,6 +130,7 @@ def bmm(input: Tensor, mat2: Tensor) -> Launch:
 @structured(
     forms=FUNCTION | METHOD | OUT,
     operator="matmul",
+    role=Product("input", "other"),
     derivative={
         "input": lambda grad, other, input_shape: _left_gradient(grad, other, len(input_shape)),
         "other": lambda grad, input, other_window: _right_gradient(grad, input, other_window[1]),
@@ -161,6 +164,7 @@ def _by_bmm(Tensor left, Tensor right):
 
 @structured(
     forms=FUNCTION | METHOD | OUT,
+    role=Product("input", "mat2"),
     derivative={
         "input": lambda grad, mat2: mm(grad, mat2.t()),
         "mat2": lambda grad, input, mat2_window: _right_gradient(grad, input, mat2_window[1]),
@@ -173,6 +177,7 @@ def mm(input: Tensor, mat2: Tensor) -> Launch:
 
 @structured(
     forms=FUNCTION | METHOD | OUT,
+    role=Product("input", "vec"),
     derivative={
         "input": lambda grad, vec: grad.unsqueeze(1) * vec,
         "vec": lambda grad, input: matmul(grad, input),
@@ -186,6 +191,7 @@ def mv(input: Tensor, vec: Tensor) -> Launch:
 
 @structured(
     forms=FUNCTION | METHOD | OUT,
+    role=Product("input", "tensor"),
     derivative={
         "input": lambda grad, tensor: grad * tensor,
         "tensor": lambda grad, input: grad * input,
@@ -199,6 +205,7 @@ def dot(input: Tensor, tensor: Tensor) -> Launch:
 
 @structured(
     forms=ALL_FORMS,
+    role=Product("mat1", "mat2", "input", "beta", "alpha"),
     derivative={
         "input": lambda grad, beta: scaled(grad, beta),
         "mat1": lambda grad, mat2, alpha: scaled(mm(grad, mat2.t()), alpha),
@@ -217,6 +224,7 @@ def addmm(
 
 @structured(
     forms=ALL_FORMS,
+    role=Product("mat", "vec", "input", "beta", "alpha"),
     derivative={
         "input": lambda grad, beta: scaled(grad, beta),
         "mat": lambda grad, vec, alpha: scaled(grad, alpha).unsqueeze(1) * vec,
@@ -235,6 +243,7 @@ def addmv(
 
 @structured(
     forms=ALL_FORMS,
+    role=Product("batch1", "batch2", "input", "beta", "alpha"),
     derivative={
         "input": lambda grad, beta: scaled(grad, beta),
         "batch1": lambda grad, batch2, alpha: scaled(bmm(grad, batch2.mT), alpha),
@@ -268,6 +277,7 @@ def _linear_weight_gradient(grad: Tensor, input: Tensor):
 
 @structured(
     forms=NN | OUT,
+    role=Product("input", "weight", "bias", transposes=True),
     derivative={
         "input": _linear_input_gradient,
         "weight": _linear_weight_gradient,

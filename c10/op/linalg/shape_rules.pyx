@@ -20,7 +20,7 @@ cpdef int check_matrices(Tensor a, str op, bint square=True, bint floating=True)
     if dim < 2 or square and sizes_of(a.impl)[dim - 1] != sizes_of(a.impl)[dim - 2]:
         kind = "square matrices" if square else "matrices"
         raise RuntimeError(f"{op}: expected {kind}, got shape {shape_of(a.impl)}")
-    if floating and a.impl.dtype < DType.FLOAT32:
+    if floating and a.impl.dtype not in (DType.FLOAT32, DType.FLOAT64):
         raise RuntimeError(f"{op}: expected float32 or float64, got {dtype_of(a.impl.dtype)}")
     return 0
 

@@ -12,6 +12,7 @@ from c10.op.registry cimport allocate, backend_of
 from c10.op.shapes cimport check_dim_count, wrap_dim
 
 from c10.op.declare import composite, ops, structured
+from c10.op.roles import Join
 
 
 cdef inline bint is_placeholder(TensorImpl impl) noexcept:
@@ -42,6 +43,7 @@ def _cat_gradient(grad, tensors_shape, dim):
 @structured(
     forms=FUNCTION | OUT,
     aliases=("concat", "concatenate"),
+    role=Join(),
     derivative=_cat_gradient,
     sample=lambda make, n: ((make(n, n), make(n, n)), 1),
 )
@@ -93,6 +95,7 @@ def _cat(tensors, dim, dtype):
 
 @structured(
     forms=FUNCTION | OUT,
+    role=Join(stacks=True),
     derivative=lambda grad, dim: grad.unbind(dim),
     sample=lambda make, n: ((make(n, n), make(n, n)), 1),
 )

@@ -9,13 +9,16 @@ from c10.guts.dtype cimport dtype as dtype_object, itemsize
 from c10.guts.geometry cimport count_elements, insert_dim, int_tuple, remove_dim, set_dense_strides
 from c10.guts.hold cimport check_not_held
 from c10.guts.small_vector cimport MAX_DIMS
-from c10.guts.tensor_impl cimport dim_of, load_geometry, same_window, set_window, shape_of
+from c10.guts.tensor_impl cimport (
+    bump_version, dim_of, load_geometry, same_window, set_window, shape_of,
+)
 from c10.op.dispatch cimport FUNCTION, INPLACE, METHOD, dispatch
 from c10.op.shapes cimport check_dim_count, dim_mask, load_sizes, wrap_dim
 
 from c10._tensor import install
 from c10.op.declare import CONSTANT, composite, declarer
 from c10.op.formats import contiguous_format
+from c10.op.roles import Reinterpret
 from c10.op.shape.aliasing import move_gradient
 from c10.op.shapes import broadcast_shapes
 
@@ -38,7 +41,7 @@ cdef class View(Op):
         load_geometry(&geometry, (<Tensor?>self.run(args)).impl)
         check_not_held(out.impl, self.name)
         set_window(out.impl, out.impl, &geometry, self.name)
-        out.impl.storage.versions[out.impl.lane] += 1
+        bump_version(out.impl)
         return out
 
 
@@ -121,7 +124,10 @@ cdef inline bint is_dtype(value) noexcept:
     return isinstance(value, dtype_object)
 
 
-@declare_view(forms=0, derivative=CONSTANT, sample=lambda make, n: (x := make(n, n), x.dtype))
+@declare_view(
+    forms=0, role=Reinterpret(), derivative=CONSTANT,
+    sample=lambda make, n: (x := make(n, n), x.dtype),
+)
 def view_dtype(input: Tensor, dtype: dtype) -> Tensor:
     """The same bytes as another dtype."""
     cdef Geometry geometry
@@ -404,6 +410,7 @@ def unsqueeze(input: Tensor, dim: int) -> Tensor:
 
 @declare_view(
     forms=FUNCTION | METHOD | INPLACE,
+    role=Reinterpret(),
     derivative=lambda grad, input_window, result_window: move_gradient(
         grad, result_window, input_window
     ),
@@ -433,5 +440,5 @@ def detach(input: Tensor) -> Tensor:
 def variable_data(input: Tensor) -> Tensor:
     """`input.data`: as `detach`, and autograd does not notice writes through it."""
     cdef TensorImpl impl = same_window(defined_impl(input, "data"))
-    impl.lane = 1
+    impl.version_index = 1
     return wrap(impl)

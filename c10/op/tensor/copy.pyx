@@ -9,9 +9,7 @@ from c10.guts.dtype cimport DType, Kind, dtype as dtype_object, dtype_of, itemsi
 from c10.guts.geometry cimport Geometry, set_dense_strides
 from c10.guts.overlap cimport may_overlap, overlaps_itself, same_elements
 from c10.guts.scalar cimport Scalar, scalar_fits, unpack_scalar
-from c10.guts.tensor_impl cimport (
-    data_of, dim_of, load_geometry, requires_grad, shape_of, sizes_of,
-)
+from c10.guts.tensor_impl cimport data_of, dim_of, is_tracked, load_geometry, shape_of, sizes_of
 from c10.op.dispatch cimport FUNCTION, METHOD, Op, dispatch, kernel_for
 from c10.op.pointwise cimport PointwiseKernel, number_tensor
 from c10.op.promotion cimport Promotion, add_operand, promoted, start_promotion
@@ -21,15 +19,19 @@ from c10.op.registry cimport (
 from c10.op.shapes cimport broadcasts_to
 from c10.op.writing cimport begin_write
 
+from c10.guts.dtype import dtypes
 from c10.op.declare import composite, declarer, ops
 from c10.op.formats import channels_last, contiguous_format, preserve_format
+from c10.op.roles import Copy
 
 # A tensor whose windows overlap is filled a line at a time, and refused if it has more than these.
 cdef int64_t MAX_FILLED_LINES = 4096
 
 
-cdef class Copy(Op):
-    """The one op that autograd knows as a write. Its kernel is `kernel(out, source)`."""
+cdef class CopyOp(Op):
+    """The family of `copy_`, the one op that autograd differentiates as a write."""
+
+    compiled_kernel_type = PointwiseKernel
 
     cdef object run(self, PyObject** args):
         cdef Tensor target = <Tensor>args[0]
@@ -44,11 +46,14 @@ cdef class Copy(Op):
         return target
 
 
-@declarer(Copy)(forms=METHOD, mutates=("input",), sample=lambda make, n: (make(n, n), make(n, n)))
+@declarer(CopyOp)(
+    forms=METHOD, mutates=("input",), role=Copy("src"), kernel_parameters="out source",
+    sample=lambda make, n: (make(n, n), make(n, n)),
+)
 def copy_(input: Tensor, src: Operand, non_blocking: bool = False) -> Tensor:
     """Copy `src` into this tensor, broadcasting it and converting its dtype and device.
 
-    Its kernel is `kernel(out, source)`, and converts from the dtype of `source` to that of `out`.
+    Its kernel converts from the dtype of `source` to that of `out`.
     """
 
 
@@ -88,7 +93,8 @@ cdef int copy_into(Tensor target, source) except -1:
 cdef int call_copy_kernel(kernel, Tensor target, source) except -1:
     if not isinstance(source, Tensor):
         source = number_tensor(source, target.impl.dtype, backend_of(target.impl))
-    kernel(target, source.expand(shape_of(target.impl)))
+    if kernel(target, source.expand(shape_of(target.impl))) is NotImplemented:
+        raise NotImplementedError("copy_: its kernel declined, and it has no definition")
     return 0
 
 
@@ -173,7 +179,7 @@ cdef bint is_in_format(TensorImpl impl, format, str op) except -1:
     return True
 
 
-@composite(derivative=lambda grad: grad)
+@composite(role=Copy("input"), derivative=lambda grad: grad)
 def clone(input: Tensor, *, memory_format=None) -> Tensor:
     """A copy of the tensor."""
     cdef TensorImpl impl = input.impl
@@ -186,6 +192,7 @@ def clone(input: Tensor, *, memory_format=None) -> Tensor:
 
 @composite(
     forms=0,
+    role=Copy("input"),
     derivative=lambda grad, input_device: grad.to(input_device),
     sample=lambda make, n: (make(n, n), dtype_of(DType.FLOAT64), None, None),
 )
@@ -260,8 +267,11 @@ def _declare_cast(str name, dtype_object wanted):
     composite(cast, name=name, forms=METHOD, doc=f"The tensor as {wanted.name}.")
 
 
-for _code, _name in enumerate("bool byte char short int long half bfloat16 float double".split()):
-    _declare_cast(_name, dtype_of(_code))
+for _name, _dtype in dict(
+    bool="bool", byte="uint8", char="int8", short="int16", int="int32", long="int64",
+    half="float16", bfloat16="bfloat16", float="float32", double="float64",
+).items():
+    _declare_cast(_name, dtypes[_dtype])
 
 
 @composite(forms=FUNCTION)
@@ -323,7 +333,7 @@ cdef Tensor fill_distinct(Tensor target, value):
 def fill(input: Tensor, value: Operand) -> Tensor:
     """A tensor like `input` with every element set to `value`."""
     # A clone keeps the input in the graph, where its gradient is zero.
-    return fill_(clone(input) if requires_grad(input.impl) else ops.empty_like(input), value)
+    return fill_(clone(input) if is_tracked(input.impl) else ops.empty_like(input), value)
 
 
 @composite

@@ -7,12 +7,12 @@ from libc.stdint cimport int64_t
 
 cimport c10.guts.inlining  # no-cython-lint
 from c10._tensor cimport Tensor
-from c10.guts.dtype cimport DType, is_floating, itemsize
+from c10.guts.dtype cimport DType, Element, is_floating, itemsize
 from c10.guts.geometry cimport Geometry
 from c10.guts.scalar cimport load_scalar, pack_scalar
 from c10.guts.tensor_impl cimport TensorImpl, data_of, load_geometry, shape_of
 from c10.op.dispatch cimport FUNCTION, METHOD, Op, dispatch
-from c10.op.registry cimport backend_of, interceptors
+from c10.op.registry cimport backend_of
 from c10.op.state cimport open_modes
 
 from c10._tensor import fill_slot
@@ -23,7 +23,7 @@ reader = declarer(Op, forms=METHOD, derivative=CONSTANT, dynamic=True)
 
 
 cdef object only_element(TensorImpl impl, str op):
-    cdef int64_t element
+    cdef Element element
     if impl.numel != 1:
         raise RuntimeError(f"{op}: expected a tensor of one element, got shape {shape_of(impl)}")
     impl.storage.read(impl.offset * itemsize(impl.dtype), &element, itemsize(impl.dtype))
@@ -100,7 +100,7 @@ def data_ptr(input: Tensor) -> int:
 cdef object as_python_number(Tensor tensor, str op):
     if tensor.impl.numel != 1:
         raise ValueError(f"{op}: expected a tensor of one element, got shape {tuple(tensor.shape)}")
-    if not (interceptors or open_modes) and backend_of(tensor.impl).is_host:
+    if not open_modes and backend_of(tensor.impl).is_host:
         return only_element(tensor.impl, op)
     cdef PyObject* arg = <PyObject*>tensor
     return dispatch(item_op, &arg)

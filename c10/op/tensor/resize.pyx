@@ -21,12 +21,11 @@ from c10.guts.iter_args cimport items_of
 from c10.guts.small_vector cimport MAX_DIMS
 from c10.guts.storage cimport Storage
 from c10.guts.tensor_impl cimport (
-    TensorImpl, dim_of, load_geometry, new_alias, requires_grad, set_window, shape_of, sizes_ref,
-    span_of,
+    TensorImpl, bump_version, dim_of, is_tracked, load_geometry, new_alias, set_window, shape_of,
+    sizes_ref, span_of,
 )
-from c10.guts.type_id cimport UNDEFINED_ID
 from c10.op.dispatch cimport METHOD, Op
-from c10.op.registry cimport allocate_strided, backend_of, interceptors
+from c10.op.registry cimport allocate_strided, backend_of, off_fast_path
 from c10.op.shapes cimport load_sizes
 from c10.op.state cimport open_modes
 
@@ -73,7 +72,7 @@ cdef inline void make_dense(Geometry* geometry, TensorImpl impl) noexcept:
 
 
 cdef inline TensorImpl steerable(Tensor tensor, str op):
-    if requires_grad(defined_impl(tensor, op)) and tensor.requires_grad:
+    if is_tracked(defined_impl(tensor, op)) and tensor.requires_grad:
         raise RuntimeError(f"{op}: expected a tensor that does not require grad, got one that does")
     check_not_held(defined_impl(tensor, op), op)
     return tensor.impl
@@ -103,7 +102,7 @@ cdef int move(Storage storage, int64_t nbytes, int64_t keep, str op) except -1:
 cdef inline int change_window(TensorImpl impl, const Geometry* geometry, str op) except -1:
     check_not_held(impl, op)  # again, as an allocator may have let another thread run
     set_window(impl, impl, geometry, op)
-    impl.storage.versions[impl.lane] += 1
+    bump_version(impl)
     return 0
 
 
@@ -145,7 +144,7 @@ cdef int resize(TensorImpl impl, Geometry* geometry, bint keep_data) except -1:
     elif need < storage.nbytes and not keeps_block(storage, need):
         check_not_held(impl, "resize_")
         shrink_and_trim(impl, geometry, keep_data or same)
-        storage.versions[impl.lane] += not same
+        storage.versions[impl.version_index] += not same
         return 0
     return 0 if same else change_window(impl, geometry, "resize_")
 
@@ -164,20 +163,20 @@ cdef inline bint resize_within_block(TensorImpl impl, Geometry* geometry) except
         return False
     make_dense(geometry, impl)
     set_window(impl, impl, geometry, "resize_")
-    impl.storage.versions[impl.lane] += 1
+    bump_version(impl)
     return True
 
 
-ctypedef object (*Call)(Op op, PyObject** args, size_t flagged_count, PyObject* keywords)
+ctypedef object (*Vectorcall)(Op op, PyObject** args, size_t flagged_count, PyObject* keywords)
 
 
 cdef class Resize(Op):
     """`resize_`, with a short cut for the loop that reuses a buffer and does little else."""
 
-    cdef Call dispatched
+    cdef Vectorcall dispatched
 
     def __cinit__(self, *args, **kwargs):
-        self.dispatched, self.vectorcall = <Call>self.vectorcall, <void*>call_resize
+        self.dispatched, self.vectorcall = <Vectorcall>self.vectorcall, <void*>call_resize
 
 
 cdef inline bint is_unwatched(tensor) noexcept:
@@ -185,9 +184,7 @@ cdef inline bint is_unwatched(tensor) noexcept:
     if open_modes or not isinstance(tensor, Tensor):
         return False
     cdef TensorImpl impl = (<Tensor>tensor).impl
-    return impl.dense_id != UNDEFINED_ID and not (
-        requires_grad(impl) or interceptors and backend_of(impl).intercept_rank
-    )
+    return not (off_fast_path[impl.dense_id] or is_tracked(impl))
 
 
 cdef inline bint load_plain_sizes(Geometry* geometry, PyObject** sizes, Py_ssize_t count) noexcept:
@@ -328,10 +325,10 @@ cdef int change_storage(
     TensorImpl impl, TensorImpl source, const Geometry* geometry, str op
 ) except -1:
     cdef Storage old = impl.storage
-    cdef int lane = impl.lane
+    cdef int version_index = impl.version_index
     check_not_held(impl, op)
     set_window(impl, source, geometry, op)
-    old.versions[lane] += impl.storage is old
+    old.versions[version_index] += impl.storage is old
     return 0
 
 
@@ -355,7 +352,7 @@ def free_memory_(input: Tensor) -> Tensor:
         change_storage(impl, fresh, &geometry, "free_memory_")
         return input
     storage.free()
-    storage.versions[impl.lane] += 1
+    storage.versions[impl.version_index] += 1
     storage.reserved = False
     if storage.deferred and not is_pinned(storage):
         storage.reallocate(max(bytes_seen(impl), bytes_others_see(impl)), 0)

@@ -10,7 +10,7 @@ from c10.cpu.workspace cimport PACKING, PARTIAL_SUMS, workspace
 from c10.guts.dtype cimport INT64, itemsize
 from c10.op.cpu.blas.gemm_plan cimport (
     BLAS, BLOCK_DEPTH, DOTS, INNER, INTEGER, L1_BYTES, OUTER_IN_PLACE, OUTER_PACKED, OUTER_STREAMS,
-    STREAM_MAX_ROWS, THREAD_WORK, Plan, adds_rows, choose, is_outer, needs_packed_a, round_up,
+    STREAM_MAX_ROWS, THREAD_WORK, GemmPlan, adds_rows, choose, is_outer, needs_packed_a, round_up,
 )
 from c10.op.cpu.blas.openblas cimport Blas, bind_blas, blas_block, suits_blas
 from c10.op.cpu.loops.cast cimport convert, move_box
@@ -29,9 +29,9 @@ cdef enum:
     BLAS_MIN_SIDE = 96
     BLAS_BLOCK_SIDE = 384
 
-cdef struct Job:
+cdef struct GemmJob:
     Product product
-    const Plan* plan
+    const GemmPlan* plan
     char* terms
     int64_t rows, columns, slice_depth  # of a chunk
     int64_t row_chunks, column_chunks
@@ -39,7 +39,7 @@ cdef struct Job:
 
 cdef struct Batch:
     Product first
-    Plan plan
+    GemmPlan plan
     const BatchDim* dims
     int ndim, threads
     int64_t count, chunks
@@ -154,13 +154,13 @@ cdef void run_streams(Product* block, int64_t streams) noexcept nogil:
         move_on(block, length * (streams - 1))
 
 
-cdef inline int64_t block_depth(const Plan* plan, int64_t k) noexcept nogil:
+cdef inline int64_t block_depth(const GemmPlan* plan, int64_t k) noexcept nogil:
     if k <= plan.depth:
         return k
     return min(round_up(ceil_div(k, ceil_div(k, plan.depth)), 16), plan.depth)
 
 
-cdef bint run_blocks(const Plan* plan, Product block) noexcept nogil:
+cdef bint run_blocks(const GemmPlan* plan, Product block) noexcept nogil:
     """Walk along k in even steps, adding each block's product to the result."""
     if plan.method == OUTER_STREAMS:
         run_streams(&block, plan.depth)
@@ -197,7 +197,7 @@ cdef void copy_block(const Product* p, Matrix target, Matrix source) noexcept no
     move_box(target.data, to, source.data, step, extents, size)
 
 
-cdef bint run_staged(const Plan* plan, Product block) noexcept nogil:
+cdef bint run_staged(const GemmPlan* plan, Product block) noexcept nogil:
     cdef int64_t size = itemsize(block.dtype), pitch = round_up(block.n * size, vector_bytes)
     cdef Matrix out = block.out
     if out.column_stride != size:
@@ -214,12 +214,12 @@ cdef bint run_staged(const Plan* plan, Product block) noexcept nogil:
     return True
 
 
-cdef inline bint run_part(const Plan* plan, Product block) noexcept nogil:
+cdef inline bint run_part(const GemmPlan* plan, Product block) noexcept nogil:
     return run_staged(plan, block) if plan.staged else run_blocks(plan, block)
 
 
 cdef void run_chunk(void* context, int64_t chunk) noexcept nogil:
-    cdef Job* job = <Job*>context
+    cdef GemmJob* job = <GemmJob*>context
     cdef Product p = job.product
     cdef int64_t column = chunk % job.column_chunks, row = chunk // job.column_chunks
     cdef int64_t term = row // job.row_chunks, start = term * job.slice_depth
@@ -233,7 +233,7 @@ cdef void run_chunk(void* context, int64_t chunk) noexcept nogil:
         job.failed = True
 
 
-cdef inline bint is_worth_mirroring(const Plan* plan, const Product* p) noexcept nogil:
+cdef inline bint is_worth_mirroring(const GemmPlan* plan, const Product* p) noexcept nogil:
     """Whether it is a matrix times its transpose, of which half may be copied bit for bit."""
     return (
         p.a.data == p.b.data and p.m == p.n >= 3 * BAND and p.k >= BAND and not p.addend.data
@@ -244,7 +244,7 @@ cdef inline bint is_worth_mirroring(const Plan* plan, const Product* p) noexcept
 
 cdef void run_band(void* context, int64_t band) noexcept nogil:
     """Some columns down to the diagonal, and their mirror image."""
-    cdef Job* job = <Job*>context
+    cdef GemmJob* job = <GemmJob*>context
     cdef int64_t left = band * job.columns
     cdef Product p = part(&job.product, 0, left + job.columns, left, job.columns)
     if not run_part(job.plan, p):
@@ -254,7 +254,7 @@ cdef void run_band(void* context, int64_t band) noexcept nogil:
         copy_block(&p, transposed(part(&job.product, left, p.n, 0, left).out), p.out)
 
 
-cdef void cut(Job* job, int64_t wanted, int threads) noexcept nogil:
+cdef void cut(GemmJob* job, int64_t wanted, int threads) noexcept nogil:
     """Choose a grid of about `wanted` chunks.
 
     Each row of chunks reads `b` again, which costs more than reading `a` if it is packed. But two
@@ -297,18 +297,18 @@ cdef inline int64_t useful_chunks(double work, int threads) noexcept nogil:
     return threads * <int64_t>max(1, min(work / (threads * CHUNK_WORK), 4))
 
 
-cdef inline bint is_one_small_block(const Plan* plan, const Product* p) noexcept nogil:
+cdef inline bint is_one_small_block(const GemmPlan* plan, const Product* p) noexcept nogil:
     return plan.work < SMALL_WORK and 0 < p.k <= plan.depth and is_outer(plan) and not plan.staged
 
 
-cdef inline bint is_one_dense_dot(const Plan* plan, const Product* p) noexcept nogil:
+cdef inline bint is_one_dense_dot(const GemmPlan* plan, const Product* p) noexcept nogil:
     return (
         plan.method == DOTS and p.n == 1 and 0 < p.k <= plan.depth
         and p.a.column_stride == p.b.row_stride == itemsize(p.dtype)
     )
 
 
-cdef inline void run_chunks(Task task, Job* job, int64_t chunks, int64_t wanted) noexcept nogil:
+cdef inline void run_chunks(Task task, GemmJob* job, int64_t chunks, int64_t wanted) noexcept nogil:
     cdef int64_t chunk
     if wanted > 1:
         parallel_for(task, job, chunks)
@@ -317,9 +317,9 @@ cdef inline void run_chunks(Task task, Job* job, int64_t chunks, int64_t wanted)
             task(job, chunk)
 
 
-cdef bint run(const Plan* plan, const Product* p, int threads) noexcept nogil:
+cdef bint run(const GemmPlan* plan, const Product* p, int threads) noexcept nogil:
     cdef int64_t wanted = useful_chunks(plan.work, threads), slices = 1
-    cdef Job job
+    cdef GemmJob job
     if p.k == 0 and p.dtype != INT64:
         add_terms(p, NULL, 0)
         return True
@@ -351,7 +351,7 @@ cdef bint multiply(
     Matrix addend, Matrix out,
 ) noexcept nogil:
     cdef Product p
-    cdef Plan plan
+    cdef GemmPlan plan
     if m == 0 or n == 0:
         return True
     p.dtype, p.m, p.n, p.k, p.alpha, p.beta = dtype, m, n, k, alpha, 1
@@ -375,7 +375,7 @@ cdef inline void advance(Product* p, const BatchDim* dim, int64_t steps) noexcep
         p.addend.data += steps * dim.addend
 
 
-cdef bint run_small_blocks(const Plan* plan, Product* p, BatchDim* dim) noexcept nogil:
+cdef bint run_small_blocks(const GemmPlan* plan, Product* p, BatchDim* dim) noexcept nogil:
     cdef int64_t size = itemsize(p.dtype), room = p.k * round_up(p.n * size, panel_bytes), item
     cdef char* packed
     if plan.method == OUTER_PACKED:

@@ -1,7 +1,7 @@
 # How gemm picks the method for a product, from an estimate of each one's work.
 #
 # Note [Order of summation]
-# A Plan depends on sizes and strides alone, and fixes the order in which each element is summed:
+# A plan depends on sizes and strides alone, and fixes the order in which each element is summed:
 # the method, the depth of a block and the slices of k. Cutting rows and columns changes no result,
 # so only that depends on the number of threads. OpenBLAS promises no such thing: its grid is fixed.
 
@@ -34,7 +34,7 @@ cdef enum Method:
     INTEGER
     BLAS
 
-cdef struct Plan:
+cdef struct GemmPlan:
     Method method
     bint flipped  # compute the transpose, b.T @ a.T
     bint staged  # Outer tiles can't write the result, or read the addend, as it lies.
@@ -107,17 +107,17 @@ cdef inline int64_t stream_depth(const Product* p, int64_t size) noexcept nogil:
     return 8 if p.m <= 2 else 64 if b_bytes <= CACHED_BYTES else 16
 
 
-cdef inline bint is_outer(const Plan* plan) noexcept nogil:
+cdef inline bint is_outer(const GemmPlan* plan) noexcept nogil:
     return plan.method <= OUTER_PACKED
 
 
-cdef inline void choose(Plan* plan, Product* p) noexcept nogil:
-    """Plan a product, and leave it normalized and flipped as planned."""
+cdef inline void choose(GemmPlan* plan, Product* p) noexcept nogil:
+    """GemmPlan a product, and leave it normalized and flipped as planned."""
     cdef int64_t size = itemsize(p.dtype), area = p.m * p.n
     cdef Product other
     cdef double work
     normalize(p)
-    plan[0] = Plan(OUTER_PACKED, False, False, BLOCK_DEPTH, 1, outer_work(p, size))
+    plan[0] = GemmPlan(OUTER_PACKED, False, False, BLOCK_DEPTH, 1, outer_work(p, size))
     if p.dtype == INT64:
         plan.method, plan.depth, plan.work = INTEGER, p.k, 0.5 * area * p.k
         return

@@ -34,7 +34,7 @@ def arange(Tensor out not None, start, step):
 def linspace(double start, double end, int64_t steps, *, dtype, device):
     cdef int code = default_float if dtype is None else (<dtype_object>dtype).code
     if steps < 2:
-        return ops.linspace.definition(start, end, steps, dtype=dtype, device=device)
+        return NotImplemented
     if not is_floating(code):
         start, end = int(<object>start), int(<object>end)
     cdef Tensor out = allocate_dense(find_backend(device), code, &steps, 1, "linspace")
@@ -54,7 +54,7 @@ def eye(n, m, *, dtype, device):
     cdef int64_t rows = n, columns = n if m is None else m
     cdef float one = 1
     if rows <= 0 or columns <= 0:
-        return ops.eye.definition(n, m, dtype=dtype, device=device)
+        return NotImplemented
     cdef Tensor out = ops.zeros.apply(((rows, columns), dtype, device))
     convert(
         data_of(out.impl), out.impl.dtype, columns + 1, &one, DType.FLOAT32, 0, min(rows, columns)

@@ -10,7 +10,6 @@ from c10.guts.tensor_impl cimport TensorImpl, data_of, same_sizes
 from c10.op.cpu.engine.staging cimport dense, is_integral
 
 from c10.op.cpu.backend import kernel
-from c10.op.table import ops
 
 cdef enum:
     FEW = 256  # elements for which a plain loop is sooner done than a vector one is set up
@@ -21,7 +20,7 @@ def equal(Tensor input not None, Tensor other not None):
     cdef TensorImpl a = input.impl, b = other.impl
     cdef int64_t i
     if a.dtype != b.dtype or a.dense_id != b.dense_id or not same_sizes(a, b) or not a.numel:
-        return ops.equal.definition(input, other)
+        return NotImplemented
     # Tensors that differ mostly differ everywhere.
     if load_scalar(data_of(a), a.dtype).real != load_scalar(data_of(b), b.dtype).real:
         return False
@@ -29,7 +28,7 @@ def equal(Tensor input not None, Tensor other not None):
         a, b = dense(a, a.dtype, "equal"), dense(b, b.dtype, "equal")
         return memcmp(data_of(a), data_of(b), a.numel * itemsize(a.dtype)) == 0
     if a.numel > FEW:
-        return ops.equal.definition(input, other)
+        return NotImplemented
     a, b = dense(a, DType.FLOAT64, "equal"), dense(b, DType.FLOAT64, "equal")
     cdef const double* ours = <double*>data_of(a)
     cdef const double* theirs = <double*>data_of(b)

@@ -23,7 +23,7 @@ cdef enum:
     MAX_SLIDING_DILATION = 4  # beyond it, most of a tile's padded plane would go unread
     SPARE_BYTES = 128  # two of the widest vectors
 
-cdef struct Job:
+cdef struct DepthwiseJob:
     Convolution c
     int64_t lanes, sheets  # of one image
     int64_t tile_rows, tile_columns, tiles_across, tiles
@@ -31,7 +31,7 @@ cdef struct Job:
 
 
 cdef void take_sheet(void* context, int64_t item) noexcept nogil:
-    cdef Job* job = <Job*>context
+    cdef DepthwiseJob* job = <DepthwiseJob*>context
     cdef char* scratch = workspace(KERNEL, <int64_t>lanes_scratch(&job.c) * vector_bytes)
     if scratch:
         convolve_lanes(&job.c, item // job.sheets, item % job.sheets * job.lanes, scratch)
@@ -40,7 +40,7 @@ cdef void take_sheet(void* context, int64_t item) noexcept nogil:
 
 
 cdef void slide_kernel(void* context, int64_t item) noexcept nogil:
-    cdef Job* job = <Job*>context
+    cdef DepthwiseJob* job = <DepthwiseJob*>context
     cdef const Convolution* c = &job.c
     cdef int64_t size = itemsize(c.dtype), plane = item // job.tiles, tile = item % job.tiles
     cdef int64_t top = tile // job.tiles_across * job.tile_rows, group = plane % c.groups
@@ -81,7 +81,7 @@ cdef inline Axis adjoint(Axis axis) noexcept:
     return Axis(axis.windows, axis.size, axis.kernel, 1, padding, axis.dilation)
 
 
-cdef int64_t prepare_to_slide(Job* job) noexcept:
+cdef int64_t prepare_to_slide(DepthwiseJob* job) noexcept:
     """Returns the number of tiles."""
     cdef Convolution* c = &job.c
     cdef int64_t most = TILE_BYTES // itemsize(c.dtype)
@@ -106,7 +106,7 @@ cdef bint convolve_depthwise(Convolution c) except -1:
     cdef bint fills_lanes = (
         2 * c.groups >= lanes and lanes_scratch(&c) * vector_bytes <= SCRATCH_BYTES
     )
-    cdef Job job
+    cdef DepthwiseJob job
     cdef Task task
     job.c, job.lanes, job.sheets, job.failed = c, lanes, (c.groups + lanes - 1) // lanes, False
     if fills_lanes and not (can_slide and c.across.windows >= 2 * lanes):

@@ -22,7 +22,7 @@ cdef struct Operand:
     int dtype  # in memory
     int loop_dtype  # as the loop wants it
 
-cdef struct Job:
+cdef struct LoopJob:
     Loop loop
     void* aux
     int cost  # rough picoseconds of arithmetic for an element; 0 if memory is the limit
@@ -31,8 +31,8 @@ cdef struct Job:
     Layout layout
 
 # Both use the job up. The first drops the GIL for long work; the second never touches it.
-cdef void run_job(Job* job) noexcept
-cdef void run_job_nogil(Job* job) noexcept nogil
+cdef void run_job(LoopJob* job) noexcept
+cdef void run_job_nogil(LoopJob* job) noexcept nogil
 
 # Copy with a cast. Strides count elements; those of the source may be 0. Never touches the GIL.
 cdef void copy_strided(
@@ -42,7 +42,7 @@ cdef void copy_strided(
 
 
 cdef inline void begin_job(
-    Job* job, Loop loop, void* aux, int cost, const int64_t* sizes, int dim
+    LoopJob* job, Loop loop, void* aux, int cost, const int64_t* sizes, int dim
 ) noexcept nogil:
     """With no loop, the job copies its second operand to its first."""
     job.loop, job.aux, job.cost, job.takes_strips = loop, aux, cost, False
@@ -50,7 +50,7 @@ cdef inline void begin_job(
 
 
 cdef inline void add_operand(
-    Job* job, Access access, const void* data, int dtype, int loop_dtype,
+    LoopJob* job, Access access, const void* data, int dtype, int loop_dtype,
     const int64_t* sizes, const int64_t* strides, int dim,
 ) noexcept nogil:
     """Its sizes broadcast to the job's, and its strides count elements."""

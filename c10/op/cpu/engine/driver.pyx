@@ -48,8 +48,8 @@ cdef enum Route:
     REPEATED  # see Note [Strips]
     STREAMED  # a tile that is put back past the cache
 
-cdef struct Plan:
-    Job* job  # its layout counts boxes, with strides in bytes
+cdef struct Tiling:
+    LoopJob* job  # its layout counts boxes, with strides in bytes
     int64_t sizes[BOX_DIMS]
     int64_t extents[BOX_DIMS]  # of a box away from the edges
     int64_t strides[MAX_OPERANDS][BOX_DIMS]
@@ -90,7 +90,7 @@ cdef int turn_to_crossing(Layout* layout) noexcept nogil:
     return 0
 
 
-cdef void choose_extents(Plan* plan, int64_t room) noexcept nogil:
+cdef void choose_extents(Tiling* plan, int64_t room) noexcept nogil:
     cdef int64_t most
     cdef int d
     for d in range(BOX_DIMS):
@@ -101,7 +101,7 @@ cdef void choose_extents(Plan* plan, int64_t room) noexcept nogil:
         room //= plan.extents[d]
 
 
-cdef inline bint is_dense(const Plan* plan, const int64_t* strides) noexcept nogil:
+cdef inline bint is_dense(const Tiling* plan, const int64_t* strides) noexcept nogil:
     """Whether each box is one run of memory under these strides."""
     cdef int64_t run = 1
     cdef bint whole = True
@@ -114,9 +114,9 @@ cdef inline bint is_dense(const Plan* plan, const int64_t* strides) noexcept nog
     return True
 
 
-cdef inline bint may_stream(const Plan* plan, int index) noexcept nogil:
+cdef inline bint may_stream(const Tiling* plan, int index) noexcept nogil:
     """Not over an input, nor beside one that is gathered, whose loads the stores would hold up."""
-    cdef const Job* job = plan.job
+    cdef const LoopJob* job = plan.job
     cdef int i
     for i in range(job.layout.operands):
         if i != index and job.operands[i].data == job.operands[index].data:
@@ -126,7 +126,7 @@ cdef inline bint may_stream(const Plan* plan, int index) noexcept nogil:
     return not plan.crossing
 
 
-cdef inline Route route_by_rows(const Plan* plan, int i, int64_t numel) noexcept nogil:
+cdef inline Route route_by_rows(const Tiling* plan, int i, int64_t numel) noexcept nogil:
     """The operand's route if the loop is called for each row."""
     cdef Operand* operand = &plan.job.operands[i]
     cdef const int64_t* strides = plan.strides[i]
@@ -141,9 +141,9 @@ cdef inline Route route_by_rows(const Plan* plan, int i, int64_t numel) noexcept
     return DIRECT
 
 
-cdef void choose_routes(Plan* plan, int64_t numel) noexcept nogil:
+cdef void choose_routes(Tiling* plan, int64_t numel) noexcept nogil:
     """Settle the size of a box too, which depends on the tiles that it needs."""
-    cdef Job* job = plan.job
+    cdef LoopJob* job = plan.job
     cdef int i, tile_bytes = 0, used = 0
     cdef int64_t room = TILE_BYTES, length
     cdef bint long_rows = plan.sizes[0] >= LONG_ROW
@@ -177,7 +177,7 @@ cdef void choose_routes(Plan* plan, int64_t numel) noexcept nogil:
             used += (length * itemsize(job.operands[i].loop_dtype) + 63) & -64
 
 
-cdef inline bint is_one_run(const Job* job, int64_t numel) noexcept nogil:
+cdef inline bint is_one_run(const LoopJob* job, int64_t numel) noexcept nogil:
     """Whether one call of the loop does a small job, with every operand where it lies."""
     cdef int i
     if job.loop == NULL or job.layout.dim != 1 or numel > BOX_ELEMENTS // 2:
@@ -192,7 +192,7 @@ cdef inline bint is_one_run(const Job* job, int64_t numel) noexcept nogil:
     return True
 
 
-cdef void make_plan(Plan* plan, Job* job) noexcept nogil:
+cdef void make_plan(Tiling* plan, LoopJob* job) noexcept nogil:
     cdef Layout* layout = &job.layout
     cdef int64_t extent, cost = job.cost, numel = positions(layout, 0)
     cdef int i, d
@@ -274,7 +274,7 @@ cdef void stream_out(
             tile += box.dense[1] * size
 
 
-cdef inline void put_back(const Plan* plan, int i, char* at, char* tile, Box* box) noexcept nogil:
+cdef inline void put_back(const Tiling* plan, int i, char* at, char* tile, Box* box) noexcept nogil:
     cdef Operand* operand = &plan.job.operands[i]
     if plan.routes[i] == STREAMED:
         stream_out(at, plan.strides[i], tile, itemsize(operand.dtype), box)
@@ -291,8 +291,8 @@ cdef inline bint covers(const Box* held, const Box* box, const int64_t* strides)
     )
 
 
-cdef inline void call_loop(const Plan* plan, char** data, int64_t n, Tile* tiles) noexcept nogil:
-    cdef Job* job = plan.job
+cdef inline void call_loop(const Tiling* plan, char** data, int64_t n, Tile* tiles) noexcept nogil:
+    cdef LoopJob* job = plan.job
     cdef char* operands[MAX_OPERANDS]
     cdef Operand* operand
     cdef int i
@@ -309,7 +309,7 @@ cdef inline void call_loop(const Plan* plan, char** data, int64_t n, Tile* tiles
     job.loop(operands, n, with_repeats(job.aux, plan.repeats))
 
 
-cdef void call_by_rows(Plan* plan, char** data, Box* box, Tile* tiles) noexcept nogil:
+cdef void call_by_rows(Tiling* plan, char** data, Box* box, Tile* tiles) noexcept nogil:
     cdef Operand* operands = plan.job.operands
     cdef char* rows[MAX_OPERANDS]
     cdef int64_t steps[MAX_OPERANDS]
@@ -329,7 +329,7 @@ cdef void call_by_rows(Plan* plan, char** data, Box* box, Tile* tiles) noexcept 
                 rows[i] += steps[i]
 
 
-cdef inline void compute_box(Plan* plan, int64_t* offsets, Box* box, Tile* tiles) noexcept nogil:
+cdef inline void compute_box(Tiling* plan, int64_t* offsets, Box* box, Tile* tiles) noexcept nogil:
     cdef Operand* operands = plan.job.operands
     cdef char* data[MAX_OPERANDS]
     cdef char* at
@@ -356,7 +356,7 @@ cdef inline void compute_box(Plan* plan, int64_t* offsets, Box* box, Tile* tiles
             put_back(plan, i, operands[i].data + offsets[i], data[i], box)
 
 
-cdef inline void copy_box(Plan* plan, int64_t* offsets, Box* box, char* tile) noexcept nogil:
+cdef inline void copy_box(Tiling* plan, int64_t* offsets, Box* box, char* tile) noexcept nogil:
     cdef Operand* operands = plan.job.operands
     cdef char* dst = operands[0].data + offsets[0]
     cdef char* src = operands[1].data + offsets[1]
@@ -372,7 +372,7 @@ cdef inline void copy_box(Plan* plan, int64_t* offsets, Box* box, char* tile) no
 
 
 cdef void run_chunk(void* context, int64_t chunk) noexcept nogil:
-    cdef Plan* plan = <Plan*>context
+    cdef Tiling* plan = <Tiling*>context
     cdef Layout* layout = &plan.job.layout
     cdef char room[SQUARE_TILE_BYTES + (8 * STRIP + 64) * MAX_OPERANDS]
     cdef char* aligned = <char*>((<size_t>room + 63) & ~<size_t>63)
@@ -404,7 +404,7 @@ cdef void run_chunk(void* context, int64_t chunk) noexcept nogil:
         finish_streams()
 
 
-cdef inline void run_whole(Job* job) noexcept nogil:
+cdef inline void run_whole(LoopJob* job) noexcept nogil:
     cdef char* data[MAX_OPERANDS]
     cdef int i
     for i in range(job.layout.operands):
@@ -412,8 +412,8 @@ cdef inline void run_whole(Job* job) noexcept nogil:
     job.loop(data, job.layout.sizes[0], job.aux)
 
 
-cdef void run_job(Job* job) noexcept:
-    cdef Plan plan
+cdef void run_job(LoopJob* job) noexcept:
+    cdef Tiling plan
     make_plan(&plan, job)
     if plan.chunks == ONE_RUN:
         run_whole(job)
@@ -424,8 +424,8 @@ cdef void run_job(Job* job) noexcept:
             parallel_for(run_chunk, &plan, plan.chunks)
 
 
-cdef void run_job_nogil(Job* job) noexcept nogil:
-    cdef Plan plan
+cdef void run_job_nogil(LoopJob* job) noexcept nogil:
+    cdef Tiling plan
     make_plan(&plan, job)
     if plan.chunks == ONE_RUN:
         run_whole(job)
@@ -437,7 +437,7 @@ cdef void copy_strided(
     void* dst, int dst_dtype, const int64_t* dst_strides,
     const void* src, int src_dtype, const int64_t* src_strides, const int64_t* sizes, int dim,
 ) noexcept nogil:
-    cdef Job job
+    cdef LoopJob job
     begin_job(&job, NULL, NULL, 0, sizes, dim)
     add_operand(&job, WRITE, dst, dst_dtype, dst_dtype, sizes, dst_strides, dim)
     add_operand(&job, READ, src, src_dtype, dst_dtype, sizes, src_strides, dim)

@@ -2,7 +2,7 @@
 
 from libc.stdint cimport int64_t
 
-from c10.guts.dtype cimport INT32, INT64, DType, arithmetic_dtype
+from c10.guts.dtype cimport INT32, DType, arithmetic_dtype, promote
 from c10.guts.tensor_impl cimport TensorImpl, data_of, dim_of, sizes_of, strides_of
 from c10.op.cpu.loops.batch cimport LineLoop
 
@@ -69,4 +69,4 @@ cdef inline int add_reduced(
 
 
 cdef inline DType sortable_dtype(TensorImpl input) noexcept:
-    return INT32 if input.dtype < INT64 else arithmetic_dtype(input.dtype)
+    return INT32 if promote(input.dtype, INT32) == INT32 else arithmetic_dtype(input.dtype)

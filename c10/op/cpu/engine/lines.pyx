@@ -23,7 +23,7 @@ cdef enum:
     STACK_BYTES = 32768
 
 
-cdef struct Job:
+cdef struct LinesJob:
     Lines* lines
     bint by_column
     int64_t steps[3]  # along a line
@@ -41,7 +41,7 @@ cdef inline int64_t padded(int64_t nbytes) noexcept nogil:
     return (nbytes + 63) & -64
 
 
-cdef inline void run_batch(Job* job, Cursor* run, int64_t first, Batch* batch) noexcept nogil:
+cdef inline void run_batch(LinesJob* job, Cursor* run, int64_t first, Batch* batch) noexcept nogil:
     cdef Lines* lines = job.lines
     cdef int64_t* apart = job.others.strides[0]
     cdef Tile homes[3]
@@ -80,7 +80,7 @@ cdef inline void run_batch(Job* job, Cursor* run, int64_t first, Batch* batch) n
 
 cdef void run_chunk(void* context, int64_t chunk) noexcept nogil:
     cdef char stack[STACK_BYTES + 64]
-    cdef Job* job = <Job*>context
+    cdef LinesJob* job = <LinesJob*>context
     cdef char* memory = stack
     cdef int64_t start = chunk * job.batches_per_chunk, first = 0
     cdef Cursor run
@@ -105,7 +105,7 @@ cdef void run_chunk(void* context, int64_t chunk) noexcept nogil:
         free(memory)
 
 
-cdef inline void shape_batches(Job* job, int64_t grain) noexcept nogil:
+cdef inline void shape_batches(LinesJob* job, int64_t grain) noexcept nogil:
     """Choose rows or columns, which operands to buffer, and how many lines to take at once."""
     cdef Lines* lines = job.lines
     cdef int64_t* apart = job.others.strides[0]
@@ -142,7 +142,7 @@ cdef inline void shape_batches(Job* job, int64_t grain) noexcept nogil:
 
 
 cdef int64_t run_lines(Lines* lines) except -1:
-    cdef Job job
+    cdef LinesJob job
     cdef int64_t sizes[MAX_DIMS]
     cdef int64_t runs
     cdef int i

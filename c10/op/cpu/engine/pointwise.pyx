@@ -8,12 +8,15 @@ from libc.string cimport memchr
 cimport c10.guts.inlining  # no-cython-lint
 from c10._tensor cimport Tensor
 from c10.cpu.pthread cimport atomic_store
-from c10.guts.dtype cimport DTYPE_COUNT, DType, Kind, arithmetic_dtype, itemsize, kind_of
+from c10.guts.dtype cimport (
+    DTYPE_COUNT, DType, Element, Kind, arithmetic_dtype, dtype as dtype_object, dtype_of, itemsize,
+    kind_of,
+)
 from c10.guts.iter_args cimport is_instance
 from c10.guts.scalar cimport Scalar, load_scalar, scalar_fits, store_scalar, unpack_scalar
 from c10.guts.small_vector cimport elements
 from c10.guts.tensor_impl cimport TensorImpl, data_of, dim_of, same_sizes, sizes_of
-from c10.op.cpu.engine.driver cimport READ, WRITE, Access, Job, add_operand, begin_job, run_job
+from c10.op.cpu.engine.driver cimport READ, WRITE, Access, LoopJob, add_operand, begin_job, run_job
 from c10.op.cpu.engine.table cimport MAX_ARITY, Entry, find_loop, loop_names
 from c10.op.cpu.loops.cast cimport convert, move_box
 from c10.op.cpu.loops.strips cimport STRIP, with_repeats
@@ -52,7 +55,7 @@ cdef struct Window:
     const int64_t* strides
     int64_t numel
     bint contiguous
-    int64_t value  # what `data` points to, for a number
+    Element value  # what `data` points to, for a number
 
 
 cdef inline int read_impl(Window* window, PyObject* impl) except -1:
@@ -134,7 +137,7 @@ cdef inline char* dense_data(PyObject* impl) noexcept:
     return data + (<TensorImpl>impl).offset * itemsize((<TensorImpl>impl).dtype)
 
 
-cdef inline void add_window(Job* job, Access access, const Window* window, int dtype) noexcept:
+cdef inline void add_window(LoopJob* job, Access access, const Window* window, int dtype) noexcept:
     add_operand(
         job, access, window.data, window.dtype, dtype, window.sizes, window.strides, window.dim
     )
@@ -147,7 +150,7 @@ cdef void note_false(char** data, int64_t n, void* found) noexcept nogil:
 
 cdef bint has_zero(const Window* input) noexcept:
     cdef int64_t found = False
-    cdef Job job
+    cdef LoopJob job
     if input.dim == 0:
         return load_scalar(input.data, input.dtype).integer == 0
     begin_job(&job, note_false, &found, 0, input.sizes, input.dim)
@@ -172,6 +175,11 @@ cdef class LoopKernel(PointwiseKernel):
 
     def __cinit__(self, Pointwise op not None):
         self.op = op
+
+    def scalar_dtypes(self, dtype_object compute not None) -> list:
+        """For each operand, the dtype that it is rounded to if it is a number or a 0-d tensor."""
+        count = self.op.signature.count if look_up(self, compute.code) else 0
+        return [dtype_of(scalar_dtype(self, compute.code, index)) for index in range(count)]
 
     cdef bint launch(self, TensorImpl out, PyObject** operands, int count, int compute) except -1:
         cdef Entry* entry = &self.entries[compute]
@@ -277,16 +285,18 @@ cdef bint begin_plain_write(
     return True
 
 
+cdef inline int scalar_dtype(LoopKernel kernel, int compute, int index) noexcept:
+    cdef Entry* entry = &kernel.entries[compute]
+    if entry.rounds_numbers and kernel.op.promoting >> index & 1:
+        return compute
+    return DType.BOOL if entry.dtypes[index + 1] == DType.BOOL else arithmetic_dtype(compute)
+
+
 cdef inline int read_operand(
     Window* input, LoopKernel kernel, int compute, int index, PyObject* operand
 ) except -1:
     cdef Entry* entry = &kernel.entries[compute]
-    cdef int dtype = arithmetic_dtype(compute)
-    if entry.rounds_numbers and kernel.op.promoting >> index & 1:
-        dtype = compute
-    elif entry.dtypes[index + 1] == DType.BOOL:
-        dtype = DType.BOOL
-    read_input(input, operand, dtype)
+    read_input(input, operand, scalar_dtype(kernel, compute, index))
     if entry.reads_nothing:
         input.dim, input.numel = 0, 1
     if entry.divides and index == 1:
@@ -324,7 +334,7 @@ cdef int run_staged(
     unsigned int unplaced,
 ) except -1:
     cdef Entry* entry = &kernel.entries[compute]
-    cdef int64_t tiles[MAX_ARITY][SMALL_TILE]
+    cdef Element tiles[MAX_ARITY][SMALL_TILE]
     cdef size_t repeats = 0
     cdef Py_ssize_t i
     for i in range(entry.arity):
@@ -365,7 +375,7 @@ cdef int run_driver(LoopKernel kernel, int compute, TensorImpl out, PyObject** o
     cdef Entry* entry = &kernel.entries[compute]
     cdef Window output
     cdef Window inputs[MAX_ARITY]
-    cdef Job job
+    cdef LoopJob job
     cdef int i
     read_impl(&output, <PyObject*>out)
     begin_job(&job, entry.loop, entry.aux, entry.cost, output.sizes, output.dim)
@@ -381,7 +391,7 @@ cdef int run_driver(LoopKernel kernel, int compute, TensorImpl out, PyObject** o
 cdef class CopyKernel(PointwiseKernel):
     cdef bint launch(self, TensorImpl out, PyObject** operands, int count, int compute) except -1:
         cdef Window output, input
-        cdef Job job
+        cdef LoopJob job
         read_impl(&output, <PyObject*>out)
         read_input(&input, operands[0], out.dtype)
         if out.numel <= DIRECT_ELEMENTS and is_packed(&output):
@@ -398,7 +408,7 @@ cdef int register_kernels() except -1:
     cdef set names = loop_names()
     for op in declared():
         if isinstance(op, Pointwise) and op.name in names:
-            op.register(cpu.type_id, LoopKernel(op))
+            op.register(cpu.type_id, LoopKernel(op), replaceable=True)
     return 0
 
 

@@ -8,11 +8,13 @@ the elements' own type, and the blocks' results are merged in double or int64. E
 the geometry alone, so the thread count can't change a result.
 """
 
+from cpython.object cimport PyObject
 from libc.math cimport NAN
 from libc.stdlib cimport free, llabs, malloc
 
 cimport c10.guts.inlining  # no-cython-lint
 from c10.cpu.pool cimport parallel_for
+from c10.guts.cpython cimport items_of
 from c10.guts.dtype cimport BOOL, FLOAT64, INT64, is_floating, itemsize
 from c10.guts.small_vector cimport MAX_DIMS
 from c10.guts.tensor_impl cimport TensorImpl, data_of, dim_of, sizes_of, strides_of
@@ -26,7 +28,7 @@ from c10.op.cpu.loops.reduction cimport (
     ARGMAX, ARGMIN, MAGNITUDES, MAX, MAX_ACROSS, MAX_ALONG, MIN, MOMENTS, NARROW_BLOCK, NUMBERS,
     PRODUCT, SQUARES, SUM, FoldLoop, divide, fold_dtype, fold_loop, merge,
 )
-from c10.op.reduction cimport Call, ReductionKernel
+from c10.op.reduction cimport ReductionCall, ReductionKernel
 
 cdef enum:
     WIDTH = 1024
@@ -37,7 +39,7 @@ cdef enum:
     GRAIN_BYTES = 131072  # of dense input: a few microseconds of work
 
 
-cdef struct Job:
+cdef struct FoldJob:
     Request* request
     DType dtype  # that the loop reads
     DType narrow  # that it writes
@@ -65,7 +67,7 @@ cdef struct Place:
     int64_t width
 
 
-cdef inline Place place_at(Job* job, Cursor* run, int64_t first) noexcept nogil:
+cdef inline Place place_at(FoldJob* job, Cursor* run, int64_t first) noexcept nogil:
     cdef int64_t offset = run.offsets[0] + first * job.kept.strides[0][0]
     return Place(
         job.request.data + offset * itemsize(job.request.data_dtype),
@@ -74,14 +76,14 @@ cdef inline Place place_at(Job* job, Cursor* run, int64_t first) noexcept nogil:
     )
 
 
-cdef Place place_of(Job* job, int64_t tile) noexcept nogil:
+cdef Place place_of(FoldJob* job, int64_t tile) noexcept nogil:
     cdef Cursor run
     seek(&run, &job.kept, 1, tile // job.tiles_per_run)
     return place_at(job, &run, tile % job.tiles_per_run * job.width)
 
 
 cdef inline void fold_block(
-    Job* job, char* data, int64_t width, int64_t length, void* results
+    FoldJob* job, char* data, int64_t width, int64_t length, void* results
 ) noexcept nogil:
     cdef double buffer[BUFFER_WORDS]
     cdef int64_t rows = width, pitch = job.kept.strides[0][0]
@@ -97,7 +99,9 @@ cdef inline void fold_block(
     job.loop(data, pitch, rows, n, results, NULL)
 
 
-cdef void fold_part(Job* job, Place place, int64_t begin, int64_t end, void* totals) noexcept nogil:
+cdef void fold_part(
+    FoldJob* job, Place place, int64_t begin, int64_t end, void* totals
+) noexcept nogil:
     """Fold a range of the reduced elements into `totals`, of the wide type."""
     cdef double narrow[2 * WIDTH]
     cdef double more[2 * WIDTH]
@@ -142,14 +146,14 @@ cdef inline void store_results(
             )
 
 
-cdef void emit(Job* job, Place place, void* values, DType dtype) noexcept nogil:
+cdef void emit(FoldJob* job, Place place, void* values, DType dtype) noexcept nogil:
     finish(job.request, values, dtype, place.width)
     store_results(job.request, place.result, job.kept.strides[0][1], values, dtype, place.width)
 
 
 cdef void run_tiles(void* context, int64_t chunk) noexcept nogil:
     cdef double totals[2 * WIDTH]
-    cdef Job* job = <Job*>context
+    cdef FoldJob* job = <FoldJob*>context
     cdef bint one_block = job.reduced.dim == 1 and job.length <= job.block
     cdef bint direct = (
         job.results == 1 and job.dtype == job.request.result_dtypes[0]
@@ -180,19 +184,19 @@ cdef void run_tiles(void* context, int64_t chunk) noexcept nogil:
             emit(job, place, totals, job.narrow)
 
 
-cdef inline double* partial(Job* job, int64_t index) noexcept nogil:
+cdef inline double* partial(FoldJob* job, int64_t index) noexcept nogil:
     return job.partials + index * job.results * job.width
 
 
 cdef void run_part(void* context, int64_t chunk) noexcept nogil:
     # Tiles vary fastest, so that each thread's share of the chunks is one stretch of memory.
-    cdef Job* job = <Job*>context
+    cdef FoldJob* job = <FoldJob*>context
     cdef int64_t begin = chunk // job.tiles * job.part_length
     cdef int64_t end = min(job.length, begin + job.part_length)
     fold_part(job, place_of(job, chunk % job.tiles), begin, end, partial(job, chunk))
 
 
-cdef void run_parts(Job* job) noexcept nogil:
+cdef void run_parts(FoldJob* job) noexcept nogil:
     cdef int64_t tile, part, seen
     cdef Place place
     parallel_for(run_part, job, job.tiles * job.parts)
@@ -208,7 +212,7 @@ cdef void run_parts(Job* job) noexcept nogil:
         emit(job, place, partial(job, tile), job.wide)
 
 
-cdef inline int64_t sort_axes(Job* job) noexcept nogil:
+cdef inline int64_t sort_axes(FoldJob* job) noexcept nogil:
     """Build both layouts, and return the number of results."""
     cdef Request* request = job.request
     cdef Layout* reduced = &job.reduced
@@ -246,7 +250,7 @@ cdef inline int64_t sort_axes(Job* job) noexcept nogil:
     return count
 
 
-cdef inline void choose_blocks(Job* job) noexcept nogil:
+cdef inline void choose_blocks(FoldJob* job) noexcept nogil:
     cdef int64_t kept = job.kept.strides[0][0], reduced = job.reduced.strides[0][0]
     cdef int64_t capacity = 8 * BUFFER_WORDS // itemsize(job.dtype)
     job.across = kept != 0 and (reduced == 0 or llabs(kept) < llabs(reduced))
@@ -273,7 +277,7 @@ cdef inline void choose_blocks(Job* job) noexcept nogil:
             job.width = capacity // job.block
 
 
-cdef void share_out(Job* job, int64_t runs, int64_t grain) noexcept nogil:
+cdef void share_out(FoldJob* job, int64_t runs, int64_t grain) noexcept nogil:
     """Cut a long job into chunks of about `grain` elements or more."""
     cdef int64_t size = job.kept.sizes[0], work
     if job.across:  # Equal tiles, in whole vectors.
@@ -294,7 +298,7 @@ cdef void share_out(Job* job, int64_t runs, int64_t grain) noexcept nogil:
     job.parts = pieces(job.length, job.part_length)
 
 
-cdef bint decided_early(Job* job) noexcept nogil:
+cdef bint decided_early(FoldJob* job) noexcept nogil:
     """Most calls of `any` and `all` on a long mask are settled by its first few elements."""
     job.tiles_per_run = 1  # there is one result, and the job has not been shared out yet
     cdef Place place = place_of(job, 0)
@@ -343,7 +347,7 @@ cdef inline bint reduce_tiny(Request* request) noexcept nogil:
 
 
 cdef int reduce(Request* request) except -1:
-    cdef Job job
+    cdef FoldJob job
     if request.dense and reduce_tiny(request):
         return 0
     job.request = request
@@ -394,26 +398,30 @@ cdef dict FOLDS = {
 cdef class FoldKernel(ReductionKernel):
     """The kernel of a reduction: one of FOLDS, and what to do with its results."""
 
-    cdef readonly Fold fold
-    cdef readonly bint mean
-    cdef readonly bint root
-    cdef bint logical
+    cdef Fold fold
+    cdef bint mean, root, logical
 
     def __init__(self, str fold, *, mean=False, root=False, logical=False):
         self.fold, self.mean, self.root, self.logical = FOLDS[fold], mean, root, logical
 
-    cdef bint adjust(self, Request* request, Call* call) except -1:
-        """Take account of the op's own parameters. False if they call for its definition."""
+    cdef bint choose_fold(self, Request* request, PyObject** args, int64_t length) except -1:
+        """Set the fold, divisor and root for `length` elements a result. False declines."""
+        request.fold, request.root = self.fold, self.root
+        request.divisor = length if self.mean else 1
         return True
 
+    def describe(self, tuple args not None, int64_t length):
+        """For a plan: the fold, divisor and root that a call would use, or None if it declines."""
+        cdef Request request
+        args += (None,) * 3  # so that no kernel reads past the end
+        if self.choose_fold(&request, items_of(<PyObject*>args), length):
+            return request.fold, request.divisor, request.root
+
     cdef bint launch(
-        self, TensorImpl first, TensorImpl second, TensorImpl input, Call* call
+        self, TensorImpl first, TensorImpl second, TensorImpl input, ReductionCall* call
     ) except -1:
         cdef Request request
         cdef bint positions_only = second is None and (self.fold == ARGMAX or self.fold == ARGMIN)
-        request.fold, request.root, request.divisor = self.fold, self.root, 1
-        if self.mean:
-            request.divisor = call.length
         request.dtype = <DType>(input.dtype if positions_only else first.dtype)
         if self.logical:
             request.dtype = BOOL
@@ -425,21 +433,23 @@ cdef class FoldKernel(ReductionKernel):
         request.result_dtypes[0] = request.result_dtypes[1] = <DType>first.dtype
         if second is not None:
             request.results[1], request.result_dtypes[1] = data_of(second), <DType>second.dtype
-        if not self.adjust(&request, call):
+        if not self.choose_fold(&request, call.args, call.length):
             return False
         reduce(&request)
         return True
 
 
 cdef class VarianceKernel(FoldKernel):
-    cdef bint adjust(self, Request* request, Call* call) except -1:
-        request.divisor = max(0, call.length - <double><object>call.args[2])
+    cdef bint choose_fold(self, Request* request, PyObject** args, int64_t length) except -1:
+        request.fold, request.root = self.fold, self.root
+        request.divisor = max(0, length - <double><object>args[2])
         return True
 
 
 cdef class NormKernel(FoldKernel):
-    cdef bint adjust(self, Request* request, Call* call) except -1:
-        order = <object>call.args[1]
+    cdef bint choose_fold(self, Request* request, PyObject** args, int64_t length) except -1:
+        order = <object>args[1]
+        request.fold, request.root, request.divisor = self.fold, self.root, 1
         if order == 1:
             request.fold, request.root = MAGNITUDES, False
         return order == 1 or order == 2

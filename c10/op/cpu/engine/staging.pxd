@@ -6,7 +6,7 @@ from c10._tensor cimport Tensor
 from c10.guts.dtype cimport DType, is_floating, itemsize
 from c10.guts.geometry cimport Geometry
 from c10.guts.tensor_impl cimport TensorImpl, data_of, dim_of, sizes_of, strides_of
-from c10.op.cpu.engine.driver cimport Access, Job, add_operand, begin_job, copy_strided, run_job
+from c10.op.cpu.engine.driver cimport Access, LoopJob, add_operand, begin_job, copy_strided, run_job
 from c10.op.registry cimport allocate_like
 
 cdef enum:
@@ -61,7 +61,7 @@ cdef inline void copy_window(
     const int64_t* strides, int dim,
 ) except *:
     """Copy to part of `out`, from a source of that shape or, if `dim` is 0, from one element."""
-    cdef Job job
+    cdef LoopJob job
     cdef char* into = data_of(out) + (window.offset - out.offset) * itemsize(out.dtype)
     begin_job(&job, NULL, NULL, 0, window.sizes, window.dim)
     add_operand(

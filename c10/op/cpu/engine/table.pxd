@@ -11,7 +11,7 @@ cdef struct Entry:
     Loop loop
     void* aux
     int arity  # the inputs are the op's parameters, in order
-    int cost  # as in the driver's Job
+    int cost  # as in the driver's LoopJob
     bint takes_strips  # likewise
     int dtypes[MAX_ARITY + 1]  # the output's, then the inputs'
     bint divides  # a zero in the second input is an error, which the loop does not report

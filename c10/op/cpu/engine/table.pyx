@@ -1,6 +1,6 @@
 """The inner loop of each pointwise op, by name and by the dtype to compute in."""
 
-from c10.guts.dtype cimport DType, arithmetic_dtype, is_floating
+from c10.guts.dtype cimport DType, arithmetic_dtype, is_floating, promote
 from c10.op.cpu.loops.pointwise cimport tables
 from c10.op.cpu.loops.rows cimport MAX_ROWS, Row
 
@@ -63,7 +63,7 @@ cdef set loop_names():
 
 
 cdef bint find_loop(str name, int compute, Entry* entry) except -1:
-    cdef int i, dtype = compute
+    cdef int i, wider, dtype = compute
     cdef size_t loop, aux
     cdef Row row
     name = SAME_LOOP.get(name, name)
@@ -71,8 +71,9 @@ cdef bint find_loop(str name, int compute, Entry* entry) except -1:
         name = INTEGER_LOOP.get(name, name)
     if name not in rows_for(dtype):
         dtype = arithmetic_dtype(dtype)
-    while name not in rows_for(dtype) and dtype < DType.INT64:
-        dtype = DType.UINT8 if dtype == DType.BOOL else max(dtype + 1, <int>DType.INT32)
+    for wider in DType.UINT8, DType.INT32, DType.INT64:
+        if name not in rows_for(dtype) and promote(dtype, wider) == wider:
+            dtype = wider
     entry.takes_strips = name in rows_for(dtype)
     if entry.takes_strips:
         loop, aux = rows_for(dtype)[name]

@@ -16,11 +16,10 @@ from c10.op.cpu.engine.staging cimport byte_stride, copy_elements, dense
 from c10.op.cpu.loops.indexed cimport FIRST_INDEX, INDEXED, PLAIN, IndexedCopy
 from c10.op.cpu.loops.masked cimport MASK_CHUNK, MaskScan, count_mask, visit_mask
 from c10.op.cpu.loops.moves cimport Action
-from c10.op.index.advanced cimport Block, indexed_sizes
+from c10.op.index.advanced cimport IndexedDims, indexed_sizes
 from c10.op.registry cimport allocate, allocate_dense, backend_of
 
 from c10.op.cpu.backend import kernel
-from c10.op.table import ops
 
 cdef int by_indices(
     Action action, TensorImpl target, tuple indices, TensorImpl plain, str op
@@ -28,7 +27,7 @@ cdef int by_indices(
     cdef TensorImpl indexed = summable(target, action, op), index
     cdef IndexedCopy job
     cdef Geometry shape
-    cdef Block block
+    cdef IndexedDims block
     cdef int d, k, at = 0
     plain = summable(plain, action, op)
     indexed_sizes(indexed, indices, &shape, &block, op)
@@ -129,7 +128,7 @@ def index_by_mask(out, Tensor input not None, Tensor mask not None):
                 return select_few(source, mask.impl, 4)
             return select_few(source, mask.impl, 8)
     if dim_of(source) > covered and (not source.contiguous or source.numel > 64 * mask.impl.numel):
-        return ops.index_by_mask.definition(input, mask)  # few or long rows are better shared out
+        return NotImplemented  # few or long rows are better shared out
     if dim_of(source) > 1:
         source = dense(source, source.dtype, "index")
     load_geometry(&row, source)

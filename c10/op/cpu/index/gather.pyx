@@ -1,8 +1,7 @@
 """CPU kernels of gathers and scatters. See Note [Indexed copies]."""
 
-from libc.stdint cimport int64_t
-
 from c10._tensor cimport Tensor
+from c10.guts.dtype cimport Element
 from c10.guts.scalar cimport Scalar, store_scalar, unpack_scalar
 from c10.guts.tensor_impl cimport TensorImpl, data_of, dim_of, sizes_of
 from c10.op.cpu.engine.indexed cimport (
@@ -27,7 +26,7 @@ cdef int by_elements(
     cdef TensorImpl indexed = summable(target, action, op), plain = None
     cdef IndexedCopy job
     cdef Scalar scalar
-    cdef int64_t element
+    cdef Element element
     cdef int d
     if not index.numel:
         return 0

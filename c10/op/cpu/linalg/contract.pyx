@@ -12,7 +12,6 @@ from c10.op.registry cimport allocate_like
 from c10.op.shapes cimport wrap_dim
 
 from c10.op.cpu.backend import kernel
-from c10.op.table import ops
 
 
 cdef inline void cross_blocks(
@@ -34,7 +33,7 @@ def cross(Tensor input not None, Tensor other not None, *, dim):
     cdef int axis = wrap_dim(dim, dim_of(a), "cross"), dtype = arithmetic_dtype(a.dtype)
     cdef bint alike = a.dense_id == b.dense_id and a.dtype == b.dtype and same_sizes(a, b)
     if not (alike and is_floating(dtype) and a.numel > 1 and sizes_of(a)[axis] == 3):
-        return ops.linalg_cross.definition(input, other, dim=dim)
+        return NotImplemented
     cdef Tensor out = allocate_like(a, a.dtype, "cross")
     cdef TensorImpl room = dense_room(out.impl, dtype, "cross")
     cdef int64_t step = strides_of(room)[axis]

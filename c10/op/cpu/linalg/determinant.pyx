@@ -71,4 +71,4 @@ kernel("linalg_slogdet")(determinant)
 def cofactors(a, det):
     # Both come from the same elimination, so a pivot that is only rounding error cancels.
     found = det[..., None, None] * ops.solve_forward(a, None, None).mT
-    return found if found.sum().isfinite() else ops.cofactors.definition(a, det)
+    return found if found.sum().isfinite() else NotImplemented

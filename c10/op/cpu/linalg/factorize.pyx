@@ -20,7 +20,6 @@ from c10.op.registry cimport allocate, backend_of
 
 from c10.op.cpu.backend import kernel
 from c10.op.linalg.batches import LinAlgError
-from c10.op.table import ops
 
 cdef enum:
     CHUNK_WORK = 3000  # roughly nanoseconds
@@ -267,7 +266,7 @@ def pivots_to_permutation(Tensor pivots not None, int64_t count):
     cdef Geometry shape
     load_geometry(&shape, pivots.impl)
     if not (shape.dim and 0 < shape.sizes[shape.dim - 1] <= count):
-        return ops.pivots_to_permutation.definition(pivots, count)
+        return NotImplemented
     cdef int64_t line, row, other, length = shape.sizes[shape.dim - 1]
     cdef TensorImpl source = dense(pivots.impl, DType.INT64, "lu_unpack")
     shape.sizes[shape.dim - 1] = count
@@ -280,7 +279,7 @@ def pivots_to_permutation(Tensor pivots not None, int64_t count):
         for row in range(length):
             other = others[line * length + row] - 1
             if not 0 <= other < count:
-                return ops.pivots_to_permutation.definition(pivots, count)
+                return NotImplemented
             order[row], order[other] = order[other], order[row]
         order += count
     return out

@@ -10,7 +10,7 @@ from libc.stdint cimport (
 from libc.string cimport memcpy
 
 from c10.guts.dtype cimport (
-    BFLOAT16, BOOL, FLOAT16, FLOAT32, FLOAT64, INT8, INT16, INT32, INT64, UINT8, itemsize,
+    BFLOAT16, BOOL, FLOAT16, FLOAT32, FLOAT64, INT16, INT32, INT64, INT8, UINT8, Element, itemsize,
 )
 from c10.guts.half cimport from_bfloat16, from_float16, to_bfloat16, to_float16
 from c10.op.cpu.loops.arithmetic cimport number
@@ -261,7 +261,7 @@ cdef void relay(
     const char* src, int src_dtype, int64_t src_stride, int64_t n, int tile_dtype,
 ) noexcept nogil:
     """Convert in two steps, by way of a dense tile."""
-    cdef uint64_t room[TILE + 8]
+    cdef Element room[TILE + 4]
     cdef void* tile = <void*>((<size_t>room + 63) & ~<size_t>63)
     cdef int64_t count
     while n:
@@ -277,7 +277,7 @@ cdef void convert(
     void* dst, int dst_dtype, int64_t dst_stride,
     const void* src, int src_dtype, int64_t src_stride, int64_t n,
 ) noexcept nogil:
-    cdef uint64_t value
+    cdef Element value
     if n <= 0:
         return
     if dst_dtype == src_dtype:

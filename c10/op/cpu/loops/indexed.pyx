@@ -21,7 +21,7 @@ ctypedef fused position:
 
 # After planning, a job's last three axes are the tiled one, a short one looped over within each
 # tile, and the row, along which no index changes. Any of them may have size 1.
-cdef struct Plan:
+cdef struct IndexedTiling:
     IndexedCopy* job
     int split  # the axis that chunks divide
     int64_t chunks
@@ -89,7 +89,7 @@ cdef bint find_offsets(
     return True
 
 
-cdef void move_owned(Plan* plan, const Rows* rows, int64_t owner) noexcept nogil:
+cdef void move_owned(IndexedTiling* plan, const Rows* rows, int64_t owner) noexcept nogil:
     """Move the rows that start in the stretches of memory that are dealt to `owner`."""
     cdef Rows one = rows[0]
     cdef uint64_t stretch
@@ -111,7 +111,7 @@ cdef inline void advance(
 
 
 cdef void run_chunk(void* context, int64_t chunk) noexcept nogil:
-    cdef Plan* plan = <Plan*>context
+    cdef IndexedTiling* plan = <IndexedTiling*>context
     cdef IndexedCopy* job = plan.job
     cdef int operands = FIRST_INDEX + job.index_count, tiled = job.dim - 3, d
     cdef const Axis* axes = job.axes
@@ -227,7 +227,7 @@ cdef void merge_axes(IndexedCopy* job) noexcept nogil:
 
 
 cdef void arrange_axes(IndexedCopy* job) noexcept nogil:
-    """Bring the axes into the form that Plan describes."""
+    """Bring the axes into the form that IndexedTiling describes."""
     merge_axes(job)
     if job.dim == 0 or moves_an_index(job, &job.axes[job.dim - 1]) or (
         not is_free(job, &job.axes[job.dim - 1])
@@ -273,7 +273,7 @@ cdef bint is_long(const IndexedCopy* job) noexcept nogil:
     return elements >= CHUNK_COST
 
 
-cdef void divide(Plan* plan, int64_t wanted) noexcept nogil:
+cdef void divide(IndexedTiling* plan, int64_t wanted) noexcept nogil:
     """Share the work out along the outermost free axis that is long enough, else the longest."""
     cdef IndexedCopy* job = plan.job
     cdef int64_t pieces
@@ -293,7 +293,7 @@ cdef void divide(Plan* plan, int64_t wanted) noexcept nogil:
 
 
 cdef bint execute(IndexedCopy* job) noexcept nogil:
-    cdef Plan plan
+    cdef IndexedTiling plan
     plan.job, plan.chunks, plan.by_owner = job, 1, False
     plan.direct, job.failed = is_direct(job), -1
     if is_long(job):

@@ -127,7 +127,7 @@ cdef inline bint is_direct(const IndexedCopy* job) noexcept nogil:
     if job.index_count > 1 or job.indices[0].narrow or job.axes[job.dim - 1].size > 1:
         return False
     return job.action != Action.CHECK and (
-        job.action <= Action.WRITE or job.dtype >= DType.INT64
+        job.action <= Action.WRITE or job.dtype in (DType.FLOAT32, DType.FLOAT64, DType.INT64)
     )
 
 

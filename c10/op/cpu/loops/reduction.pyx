@@ -337,7 +337,7 @@ cdef DType fold_dtype(Fold fold, DType dtype) noexcept nogil:
         return FLOAT64
     if fold < MAX or dtype == INT64:
         return INT64
-    return dtype if fold < ARGMAX and dtype <= UINT8 else INT32
+    return dtype if fold < ARGMAX and dtype in (BOOL, UINT8) else INT32
 
 
 cdef FoldLoop fold_loop(Fold fold, DType dtype, bint across) noexcept nogil:

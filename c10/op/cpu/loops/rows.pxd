@@ -76,7 +76,7 @@ cdef extern from * nogil:
         int arity
         int mask  # which input is of bools, counting from 1; or 0
         bint predicate  # the output is of bools
-        int cost  # as in the driver's Job
+        int cost  # as in the driver's LoopJob
 
     void begin_table "c10_begin_table" (...)  # data, n, aux
     void set_cost "c10_set_cost" (int cost)  # of the rows that follow; at first it is 0

@@ -39,7 +39,7 @@ cdef enum Role:
     VALUE_GRAD
     ROLES
 
-cdef struct Job:
+cdef struct AttentionJob:
     DType dtype
     int64_t queries, keys, depth, width  # `depth` of a query or a key, `width` of a value
     int64_t heads, block, blocks
@@ -53,7 +53,7 @@ cdef struct Job:
     int64_t strides[MAX_DIMS][<int>ROLES]
 
 # Some queries of one head, and the keys that they can see.
-cdef struct Block:
+cdef struct QueryBlock:
     int64_t top, rows, keys
     Matrix parts[<int>ROLES]
     Matrix weights, spare
@@ -61,7 +61,9 @@ cdef struct Block:
 cdef Matrix NOTHING  # null, as every static begins
 
 
-cdef bint find_block(Block* block, Job* job, int64_t head, int64_t index) noexcept nogil:
+cdef bint find_block(
+    QueryBlock* block, AttentionJob* job, int64_t head, int64_t index
+) noexcept nogil:
     cdef int64_t size = itemsize(job.dtype), pitch, position
     cdef int role, d
     block.top = index * job.block
@@ -84,14 +86,14 @@ cdef bint find_block(Block* block, Job* job, int64_t head, int64_t index) noexce
 
 
 cdef inline void run_product(
-    Job* job, int64_t m, int64_t n, int64_t k, double alpha, Matrix a, Matrix b, Matrix addend,
-    Matrix out,
+    AttentionJob* job, int64_t m, int64_t n, int64_t k, double alpha, Matrix a, Matrix b,
+    Matrix addend, Matrix out,
 ) noexcept nogil:
     if not multiply(job.dtype, job.threads, m, n, k, alpha, a, b, addend, out):
         job.failed = True
 
 
-cdef void run_rows(Job* job, Block* block, Form form, Matrix rows) noexcept nogil:
+cdef void run_rows(AttentionJob* job, QueryBlock* block, Form form, Matrix rows) noexcept nogil:
     """Softmax, or its backward pass, in place."""
     cdef Batch batch
     batch.data[0], batch.data[1], batch.data[2] = rows.data, block.weights.data, rows.data
@@ -112,7 +114,7 @@ cdef inline bint hide_keys(real* scores, int64_t visible, int64_t keys) noexcept
     return True
 
 
-cdef void find_weights(Job* job, Block* block) noexcept nogil:
+cdef void find_weights(AttentionJob* job, QueryBlock* block) noexcept nogil:
     cdef bint blind[BLOCK]
     cdef int64_t i, visible
     cdef char* row
@@ -134,8 +136,8 @@ cdef void find_weights(Job* job, Block* block) noexcept nogil:
 
 
 cdef void forward_block(void* context, int64_t item) noexcept nogil:
-    cdef Job* job = <Job*>context
-    cdef Block block
+    cdef AttentionJob* job = <AttentionJob*>context
+    cdef QueryBlock block
     if find_block(&block, job, item // job.blocks, item % job.blocks):
         find_weights(job, &block)
         run_product(
@@ -146,8 +148,8 @@ cdef void forward_block(void* context, int64_t item) noexcept nogil:
 
 cdef void backward_head(void* context, int64_t head) noexcept nogil:
     """The last block goes first and takes every key, so that the others have sums to add to."""
-    cdef Job* job = <Job*>context
-    cdef Block b
+    cdef AttentionJob* job = <AttentionJob*>context
+    cdef QueryBlock b
     cdef Matrix grad, key_grad, value_grad
     cdef int64_t index
     cdef bint first
@@ -183,7 +185,7 @@ cdef inline int64_t size_from_end(TensorImpl impl, int back) noexcept:
     return sizes_of(impl)[dim_of(impl) - back] if back <= dim_of(impl) else 1
 
 
-cdef int place(Job* job, int role, TensorImpl impl) except -1:
+cdef int place(AttentionJob* job, int role, TensorImpl impl) except -1:
     """Enter a tensor, which must broadcast to the shape that its role has."""
     cdef int64_t rows = job.keys if role in (KEY, VALUE, KEY_GRAD, VALUE_GRAD) else job.queries
     cdef int64_t columns = job.width if role in (VALUE, RESULT, VALUE_GRAD) else job.depth, wanted
@@ -206,7 +208,7 @@ cdef int launch(Task task, tuple tensors, bint causal, double scale) except -1:
     cdef TensorImpl result = (<Tensor>tensors[<int>RESULT]).impl, impl
     cdef int role, d, threads = thread_count()
     cdef int first_output = RESULT if task == forward_block else QUERY_GRAD
-    cdef Job job
+    cdef AttentionJob job
     if not is_floating(result.dtype):
         raise RuntimeError("attend: expected operands of a floating dtype")
     job.dtype = arithmetic_dtype(result.dtype)

@@ -7,11 +7,10 @@ from c10._tensor cimport Tensor
 from c10.guts.dtype cimport DType, Kind, arithmetic_dtype, kind_of
 from c10.guts.overlap cimport may_overlap
 from c10.guts.tensor_impl cimport TensorImpl, data_of, dim_of, same_sizes, sizes_of, strides_of
-from c10.op.cpu.engine.driver cimport Access, Job, add_operand, begin_job, run_job
+from c10.op.cpu.engine.driver cimport Access, LoopJob, add_operand, begin_job, run_job
 from c10.op.cpu.loops.update cimport Rule, Settings, update_loop
 
 from c10.op.cpu.backend import kernel
-from c10.op.table import ops
 
 cdef enum:
     ROOT_COST = 200  # picoseconds for a square root and a division
@@ -56,7 +55,7 @@ cdef object run(Rule rule, Settings* settings, tuple operands):
     cdef TensorImpl impl = (<Tensor>operands[0]).impl
     cdef int dtype = arithmetic_dtype(impl.dtype), cost = 0 if rule == Rule.SGD else ROOT_COST
     cdef Py_ssize_t i
-    cdef Job job
+    cdef LoopJob job
     if impl.numel:
         begin_job(&job, update_loop(rule, dtype), settings, cost, sizes_of(impl), dim_of(impl))
         for i in range(len(operands)):
@@ -75,7 +74,7 @@ def sgd(*args):
     param, grad, velocity, lr, momentum, dampening, weight_decay, nesterov, maximize = args
     operands = param, grad, velocity
     if not are_usual(operands, None):
-        return ops.sgd_update_.definition(*args)
+        return NotImplemented
     cdef Settings s = common(lr, weight_decay, maximize)
     s.momentum, s.gain, s.nesterov = momentum, 1 - <double>dampening, nesterov
     s.has_velocity = velocity is not None
@@ -88,7 +87,7 @@ def adam(*args):
     operands = args[:5]
     step, lr, beta1, beta2, eps, weight_decay, decoupled, maximize = args[5:]
     if not are_usual(operands, step):
-        return ops.adam_update_.definition(*args)
+        return NotImplemented
     steps = count(step)
     cdef Settings s = common(lr / (1 - pow(beta1, steps)), weight_decay, maximize)
     if decoupled:
@@ -103,7 +102,7 @@ def rmsprop(*args):
     operands = args[:5]
     step, lr, alpha, eps, momentum, weight_decay, maximize = args[5:]
     if not are_usual(operands, step):
-        return ops.rmsprop_update_.definition(*args)
+        return NotImplemented
     count(step)
     cdef Settings s = common(lr, weight_decay, maximize)
     s.gain, s.decay, s.eps, s.momentum = 1 - <double>alpha, alpha, eps, momentum
@@ -116,7 +115,7 @@ def adadelta(*args):
     operands = args[:4]
     step, lr, rho, eps, weight_decay, maximize = args[4:]
     if not are_usual(operands, step):
-        return ops.adadelta_update_.definition(*args)
+        return NotImplemented
     count(step)
     cdef Settings s = common(lr, weight_decay, maximize)
     s.decay, s.eps = rho, eps

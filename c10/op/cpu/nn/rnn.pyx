@@ -13,7 +13,7 @@ from c10.cpu.workspace cimport KERNEL, workspace
 from c10.guts.dtype cimport DType, arithmetic_dtype, itemsize
 from c10.guts.tensor_impl cimport TensorImpl, data_of, dim_of, sizes_of
 from c10.op.cpu.blas.gemm cimport multiply
-from c10.op.cpu.engine.driver cimport Access, Job, add_operand, begin_job, run_job_nogil
+from c10.op.cpu.engine.driver cimport Access, LoopJob, add_operand, begin_job, run_job_nogil
 from c10.op.cpu.engine.staging cimport copy_elements, dense, dense_room
 from c10.op.cpu.loops.gates cimport Cell, accumulate, gates_loop
 from c10.op.cpu.loops.tiles cimport Matrix
@@ -53,7 +53,7 @@ cdef void run_gates(const Work* work, int64_t rows, char** tensors) noexcept nog
     cdef const char* kinds = OPERANDS[<int>work.cell]
     cdef int64_t[2] sizes = [rows, work.width], strides = [0, 1]
     cdef int place = 0, gate, gates
-    cdef Job job
+    cdef LoopJob job
     begin_job(&job, gates_loop(work.cell, work.dtype), NULL, COST, sizes, 2)
     while kinds[place]:
         gates = work.gates if kinds[place] in b"Gg" else 1

@@ -10,7 +10,7 @@ from c10.op.cpu.engine.lines cimport Lines, add_lines, add_reduced, begin_lines,
 from c10.op.cpu.loops.softmax cimport (
     LOG_SOFTMAX, LOG_SOFTMAX_BACKWARD, LOGSUMEXP, SOFTMAX, SOFTMAX_BACKWARD, Form, softmax_loop,
 )
-from c10.op.reduction cimport Call, ReductionKernel
+from c10.op.reduction cimport ReductionCall, ReductionKernel
 
 from c10.op.cpu.backend import kernel
 
@@ -41,7 +41,9 @@ cdef class SoftmaxKernel(ReductionKernel):
     def __init__(self, Form form):
         self.form = form
 
-    cdef bint launch(self, TensorImpl out, TensorImpl _, TensorImpl input, Call* call) except -1:
+    cdef bint launch(
+        self, TensorImpl out, TensorImpl _, TensorImpl input, ReductionCall* call
+    ) except -1:
         cdef DType dtype = arithmetic_dtype(out.dtype)
         cdef bint backward = self.form >= SOFTMAX_BACKWARD
         cdef Lines lines
@@ -57,7 +59,9 @@ cdef class SoftmaxKernel(ReductionKernel):
 
 
 cdef class LogSumExpKernel(ReductionKernel):
-    cdef bint launch(self, TensorImpl out, TensorImpl _, TensorImpl input, Call* call) except -1:
+    cdef bint launch(
+        self, TensorImpl out, TensorImpl _, TensorImpl input, ReductionCall* call
+    ) except -1:
         cdef DType dtype = arithmetic_dtype(out.dtype)
         cdef int64_t strides[MAX_DIMS]
         cdef int i, axis = 0, reduced = 0

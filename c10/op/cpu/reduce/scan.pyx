@@ -9,7 +9,7 @@ from c10.guts.tensor_impl cimport TensorImpl
 from c10.op.cpu.engine.lines cimport Lines, add_lines, begin_lines, run_lines, sortable_dtype
 from c10.op.cpu.loops.batch cimport Batch
 from c10.op.cpu.loops.scans cimport cumprod_backward_loop, running_extreme_loop, scan_loop
-from c10.op.reduction cimport Call, ReductionKernel
+from c10.op.reduction cimport ReductionCall, ReductionKernel
 
 from c10.op.cpu.backend import kernel
 
@@ -20,7 +20,9 @@ cdef class ScanKernel(ReductionKernel):
     def __init__(self, *, multiplies):
         self.multiplies = multiplies
 
-    cdef bint launch(self, TensorImpl out, TensorImpl _, TensorImpl input, Call* call) except -1:
+    cdef bint launch(
+        self, TensorImpl out, TensorImpl _, TensorImpl input, ReductionCall* call
+    ) except -1:
         cdef DType dtype = arithmetic_dtype(out.dtype) if is_floating(out.dtype) else INT64
         cdef Lines lines
         begin_lines(&lines, input, call.axis, 1)
@@ -51,7 +53,9 @@ cdef void log_sum_rows(Batch* batch, void* _) noexcept nogil:
 
 
 cdef class LogCumSumExpKernel(ReductionKernel):
-    cdef bint launch(self, TensorImpl out, TensorImpl _, TensorImpl input, Call* call) except -1:
+    cdef bint launch(
+        self, TensorImpl out, TensorImpl _, TensorImpl input, ReductionCall* call
+    ) except -1:
         cdef Lines lines
         begin_lines(&lines, input, call.axis, 1)
         add_lines(&lines, input, DType.FLOAT64)
@@ -62,7 +66,9 @@ cdef class LogCumSumExpKernel(ReductionKernel):
 
 
 cdef class CumprodBackwardKernel(ReductionKernel):
-    cdef bint launch(self, TensorImpl out, TensorImpl _, TensorImpl input, Call* call) except -1:
+    cdef bint launch(
+        self, TensorImpl out, TensorImpl _, TensorImpl input, ReductionCall* call
+    ) except -1:
         cdef DType dtype = arithmetic_dtype(out.dtype)
         cdef Lines lines
         begin_lines(&lines, input, call.axis, 2)
@@ -81,7 +87,7 @@ cdef class RunningKernel(ReductionKernel):
         self.largest = largest
 
     cdef bint launch(
-        self, TensorImpl first, TensorImpl second, TensorImpl input, Call* call
+        self, TensorImpl first, TensorImpl second, TensorImpl input, ReductionCall* call
     ) except -1:
         cdef DType dtype = sortable_dtype(input)
         cdef Lines lines

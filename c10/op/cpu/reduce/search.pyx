@@ -5,7 +5,7 @@ from libc.string cimport memset
 
 from c10._tensor cimport Tensor
 from c10.cpu.storage cimport new_storage
-from c10.guts.dtype cimport INT64, DType, arithmetic_dtype
+from c10.guts.dtype cimport INT64, DType, arithmetic_dtype, promote
 from c10.guts.storage cimport Storage
 from c10.guts.tensor_impl cimport TensorImpl, data_of, dim_of, sizes_of
 from c10.op.cpu.engine.staging cimport dense, integers, is_integral
@@ -14,7 +14,6 @@ from c10.op.cpu.loops.ordering cimport SEARCHES, Search, run_search
 from c10.op.registry cimport allocate_dense, allocate_like, backend_of
 
 from c10.op.cpu.backend import kernel
-from c10.op.table import ops
 
 cdef enum:
     FEW = 256  # elements for which a plain loop is sooner done than a vector one is set up
@@ -22,7 +21,7 @@ cdef enum:
 
 @kernel("binary_search")
 def binary_search(Tensor out, Tensor boundaries, Tensor values, bint right):
-    cdef DType dtype = <DType>max(arithmetic_dtype(values.impl.dtype), INT64)
+    cdef DType dtype = promote(arithmetic_dtype(values.impl.dtype), INT64)
     cdef int last = dim_of(boundaries.impl) - 1
     cdef int64_t count = out.impl.numel
     cdef TensorImpl edges = dense(boundaries.impl, dtype, "searchsorted")
@@ -44,7 +43,7 @@ def count_nonzero(Tensor input not None, dim):
     cdef int64_t one_chunk[2]
     cdef MaskScan scan
     if dim is not None or input.impl.numel > MASK_CHUNK:
-        return ops.count_nonzero.definition(input, dim)
+        return NotImplemented
     cdef TensorImpl mask = dense(input.impl, DType.BOOL, "count_nonzero")
     cdef Tensor out = allocate_dense(backend_of(mask), DType.INT64, one_chunk, 0, "count_nonzero")
     scan.mask, scan.length, scan.starts = <unsigned char*>data_of(mask), mask.numel, one_chunk
@@ -61,7 +60,7 @@ def isin(elements, test_elements, *, assume_unique, invert):
         found = look_up(elements, test_elements, invert)
         if found is not None:
             return found
-    return ops.isin.definition(elements, test_elements, assume_unique=assume_unique, invert=invert)
+    return NotImplemented
 
 
 cdef Tensor look_up(Tensor elements, Tensor tests, bint invert):
@@ -93,7 +92,7 @@ cdef Tensor look_up(Tensor elements, Tensor tests, bint invert):
 def bincount(Tensor input not None, weights, int64_t minlength):
     cdef TensorImpl source = input.impl
     if weights is not None or minlength < 0 or dim_of(source) != 1 or not is_integral(source):
-        return ops.bincount.definition(input, weights, minlength)
+        return NotImplemented
     source = dense(source, DType.INT64, "bincount")
     cdef const int64_t* bins = integers(source)
     cdef int64_t i, count = source.numel, most = input.max().item() if count > FEW else -1
@@ -101,13 +100,13 @@ def bincount(Tensor input not None, weights, int64_t minlength):
         most = max(most, bins[i])
     cdef int64_t length = max(most, minlength - 1) + 1
     if length <= 0:
-        return ops.bincount.definition(input, weights, minlength)
+        return NotImplemented
     cdef Tensor out = allocate_dense(backend_of(source), DType.INT64, &length, 1, "bincount")
     cdef int64_t* tallies = <int64_t*>memset(integers(out.impl), 0, length * sizeof(int64_t))
     cdef uint64_t place
     for i in range(count):
         place = bins[i]
         if place >= <uint64_t>length:
-            return ops.bincount.definition(input, weights, minlength)
+            return NotImplemented
         tallies[place] += 1
     return out

@@ -13,13 +13,13 @@ from c10.op.cpu.engine.lines cimport (
 from c10.op.cpu.loops.ordering cimport (
     MEDIAN, MEDIAN_OF_NUMBERS, MODE, NO_MIDDLE, Middle, Ordering, ordering_loop,
 )
-from c10.op.reduction cimport Call, ReductionKernel
+from c10.op.reduction cimport ReductionCall, ReductionKernel
 
 from c10.op.cpu.backend import kernel
 from c10.op.table import ops
 
 cdef int run_ordering(
-    Ordering* how, TensorImpl values, TensorImpl indices, TensorImpl input, Call* call
+    Ordering* how, TensorImpl values, TensorImpl indices, TensorImpl input, ReductionCall* call
 ) except -1:
     """With `how.k` at 0, it is the length of the results' lines."""
     cdef DType dtype = sortable_dtype(input)
@@ -69,7 +69,7 @@ cdef class SortKernel(ReductionKernel):
         self.direction = direction
 
     cdef bint launch(
-        self, TensorImpl first, TensorImpl second, TensorImpl input, Call* call
+        self, TensorImpl first, TensorImpl second, TensorImpl input, ReductionCall* call
     ) except -1:
         cdef Ordering how = Ordering(<object>call.args[self.direction], 0, 0, NO_MIDDLE, False)
         if second is None:
@@ -88,7 +88,7 @@ cdef class RankKernel(ReductionKernel):
         self.middle = middle
 
     cdef bint launch(
-        self, TensorImpl first, TensorImpl second, TensorImpl input, Call* call
+        self, TensorImpl first, TensorImpl second, TensorImpl input, ReductionCall* call
     ) except -1:
         cdef int64_t skip = <object>call.args[1] - 1 if self.middle == NO_MIDDLE else 0
         cdef Ordering how = Ordering(False, skip, 1, self.middle, False)

@@ -6,7 +6,7 @@ from libc.string cimport memcpy, memset
 cimport c10.guts.inlining  # no-cython-lint
 from c10._tensor cimport Tensor
 from c10.cpu.pool cimport parallel_for, share
-from c10.guts.dtype cimport DType, itemsize
+from c10.guts.dtype cimport DType, Element, itemsize
 from c10.guts.geometry cimport Geometry, add_overflows, mul_overflows
 from c10.guts.scalar cimport Scalar, store_scalar, unpack_scalar
 from c10.guts.small_vector cimport MAX_DIMS
@@ -17,7 +17,6 @@ from c10.op.cpu.loops.moves cimport copy_bytes
 from c10.op.registry cimport allocate_dense, backend_of, find_backend
 
 from c10.op.cpu.backend import kernel
-from c10.op.table import ops
 
 cdef enum:
     MAX_TRIANGLE_ROWS = 32768
@@ -44,7 +43,8 @@ def constant_pad_nd(Tensor out not None, Tensor input not None, tuple widths not
     cdef TensorImpl result = out.impl, source = input.impl
     cdef Geometry window
     cdef Scalar scalar
-    cdef int64_t element, before, after, start
+    cdef Element element
+    cdef int64_t before, after, start
     cdef int d
     if not result.numel:
         return
@@ -202,17 +202,18 @@ def triu(Tensor out not None, Tensor input not None, int64_t diagonal):
     cut(out.impl, input.impl, diagonal, False)
 
 
-cdef object triangle(op, bint lower, int64_t rows, int64_t columns, int64_t offset, dtype, device):
+cdef object triangle(bint lower, int64_t rows, int64_t columns, int64_t offset, dtype, device):
     cdef int64_t shape[2]
     cdef int64_t row, column, edge, area, below = 0
     # Counting takes a step for each row, which a triangle with few elements could not pay for.
     if not 0 <= rows <= MAX_TRIANGLE_ROWS or columns < 0 or mul_overflows(rows + 1, columns, &area):
-        return op.definition(rows, columns, offset, dtype=dtype, device=device)
+        return NotImplemented
     cdef int64_t shift = max(-rows, min(offset, columns)) + lower
     for row in range(rows):
         below += max(0, min(row + shift, columns))
+    name = "tril_indices" if lower else "triu_indices"
     shape[0], shape[1] = 2, below if lower else rows * columns - below
-    cdef Tensor out = allocate_dense(find_backend(device), DType.INT64, shape, 2, op.name)
+    cdef Tensor out = allocate_dense(find_backend(device), DType.INT64, shape, 2, name)
     cdef int64_t* place = <int64_t*>data_of(out.impl)
     for row in range(rows):
         edge = max(0, min(row + shift, columns))
@@ -224,24 +225,24 @@ cdef object triangle(op, bint lower, int64_t rows, int64_t columns, int64_t offs
 
 @kernel("tril_indices")
 def tril_indices(row, col, offset, *, dtype, device):
-    return triangle(ops.tril_indices, True, row, col, offset, dtype, device)
+    return triangle(True, row, col, offset, dtype, device)
 
 
 @kernel("triu_indices")
 def triu_indices(row, col, offset, *, dtype, device):
-    return triangle(ops.triu_indices, False, row, col, offset, dtype, device)
+    return triangle(False, row, col, offset, dtype, device)
 
 
 @kernel("repeat_interleave_indices")
 def repeat_interleave_indices(Tensor counts not None):
     if dim_of(counts.impl) != 1:
-        return ops.repeat_interleave_indices.definition(counts)
+        return NotImplemented
     cdef TensorImpl source = dense(counts.impl, DType.INT64, "repeat_interleave")
     cdef const int64_t* times = integers(source)
     cdef int64_t i, end, at = 0, total = 0
     for i in range(source.numel):
         if times[i] < 0 or add_overflows(total, times[i], &total):
-            return ops.repeat_interleave_indices.definition(counts)
+            return NotImplemented
     out = allocate_dense(backend_of(source), DType.INT64, &total, 1, "repeat_interleave")
     cdef int64_t* positions = integers(out.impl)
     for i in range(source.numel):
