@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import os
+import shutil
 import stat
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
@@ -74,11 +75,29 @@ def safe_globals(safe_globals: Iterable[Any]) -> Iterator[None]:
         _scoped.reset(token)
 
 
+def _sync(path: str) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def _fill(path: str, draft: str) -> None:
+    """Copy into an empty file, which a handle such as a NamedTemporaryFile's may have open."""
+    try:
+        shutil.copyfile(draft, path)
+        _sync(path)
+    except BaseException:
+        os.truncate(path, 0)
+        raise
+
+
 @contextmanager
 def _replacing(path: str) -> Iterator[str]:
-    """A path to write to, whose file takes the place of `path` once it is whole."""
-    mode = os.stat(path).st_mode if os.path.exists(path) else None
-    if mode is not None and not stat.S_ISREG(mode):  # a pipe or a device can only be written
+    """A path to write to, whose file takes the place of `path` once it is whole and on disk."""
+    old = os.stat(path) if os.path.exists(path) else None
+    if old and not stat.S_ISREG(old.st_mode):  # a pipe or a device can only be written
         yield path
         return
     path = os.path.realpath(path)
@@ -87,10 +106,16 @@ def _replacing(path: str) -> Iterator[str]:
     draft = os.path.join(folder, f".c10-{os.urandom(8).hex()}.part")
     try:
         open(draft, "xb").close()
-        os.chmod(draft, mode := stat.S_IMODE(mode or os.stat(draft).st_mode))
+        os.chmod(draft, mode := stat.S_IMODE((old or os.stat(draft)).st_mode))
         yield draft
+        if old and not old.st_size:
+            _fill(path, draft)
+            return
         os.chmod(draft, mode)  # again, as the safetensors package makes a new file
+        _sync(draft)
         os.replace(draft, path)
+        with suppress(OSError):  # Not every folder can be read, or synced.
+            _sync(folder)
     finally:
         with suppress(FileNotFoundError):
             os.remove(draft)
@@ -113,7 +138,8 @@ def save(
 ) -> None:
     """Write an object to a path or a binary file, in a form that PyTorch reads too.
 
-    A path is replaced atomically. One that ends in `.safetensors` takes a flat dict of tensors.
+    A path is replaced atomically, once the new file is on disk; an empty file is filled instead.
+    One that ends in `.safetensors` takes a flat dict of tensors.
     A `pickle_module` such as cloudpickle writes the functions and classes that can't be imported.
     """
     path = _path_of(f, "write", "save")
@@ -162,12 +188,15 @@ def load(
 
     Nothing in the file is run: it may hold tensors, plain data and what `safe_globals` allows.
     `weights_only=False` lifts that, and is only for a file that you would run as a program.
+    It then uses the Unpickler of `pickle_module`. TORCH_FORCE_WEIGHTS_ONLY_LOAD=1 overrides it.
     With `mmap`, the tensors of a zip file lie on a private mapping of it, read as they are used.
     """
     path = _path_of(f, "read", "load")
     if mmap and path is None:
         raise ValueError(f"load: expected a path to go with mmap, got {type(f).__name__}")
     place = _placer(map_location)
+    if os.environ.get("TORCH_FORCE_WEIGHTS_ONLY_LOAD", "").lower() in ("1", "y", "yes", "true"):
+        weights_only = True
     with ExitStack() as stack:
         file = f if path is None else stack.enter_context(open(path, "rb"))
         if not (file.seekable() if hasattr(file, "seekable") else hasattr(file, "seek")):
@@ -178,7 +207,7 @@ def load(
         if head.startswith(b"PK\3\4"):
             allowed = None if weights_only is False else _by_name(get_safe_globals())
             options = {"encoding": "utf-8"} | pickle_load_args
-            return reader.read(Archive(file, bool(mmap)), place, allowed, **options)
+            return reader.read(Archive(file, bool(mmap)), place, allowed, pickle_module, **options)
         if head[8:] == b"{":
             from c10.interop.files import safetensors
 

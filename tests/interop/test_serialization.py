@@ -6,6 +6,7 @@ import pickle
 import random
 import struct
 import tracemalloc
+import types
 import zipfile
 from collections import Counter, OrderedDict
 from pathlib import Path
@@ -333,3 +334,64 @@ def test_safetensors_reserved_name(tmp_path):
     pytest.importorskip("safetensors")
     with pytest.raises(ValueError, match="reserved"):
         c10.save({"__metadata__": c10.ones(1)}, tmp_path / "a.safetensors")
+
+
+def test_a_file_is_on_disk_before_it_replaces_the_old_one(tmp_path, monkeypatch):
+    path, synced = tmp_path / "model.pt", []
+    c10.save(1, path)
+
+    def fsync(descriptor):
+        synced.append((os.fstat(descriptor).st_ino, c10.load(path)))
+
+    monkeypatch.setattr(os, "fsync", fsync)
+    c10.save(2, path)
+    assert synced == [(path.stat().st_ino, 1), (tmp_path.stat().st_ino, 2)]
+
+
+def test_short_writes_are_completed():
+    class Sipping(io.BytesIO):
+        def write(self, data):
+            return super().write(data[:7])
+
+    c10.save(c10.arange(100), file := Sipping())
+    assert c10.load(io.BytesIO(file.getvalue())).equal(c10.arange(100))
+
+
+def test_an_empty_file_that_is_open_is_filled(tmp_path):
+    with open(tmp_path / "model.pt", "w+b") as file:
+        c10.save([1], file.name)
+        assert c10.load(file) == [1]
+
+
+def test_the_unpickler_can_be_chosen_and_overruled(monkeypatch):
+    class Renaming(pickle.Unpickler):
+        def find_class(self, module, name):
+            return name
+
+    def load():
+        module = types.SimpleNamespace(Unpickler=Renaming)
+        return c10.load(io.BytesIO(file.getvalue()), pickle_module=module, weights_only=False)
+
+    c10.save(os.getcwd, file := io.BytesIO())
+    assert load() == "getcwd"
+    monkeypatch.setenv("TORCH_FORCE_WEIGHTS_ONLY_LOAD", "1")
+    with pytest.raises(pickle.UnpicklingError):
+        load()
+
+
+def test_rarer_things_in_pytorchs_files():
+    torch = pytest.importorskip("torch")
+
+    class OnXla:
+        def __reduce__(self):
+            rebuild = torch._utils._rebuild_device_tensor_from_cpu_tensor
+            return rebuild, (torch.ones(1, 2), torch.float16, "xla:0", False)
+
+    empty = torch.empty(0)
+    torch.save([OnXla(), torch.nn.ReLU(), empty, empty.view(torch.int32)], file := io.BytesIO())
+    with pytest.raises(pickle.UnpicklingError, match="ReLU"):
+        c10.load(io.BytesIO(file.getvalue()), "cpu")
+    with c10.serialization.safe_globals([c10.nn.ReLU]):
+        moved, layer, *empties = c10.load(io.BytesIO(file.getvalue()), "cpu")
+    assert (moved.tolist(), moved.dtype, type(layer)) == ([[1, 1]], c10.float16, c10.nn.ReLU)
+    assert [tensor.dtype for tensor in empties] == [c10.float32, c10.int32]

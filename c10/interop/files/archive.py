@@ -24,7 +24,7 @@ LOCAL_HEADER = struct.Struct("<4s22xHH")
 ZIP64_FIELD_BYTES = 20
 # PyTorch never compresses, but a file may have been zipped again. Weights barely shrink.
 MAX_EXPANSION, EXPANSION_ALLOWANCE = 16, 1 << 24
-WRITE_BYTES = 1 << 26  # An unbuffered file would cut a write of 2 GB short.
+WRITE_BYTES = 1 << 26  # the most that is offered to a file at once
 
 
 class LoadError(pickle.UnpicklingError, RuntimeError):
@@ -36,8 +36,16 @@ def write_archive(file: IO[bytes], records: dict[str, Any]) -> None:
     parts = [memoryview(data) for data in records.values()]
 
     def write(data: Any) -> int:
-        for start in range(0, len(data), WRITE_BYTES):
-            file.write(data[start : start + WRITE_BYTES])
+        done = 0
+        while done < len(data):
+            count = file.write(piece := data[done : done + WRITE_BYTES])
+            if type(count) is not int and not isinstance(file, io.RawIOBase):
+                count = len(piece)  # Many file-like objects take everything and return nothing.
+            if not count:
+                raise BlockingIOError(
+                    "save: expected a file that takes bytes, got one that is full"
+                )
+            done += count
         return len(data)
 
     # With no `tell`, offsets count from the archive's start, and a device such as /dev/null works.

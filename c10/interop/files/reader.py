@@ -6,6 +6,7 @@ import io
 import pickle
 import sys
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 from c10._tensor import Tensor
@@ -116,7 +117,30 @@ _FUNCTIONS = _TENSOR_BUILDERS | {
     names.SIZE: from_collection(Size),
     names.DEVICE: device,
 }
-_TORCH = _CONSTANTS | _FUNCTIONS
+
+
+def _rebuild_on_device(
+    place: Placer, data: Tensor, kind: dtype, location: str, needs_grad: bool
+) -> Tensor:
+    """A tensor of a device that has no storages, such as XLA, which was saved as a CPU copy."""
+    flat = _checked(data, Tensor).detach().to(_checked(kind, dtype)).reshape(-1)
+    placed = place(flat, _checked(location, str)).view(data.shape)
+    return as_class(Tensor, placed.detach(), needs_grad is True)
+
+
+def _functions(place: Placer) -> dict[str, Any]:
+    return _FUNCTIONS | {names.REBUILD_ON_DEVICE: partial(_rebuild_on_device, place)}
+
+
+def _c10_name(module: str, name: str) -> tuple[str, str]:
+    """Where c10 has what a file names in PyTorch."""
+    if module.startswith("torch.nn.modules."):
+        return "c10.nn", name.removeprefix("NonDynamicallyQuantizable")
+    if module == "torch._C._nn":
+        return "c10.nn.functional", name
+    if module.partition(".")[0] == "torch":
+        return "c10" + module.removeprefix("torch"), name
+    return module, name
 
 
 class Storages:
@@ -138,21 +162,31 @@ class Storages:
                     f"record {name!r}, got {nbytes} bytes"
                 )
             self.read[key] = Stored(self.records[name], kind, _checked(location, str), self.place)
-        return self.read[key]
+        stored = self.read[key]
+        if stored.nbytes():
+            return stored
+        # PyTorch lets only an empty storage be saved under several dtypes.
+        return Stored(stored._anchor, _checked(cls, StorageClass).dtype, location, self.place)
 
 
 class SafeReader(GuardedUnpickler):
     """Knows tensors, plain data and the `allowed` globals, and imports nothing."""
 
-    def __init__(self, data: bytes, allowed: dict[str, Any], **options: Any) -> None:
-        functions = [*_FUNCTIONS.values(), *PLAIN_DATA.values()]
-        super().__init__(data, functions, list(allowed.values()), **options)
-        self.known = PLAIN_DATA | allowed | _TORCH
+    def __init__(self, data: bytes, place: Placer, allowed: dict[str, Any], **options: Any) -> None:
+        functions = _functions(place)
+        callables = [*functions.values(), *PLAIN_DATA.values()]
+        super().__init__(data, callables, list(allowed.values()), **options)
+        self.known = PLAIN_DATA | allowed | _CONSTANTS | functions
 
     def find_class(self, module: str, name: str) -> Any:
         # Before protocol 3, pickle writes Python 2's names.
         module = {"__builtin__": "builtins", "copy_reg": "copyreg"}.get(module, module)
         if f"{module}.{name}" not in self.known:
+            if module.startswith("torch."):  # a class of c10's stands for PyTorch's
+                home, own_name = _c10_name(module, name)
+                found = getattr(sys.modules.get(home), "__dict__", {}).get(own_name)
+                if found is not None and id(found) in self.allowed:
+                    return found
             if module == "torch" and (name.endswith("Storage") or any(map(str.isdigit, name))):
                 raise LoadError(f"load: expected tensors of c10's dtypes, got a torch.{name}")
             raise LoadError(
@@ -162,27 +196,32 @@ class SafeReader(GuardedUnpickler):
         return self.known[f"{module}.{name}"]
 
 
-class TrustingReader(pickle.Unpickler):
-    """Imports and calls whatever the file names, taking PyTorch's classes for c10's."""
+def _trusting_reader(data: bytes, place: Placer, pickle_module: Any, **options: Any) -> Any:
+    """An unpickler that imports and calls whatever the file names, with c10 in PyTorch's place."""
+    known = _CONSTANTS | _functions(place)
+    base: Any = getattr(pickle_module, "Unpickler", pickle.Unpickler)
 
-    def find_class(self, module: str, name: str) -> Any:
-        if f"{module}.{name}" in _TORCH:
-            return _TORCH[f"{module}.{name}"]
-        if module == "torch.torch_version":
-            return str
-        if module == "torch.return_types":  # which is given its fields as one tuple
-            cls = super().find_class("c10.return_types", name)
-            return lambda fields, extras=None: cls(*fields)
-        if module.startswith("torch.nn.modules."):
-            module, name = "c10.nn", name.removeprefix("NonDynamicallyQuantizable")
-        elif module == "torch._C._nn":
-            module = "c10.nn.functional"
-        elif module.partition(".")[0] == "torch":
-            module = "c10" + module.removeprefix("torch")
-        return super().find_class(module, name)
+    class TrustingReader(base):
+        def find_class(self, module: str, name: str) -> Any:
+            if f"{module}.{name}" in known:
+                return known[f"{module}.{name}"]
+            if module == "torch.torch_version":
+                return str
+            if module == "torch.return_types":  # which is given its fields as one tuple
+                cls = super().find_class("c10.return_types", name)
+                return lambda fields, extras=None: cls(*fields)
+            return super().find_class(*_c10_name(module, name))
+
+    return TrustingReader(io.BytesIO(data), **options)
 
 
-def read(archive: Archive, place: Placer, allowed: dict[str, Any] | None, **options: Any) -> Any:
+def read(
+    archive: Archive,
+    place: Placer,
+    allowed: dict[str, Any] | None,
+    pickle_module: Any,
+    **options: Any,
+) -> Any:
     """The object in an archive. With `allowed` None, the file is trusted."""
     if "constants.pkl" in archive.entries:
         raise LoadError("load: expected a file from `save`, got a TorchScript archive")
@@ -192,9 +231,9 @@ def read(archive: Archive, place: Placer, allowed: dict[str, Any] | None, **opti
         raise LoadError(f"load: expected {sys.byteorder}-endian data, got {orders[0][:16]!r}")
     reader: Any
     if allowed is None:
-        reader = TrustingReader(io.BytesIO(data), **options)
+        reader = _trusting_reader(data, place, pickle_module, **options)
     else:
-        reader = SafeReader(data, allowed, **options)
+        reader = SafeReader(data, place, allowed, **options)
     reader.persistent_load = Storages(archive, place)
     try:
         return reader.load()

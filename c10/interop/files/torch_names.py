@@ -14,6 +14,8 @@ REBUILD = "torch._utils._rebuild_tensor_v2"
 REBUILD_WITH_DTYPE = "torch._utils._rebuild_tensor_v3"
 # (dtype, sizes, strides, requires_grad)
 REBUILD_META = "torch._utils._rebuild_meta_tensor_no_storage"
+# (CPU tensor, dtype, device, requires_grad)
+REBUILD_ON_DEVICE = "torch._utils._rebuild_device_tensor_from_cpu_tensor"
 # (tensor, requires_grad, hooks), and for the second a state
 REBUILD_PARAMETER = "torch._utils._rebuild_parameter"
 REBUILD_PARAMETER_WITH_STATE = "torch._utils._rebuild_parameter_with_state"
