@@ -6,12 +6,13 @@ Needs the `examples` extra. The model uses only PyTorch's API, so it runs on eit
 """
 
 import argparse
+import io
+import json
 import sys
 from pathlib import Path
 from types import ModuleType
 
 import pretrained
-from tokenizers import Truncation
 from tqdm import tqdm
 
 import c10
@@ -26,12 +27,10 @@ class Embedder:
     """A BERT encoder whose outputs are averaged over a sentence and scaled to unit length."""
 
     def __init__(self, name: str = MODEL, library: ModuleType = c10) -> None:
-        model = pretrained.load(name, "bert", "bert.", library)
+        model = pretrained.load(name, "bert", "bert.", library, MAX_TOKENS)
         self.config, self.weights = model.config, model.weights
         self.library, self.functional = library, library.nn.functional
-        longest = min(MAX_TOKENS, self.config["max_position_embeddings"])
-        model.tokenizer.padding, model.tokenizer.truncation = None, Truncation(longest)
-        self.tokenizer = model.tokenizer.compile()
+        self.tokenizer = model.tokenizer
 
     def linear(self, name: str, x: Tensor) -> Tensor:
         weight, bias = self.weights[f"{name}.weight"], self.weights[f"{name}.bias"]
@@ -93,10 +92,14 @@ class Embedder:
         return vectors
 
 
-def read_lines(path: Path) -> dict[int, str]:
-    """The lines that have text, by number."""
-    with path.open(encoding="utf-8-sig", errors="replace") as file:
-        return {number: line.strip() for number, line in enumerate(file, 1) if line.strip()}
+def read_lines(path: Path, encoding: str | None) -> dict[int, str]:
+    """The lines that have text, by number. By default the file is in UTF-8, UTF-16 or UTF-32."""
+    data = path.read_bytes()
+    text = data.decode(encoding or json.detect_encoding(data))
+    if "\0" in text:
+        raise ValueError(f"{path} has NUL characters: it is not text, or it needs --encoding")
+    lines = io.StringIO(text, newline=None)
+    return {number: line.strip() for number, line in enumerate(lines, 1) if line.strip()}
 
 
 def main(arguments: list[str] | None = None) -> None:
@@ -105,15 +108,18 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("file", type=Path)
     parser.add_argument("--model", default=MODEL, help="a name on the hub, or a folder")
     parser.add_argument("--top", type=int, default=10, help="lines to show; 0 for all")
+    parser.add_argument("--encoding", help="the file's, such as cp1252, if it is not Unicode")
     options = parser.parse_args(arguments)
     if options.top < 0:
         parser.error(f"--top: expected 0 or more, got {options.top}")
     try:
-        lines = read_lines(options.file)
+        lines = read_lines(options.file, options.encoding)
         if not lines:
             sys.exit(f"{options.file} has no text to rank")
         embedder = Embedder(options.model)
-    except (OSError, ValueError) as error:
+    except UnicodeDecodeError as error:
+        sys.exit(f"{options.file}: {error}. Give its encoding, as in --encoding cp1252")
+    except (OSError, LookupError, ValueError) as error:
         sys.exit(f"{parser.prog}: {error}")
 
     scores = embedder.embed(list(lines.values())) @ embedder.embed([options.query])[0]

@@ -27,7 +27,7 @@ class LanguageModel:
         model = pretrained.load(name, "gpt2", "transformer.", library)
         self.config, self.weights = model.config, model.weights
         self.library, self.functional = library, library.nn.functional
-        self.tokenizer = model.tokenizer.compile()
+        self.tokenizer = model.tokenizer
 
     def linear(self, name: str, x: Tensor) -> Tensor:
         # GPT-2 stores its weights as (inputs, outputs).
@@ -104,11 +104,15 @@ def main(arguments: list[str] | None = None) -> None:
         c10.manual_seed(options.seed)
 
     prompt = model.tokenizer.encode(options.prompt).ids
-    stream = model.tokenizer.decode_stream(prompt)
+    tokens, shown = list(prompt), len(model.tokenizer.decode(prompt))
     print(options.prompt, end="", flush=True)
     count, started = 0, time.perf_counter()
     for token in model.generate(prompt, options.tokens, options.temperature):
-        print(stream.step(token) or "", end="", flush=True)
+        tokens.append(token)
+        # A character may span tokens. Until its last one comes, it decodes as U+FFFD.
+        text = model.tokenizer.decode(tokens).rstrip("\ufffd")
+        print(text[shown:], end="", flush=True)
+        shown = max(shown, len(text))
         count += 1
     print()
     print(f"{count / (time.perf_counter() - started):.0f} tokens a second", file=sys.stderr)

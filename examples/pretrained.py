@@ -15,11 +15,16 @@ from tokenizers import Tokenizer
 class Pretrained:
     config: dict[str, Any]
     weights: dict[str, Any]
-    tokenizer: Tokenizer
+    tokenizer: Any
 
 
-def load(name: str, model_type: str, prefix: str, library: ModuleType) -> Pretrained:
-    """Load a model as float32 tensors of `library`. Some files put `prefix` before each key."""
+def load(
+    name: str, model_type: str, prefix: str, library: ModuleType, max_tokens: int | None = None
+) -> Pretrained:
+    """Load a model as float32 tensors of `library`. Some files put `prefix` before each key.
+
+    With `max_tokens`, the tokenizer cuts a text at that length or at the model's, if that is less.
+    """
 
     def fetch(file: str) -> Path:
         return Path(name, file) if Path(name).is_dir() else Path(hf_hub_download(name, file))
@@ -32,4 +37,13 @@ def load(name: str, model_type: str, prefix: str, library: ModuleType) -> Pretra
         key.removeprefix(prefix): library.tensor(arrays.pop(key), dtype=library.float32)
         for key in list(arrays)
     }
-    return Pretrained(config, weights, Tokenizer.from_file(fetch("tokenizer.json")))
+    # The file's format is what versions 0 and 1 of tokenizers share; their setters differ.
+    settings = json.loads(fetch("tokenizer.json").read_text(encoding="utf-8"))
+    settings.update(padding=None, truncation=None)
+    if max_tokens is not None:
+        longest = min(max_tokens, config["max_position_embeddings"])
+        settings["truncation"] = {"max_length": longest, "strategy": "LongestFirst", "stride": 0}
+    tokenizer = Tokenizer.from_str(json.dumps(settings))
+    if hasattr(tokenizer, "compile"):  # From version 1, only the compiled form encodes.
+        tokenizer = tokenizer.compile()
+    return Pretrained(config, weights, tokenizer)

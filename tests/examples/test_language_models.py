@@ -36,7 +36,7 @@ def save_model(folder, config, tables, layers):
     vocabulary = {word: index for index, word in enumerate(WORDS)}
     tokenizer = tokenizers.Tokenizer(tokenizers.models.WordPiece(vocabulary, unk_token="[UNK]"))
     tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
-    tokenizer.save(folder / "tokenizer.json")
+    tokenizer.save(str(folder / "tokenizer.json"))
     return str(folder)
 
 
@@ -86,11 +86,21 @@ def test_an_embedding_does_not_depend_on_its_batch(example, bert):
 
 def test_ranking_an_untidy_file(example, bert, tmp_path, capsys):
     file = tmp_path / "lines.txt"
-    file.write_bytes(b"\xef\xbb\xbfdog ran\r\n\n  \n\xff\xfe\n" + b"far " * 5000 + b"\nthe cat sat")
+    file.write_bytes(b"\xef\xbb\xbfdog ran\r\n\n  \n\xc3\xa9\n" + b"far " * 5000 + b"\nthe cat sat")
     example("embed").main(["the cat sat", str(file), "--model", bert])
     rows = [line.split(maxsplit=2) for line in capsys.readouterr().out.splitlines()]
     assert rows[0] == ["1.000", "6", "the cat sat"]
     assert sorted(row[1] for row in rows) == ["1", "4", "5", "6"]
+
+
+def test_a_file_is_decoded_or_refused(example, bert, tmp_path):
+    file, embed = tmp_path / "lines.txt", example("embed")
+    for encoding in "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252":
+        file.write_bytes("the café\r\nnaïve\rend".encode(encoding))
+        given = encoding if encoding == "cp1252" else None
+        assert embed.read_lines(file, given) == {1: "the café", 2: "naïve", 3: "end"}
+    with pytest.raises(SystemExit, match="--encoding"):
+        embed.main(["cat", str(file), "--model", bert])
 
 
 def test_unusable_files_are_explained(example, bert, tmp_path):
