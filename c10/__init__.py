@@ -57,6 +57,8 @@ newaxis = None
 
 # Names whose modules load on first use: a submodule, or "module:name".
 _ON_FIRST_USE = {
+    "GradScaler": "c10.amp:GradScaler",
+    "amp": "c10.amp",
     "batch_norm": "c10.nn.top_level:batch_norm",
     "compile": "c10.lazy.compiling:compile",
     "cpu": "c10.cpu",

@@ -62,7 +62,7 @@ class profile(DispatchMode):
         duration = perf_counter_ns() - start
         made = [] if op.is_view else _tensors(result)
         nbytes = sum(tensor.nbytes for tensor in made if all(tensor is not t for t in inputs))
-        thread = threading.get_ident()
+        thread = threading.get_native_id()
         self.events.append(Event(op.name, start, duration, nbytes, shapes, thread, True))
         return result
 
@@ -135,5 +135,5 @@ def record_function(name: str) -> Iterator[None]:
         for mode, first in profiles:
             nbytes = sum(event.nbytes for event in mode.events[first:] if event.is_op)
             mode.events.append(
-                Event(name, start, duration, nbytes, (), threading.get_ident(), False)
+                Event(name, start, duration, nbytes, (), threading.get_native_id(), False)
             )

@@ -1,13 +1,16 @@
-"""Mixed precision, switched off: every op runs in the dtype of its operands."""
+"""Mixed precision. Autocast is off: every op runs in the dtype of its operands."""
 
 from __future__ import annotations
 
 import contextlib
 import warnings
 from collections.abc import Callable
+from functools import partialmethod
 from types import SimpleNamespace
 from typing import Any
 
+import c10.amp
+from c10.as_torch import devices
 from c10.as_torch.devices import answering
 
 
@@ -22,24 +25,26 @@ class autocast(contextlib.nullcontext[None], contextlib.ContextDecorator):
             warnings.warn("c10 has no autocast: ops keep their operands' dtypes", stacklevel=2)
 
 
-class GradScaler:
-    """A scaler that is disabled, as PyTorch's is without CUDA."""
+class GradScaler(c10.amp.GradScaler):
+    """Disabled for "cuda" when `torch.cuda` is not available."""
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        pass
+    def __init__(self, device: str = "cuda", *args: Any, **kwargs: Any) -> None:
+        super().__init__(device, *args, **kwargs)
+        self._enabled &= device != "cuda" or devices.cuda.is_available()
 
-    def scale(self, outputs: Any) -> Any:
-        return outputs
 
-    def step(self, optimizer: Any, *args: Any, **kwargs: Any) -> Any:
-        return optimizer.step(*args, **kwargs)
+def _for_device(device: str) -> SimpleNamespace:
+    """The older forms in `torch.cuda.amp` and `torch.cpu.amp`, which take no device."""
 
-    def state_dict(self) -> dict[str, Any]:
-        return {}
+    class Scaler(GradScaler):
+        __init__ = partialmethod(GradScaler.__init__, device)  # type: ignore[assignment]
 
-    unscale_ = update = load_state_dict = answering(None)
-    is_enabled = answering(False)
-    get_scale = answering(1.0)
+    return SimpleNamespace(
+        autocast=lambda enabled=True, *args, **kwargs: autocast(device, enabled=enabled),
+        GradScaler=Scaler,
+        custom_fwd=custom_fwd,
+        custom_bwd=custom_bwd,
+    )
 
 
 def custom_fwd(function: Callable[..., Any] | None = None, **options: Any) -> Any:
@@ -52,9 +57,4 @@ is_autocast_available = answering(False)
 top_level = SimpleNamespace(
     autocast=autocast, GradScaler=GradScaler, is_autocast_enabled=answering(False)
 )
-per_device = SimpleNamespace(
-    autocast=lambda enabled=True, *args, **kwargs: autocast("cuda", enabled=enabled),
-    GradScaler=GradScaler,
-    custom_fwd=custom_fwd,
-    custom_bwd=custom_bwd,
-)
+for_cuda, for_cpu = _for_device("cuda"), _for_device("cpu")

@@ -23,6 +23,9 @@ def _load(source: str) -> Any:
     return getattr(loaded, attribute) if attribute else loaded
 
 
+_namespace = vars(ModuleType)["__dict__"].__get__  # a module's dict, without filling it
+
+
 class Facade(ModuleType):
     """A PyTorch module. It takes each name from its sources when that is first asked for."""
 
@@ -43,11 +46,19 @@ class Facade(ModuleType):
                 import_module(path)
             except ImportError as error:
                 raise AttributeError(f"{_lacks(path)}: {error}") from error
-            return vars(self)[name]
+            return _namespace(self)[name]
         if (value := self._from_sources(name)) is _ABSENT:
             raise AttributeError(_lacks(path))
-        vars(self)[name] = value
+        _namespace(self)[name] = value
         return value
+
+    @property
+    def __dict__(self) -> dict[str, Any]:  # type: ignore[override]
+        """`vars(module)` holds every public name, as programs look classes up in it."""
+        for name in dir(self):
+            if name[0] != "_" and f"{self.__name__}.{name}" not in SOURCES:
+                hasattr(self, name)
+        return _namespace(self)
 
     def __setattr__(self, name: str, value: Any) -> None:
         # As in PyTorch, `nn.utils.weight_norm` stays a function when its module is imported.
@@ -58,7 +69,7 @@ class Facade(ModuleType):
     def __dir__(self) -> list[str]:
         paths = (path.rpartition(".") for path in SOURCES)
         children = [child for parent, _, child in paths if parent == self.__name__]
-        return sorted({*vars(self), *children}.union(*map(dir, self._sources)))
+        return sorted({*_namespace(self), *children}.union(*map(dir, self._sources)))
 
 
 class Finder:
@@ -76,7 +87,7 @@ class Finder:
 
     def create_module(self, spec: ModuleSpec) -> Facade:
         facade = Facade(spec.name, "PyTorch's names for c10.")
-        vars(facade)["_sources"] = []
+        _namespace(facade)["_sources"] = []
         return facade
 
     def exec_module(self, module: Facade) -> None:

@@ -33,12 +33,35 @@ def set_default_tensor_type(tensor_type: Any) -> None:
 
 
 def _for_each(method: str) -> Callable[..., Any]:
-    def apply(tensors: Sequence[Tensor], *args: Any, **kwargs: Any) -> Any:
-        columns = [arg if isinstance(arg, (list, tuple)) else [arg] * len(tensors) for arg in args]
-        rows = zip(tensors, *columns, strict=True)
-        return tuple(getattr(tensor, method)(*rest, **kwargs) for tensor, *rest in rows)
+    """`_foreach_<method>`. An argument that is a list has an item for each tensor."""
+
+    def apply(*args: Any, **kwargs: Any) -> Any:
+        count = len(next(arg for arg in args if isinstance(arg, (list, tuple))))
+        scaled = method.startswith("addc") and len(args) == 4
+        if scaled and isinstance(args[3], Tensor):
+            args = (*args[:3], args[3].tolist())
+        columns = [arg if isinstance(arg, (list, tuple)) else [arg] * count for arg in args]
+        function = c10.pow if method == "pow" else getattr(Tensor, method)
+        return tuple(
+            function(*row[:3], value=row[3]) if scaled else function(*row, **kwargs)
+            for row in zip(*columns, strict=True)
+        )
 
     return apply
+
+
+# These take numbers too, and have forms in place.
+_FOREACH_METHODS = {"maximum": "clamp_min", "minimum": "clamp_max"}
+
+
+class _MissingDtype:
+    """A dtype that packages put in their tables at import. Every op refuses it."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def __repr__(self) -> str:
+        return f"torch.{self.name}"
 
 
 class _TopLevel:
@@ -47,11 +70,14 @@ class _TopLevel:
     set_anomaly_enabled = c10.autograd.set_detect_anomaly
     detach_, is_inference = staticmethod(Tensor.detach_), staticmethod(Tensor.is_inference)
     OutOfMemoryError = MemoryError
+    complex64 = _MissingDtype("complex64")
 
     def __getattr__(self, name: str) -> Any:
         # `_foreach_add_(tensors, ...)` and the like, which others' optimisers call.
         method = name.removeprefix("_foreach_")
-        if method == name or not hasattr(Tensor, method):
+        for theirs, ours in _FOREACH_METHODS.items():
+            method = method.replace(theirs, ours)
+        if not name.startswith("_foreach_") or not hasattr(Tensor, method):
             raise AttributeError(name)
         return _for_each(method)
 

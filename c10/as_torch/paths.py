@@ -40,7 +40,8 @@ SOURCES: dict[str, tuple[str, ...]] = {
     **_each("torch.backends", "cuda", ".devices:cuda_flags"),
     **_each("torch.backends", "mps mkl mkldnn openmp opt_einsum", ".devices:absent_library"),
     **_each("torch", "amp amp.autocast_mode amp.grad_scaler", ".amp"),
-    **_each("torch", "cuda.amp cpu.amp", ".amp:per_device"),
+    "torch.cuda.amp": (".amp:for_cuda",),
+    "torch.cpu.amp": (".amp:for_cpu",),
     # Compilers
     "torch.jit": (".scripting:jit", "c10.jit", ".layers:scripted"),
     **_each("torch", "compiler _dynamo _inductor", ".scripting:compiler"),

@@ -7,6 +7,8 @@ from typing import Any
 
 from c10.ir.node import Node, Number, Value
 
+_WIDTH = 120  # characters in a row of a drawing
+
 
 class _Names:
     """Numbers each value where it is defined. A view is shown in terms of its buffer's root."""
@@ -62,8 +64,11 @@ def as_dot(
     inputs: Sequence[Value], nodes: list[Node], outputs: Sequence[Value], roots: list[Node]
 ) -> str:
     def box(name: str, lines: list[str], shape: str) -> str:
-        escaped = [line.replace("\\", "\\\\").replace('"', '\\"') + "\\l" for line in lines]
-        return f'{name} [shape={shape}, label="{"".join(escaped)}"]'
+        # Graphviz refuses a quoted string of more than 16 KB, so each row is a string of its own.
+        rows = [line[at : at + _WIDTH] for line in lines for at in range(0, len(line), _WIDTH)]
+        escaped = [row.replace("\\", "\\\\").replace('"', '\\"') for row in rows]
+        label = " + ".join(f'"{row}\\l"' for row in escaped)
+        return f"{name} [shape={shape}, label={label}]"
 
     names = _Names()
     ids: dict[Any, str] = {value.buffer: f"input{i}" for i, value in enumerate(inputs)}

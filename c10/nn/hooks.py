@@ -44,11 +44,17 @@ class ForwardHook:
         return self.hook(module, args, *output)
 
 
+def _entries(*tables: Hooks) -> list[ForwardHook]:
+    """Programs also put plain functions straight into the tables."""
+    hooks = [hook for table in tables for hook in table.values()]
+    return [hook if isinstance(hook, ForwardHook) else ForwardHook(hook) for hook in hooks]
+
+
 def call_with_hooks(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    waiting = [*global_forward_hooks.values(), *module._forward_hooks.values()]
+    waiting = _entries(global_forward_hooks, module._forward_hooks)
     output = None
     try:
-        for hook in (*global_forward_pre_hooks.values(), *module._forward_pre_hooks.values()):
+        for hook in _entries(global_forward_pre_hooks, module._forward_pre_hooks):
             if (changed := hook(module, args, kwargs)) is None:
                 continue
             if hook.with_kwargs:
@@ -60,6 +66,8 @@ def call_with_hooks(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) 
             backward = _BackwardHooks(module)
             args = backward.watch_inputs(args)
         output = module.forward(*args, **kwargs)
+        if backward:
+            backward.pass_on_writes()
         while waiting:
             if (changed := waiting.pop(0)(module, args, kwargs, output)) is not None:
                 output = changed
@@ -83,6 +91,10 @@ class _Tap(Function):
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
         return None, *ctx.callback(grads)
+
+    @staticmethod
+    def jvp(ctx: Any, _: None, *tangents: Tensor) -> tuple[Tensor, ...]:
+        return tangents
 
 
 def _tap(values: tuple[Any, ...], callback: Hook) -> tuple[Any, ...]:
@@ -116,7 +128,16 @@ class _BackwardHooks:
         watched = _tap(args, self.on_inputs)
         self.input_count = len(args)
         self.reaches_inputs = watched is not args
+        pairs = zip(args, watched, strict=True)
+        self.copies = [(given, copy, copy._version) for given, copy in pairs if copy is not given]
         return watched
+
+    def pass_on_writes(self) -> None:
+        """Copy to the inputs what the module wrote to the copies that it was given."""
+        copies, self.copies = self.copies, []
+        for given, copy, version in copies:
+            if copy._version != version:
+                given.copy_(copy)
 
     def watch_outputs(self, output: Any) -> Any:
         if not isinstance(output, tuple):

@@ -37,7 +37,7 @@ class Module(Stateful):
 
     training: bool
     call_super_init = False
-    # Set on a module by its first hook, and on the class by the first global one.
+    # Set on a module by its first backward hook, and on the class by the first global hook.
     _may_have_hooks = False
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
@@ -54,7 +54,7 @@ class Module(Stateful):
         attributes.update({table: {} for table in _HOOK_TABLES})
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if self._may_have_hooks:
+        if self._forward_hooks or self._forward_pre_hooks or self._may_have_hooks:
             return call_with_hooks(self, args, kwargs)
         return self.forward(*args, **kwargs)
 
@@ -85,6 +85,8 @@ class Module(Stateful):
             members = dict(value)
             self.__table(name).clear()
             attributes[name].update(members)
+        elif name in ("_backward_hooks", "_backward_pre_hooks"):  # perhaps another module's
+            attributes.update({name: value, "_may_have_hooks": True})
         elif hasattr(type(self), name):  # perhaps a property
             object.__setattr__(self, name, value)
         else:
@@ -387,7 +389,7 @@ class Module(Stateful):
         self, hook: Hook, *, prepend: bool = False, with_kwargs: bool = False
     ) -> RemovableHandle:
         """Call `hook(module, args)` before `forward`. It may return other arguments."""
-        return self.__add_hook(self._forward_pre_hooks, ForwardHook(hook, with_kwargs), prepend)
+        return add_hook(self._forward_pre_hooks, ForwardHook(hook, with_kwargs), prepend)
 
     def register_forward_hook(
         self,
@@ -399,7 +401,7 @@ class Module(Stateful):
     ) -> RemovableHandle:
         """Call `hook(module, args, output)` after `forward`. It may return another output."""
         entry = ForwardHook(hook, with_kwargs, always_call)
-        return self.__add_hook(self._forward_hooks, entry, prepend)
+        return add_hook(self._forward_hooks, entry, prepend)
 
     def register_full_backward_pre_hook(self, hook: Hook, prepend: bool = False) -> RemovableHandle:
         """Call `hook(module, grad_output)`. It may return other gradients."""

@@ -148,3 +148,34 @@ def test_the_wheel_satisfies_a_requirement_on_torch(tmp_path):
     python("-m", "pip", "--isolated", "install", *options, "torch>=2.3")
     program = "import torch.nn as nn; print(nn.Linear.__module__)"
     assert python("-c", program, path=[tmp_path / "site"]) == "c10.nn.linear"
+
+
+def test_names_that_packages_rely_on(run):
+    run("""
+        import torch, safetensors.torch
+
+        assert "Adam" in vars(torch.optim) and {"tanh", "save"} <= vars(torch).keys()
+        a, b = [torch.ones(2)], [torch.full((2,), 2.0)]
+        for scale in 0.5, [0.5], torch.tensor([0.5]):
+            assert torch._foreach_addcmul(a, b, b, scale)[0].tolist() == [3, 3]
+        torch._foreach_maximum_(a, 1.5)
+        assert torch._foreach_pow(4.0, a)[0].tolist() == [8, 8]
+        assert torch.cpu.amp.GradScaler().is_enabled() and not torch.GradScaler().is_enabled()
+    """)
+
+
+def test_a_profile_follows_its_schedule(run):
+    run("""
+        import torch
+        from torch.profiler import profile, schedule
+
+        seen = []
+        plan = schedule(wait=1, warmup=1, active=2, repeat=2)
+        ready = lambda done: seen.append([event.shapes[0][0] for event in done.events])
+        tensors = [torch.ones(size) for size in range(10)]
+        with profile(schedule=plan, on_trace_ready=ready) as recorded:
+            for tensor in tensors:
+                tensor.exp()
+                recorded.step()
+        assert seen == [[2, 3], [6, 7]], seen
+    """)

@@ -278,3 +278,21 @@ def test_weight_norm_loads_the_older_form():
     layer = nn.utils.parametrizations.weight_norm(nn.Linear(2, 3))
     layer.load_state_dict(older.state_dict())
     assert layer.weight.equal(older.weight)
+
+
+def test_hook_tables_can_be_shared_and_written():
+    first, second = nn.Identity(), nn.Identity()
+    second._forward_hooks = first._forward_hooks
+    first.register_forward_hook(lambda module, args, output: output + 1)
+    second._forward_pre_hooks[0] = lambda module, args: args[0] + 2
+    assert second(0) == 3
+
+
+def test_a_backward_hook_keeps_a_write_to_the_input():
+    relu, leaf, seen = nn.ReLU(inplace=True), c10.tensor([-1.0, 1.0], requires_grad=True), []
+    relu.register_full_backward_hook(
+        lambda module, inputs, outputs: seen.append(inputs[0].tolist())
+    )
+    x = leaf * 1
+    (relu(x) + x).sum().backward()
+    assert (x.tolist(), leaf.grad.tolist(), seen) == ([0, 1], [0, 2], [[0, 2]])

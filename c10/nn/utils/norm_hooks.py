@@ -38,7 +38,7 @@ class _Recompute:
     @classmethod
     def uninstall(cls, module: M, name: str) -> M:
         for key, entry in module._forward_pre_hooks.items():
-            if isinstance(entry.hook, cls) and entry.hook.name == name:
+            if isinstance(getattr(entry, "hook", None), cls) and entry.hook.name == name:
                 setattr(module, name, Parameter(entry.hook.compute(module)))
                 for suffix in cls.suffixes:
                     delattr(module, name + suffix)
