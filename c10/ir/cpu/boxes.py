@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from math import prod
 
+from c10.ir.cpu.steps import coalesced
 from c10.ir.passes.fusion import Access, Fused
 
 BOX_BYTES = 6144  # of one register
@@ -22,19 +23,18 @@ class Boxes:
         if not split and len(order) > 1:
             leader = max(padded.values(), key=lambda strides: -strides.count(0), default=None)
             order.sort(key=lambda d: abs(leader[d]) if leader else 0)
-        self.sizes: list[int] = []
-        kept: list[int] = []
-        for d in order:
-            if kept and d + 1 != split:
-                inner, size = kept[-1], self.sizes[-1]
-                if all(strides[d] == strides[inner] * size for strides in padded.values()):
-                    self.sizes[-1] *= sizes[d]
-                    continue
-            kept.append(d)
-            self.sizes.append(sizes[d])
-        missing = 3 - len(kept)
+        # The reduced dimensions of a row have been checked to merge, and merge with no others.
+        row, rest = (order[:-split], order[-split:]) if split else ([], order)
+        distinct = list(dict.fromkeys(padded.values()))
+        self.sizes, merged = coalesced(
+            [sizes[d] for d in rest], [[strides[d] for d in rest] for strides in distinct]
+        )
+        if row:
+            self.sizes.insert(0, prod(sizes[d] for d in row))
+            merged = [[old[row[0]], *new] for old, new in zip(distinct, merged, strict=True)]
+        missing = 3 - len(self.sizes)
         self.sizes += [1] * missing
-        self.strides = {a: [s[d] for d in kept] + [0] * missing for a, s in padded.items()}
+        self.strides = {a: merged[distinct.index(s)] + [0] * missing for a, s in padded.items()}
         self.crossed = False
         self.extents = self.sizes[:3]
         if prod(self.sizes) > SINGLE_BOX_ELEMENTS:

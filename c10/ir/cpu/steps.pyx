@@ -10,17 +10,21 @@ from libc.stdint cimport int64_t
 from c10.cpu.pool cimport parallel_for
 from c10.cpu.workspace cimport KERNEL, workspace
 from c10.guts.dtype cimport FLOAT64, DType, dtype as dtype_object, dtype_of, itemsize
+from c10.guts.geometry cimport Geometry
 from c10.guts.scalar cimport Scalar, store_scalar, unpack_scalar
 from c10.guts.small_vector cimport MAX_DIMS
 from c10.ir.plan cimport Frame, Place, Step, address
+from c10.op.cpu.blas.batching cimport LONG_WORK, Strided, fold_batch, is_long_product
 from c10.op.cpu.blas.gemm cimport multiply_batch
+from c10.op.cpu.engine.layout cimport MAX_OPERANDS, Layout, coalesce
 from c10.op.cpu.engine.reducer cimport Request, reduce
 from c10.op.cpu.engine.table cimport MAX_ARITY, Entry, find_loop
 from c10.op.cpu.loops.cast cimport convert, move_box
 from c10.op.cpu.loops.loop cimport Loop
 from c10.op.cpu.loops.reduction cimport MOMENTS, Fold, FoldLoop, divide, fold_loop, merge
 from c10.op.cpu.loops.strips cimport STRIP as STRIP_ELEMENTS, with_repeats
-from c10.op.cpu.loops.tiles cimport Matrix, Product
+from c10.op.cpu.loops.tiles cimport BatchDim, Product
+from c10.op.shapes cimport load_sizes
 
 from c10.guts.checks import internal_assert
 
@@ -45,7 +49,6 @@ cdef enum:
     MAX_POINTERS = 1024
     MAX_TOTALS = 64
     LINE_BYTES = 64
-    LONG_PRODUCT = 500_000  # multiply-adds; below this, releasing the GIL costs more than the work
 
 cdef struct Instruction:
     Kind kind
@@ -379,7 +382,7 @@ cdef class Reduce(Step):
         request.data_dtype, request.dim = <DType>code_of(source.dtype), len(source.shape)
         request.sizes = int64_array(source.shape + source.strides)
         request.strides = request.sizes + request.dim
-        self.is_long = source.numel > LONG_PRODUCT
+        self.is_long = source.numel > LONG_WORK
 
     def __dealloc__(self):
         PyMem_Free(<void*>self.request.sizes)
@@ -392,23 +395,45 @@ cdef class Reduce(Step):
 
 @cython.final
 cdef class Multiply(Step):
-    """One matrix product. A matrix is a place and two strides in bytes; `addend` may be None."""
+    """`out = alpha * a @ b + beta * addend`, of Values; `addend` may be None."""
 
     cdef Product product
+    cdef BatchDim* dims
+    cdef readonly int batch_dims
+    cdef list values
     cdef Place places[4]
-    cdef bint adds
 
-    def __cinit__(self, dtype, sizes, out, a, b, addend, double alpha, double beta):
-        cdef Product* product = &self.product
-        cdef Matrix* matrices[4]
+    def __cinit__(self, out, a, b, addend, bint flip_b, double alpha, double beta):
+        cdef Geometry geometries[4]
+        cdef Strided parts[4]
+        cdef BatchDim dims[MAX_DIMS]
         cdef int i
-        matrices[:] = [&product.out, &product.a, &product.b, &product.addend]
-        product.dtype, product.alpha, product.beta = <DType>code_of(dtype), alpha, beta
-        product.m, product.n, product.k = sizes
-        self.adds = addend is not None
-        for i, (place, rows, columns) in enumerate((out, a, b, addend)[:3 + self.adds]):
-            self.places[i], matrices[i][0] = as_place(place), Matrix(NULL, rows, columns)
-        self.is_long = <double>product.m * product.n * (product.k + 8) > LONG_PRODUCT
+        self.values = [out, a, b] if addend is None else [out, a, b, addend]
+        parts[3] = Strided(NULL, NULL, NULL, 0, 0)
+        for i, value in enumerate(self.values):
+            load_sizes(&geometries[i], value.shape, "plan")
+            for d in range(geometries[i].dim):
+                geometries[i].strides[d] = value.strides[d]
+            parts[i] = Strided(
+                NULL, &geometries[i].sizes[0], &geometries[i].strides[0], geometries[i].dim,
+                value.dtype.itemsize,
+            )
+        cdef Product* product = &self.product
+        product.dtype, product.alpha, product.beta = <DType>code_of(out.dtype), alpha, beta
+        self.batch_dims = fold_batch(product, dims, parts, parts + 1, parts + 2, flip_b, parts + 3)
+        self.dims = <BatchDim*>zeroed(self.batch_dims, sizeof(BatchDim))
+        for i in range(self.batch_dims):
+            self.dims[i] = dims[MAX_DIMS - self.batch_dims + i]
+        self.is_long = is_long_product(product.k, out.numel, a.numel, b.numel)
+
+    def __dealloc__(self):
+        PyMem_Free(self.dims)
+
+    def step(self, place) -> Multiply:
+        """This step, once it knows where each value lies."""
+        for i, value in enumerate(self.values):
+            self.places[i] = as_place(place(value))
+        return self
 
     cdef int run(self, Frame* frame) except -1:
         cdef Product product = self.product
@@ -416,16 +441,33 @@ cdef class Multiply(Step):
         product.out.data = address(frame, self.places[0])
         product.a.data = address(frame, self.places[1])
         product.b.data = address(frame, self.places[2])
-        if self.adds:
+        if len(self.values) == 4:
             product.addend.data = address(frame, self.places[3])
         if self.is_long:
             with nogil:
-                done = multiply_batch(&product, NULL, 0)
+                done = multiply_batch(&product, self.dims, self.batch_dims)
         else:
-            done = multiply_batch(&product, NULL, 0)
+            done = multiply_batch(&product, self.dims, self.batch_dims)
         if not done:
             raise MemoryError("matmul: no memory is left for scratch space")
         return 0
+
+
+def coalesced(list sizes not None, list operands not None) -> tuple:
+    """Sizes and each operand's strides, innermost first, merged as an eager kernel merges them."""
+    cdef Layout layout
+    cdef int d, i
+    if len(operands) > MAX_OPERANDS or len(sizes) > MAX_DIMS:
+        return sizes, operands
+    layout.dim, layout.operands = len(sizes), len(operands)
+    for d in range(layout.dim):
+        layout.sizes[d] = sizes[d]
+        for i in range(layout.operands):
+            layout.strides[d][i] = operands[i][d]
+    coalesce(&layout)
+    return [layout.sizes[d] for d in range(layout.dim)], [
+        [layout.strides[d][i] for d in range(layout.dim)] for i in range(layout.operands)
+    ]
 
 
 def describe_loop(str name not None, dtype_object compute not None):

@@ -6,11 +6,12 @@ cimport c10.guts.inlining  # no-cython-lint
 from c10._tensor cimport Tensor, wrap
 from c10.cpu.pool cimport parallel_for
 from c10.cpu.workspace cimport KERNEL, workspace
-from c10.guts.dtype cimport DType, arithmetic_dtype, dtype_of, is_floating
+from c10.guts.dtype cimport DType, arithmetic_dtype, dtype_of, is_floating, itemsize
 from c10.guts.small_vector cimport MAX_DIMS
 from c10.guts.tensor_impl cimport TensorImpl, data_of, dim_of, sizes_of, strides_of
+from c10.op.cpu.blas.batching cimport Strided, fold_batch, is_long_product
 from c10.op.cpu.blas.gemm cimport multiply, multiply_batch
-from c10.op.cpu.engine.staging cimport byte_stride, copy_elements, dense, dense_room, in_dtype
+from c10.op.cpu.engine.staging cimport copy_elements, dense, dense_room, in_dtype
 from c10.op.cpu.loops.cast cimport convert
 from c10.op.cpu.loops.tiles cimport BatchDim, Matrix, Product, element, even_share, transposed
 
@@ -18,7 +19,6 @@ from c10.op.cpu.backend import kernel
 from c10.op.table import ops
 
 cdef enum:
-    LONG_WORK = 500_000  # multiply-adds; with fewer, taking the GIL back would cost more
     FEW_ROWS = 32
     LARGE_WEIGHT = 1 << 15  # elements
 
@@ -30,30 +30,12 @@ cdef struct Widening:
     bint failed
 
 
-cdef inline Matrix matrix(TensorImpl impl, bint rows, bint columns) except *:
-    """The last dimensions of a tensor; a vector lacks rows or columns."""
-    return Matrix(
-        data_of(impl), byte_stride(impl, 1 + columns) if rows else 0,
-        byte_stride(impl, 1) if columns else 0,
+cdef inline Strided strided(TensorImpl impl) except *:
+    if impl is None:
+        return Strided(NULL, NULL, NULL, 0, 0)
+    return Strided(
+        data_of(impl), sizes_of(impl), strides_of(impl), dim_of(impl), itemsize(impl.dtype)
     )
-
-
-cdef inline bint absorb(Product* p, const BatchDim* dim) noexcept:
-    """Make a batch dimension more rows or more columns of one product, if the strides allow."""
-    if dim.b == 0:
-        if p.m == 1:
-            p.a.row_stride, p.addend.row_stride, p.out.row_stride = dim.a, dim.addend, dim.out
-        if (
-            dim.a == p.m * p.a.row_stride and dim.addend == p.m * p.addend.row_stride
-            and dim.out == p.m * p.out.row_stride
-        ):
-            p.m *= dim.size
-            return True
-    elif dim.a == 0 and p.n == 1:
-        p.n, p.b.column_stride = dim.size, dim.b
-        p.addend.column_stride, p.out.column_stride = dim.addend, dim.out
-        return True
-    return False
 
 
 cdef TensorImpl widened(TensorImpl impl, int dtype):
@@ -115,29 +97,13 @@ cdef int multiply_tensors(
     double alpha,
 ) except -1:
     """All are of one dtype that gemm takes, but `b` may be of 16 bits. `addend` may be None."""
-    cdef bint rows = dim_of(a) > 1, columns = dim_of(b) > 1, done
-    cdef int last = dim_of(out) - 1, matrix_dims = rows + columns, first = MAX_DIMS, back
+    cdef Strided[4] parts = [strided(out), strided(a), strided(b), strided(addend)]
     cdef BatchDim dims[MAX_DIMS]
-    cdef BatchDim dim
     cdef Product p
-    p.dtype, p.alpha, p.beta, p.k = <DType>out.dtype, alpha, beta, sizes_of(a)[dim_of(a) - 1]
-    p.m = sizes_of(out)[last - columns] if rows else 1
-    p.n = sizes_of(out)[last] if columns else 1
-    p.a, p.b, p.out = matrix(a, rows, True), matrix(b, True, columns), matrix(out, rows, columns)
-    p.addend = Matrix(NULL, 0, 0) if addend is None else matrix(addend, rows, columns)
-    if flip_b and columns:
-        p.b = transposed(p.b)
-    for back in range(1, dim_of(out) - matrix_dims + 1):
-        dim = BatchDim(
-            sizes_of(out)[last + 1 - matrix_dims - back], byte_stride(a, 2 + back),
-            byte_stride(b, 2 + back),
-            0 if addend is None else byte_stride(addend, matrix_dims + back),
-            byte_stride(out, matrix_dims + back),
-        )
-        if dim.size > 1 and not absorb(&p, &dim):
-            first -= 1
-            dims[first] = dim
-    if first < MAX_DIMS and dim_of(b) == 2 and p.m < FEW_ROWS < p.n and not a.contiguous:
+    cdef bint done
+    p.dtype, p.alpha, p.beta = <DType>out.dtype, alpha, beta
+    cdef int count = fold_batch(&p, dims, &parts[0], &parts[1], &parts[2], flip_b, &parts[3])
+    if count and dim_of(b) == 2 and p.m < FEW_ROWS < p.n and not a.contiguous:
         # A copy of `a` makes one product of many, each of which would read all of `b`.
         a = dense(a, a.dtype, "matmul")
         return multiply_tensors(out, a, b, flip_b, addend, beta, alpha)
@@ -147,16 +113,16 @@ cdef int multiply_tensors(
             a, b = dense(a, a.dtype, "matmul"), dense(b, b.dtype, "matmul")
             return multiply_tensors(out, a, b, flip_b, addend, beta, alpha)
     if b.dtype != out.dtype:
-        if first < MAX_DIMS or p.m > 2 * FEW_ROWS or beta != 1:
+        if count or p.m > 2 * FEW_ROWS or beta != 1:
             b = widened(b, out.dtype)
             return multiply_tensors(out, a, b, flip_b, addend, beta, alpha)
         with nogil:
             done = multiply_widening(&p, b.dtype)
-    elif <double>out.numel * p.k + 8.0 * (a.numel + b.numel + out.numel) < LONG_WORK:
-        done = multiply_batch(&p, dims + first, MAX_DIMS - first)
+    elif not is_long_product(p.k, out.numel, a.numel, b.numel):
+        done = multiply_batch(&p, dims + MAX_DIMS - count, count)
     else:
         with nogil:
-            done = multiply_batch(&p, dims + first, MAX_DIMS - first)
+            done = multiply_batch(&p, dims + MAX_DIMS - count, count)
     if not done:
         raise MemoryError("matmul: no memory is left for scratch space")
     return 0
