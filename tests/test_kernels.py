@@ -123,3 +123,44 @@ def test_only_a_replaceable_kernel_may_be_bypassed():
 def test_map_tensors_reaches_into_sequences_and_keeps_their_kind():
     x = c10.ones(2)
     assert map_tensors((x, [x, None], (1, x), "x"), len) == (2, [2, None], (1, 2), "x")
+
+
+REPLAYED = {
+    "mm": lambda x: c10.mm(x, x),
+    "matmul": lambda x: x @ x,
+    "linear": lambda x: c10.nn.functional.linear(x, x),
+    "addmm": lambda x: c10.addmm(x, x, x),
+    "cat": lambda x: c10.cat([x, x]),
+    "clone": lambda x: x.clone(),
+    "full_like": lambda x: c10.full_like(x, 2) * x,
+    "sub": lambda x: x - 0,
+    "neg": lambda x: -x.neg(),
+    "mean": lambda x: x.mean(0),
+}
+
+
+@pytest.mark.parametrize("name", REPLAYED)
+def test_a_replay_calls_a_registered_kernel(name):
+    def function(x):
+        return REPLAYED[name](x).exp()
+
+    x, kernel = c10.randn(4, 4), Declining()
+    expected = function(x)
+    with registered(getattr(ops, name), kernel):
+        traced = c10.jit.trace(function)
+        traced(x), traced(x)
+        kernel.calls.clear()
+        c10.testing.assert_close(traced(x), expected)
+    assert kernel.calls and traced.stats["hits"]
+
+
+@pytest.mark.parametrize(
+    "shapes", [((3, 4, 5), (3, 5, 2)), ((2, 1, 4, 5), (3, 5, 1)), ((5,), (3, 5, 2))]
+)
+def test_a_replayed_batch_of_products_has_the_bits_of_an_eager_one(shapes):
+    def function(a, b):
+        return (a * 2) @ b.mT.contiguous().mT
+
+    a, b = map(c10.randn, shapes)
+    traced = c10.jit.trace(function)
+    assert all(traced(a, b).equal(function(a, b)) for _ in range(3)) and traced.stats["hits"]

@@ -37,6 +37,7 @@ def _solve_gradients(
     forms=0,
     derivative={("a", "b"): _solve_gradients},
     sample=lambda make, n: (*system(make, n), None),
+    raises=True,
 )
 def solve_forward(a: Tensor, b: Tensor | None, op: str | None) -> Launch:
     """`a^-1 b`, or `a^-1`. A singular matrix raises in the name of `op`, unless that is None."""
@@ -58,7 +59,7 @@ def _factored_gradients(
     return result @ -of_b.mT if adjoint else -of_b @ result.mT, of_b
 
 
-@linalg(forms=0, derivative={("a", "b"): _factored_gradients}, sample=factored_system)
+@linalg(forms=0, derivative={("a", "b"): _factored_gradients}, sample=factored_system, raises=True)
 def solve_with_lu(a: Tensor, factors: Tensor, swaps: Tensor, b: Tensor, adjoint: bool) -> Tensor:
     """`a^-1 b`, or `a^-T b`. A kernel may use the results of `lu_factor_ex(a)`."""
     return ops.solve_forward(a.mT if adjoint else a, b, None)
@@ -129,7 +130,7 @@ def linalg_solve_triangular(
     return linalg_solve_triangular(input.mT, B.mT, upper=not upper, unitriangular=unitriangular).mT
 
 
-@factorization(forms=0, sample=lambda make, n: factored_system(make, n)[1:])
+@factorization(forms=0, sample=lambda make, n: factored_system(make, n)[1:], raises=True)
 def lu_solve_forward(factors: Tensor, swaps: Tensor, b: Tensor, adjoint: bool) -> Launch:
     """`a^-1 b`, or `a^-T b`, from the results of `lu_factor_ex(a)`."""
     return rules.lu_solve_forward_rule(factors, swaps, b, adjoint)
@@ -213,7 +214,7 @@ def _cutoff(values: Tensor, matrices: Tensor, atol: Operand | None, rtol: Operan
     return ops.maximum(atol, largest * rtol).unsqueeze(-1)
 
 
-@linalg(derivative=CONSTANT)
+@linalg(derivative=CONSTANT, raises=True)
 def linalg_matrix_rank(
     input: Tensor,
     tol: Operand | None = None,
@@ -239,7 +240,7 @@ def _pinv_gradient(grad: Tensor, input: Tensor, result: Tensor) -> Tensor:
     )
 
 
-@linalg(derivative=_pinv_gradient)
+@linalg(derivative=_pinv_gradient, raises=True)
 def linalg_pinv(
     input: Tensor,
     rcond: Operand | None = None,
@@ -268,7 +269,9 @@ def pinverse(input: Tensor, rcond: float = 1e-15) -> Tensor:
 
 
 @factorization(
-    forms=0, sample=lambda make, n: (system(make, n)[0][:, 1:], system(make, n)[1], 1e-5)
+    forms=0,
+    sample=lambda make, n: (system(make, n)[0][:, 1:], system(make, n)[1], 1e-5),
+    raises=True,
 )
 def lstsq_forward(a: Tensor, b: Tensor, rcond: float) -> Launch:
     """`pinv(a, rcond) @ b` and the rank of `a`, for one batch of matrices that are not empty."""
