@@ -30,7 +30,7 @@ class Graph:
                 makers.setdefault(value, node)
             for value in (*node.fresh, *node.written):
                 writers[value.buffer] = node
-            if node.guard or node.is_random:
+            if node.guard or node.is_random or node.may_raise:
                 roots.append(node)
         last = [makers.get(value) for value in self.outputs]
         last += [writers.get(value.buffer) for value in (*self.outputs, *self.inputs)]

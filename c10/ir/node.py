@@ -140,6 +140,11 @@ class Node(Linked):
         return getattr(self.op, "random", False)
 
     @property
+    def may_raise(self) -> bool:
+        """Whether data can make it raise."""
+        return hasattr(self.op, "may_raise") and self.op.may_raise(self.args)
+
+    @property
     def is_built_in(self) -> bool:
         """Whether its op is c10's own. A custom op's kernel may depend on outside state."""
         return getattr(self.op, "is_built_in", False)

@@ -1,6 +1,7 @@
 """Binds a call's arguments to an op's parameters. See `c10.op.annotations` for their kinds."""
 
 cimport cython
+from cpython.float cimport PyFloat_AS_DOUBLE, PyFloat_FromDouble
 from cpython.long cimport PyLong_AsLongLongAndOverflow
 from cpython.number cimport PyIndex_Check, PyNumber_Index
 from cpython.ref cimport Py_INCREF
@@ -13,6 +14,9 @@ from c10.guts.dtype cimport DType, dtype, dtype_of, is_floating
 from c10.guts.iter_args cimport is_instance
 from c10.guts.tensor_impl cimport dim_of, is_tracked
 from c10.op.registry cimport BackendBase, as_device, device
+from c10.op.state cimport open_modes
+
+from c10.op.state import announce
 
 cdef dict KINDS = {
     "Tensor": TENSOR, "Mask": TENSOR, "Operand": OPERAND, "Tensors": TENSORS, "VarTensors": TENSORS,
@@ -82,8 +86,13 @@ cdef inline bint is_number(value) noexcept:
 
 
 cdef object as_number(value):
+    if type(value) is float:
+        return value
     if isinstance(value, float):
-        return float(value)
+        plain = PyFloat_FromDouble(PyFloat_AS_DOUBLE(value))
+        if open_modes:  # A tracer follows a number that changes through a subclass of float.
+            announce("number", value, plain)
+        return plain
     if isinstance(value, int):
         return value if isinstance(value, bool) else PyNumber_Index(value) + 0
     if isinstance(value, Tensor):
@@ -181,7 +190,7 @@ cdef object convert(ParameterKind kind, value):
             return read_array(value) if kind == OPERAND else MISSING
         if kind == BOOLEAN:
             return MISSING if isinstance(number, float) else bool(number)
-        return float(number) if kind == FLOAT else number
+        return float(number) if kind == FLOAT and type(number) is not float else number
     return MISSING
 
 

@@ -37,6 +37,8 @@ cdef extern from "Python.h":
 
 cdef object UNRESOLVED = object()
 recorder = Recorder()
+# Open modes that have put off reading some tensors. Each hears of the writes of every thread.
+deferred_readers = []
 
 
 cdef class Op:
@@ -489,6 +491,9 @@ cdef object dispatch_to_modes(Op op, PyObject** args):
     cdef BackendBase backend = interceptor_of(tensors_in(op, args))
     if backend is not None:
         return intercept(backend, op, args)
+    if open_modes and (op.written or op.dynamic) and deferred_readers:
+        for reader in tuple(deferred_readers):
+            reader.before_write(op, args_tuple(args, op.signature.count))
     if open_modes and thread_state().modes != NULL:
         if not (<Mode>items_of(thread_state().modes)[0]).ignores(op, args):
             return call_mode(op, args_tuple(args, op.signature.count))

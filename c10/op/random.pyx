@@ -7,6 +7,7 @@ from c10.guts.dtype cimport DType, dtype_of
 from c10.op.registry cimport as_device
 
 import os
+from _thread import get_ident
 
 from c10.op.declare import ops
 from c10.op.registry import host_device
@@ -36,6 +37,11 @@ cdef class Generator:
     def device(self):
         """The device that it was made for. It serves any."""
         return self.place or host_device()
+
+    @property
+    def draw_count(self) -> int:
+        """How many draws the current sequence has made."""
+        return current(self).draws
 
     def manual_seed(self, seed) -> Generator:
         """Start the sequence that an integer of up to 64 bits names."""
@@ -105,3 +111,24 @@ cdef Generator current(generator):
     if chosen.process != forks and not chosen.seeded:
         reseed(chosen)
     return chosen
+
+
+# By thread: what takes over `claim`, so that a traced function can make the same draws again.
+journals = {}
+
+
+def next_draw(generator, bint advance=True) -> Generator:
+    """A private generator that will make the next draw of this one, or of the default for None."""
+    cdef Generator source = current(generator), copy = Generator.__new__(Generator)
+    copy.key, copy.draws, copy.seeded, copy.place = source.key, source.draws, True, source.place
+    source.draws += advance
+    return copy
+
+
+def claim(generator) -> Generator:
+    """A private generator for the one draw that is about to be made from this one.
+
+    Whatever makes a draw without calling the op `draw`, as a captured graph does, must use it.
+    """
+    journal = journals.get(get_ident())
+    return next_draw(generator) if journal is None else journal.claim(current(generator))

@@ -18,6 +18,7 @@ from c10.op.tensor.copy cimport dispatch_copy
 
 from c10.guts.limits import finfo
 from c10.op.declare import CONSTANT, declarer, ops, structured
+from c10.op.random import claim, journals
 
 cdef enum:
     CHEAP_COPY = 1024  # elements; copying fewer takes less time than a call with out=
@@ -62,6 +63,9 @@ cdef int check_distribution(str name, first, second, int dtype) except -1:
     return 0
 
 
+cdef dict open_journals = journals
+
+
 @structured(
     forms=OUT,
     random=True,
@@ -87,7 +91,7 @@ def draw(
     check_distribution(distribution, first, second, code)
     load_sizes(&geometry, size, distribution)
     out = allocate(find_backend(device), code, &geometry, distribution)
-    return out, distribution, first, second, generator
+    return out, distribution, first, second, claim(generator) if open_journals else generator
 
 
 cdef Op draw_op = draw
