@@ -10,6 +10,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from c10._tensor import Tensor
+from c10.guts.checks import check
 from c10.op.binding import map_tensors
 from c10.op.registry import find_backend
 from c10.op.structured import Structured
@@ -23,7 +24,7 @@ _SEQUENCES = {"Tensor": "Tensors", "int": "Ints"}
 
 
 def _kind(parameter: Parameter) -> str:
-    """A parameter's annotation in the binder's words. "object" is not checked."""
+    """A parameter's annotation as c10.op.annotations spells it. "object" is not checked."""
     annotation = parameter.annotation
     if annotation is Parameter.empty:
         annotation = "Tensor" if parameter.kind is Parameter.VAR_POSITIONAL else "object"
@@ -44,7 +45,7 @@ def _kind(parameter: Parameter) -> str:
 
 
 class _Rule:
-    """A user's shape rule in the form that a structured op takes, and the binder reads."""
+    """Adapts a user's shape rule to a structured op, with the attributes that Signature reads."""
 
     def __init__(self, function: Callable[..., Any], name: str, mutates: tuple[str, ...]) -> None:
         parameters = list(inspect.signature(function).parameters.values())
@@ -115,11 +116,9 @@ class _Derivative:
         names, tensors = self.rule.__code__.co_varnames, self.rule.tensors
         if len(grads) == len(names):
             return [grads[names.index(name)] for name in tensors]
-        if len(grads) > len(tensors) or any(needs[len(grads) :]):
-            raise RuntimeError(
-                f"{self.rule.__name__}: expected its derivative to return a gradient or None for "
-                f"each of {tensors}, got {len(grads)}"
-            )
+        wanted = "{}: expected its derivative to return a gradient or None for each of {}, got {}"
+        is_enough = len(grads) <= len(tensors) and not any(needs[len(grads) :])
+        check(is_enough, wanted, self.rule.__name__, tensors, len(grads))
         return grads + [None] * (len(tensors) - len(grads))
 
 
@@ -150,16 +149,14 @@ class CustomOp(Structured):
             returned = rule.call(kernel, args[:1], args[1:])
             if self.dynamic or not isinstance(returned, Tensor | tuple | list):
                 return returned
-            # A kernel that finds it easier to return its results may.
+            # A kernel may return its results instead of writing them.
             pairs: Any = (
                 [(out, returned)] if isinstance(out, Tensor) else zip(out, returned, strict=True)
             )
             for target, result in pairs:
-                if result.shape != target.shape:
-                    raise RuntimeError(
-                        f"{self.name}: expected its kernel to return the shape "
-                        f"{tuple(target.shape)} of its rule, got {tuple(result.shape)}"
-                    )
+                wanted = "{}: expected its kernel to return the shape {} of its rule, got {}"
+                shapes = tuple(target.shape), tuple(result.shape)
+                check(shapes[0] == shapes[1], wanted, self.name, *shapes)
                 target.detach().copy_(result)
             return None
 
@@ -234,12 +231,12 @@ def custom_op(
 
 
 def _free_name(name: str, function: Callable[..., Any], method: bool) -> str:
-    """A module may declare an op again, as a notebook does. Others' names get it a prefix."""
+    """A module may redeclare its op, as a notebook does. A name taken by another gets a prefix."""
     for candidate in (name, f"{function.__module__}::{name}"):
         taken = getattr(ops, candidate, None)
         ours = isinstance(taken, CustomOp) and taken.__module__ == function.__module__
-        if method and hasattr(Tensor, name) and not ours:
-            raise RuntimeError(f"custom_op: expected a name that Tensor lacks, got {name!r}")
+        is_free = ours or not (method and hasattr(Tensor, name))
+        check(is_free, "custom_op: expected a name that Tensor lacks, got {!r}", name)
         if ours:
             delattr(ops, candidate)
         if ours or taken is None:

@@ -1,5 +1,7 @@
 """The table of element types, their promotion and the default floating type."""
 
+from c10.guts.checks import check, internal_assert
+
 
 cdef class dtype:
     """The type of a tensor's elements, such as `c10.float32`."""
@@ -78,16 +80,21 @@ cdef tuple load_table():
     cdef dtype made
     for code, name, kind, size, has_sign, real, arithmetic, _ in TABLE:
         at = &DTYPE_ROWS[code]
+        internal_assert(size <= sizeof(Element), "an Element can't hold {}", name)
         at.kind, at.size, at.is_signed = kind, size, has_sign
         at.real, at.arithmetic, at.is_differentiable = real, arithmetic, at.kind >= FLOATING
         dtypes[name] = objects[code] = made = dtype.__new__(dtype)
         made.code, made.name, reachable[code] = <DType>code, name, reachable_from(code, nearest)
+    internal_assert(None not in objects, "a dtype has no row")
     # Two dtypes promote to the one that reaches exactly what both of them reach.
     for code in range(<int>DTYPE_COUNT):
         for other in range(<int>DTYPE_COUNT):
             for common in range(<int>DTYPE_COUNT):
                 if reachable[common] == reachable[code] & reachable[other]:
                     PROMOTED[code][other] = common
+                    break
+            else:
+                internal_assert(False, "{} and {} have no promotion", objects[code], objects[other])
     return tuple(objects)
 
 
@@ -112,6 +119,6 @@ def get_default_dtype() -> dtype:
 def set_default_dtype(d) -> None:
     """Set the dtype that Python floats and the factories take."""
     global default_float
-    if not (isinstance(d, dtype) and d.is_floating_point):
-        raise TypeError(f"set_default_dtype: expected a floating dtype, got {d!r}")
+    is_float = isinstance(d, dtype) and d.is_floating_point
+    check(is_float, "set_default_dtype: expected a floating dtype, got {!r}", d, error=TypeError)
     default_float = (<dtype>d).code

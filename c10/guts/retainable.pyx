@@ -3,6 +3,8 @@
 cimport cython
 from cpython.ref cimport Py_DECREF, Py_INCREF
 
+from c10.guts.checks import check
+
 # References taken by hand, by object address. They are rare, so objects carry no field for them.
 cdef dict retained = {}
 
@@ -19,8 +21,7 @@ cdef class Retainable:
     def release(self) -> None:
         """Give back a reference that `retain()` took."""
         count = retained.pop(id(self), 0)
-        if not count:
-            raise RuntimeError("release: expected an earlier retain(), got none outstanding")
+        check(count, "release: expected an earlier retain(), got none outstanding")
         if count > 1:
             retained[id(self)] = count - 1
         Py_DECREF(self)

@@ -1,5 +1,7 @@
 """The small integers that kernels are looked up by."""
 
+from c10.guts.checks import check
+
 type_ids = []
 
 
@@ -9,8 +11,7 @@ class TypeId(int):
     def __new__(cls, name: str, parent=None):
         if not (parent is None or isinstance(parent, TypeId)):
             raise TypeError(f"TypeId: expected a TypeId as parent, got {type(parent).__name__}")
-        if len(type_ids) == MAX_TYPE_IDS:
-            raise RuntimeError(f"TypeId: all {MAX_TYPE_IDS} ids are taken")
+        check(len(type_ids) < MAX_TYPE_IDS, "TypeId: all {} ids are taken", MAX_TYPE_IDS)
         self = int.__new__(cls, len(type_ids))
         self.name, self.parent = name, parent
         strided_ids[len(type_ids)] = self

@@ -27,11 +27,8 @@ def check_kernel(op: Op, kernel: Any, keywords: tuple[str, ...]) -> None:
     """Raise unless the op can have a kernel, and `kernel` takes its parameters and `keywords`."""
     wanted = "register: expected an op that computes, got the view {!r}"
     check(not op.is_view, wanted, op.name, error=ValueError)
-    if op.functional is not None:
-        raise ValueError(
-            f"register: expected {op.functional.name!r}, whose kernel serves every form of it, "
-            f"got {op.name!r}"
-        )
+    wanted = "register: expected {0.functional.name!r}, whose kernel serves every form of it, got "
+    check(op.functional is None, wanted + "{0.name!r}", op, error=ValueError)
     if isinstance(kernel, op.compiled_kernel_type):
         return
     wanted = "register: expected a function for {!r}, got {!r}"

@@ -8,6 +8,7 @@ from importlib.machinery import EXTENSION_SUFFIXES
 from types import SimpleNamespace
 
 from c10._tensor import fill_slot, install
+from c10.guts.checks import check
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -50,8 +51,7 @@ def on_first_use(namespace: dict[str, Any], sources: dict[str, str]) -> None:
 
 def publish(op: Op) -> None:
     """Enter a new op in the table and put its methods and operators on Tensor."""
-    if hasattr(ops, op.name):
-        raise RuntimeError(f"{op.name}: expected a new op name, got one that is taken")
+    check(not hasattr(ops, op.name), "{}: expected a new op name, got one that is taken", op.name)
     for name, form in spellings(op):
         if name in (op.name, f"{op.name}_"):
             setattr(ops, name, form)

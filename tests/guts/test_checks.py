@@ -1,6 +1,10 @@
 import pytest
 
+import c10
 from c10.guts import checks
+from c10.guts.checks import InternalError
+from c10.ir import Graph, Value
+from c10.ir.interpreter import Interpreter
 
 
 class Loud:
@@ -52,3 +56,9 @@ def test_internal_assertion_owns_up():
     checks.internal_assert(True, "{}", Loud())
     with pytest.raises(checks.InternalError, match=r"bug in c10.*ring of 2"):
         checks.internal_assert(False, "ring of {}", 2)
+
+
+def test_a_malformed_graph_is_an_internal_error():
+    never_made = Value.root(c10.device("cpu"), c10.float32, (2,), (1,))
+    with pytest.raises(InternalError, match="uses a value before it is made"):
+        Interpreter(Graph([], [], [never_made])).run([])

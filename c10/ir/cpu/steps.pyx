@@ -252,6 +252,7 @@ cdef inline int code_of(dtype) except -1:
 
 cdef int load_instruction(Instruction* it, Kind kind, bint per_row, pointers, details) except -1:
     cdef int i
+    internal_assert(len(pointers) <= MAX_ARITY + 1, "an instruction has too many operands")
     it.kind, it.per_row, it.count = kind, per_row, len(pointers)
     for i in range(it.count):
         it.pointers[i] = pointers[i]
@@ -288,6 +289,7 @@ cdef class Sweep(Step):
         for i, (kind, per_row, pointers, details) in enumerate(code):
             load_instruction(&program.instructions[i], kind, per_row, pointers, details)
             program.total_count += program.instructions[i].kind == FOLD_ALL
+        internal_assert(program.total_count <= MAX_TOTALS, "a sweep has too many totals")
         program.place_count = len(places)
         program.places = <Place*>zeroed(len(places), sizeof(Place))
         for i in range(len(places)):

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterable
 from typing import TypeVar
 
+from c10.guts.checks import internal_assert
 from c10.ir.graph import Graph
 from c10.ir.node import Buffer
 
@@ -37,6 +38,7 @@ def share_memory(
     ending: dict[int, list[tuple[int, int]]] = {}
     total = now = 0
     for key, (first, last) in spans:
+        internal_assert(now <= first <= last, "lifetimes are out of order")
         while now < first:
             for size, offset in ending.pop(now, ()):
                 free.setdefault(size, []).append(offset)
