@@ -33,11 +33,13 @@ def cgroup_quota(root: str = "/sys/fs/cgroup", membership: str = "/proc/self/cgr
 
 
 def default_thread_count() -> int:
-    """The cores that this process may run on, capped by its quota and by OMP_NUM_THREADS."""
+    """The cores that this process may run on, capped by its quota and by the environment."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     limits = [cores or 1, cgroup_quota()]
-    # OpenMP allows a list, with one entry for each level of nesting.
-    requested = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
-    if requested.isdecimal() and int(requested):
-        limits.append(int(requested))
+    for name in "MKL_NUM_THREADS", "OMP_NUM_THREADS":  # As in PyTorch, the first that is set wins.
+        # OpenMP allows a list, with one entry for each level of nesting.
+        requested = os.environ.get(name, "").partition(",")[0].strip()
+        if requested.isdecimal() and int(requested):
+            limits.append(int(requested))
+            break
     return math.ceil(min(limits))

@@ -136,7 +136,9 @@ cdef tuple aimed_at(Structured op, tuple launch, Tensor out, TensorImpl result):
     """The launch that writes to `out` directly, where it can."""
     if op.updates:
         return update_launch(op, launch, out)
-    if op.dynamic or not isinstance(launch[0], Tensor) or not can_replace(out.impl, result):
+    if op.dynamic or op.raises:  # An error must leave `out` as it was.
+        return launch
+    if not isinstance(launch[0], Tensor) or not can_replace(out.impl, result):
         return launch
     if any_overlaps(launch, out.impl) and not (op.in_step and launch[1] is out):
         return launch

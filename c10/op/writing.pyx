@@ -3,7 +3,7 @@
 from c10._tensor cimport defined_impl
 from c10.guts.dtype cimport dtype_of, kind_of
 from c10.guts.overlap cimport overlaps_itself
-from c10.guts.tensor_impl cimport bump_version, same_sizes, shape_of
+from c10.guts.tensor_impl cimport bump_version, dim_of, same_sizes, shape_of, sizes_of, strides_of
 from c10.op.state cimport thread_state
 
 from c10.op.table import ops
@@ -52,6 +52,19 @@ cdef Tensor deliver_in_place(result, Tensor target, str op):
     return ops.copy_(target, result)
 
 
+cdef bint is_strided_view(TensorImpl impl) noexcept:
+    """Whether it is a view with gaps between its elements, which hold others of its base."""
+    cdef Py_ssize_t span = 1, dim
+    for dim in range(dim_of(impl)):
+        span += (sizes_of(impl)[dim] - 1) * strides_of(impl)[dim]
+    return impl.base is not None and span > impl.numel > 0
+
+
+cdef inline bint fills(TensorImpl result, TensorImpl out) noexcept:
+    """A vector, such as a range, may fill any shape that has as many elements."""
+    return same_sizes(result, out) or dim_of(result) == 1 and result.numel == out.numel
+
+
 cdef object deliver_out(result, out, str op):
     cdef Tensor source, target
     single = isinstance(result, Tensor)
@@ -72,8 +85,15 @@ cdef object deliver_out(result, out, str op):
             raise RuntimeError(f"{op}: expected 'out' of {source.dtype}, got {target.dtype}")
         check_castable(source.impl.dtype, target.impl, op)
         check_writable(target.impl, op)
+        if is_strided_view(target.impl) and not fills(source.impl, target.impl):
+            raise RuntimeError(
+                f"{op}: expected 'out' of shape {shape_of(source.impl)}, got a strided view of "
+                f"shape {shape_of(target.impl)}, which can't be resized without writing outside it"
+            )
     for source, target in pairs:
-        if not same_sizes(source.impl, target.impl):
+        if is_strided_view(target.impl):
+            source = source if same_sizes(source.impl, target.impl) else source.reshape_as(target)
+        elif not same_sizes(source.impl, target.impl):
             ops.resize_(target, source.shape)
         ops.copy_(target, source)
     return out if single else tuple(out)

@@ -25,11 +25,18 @@ def test_cgroup_quota(tmp_path, membership, files, quota):
 
 def test_omp_num_threads_only_lowers_the_default(monkeypatch):
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    monkeypatch.delenv("MKL_NUM_THREADS", raising=False)
     available = cores.default_thread_count()
     expected = {"1": 1, "1,4": 1, "100000": available, "0": available, "many": available}
     for value, count in expected.items():
         monkeypatch.setenv("OMP_NUM_THREADS", value)
         assert cores.default_thread_count() == count
+
+
+def test_mkl_num_threads_comes_first(monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "64")
+    monkeypatch.setenv("MKL_NUM_THREADS", "1")
+    assert cores.default_thread_count() == 1
 
 
 def test_a_fraction_of_a_core_is_one_thread(monkeypatch):

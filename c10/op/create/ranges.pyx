@@ -43,7 +43,7 @@ def arange(
     """
     if end is None and start is None:
         raise TypeError("arange: expected an end, got none")
-    start, end = (0, start) if end is None else (start or 0, end)
+    start, end = (0, start) if end is None else (0 if start is None else start, end)
     cdef bint whole = not (type(start) is float or type(end) is float or type(step) is float)
     cdef int code = (
         (<dtype_object>dtype).code if dtype is not None else DType.INT64 if whole else default_float

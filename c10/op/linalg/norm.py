@@ -5,11 +5,14 @@ from __future__ import annotations
 import math
 from math import prod
 
+from c10.guts.dtype import dtypes
 from c10.op.annotations import Ints, Number, Tensor, dtype
 from c10.op.declare import FUNCTION, LINALG, METHOD, NN, OUT, composite, ops
 from c10.op.linalg.batches import linalg
+from c10.op.reduce.scaling import peak_of, range_factor, widened
 from c10.op.reduce.statistics import over_length
 from c10.op.reduction import FLOATING, reduced_count, reduction, unreduce
+from c10.op.registry import backend_of_tensor
 from c10.op.shapes import broadcast_shapes, wrap_dims
 
 TYPE_CHECKING = False
@@ -24,7 +27,7 @@ def _norm_gradient(
 ) -> Tensor | None:
     grad, result = unreduce(grad, input.shape, dim), unreduce(result, input.shape, dim)
     if ord == 2:
-        return input * over_length(grad, result)
+        return over_length(input, result) * grad
     if ord == 1:
         return input.sign() * grad
     if ord == 0:
@@ -55,11 +58,17 @@ def linalg_vector_norm(
     if ord == 0:
         return (input != 0).sum(dim, keepdim)
     if ord == 2:
-        return (input * input).sum(dim, keepdim).sqrt()
+        factor = range_factor(peak_of(input, dim))  # See Note [Squares in range].
+        return (input * factor).square().sum(dim, True).sqrt() / factor
     sizes = input.abs()
     if math.isinf(ord):
         return sizes.amax(dim, keepdim) if ord > 0 else sizes.amin(dim, keepdim)
-    return sizes.sum(dim, keepdim) if ord == 1 else (sizes**ord).sum(dim, keepdim) ** (1 / ord)
+    if ord == 1:
+        return sizes.sum(dim, keepdim)
+    # Relative to the element whose power is the largest, no power overflows.
+    unit = peak_of(input, dim) if ord > 0 else sizes.detach().amin(dim, True)
+    unit = ops.where((unit > 0) & (unit < math.inf), unit, 1)
+    return ((sizes / unit) ** ord).sum(dim, True) ** (1 / ord) * unit
 
 
 @composite(forms=FUNCTION | METHOD | OUT, group="nn")
@@ -97,7 +106,8 @@ def pairwise_distance(
 @composite(forms=NN | OUT, group="nn")
 def normalize(input: Tensor, p: float = 2.0, dim: Ints | None = (1,), eps: float = 1e-12) -> Tensor:
     """The tensor divided by its `p`-norm over `dim`, or by `eps` where that is larger."""
-    return input / linalg_vector_norm(input, p, dim, True).clamp(min=eps)
+    wide = widened(input)
+    return (wide / linalg_vector_norm(wide, p, dim, True).clamp(min=eps)).to(input.dtype)
 
 
 @composite(forms=FUNCTION | NN, group="nn")
@@ -108,9 +118,8 @@ def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -
             "cosine_similarity: expected a floating dtype and an eps of zero or more, "
             f"got {x1.dtype}, {x2.dtype} and {eps}"
         )
-    if x1.dtype != x2.dtype:
-        common = ops.result_type(x1, x2)
-        x1, x2 = x1.to(common), x2.to(common)
+    common = ops.result_type(x1, x2)
+    x1, x2 = widened(x1.to(common)), widened(x2.to(common))
     whole = ops.broadcast_tensors(x1, x2)
 
     def direction(x: Tensor, expanded: Tensor) -> Tensor:
@@ -120,7 +129,9 @@ def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -
         # Only the value is raised to eps, so a short vector still has a gradient.
         return x / (length + (eps - length.detach()).relu())
 
-    return (direction(x1, whole[0]) * direction(x2, whole[1])).sum(dim)
+    cosine = (direction(x1, whole[0]) * direction(x2, whole[1])).sum(dim)
+    value = cosine.detach()  # Rounding may carry it past 1, where a clamp would stop the gradient.
+    return (cosine + (value.clamp(-1, 1) - value)).to(common)
 
 
 @composite(
@@ -135,6 +146,22 @@ def clamped_sqrt(input: Tensor) -> Tensor:
     return input.clamp(min=0).sqrt_()
 
 
+def _distances_by_product(x1: Tensor, x2: Tensor) -> Tensor:
+    """From |a|**2 - 2 a.b + |b|**2, whose rounding error grows with the points' own lengths."""
+    if x2.numel():  # Move the origin among the points. One outlier must not drag it away.
+        origin = x2.detach()[..., :9, :].nanmedian(-2, True)[0].nan_to_num(0, 0, 0)
+        x1, x2 = x1 - origin, x2 - origin
+    peak = ops.maximum(*(peak_of(x, (-2, -1)) for x in (x1, x2)))
+    factor = range_factor(peak.nan_to_num(1, 1))  # See Note [Squares in range].
+    x1, x2 = x1 * factor, x2 * factor
+    first, second = (x.square().sum(-1, keepdim=True) for x in (x1, x2))
+    if x1.element_size() == 8:  # Taking off the rounding error leaves equal points at exactly 0.
+        first = first * (1 - (8 + 2 * x1.shape[-1] ** 0.5) * 2.0**-52)
+    rows = ops.cat([x1 * -2, first, ops.ones_like(first)], -1)
+    columns = ops.cat([x2, ops.ones_like(second), second], -1)
+    return clamped_sqrt(rows @ columns.mT) / factor
+
+
 @composite(forms=FUNCTION, sample=lambda make, n: (make(n, 8), make(n, 8)), group="wide")
 def cdist(
     x1: Tensor,
@@ -144,8 +171,9 @@ def cdist(
 ) -> Tensor:
     """The p-norm distance from each row of `x1` to each row of `x2`.
 
-    For p=2 and more than 25 rows it uses a matrix product, which is faster but loses precision for
-    close points; "use_mm_for_euclid_dist" and "donot_use_mm_for_euclid_dist" force the choice.
+    For p=2 and more than 25 rows it uses a matrix product in float64, which is faster than taking
+    differences, and accurate to about 1e-7 of the points' spread. "use_mm_for_euclid_dist" takes
+    the product in the inputs' own precision, and "donot_use_mm_for_euclid_dist" takes none.
     """
     left, right = tuple(x1.shape), tuple(x2.shape)
     if min(len(left), len(right)) < 2 or left[-1] != right[-1]:
@@ -161,12 +189,11 @@ def cdist(
     }
     if compute_mode not in by_product:
         raise ValueError(f"cdist: expected a mode among {list(by_product)}, got {compute_mode!r}")
-    if (p == 2 and by_product[compute_mode]) or not left[-1]:
-        # One product gives |a|**2 - 2 a.b + |b|**2.
-        first, second = (x.square().sum(-1, keepdim=True) for x in (x1, x2))
-        rows = ops.cat([x1 * -2, first, ops.ones_like(first)], -1)
-        columns = ops.cat([x2, ops.ones_like(second), second], -1)
-        return clamped_sqrt(rows @ columns.mT)
+    forced = compute_mode == "use_mm_for_euclid_dist" or not left[-1]
+    in_double = not forced and backend_of_tensor(x1).supports(dtypes["float64"])
+    if (p == 2 and by_product[compute_mode] and (forced or in_double)) or not left[-1]:
+        points = (x.double() if in_double else widened(x) for x in (x1, x2))
+        return _distances_by_product(*points).to(x1.dtype)
     per_row = prod(broadcast_shapes(left[:-2], right[:-2])) * right[-2] * right[-1]
     blocks = x1.split(max(_DISTANCE_BLOCK // max(per_row, 1), 1), -2)
     distances = [(block.unsqueeze(-2) - x2.unsqueeze(-3)).norm(p, -1) for block in blocks]

@@ -2,17 +2,10 @@
 
 from __future__ import annotations
 
-from c10.guts.dtype import dtypes
 from c10.op.annotations import Ints, Launch, Tensor
 from c10.op.declare import FUNCTION, NN, composite, ops, structured
 from c10.op.nn.shape_rules import check_parameters, layer_backward_rule, layer_rule
-
-_SIXTEEN_BIT = (dtypes["float16"], dtypes["bfloat16"])
-
-
-def widened(input: Tensor) -> Tensor:
-    """A 16-bit float as float32, so that a chain of ops rounds to 16 bits only at its end."""
-    return input.float() if input.dtype in _SIXTEEN_BIT else input
+from c10.op.reduce.scaling import peak_of, range_factor, widened
 
 
 def _check_gradient(op: str, grad: Tensor, input: Tensor) -> None:
@@ -23,10 +16,17 @@ def _check_gradient(op: str, grad: Tensor, input: Tensor) -> None:
 def _standardized(input: Tensor, dims: Ints, eps: float, centered: bool) -> tuple[Tensor, Tensor]:
     """The input at unit variance over `dims`, and the factor that brought it there."""
     x = widened(input)
+    if centered and x.numel():  # Measured from one element, data far from zero loses no digits.
+        first = x.detach()
+        for dim in dims:
+            first = first.narrow(dim, 0, 1)
+        x = x - first
+    factor = range_factor(peak_of(x, dims) + abs(eps) ** 0.5)  # See Note [Squares in range].
+    x = x * factor
     if centered:
         x = x - x.mean(dims, True)
-    scale = ((x * x).mean(dims, True) + eps).rsqrt()
-    return x * scale, scale
+    scale = ((x * x).mean(dims, True) + eps * factor * factor).rsqrt()
+    return x * scale, scale * factor
 
 
 def _affine(x: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:

@@ -10,7 +10,7 @@ from c10.op.annotations import Launch, Tensor, Tensors
 from c10.op.declare import FUNCTION, NN, composite, ops, structured
 from c10.op.formats import contiguous_format
 from c10.op.index.advanced import sample_indices
-from c10.op.nn.normalization import widened
+from c10.op.reduce.scaling import widened
 from c10.op.shape.rearrange import check_least_dims
 
 UINT8, INT64 = dtypes["uint8"], dtypes["int64"]

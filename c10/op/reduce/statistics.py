@@ -6,6 +6,7 @@ import math
 
 from c10.op.annotations import Ints, Tensor
 from c10.op.declare import FUNCTION, METHOD, OUT, composite
+from c10.op.reduce.scaling import deviations, peak_of, range_factor, widened
 from c10.op.reduction import FLOATING, VALUE, reduced_count, reduction, unreduce
 
 TYPE_CHECKING = False
@@ -19,18 +20,19 @@ def _freedom(input: Tensor, dim: Ints | None, correction: float) -> float:
 
 def _var_gradient(grad: Tensor, input: Tensor, dim: Ints | None, correction: float) -> Tensor:
     factor = unreduce(grad, input.shape, dim) / (_freedom(input, dim, correction) / 2)
-    return (input - input.mean(dim, True)) * factor
+    return deviations(input, dim) * factor
 
 
-def over_length(grad: Tensor, length: Tensor) -> Tensor:
-    """grad / length, with 0 as the subgradient at a length of 0."""
-    return grad / length.masked_fill(length == 0, math.inf)
+def over_length(input: Tensor, length: Tensor) -> Tensor:
+    """input / length, but 0 where the length is 0, which is the subgradient of a norm there."""
+    return input / length.masked_fill(length == 0, math.inf)
 
 
 def _std_gradient(
     grad: Tensor, input: Tensor, result: Tensor, dim: Ints | None, correction: float
 ) -> Tensor:
-    return _var_gradient(over_length(grad, result) / 2, input, dim, correction)
+    grad, result = unreduce(grad, input.shape, dim), unreduce(result, input.shape, dim)
+    return over_length(deviations(input, dim), result) * (grad / _freedom(input, dim, correction))
 
 
 def _var_mean_gradient(grad: tuple, input: Tensor, dim: Ints | None, correction: float) -> Tensor:
@@ -41,9 +43,8 @@ def _var_mean_gradient(grad: tuple, input: Tensor, dim: Ints | None, correction:
 def _std_mean_gradient(
     grad: tuple, input: Tensor, result: tuple, dim: Ints | None, correction: float
 ) -> Tensor:
-    return _var_mean_gradient(
-        (over_length(grad[0], result[0]) / 2, grad[1]), input, dim, correction
-    )
+    of_mean = unreduce(grad[1], input.shape, dim) / reduced_count(input.shape, dim)
+    return _std_gradient(grad[0], input, result[0], dim, correction) + of_mean
 
 
 def _spread(body: Any, **declaration: Any) -> Any:
@@ -70,16 +71,14 @@ def _with_mean(derivative: Any) -> Any:
 @_alone(_var_gradient)
 def var(input: Tensor, dim: Ints | None, correction: float, keepdim: bool) -> Tensor:
     """The variance over `dim`, or of all elements, with n - `correction` degrees of freedom."""
-    deviations = input - input.mean(dim, True)
-    # The second mean takes out what rounding left in the first.
-    deviations = deviations - deviations.mean(dim, True)
-    return (deviations * deviations).sum(dim, keepdim) / _freedom(input, dim, correction)
+    return deviations(input, dim).square().sum(dim, keepdim) / _freedom(input, dim, correction)
 
 
 @_alone(_std_gradient)
 def std(input: Tensor, dim: Ints | None, correction: float, keepdim: bool) -> Tensor:
     """The square root of `var`."""
-    return var(input, dim, correction, keepdim).sqrt()
+    factor = range_factor(peak_of(input, dim))  # See Note [Squares in range].
+    return var(input * factor, dim, correction, True).sqrt() / factor
 
 
 @_with_mean(_var_mean_gradient)
@@ -127,12 +126,13 @@ def cov(
         aweights = _observation_weights(aweights, "aweights", count, True)
         weights = aweights if weights is None else weights * aweights
     if weights is None:
-        centred = rows - rows.sum(1, True) / count
+        centred = deviations(rows if rows.is_floating_point() else rows / 1, (1,))
         return (centred @ centred.mT / max(count - correction, 0)).squeeze()
     total = weights.sum()
     if count and total == 0:
         raise RuntimeError("cov: expected weights with a positive sum, got a sum of 0")
     centred = rows - (rows * weights).sum(1, True) / total
+    centred = centred - (centred * weights).sum(1, True) / total  # as in `deviations`
     lost = correction if aweights is None else correction * (weights * aweights).sum() / total
     return (centred @ (centred * weights).mT / (total - lost).clamp(min=0)).squeeze()
 
@@ -140,8 +140,12 @@ def cov(
 @composite(group="wide")
 def corrcoef(input: Tensor) -> Tensor:
     """The matrix of Pearson's correlations between the rows."""
-    covariance = cov(input)
+    rows = widened(input)
+    if rows.is_floating_point():
+        rows = rows * range_factor(peak_of(rows, (-1,)))
+    covariance = cov(rows)
+    dtype = input.dtype if input.is_floating_point() else covariance.dtype
     if not covariance.ndim:
-        return covariance / covariance
+        return (covariance / covariance).to(dtype)
     deviation = covariance.diagonal().sqrt()
-    return (covariance / deviation[:, None] / deviation).clamp(-1, 1)
+    return (covariance / deviation[:, None] / deviation).clamp(-1, 1).to(dtype)

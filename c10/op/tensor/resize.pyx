@@ -27,7 +27,7 @@ from c10.guts.tensor_impl cimport (
 from c10.op.dispatch cimport METHOD, Op
 from c10.op.registry cimport allocate_strided, backend_of, off_fast_path
 from c10.op.shapes cimport load_sizes
-from c10.op.state cimport open_modes
+from c10.op.state cimport open_modes, thread_state
 
 from c10.op.declare import CONSTANT, composite, declarer, ops
 
@@ -399,7 +399,10 @@ def set_(
 
     Without `size` it takes the window of a tensor, or the whole of a storage.
     """
-    cdef TensorImpl impl = steerable(input, "set_"), owner
+    cdef TensorImpl impl = defined_impl(input, "set_"), owner
+    if not (thread_state().no_grad and input.is_leaf):  # as when a parameter is given new memory
+        steerable(input, "set_")
+    check_not_held(impl, "set_")
     cdef Geometry geometry
     load_window(&geometry, (0,) if size is None else size, stride or None, storage_offset, "set_")
     if source is None:

@@ -184,3 +184,15 @@ def test_a_filling_factory_writes_straight_to_an_out_that_fits():
     assert c10.zeros(2, out=out).tolist() == [0, 0]
     with pytest.raises(RuntimeError, match="can hold"):
         c10.full((2,), 300, out=c10.zeros(2, dtype=c10.uint8))
+
+
+def test_a_float_start_of_zero_makes_a_range_floating():
+    assert c10.arange(0.0, 5).dtype == c10.float32
+
+
+def test_out_is_never_written_outside_a_strided_view():
+    grid = c10.zeros(2, 4)
+    c10.arange(1, 5, out=grid[:, :2])
+    with pytest.raises(RuntimeError, match="strided view"):
+        c10.add(c10.ones(6), 1, out=grid[:, :2])
+    assert grid.tolist() == [[1, 2, 0, 0], [3, 4, 0, 0]]

@@ -320,3 +320,14 @@ def test_softmax_of_tall_columns():
     x = c10.from_numpy(a)
     np.testing.assert_allclose(x.softmax(0), x.T.contiguous().softmax(1).T, 1e-5)
     np.testing.assert_allclose(x.log_softmax(0), special.log_softmax(a.astype("float64"), 0), 1e-5)
+
+
+@pytest.mark.parametrize("largest", [True, False])
+@pytest.mark.parametrize(("length", "k"), [(1 << 18, 2), (400_001, 700), ((1 << 18) + 3, 5)])
+def test_topk_of_lines_that_are_cut_into_segments(length, k, largest):
+    x = np.random.default_rng(0).integers(0, 30_000, (length, 2)).astype("int16")
+    x[-1] = 30_000 if largest else -1
+    order = np.argsort(-x if largest else x, 0, kind="stable")[:k]
+    values, indices = c10.tensor(x).topk(k, 0, largest)
+    np.testing.assert_array_equal(indices.numpy(), order)
+    np.testing.assert_array_equal(values.numpy(), np.take_along_axis(x, order, 0))

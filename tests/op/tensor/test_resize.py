@@ -285,3 +285,13 @@ def test_untyped_storage_follows_without_pinning():
     assert storage.tolist() == [1, 0, 2, 0] and storage.device == t.device
     t.resize_(50)
     assert (storage.nbytes(), storage.size(), storage.data_ptr()) == (100, 100, t.data_ptr())
+
+
+def test_set_moves_a_parameter_only_under_no_grad():
+    parameter = c10.zeros(2, requires_grad=True)
+    with pytest.raises(RuntimeError):
+        parameter.set_(c10.ones(3))
+    with c10.no_grad():
+        parameter.set_(c10.ones(3))
+    (parameter * parameter).sum().backward()
+    assert parameter.grad.tolist() == [2, 2, 2]

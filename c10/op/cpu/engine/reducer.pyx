@@ -9,13 +9,14 @@ the geometry alone, so the thread count can't change a result.
 """
 
 from cpython.object cimport PyObject
-from libc.math cimport NAN
+from libc.math cimport INFINITY, NAN
 from libc.stdlib cimport free, llabs, malloc
 
 cimport c10.guts.inlining  # no-cython-lint
 from c10.cpu.pool cimport parallel_for
 from c10.guts.cpython cimport items_of
-from c10.guts.dtype cimport BOOL, FLOAT64, INT64, is_floating, itemsize
+from c10.guts.dtype cimport BOOL, FLOAT16, FLOAT32, FLOAT64, INT64, is_floating, itemsize
+from c10.guts.scalar cimport load_scalar
 from c10.guts.small_vector cimport MAX_DIMS
 from c10.guts.tensor_impl cimport TensorImpl, data_of, dim_of, sizes_of, strides_of
 from c10.op.cpu.engine.layout cimport (
@@ -395,6 +396,20 @@ cdef dict FOLDS = {
 }
 
 
+cdef bint are_in_range(const char* roots, int dtype, int64_t count) noexcept:
+    """Whether no square behind these roots can have overflowed, or underflowed and mattered."""
+    cdef double least = 1e-140 if dtype == FLOAT64 else 1e-14, root
+    cdef int64_t i
+    for i in range(count):
+        if dtype == FLOAT32:
+            root = (<const float*>roots)[i]
+        else:
+            root = load_scalar(roots + i * itemsize(dtype), dtype).real
+        if not least < root < INFINITY:
+            return False
+    return True
+
+
 cdef class FoldKernel(ReductionKernel):
     """The kernel of a reduction: one of FOLDS, and what to do with its results."""
 
@@ -435,6 +450,17 @@ cdef class FoldKernel(ReductionKernel):
             request.results[1], request.result_dtypes[1] = data_of(second), <DType>second.dtype
         if not self.choose_fold(&request, call.args, call.length):
             return False
+        cdef char* data = request.data
+        reduce(&request)
+        # See Note [Squares in range]. Moments, and the squares of float16, have a wider type.
+        cdef bint widened = first.dtype != FLOAT64 and (
+            request.fold == MOMENTS or first.dtype == FLOAT16
+        )
+        if widened or not request.root or are_in_range(data_of(first), first.dtype, first.numel):
+            return True
+        if first.dtype == FLOAT64:
+            return False
+        request.data, request.dtype = data, FLOAT64
         reduce(&request)
         return True
 

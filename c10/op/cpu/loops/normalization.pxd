@@ -18,6 +18,7 @@ cdef struct LayerNorm:
     # Backward, or NULL: for each chunk, a line of the weight's gradient, then one of the bias's.
     # Each chunk adds to its own.
     double* sums
+    bint out_of_range  # set if a variance is too large or too small; see Note [Squares in range]
 
 cdef LineLoop layer_norm_loop(DType dtype, bint backward) noexcept nogil
 
@@ -47,5 +48,6 @@ cdef struct ChannelNorm:
     # channel's bias and weight, or with `columns` the whole of them.
     double* first
     double* second
+    bint out_of_range  # as in LayerNorm
 
 cdef Task channel_norm_task(DType dtype) noexcept nogil

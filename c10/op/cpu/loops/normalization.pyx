@@ -114,10 +114,13 @@ cdef inline void add_products(
 
 
 cdef inline Statistics statistics(
-    double center, Sums sums, double share, double eps
+    double center, Sums sums, double share, double eps, bint is_double, bint* out_of_range
 ) noexcept nogil:
     cdef double offset = sums.d * share, variance = sums.dd * share - offset * offset
+    cdef double limit = 1e280 if is_double else 1e30
     variance = 0 if variance < 0 else variance
+    if not 1 / limit < variance + eps < limit:
+        out_of_range[0] = True
     return Statistics(center, offset, variance, 1 / sqrt(variance + eps))
 
 
@@ -203,7 +206,9 @@ cdef inline void layer_forward(Batch* batch, reals* like) noexcept nogil:
             add_moments(line(batch, 0, top + row, like), n, found[row].center, &sums[row])
             sums[row].d = sums[row].d if norm.centered else 0
         for row in range(rows):
-            found[row] = statistics(found[row].center, sums[row], share, norm.eps)
+            found[row] = statistics(
+                found[row].center, sums[row], share, norm.eps, reals is doubles, &norm.out_of_range
+            )
         for row in range(rows):
             write_affine(
                 line(batch, 0, top + row, like), n, found[row].center, found[row].scale,
@@ -239,7 +244,9 @@ cdef inline void layer_backward(Batch* batch, reals* like) noexcept nogil:
             if not norm.centered:
                 sums[row].d = sums[row].h = 0
         for row in range(rows):
-            found[row] = statistics(found[row].center, sums[row], share, norm.eps)
+            found[row] = statistics(
+                found[row].center, sums[row], share, norm.eps, reals is doubles, &norm.out_of_range
+            )
         for row in range(rows):
             write_gradient(
                 line(batch, 1, top + row, like), line(batch, 0, top + row, like), n, found[row],
@@ -275,7 +282,9 @@ cdef inline void channel_forward(ChannelNorm* norm, int64_t group, reals* like) 
         else:
             for i in range(norm.runs):
                 add_moments(at(x, (first + i * norm.step) * n), n, center, &sums)
-        found = statistics(center, sums, 1.0 / (n * norm.runs), norm.eps)
+        found = statistics(
+            center, sums, 1.0 / (n * norm.runs), norm.eps, reals is doubles, &norm.out_of_range
+        )
         norm.first[group], norm.second[group] = center + found.offset, found.variance
     for i in range(norm.runs):
         run = first + i * norm.step
@@ -299,7 +308,9 @@ cdef inline void channel_backward(ChannelNorm* norm, int64_t group, reals* like)
         weight = element(<reals*>norm.weight, run % norm.channels, 1)
         sums = Sums(own.d, own.dd, sums.h + weight * own.h, sums.hd + weight * own.hd)
         norm.first[run], norm.second[run] = own.h, own.hd
-    cdef Statistics found = statistics(center, sums, share, norm.eps)
+    cdef Statistics found = statistics(
+        center, sums, share, norm.eps, reals is doubles, &norm.out_of_range
+    )
     for i in range(norm.runs):
         run = first + i * norm.step
         norm.second[run] = (norm.second[run] - found.offset * norm.first[run]) * found.scale
@@ -422,7 +433,10 @@ cdef inline void channel_columns(ChannelNorm* norm, int64_t chunk, real* x) noex
         if norm.given:
             found = given(norm, i, terms[0][j])
         else:
-            found = statistics(terms[0][j], Sums(sums[0][j], sums[1][j], 0, 0), share, norm.eps)
+            found = statistics(
+                terms[0][j], Sums(sums[0][j], sums[1][j], 0, 0), share, norm.eps, real is double,
+                &norm.out_of_range,
+            )
         weight = found.scale * (1 if norm.weight == NULL else (<real*>norm.weight)[i])
         if norm.grad == NULL:
             bias = 0 if norm.bias == NULL else (<real*>norm.bias)[i]

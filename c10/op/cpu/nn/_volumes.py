@@ -10,7 +10,7 @@ from typing import Any
 
 from c10.op.annotations import Ints, Tensor
 from c10.op.nn.conv import patches_of, summed_patches
-from c10.op.nn.normalization import widened
+from c10.op.reduce.scaling import widened
 from c10.op.table import ops
 
 

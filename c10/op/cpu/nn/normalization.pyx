@@ -40,12 +40,15 @@ def layer_norm(
     cdef TensorImpl source = as_lines(input, dims), result = as_lines(out, dims)
     cdef Lines lines
     cdef TensorImpl scale = staged(weight, dtype), shift = staged(bias, dtype)
-    cdef LayerNorm norm = LayerNorm(data_or_null(scale), data_or_null(shift), eps, centered, NULL)
+    cdef LayerNorm norm = LayerNorm(
+        data_or_null(scale), data_or_null(shift), eps, centered, NULL, False
+    )
     begin_lines(&lines, source, dim_of(source) - 1, 1)
     add_lines(&lines, source, dtype)
     add_lines(&lines, result, dtype)
     lines.rows, lines.settings = layer_norm_loop(dtype, False), &norm
     run_lines(&lines)
+    return NotImplemented if norm.out_of_range else None
 
 
 @kernel("layer_norm_backward")
@@ -60,7 +63,7 @@ def layer_norm_backward(
     cdef Storage sums
     cdef Lines lines
     cdef TensorImpl scale = staged(weight, dtype)
-    cdef LayerNorm norm = LayerNorm(data_or_null(scale), NULL, eps, centered, NULL)
+    cdef LayerNorm norm = LayerNorm(data_or_null(scale), NULL, eps, centered, NULL, False)
     begin_lines(&lines, source, dim_of(source) - 1, 2)
     add_lines(&lines, incoming, dtype)
     add_lines(&lines, source, dtype)
@@ -75,6 +78,7 @@ def layer_norm_backward(
     if of_parameters:
         store_sums(out[1], norm.sums, chunks, 2 * n)
         store_sums(out[2], norm.sums + n, chunks, 2 * n)
+    return NotImplemented if norm.out_of_range else None
 
 
 cdef void run_in_turn(ChannelNorm* norm, DType dtype, int64_t chunks) noexcept nogil:
@@ -135,7 +139,7 @@ cdef Storage begin_channels(ChannelNorm* norm, int64_t count, double eps, bint g
     """Returns the owner of the job's `first` and `second`, which hold `count` each."""
     cdef Storage owner = doubles(2 * count)
     norm.first, norm.second = <double*>owner.data, <double*>owner.data + count
-    norm.eps, norm.given = eps, given
+    norm.eps, norm.given, norm.out_of_range = eps, given, False
     return owner
 
 
@@ -146,6 +150,7 @@ def channel_norm(tuple out, Tensor input, Tensor weight, Tensor bias, int64_t gr
     run_channels(&norm, out[0], None, input, weight, bias, groups)
     store_sums(out[1], norm.first, 1, 0)
     store_sums(out[2], norm.second, 1, 0)
+    return NotImplemented if norm.out_of_range else None
 
 
 @kernel("channel_norm_backward")
@@ -158,6 +163,7 @@ def channel_norm_backward(
     cdef int64_t rows = 1 if norm.columns else norm.groups * norm.runs // norm.channels
     store_sums(out[1], norm.second, rows, norm.channels)
     store_sums(out[2], norm.first, rows, norm.channels)
+    return NotImplemented if norm.out_of_range else None
 
 
 cdef inline int load_doubles(double* into, TensorImpl vector) except -1:

@@ -2,7 +2,7 @@
 
 from libc.stdint cimport int64_t, uint64_t
 
-from c10._tensor cimport Tensor
+from c10._tensor cimport Tensor, wrap
 from c10.guts.dtype cimport INT64, DType
 from c10.guts.small_vector cimport MAX_DIMS
 from c10.guts.tensor_impl cimport TensorImpl, data_of, dim_of, sizes_of, strides_of
@@ -10,6 +10,7 @@ from c10.op.cpu.engine.driver cimport copy_strided
 from c10.op.cpu.engine.lines cimport (
     Lines, add_lines, add_reduced, begin_lines, run_lines, sortable_dtype,
 )
+from c10.op.cpu.engine.staging cimport copy_elements
 from c10.op.cpu.loops.ordering cimport (
     MEDIAN, MEDIAN_OF_NUMBERS, MODE, NO_MIDDLE, Middle, Ordering, ordering_loop,
 )
@@ -17,6 +18,13 @@ from c10.op.reduction cimport ReductionCall, ReductionKernel
 
 from c10.op.cpu.backend import kernel
 from c10.op.table import ops
+
+cdef enum:
+    # Sorting takes 16 bytes of scratch for each element of a line, so `topk` cuts a long line into
+    # segments: of at least so many elements, and so many times k.
+    SEGMENT = 1 << 17
+    SEGMENT_FACTOR = 256
+
 
 cdef int run_ordering(
     Ordering* how, TensorImpl values, TensorImpl indices, TensorImpl input, ReductionCall* call
@@ -62,6 +70,18 @@ cdef int keep_order(TensorImpl values, TensorImpl indices, TensorImpl input, int
     return 0
 
 
+cdef tuple top_of_segments(Tensor input, int64_t k, int dim, bint largest, int64_t length):
+    """`topk` among the best of each segment of a line. Ties still go to the earliest position."""
+    cdef int64_t total = sizes_of(input.impl)[dim], whole = total - total % length
+    lines = input.movedim(dim, -1)
+    values, indices = lines[..., :whole].unflatten(-1, (-1, length)).topk(k, -1, largest)
+    indices = indices + ops.arange(0, whole, length, device="cpu").unsqueeze(1)
+    last_values, last_indices = lines[..., whole:].topk(min(k, total - whole), -1, largest)
+    values, chosen = ops.cat((values.flatten(-2), last_values), -1).topk(k, -1, largest)
+    indices = ops.cat((indices.flatten(-2), last_indices + whole), -1).gather(-1, chosen)
+    return values.movedim(-1, dim), indices.movedim(-1, dim)
+
+
 cdef class SortKernel(ReductionKernel):
     cdef int direction  # the index of the parameter that asks for a descending order
 
@@ -74,8 +94,14 @@ cdef class SortKernel(ReductionKernel):
         cdef Ordering how = Ordering(<object>call.args[self.direction], 0, 0, NO_MIDDLE, False)
         if second is None:
             first, second = None, first
+        cdef int64_t k = sizes_of(second)[call.axis] if dim_of(second) else 1
         if second.numel > 256 and strides_of(input)[call.axis] == 0:
             keep_order(first, second, input, call.axis)
+        elif call.length // 2 >= SEGMENT and call.length // 2 // SEGMENT_FACTOR >= k > 0:
+            length = max(<int64_t>SEGMENT, k * SEGMENT_FACTOR)
+            values, indices = top_of_segments(wrap(input), k, call.axis, how.descending, length)
+            copy_elements(first, (<Tensor>values).impl)
+            copy_elements(second, (<Tensor>indices).impl)
         else:
             run_ordering(&how, first, second, input, call)
         return True
