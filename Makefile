@@ -51,7 +51,7 @@ conformance: build .venv/has-oracle
 ifdef ARGS
 	$(BIN)/python tools/opinfo.py $(ARGS)
 else
-	printf '%s\n' forward gradgrad grad errors aliases | \
+	printf '%s\n' forward gradgrad grad tangent errors aliases | \
 	xargs -P 2 -n 1 $(BIN)/python tools/opinfo.py core nn wide --check
 endif
 

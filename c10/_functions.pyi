@@ -10,6 +10,8 @@ from c10.guts.size import Size as _Size
 from c10.op.registry import device as _device
 from c10._tensor import Tensor
 
+from c10.amp import GradScaler as GradScaler
+from c10 import amp as amp
 from c10.nn.top_level import batch_norm as batch_norm
 from c10.lazy.compiling import compile as compile
 from c10 import cpu as cpu
@@ -50,7 +52,6 @@ from c10 import testing as testing
 from c10.interop.dlpack import to_dlpack as to_dlpack
 from c10 import utils as utils
 from c10.func import vmap as vmap
-
 BFloat16Tensor: _Any
 BoolTensor: _Any
 ByteTensor: _Any
@@ -77,2509 +78,522 @@ int8: _dtype
 long: _dtype
 short: _dtype
 uint8: _dtype
-
-class _aminmax_results(_NamedTuple):
-    min: Tensor
-    max: Tensor
-
-class _cummax_results(_NamedTuple):
-    values: Tensor
-    indices: Tensor
-
-class _cummin_results(_NamedTuple):
-    values: Tensor
-    indices: Tensor
-
-class _kthvalue_results(_NamedTuple):
-    values: Tensor
-    indices: Tensor
-
-class _lu_unpack_results(_NamedTuple):
-    P: Tensor
-    L: Tensor
-    U: Tensor
-
-class _max_dim_results(_NamedTuple):
-    values: Tensor
-    indices: Tensor
-
-class _median_dim_results(_NamedTuple):
-    values: Tensor
-    indices: Tensor
-
-class _min_dim_results(_NamedTuple):
-    values: Tensor
-    indices: Tensor
-
-class _mode_results(_NamedTuple):
-    values: Tensor
-    indices: Tensor
-
-class _nanmedian_dim_results(_NamedTuple):
-    values: Tensor
-    indices: Tensor
-
-class _qr_results(_NamedTuple):
-    Q: Tensor
-    R: Tensor
-
-class _sort_results(_NamedTuple):
-    values: Tensor
-    indices: Tensor
-
-class _svd_results(_NamedTuple):
-    U: Tensor
-    S: Tensor
-    V: Tensor
-
-class _topk_results(_NamedTuple):
-    values: Tensor
-    indices: Tensor
-
-class _triangular_solve_results(_NamedTuple):
-    solution: Tensor
-    cloned_coefficient: Tensor
-
-def abs(input: Tensor, *, out: _Any = ...) -> Tensor:
-    "The magnitude of each element."
-
-def abs_(input: Tensor) -> Tensor:
-    "`abs`, in place."
-
-def absolute(input: Tensor, *, out: _Any = ...) -> Tensor:
-    "The magnitude of each element."
-
-def absolute_(input: Tensor) -> Tensor:
-    "`abs`, in place."
-
-def acos(input: Tensor, *, out: _Any = ...) -> Tensor:
-    "The inverse cosine of each element."
-
-def acos_(input: Tensor) -> Tensor:
-    "`acos`, in place."
-
-def acosh(input: Tensor, *, out: _Any = ...) -> Tensor:
-    "The inverse hyperbolic cosine of each element."
-
-def acosh_(input: Tensor) -> Tensor:
-    "`acosh`, in place."
-
-def adaptive_avg_pool1d(input: Tensor, output_size: _Any) -> Tensor:
-    "The mean of each of `output_size` windows that evenly cover the input."
-
-def adaptive_max_pool1d(input: Tensor, output_size: _Any, return_indices: _bool = ...) -> _Any:
-    "The largest element of each of `output_size` windows that evenly cover the input."
-
-def add(
-    input: Tensor | _float, other: Tensor | _float, *, alpha: Tensor | _float = ..., out: _Any = ...
-) -> Tensor:
-    "`input + alpha * other`."
-
-def add_(input: Tensor | _float, other: Tensor | _float, *, alpha: Tensor | _float = ...) -> Tensor:
-    "`add`, in place."
-
-def addbmm(
-    input: Tensor,
-    batch1: Tensor,
-    batch2: Tensor,
-    *,
-    beta: Tensor | _float = ...,
-    alpha: Tensor | _float = ...,
-    out: _Any = ...,
-) -> Tensor:
-    "`beta * input + alpha * bmm(batch1, batch2).sum(0)`."
-
-def addcdiv(
-    input: Tensor,
-    tensor1: Tensor,
-    tensor2: Tensor,
-    *,
-    value: Tensor | _float = ...,
-    out: _Any = ...,
-) -> Tensor:
-    "`input + value * tensor1 / tensor2`."
-
-def addcdiv_(
-    input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Tensor | _float = ...
-) -> Tensor:
-    "`addcdiv`, in place."
-
-def addcmul(
-    input: Tensor,
-    tensor1: Tensor,
-    tensor2: Tensor,
-    *,
-    value: Tensor | _float = ...,
-    out: _Any = ...,
-) -> Tensor:
-    "`input + value * tensor1 * tensor2`."
-
-def addcmul_(
-    input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Tensor | _float = ...
-) -> Tensor:
-    "`addcmul`, in place."
-
-def addmm(
-    input: Tensor,
-    mat1: Tensor,
-    mat2: Tensor,
-    *,
-    beta: Tensor | _float = ...,
-    alpha: Tensor | _float = ...,
-    out: _Any = ...,
-) -> Tensor:
-    "`beta * input + alpha * mm(mat1, mat2)`."
-
-def addmm_(
-    input: Tensor,
-    mat1: Tensor,
-    mat2: Tensor,
-    *,
-    beta: Tensor | _float = ...,
-    alpha: Tensor | _float = ...,
-) -> Tensor:
-    "`addmm`, in place."
-
-def addmv(
-    input: Tensor,
-    mat: Tensor,
-    vec: Tensor,
-    *,
-    beta: Tensor | _float = ...,
-    alpha: Tensor | _float = ...,
-    out: _Any = ...,
-) -> Tensor:
-    "`beta * input + alpha * mv(mat, vec)`."
-
-def addmv_(
-    input: Tensor,
-    mat: Tensor,
-    vec: Tensor,
-    *,
-    beta: Tensor | _float = ...,
-    alpha: Tensor | _float = ...,
-) -> Tensor:
-    "`addmv`, in place."
-
-def addr(
-    input: Tensor,
-    vec1: Tensor,
-    vec2: Tensor,
-    *,
-    beta: Tensor | _float = ...,
-    alpha: Tensor | _float = ...,
-    out: _Any = ...,
-) -> Tensor:
-    "`beta * input + alpha * outer(vec1, vec2)`."
-
-def addr_(
-    input: Tensor,
-    vec1: Tensor,
-    vec2: Tensor,
-    *,
-    beta: Tensor | _float = ...,
-    alpha: Tensor | _float = ...,
-) -> Tensor:
-    "`addr`, in place."
-
-def adjoint(input: Tensor) -> Tensor:
-    "The transpose of each matrix."
-
-def all(
-    input: Tensor,
-    dim: _Index | _Sequence[_Index] | None = ...,
-    keepdim: _bool = ...,
-    *,
-    out: _Any = ...,
-    axis: _Any = ...,
-    keepdims: _bool = ...,
-) -> Tensor:
-    "Whether every element over `dim`, or of the whole tensor, is nonzero."
-
-def allclose(
-    input: Tensor,
-    other: Tensor,
-    rtol: Tensor | _float = ...,
-    atol: Tensor | _float = ...,
-    equal_nan: _bool = ...,
-) -> _bool:
-    "Whether `isclose` holds everywhere."
-
-def amax(
-    input: Tensor,
-    dim: _Index | _Sequence[_Index] | None = ...,
-    keepdim: _bool = ...,
-    *,
-    out: _Any = ...,
-    axis: _Any = ...,
-    keepdims: _bool = ...,
-) -> Tensor:
-    "The largest element over `dim`, or of the whole tensor. Ties share the gradient."
-
-def amin(
-    input: Tensor,
-    dim: _Index | _Sequence[_Index] | None = ...,
-    keepdim: _bool = ...,
-    *,
-    out: _Any = ...,
-    axis: _Any = ...,
-    keepdims: _bool = ...,
-) -> Tensor:
-    "The smallest element over `dim`, or of the whole tensor. Ties share the gradient."
-
-def aminmax(
-    input: Tensor,
-    *,
-    dim: _Index | None = ...,
-    keepdim: _bool = ...,
-    out: _Any = ...,
-    axis: _Any = ...,
-    keepdims: _bool = ...,
-) -> _aminmax_results:
-    "The smallest and the largest element along `dim`, or of the whole tensor."
-
-def any(
-    input: Tensor,
-    dim: _Index | _Sequence[_Index] | None = ...,
-    keepdim: _bool = ...,
-    *,
-    out: _Any = ...,
-    axis: _Any = ...,
-    keepdims: _bool = ...,
-) -> Tensor:
-    "Whether any element over `dim`, or of the whole tensor, is nonzero."
-
-def arange(
-    start: Tensor | _float | None = ...,
-    end: Tensor | _float | None = ...,
-    step: Tensor | _float = ...,
-    *,
-    dtype: _dtype | None = ...,
-    device: _device | str | None = ...,
-    out: _Any = ...,
-    requires_grad: _bool = ...,
-    pin_memory: _bool = ...,
-    layout: _Any = ...,
-) -> Tensor:
-    "The values from `start` (or 0) in steps of `step`, stopping short of `end`."
-
-def arccos(input: Tensor, *, out: _Any = ...) -> Tensor:
-    "The inverse cosine of each element."
-
-def arccos_(input: Tensor) -> Tensor:
-    "`acos`, in place."
-
-def arccosh(input: Tensor, *, out: _Any = ...) -> Tensor:
-    "The inverse hyperbolic cosine of each element."
-
-def arccosh_(input: Tensor) -> Tensor:
-    "`acosh`, in place."
-
-def arcsin(input: Tensor, *, out: _Any = ...) -> Tensor:
-    "The inverse sine of each element."
-
-def arcsin_(input: Tensor) -> Tensor:
-    "`asin`, in place."
-
-def arcsinh(input: Tensor, *, out: _Any = ...) -> Tensor:
-    "The inverse hyperbolic sine of each element."
-
-def arcsinh_(input: Tensor) -> Tensor:
-    "`asinh`, in place."
-
-def arctan(input: Tensor, *, out: _Any = ...) -> Tensor:
-    "The inverse tangent of each element."
-
-def arctan2(input: Tensor, other: Tensor, *, out: _Any = ...) -> Tensor:
-    "The angle of each point whose y is `input` and whose x is `other`."
-
-def arctan2_(input: Tensor, other: Tensor) -> Tensor:
-    "`atan2`, in place."
-
-def arctan_(input: Tensor) -> Tensor:
-    "`atan`, in place."
-
-def arctanh(input: Tensor, *, out: _Any = ...) -> Tensor:
-    "The inverse hyperbolic tangent of each element."
-
-def arctanh_(input: Tensor) -> Tensor:
-    "`atanh`, in place."
-
-def argmax(
-    input: Tensor,
-    dim: _Index | None = ...,
-    keepdim: _bool = ...,
-    *,
-    out: _Any = ...,
-    axis: _Any = ...,
-    keepdims: _bool = ...,
-) -> Tensor:
-    "The position of the first largest element along `dim`, or in the flattened tensor."
-
-def argmin(
-    input: Tensor,
-    dim: _Index | None = ...,
-    keepdim: _bool = ...,
-    *,
-    out: _Any = ...,
-    axis: _Any = ...,
-    keepdims: _bool = ...,
-) -> Tensor:
-    "The position of the first smallest element along `dim`, or in the flattened tensor."
-
-def argsort(
-    input: Tensor,
-    dim: _Index = ...,
-    descending: _bool = ...,
-    *,
-    stable: _bool | None = ...,
-    out: _Any = ...,
-) -> Tensor:
-    "The positions that sort each line along `dim`."
-
-def argwhere(input: Tensor) -> Tensor:
-    "A row of coordinates for each nonzero element."
-
-def as_strided(
-    input: Tensor,
-    size: _Index | _Sequence[_Index],
-    stride: _Index | _Sequence[_Index],
-    storage_offset: _Index | None = ...,
-) -> Tensor:
-    "Any window that lies inside the tensor's storage."
-
-def as_strided_(
-    input: Tensor,
-    size: _Index | _Sequence[_Index],
-    stride: _Index | _Sequence[_Index],
-    storage_offset: _Index | None = ...,
-) -> Tensor:
-    "`as_strided`, in place."
-
-def as_tensor(data: _Any, dtype: _dtype | None = ..., device: _device | str | None = ...) -> Tensor:
-    "As `tensor`, but sharing the memory of a tensor or an array where it can."
-
-def asarray(
-    obj: _Any,
-    *,
-    dtype: _dtype | None = ...,
-    device: _device | str | None = ...,
-    copy: _bool | None = ...,
-    requires_grad: _bool = ...,
-    pin_memory: _bool = ...,
-    layout: _Any = ...,
-) -> Tensor:
-    "As `as_tensor`, or with `copy=True` as `tensor`. A buffer's bytes are read as `dtype`."
-
-def asin(input: Tensor, *, out: _Any = ...) -> Tensor:
-    "The inverse sine of each element."
-
-def asin_(input: Tensor) -> Tensor:
-    "`asin`, in place."
-
-def asinh(input: Tensor, *, out: _Any = ...) -> Tensor:
-    "The inverse hyperbolic sine of each element."
-
-def asinh_(input: Tensor) -> Tensor:
-    "`asinh`, in place."
-
-def atan(input: Tensor, *, out: _Any = ...) -> Tensor:
-    "The inverse tangent of each element."
-
-def atan2(input: Tensor, other: Tensor, *, out: _Any = ...) -> Tensor:
-    "The angle of each point whose y is `input` and whose x is `other`."
-
-def atan2_(input: Tensor, other: Tensor) -> Tensor:
-    "`atan2`, in place."
-
-def atan_(input: Tensor) -> Tensor:
-    "`atan`, in place."
-
-def atanh(input: Tensor, *, out: _Any = ...) -> Tensor:
-    "The inverse hyperbolic tangent of each element."
-
-def atanh_(input: Tensor) -> Tensor:
-    "`atanh`, in place."
-
-def atleast_1d(*_tensors: _Any, tensors: _Sequence[Tensor] = ...) -> _Any:
-    "Views of the tensors with at least 1 dimensions."
-
-def atleast_2d(*_tensors: _Any, tensors: _Sequence[Tensor] = ...) -> _Any:
-    "Views of the tensors with at least 2 dimensions."
-
-def atleast_3d(*_tensors: _Any, tensors: _Sequence[Tensor] = ...) -> _Any:
-    "Views of the tensors with at least 3 dimensions."
-
-def avg_pool1d(
-    input: Tensor,
-    kernel_size: _Index | _Sequence[_Index],
-    stride: _Index | _Sequence[_Index] | None = ...,
-    padding: _Index | _Sequence[_Index] = ...,
-    ceil_mode: _bool = ...,
-    count_include_pad: _bool = ...,
-    divisor_override: _Index | None = ...,
-) -> Tensor:
-    "The mean of each window. The stride defaults to the kernel size."
-
-def baddbmm(
-    input: Tensor,
-    batch1: Tensor,
-    batch2: Tensor,
-    *,
-    beta: Tensor | _float = ...,
-    alpha: Tensor | _float = ...,
-    out: _Any = ...,
-) -> Tensor:
-    "`beta * input + alpha * bmm(batch1, batch2)`."
-
-def baddbmm_(
-    input: Tensor,
-    batch1: Tensor,
-    batch2: Tensor,
-    *,
-    beta: Tensor | _float = ...,
-    alpha: Tensor | _float = ...,
-) -> Tensor:
-    "`baddbmm`, in place."
-
-def bernoulli(
-    input: Tensor, p: Tensor | _float | None = ..., *, generator: _Any | None = ..., out: _Any = ...
-) -> Tensor:
-    "Ones with the probabilities in `input`, or with the probability `p`, and otherwise zeros."
-
-def bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None = ...) -> Tensor:
-    "`input1 @ weight[i] @ input2 + bias[i]` for each output i."
-
-def bincount(input: Tensor, weights: Tensor | None = ..., minlength: _Index = ...) -> Tensor:
-    "How often each integer from 0 up comes, or the sum of its `weights`."
-
-def bitwise_and(input: Tensor | _float, other: Tensor | _float, *, out: _Any = ...) -> Tensor:
-    "The bits that are set in both elements."
-
-def bitwise_and_(input: Tensor | _float, other: Tensor | _float) -> Tensor:
-    "`bitwise_and`, in place."
-
-def bitwise_left_shift(
-    input: Tensor | _float, other: Tensor | _float, *, out: _Any = ...
-) -> Tensor:
-    "`input * 2**other`, wrapping. A negative count shifts every bit out."
-
-def bitwise_left_shift_(input: Tensor | _float, other: Tensor | _float) -> Tensor:
-    "`bitwise_left_shift`, in place."
-
-def bitwise_not(input: Tensor, *, out: _Any = ...) -> Tensor:
-    "Each element with its bits flipped."
-
-def bitwise_not_(input: Tensor) -> Tensor:
-    "`bitwise_not`, in place."
-
-def bitwise_or(input: Tensor | _float, other: Tensor | _float, *, out: _Any = ...) -> Tensor:
-    "The bits that are set in either element."
-
-def bitwise_or_(input: Tensor | _float, other: Tensor | _float) -> Tensor:
-    "`bitwise_or`, in place."
-
-def bitwise_right_shift(
-    input: Tensor | _float, other: Tensor | _float, *, out: _Any = ...
-) -> Tensor:
-    "`input // 2**other`. A negative count shifts every bit out."
-
-def bitwise_right_shift_(input: Tensor | _float, other: Tensor | _float) -> Tensor:
-    "`bitwise_right_shift`, in place."
-
-def bitwise_xor(input: Tensor | _float, other: Tensor | _float, *, out: _Any = ...) -> Tensor:
-    "The bits that are set in just one of the elements."
-
-def bitwise_xor_(input: Tensor | _float, other: Tensor | _float) -> Tensor:
-    "`bitwise_xor`, in place."
-
-def block_diag(*_tensors: _Any, tensors: _Sequence[Tensor] = ...) -> Tensor:
-    "A matrix with the given ones along its diagonal, and zeros elsewhere."
-
-def bmm(input: Tensor, mat2: Tensor, *, out: _Any = ...) -> Tensor:
-    "The products of two stacks of matrices, of shapes (b, m, k) and (b, k, n)."
-
-def broadcast_tensors(*_tensors: _Any, tensors: _Sequence[Tensor] = ...) -> _tuple[Tensor, ...]:
-    "The tensors expanded to the shape that they all broadcast to."
-
-def broadcast_to(input: Tensor, *_size: _Any, size: _Index | _Sequence[_Index] = ...) -> Tensor:
-    "The tensor expanded to a shape."
-
-def bucketize(
-    input: Tensor | _float,
-    boundaries: Tensor,
-    *,
-    out_int32: _bool = ...,
-    right: _bool = ...,
-    out: _Any = ...,
-) -> Tensor:
-    "The bucket of each value, among those that the sorted `boundaries` divide."
-
-def cartesian_prod(*_tensors: _Any, tensors: _Sequence[Tensor] = ...) -> Tensor:
-    "A row for each way to take one element from each vector."
-
-def cat(tensors: _Sequence[Tensor], dim: _Index = ..., *, out: _Any = ...) -> Tensor:
-    "Join tensors along one of their dimensions."
-
-def cdist(x1: Tensor, x2: Tensor, p: Tensor | _float = ..., compute_mode: str = ...) -> Tensor:
-    "The p-norm distance from each row of `x1` to each row of `x2`."
-
-def ceil(input: Tensor, *, out: _Any = ...) -> Tensor:
-    "Each element rounded up."
-
-def ceil_(input: Tensor) -> Tensor:
-    "`ceil`, in place."
-
-def celu(input: Tensor, alpha: Tensor | _float = ..., inplace: _bool = ...) -> Tensor:
-    "alpha * (e**(x / alpha) - 1) in place of each negative element."
-
-def celu_(input: Tensor, alpha: Tensor | _float = ..., inplace: _bool = ...) -> Tensor:
-    "`celu`, in place."
-
-def cholesky(input: Tensor, upper: _bool = ..., *, out: _Any = ...) -> Tensor:
-    "`linalg.cholesky`."
-
-def cholesky_inverse(input: Tensor, upper: _bool = ..., *, out: _Any = ...) -> Tensor:
-    "The inverse of a matrix, given its Cholesky factor."
-
-def cholesky_solve(input: Tensor, input2: Tensor, upper: _bool = ..., *, out: _Any = ...) -> Tensor:
-    "Solve for the right side `input`, given the matrix's Cholesky factor."
-
-def chunk(input: Tensor, chunks: _Index, dim: _Index = ...) -> _tuple[Tensor, ...]:
-    "At most `chunks` pieces of a dimension, of one size but for the last."
-
-def clamp(
-    input: Tensor,
-    min: Tensor | _float | None = ...,
-    max: Tensor | _float | None = ...,
-    *,
-    out: _Any = ...,
-) -> Tensor:
-    "Each element raised to at least `min`, then lowered to at most `max`. One may be None."
-
-def clamp_(
-    input: Tensor, min: Tensor | _float | None = ..., max: Tensor | _float | None = ...
-) -> Tensor:
-    "`clamp`, in place."
-
-def clamp_max(input: Tensor, max: Tensor | _float, *, out: _Any = ...) -> Tensor:
-    "Each element lowered to at most `max`."
-
-def clamp_max_(input: Tensor, max: Tensor | _float) -> Tensor:
-    "`clamp_max`, in place."
-
-def clamp_min(input: Tensor, min: Tensor | _float, *, out: _Any = ...) -> Tensor:
-    "Each element raised to at least `min`."
-
-def clamp_min_(input: Tensor, min: Tensor | _float) -> Tensor:
-    "`clamp_min`, in place."
-
-def clip(
-    input: Tensor,
-    min: Tensor | _float | None = ...,
-    max: Tensor | _float | None = ...,
-    *,
-    out: _Any = ...,
-) -> Tensor:
-    "Each element raised to at least `min`, then lowered to at most `max`. One may be None."
-
-def clip_(
-    input: Tensor, min: Tensor | _float | None = ..., max: Tensor | _float | None = ...
-) -> Tensor:
-    "`clamp`, in place."
-
-def clone(input: Tensor, *, memory_format: _Any = ...) -> Tensor:
-    "A copy of the tensor."
-
-def column_stack(tensors: _Sequence[Tensor], *, out: _Any = ...) -> Tensor:
-    "Join along dimension 1, taking vectors as columns."
-
-def concat(tensors: _Sequence[Tensor], dim: _Index = ..., *, out: _Any = ...) -> Tensor:
-    "Join tensors along one of their dimensions."
-
-def concatenate(tensors: _Sequence[Tensor], dim: _Index = ..., *, out: _Any = ...) -> Tensor:
-    "Join tensors along one of their dimensions."
-
-def conj(input: Tensor) -> Tensor:
-    "The complex conjugate, which for real numbers is the tensor itself."
-
-def constant_pad_nd(
-    input: Tensor, pad: _Index | _Sequence[_Index], value: Tensor | _float = ...
-) -> Tensor:
-    "Add `value` before and after the last dimensions, last first. Negative widths crop."
-
-def conv1d(
-    input: Tensor,
-    weight: Tensor,
-    bias: Tensor | None = ...,
-    stride: _Index | _Sequence[_Index] = ...,
-    padding: _Any = ...,
-    dilation: _Index | _Sequence[_Index] = ...,
-    groups: _Index = ...,
-) -> Tensor:
-    "Slide a weight (out channels, in channels / groups, *kernel) over the input."
-
-def conv2d(
-    input: Tensor,
-    weight: Tensor,
-    bias: Tensor | None = ...,
-    stride: _Index | _Sequence[_Index] = ...,
-    padding: _Any = ...,
-    dilation: _Index | _Sequence[_Index] = ...,
-    groups: _Index = ...,
-) -> Tensor:
-    "Slide a weight (out channels, in channels / groups, *kernel) over the input."
-
-def conv3d(
-    input: Tensor,
-    weight: Tensor,
-    bias: Tensor | None = ...,
-    stride: _Index | _Sequence[_Index] = ...,
-    padding: _Any = ...,
-    dilation: _Index | _Sequence[_Index] = ...,
-    groups: _Index = ...,
-) -> Tensor:
-    "Slide a weight (out channels, in channels / groups, *kernel) over the input."
-
-def conv_transpose1d(
-    input: Tensor,
-    weight: Tensor,
-    bias: Tensor | None = ...,
-    stride: _Index | _Sequence[_Index] = ...,
-    padding: _Index | _Sequence[_Index] = ...,
-    output_padding: _Index | _Sequence[_Index] = ...,
-    groups: _Index = ...,
-    dilation: _Index | _Sequence[_Index] = ...,
-) -> Tensor:
-    "The adjoint of a convolution by a weight (in channels, out channels / groups, *kernel)."
-
-def conv_transpose2d(
-    input: Tensor,
-    weight: Tensor,
-    bias: Tensor | None = ...,
-    stride: _Index | _Sequence[_Index] = ...,
-    padding: _Index | _Sequence[_Index] = ...,
-    output_padding: _Index | _Sequence[_Index] = ...,
-    groups: _Index = ...,
-    dilation: _Index | _Sequence[_Index] = ...,
-) -> Tensor:
-    "The adjoint of a convolution by a weight (in channels, out channels / groups, *kernel)."
-
-def conv_transpose3d(
-    input: Tensor,
-    weight: Tensor,
-    bias: Tensor | None = ...,
-    stride: _Index | _Sequence[_Index] = ...,
-    padding: _Index | _Sequence[_Index] = ...,
-    output_padding: _Index | _Sequence[_Index] = ...,
-    groups: _Index = ...,
-    dilation: _Index | _Sequence[_Index] = ...,
-) -> Tensor:
-    "The adjoint of a convolution by a weight (in channels, out channels / groups, *kernel)."
-
-def copysign(input: Tensor, other: Tensor | _float, *, out: _Any = ...) -> Tensor:
-    "The magnitude of `input` with the sign of `other`."
-
-def copysign_(input: Tensor, other: Tensor | _float) -> Tensor:
-    "`copysign`, in place."
-
-def corrcoef(input: Tensor) -> Tensor:
-    "The matrix of Pearson's correlations between the rows."
-
-def cos(input: Tensor, *, out: _Any = ...) -> Tensor:
-    "The cosine of each element."
-
-def cos_(input: Tensor) -> Tensor:
-    "`cos`, in place."
-
-def cosh(input: Tensor, *, out: _Any = ...) -> Tensor:
-    "The hyperbolic cosine of each element."
-
-def cosh_(input: Tensor) -> Tensor:
-    "`cosh`, in place."
-
-def cosine_similarity(
-    x1: Tensor, x2: Tensor, dim: _Index = ..., eps: Tensor | _float = ...
-) -> Tensor:
-    "The cosine of the angle between vectors along `dim`, whose norms count as at least `eps`."
-
-def count_nonzero(input: Tensor, dim: _Index | _Sequence[_Index] | None = ...) -> Tensor:
-    "How many elements over `dim`, or of the whole tensor, are nonzero."
-
-def cov(
-    input: Tensor,
-    *,
-    correction: _Index = ...,
-    fweights: Tensor | None = ...,
-    aweights: Tensor | None = ...,
-) -> Tensor:
-    "The covariance matrix of the rows, whose columns are observations."
-
-def cross(input: Tensor, other: Tensor, dim: _Index | None = ..., *, out: _Any = ...) -> Tensor:
-    "As `linalg.cross`, by default along the first dimension of size 3."
-
-def cummax(input: Tensor, dim: _Index, *, out: _Any = ...) -> _cummax_results:
-    "The largest element so far along `dim`, and its last position."
-
-def cummin(input: Tensor, dim: _Index, *, out: _Any = ...) -> _cummin_results:
-    "The smallest element so far along `dim`, and its last position."
-
-def cumprod(input: Tensor, dim: _Index, *, dtype: _dtype | None = ..., out: _Any = ...) -> Tensor:
-    "The running product along `dim`. Integers are multiplied as int64 unless `dtype` says."
-
-def cumprod_(input: Tensor, dim: _Index, *, dtype: _dtype | None = ...) -> Tensor:
-    "`cumprod`, in place."
-
-def cumsum(input: Tensor, dim: _Index, *, dtype: _dtype | None = ..., out: _Any = ...) -> Tensor:
-    "The running sum along `dim`. Integers are summed as int64 unless `dtype` says."
-
-def cumsum_(input: Tensor, dim: _Index, *, dtype: _dtype | None = ...) -> Tensor:
-    "`cumsum`, in place."
-
-def cumulative_trapezoid(
-    y: Tensor, x: Tensor | None = ..., *, dx: Tensor | _float | None = ..., dim: _Index = ...
-) -> Tensor:
-    "`trapezoid` from the first point to each later one."
-
-def deg2rad(input: Tensor, *, out: _Any = ...) -> Tensor:
-    "Each angle, from degrees to radians."
-
-def deg2rad_(input: Tensor) -> Tensor:
-    "`deg2rad`, in place."
-
-def det(input: Tensor, *, out: _Any = ...) -> Tensor:
-    "The determinant of each matrix."
-
-def detach(input: Tensor) -> Tensor:
-    "The same memory, with no part in autograd."
-
-def diag(input: Tensor, diagonal: _Index = ..., *, out: _Any = ...) -> Tensor:
-    "A copy of a matrix's diagonal, or the matrix that has a vector as its diagonal."
-
-def diag_embed(
-    input: Tensor, offset: _Index = ..., dim1: _Index = ..., dim2: _Index = ...
-) -> Tensor:
-    "Matrices over two dimensions that have the last one of `input` as a diagonal."
-
-def diagflat(input: Tensor, offset: _Index = ...) -> Tensor:
-    "The matrix that has all the elements as a diagonal."
-
-def diagonal(input: Tensor, offset: _Index = ..., dim1: _Index = ..., dim2: _Index = ...) -> Tensor:
-    "A diagonal of each matrix over two dimensions, as the last dimension."
-
-def diff(
-    input: Tensor,
-    n: _Index = ...,
-    dim: _Index = ...,
-    prepend: Tensor | None = ...,
-    append: Tensor | None = ...,
-    *,
-    out: _Any = ...,
-) -> Tensor:
-    "The `n`-th difference between neighbours along `dim`; for bool, whether they differ."
-
-def digamma(input: Tensor, *, out: _Any = ...) -> Tensor:
-    "The derivative of `lgamma`, for each element."
-
-def digamma_(input: Tensor) -> Tensor:
-    "`digamma`, in place."
-
-def dist(input: Tensor, other: Tensor, p: Tensor | _float = ...) -> Tensor:
-    "The `p`-norm of the difference."
-
-def div(
-    input: Tensor | _float,
-    other: Tensor | _float,
-    *,
-    rounding_mode: str | None = ...,
-    out: _Any = ...,
-) -> Tensor:
-    'The quotient of each pair of elements; `rounding_mode` may be "trunc" or "floor".'
-
-def div_(
-    input: Tensor | _float, other: Tensor | _float, *, rounding_mode: str | None = ...
-) -> Tensor:
-    "`div`, in place."
-
-def divide(
-    input: Tensor | _float,
-    other: Tensor | _float,
-    *,
-    rounding_mode: str | None = ...,
-    out: _Any = ...,
-) -> Tensor:
-    'The quotient of each pair of elements; `rounding_mode` may be "trunc" or "floor".'
-
-def divide_(
-    input: Tensor | _float, other: Tensor | _float, *, rounding_mode: str | None = ...
-) -> Tensor:
-    "`div`, in place."
-
-def dot(input: Tensor, tensor: Tensor, *, out: _Any = ...) -> Tensor:
-    "The inner product of two vectors."
-
-def dropout(
-    input: Tensor, p: Tensor | _float = ..., training: _bool = ..., inplace: _bool = ...
-) -> Tensor:
-    "While training, zero each element with probability `p` and scale the rest by 1 / (1 - p)."
-
-def dsplit(input: Tensor, indices_or_sections: _Any) -> _tuple[Tensor, ...]:
-    "`tensor_split` along dimension 2. A number of sections must divide its size."
-
-def dstack(tensors: _Sequence[Tensor], *, out: _Any = ...) -> Tensor:
-    "Join along dimension 2, after `atleast_3d`."
-
-def einsum(equation: _Any, *_operands: _Any, operands: _Any = ...) -> Tensor:
-    'Sum the product of the operands over the subscripts that the result lacks: "ij,jk->ik".'
-
-def embedding_renorm_(
-    input: Tensor, indices: Tensor, max_norm: Tensor | _float, norm_type: Tensor | _float
-) -> Tensor:
-    "Scale down the rows that `indices` names to at most a norm, unseen by autograd."
-
-def empty(
-    *_size: _Any,
-    size: _Index | _Sequence[_Index] = ...,
-    dtype: _dtype | None = ...,
-    device: _device | str | None = ...,
-    memory_format: _Any = ...,
-    defer: _bool = ...,
-    out: _Any = ...,
-    requires_grad: _bool = ...,
-    pin_memory: _bool = ...,
-    layout: _Any = ...,
-) -> Tensor:
-    "A tensor of uninitialised elements. With `defer`, memory is allocated at first use."
-
-def empty_like(
-    input: Tensor,
-    *,
-    dtype: _dtype | None = ...,
-    device: _device | str | None = ...,
-    memory_format: _Any = ...,
-    requires_grad: _bool = ...,
-    pin_memory: _bool = ...,
-    layout: _Any = ...,
-) -> Tensor:
-    "A tensor of uninitialised elements with the shape, dtype and device of `input`."
-
-def empty_strided(
-    size: _Index | _Sequence[_Index],
-    stride: _Index | _Sequence[_Index],
-    *,
-    dtype: _dtype | None = ...,
-    device: _device | str | None = ...,
-    requires_grad: _bool = ...,
-    pin_memory: _bool = ...,
-    layout: _Any = ...,
-) -> Tensor:
-    "A tensor of uninitialised elements with the given strides."
-
-def eq(input: Tensor, other: Tensor | _float, *, out: _Any = ...) -> Tensor:
-    "Where the elements are equal."
-
-def eq_(input: Tensor, other: Tensor | _float) -> Tensor:
-    "`eq`, in place."
-
-def equal(input: Tensor, other: Tensor) -> _bool:
-    "Whether the tensors have the same shape and equal elements."
-
-def erf(input: Tensor, *, out: _Any = ...) -> Tensor:
-    "The error function of each element."
-
-def erf_(input: Tensor) -> Tensor:
-    "`erf`, in place."
-
-def erfc(input: Tensor, *, out: _Any = ...) -> Tensor:
-    "1 - erf(x) for each element, accurate where it is tiny."
-
-def erfc_(input: Tensor) -> Tensor:
-    "`erfc`, in place."
-
-def erfinv(input: Tensor, *, out: _Any = ...) -> Tensor:
-    "The inverse of the error function, for each element."
-
-def erfinv_(input: Tensor) -> Tensor:
-    "`erfinv`, in place."
-
-def exp(input: Tensor, *, out: _Any = ...) -> Tensor:
-    "e to the power of each element."
-
-def exp2(input: Tensor, *, out: _Any = ...) -> Tensor:
-    "2 to the power of each element."
-
-def exp2_(input: Tensor) -> Tensor:
-    "`exp2`, in place."
-
-def exp_(input: Tensor) -> Tensor:
-    "`exp`, in place."
-
-def expm1(input: Tensor, *, out: _Any = ...) -> Tensor:
-    "e**x - 1 for each element, accurate near 0."
-
-def expm1_(input: Tensor) -> Tensor:
-    "`expm1`, in place."
-
-def eye(
-    n: _Index,
-    m: _Index | None = ...,
-    *,
-    dtype: _dtype | None = ...,
-    device: _device | str | None = ...,
-    out: _Any = ...,
-    requires_grad: _bool = ...,
-    pin_memory: _bool = ...,
-    layout: _Any = ...,
-) -> Tensor:
-    "A matrix with ones on its diagonal and zeros elsewhere."
-
-def fill(input: Tensor, value: Tensor | _float) -> Tensor:
-    "A tensor like `input` with every element set to `value`."
-
-def fill_(input: Tensor, value: Tensor | _float) -> Tensor:
-    "Set every element to a number or to a 0-d tensor."
-
-def fix(input: Tensor, *, out: _Any = ...) -> Tensor:
-    "Each element rounded towards zero."
-
-def fix_(input: Tensor) -> Tensor:
-    "`trunc`, in place."
-
-def flatten(input: Tensor, start_dim: _Index = ..., end_dim: _Index = ...) -> Tensor:
-    "Merge the dimensions from `start_dim` to `end_dim` into one."
-
-def flip(input: Tensor, *_dims: _Any, dims: _Index | _Sequence[_Index] = ...) -> Tensor:
-    "A copy reversed along `dims`."
-
-def fliplr(input: Tensor) -> Tensor:
-    "A copy reversed along dimension 1."
-
-def flipud(input: Tensor) -> Tensor:
-    "A copy reversed along dimension 0."
-
-def float_power(input: Tensor | _float, exponent: Tensor | _float, *, out: _Any = ...) -> Tensor:
-    "`pow` in float64."
-
-def float_power_(input: Tensor | _float, exponent: Tensor | _float) -> Tensor:
-    "`float_power`, in place."
-
-def floor(input: Tensor, *, out: _Any = ...) -> Tensor:
-    "Each element rounded down."
-
-def floor_(input: Tensor) -> Tensor:
-    "`floor`, in place."
-
-def floor_divide(input: Tensor | _float, other: Tensor | _float, *, out: _Any = ...) -> Tensor:
-    "Each quotient rounded down. An integer divisor of 0 is an error."
-
-def floor_divide_(input: Tensor | _float, other: Tensor | _float) -> Tensor:
-    "`floor_divide`, in place."
-
-def fmax(input: Tensor, other: Tensor, *, out: _Any = ...) -> Tensor:
-    "The greater of each pair of elements, passing over NaN."
-
-def fmin(input: Tensor, other: Tensor, *, out: _Any = ...) -> Tensor:
-    "The lesser of each pair of elements, passing over NaN."
-
-def fmod(input: Tensor, other: Tensor | _float, *, out: _Any = ...) -> Tensor:
-    "The remainder of each division that has the sign of the dividend."
-
-def fmod_(input: Tensor, other: Tensor | _float) -> Tensor:
-    "`fmod`, in place."
-
-def frac(input: Tensor, *, out: _Any = ...) -> Tensor:
-    "The part of each element after the point, with its sign."
-
-def frac_(input: Tensor) -> Tensor:
-    "`frac`, in place."
-
-def full(
-    size: _Index | _Sequence[_Index],
-    fill_value: Tensor | _float,
-    *,
-    dtype: _dtype | None = ...,
-    device: _device | str | None = ...,
-    out: _Any = ...,
-    requires_grad: _bool = ...,
-    pin_memory: _bool = ...,
-    layout: _Any = ...,
-) -> Tensor:
-    "A tensor whose every element is `fill_value`."
-
-def full_like(
-    input: Tensor,
-    fill_value: Tensor | _float,
-    *,
-    dtype: _dtype | None = ...,
-    device: _device | str | None = ...,
-    memory_format: _Any = ...,
-    requires_grad: _bool = ...,
-    pin_memory: _bool = ...,
-    layout: _Any = ...,
-) -> Tensor:
-    "A tensor like `input` whose every element is `fill_value`."
-
-def gather(
-    input: Tensor, dim: _Index, index: Tensor, *, sparse_grad: _bool = ..., out: _Any = ...
-) -> Tensor:
-    "For each element of `index`, the one of `input` that it names along `dim`."
-
-def gcd(input: Tensor, other: Tensor, *, out: _Any = ...) -> Tensor:
-    "The greatest common divisor of each pair of elements."
-
-def gcd_(input: Tensor, other: Tensor) -> Tensor:
-    "`gcd`, in place."
-
-def ge(input: Tensor, other: Tensor | _float, *, out: _Any = ...) -> Tensor:
-    "Where `input` is at least `other`."
-
-def ge_(input: Tensor, other: Tensor | _float) -> Tensor:
-    "`ge`, in place."
-
-def ger(input: Tensor, vec2: Tensor, *, out: _Any = ...) -> Tensor:
-    "The product of each element of one vector with each of another."
-
-def greater(input: Tensor, other: Tensor | _float, *, out: _Any = ...) -> Tensor:
-    "Where `input` is greater than `other`."
-
-def greater_(input: Tensor, other: Tensor | _float) -> Tensor:
-    "`gt`, in place."
-
-def greater_equal(input: Tensor, other: Tensor | _float, *, out: _Any = ...) -> Tensor:
-    "Where `input` is at least `other`."
-
-def greater_equal_(input: Tensor, other: Tensor | _float) -> Tensor:
-    "`ge`, in place."
-
-def group_norm(
-    input: Tensor,
-    num_groups: _Index,
-    weight: Tensor | None = ...,
-    bias: Tensor | None = ...,
-    eps: Tensor | _float = ...,
-    cudnn_enabled: _bool = ...,
-) -> Tensor:
-    "Zero mean and unit variance in each group of a sample's channels, then an affine map."
-
-def gt(input: Tensor, other: Tensor | _float, *, out: _Any = ...) -> Tensor:
-    "Where `input` is greater than `other`."
-
-def gt_(input: Tensor, other: Tensor | _float) -> Tensor:
-    "`gt`, in place."
-
-def hardshrink(input: Tensor, lambd: Tensor | _float = ..., *, out: _Any = ...) -> Tensor:
-    "0 in place of each element within `lambd` of 0."
-
-def heaviside(input: Tensor, values: Tensor, *, out: _Any = ...) -> Tensor:
-    "0 for each negative element, `values` for each zero, and 1 for each positive one."
-
-def heaviside_(input: Tensor, values: Tensor) -> Tensor:
-    "`heaviside`, in place."
-
-def histc(
-    input: Tensor,
-    bins: _Index = ...,
-    min: Tensor | _float = ...,
-    max: Tensor | _float = ...,
-    *,
-    out: _Any = ...,
-) -> Tensor:
-    "How many elements fall in each of `bins` equal bins; if `min == max`, over their range."
-
-def hsplit(input: Tensor, indices_or_sections: _Any) -> _tuple[Tensor, ...]:
-    "`tensor_split` along dimension 1. A number of sections must divide its size."
-
-def hstack(tensors: _Sequence[Tensor], *, out: _Any = ...) -> Tensor:
-    "Join vectors end to end, or other tensors along dimension 1."
-
-def hypot(input: Tensor, other: Tensor, *, out: _Any = ...) -> Tensor:
-    "sqrt(input**2 + other**2), without overflow."
-
-def hypot_(input: Tensor, other: Tensor) -> Tensor:
-    "`hypot`, in place."
-
-def index_add(
-    input: Tensor,
-    dim: _Index,
-    index: Tensor,
-    source: Tensor,
-    *,
-    alpha: Tensor | _float = ...,
-    out: _Any = ...,
-) -> Tensor:
-    "A copy with each slice of `source`, times `alpha`, added to the slice that `index` names."
-
-def index_add_(
-    input: Tensor, dim: _Index, index: Tensor, source: Tensor, *, alpha: Tensor | _float = ...
-) -> Tensor:
-    "`index_add`, in place."
-
-def index_copy(
-    input: Tensor, dim: _Index, index: Tensor, source: Tensor, *, out: _Any = ...
-) -> Tensor:
-    "A copy with each slice of `source` written to the slice that `index` names."
-
-def index_copy_(input: Tensor, dim: _Index, index: Tensor, source: Tensor) -> Tensor:
-    "`index_copy`, in place."
-
-def index_fill(input: Tensor, dim: _Index, index: Tensor, value: Tensor | _float) -> Tensor:
-    "A copy with the slices that `index` names set to a number or to a 0-d tensor."
-
-def index_fill_(input: Tensor, dim: _Index, index: Tensor, value: Tensor | _float) -> Tensor:
-    "`index_fill`, in place."
-
-def index_put(input: Tensor, indices: _Any, values: Tensor, accumulate: _bool = ...) -> Tensor:
-    "A copy with `values` written, or with `accumulate` added, at `input[indices]`."
-
-def index_put_(input: Tensor, indices: _Any, values: Tensor, accumulate: _bool = ...) -> Tensor:
-    "`index_put`, in place."
-
-def index_select(input: Tensor, dim: _Index, index: Tensor, *, out: _Any = ...) -> Tensor:
-    "The slices of a dimension that a vector of indices names."
-
-def inner(input: Tensor, other: Tensor, *, out: _Any = ...) -> Tensor:
-    "Sum the product over the last dimension of each."
-
-def inverse(input: Tensor, *, out: _Any = ...) -> Tensor:
-    "The inverse of each matrix."
-
-def is_complex(input: Tensor) -> _bool:
-    "Whether the dtype is a complex one, which none is."
-
-def is_floating_point(input: Tensor) -> _bool:
-    "Whether the dtype is a floating one."
-
-def is_nonzero(input: Tensor) -> _bool:
-    "Whether a tensor of one element is true."
-
-def is_same_size(input: Tensor, other: Tensor) -> _bool:
-    "Whether the shapes are equal."
-
-def is_signed(input: Tensor) -> _bool:
-    "Whether the dtype has negative values."
-
-def isclose(
-    input: Tensor,
-    other: Tensor,
-    rtol: Tensor | _float = ...,
-    atol: Tensor | _float = ...,
-    equal_nan: _bool = ...,
-    *,
-    out: _Any = ...,
-) -> Tensor:
-    "Where the elements differ by at most `atol + rtol * |other|`."
-
-def isfinite(input: Tensor, *, out: _Any = ...) -> Tensor:
-    "Where the elements are neither infinite nor NaN."
-
-def isin(
-    elements: Tensor | _float,
-    test_elements: Tensor | _float,
-    *,
-    assume_unique: _bool = ...,
-    invert: _bool = ...,
-    out: _Any = ...,
-) -> Tensor:
-    "Whether each of `elements` is among `test_elements`."
-
-def isinf(input: Tensor, *, out: _Any = ...) -> Tensor:
-    "Where the elements are infinite."
-
-def isnan(input: Tensor, *, out: _Any = ...) -> Tensor:
-    "Where the elements are NaN."
-
-def isneginf(input: Tensor, *, out: _Any = ...) -> Tensor:
-    "Where the elements are negative infinity."
-
-def isposinf(input: Tensor, *, out: _Any = ...) -> Tensor:
-    "Where the elements are positive infinity."
-
-def kron(input: Tensor, other: Tensor, *, out: _Any = ...) -> Tensor:
-    "The Kronecker product: a block `element * other` for each element of `input`."
-
-def kthvalue(
-    input: Tensor,
-    k: _Index,
-    dim: _Index = ...,
-    keepdim: _bool = ...,
-    *,
-    out: _Any = ...,
-    axis: _Any = ...,
-    keepdims: _bool = ...,
-) -> _kthvalue_results:
-    "The `k`-th smallest element along `dim`, counting from 1, and its position."
-
-def layer_norm(
-    input: Tensor,
-    normalized_shape: _Index | _Sequence[_Index],
-    weight: Tensor | None = ...,
-    bias: Tensor | None = ...,
-    eps: Tensor | _float = ...,
-    cudnn_enable: _bool = ...,
-) -> Tensor:
-    "Zero mean and unit variance over the last dimensions, times `weight`, plus `bias`."
-
-def lcm(input: Tensor, other: Tensor, *, out: _Any = ...) -> Tensor:
-    "The least common multiple of each pair of elements."
-
-def lcm_(input: Tensor, other: Tensor) -> Tensor:
-    "`lcm`, in place."
-
-def le(input: Tensor, other: Tensor | _float, *, out: _Any = ...) -> Tensor:
-    "Where `input` is at most `other`."
-
-def le_(input: Tensor, other: Tensor | _float) -> Tensor:
-    "`le`, in place."
-
-def lerp(input: Tensor, end: Tensor, weight: Tensor | _float, *, out: _Any = ...) -> Tensor:
-    "`input + weight * (end - input)`, exact at both ends."
-
-def lerp_(input: Tensor, end: Tensor, weight: Tensor | _float) -> Tensor:
-    "`lerp`, in place."
-
-def less(input: Tensor, other: Tensor | _float, *, out: _Any = ...) -> Tensor:
-    "Where `input` is less than `other`."
-
-def less_(input: Tensor, other: Tensor | _float) -> Tensor:
-    "`lt`, in place."
-
-def less_equal(input: Tensor, other: Tensor | _float, *, out: _Any = ...) -> Tensor:
-    "Where `input` is at most `other`."
-
-def less_equal_(input: Tensor, other: Tensor | _float) -> Tensor:
-    "`le`, in place."
-
-def lgamma(input: Tensor, *, out: _Any = ...) -> Tensor:
-    "The logarithm of the magnitude of the gamma function, for each element."
-
-def lgamma_(input: Tensor) -> Tensor:
-    "`lgamma`, in place."
-
-def linspace(
-    start: Tensor | _float,
-    end: Tensor | _float,
-    steps: _Index,
-    *,
-    dtype: _dtype | None = ...,
-    device: _device | str | None = ...,
-    out: _Any = ...,
-    requires_grad: _bool = ...,
-    pin_memory: _bool = ...,
-    layout: _Any = ...,
-) -> Tensor:
-    "`steps` evenly spaced values from `start` to `end`, both included."
-
-def log(input: Tensor, *, out: _Any = ...) -> Tensor:
-    "The natural logarithm of each element."
-
-def log10(input: Tensor, *, out: _Any = ...) -> Tensor:
-    "The logarithm to base 10 of each element."
-
-def log10_(input: Tensor) -> Tensor:
-    "`log10`, in place."
-
-def log1p(input: Tensor, *, out: _Any = ...) -> Tensor:
-    "log(1 + x) for each element, accurate near 0."
-
-def log1p_(input: Tensor) -> Tensor:
-    "`log1p`, in place."
-
-def log2(input: Tensor, *, out: _Any = ...) -> Tensor:
-    "The logarithm to base 2 of each element."
-
-def log2_(input: Tensor) -> Tensor:
-    "`log2`, in place."
-
-def log_(input: Tensor) -> Tensor:
-    "`log`, in place."
-
-def log_softmax(
-    input: Tensor, dim: _Index | None = ..., dtype: _dtype | None = ..., *, out: _Any = ...
-) -> Tensor:
-    "The logarithm of `softmax`, computed without overflow or underflow."
-
-def logaddexp(input: Tensor, other: Tensor, *, out: _Any = ...) -> Tensor:
-    "log(e**input + e**other), without overflow."
-
-def logcumsumexp(input: Tensor, dim: _Index, *, out: _Any = ...) -> Tensor:
-    "log(cumsum(exp(x))) along `dim`, computed without overflow."
-
-def logdet(input: Tensor, *, out: _Any = ...) -> Tensor:
-    "The logarithm of each determinant: NaN where it is negative."
-
-def logical_and(input: Tensor, other: Tensor, *, out: _Any = ...) -> Tensor:
-    "Where both elements are nonzero."
-
-def logical_and_(input: Tensor, other: Tensor) -> Tensor:
-    "`logical_and`, in place."
-
-def logical_not(input: Tensor, *, out: _Any = ...) -> Tensor:
-    "Where the elements are zero."
-
-def logical_not_(input: Tensor) -> Tensor:
-    "`logical_not`, in place."
-
-def logical_or(input: Tensor, other: Tensor, *, out: _Any = ...) -> Tensor:
-    "Where either element is nonzero."
-
-def logical_or_(input: Tensor, other: Tensor) -> Tensor:
-    "`logical_or`, in place."
-
-def logical_xor(input: Tensor, other: Tensor, *, out: _Any = ...) -> Tensor:
-    "Where just one of the elements is nonzero."
-
-def logical_xor_(input: Tensor, other: Tensor) -> Tensor:
-    "`logical_xor`, in place."
-
-def logit(input: Tensor, eps: Tensor | _float | None = ..., *, out: _Any = ...) -> Tensor:
-    "log(x / (1 - x)) for each element, first kept `eps` away from 0 and 1 if that is given."
-
-def logit_(input: Tensor, eps: Tensor | _float | None = ...) -> Tensor:
-    "`logit`, in place."
-
-def logspace(
-    start: Tensor | _float,
-    end: Tensor | _float,
-    steps: _Index,
-    base: Tensor | _float = ...,
-    *,
-    dtype: _dtype | None = ...,
-    device: _device | str | None = ...,
-    out: _Any = ...,
-    requires_grad: _bool = ...,
-    pin_memory: _bool = ...,
-    layout: _Any = ...,
-) -> Tensor:
-    "`base` to the power of each of `steps` evenly spaced values from `start` to `end`."
-
-def logsumexp(
-    input: Tensor,
-    dim: _Index | _Sequence[_Index],
-    keepdim: _bool = ...,
-    *,
-    out: _Any = ...,
-    axis: _Any = ...,
-    keepdims: _bool = ...,
-) -> Tensor:
-    "log(sum(exp(x))) over `dim`, computed without overflow."
-
-def lt(input: Tensor, other: Tensor | _float, *, out: _Any = ...) -> Tensor:
-    "Where `input` is less than `other`."
-
-def lt_(input: Tensor, other: Tensor | _float) -> Tensor:
-    "`lt`, in place."
-
-def lu(A: Tensor, pivot: _bool = ..., get_infos: _bool = ...) -> _tuple[Tensor, ...]:
-    "`linalg.lu_factor`, or `linalg.lu_factor_ex` if `get_infos`."
-
-def lu_solve(input: Tensor, LU_data: Tensor, LU_pivots: Tensor, *, out: _Any = ...) -> Tensor:
-    "`linalg.lu_solve`, with the right side first."
-
-def lu_unpack(LU_data: Tensor, LU_pivots: Tensor, *, out: _Any = ...) -> _lu_unpack_results:
-    "The permutation and the two triangles whose product is the matrix that was factored."
-
-def masked_fill(input: Tensor, mask: Tensor, value: Tensor | _float, *, out: _Any = ...) -> Tensor:
-    "`value` where the mask is true and `input` elsewhere."
-
-def masked_fill_(input: Tensor, mask: Tensor, value: Tensor | _float) -> Tensor:
-    "`masked_fill`, in place."
-
-def masked_scatter(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
-    "A copy with the first elements of `source` written, in order, where the mask is set."
-
-def masked_scatter_(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
-    "`masked_scatter`, in place."
-
-def masked_select(input: Tensor, mask: Tensor, *, out: _Any = ...) -> Tensor:
-    "A vector of the elements at which the mask is set. The two broadcast."
-
-def matmul(input: Tensor | _float, other: Tensor | _float, *, out: _Any = ...) -> Tensor:
-    "The matrix product over the last two dimensions, broadcasting the others."
-
-def matrix_exp(input: Tensor) -> Tensor:
-    "The exponential of each matrix."
-
-def matrix_power(input: Tensor, n: _Index, *, out: _Any = ...) -> Tensor:
-    "`linalg.matrix_power`."
-
+class _aminmax_results(_NamedTuple): min: Tensor; max: Tensor
+class _cummax_results(_NamedTuple): values: Tensor; indices: Tensor
+class _cummin_results(_NamedTuple): values: Tensor; indices: Tensor
+class _kthvalue_results(_NamedTuple): values: Tensor; indices: Tensor
+class _lu_unpack_results(_NamedTuple): P: Tensor; L: Tensor; U: Tensor
+class _max_dim_results(_NamedTuple): values: Tensor; indices: Tensor
+class _median_dim_results(_NamedTuple): values: Tensor; indices: Tensor
+class _min_dim_results(_NamedTuple): values: Tensor; indices: Tensor
+class _mode_results(_NamedTuple): values: Tensor; indices: Tensor
+class _nanmedian_dim_results(_NamedTuple): values: Tensor; indices: Tensor
+class _qr_results(_NamedTuple): Q: Tensor; R: Tensor
+class _sort_results(_NamedTuple): values: Tensor; indices: Tensor
+class _svd_results(_NamedTuple): U: Tensor; S: Tensor; V: Tensor
+class _topk_results(_NamedTuple): values: Tensor; indices: Tensor
+class _triangular_solve_results(_NamedTuple): solution: Tensor; cloned_coefficient: Tensor
+def abs(input: Tensor, *, out: _Any = ...) -> Tensor: 'The magnitude of each element.'
+def abs_(input: Tensor) -> Tensor: '`abs`, in place.'
+def absolute(input: Tensor, *, out: _Any = ...) -> Tensor: 'The magnitude of each element.'
+def absolute_(input: Tensor) -> Tensor: '`abs`, in place.'
+def acos(input: Tensor, *, out: _Any = ...) -> Tensor: 'The inverse cosine of each element.'
+def acos_(input: Tensor) -> Tensor: '`acos`, in place.'
+def acosh(input: Tensor, *, out: _Any = ...) -> Tensor: 'The inverse hyperbolic cosine of each element.'
+def acosh_(input: Tensor) -> Tensor: '`acosh`, in place.'
+def adaptive_avg_pool1d(input: Tensor, output_size: _Any) -> Tensor: 'The mean of each of `output_size` windows that evenly cover the input.'
+def adaptive_max_pool1d(input: Tensor, output_size: _Any, return_indices: _bool = ...) -> _Any: 'The largest element of each of `output_size` windows that evenly cover the input.'
+def add(input: Tensor | _float, other: Tensor | _float, *, alpha: Tensor | _float = ..., out: _Any = ...) -> Tensor: '`input + alpha * other`.'
+def add_(input: Tensor | _float, other: Tensor | _float, *, alpha: Tensor | _float = ...) -> Tensor: '`add`, in place.'
+def addbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Tensor | _float = ..., alpha: Tensor | _float = ..., out: _Any = ...) -> Tensor: '`beta * input + alpha * bmm(batch1, batch2).sum(0)`.'
+def addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Tensor | _float = ..., out: _Any = ...) -> Tensor: '`input + value * tensor1 / tensor2`.'
+def addcdiv_(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Tensor | _float = ...) -> Tensor: '`addcdiv`, in place.'
+def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Tensor | _float = ..., out: _Any = ...) -> Tensor: '`input + value * tensor1 * tensor2`.'
+def addcmul_(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Tensor | _float = ...) -> Tensor: '`addcmul`, in place.'
+def addmm(input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: Tensor | _float = ..., alpha: Tensor | _float = ..., out: _Any = ...) -> Tensor: '`beta * input + alpha * mm(mat1, mat2)`.'
+def addmm_(input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: Tensor | _float = ..., alpha: Tensor | _float = ...) -> Tensor: '`addmm`, in place.'
+def addmv(input: Tensor, mat: Tensor, vec: Tensor, *, beta: Tensor | _float = ..., alpha: Tensor | _float = ..., out: _Any = ...) -> Tensor: '`beta * input + alpha * mv(mat, vec)`.'
+def addmv_(input: Tensor, mat: Tensor, vec: Tensor, *, beta: Tensor | _float = ..., alpha: Tensor | _float = ...) -> Tensor: '`addmv`, in place.'
+def addr(input: Tensor, vec1: Tensor, vec2: Tensor, *, beta: Tensor | _float = ..., alpha: Tensor | _float = ..., out: _Any = ...) -> Tensor: '`beta * input + alpha * outer(vec1, vec2)`.'
+def addr_(input: Tensor, vec1: Tensor, vec2: Tensor, *, beta: Tensor | _float = ..., alpha: Tensor | _float = ...) -> Tensor: '`addr`, in place.'
+def adjoint(input: Tensor) -> Tensor: 'The transpose of each matrix.'
+def all(input: Tensor, dim: _Index | _Sequence[_Index] | None = ..., keepdim: _bool = ..., *, out: _Any = ..., axis: _Any = ..., keepdims: _bool = ...) -> Tensor: 'Whether every element over `dim`, or of the whole tensor, is nonzero.'
+def allclose(input: Tensor, other: Tensor, rtol: Tensor | _float = ..., atol: Tensor | _float = ..., equal_nan: _bool = ...) -> _bool: 'Whether `isclose` holds everywhere.'
+def amax(input: Tensor, dim: _Index | _Sequence[_Index] | None = ..., keepdim: _bool = ..., *, out: _Any = ..., axis: _Any = ..., keepdims: _bool = ...) -> Tensor: 'The largest element over `dim`, or of the whole tensor. Ties share the gradient.'
+def amin(input: Tensor, dim: _Index | _Sequence[_Index] | None = ..., keepdim: _bool = ..., *, out: _Any = ..., axis: _Any = ..., keepdims: _bool = ...) -> Tensor: 'The smallest element over `dim`, or of the whole tensor. Ties share the gradient.'
+def aminmax(input: Tensor, *, dim: _Index | None = ..., keepdim: _bool = ..., out: _Any = ..., axis: _Any = ..., keepdims: _bool = ...) -> _aminmax_results: 'The smallest and the largest element along `dim`, or of the whole tensor.'
+def any(input: Tensor, dim: _Index | _Sequence[_Index] | None = ..., keepdim: _bool = ..., *, out: _Any = ..., axis: _Any = ..., keepdims: _bool = ...) -> Tensor: 'Whether any element over `dim`, or of the whole tensor, is nonzero.'
+def arange(start: Tensor | _float | None = ..., end: Tensor | _float | None = ..., step: Tensor | _float = ..., *, dtype: _dtype | None = ..., device: _device | str | None = ..., out: _Any = ..., requires_grad: _bool = ..., pin_memory: _bool = ..., layout: _Any = ...) -> Tensor: 'The values from `start` (or 0) in steps of `step`, stopping short of `end`.'
+def arccos(input: Tensor, *, out: _Any = ...) -> Tensor: 'The inverse cosine of each element.'
+def arccos_(input: Tensor) -> Tensor: '`acos`, in place.'
+def arccosh(input: Tensor, *, out: _Any = ...) -> Tensor: 'The inverse hyperbolic cosine of each element.'
+def arccosh_(input: Tensor) -> Tensor: '`acosh`, in place.'
+def arcsin(input: Tensor, *, out: _Any = ...) -> Tensor: 'The inverse sine of each element.'
+def arcsin_(input: Tensor) -> Tensor: '`asin`, in place.'
+def arcsinh(input: Tensor, *, out: _Any = ...) -> Tensor: 'The inverse hyperbolic sine of each element.'
+def arcsinh_(input: Tensor) -> Tensor: '`asinh`, in place.'
+def arctan(input: Tensor, *, out: _Any = ...) -> Tensor: 'The inverse tangent of each element.'
+def arctan2(input: Tensor, other: Tensor, *, out: _Any = ...) -> Tensor: 'The angle of each point whose y is `input` and whose x is `other`.'
+def arctan2_(input: Tensor, other: Tensor) -> Tensor: '`atan2`, in place.'
+def arctan_(input: Tensor) -> Tensor: '`atan`, in place.'
+def arctanh(input: Tensor, *, out: _Any = ...) -> Tensor: 'The inverse hyperbolic tangent of each element.'
+def arctanh_(input: Tensor) -> Tensor: '`atanh`, in place.'
+def argmax(input: Tensor, dim: _Index | None = ..., keepdim: _bool = ..., *, out: _Any = ..., axis: _Any = ..., keepdims: _bool = ...) -> Tensor: 'The position of the first largest element along `dim`, or in the flattened tensor.'
+def argmin(input: Tensor, dim: _Index | None = ..., keepdim: _bool = ..., *, out: _Any = ..., axis: _Any = ..., keepdims: _bool = ...) -> Tensor: 'The position of the first smallest element along `dim`, or in the flattened tensor.'
+def argsort(input: Tensor, dim: _Index = ..., descending: _bool = ..., *, stable: _bool | None = ..., out: _Any = ...) -> Tensor: 'The positions that sort each line along `dim`.'
+def argwhere(input: Tensor) -> Tensor: 'A row of coordinates for each nonzero element.'
+def as_strided(input: Tensor, size: _Index | _Sequence[_Index], stride: _Index | _Sequence[_Index], storage_offset: _Index | None = ...) -> Tensor: "Any window that lies inside the tensor's storage."
+def as_strided_(input: Tensor, size: _Index | _Sequence[_Index], stride: _Index | _Sequence[_Index], storage_offset: _Index | None = ...) -> Tensor: '`as_strided`, in place.'
+def as_tensor(data: _Any, dtype: _dtype | None = ..., device: _device | str | None = ...) -> Tensor: 'As `tensor`, but sharing the memory of a tensor or an array where it can.'
+def asarray(obj: _Any, *, dtype: _dtype | None = ..., device: _device | str | None = ..., copy: _bool | None = ..., requires_grad: _bool = ..., pin_memory: _bool = ..., layout: _Any = ...) -> Tensor: "As `as_tensor`, or with `copy=True` as `tensor`. A buffer's bytes are read as `dtype`."
+def asin(input: Tensor, *, out: _Any = ...) -> Tensor: 'The inverse sine of each element.'
+def asin_(input: Tensor) -> Tensor: '`asin`, in place.'
+def asinh(input: Tensor, *, out: _Any = ...) -> Tensor: 'The inverse hyperbolic sine of each element.'
+def asinh_(input: Tensor) -> Tensor: '`asinh`, in place.'
+def atan(input: Tensor, *, out: _Any = ...) -> Tensor: 'The inverse tangent of each element.'
+def atan2(input: Tensor, other: Tensor, *, out: _Any = ...) -> Tensor: 'The angle of each point whose y is `input` and whose x is `other`.'
+def atan2_(input: Tensor, other: Tensor) -> Tensor: '`atan2`, in place.'
+def atan_(input: Tensor) -> Tensor: '`atan`, in place.'
+def atanh(input: Tensor, *, out: _Any = ...) -> Tensor: 'The inverse hyperbolic tangent of each element.'
+def atanh_(input: Tensor) -> Tensor: '`atanh`, in place.'
+def atleast_1d(*_tensors: _Any, tensors: _Sequence[Tensor] = ...) -> _Any: 'Views of the tensors with at least 1 dimensions.'
+def atleast_2d(*_tensors: _Any, tensors: _Sequence[Tensor] = ...) -> _Any: 'Views of the tensors with at least 2 dimensions.'
+def atleast_3d(*_tensors: _Any, tensors: _Sequence[Tensor] = ...) -> _Any: 'Views of the tensors with at least 3 dimensions.'
+def avg_pool1d(input: Tensor, kernel_size: _Index | _Sequence[_Index], stride: _Index | _Sequence[_Index] | None = ..., padding: _Index | _Sequence[_Index] = ..., ceil_mode: _bool = ..., count_include_pad: _bool = ..., divisor_override: _Index | None = ...) -> Tensor: 'The mean of each window. The stride defaults to the kernel size.'
+def baddbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Tensor | _float = ..., alpha: Tensor | _float = ..., out: _Any = ...) -> Tensor: '`beta * input + alpha * bmm(batch1, batch2)`.'
+def baddbmm_(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Tensor | _float = ..., alpha: Tensor | _float = ...) -> Tensor: '`baddbmm`, in place.'
+def bernoulli(input: Tensor, p: Tensor | _float | None = ..., *, generator: _Any | None = ..., out: _Any = ...) -> Tensor: 'Ones with the probabilities in `input`, or with the probability `p`, and otherwise zeros.'
+def bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None = ...) -> Tensor: '`input1 @ weight[i] @ input2 + bias[i]` for each output i.'
+def bincount(input: Tensor, weights: Tensor | None = ..., minlength: _Index = ...) -> Tensor: 'How often each integer from 0 up comes, or the sum of its `weights`.'
+def bitwise_and(input: Tensor | _float, other: Tensor | _float, *, out: _Any = ...) -> Tensor: 'The bits that are set in both elements.'
+def bitwise_and_(input: Tensor | _float, other: Tensor | _float) -> Tensor: '`bitwise_and`, in place.'
+def bitwise_left_shift(input: Tensor | _float, other: Tensor | _float, *, out: _Any = ...) -> Tensor: '`input * 2**other`, wrapping. A negative count shifts every bit out.'
+def bitwise_left_shift_(input: Tensor | _float, other: Tensor | _float) -> Tensor: '`bitwise_left_shift`, in place.'
+def bitwise_not(input: Tensor, *, out: _Any = ...) -> Tensor: 'Each element with its bits flipped.'
+def bitwise_not_(input: Tensor) -> Tensor: '`bitwise_not`, in place.'
+def bitwise_or(input: Tensor | _float, other: Tensor | _float, *, out: _Any = ...) -> Tensor: 'The bits that are set in either element.'
+def bitwise_or_(input: Tensor | _float, other: Tensor | _float) -> Tensor: '`bitwise_or`, in place.'
+def bitwise_right_shift(input: Tensor | _float, other: Tensor | _float, *, out: _Any = ...) -> Tensor: '`input // 2**other`. A negative count shifts every bit out.'
+def bitwise_right_shift_(input: Tensor | _float, other: Tensor | _float) -> Tensor: '`bitwise_right_shift`, in place.'
+def bitwise_xor(input: Tensor | _float, other: Tensor | _float, *, out: _Any = ...) -> Tensor: 'The bits that are set in just one of the elements.'
+def bitwise_xor_(input: Tensor | _float, other: Tensor | _float) -> Tensor: '`bitwise_xor`, in place.'
+def block_diag(*_tensors: _Any, tensors: _Sequence[Tensor] = ...) -> Tensor: 'A matrix with the given ones along its diagonal, and zeros elsewhere.'
+def bmm(input: Tensor, mat2: Tensor, *, out: _Any = ...) -> Tensor: 'The products of two stacks of matrices, of shapes (b, m, k) and (b, k, n).'
+def broadcast_tensors(*_tensors: _Any, tensors: _Sequence[Tensor] = ...) -> _tuple[Tensor, ...]: 'The tensors expanded to the shape that they all broadcast to.'
+def broadcast_to(input: Tensor, *_size: _Any, size: _Index | _Sequence[_Index] = ...) -> Tensor: 'The tensor expanded to a shape.'
+def bucketize(input: Tensor | _float, boundaries: Tensor, *, out_int32: _bool = ..., right: _bool = ..., out: _Any = ...) -> Tensor: 'The bucket of each value, among those that the sorted `boundaries` divide.'
+def cartesian_prod(*_tensors: _Any, tensors: _Sequence[Tensor] = ...) -> Tensor: 'A row for each way to take one element from each vector.'
+def cat(tensors: _Sequence[Tensor], dim: _Index = ..., *, out: _Any = ...) -> Tensor: 'Join tensors along one of their dimensions.'
+def cdist(x1: Tensor, x2: Tensor, p: Tensor | _float = ..., compute_mode: str = ...) -> Tensor: 'The p-norm distance from each row of `x1` to each row of `x2`.'
+def ceil(input: Tensor, *, out: _Any = ...) -> Tensor: 'Each element rounded up.'
+def ceil_(input: Tensor) -> Tensor: '`ceil`, in place.'
+def celu(input: Tensor, alpha: Tensor | _float = ..., inplace: _bool = ...) -> Tensor: 'alpha * (e**(x / alpha) - 1) in place of each negative element.'
+def celu_(input: Tensor, alpha: Tensor | _float = ..., inplace: _bool = ...) -> Tensor: '`celu`, in place.'
+def cholesky(input: Tensor, upper: _bool = ..., *, out: _Any = ...) -> Tensor: '`linalg.cholesky`.'
+def cholesky_inverse(input: Tensor, upper: _bool = ..., *, out: _Any = ...) -> Tensor: 'The inverse of a matrix, given its Cholesky factor.'
+def cholesky_solve(input: Tensor, input2: Tensor, upper: _bool = ..., *, out: _Any = ...) -> Tensor: "Solve for the right side `input`, given the matrix's Cholesky factor."
+def chunk(input: Tensor, chunks: _Index, dim: _Index = ...) -> _tuple[Tensor, ...]: 'At most `chunks` pieces of a dimension, of one size but for the last.'
+def clamp(input: Tensor, min: Tensor | _float | None = ..., max: Tensor | _float | None = ..., *, out: _Any = ...) -> Tensor: 'Each element raised to at least `min`, then lowered to at most `max`. One may be None.'
+def clamp_(input: Tensor, min: Tensor | _float | None = ..., max: Tensor | _float | None = ...) -> Tensor: '`clamp`, in place.'
+def clamp_max(input: Tensor, max: Tensor | _float, *, out: _Any = ...) -> Tensor: 'Each element lowered to at most `max`.'
+def clamp_max_(input: Tensor, max: Tensor | _float) -> Tensor: '`clamp_max`, in place.'
+def clamp_min(input: Tensor, min: Tensor | _float, *, out: _Any = ...) -> Tensor: 'Each element raised to at least `min`.'
+def clamp_min_(input: Tensor, min: Tensor | _float) -> Tensor: '`clamp_min`, in place.'
+def clip(input: Tensor, min: Tensor | _float | None = ..., max: Tensor | _float | None = ..., *, out: _Any = ...) -> Tensor: 'Each element raised to at least `min`, then lowered to at most `max`. One may be None.'
+def clip_(input: Tensor, min: Tensor | _float | None = ..., max: Tensor | _float | None = ...) -> Tensor: '`clamp`, in place.'
+def clone(input: Tensor, *, memory_format: _Any = ...) -> Tensor: 'A copy of the tensor.'
+def column_stack(tensors: _Sequence[Tensor], *, out: _Any = ...) -> Tensor: 'Join along dimension 1, taking vectors as columns.'
+def concat(tensors: _Sequence[Tensor], dim: _Index = ..., *, out: _Any = ...) -> Tensor: 'Join tensors along one of their dimensions.'
+def concatenate(tensors: _Sequence[Tensor], dim: _Index = ..., *, out: _Any = ...) -> Tensor: 'Join tensors along one of their dimensions.'
+def conj(input: Tensor) -> Tensor: 'The complex conjugate, which for real numbers is the tensor itself.'
+def constant_pad_nd(input: Tensor, pad: _Index | _Sequence[_Index], value: Tensor | _float = ...) -> Tensor: 'Add `value` before and after the last dimensions, last first. Negative widths crop.'
+def conv1d(input: Tensor, weight: Tensor, bias: Tensor | None = ..., stride: _Index | _Sequence[_Index] = ..., padding: _Any = ..., dilation: _Index | _Sequence[_Index] = ..., groups: _Index = ...) -> Tensor: 'Slide a weight (out channels, in channels / groups, *kernel) over the input.'
+def conv2d(input: Tensor, weight: Tensor, bias: Tensor | None = ..., stride: _Index | _Sequence[_Index] = ..., padding: _Any = ..., dilation: _Index | _Sequence[_Index] = ..., groups: _Index = ...) -> Tensor: 'Slide a weight (out channels, in channels / groups, *kernel) over the input.'
+def conv3d(input: Tensor, weight: Tensor, bias: Tensor | None = ..., stride: _Index | _Sequence[_Index] = ..., padding: _Any = ..., dilation: _Index | _Sequence[_Index] = ..., groups: _Index = ...) -> Tensor: 'Slide a weight (out channels, in channels / groups, *kernel) over the input.'
+def conv_transpose1d(input: Tensor, weight: Tensor, bias: Tensor | None = ..., stride: _Index | _Sequence[_Index] = ..., padding: _Index | _Sequence[_Index] = ..., output_padding: _Index | _Sequence[_Index] = ..., groups: _Index = ..., dilation: _Index | _Sequence[_Index] = ...) -> Tensor: 'The adjoint of a convolution by a weight (in channels, out channels / groups, *kernel).'
+def conv_transpose2d(input: Tensor, weight: Tensor, bias: Tensor | None = ..., stride: _Index | _Sequence[_Index] = ..., padding: _Index | _Sequence[_Index] = ..., output_padding: _Index | _Sequence[_Index] = ..., groups: _Index = ..., dilation: _Index | _Sequence[_Index] = ...) -> Tensor: 'The adjoint of a convolution by a weight (in channels, out channels / groups, *kernel).'
+def conv_transpose3d(input: Tensor, weight: Tensor, bias: Tensor | None = ..., stride: _Index | _Sequence[_Index] = ..., padding: _Index | _Sequence[_Index] = ..., output_padding: _Index | _Sequence[_Index] = ..., groups: _Index = ..., dilation: _Index | _Sequence[_Index] = ...) -> Tensor: 'The adjoint of a convolution by a weight (in channels, out channels / groups, *kernel).'
+def copysign(input: Tensor, other: Tensor | _float, *, out: _Any = ...) -> Tensor: 'The magnitude of `input` with the sign of `other`.'
+def copysign_(input: Tensor, other: Tensor | _float) -> Tensor: '`copysign`, in place.'
+def corrcoef(input: Tensor) -> Tensor: "The matrix of Pearson's correlations between the rows."
+def cos(input: Tensor, *, out: _Any = ...) -> Tensor: 'The cosine of each element.'
+def cos_(input: Tensor) -> Tensor: '`cos`, in place.'
+def cosh(input: Tensor, *, out: _Any = ...) -> Tensor: 'The hyperbolic cosine of each element.'
+def cosh_(input: Tensor) -> Tensor: '`cosh`, in place.'
+def cosine_similarity(x1: Tensor, x2: Tensor, dim: _Index = ..., eps: Tensor | _float = ...) -> Tensor: 'The cosine of the angle between vectors along `dim`, whose norms count as at least `eps`.'
+def count_nonzero(input: Tensor, dim: _Index | _Sequence[_Index] | None = ...) -> Tensor: 'How many elements over `dim`, or of the whole tensor, are nonzero.'
+def cov(input: Tensor, *, correction: _Index = ..., fweights: Tensor | None = ..., aweights: Tensor | None = ...) -> Tensor: 'The covariance matrix of the rows, whose columns are observations.'
+def cross(input: Tensor, other: Tensor, dim: _Index | None = ..., *, out: _Any = ...) -> Tensor: 'As `linalg.cross`, by default along the first dimension of size 3.'
+def cummax(input: Tensor, dim: _Index, *, out: _Any = ...) -> _cummax_results: 'The largest element so far along `dim`, and its last position.'
+def cummin(input: Tensor, dim: _Index, *, out: _Any = ...) -> _cummin_results: 'The smallest element so far along `dim`, and its last position.'
+def cumprod(input: Tensor, dim: _Index, *, dtype: _dtype | None = ..., out: _Any = ...) -> Tensor: 'The running product along `dim`. Integers are multiplied as int64 unless `dtype` says.'
+def cumprod_(input: Tensor, dim: _Index, *, dtype: _dtype | None = ...) -> Tensor: '`cumprod`, in place.'
+def cumsum(input: Tensor, dim: _Index, *, dtype: _dtype | None = ..., out: _Any = ...) -> Tensor: 'The running sum along `dim`. Integers are summed as int64 unless `dtype` says.'
+def cumsum_(input: Tensor, dim: _Index, *, dtype: _dtype | None = ...) -> Tensor: '`cumsum`, in place.'
+def cumulative_trapezoid(y: Tensor, x: Tensor | None = ..., *, dx: Tensor | _float | None = ..., dim: _Index = ...) -> Tensor: '`trapezoid` from the first point to each later one.'
+def deg2rad(input: Tensor, *, out: _Any = ...) -> Tensor: 'Each angle, from degrees to radians.'
+def deg2rad_(input: Tensor) -> Tensor: '`deg2rad`, in place.'
+def det(input: Tensor, *, out: _Any = ...) -> Tensor: 'The determinant of each matrix.'
+def detach(input: Tensor) -> Tensor: 'The same memory, with no part in autograd.'
+def diag(input: Tensor, diagonal: _Index = ..., *, out: _Any = ...) -> Tensor: "A copy of a matrix's diagonal, or the matrix that has a vector as its diagonal."
+def diag_embed(input: Tensor, offset: _Index = ..., dim1: _Index = ..., dim2: _Index = ...) -> Tensor: 'Matrices over two dimensions that have the last one of `input` as a diagonal.'
+def diagflat(input: Tensor, offset: _Index = ...) -> Tensor: 'The matrix that has all the elements as a diagonal.'
+def diagonal(input: Tensor, offset: _Index = ..., dim1: _Index = ..., dim2: _Index = ...) -> Tensor: 'A diagonal of each matrix over two dimensions, as the last dimension.'
+def diff(input: Tensor, n: _Index = ..., dim: _Index = ..., prepend: Tensor | None = ..., append: Tensor | None = ..., *, out: _Any = ...) -> Tensor: 'The `n`-th difference between neighbours along `dim`; for bool, whether they differ.'
+def digamma(input: Tensor, *, out: _Any = ...) -> Tensor: 'The derivative of `lgamma`, for each element.'
+def digamma_(input: Tensor) -> Tensor: '`digamma`, in place.'
+def dist(input: Tensor, other: Tensor, p: Tensor | _float = ...) -> Tensor: 'The `p`-norm of the difference.'
+def div(input: Tensor | _float, other: Tensor | _float, *, rounding_mode: str | None = ..., out: _Any = ...) -> Tensor: 'The quotient of each pair of elements; `rounding_mode` may be "trunc" or "floor".'
+def div_(input: Tensor | _float, other: Tensor | _float, *, rounding_mode: str | None = ...) -> Tensor: '`div`, in place.'
+def divide(input: Tensor | _float, other: Tensor | _float, *, rounding_mode: str | None = ..., out: _Any = ...) -> Tensor: 'The quotient of each pair of elements; `rounding_mode` may be "trunc" or "floor".'
+def divide_(input: Tensor | _float, other: Tensor | _float, *, rounding_mode: str | None = ...) -> Tensor: '`div`, in place.'
+def dot(input: Tensor, tensor: Tensor, *, out: _Any = ...) -> Tensor: 'The inner product of two vectors.'
+def dropout(input: Tensor, p: Tensor | _float = ..., training: _bool = ..., inplace: _bool = ...) -> Tensor: 'While training, zero each element with probability `p` and scale the rest by 1 / (1 - p).'
+def dsplit(input: Tensor, indices_or_sections: _Any) -> _tuple[Tensor, ...]: '`tensor_split` along dimension 2. A number of sections must divide its size.'
+def dstack(tensors: _Sequence[Tensor], *, out: _Any = ...) -> Tensor: 'Join along dimension 2, after `atleast_3d`.'
+def einsum(equation: _Any, *_operands: _Any, operands: _Any = ...) -> Tensor: 'Sum the product of the operands over the subscripts that the result lacks: "ij,jk->ik".'
+def embedding_renorm_(input: Tensor, indices: Tensor, max_norm: Tensor | _float, norm_type: Tensor | _float) -> Tensor: 'Scale down the rows that `indices` names to at most a norm, unseen by autograd.'
+def empty(*_size: _Any, size: _Index | _Sequence[_Index] = ..., dtype: _dtype | None = ..., device: _device | str | None = ..., memory_format: _Any = ..., defer: _bool = ..., out: _Any = ..., requires_grad: _bool = ..., pin_memory: _bool = ..., layout: _Any = ...) -> Tensor: 'A tensor of uninitialised elements. With `defer`, memory is allocated at first use.'
+def empty_like(input: Tensor, *, dtype: _dtype | None = ..., device: _device | str | None = ..., memory_format: _Any = ..., requires_grad: _bool = ..., pin_memory: _bool = ..., layout: _Any = ...) -> Tensor: 'A tensor of uninitialised elements with the shape, dtype and device of `input`.'
+def empty_strided(size: _Index | _Sequence[_Index], stride: _Index | _Sequence[_Index], *, dtype: _dtype | None = ..., device: _device | str | None = ..., requires_grad: _bool = ..., pin_memory: _bool = ..., layout: _Any = ...) -> Tensor: 'A tensor of uninitialised elements with the given strides.'
+def eq(input: Tensor, other: Tensor | _float, *, out: _Any = ...) -> Tensor: 'Where the elements are equal.'
+def eq_(input: Tensor, other: Tensor | _float) -> Tensor: '`eq`, in place.'
+def equal(input: Tensor, other: Tensor) -> _bool: 'Whether the tensors have the same shape and equal elements.'
+def erf(input: Tensor, *, out: _Any = ...) -> Tensor: 'The error function of each element.'
+def erf_(input: Tensor) -> Tensor: '`erf`, in place.'
+def erfc(input: Tensor, *, out: _Any = ...) -> Tensor: '1 - erf(x) for each element, accurate where it is tiny.'
+def erfc_(input: Tensor) -> Tensor: '`erfc`, in place.'
+def erfinv(input: Tensor, *, out: _Any = ...) -> Tensor: 'The inverse of the error function, for each element.'
+def erfinv_(input: Tensor) -> Tensor: '`erfinv`, in place.'
+def exp(input: Tensor, *, out: _Any = ...) -> Tensor: 'e to the power of each element.'
+def exp2(input: Tensor, *, out: _Any = ...) -> Tensor: '2 to the power of each element.'
+def exp2_(input: Tensor) -> Tensor: '`exp2`, in place.'
+def exp_(input: Tensor) -> Tensor: '`exp`, in place.'
+def expm1(input: Tensor, *, out: _Any = ...) -> Tensor: 'e**x - 1 for each element, accurate near 0.'
+def expm1_(input: Tensor) -> Tensor: '`expm1`, in place.'
+def eye(n: _Index, m: _Index | None = ..., *, dtype: _dtype | None = ..., device: _device | str | None = ..., out: _Any = ..., requires_grad: _bool = ..., pin_memory: _bool = ..., layout: _Any = ...) -> Tensor: 'A matrix with ones on its diagonal and zeros elsewhere.'
+def fill(input: Tensor, value: Tensor | _float) -> Tensor: 'A tensor like `input` with every element set to `value`.'
+def fill_(input: Tensor, value: Tensor | _float) -> Tensor: 'Set every element to a number or to a 0-d tensor.'
+def fix(input: Tensor, *, out: _Any = ...) -> Tensor: 'Each element rounded towards zero.'
+def fix_(input: Tensor) -> Tensor: '`trunc`, in place.'
+def flatten(input: Tensor, start_dim: _Index = ..., end_dim: _Index = ...) -> Tensor: 'Merge the dimensions from `start_dim` to `end_dim` into one.'
+def flip(input: Tensor, *_dims: _Any, dims: _Index | _Sequence[_Index] = ...) -> Tensor: 'A copy reversed along `dims`.'
+def fliplr(input: Tensor) -> Tensor: 'A copy reversed along dimension 1.'
+def flipud(input: Tensor) -> Tensor: 'A copy reversed along dimension 0.'
+def float_power(input: Tensor | _float, exponent: Tensor | _float, *, out: _Any = ...) -> Tensor: '`pow` in float64.'
+def float_power_(input: Tensor | _float, exponent: Tensor | _float) -> Tensor: '`float_power`, in place.'
+def floor(input: Tensor, *, out: _Any = ...) -> Tensor: 'Each element rounded down.'
+def floor_(input: Tensor) -> Tensor: '`floor`, in place.'
+def floor_divide(input: Tensor | _float, other: Tensor | _float, *, out: _Any = ...) -> Tensor: 'Each quotient rounded down. An integer divisor of 0 is an error.'
+def floor_divide_(input: Tensor | _float, other: Tensor | _float) -> Tensor: '`floor_divide`, in place.'
+def fmax(input: Tensor, other: Tensor, *, out: _Any = ...) -> Tensor: 'The greater of each pair of elements, passing over NaN.'
+def fmin(input: Tensor, other: Tensor, *, out: _Any = ...) -> Tensor: 'The lesser of each pair of elements, passing over NaN.'
+def fmod(input: Tensor, other: Tensor | _float, *, out: _Any = ...) -> Tensor: 'The remainder of each division that has the sign of the dividend.'
+def fmod_(input: Tensor, other: Tensor | _float) -> Tensor: '`fmod`, in place.'
+def frac(input: Tensor, *, out: _Any = ...) -> Tensor: 'The part of each element after the point, with its sign.'
+def frac_(input: Tensor) -> Tensor: '`frac`, in place.'
+def full(size: _Index | _Sequence[_Index], fill_value: Tensor | _float, *, dtype: _dtype | None = ..., device: _device | str | None = ..., out: _Any = ..., requires_grad: _bool = ..., pin_memory: _bool = ..., layout: _Any = ...) -> Tensor: 'A tensor whose every element is `fill_value`.'
+def full_like(input: Tensor, fill_value: Tensor | _float, *, dtype: _dtype | None = ..., device: _device | str | None = ..., memory_format: _Any = ..., requires_grad: _bool = ..., pin_memory: _bool = ..., layout: _Any = ...) -> Tensor: 'A tensor like `input` whose every element is `fill_value`.'
+def gather(input: Tensor, dim: _Index, index: Tensor, *, sparse_grad: _bool = ..., out: _Any = ...) -> Tensor: 'For each element of `index`, the one of `input` that it names along `dim`.'
+def gcd(input: Tensor, other: Tensor, *, out: _Any = ...) -> Tensor: 'The greatest common divisor of each pair of elements.'
+def gcd_(input: Tensor, other: Tensor) -> Tensor: '`gcd`, in place.'
+def ge(input: Tensor, other: Tensor | _float, *, out: _Any = ...) -> Tensor: 'Where `input` is at least `other`.'
+def ge_(input: Tensor, other: Tensor | _float) -> Tensor: '`ge`, in place.'
+def ger(input: Tensor, vec2: Tensor, *, out: _Any = ...) -> Tensor: 'The product of each element of one vector with each of another.'
+def greater(input: Tensor, other: Tensor | _float, *, out: _Any = ...) -> Tensor: 'Where `input` is greater than `other`.'
+def greater_(input: Tensor, other: Tensor | _float) -> Tensor: '`gt`, in place.'
+def greater_equal(input: Tensor, other: Tensor | _float, *, out: _Any = ...) -> Tensor: 'Where `input` is at least `other`.'
+def greater_equal_(input: Tensor, other: Tensor | _float) -> Tensor: '`ge`, in place.'
+def group_norm(input: Tensor, num_groups: _Index, weight: Tensor | None = ..., bias: Tensor | None = ..., eps: Tensor | _float = ..., cudnn_enabled: _bool = ...) -> Tensor: "Zero mean and unit variance in each group of a sample's channels, then an affine map."
+def gt(input: Tensor, other: Tensor | _float, *, out: _Any = ...) -> Tensor: 'Where `input` is greater than `other`.'
+def gt_(input: Tensor, other: Tensor | _float) -> Tensor: '`gt`, in place.'
+def hardshrink(input: Tensor, lambd: Tensor | _float = ..., *, out: _Any = ...) -> Tensor: '0 in place of each element within `lambd` of 0.'
+def heaviside(input: Tensor, values: Tensor, *, out: _Any = ...) -> Tensor: '0 for each negative element, `values` for each zero, and 1 for each positive one.'
+def heaviside_(input: Tensor, values: Tensor) -> Tensor: '`heaviside`, in place.'
+def histc(input: Tensor, bins: _Index = ..., min: Tensor | _float = ..., max: Tensor | _float = ..., *, out: _Any = ...) -> Tensor: 'How many elements fall in each of `bins` equal bins; if `min == max`, over their range.'
+def hsplit(input: Tensor, indices_or_sections: _Any) -> _tuple[Tensor, ...]: '`tensor_split` along dimension 1. A number of sections must divide its size.'
+def hstack(tensors: _Sequence[Tensor], *, out: _Any = ...) -> Tensor: 'Join vectors end to end, or other tensors along dimension 1.'
+def hypot(input: Tensor, other: Tensor, *, out: _Any = ...) -> Tensor: 'sqrt(input**2 + other**2), without overflow.'
+def hypot_(input: Tensor, other: Tensor) -> Tensor: '`hypot`, in place.'
+def index_add(input: Tensor, dim: _Index, index: Tensor, source: Tensor, *, alpha: Tensor | _float = ..., out: _Any = ...) -> Tensor: 'A copy with each slice of `source`, times `alpha`, added to the slice that `index` names.'
+def index_add_(input: Tensor, dim: _Index, index: Tensor, source: Tensor, *, alpha: Tensor | _float = ...) -> Tensor: '`index_add`, in place.'
+def index_copy(input: Tensor, dim: _Index, index: Tensor, source: Tensor, *, out: _Any = ...) -> Tensor: 'A copy with each slice of `source` written to the slice that `index` names.'
+def index_copy_(input: Tensor, dim: _Index, index: Tensor, source: Tensor) -> Tensor: '`index_copy`, in place.'
+def index_fill(input: Tensor, dim: _Index, index: Tensor, value: Tensor | _float) -> Tensor: 'A copy with the slices that `index` names set to a number or to a 0-d tensor.'
+def index_fill_(input: Tensor, dim: _Index, index: Tensor, value: Tensor | _float) -> Tensor: '`index_fill`, in place.'
+def index_put(input: Tensor, indices: _Any, values: Tensor, accumulate: _bool = ...) -> Tensor: 'A copy with `values` written, or with `accumulate` added, at `input[indices]`.'
+def index_put_(input: Tensor, indices: _Any, values: Tensor, accumulate: _bool = ...) -> Tensor: '`index_put`, in place.'
+def index_select(input: Tensor, dim: _Index, index: Tensor, *, out: _Any = ...) -> Tensor: 'The slices of a dimension that a vector of indices names.'
+def inner(input: Tensor, other: Tensor, *, out: _Any = ...) -> Tensor: 'Sum the product over the last dimension of each.'
+def inverse(input: Tensor, *, out: _Any = ...) -> Tensor: 'The inverse of each matrix.'
+def is_complex(input: Tensor) -> _bool: 'Whether the dtype is a complex one, which none is.'
+def is_floating_point(input: Tensor) -> _bool: 'Whether the dtype is a floating one.'
+def is_nonzero(input: Tensor) -> _bool: 'Whether a tensor of one element is true.'
+def is_same_size(input: Tensor, other: Tensor) -> _bool: 'Whether the shapes are equal.'
+def is_signed(input: Tensor) -> _bool: 'Whether the dtype has negative values.'
+def isclose(input: Tensor, other: Tensor, rtol: Tensor | _float = ..., atol: Tensor | _float = ..., equal_nan: _bool = ..., *, out: _Any = ...) -> Tensor: 'Where the elements differ by at most `atol + rtol * |other|`.'
+def isfinite(input: Tensor, *, out: _Any = ...) -> Tensor: 'Where the elements are neither infinite nor NaN.'
+def isin(elements: Tensor | _float, test_elements: Tensor | _float, *, assume_unique: _bool = ..., invert: _bool = ..., out: _Any = ...) -> Tensor: 'Whether each of `elements` is among `test_elements`.'
+def isinf(input: Tensor, *, out: _Any = ...) -> Tensor: 'Where the elements are infinite.'
+def isnan(input: Tensor, *, out: _Any = ...) -> Tensor: 'Where the elements are NaN.'
+def isneginf(input: Tensor, *, out: _Any = ...) -> Tensor: 'Where the elements are negative infinity.'
+def isposinf(input: Tensor, *, out: _Any = ...) -> Tensor: 'Where the elements are positive infinity.'
+def kron(input: Tensor, other: Tensor, *, out: _Any = ...) -> Tensor: 'The Kronecker product: a block `element * other` for each element of `input`.'
+def kthvalue(input: Tensor, k: _Index, dim: _Index = ..., keepdim: _bool = ..., *, out: _Any = ..., axis: _Any = ..., keepdims: _bool = ...) -> _kthvalue_results: 'The `k`-th smallest element along `dim`, counting from 1, and its position.'
+def layer_norm(input: Tensor, normalized_shape: _Index | _Sequence[_Index], weight: Tensor | None = ..., bias: Tensor | None = ..., eps: Tensor | _float = ..., cudnn_enable: _bool = ...) -> Tensor: 'Zero mean and unit variance over the last dimensions, times `weight`, plus `bias`.'
+def lcm(input: Tensor, other: Tensor, *, out: _Any = ...) -> Tensor: 'The least common multiple of each pair of elements.'
+def lcm_(input: Tensor, other: Tensor) -> Tensor: '`lcm`, in place.'
+def le(input: Tensor, other: Tensor | _float, *, out: _Any = ...) -> Tensor: 'Where `input` is at most `other`.'
+def le_(input: Tensor, other: Tensor | _float) -> Tensor: '`le`, in place.'
+def lerp(input: Tensor, end: Tensor, weight: Tensor | _float, *, out: _Any = ...) -> Tensor: '`input + weight * (end - input)`, exact at both ends.'
+def lerp_(input: Tensor, end: Tensor, weight: Tensor | _float) -> Tensor: '`lerp`, in place.'
+def less(input: Tensor, other: Tensor | _float, *, out: _Any = ...) -> Tensor: 'Where `input` is less than `other`.'
+def less_(input: Tensor, other: Tensor | _float) -> Tensor: '`lt`, in place.'
+def less_equal(input: Tensor, other: Tensor | _float, *, out: _Any = ...) -> Tensor: 'Where `input` is at most `other`.'
+def less_equal_(input: Tensor, other: Tensor | _float) -> Tensor: '`le`, in place.'
+def lgamma(input: Tensor, *, out: _Any = ...) -> Tensor: 'The logarithm of the magnitude of the gamma function, for each element.'
+def lgamma_(input: Tensor) -> Tensor: '`lgamma`, in place.'
+def linspace(start: Tensor | _float, end: Tensor | _float, steps: _Index, *, dtype: _dtype | None = ..., device: _device | str | None = ..., out: _Any = ..., requires_grad: _bool = ..., pin_memory: _bool = ..., layout: _Any = ...) -> Tensor: '`steps` evenly spaced values from `start` to `end`, both included.'
+def log(input: Tensor, *, out: _Any = ...) -> Tensor: 'The natural logarithm of each element.'
+def log10(input: Tensor, *, out: _Any = ...) -> Tensor: 'The logarithm to base 10 of each element.'
+def log10_(input: Tensor) -> Tensor: '`log10`, in place.'
+def log1p(input: Tensor, *, out: _Any = ...) -> Tensor: 'log(1 + x) for each element, accurate near 0.'
+def log1p_(input: Tensor) -> Tensor: '`log1p`, in place.'
+def log2(input: Tensor, *, out: _Any = ...) -> Tensor: 'The logarithm to base 2 of each element.'
+def log2_(input: Tensor) -> Tensor: '`log2`, in place.'
+def log_(input: Tensor) -> Tensor: '`log`, in place.'
+def log_softmax(input: Tensor, dim: _Index | None = ..., dtype: _dtype | None = ..., *, out: _Any = ...) -> Tensor: 'The logarithm of `softmax`, computed without overflow or underflow.'
+def logaddexp(input: Tensor, other: Tensor, *, out: _Any = ...) -> Tensor: 'log(e**input + e**other), without overflow.'
+def logcumsumexp(input: Tensor, dim: _Index, *, out: _Any = ...) -> Tensor: 'log(cumsum(exp(x))) along `dim`, computed without overflow.'
+def logdet(input: Tensor, *, out: _Any = ...) -> Tensor: 'The logarithm of each determinant: NaN where it is negative.'
+def logical_and(input: Tensor, other: Tensor, *, out: _Any = ...) -> Tensor: 'Where both elements are nonzero.'
+def logical_and_(input: Tensor, other: Tensor) -> Tensor: '`logical_and`, in place.'
+def logical_not(input: Tensor, *, out: _Any = ...) -> Tensor: 'Where the elements are zero.'
+def logical_not_(input: Tensor) -> Tensor: '`logical_not`, in place.'
+def logical_or(input: Tensor, other: Tensor, *, out: _Any = ...) -> Tensor: 'Where either element is nonzero.'
+def logical_or_(input: Tensor, other: Tensor) -> Tensor: '`logical_or`, in place.'
+def logical_xor(input: Tensor, other: Tensor, *, out: _Any = ...) -> Tensor: 'Where just one of the elements is nonzero.'
+def logical_xor_(input: Tensor, other: Tensor) -> Tensor: '`logical_xor`, in place.'
+def logit(input: Tensor, eps: Tensor | _float | None = ..., *, out: _Any = ...) -> Tensor: 'log(x / (1 - x)) for each element, first kept `eps` away from 0 and 1 if that is given.'
+def logit_(input: Tensor, eps: Tensor | _float | None = ...) -> Tensor: '`logit`, in place.'
+def logspace(start: Tensor | _float, end: Tensor | _float, steps: _Index, base: Tensor | _float = ..., *, dtype: _dtype | None = ..., device: _device | str | None = ..., out: _Any = ..., requires_grad: _bool = ..., pin_memory: _bool = ..., layout: _Any = ...) -> Tensor: '`base` to the power of each of `steps` evenly spaced values from `start` to `end`.'
+def logsumexp(input: Tensor, dim: _Index | _Sequence[_Index], keepdim: _bool = ..., *, out: _Any = ..., axis: _Any = ..., keepdims: _bool = ...) -> Tensor: 'log(sum(exp(x))) over `dim`, computed without overflow.'
+def lt(input: Tensor, other: Tensor | _float, *, out: _Any = ...) -> Tensor: 'Where `input` is less than `other`.'
+def lt_(input: Tensor, other: Tensor | _float) -> Tensor: '`lt`, in place.'
+def lu(A: Tensor, pivot: _bool = ..., get_infos: _bool = ...) -> _tuple[Tensor, ...]: '`linalg.lu_factor`, or `linalg.lu_factor_ex` if `get_infos`.'
+def lu_solve(input: Tensor, LU_data: Tensor, LU_pivots: Tensor, *, out: _Any = ...) -> Tensor: '`linalg.lu_solve`, with the right side first.'
+def lu_unpack(LU_data: Tensor, LU_pivots: Tensor, *, out: _Any = ...) -> _lu_unpack_results: 'The permutation and the two triangles whose product is the matrix that was factored.'
+def masked_fill(input: Tensor, mask: Tensor, value: Tensor | _float, *, out: _Any = ...) -> Tensor: '`value` where the mask is true and `input` elsewhere.'
+def masked_fill_(input: Tensor, mask: Tensor, value: Tensor | _float) -> Tensor: '`masked_fill`, in place.'
+def masked_scatter(input: Tensor, mask: Tensor, source: Tensor) -> Tensor: 'A copy with the first elements of `source` written, in order, where the mask is set.'
+def masked_scatter_(input: Tensor, mask: Tensor, source: Tensor) -> Tensor: '`masked_scatter`, in place.'
+def masked_select(input: Tensor, mask: Tensor, *, out: _Any = ...) -> Tensor: 'A vector of the elements at which the mask is set. The two broadcast.'
+def matmul(input: Tensor | _float, other: Tensor | _float, *, out: _Any = ...) -> Tensor: 'The matrix product over the last two dimensions, broadcasting the others.'
+def matrix_exp(input: Tensor) -> Tensor: 'The exponential of each matrix.'
+def matrix_power(input: Tensor, n: _Index, *, out: _Any = ...) -> Tensor: '`linalg.matrix_power`.'
 @_overload
-def max(input: Tensor, other: Tensor = ..., out: _Any = ...) -> Tensor:
-    "The largest element; with `dim`, `(values, indices)` along it; with a tensor, `maximum`."
-
+def max(input: Tensor, other: Tensor = ..., out: _Any = ...) -> Tensor: 'The largest element; with `dim`, `(values, indices)` along it; with a tensor, `maximum`.'
 @_overload
-def max(input: Tensor, dim: _Index, keepdim: _bool = ..., out: _Any = ...) -> _max_dim_results:
-    "The largest element; with `dim`, `(values, indices)` along it; with a tensor, `maximum`."
-
+def max(input: Tensor, dim: _Index, keepdim: _bool = ..., out: _Any = ...) -> _max_dim_results: 'The largest element; with `dim`, `(values, indices)` along it; with a tensor, `maximum`.'
 @_overload
-def max(input: Tensor, *, axis: _Index, keepdims: _bool = ..., out: _Any = ...) -> _max_dim_results:
-    "The largest element; with `dim`, `(values, indices)` along it; with a tensor, `maximum`."
-
-def max_pool1d(
-    input: Tensor,
-    kernel_size: _Index | _Sequence[_Index],
-    stride: _Index | _Sequence[_Index] | None = ...,
-    padding: _Index | _Sequence[_Index] = ...,
-    dilation: _Index | _Sequence[_Index] = ...,
-    ceil_mode: _bool = ...,
-    return_indices: _bool = ...,
-) -> _Any:
-    "The largest element of each window. The stride defaults to the kernel size."
-
-def max_pool2d(
-    input: Tensor,
-    kernel_size: _Index | _Sequence[_Index],
-    stride: _Index | _Sequence[_Index] | None = ...,
-    padding: _Index | _Sequence[_Index] = ...,
-    dilation: _Index | _Sequence[_Index] = ...,
-    ceil_mode: _bool = ...,
-    return_indices: _bool = ...,
-) -> _Any:
-    "The largest element of each window. The stride defaults to the kernel size."
-
-def max_pool3d(
-    input: Tensor,
-    kernel_size: _Index | _Sequence[_Index],
-    stride: _Index | _Sequence[_Index] | None = ...,
-    padding: _Index | _Sequence[_Index] = ...,
-    dilation: _Index | _Sequence[_Index] = ...,
-    ceil_mode: _bool = ...,
-    return_indices: _bool = ...,
-) -> _Any:
-    "The largest element of each window. The stride defaults to the kernel size."
-
-def maximum(input: Tensor, other: Tensor, *, out: _Any = ...) -> Tensor:
-    "The greater of each pair of elements, or NaN if either is."
-
-def mean(
-    input: Tensor,
-    dim: _Index | _Sequence[_Index] | None = ...,
-    keepdim: _bool = ...,
-    *,
-    dtype: _dtype | None = ...,
-    out: _Any = ...,
-    axis: _Any = ...,
-    keepdims: _bool = ...,
-) -> Tensor:
-    "The mean over `dim`, or of all elements."
-
+def max(input: Tensor, *, axis: _Index, keepdims: _bool = ..., out: _Any = ...) -> _max_dim_results: 'The largest element; with `dim`, `(values, indices)` along it; with a tensor, `maximum`.'
+def max_pool1d(input: Tensor, kernel_size: _Index | _Sequence[_Index], stride: _Index | _Sequence[_Index] | None = ..., padding: _Index | _Sequence[_Index] = ..., dilation: _Index | _Sequence[_Index] = ..., ceil_mode: _bool = ..., return_indices: _bool = ...) -> _Any: 'The largest element of each window. The stride defaults to the kernel size.'
+def max_pool2d(input: Tensor, kernel_size: _Index | _Sequence[_Index], stride: _Index | _Sequence[_Index] | None = ..., padding: _Index | _Sequence[_Index] = ..., dilation: _Index | _Sequence[_Index] = ..., ceil_mode: _bool = ..., return_indices: _bool = ...) -> _Any: 'The largest element of each window. The stride defaults to the kernel size.'
+def max_pool3d(input: Tensor, kernel_size: _Index | _Sequence[_Index], stride: _Index | _Sequence[_Index] | None = ..., padding: _Index | _Sequence[_Index] = ..., dilation: _Index | _Sequence[_Index] = ..., ceil_mode: _bool = ..., return_indices: _bool = ...) -> _Any: 'The largest element of each window. The stride defaults to the kernel size.'
+def maximum(input: Tensor, other: Tensor, *, out: _Any = ...) -> Tensor: 'The greater of each pair of elements, or NaN if either is.'
+def mean(input: Tensor, dim: _Index | _Sequence[_Index] | None = ..., keepdim: _bool = ..., *, dtype: _dtype | None = ..., out: _Any = ..., axis: _Any = ..., keepdims: _bool = ...) -> Tensor: 'The mean over `dim`, or of all elements.'
 @_overload
-def median(input: Tensor) -> Tensor:
-    "The lower median of all elements; with `dim`, `(values, indices)` along it."
-
+def median(input: Tensor) -> Tensor: 'The lower median of all elements; with `dim`, `(values, indices)` along it.'
 @_overload
-def median(
-    input: Tensor, dim: _Index, keepdim: _bool = ..., out: _Any = ...
-) -> _median_dim_results:
-    "The lower median of all elements; with `dim`, `(values, indices)` along it."
-
+def median(input: Tensor, dim: _Index, keepdim: _bool = ..., out: _Any = ...) -> _median_dim_results: 'The lower median of all elements; with `dim`, `(values, indices)` along it.'
 @_overload
-def median(
-    input: Tensor, *, axis: _Index, keepdims: _bool = ..., out: _Any = ...
-) -> _median_dim_results:
-    "The lower median of all elements; with `dim`, `(values, indices)` along it."
-
-def meshgrid(
-    *_tensors: _Any, tensors: _Sequence[Tensor] = ..., indexing: str | None = ...
-) -> _tuple[Tensor, ...]:
-    'Each vector expanded over the grid that they span. "xy" swaps the first two dimensions.'
-
+def median(input: Tensor, *, axis: _Index, keepdims: _bool = ..., out: _Any = ...) -> _median_dim_results: 'The lower median of all elements; with `dim`, `(values, indices)` along it.'
+def meshgrid(*_tensors: _Any, tensors: _Sequence[Tensor] = ..., indexing: str | None = ...) -> _tuple[Tensor, ...]: 'Each vector expanded over the grid that they span. "xy" swaps the first two dimensions.'
 @_overload
-def min(input: Tensor, other: Tensor = ..., out: _Any = ...) -> Tensor:
-    "The smallest element; with `dim`, `(values, indices)` along it; with a tensor, `minimum`."
-
+def min(input: Tensor, other: Tensor = ..., out: _Any = ...) -> Tensor: 'The smallest element; with `dim`, `(values, indices)` along it; with a tensor, `minimum`.'
 @_overload
-def min(input: Tensor, dim: _Index, keepdim: _bool = ..., out: _Any = ...) -> _min_dim_results:
-    "The smallest element; with `dim`, `(values, indices)` along it; with a tensor, `minimum`."
-
+def min(input: Tensor, dim: _Index, keepdim: _bool = ..., out: _Any = ...) -> _min_dim_results: 'The smallest element; with `dim`, `(values, indices)` along it; with a tensor, `minimum`.'
 @_overload
-def min(input: Tensor, *, axis: _Index, keepdims: _bool = ..., out: _Any = ...) -> _min_dim_results:
-    "The smallest element; with `dim`, `(values, indices)` along it; with a tensor, `minimum`."
-
-def minimum(input: Tensor, other: Tensor, *, out: _Any = ...) -> Tensor:
-    "The lesser of each pair of elements, or NaN if either is."
-
-def mm(input: Tensor, mat2: Tensor, *, out: _Any = ...) -> Tensor:
-    "The product of two matrices."
-
-def mode(
-    input: Tensor,
-    dim: _Index = ...,
-    keepdim: _bool = ...,
-    *,
-    out: _Any = ...,
-    axis: _Any = ...,
-    keepdims: _bool = ...,
-) -> _mode_results:
-    "The least of the commonest elements along `dim`, and its last position."
-
-def moveaxis(
-    input: Tensor, source: _Index | _Sequence[_Index], destination: _Index | _Sequence[_Index]
-) -> Tensor:
-    "Move dimensions to new places, keeping the order of the others."
-
-def movedim(
-    input: Tensor, source: _Index | _Sequence[_Index], destination: _Index | _Sequence[_Index]
-) -> Tensor:
-    "Move dimensions to new places, keeping the order of the others."
-
-def msort(input: Tensor, *, out: _Any = ...) -> Tensor:
-    "The tensor sorted along its first dimension."
-
-def mul(input: Tensor | _float, other: Tensor | _float, *, out: _Any = ...) -> Tensor:
-    "The product of each pair of elements."
-
-def mul_(input: Tensor | _float, other: Tensor | _float) -> Tensor:
-    "`mul`, in place."
-
-def multinomial(
-    input: Tensor,
-    num_samples: _Index,
-    replacement: _bool = ...,
-    *,
-    generator: _Any | None = ...,
-    out: _Any = ...,
-) -> Tensor:
-    "For each row of weights, the indices of `num_samples` categories drawn in proportion."
-
-def multiply(input: Tensor | _float, other: Tensor | _float, *, out: _Any = ...) -> Tensor:
-    "The product of each pair of elements."
-
-def multiply_(input: Tensor | _float, other: Tensor | _float) -> Tensor:
-    "`mul`, in place."
-
-def mv(input: Tensor, vec: Tensor, *, out: _Any = ...) -> Tensor:
-    "The product of a matrix and a vector."
-
-def nan_to_num(
-    input: Tensor,
-    nan: Tensor | _float | None = ...,
-    posinf: Tensor | _float | None = ...,
-    neginf: Tensor | _float | None = ...,
-    *,
-    out: _Any = ...,
-) -> Tensor:
-    "NaN and the infinities replaced: by default with 0 and the dtype's extremes."
-
-def nan_to_num_(
-    input: Tensor,
-    nan: Tensor | _float | None = ...,
-    posinf: Tensor | _float | None = ...,
-    neginf: Tensor | _float | None = ...,
-) -> Tensor:
-    "`nan_to_num`, in place."
-
-def nanmean(
-    input: Tensor,
-    dim: _Index | _Sequence[_Index] | None = ...,
-    keepdim: _bool = ...,
-    *,
-    dtype: _dtype | None = ...,
-    out: _Any = ...,
-    axis: _Any = ...,
-    keepdims: _bool = ...,
-) -> Tensor:
-    "The mean over `dim`, or of all elements, leaving out NaNs."
-
+def min(input: Tensor, *, axis: _Index, keepdims: _bool = ..., out: _Any = ...) -> _min_dim_results: 'The smallest element; with `dim`, `(values, indices)` along it; with a tensor, `minimum`.'
+def minimum(input: Tensor, other: Tensor, *, out: _Any = ...) -> Tensor: 'The lesser of each pair of elements, or NaN if either is.'
+def mm(input: Tensor, mat2: Tensor, *, out: _Any = ...) -> Tensor: 'The product of two matrices.'
+def mode(input: Tensor, dim: _Index = ..., keepdim: _bool = ..., *, out: _Any = ..., axis: _Any = ..., keepdims: _bool = ...) -> _mode_results: 'The least of the commonest elements along `dim`, and its last position.'
+def moveaxis(input: Tensor, source: _Index | _Sequence[_Index], destination: _Index | _Sequence[_Index]) -> Tensor: 'Move dimensions to new places, keeping the order of the others.'
+def movedim(input: Tensor, source: _Index | _Sequence[_Index], destination: _Index | _Sequence[_Index]) -> Tensor: 'Move dimensions to new places, keeping the order of the others.'
+def msort(input: Tensor, *, out: _Any = ...) -> Tensor: 'The tensor sorted along its first dimension.'
+def mul(input: Tensor | _float, other: Tensor | _float, *, out: _Any = ...) -> Tensor: 'The product of each pair of elements.'
+def mul_(input: Tensor | _float, other: Tensor | _float) -> Tensor: '`mul`, in place.'
+def multinomial(input: Tensor, num_samples: _Index, replacement: _bool = ..., *, generator: _Any | None = ..., out: _Any = ...) -> Tensor: 'For each row of weights, the indices of `num_samples` categories drawn in proportion.'
+def multiply(input: Tensor | _float, other: Tensor | _float, *, out: _Any = ...) -> Tensor: 'The product of each pair of elements.'
+def multiply_(input: Tensor | _float, other: Tensor | _float) -> Tensor: '`mul`, in place.'
+def mv(input: Tensor, vec: Tensor, *, out: _Any = ...) -> Tensor: 'The product of a matrix and a vector.'
+def nan_to_num(input: Tensor, nan: Tensor | _float | None = ..., posinf: Tensor | _float | None = ..., neginf: Tensor | _float | None = ..., *, out: _Any = ...) -> Tensor: "NaN and the infinities replaced: by default with 0 and the dtype's extremes."
+def nan_to_num_(input: Tensor, nan: Tensor | _float | None = ..., posinf: Tensor | _float | None = ..., neginf: Tensor | _float | None = ...) -> Tensor: '`nan_to_num`, in place.'
+def nanmean(input: Tensor, dim: _Index | _Sequence[_Index] | None = ..., keepdim: _bool = ..., *, dtype: _dtype | None = ..., out: _Any = ..., axis: _Any = ..., keepdims: _bool = ...) -> Tensor: 'The mean over `dim`, or of all elements, leaving out NaNs.'
 @_overload
-def nanmedian(input: Tensor) -> Tensor:
-    "`median`, leaving out NaNs."
-
+def nanmedian(input: Tensor) -> Tensor: '`median`, leaving out NaNs.'
 @_overload
-def nanmedian(
-    input: Tensor, dim: _Index, keepdim: _bool = ..., out: _Any = ...
-) -> _nanmedian_dim_results:
-    "`median`, leaving out NaNs."
-
+def nanmedian(input: Tensor, dim: _Index, keepdim: _bool = ..., out: _Any = ...) -> _nanmedian_dim_results: '`median`, leaving out NaNs.'
 @_overload
-def nanmedian(
-    input: Tensor, *, axis: _Index, keepdims: _bool = ..., out: _Any = ...
-) -> _nanmedian_dim_results:
-    "`median`, leaving out NaNs."
-
-def nanquantile(
-    input: Tensor,
-    q: Tensor | _float,
-    dim: _Index | None = ...,
-    keepdim: _bool = ...,
-    *,
-    interpolation: str = ...,
-    out: _Any = ...,
-    axis: _Any = ...,
-    keepdims: _bool = ...,
-) -> Tensor:
-    "`quantile` of the elements that are not NaN."
-
-def nansum(
-    input: Tensor,
-    dim: _Index | _Sequence[_Index] | None = ...,
-    keepdim: _bool = ...,
-    *,
-    dtype: _dtype | None = ...,
-    out: _Any = ...,
-    axis: _Any = ...,
-    keepdims: _bool = ...,
-) -> Tensor:
-    "The sum over `dim`, or of all elements, leaving out NaNs."
-
-def narrow(input: Tensor, dim: _Index, start: _Any, length: _Index) -> Tensor:
-    "`length` consecutive slices of a dimension."
-
-def ne(input: Tensor, other: Tensor | _float, *, out: _Any = ...) -> Tensor:
-    "Where the elements differ."
-
-def ne_(input: Tensor, other: Tensor | _float) -> Tensor:
-    "`ne`, in place."
-
-def neg(input: Tensor, *, out: _Any = ...) -> Tensor:
-    "Each element with the opposite sign."
-
-def neg_(input: Tensor) -> Tensor:
-    "`neg`, in place."
-
-def negative(input: Tensor, *, out: _Any = ...) -> Tensor:
-    "Each element with the opposite sign."
-
-def negative_(input: Tensor) -> Tensor:
-    "`neg`, in place."
-
-def nonzero(input: Tensor, *, as_tuple: _bool = ..., out: _Any = ...) -> _Any:
-    "The coordinates of the nonzero elements: a row for each, or with `as_tuple` their columns."
-
-def norm(
-    input: Tensor,
-    p: _Any = ...,
-    dim: _Index | _Sequence[_Index] | None = ...,
-    keepdim: _bool = ...,
-    dtype: _dtype | None = ...,
-    *,
-    out: _Any = ...,
-    axis: _Any = ...,
-    keepdims: _bool = ...,
-) -> Tensor:
-    'The `p`-norm over `dim`, or of all elements; "fro" is 2, and "nuc" the nuclear norm.'
-
-def normal(
-    mean: Tensor | _float = ...,
-    std: Tensor | _float = ...,
-    size: _Index | _Sequence[_Index] | None = ...,
-    *,
-    generator: _Any | None = ...,
-    dtype: _dtype | None = ...,
-    device: _device | str | None = ...,
-    out: _Any = ...,
-    requires_grad: _bool = ...,
-    pin_memory: _bool = ...,
-    layout: _Any = ...,
-) -> Tensor:
-    "Numbers drawn from normal distributions. Two numbers need a `size`; tensors broadcast."
-
-def not_equal(input: Tensor, other: Tensor | _float, *, out: _Any = ...) -> Tensor:
-    "Where the elements differ."
-
-def not_equal_(input: Tensor, other: Tensor | _float) -> Tensor:
-    "`ne`, in place."
-
-def numel(input: Tensor) -> _int:
-    "The number of elements."
-
-def ones(
-    *_size: _Any,
-    size: _Index | _Sequence[_Index] = ...,
-    dtype: _dtype | None = ...,
-    device: _device | str | None = ...,
-    out: _Any = ...,
-    requires_grad: _bool = ...,
-    pin_memory: _bool = ...,
-    layout: _Any = ...,
-) -> Tensor:
-    "A tensor of ones."
-
-def ones_like(
-    input: Tensor,
-    *,
-    dtype: _dtype | None = ...,
-    device: _device | str | None = ...,
-    memory_format: _Any = ...,
-    requires_grad: _bool = ...,
-    pin_memory: _bool = ...,
-    layout: _Any = ...,
-) -> Tensor:
-    "A tensor of ones with the shape, dtype and device of `input`."
-
-def outer(input: Tensor, vec2: Tensor, *, out: _Any = ...) -> Tensor:
-    "The product of each element of one vector with each of another."
-
-def pairwise_distance(
-    x1: Tensor,
-    x2: Tensor,
-    p: Tensor | _float = ...,
-    eps: Tensor | _float = ...,
-    keepdim: _bool = ...,
-    *,
-    axis: _Any = ...,
-    keepdims: _bool = ...,
-) -> Tensor:
-    "The `p`-norm of x1 - x2 + eps over the last dimension."
-
-def permute(input: Tensor, *_dims: _Any, dims: _Index | _Sequence[_Index] = ...) -> Tensor:
-    "The dimensions in another order."
-
-def pinverse(input: Tensor, rcond: Tensor | _float = ..., *, out: _Any = ...) -> Tensor:
-    "`linalg.pinv`."
-
-def pixel_shuffle(input: Tensor, upscale_factor: _Index) -> Tensor:
-    "Turn each r * r channels into one that is r times as high and as wide."
-
-def pixel_unshuffle(input: Tensor, downscale_factor: _Index) -> Tensor:
-    "The inverse of `pixel_shuffle`."
-
-def polygamma(n: _Index, input: Tensor, *, out: _Any = ...) -> Tensor:
-    "The nth derivative of `digamma`, for each element."
-
-def positive(input: Tensor) -> Tensor:
-    "The tensor itself."
-
-def pow(input: Tensor | _float, exponent: Tensor | _float, *, out: _Any = ...) -> Tensor:
-    "Each element of `input` to the power of `exponent`."
-
-def pow_(input: Tensor | _float, exponent: Tensor | _float) -> Tensor:
-    "`pow`, in place."
-
-def prelu(input: Tensor, weight: Tensor) -> Tensor:
-    "`leaky_relu` with a learnt slope: one in all, or one for each channel."
-
-def prod(
-    input: Tensor,
-    dim: _Index | None = ...,
-    keepdim: _bool = ...,
-    *,
-    dtype: _dtype | None = ...,
-    out: _Any = ...,
-    axis: _Any = ...,
-    keepdims: _bool = ...,
-) -> Tensor:
-    "The product over `dim`, or of all elements. Integers are multiplied as int64 by default."
-
-def qr(input: Tensor, some: _bool = ..., *, out: _Any = ...) -> _qr_results:
-    "`linalg.qr`."
-
-def quantile(
-    input: Tensor,
-    q: Tensor | _float,
-    dim: _Index | None = ...,
-    keepdim: _bool = ...,
-    *,
-    interpolation: str = ...,
-    out: _Any = ...,
-    axis: _Any = ...,
-    keepdims: _bool = ...,
-) -> Tensor:
-    "The quantiles `q` along `dim`, or of all elements. A vector `q` adds a first dimension."
-
-def rad2deg(input: Tensor, *, out: _Any = ...) -> Tensor:
-    "Each angle, from radians to degrees."
-
-def rad2deg_(input: Tensor) -> Tensor:
-    "`rad2deg`, in place."
-
-def rand(
-    *_size: _Any,
-    size: _Index | _Sequence[_Index] = ...,
-    generator: _Any = ...,
-    dtype: _dtype | None = ...,
-    device: _device | str | None = ...,
-    out: _Any = ...,
-    requires_grad: _bool = ...,
-    pin_memory: _bool = ...,
-    layout: _Any = ...,
-) -> Tensor:
-    "Numbers drawn uniformly from [0, 1)."
-
-def rand_like(
-    input: Tensor,
-    *,
-    generator: _Any = ...,
-    dtype: _dtype | None = ...,
-    device: _device | str | None = ...,
-    memory_format: _Any = ...,
-    requires_grad: _bool = ...,
-    pin_memory: _bool = ...,
-    layout: _Any = ...,
-) -> Tensor:
-    "`rand` with the shape, dtype and device of `input`."
-
-def randint(
-    low: _Index | None = ...,
-    high: _Any = ...,
-    size: _Index | _Sequence[_Index] | None = ...,
-    *,
-    generator: _Any = ...,
-    dtype: _dtype | None = ...,
-    device: _device | str | None = ...,
-    out: _Any = ...,
-    requires_grad: _bool = ...,
-    pin_memory: _bool = ...,
-    layout: _Any = ...,
-) -> Tensor:
-    "Integers drawn uniformly from `low` (or 0) up to, but not including, `high`."
-
-def randint_like(
-    input: Tensor,
-    low: _Index | None = ...,
-    high: _Index | None = ...,
-    *,
-    generator: _Any | None = ...,
-    dtype: _dtype | None = ...,
-    device: _device | str | None = ...,
-    memory_format: _Any = ...,
-    requires_grad: _bool = ...,
-    pin_memory: _bool = ...,
-    layout: _Any = ...,
-) -> Tensor:
-    "`randint` with the shape, dtype and device of `input`."
-
-def randn(
-    *_size: _Any,
-    size: _Index | _Sequence[_Index] = ...,
-    generator: _Any = ...,
-    dtype: _dtype | None = ...,
-    device: _device | str | None = ...,
-    out: _Any = ...,
-    requires_grad: _bool = ...,
-    pin_memory: _bool = ...,
-    layout: _Any = ...,
-) -> Tensor:
-    "Numbers drawn from the standard normal distribution."
-
-def randn_like(
-    input: Tensor,
-    *,
-    generator: _Any = ...,
-    dtype: _dtype | None = ...,
-    device: _device | str | None = ...,
-    memory_format: _Any = ...,
-    requires_grad: _bool = ...,
-    pin_memory: _bool = ...,
-    layout: _Any = ...,
-) -> Tensor:
-    "`randn` with the shape, dtype and device of `input`."
-
-def randperm(
-    n: _Index,
-    *,
-    generator: _Any = ...,
-    dtype: _dtype | None = ...,
-    device: _device | str | None = ...,
-    out: _Any = ...,
-    requires_grad: _bool = ...,
-    pin_memory: _bool = ...,
-    layout: _Any = ...,
-) -> Tensor:
-    "The integers from 0 to n - 1 in a random order."
-
-def ravel(input: Tensor) -> Tensor:
-    "The elements as a dense vector."
-
-def real(input: Tensor) -> Tensor:
-    "The real part, which is the tensor itself."
-
-def reciprocal(input: Tensor, *, out: _Any = ...) -> Tensor:
-    "1 / x for each element."
-
-def reciprocal_(input: Tensor) -> Tensor:
-    "`reciprocal`, in place."
-
-def relu(input: Tensor, inplace: _bool = ..., *, out: _Any = ...) -> Tensor:
-    "max(x, 0) for each element."
-
-def relu_(input: Tensor, inplace: _bool = ...) -> Tensor:
-    "`relu`, in place."
-
-def remainder(input: Tensor | _float, other: Tensor | _float, *, out: _Any = ...) -> Tensor:
-    "What `floor_divide` leaves, which has the sign of the divisor."
-
-def remainder_(input: Tensor | _float, other: Tensor | _float) -> Tensor:
-    "`remainder`, in place."
-
-def repeat_interleave(
-    input: Tensor,
-    repeats: Tensor | _float | None = ...,
-    dim: _Index | None = ...,
-    *,
-    output_size: _Index | None = ...,
-) -> Tensor:
-    "Each slice of `dim` (or each element) repeated in place, all alike or each by its own count."
-
-def reshape(input: Tensor, *_shape: _Any, shape: _Index | _Sequence[_Index] = ...) -> Tensor:
-    "The same elements under another shape: a view if the strides allow, else a copy."
-
-def resize_as_(input: Tensor, the_template: Tensor, *, memory_format: _Any = ...) -> Tensor:
-    "`resize_` to the shape of another tensor."
-
-def resolve_conj(input: Tensor) -> Tensor:
-    "The complex conjugate, which for real numbers is the tensor itself."
-
-def resolve_neg(input: Tensor) -> Tensor:
-    "The complex conjugate, which for real numbers is the tensor itself."
-
-def result_type(tensor: Tensor | _float, other: Tensor | _float) -> _dtype:
-    "The dtype of arithmetic on the two operands."
-
-def rms_norm(
-    input: Tensor,
-    normalized_shape: _Index | _Sequence[_Index],
-    weight: Tensor | None = ...,
-    eps: Tensor | _float | None = ...,
-) -> Tensor:
-    "Unit root mean square over the last dimensions, times `weight`."
-
-def roll(
-    input: Tensor, shifts: _Index | _Sequence[_Index], dims: _Index | _Sequence[_Index] | None = ...
-) -> Tensor:
-    "A copy shifted cyclically along `dims`, or without them as if it were flat."
-
-def rot90(input: Tensor, k: _Index = ..., dims: _Index | _Sequence[_Index] = ...) -> Tensor:
-    "A copy given `k` quarter turns from the first of two dimensions towards the second."
-
-def round(input: Tensor, *, decimals: _Index = ..., out: _Any = ...) -> Tensor:
-    "Each element rounded to `decimals` places, ties to even."
-
-def round_(input: Tensor, *, decimals: _Index = ...) -> Tensor:
-    "`round`, in place."
-
-def row_stack(tensors: _Sequence[Tensor], *, out: _Any = ...) -> Tensor:
-    "Join along dimension 0, taking vectors as rows."
-
-def rsqrt(input: Tensor, *, out: _Any = ...) -> Tensor:
-    "1 / sqrt(x) for each element."
-
-def rsqrt_(input: Tensor) -> Tensor:
-    "`rsqrt`, in place."
-
-def rsub(input: Tensor, other: Tensor | _float, *, alpha: Tensor | _float = ...) -> Tensor:
-    "`other - alpha * input`."
-
-def scalar_tensor(
-    s: Tensor | _float,
-    *,
-    dtype: _dtype | None = ...,
-    device: _device | str | None = ...,
-    requires_grad: _bool = ...,
-    pin_memory: _bool = ...,
-    layout: _Any = ...,
-) -> Tensor:
-    "A 0-d tensor that holds a number, converted as a cast would."
-
-def scatter(
-    input: Tensor,
-    dim: _Index,
-    index: Tensor,
-    src: Tensor | _float | None = ...,
-    *,
-    value: Tensor | _float | None = ...,
-    reduce: str | None = ...,
-    out: _Any = ...,
-) -> Tensor:
-    "A copy with each element of `src`, or a number, written where `index` says along `dim`."
-
-def scatter_(
-    input: Tensor,
-    dim: _Index,
-    index: Tensor,
-    src: Tensor | _float | None = ...,
-    *,
-    value: Tensor | _float | None = ...,
-    reduce: str | None = ...,
-) -> Tensor:
-    "`scatter`, in place."
-
-def scatter_add(
-    input: Tensor, dim: _Index, index: Tensor, src: Tensor, *, out: _Any = ...
-) -> Tensor:
-    "A copy with each element of `src` added where `index` says along `dim`."
-
-def scatter_add_(input: Tensor, dim: _Index, index: Tensor, src: Tensor) -> Tensor:
-    "`scatter_add`, in place."
-
-def scatter_reduce(
-    input: Tensor,
-    dim: _Index,
-    index: Tensor,
-    src: Tensor,
-    reduce: str,
-    *,
-    include_self: _bool = ...,
-    out: _Any = ...,
-) -> Tensor:
-    'A copy in which each element is the "sum", "prod", "mean", "amax" or "amin" of the elements'
-
-def scatter_reduce_(
-    input: Tensor,
-    dim: _Index,
-    index: Tensor,
-    src: Tensor,
-    reduce: str,
-    *,
-    include_self: _bool = ...,
-) -> Tensor:
-    "`scatter_reduce`, in place."
-
-def searchsorted(
-    sorted_sequence: Tensor,
-    input: Tensor | _float,
-    *,
-    out_int32: _bool = ...,
-    right: _bool = ...,
-    side: str | None = ...,
-    sorter: Tensor | None = ...,
-    out: _Any = ...,
-) -> Tensor:
-    "Where each value would be inserted to keep the last dimension sorted, left or right of ties."
-
-def select(input: Tensor, dim: _Index, index: _Index) -> Tensor:
-    "The slice at one index of a dimension, without that dimension."
-
-def select_scatter(input: Tensor, src: Tensor, dim: _Index, index: _Index) -> Tensor:
-    "A copy with `src` in place of what `select` gives."
-
-def selu(input: Tensor, inplace: _bool = ...) -> Tensor:
-    "`elu` with the constants that keep a mean of 0 and a variance of 1."
-
-def selu_(input: Tensor, inplace: _bool = ...) -> Tensor:
-    "`selu`, in place."
-
-def sgn(input: Tensor, *, out: _Any = ...) -> Tensor:
-    "1 for each positive element, -1 for each negative one, and 0 for the rest."
-
-def sgn_(input: Tensor) -> Tensor:
-    "`sign`, in place."
-
-def sigmoid(input: Tensor, *, out: _Any = ...) -> Tensor:
-    "1 / (1 + e**-x) for each element."
-
-def sigmoid_(input: Tensor) -> Tensor:
-    "`sigmoid`, in place."
-
-def sign(input: Tensor, *, out: _Any = ...) -> Tensor:
-    "1 for each positive element, -1 for each negative one, and 0 for the rest."
-
-def sign_(input: Tensor) -> Tensor:
-    "`sign`, in place."
-
-def signbit(input: Tensor, *, out: _Any = ...) -> Tensor:
-    "Where the elements are negative, counting -0.0."
-
-def sin(input: Tensor, *, out: _Any = ...) -> Tensor:
-    "The sine of each element."
-
-def sin_(input: Tensor) -> Tensor:
-    "`sin`, in place."
-
-def sinc(input: Tensor, *, out: _Any = ...) -> Tensor:
-    "sin(pi x) / (pi x) for each element, and 1 at 0."
-
-def sinc_(input: Tensor) -> Tensor:
-    "`sinc`, in place."
-
-def sinh(input: Tensor, *, out: _Any = ...) -> Tensor:
-    "The hyperbolic sine of each element."
-
-def sinh_(input: Tensor) -> Tensor:
-    "`sinh`, in place."
-
-def slice_scatter(
-    input: Tensor,
-    src: Tensor,
-    dim: _Index = ...,
-    start: _Index | None = ...,
-    end: _Index | None = ...,
-    step: _Index = ...,
-    *,
-    out: _Any = ...,
-) -> Tensor:
-    "A copy with `src` in place of a slice of one dimension."
-
-def slogdet(input: Tensor, *, out: _Any = ...) -> _Any:
-    "The sign of each determinant, and the logarithm of its size."
-
-def softmax(
-    input: Tensor, dim: _Index | None = ..., dtype: _dtype | None = ..., *, out: _Any = ...
-) -> Tensor:
-    "exp(x), scaled to sum to 1 along `dim`."
-
-def sort(
-    input: Tensor,
-    dim: _Index = ...,
-    descending: _bool = ...,
-    *,
-    stable: _bool | None = ...,
-    out: _Any = ...,
-) -> _sort_results:
-    "Each line along `dim` in order, and the positions that its elements came from."
-
-def split(
-    tensor: Tensor, split_size_or_sections: _Any = ..., dim: _Index = ..., *, split_size: _Any = ...
-) -> _tuple[Tensor, ...]:
-    "Pieces of a dimension: of one size, the last perhaps smaller, or of the sizes listed."
-
-def split_with_sizes(
-    input: Tensor, split_sizes: _Index | _Sequence[_Index], dim: _Index = ...
-) -> _tuple[Tensor, ...]:
-    "Consecutive pieces of a dimension, of the given sizes."
-
-def sqrt(input: Tensor, *, out: _Any = ...) -> Tensor:
-    "The square root of each element."
-
-def sqrt_(input: Tensor) -> Tensor:
-    "`sqrt`, in place."
-
-def square(input: Tensor, *, out: _Any = ...) -> Tensor:
-    "The square of each element."
-
-def square_(input: Tensor) -> Tensor:
-    "`square`, in place."
-
-def squeeze(input: Tensor, *_dim: _Any, dim: _Index | _Sequence[_Index] | None = ...) -> Tensor:
-    "Drop the dimensions of size 1: all of them, or those among `dim`."
-
-def squeeze_(input: Tensor, *_dim: _Any, dim: _Index | _Sequence[_Index] | None = ...) -> Tensor:
-    "`squeeze`, in place."
-
-def stack(tensors: _Sequence[Tensor], dim: _Index = ..., *, out: _Any = ...) -> Tensor:
-    "Join tensors of one shape along a new dimension."
-
-def std(
-    input: Tensor,
-    dim: _Any = ...,
-    unbiased: _bool | None = ...,
-    keepdim: _bool = ...,
-    *,
-    correction: Tensor | _float | None = ...,
-    out: _Any = ...,
-    axis: _Any = ...,
-    keepdims: _bool = ...,
-) -> Tensor:
-    "The square root of `var`."
-
-def std_mean(
-    input: Tensor,
-    dim: _Any = ...,
-    unbiased: _bool | None = ...,
-    keepdim: _bool = ...,
-    *,
-    correction: Tensor | _float | None = ...,
-    axis: _Any = ...,
-    keepdims: _bool = ...,
-) -> _tuple[Tensor, ...]:
-    "`std` and `mean` together."
-
-def sub(
-    input: Tensor | _float, other: Tensor | _float, *, alpha: Tensor | _float = ..., out: _Any = ...
-) -> Tensor:
-    "`input - alpha * other`."
-
-def sub_(input: Tensor | _float, other: Tensor | _float, *, alpha: Tensor | _float = ...) -> Tensor:
-    "`sub`, in place."
-
-def subtract(
-    input: Tensor | _float, other: Tensor | _float, *, alpha: Tensor | _float = ..., out: _Any = ...
-) -> Tensor:
-    "`input - alpha * other`."
-
-def subtract_(
-    input: Tensor | _float, other: Tensor | _float, *, alpha: Tensor | _float = ...
-) -> Tensor:
-    "`sub`, in place."
-
-def sum(
-    input: Tensor,
-    dim: _Index | _Sequence[_Index] | None = ...,
-    keepdim: _bool = ...,
-    *,
-    dtype: _dtype | None = ...,
-    out: _Any = ...,
-    axis: _Any = ...,
-    keepdims: _bool = ...,
-) -> Tensor:
-    "The sum over `dim`, or of all elements. Integers are summed as int64 unless `dtype` says."
-
-def svd(
-    input: Tensor, some: _bool = ..., compute_uv: _bool = ..., *, out: _Any = ...
-) -> _svd_results:
-    "`linalg.svd`, reduced by default, and with V rather than its transpose."
-
-def swapaxes(input: Tensor, dim0: _Index, dim1: _Index) -> Tensor:
-    "Exchange two dimensions."
-
-def swapaxes_(input: Tensor, dim0: _Index, dim1: _Index) -> Tensor:
-    "`transpose`, in place."
-
-def swapdims(input: Tensor, dim0: _Index, dim1: _Index) -> Tensor:
-    "Exchange two dimensions."
-
-def swapdims_(input: Tensor, dim0: _Index, dim1: _Index) -> Tensor:
-    "`transpose`, in place."
-
-def t(input: Tensor) -> Tensor:
-    "The transpose of a tensor of at most two dimensions."
-
-def t_(input: Tensor) -> Tensor:
-    "`t`, in place."
-
-def take(input: Tensor, index: Tensor, *, out: _Any = ...) -> Tensor:
-    "The elements that `index` names, counting through the tensor as if it were flat."
-
-def take_along_dim(
-    input: Tensor, indices: Tensor, dim: _Index | None = ..., *, out: _Any = ...
-) -> Tensor:
-    "`gather`, broadcasting the other dimensions. Without `dim`, both are flattened."
-
-def tan(input: Tensor, *, out: _Any = ...) -> Tensor:
-    "The tangent of each element."
-
-def tan_(input: Tensor) -> Tensor:
-    "`tan`, in place."
-
-def tanh(input: Tensor, *, out: _Any = ...) -> Tensor:
-    "The hyperbolic tangent of each element."
-
-def tanh_(input: Tensor) -> Tensor:
-    "`tanh`, in place."
-
-def tensor(
-    data: _Any,
-    *,
-    dtype: _dtype | None = ...,
-    device: _device | str | None = ...,
-    requires_grad: _bool = ...,
-    pin_memory: _bool = ...,
-    layout: _Any = ...,
-) -> Tensor:
-    "A new tensor holding a copy of a number, a nested sequence, an array or a tensor."
-
-def tensor_split(
-    input: Tensor,
-    indices_or_sections: _Any = ...,
-    dim: _Index = ...,
-    *,
-    sections: _Index | None = ...,
-    indices: _Any = ...,
-) -> _tuple[Tensor, ...]:
-    "Views of a dimension: a number of nearly equal ones, or those between the indices listed."
-
-def tensordot(a: Tensor, b: Tensor, dims: _Any = ..., *, out: _Any = ...) -> Tensor:
-    "Sum the product over the last `dims` of `a` and the first of `b`, or over two lists."
-
-def threshold(
-    input: Tensor, threshold: Tensor | _float, value: Tensor | _float, inplace: _bool = ...
-) -> Tensor:
-    "`value` in place of each element that is at most `threshold`."
-
-def threshold_(
-    input: Tensor, threshold: Tensor | _float, value: Tensor | _float, inplace: _bool = ...
-) -> Tensor:
-    "`threshold`, in place."
-
-def tile(input: Tensor, *_dims: _Any, dims: _Index | _Sequence[_Index] = ...) -> Tensor:
-    "`repeat`, with any missing counts in front taken as 1."
-
-def topk(
-    input: Tensor,
-    k: _Index,
-    dim: _Index = ...,
-    largest: _bool = ...,
-    sorted: _bool = ...,
-    *,
-    out: _Any = ...,
-) -> _topk_results:
-    "The `k` largest or smallest elements along `dim`, in order, and their positions."
-
-def trace(input: Tensor) -> Tensor:
-    "The sum of a matrix's diagonal."
-
-def transpose(input: Tensor, dim0: _Index, dim1: _Index) -> Tensor:
-    "Exchange two dimensions."
-
-def transpose_(input: Tensor, dim0: _Index, dim1: _Index) -> Tensor:
-    "`transpose`, in place."
-
-def trapezoid(
-    y: Tensor, x: Tensor | None = ..., *, dx: Tensor | _float | None = ..., dim: _Index = ...
-) -> Tensor:
-    "The integral along `dim` by the trapezoid rule, at the points `x` or in steps of `dx`."
-
-def trapz(
-    y: Tensor, x: Tensor | None = ..., *, dx: Tensor | _float | None = ..., dim: _Index = ...
-) -> Tensor:
-    "The integral along `dim` by the trapezoid rule, at the points `x` or in steps of `dx`."
-
-def triangular_solve(
-    input: Tensor,
-    A: Tensor,
-    upper: _bool = ...,
-    transpose: _bool = ...,
-    unitriangular: _bool = ...,
-    *,
-    out: _Any = ...,
-) -> _triangular_solve_results:
-    "`linalg.solve_triangular`, with the right side first."
-
-def tril(input: Tensor, diagonal: _Index = ..., *, out: _Any = ...) -> Tensor:
-    "Each matrix with zeros above a diagonal."
-
-def tril_(input: Tensor, diagonal: _Index = ...) -> Tensor:
-    "`tril`, in place."
-
-def tril_indices(
-    row: _Index,
-    col: _Index,
-    offset: _Index = ...,
-    *,
-    dtype: _dtype = ...,
-    device: _device | str | None = ...,
-    requires_grad: _bool = ...,
-    pin_memory: _bool = ...,
-    layout: _Any = ...,
-) -> Tensor:
-    "The rows, and below them the columns, of the elements that `tril` keeps."
-
-def triu(input: Tensor, diagonal: _Index = ..., *, out: _Any = ...) -> Tensor:
-    "Each matrix with zeros below a diagonal."
-
-def triu_(input: Tensor, diagonal: _Index = ...) -> Tensor:
-    "`triu`, in place."
-
-def triu_indices(
-    row: _Index,
-    col: _Index,
-    offset: _Index = ...,
-    *,
-    dtype: _dtype = ...,
-    device: _device | str | None = ...,
-    requires_grad: _bool = ...,
-    pin_memory: _bool = ...,
-    layout: _Any = ...,
-) -> Tensor:
-    "The rows, and below them the columns, of the elements that `triu` keeps."
-
-def true_divide(
-    input: Tensor | _float,
-    other: Tensor | _float,
-    *,
-    rounding_mode: str | None = ...,
-    out: _Any = ...,
-) -> Tensor:
-    'The quotient of each pair of elements; `rounding_mode` may be "trunc" or "floor".'
-
-def true_divide_(
-    input: Tensor | _float, other: Tensor | _float, *, rounding_mode: str | None = ...
-) -> Tensor:
-    "`div`, in place."
-
-def trunc(input: Tensor, *, out: _Any = ...) -> Tensor:
-    "Each element rounded towards zero."
-
-def trunc_(input: Tensor) -> Tensor:
-    "`trunc`, in place."
-
-def unbind(input: Tensor, dim: _Index = ...) -> _tuple[Tensor, ...]:
-    "Every slice of a dimension."
-
-def unflatten(input: Tensor, dim: _Index, sizes: _Index | _Sequence[_Index]) -> Tensor:
-    "Split one dimension into several. One of their sizes may be -1."
-
-def unique(
-    input: Tensor,
-    sorted: _bool = ...,
-    return_inverse: _bool = ...,
-    return_counts: _bool = ...,
-    dim: _Index | None = ...,
-) -> _Any:
-    "The distinct elements, or slices along `dim`, in order."
-
-def unique_consecutive(
-    input: Tensor, return_inverse: _bool = ..., return_counts: _bool = ..., dim: _Index | None = ...
-) -> _Any:
-    "As `unique`, but keeping the first of each run of equal elements, without sorting."
-
-def unsqueeze(input: Tensor, dim: _Index) -> Tensor:
-    "Insert a dimension of size 1."
-
-def unsqueeze_(input: Tensor, dim: _Index) -> Tensor:
-    "`unsqueeze`, in place."
-
-def var(
-    input: Tensor,
-    dim: _Any = ...,
-    unbiased: _bool | None = ...,
-    keepdim: _bool = ...,
-    *,
-    correction: Tensor | _float | None = ...,
-    out: _Any = ...,
-    axis: _Any = ...,
-    keepdims: _bool = ...,
-) -> Tensor:
-    "The variance over `dim`, or of all elements, with n - `correction` degrees of freedom."
-
-def var_mean(
-    input: Tensor,
-    dim: _Any = ...,
-    unbiased: _bool | None = ...,
-    keepdim: _bool = ...,
-    *,
-    correction: Tensor | _float | None = ...,
-    axis: _Any = ...,
-    keepdims: _bool = ...,
-) -> _tuple[Tensor, ...]:
-    "`var` and `mean` together."
-
-def vdot(input: Tensor, other: Tensor, *, out: _Any = ...) -> Tensor:
-    "The inner product of two vectors."
-
-def vsplit(input: Tensor, indices_or_sections: _Any) -> _tuple[Tensor, ...]:
-    "`tensor_split` along dimension 0. A number of sections must divide its size."
-
-def vstack(tensors: _Sequence[Tensor], *, out: _Any = ...) -> Tensor:
-    "Join along dimension 0, taking vectors as rows."
-
-def where(
-    condition: Tensor,
-    input: Tensor | _float | None = ...,
-    other: Tensor | _float | None = ...,
-    *,
-    out: _Any = ...,
-) -> Tensor:
-    "`input` where the condition holds and `other` elsewhere; or the indices where it holds."
-
-def xlogy(input: Tensor | _float, other: Tensor | _float, *, out: _Any = ...) -> Tensor:
-    "`input * log(other)`, but 0 where `input` is 0."
-
-def xlogy_(input: Tensor | _float, other: Tensor | _float) -> Tensor:
-    "`xlogy`, in place."
-
-def zero_(input: Tensor) -> Tensor:
-    "Set every element to zero."
-
-def zeros(
-    *_size: _Any,
-    size: _Index | _Sequence[_Index] = ...,
-    dtype: _dtype | None = ...,
-    device: _device | str | None = ...,
-    out: _Any = ...,
-    requires_grad: _bool = ...,
-    pin_memory: _bool = ...,
-    layout: _Any = ...,
-) -> Tensor:
-    "A tensor of zeros."
-
-def zeros_like(
-    input: Tensor,
-    *,
-    dtype: _dtype | None = ...,
-    device: _device | str | None = ...,
-    memory_format: _Any = ...,
-    requires_grad: _bool = ...,
-    pin_memory: _bool = ...,
-    layout: _Any = ...,
-) -> Tensor:
-    "A tensor of zeros with the shape, dtype and device of `input`."
+def nanmedian(input: Tensor, *, axis: _Index, keepdims: _bool = ..., out: _Any = ...) -> _nanmedian_dim_results: '`median`, leaving out NaNs.'
+def nanquantile(input: Tensor, q: Tensor | _float, dim: _Index | None = ..., keepdim: _bool = ..., *, interpolation: str = ..., out: _Any = ..., axis: _Any = ..., keepdims: _bool = ...) -> Tensor: '`quantile` of the elements that are not NaN.'
+def nansum(input: Tensor, dim: _Index | _Sequence[_Index] | None = ..., keepdim: _bool = ..., *, dtype: _dtype | None = ..., out: _Any = ..., axis: _Any = ..., keepdims: _bool = ...) -> Tensor: 'The sum over `dim`, or of all elements, leaving out NaNs.'
+def narrow(input: Tensor, dim: _Index, start: _Any, length: _Index) -> Tensor: '`length` consecutive slices of a dimension.'
+def ne(input: Tensor, other: Tensor | _float, *, out: _Any = ...) -> Tensor: 'Where the elements differ.'
+def ne_(input: Tensor, other: Tensor | _float) -> Tensor: '`ne`, in place.'
+def neg(input: Tensor, *, out: _Any = ...) -> Tensor: 'Each element with the opposite sign.'
+def neg_(input: Tensor) -> Tensor: '`neg`, in place.'
+def negative(input: Tensor, *, out: _Any = ...) -> Tensor: 'Each element with the opposite sign.'
+def negative_(input: Tensor) -> Tensor: '`neg`, in place.'
+def nonzero(input: Tensor, *, as_tuple: _bool = ..., out: _Any = ...) -> _Any: 'The coordinates of the nonzero elements: a row for each, or with `as_tuple` their columns.'
+def norm(input: Tensor, p: _Any = ..., dim: _Index | _Sequence[_Index] | None = ..., keepdim: _bool = ..., dtype: _dtype | None = ..., *, out: _Any = ..., axis: _Any = ..., keepdims: _bool = ...) -> Tensor: 'The `p`-norm over `dim`, or of all elements; "fro" is 2, and "nuc" the nuclear norm.'
+def normal(mean: Tensor | _float = ..., std: Tensor | _float = ..., size: _Index | _Sequence[_Index] | None = ..., *, generator: _Any | None = ..., dtype: _dtype | None = ..., device: _device | str | None = ..., out: _Any = ..., requires_grad: _bool = ..., pin_memory: _bool = ..., layout: _Any = ...) -> Tensor: 'Numbers drawn from normal distributions. Two numbers need a `size`; tensors broadcast.'
+def not_equal(input: Tensor, other: Tensor | _float, *, out: _Any = ...) -> Tensor: 'Where the elements differ.'
+def not_equal_(input: Tensor, other: Tensor | _float) -> Tensor: '`ne`, in place.'
+def numel(input: Tensor) -> _int: 'The number of elements.'
+def ones(*_size: _Any, size: _Index | _Sequence[_Index] = ..., dtype: _dtype | None = ..., device: _device | str | None = ..., out: _Any = ..., requires_grad: _bool = ..., pin_memory: _bool = ..., layout: _Any = ...) -> Tensor: 'A tensor of ones.'
+def ones_like(input: Tensor, *, dtype: _dtype | None = ..., device: _device | str | None = ..., memory_format: _Any = ..., requires_grad: _bool = ..., pin_memory: _bool = ..., layout: _Any = ...) -> Tensor: 'A tensor of ones with the shape, dtype and device of `input`.'
+def outer(input: Tensor, vec2: Tensor, *, out: _Any = ...) -> Tensor: 'The product of each element of one vector with each of another.'
+def pairwise_distance(x1: Tensor, x2: Tensor, p: Tensor | _float = ..., eps: Tensor | _float = ..., keepdim: _bool = ..., *, axis: _Any = ..., keepdims: _bool = ...) -> Tensor: 'The `p`-norm of x1 - x2 + eps over the last dimension.'
+def permute(input: Tensor, *_dims: _Any, dims: _Index | _Sequence[_Index] = ...) -> Tensor: 'The dimensions in another order.'
+def pinverse(input: Tensor, rcond: Tensor | _float = ..., *, out: _Any = ...) -> Tensor: '`linalg.pinv`.'
+def pixel_shuffle(input: Tensor, upscale_factor: _Index) -> Tensor: 'Turn each r * r channels into one that is r times as high and as wide.'
+def pixel_unshuffle(input: Tensor, downscale_factor: _Index) -> Tensor: 'The inverse of `pixel_shuffle`.'
+def polygamma(n: _Index, input: Tensor, *, out: _Any = ...) -> Tensor: 'The nth derivative of `digamma`, for each element.'
+def positive(input: Tensor) -> Tensor: 'The tensor itself.'
+def pow(input: Tensor | _float, exponent: Tensor | _float, *, out: _Any = ...) -> Tensor: 'Each element of `input` to the power of `exponent`.'
+def pow_(input: Tensor | _float, exponent: Tensor | _float) -> Tensor: '`pow`, in place.'
+def prelu(input: Tensor, weight: Tensor) -> Tensor: '`leaky_relu` with a learnt slope: one in all, or one for each channel.'
+def prod(input: Tensor, dim: _Index | None = ..., keepdim: _bool = ..., *, dtype: _dtype | None = ..., out: _Any = ..., axis: _Any = ..., keepdims: _bool = ...) -> Tensor: 'The product over `dim`, or of all elements. Integers are multiplied as int64 by default.'
+def qr(input: Tensor, some: _bool = ..., *, out: _Any = ...) -> _qr_results: '`linalg.qr`.'
+def quantile(input: Tensor, q: Tensor | _float, dim: _Index | None = ..., keepdim: _bool = ..., *, interpolation: str = ..., out: _Any = ..., axis: _Any = ..., keepdims: _bool = ...) -> Tensor: 'The quantiles `q` along `dim`, or of all elements. A vector `q` adds a first dimension.'
+def rad2deg(input: Tensor, *, out: _Any = ...) -> Tensor: 'Each angle, from radians to degrees.'
+def rad2deg_(input: Tensor) -> Tensor: '`rad2deg`, in place.'
+def rand(*_size: _Any, size: _Index | _Sequence[_Index] = ..., generator: _Any = ..., dtype: _dtype | None = ..., device: _device | str | None = ..., out: _Any = ..., requires_grad: _bool = ..., pin_memory: _bool = ..., layout: _Any = ...) -> Tensor: 'Numbers drawn uniformly from [0, 1).'
+def rand_like(input: Tensor, *, generator: _Any = ..., dtype: _dtype | None = ..., device: _device | str | None = ..., memory_format: _Any = ..., requires_grad: _bool = ..., pin_memory: _bool = ..., layout: _Any = ...) -> Tensor: '`rand` with the shape, dtype and device of `input`.'
+def randint(low: _Index | None = ..., high: _Any = ..., size: _Index | _Sequence[_Index] | None = ..., *, generator: _Any = ..., dtype: _dtype | None = ..., device: _device | str | None = ..., out: _Any = ..., requires_grad: _bool = ..., pin_memory: _bool = ..., layout: _Any = ...) -> Tensor: 'Integers drawn uniformly from `low` (or 0) up to, but not including, `high`.'
+def randint_like(input: Tensor, low: _Index | None = ..., high: _Index | None = ..., *, generator: _Any | None = ..., dtype: _dtype | None = ..., device: _device | str | None = ..., memory_format: _Any = ..., requires_grad: _bool = ..., pin_memory: _bool = ..., layout: _Any = ...) -> Tensor: '`randint` with the shape, dtype and device of `input`.'
+def randn(*_size: _Any, size: _Index | _Sequence[_Index] = ..., generator: _Any = ..., dtype: _dtype | None = ..., device: _device | str | None = ..., out: _Any = ..., requires_grad: _bool = ..., pin_memory: _bool = ..., layout: _Any = ...) -> Tensor: 'Numbers drawn from the standard normal distribution.'
+def randn_like(input: Tensor, *, generator: _Any = ..., dtype: _dtype | None = ..., device: _device | str | None = ..., memory_format: _Any = ..., requires_grad: _bool = ..., pin_memory: _bool = ..., layout: _Any = ...) -> Tensor: '`randn` with the shape, dtype and device of `input`.'
+def randperm(n: _Index, *, generator: _Any = ..., dtype: _dtype | None = ..., device: _device | str | None = ..., out: _Any = ..., requires_grad: _bool = ..., pin_memory: _bool = ..., layout: _Any = ...) -> Tensor: 'The integers from 0 to n - 1 in a random order.'
+def ravel(input: Tensor) -> Tensor: 'The elements as a dense vector.'
+def real(input: Tensor) -> Tensor: 'The real part, which is the tensor itself.'
+def reciprocal(input: Tensor, *, out: _Any = ...) -> Tensor: '1 / x for each element.'
+def reciprocal_(input: Tensor) -> Tensor: '`reciprocal`, in place.'
+def relu(input: Tensor, inplace: _bool = ..., *, out: _Any = ...) -> Tensor: 'max(x, 0) for each element.'
+def relu_(input: Tensor, inplace: _bool = ...) -> Tensor: '`relu`, in place.'
+def remainder(input: Tensor | _float, other: Tensor | _float, *, out: _Any = ...) -> Tensor: 'What `floor_divide` leaves, which has the sign of the divisor.'
+def remainder_(input: Tensor | _float, other: Tensor | _float) -> Tensor: '`remainder`, in place.'
+def repeat_interleave(input: Tensor, repeats: Tensor | _float | None = ..., dim: _Index | None = ..., *, output_size: _Index | None = ...) -> Tensor: 'Each slice of `dim` (or each element) repeated in place, all alike or each by its own count.'
+def reshape(input: Tensor, *_shape: _Any, shape: _Index | _Sequence[_Index] = ...) -> Tensor: 'The same elements under another shape: a view if the strides allow, else a copy.'
+def resize_as_(input: Tensor, the_template: Tensor, *, memory_format: _Any = ...) -> Tensor: '`resize_` to the shape of another tensor.'
+def resolve_conj(input: Tensor) -> Tensor: 'The complex conjugate, which for real numbers is the tensor itself.'
+def resolve_neg(input: Tensor) -> Tensor: 'The complex conjugate, which for real numbers is the tensor itself.'
+def result_type(tensor: Tensor | _float, other: Tensor | _float) -> _dtype: 'The dtype of arithmetic on the two operands.'
+def rms_norm(input: Tensor, normalized_shape: _Index | _Sequence[_Index], weight: Tensor | None = ..., eps: Tensor | _float | None = ...) -> Tensor: 'Unit root mean square over the last dimensions, times `weight`.'
+def roll(input: Tensor, shifts: _Index | _Sequence[_Index], dims: _Index | _Sequence[_Index] | None = ...) -> Tensor: 'A copy shifted cyclically along `dims`, or without them as if it were flat.'
+def rot90(input: Tensor, k: _Index = ..., dims: _Index | _Sequence[_Index] = ...) -> Tensor: 'A copy given `k` quarter turns from the first of two dimensions towards the second.'
+def round(input: Tensor, *, decimals: _Index = ..., out: _Any = ...) -> Tensor: 'Each element rounded to `decimals` places, ties to even.'
+def round_(input: Tensor, *, decimals: _Index = ...) -> Tensor: '`round`, in place.'
+def row_stack(tensors: _Sequence[Tensor], *, out: _Any = ...) -> Tensor: 'Join along dimension 0, taking vectors as rows.'
+def rsqrt(input: Tensor, *, out: _Any = ...) -> Tensor: '1 / sqrt(x) for each element.'
+def rsqrt_(input: Tensor) -> Tensor: '`rsqrt`, in place.'
+def rsub(input: Tensor, other: Tensor | _float, *, alpha: Tensor | _float = ...) -> Tensor: '`other - alpha * input`.'
+def scalar_tensor(s: Tensor | _float, *, dtype: _dtype | None = ..., device: _device | str | None = ..., requires_grad: _bool = ..., pin_memory: _bool = ..., layout: _Any = ...) -> Tensor: 'A 0-d tensor that holds a number, converted as a cast would.'
+def scatter(input: Tensor, dim: _Index, index: Tensor, src: Tensor | _float | None = ..., *, value: Tensor | _float | None = ..., reduce: str | None = ..., out: _Any = ...) -> Tensor: 'A copy with each element of `src`, or a number, written where `index` says along `dim`.'
+def scatter_(input: Tensor, dim: _Index, index: Tensor, src: Tensor | _float | None = ..., *, value: Tensor | _float | None = ..., reduce: str | None = ...) -> Tensor: '`scatter`, in place.'
+def scatter_add(input: Tensor, dim: _Index, index: Tensor, src: Tensor, *, out: _Any = ...) -> Tensor: 'A copy with each element of `src` added where `index` says along `dim`.'
+def scatter_add_(input: Tensor, dim: _Index, index: Tensor, src: Tensor) -> Tensor: '`scatter_add`, in place.'
+def scatter_reduce(input: Tensor, dim: _Index, index: Tensor, src: Tensor, reduce: str, *, include_self: _bool = ..., out: _Any = ...) -> Tensor: 'A copy in which each element is the "sum", "prod", "mean", "amax" or "amin" of the elements'
+def scatter_reduce_(input: Tensor, dim: _Index, index: Tensor, src: Tensor, reduce: str, *, include_self: _bool = ...) -> Tensor: '`scatter_reduce`, in place.'
+def searchsorted(sorted_sequence: Tensor, input: Tensor | _float, *, out_int32: _bool = ..., right: _bool = ..., side: str | None = ..., sorter: Tensor | None = ..., out: _Any = ...) -> Tensor: 'Where each value would be inserted to keep the last dimension sorted, left or right of ties.'
+def select(input: Tensor, dim: _Index, index: _Index) -> Tensor: 'The slice at one index of a dimension, without that dimension.'
+def select_scatter(input: Tensor, src: Tensor, dim: _Index, index: _Index) -> Tensor: 'A copy with `src` in place of what `select` gives.'
+def selu(input: Tensor, inplace: _bool = ...) -> Tensor: '`elu` with the constants that keep a mean of 0 and a variance of 1.'
+def selu_(input: Tensor, inplace: _bool = ...) -> Tensor: '`selu`, in place.'
+def sgn(input: Tensor, *, out: _Any = ...) -> Tensor: '1 for each positive element, -1 for each negative one, and 0 for the rest.'
+def sgn_(input: Tensor) -> Tensor: '`sign`, in place.'
+def sigmoid(input: Tensor, *, out: _Any = ...) -> Tensor: '1 / (1 + e**-x) for each element.'
+def sigmoid_(input: Tensor) -> Tensor: '`sigmoid`, in place.'
+def sign(input: Tensor, *, out: _Any = ...) -> Tensor: '1 for each positive element, -1 for each negative one, and 0 for the rest.'
+def sign_(input: Tensor) -> Tensor: '`sign`, in place.'
+def signbit(input: Tensor, *, out: _Any = ...) -> Tensor: 'Where the elements are negative, counting -0.0.'
+def sin(input: Tensor, *, out: _Any = ...) -> Tensor: 'The sine of each element.'
+def sin_(input: Tensor) -> Tensor: '`sin`, in place.'
+def sinc(input: Tensor, *, out: _Any = ...) -> Tensor: 'sin(pi x) / (pi x) for each element, and 1 at 0.'
+def sinc_(input: Tensor) -> Tensor: '`sinc`, in place.'
+def sinh(input: Tensor, *, out: _Any = ...) -> Tensor: 'The hyperbolic sine of each element.'
+def sinh_(input: Tensor) -> Tensor: '`sinh`, in place.'
+def slice_scatter(input: Tensor, src: Tensor, dim: _Index = ..., start: _Index | None = ..., end: _Index | None = ..., step: _Index = ..., *, out: _Any = ...) -> Tensor: 'A copy with `src` in place of a slice of one dimension.'
+def slogdet(input: Tensor, *, out: _Any = ...) -> _Any: 'The sign of each determinant, and the logarithm of its size.'
+def softmax(input: Tensor, dim: _Index | None = ..., dtype: _dtype | None = ..., *, out: _Any = ...) -> Tensor: 'exp(x), scaled to sum to 1 along `dim`.'
+def sort(input: Tensor, dim: _Index = ..., descending: _bool = ..., *, stable: _bool | None = ..., out: _Any = ...) -> _sort_results: 'Each line along `dim` in order, and the positions that its elements came from.'
+def split(tensor: Tensor, split_size_or_sections: _Any = ..., dim: _Index = ..., *, split_size: _Any = ...) -> _tuple[Tensor, ...]: 'Pieces of a dimension: of one size, the last perhaps smaller, or of the sizes listed.'
+def split_with_sizes(input: Tensor, split_sizes: _Index | _Sequence[_Index], dim: _Index = ...) -> _tuple[Tensor, ...]: 'Consecutive pieces of a dimension, of the given sizes.'
+def sqrt(input: Tensor, *, out: _Any = ...) -> Tensor: 'The square root of each element.'
+def sqrt_(input: Tensor) -> Tensor: '`sqrt`, in place.'
+def square(input: Tensor, *, out: _Any = ...) -> Tensor: 'The square of each element.'
+def square_(input: Tensor) -> Tensor: '`square`, in place.'
+def squeeze(input: Tensor, *_dim: _Any, dim: _Index | _Sequence[_Index] | None = ...) -> Tensor: 'Drop the dimensions of size 1: all of them, or those among `dim`.'
+def squeeze_(input: Tensor, *_dim: _Any, dim: _Index | _Sequence[_Index] | None = ...) -> Tensor: '`squeeze`, in place.'
+def stack(tensors: _Sequence[Tensor], dim: _Index = ..., *, out: _Any = ...) -> Tensor: 'Join tensors of one shape along a new dimension.'
+def std(input: Tensor, dim: _Any = ..., unbiased: _bool | None = ..., keepdim: _bool = ..., *, correction: Tensor | _float | None = ..., out: _Any = ..., axis: _Any = ..., keepdims: _bool = ...) -> Tensor: 'The square root of `var`.'
+def std_mean(input: Tensor, dim: _Any = ..., unbiased: _bool | None = ..., keepdim: _bool = ..., *, correction: Tensor | _float | None = ..., axis: _Any = ..., keepdims: _bool = ...) -> _tuple[Tensor, ...]: '`std` and `mean` together.'
+def sub(input: Tensor | _float, other: Tensor | _float, *, alpha: Tensor | _float = ..., out: _Any = ...) -> Tensor: '`input - alpha * other`.'
+def sub_(input: Tensor | _float, other: Tensor | _float, *, alpha: Tensor | _float = ...) -> Tensor: '`sub`, in place.'
+def subtract(input: Tensor | _float, other: Tensor | _float, *, alpha: Tensor | _float = ..., out: _Any = ...) -> Tensor: '`input - alpha * other`.'
+def subtract_(input: Tensor | _float, other: Tensor | _float, *, alpha: Tensor | _float = ...) -> Tensor: '`sub`, in place.'
+def sum(input: Tensor, dim: _Index | _Sequence[_Index] | None = ..., keepdim: _bool = ..., *, dtype: _dtype | None = ..., out: _Any = ..., axis: _Any = ..., keepdims: _bool = ...) -> Tensor: 'The sum over `dim`, or of all elements. Integers are summed as int64 unless `dtype` says.'
+def svd(input: Tensor, some: _bool = ..., compute_uv: _bool = ..., *, out: _Any = ...) -> _svd_results: '`linalg.svd`, reduced by default, and with V rather than its transpose.'
+def swapaxes(input: Tensor, dim0: _Index, dim1: _Index) -> Tensor: 'Exchange two dimensions.'
+def swapaxes_(input: Tensor, dim0: _Index, dim1: _Index) -> Tensor: '`transpose`, in place.'
+def swapdims(input: Tensor, dim0: _Index, dim1: _Index) -> Tensor: 'Exchange two dimensions.'
+def swapdims_(input: Tensor, dim0: _Index, dim1: _Index) -> Tensor: '`transpose`, in place.'
+def t(input: Tensor) -> Tensor: 'The transpose of a tensor of at most two dimensions.'
+def t_(input: Tensor) -> Tensor: '`t`, in place.'
+def take(input: Tensor, index: Tensor, *, out: _Any = ...) -> Tensor: 'The elements that `index` names, counting through the tensor as if it were flat.'
+def take_along_dim(input: Tensor, indices: Tensor, dim: _Index | None = ..., *, out: _Any = ...) -> Tensor: '`gather`, broadcasting the other dimensions. Without `dim`, both are flattened.'
+def tan(input: Tensor, *, out: _Any = ...) -> Tensor: 'The tangent of each element.'
+def tan_(input: Tensor) -> Tensor: '`tan`, in place.'
+def tanh(input: Tensor, *, out: _Any = ...) -> Tensor: 'The hyperbolic tangent of each element.'
+def tanh_(input: Tensor) -> Tensor: '`tanh`, in place.'
+def tensor(data: _Any, *, dtype: _dtype | None = ..., device: _device | str | None = ..., requires_grad: _bool = ..., pin_memory: _bool = ..., layout: _Any = ...) -> Tensor: 'A new tensor holding a copy of a number, a nested sequence, an array or a tensor.'
+def tensor_split(input: Tensor, indices_or_sections: _Any = ..., dim: _Index = ..., *, sections: _Index | None = ..., indices: _Any = ...) -> _tuple[Tensor, ...]: 'Views of a dimension: a number of nearly equal ones, or those between the indices listed.'
+def tensordot(a: Tensor, b: Tensor, dims: _Any = ..., *, out: _Any = ...) -> Tensor: 'Sum the product over the last `dims` of `a` and the first of `b`, or over two lists.'
+def threshold(input: Tensor, threshold: Tensor | _float, value: Tensor | _float, inplace: _bool = ...) -> Tensor: '`value` in place of each element that is at most `threshold`.'
+def threshold_(input: Tensor, threshold: Tensor | _float, value: Tensor | _float, inplace: _bool = ...) -> Tensor: '`threshold`, in place.'
+def tile(input: Tensor, *_dims: _Any, dims: _Index | _Sequence[_Index] = ...) -> Tensor: '`repeat`, with any missing counts in front taken as 1.'
+def topk(input: Tensor, k: _Index, dim: _Index = ..., largest: _bool = ..., sorted: _bool = ..., *, out: _Any = ...) -> _topk_results: 'The `k` largest or smallest elements along `dim`, in order, and their positions.'
+def trace(input: Tensor) -> Tensor: "The sum of a matrix's diagonal."
+def transpose(input: Tensor, dim0: _Index, dim1: _Index) -> Tensor: 'Exchange two dimensions.'
+def transpose_(input: Tensor, dim0: _Index, dim1: _Index) -> Tensor: '`transpose`, in place.'
+def trapezoid(y: Tensor, x: Tensor | None = ..., *, dx: Tensor | _float | None = ..., dim: _Index = ...) -> Tensor: 'The integral along `dim` by the trapezoid rule, at the points `x` or in steps of `dx`.'
+def trapz(y: Tensor, x: Tensor | None = ..., *, dx: Tensor | _float | None = ..., dim: _Index = ...) -> Tensor: 'The integral along `dim` by the trapezoid rule, at the points `x` or in steps of `dx`.'
+def triangular_solve(input: Tensor, A: Tensor, upper: _bool = ..., transpose: _bool = ..., unitriangular: _bool = ..., *, out: _Any = ...) -> _triangular_solve_results: '`linalg.solve_triangular`, with the right side first.'
+def tril(input: Tensor, diagonal: _Index = ..., *, out: _Any = ...) -> Tensor: 'Each matrix with zeros above a diagonal.'
+def tril_(input: Tensor, diagonal: _Index = ...) -> Tensor: '`tril`, in place.'
+def tril_indices(row: _Index, col: _Index, offset: _Index = ..., *, dtype: _dtype = ..., device: _device | str | None = ..., requires_grad: _bool = ..., pin_memory: _bool = ..., layout: _Any = ...) -> Tensor: 'The rows, and below them the columns, of the elements that `tril` keeps.'
+def triu(input: Tensor, diagonal: _Index = ..., *, out: _Any = ...) -> Tensor: 'Each matrix with zeros below a diagonal.'
+def triu_(input: Tensor, diagonal: _Index = ...) -> Tensor: '`triu`, in place.'
+def triu_indices(row: _Index, col: _Index, offset: _Index = ..., *, dtype: _dtype = ..., device: _device | str | None = ..., requires_grad: _bool = ..., pin_memory: _bool = ..., layout: _Any = ...) -> Tensor: 'The rows, and below them the columns, of the elements that `triu` keeps.'
+def true_divide(input: Tensor | _float, other: Tensor | _float, *, rounding_mode: str | None = ..., out: _Any = ...) -> Tensor: 'The quotient of each pair of elements; `rounding_mode` may be "trunc" or "floor".'
+def true_divide_(input: Tensor | _float, other: Tensor | _float, *, rounding_mode: str | None = ...) -> Tensor: '`div`, in place.'
+def trunc(input: Tensor, *, out: _Any = ...) -> Tensor: 'Each element rounded towards zero.'
+def trunc_(input: Tensor) -> Tensor: '`trunc`, in place.'
+def unbind(input: Tensor, dim: _Index = ...) -> _tuple[Tensor, ...]: 'Every slice of a dimension.'
+def unflatten(input: Tensor, dim: _Index, sizes: _Index | _Sequence[_Index]) -> Tensor: 'Split one dimension into several. One of their sizes may be -1.'
+def unique(input: Tensor, sorted: _bool = ..., return_inverse: _bool = ..., return_counts: _bool = ..., dim: _Index | None = ...) -> _Any: 'The distinct elements, or slices along `dim`, in order.'
+def unique_consecutive(input: Tensor, return_inverse: _bool = ..., return_counts: _bool = ..., dim: _Index | None = ...) -> _Any: 'As `unique`, but keeping the first of each run of equal elements, without sorting.'
+def unsqueeze(input: Tensor, dim: _Index) -> Tensor: 'Insert a dimension of size 1.'
+def unsqueeze_(input: Tensor, dim: _Index) -> Tensor: '`unsqueeze`, in place.'
+def var(input: Tensor, dim: _Any = ..., unbiased: _bool | None = ..., keepdim: _bool = ..., *, correction: Tensor | _float | None = ..., out: _Any = ..., axis: _Any = ..., keepdims: _bool = ...) -> Tensor: 'The variance over `dim`, or of all elements, with n - `correction` degrees of freedom.'
+def var_mean(input: Tensor, dim: _Any = ..., unbiased: _bool | None = ..., keepdim: _bool = ..., *, correction: Tensor | _float | None = ..., axis: _Any = ..., keepdims: _bool = ...) -> _tuple[Tensor, ...]: '`var` and `mean` together.'
+def vdot(input: Tensor, other: Tensor, *, out: _Any = ...) -> Tensor: 'The inner product of two vectors.'
+def vsplit(input: Tensor, indices_or_sections: _Any) -> _tuple[Tensor, ...]: '`tensor_split` along dimension 0. A number of sections must divide its size.'
+def vstack(tensors: _Sequence[Tensor], *, out: _Any = ...) -> Tensor: 'Join along dimension 0, taking vectors as rows.'
+def where(condition: Tensor, input: Tensor | _float | None = ..., other: Tensor | _float | None = ..., *, out: _Any = ...) -> Tensor: '`input` where the condition holds and `other` elsewhere; or the indices where it holds.'
+def xlogy(input: Tensor | _float, other: Tensor | _float, *, out: _Any = ...) -> Tensor: '`input * log(other)`, but 0 where `input` is 0.'
+def xlogy_(input: Tensor | _float, other: Tensor | _float) -> Tensor: '`xlogy`, in place.'
+def zero_(input: Tensor) -> Tensor: 'Set every element to zero.'
+def zeros(*_size: _Any, size: _Index | _Sequence[_Index] = ..., dtype: _dtype | None = ..., device: _device | str | None = ..., out: _Any = ..., requires_grad: _bool = ..., pin_memory: _bool = ..., layout: _Any = ...) -> Tensor: 'A tensor of zeros.'
+def zeros_like(input: Tensor, *, dtype: _dtype | None = ..., device: _device | str | None = ..., memory_format: _Any = ..., requires_grad: _bool = ..., pin_memory: _bool = ..., layout: _Any = ...) -> Tensor: 'A tensor of zeros with the shape, dtype and device of `input`.'

@@ -10,215 +10,43 @@ from c10.guts.size import Size as _Size
 from c10.op.registry import device as _device
 from c10._tensor import Tensor
 
-class _linalg_cholesky_ex_results(_NamedTuple):
-    L: Tensor
-    info: Tensor
-
-class _linalg_eigh_results(_NamedTuple):
-    eigenvalues: Tensor
-    eigenvectors: Tensor
-
-class _linalg_inv_ex_results(_NamedTuple):
-    inverse: Tensor
-    info: Tensor
-
-class _linalg_lstsq_results(_NamedTuple):
-    solution: Tensor
-    residuals: Tensor
-    rank: Tensor
-    singular_values: Tensor
-
-class _linalg_lu_results(_NamedTuple):
-    P: Tensor
-    L: Tensor
-    U: Tensor
-
-class _linalg_lu_factor_results(_NamedTuple):
-    LU: Tensor
-    pivots: Tensor
-
-class _linalg_lu_factor_ex_results(_NamedTuple):
-    LU: Tensor
-    pivots: Tensor
-    info: Tensor
-
-class _linalg_qr_results(_NamedTuple):
-    Q: Tensor
-    R: Tensor
-
-class _linalg_slogdet_results(_NamedTuple):
-    sign: Tensor
-    logabsdet: Tensor
-
-class _linalg_solve_ex_results(_NamedTuple):
-    result: Tensor
-    info: Tensor
-
-class _linalg_svd_results(_NamedTuple):
-    U: Tensor
-    S: Tensor
-    Vh: Tensor
-
-def cholesky(input: Tensor, *, upper: _bool = ..., out: _Any = ...) -> Tensor:
-    "The lower triangle L for which `L @ L.mT` is each positive-definite matrix; or `L.mT`."
-
-def cholesky_ex(
-    input: Tensor, *, upper: _bool = ..., check_errors: _bool = ..., out: _Any = ...
-) -> _linalg_cholesky_ex_results:
-    "As `cholesky`, with 0 or the order of the first minor that is not positive."
-
-def cond(input: Tensor, p: _Any = ..., *, out: _Any = ...) -> Tensor:
-    "The condition number of each matrix in a norm, by default the 2-norm."
-
-def cross(input: Tensor, other: Tensor, *, dim: _Index = ..., out: _Any = ...) -> Tensor:
-    "The cross products of 3-vectors along a dimension."
-
-def det(A: Tensor, *, out: _Any = ...) -> Tensor:
-    "The determinant of each matrix."
-
-def eigh(input: Tensor, UPLO: str = ..., *, out: _Any = ...) -> _linalg_eigh_results:
-    "The eigenvalues, ascending, and eigenvectors of each symmetric matrix, from one triangle."
-
-def eigvalsh(input: Tensor, UPLO: str = ..., *, out: _Any = ...) -> Tensor:
-    "The eigenvalues, ascending, of each symmetric matrix, from one triangle."
-
-def inv(A: Tensor, *, out: _Any = ...) -> Tensor:
-    "The inverse of each matrix."
-
-def inv_ex(A: Tensor, *, check_errors: _bool = ..., out: _Any = ...) -> _linalg_inv_ex_results:
-    "As `inv`, with 0 or the position of the first zero pivot."
-
-def lstsq(
-    input: Tensor,
-    b: Tensor,
-    rcond: Tensor | _float | None = ...,
-    *,
-    driver: str | None = ...,
-    out: _Any = ...,
-) -> _linalg_lstsq_results:
-    "The least X that minimises the norm of `input @ X - b`. The matrix may lack full rank."
-
-def lu(A: Tensor, *, pivot: _bool = ..., out: _Any = ...) -> _linalg_lu_results:
-    "A permutation, a unit lower triangle and an upper one whose product is each matrix."
-
-def lu_factor(A: Tensor, *, pivot: _bool = ..., out: _Any = ...) -> _linalg_lu_factor_results:
-    "L and U in one matrix, and for each row the row, from 1, that it was exchanged with."
-
-def lu_factor_ex(
-    A: Tensor, *, pivot: _bool = ..., check_errors: _bool = ..., out: _Any = ...
-) -> _linalg_lu_factor_ex_results:
-    "As `lu_factor`, with 0 or the position of the first zero pivot."
-
-def lu_solve(
-    LU: Tensor,
-    pivots: Tensor,
-    B: Tensor,
-    *,
-    left: _bool = ...,
-    adjoint: _bool = ...,
-    out: _Any = ...,
-) -> Tensor:
-    "`solve` with a matrix that `lu_factor` has factored, or with its transpose."
-
-def matrix_norm(
-    input: Tensor,
-    ord: _Any = ...,
-    dim: _Index | _Sequence[_Index] = ...,
-    keepdim: _bool = ...,
-    *,
-    dtype: _dtype | None = ...,
-    out: _Any = ...,
-    axis: _Any = ...,
-    keepdims: _bool = ...,
-) -> Tensor:
-    'The norm of each matrix over `dim`: "fro", "nuc", or plus or minus 1, 2 or inf.'
-
-def matrix_power(input: Tensor, n: _Index, *, out: _Any = ...) -> Tensor:
-    "Each matrix to an integer power."
-
-def matrix_rank(
-    input: Tensor,
-    tol: Tensor | _float | None = ...,
-    hermitian: _bool = ...,
-    *,
-    atol: Tensor | _float | None = ...,
-    rtol: Tensor | _float | None = ...,
-    out: _Any = ...,
-) -> Tensor:
-    "How many singular values exceed both `atol` and `rtol` times the largest."
-
-def multi_dot(tensors: _Sequence[Tensor], *, out: _Any = ...) -> Tensor:
-    "The product of matrices, in the cheapest order. The first and the last may be vectors."
-
-def norm(
-    input: Tensor,
-    ord: _Any = ...,
-    dim: _Index | _Sequence[_Index] | None = ...,
-    keepdim: _bool = ...,
-    *,
-    dtype: _dtype | None = ...,
-    out: _Any = ...,
-    axis: _Any = ...,
-    keepdims: _bool = ...,
-) -> Tensor:
-    "A vector norm over one dimension or a matrix norm over two. By default, the 2-norm of all."
-
-def pinv(
-    input: Tensor,
-    rcond: Tensor | _float | None = ...,
-    hermitian: _bool = ...,
-    *,
-    atol: Tensor | _float | None = ...,
-    rtol: Tensor | _float | None = ...,
-    out: _Any = ...,
-) -> Tensor:
-    "The Moore-Penrose inverse, with small singular values taken as zero as in `matrix_rank`."
-
-def qr(A: Tensor, mode: str = ..., *, out: _Any = ...) -> _linalg_qr_results:
-    "An orthogonal Q and an upper triangular R whose product is each matrix."
-
-def slogdet(A: Tensor, *, out: _Any = ...) -> _linalg_slogdet_results:
-    "The sign of each determinant, and the logarithm of its size."
-
-def solve(A: Tensor, B: Tensor, *, left: _bool = ..., out: _Any = ...) -> Tensor:
-    "The X for which `A @ X = B`, or `X @ A = B` if not `left`."
-
-def solve_ex(
-    A: Tensor, B: Tensor, *, left: _bool = ..., check_errors: _bool = ..., out: _Any = ...
-) -> _linalg_solve_ex_results:
-    "As `solve`, with 0 or the position of the first zero pivot."
-
-def solve_triangular(
-    input: Tensor,
-    B: Tensor,
-    *,
-    upper: _bool,
-    left: _bool = ...,
-    unitriangular: _bool = ...,
-    out: _Any = ...,
-) -> Tensor:
-    "As `solve`, reading only one triangle of the matrix."
-
-def svd(
-    A: Tensor, full_matrices: _bool = ..., *, driver: str | None = ..., out: _Any = ...
-) -> _linalg_svd_results:
-    "U, S and Vh for which `U @ diag(S) @ Vh` is each matrix. S descends."
-
-def svdvals(A: Tensor, *, driver: str | None = ..., out: _Any = ...) -> Tensor:
-    "The singular values of each matrix, descending."
-
-def vecdot(x: Tensor, y: Tensor, *, dim: _Index = ..., out: _Any = ...) -> Tensor:
-    "The dot products of vectors along a dimension."
-
-def vector_norm(
-    input: Tensor,
-    ord: Tensor | _float = ...,
-    dim: _Index | _Sequence[_Index] | None = ...,
-    keepdim: _bool = ...,
-    *,
-    dtype: _dtype | None = ...,
-    out: _Any = ...,
-    axis: _Any = ...,
-    keepdims: _bool = ...,
-) -> Tensor:
-    "The `ord`-norm over `dim`, or of all elements."
+class _linalg_cholesky_ex_results(_NamedTuple): L: Tensor; info: Tensor
+class _linalg_eigh_results(_NamedTuple): eigenvalues: Tensor; eigenvectors: Tensor
+class _linalg_inv_ex_results(_NamedTuple): inverse: Tensor; info: Tensor
+class _linalg_lstsq_results(_NamedTuple): solution: Tensor; residuals: Tensor; rank: Tensor; singular_values: Tensor
+class _linalg_lu_results(_NamedTuple): P: Tensor; L: Tensor; U: Tensor
+class _linalg_lu_factor_results(_NamedTuple): LU: Tensor; pivots: Tensor
+class _linalg_lu_factor_ex_results(_NamedTuple): LU: Tensor; pivots: Tensor; info: Tensor
+class _linalg_qr_results(_NamedTuple): Q: Tensor; R: Tensor
+class _linalg_slogdet_results(_NamedTuple): sign: Tensor; logabsdet: Tensor
+class _linalg_solve_ex_results(_NamedTuple): result: Tensor; info: Tensor
+class _linalg_svd_results(_NamedTuple): U: Tensor; S: Tensor; Vh: Tensor
+def cholesky(input: Tensor, *, upper: _bool = ..., out: _Any = ...) -> Tensor: 'The lower triangle L for which `L @ L.mT` is each positive-definite matrix; or `L.mT`.'
+def cholesky_ex(input: Tensor, *, upper: _bool = ..., check_errors: _bool = ..., out: _Any = ...) -> _linalg_cholesky_ex_results: 'As `cholesky`, with 0 or the order of the first minor that is not positive.'
+def cond(input: Tensor, p: _Any = ..., *, out: _Any = ...) -> Tensor: 'The condition number of each matrix in a norm, by default the 2-norm.'
+def cross(input: Tensor, other: Tensor, *, dim: _Index = ..., out: _Any = ...) -> Tensor: 'The cross products of 3-vectors along a dimension.'
+def det(A: Tensor, *, out: _Any = ...) -> Tensor: 'The determinant of each matrix.'
+def eigh(input: Tensor, UPLO: str = ..., *, out: _Any = ...) -> _linalg_eigh_results: 'The eigenvalues, ascending, and eigenvectors of each symmetric matrix, from one triangle.'
+def eigvalsh(input: Tensor, UPLO: str = ..., *, out: _Any = ...) -> Tensor: 'The eigenvalues, ascending, of each symmetric matrix, from one triangle.'
+def inv(A: Tensor, *, out: _Any = ...) -> Tensor: 'The inverse of each matrix.'
+def inv_ex(A: Tensor, *, check_errors: _bool = ..., out: _Any = ...) -> _linalg_inv_ex_results: 'As `inv`, with 0 or the position of the first zero pivot.'
+def lstsq(input: Tensor, b: Tensor, rcond: Tensor | _float | None = ..., *, driver: str | None = ..., out: _Any = ...) -> _linalg_lstsq_results: 'The least X that minimises the norm of `input @ X - b`. The matrix may lack full rank.'
+def lu(A: Tensor, *, pivot: _bool = ..., out: _Any = ...) -> _linalg_lu_results: 'A permutation, a unit lower triangle and an upper one whose product is each matrix.'
+def lu_factor(A: Tensor, *, pivot: _bool = ..., out: _Any = ...) -> _linalg_lu_factor_results: 'L and U in one matrix, and for each row the row, from 1, that it was exchanged with.'
+def lu_factor_ex(A: Tensor, *, pivot: _bool = ..., check_errors: _bool = ..., out: _Any = ...) -> _linalg_lu_factor_ex_results: 'As `lu_factor`, with 0 or the position of the first zero pivot.'
+def lu_solve(LU: Tensor, pivots: Tensor, B: Tensor, *, left: _bool = ..., adjoint: _bool = ..., out: _Any = ...) -> Tensor: '`solve` with a matrix that `lu_factor` has factored, or with its transpose.'
+def matrix_norm(input: Tensor, ord: _Any = ..., dim: _Index | _Sequence[_Index] = ..., keepdim: _bool = ..., *, dtype: _dtype | None = ..., out: _Any = ..., axis: _Any = ..., keepdims: _bool = ...) -> Tensor: 'The norm of each matrix over `dim`: "fro", "nuc", or plus or minus 1, 2 or inf.'
+def matrix_power(input: Tensor, n: _Index, *, out: _Any = ...) -> Tensor: 'Each matrix to an integer power.'
+def matrix_rank(input: Tensor, tol: Tensor | _float | None = ..., hermitian: _bool = ..., *, atol: Tensor | _float | None = ..., rtol: Tensor | _float | None = ..., out: _Any = ...) -> Tensor: 'How many singular values exceed both `atol` and `rtol` times the largest.'
+def multi_dot(tensors: _Sequence[Tensor], *, out: _Any = ...) -> Tensor: 'The product of matrices, in the cheapest order. The first and the last may be vectors.'
+def norm(input: Tensor, ord: _Any = ..., dim: _Index | _Sequence[_Index] | None = ..., keepdim: _bool = ..., *, dtype: _dtype | None = ..., out: _Any = ..., axis: _Any = ..., keepdims: _bool = ...) -> Tensor: 'A vector norm over one dimension or a matrix norm over two. By default, the 2-norm of all.'
+def pinv(input: Tensor, rcond: Tensor | _float | None = ..., hermitian: _bool = ..., *, atol: Tensor | _float | None = ..., rtol: Tensor | _float | None = ..., out: _Any = ...) -> Tensor: 'The Moore-Penrose inverse, with small singular values taken as zero as in `matrix_rank`.'
+def qr(A: Tensor, mode: str = ..., *, out: _Any = ...) -> _linalg_qr_results: 'An orthogonal Q and an upper triangular R whose product is each matrix.'
+def slogdet(A: Tensor, *, out: _Any = ...) -> _linalg_slogdet_results: 'The sign of each determinant, and the logarithm of its size.'
+def solve(A: Tensor, B: Tensor, *, left: _bool = ..., out: _Any = ...) -> Tensor: 'The X for which `A @ X = B`, or `X @ A = B` if not `left`.'
+def solve_ex(A: Tensor, B: Tensor, *, left: _bool = ..., check_errors: _bool = ..., out: _Any = ...) -> _linalg_solve_ex_results: 'As `solve`, with 0 or the position of the first zero pivot.'
+def solve_triangular(input: Tensor, B: Tensor, *, upper: _bool, left: _bool = ..., unitriangular: _bool = ..., out: _Any = ...) -> Tensor: 'As `solve`, reading only one triangle of the matrix.'
+def svd(A: Tensor, full_matrices: _bool = ..., *, driver: str | None = ..., out: _Any = ...) -> _linalg_svd_results: 'U, S and Vh for which `U @ diag(S) @ Vh` is each matrix. S descends.'
+def svdvals(A: Tensor, *, driver: str | None = ..., out: _Any = ...) -> Tensor: 'The singular values of each matrix, descending.'
+def vecdot(x: Tensor, y: Tensor, *, dim: _Index = ..., out: _Any = ...) -> Tensor: 'The dot products of vectors along a dimension.'
+def vector_norm(input: Tensor, ord: Tensor | _float = ..., dim: _Index | _Sequence[_Index] | None = ..., keepdim: _bool = ..., *, dtype: _dtype | None = ..., out: _Any = ..., axis: _Any = ..., keepdims: _bool = ...) -> Tensor: 'The `ord`-norm over `dim`, or of all elements.'

@@ -10,660 +10,249 @@ from c10.guts.size import Size as _Size
 from c10.op.registry import device as _device
 from numpy import ndarray as _ndarray
 
-class _aminmax_results(_NamedTuple):
-    min: Tensor
-    max: Tensor
-
-class _cummax_results(_NamedTuple):
-    values: Tensor
-    indices: Tensor
-
-class _cummin_results(_NamedTuple):
-    values: Tensor
-    indices: Tensor
-
-class _kthvalue_results(_NamedTuple):
-    values: Tensor
-    indices: Tensor
-
-class _max_dim_results(_NamedTuple):
-    values: Tensor
-    indices: Tensor
-
-class _median_dim_results(_NamedTuple):
-    values: Tensor
-    indices: Tensor
-
-class _min_dim_results(_NamedTuple):
-    values: Tensor
-    indices: Tensor
-
-class _mode_results(_NamedTuple):
-    values: Tensor
-    indices: Tensor
-
-class _nanmedian_dim_results(_NamedTuple):
-    values: Tensor
-    indices: Tensor
-
-class _qr_results(_NamedTuple):
-    Q: Tensor
-    R: Tensor
-
-class _sort_results(_NamedTuple):
-    values: Tensor
-    indices: Tensor
-
-class _svd_results(_NamedTuple):
-    U: Tensor
-    S: Tensor
-    V: Tensor
-
-class _topk_results(_NamedTuple):
-    values: Tensor
-    indices: Tensor
-
-class _triangular_solve_results(_NamedTuple):
-    solution: Tensor
-    cloned_coefficient: Tensor
-
+class _aminmax_results(_NamedTuple): min: Tensor; max: Tensor
+class _cummax_results(_NamedTuple): values: Tensor; indices: Tensor
+class _cummin_results(_NamedTuple): values: Tensor; indices: Tensor
+class _kthvalue_results(_NamedTuple): values: Tensor; indices: Tensor
+class _max_dim_results(_NamedTuple): values: Tensor; indices: Tensor
+class _median_dim_results(_NamedTuple): values: Tensor; indices: Tensor
+class _min_dim_results(_NamedTuple): values: Tensor; indices: Tensor
+class _mode_results(_NamedTuple): values: Tensor; indices: Tensor
+class _nanmedian_dim_results(_NamedTuple): values: Tensor; indices: Tensor
+class _qr_results(_NamedTuple): Q: Tensor; R: Tensor
+class _sort_results(_NamedTuple): values: Tensor; indices: Tensor
+class _svd_results(_NamedTuple): U: Tensor; S: Tensor; V: Tensor
+class _topk_results(_NamedTuple): values: Tensor; indices: Tensor
+class _triangular_solve_results(_NamedTuple): solution: Tensor; cloned_coefficient: Tensor
 class Tensor:
     H: Tensor
     T: Tensor
-    def abs(self) -> Tensor:
-        "The magnitude of each element."
-    def abs_(self) -> Tensor:
-        "`abs`, in place."
-    def absolute(self) -> Tensor:
-        "The magnitude of each element."
-    def absolute_(self) -> Tensor:
-        "`abs`, in place."
-    def acos(self) -> Tensor:
-        "The inverse cosine of each element."
-    def acos_(self) -> Tensor:
-        "`acos`, in place."
-    def acosh(self) -> Tensor:
-        "The inverse hyperbolic cosine of each element."
-    def acosh_(self) -> Tensor:
-        "`acosh`, in place."
-    def add(self, other: Tensor | _float, *, alpha: Tensor | _float = ...) -> Tensor:
-        "`input + alpha * other`."
-    def add_(self, other: Tensor | _float, *, alpha: Tensor | _float = ...) -> Tensor:
-        "`add`, in place."
-    def addbmm(
-        self,
-        batch1: Tensor,
-        batch2: Tensor,
-        *,
-        beta: Tensor | _float = ...,
-        alpha: Tensor | _float = ...,
-    ) -> Tensor:
-        "`beta * input + alpha * bmm(batch1, batch2).sum(0)`."
-    def addbmm_(
-        self,
-        batch1: Tensor,
-        batch2: Tensor,
-        *,
-        beta: Tensor | _float = ...,
-        alpha: Tensor | _float = ...,
-    ) -> Tensor:
-        "`addbmm`, in place. An input that has to broadcast is resized."
-    def addcdiv(self, tensor1: Tensor, tensor2: Tensor, *, value: Tensor | _float = ...) -> Tensor:
-        "`input + value * tensor1 / tensor2`."
-    def addcdiv_(self, tensor1: Tensor, tensor2: Tensor, *, value: Tensor | _float = ...) -> Tensor:
-        "`addcdiv`, in place."
-    def addcmul(self, tensor1: Tensor, tensor2: Tensor, *, value: Tensor | _float = ...) -> Tensor:
-        "`input + value * tensor1 * tensor2`."
-    def addcmul_(self, tensor1: Tensor, tensor2: Tensor, *, value: Tensor | _float = ...) -> Tensor:
-        "`addcmul`, in place."
-    def addmm(
-        self,
-        mat1: Tensor,
-        mat2: Tensor,
-        *,
-        beta: Tensor | _float = ...,
-        alpha: Tensor | _float = ...,
-    ) -> Tensor:
-        "`beta * input + alpha * mm(mat1, mat2)`."
-    def addmm_(
-        self,
-        mat1: Tensor,
-        mat2: Tensor,
-        *,
-        beta: Tensor | _float = ...,
-        alpha: Tensor | _float = ...,
-    ) -> Tensor:
-        "`addmm`, in place."
-    def addmv(
-        self, mat: Tensor, vec: Tensor, *, beta: Tensor | _float = ..., alpha: Tensor | _float = ...
-    ) -> Tensor:
-        "`beta * input + alpha * mv(mat, vec)`."
-    def addmv_(
-        self, mat: Tensor, vec: Tensor, *, beta: Tensor | _float = ..., alpha: Tensor | _float = ...
-    ) -> Tensor:
-        "`addmv`, in place."
-    def addr(
-        self,
-        vec1: Tensor,
-        vec2: Tensor,
-        *,
-        beta: Tensor | _float = ...,
-        alpha: Tensor | _float = ...,
-    ) -> Tensor:
-        "`beta * input + alpha * outer(vec1, vec2)`."
-    def addr_(
-        self,
-        vec1: Tensor,
-        vec2: Tensor,
-        *,
-        beta: Tensor | _float = ...,
-        alpha: Tensor | _float = ...,
-    ) -> Tensor:
-        "`addr`, in place."
-    def adjoint(self) -> Tensor:
-        "The transpose of each matrix."
-    def all(
-        self,
-        dim: _Index | _Sequence[_Index] | None = ...,
-        keepdim: _bool = ...,
-        *,
-        axis: _Any = ...,
-        keepdims: _bool = ...,
-    ) -> Tensor:
-        "Whether every element over `dim`, or of the whole tensor, is nonzero."
-    def allclose(
-        self,
-        other: Tensor,
-        rtol: Tensor | _float = ...,
-        atol: Tensor | _float = ...,
-        equal_nan: _bool = ...,
-    ) -> _bool:
-        "Whether `isclose` holds everywhere."
-    def amax(
-        self,
-        dim: _Index | _Sequence[_Index] | None = ...,
-        keepdim: _bool = ...,
-        *,
-        axis: _Any = ...,
-        keepdims: _bool = ...,
-    ) -> Tensor:
-        "The largest element over `dim`, or of the whole tensor. Ties share the gradient."
-    def amin(
-        self,
-        dim: _Index | _Sequence[_Index] | None = ...,
-        keepdim: _bool = ...,
-        *,
-        axis: _Any = ...,
-        keepdims: _bool = ...,
-    ) -> Tensor:
-        "The smallest element over `dim`, or of the whole tensor. Ties share the gradient."
-    def aminmax(
-        self,
-        *,
-        dim: _Index | None = ...,
-        keepdim: _bool = ...,
-        axis: _Any = ...,
-        keepdims: _bool = ...,
-    ) -> _aminmax_results:
-        "The smallest and the largest element along `dim`, or of the whole tensor."
-    def any(
-        self,
-        dim: _Index | _Sequence[_Index] | None = ...,
-        keepdim: _bool = ...,
-        *,
-        axis: _Any = ...,
-        keepdims: _bool = ...,
-    ) -> Tensor:
-        "Whether any element over `dim`, or of the whole tensor, is nonzero."
-    def arccos(self) -> Tensor:
-        "The inverse cosine of each element."
-    def arccos_(self) -> Tensor:
-        "`acos`, in place."
-    def arccosh(self) -> Tensor:
-        "The inverse hyperbolic cosine of each element."
-    def arccosh_(self) -> Tensor:
-        "`acosh`, in place."
-    def arcsin(self) -> Tensor:
-        "The inverse sine of each element."
-    def arcsin_(self) -> Tensor:
-        "`asin`, in place."
-    def arcsinh(self) -> Tensor:
-        "The inverse hyperbolic sine of each element."
-    def arcsinh_(self) -> Tensor:
-        "`asinh`, in place."
-    def arctan(self) -> Tensor:
-        "The inverse tangent of each element."
-    def arctan2(self, other: Tensor) -> Tensor:
-        "The angle of each point whose y is `input` and whose x is `other`."
-    def arctan2_(self, other: Tensor) -> Tensor:
-        "`atan2`, in place."
-    def arctan_(self) -> Tensor:
-        "`atan`, in place."
-    def arctanh(self) -> Tensor:
-        "The inverse hyperbolic tangent of each element."
-    def arctanh_(self) -> Tensor:
-        "`atanh`, in place."
-    def argmax(
-        self,
-        dim: _Index | None = ...,
-        keepdim: _bool = ...,
-        *,
-        axis: _Any = ...,
-        keepdims: _bool = ...,
-    ) -> Tensor:
-        "The position of the first largest element along `dim`, or in the flattened tensor."
-    def argmin(
-        self,
-        dim: _Index | None = ...,
-        keepdim: _bool = ...,
-        *,
-        axis: _Any = ...,
-        keepdims: _bool = ...,
-    ) -> Tensor:
-        "The position of the first smallest element along `dim`, or in the flattened tensor."
-    def argsort(
-        self, dim: _Index = ..., descending: _bool = ..., *, stable: _bool | None = ...
-    ) -> Tensor:
-        "The positions that sort each line along `dim`."
-    def argwhere(self) -> Tensor:
-        "A row of coordinates for each nonzero element."
-    def as_strided(
-        self,
-        size: _Index | _Sequence[_Index],
-        stride: _Index | _Sequence[_Index],
-        storage_offset: _Index | None = ...,
-    ) -> Tensor:
-        "Any window that lies inside the tensor's storage."
-    def as_strided_(
-        self,
-        size: _Index | _Sequence[_Index],
-        stride: _Index | _Sequence[_Index],
-        storage_offset: _Index | None = ...,
-    ) -> Tensor:
-        "`as_strided`, in place."
-    def asin(self) -> Tensor:
-        "The inverse sine of each element."
-    def asin_(self) -> Tensor:
-        "`asin`, in place."
-    def asinh(self) -> Tensor:
-        "The inverse hyperbolic sine of each element."
-    def asinh_(self) -> Tensor:
-        "`asinh`, in place."
-    def atan(self) -> Tensor:
-        "The inverse tangent of each element."
-    def atan2(self, other: Tensor) -> Tensor:
-        "The angle of each point whose y is `input` and whose x is `other`."
-    def atan2_(self, other: Tensor) -> Tensor:
-        "`atan2`, in place."
-    def atan_(self) -> Tensor:
-        "`atan`, in place."
-    def atanh(self) -> Tensor:
-        "The inverse hyperbolic tangent of each element."
-    def atanh_(self) -> Tensor:
-        "`atanh`, in place."
-    def backward(
-        self,
-        gradient: _Any = ...,
-        retain_graph: _Any = ...,
-        create_graph: _Any = ...,
-        inputs: _Any = ...,
-    ) -> None: ...
-    def baddbmm(
-        self,
-        batch1: Tensor,
-        batch2: Tensor,
-        *,
-        beta: Tensor | _float = ...,
-        alpha: Tensor | _float = ...,
-    ) -> Tensor:
-        "`beta * input + alpha * bmm(batch1, batch2)`."
-    def baddbmm_(
-        self,
-        batch1: Tensor,
-        batch2: Tensor,
-        *,
-        beta: Tensor | _float = ...,
-        alpha: Tensor | _float = ...,
-    ) -> Tensor:
-        "`baddbmm`, in place."
-    def bernoulli(self, p: Tensor | _float | None = ..., *, generator: _Any | None = ...) -> Tensor:
-        "Ones with the probabilities in `input`, or with the probability `p`, and otherwise zeros."
-    def bernoulli_(self, p: Tensor | _float = ..., *, generator: _Any | None = ...) -> Tensor:
-        "Fill with ones with probability `p`, and otherwise with zeros."
-    def bfloat16(self, *, memory_format: _Any = ...) -> Tensor:
-        "The tensor as bfloat16."
-    def bincount(self, weights: Tensor | None = ..., minlength: _Index = ...) -> Tensor:
-        "How often each integer from 0 up comes, or the sum of its `weights`."
-    def bitwise_and(self, other: Tensor | _float) -> Tensor:
-        "The bits that are set in both elements."
-    def bitwise_and_(self, other: Tensor | _float) -> Tensor:
-        "`bitwise_and`, in place."
-    def bitwise_left_shift(self, other: Tensor | _float) -> Tensor:
-        "`input * 2**other`, wrapping. A negative count shifts every bit out."
-    def bitwise_left_shift_(self, other: Tensor | _float) -> Tensor:
-        "`bitwise_left_shift`, in place."
-    def bitwise_not(self) -> Tensor:
-        "Each element with its bits flipped."
-    def bitwise_not_(self) -> Tensor:
-        "`bitwise_not`, in place."
-    def bitwise_or(self, other: Tensor | _float) -> Tensor:
-        "The bits that are set in either element."
-    def bitwise_or_(self, other: Tensor | _float) -> Tensor:
-        "`bitwise_or`, in place."
-    def bitwise_right_shift(self, other: Tensor | _float) -> Tensor:
-        "`input // 2**other`. A negative count shifts every bit out."
-    def bitwise_right_shift_(self, other: Tensor | _float) -> Tensor:
-        "`bitwise_right_shift`, in place."
-    def bitwise_xor(self, other: Tensor | _float) -> Tensor:
-        "The bits that are set in just one of the elements."
-    def bitwise_xor_(self, other: Tensor | _float) -> Tensor:
-        "`bitwise_xor`, in place."
-    def bmm(self, mat2: Tensor) -> Tensor:
-        "The products of two stacks of matrices, of shapes (b, m, k) and (b, k, n)."
-    def bool(self, *, memory_format: _Any = ...) -> Tensor:
-        "The tensor as bool."
-    def broadcast_to(self, *_size: _Any, size: _Index | _Sequence[_Index] = ...) -> Tensor:
-        "The tensor expanded to a shape."
-    def byte(self, *, memory_format: _Any = ...) -> Tensor:
-        "The tensor as uint8."
-    def capacity(self) -> _int:
-        "The bytes that the tensor's storage holds: none while its allocation is deferred."
-    def ceil(self) -> Tensor:
-        "Each element rounded up."
-    def ceil_(self) -> Tensor:
-        "`ceil`, in place."
-    def char(self, *, memory_format: _Any = ...) -> Tensor:
-        "The tensor as int8."
-    def cholesky(self, upper: _bool = ...) -> Tensor:
-        "`linalg.cholesky`."
-    def cholesky_inverse(self, upper: _bool = ...) -> Tensor:
-        "The inverse of a matrix, given its Cholesky factor."
-    def cholesky_solve(self, input2: Tensor, upper: _bool = ...) -> Tensor:
-        "Solve for the right side `input`, given the matrix's Cholesky factor."
-    def chunk(self, chunks: _Index, dim: _Index = ...) -> _tuple[Tensor, ...]:
-        "At most `chunks` pieces of a dimension, of one size but for the last."
-    def clamp(self, min: Tensor | _float | None = ..., max: Tensor | _float | None = ...) -> Tensor:
-        "Each element raised to at least `min`, then lowered to at most `max`. One may be None."
-    def clamp_(
-        self, min: Tensor | _float | None = ..., max: Tensor | _float | None = ...
-    ) -> Tensor:
-        "`clamp`, in place."
-    def clamp_max(self, max: Tensor | _float) -> Tensor:
-        "Each element lowered to at most `max`."
-    def clamp_max_(self, max: Tensor | _float) -> Tensor:
-        "`clamp_max`, in place."
-    def clamp_min(self, min: Tensor | _float) -> Tensor:
-        "Each element raised to at least `min`."
-    def clamp_min_(self, min: Tensor | _float) -> Tensor:
-        "`clamp_min`, in place."
-    def clip(self, min: Tensor | _float | None = ..., max: Tensor | _float | None = ...) -> Tensor:
-        "Each element raised to at least `min`, then lowered to at most `max`. One may be None."
-    def clip_(self, min: Tensor | _float | None = ..., max: Tensor | _float | None = ...) -> Tensor:
-        "`clamp`, in place."
-    def clone(self, *, memory_format: _Any = ...) -> Tensor:
-        "A copy of the tensor."
-    def conj(self) -> Tensor:
-        "The complex conjugate, which for real numbers is the tensor itself."
-    def contiguous(self, memory_format: _Any = ...) -> Tensor:
-        "The tensor itself if it is dense, else a dense copy."
-    def copy_(self, src: Tensor | _float, non_blocking: _bool = ...) -> Tensor:
-        "Copy `src` into this tensor, broadcasting it and converting its dtype and device."
-    def copysign(self, other: Tensor | _float) -> Tensor:
-        "The magnitude of `input` with the sign of `other`."
-    def copysign_(self, other: Tensor | _float) -> Tensor:
-        "`copysign`, in place."
-    def corrcoef(self) -> Tensor:
-        "The matrix of Pearson's correlations between the rows."
-    def cos(self) -> Tensor:
-        "The cosine of each element."
-    def cos_(self) -> Tensor:
-        "`cos`, in place."
-    def cosh(self) -> Tensor:
-        "The hyperbolic cosine of each element."
-    def cosh_(self) -> Tensor:
-        "`cosh`, in place."
-    def count_nonzero(self, dim: _Index | _Sequence[_Index] | None = ...) -> Tensor:
-        "How many elements over `dim`, or of the whole tensor, are nonzero."
-    def cov(
-        self,
-        *,
-        correction: _Index = ...,
-        fweights: Tensor | None = ...,
-        aweights: Tensor | None = ...,
-    ) -> Tensor:
-        "The covariance matrix of the rows, whose columns are observations."
+    def abs(self) -> Tensor: 'The magnitude of each element.'
+    def abs_(self) -> Tensor: '`abs`, in place.'
+    def absolute(self) -> Tensor: 'The magnitude of each element.'
+    def absolute_(self) -> Tensor: '`abs`, in place.'
+    def acos(self) -> Tensor: 'The inverse cosine of each element.'
+    def acos_(self) -> Tensor: '`acos`, in place.'
+    def acosh(self) -> Tensor: 'The inverse hyperbolic cosine of each element.'
+    def acosh_(self) -> Tensor: '`acosh`, in place.'
+    def add(self, other: Tensor | _float, *, alpha: Tensor | _float = ...) -> Tensor: '`input + alpha * other`.'
+    def add_(self, other: Tensor | _float, *, alpha: Tensor | _float = ...) -> Tensor: '`add`, in place.'
+    def addbmm(self, batch1: Tensor, batch2: Tensor, *, beta: Tensor | _float = ..., alpha: Tensor | _float = ...) -> Tensor: '`beta * input + alpha * bmm(batch1, batch2).sum(0)`.'
+    def addbmm_(self, batch1: Tensor, batch2: Tensor, *, beta: Tensor | _float = ..., alpha: Tensor | _float = ...) -> Tensor: '`addbmm`, in place. An input that has to broadcast is resized.'
+    def addcdiv(self, tensor1: Tensor, tensor2: Tensor, *, value: Tensor | _float = ...) -> Tensor: '`input + value * tensor1 / tensor2`.'
+    def addcdiv_(self, tensor1: Tensor, tensor2: Tensor, *, value: Tensor | _float = ...) -> Tensor: '`addcdiv`, in place.'
+    def addcmul(self, tensor1: Tensor, tensor2: Tensor, *, value: Tensor | _float = ...) -> Tensor: '`input + value * tensor1 * tensor2`.'
+    def addcmul_(self, tensor1: Tensor, tensor2: Tensor, *, value: Tensor | _float = ...) -> Tensor: '`addcmul`, in place.'
+    def addmm(self, mat1: Tensor, mat2: Tensor, *, beta: Tensor | _float = ..., alpha: Tensor | _float = ...) -> Tensor: '`beta * input + alpha * mm(mat1, mat2)`.'
+    def addmm_(self, mat1: Tensor, mat2: Tensor, *, beta: Tensor | _float = ..., alpha: Tensor | _float = ...) -> Tensor: '`addmm`, in place.'
+    def addmv(self, mat: Tensor, vec: Tensor, *, beta: Tensor | _float = ..., alpha: Tensor | _float = ...) -> Tensor: '`beta * input + alpha * mv(mat, vec)`.'
+    def addmv_(self, mat: Tensor, vec: Tensor, *, beta: Tensor | _float = ..., alpha: Tensor | _float = ...) -> Tensor: '`addmv`, in place.'
+    def addr(self, vec1: Tensor, vec2: Tensor, *, beta: Tensor | _float = ..., alpha: Tensor | _float = ...) -> Tensor: '`beta * input + alpha * outer(vec1, vec2)`.'
+    def addr_(self, vec1: Tensor, vec2: Tensor, *, beta: Tensor | _float = ..., alpha: Tensor | _float = ...) -> Tensor: '`addr`, in place.'
+    def adjoint(self) -> Tensor: 'The transpose of each matrix.'
+    def all(self, dim: _Index | _Sequence[_Index] | None = ..., keepdim: _bool = ..., *, axis: _Any = ..., keepdims: _bool = ...) -> Tensor: 'Whether every element over `dim`, or of the whole tensor, is nonzero.'
+    def allclose(self, other: Tensor, rtol: Tensor | _float = ..., atol: Tensor | _float = ..., equal_nan: _bool = ...) -> _bool: 'Whether `isclose` holds everywhere.'
+    def amax(self, dim: _Index | _Sequence[_Index] | None = ..., keepdim: _bool = ..., *, axis: _Any = ..., keepdims: _bool = ...) -> Tensor: 'The largest element over `dim`, or of the whole tensor. Ties share the gradient.'
+    def amin(self, dim: _Index | _Sequence[_Index] | None = ..., keepdim: _bool = ..., *, axis: _Any = ..., keepdims: _bool = ...) -> Tensor: 'The smallest element over `dim`, or of the whole tensor. Ties share the gradient.'
+    def aminmax(self, *, dim: _Index | None = ..., keepdim: _bool = ..., axis: _Any = ..., keepdims: _bool = ...) -> _aminmax_results: 'The smallest and the largest element along `dim`, or of the whole tensor.'
+    def any(self, dim: _Index | _Sequence[_Index] | None = ..., keepdim: _bool = ..., *, axis: _Any = ..., keepdims: _bool = ...) -> Tensor: 'Whether any element over `dim`, or of the whole tensor, is nonzero.'
+    def arccos(self) -> Tensor: 'The inverse cosine of each element.'
+    def arccos_(self) -> Tensor: '`acos`, in place.'
+    def arccosh(self) -> Tensor: 'The inverse hyperbolic cosine of each element.'
+    def arccosh_(self) -> Tensor: '`acosh`, in place.'
+    def arcsin(self) -> Tensor: 'The inverse sine of each element.'
+    def arcsin_(self) -> Tensor: '`asin`, in place.'
+    def arcsinh(self) -> Tensor: 'The inverse hyperbolic sine of each element.'
+    def arcsinh_(self) -> Tensor: '`asinh`, in place.'
+    def arctan(self) -> Tensor: 'The inverse tangent of each element.'
+    def arctan2(self, other: Tensor) -> Tensor: 'The angle of each point whose y is `input` and whose x is `other`.'
+    def arctan2_(self, other: Tensor) -> Tensor: '`atan2`, in place.'
+    def arctan_(self) -> Tensor: '`atan`, in place.'
+    def arctanh(self) -> Tensor: 'The inverse hyperbolic tangent of each element.'
+    def arctanh_(self) -> Tensor: '`atanh`, in place.'
+    def argmax(self, dim: _Index | None = ..., keepdim: _bool = ..., *, axis: _Any = ..., keepdims: _bool = ...) -> Tensor: 'The position of the first largest element along `dim`, or in the flattened tensor.'
+    def argmin(self, dim: _Index | None = ..., keepdim: _bool = ..., *, axis: _Any = ..., keepdims: _bool = ...) -> Tensor: 'The position of the first smallest element along `dim`, or in the flattened tensor.'
+    def argsort(self, dim: _Index = ..., descending: _bool = ..., *, stable: _bool | None = ...) -> Tensor: 'The positions that sort each line along `dim`.'
+    def argwhere(self) -> Tensor: 'A row of coordinates for each nonzero element.'
+    def as_strided(self, size: _Index | _Sequence[_Index], stride: _Index | _Sequence[_Index], storage_offset: _Index | None = ...) -> Tensor: "Any window that lies inside the tensor's storage."
+    def as_strided_(self, size: _Index | _Sequence[_Index], stride: _Index | _Sequence[_Index], storage_offset: _Index | None = ...) -> Tensor: '`as_strided`, in place.'
+    def asin(self) -> Tensor: 'The inverse sine of each element.'
+    def asin_(self) -> Tensor: '`asin`, in place.'
+    def asinh(self) -> Tensor: 'The inverse hyperbolic sine of each element.'
+    def asinh_(self) -> Tensor: '`asinh`, in place.'
+    def atan(self) -> Tensor: 'The inverse tangent of each element.'
+    def atan2(self, other: Tensor) -> Tensor: 'The angle of each point whose y is `input` and whose x is `other`.'
+    def atan2_(self, other: Tensor) -> Tensor: '`atan2`, in place.'
+    def atan_(self) -> Tensor: '`atan`, in place.'
+    def atanh(self) -> Tensor: 'The inverse hyperbolic tangent of each element.'
+    def atanh_(self) -> Tensor: '`atanh`, in place.'
+    def backward(self, gradient: _Any = ..., retain_graph: _Any = ..., create_graph: _Any = ..., inputs: _Any = ...) -> None: ...
+    def baddbmm(self, batch1: Tensor, batch2: Tensor, *, beta: Tensor | _float = ..., alpha: Tensor | _float = ...) -> Tensor: '`beta * input + alpha * bmm(batch1, batch2)`.'
+    def baddbmm_(self, batch1: Tensor, batch2: Tensor, *, beta: Tensor | _float = ..., alpha: Tensor | _float = ...) -> Tensor: '`baddbmm`, in place.'
+    def bernoulli(self, p: Tensor | _float | None = ..., *, generator: _Any | None = ...) -> Tensor: 'Ones with the probabilities in `input`, or with the probability `p`, and otherwise zeros.'
+    def bernoulli_(self, p: Tensor | _float = ..., *, generator: _Any | None = ...) -> Tensor: 'Fill with ones with probability `p`, and otherwise with zeros.'
+    def bfloat16(self, *, memory_format: _Any = ...) -> Tensor: 'The tensor as bfloat16.'
+    def bincount(self, weights: Tensor | None = ..., minlength: _Index = ...) -> Tensor: 'How often each integer from 0 up comes, or the sum of its `weights`.'
+    def bitwise_and(self, other: Tensor | _float) -> Tensor: 'The bits that are set in both elements.'
+    def bitwise_and_(self, other: Tensor | _float) -> Tensor: '`bitwise_and`, in place.'
+    def bitwise_left_shift(self, other: Tensor | _float) -> Tensor: '`input * 2**other`, wrapping. A negative count shifts every bit out.'
+    def bitwise_left_shift_(self, other: Tensor | _float) -> Tensor: '`bitwise_left_shift`, in place.'
+    def bitwise_not(self) -> Tensor: 'Each element with its bits flipped.'
+    def bitwise_not_(self) -> Tensor: '`bitwise_not`, in place.'
+    def bitwise_or(self, other: Tensor | _float) -> Tensor: 'The bits that are set in either element.'
+    def bitwise_or_(self, other: Tensor | _float) -> Tensor: '`bitwise_or`, in place.'
+    def bitwise_right_shift(self, other: Tensor | _float) -> Tensor: '`input // 2**other`. A negative count shifts every bit out.'
+    def bitwise_right_shift_(self, other: Tensor | _float) -> Tensor: '`bitwise_right_shift`, in place.'
+    def bitwise_xor(self, other: Tensor | _float) -> Tensor: 'The bits that are set in just one of the elements.'
+    def bitwise_xor_(self, other: Tensor | _float) -> Tensor: '`bitwise_xor`, in place.'
+    def bmm(self, mat2: Tensor) -> Tensor: 'The products of two stacks of matrices, of shapes (b, m, k) and (b, k, n).'
+    def bool(self, *, memory_format: _Any = ...) -> Tensor: 'The tensor as bool.'
+    def broadcast_to(self, *_size: _Any, size: _Index | _Sequence[_Index] = ...) -> Tensor: 'The tensor expanded to a shape.'
+    def byte(self, *, memory_format: _Any = ...) -> Tensor: 'The tensor as uint8.'
+    def capacity(self) -> _int: "The bytes that the tensor's storage holds: none while its allocation is deferred."
+    def ceil(self) -> Tensor: 'Each element rounded up.'
+    def ceil_(self) -> Tensor: '`ceil`, in place.'
+    def char(self, *, memory_format: _Any = ...) -> Tensor: 'The tensor as int8.'
+    def cholesky(self, upper: _bool = ...) -> Tensor: '`linalg.cholesky`.'
+    def cholesky_inverse(self, upper: _bool = ...) -> Tensor: 'The inverse of a matrix, given its Cholesky factor.'
+    def cholesky_solve(self, input2: Tensor, upper: _bool = ...) -> Tensor: "Solve for the right side `input`, given the matrix's Cholesky factor."
+    def chunk(self, chunks: _Index, dim: _Index = ...) -> _tuple[Tensor, ...]: 'At most `chunks` pieces of a dimension, of one size but for the last.'
+    def clamp(self, min: Tensor | _float | None = ..., max: Tensor | _float | None = ...) -> Tensor: 'Each element raised to at least `min`, then lowered to at most `max`. One may be None.'
+    def clamp_(self, min: Tensor | _float | None = ..., max: Tensor | _float | None = ...) -> Tensor: '`clamp`, in place.'
+    def clamp_max(self, max: Tensor | _float) -> Tensor: 'Each element lowered to at most `max`.'
+    def clamp_max_(self, max: Tensor | _float) -> Tensor: '`clamp_max`, in place.'
+    def clamp_min(self, min: Tensor | _float) -> Tensor: 'Each element raised to at least `min`.'
+    def clamp_min_(self, min: Tensor | _float) -> Tensor: '`clamp_min`, in place.'
+    def clip(self, min: Tensor | _float | None = ..., max: Tensor | _float | None = ...) -> Tensor: 'Each element raised to at least `min`, then lowered to at most `max`. One may be None.'
+    def clip_(self, min: Tensor | _float | None = ..., max: Tensor | _float | None = ...) -> Tensor: '`clamp`, in place.'
+    def clone(self, *, memory_format: _Any = ...) -> Tensor: 'A copy of the tensor.'
+    def conj(self) -> Tensor: 'The complex conjugate, which for real numbers is the tensor itself.'
+    def contiguous(self, memory_format: _Any = ...) -> Tensor: 'The tensor itself if it is dense, else a dense copy.'
+    def copy_(self, src: Tensor | _float, non_blocking: _bool = ...) -> Tensor: 'Copy `src` into this tensor, broadcasting it and converting its dtype and device.'
+    def copysign(self, other: Tensor | _float) -> Tensor: 'The magnitude of `input` with the sign of `other`.'
+    def copysign_(self, other: Tensor | _float) -> Tensor: '`copysign`, in place.'
+    def corrcoef(self) -> Tensor: "The matrix of Pearson's correlations between the rows."
+    def cos(self) -> Tensor: 'The cosine of each element.'
+    def cos_(self) -> Tensor: '`cos`, in place.'
+    def cosh(self) -> Tensor: 'The hyperbolic cosine of each element.'
+    def cosh_(self) -> Tensor: '`cosh`, in place.'
+    def count_nonzero(self, dim: _Index | _Sequence[_Index] | None = ...) -> Tensor: 'How many elements over `dim`, or of the whole tensor, are nonzero.'
+    def cov(self, *, correction: _Index = ..., fweights: Tensor | None = ..., aweights: Tensor | None = ...) -> Tensor: 'The covariance matrix of the rows, whose columns are observations.'
     def cpu(self, device: _Any = ..., non_blocking: _Any = ...) -> Tensor: ...
-    def cross(self, other: Tensor, dim: _Index | None = ...) -> Tensor:
-        "As `linalg.cross`, by default along the first dimension of size 3."
+    def cross(self, other: Tensor, dim: _Index | None = ...) -> Tensor: 'As `linalg.cross`, by default along the first dimension of size 3.'
     def cuda(self, device: _Any = ..., non_blocking: _Any = ...) -> Tensor: ...
-    def cummax(self, dim: _Index) -> _cummax_results:
-        "The largest element so far along `dim`, and its last position."
-    def cummin(self, dim: _Index) -> _cummin_results:
-        "The smallest element so far along `dim`, and its last position."
-    def cumprod(self, dim: _Index, *, dtype: _dtype | None = ...) -> Tensor:
-        "The running product along `dim`. Integers are multiplied as int64 unless `dtype` says."
-    def cumprod_(self, dim: _Index, *, dtype: _dtype | None = ...) -> Tensor:
-        "`cumprod`, in place."
-    def cumsum(self, dim: _Index, *, dtype: _dtype | None = ...) -> Tensor:
-        "The running sum along `dim`. Integers are summed as int64 unless `dtype` says."
-    def cumsum_(self, dim: _Index, *, dtype: _dtype | None = ...) -> Tensor:
-        "`cumsum`, in place."
+    def cummax(self, dim: _Index) -> _cummax_results: 'The largest element so far along `dim`, and its last position.'
+    def cummin(self, dim: _Index) -> _cummin_results: 'The smallest element so far along `dim`, and its last position.'
+    def cumprod(self, dim: _Index, *, dtype: _dtype | None = ...) -> Tensor: 'The running product along `dim`. Integers are multiplied as int64 unless `dtype` says.'
+    def cumprod_(self, dim: _Index, *, dtype: _dtype | None = ...) -> Tensor: '`cumprod`, in place.'
+    def cumsum(self, dim: _Index, *, dtype: _dtype | None = ...) -> Tensor: 'The running sum along `dim`. Integers are summed as int64 unless `dtype` says.'
+    def cumsum_(self, dim: _Index, *, dtype: _dtype | None = ...) -> Tensor: '`cumsum`, in place.'
     data: Tensor
-    def data_ptr(self) -> _int:
-        "The address of the first element, or 0 if this process can't address it."
+    def data_ptr(self) -> _int: "The address of the first element, or 0 if this process can't address it."
     def defined(self) -> _bool: ...
-    def deg2rad(self) -> Tensor:
-        "Each angle, from degrees to radians."
-    def deg2rad_(self) -> Tensor:
-        "`deg2rad`, in place."
-    def det(self) -> Tensor:
-        "The determinant of each matrix."
-    def detach(self) -> Tensor:
-        "The same memory, with no part in autograd."
+    def deg2rad(self) -> Tensor: 'Each angle, from degrees to radians.'
+    def deg2rad_(self) -> Tensor: '`deg2rad`, in place.'
+    def det(self) -> Tensor: 'The determinant of each matrix.'
+    def detach(self) -> Tensor: 'The same memory, with no part in autograd.'
     def detach_(self) -> Tensor: ...
     device: _device
-    def diag(self, diagonal: _Index = ...) -> Tensor:
-        "A copy of a matrix's diagonal, or the matrix that has a vector as its diagonal."
-    def diag_embed(self, offset: _Index = ..., dim1: _Index = ..., dim2: _Index = ...) -> Tensor:
-        "Matrices over two dimensions that have the last one of `input` as a diagonal."
-    def diagflat(self, offset: _Index = ...) -> Tensor:
-        "The matrix that has all the elements as a diagonal."
-    def diagonal(self, offset: _Index = ..., dim1: _Index = ..., dim2: _Index = ...) -> Tensor:
-        "A diagonal of each matrix over two dimensions, as the last dimension."
-    def diff(
-        self,
-        n: _Index = ...,
-        dim: _Index = ...,
-        prepend: Tensor | None = ...,
-        append: Tensor | None = ...,
-    ) -> Tensor:
-        "The `n`-th difference between neighbours along `dim`; for bool, whether they differ."
-    def digamma(self) -> Tensor:
-        "The derivative of `lgamma`, for each element."
-    def digamma_(self) -> Tensor:
-        "`digamma`, in place."
+    def diag(self, diagonal: _Index = ...) -> Tensor: "A copy of a matrix's diagonal, or the matrix that has a vector as its diagonal."
+    def diag_embed(self, offset: _Index = ..., dim1: _Index = ..., dim2: _Index = ...) -> Tensor: 'Matrices over two dimensions that have the last one of `input` as a diagonal.'
+    def diagflat(self, offset: _Index = ...) -> Tensor: 'The matrix that has all the elements as a diagonal.'
+    def diagonal(self, offset: _Index = ..., dim1: _Index = ..., dim2: _Index = ...) -> Tensor: 'A diagonal of each matrix over two dimensions, as the last dimension.'
+    def diff(self, n: _Index = ..., dim: _Index = ..., prepend: Tensor | None = ..., append: Tensor | None = ...) -> Tensor: 'The `n`-th difference between neighbours along `dim`; for bool, whether they differ.'
+    def digamma(self) -> Tensor: 'The derivative of `lgamma`, for each element.'
+    def digamma_(self) -> Tensor: '`digamma`, in place.'
     def dim(self) -> _int: ...
-    def dist(self, other: Tensor, p: Tensor | _float = ...) -> Tensor:
-        "The `p`-norm of the difference."
-    def div(self, other: Tensor | _float, *, rounding_mode: str | None = ...) -> Tensor:
-        'The quotient of each pair of elements; `rounding_mode` may be "trunc" or "floor".'
-    def div_(self, other: Tensor | _float, *, rounding_mode: str | None = ...) -> Tensor:
-        "`div`, in place."
-    def divide(self, other: Tensor | _float, *, rounding_mode: str | None = ...) -> Tensor:
-        'The quotient of each pair of elements; `rounding_mode` may be "trunc" or "floor".'
-    def divide_(self, other: Tensor | _float, *, rounding_mode: str | None = ...) -> Tensor:
-        "`div`, in place."
-    def dot(self, tensor: Tensor) -> Tensor:
-        "The inner product of two vectors."
-    def double(self, *, memory_format: _Any = ...) -> Tensor:
-        "The tensor as float64."
-    def dsplit(self, indices_or_sections: _Any) -> _tuple[Tensor, ...]:
-        "`tensor_split` along dimension 2. A number of sections must divide its size."
+    def dist(self, other: Tensor, p: Tensor | _float = ...) -> Tensor: 'The `p`-norm of the difference.'
+    def div(self, other: Tensor | _float, *, rounding_mode: str | None = ...) -> Tensor: 'The quotient of each pair of elements; `rounding_mode` may be "trunc" or "floor".'
+    def div_(self, other: Tensor | _float, *, rounding_mode: str | None = ...) -> Tensor: '`div`, in place.'
+    def divide(self, other: Tensor | _float, *, rounding_mode: str | None = ...) -> Tensor: 'The quotient of each pair of elements; `rounding_mode` may be "trunc" or "floor".'
+    def divide_(self, other: Tensor | _float, *, rounding_mode: str | None = ...) -> Tensor: '`div`, in place.'
+    def dot(self, tensor: Tensor) -> Tensor: 'The inner product of two vectors.'
+    def double(self, *, memory_format: _Any = ...) -> Tensor: 'The tensor as float64.'
+    def dsplit(self, indices_or_sections: _Any) -> _tuple[Tensor, ...]: '`tensor_split` along dimension 2. A number of sections must divide its size.'
     dtype: _dtype
     def element_size(self) -> _int: ...
-    def eq(self, other: Tensor | _float) -> Tensor:
-        "Where the elements are equal."
-    def eq_(self, other: Tensor | _float) -> Tensor:
-        "`eq`, in place."
-    def equal(self, other: Tensor) -> _bool:
-        "Whether the tensors have the same shape and equal elements."
-    def erf(self) -> Tensor:
-        "The error function of each element."
-    def erf_(self) -> Tensor:
-        "`erf`, in place."
-    def erfc(self) -> Tensor:
-        "1 - erf(x) for each element, accurate where it is tiny."
-    def erfc_(self) -> Tensor:
-        "`erfc`, in place."
-    def erfinv(self) -> Tensor:
-        "The inverse of the error function, for each element."
-    def erfinv_(self) -> Tensor:
-        "`erfinv`, in place."
-    def exp(self) -> Tensor:
-        "e to the power of each element."
-    def exp2(self) -> Tensor:
-        "2 to the power of each element."
-    def exp2_(self) -> Tensor:
-        "`exp2`, in place."
-    def exp_(self) -> Tensor:
-        "`exp`, in place."
-    def expand(
-        self, *_size: _Any, size: _Index | _Sequence[_Index] = ..., implicit: _bool = ...
-    ) -> Tensor:
-        "Repeat dimensions of size 1, and add leading ones, without copying. -1 keeps a size."
-    def expand_as(self, other: Tensor) -> Tensor:
-        "The tensor expanded to the shape of `other`."
-    def expm1(self) -> Tensor:
-        "e**x - 1 for each element, accurate near 0."
-    def expm1_(self) -> Tensor:
-        "`expm1`, in place."
-    def exponential_(self, lambd: Tensor | _float = ..., *, generator: _Any | None = ...) -> Tensor:
-        "Fill with numbers drawn from the exponential distribution of rate `lambd`."
-    def extend_(self, rows: _Index, growth_pct: Tensor | _float = ...) -> Tensor:
-        "Append `rows` uninitialised rows. A full block grows by at least `growth_pct` percent."
-    def fill_(self, value: Tensor | _float) -> Tensor:
-        "Set every element to a number or to a 0-d tensor."
-    def fill_diagonal_(self, fill_value: Tensor | _float, wrap: _bool = ...) -> Tensor:
-        "Set the elements whose indices are all equal. With `wrap`, a tall matrix starts over."
-    def fix(self) -> Tensor:
-        "Each element rounded towards zero."
-    def fix_(self) -> Tensor:
-        "`trunc`, in place."
-    def flatten(self, start_dim: _Index = ..., end_dim: _Index = ...) -> Tensor:
-        "Merge the dimensions from `start_dim` to `end_dim` into one."
-    def flip(self, *_dims: _Any, dims: _Index | _Sequence[_Index] = ...) -> Tensor:
-        "A copy reversed along `dims`."
-    def fliplr(self) -> Tensor:
-        "A copy reversed along dimension 1."
-    def flipud(self) -> Tensor:
-        "A copy reversed along dimension 0."
-    def float(self, *, memory_format: _Any = ...) -> Tensor:
-        "The tensor as float32."
-    def float_power(self, exponent: Tensor | _float) -> Tensor:
-        "`pow` in float64."
-    def float_power_(self, exponent: Tensor | _float) -> Tensor:
-        "`float_power`, in place."
-    def floor(self) -> Tensor:
-        "Each element rounded down."
-    def floor_(self) -> Tensor:
-        "`floor`, in place."
-    def floor_divide(self, other: Tensor | _float) -> Tensor:
-        "Each quotient rounded down. An integer divisor of 0 is an error."
-    def floor_divide_(self, other: Tensor | _float) -> Tensor:
-        "`floor_divide`, in place."
-    def fmax(self, other: Tensor) -> Tensor:
-        "The greater of each pair of elements, passing over NaN."
-    def fmin(self, other: Tensor) -> Tensor:
-        "The lesser of each pair of elements, passing over NaN."
-    def fmod(self, other: Tensor | _float) -> Tensor:
-        "The remainder of each division that has the sign of the dividend."
-    def fmod_(self, other: Tensor | _float) -> Tensor:
-        "`fmod`, in place."
-    def frac(self) -> Tensor:
-        "The part of each element after the point, with its sign."
-    def frac_(self) -> Tensor:
-        "`frac`, in place."
-    def free_memory_(self) -> Tensor:
-        "Give up the tensor's block, keeping its shape. The next use of its data allocates again."
-    def gather(self, dim: _Index, index: Tensor, *, sparse_grad: _bool = ...) -> Tensor:
-        "For each element of `index`, the one of `input` that it names along `dim`."
-    def gcd(self, other: Tensor) -> Tensor:
-        "The greatest common divisor of each pair of elements."
-    def gcd_(self, other: Tensor) -> Tensor:
-        "`gcd`, in place."
-    def ge(self, other: Tensor | _float) -> Tensor:
-        "Where `input` is at least `other`."
-    def ge_(self, other: Tensor | _float) -> Tensor:
-        "`ge`, in place."
-    def ger(self, vec2: Tensor) -> Tensor:
-        "The product of each element of one vector with each of another."
+    def eq(self, other: Tensor | _float) -> Tensor: 'Where the elements are equal.'
+    def eq_(self, other: Tensor | _float) -> Tensor: '`eq`, in place.'
+    def equal(self, other: Tensor) -> _bool: 'Whether the tensors have the same shape and equal elements.'
+    def erf(self) -> Tensor: 'The error function of each element.'
+    def erf_(self) -> Tensor: '`erf`, in place.'
+    def erfc(self) -> Tensor: '1 - erf(x) for each element, accurate where it is tiny.'
+    def erfc_(self) -> Tensor: '`erfc`, in place.'
+    def erfinv(self) -> Tensor: 'The inverse of the error function, for each element.'
+    def erfinv_(self) -> Tensor: '`erfinv`, in place.'
+    def exp(self) -> Tensor: 'e to the power of each element.'
+    def exp2(self) -> Tensor: '2 to the power of each element.'
+    def exp2_(self) -> Tensor: '`exp2`, in place.'
+    def exp_(self) -> Tensor: '`exp`, in place.'
+    def expand(self, *_size: _Any, size: _Index | _Sequence[_Index] = ..., implicit: _bool = ...) -> Tensor: 'Repeat dimensions of size 1, and add leading ones, without copying. -1 keeps a size.'
+    def expand_as(self, other: Tensor) -> Tensor: 'The tensor expanded to the shape of `other`.'
+    def expm1(self) -> Tensor: 'e**x - 1 for each element, accurate near 0.'
+    def expm1_(self) -> Tensor: '`expm1`, in place.'
+    def exponential_(self, lambd: Tensor | _float = ..., *, generator: _Any | None = ...) -> Tensor: 'Fill with numbers drawn from the exponential distribution of rate `lambd`.'
+    def extend_(self, rows: _Index, growth_pct: Tensor | _float = ...) -> Tensor: 'Append `rows` uninitialised rows. A full block grows by at least `growth_pct` percent.'
+    def fill_(self, value: Tensor | _float) -> Tensor: 'Set every element to a number or to a 0-d tensor.'
+    def fill_diagonal_(self, fill_value: Tensor | _float, wrap: _bool = ...) -> Tensor: 'Set the elements whose indices are all equal. With `wrap`, a tall matrix starts over.'
+    def fix(self) -> Tensor: 'Each element rounded towards zero.'
+    def fix_(self) -> Tensor: '`trunc`, in place.'
+    def flatten(self, start_dim: _Index = ..., end_dim: _Index = ...) -> Tensor: 'Merge the dimensions from `start_dim` to `end_dim` into one.'
+    def flip(self, *_dims: _Any, dims: _Index | _Sequence[_Index] = ...) -> Tensor: 'A copy reversed along `dims`.'
+    def fliplr(self) -> Tensor: 'A copy reversed along dimension 1.'
+    def flipud(self) -> Tensor: 'A copy reversed along dimension 0.'
+    def float(self, *, memory_format: _Any = ...) -> Tensor: 'The tensor as float32.'
+    def float_power(self, exponent: Tensor | _float) -> Tensor: '`pow` in float64.'
+    def float_power_(self, exponent: Tensor | _float) -> Tensor: '`float_power`, in place.'
+    def floor(self) -> Tensor: 'Each element rounded down.'
+    def floor_(self) -> Tensor: '`floor`, in place.'
+    def floor_divide(self, other: Tensor | _float) -> Tensor: 'Each quotient rounded down. An integer divisor of 0 is an error.'
+    def floor_divide_(self, other: Tensor | _float) -> Tensor: '`floor_divide`, in place.'
+    def fmax(self, other: Tensor) -> Tensor: 'The greater of each pair of elements, passing over NaN.'
+    def fmin(self, other: Tensor) -> Tensor: 'The lesser of each pair of elements, passing over NaN.'
+    def fmod(self, other: Tensor | _float) -> Tensor: 'The remainder of each division that has the sign of the dividend.'
+    def fmod_(self, other: Tensor | _float) -> Tensor: '`fmod`, in place.'
+    def frac(self) -> Tensor: 'The part of each element after the point, with its sign.'
+    def frac_(self) -> Tensor: '`frac`, in place.'
+    def free_memory_(self) -> Tensor: "Give up the tensor's block, keeping its shape. The next use of its data allocates again."
+    def gather(self, dim: _Index, index: Tensor, *, sparse_grad: _bool = ...) -> Tensor: 'For each element of `index`, the one of `input` that it names along `dim`.'
+    def gcd(self, other: Tensor) -> Tensor: 'The greatest common divisor of each pair of elements.'
+    def gcd_(self, other: Tensor) -> Tensor: '`gcd`, in place.'
+    def ge(self, other: Tensor | _float) -> Tensor: 'Where `input` is at least `other`.'
+    def ge_(self, other: Tensor | _float) -> Tensor: '`ge`, in place.'
+    def ger(self, vec2: Tensor) -> Tensor: 'The product of each element of one vector with each of another.'
     def get_impl(self) -> _Any: ...
     grad: Tensor | _Any
     grad_fn: _Any
-    def greater(self, other: Tensor | _float) -> Tensor:
-        "Where `input` is greater than `other`."
-    def greater_(self, other: Tensor | _float) -> Tensor:
-        "`gt`, in place."
-    def greater_equal(self, other: Tensor | _float) -> Tensor:
-        "Where `input` is at least `other`."
-    def greater_equal_(self, other: Tensor | _float) -> Tensor:
-        "`ge`, in place."
-    def gt(self, other: Tensor | _float) -> Tensor:
-        "Where `input` is greater than `other`."
-    def gt_(self, other: Tensor | _float) -> Tensor:
-        "`gt`, in place."
-    def half(self, *, memory_format: _Any = ...) -> Tensor:
-        "The tensor as float16."
-    def hardshrink(self, lambd: Tensor | _float = ...) -> Tensor:
-        "0 in place of each element within `lambd` of 0."
-    def heaviside(self, values: Tensor) -> Tensor:
-        "0 for each negative element, `values` for each zero, and 1 for each positive one."
-    def heaviside_(self, values: Tensor) -> Tensor:
-        "`heaviside`, in place."
-    def histc(
-        self, bins: _Index = ..., min: Tensor | _float = ..., max: Tensor | _float = ...
-    ) -> Tensor:
-        "How many elements fall in each of `bins` equal bins; if `min == max`, over their range."
-    def hsplit(self, indices_or_sections: _Any) -> _tuple[Tensor, ...]:
-        "`tensor_split` along dimension 1. A number of sections must divide its size."
-    def hypot(self, other: Tensor) -> Tensor:
-        "sqrt(input**2 + other**2), without overflow."
-    def hypot_(self, other: Tensor) -> Tensor:
-        "`hypot`, in place."
-    def index_add(
-        self, dim: _Index, index: Tensor, source: Tensor, *, alpha: Tensor | _float = ...
-    ) -> Tensor:
-        "A copy with each slice of `source`, times `alpha`, added to the slice that `index` names."
-    def index_add_(
-        self, dim: _Index, index: Tensor, source: Tensor, *, alpha: Tensor | _float = ...
-    ) -> Tensor:
-        "`index_add`, in place."
-    def index_copy(self, dim: _Index, index: Tensor, source: Tensor) -> Tensor:
-        "A copy with each slice of `source` written to the slice that `index` names."
-    def index_copy_(self, dim: _Index, index: Tensor, source: Tensor) -> Tensor:
-        "`index_copy`, in place."
-    def index_fill(self, dim: _Index, index: Tensor, value: Tensor | _float) -> Tensor:
-        "A copy with the slices that `index` names set to a number or to a 0-d tensor."
-    def index_fill_(self, dim: _Index, index: Tensor, value: Tensor | _float) -> Tensor:
-        "`index_fill`, in place."
-    def index_put(self, indices: _Any, values: Tensor, accumulate: _bool = ...) -> Tensor:
-        "A copy with `values` written, or with `accumulate` added, at `input[indices]`."
-    def index_put_(self, indices: _Any, values: Tensor, accumulate: _bool = ...) -> Tensor:
-        "`index_put`, in place."
-    def index_select(self, dim: _Index, index: Tensor) -> Tensor:
-        "The slices of a dimension that a vector of indices names."
-    def inner(self, other: Tensor) -> Tensor:
-        "Sum the product over the last dimension of each."
-    def int(self, *, memory_format: _Any = ...) -> Tensor:
-        "The tensor as int32."
-    def inverse(self) -> Tensor:
-        "The inverse of each matrix."
-    def is_allocated(self) -> _bool:
-        "Whether the tensor's storage has its block."
-    def is_complex(self) -> _bool:
-        "Whether the dtype is a complex one, which none is."
-    def is_contiguous(self, memory_format: _Any = ...) -> _bool:
-        "Whether the elements lie in memory in order and without gaps."
+    def greater(self, other: Tensor | _float) -> Tensor: 'Where `input` is greater than `other`.'
+    def greater_(self, other: Tensor | _float) -> Tensor: '`gt`, in place.'
+    def greater_equal(self, other: Tensor | _float) -> Tensor: 'Where `input` is at least `other`.'
+    def greater_equal_(self, other: Tensor | _float) -> Tensor: '`ge`, in place.'
+    def gt(self, other: Tensor | _float) -> Tensor: 'Where `input` is greater than `other`.'
+    def gt_(self, other: Tensor | _float) -> Tensor: '`gt`, in place.'
+    def half(self, *, memory_format: _Any = ...) -> Tensor: 'The tensor as float16.'
+    def hardshrink(self, lambd: Tensor | _float = ...) -> Tensor: '0 in place of each element within `lambd` of 0.'
+    def heaviside(self, values: Tensor) -> Tensor: '0 for each negative element, `values` for each zero, and 1 for each positive one.'
+    def heaviside_(self, values: Tensor) -> Tensor: '`heaviside`, in place.'
+    def histc(self, bins: _Index = ..., min: Tensor | _float = ..., max: Tensor | _float = ...) -> Tensor: 'How many elements fall in each of `bins` equal bins; if `min == max`, over their range.'
+    def hsplit(self, indices_or_sections: _Any) -> _tuple[Tensor, ...]: '`tensor_split` along dimension 1. A number of sections must divide its size.'
+    def hypot(self, other: Tensor) -> Tensor: 'sqrt(input**2 + other**2), without overflow.'
+    def hypot_(self, other: Tensor) -> Tensor: '`hypot`, in place.'
+    def index_add(self, dim: _Index, index: Tensor, source: Tensor, *, alpha: Tensor | _float = ...) -> Tensor: 'A copy with each slice of `source`, times `alpha`, added to the slice that `index` names.'
+    def index_add_(self, dim: _Index, index: Tensor, source: Tensor, *, alpha: Tensor | _float = ...) -> Tensor: '`index_add`, in place.'
+    def index_copy(self, dim: _Index, index: Tensor, source: Tensor) -> Tensor: 'A copy with each slice of `source` written to the slice that `index` names.'
+    def index_copy_(self, dim: _Index, index: Tensor, source: Tensor) -> Tensor: '`index_copy`, in place.'
+    def index_fill(self, dim: _Index, index: Tensor, value: Tensor | _float) -> Tensor: 'A copy with the slices that `index` names set to a number or to a 0-d tensor.'
+    def index_fill_(self, dim: _Index, index: Tensor, value: Tensor | _float) -> Tensor: '`index_fill`, in place.'
+    def index_put(self, indices: _Any, values: Tensor, accumulate: _bool = ...) -> Tensor: 'A copy with `values` written, or with `accumulate` added, at `input[indices]`.'
+    def index_put_(self, indices: _Any, values: Tensor, accumulate: _bool = ...) -> Tensor: '`index_put`, in place.'
+    def index_select(self, dim: _Index, index: Tensor) -> Tensor: 'The slices of a dimension that a vector of indices names.'
+    def inner(self, other: Tensor) -> Tensor: 'Sum the product over the last dimension of each.'
+    def int(self, *, memory_format: _Any = ...) -> Tensor: 'The tensor as int32.'
+    def inverse(self) -> Tensor: 'The inverse of each matrix.'
+    def is_allocated(self) -> _bool: "Whether the tensor's storage has its block."
+    def is_complex(self) -> _bool: 'Whether the dtype is a complex one, which none is.'
+    def is_contiguous(self, memory_format: _Any = ...) -> _bool: 'Whether the elements lie in memory in order and without gaps.'
     is_cpu: _bool
     is_cuda: _bool
     def is_floating_point(self) -> _bool: ...
@@ -671,796 +260,296 @@ class Tensor:
     is_leaf: _bool
     is_meta: _bool
     is_nested: _bool
-    def is_nonzero(self) -> _bool:
-        "Whether a tensor of one element is true."
-    def is_pinned(self) -> _bool:
-        "Whether its memory is locked for a device to read, which none is."
+    def is_nonzero(self) -> _bool: 'Whether a tensor of one element is true.'
+    def is_pinned(self) -> _bool: 'Whether its memory is locked for a device to read, which none is.'
     is_quantized: _bool
-    def is_same_size(self, other: Tensor) -> _bool:
-        "Whether the shapes are equal."
-    def is_set_to(self, tensor: Tensor) -> _bool:
-        "Whether both are the same window on the same storage."
-    def is_signed(self) -> _bool:
-        "Whether the dtype has negative values."
+    def is_same_size(self, other: Tensor) -> _bool: 'Whether the shapes are equal.'
+    def is_set_to(self, tensor: Tensor) -> _bool: 'Whether both are the same window on the same storage.'
+    def is_signed(self) -> _bool: 'Whether the dtype has negative values.'
     is_sparse: _bool
-    def isclose(
-        self,
-        other: Tensor,
-        rtol: Tensor | _float = ...,
-        atol: Tensor | _float = ...,
-        equal_nan: _bool = ...,
-    ) -> Tensor:
-        "Where the elements differ by at most `atol + rtol * |other|`."
-    def isfinite(self) -> Tensor:
-        "Where the elements are neither infinite nor NaN."
-    def isinf(self) -> Tensor:
-        "Where the elements are infinite."
-    def isnan(self) -> Tensor:
-        "Where the elements are NaN."
-    def isneginf(self) -> Tensor:
-        "Where the elements are negative infinity."
-    def isposinf(self) -> Tensor:
-        "Where the elements are positive infinity."
-    def item(self) -> _Any:
-        "The value of a tensor of one element."
+    def isclose(self, other: Tensor, rtol: Tensor | _float = ..., atol: Tensor | _float = ..., equal_nan: _bool = ...) -> Tensor: 'Where the elements differ by at most `atol + rtol * |other|`.'
+    def isfinite(self) -> Tensor: 'Where the elements are neither infinite nor NaN.'
+    def isinf(self) -> Tensor: 'Where the elements are infinite.'
+    def isnan(self) -> Tensor: 'Where the elements are NaN.'
+    def isneginf(self) -> Tensor: 'Where the elements are negative infinity.'
+    def isposinf(self) -> Tensor: 'Where the elements are positive infinity.'
+    def item(self) -> _Any: 'The value of a tensor of one element.'
     itemsize: _int
-    def kron(self, other: Tensor) -> Tensor:
-        "The Kronecker product: a block `element * other` for each element of `input`."
-    def kthvalue(
-        self,
-        k: _Index,
-        dim: _Index = ...,
-        keepdim: _bool = ...,
-        *,
-        axis: _Any = ...,
-        keepdims: _bool = ...,
-    ) -> _kthvalue_results:
-        "The `k`-th smallest element along `dim`, counting from 1, and its position."
+    def kron(self, other: Tensor) -> Tensor: 'The Kronecker product: a block `element * other` for each element of `input`.'
+    def kthvalue(self, k: _Index, dim: _Index = ..., keepdim: _bool = ..., *, axis: _Any = ..., keepdims: _bool = ...) -> _kthvalue_results: 'The `k`-th smallest element along `dim`, counting from 1, and its position.'
     layout: _Any
-    def lcm(self, other: Tensor) -> Tensor:
-        "The least common multiple of each pair of elements."
-    def lcm_(self, other: Tensor) -> Tensor:
-        "`lcm`, in place."
-    def le(self, other: Tensor | _float) -> Tensor:
-        "Where `input` is at most `other`."
-    def le_(self, other: Tensor | _float) -> Tensor:
-        "`le`, in place."
-    def lerp(self, end: Tensor, weight: Tensor | _float) -> Tensor:
-        "`input + weight * (end - input)`, exact at both ends."
-    def lerp_(self, end: Tensor, weight: Tensor | _float) -> Tensor:
-        "`lerp`, in place."
-    def less(self, other: Tensor | _float) -> Tensor:
-        "Where `input` is less than `other`."
-    def less_(self, other: Tensor | _float) -> Tensor:
-        "`lt`, in place."
-    def less_equal(self, other: Tensor | _float) -> Tensor:
-        "Where `input` is at most `other`."
-    def less_equal_(self, other: Tensor | _float) -> Tensor:
-        "`le`, in place."
-    def lgamma(self) -> Tensor:
-        "The logarithm of the magnitude of the gamma function, for each element."
-    def lgamma_(self) -> Tensor:
-        "`lgamma`, in place."
-    def log(self) -> Tensor:
-        "The natural logarithm of each element."
-    def log10(self) -> Tensor:
-        "The logarithm to base 10 of each element."
-    def log10_(self) -> Tensor:
-        "`log10`, in place."
-    def log1p(self) -> Tensor:
-        "log(1 + x) for each element, accurate near 0."
-    def log1p_(self) -> Tensor:
-        "`log1p`, in place."
-    def log2(self) -> Tensor:
-        "The logarithm to base 2 of each element."
-    def log2_(self) -> Tensor:
-        "`log2`, in place."
-    def log_(self) -> Tensor:
-        "`log`, in place."
-    def log_softmax(self, dim: _Index | None = ..., dtype: _dtype | None = ...) -> Tensor:
-        "The logarithm of `softmax`, computed without overflow or underflow."
-    def logaddexp(self, other: Tensor) -> Tensor:
-        "log(e**input + e**other), without overflow."
-    def logcumsumexp(self, dim: _Index) -> Tensor:
-        "log(cumsum(exp(x))) along `dim`, computed without overflow."
-    def logdet(self) -> Tensor:
-        "The logarithm of each determinant: NaN where it is negative."
-    def logical_and(self, other: Tensor) -> Tensor:
-        "Where both elements are nonzero."
-    def logical_and_(self, other: Tensor) -> Tensor:
-        "`logical_and`, in place."
-    def logical_not(self) -> Tensor:
-        "Where the elements are zero."
-    def logical_not_(self) -> Tensor:
-        "`logical_not`, in place."
-    def logical_or(self, other: Tensor) -> Tensor:
-        "Where either element is nonzero."
-    def logical_or_(self, other: Tensor) -> Tensor:
-        "`logical_or`, in place."
-    def logical_xor(self, other: Tensor) -> Tensor:
-        "Where just one of the elements is nonzero."
-    def logical_xor_(self, other: Tensor) -> Tensor:
-        "`logical_xor`, in place."
-    def logit(self, eps: Tensor | _float | None = ...) -> Tensor:
-        "log(x / (1 - x)) for each element, first kept `eps` away from 0 and 1 if that is given."
-    def logit_(self, eps: Tensor | _float | None = ...) -> Tensor:
-        "`logit`, in place."
-    def logsumexp(
-        self,
-        dim: _Index | _Sequence[_Index],
-        keepdim: _bool = ...,
-        *,
-        axis: _Any = ...,
-        keepdims: _bool = ...,
-    ) -> Tensor:
-        "log(sum(exp(x))) over `dim`, computed without overflow."
-    def long(self, *, memory_format: _Any = ...) -> Tensor:
-        "The tensor as int64."
-    def lt(self, other: Tensor | _float) -> Tensor:
-        "Where `input` is less than `other`."
-    def lt_(self, other: Tensor | _float) -> Tensor:
-        "`lt`, in place."
-    def lu(self, pivot: _bool = ..., get_infos: _bool = ...) -> _tuple[Tensor, ...]:
-        "`linalg.lu_factor`, or `linalg.lu_factor_ex` if `get_infos`."
-    def lu_solve(self, LU_data: Tensor, LU_pivots: Tensor) -> Tensor:
-        "`linalg.lu_solve`, with the right side first."
+    def lcm(self, other: Tensor) -> Tensor: 'The least common multiple of each pair of elements.'
+    def lcm_(self, other: Tensor) -> Tensor: '`lcm`, in place.'
+    def le(self, other: Tensor | _float) -> Tensor: 'Where `input` is at most `other`.'
+    def le_(self, other: Tensor | _float) -> Tensor: '`le`, in place.'
+    def lerp(self, end: Tensor, weight: Tensor | _float) -> Tensor: '`input + weight * (end - input)`, exact at both ends.'
+    def lerp_(self, end: Tensor, weight: Tensor | _float) -> Tensor: '`lerp`, in place.'
+    def less(self, other: Tensor | _float) -> Tensor: 'Where `input` is less than `other`.'
+    def less_(self, other: Tensor | _float) -> Tensor: '`lt`, in place.'
+    def less_equal(self, other: Tensor | _float) -> Tensor: 'Where `input` is at most `other`.'
+    def less_equal_(self, other: Tensor | _float) -> Tensor: '`le`, in place.'
+    def lgamma(self) -> Tensor: 'The logarithm of the magnitude of the gamma function, for each element.'
+    def lgamma_(self) -> Tensor: '`lgamma`, in place.'
+    def log(self) -> Tensor: 'The natural logarithm of each element.'
+    def log10(self) -> Tensor: 'The logarithm to base 10 of each element.'
+    def log10_(self) -> Tensor: '`log10`, in place.'
+    def log1p(self) -> Tensor: 'log(1 + x) for each element, accurate near 0.'
+    def log1p_(self) -> Tensor: '`log1p`, in place.'
+    def log2(self) -> Tensor: 'The logarithm to base 2 of each element.'
+    def log2_(self) -> Tensor: '`log2`, in place.'
+    def log_(self) -> Tensor: '`log`, in place.'
+    def log_softmax(self, dim: _Index | None = ..., dtype: _dtype | None = ...) -> Tensor: 'The logarithm of `softmax`, computed without overflow or underflow.'
+    def logaddexp(self, other: Tensor) -> Tensor: 'log(e**input + e**other), without overflow.'
+    def logcumsumexp(self, dim: _Index) -> Tensor: 'log(cumsum(exp(x))) along `dim`, computed without overflow.'
+    def logdet(self) -> Tensor: 'The logarithm of each determinant: NaN where it is negative.'
+    def logical_and(self, other: Tensor) -> Tensor: 'Where both elements are nonzero.'
+    def logical_and_(self, other: Tensor) -> Tensor: '`logical_and`, in place.'
+    def logical_not(self) -> Tensor: 'Where the elements are zero.'
+    def logical_not_(self) -> Tensor: '`logical_not`, in place.'
+    def logical_or(self, other: Tensor) -> Tensor: 'Where either element is nonzero.'
+    def logical_or_(self, other: Tensor) -> Tensor: '`logical_or`, in place.'
+    def logical_xor(self, other: Tensor) -> Tensor: 'Where just one of the elements is nonzero.'
+    def logical_xor_(self, other: Tensor) -> Tensor: '`logical_xor`, in place.'
+    def logit(self, eps: Tensor | _float | None = ...) -> Tensor: 'log(x / (1 - x)) for each element, first kept `eps` away from 0 and 1 if that is given.'
+    def logit_(self, eps: Tensor | _float | None = ...) -> Tensor: '`logit`, in place.'
+    def logsumexp(self, dim: _Index | _Sequence[_Index], keepdim: _bool = ..., *, axis: _Any = ..., keepdims: _bool = ...) -> Tensor: 'log(sum(exp(x))) over `dim`, computed without overflow.'
+    def long(self, *, memory_format: _Any = ...) -> Tensor: 'The tensor as int64.'
+    def lt(self, other: Tensor | _float) -> Tensor: 'Where `input` is less than `other`.'
+    def lt_(self, other: Tensor | _float) -> Tensor: '`lt`, in place.'
+    def lu(self, pivot: _bool = ..., get_infos: _bool = ...) -> _tuple[Tensor, ...]: '`linalg.lu_factor`, or `linalg.lu_factor_ex` if `get_infos`.'
+    def lu_solve(self, LU_data: Tensor, LU_pivots: Tensor) -> Tensor: '`linalg.lu_solve`, with the right side first.'
     mH: Tensor
     mT: Tensor
-    def masked_fill(self, mask: Tensor, value: Tensor | _float) -> Tensor:
-        "`value` where the mask is true and `input` elsewhere."
-    def masked_fill_(self, mask: Tensor, value: Tensor | _float) -> Tensor:
-        "`masked_fill`, in place."
-    def masked_scatter(self, mask: Tensor, source: Tensor) -> Tensor:
-        "A copy with the first elements of `source` written, in order, where the mask is set."
-    def masked_scatter_(self, mask: Tensor, source: Tensor) -> Tensor:
-        "`masked_scatter`, in place."
-    def masked_select(self, mask: Tensor) -> Tensor:
-        "A vector of the elements at which the mask is set. The two broadcast."
-    def matmul(self, other: Tensor | _float) -> Tensor:
-        "The matrix product over the last two dimensions, broadcasting the others."
-    def matrix_exp(self) -> Tensor:
-        "The exponential of each matrix."
-    def matrix_power(self, n: _Index) -> Tensor:
-        "`linalg.matrix_power`."
+    def masked_fill(self, mask: Tensor, value: Tensor | _float) -> Tensor: '`value` where the mask is true and `input` elsewhere.'
+    def masked_fill_(self, mask: Tensor, value: Tensor | _float) -> Tensor: '`masked_fill`, in place.'
+    def masked_scatter(self, mask: Tensor, source: Tensor) -> Tensor: 'A copy with the first elements of `source` written, in order, where the mask is set.'
+    def masked_scatter_(self, mask: Tensor, source: Tensor) -> Tensor: '`masked_scatter`, in place.'
+    def masked_select(self, mask: Tensor) -> Tensor: 'A vector of the elements at which the mask is set. The two broadcast.'
+    def matmul(self, other: Tensor | _float) -> Tensor: 'The matrix product over the last two dimensions, broadcasting the others.'
+    def matrix_exp(self) -> Tensor: 'The exponential of each matrix.'
+    def matrix_power(self, n: _Index) -> Tensor: '`linalg.matrix_power`.'
     @_overload
-    def max(self, other: Tensor = ...) -> Tensor:
-        "The largest element; with `dim`, `(values, indices)` along it; with a tensor, `maximum`."
+    def max(self, other: Tensor = ...) -> Tensor: 'The largest element; with `dim`, `(values, indices)` along it; with a tensor, `maximum`.'
     @_overload
-    def max(self, dim: _Index, keepdim: _bool = ...) -> _max_dim_results:
-        "The largest element; with `dim`, `(values, indices)` along it; with a tensor, `maximum`."
+    def max(self, dim: _Index, keepdim: _bool = ...) -> _max_dim_results: 'The largest element; with `dim`, `(values, indices)` along it; with a tensor, `maximum`.'
     @_overload
-    def max(self, *, axis: _Index, keepdims: _bool = ...) -> _max_dim_results:
-        "The largest element; with `dim`, `(values, indices)` along it; with a tensor, `maximum`."
-    def maximum(self, other: Tensor) -> Tensor:
-        "The greater of each pair of elements, or NaN if either is."
-    def mean(
-        self,
-        dim: _Index | _Sequence[_Index] | None = ...,
-        keepdim: _bool = ...,
-        *,
-        dtype: _dtype | None = ...,
-        axis: _Any = ...,
-        keepdims: _bool = ...,
-    ) -> Tensor:
-        "The mean over `dim`, or of all elements."
+    def max(self, *, axis: _Index, keepdims: _bool = ...) -> _max_dim_results: 'The largest element; with `dim`, `(values, indices)` along it; with a tensor, `maximum`.'
+    def maximum(self, other: Tensor) -> Tensor: 'The greater of each pair of elements, or NaN if either is.'
+    def mean(self, dim: _Index | _Sequence[_Index] | None = ..., keepdim: _bool = ..., *, dtype: _dtype | None = ..., axis: _Any = ..., keepdims: _bool = ...) -> Tensor: 'The mean over `dim`, or of all elements.'
     @_overload
-    def median(self) -> Tensor:
-        "The lower median of all elements; with `dim`, `(values, indices)` along it."
+    def median(self) -> Tensor: 'The lower median of all elements; with `dim`, `(values, indices)` along it.'
     @_overload
-    def median(self, dim: _Index, keepdim: _bool = ...) -> _median_dim_results:
-        "The lower median of all elements; with `dim`, `(values, indices)` along it."
+    def median(self, dim: _Index, keepdim: _bool = ...) -> _median_dim_results: 'The lower median of all elements; with `dim`, `(values, indices)` along it.'
     @_overload
-    def median(self, *, axis: _Index, keepdims: _bool = ...) -> _median_dim_results:
-        "The lower median of all elements; with `dim`, `(values, indices)` along it."
+    def median(self, *, axis: _Index, keepdims: _bool = ...) -> _median_dim_results: 'The lower median of all elements; with `dim`, `(values, indices)` along it.'
     @_overload
-    def min(self, other: Tensor = ...) -> Tensor:
-        "The smallest element; with `dim`, `(values, indices)` along it; with a tensor, `minimum`."
+    def min(self, other: Tensor = ...) -> Tensor: 'The smallest element; with `dim`, `(values, indices)` along it; with a tensor, `minimum`.'
     @_overload
-    def min(self, dim: _Index, keepdim: _bool = ...) -> _min_dim_results:
-        "The smallest element; with `dim`, `(values, indices)` along it; with a tensor, `minimum`."
+    def min(self, dim: _Index, keepdim: _bool = ...) -> _min_dim_results: 'The smallest element; with `dim`, `(values, indices)` along it; with a tensor, `minimum`.'
     @_overload
-    def min(self, *, axis: _Index, keepdims: _bool = ...) -> _min_dim_results:
-        "The smallest element; with `dim`, `(values, indices)` along it; with a tensor, `minimum`."
-    def minimum(self, other: Tensor) -> Tensor:
-        "The lesser of each pair of elements, or NaN if either is."
-    def mm(self, mat2: Tensor) -> Tensor:
-        "The product of two matrices."
-    def mode(
-        self, dim: _Index = ..., keepdim: _bool = ..., *, axis: _Any = ..., keepdims: _bool = ...
-    ) -> _mode_results:
-        "The least of the commonest elements along `dim`, and its last position."
-    def moveaxis(
-        self, source: _Index | _Sequence[_Index], destination: _Index | _Sequence[_Index]
-    ) -> Tensor:
-        "Move dimensions to new places, keeping the order of the others."
-    def movedim(
-        self, source: _Index | _Sequence[_Index], destination: _Index | _Sequence[_Index]
-    ) -> Tensor:
-        "Move dimensions to new places, keeping the order of the others."
-    def msort(self) -> Tensor:
-        "The tensor sorted along its first dimension."
-    def mul(self, other: Tensor | _float) -> Tensor:
-        "The product of each pair of elements."
-    def mul_(self, other: Tensor | _float) -> Tensor:
-        "`mul`, in place."
-    def multinomial(
-        self, num_samples: _Index, replacement: _bool = ..., *, generator: _Any | None = ...
-    ) -> Tensor:
-        "For each row of weights, the indices of `num_samples` categories drawn in proportion."
-    def multiply(self, other: Tensor | _float) -> Tensor:
-        "The product of each pair of elements."
-    def multiply_(self, other: Tensor | _float) -> Tensor:
-        "`mul`, in place."
-    def mv(self, vec: Tensor) -> Tensor:
-        "The product of a matrix and a vector."
-    def nan_to_num(
-        self,
-        nan: Tensor | _float | None = ...,
-        posinf: Tensor | _float | None = ...,
-        neginf: Tensor | _float | None = ...,
-    ) -> Tensor:
-        "NaN and the infinities replaced: by default with 0 and the dtype's extremes."
-    def nan_to_num_(
-        self,
-        nan: Tensor | _float | None = ...,
-        posinf: Tensor | _float | None = ...,
-        neginf: Tensor | _float | None = ...,
-    ) -> Tensor:
-        "`nan_to_num`, in place."
-    def nanmean(
-        self,
-        dim: _Index | _Sequence[_Index] | None = ...,
-        keepdim: _bool = ...,
-        *,
-        dtype: _dtype | None = ...,
-        axis: _Any = ...,
-        keepdims: _bool = ...,
-    ) -> Tensor:
-        "The mean over `dim`, or of all elements, leaving out NaNs."
+    def min(self, *, axis: _Index, keepdims: _bool = ...) -> _min_dim_results: 'The smallest element; with `dim`, `(values, indices)` along it; with a tensor, `minimum`.'
+    def minimum(self, other: Tensor) -> Tensor: 'The lesser of each pair of elements, or NaN if either is.'
+    def mm(self, mat2: Tensor) -> Tensor: 'The product of two matrices.'
+    def mode(self, dim: _Index = ..., keepdim: _bool = ..., *, axis: _Any = ..., keepdims: _bool = ...) -> _mode_results: 'The least of the commonest elements along `dim`, and its last position.'
+    def moveaxis(self, source: _Index | _Sequence[_Index], destination: _Index | _Sequence[_Index]) -> Tensor: 'Move dimensions to new places, keeping the order of the others.'
+    def movedim(self, source: _Index | _Sequence[_Index], destination: _Index | _Sequence[_Index]) -> Tensor: 'Move dimensions to new places, keeping the order of the others.'
+    def msort(self) -> Tensor: 'The tensor sorted along its first dimension.'
+    def mul(self, other: Tensor | _float) -> Tensor: 'The product of each pair of elements.'
+    def mul_(self, other: Tensor | _float) -> Tensor: '`mul`, in place.'
+    def multinomial(self, num_samples: _Index, replacement: _bool = ..., *, generator: _Any | None = ...) -> Tensor: 'For each row of weights, the indices of `num_samples` categories drawn in proportion.'
+    def multiply(self, other: Tensor | _float) -> Tensor: 'The product of each pair of elements.'
+    def multiply_(self, other: Tensor | _float) -> Tensor: '`mul`, in place.'
+    def mv(self, vec: Tensor) -> Tensor: 'The product of a matrix and a vector.'
+    def nan_to_num(self, nan: Tensor | _float | None = ..., posinf: Tensor | _float | None = ..., neginf: Tensor | _float | None = ...) -> Tensor: "NaN and the infinities replaced: by default with 0 and the dtype's extremes."
+    def nan_to_num_(self, nan: Tensor | _float | None = ..., posinf: Tensor | _float | None = ..., neginf: Tensor | _float | None = ...) -> Tensor: '`nan_to_num`, in place.'
+    def nanmean(self, dim: _Index | _Sequence[_Index] | None = ..., keepdim: _bool = ..., *, dtype: _dtype | None = ..., axis: _Any = ..., keepdims: _bool = ...) -> Tensor: 'The mean over `dim`, or of all elements, leaving out NaNs.'
     @_overload
-    def nanmedian(self) -> Tensor:
-        "`median`, leaving out NaNs."
+    def nanmedian(self) -> Tensor: '`median`, leaving out NaNs.'
     @_overload
-    def nanmedian(self, dim: _Index, keepdim: _bool = ...) -> _nanmedian_dim_results:
-        "`median`, leaving out NaNs."
+    def nanmedian(self, dim: _Index, keepdim: _bool = ...) -> _nanmedian_dim_results: '`median`, leaving out NaNs.'
     @_overload
-    def nanmedian(self, *, axis: _Index, keepdims: _bool = ...) -> _nanmedian_dim_results:
-        "`median`, leaving out NaNs."
-    def nanquantile(
-        self,
-        q: Tensor | _float,
-        dim: _Index | None = ...,
-        keepdim: _bool = ...,
-        *,
-        interpolation: str = ...,
-        axis: _Any = ...,
-        keepdims: _bool = ...,
-    ) -> Tensor:
-        "`quantile` of the elements that are not NaN."
-    def nansum(
-        self,
-        dim: _Index | _Sequence[_Index] | None = ...,
-        keepdim: _bool = ...,
-        *,
-        dtype: _dtype | None = ...,
-        axis: _Any = ...,
-        keepdims: _bool = ...,
-    ) -> Tensor:
-        "The sum over `dim`, or of all elements, leaving out NaNs."
-    def narrow(self, dim: _Index, start: _Any, length: _Index) -> Tensor:
-        "`length` consecutive slices of a dimension."
+    def nanmedian(self, *, axis: _Index, keepdims: _bool = ...) -> _nanmedian_dim_results: '`median`, leaving out NaNs.'
+    def nanquantile(self, q: Tensor | _float, dim: _Index | None = ..., keepdim: _bool = ..., *, interpolation: str = ..., axis: _Any = ..., keepdims: _bool = ...) -> Tensor: '`quantile` of the elements that are not NaN.'
+    def nansum(self, dim: _Index | _Sequence[_Index] | None = ..., keepdim: _bool = ..., *, dtype: _dtype | None = ..., axis: _Any = ..., keepdims: _bool = ...) -> Tensor: 'The sum over `dim`, or of all elements, leaving out NaNs.'
+    def narrow(self, dim: _Index, start: _Any, length: _Index) -> Tensor: '`length` consecutive slices of a dimension.'
     nbytes: _int
     ndim: _int
     def ndimension(self) -> _int: ...
-    def ne(self, other: Tensor | _float) -> Tensor:
-        "Where the elements differ."
-    def ne_(self, other: Tensor | _float) -> Tensor:
-        "`ne`, in place."
-    def neg(self) -> Tensor:
-        "Each element with the opposite sign."
-    def neg_(self) -> Tensor:
-        "`neg`, in place."
-    def negative(self) -> Tensor:
-        "Each element with the opposite sign."
-    def negative_(self) -> Tensor:
-        "`neg`, in place."
+    def ne(self, other: Tensor | _float) -> Tensor: 'Where the elements differ.'
+    def ne_(self, other: Tensor | _float) -> Tensor: '`ne`, in place.'
+    def neg(self) -> Tensor: 'Each element with the opposite sign.'
+    def neg_(self) -> Tensor: '`neg`, in place.'
+    def negative(self) -> Tensor: 'Each element with the opposite sign.'
+    def negative_(self) -> Tensor: '`neg`, in place.'
     def nelement(self) -> _int: ...
     def new(self, *args: _Any, device: _Any = ...) -> Tensor: ...
-    def new_empty(
-        self,
-        *_size: _Any,
-        size: _Index | _Sequence[_Index] = ...,
-        dtype: _dtype | None = ...,
-        device: _device | str | None = ...,
-        requires_grad: _bool = ...,
-        pin_memory: _bool = ...,
-        layout: _Any = ...,
-    ) -> Tensor:
-        "A tensor of uninitialised elements with this one's dtype and device."
-    def new_full(
-        self,
-        size: _Index | _Sequence[_Index],
-        fill_value: Tensor | _float,
-        *,
-        dtype: _dtype | None = ...,
-        device: _device | str | None = ...,
-        requires_grad: _bool = ...,
-        pin_memory: _bool = ...,
-        layout: _Any = ...,
-    ) -> Tensor:
-        "A tensor with this one's dtype and device whose every element is `fill_value`."
-    def new_ones(
-        self,
-        *_size: _Any,
-        size: _Index | _Sequence[_Index] = ...,
-        dtype: _dtype | None = ...,
-        device: _device | str | None = ...,
-        requires_grad: _bool = ...,
-        pin_memory: _bool = ...,
-        layout: _Any = ...,
-    ) -> Tensor:
-        "A tensor of ones with this one's dtype and device."
-    def new_tensor(
-        self,
-        data: _Any,
-        *,
-        dtype: _dtype | None = ...,
-        device: _device | str | None = ...,
-        requires_grad: _bool = ...,
-        pin_memory: _bool = ...,
-        layout: _Any = ...,
-    ) -> Tensor:
-        "As `tensor`, with this tensor's dtype and device."
-    def new_zeros(
-        self,
-        *_size: _Any,
-        size: _Index | _Sequence[_Index] = ...,
-        dtype: _dtype | None = ...,
-        device: _device | str | None = ...,
-        requires_grad: _bool = ...,
-        pin_memory: _bool = ...,
-        layout: _Any = ...,
-    ) -> Tensor:
-        "A tensor of zeros with this one's dtype and device."
-    def nonzero(self, *, as_tuple: _bool = ...) -> _Any:
-        "The coordinates of the nonzero elements: a row for each, or with `as_tuple` their columns."
-    def norm(
-        self,
-        p: _Any = ...,
-        dim: _Index | _Sequence[_Index] | None = ...,
-        keepdim: _bool = ...,
-        dtype: _dtype | None = ...,
-        *,
-        axis: _Any = ...,
-        keepdims: _bool = ...,
-    ) -> Tensor:
-        'The `p`-norm over `dim`, or of all elements; "fro" is 2, and "nuc" the nuclear norm.'
-    def normal_(
-        self,
-        mean: Tensor | _float = ...,
-        std: Tensor | _float = ...,
-        *,
-        generator: _Any | None = ...,
-    ) -> Tensor:
-        "Fill with numbers drawn from a normal distribution."
-    def not_equal(self, other: Tensor | _float) -> Tensor:
-        "Where the elements differ."
-    def not_equal_(self, other: Tensor | _float) -> Tensor:
-        "`ne`, in place."
+    def new_empty(self, *_size: _Any, size: _Index | _Sequence[_Index] = ..., dtype: _dtype | None = ..., device: _device | str | None = ..., requires_grad: _bool = ..., pin_memory: _bool = ..., layout: _Any = ...) -> Tensor: "A tensor of uninitialised elements with this one's dtype and device."
+    def new_full(self, size: _Index | _Sequence[_Index], fill_value: Tensor | _float, *, dtype: _dtype | None = ..., device: _device | str | None = ..., requires_grad: _bool = ..., pin_memory: _bool = ..., layout: _Any = ...) -> Tensor: "A tensor with this one's dtype and device whose every element is `fill_value`."
+    def new_ones(self, *_size: _Any, size: _Index | _Sequence[_Index] = ..., dtype: _dtype | None = ..., device: _device | str | None = ..., requires_grad: _bool = ..., pin_memory: _bool = ..., layout: _Any = ...) -> Tensor: "A tensor of ones with this one's dtype and device."
+    def new_tensor(self, data: _Any, *, dtype: _dtype | None = ..., device: _device | str | None = ..., requires_grad: _bool = ..., pin_memory: _bool = ..., layout: _Any = ...) -> Tensor: "As `tensor`, with this tensor's dtype and device."
+    def new_zeros(self, *_size: _Any, size: _Index | _Sequence[_Index] = ..., dtype: _dtype | None = ..., device: _device | str | None = ..., requires_grad: _bool = ..., pin_memory: _bool = ..., layout: _Any = ...) -> Tensor: "A tensor of zeros with this one's dtype and device."
+    def nonzero(self, *, as_tuple: _bool = ...) -> _Any: 'The coordinates of the nonzero elements: a row for each, or with `as_tuple` their columns.'
+    def norm(self, p: _Any = ..., dim: _Index | _Sequence[_Index] | None = ..., keepdim: _bool = ..., dtype: _dtype | None = ..., *, axis: _Any = ..., keepdims: _bool = ...) -> Tensor: 'The `p`-norm over `dim`, or of all elements; "fro" is 2, and "nuc" the nuclear norm.'
+    def normal_(self, mean: Tensor | _float = ..., std: Tensor | _float = ..., *, generator: _Any | None = ...) -> Tensor: 'Fill with numbers drawn from a normal distribution.'
+    def not_equal(self, other: Tensor | _float) -> Tensor: 'Where the elements differ.'
+    def not_equal_(self, other: Tensor | _float) -> Tensor: '`ne`, in place.'
     def numel(self) -> _int: ...
     def numpy(self, *, force: _bool = ...) -> _ndarray: ...
-    def outer(self, vec2: Tensor) -> Tensor:
-        "The product of each element of one vector with each of another."
-    def permute(self, *_dims: _Any, dims: _Index | _Sequence[_Index] = ...) -> Tensor:
-        "The dimensions in another order."
-    def pin_memory(self) -> Tensor:
-        "The tensor itself: no backend needs its source memory locked."
-    def pinverse(self, rcond: Tensor | _float = ...) -> Tensor:
-        "`linalg.pinv`."
+    def outer(self, vec2: Tensor) -> Tensor: 'The product of each element of one vector with each of another.'
+    def permute(self, *_dims: _Any, dims: _Index | _Sequence[_Index] = ...) -> Tensor: 'The dimensions in another order.'
+    def pin_memory(self) -> Tensor: 'The tensor itself: no backend needs its source memory locked.'
+    def pinverse(self, rcond: Tensor | _float = ...) -> Tensor: '`linalg.pinv`.'
     def polygamma(self, n: _Any) -> Tensor: ...
     def polygamma_(self, n: _Any) -> Tensor: ...
-    def positive(self) -> Tensor:
-        "The tensor itself."
-    def pow(self, exponent: Tensor | _float) -> Tensor:
-        "Each element of `input` to the power of `exponent`."
-    def pow_(self, exponent: Tensor | _float) -> Tensor:
-        "`pow`, in place."
-    def prelu(self, weight: Tensor) -> Tensor:
-        "`leaky_relu` with a learnt slope: one in all, or one for each channel."
-    def prod(
-        self,
-        dim: _Index | None = ...,
-        keepdim: _bool = ...,
-        *,
-        dtype: _dtype | None = ...,
-        axis: _Any = ...,
-        keepdims: _bool = ...,
-    ) -> Tensor:
-        "The product over `dim`, or of all elements. Integers are multiplied as int64 by default."
-    def qr(self, some: _bool = ...) -> _qr_results:
-        "`linalg.qr`."
-    def quantile(
-        self,
-        q: Tensor | _float,
-        dim: _Index | None = ...,
-        keepdim: _bool = ...,
-        *,
-        interpolation: str = ...,
-        axis: _Any = ...,
-        keepdims: _bool = ...,
-    ) -> Tensor:
-        "The quantiles `q` along `dim`, or of all elements. A vector `q` adds a first dimension."
-    def rad2deg(self) -> Tensor:
-        "Each angle, from radians to degrees."
-    def rad2deg_(self) -> Tensor:
-        "`rad2deg`, in place."
-    def random_(
-        self, from_: _Index | None = ..., to: _Index | None = ..., *, generator: _Any | None = ...
-    ) -> Tensor:
-        "Fill with integers drawn uniformly from [from_, to), or with one argument from [0, to)."
-    def ravel(self) -> Tensor:
-        "The elements as a dense vector."
+    def positive(self) -> Tensor: 'The tensor itself.'
+    def pow(self, exponent: Tensor | _float) -> Tensor: 'Each element of `input` to the power of `exponent`.'
+    def pow_(self, exponent: Tensor | _float) -> Tensor: '`pow`, in place.'
+    def prelu(self, weight: Tensor) -> Tensor: '`leaky_relu` with a learnt slope: one in all, or one for each channel.'
+    def prod(self, dim: _Index | None = ..., keepdim: _bool = ..., *, dtype: _dtype | None = ..., axis: _Any = ..., keepdims: _bool = ...) -> Tensor: 'The product over `dim`, or of all elements. Integers are multiplied as int64 by default.'
+    def qr(self, some: _bool = ...) -> _qr_results: '`linalg.qr`.'
+    def quantile(self, q: Tensor | _float, dim: _Index | None = ..., keepdim: _bool = ..., *, interpolation: str = ..., axis: _Any = ..., keepdims: _bool = ...) -> Tensor: 'The quantiles `q` along `dim`, or of all elements. A vector `q` adds a first dimension.'
+    def rad2deg(self) -> Tensor: 'Each angle, from radians to degrees.'
+    def rad2deg_(self) -> Tensor: '`rad2deg`, in place.'
+    def random_(self, from_: _Index | None = ..., to: _Index | None = ..., *, generator: _Any | None = ...) -> Tensor: 'Fill with integers drawn uniformly from [from_, to), or with one argument from [0, to).'
+    def ravel(self) -> Tensor: 'The elements as a dense vector.'
     real: Tensor
-    def reciprocal(self) -> Tensor:
-        "1 / x for each element."
-    def reciprocal_(self) -> Tensor:
-        "`reciprocal`, in place."
+    def reciprocal(self) -> Tensor: '1 / x for each element.'
+    def reciprocal_(self) -> Tensor: '`reciprocal`, in place.'
     def register_hook(self, hook: _Any) -> _Any: ...
     def register_post_accumulate_grad_hook(self, hook: _Any) -> _Any: ...
     def release(self) -> None: ...
     def release_impl(self) -> _Any: ...
-    def relu(self, inplace: _bool = ...) -> Tensor:
-        "max(x, 0) for each element."
-    def relu_(self, inplace: _bool = ...) -> Tensor:
-        "`relu`, in place."
-    def remainder(self, other: Tensor | _float) -> Tensor:
-        "What `floor_divide` leaves, which has the sign of the divisor."
-    def remainder_(self, other: Tensor | _float) -> Tensor:
-        "`remainder`, in place."
-    def repeat(self, *_repeats: _Any, repeats: _Index | _Sequence[_Index] = ...) -> Tensor:
-        "The tensor repeated along each dimension, of which `repeats` may add more in front."
-    def repeat_interleave(
-        self,
-        repeats: Tensor | _float | None = ...,
-        dim: _Index | None = ...,
-        *,
-        output_size: _Index | None = ...,
-    ) -> Tensor:
-        "Each slice of `dim` (or each element) repeated in place, all alike or each by its own count."
+    def relu(self, inplace: _bool = ...) -> Tensor: 'max(x, 0) for each element.'
+    def relu_(self, inplace: _bool = ...) -> Tensor: '`relu`, in place.'
+    def remainder(self, other: Tensor | _float) -> Tensor: 'What `floor_divide` leaves, which has the sign of the divisor.'
+    def remainder_(self, other: Tensor | _float) -> Tensor: '`remainder`, in place.'
+    def repeat(self, *_repeats: _Any, repeats: _Index | _Sequence[_Index] = ...) -> Tensor: 'The tensor repeated along each dimension, of which `repeats` may add more in front.'
+    def repeat_interleave(self, repeats: Tensor | _float | None = ..., dim: _Index | None = ..., *, output_size: _Index | None = ...) -> Tensor: 'Each slice of `dim` (or each element) repeated in place, all alike or each by its own count.'
     requires_grad: _bool
     def requires_grad_(self, requires_grad: _Any = ...) -> Tensor: ...
-    def reserve_(self, *_size: _Any, size: _Index | _Sequence[_Index] = ...) -> Tensor:
-        "Make room for a shape, keeping the present data and shape. Shrinking will keep the block."
+    def reserve_(self, *_size: _Any, size: _Index | _Sequence[_Index] = ...) -> Tensor: 'Make room for a shape, keeping the present data and shape. Shrinking will keep the block.'
     def reset(self, impl: _Any = ...) -> None: ...
-    def reshape(self, *_shape: _Any, shape: _Index | _Sequence[_Index] = ...) -> Tensor:
-        "The same elements under another shape: a view if the strides allow, else a copy."
-    def reshape_as(self, other: Tensor) -> Tensor:
-        "The same elements with the shape of `other`."
-    def resize_(
-        self,
-        *_size: _Any,
-        size: _Index | _Sequence[_Index] = ...,
-        keep_data: _bool = ...,
-        memory_format: _Any = ...,
-    ) -> Tensor:
-        "Give the tensor a new shape, on the same block if that is big enough and worth keeping."
-    def resize_as_(self, the_template: Tensor, *, memory_format: _Any = ...) -> Tensor:
-        "`resize_` to the shape of another tensor."
-    def resolve_conj(self) -> Tensor:
-        "The complex conjugate, which for real numbers is the tensor itself."
-    def resolve_neg(self) -> Tensor:
-        "The complex conjugate, which for real numbers is the tensor itself."
+    def reshape(self, *_shape: _Any, shape: _Index | _Sequence[_Index] = ...) -> Tensor: 'The same elements under another shape: a view if the strides allow, else a copy.'
+    def reshape_as(self, other: Tensor) -> Tensor: 'The same elements with the shape of `other`.'
+    def resize_(self, *_size: _Any, size: _Index | _Sequence[_Index] = ..., keep_data: _bool = ..., memory_format: _Any = ...) -> Tensor: 'Give the tensor a new shape, on the same block if that is big enough and worth keeping.'
+    def resize_as_(self, the_template: Tensor, *, memory_format: _Any = ...) -> Tensor: '`resize_` to the shape of another tensor.'
+    def resolve_conj(self) -> Tensor: 'The complex conjugate, which for real numbers is the tensor itself.'
+    def resolve_neg(self) -> Tensor: 'The complex conjugate, which for real numbers is the tensor itself.'
     def retain(self) -> None: ...
     def retain_grad(self) -> None: ...
     retains_grad: _bool
-    def roll(
-        self, shifts: _Index | _Sequence[_Index], dims: _Index | _Sequence[_Index] | None = ...
-    ) -> Tensor:
-        "A copy shifted cyclically along `dims`, or without them as if it were flat."
-    def rot90(self, k: _Index = ..., dims: _Index | _Sequence[_Index] = ...) -> Tensor:
-        "A copy given `k` quarter turns from the first of two dimensions towards the second."
-    def round(self, *, decimals: _Index = ...) -> Tensor:
-        "Each element rounded to `decimals` places, ties to even."
-    def round_(self, *, decimals: _Index = ...) -> Tensor:
-        "`round`, in place."
-    def rsqrt(self) -> Tensor:
-        "1 / sqrt(x) for each element."
-    def rsqrt_(self) -> Tensor:
-        "`rsqrt`, in place."
-    def scatter(
-        self,
-        dim: _Index,
-        index: Tensor,
-        src: Tensor | _float | None = ...,
-        *,
-        value: Tensor | _float | None = ...,
-        reduce: str | None = ...,
-    ) -> Tensor:
-        "A copy with each element of `src`, or a number, written where `index` says along `dim`."
-    def scatter_(
-        self,
-        dim: _Index,
-        index: Tensor,
-        src: Tensor | _float | None = ...,
-        *,
-        value: Tensor | _float | None = ...,
-        reduce: str | None = ...,
-    ) -> Tensor:
-        "`scatter`, in place."
-    def scatter_add(self, dim: _Index, index: Tensor, src: Tensor) -> Tensor:
-        "A copy with each element of `src` added where `index` says along `dim`."
-    def scatter_add_(self, dim: _Index, index: Tensor, src: Tensor) -> Tensor:
-        "`scatter_add`, in place."
-    def scatter_reduce(
-        self, dim: _Index, index: Tensor, src: Tensor, reduce: str, *, include_self: _bool = ...
-    ) -> Tensor:
-        'A copy in which each element is the "sum", "prod", "mean", "amax" or "amin" of the elements'
-    def scatter_reduce_(
-        self, dim: _Index, index: Tensor, src: Tensor, reduce: str, *, include_self: _bool = ...
-    ) -> Tensor:
-        "`scatter_reduce`, in place."
-    def select(self, dim: _Index, index: _Index) -> Tensor:
-        "The slice at one index of a dimension, without that dimension."
-    def select_scatter(self, src: Tensor, dim: _Index, index: _Index) -> Tensor:
-        "A copy with `src` in place of what `select` gives."
-    def set_(
-        self,
-        source: _Any = ...,
-        storage_offset: _Index = ...,
-        size: _Index | _Sequence[_Index] | None = ...,
-        stride: _Index | _Sequence[_Index] | None = ...,
-    ) -> Tensor:
-        "Put the tensor on the memory of `source`, a tensor or a storage, or on none."
-    def sgn(self) -> Tensor:
-        "1 for each positive element, -1 for each negative one, and 0 for the rest."
-    def sgn_(self) -> Tensor:
-        "`sign`, in place."
+    def roll(self, shifts: _Index | _Sequence[_Index], dims: _Index | _Sequence[_Index] | None = ...) -> Tensor: 'A copy shifted cyclically along `dims`, or without them as if it were flat.'
+    def rot90(self, k: _Index = ..., dims: _Index | _Sequence[_Index] = ...) -> Tensor: 'A copy given `k` quarter turns from the first of two dimensions towards the second.'
+    def round(self, *, decimals: _Index = ...) -> Tensor: 'Each element rounded to `decimals` places, ties to even.'
+    def round_(self, *, decimals: _Index = ...) -> Tensor: '`round`, in place.'
+    def rsqrt(self) -> Tensor: '1 / sqrt(x) for each element.'
+    def rsqrt_(self) -> Tensor: '`rsqrt`, in place.'
+    def scatter(self, dim: _Index, index: Tensor, src: Tensor | _float | None = ..., *, value: Tensor | _float | None = ..., reduce: str | None = ...) -> Tensor: 'A copy with each element of `src`, or a number, written where `index` says along `dim`.'
+    def scatter_(self, dim: _Index, index: Tensor, src: Tensor | _float | None = ..., *, value: Tensor | _float | None = ..., reduce: str | None = ...) -> Tensor: '`scatter`, in place.'
+    def scatter_add(self, dim: _Index, index: Tensor, src: Tensor) -> Tensor: 'A copy with each element of `src` added where `index` says along `dim`.'
+    def scatter_add_(self, dim: _Index, index: Tensor, src: Tensor) -> Tensor: '`scatter_add`, in place.'
+    def scatter_reduce(self, dim: _Index, index: Tensor, src: Tensor, reduce: str, *, include_self: _bool = ...) -> Tensor: 'A copy in which each element is the "sum", "prod", "mean", "amax" or "amin" of the elements'
+    def scatter_reduce_(self, dim: _Index, index: Tensor, src: Tensor, reduce: str, *, include_self: _bool = ...) -> Tensor: '`scatter_reduce`, in place.'
+    def select(self, dim: _Index, index: _Index) -> Tensor: 'The slice at one index of a dimension, without that dimension.'
+    def select_scatter(self, src: Tensor, dim: _Index, index: _Index) -> Tensor: 'A copy with `src` in place of what `select` gives.'
+    def set_(self, source: _Any = ..., storage_offset: _Index = ..., size: _Index | _Sequence[_Index] | None = ..., stride: _Index | _Sequence[_Index] | None = ...) -> Tensor: 'Put the tensor on the memory of `source`, a tensor or a storage, or on none.'
+    def sgn(self) -> Tensor: '1 for each positive element, -1 for each negative one, and 0 for the rest.'
+    def sgn_(self) -> Tensor: '`sign`, in place.'
     shape: _Size
-    def short(self, *, memory_format: _Any = ...) -> Tensor:
-        "The tensor as int16."
-    def shrink_(self, rows: _Index) -> Tensor:
-        "Keep only the first `rows` rows. The block stays as it is."
-    def sigmoid(self) -> Tensor:
-        "1 / (1 + e**-x) for each element."
-    def sigmoid_(self) -> Tensor:
-        "`sigmoid`, in place."
-    def sign(self) -> Tensor:
-        "1 for each positive element, -1 for each negative one, and 0 for the rest."
-    def sign_(self) -> Tensor:
-        "`sign`, in place."
-    def signbit(self) -> Tensor:
-        "Where the elements are negative, counting -0.0."
-    def sin(self) -> Tensor:
-        "The sine of each element."
-    def sin_(self) -> Tensor:
-        "`sin`, in place."
-    def sinc(self) -> Tensor:
-        "sin(pi x) / (pi x) for each element, and 1 at 0."
-    def sinc_(self) -> Tensor:
-        "`sinc`, in place."
-    def sinh(self) -> Tensor:
-        "The hyperbolic sine of each element."
-    def sinh_(self) -> Tensor:
-        "`sinh`, in place."
+    def short(self, *, memory_format: _Any = ...) -> Tensor: 'The tensor as int16.'
+    def shrink_(self, rows: _Index) -> Tensor: 'Keep only the first `rows` rows. The block stays as it is.'
+    def sigmoid(self) -> Tensor: '1 / (1 + e**-x) for each element.'
+    def sigmoid_(self) -> Tensor: '`sigmoid`, in place.'
+    def sign(self) -> Tensor: '1 for each positive element, -1 for each negative one, and 0 for the rest.'
+    def sign_(self) -> Tensor: '`sign`, in place.'
+    def signbit(self) -> Tensor: 'Where the elements are negative, counting -0.0.'
+    def sin(self) -> Tensor: 'The sine of each element.'
+    def sin_(self) -> Tensor: '`sin`, in place.'
+    def sinc(self) -> Tensor: 'sin(pi x) / (pi x) for each element, and 1 at 0.'
+    def sinc_(self) -> Tensor: '`sinc`, in place.'
+    def sinh(self) -> Tensor: 'The hyperbolic sine of each element.'
+    def sinh_(self) -> Tensor: '`sinh`, in place.'
     @_overload
     def size(self, dim: None = ...) -> _Size: ...
     @_overload
     def size(self, dim: _Index) -> _int: ...
-    def slice_scatter(
-        self,
-        src: Tensor,
-        dim: _Index = ...,
-        start: _Index | None = ...,
-        end: _Index | None = ...,
-        step: _Index = ...,
-    ) -> Tensor:
-        "A copy with `src` in place of a slice of one dimension."
-    def slogdet(self) -> _Any:
-        "The sign of each determinant, and the logarithm of its size."
-    def softmax(self, dim: _Index | None = ..., dtype: _dtype | None = ...) -> Tensor:
-        "exp(x), scaled to sum to 1 along `dim`."
-    def sort(
-        self, dim: _Index = ..., descending: _bool = ..., *, stable: _bool | None = ...
-    ) -> _sort_results:
-        "Each line along `dim` in order, and the positions that its elements came from."
-    def split(
-        self, split_size_or_sections: _Any = ..., dim: _Index = ..., *, split_size: _Any = ...
-    ) -> _tuple[Tensor, ...]:
-        "Pieces of a dimension: of one size, the last perhaps smaller, or of the sizes listed."
-    def split_with_sizes(
-        self, split_sizes: _Index | _Sequence[_Index], dim: _Index = ...
-    ) -> _tuple[Tensor, ...]:
-        "Consecutive pieces of a dimension, of the given sizes."
-    def sqrt(self) -> Tensor:
-        "The square root of each element."
-    def sqrt_(self) -> Tensor:
-        "`sqrt`, in place."
-    def square(self) -> Tensor:
-        "The square of each element."
-    def square_(self) -> Tensor:
-        "`square`, in place."
-    def squeeze(self, *_dim: _Any, dim: _Index | _Sequence[_Index] | None = ...) -> Tensor:
-        "Drop the dimensions of size 1: all of them, or those among `dim`."
-    def squeeze_(self, *_dim: _Any, dim: _Index | _Sequence[_Index] | None = ...) -> Tensor:
-        "`squeeze`, in place."
-    def std(
-        self,
-        dim: _Any = ...,
-        unbiased: _bool | None = ...,
-        keepdim: _bool = ...,
-        *,
-        correction: Tensor | _float | None = ...,
-        axis: _Any = ...,
-        keepdims: _bool = ...,
-    ) -> Tensor:
-        "The square root of `var`."
+    def slice_scatter(self, src: Tensor, dim: _Index = ..., start: _Index | None = ..., end: _Index | None = ..., step: _Index = ...) -> Tensor: 'A copy with `src` in place of a slice of one dimension.'
+    def slogdet(self) -> _Any: 'The sign of each determinant, and the logarithm of its size.'
+    def softmax(self, dim: _Index | None = ..., dtype: _dtype | None = ...) -> Tensor: 'exp(x), scaled to sum to 1 along `dim`.'
+    def sort(self, dim: _Index = ..., descending: _bool = ..., *, stable: _bool | None = ...) -> _sort_results: 'Each line along `dim` in order, and the positions that its elements came from.'
+    def split(self, split_size_or_sections: _Any = ..., dim: _Index = ..., *, split_size: _Any = ...) -> _tuple[Tensor, ...]: 'Pieces of a dimension: of one size, the last perhaps smaller, or of the sizes listed.'
+    def split_with_sizes(self, split_sizes: _Index | _Sequence[_Index], dim: _Index = ...) -> _tuple[Tensor, ...]: 'Consecutive pieces of a dimension, of the given sizes.'
+    def sqrt(self) -> Tensor: 'The square root of each element.'
+    def sqrt_(self) -> Tensor: '`sqrt`, in place.'
+    def square(self) -> Tensor: 'The square of each element.'
+    def square_(self) -> Tensor: '`square`, in place.'
+    def squeeze(self, *_dim: _Any, dim: _Index | _Sequence[_Index] | None = ...) -> Tensor: 'Drop the dimensions of size 1: all of them, or those among `dim`.'
+    def squeeze_(self, *_dim: _Any, dim: _Index | _Sequence[_Index] | None = ...) -> Tensor: '`squeeze`, in place.'
+    def std(self, dim: _Any = ..., unbiased: _bool | None = ..., keepdim: _bool = ..., *, correction: Tensor | _float | None = ..., axis: _Any = ..., keepdims: _bool = ...) -> Tensor: 'The square root of `var`.'
     def storage_offset(self) -> _int: ...
     @_overload
     def stride(self, dim: None = ...) -> _tuple[_int, ...]: ...
     @_overload
     def stride(self, dim: _Index) -> _int: ...
-    def sub(self, other: Tensor | _float, *, alpha: Tensor | _float = ...) -> Tensor:
-        "`input - alpha * other`."
-    def sub_(self, other: Tensor | _float, *, alpha: Tensor | _float = ...) -> Tensor:
-        "`sub`, in place."
-    def subtract(self, other: Tensor | _float, *, alpha: Tensor | _float = ...) -> Tensor:
-        "`input - alpha * other`."
-    def subtract_(self, other: Tensor | _float, *, alpha: Tensor | _float = ...) -> Tensor:
-        "`sub`, in place."
-    def sum(
-        self,
-        dim: _Index | _Sequence[_Index] | None = ...,
-        keepdim: _bool = ...,
-        *,
-        dtype: _dtype | None = ...,
-        axis: _Any = ...,
-        keepdims: _bool = ...,
-    ) -> Tensor:
-        "The sum over `dim`, or of all elements. Integers are summed as int64 unless `dtype` says."
-    def sum_to_size(self, *_size: _Any, size: _Index | _Sequence[_Index] = ...) -> Tensor:
-        "Sum over the dimensions along which `size` would be broadcast to the tensor's shape."
-    def svd(self, some: _bool = ..., compute_uv: _bool = ...) -> _svd_results:
-        "`linalg.svd`, reduced by default, and with V rather than its transpose."
+    def sub(self, other: Tensor | _float, *, alpha: Tensor | _float = ...) -> Tensor: '`input - alpha * other`.'
+    def sub_(self, other: Tensor | _float, *, alpha: Tensor | _float = ...) -> Tensor: '`sub`, in place.'
+    def subtract(self, other: Tensor | _float, *, alpha: Tensor | _float = ...) -> Tensor: '`input - alpha * other`.'
+    def subtract_(self, other: Tensor | _float, *, alpha: Tensor | _float = ...) -> Tensor: '`sub`, in place.'
+    def sum(self, dim: _Index | _Sequence[_Index] | None = ..., keepdim: _bool = ..., *, dtype: _dtype | None = ..., axis: _Any = ..., keepdims: _bool = ...) -> Tensor: 'The sum over `dim`, or of all elements. Integers are summed as int64 unless `dtype` says.'
+    def sum_to_size(self, *_size: _Any, size: _Index | _Sequence[_Index] = ...) -> Tensor: "Sum over the dimensions along which `size` would be broadcast to the tensor's shape."
+    def svd(self, some: _bool = ..., compute_uv: _bool = ...) -> _svd_results: '`linalg.svd`, reduced by default, and with V rather than its transpose.'
     def swap(self, other: _Any) -> None: ...
-    def swapaxes(self, dim0: _Index, dim1: _Index) -> Tensor:
-        "Exchange two dimensions."
-    def swapaxes_(self, dim0: _Index, dim1: _Index) -> Tensor:
-        "`transpose`, in place."
-    def swapdims(self, dim0: _Index, dim1: _Index) -> Tensor:
-        "Exchange two dimensions."
-    def swapdims_(self, dim0: _Index, dim1: _Index) -> Tensor:
-        "`transpose`, in place."
-    def t(self) -> Tensor:
-        "The transpose of a tensor of at most two dimensions."
-    def t_(self) -> Tensor:
-        "`t`, in place."
-    def take(self, index: Tensor) -> Tensor:
-        "The elements that `index` names, counting through the tensor as if it were flat."
-    def take_along_dim(self, indices: Tensor, dim: _Index | None = ...) -> Tensor:
-        "`gather`, broadcasting the other dimensions. Without `dim`, both are flattened."
-    def tan(self) -> Tensor:
-        "The tangent of each element."
-    def tan_(self) -> Tensor:
-        "`tan`, in place."
-    def tanh(self) -> Tensor:
-        "The hyperbolic tangent of each element."
-    def tanh_(self) -> Tensor:
-        "`tanh`, in place."
-    def tensor_split(
-        self,
-        indices_or_sections: _Any = ...,
-        dim: _Index = ...,
-        *,
-        sections: _Index | None = ...,
-        indices: _Any = ...,
-    ) -> _tuple[Tensor, ...]:
-        "Views of a dimension: a number of nearly equal ones, or those between the indices listed."
-    def tile(self, *_dims: _Any, dims: _Index | _Sequence[_Index] = ...) -> Tensor:
-        "`repeat`, with any missing counts in front taken as 1."
-    def to(
-        self,
-        device: _Any = ...,
-        dtype: _Any = ...,
-        non_blocking: _Any = ...,
-        copy: _Any = ...,
-        *,
-        memory_format: _Any = ...,
-    ) -> Tensor:
-        "The tensor with another dtype or device: `to(dtype)`, `to(device, dtype)` or `to(other)`."
-    def tolist(self) -> _Any:
-        "The elements as nested lists of Python numbers."
-    def topk(
-        self, k: _Index, dim: _Index = ..., largest: _bool = ..., sorted: _bool = ...
-    ) -> _topk_results:
-        "The `k` largest or smallest elements along `dim`, in order, and their positions."
-    def trace(self) -> Tensor:
-        "The sum of a matrix's diagonal."
-    def transpose(self, dim0: _Index, dim1: _Index) -> Tensor:
-        "Exchange two dimensions."
-    def transpose_(self, dim0: _Index, dim1: _Index) -> Tensor:
-        "`transpose`, in place."
-    def triangular_solve(
-        self, A: Tensor, upper: _bool = ..., transpose: _bool = ..., unitriangular: _bool = ...
-    ) -> _triangular_solve_results:
-        "`linalg.solve_triangular`, with the right side first."
-    def tril(self, diagonal: _Index = ...) -> Tensor:
-        "Each matrix with zeros above a diagonal."
-    def tril_(self, diagonal: _Index = ...) -> Tensor:
-        "`tril`, in place."
-    def triu(self, diagonal: _Index = ...) -> Tensor:
-        "Each matrix with zeros below a diagonal."
-    def triu_(self, diagonal: _Index = ...) -> Tensor:
-        "`triu`, in place."
-    def true_divide(self, other: Tensor | _float, *, rounding_mode: str | None = ...) -> Tensor:
-        'The quotient of each pair of elements; `rounding_mode` may be "trunc" or "floor".'
-    def true_divide_(self, other: Tensor | _float, *, rounding_mode: str | None = ...) -> Tensor:
-        "`div`, in place."
-    def trunc(self) -> Tensor:
-        "Each element rounded towards zero."
-    def trunc_(self) -> Tensor:
-        "`trunc`, in place."
+    def swapaxes(self, dim0: _Index, dim1: _Index) -> Tensor: 'Exchange two dimensions.'
+    def swapaxes_(self, dim0: _Index, dim1: _Index) -> Tensor: '`transpose`, in place.'
+    def swapdims(self, dim0: _Index, dim1: _Index) -> Tensor: 'Exchange two dimensions.'
+    def swapdims_(self, dim0: _Index, dim1: _Index) -> Tensor: '`transpose`, in place.'
+    def t(self) -> Tensor: 'The transpose of a tensor of at most two dimensions.'
+    def t_(self) -> Tensor: '`t`, in place.'
+    def take(self, index: Tensor) -> Tensor: 'The elements that `index` names, counting through the tensor as if it were flat.'
+    def take_along_dim(self, indices: Tensor, dim: _Index | None = ...) -> Tensor: '`gather`, broadcasting the other dimensions. Without `dim`, both are flattened.'
+    def tan(self) -> Tensor: 'The tangent of each element.'
+    def tan_(self) -> Tensor: '`tan`, in place.'
+    def tanh(self) -> Tensor: 'The hyperbolic tangent of each element.'
+    def tanh_(self) -> Tensor: '`tanh`, in place.'
+    def tensor_split(self, indices_or_sections: _Any = ..., dim: _Index = ..., *, sections: _Index | None = ..., indices: _Any = ...) -> _tuple[Tensor, ...]: 'Views of a dimension: a number of nearly equal ones, or those between the indices listed.'
+    def tile(self, *_dims: _Any, dims: _Index | _Sequence[_Index] = ...) -> Tensor: '`repeat`, with any missing counts in front taken as 1.'
+    def to(self, device: _Any = ..., dtype: _Any = ..., non_blocking: _Any = ..., copy: _Any = ..., *, memory_format: _Any = ...) -> Tensor: 'The tensor with another dtype or device: `to(dtype)`, `to(device, dtype)` or `to(other)`.'
+    def tolist(self) -> _Any: 'The elements as nested lists of Python numbers.'
+    def topk(self, k: _Index, dim: _Index = ..., largest: _bool = ..., sorted: _bool = ...) -> _topk_results: 'The `k` largest or smallest elements along `dim`, in order, and their positions.'
+    def trace(self) -> Tensor: "The sum of a matrix's diagonal."
+    def transpose(self, dim0: _Index, dim1: _Index) -> Tensor: 'Exchange two dimensions.'
+    def transpose_(self, dim0: _Index, dim1: _Index) -> Tensor: '`transpose`, in place.'
+    def triangular_solve(self, A: Tensor, upper: _bool = ..., transpose: _bool = ..., unitriangular: _bool = ...) -> _triangular_solve_results: '`linalg.solve_triangular`, with the right side first.'
+    def tril(self, diagonal: _Index = ...) -> Tensor: 'Each matrix with zeros above a diagonal.'
+    def tril_(self, diagonal: _Index = ...) -> Tensor: '`tril`, in place.'
+    def triu(self, diagonal: _Index = ...) -> Tensor: 'Each matrix with zeros below a diagonal.'
+    def triu_(self, diagonal: _Index = ...) -> Tensor: '`triu`, in place.'
+    def true_divide(self, other: Tensor | _float, *, rounding_mode: str | None = ...) -> Tensor: 'The quotient of each pair of elements; `rounding_mode` may be "trunc" or "floor".'
+    def true_divide_(self, other: Tensor | _float, *, rounding_mode: str | None = ...) -> Tensor: '`div`, in place.'
+    def trunc(self) -> Tensor: 'Each element rounded towards zero.'
+    def trunc_(self) -> Tensor: '`trunc`, in place.'
     def type(self, dtype: _Any = ..., non_blocking: _Any = ...) -> _Any: ...
-    def type_as(self, other: Tensor) -> Tensor:
-        "The tensor with the dtype and device of `other`."
+    def type_as(self, other: Tensor) -> Tensor: 'The tensor with the dtype and device of `other`.'
     type_id: _Any
-    def unbind(self, dim: _Index = ...) -> _tuple[Tensor, ...]:
-        "Every slice of a dimension."
-    def unflatten(self, dim: _Index, sizes: _Index | _Sequence[_Index]) -> Tensor:
-        "Split one dimension into several. One of their sizes may be -1."
-    def unfold(self, dimension: _Index, size: _Index, step: _Index) -> Tensor:
-        "Sliding windows along a dimension, each window in a new last dimension."
-    def uniform_(
-        self,
-        from_: Tensor | _float = ...,
-        to: Tensor | _float = ...,
-        *,
-        generator: _Any | None = ...,
-    ) -> Tensor:
-        "Fill with numbers drawn uniformly from [from_, to)."
-    def unique(
-        self,
-        sorted: _bool = ...,
-        return_inverse: _bool = ...,
-        return_counts: _bool = ...,
-        dim: _Index | None = ...,
-    ) -> _Any:
-        "The distinct elements, or slices along `dim`, in order."
-    def unique_consecutive(
-        self, return_inverse: _bool = ..., return_counts: _bool = ..., dim: _Index | None = ...
-    ) -> _Any:
-        "As `unique`, but keeping the first of each run of equal elements, without sorting."
-    def unsqueeze(self, dim: _Index) -> Tensor:
-        "Insert a dimension of size 1."
-    def unsqueeze_(self, dim: _Index) -> Tensor:
-        "`unsqueeze`, in place."
+    def unbind(self, dim: _Index = ...) -> _tuple[Tensor, ...]: 'Every slice of a dimension.'
+    def unflatten(self, dim: _Index, sizes: _Index | _Sequence[_Index]) -> Tensor: 'Split one dimension into several. One of their sizes may be -1.'
+    def unfold(self, dimension: _Index, size: _Index, step: _Index) -> Tensor: 'Sliding windows along a dimension, each window in a new last dimension.'
+    def uniform_(self, from_: Tensor | _float = ..., to: Tensor | _float = ..., *, generator: _Any | None = ...) -> Tensor: 'Fill with numbers drawn uniformly from [from_, to).'
+    def unique(self, sorted: _bool = ..., return_inverse: _bool = ..., return_counts: _bool = ..., dim: _Index | None = ...) -> _Any: 'The distinct elements, or slices along `dim`, in order.'
+    def unique_consecutive(self, return_inverse: _bool = ..., return_counts: _bool = ..., dim: _Index | None = ...) -> _Any: 'As `unique`, but keeping the first of each run of equal elements, without sorting.'
+    def unsqueeze(self, dim: _Index) -> Tensor: 'Insert a dimension of size 1.'
+    def unsqueeze_(self, dim: _Index) -> Tensor: '`unsqueeze`, in place.'
     def untyped_storage(self) -> _Any: ...
     def use_count(self) -> _int: ...
-    def var(
-        self,
-        dim: _Any = ...,
-        unbiased: _bool | None = ...,
-        keepdim: _bool = ...,
-        *,
-        correction: Tensor | _float | None = ...,
-        axis: _Any = ...,
-        keepdims: _bool = ...,
-    ) -> Tensor:
-        "The variance over `dim`, or of all elements, with n - `correction` degrees of freedom."
-    def vdot(self, other: Tensor) -> Tensor:
-        "The inner product of two vectors."
-    def view(self, *_size: _Any, size: _Any = ..., dtype: _dtype | None = ...) -> Tensor:
-        "The same elements under another shape, or, given a dtype, the same bytes as that dtype."
-    def view_as(self, other: Tensor) -> Tensor:
-        "A view with the shape of `other`."
-    def vsplit(self, indices_or_sections: _Any) -> _tuple[Tensor, ...]:
-        "`tensor_split` along dimension 0. A number of sections must divide its size."
+    def var(self, dim: _Any = ..., unbiased: _bool | None = ..., keepdim: _bool = ..., *, correction: Tensor | _float | None = ..., axis: _Any = ..., keepdims: _bool = ...) -> Tensor: 'The variance over `dim`, or of all elements, with n - `correction` degrees of freedom.'
+    def vdot(self, other: Tensor) -> Tensor: 'The inner product of two vectors.'
+    def view(self, *_size: _Any, size: _Any = ..., dtype: _dtype | None = ...) -> Tensor: 'The same elements under another shape, or, given a dtype, the same bytes as that dtype.'
+    def view_as(self, other: Tensor) -> Tensor: 'A view with the shape of `other`.'
+    def vsplit(self, indices_or_sections: _Any) -> _tuple[Tensor, ...]: '`tensor_split` along dimension 0. A number of sections must divide its size.'
     def where(self, condition: _Any, other: _Any) -> Tensor: ...
-    def xlogy(self, other: Tensor | _float) -> Tensor:
-        "`input * log(other)`, but 0 where `input` is 0."
-    def xlogy_(self, other: Tensor | _float) -> Tensor:
-        "`xlogy`, in place."
-    def zero_(self) -> Tensor:
-        "Set every element to zero."
+    def xlogy(self, other: Tensor | _float) -> Tensor: '`input * log(other)`, but 0 where `input` is 0.'
+    def xlogy_(self, other: Tensor | _float) -> Tensor: '`xlogy`, in place.'
+    def zero_(self) -> Tensor: 'Set every element to zero.'
     _version: _int
     def __bool__(self) -> _bool: ...
     def __int__(self) -> _int: ...

@@ -21,7 +21,7 @@ LAYERS = [
     ["op.cpu"],
     ["autograd"],
     ["nn", "optim", "distributions", "func", "linalg", "_linalg", "utils", "random", "special"],
-    ["autograd.functional", "return_types"],
+    ["return_types"],
     ["interop", "serialization"],
     ["ir"],
     ["jit"],
@@ -29,8 +29,6 @@ LAYERS = [
     ["library", "profiler", "testing", "as_torch", "__main__"],
 ]
 RANKS = {name: rank for rank, row in enumerate(LAYERS) for name in row}
-# `grad(is_grads_batched=True)` is vmap, and importing `autograd` only names `functional`.
-EXCEPTIONS = {("autograd.passes", "func.vmap"), ("autograd.__init__", "autograd.functional")}
 FROM = re.compile(r"^ *from (c10[\w.]*|\.[\w.]*) c?import (\([^)]*|.*)", re.MULTILINE)
 PLAIN = re.compile(r"^ *c?import (c10[\w.]*)", re.MULTILINE)
 SOURCES = sorted(
@@ -52,7 +50,7 @@ def imports_from_later_layers(module, source):
         origin = resolve_name(origin, f"c10.{module}".rpartition(".")[0])
         names += [f"{origin}.{name}" for name in re.findall(r"(?:^\(?|,)\s*([\w*]+)", listed)]
     names = [name.removeprefix("c10.") for name in names]
-    return [n for n in names if rank(n) > rank(module) and (module, n) not in EXCEPTIONS]
+    return [n for n in names if rank(n) > rank(module)]
 
 
 def test_no_module_imports_from_a_later_layer():

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
-from c10.func.tree import leaves_of, map_tree, with_leaves
+from c10.guts.tree import leaves_of, map_tree, with_leaves
 
 tree_map, tree_leaves = map_tree, leaves_of
 

@@ -1,4 +1,4 @@
-"""Gradients of any order. Importing this package switches recording on."""
+"""Reverse and forward mode, to any order. Importing this package switches recording on."""
 
 import c10.autograd.attributes
 import c10.autograd.recording
@@ -14,6 +14,7 @@ from c10.op.table import on_first_use
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from c10.autograd import forward_ad as forward_ad
     from c10.autograd import function as function
     from c10.autograd import functional as functional
     from c10.autograd.anomaly import detect_anomaly as detect_anomaly
@@ -30,6 +31,7 @@ on_first_use(
         "Function": "c10.autograd.function:Function",
         "GradcheckError": "c10.autograd.checking:GradcheckError",
         "detect_anomaly": "c10.autograd.anomaly:detect_anomaly",
+        "forward_ad": "c10.autograd.forward_ad",
         "function": "c10.autograd.function",
         "functional": "c10.autograd.functional",
         "gradcheck": "c10.autograd.checking:gradcheck",

@@ -2,16 +2,20 @@
 
 from c10._tensor cimport Tensor, defined_impl, track, wrap
 from c10.autograd.history cimport history_of
-from c10.autograd.node cimport LEAF, Node, attach, new_node, notes_of
+from c10.autograd.node cimport (
+    LEAF, Node, attach, base_has_history, has_history, leave_base, new_node, node_of, notes_of,
+    set_node, shown_tangents,
+)
 from c10.guts.dtype cimport is_differentiable
 from c10.guts.hold cimport check_not_held
 from c10.guts.overlap cimport same_elements
-from c10.guts.tensor_impl cimport TensorImpl, is_tracked, same_sizes, same_window
+from c10.guts.tensor_impl cimport TensorImpl, same_sizes, same_window
 from c10.op.state cimport open_modes, thread_state
 
 from _weakref import ref
 
 from c10._tensor import install
+from c10.autograd.grad_mode import saves_inference_tensors
 from c10.autograd.hooks import RemovableHandle
 from c10.op.state import announce
 from c10.op.table import ops
@@ -40,7 +44,13 @@ cdef inline Node holder_of_grad(Tensor tensor):
 
 def _requires_grad(Tensor tensor not None) -> bool:
     """Whether ops on this tensor are recorded, so that gradients can reach it."""
-    return is_tracked(defined_impl(tensor, "requires_grad"))
+    return has_history(defined_impl(tensor, "requires_grad"))
+
+
+def _is_differentiated(Tensor tensor not None) -> bool:
+    """Whether it requires grad or has a tangent, so that reading it outside ops would lose that."""
+    cdef TensorImpl impl = defined_impl(tensor, "requires_grad")
+    return has_history(impl) or any((shown_tangents(impl) or {}).values())
 
 
 def requires_grad_(Tensor tensor not None, requires_grad=True) -> Tensor:
@@ -48,27 +58,27 @@ def requires_grad_(Tensor tensor not None, requires_grad=True) -> Tensor:
     cdef TensorImpl impl = defined_impl(tensor, "requires_grad_")
     if not isinstance(requires_grad, int):
         raise RuntimeError(f"requires_grad: expected a bool, got {type(requires_grad).__name__}")
-    if impl.autograd is None and impl.base is not None and impl.base.autograd is not None:
-        if (<Node>impl.base.autograd).rule is LEAF:
-            impl.base = None  # the view is older than its base's graph, and no part of it
+    if impl.autograd is None and base_has_history(impl) and node_of(impl.base).rule is LEAF:
+        leave_base(impl)  # the view is older than its base's graph, and no part of it
     cdef Node node = history_of(impl)
     if open_modes and (node is None) == bool(requires_grad):
         announce("requires_grad_", tensor, bool(requires_grad))
     if node is None and requires_grad:
         if not is_differentiable(impl.dtype):
             raise RuntimeError(f"requires_grad: expected a floating tensor, got {tensor.dtype}")
-        if impl.inference and not thread_state().inference:
+        if impl.inference and not (thread_state().inference or saves_inference_tensors()):
             raise RuntimeError("requires_grad: expected a normal tensor, got an inference tensor")
         node = dormant_leaf(tensor) or new_node(LEAF, 0, 0)
         dormant.pop(id(tensor), None)
-        node.keeps_grad, impl.base = True, None
+        node.keeps_grad = True
+        leave_base(impl)
         impl.version_index = 0  # it may be a `.data`, whose counter its own `.data` shares
         attach(node, tensor)
     elif node is not None and not requires_grad:
         if node.rule is not LEAF:
             raise RuntimeError("requires_grad: expected a leaf to switch off; detach() any other")
         make_dormant(tensor, node)
-        impl.autograd = None
+        set_node(impl, None)
     return tensor
 
 
@@ -93,6 +103,9 @@ def _set_grad(Tensor tensor not None, grad=None) -> None:
         node = node or make_dormant(tensor, new_node(LEAF, 0, 0))
     if node is not None:
         node.grad = grad
+        if grad is not None and has_history((<Tensor>grad).impl):
+            from c10.autograd.cycles import expose_grad
+            expose_grad(node)
 
 
 cdef Node maker_of(Tensor tensor):
@@ -147,7 +160,9 @@ def detach_(Tensor tensor not None) -> Tensor:
     """Cut this tensor from the graph that made it."""
     cdef TensorImpl impl = defined_impl(tensor, "detach_")
     if maker_of(tensor) is None:
-        return requires_grad_(tensor, False)
+        requires_grad_(tensor, False)
+        if not _is_differentiated(tensor):
+            return tensor
     announce("detach_", tensor)
     impl.autograd, impl.base = None, None
     return tensor
@@ -173,6 +188,7 @@ def _retains_grad(Tensor tensor not None) -> bool:
 
 
 cdef object add_hook(Tensor tensor, str kind, hook, str op):
+    import c10.autograd.cycles  # no-cython-lint
     announce("hook", tensor)
     hooks = notes_of(required_node(tensor, op)).setdefault(kind, {})
     handle = RemovableHandle(hooks)
@@ -207,6 +223,7 @@ def is_inference(Tensor tensor not None) -> bool:
 
 
 install("requires_grad", property(_requires_grad, requires_grad_))
+install("_is_differentiated", property(_is_differentiated))
 install("grad", property(_grad, _set_grad, _set_grad))
 install("grad_fn", property(_grad_fn))
 install("is_leaf", property(_is_leaf))

@@ -1,21 +1,22 @@
 """One node for a call that is not an op, such as a custom Function."""
 
 from c10._tensor cimport Tensor
-from c10.autograd.history cimport check_not_leaf, history_of, rewrite_history
+from c10.autograd.history cimport history_of, prepare_write, rewrite_history
 from c10.autograd.node cimport (
-    FIRST_RESULT, NO_HISTORY, Flow, Node, Rule, Saved, attach_all, new_node, notes_of, restore,
-    save, saved_at, set_edge, set_saved,
+    FIRST_RESULT, NO_HISTORY, Flow, Node, Rule, Saved, attach_all, base_has_history, has_history,
+    new_node, notes_of, restore, save, saved_at, set_edge, set_node, set_saved,
 )
 from c10.guts.geometry cimport int_tuple
+from c10.guts.overlap cimport may_overlap, overlaps_itself
 from c10.guts.small_vector cimport elements
-from c10.guts.tensor_impl cimport bump_version
+from c10.guts.tensor_impl cimport TensorImpl, bump_version
 
 from c10.op.shapes import broadcast_shapes
 from c10.op.state import announce
 from c10.op.table import ops
 
 
-cdef class Call(Rule):
+cdef class FunctionCall(Rule):
     cdef object backward
     cdef bint materialize
 
@@ -44,7 +45,7 @@ cdef class SavedTensors:
         self.node = node
 
     def __call__(self, start=None, stop=None) -> tuple:
-        if not isinstance(self.node.rule, Call):
+        if not isinstance(self.node.rule, FunctionCall):
             raise TypeError("SavedTensors: expected the node of a recorded call")
         return restore(self.node, saved_at(self.node, 0)[start:stop], True)
 
@@ -81,8 +82,33 @@ cdef Saved save_for_call(Tensor tensor, tuple inputs, tuple outputs, tuple dirty
         return save(tensor.impl, FIRST_RESULT - position_of(tensor, outputs))
     # Any other keeps the graph behind it, for a backward that runs a pass of its own.
     cdef Saved saved = save(tensor.impl, NO_HISTORY)
-    saved.impl.autograd = history_of(tensor.impl)
+    set_node(saved.impl, history_of(tensor.impl))
     return saved
+
+
+def set_apart(tuple outputs not None, tuple inputs not None, tuple exempt not None) -> tuple:
+    """The outputs, with a copy of each that shares memory with an input or an earlier output.
+
+    The call's node stands between the two, so a later write to one could not reach the other's
+    history. Outputs among `exempt` stay as they are.
+    """
+    cdef list results = list(outputs)
+    cdef list taken = [(<Tensor>input).impl for input in inputs if isinstance(input, Tensor)]
+    cdef TensorImpl impl, other
+    for i, output in enumerate(outputs):
+        if not isinstance(output, Tensor) or position_of(output, exempt) >= 0 or (
+            not output.dtype.is_differentiable
+        ):
+            continue
+        impl = (<Tensor>output).impl
+        shares = has_history(impl) or base_has_history(impl) or overlaps_itself(impl)
+        for other in taken:
+            shares = shares or impl is other or may_overlap(impl, other)
+        if shares:
+            results[i] = output.clone()
+        else:
+            taken.append(impl)
+    return tuple(results)
 
 
 def record_call(
@@ -98,20 +124,20 @@ def record_call(
     `alias` gives another tensor, with no history, on an output's memory.
     """
     announce("record_call")
-    cdef Call rule = Call(name)
+    cdef FunctionCall rule = FunctionCall(name)
     cdef Py_ssize_t i
     rule.backward, rule.materialize = backward, materialize
     cdef Node node = new_node(rule, len(inputs), 1)
     notes_of(node)  # `backward` may lead back to the outputs
-    for i in range(len(inputs)):
-        if isinstance(inputs[i], Tensor):
-            set_edge(node, i, history_of((<Tensor>inputs[i]).impl))
     for tensor in dirty:
-        check_not_leaf((<Tensor?>tensor).impl, name)
+        prepare_write((<Tensor?>tensor).impl, name)
         if position_of(tensor, outputs) < 0:
             raise RuntimeError(f"{name}: expected each tensor marked dirty among the outputs")
         # The write may have gone through NumPy or C, which count no versions.
         bump_version((<Tensor>tensor).impl)
+    for i in range(len(inputs)):
+        if isinstance(inputs[i], Tensor):
+            set_edge(node, i, history_of((<Tensor>inputs[i]).impl))
 
     set_saved(node, 0, [
         None if tensor is None else save_for_call(<Tensor?>tensor, inputs, outputs, dirty, constant)

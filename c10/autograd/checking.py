@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from c10._tensor import Tensor
+from c10.autograd.batching.mapping import vmap
 from c10.autograd.grad_mode import enable_grad, no_grad
+from c10.autograd.linearization import run_with_tangents
 from c10.autograd.passes import grad
 from c10.op.table import ops
 
@@ -24,11 +26,15 @@ def _as_tuple(values: Any) -> tuple[Any, ...]:
 
 def _floating_outputs(func: Callable[..., Any], inputs: tuple[Any, ...]) -> list[Tensor]:
     outputs = _as_tuple(func(*inputs))
-    return [out for out in outputs if isinstance(out, Tensor) and out.is_floating_point()]
+    return [out for out in outputs if isinstance(out, Tensor) and out.dtype.is_differentiable]
 
 
 def _requiring_grad(values: tuple[Any, ...]) -> list[Tensor]:
     return [value for value in values if isinstance(value, Tensor) and value.requires_grad]
+
+
+def _end_to_end(tensors: list[Tensor]) -> Tensor:
+    return ops.cat([tensor.double().flatten() for tensor in tensors])
 
 
 def _numerical(func: Callable[..., Any], inputs: tuple[Any, ...], x: Tensor, eps: float) -> Tensor:
@@ -47,24 +53,48 @@ def _numerical(func: Callable[..., Any], inputs: tuple[Any, ...], x: Tensor, eps
             for step in (eps, -eps):
                 element.fill_(value + step)
                 outputs = _floating_outputs(func, inputs)
-                sides.append(ops.cat([out.detach().double().flatten() for out in outputs]))
+                sides.append(_end_to_end(outputs).detach())
         finally:
             element.fill_(value)
         rows.append((sides[0] - sides[1]) / (2 * eps))
     return ops.stack(rows)
 
 
-def _analytical(outputs: list[Tensor], x: Tensor) -> Tensor:
-    columns = []
-    for output in outputs:
-        for flat in range(output.numel()):
-            seed = output.new_zeros(output.shape)
-            seed.view(-1)[flat] = 1
+def _on_unit_vectors(linear_map: Callable[[Tensor], Tensor], like: Tensor, batched: bool) -> Tensor:
+    if batched:
+        basis = ops.eye(like.numel(), dtype=like.dtype, device=like.device)
+        return vmap(linear_map, randomness="same")(basis.view(like.numel(), *like.shape))
+    rows = []
+    for flat in range(like.numel()):
+        vector = like.new_zeros(like.shape)
+        vector.view(-1)[flat] = 1
+        rows.append(linear_map(vector))
+    return ops.stack(rows)
+
+
+def _by_reverse_mode(outputs: list[Tensor], x: Tensor, batched: bool) -> Tensor:
+    def columns_for(output: Tensor) -> Tensor:
+        def column(seed: Tensor) -> Tensor:
             found = None
             if output.requires_grad:
                 (found,) = grad(output, x, seed, retain_graph=True, allow_unused=True)
-            columns.append((x.new_zeros(x.shape) if found is None else found).double().flatten())
-    return ops.stack(columns, 1)
+            return _end_to_end([x.new_zeros(x.shape) if found is None else found])
+
+        return _on_unit_vectors(column, output, batched)
+
+    return ops.cat([columns_for(output) for output in outputs if output.numel()]).T
+
+
+def _by_forward_mode(
+    func: Callable[..., Any], inputs: tuple[Any, ...], x: Tensor, batched: bool
+) -> Tensor:
+    def of_x(dual: Tensor) -> list[Tensor]:
+        return _floating_outputs(func, tuple(dual if value is x else value for value in inputs))
+
+    def row(tangent: Tensor) -> Tensor:
+        return _end_to_end(run_with_tangents(of_x, x, tangent, "gradcheck")[1]).detach()
+
+    return _on_unit_vectors(row, x, batched)
 
 
 @enable_grad()
@@ -88,26 +118,45 @@ def gradcheck(
 ) -> bool:
     """Compare the Jacobian for each input that requires grad with central differences.
 
-    The inputs should be float64. The keywords after `raise_exception` are PyTorch's, and change
-    nothing: the whole Jacobian is always compared, and there is no forward mode to check.
+    The inputs should be float64. `check_backward_ad` and `check_forward_ad` choose the modes, and
+    the two `check_batched` keywords check them under vmap as well. The other keywords after
+    `raise_exception` are PyTorch's, and change nothing: the whole Jacobian is always compared.
     """
     inputs = _as_tuple(inputs)
     if not _requiring_grad(inputs):
         raise ValueError("gradcheck: expected an input that requires grad, got none")
+    if not (check_backward_ad or check_forward_ad):
+        raise ValueError("gradcheck: expected check_backward_ad or check_forward_ad, got neither")
+    checks = [
+        (False, False, check_backward_ad),
+        (False, True, check_backward_ad and check_batched_grad),
+        (True, False, check_forward_ad),
+        (True, True, check_forward_ad and check_batched_forward_grad),
+    ]
     for position, x in enumerate(inputs):
         outputs = _floating_outputs(func, inputs) if _requiring_grad((x,)) and x.numel() else []
         if not any(output.numel() for output in outputs):
             continue
-        analytical, numerical = _analytical(outputs, x), _numerical(func, inputs, x, eps)
-        with no_grad():
-            if ops.allclose(analytical, numerical, rtol, atol):
-                continue
-        if raise_exception:
-            raise GradcheckError(
-                f"gradcheck: Jacobian mismatch for input {position}:\n"
-                f"numerical: {numerical}\nanalytical: {analytical}"
+        found = {
+            f"{'batched ' * batched}{'forward' if forward else 'reverse'} mode": (
+                _by_forward_mode(func, inputs, x, batched)
+                if forward
+                else _by_reverse_mode(outputs, x, batched)
             )
-        return False
+            for forward, batched, wanted in checks
+            if wanted
+        }
+        numerical = _numerical(func, inputs, x, eps)
+        for mode, analytical in found.items():
+            with no_grad():
+                if ops.allclose(analytical, numerical, rtol, atol):
+                    continue
+            if raise_exception:
+                raise GradcheckError(
+                    f"gradcheck: Jacobian mismatch for input {position} in {mode}:\n"
+                    f"numerical: {numerical}\nanalytical: {analytical}"
+                )
+            return False
     return True
 
 
@@ -136,4 +185,5 @@ def gradgradcheck(
         found = grad(outputs, _requiring_grad(args), seeds, create_graph=True, allow_unused=True)
         return [tensor for tensor in found if tensor is not None]
 
+    options |= {"check_forward_ad": check_fwd_over_rev, "check_backward_ad": check_rev_over_rev}
     return gradcheck(gradient, (*inputs, *_as_tuple(grad_outputs)), **options)

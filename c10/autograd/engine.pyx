@@ -12,11 +12,12 @@ from libc.stdint cimport int64_t, uint64_t
 cimport c10.guts.inlining  # no-cython-lint
 from c10._tensor cimport Tensor, defined_impl
 from c10.autograd.history cimport history_of
-from c10.autograd.node cimport LEAF, Flow, Node, Output, release_saved
+from c10.autograd.node cimport LEAF, Flow, Node, Output, has_history, release_saved
 from c10.guts.array_ref cimport equals
 from c10.guts.cpython cimport items_of, references
 from c10.guts.dtype cimport dtype_of
 from c10.guts.geometry cimport int_tuple
+from c10.guts.overlap cimport overlaps_itself
 from c10.guts.small_vector cimport as_array_ref, elements
 from c10.guts.tensor_impl cimport (
     TensorImpl, dim_of, is_tracked, same_sizes, shape_of, sizes_of, sizes_ref,
@@ -31,6 +32,7 @@ from c10.op.create.factories import full_like
 from c10.op.formats import contiguous_format
 from c10.op.shapes import broadcast_shapes
 from c10.op.state import announce
+from c10.op.table import ops
 
 cdef uint64_t passes_begun = 0
 cdef bint checking_nan = False
@@ -160,8 +162,8 @@ cdef inline object summed(a, b):
     return b if a is None else a if b is None else a + b
 
 
-cdef inline bint is_unshared(PyObject* grad) noexcept:
-    """Whether the one reference to a tensor is the only way to its dense memory."""
+cdef inline bint is_unshared(PyObject* grad) except -1:
+    """Whether the one reference to a tensor is the only way to each of its elements."""
     if not isinstance(<object>grad, Tensor) or references(grad) != 1:
         return False
     cdef PyObject* impl = <PyObject*>(<Tensor>grad).impl
@@ -171,12 +173,12 @@ cdef inline bint is_unshared(PyObject* grad) noexcept:
         references(impl) == 1
         and (not is_view or references(base) == 1)
         and references(<PyObject*>(<TensorImpl>impl).storage) == 1 + is_view
-        and (<TensorImpl>impl).contiguous
         and not ((<TensorImpl>impl).storage.borrowed or (<TensorImpl>impl).inference)
+        and ((<TensorImpl>impl).contiguous or not overlaps_itself(<TensorImpl>impl))
     )
 
 
-cdef inline bint may_change(Pass run, PyObject* grad) noexcept:
+cdef inline bint may_change(Pass run, PyObject* grad) except -1:
     return not run.create_graph and is_unshared(grad) and not (
         is_tracked((<Tensor>grad).impl) or is_intercepted((<Tensor>grad).impl)
     )
@@ -228,6 +230,9 @@ cdef int keep_grad(Pass run, Pending pending) except -1:
         accumulate_grad(run, pending)
     finally:
         lock.release()
+    if run.create_graph:
+        from c10.autograd.cycles import expose_grad
+        expose_grad(pending.node)
     if pending.node.notes is not None:
         for hook in tuple(pending.node.notes.get("after_accumulating", {}).values()):
             hook()
@@ -242,14 +247,24 @@ cdef inline int accumulate_grad(Pass run, Pending pending) except -1:
             node.grad = node.grad + pending.grad
         else:
             node.grad.add_(pending.grad)
-    elif node.rule is LEAF and is_unshared(<PyObject*>pending.grad):
+    elif node.rule is LEAF and can_become_grad(<PyObject*>pending.grad, node):
         grad = pending.grad
-        if not is_tracked(grad.impl):
-            grad.impl.base = None
-        node.grad = grad.detach() if is_tracked(grad.impl) and not run.create_graph else grad
-    else:
+        grad.impl.base, node.grad = None, grad
+    elif node.strides is None:
         node.grad = pending.grad.clone(memory_format=contiguous_format)
+    else:
+        grad = pending.grad
+        kept = ops.empty_strided(grad.shape, node.strides, dtype=grad.dtype, device=grad.device)
+        node.grad = kept.copy_(grad)
     return 0
+
+
+cdef inline bint can_become_grad(PyObject* grad, Node leaf) except -1:
+    """Whether a tensor is free to be taken, with no copy, and is laid out as the leaf is."""
+    return is_unshared(grad) and not is_tracked((<Tensor>grad).impl) and (
+        (<Tensor>grad).impl.contiguous if leaf.strides is None
+        else (<Tensor>grad).stride() == leaf.strides
+    )
 
 
 cpdef object unexpanded(grad):
@@ -309,6 +324,14 @@ cdef set nodes_leading_to(dict targets, list roots):
     return wanted
 
 
+def leads_to(list tensors not None, list leaves not None) -> bool:
+    """Whether a gradient of any of the tensors can reach any of the leaves."""
+    roots = [history_of((<Tensor?>tensor).impl) for tensor in tensors]
+    targets = dict.fromkeys([required_history(leaf, "input", 0) for leaf in leaves])
+    roots = [root for root in roots if root is not None]
+    return bool(roots and targets) and not nodes_leading_to(targets, roots).isdisjoint(roots)
+
+
 def leads_beyond(list tensors not None, list leaves not None) -> bool:
     """Whether a gradient of the tensors can reach any leaf but these."""
     cdef Node node
@@ -354,6 +377,8 @@ cdef int run_node(Pass run, Pending pending) except -1:
         i = (<Output>node.rule).index
         shared.grad[i] = summed(shared.grad[i], pending.grad)
         return 0
+    if node.rule.changes_grad:
+        run.owns_grad = may_change(run, <PyObject*>pending.grad)
     node.rule.apply(node, pending.grad, run)
     if not run.retain_graph:
         release_saved(node)
@@ -377,7 +402,7 @@ cdef object seed_for(output, grad, str op):
         raise TypeError(f"{op}: expected a Tensor and its gradient or None, got {kinds}")
     cdef TensorImpl impl = defined_impl(<Tensor>output, op)
     if grad is None:
-        if impl.numel != 1 and is_tracked(impl):
+        if impl.numel != 1 and has_history(impl):
             raise RuntimeError(
                 f"{op}: grad can be implicitly created only for scalar outputs, "
                 f"got shape {shape_of(impl)}"

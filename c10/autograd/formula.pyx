@@ -7,15 +7,17 @@ cimport c10.guts.inlining  # no-cython-lint
 from c10._tensor cimport Tensor
 from c10.autograd.history cimport history_of, window_of
 from c10.autograd.node cimport (
-    FIRST_RESULT, NO_HISTORY, Flow, new_node, restore, save, saved_at, set_edge, set_saved,
+    FIRST_RESULT, NO_HISTORY, Flow, has_history, new_node, restore, save, saved_at, set_edge,
+    set_saved,
 )
-from c10.guts.cpython cimport vectorcall
+from c10.guts.cpython cimport items_of, vectorcall
 from c10.guts.dtype cimport dtype_of
 from c10.guts.iter_args cimport IterArgs, is_instance, iter_args, next_arg
 from c10.guts.size cimport new_size
 from c10.guts.small_vector cimport elements
-from c10.guts.tensor_impl cimport TensorImpl, dim_of, is_tracked, sizes_of
+from c10.guts.tensor_impl cimport TensorImpl, dim_of, sizes_of
 from c10.op.binding cimport ParameterKind
+from c10.op.pointwise cimport Pointwise
 from c10.op.registry cimport backend_of, is_intercepted
 from c10.op.state cimport thread_state
 
@@ -215,7 +217,7 @@ cdef inline bint find_needed(Formula formula, PyObject** args, uint64_t* needed)
     for i in range(formula.input_count):
         walk = iter_args(args + formula.inputs[i], 1, Tensor)
         while next_arg(&walk):
-            if is_tracked((<Tensor>walk.current).impl):
+            if has_history((<Tensor>walk.current).impl):
                 facts, found = facts | formula.input_facts[i], True
     needed[0] = facts
     return found
@@ -311,6 +313,17 @@ cdef object restore_results(Node node, list saved, bint with_history):
     return results
 
 
+cdef inline object batched_as(grad, list facts):
+    """A derivative may write values that depend on batched facts to a buffer made like `grad`."""
+    cdef IterArgs walk = iter_args(items_of(<PyObject*>facts), len(facts), Tensor)
+    while next_arg(&walk):
+        if is_intercepted((<Tensor>walk.current).impl):
+            backend = backend_of((<Tensor>walk.current).impl)
+            if hasattr(backend, "batched_like"):  # a level of vmap
+                return backend.batched_like(grad, tuple(facts))
+    return grad
+
+
 cdef object call_term(Formula formula, Term term, Node node, grad, Flow flow):
     cdef PyObject* args[MAX_FACTS]
     cdef bint with_history = not thread_state().no_grad
@@ -337,6 +350,10 @@ cdef object call_term(Formula formula, Term term, Node node, grad, Flow flow):
                 value = restore(node, value, with_history)
         kept.append(value)
         args[i] = <PyObject*>value
+    if term.facts and not isinstance(formula.op, Pointwise):
+        grad = batched_as(grad, kept)
+        for i in range(term.arity):
+            args[i] = <PyObject*>grad if term.takes[i] == GRAD else args[i]
     return vectorcall(term.function, args, term.arity, NULL)
 
 
@@ -366,3 +383,60 @@ cdef inline int give_input(Formula formula, int input, Node node, grad, Flow flo
         if node.slots[edge] != NULL:
             flow.give(node.slots[edge], grad[edge - first], node)
     return 0
+
+
+# Calling a derivative with no graph, for forward mode and vmap. Parameters go by their positions.
+
+def formula_name(Op op not None) -> str:
+    """The name of an op's node, such as "MulBackward0"."""
+    return formula_of(op).name
+
+
+def differentiable_parameters(Op op not None) -> list:
+    """The parameters that an op's derivative gives gradients for."""
+    cdef Formula formula = formula_of(op)
+    return [formula.inputs[i] for i in range(formula.input_count)]
+
+
+def facts_for(Op op not None, tuple args not None, result, needed) -> list:
+    """What the derivative takes, of a call's arguments and result, for the `needed` gradients."""
+    cdef Formula formula = formula_of(op)
+    cdef list facts = [None] * formula.fact_count
+    cdef uint64_t wanted = 0
+    cdef Fact fact
+    cdef int i
+    for i in range(formula.input_count):
+        if formula.inputs[i] in needed:
+            wanted |= formula.input_facts[i]
+    for i in range(formula.fact_count):
+        fact = formula.facts[i]
+        if wanted >> i & 1:
+            value = result if fact.parameter < 0 else args[fact.parameter]
+            facts[i] = value if fact.kind == VALUE else fact_about(value, fact.kind, NO_HISTORY)
+    return facts
+
+
+def pull_back(Op op not None, list facts not None, grad, needed) -> dict:
+    """The gradients of the `needed` parameters as the derivative gives them, not yet summed."""
+    cdef Formula formula = formula_of(op)
+    cdef Term term
+    cdef dict found = {}
+    cdef list values
+    cdef int i
+    if not isinstance(op, Pointwise):
+        grad = batched_as(grad, facts)
+    for term in formula.terms:
+        served = [formula.inputs[term.first_input + i] for i in range(term.input_count)]
+        needs = tuple([parameter in needed for parameter in served])
+        if True in needs:
+            values = [
+                facts[term.takes[i]] if term.takes[i] >= 0
+                else grad if term.takes[i] == GRAD
+                else needs if term.takes[i] == NEEDS
+                else None
+                for i in range(term.arity)
+            ]
+            grads = term.function(*values)
+            if grads is not None:
+                found.update(zip(served, grads if term.returns_tuple else (grads,)))
+    return found

@@ -1,4 +1,4 @@
-"""Functions with a hand-written backward."""
+"""Functions with hand-written derivatives."""
 
 from __future__ import annotations
 
@@ -6,10 +6,12 @@ from collections.abc import Callable
 from functools import wraps
 
 from c10._tensor import Tensor
-from c10.autograd.calls import record_call
+from c10.autograd.batching.calls import forward_by_vmap_rule, recorder_for
+from c10.autograd.batching.level import requires_grad_anywhere
+from c10.autograd.calls import record_call, set_apart
 from c10.autograd.engine import unexpanded
 from c10.autograd.grad_mode import is_grad_enabled, no_grad
-from c10.op.registry import backend_of_tensor
+from c10.autograd.recording import forward_mode_is_on
 from c10.op.state import announce
 from c10.op.table import ops
 
@@ -17,12 +19,22 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
+    Values = tuple[Any, ...]
+
+
+def _checked(tensors: tuple[Any, ...], op: str) -> tuple[Any, ...]:
+    for tensor in tensors:
+        if not (tensor is None or isinstance(tensor, Tensor)):
+            raise TypeError(f"{op}: expected Tensors or None, got {type(tensor).__name__}")
+    return tensors
+
 
 class FunctionCtx:
     """Carries what a Function's forward has to tell its backward. It takes any attribute."""
 
     needs_input_grad: tuple[bool, ...] = ()
     _to_save: tuple[Tensor | None, ...] = ()
+    _for_forward: tuple[Tensor | None, ...] | None = None
     _dirty: tuple[Tensor, ...] = ()
     _constant: tuple[Tensor, ...] = ()
     _materialize = True
@@ -30,15 +42,11 @@ class FunctionCtx:
 
     def save_for_backward(self, *tensors: Tensor | None) -> None:
         """Keep tensors for `saved_tensors`, where a later write to one is noticed."""
-        for tensor in tensors:
-            if not (tensor is None or isinstance(tensor, Tensor)):
-                raise TypeError(
-                    f"save_for_backward: expected Tensors or None, got {type(tensor).__name__}"
-                )
-        self._to_save = tensors
+        self._to_save = _checked(tensors, "save_for_backward")
 
     def save_for_forward(self, *tensors: Tensor | None) -> None:
-        """Does nothing: these are for a `jvp`, and c10 gets that from backward."""
+        """Keep tensors for `saved_tensors` in `jvp`, in place of those saved for backward."""
+        self._for_forward = _checked(tensors, "save_for_forward")
 
     @property
     def saved_tensors(self) -> tuple[Tensor | None, ...]:
@@ -65,11 +73,15 @@ class Function:
     `setup_context(ctx, inputs, output)`. `backward(ctx, *grads)` gets a gradient for each output,
     and returns one, or None, for each argument. Under vmap, a `vmap(info, in_dims, *args)` that
     returns `(output, out_dims)` stands in for a forward that can't be batched.
+
+    For forward mode, `jvp(ctx, *tangents)` gets a tangent for each argument, and returns one for
+    each output. Without it, the tangents come from differentiating `backward`.
     """
 
     generate_vmap_rule = False
     setup_context: Any = None
     vmap: Any = None
+    jvp: Any = None
 
     @staticmethod
     def forward(*args: Any, **kwargs: Any) -> Any:
@@ -94,43 +106,83 @@ class Function:
         if cls.setup_context is not None:
             args, kwargs = _by_position(cls.forward, args, kwargs), {}
         inputs = (*args, *kwargs.values())
-        ctx.needs_input_grad = tuple(isinstance(a, Tensor) and _needs_grad(a) for a in inputs)
+        ctx.needs_input_grad = tuple(map(requires_grad_anywhere, inputs))
+        records = is_grad_enabled() and any(ctx.needs_input_grad)
         announce("enter_function", ctx)
-        with no_grad():
-            if cls.setup_context is None:
-                output = cls.forward(ctx, *args, **kwargs)
-            else:
-                output = cls.forward(*args) if cls.vmap is None else _batched_forward(cls, args)
-                cls.setup_context(ctx, args, output)
-        outputs = tuple(output) if isinstance(output, tuple) else (output,)
-        if not (is_grad_enabled() and any(ctx.needs_input_grad)):
-            outputs = tuple(_without_history(item, ctx._dirty) for item in outputs)
+        if forward_mode_is_on():
+            output, outputs = _apply_with_tangents(cls, ctx, args, kwargs, records)
         else:
-            outputs = _record(cls, ctx, inputs, outputs)
+            output, outputs = _forward(cls, ctx, args, kwargs, records)
+            outputs = _record(cls, ctx, inputs, outputs) if records else outputs
+        ctx._for_forward = None
         announce("exit_function", ctx, cls, args, kwargs, outputs)
         return outputs if isinstance(output, tuple) else outputs[0]
 
 
-def _needs_grad(tensor: Tensor) -> bool:
-    backend = backend_of_tensor(tensor)
-    return (
-        backend.requires_grad(tensor) if hasattr(backend, "record_call") else tensor.requires_grad
+def _forward(
+    function: type[Function], ctx: FunctionCtx, args: Values, kwargs: Any, differentiates: bool
+) -> tuple[Any, Values]:
+    """What forward returns, and its outputs as a tuple, none of which requires grad yet."""
+    inputs = (*args, *kwargs.values())
+    with no_grad():
+        if function.setup_context is None:
+            output = function.forward(ctx, *args, **kwargs)
+        else:
+            output = forward_by_vmap_rule(function, args)
+            function.setup_context(ctx, args, output)
+        outputs = tuple(output) if isinstance(output, tuple) else (output,)
+        if not differentiates:
+            return output, tuple(_without_history(item, ctx._dirty) for item in outputs)
+        apart = set_apart(outputs, inputs, ctx._dirty + ctx._constant)
+    ctx._to_save = _renewed(ctx._to_save, inputs, outputs, apart)
+    if ctx._for_forward is not None:
+        ctx._for_forward = _renewed(ctx._for_forward, inputs, outputs, apart)
+    return output, apart
+
+
+def _renewed(saved: Values, inputs: Values, old: Values, new: Values) -> Values:
+    """Saved tensors, with each old output that is no input replaced by its new one."""
+    replacements = {id(a): b for a, b in zip(old, new, strict=True) if a is not b}
+    if not replacements:
+        return saved
+    replacements |= {id(input): input for input in inputs}
+    return tuple(replacements.get(id(tensor), tensor) for tensor in saved)
+
+
+def _apply_with_tangents(
+    function: type[Function], ctx: FunctionCtx, args: Values, kwargs: Any, records: bool
+) -> tuple[Any, Values]:
+    from c10.autograd.function_tangents import push_through_function
+    from c10.autograd.tangents import levels_among, without_tangents
+
+    inputs = (*args, *kwargs.values())
+    levels, needs = levels_among(inputs), ctx.needs_input_grad
+    if levels and function.jvp is None:  # backward will serve, so forward must prepare for it
+        ctx.needs_input_grad = tuple(
+            need or bool(levels_among((input,))) for need, input in zip(needs, inputs, strict=True)
+        )
+    with without_tangents():
+        output, plain = _forward(function, ctx, args, kwargs, records or bool(levels))
+    dirty, constant = ctx._dirty, ctx._constant
+    saved = ctx._to_save if function.jvp is None or ctx._for_forward is None else ctx._for_forward
+    if records:
+        outputs = _record(function, ctx, inputs, plain)
+    else:  # An output may outlive the call, so the tangent goes on an alias.
+        outputs = tuple(
+            item.detach() if levels and _is_tensor_outside(item, dirty) else item for item in plain
+        )
+    varying = tuple(
+        new if _is_tensor_outside(old, constant) else None
+        for old, new in zip(plain, outputs, strict=True)
     )
+    saved = _renewed(saved, inputs, plain, outputs)
+    push_through_function(levels, function, ctx, inputs, outputs, varying, saved, dirty)
+    ctx.needs_input_grad = needs
+    return output, outputs
 
 
-def _innermost_backend(inputs: tuple[Any, ...]) -> Any:
-    backends = [backend_of_tensor(item) for item in inputs if isinstance(item, Tensor)]
-    return max(backends, key=lambda backend: backend.intercept_rank, default=None)
-
-
-def recorder_for(inputs: tuple[Any, ...]) -> Callable[..., Any]:
-    """`record_call`, or that of a backend, such as vmap's, whose tensors stand for others."""
-    return getattr(_innermost_backend(inputs), "record_call", record_call)
-
-
-def _batched_forward(function: type[Function], args: tuple[Any, ...]) -> Any:
-    run = getattr(_innermost_backend(args), "run_vmap_rule", None)
-    return function.forward(*args) if run is None else run(function.vmap, args)
+def _is_tensor_outside(value: Any, tensors: Values) -> bool:
+    return isinstance(value, Tensor) and all(value is not tensor for tensor in tensors)
 
 
 def _by_position(forward: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
@@ -144,8 +196,8 @@ def _by_position(forward: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) ->
 
 
 def _without_history(output: Any, dirty: tuple[Tensor, ...]) -> Any:
-    if isinstance(output, Tensor) and output.requires_grad and all(output is not t for t in dirty):
-        return output.detach()
+    if _is_tensor_outside(output, dirty) and output.requires_grad:
+        return output.view_as(output)  # unlike `detach`, a view lets autograd see later writes
     return output
 
 
@@ -202,6 +254,11 @@ def once_differentiable(backward: Callable[..., Any]) -> Callable[..., Any]:
 
     @wraps(backward)
     def call(ctx: FunctionCtx, *grads: Any) -> Any:
+        if forward_mode_is_on():
+            from c10.autograd.tangents import levels_among
+
+            if levels_among((*grads, *ctx.saved_tensors)):
+                refuse()
         with no_grad():
             found = backward(ctx, *grads)
         sources = (*grads, *ctx.saved_tensors) if is_grad_enabled() else ()

@@ -9,8 +9,9 @@ from collections.abc import Callable
 from typing import Any
 
 from c10._tensor import Tensor
-from c10.autograd import enable_grad, grad, set_grad_enabled
-from c10.func import derivatives
+from c10.autograd.grad_mode import always_record, set_grad_enabled
+from c10.autograd.linearization import Linearization, run_with_tangents
+from c10.autograd.passes import grad
 from c10.op.table import ops
 
 Function = Callable[..., Any]
@@ -26,12 +27,13 @@ def _as_tuple(values: Any, op: str) -> tuple[Tensor, ...]:
     return values
 
 
-def _argnums(inputs: Any) -> int | tuple[int, ...]:
-    return tuple(range(len(inputs))) if isinstance(inputs, tuple) else 0
+def _linearized(func: Function, inputs: Any, op: str) -> Linearization:
+    _as_tuple(inputs, op)
+    return Linearization(lambda given: func(*_as_tuple(given, op)), inputs, op)
 
 
 def _check_dependence(func: Function, inputs: tuple[Tensor, ...], op: str) -> None:
-    with enable_grad():
+    with always_record():
         variables = [tensor.detach().requires_grad_() for tensor in inputs]
         for index, output in enumerate(_as_tuple(func(*variables), op)):
             found: Any = [None]
@@ -74,12 +76,20 @@ def jacobian(
     if strict:
         _check_dependence(func, _as_tuple(inputs, "jacobian"), "jacobian")
     with set_grad_enabled(create_graph):
-        args = _as_tuple(inputs, "jacobian")
-        return derivatives.jacobian_of_any(func, args, _argnums(inputs))
+        linear = _linearized(func, inputs, "jacobian")
+        try:
+            return linear.jacobian()
+        except RuntimeError:
+            pass  # A backward in NumPy can't be batched. Any other error will come again.
+        return linear.jacobian(chunk_size=1)
 
 
 def _gradient(func: Function, inputs: Any, op: str) -> Function:
-    return derivatives.grad(lambda *args: _scalar(func, op)(*args).sum(), _argnums(inputs))
+    def gradient(*args: Tensor) -> Any:
+        given = args if isinstance(inputs, tuple) else args[0]
+        return _linearized(_scalar(func, op), given, op).gradient()
+
+    return gradient
 
 
 def hessian(
@@ -101,9 +111,8 @@ def vjp(
     if strict:
         _check_dependence(func, _as_tuple(inputs, "vjp"), "vjp")
     with set_grad_enabled(create_graph):
-        output, pull_back = derivatives.vjp(func, *_as_tuple(inputs, "vjp"))
-        products = pull_back(_vector(v, output, "vjp"))
-    return output, products if isinstance(inputs, tuple) else products[0]
+        linear = _linearized(func, inputs, "vjp")
+        return linear.released(linear.output), linear.vjp(_vector(v, linear.output, "vjp"))
 
 
 def jvp(
@@ -113,8 +122,15 @@ def jvp(
     primals = _as_tuple(inputs, "jvp")
     if strict:
         _check_dependence(func, primals, "jvp")
+    tangents = _as_tuple(_vector(v, inputs, "jvp"), "jvp")
+
+    # In this interface the function's arguments require grad, so it may differentiate them itself.
+    def both(*variables: Tensor) -> Any:
+        return [], run_with_tangents(lambda given: func(*given), variables, tangents, "jvp")[:2]
+
     with set_grad_enabled(create_graph):
-        return derivatives.jvp(func, primals, _as_tuple(_vector(v, inputs, "jvp"), "jvp"))
+        linear = Linearization(lambda given: both(*given), primals, "jvp", has_aux=True)
+        return linear.released(linear.aux)
 
 
 def vhp(

@@ -7,7 +7,8 @@ from weakref import WeakValueDictionary
 
 from c10.autograd.node import Node
 
-_shown: WeakValueDictionary[Node, GradFn] = WeakValueDictionary()
+# By the node's id, because a key that held the node would keep every cycle through it alive.
+_shown: WeakValueDictionary[int, GradFn] = WeakValueDictionary()
 
 
 class GradFn:
@@ -37,4 +38,4 @@ def _class_named(name: str) -> type[GradFn]:
 def shown(node: Node) -> GradFn:
     """The one GradFn of a node's op."""
     node = node.of_op()
-    return _shown.setdefault(node, _class_named(node.name())(node))
+    return _shown.setdefault(id(node), _class_named(node.name())(node))

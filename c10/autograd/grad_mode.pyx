@@ -2,10 +2,14 @@
 
 from c10.op.state cimport thread_state
 
+from _contextvars import ContextVar
+
 from c10.op.state import set_inference
 
 cdef enum:
     CO_GENERATOR = 0x20
+
+cdef object inference_suspended = ContextVar("inference_suspended", default=False)
 
 
 def is_grad_enabled() -> bool:
@@ -133,3 +137,27 @@ class set_grad_enabled(GradMode):
     def __call__(self, function):
         self.__exit__()
         return GradMode.__call__(self, function)
+
+
+cdef GradMode RECORDING = _rebuilt(GradMode, True, 0)
+
+
+cdef class always_record:
+    """Record inside a `with` block, even under `inference_mode`, as a transform has to."""
+
+    cdef int outer
+    cdef object token
+
+    def __enter__(self):
+        self.token = inference_suspended.set(True) if thread_state().inference else None
+        self.outer = enter(RECORDING)
+
+    def __exit__(self, *exception):
+        leave(self.outer)
+        if self.token is not None:
+            inference_suspended.reset(self.token)
+
+
+def saves_inference_tensors() -> bool:
+    """Whether `always_record` has suspended inference mode, whose tensors may then be saved."""
+    return inference_suspended.get()

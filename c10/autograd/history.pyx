@@ -3,21 +3,24 @@
 cimport c10.guts.inlining  # no-cython-lint
 from c10._tensor cimport wrap
 from c10.autograd.node cimport (
-    LEAF, Flow, Rule, attach, describe, new_node, saved_at, set_edge, set_saved,
+    LEAF, Flow, Rule, attach, describe, is_unrecorded_view, leave_base, new_node, node_of,
+    saved_at, set_edge, set_node, set_saved,
 )
 from c10.guts.array_ref cimport equals
 from c10.guts.geometry cimport Geometry, int_tuple
 from c10.guts.small_vector cimport as_array_ref
 from c10.guts.tensor_impl cimport load_geometry, sizes_ref
+from c10.op.registry cimport is_intercepted
 
-from c10.op.shape.aliasing import move_gradient, split_gradient
+from c10.op.shape.aliasing import is_dense, move_gradient, split_gradient
 from c10.op.table import ops
 
 
 cdef class WindowOnBase(Rule):
     cdef int apply(self, Node node, grad, Flow flow) except -1:
         view, base = saved_at(node, 0)
-        return flow.give(node.slots[0], move_gradient(grad, view, base), node)
+        into = None if is_intercepted((<Tensor>grad).impl) else flow.lend(node.slots[0])
+        return flow.give(node.slots[0], move_gradient(grad, view, base, into), node)
 
 
 cdef class WriteToPart(Rule):
@@ -25,7 +28,7 @@ cdef class WriteToPart(Rule):
 
     cdef int apply(self, Node node, grad, Flow flow) except -1:
         view, base = saved_at(node, 0)
-        rest, part = split_gradient(grad, base, view, flow.wants(node.slots[0]))
+        rest, part = split_gradient(grad, base, view, flow.wants(node.slots[0]), flow.owns_grad)
         flow.give(node.slots[0], rest, node)
         return flow.give(node.slots[1], part, node)
 
@@ -42,6 +45,7 @@ cdef class WriteToWhole(Rule):
 cdef Rule WINDOW_ON_BASE = WindowOnBase("AsStridedBackward0")
 cdef Rule WRITE_TO_PART = WriteToPart("CopySlices")
 cdef Rule WRITE_TO_WHOLE = WriteToWhole("CopyBackwards")
+WRITE_TO_PART.changes_grad = True  # so that a pass over many writes costs only their parts
 
 
 cdef tuple window_of(TensorImpl impl):
@@ -53,25 +57,37 @@ cdef tuple window_of(TensorImpl impl):
 
 cdef inline TensorImpl root_of(TensorImpl impl):
     if impl.base is not None and impl.base.storage is not impl.storage:
-        impl.base = None  # the base has been given other memory
+        leave_base(impl)  # the base has been given other memory
     return impl if impl.base is None else impl.base
+
+
+cdef int describe_leaf(Node node, TensorImpl impl) except -1:
+    if impl.contiguous:
+        node.strides = None
+    else:
+        window = window_of(impl)
+        if window[1] != node.strides or not equals(as_array_ref(&node.sizes), sizes_ref(impl)):
+            node.strides = window[1] if is_dense(window) else None
+    return describe(node, impl)
 
 
 cdef Node history_of(TensorImpl impl):
     cdef TensorImpl root = root_of(impl)
-    cdef Node node = <Node>impl.autograd
+    cdef Node node = node_of(impl)
     if root is impl:
         # A leaf's shape and dtype can change with no new node, as in `p.data = p.data.double()`.
         if node is not None and node.rule is LEAF and not (
-            node.dtype == impl.dtype
+            impl.contiguous
+            and node.strides is None
+            and node.dtype == impl.dtype
             and node.dense_id == impl.dense_id
             and equals(as_array_ref(&node.sizes), sizes_ref(impl))
         ):
-            describe(node, impl)
+            describe_leaf(node, impl)
         return node
-    if root.autograd is None:
+    if node_of(root) is None or is_unrecorded_view(impl):
         return node
-    if node is None or node.base_sequence != (<Node>root.autograd).sequence:
+    if node is None or node.base_sequence != node_of(root).sequence:
         node = new_node(WINDOW_ON_BASE, 1, 1)
         set_edge(node, 0, history_of(root))
         set_saved(node, 0, (window_of(impl), window_of(root)))
@@ -80,7 +96,7 @@ cdef Node history_of(TensorImpl impl):
 
 
 cdef int replace_history(Tensor target, Node node) except -1:
-    cdef Node previous = <Node>target.impl.autograd
+    cdef Node previous = node_of(target.impl)
     # `retain_grad` follows the tensor.
     if previous is not None and previous is not node and previous.keeps_grad:
         node.keeps_grad, previous.keeps_grad = True, False
@@ -88,14 +104,16 @@ cdef int replace_history(Tensor target, Node node) except -1:
     return attach(node, target)
 
 
-cdef int check_not_leaf(TensorImpl impl, str op) except -1:
+cdef int prepare_write(TensorImpl impl, str op) except -1:
     cdef TensorImpl root = root_of(impl)
-    if root.autograd is not None and (<Node>root.autograd).rule is LEAF:
+    if node_of(root) is not None and node_of(root).rule is LEAF:
         what = "a leaf" if root is impl else "a view of a leaf"
         raise RuntimeError(
             f"{op}: {what} Variable that requires grad is being used in an in-place operation; "
             "write to it under no_grad(), or to a clone()"
         )
+    if is_unrecorded_view(impl):
+        set_node(impl, None)
     return 0
 
 

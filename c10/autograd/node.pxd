@@ -3,7 +3,7 @@
 # several results is reached through an `Output` node for each.
 #
 # References run only from a node to older ones, and saved tensors are stripped of their history,
-# so a graph has no cycle unless a user's hook or context closes one.
+# so a graph has no cycle unless a hook, a Function's context or a `.grad` with history closes one.
 
 cimport cython
 from cpython.object cimport PyObject
@@ -23,6 +23,8 @@ cdef class Node
 
 # What a backward pass offers to a rule.
 cdef class Flow:
+    cdef bint owns_grad  # for a rule that `changes_grad`: whether it may, in place
+
     # Whether anything waits for a gradient at this node. NULL is no edge.
     cdef bint wants(self, PyObject* node) except -1
     # Add to the gradient of a node, summing over broadcasting and converting as needed.
@@ -34,6 +36,7 @@ cdef class Flow:
 # How a node turns its gradient into those of its edges.
 cdef class Rule:
     cdef readonly str name
+    cdef bint changes_grad
     cdef int apply(self, Node node, grad, Flow flow) except -1
 
 
@@ -65,12 +68,21 @@ cdef class Node:
     cdef int dense_id
     cdef tuple results  # if there are several: the shape, dtype and device of each, or None
     cdef object grad
+    cdef tuple strides  # of a leaf that is dense but not contiguous, for its `.grad`; else None
     cdef bint keeps_grad
     cdef bint tracked  # by the cycle collector
     cdef dict notes  # hooks and the like, which few nodes have
     # Scratch: where the backward pass `claim` collects this node's gradient.
     cdef uint64_t claim
     cdef PyObject* pending
+
+
+# What the autograd slot holds, in place of a bare Node, when there is more to say. Never changed.
+@cython.final
+cdef class Tracking:
+    cdef Node node  # or None
+    cdef dict tangents  # by level of forward mode, or None; see Note [Tangents]
+    cdef bint is_unrecorded_view  # made under no_grad, so it has no part in its base's history
 
 cdef Rule LEAF
 
@@ -85,6 +97,19 @@ cdef int attach_all(Node node, tuple results) except -1
 # Hooks can close cycles, so a node that has notes is shown to the collector.
 cdef dict notes_of(Node node)
 
+# Each of these changes one thing in a tensor's autograd slot.
+cdef int set_node(TensorImpl impl, Node node) except -1
+cdef int set_tangents(TensorImpl impl, dict tangents) except -1
+cdef int mark_unrecorded_view(TensorImpl impl) except -1
+# Make a view a tensor in its own right. It keeps the tangents that it had through its base.
+cdef int leave_base(TensorImpl impl) except -1
+# A new dict of the tangents that an alias of the tensor is to share, or None.
+cdef dict shown_tangents(TensorImpl impl)
+# An op saves its result before that has a tangent. Give the saved alias the tangent too.
+cdef int add_to_saved_result(TensorImpl result, level, tangent) except -1
+# Show a node to the cycle collector.
+cdef void track_node(Node node) noexcept
+
 cdef Saved save(TensorImpl impl, Py_ssize_t origin)
 # A value that a rule saved, with each Saved in it a tensor again, with its history if asked.
 cdef object restore(Node node, value, bint with_history)
@@ -94,3 +119,29 @@ cdef void release_saved(Node node) noexcept
 cdef inline object saved_at(Node node, Py_ssize_t index):
     cdef PyObject* value = node.slots[node.edge_count + index]
     return None if value == NULL else <object>value
+
+
+cdef inline Node node_of(TensorImpl impl):
+    """The node in a tensor's own slot. For a view it may be out of date: see `history_of`."""
+    if type(impl.autograd) is Tracking:
+        return (<Tracking>impl.autograd).node
+    return <Node>impl.autograd
+
+
+cdef inline dict own_tangents(TensorImpl impl):
+    return (<Tracking>impl.autograd).tangents if type(impl.autograd) is Tracking else None
+
+
+cdef inline bint is_unrecorded_view(TensorImpl impl) noexcept:
+    return type(impl.autograd) is Tracking and (<Tracking>impl.autograd).is_unrecorded_view
+
+
+cdef inline bint base_has_history(TensorImpl impl) noexcept:
+    return impl.base is not None and node_of(impl.base) is not None
+
+
+cdef inline bint has_history(TensorImpl impl) noexcept:
+    """Whether the tensor requires grad."""
+    if type(impl.autograd) is Node:
+        return True
+    return node_of(impl) is not None or base_has_history(impl) and not is_unrecorded_view(impl)

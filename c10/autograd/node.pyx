@@ -8,13 +8,17 @@ from cpython.ref cimport Py_INCREF, Py_XDECREF
 cimport c10.guts.inlining  # no-cython-lint
 from c10._tensor cimport track, wrap
 from c10.guts.cpython cimport (
-    RECYCLES, PyObject_GC_Track, PyObject_GC_UnTrack, references, revive, set_dealloc,
-    set_references, steal,
+    RECYCLES, PyObject_GC_Track, PyObject_GC_UnTrack, items_of, length_of, references, revive,
+    set_dealloc, set_references, steal,
 )
 from c10.guts.dtype cimport dtype_of, is_differentiable
 from c10.guts.small_vector cimport assign, destroy
 from c10.guts.tensor_impl cimport same_sizes, same_window, shape_of, sizes_ref, version_of
+from c10.op.lent cimport is_lent
 from c10.op.registry cimport backend_of
+
+from c10.autograd.grad_mode import saves_inference_tensors
+from c10.op.table import ops
 
 cdef enum:
     MAX_SPARE = 4096
@@ -131,9 +135,27 @@ cdef int (*traverse_fields)(PyObject*, visitproc, void*) except -1
 
 cdef int traverse(PyObject* node, visitproc visit, void* state) except -1:
     cdef int stop = traverse_fields(node, visit, state)
-    for i in range((<Node>node).edge_count):
-        if not stop and (<Node>node).slots[i] != NULL:
-            stop = visit((<Node>node).slots[i], state)
+    cdef PyObject* slot
+    for i in range((<Node>node).slot_count):
+        slot = (<Node>node).slots[i]
+        if not stop and slot != NULL:
+            stop = visit(slot, state) if i < (<Node>node).edge_count else traverse_saved(
+                slot, visit, state
+            )
+    return stop
+
+
+cdef int traverse_saved(PyObject* value, visitproc visit, void* state) except -1:
+    """The collector sees neither a Saved nor its impl, so the node reports what those own."""
+    cdef PyObject* impl
+    cdef int stop = 0
+    if type(<object>value) is list and references(value) == 1:
+        for i in range(length_of(value)):
+            stop = stop or traverse_saved(items_of(value)[i], visit, state)
+    elif type(<object>value) is Saved and references(value) == 1:
+        impl = <PyObject*>(<Saved>value).impl
+        if impl != <PyObject*>None and references(impl) == 1:
+            stop = visit(<PyObject*>(<TensorImpl>impl).autograd, state)
     return stop
 
 
@@ -146,7 +168,7 @@ cdef void (*free_node)(PyObject*) noexcept
 
 cdef void dispose(PyObject* node) noexcept:
     global spare_count
-    cdef bint plain = not (<Node>node).tracked and (<Node>node).grad is None
+    cdef bint plain = not (<Node>node).tracked and (<Node>node).grad is (<Node>node).strides is None
     if (<Node>node).tracked:
         PyObject_GC_UnTrack(node)
     revive(node, <PyTypeObject*>Node)
@@ -201,7 +223,7 @@ cdef Node new_node(Rule rule, Py_ssize_t edge_count, Py_ssize_t saved_count):
     return node
 
 
-cdef inline void track_node(Node node) noexcept:
+cdef void track_node(Node node) noexcept:
     if not node.tracked:
         node.tracked = True
         PyObject_GC_Track(<void*>node)
@@ -241,13 +263,85 @@ cdef int attach(Node node, Tensor tensor) except -1:
     cdef TensorImpl impl = tensor.impl
     describe(node, impl)
     if impl.base is not None:
-        if impl.base.autograd is None:
-            impl.base = None  # a view of an op's own temporary: its history starts here
+        if base_has_history(impl):
+            node.base_sequence = node_of(impl.base).sequence
         else:
-            node.base_sequence = (<Node>impl.base.autograd).sequence
-    impl.autograd = node
+            leave_base(impl)  # a view of an op's own temporary: its history starts here
+    if impl.autograd is None:
+        impl.autograd = node
+    else:
+        set_node(impl, node)
     if node.tracked:
         track(tensor)
+    return 0
+
+
+@cython.final
+cdef class Tracking:
+    """What autograd keeps for a tensor, where a node alone does not do."""
+
+
+cdef object slot_for(Node node, dict tangents, bint is_unrecorded_view):
+    if tangents is None and not is_unrecorded_view:
+        return node
+    cdef Tracking tracking = Tracking.__new__(Tracking)
+    tracking.node, tracking.tangents = node, tangents
+    tracking.is_unrecorded_view = is_unrecorded_view
+    return tracking
+
+
+cdef object UNRECORDED_VIEW = slot_for(None, None, True)
+
+
+cdef int set_node(TensorImpl impl, Node node) except -1:
+    impl.autograd = slot_for(node, own_tangents(impl), False)
+    return 0
+
+
+cdef int set_tangents(TensorImpl impl, dict tangents) except -1:
+    impl.autograd = slot_for(node_of(impl), tangents, is_unrecorded_view(impl))
+    return 0
+
+
+cdef int mark_unrecorded_view(TensorImpl impl) except -1:
+    if impl.autograd is None:
+        impl.autograd = UNRECORDED_VIEW
+    else:
+        impl.autograd = slot_for(None, own_tangents(impl), True)
+    return 0
+
+
+cdef inline dict all_tangents(TensorImpl impl):
+    if impl.base is None or own_tangents(impl.base) is None:
+        return own_tangents(impl)
+    return own_tangents(impl.base) | (own_tangents(impl) or {})
+
+
+cdef int leave_base(TensorImpl impl) except -1:
+    impl.autograd = slot_for(node_of(impl), all_tangents(impl), False)
+    impl.base = None
+    return 0
+
+
+cdef dict shown_tangents(TensorImpl impl):
+    cdef dict tangents = all_tangents(impl)
+    if tangents is None:
+        return None
+    return {level: tangent for level, tangent in tangents.items() if level.is_shown()} or None
+
+
+cdef int add_to_saved_result(TensorImpl result, level, tangent) except -1:
+    cdef Node node = node_of(result)
+    if node is None:
+        return 0
+    cdef Py_ssize_t origin = FIRST_RESULT - result_index(node)
+    node = <Node>node.slots[0] if type(node.rule) is Output else node
+    for i in range(node.slot_count - node.edge_count):
+        value = saved_at(node, i)
+        for item in value if type(value) is list else (value,):
+            if type(item) is Saved and (<Saved>item).origin == origin:
+                alias = (<Saved>item).impl
+                set_tangents(alias, (own_tangents(alias) or {}) | {level: tangent})
     return 0
 
 
@@ -281,7 +375,7 @@ cdef int attach_all(Node node, tuple results) except -1:
             description = shape_of(impl), dtype_of(impl.dtype), backend_of(impl).device
         described.append(description)
         previous = impl
-        if impl.autograd is None:
+        if node_of(impl) is None:
             attach(output_node(node, index), <Tensor>result)
     node.results = tuple(described)
     return 0
@@ -295,16 +389,22 @@ cdef class Saved:
 
 
 cdef Saved save(TensorImpl impl, Py_ssize_t origin):
-    if impl.inference:
+    if impl.inference and not saves_inference_tensors():
         raise RuntimeError(
             "autograd: expected a normal tensor to save for backward, got an inference tensor; "
             "clone() it outside inference mode"
         )
     cdef Saved saved = Saved.__new__(Saved)
     # Any other tensor may later be written to, and get a history that leads back here.
-    cdef bint is_leaf = impl.autograd is not None and (<Node>impl.autograd).rule is LEAF
-    saved.impl = impl if is_leaf else same_window(impl)
-    saved.version, saved.origin = version_of(impl), origin
+    if type(impl.autograd) is Node and (<Node>impl.autograd).rule is LEAF:
+        saved.impl = impl
+    elif is_lent(impl):
+        saved.impl = same_window((<Tensor>ops.clone(wrap(same_window(impl)))).impl)
+    else:
+        saved.impl = same_window(impl)
+        if impl.base is not None or type(impl.autograd) is Tracking:
+            set_tangents(saved.impl, shown_tangents(impl))
+    saved.version, saved.origin = version_of(saved.impl), origin
     return saved
 
 
@@ -331,16 +431,17 @@ cdef Tensor unpack(Node node, Saved saved, bint with_history):
             f"been modified by an inplace operation: expected version {saved.version}, "
             f"got {version_of(impl)}"
         )
-    if not with_history or saved.origin == NO_HISTORY or impl.autograd is not None:
+    if not with_history or saved.origin == NO_HISTORY or node_of(impl) is not None:
         return wrap(impl)
     impl = same_window(impl)
+    impl.autograd = saved.impl.autograd
     if saved.origin >= 0:
         if node.slots[saved.origin] != NULL:
-            impl.autograd = <object>node.slots[saved.origin]
+            set_node(impl, <Node>node.slots[saved.origin])
     elif is_differentiable(impl.dtype):
         history = node if node.results is None else output_node(node, FIRST_RESULT - saved.origin)
         describe(history, impl)
-        impl.autograd = history
+        set_node(impl, history)
     return wrap(impl)
 
 

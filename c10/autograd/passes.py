@@ -49,7 +49,7 @@ def backward(
 def _batched(
     outputs: tuple[Tensor, ...], inputs: tuple[Tensor, ...], given: Gradients, *keeping: bool
 ) -> list[Tensor | None]:
-    from c10.func import vmap
+    from c10.autograd.batching.mapping import vmap
 
     found: list[Tensor | None] = []
 

@@ -7,13 +7,16 @@ cimport c10.guts.inlining  # no-cython-lint
 cimport c10.op.dispatch
 from c10._tensor cimport Tensor
 from c10.autograd.formula cimport Formula, formula_of
-from c10.autograd.history cimport check_not_leaf, history_of, replace_history, rewrite_history
-from c10.autograd.node cimport Node, attach, attach_all
+from c10.autograd.history cimport history_of, prepare_write, replace_history, rewrite_history
+from c10.autograd.node cimport (
+    Node, attach, attach_all, base_has_history, has_history, mark_unrecorded_view, node_of,
+)
 from c10.guts.dtype cimport is_differentiable
 from c10.guts.iter_args cimport IterArgs, items_of, iter_args, next_arg
 from c10.guts.overlap cimport may_overlap
-from c10.guts.tensor_impl cimport TensorImpl, is_tracked
-from c10.op.dispatch cimport Op, Recorder, args_tuple, dispatch, dispatch_below_autograd, tensors_in
+from c10.guts.tensor_impl cimport TensorImpl
+from c10.op.dispatch cimport args_tuple, dispatch, dispatch_below_autograd, tensors_in
+from c10.op.registry cimport backend_of, is_intercepted
 from c10.op.state cimport ThreadState, thread_state
 from c10.op.writing cimport deliver_in_place
 
@@ -31,14 +34,49 @@ cdef class Autograd(Recorder):
             return record_in_place(op, args, state)
         if op is copy_op:
             return record_copy(args, state)
-        if op.derivative is None and op.definition is not None and (op.holds or not op.written):
-            return op.decompose(args)
+        if can_decompose(op) and needs_recording(tensors_in(op, args), op.written):
+            return decompose(op, args)
         if op.written:
             check_writes(op, args)
         return record_formula(op, args, state)
 
+    cdef bint sees_out(self, Op op, PyObject** args, PyObject* out) except -1:
+        if not (thread_state().no_grad or thread_state().inference) and (
+            needs_recording(tensors_in(op, args), 0)
+            or needs_recording(iter_args(&out, 1, Tensor), 1)
+        ):
+            raise RuntimeError(f"{op.name}: out= has no gradient, but an argument requires one")
+        return False
+
 
 c10.op.dispatch.recorder = Autograd()
+
+
+def forward_mode_is_on() -> bool:
+    """Whether any thread has a level of forward mode open, so that tensors may have tangents."""
+    return type(c10.op.dispatch.recorder) is not Autograd
+
+
+cdef bint needs_recording(IterArgs walk, unsigned int written) noexcept:
+    """Whether a tensor requires grad, or one that is written to is a view of one that does."""
+    cdef TensorImpl impl
+    while next_arg(&walk):
+        impl = (<Tensor>walk.current).impl
+        if has_history(impl) or written >> walk.position & 1 and base_has_history(impl):
+            return True
+    return False
+
+
+cdef object decompose(Op op, PyObject** args):
+    cdef IterArgs walk = tensors_in(op, args)
+    cdef tuple values
+    while next_arg(&walk):
+        if is_intercepted((<Tensor>walk.current).impl):
+            backend = backend_of((<Tensor>walk.current).impl)
+            if hasattr(backend, "ready_for_definition"):  # a level of vmap
+                values = backend.ready_for_definition(op, args_tuple(args, op.signature.count))
+                return op.decompose(items_of(<PyObject*>values))
+    return op.decompose(args)
 
 
 cdef inline object below(Op op, PyObject** args, ThreadState* state):
@@ -51,17 +89,25 @@ cdef inline object below(Op op, PyObject** args, ThreadState* state):
 
 cdef inline object unrecorded(Op op, PyObject** args):
     result = dispatch_below_autograd(op, args)
-    cdef PyObject* results = <PyObject*>result
-    cdef IterArgs walk = iter_args(&results, op.is_view, Tensor)
+    return kept_from_history(result) if op.is_view else result
+
+
+cdef object kept_from_history(views):
+    """Unmarked, a view would share its base's history. See Note [Views and writes]."""
+    cdef PyObject* results = <PyObject*>views
+    cdef IterArgs walk = iter_args(&results, 1, Tensor)
     while next_arg(&walk):
-        (<Tensor>walk.current).impl.base = None  # or it would inherit its base's history
-    return result
+        if base_has_history((<Tensor>walk.current).impl):
+            mark_unrecorded_view((<Tensor>walk.current).impl)
+    return views
 
 
 cdef int check_writes(Op op, PyObject** args) except -1:
     cdef IterArgs walk = tensors_in(op, args)
     while next_arg(&walk):
-        if op.written >> walk.position & 1 and is_tracked((<Tensor>walk.current).impl):
+        if op.written >> walk.position & 1 and needs_recording(
+            iter_args(&walk.current, 1, Tensor), 1
+        ):
             raise RuntimeError(
                 f"{op.name}: expected a tensor that does not require grad, as this write has no "
                 "derivative; use no_grad() or detach()"
@@ -74,7 +120,7 @@ cdef inline object record_formula(Op op, PyObject** args, ThreadState* state):
     cdef uint64_t needed
     cdef Node node = None if op.written and op.derivative is None else formula.begin(args, &needed)
     if node is None:
-        return below(op, args, state)
+        return kept_from_history(below(op, args, state)) if op.is_view else below(op, args, state)
     if needed:
         formula.save_arguments(node, args, needed)
     result = below(op, args, state)
@@ -105,10 +151,11 @@ cdef object record_copy(PyObject** args, ThreadState* state):
     source = <object>args[1]
     if not is_differentiable(target.impl.dtype):
         return below(copy_op, args, state)
-    check_not_leaf(target.impl, "copy_")
+    prepare_write(target.impl, "copy_")
     cdef Node node = history_of((<Tensor>source).impl) if isinstance(source, Tensor) else None
     below(copy_op, args, state)
-    rewrite_history(target, node, False)
+    if node is not None or has_history(target.impl):
+        rewrite_history(target, node, False)
     return target
 
 
@@ -116,12 +163,14 @@ cdef object record_in_place(Op op, PyObject** args, ThreadState* state):
     """Record the plain op, then write its result. So no op has a derivative for this form."""
     cdef Op functional = op.functional
     cdef Tensor result, target = <Tensor>args[0]
-    check_not_leaf(target.impl, op.name)
+    if functional.is_view and not has_history(target.impl):
+        return below(op, args, state)
+    prepare_write(target.impl, op.name)
     if functional.is_view:
         result = dispatch(functional, args)
         below(op, args, state)
-        if result.impl.autograd is not None:
-            replace_history(target, <Node>result.impl.autograd)
+        if node_of(result.impl) is not None:
+            replace_history(target, node_of(result.impl))
         return target
 
     cdef tuple spared = spare_from_write(functional, args, target.impl)
@@ -132,7 +181,7 @@ cdef object record_in_place(Op op, PyObject** args, ThreadState* state):
         deliver_in_place(result, target, op.name)
     finally:
         state.below_autograd = False
-    if is_differentiable(target.impl.dtype) and (source is not None or is_tracked(target.impl)):
+    if is_differentiable(target.impl.dtype) and (source is not None or has_history(target.impl)):
         # A definition may hand back an argument, whose node is not the target's to take over.
         fresh = source is not None and not is_argument(functional, args, result)
         rewrite_history(target, source, fresh and result.impl.dtype == target.impl.dtype)

@@ -39,9 +39,10 @@ cdef class Pin:
 
 
 cdef Pin export(Tensor tensor, Geometry* geometry, str op, type error):
-    if is_tracked(defined_impl(tensor, op)) and tensor.requires_grad:
+    if is_tracked(defined_impl(tensor, op)) and tensor._is_differentiated:
         raise (error or RuntimeError)(
-            f"{op}: expected a tensor that does not require grad; call detach() first"
+            f"{op}: expected a tensor that does not require grad and has no tangent; "
+            "call detach() first"
         )
     cdef Pin pin = Pin.__new__(Pin)
     if open_modes or is_intercepted(tensor.impl):

@@ -10,6 +10,7 @@ from c10.guts.dtype cimport DTYPE_COUNT, DTYPES, dtype as dtype_object, itemsize
 from c10.guts.geometry cimport Geometry
 from c10.interop.borrowing cimport adopt, strides_in_elements
 from c10.interop.lending cimport Pin, export, stride_in_bytes
+from c10.op.lent cimport mark_lent
 from c10.op.state cimport thread_state
 
 import sys
@@ -177,5 +178,48 @@ def as_array(self, dtype=None, copy=None):
 def wrap_array(self, array, context=None, return_scalar=False):
     """The result of a NumPy ufunc on a tensor, as a tensor if it has a dtype of c10's."""
     if is_array(array) and dtype_code(<PyArrayObject*>array) >= 0:
-        return read_array(array)
+        tensor = read_array(array)
+        mark_lent((<Tensor>tensor).impl)  # `tensor @ array` comes this way too
+        return tensor
     return array
+
+
+cdef dict OPERATORS = {
+    "add": "add", "subtract": "sub", "multiply": "mul", "divide": "truediv", "remainder": "mod",
+    "floor_divide": "floordiv", "power": "pow", "matmul": "matmul", "bitwise_and": "and",
+    "bitwise_or": "or", "bitwise_xor": "xor", "left_shift": "lshift", "right_shift": "rshift",
+}
+cdef dict COMPARISONS = {
+    "less": "gt", "less_equal": "ge", "equal": "eq", "not_equal": "ne", "greater": "lt",
+    "greater_equal": "le",
+}
+# For each ufunc that an operator of NumPy's calls, the method of a tensor on its right.
+cdef dict REFLECTED = {ufunc: f"__r{name}__" for ufunc, name in OPERATORS.items()} | {
+    ufunc: f"__{name}__" for ufunc, name in COMPARISONS.items()
+}
+
+
+def run_ufunc(self, ufunc, method, *inputs, **options):
+    """`array + tensor` is the tensor's to compute. Other ufuncs, and `+=`, are NumPy's."""
+    load_numpy()
+    if method == "__call__" and not options and ufunc.__name__ in REFLECTED and (
+        isinstance(inputs[0], (np.ndarray, np.generic)) and getattr(np, ufunc.__name__) is ufunc
+    ):
+        result = getattr(self, REFLECTED[ufunc.__name__])(inputs[0])
+        if result is not NotImplemented:
+            return result
+    out = options.get("out", ())
+    for written in inputs[:1] if method == "at" else out:
+        if isinstance(written, Tensor):
+            raise TypeError(f"{ufunc.__name__}: expected an array to write to, got a Tensor")
+    options = {key: as_operand(value) for key, value in options.items()}
+    results = getattr(ufunc, method)(*[as_operand(value) for value in inputs], **options)
+    if out or results is None:
+        return results
+    if type(results) is tuple:
+        return tuple([wrap_array(self, np.asanyarray(result)) for result in results])
+    return wrap_array(self, np.asanyarray(results))
+
+
+cdef inline object as_operand(value):
+    return numpy(value) if isinstance(value, Tensor) else value

@@ -10,557 +10,88 @@ from c10.guts.size import Size as _Size
 from c10.op.registry import device as _device
 from c10._tensor import Tensor
 
-def adaptive_avg_pool1d(input: Tensor, output_size: _Any) -> Tensor:
-    "The mean of each of `output_size` windows that evenly cover the input."
-
-def adaptive_avg_pool2d(input: Tensor, output_size: _Any) -> Tensor:
-    "The mean of each of `output_size` windows that evenly cover the input."
-
-def adaptive_avg_pool3d(input: Tensor, output_size: _Any) -> Tensor:
-    "The mean of each of `output_size` windows that evenly cover the input."
-
-def adaptive_max_pool1d(input: Tensor, output_size: _Any, return_indices: _bool = ...) -> _Any:
-    "The largest element of each of `output_size` windows that evenly cover the input."
-
-def adaptive_max_pool2d(input: Tensor, output_size: _Any, return_indices: _bool = ...) -> _Any:
-    "The largest element of each of `output_size` windows that evenly cover the input."
-
-def adaptive_max_pool3d(input: Tensor, output_size: _Any, return_indices: _bool = ...) -> _Any:
-    "The largest element of each of `output_size` windows that evenly cover the input."
-
-def avg_pool1d(
-    input: Tensor,
-    kernel_size: _Index | _Sequence[_Index],
-    stride: _Index | _Sequence[_Index] | None = ...,
-    padding: _Index | _Sequence[_Index] = ...,
-    ceil_mode: _bool = ...,
-    count_include_pad: _bool = ...,
-    divisor_override: _Index | None = ...,
-) -> Tensor:
-    "The mean of each window. The stride defaults to the kernel size."
-
-def avg_pool2d(
-    input: Tensor,
-    kernel_size: _Index | _Sequence[_Index],
-    stride: _Index | _Sequence[_Index] | None = ...,
-    padding: _Index | _Sequence[_Index] = ...,
-    ceil_mode: _bool = ...,
-    count_include_pad: _bool = ...,
-    divisor_override: _Index | None = ...,
-    *,
-    out: _Any = ...,
-) -> Tensor:
-    "The mean of each window. The stride defaults to the kernel size."
-
-def avg_pool3d(
-    input: Tensor,
-    kernel_size: _Index | _Sequence[_Index],
-    stride: _Index | _Sequence[_Index] | None = ...,
-    padding: _Index | _Sequence[_Index] = ...,
-    ceil_mode: _bool = ...,
-    count_include_pad: _bool = ...,
-    divisor_override: _Index | None = ...,
-    *,
-    out: _Any = ...,
-) -> Tensor:
-    "The mean of each window. The stride defaults to the kernel size."
-
-def batch_norm(
-    input: Tensor,
-    running_mean: Tensor | None,
-    running_var: Tensor | None,
-    weight: Tensor | None = ...,
-    bias: Tensor | None = ...,
-    training: _bool = ...,
-    momentum: Tensor | _float = ...,
-    eps: Tensor | _float = ...,
-) -> Tensor:
-    "Normalise each channel by the running statistics, or in training by the batch's own."
-
-def bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None = ...) -> Tensor:
-    "`input1 @ weight[i] @ input2 + bias[i]` for each output i."
-
-def binary_cross_entropy(
-    input: Tensor,
-    target: Tensor,
-    weight: Tensor | None = ...,
-    size_average: _bool | None = ...,
-    reduce: _bool | None = ...,
-    reduction: str = ...,
-) -> Tensor:
-    "The cross entropy of probabilities `input` against `target`, each from 0 to 1."
-
-def binary_cross_entropy_with_logits(
-    input: Tensor,
-    target: Tensor,
-    weight: Tensor | None = ...,
-    size_average: _bool | None = ...,
-    reduce: _bool | None = ...,
-    reduction: str = ...,
-    pos_weight: Tensor | None = ...,
-) -> Tensor:
-    "`binary_cross_entropy` of sigmoid(input), with positive examples weighted by `pos_weight`."
-
-def celu(input: Tensor, alpha: Tensor | _float = ..., inplace: _bool = ...) -> Tensor:
-    "alpha * (e**(x / alpha) - 1) in place of each negative element."
-
-def celu_(input: Tensor, alpha: Tensor | _float = ..., inplace: _bool = ...) -> Tensor:
-    "`celu`, in place."
-
-def col2im(
-    input: Tensor,
-    output_size: _Index | _Sequence[_Index],
-    kernel_size: _Index | _Sequence[_Index],
-    dilation: _Index | _Sequence[_Index] = ...,
-    padding: _Index | _Sequence[_Index] = ...,
-    stride: _Index | _Sequence[_Index] = ...,
-) -> Tensor:
-    "The adjoint of `unfold`: add each column to its window of an image of `output_size`."
-
-def conv1d(
-    input: Tensor,
-    weight: Tensor,
-    bias: Tensor | None = ...,
-    stride: _Index | _Sequence[_Index] = ...,
-    padding: _Any = ...,
-    dilation: _Index | _Sequence[_Index] = ...,
-    groups: _Index = ...,
-) -> Tensor:
-    "Slide a weight (out channels, in channels / groups, *kernel) over the input."
-
-def conv2d(
-    input: Tensor,
-    weight: Tensor,
-    bias: Tensor | None = ...,
-    stride: _Index | _Sequence[_Index] = ...,
-    padding: _Any = ...,
-    dilation: _Index | _Sequence[_Index] = ...,
-    groups: _Index = ...,
-) -> Tensor:
-    "Slide a weight (out channels, in channels / groups, *kernel) over the input."
-
-def conv3d(
-    input: Tensor,
-    weight: Tensor,
-    bias: Tensor | None = ...,
-    stride: _Index | _Sequence[_Index] = ...,
-    padding: _Any = ...,
-    dilation: _Index | _Sequence[_Index] = ...,
-    groups: _Index = ...,
-) -> Tensor:
-    "Slide a weight (out channels, in channels / groups, *kernel) over the input."
-
-def conv_transpose1d(
-    input: Tensor,
-    weight: Tensor,
-    bias: Tensor | None = ...,
-    stride: _Index | _Sequence[_Index] = ...,
-    padding: _Index | _Sequence[_Index] = ...,
-    output_padding: _Index | _Sequence[_Index] = ...,
-    groups: _Index = ...,
-    dilation: _Index | _Sequence[_Index] = ...,
-) -> Tensor:
-    "The adjoint of a convolution by a weight (in channels, out channels / groups, *kernel)."
-
-def conv_transpose2d(
-    input: Tensor,
-    weight: Tensor,
-    bias: Tensor | None = ...,
-    stride: _Index | _Sequence[_Index] = ...,
-    padding: _Index | _Sequence[_Index] = ...,
-    output_padding: _Index | _Sequence[_Index] = ...,
-    groups: _Index = ...,
-    dilation: _Index | _Sequence[_Index] = ...,
-) -> Tensor:
-    "The adjoint of a convolution by a weight (in channels, out channels / groups, *kernel)."
-
-def conv_transpose3d(
-    input: Tensor,
-    weight: Tensor,
-    bias: Tensor | None = ...,
-    stride: _Index | _Sequence[_Index] = ...,
-    padding: _Index | _Sequence[_Index] = ...,
-    output_padding: _Index | _Sequence[_Index] = ...,
-    groups: _Index = ...,
-    dilation: _Index | _Sequence[_Index] = ...,
-) -> Tensor:
-    "The adjoint of a convolution by a weight (in channels, out channels / groups, *kernel)."
-
-def cosine_similarity(
-    x1: Tensor, x2: Tensor, dim: _Index = ..., eps: Tensor | _float = ...
-) -> Tensor:
-    "The cosine of the angle between vectors along `dim`, whose norms count as at least `eps`."
-
-def cross_entropy(
-    input: Tensor,
-    target: Tensor,
-    weight: Tensor | None = ...,
-    size_average: _bool | None = ...,
-    ignore_index: _Index = ...,
-    reduce: _bool | None = ...,
-    reduction: str = ...,
-    label_smoothing: Tensor | _float = ...,
-) -> Tensor:
-    "The cross entropy of logits (N, C, ...) against classes (N, ...) or their probabilities."
-
-def dropout(
-    input: Tensor, p: Tensor | _float = ..., training: _bool = ..., inplace: _bool = ...
-) -> Tensor:
-    "While training, zero each element with probability `p` and scale the rest by 1 / (1 - p)."
-
-def dropout1d(
-    input: Tensor, p: Tensor | _float = ..., training: _bool = ..., inplace: _bool = ...
-) -> Tensor:
-    "`dropout` of whole 1-dimensional channels."
-
-def dropout2d(
-    input: Tensor, p: Tensor | _float = ..., training: _bool = ..., inplace: _bool = ...
-) -> Tensor:
-    "`dropout` of whole 2-dimensional channels."
-
-def dropout3d(
-    input: Tensor, p: Tensor | _float = ..., training: _bool = ..., inplace: _bool = ...
-) -> Tensor:
-    "`dropout` of whole 3-dimensional channels."
-
-def elu(input: Tensor, alpha: Tensor | _float = ..., inplace: _bool = ...) -> Tensor:
-    "alpha * (e**x - 1) in place of each negative element."
-
-def elu_(input: Tensor, alpha: Tensor | _float = ..., inplace: _bool = ...) -> Tensor:
-    "`elu`, in place."
-
-def embedding(
-    input: Tensor,
-    weight: Tensor,
-    padding_idx: _Index | None = ...,
-    max_norm: Tensor | _float | None = ...,
-    norm_type: Tensor | _float = ...,
-    scale_grad_by_freq: _bool = ...,
-    sparse: _bool = ...,
-) -> Tensor:
-    "The rows of `weight` that `input` names. Row `padding_idx` gets no gradient."
-
-def gelu(input: Tensor, approximate: str = ..., *, out: _Any = ...) -> Tensor:
-    'x times the normal distribution function; `approximate` may be "none" or "tanh".'
-
-def glu(input: Tensor, dim: _Index = ...) -> Tensor:
-    "The first half along `dim`, times the sigmoid of the second."
-
-def group_norm(
-    input: Tensor,
-    num_groups: _Index,
-    weight: Tensor | None = ...,
-    bias: Tensor | None = ...,
-    eps: Tensor | _float = ...,
-    cudnn_enabled: _bool = ...,
-) -> Tensor:
-    "Zero mean and unit variance in each group of a sample's channels, then an affine map."
-
-def hardshrink(input: Tensor, lambd: Tensor | _float = ..., *, out: _Any = ...) -> Tensor:
-    "0 in place of each element within `lambd` of 0."
-
-def hardsigmoid(input: Tensor, inplace: _bool = ...) -> Tensor:
-    "x / 6 + 1 / 2 for each element, kept between 0 and 1."
-
-def hardswish(input: Tensor, inplace: _bool = ...) -> Tensor:
-    "x * hardsigmoid(x) for each element."
-
-def hardtanh(
-    input: Tensor,
-    min_val: Tensor | _float = ...,
-    max_val: Tensor | _float = ...,
-    inplace: _bool = ...,
-) -> Tensor:
-    "`clamp`, with no gradient at the bounds themselves."
-
-def hardtanh_(
-    input: Tensor,
-    min_val: Tensor | _float = ...,
-    max_val: Tensor | _float = ...,
-    inplace: _bool = ...,
-) -> Tensor:
-    "`hardtanh`, in place."
-
-def huber_loss(
-    input: Tensor,
-    target: Tensor,
-    reduction: str = ...,
-    delta: Tensor | _float = ...,
-    weight: Tensor | None = ...,
-) -> Tensor:
-    "Half the squared error within `delta` of zero, and a straight line beyond."
-
-def im2col(
-    input: Tensor,
-    kernel_size: _Index | _Sequence[_Index],
-    dilation: _Index | _Sequence[_Index] = ...,
-    padding: _Index | _Sequence[_Index] = ...,
-    stride: _Index | _Sequence[_Index] = ...,
-) -> Tensor:
-    "Each window of ([batch,] channels, height, width) as a column of channels * taps elements."
-
-def instance_norm(
-    input: Tensor,
-    running_mean: Tensor | None = ...,
-    running_var: Tensor | None = ...,
-    weight: Tensor | None = ...,
-    bias: Tensor | None = ...,
-    use_input_stats: _bool = ...,
-    momentum: Tensor | _float = ...,
-    eps: Tensor | _float = ...,
-) -> Tensor:
-    "As `batch_norm`, but each sample has statistics of its own."
-
-def interpolate(
-    input: Tensor,
-    size: _Any = ...,
-    scale_factor: _Any = ...,
-    mode: str = ...,
-    align_corners: _bool | None = ...,
-    recompute_scale_factor: _bool | None = ...,
-    antialias: _bool = ...,
-) -> Tensor:
-    "Resize the dimensions after the first two, to a size or by a factor."
-
-def kl_div(
-    input: Tensor,
-    target: Tensor,
-    size_average: _bool | None = ...,
-    reduce: _bool | None = ...,
-    reduction: str = ...,
-    log_target: _bool = ...,
-) -> Tensor:
-    "The Kullback-Leibler divergence of log-probabilities `input` from `target`."
-
-def l1_loss(
-    input: Tensor,
-    target: Tensor,
-    size_average: _bool | None = ...,
-    reduce: _bool | None = ...,
-    reduction: str = ...,
-    weight: Tensor | None = ...,
-) -> Tensor:
-    "The absolute error."
-
-def layer_norm(
-    input: Tensor,
-    normalized_shape: _Index | _Sequence[_Index],
-    weight: Tensor | None = ...,
-    bias: Tensor | None = ...,
-    eps: Tensor | _float = ...,
-    cudnn_enable: _bool = ...,
-) -> Tensor:
-    "Zero mean and unit variance over the last dimensions, times `weight`, plus `bias`."
-
-def leaky_relu(
-    input: Tensor, negative_slope: Tensor | _float = ..., inplace: _bool = ...
-) -> Tensor:
-    "Each negative element multiplied by `negative_slope`."
-
-def leaky_relu_(
-    input: Tensor, negative_slope: Tensor | _float = ..., inplace: _bool = ...
-) -> Tensor:
-    "`leaky_relu`, in place."
-
-def linear(input: Tensor, weight: Tensor, bias: Tensor | None = ..., *, out: _Any = ...) -> Tensor:
-    "`input @ weight.T + bias`."
-
-def log_softmax(
-    input: Tensor, dim: _Index | None = ..., dtype: _dtype | None = ..., *, out: _Any = ...
-) -> Tensor:
-    "The logarithm of `softmax`, computed without overflow or underflow."
-
-def logsigmoid(input: Tensor, *, out: _Any = ...) -> Tensor:
-    "log(sigmoid(x)) for each element, without underflow."
-
-def max_pool1d(
-    input: Tensor,
-    kernel_size: _Index | _Sequence[_Index],
-    stride: _Index | _Sequence[_Index] | None = ...,
-    padding: _Index | _Sequence[_Index] = ...,
-    dilation: _Index | _Sequence[_Index] = ...,
-    ceil_mode: _bool = ...,
-    return_indices: _bool = ...,
-) -> _Any:
-    "The largest element of each window. The stride defaults to the kernel size."
-
-def max_pool2d(
-    input: Tensor,
-    kernel_size: _Index | _Sequence[_Index],
-    stride: _Index | _Sequence[_Index] | None = ...,
-    padding: _Index | _Sequence[_Index] = ...,
-    dilation: _Index | _Sequence[_Index] = ...,
-    ceil_mode: _bool = ...,
-    return_indices: _bool = ...,
-) -> _Any:
-    "The largest element of each window. The stride defaults to the kernel size."
-
-def max_pool3d(
-    input: Tensor,
-    kernel_size: _Index | _Sequence[_Index],
-    stride: _Index | _Sequence[_Index] | None = ...,
-    padding: _Index | _Sequence[_Index] = ...,
-    dilation: _Index | _Sequence[_Index] = ...,
-    ceil_mode: _bool = ...,
-    return_indices: _bool = ...,
-) -> _Any:
-    "The largest element of each window. The stride defaults to the kernel size."
-
-def mish(input: Tensor, inplace: _bool = ...) -> Tensor:
-    "x * tanh(softplus(x)) for each element."
-
-def mse_loss(
-    input: Tensor,
-    target: Tensor,
-    size_average: _bool | None = ...,
-    reduce: _bool | None = ...,
-    reduction: str = ...,
-    weight: Tensor | None = ...,
-) -> Tensor:
-    "The squared error."
-
-def nll_loss(
-    input: Tensor,
-    target: Tensor,
-    weight: Tensor | None = ...,
-    size_average: _bool | None = ...,
-    ignore_index: _Index = ...,
-    reduce: _bool | None = ...,
-    reduction: str = ...,
-) -> Tensor:
-    "Minus the log-probability in `input` (N, C, ...) of each class in `target` (N, ...)."
-
-def normalize(
-    input: Tensor,
-    p: Tensor | _float = ...,
-    dim: _Index | _Sequence[_Index] | None = ...,
-    eps: Tensor | _float = ...,
-    *,
-    out: _Any = ...,
-) -> Tensor:
-    "The tensor divided by its `p`-norm over `dim`, or by `eps` where that is larger."
-
-def one_hot(tensor: Tensor, num_classes: _Index = ...) -> Tensor:
-    "For each class index, a row of zeros with a one there. By default the last class is seen."
-
-def pad(
-    input: Tensor,
-    pad: _Index | _Sequence[_Index],
-    mode: str = ...,
-    value: Tensor | _float | None = ...,
-) -> Tensor:
-    "Widen the last dimensions by pairs of widths, last first. Negative widths crop."
-
-def pairwise_distance(
-    x1: Tensor,
-    x2: Tensor,
-    p: Tensor | _float = ...,
-    eps: Tensor | _float = ...,
-    keepdim: _bool = ...,
-    *,
-    axis: _Any = ...,
-    keepdims: _bool = ...,
-) -> Tensor:
-    "The `p`-norm of x1 - x2 + eps over the last dimension."
-
-def pixel_shuffle(input: Tensor, upscale_factor: _Index) -> Tensor:
-    "Turn each r * r channels into one that is r times as high and as wide."
-
-def pixel_unshuffle(input: Tensor, downscale_factor: _Index) -> Tensor:
-    "The inverse of `pixel_shuffle`."
-
-def prelu(input: Tensor, weight: Tensor) -> Tensor:
-    "`leaky_relu` with a learnt slope: one in all, or one for each channel."
-
-def relu(input: Tensor, inplace: _bool = ..., *, out: _Any = ...) -> Tensor:
-    "max(x, 0) for each element."
-
-def relu6(input: Tensor, inplace: _bool = ...) -> Tensor:
-    "Each element kept between 0 and 6."
-
-def relu_(input: Tensor, inplace: _bool = ...) -> Tensor:
-    "`relu`, in place."
-
-def rms_norm(
-    input: Tensor,
-    normalized_shape: _Index | _Sequence[_Index],
-    weight: Tensor | None = ...,
-    eps: Tensor | _float | None = ...,
-) -> Tensor:
-    "Unit root mean square over the last dimensions, times `weight`."
-
-def scaled_dot_product_attention(
-    query: Tensor,
-    key: Tensor,
-    value: Tensor,
-    attn_mask: Tensor | None = ...,
-    dropout_p: Tensor | _float = ...,
-    is_causal: _bool = ...,
-    *,
-    scale: Tensor | _float | None = ...,
-    enable_gqa: _bool = ...,
-) -> Tensor:
-    "`softmax(scale * query @ key.mT + attn_mask) @ value`; `scale` defaults to 1 / sqrt(E)."
-
-def selu(input: Tensor, inplace: _bool = ...) -> Tensor:
-    "`elu` with the constants that keep a mean of 0 and a variance of 1."
-
-def selu_(input: Tensor, inplace: _bool = ...) -> Tensor:
-    "`selu`, in place."
-
-def sigmoid(input: Tensor, *, out: _Any = ...) -> Tensor:
-    "1 / (1 + e**-x) for each element."
-
-def sigmoid_(input: Tensor) -> Tensor:
-    "`sigmoid`, in place."
-
-def silu(input: Tensor, inplace: _bool = ...) -> Tensor:
-    "x * sigmoid(x) for each element."
-
-def smooth_l1_loss(
-    input: Tensor,
-    target: Tensor,
-    size_average: _bool | None = ...,
-    reduce: _bool | None = ...,
-    reduction: str = ...,
-    beta: Tensor | _float = ...,
-) -> Tensor:
-    "The absolute error, rounded into a parabola within `beta` of zero."
-
-def softmax(
-    input: Tensor, dim: _Index | None = ..., dtype: _dtype | None = ..., *, out: _Any = ...
-) -> Tensor:
-    "exp(x), scaled to sum to 1 along `dim`."
-
-def softmin(input: Tensor, dim: _Index | None = ..., dtype: _dtype | None = ...) -> Tensor:
-    "The softmax of -x."
-
-def softplus(
-    input: Tensor, beta: Tensor | _float = ..., threshold: Tensor | _float = ..., *, out: _Any = ...
-) -> Tensor:
-    "log(1 + e**(beta x)) / beta for each element, or x where beta x exceeds `threshold`."
-
-def softshrink(input: Tensor, lambd: Tensor | _float = ..., *, out: _Any = ...) -> Tensor:
-    "Each element moved by up to `lambd` towards 0."
-
-def softsign(input: Tensor) -> Tensor:
-    "x / (1 + |x|) for each element."
-
-def tanh(input: Tensor, *, out: _Any = ...) -> Tensor:
-    "The hyperbolic tangent of each element."
-
-def tanh_(input: Tensor) -> Tensor:
-    "`tanh`, in place."
-
-def tanhshrink(input: Tensor) -> Tensor:
-    "x - tanh(x) for each element."
-
-def threshold(
-    input: Tensor, threshold: Tensor | _float, value: Tensor | _float, inplace: _bool = ...
-) -> Tensor:
-    "`value` in place of each element that is at most `threshold`."
-
-def threshold_(
-    input: Tensor, threshold: Tensor | _float, value: Tensor | _float, inplace: _bool = ...
-) -> Tensor:
-    "`threshold`, in place."
+def adaptive_avg_pool1d(input: Tensor, output_size: _Any) -> Tensor: 'The mean of each of `output_size` windows that evenly cover the input.'
+def adaptive_avg_pool2d(input: Tensor, output_size: _Any) -> Tensor: 'The mean of each of `output_size` windows that evenly cover the input.'
+def adaptive_avg_pool3d(input: Tensor, output_size: _Any) -> Tensor: 'The mean of each of `output_size` windows that evenly cover the input.'
+def adaptive_max_pool1d(input: Tensor, output_size: _Any, return_indices: _bool = ...) -> _Any: 'The largest element of each of `output_size` windows that evenly cover the input.'
+def adaptive_max_pool2d(input: Tensor, output_size: _Any, return_indices: _bool = ...) -> _Any: 'The largest element of each of `output_size` windows that evenly cover the input.'
+def adaptive_max_pool3d(input: Tensor, output_size: _Any, return_indices: _bool = ...) -> _Any: 'The largest element of each of `output_size` windows that evenly cover the input.'
+def avg_pool1d(input: Tensor, kernel_size: _Index | _Sequence[_Index], stride: _Index | _Sequence[_Index] | None = ..., padding: _Index | _Sequence[_Index] = ..., ceil_mode: _bool = ..., count_include_pad: _bool = ..., divisor_override: _Index | None = ...) -> Tensor: 'The mean of each window. The stride defaults to the kernel size.'
+def avg_pool2d(input: Tensor, kernel_size: _Index | _Sequence[_Index], stride: _Index | _Sequence[_Index] | None = ..., padding: _Index | _Sequence[_Index] = ..., ceil_mode: _bool = ..., count_include_pad: _bool = ..., divisor_override: _Index | None = ..., *, out: _Any = ...) -> Tensor: 'The mean of each window. The stride defaults to the kernel size.'
+def avg_pool3d(input: Tensor, kernel_size: _Index | _Sequence[_Index], stride: _Index | _Sequence[_Index] | None = ..., padding: _Index | _Sequence[_Index] = ..., ceil_mode: _bool = ..., count_include_pad: _bool = ..., divisor_override: _Index | None = ..., *, out: _Any = ...) -> Tensor: 'The mean of each window. The stride defaults to the kernel size.'
+def batch_norm(input: Tensor, running_mean: Tensor | None, running_var: Tensor | None, weight: Tensor | None = ..., bias: Tensor | None = ..., training: _bool = ..., momentum: Tensor | _float = ..., eps: Tensor | _float = ...) -> Tensor: "Normalise each channel by the running statistics, or in training by the batch's own."
+def bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None = ...) -> Tensor: '`input1 @ weight[i] @ input2 + bias[i]` for each output i.'
+def binary_cross_entropy(input: Tensor, target: Tensor, weight: Tensor | None = ..., size_average: _bool | None = ..., reduce: _bool | None = ..., reduction: str = ...) -> Tensor: 'The cross entropy of probabilities `input` against `target`, each from 0 to 1.'
+def binary_cross_entropy_with_logits(input: Tensor, target: Tensor, weight: Tensor | None = ..., size_average: _bool | None = ..., reduce: _bool | None = ..., reduction: str = ..., pos_weight: Tensor | None = ...) -> Tensor: '`binary_cross_entropy` of sigmoid(input), with positive examples weighted by `pos_weight`.'
+def celu(input: Tensor, alpha: Tensor | _float = ..., inplace: _bool = ...) -> Tensor: 'alpha * (e**(x / alpha) - 1) in place of each negative element.'
+def celu_(input: Tensor, alpha: Tensor | _float = ..., inplace: _bool = ...) -> Tensor: '`celu`, in place.'
+def col2im(input: Tensor, output_size: _Index | _Sequence[_Index], kernel_size: _Index | _Sequence[_Index], dilation: _Index | _Sequence[_Index] = ..., padding: _Index | _Sequence[_Index] = ..., stride: _Index | _Sequence[_Index] = ...) -> Tensor: 'The adjoint of `unfold`: add each column to its window of an image of `output_size`.'
+def conv1d(input: Tensor, weight: Tensor, bias: Tensor | None = ..., stride: _Index | _Sequence[_Index] = ..., padding: _Any = ..., dilation: _Index | _Sequence[_Index] = ..., groups: _Index = ...) -> Tensor: 'Slide a weight (out channels, in channels / groups, *kernel) over the input.'
+def conv2d(input: Tensor, weight: Tensor, bias: Tensor | None = ..., stride: _Index | _Sequence[_Index] = ..., padding: _Any = ..., dilation: _Index | _Sequence[_Index] = ..., groups: _Index = ...) -> Tensor: 'Slide a weight (out channels, in channels / groups, *kernel) over the input.'
+def conv3d(input: Tensor, weight: Tensor, bias: Tensor | None = ..., stride: _Index | _Sequence[_Index] = ..., padding: _Any = ..., dilation: _Index | _Sequence[_Index] = ..., groups: _Index = ...) -> Tensor: 'Slide a weight (out channels, in channels / groups, *kernel) over the input.'
+def conv_transpose1d(input: Tensor, weight: Tensor, bias: Tensor | None = ..., stride: _Index | _Sequence[_Index] = ..., padding: _Index | _Sequence[_Index] = ..., output_padding: _Index | _Sequence[_Index] = ..., groups: _Index = ..., dilation: _Index | _Sequence[_Index] = ...) -> Tensor: 'The adjoint of a convolution by a weight (in channels, out channels / groups, *kernel).'
+def conv_transpose2d(input: Tensor, weight: Tensor, bias: Tensor | None = ..., stride: _Index | _Sequence[_Index] = ..., padding: _Index | _Sequence[_Index] = ..., output_padding: _Index | _Sequence[_Index] = ..., groups: _Index = ..., dilation: _Index | _Sequence[_Index] = ...) -> Tensor: 'The adjoint of a convolution by a weight (in channels, out channels / groups, *kernel).'
+def conv_transpose3d(input: Tensor, weight: Tensor, bias: Tensor | None = ..., stride: _Index | _Sequence[_Index] = ..., padding: _Index | _Sequence[_Index] = ..., output_padding: _Index | _Sequence[_Index] = ..., groups: _Index = ..., dilation: _Index | _Sequence[_Index] = ...) -> Tensor: 'The adjoint of a convolution by a weight (in channels, out channels / groups, *kernel).'
+def cosine_similarity(x1: Tensor, x2: Tensor, dim: _Index = ..., eps: Tensor | _float = ...) -> Tensor: 'The cosine of the angle between vectors along `dim`, whose norms count as at least `eps`.'
+def cross_entropy(input: Tensor, target: Tensor, weight: Tensor | None = ..., size_average: _bool | None = ..., ignore_index: _Index = ..., reduce: _bool | None = ..., reduction: str = ..., label_smoothing: Tensor | _float = ...) -> Tensor: 'The cross entropy of logits (N, C, ...) against classes (N, ...) or their probabilities.'
+def dropout(input: Tensor, p: Tensor | _float = ..., training: _bool = ..., inplace: _bool = ...) -> Tensor: 'While training, zero each element with probability `p` and scale the rest by 1 / (1 - p).'
+def dropout1d(input: Tensor, p: Tensor | _float = ..., training: _bool = ..., inplace: _bool = ...) -> Tensor: '`dropout` of whole 1-dimensional channels.'
+def dropout2d(input: Tensor, p: Tensor | _float = ..., training: _bool = ..., inplace: _bool = ...) -> Tensor: '`dropout` of whole 2-dimensional channels.'
+def dropout3d(input: Tensor, p: Tensor | _float = ..., training: _bool = ..., inplace: _bool = ...) -> Tensor: '`dropout` of whole 3-dimensional channels.'
+def elu(input: Tensor, alpha: Tensor | _float = ..., inplace: _bool = ...) -> Tensor: 'alpha * (e**x - 1) in place of each negative element.'
+def elu_(input: Tensor, alpha: Tensor | _float = ..., inplace: _bool = ...) -> Tensor: '`elu`, in place.'
+def embedding(input: Tensor, weight: Tensor, padding_idx: _Index | None = ..., max_norm: Tensor | _float | None = ..., norm_type: Tensor | _float = ..., scale_grad_by_freq: _bool = ..., sparse: _bool = ...) -> Tensor: 'The rows of `weight` that `input` names. Row `padding_idx` gets no gradient.'
+def gelu(input: Tensor, approximate: str = ..., *, out: _Any = ...) -> Tensor: 'x times the normal distribution function; `approximate` may be "none" or "tanh".'
+def glu(input: Tensor, dim: _Index = ...) -> Tensor: 'The first half along `dim`, times the sigmoid of the second.'
+def group_norm(input: Tensor, num_groups: _Index, weight: Tensor | None = ..., bias: Tensor | None = ..., eps: Tensor | _float = ..., cudnn_enabled: _bool = ...) -> Tensor: "Zero mean and unit variance in each group of a sample's channels, then an affine map."
+def hardshrink(input: Tensor, lambd: Tensor | _float = ..., *, out: _Any = ...) -> Tensor: '0 in place of each element within `lambd` of 0.'
+def hardsigmoid(input: Tensor, inplace: _bool = ...) -> Tensor: 'x / 6 + 1 / 2 for each element, kept between 0 and 1.'
+def hardswish(input: Tensor, inplace: _bool = ...) -> Tensor: 'x * hardsigmoid(x) for each element.'
+def hardtanh(input: Tensor, min_val: Tensor | _float = ..., max_val: Tensor | _float = ..., inplace: _bool = ...) -> Tensor: '`clamp`, with no gradient at the bounds themselves.'
+def hardtanh_(input: Tensor, min_val: Tensor | _float = ..., max_val: Tensor | _float = ..., inplace: _bool = ...) -> Tensor: '`hardtanh`, in place.'
+def huber_loss(input: Tensor, target: Tensor, reduction: str = ..., delta: Tensor | _float = ..., weight: Tensor | None = ...) -> Tensor: 'Half the squared error within `delta` of zero, and a straight line beyond.'
+def im2col(input: Tensor, kernel_size: _Index | _Sequence[_Index], dilation: _Index | _Sequence[_Index] = ..., padding: _Index | _Sequence[_Index] = ..., stride: _Index | _Sequence[_Index] = ...) -> Tensor: 'Each window of ([batch,] channels, height, width) as a column of channels * taps elements.'
+def instance_norm(input: Tensor, running_mean: Tensor | None = ..., running_var: Tensor | None = ..., weight: Tensor | None = ..., bias: Tensor | None = ..., use_input_stats: _bool = ..., momentum: Tensor | _float = ..., eps: Tensor | _float = ...) -> Tensor: 'As `batch_norm`, but each sample has statistics of its own.'
+def interpolate(input: Tensor, size: _Any = ..., scale_factor: _Any = ..., mode: str = ..., align_corners: _bool | None = ..., recompute_scale_factor: _bool | None = ..., antialias: _bool = ...) -> Tensor: 'Resize the dimensions after the first two, to a size or by a factor.'
+def kl_div(input: Tensor, target: Tensor, size_average: _bool | None = ..., reduce: _bool | None = ..., reduction: str = ..., log_target: _bool = ...) -> Tensor: 'The Kullback-Leibler divergence of log-probabilities `input` from `target`.'
+def l1_loss(input: Tensor, target: Tensor, size_average: _bool | None = ..., reduce: _bool | None = ..., reduction: str = ..., weight: Tensor | None = ...) -> Tensor: 'The absolute error.'
+def layer_norm(input: Tensor, normalized_shape: _Index | _Sequence[_Index], weight: Tensor | None = ..., bias: Tensor | None = ..., eps: Tensor | _float = ..., cudnn_enable: _bool = ...) -> Tensor: 'Zero mean and unit variance over the last dimensions, times `weight`, plus `bias`.'
+def leaky_relu(input: Tensor, negative_slope: Tensor | _float = ..., inplace: _bool = ...) -> Tensor: 'Each negative element multiplied by `negative_slope`.'
+def leaky_relu_(input: Tensor, negative_slope: Tensor | _float = ..., inplace: _bool = ...) -> Tensor: '`leaky_relu`, in place.'
+def linear(input: Tensor, weight: Tensor, bias: Tensor | None = ..., *, out: _Any = ...) -> Tensor: '`input @ weight.T + bias`.'
+def log_softmax(input: Tensor, dim: _Index | None = ..., dtype: _dtype | None = ..., *, out: _Any = ...) -> Tensor: 'The logarithm of `softmax`, computed without overflow or underflow.'
+def logsigmoid(input: Tensor, *, out: _Any = ...) -> Tensor: 'log(sigmoid(x)) for each element, without underflow.'
+def max_pool1d(input: Tensor, kernel_size: _Index | _Sequence[_Index], stride: _Index | _Sequence[_Index] | None = ..., padding: _Index | _Sequence[_Index] = ..., dilation: _Index | _Sequence[_Index] = ..., ceil_mode: _bool = ..., return_indices: _bool = ...) -> _Any: 'The largest element of each window. The stride defaults to the kernel size.'
+def max_pool2d(input: Tensor, kernel_size: _Index | _Sequence[_Index], stride: _Index | _Sequence[_Index] | None = ..., padding: _Index | _Sequence[_Index] = ..., dilation: _Index | _Sequence[_Index] = ..., ceil_mode: _bool = ..., return_indices: _bool = ...) -> _Any: 'The largest element of each window. The stride defaults to the kernel size.'
+def max_pool3d(input: Tensor, kernel_size: _Index | _Sequence[_Index], stride: _Index | _Sequence[_Index] | None = ..., padding: _Index | _Sequence[_Index] = ..., dilation: _Index | _Sequence[_Index] = ..., ceil_mode: _bool = ..., return_indices: _bool = ...) -> _Any: 'The largest element of each window. The stride defaults to the kernel size.'
+def mish(input: Tensor, inplace: _bool = ...) -> Tensor: 'x * tanh(softplus(x)) for each element.'
+def mse_loss(input: Tensor, target: Tensor, size_average: _bool | None = ..., reduce: _bool | None = ..., reduction: str = ..., weight: Tensor | None = ...) -> Tensor: 'The squared error.'
+def nll_loss(input: Tensor, target: Tensor, weight: Tensor | None = ..., size_average: _bool | None = ..., ignore_index: _Index = ..., reduce: _bool | None = ..., reduction: str = ...) -> Tensor: 'Minus the log-probability in `input` (N, C, ...) of each class in `target` (N, ...).'
+def normalize(input: Tensor, p: Tensor | _float = ..., dim: _Index | _Sequence[_Index] | None = ..., eps: Tensor | _float = ..., *, out: _Any = ...) -> Tensor: 'The tensor divided by its `p`-norm over `dim`, or by `eps` where that is larger.'
+def one_hot(tensor: Tensor, num_classes: _Index = ...) -> Tensor: 'For each class index, a row of zeros with a one there. By default the last class is seen.'
+def pad(input: Tensor, pad: _Index | _Sequence[_Index], mode: str = ..., value: Tensor | _float | None = ...) -> Tensor: 'Widen the last dimensions by pairs of widths, last first. Negative widths crop.'
+def pairwise_distance(x1: Tensor, x2: Tensor, p: Tensor | _float = ..., eps: Tensor | _float = ..., keepdim: _bool = ..., *, axis: _Any = ..., keepdims: _bool = ...) -> Tensor: 'The `p`-norm of x1 - x2 + eps over the last dimension.'
+def pixel_shuffle(input: Tensor, upscale_factor: _Index) -> Tensor: 'Turn each r * r channels into one that is r times as high and as wide.'
+def pixel_unshuffle(input: Tensor, downscale_factor: _Index) -> Tensor: 'The inverse of `pixel_shuffle`.'
+def prelu(input: Tensor, weight: Tensor) -> Tensor: '`leaky_relu` with a learnt slope: one in all, or one for each channel.'
+def relu(input: Tensor, inplace: _bool = ..., *, out: _Any = ...) -> Tensor: 'max(x, 0) for each element.'
+def relu6(input: Tensor, inplace: _bool = ...) -> Tensor: 'Each element kept between 0 and 6.'
+def relu_(input: Tensor, inplace: _bool = ...) -> Tensor: '`relu`, in place.'
+def rms_norm(input: Tensor, normalized_shape: _Index | _Sequence[_Index], weight: Tensor | None = ..., eps: Tensor | _float | None = ...) -> Tensor: 'Unit root mean square over the last dimensions, times `weight`.'
+def scaled_dot_product_attention(query: Tensor, key: Tensor, value: Tensor, attn_mask: Tensor | None = ..., dropout_p: Tensor | _float = ..., is_causal: _bool = ..., *, scale: Tensor | _float | None = ..., enable_gqa: _bool = ...) -> Tensor: '`softmax(scale * query @ key.mT + attn_mask) @ value`; `scale` defaults to 1 / sqrt(E).'
+def selu(input: Tensor, inplace: _bool = ...) -> Tensor: '`elu` with the constants that keep a mean of 0 and a variance of 1.'
+def selu_(input: Tensor, inplace: _bool = ...) -> Tensor: '`selu`, in place.'
+def sigmoid(input: Tensor, *, out: _Any = ...) -> Tensor: '1 / (1 + e**-x) for each element.'
+def sigmoid_(input: Tensor) -> Tensor: '`sigmoid`, in place.'
+def silu(input: Tensor, inplace: _bool = ...) -> Tensor: 'x * sigmoid(x) for each element.'
+def smooth_l1_loss(input: Tensor, target: Tensor, size_average: _bool | None = ..., reduce: _bool | None = ..., reduction: str = ..., beta: Tensor | _float = ...) -> Tensor: 'The absolute error, rounded into a parabola within `beta` of zero.'
+def softmax(input: Tensor, dim: _Index | None = ..., dtype: _dtype | None = ..., *, out: _Any = ...) -> Tensor: 'exp(x), scaled to sum to 1 along `dim`.'
+def softmin(input: Tensor, dim: _Index | None = ..., dtype: _dtype | None = ...) -> Tensor: 'The softmax of -x.'
+def softplus(input: Tensor, beta: Tensor | _float = ..., threshold: Tensor | _float = ..., *, out: _Any = ...) -> Tensor: 'log(1 + e**(beta x)) / beta for each element, or x where beta x exceeds `threshold`.'
+def softshrink(input: Tensor, lambd: Tensor | _float = ..., *, out: _Any = ...) -> Tensor: 'Each element moved by up to `lambd` towards 0.'
+def softsign(input: Tensor) -> Tensor: 'x / (1 + |x|) for each element.'
+def tanh(input: Tensor, *, out: _Any = ...) -> Tensor: 'The hyperbolic tangent of each element.'
+def tanh_(input: Tensor) -> Tensor: '`tanh`, in place.'
+def tanhshrink(input: Tensor) -> Tensor: 'x - tanh(x) for each element.'
+def threshold(input: Tensor, threshold: Tensor | _float, value: Tensor | _float, inplace: _bool = ...) -> Tensor: '`value` in place of each element that is at most `threshold`.'
+def threshold_(input: Tensor, threshold: Tensor | _float, value: Tensor | _float, inplace: _bool = ...) -> Tensor: '`threshold`, in place.'

@@ -13,6 +13,7 @@ from c10.guts.cpython cimport items_of, length_of
 from c10.guts.dtype cimport DType, dtype, dtype_of, is_floating
 from c10.guts.iter_args cimport is_instance
 from c10.guts.tensor_impl cimport dim_of, is_tracked
+from c10.op.lent cimport mark_lent
 from c10.op.registry cimport BackendBase, as_device, device
 from c10.op.state cimport open_modes
 
@@ -74,6 +75,13 @@ def map_tensors(args, change, kind=Tensor) -> tuple:
     return tuple(changed)
 
 
+cdef object lent_array(value):
+    tensor = read_array(value)
+    if tensor is not None:
+        mark_lent((<Tensor?>tensor).impl)
+    return tensor
+
+
 cdef inline bint is_int64(value) noexcept:
     cdef int overflow = 1
     if type(value) is int:
@@ -96,8 +104,10 @@ cdef object as_number(value):
     if isinstance(value, int):
         return value if isinstance(value, bool) else PyNumber_Index(value) + 0
     if isinstance(value, Tensor):
-        # Reading a tensor that requires grad as a number would silently drop its gradient.
-        if dim_of((<Tensor>value).impl) or is_tracked((<Tensor>value).impl):
+        # Reading it as a number would silently drop its gradient or its tangent.
+        if dim_of((<Tensor>value).impl) or is_tracked((<Tensor>value).impl) and (
+            value._is_differentiated
+        ):
             return None
     elif getattr(value, "shape", None) != () or not hasattr(value, "item"):
         return None
@@ -187,7 +197,7 @@ cdef object convert(ParameterKind kind, value):
     if kind in (OPERAND, NUMBER, FLOAT, BOOLEAN):
         number = as_number(value)
         if number is None:
-            return read_array(value) if kind == OPERAND else MISSING
+            return lent_array(value) if kind == OPERAND else MISSING
         if kind == BOOLEAN:
             return MISSING if isinstance(number, float) else bool(number)
         return float(number) if kind == FLOAT and type(number) is not float else number

@@ -513,10 +513,10 @@ cdef object dispatch_out(Op op, PyObject** args, PyObject* out):
     """`out=`. Autograd and modes see the plain op and then a copy."""
     cdef IterArgs outputs = iter_args(&out, 1, Tensor)
     cdef Hold* hold
-    if compute_requires_grad(tensors_in(op, args)) or compute_requires_grad(outputs):
-        if not (thread_state().no_grad or thread_state().below_autograd):
-            raise RuntimeError(f"{op.name}: out= has no gradient, but an argument requires one")
     cdef bint is_direct = not (op.transparent or open_modes) and isinstance(<object>out, Tensor)
+    if compute_requires_grad(tensors_in(op, args)) or compute_requires_grad(outputs):
+        if not thread_state().below_autograd and recorder.sees_out(op, args, out):
+            is_direct = False
     hold = open_hold()
     try:
         if is_direct and hold_plain(hold, tensors_in(op, args)) and hold_plain(hold, outputs):

@@ -242,7 +242,8 @@ cdef int common_device(Pointwise op, PyObject** args) except -1:
         if backend is None:
             raise RuntimeError(f"{op.name}: expected a defined tensor, got an undefined one")
         if dim_of(impl) or not backend.is_host:
-            if found is not None and found is not backend:
+            # A level of vmap is a backend of its own, on the device of the tensors beneath it.
+            if found is not None and found is not backend and found.device != backend.device:
                 raise RuntimeError(
                     f"{op.name}: expected tensors on one device, "
                     f"got {found.name} and {backend.name}"

@@ -77,6 +77,11 @@ cdef class Reduction(Op):
         others = [name for name in self.signature.names[1:] if name not in CHECKED_HERE]
         return ("out", "input", "dim", *others)
 
+    @property
+    def takes_one_dim(self) -> bool:
+        """Whether its `dim` is an int, and not a tuple of them."""
+        return self.one_dim
+
     cdef object run(self, PyObject** args):
         return self.run_into(args, None)
 

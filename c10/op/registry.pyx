@@ -109,6 +109,9 @@ cdef class BackendBase:
         """The result of an op on this backend's tensors, once `set_intercept_rank` is called."""
         raise NotImplementedError(f"backend {self.name!r} does not intercept ops")
 
+    def show(self, tensor):
+        """The repr of a tensor whose values can't be read as one array, or None for the usual."""
+
     def set_intercept_rank(self, unsigned int rank) -> None:
         """Send every op on this backend's tensors to `intercept`, before modes. Zero stops that."""
         self.intercept_rank, off_fast_path[self.dense_id] = rank, rank > 0 or not self.dense_id

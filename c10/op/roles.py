@@ -58,6 +58,7 @@ class Product:
         transposes: bool = False,
     ) -> None:
         self._operands, self.transposes = (left, right, addend, beta, alpha), transposes
+        self.factors = left, right
 
     def operands(self, op: Op, args: tuple[Any, ...]) -> list[Any]:
         """`left`, `right`, `addend` (or None), `beta` and `alpha`."""

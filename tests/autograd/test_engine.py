@@ -240,3 +240,12 @@ def test_a_leaf_made_from_data_does_not_notice_writes_through_data():
 def test_grad_modes_can_be_copied():
     with copy.deepcopy(c10.no_grad()):
         assert not c10.is_grad_enabled()
+
+
+@pytest.mark.parametrize("order", [(0, 1, 2), (2, 0, 1)])
+@pytest.mark.parametrize("other", [(0, 1, 2), (2, 0, 1), (1, 0, 2)])
+def test_a_dense_leafs_grad_has_its_strides(order, other):
+    x = c10.ones(2, 2, 2).permute(order).requires_grad_()
+    factor = c10.arange(8.0).view(2, 2, 2).permute(other)
+    (x * factor).sum().backward()
+    assert x.grad.stride() == x.stride() and x.grad.tolist() == factor.tolist()

@@ -1,5 +1,6 @@
 """Gradients through writes in place and through views."""
 
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -41,8 +42,12 @@ def test_programs_of_writes_match_finite_differences(program, starts_constant):
 
     c10.manual_seed(0)
     x = c10.rand(3, 3, dtype=c10.float64, requires_grad=True)
-    assert gradcheck(function, x)
-    assert gradgradcheck(lambda x: [result.sin() for result in function(x)], x)
+    assert gradcheck(function, x, check_forward_ad=True, check_batched_forward_grad=True)
+    assert gradgradcheck(lambda x: [r.sin() for r in function(x)], x, check_fwd_over_rev=True)
+    tangent = x.detach().flip(0)
+    assert gradcheck(
+        lambda x: c10.func.jvp(function, (x,), (tangent,))[1], x, check_forward_ad=True
+    )
 
 
 @pytest.mark.parametrize(
@@ -57,7 +62,7 @@ def test_programs_of_writes_match_finite_differences(program, starts_constant):
 )
 def test_views_that_overlap_or_repeat(view):
     x = c10.rand(3, 3, dtype=c10.float64, requires_grad=True)
-    assert gradcheck(view, x) and gradgradcheck(lambda x: view(x) ** 2, x)
+    assert gradcheck(view, x, check_forward_ad=True) and gradgradcheck(lambda x: view(x) ** 2, x)
 
 
 def test_a_leaf_is_refused_before_it_is_written():
@@ -119,3 +124,97 @@ def test_one_of_several_results_that_a_derivative_reads_may_not_be_written_to():
     indices.zero_()
     with pytest.raises(RuntimeError, match="modified"):
         values.sum().backward()
+
+
+def test_a_write_through_a_view_made_under_no_grad_is_recorded():
+    def function(x):
+        y = x * 2
+        with c10.no_grad():
+            head = y[:2]
+        assert not (head.requires_grad or head[1:].requires_grad or (head * 2).requires_grad)
+        head[1:].mul_(x[0])
+        head[0] = 0
+        return y
+
+    x = c10.rand(3, dtype=c10.float64, requires_grad=True)
+    assert gradcheck(function, x, check_forward_ad=True)
+    with c10.no_grad():
+        first = x[0]
+    assert c10.add(x, x, alpha=first).requires_grad
+    for write in first.zero_, lambda: c10.exp(c10.zeros_like(first), out=first):
+        with pytest.raises(RuntimeError, match=r"view of a leaf|out="):
+            write()
+
+
+@pytest.mark.parametrize(
+    "returned", [lambda x: (x, x), lambda x: (x[:], x.flip(0).flip(0)), lambda x: [x + 0] * 2]
+)
+@pytest.mark.parametrize("written", range(3))
+def test_a_functions_outputs_share_no_memory_with_its_inputs_or_each_other(returned, written):
+    class Twice(c10.autograd.Function):
+        forward = staticmethod(lambda ctx, x: tuple(returned(x)))
+        backward = staticmethod(lambda ctx, a, b: a + b)
+
+    def function(x):
+        tensors = (y := x * 1), *Twice.apply(y)
+        tensors[written].sin_()
+        return tensors
+
+    assert gradcheck(function, c10.rand(3, dtype=c10.float64, requires_grad=True))
+
+
+@pytest.mark.parametrize(
+    ("use", "values"),
+    [
+        (lambda x, array: x * array, [1.0, 2.0]),
+        (lambda x, array: array * x, [1.0, 2.0]),
+        (lambda x, array: c10.mul(x, array[::-1]), [2.0, 1.0]),
+        (lambda x, array: x @ array, [1.0, 2.0]),
+        (lambda x, array: x[array], [0, 1, 1]),
+    ],
+)
+def test_an_array_operand_may_be_refilled_before_backward(use, values):
+    x, array = c10.ones(2, dtype=c10.float64, requires_grad=True), np.array(values)
+    loss = use(x, array).sum()
+    array[:] = 0
+    loss.backward()
+    assert x.grad.tolist() == [1, 2]
+
+
+def test_an_array_is_written_in_place_and_a_tensor_is_not():
+    array = alias = np.zeros(2)
+    alias += c10.ones(2)
+    assert alias is array and array.tolist() == [1, 1]
+    x = c10.ones(2, requires_grad=True)
+    assert (array - x).requires_grad and (np.float32(2) ** x).requires_grad
+    with pytest.raises(RuntimeError, match="detach"):
+        alias += x
+    with pytest.raises(TypeError, match="array to write to"):
+        np.add(array, 1, out=x.detach())
+
+
+class CountElements(c10.DispatchMode):
+    count = 0
+
+    def dispatch(self, op, args):
+        result = op.apply(args)
+        self.count += 0 if op.is_view else result.numel()
+        return result
+
+
+@pytest.mark.parametrize("start", [c10.zeros, lambda *shape: c10.zeros(shape[::-1]).t().clone()])
+@pytest.mark.parametrize("transform", [c10.func.grad, c10.func.jacfwd])
+def test_filling_rows_one_by_one_costs_linear_work(start, transform):
+    def work(rows):
+        def function(x):
+            buffer = start(rows, 4)
+            for i in range(rows):
+                buffer[i] = (buffer[i - 1] + x).sin()
+                buffer[i, :2] += x[:2]
+            return buffer.sum()
+
+        with CountElements() as counter:
+            transform(function)(c10.ones(4))
+        return counter.count
+
+    assert work(200) < 11 * work(20)

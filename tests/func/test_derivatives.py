@@ -157,3 +157,44 @@ def test_a_derivative_in_the_loss_leaves_no_graph_on_its_gradient(inner):
     assert not found.requires_grad
     assert_close(found, c10.autograd.grad(loss(weight), weight)[0])
     assert func.grad(loss)(weight).requires_grad
+
+
+@pytest.mark.parametrize("name", ["GELU", "SiLU", "ELU", "Softplus", "Mish", "LogSigmoid", "GLU"])
+def test_jacobians_of_a_network_whose_weights_require_grad(name):
+    c10.manual_seed(0)
+    net = nn.Sequential(nn.Linear(3, 4), getattr(nn, name)(), nn.Softmax(0)).double()
+    expected = func.jacrev(net, chunk_size=1)(X)
+    assert_close((func.jacrev(net)(X), func.jacfwd(net)(X)), (expected, expected))
+    second = func.jacrev(func.jacrev(net, chunk_size=1), chunk_size=1)(X)
+    assert_close((func.hessian(net)(X), func.jacfwd(func.jacfwd(net))(X)), (second, second))
+
+
+def test_transforms_differentiate_under_inference_mode():
+    with c10.inference_mode():
+        a, x = A.clone(), X.clone()
+        assert_close(func.grad(lambda x: (a @ x).sin().sum())(x), JACOBIAN.sum(0))
+        assert_close(func.vmap(func.hessian(potential))(x[None]), HESSIAN[None])
+        assert_close(func.linearize(field, x)[1](x), JACOBIAN @ X)
+    with pytest.raises(RuntimeError, match="inference tensor"):
+        a @ X.clone().requires_grad_()
+
+
+def test_a_pull_back_follows_the_grad_mode_of_its_call():
+    x = X.clone().requires_grad_()
+    with c10.no_grad():
+        output, pull_back = func.vjp(potential, x)
+        assert not (output.requires_grad or pull_back(X[0])[0].requires_grad)
+    assert not pull_back(X[0], create_graph=False)[0].requires_grad
+    assert_close(c10.autograd.grad(pull_back(X[0])[0] @ X, x)[0], X[0] * HESSIAN @ X)
+
+
+def test_linearize_runs_the_function_once():
+    noises = []
+
+    def noisy(x):
+        noises.append(c10.rand_like(x))
+        return x * noises[-1]
+
+    push_forward = func.linearize(noisy, X)[1]
+    assert_close(func.vmap(push_forward)(c10.eye(3)), noises[0].diag())
+    assert len(noises) == 1

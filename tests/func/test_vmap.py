@@ -170,3 +170,34 @@ def test_a_function_may_say_how_to_batch_its_forward():
     assert_close(vmap(vmap(SineInNumPy.apply))(x), x.sin())
     assert_close(vmap(grad(lambda row: SineInNumPy.apply(row).sum()))(x), x.cos())
     assert_close(grad(lambda batch: vmap(SineInNumPy.apply)(batch).sum())(x), x.cos())
+
+
+@pytest.mark.parametrize("scaled", [False, True])
+@pytest.mark.parametrize("shared", [False, True])
+def test_backward_uses_an_ops_own_derivative_and_not_its_definitions(scaled, shared):
+    tokens, weights = c10.tensor([[0, 1, 1], [0, 2, 1]]), random(2, 3, 2)
+
+    def lookup(row, weight):
+        return c10.nn.functional.embedding(row, weight, padding_idx=0, scale_grad_by_freq=scaled)
+
+    def by_vmap(weights):
+        given = weights[0] if shared else weights
+        return vmap(lookup, (0, None if shared else 0))(tokens, given).square().sum()
+
+    def by_loop(weights):
+        return sum(lookup(tokens[i], weights[0 if shared else i]).square().sum() for i in (0, 1))
+
+    assert_close(grad(by_vmap)(weights), grad(by_loop)(weights))
+    assert not grad(by_vmap)(weights)[:, 0].any()
+
+
+def test_a_definition_meets_arguments_of_different_levels():
+    inputs, sources, index = random(2, 4), random(3, 2, seed=1), c10.tensor([3, 1])
+    found = vmap(lambda s: vmap(lambda x: x.index_add(0, index, s))(inputs))(sources)
+    assert_close(found, c10.stack([inputs.index_add(1, index, s.expand(2, 2)) for s in sources]))
+
+
+def test_a_batched_tensor_prints_its_examples():
+    shown = []
+    vmap(lambda row: shown.extend([repr(row), f"{row[0]}"]) or row)(c10.tensor([[1], [2]]))
+    assert shown[0].startswith("batched(shape=(1,)") and "[1, 2]" in shown[1]

@@ -19,6 +19,7 @@ from c10.op.writing cimport begin_write
 from c10.op.declare import CONSTANT, composite, declarer
 from c10.op.formats import contiguous_format
 from c10.op.roles import Copy, Empty, Fill
+from c10.op.transforms import like_input
 
 
 def _square(make, n):
@@ -146,7 +147,7 @@ cdef inline Tensor uninitialised_like(Tensor input, dtype_object dtype, device, 
     )
 
 
-@factory(forms=FUNCTION | FACTORY, role=Empty(), sample=None)
+@factory(forms=FUNCTION | FACTORY, role=Empty(), batch=like_input, sample=None)
 def empty_like(
     input: Tensor, *, dtype: dtype | None = None, device: Device | None = None, memory_format=None
 ) -> Tensor:
@@ -154,7 +155,12 @@ def empty_like(
     return uninitialised_like(input, dtype, device, memory_format, "empty_like")
 
 
-@factory(forms=FUNCTION | FACTORY, role=Fill("fill_value"), sample=lambda make, n: (make(n, n), 2))
+@factory(
+    forms=FUNCTION | FACTORY,
+    role=Fill("fill_value"),
+    batch=like_input,
+    sample=lambda make, n: (make(n, n), 2),
+)
 def full_like(
     input: Tensor, fill_value: Number, *, dtype: dtype | None = None, device: Device | None = None,
     memory_format=None,
@@ -164,7 +170,11 @@ def full_like(
     return filled(tensor, fill_value, "full_like")
 
 
-@factory(forms=METHOD | FACTORY, role=Empty(), sample=_tensor_and_square)
+def _batched_new(level, op, args):
+    return level.batched(op.apply((level.physical(args[0]), (level.size, *args[1]), *args[2:])))
+
+
+@factory(forms=METHOD | FACTORY, role=Empty(), batch=_batched_new, sample=_tensor_and_square)
 def new_empty(
     input: Tensor, size: VarInts, *, dtype: dtype | None = None, device: Device | None = None
 ) -> Tensor:
@@ -176,7 +186,10 @@ def new_empty(
 
 
 @factory(
-    forms=METHOD | FACTORY, role=Fill("fill_value"), sample=lambda make, n: (make(1), (n, n), 2)
+    forms=METHOD | FACTORY,
+    role=Fill("fill_value"),
+    batch=_batched_new,
+    sample=lambda make, n: (make(1), (n, n), 2),
 )
 def new_full(
     input: Tensor, size: Ints, fill_value: Number, *, dtype: dtype | None = None,

@@ -11,6 +11,8 @@ from c10.op.registry cimport allocate, backend_of
 from c10.op.shapes cimport broadcast_sizes, check_dim_count
 
 from c10.op.declare import CONSTANT, composite, ops, structured
+from c10.op.index.batching import batched_index, batched_index_by_mask, batched_index_put
+from c10.op.transforms import LINEAR
 
 
 def sample_indices(make, n, *shape):
@@ -169,6 +171,8 @@ cdef int lone_mask(tuple indices) noexcept:
     derivative=lambda grad, input_shape, indices: (
         grad.new_zeros(input_shape).index_put_(indices, grad, True)
     ),
+    tangent=LINEAR,
+    batch=batched_index,
     sample=lambda make, n: (make(n, n), (sample_indices(make, n, n),)),
 )
 def index(input: Tensor, indices) -> Launch:
@@ -204,6 +208,8 @@ def _index(input: Tensor, indices):
         ),
         "values": lambda grad, indices: index(grad, indices),
     },
+    tangent=LINEAR,
+    batch=batched_index_put,
     sample=lambda make, n: (make(n, n), (sample_indices(make, n, n),), make(n, n), True),
 )
 def index_put(input: Tensor, indices, values: Tensor, accumulate: bool = False) -> Launch:
@@ -294,6 +300,8 @@ def _nonzero(input: Tensor, *, as_tuple: bool = False):
     derivative=lambda grad, input_shape, mask: (
         grad.new_zeros(input_shape).index_put_((mask,), grad)
     ),
+    tangent=LINEAR,
+    batch=batched_index_by_mask,
     sample=lambda make, n: (make(n, n), make(n, n) > 0),
 )
 def index_by_mask(input: Tensor, mask: Tensor) -> Launch:

@@ -19,6 +19,7 @@ from c10.op.declare import ALL_FORMS, composite, ops, structured
 from c10.op.index.advanced import sample_indices
 from c10.op.index.mask import check_dtype
 from c10.op.shapes import broadcast_shapes
+from c10.op.transforms import LINEAR, along, on_input_alone
 
 INT64 = dtypes["int64"]
 
@@ -52,6 +53,8 @@ cdef int check_within(TensorImpl index, TensorImpl tensor, int skipped, str op) 
     derivative=lambda grad, input_shape, dim, index: (
         grad.new_zeros(input_shape).scatter_add_(dim, index, grad)
     ),
+    tangent=LINEAR,
+    batch=along("dim"),
     sample=lambda make, n: (make(n, n), 1, sample_indices(make, n, n, n)),
 )
 def gather(input: Tensor, dim: int, index: Tensor, *, sparse_grad: bool = False) -> Launch:
@@ -79,19 +82,38 @@ cdef tuple scatter_launch(Tensor input, dim, Tensor index, src, str op):
     return input, axis, index, src
 
 
-@structured(forms=ALL_FORMS, casts_out=False, updates=True, sample=sample_scatter)
+@structured(
+    forms=ALL_FORMS,
+    casts_out=False,
+    updates=True,
+    tangent=LINEAR,
+    batch=along("dim"),
+    sample=sample_scatter,
+)
 def scatter(input: Tensor, dim: int, index: Tensor, src: Operand) -> Launch:
     """A copy with each element of `src`, or a number, written where `index` says along `dim`."""
     return scatter_launch(input, dim, index, src, "scatter")
 
 
-@structured(forms=ALL_FORMS, casts_out=False, updates=True, sample=sample_scatter)
+@structured(
+    forms=ALL_FORMS,
+    casts_out=False,
+    updates=True,
+    tangent=LINEAR,
+    batch=along("dim"),
+    sample=sample_scatter,
+)
 def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Launch:
     """A copy with each element of `src` added where `index` says along `dim`."""
     return scatter_launch(input, dim, index, src, "scatter_add")
 
 
-@structured(forms=0, updates=True, sample=lambda make, n: (*sample_scatter(make, n), "amax"))
+@structured(
+    forms=0,
+    updates=True,
+    batch=along("dim"),
+    sample=lambda make, n: (*sample_scatter(make, n), "amax"),
+)
 def scatter_reduce_forward(
     input: Tensor, dim: int, index: Tensor, src: Tensor, reduce: str
 ) -> Launch:
@@ -114,12 +136,25 @@ cdef int slice_sizes(Geometry* geometry, TensorImpl input, dim, TensorImpl index
     return axis
 
 
+def _batched_index_select(level, op, args):
+    input, dim, index = args
+    if not input.ndim or index.ndim != 1 or level.has(input) and level.has(index):
+        return NotImplemented
+    dim = wrap_dim(dim, input.ndim, "index_select")
+    if level.has(input):
+        return level.batched(op(level.physical(input), dim + 1, index))
+    slices = op(input, dim, level.physical(index).flatten())
+    return level.batched(slices.unflatten(dim, (level.size, len(index))).movedim(dim, 0))
+
+
 @structured(
     forms=FUNCTION | METHOD | OUT,
     casts_out=False,
     derivative=lambda grad, input_shape, dim, index: (
         grad.new_zeros(input_shape).index_add_(dim, index, grad)
     ),
+    tangent=LINEAR,
+    batch=_batched_index_select,
     sample=lambda make, n: (make(n, n), 0, sample_indices(make, n, n)),
 )
 def index_select(input: Tensor, dim: int, index: Tensor) -> Launch:
@@ -156,6 +191,7 @@ def _selected(grad, dim, index, source_shape):
     casts_out=False,
     updates=True,
     derivative={"input": lambda grad: grad, "source": _selected},
+    tangent=LINEAR,
     sample=sample_slices,
 )
 def index_add(input: Tensor, dim: int, index: Tensor, source: Tensor) -> Launch:
@@ -178,6 +214,7 @@ def _index_add(input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha:
         "input": lambda grad, dim, index: grad.index_fill(dim, index, 0),
         "source": _selected,
     },
+    tangent=LINEAR,
     sample=sample_slices,
     group="wide",
 )
@@ -195,7 +232,17 @@ cdef int check_table(TensorImpl weight, padding_idx) except -1:
     return 0
 
 
-@structured(forms=NN, sample=lambda make, n: (sample_indices(make, n, n), make(n, n), None, False))
+def _batched_embedding(level, op, args):
+    scale_grad_by_freq = args[3]  # which counts within one example
+    return NotImplemented if scale_grad_by_freq else on_input_alone(level, op, args)
+
+
+@structured(
+    forms=NN,
+    tangent=LINEAR,
+    batch=_batched_embedding,
+    sample=lambda make, n: (sample_indices(make, n, n), make(n, n), None, False),
+)
 def embedding(
     input: Tensor, weight: Tensor, padding_idx: int | None, scale_grad_by_freq: bool
 ) -> Launch:

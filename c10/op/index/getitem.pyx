@@ -15,6 +15,7 @@ from c10.guts.tensor_impl cimport TensorImpl, dim_of, is_tracked, sizes_of, stri
 from c10.op.binding cimport as_number
 from c10.op.dispatch cimport Op, dispatch
 from c10.op.index.advanced cimport read_at, write_at
+from c10.op.lent cimport mark_lent
 from c10.op.registry cimport backend_of
 from c10.op.state cimport open_modes
 from c10.op.tensor.copy cimport check_fits, dispatch_copy
@@ -82,6 +83,7 @@ cdef object normalise(item):
                 )
             return PyNumber_Index(item)
         item = ops.as_tensor(item, device=host_device())
+        mark_lent((<Tensor>item).impl)
         if not item.numel() and item.is_floating_point():
             item = item.long()
     impl = (<Tensor>item).impl

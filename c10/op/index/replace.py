@@ -7,6 +7,7 @@ from c10.op.annotations import Operand, Tensor
 from c10.op.declare import FUNCTION, INPLACE, METHOD, OUT, composite, ops
 from c10.op.index.advanced import sample_indices
 from c10.op.shapes import wrap_dim
+from c10.op.transforms import LINEAR
 
 BOOL, INT64 = dtypes["bool"], dtypes["int64"]
 
@@ -59,6 +60,7 @@ def _part_of_slice(tensor: Tensor, dim: int, *bounds: int | None) -> Tensor:
         ),
         "src": lambda grad, dim, index: grad.select(dim, index),
     },
+    tangent=LINEAR,
     sample=lambda make, n: (make(n, n), make(n), 1, 0),
     group="wide",
 )
@@ -78,6 +80,7 @@ def select_scatter(input: Tensor, src: Tensor, dim: int, index: int) -> Tensor:
         ),
         "src": lambda grad, dim, start, end, step: _part_of_slice(grad, dim, start, end, step),
     },
+    tangent=LINEAR,
     sample=lambda make, n: (make(n, n), make(n - 1, n), 0, 1),
     group="wide",
 )

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from c10.op.annotations import Tensor
-from c10.op.declare import FUNCTION, LINALG, METHOD, OUT, composite, declarer, ops, structured
+from c10.op.declare import FUNCTION, LINALG, METHOD, OUT, composite, declarer, ops
 from c10.op.dispatch import Op
+from c10.op.structured import Structured
+from c10.op.transforms import leading
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -32,19 +34,10 @@ def system(make: Any, n: int) -> tuple:
     return a, make(len(a), 3)
 
 
-def factorization(**declaration: Any) -> Any:
-    """Decorator: a primitive that treats each matrix of its arguments alone."""
-
-    def declare(rule: Any) -> Op:
-        op = structured(
-            rule, **{"forms": LINALG | OUT, "group": "wide", "sample": invertible} | declaration
-        )
-        op.over_matrices = True
-        return op
-
-    return declare
-
-
+# A primitive that treats each matrix of its arguments alone.
+factorization = declarer(
+    Structured, forms=LINALG | OUT, group="wide", batch=leading, sample=invertible
+)
 linalg = declarer(Op, forms=LINALG | OUT, group="wide", sample=invertible)
 toplevel = declarer(Op, forms=FUNCTION | METHOD | OUT, group="wide", sample=invertible)
 

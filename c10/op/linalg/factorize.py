@@ -17,6 +17,7 @@ from c10.op.linalg.batches import (
     toplevel,
 )
 from c10.op.table import ops
+from c10.op.transforms import leading
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -274,7 +275,12 @@ def _decomposed(make: Any, n: int) -> Tensors:
     return a, *ops.linalg_svd(a)
 
 
-@linalg(forms=0, derivative={("input", "left", "right"): _spectrum_gradients}, sample=_decomposed)
+@linalg(
+    forms=0,
+    derivative={("input", "left", "right"): _spectrum_gradients},
+    batch=leading,
+    sample=_decomposed,
+)
 def spectral_values(input: Tensor, left: Tensor, values: Tensor, right: Tensor) -> Tensor:
     """The values in `input = left @ diag(values) @ right`, whose derivative is one product."""
     return values.clone()
@@ -292,7 +298,6 @@ def linalg_svdvals(A: Tensor, *, driver: str | None = None) -> Launch:
     return rules.svdvals_rule(A)
 
 
-spectral_values.over_matrices = True
 linalg_svdvals.define(lambda input: spectral_values(input, *linalg_svd(input, False)))
 
 

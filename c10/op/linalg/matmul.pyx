@@ -110,6 +110,29 @@ def _right_gradient(grad, Tensor left, tuple right_strides):
     return matmul(as_rows(left).t(), as_rows(grad))
 
 
+def _batched_product(*dims):
+    """The batching rule of a product whose factors have these numbers of dimensions, or any."""
+
+    def rule(level, op, args):
+        a, b = args
+        if not (a.ndim and b.ndim) or dims not in ((), (a.ndim, b.ndim)):
+            raise RuntimeError(f"{op.name}: expected factors that fit, got {a.shape} and {b.shape}")
+        if not level.has(b) and b.ndim <= 2:
+            return level.batched(level.physical(a) @ b)
+        if not level.has(a) and a.ndim <= 2 and b.ndim == 1:
+            return level.batched(level.physical(b) @ a.t())
+        rows = a.unsqueeze(0) if a.ndim == 1 else a
+        columns = b.unsqueeze(1) if b.ndim == 1 else b
+        count = max(rows.ndim, columns.ndim)
+        left, right = level.aligned(rows, count), level.aligned(columns, count)
+        # An outer product, as in the gradient of a layer for one example, needs no sum.
+        product = left * right if rows.size(-1) == columns.size(-2) == 1 else left @ right
+        product = product.squeeze(-2) if a.ndim == 1 else product
+        return level.batched(product.squeeze(-1) if b.ndim == 1 else product)
+
+    return rule
+
+
 @structured(
     forms=FUNCTION | METHOD | OUT,
     role=Product("input", "mat2"),
@@ -117,6 +140,7 @@ def _right_gradient(grad, Tensor left, tuple right_strides):
         "input": lambda grad, mat2: bmm(grad, mat2.mT),
         "mat2": lambda grad, input: bmm(input.mT, grad),
     },
+    batch=_batched_product(3, 3),
     sample=lambda make, n: (make(n, 2, n // 2), make(n, n // 2, 3)),
 )
 def bmm(input: Tensor, mat2: Tensor) -> Launch:
@@ -135,6 +159,7 @@ def bmm(input: Tensor, mat2: Tensor) -> Launch:
         "input": lambda grad, other, input_shape: _left_gradient(grad, other, len(input_shape)),
         "other": lambda grad, input, other_window: _right_gradient(grad, input, other_window[1]),
     },
+    batch=_batched_product(),
 )
 def matmul(input: Operand, other: Operand) -> Launch:
     """The matrix product over the last two dimensions, broadcasting the others.
@@ -169,6 +194,7 @@ def _by_bmm(Tensor left, Tensor right):
         "input": lambda grad, mat2: mm(grad, mat2.t()),
         "mat2": lambda grad, input, mat2_window: _right_gradient(grad, input, mat2_window[1]),
     },
+    batch=_batched_product(2, 2),
 )
 def mm(input: Tensor, mat2: Tensor) -> Launch:
     """The product of two matrices."""
@@ -182,6 +208,7 @@ def mm(input: Tensor, mat2: Tensor) -> Launch:
         "input": lambda grad, vec: grad.unsqueeze(1) * vec,
         "vec": lambda grad, input: matmul(grad, input),
     },
+    batch=_batched_product(2, 1),
     sample=lambda make, n: (make(n, n), make(n)),
 )
 def mv(input: Tensor, vec: Tensor) -> Launch:
@@ -196,6 +223,7 @@ def mv(input: Tensor, vec: Tensor) -> Launch:
         "input": lambda grad, tensor: grad * tensor,
         "tensor": lambda grad, input: grad * input,
     },
+    batch=_batched_product(1, 1),
     sample=lambda make, n: (make(n * n), make(n * n)),
 )
 def dot(input: Tensor, tensor: Tensor) -> Launch:
@@ -275,6 +303,13 @@ def _linear_weight_gradient(grad: Tensor, input: Tensor):
     return matmul(as_rows(grad).t(), as_rows(input))
 
 
+def _batched_linear(level, op, args):
+    input, weight, bias = args
+    if not (level.has(weight) or level.has(bias)):
+        return level.batched(op(level.physical(input), weight, bias))
+    return _added(input, weight.t(), bias, 1, 1)
+
+
 @structured(
     forms=NN | OUT,
     role=Product("input", "weight", "bias", transposes=True),
@@ -283,6 +318,7 @@ def _linear_weight_gradient(grad: Tensor, input: Tensor):
         "weight": _linear_weight_gradient,
         "bias": lambda grad: grad,
     },
+    batch=_batched_linear,
     sample=lambda make, n: (make(n, n), make(n, n), make(n)),
 )
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Launch:

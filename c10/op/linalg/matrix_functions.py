@@ -9,6 +9,7 @@ from c10.op.annotations import Tensor
 from c10.op.declare import FUNCTION, METHOD, ops
 from c10.op.linalg.batches import as_factors, identity, invertible, linalg, toplevel
 from c10.op.linalg.shape_rules import check_matrices
+from c10.op.transforms import leading
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -55,7 +56,12 @@ def _log_norms(a: Tensor) -> Tensor:
     return a.abs().sum(-2, True).amax(-1, True).log2().nan_to_num(0, 0)
 
 
-@toplevel(forms=FUNCTION | METHOD, derivative=_exp_gradient, sample=lambda make, n: (make(4, 4),))
+@toplevel(
+    forms=FUNCTION | METHOD,
+    derivative=_exp_gradient,
+    batch=leading,
+    sample=lambda make, n: (make(4, 4),),
+)
 def matrix_exp(input: Tensor) -> Tensor:
     """The exponential of each matrix."""
     check_matrices(input, "matrix_exp", True, False)
@@ -87,4 +93,3 @@ def matrix_exp(input: Tensor) -> Tensor:
     return total.to(input.dtype)
 
 
-matrix_exp.over_matrices = True

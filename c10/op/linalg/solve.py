@@ -172,9 +172,14 @@ def _cholesky_solve_gradients(grad: Tensor, input2: Tensor, upper: bool, result:
     return of_b, input2 @ of_matrix if upper else of_matrix @ input2
 
 
+def _with_factor(make: Any, n: int) -> Tensors:
+    a, b = system(make, n)
+    return b, a.tril()
+
+
 @toplevel(
     derivative={("input", "input2"): _cholesky_solve_gradients},
-    sample=lambda make, n: system(make, n)[::-1],
+    sample=_with_factor,
 )
 def cholesky_solve(input: Tensor, input2: Tensor, upper: bool = False) -> Tensor:
     """Solve for the right side `input`, given the matrix's Cholesky factor."""
@@ -183,7 +188,7 @@ def cholesky_solve(input: Tensor, input2: Tensor, upper: bool = False) -> Tensor
     return ops.linalg_solve_triangular(lower.mT, halfway, upper=True)
 
 
-@toplevel
+@toplevel(sample=lambda make, n: _with_factor(make, n)[1:])
 def cholesky_inverse(input: Tensor, upper: bool = False) -> Tensor:
     """The inverse of a matrix, given its Cholesky factor."""
     return cholesky_solve(identity(input), input, upper)
@@ -314,5 +319,5 @@ def linalg_lstsq(
     rank = nothing.long() if driver == "gels" else rank
     if m > n and driver != "gelsy" and (driver == "gels" or (rank == n).all()):
         residuals = (input @ solution - columns).square().sum(-2)
-    values = ops.linalg_svdvals(input.detach()) if driver in ("gelsd", "gelss") else nothing.clone()
+    values = ops.linalg_svdvals(input) if driver in ("gelsd", "gelss") else nothing.clone()
     return solution.squeeze(-1) if vectors else solution, residuals, rank, values

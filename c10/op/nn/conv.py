@@ -12,6 +12,7 @@ from itertools import product
 from c10.op.annotations import Ints, Launch, Tensor
 from c10.op.declare import FUNCTION, NN, composite, ops, structured
 from c10.op.nn.sliding_window import count_windows, kernel_of, per_axis, spacing, spatial_sizes
+from c10.op.transforms import LINEAR, Bilinear
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -84,6 +85,14 @@ def _sample(make: Callable[..., Tensor], n: int, *rest: Any) -> tuple[Any, ...]:
     return make(2, 8, side, side), *rest, (1, 1), (1, 1), (1, 1), 1
 
 
+def _as_more_images(level: Any, op: Any, args: tuple) -> Any:
+    """Under vmap, examples that share their weight are one larger batch."""
+    if any(map(level.has, args[1:])):
+        return NotImplemented
+    images = level.physical(args[0])
+    return level.batched(op(images.flatten(0, 1), *args[1:]).unflatten(0, images.shape[:2]))
+
+
 @structured(
     forms=0,
     derivative={
@@ -99,6 +108,8 @@ def _sample(make: Callable[..., Tensor], n: int, *rest: Any) -> tuple[Any, ...]:
         ),
         "bias": _bias_gradient,
     },
+    tangent=Bilinear("image", "weight"),
+    batch=_as_more_images,
     sample=lambda make, n: _sample(make, n, make(8, 8, 3, 3), make(8), (max(n // 4, 3),) * 2),
     group="nn",
 )
@@ -136,6 +147,8 @@ def _convolution(
         ),
         "bias": _bias_gradient,
     },
+    tangent=Bilinear("response", "weight"),
+    batch=_as_more_images,
     sample=lambda make, n: _sample(make, n, make(8, 8, 3, 3), make(8), (max(n // 4, 3),) * 2),
     group="nn",
 )
@@ -171,6 +184,7 @@ def _convolution_transpose(
             convolution(image, grad, None, response_shape[2:], stride, padding, dilation, groups)
         ),
     },
+    tangent=Bilinear("image", "response"),
     sample=lambda make, n: _sample(make, n, _sample(make, n)[0], (3, 3)),
     group="nn",
 )
@@ -301,6 +315,7 @@ for _dims in (1, 2, 3):
     derivative=lambda grad, input_shape, kernel_size, dilation, padding, stride: ops.col2im(
         grad, input_shape[-2:], kernel_size, dilation, padding, stride
     ),
+    tangent=LINEAR,
     sample=lambda make, n: (make(1, 2, n, n // 2), 2),
     group="wide",
 )
@@ -330,6 +345,7 @@ def im2col(
     derivative=lambda grad, kernel_size, dilation, padding, stride: im2col(
         grad, kernel_size, dilation, padding, stride
     ),
+    tangent=LINEAR,
     sample=lambda make, n: (make(1, 4, n * (n // 2)), (n + 1, n // 2 + 1), 2),
     group="wide",
 )

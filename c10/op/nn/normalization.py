@@ -6,6 +6,7 @@ from c10.op.annotations import Ints, Launch, Tensor
 from c10.op.declare import FUNCTION, NN, composite, ops, structured
 from c10.op.nn.shape_rules import check_parameters, layer_backward_rule, layer_rule
 from c10.op.reduce.scaling import peak_of, range_factor, widened
+from c10.op.transforms import on_input_alone
 
 
 def _check_gradient(op: str, grad: Tensor, input: Tensor) -> None:
@@ -47,9 +48,26 @@ def _layer_norm_gradients(
     return found if len(found) == 3 else (*found, None, None)
 
 
+def _layer_norm_tangent(
+    input: Tensor, normalized_shape: Ints, weight: Tensor | None, eps: float,
+    input_tangent: Tensor | None, weight_tangent: Tensor | None, bias_tangent: Tensor | None,
+) -> Tensor | None:  # fmt: skip
+    terms = [] if bias_tangent is None else [bias_tangent]
+    if input_tangent is not None:  # The Jacobian of standardising is symmetric.
+        (moved,) = layer_norm_backward(
+            input_tangent, input, normalized_shape, None, eps, True, False
+        )
+        terms.append(_affine(moved, weight, None))
+    if weight_tangent is not None:
+        terms.append(layer_norm(input, normalized_shape, weight_tangent, None, eps))
+    return sum(terms[1:], terms[0])
+
+
 @structured(
     forms=FUNCTION | NN,
     derivative={("input", "weight", "bias"): _layer_norm_gradients},
+    tangent=_layer_norm_tangent,
+    batch=on_input_alone,
     sample=lambda make, n: (make(n, n), (n,), make(n), make(n)),
 )
 def layer_norm(
@@ -81,6 +99,7 @@ def _rms_norm_gradients(
 @structured(
     forms=FUNCTION | NN,
     derivative={("input", "weight"): _rms_norm_gradients},
+    batch=on_input_alone,
     sample=lambda make, n: (make(n, n), (n,), make(n)),
     group="nn",
 )

@@ -14,6 +14,7 @@ from c10.guts.limits import iinfo
 from c10.op.annotations import Ints, Launch, Tensor
 from c10.op.declare import FUNCTION, NN, OUT, composite, ops, structured
 from c10.op.nn.sliding_window import allocate_pooled, per_axis, pool_windows, pooled_sizes
+from c10.op.transforms import LINEAR
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -100,6 +101,7 @@ def max_pool(
     derivative=lambda grad, indices, sizes: (
         grad.flatten(-len(sizes)).gather(-1, indices.flatten(-len(sizes))).reshape(indices.shape)
     ),
+    tangent=LINEAR,
     sample=lambda make, n: (
         make(n, n),
         make(n, n, low=0, high=4, dtype=dtypes["int64"]),
@@ -128,6 +130,7 @@ def _divisors(inside: Tensor, padded: Tensor, count_padding: bool, divisor: int)
             grad, input_shape[-len(kernel) :], kernel, stride, padding, count_padding, divisor
         )
     ),
+    tangent=LINEAR,
     sample=lambda make, n: (make(n, n), (n // 2, n // 2), (2, 2), (2, 2), (0, 0), True, 0),
     group="nn",
 )
@@ -159,6 +162,7 @@ def _avg_pool(
     derivative=lambda grad, means_shape, kernel, stride, padding, count_padding, divisor: avg_pool(
         grad, means_shape[-len(kernel) :], kernel, stride, padding, count_padding, divisor
     ),
+    tangent=LINEAR,
     sample=lambda make, n: (make(n // 2, n // 2), (n, n), (2, 2), (2, 2), (0, 0), True, 0),
     group="nn",
 )

@@ -6,6 +6,7 @@ from c10.op.annotations import Ints, Number, Tensor, dtype
 from c10.op.declare import ALL_FORMS, FUNCTION, METHOD, OUT, composite, ops
 from c10.op.reduction import FLOATING, INDEX, VALUE, WIDEN, linewise
 from c10.op.shapes import wrap_dim
+from c10.op.transforms import LINEAR
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -35,6 +36,7 @@ def _scan(join: Callable[[Parts, Parts], Parts], parts: Parts, dim: int) -> Part
     takes=WIDEN,
     forms=ALL_FORMS,
     derivative=lambda grad, dim: grad.flip(dim).cumsum(dim).flip(dim),
+    tangent=LINEAR,
 )
 def cumsum(input: Tensor, dim: int, *, dtype: dtype | None = None) -> Tensor:
     """The running sum along `dim`. Integers are summed as int64 unless `dtype` says."""

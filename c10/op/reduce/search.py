@@ -172,11 +172,11 @@ def _distinct(
     op: str, input: Tensor, sorts: bool, inverse: bool, counts: bool, dim: int | None
 ) -> list[Tensor]:
     if dim is None:
-        items = input.detach().flatten()
+        items = input.flatten()
     elif not input.ndim:
         raise IndexError(f"{op}: expected a tensor with a dimension {dim}, got a 0-d one")
     else:
-        items = input.detach().movedim(wrap_dim(dim, input.ndim, op), 0)
+        items = input.movedim(wrap_dim(dim, input.ndim, op), 0)
     order = None
     if sorts and dim is None:
         items, order = items.sort()

@@ -5,6 +5,7 @@ from __future__ import annotations
 from c10.op.annotations import Ints, Tensor, dtype
 from c10.op.declare import FUNCTION, METHOD, OUT, composite, ops
 from c10.op.reduction import FLOATING, TRUTH, WIDEN, reduced_count, reduction, unreduce
+from c10.op.transforms import LINEAR
 
 FORMS = FUNCTION | METHOD | OUT
 
@@ -15,6 +16,7 @@ FORMS = FUNCTION | METHOD | OUT
     takes=WIDEN,
     forms=FORMS,
     derivative=lambda grad, input_shape, dim: unreduce(grad, input_shape, dim),
+    tangent=LINEAR,
 )
 def total(
     input: Tensor, dim: Ints | None = None, keepdim: bool = False, *, dtype: dtype | None = None
@@ -26,7 +28,13 @@ def _mean_gradient(grad: Tensor, input_shape: Ints, dim: Ints | None) -> Tensor:
     return unreduce(grad, input_shape, dim) / reduced_count(input_shape, dim)
 
 
-@reduction(takes=FLOATING, refusal=RuntimeError, forms=FORMS, derivative=_mean_gradient)
+@reduction(
+    takes=FLOATING,
+    refusal=RuntimeError,
+    forms=FORMS,
+    derivative=_mean_gradient,
+    tangent=LINEAR,
+)
 def mean(
     input: Tensor, dim: Ints | None = None, keepdim: bool = False, *, dtype: dtype | None = None
 ) -> Tensor:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from math import prod
+
 from c10._tensor import Tensor
 from c10.op.table import ops
 
@@ -15,7 +17,7 @@ def _span(window: Window) -> tuple[int, int]:
     return low, offset + sum(reach for reach in reaches if reach > 0) + 1
 
 
-def _is_one_to_one(window: Window) -> bool:
+def is_one_to_one(window: Window) -> bool:
     reach = 0
     for stride, size in sorted(zip(map(abs, window[1]), window[0], strict=True)):
         if size > 1 and stride <= reach:
@@ -24,7 +26,13 @@ def _is_one_to_one(window: Window) -> bool:
     return True
 
 
-class _Stretch:
+def is_dense(window: Window) -> bool:
+    """Whether the elements fill a range of the storage, in some order of the dimensions."""
+    low, high = _span(window)
+    return low == window[2] and high - low == prod(window[0]) and is_one_to_one(window)
+
+
+class Stretch:
     """The part of a storage that some windows lie in."""
 
     def __init__(self, *windows: Window) -> None:
@@ -32,41 +40,57 @@ class _Stretch:
         self.start, self.length = min(low), max(high) - min(low)
 
     def through(self, flat: Tensor, window: Window) -> Tensor:
-        return flat.as_strided(window[0], window[1], window[2] - self.start)
+        return flat.as_strided(window[0], window[1], flat.storage_offset() + window[2] - self.start)
 
     def gathered(self, values: Tensor, window: Window) -> Tensor:
         """For each place, the sum of the values that the window puts there."""
         flat = values.new_zeros(self.length)
-        if _is_one_to_one(window):
+        if is_one_to_one(window):
             self.through(flat, window).copy_(values)
             return flat
         places = self.through(ops.arange(self.length, device=values.device), window)
         return flat.index_put((places,), values, True)
 
 
-def move_gradient(grad: Tensor, source: Window, target: Window) -> Tensor:
-    """The gradient of the target window, given that of the source."""
+def _part_of(values: Tensor, whole: Window, part: Window) -> Tensor | None:
+    """A window's part of the values of another that holds it, as a view. None if there is none."""
+    (low, high), (start, stop) = _span(whole), _span(part)
+    if values.stride() != whole[1] or not (low <= start and stop <= high and is_dense(whole)):
+        return None
+    return values.as_strided(part[0], part[1], values.storage_offset() + part[2] - whole[2])
+
+
+def move_gradient(grad: Tensor, source: Window, target: Window, into: Tensor | None) -> Tensor:
+    """The gradient of the target window, given that of the source, added to `into` if given."""
     if 0 in source[0] or 0 in target[0]:
-        return grad.new_zeros(target[0])
-    stretch = _Stretch(source, target)
+        return grad.new_zeros(target[0]) if into is None else into
+    if into is not None:
+        part = _part_of(into, target, source) if is_one_to_one(source) else None
+        if part is None:
+            return into.add_(move_gradient(grad, source, target, None))
+        part.add_(grad)
+        return into
+    stretch = Stretch(source, target)
     result = stretch.through(stretch.gathered(grad, source), target)
-    if _is_one_to_one(target):
+    if is_one_to_one(target):
         return result
     # Elements that stand for one place in memory share its gradient.
     return result / stretch.through(stretch.gathered(grad.new_ones(target[0]), target), target)
 
 
 def split_gradient(
-    grad: Tensor, whole: Window, part: Window, needs_rest: bool
+    grad: Tensor, whole: Window, part: Window, needs_rest: bool, may_change: bool
 ) -> tuple[Tensor | None, Tensor]:
     """The gradient of a window, less that of a part that was overwritten, and that of the part."""
     if 0 in part[0] or 0 in whole[0]:
         return grad, grad.new_zeros(part[0])
-    stretch = _Stretch(whole, part)
-    flat = stretch.gathered(grad, whole)
-    overwritten = stretch.through(flat, part)
+    overwritten = _part_of(grad, whole, part) if may_change else None
+    if overwritten is None:
+        stretch = Stretch(whole, part)
+        flat = stretch.gathered(grad, whole)
+        grad, overwritten = stretch.through(flat, whole), stretch.through(flat, part)
     if not needs_rest:
         return None, overwritten
     taken = overwritten.clone()
     overwritten.zero_()
-    return stretch.through(flat, whole), taken
+    return grad, taken

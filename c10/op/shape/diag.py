@@ -7,10 +7,12 @@ from itertools import accumulate
 from c10.op.annotations import Operand, Tensor, VarTensors
 from c10.op.declare import FUNCTION, METHOD, OUT, composite, ops
 from c10.op.shapes import wrap_dims
+from c10.op.transforms import LINEAR
 
 
 @composite(
     derivative=lambda grad, offset, dim1, dim2: grad.diagonal(offset, dim1, dim2).clone(),
+    tangent=LINEAR,
     sample=lambda make, n: (make(n),),
     group="wide",
 )

@@ -13,6 +13,7 @@ from c10.op.shapes cimport check_dim_count, wrap_dim
 
 from c10.op.declare import composite, ops, structured
 from c10.op.roles import Join
+from c10.op.transforms import LINEAR, along
 
 
 cdef inline bint is_placeholder(TensorImpl impl) noexcept:
@@ -45,6 +46,8 @@ def _cat_gradient(grad, tensors_shape, dim):
     aliases=("concat", "concatenate"),
     role=Join(),
     derivative=_cat_gradient,
+    tangent=LINEAR,
+    batch=along("dim"),
     sample=lambda make, n: ((make(n, n), make(n, n)), 1),
 )
 def cat(tensors: Tensors, dim: int = 0) -> Launch:
@@ -97,6 +100,8 @@ def _cat(tensors, dim, dtype):
     forms=FUNCTION | OUT,
     role=Join(stacks=True),
     derivative=lambda grad, dim: grad.unbind(dim),
+    tangent=LINEAR,
+    batch=along("dim", adds=1),
     sample=lambda make, n: ((make(n, n), make(n, n)), 1),
 )
 def stack(tensors: Tensors, dim: int = 0) -> Launch:

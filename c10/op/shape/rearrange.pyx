@@ -15,6 +15,7 @@ from c10.guts.dtype import dtypes
 from c10.op.declare import ALL_FORMS, CONSTANT, FACTORY, NN, composite, ops, structured
 from c10.op.formats import contiguous_format
 from c10.op.shapes import wrap_dims
+from c10.op.transforms import LINEAR, along, leading
 
 INT64 = dtypes["int64"]
 
@@ -25,7 +26,10 @@ def check_least_dims(input: Tensor, least: int, op: str) -> None:
 
 
 @structured(
-    derivative=lambda grad, dims: grad.flip(dims), sample=lambda make, n: (make(n, n), (1,))
+    derivative=lambda grad, dims: grad.flip(dims),
+    tangent=LINEAR,
+    batch=along("dims"),
+    sample=lambda make, n: (make(n, n), (1,)),
 )
 def flip(input: Tensor, dims: VarInts) -> Launch:
     """A copy reversed along `dims`."""
@@ -69,6 +73,7 @@ def rot90(input: Tensor, k: int = 1, dims: Ints = (0, 1)) -> Tensor:
 
 @composite(
     derivative=lambda grad, shifts, dims: grad.roll([-shift for shift in shifts], dims),
+    tangent=LINEAR,
     sample=lambda make, n: (make(n, n), (1,), (1,)),
     group="wide",
 )
@@ -211,7 +216,7 @@ def _declare_triangle(str name, str doc, bint lower):
 
     op = structured(
         rule, name=name, doc=doc, forms=ALL_FORMS, in_step=True,
-        derivative=lambda grad, diagonal: op(grad, diagonal),
+        derivative=lambda grad, diagonal: op(grad, diagonal), tangent=LINEAR, batch=leading,
     )
     op.define(definition)
 
@@ -251,6 +256,8 @@ _declare_triangle_indices("triu")
 @structured(
     forms=FUNCTION,
     derivative=lambda grad, pad: constant_pad_nd(grad, [-width for width in pad]),
+    tangent=lambda tangent, pad: constant_pad_nd(tangent, pad),
+    batch=leading,
     sample=lambda make, n: (make(n, n), (1, 2, 0, 1)),
     group="nn",
 )
@@ -306,6 +313,7 @@ def _fold_borders(grad: Tensor, input_shape: Ints, pad: Ints, mode: str) -> Tens
 @structured(
     forms=0,
     derivative=_fold_borders,
+    tangent=LINEAR,
     sample=lambda make, n: (make(n, n), (1, 2), "reflect"),
     group="nn",
 )

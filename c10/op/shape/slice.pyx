@@ -19,6 +19,7 @@ from itertools import pairwise
 
 from c10.op.declare import composite, ops
 from c10.op.shape.views import declare_view
+from c10.op.transforms import along
 
 cdef extern from "Python.h":
     Py_ssize_t PyNumber_AsSsize_t(object number, object overflow_error) except? -1
@@ -64,6 +65,7 @@ cdef object placed(grad, input_shape, into, op, tuple rest):
     derivative=lambda grad, input_shape, into, dim, index: placed(
         grad, input_shape, into, select, (dim, index)
     ),
+    batch=along("dim"),
     sample=lambda make, n: (make(n, n), 1, 0),
 )
 def select(input: Tensor, dim: int, index: int) -> Tensor:
@@ -77,6 +79,7 @@ def select(input: Tensor, dim: int, index: int) -> Tensor:
     derivative=lambda grad, input_shape, into, dim, start, length: placed(
         grad, input_shape, into, narrow, (dim, start, length)
     ),
+    batch=along("dim"),
     sample=lambda make, n: (make(n, n), 1, 1, n - 1),
 )
 def narrow(input: Tensor, dim: int, start: int, length: int) -> Tensor:
@@ -107,6 +110,7 @@ def _narrow(input: Tensor, dim: int, start, length: int):
 
 @declare_view(
     derivative=lambda grad, dim: ops.cat(grad, dim),
+    batch=along("dim"),
     sample=lambda make, n: (make(n, n), (1, n - 1)),
 )
 def split_with_sizes(input: Tensor, split_sizes: Ints, dim: int = 0) -> Tensors:
@@ -171,7 +175,7 @@ def chunk(input: Tensor, chunks: int, dim: int = 0) -> Tensors:
     return split_evenly(input, size, (size - 1) // count + 1, dim, "chunk")
 
 
-@declare_view(derivative=lambda grad, dim: ops.stack(grad, dim))
+@declare_view(derivative=lambda grad, dim: ops.stack(grad, dim), batch=along("dim"))
 def unbind(input: Tensor, dim: int = 0) -> Tensors:
     """Every slice of a dimension."""
     cdef Geometry geometry
@@ -226,10 +230,10 @@ def _declare_split(name: str, dim: int, least: int) -> None:
     def split(input: Tensor, indices_or_sections: object) -> Tensors:
         if input.ndim < least:
             raise RuntimeError(f"{name}: expected at least {least} dimensions, got {input.ndim}")
-        along, cuts = min(dim, input.ndim - 1), indices_or_sections
-        if isinstance(cuts, int) and (cuts <= 0 or input.shape[along] % cuts):
-            raise RuntimeError(f"{name}: expected a divisor of {input.shape[along]}, got {cuts}")
-        return tensor_split(input, cuts, along)
+        axis, cuts = min(dim, input.ndim - 1), indices_or_sections
+        if isinstance(cuts, int) and (cuts <= 0 or input.shape[axis] % cuts):
+            raise RuntimeError(f"{name}: expected a divisor of {input.shape[axis]}, got {cuts}")
+        return tensor_split(input, cuts, axis)
 
     composite(
         split,
@@ -249,6 +253,7 @@ _declare_split("dsplit", 2, 3)
     derivative=lambda grad, input_shape, into, offset, dim1, dim2: placed(
         grad, input_shape, into, diagonal, (offset, dim1, dim2)
     ),
+    batch=along("dim1", "dim2"),
     group="wide",
 )
 def diagonal(input: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Tensor:
@@ -284,6 +289,7 @@ def _unfold_gradient(grad, input_shape, dimension, size, step):
 @declare_view(
     forms=METHOD,
     derivative=_unfold_gradient,
+    batch=along("dimension"),
     sample=lambda make, n: (make(n, n), 1, 2, 1),
     group="wide",
 )
@@ -306,12 +312,18 @@ def unfold(input: Tensor, dimension: int, size: int, step: int) -> Tensor:
     return view_of(input, &geometry, "unfold")
 
 
+def _batched_slice(level, op, args):
+    key = args[1] if isinstance(args[1], tuple) else (args[1],)
+    return level.view(op, args, lambda view: level.physical(args[0])[(slice(None), *key)])
+
+
 @declare_view(
     name="slice",
     forms=0,
     derivative=lambda grad, input_shape, into, key: placed(
         grad, input_shape, into, subscript, (key,)
     ),
+    batch=_batched_slice,
     sample=lambda make, n: (make(n, n), (slice(1, None), 0)),
 )
 def subscript(input: Tensor, key) -> Tensor:

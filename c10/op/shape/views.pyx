@@ -21,6 +21,7 @@ from c10.op.formats import contiguous_format
 from c10.op.roles import Reinterpret
 from c10.op.shape.aliasing import move_gradient
 from c10.op.shapes import broadcast_shapes
+from c10.op.transforms import along, leading, same_order
 
 
 cdef class View(Op):
@@ -97,7 +98,12 @@ cdef bint find_strides(Geometry* new, TensorImpl impl) noexcept:
     return True
 
 
-@declare_view(forms=METHOD, derivative=_reshaped, sample=lambda make, n: (make(n, n), (n, 1, n)))
+@declare_view(
+    forms=METHOD,
+    derivative=_reshaped,
+    batch=same_order,
+    sample=lambda make, n: (make(n, n), (n, 1, n)),
+)
 def view(input: Tensor, size: VarInts) -> Tensor:
     """The same elements under another shape, or, given a dtype, the same bytes as that dtype."""
     cdef Geometry geometry
@@ -126,6 +132,7 @@ cdef inline bint is_dtype(value) noexcept:
 
 @declare_view(
     forms=0, role=Reinterpret(), derivative=CONSTANT,
+    batch=leading,
     sample=lambda make, n: (x := make(n, n), x.dtype),
 )
 def view_dtype(input: Tensor, dtype: dtype) -> Tensor:
@@ -220,8 +227,19 @@ def reshape_as(input: Tensor, other: Tensor) -> Tensor:
     return input.reshape(other.shape)
 
 
+def _batched_expand(level, op, args):
+    return level.view(
+        op, args, lambda view: level.aligned(args[0], view.ndim).expand(level.size, *view.shape)
+    )
+
+
 # Autograd sums a gradient back to its input's shape, so broadcasting needs no formula.
-@declare_view(forms=METHOD, derivative=lambda grad: grad, sample=lambda make, n: (make(n), (n, n)))
+@declare_view(
+    forms=METHOD,
+    derivative=lambda grad: grad,
+    batch=_batched_expand,
+    sample=lambda make, n: (make(n), (n, n)),
+)
 def expand(input: Tensor, size: VarInts, *, implicit: bool = False) -> Tensor:
     """Repeat dimensions of size 1, and add leading ones, without copying. -1 keeps a size."""
     cdef Geometry old, new
@@ -285,7 +303,19 @@ def _unpermuted(grad, dims):
     return grad.permute(sorted(range(len(dims)), key=lambda i: (dims[i] + len(dims)) % len(dims)))
 
 
-@declare_view(derivative=_unpermuted, sample=lambda make, n: (make(n, n), (1, 0)))
+def _batched_permute(level, op, args):
+    def physical(view):
+        whole, dims = level.past_batch(op, args, ("dims",), view.ndim)
+        return whole.permute(0, *dims)
+
+    return level.view(op, args, physical)
+
+
+@declare_view(
+    derivative=_unpermuted,
+    batch=_batched_permute,
+    sample=lambda make, n: (make(n, n), (1, 0)),
+)
 def permute(input: Tensor, dims: VarInts) -> Tensor:
     """The dimensions in another order."""
     cdef Geometry old, new
@@ -336,6 +366,7 @@ cdef inline Tensor swapped(Tensor input, int64_t dim0, int64_t dim1, str op):
     forms=FUNCTION | METHOD | INPLACE,
     aliases=("swapaxes", "swapdims"),
     derivative=lambda grad, dim0, dim1: grad.transpose(dim0, dim1),
+    batch=along("dim0", "dim1"),
     sample=lambda make, n: (make(n, n), 0, 1),
 )
 def transpose(input: Tensor, dim0: int, dim1: int) -> Tensor:
@@ -343,7 +374,13 @@ def transpose(input: Tensor, dim0: int, dim1: int) -> Tensor:
     return swapped(input, dim0, dim1, "transpose")
 
 
-@declare_view(forms=FUNCTION | METHOD | INPLACE, derivative=lambda grad: grad.t())
+def _batched_t(level, op, args):
+    return level.view(
+        op, args, lambda view: level.physical(args[0]).transpose(min(view.ndim, 1), -1)
+    )
+
+
+@declare_view(forms=FUNCTION | METHOD | INPLACE, derivative=lambda grad: grad.t(), batch=_batched_t)
 def t(input: Tensor) -> Tensor:
     """The transpose of a tensor of at most two dimensions."""
     if dim_of(input.impl) > 2:
@@ -382,7 +419,7 @@ install("H", property(_conjugate_transpose))
 install("mH", property(_matrix_transpose))
 
 
-@declare_view(forms=FUNCTION | METHOD | INPLACE, derivative=_reshaped)
+@declare_view(forms=FUNCTION | METHOD | INPLACE, derivative=_reshaped, batch=same_order)
 def squeeze(input: Tensor, dim: VarInts | None = None) -> Tensor:
     """Drop the dimensions of size 1: all of them, or those among `dim`."""
     cdef Geometry geometry
@@ -395,7 +432,11 @@ def squeeze(input: Tensor, dim: VarInts | None = None) -> Tensor:
     return view_of(input, &geometry, "squeeze")
 
 
-@declare_view(forms=FUNCTION | METHOD | INPLACE, derivative=lambda grad, dim: grad.squeeze(dim))
+@declare_view(
+    forms=FUNCTION | METHOD | INPLACE,
+    derivative=lambda grad, dim: grad.squeeze(dim),
+    batch=same_order,
+)
 def unsqueeze(input: Tensor, dim: int) -> Tensor:
     """Insert a dimension of size 1."""
     cdef Geometry geometry
@@ -411,8 +452,8 @@ def unsqueeze(input: Tensor, dim: int) -> Tensor:
 @declare_view(
     forms=FUNCTION | METHOD | INPLACE,
     role=Reinterpret(),
-    derivative=lambda grad, input_window, result_window: move_gradient(
-        grad, result_window, input_window
+    derivative=lambda grad, input_window, result_window, into: move_gradient(
+        grad, result_window, input_window, into
     ),
     sample=lambda make, n: (make(n, n), (n, n), (1, n)),
 )
@@ -430,13 +471,13 @@ def as_strided(
     return view_of(input, &geometry, "as_strided")
 
 
-@declare_view(derivative=CONSTANT)
+@declare_view(derivative=CONSTANT, batch=leading)
 def detach(input: Tensor) -> Tensor:
     """The same memory, with no part in autograd."""
     return wrap(same_window(defined_impl(input, "detach")))
 
 
-@declare_view(forms=0, derivative=CONSTANT)
+@declare_view(forms=0, derivative=CONSTANT, batch=leading)
 def variable_data(input: Tensor) -> Tensor:
     """`input.data`: as `detach`, and autograd does not notice writes through it."""
     cdef TensorImpl impl = same_window(defined_impl(input, "data"))

@@ -23,6 +23,7 @@ from c10.guts.dtype import dtypes
 from c10.op.declare import composite, declarer, ops
 from c10.op.formats import channels_last, contiguous_format, preserve_format
 from c10.op.roles import Copy
+from c10.op.transforms import LINEAR, like_input
 
 # A tensor whose windows overlap is filled a line at a time, and refused if it has more than these.
 cdef int64_t MAX_FILLED_LINES = 4096
@@ -46,9 +47,17 @@ cdef class CopyOp(Op):
         return target
 
 
+def _batched_copy(level, op, args):
+    target, source = args[:2]
+    if isinstance(source, Tensor) and source.ndim > target.ndim:
+        source = source.expand(target.shape)  # which says why it does not fit
+    level.begin_write(target, op.name).copy_(level.aligned(source, target.ndim))
+    return target
+
+
 @declarer(CopyOp)(
     forms=METHOD, mutates=("input",), role=Copy("src"), kernel_parameters="out source",
-    sample=lambda make, n: (make(n, n), make(n, n)),
+    batch=_batched_copy, sample=lambda make, n: (make(n, n), make(n, n)),
 )
 def copy_(input: Tensor, src: Operand, non_blocking: bool = False) -> Tensor:
     """Copy `src` into this tensor, broadcasting it and converting its dtype and device.
@@ -179,7 +188,7 @@ cdef bint is_in_format(TensorImpl impl, format, str op) except -1:
     return True
 
 
-@composite(role=Copy("input"), derivative=lambda grad: grad)
+@composite(role=Copy("input"), derivative=lambda grad: grad, tangent=LINEAR, batch=like_input)
 def clone(input: Tensor, *, memory_format=None) -> Tensor:
     """A copy of the tensor."""
     cdef TensorImpl impl = input.impl
@@ -194,6 +203,8 @@ def clone(input: Tensor, *, memory_format=None) -> Tensor:
     forms=0,
     role=Copy("input"),
     derivative=lambda grad, input_device: grad.to(input_device),
+    tangent=LINEAR,
+    batch=like_input,
     sample=lambda make, n: (make(n, n), dtype_of(DType.FLOAT64), None, None),
 )
 def to_copy(input: Tensor, dtype: dtype, device: Device | None, memory_format) -> Tensor:

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from c10._tensor import Tensor, fill_slot, install
+from c10.op.registry import backend_of_tensor
 
 
 def _repr(tensor: Tensor) -> str:
     if not tensor.defined():
         return "tensor(undefined)"
+    if (shown := backend_of_tensor(tensor).show(tensor)) is not None:
+        return shown
     from c10.op.tensor._text import tensor_repr
 
     kind = type(tensor)
@@ -18,7 +21,7 @@ def _repr(tensor: Tensor) -> str:
 
 def _format(tensor: Tensor, spec: str) -> str:
     if tensor.defined() and not tensor.ndim and not tensor.is_meta:
-        return format(tensor.item(), spec)
+        return backend_of_tensor(tensor).show(tensor) or format(tensor.item(), spec)
     return object.__format__(tensor, spec)
 
 

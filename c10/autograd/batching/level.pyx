@@ -12,7 +12,8 @@ cimport cython
 from cpython.object cimport PyObject
 from libc.stdint cimport INT64_MAX, int64_t
 
-from c10._tensor cimport Tensor, wrap
+from c10._tensor cimport Tensor, defined_impl, wrap
+from c10.autograd.node cimport has_history
 from c10.guts.cpython cimport items_of
 from c10.guts.dtype cimport dtype_of, itemsize
 from c10.guts.geometry cimport Geometry, insert_dim, int_tuple, remove_dim
@@ -27,14 +28,14 @@ from c10.op.state cimport Mode
 from c10.op.writing cimport begin_write
 
 from c10.guts.type_id import TypeId
+from c10.op.binding import map_tensors
 from c10.op.state import active_modes
 from c10.op.table import ops
 
 cdef Op draw_op = ops.draw
-cdef set DIMENSIONS = {"dim", "dim0", "dim1", "dim2", "dims", "dimension"}
 cdef list idle_levels = []
 cdef int levels_made = 0
-cdef int levels_open = 0
+cdef int ranks_held = 0
 cdef int last_rank = 0
 
 
@@ -64,7 +65,7 @@ cdef class Level(BackendBase):
     cdef readonly int64_t size
     cdef readonly str randomness
     cdef int64_t opening
-    cdef object rule_for
+    cdef readonly object run_op  # `run_op(level, op, args)` runs an op on the whole batch
 
     cdef Storage new_storage(self, int64_t nbytes, bint defer):
         cdef BatchedStorage storage = BatchedStorage.__new__(BatchedStorage)
@@ -82,31 +83,26 @@ cdef class Level(BackendBase):
     def intercept(self, Op op not None, tuple args not None):
         if isinstance(op, Pointwise):
             return batch_pointwise(self, <Pointwise>op, args)
-        return self.rule_for(op)(self, op, args)
+        return self.run_op(self, op, args)
 
-    def record_call(self, *args, **options):
-        """Record a custom Function on both sides of this level."""
-        from c10.func.custom import record_batched_call
-        return record_batched_call(self, *args, **options)
+    def batched_like(self, value, tuple others not None):
+        """The function `batched_like`, for a tensor or for each in a tuple."""
+        return map_tensors((value,), lambda tensor: batched_like(tensor, others))[0]
 
-    def run_vmap_rule(self, rule, args):
-        """Run the forward of a custom Function by its own `vmap` method."""
-        from c10.func.custom import run_vmap_rule
+    def ready_for_definition(self, Op op not None, tuple args not None) -> tuple:
+        """A definition may make a buffer like its first argument, and write any other to it."""
+        if isinstance(op, Pointwise) or op.written or not isinstance(args[0], Tensor):
+            return args
+        return (batched_like(args[0], args), *args[1:])
 
-        return run_vmap_rule(self, rule, args)
-
-    def requires_grad(self, Tensor tensor not None) -> bool:
-        """Whether a gradient is wanted for a tensor on either side of any level."""
-        while not tensor.requires_grad and (level := level_of(tensor)) is not None:
-            tensor = level.physical(tensor)
-        return tensor.requires_grad
+    def show(self, Tensor tensor not None) -> str:
+        return f"batched(shape={tuple(tensor.shape)}, examples={whole_of(self, tensor)!r})"
 
     def close(self) -> None:
-        global levels_open
         if self.intercept_rank:
             self.set_intercept_rank(0)
             self.opening += 1
-            levels_open -= 1
+            release_rank()
             idle_levels.append(self)
 
     def has(self, value) -> bool:
@@ -127,10 +123,13 @@ cdef class Level(BackendBase):
         """`physical` of a tensor, or of each in nested tuples."""
         return whole_of(self, value)
 
-    def past_the_batch(self, Op op not None, tuple args not None, int count) -> tuple:
-        """Arguments for whole batches, from those for examples of `count` dimensions."""
+    def past_batch(self, Op op not None, tuple args not None, dims, int count) -> tuple:
+        """Arguments for whole batches, from those for examples of `count` dimensions.
+
+        `dims` names the parameters that give dimensions.
+        """
         return tuple([
-            shifted(arg, count, op.name) if name in DIMENSIONS else whole_of(self, arg)
+            shifted(arg, count, op.name) if name in dims else whole_of(self, arg)
             for name, arg in zip(op.signature.names, args)
         ])
 
@@ -162,26 +161,69 @@ cdef class Level(BackendBase):
         return physical(self, target)
 
 
-def open_level(int64_t size, device, str randomness, rule_for) -> Level:
-    """A level inside all that are open. `rule_for(op)` gives `rule(level, op, args)`."""
-    global levels_made, levels_open, last_rank
+def open_level(int64_t size, device, str randomness, run_op) -> Level:
+    """A level inside all that are open."""
+    global levels_made
     cdef Level level
     if idle_levels:
         level = idle_levels.pop()
     else:
         levels_made += 1
         level = Level(f"_vmap{levels_made}", TypeId(f"Batched{levels_made}"), impl_type=BatchedImpl)
-    level.size, level.device, level.randomness, level.rule_for = size, device, randomness, rule_for
-    last_rank = last_rank + 1 if levels_open else 2  # above the lazy device's
-    levels_open += 1
-    level.set_intercept_rank(last_rank)
+    level.size, level.device, level.randomness, level.run_op = size, device, randomness, run_op
+    level.set_intercept_rank(take_rank())
     return level
 
 
-def level_of(Tensor tensor not None):
+cpdef int take_rank() except -1:
+    """A rank above that of every open level, of vmap or of forward mode."""
+    global ranks_held, last_rank
+    last_rank = last_rank + 1 if ranks_held else 2  # above the lazy device's
+    ranks_held += 1
+    return last_rank
+
+
+cpdef release_rank():
+    global ranks_held
+    ranks_held -= 1
+
+
+cpdef Level level_of(Tensor tensor):
     """The innermost level at which a tensor is batched, or None."""
-    backend = backend_of(tensor.impl)
-    return backend if type(backend) is Level else None
+    backend = backend_of(defined_impl(<Tensor?>tensor, "vmap"))
+    return <Level>backend if type(backend) is Level else None
+
+
+def requires_grad_anywhere(value) -> bool:
+    """Whether a value is a tensor that requires grad, itself or beneath any level."""
+    if not isinstance(value, Tensor):
+        return False
+    while not has_history((<Tensor>value).impl):
+        if (level := level_of(value)) is None:
+            return False
+        value = physical(level, value)
+    return True
+
+
+cdef set levels_of(Tensor tensor):
+    cdef set found = set()
+    while (level := level_of(tensor)) is not None:
+        found.add(level)
+        tensor = physical(level, tensor)
+    return found
+
+
+cpdef Tensor batched_like(Tensor tensor, tuple others):
+    """The tensor, or a copy, batched at every level that any tensor among `others` is.
+
+    Values of theirs can be written to a buffer that is made like it.
+    """
+    cdef IterArgs walk = iter_args(items_of(<PyObject*>others), len(others), Tensor)
+    while next_arg(&walk):
+        other = <Tensor>walk.current
+        if level_of(other) is not None and not levels_of(other) <= levels_of(tensor):
+            tensor = tensor * other.new_ones((), dtype=tensor.dtype)
+    return tensor
 
 
 cpdef object shifted(dim, int count, str op):

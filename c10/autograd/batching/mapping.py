@@ -7,9 +7,9 @@ from collections.abc import Callable
 from typing import Any
 
 from c10._tensor import Tensor
-from c10.func.batched import Randomness, open_level
-from c10.func.rules import rule_for
-from c10.func.tree import leaves_of, map_tree, with_leaves
+from c10.autograd.batching.level import Randomness, open_level
+from c10.autograd.batching.rules import run_op
+from c10.guts.tree import leaves_of, map_tree, with_leaves
 from c10.op.table import ops
 
 
@@ -44,7 +44,7 @@ def vmap(
             raise ValueError(f"vmap: expected mapped dimensions of one size, got {sorted(sizes)}")
 
         def run(batches: list[Tensor]) -> Any:
-            level = open_level(len(batches[0]), batches[0].device, randomness, rule_for)
+            level = open_level(len(batches[0]), batches[0].device, randomness, run_op)
             try:
                 supply = iter(batches)
                 given = map_tree(

@@ -10,11 +10,16 @@ cdef inline bint is_branch(value) noexcept:
     return isinstance(value, (tuple, list, dict))
 
 
+cdef int check_depth(int depth) except -1:
+    if depth == MAX_DEPTH:
+        raise ValueError(f"expected containers nested at most {MAX_DEPTH} deep, got more")
+    return 0
+
+
 cdef object walk(change, tree, other, int depth):
     if not is_branch(tree):
         return change(tree) if other is ALONE else change(tree, other)
-    if depth == MAX_DEPTH:
-        raise ValueError(f"expected containers nested at most {MAX_DEPTH} deep, got more")
+    check_depth(depth)
     cdef bint keyed = isinstance(tree, dict), parallel = is_branch(other)
     if parallel and (
         len(other) != len(tree)
@@ -38,10 +43,20 @@ def map_tree(change, tree, other=ALONE):
     return walk(change, tree, other, 0)
 
 
+cdef int gather(list found, tree, int depth) except -1:
+    if not is_branch(tree):
+        found.append(tree)
+        return 0
+    check_depth(depth)
+    for item in tree.values() if isinstance(tree, dict) else tree:
+        gather(found, item, depth + 1)
+    return 0
+
+
 def leaves_of(tree) -> list:
     """The leaves, in order."""
     found = []
-    walk(found.append, tree, ALONE, 0)
+    gather(found, tree, 0)
     return found
 
 

@@ -1,0 +1,1 @@
+"""vmap. It is part of autograd because each must see through the other, in either order."""

@@ -1,0 +1,73 @@
+"""The tangent of a tensor and of all its views, which see one another's writes."""
+
+from __future__ import annotations
+
+from c10._tensor import Tensor
+from c10.autograd.batching.level import batched_like
+from c10.op.formats import contiguous_format
+from c10.op.shape.aliasing import Stretch, Window, is_dense
+from c10.op.table import ops
+
+
+class TangentMemory:
+    """Tangents by position in the primal's storage, read and written through windows on it.
+
+    Most tensors are only ever read whole, so `value` is kept as a rule returned it, and is never
+    written to. The first view lays it out in `flat` as the primal is laid out. The first write to a
+    part makes `flat` a private copy, which later ones change in place. None stands for zeros.
+    """
+
+    __slots__ = ("flat", "is_private", "stretch", "value", "window")
+
+    def __init__(self, window: Window, value: Tensor | None) -> None:
+        self.window, self.value, self.is_private = window, value, False
+        self.flat: Tensor | None = None
+
+    def read(self, window: Window) -> Tensor | None:
+        if self.value is not None and window == self.window:
+            return self.value
+        if 0 in window[0] or (flat := self._covering(window)) is None:
+            return None
+        part = self.stretch.through(flat, window)
+        return part.clone() if self.is_private else part
+
+    def write(self, window: Window, value: Tensor | None) -> None:
+        if window == self.window:
+            self.value, self.flat, self.is_private = value, None, False
+            return
+        if 0 in window[0]:
+            return
+        flat = self._covering(window)
+        if flat is None:
+            if value is None:
+                return
+            self.stretch = Stretch(window, *[self.window] * (0 not in self.window[0]))
+            flat = value.new_zeros(self.stretch.length)
+        elif not self.is_private:
+            flat = flat.clone(memory_format=contiguous_format)
+        self.value, self.flat, self.is_private = None, batched_like(flat, (value,)), True
+        self.stretch.through(self.flat, window).copy_(0 if value is None else value)
+
+    def _covering(self, window: Window) -> Tensor | None:
+        """`flat`, with zeros added if `as_strided` has made a window that reaches beyond it."""
+        if self.flat is None:
+            if self.value is None or 0 in self.window[0]:
+                return None
+            self.stretch = Stretch(self.window)
+            self.flat = self._laid_out(self.value)
+        old = self.stretch
+        new = Stretch(window, ((old.length,), (1,), old.start))
+        if new.length > old.length:
+            before = old.start - new.start
+            self.flat = ops.constant_pad_nd(self.flat, (before, new.length - old.length - before))
+            self.stretch = new
+        return self.flat
+
+    def _laid_out(self, value: Tensor) -> Tensor:
+        sizes, strides, _ = self.window
+        if value.is_contiguous() and value.stride() == strides:
+            return value.view(-1)
+        if not is_dense(self.window):
+            return self.stretch.gathered(value, self.window)
+        order = sorted(range(len(sizes)), key=lambda dim: -strides[dim])
+        return value.permute(order).contiguous().view(-1)

@@ -1,0 +1,426 @@
+"""Forward mode: its levels, the tangents that tensors carry, and the recorder that pushes them on.
+
+Note [Tangents]
+A tensor keeps its type and device when it gets a tangent, which goes in its autograd slot. So a
+plain buffer can take one by a write, and tensors without one stay on the fast path. A tensor may
+have a tangent at each open level. While a level's tangents are computed, that level and those
+inside it are hidden, and the outer ones differentiate the computation too.
+
+Levels of forward mode and of vmap are ranked in one sequence. A level inside a vmap keeps its
+tangents on the batched tensors, and one outside it keeps them on the physical tensors.
+"""
+
+cimport cython
+from cpython.object cimport PyObject
+from cpython.pythread cimport PyThread_get_thread_ident
+
+cimport c10.op.dispatch
+from c10._tensor cimport Tensor, defined_impl
+from c10.autograd.history cimport prepare_write, window_of
+from c10.autograd.node cimport (
+    add_to_saved_result, own_tangents, set_tangents, shown_tangents,
+)
+from c10.autograd.recording cimport Autograd, can_decompose, decompose
+from c10.guts.dtype cimport is_differentiable
+from c10.guts.iter_args cimport IterArgs, items_of, iter_args, next_arg
+from c10.guts.overlap cimport may_overlap, overlaps_itself
+from c10.guts.tensor_impl cimport TensorImpl, same_sizes
+from c10.op.dispatch cimport Op, Recorder, args_tuple, tensors_in
+from c10.op.registry cimport BackendBase, backend_of
+from c10.op.state cimport thread_state
+from c10.op.writing cimport deliver_in_place
+
+from c10.autograd.batching.level import batched_like, level_of, release_rank, take_rank
+from c10.autograd.forward_rules import push_forward
+from c10.autograd.grad_mode import always_record
+from c10.autograd.tangent_memory import TangentMemory
+from c10.op.binding import map_tensors
+from c10.op.table import ops
+
+cdef enum State:
+    ACTIVE
+    PAUSED  # ops push no tangents, but the tensors that they save for backward keep theirs
+    HIDDEN
+
+cdef Op copy_op = ops.copy_
+cdef object ABSENT = object()
+cdef list open_levels = []  # of all threads, from the outermost
+cdef Recorder reverse_only = c10.op.dispatch.recorder
+
+
+@cython.final
+cdef class ForwardLevel:
+    """One direction of differentiation, open inside a `with` block. Its tangents end with it.
+
+    If it `records`, autograd records how its tangents are computed, whatever the grad mode.
+    """
+
+    cdef readonly int rank  # 0 unless it is open
+    cdef readonly bint records
+    cdef dict states  # by thread, for those in which it is not active
+    cdef set addresses  # of its Tangents, which it must not keep alive
+
+    def __cinit__(self, bint records=False):
+        self.records, self.states, self.addresses = records, {}, set()
+
+    def __enter__(self):
+        if self.rank:
+            raise RuntimeError("forward mode: expected a level that is not yet open")
+        self.rank = take_rank()
+        open_levels.append(self)
+        c10.op.dispatch.recorder = FORWARD
+        return self
+
+    def __exit__(self, *exception):
+        if not self.rank:
+            raise RuntimeError("forward mode: expected an open level to close")
+        open_levels.remove(self)
+        if not open_levels:
+            c10.op.dispatch.recorder = reverse_only
+        self.rank = 0
+        release_rank()
+        while self.addresses:
+            tangent = <Tangent><void*><size_t>self.addresses.pop()
+            tangent.memory = None
+
+    def is_shown(self) -> bool:
+        """Whether an alias that this thread makes of a tensor shares its tangent at this level."""
+        return self.rank != 0 and state_of(self) != HIDDEN
+
+
+cdef inline State state_of(ForwardLevel level) noexcept:
+    return level.states.get(PyThread_get_thread_ident(), ACTIVE) if level.states else ACTIVE
+
+
+@cython.final
+cdef class Switch:
+    """Puts levels in a state, for this thread and a `with` block."""
+
+    cdef list levels
+    cdef list before
+    cdef State state
+
+    def __enter__(self):
+        cdef ForwardLevel level
+        self.before = [state_of(level) for level in self.levels]
+        for level in self.levels:
+            level.states[PyThread_get_thread_ident()] = self.state
+
+    def __exit__(self, *exception):
+        cdef ForwardLevel level
+        for level, state in zip(self.levels, self.before):
+            level.states[PyThread_get_thread_ident()] = state
+
+
+cdef Switch switch(list levels, State state):
+    cdef Switch made = Switch.__new__(Switch)
+    made.levels, made.state = levels, state
+    return made
+
+
+def without_tangents() -> Switch:
+    """A `with` block in which this thread's ops ignore the tangents of every open level."""
+    return switch(list(open_levels), HIDDEN)
+
+
+@cython.final
+@cython.no_gc
+cdef class Tangent:
+    """What a tensor and all its views share at one level."""
+
+    cdef ForwardLevel level
+    cdef object memory  # a TangentMemory, until the level closes
+
+    def __dealloc__(self):
+        if self.level is not None:
+            self.level.addresses.discard(<size_t><void*>self)
+
+
+cdef Tangent new_tangent(ForwardLevel level, TensorImpl impl, value):
+    cdef Tangent tangent = Tangent.__new__(Tangent)
+    tangent.level, tangent.memory = level, TangentMemory(window_of(impl), value)
+    level.addresses.add(<size_t><void*>tangent)
+    return tangent
+
+
+cdef Tangent tangent_at(TensorImpl impl, ForwardLevel level):
+    """A view has its base's tangent, unless it has an entry of its own. That may be None."""
+    cdef dict tangents = own_tangents(impl)
+    found = ABSENT if tangents is None else tangents.get(level, ABSENT)
+    if found is not ABSENT:
+        return <Tangent>found
+    tangents = None if impl.base is None else own_tangents(impl.base)
+    return None if tangents is None else <Tangent>tangents.get(level)
+
+
+cdef inline BackendBase vmap_inside(Tensor tensor, ForwardLevel level):
+    cdef BackendBase backend = backend_of(defined_impl(tensor, "forward mode"))
+    return backend if backend.intercept_rank > level.rank else None
+
+
+cdef Tensor carrier(Tensor tensor, ForwardLevel level):
+    """The tensor, or the physical one beneath it, on which the level keeps tangents."""
+    while (vmap := vmap_inside(tensor, level)) is not None:
+        tensor = vmap.physical(tensor)
+    return tensor
+
+
+cpdef object tangent_of(Tensor tensor, ForwardLevel level):
+    """A tensor's tangent at a level, or None."""
+    if (vmap := vmap_inside(<Tensor?>tensor, <ForwardLevel?>level)) is not None:
+        return vmap.batched(tangent_of(vmap.physical(tensor), level))
+    cdef Tangent tangent = tangent_at(tensor.impl, level)
+    if tangent is None or tangent.memory is None:
+        return None
+    return tangent.memory.read(window_of(tensor.impl))
+
+
+cdef Tensor fitted(Tensor value, Tensor tensor):
+    if value.impl.dtype != tensor.impl.dtype or (
+        value.impl.dense_id != tensor.impl.dense_id and value.device != tensor.device
+    ):
+        value = value.to(tensor.device, tensor.dtype)
+    return value if same_sizes(value.impl, tensor.impl) else value.expand(tensor.shape)
+
+
+cdef int set_tangent(Tensor tensor, ForwardLevel level, Tensor value) except -1:
+    """Give a tangent to a tensor that has no views yet."""
+    value = fitted(value, tensor)
+    while (vmap := vmap_inside(tensor, level)) is not None:
+        tensor, value = vmap.physical(tensor), vmap.physical(value)
+    cdef Tangent tangent = new_tangent(level, tensor.impl, value)
+    cdef dict tangents = own_tangents(tensor.impl)
+    set_tangents(tensor.impl, {level: tangent} if tangents is None else tangents | {level: tangent})
+    return add_to_saved_result(tensor.impl, level, tangent)
+
+
+cdef int write_tangent(Tensor target, ForwardLevel level, value) except -1:
+    """After a write to a tensor, which may be a view, give it a new tangent, or zeros for None."""
+    value = None if value is None else fitted(value, target)
+    while (vmap := vmap_inside(target, level)) is not None:
+        target, value = vmap.physical(target), vmap.whole(value)
+    cdef TensorImpl owner, impl = target.impl
+    cdef Tangent tangent = tangent_at(impl, level)
+    if tangent is None:
+        if value is None:
+            return 0
+        owner = impl if impl.base is None or level in (own_tangents(impl) or ()) else impl.base
+        if own_tangents(owner) is None:
+            set_tangents(owner, {})
+        tangent = own_tangents(owner)[level] = new_tangent(level, owner, None)
+    tangent.memory.write(window_of(impl), value)
+    return 0
+
+
+cdef list active_levels(IterArgs start, bint beneath_vmap):
+    """The active levels at which any of the tensors has a tangent, from the outermost."""
+    cdef IterArgs walk
+    cdef ForwardLevel level
+    cdef Tensor tensor
+    cdef list found = []
+    for level in tuple(open_levels):
+        walk = start
+        has_tangent = False
+        while state_of(level) == ACTIVE and next_arg(&walk):
+            tensor = <Tensor>walk.current
+            if beneath_vmap:
+                tensor = carrier(tensor, level)
+            elif vmap_inside(tensor, level) is not None:
+                break  # the vmap takes the op first, and the level gets it on the physical tensors
+            has_tangent = has_tangent or tangent_at(tensor.impl, level) is not None
+        else:
+            if has_tangent:
+                found.append(level)
+    return found
+
+
+def levels_among(tuple values not None) -> list:
+    """The active levels at which any tensor among the values has a tangent, from the outermost."""
+    return active_levels(iter_args(items_of(<PyObject*>values), len(values), Tensor), True)
+
+
+cdef object tangents_in(value, ForwardLevel level):
+    if isinstance(value, Tensor):
+        return tangent_of(<Tensor>value, level)
+    if not isinstance(value, (tuple, list)):
+        return None
+    found = [tangent_of(item, level) if isinstance(item, Tensor) else None for item in value]
+    for item in found:
+        if item is not None:
+            return tuple(found)
+    return None
+
+
+def push_tangents(
+    list levels not None, rule, tuple inputs not None, tuple outputs not None, tuple written=()
+) -> None:
+    """Give tangents to the outputs of a call. Those among `written` are inputs that it wrote to.
+
+    `rule(level, inputs, tangents, outputs)` returns a tangent or None for each output. It gets one
+    or None for each input, or for a sequence a tuple of them.
+    """
+    cdef ForwardLevel level
+    for index, level in enumerate(levels):
+        with switch(levels[index:], HIDDEN):
+            if level.records and (thread_state().no_grad or thread_state().inference):
+                given = map_tensors(inputs, without_history), map_tensors(outputs, without_history)
+                with always_record():
+                    push_level(level, rule, inputs, outputs, written, given[0], given[1])
+            else:
+                push_level(level, rule, inputs, outputs, written, inputs, outputs)
+
+
+cdef int push_level(
+    ForwardLevel level, rule, tuple inputs, tuple outputs, tuple written, tuple given_inputs,
+    tuple given_outputs,
+) except -1:
+    tangents = tuple([tangents_in(value, level) for value in inputs])
+    for output, value in zip(outputs, rule(level, given_inputs, tangents, given_outputs)):
+        if not (isinstance(output, Tensor) and is_differentiable((<Tensor>output).impl.dtype)):
+            continue
+        if is_among(<Tensor>output, written):
+            write_tangent(<Tensor>output, level, value)
+        elif value is not None and not is_among(<Tensor>output, inputs):
+            set_tangent(<Tensor>output, level, <Tensor?>value)
+    return 0
+
+
+cdef bint is_among(Tensor tensor, tuple values) noexcept:
+    cdef IterArgs walk = iter_args(items_of(<PyObject*>values), len(values), Tensor)
+    while next_arg(&walk):
+        if (<Tensor>walk.current).impl is tensor.impl:
+            return True
+    return False
+
+
+def push_through_op(list levels not None, Op op not None, tuple args not None, result) -> None:
+    """Give tangents to what an op returned."""
+
+    def rule(level, inputs, tangents, outputs):
+        if isinstance(result, Tensor):
+            return (push_forward(op, inputs, tangents, outputs[0]),)
+        return push_forward(op, inputs, tangents, outputs) or ()
+
+    push_tangents(levels, rule, args, (result,) if isinstance(result, Tensor) else tuple(result))
+
+
+def _copied(level, inputs, tangents, outputs):
+    source = tangents[1]
+    while source is not None and source.ndim > inputs[0].ndim:
+        source = source.squeeze(0)
+    return (source,)
+
+
+cdef class Forward(Autograd):
+    """The recorder while a level is open. Tangents are computed by ops that it records too."""
+
+    cdef object record(self, Op op, PyObject** args):
+        if op.is_view:
+            return shared_with_views(op, <Tensor>args[0], Autograd.record(self, op, args))
+        cdef list levels = active_levels(tensors_in(op, args), False)
+        if not levels or op.functional is not None and op.functional.is_view:
+            return Autograd.record(self, op, args)
+        cdef tuple values = args_tuple(args, op.signature.count)
+        if op.functional is not None:
+            return run_in_place(op, values)
+        if op is not copy_op and can_decompose(op):
+            return decompose(op, args)
+        if op is not copy_op and (op.derivative is None or op.written):
+            raise NotImplementedError(f"{op.name}: its forward derivative is not implemented")
+        with switch(levels, PAUSED):
+            result = Autograd.record(self, op, args)
+            if isinstance(result, Tensor) and op.derivative and repeats_elements(<Tensor>result):
+                result = result if is_among(result, values) else result.clone()
+        if op is copy_op:
+            push_tangents(levels, _copied, values, values[:1], values[:1])
+        elif op.derivative:
+            push_through_op(levels, op, values, result)
+        return result
+
+    cdef bint sees_out(self, Op op, PyObject** args, PyObject* out) except -1:
+        return Autograd.sees_out(self, op, args, out) or bool(
+            active_levels(tensors_in(op, args), False)
+            or active_levels(iter_args(&out, 1, Tensor), False)
+        )
+
+
+cdef Forward FORWARD = Forward()
+
+
+cdef inline bint repeats_elements(Tensor tensor) except -1:
+    """Such a tensor can't take a tangent, which may differ where its elements are one."""
+    return not tensor.impl.contiguous and overlaps_itself(tensor.impl)
+
+
+cdef object shared_with_views(Op op, Tensor input, views):
+    cdef dict tangents = own_tangents(input.impl)
+    cdef PyObject* results = <PyObject*>views
+    cdef IterArgs walk = iter_args(&results, 1, Tensor)
+    while tangents is not None and op.derivative and next_arg(&walk):
+        set_tangents((<Tensor>walk.current).impl, tangents)
+    return views
+
+
+cdef object run_in_place(Op op, tuple args):
+    """The plain op and then a copy, so that the forward rule sees the old values."""
+    cdef Tensor target = args[0]
+    if not (thread_state().no_grad or thread_state().inference):
+        prepare_write(target.impl, op.name)
+
+    def spared(Tensor tensor):
+        # A backward pass through the result or its tangent may need the old values as well.
+        shares = tensor.impl.storage is target.impl.storage or may_overlap(tensor.impl, target.impl)
+        return tensor.clone() if shares else tensor
+
+    return deliver_in_place(op.functional.apply(map_tensors(args, spared)), target, op.name)
+
+
+def make_dual(Tensor primal not None, Tensor tangent not None, ForwardLevel level not None):
+    """A view of the primal that has the tangent."""
+    if tangent_at(carrier(primal, level).impl, level) is not None:
+        raise RuntimeError("make_dual: expected a primal that has no tangent at this level yet")
+    if tangent_at(carrier(tangent, level).impl, level) is not None:
+        raise RuntimeError("make_dual: expected a tangent that has none of its own at this level")
+    if vmap_inside(tangent, level) is not None:
+        primal = batched_like(primal, (tangent,))
+    # Views of a batched tensor are made from the physical one that its storage began with.
+    if vmap_inside(primal, level) is not None or repeats_elements(primal):
+        dual = primal.clone()
+    else:
+        dual = primal.view_as(primal)
+    set_tangent(dual, level, tangent)
+    return dual
+
+
+def primal_of(Tensor dual not None, ForwardLevel level not None) -> Tensor:
+    """A view of the tensor that has no tangent at this level."""
+    if vmap_inside(dual, level) is not None:
+        with switch([level], HIDDEN):
+            return dual.clone()
+    cdef Tensor primal = dual.view_as(dual)
+    set_tangents(primal.impl, (own_tangents(primal.impl) or {}) | {level: None})
+    return primal
+
+
+def forget_closed_levels(Tensor tensor not None) -> Tensor:
+    """Put a tensor back on the fast path, if its tangents have all ended."""
+    cdef TensorImpl impl
+    cdef ForwardLevel level
+    for impl in tensor.impl, tensor.impl.base:
+        if impl is not None and own_tangents(impl) is not None:
+            if not any([level.rank for level in own_tangents(impl)]):
+                set_tangents(impl, None)
+    return tensor
+
+
+def with_tangents_of(Tensor source not None, Tensor alias not None) -> Tensor:
+    """Have a new tensor on the memory of another share its tangents."""
+    set_tangents(alias.impl, shown_tangents(source.impl))
+    return alias
+
+
+def without_history(Tensor tensor not None) -> Tensor:
+    """As `detach`, but only from the backward graph: tangents stay."""
+    if (vmap := level_of(tensor)) is None:
+        return with_tangents_of(tensor, tensor.detach())
+    return with_tangents_of(tensor, vmap.batched(without_history(vmap.physical(tensor))))

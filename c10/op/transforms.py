@@ -1,0 +1,70 @@
+"""Values for the `tangent=` and `batch=` keywords of an op. See docs/declaring-ops.md.
+
+A batching rule is `rule(level, op, args)`, where `level` is a `c10.autograd.batching.level.Level`.
+It returns what the op would for one example, as batched tensors, or NotImplemented.
+"""
+
+from __future__ import annotations
+
+from c10._tensor import Tensor
+from c10.op.formats import contiguous_format
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+    from c10.op.dispatch import Op
+
+    Args = tuple[Any, ...]
+
+# The op is linear in all the parameters that its derivative names, taken together.
+LINEAR = "linear"
+
+
+class Bilinear:
+    """The op is a product of two parameters, plus any others that its derivative names."""
+
+    def __init__(self, left: str, right: str) -> None:
+        self.factors = left, right
+
+
+def leading(level: Any, op: Op, args: Args) -> Any:
+    """For an op that already treats the leading dimensions of its tensors as a batch."""
+    return level.batched(op.apply(level.whole(args)))
+
+
+def along(*dims: str, adds: int = 0) -> Callable[..., Any]:
+    """For an op that only works along the dimensions that these parameters give.
+
+    They count among the dimensions of its tensors, and as many more as it `adds`.
+    """
+
+    def rule(level: Any, op: Op, args: Args) -> Any:
+        tensors = args[0] if type(args[0]) is tuple else [a for a in args if isinstance(a, Tensor)]
+        count = tensors[0].ndim + adds
+        if not count or any(tensor.ndim != tensors[0].ndim for tensor in tensors):
+            return NotImplemented
+        if op.is_view:
+            return level.view(op, args, lambda _: op.apply(level.past_batch(op, args, dims, count)))
+        return level.batched(op.apply(level.past_batch(op, args, dims, count)))
+
+    return rule
+
+
+def same_order(level: Any, op: Op, args: Args) -> Any:
+    """For a view that leaves the elements in their order."""
+    return level.view(op, args, lambda view: level.physical(args[0]).view(level.size, *view.shape))
+
+
+def like_input(level: Any, op: Op, args: Args) -> Any:
+    """For an op that makes a tensor of its input's shape, and takes a memory format last."""
+    # The batch goes outermost, so that the examples have the strides that they would alone.
+    return level.batched(op.apply((level.physical(args[0]), *args[1:-1], contiguous_format)))
+
+
+def on_input_alone(level: Any, op: Op, args: Args) -> Any:
+    """As `leading`, where only the first argument has such dimensions and the others are shared."""
+    if any(map(level.has, args[1:])):
+        return NotImplemented
+    return level.batched(op.apply((level.physical(args[0]), *args[1:])))
