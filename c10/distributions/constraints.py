@@ -130,7 +130,8 @@ def _is_one_hot(x: Tensor) -> Tensor:
 
 
 def _is_simplex(x: Tensor) -> Tensor:
-    return (x >= 0).all(-1) & ((x.sum(-1) - 1).abs() < 1e-6)
+    tolerance = 2 * c10.finfo(x.dtype).eps if x.is_floating_point() else 0
+    return (x >= 0).all(-1) & ((x.sum(-1) - 1).abs() < max(tolerance, 1e-6))
 
 
 def _is_lower_cholesky(x: Tensor) -> Tensor:

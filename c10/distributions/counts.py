@@ -8,19 +8,35 @@ from typing import Any
 import c10
 from c10 import Tensor
 from c10.distributions import constraints
-from c10.distributions.discrete import Categorical, OverDiscrete, ProbsOrLogits
+from c10.distributions.discrete import (
+    Categorical,
+    OverDiscrete,
+    ProbsOrLogits,
+    chances,
+    log_chances,
+    log_probs,
+)
 from c10.distributions.distribution import Distribution, Shape, broadcast_all
 from c10.distributions.location_scale import Value
-from c10.nn import functional as F
+from c10.distributions.log_space import expectation, gamma_log_density, multinomial_log_prob
+from c10.op.create.sampling import widest_float
+from c10.op.reduce.scaling import widened
 from c10.op.table import ops
+
+# From this many trials for each category, a Multinomial draws binomials and not every trial.
+_MANY_TRIALS = 64
+
+
+def _widest(value: Tensor) -> Tensor:
+    return value.detach().to(widest_float(value))
 
 
 def _binomial(trials: Tensor, p: Tensor) -> Tensor:
-    """How many of `trials` uniform numbers are below `p`, in double.
+    """How many of `trials` uniform numbers are below `p`, in the device's widest dtype.
 
     Their median has a beta distribution, and settles half of them at each round.
     """
-    trials, p = trials.detach().double(), p.detach().double()
+    trials, p = _widest(trials), _widest(p)
     count = c10.zeros_like(trials)
     while (going := (trials >= 1) & trials.isfinite()).any():
         rank = (trials // 2 + 1).where(going, 1)
@@ -31,6 +47,18 @@ def _binomial(trials: Tensor, p: Tensor) -> Tensor:
         trials = c10.where(passed, trials - rank, rank - 1)
         p = c10.where(passed, (p - median) / (1 - median), p / median)
     return count
+
+
+def _multinomial(trials: Tensor, weights: Tensor) -> Tensor:
+    """Share out `trials` between two halves of the categories, then between quarters, and so on."""
+    count = weights.shape[-1]
+    if count == 1:
+        return trials.unsqueeze(-1)
+    pairs = ops.pad(weights, (0, count % 2)).unflatten(-1, (-1, 2))
+    totals = pairs.sum(-1)
+    shared = _multinomial(trials, totals)
+    first = _binomial(shared, pairs[..., 0] / totals)
+    return c10.stack([first, shared - first], -1).flatten(-2)[..., :count]
 
 
 def _few_events(rate: Tensor, generator: Any) -> Tensor:
@@ -53,7 +81,7 @@ def _many_events(rate: Tensor, generator: Any) -> Tensor:
     a, margin = 0.02483 * b - 0.059, 0.5 - u.sub_(0.5).abs()
     count = ((2 * a / margin + b) * u + rate + 0.43).floor()
     height = v * (1.1239 + 1.1328 / (b - 3.4)) / (a / margin.square() + b)
-    accepted = (count >= 0) & (height.log() <= count * rate.log() - rate - (count + 1).lgamma())
+    accepted = (count >= 0) & (height.log() <= ops.gamma_log_density(count + 1, rate))
     if not accepted.all():
         count[~accepted] = _many_events(rate[~accepted], generator)
     return count
@@ -61,10 +89,9 @@ def _many_events(rate: Tensor, generator: Any) -> Tensor:
 
 def poisson(input: Tensor, generator: Any = None) -> Tensor:
     """Counts drawn from Poisson distributions of the rates in `input`."""
-    rate = input.detach().double()
-    # Beyond the limit, rounding would upset the test of a candidate.
-    if not (input.is_floating_point() and ((rate >= 0) & (rate <= 1e12)).all()):
-        raise RuntimeError(f"poisson: expected floating rates from 0 to 1e12, got {input}")
+    rate = _widest(input)
+    if not (input.is_floating_point() and ((rate >= 0) & (rate < math.inf)).all()):
+        raise RuntimeError(f"poisson: expected finite floating rates of 0 or more, got {input}")
     counts, few = c10.empty_like(rate), rate < 10
     for chosen, draw in (few, _few_events), (~few, _many_events):
         if chosen.any():
@@ -97,7 +124,8 @@ class Poisson(Distribution):
 
     def log_prob(self, value: Tensor) -> Tensor:
         self._validate_sample(value)
-        return c10.xlogy(value, self.rate) - self.rate - (value + 1).lgamma()
+        found = ops.gamma_log_density(widened(value) + 1, widened(self.rate))
+        return found.to(c10.result_type(value, self.rate))
 
 
 class _Trials(ProbsOrLogits):
@@ -108,7 +136,7 @@ class _Trials(ProbsOrLogits):
         "probs": constraints.unit_interval,
         "logits": constraints.real,
     }
-    _binary = True
+    _is_binary = True
 
     def __init__(
         self,
@@ -117,13 +145,21 @@ class _Trials(ProbsOrLogits):
         logits: Any = None,
         validate_args: bool | None = None,
     ) -> None:
-        given, total_count = broadcast_all(self._given(probs, logits), total_count)
+        given, total_count = broadcast_all(self._probs_or_logits(probs, logits), total_count)
         self.total_count = total_count.type_as(given)
         setattr(self, "logits" if probs is None else "probs", given)
         super().__init__(given.shape, validate_args=validate_args)
 
-    def _log_chance(self, successes: Tensor, failures: Tensor) -> Tensor:
-        return successes * F.logsigmoid(self.logits) + failures * F.logsigmoid(-self.logits)
+
+def _binomial_log_prob(trials: _Trials, successes: Tensor, failures: Tensor) -> Tensor:
+    p, log_p = c10.stack(chances(trials), -1), c10.stack(log_chances(trials), -1)
+    counts = c10.stack(c10.broadcast_tensors(successes, failures), -1)
+    return multinomial_log_prob(counts.to(c10.result_type(counts, p)), p, log_p)
+
+
+def _odds(trials: _Trials) -> Tensor:
+    """The probability of a success over that of a failure, in float32 or wider."""
+    return widened(trials.logits).exp() if trials._is_logits else c10.div(*chances(trials))
 
 
 class Binomial(_Trials):
@@ -141,31 +177,31 @@ class Binomial(_Trials):
 
     @property
     def mode(self) -> Tensor:
-        return (self.mean + self.probs).floor().minimum(self.total_count)
+        return ((self.total_count + 1) * self.probs).floor().minimum(self.total_count)
 
     @property
     def variance(self) -> Tensor:
-        return self.mean * (1 - self.probs)
+        return (self.total_count * c10.mul(*chances(self))).to(self._param.dtype)
 
     def sample(self, sample_shape: Shape = ()) -> Tensor:
         trials = self.total_count.expand(self._extended_shape(sample_shape))
-        return _binomial(trials, self.probs).type_as(trials)
+        given = _widest(self._param)
+        return _binomial(trials, given.sigmoid() if self._is_logits else given).type_as(trials)
 
     def log_prob(self, value: Tensor) -> Tensor:
         self._validate_sample(value)
-        failures = self.total_count - value
-        ways = (self.total_count + 1).lgamma() - (value + 1).lgamma() - (failures + 1).lgamma()
-        return ways + self._log_chance(value, failures)
+        found = _binomial_log_prob(self, value, widened(self.total_count) - value)
+        return found.to(c10.result_type(value, self._param))
 
     def enumerate_support(self, expand: bool = True) -> Tensor:
         least, most = self.total_count.aminmax()
         if least != most:
             raise NotImplementedError(f"Binomial: expected one total_count, got {least} to {most}")
-        return self._enumerated(c10.arange(int(most) + 1).to(most), expand)
+        return self._along_first_dim(c10.arange(int(most) + 1).to(most), expand)
 
     def entropy(self) -> Tensor:
-        log_probs = self.log_prob(self.enumerate_support(False))
-        return -(log_probs.exp() * log_probs).sum(0)
+        logs = self.log_prob(self.enumerate_support(False))
+        return -expectation(logs.exp(), logs).sum(0)
 
 
 class NegativeBinomial(_Trials):
@@ -175,26 +211,27 @@ class NegativeBinomial(_Trials):
 
     @property
     def mean(self) -> Tensor:
-        return self.total_count * self.logits.exp()
+        return (self.total_count * _odds(self)).to(self._param.dtype)
 
     @property
     def mode(self) -> Tensor:
-        return (self.mean - self.logits.exp()).floor().clamp(min=0)
+        return ((self.total_count - 1) * _odds(self)).floor().clamp(min=0).to(self._param.dtype)
 
     @property
     def variance(self) -> Tensor:
-        return self.mean / (-self.logits).sigmoid()
+        return (self.mean / chances(self)[1]).to(self._param.dtype)
 
     def sample(self, sample_shape: Shape = ()) -> Tensor:
-        shape = self.total_count.expand(self._extended_shape(sample_shape))
-        return poisson(ops.standard_gamma(shape) * self.logits.exp())
+        shape = _widest(self.total_count).expand(self._extended_shape(sample_shape))
+        return poisson(ops.standard_gamma(shape) * _odds(self)).to(self._param.dtype)
 
     def log_prob(self, value: Tensor) -> Tensor:
         self._validate_sample(value)
-        # With no failures to wait for there are no successes, for certain.
-        count = self.total_count.masked_fill(self.total_count + value == 0, 1)
-        ways = (count + value).lgamma() - count.lgamma() - (value + 1).lgamma()
-        return ways + self._log_chance(value, self.total_count)
+        # The last trial is a failure in this share of the orders of all the trials.
+        failures = widened(self.total_count)
+        log_share = -(value / c10.where(value == 0, 1, failures)).log1p()
+        found = _binomial_log_prob(self, value, failures) + log_share
+        return found.to(c10.result_type(value, self._param))
 
 
 class Geometric(_Trials):
@@ -209,7 +246,7 @@ class Geometric(_Trials):
 
     @property
     def mean(self) -> Tensor:
-        return 1 / self.probs - 1
+        return _odds(self).reciprocal().to(self._param.dtype)
 
     @property
     def mode(self) -> Tensor:
@@ -217,18 +254,22 @@ class Geometric(_Trials):
 
     @property
     def variance(self) -> Tensor:
-        return self.mean / self.probs
+        return (_odds(self) * chances(self)[0]).reciprocal().to(self._param.dtype)
 
     def sample(self, sample_shape: Shape = ()) -> Tensor:
-        waits = self.probs.new_empty(self._extended_shape(sample_shape)).exponential_()
-        return (waits / -(-self.probs.detach()).log1p()).floor()
+        log_failure = log_chances(self)[1].detach()
+        waits = log_failure.new_empty(self._extended_shape(sample_shape)).exponential_()
+        return (waits / -log_failure).floor().to(self._param.dtype)
 
     def log_prob(self, value: Tensor) -> Tensor:
         self._validate_sample(value)
-        return self._log_chance(self.total_count, value)
+        log_success, log_failure = log_chances(self)
+        found = log_success + ops.mul_no_nan(log_failure, value)
+        return found.to(c10.result_type(value, self._param))
 
     def entropy(self) -> Tensor:
-        return -self._log_chance(self.total_count, self.mean)
+        (success, failure), (log_success, log_failure) = chances(self), log_chances(self)
+        return -(log_success + expectation(failure, log_failure) / success).to(self._param.dtype)
 
 
 class Multinomial(OverDiscrete):
@@ -253,25 +294,28 @@ class Multinomial(OverDiscrete):
 
     @property
     def variance(self) -> Tensor:
-        return self.mean * (1 - self.probs)
+        return self.total_count * self.probs * (1 - self.probs)
 
     def sample(self, sample_shape: Shape = ()) -> Tensor:
+        shape, probs = self._extended_shape(sample_shape), self.probs
+        if not 0 < self.total_count < _MANY_TRIALS * shape[-1]:
+            weights = _widest(probs)
+            return _multinomial(weights.new_full(shape[:-1], self.total_count), weights).type_as(
+                probs
+            )
         draws = self._discrete.sample((self.total_count, *sample_shape)).movedim(0, -1)
-        counts = self.probs.new_zeros(self._extended_shape(sample_shape))
-        return counts.scatter_(-1, draws, 1, reduce="add")
+        return draws.new_zeros(shape).scatter_(-1, draws, 1, reduce="add").type_as(probs)
 
     def log_prob(self, value: Tensor) -> Tensor:
         self._validate_sample(value)
-        ways = (value.sum(-1) + 1).lgamma() - (value + 1).lgamma().sum(-1)
-        logits = c10.where((value == 0) & (self.logits == -math.inf), 0, self.logits)
-        return ways + (value * logits).sum(-1)
+        dtype, log_p = c10.result_type(value, self.probs), widened(log_probs(self._discrete))
+        return multinomial_log_prob(widened(value.to(dtype)), widened(self.probs), log_p).to(dtype)
 
     def entropy(self) -> Tensor:
-        each = Binomial(self.total_count, self.probs, validate_args=False)
-        counts = each.enumerate_support(False)
-        repeats = (each.log_prob(counts).exp() * (counts + 1).lgamma()).sum((0, -1))
-        return (
-            self.total_count * self._discrete.entropy()
-            - math.lgamma(self.total_count + 1)
-            + repeats
-        )
+        # The mean of each term in `multinomial_log_prob`, over that category's binomial count.
+        p, log_p = widened(self.probs), widened(log_probs(self._discrete))
+        each = Binomial(self.total_count, p, validate_args=False)
+        counts, total = each.enumerate_support(False), p.new_tensor(self.total_count)
+        terms = gamma_log_density(counts + 1, total, p, log_p)
+        mean = expectation(each.log_prob(counts).exp(), terms).sum((0, -1))
+        return (ops.gamma_log_density(total + 1, total) - mean).type_as(self.probs)

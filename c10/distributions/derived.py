@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import c10
 from c10 import Tensor
 from c10.distributions import constraints
-from c10.distributions.discrete import Categorical
+from c10.distributions.discrete import Categorical, log_probs
 from c10.distributions.distribution import Distribution, Shape, broadcast_all, sum_rightmost
 from c10.distributions.gamma import Exponential
 from c10.distributions.location_scale import EULER, Cauchy, Normal, Value
@@ -19,6 +19,7 @@ from c10.distributions.transforms import (
     PowerTransform,
     Transform,
 )
+from c10.op.create.sampling import widest_float
 
 
 class Independent(Distribution):
@@ -115,16 +116,20 @@ class TransformedDistribution(Distribution):
             stretch = stretch + sum_rightmost(term, len(self._event_shape) - transform.event_dim)
         return self.base_dist.log_prob(value) - stretch
 
-    def _mirrored(self, probability: Tensor) -> Tensor:
+    def __mirrored(self, probability: Tensor) -> Tensor:
         """A decreasing transform swaps the two tails."""
         sign = self._whole.sign
         return probability * sign + (1 - sign) / 2
 
     def cdf(self, value: Tensor) -> Tensor:
-        return self._mirrored(self.base_dist.cdf(self._whole._inverse(value)))
+        before, sign = self._whole._inverse(value), self._whole.sign
+        if isinstance(sign, Tensor):
+            lower, upper = self.base_dist.cdf(before), self.base_dist._upper_tail(before)
+            return c10.where(sign > 0, lower, upper)
+        return self.base_dist.cdf(before) if sign > 0 else self.base_dist._upper_tail(before)
 
     def icdf(self, value: Tensor) -> Tensor:
-        return self._whole(self.base_dist.icdf(self._mirrored(value)))
+        return self._whole(self.base_dist.icdf(self.__mirrored(value)))
 
 
 class LogNormal(TransformedDistribution):
@@ -151,7 +156,8 @@ class LogNormal(TransformedDistribution):
 
     @property
     def variance(self) -> Tensor:
-        return self.base_dist.variance.expm1() * self.mean.square()
+        spread = self.base_dist.variance
+        return -(-spread).expm1() * (2 * (self.loc + spread)).exp()
 
     def entropy(self) -> Tensor:
         return self.base_dist.entropy() + self.loc
@@ -176,11 +182,20 @@ class Weibull(TransformedDistribution):
 
     @property
     def mode(self) -> Tensor:
-        return self.scale * (1 - 1 / self.concentration) ** (1 / self.concentration)
+        return self.scale * (1 - 1 / self.concentration).clamp(min=0) ** (1 / self.concentration)
 
     @property
     def variance(self) -> Tensor:
-        return self.scale.square() * (1 + 2 / self.concentration).lgamma().exp() - self.mean**2
+        power = 1 / self.concentration.to(widest_float(self.scale))
+        first, second = (1 + power).lgamma(), (1 + 2 * power).lgamma()
+        found = second.exp() * -(2 * first - second).expm1() * self.scale * self.scale
+        return found.to(self.scale.dtype)
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        self._validate_sample(value)
+        k, z = self.concentration, value / self.scale
+        rise = c10.xlogy(k - 1, z).masked_fill(z == math.inf, 0)
+        return (k / self.scale).log() + rise - z**k
 
     def entropy(self) -> Tensor:
         return EULER * (1 - 1 / self.concentration) + (self.scale / self.concentration).log() + 1
@@ -191,12 +206,12 @@ class _Half(Distribution):
 
     support = constraints.nonnegative
     has_rsample = True
-    _kind: type[Normal | Cauchy]
+    _base_class: type[Normal | Cauchy]
     _z_mean: float
     _z_variance: float
 
     def __init__(self, scale: Value, validate_args: bool | None = None) -> None:
-        self.base_dist = self._kind(0, scale, validate_args)
+        self.base_dist = self._base_class(0, scale, validate_args)
         super().__init__(self.base_dist.batch_shape, validate_args=validate_args)
 
     @property
@@ -224,10 +239,10 @@ class _Half(Distribution):
 
     def cdf(self, value: Tensor) -> Tensor:
         self._validate_sample(value)
-        return 2 * self.base_dist.cdf(value) - 1
+        return self._z_cdf(value / self.scale)
 
     def icdf(self, value: Tensor) -> Tensor:
-        return self.base_dist.icdf((value + 1) / 2)
+        return self._z_icdf(value) * self.scale
 
     def entropy(self) -> Tensor:
         return self.base_dist.entropy() - math.log(2)
@@ -236,13 +251,25 @@ class _Half(Distribution):
 class HalfNormal(_Half):
     """The magnitude of a Normal of mean zero."""
 
-    _kind, _z_mean, _z_variance = Normal, math.sqrt(2 / math.pi), 1 - 2 / math.pi
+    _base_class, _z_mean, _z_variance = Normal, math.sqrt(2 / math.pi), 1 - 2 / math.pi
+
+    def _z_cdf(self, z: Tensor) -> Tensor:
+        return (z / math.sqrt(2)).erf()
+
+    def _z_icdf(self, p: Tensor) -> Tensor:
+        return p.erfinv() * math.sqrt(2)
 
 
 class HalfCauchy(_Half):
     """The magnitude of a Cauchy of median zero."""
 
-    _kind, _z_mean, _z_variance = Cauchy, math.inf, math.inf
+    _base_class, _z_mean, _z_variance = Cauchy, math.inf, math.inf
+
+    def _z_cdf(self, z: Tensor) -> Tensor:
+        return z.atan() * (2 / math.pi)
+
+    def _z_icdf(self, p: Tensor) -> Tensor:
+        return (p * (math.pi / 2)).sin() / ((1 - p) * (math.pi / 2)).sin()
 
 
 class MixtureSameFamily(Distribution):
@@ -265,30 +292,32 @@ class MixtureSameFamily(Distribution):
         self._component_dim = -1 - len(component_distribution.event_shape)
         super().__init__(shape[:-1], component_distribution.event_shape, validate_args)
 
-    def _over_events(self, value: Tensor) -> Tensor:
+    def __over_events(self, value: Tensor) -> Tensor:
         return value[(..., *[None] * len(self._event_shape))]
 
-    def _average(self, value: Tensor) -> Tensor:
-        return (self._over_events(self.mixture_distribution.probs) * value).sum(self._component_dim)
+    def __average(self, value: Tensor) -> Tensor:
+        return (self.__over_events(self.mixture_distribution.probs) * value).sum(
+            self._component_dim
+        )
 
     @property
     def mean(self) -> Tensor:
-        return self._average(self.component_distribution.mean)
+        return self.__average(self.component_distribution.mean)
 
     @property
     def variance(self) -> Tensor:
         components = self.component_distribution
         spread = components.mean - self.mean.unsqueeze(self._component_dim)
-        return self._average(components.variance + spread.square())
+        return self.__average(components.variance + spread.square())
 
     def sample(self, sample_shape: Shape = ()) -> Tensor:
-        choice = self._over_events(self.mixture_distribution.sample(sample_shape).unsqueeze(-1))
+        choice = self.__over_events(self.mixture_distribution.sample(sample_shape).unsqueeze(-1))
         draws = self.component_distribution.sample(sample_shape)
         return draws.take_along_dim(choice, self._component_dim).squeeze(self._component_dim)
 
     def log_prob(self, value: Tensor) -> Tensor:
         each = self.component_distribution.log_prob(value.unsqueeze(self._component_dim))
-        return (each + self.mixture_distribution.logits).logsumexp(-1)
+        return (each + log_probs(self.mixture_distribution)).logsumexp(-1)
 
     def cdf(self, value: Tensor) -> Tensor:
-        return self._average(self.component_distribution.cdf(value.unsqueeze(self._component_dim)))
+        return self.__average(self.component_distribution.cdf(value.unsqueeze(self._component_dim)))

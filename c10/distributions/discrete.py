@@ -10,7 +10,10 @@ import c10
 from c10 import Tensor
 from c10.distributions import constraints
 from c10.distributions.distribution import Distribution, Shape, broadcast_all
+from c10.distributions.log_space import expectation, log_of, log_of_complement
 from c10.nn import functional as F
+from c10.op.reduce.scaling import widened
+from c10.op.table import ops
 
 
 def clamp_probs(probs: Tensor) -> Tensor:
@@ -19,8 +22,11 @@ def clamp_probs(probs: Tensor) -> Tensor:
 
 
 def probs_to_logits(probs: Tensor, is_binary: bool = False) -> Tensor:
-    probs = clamp_probs(probs)
-    return probs.log() - (-probs).log1p() if is_binary else probs.log()
+    """The logits, kept finite at a probability of 0 or 1, since programs multiply by them."""
+    limits = c10.finfo(probs.dtype)
+    bound = -math.log(limits.tiny) - math.log(limits.eps / 2)  # beyond the least subnormal
+    logits = log_of(probs) - log_of_complement(probs) if is_binary else log_of(probs)
+    return logits.clamp(-bound, bound)
 
 
 def logits_to_probs(logits: Tensor, is_binary: bool = False) -> Tensor:
@@ -30,9 +36,9 @@ def logits_to_probs(logits: Tensor, is_binary: bool = False) -> Tensor:
 class ProbsOrLogits(Distribution):
     """Given either `probs` or `logits`; the other is worked out when first asked for."""
 
-    _binary = False
+    _is_binary = False
 
-    def _given(self, probs: Any, logits: Any) -> Any:
+    def _probs_or_logits(self, probs: Any, logits: Any) -> Any:
         if (probs is None) == (logits is None):
             raise ValueError(
                 f"{type(self).__name__}: expected either probs or logits, "
@@ -44,21 +50,44 @@ class ProbsOrLogits(Distribution):
     @cached_property
     def probs(self) -> Tensor:
         with c10.enable_grad():
-            return logits_to_probs(self.logits, self._binary)
+            return logits_to_probs(self.logits, self._is_binary)
 
     @cached_property
     def logits(self) -> Tensor:
         with c10.enable_grad():
-            return probs_to_logits(self.probs, self._binary)
+            return probs_to_logits(self.probs, self._is_binary)
+
+    @property
+    def _is_logits(self) -> bool:
+        """Whether the logits were given, and so hold more digits than the probabilities."""
+        return next(name for name in vars(self) if name in ("probs", "logits")) == "logits"
 
     @property
     def _param(self) -> Tensor:
-        """The one that was given."""
-        return next(value for name, value in vars(self).items() if name in ("probs", "logits"))
+        return self.logits if self._is_logits else self.probs
 
     @property
     def param_shape(self) -> c10.Size:
         return self._param.shape
+
+
+def chances(binary: ProbsOrLogits) -> tuple[Tensor, Tensor]:
+    """The probabilities of a success and of a failure, in float32 or wider."""
+    given = widened(binary._param)
+    return (given.sigmoid(), (-given).sigmoid()) if binary._is_logits else (given, 1 - given)
+
+
+def log_chances(binary: ProbsOrLogits) -> tuple[Tensor, Tensor]:
+    """The logarithms of `chances`, which do not underflow."""
+    given = widened(binary._param)
+    if binary._is_logits:
+        return F.logsigmoid(given), F.logsigmoid(-given)
+    return log_of(given), log_of_complement(given)
+
+
+def log_probs(categorical: ProbsOrLogits) -> Tensor:
+    """Its `logits`, but -inf for an impossible category."""
+    return categorical.logits if categorical._is_logits else log_of(categorical.probs)
 
 
 class Bernoulli(ProbsOrLogits):
@@ -67,12 +96,12 @@ class Bernoulli(ProbsOrLogits):
     arg_constraints = {"probs": constraints.unit_interval, "logits": constraints.real}
     support = constraints.boolean
     has_enumerate_support = True
-    _binary = True
+    _is_binary = True
 
     def __init__(
         self, probs: Any = None, logits: Any = None, validate_args: bool | None = None
     ) -> None:
-        (given,) = broadcast_all(self._given(probs, logits))
+        (given,) = broadcast_all(self._probs_or_logits(probs, logits))
         setattr(self, "logits" if probs is None else "probs", given)
         super().__init__(given.shape, validate_args=validate_args)
 
@@ -86,24 +115,28 @@ class Bernoulli(ProbsOrLogits):
 
     @property
     def variance(self) -> Tensor:
-        return self.probs * (1 - self.probs)
+        return c10.mul(*chances(self)).to(self._param.dtype)
 
     def sample(self, sample_shape: Shape = ()) -> Tensor:
-        return c10.bernoulli(self.probs.detach().expand(self._extended_shape(sample_shape)))
-
-    def _surprise(self, value: Tensor) -> Tensor:
-        logits, value = broadcast_all(self.logits, value)
-        return F.binary_cross_entropy_with_logits(logits, value, reduction="none")
+        given = self._param.detach()
+        p = widened(given).sigmoid() if self._is_logits else given
+        return c10.bernoulli(p.expand(self._extended_shape(sample_shape))).to(given.dtype)
 
     def log_prob(self, value: Tensor) -> Tensor:
         self._validate_sample(value)
-        return -self._surprise(value)
+        given, value = broadcast_all(self._param, value)
+        if self._is_logits:
+            return -ops.bce_with_logits(given, value)
+        of_one, of_zero = log_chances(self)
+        found = ops.mul_no_nan(of_one, value) + ops.mul_no_nan(of_zero, 1 - value.type_as(of_one))
+        return found.to(c10.result_type(given, value))
 
     def entropy(self) -> Tensor:
-        return self._surprise(self.probs)
+        ones, zeros = map(expectation, chances(self), log_chances(self))
+        return -(ones + zeros).to(self._param.dtype)
 
     def enumerate_support(self, expand: bool = True) -> Tensor:
-        return self._enumerated(self.probs.new_tensor([0, 1]), expand)
+        return self._along_first_dim(self.probs.new_tensor([0, 1]), expand)
 
 
 class Categorical(ProbsOrLogits):
@@ -115,7 +148,7 @@ class Categorical(ProbsOrLogits):
     def __init__(
         self, probs: Any = None, logits: Any = None, validate_args: bool | None = None
     ) -> None:
-        given = self._given(probs, logits)
+        given = self._probs_or_logits(probs, logits)
         if not (isinstance(given, Tensor) and given.dim()):
             raise ValueError(
                 f"{type(self).__name__}: expected a tensor of 1 or more dimensions, got {given!r}"
@@ -123,7 +156,8 @@ class Categorical(ProbsOrLogits):
         if probs is None:
             self.logits = logits.log_softmax(-1)
         else:
-            self.probs = probs / probs.sum(-1, keepdim=True)
+            wide = widened(probs)
+            self.probs = (wide / wide.sum(-1, keepdim=True)).to(c10.result_type(probs, 1.0))
         self._num_events = given.shape[-1]
         super().__init__(given.shape[:-1], validate_args=validate_args)
 
@@ -137,7 +171,7 @@ class Categorical(ProbsOrLogits):
 
     @property
     def variance(self) -> Tensor:
-        return self.mean
+        return self.probs.new_full(self._batch_shape, math.nan)
 
     @property
     def mode(self) -> Tensor:
@@ -150,18 +184,18 @@ class Categorical(ProbsOrLogits):
 
     def log_prob(self, value: Tensor) -> Tensor:
         self._validate_sample(value)
-        index, logits = value.long().unsqueeze(-1), self.logits
+        index, given = value.long().unsqueeze(-1), self._param
         if value.shape != self._batch_shape:
-            index, logits = c10.broadcast_tensors(index, logits)
+            index, given = c10.broadcast_tensors(index, given)
             index = index[..., :1]
-        return logits.gather(-1, index).squeeze(-1)
+        chosen = given.gather(-1, index).squeeze(-1)
+        return chosen if self._is_logits else log_of(chosen)
 
     def entropy(self) -> Tensor:
-        finite_logits = self.logits.clamp(min=c10.finfo(self.logits.dtype).min)
-        return -(finite_logits * self.probs).sum(-1)
+        return -expectation(self.probs, log_probs(self)).sum(-1)
 
     def enumerate_support(self, expand: bool = True) -> Tensor:
-        return self._enumerated(c10.arange(self._num_events, device=self.probs.device), expand)
+        return self._along_first_dim(c10.arange(self._num_events, device=self.probs.device), expand)
 
 
 class OverDiscrete(Distribution):
@@ -190,7 +224,7 @@ class OneHotCategorical(OverDiscrete):
         self._discrete = index = Categorical(probs, logits, validate_args)
         super().__init__(index.batch_shape, (index._num_events,), validate_args)
 
-    def _encoded(self, index: Tensor) -> Tensor:
+    def __encoded(self, index: Tensor) -> Tensor:
         return F.one_hot(index, self._event_shape[0]).type_as(self.probs)
 
     @property
@@ -199,14 +233,14 @@ class OneHotCategorical(OverDiscrete):
 
     @property
     def mode(self) -> Tensor:
-        return self._encoded(self._discrete.mode)
+        return self.__encoded(self._discrete.mode)
 
     @property
     def variance(self) -> Tensor:
         return self.probs * (1 - self.probs)
 
     def sample(self, sample_shape: Shape = ()) -> Tensor:
-        return self._encoded(self._discrete.sample(sample_shape))
+        return self.__encoded(self._discrete.sample(sample_shape))
 
     def log_prob(self, value: Tensor) -> Tensor:
         self._validate_sample(value)
@@ -216,7 +250,7 @@ class OneHotCategorical(OverDiscrete):
         return self._discrete.entropy()
 
     def enumerate_support(self, expand: bool = True) -> Tensor:
-        return self._encoded(self._discrete.enumerate_support(expand))
+        return self.__encoded(self._discrete.enumerate_support(expand))
 
 
 class OneHotCategoricalStraightThrough(OneHotCategorical):

@@ -65,13 +65,13 @@ class Distribution:
         if self._validate_args:
             for name, constraint in self.arg_constraints.items():
                 if isinstance(vars(self).get(name), Tensor):
-                    self._check(name, vars(self)[name], constraint)
+                    self._check_constraint(name, vars(self)[name], constraint)
 
     @staticmethod
     def set_default_validate_args(value: bool) -> None:
         Distribution._validate_args = value
 
-    def _check(self, name: str, value: Tensor, constraint: Constraint) -> None:
+    def _check_constraint(self, name: str, value: Tensor, constraint: Constraint) -> None:
         if not (value.is_meta or _readable(constraint.check(value)).all()):
             raise ValueError(
                 f"{type(self).__name__}: expected {name} in {constraint}, got {_readable(value)}"
@@ -92,7 +92,7 @@ class Distribution:
                 f"{name}: expected a value that broadcasts with {tuple(own)}, got {tuple(given)}"
             )
         if (support := getattr(self, "support", None)) is not None:
-            self._check("the value", value, support)
+            self._check_constraint("the value", value, support)
 
     @property
     def batch_shape(self) -> Size:
@@ -121,20 +121,20 @@ class Distribution:
         """What a subclass's own `expand`, written for PyTorch, starts from."""
         return object.__new__(type(self)) if _instance is None else _instance
 
-    def _missing(self, what: str) -> Any:
+    def __missing(self, what: str) -> Any:
         raise NotImplementedError(f"{type(self).__name__} does not define {what}")
 
     @property
     def mean(self) -> Tensor:
-        return self._missing("mean")
+        return self.__missing("mean")
 
     @property
     def mode(self) -> Tensor:
-        return self._missing("mode")
+        return self.__missing("mode")
 
     @property
     def variance(self) -> Tensor:
-        return self._missing("variance")
+        return self.__missing("variance")
 
     @property
     def stddev(self) -> Tensor:
@@ -145,28 +145,32 @@ class Distribution:
             return self.rsample(sample_shape)
 
     def rsample(self, sample_shape: Shape = ()) -> Tensor:
-        return self._missing("rsample")
+        return self.__missing("rsample")
 
     def log_prob(self, value: Tensor) -> Tensor:
-        return self._missing("log_prob")
+        return self.__missing("log_prob")
 
     def cdf(self, value: Tensor) -> Tensor:
-        return self._missing("cdf")
+        return self.__missing("cdf")
+
+    def _upper_tail(self, value: Tensor) -> Tensor:
+        """1 - cdf. A subclass that can find it without the subtraction keeps a tiny tail."""
+        return 1 - self.cdf(value)
 
     def icdf(self, value: Tensor) -> Tensor:
-        return self._missing("icdf")
+        return self.__missing("icdf")
 
     def entropy(self) -> Tensor:
-        return self._missing("entropy")
+        return self.__missing("entropy")
 
     def perplexity(self) -> Tensor:
         return self.entropy().exp()
 
     def enumerate_support(self, expand: bool = True) -> Tensor:
         """Every possible value, along a new first dimension."""
-        return self._missing("enumerate_support")
+        return self.__missing("enumerate_support")
 
-    def _enumerated(self, values: Tensor, expand: bool) -> Tensor:
+    def _along_first_dim(self, values: Tensor, expand: bool) -> Tensor:
         values = values.view(-1, *[1] * len(self._batch_shape), *self._event_shape)
         return values.expand(self._extended_shape([-1])) if expand else values
 

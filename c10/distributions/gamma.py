@@ -3,42 +3,59 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import c10
 from c10 import Tensor
+from c10.autograd import Function
 from c10.distributions import constraints
 from c10.distributions.distribution import Distribution, Shape, broadcast_all
 from c10.distributions.location_scale import Value
+from c10.distributions.log_space import digamma_less_log, gamma_log_density, log1p_square, log_of
+from c10.op.create.sampling import widest_float
+from c10.op.elementwise.incomplete_gamma import log_quantile_slope
+from c10.op.elementwise.special import LOG_ROOT_TWO_PI
+from c10.op.reduce.scaling import widened
 from c10.op.table import ops
 
-# Above this shape the series for the derivative is long, and the normal approximation is good.
-_LARGE_SHAPE = 50.0
+
+class _AtFixedQuantile(Function):
+    """The logarithm of a gamma sample, as a function of the shape that it was drawn with."""
+
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(shape: Tensor, log_x: Tensor, precise: bool) -> Tensor:
+        return log_x.clone()
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], log_x: Tensor) -> None:
+        ctx.precise = inputs[2]
+        ctx.save_for_backward(inputs[0], log_x)
+        ctx.save_for_forward(inputs[0], log_x)
+
+    @staticmethod
+    def jvp(ctx: Any, tangent: Tensor, *rest: Any) -> Tensor:
+        shape, log_x = ctx.saved_tensors
+        return tangent * log_quantile_slope(shape, log_x.exp(), log_x, ctx.precise)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:  # type: ignore[override]
+        return _AtFixedQuantile.jvp(ctx, grad), None, None
 
 
-def _sample_slope(shape: Tensor, x: Tensor) -> Tensor:
-    """How a gamma sample moves with the shape at a fixed quantile: -(dCDF/dshape) / density."""
-    # Wilson and Hilferty: (x / a) ** (1 / 3) is nearly normal, with mean 1 - v and variance v.
-    root, v = (x / shape) ** (1 / 3), 1 / (9 * shape)
-    approximate = root**3 + 1.5 * root**2 * (1 + v - root)
-    # The CDF's power series gives the sum over n > 0 of
-    # x ** n / (a (a + 1) ... (a + n - 1)) (digamma(a + n) - log x).
-    small = shape < _LARGE_SHAPE
-    a, x = (c10.where(small, value, 1).nan_to_num(1).unsqueeze(-1) for value in (shape, x))
-    largest = x.max().item() if x.numel() else 0
-    factors = a + c10.arange(int(largest + 9 * math.sqrt(largest)) + 12, device=a.device)
-    digammas = a.digamma() + factors.reciprocal().cumsum(-1)
-    series = ((x / factors).cumprod(-1) * (digammas - x.log())).sum(-1)
-    return c10.where(small, series, approximate)
+def log_gamma_samples(concentration: Tensor, size: Shape) -> Tensor:
+    """Differentiable logarithms of gamma samples of rate 1, in the device's widest dtype."""
+    shape = concentration.to(widest_float(concentration)).expand(size)
+    log_x = ops.standard_gamma(shape.detach(), None, True)
+    if not c10.is_grad_enabled():
+        return log_x
+    return _AtFixedQuantile.apply(shape, log_x, concentration.dtype is c10.float64)
 
 
-def standard_gamma(concentration: Tensor) -> Tensor:
-    """Gamma samples of rate one, in double, through which first derivatives flow."""
-    shape = concentration.double()
-    fixed = shape.detach()
-    sample = ops.standard_gamma(fixed)
-    return (
-        sample + _sample_slope(fixed, sample) * (shape - fixed) if shape.requires_grad else sample
-    )
+def gamma_entropy(a: Tensor) -> Tensor:
+    """The entropy of a gamma distribution of shape `a` and rate 1."""
+    return (1 - a) * digamma_less_log(a) - ops.gamma_log_density(a, a)
 
 
 class Gamma(Distribution):
@@ -64,21 +81,28 @@ class Gamma(Distribution):
 
     @property
     def variance(self) -> Tensor:
-        return self.mean / self.rate
+        return self.concentration / self.rate / self.rate
 
     def rsample(self, sample_shape: Shape = ()) -> Tensor:
-        draws = standard_gamma(self.concentration.expand(self._extended_shape(sample_shape)))
+        draws = log_gamma_samples(self.concentration, self._extended_shape(sample_shape)).exp()
         return (draws / self.rate).to(self.rate.dtype).clamp(min=c10.finfo(self.rate.dtype).tiny)
 
     def log_prob(self, value: Tensor) -> Tensor:
         value = c10.as_tensor(value, dtype=self.rate.dtype, device=self.rate.device)
         self._validate_sample(value)
-        a = self.concentration
-        return a * self.rate.log() + c10.xlogy(a - 1, value) - self.rate * value - a.lgamma()
+        a, rate, x = widened(self.concentration), widened(self.rate), widened(value)
+        return (gamma_log_density(a, rate, x, log_of(x)) + rate.log()).to(value.dtype)
+
+    def cdf(self, value: Tensor) -> Tensor:
+        self._validate_sample(value)
+        return c10.igamma(self.concentration, self.rate * value)
+
+    def _upper_tail(self, value: Tensor) -> Tensor:
+        self._validate_sample(value)
+        return c10.igammac(self.concentration, self.rate * value)
 
     def entropy(self) -> Tensor:
-        a = self.concentration
-        return a - self.rate.log() + a.lgamma() + (1 - a) * a.digamma()
+        return gamma_entropy(widened(self.concentration)).to(self.rate.dtype) - self.rate.log()
 
 
 class Exponential(Gamma):
@@ -91,6 +115,14 @@ class Exponential(Gamma):
 
     def rsample(self, sample_shape: Shape = ()) -> Tensor:
         return self.rate.new_empty(self._extended_shape(sample_shape)).exponential_() / self.rate
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        value = c10.as_tensor(value, dtype=self.rate.dtype, device=self.rate.device)
+        self._validate_sample(value)
+        return self.rate.log() - self.rate * value
+
+    def entropy(self) -> Tensor:
+        return 1 - self.rate.log()
 
     def cdf(self, value: Tensor) -> Tensor:
         self._validate_sample(value)
@@ -139,25 +171,30 @@ class StudentT(Distribution):
     @property
     def variance(self) -> Tensor:
         df = self.df.masked_fill(self.df <= 2, 3)
-        finite = self.scale.square() * df / (df - 2)
+        finite = self.scale.square() * (df / (df - 2))
         return finite.masked_fill(self.df <= 2, math.inf).masked_fill(self.df <= 1, math.nan)
 
     def rsample(self, sample_shape: Shape = ()) -> Tensor:
-        precision = Gamma(self.df / 2, self.df / 2, validate_args=False).rsample(sample_shape)
-        return self.loc + self.scale * c10.randn_like(precision) * precision.rsqrt()
+        half = self.df / 2
+        log_precision = log_gamma_samples(half, self._extended_shape(sample_shape))
+        spread = (log_precision / -2).exp() * half.sqrt()
+        return self.loc + self.scale * (c10.randn_like(spread) * spread).to(half.dtype)
 
-    def _log_normaliser(self) -> Tensor:
-        gammas = (self.df / 2).lgamma() - ((self.df + 1) / 2).lgamma()
-        return self.scale.log() + (self.df * math.pi).log() / 2 + gammas
+    def __log_normaliser(self) -> Tensor:
+        half = widened(self.df) / 2
+        gammas = ops.gamma_log_density(half + 0.5, half) - ops.gamma_log_density(half, half)
+        return gammas + LOG_ROOT_TWO_PI + self.scale.log()
 
     def log_prob(self, value: Tensor) -> Tensor:
         self._validate_sample(value)
-        spread = (((value - self.loc) / self.scale).square() / self.df).log1p()
-        return (self.df + 1) / -2 * spread - self._log_normaliser()
+        offset, df = value - self.loc, widened(self.df)
+        spread = log1p_square(widened(offset) / self.scale / df.sqrt())
+        return ((df + 1) / -2 * spread - self.__log_normaliser()).to(offset.dtype)
 
     def entropy(self) -> Tensor:
-        half = (self.df + 1) / 2
-        return half * (half.digamma() - (self.df / 2).digamma()) + self._log_normaliser()
+        half = widened(self.df) / 2
+        rise = digamma_less_log(half + 0.5) - digamma_less_log(half) + (0.5 / half).log1p()
+        return ((half + 0.5) * rise + self.__log_normaliser()).to(self.df.dtype)
 
 
 class Dirichlet(Distribution):
@@ -186,27 +223,36 @@ class Dirichlet(Distribution):
 
     @property
     def variance(self) -> Tensor:
-        mean = self.mean
-        return mean * (1 - mean) / (self.concentration.sum(-1, keepdim=True) + 1)
+        a = widened(self.concentration)
+        total = a.sum(-1, keepdim=True)
+        # For the largest, the sum of the others would be lost in total - a.
+        largest = c10.zeros_like(a).scatter(-1, a.argmax(-1, keepdim=True), 1) == 1
+        others = c10.where(largest, a.masked_fill(largest, 0).sum(-1, keepdim=True), total - a)
+        return (a / total * (others / total) / (total + 1)).to(self.concentration.dtype)
 
     def rsample(self, sample_shape: Shape = ()) -> Tensor:
-        draws = standard_gamma(self.concentration.expand(self._extended_shape(sample_shape)))
+        logs = log_gamma_samples(self.concentration, self._extended_shape(sample_shape))
         limits = c10.finfo(self.concentration.dtype)
-        shares = (draws / draws.sum(-1, keepdim=True)).to(self.concentration.dtype)
-        return shares.clamp(limits.tiny, 1 - limits.eps / 2)
-
-    def _log_normaliser(self) -> Tensor:
-        return self.concentration.lgamma().sum(-1) - self.concentration.sum(-1).lgamma()
-
-    def _mean_log(self) -> Tensor:
-        return self.concentration.digamma() - self.concentration.sum(-1, keepdim=True).digamma()
+        return logs.softmax(-1).to(self.concentration.dtype).clamp(limits.tiny, 1 - limits.eps / 2)
 
     def log_prob(self, value: Tensor) -> Tensor:
         self._validate_sample(value)
-        return c10.xlogy(self.concentration - 1, value).sum(-1) - self._log_normaliser()
+        dtype = c10.result_type(self.concentration, value)
+        a, x = widened(self.concentration.to(dtype)), widened(value.to(dtype))
+        # The density of independent gamma variables, over that of their sum.
+        total = a.sum(-1)
+        each = gamma_log_density(a, total.unsqueeze(-1), x, log_of(x)).sum(-1)
+        found = each - ops.gamma_log_density(total, total) + (a.shape[-1] - 1) * total.log()
+        # A value that misses the simplex only by rounding counts as lying on it.
+        excess = x.sum(-1) - 1
+        rounding = excess.detach().where(excess.abs() < 4 * c10.finfo(dtype).eps, 0)
+        return (found + total * (excess - rounding)).to(dtype)
 
     def entropy(self) -> Tensor:
-        return self._log_normaliser() - ((self.concentration - 1) * self._mean_log()).sum(-1)
+        a = widened(self.concentration)
+        total = a.sum(-1)
+        found = gamma_entropy(a).sum(-1) - gamma_entropy(total)
+        return (found - (a.shape[-1] - 1) * total.digamma()).to(self.concentration.dtype)
 
 
 class Beta(Distribution):

@@ -10,12 +10,21 @@ import c10
 from c10 import Tensor
 from c10.distributions.counts import Binomial, Geometric, Poisson
 from c10.distributions.derived import HalfCauchy, HalfNormal, Independent, TransformedDistribution
-from c10.distributions.discrete import Bernoulli, Categorical, OneHotCategorical
+from c10.distributions.discrete import (
+    Bernoulli,
+    Categorical,
+    OneHotCategorical,
+    chances,
+    log_chances,
+    log_probs,
+)
 from c10.distributions.distribution import Distribution, sum_rightmost
 from c10.distributions.gamma import Beta, Dirichlet, Gamma
 from c10.distributions.location_scale import Cauchy, Gumbel, Laplace, Normal, Uniform
+from c10.distributions.log_space import digamma_less_log, log1p_square
 from c10.distributions.multivariate_normal import MultivariateNormal
-from c10.nn import functional as F
+from c10.op.reduce.scaling import widened
+from c10.op.table import ops
 
 Rule = Callable[[Any, Any], Tensor]
 
@@ -45,22 +54,35 @@ def kl_divergence(p: Distribution, q: Distribution) -> Tensor:
     raise _no_rule(p, q)
 
 
+def _excess(t: Tensor) -> Tensor:
+    """e**t - 1 - t, which is never negative."""
+    return t.expm1() - t
+
+
+def _log_ratio(a: Tensor, b: Tensor) -> Tensor:
+    """log(a / b), with all its digits when they are close, and in range when they are far apart."""
+    change = (a - b) / b
+    is_close = change.abs() < 0.5
+    return c10.where(is_close, change.where(is_close, 0).log1p(), a.log() - b.log())
+
+
 @register_kl(Normal, Normal)
 def _normal(p: Normal, q: Normal) -> Tensor:
-    ratio = p.scale / q.scale
-    return (ratio.square() + ((p.loc - q.loc) / q.scale).square() - 1) * 0.5 - ratio.log()
+    return (_excess(2 * (p.scale / q.scale).log()) + ((p.loc - q.loc) / q.scale).square()) * 0.5
 
 
 @register_kl(Laplace, Laplace)
 def _laplace(p: Laplace, q: Laplace) -> Tensor:
     ratio, distance = p.scale / q.scale, (p.loc - q.loc).abs()
-    return ratio * (-distance / p.scale).exp() + distance / q.scale - ratio.log() - 1
+    return _excess(ratio.log()) + ratio * _excess(-distance / p.scale)
 
 
 @register_kl(Cauchy, Cauchy)
 def _cauchy(p: Cauchy, q: Cauchy) -> Tensor:
-    spread = (p.scale + q.scale).square() + (p.loc - q.loc).square()
-    return (spread / (4 * p.scale * q.scale)).log()
+    unit = 2 * p.scale.sqrt() * q.scale.sqrt()
+    return log1p_square((p.scale - q.scale) / unit) + log1p_square(
+        (p.loc - q.loc) / (p.scale + q.scale)
+    )
 
 
 @register_kl(Gumbel, Gumbel)
@@ -83,23 +105,27 @@ def _uniform(p: Uniform, q: Uniform) -> Tensor:
     return c10.where((q.low > p.low) | (q.high < p.high), math.inf, q.entropy() - p.entropy())
 
 
-def _relative_entropy(p: Tensor, q: Tensor, log_ratio: Tensor) -> Tensor:
-    return c10.where(p == 0, 0, c10.where(q == 0, math.inf, p * log_ratio))
+def _relative_entropy(p: Tensor, log_p: Tensor, log_q: Tensor) -> Tensor:
+    """p log(p / q). Outcomes that either rules out reach no gradient."""
+    impossible = log_q == -math.inf
+    log_ratio = c10.where((p == 0) | impossible, 0, log_p - log_q)
+    return (p * log_ratio).masked_fill(impossible & (p > 0), math.inf)
 
 
 @register_kl(Bernoulli, Bernoulli)
-def _bernoulli(p: Bernoulli, q: Bernoulli) -> Tensor:
-    ones = F.logsigmoid(p.logits) - F.logsigmoid(q.logits)
-    zeros = F.logsigmoid(-p.logits) - F.logsigmoid(-q.logits)
-    return _relative_entropy(p.probs, q.probs, ones) + _relative_entropy(
-        1 - p.probs, 1 - q.probs, zeros
-    )
+def _bernoulli(p: Any, q: Any) -> Tensor:
+    ones, zeros = map(_relative_entropy, chances(p), log_chances(p), log_chances(q))
+    return (ones + zeros).to(c10.result_type(p._param, q._param))
 
 
 @register_kl(Categorical, Categorical)
+def _categorical(p: Any, q: Any) -> Tensor:
+    return _relative_entropy(p.probs, log_probs(p), log_probs(q)).sum(-1)
+
+
 @register_kl(OneHotCategorical, OneHotCategorical)
-def _categorical(p: Categorical, q: Categorical) -> Tensor:
-    return _relative_entropy(p.probs, q.probs, p.logits - q.logits).sum(-1)
+def _one_hot(p: OneHotCategorical, q: OneHotCategorical) -> Tensor:
+    return _categorical(p._discrete, q._discrete)
 
 
 @register_kl(Binomial, Binomial)
@@ -116,7 +142,9 @@ def _geometric(p: Geometric, q: Geometric) -> Tensor:
 
 @register_kl(Poisson, Poisson)
 def _poisson(p: Poisson, q: Poisson) -> Tensor:
-    return c10.xlogy(p.rate, p.rate / q.rate) - p.rate + q.rate
+    absent = (p.rate == 0) | (q.rate == 0)
+    log_ratio = _log_ratio(p.rate.where(~absent, 1), q.rate.where(~absent, 1))
+    return (p.rate * log_ratio + (q.rate - p.rate)).masked_fill(absent & (p.rate > 0), math.inf)
 
 
 @register_kl(HalfNormal, HalfNormal)
@@ -125,17 +153,26 @@ def _half(p: Distribution, q: Distribution) -> Tensor:
     return kl_divergence(p.base_dist, q.base_dist)
 
 
+def _between_gammas(a: Tensor, b: Tensor, ratio: Tensor) -> Tensor:
+    """For shapes `a` and `b`, where the first rate is `ratio` times the second."""
+    densities = ops.gamma_log_density(a, a) - ops.gamma_log_density(b, a / ratio)
+    return (a - b) * digamma_less_log(a) + densities + ratio.log()
+
+
 @register_kl(Gamma, Gamma)
 def _gamma(p: Gamma, q: Gamma) -> Tensor:
-    a, b = p.concentration, q.concentration
-    shapes = (a - b) * a.digamma() + b.lgamma() - a.lgamma()
-    return shapes + b * (p.rate / q.rate).log() + a * (q.rate / p.rate - 1)
+    a, b = widened(p.concentration), widened(q.concentration)
+    return _between_gammas(a, b, widened(p.rate) / q.rate).to(c10.result_type(p.rate, q.rate))
 
 
 @register_kl(Dirichlet, Dirichlet)
 def _dirichlet(p: Dirichlet, q: Dirichlet) -> Tensor:
-    shapes = ((p.concentration - q.concentration) * p._mean_log()).sum(-1)
-    return shapes + q._log_normaliser() - p._log_normaliser()
+    # Independent gamma variables are a Dirichlet vector times their sum, whatever their rate.
+    a, b = widened(p.concentration), widened(q.concentration)
+    ratio = (a.sum(-1) / b.sum(-1)).detach()
+    parts = _between_gammas(a, b, ratio.unsqueeze(-1)).sum(-1)
+    found = parts - _between_gammas(a.sum(-1), b.sum(-1), ratio)
+    return found.to(c10.result_type(p.concentration, q.concentration))
 
 
 @register_kl(Beta, Beta)

@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import TypeAlias
 
 import c10
 from c10 import Tensor
 from c10.distributions import constraints
 from c10.distributions.distribution import Distribution, Shape, broadcast_all
+from c10.distributions.log_space import log1p_square
+from c10.op.elementwise.special import LOG_ROOT_TWO_PI
+from c10.op.reduce.scaling import widened
+from c10.op.table import ops
 
 Value: TypeAlias = Tensor | float
 
-_LOG_ROOT_TWO_PI = math.log(2 * math.pi) / 2
 EULER = 0.5772156649015329
 
 
@@ -30,9 +34,21 @@ class _LocationScale(Distribution):
         self.loc, self.scale = broadcast_all(loc, scale)
         super().__init__(self.loc.shape, validate_args=validate_args)
 
-    def _draw(self, shape: Shape) -> Tensor:
-        margin = c10.finfo(self.loc.dtype).eps
-        return self._quantile(self.loc.new_empty(shape).uniform_(margin, 1 - margin))
+    def _z_sample(self, shape: Shape) -> Tensor:
+        # A 16-bit uniform number is too coarse to reach the tails.
+        uniform = self.loc.new_empty(shape, dtype=c10.promote_types(self.loc.dtype, c10.float32))
+        margin = c10.finfo(uniform.dtype).eps
+        return self._z_icdf(uniform.uniform_(margin, 1 - margin))
+
+    def _z_upper_tail(self, z: Tensor) -> Tensor:
+        return self._z_cdf(-z)
+
+    def __evaluate(self, function: Callable[[Tensor], Tensor], value: Tensor) -> Tensor:
+        """A function of z, computed in float32 or wider."""
+        self._validate_sample(value)
+        if (offset := value - self.loc).itemsize >= 4:
+            return function(offset / self.scale)
+        return function((widened(value) - widened(self.loc)) / self.scale).to(offset.dtype)
 
     @property
     def mean(self) -> Tensor:
@@ -44,21 +60,23 @@ class _LocationScale(Distribution):
 
     @property
     def variance(self) -> Tensor:
-        return self.scale.square() * self._z_variance
+        return self.scale * (self.scale * self._z_variance)
 
     def rsample(self, sample_shape: Shape = ()) -> Tensor:
-        return self.loc + self._draw(self._extended_shape(sample_shape)) * self.scale
+        draws = self.loc + self._z_sample(self._extended_shape(sample_shape)) * self.scale
+        return draws if self.loc.itemsize >= 4 else draws.to(c10.result_type(self.loc, self.scale))
 
     def log_prob(self, value: Tensor) -> Tensor:
-        self._validate_sample(value)
-        return self._log_density((value - self.loc) / self.scale) - self.scale.log()
+        return self.__evaluate(self._z_log_prob, value) - self.scale.log()
 
     def cdf(self, value: Tensor) -> Tensor:
-        self._validate_sample(value)
-        return self._cumulative((value - self.loc) / self.scale)
+        return self.__evaluate(self._z_cdf, value)
+
+    def _upper_tail(self, value: Tensor) -> Tensor:
+        return self.__evaluate(self._z_upper_tail, value)
 
     def icdf(self, value: Tensor) -> Tensor:
-        return self.loc + self._quantile(value) * self.scale
+        return self.loc + self._z_icdf(value) * self.scale
 
     def entropy(self) -> Tensor:
         return self.scale.log() + self._z_entropy
@@ -67,23 +85,31 @@ class _LocationScale(Distribution):
 class Normal(_LocationScale):
     """The Gaussian with mean `loc` and standard deviation `scale`."""
 
-    _z_variance, _z_entropy = 1.0, _LOG_ROOT_TWO_PI + 0.5
+    _z_variance, _z_entropy = 1.0, LOG_ROOT_TWO_PI + 0.5
 
     @property
     def stddev(self) -> Tensor:
         return self.scale
 
-    def _draw(self, shape: Shape) -> Tensor:
+    @property
+    def variance(self) -> Tensor:
+        return self.stddev.square()
+
+    def sample(self, sample_shape: Shape = ()) -> Tensor:
+        with c10.no_grad():  # A subclass's rsample may call this.
+            return Normal.rsample(self, sample_shape)
+
+    def _z_sample(self, shape: Shape) -> Tensor:
         return c10.randn(shape, dtype=self.loc.dtype, device=self.loc.device)
 
-    def _log_density(self, z: Tensor) -> Tensor:
-        return z * z * -0.5 - _LOG_ROOT_TWO_PI
+    def _z_log_prob(self, z: Tensor) -> Tensor:
+        return z * z * -0.5 - LOG_ROOT_TWO_PI
 
-    def _cumulative(self, z: Tensor) -> Tensor:
-        return (1 + (z / math.sqrt(2)).erf()) / 2
+    def _z_cdf(self, z: Tensor) -> Tensor:
+        return ops.special_ndtr(z)
 
-    def _quantile(self, p: Tensor) -> Tensor:
-        return (2 * p - 1).erfinv() * math.sqrt(2)
+    def _z_icdf(self, p: Tensor) -> Tensor:
+        return ops.special_ndtri(p)
 
 
 class Laplace(_LocationScale):
@@ -91,14 +117,16 @@ class Laplace(_LocationScale):
 
     _z_variance, _z_entropy = 2.0, 1 + math.log(2)
 
-    def _log_density(self, z: Tensor) -> Tensor:
+    def _z_log_prob(self, z: Tensor) -> Tensor:
         return -z.abs() - math.log(2)
 
-    def _cumulative(self, z: Tensor) -> Tensor:
-        return (1 - z.sign() * (-z.abs()).expm1()) / 2
+    def _z_cdf(self, z: Tensor) -> Tensor:
+        tail = c10.where(z < 0, z, -z).exp() / 2
+        return c10.where(z < 0, tail, 1 - tail)
 
-    def _quantile(self, p: Tensor) -> Tensor:
-        return (0.5 - p).sign() * (-(2 * p - 1).abs()).log1p()
+    def _z_icdf(self, p: Tensor) -> Tensor:
+        z = (2 * c10.where(p < 0.5, p, 1 - p)).log()
+        return c10.where(p < 0.5, z, -z)
 
 
 class Cauchy(_LocationScale):
@@ -106,14 +134,15 @@ class Cauchy(_LocationScale):
 
     _z_mean, _z_variance, _z_entropy = math.nan, math.inf, math.log(4 * math.pi)
 
-    def _log_density(self, z: Tensor) -> Tensor:
-        return -z.square().log1p() - math.log(math.pi)
+    def _z_log_prob(self, z: Tensor) -> Tensor:
+        return -log1p_square(z) - math.log(math.pi)
 
-    def _cumulative(self, z: Tensor) -> Tensor:
-        return z.atan() / math.pi + 0.5
+    def _z_cdf(self, z: Tensor) -> Tensor:
+        return c10.atan2(c10.ones_like(z), -z) / math.pi
 
-    def _quantile(self, p: Tensor) -> Tensor:
-        return ((p - 0.5) * math.pi).tan()
+    def _z_icdf(self, p: Tensor) -> Tensor:
+        # The tangent, with its cosine taken from the distance to the nearer end.
+        return ((p - 0.5) * math.pi).sin() / (c10.where(p < 0.5, p, 1 - p) * math.pi).sin()
 
 
 class Gumbel(_LocationScale):
@@ -121,13 +150,16 @@ class Gumbel(_LocationScale):
 
     _z_mean, _z_variance, _z_entropy = EULER, math.pi**2 / 6, 1 + EULER
 
-    def _log_density(self, z: Tensor) -> Tensor:
-        return -z - (-z).exp()
+    def _z_log_prob(self, z: Tensor) -> Tensor:
+        return (-z).clamp(max=c10.finfo(z.dtype).max) - (-z).exp()
 
-    def _cumulative(self, z: Tensor) -> Tensor:
-        return (-(-z).exp()).exp()
+    def _z_cdf(self, z: Tensor) -> Tensor:
+        return (-(-z).clamp(max=10).exp()).exp()  # past which it is 0, and so is its gradient
 
-    def _quantile(self, p: Tensor) -> Tensor:
+    def _z_upper_tail(self, z: Tensor) -> Tensor:
+        return -(-(-z).clamp(max=10).exp()).expm1()
+
+    def _z_icdf(self, p: Tensor) -> Tensor:
         return -(-p.log()).log()
 
 
@@ -141,7 +173,7 @@ class Uniform(Distribution):
         self.low, self.high = broadcast_all(low, high)
         super().__init__(self.low.shape, validate_args=validate_args)
         if self._validate_args:
-            self._check("high - low", self.high - self.low, constraints.positive)
+            self._check_constraint("high - low", self.high - self.low, constraints.positive)
 
     @property
     def support(self) -> constraints.Constraint:
@@ -160,11 +192,19 @@ class Uniform(Distribution):
         return (self.high - self.low).square() / 12
 
     def rsample(self, sample_shape: Shape = ()) -> Tensor:
-        return self.icdf(self.low.new_empty(self._extended_shape(sample_shape)).uniform_())
+        low, high = widened(self.low), widened(self.high)
+        draws = low + low.new_empty(self._extended_shape(sample_shape)).uniform_() * (high - low)
+        draws = draws.to(c10.result_type(self.low, self.high))
+        # A draw that has rounded up to `high` goes down to the number before it.
+        limits = c10.finfo(draws.dtype)
+        step = (self.high.detach().abs() * 0.6).clamp(min=limits.tiny) * limits.eps
+        return draws - step * ((draws >= self.high) & (draws > self.low))
 
     def log_prob(self, value: Tensor) -> Tensor:
         self._validate_sample(value)
-        return c10.where((self.low <= value) & (value < self.high), -self.entropy(), -math.inf)
+        return c10.where(
+            (self.low <= value) & (value < self.high), -(self.high - self.low).log(), -math.inf
+        )
 
     def cdf(self, value: Tensor) -> Tensor:
         self._validate_sample(value)

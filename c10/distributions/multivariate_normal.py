@@ -37,30 +37,33 @@ class MultivariateNormal(Distribution):
         super().__init__(batch_shape, loc.shape[-1:], validate_args)
         if self._validate_args:
             valid = "positive_definite" if scale_tril is None else "lower_cholesky"
-            self._check("the matrix", matrix, getattr(constraints, valid))
-        if precision_matrix is not None:
-            matrix = c10.linalg.inv(matrix)
+            self._check_constraint("the matrix", matrix, getattr(constraints, valid))
+        if covariance_matrix is not None:
+            matrix = c10.linalg.cholesky(matrix)
+        elif precision_matrix is not None:
+            # The precision is L^-T L^-1, which is a Cholesky factorisation in reverse order.
+            inverse = c10.linalg.cholesky(matrix.flip(-2, -1)).flip(-2, -1).mT
+            identity = c10.eye(matrix.shape[-1], dtype=matrix.dtype, device=matrix.device)
+            matrix = c10.linalg.solve_triangular(inverse, identity, upper=False)
         # Not broadcast, so that a factor shared by the batch is solved against once.
-        self._unbroadcasted_scale_tril = (
-            c10.linalg.cholesky(matrix) if scale_tril is None else scale_tril
-        )
+        self._unbroadcasted_scale_tril = matrix
 
-    def _batched(self, matrix: Tensor) -> Tensor:
+    def __batched(self, matrix: Tensor) -> Tensor:
         return matrix.expand((*self._batch_shape, -1, -1))
 
     @property
     def scale_tril(self) -> Tensor:
-        return self._batched(self._unbroadcasted_scale_tril)
+        return self.__batched(self._unbroadcasted_scale_tril)
 
     @property
     def covariance_matrix(self) -> Tensor:
         factor = self._unbroadcasted_scale_tril
-        return self._batched(factor @ factor.mT)
+        return self.__batched(factor @ factor.mT)
 
     @property
     def precision_matrix(self) -> Tensor:
         inverse = c10.linalg.inv(self._unbroadcasted_scale_tril)
-        return self._batched(inverse.mT @ inverse)
+        return self.__batched(inverse.mT @ inverse)
 
     @property
     def mean(self) -> Tensor:

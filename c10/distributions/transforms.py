@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import math
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 import c10
@@ -24,7 +25,6 @@ class Transform:
     bijective = False
     domain: Constraint = constraints.real
     codomain: Constraint = constraints.real
-    sign: Any = 1
 
     def __init__(self, cache_size: int = 0) -> None:
         if cache_size not in (0, 1):
@@ -36,6 +36,11 @@ class Transform:
     @property
     def event_dim(self) -> int:
         return self.domain.event_dim
+
+    @cached_property
+    def sign(self) -> Any:
+        """1 if the transform increases and -1 if it decreases, for `cdf` and `icdf`."""
+        raise NotImplementedError(f"{type(self).__name__} does not define sign")
 
     @property
     def inv(self) -> Transform:
@@ -81,6 +86,7 @@ class _Bijection(Transform):
     """A built-in transform. Two are equal if they are of one class and have equal `_settings`."""
 
     bijective = True
+    sign: Any = 1
     _settings: tuple[str, ...] = ()
 
     def __eq__(self, other: object) -> bool:
@@ -103,7 +109,10 @@ class _Inverse(_Bijection):
         super().__init__()
         self.transform = transform
         self.domain, self.codomain = transform.codomain, transform.domain
-        self.sign = transform.sign
+
+    @property
+    def sign(self) -> Any:
+        return self.transform.sign
 
     @property
     def inv(self) -> Transform:
@@ -241,7 +250,7 @@ class PowerTransform(_Bijection):
         return y ** (1 / self.exponent)
 
     def log_abs_det_jacobian(self, x: Tensor, y: Tensor) -> Tensor:
-        return (self.exponent * y / x).abs().log()
+        return self.exponent.abs().log() + c10.xlogy(self.exponent - 1, x)
 
     def forward_shape(self, shape: Shape) -> Shape:
         return c10.broadcast_shapes(shape, self.exponent.shape)
@@ -252,15 +261,15 @@ class SigmoidTransform(_Bijection):
 
     codomain = constraints.unit_interval
 
-    def _inside(self, y: Tensor) -> Tensor:
+    def __inside(self, y: Tensor) -> Tensor:
         limits = c10.finfo(y.dtype)
         return y.clamp(limits.tiny, 1 - limits.eps)
 
     def _call(self, x: Tensor) -> Tensor:
-        return self._inside(x.sigmoid())
+        return self.__inside(x.sigmoid())
 
     def _inverse(self, y: Tensor) -> Tensor:
-        return self._inside(y).logit()
+        return self.__inside(y).logit()
 
     def log_abs_det_jacobian(self, x: Tensor, y: Tensor) -> Tensor:
         return F.logsigmoid(x) + F.logsigmoid(-x)
@@ -272,7 +281,7 @@ class SoftplusTransform(_Bijection):
     codomain = constraints.positive
 
     def _call(self, x: Tensor) -> Tensor:
-        return F.softplus(x)
+        return -F.logsigmoid(-x)
 
     def _inverse(self, y: Tensor) -> Tensor:
         return y + (-(-y).expm1()).log()
@@ -294,4 +303,4 @@ class TanhTransform(_Bijection):
 
     def log_abs_det_jacobian(self, x: Tensor, y: Tensor) -> Tensor:
         # log(1 - tanh(x)^2), without the cancellation.
-        return 2 * (math.log(2) - x - F.softplus(-2 * x))
+        return 2 * math.log(2) + F.logsigmoid(2 * x) + F.logsigmoid(-2 * x)

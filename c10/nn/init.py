@@ -7,6 +7,10 @@ from typing import Any
 
 import c10
 from c10 import Tensor
+from c10.op.create.sampling import widest_float
+from c10.op.elementwise.special import lower_tail_quantile
+
+_TAIL = 3  # in standard deviations: beyond it, erf is too near 1 to tell the quantiles apart
 
 _GAINS = {
     **dict.fromkeys(["linear", "sigmoid", "conv1d", "conv2d", "conv3d"], 1.0),
@@ -77,11 +81,20 @@ def trunc_normal_(
     b: float = 2.0,
     generator: Any = None,
 ) -> Tensor:
-    """A normal distribution restricted to [a, b], by inverting its CDF in double."""
-    scale = std * math.sqrt(2)
-    low, high = (math.erf((bound - mean) / scale) for bound in (a, b))
-    draws = c10.empty_like(tensor, dtype=c10.float64).uniform_(low, high, generator=generator)
-    return tensor.copy_((draws.erfinv() * scale + mean).clamp(a, b))
+    """A normal distribution restricted to [a, b], by inverting its CDF."""
+    if not (a <= b and std > 0):
+        raise ValueError(f"trunc_normal_: expected a <= b and std > 0, got {a}, {b} and {std}")
+    draws = c10.empty_like(tensor, dtype=widest_float(tensor))
+    low, high = (a - mean) / std, (b - mean) / std
+    if low < _TAIL and high > -_TAIL:
+        ends = (math.erf(end / math.sqrt(2)) for end in (low, high))
+        z = draws.uniform_(*ends, generator=generator).erfinv() * math.sqrt(2)
+    else:  # Work in the lower tail, with the logarithm of the CDF.
+        sign = -1 if low > 0 else 1
+        far, near = c10.special.log_ndtr(draws.new_tensor(sorted([sign * low, sign * high])))
+        log_p = near + (draws.uniform_(generator=generator) * (far - near).expm1()).log1p()
+        z = sign * lower_tail_quantile(log_p)
+    return tensor.copy_((z * std + mean).clamp(a, b))
 
 
 def _uniform_with_std(tensor: Tensor, std: float, generator: Any) -> Tensor:
@@ -165,6 +178,6 @@ def dirac_(tensor: Tensor, groups: int = 1) -> Tensor:
 def sparse_(tensor: Tensor, sparsity: float, std: float = 0.01, generator: Any = None) -> Tensor:
     """Normal, with the fraction `sparsity` of each column set to zero."""
     _check_dims("sparse_", tensor, 2, 2)
-    order = c10.empty_like(tensor).uniform_(generator=generator).argsort(0)
+    order = c10.empty_like(tensor, dtype=c10.float32).uniform_(generator=generator).argsort(0)
     zeros = order < math.ceil(sparsity * len(tensor))
     return tensor.normal_(0, std, generator=generator).masked_fill_(zeros, 0)

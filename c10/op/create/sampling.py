@@ -10,9 +10,15 @@ from c10.op.annotations import Device, Ints, Launch, Operand, Tensor, dtype
 from c10.op.create.random import draw, draw_into, draw_like, sampler
 from c10.op.declare import CONSTANT, FACTORY, FUNCTION, METHOD, OUT, composite, ops, structured
 from c10.op.random import Generator
+from c10.op.registry import backend_of_tensor
 from c10.op.shapes import broadcast_shapes
 
 INT64, FLOAT32, FLOAT64 = dtypes["int64"], dtypes["float32"], dtypes["float64"]
+
+
+def widest_float(like: Tensor) -> dtype:
+    """float64, or float32 on a device that lacks it."""
+    return FLOAT64 if backend_of_tensor(like).supports(FLOAT64) else FLOAT32
 
 
 def _working_dtype(input: Tensor, op: str) -> dtype:
@@ -198,7 +204,9 @@ def multinomial(
         )
     if replacement or num_samples == 1:
         size = (shape[0], num_samples) if len(shape) == 2 else (num_samples,)
-        return inverse_cdf(input, draw(size, "uniform", 0.0, 1.0, FLOAT64, input.device, generator))
+        return inverse_cdf(
+            input, draw(size, "uniform", 0.0, 1.0, widest_float(input), input.device, generator)
+        )
     inverse_cdf(input, input[..., :0])  # checks the weights
     # Each category arrives after an exponential wait whose rate is its weight.
     waits = draw_like(
@@ -208,9 +216,12 @@ def multinomial(
 
 
 @sampler(forms=0, sample=lambda make, n: (make(n, n, low=0.1),), group="wide")
-def standard_gamma(concentration: Tensor, generator: Generator | None = None) -> Tensor:
+def standard_gamma(
+    concentration: Tensor, generator: Generator | None = None, logarithm: bool = False
+) -> Tensor:
     """Numbers drawn from gamma distributions of rate 1. No gradient flows through them.
 
+    With `logarithm` it gives their logarithms, which do not underflow for a small concentration.
     Marsaglia and Tsang, "A simple method for generating gamma variables", 2000.
     """
     alpha = concentration.detach().to(_working_dtype(concentration, "standard_gamma"))
@@ -225,6 +236,8 @@ def standard_gamma(concentration: Tensor, generator: Generator | None = None) ->
         accepted = pending & (v > 0) & (-wait < x * x / 2 + d * (1 - v + v.log()))
         values, pending = ops.where(accepted, d * v, values), pending & ~accepted
     # A draw for alpha + 1, times u ** (1 / alpha), is one for alpha.
-    shrink = (-draw_like(alpha, "exponential", 1.0, 0.0, generator) / alpha).exp()
-    values = ops.where(small, values * shrink, values).to(concentration.dtype)
+    log_shrink = ops.where(small, -draw_like(alpha, "exponential", 1.0, 0.0, generator) / alpha, 0)
+    if logarithm:
+        return (values.log() + log_shrink).to(concentration.dtype)
+    values = (values * log_shrink.exp()).to(concentration.dtype)
     return values.clamp(min=finfo(values.dtype).tiny)

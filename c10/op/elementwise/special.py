@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from math import nan, pi, sqrt
+from math import inf, log, nan, pi, sqrt
 
 from c10._tensor import install
-from c10.op.annotations import Tensor
-from c10.op.declare import FUNCTION, OUT, composite, ops
+from c10.op.annotations import Operand, Tensor
+from c10.op.declare import FUNCTION, OUT, TO_FLOAT, composite, declarer, ops
 from c10.op.elementwise.exponential import POSITIVE, between, floating
+from c10.op.pointwise import Pointwise
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -128,3 +129,129 @@ def logit(input: Tensor, eps: float) -> Tensor:
 @logit.overload
 def _logit(input: Tensor, eps: float | None = None) -> tuple:
     return logit, input, -1.0 if eps is None else eps
+
+
+# These are public in `c10.special` only.
+special = declarer(Pointwise, forms=OUT, promote=TO_FLOAT, group="wide")
+LOG_ROOT_TWO_PI = log(2 * pi) / 2
+
+
+def _erfcx_fraction(x: Tensor) -> tuple[Tensor, Tensor]:
+    """Where x is large, and there t in erfcx(x) = 1 / (sqrt(pi) (x + t)), a continued fraction."""
+    start = 8 if x.element_size() == 8 else 3
+    is_large = x > start
+    x, tail = ops.where(is_large, x, start), 0.0
+    for k in range(12, 0, -1):
+        tail = (k / 2) / (x + tail)
+    return is_large, tail
+
+
+def _erfcx_gradient(grad: Tensor, input: Tensor, result: Tensor) -> Tensor:
+    is_large, tail = _erfcx_fraction(input)
+    return grad * ops.where(is_large, -2 * tail * result, 2 * input * result - SLOPE)
+
+
+@special(derivative=_erfcx_gradient)
+def special_erfcx(input: Tensor) -> Tensor:
+    """e**(x * x) erfc(x) for each element, which does not underflow."""
+    is_large, tail = _erfcx_fraction(input)
+    return ops.where(is_large, SLOPE / 2 / (input + tail), input.square().exp() * erfc(input))
+
+
+@special(derivative=lambda grad, input: grad * (input.square() / -2 - LOG_ROOT_TWO_PI).exp())
+def special_ndtr(input: Tensor) -> Tensor:
+    """The probability that a standard normal is below each element."""
+    return erfc(input * -sqrt(0.5)) / 2
+
+
+def _log_ndtr_slope(x: Tensor) -> Tensor:
+    below, above = ops.where(x < 0, x, 0), ops.where(x < 0, 0, x)
+    density = (above.square() / -2 - LOG_ROOT_TWO_PI).exp()
+    lower_tail = sqrt(2 / pi) / special_erfcx(below * -sqrt(0.5))
+    return ops.where(x < 0, lower_tail, density / special_ndtr(above))
+
+
+@special(derivative=lambda grad, input: grad * _log_ndtr_slope(input))
+def special_log_ndtr(input: Tensor) -> Tensor:
+    """The logarithm of `ndtr`, which does not underflow."""
+    scaled = input * -sqrt(0.5)
+    lower_tail = (special_erfcx(scaled) / 2).log() - scaled.square()
+    return ops.where(input < 0, lower_tail, (-special_ndtr(-input)).log1p())
+
+
+def lower_tail_quantile(log_p: Tensor) -> Tensor:
+    """The x at which `log_ndtr` is `log_p`, for a p below 0.1, by Newton's method."""
+    x = -(-2 * log_p - (log_p * -4 * pi).log()).sqrt()
+    for _ in range(4 if log_p.element_size() == 8 else 3):
+        x = x - (special_log_ndtr(x) - log_p) / _log_ndtr_slope(x)
+    return x
+
+
+@special(
+    derivative=lambda grad, result: grad * (result.square() / 2 + LOG_ROOT_TWO_PI).exp(),
+    sample=between(0.1, 0.9),
+)
+def special_ndtri(input: Tensor) -> Tensor:
+    """The inverse of `ndtr`, for each element."""
+    in_tail = (input > 0) & (input < 0.05)  # where 2 x - 1 would lose the digits of x
+    tail = lower_tail_quantile(ops.where(in_tail, input, 0.05).log())
+    return ops.where(in_tail, tail, erfinv(2 * input - 1) * sqrt(2))
+
+
+@special(derivative=lambda grad, input: grad * (-1 - input.log()), sample=POSITIVE)
+def special_entr(input: Tensor) -> Tensor:
+    """-x log(x) for each element: 0 at 0, and -inf below."""
+    return ops.where(input < 0, -inf, -input.xlogy(input))
+
+
+@special(
+    derivative={
+        "input": lambda grad, input, other: (
+            grad * ops.where((input == 0) & (other <= -1), grad.new_zeros(()), other).log1p()
+        ),
+        "other": lambda grad, input, other: (
+            grad * input / ops.where((input == 0) & (other == -1), 1, other + 1)
+        ),
+    },
+    sample=between(0.5, 4, 2),
+)
+def special_xlog1py(input: Operand, other: Operand) -> Tensor:
+    """`input * log1p(other)`, but 0 where `input` is 0."""
+    return ops.where((input == 0) & (other == other), 0, input * other.log1p())
+
+
+def _stirling_error(a: Tensor) -> Tensor:
+    """lgamma(a) - ((a - 1/2) log(a) - a + log(2 pi) / 2), for an `a` of 10 or more."""
+    w, series = 1 / a.square(), 1 / 156
+    for coefficient in -691 / 360360, 1 / 1188, -1 / 1680, 1 / 1260, -1 / 360, 1 / 12:
+        series = series * w + coefficient
+    return series / a
+
+
+def _log_density_by_shape(grad: Tensor, shape: Tensor, x: Tensor) -> Tensor:
+    # At 0 the density is 0, 1 or inf, which a small change of the shape does not move smoothly.
+    return grad * ops.where(x == 0, 0, ops.where(x == 0, 1, x).log() - digamma(shape))
+
+
+@floating(
+    group="wide",
+    forms=0,
+    derivative={
+        "shape": _log_density_by_shape,
+        "x": lambda grad, shape, x: (
+            grad * ((shape - 1) / ops.where((x == 0) & (shape == 1), 1, x) - 1)
+        ),
+    },
+    sample=between(0.5, 30, 2),
+)
+def gamma_log_density(shape: Tensor, x: Tensor) -> Tensor:
+    """(shape - 1) log(x) - x - lgamma(shape), without the cancellation of large terms.
+
+    Every density with factorials is built from it. It is -inf for a shape of 0 or less.
+    """
+    excess = x - shape
+    log_ratio = ops.where(excess.abs() < shape / 2, (excess / shape).log1p(), x.log() - shape.log())
+    constant = shape.log() / 2 + _stirling_error(shape) + LOG_ROOT_TWO_PI
+    large = (shape - 1) * log_ratio - excess - constant
+    found = ops.where(shape < 10, (shape - 1).xlogy(x) - x - lgamma(shape), large)
+    return ops.where((x == inf) | (shape <= 0), -inf, found)

@@ -5,8 +5,8 @@ from libc.stdint cimport int64_t
 
 from c10.op.cpu.loops.arithmetic cimport number, real
 from c10.op.cpu.loops.elementary cimport (
-    at_least, at_most, either, erf, exp_nonpositive, horner3, log, magnitude, normal_log, rounder,
-    with_sign,
+    at_least, at_most, either, erf, exp_nonpositive, horner3, log, log1p, magnitude, normal_log,
+    rounder, with_sign,
 )
 from c10.op.cpu.loops.rows cimport begin_table, guarded_row, row, set_cost
 from c10.op.cpu.loops.scalar_math cimport round_to_even, square_root
@@ -84,17 +84,31 @@ cdef inline bint suits_stirling(real x) noexcept nogil:
     return (x > either(x, 0, 4)) & (x < <real>1e30)
 
 
+cdef inline double stirling_rest(double z) noexcept nogil:
+    """lgamma(z) - ((z - 1/2) log(z) - z), for a z of 8 or more."""
+    cdef double w = 1 / (z * z)
+    cdef double series = horner3(w, <double>(1.0 / 156), -691.0 / 360360, 1.0 / 1188, -1.0 / 1680)
+    return 0.9189385332046728 + horner3(w, series, 1.0 / 1260, -1.0 / 360, 1.0 / 12) * z * w
+
+
 cdef inline real lgamma(real x, bint quick) noexcept nogil:
     cdef int sign
     if not quick:
         return <real>lgamma_r(x, &sign)
-    cdef double a = x, pair = a * (a + 7), z = a + 8, w = 1 / (z * z)
+    cdef double a = x, pair = a * (a + 7), z = a + 8
     cdef double climb = pair * (pair + 6) * (pair + 10) * (pair + 12)  # a (a + 1) ... (a + 7)
-    cdef double series = horner3(w, <double>(1.0 / 156), -691.0 / 360360, 1.0 / 1188, -1.0 / 1680)
-    series = horner3(w, series, 1.0 / 1260, -1.0 / 360, 1.0 / 12) * z * w
-    cdef double stirling = (z - 0.5) * positive_log(z) - z + (0.9189385332046728 + series)
+    cdef double stirling = (z - 0.5) * positive_log(z) - z + stirling_rest(z)
     cdef real result = <real>(stirling - positive_log(climb))
     return <real>0 if (x == 1) | (x == 2) else result
+
+
+cdef inline real gamma_log_density(real shape, real x) noexcept nogil:
+    cdef double a = shape, y = x, excess = y - a, log_a = log(a), log_y = log(y)
+    cdef double small = (0 if a == 1 else (a - 1) * log_y) - y - lgamma(at_most(a, 10), True)
+    cdef double log_ratio = log1p(excess / a) if magnitude(excess) < a / 2 else log_y - log_a
+    cdef double large = (a - 1) * log_ratio - excess - log_a / 2 - stirling_rest(a)
+    cdef double found = small if a < 10 else large
+    return <real>(-math.INFINITY if (y == math.INFINITY) | (a <= 0) else found)
 
 
 cdef inline double positive_log(double x) noexcept nogil:
@@ -212,6 +226,7 @@ cdef inline void table(number** data, int64_t n, void* aux) noexcept nogil:
         row("erfc", 1, erfc[number])
         row("erfinv", 1, erfinv[number])
         set_cost(3000)
+        row("gamma_log_density", 2, gamma_log_density[number])
         guarded_row("lgamma", 1, lgamma[number], suits_stirling[number])
         guarded_row("digamma", 1, digamma[number], is_positive[number])
         guarded_row("polygamma_forward", 2, polygamma[number], suits_trigamma[number])
