@@ -259,9 +259,9 @@ cdef object ask(producer, bint to_host, copy):
         return give(producer, True, None, False, True)
     device = (CPU, 0) if to_host else None
     try:
-        if device is None and copy is not False:
+        if device is None and copy is None:
             return producer.__dlpack__(max_version=VERSION)
-        return producer.__dlpack__(max_version=VERSION, dl_device=device, copy=copy and None)
+        return producer.__dlpack__(max_version=VERSION, dl_device=device, copy=copy)
     except TypeError:  # a producer from before these keywords
         return producer.__dlpack__()
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import c10
 from c10 import Tensor
+from c10.op.nn.attention import attention_weights
 from c10.op.table import ops
 
 
@@ -115,7 +116,8 @@ def multi_head_attention_forward(
     if static_v is not None:
         v = static_v.reshape(len(q), num_heads, -1, head_width)
 
-    is_causal = is_causal and key_padding_mask is None and not need_weights
+    has_extra_rows = bias_k is not None or add_zero_attn
+    is_causal = is_causal and key_padding_mask is None and not (need_weights or has_extra_rows)
     mask = None if is_causal else _joint_mask(attn_mask, key_padding_mask, q, k.shape[2])
     extra_rows: list[Any] = [] if bias_k is None else [(bias_k, bias_v)]
     if add_zero_attn:
@@ -127,8 +129,8 @@ def multi_head_attention_forward(
     dropout_p = dropout_p if training else 0.0
     attention = None
     if need_weights:
-        scores = (q * head_width**-0.5) @ k.mT
-        attention = ops.dropout((scores if mask is None else scores + mask).softmax(-1), dropout_p)
+        attention = attention_weights(q, k, mask, False, head_width**-0.5).to(q.dtype)
+        attention = ops.dropout(attention, dropout_p)
         mixed = attention @ v
         attention = attention.mean(1) if average_attn_weights else attention
         attention = attention if dims == 3 else attention.squeeze(0)

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 import sys
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import c10
 from c10 import Tensor
 from c10.nn.attention import multi_head_attention_forward as multi_head_attention_forward
-from c10.op.nn.loss import chosen_reduction, reduced
+from c10.op.nn.loss import check_broadcasts_to, chosen_reduction, reduced
+from c10.op.reduce.scaling import widened
 from c10.op.table import NN, exported, ops
 
 globals().update(exported(NN))
@@ -20,18 +21,28 @@ if TYPE_CHECKING:
     from c10.nn._functions import *  # noqa: F403
 
 
-def _reduced(op: str, losses: Tensor, reduction: str) -> Tensor:
-    return reduced(losses, chosen_reduction(op, None, None, reduction))
+def _reduced(op: str, losses: Tensor, *how: Any) -> Tensor:
+    """`how` is `size_average`, `reduce` and `reduction`."""
+    return reduced(losses, chosen_reduction(op, *how))
+
+
+def _check_same_dims(op: str, *tensors: Tensor) -> None:
+    """Broadcasting a vector against a column would pair every sample with every other."""
+    if len({tensor.dim() for tensor in tensors}) > 1:
+        shapes = [tuple(tensor.shape) for tensor in tensors]
+        raise RuntimeError(f"{op}: expected tensors of one number of dimensions, got {shapes}")
 
 
 def gumbel_softmax(
     logits: Tensor, tau: float = 1, hard: bool = False, eps: float = 1e-10, dim: int = -1
 ) -> Tensor:
     """A relaxed sample of a categorical. With `hard` it is one-hot, with the relaxed gradient."""
-    soft = ((logits - c10.empty_like(logits).exponential_().log()) / tau).softmax(dim)
+    wide = widened(logits)  # In 16 bits the noise would tie, and the first category would win.
+    noisy = (wide - c10.empty_like(wide).exponential_().log()) / tau
+    soft = noisy.softmax(dim).to(logits.dtype)
     if not hard:
         return soft
-    one_hot = c10.zeros_like(soft).scatter_(dim, soft.argmax(dim, keepdim=True), 1.0)
+    one_hot = c10.zeros_like(soft).scatter_(dim, noisy.argmax(dim, keepdim=True), 1.0)
     return one_hot + (soft - soft.detach())
 
 
@@ -59,6 +70,20 @@ def local_response_norm(
     return input / (k + alpha * squares.unfold(1, size, 1).mean(-1)) ** beta
 
 
+def _check_offsets(offsets: Tensor, length: int, include_last: bool) -> None:
+    if offsets.dim() != 1 or offsets.is_floating_point() or len(offsets) < include_last:
+        raise ValueError(
+            "embedding_bag: expected a vector of integer offsets, "
+            f"got {offsets.dtype} of shape {tuple(offsets.shape)}"
+        )
+    sizes = offsets.diff(append=offsets.new_full((1,), length))
+    if not offsets.is_meta and (offsets[:1].any() | (sizes < 0).any()):
+        raise RuntimeError(
+            f"embedding_bag: expected offsets that start at 0 and rise to at most {length}, "
+            f"got {offsets}"
+        )
+
+
 def embedding_bag(
     input: Tensor,
     weight: Tensor,
@@ -83,8 +108,17 @@ def embedding_bag(
         )
     if per_sample_weights is not None and mode != "sum":
         raise NotImplementedError(f"embedding_bag: expected mode 'sum' with weights, got {mode!r}")
-    if offsets is not None and not offsets.is_meta and offsets[:1].any():
-        raise RuntimeError(f"embedding_bag: expected offsets that start at 0, got {offsets[0]}")
+    if per_sample_weights is not None and per_sample_weights.shape != input.shape:
+        raise ValueError(
+            f"embedding_bag: expected a weight for each index, {tuple(input.shape)}, "
+            f"got {tuple(per_sample_weights.shape)}"
+        )
+    if padding_idx is not None and not -len(weight) <= padding_idx < len(weight):
+        raise RuntimeError(
+            f"embedding_bag: expected padding_idx within {len(weight)} rows, got {padding_idx}"
+        )
+    if offsets is not None:
+        _check_offsets(offsets, len(input), include_last_offset)
     places = c10.arange(input.numel(), device=input.device)
     if offsets is None:
         count, bags = len(input), places // max(input.shape[1], 1)
@@ -98,15 +132,17 @@ def embedding_bag(
     # Padding, and what follows the last offset, go to one more bag, which is dropped.
     if padding_idx is not None:
         bags = bags.masked_fill(input == padding_idx % len(weight), count)
+    rows = widened(rows)
     totals = rows.new_zeros(count + 1, weight.shape[1])
     if mode == "max":
         spread = bags[:, None].expand_as(rows)
-        return totals.scatter_reduce(0, spread, rows, "amax", include_self=False)[:count]
-    totals = totals.index_add(0, bags, rows)
+        totals = totals.scatter_reduce(0, spread, rows, "amax", include_self=False)
+    else:
+        totals = totals.index_add(0, bags, rows)
     if mode == "mean":
         sizes = bags.new_zeros(count + 1).index_add(0, bags, c10.ones_like(bags))
         totals = totals / sizes.clamp(min=1)[:, None]
-    return totals[:count]
+    return totals[:count].to(weight.dtype)
 
 
 def poisson_nll_loss(
@@ -114,29 +150,45 @@ def poisson_nll_loss(
     target: Tensor,
     log_input: bool = True,
     full: bool = False,
-    *,
+    size_average: bool | None = None,
     eps: float = 1e-8,
+    reduce: bool | None = None,
     reduction: str = "mean",
 ) -> Tensor:
     """rate - target log(rate); with `full`, plus Stirling's estimate of log(target!)."""
-    losses = input.exp() - target * input if log_input else input - target * (input + eps).log()
+    rate, log_rate = (input.exp(), input) if log_input else (input, (widened(input) + eps).log())
+    losses = rate - ops.mul_no_nan(log_rate, target).to(c10.result_type(rate, target))
     if full:
         n = target.clamp(min=1)
         losses = losses + (n * n.log() - n + (2 * math.pi * n).log() / 2) * (target > 1)
-    return _reduced("poisson_nll_loss", losses, reduction)
+    return _reduced("poisson_nll_loss", losses, size_average, reduce, reduction)
 
 
-def soft_margin_loss(input: Tensor, target: Tensor, *, reduction: str = "mean") -> Tensor:
+def soft_margin_loss(
+    input: Tensor,
+    target: Tensor,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+) -> Tensor:
     """log(1 + exp(-target input))."""
-    return _reduced("soft_margin_loss", -ops.logsigmoid(target * input), reduction)
+    check_broadcasts_to("soft_margin_loss", "target", target, input)
+    return _reduced(
+        "soft_margin_loss", -ops.logsigmoid(target * input), size_average, reduce, reduction
+    )
 
 
 def multilabel_soft_margin_loss(
-    input: Tensor, target: Tensor, weight: Tensor | None = None, *, reduction: str = "mean"
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
 ) -> Tensor:
     """`binary_cross_entropy_with_logits`, averaged over the last dimension first."""
     losses = ops.binary_cross_entropy_with_logits(input, target, weight, reduction="none")
-    return _reduced("multilabel_soft_margin_loss", losses.mean(-1), reduction)
+    return _reduced("multilabel_soft_margin_loss", losses.mean(-1), size_average, reduce, reduction)
 
 
 def gaussian_nll_loss(
@@ -153,27 +205,55 @@ def gaussian_nll_loss(
         raise ValueError("gaussian_nll_loss: expected variances of 0 or more, got a negative one")
     if variance.shape == input.shape[:-1] and input.dim():
         variance = variance.unsqueeze(-1)
+    stretched = [
+        size for size, own in zip(variance.shape, input.shape, strict=False) if size != own
+    ]
+    if isinstance(var, Tensor) and (variance.dim() != input.dim() or stretched not in ([], [1])):
+        raise ValueError(
+            f"gaussian_nll_loss: expected variances of shape {tuple(input.shape)}, or with one "
+            f"size of 1, or without the last dimension, got {tuple(var.shape)}"
+        )
     # Raised to `eps` in value only, so that the gradient can lift a variance that is too small.
     variance = variance + (variance.clamp(min=eps) - variance).detach()
-    losses = (variance.log() + (input - target).square() / variance) / 2
-    return _reduced("gaussian_nll_loss", losses + full * math.log(2 * math.pi) / 2, reduction)
+    losses = (variance.log() + (input - target) * ((input - target) / variance)) / 2
+    return _reduced(
+        "gaussian_nll_loss", losses + full * math.log(2 * math.pi) / 2, None, None, reduction
+    )
 
 
 def margin_ranking_loss(
-    input1: Tensor, input2: Tensor, target: Tensor, margin: float = 0, *, reduction: str = "mean"
+    input1: Tensor,
+    input2: Tensor,
+    target: Tensor,
+    margin: float = 0,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
 ) -> Tensor:
     """max(0, margin - target (input1 - input2))."""
+    _check_same_dims("margin_ranking_loss", input1, input2, target)
     losses = (margin - target * (input1 - input2)).clamp(min=0)
-    return _reduced("margin_ranking_loss", losses, reduction)
+    return _reduced("margin_ranking_loss", losses, size_average, reduce, reduction)
 
 
 def cosine_embedding_loss(
-    input1: Tensor, input2: Tensor, target: Tensor, margin: float = 0, *, reduction: str = "mean"
+    input1: Tensor,
+    input2: Tensor,
+    target: Tensor,
+    margin: float = 0,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
+    reduction: str = "mean",
 ) -> Tensor:
     """1 - cosine where `target` is 1, and max(0, cosine - margin) where it is -1."""
+    if target.dim() > 1 or not input1.dim() == input2.dim() == target.dim() + 1:
+        raise RuntimeError(
+            "cosine_embedding_loss: expected inputs (N, D) and a target (N), or without N, got "
+            f"{tuple(input1.shape)}, {tuple(input2.shape)} and {tuple(target.shape)}"
+        )
     cosine = ops.cosine_similarity(input1, input2, -1)
     losses = (target == 1) * (1 - cosine) + (target == -1) * (cosine - margin).clamp(min=0)
-    return _reduced("cosine_embedding_loss", losses, reduction)
+    return _reduced("cosine_embedding_loss", losses, size_average, reduce, reduction)
 
 
 def triplet_margin_loss(
@@ -184,11 +264,15 @@ def triplet_margin_loss(
     p: float = 2,
     eps: float = 1e-6,
     swap: bool = False,
-    *,
+    size_average: bool | None = None,
+    reduce: bool | None = None,
     reduction: str = "mean",
 ) -> Tensor:
     """max(0, margin + distance to `positive` - distance to `negative`)."""
+    _check_same_dims("triplet_margin_loss", anchor, positive, negative)
     near, far = (ops.pairwise_distance(anchor, other, p, eps) for other in (positive, negative))
     if swap:
         far = far.minimum(ops.pairwise_distance(positive, negative, p, eps))
-    return _reduced("triplet_margin_loss", (margin + near - far).clamp(min=0), reduction)
+    return _reduced(
+        "triplet_margin_loss", (margin + near - far).clamp(min=0), size_average, reduce, reduction
+    )

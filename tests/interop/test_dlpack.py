@@ -200,3 +200,8 @@ def test_deleter_takes_the_gil_itself():
     thread.start()
     thread.join()
     assert t.resize_(100).numel() == 100
+
+
+def test_a_producer_may_make_the_copy():
+    field = np.zeros(3, [("a", "f4"), ("b", "u1")])["a"]
+    assert c10.from_dlpack(field, copy=True).tolist() == [0, 0, 0]

@@ -175,13 +175,19 @@ def log10(input: Tensor) -> Tensor:
     return log(input) / LN10
 
 
+def _share(input: Tensor, other: Tensor) -> Tensor:
+    """e**input / (e**input + e**other). Two of inf share equally, and -inf has no share."""
+    gap = ops.where((input == other) & input.isinf(), input.detach().clamp(max=0), input - other)
+    return ops.sigmoid(gap)
+
+
 @pointwise(
     group="wide",
     forms=FUNCTION | METHOD | OUT,
     accepts=FLOATS,
     derivative={
-        "input": lambda grad, input, other: grad * ops.sigmoid(input - other),
-        "other": lambda grad, input, other: grad * ops.sigmoid(other - input),
+        "input": lambda grad, input, other: grad * _share(input, other),
+        "other": lambda grad, input, other: grad * _share(other, input),
     },
 )
 def logaddexp(input: Tensor, other: Tensor) -> Tensor:
@@ -196,7 +202,9 @@ def logaddexp(input: Tensor, other: Tensor) -> Tensor:
         "input": lambda grad, input, other: ops.where(
             (input == 0) & (other <= 0), 0, xlogy(grad, other)
         ),
-        "other": lambda grad, input, other: grad * input / other,
+        "other": lambda grad, input, other: (
+            grad * input / ops.where((input == 0) & (other == 0), 1, other)
+        ),
     },
     sample=between(0.5, 4, 2),
 )

@@ -12,6 +12,7 @@ from c10.op.linalg.batches import (
     as_factors,
     declare_older_name,
     factorization,
+    identity,
     invertible,
     linalg,
     toplevel,
@@ -43,9 +44,38 @@ def linalg_slogdet(A: Tensor) -> Launch:
     return rules.slogdet_rule(A)
 
 
+def _products_of_the_rest(values: Tensor) -> Tensor:
+    """Element (i, j) is the product of all the values but i and j, found without dividing."""
+    count = values.shape[-1]
+    rows = ops.where(identity(values, count, count) == 1, 1, values.unsqueeze(-2))
+    one = ops.ones_like(rows[..., :1])
+    before = ops.cat((one, rows[..., :-1]), -1).cumprod(-1)
+    return before * ops.cat((rows[..., 1:], one), -1).flip(-1).cumprod(-1).flip(-1)
+
+
+def _gradient_by_svd(grad: Tensor, input: Tensor) -> Tensor:
+    """The cofactors of U S Vh are +-U C Vh, where those of a diagonal matrix, C, are plain."""
+    u, values, vh = ops.linalg_svd(input)
+    turned, rest = u.mT @ grad @ vh.mT, _products_of_the_rest(values)
+    diagonal = (rest * turned.diagonal(0, -2, -1).unsqueeze(-2)).sum(-1)
+    sign = as_factors(linalg_det((u @ vh).detach()).sign())
+    return sign * (u @ (diagonal.diag_embed() - rest * turned.mT) @ vh)
+
+
 def _cofactors_gradient(grad: Tensor, input: Tensor, result: Tensor) -> Tensor:
-    inverse = ops.solve_forward(input, None, None).mT
-    return as_factors((grad * inverse).sum((-2, -1))) * result - inverse @ grad.mT @ result
+    count = input.shape[-1]
+    if not count:
+        return grad
+    # The formula with the inverse loses a digit for each of the condition number. That with the
+    # SVD has no derivative where singular values repeat. Each gets a harmless matrix when unused.
+    values = ops.linalg_svdvals(input.detach().nan_to_num(0, 0, 0))
+    is_singular = as_factors(values[..., -1] <= values[..., 0] * finfo(input.dtype).eps ** 0.25)
+    harmless = ops.arange(1, count + 1, dtype=input.dtype, device=input.device)
+    harmless = (harmless / count).diag_embed()
+    inverse = ops.solve_forward(ops.where(is_singular, harmless, input), None, None).mT
+    regular = as_factors((grad * inverse).sum((-2, -1))) * result - inverse @ grad.mT @ result
+    singular = _gradient_by_svd(grad, ops.where(is_singular, input, harmless))
+    return ops.where(is_singular, singular, regular)
 
 
 def _with_determinant(make: Any, n: int) -> Tensors:
@@ -60,12 +90,16 @@ def cofactors(input: Tensor, det: Tensor) -> Tensor:
     permutation, lower, upper = ops.linalg_lu(input)
     # det(A) A^-T is a polynomial in the pivots, so one that is zero may as well be nearly zero.
     pivots = upper.diagonal(0, -2, -1)
-    tiny = finfo(input.dtype).eps * input.abs().sum((-2, -1)).unsqueeze(-1).clamp(min=1e-10)
+    size = input.abs().sum((-2, -1)).unsqueeze(-1)
+    tiny = finfo(input.dtype).eps * size.masked_fill(size == 0, 1e-10)
     upper = upper + ops.where(pivots == 0, tiny, 0).diag_embed()
+    # The determinant may be out of range though the cofactors are not, so scale it to about 1.
+    scale = upper.diagonal(0, -2, -1).detach().abs().log2().mean(-1).round().exp2()
+    upper = upper / as_factors(scale)
     inverse = ops.linalg_solve_triangular(lower, permutation.mT, upper=False)
     inverse = ops.linalg_solve_triangular(upper, inverse, upper=True)
     determinant = ops.linalg_det(permutation) * upper.diagonal(0, -2, -1).prod(-1)
-    return determinant[..., None, None] * inverse.mT
+    return as_factors(determinant * scale ** (input.shape[-1] - 1)) * inverse.mT
 
 
 @toplevel

@@ -24,6 +24,7 @@ from c10.op.declare import (
 from c10.op.dispatch import Op
 from c10.op.elementwise.where import where
 from c10.op.pointwise import Pointwise, Rules
+from c10.op.reduce.scaling import widened
 
 activation = declarer(Pointwise, forms=NN, accepts=FLOATS, group="nn")
 internal = declarer(Pointwise, forms=0, accepts=FLOATS, group="nn")
@@ -58,7 +59,7 @@ def relu_backward(outer: Tensor, output: Tensor) -> Tensor:
     group="wide",
     forms=NN | FUNCTION | INPLACE,
     accepts=NUMBERS,
-    derivative=lambda grad, input, threshold: where(input <= threshold, 0, grad),
+    derivative=lambda grad, input, threshold: where(widened(input) <= threshold, 0, grad),
     sample=lambda make, n: (make(n, n), 0.25, 2),
 )
 def threshold(input: Tensor, threshold: Number, value: Number) -> Tensor:
@@ -179,7 +180,7 @@ def hardswish_backward(outer: Tensor, input: Tensor) -> Tensor:
 
 
 def _shrink_gradient(grad: Tensor, input: Tensor, lambd: float) -> Tensor:
-    return where(input.abs() <= lambd, 0, grad)
+    return where(widened(input).abs() <= lambd, 0, grad)
 
 
 @activation(group="wide", forms=NN | FUNCTION | METHOD | OUT, derivative=_shrink_gradient)

@@ -7,7 +7,7 @@ from math import inf
 from c10.guts.dtype import dtypes
 from c10.op.annotations import Launch, Tensor
 from c10.op.declare import NN, composite, ops, structured
-from c10.op.nn.normalization import widened
+from c10.op.reduce.scaling import widened
 from c10.op.shapes import broadcast_shapes
 
 TYPE_CHECKING = False
@@ -16,7 +16,9 @@ if TYPE_CHECKING:
     from typing import Any
 
 
-def _weights(query: Tensor, key: Tensor, mask: Tensor | None, causal: bool, scale: float) -> Tensor:
+def attention_weights(
+    query: Tensor, key: Tensor, mask: Tensor | None, causal: bool, scale: float
+) -> Tensor:
     """How much each query takes from each key: nothing at all if every key is masked."""
     scores = widened(query) @ widened(key).mT * scale
     if mask is not None:
@@ -24,6 +26,8 @@ def _weights(query: Tensor, key: Tensor, mask: Tensor | None, causal: bool, scal
     if causal:
         rows, columns = (ops.arange(size, device=query.device) for size in scores.shape[-2:])
         scores = scores.masked_fill(columns > rows.unsqueeze(1), -inf)
+    if mask is None:
+        return scores.softmax(-1)
     blind = (scores == -inf).all(-1, keepdim=True)
     return scores.masked_fill(blind, 0).softmax(-1).masked_fill(blind, 0)
 
@@ -59,7 +63,7 @@ def _heads(make: Callable[..., Tensor], n: int, count: int) -> list[Tensor]:
             ops.fused_attention_backward(grad, query, key, value, mask, causal, scale)
         ),
         "mask": lambda grad, query, key, value, mask, causal, scale: _score_gradient(
-            grad, _weights(query, key, mask, causal, scale), value
+            grad, attention_weights(query, key, mask, causal, scale), value
         ),
     },
     sample=lambda make, n: (*_heads(make, n, 3), None, True, 0.25),
@@ -75,7 +79,7 @@ def fused_attention(
 
 @fused_attention.define
 def _fused_attention(query: Tensor, key: Tensor, value: Tensor, *settings: Any) -> Tensor:
-    return (_weights(query, key, *settings) @ widened(value)).to(query.dtype)
+    return (attention_weights(query, key, *settings) @ widened(value)).to(query.dtype)
 
 
 @structured(forms=0, sample=lambda make, n: (*_heads(make, n, 4), None, True, 0.25), group="nn")
@@ -94,7 +98,7 @@ def _fused_attention_backward(
     grad: Tensor, query: Tensor, key: Tensor, value: Tensor,
     mask: Tensor | None, causal: bool, scale: float,
 ) -> tuple[Tensor, ...]:  # fmt: skip
-    weights = _weights(query, key, mask, causal, scale)
+    weights = attention_weights(query, key, mask, causal, scale)
     scores = _score_gradient(grad, weights, value) * scale
     found = scores @ widened(key), scores.mT @ widened(query), weights.mT @ widened(grad)
     return tuple(part.to(query.dtype) for part in found)
@@ -163,5 +167,5 @@ def scaled_dot_product_attention(
         scale = (query.shape[-1] or 1) ** -0.5
     if not dropout_p:
         return fused_attention(query, key, value, attn_mask, is_causal, scale)
-    weights = ops.dropout(_weights(query, key, attn_mask, is_causal, scale), dropout_p)
+    weights = ops.dropout(attention_weights(query, key, attn_mask, is_causal, scale), dropout_p)
     return (weights @ widened(value)).to(query.dtype)

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from math import inf
+
 from c10.guts.dtype import dtypes
 from c10.op.annotations import Ints, Launch, Tensor
 from c10.op.declare import FLOATS, NN, composite, declarer, ops, pointwise, structured
 from c10.op.dispatch import Op
-from c10.op.nn.normalization import widened
 from c10.op.nn.shape_rules import REDUCTIONS, class_backward_rule, class_rule
+from c10.op.reduce.scaling import widened
+from c10.op.shapes import broadcast_shapes
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -26,14 +29,47 @@ def chosen_reduction(
     return reduction
 
 
+@pointwise(
+    forms=0,
+    accepts=FLOATS,
+    derivative={
+        "input": lambda grad, weight: grad * weight,
+        "weight": lambda grad, input, weight: (
+            grad * ops.where((weight == 0) & ~input.isfinite(), 0, input)
+        ),
+    },
+    group="nn",
+)
+def mul_no_nan(input: Tensor, weight: Tensor) -> Tensor:
+    """`input * weight`, but 0 where the weight is 0, even if the input is infinite or NaN."""
+    return ops.where(weight == 0, 0, input * weight)
+
+
+def check_broadcasts_to(op: str, name: str, tensor: Tensor | None, input: Tensor) -> None:
+    """Broadcasting `tensor` must not multiply the number of losses."""
+    if tensor is not None and broadcast_shapes(tensor.shape, input.shape) != input.shape:
+        raise RuntimeError(
+            f"{op}: expected a {name} that broadcasts to {tuple(input.shape)}, "
+            f"got {tuple(tensor.shape)}"
+        )
+
+
 def reduced(losses: Tensor, reduction: str, weight: Tensor | None = None) -> Tensor:
     """With `weight`, the mean is the weighted one."""
     if weight is None:
         return (
             losses.mean() if reduction == "mean" else losses.sum() if reduction == "sum" else losses
         )
-    losses = losses * weight
-    return losses.sum() / weight.sum() if reduction == "mean" else reduced(losses, reduction)
+    losses = _weighted(losses, weight)
+    if reduction != "mean":
+        return reduced(losses, reduction)
+    return (widened(losses).sum() / widened(weight).sum()).to(ops.result_type(losses, 1.0))
+
+
+def _weighted(losses: Tensor, weight: Tensor | None) -> Tensor:
+    if weight is None:
+        return losses
+    return mul_no_nan(losses, weight) if losses.is_floating_point() else losses * weight
 
 
 def _check_pair(op: str, input: Tensor, target: Tensor, weight: Tensor | None = None) -> None:
@@ -151,8 +187,7 @@ def huber_loss(
     if not delta > 0:
         raise RuntimeError(f"huber_loss: expected a positive delta, got {delta}")
     _check_pair("huber_loss", input, target, weight)
-    losses = huber_loss_forward(input, target, delta, 1.0)
-    return reduced(losses if weight is None else losses * weight, reduction)
+    return reduced(_weighted(huber_loss_forward(input, target, delta, 1.0), weight), reduction)
 
 
 def _probabilities_sample(make: Any, n: int) -> tuple:
@@ -173,11 +208,12 @@ def kl_div(
     reduction = chosen_reduction("kl_div", size_average, reduce, "sum" if per_sample else reduction)
     if not (input.is_floating_point() and target.is_floating_point()):
         raise RuntimeError(f"kl_div: expected floating dtypes, got {input.dtype}, {target.dtype}")
+    dtype, input, target = ops.result_type(input, target), widened(input), widened(target)
     if log_target:
-        result = reduced(target.exp() * (target - input), reduction)
+        result = reduced(mul_no_nan(target - input, target.exp()), reduction)
     else:
-        result = reduced(target.xlogy(target) - target * input, reduction)
-    return result / input.shape[0] if per_sample and input.ndim else result
+        result = reduced(target.xlogy(target) - mul_no_nan(input, target), reduction)
+    return (result / input.shape[0] if per_sample and input.ndim else result).to(dtype)
 
 
 def _check_same_shape(op: str, input: Tensor, target: Tensor) -> None:
@@ -244,8 +280,8 @@ def binary_cross_entropy(
     _check_same_shape(op, input, target)
     if input.dtype != target.dtype:
         raise RuntimeError(f"{op}: expected a target of {input.dtype}, got {target.dtype}")
-    losses = bce_loss(input, target)
-    return reduced(losses if weight is None else losses * weight, reduction)
+    check_broadcasts_to(op, "weight", weight, input)
+    return reduced(_weighted(bce_loss(input, target), weight), reduction)
 
 
 @pointwise(
@@ -259,13 +295,15 @@ def binary_cross_entropy(
 )
 def bce_with_logits(input: Tensor, target: Tensor) -> Tensor:
     """`bce_loss_unchecked` of sigmoid(x)."""
-    return (1 - target) * input - ops.logsigmoid(input)
+    slope = ops.where(input > 0, 1 - target, -target)
+    return mul_no_nan(input, slope) - ops.logsigmoid(ops.where(input > 0, input, -input))
 
 
 @pointwise(forms=0, accepts=FLOATS, group="nn")
 def bce_with_logits_backward(grad: Tensor, input: Tensor, target: Tensor) -> Tensor:
     """The gradient of `bce_with_logits`'s input."""
-    return (input.sigmoid() - target) * grad
+    # The sigmoid of a large input rounds to 1, so its complement is used there.
+    return ops.where(input > 0, 1 - target - (-input).sigmoid(), input.sigmoid() - target) * grad
 
 
 @loss(sample=_probabilities_sample)
@@ -282,10 +320,15 @@ def binary_cross_entropy_with_logits(
     op = "binary_cross_entropy_with_logits"
     reduction = chosen_reduction(op, size_average, reduce, reduction)
     _check_same_shape(op, input, target)
-    losses = bce_with_logits(input, target)
-    if pos_weight is not None:
-        losses = losses - (pos_weight - 1) * target * ops.logsigmoid(input)
-    return reduced(losses if weight is None else losses * weight, reduction)
+    check_broadcasts_to(op, "weight", weight, input)
+    check_broadcasts_to(op, "pos_weight", pos_weight, input)
+    if pos_weight is None:
+        losses = bce_with_logits(input, target)
+    else:
+        target = target if target.is_floating_point() else target.to(input.dtype)
+        of_ones = mul_no_nan(ops.logsigmoid(input), pos_weight * target)
+        losses = mul_no_nan(ops.logsigmoid(-input), target - 1) - of_ones
+    return reduced(_weighted(losses, weight), reduction)
 
 
 def _no_weight_gradient(grad: Tensor) -> Tensor:
@@ -386,7 +429,10 @@ def _(
     if reduction == "mean":
         weights = (weights / weights.sum()).masked_fill(weights == 0, 0)
     factors = weights * (wide.unsqueeze(1) if wide.ndim else wide)
-    result = wide.new_zeros(shape) if logits is None else widened(logits).softmax(1) * factors
+    if logits is None:
+        result = wide.new_zeros(shape)
+    else:  # An ignored row may hold anything.
+        result = widened(logits).masked_fill(weights == 0, 0).softmax(1) * factors
     return result.scatter_add(1, classes, -factors).to(grad.dtype)
 
 
@@ -454,15 +500,17 @@ def cross_entropy(
     if not label_smoothing:
         losses = cross_entropy_loss(scores, classes, weight, reduction, ignore_index)
         return _shaped_like(losses, input, target)
-    scores = scores.log_softmax(1)
+    ignored = classes == ignore_index
+    scores = widened(scores).masked_fill(ignored.unsqueeze(1), 0).log_softmax(1)
+    weight = None if weight is None else widened(weight)
     losses = nll_loss_forward(scores, classes, weight, reduction, ignore_index)
-    spread = (scores if weight is None else scores * weight).mean(1)
-    spread = spread.masked_fill(classes == ignore_index, 0)
+    spread = _weighted(scores, weight).mean(1).masked_fill(ignored, 0)
     if reduction != "none":
         spread = spread.sum()
     if reduction == "mean":
         spread = spread / _labels(scores, classes, weight, ignore_index)[1].sum()
-    return _shaped_like(losses * (1 - label_smoothing) - spread * label_smoothing, input, target)
+    losses = losses * (1 - label_smoothing) - spread * label_smoothing
+    return _shaped_like(losses.to(input.dtype), input, target)
 
 
 def _soft_cross_entropy(
@@ -489,4 +537,7 @@ def _soft_cross_entropy(
                 f"got {tuple(weight.shape)}"
             )
         target = target * weight.view(classes, *[1] * (input.ndim - 2))
-    return -reduced((input.log_softmax(dim) * target).sum(dim), reduction)
+    if input.numel():  # A row of padding has no finite logit, and no probability either.
+        padding = (input.amax(dim, True) == -inf) & (target.amax(dim, True) == 0)
+        input = input.masked_fill(padding, 0)
+    return -reduced(mul_no_nan(input.log_softmax(dim), target).sum(dim), reduction)

@@ -11,6 +11,7 @@ import math
 from c10._tensor import Tensor
 from c10.guts.dtype import dtypes, promote_types
 from c10.op.declare import composite
+from c10.op.reduce.scaling import widened
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -26,7 +27,7 @@ def _sample(make: Any, n: int, states: int) -> tuple[Tensor, ...]:
 
 
 def _descent(param: Tensor, grad: Tensor, weight_decay: float, maximize: bool) -> Tensor:
-    grad = -grad if maximize else grad
+    grad = widened(-grad if maximize else grad)  # as the state of a 16-bit parameter is
     return grad.add(param, alpha=weight_decay) if weight_decay else grad
 
 
@@ -89,7 +90,7 @@ def adam_update_(
     """A step of Adam: AMSGrad if there is a `peak`, and AdamW if the decay is `decoupled`."""
     grad = _descent(param, grad, 0 if decoupled else weight_decay, maximize)
     step.add_(1)
-    mean.lerp_(grad, 1 - beta1)
+    mean.lerp_(grad.to(mean.dtype), 1 - beta1)
     _average_square(square, grad, beta2)
     if peak is not None:
         square = peak.copy_(peak.maximum(square))
@@ -129,7 +130,7 @@ def rmsprop_update_(
     step.add_(1)
     variance = _average_square(square, grad, alpha)
     if mean is not None:
-        variance = variance - mean.lerp_(grad, 1 - alpha).square()
+        variance = variance - mean.lerp_(grad.to(mean.dtype), 1 - alpha).square()
     direction = grad / (variance.sqrt() + eps)
     if velocity is not None:
         direction = velocity.mul_(momentum).add_(direction)

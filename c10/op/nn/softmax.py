@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 
+from c10.guts.limits import finfo
 from c10.op.annotations import Ints, Tensor, dtype
 from c10.op.declare import FUNCTION, METHOD, NN, OUT, composite
 from c10.op.reduction import FLOATING, TO_FLOATING, linewise, reduction, unreduce
@@ -19,7 +20,7 @@ def _backward_sample(make, n: int) -> tuple:  # type: ignore[no-untyped-def]
     return make(n, n, low=-3, high=0), make(n, n), -1
 
 
-def _below_peak(input: Tensor, dim: int | None) -> Tensor:
+def _below_peak(input: Tensor, dim: Ints | int | None) -> Tensor:
     return input - input.amax(dim, True) if input.numel() else input
 
 
@@ -66,7 +67,15 @@ def softmin(input: Tensor, dim: int | None = None, dtype: dtype | None = None) -
 
 
 def _logsumexp_gradient(grad: Tensor, input: Tensor, result: Tensor, dim: Ints) -> Tensor:
-    return unreduce(grad, input.shape, dim) * (input - unreduce(result, input.shape, dim)).exp()
+    # exp(input - result) would be wrong where the result has rounded, and NaN where it is infinite.
+    most = finfo(input.dtype).max
+    finite = input.clamp(-most, most)
+    if dim and len(dim) == 1:
+        shares = finite.softmax(dim[0])
+    else:
+        powers = _below_peak(finite, dim).exp()
+        shares = powers / powers.sum(dim, True)
+    return unreduce(grad.masked_fill(result == -math.inf, 0), input.shape, dim) * shares
 
 
 @reduction(

@@ -71,4 +71,5 @@ kernel("linalg_slogdet")(determinant)
 def cofactors(a, det):
     # Both come from the same elimination, so a pivot that is only rounding error cancels.
     found = det[..., None, None] * ops.solve_forward(a, None, None).mT
-    return found if found.sum().isfinite() else NotImplemented
+    # The second term is infinite if a determinant has underflowed.
+    return found if (found.sum() + det.reciprocal().abs().sum()).isfinite() else NotImplemented

@@ -4,6 +4,7 @@ Short rows are packed together before the exponential, so that it always runs on
 """
 
 from libc.math cimport INFINITY
+from libc.string cimport memset
 
 from c10.guts.dtype cimport FLOAT32
 from c10.op.cpu.loops.arithmetic cimport real
@@ -119,6 +120,8 @@ cdef inline void forward_rows(Batch* batch, reals* like, real* data) noexcept no
                 i = <int64_t>label[0]
                 if form == CROSS_ENTROPY:
                     out[0] = totals[row] - (x[i] - peaks[row])
+                elif label[1] == 0:  # An ignored row may hold anything.
+                    memset(out, 0, n * sizeof(real))
                 else:
                     total = (powers[row * n + i] * totals[row] - 1) * label[1]
                     scale(<reals*>(powers + row * n), totals[row] * label[1], <reals*>out, n)
