@@ -8,7 +8,7 @@ from __future__ import annotations
 from importlib import import_module
 
 import c10.interop.lending
-from c10._tensor import install
+from c10._tensor import Tensor, install
 from c10.op.binding import set_array_reader
 
 
@@ -31,6 +31,13 @@ def _read_first_array(value: object) -> object:
     return read_array(value)
 
 
+def _as_bytes(tensor: Tensor) -> bytes:
+    """A vector of integers gives a byte for each, as a list does. Others give their memory."""
+    is_listed = tensor.ndim < 2 and not tensor.is_floating_point() and tensor.itemsize > 1
+    return bytes(tensor.tolist() if is_listed else memoryview(tensor))
+
+
+install("__bytes__", _as_bytes)
 for _method in (
     _OnFirstUse("numpy", "ndarray", "numpy"),
     _OnFirstUse("__array__", "ndarray", "as_array"),

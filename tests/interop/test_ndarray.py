@@ -287,3 +287,8 @@ def test_frombuffer_refuses_objects_among_fields():
 def test_a_description_of_fields_is_no_dtype_to_convert_to():
     with pytest.raises(TypeError, match="expected a dtype"):
         c10.ones(2).__array__((float, c10.empty(2**40, 0, dtype=c10.int32)))
+
+
+def test_bytes_of_integers_are_their_values():
+    assert bytes(c10.tensor([104, 105])) == b"hi"
+    assert bytes(c10.ones(1)) == np.ones(1, "f4").tobytes()

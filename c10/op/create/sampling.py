@@ -12,6 +12,7 @@ from c10.op.declare import CONSTANT, FACTORY, FUNCTION, METHOD, OUT, composite, 
 from c10.op.random import Generator
 from c10.op.registry import backend_of_tensor
 from c10.op.shapes import broadcast_shapes
+from c10.op.transforms import leading
 
 INT64, FLOAT32, FLOAT64 = dtypes["int64"], dtypes["float32"], dtypes["float64"]
 
@@ -98,7 +99,12 @@ def randint_like(
     return draw_like(input, "integers", low or 0, high - 1, generator, dtype, device, memory_format)
 
 
-@composite(forms=0, derivative=CONSTANT, sample=lambda make, n: (make(n, n, low=0), 0.0, 1e9, "op"))
+@composite(
+    forms=0,
+    derivative=CONSTANT,
+    batch=leading,
+    sample=lambda make, n: (make(n, n, low=0), 0.0, 1e9, "op"),
+)
 def check_range(input: Tensor, low: float, high: float, op: str) -> Tensor:
     """A constant copy. A backend that can read values at no cost refuses those out of range."""
     return input.clone()

@@ -6,6 +6,7 @@ import math
 
 from c10.guts.limits import finfo
 from c10.op.annotations import Tensor
+from c10.op.create.sampling import widest_float
 from c10.op.declare import FUNCTION, METHOD, ops
 from c10.op.linalg.batches import as_factors, identity, invertible, linalg, toplevel
 from c10.op.linalg.shape_rules import check_matrices
@@ -72,7 +73,7 @@ def matrix_exp(input: Tensor) -> Tensor:
     # Halve each matrix to a norm of at most 1, where 20 terms of the series are exact in float64
     # and 12 in float32, and square the sum back. Small matrices can afford float64.
     single = input.element_size() < 8 and input.shape[-1] > 32
-    a = input.float() if single else input.double()
+    a = input.float() if single else input.to(widest_float(input))
     halvings = _log_norms(a).ceil().clamp(min=0)
     a = a * (-halvings).exp2()
     square = a @ a
@@ -91,5 +92,3 @@ def matrix_exp(input: Tensor) -> Tensor:
     for step in range(int(halvings.max())):
         total = ops.where(halvings > step, total @ total, total)
     return total.to(input.dtype)
-
-

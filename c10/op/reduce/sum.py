@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from c10.op.annotations import Ints, Tensor, dtype
 from c10.op.declare import FUNCTION, METHOD, OUT, composite, ops
 from c10.op.reduction import FLOATING, TRUTH, WIDEN, reduced_count, reduction, unreduce
@@ -47,13 +49,15 @@ def _prod_gradient(grad: Tensor, input: Tensor, dim: int | None) -> Tensor:
     if not input.ndim or not input.numel():
         return grad if input.numel() else input.new_zeros(input.shape)
     lines, axis = (input.flatten(), 0) if dim is None else (input, dim)
-    last = grad.reshape(1) if dim is None else unreduce(grad, input.shape, dim)
-    last = last.expand(lines.shape).narrow(axis, 0, 1)
-    last = last if last.element_size() >= 4 else last.float()
-    lines, others = lines.to(last.dtype), lines.shape[axis] - 1
-    before = ops.cat((ops.ones_like(last), lines.narrow(axis, 0, others)), axis).cumprod(axis)
-    after = ops.cat((lines.narrow(axis, 1, others), last), axis).flip(axis).cumprod(axis)
-    return (before * after.flip(axis)).reshape(input.shape)
+    lines = lines if lines.element_size() >= 4 else lines.float()
+    one, others = ops.ones_like(lines.narrow(axis, 0, 1)), lines.shape[axis] - 1
+    before = ops.cat((one, lines.narrow(axis, 0, others)), axis).cumprod(axis)
+    after = ops.cat((lines.narrow(axis, 1, others), one), axis).flip(axis).cumprod(axis)
+    products = before * after.flip(axis)
+    # Among finite factors, a NaN is a zero that has met an overflow.
+    finite = lines.abs().amax(axis, True) < math.inf
+    products = products.masked_fill(products.isnan() & finite, 0)
+    return products.reshape(input.shape) * unreduce(grad, input.shape, dim)
 
 
 @reduction(primitive=True, takes=WIDEN, forms=FORMS, derivative=_prod_gradient)

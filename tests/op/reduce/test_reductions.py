@@ -206,3 +206,7 @@ def test_covariance():
     got = x.cov(fweights=c10.from_numpy(repeats), aweights=c10.from_numpy(weights))
     np.testing.assert_allclose(got.numpy(), np.cov(a, fweights=repeats, aweights=weights))
     np.testing.assert_allclose(x.corrcoef().numpy(), np.corrcoef(a))
+
+
+def test_the_gradient_of_prod_where_a_zero_meets_an_overflow():
+    assert not c10.func.grad(c10.prod)(c10.tensor([1e30, 1e30, 0, 0, 1e30, 1e30, 1])).any()
