@@ -174,6 +174,7 @@ cdef int lone_mask(tuple indices) noexcept:
     tangent=LINEAR,
     batch=batched_index,
     sample=lambda make, n: (make(n, n), (sample_indices(make, n, n),)),
+    raises=True,
 )
 def index(input: Tensor, indices) -> Launch:
     """`input[indices]`, as in NumPy. Each is a tensor of integers, or None for a whole dimension.
@@ -211,6 +212,7 @@ def _index(input: Tensor, indices):
     tangent=LINEAR,
     batch=batched_index_put,
     sample=lambda make, n: (make(n, n), (sample_indices(make, n, n),), make(n, n), True),
+    raises=True,
 )
 def index_put(input: Tensor, indices, values: Tensor, accumulate: bool = False) -> Launch:
     """A copy with `values` written, or with `accumulate` added, at `input[indices]`.

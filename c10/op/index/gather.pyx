@@ -56,6 +56,7 @@ cdef int check_within(TensorImpl index, TensorImpl tensor, int skipped, str op) 
     tangent=LINEAR,
     batch=along("dim"),
     sample=lambda make, n: (make(n, n), 1, sample_indices(make, n, n, n)),
+    raises=True,
 )
 def gather(input: Tensor, dim: int, index: Tensor, *, sparse_grad: bool = False) -> Launch:
     """For each element of `index`, the one of `input` that it names along `dim`."""
@@ -89,6 +90,7 @@ cdef tuple scatter_launch(Tensor input, dim, Tensor index, src, str op):
     tangent=LINEAR,
     batch=along("dim"),
     sample=sample_scatter,
+    raises=True,
 )
 def scatter(input: Tensor, dim: int, index: Tensor, src: Operand) -> Launch:
     """A copy with each element of `src`, or a number, written where `index` says along `dim`."""
@@ -102,6 +104,7 @@ def scatter(input: Tensor, dim: int, index: Tensor, src: Operand) -> Launch:
     tangent=LINEAR,
     batch=along("dim"),
     sample=sample_scatter,
+    raises=True,
 )
 def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Launch:
     """A copy with each element of `src` added where `index` says along `dim`."""
@@ -113,6 +116,7 @@ def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Launch:
     updates=True,
     batch=along("dim"),
     sample=lambda make, n: (*sample_scatter(make, n), "amax"),
+    raises=True,
 )
 def scatter_reduce_forward(
     input: Tensor, dim: int, index: Tensor, src: Tensor, reduce: str
@@ -156,6 +160,7 @@ def _batched_index_select(level, op, args):
     tangent=LINEAR,
     batch=_batched_index_select,
     sample=lambda make, n: (make(n, n), 0, sample_indices(make, n, n)),
+    raises=True,
 )
 def index_select(input: Tensor, dim: int, index: Tensor) -> Launch:
     """The slices of a dimension that a vector of indices names."""
@@ -193,6 +198,7 @@ def _selected(grad, dim, index, source_shape):
     derivative={"input": lambda grad: grad, "source": _selected},
     tangent=LINEAR,
     sample=sample_slices,
+    raises=True,
 )
 def index_add(input: Tensor, dim: int, index: Tensor, source: Tensor) -> Launch:
     """A copy with each slice of `source`, times `alpha`, added to the slice that `index` names."""
@@ -217,6 +223,7 @@ def _index_add(input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha:
     tangent=LINEAR,
     sample=sample_slices,
     group="wide",
+    raises=True,
 )
 def index_copy(input: Tensor, dim: int, index: Tensor, source: Tensor) -> Launch:
     """A copy with each slice of `source` written to the slice that `index` names."""
@@ -242,6 +249,7 @@ def _batched_embedding(level, op, args):
     tangent=LINEAR,
     batch=_batched_embedding,
     sample=lambda make, n: (sample_indices(make, n, n), make(n, n), None, False),
+    raises=True,
 )
 def embedding(
     input: Tensor, weight: Tensor, padding_idx: int | None, scale_grad_by_freq: bool

@@ -36,7 +36,7 @@ def _cholesky_gradient(grad: Tensor, result: Tensor, upper: bool) -> Tensor:
     return _between(lower, (inner + inner.tril(-1).mT) / 2, lower.mT, False)
 
 
-@factorization(derivative=_cholesky_gradient)
+@factorization(derivative=_cholesky_gradient, raises=True)
 def linalg_cholesky(input: Tensor, *, upper: bool = False) -> Launch:
     """The lower triangle L for which `L @ L.mT` is each positive-definite matrix; or `L.mT`."""
     return rules.cholesky_rule(input, upper)
@@ -91,7 +91,7 @@ def _lu_gradient(grad: Tensors, result: Tensors) -> Tensor:
     return permutation @ (found if m == n else ops.cat([found, rest], -1 if n > m else -2))
 
 
-@factorization(forms=0, derivative=_lu_gradient)
+@factorization(forms=0, derivative=_lu_gradient, raises=True)
 def lu_factor_ex(input: Tensor, op: str | None = None) -> Launch:
     """L and U in one matrix, the row exchanges, and 0 or the position of the first zero pivot.
 
@@ -124,7 +124,9 @@ def linalg_lu_factor(A: Tensor, *, pivot: bool = True) -> Tensors:
     return linalg_lu_factor_ex(A, pivot=pivot, check_errors=True)[:2]
 
 
-@toplevel(forms=0, derivative=CONSTANT, sample=lambda make, n: (_factors(make, n)[1], n))
+@toplevel(
+    forms=0, derivative=CONSTANT, sample=lambda make, n: (_factors(make, n)[1], n), raises=True
+)
 def pivots_to_permutation(pivots: Tensor, count: int) -> Tensor:
     """The order of `count` rows after each in turn is exchanged with its pivot, counted from 1."""
     rows = ops.arange(count, device=pivots.device)
@@ -218,6 +220,7 @@ def _eigh_gradient(grad: Tensors, result: Tensors) -> Tensor:
     returns=("eigenvalues", "eigenvectors"),
     derivative=_eigh_gradient,
     kernel_parameters="out input",
+    raises=True,
 )
 def linalg_eigh(input: Tensor, UPLO: str = "L") -> Launch:
     """The eigenvalues, ascending, and eigenvectors of each symmetric matrix, from one triangle."""
@@ -248,7 +251,8 @@ def _svd_gradient(grad: Tensors, result: Tensors) -> Tensor:
 
 # It is among the primitives that every backend gives, because the nuclear `norm` needs it.
 @factorization(
-    returns=("U", "S", "Vh"), derivative=_svd_gradient, kernel_parameters="out input", group="nn"
+    returns=("U", "S", "Vh"), derivative=_svd_gradient, kernel_parameters="out input", group="nn",
+    raises=True,
 )
 def linalg_svd(A: Tensor, full_matrices: bool = True, *, driver: str | None = None) -> Launch:
     """U, S and Vh for which `U @ diag(S) @ Vh` is each matrix. S descends.
@@ -286,13 +290,13 @@ def spectral_values(input: Tensor, left: Tensor, values: Tensor, right: Tensor) 
     return values.clone()
 
 
-@factorization()
+@factorization(raises=True)
 def linalg_eigvalsh(input: Tensor, UPLO: str = "L") -> Launch:
     """The eigenvalues, ascending, of each symmetric matrix, from one triangle."""
     return rules.eigvalsh_rule(input, UPLO)
 
 
-@factorization()
+@factorization(raises=True)
 def linalg_svdvals(A: Tensor, *, driver: str | None = None) -> Launch:
     """The singular values of each matrix, descending."""
     return rules.svdvals_rule(A)

@@ -108,6 +108,7 @@ def max_pool(
         (n, n + 3),
     ),
     group="nn",
+    raises=True,
 )
 def max_pool_backward(values: Tensor, indices: Tensor, sizes: Ints) -> Launch:
     """Zeros of these spatial sizes, to which each value is added at its flat index."""

@@ -230,6 +230,7 @@ def _tally(bins: Tensor, count: int, weights: Tensor | None) -> Tensor:
     dynamic=True,
     sample=lambda make, n: (make(n * n, low=0, high=n, dtype=dtypes["int64"]),),
     group="wide",
+    raises=True,
 )
 def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -> Tensor:
     """How often each integer from 0 up comes, or the sum of its `weights`."""

@@ -133,6 +133,7 @@ def tile(input: Tensor, dims: VarInts) -> Tensor:
     dynamic=True,
     sample=lambda make, n: (make(n * n, low=0, high=3, dtype=INT64),),
     group="nn",
+    raises=True,
 )
 def repeat_interleave_indices(counts: Tensor) -> Tensor:
     """Each position in a vector, as int64, as many times as the count there."""
