@@ -210,8 +210,7 @@ cdef class Op:
     cdef object run(self, PyObject** args):
         if self.written and self.holds:
             begin_writes(self, args)
-        if not len(self.kernels) or (results := try_kernel(self, args)) is NotImplemented:
-            results = self.signature.call_own(self.body, args)
+        results = try_kernel(self, args) if len(self.kernels) else call_body(self, args)
         return self.name_results(results) if type(results) is tuple else results
 
     cdef object run_into(self, PyObject** args, Tensor out):
@@ -230,8 +229,12 @@ cdef class Op:
         return tuple.__new__(self.result_type, results)
 
 
+cdef inline object call_body(Op op, PyObject** args):
+    return op.signature.call_own(op.body, args)
+
+
 cdef object try_kernel(Op op, PyObject** args):
-    """A composite's result from its kernel, or NotImplemented if it has none or that declines."""
+    """A composite's result from its kernel, or from its body if it has none or that declines."""
     cdef IterArgs walk = tensors_in(op, args)
     kernel = None
     if next_arg(&walk):
@@ -239,7 +242,8 @@ cdef object try_kernel(Op op, PyObject** args):
     elif "device" in op.signature.names:
         device = <object>args[<Py_ssize_t>op.signature.names.index("device")]
         kernel = kernel_for(op, find_backend(device).dense_id)
-    return NotImplemented if kernel is None else op.signature.call(kernel, args)
+    results = NotImplemented if kernel is None else op.signature.call(kernel, args)
+    return call_body(op, args) if results is NotImplemented else results
 
 
 cdef int checked_id(Op op, int type_id) except -1:
@@ -329,7 +333,7 @@ cdef object call_op(Op op, PyObject** args, size_t flagged_count, PyObject* keyw
     cdef Py_ssize_t i, count = PyVectorcall_NARGS(flagged_count)
     cdef PyObject* completed[MAX_PARAMETERS]
     cdef PyObject** defaults
-    if keywords == NULL and op.fewest <= count <= op.most and are_ready(op.signature, args, count):
+    if keywords == NULL and op.fewest <= count <= op.most and need_no_binding(op, args, count):
         if count < op.signature.count:
             defaults = items_of(<PyObject*>op.signature.default_values)
             for i in range(op.signature.count):
@@ -342,9 +346,15 @@ cdef object call_op(Op op, PyObject** args, size_t flagged_count, PyObject* keyw
     return bind_and_call(op, args, count, keywords)
 
 
+cdef inline bint need_no_binding(Op op, PyObject** args, Py_ssize_t count) noexcept:
+    cdef PyObject* signature = <PyObject*>op.signature  # borrowed, to spare the refcounting
+    return are_ready(<Signature>signature, args, count)
+
+
 cdef object bind_and_call(Op op, PyObject** args, Py_ssize_t count, PyObject* keywords):
     cdef Op declared = op if op.functional is None else op.functional
     cdef Signature signature = op.signature
+    cdef PyObject* name = <PyObject*>op.name
     cdef Bound bound
     cdef int extra = 0
     if signature is None:
@@ -362,7 +372,7 @@ cdef object bind_and_call(Op op, PyObject** args, Py_ssize_t count, PyObject* ke
     if op.forms & FACTORY:
         extra |= TAKES_FACTORY_KEYWORDS
     try:
-        signature.bind(&bound, args, count, keywords, op.name, extra)
+        signature.bind(&bound, args, count, keywords, <str>name, extra)
         if op.forms & FACTORY and bound.out != NULL and isinstance(<object>bound.out, Tensor):
             default_to_dtype_of_out(&bound, signature)
         if own_parameters:
@@ -435,29 +445,35 @@ cdef inline object dispatch_here(Op op, PyObject** args):
     if op.transparent:
         return op.run(args)
     cdef IterArgs walk = tensors_in(op, args)
-    if open_modes or not op.holds:
-        while next_arg(&walk):
-            if needs_grad(impl_in(walk.current)) or is_off_fast_path(impl_in(walk.current)):
-                return dispatch_slowly(op, args, walk.current)
-        return dispatch_to_modes(op, args) if open_modes else op.run(args)
+    cdef Hold* hold
+    if open_modes:
+        return dispatch_slowly(op, args)
     # The common case takes one walk: it holds each tensor, unless one needs more than a kernel.
-    cdef Hold* hold = open_hold()
-    try:
+    if op.holds:
+        hold = open_hold()
+        try:
+            if hold_plain(hold, &walk, True):
+                return op.run(args)
+        finally:
+            close_hold(hold)
+    else:
         while next_arg(&walk):
             if needs_grad(impl_in(walk.current)) or is_off_fast_path(impl_in(walk.current)):
                 break
-            add_to_hold(hold, <TensorImpl>impl_in(walk.current))
         else:
             return op.run(args)
-    finally:
-        close_hold(hold)
-    return dispatch_slowly(op, args, walk.current)
+    if needs_grad(impl_in(walk.current)):
+        return dispatch_to_autograd(op, args)
+    return dispatch_slowly(op, args)
 
 
-cdef object dispatch_slowly(Op op, PyObject** args, PyObject* tensor):
-    """`tensor` is the first argument that is tracked, intercepted or undefined."""
-    if not (needs_grad(impl_in(tensor)) or compute_requires_grad(tensors_in(op, args))):
-        return dispatch_to_modes(op, args)
+cdef object dispatch_slowly(Op op, PyObject** args):
+    if compute_requires_grad(tensors_in(op, args)):
+        return dispatch_to_autograd(op, args)
+    return dispatch_to_modes(op, args)
+
+
+cdef object dispatch_to_autograd(Op op, PyObject** args):
     if thread_state().below_autograd:
         return dispatch_below_autograd(op, args)
     return recorder.record(op, args)
@@ -478,9 +494,10 @@ cdef inline bint is_off_fast_path(PyObject* impl) noexcept:
 cdef object dispatch_below_autograd(Op op, PyObject** args):
     if open_modes or not op.holds:
         return dispatch_to_modes(op, args)
+    cdef IterArgs walk = tensors_in(op, args)
     cdef Hold* hold = open_hold()
     try:
-        if hold_plain(hold, tensors_in(op, args)):
+        if hold_plain(hold, &walk, False):
             return op.run(args)
     finally:
         close_hold(hold)
@@ -511,18 +528,14 @@ cdef object dispatch_to_modes(Op op, PyObject** args):
 
 cdef object dispatch_out(Op op, PyObject** args, PyObject* out):
     """`out=`. Autograd and modes see the plain op and then a copy."""
-    cdef IterArgs outputs = iter_args(&out, 1, Tensor)
-    cdef Hold* hold
     cdef bint is_direct = not (op.transparent or open_modes) and isinstance(<object>out, Tensor)
-    if compute_requires_grad(tensors_in(op, args)) or compute_requires_grad(outputs):
-        if not thread_state().below_autograd and recorder.sees_out(op, args, out):
-            is_direct = False
-    hold = open_hold()
+    cdef Hold* hold = open_hold()
     try:
-        if is_direct and hold_plain(hold, tensors_in(op, args)) and hold_plain(hold, outputs):
+        if not (is_direct and hold_with_out(hold, op, args, out, True)):
+            is_direct &= not autograd_sees_out(op, args, out)
+            is_direct = is_direct and hold_with_out(hold, op, args, out, False)
+        if is_direct:
             result = op.run_into(args, <Tensor>out)
-        else:
-            is_direct = False
     finally:
         close_hold(hold)
     if not is_direct:
@@ -537,12 +550,28 @@ cdef object finish_out(Op op, result, out):
     return deliver_out(result, out, op.name)
 
 
-cdef inline bint hold_plain(Hold* hold, IterArgs walk) except -1:
-    """Hold the tensors. Stop and return False at one that is intercepted or undefined."""
-    while next_arg(&walk):
-        if is_off_fast_path(impl_in(walk.current)):
+cdef bint autograd_sees_out(Op op, PyObject** args, PyObject* out) except -1:
+    cdef IterArgs outputs = iter_args(&out, 1, Tensor)
+    if not (compute_requires_grad(tensors_in(op, args)) or compute_requires_grad(outputs)):
+        return False
+    return not thread_state().below_autograd and recorder.sees_out(op, args, out)
+
+
+cdef inline bint hold_with_out(
+    Hold* hold, Op op, PyObject** args, PyObject* out, bint untracked
+) except -1:
+    cdef IterArgs inputs = tensors_in(op, args), outputs = iter_args(&out, 1, Tensor)
+    return hold_plain(hold, &inputs, untracked) and hold_plain(hold, &outputs, untracked)
+
+
+cdef inline bint hold_plain(Hold* hold, IterArgs* walk, bint untracked) except -1:
+    """Hold the tensors. Fail at one that is intercepted, undefined or, if `untracked`, tracked."""
+    cdef PyObject* impl
+    while next_arg(walk):
+        impl = impl_in(walk.current)
+        if untracked and needs_grad(impl) or is_off_fast_path(impl):
             return False
-        add_to_hold(hold, <TensorImpl>impl_in(walk.current))
+        add_to_hold(hold, <TensorImpl>impl)
     return True
 
 

@@ -16,6 +16,8 @@ from c10.op.writing cimport begin_write
 from c10.op.binding import map_tensors
 from c10.op.contracts import fixed_parameters
 
+cdef object DECLINED = NotImplemented
+
 
 cdef class Structured(Op):
     """An op whose body is a rule: it checks the arguments and returns the kernel's.
@@ -52,15 +54,14 @@ cdef class Structured(Op):
         if kernel is None:
             return run_definition(self, launch)
 
-        cdef tuple aimed = launch
         if self.updates or out is not None:
-            aimed = aimed_at(self, launch, out, result)
+            launch = aimed_at(self, launch, out, result)
         if self.written:
             begin_writes(self, args)
-        returned = vectorcall(kernel, items_of(<PyObject*>aimed), len(aimed), NULL)
-        if returned is NotImplemented:
-            return run_definition(self, launch)
-        results = returned if returned is not None and self.dynamic else aimed[0]
+        returned = vectorcall(kernel, items_of(<PyObject*>launch), len(launch), NULL)
+        if returned is DECLINED:
+            return run_definition(self, on_one_device(self, <tuple>ruling, result))
+        results = returned if returned is not None and self.dynamic else launch[0]
         return self.name_results(results) if type(results) is tuple else results
 
     cdef object decompose(self, PyObject** args):
