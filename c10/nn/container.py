@@ -193,7 +193,10 @@ class Sequential(_List):
     def __getitem__(self, index: Any) -> Any:
         if isinstance(index, slice):
             return type(self)(OrderedDict(list(self._modules.items())[index]))
-        return [*self._modules.values()][_position(self, index)]
+        try:
+            return [*self._modules.values()][index]
+        except IndexError:
+            return _position(self, index)  # which raises with the sizes
 
     def __iadd__(self, items: Iterable[Any]) -> Self:
         _add_modules(self, items)

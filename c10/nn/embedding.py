@@ -113,6 +113,24 @@ class EmbeddingBag(_Table):
         super().__init__(num_embeddings, embedding_dim, *settings, _weight, _freeze, device, dtype)
         self.mode, self.include_last_offset = mode, include_last_offset
 
+    @classmethod
+    def from_pretrained(  # type: ignore[override]
+        cls,
+        embeddings: Tensor,
+        freeze: bool = True,
+        max_norm: float | None = None,
+        norm_type: float = 2.0,
+        scale_grad_by_freq: bool = False,
+        mode: str = "mean",
+        sparse: bool = False,
+        include_last_offset: bool = False,
+        padding_idx: int | None = None,
+    ) -> Self:
+        """A table over `embeddings`."""
+        settings = max_norm, norm_type, scale_grad_by_freq, mode, sparse
+        bags = {"include_last_offset": include_last_offset, "padding_idx": padding_idx}
+        return super().from_pretrained(embeddings, freeze, *settings, **bags)
+
     def forward(
         self, input: Tensor, offsets: Tensor | None = None, per_sample_weights: Tensor | None = None
     ) -> Tensor:

@@ -297,8 +297,11 @@ class Module(Stateful):
             raise ValueError(f"train: expected a bool, got {type(mode).__name__}")
         if self.training is not mode:
             self.training = mode
-        for child in self.children():
-            child.train(mode)
+        kind = type(self)
+        usual = kind.children is Module.children and kind.named_children is Module.named_children
+        for child in self._modules.values() if usual else self.children():
+            if child is not None:
+                child.train(mode)
         return self
 
     def eval(self) -> Self:

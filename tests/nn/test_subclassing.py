@@ -48,6 +48,20 @@ CASES = [
     ("utils.data.WeightedRandomSampler", "([1, 2], 3)", "next(iter(m))"),
     ("utils.data.DistributedSampler", "(range(3), 2, 0)", "next(iter(m))"),
 ]
+DENSITY_USES = "v = m.sample(); m.log_prob(v); m.mean; m.variance; m.entropy()"
+CONTINUOUS_USES = DENSITY_USES + "; m.rsample(); m.mode; m.stddev"
+CASES += [
+    *((f"distributions.{name}", "(x)", DENSITY_USES) for name in ("Bernoulli", "Categorical")),
+    *((f"distributions.{name}", "(x)", CONTINUOUS_USES) for name in ("Dirichlet", "Exponential")),
+    *(
+        (f"distributions.{name}", "(x, 2 * x)", CONTINUOUS_USES)
+        for name in ("Normal", "Laplace", "Uniform", "Gamma", "Beta", "LogNormal", "StudentT")
+    ),
+    *(
+        (f"distributions.{name}", "(3, x / 2)", DENSITY_USES)
+        for name in ("Binomial", "Multinomial")
+    ),
+]
 SPECIAL = ("__len__", "__iter__", "__getitem__", "__setitem__", "__delitem__", "__contains__")
 
 

@@ -5,8 +5,8 @@ from libc.stdint cimport int64_t
 
 from c10.op.cpu.loops.arithmetic cimport number, real
 from c10.op.cpu.loops.elementary cimport (
-    at_least, at_most, either, erf, exp_nonpositive, horner3, log, log1p, magnitude, normal_log,
-    rounder, with_sign,
+    at_least, at_most, either, erf, exp_nonpositive, horner, horner3, log, log1p, magnitude,
+    normal_log, rounder, with_sign,
 )
 from c10.op.cpu.loops.rows cimport begin_table, guarded_row, row, set_cost
 from c10.op.cpu.loops.scalar_math cimport round_to_even, square_root
@@ -45,16 +45,17 @@ cdef inline real erfc(real x) noexcept nogil:
     return <real>2 - tail if x < 0 else tail
 
 
-cdef inline double refine_erfinv(double a, double y) noexcept nogil:
+cdef inline double refine_erfinv(double a, double rest, double y) noexcept nogil:
     """One step of Halley's method for erf(y) = a. Near 1 only complements keep digits."""
     cdef double growth = exp_nonpositive(y * y)
-    cdef double near = (erf(y) - a) * growth, far = (1 - a) * growth - scaled_erfc(y)
+    cdef double near = (erf(y) - a) * growth, far = rest * growth - scaled_erfc(y)
     cdef double error = near if a < 0.6 else far
     return y - error / (ERF_SLOPE + y * error)
 
 
-cdef inline real erfinv(real x) noexcept nogil:
-    cdef real a = magnitude(x), w = -log((<real>1 - a) * (<real>1 + a))
+cdef inline real erfinv_given_rest(real x, real rest) noexcept nogil:
+    """erfinv(x), where `rest` is 1 - |x|: zero, or no less than the spacing of numbers below 1."""
+    cdef real a = magnitude(x), w = -log(rest * (<real>1 + a))
     cdef real u = square_root(w) - <real>2, p, y
     if real is float:
         p = -9.173035e-08
@@ -73,8 +74,45 @@ cdef inline real erfinv(real x) noexcept nogil:
         p = horner3(u, p, 0.00170605359394, -0.0018233663481, -0.00597602821092)
         p = horner3(u, p, 0.0117918843046, 0.0130509599781, -0.0707034356069)
         p = horner3(u, p, 0.112901300244, 0.913406852539, 1.8587758671)
-        y = refine_erfinv(a, a * p)  # from six digits
-    return with_sign(y if a < <real>1 else w, x)
+        y = refine_erfinv(a, rest, a * p)  # from six digits
+    return with_sign(y if rest > 0 else w, x)
+
+
+cdef inline real erfinv(real x) noexcept nogil:
+    return erfinv_given_rest(x, <real>1 - magnitude(x))
+
+
+cdef inline real ndtr(real x) noexcept nogil:
+    return erfc(x * <real>-math.M_SQRT1_2) / <real>2
+
+
+cdef inline real positive_erfcx(real a) noexcept nogil:
+    """Past the range of `scaled_erfc`, the asymptotic series is exact."""
+    cdef real limit = either(a, 10, 27), near = scaled_erfc(at_most(a, limit))
+    cdef real w = <real>-0.5 / (a * a), series = horner3(w, <real>135135, 10395, 945, 105)
+    series = horner(w, horner3(w, series, 15, 3, 1), 1) * <real>(ERF_SLOPE / 2) / a
+    return series if a > limit else near
+
+
+cdef inline real log_ndtr(real x) noexcept nogil:
+    cdef real a = magnitude(x) * <real>math.M_SQRT1_2
+    cdef real below = log(positive_erfcx(a) / <real>2) - a * a, above = log1p(-ndtr(-x))
+    return below if x < 0 else above
+
+
+cdef inline bint suits_erfinv(real p) noexcept nogil:
+    return (p <= 0) | (p >= either(p, 2.0 ** -24, 2.0 ** -53)) | (p != p)
+
+
+cdef inline real ndtri(real p, bint quick) noexcept nogil:
+    cdef real rest = <real>2 * (p if p < <real>0.5 else <real>1 - p)
+    if quick:
+        return erfinv_given_rest(<real>2 * p - <real>1, rest) * <real>math.M_SQRT2
+    # Newton's method on log_ndtr.
+    cdef double log_p = math.log(p), x = -math.sqrt(-2 * log_p - math.log(-4 * PI * log_p))
+    for _ in range(3):
+        x -= (log_ndtr(x) - log_p) * positive_erfcx(-x * math.M_SQRT1_2) * math.sqrt(PI / 2)
+    return <real>x
 
 
 # The gamma functions climb by their recurrences to where the asymptotic series is exact.
@@ -91,24 +129,31 @@ cdef inline double stirling_rest(double z) noexcept nogil:
     return 0.9189385332046728 + horner3(w, series, 1.0 / 1260, -1.0 / 360, 1.0 / 12) * z * w
 
 
+cdef inline double rising_eight(double a) noexcept nogil:
+    """a (a + 1) ... (a + 7)."""
+    cdef double pair = a * (a + 7)
+    return pair * (pair + 6) * (pair + 10) * (pair + 12)
+
+
 cdef inline real lgamma(real x, bint quick) noexcept nogil:
     cdef int sign
     if not quick:
         return <real>lgamma_r(x, &sign)
-    cdef double a = x, pair = a * (a + 7), z = a + 8
-    cdef double climb = pair * (pair + 6) * (pair + 10) * (pair + 12)  # a (a + 1) ... (a + 7)
+    cdef double a = x, z = a + 8
     cdef double stirling = (z - 0.5) * positive_log(z) - z + stirling_rest(z)
-    cdef real result = <real>(stirling - positive_log(climb))
+    cdef real result = <real>(stirling - positive_log(rising_eight(a)))
     return <real>0 if (x == 1) | (x == 2) else result
 
 
 cdef inline real gamma_log_density(real shape, real x) noexcept nogil:
-    cdef double a = shape, y = x, excess = y - a, log_a = log(a), log_y = log(y)
-    cdef double small = (0 if a == 1 else (a - 1) * log_y) - y - lgamma(at_most(a, 10), True)
-    cdef double log_ratio = log1p(excess / a) if magnitude(excess) < a / 2 else log_y - log_a
-    cdef double large = (a - 1) * log_ratio - excess - log_a / 2 - stirling_rest(a)
-    cdef double found = small if a < 10 else large
-    return <real>(-math.INFINITY if (y == math.INFINITY) | (a <= 0) else found)
+    cdef double a = shape, y = x, excess = y - a, log_y = log(y), z = a + 8 if a < 10 else a
+    cdef double log_z = positive_log(z), rest = stirling_rest(z), near = log1p(excess / a)
+    cdef double of_shape = (z - 0.5) * log_z - z + rest - log(rising_eight(at_most(a, 10)))
+    cdef double small = (a - 1) * (0 if a == 1 else log_y) - y - (0 if a == 1 else of_shape)
+    cdef double log_ratio = near if magnitude(excess) < a / 2 else log_y - log_z
+    cdef double large = (a - 1) * log_ratio - excess - log_z / 2 - rest
+    cdef real found = <real>(small if a < 10 else large), none = -math.INFINITY
+    return none if (x == -none) | (shape <= 0) else found
 
 
 cdef inline double positive_log(double x) noexcept nogil:
@@ -225,6 +270,9 @@ cdef inline void table(number** data, int64_t n, void* aux) noexcept nogil:
         set_cost(300 * sizeof(number))
         row("erfc", 1, erfc[number])
         row("erfinv", 1, erfinv[number])
+        row("special_ndtr", 1, ndtr[number])
+        row("special_log_ndtr", 1, log_ndtr[number])
+        guarded_row("special_ndtri", 1, ndtri[number], suits_erfinv[number])
         set_cost(3000)
         row("gamma_log_density", 2, gamma_log_density[number])
         guarded_row("lgamma", 1, lgamma[number], suits_stirling[number])
