@@ -5,6 +5,7 @@
 
 A case starts from an op's own valid sample and spoils it. Any Python exception is a fine answer.
 A crash, a hang, an internal error, a leak, or a failed call that changed an argument is reported.
+Some cases leave the sample valid, and compare eager's values with trace's, compile's and vmap's.
 Seconds are of processor time, so a busy machine runs as many cases and sees no false hang.
 """
 
@@ -28,7 +29,9 @@ import time
 import warnings
 import zipfile
 
+import agreement
 import numpy as np
+from agreement import REFUSALS
 from c10.op.dispatch import Op
 
 import c10
@@ -40,9 +43,9 @@ BATCH = 4000  # cases in one child process
 SECONDS_A_CASE = 20
 SECONDS_ASLEEP = 600  # of the clock, since a deadlock uses no processor time
 REPEAT_EVERY = 53  # cases, to look for leaked objects
+COMPARE_EVERY = 61  # cases; one that compares values takes as long as dozens of the others
 LARGEST_BLOCK = 16 << 20
 ADDRESS_SPACE = 6 << 30
-REFUSALS = (RuntimeError, TypeError, ValueError, IndexError, MemoryError, ArithmeticError)
 OPS = c10.op.declared()
 DTYPES = list(dtypes.values())
 # A sample has about n * n elements: enough for no vector, for some and a tail, and for threads.
@@ -316,6 +319,8 @@ def brief(value):
 
 def run_case(seed, announce=lambda text: None):
     """Raises AssertionError on a fault that Python can see."""
+    if seed % COMPARE_EVERY == 1:
+        return agreement.run_case(seed, announce)
     hostile = Hostile(seed)
     c10.manual_seed(seed)
     makers = hostile.op_call, hostile.attribute_call, hostile.function_call, hostile.loader_call

@@ -5,16 +5,16 @@ from __future__ import annotations
 from c10.autograd.engine import check_for_nan
 from c10.autograd.node import note_stacks
 
-_setting = [False, True]  # whether it is on, and whether it looks for NaN
+anomaly_setting = [False, True]  # whether it is on, and whether it looks for NaN
 
 
 def is_anomaly_enabled() -> bool:
     """Whether anomaly mode is on."""
-    return _setting[0]
+    return anomaly_setting[0]
 
 
 def _apply(enabled: bool, check_nan: bool) -> None:
-    _setting[:] = enabled, check_nan
+    anomaly_setting[:] = enabled, check_nan
     note_stacks(enabled)
     check_for_nan(enabled and check_nan)
 
@@ -26,7 +26,7 @@ class set_detect_anomaly:
     """
 
     def __init__(self, mode: bool, check_nan: bool = True) -> None:
-        self._outer = tuple(_setting)
+        self._outer = tuple(anomaly_setting)
         _apply(mode, check_nan)
 
     def __enter__(self) -> None:

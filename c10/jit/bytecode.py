@@ -1,61 +1,73 @@
-"""What a piece of Python code can name."""
+"""The names that each line of a piece of Python code uses.
+
+This is all that tracing reads from bytecode. Instructions are told apart by `dis`'s tables and by
+parts of their names, and one that is not recognised counts as every kind of use.
+"""
 
 from __future__ import annotations
 
 import dis
-import os
-import sysconfig
-from enum import Enum
+from collections import defaultdict
+from dataclasses import dataclass, field
 from functools import lru_cache
 from types import CodeType
-from typing import NamedTuple
 
-import c10
-
-_GLOBAL_OPS = {"LOAD_GLOBAL", "LOAD_NAME", "STORE_GLOBAL", "DELETE_GLOBAL"}
-PACKAGE = os.path.dirname(c10.__file__) + os.sep
-# The parts of c10 that are plain Python over ops, and keep their state where a program would.
-_LIKE_A_PROGRAM = tuple(PACKAGE + name for name in ("nn", "optim", "distributions", "utils"))
-_STANDARD = sysconfig.get_path("stdlib") + os.sep, "<frozen "
-_INSTALLED = os.sep + "site-packages" + os.sep, os.sep + "dist-packages" + os.sep
+_NAMING = frozenset(dis.hasname)
 
 
-class Origin(Enum):
-    PROGRAM = "anything that it names may change"
-    STANDARD = "its globals are its own affair"
-    CORE = "modes hear of all that it does"
+@dataclass(slots=True)
+class Line:
+    """`paths` are globals, each with the attributes read straight from it: `np.random.normal`."""
+
+    paths: list[list[str]] = field(default_factory=list)
+    attributes: set[str] = field(default_factory=set)
+    imports: list[str] = field(default_factory=list)
+    constants: list[object] = field(default_factory=list)
 
 
-def origin_of(filename: str) -> Origin:
-    if filename.startswith(PACKAGE):
-        return Origin.PROGRAM if filename.startswith(_LIKE_A_PROGRAM) else Origin.CORE
-    return (
-        Origin.STANDARD
-        if filename.startswith(_STANDARD) and not is_installed(filename)
-        else Origin.PROGRAM
-    )
+@dataclass(slots=True)
+class Listing:
+    lines: dict[int | None, Line]  # instructions that belong to no line are under None
+    nested: list[CodeType]
+    has_try: bool
+    has_with: bool
 
 
-def is_installed(filename: str) -> bool:
-    return any(part in filename for part in _INSTALLED)
-
-
-class Names(NamedTuple):
-    globals: frozenset[str]
-    attributes: frozenset[str]
-    modules: frozenset[str]
-    nested: tuple[CodeType, ...]
+def listing_of(code: CodeType) -> Listing:
+    return _listing(code, id(code))
 
 
 @lru_cache(maxsize=4096)
-def names_in(code: CodeType) -> Names:
-    found: dict[str, set[str]] = {"globals": set(), "attributes": {code.co_name}, "modules": set()}
+def _listing(code: CodeType, identity: int) -> Listing:
+    """`identity` keeps apart code objects that are equal, but hold different nested ones."""
+    lines: dict[int | None, Line] = defaultdict(Line)
+    path: list[str] = []
+    kinds = []
     for instruction in dis.get_instructions(code):
-        if instruction.opname in _GLOBAL_OPS:
-            found["globals"].add(instruction.argval)
-        elif instruction.opname == "IMPORT_NAME":
-            found["modules"].add(instruction.argval)
-        elif instruction.opcode in dis.hasname:
-            found["attributes"].add(instruction.argval)
-    nested = tuple(constant for constant in code.co_consts if isinstance(constant, CodeType))
-    return Names(nested=nested, **{kind: frozenset(names) for kind, names in found.items()})
+        kind, value = instruction.opname, instruction.argval
+        if kind == "EXTENDED_ARG":
+            continue
+        kinds.append(kind)
+        number = instruction.positions and instruction.positions.lineno
+        if path and kind in ("LOAD_ATTR", "LOAD_METHOD"):
+            path.append(value)
+        else:
+            path = []
+        if instruction.opcode in _NAMING:
+            is_global = kind in ("LOAD_GLOBAL", "STORE_GLOBAL", "DELETE_GLOBAL")
+            is_attribute = "ATTR" in kind or kind in ("LOAD_METHOD", "IMPORT_FROM")
+            if not is_global:
+                lines[number].attributes.add(value)
+            if not (is_global or is_attribute):
+                lines[number].imports.append(value)
+            if not (is_attribute or kind == "IMPORT_NAME"):
+                lines[number].paths.append(path := [value])
+        elif instruction.opcode in dis.hasconst:
+            lines[number].constants.append(value)
+        elif kind == "MATCH_CLASS":  # reads attributes that are named by data
+            lines[number].attributes.add("__getattribute__")
+        elif kind.startswith("FORMAT_"):
+            lines[number].attributes.add("__format__")
+    withs = kinds.count("WITH_EXCEPT_START")
+    nested = [constant for constant in code.co_consts if isinstance(constant, CodeType)]
+    return Listing(dict(lines), nested, kinds.count("PUSH_EXC_INFO") > withs, withs > 0)

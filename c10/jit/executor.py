@@ -9,12 +9,12 @@ from c10._tensor import Tensor
 from c10.autograd import is_grad_enabled
 from c10.ir.graph import Graph
 from c10.ir.interpreter import Interpreter
-from c10.ir.node import Node
+from c10.jit.replay import needs_each_op
 from c10.jit.runner import Runner
+from c10.jit.segments import segmented
 from c10.jit.spec import ArgumentSpec, spec_of_call
 from c10.jit.tracer import Tracer
-from c10.jit.traces import PythonCall, Trace, Untraceable, is_function
-from c10.op.state import active_modes
+from c10.jit.traces import Trace, Untraceable
 
 MAX_SPECS = 16
 
@@ -35,14 +35,17 @@ class GraphExecutor:
 
     def runner_of(self, trace: Trace) -> Runner:
         """A runner for a trace of this graph."""
-        return Runner(trace, self.optimize, partial(_segmented, optimize=self.optimize))
+        return Runner(trace, self.optimize, self._segmented)
+
+    def _segmented(self, trace: Trace) -> Graph | None:
+        return segmented(trace, partial(_Stretch, optimize=self.optimize))
 
     def __call__(self, *inputs: Tensor) -> list[Tensor]:
         spec, tensors = self._spec_of(inputs)
-        if not spec.is_usable or active_modes():
+        if not spec.is_usable or needs_each_op():
             return self._interpret(tensors)
         if spec in self._runners:
-            return self._runners[spec].run(tensors)
+            return self._runners[spec].run(tensors, ())
         # Strides, aliasing and who requires grad all decide what the ops do, so trace them anew.
         tracer = Tracer(tensors)
         with closing(tracer):
@@ -89,28 +92,15 @@ class GraphExecutor:
                 "no_grad(), got an input that requires one"
             )
         self._interpreter = self._interpreter or Interpreter(self.graph)
-        return self._interpreter.run(inputs, is_grad_enabled() or not recorded_with_grad)
+        return self._interpreter.run(inputs, (), is_grad_enabled() or not recorded_with_grad)
 
 
-def _segmented(trace: Trace, optimize: bool) -> Graph:
-    """The trace with each stretch between Functions and guards as one node, run by an executor."""
-    last_use = {v: at for at, node in enumerate(trace.nodes) for v in node.inputs}
-    last_use.update(dict.fromkeys(trace.outputs, len(trace.nodes)))
-    nodes: list[Node] = []
-    start = 0
-    for end, node in enumerate([*trace.nodes, None]):
-        if node is not None and not (is_function(node) or node.guard):
-            continue
-        stretch, start = trace.nodes[start:end], end + 1
-        if len(stretch) > 1:
-            made = dict.fromkeys(
-                v for part in stretch for v in part.outputs if v not in part.inputs
-            )
-            used = dict.fromkeys(v for part in stretch for v in part.inputs if v not in made)
-            inputs = [value for value in used if value.buffer.constant is None]
-            outputs = [value for value in made if last_use.get(value, 0) >= end]
-            executor = GraphExecutor(Graph(inputs, stretch, outputs), optimize)
-            stretch = [Node(PythonCall("plan", executor), args=tuple(inputs), outputs=outputs)]
-            stretch[0].grad = True
-        nodes += stretch if node is None else [*stretch, node]
-    return trace.with_nodes(nodes)
+class _Stretch(GraphExecutor):
+    """Runs a segment of a trace, which has been cut wherever that is needed."""
+
+    def _segmented(self, trace: Trace) -> None:
+        return None
+
+    def _spec_of(self, inputs: tuple[Tensor, ...]) -> tuple[ArgumentSpec, list[Tensor]]:
+        tensors: list[Tensor] = []
+        return spec_of_call(inputs, {}, tensors), tensors

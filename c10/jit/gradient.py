@@ -7,13 +7,13 @@ so derivatives are the ops' own. The buffers that the backward graph reads are s
 
 A backward graph is for one pattern of absent gradients, strides and needed inputs. A pass that must
 itself be differentiable runs the forward ops again under autograd, from the saved inputs and the
-generators' saved states, which serves for any order.
+same random draws, which serves for any order.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import closing
 from typing import Any
 
 from c10._tensor import Tensor
@@ -26,11 +26,12 @@ from c10.ir.node import Value
 from c10.ir.passes import eliminate_dead_code, flatten
 from c10.ir.plan import Plan
 from c10.ir.planner import make_plan
+from c10.jit.draws import Journal, Rehearsal
+from c10.jit.replay import needs_each_op
 from c10.jit.spec import ArgumentSpec, spec_of_call
 from c10.jit.tracer import Tracer
 from c10.jit.traces import NeedsOps, Trace, with_parts
 from c10.op import ops
-from c10.op.state import active_modes
 
 MAX_BACKWARD_PLANS = 8
 Grads = Sequence[Tensor | None]
@@ -47,11 +48,7 @@ class _Joint:
         ]
         for tensor, value in zip(stand_ins, trace.inputs, strict=True):
             tensor.requires_grad_(value.requires_grad)
-        with (
-            _generators_at(owner.generators, None),
-            enable_grad(),
-            closing(Tracer(stand_ins)) as tracer,
-        ):
+        with enable_grad(), closing(Tracer(stand_ins)) as tracer:
             with tracer:
                 outputs = owner.interpreter.run(stand_ins)
             self.forward = Graph(list(tracer.trace.inputs), list(tracer.nodes), [])
@@ -97,13 +94,14 @@ class Differentiated:
     ) -> None:
         self.trace, self.optimize = trace, optimize
         self.interpreter = Interpreter(Graph(trace.inputs, trace.nodes, outputs))
-        self.written, self.generators = trace.written_inputs(), trace.generators()
+        self.written, self.draws = set(trace.written_inputs()), trace.draws()
         firsts = {value: at for at, value in reversed(list(enumerate(outputs)))}
         self.firsts = [firsts[value] for value in outputs]
         self.differentiable = sorted(firsts[value] for value in differentiable)
         if any(tensor.is_inference() for tensor in inputs):
             raise NeedsOps  # They can't be saved.
-        joint = self._trace_joint(inputs, None, [True] * len(inputs))
+        with Rehearsal():
+            joint = self._trace_joint(inputs, None, [True] * len(inputs))
         self.saved = joint.saved
         self.dense = joint.backward_plan(self.saved, optimize), joint.present
         self.backward_plans: dict[ArgumentSpec, tuple[Plan, list[bool]] | None] = {}
@@ -127,22 +125,30 @@ class Differentiated:
             # The ops themselves will raise the same, if a backward pass ever gets there.
             raise NeedsOps from error
 
-    def run(self, inputs: list[Tensor]) -> list[Tensor]:
+    def run(self, inputs: list[Tensor], numbers: tuple[Any, ...] = ()) -> list[Tensor]:
         before = list(inputs)
         for at in self.written:
             with enable_grad():
                 before[at] = _private_copy(inputs[at])
-        states = [generator.__getstate__() for generator in self.generators]
-        results = self.plan.run(inputs)
+        draws = None
+        if self.draws:
+            with Journal() as draws:
+                results = self.plan.run(inputs)
+        else:
+            results = self.plan.run(inputs)
         outputs = [results[place] for place in self.output_places]
         if not self.edges:
             return outputs
+
+        def unchecked(start: int, stop: int | None = None) -> list[Tensor]:
+            """A linear function saves nothing, so it allows any writes and any number of passes."""
+            return before[start:stop]
 
         def backward(grads: Grads, needs: Sequence[bool], saved: Callable[..., Any]) -> Grads:
             wanted = [False] * len(self.trace.inputs)
             for at, need in zip(self.edges, needs, strict=True):
                 wanted[at] = need
-            found = self._backward(grads, wanted, saved, states)
+            found = self._backward(grads, wanted, saved if self.saved else unchecked, draws)
             return [found[at] for at in self.edges]
 
         recorded = record_call(
@@ -150,21 +156,21 @@ class Differentiated:
             backward,
             tuple([before[at] for at in self.edges]),
             tuple([outputs[at] for at in self.differentiable]),
-            saved=[results[place] for place in self.saved_places] + before,
+            saved=[results[place] for place in self.saved_places] + before if self.saved else (),
             materialize=False,
         )
         for at, output in zip(self.differentiable, recorded, strict=True):
             outputs[at] = output
         return [outputs[first] for first in self.firsts]
 
-    def _backward(self, grads: Grads, needs: list[bool], saved: Any, states: list[bytes]) -> Grads:
+    def _backward(self, grads: Grads, needs: list[bool], saved: Any, draws: Any) -> Grads:
         count = len(self.saved)
         tensors: list[Tensor] = []
         spec = spec_of_call((grads, needs), {}, tensors)
-        if is_grad_enabled() or not spec.is_usable or active_modes():
-            return self._by_ops(grads, needs, saved(count), states)
+        if is_grad_enabled() or not spec.is_usable or needs_each_op():
+            return self._by_ops(grads, needs, saved(count), draws)
         if spec not in self.backward_plans and len(self.backward_plans) < MAX_BACKWARD_PLANS:
-            self.backward_plans[spec] = self._specialised(grads, needs, saved, states)
+            self.backward_plans[spec] = self._specialised(grads, needs, saved, draws)
         choice = self.backward_plans.get(spec)
         if choice is None and not all(given is not None for given in grads):
             try:
@@ -172,19 +178,19 @@ class Differentiated:
             except RuntimeError:
                 pass  # An input that no gradient needs has changed, so zeros have to do.
             else:
-                return self._by_ops(grads, needs, inputs, states)
+                return self._by_ops(grads, needs, inputs, draws)
         if choice is None:
             choice, tensors = self.dense, self._dense_grads(grads)
         plan, present = choice
         found = iter(plan.run([*saved(0, count), *tensors]))
         return [next(found) if is_present else None for is_present in present]
 
-    def _specialised(self, grads: Grads, needs: list[bool], saved: Any, states: Any) -> Any:
+    def _specialised(self, grads: Grads, needs: list[bool], saved: Any, draws: Any) -> Any:
         is_plain = all(given is not None and given.is_contiguous() for given in grads)
         if is_plain and all(needs[at] for at in self.edges):
             return self.dense
         try:
-            with _generators_at(self.generators, states):
+            with Rehearsal(draws):
                 joint = self._trace_joint(saved(len(self.saved)), grads, needs)
             return joint.backward_plan(self.saved, self.optimize), joint.present
         except (NeedsOps, RuntimeError):
@@ -199,7 +205,7 @@ class Differentiated:
             for given, value in zip(grads, values, strict=True)
         ]
 
-    def _by_ops(self, grads: Grads, needs: list[bool], saved: Any, states: list[bytes]) -> Grads:
+    def _by_ops(self, grads: Grads, needs: list[bool], saved: Any, draws: Any) -> Grads:
         create_graph = is_grad_enabled()
         with enable_grad():
             # Views, so that the pass stops here even if one input is computed from another.
@@ -207,7 +213,7 @@ class Differentiated:
                 _private_copy(tensor) if at in self.written else tensor[...]
                 for at, tensor in enumerate(saved)
             ]
-            with _generators_at(self.generators, states):
+            with Rehearsal(draws):
                 outputs = self.interpreter.run(inputs)
         ends = [outputs[at] for at in self.differentiable]
         return _gradients(ends, grads, inputs, needs, create_graph)
@@ -231,16 +237,3 @@ def _private_copy(tensor: Tensor) -> Tensor:
         tensor.shape, tensor.stride(), dtype=tensor.dtype, device=tensor.device
     )
     return copy.copy_(tensor)
-
-
-@contextmanager
-def _generators_at(generators: list[Any], states: list[bytes] | None) -> Iterator[None]:
-    """Put the generators in these states, if any, and afterwards back as they were."""
-    now = [generator.__getstate__() for generator in generators]
-    try:
-        for generator, state in zip(generators, states or now, strict=True):
-            generator.__setstate__(state)
-        yield
-    finally:
-        for generator, state in zip(generators, now, strict=True):
-            generator.__setstate__(state)

@@ -4,23 +4,42 @@ cimport cython
 
 from c10._tensor cimport Tensor
 from c10.ir.plan cimport Plan
-from c10.jit.snapshot cimport Snapshot
-from c10.jit.spec cimport ArgumentSpec, history_state, new_spec, spec_of_call
+from c10.jit.snapshot cimport Snapshot, are_same_items
+from c10.jit.spec cimport ArgumentSpec, history_state, new_spec, spec_without_floats
 from c10.op.state cimport open_modes, thread_state
 
+from c10.autograd.anomaly import anomaly_setting
+from c10.autograd.recording import forward_mode_is_on
 from c10.ir.guards import GuardFailed
+from c10.ir.node import Number
+from c10.jit.draws import Journal
+from c10.jit.numbers import evaluate
+from c10.jit.traces import Undone
+from c10.op.dispatch import deferred_readers
+from c10.op.table import ops
 
-# Note [Credit]
-# A recording costs about as much as a few dozen eager calls save. Each miss spends credit and each
-# hit earns some back. A function that runs out rests: it runs eagerly, twice as long each time.
+# Note [When to stop trying]
+# A recording costs as much as dozens of eager calls, so there are two limits on making them. Each
+# gives a strike, or two if the call could not be replayed, and a hit clears the strikes. Each also
+# spends credit, which hits earn back one by one. A function that is out of either makes no
+# recording for some hundreds of calls, and for twice as many the next time. One more strike is
+# allowed for a recording that is likely to pay: one that tracks floats, or of a call that recurs.
+# One that succeeds in tracking more floats than before gives no strike.
+#
+# Looking for a recording costs less, but not nothing. After several calls in a row have found none,
+# the function rests: for some calls it does not even look.
 cdef enum:
+    MAX_STRIKES = 2
     MAX_CREDIT = 192
-    MISS_COST = 12
-    CREDIT_AFTER_REST = 3 * MISS_COST
-    FIRST_REST = 64
+    RECORDING_COST = 12
+    FIRST_WAIT = 512
+    FREE_LOOKS = 4
+    MAX_REST = 61  # a prime, so that calls of several kinds in rotation all get their turn
     MAX_RECORDINGS = 64
 
 cdef object MISSED = object()
+cdef type NUMBER = Number
+cdef list anomaly = anomaly_setting
 
 
 @cython.final
@@ -28,57 +47,94 @@ cdef class Recording:
     """What one call did, and the conditions under which another would do the same.
 
     Its tensors are the call's own, then `captured`, then the `.grad` of each of `grad_owners` that
-    has one. Without a `runner` it stands for a call that has to run eagerly.
+    has one, then `scalars`. Without a `runner` it stands for a call that has to run eagerly.
     """
 
     cdef public object runner
     cdef public Snapshot snapshot
     cdef public list captured
+    cdef public set bystanders  # the ids of the tensors that it can reach, but did not use
     cdef public tuple grad_owners  # pairs: a position among the tensors, and whether it had one
     cdef public tuple grad_changes  # pairs: such a position, and one among the outputs or None
     cdef public ArgumentSpec spec  # what `describe` gives; None if the call's own spec is enough
     cdef public bint checks_history
     cdef public bint checks_offsets
     cdef public bint is_repeatable  # it has no effect but its result
+    cdef public bint may_raise  # it has an op that data can make raise
+    cdef public bint needs_journal  # it may draw random numbers and then be given up
     cdef public object template  # see `build`
     cdef public list outcomes  # of its guards
+    # See Note [Numbers that change].
+    cdef public list nodes  # as they were recorded; None if its numbers can't be tracked
+    cdef public list floats  # what it expects of the arguments that are floats; None if none are
+    cdef public list numbers  # as they were recorded; None if none is tracked
+    cdef public list early_formulas, late_formulas
+    cdef public list reads  # pairs: a position among the numbers, and one among the outputs
+    cdef public bint pins_reads  # it tracked the result of an `item()`, and had to assume its value
+    cdef public Py_ssize_t free_numbers  # how many it tracks, or 0 if it had to assume any's value
+    cdef public list scalars  # a position among the numbers, and a dtype and device to give it
     cdef Plan plan  # once the runner is known to be no more than this
-    cdef object run
+    cdef bint is_planned
     cdef long long last_used
 
-    cpdef list gather(self, list arguments):
+    def gather(self, ArgumentSpec spec not None, list arguments not None):
         """Its tensors for a call, or None if the conditions don't hold."""
+        return self.tensors_for(spec, arguments, self.numbers and self.numbers.copy())
+
+    cdef list tensors_for(self, ArgumentSpec call, list arguments, list numbers):
         cdef Py_ssize_t i
-        if not self.snapshot.holds():
+        if self.floats is not None and not are_same_items(call.floats, self.floats, numbers):
             return None
-        if self.spec is None:
-            return arguments
-        cdef list tensors = arguments + self.captured
-        for position, had_one in self.grad_owners:
-            grad = tensors[position].grad
-            if (grad is not None) != had_one:
+        if not self.snapshot.holds(numbers):
+            return None
+        if self.bystanders is not None:
+            for tensor in arguments:
+                if <size_t><void*>tensor in self.bystanders:  # `is` would tell
+                    return None
+        if numbers is not None and not evaluate(self.early_formulas, numbers):
+            return None
+        cdef list tensors = arguments
+        cdef ArgumentSpec spec
+        if self.spec is not None:
+            tensors = arguments + self.captured
+            for position, had_one in self.grad_owners:
+                grad = tensors[position].grad
+                if (grad is not None) != had_one:
+                    return None
+                if had_one:
+                    tensors.append(grad)
+            spec = describe(tensors, len(arguments))
+            for i in range(len(tensors) if self.checks_history else 0):
+                spec.add_word(history_state(<Tensor>tensors[i]))
+            for i in range(len(tensors) if self.checks_offsets else 0):
+                spec.add_word((<Tensor>tensors[i]).impl.offset)
+            if not spec.equals(self.spec):
                 return None
-            if had_one:
-                tensors.append(grad)
-        cdef ArgumentSpec spec = describe(tensors, len(arguments))
-        for i in range(len(tensors) if self.checks_history else 0):
-            spec.add_word(history_state(<Tensor>tensors[i]))
-        for i in range(len(tensors) if self.checks_offsets else 0):
-            spec.add_word((<Tensor>tensors[i]).impl.offset)
-        return tensors if spec.equals(self.spec) else None
+        if self.scalars is None:
+            return tensors
+        return tensors + [
+            ops.scalar_tensor(numbers[at], dtype=dtype, device=device)
+            for at, dtype, device in self.scalars
+        ]
 
-    cdef int prepare(self, list tensors) except -1:
-        self.runner.prepare(tensors)
-        owner = getattr(self.runner.run, "__self__", None)
-        self.plan, self.run = owner if type(owner) is Plan else None, self.runner.run
-        return 0
-
-    cdef object replay(self, list tensors):
+    cdef object replay(self, list tensors, list numbers):
+        cdef tuple given = () if numbers is None else tuple(numbers)
         cdef list outputs
-        outputs = self.run(tensors) if self.plan is None else self.plan.run(tensors)
+        if self.plan is not None:
+            outputs = self.plan.run(tensors, given)
+        else:
+            outputs = self.runner.run(tensors, given)
+            if not self.is_planned and self.runner.is_planned:
+                owner = getattr(self.runner.run, "__self__", None)
+                self.plan, self.is_planned = owner if type(owner) is Plan else None, True
         for position, output in self.grad_changes:
             tensors[position].grad = None if output is None else outputs[output]
-        return build(self.template, outputs)
+        if self.reads is not None:
+            for position, output in self.reads:
+                numbers[position] = outputs[output].item()
+            for formula in self.late_formulas:
+                numbers[formula.position] = formula.compute(numbers)
+        return build(self.template, outputs, numbers)
 
 
 cpdef ArgumentSpec describe(list tensors, Py_ssize_t argument_count):
@@ -92,111 +148,144 @@ cpdef ArgumentSpec describe(list tensors, Py_ssize_t argument_count):
     return spec
 
 
-cdef object build(template, list outputs):
-    """A template is an output's position, or a function and the templates of its one argument, a
-    list, or None and a constant."""
+cpdef object build(template, list outputs, list numbers):
+    """A call's result. A template is an output's position, a Number, `(None, constant)`, or
+    `(make, templates)`, where `make` takes the list that those templates give."""
     if type(template) is int:
         return outputs[template]
+    if type(template) is NUMBER:
+        return numbers[template.index]
     make, parts = <tuple>template
     if make is None:
         return parts
-    items = [build(part, outputs) for part in parts]
+    items = [build(part, outputs, numbers) for part in parts]
     return tuple(items) if make is tuple else make(items)
 
 
+cpdef bint needs_each_op() except -1:
+    """Whether a mode, forward-mode autograd or anomaly detection must see this thread's ops."""
+    if open_modes and (thread_state().modes != NULL or deferred_readers):
+        return True
+    return anomaly[0] or forward_mode_is_on()
+
+
 cdef class Replayer:
-    """Calls `function`, or replays a recording. A subclass gives `record`."""
+    """Calls `function`, or replays a recording. A subclass gives `miss`."""
 
     cdef readonly object function
     cdef dict recordings  # by spec, a tuple with the latest to be used first
     cdef ArgumentSpec last_spec  # with its recordings, which saves most calls a look-up
     cdef tuple last_candidates
+    cdef bint needs_journal  # some recording does
     cdef readonly Py_ssize_t size
-    cdef readonly long long hits, misses, eager_calls, guard_failures
-    cdef long long rest, next_rest
-    cdef int credit
+    cdef public long long hits, misses, eager_calls, guard_failures
+    # See Note [When to stop trying].
+    cdef int strikes, credit, fruitless_looks, rest
+    cdef long long wait_until, next_wait  # in eager calls
 
     def __cinit__(self, *args, **kwargs):
-        self.recordings, self.credit, self.next_rest = {}, MAX_CREDIT, FIRST_REST
+        self.recordings, self.credit, self.next_wait = {}, MAX_CREDIT, FIRST_WAIT
 
     def __init__(self, function):
         self.function = function
 
     def __call__(self, *args, **kwargs):
-        cdef list tensors = []
-        cdef ArgumentSpec spec = None
+        cdef list tensors
+        cdef ArgumentSpec spec
         if self.rest:
             self.rest -= 1
-        elif not (open_modes and thread_state().modes != NULL):  # A mode must see every op.
-            spec = spec_of_call(args, kwargs, tensors)
-        if spec is not None and spec.is_usable:
-            result = self.replay(spec, tensors)
-            if result is not MISSED:
-                return result
-            if not self.is_known_eager(spec, tensors) and self.spend(MISS_COST):
-                self.misses += 1
-                return self.record(spec, tensors, args, kwargs)
+        elif not needs_each_op():
+            tensors = []
+            spec = spec_without_floats(args, kwargs, tensors)
+            if spec.is_usable:
+                if not self.needs_journal:
+                    return self.serve(spec, tensors, args, kwargs, None)
+                with Journal() as journal:
+                    return self.serve(spec, tensors, args, kwargs, journal)
         self.eager_calls += 1
         return self.function(*args, **kwargs)
 
-    cdef object replay(self, ArgumentSpec spec, list arguments):
-        cdef Recording recording
+    cdef object serve(self, ArgumentSpec spec, list arguments, tuple args, dict kwargs, journal):
+        cdef Recording recording, failed = None
+        cdef list numbers, known = None  # the outcomes that this call's guards have had
+        cdef bint is_known_eager = False
         if self.last_spec is None or not spec.equals(self.last_spec):
             self.last_spec, self.last_candidates = spec, self.recordings.get(spec, ())
         cdef tuple candidates = self.last_candidates
-        cdef list known = None  # the outcomes that this call's guards have had
+        failure = None
         for recording in candidates:
-            if recording.runner is None:
-                continue
-            if known is not None and recording.outcomes[:len(known)] != known:
-                continue
-            tensors = recording.gather(arguments)
+            if known is not None and recording.runner is not None:
+                if recording.outcomes[:len(known)] != known:
+                    continue
+            numbers = None if recording.numbers is None else recording.numbers.copy()
+            tensors = recording.tensors_for(spec, arguments, numbers)
             if tensors is None:
                 continue
-            try:
-                if recording.run is None:
-                    recording.prepare(tensors)
-                result = recording.replay(tensors)
-            except GuardFailed as failure:
-                self.guard_failures += 1
-                known = [*recording.outcomes[:failure.guard.index], failure.outcome]
+            if recording.runner is None:
+                is_known_eager = True
                 continue
-            except Exception:
-                if recording.run is None or not recording.is_repeatable:
+            try:
+                result = recording.replay(tensors, numbers)
+            except GuardFailed as error:
+                self.guard_failures += 1
+                failed, failure = recording, error.with_traceback(None)
+                known = [*recording.outcomes[:failure.guard.index], failure.outcome]
+            except Undone:
+                is_known_eager, known = True, [MISSED]
+            except Exception as error:
+                # The function may catch an op's error, and otherwise gives it a useful traceback.
+                is_of_op = recording.may_raise or isinstance(error, (MemoryError, RuntimeError))
+                if not (is_of_op and recording.is_repeatable):
                     raise
-                break  # The function may catch it, and otherwise gives it a useful traceback.
-            self.hits += 1
-            self.credit = min(self.credit + 1, MAX_CREDIT)
-            recording.last_used = self.hits
-            if recording is not candidates[0]:
-                self.put_first(spec, recording)
-            return result
-        return MISSED
+                is_known_eager, known = True, [MISSED]
+            else:
+                self.count_hit(spec, recording, recording is candidates[0])
+                return result
+            if journal is not None:
+                journal.rewind()
+        if not is_known_eager:
+            return self.miss(spec, arguments, args, kwargs, failed, failure)
+        self.count_eager_call(False)
+        return self.function(*args, **kwargs)
 
-    cdef bint is_known_eager(self, ArgumentSpec spec, list arguments) except -1:
-        cdef Recording recording
-        for recording in self.recordings.get(spec, ()):
-            if recording.runner is None and recording.gather(arguments) is not None:
-                return True
-        return False
-
-    cdef bint spend(self, int cost) noexcept:
-        """See Note [Credit]."""
-        if self.credit == MAX_CREDIT:
-            self.next_rest = FIRST_REST
-        self.credit -= cost
-        if self.credit >= 0:
-            return True
-        self.credit, self.rest = CREDIT_AFTER_REST, self.next_rest
-        self.next_rest *= 2
-        return False
-
-    cdef int put_first(self, ArgumentSpec spec, Recording recording) except -1:
-        candidates = self.recordings.get(spec, ())
-        if recording in candidates:
-            self.recordings[spec] = (recording, *[r for r in candidates if r is not recording])
+    cdef inline int count_hit(self, ArgumentSpec spec, Recording used, bint is_first) except -1:
+        self.hits += 1
+        self.credit = min(self.credit + 1, MAX_CREDIT)
+        self.strikes = self.fruitless_looks = 0
+        used.last_used = self.hits
+        if not is_first and used in (candidates := self.recordings.get(spec, ())):
+            self.recordings[spec] = (used, *[other for other in candidates if other is not used])
             self.last_spec = None
         return 0
+
+    # See Note [When to stop trying].
+
+    cpdef void count_eager_call(self, bint ran_ops) noexcept:
+        """The call has found no recording. `ran_ops`: it got as far as a failed guard."""
+        self.eager_calls += 1
+        self.fruitless_looks = min(self.fruitless_looks + (FREE_LOOKS if ran_ops else 1), 16)
+        if self.fruitless_looks > FREE_LOOKS:
+            self.rest = min(1 << (self.fruitless_looks - FREE_LOOKS), MAX_REST)
+
+    def may_record(self, int extra_strikes=0) -> bool:
+        if self.strikes < MAX_STRIKES + extra_strikes and self.credit >= RECORDING_COST:
+            self.wait_until = 0
+            return True
+        if not self.wait_until:
+            self.wait_until = self.eager_calls + self.next_wait
+        elif self.eager_calls >= self.wait_until:
+            self.strikes, self.credit = 0, max(self.credit, 3 * RECORDING_COST)
+            self.wait_until, self.next_wait = 0, 2 * self.next_wait
+            return True
+        return False
+
+    def count_recording(self, int strikes) -> None:
+        if self.credit == MAX_CREDIT:
+            self.next_wait = FIRST_WAIT
+        self.misses += 1
+        self.strikes += strikes
+        self.credit -= RECORDING_COST
+        self.fruitless_looks = self.rest = 0
 
     def candidates(self, ArgumentSpec spec not None) -> tuple:
         return self.recordings.get(spec, ())
@@ -213,6 +302,7 @@ cdef class Replayer:
             kept = tuple([r for r in self.recordings.pop(its_key, ()) if r is not oldest])
             if kept:
                 self.recordings[its_key] = kept
+        self.needs_journal |= recording.needs_journal
         self.recordings[spec] = (recording, *self.recordings.get(spec, ()))
         self.last_spec = self.last_candidates = None
         self.size = sum([len(candidates) for candidates in list(self.recordings.values())])

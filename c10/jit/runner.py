@@ -2,61 +2,74 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from c10._tensor import Tensor
 from c10.autograd.calls import record_call
 from c10.ir.graph import Graph
 from c10.ir.guards import GuardFailed
 from c10.ir.interpreter import Interpreter
-from c10.ir.node import Node, Value
+from c10.ir.node import Buffer, Node, Value
 from c10.ir.planner import make_plan
 from c10.jit.facts import set_versions, versions_of
 from c10.jit.gradient import Differentiated
-from c10.jit.traces import SET_REQUIRES_GRAD, NeedsOps, Trace, is_function, with_parts
+from c10.jit.traces import SET_REQUIRES_GRAD, NeedsOps, Trace, Undone, with_parts
 
-Run = Callable[[list[Tensor]], list[Tensor]]
+# From the inputs and the values of the Numbers to the outputs.
+Run = Callable[[list[Tensor], tuple[Any, ...]], list[Tensor]]
 
 
 class Runner:
     """Plans on its first run. From then on `run` is the plan's own, if nothing need surround it.
 
-    `segmented(trace)` gives a graph in which the stretches between custom Functions are one node.
+    `segmented(trace)` gives None, or a graph to run op by op in which some nodes are plans.
     """
 
-    def __init__(self, trace: Trace, optimize: bool, segmented: Callable[[Trace], Graph]) -> None:
+    def __init__(
+        self, trace: Trace, optimize: bool, segmented: Callable[[Trace], Graph | None]
+    ) -> None:
         self.trace, self.optimize, self.segmented = trace, optimize, segmented
-        self.run: Run = self._first_run
+        self.is_planned = False
+        self.run: Run = self._trial_run if trace.guards else self._first_run
         self.graph: Graph = trace  # what really runs
+        self._trial: Run | None = None
 
-    def _first_run(self, inputs: list[Tensor]) -> list[Tensor]:
+    def _trial_run(self, inputs: list[Tensor], numbers: tuple[Any, ...]) -> list[Tensor]:
+        """Planning costs hundreds of runs, so it waits until the guards have held once."""
+        self._trial = trial = self._trial or self._surrounded(Interpreter(self.trace).run)
+        outputs = trial(inputs, numbers)
+        if not self.is_planned:
+            self.run = self._first_run
+        return outputs
+
+    def _first_run(self, inputs: list[Tensor], numbers: tuple[Any, ...]) -> list[Tensor]:
         self.prepare(inputs)
-        return self.run(inputs)
+        return self.run(inputs, numbers)
 
     def prepare(self, inputs: list[Tensor]) -> None:
-        if self.run != self._first_run:
+        if self.is_planned:
             return
-        trace = self.trace
-        if any(is_function(node) for node in trace.nodes):
-            self.graph = trace if trace.needs_ops else self.segmented(trace)
-            run: Run = Interpreter(self.graph).run
-        else:
-            try:
-                run = self._planned(inputs)
-            except NeedsOps:
-                run = Interpreter(trace).run
-        self.run = _undoable(trace, _marking_spent(trace, run))
+        try:
+            run = self._planned(inputs)
+        except NeedsOps:
+            run = Interpreter(self.trace).run
+        self.run, self._trial = self._surrounded(run), None
+        self.is_planned = True
+
+    def _surrounded(self, run: Run) -> Run:
+        return _undoable(self.trace, _marking_spent(self.trace, run))
 
     def _planned(self, inputs: list[Tensor]) -> Run:
         trace = self.trace
         if trace.needs_ops:
             raise NeedsOps
+        if (segmented := self.segmented(trace)) is not None:
+            self.graph = segmented
+            return Interpreter(segmented).run
         views, bases, differentiable = _split_off_views(trace)
-        switches = [
-            (trace.inputs.index(node.args[0]), node.args[1])
-            for node in trace.nodes
-            if node.op is SET_REQUIRES_GRAD and node.args[0] in trace.inputs
-        ]
+        switches = _switches(trace, trace.nodes)
         if differentiable:
             if not all(flag for _, flag in switches) or (switches and trace.guards):
                 raise NeedsOps
@@ -68,13 +81,20 @@ class Runner:
             return core.run
         epilogue = Interpreter(Graph(bases, views, trace.outputs))
 
-        def run(inputs: list[Tensor]) -> list[Tensor]:
-            results = None if differentiable else core.run(inputs)
+        def run(inputs: list[Tensor], numbers: tuple[Any, ...]) -> list[Tensor]:
+            results = None if differentiable else core.run(inputs, numbers)
             for at, flag in switches:
                 inputs[at].requires_grad_(flag)
-            return epilogue.run(core.run(inputs) if results is None else results)
+            return epilogue.run(core.run(inputs, numbers) if results is None else results)
 
         return run
+
+
+def _switches(trace: Trace, nodes: Sequence[Node]) -> list[tuple[int, bool]]:
+    """Each `requires_grad_` of an input among the nodes: the input's position, and the flag."""
+    positions = {value: at for at, value in enumerate(trace.inputs)}
+    calls = [node.args for node in nodes if node.op is SET_REQUIRES_GRAD]
+    return [(positions[value], flag) for value, flag in calls if value in positions]
 
 
 def _split_off_views(trace: Trace) -> tuple[list[Node], list[Value], set[Value]]:
@@ -93,17 +113,17 @@ def _split_off_views(trace: Trace) -> tuple[list[Node], list[Value], set[Value]]
         while chain[-1] in makers and getattr(makers[chain[-1]].op, "is_view", False):
             chain.append(makers[chain[-1]].args[0])
         chains[output] = chain
-    on_buffer = [output.buffer for output in chains]
+    on_buffer = Counter(output.buffer for output in chains)
     has_gradient = any(output.requires_grad for output in chains if output not in inputs)
 
     views: set[Node] = set()
     bases: dict[Value, None] = {}
+    first_bases: dict[Buffer, Value] = {}
     differentiable = set()
     for output, chain in chains.items():
         base = chain[-1]
         if base not in inputs and (
-            base.buffer.root in inputs
-            or any(other.buffer is base.buffer for other in bases if other is not base)
+            base.buffer.root in inputs or first_bases.setdefault(base.buffer, base) is not base
         ):
             raise NeedsOps  # an op that is no view gave memory that is shared
         if output.requires_grad and output not in inputs:
@@ -114,7 +134,7 @@ def _split_off_views(trace: Trace) -> tuple[list[Node], list[Value], set[Value]]
                 raise NeedsOps  # its history is not its base's
             if base not in inputs:
                 differentiable.add(base)
-        if not has_gradient and base not in inputs and on_buffer.count(output.buffer) == 1:
+        if not has_gradient and base not in inputs and on_buffer[output.buffer] == 1:
             bases[output] = None  # Nobody can tell that it has no base.
         else:
             bases[base] = None
@@ -130,8 +150,8 @@ def _marking_spent(trace: Trace, run: Run) -> Run:
     if not places or source is None:
         return run
 
-    def marking(inputs: list[Tensor]) -> list[Tensor]:
-        outputs = run(inputs)
+    def marking(inputs: list[Tensor], numbers: tuple[Any, ...]) -> list[Tensor]:
+        outputs = run(inputs, numbers)
         for at in places:
             (outputs[at],) = record_call("PlanBackward", _refuse, (inputs[source],), (outputs[at],))
         return outputs
@@ -147,37 +167,41 @@ def _refuse(*args: object) -> None:
 
 
 def _undoable(trace: Trace, run: Run) -> Run:
-    """`run`, but if a guard fails, the writes and draws before it are taken back."""
-    nodes = list(with_parts(trace.nodes))
-    while nodes and not nodes[-1].guard:
-        nodes.pop()
-    written, generators = trace.written_inputs(nodes), trace.generators(nodes)
-    switched = [trace.inputs.index(n.args[0]) for n in nodes if _switches_input(n, trace.inputs)]
-    if not (written or generators or switched):
-        return run
+    """`run`, but the writes before a failed guard, or an error that may be caught, are taken back.
 
-    def undoable(inputs: list[Tensor]) -> list[Tensor]:
+    Random draws are not. See `c10.jit.draws`.
+    """
+    nodes, catches = list(with_parts(trace.nodes)), trace.catches_errors
+    while nodes and not (nodes[-1].guard or (catches and nodes[-1].may_raise)):
+        nodes.pop()
+    written, switched = trace.written_inputs(nodes), [at for at, _ in _switches(trace, nodes)]
+    if not (written or switched or catches):
+        return run
+    written_later = sorted(set(trace.written_inputs()) - set(written)) if catches else []
+
+    def undoable(inputs: list[Tensor], numbers: tuple[Any, ...]) -> list[Tensor]:
         targets = [inputs[at].data for at in written]
         copies = [(target, _copy_of(target), versions_of(target)) for target in targets]
-        states = [generator.__getstate__() for generator in generators]
         flags = [inputs[at].requires_grad for at in switched]
+        untouched = [versions_of(inputs[at]) for at in written_later]
         try:
-            return run(inputs)
-        except GuardFailed:
-            for target, copy, versions in copies:
+            return run(inputs, numbers)
+        except Exception as error:
+            is_guard = isinstance(error, GuardFailed)
+            can_undo = catches and untouched == [versions_of(inputs[at]) for at in written_later]
+            if not (is_guard or can_undo):
+                raise
+            for target, copy, _ in copies:
                 _distinct(target).copy_(copy)
+            for target, _, versions in copies:
                 set_versions(target, versions)
-            for generator, state in zip(generators, states, strict=True):
-                generator.__setstate__(state)
             for at, flag in zip(switched, flags, strict=True):
                 inputs[at].requires_grad_(flag)
-            raise
+            if is_guard:
+                raise
+            raise Undone from error
 
     return undoable
-
-
-def _switches_input(node: Node, inputs: Sequence[Value]) -> bool:
-    return node.op is SET_REQUIRES_GRAD and node.args[0] in inputs
 
 
 def _distinct(tensor: Tensor) -> Tensor:

@@ -3,12 +3,17 @@ cimport cython
 
 @cython.final
 cdef class Snapshot:
-    cdef list entries  # flat: a dict, a key, what it held or ABSENT
-    cdef list dicts  # flat: a dict, and its keys and values
-    cdef list sizes  # flat: a dict, and its length
-    cdef list lists  # flat: a list, and its items
-    cdef list cells  # flat: a cell, and what it held or ABSENT
-    cdef list readings  # flat: a function, and the tuple that it gave
-    cdef list tensors  # flat: a tensor, and its spec
+    # Each list is flat, and repeats the fields in its comment. ABSENT stands for no value.
+    cdef list entries  # a dict, a key, its value
+    cdef list dicts  # a dict, and a tuple of its keys and values
+    cdef list lists  # a list, and a tuple of its items
+    cdef list cells  # a cell, and its value
+    cdef list readings  # a function, the tuple that it gave, and what to call that in a message
+    cdef list tensors  # a tensor, and its spec
+    cdef list outlines  # of Outline
 
-    cpdef bint holds(self) except -1
+    # Whether all is as it was. The value of each Variable is put in `numbers`.
+    cpdef bint holds(self, list numbers=*) except -1
+
+# Whether two lists hold alike values. The value of each Variable in `then` is put in `numbers`.
+cdef bint are_same_items(list now, list then, list numbers) except -1

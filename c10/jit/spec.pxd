@@ -19,6 +19,7 @@ cdef class ArgumentSpec:
     cdef Py_ssize_t capacity
     cdef list compared  # leaves that are told apart by ==, or None
     cdef readonly list objects  # leaves and classes that are told apart by identity, or None
+    cdef readonly list floats  # see `spec_without_floats`; None if there are none
     cdef readonly bint is_usable  # False if a plan can't take such arguments
     cdef bint sees_grad
     cdef int64_t local[INLINE_WORDS]
@@ -33,5 +34,7 @@ cdef class ArgumentSpec:
 cdef ArgumentSpec new_spec()
 # The spec of a call and of this thread's settings. Appends the call's tensors to `tensors`.
 cpdef ArgumentSpec spec_of_call(tuple args, dict kwargs, list tensors)
+# The same, but an argument that is a float goes to `floats`, and its value is no part of the spec.
+cpdef ArgumentSpec spec_without_floats(tuple args, dict kwargs, list tensors)
 # 0 for a tensor that does not require grad, else a sum of History flags.
 cpdef int history_state(Tensor tensor) except -1

@@ -10,11 +10,11 @@ from libc.stdlib cimport qsort
 from libc.string cimport memcmp, memcpy
 
 from c10.autograd.history cimport history_of
-from c10.autograd.node cimport LEAF, Node
+from c10.autograd.node cimport LEAF, Node, has_history
 from c10.guts.dtype cimport default_float, itemsize
 from c10.guts.geometry cimport Span
-from c10.guts.overlap cimport may_overlap
 from c10.guts.tensor_impl cimport TensorImpl, dim_of, is_tracked, sizes_of, span_of, strides_of
+from c10.op.dispatch cimport kernel_epoch
 from c10.op.registry cimport BackendBase, backend_of, find_backend
 from c10.op.state cimport thread_state
 
@@ -28,8 +28,16 @@ cdef enum:
     LOCAL_EXTENTS = 96
 
 cdef struct Extent:
+    uint64_t space  # 0 for this process's memory, else what tells it from all other memory
     uint64_t low
     uint64_t high
+    uint64_t impl
+    uint64_t handle
+    Py_ssize_t position
+    # The first positions of those in its cluster, on its impl and with its handle.
+    Py_ssize_t cluster
+    Py_ssize_t first_of_impl
+    Py_ssize_t first_of_handle
 
 cdef frozenset COMPARED = frozenset([str, bytes, int, range, device])
 
@@ -47,7 +55,7 @@ cdef class ArgumentSpec:
 
     def __init__(self, *args, **kwargs):
         if args or kwargs:
-            describe_call(self, args, kwargs, [])
+            describe_call(self, args, kwargs, [], True)
 
     def __dealloc__(self):
         if self.words != self.local:
@@ -85,8 +93,10 @@ cdef class ArgumentSpec:
         words[1] = (
             <int64_t>impl.dense_id << 21 | (tensor.attributes != NULL) << 20 | impl.dtype << 12
             | dim << 4 | impl.inference << 3 | impl.version_index << 2
-            | (impl.storage.readonly != 0) << 1 | (self.sees_grad and is_tracked(impl))
+            | (impl.storage.readonly != 0) << 1
         )
+        if self.sees_grad and is_tracked(impl):
+            words[1] |= 1 if has_history(impl) else 1 << 11  # a view that was made under no_grad
         for i in range(dim):
             words[2 + 2 * i], words[3 + 2 * i] = sizes_of(impl)[i], strides_of(impl)[i]
         return 0
@@ -115,6 +125,8 @@ cdef class ArgumentSpec:
             tensors.append(value)
             if kind is not Tensor:
                 self.objects = appended(self.objects, kind)
+            if (<Tensor>value).attributes != NULL:
+                self.compared = appended(self.compared, tuple(<object>(<Tensor>value).attributes))
             return self.add_tensor(<Tensor>value)
         self.add_word(<size_t><void*>kind)
         if kind is float:
@@ -184,84 +196,142 @@ cdef inline TensorImpl impl_at(list tensors, Py_ssize_t index):
 
 
 cdef int find_aliases(ArgumentSpec spec, list tensors, Extent* extents) except -1:
-    cdef Py_ssize_t i, j, count = len(tensors)
-    cdef TensorImpl impl
-    cdef Span span
-    cdef bint any_meet = False
+    """Describe each cluster of tensors whose memory meets, in terms of the first tensor in it."""
+    cdef Py_ssize_t i, count = len(tensors)
+    cdef TensorImpl impl, first
+    cdef int64_t* words
+    if not find_clusters(tensors, extents):
+        return 0
+    qsort(extents, count, sizeof(Extent), by_position)
     for i in range(count):
-        impl = impl_at(tensors, i)
-        span = span_of(impl)
-        # Memory that has no address is told apart by its storage's, far from any real one.
-        extents[i].low = <size_t>impl.storage.data or <size_t><void*>impl.storage << 16 | 1ULL << 63
-        extents[i].high = extents[i].low + max(span.high, span.low + 1) * itemsize(impl.dtype)
-        extents[i].low += span.low * itemsize(impl.dtype)
-    if count > LOCAL_EXTENTS and not any_overlap(extents, count):
-        return 0
-    for i in range(1, count):
-        any_meet = False
+        if extents[i].cluster == i:
+            continue
+        impl, first = impl_at(tensors, i), impl_at(tensors, extents[i].cluster)
+        words = reserve(spec, 5)
+        words[0], words[1] = i, extents[i].cluster << 1 | (impl.storage is first.storage)
+        words[2], words[3] = extents[i].first_of_impl, extents[i].first_of_handle
+        words[4] = extents[i].low - extents[extents[i].cluster].low
+    return 0
+
+
+cdef bint find_clusters(list tensors, Extent* extents) except -1:
+    """Whether any tensors meet. If so, `extents` has one for each, in some order."""
+    cdef Py_ssize_t i, j, start = 0, count = len(tensors)
+    cdef bint any_meet = count > LOCAL_EXTENTS
+    for i in range(count):
+        load_extent(&extents[i], <Tensor?>tensors[i], i)
+    for i in range(1, 0 if any_meet else count):  # For a few tensors, this is quicker than sorting.
         for j in range(i):
-            any_meet |= meet(&extents[i], &extents[j])
-        for j in range(i if any_meet else 0):
-            if meet(&extents[i], &extents[j]):
-                add_pair(spec, tensors, i, j)
-    return 0
+            any_meet |= (extents[i].low < extents[j].high) & (extents[j].low < extents[i].high)
+    if not any_meet:
+        return False
+    qsort(extents, count, sizeof(Extent), by_address)
+    cdef uint64_t high = extents[0].high
+    any_meet = False
+    for i in range(1, count + 1):
+        if i < count and extents[i].space == extents[start].space and extents[i].low < high:
+            high, any_meet = max(high, extents[i].high), True
+        else:
+            label_cluster(extents + start, i - start)
+            start, high = i, extents[i].high if i < count else 0
+    return any_meet
 
 
-cdef inline bint meet(const Extent* a, const Extent* b) noexcept:
-    return (a.low < b.high) & (b.low < a.high)
+cdef inline void load_extent(Extent* extent, Tensor tensor, Py_ssize_t position) noexcept:
+    cdef TensorImpl impl = tensor.impl
+    cdef Span span = span_of(impl)
+    extent.position, extent.impl = position, <size_t><void*>impl
+    extent.handle = <size_t><void*>tensor
+    extent.space = 0 if impl.storage.data != NULL else <size_t><void*>impl.storage
+    if not impl.numel:
+        extent.space, span.low, span.high = extent.impl, 0, 1
+    # Any start would do in a space of its own. This one seldom makes two spaces seem to meet.
+    cdef uint64_t start = <size_t>impl.storage.data if not extent.space else extent.space << 16
+    extent.low = start + span.low * itemsize(impl.dtype)
+    extent.high = start + span.high * itemsize(impl.dtype)
 
 
-cdef int by_start(const void* a, const void* b) noexcept nogil:
-    return ((<Extent*>a).low > (<Extent*>b).low) - ((<Extent*>a).low < (<Extent*>b).low)
+cdef void label_cluster(Extent* extents, Py_ssize_t count) noexcept:
+    cdef Py_ssize_t i, j, start = 0, first = extents[0].position, first_of_impl = first
+    for i in range(count):
+        first = min(first, extents[i].position)
+        if i == start or extents[i].position < first_of_impl:
+            first_of_impl = extents[i].position
+        extents[i].first_of_handle = extents[i].position
+        if i and extents[i].handle == extents[i - 1].handle:
+            extents[i].first_of_handle = extents[i - 1].first_of_handle
+        if i + 1 == count or extents[i + 1].impl != extents[i].impl:
+            for j in range(start, i + 1):
+                extents[j].first_of_impl = first_of_impl
+            start = i + 1
+    for i in range(count):
+        extents[i].cluster = first
 
 
-cdef bint any_overlap(const Extent* extents, Py_ssize_t count) except -1:
-    """Without comparing every pair, which would be slow for a large model's tensors."""
-    cdef Extent* ordered = <Extent*>PyMem_Malloc(count * sizeof(Extent))
-    cdef Py_ssize_t i
-    cdef bint found = False
-    if ordered == NULL:
-        raise MemoryError
-    memcpy(ordered, extents, count * sizeof(Extent))
-    qsort(ordered, count, sizeof(Extent), by_start)
-    for i in range(1, count):
-        found |= ordered[i].low < ordered[i - 1].high
-    PyMem_Free(ordered)
-    return found
+cdef inline int compare(uint64_t a, uint64_t b) noexcept nogil:
+    return (a > b) - (a < b)
 
 
-cdef int add_pair(ArgumentSpec spec, list tensors, Py_ssize_t i, Py_ssize_t j) except -1:
-    cdef TensorImpl a = impl_at(tensors, i), b = impl_at(tensors, j)
-    if a is not b and not may_overlap(a, b):
-        return 0
-    cdef int64_t* words = reserve(spec, 4)
-    words[0], words[1] = i, j
-    words[2] = (tensors[i] is tensors[j]) + (a is b) + (a.storage is b.storage)
-    words[3] = a.offset * itemsize(a.dtype) - b.offset * itemsize(b.dtype)
-    words[3] += a.storage.data - b.storage.data
-    return 0
+cdef int by_address(const void* first, const void* second) noexcept nogil:
+    cdef const Extent* a = <const Extent*>first
+    cdef const Extent* b = <const Extent*>second
+    return (
+        compare(a.space, b.space) or compare(a.low, b.low) or compare(a.impl, b.impl)
+        or compare(a.handle, b.handle) or compare(a.position, b.position)
+    )
+
+
+cdef int by_position(const void* a, const void* b) noexcept nogil:
+    return compare((<const Extent*>a).position, (<const Extent*>b).position)
+
+
+def overlaps_any(list tensors not None, set positions not None) -> bool:
+    """Whether a tensor at one of the positions may share an element with one on another impl."""
+    cdef Py_ssize_t i, count = len(tensors)
+    if count < 2 or not positions:
+        return False
+    cdef bytearray room = bytearray(count * sizeof(Extent))
+    cdef Extent* extents = <Extent*><char*>room
+    if not find_clusters(tensors, extents):
+        return False
+    qsort(extents, count, sizeof(Extent), by_position)
+    mixed = {e.cluster for e in extents[:count] if e.first_of_impl != e.cluster}
+    return not mixed.isdisjoint([extents[i].cluster for i in range(count) if i in positions])
 
 
 cdef ArgumentSpec new_spec():
     return ArgumentSpec.__new__(ArgumentSpec)
 
 
-cdef inline int describe_call(ArgumentSpec spec, tuple args, dict kwargs, list tensors) except -1:
+cdef inline int describe_call(
+    ArgumentSpec spec, tuple args, dict kwargs, list tensors, bint with_floats
+) except -1:
     spec.add_word(
-        find_backend(None).dense_id << 16 | default_float << 8
+        <int64_t>kernel_epoch << 32 | find_backend(None).dense_id << 16 | default_float << 8
         | thread_state().inference << 1 | spec.sees_grad
     )
     spec.add_word(len(args))
-    for arg in args:
-        spec.add_tree(arg, tensors, 0)
     if kwargs:
-        spec.add_tree(kwargs, tensors, 0)
+        spec.add_tree(tuple(kwargs), tensors, 0)
+        args += tuple(kwargs.values())
+    for arg in args:
+        if type(arg) is float and not with_floats:
+            spec.floats = appended(spec.floats, arg)
+            spec.add_word(0)
+        else:
+            spec.add_tree(arg, tensors, 0)
     return spec.add_aliasing(tensors)
 
 
 cpdef ArgumentSpec spec_of_call(tuple args, dict kwargs, list tensors):
     cdef ArgumentSpec spec = new_spec()
-    describe_call(spec, args, kwargs, tensors)
+    describe_call(spec, args, kwargs, tensors, True)
+    return spec
+
+
+cpdef ArgumentSpec spec_without_floats(tuple args, dict kwargs, list tensors):
+    cdef ArgumentSpec spec = new_spec()
+    describe_call(spec, args, kwargs, tensors, False)
     return spec
 
 

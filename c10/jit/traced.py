@@ -10,12 +10,16 @@ from typing import Any
 
 from c10._tensor import Tensor
 from c10.ir.graph import Graph
-from c10.jit.recorder import Recorder, Unsettled
-from c10.jit.replay import Replayer
-from c10.jit.spec import ArgumentSpec, spec_of_call
-from c10.jit.traces import Untraceable
-from c10.jit.watcher import Seen
+from c10.ir.guards import Guard, GuardFailed
+from c10.jit.drift import has_only_drifted
+from c10.jit.recorder import Recorder, describe_slot
+from c10.jit.replay import Recording, Replayer
+from c10.jit.snapshot import Snapshot, are_alike
+from c10.jit.spec import ArgumentSpec, spec_without_floats
+from c10.jit.traces import Transient, Unsettled, Untraceable
 from c10.jit.wrapping import is_module, wrap_module
+
+MAX_BASES = 4  # how many of the latest recordings a call that misses is compared with
 
 
 class Traced(Replayer):
@@ -25,23 +29,93 @@ class Traced(Replayer):
         super().__init__(function)
         update_wrapper(self, function, updated=())
         self._optimize = optimize
-        self._known: Seen = {}
         self._graph: Graph | None = None
         self._reason: str | None = None
+        self._unsettled: Snapshot | None = None  # the state that the last recorded call changed
+        self._last_miss: tuple[Any, Snapshot] | None = None
 
-    def record(self, spec: ArgumentSpec, tensors: list[Tensor], args: Any, kwargs: Any) -> Any:
-        with closing(Recorder(self.function, spec, tensors, self._known)) as recorder:
-            result = recorder.call(args, kwargs)
-            self._known = recorder.watcher.seen
-            try:
-                self.store(spec, recorder.recording(result, self._optimize))
-                self._reason = None
-            except Untraceable as reason:
-                self._reason = str(reason)
-                if not isinstance(reason, Unsettled) and recorder.watcher.snapshot.holds():
-                    self.store(spec, recorder.refusal())
-            self._graph = recorder.trace or self._graph
+    def miss(
+        self,
+        spec: ArgumentSpec,
+        tensors: list[Tensor],
+        args: Any,
+        kwargs: Any,
+        failed: Recording | None,
+        failure: GuardFailed | None,
+    ) -> Any:
+        """Make a call that no recording suits. `failed` is the one that raised `failure`."""
+        if self._unsettled is not None:
+            return self._probe(self._unsettled, args, kwargs)
+        guard = None if failure is None else failure.guard
+        if self.may_record(extra_strikes=1):
+            # Such a float is unlikely ever to have the same value again, so it must be tracked.
+            reads_float = guard and guard.name == "item" and type(guard.expected) is str
+            base = self._base(spec, failed if reads_float else None)
+            is_free = self.may_record() and not reads_float
+            if base is not None or is_free or self._recurs(spec, failure and failure.outcome):
+                return self._record(spec, tensors, args, kwargs, base)
+        self._reason = self._reason or self._why_it_misses(spec, guard)
+        self.count_eager_call(guard is not None)
+        return self.function(*args, **kwargs)
+
+    def _recurs(self, spec: ArgumentSpec, outcome: Any) -> bool:
+        """Whether the call is like the last one that was asked about."""
+        last, call = self._last_miss, (spec, spec.floats, outcome)
+        latest = self.candidates(spec)[:1]
+        self._last_miss = call, latest[0].snapshot.retaken() if latest else Snapshot()
+        return last is not None and last[0] == call and has_only_drifted(last[1])
+
+    def _probe(self, state: Snapshot, args: Any, kwargs: Any) -> Any:
+        """Run eagerly, and see whether the call still changes the state, which costs little."""
+        before = state.retaken()
+        self.count_eager_call(False)
+        result = self.function(*args, **kwargs)
+        self._unsettled = None if before.holds() else before
         return result
+
+    def _base(self, spec: ArgumentSpec, failed: Recording | None) -> Recording | None:
+        """A recording that differs from this call in nothing but floats that can be tracked."""
+        if failed is not None:
+            is_new = failed.nodes is not None and not failed.pins_reads
+            return failed if is_new else None
+        for recording in self.candidates(spec)[:MAX_BASES]:
+            can_track = recording.nodes is not None and _has_other_floats(recording, spec)
+            if can_track and has_only_drifted(recording.snapshot):
+                return recording
+        return None
+
+    def _record(
+        self, spec: ArgumentSpec, tensors: list[Tensor], args: Any, kwargs: Any, base: Any
+    ) -> Any:
+        strikes, self._last_miss = 1, None
+        with closing(Recorder(self.function, spec, tensors, base)) as recorder:
+            try:
+                recorder.call(args, kwargs)
+                try:
+                    self.store(spec, recording := recorder.recording(self._optimize))
+                    self._reason = None
+                    strikes = 0 if base and recording.free_numbers > base.free_numbers else 1
+                except Untraceable as reason:
+                    self._reason, strikes = str(reason), 1 if isinstance(reason, Transient) else 2
+                    if isinstance(reason, Unsettled):
+                        self._unsettled, strikes = recorder.reach.snapshot, 1
+                    elif not isinstance(reason, Transient):
+                        self.store(spec, recorder.refusal())
+                    reason.__traceback__ = None
+            finally:
+                self.count_recording(strikes)
+            self._graph = recorder.trace or self._graph
+            return recorder.result
+
+    def _why_it_misses(self, spec: ArgumentSpec, guard: Guard | None) -> str:
+        if guard is not None:
+            return f"it depends on what {guard.name} gives, which keeps changing"
+        for recording in self.candidates(spec)[:1]:
+            if changes := recording.snapshot.changes():
+                return f"it depends on {describe_slot(changes[0])}, which keeps changing"
+            if _has_other_floats(recording, spec):
+                return "it uses a float that keeps changing in a way that can't be tracked"
+        return "its arguments, or the shapes of its tensors, keep changing"
 
     @property
     def graph(self) -> Graph | None:
@@ -55,8 +129,9 @@ class Traced(Replayer):
         """
         for may_call in (True, False):
             arguments: list[Tensor] = []
-            for recording in self.candidates(spec_of_call(args, kwargs, arguments)):
-                tensors = recording.gather(arguments)
+            spec = spec_without_floats(args, kwargs, arguments)
+            for recording in self.candidates(spec):
+                tensors = recording.gather(spec, arguments)
                 if tensors is not None and recording.runner is not None:
                     recording.runner.prepare(tensors)
                     return recording.runner.graph
@@ -66,7 +141,7 @@ class Traced(Replayer):
 
     @property
     def stats(self) -> dict[str, Any]:
-        """Counts of calls and of recordings held, and why the last recording failed, if it did."""
+        """Counts of calls and of recordings held, and why calls run eagerly, if they do."""
         return {
             "hits": self.hits,
             "misses": self.misses,
@@ -84,6 +159,12 @@ class Traced(Replayer):
 
     def __repr__(self) -> str:
         return f"<traced {self.function!r}>"
+
+
+def _has_other_floats(recording: Recording, spec: ArgumentSpec) -> bool:
+    if recording.numbers is not None or not recording.snapshot.holds():
+        return True
+    return not are_alike(tuple(spec.floats or ()), tuple(recording.floats or ()))
 
 
 def trace(

@@ -4,52 +4,63 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from copy import copy
-from itertools import combinations, filterfalse
+from itertools import filterfalse
 from typing import Any
 
 from c10._tensor import Tensor
 from c10.autograd import is_grad_enabled, is_inference_mode_enabled
-from c10.guts.dtype import get_default_dtype
 from c10.ir.guards import Guard
-from c10.ir.node import Buffer, Node, Value, written_by
+from c10.ir.node import Buffer, Node, Value
 from c10.ir.plan import tensors_of
-from c10.jit.facts import facts_of, is_intercepted, is_spent, overlap
-from c10.jit.spec import History, history_state
+from c10.jit.facts import (
+    are_spent,
+    facts_of,
+    gradient_groups,
+    is_intercepted,
+    is_view_made_without_grad,
+)
+from c10.jit.numbers import Tape
+from c10.jit.op_tracer import OpTracer
+from c10.jit.spec import History, history_state, overlaps_any
 from c10.jit.traces import (
     DETACH_IN_PLACE,
     SET_REQUIRES_GRAD,
     PythonCall,
     Trace,
+    Transient,
     Untraceable,
     is_function,
 )
 from c10.jit.values import Values
+from c10.jit.watcher import Watcher
 from c10.op import ops
 from c10.op.binding import map_tensors
-from c10.op.dispatch import Op
-from c10.op.pointwise import Pointwise
-from c10.op.registry import backend_of_tensor, get_default_device
-from c10.op.roles import Reinterpret
-from c10.op.state import Mode
 
 
-class Tracer(Mode):
+class Tracer(OpTracer):
     """Ops run as usual. After one that can't be replayed, recording stops and `finish` says why.
 
-    `may_capture(tensor)` says whether a tensor that no op made may become another input.
+    `may_capture(tensor)` says whether a tensor that no op made may become another input. `watcher`
+    follows the Python code of the call, and `tape` its tracked numbers.
     """
 
+    refusal: Untraceable | None
+
     def __init__(
-        self, inputs: Sequence[Tensor], may_capture: Callable[[Tensor], bool] | None = None
+        self,
+        inputs: Sequence[Tensor],
+        may_capture: Callable[[Tensor], bool] | None = None,
+        watcher: Watcher | None = None,
+        tape: Tape | None = None,
     ) -> None:
+        self.watcher, self.tape = watcher, tape
+        self.reads: dict[Node, int] = {}  # each tracked `item`, and its position on the tape
         self.trace, self.may_capture = Trace(), may_capture
         self.values = Values(self._capture, self._detached)
-        self.nodes = self.trace.nodes
-        self.settings = get_default_dtype(), get_default_device()
+        self.nodes, self.trace.with_history = self.trace.nodes, self.with_history
         self.in_inference = is_inference_mode_enabled()
-        self.refusal: str | None = None
         self.gradient_refusal: str | None = None  # counts only if a gradient is needed
-        self.is_busy = False  # an op is running
+        self.raises_inside_with = False  # some op there is one that data can make raise
         self.is_irreversible = False  # something has happened that a failed guard can't undo
         self.inputs: dict[Buffer, Tensor] = {}
         self.entry_states: list[tuple[int, int]] = []  # each input's history state and offset
@@ -78,83 +89,36 @@ class Tracer(Mode):
         self.nodes.append(Node(ops.detach, args=(value,), outputs=[alias]))
         return alias
 
-    # Ops
+    def refuse(self, reason: Untraceable) -> None:
+        """Stop recording, unless the reason lies inside a definition, which need not be inlined."""
+        self.refusal = self.refusal or reason.with_traceback(None)
+        if not self.values.is_inside_op:
+            self.is_off = True
+            if self.watcher is not None:
+                self.watcher.stop()
 
-    def dispatch(self, op: Op, args: tuple[Any, ...]) -> Any:
-        was_busy, self.is_busy = self.is_busy, True
-        try:
-            node = self._guarded(self._begin, op, args)
-            if node is None:
-                return op.apply(args)
-            try:
-                return self._run(node, args)
-            except Exception as error:
-                self.refusal = self.refusal or f"it carries on after {op.name} raises {error!r}"
-                raise
-        finally:
-            self.is_busy = was_busy
+    # Ops
 
     def _guarded(self, step: Callable[..., Any], *args: Any) -> Any:
         try:
             return None if self.refusal else step(*args)
         except Untraceable as reason:
-            self.refusal = str(reason)
+            self.refuse(reason)
 
-    def _begin(self, op: Op, args: tuple[Any, ...]) -> Node:
-        if op is ops.expose:
-            raise Untraceable("it reaches for a tensor's memory, as numpy() does")
-        if self.settings != (get_default_dtype(), get_default_device()):
-            raise Untraceable("it changes the default dtype or device")
-        node = Node(op, args=map_tensors(args, self.values.of))
-        node.grad = is_grad_enabled()
-        node.written = written_by(op, node.args) if op.mutates else ()
-        return node
+    def _note_handlers(self) -> None:
+        """An op that data can make raise is about to run."""
+        if self.watcher is not None:
+            inside_try, inside_with = self.watcher.may_be_caught()
+            self.trace.catches_errors |= inside_try
+            self.raises_inside_with |= inside_with
 
-    def _run(self, node: Node, args: tuple[Any, ...]) -> Any:
-        op, tensors = node.op, [t for arg in args for t in tensors_of(arg)]
-        has_history = node.grad and any(tensor.requires_grad for tensor in tensors)
-        storages = {facts_of(t)[1]: v.buffer for t, v in zip(tensors, node.inputs, strict=True)}
-        if isinstance(op.functional or op, Pointwise):
-            node.compute = (op.functional or op).dtypes_for(args)
-        is_defined = _is_defined_in_python(op, tensors)
-        result = self._decompose(node, args) if is_defined else op.apply(args)
-        results = tensors_of(result)
-        if not node.parts:
-            self._guarded(self._add_outputs, node, tensors, results, storages)
-        if has_history:
-            for tensor in results:
-                self.values.keep(tensor)
-        if node.written:
-            self._note_writes(node, tensors, has_history)
-        if op.dynamic or not _gives_only_tensors(op, result):
-            self._guarded(self._add_guard, node, result)
-        self.nodes.append(node)
+    def _tracked(self, node: Node, result: Any) -> Any:
+        """What the function is to get from `item()`. See Note [Numbers that change]."""
+        is_nested = self.open_functions or self.values.is_inside_op
+        if self.tape is not None and type(result) is float and node.guard and not is_nested:
+            result = self.tape.add_read(result)
+            self.reads[node] = result.index
         return result
-
-    def _add_outputs(
-        self, node: Node, tensors: list[Tensor], results: list[Tensor], storages: dict[int, Buffer]
-    ) -> None:
-        op, outputs, fresh = node.op, [], []
-        known = {id(t): value for t, value in zip(tensors, node.inputs, strict=True)}
-        if op.changes_geometry:
-            del known[id(tensors[0])]
-        for tensor in results:
-            storage = facts_of(tensor)[1]
-            if id(tensor) in known:
-                value = known[id(tensor)]
-            elif storage in storages:
-                value = self.values.add_view(tensor, storages[storage])
-                is_absolute = isinstance((op.functional or op).role, Reinterpret)
-                if is_absolute or not op.is_view:
-                    self._check_window(value, is_absolute)
-            elif is_intercepted(tensor):
-                raise Untraceable("it makes a lazy tensor")
-            else:
-                value = self.values.add_root(tensor, True)
-                storages[storage] = value.buffer
-                fresh.append(value)
-            outputs.append(value)
-        node.outputs, node.fresh = outputs, fresh
 
     def _check_window(self, value: Value, is_absolute: bool) -> None:
         """Plans know a buffer only as far as its root reaches, wherever in a storage that lies."""
@@ -181,8 +145,10 @@ class Tracer(Mode):
                 self.is_irreversible |= bool(targets)
         elif targets and has_history:
             self.trace.needs_ops = self.is_irreversible = True
+        if node.grad and any(is_view_made_without_grad(self.inputs[v.buffer]) for v in targets):
+            self.trace.needs_ops = self.is_irreversible = True
         if not self.in_inference and any(self.inputs[v.buffer].is_inference() for v in targets):
-            self.refusal = "it enters inference mode to write to a tensor"
+            self.refuse(Untraceable("it enters inference mode to write to a tensor"))
 
     def _add_guard(self, node: Node, result: Any) -> None:
         if self.is_irreversible:
@@ -199,12 +165,13 @@ class Tracer(Mode):
         try:
             with self:
                 result = node.op.apply_definition(args)
-            values.is_inside_op = was_inside
             after = len(trace.guards), trace.needs_ops, trace.needs_offsets
             if after == before and self.nodes:
-                outputs = self._guarded(list, map(values.add_result, tensors_of(result)))
+                results = tensors_of(result)
+                outputs = self._guarded(list, map(values.of, results))
                 if outputs is not None:
-                    node.outputs, node.parts = outputs, self.nodes
+                    values.is_inside_op = was_inside
+                    node.outputs, node.parts = list(map(values.add_result, results)), self.nodes
         finally:
             self.nodes, self.refusal, values.is_inside_op = outer, None, was_inside
             count, trace.needs_ops, trace.needs_offsets = before
@@ -213,14 +180,17 @@ class Tracer(Mode):
 
     # Everything else that `announce` tells of
 
-    def notice(self, event: str, *details: Any) -> None:
-        was_busy, self.is_busy = self.is_busy, True
-        try:
-            # The history of a batched tensor ends with its vmap; the graph has the physical ones.
-            if not (details and isinstance(details[0], Tensor) and is_intercepted(details[0])):
-                self._guarded(getattr(self, f"_on_{event}"), *details)
-        finally:
-            self.is_busy = was_busy
+    def _on_event(self, event: str, details: tuple[Any, ...]) -> None:
+        # The history of a batched tensor ends with its vmap; the graph has the physical ones.
+        if not (details and isinstance(details[0], Tensor) and is_intercepted(details[0])):
+            self._guarded(getattr(self, f"_on_{event}", self._on_unknown_event), *details)
+
+    def _on_unknown_event(self, *details: Any) -> None:
+        raise Untraceable("it does something that is no op, and that the tracer does not know")
+
+    def _on_number(self, number: float, argument: float) -> None:
+        if self.tape is not None and self.tape.owns(number):
+            self.tape.offer(number, argument)  # type: ignore[arg-type]
 
     def _on_literal(self, tensor: Tensor) -> None:
         if facts_of(tensor)[0] not in self.values.kept:
@@ -288,7 +258,9 @@ class Tracer(Mode):
             return found if isinstance(found, tuple) else (found,)
 
         given = map_tensors((*args, *kwargs.values()), self.values.of)
+        given = given if self.tape is None else self.tape.pinned(given)
         node = Node(PythonCall(cls.__name__, call), args=given, outputs=made)
+        self.with_history.update(made)
         node.grad, node.parts = True, parts
         if any(part.guard for part in parts):
             self._add_guard(node, outputs)
@@ -299,21 +271,33 @@ class Tracer(Mode):
     def finish(self, outputs: Sequence[Tensor]) -> Trace:
         """The graph with these outputs. Raises Untraceable if it would not do what the call did."""
         if self.refusal or self.open_functions:
-            raise Untraceable(self.refusal or "it carries on after a Function raises")
+            raise self.refusal or Untraceable("it carries on after a Function raises")
+        if self.has_changed_settings():
+            raise Transient("it changes the default dtype or device, or anomaly mode")
         trace = self.trace
+        trace.catches_errors |= bool(
+            self.raises_inside_with and self.watcher and self.watcher.runs_exit
+        )
+        if trace.catches_errors and self.is_irreversible:
+            raise Untraceable("it may catch an error after changing a tensor's shape or history")
         trace.outputs = [self.values.of(tensor) for tensor in outputs]
         inputs = set(trace.inputs)
-        needs_gradient = False
-        for tensor, value in zip(outputs, trace.outputs, strict=True):
+        differentiable = {}
+        spent = are_spent(list(outputs)) if self.ran_backward else [False] * len(outputs)
+        for tensor, value, is_spent in zip(outputs, trace.outputs, spent, strict=True):
             if value not in inputs:
-                if self.ran_backward and is_spent(tensor):
+                if is_spent:
                     trace.spent.add(value)
                 value.requires_grad = tensor.requires_grad and value not in trace.spent
-                needs_gradient |= value.requires_grad
+                if value.requires_grad:
+                    differentiable[value] = tensor
                 if self.ran_backward and tensor.grad is not None:
                     raise Untraceable("it returns a tensor of its own that has a .grad")
+        tensors = list(self.inputs.values())
+        groups = gradient_groups(list(differentiable.values()), tensors)
+        trace.gradient_groups = dict(zip(differentiable, groups, strict=True))
         has_functions = any(is_function(node) for node in trace.nodes)
-        if needs_gradient or self.is_irreversible:
+        if trace.needs_gradient or self.is_irreversible:
             if self.gradient_refusal:
                 raise Untraceable(self.gradient_refusal)
             if self.values.lost_history or (has_functions and self.ran_backward):
@@ -322,17 +306,13 @@ class Tracer(Mode):
             trace.nodes = _inlined(trace.nodes)
         if self.ran_backward:
             self._check_backward_stays_inside()
-        tensors = list(self.inputs.values())
-        if written := set(trace.written_inputs()):
-            pairs = combinations(range(len(tensors)), 2)
-            trace.needs_ops |= any(
-                overlap(tensors[i], tensors[j]) for i, j in pairs if i in written or j in written
-            )
+        trace.needs_ops |= overlaps_any(tensors, set(trace.written_inputs()))
         return trace
 
     def close(self) -> None:
         """Let go of every tensor now, rather than when the collector finds the cycles."""
-        vars(self.values).clear()
+        self.values.clear()
+        self.is_off, self.refusal, self.tape = True, None, None
         self.__dict__.clear()
 
     def _check_backward_stays_inside(self) -> None:
@@ -350,21 +330,3 @@ def _inlined(nodes: Sequence[Node]) -> list[Node]:
     return [
         part for node in nodes for part in (_inlined(node.parts) if is_function(node) else [node])
     ]
-
-
-def _gives_only_tensors(op: Op, result: Any) -> bool:
-    """An op that gives Python values, or nothing at all, is called for more than its outputs."""
-    if isinstance(result, (tuple, list)):
-        return all(item is None or isinstance(item, Tensor) for item in result)
-    return isinstance(result, Tensor) or (result is None and bool(op.mutates))
-
-
-def _is_defined_in_python(op: Op, tensors: list[Tensor]) -> bool:
-    """Whether the call would run a built-in definition, which does nothing but call ops."""
-    return (
-        op.definition_calls_ops
-        and not (op.is_view or op.mutates or op.dynamic or op.random)
-        and bool(tensors)
-        and all(backend_of_tensor(tensor).is_host for tensor in tensors)
-        and op.kernel(tensors[0].type_id) is None
-    )

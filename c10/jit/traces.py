@@ -10,15 +10,26 @@ from c10.autograd import is_grad_enabled
 from c10.ir.graph import Graph
 from c10.ir.guards import Guard
 from c10.ir.node import Node, Value
-from c10.op.random import Generator, default_generator
 
 
 class Untraceable(Exception):
     """Why a call can't be replayed."""
 
 
+class Transient(Untraceable):
+    """This call can't be replayed, but the next may well be: it made an optimiser's state, say."""
+
+
+class Unsettled(Untraceable):
+    """The call changed state outside itself, and the next will probably do so too."""
+
+
 class NeedsOps(Exception):
     """A plan would not do what the trace's ops do, so they have to run one by one."""
+
+
+class Undone(Exception):
+    """An op raised during a replay. Its writes have been undone, so the call can run eagerly."""
 
 
 class PythonCall:
@@ -43,7 +54,8 @@ def is_function(node: Node) -> bool:
 def with_parts(nodes: Iterable[Node]) -> Iterator[Node]:
     for node in nodes:
         yield node
-        yield from with_parts(node.parts)
+        if node.parts:
+            yield from with_parts(node.parts)
 
 
 class Trace(Graph):
@@ -59,6 +71,23 @@ class Trace(Graph):
         self.spent: set[Value] = set()  # outputs whose history a backward pass inside it freed
         self.needs_ops = False  # it does something that only the ops themselves can repeat
         self.needs_offsets = False  # it depends on where its inputs lie in their storages
+        self.catches_errors = False  # an op that data can make raise runs where it may be caught
+        # For each output that has a history, a number that it shares with those whose histories
+        # share saved tensors with it. See Note [Segments].
+        self.gradient_groups: dict[Value, int] = {}
+        self.with_history: set[Value] = set()  # the values that autograd recorded the making of
+
+    @property
+    def needs_gradient(self) -> bool:
+        return bool(self.gradient_groups)
+
+    def replace_nodes(self, nodes: list[Node]) -> None:
+        """Take these nodes, which may have fewer guards."""
+        self.nodes = nodes
+        kept = {node.guard for node in with_parts(nodes)}
+        self.guards = [guard for guard in self.guards if guard in kept]
+        for index, guard in enumerate(self.guards):
+            guard.index = index
 
     def written_inputs(self, nodes: Iterable[Node] | None = None) -> list[int]:
         """The positions of the inputs that the nodes, by default all, write to."""
@@ -66,11 +95,6 @@ class Trace(Graph):
         written = {value.buffer for node in every for value in node.written}
         return [at for at, value in enumerate(self.inputs) if value.buffer in written]
 
-    def generators(self, nodes: Iterable[Node] | None = None) -> list[Generator]:
-        """The generators that the nodes, by default all, may draw from."""
-        found = {}
-        for node in with_parts(self.nodes if nodes is None else nodes):
-            if node.is_random:
-                given = [arg for arg in node.args if isinstance(arg, Generator)]
-                found.update(dict.fromkeys(given or [default_generator]))
-        return list(found)
+    def draws(self) -> bool:
+        """Whether it draws random numbers."""
+        return any(node.is_random for node in with_parts(self.nodes))

@@ -13,15 +13,18 @@ from c10.guts.iter_args cimport IterArgs, items_of, iter_args, next_arg
 from c10.guts.small_vector cimport MAX_DIMS
 from c10.guts.storage cimport Storage
 from c10.guts.tensor_impl cimport TensorImpl, dim_of, sizes_of
-from c10.lazy.queue cimport REFUSED, Queue, is_pending, new_settled_storage
+from c10.lazy.queue cimport (
+    REFUSED, Queue, fetch_data, is_own, is_pending, new_settled_storage, placeholders,
+)
 from c10.op.dispatch cimport Op, kernel_for, tensors_in
 from c10.op.pointwise cimport Pointwise
-from c10.op.registry cimport BackendBase, device, find_backend
+from c10.op.registry cimport BackendBase, backend_of, device, find_backend
 from c10.op.state cimport Mode, ThreadState, call_mode, thread_state
 
 from types import MethodType
 from weakref import getweakrefcount
 
+from c10.op.dispatch import deferred_readers
 from c10.op.modes import DispatchMode
 from c10.op.registry import host_device
 from c10.op.roles import Copy, Fold, Join
@@ -56,7 +59,7 @@ cdef class LazyBackend(Backend):
 
     def __init__(self):
         Backend.__init__(self, "lazy", parent=host)
-        self.queue = Queue(self)
+        self.queue = Queue(self, True)
         self.set_intercept_rank(1)
 
     cdef Storage new_storage(self, int64_t nbytes, bint defer):
@@ -117,16 +120,22 @@ cdef class LazyBackend(Backend):
             close_hold(hold)
 
 
+cdef bint may_change_source(Queue queue, Op op, tuple args) except -1:
+    cdef IterArgs walk = tensors_among(op, args)
+    while next_arg(&walk):
+        if op.written >> walk.position & 1 or op is expose:
+            if queue.reads((<Tensor>walk.current).impl):
+                return True
+    return False
+
+
 cdef int flush_for(Queue queue, Op op, tuple args) except -1:
     """Run the queue if an op that is about to run needs its results, or may change its sources."""
     cdef IterArgs walk = tensors_among(op, args)
-    cdef TensorImpl impl
     while next_arg(&walk):
-        impl = (<Tensor>walk.current).impl
-        may_change = op.written >> walk.position & 1 or op is expose
-        if is_pending(impl) or (may_change and queue.reads(impl)):
-            return queue.flush()
-    return 0
+        if is_pending((<Tensor>walk.current).impl):
+            fetch_data((<Tensor>walk.current).impl)
+    return queue.flush() if queue is not None and may_change_source(queue, op, args) else 0
 
 cdef Op expose = ops.expose
 
@@ -150,9 +159,9 @@ cdef class Deferring(Mode):
         cdef bint is_waiting = self.queue is not None and len(self.queue.cells) > 0
         if (<Op>op).is_view:
             return True
-        if is_waiting:
-            if (<Op>op).written or op is expose:
-                return False
+        if is_waiting and ((<Op>op).written or op is expose):
+            return False
+        if is_waiting or placeholders:
             walk = tensors_in(<Op>op, args)
             while next_arg(&walk):
                 if is_pending((<Tensor>walk.current).impl):
@@ -165,10 +174,24 @@ cdef class Deferring(Mode):
         while next_arg(&walk):
             if (<Tensor>walk.current).impl.numel >= self.min_elements:
                 return True
+            if (<Tensor>walk.current).impl.dense_id != host.dense_id:
+                return True  # On another device it is the launch that costs, whatever the size.
             bound *= (<Tensor>walk.current).impl.numel
         return bound >= self.min_elements and isinstance(op, Pointwise) and (
             broadcast_count(tensors_in(op, args)) >= self.min_elements
         )
+
+    def before_op(self, Op op not None, tuple args not None) -> None:
+        """Some thread is about to run an op that will not come to `dispatch`."""
+        if op.is_view or not op.signature.matches(items_of(<PyObject*>args), len(args)):
+            return
+        cdef Queue queue = self.queue
+        cdef IterArgs walk = tensors_among(op, args)
+        cdef bint is_needed = queue is not None and may_change_source(queue, op, args)
+        while queue is not None and not is_needed and next_arg(&walk):
+            is_needed = is_own(queue, (<Tensor>walk.current).impl)
+        if is_needed:
+            queue.flush()
 
     def dispatch(self, Op op not None, tuple args not None):
         if not op.signature.matches(items_of(<PyObject*>args), len(args)):
@@ -176,24 +199,37 @@ cdef class Deferring(Mode):
         self.small_ops = 0 if self.is_large(op, items_of(<PyObject*>args)) else self.small_ops + 1
         # Memory that others can write to must be read now, though the op may still end a chain.
         cdef bint is_exposed = False, any_pending = False
+        cdef BackendBase backend = host
         cdef IterArgs walk = tensors_among(op, args)
+        cdef TensorImpl impl
         while next_arg(&walk):
-            is_exposed = is_exposed or may_change_unseen((<Tensor>walk.current).impl.storage)
-            any_pending |= is_pending((<Tensor>walk.current).impl)
-        if self.small_ops <= MAX_SMALL_OPS and any_pending >= is_exposed and can_wait(op, args):
-            if runs_definition(op):
-                with self:
-                    return op.decompose(items_of(<PyObject*>args))
-            if self.queue is None:
-                self.queue = Queue(host)
-            result = self.queue.defer(op, args)
-            if result is not REFUSED:
-                if is_exposed:
-                    self.queue.flush()
-                return result
-        if self.queue is not None and not op.is_view:
+            impl = defined_impl(<Tensor>walk.current, op.name)
+            is_exposed = is_exposed or may_change_unseen(impl.storage)
+            any_pending |= is_pending(impl)
+            backend = backend if impl.dense_id == host.dense_id else backend_of(impl)
+        if self.small_ops <= MAX_SMALL_OPS and any_pending >= is_exposed:
+            if can_wait(op, args, backend):
+                if backend is host and runs_definition(op):
+                    with self:
+                        return op.decompose(items_of(<PyObject*>args))
+                result = self.queue_for(backend).defer(op, args)
+                if result is not REFUSED:
+                    if is_exposed:
+                        self.queue.flush()
+                    return result
+        if not op.is_view:
             flush_for(self.queue, op, args)
         return op.apply(args)
+
+    cdef Queue queue_for(self, BackendBase backend):
+        if self.queue is None:
+            deferred_readers.append(self)
+        elif self.queue.backend is backend:
+            return self.queue
+        else:
+            self.queue.flush()
+        self.queue = Queue(backend, backend is host)
+        return self.queue
 
 
 cdef bint may_change_unseen(Storage storage) except -1:
@@ -221,15 +257,27 @@ cdef double broadcast_count(IterArgs walk) noexcept:
     return count
 
 
-cdef bint can_wait(Op op, tuple args) except -1:
+cdef dict has_lowering = {}  # by backend
+
+
+cdef bint is_worth_queueing(Op op, BackendBase backend) except -1:
+    """On the host, if it can be fused. Elsewhere, if a plan can launch it with others."""
+    if backend is host:
+        return isinstance(op.role, (Copy, Join, Fold)) or isinstance(op.functional or op, Pointwise)
+    if backend not in has_lowering:
+        has_lowering[backend] = isinstance(backend, Backend) and backend.lowering() is not None
+    return has_lowering[backend] and op.holds and op.is_built_in and not (op.dynamic or op.random)
+
+
+cdef bint can_wait(Op op, tuple args, BackendBase backend) except -1:
     cdef IterArgs walk = tensors_among(op, args)
     cdef bint any_pending = False, any_tensor = False, copies = isinstance(op.role, (Copy, Join))
     cdef TensorImpl impl
-    if not (copies or isinstance(op.functional or op, Pointwise) or isinstance(op.role, Fold)):
+    if op.is_view or not is_worth_queueing(op, backend):
         return False
     while next_arg(&walk):
         impl = (<Tensor>walk.current).impl
-        if impl.dense_id != host.dense_id:
+        if impl.dense_id != backend.dense_id:
             return False
         # Memory that others can read must be written now.
         if op.written >> walk.position & 1 and not is_pending(impl):
@@ -238,7 +286,7 @@ cdef bint can_wait(Op op, tuple args) except -1:
     for arg in args:
         if type(arg) is device:
             return False
-    if copies:
+    if copies and backend is host:
         return any_pending or op is ops.to_copy
     return any_tensor and not op.may_raise(args)  # an error must come at the call
 
@@ -293,6 +341,8 @@ cdef class Compiled:
         if queue is not None:
             self.planning_calls = self.planning_calls + 1 if queue.calls_planned else 0
             profit = <double>queue.bytes_saved * BYTE_SAVING - <double>queue.calls_run * CALL_COST
+            if not queue.on_host:  # where a plan saves more in launches than queueing costs
+                profit = 0
             if self.planning_calls > FREE_PLANS:
                 profit -= <double>queue.calls_planned * PLANNING_COST
         if profit >= 0:
@@ -326,6 +376,9 @@ cdef object call_compiled(Compiled self, PyObject** args, size_t flagged_count, 
             return vectorcall(self.function, args, flagged_count, names)
     finally:
         if mode.queue is not None:
-            mode.queue.flush()
+            try:
+                mode.queue.flush()
+            finally:
+                deferred_readers.remove(mode)
         if self.adapts:
             self.judge(mode.queue, largest)

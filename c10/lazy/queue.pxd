@@ -5,10 +5,21 @@
 # for its data, on any thread and by any path, runs the queue first. The queue does not own it: one
 # that has died by then is never computed.
 #
+# Note [Placeholders]
+# Another device's kernels know only its own storages. So there a result waits on a placeholder: a
+# deferred storage of that device, from which its tensors move once the data exists. Nothing but an
+# op can reach such memory, and the queue's mode runs the queue before any op that is given one.
+#
 # Note [Sketches]
 # For each storage that it knows, a queue has a cell with a sketch: a storage of the same size on
 # the meta device. An op runs on sketches as it is queued, which gives its errors and the shapes of
 # its results, and the call on sketches is what the queue keeps.
+#
+# Note [When a queue fails]
+# If a plan stops, at an error or at Ctrl-C, the queue's ops are run again one by one, and only the
+# tensors that depend on a failed op are lost: they raise from then on. That needs the sources as
+# they were. So an op that data can make raise is never queued after a write to a source, and a plan
+# that writes to one does not stop for signals. If it stops even so, all that it wrote is lost.
 
 cimport cython
 from cpython.object cimport PyObject
@@ -32,6 +43,7 @@ cdef class Cell:
     cdef readonly Tensor sketch  # with the window that the cell first had, its root
     cdef readonly Tensor source  # that window on the data, if there was data before the queue
     cdef PyObject* storage  # the PendingStorage that waits for it, or NULL
+    cdef TensorImpl placeholder  # or this, on a placeholder that does
 
 
 @cython.final
@@ -46,10 +58,13 @@ cdef class PendingStorage(Storage):
 cdef class Queue:
     cdef object lock
     cdef BackendBase backend  # of its results
+    cdef bint on_host  # its plans run there; else see Note [Placeholders]
     cdef list calls
     cdef list cells
     cdef dict cells_by_sketch  # by the address of the storage
     cdef dict cells_by_source
+    cdef dict being_read  # `cells_by_source` of the plan that is running
+    cdef bint writes_sources
     cdef list numbers
     cdef ArgumentSpec program
     cdef int64_t source_bytes
@@ -62,9 +77,25 @@ cdef class Queue:
     cpdef int flush(self) except -1
 
 cdef object REFUSED
+cdef dict placeholders  # each one's Cell, by its address
 
+# Run whatever queue the tensor waits for, and allocate its memory if that has been put off.
+cdef int fetch_data(TensorImpl impl) except -1
 cdef Storage new_settled_storage(int64_t nbytes, bint defer)
 
 
+cdef inline Cell cell_awaited(TensorImpl impl):
+    """The cell whose ops must run before the tensor has its data, or None."""
+    if type(impl.storage) is PendingStorage:
+        return (<PendingStorage>impl.storage).cell
+    return placeholders.get(<size_t><void*>impl.storage) if placeholders else None
+
+
 cdef inline bint is_pending(TensorImpl impl) noexcept:
-    return type(impl.storage) is PendingStorage and (<PendingStorage>impl.storage).cell is not None
+    return cell_awaited(impl) is not None
+
+
+cdef inline bint is_own(Queue queue, TensorImpl impl) noexcept:
+    """Whether the tensor waits for this queue."""
+    cdef Cell cell = cell_awaited(impl)
+    return cell is not None and cell.queue is queue

@@ -7,10 +7,13 @@ from c10._tensor cimport wrap
 from c10.guts.dtype cimport UINT8, itemsize
 from c10.guts.geometry cimport Geometry
 from c10.guts.iter_args cimport IterArgs, items_of, next_arg
-from c10.guts.tensor_impl cimport data_of, load_geometry, new_alias, new_impl, span_of
+from c10.guts.tensor_impl cimport (
+    data_of, load_geometry, new_alias, new_impl, same_window, set_window, span_of,
+)
+from c10.guts.type_id cimport UNDEFINED_ID
 from c10.ir.plan cimport Plan
 from c10.jit.spec cimport new_spec
-from c10.op.dispatch cimport tensors_in
+from c10.op.dispatch cimport kernel_epoch, tensors_in
 from c10.op.pointwise cimport Pointwise
 from c10.op.reduction cimport Reduction
 from c10.op.registry cimport allocate_strided, device, find_backend
@@ -21,7 +24,7 @@ from threading import RLock
 
 from c10.ir.node import Number
 from c10.ir.plan import tensors_of
-from c10.lazy.programs import plan_for
+from c10.lazy.programs import plan_for, run_one_by_one
 from c10.op.registry import host_device
 from c10.op.roles import Copy, Fill
 
@@ -30,7 +33,7 @@ cdef enum:
     MAX_CALLS = 4096
     MAX_SOURCE_BYTES = 1 << 28
 
-REFUSED = object()
+REFUSED, placeholders = object(), {}
 cdef BackendBase host = find_backend(host_device()), meta = find_backend("meta")
 
 
@@ -125,8 +128,9 @@ cdef inline Tensor alias_like(TensorImpl model, TensorImpl other):
 
 @cython.final
 cdef class Queue:
-    def __cinit__(self, BackendBase backend not None):
-        self.lock, self.backend = RLock(), backend
+    def __cinit__(self, BackendBase backend not None, bint on_host):
+        self.on_host = on_host
+        self.lock, self.backend, self.being_read = RLock(), backend, {}
         clear(self)
 
     def __len__(self):
@@ -138,7 +142,10 @@ cdef class Queue:
 
     cdef bint reads(self, TensorImpl impl) except -1:
         cdef TensorImpl holder = holder_of(impl)
-        return holder is not None and key_of(holder.storage) in self.cells_by_source
+        if holder is None:
+            return False
+        key = key_of(holder.storage)
+        return key in self.cells_by_source or key in self.being_read
 
     cdef object defer(self, Op op, tuple args):
         cdef ThreadState* state = thread_state()
@@ -146,10 +153,14 @@ cdef class Queue:
         cdef IterArgs walk = tensors_in(op, items_of(<PyObject*>args))
         while next_arg(&walk):
             # Before the lock is taken, or two queues could wait for each other.
-            if (<Tensor>walk.current).impl.storage.deferred:
-                if not is_own(self, (<Tensor>walk.current).impl):
-                    (<Tensor>walk.current).impl.storage.materialize()
+            if not is_own(self, (<Tensor>walk.current).impl):
+                fetch_data((<Tensor>walk.current).impl)
         with self.lock:
+            if op.may_raise(args):  # See Note [When a queue fails].
+                if op.written:
+                    return REFUSED
+                if self.writes_sources:
+                    self.flush()
             state.modes, state.below_autograd = NULL, True
             try:
                 result = enqueue(self, op, args)
@@ -172,14 +183,17 @@ cdef class Queue:
         return 0
 
 
-cdef inline bint is_own(Queue queue, TensorImpl impl) noexcept:
-    return is_pending(impl) and (<PendingStorage>impl.storage).cell.queue is queue
+cdef int fetch_data(TensorImpl impl) except -1:
+    cdef Cell cell = cell_awaited(impl)
+    if cell is not None and cell.queue is not None:
+        cell.queue.flush()
+    return impl.storage.materialize() if impl.storage.deferred else 0
 
 
 cdef int clear(Queue queue) except -1:
     queue.calls, queue.cells, queue.numbers = [], [], []
     queue.cells_by_sketch, queue.cells_by_source = {}, {}
-    queue.program, queue.source_bytes = new_spec(), 0
+    queue.program, queue.source_bytes, queue.writes_sources = new_spec(), 0, False
     return 0
 
 
@@ -188,7 +202,7 @@ cdef Cell add_cell(Queue queue, Tensor sketch, Tensor source):
     cell.queue, cell.index, cell.sketch, cell.source = queue, len(queue.cells), sketch, source
     queue.cells.append(cell)
     queue.cells_by_sketch[key_of(sketch.impl.storage)] = cell
-    queue.program.add_word(source is None)
+    queue.program.add_word(0 if source is None else source.impl.dense_id)
     queue.program.add_tensor(sketch)
     return cell
 
@@ -196,9 +210,8 @@ cdef Cell add_cell(Queue queue, Tensor sketch, Tensor source):
 cdef Cell cell_of(Queue queue, TensorImpl impl):
     cdef Geometry geometry
     if is_own(queue, impl):
-        return (<PendingStorage>impl.storage).cell
-    if impl.storage.deferred:
-        impl.storage.materialize()
+        return cell_awaited(impl)
+    fetch_data(impl)
     cdef TensorImpl holder = holder_of(impl)
     cdef Cell cell = queue.cells_by_source.get(key_of(holder.storage))
     if cell is None:
@@ -268,8 +281,46 @@ cdef bint is_fresh(Queue queue, TensorImpl sketch) except -1:
     )
 
 
+cdef Tensor placeholder_like(Queue queue, Tensor sketch):
+    """See Note [Placeholders]."""
+    cdef Geometry geometry
+    load_geometry(&geometry, sketch.impl)
+    cdef TensorImpl impl = allocate_strided(
+        queue.backend, sketch.impl.dtype, &geometry, True, "compile"
+    )
+    cdef Cell cell = add_cell(queue, sketch, None)
+    cell.placeholder, placeholders[key_of(impl.storage)] = same_window(impl), cell
+    return wrap(impl)
+
+
+cdef list sharers_of(TensorImpl impl):
+    """The other impls on its storage."""
+    cdef PyObject* sharer = impl.next_sharer
+    found = []
+    while sharer != <PyObject*>impl:
+        if sharer.ob_refcnt:
+            found.append(<object>sharer)
+        sharer = (<TensorImpl>sharer).next_sharer
+    return found
+
+
+cdef int leave_placeholder(TensorImpl placeholder, TensorImpl result) except -1:
+    """Move the tensors that wait on a placeholder to the storage of its result."""
+    cdef Geometry geometry
+    cdef TensorImpl impl
+    result.storage.versions = placeholder.storage.versions
+    for impl in sharers_of(placeholder):
+        base, version_index = impl.base, impl.version_index
+        load_geometry(&geometry, impl)
+        set_window(impl, result, &geometry, "compile")
+        impl.base, impl.version_index = base, version_index
+    return 0
+
+
 cdef Tensor pending_like(Queue queue, Tensor sketch):
     cdef Geometry geometry
+    if not queue.on_host:
+        return placeholder_like(queue, sketch)
     cdef PendingStorage storage = PendingStorage.__new__(PendingStorage)
     cdef TensorImpl model = sketch.impl
     load_geometry(&geometry, model)
@@ -286,6 +337,7 @@ cdef object enqueue(Queue queue, Op op, tuple args):
     cdef tuple sketches = tuple([sketched(queue, arg) for arg in args])
     cdef Op functional = op.functional or op
     cdef Tensor tensor
+    cdef Cell cell
     cdef IterArgs walk
     try:
         result = op.apply(sketches)
@@ -314,10 +366,12 @@ cdef object enqueue(Queue queue, Op op, tuple args):
     if not op.written:
         return results[0] if type(result) is Tensor else op.name_results(tuple(results))
     walk = tensors_in(op, items_of(<PyObject*>args))
-    while next_arg(&walk):
+    while queue.on_host and next_arg(&walk):
         if op.written >> walk.position & 1:
             tensor = <Tensor>walk.current
-            await_cell(<PendingStorage?>tensor.impl.storage, cell_of(queue, tensor.impl))
+            cell = cell_of(queue, tensor.impl)
+            await_cell(<PendingStorage?>tensor.impl.storage, cell)
+            queue.writes_sources |= cell.source is not None
     return None if result is None else args[0]
 
 
@@ -326,40 +380,65 @@ cdef bint all_apart(list tensors) except -1:
 
 
 cdef int run_queue(Queue queue) except -1:
+    """See Note [When a queue fails]."""
     cdef list calls = queue.calls, cells = queue.cells, waiting = [], wanted = [], sources = []
     cdef ArgumentSpec program = queue.program
-    cdef PendingStorage storage
     cdef Cell cell
     if not cells:
         return 0
-    numbers = tuple(queue.numbers)
+    numbers, being_read = tuple(queue.numbers), queue.being_read
+    queue.being_read = queue.cells_by_source
     clear(queue)
+    program.add_word(kernel_epoch)
+    program.add_word(0 if queue.on_host else queue.backend.dense_id)
     for cell in cells:
         if cell.source is not None:
             sources.append(cell.source)
-        if cell.storage != NULL:
-            waiting.append(<object>cell.storage)
+        if cell.storage != NULL or (cell.placeholder is not None and sharers_of(cell.placeholder)):
+            waiting.append((cell, None if cell.storage == NULL else <object>cell.storage))
             if cell.source is None:
                 wanted.append(cell)
                 program.add_word(cell.index)
+    place = host.device if queue.on_host else queue.backend.device
+    versions = versions_of(sources)
+    cdef dict outcomes = {}  # by cell: the tensor that is its root, or the error that stopped it
     try:
         if waiting:
-            plan, bytes_saved, is_new = plan_for(program, calls, cells, wanted)
+            plan, bytes_saved, is_new = plan_for(program, place, calls, cells, wanted)
             queue.calls_run += len(calls) + 1
             queue.calls_planned += (len(calls) + 1) * is_new
             queue.bytes_saved += bytes_saved
-            results = (<Plan>plan).run(sources, numbers)
-            for cell, result in zip(wanted, results):
-                settle(<PendingStorage>cell.storage, (<Tensor>result).impl)
+            outcomes.update(zip(wanted, (<Plan>plan).run(sources, numbers)))
     except BaseException as error:
-        for storage in waiting:
-            if storage.block is None:
-                storage.cell, storage.failure = None, f"they stopped with {error!r}"
+        outcomes = {cell: error for cell, _ in waiting}
+        if versions_of(sources) == versions:
+            outcomes = run_one_by_one(place, calls, cells, list(outcomes), numbers)
         raise
     finally:
-        for storage in waiting:
-            if storage.block is not None:
-                settle(storage, storage.block)
+        for cell, storage in waiting:
+            deliver(cell, storage, outcomes.get(cell))
         for cell in cells:
             cell.queue, cell.storage = None, NULL
+            if cell.placeholder is not None:
+                del placeholders[key_of(cell.placeholder.storage)]
+        queue.being_read = being_read
     return 0
+
+
+cdef int deliver(Cell cell, PendingStorage storage, outcome) except -1:
+    if cell.placeholder is not None:
+        if isinstance(outcome, Tensor):
+            return leave_placeholder(cell.placeholder, (<Tensor>outcome).impl)
+        # It has no way to raise when it is read, so its tensors become undefined.
+        for impl in sharers_of(cell.placeholder):
+            (<TensorImpl>impl).dense_id = (<TensorImpl>impl).type_id = UNDEFINED_ID
+    elif isinstance(outcome, BaseException):
+        storage.cell, storage.block = None, None
+        storage.failure = f"they stopped with {outcome!r}"
+    else:
+        settle(storage, storage.block if cell.source is not None else (<Tensor?>outcome).impl)
+    return 0
+
+
+cdef list versions_of(list sources):
+    return [(<Tensor>source).impl.storage.versions[0] for source in sources]

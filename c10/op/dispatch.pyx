@@ -37,8 +37,9 @@ cdef extern from "Python.h":
 
 cdef object UNRESOLVED = object()
 recorder = Recorder()
-# Open modes that have put off reading some tensors. Each hears of the writes of every thread.
-deferred_readers = []
+# Open modes that have put off reading some tensors. Each hears of the ops of every thread.
+cdef list readers = []
+deferred_readers = readers
 
 
 cdef class Op:
@@ -504,13 +505,21 @@ cdef object dispatch_below_autograd(Op op, PyObject** args):
     return dispatch_to_modes(op, args)
 
 
+cdef int warn_readers(Op op, PyObject** args, bint skips_modes) except -1:
+    """Tell each of `deferred_readers` of an op, unless it is the mode that will be given it."""
+    cdef PyObject* modes = NULL if skips_modes else thread_state().modes
+    for reader in tuple(readers):
+        if modes == NULL or items_of(modes)[0] != <PyObject*>reader:
+            reader.before_op(op, args_tuple(args, op.signature.count))
+    return 0
+
+
 cdef object dispatch_to_modes(Op op, PyObject** args):
     cdef BackendBase backend = interceptor_of(tensors_in(op, args))
+    if open_modes and len(readers):
+        warn_readers(op, args, backend is not None)
     if backend is not None:
         return intercept(backend, op, args)
-    if open_modes and (op.written or op.dynamic) and deferred_readers:
-        for reader in tuple(deferred_readers):
-            reader.before_write(op, args_tuple(args, op.signature.count))
     if open_modes and thread_state().modes != NULL:
         if not (<Mode>items_of(thread_state().modes)[0]).ignores(op, args):
             return call_mode(op, args_tuple(args, op.signature.count))

@@ -6,6 +6,7 @@ import gc
 import pickle
 import signal
 import threading
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -200,3 +201,25 @@ def test_an_interrupt_stops_a_plan():
     assert 0 < steps < 100
     assert_close(traced(given, steps), function(given, steps))
     assert (given.requires_grad_() * 2).grad_fn is not None
+
+
+def test_specs_tell_apart_how_many_views_alias():
+    def spec(device, shift=0, last=lambda views: views[7][:]):
+        whole = c10.zeros(400, device=device)
+        views = [whole[at + shift * (at == 50) :][:150] for at in range(200)]
+        return ArgumentSpec(*views, last(views))
+
+    for device in ("cpu", "meta"):
+        others = [lambda views: views[7], lambda views: c10.Tensor(views[7]), lambda v: v[7] + 0]
+        specs = [spec(device), spec(device, 1), *(spec(device, last=last) for last in others)]
+        assert len(set(specs)) == len(specs) and spec(device) == specs[0]
+
+
+def test_many_views_take_little_memory():
+    columns, traced = c10.ones(2, 1000).unbind(1), trace(lambda *columns: columns[-1] * 2)
+    tracemalloc.start()
+    try:
+        assert [traced(*columns).tolist() for _ in range(3)] == [[2, 2]] * 3
+        assert tracemalloc.get_traced_memory()[1] < 5000 * len(columns)
+    finally:
+        tracemalloc.stop()

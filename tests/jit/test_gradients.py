@@ -80,12 +80,12 @@ def test_agrees_with_eager(case, order, optimize):
     traced = trace(CASES[case], optimize=optimize)
     for shape in [(3, 4)] * 3 + [(5, 2)] * 2:
         assert_close(derivatives(traced, shape, order), derivatives(CASES[case], shape, order))
-    assert traced.stats["hits"] == 3, traced.stats
+    assert traced.stats["hits"] == 3, str(traced.stats)
 
 
 def test_a_plan_is_one_node():
     a, b = c10.ones(2, requires_grad=True), c10.ones(2, requires_grad=True)
-    node = trace(shared, (a, b))(a, b)[0].grad_fn
+    node = trace(lambda a, b: shared(a, b)[:2], (a, b))(a, b)[0].grad_fn
     assert node.name() == "PlanBackward"
     assert [edge.name() for edge, _ in node.next_functions] == ["AccumulateGrad"] * 2
 
@@ -144,7 +144,7 @@ def test_a_jacobian_replays():
         given[1] = given[0].clone()
         assert_close(traced(given[0]), function(given[1]))
         assert given[0].requires_grad == given[1].requires_grad
-        assert traced.stats["hits"] == 1, traced.stats
+        assert traced.stats["hits"] == 1, str(traced.stats)
 
 
 def test_per_sample_gradients_replay():
@@ -159,7 +159,7 @@ def test_per_sample_gradients_replay():
         params = {name: c10.rand_like(value) for name, value in model.named_parameters()}
         x = c10.rand(5, 3)
         assert_close(traced(params, x), function(params, x))
-    assert traced.stats["hits"] == 2, traced.stats
+    assert traced.stats["hits"] == 2, str(traced.stats)
 
 
 def test_a_pass_that_leaves_the_function():
@@ -210,7 +210,7 @@ def test_a_training_step_replays(optimiser, zeroing):
     )
     traced, found = train(copy.deepcopy(model), trace)
     assert_close(found, train(model, lambda step: step)[1])
-    assert traced.stats["hits"] >= 9, traced.stats
+    assert traced.stats["hits"] >= 9, str(traced.stats)
 
 
 def test_a_hand_written_update_replays():
@@ -253,4 +253,4 @@ def test_modules_train_alike(make):
     model = make()
     traced = trace(copy.deepcopy(model))
     assert_close(train(traced), train(model))
-    assert traced.stats["hits"] == 2, traced.stats
+    assert traced.stats["hits"] == 2, str(traced.stats)

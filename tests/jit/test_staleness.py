@@ -35,7 +35,7 @@ def follows(function, *changes, replays=True):
         for _ in range(2):
             hits = traced.stats["hits"]
             assert_close(traced(x()), function(x()))
-        assert (traced.stats["hits"] > hits) == replays, traced.stats
+        assert (traced.stats["hits"] > hits) == replays, str(traced.stats)
 
 
 def scaled(tensor):

@@ -109,3 +109,36 @@ def test_bad_arguments():
         c10.compile(3)
     with pytest.raises(ValueError, match="min_elements"):
         c10.compile(print, min_elements=-1)
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        c10.Tensor.zero_,
+        lambda t: c10.zeros(2, out=t),
+        lambda t: t.numpy().fill(0),
+        lambda t: t.data[:].mul_(0),
+        c10.jit.trace(lambda t: t.mul_(0), c10.ones(2)),
+    ],
+)
+def test_another_thread_writes_a_source(write):
+    @always
+    def function(x):
+        doubled = x * 2
+        with ThreadPoolExecutor(1) as pool:
+            pool.submit(write, x).result()
+        return doubled + x
+
+    assert function(c10.ones(2)).tolist() == [2, 2]
+
+
+def test_an_interrupt_loses_no_result(monkeypatch):
+    def interrupt(graph):
+        raise KeyboardInterrupt
+
+    kept, x = [], c10.ones(3)
+    monkeypatch.setattr(c10.lazy.programs, "make_plan", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        always(lambda: kept.append((x.neg() * 7).abs_()))()
+    x.zero_()
+    assert kept[0].tolist() == [7, 7, 7]

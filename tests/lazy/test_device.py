@@ -132,3 +132,39 @@ def test_threads():
 def test_an_empty_view_may_be_the_first_use_of_its_memory(shift):
     rows = c10.arange(14).reshape(2, 7)
     assert rows.to("lazy").roll(shift, 0).tolist() == rows.tolist()
+
+
+def test_an_error_loses_only_what_depends_on_it():
+    before, after, tainted, index = lazy(0.0), lazy(0.0), lazy(0.0), lazy(5)
+    before.add_(1)
+    unrelated = before * 3
+    picked = unrelated[index]
+    after.add_(unrelated)
+    tainted.add_(picked)
+    before.add_(1)
+    with pytest.raises(IndexError):
+        mark_step()
+    assert [t.item() for t in (before, unrelated, after)] == [2, 3, 3]
+    for lost in (picked, tainted):
+        with pytest.raises(RuntimeError, match="IndexError"):
+            lost.item()
+
+
+def test_a_write_with_a_bad_index_raises_at_once():
+    x = lazy(1.0, 2.0).add_(1)
+    with pytest.raises(IndexError):
+        x[lazy(5)] = 0
+    assert x.tolist() == [2, 3]
+
+
+def test_an_interrupt_while_planning_loses_nothing(monkeypatch):
+    def interrupt(graph):
+        raise KeyboardInterrupt
+
+    x = lazy(1.0, 2.0)
+    y = x.flip(0) * 1.25
+    x[1:].mul_(y[:1])
+    monkeypatch.setattr(c10.lazy.programs, "make_plan", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        mark_step()
+    assert (x.tolist(), y.tolist()) == ([1, 5], [2.5, 1.25])

@@ -1,0 +1,634 @@
+"""A call is replayed only if all that it did is accounted for, and otherwise says why not."""
+
+import abc
+import builtins
+import collections
+import contextlib
+import copy
+import ctypes
+import dataclasses
+import datetime
+import enum
+import functools
+import importlib
+import io
+import itertools
+import logging
+import math
+import operator
+import os
+import pdb
+import pickle
+import queue
+import random
+import sys
+import threading
+import time
+import types
+import typing
+import warnings
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import c10
+from c10 import nn
+from c10.jit import trace
+
+CASES = {}
+
+
+def case(replays):
+    """Registers `build()`, which gives a function that reads a number and one that changes it."""
+    return lambda build: CASES.setdefault(build.__name__, (build, replays))
+
+
+class Box:
+    def __init__(self, **attributes):
+        vars(self).update(attributes)
+
+
+def setting(owner, name, value):
+    return lambda: setattr(owner, name, value)
+
+
+def module_from(source, name="settings", **values):
+    module = types.ModuleType(name)
+    vars(module).update(values)
+    exec(source, vars(module))
+    return module
+
+
+@case(replays=True)
+def computed_attribute():
+    box, part = Box(rate_a=1), "a"
+    return lambda: getattr(box, f"rate_{part}"), setting(box, "rate_a", 2)
+
+
+@case(replays=True)
+def computed_attribute_of_a_module():
+    module = module_from("rate = 1")
+    return lambda: getattr(module, "etar"[::-1]), setting(module, "rate", 2)
+
+
+@case(replays=True)
+def getattr_under_another_name():
+    box = Box(rate=1)
+    return lambda read=getattr: read(box, "rate"), setting(box, "rate", 2)
+
+
+@case(replays=True)
+def attribute_that_appears_as_another_goes():
+    box = Box(old=1, last=1)
+    return lambda: hasattr(box, "new"), lambda: (delattr(box, "old"), setattr(box, "new", 1))
+
+
+@case(replays=True)
+def instance_dict():
+    box = Box(rate=1)
+    return lambda: sum(box.__dict__.values()) + len(vars(box)), setting(box, "rate", 2)
+
+
+@case(replays=True)
+def instance_dict_replaced():
+    box = Box(rate=1)
+    return lambda: box.rate, setting(box, "__dict__", {"rate": 2})
+
+
+@case(replays=True)
+def class_of_an_instance_replaced():
+    class Other(Box):
+        rate = 2
+
+    box = type("First", (Box,), {"rate": 1})()
+    return lambda: box.rate, setting(box, "__class__", Other)
+
+
+@case(replays=True)
+def bases_replaced():
+    first, second = (type("Base", (Box,), {"rate": rate}) for rate in (1, 2))
+    cls = type("Derived", (first,), {})
+    return lambda: cls.rate, setting(cls, "__bases__", (second,))
+
+
+@case(replays=True)
+def metaclass_attribute():
+    meta = type("Meta", (type,), {"rate": 1})
+    cls = meta("Settings", (), {})
+    return lambda: cls.rate, setting(meta, "rate", 2)
+
+
+@case(replays=True)
+def special_method_appears():
+    box = type("Flag", (), {})()
+    return lambda: bool(box), setting(type(box), "__bool__", lambda self: False)
+
+
+@case(replays=True)
+def special_method_replaced_by_a_lambda():
+    box = type("Sized", (), {"__len__": lambda self: 1})()
+    return lambda: len(box), setting(type(box), "__len__", lambda self: 2)
+
+
+@case(replays=True)
+def attrgetter():
+    box = Box(inner=Box(rate=1))
+    read = operator.attrgetter("inner.rate")
+    return lambda: read(box), setting(box.inner, "rate", 2)
+
+
+@case(replays=True)
+def format_field():
+    box = Box(rate=1)
+    return lambda: int("{0.rate}".format(box)), setting(box, "rate", 2)  # noqa: UP030, UP032
+
+
+@case(replays=True)
+def class_pattern():
+    box = Box(rate=1)
+
+    def read():
+        match box:
+            case Box(rate=found):
+                return found
+
+    return read, setting(box, "rate", 2)
+
+
+@case(replays=True)
+def simple_namespaces_compared():
+    a, b = types.SimpleNamespace(rate=1), types.SimpleNamespace(rate=1)
+    return lambda: a == b, setting(a, "rate", 2)
+
+
+@case(replays=True)
+def simple_namespace_printed():
+    box = types.SimpleNamespace(rate=1)
+    return lambda: len(f"{box}"), setting(box, "rate", 100)
+
+
+@case(replays=True)
+def shallow_copy():
+    box = Box(rate=1)
+    return lambda: copy.copy(box).rate, setting(box, "rate", 2)
+
+
+@case(replays=True)
+def dataclass_replace():
+    settings = dataclasses.make_dataclass("Settings", ["a", "b"])(1, 1)
+    return lambda: dataclasses.replace(settings, a=5).b, setting(settings, "b", 2)
+
+
+@case(replays=True)
+def keyword_default_changed_in_place():
+    def read(*, rate=1):
+        return rate
+
+    return lambda: read(), lambda: read.__kwdefaults__.update(rate=2)
+
+
+@case(replays=True)
+def function_attribute():
+    def read():
+        return getattr(read, "rate", 1)
+
+    return read, setting(read, "rate", 2)
+
+
+@case(replays=True)
+def keywords_of_a_partial():
+    read = functools.partial(round, 123, ndigits=0)
+    return read, lambda: read.keywords.update(ndigits=-1)
+
+
+@case(replays=True)
+def builtin_shadowed():
+    module = module_from("def read():\n    return abs(-1)")
+    return module.read, setting(module, "abs", operator.pos)
+
+
+@case(replays=True)
+def equal_code_in_two_modules():
+    a, b = (module_from("def read():\n    return RATE", RATE=1) for _ in range(2))
+    return lambda: a.read() + b.read(), setting(b, "RATE", 2)
+
+
+@case(replays=True)
+def one_code_object_with_two_sets_of_globals():
+    first, scope = module_from("def read():\n    return RATE", RATE=1).read, {"RATE": 1}
+    second = types.FunctionType(first.__code__, scope)
+    return lambda: first() + second(), lambda: scope.update(RATE=2)
+
+
+@case(replays=True)
+def module_getattr():
+    module = module_from("def __getattr__(name):\n    return TABLE[name]", TABLE={"rate": 1})
+    return lambda: module.rate, lambda: module.TABLE.update(rate=2)
+
+
+@case(replays=True)
+def cache_cleared():
+    box = Box(rate=1)
+    read = functools.lru_cache(lambda: box.rate)
+    return read, lambda: (setattr(box, "rate", 2), read.cache_clear())
+
+
+@case(replays=True)
+def cached_property_deleted():
+    box = type("Lazy", (Box,), {"twice": functools.cached_property(lambda self: 2 * self.rate)})()
+    box.rate = 1
+    return lambda: box.twice, lambda: (setattr(box, "rate", 2), delattr(box, "twice"))
+
+
+@case(replays=True)
+def abstract_base_class_registered():
+    class Interface(abc.ABC):  # noqa: B024
+        pass
+
+    box = type("Plain", (), {})()
+    return lambda: isinstance(box, Interface), lambda: Interface.register(type(box))
+
+
+@case(replays=True)
+def view_of_a_dict():
+    table = {"rate": 1}
+    values, proxy = table.values(), types.MappingProxyType(table)
+    return lambda: sum(values) + proxy["rate"], lambda: table.update(rate=2)
+
+
+@case(replays=True)
+def order_of_a_dict():
+    table = collections.OrderedDict(a=1, b=2)
+    return lambda: next(iter(table.values())), lambda: table.move_to_end("a")
+
+
+@case(replays=True)
+def chain_map():
+    table = collections.ChainMap({}, {"rate": 1})
+    return lambda: table["rate"], lambda: table.update(rate=2)
+
+
+@case(replays=True)
+def weak_reference():
+    box = Box(rate=1)
+    reference = weakref.ref(box)
+    return lambda: reference().rate, setting(box, "rate", 2)
+
+
+@case(replays=True)
+def byte_array():
+    data = bytearray(1)
+    return lambda: data[0], lambda: data.__setitem__(0, 2)
+
+
+@case(replays=True)
+def attribute_of_a_tensor():
+    tensor = c10.ones(1)
+    return lambda: getattr(tensor, "rate", 1), setting(tensor, "rate", 2)
+
+
+@case(replays=True)
+def enum_member():
+    kinds = enum.Enum("Kinds", ["A", "B"])
+    box, table = Box(kind=kinds.A), {kinds.A: 1, kinds.B: 2}
+    return lambda: table[box.kind] + box.kind.value, setting(box, "kind", kinds.B)
+
+
+@case(replays=True)
+def generator_and_context_manager():
+    box = Box(rate=1)
+
+    @contextlib.contextmanager
+    def scope():
+        yield box.rate
+
+    def read():
+        with scope() as rate:
+            return sum(rate * i for i in typing.cast(list, range(3)))
+
+    return read, setting(box, "rate", 2)
+
+
+@case(replays=True)
+def pure_numpy_and_math():
+    box = Box(size=4)
+    return lambda: float(np.sqrt(box.size) + np.prod([2, math.log2(box.size)])), setting(
+        box, "size", 16
+    )
+
+
+@case(replays=True)
+def impure_branch_not_taken():
+    box = Box(rate=1, verbose=False)
+
+    def read():
+        if box.verbose:
+            print(time.time())
+        return box.rate
+
+    return read, setting(box, "rate", 2)
+
+
+@case(replays=False)
+def text_stream():
+    stream = io.StringIO("1")
+    return lambda: int(stream.getvalue()), lambda: stream.write("2")
+
+
+@case(replays=False)
+def queue_size():
+    waiting = queue.SimpleQueue()
+    return waiting.qsize, lambda: waiting.put(0)
+
+
+@case(replays=False)
+def lock_state():
+    lock = threading.Lock()
+    return lock.locked, lock.acquire
+
+
+@case(replays=False)
+def foreign_memory():
+    number = ctypes.c_int(1)
+    return lambda: number.value, setting(number, "value", 2)
+
+
+@case(replays=False)
+def array_of_objects():
+    array = np.empty(1, object)
+    array[0] = [1]
+    return lambda: len(array[0]), lambda: array[0].append(1)
+
+
+@case(replays=False)
+def weak_proxy():
+    box = Box(rate=1)
+    proxy = weakref.proxy(box)
+    return lambda: proxy.rate, setting(box, "rate", 2)
+
+
+@case(replays=False)
+def globals_by_name():
+    module = module_from("def read():\n    return globals()['RATE']", RATE=1)
+    return module.read, setting(module, "RATE", 2)
+
+
+@case(replays=False)
+def globals_of_a_function():
+    module = module_from("def other(): pass", RATE=1)
+    other = module.other
+    return lambda: other.__globals__["RATE"], setting(module, "RATE", 2)
+
+
+@case(replays=False)
+def evaluated_text():
+    module = module_from("def read():\n    return eval('RATE')", RATE=1)
+    return module.read, setting(module, "RATE", 2)
+
+
+@case(replays=False)
+def subclasses():
+    base, kept = type("Base", (), {}), []
+    return lambda: len(base.__subclasses__()), lambda: kept.append(type("Derived", (base,), {}))
+
+
+@case(replays=False)
+def seed_of_a_generator():
+    generator = c10.Generator().manual_seed(1)
+    return lambda: generator.initial_seed(), lambda: generator.manual_seed(2)
+
+
+@case(replays=False)
+def memory_in_use():
+    kept = []
+    return lambda: c10.cpu.memory_stats()["live_bytes"] > 1 << 22, lambda: kept.append(
+        c10.ones(1 << 20)
+    )
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_a_change_is_noticed(name):
+    build, replays = CASES[name]
+    read, change = build()
+    traced, x = trace(lambda t: t + read()), c10.zeros((), dtype=c10.float64)
+    before = [traced(x).item() for _ in range(5)]
+    assert before == [read()] * 5
+    assert (traced.stats["hits"] > 0) == replays, str(traced.stats)
+    assert replays or traced.stats["reason"]
+    change()
+    assert [traced(x).item() for _ in range(3)] == [read()] * 3 != before[:3]
+
+
+def test_process_wide_settings(monkeypatch, tmp_path):
+    path, module = tmp_path / "rate", module_from("RATE = 1", "_rates")
+    path.write_text("1")
+    monkeypatch.setenv("RATE", "1")
+    monkeypatch.setattr(builtins, "RATE", 1, raising=False)
+    monkeypatch.setitem(sys.modules, "_rates", module)
+
+    def imported():
+        import _rates
+
+        return _rates.RATE
+
+    readers = [
+        lambda: int(os.getenv("RATE")),
+        lambda: int(path.read_text()),
+        lambda: RATE,  # noqa: F821
+        imported,
+        lambda: importlib.import_module("_rates").RATE,
+        lambda: sys.modules["_rates"].RATE,
+        lambda: c10.nn.functional.relu(c10.ones(())),
+    ]
+    traced = [trace(lambda t, read=read: t + read()) for read in readers]
+    assert [function(c10.zeros(())).item() for function in traced * 3] == [1] * 21
+    path.write_text("2")
+    monkeypatch.setenv("RATE", "2")
+    monkeypatch.setattr(builtins, "RATE", 2)
+    monkeypatch.setitem(sys.modules, "_rates", module_from("RATE = 2", "_rates"))
+    monkeypatch.setattr(c10.nn.functional, "relu", lambda t: t * 2)
+    assert [function(c10.zeros(())).item() for function in traced] == [2] * 7
+
+
+def draw_in_a_thread():
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(random.random).result()
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        lambda: np.random.normal(),
+        lambda: getattr(np, "modnar"[::-1]).rand(),
+        lambda: int.from_bytes(os.urandom(6), "little"),
+        lambda: datetime.datetime.now().microsecond + 1e-3 * time.perf_counter_ns(),
+        lambda: max(map(operator.call, [random.random])),
+        lambda: __import__("random").random(),
+        lambda: ctypes.CDLL(None).rand(),
+        functools.partial(next, itertools.count()),
+        itertools.count().__next__,
+        functools.partial(lambda table: table.pop(), list(range(9))),
+        functools.partial(lambda table: table[len(table)], collections.defaultdict(random.random)),
+        draw_in_a_thread,
+    ],
+)
+def test_sources_of_new_values(source):
+    traced = trace(lambda t: t + source())
+    assert len({traced(c10.zeros((), dtype=c10.float64)).item() for _ in range(6)}) == 6
+    assert traced.stats["reason"]
+
+
+def test_output_happens_on_every_call(capsys, caplog):
+    logger = logging.getLogger("traced")
+    for effect in (
+        lambda: print("."),
+        lambda: logger.error("."),
+        lambda: warnings.warn(".", stacklevel=1),
+    ):
+        traced = trace(lambda t, effect=effect: (effect(), t + 1))
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            for _ in range(4):
+                traced(c10.ones(1))
+    assert len(capsys.readouterr().out.split()) == len(caplog.records) == len(caught) == 4
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda box: setattr(box, "mode", 1),
+        lambda box: object.__setattr__(box, "mode", 1),
+        lambda box: vars(box).update(mode=1),
+    ],
+)
+def test_a_write_that_changed_nothing_when_recorded(write):
+    box = Box(mode=1)
+    traced = trace(lambda t: write(box), c10.ones(1))
+    box.mode = 0
+    traced(c10.ones(1))
+    assert box.mode == 1
+
+
+def test_identity_of_an_argument():
+    special = c10.ones(1)
+    traced = trace(lambda t: t * 2 if t is special else t * 3, c10.ones(1))
+    assert [traced(t).item() for t in (c10.ones(1), special, c10.ones(1))] == [3, 2, 3]
+
+
+def test_attributes_of_an_argument():
+    def tagged(**attributes):
+        tensor = c10.ones(1)
+        vars(tensor).update(attributes)
+        return tensor
+
+    traced = trace(lambda t: t * getattr(t, "rate", 1), tagged(other=0))
+    assert [traced(tagged(rate=rate)).item() for rate in (2, 3)] == [2, 3]
+
+
+def test_an_array_on_a_tensor_that_it_writes():
+    buffer = c10.zeros(1)
+    array = buffer.numpy()
+
+    def function(t):
+        buffer.copy_(t)
+        return t + float(array[0])
+
+    traced = trace(function, c10.zeros(1))
+    assert traced(c10.ones(1)).item() == 2
+
+
+def test_a_kernel_registered_later():
+    @c10.library.custom_op
+    def traced_doubling(x: c10.Tensor):
+        return c10.empty_like(x)
+
+    traced_doubling.define(lambda x: x * 2)
+    traced = trace(lambda t: traced_doubling(t), c10.ones(1))
+    assert traced(c10.ones(1)).item() == 2 and traced.stats["hits"] == 1
+    traced_doubling.register_kernel("cpu", lambda out, x: out.copy_(x * 3))
+    assert traced(c10.ones(1)).item() == 3
+
+
+def test_state_that_a_custom_derivative_reads():
+    box = Box(rate=1.0)
+
+    @c10.library.custom_op(derivative=lambda grad: grad * box.rate)
+    def traced_identity(x: c10.Tensor):
+        return c10.empty_like(x)
+
+    traced_identity.define(lambda x: x.clone())
+    traced, x = trace(lambda t: traced_identity(t.sin()).sum()), c10.zeros(1, requires_grad=True)
+    for box.rate in (1.0, 1.0, 1.0, 2.0):
+        assert c10.autograd.grad(traced(x), x)[0] == box.rate
+
+
+def test_first_called_at_a_debugger_prompt():
+    module = module_from("def scaled(t):\n    return t * RATE", RATE=2)
+    traced = trace(module.scaled)
+    commands, before = io.StringIO("p traced(c10.ones(1))\nc\n"), sys.gettrace()
+    pdb.Pdb(stdin=commands, stdout=io.StringIO(), nosigint=True, readrc=False).set_trace()
+    module.RATE = 3
+    sys.settrace(before)
+    assert traced(c10.ones(1)).item() == 3 and traced.stats["misses"] == 2
+
+
+def test_another_tool_keeps_its_trace_function():
+    model, lines = nn.Sequential(nn.Linear(2, 2), nn.ReLU()), []
+    optimizer, box = c10.optim.Adam(model.parameters()), Box(rate=1)
+
+    def step(x):
+        optimizer.zero_grad()
+        model(x).sum().backward()
+        optimizer.step()
+        return x * box.rate
+
+    def tool(frame, event, _):
+        lines.append(frame.f_code)
+        return tool
+
+    traced, before = trace(step), sys.gettrace()
+    sys.settrace(tool)
+    try:
+        found = [traced(c10.ones(2))[0].item() for box.rate in (1, 1, 1, 1, 2)]
+        assert sys.gettrace() is tool
+    finally:
+        sys.settrace(before)
+    assert found == [1, 1, 1, 1, 2] and traced.stats["hits"] == 2 and step.__code__ in lines
+
+
+def test_builtins_are_left_as_they_were():
+    original, pickles = getattr, []
+
+    def function(t):
+        found = hasattr(t, "shape"), vars()["t"] is t
+        pickles.append(pickle.dumps(t.shape.count))
+        assert all(found)
+        raise KeyError
+
+    with pytest.raises(KeyError):
+        trace(function, c10.ones(1))
+    assert getattr is original and pickles == [pickle.dumps(c10.ones(1).shape.count)]
+
+
+@pytest.mark.parametrize("kind", ["impure", "counter", "log", "guard", "argument", "state"])
+def test_a_function_that_cannot_be_replayed_is_seldom_recorded(kind):
+    box = Box(count=0, log=[], step=0)
+
+    def function(t, step):
+        if kind == "impure":
+            random.random()
+        if kind == "counter":
+            box.count += 1
+        if kind == "log":
+            box.log.append(t)
+        if kind == "state":
+            return t * box.step
+        return t * float(t.sum()) if kind == "guard" else t * step
+
+    traced = trace(function)
+    for box.step in range(300):
+        traced(c10.full((2,), float(box.step)), box.step if kind == "argument" else 0)
+    stats = traced.stats
+    assert stats["misses"] <= (1 if kind in ("impure", "counter", "log") else 3), stats
+    assert stats["guard_failures"] <= 16 and stats["reason"] and not stats["hits"], stats

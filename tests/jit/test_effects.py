@@ -1,0 +1,203 @@
+"""A replay has eager's autograd graph, errors and random draws."""
+
+import contextlib
+import threading
+
+import pytest
+
+import c10
+import c10.nn.functional as F
+from c10.autograd import grad
+from c10.jit import trace
+from c10.testing import assert_close
+
+
+def features_and_loss(a, b):
+    hidden = (a * b).tanh()
+    features = hidden.sin() * 2
+    return features, (features.square() + hidden).sum()
+
+
+def view_and_loss(a, b):
+    whole = (a * b).exp()
+    part = whole[1:]
+    return part, part.sum() * whole.sum()
+
+
+def written_then_used(a, b):
+    features = (a * b).exp() + 1
+    early = features.sum()
+    features[0] *= 3
+    return features, early + features.cos().sum()
+
+
+def rollout(a, b):
+    states = [a]
+    for _ in range(12):
+        states.append((states[-1] * b).sin() + states[-1])
+    return *states[1:], states[-1].sum()
+
+
+@pytest.mark.parametrize("function", [features_and_loss, view_and_loss, written_then_used, rollout])
+def test_one_output_depends_on_another(function):
+    def observe(way):
+        a, b = (c10.linspace(0, end, 3).requires_grad_() for end in (1, 2))
+        first, *_, loss = way(a, b)
+        partial = grad(loss, first, retain_graph=True)
+        seen = []
+        first.register_hook(lambda given: seen.append(given.clone()) or given * 3)
+        first.retain_grad()
+        loss.backward()
+        return partial, seen, first.grad, a.grad, b.grad
+
+    traced = trace(function)
+    for _ in range(4):
+        assert_close(observe(traced), observe(function))
+    assert traced.stats["hits"] == 3
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda a, b: (a.sin().sum(), b.sin().sum()),
+        lambda a, b: (a.sin().exp().sum(), a.cos().exp().sum()),
+        lambda a, b: ((shared := a + b).sin().sum(), shared.exp().sum()),
+        lambda a, b: tuple(t.sum() for t in [t.exp() for t in (a.sin(), b.sin())]),
+        lambda a, b: ((twice := (a * 2 + b).sum()), twice),
+    ],
+)
+def test_a_backward_pass_for_each_output(function):
+    def observe(way):
+        a, b = (c10.linspace(0, end, 3).requires_grad_() for end in (1, 2))
+        for output in way(a, b):
+            output.backward()
+        return a.grad, b.grad
+
+    traced = trace(function)
+    for _ in range(4):
+        assert_close(observe(traced), observe(function))
+    assert traced.stats["hits"] == 3
+
+
+def test_a_step_between_the_passes_of_unrelated_outputs():
+    traced = trace(lambda a, b: (a.sin().sum(), b.sin().sum()))
+    for _ in range(4):
+        a, b = c10.zeros(1, requires_grad=True), c10.zeros(1, requires_grad=True)
+        first, second = traced(a, b)
+        first.backward()
+        with c10.no_grad():
+            a -= a.grad
+        second.backward()
+        assert (a.item(), b.grad.item()) == (-1, 1)
+
+
+def test_anomaly_mode():
+    def function(x):
+        return c10.where(x > 0, x.sqrt(), 0).sum()
+
+    def step(x):
+        with c10.autograd.detect_anomaly():
+            function(x).backward()
+
+    traced, whole = trace(function), trace(step)
+    for _ in range(3):
+        loss = traced(c10.full((1,), -1.0, requires_grad=True))
+        whole(c10.ones(1, requires_grad=True))
+    with pytest.raises(RuntimeError, match="SqrtBackward"):
+        whole(c10.full((1,), -1.0, requires_grad=True))
+    with c10.autograd.detect_anomaly():
+        with pytest.raises(RuntimeError, match="SqrtBackward"):
+            loss.backward()
+        with pytest.raises(RuntimeError, match=r"(?s)SqrtBackward.*x\.sqrt"):
+            traced(c10.full((1,), -1.0, requires_grad=True)).backward()
+
+
+def caught(state, index):
+    state.add_(c10.rand(3))
+    try:
+        state[index]
+    except IndexError:
+        return state * c10.rand(3)
+    return state.mul_(2)
+
+
+def suppressed(state, index):
+    state.add_(c10.rand(3))
+    with contextlib.suppress(IndexError):
+        return state[index] * 1
+    return state * c10.rand(3)
+
+
+@pytest.mark.parametrize("function", [caught, suppressed])
+def test_an_error_is_caught_after_writes_and_draws(function):
+    def observe(way):
+        c10.manual_seed(0)
+        state = c10.zeros(3)
+        return [way(state, c10.tensor([i])).clone() for i in (0, 1, 7, 2, 7)], state
+
+    traced = trace(function)
+    assert_close(observe(traced), observe(function))
+    assert traced.stats["hits"] == 2
+
+
+def test_an_op_whose_result_is_unused_still_raises():
+    traced = trace(lambda t, index: (t[index], t + 1)[1], (c10.ones(2), c10.tensor([0])))
+    with pytest.raises(IndexError):
+        traced(c10.ones(2), c10.tensor([5]))
+
+
+def test_a_branch_on_a_draw_takes_eagers_path():
+    def function(t):
+        for _ in range(2):
+            t = t + c10.rand(1) if c10.rand(()) < 0.5 else t
+        return t
+
+    def observe(way):
+        c10.manual_seed(0)
+        return [way(c10.zeros(1)) for _ in range(40)], c10.rand(1)
+
+    traced = trace(function)
+    assert_close(observe(traced), observe(function))
+    assert traced.stats["hits"] > 30
+
+
+@c10.library.custom_op
+def while_another_thread_draws(x: c10.Tensor):
+    return c10.empty_like(x)
+
+
+@pytest.fixture
+def others_draws():
+    drawn = []
+
+    def kernel(out, x):
+        thread = threading.Thread(target=lambda: drawn.append(c10.rand(1).item()))
+        thread.start()
+        thread.join()
+        out.copy_(x)
+
+    while_another_thread_draws.register_kernel("cpu", kernel)
+    return drawn
+
+
+def test_a_failed_guard_repeats_no_draw_of_another_thread(others_draws):
+    def function(x):
+        noise = while_another_thread_draws(c10.rand(1))
+        return noise if x > 0 else noise * 1
+
+    traced = trace(function)
+    own = [traced(c10.tensor(sign)).item() for sign in (1, -1, 1, -1, 1, -1)]
+    assert len({*own, *others_draws}) == len(own) + len(others_draws)
+    assert traced.stats["guard_failures"] == 5
+
+
+def test_a_second_derivative_uses_the_same_mask(others_draws):
+    def function(x, other):
+        return F.dropout(x * while_another_thread_draws(other)) * x
+
+    traced = trace(function)
+    for _ in range(3):
+        x = c10.ones(64, requires_grad=True)
+        result = traced(x, c10.ones(64))
+        assert_close(grad(result.sum(), x, create_graph=True)[0], 2 * result)
+    assert traced.stats["hits"] == 2

@@ -1,0 +1,125 @@
+"""The fuzzer's cases that compare values: one program run eagerly, traced, compiled and mapped.
+
+A program is an op on its own sample, then a few ops that fusion can join to it.
+"""
+
+import random
+
+import c10
+from c10.op.roles import Empty, Reinterpret
+from c10.testing.samples import LAYOUTS, leaves, sample
+
+REFUSALS = (RuntimeError, TypeError, ValueError, IndexError, MemoryError, ArithmeticError)
+DTYPES = [c10.float32, *[c10.float64] * 4, c10.int64, c10.int32, c10.uint8, c10.bool]
+SIZES = [4] * 6 + [5, 8, 17]
+# One call each: to record, to track the float, to try the guards, to plan, and to replay.
+RATES = [0.25, 0.5, 0.375, 0.75, 0.625]
+# Each is continuous, so a difference in the last bits stays small.
+FOLLOWERS = [
+    lambda t, rate: t * rate,
+    lambda t, rate: t.add(t.tanh(), alpha=1 - rate),
+    lambda t, rate: t - t.mean() * rate,
+    lambda t, rate: t.sum(-1, keepdim=True) + t,
+    lambda t, rate: t.clone().mul_(rate).tanh_(),
+    lambda t, rate: c10.stack([t, -t])[1],
+    lambda t, rate: t.transpose(0, -1).abs(),
+]
+# The others leave memory uninitialised, or give its address.
+OPS = [
+    op
+    for op in c10.op.declared()
+    if op.forms
+    and not (isinstance(op.role, Empty) or op.changes_geometry or op is c10.op.ops.data_ptr)
+]
+
+
+class Program:
+    """Takes a float and the tensors of a sample. Gives its results, and then those tensors."""
+
+    def __init__(self, seed):
+        pick = random.Random(seed)
+        self.op, self.seed = pick.choice(OPS), pick.randrange(100)
+        self.options = {"n": pick.choice(SIZES), "dtype": pick.choice(DTYPES)}
+        self.options["layout"] = pick.choice(LAYOUTS)
+        self.followers = pick.choices(FOLLOWERS, k=pick.randrange(4))
+        self.differentiates = self.options["dtype"] is c10.float64 and pick.random() < 0.5
+
+    def __repr__(self):
+        return f"{self.op.name} on a sample of {self.options}, and {len(self.followers)} more ops"
+
+    def start(self):
+        self.call = sample(self.op, seed=self.seed, **self.options)
+
+    def arguments(self, number):
+        call = sample(self.op, seed=self.seed + number, **self.options)
+        return call.to(c10, requires_grad=self.differentiates).tensors()
+
+    def __call__(self, rate, *tensors):
+        supply = iter(tensors)
+        call = self.call.map(lambda arg: next(supply) if isinstance(arg, c10.Tensor) else arg)
+        results = list(leaves(call.run(self.op), (c10.Tensor, int, float)))
+        for follow in self.followers:
+            if results and isinstance(results[-1], c10.Tensor) and results[-1].is_floating_point():
+                results.append(follow(results[-1], rate))
+        return [*results, *tensors]
+
+    def observe(self, function, number):
+        """The results, the gradients and the next draw of one call; or the class of its error."""
+        tensors = self.arguments(number)
+        c10.manual_seed(number)
+        try:
+            results = function(RATES[number], *tensors)
+            ends = [t.tanh().sum() for t in leaves(results) if t.requires_grad]
+            if ends and (starts := [t for t in tensors if t.requires_grad]):
+                results += c10.autograd.grad(ends, starts, materialize_grads=True)
+        except REFUSALS as error:
+            return type(error)
+        return [*results, c10.rand(1)]
+
+
+def check_agreement(way, found, expected):
+    if isinstance(found, type) or isinstance(expected, type):
+        assert found is expected, f"{way} gives {found}, where eager gives {expected}"
+        return
+    assert len(found) == len(expected), f"{way} gives another number of results"
+    for at, (got, want) in enumerate(zip(found, expected, strict=True)):
+        tolerance = {}
+        if isinstance(want, c10.Tensor) and want.is_floating_point():
+            assert got.requires_grad == want.requires_grad, f"{way}, result {at}: requires_grad"
+            # A sum may be taken in another order, so errors are relative to the largest element.
+            share = c10.finfo(want.dtype).eps ** 0.5
+            scale = max([1, *want.detach().nan_to_num(0, 0, 0).abs().flatten().tolist()])
+            tolerance = {"rtol": share, "atol": share * scale}
+        c10.testing.assert_close(
+            got, want, equal_nan=True, msg=lambda m, at=at: f"{way}, result {at}: {m}", **tolerance
+        )
+
+
+def check_vmap(program):
+    """vmap may refuse an op, but what it gives is what a loop gives."""
+    examples = [program.arguments(number) for number in range(3)]
+    try:
+        batches = [c10.stack(column) for column in zip(*examples, strict=True)]
+        looped = [list(leaves(program(RATES[0], *example))) for example in examples]
+        expected = [c10.stack(column) for column in zip(*looped, strict=True)]
+        found = c10.func.vmap(lambda *tensors: list(leaves(program(RATES[0], *tensors))))(*batches)
+    except REFUSALS:
+        return
+    check_agreement("vmap", found, expected)
+
+
+def run_case(seed, announce):
+    """Raises AssertionError if the ways of running a program disagree."""
+    program = Program(seed)
+    announce(repr(program))
+    try:
+        program.start()
+    except REFUSALS:  # The op has no sample in this dtype.
+        return
+    ways = {"trace": c10.jit.trace(program), "compile": c10.compile(program, min_elements=0)}
+    for number in range(len(RATES)):
+        expected = program.observe(program, number)
+        for way, function in ways.items():
+            check_agreement(f"{way}, call {number}", program.observe(function, number), expected)
+    if not isinstance(program.op.role, Reinterpret):  # Stacking examples changes their layout.
+        check_vmap(program)
