@@ -40,7 +40,7 @@ def _member(self: Module, name: str) -> Any:
     raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
 
 
-# Module needs none, and is a little faster without, but programs call it by name.
+# c10's Module has no __getattr__, but programs written for PyTorch call super().__getattr__.
 Module.__getattr__ = _member  # type: ignore[method-assign]
 
 # Names that PyTorch has deprecated.

@@ -41,7 +41,7 @@ def _for_each(method: str) -> Callable[..., Any]:
         if scaled and isinstance(args[3], Tensor):
             args = (*args[:3], args[3].tolist())
         columns = [arg if isinstance(arg, (list, tuple)) else [arg] * count for arg in args]
-        function = c10.pow if method == "pow" else getattr(Tensor, method)
+        function: Any = c10.pow if method == "pow" else getattr(Tensor, method)
         return tuple(
             function(*row[:3], value=row[3]) if scaled else function(*row, **kwargs)
             for row in zip(*columns, strict=True)
@@ -50,7 +50,7 @@ def _for_each(method: str) -> Callable[..., Any]:
     return apply
 
 
-# These take numbers too, and have forms in place.
+# Unlike Tensor.maximum and minimum, the clamps accept numbers and have in-place forms.
 _FOREACH_METHODS = {"maximum": "clamp_min", "minimum": "clamp_max"}
 
 

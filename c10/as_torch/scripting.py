@@ -42,5 +42,5 @@ compiler = SimpleNamespace(
     cudagraph_mark_step_begin=answering(None),
     reset=answering(None),
 )
-# Scripts import it at the top, though they export only when asked to.
+# Many scripts import torch.onnx at the top, though they export only when asked to.
 onnx = SimpleNamespace(is_in_onnx_export=answering(False))

@@ -114,7 +114,7 @@ def dependent_property(getter: Any = None, **facts: Any) -> Any:
     return property if getter is None else property(getter)
 
 
-# The tests have names, so that a distribution can be pickled.
+# These predicates are not lambdas, so that a distribution can be pickled.
 
 
 def _is_anything(x: Tensor) -> Tensor:

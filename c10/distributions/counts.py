@@ -34,7 +34,7 @@ def _widest(value: Tensor) -> Tensor:
 def _binomial(trials: Tensor, p: Tensor) -> Tensor:
     """How many of `trials` uniform numbers are below `p`, in the device's widest dtype.
 
-    Their median has a beta distribution, and settles half of them at each round.
+    Their median has a beta distribution, and comparing it with `p` decides half of them a round.
     """
     trials, p = _widest(trials), _widest(p)
     count = c10.zeros_like(trials)
@@ -62,10 +62,10 @@ def _multinomial(trials: Tensor, weights: Tensor) -> Tensor:
 
 
 def _few_events(rate: Tensor, generator: Any) -> Tensor:
-    """How many terms of the distribution fit under a uniform number."""
+    """Poisson samples for rates below 10, by summing the CDF until it passes a uniform number."""
     left, term = c10.empty_like(rate).uniform_(generator=generator), (-rate).exp()
     count = c10.zeros_like(rate)
-    # Below a rate of 10, what lies past 60 is less than a double resolves.
+    # Below a rate of 10, a count above 60 is rarer than float64 can resolve.
     for k in range(1, 60):
         if not (beyond := left.sub_(term) >= 0).any():
             break
@@ -227,7 +227,7 @@ class NegativeBinomial(_Trials):
 
     def log_prob(self, value: Tensor) -> Tensor:
         self._validate_sample(value)
-        # The last trial is a failure in this share of the orders of all the trials.
+        # A binomial probability, times the share of orderings that end in a failure.
         failures = widened(self.total_count)
         log_share = -(value / c10.where(value == 0, 1, failures)).log1p()
         found = _binomial_log_prob(self, value, failures) + log_share

@@ -46,7 +46,7 @@ class ProbsOrLogits(Distribution):
             )
         return logits if probs is None else probs
 
-    # Sampling may be the first to ask, and what it leaves behind must still carry gradients.
+    # The first read may come under no_grad, in `sample`. The cached tensor still needs its graph.
     @cached_property
     def probs(self) -> Tensor:
         with c10.enable_grad():

@@ -144,7 +144,7 @@ class Chi2(Gamma):
 
 
 class StudentT(Distribution):
-    """A normal whose variance is uncertain, so that the fewer `df`, the heavier its tails."""
+    """Student's t distribution with `df` degrees of freedom, shifted and scaled."""
 
     arg_constraints = {
         "df": constraints.positive,

@@ -96,7 +96,7 @@ class _List(_Container):
     def __getitem__(self, index: Any) -> Any:
         if isinstance(index, slice):
             return type(self)(list(self._items_by_name().values())[index])
-        name = str(_position(self, index))  # or not, if add_module has named the items
+        name = str(_position(self, index))  # add_module may have given the items other names
         return getattr(self, name if name in (names := self._item_names()) else [*names][index])
 
     def __setitem__(self, index: int, item: Any) -> None:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import c10
 from c10 import Tensor
 from c10.nn.attention import multi_head_attention_forward as multi_head_attention_forward
+from c10.op.create.sampling import widest_float
 from c10.op.nn.loss import check_broadcasts_to, chosen_reduction, reduced
 from c10.op.reduce.scaling import widened
 from c10.op.table import NN, exported, ops
@@ -66,8 +67,10 @@ def local_response_norm(
     """input / (k + alpha * the mean square over `size` neighbouring channels) ** beta."""
     if input.dim() < 3:
         raise ValueError(f"local_response_norm: expected 3 or more dimensions, got {input.dim()}")
-    squares = ops.pad(input.square(), (0, 0) * (input.dim() - 2) + (size // 2, (size - 1) // 2))
-    return input / (k + alpha * squares.unfold(1, size, 1).mean(-1)) ** beta
+    x = input.to(widest_float(input))  # in which the squares are in range
+    squares = ops.pad(x.square(), (0, 0) * (input.dim() - 2) + (size // 2, (size - 1) // 2))
+    result = x / (k + alpha * squares.unfold(1, size, 1).mean(-1)) ** beta
+    return result.to(c10.result_type(input, 1.0))
 
 
 def _check_offsets(offsets: Tensor, length: int, include_last: bool) -> None:

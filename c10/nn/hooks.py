@@ -98,7 +98,7 @@ class _Tap(Function):
 
 
 def _tap(values: tuple[Any, ...], callback: Hook) -> tuple[Any, ...]:
-    """Show `callback` the gradients of `values`, None for those without, and use its answer."""
+    """Copies of `values` whose gradients pass through `callback`. A missing one is None."""
     places = [i for i, v in enumerate(values) if isinstance(v, Tensor) and v.requires_grad]
     if not places:
         return values

@@ -15,7 +15,7 @@ from c10.nn.normalization import BatchNorm1d, BatchNorm2d, BatchNorm3d
 
 
 class _Lazy(Layer):
-    """Comes before a layer among the bases, and takes that layer's arguments but the first."""
+    """A mixin that comes before a layer class, and takes its arguments without the first."""
 
     _width_setting: str  # the name of that first argument
     _width_dim: int

@@ -99,7 +99,7 @@ class Module(Stateful):
         else:
             table = self.__table("_modules" if isinstance(value, Module) else "_buffers")
         if name in self._parameters and table is not self._parameters:
-            self.register_parameter(name, value)  # raises: a parameter stays one
+            self.register_parameter(name, value)  # raises, as only a Parameter may replace one
         if name in vars(self) and name not in table:
             Module.__delattr__(self, name)
         if isinstance(value, Buffer):

@@ -9,7 +9,7 @@ from c10 import Tensor
 
 
 def _second_handle(cls: type[Any], data: Tensor | None) -> Any:
-    """A new leaf of class `cls` over the memory of `data`."""
+    """A new leaf tensor of class `cls` that shares the memory of `data`."""
     if data is None:
         data = c10.empty(0)
     elif not isinstance(data, Tensor):

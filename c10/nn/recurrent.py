@@ -26,7 +26,7 @@ class _Recurrent(Layer):
         proj_size=0, num_layers=1, bias=True, batch_first=False, dropout=0, bidirectional=False
     )
     _gate_count: int
-    _sums_maps = True  # so that one bias can do for both
+    _sums_maps = True  # whether the input's and the state's maps are added, so their biases can be
     proj_size = 0
 
     def _recurrence_step(self, from_input: Tensor, from_hidden: Tensor, state: State) -> State:
@@ -231,7 +231,7 @@ class RNNBase(_Recurrent):
         if order < 0 and spans[1:]:
             state = [part[: batch_sizes[-1]] for part in start]
         for (steps, size), piece in list(zip(spans, pieces, strict=True))[::order]:
-            # Backwards, sequences join as their ends are reached. Forwards, they drop out.
+            # In reverse, shorter sequences join the batch late. Forwards, they leave it early.
             if size > (live := len(state[0])):
                 state = [c10.cat([s, h[live:size]]) for s, h in zip(state, start, strict=True)]
             elif size < live:

@@ -87,7 +87,7 @@ class Stateful:
     ) -> IncompatibleKeys:
         """Copy in the tensors of `state_dict`, or with `assign` adopt them.
 
-        Whatever fits is loaded; then every misfit is reported in one error.
+        Every tensor that matches is loaded. Wrong keys and shapes are then reported in one error.
         """
         if not isinstance(state_dict, Mapping):
             raise TypeError(f"load_state_dict: expected a dict, got {type(state_dict).__name__}")
@@ -126,7 +126,7 @@ class Stateful:
             if child is not None:
                 inner = f"{prefix}{name}."
                 share = shares[name]
-                if "." in name:  # setattr allows it
+                if "." in name:  # setattr can give a child a dotted name
                     share = {key: value for key, value in state.items() if key.startswith(inner)}
                 child.__load_tree(share, inner, metadata, assign, keys, errors)
         for hook in self._load_state_dict_post_hooks.values():

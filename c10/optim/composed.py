@@ -23,7 +23,7 @@ class _Composed(FirstOrder):
     def _first_order_direction(
         self, grad: Tensor, state: State, step: Tensor, group: Group
     ) -> Tensor:
-        """What to take from the parameter, in units of the learning rate."""
+        """What to subtract from the parameter, before it is multiplied by the learning rate."""
         raise NotImplementedError
 
     def _first_order_update(self, group: Group) -> None:
@@ -101,7 +101,7 @@ class Adamax(_Composed):
 
 
 class RAdam(_Composed):
-    """Adam that trusts its mean square only as far as the number of steps so far allows."""
+    """Rectified Adam, which phases in the adaptive rate as its variance estimate improves."""
 
     _state_names = ("exp_avg", "exp_avg_sq")
 

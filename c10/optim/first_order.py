@@ -111,7 +111,7 @@ class SGD(FirstOrder):
                 continue
             velocity, dampening = None, group["dampening"]
             if momentum and (velocity := self.state[param].get("momentum_buffer")) is None:
-                # The first velocity is the whole gradient.
+                # As in PyTorch, the first step sets the buffer to the gradient, without dampening.
                 velocity = self.state[param]["momentum_buffer"] = zeros_for(param)
                 dampening = 0
             ops.sgd_update_(param, grad, velocity, lr, momentum, dampening, *rest)

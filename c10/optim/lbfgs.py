@@ -66,7 +66,7 @@ def _strong_wolfe(
     else:
         return point if point.loss < start.loss else start
 
-    # Narrow that bracket. Twice in a row near one end is slow progress, so then move inwards.
+    # Narrow that bracket. After two trials in a row near one end, force the next inwards.
     best, other = (point, previous) if point.loss < previous.loss else (previous, point)
     was_near_end = False
     for _ in range(budget - tries):

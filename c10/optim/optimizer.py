@@ -69,7 +69,7 @@ def _with_hooks(step: Callable[..., Any]) -> Callable[..., Any]:
             hook(self, args, kwargs)
         return loss
 
-    vars(hooked_step)["hooked"] = hooked_step  # by identity, as functools.wraps copies attributes
+    vars(hooked_step)["hooked"] = hooked_step  # not True, since functools.wraps copies it
     return hooked_step
 
 

@@ -130,7 +130,7 @@ class SWALR(LRScheduler):
         super().__init__(optimizer, last_epoch)
 
     def __left(self, step: int) -> float:
-        """The share of the way that is still to go."""
+        """The share of the change to `swa_lr` that remains after `step` steps."""
         fraction = min(max(step, 0) / self.anneal_epochs, 1) if self.anneal_epochs else 1
         return (cosine if self._anneal_strategy == "cos" else linear)(1, 0, fraction)
 

@@ -51,3 +51,16 @@ def test_a_misfit_is_told_in_the_layers_own_terms():
 def test_a_list_prints_like_modules_once():
     layers = nn.ModuleList([nn.ReLU(), nn.ReLU(), nn.GELU()])
     assert repr(layers) == "ModuleList(\n  (0-1): 2 x ReLU()\n  (2): GELU(approximate='none')\n)"
+
+
+@pytest.mark.parametrize(("value", "dtype"), [(1e25, c10.float32), (3e3, c10.float16)])
+def test_local_response_norm_of_large_values(value, dtype):
+    x = c10.full((1, 1, 1), value, dtype=dtype)
+    assert c10.nn.functional.local_response_norm(x, 1, 1.0, 0.5).item() == 1
+
+
+def test_a_pretrained_bag_takes_its_settings_by_position():
+    bag = c10.nn.EmbeddingBag.from_pretrained(
+        c10.eye(3), True, None, 2, False, "sum", False, True, 2
+    )
+    assert bag(c10.tensor([1, 1, 2]), c10.tensor([0, 3])).tolist() == [[0, 2, 0]]

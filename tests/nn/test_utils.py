@@ -95,3 +95,8 @@ def test_a_parametrization_comes_and_goes_with_the_same_parameter():
     parametrize.remove_parametrizations(model, "weight")
     assert type(model) is nn.Linear and model.weight is weight
     assert weight.equal(c10.ones(2, 2).tanh()) and twin.weight.equal(weight)
+
+
+def test_a_packed_sequence_converts_only_its_data():
+    packed = nn.utils.rnn.pack_sequence([c10.ones(2, 1)], enforce_sorted=False).cpu().double()
+    assert [part.dtype for part in packed] == [c10.float64, *[c10.int64] * 3]

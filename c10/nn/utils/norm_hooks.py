@@ -59,7 +59,7 @@ class SpectralNormHook(_Recompute):
 
     def compute(self, module: Module) -> Tensor:
         weight, u, v = self.parts(module)
-        # Transposed, since this form moves v first.
+        # The matrix is transposed because PyTorch's older form updates v before u.
         return weight / self.method.largest(self.method.matrix(weight).T, v, u, module.training)
 
 

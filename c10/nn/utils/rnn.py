@@ -9,10 +9,6 @@ import c10
 from c10 import Tensor
 
 
-def _cast(dtype: c10.dtype) -> Any:
-    return lambda sequence: sequence.to(dtype)
-
-
 class PackedSequence(NamedTuple):
     """The elements of each time step in turn, longest sequence first, without padding.
 
@@ -40,14 +36,29 @@ class PackedSequence(NamedTuple):
     def is_cuda(self) -> bool:
         return self.data.device.type == "cuda"
 
-    double = _cast(c10.float64)
-    float = _cast(c10.float32)
-    half = _cast(c10.float16)
-    long = _cast(c10.int64)
-    int = _cast(c10.int32)
-    short = _cast(c10.int16)
-    char = _cast(c10.int8)
-    byte = _cast(c10.uint8)
+    def double(self) -> PackedSequence:
+        return self.to(c10.float64)
+
+    def float(self) -> PackedSequence:
+        return self.to(c10.float32)
+
+    def half(self) -> PackedSequence:
+        return self.to(c10.float16)
+
+    def long(self) -> PackedSequence:
+        return self.to(c10.int64)
+
+    def int(self) -> PackedSequence:
+        return self.to(c10.int32)
+
+    def short(self) -> PackedSequence:
+        return self.to(c10.int16)
+
+    def char(self) -> PackedSequence:
+        return self.to(c10.int8)
+
+    def byte(self) -> PackedSequence:
+        return self.to(c10.uint8)
 
 
 def pad_sequence(

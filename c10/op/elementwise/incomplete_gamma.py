@@ -58,7 +58,7 @@ def _quadrature(a: Tensor, x: Tensor, precise: bool) -> tuple[Tensor, Tensor]:
 
 def _lgamma1p(a: Tensor) -> Tensor:
     """lgamma(1 + a). Near 0, where 1 + a loses the digits of a, by its Taylor series."""
-    series = 0.0
+    series = ops.zeros_like(a)
     for coefficient in reversed(_LGAMMA_AT_ONE):
         series = (series + coefficient) * a
     return ops.where(a < (0.005 if a.element_size() == 8 else 0.08), series, (1 + a).lgamma())

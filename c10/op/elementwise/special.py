@@ -140,8 +140,9 @@ def _erfcx_fraction(x: Tensor) -> tuple[Tensor, Tensor]:
     """Where x is large, and there t in erfcx(x) = 1 / (sqrt(pi) (x + t)), a continued fraction."""
     start = 8 if x.element_size() == 8 else 3
     is_large = x > start
-    x, tail = ops.where(is_large, x, start), 0.0
-    for k in range(12, 0, -1):
+    x = ops.where(is_large, x, start)
+    tail = 6 / x
+    for k in range(11, 0, -1):
         tail = (k / 2) / (x + tail)
     return is_large, tail
 
@@ -222,8 +223,9 @@ def special_xlog1py(input: Operand, other: Operand) -> Tensor:
 
 def _stirling_error(a: Tensor) -> Tensor:
     """lgamma(a) - ((a - 1/2) log(a) - a + log(2 pi) / 2), for an `a` of 10 or more."""
-    w, series = 1 / a.square(), 1 / 156
-    for coefficient in -691 / 360360, 1 / 1188, -1 / 1680, 1 / 1260, -1 / 360, 1 / 12:
+    w = 1 / a.square()
+    series = w / 156 - 691 / 360360
+    for coefficient in 1 / 1188, -1 / 1680, 1 / 1260, -1 / 360, 1 / 12:
         series = series * w + coefficient
     return series / a
 

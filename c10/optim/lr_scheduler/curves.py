@@ -176,7 +176,7 @@ class CosineAnnealingLR(LRScheduler):
         before, now = self.__height(self.last_epoch - 1), self.__height(self.last_epoch)
         if before:
             return [linear(self.eta_min, rate, now / before) for rate in rates(self)]
-        # No ratio leads up from the bottom of the curve, so the rise is added.
+        # At the bottom of the curve the height is 0, so add the rise and don't scale.
         pairs = zip(rates(self), self.base_lrs, strict=True)
         return [rate + (base - self.eta_min) * now for rate, base in pairs]
 

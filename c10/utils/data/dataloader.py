@@ -161,7 +161,7 @@ class _LocalEpoch(_Epoch):
 class _WorkerEpoch(_Epoch):
     def __init__(self, loader: DataLoader[Any], workers: Sequence[Worker]) -> None:
         super().__init__(loader)
-        # Who holds each batch that has been asked for, in order.
+        # For each batch that has been requested, in order, the worker that is fetching it.
         self._queue: deque[Worker] = deque()
         self._broken = False
         for worker in workers:

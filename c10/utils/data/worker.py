@@ -140,7 +140,7 @@ class Worker:
     def request(self, request: Any) -> None:
         message = pickle.dumps((self.restarting, request))
         self.in_transfer = True
-        with contextlib.suppress(OSError):  # a death is reported where its batch is missed
+        with contextlib.suppress(OSError):  # `wait` reports a worker that has died
             self.pipe.send_bytes(message)
         self.unanswered += 1
         self.restarting = self.in_transfer = False
