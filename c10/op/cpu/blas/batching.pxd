@@ -4,12 +4,12 @@
 from libc.stdint cimport int64_t
 
 from c10.guts.small_vector cimport MAX_DIMS
-from c10.op.cpu.loops.tiles cimport BatchDim, Matrix, Product, transposed
+from c10.op.cpu.loops.tiles cimport BatchDim, RawMatrix, Product, transposed
 
 cdef enum:
     LONG_WORK = 500_000  # multiply-adds; below this, releasing the GIL costs more than the work
 
-# An operand or a result. One with no dimensions stands for a missing addend.
+# An operand or a result. A missing addend has `dim` 0 and no data.
 cdef struct Strided:
     char* data
     const int64_t* sizes
@@ -24,9 +24,9 @@ cdef inline int64_t step_back(const Strided* x, int back) noexcept:
     return 0 if dim < 0 or x.sizes[dim] == 1 else x.strides[dim] * x.itemsize
 
 
-cdef inline Matrix matrix(const Strided* x, bint rows, bint columns) noexcept:
+cdef inline RawMatrix matrix(const Strided* x, bint rows, bint columns) noexcept:
     """The last dimensions of an operand; a vector lacks rows or columns."""
-    return Matrix(
+    return RawMatrix(
         x.data, step_back(x, 1 + columns) if rows else 0, step_back(x, 1) if columns else 0
     )
 
@@ -55,7 +55,7 @@ cdef inline int fold_batch(
 ) noexcept:
     """Set the sizes and matrices of `p`. Return how many batch dimensions could not be absorbed.
 
-    Those are put at the end of `dims`, which has room for MAX_DIMS.
+    The remaining dimensions are written to the end of `dims`, which has room for MAX_DIMS.
     """
     cdef bint rows = a.dim > 1, columns = b.dim > 1
     cdef int matrix_dims = rows + columns, first = MAX_DIMS, back

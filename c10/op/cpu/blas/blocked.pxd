@@ -1,10 +1,10 @@
-# Factorisations in place. A function that gives a bint gives false if memory ran out.
+# Factorisations in place. Functions that return a bint return false if memory ran out.
 
 from libc.stdint cimport int32_t, int64_t
 
 from c10.op.cpu.loops.matrix cimport Matrix
 
-cdef enum:  # beside 0 and the positive codes of LAPACK's `info`
+cdef enum:  # errors, which share a return value with LAPACK's `info` (0 or positive)
     NO_MEMORY = -1000
     NOT_FINITE = -1001
     TOO_LARGE = -1002  # for a workspace that is counted in 32 bits
@@ -14,39 +14,40 @@ cdef enum:  # beside 0 and the positive codes of LAPACK's `info`
 cdef struct Scratch:
     char* next
     int64_t left
-    void* blocks  # each begins with the address of the one before
+    void* blocks  # a linked list: each block starts with the address of the previous one
     bint failed
 
 cdef Scratch new_scratch() noexcept nogil
 cdef void release(Scratch* scratch) noexcept nogil
-# With dense rows. Check `failed` before using it.
+# Allocate a temporary matrix with dense rows. Check `scratch.failed` before using it.
 cdef Matrix take(Scratch* scratch, int dtype, int m, int n) noexcept nogil
 
-# Of the shape of `into`, which may have no data.
+# Copy as many rows and columns as `into` has. Does nothing if `into` has no data.
 cdef void copy(Matrix into, Matrix source) noexcept nogil
-# These two take dense rows or dense columns.
-cdef void set_diagonal(Matrix a, double value) noexcept nogil  # and clear the rest
+# The matrix of these two functions must have dense rows or dense columns.
+cdef void set_diagonal(Matrix a, double value) noexcept nogil  # and set the other elements to zero
 cdef void clear_below_diagonal(Matrix a) noexcept nogil
 # out = a @ b, or if `subtracts`, out -= a @ b. The sizes are those of `out`, and `a.n`.
 cdef bint product(Matrix out, Matrix a, Matrix b, bint subtracts) noexcept nogil
 
-# These write matrices with dense rows. Swaps count rows from 1, as LAPACK's do.
+# The solvers overwrite `x`, which must have dense rows. Swaps count rows from 1, as in LAPACK.
 cdef bint solve_triangle(Matrix a, Matrix x, bint lower, bint unit) noexcept nogil
 cdef bint solve_lu(Matrix factors, const int32_t* swaps, Matrix x, bint adjoint) noexcept nogil
-# Each returns NO_MEMORY, 0 or the position, from 1, of the first pivot that failed.
+# LU and Cholesky return 0, NO_MEMORY, or the position (from 1) of the first pivot that failed.
 cdef int factor_lu(Scratch* scratch, Matrix a, int32_t* swaps) noexcept nogil
-cdef int factor_cholesky(Matrix a) noexcept nogil  # leaves rubbish below the diagonal
+# The elements below the diagonal are left undefined.
+cdef int factor_cholesky(Matrix a) noexcept nogil
 
-# Leaves R, and beneath it the reflectors whose product is Q, in a matrix with dense columns.
+# As LAPACK's geqrf: leaves R, with Q's Householder vectors below it. `a` has dense columns.
 cdef bint factor_qr(Scratch* scratch, Matrix a, Matrix scales) noexcept nogil
 
-cdef enum Turn:
+cdef enum QProduct:
     BY_Q
     BY_Q_TRANSPOSED
-    IDENTITY_BY_Q  # whose zeros need no work
+    IDENTITY_BY_Q  # `x` is the identity, whose zeros can be skipped
 
-cdef bint turn(
-    Scratch* scratch, Matrix reflectors, Matrix scales, Matrix x, Turn how
+cdef bint apply_q(
+    Scratch* scratch, Matrix reflectors, Matrix scales, Matrix x, QProduct how
 ) noexcept nogil
 
 

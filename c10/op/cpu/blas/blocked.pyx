@@ -1,6 +1,7 @@
 """Triangular solves, LU, Cholesky and QR, cut into blocks so that most work is matrix products.
 
-Those run on our pool, where LAPACK's would have one thread. Blocks depend on the shape alone.
+The products run on c10's thread pool, whereas LAPACK would use one thread. Block sizes depend only
+on the shape.
 """
 
 from libc.stdlib cimport free, malloc
@@ -19,14 +20,14 @@ from c10.op.cpu.loops.matrix cimport (
     TRIANGLE_ROWS, backwards, beyond, element, element_size, get, part, put, transposed,
     upside_down,
 )
-from c10.op.cpu.loops.tiles cimport Matrix as Operand
+from c10.op.cpu.loops.tiles cimport RawMatrix
 
 cdef enum:
     SCRATCH_BYTES = 8 << 20  # Only the pages that are used take memory.
     LINE = 64
     PANEL = 16  # columns
-    REFLECTORS = 64  # that are applied at once
-    STRIP_BYTES = 256  # of each row of a right side, for one thread
+    REFLECTORS = 64  # Householder reflectors applied at once
+    STRIP_BYTES = 256  # the width of the right-hand side that one thread solves
     STRIP_ROWS = 192
 
 
@@ -38,7 +39,7 @@ cdef Scratch new_scratch() noexcept nogil:
 
 
 cdef inline Scratch within(const Scratch* outer) noexcept nogil:
-    """What is taken from this is free again once it is released."""
+    """A nested scope of `outer`: releasing it frees only what was taken from it."""
     return Scratch(outer.next, outer.left, NULL, False)
 
 
@@ -51,7 +52,7 @@ cdef void release(Scratch* scratch) noexcept nogil:
 
 cdef Matrix take(Scratch* scratch, int dtype, int m, int n) noexcept nogil:
     cdef int64_t size = itemsize(dtype), pitch = max(n, 1) * size
-    if pitch > LINE:  # Rows an odd number of lines apart spread over all of a cache's sets.
+    if pitch > LINE:  # An odd pitch, in cache lines, spreads the rows over all cache sets.
         pitch = (pitch + LINE - 1) & -LINE | LINE
     cdef int64_t nbytes = (m * pitch + LINE - 1) & -LINE
     cdef char* data = scratch.next
@@ -75,7 +76,7 @@ cdef void copy(Matrix into, Matrix source) noexcept nogil:
             into.data, into.dtype, &into.row, source.data, into.dtype, &source.row, sizes, 2
         )
         return
-    source.dtype = into.dtype  # which lets the compiler make one loop for each
+    source.dtype = into.dtype  # so that the compiler emits one loop for each dtype
     for i in range(into.m if into.n else 0):
         for j in range(into.n):
             put(into, i, j, get(source, i, j))
@@ -108,15 +109,15 @@ cdef void clear_below_diagonal(Matrix a) noexcept nogil:
             clear(a, i + 1, i, a.m - i - 1)
 
 
-cdef inline Operand operand(Matrix a) noexcept nogil:
-    return Operand(a.data, a.row * element_size(a), a.column * element_size(a))
+cdef inline RawMatrix raw(Matrix a) noexcept nogil:
+    return RawMatrix(a.data, a.row * element_size(a), a.column * element_size(a))
 
 
 cdef bint product_on(int threads, Matrix out, Matrix a, Matrix b, bint subtracts) noexcept nogil:
-    cdef Operand addend = operand(out) if subtracts else Operand(NULL, 0, 0)
+    cdef RawMatrix addend = raw(out) if subtracts else RawMatrix(NULL, 0, 0)
     return subtracts and a.n == 0 or multiply(
-        <DType>out.dtype, threads, out.m, out.n, a.n, -1 if subtracts else 1, operand(a),
-        operand(b), addend, operand(out),
+        <DType>out.dtype, threads, out.m, out.n, a.n, -1 if subtracts else 1, raw(a),
+        raw(b), addend, raw(out),
     )
 
 
@@ -130,13 +131,13 @@ cdef inline int first_half(int n) noexcept nogil:
 
 # Triangular systems
 
-cdef struct Triangle:
+cdef struct TriangularSolve:
     Matrix a, x
     bint lower, unit, failed
 
 
 cdef void solve_strip(void* context, int64_t index) noexcept nogil:
-    cdef Triangle* whole = <Triangle*>context
+    cdef TriangularSolve* whole = <TriangularSolve*>context
     cdef int width = STRIP_BYTES // element_size(whole.x), j = <int>index * width
     cdef Matrix strip = part(whole.x, 0, j, whole.x.m, min(width, whole.x.n - j))
     if not solve_halves(1, whole.a, strip, whole.lower, whole.unit):
@@ -145,7 +146,7 @@ cdef void solve_strip(void* context, int64_t index) noexcept nogil:
 
 cdef bint solve_halves(int threads, Matrix a, Matrix x, bint lower, bint unit) noexcept nogil:
     cdef int64_t strips = (<int64_t>x.n * element_size(x) - 1) // STRIP_BYTES + 1
-    cdef Triangle whole
+    cdef TriangularSolve whole
     if strips > 1 and x.m <= STRIP_ROWS and <int64_t>x.m * x.m * strips > 8192:
         whole.a, whole.x, whole.lower, whole.unit, whole.failed = a, x, lower, unit, False
         parallel_for(solve_strip, &whole, strips)
@@ -172,7 +173,7 @@ cdef bint solve_triangle(Matrix a, Matrix x, bint lower, bint unit) noexcept nog
 # LU
 
 cdef void swap_rows(Matrix a, int i, int other) noexcept nogil:
-    cdef char held[16384]  # Known to be small, a copy would become a slow string instruction.
+    cdef char held[16384]  # If it were small, GCC would copy with a slow `rep movs`.
     cdef int width = sizeof(held) // element_size(a), j = 0
     cdef size_t nbytes
     while j < a.n and i != other:
@@ -184,7 +185,7 @@ cdef void swap_rows(Matrix a, int i, int other) noexcept nogil:
 
 
 cdef bint eliminate(Matrix a, int j, int count, int32_t* swaps, Matrix room) noexcept nogil:
-    """Factor `count` columns from j on, which are up to date. Rows are exchanged whole."""
+    """Factor `count` columns from column j, given the earlier ones. Whole rows are swapped."""
     cdef Matrix block = part(a, j, j, a.m - j, count), panel, top, left
     cdef int i, half = first_half(count)
     if count > PANEL:
@@ -238,7 +239,7 @@ cdef bint solve_lu(Matrix factors, const int32_t* swaps, Matrix x, bint adjoint)
 # Cholesky
 
 cdef int factor_cholesky(Matrix a) noexcept nogil:
-    """The first rows of the upper factor: `a` may be wider than it is tall."""
+    """Compute the first `a.m` rows of the upper factor; `a` may be wider than it is tall."""
     cdef int step = 128 if a.m > 256 else 2 * SMALL if a.m > 2 * SMALL else SMALL, i = 0, info = 0
     cdef Matrix rows = part(a, 0, 0, a.m, a.m), above
     cdef Problem problem
@@ -263,8 +264,11 @@ cdef int factor_cholesky(Matrix a) noexcept nogil:
 cdef bint reflect(
     const Scratch* outer, Matrix reflectors, Matrix scales, Matrix x, bint backward
 ) noexcept nogil:
-    """Their product is I - V T V^T, and T^-1 is the upper triangle of V^T V with a diagonal of
-    1 / scales."""
+    """Apply a block of reflectors to `x`.
+
+    Their product is I - V T V^T, where T^-1 is the upper triangle of V^T V with 1 / scales on its
+    diagonal.
+    """
     cdef Scratch scratch = within(outer)
     cdef int i, count = reflectors.n
     cdef Matrix v = take_columns(&scratch, x.dtype, x.m, count)
@@ -286,7 +290,7 @@ cdef bint reflect(
 
 
 cdef bint factor_qr(Scratch* scratch, Matrix a, Matrix scales) noexcept nogil:
-    # A panel is gone through once for each of its columns, so it should stay in the cache.
+    # `reflect_panel` passes over the panel once for each column, so the panel must fit the cache.
     if a.n <= 4 or a.n <= PANEL and a.m <= 4096:
         reflect_panel(a, scales)
         return True
@@ -303,8 +307,8 @@ cdef bint factor_qr(Scratch* scratch, Matrix a, Matrix scales) noexcept nogil:
     return True
 
 
-cdef bint turn(
-    Scratch* scratch, Matrix reflectors, Matrix scales, Matrix x, Turn how
+cdef bint apply_q(
+    Scratch* scratch, Matrix reflectors, Matrix scales, Matrix x, QProduct how
 ) noexcept nogil:
     cdef int step = REFLECTORS if x.n > 4 * REFLECTORS else 2 * PANEL if x.n > PANEL else PANEL
     cdef int k = min(reflectors.m, reflectors.n), blocks = (k + step - 1) // step, block, j

@@ -1,8 +1,8 @@
-"""Matrix products on raw pointers: cut a planned product into blocks, and share them out.
+"""Matrix products on raw pointers: cuts a product into blocks and runs them on the thread pool.
 
-Our tiles match OpenBLAS on large products with AVX2 and AVX-512, and beat it on the rest. Elsewhere
-it has kernels for each processor (AVX, SVE, SME) where we have 16-byte vectors, so it takes the
-large ones.
+With AVX2 and AVX-512, c10's register tiles match OpenBLAS on large products and beat it on the
+rest. On other processors c10 has only 16-byte vectors, while OpenBLAS has tuned kernels (AVX, SVE,
+SME), so large products go to OpenBLAS.
 """
 
 from c10.cpu.pool cimport Task, parallel_for, thread_count
@@ -13,19 +13,20 @@ from c10.op.cpu.blas.gemm_plan cimport (
     STREAM_MAX_ROWS, THREAD_WORK, GemmPlan, adds_rows, choose, is_outer, needs_packed_a, round_up,
 )
 from c10.op.cpu.blas.openblas cimport Blas, bind_blas, blas_block, suits_blas
+from c10.op.cpu.loops.arithmetic cimport ceil_div
 from c10.op.cpu.loops.cast cimport convert, move_box
 from c10.op.cpu.loops.tiles cimport (
-    TILE_ROWS, add_terms, dots, element, inner_tiles, integer_rows, outer_tiles, pack,
-    panel_bytes, transposed, vector_bytes,
+    TILE_ROWS, add_terms, dots, element, inner_tiles, integer_rows, outer_tiles, pack, panel_bytes,
+    transposed, vector_bytes,
 )
 
 cdef enum:
-    SMALL_WORK = 500  # Setting up a tile costs as much as running it.
+    SMALL_WORK = 500  # Below this much work, setting up a tile costs as much as running it.
     CHUNK_WORK = 400_000  # enough to hide the repacking that smaller chunks cause
     SMALL_BATCH = 32
-    STRIP_ROWS = 48  # of packed `a`: whole vectors, and whole tiles
-    BAND = 64  # columns of a symmetric result
-    SEAM_BYTES = 2048  # Reading this much of `b` costs as much as sharing a row of the result.
+    STRIP_ROWS = 48  # rows of `a` packed at a time: a multiple of the vector and tile sizes
+    BAND = 64  # columns of a symmetric result that are computed together
+    SEAM_BYTES = 2048  # Rereading this much of `b` costs as much as one falsely shared row.
     BLAS_MIN_SIDE = 96
     BLAS_BLOCK_SIDE = 384
 
@@ -37,7 +38,7 @@ cdef struct GemmJob:
     int64_t row_chunks, column_chunks
     bint failed
 
-cdef struct Batch:
+cdef struct GemmBatch:
     Product first
     GemmPlan plan
     const BatchDim* dims
@@ -60,10 +61,6 @@ cdef int64_t block_bytes = min(max(l2_bytes(), 512 << 10), 2 << 20) * 7 // 16
 cdef Blas blas
 
 
-cdef inline int64_t ceil_div(int64_t a, int64_t b) noexcept nogil:
-    return 1 if a <= b else (a + b - 1) // b
-
-
 cdef inline Product part(
     const Product* p, int64_t top, int64_t rows, int64_t left, int64_t columns
 ) noexcept nogil:
@@ -84,15 +81,15 @@ cdef bint outer_block(Product block) noexcept nogil:
     if not packed:
         return False
     pack(block.dtype, block.b, block.k, block.n, panel_bytes, packed)
-    block.b = Matrix(packed, panel_bytes, size)
-    # Rows that are a multiple of 4 KB apart would compete for the same sets of the first cache.
+    block.b = RawMatrix(packed, panel_bytes, size)
+    # Rows that are a multiple of 4 KB apart would compete for the same sets of the L1 cache.
     if not (needs_packed_a(&block, size) or block.a.row_stride % 4096 == 0 and block.n >= 128):
         outer_tiles(&block, True, NULL)
         return True
     while top < block.m:
         strip = part(&block, top, STRIP_ROWS, 0, block.n)
         pack(block.dtype, strip.a, strip.m, strip.k, pitch, packed + b_bytes)
-        strip.a = Matrix(packed + b_bytes, pitch, size)
+        strip.a = RawMatrix(packed + b_bytes, pitch, size)
         outer_tiles(&strip, True, NULL)
         top += strip.m
     return True
@@ -108,7 +105,7 @@ cdef bint inner_block(Product block) noexcept nogil:
         if not packed:
             return False
         pack(block.dtype, block.a, block.m, block.k, width, packed)
-        block.a = Matrix(packed, width, size)
+        block.a = RawMatrix(packed, width, size)
     inner_tiles(&block)
     return True
 
@@ -132,14 +129,17 @@ cdef bint dot_block(Product p) noexcept nogil:
 
 
 cdef inline void move_on(Product* block, int64_t depth) noexcept nogil:
-    """Further along k, to add to what has been summed."""
+    """Advance `depth` along k, and make the next block add to the sums so far."""
     block.a.data, block.b.data = element(&block.a, 0, depth), element(&block.b, depth, 0)
     block.addend, block.beta = block.out, 1
 
 
 cdef void run_streams(Product* block, int64_t streams) noexcept nogil:
-    """Read `b` as so many long runs, a row of each at a time: memory is twice as fast that way as
-    through neighbouring rows. The block is left with the rows that remain."""
+    """Multiply while reading `b` as `streams` long sequential runs, one row of each at a time.
+
+    Memory delivers that twice as fast as neighbouring rows. `block` is left with the remaining
+    rows.
+    """
     cdef int64_t length = block.k // streams
     cdef Product rows
     for _ in range(length):
@@ -186,8 +186,8 @@ cdef bint run_blocks(const GemmPlan* plan, Product block) noexcept nogil:
         move_on(&block, depth)
 
 
-cdef void copy_block(const Product* p, Matrix target, Matrix source) noexcept nogil:
-    """Of the result's shape."""
+cdef void copy_block(const Product* p, RawMatrix target, RawMatrix source) noexcept nogil:
+    """Copy between two matrices that have the shape of the product's result."""
     cdef int64_t size = itemsize(p.dtype), m = p.m, n = p.n
     if target.column_stride != size:
         target, source, m, n = transposed(target), transposed(source), n, m
@@ -199,9 +199,9 @@ cdef void copy_block(const Product* p, Matrix target, Matrix source) noexcept no
 
 cdef bint run_staged(const GemmPlan* plan, Product block) noexcept nogil:
     cdef int64_t size = itemsize(block.dtype), pitch = round_up(block.n * size, vector_bytes)
-    cdef Matrix out = block.out
+    cdef RawMatrix out = block.out
     if out.column_stride != size:
-        block.out = Matrix(workspace(PARTIAL_SUMS, block.m * pitch), pitch, size)
+        block.out = RawMatrix(workspace(PARTIAL_SUMS, block.m * pitch), pitch, size)
         if not block.out.data:
             return False
     if not adds_rows(&block, size):
@@ -225,7 +225,7 @@ cdef void run_chunk(void* context, int64_t chunk) noexcept nogil:
     cdef int64_t term = row // job.row_chunks, start = term * job.slice_depth
     cdef int64_t size = itemsize(p.dtype)
     if job.terms:
-        p.out = Matrix(job.terms + term * p.m * p.n * size, p.n * size, size)
+        p.out = RawMatrix(job.terms + term * p.m * p.n * size, p.n * size, size)
         p.a.data, p.b.data = element(&p.a, 0, start), element(&p.b, start, 0)
         p.k, p.alpha, p.addend.data = min(job.slice_depth, p.k - start), 1, NULL
     p = part(&p, row % job.row_chunks * job.rows, job.rows, column * job.columns, job.columns)
@@ -234,7 +234,7 @@ cdef void run_chunk(void* context, int64_t chunk) noexcept nogil:
 
 
 cdef inline bint is_worth_mirroring(const GemmPlan* plan, const Product* p) noexcept nogil:
-    """Whether it is a matrix times its transpose, of which half may be copied bit for bit."""
+    """Whether the product is a @ a.T, so that half of it can be copied from the other half."""
     return (
         p.a.data == p.b.data and p.m == p.n >= 3 * BAND and p.k >= BAND and not p.addend.data
         and p.a.row_stride == p.b.column_stride and p.a.column_stride == p.b.row_stride
@@ -243,7 +243,7 @@ cdef inline bint is_worth_mirroring(const GemmPlan* plan, const Product* p) noex
 
 
 cdef void run_band(void* context, int64_t band) noexcept nogil:
-    """Some columns down to the diagonal, and their mirror image."""
+    """Compute a band of columns down to the diagonal, and copy it to its mirror image."""
     cdef GemmJob* job = <GemmJob*>context
     cdef int64_t left = band * job.columns
     cdef Product p = part(&job.product, 0, left + job.columns, left, job.columns)
@@ -257,8 +257,8 @@ cdef void run_band(void* context, int64_t band) noexcept nogil:
 cdef void cut(GemmJob* job, int64_t wanted, int threads) noexcept nogil:
     """Choose a grid of about `wanted` chunks.
 
-    Each row of chunks reads `b` again, which costs more than reading `a` if it is packed. But two
-    threads that write next to each other, row after row, take each other's cache lines.
+    Each row of chunks reads `b` again, which favours splitting columns when `b` must be packed. But
+    two threads that write neighbouring columns falsely share a cache line in every row.
     """
     cdef const Product* p = &job.product
     cdef int64_t size = itemsize(p.dtype), widest = p.n, down = 1, across
@@ -289,7 +289,7 @@ cdef void cut(GemmJob* job, int64_t wanted, int threads) noexcept nogil:
 
 
 cdef inline int64_t useful_chunks(double work, int threads) noexcept nogil:
-    """One for each thread that is worth using; more, where they are large, to even out delays."""
+    """One chunk for each thread worth using, or several if they are large, to balance the load."""
     if threads == 1 or work < 2 * THREAD_WORK:
         return 1
     if work < threads * THREAD_WORK:
@@ -347,8 +347,8 @@ cdef bint run(const GemmPlan* plan, const Product* p, int threads) noexcept nogi
 
 
 cdef bint multiply(
-    DType dtype, int threads, int64_t m, int64_t n, int64_t k, double alpha, Matrix a, Matrix b,
-    Matrix addend, Matrix out,
+    DType dtype, int threads, int64_t m, int64_t n, int64_t k, double alpha, RawMatrix a,
+    RawMatrix b, RawMatrix addend, RawMatrix out,
 ) noexcept nogil:
     cdef Product p
     cdef GemmPlan plan
@@ -360,7 +360,7 @@ cdef bint multiply(
     return run(&plan, &p, threads)
 
 
-cdef inline BatchDim oriented(const Batch* batch, int index) noexcept nogil:
+cdef inline BatchDim oriented(const GemmBatch* batch, int index) noexcept nogil:
     cdef BatchDim dim = batch.dims[index]
     if batch.plan.flipped:
         dim.a, dim.b = dim.b, dim.a
@@ -385,13 +385,13 @@ cdef bint run_small_blocks(const GemmPlan* plan, Product* p, BatchDim* dim) noex
         for item in range(dim.size if dim.b else 1):
             pack(p.dtype, p.b, p.k, p.n, panel_bytes, packed + item * room)
             p.b.data += dim.b
-        p.b, dim.b = Matrix(packed, panel_bytes, size), room if dim.b else 0
+        p.b, dim.b = RawMatrix(packed, panel_bytes, size), room if dim.b else 0
     outer_tiles(p, plan.method == OUTER_PACKED, dim)
     return True
 
 
 cdef void run_items(void* context, int64_t chunk) noexcept nogil:
-    cdef Batch* batch = <Batch*>context
+    cdef GemmBatch* batch = <GemmBatch*>context
     cdef BatchDim dim, last = oriented(batch, batch.ndim - 1)
     cdef int64_t share = ceil_div(batch.count, batch.chunks), item = chunk * share, rest, length
     cdef int64_t end = min(item + share, batch.count)
@@ -420,7 +420,7 @@ cdef void run_items(void* context, int64_t chunk) noexcept nogil:
 
 
 cdef bint multiply_batch(const Product* first, const BatchDim* dims, int ndim) noexcept nogil:
-    cdef Batch batch
+    cdef GemmBatch batch
     cdef int d, threads = thread_count()
     batch.first, batch.dims, batch.ndim, batch.count, batch.failed = first[0], dims, ndim, 1, False
     for d in range(ndim):

@@ -1,9 +1,10 @@
 # How gemm picks the method for a product, from an estimate of each one's work.
 #
 # Note [Order of summation]
-# A plan depends on sizes and strides alone, and fixes the order in which each element is summed:
-# the method, the depth of a block and the slices of k. Cutting rows and columns changes no result,
-# so only that depends on the number of threads. OpenBLAS promises no such thing: its grid is fixed.
+# A GemmPlan depends only on sizes and strides, and fixes the order in which each element is summed:
+# the method, the depth of a block and the slices of k. Splitting rows and columns changes no
+# result, so only that split depends on the number of threads. OpenBLAS gives no such promise, so
+# the blocks handed to it are the same for any number of threads.
 
 from libc.stdint cimport int64_t
 from libc.stdlib cimport llabs
@@ -19,7 +20,7 @@ cdef enum:
     CACHED_BYTES = 4 << 20  # An operand this small is likely to be in some cache.
     INNER_DEPTH_VECTORS = 128
     INNER_MAX_ROWS = 48
-    STREAM_MAX_ROWS = 3 * TILE_ROWS  # With more, packing `b` pays.
+    STREAM_MAX_ROWS = 3 * TILE_ROWS  # With more rows, packing `b` pays.
     SHORT_DOT_BYTES = 512
     SLICE_DEPTH = 512
     MAX_SLICES = 256
@@ -27,17 +28,17 @@ cdef enum:
 
 cdef enum Method:
     OUTER_IN_PLACE
-    OUTER_STREAMS  # in place, and down a few long runs of `b`
+    OUTER_STREAMS  # reads `b` in place, as a few long sequential runs
     OUTER_PACKED
     INNER
-    DOTS  # one row, whose products with the columns are few or short
+    DOTS  # a single row of `a`, times columns that are few or short
     INTEGER
     BLAS
 
 cdef struct GemmPlan:
     Method method
     bint flipped  # compute the transpose, b.T @ a.T
-    bint staged  # Outer tiles can't write the result, or read the addend, as it lies.
+    bint staged  # The result or the addend needs a buffer, as its rows are not dense.
     int64_t depth  # of a block, along k
     int64_t slices  # of k, summed apart: long sums stay accurate, and small results use threads
     double work
@@ -73,7 +74,7 @@ cdef inline double vectors(int64_t elements, int64_t size) noexcept nogil:
 
 
 cdef inline bint needs_packed_a(const Product* p, int64_t size) noexcept nogil:
-    """Whether its columns are dense, and lie too far apart to stay in cache."""
+    """Whether `a` has dense columns that lie too far apart to stay in the cache."""
     return p.a.row_stride == size and p.k * llabs(p.a.column_stride) > 4 * L1_BYTES and p.m > 1
 
 
@@ -100,7 +101,7 @@ cdef inline bint is_as_good_as_packed(const Product* p) noexcept nogil:
 
 
 cdef inline int64_t stream_depth(const Product* p, int64_t size) noexcept nogil:
-    """How many rows of `b` to read side by side. Memory prefers few; the sums, many."""
+    """How many rows of `b` to read at once: fewer suit the prefetcher, more suit the sums."""
     cdef int64_t b_bytes = p.k * p.n * size
     if p.n * size <= 2 * panel_bytes or b_bytes <= CACHED_BYTES // 8:
         return 128
@@ -112,7 +113,7 @@ cdef inline bint is_outer(const GemmPlan* plan) noexcept nogil:
 
 
 cdef inline void choose(GemmPlan* plan, Product* p) noexcept nogil:
-    """GemmPlan a product, and leave it normalized and flipped as planned."""
+    """Choose the plan of a product. `p` is normalized, and transposed if the plan says so."""
     cdef int64_t size = itemsize(p.dtype), area = p.m * p.n
     cdef Product other
     cdef double work
@@ -154,7 +155,7 @@ cdef inline void choose(GemmPlan* plan, Product* p) noexcept nogil:
         if plan.method == INNER and p.k < 16 * p.n:
             plan.slices = 1  # Whole columns stream better, and there are enough to share out.
     elif plan.depth <= 64 and p.n * size <= (16 << 10 if p.m <= 4 else 4 << 10):
-        # Threads that split the columns would read short runs, and fight over the lines between.
+        # Threads that split the columns would read short runs, and falsely share cache lines.
         plan.slices = 2 if plan.work > 2 * THREAD_WORK and p.k >= 64 else 1
     if is_outer(plan) and plan.slices == 1:
         plan.staged = p.out.column_stride != size or not adds_rows(p, size)

@@ -1,9 +1,9 @@
-# Eigenvalues and singular values of one matrix, which is left as it was.
+# Eigenvalues and singular values of one matrix, which is not modified.
 
 from c10.op.cpu.blas.blocked cimport Scratch
 from c10.op.cpu.loops.matrix cimport Matrix
 
-# Call it, with the GIL, before the others.
+# Load LAPACK. Must be called, with the GIL, before the functions below.
 cdef int prepare_lapack() except -1
 
 # Each returns LAPACK's `info` or one of the codes in blocked.pxd. `values` is a dense column, and

@@ -1,8 +1,8 @@
 """Eigenvalues and singular values.
 
-LAPACK condenses a matrix to two or three diagonals and solves that; the reflectors that lead back
-are applied here, on our pool. Its routines are bound by pointer, and the two precisions differ only
-in the size of an element.
+LAPACK reduces a matrix to tridiagonal or bidiagonal form and solves that problem. The
+back-transformation by reflectors is done here, on c10's thread pool. LAPACK's routines are called
+by pointer, so one code path serves both precisions.
 """
 
 from libc.math cimport frexp, isfinite, ldexp
@@ -11,7 +11,7 @@ from libc.stdint cimport INT32_MAX, int64_t
 from c10.guts.dtype cimport DType
 from c10.op.cpu.blas.blocked cimport (
     BY_Q, NO_MEMORY, NOT_FINITE, TOO_LARGE, clear_below_diagonal, copy, factor_qr, set_diagonal,
-    take, take_columns, turn,
+    take, take_columns, apply_q,
 )
 from c10.op.cpu.loops.elimination cimport largest_size
 from c10.op.cpu.loops.matrix cimport beyond, get, part, put, transposed
@@ -42,7 +42,7 @@ cdef void* routines[2][ROUTINES]
 
 
 cdef int prepare_lapack() except -1:
-    from c10.cpu import openblas  # It needs ctypes, which the first tensor should not wait for.
+    from c10.cpu import openblas  # Imported late, because ctypes would slow the first tensor.
     if routines[1][ROUTINES - 1] == NULL:
         for precision, letter in enumerate("sd"):
             for i, name in enumerate(("sytrd", "stedc", "gebrd", "bdsdc")):
@@ -63,8 +63,10 @@ cdef void rescale(Matrix a, int exponent) noexcept nogil:
 
 
 cdef bint bring_in_range(Matrix a, bint lower, int* exponent) noexcept nogil:
-    """Divide by 2 ** exponent, so that squares can be held. False if an element is not finite: the
-    iterative routines may never finish on one."""
+    """Divide by 2 ** exponent so that squares neither overflow nor underflow.
+
+    Returns false if an element is not finite, since LAPACK's iterations might then never end.
+    """
     cdef double size, most = 0
     cdef int j
     for j in range(a.n):
@@ -109,7 +111,7 @@ cdef int find_eigenvalues(
     )
     rescale(values, exponent)
     copy(vectors, found)
-    if wanted and not turn(scratch, beyond(a, 1, 0), scales, beyond(vectors, 1, 0), BY_Q):
+    if wanted and not apply_q(scratch, beyond(a, 1, 0), scales, beyond(vectors, 1, 0), BY_Q):
         return NO_MEMORY
     return info
 
@@ -117,7 +119,7 @@ cdef int find_eigenvalues(
 cdef int bidiagonalize(
     Scratch* scratch, Matrix a, Matrix values, Matrix u, Matrix vh
 ) noexcept nogil:
-    """The decomposition of a matrix with dense columns, which is used up."""
+    """The SVD of a matrix with dense columns, which is overwritten."""
     cdef bint wanted = u.data != NULL, wide = a.m < a.n
     cdef int k = min(a.m, a.n), dtype = a.dtype, info = 0
     cdef int64_t needed = max((<int64_t>a.m + a.n) * min(k, BLOCK), k * (4 + 3LL * k * wanted))
@@ -148,7 +150,7 @@ cdef int bidiagonalize(
     copy(part(u, 0, 0, k, k), left)
     copy(part(vh, 0, 0, k, k), right)
     # The reflectors of the shorter side leave its first coordinate alone.
-    if turn(scratch, beyond(a, wide, 0), of_u, beyond(u, wide, 0), BY_Q) and turn(
+    if apply_q(scratch, beyond(a, wide, 0), of_u, beyond(u, wide, 0), BY_Q) and apply_q(
         scratch, beyond(transposed(a), not wide, 0), of_v, beyond(transposed(vh), not wide, 0), BY_Q
     ):
         return info
@@ -158,7 +160,7 @@ cdef int bidiagonalize(
 cdef int through_triangle(
     Scratch* scratch, Matrix tall, bint wide, Matrix values, Matrix u, Matrix vh
 ) noexcept nogil:
-    """The same from the R of a QR factorisation. If `wide`, `tall` is the matrix's transpose."""
+    """The SVD by way of a QR factorisation. If `wide`, `tall` is the matrix's transpose."""
     cdef int k = tall.n
     cdef Matrix core = take_columns(scratch, tall.dtype, k, k)
     cdef Matrix scales = take_columns(scratch, tall.dtype, k, 1)
@@ -172,15 +174,15 @@ cdef int through_triangle(
         return bidiagonalize(scratch, core, values, u, vh)
     set_diagonal(longer, 1)
     cdef int info = bidiagonalize(scratch, core, values, part(u, 0, 0, k, k), part(vh, 0, 0, k, k))
-    return info if info or turn(scratch, tall, scales, longer, BY_Q) else NO_MEMORY
+    return info if info or apply_q(scratch, tall, scales, longer, BY_Q) else NO_MEMORY
 
 
 cdef int find_singular_values(
     Scratch* scratch, Matrix source, Matrix values, Matrix u, Matrix vh
 ) noexcept nogil:
     cdef int m = source.m, n = source.n, info, exponent
-    # QR first is the cheaper way for an oblong matrix. The two ways complete a full factor with
-    # different bases, so there the choice is the one that gives PyTorch's.
+    # Taking QR first is cheaper for a matrix far from square. With full_matrices, the two methods
+    # complete U or V with different bases, so the method that matches PyTorch's result is used.
     cdef bint by_qr = 2 * <int64_t>max(m, n) > 3 * <int64_t>min(m, n)
     if u.data != NULL and max(u.n, vh.m) > min(m, n):
         by_qr = m > n

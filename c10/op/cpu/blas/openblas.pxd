@@ -4,7 +4,7 @@ from libc.limits cimport INT_MAX
 from libc.stdint cimport int64_t
 
 from c10.guts.dtype cimport FLOAT32, itemsize
-from c10.op.cpu.loops.tiles cimport Matrix, Product, add_terms, transposed
+from c10.op.cpu.loops.tiles cimport RawMatrix, Product, add_terms, transposed
 
 cdef enum:  # CBLAS's constants
     ROW_MAJOR = 101
@@ -23,8 +23,10 @@ cdef struct Blas:
     Dgemm dgemm
 
 
-cdef inline int leading_dimension(Matrix x, int64_t rows, int64_t columns, int size) noexcept nogil:
-    """As BLAS takes it, for a matrix with dense rows or dense columns; else 0."""
+cdef inline int leading_dimension(
+    RawMatrix x, int64_t rows, int64_t columns, int size
+) noexcept nogil:
+    """The leading dimension for BLAS, or 0 unless the matrix has dense rows or dense columns."""
     if x.column_stride != size:
         x, columns = transposed(x), rows
     if x.column_stride == size and columns <= x.row_stride // size <= INT_MAX:
@@ -49,12 +51,12 @@ cdef inline bint bind_blas(Blas* blas) noexcept with gil:
             blas.dgemm = <Dgemm><size_t>openblas.address("cblas_dgemm")
         openblas.use_one_thread()
     except (ImportError, OSError):
-        return False  # Our own tiles are slower, but right.
+        return False  # c10's own tiles then do the work, more slowly.
     return True
 
 
 cdef inline void blas_block(const Blas* blas, const Product* p) noexcept nogil:
-    """Its sizes must fit an int."""
+    """The product's sizes must fit an int."""
     cdef int size = itemsize(p.dtype), m = <int>p.m, n = <int>p.n, k = <int>p.k
     cdef int a_form = AS_IS if p.a.column_stride == size else TRANSPOSED
     cdef int b_form = AS_IS if p.b.column_stride == size else TRANSPOSED

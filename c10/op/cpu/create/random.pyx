@@ -15,7 +15,7 @@ from c10.op.cpu.backend import kernel
 
 
 cdef double value_below(double bound, int dtype) noexcept:
-    """The greatest number of a floating dtype that is less than `bound` is, once rounded to it."""
+    """The next number of a floating dtype below `bound`, after `bound` is rounded to that dtype."""
     cdef uint64_t bits = 0
     if dtype == DType.FLOAT64:
         return nextafter(bound, -INFINITY)

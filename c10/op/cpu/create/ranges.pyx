@@ -7,7 +7,7 @@ from c10.cpu.pool cimport share
 from c10.guts.dtype cimport DType, default_float, dtype as dtype_object, is_floating, itemsize
 from c10.guts.scalar cimport real_scalar, unpack_scalar
 from c10.guts.tensor_impl cimport data_of
-from c10.op.cpu.engine.tile cimport pieces
+from c10.op.cpu.loops.arithmetic cimport ceil_div
 from c10.op.cpu.loops.cast cimport convert
 from c10.op.cpu.loops.scans cimport RANGE_CHUNK, Range, range_task
 from c10.op.registry cimport allocate_dense, find_backend
@@ -17,7 +17,7 @@ from c10.op.table import ops
 
 
 cdef void fill_range(Range* job) noexcept:
-    share(range_task, job, pieces(job.count, RANGE_CHUNK), job.count > RANGE_CHUNK)
+    share(range_task, job, ceil_div(job.count, RANGE_CHUNK), job.count > RANGE_CHUNK)
 
 
 @kernel("arange")

@@ -6,9 +6,8 @@ from libc.stdint cimport int64_t
 from c10.cpu.pool cimport share
 from c10.guts.dtype cimport DType, arithmetic_dtype, itemsize
 from c10.guts.tensor_impl cimport TensorImpl, data_of, dim_of, sizes_of
-from c10.op.cpu.engine.staging cimport dense
-from c10.op.cpu.engine.tile cimport pieces
-from c10.op.cpu.loops.arithmetic cimport real
+from c10.op.cpu.engine.staging cimport FEW, dense
+from c10.op.cpu.loops.arithmetic cimport ceil_div, real
 from c10.op.cpu.loops.cast cimport convert
 from c10.op.cpu.loops.ordering cimport Search, run_search
 from c10.op.registry cimport allocate_like, backend_of
@@ -17,9 +16,8 @@ from c10.op.cpu.backend import kernel
 
 cdef enum:
     CHUNK_COST = 8192
-    FEW = 256  # elements for which a plain loop is sooner done than a vector one is set up
 
-cdef struct Lookup:
+cdef struct InverseCdfJob:
     const char* weights
     char* totals  # room for the running sums of every row, in float64
     const double* fractions
@@ -41,7 +39,7 @@ cdef inline bint accumulate(const real* weights, int64_t count, double* totals) 
 
 
 cdef void look_up_rows(void* context, int64_t chunk) noexcept nogil:
-    cdef Lookup* job = <Lookup*>context
+    cdef InverseCdfJob* job = <InverseCdfJob*>context
     cdef int64_t row, i, first = chunk * job.rows_per_chunk, count = job.categories
     cdef double* totals = <double*>job.totals + first * count
     cdef const char* weights
@@ -59,7 +57,7 @@ cdef void look_up_rows(void* context, int64_t chunk) noexcept nogil:
         if not valid:
             job.invalid = True
             return
-        # Rounding must not reach the total, which trailing categories of weight zero share.
+        # Stay below the total, or a trailing category of weight zero could be chosen.
         total = totals[count - 1]
         ceiling = nextafter(total, 0)
         for i in range(row * job.samples, (row + 1) * job.samples):
@@ -71,7 +69,7 @@ cdef void look_up_rows(void* context, int64_t chunk) noexcept nogil:
 
 @kernel("inverse_cdf")
 def inverse_cdf(Tensor out not None, Tensor weights not None, Tensor fractions not None):
-    cdef Lookup job
+    cdef InverseCdfJob job
     job.dtype, job.invalid = arithmetic_dtype(weights.impl.dtype), False
     cdef TensorImpl rows = dense(weights.impl, job.dtype, "multinomial")
     cdef TensorImpl points = dense(fractions.impl, DType.FLOAT64, "multinomial")
@@ -83,7 +81,7 @@ def inverse_cdf(Tensor out not None, Tensor weights not None, Tensor fractions n
     job.samples = sizes_of(picks)[dim_of(picks) - 1]
     job.rows = rows.numel // job.categories
     job.rows_per_chunk = CHUNK_COST // (job.categories + 8 * job.samples) + 1
-    cdef int64_t chunks = pieces(job.rows, job.rows_per_chunk)
+    cdef int64_t chunks = ceil_div(job.rows, job.rows_per_chunk)
     share(look_up_rows, &job, chunks, chunks > 1 or rows.numel + 8 * picks.numel >= CHUNK_COST)
     if job.invalid:
         raise RuntimeError(

@@ -7,12 +7,9 @@ from c10._tensor cimport Tensor
 from c10.guts.dtype cimport DType, itemsize
 from c10.guts.scalar cimport load_scalar
 from c10.guts.tensor_impl cimport TensorImpl, data_of, same_sizes
-from c10.op.cpu.engine.staging cimport dense, is_integral
+from c10.op.cpu.engine.staging cimport FEW, dense, is_integral
 
 from c10.op.cpu.backend import kernel
-
-cdef enum:
-    FEW = 256  # elements for which a plain loop is sooner done than a vector one is set up
 
 
 @kernel("equal")
@@ -21,7 +18,7 @@ def equal(Tensor input not None, Tensor other not None):
     cdef int64_t i
     if a.dtype != b.dtype or a.dense_id != b.dense_id or not same_sizes(a, b) or not a.numel:
         return NotImplemented
-    # Tensors that differ mostly differ everywhere.
+    # Unequal tensors usually differ in their first element already.
     if load_scalar(data_of(a), a.dtype).real != load_scalar(data_of(b), b.dtype).real:
         return False
     if is_integral(a) and (a.numel <= FEW or a.contiguous and b.contiguous and a.numel < 1 << 16):

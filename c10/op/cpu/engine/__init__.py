@@ -1,1 +1,1 @@
-"""What runs the inner loops over tensors of any layout and dtype, on several threads."""
+"""Drivers that run the inner loops over tensors of any layout and dtype, on several threads."""

@@ -1,4 +1,4 @@
-"""NumPy's inner loops, in the form of ours. Importing this module imports NumPy."""
+"""Wraps NumPy's ufunc loops as c10 inner loops. Importing this module imports NumPy."""
 
 cimport numpy as cnp
 from libc.stdint cimport int64_t
@@ -15,7 +15,7 @@ cdef struct Borrowed:
     cnp.npy_intp steps[3]
     int inputs
 
-cdef dict kept = {}  # the bytes of each Borrowed that has been given out
+cdef dict kept = {}  # keeps alive each Borrowed whose address has been handed out
 
 
 cdef void call_borrowed(char** data, int64_t n, void* aux) noexcept nogil:

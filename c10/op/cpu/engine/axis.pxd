@@ -1,4 +1,4 @@
-# From the arguments of an op over sliding windows to what its loops take.
+# Converts the arguments of a convolution or a pool to the Axis that the inner loops take.
 
 from libc.stdint cimport INT32_MAX, int64_t
 
@@ -14,8 +14,7 @@ cdef inline int64_t along(pair, int index) except? -1:
 cdef inline Axis load_axis(
     TensorImpl planes, TensorImpl results, int index, kernels, strides, paddings, dilations
 ) except *:
-    """Down (0) or across (1) tensors of at least two dimensions. The loops are safe for any Axis
-    that passes this check."""
+    """Axis 0 (height) or 1 (width), checked so that the loops stay within their tensors."""
     cdef int64_t kernel = along(kernels, index), stride = along(strides, index)
     cdef int64_t padding = along(paddings, index), dilation = along(dilations, index)
     cdef int64_t size = sizes_of(planes)[dim_of(planes) - 2 + index]

@@ -1,6 +1,6 @@
-# Convolutions of one channel a group, which would use each patch only once.
+# Depthwise convolutions (one channel a group), where im2col would use each patch only once.
 
 from c10.op.cpu.loops.windows cimport Convolution
 
-# Returns whether it had a loop for this one.
+# Returns false, having done nothing, if no depthwise loop suits this convolution.
 cdef bint convolve_depthwise(Convolution c) except -1

@@ -1,7 +1,8 @@
 """Depthwise convolution.
 
-Where rows are long, a kernel slides over its padded plane with neighbouring windows in the lanes of
-a vector. Elsewhere each lane takes a channel, which suits any size, stride and role.
+With long rows, the filter slides over a padded plane and each vector lane holds a neighbouring
+window. Otherwise each lane holds a channel, which works for any size and stride and for both
+gradients.
 """
 
 from libc.stdint cimport int64_t
@@ -10,6 +11,7 @@ from libc.string cimport memset
 from c10.cpu.pool cimport Task, share
 from c10.cpu.workspace cimport KERNEL, workspace
 from c10.guts.dtype cimport itemsize
+from c10.op.cpu.loops.arithmetic cimport ceil_div
 from c10.op.cpu.loops.tiles cimport even_share, vector_bytes
 from c10.op.cpu.loops.windows cimport (
     IMAGE, RESPONSE, WEIGHT, Axis, Filter, Patches, Region, convolve_lanes, lanes_scratch, slide,
@@ -20,7 +22,7 @@ cdef enum:
     TILE_BYTES = 32 << 10
     SCRATCH_BYTES = 2 << 20
     PARALLEL_WORK = 30_000  # multiply-adds
-    MAX_SLIDING_DILATION = 4  # beyond it, most of a tile's padded plane would go unread
+    MAX_SLIDING_DILATION = 4  # with more, most of a tile's padded plane would go unread
     SPARE_BYTES = 128  # two of the widest vectors
 
 cdef struct DepthwiseJob:
@@ -76,7 +78,7 @@ cdef void slide_kernel(void* context, int64_t item) noexcept nogil:
 
 
 cdef inline Axis adjoint(Axis axis) noexcept:
-    """For a stride of 1: from the response to the image, under the reversed kernel."""
+    """The axis on which the reversed filter gives the transposed convolution, for stride 1."""
     cdef int64_t padding = (axis.kernel - 1) * axis.dilation - axis.padding
     return Axis(axis.windows, axis.size, axis.kernel, 1, padding, axis.dilation)
 
@@ -90,8 +92,8 @@ cdef int64_t prepare_to_slide(DepthwiseJob* job) noexcept:
         c.down, c.across = adjoint(c.down), adjoint(c.across)
     job.tile_columns = even_share(c.across.windows, most)
     job.tile_rows = even_share(c.down.windows, max(most // c.across.windows, 1))
-    job.tiles_across = (c.across.windows + job.tile_columns - 1) // job.tile_columns
-    job.tiles = job.tiles_across * ((c.down.windows + job.tile_rows - 1) // job.tile_rows)
+    job.tiles_across = ceil_div(c.across.windows, job.tile_columns)
+    job.tiles = job.tiles_across * ceil_div(c.down.windows, job.tile_rows)
     return c.batch * c.groups * job.tiles
 
 
@@ -108,7 +110,7 @@ cdef bint convolve_depthwise(Convolution c) except -1:
     )
     cdef DepthwiseJob job
     cdef Task task
-    job.c, job.lanes, job.sheets, job.failed = c, lanes, (c.groups + lanes - 1) // lanes, False
+    job.c, job.lanes, job.sheets, job.failed = c, lanes, ceil_div(c.groups, lanes), False
     if fills_lanes and not (can_slide and c.across.windows >= 2 * lanes):
         task, items = take_sheet, job.sheets * (1 if c.wanted == WEIGHT else c.batch)
     elif can_slide:

@@ -16,21 +16,21 @@ cdef enum Access:
     WRITE = 2
     UPDATE = 3
 
-cdef struct Operand:
+cdef struct LoopOperand:
     char* data
     Access access
     int dtype  # in memory
-    int loop_dtype  # as the loop wants it
+    int loop_dtype  # that the loop reads or writes
 
 cdef struct LoopJob:
     Loop loop
     void* aux
     int cost  # rough picoseconds of arithmetic for an element; 0 if memory is the limit
     bint takes_strips  # the loop is a table; see Note [Strips]
-    Operand operands[MAX_OPERANDS]
+    LoopOperand operands[MAX_OPERANDS]
     Layout layout
 
-# Both use the job up. The first drops the GIL for long work; the second never touches it.
+# Both overwrite the job. `run_job` releases the GIL for long work; the other never touches the GIL.
 cdef void run_job(LoopJob* job) noexcept
 cdef void run_job_nogil(LoopJob* job) noexcept nogil
 
@@ -53,6 +53,6 @@ cdef inline void add_operand(
     LoopJob* job, Access access, const void* data, int dtype, int loop_dtype,
     const int64_t* sizes, const int64_t* strides, int dim,
 ) noexcept nogil:
-    """Its sizes broadcast to the job's, and its strides count elements."""
-    job.operands[job.layout.operands] = Operand(<char*>data, access, dtype, loop_dtype)
+    """The operand's sizes must broadcast to the job's. Its strides count elements."""
+    job.operands[job.layout.operands] = LoopOperand(<char*>data, access, dtype, loop_dtype)
     add_strides(&job.layout, sizes, strides, dim)

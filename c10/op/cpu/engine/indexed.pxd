@@ -4,15 +4,12 @@ from libc.stdint cimport int64_t
 
 from c10.guts.dtype cimport DType, arithmetic_dtype, itemsize
 from c10.guts.tensor_impl cimport TensorImpl, data_of, dim_of, sizes_of, strides_of
-from c10.op.cpu.engine.staging cimport in_dtype
+from c10.op.cpu.engine.staging cimport FEW, in_dtype
 from c10.op.cpu.loops.indexed cimport (
-    FIRST_INDEX, INDEXED, PLAIN, Axis, Index, IndexedCopy, copy_indexed, is_long,
+    FIRST_INDEX, INDEXED, PLAIN, CopyAxis, Index, IndexedCopy, copy_indexed, is_long,
 )
 from c10.op.cpu.loops.moves cimport Action, copy_bytes
 from c10.op.index.advanced cimport size_at
-
-cdef enum:
-    FEW = 256  # elements for which a plain loop is sooner done than a vector one is set up
 
 
 cdef inline int64_t step_at(TensorImpl impl, int dim) noexcept:
@@ -46,8 +43,8 @@ cdef inline int add_index(
 cdef inline void add_axis(
     IndexedCopy* job, int64_t size, int64_t plain, int64_t indexed, int64_t index
 ) noexcept:
-    """For a job with one index."""
-    cdef Axis* axis = &job.axes[job.dim]
+    """Append an axis, with each operand's step in bytes, to a job that has one index tensor."""
+    cdef CopyAxis* axis = &job.axes[job.dim]
     axis.size, axis.steps[FIRST_INDEX] = size, index
     axis.steps[PLAIN], axis.steps[INDEXED] = plain, indexed
     job.dim += 1
@@ -75,7 +72,7 @@ cdef inline int finish(IndexedCopy* job, error, str op) except -1:
 cdef inline bint read_few_rows(
     TensorImpl out, TensorImpl table, TensorImpl index, bint from_end
 ) except -1:
-    """The commonest small read, with no planning. False for any other, and for a bad index."""
+    """Fast path of a small `table[index]`. False if it doesn't apply or an index is invalid."""
     if not (0 < out.numel <= FEW and table.numel and dim_of(table) and index.dtype == DType.INT64):
         return False
     if not (out.contiguous and table.contiguous and index.contiguous):

@@ -49,7 +49,7 @@ cdef inline void swap_dims(Layout* layout, int a, int b) noexcept nogil:
 
 
 cdef inline bint lies_inside(const Layout* layout, int a, int b) noexcept nogil:
-    """Whether dimension a takes shorter steps than b, in the first operand that tells."""
+    """Whether dimension a takes shorter steps than b, in the first operand where they differ."""
     cdef int64_t step_a, step_b
     cdef int i
     for i in range(layout.operands):
@@ -94,7 +94,7 @@ cdef inline void coalesce(Layout* layout) noexcept nogil:
 
 
 cdef inline void simplify(Layout* layout) noexcept nogil:
-    """Coalesce, free to visit the elements in the order in which the operands lie in memory."""
+    """Sort the dimensions into the operands' memory order, and coalesce them."""
     cdef bint moved = False
     cdef int d, at
     coalesce(layout)

@@ -7,11 +7,11 @@ from c10.guts.tensor_impl cimport TensorImpl, data_of, dim_of, sizes_of, strides
 from c10.op.cpu.loops.batch cimport LineLoop
 
 cdef enum:
-    # Threads that write parts of a shorter row fight over its cache lines, as each one's
-    # prefetcher runs on to the end of the page.
+    # Threads must not split a row shorter than this: each one's prefetcher would run on to the end
+    # of the page and take the other's cache lines.
     SHARED_ROW = 2048
 
-cdef struct Operand:
+cdef struct LineOperand:
     char* data
     DType dtype
     DType loop_dtype
@@ -24,29 +24,29 @@ cdef struct Lines:
     int axis
     int inputs
     int count  # of operands: the inputs, then outputs that overlap nothing
-    Operand operands[3]
+    LineOperand operands[3]
     LineLoop rows
     LineLoop columns  # or NULL
-    int64_t min_columns  # fewer are gathered into rows
-    bint transposes  # rows are gathered into columns too, as `rows` can't use vectors
+    int64_t min_columns  # with fewer columns, they are gathered into rows
+    bint transposes  # always use `columns`, gathering if need be, as `rows` doesn't vectorise
     void* settings
     int64_t scratch_bytes
     int cost  # of an element, where 1 is about that of softmax
     int64_t max_chunks  # 0 for no limit
 
-# Call it with the GIL, which it drops for a long job. Returns the number of chunks.
+# Needs the GIL, and releases it for a long job. Returns the number of chunks.
 cdef int64_t run_lines(Lines* lines) except -1
 
 
 cdef inline void begin_lines(Lines* lines, TensorImpl first, int axis, int inputs) noexcept:
-    """Take the shape from `first`. The operands and the loops are still to be given."""
+    """Take the shape from `first`. The caller then adds the operands and the loops."""
     lines.dim, lines.sizes, lines.axis = dim_of(first), sizes_of(first), axis
     lines.inputs, lines.count, lines.columns, lines.min_columns = inputs, 0, NULL, 8
     lines.scratch_bytes, lines.cost, lines.max_chunks, lines.transposes = 0, 1, 0, False
 
 
 cdef inline int add_lines(Lines* lines, TensorImpl tensor, int loop_dtype) except -1:
-    lines.operands[lines.count] = Operand(
+    lines.operands[lines.count] = LineOperand(
         data_of(tensor), <DType>tensor.dtype, <DType>loop_dtype, strides_of(tensor),
         sizes_of(tensor)[lines.axis] if lines.dim else 1,
     )
@@ -63,7 +63,9 @@ cdef inline int add_reduced(
     for i in range(lines.dim - 1, -1, -1):
         strides[i] = step
         step *= 1 if i == lines.axis else lines.sizes[i]
-    lines.operands[lines.count] = Operand(data_of(out), <DType>out.dtype, loop_dtype, strides, 1)
+    lines.operands[lines.count] = LineOperand(
+        data_of(out), <DType>out.dtype, loop_dtype, strides, 1
+    )
     lines.count += 1
     return 0
 

@@ -1,7 +1,7 @@
 """The driver of kernels that work on whole lines: softmax, normalisation, scans and sorting.
 
-An operand that is not in the kernel's type, or not contiguous the way the kernel runs, passes
-through a buffer one batch of lines at a time.
+An operand that is not in the kernel's type, or not contiguous in the direction that the kernel
+reads, passes through a buffer one batch of lines at a time.
 """
 
 from libc.stdlib cimport free, malloc
@@ -12,8 +12,9 @@ from c10.guts.small_vector cimport MAX_DIMS
 from c10.op.cpu.engine.layout cimport (
     Cursor, Layout, add_strides, advance, begin_layout, coalesce, positions, seek,
 )
-from c10.op.cpu.engine.tile cimport Tile, copy_tile, pieces
-from c10.op.cpu.loops.batch cimport MAX_COLUMNS, Batch
+from c10.op.cpu.engine.tile cimport Tile, copy_tile
+from c10.op.cpu.loops.arithmetic cimport ceil_div
+from c10.op.cpu.loops.batch cimport MAX_COLUMNS, LineBatch
 
 cdef enum:
     # In elements, at a cost of 1.
@@ -41,14 +42,16 @@ cdef inline int64_t padded(int64_t nbytes) noexcept nogil:
     return (nbytes + 63) & -64
 
 
-cdef inline void run_batch(LinesJob* job, Cursor* run, int64_t first, Batch* batch) noexcept nogil:
+cdef inline void run_batch(
+    LinesJob* job, Cursor* run, int64_t first, LineBatch* batch
+) noexcept nogil:
     cdef Lines* lines = job.lines
     cdef int64_t* apart = job.others.strides[0]
     cdef Tile homes[3]
     cdef Tile buffers[3]
     cdef int64_t rows[3]
     cdef int64_t n[3]
-    cdef Operand* operand
+    cdef LineOperand* operand
     cdef char* spare = <char*>batch.scratch + padded(lines.scratch_bytes)
     cdef int64_t offset
     cdef int i
@@ -84,7 +87,7 @@ cdef void run_chunk(void* context, int64_t chunk) noexcept nogil:
     cdef char* memory = stack
     cdef int64_t start = chunk * job.batches_per_chunk, first = 0
     cdef Cursor run
-    cdef Batch batch
+    cdef LineBatch batch
     if job.memory > STACK_BYTES:
         memory = <char*>malloc(job.memory + 64)
         if memory == NULL:
@@ -110,7 +113,7 @@ cdef inline void shape_batches(LinesJob* job, int64_t grain) noexcept nogil:
     cdef Lines* lines = job.lines
     cdef int64_t* apart = job.others.strides[0]
     cdef int64_t size = job.others.sizes[0], n = lines.operands[0].length, elements = grain
-    cdef Operand* operand
+    cdef LineOperand* operand
     cdef int i
     job.by_column = lines.columns != NULL and size >= lines.min_columns and (
         lines.transposes or (
@@ -130,7 +133,7 @@ cdef inline void shape_batches(LinesJob* job, int64_t grain) noexcept nogil:
         if job.by_column:  # Wide enough for the prefetcher, and in whole vectors.
             job.width = MAX_COLUMNS if elements == grain else 32 if job.steps[0] == 1 else 64
             job.width = max(job.width, min(elements // n, MAX_COLUMNS))
-            job.width = (pieces(size, pieces(size, job.width)) + 15) // 16 * 16
+            job.width = (ceil_div(size, ceil_div(size, job.width)) + 15) // 16 * 16
         else:  # Lines that lie side by side are gathered together.
             job.width = max(16 if apart[0] == 1 and size > 16 else 1, elements // n)
         job.width = min(job.width, size)
@@ -162,20 +165,20 @@ cdef int64_t run_lines(Lines* lines) except -1:
     cdef bint threaded = count * n * lines.cost >= THREADED
     cdef int64_t grain = min(GRAIN // lines.cost, count * n // 4) if threaded else GRAIN, chunks = 1
     shape_batches(&job, grain)
-    job.batches_per_run = pieces(job.others.sizes[0], job.width)
+    job.batches_per_run = ceil_div(job.others.sizes[0], job.width)
     job.batches = job.batches_per_chunk = job.batches_per_run * positions(&job.others, 1)
     if not threaded:
         run_chunk(&job, 0)
     else:
         job.batches_per_chunk = max(1, grain // (job.width * n))
         if job.by_column and job.others.sizes[0] < SHARED_ROW and not job.buffer_bytes[0]:
-            runs = pieces(job.batches_per_chunk, job.batches_per_run)
+            runs = ceil_div(job.batches_per_chunk, job.batches_per_run)
             job.batches_per_chunk = runs * job.batches_per_run
         if lines.max_chunks:
             job.batches_per_chunk = max(
-                job.batches_per_chunk, pieces(job.batches, lines.max_chunks)
+                job.batches_per_chunk, ceil_div(job.batches, lines.max_chunks)
             )
-        chunks = pieces(job.batches, job.batches_per_chunk)
+        chunks = ceil_div(job.batches, job.batches_per_chunk)
         with nogil:
             parallel_for(run_chunk, &job, chunks)
     if job.failed:

@@ -40,14 +40,14 @@ cdef enum:
     COSTLY_ELEMENTS = 2048
     SMALL_TILE = 256
 
-cdef enum Lookup:
+cdef enum LoopState:
     PENDING
     FOUND
     PLAIN  # see `is_plain`
     ABSENT
 
-# A tensor or a number in memory. One with no dimensions is a single value.
-cdef struct Window:
+# A tensor or a number, as raw memory. If `dim` is 0 it is a single value.
+cdef struct RawOperand:
     char* data
     int dtype
     int dim
@@ -58,18 +58,18 @@ cdef struct Window:
     Element value  # what `data` points to, for a number
 
 
-cdef inline int read_impl(Window* window, PyObject* impl) except -1:
-    # Through a pointer, since counting references would be much of a small op's time.
-    window.data, window.dtype = data_of(<TensorImpl>impl), (<TensorImpl>impl).dtype
-    window.numel, window.contiguous = (<TensorImpl>impl).numel, (<TensorImpl>impl).contiguous
-    window.dim = 0 if window.numel == 1 else (<TensorImpl>impl).sizes.size
-    window.sizes = elements(&(<TensorImpl>impl).sizes)
-    window.strides = elements(&(<TensorImpl>impl).strides)
+cdef inline int read_impl(RawOperand* raw, PyObject* impl) except -1:
+    # Takes a borrowed pointer, since reference counting would be much of a small op's time.
+    raw.data, raw.dtype = data_of(<TensorImpl>impl), (<TensorImpl>impl).dtype
+    raw.numel, raw.contiguous = (<TensorImpl>impl).numel, (<TensorImpl>impl).contiguous
+    raw.dim = 0 if raw.numel == 1 else (<TensorImpl>impl).sizes.size
+    raw.sizes = elements(&(<TensorImpl>impl).sizes)
+    raw.strides = elements(&(<TensorImpl>impl).strides)
     return 0
 
 
-cdef inline int read_input(Window* input, PyObject* operand, int dtype) except -1:
-    """A number or a 0-d tensor may be of a wider dtype than the op's, and is brought to `dtype`."""
+cdef inline int read_input(RawOperand* input, PyObject* operand, int dtype) except -1:
+    """Describe an input. A number or a one-element tensor is converted to `dtype` here."""
     cdef Scalar scalar
     if is_instance(operand, <PyTypeObject*>Tensor):
         read_impl(input, <PyObject*>(<Tensor>operand).impl)
@@ -83,20 +83,20 @@ cdef inline int read_input(Window* input, PyObject* operand, int dtype) except -
     return 0
 
 
-cdef inline bint is_packed(const Window* window) noexcept:
-    """Whether an output, whose elements are distinct, fills the memory from its first onwards."""
+cdef inline bint is_packed(const RawOperand* raw) noexcept:
+    """Whether an output (which never overlaps itself) is dense in some order of its dimensions."""
     cdef int64_t last = 0
     cdef int d
-    if window.contiguous:
+    if raw.contiguous:
         return True
-    for d in range(window.dim):
-        if window.strides[d] < 0:
+    for d in range(raw.dim):
+        if raw.strides[d] < 0:
             return False
-        last += (window.sizes[d] - 1) * window.strides[d]
-    return last == window.numel - 1
+        last += (raw.sizes[d] - 1) * raw.strides[d]
+    return last == raw.numel - 1
 
 
-cdef inline bint lies_like(const Window* input, const Window* out) noexcept:
+cdef inline bint lies_like(const RawOperand* input, const RawOperand* out) noexcept:
     cdef int d
     if input.numel != out.numel or input.numel == 1:
         return input.numel == out.numel
@@ -108,8 +108,10 @@ cdef inline bint lies_like(const Window* input, const Window* out) noexcept:
     return True
 
 
-cdef inline bint gather(char* into, int dtype, const Window* input, const Window* out) noexcept:
-    """Lay the input out like a packed output, if that takes a single step."""
+cdef inline bint gather(
+    char* into, int dtype, const RawOperand* input, const RawOperand* out
+) noexcept:
+    """Copy the input into the layout of a packed output. False if that needs the driver."""
     cdef int64_t extents[3]
     cdef int64_t to[3]
     cdef int64_t steps[3]
@@ -137,9 +139,9 @@ cdef inline char* dense_data(PyObject* impl) noexcept:
     return data + (<TensorImpl>impl).offset * itemsize((<TensorImpl>impl).dtype)
 
 
-cdef inline void add_window(LoopJob* job, Access access, const Window* window, int dtype) noexcept:
+cdef inline void add_raw(LoopJob* job, Access access, const RawOperand* raw, int dtype) noexcept:
     add_operand(
-        job, access, window.data, window.dtype, dtype, window.sizes, window.strides, window.dim
+        job, access, raw.data, raw.dtype, dtype, raw.sizes, raw.strides, raw.dim
     )
 
 
@@ -148,18 +150,18 @@ cdef void note_false(char** data, int64_t n, void* found) noexcept nogil:
         atomic_store(<int64_t*>found, True)
 
 
-cdef bint has_zero(const Window* input) noexcept:
+cdef bint has_zero(const RawOperand* input) noexcept:
     cdef int64_t found = False
     cdef LoopJob job
     if input.dim == 0:
         return load_scalar(input.data, input.dtype).integer == 0
     begin_job(&job, note_false, &found, 0, input.sizes, input.dim)
-    add_window(&job, READ, input, DType.BOOL)
+    add_raw(&job, READ, input, DType.BOOL)
     run_job(&job)
     return found
 
 
-cdef int check_divisor(const Window* input, str op) except -1:
+cdef int check_divisor(const RawOperand* input, str op) except -1:
     if has_zero(input):
         raise RuntimeError(
             f"{op}: expected integer divisors other than 0, got 0 (ZeroDivisionError)"
@@ -170,7 +172,7 @@ cdef int check_divisor(const Window* input, str op) except -1:
 @cython.final
 cdef class LoopKernel(PointwiseKernel):
     cdef Pointwise op
-    cdef Lookup lookups[<int>DTYPE_COUNT]
+    cdef LoopState lookups[<int>DTYPE_COUNT]
     cdef Entry entries[<int>DTYPE_COUNT]
 
     def __cinit__(self, Pointwise op not None):
@@ -191,8 +193,8 @@ cdef class LoopKernel(PointwiseKernel):
         return True
 
     cdef Tensor run_plainly(self, Op op, PyObject** operands, Tensor out):
-        # Plain: dense tensors of one dtype, the first of which has the result's shape, and numbers
-        # that the dtype holds.
+        # The fast path, for dense tensors of one dtype, the first of which has the result's shape,
+        # and numbers that fit that dtype. Returns None for any other call.
         cdef char* data[MAX_ARITY + 1]
         cdef PyObject* impl
         cdef unsigned int unplaced = 0
@@ -293,7 +295,7 @@ cdef inline int scalar_dtype(LoopKernel kernel, int compute, int index) noexcept
 
 
 cdef inline int read_operand(
-    Window* input, LoopKernel kernel, int compute, int index, PyObject* operand
+    RawOperand* input, LoopKernel kernel, int compute, int index, PyObject* operand
 ) except -1:
     cdef Entry* entry = &kernel.entries[compute]
     read_input(input, operand, scalar_dtype(kernel, compute, index))
@@ -308,9 +310,10 @@ cdef inline int run_loop(
     LoopKernel kernel, int compute, TensorImpl out, PyObject** operands, char** data,
     unsigned int unplaced,
 ) except -1:
-    """`data[1:]` has the address of each input but those with a bit in `unplaced`.
+    """Run the op. `data[1:]` has the inputs' addresses, but for those with a bit in `unplaced`.
 
-    The loop is called once if those lie as it needs them too, or fit in small tiles.
+    One call of the loop is enough if the unplaced inputs match the output's layout or fit in small
+    tiles. Otherwise the driver takes over.
     """
     cdef Entry* entry = &kernel.entries[compute]
     if entry.changes_nothing and is_instance(operands[0], <PyTypeObject*>Tensor):
@@ -347,7 +350,7 @@ cdef int run_staged(
 
 
 cdef char* packed_data(TensorImpl out) except? NULL:
-    cdef Window output
+    cdef RawOperand output
     read_impl(&output, <PyObject*>out)
     return output.data if is_packed(&output) else NULL
 
@@ -356,10 +359,10 @@ cdef inline char* staged(
     LoopKernel kernel, int compute, int index, PyObject* operand, TensorImpl out, char* tile,
     size_t* repeats,
 ) except? NULL:
-    """Where the loop is to read an input: in place or in the tile. NULL if neither will do."""
+    """The address for the loop to read an input at: in place or in `tile`; else NULL."""
     cdef Entry* entry = &kernel.entries[compute]
     cdef int dtype = entry.dtypes[index + 1]
-    cdef Window input, output
+    cdef RawOperand input, output
     read_operand(&input, kernel, compute, index, operand)
     if input.dim == 0 and (out.numel <= STRIP or entry.takes_strips):
         repeats[0] |= <size_t>(out.numel > STRIP) << index + 1
@@ -373,24 +376,24 @@ cdef inline char* staged(
 
 cdef int run_driver(LoopKernel kernel, int compute, TensorImpl out, PyObject** operands) except -1:
     cdef Entry* entry = &kernel.entries[compute]
-    cdef Window output
-    cdef Window inputs[MAX_ARITY]
+    cdef RawOperand output
+    cdef RawOperand inputs[MAX_ARITY]
     cdef LoopJob job
     cdef int i
     read_impl(&output, <PyObject*>out)
     begin_job(&job, entry.loop, entry.aux, entry.cost, output.sizes, output.dim)
     job.takes_strips = entry.takes_strips
-    add_window(&job, WRITE, &output, entry.dtypes[0])
+    add_raw(&job, WRITE, &output, entry.dtypes[0])
     for i in range(entry.arity):
         read_operand(&inputs[i], kernel, compute, i, operands[i])
-        add_window(&job, READ, &inputs[i], entry.dtypes[i + 1])
+        add_raw(&job, READ, &inputs[i], entry.dtypes[i + 1])
     run_job(&job)
     return 0
 
 
 cdef class CopyKernel(PointwiseKernel):
     cdef bint launch(self, TensorImpl out, PyObject** operands, int count, int compute) except -1:
-        cdef Window output, input
+        cdef RawOperand output, input
         cdef LoopJob job
         read_impl(&output, <PyObject*>out)
         read_input(&input, operands[0], out.dtype)
@@ -398,8 +401,8 @@ cdef class CopyKernel(PointwiseKernel):
             if gather(output.data, out.dtype, &input, &output):
                 return True
         begin_job(&job, NULL, NULL, 0, output.sizes, output.dim)
-        add_window(&job, WRITE, &output, out.dtype)
-        add_window(&job, READ, &input, out.dtype)
+        add_raw(&job, WRITE, &output, out.dtype)
+        add_raw(&job, READ, &input, out.dtype)
         run_job(&job)
         return True
 

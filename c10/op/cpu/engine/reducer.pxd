@@ -18,10 +18,11 @@ cdef struct Request:
     # The fold's first and second result, dense, or NULL for one that isn't wanted.
     char* results[2]
     DType result_dtypes[2]
-    # What becomes of the first result, which must be floating unless these are 1 and False.
+    # The first result is divided by `divisor`, then its square root taken if `root`. Unless these
+    # are 1 and False, the result must be floating.
     double divisor
     bint root
 
-# Call it with the GIL, which it drops for a long job. Positions count the reduced elements in
-# row-major order. No elements at all fold to 0, or to 1 for PRODUCT and MIN; their mean is NaN.
+# Needs the GIL, and releases it for a long job. Positions count the reduced elements in row-major
+# order. An empty reduction gives 0, or to 1 for PRODUCT and MIN; its mean is NaN.
 cdef int reduce(Request* request) except -1

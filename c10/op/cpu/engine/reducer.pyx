@@ -23,7 +23,8 @@ from c10.op.cpu.engine.layout cimport (
     Cursor, Layout, add_strides, advance, begin_layout, coalesce, positions, seek, simplify,
     swap_dims,
 )
-from c10.op.cpu.engine.tile cimport Tile, copy_tile, pieces
+from c10.op.cpu.engine.tile cimport Tile, copy_tile
+from c10.op.cpu.loops.arithmetic cimport ceil_div
 from c10.op.cpu.loops.cast cimport convert
 from c10.op.cpu.loops.reduction cimport (
     ARGMAX, ARGMIN, MAGNITUDES, MAX, MAX_ACROSS, MAX_ALONG, MIN, MOMENTS, NARROW_BLOCK, NUMBERS,
@@ -33,7 +34,7 @@ from c10.op.reduction cimport ReductionCall, ReductionKernel
 
 cdef enum:
     WIDTH = 1024
-    FEW = 5
+    NARROW = 5  # elements side by side that would waste most of a vector
     TINY = 256  # elements
     BUFFER_WORDS = 2048  # for a block that must be converted or gathered; it stays in L1
     MAX_PARTS = 64  # over all tiles
@@ -42,14 +43,14 @@ cdef enum:
 
 cdef struct FoldJob:
     Request* request
-    DType dtype  # that the loop reads
-    DType narrow  # that it writes
+    DType dtype  # the dtype that the loop reads
+    DType narrow  # the dtype that the loop writes
     DType wide  # of merged results
     int results  # 1 or 2
     FoldLoop loop
     bint across  # the kept axis, not the reduced one, runs along the loop's rows
     bint gathered  # blocks go through a buffer
-    int64_t length  # elements behind each result
+    int64_t length  # elements reduced into each result
     int64_t block
     int64_t width
     int64_t tiles_per_run
@@ -64,7 +65,7 @@ cdef struct FoldJob:
 
 cdef struct Place:
     char* data
-    int64_t result  # offset of the first
+    int64_t result  # the offset of the tile's first result
     int64_t width
 
 
@@ -258,7 +259,7 @@ cdef inline void choose_blocks(FoldJob* job) noexcept nogil:
     # A few elements side by side would waste most of a vector, so the loop runs the other way.
     cdef int64_t inner = job.kept.sizes[0] if job.across else job.reduced.sizes[0]
     cdef int64_t outer = job.reduced.sizes[0] if job.across else job.kept.sizes[0]
-    if inner <= (FEW if job.results == 2 else 0 if job.across else FEW - 1) and outer >= 64:
+    if inner <= (NARROW if job.results == 2 else 0 if job.across else NARROW - 1) and outer >= 64:
         job.across = not job.across
     job.gathered = job.dtype != job.request.data_dtype or (kept if job.across else reduced) != 1
     job.loop = fold_loop(job.request.fold, job.dtype, job.across)
@@ -282,10 +283,10 @@ cdef void share_out(FoldJob* job, int64_t runs, int64_t grain) noexcept nogil:
     """Cut a long job into chunks of about `grain` elements or more."""
     cdef int64_t size = job.kept.sizes[0], work
     if job.across:  # Equal tiles, in whole vectors.
-        job.width = min(job.width, (pieces(size, pieces(size, job.width)) + 15) // 16 * 16)
+        job.width = min(job.width, (ceil_div(size, ceil_div(size, job.width)) + 15) // 16 * 16)
     else:
         job.width = min(job.width, max(1, grain // job.length, 2048 // job.reduced.sizes[0]))
-    job.tiles_per_run = pieces(size, job.width)
+    job.tiles_per_run = ceil_div(size, job.width)
     job.tiles = runs * job.tiles_per_run
     work = job.width * job.length
     job.tiles_per_chunk = max(1, grain // work)
@@ -295,8 +296,8 @@ cdef void share_out(FoldJob* job, int64_t runs, int64_t grain) noexcept nogil:
         and 2 * job.parts <= min(work // grain, job.length // 64)
     ):
         job.parts *= 2
-    job.part_length = (pieces(job.length, job.parts) + 15) // 16 * 16
-    job.parts = pieces(job.length, job.part_length)
+    job.part_length = (ceil_div(job.length, job.parts) + 15) // 16 * 16
+    job.parts = ceil_div(job.length, job.part_length)
 
 
 cdef bint decided_early(FoldJob* job) noexcept nogil:
@@ -322,7 +323,7 @@ cdef void fill_empty(Request* request, int64_t count) noexcept nogil:
 
 
 cdef inline bint reduce_tiny(Request* request) noexcept nogil:
-    """Planning would take longer than folding a small dense matrix by its rows or its columns."""
+    """Fast path for a small dense input, reduced over its leading or its trailing dimensions."""
     cdef double totals[2 * TINY]
     cdef int64_t rows = 1, n = 1
     cdef DType dtype = request.data_dtype
@@ -369,7 +370,7 @@ cdef int reduce(Request* request) except -1:
     if job.gathered or job.results == 2 or job.block < 16 or 1 < runs > count // 16:
         grain = min(grain, GRAIN_BYTES // 16)
     if count * job.length < 4 * grain:
-        job.tiles_per_run = pieces(job.kept.sizes[0], job.width)
+        job.tiles_per_run = ceil_div(job.kept.sizes[0], job.width)
         job.tiles = job.tiles_per_chunk = runs * job.tiles_per_run
         run_tiles(&job, 0)
         return 0
@@ -379,7 +380,7 @@ cdef int reduce(Request* request) except -1:
     share_out(&job, runs, grain)
     if job.parts == 1:
         with nogil:
-            parallel_for(run_tiles, &job, pieces(job.tiles, job.tiles_per_chunk))
+            parallel_for(run_tiles, &job, ceil_div(job.tiles, job.tiles_per_chunk))
         return 0
     job.partials = <double*>malloc(job.tiles * job.parts * job.results * job.width * 8)
     if job.partials == NULL:

@@ -10,11 +10,12 @@ from c10.op.cpu.engine.driver cimport Access, LoopJob, add_operand, begin_job, c
 from c10.op.registry cimport allocate_like
 
 cdef enum:
+    FEW = 256  # up to this many elements, a plain loop beats setting up a vectorised one
     CHUNK_BYTES = 1 << 17  # the shortest copy that is worth a thread
 
 
 cdef inline int copy_elements(TensorImpl target, TensorImpl source) except -1:
-    """Between tensors of one shape. Nothing happens if they are the same."""
+    """Copy between tensors of one shape. Nothing happens if they are the same tensor."""
     if target is not source and target.numel:
         copy_strided(
             data_of(target), target.dtype, strides_of(target),
@@ -41,7 +42,7 @@ cdef inline TensorImpl in_dtype(TensorImpl impl, int dtype, str op):
 
 
 cdef inline int64_t byte_stride(TensorImpl impl, int back) noexcept:
-    """Along the dimension that is `back` from the end (the last is 1); 0 if it is broadcast."""
+    """The stride in bytes of dimension `-back`, or 0 if that dimension is broadcast."""
     cdef int dim = dim_of(impl) - back
     if dim < 0 or sizes_of(impl)[dim] == 1:
         return 0
@@ -56,16 +57,16 @@ cdef inline bint is_integral(TensorImpl impl) noexcept:
     return impl.dtype != DType.BOOL and not is_floating(impl.dtype)
 
 
-cdef inline void copy_window(
-    TensorImpl out, const Geometry* window, const char* source, int dtype,
+cdef inline void copy_region(
+    TensorImpl out, const Geometry* region, const char* source, int dtype,
     const int64_t* strides, int dim,
 ) except *:
     """Copy to part of `out`, from a source of that shape or, if `dim` is 0, from one element."""
     cdef LoopJob job
-    cdef char* into = data_of(out) + (window.offset - out.offset) * itemsize(out.dtype)
-    begin_job(&job, NULL, NULL, 0, window.sizes, window.dim)
+    cdef char* into = data_of(out) + (region.offset - out.offset) * itemsize(out.dtype)
+    begin_job(&job, NULL, NULL, 0, region.sizes, region.dim)
     add_operand(
-        &job, Access.WRITE, into, out.dtype, out.dtype, window.sizes, window.strides, window.dim
+        &job, Access.WRITE, into, out.dtype, out.dtype, region.sizes, region.strides, region.dim
     )
-    add_operand(&job, Access.READ, source, dtype, out.dtype, window.sizes, strides, dim)
+    add_operand(&job, Access.READ, source, dtype, out.dtype, region.sizes, strides, dim)
     run_job(&job)

@@ -11,12 +11,12 @@ cdef struct Entry:
     Loop loop
     void* aux
     int arity  # the inputs are the op's parameters, in order
-    int cost  # as in the driver's LoopJob
-    bint takes_strips  # likewise
+    int cost  # rough picoseconds of arithmetic for an element; 0 if memory is the limit
+    bint takes_strips  # see Note [Strips]
     int dtypes[MAX_ARITY + 1]  # the output's, then the inputs'
     bint divides  # a zero in the second input is an error, which the loop does not report
-    bint rounds_numbers  # operands that are numbers take the precision of a 16-bit float first
-    bint changes_nothing  # the output is the only input
+    bint rounds_numbers  # for a 16-bit float op, number operands are rounded to 16 bits first
+    bint changes_nothing  # the op is the identity, as `floor` is on integers
     bint reads_nothing  # the output is the same whatever the input
 
 cdef bint find_loop(str name, int compute, Entry* entry) except -1

@@ -14,7 +14,7 @@ cdef dict SAME_LOOP = {
     "logical_or": "bitwise_or",
     "logical_xor": "bitwise_xor",
 }
-# Ops that have little to do for integers and bools.
+# Ops that are the identity or a constant on integers and bools.
 cdef dict INTEGER_LOOP = {
     "ceil": "unchanged",
     "floor": "unchanged",

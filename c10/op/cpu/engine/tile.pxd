@@ -14,10 +14,6 @@ cdef struct Tile:
     int64_t step
 
 
-cdef inline int64_t pieces(int64_t total, int64_t each) noexcept nogil:
-    return 1 if total <= each else (total - 1) // each + 1
-
-
 cdef inline void copy_tile(Tile to, Tile source, int64_t rows, int64_t n) noexcept nogil:
     cdef int64_t[2] sizes = [rows, n]
     cdef int64_t[2] strides = [to.pitch, to.step]

@@ -102,7 +102,7 @@ def nonzero(out, Tensor input not None):
 
 
 cdef inline Tensor select_few(TensorImpl source, TensorImpl mask, int size):
-    """Of dense elements. Each is copied to the next place, which moves on if it is kept."""
+    """Fast path for a small dense tensor: copy every element, but advance only past kept ones."""
     cdef int64_t kept[FEW]
     cdef const char* values = data_of(source)
     cdef const uint8_t* flags = <uint8_t*>data_of(mask)
@@ -128,7 +128,7 @@ def index_by_mask(out, Tensor input not None, Tensor mask not None):
                 return select_few(source, mask.impl, 4)
             return select_few(source, mask.impl, 8)
     if dim_of(source) > covered and (not source.contiguous or source.numel > 64 * mask.impl.numel):
-        return NotImplemented  # few or long rows are better shared out
+        return NotImplemented  # The definition's gather shares long rows among threads.
     if dim_of(source) > 1:
         source = dense(source, source.dtype, "index")
     load_geometry(&row, source)

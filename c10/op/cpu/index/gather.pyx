@@ -22,7 +22,7 @@ class OutOfRange(IndexError, RuntimeError):
 cdef int by_elements(
     Action action, TensorImpl target, int dim, TensorImpl index, values, str op
 ) except -1:
-    """`values` is a tensor, or to write, a number."""
+    """Gather or scatter. `values` is a tensor, or a number when writing."""
     cdef TensorImpl indexed = summable(target, action, op), plain = None
     cdef IndexedCopy job
     cdef Scalar scalar
@@ -72,7 +72,7 @@ def scatter_reduce_forward(Tensor input not None, int dim, Tensor index not None
 cdef int by_slices(
     Action action, TensorImpl target, int dim, TensorImpl index, TensorImpl plain, error, str op
 ) except -1:
-    """`plain` has the dimensions of `index` in place of `dim`."""
+    """Read or write whole slices. `plain` has the dimensions of `index` in place of `dim`."""
     cdef TensorImpl indexed = summable(target, action, op)
     cdef IndexedCopy job
     cdef int d, k

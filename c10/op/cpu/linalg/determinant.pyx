@@ -6,14 +6,13 @@ from libc.stdint cimport int32_t
 from c10._tensor cimport Tensor
 from c10.guts.dtype cimport DType
 from c10.op.cpu.blas.blocked cimport NO_MEMORY, Scratch, take
-from c10.op.cpu.linalg.factorize cimport Batch, begin, factor_copy, run, set_operand
+from c10.op.cpu.linalg.factorize cimport MatrixBatch, begin, factor_copy, run, set_operand
 from c10.op.cpu.loops.elimination cimport GENERAL, GROUP, PIVOTS, SMALL, Problem, eliminate_small
 from c10.op.cpu.loops.matrix cimport Matrix, get, put
 
 from c10.op.cpu.backend import kernel
 from c10.op.table import ops
 
-# Determinants
 
 cdef void store_determinant(const Matrix* m, int index, const double* pivots) noexcept nogil:
     """The product of the pivots, or its sign and logarithm if there are two results."""
@@ -30,7 +29,9 @@ cdef void store_determinant(const Matrix* m, int index, const double* pivots) no
         put(m[2], index, 0, logarithm)
 
 
-cdef int determinant_one(const Batch* batch, Scratch* scratch, const Matrix* m) noexcept nogil:
+cdef int determinant_one(
+    const MatrixBatch* batch, Scratch* scratch, const Matrix* m
+) noexcept nogil:
     cdef double* pivots = <double*>take(scratch, DType.FLOAT64, 1, m.n).data
     cdef Matrix factors
     cdef int32_t* swaps
@@ -44,7 +45,7 @@ cdef int determinant_one(const Batch* batch, Scratch* scratch, const Matrix* m) 
 
 
 cdef void determinant_some(
-    const Batch* batch, const Matrix* m, int count, int* infos
+    const MatrixBatch* batch, const Matrix* m, int count, int* infos
 ) noexcept nogil:
     cdef double pivots[GROUP * SMALL]
     cdef int i
@@ -55,7 +56,7 @@ cdef void determinant_some(
 
 
 def determinant(out, Tensor a not None):
-    cdef Batch batch
+    cdef MatrixBatch batch
     a = begin(&batch, a)
     batch.one, batch.some = determinant_one, determinant_some
     for i, result in enumerate(out if type(out) is tuple else (out,)):
@@ -69,7 +70,7 @@ kernel("linalg_slogdet")(determinant)
 
 @kernel("cofactors")
 def cofactors(a, det):
-    # Both come from the same elimination, so a pivot that is only rounding error cancels.
+    # `det` and the inverse share one elimination, so a pivot that is only rounding error cancels.
     found = det[..., None, None] * ops.solve_forward(a, None, None).mT
     # The second term is infinite if a determinant has underflowed.
     return found if (found.sum() + det.reciprocal().abs().sum()).isfinite() else NotImplemented

@@ -8,7 +8,7 @@ from c10.guts.geometry cimport Geometry, count_elements
 from c10.guts.tensor_impl cimport TensorImpl, data_of, dim_of, load_geometry, sizes_of, strides_of
 from c10.op.cpu.blas.blocked cimport (
     BAD_SWAP, IDENTITY_BY_Q, NOT_FINITE, TOO_LARGE, clear_below_diagonal, copy, factor_cholesky,
-    factor_lu, factor_qr, new_scratch, release, set_diagonal, take, take_columns, turn,
+    factor_lu, factor_qr, new_scratch, release, set_diagonal, take, take_columns, apply_q,
 )
 from c10.op.cpu.blas.lapack cimport find_eigenvalues, find_singular_values, prepare_lapack
 from c10.op.cpu.engine.staging cimport dense
@@ -28,8 +28,8 @@ SINGULAR = "expected an invertible matrix, got a singular one: pivot {} is zero"
 cdef str UNCONVERGED = "the algorithm failed to converge, with code {}"
 
 
-cdef object set_operand(Batch* batch, int index, Tensor tensor, int own_dims=2):
-    """Describe matrices, columns or numbers. Returns the tensor that the description points to."""
+cdef object set_operand(MatrixBatch* batch, int index, Tensor tensor, int own_dims=2):
+    """Add a batch of matrices, vectors or numbers. The caller must keep the returned tensor."""
     if dim_of(tensor.impl) > own_dims + 1 and not tensor.impl.contiguous:
         tensor = tensor.flatten(0, -own_dims - 1)
     cdef TensorImpl impl = tensor.impl
@@ -50,7 +50,7 @@ cdef object set_operand(Batch* batch, int index, Tensor tensor, int own_dims=2):
     return tensor
 
 
-cdef object begin(Batch* batch, Tensor a):
+cdef object begin(MatrixBatch* batch, Tensor a):
     batch.count = count_elements(sizes_of(a.impl), dim_of(a.impl) - 2)
     batch.columns, batch.infos, batch.some = 0, NULL, NULL
     for i in range(1, OPERANDS):
@@ -59,7 +59,7 @@ cdef object begin(Batch* batch, Tensor a):
 
 
 cdef void run_chunk(void* context, int64_t chunk) noexcept nogil:
-    cdef Batch* batch = <Batch*>context
+    cdef MatrixBatch* batch = <MatrixBatch*>context
     cdef Matrix matrices[OPERANDS]
     cdef Scratch scratch
     cdef int infos[GROUP]
@@ -89,8 +89,8 @@ cdef void run_chunk(void* context, int64_t chunk) noexcept nogil:
         at += count
 
 
-cdef int run(Batch* batch, str op, str failure, double overhead=200) except -1:
-    """`failure` says what a positive `info` means, or is None if that is no error."""
+cdef int run(MatrixBatch* batch, str op, str failure, double overhead=200) except -1:
+    """Run the batch. `failure` is the message for a positive `info`, or None if that's no error."""
     cdef Matrix a = batch.operands[0]
     if a.data == NULL and (batch.some == NULL or batch.operands[1].data == NULL):
         if batch.infos != NULL:
@@ -109,12 +109,12 @@ cdef int run(Batch* batch, str op, str failure, double overhead=200) except -1:
     return 0
 
 
-cdef int run_lapack(Batch* batch, str op) except -1:
+cdef int run_lapack(MatrixBatch* batch, str op) except -1:
     prepare_lapack()
     return run(batch, op, UNCONVERGED, 2000)
 
 
-cdef int report(Batch* batch, int64_t at, int info, str op, str failure) except -1:
+cdef int report(MatrixBatch* batch, int64_t at, int info, str op, str failure) except -1:
     where = f" (batch element {at})" if batch.count > 1 else ""
     sizes = f"{batch.operands[0].m} x {batch.operands[0].n}"
     if info == NO_MEMORY:
@@ -141,7 +141,7 @@ cdef int factor_copy(Scratch* scratch, Matrix a, Matrix* factors, int32_t** swap
 
 # Factorisations
 
-cdef int cholesky_one(const Batch* batch, Scratch* scratch, const Matrix* m) noexcept nogil:
+cdef int cholesky_one(const MatrixBatch* batch, Scratch* scratch, const Matrix* m) noexcept nogil:
     cdef Matrix upper = take(scratch, m.dtype, m.n, m.n)
     if scratch.failed:
         return NO_MEMORY
@@ -152,13 +152,15 @@ cdef int cholesky_one(const Batch* batch, Scratch* scratch, const Matrix* m) noe
     return info
 
 
-cdef void cholesky_some(const Batch* batch, const Matrix* m, int count, int* infos) noexcept nogil:
+cdef void cholesky_some(
+    const MatrixBatch* batch, const Matrix* m, int count, int* infos
+) noexcept nogil:
     cdef Problem problem = Problem(CHOLESKY, UPPER, 0, count, m, NULL, m + 1, NULL, infos)
     eliminate_small(&problem)
 
 
 def cholesky(out, Tensor a not None, bint upper):
-    cdef Batch batch
+    cdef MatrixBatch batch
     failure = "expected a positive-definite matrix, got one whose leading minor of order {} is not"
     a = begin(&batch, a)
     batch.one, batch.some = cholesky_one, cholesky_some
@@ -174,19 +176,19 @@ kernel("linalg_cholesky")(cholesky)
 kernel("cholesky_ex")(cholesky)
 
 
-cdef int lu_one(const Batch* batch, Scratch* scratch, const Matrix* m) noexcept nogil:
+cdef int lu_one(const MatrixBatch* batch, Scratch* scratch, const Matrix* m) noexcept nogil:
     copy(m[1], m[0])
     return factor_lu(scratch, m[1], <int32_t*>m[2].data)
 
 
-cdef void lu_some(const Batch* batch, const Matrix* m, int count, int* infos) noexcept nogil:
+cdef void lu_some(const MatrixBatch* batch, const Matrix* m, int count, int* infos) noexcept nogil:
     cdef Problem problem = Problem(LU, GENERAL, 0, count, m, m + 2, m + 1, NULL, infos)
     eliminate_small(&problem)
 
 
 @kernel("lu_factor_ex")
 def lu(tuple out not None, Tensor a not None, str op):
-    cdef Batch batch
+    cdef MatrixBatch batch
     a = begin(&batch, a)
     batch.one, batch.infos = lu_one, <int32_t*>data_of((<Tensor?>out[2]).impl)
     if batch.operands[0].m == batch.operands[0].n:
@@ -196,7 +198,7 @@ def lu(tuple out not None, Tensor a not None, str op):
     run(&batch, op or "linalg.lu_factor", None if op is None else SINGULAR)
 
 
-cdef int qr_one(const Batch* batch, Scratch* scratch, const Matrix* m) noexcept nogil:
+cdef int qr_one(const MatrixBatch* batch, Scratch* scratch, const Matrix* m) noexcept nogil:
     cdef Matrix a = take_columns(scratch, m.dtype, m.m, m.n), q = m[1], r = m[2]
     cdef Matrix scales = take_columns(scratch, m.dtype, min(m.m, m.n), 1)
     if scratch.failed:
@@ -209,12 +211,12 @@ cdef int qr_one(const Batch* batch, Scratch* scratch, const Matrix* m) noexcept 
     if q.data == NULL:
         return 0
     set_diagonal(q, 1)
-    return unless_out_of_memory(turn(scratch, a, scales, q, IDENTITY_BY_Q))
+    return unless_out_of_memory(apply_q(scratch, a, scales, q, IDENTITY_BY_Q))
 
 
 @kernel("linalg_qr")
 def qr(tuple out not None, Tensor a not None):
-    cdef Batch batch
+    cdef MatrixBatch batch
     a = begin(&batch, a)
     batch.one = qr_one
     if out[0].numel():
@@ -223,12 +225,12 @@ def qr(tuple out not None, Tensor a not None):
     run(&batch, "linalg.qr", None, 600)
 
 
-cdef int eigh_one(const Batch* batch, Scratch* scratch, const Matrix* m) noexcept nogil:
+cdef int eigh_one(const MatrixBatch* batch, Scratch* scratch, const Matrix* m) noexcept nogil:
     return find_eigenvalues(scratch, m[0], m[1], m[2])
 
 
 def eigh(out, Tensor a not None):
-    cdef Batch batch
+    cdef MatrixBatch batch
     a = begin(&batch, a)
     batch.one = eigh_one
     set_operand(&batch, 1, out[0] if type(out) is tuple else out, 1)
@@ -241,12 +243,12 @@ kernel("linalg_eigh")(eigh)
 kernel("linalg_eigvalsh")(eigh)
 
 
-cdef int svd_one(const Batch* batch, Scratch* scratch, const Matrix* m) noexcept nogil:
+cdef int svd_one(const MatrixBatch* batch, Scratch* scratch, const Matrix* m) noexcept nogil:
     return find_singular_values(scratch, m[0], m[1], m[2], m[3])
 
 
 def svd(out, Tensor a not None):
-    cdef Batch batch
+    cdef MatrixBatch batch
     a = begin(&batch, a)
     batch.one = svd_one
     set_operand(&batch, 1, out[1] if type(out) is tuple else out, 1)
@@ -262,7 +264,7 @@ kernel("linalg_svdvals")(svd)
 
 @kernel("pivots_to_permutation")
 def pivots_to_permutation(Tensor pivots not None, int64_t count):
-    """Refusals are left to the definition."""
+    """Invalid arguments go to the op's definition, which raises the error."""
     cdef Geometry shape
     load_geometry(&shape, pivots.impl)
     if not (shape.dim and 0 < shape.sizes[shape.dim - 1] <= count):

@@ -12,8 +12,9 @@ from c10.guts.tensor_impl cimport TensorImpl, data_of, dim_of, sizes_of, strides
 from c10.op.cpu.blas.batching cimport Strided, fold_batch, is_long_product
 from c10.op.cpu.blas.gemm cimport multiply, multiply_batch
 from c10.op.cpu.engine.staging cimport copy_elements, dense, dense_room, in_dtype
+from c10.op.cpu.loops.arithmetic cimport ceil_div
 from c10.op.cpu.loops.cast cimport convert
-from c10.op.cpu.loops.tiles cimport BatchDim, Matrix, Product, element, even_share, transposed
+from c10.op.cpu.loops.tiles cimport BatchDim, Product, RawMatrix, element, even_share, transposed
 
 from c10.op.cpu.backend import kernel
 from c10.op.table import ops
@@ -39,7 +40,7 @@ cdef inline Strided strided(TensorImpl impl) except *:
 
 
 cdef TensorImpl widened(TensorImpl impl, int dtype):
-    """In that dtype. A transposed matrix stays so, which makes the copy several times as fast."""
+    """Convert to `dtype`. Keeping a transposed layout makes the copy several times as fast."""
     if impl.dtype != dtype and impl.numel >= LARGE_WEIGHT and not impl.contiguous:
         if dim_of(impl) > 1 and strides_of(impl)[dim_of(impl) - 2] == 1:
             return (<Tensor>wrap(impl).to(dtype_of(dtype))).impl
@@ -52,8 +53,10 @@ cdef void widen_columns(void* context, int64_t chunk) noexcept nogil:
     cdef int64_t left = chunk * job.columns, n = min(job.columns, p.n - left), top = 0, k, line
     cdef bint by_columns = p.b.row_stride == 2
     cdef int64_t pitch = (4 * (job.depth if by_columns else n) + 63) & -64 | 64
-    cdef Matrix wide = Matrix(workspace(KERNEL, pitch * (n if by_columns else job.depth)), pitch, 4)
-    cdef Matrix narrow = p.b, a = p.a
+    cdef RawMatrix wide = RawMatrix(
+        workspace(KERNEL, pitch * (n if by_columns else job.depth)), pitch, 4
+    )
+    cdef RawMatrix narrow = p.b, a = p.a
     p.out.data = element(&p.out, 0, left)
     if p.addend.data:
         p.addend.data = element(&p.addend, 0, left)
@@ -78,8 +81,8 @@ cdef void widen_columns(void* context, int64_t chunk) noexcept nogil:
 
 
 cdef bint multiply_widening(const Product* p, int dtype) noexcept nogil:
-    """Under a few rows, a whole copy of `b` in floats would cost more than the product."""
-    cdef int64_t elements = 6 << 10 if p.m <= 2 else 64 << 10  # for the first cache, or the second
+    """Widen `b` in blocks: if `a` has few rows, a full copy would cost more than the product."""
+    cdef int64_t elements = 6 << 10 if p.m <= 2 else 64 << 10  # to fit L1, or L2
     cdef Widening job
     job.product, job.dtype, job.failed = p[0], dtype, False
     if p.b.row_stride == 2:
@@ -88,7 +91,7 @@ cdef bint multiply_widening(const Product* p, int dtype) noexcept nogil:
     else:
         job.columns = (even_share(p.n, min(768, p.n // 2 + 1)) + 15) & -16
         job.depth = even_share(p.k, elements // job.columns)
-    parallel_for(widen_columns, &job, (p.n + job.columns - 1) // job.columns)
+    parallel_for(widen_columns, &job, ceil_div(p.n, job.columns))
     return not job.failed
 
 
@@ -96,7 +99,7 @@ cdef int multiply_tensors(
     TensorImpl out, TensorImpl a, TensorImpl b, bint flip_b, TensorImpl addend, double beta,
     double alpha,
 ) except -1:
-    """All are of one dtype that gemm takes, but `b` may be of 16 bits. `addend` may be None."""
+    """All tensors have one dtype that gemm takes, but `b` may be 16-bit. `addend` may be None."""
     cdef Strided[4] parts = [strided(out), strided(a), strided(b), strided(addend)]
     cdef BatchDim dims[MAX_DIMS]
     cdef Product p
@@ -104,7 +107,7 @@ cdef int multiply_tensors(
     p.dtype, p.alpha, p.beta = <DType>out.dtype, alpha, beta
     cdef int count = fold_batch(&p, dims, &parts[0], &parts[1], &parts[2], flip_b, &parts[3])
     if count and dim_of(b) == 2 and p.m < FEW_ROWS < p.n and not a.contiguous:
-        # A copy of `a` makes one product of many, each of which would read all of `b`.
+        # A dense copy of `a` merges the batch into one product, so that `b` is read only once.
         a = dense(a, a.dtype, "matmul")
         return multiply_tensors(out, a, b, flip_b, addend, beta, alpha)
     if p.dtype == DType.INT64 and min(p.m, p.n, p.k) >= 8 and p.b.column_stride != 8:

@@ -6,14 +6,14 @@ from c10._tensor cimport Tensor
 from c10.guts.dtype cimport DType
 from c10.op.cpu.blas.blocked cimport (
     BAD_SWAP, BY_Q, BY_Q_TRANSPOSED, NO_MEMORY, Scratch, clear_below_diagonal, copy, factor_qr,
-    product, set_diagonal, solve_lu, solve_triangle, take, take_columns, turn,
+    product, set_diagonal, solve_lu, solve_triangle, take, take_columns, apply_q,
 )
 from c10.op.cpu.blas.lapack cimport find_singular_values
 from c10.op.cpu.linalg.factorize cimport (
-    SINGULAR, Batch, begin, factor_copy, run, run_lapack, set_operand, unless_out_of_memory,
+    SINGULAR, MatrixBatch, begin, factor_copy, run, run_lapack, set_operand, unless_out_of_memory,
 )
 from c10.op.cpu.loops.elimination cimport (
-    GENERAL, SOLVE, UNIT_UPPER, UPPER, Form, Problem, eliminate_small, squared_norm,
+    GENERAL, SOLVE, UNIT_UPPER, UPPER, Structure, Problem, eliminate_small, squared_norm,
 )
 from c10.op.cpu.loops.matrix cimport (
     Matrix, backwards, beyond, get, part, put, transposed, upside_down,
@@ -28,14 +28,14 @@ cdef enum:
 
 # Systems. The operands are the matrix, the right side and the solution.
 
-cdef object begin_system(Batch* batch, Tensor out, Tensor a, Tensor b):
+cdef object begin_system(MatrixBatch* batch, Tensor out, Tensor a, Tensor b):
     held = begin(batch, a), None if b is None else set_operand(batch, 1, b)
     set_operand(batch, 2, out)
     batch.columns = batch.operands[2].n
     return held
 
 
-cdef int solve_one(const Batch* batch, Scratch* scratch, const Matrix* m) noexcept nogil:
+cdef int solve_one(const MatrixBatch* batch, Scratch* scratch, const Matrix* m) noexcept nogil:
     cdef Matrix factors
     cdef int32_t* swaps
     if m[1].data == NULL:
@@ -50,7 +50,9 @@ cdef int solve_one(const Batch* batch, Scratch* scratch, const Matrix* m) noexce
     return info if info < 0 or solve_lu(factors, swaps, m[2], False) else NO_MEMORY
 
 
-cdef void solve_some(const Batch* batch, const Matrix* m, int count, int* infos) noexcept nogil:
+cdef void solve_some(
+    const MatrixBatch* batch, const Matrix* m, int count, int* infos
+) noexcept nogil:
     cdef Matrix a = m[0], b = m[1], x = m[2]
     if batch.flipped:
         a, b, x = backwards(a), upside_down(b), upside_down(x)
@@ -58,8 +60,8 @@ cdef void solve_some(const Batch* batch, const Matrix* m, int count, int* infos)
     eliminate_small(&problem)
 
 
-cdef int solve(Tensor out, Tensor a, Tensor b, Form form, bint lower, str op) except -1:
-    cdef Batch batch
+cdef int solve(Tensor out, Tensor a, Tensor b, Structure form, bint lower, str op) except -1:
+    cdef MatrixBatch batch
     if not out.impl.numel:
         return 0
     _held = begin_system(&batch, out, a, b)
@@ -77,7 +79,7 @@ def triangle(Tensor out not None, Tensor a not None, Tensor b not None, bint upp
     solve(out, a, b, UNIT_UPPER if unit else UPPER, not upper, None)
 
 
-cdef int solve_lu_one(const Batch* batch, Scratch* scratch, const Matrix* m) noexcept nogil:
+cdef int solve_lu_one(const MatrixBatch* batch, Scratch* scratch, const Matrix* m) noexcept nogil:
     # The swaps are copied, so that no other thread can change them once they are checked.
     cdef int32_t* swaps = <int32_t*>take(scratch, DType.INT32, 1, m.n).data
     cdef int i
@@ -96,7 +98,7 @@ def by_lu(
     Tensor out not None, Tensor factors not None, Tensor swaps not None, Tensor b not None,
     bint adjoint,
 ):
-    cdef Batch batch
+    cdef MatrixBatch batch
     if out.impl.numel:
         _held = begin_system(&batch, out, factors, b), set_operand(&batch, 3, swaps, 1)
         batch.one, batch.flipped = solve_lu_one, adjoint
@@ -123,7 +125,7 @@ cdef int fit_triangle(
     if scratch.failed:
         return NO_MEMORY
     set_diagonal(u, 1)
-    # The inverse of an upper triangle is one too, so each strip of it stops at the diagonal.
+    # An upper triangle's inverse is upper triangular, so each of its strips stops at the diagonal.
     for i in range((n - 1) // INVERSE_STRIP + 1):
         j = min((i + 1) * INVERSE_STRIP, n)
         strip = beyond(part(u, 0, 0, j, j), 0, i * INVERSE_STRIP)
@@ -150,8 +152,8 @@ cdef int fit_triangle(
     return unless_out_of_memory(product(x, transposed(vh), along, False))
 
 
-cdef int fit_one(const Batch* batch, Scratch* scratch, const Matrix* m) noexcept nogil:
-    """A tall matrix is Q R, and its solution R^+ Q^T b. A wide one is R^T Q^T."""
+cdef int fit_one(const MatrixBatch* batch, Scratch* scratch, const Matrix* m) noexcept nogil:
+    """Least squares. A tall matrix is Q R, with solution pinv(R) Q^T b. A wide one is R^T Q^T."""
     cdef bint wide = m.m < m.n
     cdef int k = min(m.m, m.n), length = max(m.m, m.n), info
     cdef Matrix tall = take_columns(scratch, m.dtype, length, k)
@@ -164,12 +166,12 @@ cdef int fit_one(const Batch* batch, Scratch* scratch, const Matrix* m) noexcept
     copy(part(x, 0, 0, m.m, x.n), m[1])
     if not factor_qr(scratch, tall, scales):
         return NO_MEMORY
-    if not wide and not turn(scratch, tall, scales, x, BY_Q_TRANSPOSED):
+    if not wide and not apply_q(scratch, tall, scales, x, BY_Q_TRANSPOSED):
         return NO_MEMORY
     copy(transposed(r) if wide else r, tall)
     clear_below_diagonal(transposed(r) if wide else r)
     info = fit_triangle(scratch, r, wide, part(x, 0, 0, k, x.n), batch.cutoff, <int64_t*>m[3].data)
-    if wide and not turn(scratch, tall, scales, x, BY_Q):
+    if wide and not apply_q(scratch, tall, scales, x, BY_Q):
         return NO_MEMORY
     copy(m[2], x)
     return info
@@ -177,7 +179,7 @@ cdef int fit_one(const Batch* batch, Scratch* scratch, const Matrix* m) noexcept
 
 @kernel("lstsq_forward")
 def lstsq_forward(tuple out not None, Tensor a not None, Tensor b not None, double rcond):
-    cdef Batch batch
+    cdef MatrixBatch batch
     _held = begin_system(&batch, out[0], a, b)
     set_operand(&batch, 3, out[1], 0)
     batch.one, batch.cutoff = fit_one, rcond

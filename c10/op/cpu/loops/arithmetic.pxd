@@ -1,4 +1,4 @@
-# What every inner loop shares: the element types and the explicit multiply-add.
+# What the inner loops and their drivers share: element types and a little arithmetic.
 
 from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint8_t
 
@@ -37,8 +37,13 @@ cdef extern from * nogil:
 
 
 cdef inline real multiply_add(real a, real b, real c) noexcept nogil:
-    """a * b + c, in one instruction where the variant has it."""
+    """a * b + c, in one instruction where the instruction set has one."""
     if real is float:
         return c10_fmaf(a, b, c)
     else:
         return c10_fma(a, b, c)
+
+
+cdef inline int64_t ceil_div(int64_t total, int64_t each) noexcept nogil:
+    """How many parts of size `each` cover `total`, but at least one."""
+    return 1 if total <= each else (total - 1) // each + 1

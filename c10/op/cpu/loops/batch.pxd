@@ -1,10 +1,10 @@
-# What a line kernel is given: `count` lines of each operand, inputs first, already in its types.
+# The argument of a line kernel: `count` lines of each operand, inputs first, already in its types.
 
 from libc.stdint cimport int32_t, int64_t
 
 # For a row kernel a line is contiguous and lines are `pitch` elements apart. For a column kernel
 # it is the other way round, and `count` is at most MAX_COLUMNS.
-cdef struct Batch:
+cdef struct LineBatch:
     void* data[3]
     int64_t pitch[3]
     int64_t count
@@ -14,7 +14,7 @@ cdef struct Batch:
     void* settings
 
 # The second argument, always NULL, lets a fused function be a loop.
-ctypedef void (*LineLoop)(Batch* batch, void* like) noexcept nogil
+ctypedef void (*LineLoop)(LineBatch* batch, void* like) noexcept nogil
 
 cdef enum:
     MAX_COLUMNS = 512

@@ -20,7 +20,7 @@ cdef void transpose(
 cdef void stream(char* dst, const char* src, int64_t nbytes) noexcept nogil
 cdef void finish_streams() noexcept nogil
 
-# Move a three-dimensional box that fits the cache. Dimension 0 is the destination's innermost.
+# Copy a three-dimensional box that fits the cache. Dimension 0 is the destination's innermost.
 cdef void move_box(
     void* dst, const int64_t* dst_strides, const void* src, const int64_t* src_strides,
     const int64_t* extents, int itemsize,

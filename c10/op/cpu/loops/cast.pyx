@@ -1,7 +1,7 @@
 """Copies between dtypes and layouts.
 
-Only dense runs change dtype, and moving elements depends on their size alone. The rest is those two
-steps through a tile, which keeps the number of loops small.
+There are loops that convert dense runs between dtypes, and loops that move strided elements of each
+size. Any other copy takes both steps through a small buffer, which keeps the number of loops small.
 """
 
 from libc.stdint cimport (
@@ -112,7 +112,7 @@ cdef void move_words(
     cdef int64_t i
     cdef word value
     if dst_stride != 1:
-        while n >= 4:  # A turn of the loop costs more than a store.
+        while n >= 4:  # Unrolled, because the loop's overhead costs more than a store.
             for i in range(4):
                 dst[i * dst_stride] = src[i * src_stride]
             dst, src, n = dst + 4 * dst_stride, src + 4 * src_stride, n - 4
@@ -156,7 +156,7 @@ cdef void cast_numbers(target* dst, const number* src, int64_t n) noexcept nogil
     for i in range(n):
         value = src[i]
         if (number is float or number is double) and not (target is float or target is double):
-            # C leaves other values undefined, and processors disagree about them.
+            # C leaves out-of-range conversions undefined, and processors disagree on them.
             least = <number>(INT64_MIN if target is int64_t else INT32_MIN)
             value = value if magnitude(value) < -least else least
             if target is int64_t:
@@ -223,7 +223,7 @@ cdef inline bint is_half(int dtype) noexcept nogil:
 
 
 cdef void cast(void* dst, int dst_dtype, const void* src, int src_dtype, int64_t n) noexcept nogil:
-    """Between dense runs of two different dtypes."""
+    """Convert a dense run to a different dtype."""
     if src_dtype == FLOAT32 and is_half(dst_dtype):
         narrow(<uint16_t*>dst, dst_dtype, <const float*>src, n)
     elif dst_dtype == FLOAT32 and is_half(src_dtype):
@@ -327,7 +327,7 @@ cdef void transpose_words(
             j = min(across * side, columns - side)
             for down in range((rows + side - 1) // side):
                 i = min(down * side, rows - side)
-                # Short pieces of many rows are a pattern that the processor doesn't foresee.
+                # The hardware prefetcher can't follow short pieces of many rows.
                 for k in range(down & 3, side, 4):
                     prefetch(<char*>src + ((j + k + AHEAD) * src_stride + i) * sizeof(word))
                 transpose_square(
@@ -393,7 +393,7 @@ cdef inline void move_rows(
 cdef void move_box_words(
     word* dst, const int64_t* to, const word* src, const int64_t* step, const int64_t* extents
 ) noexcept nogil:
-    # Planes are made of dimension 0 and the one that the source lies along, else the longer one.
+    # Copy by planes of dimension 0 and the source's dense dimension, or else the longer one.
     cdef int down = 1 if extents[1] >= extents[2] else 2, across = 3 - down, size = sizeof(word)
     if step[across] == 1 and extents[across] >= 4:
         down, across = across, down

@@ -1,4 +1,4 @@
-# The bodies of the loops in windows.pxd for convolutions of one channel a group.
+# The bodies of the loops in windows.pxd for depthwise convolutions.
 
 from libc.stdint cimport int64_t
 from libc.string cimport memset
@@ -7,17 +7,17 @@ from c10.op.cpu.loops.lanes cimport at, lanes, load_some, reals, splat, store_so
 from c10.op.cpu.loops.tiles cimport Sheet, into_lanes, out_of_lanes
 from c10.op.cpu.loops.vector cimport VECTOR_BYTES, load_splat, multiply_add_lanes
 from c10.op.cpu.loops.windows cimport (
-    IMAGE, RESPONSE, WEIGHT, Convolution, Filter, Patches, Role, padded_size,
+    IMAGE, RESPONSE, WEIGHT, Convolution, Filter, Patches, ConvTensor, padded_size,
 )
 
 cdef extern from * nogil:
     """
     #define c10_evens(a, b) ({ __auto_type from = C10_IOTA(a) * 2; c10_shuffle(a, b, from); })
     """
-    double evens "c10_evens" (double a, double b)  # of two vectors, one after the other
+    double evens "c10_evens" (double a, double b)  # the even lanes of a, then of b
 
 cdef enum:
-    SPOTS = 8  # vectors of a response that are summed side by side
+    SPOTS = 8  # output vectors that are summed at once, to hide latency
 
 
 cdef inline reals fetch(reals* source, int64_t count, int stride) noexcept nogil:
@@ -66,10 +66,10 @@ cdef inline void slide_as(const Patches* patches, reals* padded, Filter filter) 
 
 
 cdef inline void meet_taps(
-    const Convolution* c, Role wanted, reals* padded, int64_t pitch, const int64_t* corners,
+    const Convolution* c, ConvTensor wanted, reals* padded, int64_t pitch, const int64_t* corners,
     reals* weight, reals* response, int spots, reals bias,
 ) noexcept nogil:
-    """Some windows' part in the wanted tensor, which but for the response is added to."""
+    """Compute the outputs of `spots` windows, or add their share to one of the gradients."""
     cdef reals[SPOTS] totals
     cdef reals* under
     cdef reals tap
@@ -96,7 +96,8 @@ cdef inline void meet_taps(
 
 
 cdef inline void meet_windows(
-    const Convolution* c, Role wanted, reals* padded, reals* weight, reals* response, reals bias
+    const Convolution* c, ConvTensor wanted, reals* padded, reals* weight, reals* response,
+    reals bias,
 ) noexcept nogil:
     cdef int64_t remaining = c.down.windows * c.across.windows, pitch = padded_size(&c.across)
     cdef int64_t top = 0, column = 0

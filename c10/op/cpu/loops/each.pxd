@@ -1,4 +1,4 @@
-# Vector loops over a scalar function that has several outputs, which a table's rows can't express.
+# Vector loops over a scalar function that has several outputs, which rows.pxd can't express.
 
 from c10.op.cpu.loops.rows cimport Row  # no-cython-lint: defines C10_INDEPENDENT
 

@@ -59,7 +59,7 @@ cdef inline real horner3(real x, real p, double a, double b, double c) noexcept 
 
 
 cdef inline real rounder(real x) noexcept nogil:
-    """Adding this rounds x to an integer, and leaves that integer in the low bits of the sum."""
+    """The constant whose addition rounds x to an integer, held in the low bits of the sum."""
     return either(x, 12582912.0, 6755399441055744.0)
 
 
@@ -97,7 +97,7 @@ cdef inline real reduced_expm1(real x, real* rounded) noexcept nogil:
 cdef inline real exp_nonpositive(real x) noexcept nogil:
     """e**x for x <= 0 (or up to 40), as in softmax. A little cheaper than `exp`."""
     cdef real rounded, q = reduced_expm1(x, &rounded)
-    # Going by way of 2**64 reaches the subnormals with one rounding.
+    # Scaling by 2**64 and back gives subnormal results a single rounding.
     cdef real scale = power_of_two(rounded + <real>64)
     cdef real result = multiply_add(q, scale, scale) * <real>5.421010862427522e-20
     return <real>0 if x < either(x, -104.0, -746.0) else result
@@ -122,7 +122,7 @@ cdef inline real moderate_expm1(real x) noexcept nogil:
 cdef inline real expm1(real x) noexcept nogil:
     cdef real bounded = at_least(at_most(x, either(x, 89.0, 710.0)), -40)
     cdef real rounded, q = reduced_expm1(bounded, &rounded)
-    cdef real half_scale = power_of_two(rounded - <real>1)  # The whole may overflow.
+    cdef real half_scale = power_of_two(rounded - <real>1)  # 2**n itself may overflow.
     cdef real half = multiply_add(q, half_scale, half_scale - <real>0.5)
     return with_sign(q if rounded == rounder(x) else half + half, x)
 
@@ -199,7 +199,7 @@ cdef inline real split_log(real x, real* n) noexcept nogil:
 
 
 cdef inline real log_or_limit(real x, real logarithm) noexcept nogil:
-    """The logarithm if x is positive and finite, else what the logarithm of x is."""
+    """`logarithm` if x is positive and finite; else log(x), which is inf, -inf or NaN."""
     cdef real limit = <real>-math.INFINITY if x == <real>0 else <real>math.NAN
     cdef real positive = logarithm if x < <real>math.INFINITY else x
     return positive if x > <real>0 else limit

@@ -23,7 +23,7 @@ cdef extern from * nogil:
         _Generic(v[0], float: __builtin_sqrtf, double: __builtin_sqrt)(v[lane]); roots; })
     #define c10_divide(a, b) ((a) / (b))
     """
-    # Told that these are integers, Cython can tell them from float and double.
+    # Declared as integers, so that Cython's fused types can tell them from float and double.
     ctypedef int floats "c10_floats"
     ctypedef long long doubles "c10_doubles"
 
@@ -120,7 +120,7 @@ cdef inline void move(
     entry* rows, int width, const Matrix* matrix, int first, int count, int n, int length,
     bint upper, bint store,
 ) noexcept nogil:
-    """Between `count` matrices and the lanes. Only the upper triangle is read, if `upper`."""
+    """Load `count` matrices into the lanes, or `store` them. `upper` loads only that triangle."""
     cdef int size = sizeof(entry) // lanes[entry](rows), i, j, lane
     cdef int64_t step = matrix.step * size
     cdef char* element
@@ -166,7 +166,8 @@ cdef inline void triangulate(
             row = pivot_row - back
             size = size_of[entry](at - constant[entry](rows, i))
             exchange_if_less[entry](row, row + i * width, size, one, width - k + back)
-        # Beneath a zero pivot all is zero already. Dividing keeps a singular matrix exactly so.
+        # Below a zero pivot all is zero already. Dividing, not multiplying by a reciprocal, keeps a
+        # singular matrix exactly singular.
         pivot = pivot_row[0] + if_less[entry](zero, best, zero, one)
         for i in range(1, n - k):
             row = pivot_row + i * width
@@ -187,7 +188,7 @@ cdef inline void substitute(entry* rows, int n, int width, bint unit) noexcept n
 
 
 cdef inline void factor_symmetric(entry* rows, int n) noexcept nogil:
-    """A minor that is not positive leaves a diagonal element that is not."""
+    """Cholesky. A leading minor that is not positive leaves a diagonal element <= 0 or NaN."""
     cdef entry one = constant[entry](rows, 1)
     cdef entry* row
     cdef int i, k
@@ -206,34 +207,34 @@ cdef void run_group(entry* kind, const Problem* problem, int first, int count) n
     cdef int n = problem.a.n, width = n + problem.k, i, j, lane, swap
     cdef double pivot
     move[entry](rows, width, problem.a, first, count, n, n, problem.form != GENERAL, False)
-    if problem.task == SOLVE and problem.b.data != NULL:
+    if problem.goal == SOLVE and problem.b.data != NULL:
         move[entry](rows + n, width, problem.b, first, count, n, problem.k, False, False)
-    elif problem.task == SOLVE:
+    elif problem.goal == SOLVE:
         for i in range(n):
             for j in range(n):
                 rows[i * width + n + j] = constant[entry](rows, i == j)
-    if problem.task == CHOLESKY:
+    if problem.goal == CHOLESKY:
         factor_symmetric[entry](rows, n)
     elif problem.form == GENERAL:
-        triangulate[entry](rows, n, width, &swaps[0], problem.task == LU)
+        triangulate[entry](rows, n, width, &swaps[0], problem.goal == LU)
 
     for lane in range(count):
         problem.infos[first + lane] = 0
         for i in range(n - 1, -1, -1):
             pivot = lane_of[entry](rows + i * width + i, lane)
-            if problem.task == PIVOTS:
+            if problem.goal == PIVOTS:
                 swap = <int>lane_of[entry](&swaps[i], lane)
                 problem.pivots[(first + lane) * n + i] = -pivot if swap else pivot
-            elif problem.task == LU:
+            elif problem.goal == LU:
                 swap = <int>lane_of[entry](&swaps[i], lane)
                 (<int*>problem.b.data)[(first + lane) * n + i] = i + swap + 1
-            if pivot == 0 or problem.task == CHOLESKY and not pivot > 0:
+            if pivot == 0 or problem.goal == CHOLESKY and not pivot > 0:
                 problem.infos[first + lane] = i + 1
-    if problem.task == SOLVE:
+    if problem.goal == SOLVE:
         substitute[entry](rows, n, width, problem.form == UNIT_UPPER)
         move[entry](rows + n, width, problem.out, first, count, n, problem.k, False, True)
-    elif problem.task != PIVOTS:
-        move[entry](rows, width, problem.out, first, count, n, n, problem.task == CHOLESKY, True)
+    elif problem.goal != PIVOTS:
+        move[entry](rows, width, problem.out, first, count, n, n, problem.goal == CHOLESKY, True)
 
 
 cdef void eliminate_small(const Problem* problem) noexcept nogil:

@@ -11,7 +11,7 @@ from c10.op.cpu.loops.lanes cimport (
 # A null pointer to one of these types chooses the operation at compile time.
 cdef struct Sum:
     char unused
-cdef struct Product:
+cdef struct Prod:
     char unused
 cdef struct Squares:
     char unused
@@ -37,7 +37,7 @@ ctypedef fused operation:
     Squares
     Magnitudes
     Numbers
-    Product
+    Prod
     Max
     Min
     Peak
@@ -50,7 +50,7 @@ ctypedef fused extreme:
 cdef inline vector identity(operation* how, vector* like) noexcept nogil:
     if operation in addition:
         return splat(like, 0)
-    elif operation is Product:
+    elif operation is Prod:
         return splat(like, 1)
     elif vector is uint8s:
         return splat(like, 255 if operation is Min else 0)
@@ -75,7 +75,7 @@ cdef inline vector term(operation* how, vector x) noexcept nogil:
 
 cdef inline vector join(operation* how, vector a, vector b) noexcept nogil:
     """Combine two partial results."""
-    if operation is Product:
+    if operation is Prod:
         return a * b
     elif operation in addition:
         return a + b
@@ -83,7 +83,7 @@ cdef inline vector join(operation* how, vector a, vector b) noexcept nogil:
         return where_greater(a, b, b, a) if operation is Min else where_greater(a, b, a, b)
     elif operation is Peak:
         return above(a, b)
-    elif operation is Max:  # Both orders agree, or else one gives a NaN, which survives the `or`.
+    elif operation is Max:  # max(a, b) and max(b, a) agree unless one is NaN, which `or` keeps.
         return either(above(a, b), above(b, a))
     else:
         return either(below(a, b), below(b, a))
@@ -109,7 +109,7 @@ cdef inline vector join_four(operation* how, vector* x, int64_t step) noexcept n
 cdef inline vector fold_row(operation* how, vector* x, int64_t n) noexcept nogil:
     """Reduce n contiguous elements, leaving the result in the first n lanes.
 
-    Three levels of partial sums keep the rounding error of 32K floats to a few last places.
+    Three levels of partial sums keep the rounding error of 32K floats to a few ULP.
     """
     cdef int64_t width = lanes(x), i = 0, stop
     cdef vector start = identity(how, x), total = start, part

@@ -1,5 +1,5 @@
-# Loops for c10.op.gates. Their operands are the op's results and then its arguments, with each
-# tensor of gates given as one operand for each gate.
+# The inner loops of LSTM and GRU cells. Their operands are the op's results and then its arguments,
+# with a tensor of gates given as one operand for each gate.
 
 from libc.stdint cimport int64_t
 

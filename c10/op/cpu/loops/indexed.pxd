@@ -4,8 +4,9 @@
 # strides alone, and an *indexed* one, whose address also has a term for each index tensor.
 #
 # An axis along which the indexed tensor has a stride is *free*: different positions on it never
-# meet in memory. Only free axes are reordered or shared among threads when writing, so writes to
-# one element always happen in the order of the indices, and sums are the same on every run.
+# address the same element. Only free axes are reordered or shared among threads when writing, so
+# writes to one element always happen in the order of the indices, and sums are the same on every
+# run.
 #
 # An index is read once and checked as it is used, so changing it meanwhile can't cause a stray
 # access. A write checks every index beforehand as well, so that a failure leaves nothing written.
@@ -25,7 +26,7 @@ cdef struct Index:
     int64_t stride  # of the indexed dimension
 
 
-# The operands of a job, as positions in Axis.steps.
+# The operands of a job, as positions in CopyAxis.steps.
 cdef enum:
     PLAIN
     INDEXED
@@ -33,7 +34,7 @@ cdef enum:
 
 
 # All strides and steps are in bytes.
-cdef struct Axis:
+cdef struct CopyAxis:
     int64_t size
     int64_t steps[FIRST_INDEX + MAX_DIMS]
 
@@ -49,14 +50,14 @@ cdef struct IndexedCopy:
     int failed
     int64_t culprit
     Index indices[MAX_DIMS]
-    Axis axes[MAX_DIMS + 3]  # with room for those that planning adds
+    CopyAxis axes[MAX_DIMS + 3]  # with room for those that planning adds
 
-# Whether the job is worth dropping the GIL for. One that is must be run without it.
+# Whether the job is long, in which case it uses the thread pool and must run without the GIL.
 cdef bint is_long(const IndexedCopy* job) noexcept nogil
-# Run a job that has elements. False if an index is out of range. It rearranges `axes`.
+# PickRun a job that has elements. False if an index is out of range. `axes` is reordered.
 cdef bint copy_indexed(IndexedCopy* job) noexcept nogil
 
-# `move` of moves.pxd, in the build for this processor.
+# `move` from moves.pxd, compiled for this processor.
 cdef void move_rows(const Rows* rows, Action action, int dtype) noexcept nogil
-# The loops of taps.pxd, likewise, for floats or doubles.
+# The loops of taps.pxd, compiled for this processor, for floats or doubles.
 cdef LineLoop resample_loop(int dtype, bint columns) noexcept nogil

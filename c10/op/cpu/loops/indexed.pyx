@@ -1,4 +1,4 @@
-"""Copies steered by index tensors. See Note [Indexed copies]."""
+"""Gathers and scatters by index tensors. See Note [Indexed copies]."""
 
 from libc.stdint cimport int32_t, int64_t, uint64_t
 
@@ -6,12 +6,12 @@ from c10.cpu.pool cimport parallel_for, thread_count
 from c10.guts.dtype cimport FLOAT32, itemsize
 from c10.guts.geometry cimport magnitude
 from c10.op.cpu.loops.moves cimport move
-from c10.op.cpu.loops.picks cimport Run, is_direct, move_directly
+from c10.op.cpu.loops.picks cimport PickRun, is_direct, move_directly
 from c10.op.cpu.loops.taps cimport resample_columns, resample_rows
 
 cdef enum:
     TILE = 256  # offsets worked out at a time
-    LONG_TILE = 1 << 24  # in place of that, where none are kept
+    LONG_TILE = 1 << 24  # the tile's length when no offsets are stored
     SHORT = 12  # an axis this short isn't worth a tile of its own
     CHUNK_COST = 8192  # the least work for a thread, in scattered elements
 
@@ -58,7 +58,7 @@ cdef inline bint add_offsets(
 
 
 cdef bint find_offsets(
-    IndexedCopy* job, const int64_t* origins, const Axis* axis, int count, int64_t* offsets
+    IndexedCopy* job, const int64_t* origins, const CopyAxis* axis, int count, int64_t* offsets
 ) noexcept nogil:
     """Offsets in the indexed tensor for `count` positions along `axis`."""
     cdef int64_t step = axis.steps[INDEXED], offset = 0, value = 0
@@ -89,21 +89,21 @@ cdef bint find_offsets(
     return True
 
 
-cdef void move_owned(IndexedTiling* plan, const Rows* rows, int64_t owner) noexcept nogil:
-    """Move the rows that start in the stretches of memory that are dealt to `owner`."""
+cdef void move_owned(IndexedTiling* tiling, const Rows* rows, int64_t owner) noexcept nogil:
+    """Move the rows that start in the 1 KB blocks of memory that hash to thread `owner`."""
     cdef Rows one = rows[0]
     cdef uint64_t stretch
     cdef int i
     one.count = 1
     for i in range(rows.count):
         stretch = <uint64_t>(rows.indexed + rows.offsets[i]) >> 10
-        if (stretch * 0x9e3779b97f4a7c15ULL >> 32) * plan.chunks >> 32 == <uint64_t>owner:
+        if (stretch * 0x9e3779b97f4a7c15ULL >> 32) * tiling.chunks >> 32 == <uint64_t>owner:
             one.offsets, one.plain = rows.offsets + i, rows.plain + i * rows.step
-            move_rows(&one, plan.job.action, plan.job.dtype)
+            move_rows(&one, tiling.job.action, tiling.job.dtype)
 
 
 cdef inline void advance(
-    int64_t* origins, const Axis* axis, int64_t distance, int operands
+    int64_t* origins, const CopyAxis* axis, int64_t distance, int operands
 ) noexcept nogil:
     cdef int k
     for k in range(operands):
@@ -111,30 +111,30 @@ cdef inline void advance(
 
 
 cdef void run_chunk(void* context, int64_t chunk) noexcept nogil:
-    cdef IndexedTiling* plan = <IndexedTiling*>context
-    cdef IndexedCopy* job = plan.job
+    cdef IndexedTiling* tiling = <IndexedTiling*>context
+    cdef IndexedCopy* job = tiling.job
     cdef int operands = FIRST_INDEX + job.index_count, tiled = job.dim - 3, d
-    cdef const Axis* axes = job.axes
+    cdef const CopyAxis* axes = job.axes
     cdef int64_t origins[FIRST_INDEX + MAX_DIMS]
     cdef int64_t sizes[MAX_DIMS + 3]
     cdef int64_t counters[MAX_DIMS + 3]
     cdef int64_t offsets[TILE]
     cdef int64_t size, start, stride
     cdef Rows rows
-    cdef Run run
-    cdef bint listless = plan.direct or job.action == Action.CHECK
+    cdef PickRun run
+    cdef bint listless = tiling.direct or job.action == Action.CHECK
     cdef int64_t tile = LONG_TILE if listless and axes[tiled + 1].size == 1 else TILE
     for d in range(operands):
         origins[d] = 0
     for d in range(job.dim):
         sizes[d], counters[d] = axes[d].size, 0
-    if plan.chunks > 1 and not plan.by_owner:
-        size = sizes[plan.split]
-        start = size // plan.chunks * chunk + min(chunk, size % plan.chunks)
-        sizes[plan.split] = size // plan.chunks + (chunk < size % plan.chunks)
-        advance(origins, &axes[plan.split], start, operands)
+    if tiling.chunks > 1 and not tiling.by_owner:
+        size = sizes[tiling.split]
+        start = size // tiling.chunks * chunk + min(chunk, size % tiling.chunks)
+        sizes[tiling.split] = size // tiling.chunks + (chunk < size % tiling.chunks)
+        advance(origins, &axes[tiling.split], start, operands)
     run.lines, run.across = 1, axes
-    if plan.direct and tiled and sizes[tiled] <= tile and sizes[tiled + 1] == 1:
+    if tiling.direct and tiled and sizes[tiled] <= tile and sizes[tiled + 1] == 1:
         run.lines, run.across, sizes[tiled - 1] = sizes[tiled - 1], &axes[tiled - 1], 1
     rows.offsets = NULL if listless else offsets
     rows.step, rows.length = axes[tiled].steps[PLAIN], sizes[tiled + 2]
@@ -143,15 +143,15 @@ cdef void run_chunk(void* context, int64_t chunk) noexcept nogil:
     while True:
         rows.count = <int>min(sizes[tiled] - counters[tiled], tile)
         rows.indexed, rows.plain = job.indexed + origins[INDEXED], job.plain + origins[PLAIN]
-        if plan.direct:
+        if tiling.direct:
             run.indexed, run.plain, run.count = rows.indexed, rows.plain, rows.count
             run.values = job.indices[0].data + origins[FIRST_INDEX]
             if not move_directly(job, &run, &axes[tiled]):
                 return
         elif not find_offsets(job, origins, &axes[tiled], rows.count, <int64_t*>rows.offsets):
             return
-        elif plan.by_owner:
-            move_owned(plan, &rows, chunk)
+        elif tiling.by_owner:
+            move_owned(tiling, &rows, chunk)
         elif not listless:
             move_rows(&rows, job.action, job.dtype)
         for d in range(tiled + 1, -1, -1):
@@ -167,7 +167,7 @@ cdef void run_chunk(void* context, int64_t chunk) noexcept nogil:
             return
 
 
-cdef inline bint moves_an_index(const IndexedCopy* job, const Axis* axis) noexcept nogil:
+cdef inline bint moves_an_index(const IndexedCopy* job, const CopyAxis* axis) noexcept nogil:
     cdef int k
     for k in range(job.index_count):
         if axis.steps[FIRST_INDEX + k]:
@@ -175,13 +175,15 @@ cdef inline bint moves_an_index(const IndexedCopy* job, const Axis* axis) noexce
     return False
 
 
-cdef inline bint is_free(const IndexedCopy* job, const Axis* axis) noexcept nogil:
+cdef inline bint is_free(const IndexedCopy* job, const CopyAxis* axis) noexcept nogil:
     if job.action == Action.READ or job.action == Action.CHECK:
         return True
     return axis.steps[INDEXED] != 0 or axis.size == 1
 
 
-cdef inline void copy_axis(const IndexedCopy* job, Axis* into, const Axis* axis) noexcept nogil:
+cdef inline void copy_axis(
+    const IndexedCopy* job, CopyAxis* into, const CopyAxis* axis
+) noexcept nogil:
     cdef int k
     into.size = axis.size
     for k in range(FIRST_INDEX + job.index_count):
@@ -189,7 +191,7 @@ cdef inline void copy_axis(const IndexedCopy* job, Axis* into, const Axis* axis)
 
 
 cdef inline void swap_axes(IndexedCopy* job, int first, int second) noexcept nogil:
-    cdef Axis spare
+    cdef CopyAxis spare
     copy_axis(job, &spare, &job.axes[first])
     copy_axis(job, &job.axes[first], &job.axes[second])
     copy_axis(job, &job.axes[second], &spare)
@@ -205,8 +207,8 @@ cdef inline void append_unit_axis(IndexedCopy* job) noexcept nogil:
 
 cdef void merge_axes(IndexedCopy* job) noexcept nogil:
     """Drop axes of size 1, and join neighbours that every operand walks as one."""
-    cdef Axis* axis
-    cdef Axis* last
+    cdef CopyAxis* axis
+    cdef CopyAxis* last
     cdef int kept = 0, d, k
     for d in range(job.dim):
         axis = &job.axes[d]
@@ -234,12 +236,13 @@ cdef void arrange_axes(IndexedCopy* job) noexcept nogil:
     ):
         append_unit_axis(job)
     cdef int row = job.dim - 1, inner = job.dim - 2
-    cdef Axis* axes = job.axes
+    cdef CopyAxis* axes = job.axes
     if inner < 0:
         append_unit_axis(job)
         swap_axes(job, 0, 1)
         row, inner = 1, 0
-    # Tiling the next axis out visits the two in another order.
+    # Tile the next axis out if this one is short. That changes the order of writes, so one of the
+    # two must be free.
     elif (
         inner > 0
         and axes[inner].size < min(SHORT, axes[inner - 1].size)
@@ -258,7 +261,7 @@ cdef int64_t cost(const IndexedCopy* job) noexcept nogil:
         elements *= job.axes[d].size
     if job.action == Action.CHECK:
         return elements // 4
-    cdef const Axis* row = &job.axes[job.dim - 1]
+    cdef const CopyAxis* row = &job.axes[job.dim - 1]
     cdef int size = itemsize(job.dtype)
     if row.steps[INDEXED] == size and not moves_an_index(job, row):
         return elements // row.size + elements // (32 // size)
@@ -273,42 +276,42 @@ cdef bint is_long(const IndexedCopy* job) noexcept nogil:
     return elements >= CHUNK_COST
 
 
-cdef void divide(IndexedTiling* plan, int64_t wanted) noexcept nogil:
+cdef void divide(IndexedTiling* tiling, int64_t wanted) noexcept nogil:
     """Share the work out along the outermost free axis that is long enough, else the longest."""
-    cdef IndexedCopy* job = plan.job
+    cdef IndexedCopy* job = tiling.job
     cdef int64_t pieces
     cdef int d
     # Rows stay whole if there are enough of them to go round.
     for d in range(job.dim - (job.axes[job.dim - 3].size >= 64)):
-        if is_free(job, &job.axes[d]) and plan.chunks < min(wanted, 8):
-            # Threads that write close together would fight over cache lines.
+        if is_free(job, &job.axes[d]) and tiling.chunks < min(wanted, 8):
+            # Threads that write close together would falsely share cache lines.
             pieces = magnitude(job.axes[d].steps[PLAIN if job.action == Action.READ else INDEXED])
             pieces = job.axes[d].size // (1 + 1023 // pieces if pieces else 1)
-            if min(pieces, wanted) > plan.chunks:
-                plan.split, plan.chunks = d, min(pieces, wanted)
+            if min(pieces, wanted) > tiling.chunks:
+                tiling.split, tiling.chunks = d, min(pieces, wanted)
     # Otherwise every thread reads all the indices and writes only the rows that it owns. Each
     # element still gets its writes in order, so here the chunks may follow the thread count.
-    if plan.chunks == 1 < wanted and job.axes[job.dim - 1].size >= 128 and thread_count() > 1:
-        plan.by_owner, plan.chunks = True, min(wanted, min(thread_count(), 8))
+    if tiling.chunks == 1 < wanted and job.axes[job.dim - 1].size >= 128 and thread_count() > 1:
+        tiling.by_owner, tiling.chunks = True, min(wanted, min(thread_count(), 8))
 
 
 cdef bint execute(IndexedCopy* job) noexcept nogil:
-    cdef IndexedTiling plan
-    plan.job, plan.chunks, plan.by_owner = job, 1, False
-    plan.direct, job.failed = is_direct(job), -1
+    cdef IndexedTiling tiling
+    tiling.job, tiling.chunks, tiling.by_owner = job, 1, False
+    tiling.direct, job.failed = is_direct(job), -1
     if is_long(job):
-        divide(&plan, min(cost(job) // CHUNK_COST, 64))
-    if plan.chunks > 1:
-        parallel_for(run_chunk, &plan, plan.chunks)
+        divide(&tiling, min(cost(job) // CHUNK_COST, 64))
+    if tiling.chunks > 1:
+        parallel_for(run_chunk, &tiling, tiling.chunks)
     else:
-        run_chunk(&plan, 0)
+        run_chunk(&tiling, 0)
     return job.failed < 0
 
 
 cdef bint check_indices(IndexedCopy* job) noexcept nogil:
-    """Visit each index by itself, skipping the axes along which it is broadcast."""
+    """Check each index tensor's range, skipping the axes along which it is broadcast."""
     cdef IndexedCopy check
-    cdef Axis* axis
+    cdef CopyAxis* axis
     cdef int d, k
     check.indexed = check.plain = job.indexed
     check.action, check.dtype, check.index_count = Action.CHECK, job.dtype, 1

@@ -4,7 +4,7 @@ from libc.stdint cimport int64_t
 
 from c10.op.cpu.loops.arithmetic cimport multiply_add, real
 from c10.op.cpu.loops.tiles cimport (
-    MAX_LANES, STREAM_AHEAD, BatchDim, Matrix, Product, element, strip_height,
+    MAX_LANES, STREAM_AHEAD, BatchDim, RawMatrix, Product, element, strip_height,
 )
 from c10.op.cpu.loops.vector cimport (
     REGISTERS, VECTOR_BYTES, floats, held, interleave, lane_bytes, lanes, load, load_first,
@@ -76,7 +76,8 @@ cdef inline void inner_tile(
 
 
 cdef inline void finish_rows(
-    const Product* block, const real* totals, Matrix addend, Matrix out, int64_t rows, int columns
+    const Product* block, const real* totals, RawMatrix addend, RawMatrix out, int64_t rows,
+    int columns,
 ) noexcept nogil:
     cdef real row[MAX_LANES]
     cdef real alpha = <real>block.alpha, beta = <real>block.beta
@@ -94,7 +95,7 @@ cdef inline void finish_rows(
 cdef inline void finish_tile(
     const Product* block, const real* totals, int64_t top, int64_t left, int64_t gap, int64_t rows
 ) noexcept nogil:
-    cdef Matrix addend = block.addend if block.addend.data else block.out, out = block.out
+    cdef RawMatrix addend = block.addend if block.addend.data else block.out, out = block.out
     addend.data, out.data = element(&addend, top, left), element(&out, top, left)
     addend.column_stride *= gap
     out.column_stride *= gap
@@ -113,12 +114,12 @@ cdef inline void inner_block(const vector* kind, const Product* block) noexcept 
     cdef char* totals = <char*>buffer
     cdef const char* b[INNER_COLUMNS]
     cdef const char* a
-    # Memory is twice as fast along long runs as along short neighbouring ones, so a tile takes one
-    # column from each quarter of a large `b`.
+    # Long sequential runs load twice as fast as short neighbouring ones, so a tile takes one column
+    # from each quarter of a large `b`.
     cdef bint large = block.n * block.k * lane_bytes(kind) > STREAM_BYTES
     cdef int64_t quarter = block.n // INNER_COLUMNS if large else 0, gap
     cdef int64_t i, j = 0, column, rows, ahead, strips = (block.m + INNER_ROWS - 1) // INNER_ROWS
-    # The strips of `a` share the fetching of the next columns, so that memory is never idle.
+    # Each strip of `a` prefetches a share of the next columns, so that memory is never idle.
     cdef int64_t pace = VECTOR_BYTES // strips if quarter else 0
     cdef int64_t next_column = block.b.column_stride if strips > 1 else STREAM_AHEAD
     while j < block.n:
@@ -150,13 +151,13 @@ cdef inline void inner_block(const vector* kind, const Product* block) noexcept 
 cdef inline vector dot_lanes(
     const vector* kind, const char* a, const char* b, int64_t length
 ) noexcept nogil:
-    """The sum of its lanes is the inner product."""
+    """A vector whose lanes sum to the inner product."""
     cdef vector sums[4]
     cdef int64_t step = lanes(kind), at = 0, end = length // step * VECTOR_BYTES
     cdef int i
     for i in range(4):
         sums[i] = splat(kind, 0)
-    if length >= 16 * step:  # Short products overlap one another; a long one needs several sums.
+    if length >= 16 * step:  # A long product needs several sums to hide latency.
         while at + 4 * VECTOR_BYTES <= end:
             for i in range(4):
                 prefetch(a + at + STREAM_AHEAD)

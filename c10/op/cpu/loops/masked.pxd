@@ -1,4 +1,4 @@
-# The set positions of a dense mask of bytes. It is counted chunk by chunk, then visited.
+# The set positions of a dense mask of bytes. They are counted in chunks, then visited.
 
 from libc.stdint cimport int64_t, uint8_t
 
@@ -12,10 +12,10 @@ cdef struct MaskScan:
     int64_t* starts  # for each chunk and one more: how many are set before it
     char* out  # dense, with a row for each set position
     int64_t row_bytes
-    # The rows come from here, where there is one for each position...
+    # The rows to copy, one for each position of the mask.
     char* source
     int64_t source_step
-    # ...or if that is NULL, are the int64 coordinates of the positions in this shape.
+    # If `source` is NULL, each row is instead the int64 coordinates of its position in this shape.
     int dim
     const int64_t* sizes
 

@@ -1,4 +1,4 @@
-"""Finding the set positions of a mask without a branch on any of them."""
+"""Finds the set positions of a mask, without branching on its elements."""
 
 from libc.stdint cimport int64_t, uint8_t, uint64_t
 from libc.string cimport memcpy, memset

@@ -43,7 +43,7 @@ cdef inline Matrix upside_down(Matrix a) noexcept nogil:
 
 
 cdef inline Matrix backwards(Matrix a) noexcept nogil:
-    """Read from its last element to its first, a lower triangle is an upper one."""
+    """Rows and columns both reversed, which turns a lower triangle into an upper one."""
     return transposed(upside_down(transposed(upside_down(a))))
 
 

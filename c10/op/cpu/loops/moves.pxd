@@ -21,7 +21,7 @@ cdef enum Action:
     MULTIPLY
     MAXIMUM
     MINIMUM
-    CHECK  # look at the indices alone
+    CHECK  # only check the indices' range
 
 
 # A tile of rows to move: the i-th is at indexed + offsets[i] and at plain + i * step.
@@ -37,7 +37,7 @@ cdef struct Rows:
 
 
 cdef inline void copy_words(const Rows* given, bint reading, word item) noexcept nogil:
-    cdef Rows rows = given[0]  # which the stores can't be suspected of changing
+    cdef Rows rows = given[0]  # A local copy can't alias the stores, so it stays in registers.
     cdef int i
     if reading:
         for i in range(rows.count):
@@ -52,7 +52,7 @@ cdef inline void copy_words(const Rows* given, bint reading, word item) noexcept
 
 
 cdef inline void copy_bytes(char* into, const char* source, int64_t count) noexcept nogil:
-    """As memcpy, which is slow for short rows and, on AMD, for misaligned long ones."""
+    """A memcpy that is faster than libc's for short rows and, on AMD, for misaligned long ones."""
     cdef int64_t at
     if count > 64:
         memcpy(into, source, 64)

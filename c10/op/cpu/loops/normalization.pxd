@@ -31,7 +31,7 @@ cdef struct ChannelNorm:
     void* weight  # one for each channel, or NULL, as for the bias
     void* bias
     double eps
-    bint given  # forward: the statistics are to be read, not found
+    bint given  # forward: use the statistics in `first` and `second`, as in inference
     bint columns  # n is 1 and a group is a channel; a chunk is at most MAX_COLUMNS of them
     int64_t n
     int64_t channels
@@ -40,8 +40,8 @@ cdef struct ChannelNorm:
     int64_t spacing
     int64_t groups
     int64_t groups_per_chunk
-    # With `columns`, the parts that the rows are cut into. If there are several, threads share
-    # those and the chunks must run in turn, with 4 * MAX_COLUMNS doubles of scratch for each part.
+    # With `columns`, how many blocks the rows are cut into. If there are several, threads share the
+    # blocks, so chunks must run one after another, with 4 * MAX_COLUMNS doubles of scratch a block.
     int64_t blocks
     double* scratch
     # Forward, each group's mean and variance. Backward, each run's share of the gradients of its

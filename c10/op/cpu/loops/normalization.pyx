@@ -4,7 +4,7 @@ With y = (x - mean) * scale and h = gradient * weight, the gradient of x is
 scale * (h - mean(h) - y * mean(h * y)).
 
 Every sum is taken of d = x - center, where the center is a rounded estimate of the mean, and then
-corrected by the mean of d. So data far from zero lose nothing.
+corrected by the mean of d. So data far from zero loses no precision.
 """
 
 from libc.math cimport sqrt
@@ -13,14 +13,14 @@ from libc.string cimport memset
 from c10.cpu.pool cimport parallel_for
 from c10.guts.dtype cimport FLOAT32
 from c10.op.cpu.loops.arithmetic cimport multiply_add, real
-from c10.op.cpu.loops.batch cimport MAX_COLUMNS, Batch
+from c10.op.cpu.loops.batch cimport MAX_COLUMNS, LineBatch
 from c10.op.cpu.loops.fold cimport Sum, fold_row, join_lanes
 from c10.op.cpu.loops.lanes cimport at, first_lane, lanes, load_some, reals, splat, store_some
 from c10.op.cpu.loops.vector cimport doubles, floats, multiply_add_lanes
 
 cdef enum:
     BLOCK = 4096  # elements summed in their own type, and taken through all passes at once
-    GROUP = 16  # the most rows in a pass; their long chains of latency then overlap
+    GROUP = 16  # the most rows in a pass; several rows hide each other's latency
     FLUSH = 64  # rows whose parameter gradients are summed in their own type
 
 cdef struct Sums:
@@ -39,7 +39,7 @@ cdef struct Band:
     Columns* sums  # four for each block, as in Sums
     void* terms  # four rows: the result is (x - [0]) * [1] + [2] + grad * [3]
     bint is_double
-    bint writes  # the pass that finds the result, not the sums
+    bint writes  # whether this pass writes the result or adds up the sums
 
 cdef struct Statistics:
     double center
@@ -181,7 +181,7 @@ cdef inline void write_gradient(
     gradient_vector(x, grad, i, n - i, &terms[0], weight, out, weight_sums, bias_sums)
 
 
-cdef inline reals* line(Batch* batch, int operand, int64_t row, reals* like) noexcept nogil:
+cdef inline reals* line(LineBatch* batch, int operand, int64_t row, reals* like) noexcept nogil:
     return at(<reals*>batch.data[operand], row * batch.pitch[operand])
 
 
@@ -189,7 +189,7 @@ cdef inline int64_t group_of(int64_t n) noexcept nogil:
     return GROUP if n <= BLOCK // GROUP else 4 if n <= BLOCK // 4 else 1
 
 
-cdef inline void layer_forward(Batch* batch, reals* like) noexcept nogil:
+cdef inline void layer_forward(LineBatch* batch, reals* like) noexcept nogil:
     cdef LayerNorm* norm = <LayerNorm*>batch.settings
     cdef Statistics found[GROUP]
     cdef Sums sums[GROUP]
@@ -218,7 +218,7 @@ cdef inline void layer_forward(Batch* batch, reals* like) noexcept nogil:
         top += rows
 
 
-cdef inline void layer_backward(Batch* batch, reals* like) noexcept nogil:
+cdef inline void layer_backward(LineBatch* batch, reals* like) noexcept nogil:
     cdef LayerNorm* norm = <LayerNorm*>batch.settings
     cdef Statistics found[GROUP]
     cdef Sums sums[GROUP]
@@ -324,7 +324,7 @@ cdef inline void channel_backward(ChannelNorm* norm, int64_t group, reals* like)
 cdef inline void add_rows(
     real* x, real* grad, int rows, int64_t pitch, int64_t width, real* center, Columns* sums
 ) noexcept nogil:
-    """To each column's Sums. Several rows at once save loading and storing those."""
+    """Add rows to each column's Sums. Taking several at once saves loads and stores of the sums."""
     cdef double d, first, second
     cdef int64_t j
     cdef int row
@@ -419,7 +419,7 @@ cdef inline void channel_columns(ChannelNorm* norm, int64_t chunk, real* x) noex
     if norm.blocks > 1:
         sums = <Columns*>norm.scratch
     cdef Band band = Band(norm, first, width, sums, <void*>terms, real is double, False)
-    for row in range(4):  # The last vector reads on, and must meet no subnormal.
+    for row in range(4):  # The last vector reads past `width`, where a subnormal would slow it.
         memset(&terms[row][(width - 1) & -16], 0, 16 * sizeof(real))
     for j in range(width):
         terms[0][j] = <real>norm.first[first + j] if norm.given else x[first + j]

@@ -29,12 +29,12 @@ cdef struct Search:
     char* values
     int64_t* out  # may be `values`
     int64_t length  # of a line of boundaries
-    int64_t each  # values for a line of boundaries
+    int64_t each  # values searched in each line of boundaries
     int64_t count
     bint right
     DType dtype
 
 cdef enum:
-    SEARCHES = 2048  # in a chunk; more use the pool, so they must run without the GIL
+    SEARCHES = 2048  # searches in a chunk; more use the pool, and must run without the GIL
 
 cdef void run_search(Search* search) noexcept nogil

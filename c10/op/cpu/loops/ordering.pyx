@@ -1,10 +1,10 @@
 """Sorting and searching.
 
 Note [Sorting words]
-Each element becomes one int64: a key that orders as the element does, above its position. Words
-are distinct, so any integer sort, however unstable, gives the one stable order. Where key and
-position need more than 63 bits, the key is cut short, and each run of words that then tie is sorted
-again on the bits that it differs in.
+Each element becomes one int64 word: the high bits are a key that orders as the element does, and
+the low bits its position. Words are distinct, so even an unstable integer sort gives the stable
+order. Where key and position need more than 63 bits, the key is truncated, and each run of words
+that then tie is sorted again on the remaining bits.
 """
 
 from libc.math cimport sqrt
@@ -14,7 +14,7 @@ from libc.string cimport memset
 from c10.cpu.pool cimport parallel_for
 from c10.guts.dtype cimport FLOAT32, FLOAT64, INT32
 from c10.guts.half cimport float_bits
-from c10.op.cpu.loops.batch cimport Batch, sortable
+from c10.op.cpu.loops.batch cimport LineBatch, sortable
 from c10.op.cpu.loops.elementary cimport double_bits
 from c10.op.cpu.loops.word_sort cimport SHORT, TOGETHER, rank_lines, sort_words
 
@@ -22,12 +22,12 @@ cdef extern from * nogil:
     """
     #define c10_keep_scalar() __asm__ volatile("")
     """
-    # In a loop of scattered accesses, which vectors would make much longer and no faster.
+    # Stops the compiler from vectorising a loop of scattered accesses, which only adds code.
     void keep_scalar "c10_keep_scalar" ()
     int leading_zeros "__builtin_clzll" (uint64_t value)
 
 cdef enum:
-    SIDE_BY_SIDE = 8  # binary searches
+    SIDE_BY_SIDE = 8  # binary searches that are interleaved
 
 
 cdef inline int64_t key(sortable x, int32_t flip) noexcept nogil:
@@ -111,8 +111,8 @@ cdef inline int64_t shortlist(
 ) noexcept nogil:
     """List, in order, a few positions that include the first k of the sort. Returns how many.
 
-    The line is cut into stretches. At least k elements are as good as the k-th best of the
-    stretches' best, so no worse element, and no worse stretch, need be looked at again.
+    The line is cut into stretches, and the k-th smallest of their minima is a bound: at least k
+    elements don't exceed it, so larger elements, and stretches with a larger minimum, are skipped.
     """
     cdef int64_t length = max(32, <int64_t>sqrt(n // k) & -32), count = (n - 1) // length + 1
     cdef int64_t* bests = spare + count
@@ -166,8 +166,8 @@ cdef void sort_together(
     rank_lines(keys, n, orders)
 
 
-cdef inline void sort_rows(Batch* given, sortable* like) noexcept nogil:
-    cdef Batch batch = given[0]  # which the stores can't be suspected of changing
+cdef inline void sort_rows(LineBatch* given, sortable* like) noexcept nogil:
+    cdef LineBatch batch = given[0]  # A local copy can't alias the stores.
     cdef Ordering how = (<Ordering*>batch.settings)[0]
     cdef int64_t n = batch.n, k = how.k, first, last, row, i, found, lines
     cdef int32_t flip = -how.descending
@@ -175,7 +175,7 @@ cdef inline void sort_rows(Batch* given, sortable* like) noexcept nogil:
     cdef sortable* x
     cdef sortable* values
     cdef int64_t* positions
-    cdef int64_t* words = spare + n  # not the result, to which another thread might write
+    cdef int64_t* words = spare + n  # scratch, since another thread might write to the result
     cdef int64_t orders[TOGETHER][SHORT]
     cdef bint listed, together = n <= SHORT and batch.count >= TOGETHER
     for row in range(batch.count):
@@ -194,7 +194,7 @@ cdef inline void sort_rows(Batch* given, sortable* like) noexcept nogil:
             words = orders[row % TOGETHER]
         else:
             found = shortlist(x, flip, n, last, words, spare) if n >= 128 * last else 0
-            listed = found >= last  # A list is too short only if another thread writes to the line.
+            listed = found >= last  # fewer only if another thread wrote to the line meanwhile
             found = found if listed else n
             sort_positions(x, flip, words, spare, found, bit_length(n), not listed, first, last)
         if how.middle == MODE:

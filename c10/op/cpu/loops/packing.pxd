@@ -2,7 +2,7 @@
 
 from libc.stdint cimport int64_t
 
-from c10.op.cpu.loops.tiles cimport MAX_LANES, Matrix, Sheet, element
+from c10.op.cpu.loops.tiles cimport MAX_LANES, RawMatrix, Sheet, element
 from c10.op.cpu.loops.vector cimport (
     VECTOR_BYTES, floats, interleave, lane_bytes, lanes, load, load_first, prefetch, splat, store,
     store_first, vector,
@@ -43,9 +43,9 @@ cdef inline void pack_square(
 
 
 cdef inline void copy_panels(
-    const vector* kind, Matrix source, int64_t rows, int64_t columns, int64_t width, char* panels
+    const vector* kind, RawMatrix source, int64_t rows, int64_t columns, int64_t width, char* panels
 ) noexcept nogil:
-    """A few rows at a time: one row would write a short piece to each of many panels."""
+    """Pack four rows at a time, since one row would write only a short piece of each panel."""
     cdef int64_t whole = columns // lanes(kind), rest = columns % lanes(kind), top = 0, offset, i
     cdef int64_t count, stride = source.row_stride
     cdef const char* at
@@ -67,7 +67,7 @@ cdef inline void copy_panels(
 
 
 cdef inline void pack_vectors(
-    const vector* kind, Matrix source, int64_t rows, int64_t columns, int64_t width, char* panels
+    const vector* kind, RawMatrix source, int64_t rows, int64_t columns, int64_t width, char* panels
 ) noexcept nogil:
     cdef int64_t size = lane_bytes(kind), step = lanes(kind), i, j = 0, offset = 0, count, lane
     cdef int64_t stride = source.column_stride

@@ -13,7 +13,7 @@ from c10.op.cpu.loops.vector cimport (
 
 cdef enum:
     CHAINS = 4  # independent sums, to cover the latency of a multiply-add
-    SHORT = 8  # A vector load stalls on elements that were just stored, so few are taken singly.
+    SHORT = 8  # Shorter columns use scalar code: a vector load stalls on freshly stored scalars.
 
 
 # Columns
@@ -63,7 +63,7 @@ cdef inline real dot(real* x, real* y, int count) noexcept nogil:
 
 
 cdef inline real largest(real* x, int count) noexcept nogil:
-    """Magnitudes are ordered as their bits are, which puts a NaN above all."""
+    """The largest magnitude. Comparing the bits as integers ranks NaN above every number."""
     cdef int32_t narrow, narrow_best = 0
     cdef int64_t wide, wide_best = 0
     cdef real found
@@ -82,7 +82,7 @@ cdef inline real largest(real* x, int count) noexcept nogil:
 cdef inline void subtract_lanes(
     const vector* kind, char* x, const char* y, double factor, int64_t count
 ) noexcept nogil:
-    """The last vector overlaps the one before it, and so is read first."""
+    """x -= factor * y. The last vector overlaps the one before it, so it is loaded first."""
     cdef vector by = splat(kind, -factor)
     cdef int64_t at = 0, last = count * lane_bytes(kind) - VECTOR_BYTES
     cdef vector end = multiply_add_lanes(by, load(kind, y + last), load(kind, x + last))
@@ -129,7 +129,7 @@ cdef inline void eliminate_columns(real* data, Matrix a, int* swaps) noexcept no
         for j in range(a.n):
             other = data + j * a.column + k
             other[0], other[at] = other[at], other[0]
-        if column[0] == 0:  # and so is all beneath it
+        if column[0] == 0:  # The whole column is zero.
             continue
         divide_all(column + 1, column[0], below)
         for j in range(1, a.n - k):
@@ -181,7 +181,7 @@ cdef inline void substitute_strip(
     const vector* kind, Matrix a, const char* reciprocals, char* x, int64_t pitch, int chains,
     int count,
 ) noexcept nogil:
-    """For CHAINS whole vectors of each row, or the first `count` lanes of one."""
+    """Forward substitution on CHAINS whole vectors of each row, or on `count` lanes of one."""
     cdef vector solved[TRIANGLE_ROWS * CHAINS]
     cdef vector sums[CHAINS]
     cdef vector factor

@@ -1,12 +1,12 @@
-# Indexed copies in which one int64 index picks single elements. These look each element up and
-# move it in one step, where the others list a tile of offsets first.
+# Indexed copies in which one int64 index picks single elements. These loops look each element up
+# and move it in one step, whereas the general loop lists a tile of offsets first.
 
 from libc.stdint cimport int16_t, int32_t, int64_t, uint8_t, uint64_t
 
 from c10.guts.dtype cimport DType, itemsize
 from c10.guts.geometry cimport magnitude
 from c10.op.cpu.loops.arithmetic cimport number
-from c10.op.cpu.loops.indexed cimport FIRST_INDEX, INDEXED, PLAIN, Axis, IndexedCopy
+from c10.op.cpu.loops.indexed cimport FIRST_INDEX, INDEXED, PLAIN, CopyAxis, IndexedCopy
 from c10.op.cpu.loops.moves cimport Action, combined
 
 cdef extern from * nogil:
@@ -17,25 +17,25 @@ cdef extern from * nogil:
     bint unlikely "c10_unlikely" (bint condition)
 
 cdef enum:
-    CACHED_BYTES = 1 << 19  # elements scattered more widely are prefetched...
-    LOOKAHEAD = 48  # ...this far ahead
+    CACHED_BYTES = 1 << 19  # Elements scattered over more bytes than this are prefetched.
+    LOOKAHEAD = 48  # how many elements ahead to prefetch
 
 
-cdef struct Run:
+cdef struct PickRun:
     char* indexed
     char* plain
     const char* values
     int64_t count
-    int64_t lines  # of `count` elements each, which follow one another...
-    const Axis* across  # ...along this
+    int64_t lines  # how many lines of `count` elements there are
+    const CopyAxis* across  # the axis from one line to the next
 
 
-cdef struct Steps:
+cdef struct PickSteps:
     int64_t indexed, plain, values, stride
 
 
 cdef inline bint pick_one(
-    IndexedCopy* job, Run* run, Steps steps, int64_t extent, Action action, number item
+    IndexedCopy* job, PickRun* run, PickSteps steps, int64_t extent, Action action, number item
 ) noexcept nogil:
     """Look up, check and move the first element of the run. `item` names the type."""
     cdef int64_t value = (<const int64_t*>run.values)[0]
@@ -57,7 +57,7 @@ cdef inline bint pick_one(
 
 
 cdef inline bint pick_all(
-    IndexedCopy* job, Run run, Steps steps, Action action, number item
+    IndexedCopy* job, PickRun run, PickSteps steps, Action action, number item
 ) noexcept nogil:
     cdef int64_t extent = job.indices[0].extent, value
     cdef int _
@@ -78,7 +78,7 @@ cdef inline bint pick_all(
 
 
 cdef inline bint pick_lines(
-    IndexedCopy* job, Run run, Steps steps, Action action, number item
+    IndexedCopy* job, PickRun run, PickSteps steps, Action action, number item
 ) noexcept nogil:
     for _ in range(run.lines):
         if not pick_all(job, run, steps, action, item):
@@ -90,21 +90,21 @@ cdef inline bint pick_lines(
 
 
 cdef inline bint pick(
-    IndexedCopy* job, const Run* run, const Axis* axis, Action action, number item
+    IndexedCopy* job, const PickRun* run, const CopyAxis* axis, Action action, number item
 ) noexcept nogil:
-    cdef Steps steps = Steps(
+    cdef PickSteps steps = PickSteps(
         axis.steps[INDEXED], axis.steps[PLAIN], axis.steps[FIRST_INDEX], job.indices[0].stride
     )
     # Constant steps halve the instructions of the commonest case.
     if action <= Action.ADD and steps.indexed == 0 and steps.values == 8:
         if steps.plain == steps.stride == sizeof(number):
-            steps = Steps(0, sizeof(number), 8, sizeof(number))
+            steps = PickSteps(0, sizeof(number), 8, sizeof(number))
             return pick_lines(job, run[0], steps, action, item)
     return pick_lines(job, run[0], steps, action, item)
 
 
 cdef inline bint pick_to_copy(
-    IndexedCopy* job, const Run* run, const Axis* axis, number item
+    IndexedCopy* job, const PickRun* run, const CopyAxis* axis, number item
 ) noexcept nogil:
     if job.action == Action.READ:
         return pick(job, run, axis, Action.READ, item)
@@ -112,7 +112,7 @@ cdef inline bint pick_to_copy(
 
 
 cdef inline bint pick_to_combine(
-    IndexedCopy* job, const Run* run, const Axis* axis, number item
+    IndexedCopy* job, const PickRun* run, const CopyAxis* axis, number item
 ) noexcept nogil:
     if job.action == Action.ADD:
         return pick(job, run, axis, Action.ADD, item)
@@ -131,7 +131,9 @@ cdef inline bint is_direct(const IndexedCopy* job) noexcept nogil:
     )
 
 
-cdef inline bint move_directly(IndexedCopy* job, const Run* run, const Axis* axis) noexcept nogil:
+cdef inline bint move_directly(
+    IndexedCopy* job, const PickRun* run, const CopyAxis* axis
+) noexcept nogil:
     cdef int size = itemsize(job.dtype)
     if job.action > Action.WRITE:
         if job.dtype == DType.FLOAT32:

@@ -15,7 +15,7 @@ cdef struct Stream:
     uint64_t draws
 
 
-# With the dtypes that each can fill.
+# Each comment gives the dtypes that the distribution can fill, and the value it draws.
 cdef enum Distribution:
     UNIFORM  # float32, float64: shift + scale * u, at most `ceiling`
     NORMAL  # float32, float64: shift + scale * z

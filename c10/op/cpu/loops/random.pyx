@@ -1,13 +1,14 @@
 """Random bits, and the distributions made from them. See Note [Random streams]."""
 
 from libc.math cimport M_LN2, M_PI_2, ldexp, sqrt, sqrtf
-from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t, uint64_t
+from libc.stdint cimport int32_t, uint32_t, uint8_t
 from libc.string cimport memcpy
 
 from c10.cpu.pool cimport parallel_for
 from c10.guts.dtype cimport DType, itemsize
 from c10.guts.half cimport bits_float, float_bits
 from c10.op.cpu.loops.arithmetic cimport real
+from c10.op.cpu.loops.elementary cimport bits_double, double_bits
 
 cdef extern from * nogil:
     """
@@ -16,8 +17,8 @@ cdef extern from * nogil:
     uint64_t high_product "c10_high_product" (uint64_t a, uint64_t b)
 
 cdef enum:
-    LANES = 16  # counters in a block
-    BLOCK = 4 * LANES  # 32-bit words in a block
+    COUNTERS = 16  # counters in a block
+    BLOCK = 4 * COUNTERS  # 32-bit words in a block
     TILE = 256  # values made at a time: a whole number of blocks, and a divisor of DRAW_CHUNK
     NARROW_SPAN = 1 << 26  # beyond this, 32-bit words would be rejected too often
 
@@ -52,16 +53,16 @@ cdef inline Words add_key(Words x, uint32_t a, uint32_t b, uint32_t c, uint32_t 
 cdef void generate(
     Stream stream, uint64_t first, int blocks, uint32_t attempt, uint32_t* words
 ) noexcept nogil:
-    """The blocks from number `first` on. A block is four rows of LANES words."""
+    """The blocks from number `first` on. A block is four rows of COUNTERS words."""
     cdef uint32_t k0 = <uint32_t>stream.seed, k1 = stream.seed >> 32
     cdef uint32_t parity = 0x1BD11BDAU ^ k0 ^ k1 ^ attempt
     cdef uint64_t counter
-    cdef int block, lane
+    cdef int block, i
     cdef Words x
     for block in range(blocks):
-        counter = (first + block) * LANES
-        for lane in range(LANES):
-            x.a, x.b = <uint32_t>counter + lane, counter >> 32
+        counter = (first + block) * COUNTERS
+        for i in range(COUNTERS):
+            x.a, x.b = <uint32_t>counter + i, counter >> 32
             x.c, x.d = <uint32_t>stream.draws, stream.draws >> 32
             x = add_key(x, k0, k1, attempt, 0)
             x = mix(mix(mix(mix(x, 10, 26), 11, 21), 13, 27), 23, 5)
@@ -71,10 +72,10 @@ cdef void generate(
             x = mix(mix(mix(mix(x, 10, 26), 11, 21), 13, 27), 23, 5)
             x = add_key(x, 0, parity, k0, k1 + 3)
             x = mix(x, 6, 20)
-            words[lane] = x.a
-            words[lane + LANES] = x.d
-            words[lane + 2 * LANES] = x.c
-            words[lane + 3 * LANES] = x.b
+            words[i] = x.a
+            words[i + COUNTERS] = x.d
+            words[i + 2 * COUNTERS] = x.c
+            words[i + 3 * COUNTERS] = x.b
         words += BLOCK
 
 
@@ -85,14 +86,8 @@ cdef inline void generate_for(
     generate(stream, start // BLOCK * width, (count * width + BLOCK - 1) // BLOCK, 0, words)
 
 
-cdef inline double bits_double(uint64_t bits) noexcept nogil:
-    cdef double value
-    memcpy(&value, &bits, 8)
-    return value
-
-
 cdef inline real unit(const uint32_t* words, int i, real zero) noexcept nogil:
-    """In [0, 1), on an even grid. `zero` names the type."""
+    """A uniform number in [0, 1). `zero` only selects the type."""
     if real is float:
         return <float><int32_t>(words[i] >> 8) * <float>(1.0 / 16777216)
     else:
@@ -104,7 +99,6 @@ cdef inline real exponential(const uint32_t* words, int i, real zero) noexcept n
     cdef real exponent, mantissa
     cdef uint32_t bits
     cdef uint64_t wide_bits
-    cdef double u
     # u = mantissa * 2**exponent, with the mantissa within a factor of sqrt(2) of 1.
     if real is float:
         # 31 bits, for a long tail. The largest of them would round up to 1.
@@ -112,8 +106,7 @@ cdef inline real exponential(const uint32_t* words, int i, real zero) noexcept n
         exponent = <int32_t>(bits >> 23) - (127 + 31)
         mantissa = bits_float((bits & 0x007fffffU) + 0x3f3504f3U)
     else:
-        u = unit(words, i, zero) + 1.0 / 9007199254740992.0
-        memcpy(&wide_bits, &u, 8)
+        wide_bits = double_bits(unit(words, i, zero) + 1.0 / 9007199254740992.0)
         wide_bits += 0x00095f619980c433ULL
         exponent = bits_double(wide_bits >> 52 | 0x4330000000000000ULL) - 4503599627370496.0 - 1023
         mantissa = bits_double((wide_bits & 0x000fffffffffffffULL) + 0x3fe6a09e667f3bcdULL)
@@ -156,25 +149,25 @@ cdef void normal_tile(Draw* draw, const uint32_t* words, int count, real* out) n
     cdef uint64_t quarter
     cdef uint32_t narrow_quarter
     cdef bint turned, opposite
-    for _ in range(count // (2 * LANES)):
-        for i in range(LANES):
+    for _ in range(count // (2 * COUNTERS)):
+        for i in range(COUNTERS):
             radius = <real>2 * exponential(words, i, scale)
             if real is float:
                 radius = scale * sqrtf(radius)
-                narrow_quarter = words[i + LANES]
+                narrow_quarter = words[i + COUNTERS]
                 turned, opposite = narrow_quarter & 1 != 0, narrow_quarter & 2 != 0
             else:
                 radius = scale * sqrt(radius)
-                quarter = (<const uint64_t*>words)[i + LANES]
+                quarter = (<const uint64_t*>words)[i + COUNTERS]
                 turned, opposite = quarter & 1 != 0, quarter & 2 != 0
             radius = -radius if opposite else radius
-            angle = (unit(words, i + LANES, scale) - <real>0.5) * <real>M_PI_2
+            angle = (unit(words, i + COUNTERS, scale) - <real>0.5) * <real>M_PI_2
             cosine = alternating_series(angle * angle, 8 if real is float else 16)
             sine = angle * alternating_series(angle * angle, 9 if real is float else 15)
             out[i] = shift + radius * (sine if turned else cosine)
-            out[i + LANES] = shift + radius * (cosine if turned else sine)
-        words += 2 * LANES * width
-        out += 2 * LANES
+            out[i + COUNTERS] = shift + radius * (cosine if turned else sine)
+        words += 2 * COUNTERS * width
+        out += 2 * COUNTERS
 
 
 cdef void bernoulli_tile(Draw* draw, const uint32_t* words, int count, mask* out) noexcept nogil:
@@ -192,7 +185,7 @@ cdef void bernoulli_tile(Draw* draw, const uint32_t* words, int count, mask* out
 
 cdef uint64_t redraw(Stream stream, int64_t position, uint64_t span) noexcept nogil:
     """An integer below `span` to replace a rejected one, from bits kept for that position."""
-    cdef uint64_t words[2 * LANES]
+    cdef uint64_t words[2 * COUNTERS]
     cdef uint64_t word, rejected = -span % span
     cdef uint32_t attempt = 0
     while True:
@@ -230,7 +223,7 @@ cdef void integers(
         return
     cdef uint64_t words[TILE]
     cdef int i
-    # An attempt of its own: a growing span has already used these counters for narrow words.
+    # A separate `attempt` key, as a growing span has already used these counters for 32-bit words.
     generate(stream, start // BLOCK * 2, (2 * count + BLOCK - 1) // BLOCK, ~0U, <uint32_t*>words)
     if span == 0:
         memcpy(out, words, 8 * count)
@@ -273,7 +266,7 @@ cdef inline void real_tile(Draw* draw, int64_t start, int count, real* out) noex
 
 
 cdef void tile(Draw* draw, int64_t start, int count, char* out) noexcept nogil:
-    """`count` is a multiple of 2 * LANES."""
+    """Fill `count` values from position `start`. `count` is a multiple of 2 * COUNTERS."""
     cdef uint32_t words[TILE]
     cdef uint64_t low = draw.low
     cdef int i
@@ -299,7 +292,7 @@ cdef void fill_chunk(void* context, int64_t chunk) noexcept nogil:
         tile(draw, start, TILE, draw.out + start * size)
         start += TILE
     if start < end:
-        tile(draw, start, <int>(end - start + 2 * LANES - 1) & -2 * LANES, <char*>last)
+        tile(draw, start, <int>(end - start + 2 * COUNTERS - 1) & -2 * COUNTERS, <char*>last)
         memcpy(draw.out + start * size, last, (end - start) * size)
 
 

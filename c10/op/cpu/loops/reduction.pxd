@@ -10,7 +10,7 @@ cdef enum Fold:
     # Sums of floating terms.
     SQUARES
     MAGNITUDES
-    NUMBERS  # those that are not NaN
+    NUMBERS  # the sum of the elements that are not NaN
     # These keep their elements' type.
     MAX
     MIN
@@ -37,8 +37,8 @@ cdef DType fold_dtype(Fold fold, DType dtype) noexcept nogil
 # One result for each row, or if `across` for each column. `dtype` must come from `fold_dtype`.
 cdef FoldLoop fold_loop(Fold fold, DType dtype, bint across) noexcept nogil
 
-# Add to n running results, of `seen` elements each, those of the `count` elements that follow.
-# Both are doubles or both int64s, laid out as a FoldLoop's results are.
+# Merge `more` (n results of `count` elements each) into `totals` (of the `seen` elements before
+# them). Both hold doubles or both int64s, laid out as a FoldLoop's results.
 cdef void merge(
     Fold fold, DType dtype, void* totals, int64_t seen, void* more, int64_t count, int64_t n
 ) noexcept nogil

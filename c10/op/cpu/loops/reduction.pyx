@@ -8,7 +8,7 @@ from c10.guts.dtype cimport (
 from c10.guts.geometry cimport magnitude
 from c10.op.cpu.loops.arithmetic cimport real
 from c10.op.cpu.loops.fold cimport (
-    Magnitudes, Max, Min, Numbers, Peak, Product, Squares, Sum, extreme, fold_row, identity, join,
+    Magnitudes, Max, Min, Numbers, Peak, Prod, Squares, Sum, extreme, fold_row, identity, join,
     join_four, join_lanes, operation, term,
 )
 from c10.op.cpu.loops.lanes cimport (
@@ -37,7 +37,7 @@ cdef FoldLoop loops[MOMENTS + 1][<int>DTYPE_COUNT][2]  # along, across
 
 
 cdef inline int64_t band_of(vector* like, int64_t pitch) noexcept nogil:
-    """How many rows to walk down at once: all that fit the L1 cache, or as many as prefetch."""
+    """How many rows to fold at once: as many as fit L1, or as the prefetcher can follow."""
     cdef int64_t step = magnitude(pitch) * <int64_t>sizeof(vector) // lanes(like)
     return NARROW_BLOCK if step <= 128 else 32 if step <= 512 else STREAMS
 
@@ -102,8 +102,8 @@ cdef inline void fold_across(
     if pitch == n and 2 * n <= lanes(x) and rows >= 32:
         fold_narrow(x, rows, n, out, how)
         return
-    # The prefetcher follows one stream to a page, so a band takes rows from far apart: by an odd
-    # number, or they would compete for the same sets of the cache.
+    # The prefetcher follows one stream in each page, so a band takes rows that are far apart. The
+    # distance is odd so that the rows don't compete for the same cache sets.
     if band == STREAMS and rows >= 4 * STREAMS:
         apart = rows // STREAMS - 1 | 1
     while top < rows:
@@ -117,7 +117,7 @@ cdef inline void fold_across(
 cdef inline ranked where_beats(
     extreme* how, ranked x, ranked best, ranked then, ranked otherwise
 ) noexcept nogil:
-    """Choose by whether x replaces the best so far: ties don't, and nothing replaces a NaN."""
+    """`then` where x beats `best`, else `otherwise`. A tie doesn't win, and nothing beats NaN."""
     cdef ranked unless_nan
     if extreme is Max:
         unless_nan = where_greater(x, best, then, otherwise)
@@ -360,7 +360,7 @@ cdef inline void enter_folds(int dtype, vector* like) noexcept:
         enter(ARGMIN, dtype, <void*>find_along[vector, Min], <void*>find_across[vector, Min])
     if vector in reals or vector is int64s:
         enter_fold(SUM, dtype, like, <Sum*>NULL)
-        enter_fold(PRODUCT, dtype, like, <Product*>NULL)
+        enter_fold(PRODUCT, dtype, like, <Prod*>NULL)
     if vector in reals:
         enter_fold(SQUARES, dtype, like, <Squares*>NULL)
         enter_fold(MAGNITUDES, dtype, like, <Magnitudes*>NULL)

@@ -1,4 +1,4 @@
-# Kernels in which each element follows from those before it.
+# Line kernels for scans, in which each result depends on the elements before it.
 
 from libc.stdint cimport int64_t
 
@@ -11,9 +11,9 @@ from c10.op.cpu.loops.batch cimport LineLoop
 cdef LineLoop scan_loop(DType dtype, bint columns) noexcept nogil
 # For floats or doubles. The operands are the input, the result's gradient and the input's.
 cdef LineLoop cumprod_backward_loop(DType dtype) noexcept nogil
-# The last of the smallest elements so far, where NaN wins, among floats, doubles, int32s or int64s.
-# The operands are the input, the int64 positions and the elements, and `settings` point to a bint:
-# whether to take the largest instead.
+# cummin, for floats, doubles, int32s or int64s. Ties go to the later position, and NaN wins. The
+# operands are the input, the int64 positions and the values. `settings` points to a bint, which is
+# true for cummax.
 cdef LineLoop running_extreme_loop(DType dtype, bint columns) noexcept nogil
 
 # Evenly spaced values.
@@ -23,7 +23,7 @@ cdef struct Range:
     int64_t count
     Scalar start
     Scalar step
-    int64_t origin  # the position at which real values equal `start`
+    int64_t origin  # floating values are start + (position - origin) * step
 
 cdef enum:
     RANGE_CHUNK = 32768

@@ -4,7 +4,7 @@ from libc.stdint cimport int32_t
 
 from c10.guts.dtype cimport FLOAT32, FLOAT64, INT32, INT64, Kind, itemsize
 from c10.op.cpu.loops.arithmetic cimport real
-from c10.op.cpu.loops.batch cimport MAX_COLUMNS, Batch, sortable
+from c10.op.cpu.loops.batch cimport MAX_COLUMNS, LineBatch, sortable
 from c10.op.cpu.loops.cast cimport convert
 
 cdef enum:
@@ -20,7 +20,7 @@ ctypedef fused running:
     int64_t
 
 # The distances between lines, and along one, in the input and in the result.
-cdef struct Steps:
+cdef struct ScanSteps:
     int64_t apart, along, out_apart, out_along
 
 
@@ -29,13 +29,13 @@ cdef inline running join(running total, running value, running start) noexcept n
 
 
 cdef inline void scan_some(
-    summand* x, summand* out, int64_t n, Steps steps, int lines, running start
+    summand* x, summand* out, int64_t n, ScanSteps steps, int lines, running start
 ) noexcept nogil:
     cdef running totals[4]
     cdef int line
     for line in range(lines):
         totals[line] = start
-    while running is int64_t and lines == 1 and n >= 4:  # A branch takes longer than a sum.
+    while running is int64_t and lines == 1 and n >= 4:  # Unrolled: an add is that cheap.
         for _ in range(4):
             totals[0] = join(totals[0], <running>x[0], start)
             out[0] = <summand>totals[0]
@@ -47,13 +47,15 @@ cdef inline void scan_some(
         x, out = x + steps.along, out + steps.out_along
 
 
-cdef inline void scan_from(Batch* batch, summand* x, bint columns, running start) noexcept nogil:
+cdef inline void scan_from(
+    LineBatch* batch, summand* x, bint columns, running start
+) noexcept nogil:
     cdef running totals[MAX_COLUMNS]
     cdef summand* out = <summand*>batch.data[1]
     cdef int64_t n = batch.n, count = batch.count, j
-    cdef Steps steps = Steps(batch.pitch[0], 1, batch.pitch[1], 1)
+    cdef ScanSteps steps = ScanSteps(batch.pitch[0], 1, batch.pitch[1], 1)
     if columns:
-        steps = Steps(1, batch.pitch[0], 1, batch.pitch[1])
+        steps = ScanSteps(1, batch.pitch[0], 1, batch.pitch[1])
     if columns and count >= 8:
         for j in range(count):
             totals[j] = start
@@ -63,7 +65,7 @@ cdef inline void scan_from(Batch* batch, summand* x, bint columns, running start
                 out[j] = <summand>totals[j]
             x, out = x + steps.along, out + steps.out_along
         return
-    while count >= 4:  # One line would wait on each addition, so several run side by side.
+    while count >= 4:  # Four lines at once hide the latency of each addition.
         scan_some(x, out, n, steps, 4, start)
         x, out, count = x + 4 * steps.apart, out + 4 * steps.out_apart, count - 4
     if count == 3:
@@ -74,7 +76,7 @@ cdef inline void scan_from(Batch* batch, summand* x, bint columns, running start
         scan_some(x, out, n, steps, 1, start)
 
 
-cdef void scan(Batch* batch, summand* x, bint columns) noexcept nogil:
+cdef void scan(LineBatch* batch, summand* x, bint columns) noexcept nogil:
     cdef bint multiplies = (<bint*>batch.settings)[0]
     if summand is int64_t:
         if multiplies:
@@ -87,11 +89,11 @@ cdef void scan(Batch* batch, summand* x, bint columns) noexcept nogil:
         scan_from(batch, x, columns, <double>0)
 
 
-cdef inline void scan_rows(Batch* batch, summand* like) noexcept nogil:
+cdef inline void scan_rows(LineBatch* batch, summand* like) noexcept nogil:
     scan(batch, <summand*>batch.data[0], False)
 
 
-cdef inline void scan_columns(Batch* batch, summand* like) noexcept nogil:
+cdef inline void scan_columns(LineBatch* batch, summand* like) noexcept nogil:
     scan(batch, <summand*>batch.data[0], True)
 
 
@@ -103,8 +105,8 @@ cdef LineLoop scan_loop(DType dtype, bint columns) noexcept nogil:
     return <LineLoop>scan_columns[int64_t] if columns else <LineLoop>scan_rows[int64_t]
 
 
-cdef inline void cumprod_backward_rows(Batch* batch, real* like) noexcept nogil:
-    """Nothing is divided, so zeros need no care."""
+cdef inline void cumprod_backward_rows(LineBatch* batch, real* like) noexcept nogil:
+    """The gradient of cumprod. It uses no division, so zeros in the input need no special case."""
     cdef int64_t row, i
     cdef real* x
     cdef real* grad
@@ -137,7 +139,7 @@ cdef inline bint wins(sortable x, sortable best, bint largest) noexcept nogil:
         return x >= best if largest else x <= best
 
 
-cdef inline void extreme_rows(Batch* batch, sortable* like) noexcept nogil:
+cdef inline void extreme_rows(LineBatch* batch, sortable* like) noexcept nogil:
     cdef bint largest = (<bint*>batch.settings)[0]
     cdef int64_t n = batch.n, row, i, position
     cdef sortable* x
@@ -155,7 +157,7 @@ cdef inline void extreme_rows(Batch* batch, sortable* like) noexcept nogil:
             values[i], positions[i] = best, position
 
 
-cdef inline void extreme_columns(Batch* batch, sortable* like) noexcept nogil:
+cdef inline void extreme_columns(LineBatch* batch, sortable* like) noexcept nogil:
     cdef sortable bests[MAX_COLUMNS]
     cdef int64_t places[MAX_COLUMNS]
     cdef bint largest = (<bint*>batch.settings)[0], won

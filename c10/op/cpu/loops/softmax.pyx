@@ -8,7 +8,7 @@ from libc.string cimport memset
 
 from c10.guts.dtype cimport FLOAT32
 from c10.op.cpu.loops.arithmetic cimport real
-from c10.op.cpu.loops.batch cimport MAX_COLUMNS, Batch
+from c10.op.cpu.loops.batch cimport MAX_COLUMNS, LineBatch
 from c10.op.cpu.loops.elementary cimport exp, exp_nonpositive, log, magnitude
 from c10.op.cpu.loops.fold cimport Max, Peak, Sum, fold_row, join_lanes
 from c10.op.cpu.loops.lanes cimport (
@@ -67,7 +67,7 @@ cdef inline void scale(reals* x, double by, reals* out, int64_t n) noexcept nogi
     store_some(at(out, i), n - i, load_some(at(x, i), n - i, factor) * factor)
 
 
-cdef inline void forward_rows(Batch* batch, reals* like, real* data) noexcept nogil:
+cdef inline void forward_rows(LineBatch* batch, reals* like, real* data) noexcept nogil:
     cdef real packed[PACKED + 16]
     cdef real peaks[GROUP]
     cdef real totals[GROUP]
@@ -130,7 +130,7 @@ cdef inline void forward_rows(Batch* batch, reals* like, real* data) noexcept no
         top += rows
 
 
-cdef inline void forward_columns(Batch* batch, real* data) noexcept nogil:
+cdef inline void forward_columns(LineBatch* batch, real* data) noexcept nogil:
     cdef real peaks[MAX_COLUMNS]
     cdef real totals[MAX_COLUMNS]
     cdef real powers[MAX_COLUMNS]
@@ -199,7 +199,7 @@ cdef inline reals gradient(bint logarithmic, reals g, reals p, reals total) noex
     return g - p * total if logarithmic else p * (g - total)
 
 
-cdef inline void backward_rows(Batch* batch, reals* like, real* data) noexcept nogil:
+cdef inline void backward_rows(LineBatch* batch, reals* like, real* data) noexcept nogil:
     """y * (g - sum(g * y)) for softmax, and g - exp(y) * sum(g) for its logarithm."""
     cdef real packed[PACKED + 16]
     cdef bint logarithmic = (<Form*>batch.settings)[0] == LOG_SOFTMAX_BACKWARD
@@ -231,7 +231,7 @@ cdef inline void backward_rows(Batch* batch, reals* like, real* data) noexcept n
         store_some(at(out, i), n - i, gradient(logarithmic, a, b, total))
 
 
-cdef inline void backward_columns(Batch* batch, real* data) noexcept nogil:
+cdef inline void backward_columns(LineBatch* batch, real* data) noexcept nogil:
     cdef double sums[MAX_COLUMNS]
     cdef real totals[MAX_COLUMNS]
     cdef bint logarithmic = (<Form*>batch.settings)[0] == LOG_SOFTMAX_BACKWARD
@@ -258,7 +258,7 @@ cdef inline void backward_columns(Batch* batch, real* data) noexcept nogil:
                 out[j] = y[j] * (g[j] - totals[j])
 
 
-cdef inline void by_rows(Batch* batch, real* like) noexcept nogil:
+cdef inline void by_rows(LineBatch* batch, real* like) noexcept nogil:
     cdef bint backward = (<Form*>batch.settings)[0] >= SOFTMAX_BACKWARD
     cdef real* data = <real*>batch.data[0]
     if real is float:
@@ -272,7 +272,7 @@ cdef inline void by_rows(Batch* batch, real* like) noexcept nogil:
         forward_rows(batch, <doubles*>NULL, data)
 
 
-cdef inline void by_columns(Batch* batch, real* like) noexcept nogil:
+cdef inline void by_columns(LineBatch* batch, real* like) noexcept nogil:
     if (<Form*>batch.settings)[0] >= SOFTMAX_BACKWARD:
         backward_columns(batch, <real*>batch.data[0])
     else:

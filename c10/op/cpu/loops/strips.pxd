@@ -1,7 +1,7 @@
 # Note [Strips]
-# An input that has one value along a run need not be written out at the run's length, where it
-# would crowd L1. If its bit is set by `with_repeats`, a table of loops reads the same STRIP
-# elements of it over and over.
+# A broadcast input, which has one value along a whole run, need not be expanded to the run's
+# length, which would crowd L1. It is expanded to a strip of STRIP elements, and if `with_repeats`
+# has set its bit, the loop reads that strip over and over.
 
 cdef extern from *:
     """

@@ -1,28 +1,28 @@
-# Line kernels that make each element a weighted sum of a few others. The operands are the input and
-# the result, and `settings` point to the Taps.
+# Line kernels of resampling, in which each result is a weighted sum of a few inputs (its taps). The
+# operands are the input and the result, and `settings` points to the Taps.
 
 from libc.stdint cimport int64_t
 from libc.string cimport memset
 
 from c10.op.cpu.loops.arithmetic cimport multiply_add, real
-from c10.op.cpu.loops.batch cimport Batch
+from c10.op.cpu.loops.batch cimport LineBatch
 
 # Two dense matrices, with a row for each tap and a column for each sum.
 cdef struct Taps:
-    int64_t* sources  # places in a line of `size` elements; those beyond an end count as the end
+    int64_t* sources  # positions in a line of `size` elements, clamped to the line
     void* weights
     int64_t count
     int64_t sums
     int64_t size
-    bint spreads  # the transpose: the input has the sums, and shares each out among its sources
+    bint spreads  # the gradient: each input element is shared out among its sources
 
 
 cdef inline int64_t source_at(const Taps* taps, int64_t at) noexcept nogil:
     return max(0, min(taps.sources[at], taps.size - 1))
 
 
-cdef inline void resample_rows(Batch* batch, real* like) noexcept nogil:
-    cdef Taps taps = (<Taps*>batch.settings)[0]  # which the stores can't be suspected of changing
+cdef inline void resample_rows(LineBatch* batch, real* like) noexcept nogil:
+    cdef Taps taps = (<Taps*>batch.settings)[0]  # A local copy can't alias the stores.
     cdef int64_t row, i, tap, source
     cdef real weight, total
     cdef real* x
@@ -45,7 +45,7 @@ cdef inline void resample_rows(Batch* batch, real* like) noexcept nogil:
                 out[i] = total
 
 
-cdef inline void resample_columns(Batch* batch, real* like) noexcept nogil:
+cdef inline void resample_columns(LineBatch* batch, real* like) noexcept nogil:
     cdef Taps taps = (<Taps*>batch.settings)[0]
     cdef int64_t width = batch.count, i, j, tap, source
     cdef real weight

@@ -1,10 +1,11 @@
-# The register tiles of matrix products. c10.op.cpu.gemm cuts a product into blocks for them.
+# The register tiles of matrix products. blas/gemm.pyx cuts a product into blocks for them.
 
 from libc.stdint cimport int64_t
 
 from c10.guts.dtype cimport DType
+from c10.op.cpu.loops.arithmetic cimport ceil_div
 
-cdef struct Matrix:
+cdef struct RawMatrix:
     char* data
     int64_t row_stride  # in bytes, of any sign
     int64_t column_stride
@@ -14,41 +15,41 @@ cdef struct Matrix:
 cdef struct Product:
     DType dtype  # FLOAT32, FLOAT64 or INT64
     int64_t m, n, k
-    Matrix a, b, addend, out
+    RawMatrix a, b, addend, out
     double alpha, beta
 
 # One dimension of a batch of products: its size, and the operands' strides in bytes.
 cdef struct BatchDim:
     int64_t size, a, b, addend, out
 
-# Dense planes, and the same elements with one plane in each lane of a vector.
+# Two layouts of the same elements: as dense planes, and with one plane in each vector lane.
 cdef struct Sheet:
     char* planes
     char* vectors
-    int64_t count, area  # planes, of which there are no more than lanes, and elements in each
+    int64_t count, area  # the number of planes (at most the lanes of a vector) and the size of each
     int64_t width, gap  # After every `width` vectors, `gap` are skipped.
 
 cdef enum:
     TILE_ROWS = 6
     MAX_LANES = 16
-    STREAM_AHEAD = 256  # bytes; fetching further ahead slows the last cache by a quarter
+    STREAM_AHEAD = 256  # bytes; fetching further ahead slows the last-level cache by a quarter
 
 cdef int vector_bytes
 cdef int panel_bytes  # the width of a tile
 
 
-cdef inline char* element(const Matrix* matrix, int64_t row, int64_t column) noexcept nogil:
+cdef inline char* element(const RawMatrix* matrix, int64_t row, int64_t column) noexcept nogil:
     return matrix.data + row * matrix.row_stride + column * matrix.column_stride
 
 
-cdef inline Matrix transposed(Matrix matrix) noexcept nogil:
-    return Matrix(matrix.data, matrix.column_stride, matrix.row_stride)
+cdef inline RawMatrix transposed(RawMatrix matrix) noexcept nogil:
+    return RawMatrix(matrix.data, matrix.column_stride, matrix.row_stride)
 
 
 cdef inline int64_t even_share(int64_t count, int64_t most) noexcept nogil:
-    """The size of the fewest equal parts that have at most so many each."""
-    cdef int64_t parts = (count + most - 1) // most
-    return (count + parts - 1) // parts
+    """The size of each part, when `count` is split evenly into the fewest parts up to `most`."""
+    cdef int64_t parts = ceil_div(count, most)
+    return ceil_div(count, parts)
 
 
 cdef inline int64_t strip_height(int64_t remaining) noexcept nogil:
@@ -61,15 +62,16 @@ cdef inline int64_t strip_height(int64_t remaining) noexcept nogil:
 # Copy a matrix into dense panels, each `rows` by `width` bytes, a whole number of vectors. Rows are
 # padded with zeros to the end of their last vector.
 cdef void pack(
-    DType dtype, Matrix source, int64_t rows, int64_t columns, int64_t width, char* panels
+    DType dtype, RawMatrix source, int64_t rows, int64_t columns, int64_t width, char* panels
 ) noexcept nogil
 
-# Lanes that have no plane get zeros.
+# Convert a Sheet from planes to vectors and back. Lanes that have no plane get zeros.
 cdef void into_lanes(DType dtype, Sheet sheet) noexcept nogil
 cdef void out_of_lanes(DType dtype, Sheet sheet) noexcept nogil
 
-# Sums of outer products. Rows of `b` and `out` are dense; those of the addend, dense or constant.
-# With `packed`, b.data holds panels of `panel_bytes`. Given a batch, each tile goes through it.
+# A product as a sum of outer products. Rows of `b` and `out` are dense, and rows of the addend
+# dense or constant. With `packed`, b.data holds panels of `panel_bytes`. With `batch`, each tile
+# runs through the whole batch.
 cdef void outer_tiles(const Product* block, bint packed, const BatchDim* batch) noexcept nogil
 
 # Inner products. Rows of `a` and columns of `b` are dense.

@@ -17,7 +17,7 @@ cdef extern from * nogil:
     """
     #define c10_opaque(p) ({ const char* p_ = (p); __asm__("" : "+r"(p_)); p_; })
     """
-    # The same pointer, of which the compiler then knows nothing.
+    # Returns its argument, but hides the value from the optimiser.
     const char* opaque "c10_opaque" (const char* pointer)
 
 # Three quarters of the registers hold sums.
@@ -30,7 +30,7 @@ panel_bytes = PANEL_BYTES
 
 
 cdef void pack(
-    DType dtype, Matrix source, int64_t rows, int64_t columns, int64_t width, char* panels
+    DType dtype, RawMatrix source, int64_t rows, int64_t columns, int64_t width, char* panels
 ) noexcept nogil:
     if dtype == FLOAT32:
         pack_vectors(<floats*>NULL, source, rows, columns, width, panels)
@@ -52,17 +52,17 @@ cdef void out_of_lanes(DType dtype, Sheet sheet) noexcept nogil:
         move_sheet(<doubles*>sheet.vectors, sheet, False)
 
 
-# Tiles of one shape at even steps: side by side, one under another, or through a batch.
-cdef struct Run:
+# Evenly spaced tiles of one shape: side by side, one under another, or through a batch.
+cdef struct TileRun:
     const Product* block
     const char* a
     const char* b
     const char* addend
     char* out
     BatchDim steps
-    int64_t last_lanes  # in use in the last vector of each row
-    bint streaming  # along long rows of `b`
-    bint ragged  # reading that vector of `b` whole would leave the matrix
+    int64_t last_lanes  # lanes in use in the last vector of each row
+    bint streaming  # whether the rows of `b` are long enough to prefetch along
+    bint ragged  # whether loading the last vector of `b` whole would read past the matrix
 
 
 cdef inline void outer_sums(
@@ -76,7 +76,7 @@ cdef inline void outer_sums(
     cdef const char* ahead
     cdef int i, j
     for p in range(block.k, 0, -1):
-        # Else GCC keeps an offset for each row, and spills them by way of the multipliers' ports.
+        # Otherwise GCC keeps an offset for each row and spills them to vector registers.
         a, lower = opaque(a), opaque(lower) if rows > 3 else lower
         if streaming:
             for j in range((PANEL_BYTES + 63) // 64):
@@ -127,9 +127,9 @@ cdef inline void finish_row(
 
 
 cdef inline void outer_run(
-    const vector* kind, const Run* run, int rows, int vectors
+    const vector* kind, const TileRun* run, int rows, int vectors
 ) noexcept nogil:
-    cdef Product block = run.block[0]  # A copy, which stores to `out` can't be taken to change.
+    cdef Product block = run.block[0]  # A local copy can't alias the stores to `out`.
     cdef vector sums[TILE_ROWS * TILE_VECTORS]
     cdef int64_t last_lanes = run.last_lanes
     cdef const char* a = run.a
@@ -164,7 +164,7 @@ cdef inline void outer_run(
 
 
 cdef inline void outer_run_of_width(
-    const vector* kind, const Run* run, int64_t rows, int vectors
+    const vector* kind, const TileRun* run, int64_t rows, int vectors
 ) noexcept nogil:
     if rows == 6:
         outer_run(kind, run, 6, vectors)
@@ -179,7 +179,7 @@ cdef inline void outer_run_of_width(
 
 
 cdef void any_outer_run(
-    const vector* kind, const Run* run, int64_t rows, int64_t vectors
+    const vector* kind, const TileRun* run, int64_t rows, int64_t vectors
 ) noexcept nogil:
     if vectors == TILE_VECTORS:
         outer_run_of_width(kind, run, rows, TILE_VECTORS)
@@ -196,7 +196,7 @@ cdef inline void outer_block(
 ) noexcept nogil:
     cdef int64_t step = lanes(kind), width = TILE_VECTORS * step, top = 0, left, rows, columns
     cdef int64_t panel = block.k * PANEL_BYTES if packed else PANEL_BYTES, vectors, strips
-    cdef Run run
+    cdef TileRun run
     run.block, run.addend = block, NULL
     run.streaming = not packed and block.n * lane_bytes(kind) > 4 * STREAM_AHEAD
     while top < block.m:
@@ -251,7 +251,7 @@ cdef void dots(const Product* first, BatchDim dim) noexcept nogil:
 
 
 cdef void integer_rows(const Product* block) noexcept nogil:
-    cdef Matrix a = block.a, b = block.b, out = block.out
+    cdef RawMatrix a = block.a, b = block.b, out = block.out
     cdef int64_t i, j, p, total, factor, n = block.n, k = block.k
     cdef int64_t* sums
     cdef const int64_t* row

@@ -1,5 +1,5 @@
-# Loops for c10.op.update. Their operands are the op's tensors in order, less those that are None
-# and the step count. Their `aux` is a Settings.
+# The inner loops of optimisers. Their operands are the op's tensors in order, without those that
+# are None and without the step count. `aux` points to a Settings.
 
 from c10.op.cpu.loops.loop cimport Loop
 
@@ -17,10 +17,10 @@ cdef struct Settings:
     double momentum  # how much of a velocity is kept
     double gain  # how much of the gradient enters a velocity or a mean
     double decay  # how much of a mean square is kept
-    double scale  # of the root of a mean square
+    double scale  # multiplies the root of the mean square
     double eps
     bint nesterov
     bint has_velocity
-    bint has_extra  # Adam's peak, or RMSprop's mean
+    bint has_extra  # AMSGrad's running maximum, or centered RMSprop's mean
 
 cdef Loop update_loop(Rule rule, int dtype) noexcept nogil

@@ -112,7 +112,7 @@ cdef inline vector load_first(const vector* kind, const char* at, int64_t count)
 
 
 cdef inline vector held(vector value) noexcept nogil:
-    """The value in a register. GCC would rather load it again for each use."""
+    """The value in a register. Otherwise GCC loads it again for each use."""
     c10_hold(value)
     return value
 

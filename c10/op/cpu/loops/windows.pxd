@@ -4,19 +4,20 @@ from libc.stdint cimport int64_t
 
 from c10.guts.dtype cimport DType
 
-# One direction of a plane; see c10.op.window.
+# The windows along one spatial axis; see op/nn/sliding_window.pyx.
 cdef struct Axis:
     int64_t size, windows, kernel, stride, padding, dilation
 
-# Any of the three tensors of a convolution can be found from the other two.
-cdef enum Role:
+# The tensors of a convolution: its input (the image), its weight and its output (the response). The
+# forward pass and the two gradients each compute one of them from the other two.
+cdef enum ConvTensor:
     IMAGE
     WEIGHT
     RESPONSE
 
 cdef struct Convolution:
     DType dtype
-    Role wanted
+    ConvTensor wanted
     Axis down, across
     int64_t batch, groups
     int64_t channels, outputs  # of one group, in the image and in the response
@@ -29,16 +30,16 @@ cdef struct Convolution:
 cdef struct Region:
     int64_t top, rows, left, columns
 
-# A matrix with a row for each channel and tap of the kernel, and a column for each position.
+# The im2col matrix: a row for each channel and tap (kernel element), a column for each window.
 cdef struct Patches:
     DType dtype
     Axis down, across
     int64_t channels
     Region region
     char* data
-    int64_t pitch  # between rows; it leaves room after each for a row's padding and a vector
+    int64_t pitch  # between rows; with room after each for a row's padding and a vector
 
-# Fill the patches from an image, with zeros for padding; and the adjoint, which adds to the image.
+# im2col, with zeros for padding; and col2im, which adds the patches to the image.
 cdef void unfold(const Patches* patches, const char* image) noexcept nogil
 cdef void fold(const Patches* patches, char* image) noexcept nogil
 
@@ -49,11 +50,11 @@ cdef struct Filter:
     const char* bias  # may be null
     char* response  # at the start of the region
 
-# Here `data` is the part of the padded plane under the region, with two vectors to spare after it.
+# Convolve one plane. `patches.data` is the padded input under the region, plus two spare vectors.
 cdef void slide(const Patches* patches, Filter filter) noexcept nogil
 
-# Up to a vector's worth of groups from `first`, of one channel on each side, each in its own lane.
-# The weight is found from the whole batch. The scratch holds `lanes_scratch` vectors.
+# Depthwise convolution of the channels from `first`, one in each vector lane. The weight's gradient
+# is summed over the whole batch. The scratch holds `lanes_scratch` vectors.
 cdef void convolve_lanes(
     const Convolution* c, int64_t image, int64_t first, char* scratch
 ) noexcept nogil
@@ -61,20 +62,21 @@ cdef void convolve_lanes(
 # The part of one window that lies inside the plane, along one axis.
 cdef struct Extent:
     int64_t first, taps
-    double share  # its factor of an average's divisor
+    double share  # an average divides by the product of the two axes' shares
 
-cdef enum Form:
+cdef enum PoolKind:
     MAXIMUM
     AVERAGE
-    SPREAD  # the adjoint of AVERAGE
+    SPREAD  # the gradient of AVERAGE
 
 cdef struct Pooling:
     DType dtype
-    Form form
+    PoolKind form
     Axis down, across
     Extent* rows
     Extent* columns
-    # None, or at least a vector's worth of whole windows, 1 or 2 apart, with one more after them.
+    # The range of columns that are pooled a vector at a time. It is empty, or has at least a
+    # vector's worth of unclipped windows, of stride 1 or 2, with one more such window after it.
     int64_t first_even, end_even
 
 # Pool one plane; or, given scratch, up to a vector's worth of planes at once. The scratch holds

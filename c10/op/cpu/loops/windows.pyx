@@ -22,7 +22,7 @@ from c10.op.cpu.loops.vector cimport VECTOR_BYTES, doubles, floats, held, load_s
 
 # Where one tap of the kernel meets the image, along one axis of a region.
 cdef struct Reach:
-    int64_t before, inside  # positions
+    int64_t before, inside  # how many windows put the tap before the image, and inside it
     int64_t first  # the element of the image at the first position inside
 
 
@@ -34,21 +34,21 @@ cdef inline Reach reach(const Axis* axis, int64_t tap, int64_t start, int64_t co
 
 
 # The rows of one tap that lie inside the image, and their place among the patches.
-cdef struct Rows:
+cdef struct TapRows:
     int64_t count, length
     int64_t image_pitch, patch_pitch
 
 
 cdef inline void clear(reals* target, int64_t count) noexcept nogil:
-    """Whole vectors: it may write past the count."""
+    """Zero `count` elements, and perhaps more, up to a whole vector."""
     if count > lanes(target):
         memset(target, 0, count * (VECTOR_BYTES // lanes(target)))
     elif count > 0:
         target[0] = splat(target, 0)
 
 
-cdef inline void take_rows(reals* target, reals* source, Rows rows, int stride) noexcept nogil:
-    """Copy the rows, with zeros between. The ends go first, as they run on into the next row."""
+cdef inline void take_rows(reals* target, reals* source, TapRows rows, int stride) noexcept nogil:
+    """Copy the rows, with zeros between. Row ends go first, as they spill into the next row."""
     cdef int64_t step = lanes(target), whole = (rows.length - (stride - 1)) // step, i, j
     cdef reals* row
     for j in range((rows.patch_pitch - 1) // step, whole - 1, -1):
@@ -61,8 +61,8 @@ cdef inline void take_rows(reals* target, reals* source, Rows rows, int stride) 
             at(target, i * rows.patch_pitch)[j] = held(fetch(row + j * stride, step + 1, stride))
 
 
-cdef inline void add_rows(reals* target, reals* source, Rows rows, int64_t apart) noexcept nogil:
-    """A load stalls on a partial store to its vector, so ends are taken `apart` rows apart."""
+cdef inline void add_rows(reals* target, reals* source, TapRows rows, int64_t apart) noexcept nogil:
+    """Add the rows. Their ends are visited `apart` rows apart, to avoid store-forwarding stalls."""
     cdef int64_t step = lanes(target), whole = rows.length // step, rest = rows.length % step
     cdef int64_t i, j, first
     cdef reals* row
@@ -81,7 +81,7 @@ cdef inline void add_rows(reals* target, reals* source, Rows rows, int64_t apart
 
 
 cdef inline void move_elements(
-    real* patches, real* image, Rows rows, int64_t stride, bint folding
+    real* patches, real* image, TapRows rows, int64_t stride, bint folding
 ) noexcept nogil:
     cdef int64_t j
     for _ in range(rows.count):
@@ -98,7 +98,7 @@ cdef inline void move_tap(
 ) noexcept nogil:
     cdef int64_t stride = p.across.stride, windows = p.region.rows * p.region.columns
     cdef int64_t start = down.before * p.region.columns + across.before
-    cdef Rows rows = Rows(
+    cdef TapRows rows = TapRows(
         down.inside if across.inside else 0, across.inside, p.down.stride * p.across.size,
         p.region.columns,
     )
@@ -141,7 +141,7 @@ cdef inline void move_patches(const Patches* patches, reals* image, bint folding
 cdef void transpose_row(
     const Patches* p, char* lines, const char* row, int64_t rows
 ) noexcept nogil:
-    """The patches of one row of the kernel, which meets the image in so many rows from `row`."""
+    """Fill the patches of one kernel row, which meets `rows` rows of the image from `row`."""
     cdef const Axis* x = &p.across
     cdef int64_t size = itemsize(p.dtype), column = 0, first, skipped, last
     cdef int64_t[3] to = [1, p.pitch, p.region.columns]
@@ -166,7 +166,7 @@ cdef inline bint is_inside(const Axis* axis) noexcept nogil:
 
 
 cdef void transpose_patches(const Patches* p, const char* image) noexcept nogil:
-    """Where windows lie far apart but the taps of a row don't, that row is a transposition."""
+    """im2col for a large stride and a wide kernel, where each kernel row is a transposition."""
     cdef int64_t size = itemsize(p.dtype), row_bytes = p.across.size * size, i, j
     cdef bint padded = not (is_inside(&p.down) and is_inside(&p.across))
     cdef char* lines = p.data
@@ -359,7 +359,7 @@ cdef inline void pool_planes(
     into_lanes(p.dtype, of_windows if p.form == SPREAD else of_planes)
     pool_windows(p, scratch, results, places if indices else <reals*>NULL, PLANES)
     out_of_lanes(p.dtype, of_planes if p.form == SPREAD else of_windows)
-    if indices:  # 32-bit ones are widened from where the results were.
+    if indices:  # int32 indices go through the space of the results, and are then widened.
         of_windows.planes = <char*>results if reals is floats else <char*>indices
         of_windows.vectors = <char*>places
         out_of_lanes(p.dtype, of_windows)

@@ -1,7 +1,7 @@
 """A vectorised quicksort of distinct int64s.
 
-NumPy's stores its partitions with an instruction that some processors emulate, at several times the
-cost of this one's table of permutations; and it can't stop at a range of ranks.
+NumPy's quicksort partitions with compress-store, which some processors emulate at several times the
+cost of the permutation table used here. It also can't stop once a range of ranks is sorted.
 """
 
 from libc.stdint cimport INT64_MAX, int32_t, uint32_t, uint64_t
@@ -94,7 +94,7 @@ cdef void sort_few(int64_t* words, int64_t n) noexcept nogil:
 
 
 cdef inline int64_t choose_pivot(int64_t* words, int64_t* sample, int64_t n) noexcept nogil:
-    """The median of a sample. Its places vary with the address, so no input is always slow."""
+    """The median of a sample. Its positions vary with the address, so no input is always slow."""
     cdef int64_t count = 4 * WIDTH - 1 if n > 1024 else 7 if n > 128 else 3
     cdef int64_t step = n // count, i
     cdef uint64_t state = <uint64_t>words + n

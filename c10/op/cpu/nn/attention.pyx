@@ -14,12 +14,12 @@ from c10.cpu.workspace cimport KERNEL, workspace
 from c10.guts.dtype cimport DType, arithmetic_dtype, is_floating, itemsize
 from c10.guts.small_vector cimport MAX_DIMS
 from c10.guts.tensor_impl cimport TensorImpl, data_of, dim_of, sizes_of
-from c10.op.cpu.blas.gemm cimport multiply
+from c10.op.cpu.blas.gemm cimport NO_ADDEND, Products, run_product
 from c10.op.cpu.engine.staging cimport byte_stride, copy_elements, dense_room, in_dtype
 from c10.op.cpu.loops.arithmetic cimport real
-from c10.op.cpu.loops.batch cimport Batch
+from c10.op.cpu.loops.batch cimport LineBatch
 from c10.op.cpu.loops.softmax cimport SOFTMAX, SOFTMAX_BACKWARD, Form, softmax_loop
-from c10.op.cpu.loops.tiles cimport Matrix, element, transposed
+from c10.op.cpu.loops.tiles cimport RawMatrix, element, transposed
 
 from c10.op.cpu.backend import kernel
 
@@ -28,7 +28,7 @@ cdef enum:
     CAUSAL_BLOCK = 48  # A smaller block skips more of the masked half.
     PARALLEL_WORK = 100_000  # multiply-adds
 
-cdef enum Role:
+cdef enum Slot:
     QUERY
     KEY
     VALUE
@@ -37,7 +37,7 @@ cdef enum Role:
     QUERY_GRAD
     KEY_GRAD
     VALUE_GRAD
-    ROLES
+    SLOTS
 
 cdef struct AttentionJob:
     DType dtype
@@ -45,57 +45,46 @@ cdef struct AttentionJob:
     int64_t heads, block, blocks
     double scale
     bint causal
-    int threads  # for one product
-    bint failed
-    Matrix first[<int>ROLES]
+    Products products
+    RawMatrix first[<int>SLOTS]
     int dim
     int64_t sizes[MAX_DIMS]  # of the batch, from the last
-    int64_t strides[MAX_DIMS][<int>ROLES]
+    int64_t strides[MAX_DIMS][<int>SLOTS]
 
-# Some queries of one head, and the keys that they can see.
+# A block of one head's queries, with the keys that they can attend to.
 cdef struct QueryBlock:
     int64_t top, rows, keys
-    Matrix parts[<int>ROLES]
-    Matrix weights, spare
-
-cdef Matrix NOTHING  # null, as every static begins
+    RawMatrix parts[<int>SLOTS]
+    RawMatrix weights, spare
 
 
 cdef bint find_block(
     QueryBlock* block, AttentionJob* job, int64_t head, int64_t index
 ) noexcept nogil:
     cdef int64_t size = itemsize(job.dtype), pitch, position
-    cdef int role, d
+    cdef int slot, d
     block.top = index * job.block
     block.rows = min(job.block, job.queries - block.top)
     block.keys = min(job.keys, block.top + block.rows) if job.causal else job.keys
-    for role in range(<int>ROLES):
-        block.parts[role] = job.first[role]
-        if role == QUERY or role == MASK or role == RESULT or role == QUERY_GRAD:
-            block.parts[role].data = element(&job.first[role], block.top, 0)
+    for slot in range(<int>SLOTS):
+        block.parts[slot] = job.first[slot]
+        if slot == QUERY or slot == MASK or slot == RESULT or slot == QUERY_GRAD:
+            block.parts[slot].data = element(&job.first[slot], block.top, 0)
     for d in range(job.dim):
         position, head = head % job.sizes[d], head // job.sizes[d]
-        for role in range(<int>ROLES):
-            block.parts[role].data += position * job.strides[d][role]
+        for slot in range(<int>SLOTS):
+            block.parts[slot].data += position * job.strides[d][slot]
     pitch = (job.keys * size + 63) & -64 | 64
-    block.weights = Matrix(workspace(KERNEL, 2 * block.rows * pitch), pitch, size)
-    block.spare = Matrix(element(&block.weights, block.rows, 0), pitch, size)
+    block.weights = RawMatrix(workspace(KERNEL, 2 * block.rows * pitch), pitch, size)
+    block.spare = RawMatrix(element(&block.weights, block.rows, 0), pitch, size)
     if not block.weights.data:
-        job.failed = True
+        job.products.failed = True
     return block.weights.data != NULL
 
 
-cdef inline void run_product(
-    AttentionJob* job, int64_t m, int64_t n, int64_t k, double alpha, Matrix a, Matrix b,
-    Matrix addend, Matrix out,
-) noexcept nogil:
-    if not multiply(job.dtype, job.threads, m, n, k, alpha, a, b, addend, out):
-        job.failed = True
-
-
-cdef void run_rows(AttentionJob* job, QueryBlock* block, Form form, Matrix rows) noexcept nogil:
+cdef void run_rows(AttentionJob* job, QueryBlock* block, Form form, RawMatrix rows) noexcept nogil:
     """Softmax, or its backward pass, in place."""
-    cdef Batch batch
+    cdef LineBatch batch
     batch.data[0], batch.data[1], batch.data[2] = rows.data, block.weights.data, rows.data
     batch.pitch[0] = batch.pitch[1] = batch.pitch[2] = rows.row_stride // rows.column_stride
     batch.count, batch.n, batch.settings = block.rows, block.keys, &form
@@ -104,7 +93,7 @@ cdef void run_rows(AttentionJob* job, QueryBlock* block, Form form, Matrix rows)
 
 
 cdef inline bint hide_keys(real* scores, int64_t visible, int64_t keys) noexcept nogil:
-    """Mask all but the visible keys. Returns whether those are all masked already."""
+    """Apply the causal mask to a row. Returns whether every key of the row is now masked."""
     cdef int64_t j
     for j in range(visible, keys):
         scores[j] = -INFINITY
@@ -119,7 +108,7 @@ cdef void find_weights(AttentionJob* job, QueryBlock* block) noexcept nogil:
     cdef int64_t i, visible
     cdef char* row
     run_product(
-        job, block.rows, block.keys, job.depth, job.scale, block.parts[<int>QUERY],
+        &job.products, block.rows, block.keys, job.depth, job.scale, block.parts[<int>QUERY],
         transposed(block.parts[<int>KEY]), block.parts[<int>MASK], block.weights,
     )
     for i in range(block.rows):
@@ -141,16 +130,16 @@ cdef void forward_block(void* context, int64_t item) noexcept nogil:
     if find_block(&block, job, item // job.blocks, item % job.blocks):
         find_weights(job, &block)
         run_product(
-            job, block.rows, job.width, block.keys, 1, block.weights, block.parts[<int>VALUE],
-            NOTHING, block.parts[<int>RESULT],
+            &job.products, block.rows, job.width, block.keys, 1, block.weights,
+            block.parts[<int>VALUE], NO_ADDEND, block.parts[<int>RESULT],
         )
 
 
 cdef void backward_head(void* context, int64_t head) noexcept nogil:
-    """The last block goes first and takes every key, so that the others have sums to add to."""
+    """The last block runs first and covers every key, so it initialises the gradients' sums."""
     cdef AttentionJob* job = <AttentionJob*>context
     cdef QueryBlock b
-    cdef Matrix grad, key_grad, value_grad
+    cdef RawMatrix grad, key_grad, value_grad
     cdef int64_t index
     cdef bint first
     for index in range(job.blocks - 1, -1, -1):
@@ -163,21 +152,21 @@ cdef void backward_head(void* context, int64_t head) noexcept nogil:
         value_grad = b.parts[<int>VALUE_GRAD]
         find_weights(job, &b)
         run_product(
-            job, b.keys, job.width, b.rows, 1, transposed(b.weights), grad,
-            NOTHING if first else value_grad, value_grad,
+            &job.products, b.keys, job.width, b.rows, 1, transposed(b.weights), grad,
+            NO_ADDEND if first else value_grad, value_grad,
         )
         run_product(
-            job, b.rows, b.keys, job.width, 1, grad, transposed(b.parts[<int>VALUE]), NOTHING,
-            b.spare,
+            &job.products, b.rows, b.keys, job.width, 1, grad, transposed(b.parts[<int>VALUE]),
+            NO_ADDEND, b.spare,
         )
         run_rows(job, &b, SOFTMAX_BACKWARD, b.spare)
         run_product(
-            job, b.rows, job.depth, b.keys, job.scale, b.spare, b.parts[<int>KEY], NOTHING,
-            b.parts[<int>QUERY_GRAD],
+            &job.products, b.rows, job.depth, b.keys, job.scale, b.spare, b.parts[<int>KEY],
+            NO_ADDEND, b.parts[<int>QUERY_GRAD],
         )
         run_product(
-            job, b.keys, job.depth, b.rows, job.scale, transposed(b.spare), b.parts[<int>QUERY],
-            NOTHING if first else key_grad, key_grad,
+            &job.products, b.keys, job.depth, b.rows, job.scale, transposed(b.spare),
+            b.parts[<int>QUERY], NO_ADDEND if first else key_grad, key_grad,
         )
 
 
@@ -185,34 +174,34 @@ cdef inline int64_t size_from_end(TensorImpl impl, int back) noexcept:
     return sizes_of(impl)[dim_of(impl) - back] if back <= dim_of(impl) else 1
 
 
-cdef int place(AttentionJob* job, int role, TensorImpl impl) except -1:
-    """Enter a tensor, which must broadcast to the shape that its role has."""
-    cdef int64_t rows = job.keys if role in (KEY, VALUE, KEY_GRAD, VALUE_GRAD) else job.queries
-    cdef int64_t columns = job.width if role in (VALUE, RESULT, VALUE_GRAD) else job.depth, wanted
+cdef int place(AttentionJob* job, int slot, TensorImpl impl) except -1:
+    """Add a tensor to the job, checking that it broadcasts to the shape expected in its slot."""
+    cdef int64_t rows = job.keys if slot in (KEY, VALUE, KEY_GRAD, VALUE_GRAD) else job.queries
+    cdef int64_t columns = job.width if slot in (VALUE, RESULT, VALUE_GRAD) else job.depth, wanted
     cdef int back
-    if role == MASK:
+    if slot == MASK:
         columns = job.keys
     for back in range(1, dim_of(impl) + 1):
         wanted = columns if back == 1 else rows if back == 2 else 1
         if 2 < back <= job.dim + 2:
             wanted = job.sizes[back - 3]
-            job.strides[back - 3][role] = byte_stride(impl, back)
+            job.strides[back - 3][slot] = byte_stride(impl, back)
         if size_from_end(impl, back) != wanted and size_from_end(impl, back) != 1:
-            raise RuntimeError("attend: expected operands whose shapes agree")
-    job.first[role] = Matrix(data_of(impl), byte_stride(impl, 2), byte_stride(impl, 1))
+            raise RuntimeError("fused_attention: expected operands whose shapes agree")
+    job.first[slot] = RawMatrix(data_of(impl), byte_stride(impl, 2), byte_stride(impl, 1))
     return 0
 
 
 cdef int launch(Task task, tuple tensors, bint causal, double scale) except -1:
-    """`tensors` are in the order of their roles; the forward pass has none after RESULT."""
+    """`tensors` are in the order of Slot; the forward pass has none after RESULT."""
     cdef TensorImpl result = (<Tensor>tensors[<int>RESULT]).impl, impl
-    cdef int role, d, threads = thread_count()
+    cdef int slot, d, threads = thread_count()
     cdef int first_output = RESULT if task == forward_block else QUERY_GRAD
     cdef AttentionJob job
     if not is_floating(result.dtype):
-        raise RuntimeError("attend: expected operands of a floating dtype")
+        raise RuntimeError("fused_attention: expected operands of a floating dtype")
     job.dtype = arithmetic_dtype(result.dtype)
-    job.scale, job.causal, job.failed = scale, causal, False
+    job.scale, job.causal = scale, causal
     job.queries, job.width = size_from_end(result, 2), size_from_end(result, 1)
     impl = (<Tensor>tensors[<int>KEY]).impl
     job.keys, job.depth = size_from_end(impl, 2), size_from_end(impl, 1)
@@ -226,21 +215,21 @@ cdef int launch(Task task, tuple tensors, bint causal, double scale) except -1:
     memset(job.first, 0, sizeof(job.first))
 
     staged = []
-    for role in range(len(tensors)):
-        if tensors[role] is None:
+    for slot in range(len(tensors)):
+        if tensors[slot] is None:
             staged.append(None)
             continue
-        impl = (<Tensor?>tensors[role]).impl
-        if role < first_output:
+        impl = (<Tensor?>tensors[slot]).impl
+        if slot < first_output:
             impl = in_dtype(impl, job.dtype, "fused_attention")
         elif impl.dtype != job.dtype:
             impl = dense_room(impl, job.dtype, "fused_attention")
         staged.append(impl)
-        place(&job, role, impl)
+        place(&job, slot, impl)
 
     cdef int64_t item, items = job.heads * (job.blocks if task == forward_block else 1)
     cdef double work = (job.queries + 4.0) * job.keys * (job.depth + job.width + 32) + 4000
-    job.threads = threads if items < threads else 1
+    job.products = Products(job.dtype, threads if items < threads else 1, False)
     if work * job.heads < PARALLEL_WORK:
         for item in range(items):
             task(&job, item)
@@ -251,15 +240,15 @@ cdef int launch(Task task, tuple tensors, bint causal, double scale) except -1:
                     task(&job, item)
             else:
                 parallel_for(task, &job, items)
-    if job.failed:
-        raise MemoryError("attend: no memory is left for scratch space")
-    for role in range(first_output, len(tensors)):
-        copy_elements((<Tensor>tensors[role]).impl, staged[role])
+    if job.products.failed:
+        raise MemoryError("fused_attention: no memory is left for scratch space")
+    for slot in range(first_output, len(tensors)):
+        copy_elements((<Tensor>tensors[slot]).impl, staged[slot])
     return 0
 
 
 @kernel("fused_attention")
-def attend(
+def fused_attention(
     Tensor out not None, Tensor query not None, Tensor key not None, Tensor value not None,
     Tensor mask, bint causal, double scale,
 ):

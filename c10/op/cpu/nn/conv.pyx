@@ -1,8 +1,8 @@
-"""The CPU kernels of convolution: matrix products with the patches.
+"""The CPU kernels of convolution, as matrix products with the patches (im2col).
 
-A large image's windows are cut into tiles, and small images are bundled to fill one. The patches of
-a tile are made a block of channels at a time, by the thread that uses them, so they never leave its
-cache. Where that gives too few items for the pool, it shares out each product instead.
+A large image's windows are cut into tiles, and small images are bundled to fill a tile. The thread
+that uses a tile's patches makes them, a block of channels at a time, so they stay in its cache. If
+that leaves too few tasks for the pool, the threads share each product instead.
 """
 
 from libc.stdint cimport int64_t
@@ -15,16 +15,17 @@ from c10.cpu.workspace cimport KERNEL, workspace
 from c10.guts.dtype cimport DType, arithmetic_dtype, is_floating, itemsize
 from c10.guts.storage cimport Storage
 from c10.guts.tensor_impl cimport TensorImpl, data_of, dim_of, sizes_of
-from c10.op.cpu.blas.gemm cimport multiply
+from c10.op.cpu.blas.gemm cimport NO_ADDEND, Products, run_product
 from c10.op.cpu.engine.axis cimport load_axis
 from c10.op.cpu.engine.depthwise cimport convolve_depthwise
 from c10.op.cpu.engine.staging cimport copy_elements, dense, dense_room
+from c10.op.cpu.loops.arithmetic cimport ceil_div
 from c10.op.cpu.loops.cast cimport convert
 from c10.op.cpu.loops.tiles cimport (
-    Matrix, Product, add_terms, element, even_share, outer_tiles, transposed,
+    Product, RawMatrix, add_terms, element, even_share, outer_tiles, transposed,
 )
 from c10.op.cpu.loops.windows cimport (
-    IMAGE, RESPONSE, WEIGHT, Axis, Convolution, Patches, Region, Role, fold, unfold,
+    IMAGE, RESPONSE, WEIGHT, Axis, Convolution, ConvTensor, Patches, Region, fold, unfold,
 )
 
 from c10.op.cpu import nn
@@ -34,8 +35,8 @@ cdef enum:
     TILE_BYTES = 256 << 10
     MIN_TILE = 256  # windows; fewer would not repay reading a large weight
     BLOCK_DEPTH = 300  # rows of patches
-    MIN_DEPTH = 32  # of a block that is cut for the sake of threads
-    MIN_OUTPUTS = 24  # that repay a thread's making its own patches
+    MIN_DEPTH = 32  # rows of patches in a block that is split only to give more threads work
+    MIN_OUTPUTS = 24  # output channels that justify a thread making its own copy of the patches
     PARALLEL_WORK = 200_000  # multiply-adds
     ENOUGH_ITEMS = 8
     MAX_SLICES = 16
@@ -44,32 +45,29 @@ cdef enum:
 
 cdef struct ConvJob:
     Convolution c
-    int64_t taps, depth  # the rows of patches that a channel has, and a group
+    int64_t taps, depth  # rows of patches for one channel, and for one group
     int64_t tile_rows, tile_columns, tiles_across, tiles
     int64_t pitch  # of the patches
-    int64_t bundle, bundles  # images taken together, and how many times
-    int64_t block, blocks  # the same for channels
-    int64_t shares  # of the response's channels; or of the weight's sum over bundles and tiles
+    int64_t bundle, bundles  # images in a bundle, and the number of bundles
+    int64_t block, blocks  # channels in a block, and the number of blocks
+    int64_t shares  # parts that the output channels, or the weight gradient's sum, are split into
     char* partial_weights
-    bint pointwise  # the image is its own patches
-    int threads  # for one product
-    bint failed
+    bint pointwise  # a 1x1 convolution, whose patches are the image itself
+    Products products
 
 # A block of one group's channels, under a tile of one image or of a bundle of small images.
-cdef struct Piece:
+cdef struct ConvPiece:
     Patches patches  # of the first image
     char* image
-    char* own_response  # of the first image; a bundle's `response` is a copy of them, side by side
+    char* own_response  # the first image's output; for a bundle, `response` is a side-by-side copy
     int64_t images, windows, depth, outputs
-    Matrix weight, columns, response
-
-cdef Matrix NOTHING  # null, as every static begins
+    RawMatrix weight, columns, response
 
 
 cdef bint find_piece(
-    Piece* piece, ConvJob* job, int64_t group, int64_t block, int64_t index
+    ConvPiece* piece, ConvJob* job, int64_t group, int64_t block, int64_t index
 ) noexcept nogil:
-    """`index` counts the tiles of all bundles."""
+    """Describe one piece. `index` counts the tiles of all bundles. False if memory ran out."""
     cdef const Convolution* c = &job.c
     cdef int64_t size = itemsize(c.dtype), plane = c.down.size * c.across.size
     cdef int64_t area = c.down.windows * c.across.windows, tile = index % job.tiles
@@ -90,18 +88,18 @@ cdef bint find_piece(
     piece.depth = p.channels * job.taps
     piece.image = c.image + (before * c.channels + channel) * plane * size
     piece.own_response = c.response + (before * c.outputs * area + start) * size
-    piece.response = Matrix(piece.own_response, area * size, size)
-    piece.weight = Matrix(c.weight, job.depth * size, size)
+    piece.response = RawMatrix(piece.own_response, area * size, size)
+    piece.weight = RawMatrix(c.weight, job.depth * size, size)
     piece.weight.data = element(&piece.weight, group * c.outputs, channel * job.taps)
     if job.pointwise:
         p.data, p.pitch = piece.image + start * size, plane
     else:
         p.data = workspace(KERNEL, (rows + c.outputs * (job.bundle > 1)) * p.pitch * size)
-    piece.patches, piece.columns = p, Matrix(p.data, p.pitch * size, size)
+    piece.patches, piece.columns = p, RawMatrix(p.data, p.pitch * size, size)
     if job.bundle > 1:
-        piece.response = Matrix(element(&piece.columns, rows, 0), p.pitch * size, size)
+        piece.response = RawMatrix(element(&piece.columns, rows, 0), p.pitch * size, size)
     if not p.data:
-        job.failed = True
+        job.products.failed = True
     return p.data != NULL
 
 
@@ -109,7 +107,7 @@ cdef inline int64_t image_bytes(const Convolution* c) noexcept nogil:
     return c.groups * c.channels * c.down.size * c.across.size * itemsize(c.dtype)
 
 
-cdef void move_patches(const ConvJob* job, const Piece* piece, bint folding) noexcept nogil:
+cdef void move_patches(const ConvJob* job, const ConvPiece* piece, bint folding) noexcept nogil:
     cdef Patches p = piece.patches
     cdef int64_t image
     for image in range(0 if job.pointwise else piece.images):
@@ -120,7 +118,7 @@ cdef void move_patches(const ConvJob* job, const Piece* piece, bint folding) noe
         p.data += p.region.rows * p.region.columns * itemsize(p.dtype)
 
 
-cdef void move_responses(const ConvJob* job, const Piece* piece, bint gathering) noexcept nogil:
+cdef void move_responses(const ConvJob* job, const ConvPiece* piece, bint gathering) noexcept nogil:
     cdef int64_t length = piece.windows // piece.images * piece.response.column_stride, image, row
     cdef char* own
     cdef char* copy
@@ -131,16 +129,9 @@ cdef void move_responses(const ConvJob* job, const Piece* piece, bint gathering)
             memcpy(copy if gathering else own, own if gathering else copy, length)
 
 
-cdef inline void run_product(
-    ConvJob* job, int64_t m, int64_t n, int64_t k, Matrix a, Matrix b, Matrix addend, Matrix out
-) noexcept nogil:
-    if not multiply(job.c.dtype, job.threads, m, n, k, 1, a, b, addend, out):
-        job.failed = True
-
-
-cdef inline Matrix bias_from(const Convolution* c, int64_t channel) noexcept nogil:
+cdef inline RawMatrix bias_from(const Convolution* c, int64_t channel) noexcept nogil:
     cdef int64_t size = itemsize(c.dtype)
-    return Matrix(c.bias + channel * size, size, 0) if c.bias else NOTHING
+    return RawMatrix(c.bias + channel * size, size, 0) if c.bias else NO_ADDEND
 
 
 cdef void find_response(void* context, int64_t item) noexcept nogil:
@@ -149,22 +140,25 @@ cdef void find_response(void* context, int64_t item) noexcept nogil:
     cdef int64_t share = item % job.shares, group = item // job.shares % c.groups, block
     cdef int64_t first = c.outputs * share // job.shares
     cdef int64_t skipped = first * c.down.windows * c.across.windows * itemsize(c.dtype)
-    cdef Matrix addend = bias_from(c, group * c.outputs + first)
+    cdef RawMatrix addend = bias_from(c, group * c.outputs + first)
     cdef Product product
-    cdef Piece p
+    cdef ConvPiece p
     product.dtype, product.alpha, product.beta = c.dtype, 1, 1
     for block in range(job.blocks):
         if not find_piece(&p, job, group, block, item // job.shares // c.groups):
             return
         if job.pointwise:
-            run_product(job, c.outputs, p.windows, p.depth, p.weight, p.columns, addend, p.response)
+            run_product(
+                &job.products, c.outputs, p.windows, p.depth, 1, p.weight, p.columns, addend,
+                p.response,
+            )
             return
         p.outputs = c.outputs * (share + 1) // job.shares - first
         p.weight.data = element(&p.weight, first, 0)
         p.response.data = element(&p.response, first, 0)
         p.own_response += skipped
         move_patches(job, &p, False)
-        # The patches are as good as packed, and these tiles sum alike however the rows are shared.
+        # The patches need no packing, and outer tiles give the same sums for any thread count.
         product.m, product.n, product.k = p.outputs, p.windows, p.depth
         product.a, product.b, product.addend, product.out = p.weight, p.columns, addend, p.response
         outer_tiles(&product, False, NULL)
@@ -172,7 +166,7 @@ cdef void find_response(void* context, int64_t item) noexcept nogil:
     move_responses(job, &p, False)
 
 
-cdef void fill_images(const Convolution* c, const Piece* piece, Matrix bias) noexcept nogil:
+cdef void fill_images(const Convolution* c, const ConvPiece* piece, RawMatrix bias) noexcept nogil:
     cdef int64_t plane = c.down.size * c.across.size, size = itemsize(c.dtype), image, channel
     cdef char* start
     for image in range(piece.images):
@@ -188,12 +182,12 @@ cdef void fill_images(const Convolution* c, const Piece* piece, Matrix bias) noe
 
 
 cdef void find_image(void* context, int64_t item) noexcept nogil:
-    """Tiles overlap in the image, so one thread takes them all."""
+    """The input's gradient. An image's tiles overlap, so one thread handles all of them."""
     cdef ConvJob* job = <ConvJob*>context
     cdef int64_t block = item % job.blocks, group = item // job.blocks % job.c.groups, tile
     cdef int64_t bundle = item // job.blocks // job.c.groups
-    cdef Matrix bias = bias_from(&job.c, group * job.c.channels + block * job.block)
-    cdef Piece p
+    cdef RawMatrix bias = bias_from(&job.c, group * job.c.channels + block * job.block)
+    cdef ConvPiece p
     for tile in range(job.tiles):
         if not find_piece(&p, job, group, block, bundle * job.tiles + tile):
             return
@@ -201,27 +195,31 @@ cdef void find_image(void* context, int64_t item) noexcept nogil:
             fill_images(&job.c, &p, bias)
         move_responses(job, &p, True)
         run_product(
-            job, p.depth, p.windows, p.outputs, transposed(p.weight), p.response,
-            bias if job.pointwise else NOTHING, p.columns,
+            &job.products, p.depth, p.windows, p.outputs, 1, transposed(p.weight), p.response,
+            bias if job.pointwise else NO_ADDEND, p.columns,
         )
         move_patches(job, &p, True)
 
 
 cdef inline bint sums_transposed(const ConvJob* job) noexcept nogil:
-    """Then it is the small response that a product has to transpose, and not the patches."""
+    """Whether to compute the weight's gradient transposed, as patches @ response.T.
+
+    gemm must repack the transposed factor, and with few output channels the response is far smaller
+    than the patches.
+    """
     return job.c.outputs <= NARROW
 
 
 cdef void find_partial_weight(void* context, int64_t item) noexcept nogil:
-    """A block's sum over a share of the tiles of all bundles."""
+    """The weight's gradient for one block of channels, summed over a share of the tiles."""
     cdef ConvJob* job = <ConvJob*>context
     cdef int64_t size = itemsize(job.c.dtype), outputs = job.c.outputs, index
     cdef int64_t block = item % job.blocks, term = item // job.blocks, share = term % job.shares
     cdef int64_t count = job.bundles * job.tiles, first = count * share // job.shares
-    cdef Matrix out = Matrix(
+    cdef RawMatrix out = RawMatrix(
         job.partial_weights + term * outputs * job.depth * size, job.depth * size, size
     )
-    cdef Piece p
+    cdef ConvPiece p
     if sums_transposed(job):
         out.row_stride, out.column_stride = size, outputs * size
     out.data = element(&out, 0, block * job.block * job.taps)
@@ -231,17 +229,17 @@ cdef void find_partial_weight(void* context, int64_t item) noexcept nogil:
         move_patches(job, &p, False)
         move_responses(job, &p, True)
         run_product(
-            job, outputs, p.depth, p.windows, p.response, transposed(p.columns),
-            NOTHING if index == first else out, out,
+            &job.products, outputs, p.depth, p.windows, 1, p.response, transposed(p.columns),
+            NO_ADDEND if index == first else out, out,
         )
 
 
 cdef void add_partial_weights(void* context, int64_t group) noexcept nogil:
     cdef ConvJob* job = <ConvJob*>context
     cdef int64_t size = itemsize(job.c.dtype), length = job.c.outputs * job.depth * size
-    cdef Matrix out = Matrix(job.c.weight + group * length, job.depth * size, size)
+    cdef RawMatrix out = RawMatrix(job.c.weight + group * length, job.depth * size, size)
     cdef Product total
-    total.dtype, total.alpha, total.addend = job.c.dtype, 1, NOTHING
+    total.dtype, total.alpha, total.addend = job.c.dtype, 1, NO_ADDEND
     total.m, total.n, total.out = job.c.outputs, job.depth, out
     if sums_transposed(job):
         total.m, total.n, total.out = job.depth, job.c.outputs, transposed(out)
@@ -252,19 +250,19 @@ cdef int share_out(ConvJob* job, Task task, int64_t items, double work) except -
     cdef int threads = thread_count()
     cdef int64_t item
     cdef bint uneven = items < threads or items < 4 * threads and items % threads
-    job.threads = 1
+    job.products.threads = 1
     if work < PARALLEL_WORK:
         for item in range(items):
             task(job, item)
     else:
         with nogil:
             if items == 1 or uneven and job.pointwise:
-                job.threads = threads
+                job.products.threads = threads
                 for item in range(items):
                     task(job, item)
             else:
                 parallel_for(task, job, items)
-    if job.failed:
+    if job.products.failed:
         raise MemoryError("convolution: no memory is left for scratch space")
     return 0
 
@@ -277,32 +275,32 @@ cdef void cut_tiles(ConvJob* job) noexcept:
     cdef const Convolution* c = &job.c
     cdef int64_t across = c.across.windows, depth = min(job.depth, <int64_t>BLOCK_DEPTH)
     cdef int64_t most = max(TILE_BYTES // (depth * itemsize(c.dtype)), <int64_t>MIN_TILE)
-    cdef int64_t whole = 16 // min(across & -across, 16)  # So many rows are whole vectors.
+    cdef int64_t whole = 16 // min(across & -across, 16)  # rows whose windows fill whole vectors
     job.pointwise = is_pointwise(c.down) and is_pointwise(c.across)
     job.tile_columns = even_share(across, most)
     job.tile_rows = even_share(c.down.windows, max(most // across, 1))
     if job.tile_columns == across and 1 < whole <= job.tile_rows + 1 < c.down.windows:
         job.tile_rows = (job.tile_rows + 1) & -whole
-    job.tiles_across = (across + job.tile_columns - 1) // job.tile_columns
-    job.tiles = job.tiles_across * ((c.down.windows + job.tile_rows - 1) // job.tile_rows)
+    job.tiles_across = ceil_div(across, job.tile_columns)
+    job.tiles = job.tiles_across * ceil_div(c.down.windows, job.tile_rows)
     cdef int64_t windows = job.tile_rows * job.tile_columns
     job.bundle = 1
     if job.tiles == 1 and windows <= MIN_TILE // 3 and job.depth >= 32 and c.batch > 1:
         job.bundle, job.pointwise = even_share(c.batch, MIN_TILE // windows), False
-    job.bundles = (c.batch + job.bundle - 1) // job.bundle
+    job.bundles = ceil_div(c.batch, job.bundle)
     # An odd number of cache lines, so that rows don't compete for the same sets.
     job.pitch = (job.bundle * windows + min(job.tile_columns, c.across.padding) + 31) & -16 | 16
 
 
 cdef void cut_channels(ConvJob* job, int64_t items, double work) noexcept:
-    """Into blocks that fit the cache; into more if there are too few other items."""
+    """Cut the channels into blocks that fit the cache, or smaller ones if threads lack work."""
     cdef int64_t channels = job.c.channels
     cdef int64_t blocks = (channels - 1) // max(BLOCK_DEPTH // job.taps, 1) + 1
     if items < ENOUGH_ITEMS and work >= PARALLEL_WORK:
         blocks = max(blocks, min(ENOUGH_ITEMS // 2 // items, job.depth // MIN_DEPTH))
         blocks += items * blocks % 2
-    job.block = channels if job.pointwise else (channels + blocks - 1) // blocks
-    job.blocks = (channels + job.block - 1) // job.block
+    job.block = channels if job.pointwise else ceil_div(channels, blocks)
+    job.blocks = ceil_div(channels, job.block)
 
 
 cdef int find_weight(ConvJob* job, double work) except -1:
@@ -311,7 +309,7 @@ cdef int find_weight(ConvJob* job, double work) except -1:
     cdef int64_t count = job.bundles * job.tiles
     cdef Storage partials
     cut_channels(job, c.groups * count, work)
-    # Enough terms to share out, and to keep a long sum accurate.
+    # Enough partial sums to occupy the threads, and to keep a long sum accurate.
     cdef int64_t most = max(MAX_SLICES // (c.groups * job.blocks), count // 16, 2)
     most = min(most, MAX_SLICES, max(SLICES_BYTES // size, 1), count)
     job.shares = <int64_t>min(most, work / PARALLEL_WORK) & -2 or 1
@@ -327,7 +325,8 @@ cdef int find_weight(ConvJob* job, double work) except -1:
 cdef int convolve_patches(Convolution c) except -1:
     cdef int64_t threads = thread_count(), items
     cdef ConvJob job
-    job.c, job.taps, job.shares, job.failed = c, c.down.kernel * c.across.kernel, 1, False
+    job.c, job.taps, job.shares = c, c.down.kernel * c.across.kernel, 1
+    job.products = Products(c.dtype, 1, False)
     job.depth = c.channels * job.taps
     cut_tiles(&job)
     # Moving a patch costs about as much as multiplying it for several output channels.
@@ -369,8 +368,8 @@ cdef int describe(
     return 0
 
 
-cdef int convolve(Role wanted, tuple tensors, Tensor bias, tuple settings) except -1:
-    """Compute one of `tensors`, which are in the order of their roles, from the other two."""
+cdef int convolve(ConvTensor wanted, tuple tensors, Tensor bias, tuple settings) except -1:
+    """Compute one of `tensors`, which are in the order of ConvTensor, from the other two."""
     cdef TensorImpl out = (<Tensor?>tensors[<int>wanted]).impl, impl, dense_bias
     cdef int dtype = arithmetic_dtype(out.dtype)
     cdef Convolution c

@@ -8,7 +8,7 @@ from c10.guts.scalar cimport load_scalar, real_scalar, store_scalar
 from c10.guts.storage cimport Storage
 from c10.guts.tensor_impl cimport TensorImpl, data_of, sizes_of, strides_of
 from c10.op.cpu.create.sampling cimport check_within
-from c10.op.cpu.engine.lines cimport Lines, Operand, add_lines, begin_lines, run_lines
+from c10.op.cpu.engine.lines cimport Lines, LineOperand, add_lines, begin_lines, run_lines
 from c10.op.cpu.engine.staging cimport byte_stride
 from c10.op.cpu.engine.sums cimport data_or_null, doubles, staged, store_sums
 from c10.op.cpu.loops.softmax cimport CROSS_ENTROPY, CROSS_ENTROPY_BACKWARD, Form, softmax_loop
@@ -42,12 +42,12 @@ cdef double read_labels(
     return total
 
 
-cdef int run_cross_entropy(Form form, TensorImpl input, double* labels, Operand out) except -1:
+cdef int run_cross_entropy(Form form, TensorImpl input, double* labels, LineOperand out) except -1:
     cdef int64_t[2] strides = [2, 1]
     cdef Lines lines
     begin_lines(&lines, input, 1, 2)
     add_lines(&lines, input, out.loop_dtype)
-    lines.operands[1] = Operand(<char*>labels, FLOAT64, FLOAT64, &strides[0], 2)
+    lines.operands[1] = LineOperand(<char*>labels, FLOAT64, FLOAT64, &strides[0], 2)
     lines.operands[2] = out
     lines.count, lines.rows, lines.settings = 3, softmax_loop(out.loop_dtype, False), &form
     run_lines(&lines)
@@ -73,7 +73,7 @@ def class_loss(
     if logits:
         run_cross_entropy(
             CROSS_ENTROPY, x, labels,
-            Operand(<char*>losses, FLOAT64, arithmetic_dtype(x.dtype), &strides[0], 1),
+            LineOperand(<char*>losses, FLOAT64, arithmetic_dtype(x.dtype), &strides[0], 1),
         )
     for row in range(rows):
         if labels[2 * row + 1] == 0:  # An ignored row may hold anything.
@@ -108,7 +108,7 @@ def nll_loss_backward(
         if labels[2 * row + 1] != 0:
             labels[2 * row + 1] *= load_real(incoming + row * step, dtype) * share
     if input is not None:
-        run_cross_entropy(CROSS_ENTROPY_BACKWARD, input.impl, labels, Operand(
+        run_cross_entropy(CROSS_ENTROPY_BACKWARD, input.impl, labels, LineOperand(
             data, <DType>result.dtype, arithmetic_dtype(result.dtype), strides_of(result), classes
         ))
         return

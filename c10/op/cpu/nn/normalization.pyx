@@ -11,7 +11,7 @@ from c10.guts.tensor_impl cimport TensorImpl, data_of, dim_of, sizes_of, strides
 from c10.op.cpu.engine.lines cimport SHARED_ROW, Lines, add_lines, begin_lines, run_lines
 from c10.op.cpu.engine.staging cimport copy_elements, dense_room
 from c10.op.cpu.engine.sums cimport data_or_null, doubles, staged, store_sums
-from c10.op.cpu.engine.tile cimport pieces
+from c10.op.cpu.loops.arithmetic cimport ceil_div
 from c10.op.cpu.loops.batch cimport MAX_COLUMNS
 from c10.op.cpu.loops.cast cimport convert
 from c10.op.cpu.loops.normalization cimport (
@@ -22,7 +22,7 @@ from c10.op.cpu.backend import kernel
 
 cdef enum:
     GRAIN = 16384  # elements in a chunk
-    MAX_CHUNKS = 16  # of a layer's backward pass, in which each has sums of its own
+    MAX_CHUNKS = 16  # in layer_norm's backward pass, where each chunk keeps its own sums
     SHORT_RUN = 8
 
 
@@ -119,11 +119,11 @@ cdef int run_channels(
             norm.blocks = min(MAX_CHUNKS, total // (2 * GRAIN), batch // 32) & -2
             scratch = doubles(norm.blocks * 4 * MAX_COLUMNS)
             norm.scratch = <double*>scratch.data
-            chunk = pieces(norm.groups, MAX_COLUMNS)
+            chunk = ceil_div(norm.groups, MAX_COLUMNS)
         else:
-            chunk = 1 if norm.groups <= MAX_COLUMNS else pieces(norm.groups, 2 * MAX_COLUMNS) * 2
-        norm.groups_per_chunk = (pieces(norm.groups, chunk) + 15) // 16 * 16
-    cdef int64_t chunks = pieces(norm.groups, norm.groups_per_chunk)
+            chunk = 1 if norm.groups <= MAX_COLUMNS else ceil_div(norm.groups, 2 * MAX_COLUMNS) * 2
+        norm.groups_per_chunk = (ceil_div(norm.groups, chunk) + 15) // 16 * 16
+    cdef int64_t chunks = ceil_div(norm.groups, norm.groups_per_chunk)
     if total < 2 * GRAIN:
         run_in_turn(norm, dtype, chunks)
     else:

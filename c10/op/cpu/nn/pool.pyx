@@ -12,10 +12,10 @@ from c10.guts.storage cimport Storage
 from c10.guts.tensor_impl cimport TensorImpl, data_of, dim_of, same_sizes, sizes_of
 from c10.op.cpu.engine.axis cimport load_axis
 from c10.op.cpu.engine.staging cimport copy_elements, dense, dense_room
-from c10.op.cpu.loops.arithmetic cimport real
+from c10.op.cpu.loops.arithmetic cimport ceil_div, real
 from c10.op.cpu.loops.tiles cimport vector_bytes
 from c10.op.cpu.loops.windows cimport (
-    AVERAGE, MAXIMUM, SPREAD, Axis, Extent, Form, Pooling, pool, steps_before,
+    AVERAGE, MAXIMUM, SPREAD, Axis, Extent, Pooling, PoolKind, pool, steps_before,
 )
 
 from c10.op.cpu import nn
@@ -32,7 +32,7 @@ cdef struct PoolJob:
     char* planes
     char* pooled
     int64_t* indices
-    int64_t count, area, windows  # planes; and the elements and windows of each
+    int64_t count, area, windows  # the number of planes, and the elements and windows in each
     int64_t together  # planes in a chunk
     bint failed
 
@@ -49,7 +49,7 @@ cdef int begin(PoolJob* job, TensorImpl planes, TensorImpl pooled) except -1:
 
 
 cdef void share_out(PoolJob* job, Task task) noexcept:
-    cdef int64_t chunks = (job.count + job.together - 1) // job.together
+    cdef int64_t chunks = ceil_div(job.count, job.together)
     share(task, job, chunks, job.count * (job.area + job.windows) >= PARALLEL_ELEMENTS)
 
 
@@ -92,7 +92,7 @@ cdef void find_extents(Extent* extents, Axis axis, bint count_padding, double di
 
 
 cdef bint find_even_columns(Pooling* p, int64_t least) noexcept:
-    """Whether at least so many windows of a row can be pooled side by side."""
+    """Find the columns that can be pooled a vector at a time. False if fewer than `least`."""
     cdef int64_t first = 0, last = p.across.windows - 1
     p.first_even = p.end_even = 0
     if p.form == SPREAD or not p.across.kernel or p.across.stride > 2:
@@ -107,7 +107,7 @@ cdef bint find_even_columns(Pooling* p, int64_t least) noexcept:
 
 
 cdef int run(
-    Form form, TensorImpl planes, TensorImpl pooled, TensorImpl indices,
+    PoolKind form, TensorImpl planes, TensorImpl pooled, TensorImpl indices,
     size, stride, padding, dilation, bint count_padding, double divisor,
 ) except -1:
     cdef int dtype = arithmetic_dtype(planes.dtype), dim = dim_of(planes)
@@ -145,7 +145,7 @@ cdef int run(
 
 
 cdef bint suits_floats(Tensor input, dilation) except -1:
-    """Integers must convert exactly; and a dilated window may miss the plane, and give -inf."""
+    """Whether the floating loops suit: integers must convert exactly, and never give -inf."""
     if is_floating(input.impl.dtype):
         return True
     if input.impl.dtype == DType.BOOL or not input.impl.numel or max(dilation) != 1:
@@ -181,7 +181,7 @@ def max_pool(Tensor input not None, tuple windows not None, size, stride, paddin
     return out
 
 
-cdef int run_average(Form form, TensorImpl planes, TensorImpl means, tuple settings) except -1:
+cdef int run_average(PoolKind form, TensorImpl planes, TensorImpl means, tuple settings) except -1:
     _, size, stride, padding, count_padding, divisor = settings
     return run(form, planes, means, None, size, stride, padding, (1, 1), count_padding, divisor)
 

@@ -1,7 +1,8 @@
 """The CPU kernels of recurrent cells, for one step and for a sequence.
 
-The rows of a batch never meet, so a thread takes some rows through every step without waiting for
-another. Where the weight is too large for that to pay, each step's product is shared out.
+The rows of a batch are independent, so a thread takes its rows through every time step without
+synchronising. If the weight is too large to stay in each thread's cache, the threads share each
+step's product instead.
 """
 
 from libc.stdint cimport int64_t
@@ -12,11 +13,11 @@ from c10.cpu.pool cimport Task, parallel_for, thread_count
 from c10.cpu.workspace cimport KERNEL, workspace
 from c10.guts.dtype cimport DType, arithmetic_dtype, itemsize
 from c10.guts.tensor_impl cimport TensorImpl, data_of, dim_of, sizes_of
-from c10.op.cpu.blas.gemm cimport multiply
+from c10.op.cpu.blas.gemm cimport Products, run_product
 from c10.op.cpu.engine.driver cimport Access, LoopJob, add_operand, begin_job, run_job_nogil
 from c10.op.cpu.engine.staging cimport copy_elements, dense, dense_room
 from c10.op.cpu.loops.gates cimport Cell, accumulate, gates_loop
-from c10.op.cpu.loops.tiles cimport Matrix
+from c10.op.cpu.loops.tiles cimport RawMatrix
 
 from c10.op.cpu.backend import kernel
 
@@ -28,28 +29,28 @@ cdef enum:
     LONG_SEQUENCE = 4  # steps for which transposing the weight once beats packing it at each
     CACHED_WEIGHT_BYTES = 512 << 10
 
-# For each Cell, its results and arguments in order. A capital is written; G holds all the gates.
+# For each Cell, a letter for each result and argument: G for a tensor of all gates, S for a state.
+# Capitals are written, and lower-case letters read.
 cdef const char* OPERANDS[4]
 OPERANDS[:] = [b"SSgs", b"GSgsss", b"Sggs", b"GGSggss"]
 
-cdef struct Work:
+cdef struct RnnJob:
     Cell cell
     DType dtype
     int gates
-    int threads  # for each product
-    bint by_columns  # how the weight lies, as the right factor of a product
-    bint failed
+    Products products
+    bint by_columns  # whether the weight, as the right factor of a product, has dense columns
     int64_t steps, batch, width, chunks
     char* tensors[MAX_TENSORS]  # dense: the op's results, and then its arguments
 
 # Some rows of the batch.
 cdef struct Chunk:
-    Work* work
+    RnnJob* work
     int64_t first, rows
     int64_t row_bytes  # of a state
 
 
-cdef void run_gates(const Work* work, int64_t rows, char** tensors) noexcept nogil:
+cdef void run_gates(const RnnJob* work, int64_t rows, char** tensors) noexcept nogil:
     cdef const char* kinds = OPERANDS[<int>work.cell]
     cdef int64_t[2] sizes = [rows, work.width], strides = [0, 1]
     cdef int place = 0, gate, gates
@@ -68,7 +69,7 @@ cdef void run_gates(const Work* work, int64_t rows, char** tensors) noexcept nog
     run_job_nogil(&job)
 
 
-cdef inline Chunk chunk_of(Work* work, int64_t index) noexcept nogil:
+cdef inline Chunk chunk_of(RnnJob* work, int64_t index) noexcept nogil:
     cdef int64_t first = work.batch * index // work.chunks
     cdef int64_t end = work.batch * (index + 1) // work.chunks
     return Chunk(work, first, end - first, work.width * itemsize(work.dtype))
@@ -81,28 +82,29 @@ cdef inline char* at(const Chunk* chunk, int tensor, int64_t step, int gates) no
 
 
 cdef inline void product(
-    const Chunk* chunk, char* out, int out_gates, char* a, int a_gates, int tensor, Matrix addend
+    const Chunk* chunk, char* out, int out_gates, char* a, int a_gates, int tensor, RawMatrix addend
 ) noexcept nogil:
     """out = a @ weight + addend for the chunk's rows, where `tensor` is the weight's place."""
-    cdef Work* work = chunk.work
+    cdef RnnJob* work = chunk.work
     cdef int64_t size = itemsize(work.dtype), n = out_gates * work.width, k = a_gates * work.width
     cdef char* b = work.tensors[tensor]
-    cdef Matrix weight = Matrix(b, size, k * size) if work.by_columns else Matrix(b, n * size, size)
-    if not multiply(
-        work.dtype, work.threads, chunk.rows, n, k, 1, Matrix(a, k * size, size), weight, addend,
-        Matrix(out, n * size, size),
-    ):
-        work.failed = True
+    cdef RawMatrix weight = RawMatrix(b, n * size, size)
+    if work.by_columns:
+        weight = RawMatrix(b, size, k * size)
+    run_product(
+        &work.products, chunk.rows, n, k, 1, RawMatrix(a, k * size, size), weight, addend,
+        RawMatrix(out, n * size, size),
+    )
 
 
-cdef inline Matrix rows_of(const Chunk* chunk, char* data, int gates) noexcept nogil:
-    """With no gates, every row is the same."""
-    return Matrix(data, gates * chunk.row_bytes, itemsize(chunk.work.dtype))
+cdef inline RawMatrix rows_of(const Chunk* chunk, char* data, int gates) noexcept nogil:
+    """Rows that are `gates` states wide. With 0 gates, one row is broadcast, as for a bias."""
+    return RawMatrix(data, gates * chunk.row_bytes, itemsize(chunk.work.dtype))
 
 
 cdef void lstm_forward(void* context, int64_t index) noexcept nogil:
     cdef int hiddens = 0, cells = 1, gates = 2, from_input = 3, weight = 4
-    cdef Chunk c = chunk_of(<Work*>context, index)
+    cdef Chunk c = chunk_of(<RnnJob*>context, index)
     cdef char* hidden = at(&c, 5, 0, 1)
     cdef char* cell = at(&c, 6, 0, 1)
     cdef char* operands[4]
@@ -116,13 +118,13 @@ cdef void lstm_forward(void* context, int64_t index) noexcept nogil:
 
 cdef void gru_forward(void* context, int64_t index) noexcept nogil:
     cdef int hiddens = 0, from_input = 1, weight = 2, bias = 3
-    cdef Chunk c = chunk_of(<Work*>context, index)
+    cdef Chunk c = chunk_of(<RnnJob*>context, index)
     cdef char* hidden = at(&c, 4, 0, 1)
     cdef char* from_hidden = workspace(KERNEL, c.rows * 3 * c.row_bytes)
     cdef char* operands[4]
     cdef int64_t t
     if not from_hidden:
-        c.work.failed = True
+        c.work.products.failed = True
         return
     for t in range(c.work.steps):
         operands[:] = [at(&c, hiddens, t, 1), at(&c, from_input, t, 3), from_hidden, hidden]
@@ -132,14 +134,14 @@ cdef void gru_forward(void* context, int64_t index) noexcept nogil:
 
 
 cdef inline char* zeroed_state(const Chunk* chunk, int tensor) noexcept nogil:
-    """The gradient of a first state also holds that of each later one, on the way back."""
+    """Zero the initial state's gradient, which carries each step's gradient back through time."""
     return <char*>memset(at(chunk, tensor, 0, 1), 0, chunk.rows * chunk.row_bytes)
 
 
 cdef void lstm_backward(void* context, int64_t index) noexcept nogil:
     cdef int of_gates = 0, gates = 3, weight = 4, cells = 5
     cdef int grad_hiddens = 6, grad_cells = 7, grad_gates = 8
-    cdef Chunk c = chunk_of(<Work*>context, index)
+    cdef Chunk c = chunk_of(<RnnJob*>context, index)
     cdef char* of_hidden = zeroed_state(&c, 1)
     cdef char* of_cell = zeroed_state(&c, 2)
     cdef char* operands[6]
@@ -159,7 +161,7 @@ cdef void lstm_backward(void* context, int64_t index) noexcept nogil:
 cdef void gru_backward(void* context, int64_t index) noexcept nogil:
     cdef int of_from_input = 0, of_from_hidden = 1
     cdef int from_input = 3, from_hidden = 4, weight = 5, hiddens = 6, grad_hiddens = 7
-    cdef Chunk c = chunk_of(<Work*>context, index)
+    cdef Chunk c = chunk_of(<RnnJob*>context, index)
     cdef char* of_hidden = zeroed_state(&c, 2)
     cdef char* operands[7]
     cdef int64_t t
@@ -179,11 +181,11 @@ SCANS[:] = [lstm_forward, lstm_backward, gru_forward, gru_backward]
 
 cdef void run(Cell cell, bint is_scan, tuple results, tuple arguments) except *:
     cdef TensorImpl impl = (<Tensor>arguments[0]).impl
-    cdef Work work
+    cdef RnnJob work
     cdef Py_ssize_t place
     if not impl.numel:
         return
-    work.cell, work.dtype, work.failed = cell, arithmetic_dtype(impl.dtype), False
+    work.cell, work.dtype = cell, arithmetic_dtype(impl.dtype)
     work.gates = 4 if cell in (Cell.LSTM, Cell.LSTM_BACKWARD) else 3
     work.steps = sizes_of(impl)[0] if is_scan else 1
     work.width = sizes_of(impl)[dim_of(impl) - 1] // work.gates
@@ -201,13 +203,13 @@ cdef void run(Cell cell, bint is_scan, tuple results, tuple arguments) except *:
     if work.gates * work.width * work.width * itemsize(work.dtype) <= CACHED_WEIGHT_BYTES:
         work.chunks = max(work.batch // MOST_ROWS, min(work.batch // LEAST_ROWS, 2), 1)
         work.chunks += work.chunks % 2 if work.chunks > 1 else 0
-    work.threads = thread_count() if work.chunks == 1 else 1
+    work.products = Products(work.dtype, thread_count() if work.chunks == 1 else 1, False)
     with nogil:
         if is_scan:
             parallel_for(SCANS[<int>cell], &work, work.chunks)
         else:
             run_gates(&work, work.batch, work.tensors)
-    if work.failed:
+    if work.products.failed:
         raise MemoryError("recurrence: no memory is left for scratch space")
     for place in range(len(results)):
         copy_elements((<Tensor>results[place]).impl, <TensorImpl>staged[place])

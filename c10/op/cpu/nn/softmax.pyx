@@ -16,7 +16,7 @@ from c10.op.cpu.backend import kernel
 
 cdef enum:
     TALL = 1 << 18
-    MOST_COPIED = 1 << 22  # a definition's intermediates would be too large to recycle
+    MOST_COPIED = 1 << 22  # beyond this, the definition's temporaries are too large to cache
 
 
 cdef inline int run_softmax(Lines* lines, Form form, DType dtype) except -1:
@@ -27,8 +27,10 @@ cdef inline int run_softmax(Lines* lines, Form form, DType dtype) except -1:
 
 
 cdef inline bint has_tall_columns(TensorImpl input, int axis) noexcept:
-    """Whether a band of columns would outgrow the cache between the passes over it. A definition's
-    passes then cost less, as they read whole rows in order, and share those among threads."""
+    """Whether a band of columns would outgrow the cache between the kernel's passes.
+
+    The op's definition is then faster, because it reads whole rows in order.
+    """
     if not input.contiguous or not TALL <= input.numel <= MOST_COPIED:
         return False
     cdef int64_t length = sizes_of(input)[axis], step = strides_of(input)[axis]

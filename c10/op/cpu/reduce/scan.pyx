@@ -7,7 +7,7 @@ from c10._tensor cimport Tensor
 from c10.guts.dtype cimport INT64, DType, arithmetic_dtype, is_floating
 from c10.guts.tensor_impl cimport TensorImpl
 from c10.op.cpu.engine.lines cimport Lines, add_lines, begin_lines, run_lines, sortable_dtype
-from c10.op.cpu.loops.batch cimport Batch
+from c10.op.cpu.loops.batch cimport LineBatch
 from c10.op.cpu.loops.scans cimport cumprod_backward_loop, running_extreme_loop, scan_loop
 from c10.op.reduction cimport ReductionCall, ReductionKernel
 
@@ -34,7 +34,7 @@ cdef class ScanKernel(ReductionKernel):
         return True
 
 
-cdef void log_sum_rows(Batch* batch, void* _) noexcept nogil:
+cdef void log_sum_rows(LineBatch* batch, void* _) noexcept nogil:
     """The sum of exponentials so far is exp(top) * (1 + rest), where `top` is the largest."""
     cdef const double* x
     cdef double* out
@@ -48,7 +48,7 @@ cdef void log_sum_rows(Batch* batch, void* _) noexcept nogil:
             if x[i] > top:
                 top, rest = x[i], (1 + rest) * exp(top - x[i])
             else:
-                rest += 1 if x[i] == top else exp(x[i] - top)  # infinities have no difference
+                rest += 1 if x[i] == top else exp(x[i] - top)  # inf - inf would be NaN
             out[i] = top + log1p(rest)
 
 

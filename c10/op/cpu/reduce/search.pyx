@@ -8,15 +8,12 @@ from c10.cpu.storage cimport new_storage
 from c10.guts.dtype cimport INT64, DType, arithmetic_dtype, promote
 from c10.guts.storage cimport Storage
 from c10.guts.tensor_impl cimport TensorImpl, data_of, dim_of, sizes_of
-from c10.op.cpu.engine.staging cimport dense, integers, is_integral
+from c10.op.cpu.engine.staging cimport FEW, dense, integers, is_integral
 from c10.op.cpu.loops.masked cimport MASK_CHUNK, MaskScan, count_mask
 from c10.op.cpu.loops.ordering cimport SEARCHES, Search, run_search
 from c10.op.registry cimport allocate_dense, allocate_like, backend_of
 
 from c10.op.cpu.backend import kernel
-
-cdef enum:
-    FEW = 256  # elements for which a plain loop is sooner done than a vector one is set up
 
 
 @kernel("binary_search")
@@ -51,8 +48,8 @@ def count_nonzero(Tensor input not None, dim):
     return out
 
 
-# The rest leave refusals to the definition. They check each value again as they use it, since
-# another thread may be writing to the input.
+# The kernels below leave invalid arguments to the op's definition, which raises the error. They
+# check each value again as they use it, since another thread may be writing to the input.
 
 @kernel("isin")
 def isin(elements, test_elements, *, assume_unique, invert):
@@ -64,7 +61,7 @@ def isin(elements, test_elements, *, assume_unique, invert):
 
 
 cdef Tensor look_up(Tensor elements, Tensor tests, bint invert):
-    """`isin` by a table over the tests' range. None unless that is a short one of integers."""
+    """`isin` by a table over the tests' range. None unless it is a short range of integers."""
     cdef TensorImpl sought = elements.impl, known = tests.impl
     if not (is_integral(sought) and is_integral(known) and known.numel and sought.numel > FEW):
         return None

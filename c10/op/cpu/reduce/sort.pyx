@@ -21,7 +21,7 @@ from c10.op.table import ops
 
 cdef enum:
     # Sorting takes 16 bytes of scratch for each element of a line, so `topk` cuts a long line into
-    # segments: of at least so many elements, and so many times k.
+    # segments, of at least SEGMENT elements and at least SEGMENT_FACTOR times k.
     SEGMENT = 1 << 17
     SEGMENT_FACTOR = 256
 
@@ -29,7 +29,7 @@ cdef enum:
 cdef int run_ordering(
     Ordering* how, TensorImpl values, TensorImpl indices, TensorImpl input, ReductionCall* call
 ) except -1:
-    """With `how.k` at 0, it is the length of the results' lines."""
+    """Choose one element of each line if `how.k` is 1; if it is 0, as many as the results hold."""
     cdef DType dtype = sortable_dtype(input)
     cdef int64_t strides[MAX_DIMS]
     cdef Lines lines

@@ -11,7 +11,7 @@ from c10.guts.dtype cimport DType, itemsize
 from c10.guts.geometry cimport Geometry, remove_dim
 from c10.guts.storage cimport Storage
 from c10.guts.tensor_impl cimport TensorImpl, data_of, load_geometry, sizes_of, strides_of
-from c10.op.cpu.engine.staging cimport CHUNK_BYTES, copy_window
+from c10.op.cpu.engine.staging cimport CHUNK_BYTES, copy_region
 from c10.op.cpu.loops.cast cimport convert
 from c10.op.cpu.loops.indexed cimport move_rows
 from c10.op.cpu.loops.moves cimport Action, Rows
@@ -19,7 +19,7 @@ from c10.op.cpu.loops.moves cimport Action, Rows
 from c10.op.cpu.backend import kernel
 
 cdef enum:
-    FEW = 32
+    FEW_PIECES = 32
     ROW_TILE = 128
 
 # The result of a join is a matrix of bytes, in which each piece is a band of columns.
@@ -72,7 +72,7 @@ cdef inline void interleave(
 
 
 cdef inline bint joins_columns(const Join* job, int64_t row, int64_t last) noexcept nogil:
-    """Do the rows, if they are two or three words from as many pieces, as coordinates are."""
+    """Fast path for two or three columns of 4 or 8 bytes, as when coordinates are stacked."""
     cdef int64_t size = job.pieces[0].end
     if not 2 <= job.count <= 3 or job.pieces[1].end != 2 * size or job.width != job.count * size:
         return False
@@ -112,13 +112,13 @@ cdef void join_rows(void* context, int64_t chunk) noexcept nogil:
 
 
 cdef int join_dense(TensorImpl out, tuple tensors, int dim) except -1:
-    cdef Piece few[FEW]
+    cdef Piece few[FEW_PIECES]
     cdef Storage many
     cdef Join job
     cdef TensorImpl impl
     cdef int64_t d, start = 0
     job.out, job.pieces, job.count, job.rows, job.width = data_of(out), few, 0, 1, 0
-    if len(tensors) > FEW:
+    if len(tensors) > FEW_PIECES:
         many = new_storage(len(tensors) * sizeof(Piece), False)
         job.pieces = <Piece*>many.data
     for d in range(dim):
@@ -150,7 +150,7 @@ cdef int join_dense(TensorImpl out, tuple tensors, int dim) except -1:
 
 cdef int join(TensorImpl out, tuple tensors, int dim, bint stacking) except -1:
     cdef TensorImpl impl
-    cdef Geometry window
+    cdef Geometry region
     if not out.numel:
         return 0
     for tensor in tensors:
@@ -159,16 +159,16 @@ cdef int join(TensorImpl out, tuple tensors, int dim, bint stacking) except -1:
             break
     else:
         return join_dense(out, tensors, dim)
-    load_geometry(&window, out)
+    load_geometry(&region, out)
     if stacking:
-        remove_dim(&window, dim)
+        remove_dim(&region, dim)
     for tensor in tensors:
         impl = (<Tensor>tensor).impl
         if not stacking:
-            window.sizes[dim] = sizes_of(impl)[dim]
+            region.sizes[dim] = sizes_of(impl)[dim]
         if impl.numel:
-            copy_window(out, &window, data_of(impl), impl.dtype, strides_of(impl), window.dim)
-        window.offset += strides_of(out)[dim] * (1 if stacking else window.sizes[dim])
+            copy_region(out, &region, data_of(impl), impl.dtype, strides_of(impl), region.dim)
+        region.offset += strides_of(out)[dim] * (1 if stacking else region.sizes[dim])
     return 0
 
 

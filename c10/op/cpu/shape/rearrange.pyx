@@ -11,8 +11,8 @@ from c10.guts.geometry cimport Geometry, add_overflows, mul_overflows
 from c10.guts.scalar cimport Scalar, store_scalar, unpack_scalar
 from c10.guts.small_vector cimport MAX_DIMS
 from c10.guts.tensor_impl cimport TensorImpl, data_of, dim_of, load_geometry, sizes_of, strides_of
-from c10.op.cpu.engine.staging cimport CHUNK_BYTES, copy_elements, copy_window, dense, integers
-from c10.op.cpu.engine.tile cimport pieces
+from c10.op.cpu.engine.staging cimport CHUNK_BYTES, copy_elements, copy_region, dense, integers
+from c10.op.cpu.loops.arithmetic cimport ceil_div
 from c10.op.cpu.loops.moves cimport copy_bytes
 from c10.op.registry cimport allocate_dense, backend_of, find_backend
 
@@ -25,23 +25,23 @@ cdef enum:
 @kernel("flip")
 def flip(Tensor out not None, Tensor input not None, tuple dims not None):
     cdef TensorImpl source = input.impl
-    cdef Geometry window, backwards
+    cdef Geometry region, backwards
     cdef int d
     if not source.numel:
         return
     cdef char* start = data_of(source)
-    load_geometry(&window, out.impl)
+    load_geometry(&region, out.impl)
     load_geometry(&backwards, source)
     for d in dims:
         start += (backwards.sizes[d] - 1) * backwards.strides[d] * itemsize(source.dtype)
         backwards.strides[d] = -backwards.strides[d]
-    copy_window(out.impl, &window, start, source.dtype, backwards.strides, window.dim)
+    copy_region(out.impl, &region, start, source.dtype, backwards.strides, region.dim)
 
 
 @kernel("constant_pad_nd")
 def constant_pad_nd(Tensor out not None, Tensor input not None, tuple widths not None, value):
     cdef TensorImpl result = out.impl, source = input.impl
-    cdef Geometry window
+    cdef Geometry region
     cdef Scalar scalar
     cdef Element element
     cdef int64_t before, after, start
@@ -50,25 +50,25 @@ def constant_pad_nd(Tensor out not None, Tensor input not None, tuple widths not
         return
     unpack_scalar(value, &scalar)
     store_scalar(&element, result.dtype, scalar)
-    load_geometry(&window, result)
-    # Fill the two borders of each dimension in turn, and narrow the window to what lies between.
-    for d in range(window.dim):
+    load_geometry(&region, result)
+    # Fill the two borders of each dimension in turn, and narrow the region to what lies between.
+    for d in range(region.dim):
         before, after = widths[d]
-        start = window.offset
+        start = region.offset
         if before:
-            window.sizes[d] = before
-            copy_window(result, &window, <char*>&element, result.dtype, NULL, 0)
+            region.sizes[d] = before
+            copy_region(result, &region, <char*>&element, result.dtype, NULL, 0)
         if after:
-            window.sizes[d] = after
-            window.offset += (before + sizes_of(source)[d]) * window.strides[d]
-            copy_window(result, &window, <char*>&element, result.dtype, NULL, 0)
-        window.offset, window.sizes[d] = start + before * window.strides[d], sizes_of(source)[d]
-        if not window.sizes[d]:
+            region.sizes[d] = after
+            region.offset += (before + sizes_of(source)[d]) * region.strides[d]
+            copy_region(result, &region, <char*>&element, result.dtype, NULL, 0)
+        region.offset, region.sizes[d] = start + before * region.strides[d], sizes_of(source)[d]
+        if not region.sizes[d]:
             return
-    copy_window(result, &window, data_of(source), source.dtype, strides_of(source), window.dim)
+    copy_region(result, &region, data_of(source), source.dtype, strides_of(source), region.dim)
 
 
-# A dimension that is padded with copies of its own slices. Counting from the first of those, the
+# A dimension that is padded with copies of its own slices. Numbering the input's slices from 0, the
 # slice at -1 - i is a copy of `start + i * turn`, and that at `size + i` of `end - i * turn`.
 cdef struct Border:
     int64_t size, before, after
@@ -148,7 +148,7 @@ def border_pad_nd(Tensor out not None, Tensor input not None, tuple pad not None
             parallel_for(pad_chunk, &job, (job.blocks - 1) // job.blocks_per_chunk + 1)
 
 
-cdef struct Triangle:
+cdef struct TriangleJob:
     char* out
     const char* source  # NULL if `out` holds the elements already
     int size
@@ -158,7 +158,7 @@ cdef struct Triangle:
 
 
 cdef void cut_rows(void* context, int64_t chunk) noexcept nogil:
-    cdef Triangle* job = <Triangle*>context
+    cdef TriangleJob* job = <TriangleJob*>context
     cdef int64_t first = chunk * job.rows_per_chunk, width = job.columns * job.size
     cdef int64_t at, edge, _, row = first % job.height
     at = first * width
@@ -177,7 +177,7 @@ cdef void cut_rows(void* context, int64_t chunk) noexcept nogil:
 
 
 cdef int cut(TensorImpl out, TensorImpl input, int64_t diagonal, bint lower) except -1:
-    cdef Triangle job
+    cdef TriangleJob job
     if not out.numel:
         return 0
     job.out = data_of(out)
@@ -188,7 +188,7 @@ cdef int cut(TensorImpl out, TensorImpl input, int64_t diagonal, bint lower) exc
     job.height, job.columns = sizes_of(out)[dim_of(out) - 2], sizes_of(out)[dim_of(out) - 1]
     job.rows = out.numel // job.columns
     job.rows_per_chunk = CHUNK_BYTES // (job.columns * job.size + 128) + 1
-    share(cut_rows, &job, pieces(job.rows, job.rows_per_chunk), job.rows > job.rows_per_chunk)
+    share(cut_rows, &job, ceil_div(job.rows, job.rows_per_chunk), job.rows > job.rows_per_chunk)
     return 0
 
 
@@ -205,7 +205,7 @@ def triu(Tensor out not None, Tensor input not None, int64_t diagonal):
 cdef object triangle(bint lower, int64_t rows, int64_t columns, int64_t offset, dtype, device):
     cdef int64_t shape[2]
     cdef int64_t row, column, edge, area, below = 0
-    # Counting takes a step for each row, which a triangle with few elements could not pay for.
+    # Counting costs a step a row, too much for a very tall triangle that may have few elements.
     if not 0 <= rows <= MAX_TRIANGLE_ROWS or columns < 0 or mul_overflows(rows + 1, columns, &area):
         return NotImplemented
     cdef int64_t shift = max(-rows, min(offset, columns)) + lower
