@@ -31,7 +31,7 @@ def _tensor_and_square(make, n):
 
 
 def _filling(str name, value=None):
-    """The `into` of a factory whose elements are `value`, or its own `fill_value`, or anything."""
+    """The `out=` fast path of a factory that fills with `value`, `fill_value` or nothing."""
 
     def into(Tensor out, size, fill_value=value, *, dtype, device, **layout) -> bool:
         if size != shape_of(out.impl) or dtype is not dtype_of(out.impl.dtype):

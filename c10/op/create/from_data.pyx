@@ -143,7 +143,7 @@ cdef bint put_tensor(Tensor tensor, Filling* filling, int depth) except -1:
 
 
 cdef inline Py_ssize_t put_floats(list row, Filling* filling) noexcept:
-    """Store as many of a row's first elements as are floats bound for float32, and count them."""
+    """Fast path: store a row's leading Python floats as float32, and return how many they are."""
     cdef PyObject** items = items_of(<PyObject*>row)
     cdef float* into = <float*>filling.at
     cdef Py_ssize_t count = 0, length = len(row)
@@ -208,7 +208,8 @@ cdef Tensor tensor_from(data, dtype_object dtype, device, bint copy):
         copy = copy or open_modes and not dim_of((<Tensor>array).impl)  # as for a number, below
         return array.to(backend.device, dtype, False, copy)
     cdef Tensor parsed = parse(data, dtype, backend)
-    # A mode has not seen it made, and would take it for a tensor that outlives the call.
+    # A dispatch mode did not see this tensor being made, and would mistake it for a constant that
+    # outlives the call.
     if open_modes:
         announce("literal", parsed)
     return parsed.to(backend.device, copy=True) if open_modes else parsed
@@ -252,7 +253,7 @@ def new_tensor(
 
 
 def construct(dtype_object dtype not None, *args, device=None) -> Tensor:
-    """What the constructors `Tensor(...)` and `LongTensor(...)` make of sizes or of data."""
+    """The legacy constructors `Tensor(...)` and `LongTensor(...)`, given sizes or data."""
     if len(args) == 1 and not isinstance(args[0], Size) and as_number(args[0]) is None:
         return tensor_from(args[0], dtype, device, False)
     return ops.empty(*(args or (0,)), dtype=dtype, device=device)

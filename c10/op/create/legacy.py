@@ -8,7 +8,7 @@ from c10.op.create.from_data import construct
 
 
 class TensorType(type):
-    """Calling one makes a tensor of its dtype, and any such tensor counts as an instance."""
+    """A type such as `LongTensor`: it constructs tensors of its dtype, and passes `isinstance`."""
 
     dtype: dtype
 
@@ -34,7 +34,7 @@ tensor_types = {
 
 
 def _type(self: Tensor, dtype: object = None, non_blocking: bool = False) -> Tensor | str:
-    """The name of the tensor's type, or the tensor as a dtype, a tensor type or one's name."""
+    """The name of the tensor's type. Given a dtype, a tensor type or its name, convert to it."""
     if dtype is None:
         return f"torch.{WORDS[self.dtype]}Tensor"  # programs compare it with PyTorch's strings
     if isinstance(dtype, str):

@@ -37,7 +37,7 @@ cdef int check_distribution(str name, first, second, int dtype) except -1:
             and scalar_fits(integer_scalar(second, Kind.INTEGRAL), dtype)
         )
         if name == "permutation" and is_floating(dtype):
-            valid = b * finfo(dtype_of(dtype)).eps <= 2  # beyond that, neighbours round together
+            valid = b * finfo(dtype_of(dtype)).eps <= 2  # larger integers are not all representable
         if not valid:
             raise RuntimeError(
                 f"{name}: expected values that {dtype_of(dtype)} can hold, got {first} to {second}"
@@ -98,7 +98,7 @@ cdef Op draw_op = draw
 
 
 def _declare_sampler(body, **declaration) -> Op:
-    """A function of `draw`: random, though autograd and modes see only the ops inside it."""
+    """Declare a composite op over `draw`. Autograd and modes see only the ops inside it."""
     cdef Op op = Op(body, **declaration)
     op.random = True
     return op

@@ -17,7 +17,7 @@ FORMS = FUNCTION | OUT | FACTORY
 FLOAT64 = dtypes["float64"]
 
 
-# How many values a range has, whose step is towards its end; or -1 if too many.
+# The number of values in a range whose step points towards its end, or -1 if there are too many.
 
 cdef inline int64_t count_whole(int64_t start, int64_t end, int64_t step) noexcept:
     cdef uint64_t length = <uint64_t>end - start if step > 0 else <uint64_t>start - end
@@ -141,7 +141,7 @@ def eye(
 
 
 def _bound(value: Operand, op: str) -> float:
-    """No gradient flows to a bound, so unlike other numbers it may be a tensor that wants one."""
+    """A bound as a float. It may be a tensor that requires grad, but no gradient flows to it."""
     if not isinstance(value, Tensor):
         return float(value)
     if value.ndim:

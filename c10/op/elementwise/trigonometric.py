@@ -31,7 +31,7 @@ def tan(input: Tensor) -> Tensor:
 
 
 def _sinc_gradient(grad: Tensor, input: Tensor) -> Tensor:
-    # Near 0 the quotient cancels, and the series keeps higher derivatives right too.
+    # Near 0 the quotient loses digits. The Taylor series also gives correct higher derivatives.
     small = input.abs() < 0.02
     x, angle = ops.where(small, 1, input), pi * ops.where(small, input, 0)
     z = angle.square()

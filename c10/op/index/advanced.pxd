@@ -5,7 +5,7 @@ from c10.guts.geometry cimport Geometry
 from c10.guts.tensor_impl cimport TensorImpl, dim_of, sizes_of
 
 
-# Where the dimensions that index tensors broadcast to lie in the result of indexing.
+# The dimensions of an indexing result that come from the (broadcast) index tensors.
 cdef struct IndexedDims:
     int start
     int dim

@@ -1,4 +1,4 @@
-"""`t[key]`, `t[key] = value` and iteration: keys of any kind, sorted into views and indexing."""
+"""`t[key]`, `t[key] = value` and iteration: splits a key into a view and advanced indexing."""
 
 cimport cython
 from cpython.long cimport PyLong_AsLongLongAndOverflow
@@ -63,7 +63,7 @@ cdef inline Tensor plain_subscript(Tensor input, key):
 
 
 cdef object normalise(item):
-    """One item of a key as a plain one, a bool or an index tensor."""
+    """One item of a key as an int, a slice, None, `...`, a bool or an index tensor."""
     if is_plain(item) or item is True or item is False:
         return item
     if type(item) is slice:
@@ -178,7 +178,7 @@ def _get_item(Tensor input not None, key):
 
 
 cdef inline bint write_element(TensorImpl impl, key, number) except -1:
-    """Store a number with no view and no op, if the key is one element's and nothing watches."""
+    """Fast path of `t[i, j] = number`, for when neither autograd nor a mode needs to see it."""
     cdef PyObject* single = <PyObject*>key
     cdef PyObject** items = items_of(single) if type(key) is tuple else &single
     cdef Py_ssize_t i, count = len(<tuple>key) if type(key) is tuple else 1
@@ -269,7 +269,7 @@ def _iterate(Tensor input not None):
     if not dim_of(defined_impl(input, "iter")):
         raise TypeError("iter: expected at least one dimension, got a 0-d tensor")
     if is_tracked(input.impl):
-        return iter(unbind(input))  # one node, whose gradient is put together once
+        return iter(unbind(input))  # one autograd node for all slices, not one each
     cdef Slices slices = Slices.__new__(Slices)
     slices.input, slices.count = input, sizes_of(input.impl)[0]
     return slices

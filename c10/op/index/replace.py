@@ -34,8 +34,9 @@ def _index_fill(input: Tensor, dim: int, index: Tensor, value: Operand) -> tuple
         raise IndexError(f"index_fill: expected indices of int64 or int32, got {index.dtype}")
     if index.ndim > 1 or (isinstance(value, Tensor) and value.ndim):
         raise RuntimeError("index_fill: expected a vector of indices and one value, got more")
-    # A few slices are written directly, so that the in-place form need not visit the rest. That
-    # would count a repeated index twice in the gradient of a tensor's value.
+    # A few slices are written by index, so that the in-place form need not visit the rest. That
+    # path would count a repeated index twice in the gradient of `value`, so it is only for
+    # constants.
     is_little = input.ndim and (input.numel() <= 1024 or 8 * index.numel() <= input.size(dim))
     if is_little and not isinstance(value, Tensor):
         return ops.index_put, input, (*[None] * dim, index), input.new_full((), value), False

@@ -22,7 +22,7 @@ class LinAlgError(RuntimeError):
 
 
 def invertible(make: Any, n: int) -> tuple:
-    """A sample: a symmetric matrix with a heavy diagonal. Its side makes the work about n * n."""
+    """A sample: a symmetric matrix with a heavy diagonal. Its size makes the work about n * n."""
     side = max(round(n**0.67), 4)
     a = make(side, side)
     return (a + a.T + 5 * side * ops.eye(side, dtype=a.dtype, device=a.device),)
@@ -34,7 +34,7 @@ def system(make: Any, n: int) -> tuple:
     return a, make(len(a), 3)
 
 
-# A primitive that treats each matrix of its arguments alone.
+# A primitive that works on each matrix of a batch independently.
 factorization = declarer(
     Structured, forms=LINALG | OUT, group="wide", batch=leading, sample=invertible
 )
@@ -62,5 +62,5 @@ def identity(like: Tensor, rows: int | None = None, columns: int | None = None) 
 
 
 def as_factors(values: Tensor) -> Tensor:
-    """One number for each matrix, ready to multiply it."""
+    """One number for each matrix, shaped (..., 1, 1) to broadcast against it."""
     return values[..., None, None]

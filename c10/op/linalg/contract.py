@@ -16,7 +16,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-VarArguments = tuple  # spread, like VarTensors, but unchecked
+VarArguments = tuple  # given as *args, like VarTensors, but unchecked
 _LETTERS = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz"
 _plan: Any = None  # loaded on first use: `import c10` should not pay for the planner's imports
 

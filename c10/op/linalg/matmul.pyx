@@ -24,7 +24,7 @@ cdef int check_same_dtype(TensorImpl a, TensorImpl b, str op) except -1:
 
 
 cdef Tensor allocate_product(TensorImpl a, TensorImpl b, bint transposed, str op):
-    """The result of `a @ b`, or of `a @ b.mT`."""
+    """Allocate the result of `a @ b`, or of `a @ b.mT`."""
     cdef int a_dim = dim_of(a), b_dim = dim_of(b)
     cdef const int64_t* a_sizes = sizes_of(a)
     cdef const int64_t* b_sizes = sizes_of(b)
@@ -104,7 +104,7 @@ def _right_gradient(grad, Tensor left, tuple right_strides):
         return matmul(grad.flatten(), as_rows(left))
     if right_dim > 2:
         return matmul(ops.transpose(left, -1, -2), grad)
-    # The gradient of a transposed weight is laid out as the weight is, to be stored without a copy.
+    # Give a transposed weight's gradient the weight's layout, so that `.grad` needs no copy.
     if right_strides[0] == 1:
         return matmul(as_rows(grad).t(), as_rows(left)).t()
     return matmul(as_rows(left).t(), as_rows(grad))

@@ -35,7 +35,7 @@ def _norm_gradient(
     if math.isinf(ord):
         chosen = (input.abs() == result) | input.isnan()
         return input.sign() * chosen * (grad / chosen.sum(dim, True))
-    # Kept away from 0, where the power or its own derivative may be infinite.
+    # Zeros are masked, because the power or its derivative may be infinite there.
     flat = (input == 0) | (result == 0)
     ratio = over_length(input.abs(), result).masked_fill(flat, 1)
     return input.sign().masked_fill(flat, 0) * ratio ** (ord - 1) * grad
@@ -126,7 +126,7 @@ def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -
         if x.ndim != expanded.ndim or (x.ndim and x.size(dim) != expanded.size(dim)):
             x = expanded
         length = linalg_vector_norm(x, 2, dim, True)
-        # Only the value is raised to eps, so a short vector still has a gradient.
+        # Clamp the norm's value but not its gradient, so that a short vector still has one.
         return x / (length + (eps - length.detach()).relu())
 
     cosine = (direction(x1, whole[0]) * direction(x2, whole[1])).sum(dim)

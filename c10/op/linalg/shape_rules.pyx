@@ -11,7 +11,8 @@ from c10.op.shapes cimport broadcast_sizes
 
 from c10.op.declare import ops
 
-cdef int64_t FACTORS_KEPT = 16  # Up to this side, factoring again is cheaper than another op.
+# Up to this size, backward factors again, which is cheaper than saving the factors.
+cdef int64_t FACTORS_KEPT = 16
 
 
 cpdef int check_matrices(Tensor a, str op, bint square=True, bint floating=True) except -1:
@@ -30,7 +31,7 @@ cdef inline int64_t size_at(TensorImpl impl, int from_end) noexcept:
 
 
 cdef Tensor per_matrix(TensorImpl a, int64_t rows, int64_t columns, int dtype=-1):
-    """A result with the batch of `a`. A negative size leaves that dimension out."""
+    """Allocate a result with the batch shape of `a`. A negative size omits that dimension."""
     cdef Geometry geometry
     load_geometry(&geometry, a)
     geometry.sizes[geometry.dim - 2], geometry.sizes[geometry.dim - 1] = rows, columns
@@ -91,7 +92,7 @@ def solved(Tensor a not None, Tensor b not None, bint left, str op, tuple factor
         raise RuntimeError("linalg.solve: expected matrices with left=False, got vectors")
     b = b.unsqueeze(-1) if vectors else b if left else b.mT
     expanded, b = common_batch(a, b, "linalg.solve")
-    # Factors that are kept serve the backward pass, and each right side of a batch.
+    # Factor once, and reuse the factors for each right-hand side and in the backward pass.
     if size_at(a.impl, 1) > FACTORS_KEPT and backend_of(a.impl).is_host:
         factors, swaps, _ = factored or ops.lu_factor_ex(a.detach(), op)
         x = ops.solve_with_lu(a, factors, swaps, b, not left)
@@ -108,7 +109,7 @@ cdef Tensor as_lower(Tensor a, str triangle, str op):
 
 
 cdef Tensor orthogonal(TensorImpl a, int64_t rows, int64_t columns):
-    """Room for a factor. One of an empty matrix is the identity, and no kernel need see it."""
+    """Allocate an orthogonal factor. For an empty matrix it is set to the identity here."""
     cdef Tensor factor = per_matrix(a, rows, columns)
     if factor.impl.numel and not a.numel:
         factor.zero_().diagonal(0, -2, -1).fill_(1)

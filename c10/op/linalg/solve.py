@@ -209,7 +209,7 @@ def triangular_solve(
 
 
 def _cutoff(values: Tensor, matrices: Tensor, atol: Operand | None, rtol: Operand | None) -> Tensor:
-    """The size up to which each matrix's singular values count as zero."""
+    """The threshold at or below which each matrix's singular values count as zero."""
     atol = (
         values.new_zeros(()) if atol is None else ops.as_tensor(atol, values.dtype, values.device)
     )
@@ -294,7 +294,7 @@ def _by_pseudo_inverse(a: Tensor, b: Tensor, rcond: float) -> Tensors:
 def linalg_lstsq(
     input: Tensor, b: Tensor, rcond: float | None = None, *, driver: str | None = None
 ) -> Tensors:
-    """The least X that minimises the norm of `input @ X - b`. The matrix may lack full rank.
+    """The shortest X that minimises the norm of `input @ X - b`. The matrix may lack full rank.
 
     `driver` only chooses which of the other results are filled, as LAPACK's would.
     """

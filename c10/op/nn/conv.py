@@ -117,7 +117,7 @@ def convolution(
     image: Tensor, weight: Tensor, bias: Tensor | None,
     windows: Ints, stride: Ints, padding: Ints, dilation: Ints, groups: int,
 ) -> Launch:  # fmt: skip
-    """The response of a weight to an image, at the given number of windows."""
+    """The convolution of an image by a weight, with the given number of windows on each axis."""
     out = image.new_empty((len(image), len(weight), *windows))
     return out, image, weight, bias, windows, stride, padding, dilation, groups
 
@@ -156,7 +156,7 @@ def convolution_transpose(
     response: Tensor, weight: Tensor, bias: Tensor | None,
     sizes: Ints, stride: Ints, padding: Ints, dilation: Ints, groups: int,
 ) -> Launch:  # fmt: skip
-    """The adjoint of `convolution` in its image, whose spatial sizes are given."""
+    """The transposed convolution: the gradient of `convolution`'s image, of the given sizes."""
     out = response.new_empty((len(response), weight.shape[1] * groups, *sizes))
     return out, response, weight, bias, sizes, stride, padding, dilation, groups
 
@@ -192,7 +192,7 @@ def convolution_backward_weight(
     image: Tensor, response: Tensor,
     kernel: Ints, stride: Ints, padding: Ints, dilation: Ints, groups: int,
 ) -> Launch:  # fmt: skip
-    """The adjoint of `convolution` in its weight."""
+    """The gradient of `convolution`'s weight."""
     out = image.new_empty((response.shape[1], image.shape[1] // groups, *kernel))
     return out, image, response, kernel, stride, padding, dilation, groups
 
@@ -277,7 +277,7 @@ def _declare_transposed_convolution(dims: int) -> None:
     ) -> Tensor:  # fmt: skip
         """The adjoint of a convolution by a weight (in channels, out channels / groups, *kernel).
 
-        Strides map several sizes to one; `output_padding` chooses among them.
+        With a stride, several output sizes are possible; `output_padding` chooses among them.
         """
         windows = spatial_sizes(input, dims, op)
         kernel = kernel_of(op, dims, input, weight, bias, groups, True)

@@ -36,7 +36,7 @@ def _affine(x: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:
 
 
 def _input_gradient(h: Tensor, y: Tensor, scale: Tensor, dims: Ints, centered: bool) -> Tensor:
-    """Given the gradient h of what `_standardized` returned."""
+    """The gradient of the input of `_standardized`, given the gradient `h` of its result `y`."""
     along = (h * y).mean(dims, True)
     return ((h - h.mean(dims, True) if centered else h) - y * along) * scale
 
@@ -83,7 +83,7 @@ def layer_norm(
 
 
 def _default_eps(input: Tensor, eps: float | None) -> float:
-    if eps is None:  # The spacing at 1 of the type that the arithmetic runs in.
+    if eps is None:  # The machine epsilon of the dtype that the arithmetic runs in.
         return 2.0**-52 if input.element_size() == 8 else 2.0**-23
     return eps
 
@@ -172,7 +172,7 @@ def _by_channel(vector: Tensor | None, input: Tensor) -> Tensor | None:
 
 
 def _grouped(input: Tensor, groups: int) -> tuple[Tensor, Ints]:
-    """The input in three dimensions, and those of them that a group spans."""
+    """The input reshaped to three dimensions, and the dimensions that one group spans."""
     return input.reshape(input.shape[0], groups or input.shape[1], -1), (2,) if groups else (0, 2)
 
 
@@ -312,7 +312,7 @@ def _tracked_norm(
     momentum: float,
     eps: float,
 ) -> Tensor:
-    """Batch or instance normalisation, by the input's statistics if it `measures` them."""
+    """Batch or instance normalisation, by the input's statistics if `measures`, else running."""
     if input.shape == (0,):
         return input.clone()
     running_mean, running_var = running

@@ -15,7 +15,7 @@ from c10.op.shape.rearrange import check_least_dims
 
 UINT8, INT64 = dtypes["uint8"], dtypes["int64"]
 FLOAT32, FLOAT64 = dtypes["float32"], dtypes["float64"]
-# Source places and their weights, with a row for each tap and a column for each result.
+# Source positions and their weights, with a row for each tap and a column for each result.
 Taps = tuple[Tensor, Tensor]
 
 
@@ -47,7 +47,8 @@ def resample(
 ) -> Launch:
     """For each column of `sources`, a weighted sum of the slices that it names among `size`.
 
-    With `spreads`, the transpose of that map. A source beyond an end counts as the end.
+    With `spreads` it is the transpose of that map, which is its gradient. Sources are clamped to
+    `size`.
     """
     shape, taps = [*input.shape], sources.shape
     if not (
@@ -92,7 +93,7 @@ def _area_taps(places: Tensor, size: int) -> Taps:
     start, end = whole * size // count, ((whole + 1) * size + count - 1) // count
     taps, width = ceil(size / count) + 1, end - start
     sources = start + ops.arange(taps, device=places.device)[:, None]
-    # Spare taps share the last source's weight, since none of 0 may meet an infinity.
+    # Unused taps share the last source's weight, since a weight of 0 would turn inf into NaN.
     sharers = ops.where(sources < end - 1, 1, taps + 1 - width)
     return sources.minimum(end - 1), 1 / (width * sharers).to(places.dtype)
 
@@ -119,7 +120,7 @@ def _antialias_taps(centres: Tensor, size: int, cubic: bool, step: float) -> Tap
 
 
 def _mixed_bytes(input: Tensor, dim: int, sources: Tensor, weights: Tensor) -> Tensor:
-    """With 16-bit fixed-point weights, as image libraries do it."""
+    """Resample uint8 data with 16-bit fixed-point weights, as image libraries do."""
     sources = sources.clamp(0, input.shape[dim] - 1)
     # Taps that fall on one source, at an edge, are rounded as one.
     same = sources[:, None] == sources
@@ -211,15 +212,15 @@ def interpolate(
     bytewise = input.dtype is UINT8 and mode in ("bilinear", "bicubic")
     if not (input.is_floating_point() or bytewise or mode.startswith("nearest")):
         raise NotImplementedError(f"interpolate: expected floats for {mode}, got {input.dtype}")
-    # As in PyTorch, these follow even a factor that is too near 1 to change the size.
+    # As in PyTorch, these modes apply a scale factor even if it is too near 1 to change the size.
     follows = mode in ("bicubic", "nearest-exact") and not (antialias or align_corners or bytewise)
     follows |= mode == "nearest" and len(sizes) != 2
-    # And small images repeat each pixel exactly if a factor happens to double their size.
+    # Also as in PyTorch, a small image repeats each pixel exactly if its size doubles.
     doubles = mode == "nearest" and len(sizes) == 2 and sum(counts) <= 128
     dims = [d for d, f in enumerate(factors) if counts[d] != sizes[d] or (follows and f and f != 1)]
     if not dims:
         return input.clone()
-    # The last dimension is the slowest to resize, so it goes when the tensor is smallest.
+    # The last dimension is the slowest to resize, so resize it when the tensor is smallest.
     if bytewise or counts[-1] > sizes[-1]:
         dims.reverse()
     result, known = input, None

@@ -4,10 +4,9 @@
 the gates side by side along the last dimension. An LSTM needs only their sum, `gates`. The
 derivatives apply the activations again, which costs less than keeping them.
 
-Over a sequence `from_input` is (steps, batch, gates * width): the affine map of the input, made
-for all steps at once.
-`weight` maps the hidden state; an LSTM's second bias is part of `from_input`. In the
-derivative only the walk back through time is sequential, and the weight's gradient is one product.
+Over a sequence, `from_input` is (steps, batch, gates * width), computed for all steps at once, and
+`weight` maps the hidden state. An LSTM's second bias is part of `from_input`. In the backward pass
+only the walk back through time is sequential; the weight's gradient is one product.
 """
 
 from __future__ import annotations
@@ -250,7 +249,7 @@ def lstm_layer_backward(
     grad_cells: Tensor,
     grad_gates: Tensor,
 ) -> Launch:
-    """The gradients of the gates and of the first hidden state and cell. `cells` precede steps."""
+    """The gradients of the gates and the initial states. `cells` has the cell before each step."""
     sizes = _sizes("lstm_layer_backward", 4, gates, weight)
     _check("lstm_layer_backward", weight, gates.shape, grad_gates)
     _check("lstm_layer_backward", weight, sizes, cells, grad_hiddens, grad_cells)
@@ -262,7 +261,7 @@ def lstm_layer_backward(
 def gru_layer_backward(
     from_input: Tensor, from_hidden: Tensor, weight: Tensor, hiddens: Tensor, grad_hiddens: Tensor
 ) -> Launch:
-    """The gradients of both maps and of the first hidden state. `hiddens` precede steps."""
+    """The gradients of both maps and the first state. `hiddens` is the state before each step."""
     sizes = _sizes("gru_layer_backward", 3, from_input, weight)
     _check("gru_layer_backward", weight, from_input.shape, from_hidden)
     _check("gru_layer_backward", weight, sizes, hiddens, grad_hiddens)

@@ -1,4 +1,4 @@
-"""Compiled rules of the layers that a small training step runs: layer norm and the class losses."""
+"""Shape rules of layer norm and the classification losses, compiled to keep small calls fast."""
 
 from libc.stdint cimport int64_t
 
@@ -39,7 +39,7 @@ cdef inline int check_floating(str op, TensorImpl input) except -1:
 cpdef int check_parameters(
     str op, Tensor input, tuple shape, tuple parameters, bint any_dtype=False
 ) except -1:
-    """Each is None, or has this shape and the dtype that the input has or is computed in."""
+    """Check that each parameter is None, or has `shape` and the input's (or its compute) dtype."""
     cdef int code = input.impl.dtype
     cdef Tensor parameter
     check_floating(op, input.impl)

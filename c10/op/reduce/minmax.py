@@ -14,7 +14,7 @@ FORMS = FUNCTION | METHOD | OUT
 
 
 def _mirrored(input: Tensor) -> Tensor:
-    """The elements in the opposite order. Negating the least integer would overflow."""
+    """An order-reversing map of the elements. Negation would overflow on the least integer."""
     return -input if input.is_floating_point() else ~input
 
 

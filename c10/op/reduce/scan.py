@@ -55,7 +55,7 @@ def cumprod(input: Tensor, dim: int, *, dtype: dtype | None = None) -> Tensor:
 
 @linewise(takes=FLOATING, forms=0)
 def cumprod_backward(input: Tensor, grad: Tensor, dim: int) -> Tensor:
-    """The gradient of cumprod: the product before each element, times what it feeds after."""
+    """The gradient of cumprod, computed without division so that zeros are safe."""
     length = input.shape[dim]
     if length < 2:
         return grad * 1

@@ -1,4 +1,4 @@
-"""Sorting, and the statistics of order. Every sort is stable and counts NaN as the largest."""
+"""Sorting, and order statistics. Every sort is stable and counts NaN as the largest."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Gradients between two windows on one storage, for `as_strided` and for writes through views."""
+"""Gradients between tensors that share a storage, for `as_strided` and writes through views."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from math import prod
 from c10._tensor import Tensor
 from c10.op.table import ops
 
-Window = tuple[tuple[int, ...], tuple[int, ...], int]  # sizes, strides and offset
+Window = tuple[tuple[int, ...], tuple[int, ...], int]  # a tensor's sizes, strides and offset
 
 
 def _span(window: Window) -> tuple[int, int]:
@@ -33,7 +33,7 @@ def is_dense(window: Window) -> bool:
 
 
 class Stretch:
-    """The part of a storage that some windows lie in."""
+    """The range of a storage that covers some windows."""
 
     def __init__(self, *windows: Window) -> None:
         low, high = zip(*map(_span, windows), strict=True)
@@ -43,7 +43,7 @@ class Stretch:
         return flat.as_strided(window[0], window[1], flat.storage_offset() + window[2] - self.start)
 
     def gathered(self, values: Tensor, window: Window) -> Tensor:
-        """For each place, the sum of the values that the window puts there."""
+        """For each element of the range, the sum of the values that the window maps to it."""
         flat = values.new_zeros(self.length)
         if is_one_to_one(window):
             self.through(flat, window).copy_(values)
@@ -74,14 +74,14 @@ def move_gradient(grad: Tensor, source: Window, target: Window, into: Tensor | N
     result = stretch.through(stretch.gathered(grad, source), target)
     if is_one_to_one(target):
         return result
-    # Elements that stand for one place in memory share its gradient.
+    # Elements that alias one address share its gradient equally.
     return result / stretch.through(stretch.gathered(grad.new_ones(target[0]), target), target)
 
 
 def split_gradient(
     grad: Tensor, whole: Window, part: Window, needs_rest: bool, may_change: bool
 ) -> tuple[Tensor | None, Tensor]:
-    """The gradient of a window, less that of a part that was overwritten, and that of the part."""
+    """Split a gradient in two: with an overwritten part zeroed, and that of the part alone."""
     if 0 in part[0] or 0 in whole[0]:
         return grad, grad.new_zeros(part[0])
     overwritten = _part_of(grad, whole, part) if may_change else None

@@ -22,7 +22,7 @@ cdef inline bint is_placeholder(TensorImpl impl) noexcept:
 
 
 cdef TensorImpl leader(tuple tensors, int* dtype):
-    """The first tensor that says most about the result's shape and device."""
+    """The tensor whose shape and device the result follows. Also finds the promoted dtype."""
     cdef TensorImpl impl, found = (<Tensor>tensors[0]).impl
     dtype[0] = found.dtype
     for tensor in tensors:

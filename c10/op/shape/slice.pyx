@@ -24,7 +24,7 @@ from c10.op.transforms import along
 cdef extern from "Python.h":
     Py_ssize_t PyNumber_AsSsize_t(object number, object overflow_error) except? -1
 
-# Splitting makes a tensor of each piece, so an expanded or empty tensor could ask for endless ones.
+# Each piece is a Python object, and an expanded or empty tensor could ask for any number of them.
 cdef int64_t MAX_PIECES = 1 << 27
 
 
@@ -280,7 +280,7 @@ def diagonal(input: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Te
 def _unfold_gradient(grad, input_shape, dimension, size, step):
     whole = grad.new_zeros(input_shape)
     windows = whole.unfold(dimension, size, step)
-    # Windows overlap, but no `step` consecutive places within them do.
+    # Windows overlap, but `step` consecutive positions of each can be written at once.
     for start in range(0, size, step):
         windows[..., start:start + step].add_(grad[..., start:start + step])
     return whole

@@ -1,4 +1,4 @@
-"""The view family, and the views that rearrange dimensions. No backend has a say in them."""
+"""The view family, and the views that rearrange dimensions. They need no kernels."""
 
 from cpython.object cimport PyObject
 from libc.stdint cimport int64_t, uint64_t
@@ -460,7 +460,7 @@ def unsqueeze(input: Tensor, dim: int) -> Tensor:
 def as_strided(
     input: Tensor, size: Ints, stride: Ints, storage_offset: int | None = None
 ) -> Tensor:
-    """Any window that lies inside the tensor's storage."""
+    """A view of the tensor's storage with any sizes, strides and offset that stay inside it."""
     cdef Geometry geometry
     if len(size) != len(stride):
         raise RuntimeError(f"as_strided: expected a stride for each size, got {size} and {stride}")

@@ -79,7 +79,7 @@ def _notation(numbers: list[Any], floating: bool) -> tuple[Callable[[Any], str],
     """One way to write all the numbers, and the width of their column."""
     write: Callable[[Any], str] = str
     if floating:
-        # Zeros, infinities and NaNs have no say in either.
+        # Zeros, infinities and NaNs affect neither.
         numbers = [number for number in numbers if number and math.isfinite(number)]
         least, most = min(map(abs, numbers), default=1), max(map(abs, numbers), default=1)
         scientific = _options["sci_mode"]
@@ -115,7 +115,7 @@ def _values(tensor: Tensor, indent: int) -> str:
 
 
 def _notes(tensor: Tensor, has_values: bool) -> Iterator[str]:
-    """What the values don't say."""
+    """The suffixes after the values, such as the dtype, the device and `grad_fn`."""
     if tensor.device.type != get_default_device().type:
         yield f"device='{tensor.device}'"
     shape_shows = _options["edgeitems"] if has_values else tensor.dim() == 1 and not tensor.is_meta

@@ -25,7 +25,8 @@ from c10.op.formats import channels_last, contiguous_format, preserve_format
 from c10.op.roles import Copy
 from c10.op.transforms import LINEAR, like_input
 
-# A tensor whose windows overlap is filled a line at a time, and refused if it has more than these.
+# A self-overlapping tensor is filled one line at a time, and refused if it has more lines than
+# this.
 cdef int64_t MAX_FILLED_LINES = 4096
 
 
@@ -125,7 +126,7 @@ cdef Tensor dense_copy(Tensor source, int dtype):
 
 
 cdef Tensor transfer(Tensor source, BackendBase backend, int spare_dtype):
-    """A dense copy on another backend, in the source's dtype if it has it, else in the spare."""
+    """A dense copy on another backend, in `spare_dtype` if it lacks the source's dtype."""
     cdef int dtype = source.impl.dtype
     if not backend.dtypes_mask >> dtype & 1:
         dtype = spare_dtype
@@ -232,7 +233,7 @@ cdef Tensor converted(Tensor input, dtype_object wanted, device, format, bint co
     if not copy and device is None and wanted.code == input.impl.dtype:
         if format is None or format is preserve_format or is_in_format(input.impl, format, "to"):
             return input
-        # As in PyTorch, any layout but channels-last passes for the default one here.
+        # As in PyTorch, any layout but channels-last counts as contiguous_format here.
         if format is contiguous_format and not is_in_format(input.impl, channels_last, "to"):
             return input
     args[0], args[1] = <PyObject*>input, <PyObject*>wanted
@@ -323,7 +324,7 @@ def fill_(input: Tensor, value: Operand) -> Tensor:
 
 
 cdef Tensor fill_distinct(Tensor target, value):
-    """One value may go to a tensor that overlaps itself, as any order gives the same result."""
+    """Fill a tensor that overlaps itself, which is safe because every write is the same value."""
     cdef Tensor part = target
     if not target.impl.contiguous and target.impl.numel:
         for dim, stride in enumerate(target.stride()):

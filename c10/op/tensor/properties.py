@@ -1,4 +1,4 @@
-"""Questions about a tensor's type and place, and the small conveniences that go with them."""
+"""Queries of a tensor's dtype, shape and device, and ops that are trivial for real tensors."""
 
 from __future__ import annotations
 

@@ -1,7 +1,8 @@
-"""Steering a tensor's storage: resizing, reserving, appending and freeing, on any backend.
+"""Control of a tensor's storage: resizing, reserving, appending and freeing, on any backend.
 
-Each op checks, then allocates, then commits, so one that raises has changed nothing. A window never
-reaches past its block even for a moment: the block grows before the window and shrinks after it.
+Each op checks, then allocates, then commits, so one that raises has changed nothing. A tensor never
+reaches past its memory block, even briefly: the block grows before the tensor does and shrinks
+after it.
 """
 
 from cpython.long cimport PyLong_AsLongLongAndOverflow
@@ -43,7 +44,7 @@ cdef int64_t bytes_others_see(TensorImpl impl) noexcept:
     cdef PyObject* sharer = impl.next_sharer
     cdef int64_t seen = 0
     while sharer != <PyObject*>impl:
-        # One that is being destroyed must not be revived by a reference, however brief.
+        # A tensor that is being deallocated must not be revived, even by a brief reference.
         if sharer.ob_refcnt:
             seen = max(seen, bytes_seen(<TensorImpl>sharer))
         sharer = (<TensorImpl>sharer).next_sharer
@@ -150,7 +151,7 @@ cdef int resize(TensorImpl impl, Geometry* geometry, bint keep_data) except -1:
 
 
 cdef inline bint resize_within_block(TensorImpl impl, Geometry* geometry) except -1:
-    """The usual case of `resize`: another count of elements, in a block that stays."""
+    """Fast path of `resize`, for a new shape that fits the present block."""
     cdef int64_t numel = count_elements(geometry.sizes, geometry.dim), need
     if (
         numel < 0
@@ -171,7 +172,7 @@ ctypedef object (*Vectorcall)(Op op, PyObject** args, size_t flagged_count, PyOb
 
 
 cdef class Resize(Op):
-    """`resize_`, with a short cut for the loop that reuses a buffer and does little else."""
+    """`resize_`, with a fast path for loops that reuse a buffer."""
 
     cdef Vectorcall dispatched
 
@@ -180,7 +181,7 @@ cdef class Resize(Op):
 
 
 cdef inline bint is_unwatched(tensor) noexcept:
-    """Whether neither autograd, a mode nor a backend has a say in ops on this tensor."""
+    """Whether ops on this tensor can bypass autograd, dispatch modes and the backend."""
     if open_modes or not isinstance(tensor, Tensor):
         return False
     cdef TensorImpl impl = (<Tensor>tensor).impl
@@ -230,7 +231,7 @@ def _same_shape(make, n):
 def resize_(input: Tensor, size: VarInts, *, keep_data: bool = True, memory_format=None) -> Tensor:
     """Give the tensor a new shape, on the same block if that is big enough and worth keeping.
 
-    The storage's bytes stay as they lie, unless `keep_data` is off. New elements are uninitialised.
+    The storage's bytes are kept, unless `keep_data` is off. New elements are uninitialised.
     """
     cdef Geometry geometry
     load_sizes(&geometry, size, "resize_")
@@ -336,7 +337,7 @@ cdef int change_storage(
 def free_memory_(input: Tensor) -> Tensor:
     """Give up the tensor's block, keeping its shape. The next use of its data allocates again.
 
-    If other tensors see the block, they keep it and this one no longer shares with them.
+    If other tensors share the block, they keep it and this one no longer shares with them.
     """
     cdef TensorImpl impl = steerable(input, "free_memory_")
     cdef Storage storage = impl.storage
@@ -397,7 +398,7 @@ def set_(
 ) -> Tensor:
     """Put the tensor on the memory of `source`, a tensor or a storage, or on none.
 
-    Without `size` it takes the window of a tensor, or the whole of a storage.
+    Without `size` it takes a tensor's shape, strides and offset, or spans a whole storage.
     """
     cdef TensorImpl impl = defined_impl(input, "set_"), owner
     if not (thread_state().no_grad and input.is_leaf):  # as when a parameter is given new memory
@@ -435,7 +436,7 @@ def set_(
 
 @query
 def is_set_to(input: Tensor, tensor: Tensor) -> bool:
-    """Whether both are the same window on the same storage."""
+    """Whether both have the same storage, shape, strides and offset."""
     return input.impl.storage is tensor.impl.storage and (
         (input.impl.offset, shape_of(input.impl), input.stride())
         == (tensor.impl.offset, shape_of(tensor.impl), tensor.stride())
@@ -450,12 +451,12 @@ def storage_of(Tensor tensor not None) -> Storage:
 
 
 def bytes_in_use(Tensor tensor not None) -> int:
-    """The leading bytes of a tensor's storage that it or any other tensor sees."""
+    """The leading bytes of a tensor's storage that it or any other tensor covers."""
     return max(bytes_seen(defined_impl(tensor, "storage")), bytes_others_see(tensor.impl))
 
 
 def window(Tensor source not None, dtype_object dtype not None, size, stride, int64_t offset):
-    """A tensor on the storage of `source` that is no view of it. No `stride` means dense."""
+    """A tensor on the storage of `source`, but not an autograd view. No `stride` means dense."""
     cdef Geometry geometry
     load_window(&geometry, size, stride, offset, "storage")
     check_aligned(source.impl.storage, dtype.code, "storage")

@@ -13,7 +13,7 @@ _BYTE = dtypes["uint8"]
 
 
 def _flat_dtype(tensor: Tensor) -> dtype:
-    # Only the host is sure to let one block be read as several dtypes.
+    # Only the host is sure to allow one block to be read as several dtypes.
     return _BYTE if backend_of_tensor(tensor).is_host else tensor.dtype
 
 
@@ -86,12 +86,12 @@ class UntypedStorage:
 
 
 def _anchor(tensor: Tensor) -> Tensor:
-    """A tensor that keeps the storage alive, but sees none of it and so lets it shrink."""
+    """A tensor that keeps the storage alive, but covers none of it, so that it may shrink."""
     return window(tensor, _BYTE, (0,), None, 0)
 
 
 def untyped_storage(self: Tensor) -> UntypedStorage:
-    """The bytes that this tensor is a window on."""
+    """The storage that holds this tensor's elements."""
     ops.expose(self)
     return UntypedStorage._of(self)
 

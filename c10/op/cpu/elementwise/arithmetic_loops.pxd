@@ -69,7 +69,7 @@ cdef inline real addcdiv(real x, real a, real b, real value) noexcept nogil:
 
 
 cdef inline real lerp(real start, real end, real weight) noexcept nogil:
-    """Measured from the nearer end, so that both are hit exactly."""
+    """Measured from the nearer end, so that weights 0 and 1 give the ends exactly."""
     cdef bint early = magnitude(weight) < <real>0.5
     cdef real back = weight - <real>1
     return multiply_add(weight if early else back, end - start, start if early else end)
@@ -82,7 +82,7 @@ cdef inline number absolute(number x) noexcept nogil:
         return x if x > 0 else -x
 
 
-# No op has the next six names: plans use each in place of several ops.
+# The next six are not ops: each is a fused loop that plans use in place of several ops.
 cdef inline wide times_sum(wide x, wide a, wide b) noexcept nogil:
     return x * (a + b)
 

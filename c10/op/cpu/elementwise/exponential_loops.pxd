@@ -86,7 +86,7 @@ cdef inline real log2(real x) noexcept nogil:
 
 
 cdef inline real log10(real x) noexcept nogil:
-    # With log10(2) in two parts, the first short, powers of ten give whole numbers.
+    # log10(2) is split in two, so that its product with n is exact and log10(10**k) is k.
     cdef real n, rest = split_log(x, &n)
     rest = multiply_add(rest, <real>0.4342944819032518, n * <real>4.605038981195214e-06)
     return log_or_limit(x, multiply_add(n, <real>0.301025390625, rest))
@@ -112,7 +112,7 @@ cdef inline real inverse_of_power(real x) noexcept nogil:
 
 
 cdef inline real logaddexp(real a, real b) noexcept nogil:
-    cdef real gap = <real>0 if a == b else magnitude(a - b)  # Equal infinities have none.
+    cdef real gap = <real>0 if a == b else magnitude(a - b)  # inf - inf would be NaN
     return (a if a > b else b) + log1p(exp_nonpositive(-gap))
 
 

@@ -35,7 +35,7 @@ cdef inline wide div_trunc(wide a, wide b, bint quick) noexcept nogil:
     else:
         if quick:
             return <wide>(<double>a / <double>b)
-        return a // b if b != 0 and b != -1 else a * b  # Those two would trap.
+        return a // b if b != 0 and b != -1 else a * b  # 0 and -1 can trap
 
 
 cdef inline wide fmod(wide a, wide b, bint quick) noexcept nogil:

@@ -130,7 +130,7 @@ cdef inline real sinh(real x) noexcept nogil:
 
 
 cdef inline real log_of_sum(real excess, real x) noexcept nogil:
-    """log(1 + excess), where that sum tends to 2 x and is not to be trusted for a huge x."""
+    """log(1 + excess). For a huge x, where `excess` may have overflowed, log(2 x) instead."""
     cdef bint huge = x > <real>1e9
     return log1p(x - <real>1 if huge else excess) + (<real>LN2 if huge else <real>0)
 
