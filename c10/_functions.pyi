@@ -142,7 +142,7 @@ def argmax(input: Tensor, dim: _Index | None = ..., keepdim: _bool = ..., *, out
 def argmin(input: Tensor, dim: _Index | None = ..., keepdim: _bool = ..., *, out: _Any = ..., axis: _Any = ..., keepdims: _bool = ...) -> Tensor: 'The position of the first smallest element along `dim`, or in the flattened tensor.'
 def argsort(input: Tensor, dim: _Index = ..., descending: _bool = ..., *, stable: _bool | None = ..., out: _Any = ...) -> Tensor: 'The positions that sort each line along `dim`.'
 def argwhere(input: Tensor) -> Tensor: 'A row of coordinates for each nonzero element.'
-def as_strided(input: Tensor, size: _Index | _Sequence[_Index], stride: _Index | _Sequence[_Index], storage_offset: _Index | None = ...) -> Tensor: "Any window that lies inside the tensor's storage."
+def as_strided(input: Tensor, size: _Index | _Sequence[_Index], stride: _Index | _Sequence[_Index], storage_offset: _Index | None = ...) -> Tensor: "A view of the tensor's storage with any sizes, strides and offset that stay inside it."
 def as_strided_(input: Tensor, size: _Index | _Sequence[_Index], stride: _Index | _Sequence[_Index], storage_offset: _Index | None = ...) -> Tensor: '`as_strided`, in place.'
 def as_tensor(data: _Any, dtype: _dtype | None = ..., device: _device | str | None = ...) -> Tensor: 'As `tensor`, but sharing the memory of a tensor or an array where it can.'
 def asarray(obj: _Any, *, dtype: _dtype | None = ..., device: _device | str | None = ..., copy: _bool | None = ..., requires_grad: _bool = ..., pin_memory: _bool = ..., layout: _Any = ...) -> Tensor: "As `as_tensor`, or with `copy=True` as `tensor`. A buffer's bytes are read as `dtype`."
@@ -164,7 +164,7 @@ def baddbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Tensor | _fl
 def baddbmm_(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Tensor | _float = ..., alpha: Tensor | _float = ...) -> Tensor: '`baddbmm`, in place.'
 def bernoulli(input: Tensor, p: Tensor | _float | None = ..., *, generator: _Any | None = ..., out: _Any = ...) -> Tensor: 'Ones with the probabilities in `input`, or with the probability `p`, and otherwise zeros.'
 def bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None = ...) -> Tensor: '`input1 @ weight[i] @ input2 + bias[i]` for each output i.'
-def bincount(input: Tensor, weights: Tensor | None = ..., minlength: _Index = ...) -> Tensor: 'How often each integer from 0 up comes, or the sum of its `weights`.'
+def bincount(input: Tensor, weights: Tensor | None = ..., minlength: _Index = ...) -> Tensor: 'How often each integer from 0 up occurs, or the sum of its `weights`.'
 def bitwise_and(input: Tensor | _float, other: Tensor | _float, *, out: _Any = ...) -> Tensor: 'The bits that are set in both elements.'
 def bitwise_and_(input: Tensor | _float, other: Tensor | _float) -> Tensor: '`bitwise_and`, in place.'
 def bitwise_left_shift(input: Tensor | _float, other: Tensor | _float, *, out: _Any = ...) -> Tensor: '`input * 2**other`, wrapping. A negative count shifts every bit out.'

@@ -30,7 +30,7 @@ def eigh(input: Tensor, UPLO: str = ..., *, out: _Any = ...) -> _linalg_eigh_res
 def eigvalsh(input: Tensor, UPLO: str = ..., *, out: _Any = ...) -> Tensor: 'The eigenvalues, ascending, of each symmetric matrix, from one triangle.'
 def inv(A: Tensor, *, out: _Any = ...) -> Tensor: 'The inverse of each matrix.'
 def inv_ex(A: Tensor, *, check_errors: _bool = ..., out: _Any = ...) -> _linalg_inv_ex_results: 'As `inv`, with 0 or the position of the first zero pivot.'
-def lstsq(input: Tensor, b: Tensor, rcond: Tensor | _float | None = ..., *, driver: str | None = ..., out: _Any = ...) -> _linalg_lstsq_results: 'The least X that minimises the norm of `input @ X - b`. The matrix may lack full rank.'
+def lstsq(input: Tensor, b: Tensor, rcond: Tensor | _float | None = ..., *, driver: str | None = ..., out: _Any = ...) -> _linalg_lstsq_results: 'The shortest X that minimises the norm of `input @ X - b`. The matrix may lack full rank.'
 def lu(A: Tensor, *, pivot: _bool = ..., out: _Any = ...) -> _linalg_lu_results: 'A permutation, a unit lower triangle and an upper one whose product is each matrix.'
 def lu_factor(A: Tensor, *, pivot: _bool = ..., out: _Any = ...) -> _linalg_lu_factor_results: 'L and U in one matrix, and for each row the row, from 1, that it was exchanged with.'
 def lu_factor_ex(A: Tensor, *, pivot: _bool = ..., check_errors: _bool = ..., out: _Any = ...) -> _linalg_lu_factor_ex_results: 'As `lu_factor`, with 0 or the position of the first zero pivot.'

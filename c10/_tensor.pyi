@@ -74,7 +74,7 @@ class Tensor:
     def argmin(self, dim: _Index | None = ..., keepdim: _bool = ..., *, axis: _Any = ..., keepdims: _bool = ...) -> Tensor: 'The position of the first smallest element along `dim`, or in the flattened tensor.'
     def argsort(self, dim: _Index = ..., descending: _bool = ..., *, stable: _bool | None = ...) -> Tensor: 'The positions that sort each line along `dim`.'
     def argwhere(self) -> Tensor: 'A row of coordinates for each nonzero element.'
-    def as_strided(self, size: _Index | _Sequence[_Index], stride: _Index | _Sequence[_Index], storage_offset: _Index | None = ...) -> Tensor: "Any window that lies inside the tensor's storage."
+    def as_strided(self, size: _Index | _Sequence[_Index], stride: _Index | _Sequence[_Index], storage_offset: _Index | None = ...) -> Tensor: "A view of the tensor's storage with any sizes, strides and offset that stay inside it."
     def as_strided_(self, size: _Index | _Sequence[_Index], stride: _Index | _Sequence[_Index], storage_offset: _Index | None = ...) -> Tensor: '`as_strided`, in place.'
     def asin(self) -> Tensor: 'The inverse sine of each element.'
     def asin_(self) -> Tensor: '`asin`, in place.'
@@ -92,7 +92,7 @@ class Tensor:
     def bernoulli(self, p: Tensor | _float | None = ..., *, generator: _Any | None = ...) -> Tensor: 'Ones with the probabilities in `input`, or with the probability `p`, and otherwise zeros.'
     def bernoulli_(self, p: Tensor | _float = ..., *, generator: _Any | None = ...) -> Tensor: 'Fill with ones with probability `p`, and otherwise with zeros.'
     def bfloat16(self, *, memory_format: _Any = ...) -> Tensor: 'The tensor as bfloat16.'
-    def bincount(self, weights: Tensor | None = ..., minlength: _Index = ...) -> Tensor: 'How often each integer from 0 up comes, or the sum of its `weights`.'
+    def bincount(self, weights: Tensor | None = ..., minlength: _Index = ...) -> Tensor: 'How often each integer from 0 up occurs, or the sum of its `weights`.'
     def bitwise_and(self, other: Tensor | _float) -> Tensor: 'The bits that are set in both elements.'
     def bitwise_and_(self, other: Tensor | _float) -> Tensor: '`bitwise_and`, in place.'
     def bitwise_left_shift(self, other: Tensor | _float) -> Tensor: '`input * 2**other`, wrapping. A negative count shifts every bit out.'
@@ -268,7 +268,7 @@ class Tensor:
     def is_pinned(self) -> _bool: 'Whether its memory is locked for a device to read, which none is.'
     is_quantized: _bool
     def is_same_size(self, other: Tensor) -> _bool: 'Whether the shapes are equal.'
-    def is_set_to(self, tensor: Tensor) -> _bool: 'Whether both are the same window on the same storage.'
+    def is_set_to(self, tensor: Tensor) -> _bool: 'Whether both have the same storage, shape, strides and offset.'
     def is_signed(self) -> _bool: 'Whether the dtype has negative values.'
     is_sparse: _bool
     def isclose(self, other: Tensor, rtol: Tensor | _float = ..., atol: Tensor | _float = ..., equal_nan: _bool = ...) -> Tensor: 'Where the elements differ by at most `atol + rtol * |other|`.'

@@ -17,6 +17,7 @@ from c10.op.declare import (
     ops,
     pointwise,
 )
+from c10.op.elementwise.overloads import take_alpha
 from c10.op.pointwise import Rules
 from c10.op.roles import Involution, Neutral
 
@@ -122,6 +123,10 @@ def add_scaled(input: Operand, other: Operand, alpha: Number) -> Tensor:
 def sub_scaled(input: Operand, other: Operand, alpha: Number) -> Tensor:
     """`input - alpha * other`."""
     return input - other * alpha
+
+
+take_alpha(add, add_scaled)
+take_alpha(sub, sub_scaled)
 
 
 @pointwise(

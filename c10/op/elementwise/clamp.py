@@ -6,6 +6,7 @@ from math import inf
 
 from c10.op.annotations import Operand, Tensor
 from c10.op.declare import FUNCTION, METHOD, OUT, pointwise
+from c10.op.elementwise.overloads import take_one_bound
 from c10.op.elementwise.where import where
 from c10.op.pointwise import Rules
 
@@ -119,6 +120,9 @@ def clamp_max(input: Tensor, max: Operand) -> Tensor:
 def clamp(input: Tensor, min: Operand, max: Operand) -> Tensor:
     """Each element raised to at least `min`, then lowered to at most `max`. One may be None."""
     return minimum(maximum(input, min), max)
+
+
+take_one_bound(clamp, clamp_min, clamp_max)
 
 
 @pointwise(

@@ -22,6 +22,7 @@ from c10.op.declare import (
     unary,
 )
 from c10.op.elementwise.arithmetic import mul_scaled, reciprocal, zero
+from c10.op.elementwise.overloads import take_common_powers
 from c10.op.pointwise import Pointwise
 
 TYPE_CHECKING = False
@@ -86,7 +87,7 @@ def cube(input: Tensor) -> Tensor:
 
 
 def _declare_power(name: str, op: Callable[..., Tensor], derivative: Callable[..., Tensor]) -> Any:
-    """`op` as `**` records it: saving the input, so that the result may be written to."""
+    """A variant of `op` for `**` that saves its input, so its result may be changed in place."""
 
     def body(input: Tensor) -> Tensor:
         return op(input)
@@ -95,7 +96,7 @@ def _declare_power(name: str, op: Callable[..., Tensor], derivative: Callable[..
     return floating(body, name=name, doc=doc, forms=0, derivative=derivative, sample=POSITIVE)
 
 
-RECORDED_POWERS = {
+_RECORDED = {
     0.5: _declare_power("pow_half", sqrt, lambda grad, input: mul_scaled(grad, rsqrt(input), 0.5)),
     -0.5: _declare_power(
         "pow_minus_half", rsqrt, lambda grad, input: mul_scaled(grad, cube(rsqrt(input)), -0.5)
@@ -133,6 +134,9 @@ def _exponent_gradient(grad: Tensor, input: Operand, exponent: Tensor, result: T
 )
 def power(input: Operand, exponent: Operand) -> None:
     """Each element of `input` to the power of `exponent`."""
+
+
+take_common_powers(power, {-1: reciprocal, -0.5: rsqrt, 0.5: sqrt, 2: square, 3: cube}, _RECORDED)
 
 
 @composite(forms=ALL_FORMS, group="wide", sample=between(0.5, 4, 2))
@@ -192,7 +196,7 @@ def _share(input: Tensor, other: Tensor) -> Tensor:
 )
 def logaddexp(input: Tensor, other: Tensor) -> Tensor:
     """log(e**input + e**other), without overflow."""
-    gap = ops.where(input == other, 0, (input - other).abs())  # Equal infinities have none.
+    gap = ops.where(input == other, 0, (input - other).abs())  # inf - inf is NaN
     return ops.maximum(input, other) + log1p(exp(-gap))
 
 

@@ -1,28 +1,14 @@
-"""The wider signatures of the hottest ops, compiled because small calls feel them."""
+"""Public signatures that are wider than an op's own, such as `add(..., alpha=)`.
+
+Each is applied in the file that declares its op. They are compiled to keep small calls fast.
+"""
 
 from c10._tensor cimport Tensor
 from c10.guts.dtype cimport DType, is_floating
 from c10.guts.tensor_impl cimport is_tracked
 from c10.op.dispatch cimport Op
 
-from c10.op.elementwise import arithmetic, clamp as bounds, exponential, rounding
-from c10.op.nn import activation
-from c10.op.reduce import statistics
 from c10.op.table import ops
-
-cdef Op clamp = bounds.clamp, clamp_min = bounds.clamp_min, clamp_max = bounds.clamp_max
-cdef Op power = exponential.power
-cdef dict ROUNDING_MODES = {
-    None: arithmetic.div, "floor": rounding.floor_divide, "trunc": rounding.div_trunc
-}
-cdef dict RECORDED_POWERS = exponential.RECORDED_POWERS
-cdef dict COMMON_POWERS = {
-    -1: arithmetic.reciprocal,
-    -0.5: exponential.rsqrt,
-    0.5: exponential.sqrt,
-    2: exponential.square,
-    3: exponential.cube,
-}
 
 
 cdef inline bint holds_floats(operand) noexcept:
@@ -43,7 +29,7 @@ cdef object checked_alpha(str op, input, other, alpha):
     return alpha
 
 
-def _take_alpha(Op op, Op scaled):
+def take_alpha(Op op, Op scaled):
     @op.overload
     def front(input: Operand, other: Operand, *, alpha: Number = 1) -> tuple:
         if type(alpha) is int and alpha == 1:
@@ -51,13 +37,13 @@ def _take_alpha(Op op, Op scaled):
         return scaled, input, other, checked_alpha(op.name, input, other, alpha)
 
 
-def _take_inplace(Op op):
+def take_inplace(Op op):
     @op.overload
     def front(input: Tensor, inplace: bool = False) -> tuple:
         return op.in_place if inplace else op, input
 
 
-def _take_unbiased(Op op):
+def take_unbiased(Op op):
     @op.overload
     def front(
         input: Tensor, dim: Any = None, unbiased: bool | None = None, keepdim: bool = False, *,
@@ -72,44 +58,39 @@ def _take_unbiased(Op op):
         return op, input, (dim,) if type(dim) is int else dim, correction, keepdim
 
 
-for _name in ("var", "std", "var_mean", "std_mean"):
-    _take_unbiased(getattr(statistics, _name))
-_take_alpha(arithmetic.add, arithmetic.add_scaled)
-_take_alpha(arithmetic.sub, arithmetic.sub_scaled)
-for _name in ("relu", "silu", "mish", "hardsigmoid", "hardswish"):
-    _take_inplace(getattr(activation, _name))
+def take_rounding_mode(Op div, dict by_mode):
+    @div.overload
+    def front(input: Operand, other: Operand, *, rounding_mode: str | None = None) -> tuple:
+        if rounding_mode not in by_mode:
+            raise RuntimeError(
+                f"div: expected rounding_mode None, 'trunc' or 'floor', got {rounding_mode!r}"
+            )
+        return by_mode[rounding_mode], input, other
 
 
-@arithmetic.div.overload
-def _div(input: Operand, other: Operand, *, rounding_mode: str | None = None) -> tuple:
-    if rounding_mode not in ROUNDING_MODES:
-        raise RuntimeError(
-            f"div: expected rounding_mode None, 'trunc' or 'floor', got {rounding_mode!r}"
-        )
-    return ROUNDING_MODES[rounding_mode], input, other
-
-
-@power.overload(always=True)
-def _pow(input: Operand, exponent: Operand) -> tuple:
-    if not (isinstance(exponent, (int, float)) and isinstance(input, Tensor)):
-        return power, input, exponent
-    if not holds_floats(input):
-        if isinstance(exponent, float):
+def take_common_powers(Op power, dict by_exponent, dict if_tracked):
+    @power.overload(always=True)
+    def front(input: Operand, exponent: Operand) -> tuple:
+        if not (isinstance(exponent, (int, float)) and isinstance(input, Tensor)):
             return power, input, exponent
-        if exponent < 0:
-            raise RuntimeError(f"pow: expected no negative power of integers, got {exponent}")
-        if isinstance(exponent, bool) and (<Tensor>input).impl.dtype == DType.BOOL:
-            return ops.bitwise_or, input, not exponent
-    common = COMMON_POWERS.get(exponent)
-    if is_tracked((<Tensor>input).impl):
-        common = RECORDED_POWERS.get(exponent, common)
-    return (power, input, exponent) if common is None else (common, input)
+        if not holds_floats(input):
+            if isinstance(exponent, float):
+                return power, input, exponent
+            if exponent < 0:
+                raise RuntimeError(f"pow: expected no negative power of integers, got {exponent}")
+            if isinstance(exponent, bool) and (<Tensor>input).impl.dtype == DType.BOOL:
+                return ops.bitwise_or, input, not exponent
+        common = by_exponent.get(exponent)
+        if is_tracked((<Tensor>input).impl):
+            common = if_tracked.get(exponent, common)
+        return (power, input, exponent) if common is None else (common, input)
 
 
-@clamp.overload
-def _clamp(input: Tensor, min: Operand | None = None, max: Operand | None = None) -> tuple:
-    if min is None and max is None:
-        raise RuntimeError("clamp: expected a min or a max, got neither")
-    if min is None:
-        return clamp_max, input, max
-    return (clamp_min, input, min) if max is None else (clamp, input, min, max)
+def take_one_bound(Op clamp, Op clamp_min, Op clamp_max):
+    @clamp.overload
+    def front(input: Tensor, min: Operand | None = None, max: Operand | None = None) -> tuple:
+        if min is None and max is None:
+            raise RuntimeError("clamp: expected a min or a max, got neither")
+        if min is None:
+            return clamp_max, input, max
+        return (clamp_min, input, min) if max is None else (clamp, input, min, max)

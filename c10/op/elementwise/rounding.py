@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from c10.op.annotations import Operand, Tensor
 from c10.op.declare import FLOATS, NUMBERS, binary, ops, pointwise, unary
-from c10.op.elementwise.arithmetic import unchanged, zero
+from c10.op.elementwise.arithmetic import div, unchanged, zero
+from c10.op.elementwise.overloads import take_rounding_mode
 from c10.op.pointwise import Rules
 
 TYPE_CHECKING = False
@@ -110,3 +111,6 @@ def fmod(input: Tensor, other: Operand) -> Tensor:
     if input.is_floating_point():
         return (input.abs() % abs(other)).copysign(input)
     return input - div_trunc(input, other) * other
+
+
+take_rounding_mode(div, {None: div, "floor": floor_divide, "trunc": div_trunc})

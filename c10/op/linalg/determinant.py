@@ -86,7 +86,7 @@ def _with_determinant(make: Any, n: int) -> Tensors:
 
 @linalg(forms=0, derivative=_cofactors_gradient, sample=_with_determinant)
 def cofactors(input: Tensor, det: Tensor) -> Tensor:
-    """The derivative of the determinant, which a singular matrix has too. A kernel may use det."""
+    """The matrix of cofactors, which is the determinant's gradient even where `det` is 0."""
     permutation, lower, upper = ops.linalg_lu(input)
     # det(A) A^-T is a polynomial in the pivots, so one that is zero may as well be nearly zero.
     pivots = upper.diagonal(0, -2, -1)

@@ -78,7 +78,7 @@ def matrix_exp(input: Tensor) -> Tensor:
     a = a * (-halvings).exp2()
     square = a @ a
     cube, fourth = square @ a, square @ square
-    # The roots of the norms of powers bound the rest of the series too (Al-Mohy and Higham, 2009).
+    # ||A^3||^(1/3) and ||A^4||^(1/4) bound the series' tail too (Al-Mohy and Higham, 2009).
     spare = -ops.maximum(_log_norms(cube) / 3, _log_norms(fourth) / 4)
     spare = ops.minimum(spare.floor().clamp(0, 8), halvings)
     halvings, factor = halvings - spare, spare.exp2()

@@ -22,6 +22,7 @@ from c10.op.declare import (
     ops,
 )
 from c10.op.dispatch import Op
+from c10.op.elementwise.overloads import take_inplace
 from c10.op.elementwise.where import where
 from c10.op.pointwise import Pointwise, Rules
 from c10.op.reduce.scaling import widened
@@ -34,7 +35,7 @@ def _form(op: Op, inplace: bool) -> Op:
     return op.in_place if inplace else op
 
 
-# Straight pieces
+# Piecewise linear and quadratic
 
 
 @activation(
@@ -73,7 +74,7 @@ def threshold(input: Tensor, threshold: Number, value: Number) -> Tensor:
 def _threshold(input: Tensor, threshold: Number, value: Number, inplace: bool = False) -> tuple:
     if not input.is_floating_point():
         for number in threshold, value:
-            input.new_full((0,), number)  # which refuses one outside the dtype's range
+            input.new_full((0,), number)  # raises if the number is outside the dtype's range
     return _form(ops.threshold, inplace), input, threshold, value
 
 
@@ -202,7 +203,7 @@ def _softshrink(input: Tensor, lambd: float = 0.5) -> tuple:
     return softshrink, input, lambd
 
 
-# Curves
+# Smooth
 
 
 @activation(
@@ -392,3 +393,7 @@ def softsign(input: Tensor) -> Tensor:
 def tanhshrink(input: Tensor) -> Tensor:
     """x - tanh(x) for each element."""
     return input - input.tanh()
+
+
+for _op in relu, silu, mish, hardsigmoid, hardswish:
+    take_inplace(_op)

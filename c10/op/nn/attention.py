@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 def attention_weights(
     query: Tensor, key: Tensor, mask: Tensor | None, causal: bool, scale: float
 ) -> Tensor:
-    """How much each query takes from each key: nothing at all if every key is masked."""
+    """The attention weights. A query whose keys are all masked gets zeros, not NaN."""
     scores = widened(query) @ widened(key).mT * scale
     if mask is not None:
         scores = scores + mask
@@ -43,7 +43,7 @@ def _batch(query: Tensor, key: Tensor, value: Tensor) -> tuple[int, ...]:
 
 
 def _laid_out_like(model: Tensor, batch: tuple[int, ...], width: int) -> Tensor:
-    """Heads that were split off by a transpose can be joined again by one, without a copy."""
+    """Allocate in the layout of `model`, so that transposing the heads back needs no copy."""
     length = model.shape[-2]
     if model.ndim == 4 and len(batch) == 2 and model.stride(1) < model.stride(2):
         row = batch[1] * width

@@ -171,7 +171,7 @@ def avg_pool_backward(
     means: Tensor, sizes: Ints, kernel: Ints, stride: Ints, padding: Ints,
     count_padding: bool, divisor: int,
 ) -> Launch:  # fmt: skip
-    """The adjoint of `avg_pool`."""
+    """The gradient of `avg_pool`'s input."""
     out = allocate_pooled(means, sizes)
     return out, means, sizes, kernel, stride, padding, count_padding, divisor
 

@@ -139,7 +139,7 @@ def _lexical_order(items: Tensor) -> Tensor:
     if items.shape[0] < 2 or not items.numel():
         return order
     rows = items.unsqueeze(-1).flatten(1)
-    while used < rows.shape[1]:  # A few leading elements mostly tell long items apart.
+    while used < rows.shape[1]:  # The first few elements usually settle the order.
         used = min(8 * used or 4, rows.shape[1])
         for column in reversed(rows[:, :used].unbind(1)):
             order = order[column[order].argsort()]
@@ -205,7 +205,7 @@ def unique(
 ) -> Any:
     """The distinct elements, or slices along `dim`, in order.
 
-    On request, also where each of the input's is among them, and how often each comes.
+    On request, also the index of each input element among them, and their counts.
     """
     results = _tallied(input, return_inverse, return_counts) if dim is None else None
     results = results or _distinct("unique", input, True, return_inverse, return_counts, dim)
@@ -233,7 +233,7 @@ def _tally(bins: Tensor, count: int, weights: Tensor | None) -> Tensor:
     raises=True,
 )
 def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -> Tensor:
-    """How often each integer from 0 up comes, or the sum of its `weights`."""
+    """How often each integer from 0 up occurs, or the sum of its `weights`."""
     if input.is_floating_point() or input.dtype is dtypes["bool"]:
         raise NotImplementedError(f"bincount: expected integers, got {input.dtype}")
     if input.ndim != 1 or minlength < 0 or (weights is not None and weights.shape != input.shape):

@@ -6,6 +6,7 @@ import math
 
 from c10.op.annotations import Ints, Tensor
 from c10.op.declare import FUNCTION, METHOD, OUT, composite
+from c10.op.elementwise.overloads import take_unbiased
 from c10.op.reduce.scaling import deviations, peak_of, range_factor, widened
 from c10.op.reduction import FLOATING, VALUE, reduced_count, reduction, unreduce
 
@@ -48,7 +49,7 @@ def _std_mean_gradient(
 
 
 def _spread(body: Any, **declaration: Any) -> Any:
-    """Declare a variance or a deviation. `overloads` gives it PyTorch's signatures."""
+    """Declare a variance or a standard deviation."""
     return reduction(
         body,
         takes=FLOATING,
@@ -91,6 +92,10 @@ def var_mean(input: Tensor, dim: Ints | None, correction: float, keepdim: bool) 
 def std_mean(input: Tensor, dim: Ints | None, correction: float, keepdim: bool) -> tuple:
     """`std` and `mean` together."""
     return std(input, dim, correction, keepdim), input.mean(dim, keepdim)
+
+
+for _op in var, std, var_mean, std_mean:
+    take_unbiased(_op)
 
 
 def _observation_weights(weights: Tensor, name: str, count: int, floating: bool) -> Tensor:

@@ -296,7 +296,7 @@ def _constant_pad_nd(input, widths, value):
 
 
 def _pad_sources(size: int, before: int, after: int, mode: str, device: Device) -> Tensor:
-    """The place that each one of a padded line is a copy of."""
+    """For each position of a padded line, the source position that it copies."""
     places = ops.arange(-before, size + after, device=device)
     if mode == "reflect":
         return size - 1 - (places.abs() - (size - 1)).abs()
@@ -363,6 +363,6 @@ def pad(input: Tensor, pad: Ints, mode: str = "constant", value: Number | None =
     if min(pad) >= 0:
         return border_pad_nd(input, pad, mode)
     added, cropped = [max(width, 0) for width in pad], [min(width, 0) for width in pad]
-    if mode == "circular":  # what is cropped doesn't come round
+    if mode == "circular":  # crop first, so that cropped elements don't wrap around
         return border_pad_nd(ops.constant_pad_nd(input, cropped), added, mode)
     return ops.constant_pad_nd(border_pad_nd(input, added, mode), cropped)

@@ -46,7 +46,7 @@ cdef inline real erfc(real x) noexcept nogil:
 
 
 cdef inline double refine_erfinv(double a, double rest, double y) noexcept nogil:
-    """One step of Halley's method for erf(y) = a. Near 1 only complements keep digits."""
+    """One step of Halley's method for erf(y) = a. Near 1 it works with erfc, for accuracy."""
     cdef double growth = exp_nonpositive(y * y)
     cdef double near = (erf(y) - a) * growth, far = rest * growth - scaled_erfc(y)
     cdef double error = near if a < 0.6 else far
@@ -115,10 +115,11 @@ cdef inline real ndtri(real p, bint quick) noexcept nogil:
     return <real>x
 
 
-# The gamma functions climb by their recurrences to where the asymptotic series is exact.
+# The gamma functions use their recurrences to raise the argument until the asymptotic series is
+# exact.
 
 cdef inline bint suits_stirling(real x) noexcept nogil:
-    """Near the zeros at 1 and 2 the climb cancels, which only a float's result can afford."""
+    """Near the zeros at 1 and 2 the recurrence loses digits, which only a float can spare."""
     return (x > either(x, 0, 4)) & (x < <real>1e30)
 
 
