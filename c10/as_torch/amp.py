@@ -10,7 +10,7 @@ from types import SimpleNamespace
 from typing import Any
 
 import c10.amp
-from c10.as_torch import devices
+import c10.cuda
 from c10.as_torch.devices import answering
 
 
@@ -30,7 +30,7 @@ class GradScaler(c10.amp.GradScaler):
 
     def __init__(self, device: str = "cuda", *args: Any, **kwargs: Any) -> None:
         super().__init__(device, *args, **kwargs)
-        self._enabled &= device != "cuda" or devices.cuda.is_available()
+        self._enabled &= device != "cuda" or c10.cuda.is_available()
 
 
 def _for_device(device: str) -> SimpleNamespace:

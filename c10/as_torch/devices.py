@@ -1,8 +1,4 @@
-"""Truthful answers to a program that looks for accelerators, and flags that it may set.
-
-CUDA is reported absent even if a c10 backend is named "cuda", since `torch.cuda` promises
-streams, events and memory statistics that a backend need not have.
-"""
+"""What `torch.cuda` has beyond `c10.cuda`, the accelerators that c10 lacks, and their flags."""
 
 from __future__ import annotations
 
@@ -10,6 +6,11 @@ import contextlib
 from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any, NoReturn
+
+import c10.accelerator
+import c10.cuda
+import c10.random
+from c10.backend.settings import matmul
 
 
 def answering(answer: Any) -> Callable[..., Any]:
@@ -33,21 +34,46 @@ absent = SimpleNamespace(
     **_all("manual_seed manual_seed_all seed seed_all empty_cache", answering(None)),
     device_count=answering(0),
 )
+
+
+class Stream:
+    """A device's work runs in order, which is one of the orders that streams allow."""
+
+    def __init__(self, device: Any = None, priority: int = 0) -> None:
+        self.device = device
+
+    def synchronize(self) -> None:
+        c10.accelerator.synchronize(self.device)
+
+    def __enter__(self) -> Stream:
+        return self
+
+    wait_stream = wait_event = __exit__ = answering(None)
+
+
+def _seed(seed: int) -> None:
+    if c10.cuda.is_available():  # Otherwise it would disturb the CPU's draws for nothing.
+        c10.random.manual_seed(seed)
+
+
+def _set_states(states: Any) -> None:
+    for state in states:
+        c10.random.set_rng_state(state)
+
+
+# One generator serves every device.
 cuda = SimpleNamespace(
-    **vars(absent),
-    **_all("memory_allocated max_memory_allocated", answering(0)),
-    **_all("memory_reserved max_memory_reserved", answering(0)),
+    **_all("manual_seed manual_seed_all", _seed),
+    **_all("seed seed_all", answering(None)),
+    **_all("current_stream default_stream", Stream),
+    Stream=Stream,
+    stream=contextlib.nullcontext,
     is_current_stream_capturing=answering(False),
-    **_all(
-        "current_device set_device synchronize get_device_name get_device_properties "
-        "get_device_capability get_rng_state set_rng_state current_stream",
-        refusing(AssertionError, "torch.cuda: c10 has no CUDA runtime"),
-    ),
-    get_rng_state_all=list,
-    set_rng_state_all=answering(None),
-    OutOfMemoryError=MemoryError,
+    get_rng_state=lambda device=None: c10.random.get_rng_state(),
+    set_rng_state=lambda new_state, device=None: c10.random.set_rng_state(new_state),
+    get_rng_state_all=lambda: [c10.random.get_rng_state()] * c10.cuda.device_count(),
+    set_rng_state_all=_set_states,
 )
-accelerator = SimpleNamespace(**vars(absent), current_accelerator=answering(None))
 cpu = SimpleNamespace(
     is_available=answering(True),
     device_count=answering(1),
@@ -82,7 +108,7 @@ cudnn = SimpleNamespace(
 )
 cuda_flags = SimpleNamespace(
     **_all("enable_flash_sdp enable_mem_efficient_sdp enable_math_sdp", answering(None)),
-    is_built=answering(False),
+    is_built=lambda: c10.cuda.is_available(),
     sdp_kernel=answering(contextlib.nullcontext()),
-    matmul=SimpleNamespace(allow_tf32=False, fp32_precision="ieee"),
+    matmul=matmul,
 )

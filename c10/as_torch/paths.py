@@ -30,9 +30,9 @@ SOURCES: dict[str, tuple[str, ...]] = {
     "torch.special": ("c10.special",),
     **_each("torch", "profiler autograd.profiler", ".profiling"),
     # Devices and flags
-    **_each("torch", "cuda", ".devices:cuda"),
+    **_each("torch", "cuda", "c10.cuda", ".devices:cuda"),
     **_each("torch", "mps xpu mtia", ".devices:absent"),
-    **_each("torch", "accelerator", ".devices:accelerator"),
+    **_each("torch", "accelerator", "c10.accelerator"),
     **_each("torch", "cpu", ".devices:cpu"),
     **_each("torch", "distributed", ".devices:distributed"),
     **_each("torch", "backends"),

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from c10.as_torch.version import __version__ as __version__
 
-_chosen = {"deterministic": False, "precision": "highest"}
+_chosen = {"deterministic": False}
 
 
 def use_deterministic_algorithms(mode: bool, *, warn_only: bool = False) -> None:
@@ -14,15 +14,6 @@ def use_deterministic_algorithms(mode: bool, *, warn_only: bool = False) -> None
 
 def are_deterministic_algorithms_enabled() -> object:
     return _chosen["deterministic"]
-
-
-def set_float32_matmul_precision(precision: str) -> None:
-    """Products always use full precision, which every setting allows."""
-    _chosen["precision"] = precision
-
-
-def get_float32_matmul_precision() -> object:
-    return _chosen["precision"]
 
 
 def set_num_interop_threads(count: int) -> None:

@@ -7,30 +7,42 @@ from c10.backend.buffers cimport buffer_of, new_buffer_storage
 from c10.guts.storage cimport Storage
 from c10.guts.tensor_impl cimport TensorImpl
 from c10.op.dispatch cimport Op
+from c10.op.pointwise cimport Pointwise
 from c10.op.registry cimport backend_of, find_backend
 
 from c10.backend.fallback import run_on_host
 from c10.guts.dtype import dtypes as all_dtypes
 from c10.guts.type_id import TypeId
+from c10.op.contracts import check_kernel
 from c10.op.registry import check_new_name
-from c10.op.table import declared, find_spelling
+from c10.op.table import declared, find_spelling, ops
+
+
+cdef bint is_elementwise(Op op) except -1:
+    return isinstance(op, Pointwise) or op is ops.copy_
 
 
 cdef class Backend(BackendBase):
     """A device: its dtypes, its storage and its kernels. Making an instance adds the device.
 
     `name`, `dtypes` (by default the parent's, or all) and `parent` (a backend, or its name, whose
-    kernels this one inherits) are class attributes or arguments.
+    kernels this one inherits) are class attributes or arguments. An `index` says which of several
+    devices of that name this one is.
     """
 
-    def __init__(self, name=None, *, dtypes=None, parent=None, type_id=None, impl_type=TensorImpl):
+    is_accelerator = False  # whether `c10.accelerator` may pick it
+    takes_numbers = False  # whether pointwise kernels get numbers as they are, not as tensors
+
+    def __init__(
+        self, name=None, *, dtypes=None, parent=None, index=None, type_id=None, impl_type=TensorImpl
+    ):
         if self.type_id is not None:
             raise RuntimeError(f"Backend: expected one call of __init__, got another for {self!r}")
         cls = type(self)
         name = name or cls.name
         if not isinstance(name, str):
             raise TypeError(f"Backend: expected {cls.__name__} to have a name, got none")
-        check_new_name(name)
+        check_new_name(name, index)
         parent = parent or getattr(cls, "parent", None)
         self.inherited = None if parent is None else <Backend?>find_backend(parent)
         if dtypes is None:
@@ -44,13 +56,47 @@ cdef class Backend(BackendBase):
         if self.inherited is not None:
             self.addressable |= self.inherited.is_host or self.inherited.addressable
         self.fallback_counts = {}
+        self.tally = dict.fromkeys(("launches", "uploads", "downloads"), 0)
         if type_id is None:
             type_id = TypeId(f"{name.title()}Tensor", getattr(self.inherited, "type_id", None))
         vars(self).update(name=name, dtypes=dtypes, parent=self.inherited)
-        BackendBase.__init__(self, name, type_id, dtypes=dtypes, impl_type=impl_type)
+        BackendBase.__init__(self, name, type_id, dtypes=dtypes, index=index, impl_type=impl_type)
+        if self.takes_numbers:
+            from c10.backend.numbers import scalar_by_copy
+            ops.scalar_tensor.register(self.type_id, scalar_by_copy, replaceable=True)
 
     def __repr__(self):
-        return f"<backend {self.name}>"
+        return f"<backend {self.device}>"
+
+    # The device
+
+    def make_device(self, index: int):
+        """A new backend for another of `device_count()` devices, made with `index=index`."""
+        raise NotImplementedError(f"backend {self.name!r}: expected a method make_device(index)")
+
+    def properties(self) -> dict:
+        """The hardware's "name", and such of PyTorch's other device properties as it has."""
+        return {"name": self.name}
+
+    def synchronize(self) -> None:
+        """Wait for all work so far, and raise any error that it found in its data."""
+
+    def counts(self) -> dict:
+        """The "launches", "uploads" and "downloads" so far, which the profiler reads."""
+        return dict(self.tally)
+
+    def memory_stats(self) -> dict:
+        """Under PyTorch's keys, such as "allocated_bytes.all.current", what it knows."""
+        return {}
+
+    def reset_peak_memory_stats(self) -> None:
+        """Start the peaks again from the present."""
+
+    def empty_cache(self) -> None:
+        """Give back the memory that it keeps for later tensors."""
+
+    def lowering(self):
+        """The `c10.ir.lowering.Lowering` that plans offer their work to, or None."""
 
     # Storage
 
@@ -83,6 +129,17 @@ cdef class Backend(BackendBase):
                 raise RuntimeError(f"buffer: expected a tensor on {self.name}, got {owner.name}")
         return buffer_of(tensor.impl.storage)
 
+    def order_before(self, stream) -> None:
+        """Make the later work on a DLPack consumer's stream wait for all of this one's so far."""
+        self.synchronize()
+
+    def borrow(self, address: int, nbytes: int, owner, readonly: bool):
+        """A tensor of bytes on another library's memory, which keeps `owner` alive.
+
+        Later work must wait for what is on the device's default stream now.
+        """
+        raise BufferError(f"from_dlpack: expected a device that can share memory, got {self.name}")
+
     cdef Storage new_storage(self, int64_t nbytes, bint defer):
         if self.allocates or self.inherited is None:
             return new_buffer_storage(self, nbytes, self.addressable)
@@ -103,7 +160,17 @@ cdef class Backend(BackendBase):
             raise TypeError(f"register: expected an op or its name, got {op!r}")
         if kernel is None:
             return lambda kernel: self.register(op, kernel, replaceable=replaceable)
-        return op.register(self.type_id, kernel, replaceable=replaceable)
+        if is_elementwise(op):  # before a wrapper hides its parameters
+            check_kernel(op, kernel, ())
+        op.register(self.type_id, self.as_kernel(op, kernel), replaceable=replaceable)
+        return kernel
+
+    def as_kernel(self, op, function):
+        """A function as `register` would install it, for `fallback` to return."""
+        if not (self.takes_numbers and callable(function) and is_elementwise(op)):
+            return function
+        from c10.backend.numbers import NumberKernel
+        return NumberKernel(op, function)
 
     def fallback(self, op):
         """The kernel for an op that has none registered, or None to leave it to its definition.
@@ -113,6 +180,10 @@ cdef class Backend(BackendBase):
         """
         if self.is_host or not (op.is_primitive and (op.random or self.falls_back)):
             return None if self.inherited is None else self.inherited.fallback(op)
+        return self.on_cpu(op)
+
+    def on_cpu(self, op):
+        """A kernel that runs the op on the CPU, and counts that in `fallback_counts`."""
 
         def cpu_fallback(*args):
             self.fallback_counts[op.name] = self.fallback_counts.get(op.name, 0) + 1

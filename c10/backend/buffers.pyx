@@ -64,6 +64,7 @@ cdef class BufferStorage(Storage):
         cdef Py_buffer view
         if self.addressable or not nbytes:
             return Storage.read(self, start, into, nbytes)
+        self.backend.tally["downloads"] += 1
         data = self.backend.copy_out(buffer_of(self), start, nbytes)
         PyObject_GetBuffer(data, &view, PyBUF_SIMPLE)
         try:
@@ -79,6 +80,7 @@ cdef class BufferStorage(Storage):
             return Storage.write(self, start, source, nbytes)
         # A copy, which the backend may keep for as long as an upload takes.
         data = PyBytes_FromStringAndSize(<const char*>source, nbytes)
+        self.backend.tally["uploads"] += 1
         self.backend.copy_in(buffer_of(self), start, data)
         return 0
 

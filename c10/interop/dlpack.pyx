@@ -16,11 +16,13 @@ from c10.guts.geometry cimport (
 from c10.guts.small_vector cimport MAX_DIMS
 from c10.interop.borrowing cimport adopt
 from c10.interop.dlpack_abi cimport (
-    BFLOAT, BOOL, CPU, CUDA_HOST, FLOAT, INT, IS_COPIED, MAJOR_VERSION, MINOR_VERSION, READ_ONLY,
-    ROCM_HOST, UINT, DLManagedTensor, DLManagedTensorVersioned, DLTensor,
+    BFLOAT, BOOL, CPU, CUDA, CUDA_HOST, FLOAT, INT, IS_COPIED, MAJOR_VERSION, MINOR_VERSION,
+    READ_ONLY, ROCM_HOST, UINT, DLManagedTensor, DLManagedTensorVersioned, DLTensor,
 )
 from c10.interop.lending cimport Pin, export
-from c10.op.registry cimport as_device
+from c10.op.registry cimport as_device, backend_of, find_backend
+
+from c10.op.registry import all_backends
 
 cdef extern from "Python.h":
     """
@@ -96,7 +98,10 @@ cdef bint runs_backwards(Geometry* geometry) noexcept:
 
 cdef object give(Tensor tensor, bint versioned, copy, bint copied=False, bint to_c10=False):
     cdef Geometry geometry
-    cdef Pin pin = export(tensor, &geometry, "__dlpack__", BufferError)
+    cdef int device_type = CPU, device_id = 0
+    if not backend_of(defined_impl(tensor, "__dlpack__")).is_host:
+        device_type, device_id = dlpack_device(tensor)
+    cdef Pin pin = export(tensor, &geometry, "__dlpack__", BufferError, device_type != CPU)
     # DLPack has signed strides, but PyTorch aborts the process on a negative one.
     if not to_c10 and runs_backwards(&geometry) or copy and not copied:
         if copy is False:
@@ -118,8 +123,8 @@ cdef object give(Tensor tensor, bint versioned, copy, bint copied=False, bint to
     memcpy(shape, geometry.sizes, nbytes)
     memcpy(shape + geometry.dim, geometry.strides, nbytes)
     cdef DLTensor described = DLTensor(
-        pin.data, CPU, 0, geometry.dim, type_code(pin.dtype), 8 * itemsize(pin.dtype), 1,
-        shape, shape + geometry.dim, 0,
+        pin.data, device_type, device_id, geometry.dim, type_code(pin.dtype),
+        8 * itemsize(pin.dtype), 1, shape, shape + geometry.dim, 0,
     )
     if not count_elements(geometry.sizes, geometry.dim):
         described.data = NULL
@@ -143,6 +148,14 @@ def dlpack(Tensor self not None, *, stream=None, max_version=None, dl_device=Non
     """A DLPack capsule on this tensor's memory: a versioned one if `max_version` allows."""
     cdef bint moved = False
     copy = None if copy is None else bool(copy)
+    backend = backend_of(defined_impl(self, "__dlpack__"))
+    if not backend.is_host and (dl_device is None or tuple(dl_device) != (CPU, 0)):
+        if dl_device is not None and tuple(dl_device) != dlpack_device(self):
+            raise BufferError(f"__dlpack__: expected its own device or the CPU, got {dl_device}")
+        capsule = give(self, max_version is not None and max_version[0] >= MAJOR_VERSION, copy)
+        if stream != -1:
+            backend.order_before(stream)
+        return capsule
     if stream is not None and stream != -1:
         raise BufferError(f"__dlpack__: expected no stream for CPU memory, got {stream!r}")
     if dl_device is not None:
@@ -155,15 +168,18 @@ def dlpack(Tensor self not None, *, stream=None, max_version=None, dl_device=Non
 
 def dlpack_device(Tensor self not None) -> tuple:
     """DLPack's device type and index for this tensor."""
-    defined_impl(self, "__dlpack_device__")
-    if self.device.type != "cpu":
-        raise BufferError(f"__dlpack_device__: expected a CPU tensor, got one on {self.device}")
-    return CPU, 0
+    backend = backend_of(defined_impl(self, "__dlpack_device__"))
+    if (found := (CPU, 0) if backend.is_host else backend.dlpack_device()) is None:
+        raise BufferError(
+            f"__dlpack_device__: expected a CPU tensor, or one on a device that can share its "
+            f"memory, got one on {self.device}"
+        )
+    return tuple(found)
 
 
 def to_dlpack(Tensor tensor not None):
     """A legacy DLPack capsule on a tensor's memory, to be consumed once."""
-    return give(tensor.detach(), False, None)
+    return dlpack(tensor.detach())
 
 
 # Import
@@ -184,10 +200,6 @@ cdef class Imported:
 
 cdef int read_description(const DLTensor* described, Geometry* geometry) except -1:
     """Fill the geometry and return the dtype."""
-    if described.device_type not in (CPU, CUDA_HOST, ROCM_HOST):
-        raise BufferError(
-            f"from_dlpack: expected host memory, got device type {described.device_type}"
-        )
     if not 0 <= described.ndim <= MAX_DIMS or (described.ndim and described.shape == NULL):
         raise BufferError(
             f"from_dlpack: expected the sizes of up to {MAX_DIMS} dimensions, got {described.ndim}"
@@ -222,6 +234,31 @@ cdef Tensor copy_unaligned(Imported source, char* data, int dtype, Geometry* geo
     return rows.new_empty(rows.shape).copy_(rows).view(dtype_of(dtype)).squeeze(-1).detach()
 
 
+cdef object backend_for(int device_type, int device_id):
+    """The backend of a DLPack device, or None for host memory."""
+    if device_type in (CPU, CUDA_HOST, ROCM_HOST):
+        return None
+    for backend in all_backends():
+        if backend.dlpack_device() == (device_type, device_id):
+            return backend
+    wanted = "from_dlpack: expected host memory or that of one of c10's devices, got device type"
+    if device_type != CUDA:
+        raise BufferError(f"{wanted} {device_type}")
+    try:
+        return find_backend(f"cuda:{device_id}")
+    except RuntimeError as error:
+        raise BufferError(f"{wanted} {device_type}: {error}") from None
+
+
+cdef Tensor on_device(backend, Tensor layout, Imported source, size_t data, bint readonly):
+    """`layout` is a host tensor that claims to be at `data`, and only has its geometry read."""
+    cdef int64_t size = layout.element_size(), offset = layout.storage_offset()
+    if data % size:
+        raise BufferError("from_dlpack: expected aligned elements, got unaligned ones")
+    memory = backend.borrow(data - offset * size, layout.impl.storage.nbytes, source, readonly)
+    return memory.view(layout.dtype).as_strided(layout.shape, layout.stride(), offset).detach()
+
+
 cdef Tensor take(capsule, copy):
     cdef Imported source = Imported.__new__(Imported)
     cdef DLTensor* described
@@ -244,13 +281,17 @@ cdef Tensor take(capsule, copy):
         )
 
     cdef Geometry geometry
+    backend = backend_for(described.device_type, described.device_id)
     cdef int dtype = read_description(described, &geometry)
     cdef char* data = <char*>(<size_t>described.data + described.byte_offset)
-    if <size_t>data % itemsize(dtype) and count_elements(geometry.sizes, geometry.dim):
+    cdef bint is_unaligned = backend is None and <size_t>data % itemsize(dtype)
+    if is_unaligned and count_elements(geometry.sizes, geometry.dim):
         if copy is False:
             raise BufferError("from_dlpack: expected aligned elements to share, got unaligned ones")
         return copy_unaligned(source, data, dtype, &geometry)
     tensor = adopt(source, data, dtype, &geometry, flags & READ_ONLY, "from_dlpack")
+    if backend is not None:
+        tensor = on_device(backend, tensor, source, <size_t>data, flags & READ_ONLY)
     return tensor.clone() if copy else tensor
 
 
@@ -258,10 +299,10 @@ cdef object ask(producer, bint to_host, copy):
     if isinstance(producer, Tensor) and producer.defined() and producer.device.type == "cpu":
         return give(producer, True, None, False, True)
     device = (CPU, 0) if to_host else None
-    try:
+    try:  # For a device, None asks that its default stream wait for the data.
         if device is None and copy is None:
-            return producer.__dlpack__(max_version=VERSION)
-        return producer.__dlpack__(max_version=VERSION, dl_device=device, copy=copy)
+            return producer.__dlpack__(stream=None, max_version=VERSION)
+        return producer.__dlpack__(stream=None, max_version=VERSION, dl_device=device, copy=copy)
     except TypeError:  # a producer from before these keywords
         return producer.__dlpack__()
 
@@ -273,6 +314,12 @@ def from_dlpack(ext_tensor, *, device=None, copy=None) -> Tensor:
     """
     copy = None if copy is None else bool(copy)
     cdef bint moves = device is not None and as_device(device).type != "cpu"
+    if moves and hasattr(ext_tensor, "__dlpack_device__"):
+        if tuple(ext_tensor.__dlpack_device__()) == find_backend(device).dlpack_device():
+            moves, device = False, None
+    if device is None and isinstance(ext_tensor, Tensor) and ext_tensor.device.type != "cpu":
+        dlpack(ext_tensor, stream=-1)  # for its checks; on one storage, ops can see the overlap
+        return ext_tensor.clone() if copy else ext_tensor.detach()
     if moves and copy is False:
         raise ValueError(f"from_dlpack: expected to be allowed a copy to reach {device}")
     if not PyCapsule_CheckExact(ext_tensor) and hasattr(ext_tensor, "__dlpack__"):

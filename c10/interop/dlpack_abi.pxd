@@ -8,6 +8,7 @@ cdef enum:
 
 cdef enum:  # device types
     CPU = 1
+    CUDA = 2
     CUDA_HOST = 3
     ROCM_HOST = 11
 

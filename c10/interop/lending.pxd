@@ -17,8 +17,8 @@ cdef class Pin:
     cdef int dtype
 
 # Pin a tensor's memory and copy out its geometry. If it can't be handed out, raise `error`, or
-# with None the class that `Tensor.numpy` raises.
-cdef Pin export(Tensor tensor, Geometry* geometry, str op, type error)
+# with None the class that `Tensor.numpy` raises. With `any_device`, `data` may be a device's address.
+cdef Pin export(Tensor tensor, Geometry* geometry, str op, type error, bint any_device=*)
 
 
 cdef inline int64_t stride_in_bytes(const Geometry* geometry, int dim, int itemsize) noexcept:

@@ -38,7 +38,7 @@ cdef class Pin:
         )
 
 
-cdef Pin export(Tensor tensor, Geometry* geometry, str op, type error):
+cdef Pin export(Tensor tensor, Geometry* geometry, str op, type error, bint any_device=False):
     if is_tracked(defined_impl(tensor, op)) and tensor._is_differentiated:
         raise (error or RuntimeError)(
             f"{op}: expected a tensor that does not require grad and has no tangent; "
@@ -52,13 +52,15 @@ cdef Pin export(Tensor tensor, Geometry* geometry, str op, type error):
     while backend_of(impl).is_host and impl.storage.deferred:
         storage = impl.storage
         storage.materialize()
-    if not backend_of(impl).is_host:
+    if not (backend_of(impl).is_host or any_device):
         raise (error or TypeError)(
             f"{op}: expected a CPU tensor, got one on {backend_of(impl).name}; call cpu() first"
         )
     pin.storage, pin.data, pin.dtype = impl.storage, data_of(impl), impl.dtype
     pin.storage.pins += 1
     load_geometry(geometry, impl)
+    if any_device:
+        pin.data = <char*><size_t>tensor.data_ptr()
     return pin
 
 

@@ -28,7 +28,6 @@ from c10.op.writing cimport begin_write, check_castable
 
 from types import SimpleNamespace
 
-from c10.op.binding import map_tensors
 from c10.op.table import ops
 
 cdef extern from *:
@@ -420,7 +419,13 @@ cdef inline bint run_kernel(
 cdef bint launch_after_moving(
     Pointwise op, PointwiseKernel kernel, Tensor out, PyObject** args, PointwiseCall* call
 ) except -1:
-    cdef tuple moved = map_tensors(args_tuple(args, op.signature.count), lambda t: t.to(out.device))
+    """A 0-d operand on the host goes as a number, which needs no copy to the device."""
+    cdef tuple given = args_tuple(args, op.signature.count)
+    cdef tuple moved = tuple([
+        arg if not isinstance(arg, Tensor) or (<Tensor>arg).impl.dense_id == out.impl.dense_id
+        else arg.to(out.device) if op.masks >> i & 1 else arg.item()
+        for i, arg in enumerate(given)
+    ])
     return kernel.launch(out.impl, items_of(<PyObject*>moved), len(moved), call.compute)
 
 

@@ -22,7 +22,9 @@ from c10.guts.dtype import dtypes as all_dtypes
 
 backends = [None]
 off_fast_path[UNDEFINED_ID] = True
-cdef dict backends_by_name = {}
+cdef dict backends_by_name = {}  # of several devices with one name, the current one
+cdef dict by_index = {}
+cdef dict optional = {}  # the module of each device that another package may provide instead
 cdef dict announced = {}  # the module that registers each device
 cdef dict loading = {}  # the same, while it is being imported
 cdef str host_name = None
@@ -82,18 +84,21 @@ cdef device as_device(name):
 cdef class BackendBase:
     """A device's storage and the type id that its kernels are registered under."""
 
-    def __init__(self, str name not None, type_id, *, dtypes=None, type impl_type=TensorImpl):
-        check_new_name(name)
+    def __init__(
+        self, str name not None, type_id, *, dtypes=None, index=None, type impl_type=TensorImpl
+    ):
+        check_new_name(name, index)
         if not issubclass(impl_type, TensorImpl):
             raise TypeError(f"Backend: expected a subclass of TensorImpl, got {impl_type}")
         backends.extend([None] * (type_id + 1 - len(backends)))
         if type_id <= 0 or backends[type_id] is not None:
             raise RuntimeError(f"Backend: expected a type id that is free, got {type_id!r}")
-        self.name, self.device, self.is_host = name, device(name), name == host_name
+        self.name, self.device, self.is_host = name, device(name, index), name == host_name
         self.type_id, self.dense_id, self.impl_type = type_id, type_id, impl_type
         for dtype in all_dtypes.values() if dtypes is None else dtypes:
             self.dtypes_mask |= 1 << (<dtype_object?>dtype).code
-        backends[type_id] = backends_by_name[name] = self
+        backends[type_id] = by_index[name, index or 0] = self
+        backends_by_name.setdefault(name, self)
 
     cdef Storage new_storage(self, int64_t nbytes, bint defer):
         raise NotImplementedError(f"backend {self.name!r} has no storage")
@@ -101,6 +106,17 @@ cdef class BackendBase:
     def supports(self, dtype_object dtype not None) -> bool:
         """Whether this backend's tensors can have the dtype."""
         return self.dtypes_mask >> dtype.code & 1 != 0
+
+    def device_count(self) -> int:
+        """How many devices have this name."""
+        return 1
+
+    def address_of(self, tensor) -> int:
+        """Where a tensor's storage starts in the device's memory, or 0 if it has no addresses."""
+        return 0
+
+    def dlpack_device(self):
+        """DLPack's (device type, index) for this memory, or None if it can't be shared."""
 
     def fallback(self, op):
         """A kernel for an op that has none registered, or None to use the op's definition."""
@@ -117,18 +133,18 @@ cdef class BackendBase:
         self.intercept_rank, off_fast_path[self.dense_id] = rank, rank > 0 or not self.dense_id
 
 
-def check_new_name(name: str) -> None:
+def check_new_name(name: str, index=None) -> None:
     """Raise unless a new backend may take this name."""
     if not name.isidentifier():
         raise ValueError(f"Backend: expected a name that is an identifier, got {name!r}")
-    if name in backends_by_name or name in announced and announced[name] not in sys.modules:
+    if (name, index or 0) in by_index or name in announced and announced[name] not in sys.modules:
         raise RuntimeError(f"Backend: expected a new device name, got {name!r}, which is taken")
 
 
-def announce_backend(name: str, module: str, *, host: bool = False) -> None:
+def announce_backend(name: str, module: str, *, host: bool = False, yields: bool = False) -> None:
     """Say which module registers a device, to be imported when the device is first named."""
     global host_name
-    announced[name] = module
+    (optional if yields else announced)[name] = module
     if host:
         host_name = name
         set_default_device(name)
@@ -136,7 +152,7 @@ def announce_backend(name: str, module: str, *, host: bool = False) -> None:
 
 def announced_backends() -> list:
     """The names of the devices that come with c10, loaded or not."""
-    return list(announced)
+    return [*announced, *optional]
 
 
 def host_device() -> device:
@@ -160,6 +176,11 @@ def loaded_backends() -> dict:
     return dict(backends_by_name)
 
 
+def all_backends() -> list:
+    """The backend of every device so far, those that are not current included."""
+    return list(by_index.values())
+
+
 cpdef BackendBase find_backend(name):
     global default_backend
     if name is None:
@@ -173,11 +194,25 @@ cpdef BackendBase find_backend(name):
     if isinstance(name, BackendBase):
         return <BackendBase>name
     cdef device wanted = as_device(name)
-    if wanted.index:
-        raise RuntimeError(f"device: expected index 0, as a backend has one device, got '{wanted}'")
     if wanted.type not in backends_by_name or loading:
         load_backend(wanted.type)
-    return <BackendBase>backends_by_name[wanted.type]
+    cdef BackendBase backend = backends_by_name[wanted.type]
+    return backend if wanted.index is None or wanted is backend.device else sibling(backend, wanted)
+
+
+cdef BackendBase sibling(BackendBase backend, device wanted):
+    key = wanted.type, wanted.index
+    if key not in by_index:
+        if wanted.index >= (count := backend.device_count()):
+            raise RuntimeError(f"device: expected an index below {count}, got '{wanted}'")
+        backend.make_device(wanted.index)
+    return by_index[key]
+
+
+def set_current_device(BackendBase backend not None) -> None:
+    """Make the backend's name, without an index, stand for it."""
+    global default_backend
+    backends_by_name[backend.name], default_backend = backend, None
 
 
 cdef int load_backend(str name) except -1:
@@ -187,9 +222,9 @@ cdef int load_backend(str name) except -1:
     if name in backends_by_name:
         return 0
     entry = None if name in announced else entry_point(name)
-    loading[name] = announced[name] if entry is None else entry.module
+    loading[name] = (announced | optional)[name] if entry is None else entry.module
     try:
-        loaded = import_module(announced[name]) if entry is None else entry.load()
+        loaded = import_module(loading[name]) if entry is None else entry.load()
         if name not in backends_by_name and callable(loaded):
             loaded()
     finally:
@@ -203,7 +238,9 @@ cdef object entry_point(str name):
     from importlib.metadata import entry_points
     installed = entry_points(group="c10.backends")
     if name not in installed.names:
-        known = sorted({*backends_by_name, *announced, *installed.names})
+        if name in optional:
+            return None
+        known = sorted({*backends_by_name, *announced, *optional, *installed.names})
         raise RuntimeError(f"device: expected one of {', '.join(known)}, got {name!r}")
     return installed[name]
 

@@ -92,9 +92,12 @@ def expose(input: Tensor) -> None:
 
 @composite(forms=METHOD)
 def data_ptr(input: Tensor) -> int:
-    """The address of the first element, or 0 if this process can't address it."""
+    """The address of the first element, or 0 if there is none or its device has no addresses."""
     expose(input)
-    return <size_t>data_of(input.impl) if input.impl.numel else 0
+    if not input.impl.numel or data_of(input.impl) != NULL:
+        return <size_t>data_of(input.impl) if input.impl.numel else 0
+    start = backend_of(input.impl).address_of(input)
+    return start and start + input.impl.offset * itemsize(input.impl.dtype)
 
 
 cdef object as_python_number(Tensor tensor, str op):
