@@ -36,4 +36,4 @@ cdef class Plan:
     cdef tuple outputs
     cdef Py_ssize_t slot_count
 
-    cpdef list run(self, list inputs, tuple numbers=*)
+    cpdef list run(self, list inputs, tuple numbers=*, bint interruptible=*)

@@ -158,7 +158,24 @@ cdef class BeginWrite(Step):
 
 
 @cython.final
-cdef class Call(Step):
+cdef class CallLowered(Step):
+    """What a backend's lowering compiled, called on the tensors of these windows."""
+
+    cdef object function
+    cdef tuple windows
+
+    def __cinit__(self, function, windows):
+        self.function, self.windows = function, tuple([<Window?>window for window in windows])
+        self.is_long = True
+
+    cdef int run(self, Frame* frame) except -1:
+        tensors = [(<Window>window).tensor(frame) for window in self.windows]
+        self.function(tensors, <tuple>frame.numbers)
+        return 0
+
+
+@cython.final
+cdef class CallOp(Step):
     """A node's op, called as eager code calls it. Its results take slots of their own."""
 
     cdef object node
@@ -170,7 +187,8 @@ cdef class Call(Step):
     def __cinit__(self, node, window_of):
         self.node, self.apply, self.guard = node, node.op.apply, node.guard
         self.args = map_tensors(node.args, window_of, Value)
-        self.results = tuple([window_of(v) if v in node.fresh else None for v in node.outputs])
+        fresh = set(node.fresh)
+        self.results = tuple([window_of(v) if v in fresh else None for v in node.outputs])
         self.is_long = True
 
     cdef int run(self, Frame* frame) except -1:
@@ -238,7 +256,7 @@ cdef class Plan:
         self.outputs = tuple([<Window?>window for window in outputs])
         self.steps = tuple([<Step?>step for step in steps])
 
-    cpdef list run(self, list inputs, tuple numbers=()):
+    cpdef list run(self, list inputs, tuple numbers=(), bint interruptible=True):
         """The outputs. Neither autograd nor any mode sees the work."""
         cdef void* local[2 * LOCAL_SLOTS]
         cdef void** room = local
@@ -262,7 +280,7 @@ cdef class Plan:
                 take_input(&frame, <Window>self.inputs[i], <Tensor?>inputs[i], hold)
             for i in range(len(self.steps)):
                 (<Step>self.steps[i]).run(&frame)
-                if (<Step>self.steps[i]).is_long or i & 255 == 255:
+                if interruptible and ((<Step>self.steps[i]).is_long or i & 255 == 255):
                     PyErr_CheckSignals()
             return [(<Window>window).tensor(&frame) for window in self.outputs]
         finally:

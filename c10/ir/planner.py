@@ -5,14 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from c10.guts.dtype import dtypes
-from c10.ir.cpu.lowering import Lowering, Maker
 from c10.ir.graph import Graph
+from c10.ir.lowering import Lowered, Maker
 from c10.ir.node import Buffer, Node, Value
 from c10.ir.passes import flatten, simplify
 from c10.ir.passes.buffer_reuse import lifetimes, share_memory
-from c10.ir.passes.fusion import fuse
-from c10.ir.plan import Allocate, BeginWrite, Call, Plan, Release, Step, Window
-from c10.op.registry import host_device
+from c10.ir.plan import Allocate, BeginWrite, CallLowered, CallOp, Plan, Release, Step, Window
+from c10.op.registry import find_backend, host_device
 
 # Larger buffers come from the allocator, and go back to it after their last use.
 MAX_ARENA_BUFFER_BYTES = 1 << 18
@@ -23,13 +22,17 @@ def make_plan(graph: Graph, optimize: bool = True) -> Plan:
     graph = flatten(graph)
     makers: dict[Node, Maker] = {}
     if optimize:
-        lowering = Lowering()
-        graph = lowering.choose_steps(fuse(simplify(graph), lowering.as_member), makers)
+        used = (value for node in graph.nodes for value in (*node.written, *node.fresh))
+        backends = map(find_backend, dict.fromkeys(value.buffer.device for value in used))
+        lowerings = [lowering for backend in backends if (lowering := backend.lowering())]
+        graph = simplify(graph, all(lowering.folds_constants for lowering in lowerings))
+        for lowering in lowerings:
+            graph = lowering.lower(graph, makers)
     return _Assembly(graph, makers).plan()
 
 
 class _Assembly:
-    """See Note [Slots]. A node that has no maker becomes a Call."""
+    """See Note [Slots]. A node that no lowering took becomes a call of its op."""
 
     def __init__(self, graph: Graph, makers: dict[Node, Maker]) -> None:
         self.graph, self.makers = graph, makers
@@ -78,10 +81,12 @@ class _Assembly:
         own = [value for value in node.fresh if value.buffer not in self.in_arena]
         for value in own:
             self.take_slot(value.buffer)
-        if node not in self.makers and node.op != "empty":
-            return [Call(node, self.window)]
+        if node not in self.makers and not isinstance(node.op, str):
+            return [CallOp(node, self.window)]
         steps = [Allocate(self.window(value)) for value in own]
         steps += [BeginWrite(self.window(value)) for value in node.written if not counted(value)]
+        if isinstance(node, Lowered):
+            return [*steps, CallLowered(node.run, [self.window(b.root) for b in node.buffers])]
         return steps + ([self.makers[node](self.place)] if node in self.makers else [])
 
     def plan(self) -> Plan:

@@ -2,22 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from functools import partial
 from math import prod
-from typing import Any
 
 from c10.ir.cpu.members import Scalars, as_fold, as_map, fold_of
 from c10.ir.cpu.products import as_product
 from c10.ir.cpu.steps import Reduce, StoreNumber
-from c10.ir.cpu.sweep import Place, SweepBuilder
+from c10.ir.cpu.sweep import SweepBuilder
 from c10.ir.graph import Graph
+from c10.ir.lowering import Lowering, Maker
 from c10.ir.node import Node
-from c10.ir.passes.fusion import Fused, Member
+from c10.ir.passes.fusion import Fused, Member, fuse
 from c10.op.cpu.backend import cpu
-
-# Given where each value lies, the step that runs a node.
-Maker = Callable[[Place], Any]
 
 # Beyond this, a call costs nothing beside the work, and the eager drivers know more layouts.
 MAX_LONE_ELEMENTS = 8192
@@ -33,15 +29,16 @@ def _is_plain(node: Node) -> bool:
     )
 
 
-class Lowering:
-    def __init__(self) -> None:
-        self.scalars = Scalars()
+def _as_member(node: Node) -> Member | None:
+    return (as_map(node) or as_fold(node)) if _is_plain(node) else None
 
-    def as_member(self, node: Node) -> Member | None:
-        return (as_map(node) or as_fold(node)) if _is_plain(node) else None
 
-    def choose_steps(self, graph: Graph, makers: dict[Node, Maker]) -> Graph:
-        """Fill `makers`, and return the graph without the fusions that don't pay."""
+class CPULowering(Lowering):
+    """Its steps run the eager inner loops on the memory of a plan's frame."""
+
+    def lower(self, graph: Graph, makers: dict[Node, Maker]) -> Graph:
+        """Fill `makers`, and return the graph with the fusions that pay."""
+        self.scalars, graph = Scalars(), fuse(graph, _as_member)
         nodes: list[Node] = []
         for node in graph.nodes:
             if isinstance(node, Fused) and (sweep := self._sweep(node)):

@@ -17,7 +17,9 @@ __all__ = [
 ]
 
 
-def simplify(graph: Graph) -> Graph:
+def simplify(graph: Graph, folds_constants: bool = True) -> Graph:
     """Run the passes that suit every backend. None of them changes a bit of any result."""
-    graph = fold_constants(eliminate_dead_code(graph))
+    graph = eliminate_dead_code(graph)
+    if folds_constants:
+        graph = fold_constants(graph)
     return eliminate_dead_code(merge_common_subexpressions(apply_peepholes(graph)))

@@ -7,6 +7,8 @@ from c10.cpu.storage cimport new_storage as new_cpu_storage
 from c10.cpu.tensor_impl cimport CPUTensorImpl, take_from_shelf
 from c10.guts.storage cimport Storage
 
+from importlib import import_module
+
 from c10.guts.type_id import TypeId
 
 
@@ -16,6 +18,10 @@ cdef class CPUBackend(Backend):
 
     cdef Storage new_storage(self, int64_t nbytes, bint defer):
         return new_cpu_storage(nbytes, defer)
+
+    def lowering(self):
+        # It belongs to a later layer, which has been loaded by the time that a plan asks.
+        return import_module("c10.ir.cpu.lowering").CPULowering(self)
 
 
 cpu = CPUBackend("cpu", type_id=TypeId.CPUTensor, impl_type=CPUTensorImpl)
