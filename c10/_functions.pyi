@@ -11,16 +11,19 @@ from c10.op.registry import device as _device
 from c10._tensor import Tensor
 
 from c10.amp import GradScaler as GradScaler
+from c10 import accelerator as accelerator
 from c10 import amp as amp
 from c10.nn.top_level import batch_norm as batch_norm
 from c10.lazy.compiling import compile as compile
 from c10 import cpu as cpu
+from c10 import cuda as cuda
 from c10 import distributions as distributions
 from c10.nn.top_level import embedding as embedding
 from c10.interop.dlpack import from_dlpack as from_dlpack
 from c10.interop.ndarray import from_numpy as from_numpy
 from c10.interop.borrowing import frombuffer as frombuffer
 from c10 import func as func
+from c10.backend.settings import get_float32_matmul_precision as get_float32_matmul_precision
 from c10.cpu.pool import get_num_threads as get_num_threads
 from c10.op.tensor._text import get_printoptions as get_printoptions
 from c10.random import get_rng_state as get_rng_state
@@ -44,6 +47,7 @@ from c10 import return_types as return_types
 from c10.serialization import save as save
 from c10.random import seed as seed
 from c10 import serialization as serialization
+from c10.backend.settings import set_float32_matmul_precision as set_float32_matmul_precision
 from c10.cpu.pool import set_num_threads as set_num_threads
 from c10.op.tensor._text import set_printoptions as set_printoptions
 from c10.random import set_rng_state as set_rng_state

@@ -148,7 +148,7 @@ class Tensor:
     def cumsum(self, dim: _Index, *, dtype: _dtype | None = ...) -> Tensor: 'The running sum along `dim`. Integers are summed as int64 unless `dtype` says.'
     def cumsum_(self, dim: _Index, *, dtype: _dtype | None = ...) -> Tensor: '`cumsum`, in place.'
     data: Tensor
-    def data_ptr(self) -> _int: "The address of the first element, or 0 if this process can't address it."
+    def data_ptr(self) -> _int: 'The address of the first element, or 0 if there is none or its device has no addresses.'
     def defined(self) -> _bool: ...
     def deg2rad(self) -> Tensor: 'Each angle, from degrees to radians.'
     def deg2rad_(self) -> Tensor: '`deg2rad`, in place.'

@@ -9,11 +9,15 @@ TypeId("CPUTensor").add_strided_variant("StridedCPUTensor")
 announce_backend("cpu", "c10.op.cpu", host=True)
 announce_backend("meta", "c10.backend.meta")
 announce_backend("lazy", "c10.lazy.device")
+announce_backend("cuda", "c10.gpu.cuda", yields=True)
+announce_backend("opencl", "c10.gpu.opencl", yields=True)
 
 
 def _install_shortcuts(name: str) -> None:
     def move(tensor: Tensor, device: object = None, non_blocking: bool = False) -> Tensor:
-        return tensor.to(name)
+        if isinstance(device, int):
+            return tensor.to(f"{name}:{device}")
+        return tensor.to(device or name)
 
     def is_there(tensor: Tensor) -> bool:
         return tensor.device.type == name

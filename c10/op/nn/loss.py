@@ -429,11 +429,10 @@ def _(
     if reduction == "mean":
         weights = (weights / weights.sum()).masked_fill(weights == 0, 0)
     factors = weights * (wide.unsqueeze(1) if wide.ndim else wide)
-    if logits is None:
-        result = wide.new_zeros(shape)
-    else:  # An ignored row may hold anything.
-        result = widened(logits).masked_fill(weights == 0, 0).softmax(1) * factors
-    return result.scatter_add(1, classes, -factors).to(grad.dtype)
+    result = ops.where(ops.arange(shape[1], device=grad.device) == classes, -factors, 0)
+    if logits is not None:  # An ignored row may hold anything.
+        result = widened(logits).masked_fill(weights == 0, 0).softmax(1) * factors + result
+    return result.to(grad.dtype)
 
 
 def _as_matrix(op: str, input: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:

@@ -2,11 +2,12 @@
 
 Every op changes its parameter and state in place and adds one to `step`, a 0-d tensor, so a traced
 training step keeps counting. `weight_decay` adds that multiple of the parameter to the gradient.
+
+A device that compiles a definition gives it 0-d tensors for its floats, and compiles again for each
+new value that the definition branches on. So they take no branch on what a scheduler may change.
 """
 
 from __future__ import annotations
-
-import math
 
 from c10._tensor import Tensor
 from c10.guts.dtype import dtypes, promote_types
@@ -32,13 +33,13 @@ def _descent(param: Tensor, grad: Tensor, weight_decay: float, maximize: bool) -
 
 
 def _average_square(average: Tensor, value: Tensor, decay: float) -> Tensor:
-    return average.mul_(decay).addcmul_(value, value, value=1 - decay)
+    return average.mul_(decay).add_((1 - decay) * value * value)
 
 
-def _bias_correction(beta: float, step: Tensor, like: Tensor) -> Any:
+def _bias_correction(beta: float, step: Tensor, like: Tensor) -> Tensor:
     """1 - beta ** step, without the cancellation."""
     step = step.to(promote_types(like.dtype, dtypes["float32"]))
-    return -(step * math.log(beta)).expm1() if beta > 0 else 1.0
+    return -(step * step.new_empty(()).fill_(beta - 1).log1p()).expm1()
 
 
 @_update("velocity", sample=lambda make, n: (*_sample(make, n, 1), 0.1, 0.9, 0.0, 0.1, True, False))
@@ -56,9 +57,9 @@ def sgd_update_(
     """A step of gradient descent, with momentum if there is a `velocity`."""
     direction = _descent(param, grad, weight_decay, maximize)
     if velocity is not None:
-        velocity.mul_(momentum).add_(direction, alpha=1 - dampening)
-        direction = direction.add(velocity, alpha=momentum) if nesterov else velocity
-    return param.sub_(direction, alpha=lr)
+        velocity.mul_(momentum).add_(direction * (1 - dampening))
+        direction = direction + velocity * momentum if nesterov else velocity
+    return param.sub_(direction * lr)
 
 
 @_update(
@@ -134,7 +135,7 @@ def rmsprop_update_(
     direction = grad / (variance.sqrt() + eps)
     if velocity is not None:
         direction = velocity.mul_(momentum).add_(direction)
-    return param.sub_(direction, alpha=lr)
+    return param.sub_(direction * lr)
 
 
 @_update(
@@ -160,4 +161,4 @@ def adadelta_update_(
     step.add_(1)
     delta = ((square_delta + eps) / (_average_square(square, grad, rho) + eps)).sqrt() * grad
     _average_square(square_delta, delta, rho)
-    return param.sub_(delta, alpha=lr)
+    return param.sub_(delta * lr)
