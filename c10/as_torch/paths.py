@@ -52,6 +52,7 @@ SOURCES: dict[str, tuple[str, ...]] = {
     "torch.autograd.function": ("c10.autograd.function", "c10.autograd"),
     **_each("torch.autograd", "grad_mode anomaly_mode gradcheck", "c10.autograd", "c10"),
     "torch.autograd.variable": (".legacy:autograd",),
+    "torch.autograd.forward_ad": ("c10.autograd.forward_ad",),
     "torch.autograd.functional": ("c10.autograd.functional",),
     # Modules
     **_each("torch", "nn nn.modules", *_NN),

@@ -1,5 +1,7 @@
 """One node for a call that is not an op, such as a custom Function."""
 
+from cpython.object cimport PyObject
+
 from c10._tensor cimport Tensor
 from c10.autograd.history cimport history_of, prepare_write, rewrite_history
 from c10.autograd.node cimport (
@@ -7,9 +9,11 @@ from c10.autograd.node cimport (
     new_node, notes_of, restore, save, saved_at, set_edge, set_node, set_saved,
 )
 from c10.guts.geometry cimport int_tuple
+from c10.guts.iter_args cimport IterArgs, items_of, iter_args, next_arg
 from c10.guts.overlap cimport may_overlap, overlaps_itself
 from c10.guts.small_vector cimport elements
 from c10.guts.tensor_impl cimport TensorImpl, bump_version
+from c10.op.state cimport Mode
 
 from c10.op.shapes import broadcast_shapes
 from c10.op.state import announce
@@ -109,6 +113,40 @@ def set_apart(tuple outputs not None, tuple inputs not None, tuple exempt not No
         else:
             taken.append(impl)
     return tuple(results)
+
+
+cdef class RoundTrips(Mode):
+    """Notices a backward that takes differentiated values out to NumPy, and brings others back."""
+
+    cdef list detached
+    cdef list exported
+    cdef bint has_returned
+
+    def __cinit__(self):
+        self.detached, self.exported = [], []
+
+    def dispatch(self, op, args):
+        if op is ops.detach or op is ops.variable_data:
+            if args[0]._is_differentiated:
+                self.detached.append(args[0])
+        elif op is ops.expose:
+            self.exported += self.detached  # or something computed from them
+            self.detached = []
+        elif self.exported:
+            self.has_returned |= has_foreign_memory(args)
+        return op.apply(args)
+
+    def lost_sources(self, tuple results not None) -> tuple:
+        """The tensors that the results may depend on outside the graph."""
+        return tuple(self.exported) if self.has_returned or has_foreign_memory(results) else ()
+
+
+cdef bint has_foreign_memory(tuple values) noexcept:
+    cdef IterArgs walk = iter_args(items_of(<PyObject*>values), len(values), Tensor)
+    while next_arg(&walk):
+        if (<Tensor>walk.current).impl.storage.borrowed:
+            return True
+    return False
 
 
 def record_call(

@@ -119,8 +119,10 @@ def gradcheck(
     """Compare the Jacobian for each input that requires grad with central differences.
 
     The inputs should be float64. `check_backward_ad` and `check_forward_ad` choose the modes, and
-    the two `check_batched` keywords check them under vmap as well. The other keywords after
-    `raise_exception` are PyTorch's, and change nothing: the whole Jacobian is always compared.
+    the two `check_batched` keywords check them under vmap as well. Two backward passes must agree
+    within `nondet_tol`. `fast_mode`, `check_undefined_grad`, `check_grad_dtypes` and `masked` have
+    nothing to change: the whole Jacobian is compared, one output at a time, no tensor is sparse,
+    and the engine gives each gradient its input's dtype.
     """
     inputs = _as_tuple(inputs)
     if not _requiring_grad(inputs):
@@ -146,16 +148,20 @@ def gradcheck(
             for forward, batched, wanted in checks
             if wanted
         }
+        again = _by_reverse_mode(outputs, x, False) if check_backward_ad else None
         numerical = _numerical(func, inputs, x, eps)
-        for mode, analytical in found.items():
-            with no_grad():
-                if ops.allclose(analytical, numerical, rtol, atol):
-                    continue
-            if raise_exception:
-                raise GradcheckError(
-                    f"gradcheck: Jacobian mismatch for input {position} in {mode}:\n"
-                    f"numerical: {numerical}\nanalytical: {analytical}"
-                )
+        with no_grad():
+            faults = [
+                f"Jacobian mismatch for input {position} in {mode}:\n"
+                f"numerical: {numerical}\nanalytical: {analytical}"
+                for mode, analytical in found.items()
+                if not ops.allclose(analytical, numerical, rtol, atol)
+            ]
+            if again is not None and not ops.allclose(again, found["reverse mode"], 0, nondet_tol):
+                faults.append(f"backward is not reentrant: it varies by more than {nondet_tol}")
+        if faults and raise_exception:
+            raise GradcheckError(f"gradcheck: {faults[0]}")
+        if faults:
             return False
     return True
 

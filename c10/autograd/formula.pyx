@@ -30,9 +30,10 @@ cdef enum:  # what a term may take besides facts
     GRAD = -1
     NEEDS = -2
     INTO = -3
+    OWNS_GRAD = -4
 
 cdef dict SUFFIXES = {"shape": SHAPE, "dtype": DTYPE, "device": DEVICE, "window": WINDOW}
-cdef dict SPECIAL = {"grad": GRAD, "needs": NEEDS, "into": INTO}
+cdef dict SPECIAL = {"grad": GRAD, "needs": NEEDS, "into": INTO, "owns_grad": OWNS_GRAD}
 
 
 @cython.final
@@ -60,6 +61,8 @@ cdef class Formula(Rule):
             declared = {op.signature.names[0]: declared}
         for names, function in declared.items():
             self.terms.append(read_term(self, names, function))
+        if self.changes_grad and len(self.terms) > 1:
+            raise TypeError(f"{op.name}: expected a derivative with owns_grad to be one function")
 
     cdef Node begin(self, PyObject** args, uint64_t* needed):
         cdef int i
@@ -164,6 +167,7 @@ cdef Term read_term(Formula formula, names, function):
         )
     for name in code.co_varnames[:code.co_argcount]:
         term.takes[term.arity] = SPECIAL[name] if name in SPECIAL else fact_index(formula, name)
+        formula.changes_grad |= term.takes[term.arity] == OWNS_GRAD
         if term.takes[term.arity] >= 0:
             term.facts |= <uint64_t>1 << term.takes[term.arity]
         term.arity += 1
@@ -331,15 +335,12 @@ cdef object call_term(Formula formula, Term term, Node node, grad, Flow flow):
     cdef PyObject* edge
     cdef int i
     for i in range(term.arity):
-        if term.takes[i] == GRAD:
-            args[i] = <PyObject*>grad
+        if term.takes[i] == GRAD or term.takes[i] == INTO:
             continue
         if term.takes[i] == NEEDS:
             value = needs_of(formula, term, node, flow)
-        elif term.takes[i] == INTO:
-            value = None
-            if not (isinstance(grad, Tensor) and is_intercepted((<Tensor>grad).impl)):
-                value = flow.lend(node.slots[start_of(formula, node, term.first_input)])
+        elif term.takes[i] == OWNS_GRAD:
+            value = flow.owns_grad
         elif (edge := edge_knowing(formula, node, term.takes[i])) != NULL:
             value = new_size(elements(&(<Node>edge).sizes), (<Node>edge).sizes.size)
         else:
@@ -352,8 +353,14 @@ cdef object call_term(Formula formula, Term term, Node node, grad, Flow flow):
         args[i] = <PyObject*>value
     if term.facts and not isinstance(formula.op, Pointwise):
         grad = batched_as(grad, kept)
-        for i in range(term.arity):
-            args[i] = <PyObject*>grad if term.takes[i] == GRAD else args[i]
+    into = None
+    for i in range(term.arity):
+        if term.takes[i] == GRAD:
+            args[i] = <PyObject*>grad
+        elif term.takes[i] == INTO:
+            if not (isinstance(grad, Tensor) and is_intercepted((<Tensor>grad).impl)):
+                into = flow.lend(node.slots[start_of(formula, node, term.first_input)])
+            args[i] = <PyObject*>into
     return vectorcall(term.function, args, term.arity, NULL)
 
 

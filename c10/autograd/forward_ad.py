@@ -33,7 +33,7 @@ def _current() -> int | None:
     """This thread's innermost level. A thread that has opened none works in another's."""
     opened = dict(_levels)
     own = [number for number, (_, thread) in opened.items() if thread == get_ident()]
-    return (own or [None, *opened])[-1]
+    return next(reversed(own or opened), None)
 
 
 def _open_level(number: int | None, op: str) -> ForwardLevel:

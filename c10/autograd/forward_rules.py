@@ -115,7 +115,7 @@ def _from_derivative(
     def gradients(cotangents: Values) -> list[Any]:
         facts = facts_for(op, args, result, varying)
         found = pull_back(op, facts, cotangents[0] if single else cotangents, varying)
-        pairs = []
+        pairs: list[Any] = []
         for at in varying:
             if isinstance(tangents[at], tuple) and found.get(at) is not None:
                 pairs += zip(found[at], tangents[at], strict=True)

@@ -8,7 +8,7 @@ from functools import wraps
 from c10._tensor import Tensor
 from c10.autograd.batching.calls import forward_by_vmap_rule, recorder_for
 from c10.autograd.batching.level import requires_grad_anywhere
-from c10.autograd.calls import record_call, set_apart
+from c10.autograd.calls import RoundTrips, set_apart
 from c10.autograd.engine import unexpanded
 from c10.autograd.grad_mode import is_grad_enabled, no_grad
 from c10.autograd.recording import forward_mode_is_on
@@ -221,10 +221,9 @@ def _record(
             grads = (*grads[:index], zeros, *grads[index + 1 :])
         outer, ctx._restore = ctx._restore, restore
         try:
-            found = function.backward(ctx, *map(unexpanded, grads))
+            found = _backward(function, ctx, tuple(map(unexpanded, grads)))
         finally:
             ctx._restore = outer  # it leads to the node, which leads here
-        found = tuple(found) if isinstance(found, tuple | list) else (found,)
         if len(found) < len(needs) or any(grad is not None for grad in found[len(needs) :]):
             raise RuntimeError(f"{name}: expected {len(needs)} gradients, got {len(found)}")
         for index, takes_one in enumerate(is_tensor):
@@ -246,26 +245,47 @@ def _record(
     )
 
 
+def _as_tuple(found: Any) -> Values:
+    return tuple(found) if isinstance(found, tuple | list) else (found,)
+
+
+def _backward(function: type[Function], ctx: FunctionCtx, grads: Values) -> Values:
+    if not (is_grad_enabled() or forward_mode_is_on()):
+        return _as_tuple(function.backward(ctx, *grads))
+    with RoundTrips() as trips:
+        found = _as_tuple(function.backward(ctx, *grads))
+    message = f"{function.__name__}.backward: it computes outside ops, so it has no derivative"
+    return _without_derivative(found, trips.lost_sources(found), message)
+
+
+def _without_derivative(found: Values, sources: Values, message: str) -> Values:
+    """Gradients for which any derivative in the sources is an error, and not a silent zero."""
+
+    def refuse(*args: Any) -> Any:
+        raise RuntimeError(message)
+
+    if sources and forward_mode_is_on():
+        from c10.autograd.tangents import levels_among
+
+        if levels_among(sources):
+            refuse()
+    if not (is_grad_enabled() and any(map(requires_grad_anywhere, sources))):
+        return found
+    options = {"saved": (), "dirty": (), "constant": (), "materialize": False}
+    return recorder_for(sources)("Error", refuse, sources, found, **options)
+
+
 def once_differentiable(backward: Callable[..., Any]) -> Callable[..., Any]:
     """Decorate a backward that is not itself differentiable, so that trying is an error."""
 
-    def refuse(*args: Any) -> Any:
-        raise RuntimeError(f"{backward.__qualname__}: it is marked as differentiable only once")
-
     @wraps(backward)
     def call(ctx: FunctionCtx, *grads: Any) -> Any:
-        if forward_mode_is_on():
-            from c10.autograd.tangents import levels_among
-
-            if levels_among((*grads, *ctx.saved_tensors)):
-                refuse()
         with no_grad():
             found = backward(ctx, *grads)
-        sources = (*grads, *ctx.saved_tensors) if is_grad_enabled() else ()
-        if not any(isinstance(source, Tensor) and source.requires_grad for source in sources):
+        if not (is_grad_enabled() or forward_mode_is_on()):
             return found
-        return record_call(
-            "Error", refuse, sources, found if isinstance(found, tuple) else (found,)
-        )
+        message = f"{backward.__qualname__}: it is marked as differentiable only once"
+        guarded = _without_derivative(_as_tuple(found), (*grads, *ctx.saved_tensors), message)
+        return guarded if isinstance(found, tuple | list) else guarded[0]
 
     return call

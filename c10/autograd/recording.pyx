@@ -13,11 +13,10 @@ from c10.autograd.node cimport (
 )
 from c10.guts.dtype cimport is_differentiable
 from c10.guts.iter_args cimport IterArgs, items_of, iter_args, next_arg
-from c10.guts.overlap cimport may_overlap
-from c10.guts.tensor_impl cimport TensorImpl
 from c10.op.dispatch cimport args_tuple, dispatch, dispatch_below_autograd, tensors_in
 from c10.op.registry cimport backend_of, is_intercepted
-from c10.op.state cimport ThreadState, thread_state
+from c10.op.state cimport ThreadState, open_modes, thread_state
+from c10.op.structured cimport Structured
 from c10.op.writing cimport deliver_in_place
 
 from c10.op.table import ops
@@ -173,6 +172,8 @@ cdef object record_in_place(Op op, PyObject** args, ThreadState* state):
             replace_history(target, node_of(result.impl))
         return target
 
+    if updates_a_part(functional, args):
+        return record_update(op, args, state)
     cdef tuple spared = spare_from_write(functional, args, target.impl)
     result = dispatch(functional, items_of(<PyObject*>spared))
     cdef Node source = history_of(result.impl)
@@ -185,6 +186,38 @@ cdef object record_in_place(Op op, PyObject** args, ThreadState* state):
         # A definition may hand back an argument, whose node is not the target's to take over.
         fresh = source is not None and not is_argument(functional, args, result)
         rewrite_history(target, source, fresh and result.impl.dtype == target.impl.dtype)
+    return target
+
+
+cdef bint updates_a_part(Op op, PyObject** args) except -1:
+    """Whether the op is like `index_put`, and its derivative needs nothing that it overwrites."""
+    cdef TensorImpl target = (<Tensor>args[0]).impl
+    if not (isinstance(op, Structured) and (<Structured>op).updates and op.derivative):
+        return False
+    if open_modes or target.base is not None:  # A mode may rely on the plain op and the copy.
+        return False
+    cdef Formula formula = formula_of(op)
+    for i in range(formula.fact_count):
+        if formula.facts[i].parameter < 0:
+            return False
+    cdef unsigned int saved = formula.saved_parameters(args)
+    cdef IterArgs walk = tensors_in(op, args)
+    while next_arg(&walk):
+        if saved >> walk.position & 1 and shares_memory((<Tensor>walk.current).impl, target):
+            return False
+    return True
+
+
+cdef object record_update(Op op, PyObject** args, ThreadState* state):
+    """Write in place, so that the cost is that of the part and not of the whole tensor."""
+    cdef Formula formula = formula_of(op.functional)
+    cdef uint64_t needed
+    cdef Node node = formula.begin(args, &needed)
+    if node is not None:
+        formula.save_arguments(node, args, needed)
+    target = below(op, args, state)
+    if node is not None and is_differentiable((<Tensor>args[0]).impl.dtype):
+        replace_history(<Tensor>args[0], node)
     return target
 
 
@@ -204,9 +237,6 @@ cdef tuple spare_from_write(Op op, PyObject** args, TensorImpl target):
 cdef object spared(value, TensorImpl target):
     if type(value) is tuple:
         return tuple([spared(item, target) for item in value])
-    # Even a separate part of the storage would fail the version check.
-    if isinstance(value, Tensor) and (
-        (<Tensor>value).impl.storage is target.storage or may_overlap((<Tensor>value).impl, target)
-    ):
+    if isinstance(value, Tensor) and shares_memory((<Tensor>value).impl, target):
         return value.clone()
     return value

@@ -20,10 +20,10 @@ from c10.autograd.history cimport prepare_write, window_of
 from c10.autograd.node cimport (
     add_to_saved_result, own_tangents, set_tangents, shown_tangents,
 )
-from c10.autograd.recording cimport Autograd, can_decompose, decompose
+from c10.autograd.recording cimport Autograd, can_decompose, decompose, shares_memory
 from c10.guts.dtype cimport is_differentiable
 from c10.guts.iter_args cimport IterArgs, items_of, iter_args, next_arg
-from c10.guts.overlap cimport may_overlap, overlaps_itself
+from c10.guts.overlap cimport overlaps_itself
 from c10.guts.tensor_impl cimport TensorImpl, same_sizes
 from c10.op.dispatch cimport Op, Recorder, args_tuple, tensors_in
 from c10.op.registry cimport BackendBase, backend_of
@@ -369,8 +369,7 @@ cdef object run_in_place(Op op, tuple args):
 
     def spared(Tensor tensor):
         # A backward pass through the result or its tangent may need the old values as well.
-        shares = tensor.impl.storage is target.impl.storage or may_overlap(tensor.impl, target.impl)
-        return tensor.clone() if shares else tensor
+        return tensor.clone() if shares_memory(tensor.impl, target.impl) else tensor
 
     return deliver_in_place(op.functional.apply(map_tensors(args, spared)), target, op.name)
 

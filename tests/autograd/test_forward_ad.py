@@ -317,3 +317,32 @@ def test_forward_mode_and_traces():
         expected = func.jacrev(function)(x) @ t
         outside(x)
         assert_close((inside(x, t), slope(outside, x, t)), (expected, expected))
+
+
+@pytest.mark.parametrize(
+    "backward",
+    [
+        lambda x, grad: through_numpy(grad * x.cos()),
+        lambda x, grad: grad * c10.tensor(np.cos(x.data.numpy())),
+    ],
+)
+def test_a_second_derivative_through_numpy_raises(backward):
+    class Sine(Function):
+        @staticmethod
+        def forward(ctx, x):
+            ctx.save_for_backward(x)
+            return x.sin()
+
+        jvp = staticmethod(lambda ctx, tangent: tangent * ctx.saved_tensors[0].cos())
+
+    Sine.backward = staticmethod(lambda ctx, grad: backward(*ctx.saved_tensors, grad))
+    gradient = func.grad(lambda x: Sine.apply(x).sum())
+    assert_close(gradient(X.clone().requires_grad_()), X.cos())
+    for second in func.jacrev, func.jacfwd:
+        with pytest.raises(RuntimeError, match="computes outside ops"):
+            second(gradient)(X)
+    logged = []
+    Sine.backward = staticmethod(
+        lambda ctx, grad: logged.append(grad.detach().numpy()) or grad * ctx.saved_tensors[0].cos()
+    )
+    assert_close(func.jacrev(gradient)(X), -X.sin().diag())

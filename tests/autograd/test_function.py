@@ -191,3 +191,13 @@ def test_a_gradient_that_reaches_users_can_be_written_to():
     assert clipped(grad(x.mean(), x)[0]).tolist() == [0, 0.5]
     x.register_hook(clipped)
     assert grad(x.mean(), x)[0].tolist() == [0, 0.5]
+
+
+def test_gradcheck_wants_two_backward_passes_to_agree():
+    class Noisy(c10.autograd.Function):
+        forward = staticmethod(lambda ctx, x: x * 2)
+        backward = staticmethod(lambda ctx, grad: grad * (2 + 1e-9 * c10.rand_like(grad)))
+
+    x = c10.ones(2, dtype=c10.float64, requires_grad=True)
+    assert not c10.autograd.gradcheck(Noisy.apply, x, raise_exception=False)
+    assert c10.autograd.gradcheck(Noisy.apply, x, nondet_tol=1e-8)

@@ -218,3 +218,31 @@ def test_filling_rows_one_by_one_costs_linear_work(start, transform):
         return counter.count
 
     assert work(200) < 11 * work(20)
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda buffer, at, row: buffer.__setitem__(at, row),
+        lambda buffer, at, row: buffer.index_copy_(0, at, row),
+        lambda buffer, at, row: buffer.index_add_(0, at, row),
+    ],
+)
+def test_writes_by_index_tensors_copy_neither_the_tensor_nor_its_gradient(write):
+    def function(x):
+        buffer = c10.zeros_like(x)
+        for at in c10.arange(len(x)).split(1):
+            write(buffer, at, (buffer[at - 1] + x.index_select(0, at)).sin())
+        return (buffer * buffer).sum()
+
+    assert gradcheck(function, c10.rand(4, 2, dtype=c10.float64, requires_grad=True))
+    x, sizes = c10.ones(100, 1000, requires_grad=True), []
+
+    class Noting(c10.cpu.CPUAllocator):
+        def allocate(self, nbytes):
+            sizes.append(nbytes)
+            return super().allocate(nbytes)
+
+    with c10.cpu.CPUContext(Noting()):
+        function(x).backward()
+    assert 0 < sum(size >= x.nbytes for size in sizes) < 10

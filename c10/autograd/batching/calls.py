@@ -58,7 +58,7 @@ def record_beneath(
 ) -> tuple[Any, ...]:
     """`record_call` for the physical tensors. Returns the new outputs, batched."""
     size, device, run_op = level.size, level.device, level.run_op
-    shapes = [getattr(input, "shape", None) for input in inputs]
+    shapes = [getattr(input, "shape", ()) for input in inputs]
     wholes = tuple(level.physical(out) if isinstance(out, Tensor) else out for out in outputs)
     # An output that all examples share has a gradient for each, so it is saved as a batch too.
     as_whole = {id(out): whole for out, whole in zip(outputs, wholes, strict=True)}

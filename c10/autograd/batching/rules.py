@@ -88,7 +88,8 @@ def _record(level: Level, op: Op, args: Args, result: Any, needed: list[int]) ->
     def backward(grads: Args, needs: Any, restore: Any) -> list[Any]:
         supply = iter(restore())
         facts = map_tree(lambda fact: next(supply) if fact is _SAVED else fact, outline)
-        found, flat = pull_back(op, facts, grads[0] if single else grads, needed), []
+        found = pull_back(op, facts, grads[0] if single else grads, needed)
+        flat: list[Any] = []
         for at, count in zip(needed, counts, strict=True):
             flat += [found.get(at)] if count is None else found.get(at) or [None] * count
         return flat

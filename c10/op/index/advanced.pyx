@@ -20,6 +20,11 @@ def sample_indices(make, n, *shape):
     return make(*shape, low=0, high=n - 1, dtype=dtype_of(DType.INT64))
 
 
+def accumulator(grad, input_shape, into):
+    """What the derivative of a read adds to: the input's gradient so far, or zeros."""
+    return grad.new_zeros(input_shape) if into is None else into
+
+
 cdef inline bint is_index_dtype(int dtype) noexcept:
     return dtype == DType.INT64 or dtype == DType.INT32
 
@@ -168,8 +173,8 @@ cdef int lone_mask(tuple indices) noexcept:
 
 @structured(
     forms=0,
-    derivative=lambda grad, input_shape, indices: (
-        grad.new_zeros(input_shape).index_put_(indices, grad, True)
+    derivative=lambda grad, input_shape, into, indices: (
+        accumulator(grad, input_shape, into).index_put_(indices, grad, True)
     ),
     tangent=LINEAR,
     batch=batched_index,
@@ -199,16 +204,19 @@ def _index(input: Tensor, indices):
     return index, input, integer_indices(input, indices, "index")
 
 
+def _index_put_gradients(grad, owns_grad, needs, indices, accumulate):
+    of_values = index(grad, indices) if needs[1] else None
+    if accumulate or not needs[0]:
+        return grad, of_values
+    put = grad.index_put_ if owns_grad else grad.index_put
+    return put(indices, grad.new_zeros(())), of_values
+
+
 @structured(
     forms=FUNCTION | METHOD | INPLACE,
     updates=True,
     keeps_layout=True,
-    derivative={
-        "input": lambda grad, indices, accumulate: (
-            grad if accumulate else grad.index_put(indices, grad.new_zeros(()))
-        ),
-        "values": lambda grad, indices: index(grad, indices),
-    },
+    derivative={("input", "values"): _index_put_gradients},
     tangent=LINEAR,
     batch=batched_index_put,
     sample=lambda make, n: (make(n, n), (sample_indices(make, n, n),), make(n, n), True),

@@ -16,7 +16,7 @@ from math import inf
 from c10.guts.dtype import dtypes
 from c10.guts.limits import iinfo
 from c10.op.declare import ALL_FORMS, composite, ops, structured
-from c10.op.index.advanced import sample_indices
+from c10.op.index.advanced import accumulator, sample_indices
 from c10.op.index.mask import check_dtype
 from c10.op.shapes import broadcast_shapes
 from c10.op.transforms import LINEAR, along, on_input_alone
@@ -50,8 +50,8 @@ cdef int check_within(TensorImpl index, TensorImpl tensor, int skipped, str op) 
 @structured(
     forms=FUNCTION | METHOD | OUT,
     casts_out=False,
-    derivative=lambda grad, input_shape, dim, index: (
-        grad.new_zeros(input_shape).scatter_add_(dim, index, grad)
+    derivative=lambda grad, input_shape, into, dim, index: (
+        accumulator(grad, input_shape, into).scatter_add_(dim, index, grad)
     ),
     tangent=LINEAR,
     batch=along("dim"),
@@ -154,8 +154,8 @@ def _batched_index_select(level, op, args):
 @structured(
     forms=FUNCTION | METHOD | OUT,
     casts_out=False,
-    derivative=lambda grad, input_shape, dim, index: (
-        grad.new_zeros(input_shape).index_add_(dim, index, grad)
+    derivative=lambda grad, input_shape, into, dim, index: (
+        accumulator(grad, input_shape, into).index_add_(dim, index, grad)
     ),
     tangent=LINEAR,
     batch=_batched_index_select,
@@ -212,14 +212,19 @@ def _index_add(input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha:
     return index_add, input, dim, index, source
 
 
+def _index_copy_gradients(grad, owns_grad, needs, dim, index, source_shape):
+    of_source = _selected(grad, dim, index, source_shape) if needs[1] else None
+    if not needs[0]:
+        return None, of_source
+    zeros = grad.new_zeros(()).expand(source_shape)
+    return (grad.index_copy_ if owns_grad else grad.index_copy)(dim, index, zeros), of_source
+
+
 @structured(
     forms=ALL_FORMS,
     casts_out=False,
     updates=True,
-    derivative={
-        "input": lambda grad, dim, index: grad.index_fill(dim, index, 0),
-        "source": _selected,
-    },
+    derivative={("input", "source"): _index_copy_gradients},
     tangent=LINEAR,
     sample=sample_slices,
     group="wide",

@@ -36,14 +36,25 @@ def _cholesky_gradient(grad: Tensor, result: Tensor, upper: bool) -> Tensor:
     return _between(lower, (inner + inner.tril(-1).mT) / 2, lower.mT, False)
 
 
-@factorization(derivative=_cholesky_gradient, raises=True)
+def _cholesky_tangent(tangent: Tensor, result: Tensor, upper: bool) -> Tensor:
+    # dA = dL L^T + L dL^T, so L^-1 dA L^-T is the triangle L^-1 dL plus its transpose.
+    lower = result.mT if upper else result
+    inner = ops.linalg_solve_triangular(lower, tangent, upper=False)
+    inner = ops.linalg_solve_triangular(lower.mT, inner, upper=True, left=False)
+    moved = lower @ ((inner.tril() + inner.tril(-1)) / 2)
+    return moved.mT if upper else moved
+
+
+@factorization(derivative=_cholesky_gradient, raises=True, tangent=_cholesky_tangent)
 def linalg_cholesky(input: Tensor, *, upper: bool = False) -> Launch:
     """The lower triangle L for which `L @ L.mT` is each positive-definite matrix; or `L.mT`."""
     return rules.cholesky_rule(input, upper)
 
 
 @factorization(
-    forms=0, derivative=lambda grad, result, upper: _cholesky_gradient(grad[0], result[0], upper)
+    forms=0,
+    derivative=lambda grad, result, upper: _cholesky_gradient(grad[0], result[0], upper),
+    tangent=lambda tangent, result, upper: (_cholesky_tangent(tangent, result[0], upper), None),
 )
 def cholesky_ex(input: Tensor, upper: bool = False) -> Launch:
     """The factor, and for each matrix 0 or the order of the first minor that is not positive."""
@@ -216,11 +227,18 @@ def _eigh_gradient(grad: Tensors, result: Tensors) -> Tensor:
     return vectors @ inner @ vectors.mT
 
 
+def _eigh_tangent(tangent: Tensor, result: Tensors) -> Tensors:
+    values, vectors = result
+    inner = vectors.mT @ tangent @ vectors
+    return inner.diagonal(0, -2, -1), vectors @ _over_gaps(inner.tril(-1) + inner.triu(1), values)
+
+
 @factorization(
     returns=("eigenvalues", "eigenvectors"),
     derivative=_eigh_gradient,
     kernel_parameters="out input",
     raises=True,
+    tangent=_eigh_tangent,
 )
 def linalg_eigh(input: Tensor, UPLO: str = "L") -> Launch:
     """The eigenvalues, ascending, and eigenvectors of each symmetric matrix, from one triangle."""
@@ -251,7 +269,10 @@ def _svd_gradient(grad: Tensors, result: Tensors) -> Tensor:
 
 # It is among the primitives that every backend gives, because the nuclear `norm` needs it.
 @factorization(
-    returns=("U", "S", "Vh"), derivative=_svd_gradient, kernel_parameters="out input", group="nn",
+    returns=("U", "S", "Vh"),
+    derivative=_svd_gradient,
+    kernel_parameters="out input",
+    group="nn",
     raises=True,
 )
 def linalg_svd(A: Tensor, full_matrices: bool = True, *, driver: str | None = None) -> Launch:

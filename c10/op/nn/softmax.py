@@ -28,6 +28,7 @@ def _below_peak(input: Tensor, dim: Ints | int | None) -> Tensor:
     takes=FLOATING,
     forms=FORMS,
     derivative=lambda grad, result, dim: softmax_backward(result, grad, dim),
+    tangent=lambda tangent, result, dim: softmax_backward(result, tangent.to(result.dtype), dim),
     sample=_sample,
 )
 def softmax(input: Tensor, dim: int | None = None, dtype: dtype | None = None) -> Tensor:
