@@ -55,7 +55,7 @@ def check_broadcasts_to(op: str, name: str, tensor: Tensor | None, input: Tensor
 
 
 def reduced(losses: Tensor, reduction: str, weight: Tensor | None = None) -> Tensor:
-    """With `weight`, the mean is the weighted one."""
+    """Apply `reduction`. With `weight`, the mean is a weighted mean."""
     if weight is None:
         return (
             losses.mean() if reduction == "mean" else losses.sum() if reduction == "sum" else losses

@@ -1,4 +1,4 @@
-"""Elements as Python values. Every way to a tensor's data is an op, so that modes see it."""
+"""Elements as Python values. Every read of a tensor's data is an op, so that modes see it."""
 
 from cpython.list cimport PyList_New, PyList_SET_ITEM
 from cpython.object cimport PyObject
