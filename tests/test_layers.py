@@ -93,3 +93,10 @@ def test_import_and_small_ops_load_neither_numpy_nor_openblas():
     )
     run = subprocess.run([sys.executable, "-c", program], capture_output=True, cwd=ROOT.parent)
     assert run.stdout.decode().strip() == "True set()", run.stderr.decode()
+
+
+@pytest.mark.parametrize("before", ["pass", "gc.disable()", "gc.freeze()"])
+def test_import_leaves_the_cycle_collector_as_it_was(before):
+    state = "(gc.isenabled(), gc.get_freeze_count() > 1000)"
+    program = f"import gc; {before}; was = {state}; import c10; c10.ones(1); assert was == {state}"
+    subprocess.run([sys.executable, "-c", program], check=True, cwd=ROOT.parent)

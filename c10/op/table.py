@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 from importlib import import_module
 from importlib.machinery import EXTENSION_SUFFIXES
@@ -24,15 +25,28 @@ ALL_FORMS = FUNCTION | METHOD | INPLACE | OUT
 # Definitions reach each other as `ops.name`, so the order of declaration does not matter.
 ops = SimpleNamespace()
 
+TOPICS = ("tensor", "create", "shape", "index", "elementwise", "reduce", "linalg", "nn")
+
 _result_types: dict[str, type] = {}
 
 
-def import_modules(package: str) -> None:
-    """Import the modules directly in a package, so that no list of them has to be kept."""
+def import_topics(package: str) -> None:
+    """Import the modules in each topic's folder, so that no list of them has to be kept."""
     suffixes = (".py", EXTENSION_SUFFIXES[0])
-    for file in sorted(os.listdir(import_module(package).__path__[0])):
-        if file.endswith(suffixes) and not file.startswith(("_", ".")):
-            import_module(f"{package}.{file.partition('.')[0]}")
+    # Ops are never garbage, and the collector's passes over them would be a sixth of the import.
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        for topic in TOPICS:
+            for file in sorted(os.listdir(import_module(f"{package}.{topic}").__path__[0])):
+                if file.endswith(suffixes) and not file.startswith(("_", ".")):
+                    import_module(f"{package}.{topic}.{file.partition('.')[0]}")
+    finally:
+        if not gc.get_freeze_count():  # This pair moves all objects to the oldest generation.
+            gc.freeze()
+            gc.unfreeze()
+        if collecting:
+            gc.enable()
 
 
 def on_first_use(namespace: dict[str, Any], sources: dict[str, str]) -> None:

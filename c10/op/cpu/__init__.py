@@ -3,8 +3,6 @@
 The kernels of the ops that `c10/op/TOPIC/FILE` declares are in `c10/op/cpu/TOPIC/FILE`.
 """
 
-from c10.op import TOPICS
-from c10.op.table import import_modules
+from c10.op.table import import_topics
 
-for _topic in TOPICS:
-    import_modules(f"{__name__}.{_topic}")
+import_topics(__name__)
