@@ -234,3 +234,24 @@ def test_a_vast_batch_of_empty_matrices_is_no_work(name):
     results = getattr(c10.linalg, name)(c10.empty(2**40, 0, 0))
     for result in results if isinstance(results, tuple) else [results]:
         assert result.shape[:2] == (2**40, 0)
+
+
+@pytest.mark.parametrize("rank", range(4))
+def test_the_hessian_of_det_at_any_rank(rank):
+    def expanded(m):
+        return m[0] @ c10.linalg.cross(m[1], m[2])
+
+    factor = c10.tensor([[1.0, 2, 0], [3, 6, 1], [2, 5, 4]], dtype=c10.float64)[:, :rank]
+    a, hessian = factor @ factor.T.flip(1), c10.autograd.functional.hessian
+    assert hessian(c10.linalg.det, a).allclose(hessian(expanded, a), atol=1e-9)
+
+
+@pytest.mark.parametrize("scale", [1e-25, 1e25])
+def test_gradients_of_tiny_and_huge_matrices(scale):
+    def polar(m):
+        u, _, vh = c10.linalg.svd(m)
+        return (u @ vh)[0, 1]
+
+    a, grad = c10.tensor([[2.0, 1], [0.5, 1]]), c10.func.grad
+    assert (grad(polar)(a * scale) * scale).allclose(grad(polar)(a), atol=1e-6)
+    assert (grad(c10.det)(a * scale) / scale).allclose(grad(c10.det)(a))

@@ -23,6 +23,15 @@ class _Lazy(Layer):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(0, *args, **kwargs)  # type: ignore[call-arg]
 
+    def reset_parameters(self) -> None:
+        super().reset_parameters()
+        self.__forget_writes()
+
+    def __forget_writes(self) -> None:
+        """Start the version counters of the unsized tensors afresh."""
+        for tensor in self.__unsized().values():
+            tensor.data = tensor.new_empty(tensor.shape)
+
     def has_uninitialized_params(self) -> bool:
         return not getattr(self, self._width_setting)
 
@@ -43,6 +52,12 @@ class _Lazy(Layer):
 
     def forward(self, input: Tensor) -> Tensor:
         if self.has_uninitialized_params():
+            if written := [name for name, t in self.__unsized().items() if t._version]:
+                self.__forget_writes()
+                raise ValueError(
+                    f"{self._get_name()}: {written} had no elements yet when written to; "
+                    "initialise a lazy layer after its first call"
+                )
             self.__size(input.size(self._width_dim))
         return super().forward(input)
 
@@ -52,6 +67,7 @@ class _Lazy(Layer):
             if isinstance(saved, Tensor) and saved.dim() == tensor.dim() and 0 in tensor.shape:
                 self.__size(saved.shape[tensor.shape.index(0)] * getattr(self, "groups", 1))
         super()._load_from_state_dict(state_dict, prefix, *rest)
+        self.__forget_writes()
 
 
 class LazyLinear(_Lazy, Linear):

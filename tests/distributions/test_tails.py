@@ -304,3 +304,10 @@ def test_trunc_normal_in_the_tails(ends):
     c10.manual_seed(0)
     draws = c10.nn.init.trunc_normal_(c10.empty(3000, dtype=c10.float64), 0, 1, *ends)
     assert stats.kstest(draws.numpy(), stats.truncnorm(*ends).cdf).pvalue > 1e-3
+
+
+def test_sampling_needs_no_float64():
+    narrow = c10.backend.Backend("single", dtypes=(c10.bool, c10.int64, c10.float32), parent="cpu")
+    one = c10.ones(3, device=narrow.device)
+    for d in D.Categorical(one), D.Beta(one, one), D.Poisson(20 * one), D.Multinomial(900, one):
+        assert d.log_prob(d.sample((9,))).isfinite().all()

@@ -1,5 +1,8 @@
 """What the comparison with PyTorch can't show: lazy sizes, random layers and refusals."""
 
+import copy
+import pickle
+
 import pytest
 
 import c10
@@ -64,3 +67,15 @@ def test_a_pretrained_bag_takes_its_settings_by_position():
         c10.eye(3), True, None, 2, False, "sum", False, True, 2
     )
     assert bag(c10.tensor([1, 1, 2]), c10.tensor([0, 3])).tolist() == [[0, 2, 0]]
+
+
+def test_initialising_a_lazy_layer_too_early_is_not_lost_silently():
+    for make in lambda: c10.nn.LazyLinear(2), c10.nn.LazyBatchNorm1d:
+        layer, x = make(), c10.ones(2, 3, dtype=c10.float64)
+        layer.load_state_dict(make().state_dict())
+        layer = layer.double()
+        for same in copy.deepcopy(layer), pickle.loads(pickle.dumps(layer)):
+            assert len(same(x)) == 2
+        c10.nn.init.zeros_(layer.weight)
+        with pytest.raises(ValueError, match="after its first call"):
+            layer(x)

@@ -256,7 +256,10 @@ def _svd_gradient(grad: Tensors, result: Tensors) -> Tensor:
     )
     across, down = values.unsqueeze(-2), values.unsqueeze(-1)
     mixing = _skew(u.mT @ of_u) * across + down * _skew(vh @ of_vh.mT)
-    found = u @ (_over_gaps(mixing, values * values) + grad[1].diag_embed()) @ vh
+    # The gap between two squares is taken as a sum times a difference, so nothing underflows.
+    sums = across + down
+    mixing = mixing / sums.masked_fill(sums == 0, 1)
+    found = u @ (_over_gaps(mixing, values) + grad[1].diag_embed()) @ vh
     # A rectangular matrix can also turn its longer vectors out of their span.
     if u.shape[-2] > k:
         outside = of_u - u @ (u.mT @ of_u)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 
-from c10.guts.limits import finfo
 from c10.op.annotations import Ints, Tensor, dtype
 from c10.op.declare import FUNCTION, METHOD, NN, OUT, composite
 from c10.op.reduction import FLOATING, TO_FLOATING, linewise, reduction, unreduce
@@ -69,8 +68,7 @@ def softmin(input: Tensor, dim: int | None = None, dtype: dtype | None = None) -
 
 def _logsumexp_gradient(grad: Tensor, input: Tensor, result: Tensor, dim: Ints) -> Tensor:
     # exp(input - result) would be wrong where the result has rounded, and NaN where it is infinite.
-    most = finfo(input.dtype).max
-    finite = input.clamp(-most, most)
+    finite = input.nan_to_num(math.nan)
     if dim and len(dim) == 1:
         shares = finite.softmax(dim[0])
     else:

@@ -5,12 +5,14 @@ from libc.stdint cimport int64_t
 
 from c10.cpu.pool cimport share
 from c10.guts.dtype cimport DType, arithmetic_dtype, itemsize
+from c10.guts.storage cimport Storage
 from c10.guts.tensor_impl cimport TensorImpl, data_of, dim_of, sizes_of
 from c10.op.cpu.engine.staging cimport FEW, dense
+from c10.op.cpu.engine.sums cimport doubles
 from c10.op.cpu.loops.arithmetic cimport ceil_div, real
 from c10.op.cpu.loops.cast cimport convert
 from c10.op.cpu.loops.ordering cimport Search, run_search
-from c10.op.registry cimport allocate_like, backend_of
+from c10.op.registry cimport backend_of
 
 from c10.op.cpu.backend import kernel
 
@@ -20,9 +22,9 @@ cdef enum:
 cdef struct InverseCdfJob:
     const char* weights
     char* totals  # room for the running sums of every row, in float64
-    const double* fractions
+    const char* fractions
     int64_t* out
-    int dtype
+    int dtype, fractions_dtype
     int64_t rows, categories, samples, rows_per_chunk
     bint invalid
 
@@ -44,7 +46,7 @@ cdef void look_up_rows(void* context, int64_t chunk) noexcept nogil:
     cdef double* totals = <double*>job.totals + first * count
     cdef const char* weights
     cdef bint valid
-    cdef double total, ceiling
+    cdef double total, ceiling, fraction
     cdef Search search = Search(
         <char*>totals, NULL, NULL, count - 1, job.samples, job.samples, True, DType.FLOAT64
     )
@@ -61,7 +63,11 @@ cdef void look_up_rows(void* context, int64_t chunk) noexcept nogil:
         total = totals[count - 1]
         ceiling = nextafter(total, 0)
         for i in range(row * job.samples, (row + 1) * job.samples):
-            (<double*>job.out)[i] = min(job.fractions[i] * total, ceiling)
+            if job.fractions_dtype == DType.FLOAT32:
+                fraction = (<const float*>job.fractions)[i]
+            else:
+                fraction = (<const double*>job.fractions)[i]
+            (<double*>job.out)[i] = min(fraction * total, ceiling)
         search.out = job.out + row * job.samples
         search.values = <char*>search.out
         run_search(&search)
@@ -72,11 +78,12 @@ def inverse_cdf(Tensor out not None, Tensor weights not None, Tensor fractions n
     cdef InverseCdfJob job
     job.dtype, job.invalid = arithmetic_dtype(weights.impl.dtype), False
     cdef TensorImpl rows = dense(weights.impl, job.dtype, "multinomial")
-    cdef TensorImpl points = dense(fractions.impl, DType.FLOAT64, "multinomial")
+    job.fractions_dtype = arithmetic_dtype(fractions.impl.dtype)
+    cdef TensorImpl points = dense(fractions.impl, job.fractions_dtype, "multinomial")
     cdef TensorImpl picks = out.impl
-    cdef Tensor totals = allocate_like(rows, DType.FLOAT64, "multinomial")
-    job.weights, job.fractions = data_of(rows), <const double*>data_of(points)
-    job.totals, job.out = data_of(totals.impl), <int64_t*>data_of(picks)
+    cdef Storage totals = doubles(rows.numel)
+    job.weights, job.fractions = data_of(rows), data_of(points)
+    job.totals, job.out = <char*>totals.data, <int64_t*>data_of(picks)
     job.categories = sizes_of(rows)[dim_of(rows) - 1]
     job.samples = sizes_of(picks)[dim_of(picks) - 1]
     job.rows = rows.numel // job.categories
