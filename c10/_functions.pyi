@@ -13,6 +13,7 @@ from c10._tensor import Tensor
 from c10.amp import GradScaler as GradScaler
 from c10 import accelerator as accelerator
 from c10 import amp as amp
+from c10.amp.autocast_mode import autocast as autocast
 from c10.nn.top_level import batch_norm as batch_norm
 from c10.lazy.compiling import compile as compile
 from c10 import cpu as cpu
@@ -23,6 +24,7 @@ from c10.interop.dlpack import from_dlpack as from_dlpack
 from c10.interop.ndarray import from_numpy as from_numpy
 from c10.interop.borrowing import frombuffer as frombuffer
 from c10 import func as func
+from c10.amp.autocast_mode import get_autocast_dtype as get_autocast_dtype
 from c10.backend.settings import get_float32_matmul_precision as get_float32_matmul_precision
 from c10.cpu.pool import get_num_threads as get_num_threads
 from c10.op.tensor._text import get_printoptions as get_printoptions
@@ -31,6 +33,7 @@ from c10.random import initial_seed as initial_seed
 from c10.nn.top_level import instance_norm as instance_norm
 from c10 import ir as ir
 from c10.autograd.anomaly import is_anomaly_enabled as is_anomaly_enabled
+from c10.amp.autocast_mode import is_autocast_enabled as is_autocast_enabled
 from c10 import jit as jit
 from c10 import lazy as lazy
 from c10 import library as library
@@ -47,6 +50,8 @@ from c10 import return_types as return_types
 from c10.serialization import save as save
 from c10.random import seed as seed
 from c10 import serialization as serialization
+from c10.amp.autocast_mode import set_autocast_dtype as set_autocast_dtype
+from c10.amp.autocast_mode import set_autocast_enabled as set_autocast_enabled
 from c10.backend.settings import set_float32_matmul_precision as set_float32_matmul_precision
 from c10.cpu.pool import set_num_threads as set_num_threads
 from c10.op.tensor._text import set_printoptions as set_printoptions

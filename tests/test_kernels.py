@@ -14,6 +14,7 @@ from c10.testing.samples import sample
 
 CPU = find_backend("cpu")
 NAMES = (f"heir{number}" for number in itertools.count())
+DISPATCHED = [op for op in declared() if op.is_built_in and not (op.transparent or op.dynamic)]
 STRUCTURED = [op for op in declared() if isinstance(op, Structured) and op.is_built_in]
 
 
@@ -164,3 +165,26 @@ def test_a_replayed_batch_of_products_has_the_bits_of_an_eager_one(shapes):
     a, b = map(c10.randn, shapes)
     traced = c10.jit.trace(function)
     assert all(traced(a, b).equal(function(a, b)) for _ in range(3)) and traced.stats["hits"]
+
+
+def runs(op, call):
+    try:
+        call.to(c10).run(op)
+    except (RuntimeError, IndexError, ValueError, TypeError):
+        return False
+    return True
+
+
+@pytest.mark.parametrize("op", DISPATCHED, ids=lambda op: op.name)
+def test_an_op_that_data_can_make_raise_says_so(op):
+    for dtype in c10.float64, c10.int64:
+        try:
+            valid = sample(op, dtype=dtype)
+        except RuntimeError:  # some samples are factorisations
+            assert dtype is c10.int64
+            continue
+        positions = range(len(valid.tensors())) if runs(op, valid) else ()
+        for position, value in itertools.product(positions, (0, -7, 1000, float("nan"))):
+            call = valid.to(c10)
+            call.tensors()[position].copy_(c10.tensor(value))
+            assert runs(op, call) or op.may_raise(call.args), (dtype, position, value)

@@ -438,7 +438,7 @@ def run_backward(
 
     if open_modes:
         announce("backward", outputs, inputs, accumulate)
-    state.no_grad, state.below_autograd = not create_graph, False
+    state.no_grad, state.below_autograd, state.autocast = not create_graph, False, NULL
     try:
         for root, grad in zip(roots, grads):
             run.give(<PyObject*>root, <Tensor?>grad, None)
@@ -447,6 +447,7 @@ def run_backward(
             run_node(run, pop_merged(run))
     finally:
         state.no_grad, state.below_autograd = before.no_grad, before.below_autograd
+        state.autocast = before.autocast
     if not accumulate and inputs is not None:
         return tuple([run.targets[node] for node in targets])
 

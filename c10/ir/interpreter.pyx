@@ -4,7 +4,7 @@ cimport cython
 from cpython.exc cimport PyErr_CheckSignals
 
 from c10._tensor cimport Tensor
-from c10.op.state cimport thread_state
+from c10.op.state cimport ThreadState, thread_state
 
 from c10.guts.checks import internal_assert
 from c10.ir.node import Number, Value
@@ -92,18 +92,19 @@ cdef class Interpreter:
     def run(self, inputs, tuple numbers not None=(), bint may_record=True) -> list:
         """Each node runs in the grad mode that it was recorded in, if `may_record`."""
         cdef list tensors = [None] * len(self.registers)
-        cdef bint no_grad = thread_state().no_grad
+        cdef ThreadState before = thread_state()[0]
         cdef Statement statement
         cdef Register register
         for register, tensor in zip(self.inputs, inputs, strict=True):
             tensors[register.index] = tensor
+        thread_state().autocast = NULL  # its casts were recorded
         try:
             for statement in self.statements:
                 PyErr_CheckSignals()
                 thread_state().no_grad = not (statement.grad and may_record)
                 run_statement(statement, tensors, numbers)
         finally:
-            thread_state().no_grad = no_grad
+            thread_state().no_grad, thread_state().autocast = before.no_grad, before.autocast
         return [register.read(tensors) for register in self.outputs]
 
 

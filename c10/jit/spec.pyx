@@ -16,7 +16,7 @@ from c10.guts.geometry cimport Span
 from c10.guts.tensor_impl cimport TensorImpl, dim_of, is_tracked, sizes_of, span_of, strides_of
 from c10.op.dispatch cimport kernel_epoch
 from c10.op.registry cimport BackendBase, backend_of, find_backend
-from c10.op.state cimport thread_state
+from c10.op.state cimport open_modes, thread_state
 
 from collections import OrderedDict
 from sys import modules
@@ -310,6 +310,8 @@ cdef inline int describe_call(
         <int64_t>kernel_epoch << 32 | find_backend(None).dense_id << 16 | default_float << 8
         | thread_state().inference << 1 | spec.sees_grad
     )
+    if open_modes and thread_state().autocast != NULL:
+        spec.add_word(<size_t>thread_state().autocast)
     spec.add_word(len(args))
     if kwargs:
         spec.add_tree(tuple(kwargs), tensors, 0)

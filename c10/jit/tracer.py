@@ -35,6 +35,7 @@ from c10.jit.values import Values
 from c10.jit.watcher import Watcher
 from c10.op import ops
 from c10.op.binding import map_tensors
+from c10.op.state import autocast_settings, swap_autocast_settings
 
 
 class Tracer(OpTracer):
@@ -251,10 +252,14 @@ class Tracer(OpTracer):
         made = [self.values.of(tensor) for tensor in results]
         parts = self.nodes[start:]
         del self.nodes[start:]
-        count = len(args)
+        count, autocast = len(args), autocast_settings()
 
         def call(*values: Any) -> Any:
-            found = cls.apply(*values[:count], **dict(zip(kwargs, values[count:], strict=True)))
+            outer = swap_autocast_settings(autocast)
+            try:
+                found = cls.apply(*values[:count], **dict(zip(kwargs, values[count:], strict=True)))
+            finally:
+                swap_autocast_settings(outer)
             return found if isinstance(found, tuple) else (found,)
 
         given = map_tensors((*args, *kwargs.values()), self.values.of)

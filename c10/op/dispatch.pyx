@@ -55,7 +55,7 @@ cdef class Op:
         self, body, *, str name=None, str doc=None, int forms=FUNCTION | METHOD, derivative=None,
         aliases=(), operator=None, returns=None, mutates=(), random=False, dynamic=False,
         holds=True, sample=None, group="core", casts_out=True, into=None, role=None, raises=False,
-        built_in=False, str kernel_parameters=None, tangent=None, batch=None,
+        built_in=False, str kernel_parameters=None, tangent=None, batch=None, autocast=None,
     ):
         if self.signature is not None:
             raise RuntimeError(f"{self.name}: an op is declared once")
@@ -71,6 +71,7 @@ cdef class Op:
         self.random, self.dynamic, self.sample, self.group = random, dynamic, sample, group
         self.casts_out, self.into, self.role, self.raises = casts_out, into, role, raises
         self.is_built_in, self.stated_kernel_parameters = built_in, kernel_parameters
+        self.autocast = autocast
         self.tangent, self.batch, self.replaceable_kernels = tangent, batch, ()
         find_plain_counts(self)
         for parameter in mutates:
@@ -443,12 +444,12 @@ cdef object dispatch(Op op, PyObject** args):
 
 
 cdef inline object dispatch_here(Op op, PyObject** args):
+    if open_modes:
+        return dispatch_autocast(op, args, True)
     if op.transparent:
         return op.run(args)
     cdef IterArgs walk = tensors_in(op, args)
     cdef Hold* hold
-    if open_modes:
-        return dispatch_slowly(op, args)
     # The common case takes one walk: it holds each tensor, unless one needs more than a kernel.
     if op.holds:
         hold = open_hold()
@@ -468,7 +469,24 @@ cdef inline object dispatch_here(Op op, PyObject** args):
     return dispatch_slowly(op, args)
 
 
+cdef object dispatch_autocast(Op op, PyObject** args, bint may_cast):
+    """See Note [Autocast]."""
+    cdef ThreadState* state = thread_state()
+    cdef PyObject* settings = state.autocast
+    if settings == NULL:
+        return dispatch_slowly(op, args)
+    state.autocast = NULL
+    try:
+        if not may_cast or state.below_autograd or op.autocast is None:
+            return dispatch_slowly(op, args)
+        return op.apply((<object>settings).cast(op, args_tuple(args, op.signature.count)))
+    finally:
+        state.autocast = settings
+
+
 cdef object dispatch_slowly(Op op, PyObject** args):
+    if op.transparent:
+        return op.run(args)
     if compute_requires_grad(tensors_in(op, args)):
         return dispatch_to_autograd(op, args)
     return dispatch_to_modes(op, args)
@@ -548,7 +566,7 @@ cdef object dispatch_out(Op op, PyObject** args, PyObject* out):
     finally:
         close_hold(hold)
     if not is_direct:
-        return op.name_results(finish_out(op, dispatch(op, args), <object>out))
+        return op.name_results(finish_out(op, dispatch_autocast(op, args, False), <object>out))
     return result if result is <object>out else finish_out(op, result, <object>out)
 
 

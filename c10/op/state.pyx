@@ -9,6 +9,10 @@ cdef extern from *:
     char storage "c10_thread_state"
 
 
+# Threads borrow their autocast settings, of which there are only a few.
+cdef dict kept_settings = {}
+
+
 cdef ThreadState* thread_state() noexcept nogil:
     return <ThreadState*>&storage
 
@@ -78,6 +82,21 @@ def announce(event: str, *details) -> None:
     if open_modes:
         for mode in active_modes():
             mode.notice(event, *details)
+
+
+def autocast_settings():
+    """This thread's settings, or None. See Note [Autocast]."""
+    return None if thread_state().autocast == NULL else <object>thread_state().autocast
+
+
+def swap_autocast_settings(settings):
+    """Set this thread's settings, and return what they were."""
+    global open_modes
+    kept_settings[id(settings)] = settings
+    previous = autocast_settings()
+    thread_state().autocast = NULL if settings is None else <PyObject*>settings
+    open_modes += (settings is not None) - (previous is not None)
+    return previous
 
 
 def set_inference(bint enabled) -> bool:

@@ -104,6 +104,7 @@ def randint_like(
     derivative=CONSTANT,
     batch=leading,
     sample=lambda make, n: (make(n, n, low=0), 0.0, 1e9, "op"),
+    raises=True,
 )
 def check_range(input: Tensor, low: float, high: float, op: str) -> Tensor:
     """A constant copy. A backend that can read values at no cost refuses those out of range."""
@@ -169,6 +170,7 @@ def normal(
     forms=0,
     derivative=CONSTANT,
     sample=lambda make, n: (make(n, n, low=0.1), make(n, n, low=0, high=1)),
+    raises=True,
 )
 def inverse_cdf(weights: Tensor, fractions: Tensor) -> Launch:
     """For each fraction in a row, the category at which the row's weights add up to more."""

@@ -149,7 +149,10 @@ def rsub(input: Tensor, other: Operand, *, alpha: Number = 1) -> Tensor:
     return sub(other, input, alpha=alpha)
 
 
-@pointwise(promote=TO_FLOAT, derivative=lambda grad, result: mul_scaled(grad, result * result, -1))
+@pointwise(
+    promote=TO_FLOAT, derivative=lambda grad, result: mul_scaled(grad, result * result, -1),
+    autocast="float32 on gpu",
+)
 def reciprocal(input: Tensor) -> Tensor:
     """1 / x for each element."""
     return 1 / input
@@ -202,6 +205,7 @@ def copysign(input: Tensor, other: Operand) -> Tensor:
         "tensor1": lambda grad, tensor2, value: mul_scaled(grad, tensor2, value),
         "tensor2": lambda grad, tensor1, value: mul_scaled(grad, tensor1, value),
     },
+    autocast="promote on gpu",
 )
 def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Number = 1) -> Tensor:
     """`input + value * tensor1 * tensor2`."""
@@ -219,6 +223,7 @@ def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Number = 
             grad * value, tensor1, tensor2
         ),
     },
+    autocast="promote on gpu",
 )
 def addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Number = 1) -> Tensor:
     """`input + value * tensor1 / tensor2`."""

@@ -47,6 +47,7 @@ exp = unary(
     doc="e to the power of each element.",
     promote=TO_FLOAT,
     derivative=lambda grad, result: grad * result,
+    autocast="float32 on gpu",
 )
 log = unary(
     "log",
@@ -54,6 +55,7 @@ log = unary(
     promote=TO_FLOAT,
     derivative=lambda grad, input: grad / input,
     sample=POSITIVE,
+    autocast="float32 on gpu",
 )
 sqrt = unary(
     "sqrt",
@@ -64,13 +66,19 @@ sqrt = unary(
 )
 
 
-@floating(derivative=lambda grad, result: mul_scaled(grad, cube(result), -0.5), sample=POSITIVE)
+@floating(
+    derivative=lambda grad, result: mul_scaled(grad, cube(result), -0.5), sample=POSITIVE,
+    autocast="float32 on gpu",
+)
 def rsqrt(input: Tensor) -> Tensor:
     """1 / sqrt(x) for each element."""
     return 1 / sqrt(input)
 
 
-@pointwise(promote=TO_NUMBER, derivative=lambda grad, input: mul_scaled(grad, input, 2))
+@pointwise(
+    promote=TO_NUMBER, derivative=lambda grad, input: mul_scaled(grad, input, 2),
+    autocast="float32 on gpu",
+)
 def square(input: Tensor) -> Tensor:
     """The square of each element."""
     return input * input
@@ -131,6 +139,7 @@ def _exponent_gradient(grad: Tensor, input: Operand, exponent: Tensor, result: T
     accepts=NUMBERS,
     derivative={"input": _base_gradient, "exponent": _exponent_gradient},
     sample=between(0.5, 4, 2),
+    autocast="float32 on gpu",
 )
 def power(input: Operand, exponent: Operand) -> None:
     """Each element of `input` to the power of `exponent`."""
@@ -151,7 +160,7 @@ def exp2(input: Tensor) -> Tensor:
     return 2**input
 
 
-@floating(derivative=lambda grad, result: grad * (result + 1))
+@floating(derivative=lambda grad, result: grad * (result + 1), autocast="float32 on gpu")
 def expm1(input: Tensor) -> Tensor:
     """e**x - 1 for each element, accurate near 0."""
     # The rounding error of `grown` cancels between the difference and the logarithm.
@@ -160,20 +169,28 @@ def expm1(input: Tensor) -> Tensor:
     return ops.where(input.abs() < 1, near, grown - 1)
 
 
-@floating(derivative=lambda grad, input: grad / (input + 1), sample=POSITIVE)
+@floating(
+    derivative=lambda grad, input: grad / (input + 1), sample=POSITIVE, autocast="float32 on gpu"
+)
 def log1p(input: Tensor) -> Tensor:
     """log(1 + x) for each element, accurate near 0."""
     total = 1 + input
     return ops.where((total == 1) | (total == inf), input, log(total) * (input / (total - 1)))
 
 
-@floating(group="wide", derivative=lambda grad, input: grad / (input * LN2), sample=POSITIVE)
+@floating(
+    group="wide", derivative=lambda grad, input: grad / (input * LN2), sample=POSITIVE,
+    autocast="float32 on gpu",
+)
 def log2(input: Tensor) -> Tensor:
     """The logarithm to base 2 of each element."""
     return log(input) / LN2
 
 
-@floating(group="wide", derivative=lambda grad, input: grad / (input * LN10), sample=POSITIVE)
+@floating(
+    group="wide", derivative=lambda grad, input: grad / (input * LN10), sample=POSITIVE,
+    autocast="float32 on gpu",
+)
 def log10(input: Tensor) -> Tensor:
     """The logarithm to base 10 of each element."""
     return log(input) / LN10

@@ -40,6 +40,7 @@ def erfc(input: Tensor) -> None:
     primitive=True,
     derivative=lambda grad, input: input.erfinv().square().exp() * grad / SLOPE,
     sample=between(-0.9, 0.9),
+    autocast="float32 on gpu",
 )
 def erfinv(input: Tensor) -> None:
     """The inverse of the error function, for each element."""

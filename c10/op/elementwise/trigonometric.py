@@ -24,7 +24,10 @@ cos = unary(
 )
 
 
-@floating(group="wide", derivative=lambda grad, result: grad * (1 + result.square()))
+@floating(
+    group="wide", derivative=lambda grad, result: grad * (1 + result.square()),
+    autocast="float32 on gpu",
+)
 def tan(input: Tensor) -> Tensor:
     """The tangent of each element."""
     return sin(input) / cos(input)
@@ -59,6 +62,7 @@ def _over_square_radius(x: Tensor, input: Tensor, other: Tensor) -> Tensor:
         "input": lambda grad, input, other: _over_square_radius(grad * other, input, other),
         "other": lambda grad, input, other: _over_square_radius(-grad * input, input, other),
     },
+    autocast="promote on gpu",
 )
 def atan2(input: Tensor, other: Tensor) -> None:
     """The angle of each point whose y is `input` and whose x is `other`."""
@@ -77,6 +81,7 @@ def atan(input: Tensor) -> Tensor:
     aliases=("arcsin",),
     derivative=lambda grad, input: grad * (1 - input.square()).rsqrt(),
     sample=WITHIN_ONE,
+    autocast="float32 on gpu",
 )
 def asin(input: Tensor) -> Tensor:
     """The inverse sine of each element."""
@@ -88,20 +93,25 @@ def asin(input: Tensor) -> Tensor:
     aliases=("arccos",),
     derivative=lambda grad, input: ops.mul_scaled(grad, (1 - input.square()).rsqrt(), -1),
     sample=WITHIN_ONE,
+    autocast="float32 on gpu",
 )
 def acos(input: Tensor) -> Tensor:
     """The inverse cosine of each element."""
     return atan2(((1 - input) * (1 + input)).sqrt(), input)
 
 
-@floating(group="wide", derivative=lambda grad, input: grad * sinh(input))
+@floating(
+    group="wide", derivative=lambda grad, input: grad * sinh(input), autocast="float32 on gpu"
+)
 def cosh(input: Tensor) -> Tensor:
     """The hyperbolic cosine of each element."""
     root = (input.abs() / 2).exp()  # e**x itself overflows a little before the result.
     return root / 2 * root + 0.5 / root / root
 
 
-@floating(group="wide", derivative=lambda grad, input: grad * cosh(input))
+@floating(
+    group="wide", derivative=lambda grad, input: grad * cosh(input), autocast="float32 on gpu"
+)
 def sinh(input: Tensor) -> Tensor:
     """The hyperbolic sine of each element."""
     return tanh(input) * cosh(input)

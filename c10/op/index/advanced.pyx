@@ -221,6 +221,7 @@ def _index_put_gradients(grad, owns_grad, needs, indices, accumulate):
     batch=batched_index_put,
     sample=lambda make, n: (make(n, n), (sample_indices(make, n, n),), make(n, n), True),
     raises=True,
+    autocast="promote on gpu",
 )
 def index_put(input: Tensor, indices, values: Tensor, accumulate: bool = False) -> Launch:
     """A copy with `values` written, or with `accumulate` added, at `input[indices]`.

@@ -105,6 +105,7 @@ def scatter(input: Tensor, dim: int, index: Tensor, src: Operand) -> Launch:
     batch=along("dim"),
     sample=sample_scatter,
     raises=True,
+    autocast="promote on gpu",
 )
 def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Launch:
     """A copy with each element of `src` added where `index` says along `dim`."""
@@ -229,6 +230,7 @@ def _index_copy_gradients(grad, owns_grad, needs, dim, index, source_shape):
     sample=sample_slices,
     group="wide",
     raises=True,
+    autocast="promote",
 )
 def index_copy(input: Tensor, dim: int, index: Tensor, source: Tensor) -> Launch:
     """A copy with each slice of `source` written to the slice that `index` names."""

@@ -36,7 +36,8 @@ def system(make: Any, n: int) -> tuple:
 
 # A primitive that works on each matrix of a batch independently.
 factorization = declarer(
-    Structured, forms=LINALG | OUT, group="wide", batch=leading, sample=invertible
+    Structured, forms=LINALG | OUT, group="wide", batch=leading, sample=invertible,
+    autocast="float32",
 )
 linalg = declarer(Op, forms=LINALG | OUT, group="wide", sample=invertible)
 toplevel = declarer(Op, forms=FUNCTION | METHOD | OUT, group="wide", sample=invertible)
@@ -50,6 +51,7 @@ def declare_older_name(name: str, op: Op) -> None:
         older,
         name=name,
         doc=op.__doc__,
+        autocast=op.autocast,
         forms=FUNCTION | METHOD | OUT,
         group="wide",
         sample=invertible,

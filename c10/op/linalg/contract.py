@@ -22,7 +22,8 @@ _plan: Any = None  # loaded on first use: `import c10` should not pay for the pl
 
 
 @composite(
-    forms=FUNCTION, sample=lambda make, n: ("ij,kj->ik", (make(n, n), make(n, n))), group="nn"
+    forms=FUNCTION, sample=lambda make, n: ("ij,kj->ik", (make(n, n), make(n, n))), group="nn",
+    autocast="lower",
 )
 def einsum(equation: str, operands: VarTensors) -> Tensor:
     """Sum the product of the operands over the subscripts that the result lacks: "ij,jk->ik".
@@ -75,7 +76,10 @@ def _outer(input: Tensor, vec2: Tensor) -> tuple:
     return ops.mul, input.unsqueeze(1), vec2
 
 
-@composite(forms=ALL_FORMS, sample=lambda make, n: (make(n, n), make(n), make(n)), group="wide")
+@composite(
+    forms=ALL_FORMS, sample=lambda make, n: (make(n, n), make(n), make(n)), group="wide",
+    autocast="lower on gpu",
+)
 def addr(
     input: Tensor, vec1: Tensor, vec2: Tensor, *, beta: Number = 1, alpha: Number = 1
 ) -> Tensor:
@@ -101,6 +105,7 @@ def addr(
     forms=FUNCTION | METHOD | OUT,
     sample=lambda make, n: (make(n, n), make(2, n, n // 2), make(2, n // 2, n)),
     group="wide",
+    autocast="lower",
 )
 def addbmm(
     input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Number = 1, alpha: Number = 1
@@ -122,7 +127,7 @@ def addbmm_(
     return (input if input.shape == result.shape else input.resize_(result.shape)).copy_(result)
 
 
-@composite(forms=FUNCTION | OUT, group="wide")
+@composite(forms=FUNCTION | OUT, group="wide", autocast="promote on gpu")
 def tensordot(a: Tensor, b: Tensor, dims: Any = 2) -> Tensor:
     """Sum the product over the last `dims` of `a` and the first of `b`, or over two lists."""
     dims = dims.tolist() if hasattr(dims, "tolist") else dims
@@ -153,7 +158,7 @@ def tensordot(a: Tensor, b: Tensor, dims: Any = 2) -> Tensor:
     return product.reshape((*before, *after))
 
 
-@composite(forms=FUNCTION | METHOD | OUT, group="wide")
+@composite(forms=FUNCTION | METHOD | OUT, group="wide", autocast="lower")
 def inner(input: Tensor, other: Tensor) -> Tensor:
     """Sum the product over the last dimension of each."""
     if not (input.ndim and other.ndim):
@@ -168,7 +173,8 @@ def inner(input: Tensor, other: Tensor) -> Tensor:
 
 
 @composite(
-    forms=FUNCTION | METHOD | OUT, sample=lambda make, n: (make(n * n), make(n * n)), group="wide"
+    forms=FUNCTION | METHOD | OUT, sample=lambda make, n: (make(n * n), make(n * n)), group="wide",
+    autocast="promote on gpu",
 )
 def vdot(input: Tensor, other: Tensor) -> Tensor:
     """The inner product of two vectors."""
@@ -192,6 +198,7 @@ def kron(input: Tensor, other: Tensor) -> Tensor:
     forms=FUNCTION | NN,
     sample=lambda make, n: (make(n, n), make(n, 3), make(2, n, 3), make(2)),
     group="wide",
+    autocast="promote on gpu",
 )
 def bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`input1 @ weight[i] @ input2 + bias[i]` for each output i."""
@@ -199,7 +206,7 @@ def bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None
     return result if bias is None else result + bias
 
 
-@linalg(sample=lambda make, n: ((make(n, 3), make(3, n), make(n, 2)),))
+@linalg(sample=lambda make, n: ((make(n, 3), make(3, n), make(n, 2)),), autocast="lower")
 def linalg_multi_dot(tensors: Tensors) -> Tensor:
     """The product of matrices, in the cheapest order. The first and the last may be vectors."""
     chain = [*tensors]
@@ -239,7 +246,7 @@ def _product(chain: list[Tensor], order: Any) -> Tensor:
     return _product(chain, order[0]).mm(_product(chain, order[1]))
 
 
-@linalg(sample=None)
+@linalg(sample=None, autocast="lower")
 def linalg_vecdot(x: Tensor, y: Tensor, *, dim: int = -1) -> Tensor:
     """The dot products of vectors along a dimension."""
     if x.dtype != y.dtype or not x.is_floating_point():
@@ -271,7 +278,7 @@ def linalg_cross(input: Tensor, other: Tensor, *, dim: int = -1) -> Tensor:
     )
 
 
-@toplevel(sample=_triples)
+@toplevel(sample=_triples, autocast="promote on gpu")
 def cross(input: Tensor, other: Tensor, dim: int | None = None) -> Tensor:
     """As `linalg.cross`, by default along the first dimension of size 3."""
     if dim is None and 3 not in input.shape:

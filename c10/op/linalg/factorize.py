@@ -61,7 +61,7 @@ def cholesky_ex(input: Tensor, upper: bool = False) -> Launch:
     return rules.cholesky_ex_rule(input, upper)
 
 
-@linalg(returns=("L", "info"))
+@linalg(returns=("L", "info"), autocast="float32")
 def linalg_cholesky_ex(
     input: Tensor, *, upper: bool = False, check_errors: bool = False
 ) -> Tensors:
@@ -74,7 +74,7 @@ def linalg_cholesky_ex(
     return factor, info
 
 
-@toplevel
+@toplevel(autocast="float32")
 def cholesky(input: Tensor, upper: bool = False) -> Tensor:
     """`linalg.cholesky`."""
     return ops.linalg_cholesky(input, upper=upper)
@@ -169,7 +169,7 @@ def linalg_lu(A: Tensor, *, pivot: bool = True) -> Tensors:
     return tuple(lu_unpack(*linalg_lu_factor_ex(A, pivot=pivot)[:2]))
 
 
-@toplevel(forms=FUNCTION | METHOD)
+@toplevel(forms=FUNCTION | METHOD, autocast="float32")
 def lu(A: Tensor, pivot: bool = True, get_infos: bool = False) -> Tensors:
     """`linalg.lu_factor`, or `linalg.lu_factor_ex` if `get_infos`."""
     return tuple(linalg_lu_factor_ex(A, pivot=pivot)[: 2 + get_infos])
@@ -203,7 +203,7 @@ def linalg_qr(A: Tensor, mode: str = "reduced") -> Launch:
     return rules.qr_rule(A, mode)
 
 
-@toplevel(returns=("Q", "R"))
+@toplevel(returns=("Q", "R"), autocast="float32")
 def qr(input: Tensor, some: bool = True) -> Tensors:
     """`linalg.qr`."""
     return tuple(ops.linalg_qr(input, "reduced" if some else "complete"))
@@ -286,7 +286,7 @@ def linalg_svd(A: Tensor, full_matrices: bool = True, *, driver: str | None = No
     return rules.svd_rule(A, full_matrices)
 
 
-@toplevel(returns=("U", "S", "V"))
+@toplevel(returns=("U", "S", "V"), autocast="float32")
 def svd(input: Tensor, some: bool = True, compute_uv: bool = True) -> Tensors:
     """`linalg.svd`, reduced by default, and with V rather than its transpose."""
     u, values, vh = ops.linalg_svd(input, not (some and compute_uv))

@@ -142,6 +142,7 @@ def _batched_product(*dims):
     },
     batch=_batched_product(3, 3),
     sample=lambda make, n: (make(n, 2, n // 2), make(n, n // 2, 3)),
+    autocast="lower",
 )
 def bmm(input: Tensor, mat2: Tensor) -> Launch:
     """The products of two stacks of matrices, of shapes (b, m, k) and (b, k, n).
@@ -160,6 +161,7 @@ def bmm(input: Tensor, mat2: Tensor) -> Launch:
         "other": lambda grad, input, other_window: _right_gradient(grad, input, other_window[1]),
     },
     batch=_batched_product(),
+    autocast="lower",
 )
 def matmul(input: Operand, other: Operand) -> Launch:
     """The matrix product over the last two dimensions, broadcasting the others.
@@ -195,6 +197,7 @@ def _by_bmm(Tensor left, Tensor right):
         "mat2": lambda grad, input, mat2_window: _right_gradient(grad, input, mat2_window[1]),
     },
     batch=_batched_product(2, 2),
+    autocast="lower",
 )
 def mm(input: Tensor, mat2: Tensor) -> Launch:
     """The product of two matrices."""
@@ -210,6 +213,7 @@ def mm(input: Tensor, mat2: Tensor) -> Launch:
     },
     batch=_batched_product(2, 1),
     sample=lambda make, n: (make(n, n), make(n)),
+    autocast="lower on gpu",
 )
 def mv(input: Tensor, vec: Tensor) -> Launch:
     """The product of a matrix and a vector."""
@@ -225,6 +229,7 @@ def mv(input: Tensor, vec: Tensor) -> Launch:
     },
     batch=_batched_product(1, 1),
     sample=lambda make, n: (make(n * n), make(n * n)),
+    autocast="promote on gpu",
 )
 def dot(input: Tensor, tensor: Tensor) -> Launch:
     """The inner product of two vectors."""
@@ -241,6 +246,7 @@ def dot(input: Tensor, tensor: Tensor) -> Launch:
             _right_gradient(grad, mat1, mat2_window[1]), alpha
         ),
     },
+    autocast="lower",
 )
 def addmm(
     input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: Number = 1, alpha: Number = 1
@@ -260,6 +266,7 @@ def addmm(
     },
     sample=lambda make, n: (make(n), make(n, n), make(n)),
     group="wide",
+    autocast="lower on gpu",
 )
 def addmv(
     input: Tensor, mat: Tensor, vec: Tensor, *, beta: Number = 1, alpha: Number = 1
@@ -279,6 +286,7 @@ def addmv(
     },
     sample=lambda make, n: (make(n, 2, 3), make(n, 2, n // 2), make(n, n // 2, 3)),
     group="wide",
+    autocast="lower",
 )
 def baddbmm(
     input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Number = 1, alpha: Number = 1
@@ -320,6 +328,7 @@ def _batched_linear(level, op, args):
     },
     batch=_batched_linear,
     sample=lambda make, n: (make(n, n), make(n, n), make(n)),
+    autocast="lower",
 )
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Launch:
     """`input @ weight.T + bias`."""

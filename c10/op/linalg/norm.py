@@ -42,7 +42,8 @@ def _norm_gradient(
 
 
 @reduction(
-    takes=FLOATING, refusal=RuntimeError, forms=LINALG | OUT, derivative=_norm_gradient, group="nn"
+    takes=FLOATING, refusal=RuntimeError, forms=LINALG | OUT, derivative=_norm_gradient, group="nn",
+    autocast="float32 on gpu",
 )
 def linalg_vector_norm(
     input: Tensor,
@@ -71,7 +72,7 @@ def linalg_vector_norm(
     return ((sizes / unit) ** ord).sum(dim, True) ** (1 / ord) * unit
 
 
-@composite(forms=FUNCTION | METHOD | OUT, group="nn")
+@composite(forms=FUNCTION | METHOD | OUT, group="nn", autocast="float32 on gpu")
 def norm(
     input: Tensor,
     p: Any = "fro",
@@ -89,7 +90,7 @@ def norm(
     return linalg_vector_norm(input, p, dim, keepdim, dtype=dtype)
 
 
-@composite(group="wide")
+@composite(group="wide", autocast="float32 on gpu")
 def dist(input: Tensor, other: Tensor, p: Number = 2) -> Tensor:
     """The `p`-norm of the difference."""
     return linalg_vector_norm(input - other, p)
@@ -110,7 +111,7 @@ def normalize(input: Tensor, p: float = 2.0, dim: Ints | None = (1,), eps: float
     return (wide / linalg_vector_norm(wide, p, dim, True).clamp(min=eps)).to(input.dtype)
 
 
-@composite(forms=FUNCTION | NN, group="nn")
+@composite(forms=FUNCTION | NN, group="nn", autocast="float32 on gpu")
 def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -> Tensor:
     """The cosine of the angle between vectors along `dim`, whose norms count as at least `eps`."""
     if not (x1.is_floating_point() or x2.is_floating_point()) or eps < 0:
@@ -162,7 +163,10 @@ def _distances_by_product(x1: Tensor, x2: Tensor) -> Tensor:
     return clamped_sqrt(rows @ columns.mT) / factor
 
 
-@composite(forms=FUNCTION, sample=lambda make, n: (make(n, 8), make(n, 8)), group="wide")
+@composite(
+    forms=FUNCTION, sample=lambda make, n: (make(n, 8), make(n, 8)), group="wide",
+    autocast="float32",
+)
 def cdist(
     x1: Tensor,
     x2: Tensor,
@@ -200,7 +204,7 @@ def cdist(
     return distances[0] if len(distances) == 1 else ops.cat(distances, -2)
 
 
-@linalg
+@linalg(autocast="float32 on gpu")
 def linalg_matrix_norm(
     input: Tensor,
     ord: Any = "fro",
@@ -253,7 +257,7 @@ def linalg_norm(
     return linalg_vector_norm(input, 2 if ord is None else ord, dim, keepdim, dtype=dtype)
 
 
-@linalg
+@linalg(autocast="float32")
 def linalg_cond(input: Tensor, p: Any = None) -> Tensor:
     """The condition number of each matrix in a norm, by default the 2-norm."""
     if p in (None, 2, -2):

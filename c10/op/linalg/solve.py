@@ -65,7 +65,7 @@ def solve_with_lu(a: Tensor, factors: Tensor, swaps: Tensor, b: Tensor, adjoint:
     return ops.solve_forward(a.mT if adjoint else a, b, None)
 
 
-@composite(forms=LINALG | OUT, sample=system, group="wide")
+@composite(forms=LINALG | OUT, sample=system, group="wide", autocast="float32")
 def linalg_solve(A: Tensor, B: Tensor, *, left: bool = True) -> Tensor:
     """The X for which `A @ X = B`, or `X @ A = B` if not `left`."""
     return solved(A, B, left, "linalg.solve")
@@ -80,7 +80,7 @@ def linalg_solve_ex(
     return solved(A, B, left, None, factored), factored[2]
 
 
-@composite(forms=LINALG | OUT, sample=invertible, group="wide")
+@composite(forms=LINALG | OUT, sample=invertible, group="wide", autocast="float32")
 def linalg_inv(A: Tensor) -> Tensor:
     """The inverse of each matrix."""
     return solve_forward(A, None, "linalg.inv")
@@ -89,7 +89,7 @@ def linalg_inv(A: Tensor) -> Tensor:
 declare_older_name("inverse", linalg_inv)
 
 
-@linalg(returns=("inverse", "info"))
+@linalg(returns=("inverse", "info"), autocast="float32")
 def linalg_inv_ex(A: Tensor, *, check_errors: bool = False) -> Tensors:
     """As `inv`, with 0 or the position of the first zero pivot."""
     inverse = ops.solve_forward(A, None, "linalg.inv_ex" if check_errors else None)
@@ -159,7 +159,10 @@ def linalg_lu_solve(
     return ops.lu_solve_forward(LU, pivots, B.mT, not adjoint).mT
 
 
-@toplevel(sample=lambda make, n: (call := _factors_and_columns(make, n))[2:] + call[:2])
+@toplevel(
+    sample=lambda make, n: (call := _factors_and_columns(make, n))[2:] + call[:2],
+    autocast="float32",
+)
 def lu_solve(input: Tensor, LU_data: Tensor, LU_pivots: Tensor) -> Tensor:
     """`linalg.lu_solve`, with the right side first."""
     return linalg_lu_solve(LU_data, LU_pivots, input)
@@ -180,6 +183,7 @@ def _with_factor(make: Any, n: int) -> Tensors:
 @toplevel(
     derivative={("input", "input2"): _cholesky_solve_gradients},
     sample=_with_factor,
+    autocast="float32",
 )
 def cholesky_solve(input: Tensor, input2: Tensor, upper: bool = False) -> Tensor:
     """Solve for the right side `input`, given the matrix's Cholesky factor."""
@@ -188,13 +192,15 @@ def cholesky_solve(input: Tensor, input2: Tensor, upper: bool = False) -> Tensor
     return ops.linalg_solve_triangular(lower.mT, halfway, upper=True)
 
 
-@toplevel(sample=lambda make, n: _with_factor(make, n)[1:])
+@toplevel(sample=lambda make, n: _with_factor(make, n)[1:], autocast="float32")
 def cholesky_inverse(input: Tensor, upper: bool = False) -> Tensor:
     """The inverse of a matrix, given its Cholesky factor."""
     return cholesky_solve(identity(input), input, upper)
 
 
-@toplevel(returns=("solution", "cloned_coefficient"), sample=cholesky_solve.sample)
+@toplevel(
+    returns=("solution", "cloned_coefficient"), sample=cholesky_solve.sample, autocast="float32"
+)
 def triangular_solve(
     input: Tensor,
     A: Tensor,
@@ -219,7 +225,7 @@ def _cutoff(values: Tensor, matrices: Tensor, atol: Operand | None, rtol: Operan
     return ops.maximum(atol, largest * rtol).unsqueeze(-1)
 
 
-@linalg(derivative=CONSTANT, raises=True)
+@linalg(derivative=CONSTANT, raises=True, autocast="float32")
 def linalg_matrix_rank(
     input: Tensor,
     tol: Operand | None = None,
@@ -267,7 +273,7 @@ def linalg_pinv(
     return (vh.mT * ops.where(kept, 1 / values, 0).unsqueeze(-2)) @ u.mT
 
 
-@toplevel
+@toplevel(autocast="float32")
 def pinverse(input: Tensor, rcond: float = 1e-15) -> Tensor:
     """`linalg.pinv`."""
     return linalg_pinv(input, rcond)
@@ -290,7 +296,9 @@ def _by_pseudo_inverse(a: Tensor, b: Tensor, rcond: float) -> Tensors:
     return inverse @ b, (inverse.mT * a).sum((-2, -1)).round().long()
 
 
-@linalg(returns=("solution", "residuals", "rank", "singular_values"), sample=system)
+@linalg(
+    returns=("solution", "residuals", "rank", "singular_values"), sample=system, autocast="float32"
+)
 def linalg_lstsq(
     input: Tensor, b: Tensor, rcond: float | None = None, *, driver: str | None = None
 ) -> Tensors:

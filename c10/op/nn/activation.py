@@ -103,7 +103,10 @@ def leaky_relu_backward(outer: Tensor, input: Tensor, slope: Operand) -> Tensor:
     return where(input > 0, outer, outer * slope)
 
 
-@composite(group="wide", forms=NN | FUNCTION | METHOD, sample=lambda make, n: (make(n, n), make(n)))
+@composite(
+    group="wide", forms=NN | FUNCTION | METHOD, sample=lambda make, n: (make(n, n), make(n)),
+    autocast="lower",
+)
 def prelu(input: Tensor, weight: Tensor) -> Tensor:
     """`leaky_relu` with a learnt slope: one in all, or one for each channel."""
     channels = input.shape[1] if input.ndim > 1 else 1
@@ -353,6 +356,7 @@ def celu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
 @activation(
     forms=NN | OUT,
     derivative=lambda grad, input, beta, threshold: softplus_backward(grad, input, beta, threshold),
+    autocast="float32 on gpu",
 )
 def softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
     """log(1 + e**(beta x)) / beta for each element, or x where beta x exceeds `threshold`."""

@@ -147,7 +147,7 @@ def _repeated_heads(tensor: Tensor, query: Tensor) -> Tensor:
     return tensor.unsqueeze(-3).expand(*tensor.shape[:-2], times, -1, -1).flatten(-4, -3)
 
 
-@composite(forms=NN, sample=lambda make, n: tuple(_heads(make, n, 3)), group="nn")
+@composite(forms=NN, sample=lambda make, n: tuple(_heads(make, n, 3)), group="nn", autocast="lower")
 def scaled_dot_product_attention(
     query: Tensor, key: Tensor, value: Tensor, attn_mask: Tensor | None = None,
     dropout_p: float = 0.0, is_causal: bool = False,

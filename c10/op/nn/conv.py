@@ -222,7 +222,7 @@ def _public(name: str, dims: int) -> Callable[..., Any]:
         side = max(round((n * n / 16) ** (1 / dims)), 3)
         return make(2, 8, *[side] * dims), make(8, 8, *[3] * dims)
 
-    return composite(name=name, forms=FUNCTION | NN, sample=sample, group="nn")
+    return composite(name=name, forms=FUNCTION | NN, sample=sample, group="nn", autocast="lower")
 
 
 def _declare_convolution(dims: int) -> None:

@@ -85,7 +85,7 @@ def _check_pair(op: str, input: Tensor, target: Tensor, weight: Tensor | None = 
         )
 
 
-@loss
+@loss(autocast="float32")
 def mse_loss(
     input: Tensor,
     target: Tensor,
@@ -103,7 +103,7 @@ def mse_loss(
     return ops.mean_square(error) if reduction == "mean" else ops.sum_square(error)
 
 
-@loss
+@loss(autocast="float32")
 def l1_loss(
     input: Tensor,
     target: Tensor,
@@ -156,7 +156,7 @@ def huber_loss_backward(
     return (input - target).clamp(-delta, delta) * scale * grad
 
 
-@loss
+@loss(autocast="float32")
 def smooth_l1_loss(
     input: Tensor,
     target: Tensor,
@@ -174,7 +174,7 @@ def smooth_l1_loss(
     return reduced(losses, reduction)
 
 
-@loss
+@loss(autocast="float32")
 def huber_loss(
     input: Tensor,
     target: Tensor,
@@ -194,7 +194,7 @@ def _probabilities_sample(make: Any, n: int) -> tuple:
     return make(n, n, low=0.1, high=0.9), make(n, n, low=0.1, high=0.9)
 
 
-@loss(sample=_probabilities_sample)
+@loss(sample=_probabilities_sample, autocast="float32")
 def kl_div(
     input: Tensor,
     target: Tensor,
@@ -259,13 +259,13 @@ def bce_loss_unchecked(input: Tensor, target: Tensor) -> Tensor:
     return (target - 1) * of_zero - target * of_one
 
 
-@composite(**_BERNOULLI)
+@composite(**_BERNOULLI, raises=True)
 def bce_loss(input: Tensor, target: Tensor) -> Tensor:
     """`bce_loss_unchecked`. A backend that can read values cheaply checks their range."""
     return bce_loss_unchecked(input, target)
 
 
-@loss(sample=_probabilities_sample)
+@loss(sample=_probabilities_sample, autocast="float32")
 def binary_cross_entropy(
     input: Tensor,
     target: Tensor,
@@ -306,7 +306,7 @@ def bce_with_logits_backward(grad: Tensor, input: Tensor, target: Tensor) -> Ten
     return ops.where(input > 0, 1 - target - (-input).sigmoid(), input.sigmoid() - target) * grad
 
 
-@loss(sample=_probabilities_sample)
+@loss(sample=_probabilities_sample, autocast="float32")
 def binary_cross_entropy_with_logits(
     input: Tensor,
     target: Tensor,
@@ -359,7 +359,8 @@ _CLASS_LOSS = {
 
 
 @structured(
-    derivative={"input": _likelihood_gradient, "weight": _no_weight_gradient}, **_CLASS_LOSS
+    derivative={"input": _likelihood_gradient, "weight": _no_weight_gradient}, **_CLASS_LOSS,
+    raises=True,
 )
 def nll_loss_forward(
     input: Tensor, target: Tensor, weight: Tensor | None, reduction: str, ignore: int
@@ -368,7 +369,10 @@ def nll_loss_forward(
     return class_rule(input, target, weight, reduction, ignore, False)
 
 
-@structured(derivative={"input": _logits_gradient, "weight": _no_weight_gradient}, **_CLASS_LOSS)
+@structured(
+    derivative={"input": _logits_gradient, "weight": _no_weight_gradient}, **_CLASS_LOSS,
+    raises=True,
+)
 def cross_entropy_loss(
     input: Tensor, target: Tensor, weight: Tensor | None, reduction: str, ignore: int
 ) -> Launch:
@@ -400,6 +404,7 @@ def _(
         make(n), make(n, n), (n, n), _classes_sample(make, n)[1], None, "none", -100
     ),
     group="nn",
+    raises=True,
 )  # fmt: skip
 def nll_loss_backward(
     grad: Tensor,
@@ -455,7 +460,7 @@ def _shaped_like(losses: Tensor, input: Tensor, target: Tensor) -> Tensor:
     return losses.view(target.shape if input.ndim > 1 else ())
 
 
-@loss(sample=_classes_sample)
+@loss(sample=_classes_sample, autocast="float32")
 def nll_loss(
     input: Tensor,
     target: Tensor,
@@ -474,7 +479,7 @@ def nll_loss(
     return _shaped_like(losses, input, target)
 
 
-@loss(sample=_classes_sample)
+@loss(sample=_classes_sample, autocast="float32")
 def cross_entropy(
     input: Tensor,
     target: Tensor,

@@ -69,6 +69,7 @@ def _layer_norm_tangent(
     tangent=_layer_norm_tangent,
     batch=on_input_alone,
     sample=lambda make, n: (make(n, n), (n,), make(n), make(n)),
+    autocast="float32 on gpu",
 )
 def layer_norm(
     input: Tensor,
@@ -102,6 +103,7 @@ def _rms_norm_gradients(
     batch=on_input_alone,
     sample=lambda make, n: (make(n, n), (n,), make(n)),
     group="nn",
+    autocast="float32 on gpu",
 )
 def rms_norm(
     input: Tensor, normalized_shape: Ints, weight: Tensor | None = None, eps: float | None = None
@@ -250,7 +252,8 @@ def _rescaled(input: Tensor, scale: Tensor | None, shift: Tensor | None) -> Tens
 
 
 @composite(
-    forms=FUNCTION | NN, sample=lambda make, n: (make(2, n, n), 1, make(n), make(n)), group="nn"
+    forms=FUNCTION | NN, sample=lambda make, n: (make(2, n, n), 1, make(n), make(n)), group="nn",
+    autocast="float32 on gpu",
 )
 def group_norm(
     input: Tensor,

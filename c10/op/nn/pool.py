@@ -228,6 +228,7 @@ def _declare_pools(dims: int) -> None:
                 2,
             ),
             group="nn",
+            autocast="float32 on host" if dims == 3 else None,
         )
 
     @declare("max")

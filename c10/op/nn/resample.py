@@ -175,6 +175,7 @@ def _for_each(given: object, count: int, name: str) -> list:
     forms=NN,
     sample=lambda make, n: (make(1, 2, n, n), {"scale_factor": 2, "mode": "bilinear"}),
     group="wide",
+    autocast="float32 on gpu",
 )
 def interpolate(
     input: Tensor,

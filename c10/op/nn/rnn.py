@@ -51,6 +51,7 @@ def _gru_cell_derivative(grad: Any, from_input: Tensor, from_hidden: Tensor, hid
     group="nn",
     derivative={("gates", "cell"): _lstm_cell_derivative},
     sample=_cell_sample(4, 1, 1),
+    autocast="lower on gpu, promote",
 )
 def fused_lstm_cell(gates: Tensor, cell: Tensor) -> Launch:
     """The next hidden state and cell, from the input, forget, candidate and output gates."""
@@ -73,6 +74,7 @@ def fused_lstm_cell_backward(
     group="nn",
     derivative={("from_input", "from_hidden", "hidden"): _gru_cell_derivative},
     sample=_cell_sample(3, 2, 1),
+    autocast="lower on gpu, promote",
 )
 def fused_gru_cell(from_input: Tensor, from_hidden: Tensor, hidden: Tensor) -> Launch:
     """The next hidden state, from the reset, update and candidate gates."""
@@ -217,6 +219,7 @@ def _gru_derivative(
     group="nn",
     derivative={("from_input", "weight", "hidden", "cell"): _lstm_derivative},
     sample=_sample(4, "mwss"),
+    autocast="lower",
 )
 def lstm_layer(from_input: Tensor, weight: Tensor, hidden: Tensor, cell: Tensor) -> Launch:
     """The hidden state and the cell after each step, and the gates before their activations."""
@@ -231,6 +234,7 @@ def lstm_layer(from_input: Tensor, weight: Tensor, hidden: Tensor, cell: Tensor)
     group="nn",
     derivative={("from_input", "weight", "bias", "hidden"): _gru_derivative},
     sample=_sample(3, "mwbs"),
+    autocast="lower on gpu, promote",
 )
 def gru_layer(from_input: Tensor, weight: Tensor, bias: Tensor | None, hidden: Tensor) -> Launch:
     """The hidden state after each step."""

@@ -29,6 +29,7 @@ def _below_peak(input: Tensor, dim: Ints | int | None) -> Tensor:
     derivative=lambda grad, result, dim: softmax_backward(result, grad, dim),
     tangent=lambda tangent, result, dim: softmax_backward(result, tangent.to(result.dtype), dim),
     sample=_sample,
+    autocast="float32 on gpu",
 )
 def softmax(input: Tensor, dim: int | None = None, dtype: dtype | None = None) -> Tensor:
     """exp(x), scaled to sum to 1 along `dim`."""
@@ -41,6 +42,7 @@ def softmax(input: Tensor, dim: int | None = None, dtype: dtype | None = None) -
     forms=FORMS,
     derivative=lambda grad, result, dim: log_softmax_backward(result, grad, dim),
     sample=_sample,
+    autocast="float32 on gpu",
 )
 def log_softmax(input: Tensor, dim: int | None = None, dtype: dtype | None = None) -> Tensor:
     """The logarithm of `softmax`, computed without overflow or underflow."""
@@ -78,7 +80,8 @@ def _logsumexp_gradient(grad: Tensor, input: Tensor, result: Tensor, dim: Ints) 
 
 
 @reduction(
-    takes=TO_FLOATING, forms=FUNCTION | METHOD | OUT, derivative=_logsumexp_gradient, group="nn"
+    takes=TO_FLOATING, forms=FUNCTION | METHOD | OUT, derivative=_logsumexp_gradient, group="nn",
+    autocast="float32 on gpu",
 )
 def logsumexp(input: Tensor, dim: Ints, keepdim: bool = False) -> Tensor:
     """log(sum(exp(x))) over `dim`, computed without overflow."""

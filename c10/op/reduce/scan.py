@@ -37,6 +37,7 @@ def _scan(join: Callable[[Parts, Parts], Parts], parts: Parts, dim: int) -> Part
     forms=ALL_FORMS,
     derivative=lambda grad, dim: grad.flip(dim).cumsum(dim).flip(dim),
     tangent=LINEAR,
+    autocast="float32 on gpu",
 )
 def cumsum(input: Tensor, dim: int, *, dtype: dtype | None = None) -> Tensor:
     """The running sum along `dim`. Integers are summed as int64 unless `dtype` says."""
@@ -47,6 +48,7 @@ def cumsum(input: Tensor, dim: int, *, dtype: dtype | None = None) -> Tensor:
     forms=ALL_FORMS,
     derivative=lambda grad, input, dim: cumprod_backward(input.to(grad.dtype), grad, dim),
     group="wide",
+    autocast="float32 on gpu",
 )
 def cumprod(input: Tensor, dim: int, *, dtype: dtype | None = None) -> Tensor:
     """The running product along `dim`. Integers are multiplied as int64 unless `dtype` says."""

@@ -179,6 +179,7 @@ def _declare_quantile(name: str, doc: str) -> None:
         forms=FORMS,
         sample=lambda make, n: (make(n, n), 0.3, -1),
         group="wide",
+        autocast="float32 on host",
     )
 
 

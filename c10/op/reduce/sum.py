@@ -14,6 +14,7 @@ FORMS = FUNCTION | METHOD | OUT
 
 @reduction(
     name="sum",
+    autocast="float32 on gpu",
     primitive=True,
     takes=WIDEN,
     forms=FORMS,
@@ -60,7 +61,7 @@ def _prod_gradient(grad: Tensor, input: Tensor, dim: int | None) -> Tensor:
     return products.reshape(input.shape) * unreduce(grad, input.shape, dim)
 
 
-@reduction(primitive=True, takes=WIDEN, forms=FORMS, derivative=_prod_gradient)
+@reduction(primitive=True, takes=WIDEN, forms=FORMS, derivative=_prod_gradient, autocast="float32")
 def prod(
     input: Tensor, dim: int | None = None, keepdim: bool = False, *, dtype: dtype | None = None
 ) -> Tensor:

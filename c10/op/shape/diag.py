@@ -57,7 +57,7 @@ def fill_diagonal_(input: Tensor, fill_value: Operand, wrap: bool = False) -> Te
     return input
 
 
-@composite(group="wide")
+@composite(group="wide", autocast="float32 on host")
 def trace(input: Tensor) -> Tensor:
     """The sum of a matrix's diagonal."""
     if input.ndim != 2:
