@@ -28,6 +28,16 @@ def test_jacobian_of_a_cart_and_pole(race, batch, library, seed):
     )
 
 
+def test_forward_mode_through_an_mlp(race, library, seed):
+    nn = library.nn
+    model = nn.Sequential(nn.Linear(20, 32), nn.GELU(), nn.LayerNorm(32), nn.Linear(32, 5))
+    for parameter in model.parameters():
+        parameter.data = convert((uniform(seed, tuple(parameter.shape)) - 1) / 4, library)
+    x, direction = (convert(uniform(seed + i, (30, 20)), library) for i in range(2))
+    work = lambda: library.func.jvp(model, (x,), (direction,))[1].detach()  # noqa: E731
+    race("function transforms", "jvp of an MLP", work)
+
+
 def test_per_sample_gradients(race, library, seed):
     nn, func = library.nn, library.func
     model = nn.Sequential(

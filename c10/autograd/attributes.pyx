@@ -161,7 +161,7 @@ def detach_(Tensor tensor not None) -> Tensor:
     cdef TensorImpl impl = defined_impl(tensor, "detach_")
     if maker_of(tensor) is None:
         requires_grad_(tensor, False)
-        if not _is_differentiated(tensor):
+        if impl.autograd is None and not _is_differentiated(tensor):
             return tensor
     announce("detach_", tensor)
     impl.autograd, impl.base = None, None

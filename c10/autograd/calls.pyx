@@ -90,15 +90,22 @@ cdef Saved save_for_call(Tensor tensor, tuple inputs, tuple outputs, tuple dirty
     return saved
 
 
+cdef inline list neighbours(dict groups, TensorImpl impl):
+    """The group of the tensor's storage. Borrowed storages are one group, as they may overlap."""
+    return groups.setdefault(None if impl.storage.borrowed else id(impl.storage), [])
+
+
 def set_apart(tuple outputs not None, tuple inputs not None, tuple exempt not None) -> tuple:
     """The outputs, with a copy of each that shares memory with an input or an earlier output.
 
-    The call's node stands between the two, so a later write to one could not reach the other's
-    history. Outputs among `exempt` stay as they are.
+    A write to one would change the other, unseen by autograd. Outputs among `exempt` stay.
     """
     cdef list results = list(outputs)
-    cdef list taken = [(<Tensor>input).impl for input in inputs if isinstance(input, Tensor)]
+    cdef dict taken = {}
     cdef TensorImpl impl, other
+    for input in inputs:
+        if isinstance(input, Tensor):
+            neighbours(taken, (<Tensor>input).impl).append((<Tensor>input).impl)
     for i, output in enumerate(outputs):
         if not isinstance(output, Tensor) or position_of(output, exempt) >= 0 or (
             not output.dtype.is_differentiable
@@ -106,12 +113,12 @@ def set_apart(tuple outputs not None, tuple inputs not None, tuple exempt not No
             continue
         impl = (<Tensor>output).impl
         shares = has_history(impl) or base_has_history(impl) or overlaps_itself(impl)
-        for other in taken:
+        for other in neighbours(taken, impl):
             shares = shares or impl is other or may_overlap(impl, other)
         if shares:
             results[i] = output.clone()
         else:
-            taken.append(impl)
+            neighbours(taken, impl).append(impl)
     return tuple(results)
 
 

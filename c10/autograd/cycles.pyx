@@ -102,7 +102,7 @@ cdef bint reports_for_base(PyObject* impl, PyObject* base) noexcept:
     cdef PyObject* first_view = NULL
     cdef PyObject* own
     cdef Py_ssize_t handles = references(base)
-    if type(<object>node) is not Node:
+    if type(<object>node) is not Node or impl == base and handles == 1:
         return False
     while sharer != base:
         if <PyObject*>(<TensorImpl>sharer).base == base:

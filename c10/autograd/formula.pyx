@@ -18,7 +18,7 @@ from c10.guts.small_vector cimport elements
 from c10.guts.tensor_impl cimport TensorImpl, dim_of, sizes_of
 from c10.op.binding cimport ParameterKind
 from c10.op.pointwise cimport Pointwise
-from c10.op.registry cimport backend_of, is_intercepted
+from c10.op.registry cimport backend_of, is_intercepted, off_fast_path
 from c10.op.state cimport thread_state
 
 from c10.op.table import ops
@@ -351,7 +351,10 @@ cdef object call_term(Formula formula, Term term, Node node, grad, Flow flow):
                 value = restore(node, value, with_history)
         kept.append(value)
         args[i] = <PyObject*>value
-    if term.facts and not isinstance(formula.op, Pointwise):
+    # Only an op whose result is batched can have batched facts.
+    if (node.results is not None or off_fast_path[node.dense_id]) and (
+        not isinstance(formula.op, Pointwise)
+    ):
         grad = batched_as(grad, kept)
     into = None
     for i in range(term.arity):

@@ -86,7 +86,7 @@ def unpack_dual(tensor: Tensor, *, level: int | None = None) -> UnpackedDualTens
     if number is None:
         return UnpackedDualTensor(tensor, None)
     found = _open_level(number, "unpack_dual")
-    tangent = tangents.tangent_of(tensor, found)
+    tangent = tangents.tangent_for_user(tensor, found)
     if tangent is None:
         return UnpackedDualTensor(tensor, None)
     vmap = level_of(tensor)

@@ -1,4 +1,7 @@
-"""The tangent of an op's result, from its declaration. See docs/declaring-ops.md."""
+"""The tangent of an op's result, from its declaration. See docs/declaring-ops.md.
+
+The rule of pointwise ops is compiled, in `tangents`.
+"""
 
 from __future__ import annotations
 
@@ -13,7 +16,6 @@ from c10.autograd.grad_mode import always_record, is_grad_enabled
 from c10.guts.tree import leaves_of
 from c10.op.dispatch import Op
 from c10.op.modes import DispatchMode
-from c10.op.pointwise import Pointwise
 from c10.op.roles import Product
 from c10.op.shapes import broadcast_shapes
 from c10.op.table import ops
@@ -48,25 +50,11 @@ def push_forward(op: Op, args: Values, tangents: Values, result: Any) -> Any:
     rule = op.role if op.tangent is None and isinstance(op.role, Product) else op.tangent
     if rule is LINEAR:
         return _on_tangents(op, args, tangents, differentiable_parameters(op))
-    if isinstance(rule, Bilinear | Product):
+    if isinstance(rule, (Bilinear, Product)):
         return _bilinear(op, rule.factors, args, tangents, varying)
     if rule is not None:
         return _written_out(op, args, tangents, result)
-    if isinstance(op, Pointwise):
-        return _pointwise(op, args, tangents, result, varying)
     return _from_derivative(op, args, tangents, result, varying)
-
-
-def _pointwise(op: Op, args: Values, tangents: Values, result: Tensor, varying: list[int]) -> Any:
-    """The Jacobian is diagonal, so the derivative multiplies a tangent as it does a gradient."""
-    facts, total = facts_for(op, args, result, varying), None
-    for at in varying:
-        tangent = tangents[at]
-        if tangent.dtype is not result.dtype or not tangent.ndim:
-            tangent = tangent.to(result.device, result.dtype)
-        term = pull_back(op, facts, tangent, (at,)).get(at)
-        total = term if total is None else total if term is None else total + term
-    return total
 
 
 def _or_zeros(tangent: Any, value: Any) -> Any:

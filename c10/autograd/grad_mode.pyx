@@ -1,15 +1,16 @@
 """Whether this thread records gradients."""
 
-from c10.op.state cimport thread_state
+from cpython.contextvars cimport PyContextVar_New
+from cpython.object cimport PyObject
 
-from _contextvars import ContextVar
+from c10.op.state cimport thread_state
 
 from c10.op.state import set_inference
 
 cdef enum:
     CO_GENERATOR = 0x20
 
-cdef object inference_suspended = ContextVar("inference_suspended", default=False)
+cdef object inference_suspended = PyContextVar_New("inference_suspended", <PyObject*><object>False)
 
 
 def is_grad_enabled() -> bool:

@@ -1,5 +1,7 @@
 """The history of views and of tensors that are written to. See Note [Views and writes]."""
 
+from cpython.object cimport PyObject, PyTypeObject
+
 cimport c10.guts.inlining  # no-cython-lint
 from c10._tensor cimport wrap
 from c10.autograd.node cimport (
@@ -7,6 +9,7 @@ from c10.autograd.node cimport (
     saved_at, set_edge, set_node, set_saved,
 )
 from c10.guts.array_ref cimport equals
+from c10.guts.cpython cimport type_of
 from c10.guts.geometry cimport Geometry, int_tuple
 from c10.guts.small_vector cimport as_array_ref
 from c10.guts.tensor_impl cimport load_geometry, sizes_ref
@@ -71,18 +74,30 @@ cdef int describe_leaf(Node node, TensorImpl impl) except -1:
     return describe(node, impl)
 
 
+cdef inline bint is_described_by(TensorImpl leaf, PyObject* node) noexcept:
+    return (
+        leaf.contiguous
+        and (<Node>node).strides is None
+        and (<Node>node).dtype == leaf.dtype
+        and (<Node>node).dense_id == leaf.dense_id
+        and equals(as_array_ref(&(<Node>node).sizes), sizes_ref(leaf))
+    )
+
+
 cdef Node history_of(TensorImpl impl):
+    cdef PyObject* slot = <PyObject*>impl.autograd
+    if impl.base is None and type_of(slot) == <PyTypeObject*>Node:
+        if (<Node>slot).rule is not LEAF or is_described_by(impl, slot):
+            return <Node>slot
+    return refreshed_history(impl)
+
+
+cdef Node refreshed_history(TensorImpl impl):
     cdef TensorImpl root = root_of(impl)
     cdef Node node = node_of(impl)
     if root is impl:
         # A leaf's shape and dtype can change with no new node, as in `p.data = p.data.double()`.
-        if node is not None and node.rule is LEAF and not (
-            impl.contiguous
-            and node.strides is None
-            and node.dtype == impl.dtype
-            and node.dense_id == impl.dense_id
-            and equals(as_array_ref(&node.sizes), sizes_ref(impl))
-        ):
+        if node is not None and node.rule is LEAF:
             describe_leaf(node, impl)
         return node
     if node_of(root) is None or is_unrecorded_view(impl):

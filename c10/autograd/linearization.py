@@ -10,7 +10,8 @@ from typing import Any
 from c10._tensor import Tensor
 from c10.autograd.batching.level import level_of, requires_grad_anywhere
 from c10.autograd.batching.mapping import vmap
-from c10.autograd.engine import leads_beyond, run_backward, unexpanded
+from c10.autograd.calls import set_apart
+from c10.autograd.engine import leads_beyond, run_backward
 from c10.autograd.forward_rules import check_tangent
 from c10.autograd.grad_mode import always_record, is_grad_enabled
 from c10.autograd.tangents import (
@@ -193,7 +194,8 @@ def run_with_tangents(
     records: bool = False,
 ) -> tuple[Any, Any, Any]:
     """The output of `func(primals)` in a new level of forward mode, its tangents, and its aux."""
-    pairs = zip(leaves_of(primals), checked_tangents(primals, tangents, op), strict=True)
+    given = tuple(checked_tangents(primals, tangents, op))
+    pairs = zip(leaves_of(primals), given, strict=True)
 
     def tangent(output: Any) -> Tensor:
         if not isinstance(output, Tensor):
@@ -201,12 +203,13 @@ def run_with_tangents(
         found = tangent_of(output, level)
         if found is None and strict:
             raise RuntimeError(f"{op}: expected each output to depend on the inputs (strict)")
-        return ops.zeros_like(output) if found is None else unexpanded(found)
+        return ops.zeros_like(output) if found is None else found
 
     with ForwardLevel(records) as level:
         duals = with_leaves(primals, [make_dual(*pair, level) for pair in pairs])
         output, aux = split_aux(func(duals), has_aux, op)
-        found = map_tree(tangent, output)
+        # The tangent of `x + 1` is that of `x`, and the caller may write to either.
+        found = with_leaves(output, set_apart(tuple(map(tangent, leaves_of(output))), given, ()))
     for result in leaves_of((output, aux)):
         if isinstance(result, Tensor):
             forget_closed_levels(result)

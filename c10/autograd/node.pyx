@@ -9,11 +9,13 @@ cimport c10.guts.inlining  # no-cython-lint
 from c10._tensor cimport track, wrap
 from c10.guts.cpython cimport (
     RECYCLES, PyObject_GC_Track, PyObject_GC_UnTrack, items_of, length_of, references, revive,
-    set_dealloc, set_references, steal,
+    set_dealloc, set_references, steal, type_of,
 )
 from c10.guts.dtype cimport dtype_of, is_differentiable
 from c10.guts.small_vector cimport assign, destroy
-from c10.guts.tensor_impl cimport same_sizes, same_window, shape_of, sizes_ref, version_of
+from c10.guts.tensor_impl cimport (
+    is_tracked, same_sizes, same_window, shape_of, sizes_ref, version_of,
+)
 from c10.op.lent cimport is_lent
 from c10.op.registry cimport backend_of
 
@@ -263,7 +265,9 @@ cdef int attach(Node node, Tensor tensor) except -1:
     cdef TensorImpl impl = tensor.impl
     describe(node, impl)
     if impl.base is not None:
-        if base_has_history(impl):
+        if type(impl.base.autograd) is Node:
+            node.base_sequence = (<Node>impl.base.autograd).sequence
+        elif base_has_history(impl):
             node.base_sequence = node_of(impl.base).sequence
         else:
             leave_base(impl)  # a view of an op's own temporary: its history starts here
@@ -389,23 +393,32 @@ cdef class Saved:
 
 
 cdef Saved save(TensorImpl impl, Py_ssize_t origin):
+    if impl.inference or is_lent(impl):
+        impl = fit_to_save(impl)
+    cdef Saved saved = Saved.__new__(Saved)
+    cdef PyObject* slot = <PyObject*>impl.autograd
+    saved.version, saved.origin = version_of(impl), origin
+    # Any other tensor may later be written to, and get a history that leads back here.
+    if type_of(slot) == <PyTypeObject*>Node and (<Node>slot).rule is LEAF:
+        saved.impl = impl
+        return saved
+    saved.impl = same_window(impl)
+    if type_of(slot) == <PyTypeObject*>Tracking or (
+        impl.base is not None and type(impl.base.autograd) is Tracking
+    ):
+        set_tangents(saved.impl, shown_tangents(impl))
+    return saved
+
+
+cdef TensorImpl fit_to_save(TensorImpl impl):
     if impl.inference and not saves_inference_tensors():
         raise RuntimeError(
             "autograd: expected a normal tensor to save for backward, got an inference tensor; "
             "clone() it outside inference mode"
         )
-    cdef Saved saved = Saved.__new__(Saved)
-    # Any other tensor may later be written to, and get a history that leads back here.
-    if type(impl.autograd) is Node and (<Node>impl.autograd).rule is LEAF:
-        saved.impl = impl
-    elif is_lent(impl):
-        saved.impl = same_window((<Tensor>ops.clone(wrap(same_window(impl)))).impl)
-    else:
-        saved.impl = same_window(impl)
-        if impl.base is not None or type(impl.autograd) is Tracking:
-            set_tangents(saved.impl, shown_tangents(impl))
-    saved.version, saved.origin = version_of(saved.impl), origin
-    return saved
+    if is_lent(impl) and not is_tracked(impl):
+        return (<Tensor>ops.clone(wrap(impl))).impl
+    return impl
 
 
 cdef object restore(Node node, value, bint with_history):

@@ -12,16 +12,22 @@ from c10.op.table import ops
 class TangentMemory:
     """Tangents by position in the primal's storage, read and written through windows on it.
 
-    Most tensors are only ever read whole, so `value` is kept as a rule returned it, and is never
-    written to. The first view lays it out in `flat` as the primal is laid out. The first write to a
-    part makes `flat` a private copy, which later ones change in place. None stands for zeros.
+    Most tensors are only ever read whole, so `value` is kept as a rule returned it, and no op
+    writes to it. The first view lays it out in `flat` as the primal is laid out. The first write
+    to a part makes `flat` a private copy, which later ones change in place. None stands for zeros.
     """
 
-    __slots__ = ("flat", "is_private", "stretch", "value", "window")
+    __slots__ = ("flat", "is_handed_out", "is_private", "stretch", "value", "window")
 
     def __init__(self, window: Window, value: Tensor | None) -> None:
         self.window, self.value, self.is_private = window, value, False
         self.flat: Tensor | None = None
+        self.is_handed_out = False
+
+    def hand_out(self) -> None:
+        """Before a user gets `value`, to keep or to change: a rule may have returned its input."""
+        if self.value is not None and not self.is_handed_out:
+            self.value, self.flat, self.is_handed_out = self.value.clone(), None, True
 
     def read(self, window: Window) -> Tensor | None:
         if self.value is not None and window == self.window:
@@ -33,7 +39,7 @@ class TangentMemory:
 
     def write(self, window: Window, value: Tensor | None) -> None:
         if window == self.window:
-            self.value, self.flat, self.is_private = value, None, False
+            self.value, self.flat, self.is_private, self.is_handed_out = value, None, False, False
             return
         if 0 in window[0]:
             return

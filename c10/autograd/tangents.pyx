@@ -26,11 +26,13 @@ from c10.guts.iter_args cimport IterArgs, items_of, iter_args, next_arg
 from c10.guts.overlap cimport overlaps_itself
 from c10.guts.tensor_impl cimport TensorImpl, same_sizes
 from c10.op.dispatch cimport Op, Recorder, args_tuple, tensors_in
+from c10.op.pointwise cimport Pointwise
 from c10.op.registry cimport BackendBase, backend_of
 from c10.op.state cimport thread_state
 from c10.op.writing cimport deliver_in_place
 
 from c10.autograd.batching.level import batched_like, level_of, release_rank, take_rank
+from c10.autograd.formula import differentiable_parameters, facts_for, pull_back
 from c10.autograd.forward_rules import push_forward
 from c10.autograd.grad_mode import always_record
 from c10.autograd.tangent_memory import TangentMemory
@@ -175,11 +177,16 @@ cpdef object tangent_of(Tensor tensor, ForwardLevel level):
     return tangent.memory.read(window_of(tensor.impl))
 
 
-cdef Tensor fitted(Tensor value, Tensor tensor):
+cdef inline Tensor converted(Tensor value, Tensor tensor):
     if value.impl.dtype != tensor.impl.dtype or (
         value.impl.dense_id != tensor.impl.dense_id and value.device != tensor.device
     ):
-        value = value.to(tensor.device, tensor.dtype)
+        return value.to(tensor.device, tensor.dtype)
+    return value
+
+
+cdef Tensor fitted(Tensor value, Tensor tensor):
+    value = converted(value, tensor)
     return value if same_sizes(value.impl, tensor.impl) else value.expand(tensor.shape)
 
 
@@ -293,10 +300,24 @@ cdef bint is_among(Tensor tensor, tuple values) noexcept:
     return False
 
 
+cdef object pointwise_tangent(Op op, tuple args, tuple tangents, Tensor result):
+    """The Jacobian is diagonal, so the derivative multiplies a tangent as it does a gradient."""
+    cdef list varying = [at for at in differentiable_parameters(op) if tangents[at] is not None]
+    if not (varying and is_differentiable(result.impl.dtype)):
+        return None
+    facts, total = facts_for(op, args, result, varying), None
+    for at in varying:
+        term = pull_back(op, facts, converted(tangents[at], result), (at,)).get(at)
+        total = term if total is None else total if term is None else total + term
+    return total
+
+
 def push_through_op(list levels not None, Op op not None, tuple args not None, result) -> None:
     """Give tangents to what an op returned."""
 
     def rule(level, inputs, tangents, outputs):
+        if isinstance(op, Pointwise) and op.tangent is None:
+            return (pointwise_tangent(op, inputs, tangents, outputs[0]),)
         if isinstance(result, Tensor):
             return (push_forward(op, inputs, tangents, outputs[0]),)
         return push_forward(op, inputs, tangents, outputs) or ()
@@ -388,7 +409,17 @@ def make_dual(Tensor primal not None, Tensor tangent not None, ForwardLevel leve
     else:
         dual = primal.view_as(primal)
     set_tangent(dual, level, tangent)
+    tangent_at(carrier(dual, level).impl, level).memory.is_handed_out = True
     return dual
+
+
+def tangent_for_user(Tensor tensor not None, ForwardLevel level not None):
+    """As `tangent_of`, but never the tangent of another tensor too, as that of `x + 1` is."""
+    cdef Tangent tangent = tangent_at(carrier(tensor, level).impl, level)
+    if tangent is not None and tangent.memory is not None:
+        with always_record():
+            tangent.memory.hand_out()
+    return tangent_of(tensor, level)
 
 
 def primal_of(Tensor dual not None, ForwardLevel level not None) -> Tensor:

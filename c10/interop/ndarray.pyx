@@ -204,6 +204,7 @@ def run_ufunc(self, ufunc, method, *inputs, **options):
     load_numpy()
     if method == "__call__" and not options and ufunc.__name__ in REFLECTED and (
         isinstance(inputs[0], (np.ndarray, np.generic)) and getattr(np, ufunc.__name__) is ufunc
+        and inputs[0].dtype.kind in "biuf"
     ):
         result = getattr(self, REFLECTED[ufunc.__name__])(inputs[0])
         if result is not NotImplemented:

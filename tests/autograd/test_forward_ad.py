@@ -346,3 +346,14 @@ def test_a_second_derivative_through_numpy_raises(backward):
         lambda ctx, grad: logged.append(grad.detach().numpy()) or grad * ctx.saved_tensors[0].cos()
     )
     assert_close(func.jacrev(gradient)(X), -X.sin().diag())
+
+
+def test_a_returned_tangent_outlives_a_reused_direction():
+    direction, found = T.clone(), []
+    found.append(slope(lambda x: x + 1, X, direction))
+    with fw.dual_level():
+        dual = fw.make_dual(X, direction)
+        assert fw.unpack_dual(dual).tangent is direction
+        found.append(fw.unpack_dual(dual + 1).tangent)
+    direction.zero_()
+    assert_close(found, [T, T])

@@ -246,3 +246,10 @@ def test_writes_by_index_tensors_copy_neither_the_tensor_nor_its_gradient(write)
     with c10.cpu.CPUContext(Noting()):
         function(x).backward()
     assert 0 < sum(size >= x.nbytes for size in sizes) < 10
+
+
+def test_a_view_made_under_no_grad_can_be_detached_in_place():
+    x = c10.ones(2, requires_grad=True)
+    with c10.no_grad():
+        first = x[:1]
+    assert not first.detach_().zero_().requires_grad and x.tolist() == [0, 1]
