@@ -13,7 +13,9 @@ from c10.guts.dtype cimport (
     kind_of,
 )
 from c10.guts.iter_args cimport is_instance
-from c10.guts.scalar cimport Scalar, load_scalar, scalar_fits, store_scalar, unpack_scalar
+from c10.guts.scalar cimport (
+    Scalar, load_scalar, real_scalar, scalar_fits, store_scalar, unpack_scalar,
+)
 from c10.guts.small_vector cimport elements
 from c10.guts.tensor_impl cimport TensorImpl, data_of, dim_of, same_sizes, sizes_of
 from c10.op.cpu.engine.driver cimport READ, WRITE, Access, LoopJob, add_operand, begin_job, run_job
@@ -136,7 +138,9 @@ cdef inline char* dense_data(PyObject* impl) noexcept:
     cdef char* data = (<TensorImpl>impl).storage.data
     if data == NULL or not (<TensorImpl>impl).contiguous:
         return NULL
-    return data + (<TensorImpl>impl).offset * itemsize((<TensorImpl>impl).dtype)
+    if (<TensorImpl>impl).offset:
+        data += (<TensorImpl>impl).offset * itemsize((<TensorImpl>impl).dtype)
+    return data
 
 
 cdef inline void add_raw(LoopJob* job, Access access, const RawOperand* raw, int dtype) noexcept:
@@ -235,7 +239,7 @@ cdef class LoopKernel(PointwiseKernel):
         return out
 
 
-cdef bint look_up(LoopKernel kernel, int compute) except -1:
+cdef inline bint look_up(LoopKernel kernel, int compute) except -1:
     cdef Entry* entry = &kernel.entries[compute]
     if kernel.lookups[compute] == PENDING:
         if not find_loop(kernel.op.name, compute, entry):
@@ -272,6 +276,8 @@ cdef inline bint is_dense(PyObject* impl, int dtype) noexcept:
 
 cdef inline bint is_held_by(int dtype, number) except -1:
     cdef Scalar scalar
+    if type(number) is float and dtype == DType.FLOAT32:  # the usual case, for the compiler to fold
+        return scalar_fits(real_scalar(number), DType.FLOAT32)
     unpack_scalar(number, &scalar)
     return Kind.BOOLEAN < scalar.kind <= kind_of(dtype) and scalar_fits(scalar, dtype)
 
