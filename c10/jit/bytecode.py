@@ -21,6 +21,7 @@ class Line:
 
     paths: list[list[str]] = field(default_factory=list)
     attributes: set[str] = field(default_factory=set)
+    of_others: set[str] = field(default_factory=set)  # the attributes not taken from `self`
     imports: list[str] = field(default_factory=list)
     constants: list[object] = field(default_factory=list)
 
@@ -42,9 +43,10 @@ def _listing(code: CodeType, identity: int) -> Listing:
     """`identity` keeps apart code objects that are equal, but hold different nested ones."""
     lines: dict[int | None, Line] = defaultdict(Line)
     path: list[str] = []
-    kinds = []
+    kinds, is_after_self = [], False
     for instruction in dis.get_instructions(code):
         kind, value = instruction.opname, instruction.argval
+        is_after_self = is_after_self and not instruction.is_jump_target
         if kind == "EXTENDED_ARG":
             continue
         kinds.append(kind)
@@ -58,6 +60,8 @@ def _listing(code: CodeType, identity: int) -> Listing:
             is_attribute = "ATTR" in kind or kind in ("LOAD_METHOD", "IMPORT_FROM")
             if not is_global:
                 lines[number].attributes.add(value)
+                if not is_after_self:
+                    lines[number].of_others.add(value)
             if not (is_global or is_attribute):
                 lines[number].imports.append(value)
             if not (is_attribute or kind == "IMPORT_NAME"):
@@ -68,6 +72,7 @@ def _listing(code: CodeType, identity: int) -> Listing:
             lines[number].attributes.add("__getattribute__")
         elif kind.startswith("FORMAT_"):
             lines[number].attributes.add("__format__")
+        is_after_self = kind.startswith(("LOAD_FAST", "LOAD_DEREF")) and value == "self"
     withs = kinds.count("WITH_EXCEPT_START")
     nested = [constant for constant in code.co_consts if isinstance(constant, CodeType)]
     return Listing(dict(lines), nested, kinds.count("PUSH_EXC_INFO") > withs, withs > 0)

@@ -82,6 +82,13 @@ def tracked_state(base: Recording, tape: Tape) -> Iterator[None]:
             _swap(holder, key, stand_in, value)
 
 
+def make_plain(state: Snapshot) -> None:
+    """Put plain floats in place of the tracked ones that a call has stored."""
+    for holder, key, _, now in state.slots():
+        if type(now) is Tracked:
+            _swap(holder, key, now, plain(now))
+
+
 def tracked_arguments(base: Recording, tape: Tape, args: Any, kwargs: Any) -> tuple[Any, Any]:
     before = iter(base.floats or ())
 

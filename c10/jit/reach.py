@@ -21,12 +21,13 @@ import gc
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from functools import partial
+from functools import cached_property, partial
 from operator import attrgetter, methodcaller
 from types import (
     BuiltinFunctionType,
     ClassMethodDescriptorType,
     CodeType,
+    FrameType,
     FunctionType,
     GetSetDescriptorType,
     MemberDescriptorType,
@@ -121,10 +122,14 @@ class Reach:
             self._add_closure(function)
         self.add_names([code.co_name])
 
-    def add_line(self, line: Line, scope: dict[str, Any], is_c10: bool) -> None:
-        """The line is about to run for the first time, with `scope` as its globals."""
-        if not UNACCOUNTED_NAMES.isdisjoint(line.attributes):
-            raise Untraceable(f"it uses {min(UNACCOUNTED_NAMES & line.attributes)}")
+    def add_line(self, line: Line, frame: FrameType, is_c10: bool) -> None:
+        """The line is about to run for the first time."""
+        scope = frame.f_globals
+        if names := UNACCOUNTED_NAMES & line.attributes:
+            # A layer's `self._base` is not a tensor's.
+            is_own = names.isdisjoint(line.of_others)
+            if not (is_own and _native_class(type(frame.f_locals.get("self"))) is object):
+                raise Untraceable(f"it uses {min(names)}")
         self._add_names(line.attributes)
         for path in line.paths:
             self._add_path(path, scope, is_c10)
@@ -168,6 +173,9 @@ class Reach:
         """A module that is only a step on a path gives the code no more than that one entry."""
         name = path[0]
         value = scope.get(name, ABSENT) if is_c10 else self._entry(scope, name)
+        fallback = scope.get("__builtins__", builtins)
+        if value is ABSENT and fallback is not builtins and fallback is not builtins.__dict__:
+            raise Untraceable("it has builtins of its own")
         if value is ABSENT and name in lookups.ORIGINALS:
             return self.start_listening()
         if value is ABSENT:
@@ -345,7 +353,10 @@ class Reach:
         if is_core and cls is not Tensor:
             return
         namespace = self._add_namespace(namespace_of(cls), self.snapshot.add_class(cls))
-        if cls is not Tensor:  # Special methods run without being named.
+        if cls is Tensor:  # These are refused where code names them, unless they are another's.
+            for name in UNACCOUNTED_NAMES:
+                namespace.unread.pop(name, None)
+        else:  # Special methods run without being named.
             special = [k for k, v in namespace.unread.items() if _is_special_method(k, v)]
             self._read(namespace, special)
 
@@ -361,7 +372,7 @@ class Reach:
 
     def _add_instance(self, value: Any) -> None:
         kind = type(value)
-        native = next((c for c in kind.__mro__ if c.__flags__ & _IMMUTABLE_TYPE), object)
+        native = _native_class(kind)
         is_core = origin_of(str(kind.__module__)) is Origin.CORE
         if is_core and "__wrapped__" in (namespace_of(value) or ()):  # traced or compiled
             return self._pending.append(value.__wrapped__)
@@ -402,6 +413,8 @@ class Reach:
             return self._add_layer(value, entries)
         if entries is not None or not kind.__flags__ & _IMMUTABLE_TYPE:
             self.snapshot.add_outline(value, entries)
+        if kind is cached_property:  # In Python 3.11 it has a lock, on which no result depends.
+            self.reached[id(entries.get("lock"))] = entries.get("lock")
         if entries:
             namespace = self._add_namespace(entries, self.snapshot)
             self._read(namespace, namespace.unread.keys() & {"__wrapped__"})
@@ -425,6 +438,14 @@ class Reach:
 def origin_in(scope: dict[str, Any]) -> Origin:
     """Whose code has these globals."""
     return origin_of(str(scope.get("__name__")))
+
+
+def _native_class(kind: type) -> type:
+    """The first of its bases that is written in C."""
+    for cls in kind.__mro__:
+        if cls.__flags__ & _IMMUTABLE_TYPE:
+            return cls
+    return object
 
 
 def _is_of_c10(module: ModuleType) -> bool:

@@ -24,7 +24,7 @@ from c10.jit.watcher import Watcher
 from c10.op.dispatch import Op
 
 MAX_DEPTH = 64
-_READS_HISTORY = {"requires_grad", "is_leaf", "grad_fn", "retains_grad"}
+_READS_HISTORY = {"requires_grad", "is_leaf", "retains_grad"}
 
 
 def describe_slot(slot: Slot) -> str:
@@ -91,6 +91,8 @@ class Recorder:
             self.changes = [] if snapshot.holds() else snapshot.changes()
         if self.tape is not None:
             snapshot.replace_values(drift.as_expected)
+            if self.changes:
+                drift.make_plain(snapshot.retaken())
 
     def _shape_of_call(self) -> tuple[ArgumentSpec, list[Any]]:
         """The containers among the arguments, and the impls in them."""
@@ -241,6 +243,8 @@ class Recorder:
         written = [inputs[at] for at in trace.written_inputs()]
         if reach.has_arrays and any(map(is_shared_with_arrays, written)):
             raise Untraceable("it writes to a tensor whose memory it may also read as an array")
+        if reach.has_arrays and not reach.names.isdisjoint(["base", "obj"]):
+            raise Untraceable("it may read the memory behind an array")
         storages = {facts_of(tensor)[1] for tensor in written}
         for tensor, versions in zip(inputs, self.versions, strict=True):
             if versions_of(tensor) != versions and facts_of(tensor)[1] not in storages:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import closing
 from functools import partial, update_wrapper
 from types import MethodType
-from typing import Any
+from typing import Any, NamedTuple
 
 from c10._tensor import Tensor
 from c10.ir.graph import Graph
@@ -22,6 +22,14 @@ from c10.jit.wrapping import is_module, wrap_module
 MAX_BASES = 4  # how many of the latest recordings a call that misses is compared with
 
 
+class _Unsettled(NamedTuple):
+    """The last kind of call that changed state outside itself."""
+
+    spec: ArgumentSpec
+    state: Snapshot
+    next_probe: int  # in eager calls
+
+
 class Traced(Replayer):
     """A function that replays its ops without running its Python, whenever that gives the same."""
 
@@ -31,7 +39,7 @@ class Traced(Replayer):
         self._optimize = optimize
         self._graph: Graph | None = None
         self._reason: str | None = None
-        self._unsettled: Snapshot | None = None  # the state that the last recorded call changed
+        self._unsettled: _Unsettled | None = None
         self._last_miss: tuple[Any, Snapshot] | None = None
 
     def miss(
@@ -44,7 +52,7 @@ class Traced(Replayer):
         failure: GuardFailed | None,
     ) -> Any:
         """Make a call that no recording suits. `failed` is the one that raised `failure`."""
-        if self._unsettled is not None:
+        if self._unsettled is not None and self._unsettled.spec == spec:
             return self._probe(self._unsettled, args, kwargs)
         guard = None if failure is None else failure.guard
         if self.may_record(extra_strikes=1):
@@ -65,12 +73,15 @@ class Traced(Replayer):
         self._last_miss = call, latest[0].snapshot.retaken() if latest else Snapshot()
         return last is not None and last[0] == call and has_only_drifted(last[1])
 
-    def _probe(self, state: Snapshot, args: Any, kwargs: Any) -> Any:
-        """Run eagerly, and see whether the call still changes the state, which costs little."""
-        before = state.retaken()
+    def _probe(self, unsettled: _Unsettled, args: Any, kwargs: Any) -> Any:
+        """Run eagerly. At growing intervals, see whether the call still changes the state."""
         self.count_eager_call(False)
+        if self.eager_calls < unsettled.next_probe:
+            return self.function(*args, **kwargs)
+        before = unsettled.state.retaken()
         result = self.function(*args, **kwargs)
-        self._unsettled = None if before.holds() else before
+        again = _Unsettled(unsettled.spec, before, 2 * self.eager_calls)
+        self._unsettled = None if before.holds() else again
         return result
 
     def _base(self, spec: ArgumentSpec, failed: Recording | None) -> Recording | None:
@@ -98,7 +109,7 @@ class Traced(Replayer):
                 except Untraceable as reason:
                     self._reason, strikes = str(reason), 1 if isinstance(reason, Transient) else 2
                     if isinstance(reason, Unsettled):
-                        self._unsettled, strikes = recorder.reach.snapshot, 1
+                        self._unsettled, strikes = _Unsettled(spec, recorder.reach.snapshot, 0), 1
                     elif not isinstance(reason, Transient):
                         self.store(spec, recorder.refusal())
                     reason.__traceback__ = None

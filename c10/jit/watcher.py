@@ -37,7 +37,7 @@ class Watcher:
         self._nested: set[int] = set()  # ids of code that the call may have made functions of
         self._skipped: FrameType | None = None  # nothing beneath this frame is watched
         self._top: FrameType | None = None
-        self._is_listening = self._is_stopped = False
+        self._is_listening = self._is_stopped = self._was_collecting = False
         # A debugger or a coverage tool keeps its trace function. A profile function is told only of
         # calls, so all the lines of a function then count at once.
         self._by_lines = sys.gettrace() is None or sys.getprofile() is not None
@@ -46,7 +46,7 @@ class Watcher:
 
     def call(self, function: Any, roots: Iterable[Any], args: Any, kwargs: Any) -> Any:
         # The collector's callbacks and finalizers would pass for code that the function runs.
-        collecting, previous, hook = gc.isenabled(), self._installed(), self._on_event
+        self._was_collecting, previous, hook = gc.isenabled(), self._installed(), self._on_event
         gc.disable()
         try:
             self._attempt(self.reach.add, Tensor, function, *roots)
@@ -64,7 +64,7 @@ class Watcher:
             self._top = self._skipped = None
             if self._is_listening:
                 lookups.stop_listening()
-            if collecting:
+            if self._was_collecting:
                 gc.enable()
             if is_lost:
                 self.refuse(Transient("Python's trace function was replaced during the call"))
@@ -72,6 +72,8 @@ class Watcher:
     def stop(self) -> None:
         """Let the rest of the call run at full speed."""
         self._is_stopped = True
+        if self._was_collecting:
+            gc.enable()
         if self._top is not None and self._installed() == self._on_event:
             self._install(None)
 
@@ -127,7 +129,7 @@ class Watcher:
             if not self._is_reached(code):
                 raise Transient(f"it runs {code.co_qualname}, by a way that can't be watched")
         self._alive += (code, scope)
-        self._hooks[key] = None if origin is Origin.CORE else self._watch(code, scope, origin, key)
+        self._hooks[key] = None if origin is Origin.CORE else self._watch(frame, origin, key)
         return self._hooks[key]
 
     def _is_reached(self, code: CodeType) -> bool:
@@ -148,19 +150,20 @@ class Watcher:
         is_finalizer = frame.f_globals.get("__name__") == "weakref"
         return is_finalizer or issubclass(type(owner), (BackendBase, Storage))
 
-    def _watch(self, code: CodeType, scope: Any, origin: Origin, key: Any) -> Hook | None:
-        listing, reach, is_c10 = listing_of(code), self.reach, origin is Origin.MODELS
+    def _watch(self, frame: FrameType, origin: Origin, key: Any) -> Hook | None:
+        code, reach = frame.f_code, self.reach
+        listing, is_c10 = listing_of(code), origin is Origin.MODELS
         self._watched.add(id(code))
         self._nested.update(map(id, listing.nested))
         self.runs_exit |= code.co_name == "__exit__"
         reach.add_code(code)
         unseen: dict[int | None, Line] = dict(listing.lines)
-        for number in unseen.keys() & {None} if self._by_lines else list(unseen):
-            reach.add_line(unseen.pop(number), scope, is_c10)
+        for number in unseen.keys() & {None, frame.f_lineno} if self._by_lines else list(unseen):
+            reach.add_line(unseen.pop(number), frame, is_c10)
 
         def on_line(frame: FrameType, event: str, _: Any) -> Hook:
             if (line := unseen.pop(frame.f_lineno, None)) is not None:
-                self._attempt(reach.add_line, line, scope, is_c10)
+                self._attempt(reach.add_line, line, frame, is_c10)
                 if not unseen:
                     self._hooks[key] = None
             return on_line

@@ -383,6 +383,7 @@ cdef int run_queue(Queue queue) except -1:
     """See Note [When a queue fails]."""
     cdef list calls = queue.calls, cells = queue.cells, waiting = [], wanted = [], sources = []
     cdef ArgumentSpec program = queue.program
+    cdef bint interruptible = not queue.writes_sources
     cdef Cell cell
     if not cells:
         return 0
@@ -408,7 +409,7 @@ cdef int run_queue(Queue queue) except -1:
             queue.calls_run += len(calls) + 1
             queue.calls_planned += (len(calls) + 1) * is_new
             queue.bytes_saved += bytes_saved
-            outcomes.update(zip(wanted, (<Plan>plan).run(sources, numbers)))
+            outcomes.update(zip(wanted, (<Plan>plan).run(sources, numbers, interruptible)))
     except BaseException as error:
         outcomes = {cell: error for cell, _ in waiting}
         if versions_of(sources) == versions:

@@ -37,6 +37,8 @@ cdef extern from "Python.h":
 
 cdef object UNRESOLVED = object()
 recorder = Recorder()
+# The type ids whose kernels some call may have used. No plan depends on the kernels of another.
+cdef set ids_in_use = set()
 # Open modes that have put off reading some tensors. Each hears of the ops of every thread.
 cdef list readers = []
 deferred_readers = readers
@@ -118,14 +120,14 @@ cdef class Op:
         if replaceable:
             self.replaceable_kernels += (kernel,)
         self.kernels[int(type_id)] = kernel
-        self.forget_kernels()
+        self.forget_kernels(int(type_id) in ids_in_use)
         self.transparent = False
         return kernel
 
-    def forget_kernels(self) -> None:
+    def forget_kernels(self, bint outdates_plans=True) -> None:
         """Look kernels up afresh, after a change to `kernels` or to a backend's fallback."""
         global kernel_epoch
-        kernel_epoch += self.is_built_in or len(self.resolved) > 0
+        kernel_epoch += outdates_plans and (self.is_built_in or len(self.resolved) > 0)
         self.resolved, self.recent_id = {}, -1
 
     def kernel(self, int type_id):
@@ -267,6 +269,10 @@ cdef object find_kernel(Op op, int type_id):
     kernel = op.resolved.get(type_id, UNRESOLVED)
     if kernel is UNRESOLVED:
         kernel = op.resolved[type_id] = resolve_kernel(op, type_ids[type_id])
+        ancestor = type_ids[type_id]
+        while ancestor is not None:
+            ids_in_use.add(int(ancestor))
+            ancestor = ancestor.parent
     op.recent_id, op.recent_kernel = type_id, kernel
     return kernel
 

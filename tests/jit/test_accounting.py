@@ -331,6 +331,31 @@ def impure_branch_not_taken():
     return read, setting(box, "rate", 2)
 
 
+@case(replays=True)
+def global_in_a_generator_expression():
+    module = module_from("read = lambda: sum(RATE for _ in range(2))", RATE=1)
+    return module.read, setting(module, "RATE", 2)
+
+
+@case(replays=True)
+def own_attribute_with_the_name_of_a_tensors():
+    box = type("Wrapper", (Box,), {"read": lambda self: self._base})(_base=1)
+    return box.read, setting(box, "_base", 2)
+
+
+@case(replays=False)
+def base_of_an_array():
+    part = np.zeros(2)[:1]
+    return lambda: float(part.base[1]), lambda: part.base.__setitem__(1, 2)
+
+
+@case(replays=False)
+def builtins_of_its_own():
+    table = {"RATE": 1}
+    module = module_from("read = lambda: RATE", __builtins__=table)
+    return module.read, lambda: table.update(RATE=2)
+
+
 @case(replays=False)
 def text_stream():
     stream = io.StringIO("1")

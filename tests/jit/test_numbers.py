@@ -131,13 +131,14 @@ def test_one_that_escapes_is_as_good_as_a_float():
 
     def function(t, rate):
         if rate < 0.4:
-            log.append(rate)
+            log.extend([rate, {"rate": rate}])
         return t * rate
 
     traced = trace(function)
     for rate in (0.5, 0.25):
         traced(c10.ones(1), rate)
-    assert json.dumps(log) == str(copy.deepcopy(log)) == "[0.25]" and type(log[0] * 2) is float
+    assert type(log[0]) is float is type(log[1]["rate"] * 2)
+    assert json.dumps(log) == json.dumps(copy.deepcopy(log)) == '[0.25, {"rate": 0.25}]'
 
 
 def test_a_loss_returned_as_a_float():

@@ -160,6 +160,7 @@ def test_distributions(monkeypatch):
         return c10.distributions.Normal(0.0, t).entropy()
 
     follows(function)
+    follows(lambda t: c10.distributions.Categorical(logits=t).entropy())
     traced = trace(function, x())
     with pytest.raises(ValueError, match="expected scale"):
         traced(-x())

@@ -1,5 +1,7 @@
+import contextlib
 import copy
 import pickle
+import signal
 import threading
 
 import pytest
@@ -168,3 +170,27 @@ def test_an_interrupt_while_planning_loses_nothing(monkeypatch):
     with pytest.raises(KeyboardInterrupt):
         mark_step()
     assert (x.tolist(), y.tolist()) == ([1, 5], [2.5, 1.25])
+
+
+def test_an_interrupt_while_running_loses_no_write():
+    def interrupt(*args):
+        if is_running:
+            is_running.clear()
+            raise KeyboardInterrupt
+
+    x, steps, is_running = c10.rand(200, 200, device="lazy"), lazy(0), []
+    before = signal.signal(signal.SIGALRM, interrupt)
+    try:
+        for interrupted in (False, True):
+            for _ in range(100):
+                x.copy_((x @ x).tanh())
+                steps.add_(1)
+            signal.setitimer(signal.ITIMER_REAL, 0.003)
+            with contextlib.suppress(KeyboardInterrupt):
+                is_running += [True] * interrupted
+                mark_step()
+                is_running.clear()
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, before)
+    assert steps.item() == 200
