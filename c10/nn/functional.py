@@ -159,6 +159,7 @@ def poisson_nll_loss(
     reduction: str = "mean",
 ) -> Tensor:
     """rate - target log(rate); with `full`, plus Stirling's estimate of log(target!)."""
+    input = input.to(c10.result_type(input, 1.0))
     rate, log_rate = (input.exp(), input) if log_input else (input, (widened(input) + eps).log())
     losses = rate - ops.mul_no_nan(log_rate, target).to(c10.result_type(rate, target))
     if full:
@@ -273,6 +274,8 @@ def triplet_margin_loss(
 ) -> Tensor:
     """max(0, margin + distance to `positive` - distance to `negative`)."""
     _check_same_dims("triplet_margin_loss", anchor, positive, negative)
+    if margin < 0:
+        raise ValueError(f"triplet_margin_loss: expected a margin of 0 or more, got {margin}")
     near, far = (ops.pairwise_distance(anchor, other, p, eps) for other in (positive, negative))
     if swap:
         far = far.minimum(ops.pairwise_distance(positive, negative, p, eps))

@@ -86,7 +86,7 @@ class Optimizer:
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
-        if getattr(cls.step, "hooked", None) is not cls.step:
+        if callable(cls.step) and getattr(cls.step, "hooked", None) is not cls.step:
             cls.step = _with_hooks(cls.step)  # type: ignore[method-assign]
 
     def __init__(self, params: ParamsT, defaults: dict[str, Any]) -> None:

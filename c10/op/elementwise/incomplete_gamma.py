@@ -14,6 +14,7 @@ from math import cos, inf, nan, pi
 from c10.op.annotations import Tensor
 from c10.op.declare import ALL_FORMS, composite, ops
 from c10.op.elementwise.exponential import between
+from c10.op.elementwise.special import lgamma1p
 
 _SERIES_BELOW = 1.5
 _RULES: dict[int, tuple[list[float], list[float]]] = {}
@@ -56,21 +57,6 @@ def _quadrature(a: Tensor, x: Tensor, precise: bool) -> tuple[Tensor, Tensor]:
     return v, exponent.exp() * (reach.unsqueeze(-1) * weights)
 
 
-def _lgamma1p(a: Tensor) -> Tensor:
-    """lgamma(1 + a). Near 0, where 1 + a loses the digits of a, by its Taylor series."""
-    series = ops.zeros_like(a)
-    for coefficient in reversed(_LGAMMA_AT_ONE):
-        series = (series + coefficient) * a
-    return ops.where(a < (0.005 if a.element_size() == 8 else 0.08), series, (1 + a).lgamma())
-
-
-# Minus Euler's constant, and then zeta(k) / k with alternating signs.
-_LGAMMA_AT_ONE = (
-    -0.5772156649015329, 0.8224670334241132, -0.40068563438653143, 0.27058080842778454,
-    -0.20738555102867398, 0.1695571769974082,
-)  # fmt: skip
-
-
 def log_quantile_slope(a: Tensor, x: Tensor, log_x: Tensor, precise: bool) -> Tensor:
     """How log(x) moves with `a` while the tails stay the same. x may have underflowed to 0.
 
@@ -108,7 +94,7 @@ def gamma_tail(a: Tensor, x: Tensor, upper: bool) -> Tensor:
     """`igamma`, or `igammac` if `upper`, of float32 or float64 tensors of one shape."""
     precise, small = x.element_size() == 8, x < _SERIES_BELOW
     terms = _series_terms(a, x, precise)[0]
-    log_lower = a * x.log() - _lgamma1p(a) + (a * terms.sum(-1)).log1p()
+    log_lower = a * x.log() - lgamma1p(a) + (a * terms.sum(-1)).log1p()
     by_series = -log_lower.expm1() if upper else log_lower.exp()
     smaller = (ops.gamma_log_density(a, x) + x.log()).exp() * _quadrature(a, x, precise)[1].sum(-1)
     found = ops.where(small, by_series, ops.where((x >= a) == upper, smaller, 1 - smaller))

@@ -197,7 +197,7 @@ def special_ndtri(input: Tensor) -> Tensor:
     """The inverse of `ndtr`, for each element."""
     in_tail = (input > 0) & (input < 0.05)  # where 2 x - 1 would lose the digits of x
     tail = lower_tail_quantile(ops.where(in_tail, input, 0.05).log())
-    return ops.where(in_tail, tail, erfinv(2 * input - 1) * sqrt(2))
+    return ops.where(in_tail, tail, ops.where(input < 0, nan, erfinv(2 * input - 1) * sqrt(2)))
 
 
 @special(derivative=lambda grad, input: grad * (-1 - input.log()), sample=POSITIVE)
@@ -231,6 +231,21 @@ def _stirling_error(a: Tensor) -> Tensor:
     return series / a
 
 
+def lgamma1p(a: Tensor) -> Tensor:
+    """lgamma(1 + a). Near 0, where 1 + a loses the digits of a, by its Taylor series."""
+    series = ops.zeros_like(a)
+    for coefficient in reversed(_LGAMMA_AT_ONE):
+        series = (series + coefficient) * a
+    return ops.where(a < (0.005 if a.element_size() == 8 else 0.08), series, (1 + a).lgamma())
+
+
+# Minus Euler's constant, and then zeta(k) / k with alternating signs.
+_LGAMMA_AT_ONE = (
+    -0.5772156649015329, 0.8224670334241132, -0.40068563438653143, 0.27058080842778454,
+    -0.20738555102867398, 0.1695571769974082,
+)  # fmt: skip
+
+
 def _log_density_by_shape(grad: Tensor, shape: Tensor, x: Tensor) -> Tensor:
     # At 0 the density is 0, 1 or inf, which a small change of the shape does not move smoothly.
     return grad * ops.where(x == 0, 0, ops.where(x == 0, 1, x).log() - digamma(shape))
@@ -257,4 +272,6 @@ def gamma_log_density(shape: Tensor, x: Tensor) -> Tensor:
     constant = shape.log() / 2 + _stirling_error(shape) + LOG_ROOT_TWO_PI
     large = (shape - 1) * log_ratio - excess - constant
     found = ops.where(shape < 10, (shape - 1).xlogy(x) - x - lgamma(shape), large)
+    tiny = (shape - 1) * log_ratio + shape * shape.log() - x - lgamma1p(shape)
+    found = ops.where(shape < 0.005, tiny, found)
     return ops.where((x == inf) | (shape <= 0), -inf, found)

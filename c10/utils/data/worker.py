@@ -90,10 +90,10 @@ def _work(pipe: Any, fetch: Fetcher, info: WorkerInfo, init: Callable[[int], Any
     while True:
         message = requests.get()
         try:
+            restart, request = pickle.loads(message)
             if init is not None:
                 init(info.id)
-                init = None
-            restart, request = pickle.loads(message)
+                init, restart = None, True  # The request that began the epoch may have failed here.
             if restart:
                 fetch.start_epoch()
             answer = pickle.dumps((fetch(request), None), pickle.HIGHEST_PROTOCOL)

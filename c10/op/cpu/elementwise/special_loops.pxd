@@ -147,13 +147,19 @@ cdef inline real lgamma(real x, bint quick) noexcept nogil:
 
 
 cdef inline real gamma_log_density(real shape, real x) noexcept nogil:
-    cdef double a = shape, y = x, excess = y - a, log_y = log(y), z = a + 8 if a < 10 else a
-    cdef double log_z = positive_log(z), rest = stirling_rest(z), near = log1p(excess / a)
-    cdef double of_shape = (z - 0.5) * log_z - z + rest - log(rising_eight(at_most(a, 10)))
+    cdef double a = shape, y = x, excess = y - a, log_y = log(y)
+    cdef double z = a + 8 if (a >= 0.005) & (a < 10) else a
+    cdef double log_z = log(z), rest = stirling_rest(z), near = log1p(excess / a)
+    cdef double of_shape = (z - 0.5) * log_z - z + rest - positive_log(rising_eight(at_most(a, 10)))
     cdef double small = (a - 1) * (0 if a == 1 else log_y) - y - (0 if a == 1 else of_shape)
     cdef double log_ratio = near if magnitude(excess) < a / 2 else log_y - log_z
     cdef double large = (a - 1) * log_ratio - excess - log_z / 2 - rest
-    cdef real found = <real>(small if a < 10 else large), none = -math.INFINITY
+    # lgamma(1 + a) / a, by its Taylor series.
+    cdef double slope = horner(a, horner(a, <double>0.16955718, -0.207385551029), 0.270580808427785)
+    slope = horner3(a, slope, -0.40068563438653143, 0.8224670334241132, -0.5772156649015329)
+    cdef double tiny = (a - 1) * log_ratio + a * (log_z - slope) - y
+    cdef real found = <real>(tiny if a < 0.005 else small if a < 10 else large)
+    cdef real none = -math.INFINITY
     return none if (x == -none) | (shape <= 0) else found
 
 
