@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 import c10
+from c10.op.table import TOPICS
 
 ROOT = Path(c10.__file__).parent
 # A module imports only from its own row and those above it.
@@ -100,3 +101,12 @@ def test_import_leaves_the_cycle_collector_as_it_was(before):
     state = "(gc.isenabled(), gc.get_freeze_count() > 1000)"
     program = f"import gc; {before}; was = {state}; import c10; c10.ones(1); assert was == {state}"
     subprocess.run([sys.executable, "-c", program], check=True, cwd=ROOT.parent)
+
+
+def test_each_kernel_file_is_named_after_the_file_that_declares_its_ops():
+    def names(folder):
+        files = [path for topic in TOPICS for path in (folder / topic).glob("[!_]*.p*")]
+        return {(path.parent.name, path.stem.removesuffix("_loops")) for path in files}
+
+    kernels = names(ROOT / "op" / "cpu")
+    assert kernels and kernels <= names(ROOT / "op")

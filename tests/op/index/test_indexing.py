@@ -292,3 +292,11 @@ def test_index_put_and_index_fill_keep_the_layout():
     assert x.index_put((picks,), c10.tensor(5.0)).stride() == (1, 40)
     assert x.index_fill(0, picks, 5).stride() == (1, 40)
     assert x.index_fill(0, picks, 5).sum() == x.index_put((picks,), c10.tensor(5.0)).sum() == 7200
+
+
+@pytest.mark.parametrize("op", [c10.gather, c10.index_select])
+def test_a_bad_index_leaves_out_as_it_was(op):
+    out = c10.ones(3)
+    with pytest.raises(RuntimeError):
+        op(c10.zeros(3), 0, c10.tensor([0, 1, 9]), out=out)
+    assert out.tolist() == [1, 1, 1]

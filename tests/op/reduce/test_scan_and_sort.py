@@ -323,7 +323,7 @@ def test_softmax_of_tall_columns():
 
 
 @pytest.mark.parametrize("largest", [True, False])
-@pytest.mark.parametrize(("length", "k"), [(1 << 18, 2), (400_001, 700), ((1 << 18) + 3, 5)])
+@pytest.mark.parametrize(("length", "k"), [(17 << 17, 2), (2_200_001, 700), ((1 << 21) + 3, 5)])
 def test_topk_of_lines_that_are_cut_into_segments(length, k, largest):
     x = np.random.default_rng(0).integers(0, 30_000, (length, 2)).astype("int16")
     x[-1] = 30_000 if largest else -1

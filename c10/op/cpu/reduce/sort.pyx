@@ -22,6 +22,7 @@ from c10.op.table import ops
 cdef enum:
     # Sorting takes 16 bytes of scratch for each element of a line, so `topk` cuts a long line into
     # segments, of at least SEGMENT elements and at least SEGMENT_FACTOR times k.
+    LONG_LINE = 1 << 21
     SEGMENT = 1 << 17
     SEGMENT_FACTOR = 256
 
@@ -97,7 +98,7 @@ cdef class SortKernel(ReductionKernel):
         cdef int64_t k = sizes_of(second)[call.axis] if dim_of(second) else 1
         if second.numel > 256 and strides_of(input)[call.axis] == 0:
             keep_order(first, second, input, call.axis)
-        elif call.length // 2 >= SEGMENT and call.length // 2 // SEGMENT_FACTOR >= k > 0:
+        elif call.length > LONG_LINE and call.length // 2 // SEGMENT_FACTOR >= k > 0:
             length = max(<int64_t>SEGMENT, k * SEGMENT_FACTOR)
             values, indices = top_of_segments(wrap(input), k, call.axis, how.descending, length)
             copy_elements(first, (<Tensor>values).impl)
