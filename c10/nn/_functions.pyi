@@ -68,7 +68,7 @@ def mish(input: Tensor, inplace: _bool = ...) -> Tensor: 'x * tanh(softplus(x)) 
 def mse_loss(input: Tensor, target: Tensor, size_average: _bool | None = ..., reduce: _bool | None = ..., reduction: str = ..., weight: Tensor | None = ...) -> Tensor: 'The squared error.'
 def nll_loss(input: Tensor, target: Tensor, weight: Tensor | None = ..., size_average: _bool | None = ..., ignore_index: _Index = ..., reduce: _bool | None = ..., reduction: str = ...) -> Tensor: 'Minus the log-probability in `input` (N, C, ...) of each class in `target` (N, ...).'
 def normalize(input: Tensor, p: Tensor | _float = ..., dim: _Index | _Sequence[_Index] | None = ..., eps: Tensor | _float = ..., *, out: _Any = ...) -> Tensor: 'The tensor divided by its `p`-norm over `dim`, or by `eps` where that is larger.'
-def one_hot(tensor: Tensor, num_classes: _Index = ...) -> Tensor: 'For each class index, a row of zeros with a one there. By default the last class is seen.'
+def one_hot(tensor: Tensor, num_classes: _Index = ...) -> Tensor: 'For each class index, a row of zeros with a one there. By default, `max + 1` classes.'
 def pad(input: Tensor, pad: _Index | _Sequence[_Index], mode: str = ..., value: Tensor | _float | None = ...) -> Tensor: 'Widen the last dimensions by pairs of widths, last first. Negative widths crop.'
 def pairwise_distance(x1: Tensor, x2: Tensor, p: Tensor | _float = ..., eps: Tensor | _float = ..., keepdim: _bool = ..., *, axis: _Any = ..., keepdims: _bool = ...) -> Tensor: 'The `p`-norm of x1 - x2 + eps over the last dimension.'
 def pixel_shuffle(input: Tensor, upscale_factor: _Index) -> Tensor: 'Turn each r * r channels into one that is r times as high and as wide.'

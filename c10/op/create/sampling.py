@@ -53,7 +53,7 @@ def exponential_(
 
 
 def _last_counted(kind: dtype) -> int:
-    """The integer up to which a dtype holds every one."""
+    """The largest integer up to which a dtype represents every integer exactly."""
     if kind.is_floating_point:
         return 2 * round(1 / finfo(kind).eps)
     return 1 if kind is dtypes["bool"] else iinfo(kind).max
@@ -72,7 +72,7 @@ def random_(
 ) -> Tensor:
     """Fill with integers drawn uniformly from [from_, to), or with one argument from [0, to).
 
-    With no `to`, they go as high as the dtype counts exactly.
+    With no `to`, they go up to the largest of the dtype's consecutive integers.
     """
     if to == -1 << 63:  # not given; unlike None, no range can end here
         from_, to = 0, from_
@@ -107,7 +107,7 @@ def randint_like(
     raises=True,
 )
 def check_range(input: Tensor, low: float, high: float, op: str) -> Tensor:
-    """A constant copy. A backend that can read values at no cost refuses those out of range."""
+    """A detached copy. Backends that can read values cheaply raise if one is out of range."""
     return input.clone()
 
 
@@ -173,7 +173,7 @@ def normal(
     raises=True,
 )
 def inverse_cdf(weights: Tensor, fractions: Tensor) -> Launch:
-    """For each fraction in a row, the category at which the row's weights add up to more."""
+    """For each fraction, the first category whose cumulative probability exceeds it."""
     shape, wanted = weights.shape, fractions.shape
     if not (shape and wanted and shape[-1] and weights.is_floating_point()) or (
         shape[:-1] != wanted[:-1]

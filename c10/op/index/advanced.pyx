@@ -89,7 +89,7 @@ cdef int indexed_sizes(
     if has_empty_dim and count_elements(geometry.sizes, geometry.dim):
         raise IndexError(f"{op}: expected no index into a dimension of size 0, got some")
     check_dim_count(geometry.dim + dim_of(input) - used, op)
-    # As in NumPy, the block replaces adjacent indexed dimensions, and otherwise comes first.
+    # As in NumPy, the indices' dimensions replace adjacent indexed ones, and otherwise come first.
     block.start, block.dim = first if last - first + 1 == used else 0, geometry.dim
     for d in range(dim_of(input)):
         if d >= count or indices[d] is None:
@@ -273,7 +273,7 @@ def _index_put(input: Tensor, indices, values: Tensor, accumulate: bool = False)
 
 
 cdef Tensor no_rows(TensorImpl model, int dtype):
-    """Stands in for a result whose length only the kernel can tell."""
+    """An empty placeholder for a result whose length only the kernel can tell."""
     cdef Geometry geometry
     geometry.dim, geometry.sizes[0] = 1, 0
     return allocate(backend_of(model), dtype, &geometry, "nonzero")

@@ -34,7 +34,7 @@ def sample_slices(make, n):
 
 
 cdef int check_within(TensorImpl index, TensorImpl tensor, int skipped, str op) except -1:
-    """The index is no larger than the tensor, but for one dimension."""
+    """Check that the index is no larger than the tensor, except in dimension `skipped`."""
     cdef int d, count = max(dim_of(index), 1)
     cdef bint fits = count == max(dim_of(tensor), 1)
     for d in range(count if fits else 0):
@@ -310,7 +310,7 @@ def take_along_dim(input: Tensor, indices: Tensor, dim: int | None = None) -> Te
 
 @composite(forms=NN, sample=lambda make, n: (sample_indices(make, n, n), n), group="nn")
 def one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
-    """For each class index, a row of zeros with a one there. By default the last class is seen."""
+    """For each class index, a row of zeros with a one there. By default, `max + 1` classes."""
     check_dtype(tensor, INT64, "classes", "one_hot")
     if num_classes == -1 and not tensor.numel():
         raise RuntimeError("one_hot: expected a number of classes for an empty tensor, got none")
@@ -326,7 +326,7 @@ def _with_dims(tensor: Tensor) -> Tensor:
 
 
 def _from_front(index: Tensor, input: Tensor, dim: int) -> Tensor:
-    """These ops refuse a negative index, which `ops.index` counts from the end: so move it past."""
+    """Push negative indices out of range: these ops refuse them, but `ops.index` wraps them."""
     return ops.where(index < 0, index - _with_dims(input).shape[dim], index)
 
 
@@ -439,7 +439,7 @@ def _(input: Tensor, dim: int, index: Tensor, src: Tensor, reduce: str) -> Tenso
     places = ops.arange(input.numel(), device=input.device)
     targets = places.view(input.shape).gather(dim, index).flatten()
     values = _corner(src, index).flatten()
-    # In each round, one of the values that are still bound for an element is combined with it.
+    # Each round combines one pending value into every element that still has any.
     while len(targets):
         tickets = ops.arange(len(targets), device=input.device)
         won = places.index_put((targets,), tickets)[targets] == tickets
@@ -455,7 +455,7 @@ def _combine_gradients(
         return grad, ops.zeros_like(src)
     shape, src = src.shape, _corner(src, index)
 
-    def total(values: Tensor) -> Tensor:
+    def total(values):  # With a return type, Cython emits C that GCC 14 rejects.
         return ops.zeros_like(grad).scatter_add(dim, index, values.to(grad.dtype))
 
     if reduce != "prod":

@@ -88,7 +88,7 @@ def _lu_gradient(grad: Tensors, result: Tensors) -> Tensor:
     of_lower, of_upper = grad[0][..., :k].tril(-1), grad[0][..., :k, :].triu()
     by_lower, by_upper = lower.mT @ of_lower, of_upper @ upper.mT
     square_lower, square_upper = lower[..., :k, :], upper[..., :k]
-    # Past the square part, U is L^-1 times those columns of the matrix, or L its rows times U^-1.
+    # Outside the square part, U = L^-1 A for the extra columns, and L = A U^-1 for the extra rows.
     solve = ops.linalg_solve_triangular
     if n > m:
         by_lower = by_lower - of_upper[..., k:] @ upper[..., k:].mT
@@ -213,7 +213,8 @@ def _over_gaps(numerator: Tensor, values: Tensor) -> Tensor:
     """Element (i, j) over values[j] - values[i], off the diagonal of an antisymmetric matrix."""
     identity = ops.eye(values.shape[-1], dtype=values.dtype, device=values.device)
     gaps = values.unsqueeze(-2) - values.unsqueeze(-1) + identity
-    # Where values repeat, a loss that does not depend on their vectors still has a gradient.
+    # Take 0 / 0 as 0, so that repeated values give a finite gradient if the loss ignores their
+    # vectors.
     return numerator / gaps.masked_fill((gaps == 0) & (numerator == 0), 1)
 
 
@@ -260,7 +261,8 @@ def _svd_gradient(grad: Tensors, result: Tensors) -> Tensor:
     sums = across + down
     mixing = mixing / sums.masked_fill(sums == 0, 1)
     found = u @ (_over_gaps(mixing, values) + grad[1].diag_embed()) @ vh
-    # A rectangular matrix can also turn its longer vectors out of their span.
+    # For a rectangular matrix, add the part of the gradient outside the span of the singular
+    # vectors.
     if u.shape[-2] > k:
         outside = of_u - u @ (u.mT @ of_u)
         found = found + (outside / across.masked_fill(across == 0, 1)) @ vh
@@ -270,7 +272,7 @@ def _svd_gradient(grad: Tensors, result: Tensors) -> Tensor:
     return found
 
 
-# It is among the primitives that every backend gives, because the nuclear `norm` needs it.
+# Every backend must provide this primitive, because the nuclear `norm` needs it.
 @factorization(
     returns=("U", "S", "Vh"),
     derivative=_svd_gradient,
@@ -294,7 +296,7 @@ def svd(input: Tensor, some: bool = True, compute_uv: bool = True) -> Tensors:
 
 
 def _spectrum_gradients(grad: Tensor, left: Tensor, right: Tensor) -> Gradients:
-    # The vectors are listed so that they keep their history, which a second derivative needs.
+    # The vectors are arguments so that they keep their history, which a second derivative needs.
     return (left * grad.unsqueeze(-2)) @ right, None, None
 
 

@@ -147,20 +147,21 @@ def clamped_sqrt(input: Tensor) -> Tensor:
     return input.clamp(min=0).sqrt_()
 
 
-def _distances_by_product(x1: Tensor, x2: Tensor) -> Tensor:
+def _distances_by_product(x1: Tensor, x2: Tensor, scales: bool) -> Tensor:
     """From |a|**2 - 2 a.b + |b|**2, whose rounding error grows with the points' own lengths."""
+    if scales:  # See Note [Squares in range].
+        peak = ops.maximum(*(peak_of(x, (-2, -1)) for x in (x1, x2)))
+        factor = range_factor(peak.nan_to_num(1, 1))
+        return _distances_by_product(x1 * factor, x2 * factor, False) / factor
     if x2.numel():  # Move the origin among the points. One outlier must not drag it away.
         origin = x2.detach()[..., :9, :].nanmedian(-2, True)[0].nan_to_num(0, 0, 0)
         x1, x2 = x1 - origin, x2 - origin
-    peak = ops.maximum(*(peak_of(x, (-2, -1)) for x in (x1, x2)))
-    factor = range_factor(peak.nan_to_num(1, 1))  # See Note [Squares in range].
-    x1, x2 = x1 * factor, x2 * factor
     first, second = (x.square().sum(-1, keepdim=True) for x in (x1, x2))
     if x1.element_size() == 8:  # Taking off the rounding error leaves equal points at exactly 0.
         first = first * (1 - (8 + 2 * x1.shape[-1] ** 0.5) * 2.0**-52)
     rows = ops.cat([x1 * -2, first, ops.ones_like(first)], -1)
     columns = ops.cat([x2, ops.ones_like(second), second], -1)
-    return clamped_sqrt(rows @ columns.mT) / factor
+    return clamped_sqrt(rows @ columns.mT)
 
 
 @composite(
@@ -196,8 +197,8 @@ def cdist(
     forced = compute_mode == "use_mm_for_euclid_dist" or not left[-1]
     in_double = not forced and backend_of_tensor(x1).supports(dtypes["float64"])
     if (p == 2 and by_product[compute_mode] and (forced or in_double)) or not left[-1]:
-        points = (x.double() if in_double else widened(x) for x in (x1, x2))
-        return _distances_by_product(*points).to(x1.dtype)
+        first, second = (x.double() if in_double else widened(x) for x in (x1, x2))
+        return _distances_by_product(first, second, not in_double or first is x1).to(x1.dtype)
     per_row = prod(broadcast_shapes(left[:-2], right[:-2])) * right[-2] * right[-1]
     blocks = x1.split(max(_DISTANCE_BLOCK // max(per_row, 1), 1), -2)
     distances = [(block.unsqueeze(-2) - x2.unsqueeze(-3)).norm(p, -1) for block in blocks]
