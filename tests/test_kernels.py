@@ -188,3 +188,17 @@ def test_an_op_that_data_can_make_raise_says_so(op):
             call = valid.to(c10)
             call.tensors()[position].copy_(c10.tensor(value))
             assert runs(op, call) or op.may_raise(call.args), (dtype, position, value)
+
+
+@pytest.mark.parametrize("how", ["trace", "lazy"])
+def test_a_kernel_registered_after_planning_is_called(how):
+    def function(x):
+        return c10.mm(x, x).exp()
+
+    run = c10.jit.trace(function) if how == "trace" else lambda x: function(x.to("lazy")).cpu()
+    x, kernel = c10.randn(4, 4), Declining()
+    for _ in range(3):
+        run(x)
+    with registered(ops.mm, kernel):
+        c10.testing.assert_close(run(x), function(x))
+    assert len(kernel.calls) == 2

@@ -10,7 +10,7 @@ from c10.guts.array_ref cimport array_ref, equals
 from c10.guts.dtype cimport dtype as dtype_object, dtype_of, itemsize
 from c10.guts.geometry cimport Geometry, set_dense_strides
 from c10.guts.hold cimport Hold, add_to_hold, close_hold, open_hold
-from c10.guts.iter_args cimport flatten, iter_args
+from c10.guts.iter_args cimport IterArgs, count_tensors, flatten, iter_args, next_arg
 from c10.guts.small_vector cimport SmallVector, as_array_ref, assign, destroy, elements
 from c10.guts.tensor_impl cimport TensorImpl, data_of, new_alias, sizes_ref, strides_of
 from c10.op.registry cimport BackendBase, allocate_dense, allocate_strided, find_backend
@@ -198,15 +198,16 @@ cdef class CallOp(Step):
             self.guard.check(result)
         if not self.results:
             return 0
-        cdef list tensors = [result] if type(result) is Tensor else tensors_of(result)
-        if len(tensors) != len(self.results):
+        cdef PyObject* pointer = <PyObject*>result
+        cdef IterArgs walk = iter_args(&pointer, 1, Tensor)
+        if count_tensors(walk) != len(self.results):
             raise RuntimeError(
                 f"{self.node.name}: expected {len(self.results)} results as when it was recorded, "
-                f"got {len(tensors)}"
+                f"got {count_tensors(walk)}"
             )
-        for i in range(len(tensors)):
-            if self.results[i] is not None:
-                self.keep(<Window>self.results[i], <Tensor>tensors[i], frame)
+        for window in self.results:
+            if next_arg(&walk) and window is not None:
+                self.keep(<Window>window, <Tensor>walk.current, frame)
         return 0
 
     cdef int keep(self, Window window, Tensor result, Frame* frame) except -1:

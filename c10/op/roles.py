@@ -1,4 +1,4 @@
-"""What an op does, in terms that graph passes and lowerings can act on: its `role=` keyword.
+"""What an op does, in terms that passes, lowerings and checks can act on: its `role=` keyword.
 
 A role names the op's parameters. `args` is always one value for each parameter.
 """
@@ -82,3 +82,15 @@ class Involution:
 
 class Reinterpret:
     """A view that depends on where its input lies in the storage, as `as_strided` does."""
+
+
+class Decomposition:
+    """Gives vectors whose signs are a matter of choice, so two devices may differ in them."""
+
+
+class Grow:
+    """Changes a tensor's size in place, and leaves any new elements uninitialised."""
+
+
+class Memory:
+    """Reports or frees a tensor's memory, so the outcome depends on the device's allocator."""

@@ -9,16 +9,13 @@ from typing import Any, NamedTuple
 import c10
 from c10.backend import Backend, find_backend
 from c10.op.dispatch import Op
+from c10.op.roles import Decomposition, Empty, Grow, Memory
 from c10.testing.comparison import assert_close
 from c10.testing.samples import LAYOUTS, Call, forms_of, leaves, mapped, sample
 
 STATUSES = ("native", "composed", "falling back", "missing", "wrong")
 # Room for another order of summation, and for a definition that rounds at each step.
 TOLERANCES = {c10.float64: 1e-7, c10.float32: 2e-4, c10.float16: 2e-2, c10.bfloat16: 1e-1}
-# These tell of a device's memory, not of values.
-_ABOUT_MEMORY = {"capacity", "data_ptr", "free_memory_", "is_allocated", "untyped_storage"}
-# The sign of each of their vectors is a matter of choice.
-_UP_TO_SIGN = {"linalg_eigh", "linalg_qr", "linalg_svd"}
 _BAD_CALL = (RuntimeError, TypeError, ValueError, IndexError)
 
 
@@ -67,7 +64,7 @@ def trials(
     op: Op, dtypes: tuple[c10.dtype, ...]
 ) -> Iterator[tuple[str, Callable[[Call, str], Any], Call, c10.dtype]]:
     """Each way to try an op: a label, `run(call, device)`, the call and its dtype."""
-    if op.name in _ABOUT_MEMORY:
+    if isinstance(op.role, Memory):
         return
     floats = [dtype for dtype in dtypes if dtype.is_floating_point]
     finest = min(floats, key=TOLERANCES.__getitem__, default=None)
@@ -106,7 +103,7 @@ def _out(op: Op, call: Call, device: str) -> Any:
 def _gradient(op: Op, call: Call, device: str) -> Any:
     call = call.to(c10, device, requires_grad=True)
     results = [result for result in leaves(call.run(op)) if result.requires_grad]
-    if op.name in _UP_TO_SIGN:
+    if isinstance(op.role, Decomposition):
         results = [result * result for result in results]
     inputs = [tensor for tensor in call.tensors() if tensor.requires_grad]
     if not results:
@@ -126,14 +123,15 @@ def compare(op: Op, actual: Any, expected: Any, dtype: c10.dtype, device: str) -
     """Raise AssertionError unless a trial on `device` gave what the CPU's did."""
     dtypes = [dtype, *(tensor.dtype for tensor in leaves(expected))]
     tolerance = max(TOLERANCES.get(dtype, 0.0) for dtype in dtypes)
-    blank = op.random or "empty" in op.name or op.name.startswith(("resize", "extend_"))
+    blank = op.random or isinstance(op.role, Empty | Grow)
 
     def comparable(value: Any) -> Any:
         if not isinstance(value, c10.Tensor):
             return value if isinstance(value, int | float | None) else type(value) is str
         if blank or value.is_meta or device == "meta":
             return value.detach().to("meta")
-        return value.detach().cpu().abs() if op.name in _UP_TO_SIGN else value.detach().cpu()
+        value = value.detach().cpu()
+        return value.abs() if isinstance(op.role, Decomposition) else value
 
     if any(t.device.type != device for t in leaves(actual)):
         raise AssertionError(f"expected results on {device}")

@@ -163,6 +163,7 @@ def test_a_branch_on_a_draw_takes_eagers_path():
 
 @c10.library.custom_op
 def while_another_thread_draws(x: c10.Tensor):
+    """Its kernel lets another thread draw from the default generator."""
     return c10.empty_like(x)
 
 

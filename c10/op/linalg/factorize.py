@@ -16,6 +16,7 @@ from c10.op.linalg.batches import (
     system,
     toplevel,
 )
+from c10.op.roles import Decomposition
 from c10.op.table import ops
 from c10.op.transforms import leading
 
@@ -194,7 +195,9 @@ def _qr_gradient(grad: Tensors, result: Tensors, mode: str) -> Tensor:
     return ops.cat([square, q @ of_r[..., rank:]], -1)
 
 
-@factorization(returns=("Q", "R"), derivative=_qr_gradient, kernel_parameters="out input")
+@factorization(
+    returns=("Q", "R"), derivative=_qr_gradient, kernel_parameters="out input", role=Decomposition()
+)
 def linalg_qr(A: Tensor, mode: str = "reduced") -> Launch:
     """An orthogonal Q and an upper triangular R whose product is each matrix.
 
@@ -240,6 +243,7 @@ def _eigh_tangent(tangent: Tensor, result: Tensors) -> Tensors:
     kernel_parameters="out input",
     raises=True,
     tangent=_eigh_tangent,
+    role=Decomposition(),
 )
 def linalg_eigh(input: Tensor, UPLO: str = "L") -> Launch:
     """The eigenvalues, ascending, and eigenvectors of each symmetric matrix, from one triangle."""
@@ -279,6 +283,7 @@ def _svd_gradient(grad: Tensors, result: Tensors) -> Tensor:
     kernel_parameters="out input",
     group="nn",
     raises=True,
+    role=Decomposition(),
 )
 def linalg_svd(A: Tensor, full_matrices: bool = True, *, driver: str | None = None) -> Launch:
     """U, S and Vh for which `U @ diag(S) @ Vh` is each matrix. S descends.

@@ -18,6 +18,7 @@ from c10.op.state cimport open_modes
 from c10._tensor import fill_slot
 from c10.op.declare import CONSTANT, composite, declarer
 from c10.op.registry import host_device
+from c10.op.roles import Memory
 
 reader = declarer(Op, forms=METHOD, derivative=CONSTANT, dynamic=True)
 
@@ -90,7 +91,7 @@ def expose(input: Tensor) -> None:
     """Announce that a tensor's memory is about to be read or written outside any op."""
 
 
-@composite(forms=METHOD)
+@composite(forms=METHOD, role=Memory())
 def data_ptr(input: Tensor) -> int:
     """The address of the first element, or 0 if there is none or its device has no addresses."""
     expose(input)

@@ -31,6 +31,7 @@ from c10.op.shapes cimport load_sizes
 from c10.op.state cimport open_modes, thread_state
 
 from c10.op.declare import CONSTANT, composite, declarer, ops
+from c10.op.roles import Grow, Memory
 
 cdef extern from "Python.h":
     Py_ssize_t PyVectorcall_NARGS(size_t flagged_count)
@@ -227,7 +228,7 @@ def _same_shape(make, n):
     return make(n, n), (n, n)
 
 
-@declarer(Resize, sample=_same_shape, **STEERING)
+@declarer(Resize, sample=_same_shape, **STEERING, role=Grow())
 def resize_(input: Tensor, size: VarInts, *, keep_data: bool = True, memory_format=None) -> Tensor:
     """Give the tensor a new shape, on the same block if that is big enough and worth keeping.
 
@@ -245,7 +246,7 @@ def resize_(input: Tensor, size: VarInts, *, keep_data: bool = True, memory_form
     return input
 
 
-@composite
+@composite(role=Grow())
 def resize_as_(input: Tensor, the_template: Tensor, *, memory_format=None) -> Tensor:
     """`resize_` to the shape of another tensor."""
     return input.resize_(the_template.shape, memory_format=memory_format)
@@ -291,7 +292,7 @@ cdef int make_room(TensorImpl impl, Geometry* geometry, double wanted_rows) exce
     return 0
 
 
-@steering(sample=lambda make, n: (make(n, n), 0))
+@steering(sample=lambda make, n: (make(n, n), 0), role=Grow())
 def extend_(input: Tensor, rows: int, growth_pct: float = 50) -> Tensor:
     """Append `rows` uninitialised rows. A full block grows by at least `growth_pct` percent."""
     cdef Geometry geometry
@@ -333,7 +334,7 @@ cdef int change_storage(
     return 0
 
 
-@steering
+@steering(role=Memory())
 def free_memory_(input: Tensor) -> Tensor:
     """Give up the tensor's block, keeping its shape. The next use of its data allocates again.
 
@@ -360,13 +361,13 @@ def free_memory_(input: Tensor) -> Tensor:
     return input
 
 
-@query
+@query(role=Memory())
 def capacity(input: Tensor) -> int:
     """The bytes that the tensor's storage holds: none while its allocation is deferred."""
     return 0 if input.impl.storage.deferred else input.impl.storage.nbytes
 
 
-@query
+@query(role=Memory())
 def is_allocated(input: Tensor) -> bool:
     """Whether the tensor's storage has its block."""
     return not input.impl.storage.deferred
