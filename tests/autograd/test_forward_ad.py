@@ -357,3 +357,14 @@ def test_a_returned_tangent_outlives_a_reused_direction():
         found.append(fw.unpack_dual(dual + 1).tangent)
     direction.zero_()
     assert_close(found, [T, T])
+
+
+@pytest.mark.parametrize("include_self", [False, True])
+def test_a_scattered_product_with_zeros_among_its_factors(include_self):
+    index = c10.tensor([0, 0, 0, 1, 1])
+    source = c10.tensor([0.0, 2, 3, 4, 5], dtype=c10.float64, requires_grad=True)
+
+    def product(input, source):
+        return input.scatter_reduce(0, index, source, "prod", include_self=include_self)
+
+    assert gradcheck(product, (X.clone().requires_grad_(), source), check_forward_ad=True)
