@@ -287,20 +287,26 @@ def fuse(
 
 
 def _gather_scalars(tasks: list[_Task], target: Target) -> None:
-    """Join the groups of single values that wait for nothing, such as optimisers' step counts."""
-    first = None
-    for task in tasks:
-        if not (task.before or task.group.sizes or task.group.kinds != {"map"}):
-            group = first and first.group.along((), ())
-            if (
-                first
-                and group
-                and all(map(group.add, task.group.stages))
-                and group.is_sound(target)
-            ):
-                first.absorb(task, group)
-            else:
-                first = task
+    """Groups of single values that wait for nothing, such as optimisers' step counts, need no launch
+    each: they join one another, and if nothing waits for them either, any pointwise group."""
+
+    def join(host: _Task, scalars: _Task) -> bool:
+        sizes = host.group.sizes
+        group = host.group.along(sizes, [(axis, 1) for axis in range(len(sizes))])
+        stages = [stage.along(sizes, [(None, 0)] * len(sizes)) for stage in scalars.group.stages]
+        if not (group and all(map(group.add, stages)) and group.is_sound(target)):
+            return False
+        host.absorb(scalars, group)
+        return True
+
+    pointwise, last = [task for task in tasks if task.group.kinds == {"map"}], None
+    for task in pointwise:
+        if not (task.before or task.group.sizes or (last and join(last, task))):
+            last = task
+    if last and not last.after:
+        for task in pointwise:
+            if task.group.sizes and join(task, last):
+                break
 
 
 def _in_order(tasks: list[_Task]) -> list[_Task]:

@@ -245,7 +245,7 @@ cdef int common_device(Pointwise op, PyObject** args) except -1:
             if found is not None and found is not backend and found.device != backend.device:
                 raise RuntimeError(
                     f"{op.name}: expected tensors on one device, "
-                    f"got {found.name} and {backend.name}"
+                    f"got {found.device} and {backend.device}"
                 )
             found = backend
     return found.dense_id

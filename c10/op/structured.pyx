@@ -108,8 +108,8 @@ cdef tuple moved_to(Op op, tuple launch, TensorImpl result):
             return tensor
         if dim_of(tensor.impl) or not backend_of(tensor.impl).is_host:
             raise RuntimeError(
-                f"{op.name}: expected tensors on one device, got {backend.name} and "
-                f"{backend_of(tensor.impl).name}"
+                f"{op.name}: expected tensors on one device, got {backend.device} and "
+                f"{backend_of(tensor.impl).device}"
             )
         return tensor.to(backend.device)
 

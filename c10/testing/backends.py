@@ -12,11 +12,16 @@ from c10.op.dispatch import Op
 from c10.op.roles import Decomposition, Empty, Grow, Memory
 from c10.testing.comparison import assert_close
 from c10.testing.samples import LAYOUTS, Call, forms_of, leaves, mapped, sample
+from c10.testing.stresses import bad_calls, hard_calls
 
 STATUSES = ("native", "composed", "falling back", "missing", "wrong")
 # Room for another order of summation, and for a definition that rounds at each step.
 TOLERANCES = {c10.float64: 1e-7, c10.float32: 2e-4, c10.float16: 2e-2, c10.bfloat16: 1e-1}
 _BAD_CALL = (RuntimeError, TypeError, ValueError, IndexError)
+
+
+class Raised(str):
+    """The outcome of a call with bad data."""
 
 
 class Verdict(NamedTuple):
@@ -32,7 +37,8 @@ def check_op(op: Op, device: str, dtypes: tuple[c10.dtype, ...] | None = None) -
     backend = find_backend(device)
     before = dict(backend.fallback_counts)
     unsupported = None  # a call whose result has a dtype that the backend lacks
-    for label, run, call, dtype in trials(op, dtypes or backend.dtypes):
+    dtypes, is_native = dtypes or backend.dtypes, _has_kernel(op, backend)
+    for label, run, call, dtype in trials(op, dtypes, is_native and device != "meta"):
         try:
             expected = run(call, "cpu")
         except _BAD_CALL:
@@ -50,7 +56,7 @@ def check_op(op: Op, device: str, dtypes: tuple[c10.dtype, ...] | None = None) -
     fell = [name for name, count in backend.fallback_counts.items() if count != before.get(name)]
     if fell:
         return Verdict(op.name, "falling back", ", ".join(fell))
-    return Verdict(op.name, "native" if _has_kernel(op, backend) else "composed")
+    return Verdict(op.name, "native" if is_native else "composed")
 
 
 def _has_kernel(op: Op, backend: Backend) -> bool:
@@ -61,9 +67,12 @@ def _has_kernel(op: Op, backend: Backend) -> bool:
 
 
 def trials(
-    op: Op, dtypes: tuple[c10.dtype, ...]
+    op: Op, dtypes: tuple[c10.dtype, ...], is_native: bool = False
 ) -> Iterator[tuple[str, Callable[[Call, str], Any], Call, c10.dtype]]:
-    """Each way to try an op: a label, `run(call, device)`, the call and its dtype."""
+    """Each way to try an op: a label, `run(call, device)`, the call and its dtype.
+
+    An op that has a kernel of its own also gets the calls of `c10.testing.stresses`.
+    """
     if isinstance(op.role, Memory):
         return
     floats = [dtype for dtype in dtypes if dtype.is_floating_point]
@@ -82,6 +91,24 @@ def trials(
                     runs["gradient"] = _gradient
             for name, run in runs.items():
                 yield f"{name}, {dtype.name}, {layout}", partial(run, op), call, dtype
+    if is_native:
+        for label, call, dtype in hard_calls(op, finest):
+            if dtype in dtypes:
+                yield f"{label}, {dtype.name}", partial(_result, op), call, dtype
+        for label, call in bad_calls(op, finest):
+            yield label, partial(_error, op), call, c10.int64
+
+
+def _error(op: Op, call: Call, device: str) -> Any:
+    """What the call raises by the time its result is read. Primitives have a stated class."""
+    try:
+        for result in leaves(call.to(c10, device).run(op)):
+            result.cpu()
+    except (IndexError, RuntimeError) as error:
+        if isinstance(error, NotImplementedError):
+            raise
+        return Raised(type(error).__name__ if op.is_primitive else "an error")
+    return Raised("no error")
 
 
 def _result(op: Op, call: Call, device: str) -> Any:
@@ -121,6 +148,10 @@ _FORMS = {"in-place": _in_place, "out": _out}
 
 def compare(op: Op, actual: Any, expected: Any, dtype: c10.dtype, device: str) -> None:
     """Raise AssertionError unless a trial on `device` gave what the CPU's did."""
+    if isinstance(expected, Raised):
+        if actual != expected:
+            raise AssertionError(f"expected {expected}, got {actual}")
+        return
     dtypes = [dtype, *(tensor.dtype for tensor in leaves(expected))]
     tolerance = max(TOLERANCES.get(dtype, 0.0) for dtype in dtypes)
     blank = op.random or isinstance(op.role, Empty | Grow)
@@ -133,7 +164,7 @@ def compare(op: Op, actual: Any, expected: Any, dtype: c10.dtype, device: str) -
         value = value.detach().cpu()
         return value.abs() if isinstance(op.role, Decomposition) else value
 
-    if any(t.device.type != device for t in leaves(actual)):
+    if any(t.device.type != c10.device(device).type for t in leaves(actual)):
         raise AssertionError(f"expected results on {device}")
     actual, expected = mapped(actual, comparable), mapped(expected, comparable)
     assert_close(actual, expected, rtol=tolerance, atol=tolerance, equal_nan=True)

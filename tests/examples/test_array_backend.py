@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 
 import c10
@@ -79,3 +80,94 @@ def test_the_checker_tells_each_kind_of_op(backend, capsys):
     assert "missing: 1\n  hosted: " in report
     assert "wrong: 2\n  exp: result" in report and "sin: result, int64, transposed" in report
     assert main(["flawed", "add", "hosted", "--cpu-fallback"]) == 0
+
+
+def _first_1024(backend):
+    def add(out, input, other):
+        total = (backend.view(input) + backend.view(other)).copy()
+        total.reshape(-1)[1024:] = 0
+        backend.write(out, total)
+
+    return add
+
+
+def _add_in_32_bits(backend):
+    def add(input, other):
+        return (input + other).astype(np.int32) if input.dtype == np.int64 else input + other
+
+    return lambda *args: backend.run(add, *args)
+
+
+def _naive_sum(backend):
+    def total(input, dim):
+        for axis in dim:
+            input = input.cumsum(axis, input.dtype).take([-1], axis) if input.shape[axis] else input
+        return input
+
+    return lambda *args: backend.run(total, *args)
+
+
+def _amax_without_nan(backend):
+    return lambda *args: backend.run(lambda x, dim: np.fmax.reduce(x, dim, keepdims=True), *args)
+
+
+def _wrapping_index(backend):
+    def index(input, indices):
+        return input[tuple(at % size for at, size in zip(indices, input.shape, strict=False))]
+
+    return lambda *args: backend.run(index, *args)
+
+
+def _dividing_by_anything(backend):
+    return lambda *args: backend.run(np.remainder, *args)
+
+
+@pytest.mark.parametrize(
+    ("op", "mutant", "found_by"),
+    [
+        ("add", _first_1024, "large"),
+        ("add", _add_in_32_bits, "beyond 32 bits"),
+        ("sum", _naive_sum, "a long sum"),
+        ("amax", _amax_without_nan, "NaN and infinities"),
+        ("index", _wrapping_index, "an index of 1000"),
+        ("remainder", _dividing_by_anything, "a divisor of 0"),
+    ],
+)
+def test_the_checker_catches_kernels_that_are_right_on_small_samples(backend, op, mutant, found_by):
+    flawed = c10.backend.Backend(mutant.__name__.strip("_"), parent="numpy")
+    flawed.register(op, mutant(backend))
+    dtypes = c10.bool, c10.int64, c10.float32, c10.float64
+    verdict = check_op(getattr(c10.op.ops, op), flawed.name, dtypes)
+    assert verdict.status == "wrong" and verdict.detail.startswith(found_by)
+
+
+def test_a_plan_offers_its_fused_groups_as_primitives(backend):
+    def function(x, y):
+        z = c10.nn.functional.gelu(x * 2 + y).tanh()
+        z.mul_(3)
+        return (z @ y).sigmoid() - 1
+
+    x, y = c10.randn(4, 4), c10.randn(4, 4)
+    traced = c10.jit.trace(function, (x.to("numpy"), y.to("numpy")))
+    inputs = y.to("numpy"), x.T.contiguous().to("numpy")
+    for _ in range(2):
+        traced(*inputs)
+    before = backend.counts()
+    result = traced(*inputs)
+    assert backend.counts() == before | {"launches": before["launches"] + 3}
+    c10.testing.assert_close(result.cpu(), function(y, x.T))
+
+
+def test_a_lowering_may_decline(backend):
+    x = c10.randn(5, dtype=c10.bfloat16).to("numpy")
+    traced = c10.jit.trace(lambda x: (x + 1) * x, x)
+    assert traced(x).equal((x + 1) * x) and traced.stats["hits"] == 1
+    assert [node.name for node in traced.graph_for(x).nodes] == ["add", "mul"]
+
+
+def test_a_plan_calls_a_kernel_that_is_not_replaceable(backend):
+    own = type(backend)("own")
+    own.register("tanh", lambda out, input: out.fill_(7))
+    x = c10.ones(3, device="own")
+    traced = c10.jit.trace(lambda x: (x + 1).tanh() * 2, x)
+    assert traced(x).tolist() == [14] * 3 and traced.stats["hits"] == 1
