@@ -4,6 +4,7 @@ BIN := .venv/bin
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
 .PHONY: build demo test sanitize sanitized-build sanitized-fuzz lint bench oracle conformance fuzz clean
+.PHONY: opencl cuda
 
 build: .venv/has-build
 	$(BIN)/python setup.py --quiet build_ext --inplace
@@ -57,6 +58,19 @@ endif
 
 fuzz: build
 	$(BIN)/python tools/fuzz.py $(ARGS)
+
+# The GPU tests with no GPU: PoCL runs the kernels on the CPU, and NVRTC compiles their CUDA forms.
+opencl: build .venv/has-test .venv/has-opencl .venv/has-nvrtc /etc/OpenCL/vendors/pocl.icd
+	C10_TEST_DEVICE=opencl C10_TEST_NVRTC=1 POCL_WORK_GROUP_SPECIALIZATION=0 \
+	$(BIN)/python -m pytest -n auto tests/gpu $(ARGS)
+
+/etc/OpenCL/vendors/pocl.icd:
+	apt-get update && apt-get install --yes pocl-opencl-icd
+
+# Checks the GPU, then times it, beside PyTorch if a CUDA build of that is installed.
+cuda: build .venv/has-test .venv/has-cuda
+	C10_TEST_DEVICE=cuda $(BIN)/python -m pytest -n auto tests/gpu
+	$(BIN)/python -m pytest benchmarks/test_gpu.py --benchmark-quiet -q --rows 20 $(ARGS)
 
 clean:
 	rm -rf build

@@ -65,6 +65,9 @@ _ON_FIRST_USE = {
     "is_autocast_enabled": "c10.amp.autocast_mode:is_autocast_enabled",
     "set_autocast_dtype": "c10.amp.autocast_mode:set_autocast_dtype",
     "set_autocast_enabled": "c10.amp.autocast_mode:set_autocast_enabled",
+    "are_deterministic_algorithms_enabled": (
+        "c10.backend.settings:are_deterministic_algorithms_enabled"
+    ),
     "batch_norm": "c10.nn.top_level:batch_norm",
     "compile": "c10.lazy.compiling:compile",
     "cpu": "c10.cpu",
@@ -106,6 +109,7 @@ _ON_FIRST_USE = {
     "special": "c10.special",
     "testing": "c10.testing",
     "to_dlpack": "c10.interop.dlpack:to_dlpack",
+    "use_deterministic_algorithms": "c10.backend.settings:use_deterministic_algorithms",
     "utils": "c10.utils",
     "vmap": "c10.func:vmap",
 }

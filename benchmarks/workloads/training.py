@@ -14,20 +14,21 @@ WORKLOADS = {}
 def workload(build):
     """`build(library, normal, integers)` gives the model and a function for its loss."""
 
-    def make(library):
+    def make(library, device="cpu", **adam_options):
         random = np.random.default_rng(0)
 
         def normal(*shape):
-            return library.tensor(random.standard_normal(shape, np.float32))
+            return library.tensor(random.standard_normal(shape, np.float32), device=device)
 
         def integers(high, *shape):
-            return library.tensor(random.integers(high, size=shape))
+            return library.tensor(random.integers(high, size=shape), device=device)
 
         model, compute_loss = build(library, normal, integers)
+        model.to(device)
         with library.no_grad():
             for param in model.parameters():
                 param.copy_(normal(*param.shape) * (param[0].numel() + 3) ** -0.5)
-        optimizer = library.optim.Adam(model.parameters(), lr=1e-4)
+        optimizer = library.optim.Adam(model.parameters(), lr=1e-4, **adam_options)
 
         def step():
             optimizer.zero_grad()

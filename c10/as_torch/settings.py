@@ -4,17 +4,6 @@ from __future__ import annotations
 
 from c10.as_torch.version import __version__ as __version__
 
-_chosen = {"deterministic": False}
-
-
-def use_deterministic_algorithms(mode: bool, *, warn_only: bool = False) -> None:
-    """Every kernel of c10 is deterministic."""
-    _chosen["deterministic"] = mode
-
-
-def are_deterministic_algorithms_enabled() -> object:
-    return _chosen["deterministic"]
-
 
 def set_num_interop_threads(count: int) -> None:
     """Ops never run beside one another unless the program's own threads run them."""

@@ -95,6 +95,9 @@ cdef class Backend(BackendBase):
     def empty_cache(self) -> None:
         """Give back the memory that it keeps for later tensors."""
 
+    def set_deterministic(self, enabled: bool) -> None:
+        """Hear of `c10.use_deterministic_algorithms`."""
+
     def lowering(self):
         """The `c10.ir.lowering.Lowering` that plans offer their work to, or None."""
 

@@ -4,7 +4,11 @@ from __future__ import annotations
 
 from types import SimpleNamespace
 
+from c10.backend import Backend
+from c10.op.registry import all_backends
+
 _PRECISIONS = ("highest", "high", "medium")
+_chosen = SimpleNamespace(deterministic=False)
 
 # Backends read this when they launch a product.
 matmul = SimpleNamespace(allow_tf32=False, precision="highest", fp32_precision="ieee")
@@ -24,3 +28,16 @@ def get_float32_matmul_precision() -> str:
     if not matmul.allow_tf32:
         return "highest"
     return "high" if matmul.precision == "highest" else matmul.precision
+
+
+def use_deterministic_algorithms(mode: bool, *, warn_only: bool = False) -> None:
+    """Make every run give the same bits. Only a GPU's indexed writes don't, and they get slower."""
+    _chosen.deterministic = bool(mode)
+    for backend in all_backends():
+        if isinstance(backend, Backend):
+            backend.set_deterministic(bool(mode))
+
+
+def are_deterministic_algorithms_enabled() -> bool:
+    """The setting of `use_deterministic_algorithms`."""
+    return _chosen.deterministic

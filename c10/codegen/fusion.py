@@ -287,7 +287,7 @@ def fuse(
 
 
 def _gather_scalars(tasks: list[_Task], target: Target) -> None:
-    """Groups of single values that wait for nothing, such as optimisers' step counts, need no launch
+    """Groups of single values that wait for nothing, such as step counts, need no launch
     each: they join one another, and if nothing waits for them either, any pointwise group."""
 
     def join(host: _Task, scalars: _Task) -> bool:

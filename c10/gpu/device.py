@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from c10._tensor import Tensor
+from c10.backend.settings import are_deterministic_algorithms_enabled
 from c10.gpu.backend import StorageBackend
 from c10.gpu.calls import FunctionPrograms, PointwisePrograms, Programs, ReductionPrograms
 from c10.gpu.planner import Planner
@@ -54,6 +55,8 @@ class GPU(StorageBackend):
                 and op.definition_calls_ops
             ):
                 super().register(op, FunctionPrograms(self._programs(op)), replaceable=True)
+        if are_deterministic_algorithms_enabled():
+            self.set_deterministic(True)
 
     def _programs(self, op: Op) -> Programs:
         if op not in self.programs:
@@ -94,6 +97,12 @@ class GPU(StorageBackend):
             columns.append(rest % size)
             rest = rest // size
         return ops.stack([rest, *reversed(columns)], 1)
+
+    def set_deterministic(self, enabled: bool) -> None:
+        """Threads that write to one element do so in any order, so then the CPU does the writes."""
+        op = ops.index_put
+        kernel = self.on_cpu(op) if enabled else FunctionPrograms(self._programs(op))
+        self.register(op, kernel, replaceable=not enabled)
 
     def lowering(self) -> Planner:
         return self.planner

@@ -50,7 +50,9 @@ class Sketch(Backend):
 
     def __init__(self, lowering: Any) -> None:
         model = lowering.backend
-        super().__init__(f"{model.name}{model.device.index or ''}_sketch", dtypes=model.dtypes)
+        super().__init__(
+            f"{model.name}{model.device.index or ''}_sketch", dtypes=(_BYTE, *model.dtypes)
+        )
         self.model, self.keeps, self.definitions = model, lowering.keeps, lowering.definitions
         self.declines = lowering.declines
         self.lock = threading.RLock()
@@ -196,7 +198,7 @@ class Inliner:
         elif op.is_primitive:
             raise NotInlined
         else:
-            found = op.definition(*args)
+            found = _by_definition(op, args)
         self._deliver(self.tensor(out), found.to(result), start)
 
     def add_call(self, op: Op, args: tuple[Any, ...], results: Sequence[Value | None]) -> None:
@@ -205,9 +207,7 @@ class Inliner:
         if "device" in op.signature.names:
             given[op.signature.names.index("device")] = self.sketch.device
         if type(op) is Op and op.mutates:  # Binding would ask for the values of its Numbers.
-            count = op.signature.positional
-            keywords = dict(zip(op.signature.names[count:], given[count:], strict=True))
-            found = op.definition(*given[:count], **keywords)
+            found = _by_definition(op, given)
         else:
             found = op.apply(tuple(given))
         for value, tensor in zip(results, tensors_of(found), strict=False):
@@ -257,6 +257,12 @@ class Inliner:
         home.values += memory.values
         memory.buffer, memory.origin, memory.born = target.buffer, -target.offset, -1
         memory.values = home.values
+
+
+def _by_definition(op: Op, args: Sequence[Any]) -> Any:
+    count = op.signature.positional
+    keywords = dict(zip(op.signature.names[count:], args[count:], strict=True))
+    return op.definition(*args[:count], **keywords)
 
 
 def _layout(value: Value) -> tuple[Any, ...]:

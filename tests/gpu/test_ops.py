@@ -157,6 +157,16 @@ def test_a_device_draws_the_cpus_numbers(device, counted, dtype):
     assert counted(lambda: draws(device))["uploads"] == 0
 
 
+def test_deterministic_sums_at_repeated_indices(device):
+    values, indices = c10.randn(50000), c10.arange(50000) % 3
+    c10.use_deterministic_algorithms(True)
+    try:
+        total = c10.zeros(3, device=device).index_add_(0, indices.to(device), values.to(device))
+    finally:
+        c10.use_deterministic_algorithms(False)
+    assert total.cpu().equal(c10.zeros(3).index_put_((indices,), values, accumulate=True))
+
+
 def test_vmap_and_autocast(device):
     x, w = c10.randn(6, 3, 4), c10.randn(4, 4)
     gradient = c10.func.grad(lambda w, x: (x @ w).tanh().sum())
