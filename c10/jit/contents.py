@@ -10,7 +10,6 @@ from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterable
 from contextvars import ContextVar
 from functools import lru_cache, partial
-from operator import attrgetter
 from types import CellType, MemberDescriptorType, MethodWrapperType, SimpleNamespace
 from typing import Any
 
@@ -54,7 +53,7 @@ def note_contents(value: Any, native: type, snapshot: Snapshot) -> Iterable[Any]
         if native is OrderedDict and len(items) > 2:  # It keeps its order apart from the dict's.
             reading(OrderedDict.keys, value)
         elif native is defaultdict:
-            items += reading(map, attrgetter("default_factory"), [value])
+            items += (snapshot.add_field(value, "default_factory"),)
         return items
     if native is set or native is deque:
         return reading(native.__iter__, value)

@@ -21,7 +21,7 @@ import gc
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from functools import cached_property, partial
+from functools import cached_property
 from operator import attrgetter, methodcaller
 from types import (
     BuiltinFunctionType,
@@ -237,9 +237,8 @@ class Reach:
 
     def _read_fields(self, functions: list[FunctionType], names: Iterable[str]) -> None:
         for function in functions:
-            for name in names:
-                read = partial(map, attrgetter(name), (function,))
-                self._pending += self.snapshot.add_reading(read, f"a function's {name}")
+            if origin_in(function.__globals__) not in _OF_C10:
+                self._pending += [self.snapshot.add_field(function, name) for name in names]
 
     def _read_all_attributes(self) -> None:
         if not self._reads_all_attributes:

@@ -137,6 +137,7 @@ class Recorder:
         reachable = {id(tensor) for handles in reach.tensors.values() for tensor in handles}
         recording.bystanders = reachable.difference(map(id, recording.captured)) or None
         recording.nodes = None if reach.hides_numbers else trace.nodes
+        recording.pins_reads = "item" not in reach.names  # `float(t)` must give a plain float
         recording.floats = self.floats and list(map(drift.as_expected, self.floats))
         if self.base is not None and self.tape is not None:
             self._add_numbers(recording, trace, self.base, self.tape)
@@ -166,8 +167,8 @@ class Recorder:
             trace.replace_nodes(drift.with_constants(trace.nodes, tape.values))
         free = {node: at for node, at in reads.items() if at in tape.free_reads}
         recording.reads = drift.read_after_the_plan(trace, free) or None
-        recording.pins_reads = len(free) < len(reads)
-        if not (tape.has_pins or recording.pins_reads):
+        recording.pins_reads |= len(free) < len(reads)
+        if not tape.has_pins and len(free) == len(reads):
             recording.free_numbers = len(tape.inputs) + len(free)
         recording.early_formulas, recording.late_formulas = tape.close()
         recording.numbers = tape.values or None

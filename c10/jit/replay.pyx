@@ -40,6 +40,7 @@ cdef enum:
 cdef object MISSED = object()
 cdef type NUMBER = Number
 cdef list anomaly = anomaly_setting
+cdef object in_forward_mode = forward_mode_is_on
 
 
 @cython.final
@@ -70,7 +71,7 @@ cdef class Recording:
     cdef public list numbers  # as they were recorded; None if none is tracked
     cdef public list early_formulas, late_formulas
     cdef public list reads  # pairs: a position among the numbers, and one among the outputs
-    cdef public bint pins_reads  # it tracked the result of an `item()`, and had to assume its value
+    cdef public bint pins_reads  # the floats that it reads from tensors can't be tracked
     cdef public Py_ssize_t free_numbers  # how many it tracks, or 0 if it had to assume any's value
     cdef public list scalars  # a position among the numbers, and a dtype and device to give it
     cdef Plan plan  # once the runner is known to be no more than this
@@ -166,7 +167,7 @@ cpdef bint needs_each_op() except -1:
     """Whether a mode, forward-mode autograd or anomaly detection must see this thread's ops."""
     if open_modes and (thread_state().modes != NULL or deferred_readers):
         return True
-    return anomaly[0] or forward_mode_is_on()
+    return anomaly[0] or in_forward_mode()
 
 
 cdef class Replayer:

@@ -202,6 +202,30 @@ cdef class FunctionOutline(Outline):
 
 
 @cython.final
+cdef class FieldOutline(Outline):
+    """An attribute that a C class keeps outside any dict, such as a function's name."""
+
+    cdef str name
+    cdef object value
+
+    cdef bint holds(self) except -1:
+        now = getattr(self.owner, self.name)
+        return is_same(<PyObject*>now, <PyObject*>self.value, None)
+
+    cdef list changes(self):
+        return [Slot(None, f"the {self.name} of a {self.kind.__name__}", self.value, self.owner)]
+
+    cdef Outline retaken(self):
+        return field_outline(self.owner, self.name)
+
+
+cdef FieldOutline field_outline(owner, str name):
+    cdef FieldOutline outline = FieldOutline(owner, None)
+    outline.name, outline.value = name, getattr(owner, name)
+    return outline
+
+
+@cython.final
 cdef class ClassOutline(Outline):
     """A class with its `members`, which need checking only after the class has been modified."""
 
@@ -283,6 +307,12 @@ cdef class Snapshot:
     def add_outline(self, owner, namespace) -> None:
         """An object's class and, if its `namespace` is given, the names of its attributes."""
         self.outlines.append(Outline(owner, namespace))
+
+    def add_field(self, owner, str name not None):
+        """An attribute that is always there, though in no dict."""
+        cdef FieldOutline outline = field_outline(owner, name)
+        self.outlines.append(outline)
+        return outline.value
 
     def add_function(self, function) -> None:
         """Its code and defaults."""

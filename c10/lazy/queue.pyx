@@ -156,6 +156,8 @@ cdef class Queue:
             if not is_own(self, (<Tensor>walk.current).impl):
                 fetch_data((<Tensor>walk.current).impl)
         with self.lock:
+            if not (self.on_host or writes_only_results(self, op, args)):
+                return REFUSED  # Another thread has run the queue since the caller looked.
             if op.may_raise(args):  # See Note [When a queue fails].
                 if op.written:
                     return REFUSED
@@ -181,6 +183,14 @@ cdef class Queue:
             finally:
                 state.modes, state.below_autograd = before.modes, before.below_autograd
         return 0
+
+
+cdef bint writes_only_results(Queue queue, Op op, tuple args) except -1:
+    cdef IterArgs walk = tensors_in(op, items_of(<PyObject*>args))
+    while op.written and next_arg(&walk):
+        if op.written >> walk.position & 1 and not is_own(queue, (<Tensor>walk.current).impl):
+            return False
+    return True
 
 
 cdef int fetch_data(TensorImpl impl) except -1:

@@ -4,7 +4,6 @@ import abc
 import builtins
 import collections
 import contextlib
-import copy
 import ctypes
 import dataclasses
 import datetime
@@ -170,9 +169,9 @@ def simple_namespace_printed():
 
 
 @case(replays=True)
-def shallow_copy():
+def state_for_pickling():
     box = Box(rate=1)
-    return lambda: copy.copy(box).rate, setting(box, "rate", 2)
+    return lambda: box.__getstate__()["rate"], setting(box, "rate", 2)
 
 
 @case(replays=True)
@@ -195,6 +194,14 @@ def function_attribute():
         return getattr(read, "rate", 1)
 
     return read, setting(read, "rate", 2)
+
+
+@case(replays=True)
+def name_of_a_function():
+    def read():
+        return len(read.__name__)
+
+    return read, setting(read, "__name__", "renamed")
 
 
 @case(replays=True)
