@@ -24,7 +24,7 @@ class _Lazy(Layer):
         super().__init__(0, *args, **kwargs)  # type: ignore[call-arg]
 
     def reset_parameters(self) -> None:
-        super().reset_parameters()
+        super().reset_parameters()  # type: ignore[misc]
         self.__forget_writes()
 
     def __forget_writes(self) -> None:
