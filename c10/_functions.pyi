@@ -13,6 +13,7 @@ from c10._tensor import Tensor
 from c10.amp import GradScaler as GradScaler
 from c10 import accelerator as accelerator
 from c10 import amp as amp
+from c10.backend.settings import are_deterministic_algorithms_enabled as are_deterministic_algorithms_enabled
 from c10.amp.autocast_mode import autocast as autocast
 from c10.nn.top_level import batch_norm as batch_norm
 from c10.lazy.compiling import compile as compile
@@ -59,6 +60,7 @@ from c10.random import set_rng_state as set_rng_state
 from c10 import special as special
 from c10 import testing as testing
 from c10.interop.dlpack import to_dlpack as to_dlpack
+from c10.backend.settings import use_deterministic_algorithms as use_deterministic_algorithms
 from c10 import utils as utils
 from c10.func import vmap as vmap
 BFloat16Tensor: _Any

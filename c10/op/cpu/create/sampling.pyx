@@ -3,6 +3,7 @@
 from libc.math cimport INFINITY, nextafter
 from libc.stdint cimport int64_t
 
+from c10._tensor cimport Tensor
 from c10.cpu.pool cimport share
 from c10.guts.dtype cimport DType, arithmetic_dtype, itemsize
 from c10.guts.storage cimport Storage
@@ -96,7 +97,8 @@ def inverse_cdf(Tensor out not None, Tensor weights not None, Tensor fractions n
         )
 
 
-cdef int check_within(Tensor tensor, double low, double high, op) except -1:
+def check_within(Tensor tensor not None, double low, double high, op):
+    """Raise, in the name of `op`, unless every element lies from `low` to `high`."""
     cdef double few[FEW]
     cdef TensorImpl impl = tensor.impl
     cdef int64_t i = 0
@@ -111,7 +113,6 @@ cdef int check_within(Tensor tensor, double low, double high, op) except -1:
             raise RuntimeError(
                 f"{op}: expected elements from {low:g} to {high:g}, got from {least} to {most}"
             )
-    return 0
 
 
 @kernel("check_range")

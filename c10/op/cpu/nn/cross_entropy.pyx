@@ -1,4 +1,4 @@
-"""CPU kernels of the losses. Those of the pointwise losses are inner loops."""
+"""CPU kernels of `nll_loss` and `cross_entropy`."""
 
 from libc.stdint cimport int64_t
 
@@ -7,14 +7,12 @@ from c10.guts.dtype cimport FLOAT32, FLOAT64, INT64, DType, arithmetic_dtype, it
 from c10.guts.scalar cimport load_scalar, real_scalar, store_scalar
 from c10.guts.storage cimport Storage
 from c10.guts.tensor_impl cimport TensorImpl, data_of, sizes_of, strides_of
-from c10.op.cpu.create.sampling cimport check_within
 from c10.op.cpu.engine.lines cimport Lines, LineOperand, add_lines, begin_lines, run_lines
 from c10.op.cpu.engine.staging cimport byte_stride
 from c10.op.cpu.engine.sums cimport data_or_null, doubles, staged, store_sums
 from c10.op.cpu.loops.softmax cimport CROSS_ENTROPY, CROSS_ENTROPY_BACKWARD, Form, softmax_loop
 
 from c10.op.cpu.backend import kernel
-from c10.op.table import ops
 
 
 cdef inline double load_real(const char* at, int dtype) noexcept:
@@ -120,10 +118,3 @@ def nll_loss_backward(
             (<float*>place)[0] = 0 - labels[2 * row + 1]
         else:
             store_scalar(place, dtype, real_scalar(0 - labels[2 * row + 1]))
-
-
-@kernel("bce_loss")
-def bce_loss(Tensor input not None, Tensor target not None):
-    check_within(input, 0, 1, "binary_cross_entropy")
-    check_within(target, 0, 1, "binary_cross_entropy")
-    return ops.bce_loss_unchecked(input, target)
