@@ -18,6 +18,7 @@ from math import prod
 
 from c10.codegen.expressions import cost_of
 from c10.codegen.target import Target
+from c10.codegen.teams import MIN_ADJACENT_ROWS
 from c10.codegen.terms import Access, AxisMap, Stage, Term, axes_in, bits_along
 from c10.ir.node import Buffer
 
@@ -100,9 +101,13 @@ class Group:
         safe = {self.end - 1, self.end - 1 if self.revisits else kept if self.reduced else 0}
         if "product" in self.kinds and sum(bool(s.span & self.reduced) for s in self.stages) > 1:
             return False
-        few_rows = self.extent(kept) < target.units
-        if self.revisits and length > (SHORT_ROW if few_rows else MAX_REVISITED_ROW):
-            return False
+        if self.revisits:
+            reduced = axes_in(self.reduced)
+            is_inner = any(abs(a.strides[axis]) == 1 for a in self.loaded for axis in reduced)
+            rows_in_block = 1 if is_inner or not kept else MIN_ADJACENT_ROWS
+            fills_device = self.extent(kept) >= target.units * rows_in_block
+            if length > (MAX_REVISITED_ROW if fills_device else SHORT_ROW // rows_in_block):
+                return False
         return (
             self.overwriting <= safe
             and self.cost <= MAX_COST

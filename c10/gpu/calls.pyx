@@ -12,6 +12,7 @@ from libc.stdint cimport int64_t
 from libc.string cimport memcpy
 
 from c10._tensor cimport Tensor, wrap
+from c10.gpu.memory cimport BlockCache, DeviceStorage
 from c10.gpu.program cimport Program
 from c10.guts.dtype cimport default_float, dtype, dtype_of
 from c10.guts.overlap cimport may_overlap, same_elements
@@ -41,7 +42,7 @@ cdef class Description:
     cdef int64_t local[LOCAL_WORDS]
     cdef int64_t* words
     cdef Py_ssize_t count, capacity
-    cdef int dense_id
+    cdef BlockCache blocks  # of the first tensor
     cdef int written  # how many of the first tensors may be written to
     cdef bint is_usable
     cdef readonly list tensors, numbers
@@ -88,9 +89,12 @@ cdef class Description:
     cdef int add_tensor(self, Tensor tensor) except -1:
         cdef TensorImpl impl = tensor.impl
         cdef int i
-        if not self.tensors:
-            self.dense_id = impl.dense_id
-        self.is_usable &= impl.dense_id == self.dense_id
+        if type(impl.storage) is not DeviceStorage:
+            self.is_usable = False
+        elif self.blocks is None:
+            self.blocks = (<DeviceStorage>impl.storage).blocks
+        else:
+            self.is_usable &= self.blocks is (<DeviceStorage>impl.storage).blocks
         self.tensors.append(tensor)
         self.put(TENSOR)
         self.put(impl.dtype | dim_of(impl) << 8 | (self.alias_of(len(self.tensors) - 1) + 1) << 16)
@@ -135,17 +139,17 @@ cdef class Programs:
     cdef readonly Op op
     cdef object planner
     cdef dict known
-    cdef int dense_id
+    cdef BlockCache blocks
 
-    def __cinit__(self, Op op not None, planner, int dense_id):
-        self.op, self.planner, self.known, self.dense_id = op, planner, {}, dense_id
+    def __cinit__(self, Op op not None, planner, BlockCache blocks):
+        self.op, self.planner, self.known, self.blocks = op, planner, {}, blocks
 
     def clear(self) -> None:
         self.known = {}
 
     cdef object find(self, Description call):
         """A Program; False if the definition is to run; or None if the call is new."""
-        if not call.is_usable or call.dense_id != self.dense_id:
+        if not call.is_usable or call.blocks is not self.blocks:
             return False
         call.put(default_float)
         found = self.known.get(PyBytes_FromStringAndSize(<char*>call.words, 8 * call.count))

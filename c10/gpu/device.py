@@ -60,7 +60,7 @@ class GPU(StorageBackend):
 
     def _programs(self, op: Op) -> Programs:
         if op not in self.programs:
-            self.programs[op] = Programs(op, self.planner, self.type_id)
+            self.programs[op] = Programs(op, self.planner, self.runtime.blocks)
         return self.programs[op]
 
     def fallback(self, op: Op) -> Any:
