@@ -14,7 +14,8 @@ from c10.op.dispatch cimport FUNCTION, METHOD, Op, dispatch, kernel_for
 from c10.op.pointwise cimport PointwiseKernel, number_tensor
 from c10.op.promotion cimport Promotion, add_operand, promoted, start_promotion
 from c10.op.registry cimport (
-    allocate_dense, allocate_like, allocate_strided, backend_of, find_backend, set_strides_like,
+    allocate_dense, allocate_like, allocate_strided, backend_of, find_backend, is_intercepted,
+    set_strides_like,
 )
 from c10.op.shapes cimport broadcasts_to
 from c10.op.writing cimport begin_write
@@ -345,7 +346,8 @@ cdef Tensor fill_distinct(Tensor target, value):
 def fill(input: Tensor, value: Operand) -> Tensor:
     """A tensor like `input` with every element set to `value`."""
     # A clone keeps the input in the graph, where its gradient is zero.
-    return fill_(clone(input) if is_tracked(input.impl) else ops.empty_like(input), value)
+    cdef bint may_be_tracked = is_tracked(input.impl) or is_intercepted(input.impl)
+    return fill_(clone(input) if may_be_tracked else ops.empty_like(input), value)
 
 
 @composite
