@@ -46,7 +46,7 @@ class GraphExecutor:
             return self._interpret(tensors)
         if spec in self._runners:
             return self._runners[spec].run(tensors, ())
-        # Strides, aliasing and who requires grad all decide what the ops do, so trace them anew.
+        # The ops depend on the inputs' strides, aliasing and `requires_grad`, so trace them anew.
         tracer = Tracer(tensors)
         with closing(tracer):
             with tracer:
@@ -55,7 +55,7 @@ class GraphExecutor:
                 trace = tracer.finish(outputs)
             except Untraceable:
                 return outputs
-        trace.needs_ops |= trace.needs_offsets  # which the spec leaves out
+        trace.needs_ops |= trace.needs_offsets  # The spec does not hold storage offsets.
         if len(self._runners) >= MAX_SPECS:
             self._runners.pop(next(iter(self._runners)), None)
         self._runners[spec] = self.runner_of(trace)

@@ -38,7 +38,8 @@ Grads = Sequence[Tensor | None]
 
 
 class _Joint:
-    """Both directions, traced together. Buffers are numbered alike in every joint of one trace."""
+    """The forward and backward graphs of a trace, recorded together. Each _Joint of one trace
+    gives its buffers the same numbers."""
 
     def __init__(self, owner: Differentiated, inputs: Sequence[Tensor], grads: Any, needs: Any):
         trace = owner.trace
@@ -74,7 +75,7 @@ class _Joint:
         self.saved = [number for number, buffer in enumerate(self.buffers) if buffer in read]
 
     def backward_plan(self, saved: list[int], optimize: bool) -> Plan:
-        """It takes the buffers with these numbers, then the gradients that are present."""
+        """A plan whose inputs are the buffers with these numbers, then the gradients given."""
         if not set(self.saved) <= set(saved):
             raise NeedsOps
         inputs = [self.buffers[number].root for number in saved] + list(self.backward.inputs)
@@ -82,7 +83,7 @@ class _Joint:
 
 
 class Differentiated:
-    """Gives `outputs` of a trace. See Note [Differentiating a trace]."""
+    """Computes `outputs` of a trace as one autograd node. See Note [Differentiating a trace]."""
 
     def __init__(
         self,
@@ -99,7 +100,7 @@ class Differentiated:
         self.firsts = [firsts[value] for value in outputs]
         self.differentiable = sorted(firsts[value] for value in differentiable)
         if any(tensor.is_inference() for tensor in inputs):
-            raise NeedsOps  # They can't be saved.
+            raise NeedsOps  # Inference tensors can't be saved for backward.
         with Rehearsal():
             joint = self._trace_joint(inputs, None, [True] * len(inputs))
         self.saved = joint.saved
@@ -173,14 +174,10 @@ class Differentiated:
             self.backward_plans[spec] = self._specialised(grads, needs, saved, draws)
         choice = self.backward_plans.get(spec)
         if choice is None and not all(given is not None for given in grads):
-            try:
-                inputs = saved(count)
-            except RuntimeError:
-                pass  # An input that no gradient needs has changed, so zeros have to do.
-            else:
-                return self._by_ops(grads, needs, inputs, draws)
+            # Zeros can't stand for the absent gradients, since 0 * inf is NaN.
+            return self._by_ops(grads, needs, saved(count), draws)
         if choice is None:
-            choice, tensors = self.dense, self._dense_grads(grads)
+            choice, tensors = self.dense, [given.contiguous() for given in tensors]
         plan, present = choice
         found = iter(plan.run([*saved(0, count), *tensors]))
         return [next(found) if is_present else None for is_present in present]
@@ -191,19 +188,19 @@ class Differentiated:
             return self.dense
         try:
             with Rehearsal(draws):
-                joint = self._trace_joint(saved(len(self.saved)), grads, needs)
+                joint = self._trace_joint(self._inputs_to_trace(saved), grads, needs)
             return joint.backward_plan(self.saved, self.optimize), joint.present
         except (NeedsOps, RuntimeError):
             return None
 
-    def _dense_grads(self, grads: Grads) -> list[Tensor]:
-        values = self.dense[0].graph.inputs[len(self.saved) :]
-        return [
-            ops.zeros(value.shape, dtype=value.dtype, device=value.buffer.device)
-            if given is None
-            else given.contiguous()
-            for given, value in zip(grads, values, strict=True)
-        ]
+    def _inputs_to_trace(self, saved: Any) -> Sequence[Tensor]:
+        """The saved inputs; or if one has been written to since, zeros with the same layouts."""
+        try:
+            return saved(len(self.saved))
+        except RuntimeError:
+            if self.trace.needs_offsets:
+                raise
+        return [_zeros_for(value) for value in self.trace.inputs]
 
     def _by_ops(self, grads: Grads, needs: list[bool], saved: Any, draws: Any) -> Grads:
         create_graph = is_grad_enabled()
@@ -229,6 +226,12 @@ def _gradients(ends: Any, seeds: Grads, inputs: Any, needs: Any, create_graph: b
         grads = grad(ends, targets, seeds, create_graph=create_graph, allow_unused=True)
         found = dict(zip(wanted, grads, strict=True))
     return [found.get(at) for at in range(len(inputs))]
+
+
+def _zeros_for(value: Value) -> Tensor:
+    (low, high), size = value.span(), value.dtype.itemsize
+    memory = ops.zeros((high - low) // size, dtype=value.dtype, device=value.buffer.device)
+    return memory.as_strided(value.shape, value.strides, -low // size)
 
 
 def _private_copy(tensor: Tensor) -> Tensor:

@@ -27,7 +27,7 @@ from c10.op.pointwise import Pointwise
 from c10.op.roles import Fill
 
 
-class Formula(NamedTuple):
+class NumberFormula(NamedTuple):
     """`function` of the operands is the number at `position`; or, if that is None, `expected`."""
 
     position: int | None
@@ -39,7 +39,7 @@ class Formula(NamedTuple):
         return self.function(*[numbers[o.index] if type(o) is Number else o for o in self.operands])
 
 
-def evaluate(formulas: Sequence[Formula], numbers: list[Any]) -> bool:
+def evaluate(formulas: Sequence[NumberFormula], numbers: list[Any]) -> bool:
     """Fill in the numbers that are computed, and say whether the guards hold."""
     try:
         for formula in formulas:
@@ -78,7 +78,7 @@ class Tape:
 
     def __init__(self) -> None:
         self.values: list[Any] = []
-        self.formulas: list[Formula] = []
+        self.formulas: list[NumberFormula] = []
         self.inputs: list[int] = []  # the positions of the numbers that the call finds
         self.free_reads: set[int] = set()  # of the results of `item()` that nothing has pinned
         self.is_open, self.has_pins = True, False
@@ -124,17 +124,17 @@ class Tape:
         if isinstance(result, float):
             if not _never_raises(function, given):  # as it would after the replay, too late
                 self.free_reads -= reads
-            self.formulas.append(Formula(len(self.values), function, given))
+            self.formulas.append(NumberFormula(len(self.values), function, given))
             return self._add(result, reads)
         self.free_reads -= reads
-        self.formulas.append(Formula(None, function, given, result))
+        self.formulas.append(NumberFormula(None, function, given, result))
         return result
 
     def _pin(self, positions: Sequence[int]) -> None:
         for at in positions if self.is_open else ():
             self.free_reads -= self._reads_behind[at]
             self.has_pins = True
-            self.formulas.append(Formula(None, float, (Number(at),), float(self.values[at])))
+            self.formulas.append(NumberFormula(None, float, (Number(at),), float(self.values[at])))
 
     def pin(self, tracked: Tracked) -> Any:
         """Its value, which the recording assumes from now on."""
@@ -181,11 +181,11 @@ class Tape:
             )
         return self._numbers[tracked.index]
 
-    def close(self) -> tuple[list[Formula], list[Formula]]:
+    def close(self) -> tuple[list[NumberFormula], list[NumberFormula]]:
         """The formulas to evaluate before a replay, and those that wait for its `item()`s."""
         self.is_open = False
-        early: list[Formula] = []
-        late: list[Formula] = []
+        early: list[NumberFormula] = []
+        late: list[NumberFormula] = []
         for formula in self.formulas:
             at = formula.position
             is_late = at is not None and self._reads_behind[at] & self.free_reads

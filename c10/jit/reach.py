@@ -412,7 +412,7 @@ class Reach:
             return self._add_layer(value, entries)
         if entries is not None or not kind.__flags__ & _IMMUTABLE_TYPE:
             self.snapshot.add_outline(value, entries)
-        if kind is cached_property:  # In Python 3.11 it has a lock, on which no result depends.
+        if entries and kind is cached_property:  # In 3.11 it has a lock, which changes no result.
             self.reached[id(entries.get("lock"))] = entries.get("lock")
         if entries:
             namespace = self._add_namespace(entries, self.snapshot)

@@ -16,7 +16,7 @@ from c10.jit.executor import GraphExecutor
 from c10.jit.facts import facts_of, is_shared_with_arrays, versions_of
 from c10.jit.numbers import Tape, plain
 from c10.jit.replay import Recording, build, describe
-from c10.jit.snapshot import ABSENT, Slot, namespace_of
+from c10.jit.snapshot import ABSENT, StateSlot, namespace_of
 from c10.jit.spec import ArgumentSpec, is_named_tuple, is_numpy_scalar, spec_of_call
 from c10.jit.tracer import Tracer
 from c10.jit.traces import Trace, Transient, Unsettled, Untraceable, is_function, with_parts
@@ -27,7 +27,7 @@ MAX_DEPTH = 64
 _READS_HISTORY = {"requires_grad", "is_leaf", "retains_grad"}
 
 
-def describe_slot(slot: Slot) -> str:
+def describe_slot(slot: StateSlot) -> str:
     if slot.holder is None:
         return str(slot.key)
     if type(slot.holder) is CellType:
@@ -35,7 +35,7 @@ def describe_slot(slot: Slot) -> str:
     return repr(slot.key) if type(slot.key) is str else "an item of a list or dict"
 
 
-class Recorder:
+class CallRecorder:
     """One call under a tracer and a watcher.
 
     Given a `base`, it tracks the floats that have changed since that was recorded.

@@ -22,7 +22,7 @@ Run = Callable[[list[Tensor], tuple[Any, ...]], list[Tensor]]
 
 
 class Runner:
-    """Plans on its first run. From then on `run` is the plan's own, if nothing need surround it.
+    """Makes its plan when it first runs. `run` is then `Plan.run` itself, if that is enough.
 
     `segmented(trace)` gives None, or a graph to run op by op in which some nodes are plans.
     """
@@ -98,7 +98,7 @@ def _switches(trace: Trace, nodes: Sequence[Node]) -> list[tuple[int, bool]]:
 
 
 def _split_off_views(trace: Trace) -> tuple[list[Node], list[Value], set[Value]]:
-    """The views to make after the plan, the values that it must give, and those with a gradient.
+    """The view ops to run after the plan, the plan's outputs, and the differentiable ones.
 
     An output that is a view is made by the view ops themselves, so that it has a base and history.
     """
@@ -125,17 +125,17 @@ def _split_off_views(trace: Trace) -> tuple[list[Node], list[Value], set[Value]]
         if base not in inputs and (
             base.buffer.root in inputs or first_bases.setdefault(base.buffer, base) is not base
         ):
-            raise NeedsOps  # an op that is no view gave memory that is shared
+            raise NeedsOps  # It shares memory, though no view op made it.
         if output.requires_grad and output not in inputs:
             links = [makers[value] for value in chain[:-1]]
             if any(value in leaves and value not in inputs for value in chain) or not all(
                 link.grad and link.op.derivative != {} for link in links
             ):
-                raise NeedsOps  # its history is not its base's
+                raise NeedsOps  # Its history is not that of its base.
             if base not in inputs:
                 differentiable.add(base)
         if not has_gradient and base not in inputs and on_buffer[output.buffer] == 1:
-            bases[output] = None  # Nobody can tell that it has no base.
+            bases[output] = None  # No other output shares its memory, so it needs no base.
         else:
             bases[base] = None
             views.update(makers[value] for value in chain[:-1])
@@ -144,7 +144,8 @@ def _split_off_views(trace: Trace) -> tuple[list[Node], list[Value], set[Value]]
 
 
 def _marking_spent(trace: Trace, run: Run) -> Run:
-    """`run`, but a result such as a training step's loss still requires grad, and refuses it."""
+    """`run`, but an output whose graph the function has freed, as a training step's loss, still
+    requires grad, and a second backward pass through it raises."""
     places = [at for at, value in enumerate(trace.outputs) if value in trace.spent]
     source = next((at for at, value in enumerate(trace.inputs) if value.requires_grad), None)
     if not places or source is None:

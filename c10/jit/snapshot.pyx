@@ -29,7 +29,7 @@ cdef object absent = ABSENT
 
 # One place that holds a value: an entry of a dict, an item of a list, or a cell, whose key is None.
 # For a change that is not of one such place, the holder is None and the key describes it.
-Slot = namedtuple("Slot", "holder key then now")
+StateSlot = namedtuple("StateSlot", "holder key then now")
 
 
 @cython.final
@@ -168,7 +168,7 @@ cdef class Outline:
     cdef list changes(self):
         gains = self.namespace is not None and PyDict_Size(self.namespace) > self.size
         name = f"the attributes of a {self.kind.__name__}"
-        return [Slot(None, name, absent if gains else self.owner, self.owner)]
+        return [StateSlot(None, name, absent if gains else self.owner, self.owner)]
 
     cdef Outline retaken(self):
         return type(self)(self.owner, self.namespace)
@@ -198,7 +198,7 @@ cdef class FunctionOutline(Outline):
         )
 
     cdef list changes(self):
-        return [Slot(None, f"the code or defaults of {self.owner.__name__}", self.parts, None)]
+        return [StateSlot(None, f"the code or defaults of {self.owner.__name__}", self.parts, None)]
 
 
 @cython.final
@@ -213,7 +213,8 @@ cdef class FieldOutline(Outline):
         return is_same(<PyObject*>now, <PyObject*>self.value, None)
 
     cdef list changes(self):
-        return [Slot(None, f"the {self.name} of a {self.kind.__name__}", self.value, self.owner)]
+        name = f"the {self.name} of a {self.kind.__name__}"
+        return [StateSlot(None, name, self.value, self.owner)]
 
     cdef Outline retaken(self):
         return field_outline(self.owner, self.name)
@@ -254,8 +255,8 @@ cdef class ClassOutline(Outline):
 
     cdef list changes(self):
         name = f"the class {self.owner.__name__}"
-        changes = [Slot(None, name, then, now) for _, _, then, now in self.members.changes()]
-        return changes or [Slot(None, name, absent, self.owner)]
+        changes = [StateSlot(None, name, then, now) for _, _, then, now in self.members.changes()]
+        return changes or [StateSlot(None, name, absent, self.owner)]
 
     cdef Outline retaken(self):
         cdef ClassOutline outline = ClassOutline(self.owner, self.namespace)
@@ -364,7 +365,7 @@ cdef class Snapshot:
     # The rest is for calls that are not replayed.
 
     def slots(self) -> list:
-        """Every place that holds one value, as a tuple of the fields of a Slot."""
+        """Every place that holds one value, as a tuple of the fields of a StateSlot."""
         found = [
             (holder, key, then, dict.get(holder, key, absent))
             for holder, key, then in zip(self.entries[::3], self.entries[1::3], self.entries[2::3])
@@ -379,28 +380,28 @@ cdef class Snapshot:
         return found
 
     def changes(self) -> list:
-        """A Slot for each thing that is not as it was."""
+        """A StateSlot for each thing that is not as it was."""
         found = [
-            Slot(*slot) for slot in self.slots()
+            StateSlot(*slot) for slot in self.slots()
             if not is_same(<PyObject*>slot[3], <PyObject*>slot[2], None)
         ]
         for holder, items in zip(self.dicts[::2], self.dicts[1::2]):
             then, now = items[::2], tuple(dict.keys(holder))
             if not is_equal(now, then, None):
                 gains = is_equal(now[:len(then)], then, None)
-                found.append(Slot(None, "the keys of a dict", absent if gains else then, now))
+                found.append(StateSlot(None, "the keys of a dict", absent if gains else then, now))
         for holder, items in zip(self.lists[::2], self.lists[1::2]):
             if list.__len__(holder) != len(items):
-                found.append(Slot(None, "the length of a list", items, holder))
+                found.append(StateSlot(None, "the length of a list", items, holder))
         for outline in self.outlines:
             if not (<Outline>outline).holds():
                 found += (<Outline>outline).changes()
         for tensor, spec in zip(self.tensors[::2], self.tensors[1::2]):
             if spec_of_tensor(tensor) != spec:
-                found.append(Slot(None, "the shape or flags of a tensor", spec, tensor))
+                found.append(StateSlot(None, "the shape or flags of a tensor", spec, tensor))
         for read, then, name in zip(self.readings[::3], self.readings[1::3], self.readings[2::3]):
             if not is_equal(tuple(read()), then, None):
-                found.append(Slot(None, name, then, read))
+                found.append(StateSlot(None, name, then, read))
         return found
 
     def retaken(self) -> Snapshot:

@@ -28,13 +28,13 @@ cdef enum:
     LOCAL_EXTENTS = 96
 
 cdef struct Extent:
-    uint64_t space  # 0 for this process's memory, else what tells it from all other memory
+    uint64_t space  # 0 if the memory has an address here, else the address of its storage object
     uint64_t low
     uint64_t high
     uint64_t impl
     uint64_t handle
     Py_ssize_t position
-    # The first positions of those in its cluster, on its impl and with its handle.
+    # The position of the first tensor that is in its cluster, has its impl, and is its handle.
     Py_ssize_t cluster
     Py_ssize_t first_of_impl
     Py_ssize_t first_of_handle
@@ -196,7 +196,7 @@ cdef inline TensorImpl impl_at(list tensors, Py_ssize_t index):
 
 
 cdef int find_aliases(ArgumentSpec spec, list tensors, Extent* extents) except -1:
-    """Describe each cluster of tensors whose memory meets, in terms of the first tensor in it."""
+    """Describe each cluster of overlapping tensors, relative to the first tensor in it."""
     cdef Py_ssize_t i, count = len(tensors)
     cdef TensorImpl impl, first
     cdef int64_t* words
@@ -215,7 +215,7 @@ cdef int find_aliases(ArgumentSpec spec, list tensors, Extent* extents) except -
 
 
 cdef bint find_clusters(list tensors, Extent* extents) except -1:
-    """Whether any tensors meet. If so, `extents` has one for each, in some order."""
+    """Whether any tensors overlap. If so, `extents` has one for each, in some order."""
     cdef Py_ssize_t i, j, start = 0, count = len(tensors)
     cdef bint any_meet = count > LOCAL_EXTENTS
     for i in range(count):
@@ -245,7 +245,7 @@ cdef inline void load_extent(Extent* extent, Tensor tensor, Py_ssize_t position)
     extent.space = 0 if impl.storage.data != NULL else <size_t><void*>impl.storage
     if not impl.numel:
         extent.space, span.low, span.high = extent.impl, 0, 1
-    # Any start would do in a space of its own. This one seldom makes two spaces seem to meet.
+    # Memory with no address gets a made-up one, far from the others, so that few seem to overlap.
     cdef uint64_t start = <size_t>impl.storage.data if not extent.space else extent.space << 16
     extent.low = start + span.low * itemsize(impl.dtype)
     extent.high = start + span.high * itemsize(impl.dtype)

@@ -12,7 +12,7 @@ from c10._tensor import Tensor
 from c10.ir.graph import Graph
 from c10.ir.guards import Guard, GuardFailed
 from c10.jit.drift import has_only_drifted
-from c10.jit.recorder import Recorder, describe_slot
+from c10.jit.recorder import CallRecorder, describe_slot
 from c10.jit.replay import Recording, Replayer
 from c10.jit.snapshot import Snapshot, are_alike
 from c10.jit.spec import ArgumentSpec, spec_without_floats
@@ -99,7 +99,7 @@ class Traced(Replayer):
         self, spec: ArgumentSpec, tensors: list[Tensor], args: Any, kwargs: Any, base: Any
     ) -> Any:
         strikes, self._last_miss = 1, None
-        with closing(Recorder(self.function, spec, tensors, base)) as recorder:
+        with closing(CallRecorder(self.function, spec, tensors, base)) as recorder:
             try:
                 recorder.call(args, kwargs)
                 try:

@@ -60,8 +60,8 @@ class Tracer(OpTracer):
         self.values = Values(self._capture, self._detached)
         self.nodes, self.trace.with_history = self.trace.nodes, self.with_history
         self.in_inference = is_inference_mode_enabled()
-        self.gradient_refusal: str | None = None  # counts only if a gradient is needed
-        self.raises_inside_with = False  # some op there is one that data can make raise
+        self.gradient_refusal: str | None = None  # a refusal if an output requires grad
+        self.raises_inside_with = False  # an op that data can make raise ran under a `with`
         self.is_irreversible = False  # something has happened that a failed guard can't undo
         self.inputs: dict[Buffer, Tensor] = {}
         self.entry_states: list[tuple[int, int]] = []  # each input's history state and offset
@@ -122,7 +122,10 @@ class Tracer(OpTracer):
         return result
 
     def _check_window(self, value: Value, is_absolute: bool) -> None:
-        """Plans know a buffer only as far as its root reaches, wherever in a storage that lies."""
+        """Note if a view reaches outside its root tensor, or depends on that tensor's offset.
+
+        A plan knows only the root's own bytes, and not where they lie in their storage.
+        """
         (low, high), (start, end) = value.buffer.root.span(), value.span()
         is_input = value.buffer in self.inputs
         self.trace.needs_offsets |= is_absolute and is_input
@@ -140,7 +143,7 @@ class Tracer(OpTracer):
             )
             keeps_history = node.grad or not tensors[0].requires_grad
             if op.functional is not None and is_own and keeps_history:
-                node.op, node.written = op.functional, ()  # as good as a view that replaces it
+                node.op, node.written = op.functional, ()  # so `t_()` is recorded as `t()`
             else:
                 self.trace.needs_ops = True
                 self.is_irreversible |= bool(targets)
@@ -179,10 +182,10 @@ class Tracer(OpTracer):
             del trace.guards[count:]
         return result
 
-    # Everything else that `announce` tells of
+    # Events that are not ops. See `c10.op.state.announce`.
 
     def _on_event(self, event: str, details: tuple[Any, ...]) -> None:
-        # The history of a batched tensor ends with its vmap; the graph has the physical ones.
+        # The graph holds the tensors beneath vmap, so what happens to a batched one is not in it.
         if not (details and isinstance(details[0], Tensor) and is_intercepted(details[0])):
             self._guarded(getattr(self, f"_on_{event}", self._on_unknown_event), *details)
 
@@ -271,7 +274,7 @@ class Tracer(OpTracer):
             self._add_guard(node, outputs)
         self.nodes.append(node)
 
-    # The end
+    # After the call
 
     def finish(self, outputs: Sequence[Tensor]) -> Trace:
         """The graph with these outputs. Raises Untraceable if it would not do what the call did."""
@@ -321,7 +324,7 @@ class Tracer(OpTracer):
         self.__dict__.clear()
 
     def _check_backward_stays_inside(self) -> None:
-        """What lies behind an input, or is hooked to it, differs from call to call."""
+        """Refuse a backward pass into an input's history or hooks, which vary between calls."""
         states = dict(zip(self.inputs, (state for state, _ in self.entry_states), strict=True))
         special = {buffer for buffer, state in states.items() if state > History.REQUIRES_GRAD}
         targets = self.backward_targets

@@ -33,7 +33,7 @@ class Undone(Exception):
 
 
 class PythonCall:
-    """Stands in a node for a call that is no op."""
+    """A Python function in the place of a node's op."""
 
     def __init__(self, name: str, function: Callable[..., Any]) -> None:
         self.name, self.function = name, function
@@ -69,7 +69,7 @@ class Trace(Graph):
         self.grad_mode = is_grad_enabled()
         self.guards: list[Guard] = []
         self.spent: set[Value] = set()  # outputs whose history a backward pass inside it freed
-        self.needs_ops = False  # it does something that only the ops themselves can repeat
+        self.needs_ops = False  # no plan can repeat it, so it replays op by op
         self.needs_offsets = False  # it depends on where its inputs lie in their storages
         self.catches_errors = False  # an op that data can make raise runs where it may be caught
         # For each output that has a history, a number that it shares with those whose histories

@@ -25,7 +25,7 @@ cdef uint32_t marks_given = 0
 
 
 @cython.final
-cdef class Memory:
+cdef class StorageValues:
     """The values on one storage."""
 
     cdef uint32_t mark  # 0 if the storage is kept alive
@@ -33,8 +33,8 @@ cdef class Memory:
     cdef dict by_window
 
 
-cdef Memory new_memory(uint32_t mark):
-    cdef Memory memory = Memory.__new__(Memory)
+cdef StorageValues new_memory(uint32_t mark):
+    cdef StorageValues memory = StorageValues.__new__(StorageValues)
     memory.mark, memory.by_impl, memory.by_window = mark, {}, {}
     return memory
 
@@ -60,7 +60,7 @@ cdef tuple window_of(Values values, Tensor tensor, bytes key):
     return window
 
 
-cdef int list_value(Values values, Memory memory, bytes key, value) except -1:
+cdef int list_value(Values values, StorageValues memory, bytes key, value) except -1:
     if not values.is_inside_op:
         memory.by_window.setdefault(key, value)
         values.firsts.setdefault(value.buffer, value)
@@ -92,7 +92,7 @@ cdef class Values:
         dtype, shape, strides, offset, version_index = window_of(self, tensor, key)
         value = Value.root(backend_of(impl).device, dtype, shape, strides, constant)
         value.version_index, self.origins[value.buffer] = version_index, offset
-        cdef Memory memory = self.memories.get(storage)
+        cdef StorageValues memory = self.memories.get(storage)
         if is_fresh:
             impl.storage.versions[1] = self.mark << 16 | impl.storage.versions[1] & 0xffff
             memory = self.memories[storage] = new_memory(self.mark)
@@ -108,7 +108,7 @@ cdef class Values:
         key = key_of(tensor.impl)
         dtype, shape, strides, offset, version_index = window_of(self, tensor, key)
         value = Value(buffer, dtype, shape, strides, offset - self.origins[buffer], version_index)
-        cdef Memory memory = self.memories[address(tensor.impl.storage)]
+        cdef StorageValues memory = self.memories[address(tensor.impl.storage)]
         memory.by_impl[address(tensor.impl)] = key, value
         list_value(self, memory, key, value)
         return value
@@ -124,7 +124,7 @@ cdef class Values:
 
     cpdef of(self, Tensor tensor):
         cdef TensorImpl impl = (<Tensor?>tensor).impl
-        cdef Memory memory = self.memories.get(address(impl.storage))
+        cdef StorageValues memory = self.memories.get(address(impl.storage))
         if memory is not None and memory.mark and memory.mark != impl.storage.versions[1] >> 16:
             memory = None
         cdef Node node = history_of(impl)

@@ -1,4 +1,4 @@
-"""A Module that is another in all but how it is called."""
+"""Wrapping a Module so that calling it calls a traced or compiled function."""
 
 from __future__ import annotations
 

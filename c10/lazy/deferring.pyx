@@ -1,4 +1,4 @@
-"""The two ways into a queue: a backend for lazy tensors, and a mode for large CPU tensors."""
+"""The two ways into a queue: a backend for lazy tensors, and the mode of `c10.compile`."""
 
 cimport cython
 from cpython.object cimport PyObject
@@ -55,7 +55,7 @@ cdef class LazyBackend(Backend):
     """Its tensors lie in this process's memory, and inherit the CPU's kernels."""
 
     cdef readonly Queue queue
-    cdef bint is_running  # under the queue's lock: an op is running at once, and so do its own
+    cdef bint is_running  # an op is running unqueued, so the ops that it calls must too
 
     def __init__(self):
         Backend.__init__(self, "lazy", parent=host)
@@ -304,7 +304,7 @@ cdef inline int64_t largest_among(PyObject** args, Py_ssize_t count) noexcept:
 # plan costs much more. Running eagerly is always right. So after a call that lost time, calls with
 # arguments of about its size run without the mode: twice as many each time.
 cdef enum:
-    # Rough picoseconds.
+    # Rough costs and savings, in picoseconds.
     CALL_COST = 1_800_000
     PLANNING_COST = 40_000_000
     BYTE_SAVING = 10
@@ -362,7 +362,7 @@ cdef class Compiled:
 
 
 cdef object call_compiled(Compiled self, PyObject** args, size_t flagged_count, PyObject* names):
-    if thread_state().modes != NULL:  # That mode sees the ops, and may be a caller's Deferring.
+    if thread_state().modes != NULL:  # A mode, perhaps an outer `compile`, must see the ops.
         return vectorcall(self.function, args, flagged_count, names)
     cdef Py_ssize_t keywords = 0 if names == NULL else len(<tuple>names)
     cdef int64_t largest = largest_among(args, PyVectorcall_NARGS(flagged_count) + keywords)

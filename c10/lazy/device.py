@@ -1,4 +1,4 @@
-"""Adds the device "lazy". Every op in the process pays a few nanoseconds for it from then on."""
+"""Importing this module adds the device "lazy"."""
 
 import os
 

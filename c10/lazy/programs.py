@@ -23,8 +23,8 @@ _plans: dict[ArgumentSpec, tuple[Plan, int]] = {}  # the latest to be used comes
 def plan_for(
     program: ArgumentSpec, device: Any, calls: list[Any], cells: list[Any], wanted: list[Any]
 ) -> tuple[Plan, int, bool]:
-    """A plan from the cells that have sources to those that are `wanted`, the bytes that its
-    fusions keep out of memory, and whether it had to be made."""
+    """A plan that computes the `wanted` cells from the sources; how many bytes of temporaries its
+    fusions avoid; and whether it is new, rather than from the cache."""
     entry = _plans.pop(program, None)
     is_new = entry is None
     counts["compiles" if is_new else "cache_hits"] += 1

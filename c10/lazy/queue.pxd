@@ -40,10 +40,10 @@ cdef class Queue
 cdef class Cell:
     cdef Queue queue
     cdef readonly Py_ssize_t index
-    cdef readonly Tensor sketch  # with the window that the cell first had, its root
-    cdef readonly Tensor source  # that window on the data, if there was data before the queue
+    cdef readonly Tensor sketch  # with the geometry of the first tensor seen on the storage
+    cdef readonly Tensor source  # that tensor's data, or None if a queued op makes it
     cdef PyObject* storage  # the PendingStorage that waits for it, or NULL
-    cdef TensorImpl placeholder  # or this, on a placeholder that does
+    cdef TensorImpl placeholder  # or else, an impl on the placeholder that waits for it
 
 
 @cython.final

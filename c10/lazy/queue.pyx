@@ -28,7 +28,7 @@ from c10.lazy.programs import plan_for, run_one_by_one
 from c10.op.registry import host_device
 from c10.op.roles import Copy, Fill
 
-# Past these, a queue runs without being asked. It keeps its sources alive, unlike its results.
+# A queue runs at these sizes. Its sources, the tensors that it reads, stay alive till then.
 cdef enum:
     MAX_CALLS = 4096
     MAX_SOURCE_BYTES = 1 << 28
@@ -239,7 +239,7 @@ cdef object sketched(Queue queue, arg):
     if isinstance(arg, Tensor):
         tensor = <Tensor>arg
         if tensor.impl.dense_id != queue.backend.dense_id:
-            return tensor  # of the host: it must meet the same checks as on any other device
+            return tensor  # a host tensor, which the op must see as being on another device
         return alias_like(tensor.impl, cell_of(queue, tensor.impl).sketch.impl)
     if type(arg) is tuple or type(arg) is list:
         return type(arg)([sketched(queue, item) for item in arg])
@@ -253,7 +253,7 @@ cdef object kept(Queue queue, Op op, int position, arg):
     cdef ArgumentSpec program = queue.program
     if isinstance(arg, Tensor):
         if (<Tensor>arg).impl.dense_id != meta.dense_id:
-            impl = (<Tensor>arg.clone()).impl  # No one tells this queue of writes to the original.
+            impl = (<Tensor>arg.clone()).impl  # The queue would not hear of a write to it.
             arg = alias_like(impl, cell_of(queue, impl).sketch.impl)
         impl = (<Tensor>arg).impl
         cell = queue.cells_by_sketch[key_of(impl.storage)]
@@ -352,7 +352,7 @@ cdef object enqueue(Queue queue, Op op, tuple args):
     try:
         result = op.apply(sketches)
     except Exception:
-        return REFUSED  # Run on the real tensors, it will raise the error in their terms, or work.
+        return REFUSED  # On the real tensors the op either works, or gives a better message.
     cdef list made = [] if op.written else tensors_of(result)
     if op.written:
         if result is not None and result is not sketches[0]:
@@ -440,7 +440,7 @@ cdef int deliver(Cell cell, PendingStorage storage, outcome) except -1:
     if cell.placeholder is not None:
         if isinstance(outcome, Tensor):
             return leave_placeholder(cell.placeholder, (<Tensor>outcome).impl)
-        # It has no way to raise when it is read, so its tensors become undefined.
+        # A placeholder can't raise when it is read, so its tensors become undefined.
         for impl in sharers_of(cell.placeholder):
             (<TensorImpl>impl).dense_id = (<TensorImpl>impl).type_id = UNDEFINED_ID
     elif isinstance(outcome, BaseException):

@@ -1,10 +1,10 @@
 import pytest
+from c10.ir.interpreter import Interpreter
 
 import c10
 from c10.guts import checks
 from c10.guts.checks import InternalError
 from c10.ir import Graph, Value
-from c10.ir.interpreter import Interpreter
 
 
 class Loud:

@@ -161,27 +161,30 @@ def test_a_branch_on_a_draw_takes_eagers_path():
     assert traced.stats["hits"] > 30
 
 
-@c10.library.custom_op
-def while_another_thread_draws(x: c10.Tensor):
-    """Its kernel lets another thread draw from the default generator."""
-    return c10.empty_like(x)
-
-
-@pytest.fixture
-def others_draws():
+@pytest.fixture(scope="module")
+def interleaving():
+    """An op that copies its input while another thread draws, and the list of those draws."""
     drawn = []
 
-    def kernel(out, x):
+    @c10.library.custom_op
+    def while_another_thread_draws(x: c10.Tensor):
+        """A copy."""
+        return c10.empty_like(x)
+
+    @while_another_thread_draws.register_kernel("cpu")
+    def _(out, x):
         thread = threading.Thread(target=lambda: drawn.append(c10.rand(1).item()))
         thread.start()
         thread.join()
         out.copy_(x)
 
-    while_another_thread_draws.register_kernel("cpu", kernel)
-    return drawn
+    return while_another_thread_draws, drawn
 
 
-def test_a_failed_guard_repeats_no_draw_of_another_thread(others_draws):
+def test_a_failed_guard_repeats_no_draw_of_another_thread(interleaving):
+    while_another_thread_draws, others_draws = interleaving
+    others_draws.clear()
+
     def function(x):
         noise = while_another_thread_draws(c10.rand(1))
         return noise if x > 0 else noise * 1
@@ -192,7 +195,9 @@ def test_a_failed_guard_repeats_no_draw_of_another_thread(others_draws):
     assert traced.stats["guard_failures"] == 5
 
 
-def test_a_second_derivative_uses_the_same_mask(others_draws):
+def test_a_second_derivative_uses_the_same_mask(interleaving):
+    while_another_thread_draws, _ = interleaving
+
     def function(x, other):
         return F.dropout(x * while_another_thread_draws(other)) * x
 
@@ -201,4 +206,14 @@ def test_a_second_derivative_uses_the_same_mask(others_draws):
         x = c10.ones(64, requires_grad=True)
         result = traced(x, c10.ones(64))
         assert_close(grad(result.sum(), x, create_graph=True)[0], 2 * result)
+    assert traced.stats["hits"] == 2
+
+
+def test_an_unused_output_adds_no_nan_after_a_write_to_an_input():
+    traced = trace(lambda a, b: ((shared := a.exp()) * 2, (shared * 0).log() + b))
+    for _ in range(3):
+        a, b = c10.zeros(2, requires_grad=True), c10.zeros(2)
+        used, _ = traced(a, b)
+        b.add_(1)
+        assert grad(used.sum(), a)[0].tolist() == [2, 2]
     assert traced.stats["hits"] == 2
