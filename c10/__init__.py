@@ -124,7 +124,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from c10._functions import *  # noqa: F403
 
-c10.op.table.on_first_use(globals(), _ON_FIRST_USE)
+c10.op.table.on_first_use(globals(), _ON_FIRST_USE, c10.op.FUNCTION)
+c10.op.table.offer_deferred()
 
 # From here on, names such as `bool`, `float`, `sum` and `max` are c10's own.
 globals().update(c10.op.exported(c10.op.FUNCTION))

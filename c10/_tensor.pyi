@@ -13,6 +13,9 @@ from numpy import ndarray as _ndarray
 class _aminmax_results(_NamedTuple): min: Tensor; max: Tensor
 class _cummax_results(_NamedTuple): values: Tensor; indices: Tensor
 class _cummin_results(_NamedTuple): values: Tensor; indices: Tensor
+class _frexp_results(_NamedTuple): mantissa: Tensor; exponent: Tensor
+class _geqrf_results(_NamedTuple): a: Tensor; tau: Tensor
+class _histogram_results(_NamedTuple): hist: Tensor; bin_edges: Tensor
 class _kthvalue_results(_NamedTuple): values: Tensor; indices: Tensor
 class _max_dim_results(_NamedTuple): values: Tensor; indices: Tensor
 class _median_dim_results(_NamedTuple): values: Tensor; indices: Tensor
@@ -76,6 +79,7 @@ class Tensor:
     def argwhere(self) -> Tensor: 'A row of coordinates for each nonzero element.'
     def as_strided(self, size: _Index | _Sequence[_Index], stride: _Index | _Sequence[_Index], storage_offset: _Index | None = ...) -> Tensor: "A view of the tensor's storage with any sizes, strides and offset that stay inside it."
     def as_strided_(self, size: _Index | _Sequence[_Index], stride: _Index | _Sequence[_Index], storage_offset: _Index | None = ...) -> Tensor: '`as_strided`, in place.'
+    def as_strided_scatter(self, src: Tensor, size: _Index | _Sequence[_Index], stride: _Index | _Sequence[_Index], storage_offset: _Index | None = ...) -> Tensor: 'A copy with `src` in place of what `as_strided` gives of a contiguous copy.'
     def asin(self) -> Tensor: 'The inverse sine of each element.'
     def asin_(self) -> Tensor: '`asin`, in place.'
     def asinh(self) -> Tensor: 'The inverse hyperbolic sine of each element.'
@@ -110,6 +114,7 @@ class Tensor:
     def broadcast_to(self, *_size: _Any, size: _Index | _Sequence[_Index] = ...) -> Tensor: 'The tensor expanded to a shape.'
     def byte(self, *, memory_format: _Any = ...) -> Tensor: 'The tensor as uint8.'
     def capacity(self) -> _int: "The bytes that the tensor's storage holds: none while its allocation is deferred."
+    def cauchy_(self, median: Tensor | _float = ..., sigma: Tensor | _float = ..., *, generator: _Any | None = ...) -> Tensor: 'Fill with numbers drawn from a Cauchy distribution.'
     def ceil(self) -> Tensor: 'Each element rounded up.'
     def ceil_(self) -> Tensor: '`ceil`, in place.'
     def char(self, *, memory_format: _Any = ...) -> Tensor: 'The tensor as int8.'
@@ -160,6 +165,7 @@ class Tensor:
     def diag_embed(self, offset: _Index = ..., dim1: _Index = ..., dim2: _Index = ...) -> Tensor: 'Matrices over two dimensions that have the last one of `input` as a diagonal.'
     def diagflat(self, offset: _Index = ...) -> Tensor: 'The matrix that has all the elements as a diagonal.'
     def diagonal(self, offset: _Index = ..., dim1: _Index = ..., dim2: _Index = ...) -> Tensor: 'A diagonal of each matrix over two dimensions, as the last dimension.'
+    def diagonal_scatter(self, src: Tensor, offset: _Index = ..., dim1: _Index = ..., dim2: _Index = ...) -> Tensor: 'A copy with `src` in place of what `diagonal` gives.'
     def diff(self, n: _Index = ..., dim: _Index = ..., prepend: Tensor | None = ..., append: Tensor | None = ...) -> Tensor: 'The `n`-th difference between neighbours along `dim`; for bool, whether they differ.'
     def digamma(self) -> Tensor: 'The derivative of `lgamma`, for each element.'
     def digamma_(self) -> Tensor: '`digamma`, in place.'
@@ -215,11 +221,14 @@ class Tensor:
     def frac(self) -> Tensor: 'The part of each element after the point, with its sign.'
     def frac_(self) -> Tensor: '`frac`, in place.'
     def free_memory_(self) -> Tensor: "Give up the tensor's block, keeping its shape. The next use of its data allocates again."
+    def frexp(self) -> _frexp_results: 'Mantissas of magnitude in [0.5, 1) and int32 exponents, which `ldexp` joins again.'
     def gather(self, dim: _Index, index: Tensor, *, sparse_grad: _bool = ...) -> Tensor: 'For each element of `index`, the one of `input` that it names along `dim`.'
     def gcd(self, other: Tensor) -> Tensor: 'The greatest common divisor of each pair of elements.'
     def gcd_(self, other: Tensor) -> Tensor: '`gcd`, in place.'
     def ge(self, other: Tensor | _float) -> Tensor: 'Where `input` is at least `other`.'
     def ge_(self, other: Tensor | _float) -> Tensor: '`ge`, in place.'
+    def geometric_(self, p: Tensor | _float, *, generator: _Any | None = ...) -> Tensor: 'Fill with the numbers of trials up to and including a first success of probability `p`.'
+    def geqrf(self) -> _geqrf_results: 'R with the reflections of Q below its diagonal, and their factors.'
     def ger(self, vec2: Tensor) -> Tensor: 'The product of each element of one vector with each of another.'
     def get_impl(self) -> _Any: ...
     grad: Tensor | _Any
@@ -235,9 +244,12 @@ class Tensor:
     def heaviside(self, values: Tensor) -> Tensor: '0 for each negative element, `values` for each zero, and 1 for each positive one.'
     def heaviside_(self, values: Tensor) -> Tensor: '`heaviside`, in place.'
     def histc(self, bins: _Index = ..., min: Tensor | _float = ..., max: Tensor | _float = ...) -> Tensor: 'How many elements fall in each of `bins` equal bins; if `min == max`, over their range.'
+    def histogram(self, bins: _Any = ..., *, range: _Any | None = ..., weight: Tensor | None = ..., density: _bool = ...) -> _histogram_results: 'The count or weight of the elements in each bin, and the edges. No gradient flows.'
     def hsplit(self, indices_or_sections: _Any) -> _tuple[Tensor, ...]: '`tensor_split` along dimension 1. A number of sections must divide its size.'
     def hypot(self, other: Tensor) -> Tensor: 'sqrt(input**2 + other**2), without overflow.'
     def hypot_(self, other: Tensor) -> Tensor: '`hypot`, in place.'
+    def i0(self) -> Tensor: 'The modified Bessel function of the first kind and order 0, for each element.'
+    def i0_(self) -> Tensor: '`i0`, in place.'
     def igamma(self, other: Tensor) -> Tensor: 'The probability that a gamma variable of shape `input` and rate 1 is below `other`.'
     def igamma_(self, other: Tensor) -> Tensor: '`igamma`, in place.'
     def igammac(self, other: Tensor) -> Tensor: '1 - `igamma`, accurate where it is tiny.'
@@ -250,6 +262,8 @@ class Tensor:
     def index_fill_(self, dim: _Index, index: Tensor, value: Tensor | _float) -> Tensor: '`index_fill`, in place.'
     def index_put(self, indices: _Any, values: Tensor, accumulate: _bool = ...) -> Tensor: 'A copy with `values` written, or with `accumulate` added, at `input[indices]`.'
     def index_put_(self, indices: _Any, values: Tensor, accumulate: _bool = ...) -> Tensor: '`index_put`, in place.'
+    def index_reduce(self, dim: _Index, index: Tensor, source: Tensor, reduce: str, *, include_self: _bool = ...) -> Tensor: 'A copy with the slices of `source` folded into those that `index` names.'
+    def index_reduce_(self, dim: _Index, index: Tensor, source: Tensor, reduce: str, *, include_self: _bool = ...) -> Tensor: '`index_reduce`, in place.'
     def index_select(self, dim: _Index, index: Tensor) -> Tensor: 'The slices of a dimension that a vector of indices names.'
     def inner(self, other: Tensor) -> Tensor: 'Sum the product over the last dimension of each.'
     def int(self, *, memory_format: _Any = ...) -> Tensor: 'The tensor as int32.'
@@ -284,6 +298,8 @@ class Tensor:
     layout: _Any
     def lcm(self, other: Tensor) -> Tensor: 'The least common multiple of each pair of elements.'
     def lcm_(self, other: Tensor) -> Tensor: '`lcm`, in place.'
+    def ldexp(self, other: Tensor) -> Tensor: '`input * 2 ** other`, even where the power alone would be out of range.'
+    def ldexp_(self, other: Tensor) -> Tensor: '`ldexp`, in place.'
     def le(self, other: Tensor | _float) -> Tensor: 'Where `input` is at most `other`.'
     def le_(self, other: Tensor | _float) -> Tensor: '`le`, in place.'
     def lerp(self, end: Tensor, weight: Tensor | _float) -> Tensor: '`input + weight * (end - input)`, exact at both ends.'
@@ -302,8 +318,10 @@ class Tensor:
     def log2(self) -> Tensor: 'The logarithm to base 2 of each element.'
     def log2_(self) -> Tensor: '`log2`, in place.'
     def log_(self) -> Tensor: '`log`, in place.'
+    def log_normal_(self, mean: Tensor | _float = ..., std: Tensor | _float = ..., *, generator: _Any | None = ...) -> Tensor: 'Fill with numbers whose logarithms are normal, with this mean and standard deviation.'
     def log_softmax(self, dim: _Index | None = ..., dtype: _dtype | None = ...) -> Tensor: 'The logarithm of `softmax`, computed without overflow or underflow.'
     def logaddexp(self, other: Tensor) -> Tensor: 'log(e**input + e**other), without overflow.'
+    def logaddexp2(self, other: Tensor) -> Tensor: 'log2(2 ** input + 2 ** other), without overflow.'
     def logcumsumexp(self, dim: _Index) -> Tensor: 'log(cumsum(exp(x))) along `dim`, computed without overflow.'
     def logdet(self) -> Tensor: 'The logarithm of each determinant: NaN where it is negative.'
     def logical_and(self, other: Tensor) -> Tensor: 'Where both elements are nonzero.'
@@ -364,6 +382,8 @@ class Tensor:
     def multiply(self, other: Tensor | _float) -> Tensor: 'The product of each pair of elements.'
     def multiply_(self, other: Tensor | _float) -> Tensor: '`mul`, in place.'
     def mv(self, vec: Tensor) -> Tensor: 'The product of a matrix and a vector.'
+    def mvlgamma(self, p: _Index) -> Tensor: 'The logarithm of the gamma function of dimension `p`, for each element.'
+    def mvlgamma_(self, p: _Index) -> Tensor: '`mvlgamma`, in place.'
     def nan_to_num(self, nan: Tensor | _float | None = ..., posinf: Tensor | _float | None = ..., neginf: Tensor | _float | None = ...) -> Tensor: "NaN and the infinities replaced: by default with 0 and the dtype's extremes."
     def nan_to_num_(self, nan: Tensor | _float | None = ..., posinf: Tensor | _float | None = ..., neginf: Tensor | _float | None = ...) -> Tensor: '`nan_to_num`, in place.'
     def nanmean(self, dim: _Index | _Sequence[_Index] | None = ..., keepdim: _bool = ..., *, dtype: _dtype | None = ..., axis: _Any = ..., keepdims: _bool = ...) -> Tensor: 'The mean over `dim`, or of all elements, leaving out NaNs.'
@@ -376,6 +396,7 @@ class Tensor:
     def nanquantile(self, q: Tensor | _float, dim: _Index | None = ..., keepdim: _bool = ..., *, interpolation: str = ..., axis: _Any = ..., keepdims: _bool = ...) -> Tensor: '`quantile` of the elements that are not NaN.'
     def nansum(self, dim: _Index | _Sequence[_Index] | None = ..., keepdim: _bool = ..., *, dtype: _dtype | None = ..., axis: _Any = ..., keepdims: _bool = ...) -> Tensor: 'The sum over `dim`, or of all elements, leaving out NaNs.'
     def narrow(self, dim: _Index, start: _Any, length: _Index) -> Tensor: '`length` consecutive slices of a dimension.'
+    def narrow_copy(self, dim: _Index, start: _Index, length: _Index) -> Tensor: 'A contiguous copy of what `narrow` gives.'
     nbytes: _int
     ndim: _int
     def ndimension(self) -> _int: ...
@@ -388,17 +409,23 @@ class Tensor:
     def nelement(self) -> _int: ...
     def new(self, *args: _Any, device: _Any = ...) -> Tensor: ...
     def new_empty(self, *_size: _Any, size: _Index | _Sequence[_Index] = ..., dtype: _dtype | None = ..., device: _device | str | None = ..., requires_grad: _bool = ..., pin_memory: _bool = ..., layout: _Any = ...) -> Tensor: "A tensor of uninitialised elements with this one's dtype and device."
+    def new_empty_strided(self, size: _Index | _Sequence[_Index], stride: _Index | _Sequence[_Index], *, dtype: _dtype | None = ..., device: _device | str | None = ..., requires_grad: _bool = ..., pin_memory: _bool = ..., layout: _Any = ...) -> Tensor: '`empty_strided`, by default with the dtype and device of `input`.'
     def new_full(self, size: _Index | _Sequence[_Index], fill_value: Tensor | _float, *, dtype: _dtype | None = ..., device: _device | str | None = ..., requires_grad: _bool = ..., pin_memory: _bool = ..., layout: _Any = ...) -> Tensor: "A tensor with this one's dtype and device whose every element is `fill_value`."
     def new_ones(self, *_size: _Any, size: _Index | _Sequence[_Index] = ..., dtype: _dtype | None = ..., device: _device | str | None = ..., requires_grad: _bool = ..., pin_memory: _bool = ..., layout: _Any = ...) -> Tensor: "A tensor of ones with this one's dtype and device."
     def new_tensor(self, data: _Any, *, dtype: _dtype | None = ..., device: _device | str | None = ..., requires_grad: _bool = ..., pin_memory: _bool = ..., layout: _Any = ...) -> Tensor: "As `tensor`, with this tensor's dtype and device."
     def new_zeros(self, *_size: _Any, size: _Index | _Sequence[_Index] = ..., dtype: _dtype | None = ..., device: _device | str | None = ..., requires_grad: _bool = ..., pin_memory: _bool = ..., layout: _Any = ...) -> Tensor: "A tensor of zeros with this one's dtype and device."
+    def nextafter(self, other: Tensor) -> Tensor: 'The float next to each element of `input`, in the direction of `other`.'
+    def nextafter_(self, other: Tensor) -> Tensor: '`nextafter`, in place.'
     def nonzero(self, *, as_tuple: _bool = ...) -> _Any: 'The coordinates of the nonzero elements: a row for each, or with `as_tuple` their columns.'
+    def nonzero_static(self, *, size: _Index, fill_value: _Index = ...) -> Tensor: 'The first `size` rows of `nonzero`, padded with `fill_value` if there are fewer.'
     def norm(self, p: _Any = ..., dim: _Index | _Sequence[_Index] | None = ..., keepdim: _bool = ..., dtype: _dtype | None = ..., *, axis: _Any = ..., keepdims: _bool = ...) -> Tensor: 'The `p`-norm over `dim`, or of all elements; "fro" is 2, and "nuc" the nuclear norm.'
     def normal_(self, mean: Tensor | _float = ..., std: Tensor | _float = ..., *, generator: _Any | None = ...) -> Tensor: 'Fill with numbers drawn from a normal distribution.'
     def not_equal(self, other: Tensor | _float) -> Tensor: 'Where the elements differ.'
     def not_equal_(self, other: Tensor | _float) -> Tensor: '`ne`, in place.'
     def numel(self) -> _int: ...
     def numpy(self, *, force: _bool = ...) -> _ndarray: ...
+    def orgqr(self, input2: Tensor) -> Tensor: "`linalg.householder_product`, under LAPACK's name."
+    def ormqr(self, input2: Tensor, input3: Tensor, left: _bool = ..., transpose: _bool = ...) -> Tensor: '`input3` times the Q that `geqrf` packed in `input` and `input2`, from the left or right.'
     def outer(self, vec2: Tensor) -> Tensor: 'The product of each element of one vector with each of another.'
     def permute(self, *_dims: _Any, dims: _Index | _Sequence[_Index] = ...) -> Tensor: 'The dimensions in another order.'
     def pin_memory(self) -> Tensor: 'The tensor itself: no backend needs its source memory locked.'
@@ -410,6 +437,8 @@ class Tensor:
     def pow_(self, exponent: Tensor | _float) -> Tensor: '`pow`, in place.'
     def prelu(self, weight: Tensor) -> Tensor: '`leaky_relu` with a learnt slope: one in all, or one for each channel.'
     def prod(self, dim: _Index | None = ..., keepdim: _bool = ..., *, dtype: _dtype | None = ..., axis: _Any = ..., keepdims: _bool = ...) -> Tensor: 'The product over `dim`, or of all elements. Integers are multiplied as int64 by default.'
+    def put(self, index: Tensor, source: Tensor, accumulate: _bool = ...) -> Tensor: 'A copy with `source` written, or added, at indices into the flattened input.'
+    def put_(self, index: Tensor, source: Tensor, accumulate: _bool = ...) -> Tensor: '`put`, in place.'
     def qr(self, some: _bool = ...) -> _qr_results: '`linalg.qr`.'
     def quantile(self, q: Tensor | _float, dim: _Index | None = ..., keepdim: _bool = ..., *, interpolation: str = ..., axis: _Any = ..., keepdims: _bool = ...) -> Tensor: 'The quantiles `q` along `dim`, or of all elements. A vector `q` adds a first dimension.'
     def rad2deg(self) -> Tensor: 'Each angle, from radians to degrees.'
@@ -427,6 +456,8 @@ class Tensor:
     def relu_(self, inplace: _bool = ...) -> Tensor: '`relu`, in place.'
     def remainder(self, other: Tensor | _float) -> Tensor: 'What `floor_divide` leaves, which has the sign of the divisor.'
     def remainder_(self, other: Tensor | _float) -> Tensor: '`remainder`, in place.'
+    def renorm(self, p: Tensor | _float, dim: _Index, maxnorm: Tensor | _float) -> Tensor: 'Scale down each slice along `dim` whose p-norm is above `maxnorm`, to that norm.'
+    def renorm_(self, p: Tensor | _float, dim: _Index, maxnorm: Tensor | _float) -> Tensor: '`renorm`, in place.'
     def repeat(self, *_repeats: _Any, repeats: _Index | _Sequence[_Index] = ...) -> Tensor: 'The tensor repeated along each dimension, of which `repeats` may add more in front.'
     def repeat_interleave(self, repeats: Tensor | _float | None = ..., dim: _Index | None = ..., *, output_size: _Index | None = ...) -> Tensor: 'Each slice of `dim` (or each element) repeated in place, all alike or each by its own count.'
     requires_grad: _bool

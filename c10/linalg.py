@@ -3,12 +3,14 @@
 from c10._tensor import Tensor
 from c10.op import LINALG, exported, ops
 from c10.op.linalg.batches import LinAlgError as LinAlgError
+from c10.op.table import on_first_use
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from c10._linalg import *  # noqa: F403
 
 globals().update(exported(LINALG))
+on_first_use(globals(), {}, LINALG)
 matmul, matrix_exp = ops.matmul, ops.matrix_exp
 
 

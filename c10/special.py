@@ -22,13 +22,26 @@ from c10 import igamma as gammainc
 from c10 import igammac as gammaincc
 from c10 import lgamma as gammaln
 from c10 import sigmoid as expit
+from c10.op.elementwise._bessel import i0
+from c10.op.elementwise._zeta import mvlgamma as multigammaln
 from c10.op.table import ops
 
 entr, erfcx, xlog1py = ops.special_entr, ops.special_erfcx, ops.special_xlog1py
 ndtr, log_ndtr, ndtri = ops.special_ndtr, ops.special_log_ndtr, ops.special_ndtri
+i0e, i1, i1e, zeta = ops.special_i0e, ops.special_i1, ops.special_i1e, ops.special_zeta
+bessel_j0, bessel_j1 = ops.special_bessel_j0, ops.special_bessel_j1
+bessel_y0, bessel_y1 = ops.special_bessel_y0, ops.special_bessel_y1
+modified_bessel_i0, modified_bessel_i1 = i0, i1
+modified_bessel_k0 = ops.special_modified_bessel_k0
+modified_bessel_k1 = ops.special_modified_bessel_k1
+scaled_modified_bessel_k0 = ops.special_scaled_modified_bessel_k0
+scaled_modified_bessel_k1 = ops.special_scaled_modified_bessel_k1
 
 __all__ = [
-    "digamma", "entr", "erf", "erfc", "erfcx", "erfinv", "exp2", "expit", "expm1", "gammainc",
-    "gammaincc", "gammaln", "log1p", "log_ndtr", "log_softmax", "logit", "logsumexp", "ndtr",
-    "ndtri", "polygamma", "psi", "round", "sinc", "softmax", "xlog1py", "xlogy",
+    "bessel_j0", "bessel_j1", "bessel_y0", "bessel_y1", "digamma", "entr", "erf", "erfc", "erfcx",
+    "erfinv", "exp2", "expit", "expm1", "gammainc", "gammaincc", "gammaln", "i0", "i0e", "i1",
+    "i1e", "log1p", "log_ndtr", "log_softmax", "logit", "logsumexp", "modified_bessel_i0",
+    "modified_bessel_i1", "modified_bessel_k0", "modified_bessel_k1", "multigammaln", "ndtr",
+    "ndtri", "polygamma", "psi", "round", "scaled_modified_bessel_k0", "scaled_modified_bessel_k1",
+    "sinc", "softmax", "xlog1py", "xlogy", "zeta",
 ]  # fmt: skip

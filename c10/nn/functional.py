@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import math
 import sys
+from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import c10
@@ -12,9 +14,10 @@ from c10.nn.attention import multi_head_attention_forward as multi_head_attentio
 from c10.op.create.sampling import widest_float
 from c10.op.nn.loss import check_broadcasts_to, chosen_reduction, reduced
 from c10.op.reduce.scaling import widened
-from c10.op.table import NN, exported, ops
+from c10.op.table import NN, exported, on_first_use, ops
 
 globals().update(exported(NN))
+on_first_use(globals(), {}, NN)
 unfold, fold = ops.im2col, ops.col2im  # Tensor.unfold is another op.
 sys.modules["c10.nn.volumes"] = sys.modules[__name__]  # where 0.1's pickles find the 3-d ops
 
@@ -47,18 +50,35 @@ def gumbel_softmax(
     return one_hot + (soft - soft.detach())
 
 
+def _alpha_drop(input: Tensor, shape: Any, p: float, inplace: bool) -> Tensor:
+    least = -1.7580993408473766
+    dropped = input.new_empty(shape).bernoulli_(p).bool()
+    result = (input.masked_fill(dropped, least) - least * p) * (
+        (1 - p) * (1 + p * least**2)
+    ) ** -0.5
+    return input.copy_(result) if inplace else result
+
+
 def alpha_dropout(
     input: Tensor, p: float = 0.5, training: bool = False, inplace: bool = False
 ) -> Tensor:
     """Set elements to SELU's least value, then restore a mean of 0 and a variance of 1."""
     if not training or p in (0, 1):
         return ops.dropout(input, p, training, inplace)
-    least = -1.7580993408473766
-    dropped = c10.empty_like(input).bernoulli_(p).bool()
-    result = (input.masked_fill(dropped, least) - least * p) * (
-        (1 - p) * (1 + p * least**2)
-    ) ** -0.5
-    return input.copy_(result) if inplace else result
+    return _alpha_drop(input, input.shape, p, inplace)
+
+
+def feature_alpha_dropout(
+    input: Tensor, p: float = 0.5, training: bool = False, inplace: bool = False
+) -> Tensor:
+    """`alpha_dropout` of whole channels of an (N, C, ...) input."""
+    if not training or p in (0, 1):
+        return ops.dropout(input, p, training, inplace)
+    if input.dim() < 2:
+        raise RuntimeError(
+            f"feature_alpha_dropout: expected 2 or more dimensions, got {input.dim()}"
+        )
+    return _alpha_drop(input, (*input.shape[:2], *[1] * (input.dim() - 2)), p, inplace)
 
 
 def local_response_norm(
@@ -67,6 +87,8 @@ def local_response_norm(
     """input / (k + alpha * the mean square over `size` neighbouring channels) ** beta."""
     if input.dim() < 3:
         raise ValueError(f"local_response_norm: expected 3 or more dimensions, got {input.dim()}")
+    if not input.numel():
+        return input
     x = input.to(widest_float(input))  # in which the squares are in range
     squares = ops.pad(x.square(), (0, 0) * (input.dim() - 2) + (size // 2, (size - 1) // 2))
     result = x / (k + alpha * squares.unfold(1, size, 1).mean(-1)) ** beta
@@ -104,6 +126,8 @@ def embedding_bag(
 
     A bag is a row of a matrix of indices, or the stretch of a vector from one offset to the next.
     """
+    if input.is_floating_point() and weight.dtype is c10.int64:  # PyTorch's earlier order
+        input, weight = weight, input
     if input.dim() != (2 if offsets is None else 1) or mode not in ("sum", "mean", "max"):
         raise ValueError(
             "embedding_bag: expected a matrix, or a vector with offsets, and a mode of sum, mean "
@@ -236,7 +260,7 @@ def margin_ranking_loss(
 ) -> Tensor:
     """max(0, margin - target (input1 - input2))."""
     _check_same_dims("margin_ranking_loss", input1, input2, target)
-    losses = (margin - target * (input1 - input2)).clamp(min=0)
+    losses = (-target * (input1 - input2) + margin).clamp(min=0)
     return _reduced("margin_ranking_loss", losses, size_average, reduce, reduction)
 
 
@@ -255,7 +279,7 @@ def cosine_embedding_loss(
             "cosine_embedding_loss: expected inputs (N, D) and a target (N), or without N, got "
             f"{tuple(input1.shape)}, {tuple(input2.shape)} and {tuple(target.shape)}"
         )
-    cosine = ops.cosine_similarity(input1, input2, -1)
+    cosine = ops.cosine_similarity(input1.to(c10.result_type(input1, 1.0)), input2, -1)
     losses = (target == 1) * (1 - cosine) + (target == -1) * (cosine - margin).clamp(min=0)
     return _reduced("cosine_embedding_loss", losses, size_average, reduce, reduction)
 
@@ -273,12 +297,48 @@ def triplet_margin_loss(
     reduction: str = "mean",
 ) -> Tensor:
     """max(0, margin + distance to `positive` - distance to `negative`)."""
-    _check_same_dims("triplet_margin_loss", anchor, positive, negative)
+    distance = partial(ops.pairwise_distance, p=p, eps=eps)
+    losses = _triplet("triplet_margin_loss", anchor, positive, negative, distance, margin, swap)
+    return _reduced("triplet_margin_loss", losses, size_average, reduce, reduction)
+
+
+def triplet_margin_with_distance_loss(
+    anchor: Tensor,
+    positive: Tensor,
+    negative: Tensor,
+    *,
+    distance_function: Callable[[Tensor, Tensor], Tensor] | None = None,
+    margin: float = 1.0,
+    swap: bool = False,
+    reduction: str = "mean",
+) -> Tensor:
+    """`triplet_margin_loss` with any distance."""
+    op = "triplet_margin_with_distance_loss"
+    distance = ops.pairwise_distance if distance_function is None else distance_function
+    losses = _triplet(op, anchor, positive, negative, distance, margin, swap)
+    return _reduced(op, losses, None, None, reduction)
+
+
+def _triplet(
+    op: str, anchor: Tensor, positive: Tensor, negative: Tensor,
+    distance: Callable[[Tensor, Tensor], Tensor], margin: float, swap: bool,
+) -> Tensor:  # fmt: skip
+    _check_same_dims(op, anchor, positive, negative)
     if margin < 0:
-        raise ValueError(f"triplet_margin_loss: expected a margin of 0 or more, got {margin}")
-    near, far = (ops.pairwise_distance(anchor, other, p, eps) for other in (positive, negative))
+        raise ValueError(f"{op}: expected a margin of 0 or more, got {margin}")
+    near, far = distance(anchor, positive), distance(anchor, negative)
     if swap:
-        far = far.minimum(ops.pairwise_distance(positive, negative, p, eps))
-    return _reduced(
-        "triplet_margin_loss", (margin + near - far).clamp(min=0), size_average, reduce, reduction
-    )
+        far = far.minimum(distance(positive, negative))
+    return (margin + near - far).clamp(min=0)
+
+
+def upsample(
+    input: Tensor, size: Any = None, scale_factor: Any = None, mode: str = "nearest",
+    align_corners: bool | None = None,
+) -> Tensor:  # fmt: skip
+    """An older name of `interpolate`."""
+    return ops.interpolate(input, size, scale_factor, mode, align_corners)
+
+
+upsample_nearest = partial(upsample, mode="nearest")
+upsample_bilinear = partial(upsample, mode="bilinear", align_corners=True)

@@ -16,7 +16,8 @@ if TYPE_CHECKING:
 __all__ = [
     "ALL_FORMS", "BOOLS", "COMMON", "CONSTANT", "FACTORY", "FIRST", "FLOATS", "FUNCTION", "INPLACE",
     "INTEGERS", "LINALG", "LOGICAL", "METHOD", "NN", "NUMBERS", "OUT", "TO_BOOL", "TO_FLOAT",
-    "TO_NUMBER", "binary", "composite", "declarer", "ops", "pointwise", "structured", "unary",
+    "TO_NUMBER", "binary", "composite", "declarer", "deferred", "ops", "pointwise", "structured",
+    "unary",
 ]  # fmt: skip
 
 COMMON, TO_FLOAT, TO_BOOL, LOGICAL, FIRST, TO_NUMBER = PROMOTIONS
@@ -41,6 +42,8 @@ def declarer(family: Callable[..., Any], **defaults: Any) -> Callable[..., Any]:
 composite = declarer(Op)
 structured = declarer(Structured)
 pointwise = declarer(Pointwise, forms=ALL_FORMS)
+# For a topic's modules that load on first use, which are too late for `c10.op` to mark their ops.
+deferred = declarer(Op, group="wide", built_in=True)
 
 
 def _one_operand(input: Tensor) -> None: ...

@@ -8,8 +8,9 @@ from importlib import import_module
 from importlib.machinery import EXTENSION_SUFFIXES
 from types import SimpleNamespace
 
-from c10._tensor import fill_slot, install
+from c10._tensor import Tensor, fill_slot, install
 from c10.guts.checks import check
+from c10.op.deferred import DEFERRED
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -28,6 +29,8 @@ ops = SimpleNamespace()
 TOPICS = ("tensor", "create", "shape", "index", "elementwise", "reduce", "linalg", "nn")
 
 _result_types: dict[str, type] = {}
+# The modules of ops that load on first use, until `declared` imports them all.
+_waiting: list[str] = []
 
 
 def import_topics(package: str) -> None:
@@ -49,10 +52,42 @@ def import_topics(package: str) -> None:
             gc.enable()
 
 
-def on_first_use(namespace: dict[str, Any], sources: dict[str, str]) -> None:
-    """Give a module names to import when first used, each from "module" or "module:name"."""
+class _DeferredMethod:
+    """Stands in for a method of Tensor until it is looked up. Its module then replaces it."""
+
+    def __init__(self, name: str, module: str) -> None:
+        self.name, self.module = name, module
+
+    def __get__(self, instance: object, owner: type) -> object:
+        import_module(self.module)
+        return vars(Tensor)[self.name].__get__(instance, owner)
+
+
+def deferred_names(form: int) -> dict[str, str]:
+    """The names in a form's namespace whose ops load on first use, each with its module."""
+    return {
+        name: module for module, forms in DEFERRED.items() for name in forms.get(form, "").split()
+    }
+
+
+def offer_deferred() -> None:
+    """Make the ops that load on first use reachable as methods, by name and through `declared`."""
+    _waiting.extend(DEFERRED)
+    for name, module in deferred_names(METHOD).items():
+        install(name, _DeferredMethod(name, module))
+
+
+def on_first_use(namespace: dict[str, Any], sources: dict[str, str], form: int = 0) -> None:
+    """Give a module names to import when first used, each from "module" or "module:name".
+
+    With a form, it also gets that namespace's ops that load on first use.
+    """
+    deferred = deferred_names(form)
 
     def load(name: str) -> object:
+        if name in deferred:
+            import_module(deferred[name])
+            return namespace.setdefault(name, exported(form)[name])
         if name not in sources:
             raise AttributeError(f"module {namespace['__name__']!r} has no attribute {name!r}")
         module, _, attribute = sources[name].partition(":")
@@ -60,7 +95,7 @@ def on_first_use(namespace: dict[str, Any], sources: dict[str, str]) -> None:
         namespace[name] = getattr(found, attribute) if attribute else found
         return namespace[name]
 
-    namespace.update(__getattr__=load, __dir__=lambda: sorted({*namespace, *sources}))
+    namespace.update(__getattr__=load, __dir__=lambda: sorted({*namespace, *sources, *deferred}))
 
 
 def publish(op: Op) -> None:
@@ -90,16 +125,24 @@ def spellings(op: Op) -> list[tuple[str, Op]]:
 
 
 def declared() -> list[Op]:
-    """Every op, without the in-place forms."""
+    """Every op, without the in-place forms. It imports those that load on first use."""
+    for module in tuple(_waiting):
+        import_module(module)
+    _waiting.clear()
+    return loaded()
+
+
+def loaded() -> list[Op]:
+    """The ops declared so far, without the in-place forms."""
     return [op for op in vars(ops).values() if op.functional is None]
 
 
 def exported(form: int) -> dict[str, Op]:
-    """The contents of the namespace of a form: FUNCTION, NN or LINALG."""
+    """The loaded contents of the namespace of a form: FUNCTION, NN or LINALG."""
     prefix = "linalg_" if form == LINALG else ""
     return {
         name.removeprefix(prefix): spelled
-        for op in declared()
+        for op in loaded()
         if op.forms & form
         for name, spelled in spellings(op)
     }
@@ -107,6 +150,8 @@ def exported(form: int) -> dict[str, Op]:
 
 def find_op(name: str) -> Op:
     """The op with this name. Pickles call this, and may give a name that the op once had."""
+    if name not in vars(ops):
+        declared()
     if name not in vars(ops):
         from c10.op._former_names import RENAMED
 

@@ -31,7 +31,7 @@ from c10.op.shapes cimport broadcasts_to
 from c10.op.writing cimport begin_write
 
 from c10.op.cpu.backend import cpu
-from c10.op.table import declared
+from c10.op.table import loaded
 
 cdef BackendBase CPU = cpu
 cdef int CPU_ID = CPU.dense_id
@@ -415,7 +415,7 @@ cdef class CopyKernel(PointwiseKernel):
 
 cdef int register_kernels() except -1:
     cdef set names = loop_names()
-    for op in declared():
+    for op in loaded():
         if isinstance(op, Pointwise) and op.name in names:
             op.register(cpu.type_id, LoopKernel(op), replaceable=True)
     return 0

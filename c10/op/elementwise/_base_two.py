@@ -1,0 +1,87 @@
+"""Mantissas, exponents and neighbours of floats, and sums of powers of two."""
+
+from __future__ import annotations
+
+from math import inf, log, log2
+
+from c10.guts.checks import check
+from c10.guts.limits import finfo
+from c10.op.annotations import Tensor
+from c10.op.declare import ALL_FORMS, FUNCTION, METHOD, OUT, TO_FLOAT, deferred, ops, pointwise
+from c10.op.reduce.scaling import widened
+
+
+@pointwise(
+    promote=TO_FLOAT,
+    group="wide",
+    built_in=True,
+    derivative={
+        "input": lambda grad, other: ldexp(grad, other),
+        "other": lambda grad, result: grad * result * log(2),
+    },
+)
+def ldexp(input: Tensor, other: Tensor) -> Tensor:
+    """`input * 2 ** other`, even where the power alone would be out of range."""
+    limit = 1000 if input.element_size() == 8 else 120
+    exponent = ops.where(other.isinf(), other, other.clamp(-3 * limit, 3 * limit))
+    first = exponent.trunc().clamp(-limit, limit)
+    second = (exponent - first).trunc().clamp(-limit, limit)
+    # The largest step comes last, so that a subnormal result is rounded once.
+    return input * (exponent - first - second).exp2() * second.exp2() * first.exp2()
+
+
+def _exponent(x: Tensor) -> Tensor:
+    """The e that puts |x| / 2 ** e in [0.5, 1), as a float. It is 0 for 0, inf and NaN."""
+    size = ops.where(x.isfinite() & (x != 0), x.detach().abs(), 0.5)
+    rough = size.log2().floor() + 1  # The logarithm may round across an integer.
+    mantissa = ldexp(size, -rough)
+    return ops.where(mantissa < 0.5, rough - 1, rough + (mantissa >= 1))
+
+
+@deferred(forms=FUNCTION | METHOD | OUT, returns=("mantissa", "exponent"))
+def frexp(input: Tensor) -> tuple[Tensor, Tensor]:
+    """Mantissas of magnitude in [0.5, 1) and int32 exponents, which `ldexp` joins again."""
+    check(input.is_floating_point(), "frexp: expected a floating tensor, got {}", input.dtype)
+    exponent = _exponent(widened(input))
+    return ldexp(widened(input), -exponent).to(input.dtype), exponent.int()
+
+
+@deferred(
+    forms=ALL_FORMS,
+    derivative={
+        "input": lambda grad, input, other: ops.where(input != other, grad, 0),
+        "other": lambda grad: ops.zeros_like(grad),
+    },
+)
+def nextafter(input: Tensor, other: Tensor) -> Tensor:
+    """The float next to each element of `input`, in the direction of `other`."""
+    kind = ops.result_type(input, other)
+    check(kind.is_floating_point, "nextafter: expected floating tensors, got {}", kind)
+    x, goal, limits = widened(input.to(kind)), widened(other.to(kind)), finfo(kind)
+    size, grows = x.abs(), (x == 0) | ((goal > x) == (x > 0))
+    # Below a power of two the floats are twice as dense. Subnormals are evenly spaced.
+    exponent = _exponent(ops.where(grows, size, size * (1 - limits.eps / 2)).clamp(min=limits.tiny))
+    gap = ldexp(ops.ones_like(exponent), exponent + (log2(limits.eps) - 1))
+    moved = ops.where(grows, size + gap, ops.where(size == inf, limits.max, size - gap))
+    found = ops.where(x == goal, goal, moved.copysign(ops.where(x == 0, goal, x)))
+    return ops.where(goal.isnan(), goal, found).to(kind)
+
+
+def _share(grad: Tensor, own: Tensor, other: Tensor) -> Tensor:
+    return grad * (ops.where(own.isinf() & (own == other), 0, own - other) * log(2)).sigmoid()
+
+
+@pointwise(
+    forms=FUNCTION | METHOD | OUT,
+    promote=TO_FLOAT,
+    group="wide",
+    built_in=True,
+    derivative={
+        "input": lambda grad, input, other: _share(grad, input, other),
+        "other": lambda grad, input, other: _share(grad, other, input),
+    },
+)
+def logaddexp2(input: Tensor, other: Tensor) -> Tensor:
+    """log2(2 ** input + 2 ** other), without overflow."""
+    gap = ops.where(input == other, 0, input - other).abs()
+    return input.maximum(other) + (-gap).exp2().log1p() / log(2)

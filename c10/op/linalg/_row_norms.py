@@ -1,0 +1,35 @@
+"""Limits on the norms of slices, and distances between rows."""
+
+from __future__ import annotations
+
+from c10.guts.checks import check
+from c10.op.annotations import Tensor
+from c10.op.declare import ALL_FORMS, FUNCTION, NN, deferred, ops
+from c10.op.reduce.scaling import widened
+from c10.op.shapes import wrap_dim
+
+
+@deferred(
+    forms=ALL_FORMS, sample=lambda make, n: (make(n, n), 2.0, 0, 1.0), autocast="float32 on gpu"
+)
+def renorm(input: Tensor, p: float, dim: int, maxnorm: float) -> Tensor:
+    """Scale down each slice along `dim` whose p-norm is above `maxnorm`, to that norm."""
+    check(
+        input.ndim > 1 and p > 0 and maxnorm >= 0,
+        "renorm: expected 2 or more dimensions, p > 0 and maxnorm >= 0, got {}, {} and {}",
+        input.ndim, p, maxnorm,
+    )  # fmt: skip
+    dim = wrap_dim(dim, input.ndim, "renorm")
+    others = [d for d in range(input.ndim) if d != dim]
+    norms = ops.linalg_vector_norm(widened(input), p, others, True)
+    return (input * ops.where(norms > maxnorm, maxnorm / (norms + 1e-7), 1)).to(input.dtype)
+
+
+@deferred(forms=FUNCTION | NN, sample=lambda make, n: (make(n, 3),), autocast="float32")
+def pdist(input: Tensor, p: float = 2.0) -> Tensor:
+    """The p-norm distance between each two rows, in the order of the upper triangle."""
+    message = "pdist: expected a matrix and a p of 0 or more, got shape {} and {}"
+    check(input.ndim == 2 and p >= 0, message, tuple(input.shape), p)
+    first, second = ops.triu_indices(len(input), len(input), 1, device=input.device)
+    distances = ops.cdist(input, input, p, "donot_use_mm_for_euclid_dist")
+    return distances[first, second]
