@@ -53,7 +53,7 @@ ifdef ARGS
 	$(BIN)/python tools/opinfo.py $(ARGS)
 else
 	printf '%s\n' forward gradgrad grad tangent errors aliases | \
-	xargs -P 2 -n 1 $(BIN)/python tools/opinfo.py core nn wide --check
+	xargs -P 2 -n 1 $(BIN)/python tools/opinfo.py core nn wide rest --check
 endif
 
 fuzz: build

@@ -11,7 +11,6 @@ from typing import Any
 
 from c10.as_torch.devices import answering
 from c10.nn import Linear, Module, init, utils
-from c10.nn import functional as F
 from c10.nn.conv import ConvBase
 from c10.nn.layer import Sizes, per_dimension
 from c10.nn.loss import Loss, WeightedLoss
@@ -46,11 +45,6 @@ Module.__getattr__ = _member  # type: ignore[method-assign]
 # Names that PyTorch has deprecated.
 old_init = SimpleNamespace(**{name[:-1]: f for name, f in vars(init).items() if name.endswith("_")})
 old_utils = SimpleNamespace(clip_grad_norm=utils.clip_grad_norm_)
-old_functional = SimpleNamespace(
-    upsample=F.interpolate,
-    upsample_nearest=F.interpolate,
-    upsample_bilinear=partial(F.interpolate, mode="bilinear", align_corners=True),
-)
 
 
 class DataParallel(Module):

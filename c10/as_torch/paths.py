@@ -60,13 +60,14 @@ SOURCES: dict[str, tuple[str, ...]] = {
     **_each("torch.nn", "common_types", ".layers"),
     **_each(
         "torch.nn.modules",
-        "activation batchnorm container conv distance dropout flatten fold instancenorm linear "
-        "loss module normalization padding pixelshuffle pooling sparse upsampling utils",
+        "activation adaptive batchnorm channelshuffle container conv distance dropout flatten "
+        "fold instancenorm linear loss module normalization padding pixelshuffle pooling sparse "
+        "upsampling utils",
         *_NN,
     ),
     "torch.nn.modules.rnn": (*_NN, "c10.nn.utils.rnn"),
     "torch.nn.modules.transformer": (*_NN, "c10.nn.transformer"),
-    "torch.nn.functional": ("c10.nn.functional", ".layers:old_functional"),
+    "torch.nn.functional": ("c10.nn.functional",),
     "torch.nn.init": ("c10.nn.init", ".layers:old_init"),
     "torch.nn.utils": ("c10.nn.utils", ".layers:old_utils"),
     "torch.nn.utils.stateless": ("c10.func",),
@@ -75,14 +76,14 @@ SOURCES: dict[str, tuple[str, ...]] = {
     ),
     **{
         f"torch.nn.utils.{name}": (f"c10.nn.utils.{name}",)
-        for name in ("parametrizations", "parametrize", "rnn")
+        for name in ("fusion", "init", "parametrizations", "parametrize", "rnn")
     },
     "torch.nn.attention": (".layers:attention",),
     # Optimisers
     "torch.optim": ("c10.optim",),
     **_each(
         "torch.optim",
-        "adadelta adagrad adam adamax adamw lbfgs nadam radam rmsprop sgd",
+        "adadelta adagrad adam adamax adamw asgd lbfgs nadam radam rmsprop rprop sgd",
         "c10.optim",
     ),
     "torch.optim.optimizer": ("c10.optim.optimizer",),
@@ -96,9 +97,12 @@ SOURCES: dict[str, tuple[str, ...]] = {
         "geometric gumbel half_cauchy half_normal independent kl laplace log_normal "
         "mixture_same_family multinomial multivariate_normal negative_binomial normal "
         "one_hot_categorical poisson relaxed_bernoulli relaxed_categorical studentT "
-        "transformed_distribution uniform weibull",
+        "transformed_distribution uniform weibull continuous_bernoulli exp_family fishersnedecor "
+        "generalized_pareto inverse_gamma kumaraswamy lkj_cholesky logistic_normal "
+        "lowrank_multivariate_normal pareto von_mises wishart",
         *_DISTRIBUTIONS,
     ),
+    "torch.distributions.constraint_registry": ("c10.distributions.constraint_registry",),
     "torch.distributions.constraints": ("c10.distributions.constraints",),
     "torch.distributions.transforms": ("c10.distributions.transforms",),
     "torch.distributions.utils": (

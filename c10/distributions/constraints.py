@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import c10
@@ -109,6 +109,58 @@ class less_than(Constraint):
         return f"less_than({self.upper_bound})"
 
 
+class multinomial(Constraint):
+    """Vectors of counts that add up to at most `upper_bound`."""
+
+    is_discrete, event_dim = True, 1
+
+    def __init__(self, upper_bound: Any) -> None:
+        self.upper_bound = upper_bound
+
+    def check(self, value: Tensor) -> Tensor:
+        return (value >= 0).all(-1) & (value.sum(-1) <= self.upper_bound)
+
+
+class cat(Constraint):
+    """One constraint for each stretch of `dim`. The stretches are 1 long by default."""
+
+    def __init__(
+        self, cseq: Sequence[Constraint], dim: int = 0, lengths: Sequence[int] | None = None
+    ) -> None:
+        self.cseq, self.dim = list(cseq), dim
+        self.lengths = [1] * len(self.cseq) if lengths is None else list(lengths)
+        self.is_discrete = any(part.is_discrete for part in self.cseq)
+        self.event_dim = max(part.event_dim for part in self.cseq)
+
+    def check(self, value: Tensor) -> Tensor:
+        parts = zip(self.cseq, value.split(self.lengths, self.dim), strict=True)
+        found = [independent(c, self.event_dim - c.event_dim).check(part) for c, part in parts]
+        dim = self.dim % value.dim()
+        return c10.cat(found, dim) if dim < found[0].dim() else c10.stack(found).all(0)
+
+
+class stack(Constraint):
+    """One constraint for each slice along `dim`."""
+
+    def __init__(self, cseq: Sequence[Constraint], dim: int = 0) -> None:
+        self.cseq, self.dim = list(cseq), dim
+        self.is_discrete = any(part.is_discrete for part in self.cseq)
+        self._slice_event_dim = most = max(part.event_dim for part in self.cseq)
+        self.event_dim = most + (-most <= dim < 0)
+
+    def check(self, value: Tensor) -> Tensor:
+        parts = zip(self.cseq, value.unbind(self.dim), strict=True)
+        most = self._slice_event_dim
+        found = [independent(c, most - c.event_dim).check(part) for c, part in parts]
+        dim = self.dim % value.dim()
+        return c10.stack(found, dim) if dim <= found[0].dim() else c10.stack(found).all(0)
+
+
+def is_dependent(constraint: object) -> bool:
+    """Whether it stands for a set that only an instance of its distribution can tell."""
+    return constraint is dependent or isinstance(constraint, property)
+
+
 def dependent_property(getter: Any = None, **facts: Any) -> Any:
     """`property`, with or without keywords, for a support that depends on the parameters."""
     return property if getter is None else property(getter)
@@ -134,13 +186,37 @@ def _is_simplex(x: Tensor) -> Tensor:
     return (x >= 0).all(-1) & ((x.sum(-1) - 1).abs() < max(tolerance, 1e-6))
 
 
+def _is_square(x: Tensor) -> Tensor:
+    return x.new_full(x.shape[:-2], x.shape[-1] == x.shape[-2], dtype=c10.bool)
+
+
+def _is_symmetric(x: Tensor) -> Tensor:
+    if x.shape[-1] != x.shape[-2]:
+        return _is_square(x)
+    return x.isclose(x.mT, atol=1e-6).flatten(-2).all(-1)
+
+
+def _is_lower_triangular(x: Tensor) -> Tensor:
+    return (x.tril() == x).flatten(-2).all(-1)
+
+
 def _is_lower_cholesky(x: Tensor) -> Tensor:
-    return (x.tril() == x).flatten(-2).all(-1) & (x.diagonal(0, -2, -1) > 0).all(-1)
+    return _is_lower_triangular(x) & (x.diagonal(0, -2, -1) > 0).all(-1)
+
+
+def _is_corr_cholesky(x: Tensor) -> Tensor:
+    tolerance = 10 * x.shape[-1] * c10.finfo(x.dtype).eps
+    return _is_lower_cholesky(x) & ((x.detach().norm(dim=-1) - 1).abs() <= tolerance).all(-1)
 
 
 def _is_positive_definite(x: Tensor) -> Tensor:
-    symmetric = x.isclose(x.mT, atol=1e-6).flatten(-2).all(-1)
-    return symmetric & (c10.linalg.cholesky_ex(x).info == 0)
+    return _is_symmetric(x) & (c10.linalg.cholesky_ex(x).info == 0)
+
+
+def _is_positive_semidefinite(x: Tensor) -> Tensor:
+    values = c10.linalg.eigvalsh(x.detach())
+    rounding = x.shape[-1] * c10.finfo(x.dtype).eps * values[..., -1:]
+    return _is_symmetric(x) & (values >= -rounding).all(-1)
 
 
 dependent = _Condition("dependent", _is_anything)
@@ -156,3 +232,8 @@ simplex = _Condition("simplex", _is_simplex, 1)
 one_hot = _Condition("one_hot", _is_one_hot, 1, True)
 lower_cholesky = _Condition("lower_cholesky", _is_lower_cholesky, 2)
 positive_definite = _Condition("positive_definite", _is_positive_definite, 2)
+positive_semidefinite = _Condition("positive_semidefinite", _is_positive_semidefinite, 2)
+square = _Condition("square", _is_square, 2)
+symmetric = _Condition("symmetric", _is_symmetric, 2)
+lower_triangular = _Condition("lower_triangular", _is_lower_triangular, 2)
+corr_cholesky = _Condition("corr_cholesky", _is_corr_cholesky, 2)

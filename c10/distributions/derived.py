@@ -12,12 +12,14 @@ from c10.distributions.discrete import Categorical, log_probs
 from c10.distributions.distribution import Distribution, Shape, broadcast_all, sum_rightmost
 from c10.distributions.gamma import Exponential
 from c10.distributions.location_scale import EULER, Cauchy, Normal, Value
+from c10.distributions.shaped_transforms import StickBreakingTransform
 from c10.distributions.transforms import (
     AffineTransform,
     ComposeTransform,
     ExpTransform,
     PowerTransform,
     Transform,
+    added_dims,
 )
 from c10.op.create.sampling import widest_float
 
@@ -84,14 +86,19 @@ class TransformedDistribution(Distribution):
         self.transforms = [transforms] if isinstance(transforms, Transform) else list(transforms)
         self._whole = ComposeTransform(self.transforms)
         base = base_distribution
+        if len(base._extended_shape()) < self._whole.event_dim:
+            raise ValueError(
+                f"{type(self).__name__}: expected samples of {self._whole.event_dim} or more "
+                f"dimensions to transform, got shape {tuple(base._extended_shape())}"
+            )
         shape = self._whole.forward_shape(base._extended_shape())
-        if shape != base._extended_shape():
-            base = base.expand(shape[: len(shape) - len(base.event_shape)])
+        if (before := self._whole.inverse_shape(shape)) != base._extended_shape():
+            base = base.expand(before[: len(before) - len(base.event_shape)])
         if (more := self._whole.event_dim - len(base.event_shape)) > 0:
             base = Independent(base, more)
         self.base_dist = base
         self.has_rsample = base.has_rsample
-        super().__init__(base.batch_shape, base.event_shape, validate_args)
+        super().__init__(base.batch_shape, shape[len(base.batch_shape) :], validate_args)
 
     @property
     def support(self) -> constraints.Constraint:
@@ -110,10 +117,12 @@ class TransformedDistribution(Distribution):
     def log_prob(self, value: Tensor) -> Tensor:
         self._validate_sample(value)
         stretch: Value = 0.0
+        event_dim = len(self._event_shape)
         for transform in reversed(self.transforms):
             after, value = value, transform._inv_call(value)
             term = transform.log_abs_det_jacobian(value, after)
-            stretch = stretch + sum_rightmost(term, len(self._event_shape) - transform.event_dim)
+            event_dim -= added_dims(transform)
+            stretch = stretch + sum_rightmost(term, event_dim - transform.event_dim)
         return self.base_dist.log_prob(value) - stretch
 
     def __mirrored(self, probability: Tensor) -> Tensor:
@@ -161,6 +170,23 @@ class LogNormal(TransformedDistribution):
 
     def entropy(self) -> Tensor:
         return self.base_dist.entropy() + self.loc
+
+
+class LogisticNormal(TransformedDistribution):
+    """A Normal vector, mapped to one more probabilities by StickBreakingTransform."""
+
+    def __init__(self, loc: Value, scale: Value, validate_args: bool | None = None) -> None:
+        base = Normal(loc, scale, validate_args)
+        vector = base.expand(base.batch_shape or (1,))
+        super().__init__(vector, StickBreakingTransform(), validate_args)
+
+    @property
+    def loc(self) -> Tensor:
+        return self.base_dist.base_dist.loc
+
+    @property
+    def scale(self) -> Tensor:
+        return self.base_dist.base_dist.scale
 
 
 class Weibull(TransformedDistribution):

@@ -8,6 +8,7 @@ from typing import Any
 
 import c10
 from c10 import Tensor
+from c10.distributions.bounded import ContinuousBernoulli
 from c10.distributions.counts import Binomial, Geometric, Poisson
 from c10.distributions.derived import HalfCauchy, HalfNormal, Independent, TransformedDistribution
 from c10.distributions.discrete import (
@@ -19,10 +20,13 @@ from c10.distributions.discrete import (
     log_probs,
 )
 from c10.distributions.distribution import Distribution, sum_rightmost
+from c10.distributions.exp_family import ExponentialFamily
 from c10.distributions.gamma import Beta, Dirichlet, Gamma
 from c10.distributions.location_scale import Cauchy, Gumbel, Laplace, Normal, Uniform
 from c10.distributions.log_space import digamma_less_log, log1p_square
+from c10.distributions.low_rank_normal import LowRankMultivariateNormal
 from c10.distributions.multivariate_normal import MultivariateNormal
+from c10.distributions.power_laws import Pareto
 from c10.op.reduce.scaling import widened
 from c10.op.table import ops
 
@@ -95,6 +99,7 @@ def _gumbel(p: Gumbel, q: Gumbel) -> Tensor:
 @register_kl(Uniform, Normal)
 @register_kl(Gamma, Normal)
 @register_kl(Beta, Normal)
+@register_kl(ContinuousBernoulli, Normal)
 def _from_moments(p: Distribution, q: Normal) -> Tensor:
     cross_entropy = q.entropy() + ((p.variance + (p.mean - q.loc).square()) / q.variance - 1) / 2
     return cross_entropy - p.entropy()
@@ -181,12 +186,46 @@ def _beta(p: Beta, q: Beta) -> Tensor:
 
 
 @register_kl(MultivariateNormal, MultivariateNormal)
-def _multivariate_normal(p: MultivariateNormal, q: MultivariateNormal) -> Tensor:
+@register_kl(LowRankMultivariateNormal, MultivariateNormal)
+def _multivariate_normal(p: Distribution, q: MultivariateNormal) -> Tensor:
     relative = c10.linalg.solve_triangular(
         q._unbroadcasted_scale_tril, p._unbroadcasted_scale_tril, upper=False
     )
     spread = relative.square().sum((-2, -1)) + q._mahalanobis(q.loc - p.loc)
     return (spread - p.event_shape[0]) / 2 + q._half_log_det() - p._half_log_det()
+
+
+@register_kl(MultivariateNormal, LowRankMultivariateNormal)
+@register_kl(LowRankMultivariateNormal, LowRankMultivariateNormal)
+def _low_rank_normal(p: Distribution, q: LowRankMultivariateNormal) -> Tensor:
+    is_low_rank = isinstance(p, LowRankMultivariateNormal)
+    factor = p._factor if is_low_rank else p._unbroadcasted_scale_tril
+    diagonal = p._diagonal if is_low_rank else 0
+    # The trace of q's precision times p's covariance, each a diagonal and a product.
+    spread = ((factor.square().sum(-1) + diagonal) / q._diagonal).sum(-1)
+    spread = spread - (q._correction.square().sum(-2) * diagonal).sum(-1)
+    spread = spread - (q._correction @ factor).square().sum((-2, -1))
+    spread = spread + q._mahalanobis(q.loc - p.loc)
+    return (spread - p.event_shape[0]) / 2 + q._half_log_det() - p._half_log_det()
+
+
+@register_kl(Pareto, Pareto)
+def _pareto(p: Pareto, q: Pareto) -> Tensor:
+    found = q.alpha * _log_ratio(p.scale, q.scale) + _excess(_log_ratio(q.alpha, p.alpha))
+    return c10.where(p.scale < q.scale, math.inf, found)
+
+
+@register_kl(ContinuousBernoulli, ContinuousBernoulli)
+@register_kl(Beta, ContinuousBernoulli)
+def _continuous_bernoulli(p: Distribution, q: ContinuousBernoulli) -> Tensor:
+    return -q.log_prob(p.mean) - p.entropy()  # The log-density of q is linear.
+
+
+@register_kl(ExponentialFamily, ExponentialFamily)
+def _bregman(p: ExponentialFamily, q: ExponentialFamily) -> Tensor:
+    if type(p) is not type(q):
+        raise _no_rule(p, q)
+    return q._log_normalizer(*q._natural_params) - p._tangent_plane(q._natural_params)
 
 
 @register_kl(Independent, Independent)

@@ -12,8 +12,9 @@ import c10
 from c10 import Tensor
 from c10.distributions import constraints
 from c10.distributions.constraints import Constraint
-from c10.distributions.distribution import Shape, sum_rightmost
+from c10.distributions.distribution import Distribution, Shape, sum_rightmost
 from c10.nn import functional as F
+from c10.op.table import on_first_use
 
 
 class Transform:
@@ -78,6 +79,10 @@ class Transform:
         """The shape of y, given that of x."""
         return shape
 
+    def inverse_shape(self, shape: Shape) -> Shape:
+        """The shape of x, given that of y."""
+        return shape
+
     def __repr__(self) -> str:
         return f"{type(self).__name__}()"
 
@@ -109,6 +114,7 @@ class _Inverse(_Bijection):
         super().__init__()
         self.transform = transform
         self.domain, self.codomain = transform.codomain, transform.domain
+        self.bijective = transform.bijective
 
     @property
     def sign(self) -> Any:
@@ -127,6 +133,17 @@ class _Inverse(_Bijection):
     def log_abs_det_jacobian(self, x: Tensor, y: Tensor) -> Tensor:
         return -self.transform.log_abs_det_jacobian(y, x)
 
+    def forward_shape(self, shape: Shape) -> Shape:
+        return self.transform.inverse_shape(shape)
+
+    def inverse_shape(self, shape: Shape) -> Shape:
+        return self.transform.forward_shape(shape)
+
+
+def added_dims(transform: Transform) -> int:
+    """How many more dimensions y has than x."""
+    return transform.codomain.event_dim - transform.domain.event_dim
+
 
 def _widened(constraint: Constraint, event_dim: int) -> Constraint:
     more = event_dim - constraint.event_dim
@@ -141,10 +158,13 @@ class ComposeTransform(_Bijection):
     def __init__(self, parts: Sequence[Transform], cache_size: int = 0) -> None:
         super().__init__(cache_size)
         self.parts = [part.with_cache() if cache_size else part for part in parts]
+        self.bijective = all(part.bijective for part in parts)
+        event_dim = added = 0
+        for part in parts:
+            event_dim, added = max(event_dim, part.event_dim - added), added + added_dims(part)
         if parts:
-            event_dim = max(part.event_dim for part in parts)
             self.domain = _widened(parts[0].domain, event_dim)
-            self.codomain = _widened(parts[-1].codomain, event_dim)
+            self.codomain = _widened(parts[-1].codomain, event_dim + added)
 
     @property
     def sign(self) -> Any:
@@ -161,16 +181,22 @@ class ComposeTransform(_Bijection):
         return y
 
     def log_abs_det_jacobian(self, x: Tensor, y: Tensor) -> Tensor:
-        total = sum_rightmost(c10.zeros_like(x), self.event_dim)
+        total, event_dim = sum_rightmost(c10.zeros_like(x), self.event_dim), self.event_dim
         for part in self.parts:
             before, x = x, part(x)
             term = part.log_abs_det_jacobian(before, x)
-            total = total + sum_rightmost(term, self.event_dim - part.event_dim)
+            total = total + sum_rightmost(term, event_dim - part.event_dim)
+            event_dim += added_dims(part)
         return total
 
     def forward_shape(self, shape: Shape) -> Shape:
         for part in self.parts:
             shape = part.forward_shape(shape)
+        return shape
+
+    def inverse_shape(self, shape: Shape) -> Shape:
+        for part in reversed(self.parts):
+            shape = part.inverse_shape(shape)
         return shape
 
 
@@ -216,6 +242,8 @@ class AffineTransform(_Bijection):
         own = (getattr(value, "shape", ()) for value in (self.loc, self.scale))
         return c10.broadcast_shapes(shape, *own)
 
+    inverse_shape = forward_shape
+
 
 class ExpTransform(_Bijection):
     """y = exp(x)."""
@@ -254,6 +282,8 @@ class PowerTransform(_Bijection):
 
     def forward_shape(self, shape: Shape) -> Shape:
         return c10.broadcast_shapes(shape, self.exponent.shape)
+
+    inverse_shape = forward_shape
 
 
 class SigmoidTransform(_Bijection):
@@ -304,3 +334,50 @@ class TanhTransform(_Bijection):
     def log_abs_det_jacobian(self, x: Tensor, y: Tensor) -> Tensor:
         # log(1 - tanh(x)^2), without the cancellation.
         return 2 * math.log(2) + F.logsigmoid(2 * x) + F.logsigmoid(-2 * x)
+
+
+class AbsTransform(_Bijection):
+    """y = |x|. It is not one to one, and its inverse gives the positive x."""
+
+    bijective, codomain = False, constraints.positive
+
+    @property
+    def sign(self) -> Any:
+        raise NotImplementedError("AbsTransform does not define sign")
+
+    def _call(self, x: Tensor) -> Tensor:
+        return x.abs()
+
+    def _inverse(self, y: Tensor) -> Tensor:
+        return y
+
+
+class CumulativeDistributionTransform(_Bijection):
+    """y = distribution.cdf(x), as copulas need."""
+
+    _settings = ("distribution",)
+    codomain = constraints.unit_interval
+
+    def __init__(self, distribution: Distribution, cache_size: int = 0) -> None:
+        super().__init__(cache_size)
+        self.distribution, self.domain = distribution, distribution.support
+
+    def _call(self, x: Tensor) -> Tensor:
+        return self.distribution.cdf(x)
+
+    def _inverse(self, y: Tensor) -> Tensor:
+        return self.distribution.icdf(y)
+
+    def log_abs_det_jacobian(self, x: Tensor, y: Tensor) -> Tensor:
+        return self.distribution.log_prob(x)
+
+
+# PyTorch has these in this module. Theirs imports this one.
+_SHAPED = "Cat CorrCholesky LowerCholesky PositiveDefinite Reshape Softmax Stack StickBreaking"
+on_first_use(
+    globals(),
+    {
+        f"{name}Transform": f"c10.distributions.shaped_transforms:{name}Transform"
+        for name in _SHAPED.split()
+    },
+)

@@ -161,6 +161,15 @@ class Softmax(_AlongDim):
         return F.softmax(input, self.dim)
 
 
+class Softmax2d(Layer):
+    """Softmax over the channels at each pixel."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        if input.dim() not in (3, 4):
+            raise ValueError(f"Softmax2d: expected 3 or 4 dimensions, got {input.dim()}")
+        return input.softmax(-3)
+
+
 class Softmin(_AlongDim):
     """softmax(-x)."""
 
@@ -208,6 +217,23 @@ class AlphaDropout(_Dropout):
 
     def forward(self, input: Tensor) -> Tensor:
         return F.alpha_dropout(input, self.p, self.training)
+
+
+class FeatureAlphaDropout(_Dropout):
+    """AlphaDropout of whole channels."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.feature_alpha_dropout(input, self.p, self.training)
+
+
+class RReLU(Layer):
+    """LeakyReLU with slopes drawn from [lower, upper) in training, and their mean in evaluation."""
+
+    def __init__(self, lower: float = 1 / 8, upper: float = 1 / 3, inplace: bool = False) -> None:
+        super().__init__(lower=lower, upper=upper, inplace=inplace)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.rrelu(input, self.lower, self.upper, self.training, self.inplace)
 
 
 class LeakyReLU(Layer):

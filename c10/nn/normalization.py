@@ -238,6 +238,44 @@ class BatchNorm3d(BatchNorm):
     _input_dims = (5,)
 
 
+class SyncBatchNorm(BatchNorm):
+    """BatchNorm for any number of dimensions. c10 has no process groups to share statistics in."""
+
+    _input_dims = (2, 3, 4, 5)
+
+    def __init__(
+        self,
+        num_features: int,
+        eps: float = 1e-5,
+        momentum: float | None = 0.1,
+        affine: bool = True,
+        track_running_stats: bool = True,
+        process_group: None = None,
+        device: Any = None,
+        dtype: Any = None,
+        *,
+        bias: bool = True,
+    ) -> None:
+        if process_group is not None:
+            raise NotImplementedError("SyncBatchNorm: c10 has no process groups")
+        super().__init__(
+            num_features, eps, momentum, affine, track_running_stats, device, dtype, bias=bias
+        )
+
+    @classmethod
+    def convert_sync_batchnorm(cls, module: Any, process_group: None = None) -> Any:
+        """The module, with each BatchNorm replaced by one of these that shares its tensors."""
+        result = module
+        if isinstance(module, BatchNorm):
+            settings = module.eps, module.momentum, module.affine, module.track_running_stats
+            result = cls(module.num_features, *settings, process_group).train(module.training)
+            for name in [*result._parameters, *result._buffers]:
+                setattr(result, name, getattr(module, name))
+        for name, child in list(module.named_children()):
+            result.add_module(name, cls.convert_sync_batchnorm(child, process_group))
+        return result
+
+
 class InstanceNorm1d(InstanceNorm):
     """Normalises each channel of sequences within each sample."""
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from c10 import Tensor
 from c10.nn import functional as F
-from c10.nn.layer import Layer, Sizes
+from c10.nn.layer import Layer, Sizes, per_dimension
 
 
 class _Pool(Layer):
@@ -164,3 +164,104 @@ class AdaptiveMaxPool3d(_AdaptiveMaxPool):
     """AdaptiveMaxPool2d over the last three dimensions."""
 
     _functional_name = "adaptive_max_pool3d"
+
+
+class _MaxUnpool(Layer):
+    _unpooled_dims: int
+
+    def __init__(self, kernel_size: Sizes, stride: Sizes | None = None, padding: Sizes = 0) -> None:
+        dims = self._unpooled_dims
+        super().__init__(
+            kernel_size=per_dimension(kernel_size, dims),
+            stride=per_dimension(kernel_size if stride is None else stride, dims),
+            padding=per_dimension(padding, dims),
+        )
+
+    def forward(self, input: Tensor, indices: Tensor, output_size: Sizes | None = None) -> Tensor:
+        unpool = getattr(F, f"max_unpool{self._unpooled_dims}d")
+        return unpool(input, indices, self.kernel_size, self.stride, self.padding, output_size)
+
+
+class MaxUnpool1d(_MaxUnpool):
+    """Puts the results of MaxPool1d back at their indices, among zeros."""
+
+    _unpooled_dims = 1
+
+
+class MaxUnpool2d(_MaxUnpool):
+    """Puts the results of MaxPool2d back at their indices, among zeros."""
+
+    _unpooled_dims = 2
+
+
+class MaxUnpool3d(_MaxUnpool):
+    """Puts the results of MaxPool3d back at their indices, among zeros."""
+
+    _unpooled_dims = 3
+
+
+class _LPPool(_Pool):
+    _pool_arguments = ("norm_type", "kernel_size", "stride", "ceil_mode")
+
+    def __init__(
+        self, norm_type: float, kernel_size: Sizes, stride: Sizes | None = None,
+        ceil_mode: bool = False,
+    ) -> None:  # fmt: skip
+        super().__init__(
+            norm_type=norm_type, kernel_size=kernel_size, stride=stride, ceil_mode=ceil_mode
+        )
+
+
+class LPPool1d(_LPPool):
+    """The root of the sum of powers over each 1-dimensional window."""
+
+    _functional_name = "lp_pool1d"
+
+
+class LPPool2d(_LPPool):
+    """The root of the sum of powers over each 2-dimensional window."""
+
+    _functional_name = "lp_pool2d"
+
+
+class LPPool3d(_LPPool):
+    """The root of the sum of powers over each 3-dimensional window."""
+
+    _functional_name = "lp_pool3d"
+
+
+class _FractionalMaxPool(Layer):
+    _functional_name: str
+
+    def __init__(
+        self, kernel_size: Sizes, output_size: Sizes | None = None, output_ratio: Any = None,
+        return_indices: bool = False, _random_samples: Tensor | None = None,
+    ) -> None:  # fmt: skip
+        if (output_size is None) == (output_ratio is None):
+            raise ValueError(
+                f"{type(self).__name__}: expected either an output_size or an output_ratio, "
+                f"got {output_size} and {output_ratio}"
+            )
+        super().__init__(
+            kernel_size=kernel_size,
+            output_size=output_size,
+            output_ratio=output_ratio,
+            return_indices=return_indices,
+        )
+        self.register_buffer("_random_samples", _random_samples)
+
+    def forward(self, input: Tensor) -> Any:
+        settings = self.kernel_size, self.output_size, self.output_ratio, self.return_indices
+        return getattr(F, self._functional_name)(input, *settings, self._random_samples)
+
+
+class FractionalMaxPool2d(_FractionalMaxPool):
+    """MaxPool2d with random steps, which shrinks by any ratio."""
+
+    _functional_name = "fractional_max_pool2d"
+
+
+class FractionalMaxPool3d(_FractionalMaxPool):
+    """MaxPool3d with random steps, which shrinks by any ratio."""
+
+    _functional_name = "fractional_max_pool3d"

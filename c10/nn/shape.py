@@ -60,6 +60,16 @@ class PixelUnshuffle(Layer):
         return F.pixel_unshuffle(input, self.downscale_factor)
 
 
+class ChannelShuffle(Layer):
+    """Splits the channels into groups, and interleaves the groups."""
+
+    def __init__(self, groups: int) -> None:
+        super().__init__(groups=groups)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.channel_shuffle(input, self.groups)
+
+
 class Upsample(Layer):
     """Resamples to `size`, or by `scale_factor`."""
 
@@ -180,3 +190,33 @@ class CircularPad2d(_Pad):
     """Pads the last two dimensions by wrapping around."""
 
     _padded_dims, _pad_mode = 2, "circular"
+
+
+class ConstantPad3d(_ConstantPad):
+    """Pads the last three dimensions with `value`."""
+
+    _padded_dims = 3
+
+
+class ZeroPad3d(_Pad):
+    """Pads the last three dimensions with zeros."""
+
+    _padded_dims = 3
+
+
+class ReflectionPad3d(_Pad):
+    """Pads the last three dimensions with a mirror image."""
+
+    _padded_dims, _pad_mode = 3, "reflect"
+
+
+class ReplicationPad3d(_Pad):
+    """Pads the last three dimensions by repeating the edge."""
+
+    _padded_dims, _pad_mode = 3, "replicate"
+
+
+class CircularPad3d(_Pad):
+    """Pads the last three dimensions by wrapping around."""
+
+    _padded_dims, _pad_mode = 3, "circular"

@@ -42,11 +42,13 @@ class FirstOrder(Optimizer):
         name = type(self).__name__
         defaults = {k: v for k, v in arguments.items() if k not in ("self", "params", "__class__")}
         for setting in _NOT_NEGATIVE:
-            if not defaults.get(setting, 0) >= 0:
+            value = defaults.get(setting, 0)  # Adafactor's eps is a pair, which may hold None.
+            parts = value if isinstance(value, tuple | list) else [value]
+            if not all(part is None or part >= 0 for part in parts):
                 raise ValueError(f"{name}: expected {setting} >= 0, got {defaults[setting]}")
         if not all(0 <= beta < 1 for beta in defaults.get("betas", ())):
             raise ValueError(f"{name}: expected betas in [0, 1), got {defaults['betas']}")
-        if defaults["differentiable"]:
+        if defaults.get("differentiable"):
             raise NotImplementedError(f"{name}: steps can't be differentiated")
         super().__init__(params, defaults)
 

@@ -25,7 +25,11 @@ CUT_OFF = {
     "check_range",
     "channel_norm",
     "embedding_renorm_",
+    "histogram",
+    "histogramdd",
 }
+# Their gradient is that of the scores before a log_softmax, as in PyTorch.
+AFTER_LOG_SOFTMAX = {"ctc_loss"}
 # They read values into Python, which differ between examples.
 READS_VALUES = {"masked_select", "masked_scatter", "histc"}
 
@@ -50,6 +54,8 @@ def as_function(op, call, varying):
             if not any(value is tensor for tensor in varying):
                 return value.clone() if isinstance(value, c10.Tensor) else value
             part = next(parts).view(value.shape)
+            if op.name in AFTER_LOG_SOFTMAX:
+                return part.log_softmax(-1)
             # An op that asks for a symmetric or triangular matrix may read one triangle of it.
             if value.ndim == 2 and c10.equal(value, value.T):
                 return (part + part.T) / 2

@@ -10,7 +10,7 @@ UNBATCHABLE = {
     # Their results are uninitialised, or have shapes or Python values that depend on the data.
     *("empty_like", "new_empty", "allclose", "equal", "data_ptr", "bincount", "masked_select"),
     *("argwhere", "unique", "unique_consecutive", "masked_scatter"),
-    *("where_indices", "nonzero_numpy", "resize_as_", "histc"),
+    *("where_indices", "nonzero_numpy", "resize_as_", "histc", "new_empty_strided"),
 }
 # They take a matrix together with its factors or determinant, so none of those can vary alone.
 WITH_OWN_FACTORS = {"solve_with_lu", "cofactors"}

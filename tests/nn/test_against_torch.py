@@ -34,6 +34,7 @@ OVER_SEQUENCES = """
     MaxPool1d(2) AvgPool1d(3,2,1) AdaptiveAvgPool1d(4) AdaptiveMaxPool1d(4) Dropout1d(0.0)
     BatchNorm1d(4,momentum=None) InstanceNorm1d(4) LayerNorm((4,6),bias=False) RMSNorm(6)
     ConstantPad1d(1,2.0) ZeroPad1d((1,0)) ReflectionPad1d(2) ReplicationPad1d(1) CircularPad1d(2)
+    LPPool1d(2,3)
     RNN(6,3) RNN(6,3,2,'relu',bidirectional=True) GRU(6,3,2,batch_first=True) GRU(6,3,bias=False)
     LSTM(6,5) LSTM(6,5,2,bidirectional=True,proj_size=3,batch_first=True)
     TransformerEncoderLayer(6,2,8,0.0) TransformerEncoderLayer(6,3,8,0.0,'gelu',1e-5,True,True)
@@ -48,6 +49,8 @@ OVER_IMAGES = """
     UpsamplingBilinear2d(scale_factor=2) ConstantPad2d((1,0,0,2),1.0) ZeroPad2d(1)
     ReflectionPad2d(1) ReplicationPad2d(2) CircularPad2d(1) utils.weight_norm(Conv2d(4,2,2))
     Dropout3d(0.0) utils.spectral_norm(ConvTranspose2d(4,2,2)) LocalResponseNorm(2,0.5)
+    ChannelShuffle(2) Softmax2d() FeatureAlphaDropout(0.0) RReLU(0.25,0.25) LPPool2d(2,(2,3),2,True)
+    SyncBatchNorm(4)
 """
 OVER_VOLUMES = """
     Conv3d(2,4,(2,3,2),(2,1,2),1,(2,1,1),2) Conv3d(2,3,2,padding='same',bias=False)
@@ -55,7 +58,8 @@ OVER_VOLUMES = """
     ConvTranspose3d(2,2,(3,2,2),(2,1,1),(1,2,2),(1,0,0),2)
     ConvTranspose3d(2,1,2,dilation=(2,1,1),bias=False) MaxPool3d(2) MaxPool3d(3,2,1,1,True,True)
     AvgPool3d(3,2,1,True,False) AvgPool3d((2,1,3),divisor_override=3) AvgPool3d(3,2,1,True)
-    AdaptiveAvgPool3d((3,None,4)) AdaptiveMaxPool3d(3,True)
+    AdaptiveAvgPool3d((3,None,4)) AdaptiveMaxPool3d(3,True) LPPool3d(4,2) ConstantPad3d(1,2.0)
+    ZeroPad3d(1) ReflectionPad3d(2) ReplicationPad3d(1) CircularPad3d((1,0,2,1,0,1))
 """
 CASES = [
     *((module, VECTORS, "m(x)") for module in ACTIVATIONS.split()),
@@ -123,6 +127,19 @@ CASES = [
     ("MarginRankingLoss(0.3)", VECTORS, "m(x[:, 0], x[:, 1], t(SIGNS))"),
     ("CosineEmbeddingLoss(0.1)", VECTORS, "m(x, t(SHARES), t(SIGNS))"),
     ("TripletMarginLoss(swap=True)", VECTORS, "m(x, t(SHARES), x.roll(1, 0))"),
+    ("TripletMarginWithDistanceLoss(swap=True)", VECTORS, "m(x, t(SHARES), x.roll(1, 0))"),
+    ("HingeEmbeddingLoss(0.5)", VECTORS, "m(x[:, 0], t(SIGNS))"),
+    ("MultiMarginLoss(2, 0.5, t(SHARES[0]))", VECTORS, "m(x, t(CLASSES))"),
+    ("MultiLabelMarginLoss()", VECTORS, "m(x.T, t(CLASSES - 1).roll(-1).expand(4, 5))"),
+    ("CTCLoss(2)", (6, 2, 4), "m(x.log_softmax(2), t(CLASSES[:4]), [4, 6], [1, 3])"),
+    ("AdaptiveLogSoftmaxWithLoss(4,4,[1,3],2.0)", VECTORS, "m(x, t(CLASSES)), m.log_prob(x)"),
+    ("FractionalMaxPool2d(2,3,None,True,t(SHARES[:4].reshape(2,4,2)))", IMAGES, "m(x)"),
+    ("FractionalMaxPool3d(2,None,0.6,False,t(SHARES[None,:2,:3]))", IMAGES, "m(x[None])"),
+    *(
+        (f"MaxUnpool{n}d(2)", (2, *[4] * n), f"m(*MaxPool{n}d(2, return_indices=True)(x))")
+        for n in (1, 2, 3)
+    ),
+    ("utils.parametrizations.orthogonal(Linear(4,4).double())", VECTORS, "m(x)"),
     ("CosineSimilarity()", VECTORS, "m(x, t(SHARES))"),
     ("PairwiseDistance(1.5)", VECTORS, "m(x, t(SHARES))"),
 ]

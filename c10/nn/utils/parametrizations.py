@@ -81,6 +81,87 @@ class SpectralNorm(Module):
         return weight
 
 
+def _nearest_frame(matrix: Tensor) -> Tensor:
+    """Gram-Schmidt on the columns, which leaves orthonormal ones as they are."""
+    q, r = c10.linalg.qr(matrix)
+    return c10.where(r.diagonal(0, -2, -1).unsqueeze(-2) < 0, -q, q)
+
+
+class Orthogonal(Module):
+    """Orthonormal columns, or rows if those are fewer, from a matrix's lower triangle.
+
+    With `trivialize`, the map gives a rotation of the buffer `base`, which assignment sets.
+    """
+
+    def __init__(self, weight: Tensor, orthogonal_map: str, trivialize: bool) -> None:
+        super().__init__()
+        self.shape, self.orthogonal_map, self.trivialize = weight.shape, orthogonal_map, trivialize
+        self.is_registered = False
+        self.register_buffer("base", None)
+
+    def __tall(self, matrix: Tensor) -> Tensor:
+        return matrix.mT if self.shape[-2] < self.shape[-1] else matrix
+
+    def forward(self, weight: Tensor) -> Tensor:
+        x = self.__tall(weight)
+        rows, columns = x.shape[-2:]
+        if self.orthogonal_map == "householder":
+            tau = 2 / (1 + x.tril(-1).square().sum(-2))
+            signs = x.detach().diagonal(0, -2, -1).unsqueeze(-2)
+            q = c10.linalg.householder_product(x, tau)
+            q = c10.where(signs < 0, -q, q)  # Only the sign counts, so weight decay does no harm.
+        else:
+            lower = F.pad(x.tril(), (0, rows - columns))
+            skew = lower - lower.mT
+            if self.orthogonal_map == "matrix_exp":
+                q = skew.matrix_exp()[..., :columns]
+            else:
+                twice = 2 * c10.eye(rows, dtype=x.dtype, device=x.device)
+                q = c10.linalg.solve(twice - skew, twice + skew)[..., :columns]
+        return self.__tall(q if self.base is None else self.base @ q)
+
+    def right_inverse(self, weight: Tensor) -> Tensor:
+        if weight.shape != self.shape:
+            raise ValueError(
+                f"orthogonal: expected shape {tuple(self.shape)}, got {tuple(weight.shape)}"
+            )
+        x = self.__tall(weight)
+        rows, columns = x.shape[-2:]
+        if self.trivialize:
+            others = x.new_empty((*x.shape[:-1], rows - columns)).normal_()
+            self.base = _nearest_frame(c10.cat([x, others], -1))
+            return self.__tall(c10.zeros_like(x) - c10.eye(rows, columns).to(x)).contiguous()
+        if self.orthogonal_map != "householder":
+            if self.is_registered:
+                raise NotImplementedError(
+                    f"orthogonal: expected use_trivialization to invert {self.orthogonal_map}"
+                )
+            self.is_registered = True
+            return weight  # Training starts from the weight as the original.
+        packed, tau = x.geqrf()
+        signs = packed.diagonal(0, -2, -1).sign() * c10.where(tau == 0, -1, 1)
+        return self.__tall(packed.diagonal_scatter(signs, 0, -2, -1))
+
+
+def orthogonal(
+    module: M,
+    name: str = "weight",
+    orthogonal_map: str | None = None,
+    *,
+    use_trivialization: bool = True,
+) -> M:
+    """Keep a weight orthogonal, through "matrix_exp", "cayley" or "householder"."""
+    weight = getattr(module, name, None)
+    if not isinstance(weight, Tensor) or weight.dim() < 2:
+        raise ValueError(f"orthogonal: expected the name of a matrix, got {name!r}")
+    if orthogonal_map is None:
+        orthogonal_map = "matrix_exp" if weight.shape[-1] == weight.shape[-2] else "householder"
+    if orthogonal_map not in (maps := ("matrix_exp", "cayley", "householder")):
+        raise ValueError(f"orthogonal: expected a map among {maps}, got {orthogonal_map!r}")
+    method = Orthogonal(weight, orthogonal_map, use_trivialization)
+    return register_parametrization(module, name, method)
+
+
 def weight_norm(module: M, name: str = "weight", dim: int | None = 0) -> M:
     """Train a weight as a length and a direction, for each slice along `dim`."""
     register_parametrization(module, name, WeightNorm(dim))

@@ -8,7 +8,7 @@ from c10.op.declare import FUNCTION, deferred, ops
 from c10.op.linalg.shape_rules import check_matrices
 
 
-@deferred(forms=FUNCTION, random=True)
+@deferred(forms=FUNCTION, random=True, raises=True)
 def svd_lowrank(
     A: Tensor, q: int | None = 6, niter: int | None = 2, M: Tensor | None = None
 ) -> Tensors:
@@ -23,7 +23,7 @@ def svd_lowrank(
     return basis @ left, values, right.mT
 
 
-@deferred(forms=FUNCTION, random=True)
+@deferred(forms=FUNCTION, random=True, raises=True)
 def pca_lowrank(A: Tensor, q: int | None = None, center: bool = True, niter: int = 2) -> Tensors:
     """`svd_lowrank` of rows less their mean. The columns of V are the principal directions."""
     check_matrices(A, "pca_lowrank", False)
