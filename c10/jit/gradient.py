@@ -30,7 +30,7 @@ from c10.jit.draws import Journal, Rehearsal
 from c10.jit.replay import needs_each_op
 from c10.jit.spec import ArgumentSpec, spec_of_call
 from c10.jit.tracer import Tracer
-from c10.jit.traces import NeedsOps, Trace, with_parts
+from c10.jit.traces import NeedsOps, Trace, is_repeatable_error, with_parts
 from c10.op import ops
 
 MAX_BACKWARD_PLANS = 8
@@ -123,6 +123,8 @@ class Differentiated:
         except (GuardFailed, MemoryError):
             raise
         except Exception as error:
+            if not is_repeatable_error(error):
+                raise
             # The ops themselves will raise the same, if a backward pass ever gets there.
             raise NeedsOps from error
 
@@ -190,7 +192,9 @@ class Differentiated:
             with Rehearsal(draws):
                 joint = self._trace_joint(self._inputs_to_trace(saved), grads, needs)
             return joint.backward_plan(self.saved, self.optimize), joint.present
-        except (NeedsOps, RuntimeError):
+        except (NeedsOps, RuntimeError) as error:
+            if not is_repeatable_error(error):
+                raise
             return None
 
     def _inputs_to_trace(self, saved: Any) -> Sequence[Tensor]:

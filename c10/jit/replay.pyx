@@ -14,7 +14,7 @@ from c10.ir.guards import GuardFailed
 from c10.ir.node import Number
 from c10.jit.draws import Journal
 from c10.jit.numbers import evaluate
-from c10.jit.traces import Undone
+from c10.jit.traces import Undone, is_repeatable_error
 from c10.op.dispatch import deferred_readers
 from c10.op.table import ops
 
@@ -236,7 +236,8 @@ cdef class Replayer:
             except Exception as error:
                 # The function may catch an op's error, and otherwise gives it a useful traceback.
                 is_of_op = recording.may_raise or isinstance(error, (MemoryError, RuntimeError))
-                if not (is_of_op and recording.is_repeatable):
+                is_of_op = is_of_op and not recording.runner.is_about_to_plan
+                if not (is_of_op and recording.is_repeatable and is_repeatable_error(error)):
                     raise
                 is_known_eager, known = True, [MISSED]
             else:

@@ -15,7 +15,14 @@ from c10.ir.node import Buffer, Node, Value
 from c10.ir.planner import make_plan
 from c10.jit.facts import set_versions, versions_of
 from c10.jit.gradient import Differentiated
-from c10.jit.traces import SET_REQUIRES_GRAD, NeedsOps, Trace, Undone, with_parts
+from c10.jit.traces import (
+    SET_REQUIRES_GRAD,
+    NeedsOps,
+    Trace,
+    Undone,
+    is_repeatable_error,
+    with_parts,
+)
 
 # From the inputs and the values of the Numbers to the outputs.
 Run = Callable[[list[Tensor], tuple[Any, ...]], list[Tensor]]
@@ -35,6 +42,11 @@ class Runner:
         self.run: Run = self._trial_run if trace.guards else self._first_run
         self.graph: Graph = trace  # what really runs
         self._trial: Run | None = None
+
+    @property
+    def is_about_to_plan(self) -> bool:
+        """After a run has raised, this means that it was the planning that failed."""
+        return self.run == self._first_run
 
     def _trial_run(self, inputs: list[Tensor], numbers: tuple[Any, ...]) -> list[Tensor]:
         """Planning costs hundreds of runs, so it waits until the guards have held once."""
@@ -190,7 +202,7 @@ def _undoable(trace: Trace, run: Run) -> Run:
         except Exception as error:
             is_guard = isinstance(error, GuardFailed)
             can_undo = catches and untouched == [versions_of(inputs[at]) for at in written_later]
-            if not (is_guard or can_undo):
+            if not (is_guard or (can_undo and is_repeatable_error(error))):
                 raise
             for target, copy, _ in copies:
                 _distinct(target).copy_(copy)

@@ -7,6 +7,7 @@ from typing import Any
 
 from c10._tensor import Tensor
 from c10.autograd import is_grad_enabled
+from c10.guts.checks import InternalError
 from c10.ir.graph import Graph
 from c10.ir.guards import Guard
 from c10.ir.node import Node, Value
@@ -30,6 +31,16 @@ class NeedsOps(Exception):
 
 class Undone(Exception):
     """An op raised during a replay. Its writes have been undone, so the call can run eagerly."""
+
+
+def is_repeatable_error(error: Exception) -> bool:
+    """Whether running the same ops again, eagerly, would meet the error again.
+
+    A device that runs ahead raises an earlier op's error, once, at the next read. It marks that
+    error as `deferred`. A fault in c10's own planning must not pass unseen either.
+    """
+    is_fault = isinstance(error, (InternalError, RecursionError))
+    return not (is_fault or getattr(error, "deferred", False))
 
 
 class PythonCall:

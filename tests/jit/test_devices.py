@@ -31,7 +31,7 @@ class Far(Backend):
     def __init__(self):
         super().__init__(next(NAMES))
         self.cpu_fallback, self.own_lowering = True, Lowering(self)
-        self.times, self.lock = [], threading.Lock()
+        self.times, self.lock, self.errors = [], threading.Lock(), []
 
     def allocate(self, nbytes):
         with self.lock:
@@ -43,6 +43,8 @@ class Far(Backend):
         buffer[start : start + len(data)] = data
 
     def copy_out(self, buffer, start, nbytes):
+        if self.errors:
+            raise self.errors.pop()
         return bytes(buffer[start : start + nbytes])
 
     def lowering(self):
@@ -124,3 +126,14 @@ def test_whatever_reads_a_waiting_result_gets_its_data(device):
         return found, (tripled - 1).to("lazy").tolist(), copy.deepcopy(tripled * 2).tolist()
 
     assert function(c10.ones(1, device=device)) == ([[3]], [2], [6])
+
+
+def test_an_earlier_ops_error_is_not_swallowed_by_a_guard(device):
+    traced, x = trace(lambda x: x if x else x[...]), c10.ones(1, device=device)
+    for _ in range(4):
+        error = RuntimeError("an earlier op divided by zero")
+        error.deferred = True
+        traced(x)
+        c10.backend.find_backend(device).errors.append(error)
+        with pytest.raises(RuntimeError, match="an earlier op"):
+            traced(x)

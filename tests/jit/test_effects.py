@@ -217,3 +217,28 @@ def test_an_unused_output_adds_no_nan_after_a_write_to_an_input():
         b.add_(1)
         assert grad(used.sum(), a)[0].tolist() == [2, 2]
     assert traced.stats["hits"] == 2
+
+
+def test_an_error_loses_no_earlier_write():
+    def function(count, index):
+        count.add_(1)
+        picked = c10.ones(3)[index]
+        count.mul_(2)
+        return picked
+
+    traced, count = trace(function), c10.zeros(1)
+    for _ in range(3):
+        traced(count, c10.tensor([1]))
+    with pytest.raises(IndexError):
+        traced(count, c10.tensor([7]))
+    assert count.item() == 15
+
+
+def test_a_failure_to_plan_is_raised(monkeypatch):
+    def fail(*args):
+        raise RuntimeError("no plan")
+
+    traced = trace(c10.neg, c10.ones(1))
+    monkeypatch.setattr(c10.jit.runner, "make_plan", fail)
+    with pytest.raises(RuntimeError, match="no plan"):
+        traced(c10.ones(1))

@@ -3,7 +3,8 @@
 Note [Open groups]
 Nodes are taken in order. A fusable one joins the open groups that it depends on, where they suit
 it, and closes the rest; any other node closes all that it depends on. So open groups never depend
-on each other, and each can run at the moment it closes.
+on each other, and each can run at the moment it closes. A node that data can make raise also closes
+those that write to the graph's inputs, so that an error loses no earlier write.
 
 A group sweeps one shape, less its dimensions of size 1. With a reduction in it, the first `split`
 dimensions number its rows, and a member may have just those. Members may share a buffer that one of
@@ -118,7 +119,9 @@ def has_even_rows(access: Access, sizes: tuple[int, ...], split: int) -> bool:
 class _Scheduler:
     """See Note [Open groups]."""
 
-    def __init__(self) -> None:
+    def __init__(self, inputs: set[Buffer]) -> None:
+        self.inputs = inputs
+        self.writing_inputs: dict[_Group, None] = {}  # of the open groups
         self.order: list[Node | _Group] = []
         self.open: dict[_Group, None] = {}
         self.users: dict[Buffer, dict[_Group, None]] = {}
@@ -136,6 +139,7 @@ class _Scheduler:
 
     def withdraw(self, group: _Group) -> None:
         del self.open[group]
+        self.writing_inputs.pop(group, None)
         for buffer in group.accesses:
             del self.users[buffer][group]
 
@@ -147,6 +151,8 @@ class _Scheduler:
     def add(self, node: Node, member: Member | None) -> None:
         if member is None:
             self.close(list(self.open) if node.guard else self.depended_on(node))
+            if node.may_raise:
+                self.close(list(self.writing_inputs))
             self.order.append(node)
             return
         group = _Group(member)
@@ -158,13 +164,15 @@ class _Scheduler:
             else:
                 self.close([earlier])
         self.open[group] = None
+        if not self.inputs.isdisjoint(group.writes):
+            self.writing_inputs[group] = None
         for buffer in group.accesses:
             self.users.setdefault(buffer, {})[group] = None
 
 
 def fuse(graph: Graph, as_member: Callable[[Node], Member | None]) -> Graph:
     """Replace the nodes that a backend can fuse, which `as_member` tells, with Fused ones."""
-    scheduler = _Scheduler()
+    scheduler = _Scheduler({value.buffer for value in graph.inputs})
     for node in graph.nodes:
         scheduler.add(node, as_member(node))
     scheduler.close(list(scheduler.open))
