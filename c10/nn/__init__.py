@@ -79,6 +79,7 @@ from c10.nn.loss import HingeEmbeddingLoss as HingeEmbeddingLoss
 from c10.nn.loss import HuberLoss as HuberLoss
 from c10.nn.loss import KLDivLoss as KLDivLoss
 from c10.nn.loss import L1Loss as L1Loss
+from c10.nn.loss import LinearCrossEntropyLoss as LinearCrossEntropyLoss
 from c10.nn.loss import MarginRankingLoss as MarginRankingLoss
 from c10.nn.loss import MSELoss as MSELoss
 from c10.nn.loss import MultiLabelMarginLoss as MultiLabelMarginLoss

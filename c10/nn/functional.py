@@ -172,6 +172,36 @@ def embedding_bag(
     return totals[:count].to(weight.dtype)
 
 
+def linear_cross_entropy(
+    input: Tensor,
+    linear_weight: Tensor,
+    target: Tensor,
+    *,
+    linear_bias: Tensor | None = None,
+    weight: Tensor | None = None,
+    reduction: str = "mean",
+    ignore_index: int | None = None,
+    label_smoothing: float = 0.0,
+    options: None = None,
+) -> Tensor:
+    """`cross_entropy` of the logits that a (classes, ..., features) weight makes of the input."""
+    if options is not None:
+        raise NotImplementedError("linear_cross_entropy: expected no options; it has no chunks")
+    shape = linear_weight.shape[:-1]
+    if not shape or input.dim() not in ((1, 2) if len(shape) == 1 else (2,)):
+        raise RuntimeError(
+            "linear_cross_entropy: expected an input (N, D) and a weight (C, ..., D), "
+            f"got {tuple(input.shape)} and {tuple(linear_weight.shape)}"
+        )
+    bias = None if linear_bias is None else linear_bias.flatten()
+    logits = ops.linear(input, linear_weight.flatten(0, -2), bias).unflatten(-1, shape)
+    ignored = -100 if ignore_index is None else ignore_index
+    return ops.cross_entropy(
+        logits, target, weight, ignore_index=ignored, reduction=reduction,
+        label_smoothing=label_smoothing,
+    )  # fmt: skip
+
+
 def poisson_nll_loss(
     input: Tensor,
     target: Tensor,

@@ -128,6 +128,12 @@ CASES = [
     ("CosineEmbeddingLoss(0.1)", VECTORS, "m(x, t(SHARES), t(SIGNS))"),
     ("TripletMarginLoss(swap=True)", VECTORS, "m(x, t(SHARES), x.roll(1, 0))"),
     ("TripletMarginWithDistanceLoss(swap=True)", VECTORS, "m(x, t(SHARES), x.roll(1, 0))"),
+    ("LinearCrossEntropyLoss(4,4,ignore_index=1)", VECTORS, "m(x, t(CLASSES))"),
+    (
+        "LinearCrossEntropyLoss(4,4,out_features=(2,),bias=True,label_smoothing=0.1)",
+        VECTORS,
+        "m(x, t(CLASSES)[:, None].expand(5, 2))",
+    ),
     ("HingeEmbeddingLoss(0.5)", VECTORS, "m(x[:, 0], t(SIGNS))"),
     ("MultiMarginLoss(2, 0.5, t(SHARES[0]))", VECTORS, "m(x, t(CLASSES))"),
     ("MultiLabelMarginLoss()", VECTORS, "m(x.T, t(CLASSES - 1).roll(-1).expand(4, 5))"),
