@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
+from c10.codegen.expressions import cost_of
 from c10.codegen.fusion import Group
 from c10.codegen.printer import MAX_TICKETS, Kernel, Printer, c_type, rounded
 from c10.codegen.target import Target
 from c10.codegen.teams import BLOCKS_TO_A_UNIT, Fold, Team, ceil_div
-from c10.codegen.terms import Stage, Term, arranged, axes_in
+from c10.codegen.terms import Stage, Term, arranged, axes_in, axes_used
 from c10.ir.node import Buffer
 
 MAX_UNROLLED_COST = 200
@@ -17,7 +19,7 @@ MAX_SERIAL = 1024
 MIN_SERIAL = 8
 # A row that is walked several times stays in registers, if each thread's share is at most this.
 MAX_HELD = 32
-MAX_HELD_WORK = 2048  # that share times the cost of the group
+MAX_HELD_WORK = 2048  # that share times the cost of each element
 TILE = 32
 
 
@@ -61,13 +63,12 @@ def sweep(
     unroll: int,
     folds: dict[Stage, Fold],
     stores: Sequence[Stage],
-    held: dict[Term, str] | None = None,
+    known: dict[Term, str] | None = None,
 ) -> None:
     """Visit `unroll` points of `axes`, given the first, the step and the end.
 
     Every load comes before any store, so that the loads overlap. A point past the end repeats the
-    first, and has no effect. `held` has the arrays in which earlier sweeps of the same points left
-    their values, and gains this one's.
+    first, and has no effect. `known` has an array for each term that has been computed already.
     """
     first, step, end = bounds
     kinds = [kind for s in stores for kind in (printer.index, "bool", c_type(s.target.dtype))]
@@ -81,7 +82,7 @@ def sweep(
         printer.bind(
             axes, printer.let(printer.index, f"{first} + ({is_real} ? u * {step} : 0)", "c")
         )
-        for term, array in (held or {}).items():
+        for term, array in (known or {}).items():
             printer.remember(term, f"{array}[u]")
         for stage, fold in folds.items():
             fold.take([printer.value(term) for term in stage.terms], is_real)
@@ -92,8 +93,6 @@ def sweep(
                 " ".join(f"{a}[u] = {b};" for a, b in zip(arrays[3 * at :], parts, strict=False))
             )
             pointers.append(pointer)
-        if held is not None:
-            _hold(printer, held, unroll)
     if stores:
         with printer.repeat("u", unroll):
             for at, stage in enumerate(stores):
@@ -102,13 +101,23 @@ def sweep(
                 )
 
 
-def _hold(printer: Printer, held: dict[Term, str], count: int) -> None:
-    """Keep all that this scope loaded or computed. The compiler drops what nothing reads."""
-    for term, name in list(printer.scopes[-1].items()):
-        if type(term) is Term and term.op in ("load", "local") and term not in held:
-            held[term] = printer.name("h")
-            printer.declarations.append(f"    {c_type(term.dtype)} {held[term]}[{count}];")
-            printer.line(f"{held[term]}[u] = {name};")
+@contextmanager
+def _held_points(
+    printer: Printer, axes: range, bounds: tuple[str, str, str], count: int, held: dict[Term, str]
+) -> Iterator[None]:
+    """Visit all of a thread's points of a row, with what earlier visits loaded or computed there
+    still in registers. The compiler drops the values that no later visit reads."""
+    first, step, end = bounds
+    with printer.repeat("u", count), printer.block(f"if ({first} + u * {step} < {end})"):
+        printer.bind(axes, printer.let(printer.index, f"{first} + u * {step}", "c"))
+        for term, array in held.items():
+            printer.remember(term, f"{array}[u]")
+        yield
+        for term, name in list(printer.scopes[-1].items()):
+            if type(term) is Term and term.op in ("load", "local") and term not in held:
+                held[term] = printer.name("h")
+                printer.declarations.append(f"    {c_type(term.dtype)} {held[term]}[{count}];")
+                printer.line(f"{held[term]}[u] = {name};")
 
 
 def _store_all(printer: Printer, stages: Sequence[Stage], condition: str) -> None:
@@ -199,8 +208,9 @@ def reduction_kernel(group: Group, stored: set[Buffer], target: Target) -> Kerne
     printer, levels = Printer(target, stages), _levels(stages)
     length, row_axes = printer.extent(columns), (1 << rows.stop) - 1
     unroll = target.unroll if group.cost <= MAX_UNROLLED_COST else 1
+    cost = sum(cost_of(s.operands()) + 1 for s in stages if s.span & ~row_axes)
     share = 2 * target.unroll * ceil_div(length, 2 * target.unroll * target.threads)
-    is_held = group.revisits and is_inner and share <= min(MAX_HELD, MAX_HELD_WORK // group.cost)
+    is_held = group.revisits and is_inner and share <= min(MAX_HELD, MAX_HELD_WORK // cost)
     held: dict[Term, str] | None = {} if is_held else None
     least = 1 if held is None else ceil_div(length, share)
     team, parts = Team(printer, printer.extent(rows), length, is_inner, least), 1
@@ -213,13 +223,18 @@ def reduction_kernel(group: Group, stored: set[Buffer], target: Target) -> Kerne
     if parts > 1:
         block, part = printer.divide("BLOCK", parts, "parts")
         part_count = printer.argument(parts, None, ("divisor", "parts"))
-    team.start(rows, block)
+    team.start(rows, block, held is not None and share > 2 * target.unroll)
 
     step = printer.let(printer.index, f"{team.size} * {part_count}")
     end = printer.let(printer.index, f"{printer.live} ? {printer.argument(length)} : 0")
     along_rows = [s for s in stores if s.span & ~row_axes and not s.reduced]
     passes = max(levels[s] for s in stages if s.reduced) + 1
     storing_pass = passes if group.revisits else 0
+    if held is not None:  # The rows are loaded first, so that the loads overlap.
+        with _held_points(printer, columns, (team.member, step, end), share, held):
+            for term in (term for stage in stages for term in stage.loads if not term.args):
+                if axes_used(term) & ~row_axes and (axes_used(term) & row_axes or not rows):
+                    printer.value(term)
     for level in range(passes + bool(along_rows and group.revisits)):
         for stage in stages:
             if levels[stage] <= level and not stage.span & ~row_axes:
@@ -231,8 +246,10 @@ def reduction_kernel(group: Group, stored: set[Buffer], target: Target) -> Kerne
             with printer.block(f"for ({start}; first < {end}; first += {step} * {unroll})"):
                 sweep(printer, columns, ("first", step, end), unroll, folds, some)
         else:
-            with printer.block(f"if ({team.member} < {end})"):
-                sweep(printer, columns, (team.member, step, end), share, folds, some, held)
+            with _held_points(printer, columns, (team.member, step, end), share, held):
+                for stage, fold in folds.items():
+                    fold.take([printer.value(term) for term in stage.terms])
+                _store_all(printer, some, "1")
         if folds:
             team.combine(list(folds.values()))
         if parts > 1:

@@ -81,11 +81,17 @@ class Team:
         self.rows, self.spacing_count = rows, 1 if is_inner else threads // self.count
         self.blocks = ceil_div(rows, threads // self.count)
 
-    def start(self, axes: range, block: str) -> None:
-        """Bind `axes` to the thread's row. Threads past the last row follow it, but do nothing."""
+    def start(self, axes: range, block: str, is_whole: bool = False) -> None:
+        """Bind `axes` to the thread's row. Threads past the last row follow it, but do nothing.
+
+        If the team `is_whole`, it is the block, and its size is a literal.
+        """
         printer, threads = self.printer, self.printer.target.threads
         self.member, self.size, self.row_in_block, per_block = "0", "1", "THREAD", str(threads)
-        if self.count > 1:
+        if is_whole:
+            self.member, self.size, self.spacing = "(int)THREAD", str(threads), "1"
+            self.row_in_block, per_block = "0", "1"
+        elif self.count > 1:
             low = printer.argument(self.spacing_count.bit_length() - 1, "u8")
             bits = printer.argument(self.count.bit_length() - 1, "u8")
             self.spacing = printer.let("int", f"1 << {low}")

@@ -209,5 +209,5 @@ class _Tile:
                 row = f"(first - {top} + (first + u * {step} < {end} ? u * {step} : 0))"
                 total = f"{self.shared}[{row} * {width} + THREAD % {width}]"
                 printer.line(f"totals[u] = {rounded(total, kind)};")
-            held = {local(self.product): "totals"}
-            sweep(printer, self.places[1], ("first", str(step), end), unroll, {}, stores, held)
+            known = {local(self.product): "totals"}
+            sweep(printer, self.places[1], ("first", str(step), end), unroll, {}, stores, known)
