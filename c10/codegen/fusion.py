@@ -25,6 +25,7 @@ from c10.ir.node import Buffer
 UNFUSED = ("library", "scan", "merge")
 MAX_COST = 800  # Compiling takes more than linear time.
 REDUCTION_COST = 16
+BYTES_TO_A_LOAD, BYTES_TO_A_STAGE = 64, 8  # of a kernel's arguments, roughly
 # What may be computed again for each element that it is broadcast to: a cheap stage, or any stage
 # in a nest so small that a launch costs more.
 MAX_REPEATED_COST = 12
@@ -111,7 +112,8 @@ class Group:
         return (
             self.overwriting <= safe
             and self.cost <= MAX_COST
-            and len(self.loaded) + min(len(self.written), 8) <= target.max_accesses
+            and len(self.loaded) * BYTES_TO_A_LOAD <= target.argument_bytes
+            and len(self.stages) * BYTES_TO_A_STAGE <= target.argument_bytes
         )
 
     def along(self, sizes: tuple[int, ...], axes: AxisMap) -> Group | None:

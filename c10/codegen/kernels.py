@@ -33,8 +33,25 @@ def generate(graph: Graph, target: Target) -> Generated:
     stages = StageList(target)
     for node in graph.nodes:
         BUILDERS[node.op](stages, *node.args)
-    groups = fuse(stages.stages, graph.visible_buffers(), target)
-    return Generated([_launch(*pair, target) for pair in groups if pair[1]], stages.generators)
+    budget = target.argument_bytes
+    while budget:  # Fusion can only guess at the size of a kernel's arguments.
+        groups = fuse(
+            stages.stages, graph.visible_buffers(), target._replace(argument_bytes=budget)
+        )
+        launches = [_launch(*pair, target) for pair in groups if pair[1]]
+        if all(_argument_bytes(launch, target) <= target.argument_bytes for launch in launches):
+            return Generated(launches, stages.generators)
+        budget //= 4
+    raise RuntimeError(
+        f"{graph.nodes[0].name}: expected operands whose sizes and strides fit in a kernel's "
+        f"{target.argument_bytes} bytes of arguments, got ones with more dimensions"
+    )
+
+
+def _argument_bytes(launch: Kernel | Stage, target: Target) -> int:
+    if not isinstance(launch, Kernel):
+        return 0
+    return len(launch.arguments) + 8 * len(launch.pointers) * target.dialect.passes_buffers
 
 
 def _launch(group: Group, stored: set[Buffer], target: Target) -> Kernel | Stage:

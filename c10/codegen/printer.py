@@ -277,7 +277,7 @@ class Printer:
     def _compute(self, term: Term) -> str:
         op, kind, name = term.op, term.dtype, c_type(term.dtype)
         if op == "local":
-            return self.value(term.data.terms[0])
+            return self._chain(term)
         if op == "index":
             start = self.argument(term.data.offset, "i64", term) if term.data.offset else "(i64)0"
             return self.let("i64", f"{start} + {self.offset(term.data.strides)}")
@@ -307,6 +307,17 @@ class Printer:
             operands = [self.value(arg) for arg in term.args]
             text = self.expression(op, term.args[-1].dtype if kind is BOOL else kind, *operands)
         return self.let(name, rounded(text, kind))
+
+    def _chain(self, last: Term) -> str:
+        """The value of a stage, after those that it needs. Long chains must not recurse."""
+        waiting = [last]
+        while waiting:
+            root = waiting[-1].data.terms[0]
+            if needed := [t for t in root.walk() if t.op == "local" and not self.recall(t)]:
+                waiting.append(needed[0])
+            else:
+                name = self.remember(waiting.pop(), self.value(root))
+        return name
 
     def is_narrow(self, within: Term) -> bool:
         position, size = within.args

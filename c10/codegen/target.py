@@ -22,7 +22,7 @@ class Target(NamedTuple):
     threads: int  # in a block: a power of 4
     units: int  # blocks that the device runs side by side, at one to each of its cores
     unroll: int  # elements that a thread loads before it waits for the first
-    max_accesses: int  # in one kernel, whose arguments have a limited size
+    argument_bytes: int  # the most that one kernel can take
     widest_float: dtype
     # Whether a BLAS should take `batch` products of (m, k) by (k, n): f(dtype, batch, m, n, k).
     prefers_library: Callable[[dtype, int, int, int, int], bool] = lambda *product: False

@@ -83,7 +83,7 @@ class Cuda(CudaLauncher, Runtime):
         self.properties = {"name": name, "major": self.capability[0], "minor": self.capability[1]}
         self.compiler = " ".join(nvrtc.options(self.capability))
         units = attribute("MULTIPROCESSOR_COUNT")
-        self.target = Target(CUDA, 256, units, 4, 64, dtypes["float64"], prefers_cublas)
+        self.target = Target(CUDA, 256, units, 4, 4096, dtypes["float64"], prefers_cublas)
         self.threads = self.target.threads
         for field, symbol in _FUNCTIONS.items():
             setattr(self, field, int(checked(cu.cuGetProcAddress(symbol, DRIVER_API, 0))[0]))

@@ -47,7 +47,7 @@ class OpenCL(Launcher, Runtime):
             threads=256 if is_gpu and device.max_work_group_size >= 256 else 64,
             units=device.max_compute_units,
             unroll=4 if is_gpu else 2,
-            max_accesses=min(device.max_parameter_size // 48, 64),
+            argument_bytes=min(device.max_parameter_size, 4096),
             widest_float=dtypes["float64" if device.double_fp_config else "float32"],
         )
         rounds = device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT

@@ -23,7 +23,7 @@ def backend():
     from c10.codegen.target import CUDA, Target
     from c10.gpu import nvrtc, planner
 
-    target, generate = Target(CUDA, 256, 132, 4, 64, c10.float64), planner.generate
+    target, generate = Target(CUDA, 256, 132, 4, 4096, c10.float64), planner.generate
     compiled = {}
 
     def generate_twice(graph, own):

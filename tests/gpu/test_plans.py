@@ -92,6 +92,19 @@ def test_random_programs(device, seed):
         assert_close(found, [*_program(seed, inputs), *inputs], rtol=1e-9, atol=1e-9)
 
 
+def test_long_chains_and_many_results(device):
+    def function(x):
+        results = [x * (at + 2.5) for at in range(90)]
+        for _ in range(700):
+            x = x + results[0]
+        return [x, *(result + x for result in results)]
+
+    x = c10.arange(3.0, device=device)
+    traced = c10.jit.trace(function, x)
+    for _ in range(2):
+        assert_close(traced(x), function(x))
+
+
 def _mlp(device):
     model = nn.Sequential(nn.Linear(40, 64), nn.ReLU(), nn.Dropout(0.2), nn.Linear(64, 10))
     model, labels = model.to(device), c10.randint(10, (70,)).to(device)
