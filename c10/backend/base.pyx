@@ -132,8 +132,8 @@ cdef class Backend(BackendBase):
                 raise RuntimeError(f"buffer: expected a tensor on {self.name}, got {owner.name}")
         return buffer_of(tensor.impl.storage)
 
-    def order_before(self, stream) -> None:
-        """Make the later work on a DLPack consumer's stream wait for all of this one's so far."""
+    def lend(self, tensor, stream) -> None:
+        """A tensor is being exported: make the consumer's stream, unless -1, wait for its data."""
         self.synchronize()
 
     def borrow(self, address: int, nbytes: int, owner, readonly: bool):

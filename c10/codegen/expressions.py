@@ -13,7 +13,7 @@ from c10.codegen.terms import Term
 from c10.guts.dtype import dtype
 
 # What a kernel stores in the device's error word.
-BAD_INDEX, DIVISION_BY_ZERO = 1, 2
+BAD_INDEX, DIVISION_BY_ZERO, BAD_VALUE = 1, 2, 3
 
 
 class Expression(NamedTuple):
@@ -72,6 +72,9 @@ SHORTCUTS = {
     "bitwise_not": Expression("~{0}", bools="!{0}"),
     "maximum": Expression("{0} < {1} || {1} != {1} ? {1} : {0}", "{0} < {1} ? {1} : {0}"),
     "minimum": Expression("{0} > {1} || {1} != {1} ? {1} : {0}", "{0} > {1} ? {1} : {0}"),
+    "assert_within": Expression(
+        f"{{1}} <= {{0}} && {{0}} <= {{2}} ? {{0}} : (FAIL({BAD_VALUE}), {{0}})", cost=5
+    ),
     "round": Expression("rint({0})", "{0}"),
     "copysign": Expression("copysign({0}, {1})"),
     **{name: _call(name) for name in ("tanh", "expm1", "log1p", "log2", "log10", "tan")},

@@ -109,8 +109,15 @@ def _index(stages: StageList, out: Value, input: Value, indices: Any) -> None:
 
 
 def _index_put(stages: StageList, input: Value, indices: Any, values: Value, adds: bool) -> None:
-    shape, target = _selection(stages, input, indices)
-    stages.add("accumulate" if adds else "map", shape, target, [operand(values, shape)])
+    kind = arithmetic_dtype(input.dtype) if adds else input.dtype
+    # Rounded after each addition, a sum of 16-bit floats would soon stop growing.
+    totals = input if kind is input.dtype else stages.temporary(kind, input.shape)
+    if totals is not input:
+        _copy(stages, totals, input)
+    shape, target = _selection(stages, totals, indices)
+    stages.add("accumulate" if adds else "map", shape, target, [cast(operand(values, shape), kind)])
+    if totals is not input:
+        _copy(stages, input, totals)
 
 
 def _framed(piece: Value, shape: tuple[int, ...], starts: list[int], otherwise: Term) -> Term:

@@ -28,12 +28,17 @@ cdef class StorageBackend(Backend):
         cdef DeviceStorage storage = self.new_storage(0, False)
         cdef Block block = Block.__new__(Block)
         block.address, block.nbytes, block.size_class = address, nbytes, -1
-        block.handle = Loan(self.blocks, owner)
+        block.loan = Loan(self.blocks, owner)
         storage.block, storage.nbytes = block, nbytes
         storage.borrowed, storage.readonly = True, readonly
         return wrap(
             unsafe_new_dense_impl(self.impl_type, self.dense_id, UINT8, storage, &nbytes, 1)
         )
+
+    def lend(self, tensor, stream) -> None:
+        cdef Block block = self.buffer(tensor)
+        if block is not None and block.loan is None:
+            block.loan = Loan(self.blocks, None)
 
     def check_usable(self) -> None:
         self.blocks.check_usable()

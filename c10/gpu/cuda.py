@@ -108,7 +108,11 @@ class Cuda(CudaLauncher, Runtime):
 
     def call(self, function: Any, *args: Any) -> Any:
         with self.current():
-            return checked(function(*args))
+            returned = function(*args)
+            if returned[0] == cu.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
+                self.blocks.empty_cache()
+                returned = function(*args)
+            return checked(returned)
 
     def check(self, status: int) -> None:
         checked((status,))
@@ -152,6 +156,9 @@ class Cuda(CudaLauncher, Runtime):
 
     def wait(self) -> None:
         self.call(cu.cuStreamSynchronize, self.stream)
+
+    def wait_for_others(self) -> None:
+        self.call(cu.cuCtxSynchronize)
 
     def take_error(self) -> int:
         if self.error_word.value:
@@ -227,7 +234,7 @@ class Cuda(CudaLauncher, Runtime):
 class _Graph:
     def __init__(self, runtime: Cuda, template: Any) -> None:
         self.runtime, self.template, self.instance = runtime, template, 0
-        self.instance = checked(cu.cuGraphInstantiate(template, 0))
+        self.instance = runtime.call(cu.cuGraphInstantiate, template, 0)
 
     def __del__(self, driver: Any = cu) -> None:
         if not self.runtime.blocks.is_forked:

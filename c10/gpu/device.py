@@ -129,9 +129,11 @@ class GPU(StorageBackend):
     def dlpack_device(self) -> tuple[int, int] | None:
         return self.runtime.dlpack_type and (self.runtime.dlpack_type, self.device.index)
 
-    def order_before(self, stream: int | None) -> None:
+    def lend(self, tensor: Tensor, stream: int | None) -> None:
         self.check_usable()
-        self.runtime.order(self.runtime.stream, stream)
+        super().lend(tensor, stream)
+        if stream != -1:
+            self.runtime.order(self.runtime.stream, stream)
 
     def borrow(self, address: int, nbytes: int, owner: Any, readonly: bool) -> Tensor:
         self.check_usable()

@@ -11,6 +11,7 @@ cdef class Block:
     cdef readonly uint64_t address
     cdef readonly int64_t nbytes
     cdef readonly object handle  # what the runtime knows it by
+    cdef object loan  # a Loan, while another library's kernels may be using it
     cdef int size_class  # or -1 if its memory is another library's
     cdef Block next  # in the list of cached blocks of its class
 

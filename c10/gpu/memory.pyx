@@ -86,6 +86,7 @@ cdef class BlockCache:
 
     cdef void give_back(self, Block block) noexcept:
         if block is not None and block.size_class >= 0:
+            block.loan = None
             self.allocated -= block.nbytes
             block.next = <Block>self.cached[block.size_class]
             self.cached[block.size_class] = block
@@ -181,14 +182,14 @@ cdef class DeviceStorage(Storage):
 
 @cython.final
 cdef class Loan:
-    """Keeps another library's memory until the kernels that use it have run."""
+    """Memory that is shared with another library. It ends when both have finished with it."""
 
     def __cinit__(self, BlockCache blocks not None, owner):
         self.blocks, self.owner = blocks, owner
 
     def __del__(self):
         if not self.blocks.is_forked:
-            self.blocks.runtime.wait()
+            self.blocks.runtime.wait_for_others()
 
 
 cdef int check_movable(DeviceStorage storage) except -1:

@@ -94,6 +94,7 @@ class Planner(Lowering):
         return map_tensors(tuple(found), lambda tensor: next(supply))
 
     def _program(self, graph: Graph, is_plan: bool) -> Program:
+        self.backend.check_usable()
         found, generators = generate(graph, self.runtime.target)
         kernels = [each if isinstance(each, Kernel) else self._product(each) for each in found]
         size = len(graph.inputs)

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import os
+import threading
 from collections.abc import Iterable
 from typing import Any
 
-from c10.codegen.expressions import BAD_INDEX
+from c10.codegen.expressions import BAD_INDEX, BAD_VALUE, DIVISION_BY_ZERO
 from c10.codegen.printer import MAX_TICKETS
 from c10.codegen.target import Target
 from c10.gpu import cache
@@ -14,6 +15,12 @@ from c10.guts.dtype import dtype
 
 # Launches that may run side by side count their blocks in different sets of counters.
 TICKET_SETS = 64
+
+_ERRORS = {
+    BAD_INDEX: (IndexError, "expected indices in range, got one outside it"),
+    DIVISION_BY_ZERO: (RuntimeError, "ZeroDivisionError: an integer was divided by 0"),
+    BAD_VALUE: (RuntimeError, "expected valid probabilities, weights or deviations, got others"),
+}
 
 
 class Runtime:
@@ -62,6 +69,10 @@ class Runtime:
         """Return when all work so far is done."""
         raise NotImplementedError
 
+    def wait_for_others(self) -> None:
+        """As `wait`, for the work of other libraries on the device too."""
+        raise NotImplementedError
+
     def take_error(self) -> int:
         """Read and clear the error word, when no work is pending."""
         raise NotImplementedError
@@ -78,17 +89,16 @@ class Runtime:
         raise NotImplementedError
 
     def raise_reported_error(self) -> None:
-        if not (code := self.take_error()):
-            return
-        late = "in an earlier op, whose result is wrong there"
-        if code == BAD_INDEX:
-            raise IndexError(f"{self.name}: expected indices in range, got one outside it {late}")
-        raise RuntimeError(f"{self.name}: ZeroDivisionError: an integer was divided by 0 {late}")
+        if code := self.take_error():
+            kind, text = _ERRORS[code]
+            error: Any = kind(f"{self.name}: {text} in an earlier op, whose result is wrong there")
+            error.deferred = True  # Running the op that met it again would not raise it again.
+            raise error
 
     def functions(self, sources: Iterable[str]) -> dict[str, Any]:
         """A dict with the loaded kernel of each source. Several are compiled side by side."""
         new = [source for source in dict.fromkeys(sources) if source not in self.loaded]
-        if len(new) > 1:
+        if len(new) > 1 and threading.main_thread().is_alive():  # or no thread can be started
             from concurrent.futures import ThreadPoolExecutor
 
             with ThreadPoolExecutor(os.cpu_count()) as pool:

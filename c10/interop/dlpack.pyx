@@ -96,7 +96,9 @@ cdef bint runs_backwards(Geometry* geometry) noexcept:
     return found
 
 
-cdef object give(Tensor tensor, bint versioned, copy, bint copied=False, bint to_c10=False):
+cdef object give(
+    Tensor tensor, bint versioned, copy, bint copied=False, bint to_c10=False, stream=None
+):
     cdef Geometry geometry
     cdef int device_type = CPU, device_id = 0
     if not backend_of(defined_impl(tensor, "__dlpack__")).is_host:
@@ -109,7 +111,10 @@ cdef object give(Tensor tensor, bint versioned, copy, bint copied=False, bint to
                 f"__dlpack__: expected no negative strides with copy=False, got {tensor.stride()}; "
                 "numpy() and memoryview() share such a tensor"
             )
-        return give(tensor.new_empty(tensor.shape).copy_(tensor), versioned, copy, True)
+        dense = tensor.new_empty(tensor.shape).copy_(tensor)
+        return give(dense, versioned, copy, True, False, stream)
+    if device_type != CPU:
+        backend_of(tensor.impl).lend(tensor, stream)
     cdef size_t nbytes = geometry.dim * sizeof(int64_t)
     if pin.storage.readonly and not versioned:
         raise BufferError(
@@ -152,10 +157,8 @@ def dlpack(Tensor self not None, *, stream=None, max_version=None, dl_device=Non
     if not backend.is_host and (dl_device is None or tuple(dl_device) != (CPU, 0)):
         if dl_device is not None and tuple(dl_device) != dlpack_device(self):
             raise BufferError(f"__dlpack__: expected its own device or the CPU, got {dl_device}")
-        capsule = give(self, max_version is not None and max_version[0] >= MAJOR_VERSION, copy)
-        if stream != -1:
-            backend.order_before(stream)
-        return capsule
+        versioned = max_version is not None and max_version[0] >= MAJOR_VERSION
+        return give(self, versioned, copy, False, False, stream)
     if stream is not None and stream != -1:
         raise BufferError(f"__dlpack__: expected no stream for CPU memory, got {stream!r}")
     if dl_device is not None:

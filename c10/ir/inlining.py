@@ -186,6 +186,8 @@ class Inliner:
             is_promoted = is_kept or (op.masks | op.promoting) >> at & 1
             if type(operand) is Value:
                 args.append(self.tensor(operand).to(kind))
+            elif type(operand) is Number and not (is_promoted or compute.is_floating_point):
+                raise NotInlined([operand.index])  # As a float, it would make integers inexact.
             elif is_promoted or type(operand) is Number:
                 args.append(self.number(operand, kind if is_promoted else None))
             else:

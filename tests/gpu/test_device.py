@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import c10
+import c10.nn.functional as F
 from c10.gpu import cache
 
 
@@ -37,6 +38,31 @@ def test_synchronize_raises_errors_in_the_data(device, backend):
     c10.ones(3, dtype=c10.int64, device=device) // 0
     with pytest.raises(RuntimeError, match="ZeroDivisionError"):
         backend.synchronize()
+
+
+@pytest.mark.parametrize("bad", [[0.5, c10.nan], [0.5, -0.1], [0.0, 0.0], [0.5, c10.inf]])
+def test_bad_probabilities_raise_at_the_next_read(device, bad):
+    weights = c10.tensor(bad, device=device)
+    calls = [lambda: c10.multinomial(weights, 1), lambda: c10.multinomial(weights, 2)]
+    if any(bad):
+        calls += weights.bernoulli, lambda: F.binary_cross_entropy(weights, c10.ones_like(weights))
+    for call in calls:
+        with pytest.raises(RuntimeError, match="valid probabilities"):
+            call().cpu()
+
+
+def test_a_guard_does_not_swallow_an_earlier_error(device):
+    def function(x, indices):
+        chosen = x[indices]
+        return chosen * 2 if chosen.sum() > -1 else chosen
+
+    x, indices = c10.ones(3, device=device), c10.arange(2, device=device)
+    traced = c10.jit.trace(function)
+    for _ in range(5):
+        traced(x, indices)
+    x[indices + 9]
+    with pytest.raises(IndexError):
+        traced(x, indices).cpu()
 
 
 def test_running_out_of_memory_leaves_the_device_usable(device, backend):

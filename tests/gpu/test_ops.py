@@ -135,7 +135,7 @@ def test_a_large_transposed_operand(device):
 
 @pytest.mark.parametrize("dtype", [c10.bool, c10.int8, c10.int64, c10.bfloat16, c10.float64])
 def test_adding_at_repeated_indices(device, dtype):
-    indices = c10.arange(210) % 7
+    indices = c10.arange(2100) % 7
 
     def add(x):
         return x.index_put((indices.to(x.device),), x.new_ones(()), accumulate=True)
@@ -155,6 +155,10 @@ def test_a_device_draws_the_cpus_numbers(device, counted, dtype):
 
     assert all(a.cpu().equal(b) for a, b in zip(draws(device), draws("cpu"), strict=True))
     assert counted(lambda: draws(device))["uploads"] == 0
+
+
+def test_an_integer_factor_keeps_integers_exact(device):
+    check(device, lambda x: x.add(x, alpha=3), c10.tensor([(1 << 53) + 1]), tolerance=0)
 
 
 def test_deterministic_sums_at_repeated_indices(device):

@@ -107,8 +107,8 @@ def randint_like(
     raises=True,
 )
 def check_range(input: Tensor, low: float, high: float, op: str) -> Tensor:
-    """A detached copy. Backends that can read values cheaply raise if one is out of range."""
-    return input.clone()
+    """A detached copy. The CPU and the GPUs raise if a value is out of range."""
+    return ops.assert_within(input, low, high) if input.is_floating_point() else input.clone()
 
 
 def _trials(shape: Ints, p: Tensor, generator: Generator | None) -> Tensor:
@@ -187,8 +187,13 @@ def inverse_cdf(weights: Tensor, fractions: Tensor) -> Launch:
 
 @inverse_cdf.define
 def _(weights: Tensor, fractions: Tensor) -> Tensor:
-    totals = weights.cumsum(-1, dtype=fractions.dtype)
-    return ops.searchsorted(totals / totals[..., -1:], fractions, right=True)
+    totals = ops.assert_within(weights, 0.0, inf).cumsum(-1, dtype=fractions.dtype)
+    return ops.searchsorted(totals / _positive(totals[..., -1:]), fractions, right=True)
+
+
+def _positive(totals: Tensor) -> Tensor:
+    limits = finfo(totals.dtype)
+    return ops.assert_within(totals, limits.tiny * limits.eps, limits.max)
 
 
 @sampler(
@@ -215,7 +220,10 @@ def multinomial(
         return inverse_cdf(
             input, draw(size, "uniform", 0.0, 1.0, widest_float(input), input.device, generator)
         )
-    inverse_cdf(input, input[..., :0])  # checks the weights
+    inverse_cdf(input, input[..., :0])  # checks the weights on the host
+    if not backend_of_tensor(input).is_host:
+        input = ops.assert_within(input.detach(), 0.0, inf)
+        input = input * (_positive(input.sum(-1, True, dtype=widest_float(input))) > 0)
     # Each category arrives after an exponential wait whose rate is its weight.
     waits = draw_like(
         input, "exponential", 1.0, 0.0, generator, _working_dtype(input, "multinomial")

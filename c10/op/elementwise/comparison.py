@@ -8,6 +8,7 @@ from c10.guts.dtype import get_default_dtype
 from c10.op.annotations import Operand, Tensor
 from c10.op.declare import (
     ALL_FORMS,
+    FLOATS,
     FUNCTION,
     METHOD,
     OUT,
@@ -127,3 +128,14 @@ def allclose(
 def equal(input: Tensor, other: Tensor) -> bool:
     """Whether the tensors have the same shape and equal elements."""
     return ops.is_same_size(input, other) and bool(eq(input, other).all())
+
+
+@declarer(Pointwise, forms=0, accepts=FLOATS)(
+    derivative=lambda grad: grad, raises=True, sample=lambda make, n: (make(n, n), -9.0, 9.0)
+)
+def assert_within(input: Tensor, low: float, high: float) -> Tensor:
+    """The input. A device that can report bad data without waiting does so if it is out of range.
+
+    Definitions call it where the op's CPU kernel checks values itself.
+    """
+    return input

@@ -252,13 +252,14 @@ _BERNOULLI = {
 @pointwise(accepts=FLOATS, **_BERNOULLI)
 def bce_loss_unchecked(input: Tensor, target: Tensor) -> Tensor:
     """-(t log x + (1 - t) log(1 - x)), with each logarithm at least -100."""
+    input, target = ops.assert_within(input, 0.0, 1.0), ops.assert_within(target, 0.0, 1.0)
     of_one, of_zero = _floored_logs(input)
     return (target - 1) * of_zero - target * of_one
 
 
 @composite(**_BERNOULLI, raises=True)
 def bce_loss(input: Tensor, target: Tensor) -> Tensor:
-    """`bce_loss_unchecked`. A backend that can read values cheaply checks their range."""
+    """`bce_loss_unchecked`, after the CPU has checked the range of the values."""
     return bce_loss_unchecked(input, target)
 
 
