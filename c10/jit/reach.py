@@ -62,6 +62,7 @@ _CYTHON_FUNCTION = type(facts_of)
 _FUNCTION_FIELDS = frozenset(["__annotations__", "__code__", "__defaults__", "__kwdefaults__"])
 _FUNCTION_FIELDS |= {"__doc__", "__module__", "__name__", "__qualname__"}
 _IMMUTABLE_TYPE = 1 << 8  # a flag that no class written in Python has
+_TENSOR_MEMBERS = namespace_of(Tensor)
 _OF_C10 = Origin.CORE, Origin.MODELS, Origin.SERVICES
 
 
@@ -226,6 +227,9 @@ class Reach:
     def _read(self, namespace: _Namespace, names: Iterable[str]) -> None:
         for name in list(names):
             value = namespace.unread.pop(name)
+            if namespace.entries is _TENSOR_MEMBERS:  # Loading an op is no change of state.
+                getattr(Tensor, name)
+                value = _TENSOR_MEMBERS[name]
             self._pending.append(value)
             if namespace.snapshot is not None:
                 namespace.snapshot.add_entry(namespace.entries, name, value)
@@ -244,7 +248,7 @@ class Reach:
         if not self._reads_all_attributes:
             self._reads_all_attributes = True
             for namespace in self._namespaces:
-                if namespace.entries is not namespace_of(Tensor):
+                if namespace.entries is not _TENSOR_MEMBERS:
                     self._read(namespace, namespace.unread)
 
     def _read_simple_namespaces(self) -> None:

@@ -20,6 +20,7 @@ import pdb
 import pickle
 import queue
 import random
+import subprocess
 import sys
 import threading
 import time
@@ -664,3 +665,11 @@ def test_a_function_that_cannot_be_replayed_is_seldom_recorded(kind):
     stats = traced.stats
     assert stats["misses"] <= (1 if kind in ("impure", "counter", "log") else 3), stats
     assert stats["guard_failures"] <= 16 and stats["reason"] and not stats["hits"], stats
+
+
+def test_a_method_that_loads_on_first_use():
+    program = (
+        "import c10; traced = c10.jit.trace(lambda t: t.i0(), c10.ones(1)); traced(c10.ones(1)); "
+        "assert traced.stats['hits'] == 1, traced.stats"
+    )
+    subprocess.run([sys.executable, "-c", program], check=True)
