@@ -597,7 +597,7 @@ def subtract(input: Tensor | _float, other: Tensor | _float, *, alpha: Tensor | 
 def subtract_(input: Tensor | _float, other: Tensor | _float, *, alpha: Tensor | _float = ...) -> Tensor: '`sub`, in place.'
 def sum(input: Tensor, dim: _Index | _Sequence[_Index] | None = ..., keepdim: _bool = ..., *, dtype: _dtype | None = ..., out: _Any = ..., axis: _Any = ..., keepdims: _bool = ...) -> Tensor: 'The sum over `dim`, or of all elements. Integers are summed as int64 unless `dtype` says.'
 def svd(input: Tensor, some: _bool = ..., compute_uv: _bool = ..., *, out: _Any = ...) -> _svd_results: '`linalg.svd`, reduced by default, and with V rather than its transpose.'
-def svd_lowrank(A: Tensor, q: _Index | None = ..., niter: _Index | None = ..., M: Tensor | None = ...) -> _tuple[Tensor, ...]: 'U, S and V of rank `q`, with `A - M` near `U diag(S) V^T`, from `niter` power iterations.'
+def svd_lowrank(A: Tensor, q: _Index | None = ..., niter: _Index | None = ..., M: Tensor | None = ...) -> _tuple[Tensor, ...]: 'U, S and V of rank `q`, with `A - M` near `U diag(S) V^T`. `niter` is at most 1000.'
 def swapaxes(input: Tensor, dim0: _Index, dim1: _Index) -> Tensor: 'Exchange two dimensions.'
 def swapaxes_(input: Tensor, dim0: _Index, dim1: _Index) -> Tensor: '`transpose`, in place.'
 def swapdims(input: Tensor, dim0: _Index, dim1: _Index) -> Tensor: 'Exchange two dimensions.'
