@@ -41,7 +41,7 @@ install("__bytes__", _as_bytes)
 for _method in (
     _OnFirstUse("numpy", "ndarray", "numpy"),
     _OnFirstUse("__array__", "ndarray", "as_array"),
-    _OnFirstUse("__array_ufunc__", "ndarray", "run_ufunc"),
+    _OnFirstUse("__array_ufunc__", "ndarray", "array_ufunc"),
     _OnFirstUse("__array_wrap__", "ndarray", "wrap_array"),
     _OnFirstUse("__dlpack__", "dlpack", "dlpack"),
     _OnFirstUse("__dlpack_device__", "dlpack", "dlpack_device"),

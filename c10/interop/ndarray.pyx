@@ -197,16 +197,17 @@ cdef dict COMPARISONS = {
 cdef dict REFLECTED = {ufunc: f"__r{name}__" for ufunc, name in OPERATORS.items()} | {
     ufunc: f"__{name}__" for ufunc, name in COMPARISONS.items()
 }
+cdef dict reflected_by_ufunc = {}  # the same, once NumPy is loaded
 
 
 def run_ufunc(self, ufunc, method, *inputs, **options):
     """`array + tensor` is the tensor's to compute. Other ufuncs, and `+=`, are NumPy's."""
-    load_numpy()
-    if method == "__call__" and not options and ufunc.__name__ in REFLECTED and (
-        isinstance(inputs[0], (np.ndarray, np.generic)) and getattr(np, ufunc.__name__) is ufunc
-        and inputs[0].dtype.kind in "biuf"
-    ):
-        result = getattr(self, REFLECTED[ufunc.__name__])(inputs[0])
+    if not reflected_by_ufunc:
+        load_numpy()
+        reflected_by_ufunc.update({getattr(np, name): REFLECTED[name] for name in REFLECTED})
+    name = reflected_by_ufunc.get(ufunc)
+    if name is not None and method == "__call__" and not options and is_numeric(inputs[0]):
+        result = getattr(self, name)(inputs[0])
         if result is not NotImplemented:
             return result
     out = options.get("out", ())
@@ -220,6 +221,31 @@ def run_ufunc(self, ufunc, method, *inputs, **options):
     if type(results) is tuple:
         return tuple([wrap_array(self, np.asanyarray(result)) for result in results])
     return wrap_array(self, np.asanyarray(results))
+
+
+cdef class OnClassOnly:
+    """A method that instances seem to lack."""
+
+    cdef object function
+
+    def __init__(self, function):
+        self.function = function
+
+    def __get__(self, instance, owner):
+        if instance is not None:
+            raise AttributeError("only the class Tensor has this attribute")
+        return self.function
+
+
+# Ufuncs look for `__array_ufunc__` on the class. A masked array's operators look on the instance,
+# and give way to a tensor only if they find none.
+array_ufunc = OnClassOnly(run_ufunc)
+
+
+cdef inline bint is_numeric(value) except -1:
+    if isinstance(value, float):  # which of NumPy's scalars only float64 is
+        return type(value) is not float
+    return isinstance(value, (np.ndarray, np.generic)) and value.dtype.kind in "biuf"
 
 
 cdef inline object as_operand(value):

@@ -292,3 +292,9 @@ def test_a_description_of_fields_is_no_dtype_to_convert_to():
 def test_bytes_of_integers_are_their_values():
     assert bytes(c10.tensor([104, 105])) == b"hi"
     assert bytes(c10.ones(1)) == np.ones(1, "f4").tobytes()
+
+
+def test_a_masked_array_leaves_arithmetic_to_the_tensor():
+    masked, tensor = np.ma.array([1.0, 2.0], mask=[False, True]), c10.tensor([4.0, 8.0])
+    for found, expected in (masked + tensor, [5, 10]), (masked / tensor, [0.25, 0.25]):
+        assert type(found) is c10.Tensor and found.tolist() == expected
