@@ -152,9 +152,16 @@ class _Trials(ProbsOrLogits):
 
 
 def _binomial_log_prob(trials: _Trials, successes: Tensor, failures: Tensor) -> Tensor:
-    p, log_p = c10.stack(chances(trials), -1), c10.stack(log_chances(trials), -1)
-    counts = c10.stack(c10.broadcast_tensors(successes, failures), -1)
-    return multinomial_log_prob(counts.to(c10.result_type(counts, p)), p, log_p)
+    """`multinomial_log_prob` for two categories, without the cost of rows of two elements."""
+    (p, q), (log_p, log_q), looks = chances(trials), log_chances(trials), trials._validate_args
+    dtype = c10.promote_types(c10.promote_types(successes.dtype, failures.dtype), p.dtype)
+    successes, failures = successes.to(dtype), failures.to(dtype)
+    total = successes + failures
+    found = gamma_log_density(successes + 1, total, p, log_p, looks=looks)
+    found = found + gamma_log_density(failures + 1, total, q, log_q, looks=looks)
+    alone = ops.mul_no_nan(log_p, successes) + ops.mul_no_nan(log_q, failures)
+    is_alone = (successes == 0) | (failures == 0)
+    return c10.where(is_alone, alone, found - ops.gamma_log_density(total + 1, total))
 
 
 def _odds(trials: _Trials) -> Tensor:
@@ -309,7 +316,8 @@ class Multinomial(OverDiscrete):
     def log_prob(self, value: Tensor) -> Tensor:
         self._validate_sample(value)
         dtype, log_p = c10.result_type(value, self.probs), widened(log_probs(self._discrete))
-        return multinomial_log_prob(widened(value.to(dtype)), widened(self.probs), log_p).to(dtype)
+        counts, p = widened(value.to(dtype)), widened(self.probs)
+        return multinomial_log_prob(counts, p, log_p, self._validate_args).to(dtype)
 
     def entropy(self) -> Tensor:
         # The mean of each term in `multinomial_log_prob`, over that category's binomial count.

@@ -31,7 +31,7 @@ def sum_rightmost(value: Tensor, dims: int) -> Tensor:
     return value.sum(tuple(range(-dims, 0))) if dims else value
 
 
-def _readable(value: Tensor) -> Tensor:
+def readable(value: Tensor) -> Tensor:
     """Under vmap, the values of all examples; otherwise the tensor itself."""
     while hasattr(backend := backend_of_tensor(value), "physical"):
         value = backend.physical(value)
@@ -72,9 +72,9 @@ class Distribution:
         Distribution._validate_args = value
 
     def _check_constraint(self, name: str, value: Tensor, constraint: Constraint) -> None:
-        if not (value.is_meta or _readable(constraint.check(value)).all()):
+        if not (value.is_meta or readable(constraint.check(value)).all()):
             raise ValueError(
-                f"{type(self).__name__}: expected {name} in {constraint}, got {_readable(value)}"
+                f"{type(self).__name__}: expected {name} in {constraint}, got {readable(value)}"
             )
 
     def _validate_sample(self, value: Tensor) -> None:

@@ -11,7 +11,7 @@ from c10.autograd import Function
 from c10.distributions import constraints
 from c10.distributions.distribution import Distribution, Shape, broadcast_all
 from c10.distributions.location_scale import Value
-from c10.distributions.log_space import digamma_less_log, gamma_log_density, log1p_square, log_of
+from c10.distributions.log_space import digamma_less_log, gamma_log_density, log1p_square
 from c10.op.create.sampling import widest_float
 from c10.op.elementwise.incomplete_gamma import log_quantile_slope
 from c10.op.elementwise.special import LOG_ROOT_TWO_PI
@@ -91,7 +91,8 @@ class Gamma(Distribution):
         value = c10.as_tensor(value, dtype=self.rate.dtype, device=self.rate.device)
         self._validate_sample(value)
         a, rate, x = widened(self.concentration), widened(self.rate), widened(value)
-        return (gamma_log_density(a, rate, x, log_of(x)) + rate.log()).to(value.dtype)
+        found = gamma_log_density(a, rate, x, looks=self._validate_args)
+        return (found + rate.log()).to(value.dtype)
 
     def cdf(self, value: Tensor) -> Tensor:
         self._validate_sample(value)
@@ -241,7 +242,7 @@ class Dirichlet(Distribution):
         a, x = widened(self.concentration.to(dtype)), widened(value.to(dtype))
         # The density of independent gamma variables, over that of their sum.
         total = a.sum(-1)
-        each = gamma_log_density(a, total.unsqueeze(-1), x, log_of(x)).sum(-1)
+        each = gamma_log_density(a, total.unsqueeze(-1), x, looks=self._validate_args).sum(-1)
         found = each - ops.gamma_log_density(total, total) + (a.shape[-1] - 1) * total.log()
         # A value that misses the simplex only by rounding counts as lying on it.
         excess = x.sum(-1) - 1
@@ -288,7 +289,13 @@ class Beta(Distribution):
 
     def log_prob(self, value: Tensor) -> Tensor:
         self._validate_sample(value)
-        return self._dirichlet.log_prob(c10.stack([value, 1 - value], -1))
+        pair, looks = self._dirichlet.concentration, self._validate_args
+        dtype = c10.promote_types(pair.dtype, value.dtype)
+        (a, b), x = widened(pair.to(dtype)).unbind(-1), widened(value.to(dtype))
+        total = a + b  # As for Dirichlet, without the cost of rows of two elements.
+        found = gamma_log_density(a, total, x, looks=looks)
+        found = found + gamma_log_density(b, total, 1 - x, looks=looks)
+        return (found - ops.gamma_log_density(total, total) + total.log()).to(dtype)
 
     def entropy(self) -> Tensor:
         return self._dirichlet.entropy()

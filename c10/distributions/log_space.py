@@ -6,6 +6,7 @@ import math
 
 import c10
 from c10 import Tensor
+from c10.distributions.distribution import readable
 from c10.op.table import ops
 
 
@@ -41,22 +42,30 @@ def digamma_less_log(a: Tensor) -> Tensor:
     return c10.where(is_large, -series, a.digamma() - a.log())
 
 
-def gamma_log_density(shape: Tensor, scale: Tensor, x: Tensor, log_x: Tensor) -> Tensor:
-    """The log-density at `scale * x` of a gamma distribution of rate 1, even if that underflows."""
+def gamma_log_density(
+    shape: Tensor, scale: Tensor, x: Tensor, log_x: Tensor | None = None, *, looks: bool = False
+) -> Tensor:
+    """The log-density at `scale * x` of a gamma distribution of rate 1, even if that underflows.
+
+    If it `looks` at the values, as validation does anyway, it can skip the work for underflow.
+    """
     limits = c10.finfo(x.dtype)
     point, floor = scale * x, limits.tiny / limits.eps
     lost = point < floor
+    if looks and lost.is_cpu and not readable(lost).any():
+        return ops.gamma_log_density(shape, point)
+    log_x = log_of(x) if log_x is None else log_x
     below = ops.mul_no_nan(log_of(scale) + log_x - math.log(floor), shape - 1)
     return ops.gamma_log_density(shape, point.masked_fill(lost, floor)) + below.where(lost, 0)
 
 
-def multinomial_log_prob(counts: Tensor, p: Tensor, log_p: Tensor) -> Tensor:
+def multinomial_log_prob(counts: Tensor, p: Tensor, log_p: Tensor, looks: bool) -> Tensor:
     """The log-probability of the `counts` along the last dimension, given their total.
 
     It is that of independent Poisson counts, less that of their total. No term is then large.
     """
     total = counts.sum(-1, keepdim=True)
-    each = gamma_log_density(counts + 1, total, p, log_p).sum(-1)
+    each = gamma_log_density(counts + 1, total, p, log_p, looks=looks).sum(-1)
     found = each - ops.gamma_log_density(total + 1, total).squeeze(-1)
     # With every trial in one category there is no factorial, and the result may be tiny.
     return c10.where((counts != 0).sum(-1) < 2, ops.mul_no_nan(log_p, counts).sum(-1), found)

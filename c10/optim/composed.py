@@ -125,15 +125,15 @@ class RAdam(_Composed):
         self, grad: Tensor, state: State, step: Tensor, group: Group
     ) -> Tensor:
         beta1, beta2 = group["betas"]
-        mean = state["exp_avg"].lerp_(grad, 1 - beta1) / _correction(beta1, step)
+        mean, correction = state["exp_avg"].lerp_(grad, 1 - beta1), _correction(beta1, step)
         square = state["exp_avg_sq"].lerp_(grad * grad, 1 - beta2)
         limit = 2 / (1 - beta2) - 1
         if limit <= 5:
-            return mean
+            return mean / correction
         now = _effective_length(beta2, step)
         trust = (now - 4) * (now - 2) / now * (limit / ((limit - 4) * (limit - 2)))
-        scale = (trust * _correction(beta2, step)).clamp(min=0).sqrt()
-        return mean * (scale / (square.sqrt() + group["eps"])).where(now > 5, 1)
+        scale = (trust * _correction(beta2, step)).clamp(min=0).sqrt() / correction
+        return mean * (scale / square.sqrt().add_(group["eps"])).where(now > 5, 1 / correction)
 
 
 def _effective_length(beta: float, step: Tensor) -> Tensor:
