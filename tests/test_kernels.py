@@ -21,6 +21,7 @@ STRUCTURED = [op for op in declared() if isinstance(op, Structured) and op.is_bu
 @contextmanager
 def registered(op, kernel):
     """`kernel` stands in for the CPU's own during the block."""
+    op.is_replaceable(CPU.type_id)  # which loads the kernel that is to be put back
     before = dict(op.kernels)
     CPU.register(op, kernel)
     try:

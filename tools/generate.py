@@ -14,7 +14,18 @@ from c10.op.dispatch import Op
 from c10.op.pointwise import Pointwise
 
 import c10
-from c10.op.table import FACTORY, FUNCTION, INPLACE, LINALG, METHOD, NN, OUT, TOPICS
+from c10.op.table import (
+    FACTORY,
+    FUNCTION,
+    IN_TABLE,
+    INPLACE,
+    LATE_FILES,
+    LINALG,
+    METHOD,
+    NN,
+    OUT,
+    TOPICS,
+)
 from c10.testing.samples import sample
 
 ROOT = Path(__file__).parents[1]
@@ -264,7 +275,8 @@ def reference():
 def deferred_table():
     """Import the topics' modules that load on first use, and list the names that they declare."""
     paths = [path for topic in TOPICS for path in (ROOT / "c10/op" / topic).glob("_[a-z]*.py")]
-    modules = sorted(f"c10.op.{path.parent.name}.{path.stem}" for path in paths)
+    files = [*LATE_FILES, *(f"{path.parent.name}.{path.stem}" for path in paths)]
+    modules = sorted(f"c10.op.{file}" for file in files)
     for module in modules:
         import_module(module)
     table = {}
@@ -273,9 +285,9 @@ def deferred_table():
             module = (op.functional or op).body.__module__
             if module in modules:
                 table.setdefault(module, {}).setdefault(form, []).append(name)
-    for op in c10.op.declared():  # Some modules have no name in any of those namespaces.
+    for name, op in sorted(vars(c10.op.ops).items()):
         if op.body.__module__ in modules:
-            table.setdefault(op.body.__module__, {})
+            table.setdefault(op.body.__module__, {}).setdefault(IN_TABLE, []).append(name)
     rows = [
         f"    {module!r}: { {form: ' '.join(names) for form, names in forms.items()} },\n"
         for module, forms in sorted(table.items())

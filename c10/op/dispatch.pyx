@@ -20,6 +20,7 @@ from c10.op.registry cimport (
 from c10.op.state cimport Mode, ThreadState, call_mode, open_modes, thread_state
 from c10.op.writing cimport begin_write, deliver_in_place, deliver_out
 
+from importlib import import_module
 from types import FunctionType, MethodType
 
 from c10.op.contracts import check_kernel, describe_missing_kernel
@@ -117,12 +118,21 @@ cdef class Op:
         If it is `replaceable`, a plan may do the op's work by its role and not call the kernel.
         """
         check_kernel(self, kernel, type(self) is Op and self.signature.keyword_names or ())
+        if type(earlier := self.kernels.get(int(type_id))) is str:
+            import_module(earlier)  # now, so that its kernel does not replace this one later
+        is_first = type(self.kernels.get(int(type_id))) is str
         if replaceable:
             self.replaceable_kernels += (kernel,)
         self.kernels[int(type_id)] = kernel
-        self.forget_kernels(int(type_id) in ids_in_use)
+        self.forget_kernels(int(type_id) in ids_in_use and not is_first)
         self.transparent = False
         return kernel
+
+    def announce_kernel(self, type_id, str module not None) -> None:
+        """Import `module`, which registers the kernel for a type id, when that is first needed."""
+        self.kernels.setdefault(int(type_id), module)
+        self.forget_kernels(False)
+        self.transparent = False
 
     def forget_kernels(self, bint outdates_plans=True) -> None:
         """Look kernels up afresh, after a change to `kernels` or to a backend's fallback."""
@@ -281,6 +291,8 @@ cdef object registered_kernel(Op op, type_id):
     """The kernel registered for the type id or else its nearest ancestor, or None."""
     while type_id is not None and type_id not in op.kernels:
         type_id = type_id.parent
+    if type(module := op.kernels.get(type_id)) is str:
+        import_module(module)
     return op.kernels.get(type_id)
 
 

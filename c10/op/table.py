@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import os
 from importlib import import_module
 from importlib.machinery import EXTENSION_SUFFIXES
@@ -14,6 +13,7 @@ from c10.op.deferred import DEFERRED
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Container
     from inspect import Signature
     from typing import Any
 
@@ -23,33 +23,41 @@ if TYPE_CHECKING:
 FUNCTION, METHOD, INPLACE, OUT, FACTORY, NN, LINALG = (1 << bit for bit in range(7))
 ALL_FORMS = FUNCTION | METHOD | INPLACE | OUT
 
+IN_TABLE = 0  # in DEFERRED, stands for the names in `ops`
+
+
+class _Table(SimpleNamespace):
+    """Its class attributes stand in for the ops that have yet to load."""
+
+
 # Definitions reach each other as `ops.name`, so the order of declaration does not matter.
-ops = SimpleNamespace()
+ops = _Table()
 
 TOPICS = ("tensor", "create", "shape", "index", "elementwise", "reduce", "linalg", "nn")
 
+# These files load on first use, like those whose names start with an underscore.
+LATE_FILES = (
+    "elementwise.incomplete_gamma", "linalg.contract", "linalg.determinant", "linalg.distance",
+    "linalg.factorize", "linalg.matrix_functions", "linalg.shape_rules", "linalg.solve",
+    "nn.attention", "nn.conv", "nn.pool", "nn.resample", "nn.rnn", "nn.sliding_window",
+    "reduce.search", "shape.grid",
+)  # fmt: skip
+
 _result_types: dict[str, type] = {}
+# For ops that have yet to load, the arguments of each `announce_kernel`.
+_announced: dict[str, list[tuple[int, str]]] = {}
 # The modules of ops that load on first use, until `declared` imports them all.
 _waiting: list[str] = []
 
 
-def import_topics(package: str) -> None:
-    """Import the modules in each topic's folder, so that no list of them has to be kept."""
+def import_topics(package: str, but: Container[str] = ()) -> None:
+    """Import the modules in each topic's folder, except those given as "topic.file"."""
     suffixes = (".py", EXTENSION_SUFFIXES[0])
-    # Ops are never garbage, and the collector's passes over them would be a sixth of the import.
-    collecting = gc.isenabled()
-    gc.disable()
-    try:
-        for topic in TOPICS:
-            for file in sorted(os.listdir(import_module(f"{package}.{topic}").__path__[0])):
-                if file.endswith(suffixes) and not file.startswith(("_", ".")):
-                    import_module(f"{package}.{topic}.{file.partition('.')[0]}")
-    finally:
-        if not gc.get_freeze_count():  # This pair moves all objects to the oldest generation.
-            gc.freeze()
-            gc.unfreeze()
-        if collecting:
-            gc.enable()
+    for topic in TOPICS:
+        for file in sorted(os.listdir(import_module(f"{package}.{topic}").__path__[0])):
+            name = f"{topic}.{file.partition('.')[0]}"
+            if file.endswith(suffixes) and not file.startswith(("_", ".")) and name not in but:
+                import_module(f"{package}.{name}")
 
 
 class _DeferredMethod:
@@ -61,6 +69,24 @@ class _DeferredMethod:
     def __get__(self, instance: object, owner: type) -> object:
         import_module(self.module)
         return vars(Tensor)[self.name].__get__(instance, owner)
+
+
+class _DeferredOp(_DeferredMethod):
+    """The same for an entry of `ops`."""
+
+    def __get__(self, instance: object, owner: type) -> object:
+        import_module(self.module)
+        if self.name not in vars(ops):
+            raise AttributeError(f"the op {self.name} is used before its declaration")
+        return vars(ops)[self.name]
+
+
+def announce_kernel(name: str, type_id: int, module: str) -> None:
+    """`Op.announce_kernel`, which does not make the op load."""
+    if name in vars(ops):
+        vars(ops)[name].announce_kernel(type_id, module)
+    else:
+        _announced.setdefault(name, []).append((type_id, module))
 
 
 def deferred_names(form: int) -> dict[str, str]:
@@ -75,6 +101,8 @@ def offer_deferred() -> None:
     _waiting.extend(DEFERRED)
     for name, module in deferred_names(METHOD).items():
         install(name, _DeferredMethod(name, module))
+    for name, module in deferred_names(IN_TABLE).items():
+        setattr(_Table, name, _DeferredOp(name, module))
 
 
 def on_first_use(namespace: dict[str, Any], sources: dict[str, str], form: int = 0) -> None:
@@ -100,8 +128,14 @@ def on_first_use(namespace: dict[str, Any], sources: dict[str, str], form: int =
 
 def publish(op: Op) -> None:
     """Enter a new op in the table and put its methods and operators on Tensor."""
-    check(not hasattr(ops, op.name), "{}: expected a new op name, got one that is taken", op.name)
+    is_late = getattr(op.body, "__module__", None) in DEFERRED
+    is_taken = op.name in vars(ops) or (not is_late and op.name in vars(_Table))
+    check(not is_taken, "{}: expected a new op name, got one that is taken", op.name)
+    for announcement in _announced.pop(op.name, ()):
+        op.announce_kernel(*announcement)
     for name, form in spellings(op):
+        if is_late:
+            form.is_built_in = True
         if name in (op.name, f"{op.name}_"):
             setattr(ops, name, form)
         if op.forms & METHOD:
@@ -150,9 +184,7 @@ def exported(form: int) -> dict[str, Op]:
 
 def find_op(name: str) -> Op:
     """The op with this name. Pickles call this, and may give a name that the op once had."""
-    if name not in vars(ops):
-        declared()
-    if name not in vars(ops):
+    if name not in vars(ops) and name not in deferred_names(IN_TABLE):
         from c10.op._former_names import RENAMED
 
         if name in RENAMED:
@@ -163,7 +195,7 @@ def find_op(name: str) -> Op:
 
 def find_spelling(name: str, caller: str) -> Op:
     """The op that has this name or alias. The error for an unknown one suggests another."""
-    if name in vars(ops):
+    if name in vars(ops) or name in deferred_names(IN_TABLE):
         return getattr(ops, name)
     named = {spelling: form for op in declared() for spelling, form in spellings(op)}
     if name not in named:

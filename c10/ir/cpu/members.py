@@ -76,8 +76,6 @@ def fold_of(node: Node) -> tuple[int, int, float, bool] | None:
     dims = node.args[op.dim_index] if op.dim_index >= 0 else None
     dims = (dims,) if isinstance(dims, int) else dims or range(len(source.shape))
     fold = kernel.describe(node.args, prod(source.shape[dim] for dim in dims))
-    if fold and fold[2] and (fold[0], target.dtype) != (MOMENTS_FOLD, FLOATS[0]):
-        return None  # Only the op's own kernel checks its roots; see Note [Squares in range].
     return fold and (sum(1 << dim % len(source.shape) for dim in dims), *fold)
 
 

@@ -21,7 +21,9 @@ from c10.op.cpu.engine.reducer cimport Request, reduce
 from c10.op.cpu.engine.table cimport MAX_ARITY, Entry, find_loop
 from c10.op.cpu.loops.cast cimport convert, move_box
 from c10.op.cpu.loops.loop cimport Loop
-from c10.op.cpu.loops.reduction cimport MOMENTS, Fold, FoldLoop, divide, fold_loop, merge
+from c10.op.cpu.loops.reduction cimport (
+    MOMENTS, Fold, FoldLoop, finish, fold_loop, merge, needs_finishing,
+)
 from c10.op.cpu.loops.strips cimport STRIP as STRIP_ELEMENTS, with_repeats
 from c10.op.cpu.loops.tiles cimport BatchDim, Product
 from c10.op.shapes cimport load_sizes
@@ -135,8 +137,8 @@ cdef inline void run_box(
         elif it.kind == FOLD_ROWS:
             data[0], data[1] = at[it.pointers[0]], at[it.pointers[1]]
             (<FoldLoop>it.function)(data[1], box[0], rows, box[0], data[0], NULL)
-            if it.divisor != 1 or it.root:
-                divide(data[0], <DType>it.dtypes[0], rows, it.divisor, it.root)
+            if needs_finishing(it.fold, it.divisor, it.root):
+                finish(it.fold, data[0], <DType>it.dtypes[0], rows, box[0], it.divisor, it.root)
         elif it.kind == FOLD_ALL:
             (<FoldLoop>it.function)(at[it.pointers[1]], n, 1, n, &narrow, NULL)
             wide = narrow if it.dtypes[0] == FLOAT64 else (<float*>&narrow)[0]
@@ -231,7 +233,7 @@ cdef void finish_totals(const Run* run) noexcept nogil:
         if it.kind == FOLD_ALL:
             for chunk in range(1, program.chunks):
                 merge(it.fold, FLOAT64, total, 1, total + chunk * program.total_count, 1, 1)
-            divide(total, FLOAT64, 1, it.divisor, it.root)
+            finish(it.fold, total, FLOAT64, 1, 1, it.divisor, it.root)  # never MOMENTS
             convert(
                 address(run.frame, program.places[it.pointers[0]]), it.dtypes[0], 1,
                 total, FLOAT64, 1, 1,

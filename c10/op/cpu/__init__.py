@@ -1,8 +1,38 @@
-"""CPU kernels, which importing this package registers.
+"""CPU kernels, which importing this package registers or announces.
 
 The kernels of the ops that `c10/op/TOPIC/FILE` declares are in `c10/op/cpu/TOPIC/FILE`.
 """
 
-from c10.op.table import import_topics
+from c10.op.cpu.backend import cpu
+from c10.op.table import announce_kernel, import_topics
 
-import_topics(__name__)
+# The files that load when one of their kernels is first needed, with the ops of those kernels.
+ON_FIRST_USE = {
+    "create.sampling": "check_range inverse_cdf",
+    "linalg.contract": "linalg_cross",
+    "linalg.determinant": "cofactors linalg_det linalg_slogdet",
+    "linalg.distance": "euclidean_distances",
+    "linalg.factorize": "cholesky_ex linalg_cholesky linalg_eigh linalg_eigvalsh linalg_qr "
+    "linalg_svd linalg_svdvals lu_factor_ex pivots_to_permutation",
+    "linalg.solve": "lstsq_forward lu_solve_forward solve_forward solve_triangular_forward "
+    "solve_with_lu",
+    "nn.attention": "fused_attention fused_attention_backward",
+    "nn.conv": "convolution convolution_backward_weight convolution_transpose",
+    "nn.loss": "bce_loss",
+    "nn.normalization": "batch_norm_inference channel_norm channel_norm_backward layer_norm "
+    "layer_norm_backward rms_norm",
+    "nn.pool": "avg_pool avg_pool_backward max_pool max_pool_backward max_pool_with_indices",
+    "nn.resample": "resample",
+    "nn.rnn": "fused_gru_cell fused_gru_cell_backward fused_lstm_cell fused_lstm_cell_backward "
+    "gru_layer gru_layer_backward lstm_layer lstm_layer_backward",
+    "reduce.scan": "cummax cummin cumprod cumprod_backward cumsum logcumsumexp",
+    "reduce.search": "binary_search bincount count_nonzero isin",
+    "reduce.sort": "argsort kthvalue median_dim mode nanmedian_dim sort topk",
+    "shape.rearrange": "border_pad_nd constant_pad_nd flip repeat_interleave_indices tril "
+    "tril_indices triu triu_indices",
+}
+
+for _file, _names in ON_FIRST_USE.items():
+    for _name in _names.split():
+        announce_kernel(_name, cpu.type_id, f"{__name__}.{_file}")
+import_topics(__name__, but=ON_FIRST_USE)

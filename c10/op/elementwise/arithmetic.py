@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from math import pi
+from math import inf, pi
 
 from c10.guts.dtype import dtypes
 from c10.op.annotations import Number, Operand, Tensor
@@ -69,6 +69,21 @@ div = binary(
 def div_backward(outer: Tensor, input: Operand, other: Operand) -> Tensor:
     """The gradient of a divisor."""
     return -outer * (input / other / other)
+
+
+@pointwise(
+    forms=0,
+    accepts=FLOATS,
+    derivative={
+        "outer": lambda grad, input, length: norm_backward(grad, input, length),
+        "input": lambda grad, outer, length: norm_backward(grad, outer, length),
+        "length": lambda grad, result, length: -norm_backward(grad, result, length),
+    },
+    group="nn",
+)
+def norm_backward(outer: Tensor, input: Operand, length: Tensor) -> Tensor:
+    """`input / length * outer`, but 0 where the length is 0: the subgradient of a norm there."""
+    return input / length.masked_fill(length == 0, inf) * outer
 
 
 @pointwise(

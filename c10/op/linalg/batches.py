@@ -47,6 +47,7 @@ def declare_older_name(name: str, op: Op) -> None:
     def older(input: Tensor) -> Any:
         return op(input)
 
+    older.__module__ = op.body.__module__  # with which it loads
     composite(
         older,
         name=name,

@@ -3,23 +3,18 @@
 from __future__ import annotations
 
 import math
-from math import prod
 
-from c10.guts.dtype import dtypes
 from c10.op.annotations import Ints, Number, Tensor, dtype
 from c10.op.declare import FUNCTION, LINALG, METHOD, NN, OUT, composite, ops
 from c10.op.linalg.batches import linalg
 from c10.op.reduce.scaling import peak_of, range_factor, widened
-from c10.op.reduce.statistics import over_length
 from c10.op.reduction import FLOATING, reduced_count, reduction, unreduce
-from c10.op.registry import backend_of_tensor
-from c10.op.shapes import broadcast_shapes, wrap_dims
+from c10.op.shapes import wrap_dims
+from c10.op.transforms import leading
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
-
-_DISTANCE_BLOCK = 1 << 22  # the most differences that cdist holds at once
 
 
 def _norm_gradient(
@@ -27,7 +22,7 @@ def _norm_gradient(
 ) -> Tensor | None:
     grad, result = unreduce(grad, input.shape, dim), unreduce(result, input.shape, dim)
     if ord == 2:
-        return over_length(input, result) * grad
+        return ops.norm_backward(grad, input, result)
     if ord == 1:
         return input.sign() * grad
     if ord == 0:
@@ -37,7 +32,7 @@ def _norm_gradient(
         return input.sign() * chosen * (grad / chosen.sum(dim, True))
     # Zeros are masked, because the power or its derivative may be infinite there.
     flat = (input == 0) | (result == 0)
-    ratio = over_length(input.abs(), result).masked_fill(flat, 1)
+    ratio = (input.abs() / result.masked_fill(result == 0, 1)).masked_fill(flat, 1)
     return input.sign().masked_fill(flat, 0) * ratio ** (ord - 1) * grad
 
 
@@ -67,7 +62,8 @@ def linalg_vector_norm(
     if ord == 1:
         return sizes.sum(dim, keepdim)
     # Relative to the element whose power is the largest, no power overflows.
-    unit = peak_of(input, dim) if ord > 0 else sizes.detach().amin(dim, True)
+    unit = sizes.detach()
+    unit = unit.amin(dim, True) if ord < 0 else unit.amax(dim, True) if unit.numel() else unit.sum()
     unit = ops.where((unit > 0) & (unit < math.inf), unit, 1)
     return ((sizes / unit) ** ord).sum(dim, True) ** (1 / ord) * unit
 
@@ -107,8 +103,18 @@ def pairwise_distance(
 @composite(forms=NN | OUT, group="nn")
 def normalize(input: Tensor, p: float = 2.0, dim: Ints | None = (1,), eps: float = 1e-12) -> Tensor:
     """The tensor divided by its `p`-norm over `dim`, or by `eps` where that is larger."""
-    wide = widened(input)
-    return (wide / linalg_vector_norm(wide, p, dim, True).clamp(min=eps)).to(input.dtype)
+    if input.element_size() == 2 and input.is_floating_point():
+        return normalize(input.float(), p, dim, eps).to(input.dtype)
+    return input / linalg_vector_norm(input, p, dim, True).clamp(min=eps)
+
+
+@composite(
+    forms=0, derivative=lambda grad: grad, sample=lambda make, n: (make(n, n), -1e3, 1e3),
+    batch=leading, group="nn",
+)
+def clamp_value(input: Tensor, min: float, max: float) -> Tensor:
+    """`clamp`, except that the gradient passes through every element."""
+    return input.clamp(min, max)
 
 
 @composite(forms=FUNCTION | NN, group="nn", autocast="float32 on gpu")
@@ -126,83 +132,10 @@ def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -
     def direction(x: Tensor, expanded: Tensor) -> Tensor:
         if x.ndim != expanded.ndim or (x.ndim and x.size(dim) != expanded.size(dim)):
             x = expanded
-        length = linalg_vector_norm(x, 2, dim, True)
-        # Clamp the norm's value but not its gradient, so that a short vector still has one.
-        return x / (length + (eps - length.detach()).relu())
+        return x / clamp_value(linalg_vector_norm(x, 2, dim, True), eps, math.inf)
 
     cosine = (direction(x1, whole[0]) * direction(x2, whole[1])).sum(dim)
-    value = cosine.detach()  # Rounding may carry it past 1, where a clamp would stop the gradient.
-    return (cosine + (value.clamp(-1, 1) - value)).to(common)
-
-
-@composite(
-    forms=0,
-    derivative=lambda grad, result: (
-        (grad / (2 * result.masked_fill(result == 0, 1))) * (result != 0)
-    ),
-    group="wide",
-)
-def clamped_sqrt(input: Tensor) -> Tensor:
-    """The root of a square that rounding may have made negative. Its slope at 0 is taken as 0."""
-    return input.clamp(min=0).sqrt_()
-
-
-def _distances_by_product(x1: Tensor, x2: Tensor, scales: bool) -> Tensor:
-    """From |a|**2 - 2 a.b + |b|**2, whose rounding error grows with the points' own lengths."""
-    if scales:  # See Note [Squares in range].
-        peak = ops.maximum(*(peak_of(x, (-2, -1)) for x in (x1, x2)))
-        factor = range_factor(peak.nan_to_num(1, 1))
-        return _distances_by_product(x1 * factor, x2 * factor, False) / factor
-    if x2.numel():  # Move the origin among the points. One outlier must not drag it away.
-        origin = x2.detach()[..., :9, :].nanmedian(-2, True)[0].nan_to_num(0, 0, 0)
-        x1, x2 = x1 - origin, x2 - origin
-    first, second = (x.square().sum(-1, keepdim=True) for x in (x1, x2))
-    if x1.element_size() == 8:  # Taking off the rounding error leaves equal points at exactly 0.
-        first = first * (1 - (8 + 2 * x1.shape[-1] ** 0.5) * 2.0**-52)
-    rows = ops.cat([x1 * -2, first, ops.ones_like(first)], -1)
-    columns = ops.cat([x2, ops.ones_like(second), second], -1)
-    return clamped_sqrt(rows @ columns.mT)
-
-
-@composite(
-    forms=FUNCTION, sample=lambda make, n: (make(n, 8), make(n, 8)), group="wide",
-    autocast="float32",
-)
-def cdist(
-    x1: Tensor,
-    x2: Tensor,
-    p: float = 2.0,
-    compute_mode: str = "use_mm_for_euclid_dist_if_necessary",
-) -> Tensor:
-    """The p-norm distance from each row of `x1` to each row of `x2`.
-
-    For p=2 and more than 25 rows it uses a matrix product in float64, which is faster than taking
-    differences, and accurate to about 1e-7 of the points' spread. "use_mm_for_euclid_dist" takes
-    the product in the inputs' own precision, and "donot_use_mm_for_euclid_dist" takes none.
-    """
-    left, right = tuple(x1.shape), tuple(x2.shape)
-    if min(len(left), len(right)) < 2 or left[-1] != right[-1]:
-        raise RuntimeError(f"cdist: expected (..., P, M) and (..., R, M), got {left} and {right}")
-    if x1.dtype != x2.dtype or not x1.is_floating_point():
-        raise RuntimeError(f"cdist: expected one floating dtype, got {x1.dtype} and {x2.dtype}")
-    if not p >= 0:
-        raise RuntimeError(f"cdist: expected p of 0 or more, got {p}")
-    by_product = {
-        "use_mm_for_euclid_dist_if_necessary": max(left[-2], right[-2]) > 25,
-        "use_mm_for_euclid_dist": True,
-        "donot_use_mm_for_euclid_dist": False,
-    }
-    if compute_mode not in by_product:
-        raise ValueError(f"cdist: expected a mode among {list(by_product)}, got {compute_mode!r}")
-    forced = compute_mode == "use_mm_for_euclid_dist" or not left[-1]
-    in_double = not forced and backend_of_tensor(x1).supports(dtypes["float64"])
-    if (p == 2 and by_product[compute_mode] and (forced or in_double)) or not left[-1]:
-        first, second = (x.double() if in_double else widened(x) for x in (x1, x2))
-        return _distances_by_product(first, second, not in_double or first is x1).to(x1.dtype)
-    per_row = prod(broadcast_shapes(left[:-2], right[:-2])) * right[-2] * right[-1]
-    blocks = x1.split(max(_DISTANCE_BLOCK // max(per_row, 1), 1), -2)
-    distances = [(block.unsqueeze(-2) - x2.unsqueeze(-3)).norm(p, -1) for block in blocks]
-    return distances[0] if len(distances) == 1 else ops.cat(distances, -2)
+    return clamp_value(cosine, -1, 1).to(common)  # Rounding may carry it past 1.
 
 
 @linalg(autocast="float32 on gpu")

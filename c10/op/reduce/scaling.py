@@ -3,8 +3,8 @@
 Note [Squares in range]
 In float32 the square of 1e25 overflows and that of 1e-25 underflows, though the norm of either is
 an ordinary number. So definitions multiply such data by a power of two first, which is exact, and
-leave ordinary data as it is. CPU kernels sum the squares as they are, and decline the call if a sum
-is out of range.
+leave ordinary data as it is. CPU kernels sum the squares as they are, and scale only if a sum is
+out of range.
 """
 
 from __future__ import annotations
@@ -37,4 +37,4 @@ def range_factor(peak: Tensor) -> Tensor:
 def deviations(input: Tensor, dim: Ints | None) -> Tensor:
     """The input less its mean. A second mean takes out the rounding error of the first."""
     rough = input - input.mean(dim, True)
-    return rough - rough.mean(dim, True)
+    return rough.sub_(rough.mean(dim, True))

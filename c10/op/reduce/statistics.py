@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import math
-
 from c10.op.annotations import Ints, Tensor
-from c10.op.declare import FUNCTION, METHOD, OUT, composite
+from c10.op.declare import FUNCTION, METHOD, OUT, composite, ops
 from c10.op.elementwise.overloads import take_unbiased
 from c10.op.reduce.scaling import deviations, peak_of, range_factor, widened
 from c10.op.reduction import FLOATING, VALUE, reduced_count, reduction, unreduce
@@ -24,16 +22,12 @@ def _var_gradient(grad: Tensor, input: Tensor, dim: Ints | None, correction: flo
     return deviations(input, dim) * factor
 
 
-def over_length(input: Tensor, length: Tensor) -> Tensor:
-    """input / length, but 0 where the length is 0, which is the subgradient of a norm there."""
-    return input / length.masked_fill(length == 0, math.inf)
-
-
 def _std_gradient(
     grad: Tensor, input: Tensor, result: Tensor, dim: Ints | None, correction: float
 ) -> Tensor:
     grad, result = unreduce(grad, input.shape, dim), unreduce(result, input.shape, dim)
-    return over_length(deviations(input, dim), result) * (grad / _freedom(input, dim, correction))
+    share = grad / _freedom(input, dim, correction)
+    return ops.norm_backward(share, deviations(input, dim), result)
 
 
 def _var_mean_gradient(grad: tuple, input: Tensor, dim: Ints | None, correction: float) -> Tensor:

@@ -100,3 +100,77 @@ def test_half_vectors_normalise_whatever_their_length():
     x = c10.tensor([[6e4, 6e4, 6e4, 6e4], [0, 0, 0, 0]], dtype=c10.float16)
     assert F.normalize(x).tolist() == [[0.5] * 4, [0] * 4]
     assert F.cosine_similarity(x, x).tolist() == [1, 0]
+
+
+def by_scaled_squares(data, axis, centred):
+    """The norm or the population's deviation, with each line scaled by a power of two."""
+    exponent = np.frexp(abs(data).max(axis, keepdims=True).astype("float64"))[1]
+    scaled = np.ldexp(data.astype("float64"), -exponent)
+    found = scaled.std(axis) if centred else np.sqrt((scaled**2).sum(axis))
+    return np.ldexp(found, exponent.squeeze(axis))
+
+
+@pytest.mark.parametrize("traced", [False, True])
+@pytest.mark.parametrize("axis", [0, 1, (0, 1)])
+@pytest.mark.parametrize("shape", [(7, 5), (700, 3), (300, 300), (3, 70_000)])
+@pytest.mark.parametrize(("dtype", "reach"), [("float32", 110), ("float64", 1010)])
+def test_lines_and_blocks_of_different_scales(dtype, reach, shape, axis, traced):
+    def spreads(x):
+        return (x * 1).norm(dim=axis), (x + x - x).std(axis, correction=0)
+
+    random = np.random.default_rng(0)
+    function = c10.jit.trace(spreads) if traced else spreads
+    for scales in [1.0], [0, 1], [0, 2.0**-reach], [0, 1, 2.0**reach, 2.0**-reach], [0]:
+        for along in (shape[0], 1), (1, shape[1]):
+            chosen = np.sort(random.choice(scales, max(along))).reshape(along)
+            data = (random.standard_normal(shape) * chosen).astype(dtype)
+            for centred, found in enumerate(function(c10.tensor(data))):
+                expected = by_scaled_squares(data, axis, centred)
+                np.testing.assert_allclose(found, expected, 1e-5 if dtype == "float32" else 1e-12)
+
+
+@pytest.mark.parametrize("length", [4, 100_000])
+def test_infinities_and_the_largest_doubles(length):
+    x = c10.tensor([1.7e308, -1.7e308], dtype=c10.float64).repeat(length // 2)
+    assert x.std(correction=0).item() == pytest.approx(1.7e308)
+    assert x.norm() == x.var() == np.inf
+    x[0] = np.inf
+    assert x.norm() == np.inf and x.std().isnan()
+    x[-1] = np.nan
+    assert x.norm().isnan()
+
+
+@pytest.mark.parametrize("scale", [1, 2.0**100, 2.0**-100])
+@pytest.mark.parametrize(("batch", "count", "length"), [((), 300, 2), ((2,), 150, 40), ((), 30, 9)])
+def test_distances_within_tight_clusters(batch, count, length, scale):
+    random = np.random.default_rng(0)
+    centres = 100 * random.standard_normal((3, length))
+    first, second = (
+        (scale * (centres[random.integers(3, size=size)] + random.random((*size, length)) / 100))
+        .astype("float32").astype("float64")
+        for size in ((*batch, count), (count + 1,))
+    )  # fmt: skip
+    differences = first[..., None, :] - second
+    expected = np.linalg.norm(differences, axis=-1)
+    x = c10.tensor(first, dtype=c10.float32, requires_grad=True)
+    found = c10.cdist(x, c10.tensor(second, dtype=c10.float32))
+    found.sum().backward()
+    np.testing.assert_allclose(found.detach(), expected, 1e-5)
+    directions = differences / np.where(expected, expected, 1)[..., None]
+    np.testing.assert_allclose(x.grad, directions.sum(-2), 1e-4, 1e-4)
+
+
+@pytest.mark.parametrize("way", ["lazy", "compile", "trace"])
+@pytest.mark.parametrize("length", [3, 50])
+def test_distances_in_graphs(length, way):
+    def distances(x):
+        return c10.cdist(x * 2, x.T[:, :100].T + 1)
+
+    x = c10.tensor(np.random.default_rng(0).standard_normal((2000, length), "float32"))
+    staged = {
+        "lazy": lambda x: distances(x.to("lazy")).cpu(),
+        "compile": c10.compile(distances),
+        "trace": c10.jit.trace(distances),
+    }[way]
+    for shift in range(4):
+        c10.testing.assert_close(staged(x + shift), distances(x + shift))

@@ -1,5 +1,6 @@
 # The inner loops of c10/op/elementwise/arithmetic.py. See Note [Tables of loops].
 
+from libc.math cimport INFINITY
 from libc.stdint cimport int64_t, uint16_t
 
 from c10.op.cpu.loops.arithmetic cimport multiply_add, number, real
@@ -54,6 +55,10 @@ cdef inline real div(real a, real b) noexcept nogil:
 
 cdef inline real div_backward(real grad, real a, real b) noexcept nogil:
     return -grad * (a / b / b)
+
+
+cdef inline real norm_backward(real grad, real x, real length) noexcept nogil:
+    return x / (<real>INFINITY if length == 0 else length) * grad
 
 
 cdef inline real abs_backward(real grad, real x) noexcept nogil:
@@ -130,6 +135,7 @@ cdef inline void table(number** data, int64_t n, void* aux) noexcept nogil:
         set_cost(60)
         row("div", 2, div[number])
         row("div_backward", 3, div_backward[number])
+        row("norm_backward", 3, norm_backward[number])
         row("abs_backward", 2, abs_backward[number])
         row("reciprocal", 1, reciprocal[number])
         row("addcdiv", 4, addcdiv[number])

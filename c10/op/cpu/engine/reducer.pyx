@@ -9,14 +9,13 @@ the geometry alone, so the thread count can't change a result.
 """
 
 from cpython.object cimport PyObject
-from libc.math cimport INFINITY, NAN
+from libc.math cimport NAN
 from libc.stdlib cimport free, llabs, malloc
 
 cimport c10.guts.inlining  # no-cython-lint
 from c10.cpu.pool cimport parallel_for
 from c10.guts.cpython cimport items_of
-from c10.guts.dtype cimport BOOL, FLOAT16, FLOAT32, FLOAT64, INT64, is_floating, itemsize
-from c10.guts.scalar cimport load_scalar
+from c10.guts.dtype cimport BOOL, FLOAT64, INT64, is_floating, itemsize
 from c10.guts.small_vector cimport MAX_DIMS
 from c10.guts.tensor_impl cimport TensorImpl, data_of, dim_of, sizes_of, strides_of
 from c10.op.cpu.engine.layout cimport (
@@ -27,8 +26,8 @@ from c10.op.cpu.engine.tile cimport Tile, copy_tile
 from c10.op.cpu.loops.arithmetic cimport ceil_div
 from c10.op.cpu.loops.cast cimport convert
 from c10.op.cpu.loops.reduction cimport (
-    ARGMAX, ARGMIN, MAGNITUDES, MAX, MAX_ACROSS, MAX_ALONG, MIN, MOMENTS, NARROW_BLOCK, NUMBERS,
-    PRODUCT, SQUARES, SUM, FoldLoop, divide, fold_dtype, fold_loop, merge,
+    ARGMAX, ARGMIN, MAGNITUDES, MAX, MAX_ACROSS, MAX_ALONG, MIN, MOMENTS, NARROW_BLOCK, NORM,
+    NUMBERS, PRODUCT, SQUARES, SUM, FoldLoop, finish, fold_dtype, fold_loop, merge, needs_finishing,
 )
 from c10.op.reduction cimport ReductionCall, ReductionKernel
 
@@ -130,9 +129,11 @@ cdef void fold_part(
             advance(&run, &job.reduced)
 
 
-cdef inline void finish(Request* request, void* values, DType dtype, int64_t n) noexcept nogil:
-    if request.divisor != 1 or request.root:
-        divide(values, dtype, n, request.divisor, request.root)
+cdef inline void finish_results(
+    Request* request, void* values, DType dtype, int64_t n, int64_t length
+) noexcept nogil:
+    if needs_finishing(request.fold, request.divisor, request.root):
+        finish(request.fold, values, dtype, n, length, request.divisor, request.root)
 
 
 cdef inline void store_results(
@@ -149,7 +150,7 @@ cdef inline void store_results(
 
 
 cdef void emit(FoldJob* job, Place place, void* values, DType dtype) noexcept nogil:
-    finish(job.request, values, dtype, place.width)
+    finish_results(job.request, values, dtype, place.width, job.length)
     store_results(job.request, place.result, job.kept.strides[0][1], values, dtype, place.width)
 
 
@@ -180,7 +181,7 @@ cdef void run_tiles(void* context, int64_t chunk) noexcept nogil:
         elif direct:
             results = job.request.results[0] + place.result * itemsize(job.dtype)
             fold_block(job, place.data, place.width, job.length, results)
-            finish(job.request, results, job.dtype, place.width)
+            finish_results(job.request, results, job.dtype, place.width, job.length)
         else:
             fold_block(job, place.data, place.width, job.length, totals)
             emit(job, place, totals, job.narrow)
@@ -342,7 +343,7 @@ cdef inline bint reduce_tiny(Request* request) noexcept nogil:
     cdef char* values = request.results[0] if direct else <char*>totals
     fold_loop(request.fold, dtype, across)(request.data, n, rows, n, values, NULL)
     dtype = FLOAT64 if request.fold == MOMENTS else dtype
-    finish(request, values, dtype, count)
+    finish_results(request, values, dtype, count, rows if across else n)
     if not direct:
         store_results(request, 0, 1, values, dtype, count)
     return True
@@ -393,22 +394,8 @@ cdef int reduce(Request* request) except -1:
 
 cdef dict FOLDS = {
     "sum": SUM, "nansum": NUMBERS, "prod": PRODUCT, "squares": SQUARES, "moments": MOMENTS,
-    "max": MAX, "min": MIN, "argmax": ARGMAX, "argmin": ARGMIN,
+    "max": MAX, "min": MIN, "argmax": ARGMAX, "argmin": ARGMIN, "norm": NORM,
 }
-
-
-cdef bint are_in_range(const char* roots, int dtype, int64_t count) noexcept:
-    """Whether no square behind these roots can have overflowed, or underflowed and mattered."""
-    cdef double least = 1e-140 if dtype == FLOAT64 else 1e-14, root
-    cdef int64_t i
-    for i in range(count):
-        if dtype == FLOAT32:
-            root = (<const float*>roots)[i]
-        else:
-            root = load_scalar(roots + i * itemsize(dtype), dtype).real
-        if not least < root < INFINITY:
-            return False
-    return True
 
 
 cdef class FoldKernel(ReductionKernel):
@@ -451,17 +438,6 @@ cdef class FoldKernel(ReductionKernel):
             request.results[1], request.result_dtypes[1] = data_of(second), <DType>second.dtype
         if not self.choose_fold(&request, call.args, call.length):
             return False
-        cdef char* data = request.data
-        reduce(&request)
-        # See Note [Squares in range]. Moments, and the squares of float16, have a wider type.
-        cdef bint widened = first.dtype != FLOAT64 and (
-            request.fold == MOMENTS or first.dtype == FLOAT16
-        )
-        if widened or not request.root or are_in_range(data_of(first), first.dtype, first.numel):
-            return True
-        if first.dtype == FLOAT64:
-            return False
-        request.data, request.dtype = data, FLOAT64
         reduce(&request)
         return True
 

@@ -3,4 +3,4 @@
 from c10.op.cpu.backend import kernel
 from c10.op.cpu.engine.reducer import NormKernel
 
-kernel("linalg_vector_norm")(NormKernel("squares", root=True))
+kernel("linalg_vector_norm")(NormKernel("norm", root=True))

@@ -9,6 +9,7 @@ cdef enum Fold:
     PRODUCT
     # Sums of floating terms.
     SQUARES
+    NORM  # squares whose root is wanted; see Note [Negated roots]
     MAGNITUDES
     NUMBERS  # the sum of the elements that are not NaN
     # These keep their elements' type.
@@ -43,5 +44,12 @@ cdef void merge(
     Fold fold, DType dtype, void* totals, int64_t seen, void* more, int64_t count, int64_t n
 ) noexcept nogil
 
-# Divide floats or doubles in place, then take square roots if `root`.
-cdef void divide(void* x, DType dtype, int64_t n, double divisor, bint root) noexcept nogil
+# Divide n floats or doubles in place, then take square roots if `root`. They are the fold's first
+# results, of `length` elements each.
+cdef void finish(
+    Fold fold, void* x, DType dtype, int64_t n, int64_t length, double divisor, bint root
+) noexcept nogil
+
+
+cdef inline bint needs_finishing(Fold fold, double divisor, bint root) noexcept nogil:
+    return divisor != 1 or root or fold == MOMENTS

@@ -1,6 +1,6 @@
 """Loops that reduce a tile along or across its rows."""
 
-from libc.math cimport isnan, sqrt, sqrtf
+from libc.math cimport fabs, isnan, sqrt, sqrtf
 
 from c10.guts.dtype cimport (
     BOOL, DTYPE_COUNT, FLOAT32, FLOAT64, INT32, INT64, UINT8, arithmetic_dtype, is_floating,
@@ -14,6 +14,10 @@ from c10.op.cpu.loops.fold cimport (
 from c10.op.cpu.loops.lanes cimport (
     at, int32s, int64s, iota, first_lane, lanes, load_some, reals, set_first, splat,
     store_some, uint8s, vector, where_equal, where_greater, widen,
+)
+from c10.op.cpu.loops.squares cimport (
+    are_in_range, has_roots, is_in_range, merge_by_roots, merged_norm, merges_plainly, negated_norm,
+    rescale_moments,
 )
 from c10.op.cpu.loops.vector cimport doubles, floats, prefetch
 
@@ -31,6 +35,7 @@ ctypedef fused ranked:
 cdef enum:
     STREAMS = 8
     SEARCH = 32  # vectors in the stretch of a row that is searched for its extreme
+    RECHECKED = 128  # results whose elements are tested together for being all zero
 
 
 cdef FoldLoop loops[MOMENTS + 1][<int>DTYPE_COUNT][2]  # along, across
@@ -192,6 +197,59 @@ cdef inline void find_across(
         top += band
 
 
+cdef inline bint is_doubtful(Fold fold, real* out, int64_t count) noexcept nogil:
+    if is_in_range(out[0]):
+        return False
+    # Deviations from a mean of ordinary size are 0, or large enough to square.
+    return out[0] == out[0] if fold == NORM else not (out[0] < 1 and fabs(out[count]) > 1e-110)
+
+
+cdef void mend(
+    Fold fold, real* x, int64_t pitch, int64_t rows, int64_t n, real* out, bint across
+) noexcept nogil:
+    """Replace the sums that are out of range, unless of zeros. See Note [Negated roots]."""
+    cdef FoldLoop magnitudes = fold_loop(MAGNITUDES, FLOAT32 if real is float else FLOAT64, across)
+    cdef int64_t count = n if across else rows, length = rows if across else n, i = 0, j, some
+    cdef int64_t apart = 1 if across else pitch, step = pitch if across else 1
+    cdef real sizes[RECHECKED]
+    while i < count:
+        if not is_doubtful(fold, out + i, count):
+            i += 1
+            continue
+        some = min(count - i, <int64_t>RECHECKED if across or n < 16 else 1)
+        magnitudes(
+            x + i * apart, pitch, rows if across else some, some if across else n, sizes, NULL
+        )
+        for j in range(i, i + some):
+            if sizes[j - i] == 0 or not is_doubtful(fold, out + j, count):
+                continue
+            if fold == NORM:
+                out[j] = negated_norm(x + j * apart, step, length, out[j])
+            elif real is double:
+                rescale_moments(x + j * apart, step, length, out + j, out + count + j)
+        i += some
+
+
+cdef inline void norms(
+    real* x, int64_t pitch, int64_t rows, int64_t n, real* out, bint across
+) noexcept nogil:
+    fold_loop(SQUARES, FLOAT32 if real is float else FLOAT64, across)(x, pitch, rows, n, out, NULL)
+    if not are_in_range(out, n if across else rows):
+        mend(NORM, x, pitch, rows, n, out, across)
+
+
+cdef inline void norms_along(
+    real* x, int64_t pitch, int64_t rows, int64_t n, real* out, void* unused
+) noexcept nogil:
+    norms(x, pitch, rows, n, out, False)
+
+
+cdef inline void norms_across(
+    real* x, int64_t pitch, int64_t rows, int64_t n, real* out, void* unused
+) noexcept nogil:
+    norms(x, pitch, rows, n, out, True)
+
+
 # Note [Shifted moments]
 # Sums of d = x - x[0] and of d**2 give the variance in one pass. The subtraction at the end
 # cancels at most log2(n) bits however far the data lie from zero, and n is a block's length.
@@ -245,6 +303,8 @@ cdef inline void moments_along(
         finish_moments(shift, n, &sums, &squares)
         set_first(at(out, row), squares)
         set_first(at(out, rows + row), sums)
+    if reals is doubles and not are_in_range(<double*>out, rows):
+        mend(MOMENTS, <double*>x, pitch, rows, n, <double*>out, False)
 
 
 cdef inline void moments_across(
@@ -270,12 +330,36 @@ cdef inline void moments_across(
             store_some(at(out, n + j), n - j, sums)
             j += lanes(out)
         top += band
+    if reals is doubles and not are_in_range(<double*>out, n):
+        mend(MOMENTS, <double*>x, pitch, rows, n, <double*>out, True)
+
+
+cdef inline void add_moments(
+    double* totals, int64_t seen, const double* more, int64_t count, int64_t n
+) noexcept nogil:
+    """The pairwise update of Chan, Golub and LeVeque, for one of n results."""
+    cdef double share = <double>count / (seen + count), step = more[n] - totals[n]
+    totals[0] += more[0] + step * step * (seen * share)
+    totals[n] += step * share
+
+
+cdef inline void merge_moments(
+    double* totals, int64_t seen, const double* more, int64_t count, int64_t n
+) noexcept nogil:
+    cdef int64_t i
+    cdef int unusual = 0
+    for i in range(n):
+        unusual |= not merges_plainly(totals[i], more[i], more[n + i] - totals[n + i])
+    for i in range(n):
+        if not unusual or merges_plainly(totals[i], more[i], more[n + i] - totals[n + i]):
+            add_moments(totals + i, seen, more + i, count, n)
+        else:
+            merge_by_roots(totals + i, totals + n + i, seen, more[i], more[n + i], count)
 
 
 cdef inline void merge_as(
     Fold fold, wide* totals, int64_t seen, wide* more, int64_t count, int64_t n
 ) noexcept nogil:
-    cdef double share, step
     cdef wide old, new, kept, offered
     cdef bint wins, largest = fold == MAX or fold == ARGMAX
     cdef int64_t i
@@ -285,13 +369,6 @@ cdef inline void merge_as(
     elif fold == PRODUCT:
         for i in range(n):
             totals[i] *= more[i]
-    elif fold == MOMENTS:
-        if wide is double:  # The pairwise update of Chan, Golub and LeVeque.
-            share = <double>count / (seen + count)
-            for i in range(n):
-                step = more[n + i] - totals[n + i]
-                totals[i] += more[i] + step * step * (seen * share)
-                totals[n + i] += step * share
     else:
         for i in range(n):
             old, new = totals[i], more[i]
@@ -307,27 +384,50 @@ cdef inline void merge_as(
 cdef void merge(
     Fold fold, DType dtype, void* totals, int64_t seen, void* more, int64_t count, int64_t n
 ) noexcept nogil:
-    if dtype == FLOAT64:
+    cdef int64_t i
+    if fold == MOMENTS:
+        merge_moments(<double*>totals, seen, <double*>more, count, n)
+    elif fold == NORM and has_roots(<double*>totals, <double*>more, n):
+        for i in range(n):
+            (<double*>totals)[i] = merged_norm((<double*>totals)[i], (<double*>more)[i])
+    elif dtype == FLOAT64:
         merge_as(fold, <double*>totals, seen, <double*>more, count, n)
     else:
         merge_as(fold, <int64_t*>totals, seen, <int64_t*>more, count, n)
 
 
-cdef inline void divide_as(real* x, int64_t n, real divisor, bint root) noexcept nogil:
+cdef inline void finish_as(
+    Fold fold, real* x, int64_t n, int64_t length, real divisor, bint root
+) noexcept nogil:
+    cdef real gain = <real>length / divisor if fold == MOMENTS else 1, value
     cdef int64_t i
-    if divisor != 1:
+    if fold == MOMENTS and not root:
+        for i in range(n):
+            value = x[i] / divisor
+            x[i] = x[i] * gain * x[i] if x[i] < 0 else value
+        return
+    if root and gain != 1:
+        gain = sqrt(gain)
+    if divisor != 1 and not root:
         for i in range(n):
             x[i] /= divisor
-    if root:
+    elif divisor != 1:
         for i in range(n):
-            x[i] = sqrtf(x[i]) if real is float else sqrt(x[i])
+            value = sqrtf(x[i] / divisor) if real is float else sqrt(x[i] / divisor)
+            x[i] = -x[i] * gain if x[i] < 0 else value
+    elif root:
+        for i in range(n):
+            value = sqrtf(x[i]) if real is float else sqrt(x[i])
+            x[i] = -x[i] * gain if x[i] < 0 else value
 
 
-cdef void divide(void* x, DType dtype, int64_t n, double divisor, bint root) noexcept nogil:
+cdef void finish(
+    Fold fold, void* x, DType dtype, int64_t n, int64_t length, double divisor, bint root
+) noexcept nogil:
     if dtype == FLOAT32:
-        divide_as(<float*>x, n, <float>divisor, root)
+        finish_as(fold, <float*>x, n, length, <float>divisor, root)
     else:
-        divide_as(<double*>x, n, divisor, root)
+        finish_as(fold, <double*>x, n, length, divisor, root)
 
 
 cdef DType fold_dtype(Fold fold, DType dtype) noexcept nogil:
@@ -374,3 +474,5 @@ enter_folds(INT32, <int32s*>NULL)
 enter_folds(INT64, <int64s*>NULL)
 enter_folds(FLOAT32, <floats*>NULL)
 enter_folds(FLOAT64, <doubles*>NULL)
+enter(NORM, FLOAT32, <void*>norms_along[float], <void*>norms_across[float])
+enter(NORM, FLOAT64, <void*>norms_along[double], <void*>norms_across[double])

@@ -1,0 +1,91 @@
+"""The CPU kernel of Euclidean distances."""
+
+from libc.stdint cimport int64_t
+
+from c10._tensor cimport Tensor
+from c10.cpu.pool cimport share
+from c10.cpu.workspace cimport KERNEL, workspace
+from c10.guts.dtype cimport DType, itemsize
+from c10.guts.tensor_impl cimport TensorImpl, data_of, dim_of, sizes_of
+from c10.op.cpu.engine.staging cimport dense
+from c10.op.cpu.loops.arithmetic cimport ceil_div
+from c10.op.cpu.loops.distances cimport Distances, finish_distances
+from c10.op.cpu.loops.reduction cimport SQUARES, fold_loop
+
+from c10.op.cpu.backend import kernel
+from c10.op.table import ops
+
+cdef enum:
+    CHUNK = 1 << 15  # pairs of points
+    SHORT = 12  # Up to this length of a point, or this many differences in all, no product pays.
+    FEW = 1 << 16
+
+
+cdef struct DistanceJob:
+    Distances whole  # of the first matrices in the batch
+    int64_t rows  # in each matrix
+    int64_t all_rows
+    int64_t rows_per_chunk
+    bint failed
+
+
+cdef void run_chunk(void* context, int64_t chunk) noexcept nogil:
+    cdef DistanceJob* job = <DistanceJob*>context
+    cdef Distances part = job.whole
+    cdef int64_t size = itemsize(part.dtype), row = chunk * job.rows_per_chunk, skipped, stop
+    cdef int64_t end = min(row + job.rows_per_chunk, job.all_rows)
+    cdef char* scratch = workspace(KERNEL, part.length * size)
+    if scratch == NULL:
+        job.failed = True
+        return
+    while row < end:
+        skipped = row // job.rows * part.columns * size
+        part.second = job.whole.second + skipped * part.length
+        if part.transposed == NULL:
+            part.second_squares = job.whole.second_squares + skipped
+        else:
+            part.transposed = job.whole.transposed + skipped * part.length
+        stop = min(end, (row // job.rows + 1) * job.rows)
+        finish_distances(&part, row, stop, scratch)
+        row = stop
+
+
+cdef Tensor squares_of(Tensor points, int64_t length):
+    cdef TensorImpl rows = dense(points.impl, points.impl.dtype, "cdist")
+    cdef Tensor squares = points.new_empty(rows.numel // length)
+    fold_loop(SQUARES, <DType>rows.dtype, False)(
+        data_of(rows), length, squares.impl.numel, length, data_of(squares.impl), NULL
+    )
+    return squares
+
+
+@kernel("euclidean_distances")
+def euclidean_distances(Tensor out not None, Tensor x1 not None, Tensor x2 not None):
+    cdef TensorImpl result = out.impl
+    cdef TensorImpl first = dense(x1.impl, result.dtype, "cdist")
+    cdef TensorImpl second = dense(x2.impl, result.dtype, "cdist")
+    cdef int64_t length = sizes_of(first)[dim_of(first) - 1]
+    cdef TensorImpl transposed
+    cdef Tensor first_squares, second_squares
+    cdef DistanceJob job
+    if not (result.numel and length):
+        return NotImplemented
+    job.whole = Distances(
+        <DType>result.dtype, sizes_of(result)[dim_of(result) - 1], length, data_of(result),
+        data_of(first), data_of(second), NULL, NULL, NULL,
+    )
+    if length <= SHORT or result.numel <= FEW // length:
+        transposed = dense((<Tensor>x2.mT).impl, result.dtype, "cdist")
+        job.whole.transposed = data_of(transposed)
+    else:
+        origin = x2.mean(-2, True).nan_to_num_(0, 0, 0)
+        left, right = x1 - origin, x2 - origin
+        first_squares, second_squares = squares_of(left, length), squares_of(right, length)
+        job.whole.first_squares = data_of(first_squares.impl)
+        job.whole.second_squares = data_of(second_squares.impl)
+        ops.matmul(left, right.mT, out=out)
+    job.rows, job.all_rows = sizes_of(first)[dim_of(first) - 2], first.numel // length
+    job.rows_per_chunk, job.failed = ceil_div(CHUNK, job.whole.columns), False
+    share(run_chunk, &job, ceil_div(job.all_rows, job.rows_per_chunk), result.numel > 2 * CHUNK)
+    if job.failed:
+        raise MemoryError("cdist: no memory is left for scratch space")

@@ -1,0 +1,22 @@
+from libc.stdint cimport int64_t
+
+from c10.guts.dtype cimport DType
+
+# The distances from some points to each of `columns` others. All arrays are dense.
+cdef struct Distances:
+    DType dtype  # float32 or float64
+    int64_t columns
+    int64_t length  # of a point
+    char* out
+    const char* first
+    const char* second
+    # Either `out` holds the points' products, and these their squares, all from one origin...
+    const char* first_squares
+    const char* second_squares
+    # ...or this is not NULL, and holds the second points as columns.
+    const char* transposed
+
+# Write some rows of distances. `scratch` has room for one point.
+cdef void finish_distances(
+    const Distances* job, int64_t begin, int64_t end, void* scratch
+) noexcept nogil
