@@ -8,10 +8,11 @@ from c10.op.table import on_first_use
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from c10._linalg import *  # noqa: F403
+    from c10.op.linalg.matrix_functions import matrix_exp as matrix_exp
 
 globals().update(exported(LINALG))
-on_first_use(globals(), {}, LINALG)
-matmul, matrix_exp = ops.matmul, ops.matrix_exp
+on_first_use(globals(), {"matrix_exp": "c10.op.linalg.matrix_functions:matrix_exp"}, LINALG)
+matmul = ops.matmul
 
 
 def diagonal(A: Tensor, *, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Tensor:

@@ -17,12 +17,14 @@ from c10.op.reduce.scaling import widened
 from c10.op.table import NN, exported, on_first_use, ops
 
 globals().update(exported(NN))
-on_first_use(globals(), {}, NN)
-unfold, fold = ops.im2col, ops.col2im  # Tensor.unfold is another op.
+# Tensor.unfold is another op.
+on_first_use(globals(), {"unfold": "c10.op.nn.conv:im2col", "fold": "c10.op.nn.conv:col2im"}, NN)
 sys.modules["c10.nn.volumes"] = sys.modules[__name__]  # where 0.1's pickles find the 3-d ops
 
 if TYPE_CHECKING:
     from c10.nn._functions import *  # noqa: F403
+
+    unfold, fold = ops.im2col, ops.col2im
 
 
 def _reduced(op: str, losses: Tensor, *how: Any) -> Tensor:

@@ -39,8 +39,8 @@ TOPICS = ("tensor", "create", "shape", "index", "elementwise", "reduce", "linalg
 LATE_FILES = (
     "elementwise.incomplete_gamma", "linalg.contract", "linalg.determinant", "linalg.distance",
     "linalg.factorize", "linalg.matrix_functions", "linalg.shape_rules", "linalg.solve",
-    "nn.attention", "nn.conv", "nn.pool", "nn.resample", "nn.rnn", "nn.sliding_window",
-    "reduce.search", "shape.grid",
+    "nn.conv", "nn.pool", "nn.resample", "nn.rnn", "nn.sliding_window", "reduce.search",
+    "shape.grid",
 )  # fmt: skip
 
 _result_types: dict[str, type] = {}
@@ -116,6 +116,9 @@ def on_first_use(namespace: dict[str, Any], sources: dict[str, str], form: int =
         if name in deferred:
             import_module(deferred[name])
             return namespace.setdefault(name, exported(form)[name])
+        if name == "__all__" and form:  # `import *` takes every op, loaded or not.
+            renamed = [key for key in sources if sources[key].partition(":")[0] in DEFERRED]
+            return [key for key in {*namespace, *deferred, *renamed} if not key.startswith("_")]
         if name not in sources:
             raise AttributeError(f"module {namespace['__name__']!r} has no attribute {name!r}")
         module, _, attribute = sources[name].partition(":")

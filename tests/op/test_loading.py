@@ -61,6 +61,17 @@ assert all(op.is_built_in for op in late)
 """)
 
 
+def test_a_star_import_takes_the_late_ops():
+    run("""
+from c10 import *
+from c10.linalg import *
+from c10.nn.functional import *
+
+for op in einsum, cdist, conv2d, unfold, fold, inv, matrix_exp, ones, relu:
+    assert callable(op)
+""")
+
+
 def test_a_function_is_replayed_though_its_first_call_loads_ops():
     run("""
 import c10
