@@ -56,7 +56,7 @@ class Module(Stateful):
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if self._forward_hooks or self._forward_pre_hooks or self._may_have_hooks:
             return call_with_hooks(self, args, kwargs)
-        return self.forward(*args, **kwargs)
+        return self.forward(*args, **kwargs) if kwargs else self.forward(*args)  # copies no dict
 
     if TYPE_CHECKING:
         forward: Callable[..., Any]
@@ -265,20 +265,23 @@ class Module(Stateful):
 
     def __all_parameters(self) -> Iterator[Parameter]:
         """Training loops ask at every step, so this walk builds no names."""
-        seen, stack = {id(None)}, [self]
+        seen, stack, usual = {id(None)}, [self], Module.named_modules
         while stack:
             if (module := stack.pop()) is None:
                 continue
-            walks_itself = type(module).named_modules is not Module.named_modules
-            if walks_itself:
-                params = [p for _, m in module.named_modules() for p in m._parameters.values()]
-            for param in params if walks_itself else module._parameters.values():
+            params: Iterable[Any] = ()
+            if type(module).named_modules is not usual:
+                params = (p for _, m in module.named_modules() for p in m._parameters.values())
+            else:
+                if module._parameters:
+                    params = module._parameters.values()
+                if module._modules and (key := id(module)) not in seen:
+                    seen.add(key)
+                    stack += reversed(module._modules.values())
+            for param in params:
                 if (key := id(param)) not in seen:
                     seen.add(key)
                     yield param
-            if module._modules and not walks_itself and (key := id(module)) not in seen:
-                seen.add(key)
-                stack += reversed(module._modules.values())
 
     def buffers(self, recurse: bool = True) -> Iterator[Tensor]:
         return (buffer for _, buffer in self.named_buffers(recurse=recurse))
@@ -298,8 +301,14 @@ class Module(Stateful):
         if self.training is not mode:
             self.training = mode
         kind = type(self)
-        usual = kind.children is Module.children and kind.named_children is Module.named_children
-        for child in self._modules.values() if usual else self.children():
+        children: Iterable[Module | None]
+        if kind.children is not Module.children or kind.named_children is not Module.named_children:
+            children = self.children()
+        elif self._modules:
+            children = self._modules.values()
+        else:
+            return self
+        for child in children:
             if child is not None:
                 child.train(mode)
         return self
