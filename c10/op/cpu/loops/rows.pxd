@@ -25,12 +25,14 @@ cdef extern from * nogil:
 
     typedef struct { const char* name; int arity, mask, predicate, cost; } c10_Row;
 
+    // A table may have no rows for a type, which would leave these unused.
     #define c10_begin_table(data, n, aux) \
         __typeof__(data) c10_data = data; \
         const int64_t c10_n = n; \
         int c10_cost = 0; \
         const int c10_number = (intptr_t)aux & ((1 << C10_REPEATS_SHIFT) - 1); \
-        const int c10_repeats = (intptr_t)aux >> C10_REPEATS_SHIFT
+        const int c10_repeats = (intptr_t)aux >> C10_REPEATS_SHIFT; \
+        (void)c10_data, (void)c10_n, (void)c10_cost, (void)c10_number, (void)c10_repeats
     #define c10_set_cost(cost) c10_cost = cost
     #define C10_EACH for (int64_t i = 0; i < run; i++)
     #define C10_ROW(name, arity, mask, predicate, loop) \
