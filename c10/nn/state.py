@@ -45,12 +45,6 @@ class Stateful:
     _load_state_dict_pre_hooks: Hooks
     _load_state_dict_post_hooks: Hooks
 
-    def get_extra_state(self) -> Any:
-        raise RuntimeError(f"{type(self).__name__} does not define get_extra_state")
-
-    def set_extra_state(self, state: Any) -> None:
-        raise RuntimeError(f"{type(self).__name__} does not define set_extra_state")
-
     def __saved_tensors(self) -> dict[str, Tensor]:
         if not (self._parameters or self._buffers):
             return {}
@@ -85,8 +79,8 @@ class Stateful:
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
         for name, tensor in self.__saved_tensors().items():
             destination[prefix + name] = tensor if keep_vars else tensor.detach()
-        if type(self).get_extra_state is not Stateful.get_extra_state:
-            destination[prefix + _EXTRA] = self.get_extra_state()
+        if get_extra_state := getattr(type(self), "get_extra_state", None):
+            destination[prefix + _EXTRA] = get_extra_state(self)
 
     def load_state_dict(
         self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False
@@ -153,10 +147,10 @@ class Stateful:
             hook(self, state_dict, prefix, local_metadata, strict, *reports)
         tensors = self.__saved_tensors()
         expected = list(tensors)
-        if type(self).set_extra_state is not Stateful.set_extra_state:
+        if set_extra_state := getattr(type(self), "set_extra_state", None):
             expected.append(_EXTRA)
             if prefix + _EXTRA in state_dict:
-                self.set_extra_state(state_dict[prefix + _EXTRA])
+                set_extra_state(self, state_dict[prefix + _EXTRA])
         for name, tensor in tensors.items():
             if (key := prefix + name) not in state_dict:
                 continue
