@@ -296,3 +296,22 @@ def test_a_backward_hook_keeps_a_write_to_the_input():
     x = leaf * 1
     (relu(x) + x).sum().backward()
     assert (x.tolist(), leaf.grad.tolist(), seen) == ([0, 1], [0, 2], [[0, 2]])
+
+
+def test_a_mixin_after_module_supplies_extra_state():
+    class Counted:
+        count = 0
+
+        def get_extra_state(self):
+            return self.count
+
+        def set_extra_state(self, state):
+            self.count = state
+
+    class Layer(nn.Module, Counted):
+        pass
+
+    saved, loaded = Layer(), Layer()
+    saved.count = 3
+    loaded.load_state_dict(saved.state_dict())
+    assert loaded.count == 3

@@ -110,22 +110,3 @@ def test_a_childs_own_walk_is_followed():
     model = c10.nn.Sequential(Opaque(c10.nn.Linear(1, 1)), c10.nn.Linear(1, 1, bias=False))
     assert [name for name, _ in model.named_parameters()] == ["1.weight"]
     assert len(list(model.parameters())) == 1
-
-
-def test_a_mixin_after_module_supplies_extra_state():
-    class Counted:
-        count = 0
-
-        def get_extra_state(self):
-            return self.count
-
-        def set_extra_state(self, state):
-            self.count = state
-
-    class Layer(nn.Module, Counted):
-        pass
-
-    saved, loaded = Layer(), Layer()
-    saved.count = 3
-    loaded.load_state_dict(saved.state_dict())
-    assert loaded.count == 3
