@@ -19,7 +19,15 @@ from c10.jit.replay import Recording, build, describe
 from c10.jit.snapshot import ABSENT, StateSlot, namespace_of
 from c10.jit.spec import ArgumentSpec, is_named_tuple, is_numpy_scalar, spec_of_call
 from c10.jit.tracer import Tracer
-from c10.jit.traces import Trace, Transient, Unsettled, Untraceable, is_function, with_parts
+from c10.jit.traces import (
+    SET_REQUIRES_GRAD,
+    Trace,
+    Transient,
+    Unsettled,
+    Untraceable,
+    is_function,
+    with_parts,
+)
 from c10.jit.watcher import Watcher
 from c10.op.dispatch import Op
 
@@ -252,7 +260,7 @@ class CallRecorder:
                 raise Transient("another thread wrote to a tensor that it uses")
 
         (spec, impls), (spec_before, impls_before) = self._shape_of_call(), self.shape_of_call
-        is_explained = trace.needs_ops or any(n.name == "requires_grad_" for n in trace.nodes)
+        is_explained = trace.needs_ops or any(n.op is SET_REQUIRES_GRAD for n in trace.nodes)
         has_containers = any(
             isinstance(arg, (list, dict, tuple))
             for arg in (*self.call_arguments[0], *self.call_arguments[1].values())
