@@ -72,7 +72,8 @@ def requires_grad_(Tensor tensor not None, requires_grad=True) -> Tensor:
         dormant.pop(id(tensor), None)
         node.keeps_grad = True
         leave_base(impl)
-        impl.version_index = 0  # it may be a `.data`, whose counter its own `.data` shares
+        # A leaf made from `t.data` needs another version counter than its own `.data` has.
+        impl.version_index = 0
         attach(node, tensor)
     elif node is not None and not requires_grad:
         if node.rule is not LEAF:

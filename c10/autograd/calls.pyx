@@ -41,7 +41,7 @@ cdef class FunctionCall(Rule):
 
 
 cdef class SavedTensors:
-    """Call it for the tensors that a node saved, or for a range of them."""
+    """A callable that returns the tensors which a node saved, or a range of them."""
 
     cdef Node node
 
@@ -84,7 +84,7 @@ cdef Saved save_for_call(Tensor tensor, tuple inputs, tuple outputs, tuple dirty
         return save(tensor.impl, position_of(tensor, inputs))
     if position_of(tensor, constant) < 0 <= position_of(tensor, outputs):
         return save(tensor.impl, FIRST_RESULT - position_of(tensor, outputs))
-    # Any other keeps the graph behind it, for a backward that runs a pass of its own.
+    # Other tensors keep their history, since `backward` may run a nested pass through them.
     cdef Saved saved = save(tensor.impl, NO_HISTORY)
     set_node(saved.impl, history_of(tensor.impl))
     return saved

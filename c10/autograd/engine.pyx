@@ -36,7 +36,7 @@ from c10.op.table import ops
 
 cdef uint64_t passes_begun = 0
 cdef bint checking_nan = False
-# Kernels drop the GIL, so without it passes in two threads would lose each other's gradients.
+# Kernels drop the GIL. Without this lock, two threads adding to one `.grad` could lose a gradient.
 cdef object grad_lock = RLock()
 
 

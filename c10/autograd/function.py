@@ -223,7 +223,7 @@ def _record(
         try:
             found = _backward(function, ctx, tuple(map(unexpanded, grads)))
         finally:
-            ctx._restore = outer  # it leads to the node, which leads here
+            ctx._restore = outer  # avoids a cycle from the context to its node and back
         if len(found) < len(needs) or any(grad is not None for grad in found[len(needs) :]):
             raise RuntimeError(f"{name}: expected {len(needs)} gradients, got {len(found)}")
         for index, takes_one in enumerate(is_tensor):

@@ -25,7 +25,7 @@ from c10.autograd.tangents import (
 from c10.guts.tree import leaves_of, map_tree, with_leaves
 from c10.op.table import ops
 
-# The `own` of the Linearization whose function is running.
+# The list `own` of the enclosing Linearization, while that runs its function.
 _enclosing: ContextVar[list[Tensor] | None] = ContextVar("enclosing", default=None)
 
 

@@ -85,9 +85,9 @@ cdef Py_ssize_t result_index(Node node) noexcept:
     return (<Output>node.rule).index if node is not None and type(node.rule) is Output else 0
 
 
-# A saved result must come back with the Output that its tensor has, where hooks and passes wait for
-# it. The op's node can't own what leads to it, so in `grad`, which it has no other use for, it
-# notes each Output's address for as long as that lives.
+# A saved result must be restored with its original Output node, since hooks are attached there.
+# Each Output owns the op's node, so a reference back would be a cycle. So the op's node keeps
+# only each live Output's address, in its otherwise unused `grad` field.
 
 cdef void forget_output(Node node, PyObject* output) noexcept:
     if type(node.grad) is list:
@@ -398,7 +398,7 @@ cdef Saved save(TensorImpl impl, Py_ssize_t origin):
     cdef Saved saved = Saved.__new__(Saved)
     cdef PyObject* slot = <PyObject*>impl.autograd
     saved.version, saved.origin = version_of(impl), origin
-    # Any other tensor may later be written to, and get a history that leads back here.
+    # Only a leaf is saved as itself. A write could give another tensor a history that leads here.
     if type_of(slot) == <PyTypeObject*>Node and (<Node>slot).rule is LEAF:
         saved.impl = impl
         return saved

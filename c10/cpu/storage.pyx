@@ -28,7 +28,8 @@ cdef inline char* no_bytes() noexcept:
 
 
 cdef inline int allocate(Allocation* block, CPUContext context, int64_t nbytes) except -1:
-    cdef CPUAllocator allocator = context.source  # a reference, as it may swap the context's
+    # Hold a reference, since the allocator's own code may replace `context.source`.
+    cdef CPUAllocator allocator = context.source
     if nbytes > 0:
         allocator.allocate_raw(block, nbytes)
         count_in(block.data, nbytes)

@@ -243,7 +243,7 @@ array_ufunc = OnClassOnly(run_ufunc)
 
 
 cdef inline bint is_numeric(value) except -1:
-    if isinstance(value, float):  # which of NumPy's scalars only float64 is
+    if isinstance(value, float):  # np.float64 is a subclass of float
         return type(value) is not float
     return isinstance(value, (np.ndarray, np.generic)) and value.dtype.kind in "biuf"
 

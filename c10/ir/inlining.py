@@ -151,7 +151,7 @@ class Inliner:
                 numbers += [arg.index for arg in call.args if type(arg) is Number]
         return numbers if wanted <= made and not wanted & self.storages.keys() else []
 
-    # The ways in
+    # Entry points
 
     def add_node(self, node: Node) -> bool:
         """Add a node of a graph; or if it can't be inlined, nothing."""

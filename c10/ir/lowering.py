@@ -50,7 +50,7 @@ class Lowering:
 
     whole_graph = False
     folds_constants = True  # whether small results that never change are computed beforehand
-    # Other definitions for structured ops, which take what the op's own does.
+    # Replacements for the definitions of structured ops, with the same parameters.
     definitions: ClassVar[Mapping[Op, Callable[..., Any]]] = {}
 
     def __init__(self, backend: Backend) -> None:
@@ -74,7 +74,7 @@ class Lowering:
 
     @cached_property
     def sketch(self) -> Sketch:
-        from c10.ir.inlining import Sketch  # which the CPU's lowering has no use for
+        from c10.ir.inlining import Sketch  # imported late, as the CPU never needs it
 
         return Sketch(self)
 

@@ -108,7 +108,8 @@ cdef class Window:
 cdef inline int fill_slot(Frame* frame, Py_ssize_t slot, Tensor tensor) except -1:
     cdef TensorImpl impl = tensor.impl
     frame.bases[slot] = data_of(impl)
-    if not impl.numel and frame.bases[slot] != NULL:  # Windows that do have elements count from it.
+    # An empty tensor's offset still matters, as views of it may have elements.
+    if not impl.numel and frame.bases[slot] != NULL:
         frame.bases[slot] += impl.offset * itemsize(impl.dtype)
     Py_INCREF(tensor)
     Py_XDECREF(frame.tensors[slot])

@@ -1,4 +1,4 @@
-"""The two ways into a queue: a backend for lazy tensors, and the mode of `c10.compile`."""
+"""The two sources of queued ops: a backend for lazy tensors, and the mode of `c10.compile`."""
 
 cimport cython
 from cpython.object cimport PyObject
@@ -341,7 +341,7 @@ cdef class Compiled:
         if queue is not None:
             self.planning_calls = self.planning_calls + 1 if queue.calls_planned else 0
             profit = <double>queue.bytes_saved * BYTE_SAVING - <double>queue.calls_run * CALL_COST
-            if not queue.on_host:  # where a plan saves more in launches than queueing costs
+            if not queue.on_host:  # on a GPU, saved launches always pay for queueing
                 profit = 0
             if self.planning_calls > FREE_PLANS:
                 profit -= <double>queue.calls_planned * PLANNING_COST

@@ -253,7 +253,8 @@ cdef object kept(Queue queue, Op op, int position, arg):
     cdef ArgumentSpec program = queue.program
     if isinstance(arg, Tensor):
         if (<Tensor>arg).impl.dense_id != meta.dense_id:
-            impl = (<Tensor>arg.clone()).impl  # The queue would not hear of a write to it.
+            # Copy a tensor of another device, since the queue would not see later writes to it.
+            impl = (<Tensor>arg.clone()).impl
             arg = alias_like(impl, cell_of(queue, impl).sketch.impl)
         impl = (<Tensor>arg).impl
         cell = queue.cells_by_sketch[key_of(impl.storage)]

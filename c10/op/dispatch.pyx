@@ -217,7 +217,7 @@ cdef class Op:
 
     def __reduce__(self):
         if self.forms & (FUNCTION | NN):
-            return self.name  # as any function is, so that `safe_globals` can allow it
+            return self.name  # pickled as a global, so that `safe_globals` can allow it
         from c10.op.table import find_op
         return find_op, (self.name,)
 

@@ -48,7 +48,7 @@ cdef struct PointwiseCall:
     int result
     int dense_id
     bint mixes_devices
-    bint contiguous  # every operand is
+    bint contiguous  # whether every operand is contiguous
     int dim
     const int64_t* sizes  # of the result: an operand's own, or those of `geometry`
     Geometry geometry

@@ -94,7 +94,7 @@ cdef inline IterArgs operands(tuple launch) noexcept:
 
 cdef inline tuple on_one_device(Op op, tuple launch, TensorImpl result):
     cdef IterArgs walk = operands(launch)
-    while len(backends) > 2 and next_arg(&walk):  # undefined and the host are always there
+    while len(backends) > 2 and next_arg(&walk):  # with only the CPU, devices can't differ
         if (<Tensor>walk.current).impl.dense_id != result.dense_id:
             return moved_to(op, launch, result)
     return launch

@@ -32,7 +32,7 @@ def make_tensor(
     low, high = _bounds(dtype, low, high)
 
     if dtype.is_floating_point:
-        # Weights, since `high - low` may overflow.
+        # A weighted mean of the bounds, since `high - low` may overflow.
         weights = c10.rand(shape, dtype=c10.float64, device="cpu")
         values = ((1 - weights) * low + weights * high).to(dtype)
         if low < high:

@@ -32,7 +32,7 @@ class Forwarding:
         return node
 
     def forward(self, outputs: list[Value], equals: list[Value], at: int) -> bool:
-        """Use `equals` for the fresh outputs of the node at `at`. False if that would show."""
+        """Use `equals` for the fresh outputs of node `at`. False if results could then differ."""
         for output, equal in zip(outputs, equals, strict=True):
             if output.window[:3] != equal.window[:3] or output.buffer.device != equal.buffer.device:
                 return False
