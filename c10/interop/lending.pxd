@@ -17,7 +17,7 @@ cdef class Pin:
     cdef int dtype
 
 # Pin a tensor's memory and copy out its geometry. If it can't be handed out, raise `error`, or
-# with None the class that `Tensor.numpy` raises. With `any_device`, `data` may be a device's address.
+# with None the class that `Tensor.numpy` raises. With `any_device`, `data` may be on a device.
 cdef Pin export(Tensor tensor, Geometry* geometry, str op, type error, bint any_device=*)
 
 

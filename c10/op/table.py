@@ -110,7 +110,7 @@ def on_first_use(namespace: dict[str, Any], sources: dict[str, str], form: int =
 
     With a form, it also gets that namespace's ops that load on first use.
     """
-    deferred = deferred_names(form)
+    deferred = deferred_names(form) if form else {}
 
     def load(name: str) -> object:
         if name in deferred:

@@ -3,6 +3,8 @@
 import subprocess
 import sys
 
+import pytest
+
 
 def run(program):
     subprocess.run([sys.executable, "-c", program], check=True, timeout=120)
@@ -95,3 +97,11 @@ import c10
 c10.ones(3)
 assert not gc.isenabled() and any(found is young for found in gc.get_objects(0))
 """)
+
+
+@pytest.mark.parametrize(
+    "module", ["c10", "c10.autograd", "c10.backend", "c10.linalg", "c10.nn.functional"]
+)
+def test_every_name_that_a_module_lists_exists(module):
+    namespace = importlib.import_module(module)
+    assert [name for name in dir(namespace) if not hasattr(namespace, name)] == []
