@@ -122,7 +122,8 @@ def main(arguments: list[str] | None = None) -> None:
     except (OSError, LookupError, ValueError) as error:
         sys.exit(f"{parser.prog}: {error}")
 
-    sys.stdout.reconfigure(errors="backslashreplace")  # for a terminal that lacks a character
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # for a terminal that lacks a character
     scores = embedder.embed(list(lines.values())) @ embedder.embed([options.query])[0]
     ranked = sorted(zip(scores.tolist(), lines, strict=True), key=lambda pair: -pair[0])
     for score, number in ranked[: options.top or None]:

@@ -43,7 +43,7 @@ def load(
     if max_tokens is not None:
         longest = min(max_tokens, config["max_position_embeddings"])
         settings["truncation"] = {"max_length": longest, "strategy": "LongestFirst", "stride": 0}
-    tokenizer = Tokenizer.from_str(json.dumps(settings))
+    tokenizer: Any = Tokenizer.from_str(json.dumps(settings))
     if hasattr(tokenizer, "compile"):  # From version 1, only the compiled form encodes.
         tokenizer = tokenizer.compile()
     return Pretrained(config, weights, tokenizer)

@@ -1,5 +1,6 @@
 """What importing c10 does, and what it leaves for first use."""
 
+import importlib
 import subprocess
 import sys
 
