@@ -296,7 +296,7 @@ class TripletMarginWithDistanceLoss(Loss):
         )  # fmt: skip
 
 
-class HingeEmbeddingLoss(Loss):
+class HingeEmbeddingLoss(_MarginLoss):
     """A distance where the target is 1, and its shortfall from `margin` where that is -1."""
 
     def __init__(
@@ -306,8 +306,7 @@ class HingeEmbeddingLoss(Loss):
         reduce: bool | None = None,
         reduction: str = "mean",
     ) -> None:
-        super().__init__(size_average, reduce, reduction)
-        self.margin = margin
+        super().__init__(margin, size_average, reduce, reduction)
 
     def forward(self, input: Tensor, target: Tensor) -> Tensor:
         return F.hinge_embedding_loss(input, target, self.margin, reduction=self.reduction)
