@@ -113,6 +113,7 @@ cdef PyObject* take_from_shelf(int dtype, const int64_t* sizes, int dim) noexcep
     (<CPUStorage>storage).nbytes = nbytes
     (<CPUStorage>storage).versions[0] = (<CPUStorage>storage).versions[1] = 0
     (<CPUStorage>storage).readonly = (<CPUStorage>storage).reserved = False
+    (<CPUStorage>storage).addressed = False
     count_in((<CPUStorage>storage).data, nbytes)
     return impl
 

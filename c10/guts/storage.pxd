@@ -15,6 +15,7 @@ cdef class Storage(Retainable):
     cdef uint8_t readonly
     cdef uint8_t borrowed  # someone else owns the bytes, so other storages may cover them too
     cdef uint8_t reserved  # shrinking keeps the block
+    cdef uint8_t addressed  # `data_ptr` has told a program where the bytes are
 
     # Allocate a deferred block.
     cdef int materialize(self) except -1

@@ -17,7 +17,7 @@ from c10.guts.tensor_impl cimport TensorImpl, data_of, is_tracked, load_geometry
 from c10.op.registry cimport backend_of, is_intercepted
 from c10.op.state cimport open_modes
 
-from c10.op.tensor.item import expose
+from c10.op.tensor.item import expose, unsafe_address
 
 
 @cython.final
@@ -60,7 +60,7 @@ cdef Pin export(Tensor tensor, Geometry* geometry, str op, type error, bint any_
     pin.storage.pins += 1
     load_geometry(geometry, impl)
     if any_device:
-        pin.data = <char*><size_t>tensor.data_ptr()
+        pin.data = <char*><size_t>unsafe_address(tensor)
     return pin
 
 

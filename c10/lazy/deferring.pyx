@@ -98,7 +98,7 @@ cdef class LazyBackend(Backend):
                 return False
         while next_arg(&walk):
             impl = (<Tensor>walk.current).impl
-            if impl.storage.pins or impl.dense_id != self.dense_id and (
+            if impl.storage.pins or impl.storage.addressed or impl.dense_id != self.dense_id and (
                 impl.dense_id != host.dense_id or op.written >> walk.position & 1
             ):
                 return False
@@ -233,8 +233,8 @@ cdef class Deferring(Mode):
 
 
 cdef bint may_change_unseen(Storage storage) except -1:
-    if storage.pins or not storage.borrowed:
-        return storage.pins > 0
+    if storage.pins or storage.addressed or not storage.borrowed:
+        return storage.pins > 0 or storage.addressed
     # Nothing else can reach a NumPy array that owns its data if only this storage refers to it.
     owner = storage.lender if type(storage) is CPUStorage else None
     if references(<PyObject*>owner) > 2 or type(owner).__name__ != "ndarray":

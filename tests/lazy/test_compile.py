@@ -1,4 +1,5 @@
 import copy
+import ctypes
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -142,3 +143,16 @@ def test_an_interrupt_loses_no_result(monkeypatch):
         always(lambda: kept.append((x.neg() * 7).abs_()))()
     x.zero_()
     assert kept[0].tolist() == [7, 7, 7]
+
+
+@pytest.mark.parametrize("device", ["cpu", "lazy"])
+def test_a_write_through_an_address_taken_earlier(device):
+    x = c10.ones(1000, device=device)
+    address = x.data_ptr()
+
+    def double_then_clear(t):
+        doubled = t * 2
+        ctypes.memset(address, 0, t.nbytes)
+        return doubled + t
+
+    assert always(double_then_clear)(x).tolist() == [2] * 1000

@@ -94,6 +94,13 @@ def expose(input: Tensor) -> None:
 @composite(forms=METHOD, role=Memory())
 def data_ptr(input: Tensor) -> int:
     """The address of the first element, or 0 if there is none or its device has no addresses."""
+    address = unsafe_address(input)
+    input.impl.storage.addressed = True
+    return address
+
+
+def unsafe_address(Tensor input not None) -> int:
+    """`data_ptr`, for a caller that never writes through it while ops on the tensor may wait."""
     expose(input)
     if not input.impl.numel or data_of(input.impl) != NULL:
         return <size_t>data_of(input.impl) if input.impl.numel else 0
