@@ -15,6 +15,11 @@ class Guard:
     def __init__(self, name: str, index: int, result: Any) -> None:
         self.name, self.index, self.expected = name, index, outcome_of(result)
 
+    @property
+    def reads_float(self) -> bool:
+        """Whether the op gave one float, which `outcome_of` keeps as text."""
+        return type(self.expected) is str
+
     def check(self, result: Any) -> None:
         outcome = outcome_of(result)
         if outcome != self.expected:

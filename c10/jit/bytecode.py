@@ -32,6 +32,7 @@ class Listing:
     nested: list[CodeType]
     has_try: bool
     has_with: bool
+    while_lines: set[int | None]  # where a `while` loop begins, and where it jumps back
 
 
 def listing_of(code: CodeType) -> Listing:
@@ -44,7 +45,8 @@ def _listing(code: CodeType, identity: int) -> Listing:
     lines: dict[int | None, Line] = defaultdict(Line)
     path: list[str] = []
     kinds, is_after_self = [], False
-    for instruction in dis.get_instructions(code):
+    instructions = list(dis.get_instructions(code))
+    for instruction in instructions:
         kind, value = instruction.opname, instruction.argval
         is_after_self = is_after_self and not instruction.is_jump_target
         if kind == "EXTENDED_ARG":
@@ -75,4 +77,16 @@ def _listing(code: CodeType, identity: int) -> Listing:
         is_after_self = kind.startswith(("LOAD_FAST", "LOAD_DEREF")) and value == "self"
     withs = kinds.count("WITH_EXCEPT_START")
     nested = [constant for constant in code.co_consts if isinstance(constant, CodeType)]
-    return Listing(dict(lines), nested, kinds.count("PUSH_EXC_INFO") > withs, withs > 0)
+    has_try = kinds.count("PUSH_EXC_INFO") > withs
+    return Listing(dict(lines), nested, has_try, withs > 0, _while_lines(instructions))
+
+
+def _while_lines(instructions: list[dis.Instruction]) -> set[int | None]:
+    ends = []
+    for jump in instructions:
+        if "JUMP_BACKWARD" in jump.opname:
+            rest = (i for i in instructions if i.offset >= jump.argval)
+            target = next(i for i in rest if i.opname != "EXTENDED_ARG")
+            if target.opname != "FOR_ITER":
+                ends += jump, target
+    return {end.positions and end.positions.lineno for end in ends}

@@ -81,7 +81,7 @@ cdef object begin(OpTracer tracer, Op op, tuple args):
         raise Untraceable("it reaches for a tensor's memory, as numpy() does")
     if tracer.settings != settings():
         raise Untraceable("it changes the default dtype or device, or anomaly mode")
-    args = map_tensors(args, tracer.values.of)
+    args = map_tensors(args, (<object>tracer.values).of)
     if tracer.tape is not None and not tracer.values.is_inside_op:
         args = tracer.tape.claim(args, op)
     node = Node(op, args=args)

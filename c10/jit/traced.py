@@ -57,7 +57,7 @@ class Traced(Replayer):
         guard = None if failure is None else failure.guard
         if self.may_record(extra_strikes=1):
             # Such a float is unlikely ever to have the same value again, so it must be tracked.
-            reads_float = guard and guard.name == "item" and type(guard.expected) is str
+            reads_float = guard is not None and guard.reads_float
             base = self._base(spec, failed if reads_float else None)
             is_free = self.may_record() and not reads_float
             if base is not None or is_free or self._recurs(spec, failure and failure.outcome):

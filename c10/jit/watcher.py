@@ -5,6 +5,7 @@ from __future__ import annotations
 import gc
 import sys
 from collections.abc import Callable, Iterable
+from itertools import count
 from types import CodeType, FrameType
 from typing import Any
 
@@ -19,6 +20,7 @@ from c10.jit.unwatched import are_hooks_on, unwatched
 from c10.op.registry import BackendBase
 
 Hook = Callable[[FrameType, str, Any], Any]
+LONG_RUN = 512  # lines in one function, after which it may be polling in a `for` loop
 
 
 class Watcher:
@@ -161,11 +163,26 @@ class Watcher:
         for number in unseen.keys() & {None, frame.f_lineno} if self._by_lines else list(unseen):
             reach.add_line(unseen.pop(number), frame, is_c10)
 
+        may_wait = not is_c10 and len(sys._current_frames()) > 1
+        if may_wait and listing.while_lines and not self._by_lines:
+            raise Transient("it may wait for a thread, which can't be watched under a debugger")
+        events = count(1)
+
         def on_line(frame: FrameType, event: str, _: Any) -> Hook:
             if (line := unseen.pop(frame.f_lineno, None)) is not None:
                 self._attempt(reach.add_line, line, frame, is_c10)
-                if not unseen:
+                if not (unseen or may_wait):
                     self._hooks[key] = None
+            if may_wait and (frame.f_lineno in listing.while_lines or not next(events) % LONG_RUN):
+                self._attempt(self._check_no_message_is_pending)
             return on_line
 
-        return on_line if unseen else None
+        return on_line if self._by_lines and (unseen or may_wait) else None
+
+    def _check_no_message_is_pending(self) -> None:
+        """Locks and queues are refused, so a call can wait for a thread only by polling.
+
+        Its request or the answer is then in the watched state, though both are gone by the end.
+        """
+        if not self.reach.snapshot.holds():
+            raise Transient("it loops with state outside it changed, as if to wait for a thread")

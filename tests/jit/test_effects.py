@@ -242,3 +242,58 @@ def test_a_failure_to_plan_is_raised(monkeypatch):
     monkeypatch.setattr(c10.jit.runner, "make_plan", fail)
     with pytest.raises(RuntimeError, match="no plan"):
         traced(c10.ones(1))
+
+
+def poll_with_while(answers):
+    while not answers:
+        pass
+
+
+def poll_with_for(answers):
+    for _ in range(10**9):
+        if answers:
+            break
+
+
+@pytest.mark.parametrize("wait", [poll_with_while, poll_with_for])
+def test_a_worker_that_is_reached_by_polling(wait):
+    requests, answers, stop = [], [], threading.Event()
+
+    def serve():
+        served = 0
+        while not stop.wait(0.02):
+            if requests:
+                served += 1
+                answers.append(served * requests.pop())
+
+    def ask(x):
+        requests.append(1)
+        wait(answers)
+        return x + answers.pop()
+
+    worker = threading.Thread(target=serve)
+    worker.start()
+    try:
+        traced = trace(ask)
+        assert [traced(c10.zeros(())).item() for _ in range(5)] == [1, 2, 3, 4, 5]
+    finally:
+        stop.set()
+        worker.join()
+
+
+def test_a_while_loop_replays_beside_an_idle_thread():
+    def halve(x, steps=3):
+        while steps:
+            x, steps = x / 2, steps - 1
+        return x
+
+    stop = threading.Event()
+    idle = threading.Thread(target=stop.wait)
+    idle.start()
+    try:
+        traced = trace(halve)
+        assert [traced(c10.full((), 8.0)).item() for _ in range(3)] == [1, 1, 1]
+    finally:
+        stop.set()
+        idle.join()
+    assert traced.stats["hits"] == 2
