@@ -74,6 +74,7 @@ _ON_FIRST_USE = {
     "cuda": "c10.cuda",
     "distributions": "c10.distributions",
     "embedding": "c10.nn.top_level:embedding",
+    "export": "c10.export",
     "from_dlpack": "c10.interop.dlpack:from_dlpack",
     "from_numpy": "c10.interop.ndarray:from_numpy",
     "frombuffer": "c10.interop.borrowing:frombuffer",

@@ -29,6 +29,7 @@ LAYERS = [
     ["gpu"],
     ["jit"],
     ["lazy"],
+    ["export", "onnx"],
     ["library", "profiler", "testing", "as_torch", "__main__"],
 ]
 RANKS = {name: rank for rank, row in enumerate(LAYERS) for name in row}

@@ -1,0 +1,6 @@
+"""Ways for a function to leave Python: as a saved graph, as plain C, or as ONNX."""
+
+from c10.export.errors import ExportError as ExportError
+from c10.op.table import on_first_use
+
+on_first_use(globals(), {})

@@ -1,0 +1,227 @@
+"""A function on example inputs as one graph, with the tensors that it keeps between calls.
+
+Note [Settling]
+One call can't show what the next will do: an optimiser makes its state in its first step, and
+`self.hidden = ...` gives each call another tensor to read. So `capture` calls the function until
+two calls in a row run the same ops on the same tensors, and refuses it if that never happens.
+
+Each call's writes are taken back, so that exporting does not train the model. That leaves the
+state that the first call made as it was before that call wrote to it, such as Adam's zeros. If the
+next call then ends elsewhere than the first did, the first call's writes are put back and stay.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from typing import Any, NamedTuple
+
+from c10._tensor import Tensor
+from c10.autograd import inference_mode, no_grad
+from c10.export.errors import ExportError
+from c10.guts.tree import leaves_of, map_tree
+from c10.ir.node import Node, Value
+from c10.jit.draws import Rehearsal
+from c10.jit.drift import have_same_constants
+from c10.jit.facts import facts_of, set_versions, versions_of
+from c10.jit.recorder import describe_slot
+from c10.jit.tracer import Tracer
+from c10.jit.traces import Trace, Untraceable
+from c10.jit.watcher import Watcher
+from c10.op import ops
+from c10.op.dispatch import Op
+from c10.op.modes import DispatchMode
+
+MAX_CALLS = 4
+_Contents = dict[tuple[Any, ...], tuple[Tensor, Tensor]]  # by place: a tensor, and a copy of it
+
+
+class Capture(NamedTuple):
+    """One call of a function."""
+
+    graph: Trace  # before any pass; `graph.guards` and `graph.written_inputs()` say the rest
+    arguments: list[Tensor]  # dense copies of the examples' tensors: the graph's first inputs
+    state: list[Tensor]  # the function's own tensors, which are the graph's other inputs
+    result: Any  # what the function returned; its tensors, in order, are the graph's outputs
+
+
+def tensors_in(tree: Any) -> list[Tensor]:
+    return [leaf for leaf in leaves_of(tree) if isinstance(leaf, Tensor)]
+
+
+class _Recorder(Tracer):
+    """Takes every tensor that no op made as an input, and ignores autograd's history."""
+
+    def __init__(self, arguments: Sequence[Tensor]) -> None:
+        self._windows: set[tuple[Any, ...]] = set()  # those on the inputs' storages, so far
+        self._scanned = 0
+        super().__init__(arguments, self._is_new)
+
+    def add_input(self, tensor: Tensor) -> Value:
+        self._windows.add(facts_of(tensor)[1:])
+        return super().add_input(tensor)
+
+    def _is_new(self, tensor: Tensor) -> bool:
+        """A tensor that autograd saved comes back as another object, on a known window."""
+        for node in self.trace.nodes[self._scanned :]:
+            for value in node.outputs:
+                if value.buffer in self.inputs:
+                    offset = value.offset + self.values.origins[value.buffer]
+                    window = *value.window[:3], offset, value.version_index
+                    self._windows.add((facts_of(self.inputs[value.buffer])[1], window))
+        self._scanned = len(self.trace.nodes)
+        return facts_of(tensor)[1:] not in self._windows
+
+    def _note_writes(self, node: Node, tensors: list[Tensor], has_history: bool) -> None:
+        super()._note_writes(node, tensors, False)
+
+    def _on_hook(self, tensor: Tensor) -> None:
+        pass
+
+    def _on_detach_(self, tensor: Tensor) -> None:
+        pass
+
+    def _check_backward_stays_inside(self) -> None:
+        pass
+
+
+def _dense_copy(example: Any) -> Any:
+    if not isinstance(example, Tensor):
+        return example
+    with no_grad():
+        copy = ops.empty(example.shape, dtype=example.dtype, device=example.device).copy_(example)
+    return copy.requires_grad_(example.requires_grad)
+
+
+def record(function: Callable[..., Any], args: Any, kwargs: Any, caller: str) -> Capture:
+    """Call the function once, on these very tensors and with all its effects."""
+    arguments = tensors_in((args, kwargs))
+    try:
+        with closing(_Recorder(arguments)) as tracer:
+            with tracer:
+                result = function(*args, **kwargs)
+                outputs = [t.detach() if t.requires_grad else t for t in tensors_in(result)]
+            graph = tracer.finish(outputs)
+            state = list(tracer.inputs.values())[len(arguments) :]
+    except Untraceable as reason:
+        message = f"{caller}: expected a function that can be traced, but {reason}"
+        raise ExportError(message) from reason
+    if graph.needs_ops:
+        raise ExportError(
+            f"{caller}: expected a function that can be traced, but it resizes a tensor, reads "
+            "outside one, or writes to one that overlaps another of its inputs"
+        )
+    return Capture(graph, arguments, state, result)
+
+
+class _WriteLog(DispatchMode):
+    """Keeps what each tensor held before the first write to it."""
+
+    def __init__(self) -> None:
+        self.before: _Contents = {}
+        self.versions: list[tuple[Tensor, tuple[int, int]]] = []
+
+    def dispatch(self, op: Op, args: tuple[Any, ...]) -> Any:
+        for name in () if op.changes_geometry else op.mutates:
+            for tensor in tensors_in(args[op.signature.names.index(name)]):
+                if (key := _place_of(tensor)) not in self.before:
+                    self.versions.append((target := tensor.data, versions_of(tensor)))
+                    self.before[key] = target, target.clone()
+        return op.apply(args)
+
+    def undo(self) -> _Contents:
+        """Take the writes back. Returns what they had left in each tensor."""
+        after = {key: (target, target.clone()) for key, (target, _) in self.before.items()}
+        _restore(self.before)
+        for tensor, versions in reversed(self.versions):
+            set_versions(tensor, versions)
+        return after
+
+
+def _place_of(tensor: Tensor) -> tuple[Any, ...]:
+    _, storage, window = facts_of(tensor)
+    return storage, window[:4]
+
+
+def _restore(contents: _Contents) -> None:
+    with inference_mode():  # in which any tensor may be written to
+        for target, content in reversed(contents.values()):
+            distinct = tuple(slice(None if stride else 1) for stride in target.stride())
+            target[distinct].copy_(content[distinct])
+
+
+def capture(
+    function: Callable[..., Any],
+    args: Sequence[Any],
+    kwargs: dict[str, Any] | None = None,
+    *,
+    caller: str,
+    watches_python: bool = True,
+) -> Capture:
+    """What the function's next call, and every later one, does. See Note [Settling].
+
+    The examples, the function's tensors and the random generators are left as they were.
+    With `watches_python`, a function that keeps changing a counter or the like is refused.
+    """
+    if not callable(function):
+        raise TypeError(f"{caller}: expected a function or a Module, got {type(function).__name__}")
+    last, ending = _rehearse(function, args, kwargs or {}, caller, None)
+    for count in range(1, MAX_CALLS):
+        watcher = Watcher(lambda reason: watcher.stop()) if watches_python else None  # type: ignore
+        this, its_ending = _rehearse(function, args, kwargs or {}, caller, watcher)
+        difference = _difference(last, this) or (watcher and _python_change(watcher))
+        if not difference:
+            return this
+        storages = {facts_of(tensor)[1] for tensor in this.state}
+        if count == 1 and not all(
+            key in ending and ending[key][1].equal(content)
+            for key, (_, content) in its_ending.items()
+            if key[0] in storages
+        ):
+            _restore(ending)
+        last = this
+    raise ExportError(
+        f"{caller}: expected a function that does the same on every call, but {difference}; "
+        "keep its state in tensors and write to them in place"
+    )
+
+
+def _rehearse(
+    function: Any, args: Any, kwargs: Any, caller: str, watcher: Watcher | None
+) -> tuple[Capture, _Contents]:
+    def watched(*args: Any, **kwargs: Any) -> Any:
+        return watcher.call(function, (), args, kwargs) if watcher else function(*args, **kwargs)
+
+    args, kwargs = map_tree(_dense_copy, (tuple(args), kwargs))
+    log = _WriteLog()
+    try:
+        with Rehearsal(), log:
+            found = record(watched, args, kwargs, caller)
+        found = found._replace(result=map_tree(_dense_copy, found.result))
+    finally:
+        ending = log.undo()
+    return found, ending
+
+
+def _python_change(watcher: Watcher) -> str | None:
+    """A tensor that is replaced matters only if the next call reads it, which shows elsewhere."""
+    snapshot = watcher.reach.snapshot
+    for slot in () if snapshot.holds() else snapshot.changes():
+        if not isinstance(slot.now, Tensor):
+            return f"each call changes {describe_slot(slot)}"
+    return None
+
+
+def _difference(first: Capture, second: Capture) -> str | None:
+    if len(first.state) != len(second.state) or not have_same_constants(
+        first.graph.nodes, second.graph.nodes
+    ):
+        return "its ops, or the numbers that it gives them, keep changing"
+    written = {at - len(second.arguments) for at in second.graph.written_inputs()}
+    for at, (then, now) in enumerate(zip(first.state, second.state, strict=True)):
+        # A tensor that each call makes from the same array will do. See Note [Marked storages].
+        if facts_of(then)[1:] != facts_of(now)[1:] and (
+            at in written or versions_of(now)[1] >> 16 or not then.equal(now)
+        ):
+            return f"each call reads another tensor of shape {tuple(now.shape)}"
+    return None
