@@ -21,6 +21,7 @@ from c10 import cpu as cpu
 from c10 import cuda as cuda
 from c10 import distributions as distributions
 from c10.nn.top_level import embedding as embedding
+from c10 import export as export
 from c10.interop.dlpack import from_dlpack as from_dlpack
 from c10.interop.ndarray import from_numpy as from_numpy
 from c10.interop.borrowing import frombuffer as frombuffer
