@@ -5,12 +5,12 @@ import random
 
 import numpy as np
 import pytest
+from c10.ir.interpreter import Interpreter
 
 import c10
 from c10 import nn
 from c10.export import ExportError
 from c10.export.capturing import capture
-from c10.ir.interpreter import Interpreter
 
 
 def training(make_optimizer):
