@@ -167,7 +167,7 @@ def capture(
         raise TypeError(f"{caller}: expected a function or a Module, got {type(function).__name__}")
     last, ending = _rehearse(function, args, kwargs or {}, caller, None)
     for count in range(1, MAX_CALLS):
-        watcher = Watcher(lambda reason: watcher.stop()) if watches_python else None  # type: ignore
+        watcher = _lenient_watcher() if watches_python else None
         this, its_ending = _rehearse(function, args, kwargs or {}, caller, watcher)
         difference = _difference(last, this) or (watcher and _python_change(watcher))
         if not difference:
@@ -201,6 +201,12 @@ def _rehearse(
     finally:
         ending = log.undo()
     return found, ending
+
+
+def _lenient_watcher() -> Watcher:
+    """One that only stops watching at what it can't account for, such as `print`."""
+    watcher: Watcher = Watcher(lambda reason: watcher.stop())
+    return watcher
 
 
 def _python_change(watcher: Watcher) -> str | None:
