@@ -1,5 +1,6 @@
 """Transforms of functions: batching and derivatives, which nest freely."""
 
+import c10.utils._pytree  # which registers the standard library's containers
 from c10.autograd.batching.mapping import vmap as vmap
 from c10.func.derivatives import grad as grad
 from c10.func.derivatives import grad_and_value as grad_and_value

@@ -1,13 +1,22 @@
-"""Nested tuples, lists and dicts. Every transformed call walks several, so this is compiled."""
+"""Nested containers. Every transformed call walks several, so this is compiled."""
 
 cdef enum:
     MAX_DEPTH = 200
 
 cdef object ALONE = object()
+# The classes that `c10.utils._pytree` has registered, each with its NodeDef.
+cdef dict nodes = {}
+registered = nodes
 
 
-cdef inline bint is_branch(value) noexcept:
-    return isinstance(value, (tuple, list, dict))
+cdef inline bint is_branch(value) except -1:
+    return isinstance(value, (tuple, list, dict)) or type(value) in nodes
+
+
+cdef inline object node_for(branch):
+    """The NodeDef of a branch, or None if it is walked as a plain tuple, list or dict."""
+    kind = type(branch)
+    return None if kind is tuple or kind is list or kind is dict else nodes.get(kind)
 
 
 cdef int check_depth(int depth) except -1:
@@ -16,22 +25,39 @@ cdef int check_depth(int depth) except -1:
     return 0
 
 
+cdef list counterparts(tree, other, Py_ssize_t count, context):
+    """The items of the branch `other`, in the order of those of `tree`."""
+    node, items = node_for(other), None
+    if isinstance(tree, dict) and isinstance(other, dict):
+        if other.keys() == tree.keys():
+            items = [other[key] for key in tree] if node is None or len(tree) == count else None
+    elif node is None:
+        items = None if isinstance(tree, dict) or isinstance(other, dict) else list(other)
+    if node is not None and type(other) is type(tree):
+        children, its_context = node.flatten_fn(other)
+        items = list(children) if its_context == context else items
+    if items is None or len(items) != count:
+        raise ValueError(f"expected a structure that matches {count} values, got {other!r}")
+    return items
+
+
 cdef object walk(change, tree, other, int depth):
     if not is_branch(tree):
         return change(tree) if other is ALONE else change(tree, other)
     check_depth(depth)
-    cdef bint keyed = isinstance(tree, dict), parallel = is_branch(other)
-    if parallel and (
-        len(other) != len(tree)
-        or keyed != isinstance(other, dict)
-        or keyed and other.keys() != tree.keys()
-    ):
-        raise ValueError(f"expected a structure that matches {len(tree)} values, got {other!r}")
-    pairs = tree.items() if keyed else enumerate(tree)
-    items = [
-        walk(change, item, other[key] if parallel else other, depth + 1) for key, item in pairs
-    ]
-    if keyed:
+    node, context = node_for(tree), None
+    if node is None:
+        children = tree.values() if isinstance(tree, dict) else tree
+    else:
+        children, context = node.flatten_fn(tree)
+    if is_branch(other):
+        pairs = zip(children, counterparts(tree, other, len(children), context))
+        items = [walk(change, item, counterpart, depth + 1) for item, counterpart in pairs]
+    else:
+        items = [walk(change, item, other, depth + 1) for item in children]
+    if node is not None:
+        return node.unflatten_fn(items, context)
+    if isinstance(tree, dict):
         return type(tree)(zip(tree, items))
     if type(tree) is list or type(tree) is tuple:
         return items if type(tree) is list else tuple(items)
@@ -48,6 +74,8 @@ cdef int gather(list found, tree, int depth) except -1:
         found.append(tree)
         return 0
     check_depth(depth)
+    if (node := node_for(tree)) is not None:
+        tree = node.flatten_fn(tree)[0]
     for item in tree.values() if isinstance(tree, dict) else tree:
         gather(found, item, depth + 1)
     return 0

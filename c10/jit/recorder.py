@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections import OrderedDict
 from collections.abc import Callable
 from contextlib import nullcontext
+from functools import partial
 from types import CellType
 from typing import Any
 
 from c10._tensor import Tensor
 from c10.ir.node import Node, Number, Value
 from c10.jit import drift
+from c10.jit.containers import from_parts, parts_of
 from c10.jit.contents import PLAIN
 from c10.jit.executor import GraphExecutor
 from c10.jit.facts import facts_of, is_shared_with_arrays, versions_of
@@ -199,6 +201,8 @@ class CallRecorder:
             make = kind
         elif is_named_tuple(value) and not namespace_of(value):
             make = kind._make
+        elif (parts := parts_of(value)) is not None and id(kind) in self.reach.reached:
+            make, value = partial(from_parts, kind), parts
         else:
             raise Untraceable(f"it returns an object of type {kind.__name__}")
         if depth == MAX_DEPTH:
@@ -262,7 +266,7 @@ class CallRecorder:
         (spec, impls), (spec_before, impls_before) = self._shape_of_call(), self.shape_of_call
         is_explained = trace.needs_ops or any(n.op is SET_REQUIRES_GRAD for n in trace.nodes)
         has_containers = any(
-            isinstance(arg, (list, dict, tuple))
+            isinstance(arg, (list, dict, tuple)) or parts_of(arg) is not None
             for arg in (*self.call_arguments[0], *self.call_arguments[1].values())
         )
         if impls != impls_before or (spec != spec_before and (has_containers or not is_explained)):

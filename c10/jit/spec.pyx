@@ -21,6 +21,7 @@ from c10.op.state cimport open_modes, thread_state
 from collections import OrderedDict
 from sys import modules
 
+from c10.jit.containers import parts_of, registered
 from c10.op.registry import device
 
 cdef enum:
@@ -152,6 +153,9 @@ cdef class ArgumentSpec:
             self.add_tree((value.start, value.stop, value.step), tensors, depth + 1)
         elif kind in COMPARED:
             self.compared = appended(self.compared, value)
+        elif kind in registered and (parts := parts_of(value)) is not None:
+            self.objects = appended(self.objects, kind)
+            self.add_tree(parts, tensors, depth + 1)
         elif is_numpy_scalar(value):
             self.compared = appended(self.compared, value.tobytes())
         else:

@@ -1,5 +1,11 @@
-"""Tools around a model. `c10.utils.data` loads data sets."""
+"""Tools around a model: `data`, `checkpoint` and `_pytree`. Each loads on first use."""
 
-from c10.utils import data
+from typing import TYPE_CHECKING
 
-__all__ = ["data"]
+from c10.op.table import on_first_use
+
+if TYPE_CHECKING:
+    from c10.utils import _pytree as _pytree
+    from c10.utils import data as data
+
+on_first_use(globals(), {name: f"c10.utils.{name}" for name in ("_pytree", "data")})
