@@ -68,13 +68,15 @@ _ON_FIRST_USE = {
     "are_deterministic_algorithms_enabled": (
         "c10.backend.settings:are_deterministic_algorithms_enabled"
     ),
-    "batch_norm": "c10.nn.top_level:batch_norm",
+    "binomial": "c10.distributions.counts:binomial",
     "compile": "c10.lazy.compiling:compile",
     "cpu": "c10.cpu",
     "cuda": "c10.cuda",
     "distributions": "c10.distributions",
     "embedding": "c10.nn.top_level:embedding",
     "export": "c10.export",
+    "fake_quantize_per_channel_affine": "c10.nn.fake_quantize:fake_quantize_per_channel_affine",
+    "fake_quantize_per_tensor_affine": "c10.nn.fake_quantize:fake_quantize_per_tensor_affine",
     "from_dlpack": "c10.interop.dlpack:from_dlpack",
     "from_numpy": "c10.interop.ndarray:from_numpy",
     "frombuffer": "c10.interop.borrowing:frombuffer",
@@ -84,7 +86,6 @@ _ON_FIRST_USE = {
     "get_printoptions": "c10.op.tensor._text:get_printoptions",
     "get_rng_state": "c10.random:get_rng_state",
     "initial_seed": "c10.random:initial_seed",
-    "instance_norm": "c10.nn.top_level:instance_norm",
     "ir": "c10.ir",
     "is_anomaly_enabled": "c10.autograd.anomaly:is_anomaly_enabled",
     "jit": "c10.jit",
@@ -114,6 +115,20 @@ _ON_FIRST_USE = {
     "utils": "c10.utils",
     "vmap": "c10.func:vmap",
 }
+_ATEN_LAYERS = """
+alpha_dropout alpha_dropout_ batch_norm binary_cross_entropy_with_logits convolution
+cosine_embedding_loss ctc_loss dropout_ embedding feature_alpha_dropout feature_alpha_dropout_
+feature_dropout feature_dropout_ grid_sampler grid_sampler_2d grid_sampler_3d gru gru_cell
+instance_norm kl_div lstm lstm_cell margin_ranking_loss native_batch_norm native_dropout
+native_group_norm native_layer_norm norm_except_dim poisson_nll_loss rnn_relu rnn_relu_cell rnn_tanh
+rnn_tanh_cell triplet_margin_loss
+"""
+_VIEWS = """
+alias as_strided detach diagonal expand permute select slice split split_with_sizes squeeze t
+transpose unbind unfold unsqueeze view
+"""
+_ON_FIRST_USE.update({f"{v}_copy": f"c10.op.shape._copies:{v}_copy" for v in _VIEWS.split()})
+_ON_FIRST_USE.update({name: f"c10.nn.top_level:{name}" for name in _ATEN_LAYERS.split()})
 
 
 def get_include() -> str:

@@ -13,6 +13,8 @@ from c10._tensor import Tensor
 class _linalg_cholesky_ex_results(_NamedTuple): L: Tensor; info: Tensor
 class _linalg_eigh_results(_NamedTuple): eigenvalues: Tensor; eigenvectors: Tensor
 class _linalg_inv_ex_results(_NamedTuple): inverse: Tensor; info: Tensor
+class _linalg_ldl_factor_results(_NamedTuple): LD: Tensor; pivots: Tensor
+class _linalg_ldl_factor_ex_results(_NamedTuple): LD: Tensor; pivots: Tensor; info: Tensor
 class _linalg_lstsq_results(_NamedTuple): solution: Tensor; residuals: Tensor; rank: Tensor; singular_values: Tensor
 class _linalg_lu_results(_NamedTuple): P: Tensor; L: Tensor; U: Tensor
 class _linalg_lu_factor_results(_NamedTuple): LU: Tensor; pivots: Tensor
@@ -31,6 +33,9 @@ def eigvalsh(input: Tensor, UPLO: str = ..., *, out: _Any = ...) -> Tensor: 'The
 def householder_product(input: Tensor, tau: Tensor, *, out: _Any = ...) -> Tensor: 'The first columns of the Q that `geqrf` packed, as many as `input` has.'
 def inv(A: Tensor, *, out: _Any = ...) -> Tensor: 'The inverse of each matrix.'
 def inv_ex(A: Tensor, *, check_errors: _bool = ..., out: _Any = ...) -> _linalg_inv_ex_results: 'As `inv`, with 0 or the position of the first zero pivot.'
+def ldl_factor(input: Tensor, *, hermitian: _bool = ..., out: _Any = ...) -> _linalg_ldl_factor_results: 'L and D of a symmetric matrix that need not be definite, and the exchanges.'
+def ldl_factor_ex(input: Tensor, *, hermitian: _bool = ..., check_errors: _bool = ..., out: _Any = ...) -> _linalg_ldl_factor_ex_results: 'As `ldl_factor`, with 0 or the position of the first zero in D.'
+def ldl_solve(LD: Tensor, pivots: Tensor, B: Tensor, *, hermitian: _bool = ..., out: _Any = ...) -> Tensor: 'The X for which `A @ X = B`, from the results of `ldl_factor(A)`.'
 def lstsq(input: Tensor, b: Tensor, rcond: Tensor | _float | None = ..., *, driver: str | None = ..., out: _Any = ...) -> _linalg_lstsq_results: 'The shortest X that minimises the norm of `input @ X - b`. The matrix may lack full rank.'
 def lu(A: Tensor, *, pivot: _bool = ..., out: _Any = ...) -> _linalg_lu_results: 'A permutation, a unit lower triangle and an upper one whose product is each matrix.'
 def lu_factor(A: Tensor, *, pivot: _bool = ..., out: _Any = ...) -> _linalg_lu_factor_results: 'L and U in one matrix, and for each row the row, from 1, that it was exchanged with.'

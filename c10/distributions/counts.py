@@ -31,7 +31,7 @@ def _widest(value: Tensor) -> Tensor:
     return value.detach().to(widest_float(value))
 
 
-def _binomial(trials: Tensor, p: Tensor) -> Tensor:
+def _binomial(trials: Tensor, p: Tensor, generator: Any = None) -> Tensor:
     """How many of `trials` uniform numbers are below `p`, in the device's widest dtype.
 
     Their median has a beta distribution, and comparing it with `p` decides half of them a round.
@@ -40,13 +40,21 @@ def _binomial(trials: Tensor, p: Tensor) -> Tensor:
     count = c10.zeros_like(trials)
     while (going := (trials >= 1) & trials.isfinite()).any():
         rank = (trials // 2 + 1).where(going, 1)
-        below = ops.standard_gamma(rank)
-        median = below / (below + ops.standard_gamma((trials + 1 - rank).clamp(min=1)))
+        below = ops.standard_gamma(rank, generator=generator)
+        above = ops.standard_gamma((trials + 1 - rank).clamp(min=1), generator=generator)
+        median = below / (below + above)
         passed = going & (median < p)
         count = count + rank * passed
         trials = c10.where(passed, trials - rank, rank - 1)
         p = c10.where(passed, (p - median) / (1 - median), p / median)
     return count
+
+
+def binomial(count: Tensor, prob: Tensor, generator: Any = None) -> Tensor:
+    """The successes in `count` trials, each of which succeeds with probability `prob`."""
+    if not (count.is_floating_point() and count.dtype is prob.dtype):
+        raise ValueError(f"binomial: expected one float dtype, got {count.dtype} and {prob.dtype}")
+    return _binomial(*c10.broadcast_tensors(count, prob), generator).to(count.dtype)
 
 
 def _multinomial(trials: Tensor, weights: Tensor) -> Tensor:

@@ -318,6 +318,10 @@ class MixtureSameFamily(Distribution):
         self._component_dim = -1 - len(component_distribution.event_shape)
         super().__init__(shape[:-1], component_distribution.event_shape, validate_args)
 
+    @property
+    def support(self) -> constraints.Constraint:  # type: ignore[override]
+        return constraints.MixtureSameFamilyConstraint(self.component_distribution.support)
+
     def __over_events(self, value: Tensor) -> Tensor:
         return value[(..., *[None] * len(self._event_shape))]
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 import c10
 from c10 import Size, Tensor
 from c10.distributions.constraints import Constraint
-from c10.op.registry import backend_of_tensor
+from c10.op.transforms import readable
 
 Shape = Sequence[int]
 
@@ -29,13 +29,6 @@ def broadcast_all(*values: Tensor | float) -> tuple[Tensor, ...]:
 
 def sum_rightmost(value: Tensor, dims: int) -> Tensor:
     return value.sum(tuple(range(-dims, 0))) if dims else value
-
-
-def readable(value: Tensor) -> Tensor:
-    """Under vmap, the values of all examples; otherwise the tensor itself."""
-    while hasattr(backend := backend_of_tensor(value), "physical"):
-        value = backend.physical(value)
-    return value
 
 
 class Distribution:

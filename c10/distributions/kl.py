@@ -21,7 +21,7 @@ from c10.distributions.discrete import (
 )
 from c10.distributions.distribution import Distribution, sum_rightmost
 from c10.distributions.exp_family import ExponentialFamily
-from c10.distributions.gamma import Beta, Dirichlet, Gamma
+from c10.distributions.gamma import Beta, Dirichlet, Exponential, Gamma
 from c10.distributions.location_scale import Cauchy, Gumbel, Laplace, Normal, Uniform
 from c10.distributions.log_space import digamma_less_log, log1p_square
 from c10.distributions.low_rank_normal import LowRankMultivariateNormal
@@ -89,12 +89,7 @@ def _cauchy(p: Cauchy, q: Cauchy) -> Tensor:
     )
 
 
-@register_kl(Gumbel, Gumbel)
-def _gumbel(p: Gumbel, q: Gumbel) -> Tensor:
-    mean_exp = ((q.loc - p.loc) / q.scale + (1 + p.scale / q.scale).lgamma()).exp()
-    return q.scale.log() + (p.mean - q.loc) / q.scale + mean_exp - p.entropy()
-
-
+@register_kl(Gumbel, Normal)
 @register_kl(Laplace, Normal)
 @register_kl(Uniform, Normal)
 @register_kl(Gamma, Normal)
@@ -219,6 +214,128 @@ def _pareto(p: Pareto, q: Pareto) -> Tensor:
 @register_kl(Beta, ContinuousBernoulli)
 def _continuous_bernoulli(p: Distribution, q: ContinuousBernoulli) -> Tensor:
     return -q.log_prob(p.mean) - p.entropy()  # The log-density of q is linear.
+
+
+def _unless(outside: Tensor, found: Tensor) -> Tensor:
+    return c10.where(outside, math.inf, found)
+
+
+def _never_covered(p: Distribution, q: Distribution) -> Tensor:
+    """Whatever their parameters, p has mass where q has none."""
+    means = c10.broadcast_tensors(p.mean, q.mean)
+    return means[0].new_full(means[0].shape, math.inf, dtype=c10.result_type(*means))
+
+
+for _wider, _narrower in (
+    ((Normal, Laplace, Gumbel), (Beta, ContinuousBernoulli, Gamma, Pareto, Uniform)),
+    ((Gamma,), (Beta, ContinuousBernoulli, Pareto, Uniform)),
+    ((Pareto,), (Beta, ContinuousBernoulli, Uniform)),
+    ((Beta, ContinuousBernoulli), (Pareto,)),
+    ((Poisson,), (Bernoulli, Binomial)),
+):
+    _rules.update({(p, q): _never_covered for p in _wider for q in _narrower})
+
+
+def _mean_log(low: Tensor, high: Tensor) -> Tensor:
+    """The mean of log(x) for a uniform x. It is finite, and meaningless, if `low` is negative."""
+    width, is_inside = high - low, low > 0
+    tail = low * (width / low.where(is_inside, 1)).log1p() / width
+    return high.where(high > 0, 1).log() - 1 + tail.where(is_inside, 0)
+
+
+def _against_gamma(p: Distribution, q: Gamma, mean_log: Tensor) -> Tensor:
+    a = q.concentration
+    return a.lgamma() - a * q.rate.log() - (a - 1) * mean_log + q.rate * p.mean - p.entropy()
+
+
+@register_kl(Beta, Gamma)
+def _beta_gamma(p: Beta, q: Gamma) -> Tensor:
+    a, b = p.concentration1, p.concentration0
+    return _against_gamma(p, q, a.digamma() - (a + b).digamma())
+
+
+@register_kl(Uniform, Gamma)
+def _uniform_gamma(p: Uniform, q: Gamma) -> Tensor:
+    return _unless(p.low < 0, _against_gamma(p, q, _mean_log(p.low, p.high)))
+
+
+@register_kl(Pareto, Gamma)
+def _pareto_gamma(p: Pareto, q: Gamma) -> Tensor:
+    return _unless(p.alpha <= 1, _against_gamma(p, q, p.scale.log() + 1 / p.alpha))
+
+
+@register_kl(Pareto, Normal)
+def _pareto_normal(p: Pareto, q: Normal) -> Tensor:
+    return _unless(p.alpha <= 2, _from_moments(p, q))
+
+
+@register_kl(ContinuousBernoulli, Exponential)
+def _against_exponential(p: Distribution, q: Exponential) -> Tensor:
+    return q.rate * p.mean - q.rate.log() - p.entropy()
+
+
+@register_kl(Beta, Uniform)
+@register_kl(ContinuousBernoulli, Uniform)
+def _unit_interval_uniform(p: Distribution, q: Uniform) -> Tensor:
+    return _unless((q.low > 0) | (q.high < 1), q.entropy() - p.entropy())
+
+
+@register_kl(Uniform, Beta)
+def _uniform_beta(p: Uniform, q: Beta) -> Tensor:
+    a, b = q.concentration1, q.concentration0
+    logs = (a - 1) * _mean_log(p.low, p.high) + (b - 1) * _mean_log(1 - p.high, 1 - p.low)
+    found = a.lgamma() + b.lgamma() - (a + b).lgamma() - logs - p.entropy()
+    return _unless((p.low < 0) | (p.high > 1), found)
+
+
+@register_kl(Uniform, ContinuousBernoulli)
+def _uniform_continuous_bernoulli(p: Uniform, q: ContinuousBernoulli) -> Tensor:
+    return _unless((p.low < 0) | (p.high > 1), -q.log_prob(p.mean.clamp(0, 1)) - p.entropy())
+
+
+@register_kl(Uniform, Pareto)
+def _uniform_pareto(p: Uniform, q: Pareto) -> Tensor:
+    found = (q.alpha + 1) * _mean_log(p.low, p.high) - q.alpha * q.scale.log() - q.alpha.log()
+    return _unless(p.low < q.scale, found - p.entropy())
+
+
+def _against_gumbel(p: Distribution, q: Gumbel, log_mean_exp: Tensor) -> Tensor:
+    """`log_mean_exp` is the log of the mean under p of exp((q.loc - x) / q.scale)."""
+    return q.scale.log() + (p.mean - q.loc) / q.scale + log_mean_exp.exp() - p.entropy()
+
+
+@register_kl(Gumbel, Gumbel)
+def _gumbel(p: Gumbel, q: Gumbel) -> Tensor:
+    return _against_gumbel(p, q, (q.loc - p.loc) / q.scale + (1 + p.scale / q.scale).lgamma())
+
+
+@register_kl(Gamma, Gumbel)
+def _gamma_gumbel(p: Gamma, q: Gumbel) -> Tensor:
+    decay = p.concentration * (1 / (p.rate * q.scale)).log1p()
+    return _against_gumbel(p, q, q.loc / q.scale - decay)
+
+
+@register_kl(Normal, Gumbel)
+def _normal_gumbel(p: Normal, q: Gumbel) -> Tensor:
+    return _against_gumbel(p, q, (q.loc - p.loc) / q.scale + (p.scale / q.scale).square() / 2)
+
+
+@register_kl(Uniform, Gumbel)
+def _uniform_gumbel(p: Uniform, q: Gumbel) -> Tensor:
+    width = (p.high - p.low) / q.scale
+    return _against_gumbel(p, q, (q.loc - p.low) / q.scale + (-(-width).expm1() / width).log())
+
+
+@register_kl(Normal, Laplace)
+def _normal_laplace(p: Normal, q: Laplace) -> Tensor:
+    z = (p.loc - q.loc) / (p.scale * math.sqrt(2))
+    distance = p.scale * math.sqrt(2) * ((-z.square()).exp() / math.sqrt(math.pi) + z * z.erf())
+    return (2 * q.scale).log() + distance / q.scale - p.entropy()
+
+
+@register_kl(Bernoulli, Poisson)
+def _bernoulli_poisson(p: Bernoulli, q: Poisson) -> Tensor:
+    return q.rate - p.probs.xlogy(q.rate) - p.entropy()
 
 
 @register_kl(ExponentialFamily, ExponentialFamily)

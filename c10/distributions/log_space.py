@@ -6,8 +6,8 @@ import math
 
 import c10
 from c10 import Tensor
-from c10.distributions.distribution import readable
 from c10.op.table import ops
+from c10.op.transforms import readable
 
 
 def log_of(p: Tensor) -> Tensor:

@@ -96,6 +96,7 @@ from c10.nn.module import Module as Module
 from c10.nn.normalization import BatchNorm1d as BatchNorm1d
 from c10.nn.normalization import BatchNorm2d as BatchNorm2d
 from c10.nn.normalization import BatchNorm3d as BatchNorm3d
+from c10.nn.normalization import CrossMapLRN2d as CrossMapLRN2d
 from c10.nn.normalization import GroupNorm as GroupNorm
 from c10.nn.normalization import InstanceNorm1d as InstanceNorm1d
 from c10.nn.normalization import InstanceNorm2d as InstanceNorm2d

@@ -374,3 +374,24 @@ def upsample(
 
 upsample_nearest = partial(upsample, mode="nearest")
 upsample_bilinear = partial(upsample, mode="bilinear", align_corners=True)
+
+
+def _with_indices(name: str) -> Callable[..., tuple[Tensor, Tensor]]:
+    def pool(*args: Any, **keywords: Any) -> tuple[Tensor, Tensor]:
+        op = getattr(ops, name)
+        keywords.update(zip(op.public_signature.names, args, strict=False), return_indices=True)
+        return op(**keywords)
+
+    pool.__name__ = pool.__qualname__ = f"{name}_with_indices"
+    pool.__doc__ = f"`{name}`, always with the indices."
+    return pool
+
+
+max_pool1d_with_indices = _with_indices("max_pool1d")
+max_pool2d_with_indices = _with_indices("max_pool2d")
+max_pool3d_with_indices = _with_indices("max_pool3d")
+adaptive_max_pool1d_with_indices = _with_indices("adaptive_max_pool1d")
+adaptive_max_pool2d_with_indices = _with_indices("adaptive_max_pool2d")
+adaptive_max_pool3d_with_indices = _with_indices("adaptive_max_pool3d")
+fractional_max_pool2d_with_indices = _with_indices("fractional_max_pool2d")
+fractional_max_pool3d_with_indices = _with_indices("fractional_max_pool3d")

@@ -109,6 +109,17 @@ class LocalResponseNorm(Layer):
         return F.local_response_norm(input, self.size, self.alpha, self.beta, self.k)
 
 
+class CrossMapLRN2d(LocalResponseNorm):
+    """`LocalResponseNorm` of a batch of images."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        if input.dim() != 4:
+            raise ValueError(f"CrossMapLRN2d: expected 4 dimensions, got {input.dim()}")
+        # PyTorch's layer takes an even size as the odd one below, and divides by the size given.
+        odd = self.size - 1 | 1
+        return F.local_response_norm(input, odd, self.alpha * odd / self.size, self.beta, self.k)
+
+
 class RunningNorm(_Norm):
     """Normalises each channel, and may keep running statistics to use in evaluation."""
 

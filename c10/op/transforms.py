@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from c10._tensor import Tensor
 from c10.op.formats import contiguous_format
+from c10.op.registry import backend_of_tensor
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -27,6 +28,13 @@ class Bilinear:
 
     def __init__(self, left: str, right: str) -> None:
         self.factors = left, right
+
+
+def readable(value: Tensor) -> Tensor:
+    """Under vmap, the values of all examples; otherwise the tensor itself."""
+    while hasattr(backend := backend_of_tensor(value), "physical"):
+        value = backend.physical(value)
+    return value
 
 
 def leading(level: Any, op: Op, args: Args) -> Any:

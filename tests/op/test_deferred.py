@@ -18,7 +18,7 @@ def imported():
 x = c10.ones(2, 2, requires_grad=True)
 c10.nn.Linear(2, 2)(x).sum().backward()
 assert not imported(), imported()
-assert "renorm" in dir(c10) and "ctc_loss" in dir(F) and not hasattr(c10, "ctc_loss")
+assert "renorm" in dir(c10) and "ctc_loss" in dir(F) and not hasattr(c10, "grid_sample")
 assert not imported()
 assert c10.zeros(1).i0_().item() == 1 and imported() == {"_bessel"}
 assert c10.Tensor.renorm(x, 1, 0, 1).sum().round().item() == 2

@@ -1,4 +1,4 @@
-"""Bessel functions of orders 0 and 1. The formulas are those of DLMF, chapter 10.
+"""Bessel functions of orders 0 and 1, and Airy's. The formulas are from DLMF, chapters 9 and 10.
 
 Small arguments take a power series. Large ones take an asymptotic series for I, and for J, Y and K
 an integral against exp(-s * s), on which the trapezoid rule converges geometrically.
@@ -6,7 +6,7 @@ an integral against exp(-s * s), on which the trapezoid rule converges geometric
 
 from __future__ import annotations
 
-from math import exp, factorial, inf, nan, pi, sqrt
+from math import cos, exp, factorial, gamma, inf, nan, pi, sin, sqrt
 
 from c10.op.annotations import Tensor
 from c10.op.declare import ALL_FORMS, OUT, TO_FLOAT, declarer, ops
@@ -207,3 +207,41 @@ def special_scaled_modified_bessel_k0(input: Tensor) -> Tensor:
 def special_scaled_modified_bessel_k1(input: Tensor) -> Tensor:
     """exp(x) K1(x) for each element, which does not underflow."""
     return _modified_second_kind(input, 1, True)
+
+
+@special
+def special_spherical_bessel_j0(input: Tensor) -> Tensor:
+    """sin(x) / x for each element."""
+    is_small, is_infinite = input.abs() < 1, input.isinf()
+    x = input.masked_fill(is_small | is_infinite, 1)
+    small = (input.where(is_small, 0) / pi).sinc()
+    return ops.where(is_small, small, (x.sin() / x).masked_fill(is_infinite, 0))
+
+
+def _airy_near_zero(x: Tensor) -> Tensor:
+    even, odd = [3 ** (-2 / 3) / gamma(2 / 3)], [-(3 ** (-1 / 3)) / gamma(1 / 3)]
+    for k in range(3, 33 if _is_double(x) else 21, 3):
+        even.append(even[-1] / (k * (k - 1)))
+        odd.append(odd[-1] / (k * (k + 1)))
+    cube = x**3
+    return _polynomial(cube, even) + x * _polynomial(cube, odd)
+
+
+@special
+def special_airy_ai(input: Tensor) -> Tensor:
+    """The Airy function Ai, for each element."""
+    # Away from 0 this is DLMF 9.5.7, a mean of cos(s ** 3 / (3 |x| ** 0.75)) under exp(-s * s).
+    # For a negative x the path is turned by pi / 12, which changes only the weights.
+    is_small = input.abs() <= 1.5
+    size = input.abs().masked_fill(is_small | input.isinf(), 2)
+    rate, phase = size**-0.75 / 3, size * size.sqrt() * (2 / 3)
+    step, count = (0.17, 39) if _is_double(input) else (0.33, 15)
+    decaying = p = q = ops.zeros_like(size)
+    for s in [k * step for k in range(count)]:
+        wave, weight = (rate * s**3).cos(), step if s else step / 2
+        turned, angle = 2 * weight * exp(-s * s * sqrt(3) / 2), pi / 3 - s * s / 2
+        decaying = decaying.add(wave, alpha=weight * exp(-s * s))
+        p, q = p.add(wave, alpha=turned * cos(angle)), q.add(wave, alpha=turned * sin(angle))
+    large = ops.where(input > 0, decaying * (-phase).exp(), p * phase.cos() + q * phase.sin())
+    large = ops.where(input.isinf() | (phase == inf), 0, large * size**-0.25 / pi)
+    return ops.where(is_small, _airy_near_zero(input.where(is_small, 0)), large)

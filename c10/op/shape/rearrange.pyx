@@ -226,6 +226,12 @@ _declare_triangle("tril", "Each matrix with zeros above a diagonal.", True)
 _declare_triangle("triu", "Each matrix with zeros below a diagonal.", False)
 
 
+def _clamped_total(stop, most):
+    """The sum of min(k, most) for k in range(stop)."""
+    rising = max(min(stop, most), 0)
+    return rising * (rising - 1) // 2 + max(stop - most, 0) * most
+
+
 def _declare_triangle_indices(name: str) -> None:
     def indices(
         row: int, col: int, offset: int = 0, *, dtype: dtype = INT64, device: Device | None = None
@@ -235,7 +241,8 @@ def _declare_triangle_indices(name: str) -> None:
         shift = max(-row, min(offset, col)) + (name == "tril")
         edges = (ops.arange(row, device=device) + shift).clamp(0, col)
         counts, ends = (edges, edges) if name == "tril" else (col - edges, col)
-        rows = _repeat_interleave_indices(counts, None)
+        below = _clamped_total(shift + row, col) - _clamped_total(shift, col)  # the sum of `edges`
+        rows = _repeat_interleave_indices(counts, below if name == "tril" else row * col - below)
         columns = ops.arange(len(rows), device=device) + (ends - counts.cumsum(0))[rows]
         return ops.stack((rows, columns)).to(dtype)
 

@@ -170,3 +170,11 @@ def test_a_triangle_is_cut_in_place(name):
     for x in c10.tensor(array), c10.tensor(array.T).T:
         assert getattr(x, f"{name}_")(3) is x
         np.testing.assert_array_equal(x.numpy(), getattr(np, name)(array, 3))
+
+
+def test_triangle_indices_need_no_data():
+    for name in "tril_indices", "triu_indices":
+        for args in (4, 3, -1), (3, 5, 2), (3, 3, 9), (3, 3, -9), (0, 2, 0), (6, 2, 1):
+            indices = getattr(c10, name)
+            assert indices(*args, device="meta").shape == indices(*args).shape
+    assert c10.pdist(c10.empty(5, 2, device="meta")).shape == (10,)
