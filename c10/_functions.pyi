@@ -12,16 +12,35 @@ from c10._tensor import Tensor
 
 from c10.amp import GradScaler as GradScaler
 from c10 import accelerator as accelerator
+from c10.op.shape._copies import alias_copy as alias_copy
+from c10.nn.top_level import alpha_dropout as alpha_dropout
+from c10.nn.top_level import alpha_dropout_ as alpha_dropout_
 from c10 import amp as amp
 from c10.backend.settings import are_deterministic_algorithms_enabled as are_deterministic_algorithms_enabled
+from c10.op.shape._copies import as_strided_copy as as_strided_copy
 from c10.amp.autocast_mode import autocast as autocast
 from c10.nn.top_level import batch_norm as batch_norm
+from c10.nn.top_level import binary_cross_entropy_with_logits as binary_cross_entropy_with_logits
+from c10.distributions.counts import binomial as binomial
 from c10.lazy.compiling import compile as compile
+from c10.nn.top_level import convolution as convolution
+from c10.nn.top_level import cosine_embedding_loss as cosine_embedding_loss
 from c10 import cpu as cpu
+from c10.nn.top_level import ctc_loss as ctc_loss
 from c10 import cuda as cuda
+from c10.op.shape._copies import detach_copy as detach_copy
+from c10.op.shape._copies import diagonal_copy as diagonal_copy
 from c10 import distributions as distributions
+from c10.nn.top_level import dropout_ as dropout_
 from c10.nn.top_level import embedding as embedding
+from c10.op.shape._copies import expand_copy as expand_copy
 from c10 import export as export
+from c10.nn.fake_quantize import fake_quantize_per_channel_affine as fake_quantize_per_channel_affine
+from c10.nn.fake_quantize import fake_quantize_per_tensor_affine as fake_quantize_per_tensor_affine
+from c10.nn.top_level import feature_alpha_dropout as feature_alpha_dropout
+from c10.nn.top_level import feature_alpha_dropout_ as feature_alpha_dropout_
+from c10.nn.top_level import feature_dropout as feature_dropout
+from c10.nn.top_level import feature_dropout_ as feature_dropout_
 from c10.interop.dlpack import from_dlpack as from_dlpack
 from c10.interop.ndarray import from_numpy as from_numpy
 from c10.interop.borrowing import frombuffer as frombuffer
@@ -31,26 +50,47 @@ from c10.backend.settings import get_float32_matmul_precision as get_float32_mat
 from c10.cpu.pool import get_num_threads as get_num_threads
 from c10.op.tensor._text import get_printoptions as get_printoptions
 from c10.random import get_rng_state as get_rng_state
+from c10.nn.top_level import grid_sampler as grid_sampler
+from c10.nn.top_level import grid_sampler_2d as grid_sampler_2d
+from c10.nn.top_level import grid_sampler_3d as grid_sampler_3d
+from c10.nn.top_level import gru as gru
+from c10.nn.top_level import gru_cell as gru_cell
 from c10.random import initial_seed as initial_seed
 from c10.nn.top_level import instance_norm as instance_norm
 from c10 import ir as ir
 from c10.autograd.anomaly import is_anomaly_enabled as is_anomaly_enabled
 from c10.amp.autocast_mode import is_autocast_enabled as is_autocast_enabled
 from c10 import jit as jit
+from c10.nn.top_level import kl_div as kl_div
 from c10 import lazy as lazy
 from c10 import library as library
 from c10 import linalg as linalg
 from c10.serialization import load as load
+from c10.nn.top_level import lstm as lstm
+from c10.nn.top_level import lstm_cell as lstm_cell
 from c10.random import manual_seed as manual_seed
+from c10.nn.top_level import margin_ranking_loss as margin_ranking_loss
+from c10.nn.top_level import native_batch_norm as native_batch_norm
+from c10.nn.top_level import native_dropout as native_dropout
+from c10.nn.top_level import native_group_norm as native_group_norm
+from c10.nn.top_level import native_layer_norm as native_layer_norm
 from c10 import nn as nn
+from c10.nn.top_level import norm_except_dim as norm_except_dim
 from c10 import optim as optim
+from c10.op.shape._copies import permute_copy as permute_copy
 from c10.distributions.counts import poisson as poisson
+from c10.nn.top_level import poisson_nll_loss as poisson_nll_loss
 from c10.op.tensor._text import printoptions as printoptions
 from c10 import profiler as profiler
 from c10 import random as random
 from c10 import return_types as return_types
+from c10.nn.top_level import rnn_relu as rnn_relu
+from c10.nn.top_level import rnn_relu_cell as rnn_relu_cell
+from c10.nn.top_level import rnn_tanh as rnn_tanh
+from c10.nn.top_level import rnn_tanh_cell as rnn_tanh_cell
 from c10.serialization import save as save
 from c10.random import seed as seed
+from c10.op.shape._copies import select_copy as select_copy
 from c10 import serialization as serialization
 from c10.amp.autocast_mode import set_autocast_dtype as set_autocast_dtype
 from c10.amp.autocast_mode import set_autocast_enabled as set_autocast_enabled
@@ -58,11 +98,22 @@ from c10.backend.settings import set_float32_matmul_precision as set_float32_mat
 from c10.cpu.pool import set_num_threads as set_num_threads
 from c10.op.tensor._text import set_printoptions as set_printoptions
 from c10.random import set_rng_state as set_rng_state
+from c10.op.shape._copies import slice_copy as slice_copy
 from c10 import special as special
+from c10.op.shape._copies import split_copy as split_copy
+from c10.op.shape._copies import split_with_sizes_copy as split_with_sizes_copy
+from c10.op.shape._copies import squeeze_copy as squeeze_copy
+from c10.op.shape._copies import t_copy as t_copy
 from c10 import testing as testing
 from c10.interop.dlpack import to_dlpack as to_dlpack
+from c10.op.shape._copies import transpose_copy as transpose_copy
+from c10.nn.top_level import triplet_margin_loss as triplet_margin_loss
+from c10.op.shape._copies import unbind_copy as unbind_copy
+from c10.op.shape._copies import unfold_copy as unfold_copy
+from c10.op.shape._copies import unsqueeze_copy as unsqueeze_copy
 from c10.backend.settings import use_deterministic_algorithms as use_deterministic_algorithms
 from c10 import utils as utils
+from c10.op.shape._copies import view_copy as view_copy
 from c10.func import vmap as vmap
 BFloat16Tensor: _Any
 BoolTensor: _Any
@@ -229,6 +280,7 @@ def constant_pad_nd(input: Tensor, pad: _Index | _Sequence[_Index], value: Tenso
 def conv1d(input: Tensor, weight: Tensor, bias: Tensor | None = ..., stride: _Index | _Sequence[_Index] = ..., padding: _Any = ..., dilation: _Index | _Sequence[_Index] = ..., groups: _Index = ...) -> Tensor: 'Slide a weight (out channels, in channels / groups, *kernel) over the input.'
 def conv2d(input: Tensor, weight: Tensor, bias: Tensor | None = ..., stride: _Index | _Sequence[_Index] = ..., padding: _Any = ..., dilation: _Index | _Sequence[_Index] = ..., groups: _Index = ...) -> Tensor: 'Slide a weight (out channels, in channels / groups, *kernel) over the input.'
 def conv3d(input: Tensor, weight: Tensor, bias: Tensor | None = ..., stride: _Index | _Sequence[_Index] = ..., padding: _Any = ..., dilation: _Index | _Sequence[_Index] = ..., groups: _Index = ...) -> Tensor: 'Slide a weight (out channels, in channels / groups, *kernel) over the input.'
+def conv_tbc(input: Tensor, weight: Tensor, bias: Tensor, pad: _Index = ...) -> Tensor: '`conv1d` of (time, batch, channels), with a weight of (width, in, out).'
 def conv_transpose1d(input: Tensor, weight: Tensor, bias: Tensor | None = ..., stride: _Index | _Sequence[_Index] = ..., padding: _Index | _Sequence[_Index] = ..., output_padding: _Index | _Sequence[_Index] = ..., groups: _Index = ..., dilation: _Index | _Sequence[_Index] = ...) -> Tensor: 'The adjoint of a convolution by a weight (in channels, out channels / groups, *kernel).'
 def conv_transpose2d(input: Tensor, weight: Tensor, bias: Tensor | None = ..., stride: _Index | _Sequence[_Index] = ..., padding: _Index | _Sequence[_Index] = ..., output_padding: _Index | _Sequence[_Index] = ..., groups: _Index = ..., dilation: _Index | _Sequence[_Index] = ...) -> Tensor: 'The adjoint of a convolution by a weight (in channels, out channels / groups, *kernel).'
 def conv_transpose3d(input: Tensor, weight: Tensor, bias: Tensor | None = ..., stride: _Index | _Sequence[_Index] = ..., padding: _Index | _Sequence[_Index] = ..., output_padding: _Index | _Sequence[_Index] = ..., groups: _Index = ..., dilation: _Index | _Sequence[_Index] = ...) -> Tensor: 'The adjoint of a convolution by a weight (in channels, out channels / groups, *kernel).'
@@ -560,6 +612,7 @@ def scatter_add_(input: Tensor, dim: _Index, index: Tensor, src: Tensor) -> Tens
 def scatter_reduce(input: Tensor, dim: _Index, index: Tensor, src: Tensor, reduce: str, *, include_self: _bool = ..., out: _Any = ...) -> Tensor: 'A copy in which each element is the "sum", "prod", "mean", "amax" or "amin" of the elements'
 def scatter_reduce_(input: Tensor, dim: _Index, index: Tensor, src: Tensor, reduce: str, *, include_self: _bool = ...) -> Tensor: '`scatter_reduce`, in place.'
 def searchsorted(sorted_sequence: Tensor, input: Tensor | _float, *, out_int32: _bool = ..., right: _bool = ..., side: str | None = ..., sorter: Tensor | None = ..., out: _Any = ...) -> Tensor: 'Where each value would be inserted to keep the last dimension sorted, left or right of ties.'
+def segment_reduce(data: Tensor, reduce: str, *, lengths: Tensor | None = ..., offsets: Tensor | None = ..., axis: _Index = ..., unsafe: _bool = ..., initial: Tensor | _float | None = ...) -> Tensor: 'The "sum", "mean", "prod", "max" or "min" of each of the consecutive stretches of `axis`.'
 def select(input: Tensor, dim: _Index, index: _Index) -> Tensor: 'The slice at one index of a dimension, without that dimension.'
 def select_scatter(input: Tensor, src: Tensor, dim: _Index, index: _Index) -> Tensor: 'A copy with `src` in place of what `select` gives.'
 def selu(input: Tensor, inplace: _bool = ...) -> Tensor: '`elu` with the constants that keep a mean of 0 and a variance of 1.'
