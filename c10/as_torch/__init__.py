@@ -5,6 +5,8 @@ import sys
 
 from c10.as_torch.finder import Facade, Finder
 from c10.as_torch.methods import extend_tensor
+from c10.as_torch.missing import explain_uncaught_errors
+from c10.as_torch.naming import rename_core
 
 __all__ = ["install"]
 
@@ -18,7 +20,9 @@ def install() -> None:
             "as_torch.install: PyTorch is already imported; call install() before importing torch"
         )
     if not any(isinstance(finder, Finder) for finder in sys.meta_path):
+        rename_core()
         extend_tensor()
+        explain_uncaught_errors()
         sys.meta_path.insert(0, Finder())
         # A child that multiprocessing spawns inherits sys.path, but not the finder.
         sys.path.insert(1, _SHIM_FOLDER)

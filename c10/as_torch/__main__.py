@@ -20,6 +20,11 @@ def main() -> None:
         metavar="FOLDER",
         help="write a wheel that stands in for PyTorch in a package's requirements; print its path",
     )
+    instead.add_argument(
+        "--check",
+        metavar="PATH_OR_PACKAGE",
+        help="list the torch names in some source that c10 lacks; the status is 1 if there are any",
+    )
     parser.add_argument("program", nargs=argparse.REMAINDER, help="a script and its arguments")
     options = parser.parse_args()
     if options.wheel:
@@ -27,6 +32,14 @@ def main() -> None:
 
         print(write_wheel(options.wheel))
         return
+    if options.check:
+        from c10.as_torch.check import report
+
+        install()
+        try:
+            sys.exit(not all([report(target) for target in (options.check, *options.program)]))
+        except ValueError as error:
+            parser.error(f"--check: {error}")
     if not options.program:
         parser.error("expected a program to run")
     sys.argv = options.program

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Callable
 from types import SimpleNamespace
-from typing import Any, NoReturn
+from typing import Any
 
 import c10.accelerator
 import c10.cuda
@@ -18,20 +18,14 @@ def answering(answer: Any) -> Callable[..., Any]:
     return lambda *args, **kwargs: answer
 
 
-def refusing(error: type[Exception], message: str) -> Callable[..., NoReturn]:
-    def refuse(*args: Any, **kwargs: Any) -> NoReturn:
-        raise error(message)
-
-    return refuse
-
-
-def _all(names: str, function: Callable[..., Any]) -> dict[str, Any]:
-    return dict.fromkeys(names.split(), function)
+def for_all(names: str, value: Any) -> dict[str, Any]:
+    return dict.fromkeys(names.split(), value)
 
 
 absent = SimpleNamespace(
-    **_all("is_available is_initialized is_bf16_supported is_built", answering(False)),
-    **_all("manual_seed manual_seed_all seed seed_all empty_cache", answering(None)),
+    **for_all("is_available is_initialized is_bf16_supported is_built", answering(False)),
+    _is_in_bad_fork=answering(False),
+    **for_all("manual_seed manual_seed_all seed seed_all empty_cache", answering(None)),
     device_count=answering(0),
 )
 
@@ -63,40 +57,42 @@ def _set_states(states: Any) -> None:
 
 # One generator serves every device.
 cuda = SimpleNamespace(
-    **_all("manual_seed manual_seed_all", _seed),
-    **_all("seed seed_all", answering(None)),
-    **_all("current_stream default_stream", Stream),
+    **for_all("manual_seed manual_seed_all", _seed),
+    **for_all("seed seed_all", answering(None)),
+    **for_all("current_stream default_stream", Stream),
+    **for_all("init _lazy_init ipc_collect set_stream", answering(None)),
+    **for_all("is_current_stream_capturing _is_in_bad_fork is_tf32_supported", answering(False)),
     Stream=Stream,
+    StreamContext=contextlib.nullcontext,
+    get_arch_list=list,
+    initial_seed=c10.random.initial_seed,
+    reset_max_memory_allocated=c10.cuda.reset_peak_memory_stats,
     stream=contextlib.nullcontext,
-    is_current_stream_capturing=answering(False),
     get_rng_state=lambda device=None: c10.random.get_rng_state(),
     set_rng_state=lambda new_state, device=None: c10.random.set_rng_state(new_state),
     get_rng_state_all=lambda: [c10.random.get_rng_state()] * c10.cuda.device_count(),
     set_rng_state_all=_set_states,
 )
+nvtx = SimpleNamespace(
+    **for_all("range_push range_pop mark", answering(None)),
+    range=contextlib.contextmanager(lambda *args, **kwargs: (yield)),
+)
 cpu = SimpleNamespace(
+    **for_all("current_stream Stream", Stream),
+    stream=contextlib.nullcontext,
+    set_device=answering(None),
+    is_initialized=answering(True),
     is_available=answering(True),
     device_count=answering(1),
     current_device=answering("cpu"),
     synchronize=answering(None),
 )
-distributed = SimpleNamespace(
-    **_all(
-        "is_available is_initialized is_nccl_available is_gloo_available is_mpi_available "
-        "is_torchelastic_launched",
-        answering(False),
-    ),
-    **_all(
-        "init_process_group destroy_process_group get_rank get_world_size barrier broadcast "
-        "all_reduce all_gather",
-        refusing(RuntimeError, "torch.distributed: c10 has no process groups"),
-    ),
-)
 
 absent_library = SimpleNamespace(
-    **_all("is_available is_built", answering(False)),
+    **for_all("is_available is_built", answering(False)),
     flags=answering(contextlib.nullcontext()),
     enabled=False,
+    is_macos_or_newer=answering(False),
 )
 cudnn = SimpleNamespace(
     **vars(absent_library),
@@ -106,9 +102,14 @@ cudnn = SimpleNamespace(
     allow_tf32=False,
     conv=SimpleNamespace(fp32_precision="ieee"),
 )
+_ATTENTION_KERNELS = ("flash", "mem_efficient", "math", "cudnn")
 cuda_flags = SimpleNamespace(
-    **_all("enable_flash_sdp enable_mem_efficient_sdp enable_math_sdp", answering(None)),
+    **{f"enable_{kind}_sdp": answering(None) for kind in _ATTENTION_KERNELS},
+    **{f"{kind}_sdp_enabled": answering(kind == "math") for kind in _ATTENTION_KERNELS},
     is_built=lambda: c10.cuda.is_available(),
     sdp_kernel=answering(contextlib.nullcontext()),
     matmul=matmul,
 )
+cpu_flags = SimpleNamespace(get_cpu_capability=answering("DEFAULT"))
+quantized = SimpleNamespace(engine="none", supported_engines=["none"])
+backends = SimpleNamespace(fp32_precision="none", flags_frozen=answering(False))

@@ -3,52 +3,61 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Iterator
 from importlib import import_module
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
-from c10.as_torch.paths import SOURCES
+from c10.as_torch.missing import lacks
+from c10.as_torch.naming import rename_contents
+from c10.as_torch.paths import NAMED_AS_FUNCTIONS, SOURCES, counterpart
+from c10.as_torch.unsupported import is_unsupported_module, is_unsupported_package, unsupported
 
 _ABSENT = object()
-
-
-def _lacks(name: str) -> str:
-    return f"c10, which stands in for PyTorch here, has no {name}"
-
-
-def _load(source: str) -> Any:
-    module, _, attribute = source.partition(":")
-    loaded = import_module(module, __package__)
-    return getattr(loaded, attribute) if attribute else loaded
-
-
 _namespace = vars(ModuleType)["__dict__"].__get__  # a module's dict, without filling it
+# What c10's modules held before a patch. In PyTorch, patching `nn.Linear` leaves
+# `nn.modules.linear.Linear` alone, and here both take the name from `c10.nn`.
+_unpatched: dict[tuple[int, str], Any] = {}
+
+
+def _sources(path: str) -> Iterator[Any]:
+    """The namespaces behind a module. Each is imported only when the earlier ones lack a name."""
+    for source in filter(None, (*SOURCES.get(path, ()), counterpart(path))):
+        module, _, attribute = source.partition(":")
+        loaded = import_module(module, __package__)
+        yield getattr(loaded, attribute) if attribute else loaded
+
+
+def _supplied(path: str, name: str) -> Any:
+    if name.startswith("__") and name != "__version__":
+        return _ABSENT
+    for source in _sources(path):
+        if (value := getattr(source, name, _ABSENT)) is not _ABSENT:
+            return _unpatched.get((id(source), name), value)
+    return _ABSENT
 
 
 class Facade(ModuleType):
     """A PyTorch module. It takes each name from its sources when that is first asked for."""
 
-    _sources: list[Any]
-
-    def _from_sources(self, name: str) -> Any:
-        if name.startswith("__") and name != "__version__":
-            return _ABSENT
-        found = (getattr(source, name, _ABSENT) for source in self._sources)
-        return next((value for value in found if value is not _ABSENT), _ABSENT)
-
     def __getattr__(self, name: str) -> Any:
         path = f"{self.__name__}.{name}"
         if name == "__all__":
-            return [name for name in dir(self) if name[0] != "_" and hasattr(self, name)]
-        if path in SOURCES:
+            return [name for name in vars(self) if name[0] != "_"]
+        is_listed = path in SOURCES or is_unsupported_package(path)
+        value = _ABSENT if is_listed else _supplied(self.__name__, name)
+        if is_listed or ((value is _ABSENT or type(value) is ModuleType) and counterpart(path)):
             try:
-                import_module(path)
+                setattr(self, name, import_module(path))
             except ImportError as error:
-                raise AttributeError(f"{_lacks(path)}: {error}") from error
+                raise AttributeError(f"{lacks(path)}: {error}") from error
             return _namespace(self)[name]
-        if (value := self._from_sources(name)) is _ABSENT:
-            raise AttributeError(_lacks(path))
+        if value is _ABSENT:
+            if name.startswith("__") and name.endswith("__"):
+                raise AttributeError(f"module {self.__name__!r} has no attribute {name!r}")
+            if (value := unsupported(self.__name__, name)) is None:
+                raise AttributeError(lacks(path))
         _namespace(self)[name] = value
         return value
 
@@ -61,37 +70,51 @@ class Facade(ModuleType):
         return _namespace(self)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        # As in PyTorch, `nn.utils.weight_norm` stays a function when its module is imported.
-        if isinstance(value, Facade) and callable(function := self._from_sources(name)):
-            value = function
+        """A patch is written through to c10's module, whose own code then sees it."""
+        if isinstance(value, Facade):
+            # As in PyTorch, `nn.utils.weight_norm` stays a function when its module is imported.
+            if value.__name__ in NAMED_AS_FUNCTIONS:
+                value = _supplied(self.__name__, name)
+        elif not name.startswith("__") and (source := counterpart(self.__name__)):
+            own = import_module(source)
+            # A name from another source may wrap c10's, and would then call itself.
+            if (before := getattr(self, name, None)) is getattr(own, name, _ABSENT):
+                _unpatched.setdefault((id(own), name), before)
+                setattr(own, name, value)
         super().__setattr__(name, value)
+
+    def __delattr__(self, name: str) -> None:
+        setattr(self, name, _supplied(self.__name__, name))  # takes a patch back from c10
+        super().__delattr__(name)
 
     def __dir__(self) -> list[str]:
         paths = (path.rpartition(".") for path in SOURCES)
         children = [child for parent, _, child in paths if parent == self.__name__]
-        return sorted({*_namespace(self), *children}.union(*map(dir, self._sources)))
+        return sorted({*_namespace(self), *children}.union(*map(dir, _sources(self.__name__))))
 
 
 class Finder:
     """Answers every import under `torch`, so that no part of a real PyTorch gets in."""
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
-        if name in SOURCES:
+        if name.partition(".")[0] not in ("torch", "functorch"):
+            return None
+        # `importlib.util.find_spec` is a test for a feature, which must answer None.
+        is_test = sys._getframe(2).f_code.co_name == "find_spec"
+        if name in SOURCES or counterpart(name) or (is_unsupported_module(name) and not is_test):
             spec = ModuleSpec(name, self, origin=__file__, is_package=True)  # type: ignore[arg-type]
             spec.has_location = True
             return spec
-        # `importlib.util.find_spec` must answer None, but an import should say why it failed.
-        if name.startswith("torch.") and sys._getframe(2).f_code.co_name != "find_spec":
-            raise ModuleNotFoundError(_lacks(name), name=name)
-        return None
+        if is_test:
+            return None
+        raise ModuleNotFoundError(lacks(name), name=name)
 
     def create_module(self, spec: ModuleSpec) -> Facade:
-        facade = Facade(spec.name, "PyTorch's names for c10.")
-        _namespace(facade)["_sources"] = []
-        return facade
+        return Facade(spec.name, "PyTorch's names for c10.")
 
     def exec_module(self, module: Facade) -> None:
-        module._sources += map(_load, SOURCES[module.__name__])
+        next(_sources(module.__name__), None)  # An optional dependency is missed here.
+        rename_contents(module.__name__)
 
     def find_distributions(self, context: Any) -> list[Any]:
         """Let `importlib.metadata.version("torch")` agree with `torch.__version__`."""

@@ -10,6 +10,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from c10.as_torch.devices import answering
+from c10.as_torch.naming import move
 from c10.nn import Linear, Module, init, utils
 from c10.nn.conv import ConvBase
 from c10.nn.layer import Sizes, per_dimension
@@ -22,7 +23,10 @@ _NormBase, _BatchNorm, _InstanceNorm = RunningNorm, BatchNorm, InstanceNorm
 _IncompatibleKeys = IncompatibleKeys
 NonDynamicallyQuantizableLinear = Linear
 
-_size_any_t = _size_1_t = _size_2_t = _size_3_t = _size_4_t = Sizes
+_EXTRA_STATE_KEY_SUFFIX = "_extra_state"
+_size_any_t = _size_1_t = _size_2_t = _size_3_t = _size_4_t = _size_5_t = _size_6_t = Sizes
+_size_any_opt_t = _size_2_opt_t = _size_3_opt_t = Sizes | None
+_ratio_any_t = _ratio_2_t = _ratio_3_t = float | Sequence[float]
 
 
 def _ntuple(dims: int, name: str = "") -> Callable[[Any], tuple[Any, ...]]:
@@ -30,6 +34,14 @@ def _ntuple(dims: int, name: str = "") -> Callable[[Any], tuple[Any, ...]]:
 
 
 _single, _pair, _triple, _quadruple = map(_ntuple, (1, 2, 3, 4))
+
+
+def _reverse_repeat_tuple(t: Sequence[Any], n: int) -> tuple[Any, ...]:
+    return tuple(item for item in reversed(t) for _ in range(n))
+
+
+def _addindent(text: str, spaces: int) -> str:
+    return text.replace("\n", "\n" + " " * spaces)
 
 
 def _member(self: Module, name: str) -> Any:
@@ -59,11 +71,36 @@ class DataParallel(Module):
         return self.module(*args, **kwargs)
 
 
-class DistributedDataParallel(Module):
-    """Can be imported and tested for with `isinstance`, but not made."""
+class DistributedDataParallel(DataParallel):
+    """Calls `module`: a group has one process, so its gradients are their own average."""
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        raise RuntimeError("DistributedDataParallel: c10 has no process groups")
+    require_backward_grad_sync = True
+    no_sync = join = answering(nullcontext())
+
+    def __init__(self, module: Module, *args: Any, **kwargs: Any) -> None:
+        from c10.as_torch.distributed import _get_default_group
+
+        super().__init__(module)
+        self.process_group = _get_default_group()
+
+
+move(DataParallel, "torch.nn.parallel.data_parallel")
+move(DistributedDataParallel, "torch.nn.parallel.distributed")
+
+
+def swap_tensor(module: Module, name: str, tensor: Any, allow_missing: bool = False) -> Any:
+    """Put any tensor in the place of a parameter, buffer or attribute, and return that."""
+    before = getattr(module, name, None) if allow_missing else getattr(module, name)
+    tables = (table for table in (module._parameters, module._buffers) if name in table)
+    next(tables, vars(module))[name] = tensor
+    return before
+
+
+def consume_prefix_in_state_dict_if_present(state_dict: Any, prefix: str) -> None:
+    for table in state_dict, getattr(state_dict, "_metadata", {}):
+        for key in list(table):
+            if key.startswith(prefix) or (table is not state_dict and f"{key}." == prefix):
+                table[key[len(prefix) :]] = table.pop(key)
 
 
 class ScriptModule(Module):

@@ -11,7 +11,10 @@ from typing import Any
 
 import c10
 from c10 import Tensor
+from c10.as_torch.devices import Stream
+from c10.as_torch.internals import get_device_module
 from c10.as_torch.methods import nextafter
+from c10.op.table import ops
 
 
 class _EveryTensor(type):
@@ -54,23 +57,18 @@ def _for_each(method: str) -> Callable[..., Any]:
 _FOREACH_METHODS = {"maximum": "clamp_min", "minimum": "clamp_max"}
 
 
-class _MissingDtype:
-    """A dtype that packages put in their tables at import. Every op refuses it."""
-
-    def __init__(self, name: str) -> None:
-        self.name = name
-
-    def __repr__(self) -> str:
-        return f"torch.{self.name}"
-
-
 class _TopLevel:
     set_default_tensor_type = staticmethod(set_default_tensor_type)
     nextafter = staticmethod(nextafter)
     set_anomaly_enabled = c10.autograd.set_detect_anomaly
     detach_, is_inference = staticmethod(Tensor.detach_), staticmethod(Tensor.is_inference)
     OutOfMemoryError = MemoryError
-    complex64 = _MissingDtype("complex64")
+    legacy_contiguous_format = c10.contiguous_format
+    has_cuda = has_mkl = has_openmp = False
+    has_lapack = True
+    get_device_module = staticmethod(get_device_module)
+    get_device = staticmethod(Tensor.get_device)
+    Stream = Stream
 
     def __getattr__(self, name: str) -> Any:
         # `_foreach_add_(tensors, ...)` and the like, which others' optimisers call.
@@ -89,28 +87,20 @@ class _TopLevel:
         count = math.floor((end - start) / step) + 1
         return c10.linspace(start, start + step * (count - 1), count, **options)
 
-    def _assert(self, condition: Any, message: str) -> None:
-        if not condition:
-            raise AssertionError(message)
+    def _shape_as_tensor(self, input: Tensor) -> Tensor:
+        return c10.tensor(input.shape, dtype=c10.int64)
 
+    def _standard_gamma(self, input: Tensor, generator: Any = None) -> Tensor:
+        return ops.standard_gamma(input, generator=generator)
 
-class _Extension:
-    """`torch._C`."""
+    def _sample_dirichlet(self, input: Tensor) -> Tensor:
+        return c10.distributions.Dirichlet(input, validate_args=False).sample()
 
-    TensorBase = _TensorBase = Tensor
+    def _softmax_backward_data(self, grad: Tensor, output: Tensor, dim: int, dtype: Any) -> Tensor:
+        return (output * (grad - (grad * output).sum(dim, keepdim=True))).to(dtype)
 
-    def __getattr__(self, name: str) -> Any:
-        if name == "_LinAlgError":
-            return c10.linalg.LinAlgError
-        if name not in ("Generator", "Size", "device", "dtype"):
-            raise AttributeError(name)
-        return getattr(c10, name)
-
-    def _get_tracing_state(self) -> None:
-        """None: c10's tracer guards branches and sizes, so a program has nothing to avoid."""
-
-    def _log_api_usage_once(self, event: str) -> None:
-        pass
+    def is_storage(self, obj: Any) -> bool:
+        return isinstance(obj, c10.UntypedStorage)
 
 
 class _TensorStr:
@@ -121,17 +111,23 @@ class _TensorStr:
         return SimpleNamespace(**c10.get_printoptions())
 
 
-top_level, extension, tensor_str = _TopLevel(), _Extension(), _TensorStr()
+top_level, tensor_str = _TopLevel(), _TensorStr()
 autograd = SimpleNamespace(Variable=Variable)
 types = SimpleNamespace(
     Number=int | float | bool,
     Device=c10.device | str | int | None,
     FileLike=str | os.PathLike,
     Tensor=Tensor,
+    Size=c10.Size,
+    _int=int,
+    _float=float,
+    _bool=bool,
+    _layout=c10.layout,
     _size=Sequence[int],
     _dtype=c10.dtype,
     _device=c10.device,
 )
+serialization = SimpleNamespace(DEFAULT_PROTOCOL=2, MAP_LOCATION=Any, FILE_LIKE=types.FileLike)
 distribution_tools = SimpleNamespace(
     lazy_property=cached_property,
     _standard_normal=lambda shape, dtype, device: c10.randn(shape, dtype=dtype, device=device),

@@ -6,8 +6,10 @@ from collections.abc import Callable
 from typing import Any
 
 import c10
-from c10._tensor import Tensor, install, make_bare_tensor_empty
+from c10._tensor import Tensor, fill_slot, install, make_bare_tensor_empty
 from c10.as_torch.devices import answering
+from c10.op.create.from_data import construct
+from c10.op.create.legacy import TensorType
 
 
 def _as_subclass(self: Tensor, cls: type[Any]) -> Any:
@@ -47,8 +49,15 @@ def _allow_factor_first(name: str, operands: int, keyword: str) -> None:
     install(name, method)
 
 
+def _on_host(dtype: c10.dtype, *args: Any, device: Any = None) -> Tensor:
+    """`Tensor(...)` and `LongTensor(...)` are older than the default device, and ignore it."""
+    return construct(dtype, *args, device=device or "cpu")
+
+
 def extend_tensor() -> None:
     make_bare_tensor_empty()
+    fill_slot("new", lambda *args, **kwargs: _on_host(c10.get_default_dtype(), *args, **kwargs))
+    TensorType.__call__ = lambda cls, *args, **kwargs: _on_host(cls.dtype, *args, **kwargs)  # type: ignore[method-assign, assignment]
     for suffix in "", "_":
         for name in "add", "sub":
             _allow_factor_first(name + suffix, 2, "alpha")
@@ -59,6 +68,7 @@ def extend_tensor() -> None:
     for name in "is_shared", "is_conj", "is_neg":
         install(name, answering(False))
     install("get_device", lambda self: -1 if self.device.index is None else self.device.index)
+    install("_is_view", lambda self: self._base is not None)
     install("to_dense", lambda self: self)
     install("as_subclass", _as_subclass)
     install("_make_subclass", staticmethod(_make_subclass))

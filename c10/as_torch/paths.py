@@ -1,10 +1,27 @@
 """Where the names of each PyTorch module come from.
 
 A source is a module, or "module:attribute" for a namespace in one; a leading dot means this
-package. The first source that has a name wins.
+package. The first source that has a name wins. The last one is always c10's module of the same
+path, if there is one, so a module that needs no other source is not listed.
 """
 
 from __future__ import annotations
+
+import os
+from functools import cache
+
+import c10
+
+
+@cache
+def counterpart(path: str) -> str | None:
+    """c10's module of the same path as one of PyTorch's. This imports nothing."""
+    top, *rest = path.split(".")
+    folder = os.path.join(c10.__path__[0], *rest[:-1])
+    if top != "torch" or not os.path.isdir(folder):
+        return None
+    stems = {file.partition(".")[0] for file in os.listdir(folder)}
+    return ".".join(["c10", *rest]) if not rest or rest[-1] in stems else None
 
 
 def _each(parent: str, children: str, *sources: str) -> dict[str, tuple[str, ...]]:
@@ -12,48 +29,83 @@ def _each(parent: str, children: str, *sources: str) -> dict[str, tuple[str, ...
 
 
 _NN = (".layers", "c10.nn", "c10.nn.module")
-_DATA = ("c10.utils.data",)
+_DATA = (".loading", "c10.utils.data", "c10.utils.data.collate", "c10.utils.data.worker")
 _DISTRIBUTIONS = ("c10.distributions", "c10.distributions.distribution")
 
+_TOP = "amp scripting assertions legacy transforms"
+
+# Modules that their parents hide behind a function of the same name.
+NAMED_AS_FUNCTIONS = frozenset([
+    "torch.autograd.gradcheck", "torch.multiprocessing.spawn", "torch.nn.utils.spectral_norm",
+    "torch.nn.utils.weight_norm",
+])  # fmt: skip
+
 SOURCES: dict[str, tuple[str, ...]] = {
-    "torch": (".settings", ".amp:top_level", ".scripting:top_level", ".legacy:top_level", "c10"),
+    "torch": (".settings", *(f".{file}:top_level" for file in _TOP.split())),
     **_each("torch", "version torch_version", ".version"),
-    **_each("torch", "functional _tensor _VF", "c10"),
-    "torch.random": ("c10.random",),
+    **_each("torch", "functional _tensor _VF storage", "c10"),
     **_each("torch", "_tensor_str", ".legacy:tensor_str", "c10.op.tensor._text"),
-    **_each("torch", "_C", ".legacy:extension"),
     **_each("torch", "types", ".legacy:types"),
-    **_each("torch", "multiprocessing", "multiprocessing"),
-    **{f"torch.{name}": (f"c10.{name}",) for name in ("func", "linalg", "library", "testing")},
-    "torch.serialization": ("c10.serialization",),
-    "torch.return_types": ("c10.return_types",),
-    "torch.special": ("c10.special",),
-    **_each("torch", "profiler autograd.profiler", ".profiling"),
+    **_each("torch", "serialization", ".legacy:serialization"),
+    **_each("torch", "profiler profiler.profiler autograd.profiler", ".profiling"),
+    **_each("torch", "hub utils.model_zoo", ".hub"),
+    **_each("torch", "futures", ".futures"),
+    **_each("torch", "_C", ".internals:extension", ".transforms:extension"),
+    **_each("torch", "_C._nn", ".internals:extension_nn", "c10.nn.functional"),
+    **_each("torch", "_utils", ".internals:private_tools"),
+    **_each("torch", "__config__", ".internals:configuration"),
+    **_each("torch", "__future__", ".internals:future_flags"),
+    # Processes
+    **_each("torch", "multiprocessing multiprocessing.spawn", ".processes", "multiprocessing"),
+    **_each("torch", "distributed distributed.distributed_c10d", ".distributed"),
+    **_each("torch.distributed", "constants", ".distributed"),
+    **_each("torch.distributed", "nn nn.functional", ".distributed:differentiable"),
+    **_each("torch.distributed", "rpc autograd", ".distributed:absent"),
     # Devices and flags
-    **_each("torch", "cuda", "c10.cuda", ".devices:cuda"),
+    **_each("torch", "cuda cuda.random cuda.memory cuda.streams", "c10.cuda", ".devices:cuda"),
+    **_each("torch", "cuda.nvtx", ".devices:nvtx"),
     **_each("torch", "mps xpu mtia", ".devices:absent"),
-    **_each("torch", "accelerator", "c10.accelerator"),
     **_each("torch", "cpu", ".devices:cpu"),
-    **_each("torch", "distributed", ".devices:distributed"),
-    **_each("torch", "backends"),
+    **_each("torch", "backends", ".devices:backends"),
+    **_each("torch.backends", "cpu", ".devices:cpu_flags"),
     **_each("torch.backends", "cudnn", ".devices:cudnn"),
     **_each("torch.backends", "cuda", ".devices:cuda_flags"),
-    **_each("torch.backends", "mps mkl mkldnn openmp opt_einsum", ".devices:absent_library"),
+    **_each("torch.backends", "quantized", ".devices:quantized"),
+    **_each(
+        "torch.backends", "mps mkl mkldnn nnpack openmp opt_einsum xnnpack",
+        ".devices:absent_library",
+    ),
     **_each("torch", "amp amp.autocast_mode amp.grad_scaler", ".amp"),
-    "torch.cuda.amp": (".amp:for_cuda",),
-    "torch.cpu.amp": (".amp:for_cpu",),
+    **_each("torch.cuda", "amp amp.autocast_mode amp.grad_scaler", ".amp:for_cuda"),
+    **_each("torch.cpu", "amp", ".amp:for_cpu"),
     # Compilers
-    "torch.jit": (".scripting:jit", "c10.jit", ".layers:scripted"),
-    **_each("torch", "compiler _dynamo _inductor", ".scripting:compiler"),
-    **_each("torch", "onnx", ".scripting:onnx"),
-    **_each("torch", "_dynamo.config _inductor.config"),
+    "torch.jit": (".scripting:jit", ".layers:scripted"),
+    "torch.jit.annotations": (".scripting:annotation_names",),
+    "torch._jit_internal": (".scripting:jit", ".scripting:annotation_names"),
+    **_each(
+        "torch", "compiler _dynamo _dynamo.decorators _dynamo.eval_frame _dynamo.utils",
+        ".scripting:compiler",
+    ),
+    **_each(
+        "torch", "compiler.config _dynamo.config _inductor.config", ".scripting:compiler_settings"
+    ),
+    **_each(
+        "torch", "_guards _subclasses.fake_tensor utils._python_dispatch", ".scripting:dispatching"
+    ),
+    **_each("torch", "onnx onnx.symbolic_helper", ".scripting:onnx"),
+    **_each("torch", "fx", ".scripting:fx"),
+    **_each("torch", "fx.experimental"),
+    "torch.fx.experimental.symbolic_shapes": (".assertions:symbolic_shapes",),
+    # Function transforms
+    "functorch": (".transforms", "c10.func"),
+    "torch.func": (".transforms:public",),
+    "torch._C._functorch": (".transforms",),
+    "torch._functorch.vmap": (".transforms", "c10.utils._pytree"),
     # Autograd
     "torch.autograd": (".legacy:autograd", "c10.autograd", "c10"),
     "torch.autograd.function": ("c10.autograd.function", "c10.autograd"),
     **_each("torch.autograd", "grad_mode anomaly_mode gradcheck", "c10.autograd", "c10"),
     "torch.autograd.variable": (".legacy:autograd",),
-    "torch.autograd.forward_ad": ("c10.autograd.forward_ad",),
-    "torch.autograd.functional": ("c10.autograd.functional",),
     # Modules
     **_each("torch", "nn nn.modules", *_NN),
     **_each("torch.nn", "parameter parallel parallel.data_parallel parallel.distributed", *_NN),
@@ -61,34 +113,26 @@ SOURCES: dict[str, tuple[str, ...]] = {
     **_each(
         "torch.nn.modules",
         "activation adaptive batchnorm channelshuffle container conv distance dropout flatten "
-        "fold instancenorm linear loss module normalization padding pixelshuffle pooling sparse "
-        "upsampling utils",
+        "fold instancenorm lazy linear loss module normalization padding pixelshuffle pooling "
+        "sparse upsampling utils",
         *_NN,
     ),
     "torch.nn.modules.rnn": (*_NN, "c10.nn.utils.rnn"),
     "torch.nn.modules.transformer": (*_NN, "c10.nn.transformer"),
-    "torch.nn.functional": ("c10.nn.functional",),
     "torch.nn.init": ("c10.nn.init", ".layers:old_init"),
     "torch.nn.utils": ("c10.nn.utils", ".layers:old_utils"),
     "torch.nn.utils.stateless": ("c10.func",),
     **_each(
         "torch.nn.utils", "clip_grad convert_parameters spectral_norm weight_norm", "c10.nn.utils"
     ),
-    **{
-        f"torch.nn.utils.{name}": (f"c10.nn.utils.{name}",)
-        for name in ("fusion", "init", "parametrizations", "parametrize", "rnn")
-    },
+    "torch.nn.utils._named_member_accessor": (".layers",),
     "torch.nn.attention": (".layers:attention",),
     # Optimisers
-    "torch.optim": ("c10.optim",),
     **_each(
         "torch.optim",
         "adadelta adagrad adam adamax adamw asgd lbfgs nadam radam rmsprop rprop sgd",
         "c10.optim",
     ),
-    "torch.optim.optimizer": ("c10.optim.optimizer",),
-    "torch.optim.swa_utils": ("c10.optim.swa_utils",),
-    "torch.optim.lr_scheduler": ("c10.optim.lr_scheduler",),
     # Distributions
     "torch.distributions": _DISTRIBUTIONS,
     **_each(
@@ -102,17 +146,16 @@ SOURCES: dict[str, tuple[str, ...]] = {
         "lowrank_multivariate_normal pareto von_mises wishart",
         *_DISTRIBUTIONS,
     ),
-    "torch.distributions.constraint_registry": ("c10.distributions.constraint_registry",),
-    "torch.distributions.constraints": ("c10.distributions.constraints",),
-    "torch.distributions.transforms": ("c10.distributions.transforms",),
     "torch.distributions.utils": (
         ".legacy:distribution_tools",
         "c10.distributions.distribution",
         "c10.distributions.discrete",
     ),
     # Tools
-    "torch.utils": (),
-    **_each("torch.utils", "data data._utils data._utils.collate", *_DATA),
+    "torch.utils": (".internals:tools",),
+    **_each("torch.utils", "_contextlib _foreach_utils weak", ".internals"),
+    **_each("torch.utils", "data data._utils", *_DATA),
+    **_each("torch.utils.data._utils", "collate pin_memory worker", *_DATA),
     **_each("torch.utils.data", "dataloader dataset distributed sampler", *_DATA),
     "torch.utils.checkpoint": (".layers",),
     "torch.utils._pytree": (".pytree",),

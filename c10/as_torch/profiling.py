@@ -12,9 +12,13 @@ from c10.profiler import record_function
 
 __all__ = ["ProfilerAction", "ProfilerActivity", "profile", "record_function", "schedule"]
 
-ProfilerActivity = enum.Enum("ProfilerActivity", ["CPU", "CUDA", "XPU"])
+ProfilerActivity = enum.Enum("ProfilerActivity", "CPU CUDA XPU MTIA HPU PrivateUse1")
 ProfilerAction = enum.Enum("ProfilerAction", "NONE WARMUP RECORD RECORD_AND_SAVE", start=0)
 _RECORDING = (ProfilerAction.RECORD, ProfilerAction.RECORD_AND_SAVE)
+
+
+def kineto_available() -> bool:
+    return False
 
 
 def schedule(

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import c10
 from c10.as_torch.version import __version__ as __version__
+
+_warn_only = False
 
 
 def set_num_interop_threads(count: int) -> None:
@@ -16,3 +19,17 @@ def get_num_interop_threads() -> int:
 def set_flush_denormal(mode: bool) -> bool:
     """False, which means that flushing is not supported."""
     return False
+
+
+def use_deterministic_algorithms(mode: bool, *, warn_only: bool = False) -> None:
+    global _warn_only
+    c10.use_deterministic_algorithms(mode)
+    _warn_only = warn_only
+
+
+def is_deterministic_algorithms_warn_only_enabled() -> bool:
+    return _warn_only
+
+
+def get_deterministic_debug_mode() -> int:
+    return c10.are_deterministic_algorithms_enabled() * (2 - _warn_only)

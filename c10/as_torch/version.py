@@ -40,3 +40,6 @@ Name: torch
 Version: {__version__}+c10
 Summary: Not PyTorch: makes `import torch` give c10
 """
+# PyTorch requires these, so packages import them without saying so.
+_BROUGHT = "filelock fsspec jinja2 networkx setuptools sympy typing-extensions"
+METADATA += "".join(f"Requires-Dist: {name}\n" for name in _BROUGHT.split())

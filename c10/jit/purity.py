@@ -9,6 +9,8 @@ import sys
 from enum import Enum
 from functools import lru_cache
 
+from c10.guts.naming import own_module
+
 
 class Origin(Enum):
     CORE = "c10 code whose every effect reaches the tracer, as an op or an announcement"
@@ -28,7 +30,7 @@ _MODELS = frozenset(["as_torch", "distributions", "nn", "optim", "random", "util
 @lru_cache(maxsize=4096)
 def origin_of(module: str) -> Origin:
     """Whose code the module of this name holds."""
-    package, *rest = module.split(".")
+    package, *rest = own_module(module).split(".")
     if package != "c10":
         is_standard = package in sys.stdlib_module_names or package == "numpy"
         is_standard |= package.startswith("namedtuple_")  # the globals of a generated method

@@ -39,6 +39,7 @@ from types import (
 from typing import Any
 
 from c10._tensor import Tensor
+from c10.guts.naming import borrowed
 from c10.jit import lookups
 from c10.jit.bytecode import Line
 from c10.jit.contents import ARRAY_CLASSES, PLAIN, note_contents, note_slots
@@ -440,13 +441,14 @@ class Reach:
 
 def origin_in(scope: dict[str, Any]) -> Origin:
     """Whose code has these globals."""
-    return origin_of(str(scope.get("__name__")))
+    name = str(scope.get("__name__"))
+    return Origin.PROGRAM if name in borrowed else origin_of(name)  # as_torch's are watched
 
 
 def _native_class(kind: type) -> type:
     """The first of its bases that is written in C."""
     for cls in kind.__mro__:
-        if cls.__flags__ & _IMMUTABLE_TYPE:
+        if cls.__flags__ & _IMMUTABLE_TYPE or cls is Tensor:
             return cls
     return object
 

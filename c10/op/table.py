@@ -228,7 +228,7 @@ def result_type_named(name: str, fields: tuple[str, ...]) -> type:
 
 def _show_results(results: Any) -> str:
     fields = ",\n".join(f"{field}={value!r}" for field, value in results._asdict().items())
-    return f"c10.return_types.{type(results).__name__}(\n{fields})"
+    return f"{Tensor.__module__}.return_types.{type(results).__name__}(\n{fields})"
 
 
 def _restore_results(name: str, fields: tuple[str, ...], results: tuple[Any, ...]) -> Any:

@@ -188,6 +188,11 @@ cpdef release_rank():
     ranks_held -= 1
 
 
+def transforms_are_active() -> bool:
+    """Whether a level of vmap or of forward mode is open."""
+    return ranks_held > 0
+
+
 cpdef Level level_of(Tensor tensor):
     """The innermost level at which a tensor is batched, or None."""
     backend = backend_of(defined_impl(<Tensor?>tensor, "vmap"))

@@ -12,6 +12,7 @@ from typing import IO, Any, NamedTuple
 
 from c10._tensor import Tensor
 from c10.guts.dtype import dtype
+from c10.guts.naming import own_module
 from c10.guts.size import Size
 from c10.interop.files import torch_names as names
 from c10.interop.files.archive import ALIGNMENT, write_archive
@@ -167,7 +168,8 @@ class Writer(_PythonPickler):
             return named(names.REBUILD_PARAMETER_WITH_STATE), (*args, state)
         function, plain = self._reduce_plain(tensor.detach(), tensor.requires_grad)
         # Another class of c10's own, such as Buffer, only marks a tensor for a Module.
-        cls = Tensor if type(tensor).__module__.startswith("c10.") else type(tensor)
+        is_ours = own_module(type(tensor).__module__).startswith("c10.")
+        cls = Tensor if is_ours else type(tensor)
         if cls is Tensor and state is None:
             return function, plain
         return named(names.REBUILD_SUBCLASS), (function, cls, plain, state or {})

@@ -11,12 +11,12 @@ def _repr(tensor: Tensor) -> str:
         return "tensor(undefined)"
     if (shown := backend_of_tensor(tensor).show(tensor)) is not None:
         return shown
+    from c10.guts.naming import own_module
     from c10.op.tensor._text import tensor_repr
 
     kind = type(tensor)
-    return tensor_repr(
-        tensor, "tensor" if kind.__module__.partition(".")[0] == "c10" else kind.__name__
-    )
+    is_ours = own_module(kind.__module__).partition(".")[0] == "c10"
+    return tensor_repr(tensor, "tensor" if is_ours else kind.__name__)
 
 
 def _format(tensor: Tensor, spec: str) -> str:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import copy
 import sys
-from collections.abc import Iterable, Mapping, MutableMapping, MutableSequence, Sequence
+from collections.abc import Callable, Iterable, Mapping, MutableMapping, MutableSequence, Sequence
+from functools import partial
 from typing import Any
 
 import c10
@@ -50,19 +51,44 @@ def default_convert(data: Any) -> Any:
     return data
 
 
+def collate_tensor_fn(batch: Sequence[Tensor], *, collate_fn_map: Any = None) -> Tensor:
+    return c10.stack(batch)
+
+
+def _collate_numbers(batch: Sequence[float], *, collate_fn_map: Any = None) -> Tensor:
+    return c10.tensor(batch, dtype=c10.float64 if isinstance(batch[0], float) else None)
+
+
+def _collate_texts(batch: Sequence[str], *, collate_fn_map: Any = None) -> Sequence[str]:
+    return batch
+
+
+# How `default_collate` batches each type. Packages add their own.
+default_collate_fn_map: dict[Any, Callable[..., Any]] = {
+    Tensor: collate_tensor_fn,
+    **dict.fromkeys([float, int], _collate_numbers),
+    **dict.fromkeys([str, bytes], _collate_texts),
+}
+
+
 def default_collate(batch: Sequence[Any]) -> Any:
     """The structure of one sample, with each tensor, array or number stacked over the batch."""
-    first = batch[0]
-    if isinstance(first, Tensor):
-        return c10.stack(batch)
-    if isinstance(first, (str, bytes)):
-        return batch
-    if _is_numpy(first):
-        return c10.stack([c10.as_tensor(sample, device="cpu") for sample in batch])
-    if isinstance(first, (int, float)):
-        return c10.tensor(batch, dtype=c10.float64 if isinstance(first, float) else None)
+    return collate(batch, collate_fn_map=default_collate_fn_map)
+
+
+def collate(batch: Sequence[Any], *, collate_fn_map: Any = None) -> Any:
+    """`default_collate` with another table of functions by type."""
+    first, table = batch[0], collate_fn_map or {}
+    if type(first) in table:
+        return table[type(first)](batch, collate_fn_map=table)
+    for kind, function in table.items():
+        if isinstance(first, kind):
+            return function(batch, collate_fn_map=table)
+    each = partial(collate, collate_fn_map=table)
+    if _is_numpy(first):  # not in the table, since that would import NumPy
+        return each([c10.as_tensor(sample, device="cpu") for sample in batch])
     if isinstance(first, Mapping):
-        return _like(first, [default_collate([sample[key] for sample in batch]) for key in first])
+        return _like(first, [each([sample[key] for sample in batch]) for key in first])
     if not isinstance(first, Sequence):
         raise TypeError(
             "default_collate: expected tensors, arrays, numbers, strings, dicts or lists, "
@@ -72,4 +98,4 @@ def default_collate(batch: Sequence[Any]) -> Any:
         raise RuntimeError(
             f"default_collate: expected samples of one length, got {sorted(lengths)}"
         )
-    return _like(first, map(default_collate, zip(*batch, strict=True)))
+    return _like(first, map(each, zip(*batch, strict=True)))

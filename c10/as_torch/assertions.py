@@ -1,0 +1,44 @@
+"""The checks and size arithmetic that code written for `torch.compile` uses. Sizes are ints."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable
+from functools import partial
+from types import SimpleNamespace
+from typing import Any
+
+sym_int, sym_float, sym_min, sym_max, sym_sum, sym_sqrt = int, float, min, max, sum, math.sqrt
+sym_not = operator.not_
+Message = Callable[[], str] | str | None
+
+
+def sym_ite(condition: bool, if_true: Any, if_false: Any) -> Any:
+    return if_true if condition else if_false
+
+
+def _check_with(error_type: type[Exception], cond: Any, message: Message = None) -> None:
+    if not cond:
+        raise error_type(message() if callable(message) else message or "expected a true condition")
+
+
+def _check_tensor_all_with(error_type: type[Exception], cond: Any, message: Message = None) -> None:
+    _check_with(error_type, cond.is_meta or cond.all(), message)
+
+
+def _check_is_size(i: int, message: Message = None, *, max: int | None = None) -> None:
+    _check(i >= 0 and (max is None or i <= max), message)
+
+
+_assert, _check = partial(_check_with, AssertionError), partial(_check_with, RuntimeError)
+_check_index, _check_value = partial(_check_with, IndexError), partial(_check_with, ValueError)
+_check_type = partial(_check_with, TypeError)
+_check_tensor_all = _assert_async = partial(_check_tensor_all_with, RuntimeError)
+
+symbolic_shapes = SimpleNamespace(
+    guard_or_false=bool, guard_or_true=bool, guard_size_oblivious=bool, statically_known_true=bool
+)
+top_level = SimpleNamespace(**{
+    name: value for name, value in vars().items() if name.startswith(("sym_", "_check", "_assert"))
+})  # fmt: skip

@@ -1,0 +1,28 @@
+"""The private names of `torch.utils.data` that packages use."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+from c10.utils.data.dataloader import _Epoch, _LocalEpoch, _WorkerEpoch
+
+_BaseDataLoaderIter = _Epoch
+_SingleProcessDataLoaderIter, _MultiProcessingDataLoaderIter = _LocalEpoch, _WorkerEpoch
+_collate_fn_t = _worker_init_fn_t = Callable[..., Any]
+np_str_obj_array_pattern = re.compile("[SaUO]")
+
+
+class _DatasetKind:
+    Map, Iterable = 0, 1
+
+
+def functional_datapipe(name: str, **options: Any) -> Callable[[type], type]:
+    """It would make the class a method of the data pipes, of which none can be made."""
+    return lambda cls: cls
+
+
+def pin_memory(data: Any, device: Any = None) -> Any:
+    """No backend needs its source memory locked."""
+    return data
