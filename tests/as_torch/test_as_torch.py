@@ -144,7 +144,8 @@ def test_it_refuses_once_another_torch_is_imported(tmp_path):
 def test_the_wheel_satisfies_a_requirement_on_torch(tmp_path):
     pytest.importorskip("pip")
     wheel = Path(python("-m", "c10.as_torch", "--wheel", tmp_path))
-    options = ["--no-index", "--no-deps", "--find-links", wheel.parent, "--target", tmp_path / "site"]
+    options = ["--no-index", "--no-deps", "--find-links", wheel.parent]
+    options += ["--target", tmp_path / "site"]
     python("-m", "pip", "--isolated", "install", *options, "torch>=2.3")
     program = "import torch.nn as nn; print(nn.Linear.forward.__module__)"
     assert python("-c", program, path=[tmp_path / "site"]) == "c10.nn.linear"
