@@ -95,12 +95,16 @@ class GraphExecutor:
         return self._interpreter.run(inputs, (), is_grad_enabled() or not recorded_with_grad)
 
 
-class _Stretch(GraphExecutor):
-    """Runs a segment of a trace, which has been cut wherever that is needed."""
-
-    def _segmented(self, trace: Trace) -> None:
-        return None
+class UncheckedExecutor(GraphExecutor):
+    """For a caller that has seen to it that the inputs suit the graph."""
 
     def _spec_of(self, inputs: tuple[Tensor, ...]) -> tuple[ArgumentSpec, list[Tensor]]:
         tensors: list[Tensor] = []
         return spec_of_call(inputs, {}, tensors), tensors
+
+
+class _Stretch(UncheckedExecutor):
+    """Runs a segment of a trace, which has been cut wherever that is needed."""
+
+    def _segmented(self, trace: Trace) -> None:
+        return None

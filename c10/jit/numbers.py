@@ -68,7 +68,7 @@ def _takes_numbers(op: Op) -> bool:
     return is_update or isinstance(op.functional or op, Pointwise) or isinstance(op.role, Fill)
 
 
-def _range_of(value: float) -> int:
+def range_of(value: float) -> int:
     """Ops check their numbers against 0 and 1, and have special cases for those and for NaN."""
     return (value >= 0) + (value > 0) + (value >= 1) + (value > 1) if math.isfinite(value) else -1
 
@@ -174,7 +174,7 @@ class Tape:
 
     def _number(self, tracked: Tracked) -> Number:
         if tracked.index not in self._numbers:
-            self.apply(_range_of, tracked)
+            self.apply(range_of, tracked)
             is_float = type(plain(tracked)) is float
             self._numbers[tracked.index] = Number(
                 tracked.index if is_float else self.apply(float, tracked).index

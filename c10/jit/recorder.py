@@ -17,6 +17,7 @@ from c10.jit.contents import PLAIN
 from c10.jit.executor import GraphExecutor
 from c10.jit.facts import facts_of, is_shared_with_arrays, versions_of
 from c10.jit.numbers import Tape, plain
+from c10.jit.outline import outline_call
 from c10.jit.replay import Recording, build, describe
 from c10.jit.snapshot import ABSENT, StateSlot, namespace_of
 from c10.jit.spec import ArgumentSpec, is_named_tuple, is_numpy_scalar, spec_of_call
@@ -140,6 +141,7 @@ class CallRecorder:
         recording.captured, tensors = self._sources(owners)
         self._line_up_inputs(trace, tensors)
         positions = {id(tensor): at for at, tensor in reversed(list(enumerate(tensors)))}
+        recording.call = outline_call(*self.call_arguments, tensors)
         recording.grad_owners = tuple((positions[id(t)], g is not None) for t, g in owners)
         recording.grad_changes = tuple((positions[id(t)], output) for t, output in changes)
         self._describe(recording, trace, tensors)

@@ -65,6 +65,7 @@ cdef class Recording:
     cdef public bint needs_journal  # it may draw random numbers and then be given up
     cdef public object template  # see `build`
     cdef public list outcomes  # of its guards
+    cdef public object call  # a CallOutline, for `jit.save`
     # See Note [Numbers that change].
     cdef public list nodes  # as they were recorded; None if its numbers can't be tracked
     cdef public list floats  # what it expects of the arguments that are floats; None if none are
@@ -76,7 +77,7 @@ cdef class Recording:
     cdef public list scalars  # a position among the numbers, and a dtype and device to give it
     cdef Plan plan  # once the runner is known to be no more than this
     cdef bint is_planned
-    cdef long long last_used
+    cdef readonly long long last_used
 
     def gather(self, ArgumentSpec spec not None, list arguments not None):
         """Its tensors for a call, or None if the conditions don't hold."""
@@ -174,7 +175,7 @@ cdef class Replayer:
     """Calls `function`, or replays a recording. A subclass gives `miss`."""
 
     cdef readonly object function
-    cdef dict recordings  # by spec, a tuple with the latest to be used first
+    cdef readonly dict recordings  # by spec, a tuple with the latest to be used first
     cdef ArgumentSpec last_spec  # with its recordings, which saves most calls a look-up
     cdef tuple last_candidates
     cdef bint needs_journal  # some recording does

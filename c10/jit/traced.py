@@ -8,6 +8,7 @@ from functools import partial, update_wrapper
 from types import MethodType
 from typing import Any, NamedTuple
 
+from c10 import jit
 from c10._tensor import Tensor
 from c10.ir.graph import Graph
 from c10.ir.guards import Guard, GuardFailed
@@ -161,6 +162,10 @@ class Traced(Replayer):
             "recordings": self.size,
             "reason": self._reason,
         }
+
+    def save(self, f: Any) -> None:
+        """`c10.jit.save(self, f)`."""
+        jit.save(self, f)
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else MethodType(self, instance)

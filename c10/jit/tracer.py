@@ -237,6 +237,7 @@ class Tracer(OpTracer):
 
     def _on_enter_function(self, context: Any) -> None:
         self.open_functions.append((context, len(self.nodes)))
+        self.trace.hides_gradients = True
 
     def _on_exit_function(
         self, context: Any, cls: Any, args: Any, kwargs: Any, outputs: Any
@@ -288,6 +289,7 @@ class Tracer(OpTracer):
         )
         if trace.catches_errors and self.is_irreversible:
             raise Untraceable("it may catch an error after changing a tensor's shape or history")
+        trace.hides_gradients |= self.ran_backward or self.gradient_refusal is not None
         trace.outputs = [self.values.of(tensor) for tensor in outputs]
         inputs = set(trace.inputs)
         differentiable = {}

@@ -83,6 +83,9 @@ class Trace(Graph):
         self.needs_ops = False  # no plan can repeat it, so it replays op by op
         self.needs_offsets = False  # it depends on where its inputs lie in their storages
         self.catches_errors = False  # an op that data can make raise runs where it may be caught
+        # It ran a backward pass or a custom Function, so its ops may not give the function's
+        # gradient for an input that did not require one.
+        self.hides_gradients = False
         # For each output that has a history, a number that it shares with those whose histories
         # share saved tensors with it. See Note [Segments].
         self.gradient_groups: dict[Value, int] = {}

@@ -1,0 +1,296 @@
+"""`c10.jit.save`: a traced function's recordings, as the contents of a file."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from c10._tensor import Tensor
+from c10.export import graph_file
+from c10.export.errors import ExportError
+from c10.export.formulas import FUNCTIONS
+from c10.export.graph_file import Contents, Output, encoded
+from c10.export.loading import Loaded
+from c10.interop.serialization import _path_of, _replacing
+from c10.ir.node import Node, Number, Value
+from c10.jit.facts import facts_of
+from c10.jit.numbers import NumberFormula, evaluate
+from c10.jit.recorder import describe_slot
+from c10.jit.replay import Recording, build
+from c10.jit.snapshot import Variable
+from c10.jit.spec import is_numpy_scalar
+from c10.jit.traced import Traced
+from c10.jit.traces import PythonCall, is_function, with_parts
+from c10.jit.wrapping import is_module
+from c10.op.random import Generator, default_generator
+from c10.op.registry import device, find_backend
+from c10.op.roles import Reinterpret
+
+_FUNCTION_NAMES = {function: name for name, function in FUNCTIONS.items()}
+
+
+class _Stale(Exception):
+    """The function would no longer replay a recording."""
+
+
+def save(m: Any, f: Any) -> None:
+    """Write a traced function or Module, with its tensors, to a path or a binary file.
+
+    It keeps each recording that the function would replay now. A path is replaced atomically.
+    """
+    path = _path_of(f, "write", "jit.save")
+    contents = m.contents() if isinstance(m, Loaded) else _contents_of(m)
+    if path is None:
+        graph_file.write(contents, f)
+        return
+    with _replacing(path) as draft, open(draft, "wb") as file:
+        graph_file.write(contents, file)
+
+
+def _contents_of(wrapper: Any) -> Contents:
+    traced = type(wrapper).__call__ if is_module(wrapper) else wrapper
+    if not isinstance(traced, Traced):
+        raise TypeError(f"jit.save: expected what jit.trace returns, got {type(wrapper).__name__}")
+    module = traced.function if is_module(traced.function) else None
+    tables = _Tables(module)
+    held = [r for group in list(traced.recordings.values()) for r in group if r.runner is not None]
+    reason = traced.stats["reason"] or "it has not been called"
+    for recording in sorted(held, key=lambda r: -r.last_used):
+        try:
+            tables.contents.recordings.append(_Writer(recording, tables).written())
+        except _Stale as stale:
+            reason = f"{stale} has changed since its last call"
+    if not tables.contents.recordings:
+        raise ExportError(
+            f"jit.save: expected a function with a recording, got one with none, because {reason}; "
+            "call it until its stats show a recording"
+        )
+    return tables.contents
+
+
+class _Tables:
+    """Gives each tensor, device and generator its position in the contents."""
+
+    def __init__(self, module: Any) -> None:
+        self.contents = Contents([], [], [], [], [], None if module is None else module.training)
+        self.positions: dict[int, int] = {}  # by the address of the impl
+        buffers = () if module is None else module.named_buffers()
+        self.names = {id(tensor): name for name, tensor in buffers}
+        for name, parameter in () if module is None else module.named_parameters():
+            self.tensor(parameter, name=name, parameter=True)
+
+    def tensor(self, tensor: Tensor, **notes: Any) -> int:
+        contents = self.contents
+        position = self.positions.setdefault(facts_of(tensor)[0], len(contents.tensors))
+        if position == len(contents.tensors):
+            if tensor.is_meta:
+                raise ExportError("jit.save: expected tensors with data, got one on meta")
+            contents.tensors.append(tensor)
+            contents.notes.append({"parameter": True} if tensor.requires_grad else {})
+        if id(tensor) in self.names:
+            notes["name"] = self.names[id(tensor)]
+        contents.notes[position].update(notes)
+        return position
+
+    def position(self, table: list[Any], item: Any) -> int:
+        if item not in table:
+            table.append(item)
+        return table.index(item)
+
+    def device(self, place: Any) -> int:
+        return self.position(self.contents.devices, find_backend(place).device)
+
+
+def _reaches_outside(node: Node) -> bool:
+    role = getattr(getattr(node.op, "functional", None) or node.op, "role", None)
+    return isinstance(role, Reinterpret) or getattr(node.op, "changes_geometry", False)
+
+
+def _refusal(what: str) -> ExportError:
+    return ExportError(f"jit.save: expected a function that runs without its source, but {what}")
+
+
+class _Writer:
+    """One recording as JSON. docs/deploy.md describes the keys."""
+
+    def __init__(self, recording: Recording, tables: _Tables) -> None:
+        self.recording, self.trace, self.tables = recording, recording.runner.trace, tables
+        self.values: dict[Value, int] = {}
+        self.numbers = list(recording.numbers or ())
+        if not recording.snapshot.holds(self.numbers):
+            raise _Stale(next(map(describe_slot, recording.snapshot.changes()), "its state"))
+        # The numbers that differ between calls, each with its position in the file.
+        self.free: dict[int, int] = {}
+        # Whether it depends on where its tensors lie in their storages, and what lies beside them.
+        self.is_exact = self.trace.needs_offsets or (
+            self.trace.needs_ops and any(map(_reaches_outside, with_parts(self.trace.nodes)))
+        )
+        self.needs_default_dtype = False
+
+    def written(self) -> dict[str, Any]:
+        recording, trace = self.recording, self.trace
+        call = self._call()
+        before = self._formulas(recording.early_formulas or ())
+        state, grads = self._state()
+        scalars = trace.inputs[len(recording.call.firsts) :]
+        nodes = [self._scalar(*pair) for pair in zip(scalars, recording.scalars or (), strict=True)]
+        nodes += map(self._node, trace.nodes)
+        outputs = [self._encoded(value) for value in trace.outputs]
+        reads = [[self._free(number), output] for number, output in recording.reads or ()]
+        after = self._formulas(recording.late_formulas or ())
+        numbers = list(map(Number, range(len(self.numbers))))
+        result = build(recording.template, [Output(at) for at in range(len(outputs))], numbers)
+        is_closed = trace.hides_gradients or not trace.grad_mode
+        return {
+            "call": call,
+            "state": state,
+            "grads": grads,
+            "before": before,
+            "nodes": nodes,
+            "outputs": outputs,
+            "writes": [self.values[trace.inputs[at]] for at in trace.written_inputs()],
+            "sets_grads": [
+                [self.values[trace.inputs[recording.call.firsts[at]]], output]
+                for at, output in recording.grad_changes
+            ],
+            "reads": reads,
+            "after": after,
+            "result": self._encoded(result, "it returns"),
+            "requires_grad": [at for value, at in self.values.items() if self._needs_grad(value)],
+            "gradients": "any" if not is_closed else "recorded" if trace.needs_gradient else "none",
+            "grad_mode": trace.grad_mode,
+            "autocast": recording.call.autocast,
+            "default_dtype": recording.call.default_dtype.name
+            if self.needs_default_dtype
+            else None,
+        }
+
+    def _needs_grad(self, value: Value) -> bool:
+        return value.requires_grad and self.values[value] < self.input_count
+
+    def _define(self, value: Value) -> int:
+        return self.values.setdefault(value, len(self.values))
+
+    def _free(self, index: int) -> int:
+        return self.free.setdefault(index, len(self.free))
+
+    def _encoded(self, value: Any, use: str = "it gives an op") -> Any:
+        def other(item: Any) -> Any:
+            if type(item) is Value and item not in self.values:
+                return {"constant": self.tables.tensor(item.buffer.constant, constant=True)}
+            if type(item) is Value:
+                return {"value": self.values[item]}
+            if type(item) is Output:
+                return {"output": item.position}
+            if type(item) is Number and item.index in self.free:
+                return {"number": self.free[item.index]}
+            if type(item) is Number:
+                return encoded(float(self.numbers[item.index]), other)
+            if type(item) is device:
+                return {"device": self.tables.device(item)}
+            if item is default_generator:
+                return None
+            if isinstance(item, Generator):
+                return {"generator": self.tables.position(self.tables.contents.generators, item)}
+            if item is Tensor:
+                return self._argument()
+            if type(item) is Variable:
+                return {"number": self._free(item.index)}
+            if is_numpy_scalar(item):
+                return encoded(item.item(), other)
+            kind = item if isinstance(item, type) else type(item)
+            raise _refusal(f"{use} an object of type {kind.__name__}")
+
+        return encoded(value, other)
+
+    def _call(self) -> Any:
+        call, floats = self.recording.call, iter(self.recording.floats or ())
+        args = [next(floats) if type(arg) is float else arg for arg in call.args]
+        kwargs = {key: next(floats) if type(v) is float else v for key, v in call.kwargs.items()}
+        return self._encoded((tuple(args), kwargs), "it takes")
+
+    def _argument(self) -> Any:
+        value = self.trace.inputs[at := len(self.values)]
+        call, place = self.recording.call, self.tables.device(value.buffer.device)
+        self._define(value)
+        offset = call.offsets[at] if self.is_exact else None
+        return {
+            "tensor": [value.dtype.name, value.shape, value.strides, place, offset, call.firsts[at]]
+        }
+
+    def _state(self) -> tuple[list[int], list[Any]]:
+        """The tensors that follow the arguments, and the conditions on gradients."""
+        recording, trace, tables = self.recording, self.trace, self.tables
+        count, firsts, state = len(self.values), recording.call.firsts, []
+        notes = {"whole": True} if self.is_exact else {}
+        for at, tensor in enumerate(recording.captured, count):
+            value = trace.inputs[at]
+            if firsts[at] < count:
+                raise _refusal("it was given one of its own tensors as an argument")
+            now = tensor.dtype, tensor.shape, tensor.stride(), tensor.device
+            is_frozen = trace.hides_gradients and tensor.requires_grad != value.requires_grad
+            if firsts[at] == at and (is_frozen or now != (*value.window[:3], value.buffer.device)):
+                raise _Stale(f"a tensor of shape {value.shape}")
+            self._define(value)
+            state.append(tables.tensor(tensor, **notes))
+        used = {value.buffer for node in trace.nodes for value in node.inputs}
+        used.update(value.buffer for value in trace.outputs)
+        replaced, grads = dict(recording.grad_changes), []
+        inputs = iter(trace.inputs[count + len(state) :])
+        for at, had_one in recording.grad_owners:
+            value = next(inputs) if had_one else None
+            if value is not None and value.buffer not in used and at in replaced:
+                continue  # The function only clears it, so it need not be there.
+            if value is not None:
+                self._define(value)
+            grads.append([at, had_one])
+            if at >= count and (grad := (owner := recording.captured[at - count]).grad) is not None:
+                tables.tensor(owner, grad=tables.tensor(grad))
+        self.input_count = len(self.values)
+        return state, grads
+
+    def _formulas(self, formulas: list[NumberFormula]) -> list[Any]:
+        """Those that depend on arguments or on data. The rest are computed now."""
+        written = []
+        for formula in formulas:
+            position, function, operands, expected = formula
+            if not any(type(item) is Number and item.index in self.free for item in operands):
+                if not evaluate([formula], self.numbers):
+                    raise _Stale("a float that it uses")
+                continue
+            if function not in _FUNCTION_NAMES:
+                raise _refusal(f"it gives a float that changes to {function!r}")
+            number = None if position is None else self._free(position)
+            name = _FUNCTION_NAMES[function]
+            written.append([name, self._encoded(operands), number, self._encoded(expected)])
+        return written
+
+    def _scalar(self, value: Value, scalar: tuple[int, Any, Any]) -> Any:
+        arguments = zip(("s", "dtype", "device"), (Number(scalar[0]), *scalar[1:]), strict=True)
+        args = {name: self._encoded(argument) for name, argument in arguments}
+        return {"op": "scalar_tensor", "args": args, "results": [self._define(value)]}
+
+    def _node(self, node: Node) -> Any:
+        if is_function(node):
+            raise _refusal(f"the backward of {node.name} is Python code; trace it under no_grad()")
+        if type(node.op) is PythonCall:
+            op, given = node.op, dict(zip(("input", "flag"), node.args, strict=False))
+        elif node.is_built_in:
+            op = node.op.functional or node.op
+            given = dict(zip(op.signature.names, node.args, strict=True))
+        else:
+            raise _refusal(f"{node.name} is a custom op")
+        if node.fresh and not node.inputs:  # The process that loads it has defaults of its own.
+            made = {"dtype": node.fresh[0].dtype, "device": node.fresh[0].buffer.device}
+            given.update({key: made[key] for key in made if given.get(key, key) is None})
+        if not (given.get("dtype") or any(value.dtype.is_floating_point for value in node.inputs)):
+            self.needs_default_dtype |= any(value.dtype.is_floating_point for value in node.fresh)
+            self.needs_default_dtype |= bool(node.compute and node.compute[0].is_floating_point)
+        written = {"op": op.name, "args": {key: self._encoded(v) for key, v in given.items()}}
+        written["results"] = [self._define(value) for value in node.outputs]
+        if op is not node.op:
+            written["in_place"] = True
+        if node.grad:
+            written["grad"] = True
+        if node.guard is not None:
+            written["guard"] = self._encoded(node.guard.expected)
+        return written
