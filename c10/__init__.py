@@ -96,6 +96,7 @@ _ON_FIRST_USE = {
     "manual_seed": "c10.random:manual_seed",
     "nn": "c10.nn",
     "optim": "c10.optim",
+    "overrides": "c10.overrides",
     "poisson": "c10.distributions.counts:poisson",
     "printoptions": "c10.op.tensor._text:printoptions",
     "profiler": "c10.profiler",

@@ -13,9 +13,14 @@ from c10.guts.cpython cimport (
 from c10.guts.dtype cimport dtype_of, is_floating, itemsize
 from c10.guts.geometry cimport Geometry, int_tuple
 from c10.guts.hold cimport check_not_held
+from c10.guts.overriding cimport has_handler, is_mode_on, overrides, overrides_alone
 from c10.guts.size cimport new_size
 from c10.guts.tensor_impl cimport UNDEFINED, dim_of, load_geometry, sizes_of, version_of
 from c10.guts.type_id cimport UNDEFINED_ID, type_ids
+
+from types import FunctionType
+
+from c10.guts.overriding import Overridable, OverridableProperty, run_handlers
 
 cdef extern from "Python.h":
     object PyObject_GenericGetDict(object, void*)
@@ -55,8 +60,14 @@ def make_bare_tensor_empty() -> None:
     bare_tensor_is_empty = True
 
 
-def install(name: str, attribute) -> None:
-    """Give Tensor a named method or property."""
+def install(name: str, attribute, *, overridable: bool = True) -> None:
+    """Give Tensor a named method or property. If it is not private, see Note [Overrides]."""
+    if overridable and (name[0] != "_" or name.endswith("__")):
+        if type(attribute) is FunctionType or type(attribute) is type(install):
+            attribute = Overridable(attribute, name)
+            attribute.__module__ = "c10"
+        elif type(attribute) is property:
+            attribute = OverridableProperty(attribute, name)
     type_dict(<PyTypeObject*>Tensor)[name] = attribute
     PyType_Modified(Tensor)
 
@@ -83,11 +94,38 @@ cdef inline object as_factor(Tensor tensor, other):
 
 
 cdef inline object binary(int slot, Tensor tensor, other):
-    return call(slot, tensor, other) if is_operand(other) else NotImplemented
+    return call(slot, tensor, other) if is_operand(other) else offer(slot, tensor, other, other)
 
 
 cdef inline object reflected(int slot, Tensor tensor, other):
-    return call(slot, other, tensor) if is_operand(other) else NotImplemented
+    return call(slot, other, tensor) if is_operand(other) else offer(slot, other, tensor, other)
+
+
+cdef object offer(int slot, first, second, other):
+    """An operator on a value that is no operand. Python asks the value if its handler declines."""
+    if has_handler(<PyObject*>other):
+        try:
+            return call(slot, first, second)
+        except TypeError:
+            pass
+    return NotImplemented
+
+
+cdef inline bint is_handled(Tensor tensor) noexcept:
+    """Whether a method that only reads this tensor goes to a handler. See Note [Overrides]."""
+    return overrides_alone(<PyObject*>tensor) or is_mode_on()
+
+
+cdef object handled(str name, tuple args):
+    member = type_dict(<PyTypeObject*>Tensor)[name]
+    relevant = [*args, *args[1]] if len(args) > 1 and type(args[1]) in (tuple, list) else args
+    return run_handlers(member if callable(member) else member.__get__, relevant, args, {})
+
+
+cdef object unary(int slot, Tensor tensor):
+    if is_handled(tensor):
+        return handled(f"__{SLOT_NAMES[slot]}__", (tensor,))
+    return slots[slot](tensor)
 
 
 cdef class Tensor:
@@ -160,11 +198,15 @@ cdef class Tensor:
     @property
     def dtype(self):
         """The type of the elements."""
+        if is_handled(self):
+            return handled("dtype", (self,))
         return dtype_of(defined_impl(self, "dtype").dtype)
 
     @property
     def shape(self):
         """The size of each dimension."""
+        if is_handled(self):
+            return handled("shape", (self,))
         cdef Geometry geometry
         load_geometry(&geometry, defined_impl(self, "shape"))
         return new_size(geometry.sizes, geometry.dim)
@@ -172,7 +214,7 @@ cdef class Tensor:
     @property
     def ndim(self) -> int:
         """The number of dimensions."""
-        return dim_of(defined_impl(self, "ndim"))
+        return handled("ndim", (self,)) if is_handled(self) else dim_of(defined_impl(self, "ndim"))
 
     @property
     def _version(self) -> int:
@@ -180,6 +222,8 @@ cdef class Tensor:
 
     def size(self, dim=None):
         """The shape, or the size of one dimension."""
+        if is_handled(self):
+            return handled("size", (self,) if dim is None else (self, dim))
         cdef Geometry geometry
         load_geometry(&geometry, defined_impl(self, "size"))
         if dim is None:
@@ -196,10 +240,12 @@ cdef class Tensor:
 
     def dim(self) -> int:
         """The number of dimensions."""
-        return dim_of(defined_impl(self, "dim"))
+        return handled("dim", (self,)) if is_handled(self) else dim_of(defined_impl(self, "dim"))
 
     def numel(self) -> int:
         """The number of elements."""
+        if is_handled(self):
+            return handled("numel", (self,))
         return defined_impl(self, "numel").numel
 
     def storage_offset(self) -> int:
@@ -217,6 +263,8 @@ cdef class Tensor:
     # Slots
 
     def __len__(self):
+        if is_handled(self):
+            return handled("__len__", (self,))
         if not dim_of(defined_impl(self, "len")):
             raise TypeError("len: expected at least one dimension, got a 0-d tensor")
         return sizes_of(self.impl)[0]
@@ -242,19 +290,34 @@ cdef class Tensor:
     def __releasebuffer__(self, Py_buffer* buffer):
         release_buffer(buffer)
 
-    def __getitem__(self, key): return call(GETITEM, self, key)
-    def __setitem__(self, key, value): slots[SETITEM](self, key, value)
-    def __contains__(self, value): return call(CONTAINS, self, value)
-    def __iter__(self): return slots[ITER](self)
-    def __repr__(self): return slots[REPR](self)
+    def __getitem__(self, key):
+        if is_handled(self) or overrides(<PyObject*>key):
+            return handled("__getitem__", (self, key))
+        return call(GETITEM, self, key)
+
+    def __setitem__(self, key, value):
+        if is_handled(self) or overrides(<PyObject*>key) or overrides_alone(<PyObject*>value):
+            handled("__setitem__", (self, key, value))
+        else:
+            slots[SETITEM](self, key, value)
+
+    def __contains__(self, value):
+        if is_handled(self) or overrides_alone(<PyObject*>value):
+            return handled("__contains__", (self, value))
+        return call(CONTAINS, self, value)
+
+    def __iter__(self):
+        return iter(self.unbind(0)) if is_handled(self) and self.dim() else slots[ITER](self)
+
+    def __repr__(self): return unary(REPR, self)
     def __neg__(self): return slots[NEG](self)
     def __pos__(self): return slots[POS](self)
     def __abs__(self): return slots[ABS](self)
     def __invert__(self): return slots[INVERT](self)
-    def __bool__(self): return slots[BOOL](self)
-    def __int__(self): return slots[INT](self)
-    def __float__(self): return slots[FLOAT](self)
-    def __index__(self): return slots[INDEX](self)
+    def __bool__(self): return unary(BOOL, self)
+    def __int__(self): return unary(INT, self)
+    def __float__(self): return unary(FLOAT, self)
+    def __index__(self): return unary(INDEX, self)
 
     def __add__(self, other): return binary(ADD, self, other)
     def __radd__(self, other): return reflected(ADD, self, other)
@@ -408,10 +471,12 @@ cdef int finish_type() except -1:
     cls.tp_traverse, cls.tp_clear = traverse, clear
     set_dealloc(cls, dispose)
     cls.tp_name = "c10.Tensor"
-    install("__dict__", property(_attributes))
+    install("__dict__", property(_attributes), overridable=False)
+    for name in ("stride", "storage_offset", "element_size", "is_floating_point"):
+        install(name, getattr(Tensor, name))
     for slot, name in enumerate(BINARY):
-        install(f"__r{name}__", _reflected_method(slot))
-    install("__rdiv__", _reflected_method(TRUEDIV))
+        install(f"__r{name}__", _reflected_method(slot), overridable=False)
+    install("__rdiv__", _reflected_method(TRUEDIV), overridable=False)
     return 0
 
 

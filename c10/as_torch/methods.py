@@ -12,14 +12,6 @@ from c10.op.create.from_data import construct
 from c10.op.create.legacy import TensorType
 
 
-def _as_subclass(self: Tensor, cls: type[Any]) -> Any:
-    return Tensor.__new__(cls, self.view_as(self))
-
-
-def _make_subclass(cls: type[Any], data: Tensor, require_grad: bool = False) -> Any:
-    return Tensor.__new__(cls, data.detach()).requires_grad_(require_grad)
-
-
 def _apply_(self: Tensor, function: Callable[[Any], Any]) -> Tensor:
     values = [function(value) for value in self.flatten().tolist()]
     return self.copy_(c10.tensor(values, dtype=self.dtype).view(self.shape))
@@ -70,7 +62,5 @@ def extend_tensor() -> None:
     install("get_device", lambda self: -1 if self.device.index is None else self.device.index)
     install("_is_view", lambda self: self._base is not None)
     install("to_dense", lambda self: self)
-    install("as_subclass", _as_subclass)
-    install("_make_subclass", staticmethod(_make_subclass))
     install("apply_", _apply_)
     install("nextafter", nextafter)

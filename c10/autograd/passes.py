@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 from c10._tensor import Tensor, install
 from c10.autograd.engine import run_backward, seeds_for
+from c10.guts.overriding import Overridable
 from c10.op.table import ops
 
 TYPE_CHECKING = False
@@ -29,6 +30,7 @@ def _targets(inputs: OneOrMany, op: str) -> tuple[Tensor, ...]:
     return targets
 
 
+@Overridable
 def backward(
     tensors: OneOrMany,
     grad_tensors: Gradients = None,
@@ -61,6 +63,7 @@ def _batched(
     return [grad if grad is None else next(results) for grad in found]
 
 
+@Overridable
 def grad(
     outputs: OneOrMany,
     inputs: OneOrMany,

@@ -21,7 +21,7 @@ class _OnFirstUse:
     def __get__(self, instance: object, owner: type | None = None) -> object:
         method = getattr(import_module(f"{__name__}.{self.module}"), self.function)
         install(self.name, method)
-        return method.__get__(instance, owner)
+        return vars(Tensor)[self.name].__get__(instance, owner)
 
 
 def _read_first_array(value: object) -> object:

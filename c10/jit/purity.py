@@ -22,7 +22,7 @@ class Origin(Enum):
 
 _CORE = frozenset([
     "_tensor", "amp.autocast_mode", "autograd", "func", "guts", "interop.ndarray", "ir", "jit",
-    "lazy.compiling", "lazy.deferring", "linalg", "op", "return_types", "special",
+    "lazy.compiling", "lazy.deferring", "linalg", "op", "overrides", "return_types", "special",
 ])  # fmt: skip
 _MODELS = frozenset(["as_torch", "distributions", "nn", "optim", "random", "utils"])
 

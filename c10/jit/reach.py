@@ -40,6 +40,7 @@ from typing import Any
 
 from c10._tensor import Tensor
 from c10.guts.naming import borrowed
+from c10.guts.overriding import is_overrider
 from c10.jit import lookups
 from c10.jit.bytecode import Line
 from c10.jit.contents import ARRAY_CLASSES, PLAIN, note_contents, note_slots
@@ -404,6 +405,8 @@ class Reach:
     def _add_tensor(self, tensor: Tensor) -> None:
         if is_intercepted(tensor):
             raise Untraceable("it can reach a lazy or batched tensor, whose ops no mode sees")
+        if is_overrider(tensor):
+            raise Untraceable(f"it can reach a {type(tensor).__name__}, which overrides ops")
         self.snapshot.add_tensor(tensor)
         if Tensor.defined(tensor):
             self.tensors.setdefault(facts_of(tensor)[0], []).append(tensor)

@@ -4,7 +4,7 @@ cimport cython
 from cpython.float cimport PyFloat_AS_DOUBLE
 from cpython.long cimport PyLong_AsLongLongAndOverflow
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
-from cpython.object cimport Py_TYPE
+from cpython.object cimport Py_TYPE, PyObject
 from libc.stdint cimport uint64_t
 from libc.stdlib cimport qsort
 from libc.string cimport memcmp, memcpy
@@ -13,6 +13,7 @@ from c10.autograd.history cimport history_of
 from c10.autograd.node cimport LEAF, Node, has_history
 from c10.guts.dtype cimport default_float, itemsize
 from c10.guts.geometry cimport Span
+from c10.guts.overriding cimport has_handler, plain_subclass
 from c10.guts.tensor_impl cimport TensorImpl, dim_of, is_tracked, sizes_of, span_of, strides_of
 from c10.op.dispatch cimport kernel_epoch
 from c10.op.registry cimport BackendBase, backend_of, find_backend
@@ -90,6 +91,8 @@ cdef class ArgumentSpec:
         cdef int64_t* words = reserve(self, 2 + 2 * dim)
         if backend is None or backend.intercept_rank:
             self.is_usable = False  # It is undefined, or a mode would not see its ops.
+        if type(tensor) is not Tensor and Py_TYPE(tensor) != plain_subclass:
+            self.is_usable &= not has_handler(<PyObject*>tensor)
         words[0] = <size_t>Py_TYPE(tensor)
         words[1] = (
             <int64_t>impl.dense_id << 21 | (tensor.attributes != NULL) << 20 | impl.dtype << 12

@@ -192,6 +192,11 @@ class Tracer(OpTracer):
     def _on_unknown_event(self, *details: Any) -> None:
         raise Untraceable("it does something that is no op, and that the tracer does not know")
 
+    def _on_override(self, types: tuple[type, ...], mode: Any) -> None:
+        # The handler of any other object is Python like the rest, and calls ops on plain tensors.
+        if mode is not None or any(issubclass(kind, Tensor) for kind in types):
+            raise Untraceable("it uses a function mode, or a Tensor subclass that overrides ops")
+
     def _on_number(self, number: float, argument: float) -> None:
         if self.tape is not None and self.tape.owns(number):
             self.tape.offer(number, argument)  # type: ignore[arg-type]

@@ -107,6 +107,8 @@ from c10.nn.normalization import RMSNorm as RMSNorm
 from c10.nn.normalization import SyncBatchNorm as SyncBatchNorm
 from c10.nn.parameter import Buffer as Buffer
 from c10.nn.parameter import Parameter as Parameter
+from c10.nn.parameter import UninitializedBuffer as UninitializedBuffer
+from c10.nn.parameter import UninitializedParameter as UninitializedParameter
 from c10.nn.pooling import AdaptiveAvgPool1d as AdaptiveAvgPool1d
 from c10.nn.pooling import AdaptiveAvgPool2d as AdaptiveAvgPool2d
 from c10.nn.pooling import AdaptiveAvgPool3d as AdaptiveAvgPool3d

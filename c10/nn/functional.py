@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import c10
 from c10 import Tensor
+from c10.guts.overriding import Overridable
 from c10.nn.attention import multi_head_attention_forward as multi_head_attention_forward
 from c10.op.create.sampling import widest_float
 from c10.op.nn.loss import check_broadcasts_to, chosen_reduction, reduced
@@ -372,8 +373,12 @@ def upsample(
     return ops.interpolate(input, size, scale_factor, mode, align_corners)
 
 
-upsample_nearest = partial(upsample, mode="nearest")
-upsample_bilinear = partial(upsample, mode="bilinear", align_corners=True)
+def upsample_nearest(input: Tensor, size: Any = None, scale_factor: Any = None) -> Tensor:
+    return ops.interpolate(input, size, scale_factor, "nearest")
+
+
+def upsample_bilinear(input: Tensor, size: Any = None, scale_factor: Any = None) -> Tensor:
+    return ops.interpolate(input, size, scale_factor, "bilinear", True)
 
 
 def _with_indices(name: str) -> Callable[..., tuple[Tensor, Tensor]]:
@@ -395,3 +400,8 @@ adaptive_max_pool2d_with_indices = _with_indices("adaptive_max_pool2d")
 adaptive_max_pool3d_with_indices = _with_indices("adaptive_max_pool3d")
 fractional_max_pool2d_with_indices = _with_indices("fractional_max_pool2d")
 fractional_max_pool3d_with_indices = _with_indices("fractional_max_pool3d")
+
+# Keep this last. A `__torch_function__` gets each of these functions as one call, as it gets an op.
+for _name, _function in list(globals().items()):
+    if type(_function) is type(upsample) and _function.__module__.startswith("c10.nn."):
+        globals()[_name] = _function if _name.startswith("_") else Overridable(_function)

@@ -7,6 +7,7 @@ from typing import Any
 
 import c10
 from c10 import Tensor
+from c10.guts.overriding import Overridable
 from c10.op.create.sampling import widest_float
 from c10.op.elementwise.special import lower_tail_quantile
 
@@ -49,6 +50,7 @@ def _calculate_correct_fan(tensor: Tensor, mode: str) -> int:
     return _calculate_fan_in_and_fan_out(tensor)[mode.lower() == "fan_out"]
 
 
+@Overridable
 def constant_(tensor: Tensor, val: float) -> Tensor:
     with c10.no_grad():
         return tensor.fill_(val)
@@ -62,11 +64,13 @@ def ones_(tensor: Tensor) -> Tensor:
     return constant_(tensor, 1)
 
 
+@Overridable
 def uniform_(tensor: Tensor, a: float = 0.0, b: float = 1.0, generator: Any = None) -> Tensor:
     with c10.no_grad():
         return tensor.uniform_(a, b, generator=generator)
 
 
+@Overridable
 def normal_(tensor: Tensor, mean: float = 0.0, std: float = 1.0, generator: Any = None) -> Tensor:
     with c10.no_grad():
         return tensor.normal_(mean, std, generator=generator)
@@ -119,6 +123,7 @@ def xavier_normal_(tensor: Tensor, gain: float = 1.0, generator: Any = None) -> 
     return normal_(tensor, 0.0, _xavier_std(tensor, gain), generator)
 
 
+@Overridable
 def kaiming_uniform_(
     tensor: Tensor,
     a: float = 0,

@@ -73,7 +73,7 @@ class Module(Stateful):
 
     def __setattr__(self, name: str, value: Any) -> None:
         attributes = vars(self)
-        if isinstance(value, (Parameter, Buffer, Module)):
+        if isinstance(value, (Tensor, Module)) and isinstance(value, (Module, Parameter, Buffer)):
             self.__adopt(name, value)
         elif name in attributes.get("_parameters", ()):
             self.register_parameter(name, value)

@@ -10,7 +10,7 @@ import c10
 from c10 import Tensor
 from c10.nn.hooks import Hook, Hooks, RemovableHandle, add_hook
 from c10.nn.members import Members
-from c10.nn.parameter import Parameter
+from c10.nn.parameter import Parameter, is_lazy
 
 _EXTRA = "_extra_state"
 
@@ -78,7 +78,7 @@ class Stateful:
 
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
         for name, tensor in self.__saved_tensors().items():
-            destination[prefix + name] = tensor if keep_vars else tensor.detach()
+            destination[prefix + name] = tensor if keep_vars or is_lazy(tensor) else tensor.detach()
         if get_extra_state := getattr(type(self), "get_extra_state", None):
             destination[prefix + _EXTRA] = get_extra_state(self)
 
@@ -155,6 +155,8 @@ class Stateful:
             if (key := prefix + name) not in state_dict:
                 continue
             saved = state_dict[key]
+            if is_lazy(tensor) and is_lazy(saved):
+                continue
             if isinstance(saved, Tensor) and not tensor.dim() and saved.shape == (1,):
                 saved = saved[0]  # PyTorch once had no 0-d tensors
             if not isinstance(saved, Tensor):

@@ -8,11 +8,13 @@ cimport c10.guts.inlining  # no-cython-lint
 from c10._tensor cimport defined_impl
 from c10.guts.dtype cimport DTYPES
 from c10.guts.hold cimport Hold, add_to_hold, close_hold, open_hold
-from c10.guts.cpython cimport items_of
+from c10.guts.cpython cimport items_of, type_of
+from c10.guts.overriding cimport call_handlers, is_mode_on, is_overridden, overrides, plain_subclass
 from c10.guts.tensor_impl cimport TensorImpl
 from c10.guts.type_id cimport strided_ids, type_ids
 from c10.op.binding cimport (
-    MAX_PARAMETERS, TAKES_FACTORY_KEYWORDS, TAKES_OUT, Bound, ParameterKind, are_ready, unbind,
+    MAX_PARAMETERS, TAKES_FACTORY_KEYWORDS, TAKES_OUT, Bound, ParameterKind, are_ready,
+    is_ready_for, unbind,
 )
 from c10.op.registry cimport (
     BackendBase, backend_of, backends, find_backend, is_intercepted, off_fast_path,
@@ -360,6 +362,8 @@ cdef object call_op(Op op, PyObject** args, size_t flagged_count, PyObject* keyw
                 completed[i] = args[i] if i < count else defaults[i]
             args = completed
         return finish_call(op, args, NULL)
+    if is_overridden(args, count, keywords):
+        return call_overridden(op, args, count, keywords)
     if keywords == NULL and op.front is not None and op.front_signature.matches(args, count):
         if count == op.front_signature.positional and not op.front_signature.variadic:
             return forward(op, op.front_signature.call(op.front, args), args[0], NULL)
@@ -367,8 +371,26 @@ cdef object call_op(Op op, PyObject** args, size_t flagged_count, PyObject* keyw
 
 
 cdef inline bint need_no_binding(Op op, PyObject** args, Py_ssize_t count) noexcept:
+    """Whether the values need no converting, and the call goes to no handler."""
     cdef PyObject* signature = <PyObject*>op.signature  # borrowed, to spare the refcounting
-    return are_ready(<Signature>signature, args, count)
+    cdef PyTypeObject* usual
+    cdef Py_ssize_t i
+    for i in range(count):
+        usual = (<Signature>signature).usual[i]
+        if type_of(args[i]) == usual or (
+            type_of(args[i]) == plain_subclass and usual == <PyTypeObject*>Tensor
+        ):
+            continue
+        if overrides(args[i]) or not is_ready_for(<Signature>signature, i, args[i]):
+            return False
+    return not is_mode_on()
+
+
+cdef object call_overridden(Op op, PyObject** args, Py_ssize_t count, PyObject* keywords):
+    """See Note [Overrides]. What an op such as `tensor` takes as `data` is only read."""
+    names = () if op.signature is None else op.signature.names
+    relevant = names.index("data") if "data" in names else count
+    return call_handlers(op, args, count, keywords, relevant)
 
 
 cdef object bind_and_call(Op op, PyObject** args, Py_ssize_t count, PyObject* keywords):

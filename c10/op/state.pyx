@@ -2,6 +2,8 @@
 
 from cpython.ref cimport Py_DECREF, Py_INCREF
 
+from c10.guts import overriding
+
 cdef extern from *:
     """
     static _Thread_local struct { void* words[4]; } c10_thread_state;
@@ -82,6 +84,9 @@ def announce(event: str, *details) -> None:
     if open_modes:
         for mode in active_modes():
             mode.notice(event, *details)
+
+
+overriding.listener = announce
 
 
 def autocast_settings():

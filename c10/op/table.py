@@ -101,6 +101,8 @@ def offer_deferred() -> None:
     _waiting.extend(DEFERRED)
     for name, module in deferred_names(METHOD).items():
         install(name, _DeferredMethod(name, module))
+    for name in ("__torch_function__", "as_subclass", "_make_subclass"):
+        install(name, _DeferredMethod(name, "c10.op.tensor._subclassing"))
     for name, module in deferred_names(IN_TABLE).items():
         setattr(_Table, name, _DeferredOp(name, module))
 

@@ -76,6 +76,32 @@ def test_initialising_a_lazy_layer_too_early_is_not_lost_silently():
         layer = layer.double()
         for same in copy.deepcopy(layer), pickle.loads(pickle.dumps(layer)):
             assert len(same(x)) == 2
-        c10.nn.init.zeros_(layer.weight)
         with pytest.raises(ValueError, match="after its first call"):
-            layer(x)
+            c10.nn.init.zeros_(layer.weight)
+        optimizer = c10.optim.SGD(layer.parameters(), 0.1)
+        layer(x).sum().backward()
+        optimizer.step()
+        assert type(layer) in (nn.Linear, nn.BatchNorm1d) and type(layer.bias) is nn.Parameter
+        assert layer.bias.dtype is c10.float64 and not layer._forward_pre_hooks
+
+
+def test_a_lazy_module_of_ones_own():
+    class Scale(nn.lazy.LazyModuleMixin, nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.weight, self.seen = nn.UninitializedParameter(), nn.UninitializedBuffer()
+
+        def initialize_parameters(self, x):
+            for tensor in filter(nn.parameter.is_lazy, (self.weight, self.seen)):
+                tensor.materialize(x.shape)
+                nn.init.constant_(tensor, 2)
+
+        def forward(self, x):
+            return x * self.weight
+
+    first, second = Scale(), Scale()
+    traced = c10.jit.trace(first)
+    assert [traced(c10.ones(2)).tolist() for _ in range(4)] == [[2, 2]] * 4
+    assert traced.stats["hits"] > 0
+    second.load_state_dict(first.state_dict())
+    assert second.seen.tolist() == [2, 2] and not second.has_uninitialized_params()
