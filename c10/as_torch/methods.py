@@ -31,14 +31,13 @@ def nextafter(input: Tensor, other: Tensor) -> Tensor:
 
 def _allow_factor_first(name: str, operands: int, keyword: str) -> None:
     """Accept the deprecated `t.add_(0.1, u)` for `t.add_(u, alpha=0.1)`, as old optimisers need."""
-    op = getattr(Tensor, name)
 
-    def method(*args: Any, **kwargs: Any) -> Tensor:
-        if len(args) == operands + 1:
-            return op(args[0], *args[2:], **{keyword: args[1]}, **kwargs)
-        return op(*args, **kwargs)
+    def older_form(op: Any, first: Any, factor: Any, *rest: Any, **kwargs: Any) -> Tensor:
+        if len(rest) != operands - 1:
+            raise TypeError(f"{op.name}: expected {operands} operands, got {len(rest) + 2}")
+        return op(first, *rest, **{keyword: factor}, **kwargs)
 
-    install(name, method)
+    getattr(Tensor, name).older_form = older_form
 
 
 def _on_host(dtype: c10.dtype, *args: Any, device: Any = None) -> Tensor:
@@ -50,11 +49,10 @@ def extend_tensor() -> None:
     make_bare_tensor_empty()
     fill_slot("new", lambda *args, **kwargs: _on_host(c10.get_default_dtype(), *args, **kwargs))
     TensorType.__call__ = lambda cls, *args, **kwargs: _on_host(cls.dtype, *args, **kwargs)  # type: ignore[method-assign, assignment]
-    for suffix in "", "_":
-        for name in "add", "sub":
-            _allow_factor_first(name + suffix, 2, "alpha")
-        for name in "addcmul", "addcdiv":
-            _allow_factor_first(name + suffix, 3, "value")
+    for name in "add", "sub":
+        _allow_factor_first(name, 2, "alpha")
+    for name in "addcmul", "addcdiv":
+        _allow_factor_first(name, 3, "value")
     for name in "is_mps", "is_xpu", "is_xla", "is_mkldnn", "is_sparse_csr":
         install(name, False)
     for name in "is_shared", "is_conj", "is_neg":

@@ -14,6 +14,7 @@ from typing import Any
 import c10
 from c10.as_torch.builtin_types import rename, set_mutable
 from c10.guts.naming import borrowed
+from c10.guts.overriding import Overridable
 from c10.op.dispatch import Op
 
 # For each package, its modules with a pattern for the classes that each defines. The first match
@@ -79,8 +80,8 @@ def rename_contents(path: str) -> None:
     source = import_module("c10" + path.removeprefix("torch"))
     if path in _FUNCTIONS:
         for name, value in vars(source).items():
-            is_ours = isinstance(value, FunctionType | Op) and value.__module__ == source.__name__
-            if is_ours and name == value.__name__:
+            is_function = isinstance(value, FunctionType | Op | Overridable)
+            if is_function and value.__module__ == source.__name__ and name == value.__name__:
                 move(value, path)
     else:
         homes = [entry.split("=") for entry in _HOMES[path].split()]

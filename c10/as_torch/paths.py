@@ -28,7 +28,7 @@ def _each(parent: str, children: str, *sources: str) -> dict[str, tuple[str, ...
     return {f"{parent}.{child}": sources for child in children.split()}
 
 
-_NN = (".layers", "c10.nn", "c10.nn.module")
+_NN = (".layers", "c10.nn", "c10.nn.module", "c10.nn.parameter", "c10.nn.lazy")
 _DATA = (".loading", "c10.utils.data", "c10.utils.data.collate", "c10.utils.data.worker")
 _DISTRIBUTIONS = ("c10.distributions", "c10.distributions.distribution")
 
@@ -50,7 +50,7 @@ SOURCES: dict[str, tuple[str, ...]] = {
     **_each("torch", "profiler profiler.profiler autograd.profiler", ".profiling"),
     **_each("torch", "hub utils.model_zoo", ".hub"),
     **_each("torch", "futures", ".futures"),
-    **_each("torch", "_C", ".internals:extension", ".transforms:extension"),
+    **_each("torch", "_C", ".internals:extension", ".transforms:extension", "c10.overrides"),
     **_each("torch", "_C._nn", ".internals:extension_nn", "c10.nn.functional"),
     **_each("torch", "_utils", ".internals:private_tools"),
     **_each("torch", "__config__", ".internals:configuration"),
@@ -158,7 +158,6 @@ SOURCES: dict[str, tuple[str, ...]] = {
     **_each("torch.utils.data._utils", "collate pin_memory worker", *_DATA),
     **_each("torch.utils.data", "dataloader dataset distributed sampler", *_DATA),
     "torch.utils.checkpoint": (".layers",),
-    "torch.utils._pytree": (".pytree",),
     "torch.utils.hooks": ("c10.nn.hooks",),
     "torch.utils.dlpack": ("c10",),
     "torch.utils.tensorboard": (".tensorboard",),

@@ -8,7 +8,7 @@ cimport c10.guts.inlining  # no-cython-lint
 from c10._tensor cimport defined_impl
 from c10.guts.dtype cimport DTYPES
 from c10.guts.hold cimport Hold, add_to_hold, close_hold, open_hold
-from c10.guts.cpython cimport items_of, type_of
+from c10.guts.cpython cimport items_of, type_of, vectorcall
 from c10.guts.overriding cimport call_handlers, is_mode_on, is_overridden, overrides, plain_subclass
 from c10.guts.tensor_impl cimport TensorImpl
 from c10.guts.type_id cimport strided_ids, type_ids
@@ -51,6 +51,7 @@ cdef class Op:
     """An operation, declared once. docs/declaring-ops.md describes the keywords."""
 
     compiled_kernel_type = ()  # the class of the family's Cython kernels, if it has one
+    older_form = None  # `older_form(op, *args, **kwargs)` takes calls with too many arguments
 
     def __cinit__(self, *args, **kwargs):
         self.vectorcall, self.most = <void*>call_op, -1
@@ -409,6 +410,8 @@ cdef object bind_and_call(Op op, PyObject** args, Py_ssize_t count, PyObject* ke
         own_parameters |= is_only_out(<tuple>keywords) and are_ready(signature, args, count)
     if not own_parameters:
         signature = declared.front_signature
+    if count > signature.positional and not signature.variadic and declared.older_form is not None:
+        return call_older_form(op, declared.older_form, args, count, keywords)
     if op.forms & OUT:
         extra |= TAKES_OUT
     if op.forms & FACTORY:
@@ -425,6 +428,10 @@ cdef object bind_and_call(Op op, PyObject** args, Py_ssize_t count, PyObject* ke
     finally:
         unbind(&bound)
     return result.requires_grad_() if bound.requires_grad else result
+
+
+cdef object call_older_form(Op op, form, PyObject** args, Py_ssize_t count, PyObject* keywords):
+    return vectorcall(MethodType(form, op), args, count, keywords)
 
 
 cdef inline bint is_only_out(tuple keywords) noexcept:
