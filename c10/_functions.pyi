@@ -77,6 +77,7 @@ from c10.nn.top_level import native_layer_norm as native_layer_norm
 from c10 import nn as nn
 from c10.nn.top_level import norm_except_dim as norm_except_dim
 from c10 import optim as optim
+from c10 import overrides as overrides
 from c10.op.shape._copies import permute_copy as permute_copy
 from c10.distributions.counts import poisson as poisson
 from c10.nn.top_level import poisson_nll_loss as poisson_nll_loss

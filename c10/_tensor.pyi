@@ -80,6 +80,7 @@ class Tensor:
     def as_strided(self, size: _Index | _Sequence[_Index], stride: _Index | _Sequence[_Index], storage_offset: _Index | None = ...) -> Tensor: "A view of the tensor's storage with any sizes, strides and offset that stay inside it."
     def as_strided_(self, size: _Index | _Sequence[_Index], stride: _Index | _Sequence[_Index], storage_offset: _Index | None = ...) -> Tensor: '`as_strided`, in place.'
     def as_strided_scatter(self, src: Tensor, size: _Index | _Sequence[_Index], stride: _Index | _Sequence[_Index], storage_offset: _Index | None = ...) -> Tensor: 'A copy with `src` in place of what `as_strided` gives of a contiguous copy.'
+    def as_subclass(self, cls: _Any) -> _Any: ...
     def asin(self) -> Tensor: 'The inverse sine of each element.'
     def asin_(self) -> Tensor: '`asin`, in place.'
     def asinh(self) -> Tensor: 'The inverse hyperbolic sine of each element.'
