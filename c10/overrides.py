@@ -136,7 +136,7 @@ def get_default_nowrap_functions() -> frozenset[Function]:
 def get_overridable_functions() -> dict[Any, list[Function]]:
     """What handlers can be given as `func`, by the module or class that holds it."""
     found: dict[Any, list[Function]] = {}
-    for name, owner, func in _overridable():
+    for _, owner, func in _overridable():
         found.setdefault(owner, []).append(func)
     return found
 
