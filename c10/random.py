@@ -5,6 +5,7 @@ from contextlib import contextmanager
 
 from c10._tensor import Tensor
 from c10.op.random import Generator, default_generator
+from c10.op.random import set_default_algorithm as set_default_algorithm
 
 
 def manual_seed(seed: int) -> Generator:

@@ -7,6 +7,7 @@ from c10.as_torch.finder import Facade, Finder
 from c10.as_torch.methods import extend_tensor
 from c10.as_torch.missing import explain_uncaught_errors
 from c10.as_torch.naming import rename_core
+from c10.op.random import set_default_algorithm
 
 __all__ = ["install"]
 
@@ -23,6 +24,7 @@ def install() -> None:
         rename_core()
         extend_tensor()
         explain_uncaught_errors()
+        set_default_algorithm("mt19937")
         sys.meta_path.insert(0, Finder())
         # A child that multiprocessing spawns inherits sys.path, but not the finder.
         sys.path.insert(1, _SHIM_FOLDER)

@@ -8,9 +8,10 @@ import c10
 from c10 import Tensor
 from c10.distributions import constraints
 from c10.distributions.discrete import ProbsOrLogits
-from c10.distributions.distribution import Distribution, Shape, broadcast_all
+from c10.distributions.distribution import Distribution, Shape, broadcast_all, unit_waits
 from c10.distributions.location_scale import EULER, Value
 from c10.op.create.sampling import widest_float
+from c10.op.random import follows_pytorch
 from c10.op.reduce.scaling import widened
 from c10.op.table import ops
 
@@ -57,7 +58,7 @@ class Kumaraswamy(Distribution):
 
     def rsample(self, sample_shape: Shape = ()) -> Tensor:
         like, limits = self.concentration1, c10.finfo(self.concentration1.dtype)
-        waits = widened(like).new_empty(self._extended_shape(sample_shape)).exponential_()
+        waits = unit_waits(widened(like), self._extended_shape(sample_shape))
         return self.__quantile(-waits).to(like.dtype).clamp(limits.tiny, 1 - limits.eps / 2)
 
     def icdf(self, value: Tensor) -> Tensor:
@@ -201,9 +202,14 @@ class VonMises(Distribution):
         width = (floor / (floor + 2 * k)).sqrt()
         angles = c10.zeros_like(k).masked_fill(~(k >= 0), math.nan)
         pending = (k >= 0) & (k < math.inf)
+        in_order, valid = follows_pytorch(None, k.device), pending
         while not pending.is_meta and pending.any():
-            half = (width * c10.empty_like(k).cauchy_()).atan()
+            if in_order:  # PyTorch keeps the last proposal that was accepted, and not the first.
+                turn, height, side = k.new_empty(3, *k.shape).uniform_()
+                half = (width * (turn * (math.pi / 2)).tan()).atan().copysign(side - 0.5)
+            else:
+                half, height = (width * c10.empty_like(k).cauchy_()).atan(), c10.rand_like(k)
             c = floor + 2 * k * half.sin().square()
-            accepted = pending & (c10.rand_like(k) <= c * (1 - c).exp())
+            accepted = (valid if in_order else pending) & (height <= c * (1 - c).exp())
             angles, pending = c10.where(accepted, 2 * half, angles), pending & ~accepted
         return ((angles + self.loc + math.pi) % (2 * math.pi) - math.pi).to(self.loc.dtype)

@@ -16,10 +16,11 @@ from c10.distributions.discrete import (
     log_chances,
     log_probs,
 )
-from c10.distributions.distribution import Distribution, Shape, broadcast_all
+from c10.distributions.distribution import Distribution, Shape, broadcast_all, unit_waits
 from c10.distributions.location_scale import Value
 from c10.distributions.log_space import expectation, gamma_log_density, multinomial_log_prob
-from c10.op.create.sampling import widest_float
+from c10.op.create.sampling import draw_each, widest_float
+from c10.op.random import follows_pytorch
 from c10.op.reduce.scaling import widened
 from c10.op.table import ops
 
@@ -54,7 +55,10 @@ def binomial(count: Tensor, prob: Tensor, generator: Any = None) -> Tensor:
     """The successes in `count` trials, each of which succeeds with probability `prob`."""
     if not (count.is_floating_point() and count.dtype is prob.dtype):
         raise ValueError(f"binomial: expected one float dtype, got {count.dtype} and {prob.dtype}")
-    return _binomial(*c10.broadcast_tensors(count, prob), generator).to(count.dtype)
+    count, prob = c10.broadcast_tensors(count, prob)
+    if follows_pytorch(generator, count.device):
+        return draw_each("binomial", count, prob, generator).to(count.dtype)
+    return _binomial(count, prob, generator).to(count.dtype)
 
 
 def _multinomial(trials: Tensor, weights: Tensor) -> Tensor:
@@ -100,6 +104,8 @@ def poisson(input: Tensor, generator: Any = None) -> Tensor:
     rate = _widest(input)
     if not (input.is_floating_point() and ((rate >= 0) & (rate < math.inf)).all()):
         raise RuntimeError(f"poisson: expected finite floating rates of 0 or more, got {input}")
+    if follows_pytorch(generator, rate.device):
+        return draw_each("poisson", rate, None, generator).to(input.dtype)
     counts, few = c10.empty_like(rate), rate < 10
     for chosen, draw in (few, _few_events), (~few, _many_events):
         if chosen.any():
@@ -201,7 +207,10 @@ class Binomial(_Trials):
     def sample(self, sample_shape: Shape = ()) -> Tensor:
         trials = self.total_count.expand(self._extended_shape(sample_shape))
         given = _widest(self._param)
-        return _binomial(trials, given.sigmoid() if self._is_logits else given).type_as(trials)
+        p = given.sigmoid() if self._is_logits else given
+        if follows_pytorch(None, p.device):
+            return draw_each("binomial", trials, p.expand(trials.shape)).type_as(trials)
+        return _binomial(trials, p).type_as(trials)
 
     def log_prob(self, value: Tensor) -> Tensor:
         self._validate_sample(value)
@@ -273,7 +282,7 @@ class Geometric(_Trials):
 
     def sample(self, sample_shape: Shape = ()) -> Tensor:
         log_failure = log_chances(self)[1].detach()
-        waits = log_failure.new_empty(self._extended_shape(sample_shape)).exponential_()
+        waits = unit_waits(log_failure, self._extended_shape(sample_shape))
         return (waits / -log_failure).floor().to(self._param.dtype)
 
     def log_prob(self, value: Tensor) -> Tensor:
@@ -313,7 +322,8 @@ class Multinomial(OverDiscrete):
 
     def sample(self, sample_shape: Shape = ()) -> Tensor:
         shape, probs = self._extended_shape(sample_shape), self.probs
-        if not 0 < self.total_count < _MANY_TRIALS * shape[-1]:
+        most = math.inf if follows_pytorch(None, probs.device) else _MANY_TRIALS * shape[-1]
+        if not 0 < self.total_count < most:
             weights = _widest(probs)
             return _multinomial(weights.new_full(shape[:-1], self.total_count), weights).type_as(
                 probs

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 import c10
 from c10 import Size, Tensor
 from c10.distributions.constraints import Constraint
+from c10.op.random import follows_pytorch
 from c10.op.transforms import readable
 
 Shape = Sequence[int]
@@ -29,6 +30,14 @@ def broadcast_all(*values: Tensor | float) -> tuple[Tensor, ...]:
 
 def sum_rightmost(value: Tensor, dims: int) -> Tensor:
     return value.sum(tuple(range(-dims, 0))) if dims else value
+
+
+def unit_waits(like: Tensor, shape: Shape) -> Tensor:
+    """Exponential samples of rate 1, for a sampler that in PyTorch takes them as -log(uniform)."""
+    room = like.new_empty(shape)
+    if follows_pytorch(None, room.device):
+        return -room.uniform_(c10.finfo(room.dtype).tiny, 1).log()
+    return room.exponential_()
 
 
 class Distribution:

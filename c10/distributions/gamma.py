@@ -15,6 +15,7 @@ from c10.distributions.log_space import digamma_less_log, gamma_log_density, log
 from c10.op.create.sampling import widest_float
 from c10.op.elementwise.incomplete_gamma import log_quantile_slope
 from c10.op.elementwise.special import LOG_ROOT_TWO_PI
+from c10.op.random import follows_pytorch
 from c10.op.reduce.scaling import widened
 from c10.op.table import ops
 
@@ -176,10 +177,11 @@ class StudentT(Distribution):
         return finite.masked_fill(self.df <= 2, math.inf).masked_fill(self.df <= 1, math.nan)
 
     def rsample(self, sample_shape: Shape = ()) -> Tensor:
-        half = self.df / 2
-        log_precision = log_gamma_samples(half, self._extended_shape(sample_shape))
-        spread = (log_precision / -2).exp() * half.sqrt()
-        return self.loc + self.scale * (c10.randn_like(spread) * spread).to(half.dtype)
+        half, shape = self.df / 2, self._extended_shape(sample_shape)
+        noise = half.new_empty(shape).normal_() if follows_pytorch(None, half.device) else None
+        spread = (log_gamma_samples(half, shape) / -2).exp() * half.sqrt()
+        noise = c10.randn_like(spread) if noise is None else noise
+        return self.loc + self.scale * (noise * spread).to(half.dtype)
 
     def __log_normaliser(self) -> Tensor:
         half = widened(self.df) / 2

@@ -12,6 +12,7 @@ from c10.distributions import constraints
 from c10.distributions.distribution import Distribution, Shape, broadcast_all
 from c10.distributions.log_space import log1p_square
 from c10.op.elementwise.special import LOG_ROOT_TWO_PI
+from c10.op.random import follows_pytorch
 from c10.op.reduce.scaling import widened
 from c10.op.table import ops
 
@@ -38,7 +39,13 @@ class _LocationScale(Distribution):
         # A 16-bit uniform number is too coarse to reach the tails.
         uniform = self.loc.new_empty(shape, dtype=c10.promote_types(self.loc.dtype, c10.float32))
         margin = c10.finfo(uniform.dtype).eps
+        if follows_pytorch(None, uniform.device):
+            return self._z_as_pytorch(uniform, margin)
         return self._z_icdf(uniform.uniform_(margin, 1 - margin))
+
+    def _z_as_pytorch(self, room: Tensor, margin: float) -> Tensor:
+        """Samples from the same words and formula as PyTorch's, which may be drawn into `room`."""
+        return self._z_icdf((room.uniform_() * (1 - margin)).clamp(min=margin**2))
 
     def _z_upper_tail(self, z: Tensor) -> Tensor:
         return self._z_cdf(-z)
@@ -117,6 +124,10 @@ class Laplace(_LocationScale):
 
     _z_variance, _z_entropy = 2.0, 1 + math.log(2)
 
+    def _z_as_pytorch(self, room: Tensor, margin: float) -> Tensor:
+        signed = room.uniform_(margin - 1, 1)
+        return (-signed.abs()).log1p().copysign(signed)
+
     def _z_log_prob(self, z: Tensor) -> Tensor:
         return -z.abs() - math.log(2)
 
@@ -133,6 +144,9 @@ class Cauchy(_LocationScale):
     """The heavy-tailed distribution with median `loc` and no mean."""
 
     _z_mean, _z_variance, _z_entropy = math.nan, math.inf, math.log(4 * math.pi)
+
+    def _z_as_pytorch(self, room: Tensor, margin: float) -> Tensor:
+        return room.cauchy_()
 
     def _z_log_prob(self, z: Tensor) -> Tensor:
         return -log1p_square(z) - math.log(math.pi)

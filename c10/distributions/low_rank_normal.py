@@ -7,6 +7,7 @@ from c10 import Tensor
 from c10.distributions import constraints
 from c10.distributions.distribution import Distribution, Shape
 from c10.distributions.multivariate_normal import MultivariateNormal
+from c10.op.random import follows_pytorch
 
 
 class LowRankMultivariateNormal(Distribution):
@@ -83,8 +84,10 @@ class LowRankMultivariateNormal(Distribution):
         return (offsets.square() / self._diagonal).sum(-1) - explained
 
     def rsample(self, sample_shape: Shape = ()) -> Tensor:
-        own = self.loc.new_empty(self._extended_shape(sample_shape)).normal_()
-        shared = own.new_empty((*own.shape[:-1], 1, self._factor.shape[-1])).normal_()
+        own = self.loc.new_empty(self._extended_shape(sample_shape))
+        shared = own.new_empty((*own.shape[:-1], 1, self._factor.shape[-1]))
+        for noise in (shared, own) if follows_pytorch(None, own.device) else (own, shared):
+            noise.normal_()
         return self.loc + (shared @ self._factor.mT).squeeze(-2) + own * self._diagonal.sqrt()
 
     log_prob, entropy = MultivariateNormal.log_prob, MultivariateNormal.entropy

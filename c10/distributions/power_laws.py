@@ -12,6 +12,7 @@ from c10.distributions.distribution import Distribution, Shape, broadcast_all
 from c10.distributions.gamma import Beta, Exponential, Gamma, log_gamma_samples
 from c10.distributions.location_scale import Value
 from c10.distributions.transforms import AffineTransform, ExpTransform, PowerTransform
+from c10.op.random import follows_pytorch
 from c10.op.reduce.scaling import widened
 
 
@@ -96,7 +97,10 @@ class GeneralizedPareto(Distribution):
         return self.loc + self.scale * c10.where(is_small, wait * (1 + near / 2 + near**2 / 6), far)
 
     def rsample(self, sample_shape: Shape = ()) -> Tensor:
-        return self.__after(self.loc.new_empty(self._extended_shape(sample_shape)).exponential_())
+        room = self.loc.new_empty(self._extended_shape(sample_shape))
+        if follows_pytorch(None, room.device):
+            return self.icdf(room.uniform_())
+        return self.__after(room.exponential_())
 
     def icdf(self, value: Tensor) -> Tensor:
         return self.__after(-(-value).log1p())

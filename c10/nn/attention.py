@@ -8,6 +8,7 @@ from typing import Any
 import c10
 from c10 import Tensor
 from c10.op.nn.attention import attention_weights
+from c10.op.random import follows_pytorch
 from c10.op.table import ops
 
 
@@ -136,5 +137,9 @@ def multi_head_attention_forward(
         attention = attention if dims == 3 else attention.squeeze(0)
     else:
         mixed = ops.scaled_dot_product_attention(q, k, v, mask, dropout_p, is_causal)
+    if training and batch_first and dims == 3 and follows_pytorch(None, q.device):
+        # PyTorch's result has the sequence first in memory, which a later dropout's mask follows.
+        mixed = mixed.permute(2, 0, 1, 3).flatten(2)
+        return ops.linear(mixed, out_proj_weight, out_proj_bias).transpose(0, 1), attention
     mixed = mixed.permute((2, 0, 1, 3) if sequence_first else (0, 2, 1, 3)).reshape(query.shape)
     return ops.linear(mixed, out_proj_weight, out_proj_bias), attention

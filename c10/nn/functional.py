@@ -14,6 +14,7 @@ from c10.guts.overriding import Overridable
 from c10.nn.attention import multi_head_attention_forward as multi_head_attention_forward
 from c10.op.create.sampling import widest_float
 from c10.op.nn.loss import check_broadcasts_to, chosen_reduction, reduced
+from c10.op.random import follows_pytorch
 from c10.op.reduce.scaling import widened
 from c10.op.table import NN, exported, on_first_use, ops
 
@@ -45,7 +46,7 @@ def gumbel_softmax(
 ) -> Tensor:
     """A relaxed sample of a categorical. With `hard` it is one-hot, with the relaxed gradient."""
     wide = widened(logits)  # In 16 bits the noise would tie, and the first category would win.
-    noisy = (wide - c10.empty_like(wide).exponential_().log()) / tau
+    noisy = (wide - wide.new_empty(wide.shape).exponential_().log()) / tau
     soft = noisy.softmax(dim).to(logits.dtype)
     if not hard:
         return soft
@@ -55,7 +56,11 @@ def gumbel_softmax(
 
 def _alpha_drop(input: Tensor, shape: Any, p: float, inplace: bool) -> Tensor:
     least = -1.7580993408473766
-    dropped = input.new_empty(shape).bernoulli_(p).bool()
+    if follows_pytorch(None, input.device):
+        room = c10.empty_like(input) if shape == input.shape else input.new_empty(shape)
+        dropped = room.bernoulli_(1 - p) == 0
+    else:
+        dropped = input.new_empty(shape).bernoulli_(p).bool()
     result = (input.masked_fill(dropped, least) - least * p) * (
         (1 - p) * (1 + p * least**2)
     ) ** -0.5

@@ -10,8 +10,10 @@ from c10 import Tensor
 from c10.guts.overriding import Overridable
 from c10.op.create.sampling import widest_float
 from c10.op.elementwise.special import lower_tail_quantile
+from c10.op.random import follows_pytorch
 
 _TAIL = 3  # in standard deviations: beyond it, erf is too near 1 to tell the quantiles apart
+_MOST_PROPOSALS = 1000
 
 _GAINS = {
     **dict.fromkeys(["linear", "sigmoid", "conv1d", "conv2d", "conv3d"], 1.0),
@@ -76,6 +78,27 @@ def normal_(tensor: Tensor, mean: float = 0.0, std: float = 1.0, generator: Any 
         return tensor.normal_(mean, std, generator=generator)
 
 
+def _by_rejection(
+    like: Tensor, mean: float, std: float, a: float, b: float, is_wide: bool, generator: Any
+) -> Tensor:
+    """A truncated normal as PyTorch draws it: from normal proposals, or else from uniform ones."""
+    least, most = like.new_tensor([a, b]).tolist()
+    peak = ((max(a, min(mean, b)) - mean) / std) ** 2
+    result, pending = like, None
+    while pending is None or pending.any():
+        if is_wide:
+            proposal = c10.empty_like(like).normal_(mean, std, generator=generator)
+            rejected = (proposal < least) | (proposal > most)
+        else:
+            proposal = c10.empty_like(like).uniform_(a, b, generator=generator)
+            height = c10.empty_like(like).uniform_(generator=generator)
+            z = (proposal.double().clamp(a, b) - mean) / std
+            rejected = height.log() > (peak - z.square()) / 2
+        result = proposal if pending is None else c10.where(pending, proposal, result)
+        pending = rejected if pending is None else pending & rejected
+    return result
+
+
 @c10.no_grad()
 def trunc_normal_(
     tensor: Tensor,
@@ -85,11 +108,16 @@ def trunc_normal_(
     b: float = 2.0,
     generator: Any = None,
 ) -> Tensor:
-    """A normal distribution restricted to [a, b], by inverting its CDF."""
+    """A normal distribution restricted to [a, b]."""
     if not (a <= b and std > 0):
         raise ValueError(f"trunc_normal_: expected a <= b and std > 0, got {a}, {b} and {std}")
-    draws = c10.empty_like(tensor, dtype=widest_float(tensor))
     low, high = (a - mean) / std, (b - mean) / std
+    if follows_pytorch(generator, tensor.device):
+        is_wide = math.erf(high / math.sqrt(2)) - math.erf(low / math.sqrt(2)) > 0.6
+        # The product is about how many uniform proposals each element would take.
+        if is_wide or (high - low) * max(low, -high, 1) < _MOST_PROPOSALS:
+            return tensor.copy_(_by_rejection(tensor, mean, std, a, b, is_wide, generator))
+    draws = c10.empty_like(tensor, dtype=widest_float(tensor))
     if low < _TAIL and high > -_TAIL:
         ends = (math.erf(end / math.sqrt(2)) for end in (low, high))
         z = draws.uniform_(*ends, generator=generator).erfinv() * math.sqrt(2)
@@ -153,8 +181,13 @@ def orthogonal_(tensor: Tensor, gain: float = 1, generator: Any = None) -> Tenso
     if tensor.numel() == 0:
         return tensor
     rows, columns = tensor.flatten(1).shape
-    tall = c10.empty(max(rows, columns), min(rows, columns), dtype=c10.float64, device="cpu")
-    q, r = c10.linalg.qr(tall.normal_(generator=generator))
+    if follows_pytorch(generator, tensor.device):
+        noise = tensor.new_empty(rows, columns).normal_(generator=generator).double()
+        tall = noise.T if rows < columns else noise
+    else:
+        size = max(rows, columns), min(rows, columns)
+        tall = c10.randn(size, generator=generator, dtype=c10.float64, device="cpu")
+    q, r = c10.linalg.qr(tall)
     # QR's choice of signs is biased; undoing it makes every orthogonal matrix equally likely.
     q = q * r.diagonal().sign() * gain
     return tensor.copy_((q.T if rows < columns else q).reshape(tensor.shape))
@@ -183,6 +216,11 @@ def dirac_(tensor: Tensor, groups: int = 1) -> Tensor:
 def sparse_(tensor: Tensor, sparsity: float, std: float = 0.01, generator: Any = None) -> Tensor:
     """Normal, with the fraction `sparsity` of each column set to zero."""
     _check_dims("sparse_", tensor, 2, 2)
+    count = math.ceil(sparsity * len(tensor))
+    if follows_pytorch(generator, tensor.device):
+        source = None if follows_pytorch() else generator  # PyTorch forgets to pass it on.
+        for column in tensor.normal_(0, std, generator=generator).unbind(1):
+            column[c10.randperm(len(tensor), generator=source)[:count]] = 0
+        return tensor
     order = c10.empty_like(tensor, dtype=c10.float32).uniform_(generator=generator).argsort(0)
-    zeros = order < math.ceil(sparsity * len(tensor))
-    return tensor.normal_(0, std, generator=generator).masked_fill_(zeros, 0)
+    return tensor.normal_(0, std, generator=generator).masked_fill_(order < count, 0)

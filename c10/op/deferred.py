@@ -4,6 +4,7 @@
 
 DEFERRED: dict[str, dict[int, str]] = {
     'c10.op.create._heavy_tails': {2: 'cauchy_ geometric_ log_normal_', 0: 'cauchy_ geometric_ log_normal_'},
+    'c10.op.create._in_order': {0: 'draw_given'},
     'c10.op.create._strided': {2: 'new_empty_strided', 0: 'new_empty_strided'},
     'c10.op.elementwise._base_two': {1: 'frexp ldexp ldexp_ logaddexp2 nextafter nextafter_', 2: 'frexp ldexp ldexp_ logaddexp2 nextafter nextafter_', 0: 'frexp ldexp ldexp_ logaddexp2 nextafter nextafter_'},
     'c10.op.elementwise._bessel': {1: 'i0 i0_', 2: 'i0 i0_', 0: 'i0 i0_ special_airy_ai special_bessel_j0 special_bessel_j1 special_bessel_y0 special_bessel_y1 special_i0e special_i1 special_i1e special_modified_bessel_k0 special_modified_bessel_k1 special_scaled_modified_bessel_k0 special_scaled_modified_bessel_k1 special_spherical_bessel_j0'},

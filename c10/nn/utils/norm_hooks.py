@@ -19,19 +19,19 @@ class _Recompute:
     def __init__(self, name: str, method: Any) -> None:
         self.name, self.method = name, method
 
-    def compute(self, module: Module) -> Tensor:
+    def compute(self, module: Module, is_call: bool = False) -> Tensor:
         raise NotImplementedError
 
     def parts(self, module: Module) -> list[Tensor]:
         return [getattr(module, self.name + suffix) for suffix in self.suffixes]
 
     def __call__(self, module: Module, args: Any) -> None:
-        setattr(module, self.name, self.compute(module))
+        setattr(module, self.name, self.compute(module, True))
 
-    def install(self, module: M) -> M:
+    def install(self, module: M, first: Tensor) -> M:
         delattr(module, self.name)
         # Without history, so that the module can be deep-copied before its first call.
-        setattr(module, self.name, self.compute(module).detach())
+        setattr(module, self.name, first.detach())
         module.register_forward_pre_hook(self)
         return module
 
@@ -50,17 +50,18 @@ class _Recompute:
 class WeightNormHook(_Recompute):
     suffixes = ("_g", "_v")
 
-    def compute(self, module: Module) -> Tensor:
+    def compute(self, module: Module, is_call: bool = False) -> Tensor:
         return self.method(*self.parts(module))
 
 
 class SpectralNormHook(_Recompute):
     suffixes = ("_orig", "_u", "_v")
 
-    def compute(self, module: Module) -> Tensor:
+    def compute(self, module: Module, is_call: bool = False) -> Tensor:
         weight, u, v = self.parts(module)
         # The matrix is transposed because PyTorch's older form updates v before u.
-        return weight / self.method.largest(self.method.matrix(weight).T, v, u, module.training)
+        matrix = self.method.matrix(weight).T
+        return weight / self.method.largest(matrix, v, u, is_call and module.training)
 
 
 def weight_norm(module: M, name: str = "weight", dim: int | None = 0) -> M:
@@ -69,7 +70,7 @@ def weight_norm(module: M, name: str = "weight", dim: int | None = 0) -> M:
     parts = hook.method.right_inverse(module.get_parameter(name))
     for suffix, part in zip(hook.suffixes, parts, strict=True):
         module.register_parameter(name + suffix, Parameter(part))
-    return hook.install(module)
+    return hook.install(module, hook.compute(module))
 
 
 def spectral_norm(
@@ -85,7 +86,7 @@ def spectral_norm(
     module.register_parameter(name + "_orig", weight)
     for suffix, start in zip(("_u", "_v"), hook.method.start(weight), strict=True):
         module.register_buffer(name + suffix, start)
-    return hook.install(module)
+    return hook.install(module, weight)  # as in PyTorch, it is not divided until the first call
 
 
 def remove_weight_norm(module: M, name: str = "weight") -> M:

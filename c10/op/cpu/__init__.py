@@ -8,6 +8,7 @@ from c10.op.table import announce_kernel, import_topics
 
 # The files that load when one of their kernels is first needed, with the ops of those kernels.
 ON_FIRST_USE = {
+    "create._in_order": "draw_given",
     "create.sampling": "check_range inverse_cdf",
     "linalg.contract": "linalg_cross",
     "linalg.determinant": "cofactors linalg_det linalg_slogdet",

@@ -7,15 +7,18 @@ from math import log1p, pi
 from c10.guts.checks import check
 from c10.guts.dtype import dtypes
 from c10.op.annotations import Tensor
+from c10.op.create._in_order import in_memory_order
 from c10.op.create.random import draw_like, sampler
 from c10.op.declare import METHOD
-from c10.op.random import Generator
+from c10.op.random import Generator, follows_pytorch
 
 FLOAT32, FLOAT64 = dtypes["float32"], dtypes["float64"]
 fills = sampler(forms=METHOD, group="wide", built_in=True)
 
 
 def _noise(input: Tensor, law: str, a: float, b: float, generator: Generator | None) -> Tensor:
+    if follows_pytorch(generator, input.device):
+        return in_memory_order(input, law, a, b, FLOAT64, generator)
     return draw_like(input, law, a, b, generator, FLOAT64 if input.dtype is FLOAT64 else FLOAT32)
 
 
@@ -46,4 +49,6 @@ def log_normal_(
 def geometric_(input: Tensor, p: float, *, generator: Generator | None = None) -> Tensor:
     """Fill with the numbers of trials up to and including a first success of probability `p`."""
     check(0 < p < 1, "geometric_: expected a p between 0 and 1, got {}", p)
+    if follows_pytorch(generator, input.device):
+        return input.copy_((_noise(input, "uniform", 0.0, 1.0, generator).log() / log1p(-p)).ceil())
     return input.copy_(_noise(input, "exponential", -log1p(-p), 0.0, generator).floor() + 1)

@@ -18,7 +18,7 @@ from c10.op.tensor.copy cimport dispatch_copy
 
 from c10.guts.limits import finfo
 from c10.op.declare import CONSTANT, declarer, ops, structured
-from c10.op.random import claim, journals
+from c10.op.random import follows_pytorch, journals, reserve
 
 cdef enum:
     CHEAP_COPY = 1024  # elements; copying fewer takes less time than a call with out=
@@ -91,7 +91,7 @@ def draw(
     check_distribution(distribution, first, second, code)
     load_sizes(&geometry, size, distribution)
     out = allocate(find_backend(device), code, &geometry, distribution)
-    return out, distribution, first, second, claim(generator) if open_journals else generator
+    return out, distribution, first, second, reserve(generator) if open_journals else generator
 
 
 cdef Op draw_op = draw
@@ -117,6 +117,16 @@ cdef Tensor drawn(tuple size, str distribution, first, second, dtype, device, ge
     return dispatch(draw_op, args)
 
 
+cdef Tensor drawn_for(Tensor target, str distribution, first, second, dtype, generator):
+    """`draw` in the shape of `target`. PyTorch's streams depend on its layout too."""
+    cdef TensorImpl impl = target.impl
+    device = backend_of(impl).device
+    if impl.contiguous or not follows_pytorch(generator, device):
+        return drawn(shape_of(impl), distribution, first, second, dtype, device, generator)
+    from c10.op.create._in_order import in_memory_order
+    return in_memory_order(target, distribution, first, second, dtype, generator)
+
+
 cpdef Tensor draw_like(
     Tensor input, str distribution, first, second, generator=None, dtype=None, device=None,
     memory_format=None,
@@ -127,10 +137,10 @@ cpdef Tensor draw_like(
         dtype = dtype_of(model.dtype)
     if device is None:
         device = backend_of(model).device
-    values = drawn(shape_of(model), distribution, first, second, dtype, device, generator)
     if model.contiguous and memory_format is None:
-        return values
-    return ops.empty_like.apply((input, dtype, device, memory_format)).copy_(values)
+        return drawn(shape_of(model), distribution, first, second, dtype, device, generator)
+    out = ops.empty_like.apply((input, dtype, device, memory_format))
+    return out.copy_(drawn_for(out, distribution, first, second, dtype, generator))
 
 
 cpdef Tensor draw_into(Tensor input, str distribution, first, second, generator):
@@ -139,10 +149,10 @@ cpdef Tensor draw_into(Tensor input, str distribution, first, second, generator)
     cdef BackendBase backend = backend_of(target)
     size, kind = shape_of(target), dtype_of(target.dtype)
     device = backend.device
-    if target.numel > CHEAP_COPY and backend.is_host:
+    if target.numel > CHEAP_COPY and backend.is_host and target.contiguous:
         if not is_tracked(target) or thread_state().no_grad:
             return draw(size, distribution, first, second, kind, device, generator, out=input)
-    return dispatch_copy(input, drawn(size, distribution, first, second, kind, device, generator))
+    return dispatch_copy(input, drawn_for(input, distribution, first, second, kind, generator))
 
 
 cdef object FORMS = FUNCTION | OUT | FACTORY
@@ -218,6 +228,12 @@ cpdef Tensor drop(Tensor input, tuple size, double p, bint training, bint inplac
     kind = dtype_of(defined_impl(<Tensor?>input, "dropout").dtype)
     if not is_floating(input.impl.dtype):
         raise RuntimeError(f"dropout: expected a floating tensor, got one of {kind}")
-    device, size = backend_of(input.impl).device, shape_of(input.impl) if size is None else size
-    mask = drawn(size, "bernoulli", 1 - p, 1 / (1 - p) if p < 1 else 0, kind, device, None)
+    device, scale = backend_of(input.impl).device, 1 / (1 - p) if p < 1 else 0
+    if p == 1 and follows_pytorch(None, device):
+        mask = 0  # PyTorch draws nothing
+    elif size is None and not input.impl.contiguous and follows_pytorch(None, device):
+        mask = draw_like(input, "bernoulli", 1 - p, scale)
+    else:
+        size = shape_of(input.impl) if size is None else size
+        mask = drawn(size, "bernoulli", 1 - p, scale, kind, device, None)
     return input.mul_(mask) if inplace else input * mask

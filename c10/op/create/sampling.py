@@ -9,17 +9,26 @@ from c10.guts.limits import finfo, iinfo
 from c10.op.annotations import Device, Ints, Launch, Operand, Tensor, dtype
 from c10.op.create.random import draw, draw_into, draw_like, sampler
 from c10.op.declare import CONSTANT, FACTORY, FUNCTION, METHOD, OUT, composite, ops, structured
-from c10.op.random import Generator
+from c10.op.random import Generator, follows_pytorch
 from c10.op.registry import backend_of_tensor
 from c10.op.shapes import broadcast_shapes
 from c10.op.transforms import leading
 
-INT64, FLOAT32, FLOAT64 = dtypes["int64"], dtypes["float32"], dtypes["float64"]
+INT32, INT64 = dtypes["int32"], dtypes["int64"]
+FLOAT32, FLOAT64 = dtypes["float32"], dtypes["float64"]
 
 
 def widest_float(like: Tensor) -> dtype:
     """float64, or float32 on a device that lacks it."""
     return FLOAT64 if backend_of_tensor(like).supports(FLOAT64) else FLOAT32
+
+
+def draw_each(
+    law: str, first: Tensor, second: Tensor | None = None, generator: Generator | None = None
+) -> Tensor:
+    """One draw for each element of the parameters, as PyTorch makes them. See `draw_given`."""
+    marker = draw((0,), "uniform", 0.0, 1.0, FLOAT32, first.device, generator)
+    return ops.draw_given(law, first, first if second is None else second, marker, generator)
 
 
 def _working_dtype(input: Tensor, op: str) -> dtype:
@@ -74,6 +83,12 @@ def random_(
 
     With no `to`, they go up to the largest of the dtype's consecutive integers.
     """
+    is_whole = from_ is None and to == -1 << 63
+    if is_whole and input.dtype is INT32 and follows_pytorch(generator, input.device):
+        from c10.op.create._in_order import in_memory_order
+
+        # Here PyTorch uses one word each, where a range that is given and as wide takes two.
+        return input.copy_(in_memory_order(input, "remainder", 2**31, 0, INT32, generator))
     if to == -1 << 63:  # not given; unlike None, no range can end here
         from_, to = 0, from_
     last = _LAST_COUNTED[input.dtype] if to is None else to - 1
@@ -111,10 +126,9 @@ def check_range(input: Tensor, low: float, high: float, op: str) -> Tensor:
     return ops.assert_within(input, low, high) if input.is_floating_point() else input.clone()
 
 
-def _trials(shape: Ints, p: Tensor, generator: Generator | None) -> Tensor:
-    uniform = draw(shape, "uniform", 0.0, 1.0, _working_dtype(p, "bernoulli"), p.device, generator)
+def _trials(uniform: Tensor, p: Tensor) -> Tensor:
     p = check_range(p, 0.0, 1.0, "bernoulli")
-    return uniform < (p if p.shape == shape else p.expand(shape))
+    return uniform < (p if p.shape == uniform.shape else p.expand(uniform.shape))
 
 
 @sampler(
@@ -125,15 +139,19 @@ def bernoulli(
 ) -> Tensor:
     """Ones with the probabilities in `input`, or with the probability `p`, and otherwise zeros."""
     if p is not None:
-        return draw_like(input, "bernoulli", p, 1, generator)
-    return _trials(input.shape, input, generator).to(input.dtype)
+        return draw(input.shape, "bernoulli", p, 1, input.dtype, input.device, generator)
+    kind = _working_dtype(input, "bernoulli")
+    uniform = draw(input.shape, "uniform", 0.0, 1.0, kind, input.device, generator)
+    return _trials(uniform, input).to(input.dtype)
 
 
 @sampler(forms=METHOD, group="nn")
 def bernoulli_(input: Tensor, p: Operand = 0.5, *, generator: Generator | None = None) -> Tensor:
     """Fill with ones with probability `p`, and otherwise with zeros."""
     if isinstance(p, Tensor):
-        return input.copy_(_trials(input.shape, p, generator))
+        kind = _working_dtype(p, "bernoulli")
+        uniform = draw_like(input, "uniform", 0.0, 1.0, generator, kind, p.device)
+        return input.copy_(_trials(uniform, p))
     return draw_into(input, "bernoulli", p, 1, generator)
 
 
@@ -160,7 +178,7 @@ def normal(
         noise = draw(shape, "normal", 0.0, 1.0, model.dtype, model.device, generator)
         noise.mul_(check_range(std, 0.0, inf, "normal"))
     elif isinstance(mean, Tensor):
-        noise = draw_like(mean, "normal", 0.0, std, generator)
+        noise = draw(mean.shape, "normal", 0.0, std, mean.dtype, mean.device, generator)
     else:
         raise TypeError("normal: expected a tensor or a size, got two numbers alone")
     return noise.add_(mean.detach() if isinstance(mean, Tensor) else mean)
@@ -215,20 +233,22 @@ def multinomial(
             "multinomial: expected a positive number of samples, without replacement at most "
             f"{shape[-1]}, got {num_samples}"
         )
-    if replacement or num_samples == 1:
-        size = (shape[0], num_samples) if len(shape) == 2 else (num_samples,)
+    size = (shape[0], num_samples) if len(shape) == 2 else (num_samples,)
+    in_order = follows_pytorch(generator, input.device)
+    if not in_order and (replacement or num_samples == 1):
         return inverse_cdf(
             input, draw(size, "uniform", 0.0, 1.0, widest_float(input), input.device, generator)
         )
     inverse_cdf(input, input[..., :0])  # checks the weights on the host
+    if replacement and num_samples > 1:
+        return draw_each("category", input, input.new_empty(size), generator)
     if not backend_of_tensor(input).is_host:
         input = ops.assert_within(input.detach(), 0.0, inf)
         input = input * (_positive(input.sum(-1, True, dtype=widest_float(input))) > 0)
     # Each category arrives after an exponential wait whose rate is its weight.
-    waits = draw_like(
-        input, "exponential", 1.0, 0.0, generator, _working_dtype(input, "multinomial")
-    )
-    return (input.detach() / waits).topk(num_samples)[1]
+    kind = input.dtype if in_order else _working_dtype(input, "multinomial")
+    speeds = input.detach() / draw_like(input, "exponential", 1.0, 0.0, generator, kind)
+    return speeds.argmax(-1, True) if num_samples == 1 else speeds.topk(num_samples)[1]
 
 
 @sampler(forms=0, sample=lambda make, n: (make(n, n, low=0.1),), group="wide")
@@ -241,6 +261,10 @@ def standard_gamma(
     Marsaglia and Tsang, "A simple method for generating gamma variables", 2000.
     """
     alpha = concentration.detach().to(_working_dtype(concentration, "standard_gamma"))
+    if follows_pytorch(generator, alpha.device):
+        logs = draw_each("log_gamma", alpha, None, generator)
+        values = (logs if logarithm else logs.exp()).to(concentration.dtype)
+        return values if logarithm else values.clamp(min=finfo(values.dtype).tiny)
     small = alpha < 1
     d = alpha + small - 1 / 3
     c = (9 * d).rsqrt()

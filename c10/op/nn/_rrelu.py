@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from c10.guts.checks import check
 from c10.op.annotations import Tensor
+from c10.op.create.sampling import draw_each
 from c10.op.declare import FUNCTION, INPLACE, NN, deferred, ops
+from c10.op.random import follows_pytorch
 
 
 @deferred(forms=FUNCTION | NN | INPLACE, random=True)
@@ -15,7 +17,11 @@ def rrelu(
     check(lower <= upper, "rrelu: expected lower <= upper, got {} and {}", lower, upper)
     if not training:
         return ops.leaky_relu(input, (lower + upper) / 2)
-    return ops.where(input > 0, input, input * (lower + (upper - lower) * ops.rand_like(input)))
+    if follows_pytorch(None, input.device):
+        uniform = draw_each("uniform", input <= 0).to(input.dtype)
+    else:
+        uniform = ops.rand_like(input)
+    return ops.where(input > 0, input, input * (lower + (upper - lower) * uniform))
 
 
 @rrelu.overload

@@ -9,11 +9,17 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Generic, TypeVar
 
-import c10
+from c10.op.random import follows_pytorch
 from c10.utils.data.collate import default_collate, default_convert
 from c10.utils.data.dataset import IterableDataset
 from c10.utils.data.fetch import EndOfStream, Fetcher
-from c10.utils.data.sampler import BatchSampler, RandomSampler, SequentialSampler, batch_count
+from c10.utils.data.sampler import (
+    BatchSampler,
+    RandomSampler,
+    SequentialSampler,
+    batch_count,
+    draw_seed,
+)
 from c10.utils.data.worker import Worker, WorkerInfo, WorkerLost
 
 T_co = TypeVar("T_co", covariant=True)
@@ -105,9 +111,12 @@ class DataLoader(Generic[T_co]):
         return len(_requests(self))
 
     def __start_workers(self) -> Sequence[Worker]:
+        persist = self.__workers and all(worker.is_usable() for worker in self.__workers)
+        if persist and follows_pytorch(self.generator):
+            return self.__workers
         # Drawn in every epoch, so that what follows does not depend on whether workers persist.
-        seed = c10.randint(2**62, (), generator=self.generator, device="cpu").item()
-        if self.__workers and all(worker.is_usable() for worker in self.__workers):
+        seed = draw_seed(self.generator)
+        if persist:
             return self.__workers
         for worker in self.__workers:
             worker.stop()
@@ -123,8 +132,14 @@ class DataLoader(Generic[T_co]):
         return workers
 
     def __iter__(self) -> Iterator[Any]:
+        # A sampler may draw as it starts. PyTorch starts it before drawing the workers' seed, and
+        # again once there are workers.
+        early = not self.__workers and follows_pytorch(self.generator)
+        requests = iter(_requests(self)) if early else None
         workers = self.__start_workers()
-        return _WorkerEpoch(self, workers) if workers else _LocalEpoch(self)
+        if workers or requests is None:
+            requests = iter(_requests(self))
+        return _WorkerEpoch(self, requests, workers) if workers else _LocalEpoch(self, requests)
 
 
 def _requests(loader: DataLoader[Any]) -> Any:
@@ -137,9 +152,8 @@ def _requests(loader: DataLoader[Any]) -> Any:
 class _Epoch:
     """One pass over a loader. Unlike a generator, it can go on after a batch has raised."""
 
-    def __init__(self, loader: DataLoader[Any]) -> None:
-        self._loader = loader
-        self._requests: Iterator[Any] = iter(_requests(loader))
+    def __init__(self, loader: DataLoader[Any], requests: Iterator[Any]) -> None:
+        self._loader, self._requests = loader, requests
 
     def __iter__(self) -> Any:
         return self
@@ -149,8 +163,8 @@ class _Epoch:
 
 
 class _LocalEpoch(_Epoch):
-    def __init__(self, loader: DataLoader[Any]) -> None:
-        super().__init__(loader)
+    def __init__(self, loader: DataLoader[Any], requests: Iterator[Any]) -> None:
+        super().__init__(loader, requests)
         self._fetch = Fetcher(loader)
         self._fetch.start_epoch()
 
@@ -159,8 +173,10 @@ class _LocalEpoch(_Epoch):
 
 
 class _WorkerEpoch(_Epoch):
-    def __init__(self, loader: DataLoader[Any], workers: Sequence[Worker]) -> None:
-        super().__init__(loader)
+    def __init__(
+        self, loader: DataLoader[Any], requests: Iterator[Any], workers: Sequence[Worker]
+    ) -> None:
+        super().__init__(loader, requests)
         # For each batch that has been requested, in order, the worker that is fetching it.
         self._queue: deque[Worker] = deque()
         self._broken = False

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Iterable, Iterator, Sequence, Sized
+from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from typing import Any, Generic, TypeVar
 
 import c10
 from c10 import Tensor
+from c10.op.random import follows_pytorch
 
 T_co = TypeVar("T_co", covariant=True)
 
@@ -18,6 +19,19 @@ _BLOCK = 4096
 
 def _integers(indices: Tensor) -> Iterator[int]:
     return itertools.chain.from_iterable(map(Tensor.tolist, indices.split(_BLOCK)))
+
+
+def _drawn(draw: Callable[[], Tensor], generator: Any) -> Iterator[int]:
+    """The integers that `draw` gives. PyTorch calls it only when the first of them is asked for."""
+    if follows_pytorch(generator):
+        return itertools.chain.from_iterable(_integers(late()) for late in [draw])
+    return _integers(draw())
+
+
+def draw_seed(generator: Any) -> int:
+    """A seed for another generator."""
+    most = None if follows_pytorch(generator) else 2**62
+    return int(c10.empty((), dtype=c10.int64, device="cpu").random_(0, most, generator=generator))
 
 
 def _check_positive(owner: object, name: str, value: Any) -> None:
@@ -67,15 +81,21 @@ class RandomSampler(Sampler[int]):
         return len(self.data_source) if self._num_samples is None else self._num_samples
 
     def __blocks(self) -> Iterator[Tensor]:
-        size, left = len(self.data_source), self.num_samples
+        size, left, generator = len(self.data_source), self.num_samples, self.generator
+        # If others draw from the generator too, it must move just when and as far as PyTorch's.
+        is_shared = generator is not None and follows_pytorch(generator)
+        if generator is None and follows_pytorch():
+            generator = c10.Generator(algorithm="mt19937").manual_seed(draw_seed(None))
         while left > 0 and size:
             if self.replacement:
-                shape = (min(left, _BLOCK),)
-                block = c10.randint(size, shape, generator=self.generator, device="cpu")
+                shape = (min(left, 32 if is_shared else _BLOCK),)
+                block = c10.randint(size, shape, generator=generator, device="cpu")
             else:
-                block = c10.randperm(size, generator=self.generator, device="cpu")[:left]
+                block = c10.randperm(size, generator=generator, device="cpu")[:left]
             left -= len(block)
             yield block
+        if is_shared and size and not self.replacement and self.num_samples % size == 0:
+            c10.randperm(size, generator=generator, device="cpu")  # of which PyTorch uses nothing
 
     def __iter__(self) -> Iterator[int]:
         return itertools.chain.from_iterable(map(_integers, self.__blocks()))
@@ -91,8 +111,9 @@ class SubsetRandomSampler(Sampler[int]):
         self.indices, self.generator = indices, generator
 
     def __iter__(self) -> Iterator[int]:
-        order = c10.randperm(len(self.indices), generator=self.generator, device="cpu")
-        return (self.indices[place] for place in _integers(order))
+        size, generator = len(self.indices), self.generator
+        order = _drawn(lambda: c10.randperm(size, generator=generator, device="cpu"), generator)
+        return (self.indices[place] for place in order)
 
     def __len__(self) -> int:
         return len(self.indices)
@@ -114,7 +135,7 @@ class WeightedRandomSampler(Sampler[int]):
 
     def __iter__(self) -> Iterator[int]:
         draw = self.weights, self.num_samples, self.replacement
-        return _integers(c10.multinomial(*draw, generator=self.generator))
+        return _drawn(lambda: c10.multinomial(*draw, generator=self.generator), self.generator)
 
     def __len__(self) -> int:
         return self.num_samples

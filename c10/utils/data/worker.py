@@ -25,6 +25,7 @@ from multiprocessing.connection import wait
 from typing import Any, NamedTuple
 
 import c10
+from c10.op.random import follows_pytorch
 from c10.utils.data.fetch import Fetcher
 
 _POLL_SECONDS = 0.2
@@ -86,7 +87,9 @@ def _work(pipe: Any, fetch: Fetcher, info: WorkerInfo, init: Callable[[int], Any
     random.seed(info.seed)
     import numpy
 
-    numpy.random.seed(numpy.random.SeedSequence(info.seed).generate_state(4))
+    base = info.seed - info.id
+    entropy = [info.id, base & 0xFFFFFFFF, base >> 32, 0] if follows_pytorch() else info.seed
+    numpy.random.seed(numpy.random.SeedSequence(entropy).generate_state(4))
     while True:
         message = requests.get()
         try:

@@ -49,15 +49,23 @@ cdef int describe(Draw* job, str distribution, first, second, int dtype) except 
     return 0
 
 
+cdef object draw_in_order = None  # loads on first use
+
+
 @kernel("draw")
 def draw(Tensor out not None, str distribution, first, second, generator):
+    global draw_in_order
+    cdef Generator source = current(generator)
+    if source.twister is not None:
+        if draw_in_order is None:
+            from c10.op.cpu.create._in_order import draw as draw_in_order
+        return draw_in_order(out, distribution, first, second, source)
     cdef Draw job
     describe(&job, distribution, first, second, out.impl.dtype)
     cdef TensorImpl room = dense_room(out.impl, job.dtype, distribution)
     job.out, job.count = data_of(room), room.numel
-    cdef Generator source = current(generator)
     job.stream.seed, job.stream.draws = source.key, source.draws
-    source.draws += 1
+    source.draws += not source.is_claim
     if job.count <= DRAW_CHUNK:
         fill(&job)
     else:
