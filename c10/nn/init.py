@@ -223,4 +223,5 @@ def sparse_(tensor: Tensor, sparsity: float, std: float = 0.01, generator: Any =
             column[c10.randperm(len(tensor), generator=source)[:count]] = 0
         return tensor
     order = c10.empty_like(tensor, dtype=c10.float32).uniform_(generator=generator).argsort(0)
-    return tensor.normal_(0, std, generator=generator).masked_fill_(order < count, 0)
+    zeros = order < count
+    return tensor.normal_(0, std, generator=generator).masked_fill_(zeros, 0)

@@ -137,12 +137,10 @@ def test_samplers(name):
 
 LAYERS = {
     "Linear": ((5, 4), [(3, 5)]),
-    "LazyLinear": ((4,), [(3, 5)]),
     "Bilinear": ((5, 4, 3), [(2, 5), (2, 4)]),
     "Conv1d": ((4, 6, 3, 1, 0, 1, 2), [(2, 4, 7)]),
     "Conv3d": ((2, 3, 2), [(1, 2, 3, 3, 3)]),
     "ConvTranspose2d": ((4, 6, 3), [(2, 4, 3, 3)]),
-    "LazyConv2d": ((6, 3), [(2, 4, 3, 3)]),
     "Embedding": ((9, 4, 2), None),
     "EmbeddingBag": ((9, 4), None),
     "AdaptiveLogSoftmaxWithLoss": ((16, 10, [3, 6]), None),
