@@ -1,4 +1,4 @@
-"""The algorithm "mt19937" gives PyTorch's CPU numbers, and leaves the generator where PyTorch does."""
+"""The algorithm "mt19937" gives PyTorch's CPU numbers, and moves its generator as far."""
 
 import copy
 import functools
