@@ -15,7 +15,6 @@ from c10.op.twister cimport TWISTER_WORDS, Twister
 import os
 from _thread import get_ident
 
-from c10.op.declare import ops
 from c10.op.registry import host_device
 from c10.op.state import announce
 
