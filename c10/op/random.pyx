@@ -102,7 +102,8 @@ cdef class Generator:
         """Go back to a state that `get_state` gave, here or in PyTorch."""
         if not isinstance(new_state, Tensor) or new_state.dtype is not dtype_of(DType.UINT8):
             raise TypeError(f"set_state: expected a tensor of uint8, got {new_state!r}")
-        cdef Tensor flat = new_state.reshape(-1)[:sizeof(PyTorchState) + 1].cpu().clone()
+        cdef Tensor flat = new_state.reshape(-1)[:sizeof(PyTorchState) + 1]
+        flat = flat.to(host_device()).contiguous()
         if not backend_of(flat.impl).is_host:
             raise TypeError(f"set_state: expected one state in memory, got {new_state!r}")
         unpack(self, data_of(flat.impl)[:flat.impl.numel] if flat.impl.numel else b"")
