@@ -154,4 +154,6 @@ globals().update(
     half=_dtypes["float16"],
     float=_dtypes["float32"],
     double=_dtypes["float64"],
+    cfloat=_dtypes["complex64"],
+    cdouble=_dtypes["complex128"],
 )

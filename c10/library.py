@@ -223,6 +223,7 @@ def custom_op(
             raises=raises,
             sample=sample,
             group="custom",
+            any_dtype=True,
         )
         op.__module__ = function.__module__
         return op

@@ -15,7 +15,7 @@ from c10.autograd.history cimport history_of
 from c10.autograd.node cimport LEAF, Flow, Node, Output, has_history, release_saved
 from c10.guts.array_ref cimport equals
 from c10.guts.cpython cimport items_of, references
-from c10.guts.dtype cimport dtype_of
+from c10.guts.dtype cimport dtype_of, is_complex
 from c10.guts.geometry cimport int_tuple
 from c10.guts.overlap cimport overlaps_itself
 from c10.guts.small_vector cimport as_array_ref, elements
@@ -196,6 +196,8 @@ cdef inline Tensor fitted(Tensor grad, Node node):
     if not equals(sizes_ref(grad.impl), as_array_ref(&node.sizes)):
         grad = summed_to(grad, node)
     if grad.impl.dtype != node.dtype:
+        if is_complex(grad.impl.dtype) and not is_complex(node.dtype):
+            grad = grad.real
         grad = grad.to(dtype_of(node.dtype))
     if grad.impl.dense_id != node.dense_id:
         grad = grad.to((<BackendBase>backends[node.dense_id]).device)

@@ -11,7 +11,7 @@ from c10.autograd.node cimport (
     set_saved,
 )
 from c10.guts.cpython cimport items_of, vectorcall
-from c10.guts.dtype cimport dtype_of
+from c10.guts.dtype cimport dtype_of, is_complex
 from c10.guts.iter_args cimport IterArgs, is_instance, iter_args, next_arg
 from c10.guts.size cimport new_size
 from c10.guts.small_vector cimport elements
@@ -328,6 +328,18 @@ cdef inline object batched_as(grad, list facts):
     return grad
 
 
+cdef inline object conjugated(value):
+    """A saved value as the derivative of a holomorphic op needs it in the backward pass.
+
+    The gradient is grad * conj(f'(z)), and conj(f'(z)) is f'(conj(z)) for a real formula.
+    """
+    if isinstance(value, Tensor):
+        return ops.conj_physical(value) if is_complex((<Tensor>value).impl.dtype) else value
+    if type(value) is tuple:
+        return tuple([conjugated(item) for item in value])
+    return value.conjugate() if type(value) is type(1j) else value
+
+
 cdef object call_term(Formula formula, Term term, Node node, grad, Flow flow):
     cdef PyObject* args[MAX_FACTS]
     cdef bint with_history = not thread_state().no_grad
@@ -349,6 +361,8 @@ cdef object call_term(Formula formula, Term term, Node node, grad, Flow flow):
                 value = restore_results(node, value, with_history)
             else:
                 value = restore(node, value, with_history)
+            if formula.op.holomorphic:
+                value = conjugated(value)
         kept.append(value)
         args[i] = <PyObject*>value
     # Only an op whose result is batched can have batched facts.
@@ -426,13 +440,18 @@ def facts_for(Op op not None, tuple args not None, result, needed) -> list:
     return facts
 
 
-def pull_back(Op op not None, list facts not None, grad, needed) -> dict:
-    """The gradients of the `needed` parameters as the derivative gives them, not yet summed."""
+def pull_back(Op op not None, list facts not None, grad, needed, bint is_tangent=False) -> dict:
+    """The gradients of the `needed` parameters as the derivative gives them, not yet summed.
+
+    If `grad` is a tangent, the derivative of a holomorphic op is not conjugated.
+    """
     cdef Formula formula = formula_of(op)
     cdef Term term
     cdef dict found = {}
     cdef list values
     cdef int i
+    if op.holomorphic and not is_tangent:
+        facts = [conjugated(fact) for fact in facts]
     if not isinstance(op, Pointwise):
         grad = batched_as(grad, facts)
     for term in formula.terms:

@@ -10,18 +10,22 @@ from c10.autograd.node cimport (
 )
 from c10.guts.array_ref cimport equals
 from c10.guts.cpython cimport type_of
+from c10.guts.dtype cimport is_complex
 from c10.guts.geometry cimport Geometry, int_tuple
 from c10.guts.small_vector cimport as_array_ref
 from c10.guts.tensor_impl cimport load_geometry, sizes_ref
 from c10.op.registry cimport is_intercepted
 
-from c10.op.shape.aliasing import is_dense, move_gradient, split_gradient
+from c10.op.shape.aliasing import is_dense, move_gradient, paired, split_gradient, window_of_parts
 from c10.op.table import ops
 
 
 cdef class WindowOnBase(Rule):
     cdef int apply(self, Node node, grad, Flow flow) except -1:
-        view, base = saved_at(node, 0)
+        view, base, pairs = saved_at(node, 0)
+        if pairs:
+            grad = move_gradient(ops.view_as_real(grad) if pairs > 0 else grad, view, base, None)
+            return flow.give(node.slots[0], paired(grad) if pairs < 0 else grad, node)
         into = None if is_intercepted((<Tensor>grad).impl) else flow.lend(node.slots[0])
         return flow.give(node.slots[0], move_gradient(grad, view, base, into), node)
 
@@ -30,8 +34,11 @@ cdef class WriteToPart(Rule):
     """Edges: the base as it was, and the source."""
 
     cdef int apply(self, Node node, grad, Flow flow) except -1:
-        view, base = saved_at(node, 0)
+        view, base, pairs = saved_at(node, 0)
+        grad = ops.view_as_real(grad) if pairs < 0 else grad
         rest, part = split_gradient(grad, base, view, flow.wants(node.slots[0]), flow.owns_grad)
+        rest = paired(rest) if pairs < 0 and rest is not None else rest
+        part = paired(part) if pairs > 0 else part
         flow.give(node.slots[0], rest, node)
         return flow.give(node.slots[1], part, node)
 
@@ -56,6 +63,20 @@ cdef tuple window_of(TensorImpl impl):
     load_geometry(&geometry, impl)
     sizes = int_tuple(geometry.sizes, geometry.dim)
     return sizes, int_tuple(geometry.strides, geometry.dim), geometry.offset
+
+
+cdef tuple windows_of(TensorImpl view, TensorImpl base):
+    """Both windows, and 1 if only the view is complex, -1 if only the base is, or else 0.
+
+    Where they differ, both windows count real parts.
+    """
+    cdef int pairs = is_complex(view.dtype) - is_complex(base.dtype)
+    first, second = window_of(view), window_of(base)
+    return (
+        window_of_parts(first) if pairs > 0 else first,
+        window_of_parts(second) if pairs < 0 else second,
+        pairs,
+    )
 
 
 cdef inline TensorImpl root_of(TensorImpl impl):
@@ -105,7 +126,7 @@ cdef Node refreshed_history(TensorImpl impl):
     if node is None or node.base_sequence != node_of(root).sequence:
         node = new_node(WINDOW_ON_BASE, 1, 1)
         set_edge(node, 0, history_of(root))
-        set_saved(node, 0, (window_of(impl), window_of(root)))
+        set_saved(node, 0, windows_of(impl, root))
         replace_history(wrap(impl), node)
     return node
 
@@ -141,5 +162,5 @@ cdef int rewrite_history(Tensor target, Node source, bint whole) except -1:
     set_edge(node, 0, history_of(root))
     set_edge(node, 1, source)
     if is_view:
-        set_saved(node, 0, (window_of(target.impl), window_of(root)))
+        set_saved(node, 0, windows_of(target.impl, root))
     return replace_history(wrap(root) if is_view else target, node)

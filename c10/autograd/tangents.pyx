@@ -21,7 +21,7 @@ from c10.autograd.node cimport (
     add_to_saved_result, own_tangents, set_tangents, shown_tangents,
 )
 from c10.autograd.recording cimport Autograd, can_decompose, decompose, shares_memory
-from c10.guts.dtype cimport is_differentiable
+from c10.guts.dtype cimport is_complex, is_differentiable
 from c10.guts.iter_args cimport IterArgs, items_of, iter_args, next_arg
 from c10.guts.overlap cimport overlaps_itself
 from c10.guts.tensor_impl cimport TensorImpl, same_sizes
@@ -140,7 +140,8 @@ cdef class Tangent:
 
 cdef Tangent new_tangent(ForwardLevel level, TensorImpl impl, value):
     cdef Tangent tangent = Tangent.__new__(Tangent)
-    tangent.level, tangent.memory = level, TangentMemory(window_of(impl), value)
+    tangent.level = level
+    tangent.memory = TangentMemory(window_of(impl), is_complex(impl.dtype), value)
     level.addresses.add(<size_t><void*>tangent)
     return tangent
 
@@ -174,13 +175,14 @@ cpdef object tangent_of(Tensor tensor, ForwardLevel level):
     cdef Tangent tangent = tangent_at(tensor.impl, level)
     if tangent is None or tangent.memory is None:
         return None
-    return tangent.memory.read(window_of(tensor.impl))
+    return tangent.memory.read(window_of(tensor.impl), is_complex(tensor.impl.dtype))
 
 
 cdef inline Tensor converted(Tensor value, Tensor tensor):
     if value.impl.dtype != tensor.impl.dtype or (
         value.impl.dense_id != tensor.impl.dense_id and value.device != tensor.device
     ):
+        value = value if is_complex(tensor.impl.dtype) else value.real
         return value.to(tensor.device, tensor.dtype)
     return value
 
@@ -215,7 +217,7 @@ cdef int write_tangent(Tensor target, ForwardLevel level, value) except -1:
         if own_tangents(owner) is None:
             set_tangents(owner, {})
         tangent = own_tangents(owner)[level] = new_tangent(level, owner, None)
-    tangent.memory.write(window_of(impl), value)
+    tangent.memory.write(window_of(impl), is_complex(impl.dtype), value)
     return 0
 
 
@@ -307,7 +309,7 @@ cdef object pointwise_tangent(Op op, tuple args, tuple tangents, Tensor result):
         return None
     facts, total = facts_for(op, args, result, varying), None
     for at in varying:
-        term = pull_back(op, facts, converted(tangents[at], result), (at,)).get(at)
+        term = pull_back(op, facts, converted(tangents[at], result), (at,), True).get(at)
         total = term if total is None else total if term is None else total + term
     return total
 

@@ -25,9 +25,9 @@ cdef bint is_elementwise(Op op) except -1:
 cdef class Backend(BackendBase):
     """A device: its dtypes, its storage and its kernels. Making an instance adds the device.
 
-    `name`, `dtypes` (by default the parent's, or all) and `parent` (a backend, or its name, whose
-    kernels this one inherits) are class attributes or arguments. An `index` says which of several
-    devices of that name this one is.
+    `name`, `dtypes` (by default the parent's, or the basic ones) and `parent` (a backend, or its
+    name, whose kernels this one inherits) are class attributes or arguments. An `index` says which
+    of several devices of that name this one is.
     """
 
     is_accelerator = False  # whether `c10.accelerator` may pick it
@@ -46,7 +46,8 @@ cdef class Backend(BackendBase):
         parent = parent or getattr(cls, "parent", None)
         self.inherited = None if parent is None else <Backend?>find_backend(parent)
         if dtypes is None:
-            dtypes = getattr(cls, "dtypes", getattr(self.inherited, "dtypes", all_dtypes.values()))
+            basic = [dtype for dtype in all_dtypes.values() if dtype.is_basic]
+            dtypes = getattr(cls, "dtypes", getattr(self.inherited, "dtypes", basic))
         dtypes = tuple(dtypes)
 
         self.allocates = cls.allocate is not Backend.allocate

@@ -10,6 +10,7 @@ from c10.guts.tensor_impl cimport TensorImpl
 from c10.op.pointwise cimport Pointwise, PointwiseKernel
 from c10.op.reduction cimport Reduction, ReductionCall, ReductionKernel
 
+from c10.guts.dtype import dtypes
 from c10.op.roles import Copy
 
 
@@ -72,4 +73,4 @@ cdef class MetaBackend(Backend):
         return refuse if op.dynamic else _do_nothing
 
 
-meta = MetaBackend("meta")
+meta = MetaBackend("meta", dtypes=dtypes.values())

@@ -42,7 +42,8 @@ class GPU(StorageBackend):
             raise RuntimeError(f"{kind.name}: expected a device, got none")
         self.runtime = runtime = kind(self.devices[index])
         widest = runtime.target.widest_float.itemsize
-        supported = [d for d in dtypes.values() if not d.is_floating_point or d.itemsize <= widest]
+        basic = [d for d in dtypes.values() if d.is_basic]
+        supported = [d for d in basic if not d.is_floating_point or d.itemsize <= widest]
         super().__init__(kind.name, runtime.blocks, dtypes=supported, index=index)
         self.is_accelerator = runtime.is_gpu
         self.planner = Planner(self, runtime)

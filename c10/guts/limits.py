@@ -30,7 +30,8 @@ class finfo(_Limits):
 
     def __init__(self, type: dtype | None = None) -> None:
         type = get_default_dtype() if type is None else dtypes["float64"] if type is float else type
-        if not (isinstance(type, dtype) and type.is_floating_point):
+        type = type.to_real() if isinstance(type, dtype) else type
+        if not (isinstance(type, dtype) and type.name in _FLOATS):
             raise TypeError(f"finfo: expected a floating dtype, got {type!r}")
         mantissa, exponent = _FLOATS[type.name]
         self.eps = 2.0**-mantissa

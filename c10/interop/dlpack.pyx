@@ -9,14 +9,16 @@ from libc.stdlib cimport free, malloc
 from libc.string cimport memcpy
 
 from c10._tensor cimport Tensor, defined_impl
-from c10.guts.dtype cimport DTYPE_COUNT, UINT8, DType, dtype_of, is_floating, is_signed, itemsize
+from c10.guts.dtype cimport (
+    DTYPE_COUNT, UINT8, DType, dtype_of, is_complex, is_floating, is_signed, itemsize,
+)
 from c10.guts.geometry cimport (
     Geometry, count_elements, insert_dim, mul_overflows, set_dense_strides,
 )
 from c10.guts.small_vector cimport MAX_DIMS
 from c10.interop.borrowing cimport adopt
 from c10.interop.dlpack_abi cimport (
-    BFLOAT, BOOL, CPU, CUDA, CUDA_HOST, FLOAT, INT, IS_COPIED, MAJOR_VERSION, MINOR_VERSION,
+    BFLOAT, BOOL, COMPLEX, CPU, CUDA, CUDA_HOST, FLOAT, INT, IS_COPIED, MAJOR_VERSION, MINOR_VERSION,
     READ_ONLY, ROCM_HOST, UINT, DLManagedTensor, DLManagedTensorVersioned, DLTensor,
 )
 from c10.interop.lending cimport Pin, export
@@ -42,6 +44,8 @@ cdef tuple VERSION = (MAJOR_VERSION, MINOR_VERSION)
 
 
 cdef uint8_t type_code(int dtype) noexcept:
+    if is_complex(dtype):
+        return COMPLEX
     if is_floating(dtype):
         return BFLOAT if dtype == DType.BFLOAT16 else FLOAT
     return BOOL if dtype == DType.BOOL else INT if is_signed(dtype) else UINT

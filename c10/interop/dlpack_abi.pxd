@@ -17,6 +17,7 @@ cdef enum:  # type codes
     UINT = 1
     FLOAT = 2
     BFLOAT = 4
+    COMPLEX = 5
     BOOL = 6
 
 cdef enum:  # flags

@@ -27,6 +27,7 @@ cdef extern from *:
     ctypedef Py_ssize_t npy_intp
     enum: NPY_ARRAY_WRITEABLE, NPY_MAXDIMS, NPY_LONGLONG, NPY_NOTYPE, NPY_BOOL, NPY_UINT8, NPY_INT8
     enum: NPY_INT16, NPY_INT32, NPY_INT64, NPY_HALF, NPY_FLOAT32, NPY_FLOAT64
+    enum: NPY_COMPLEX64, NPY_COMPLEX128
     PyTypeObject PyArray_Type
     int _import_array() except -1
     bint PyArray_Check(object)
@@ -49,6 +50,7 @@ for _dtype in DTYPES:
     TYPE_NUMBERS[<int>(<dtype_object>_dtype).code] = dict(
         bool=NPY_BOOL, uint8=NPY_UINT8, int8=NPY_INT8, int16=NPY_INT16, int32=NPY_INT32,
         int64=NPY_INT64, float16=NPY_HALF, float32=NPY_FLOAT32, float64=NPY_FLOAT64,
+        complex64=NPY_COMPLEX64, complex128=NPY_COMPLEX128,
     ).get(_dtype.name, NPY_NOTYPE)
 
 
@@ -84,8 +86,8 @@ cdef object share(value, str op):
     cdef Geometry geometry
     if dtype < 0:
         raise TypeError(
-            f"{op}: expected an array of bool, uint8, int8 to int64 or float16 to float64, "
-            f"got one of {value.dtype}"
+            f"{op}: expected an array of bool, integers, or floats or complex numbers of up to 64 "
+            f"bits a part, got one of {value.dtype}"
         )
     if PyArray_ISBYTESWAPPED(array):
         return "the other byte order"
@@ -245,7 +247,7 @@ array_ufunc = OnClassOnly(run_ufunc)
 cdef inline bint is_numeric(value) except -1:
     if isinstance(value, float):  # np.float64 is a subclass of float
         return type(value) is not float
-    return isinstance(value, (np.ndarray, np.generic)) and value.dtype.kind in "biuf"
+    return isinstance(value, (np.ndarray, np.generic)) and value.dtype.kind in "biufc"
 
 
 cdef inline object as_operand(value):

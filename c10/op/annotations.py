@@ -15,7 +15,9 @@ __all__ = [
     "VarTensors", "dtype",
 ]  # fmt: skip
 
-Number = bool | int | float  # NumPy scalars and 0-d tensors arrive as Python numbers
+# NumPy scalars and 0-d tensors arrive as Python numbers. An op that takes complex tensors may also
+# be given a complex number.
+Number = bool | int | float
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     # A pointwise definition gets its operands as tensors, which a union would not let it use.

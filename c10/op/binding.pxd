@@ -95,7 +95,7 @@ cdef inline void unbind(Bound* bound) noexcept:
         i += 1
 
 
-# A Python bool, int or float for anything that stands for one; otherwise None.
+# A Python bool, int, float or complex for anything that stands for one; otherwise None.
 cdef object as_number(value)
 # A tensor on the memory of an array or buffer, or on a copy if it can't be shared; otherwise None.
 cdef object read_array(value)

@@ -10,7 +10,7 @@ from cpython.tuple cimport PyTuple_GET_SIZE, PyTuple_GetSlice, PyTuple_New, PyTu
 cimport c10.guts.inlining  # no-cython-lint
 from c10._tensor cimport Tensor
 from c10.guts.cpython cimport items_of, length_of
-from c10.guts.dtype cimport DType, dtype, dtype_of, is_floating
+from c10.guts.dtype cimport DType, Kind, dtype, dtype_of, is_basic, kind_of
 from c10.guts.iter_args cimport is_instance
 from c10.guts.tensor_impl cimport dim_of, is_tracked
 from c10.op.lent cimport mark_lent
@@ -26,7 +26,7 @@ cdef dict KINDS = {
 }
 cdef dict USUAL_TYPES = {
     TENSOR: Tensor, OPERAND: Tensor, FLOAT: float, NUMBER: float, BOOLEAN: bool, STRING: str,
-    DTYPE: dtype, DEVICE: device,
+    DEVICE: device,
 }
 cdef tuple EXPECTED = (
     "anything", "a Tensor", "a Tensor or a number", "a sequence of Tensors", "an int",
@@ -47,6 +47,7 @@ cdef enum:
     SINGLE_LIMIT = 8
 cdef tuple SINGLES = tuple([(i,) for i in range(-<int>SINGLE_LIMIT, <int>SINGLE_LIMIT)])
 cdef object array_reader = None
+cdef object COMPLEX_TYPE = type(1j)
 
 
 def set_array_reader(reader) -> None:
@@ -103,6 +104,8 @@ cdef object as_number(value):
         return plain
     if isinstance(value, int):
         return value if isinstance(value, bool) else PyNumber_Index(value) + 0
+    if isinstance(value, COMPLEX_TYPE):
+        return COMPLEX_TYPE(value.real, value.imag)
     if isinstance(value, Tensor):
         # Reading it as a number would silently drop its gradient or its tangent.
         if dim_of((<Tensor>value).impl) or is_tracked((<Tensor>value).impl) and (
@@ -112,13 +115,14 @@ cdef object as_number(value):
     elif getattr(value, "shape", None) != () or not hasattr(value, "item"):
         return None
     value = value.item()
-    return value if isinstance(value, (int, float)) else None
+    return value if isinstance(value, (int, float, COMPLEX_TYPE)) else None
 
 
 cdef object as_int(value):
     if isinstance(value, Tensor):
         impl = (<Tensor>value).impl
-        return int(value.item()) if impl.numel == 1 and not is_floating(impl.dtype) else MISSING
+        is_whole = impl.numel == 1 and kind_of(impl.dtype) <= Kind.INTEGRAL
+        return int(value.item()) if is_whole else MISSING
     if not PyIndex_Check(value) or getattr(value, "ndim", 0):
         return MISSING
     return PyNumber_Index(value) + 0
@@ -158,10 +162,17 @@ cdef inline bint is_ready(ParameterKind kind, value) noexcept:
     elif kind == STRING:
         return type(value) is str
     elif kind == DTYPE:
-        return type(value) is dtype
+        return type(value) is dtype and is_basic((<dtype>value).code)
     elif kind == DEVICE:
         return isinstance(value, (device, BackendBase))
     return True
+
+
+cdef bint may_divert(ParameterKind kind, value) noexcept:
+    """Whether the value is valid but not `is_ready`, so that the dispatcher gets to see it."""
+    if kind == DTYPE:
+        return type(value) is dtype
+    return kind in (OPERAND, NUMBER) and type(value) is COMPLEX_TYPE
 
 
 cdef bint is_ready_for(Signature signature, Py_ssize_t index, PyObject* value) noexcept:
@@ -188,7 +199,9 @@ cdef object convert(ParameterKind kind, value):
     if kind == TENSORS:
         return as_tuple(value) if isinstance(value, (tuple, list)) else MISSING
     if kind == DTYPE and isinstance(value, type):
-        code = {float: DType.FLOAT64, int: DType.INT64, bool: DType.BOOL}.get(value)
+        code = {
+            float: DType.FLOAT64, int: DType.INT64, bool: DType.BOOL, COMPLEX_TYPE: DType.COMPLEX128
+        }.get(value)
         return MISSING if code is None else dtype_of(code)
     if kind == DEVICE and isinstance(value, str):
         return as_device(value)
@@ -198,6 +211,8 @@ cdef object convert(ParameterKind kind, value):
         number = as_number(value)
         if number is None:
             return lent_array(value) if kind == OPERAND else MISSING
+        if type(number) is COMPLEX_TYPE:
+            return number
         if kind == BOOLEAN:
             return MISSING if isinstance(number, float) else bool(number)
         return float(number) if kind == FLOAT and type(number) is not float else number
@@ -268,7 +283,12 @@ cdef class Signature:
         self.annotations, self.default_values = tuple(texts), tuple(values)
 
     cdef bint matches(self, PyObject** args, Py_ssize_t count) noexcept:
-        return count == self.count and are_ready(self, args, count)
+        cdef Py_ssize_t i
+        for i in range(count if count == self.count else 0):
+            if type_of(args[i]) != self.usual[i] and not is_ready_for(self, i, args[i]):
+                if not may_divert(self.kinds[i], <object>args[i]):
+                    return False
+        return count == self.count
 
     cdef int bind(
         self, Bound* bound, PyObject** args, Py_ssize_t count, PyObject* keywords, str op, int extra
@@ -323,8 +343,10 @@ cdef inline int make_ready(Signature signature, Bound* bound, int index, str op)
 
 cdef int convert_in_place(Signature signature, Bound* bound, int index, str op) except -1:
     cdef ParameterKind kind = signature.kinds[index]
-    converted = convert(kind, <object>bound.args[index])
-    if not is_ready(kind, converted):
+    converted = <object>bound.args[index]
+    if not may_divert(kind, converted):
+        converted = convert(kind, converted)
+    if not (is_ready(kind, converted) or may_divert(kind, converted)):
         refuse(kind, <object>bound.args[index], converted, signature.names[index], op)
     own(bound, index, converted)
     return 0
@@ -361,7 +383,7 @@ cdef str annotation_text(annotation):
         return getattr(annotation, "__name__", "object")
     text = str(annotation).replace("c10.", "")
     return {
-        "Tensor | bool | int | float": "Operand", "bool | int | float": "Number"
+        "Tensor | bool | int | float": "Operand", "bool | int | float": "Number",
     }.get(text, text)
 
 

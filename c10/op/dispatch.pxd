@@ -3,6 +3,11 @@
 #     bind -> autograd -> an intercepting backend -> modes -> hold -> Op.run
 #
 # `args` is always one bound value for each parameter of the op's signature.
+#
+# Note [Diversion]
+# Kernels, rules and derivatives are written for the basic dtypes. A call that has any other, in a
+# tensor, a number or a `dtype` argument, leaves this path for `c10.op.diversion` unless the op
+# admits that dtype. There it is computed from other ops, or refused.
 
 from cpython.object cimport PyObject
 
@@ -53,6 +58,11 @@ cdef class Op:
     cdef int recent_id  # the type id that was last looked up, or -1, and what was found
     cdef object recent_kernel
     cdef object result_type
+    # A bit for each dtype that it admits: on any device, and when all its tensors are on the host.
+    cdef unsigned int admitted
+    cdef unsigned int admitted_on_host
+    cdef readonly bint may_divert  # false if it is transparent to every dtype
+    cdef readonly bint holomorphic  # its derivative serves complex tensors; see the keyword
     cdef public object formula  # `derivative` as autograd has parsed it
 
     # Check the arguments and compute the result.

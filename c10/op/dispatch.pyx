@@ -6,7 +6,7 @@ from cpython.tuple cimport PyTuple_New, PyTuple_SET_ITEM
 
 cimport c10.guts.inlining  # no-cython-lint
 from c10._tensor cimport defined_impl
-from c10.guts.dtype cimport DTYPES
+from c10.guts.dtype cimport DTYPE_COUNT, DTYPES, DType, dtype as dtype_object, is_basic
 from c10.guts.hold cimport Hold, add_to_hold, close_hold, open_hold
 from c10.guts.cpython cimport items_of, type_of, vectorcall
 from c10.guts.overriding cimport call_handlers, is_mode_on, is_overridden, overrides, plain_subclass
@@ -27,6 +27,7 @@ from types import FunctionType, MethodType
 
 from c10.op.contracts import check_kernel, describe_missing_kernel
 from c10.op.table import describe_signature, publish, result_type_named
+from c10.op.transforms import AS_IS, DEFINITION
 
 cdef extern from "Python.h":
     """
@@ -37,6 +38,7 @@ cdef extern from "Python.h":
     """
     void enable_vectorcall "c10_enable_vectorcall"(PyTypeObject* cls, Py_ssize_t offset)
     Py_ssize_t PyVectorcall_NARGS(size_t flagged_count)
+    bint PyComplex_CheckExact(object)
 
 cdef object UNRESOLVED = object()
 recorder = Recorder()
@@ -45,6 +47,9 @@ cdef set ids_in_use = set()
 # Open modes that have put off reading some tensors. Each hears of the ops of every thread.
 cdef list readers = []
 deferred_readers = readers
+cdef unsigned int BASIC_DTYPES = sum([is_basic(code) << code for code in range(<int>DTYPE_COUNT)])
+cdef unsigned int COMPLEX_DTYPES = 1U << DType.COMPLEX64 | 1U << DType.COMPLEX128
+cdef object divert = None  # `c10.op.diversion.divert`, once it is needed
 
 
 cdef class Op:
@@ -62,6 +67,7 @@ cdef class Op:
         aliases=(), operator=None, returns=None, mutates=(), random=False, dynamic=False,
         holds=True, sample=None, group="core", casts_out=True, into=None, role=None, raises=False,
         built_in=False, str kernel_parameters=None, tangent=None, batch=None, autocast=None,
+        complex=None, holomorphic=False, any_dtype=False,
     ):
         if self.signature is not None:
             raise RuntimeError(f"{self.name}: an op is declared once")
@@ -85,6 +91,10 @@ cdef class Op:
         if type(self) is Op:
             self.definition = body
             self.transparent = derivative is None and not (mutates or random or dynamic)
+        self.admitted = ~0U if any_dtype else BASIC_DTYPES | COMPLEX_DTYPES * (complex is AS_IS)
+        self.may_divert = self.transparent and complex is not None
+        self.complex = complex or (AS_IS if any_dtype else DEFINITION if self.transparent else None)
+        self.holomorphic = holomorphic
         if self.functional is None:
             publish(self)
 
@@ -141,7 +151,7 @@ cdef class Op:
         """Look kernels up afresh, after a change to `kernels` or to a backend's fallback."""
         global kernel_epoch
         kernel_epoch += outdates_plans and (self.is_built_in or len(self.resolved) > 0)
-        self.resolved, self.recent_id = {}, -1
+        self.resolved, self.recent_id, self.admitted_on_host = {}, -1, 0
 
     def kernel(self, int type_id):
         """The kernel that tensors of a type id use, or None if they use the definition."""
@@ -159,7 +169,7 @@ cdef class Op:
         if self.raises != "integers":
             return self.raises
         dtypes = [arg.dtype for arg in args if hasattr(arg, "dtype")]
-        return not any([dtype.is_floating_point for dtype in dtypes])
+        return not any([dtype.is_differentiable for dtype in dtypes])
 
     def apply(self, tuple args not None):
         """Call the op with one value for each parameter, the keyword-only ones included."""
@@ -167,11 +177,32 @@ cdef class Op:
 
     def apply_definition(self, tuple args not None):
         """As `apply`, but through the definition, so that the ops inside it are dispatched."""
-        if self.definition is None or not self.signature.matches(
-            items_of(<PyObject*>args), len(args)
+        if not self.signature.matches(items_of(<PyObject*>args), len(args)) or (
+            self.definition is None and not dtypes_of_tensors(self, items_of(<PyObject*>args))
+            & COMPLEX_DTYPES
         ):
             raise TypeError(f"{self.name}: expected an op with a definition and bound arguments")
         return self.decompose(items_of(<PyObject*>args))
+
+    def admit(self, *dtypes, bint on_host=False) -> None:
+        """Let calls with these dtypes reach its kernels: on any device, or only on the host."""
+        cdef unsigned int bits = sum([1 << (<dtype_object?>dtype).code for dtype in dtypes])
+        self.admitted_on_host |= bits
+        self.admitted |= 0 if on_host else bits
+        if self.in_place_form is not None:
+            self.in_place_form.admitted = self.admitted
+
+    def named_results(self, results):
+        """A tuple of results as the op's named tuple, if it has one. Anything else as it is."""
+        return self.name_results(results)
+
+    def complex_definition(self):
+        """The function that stands for its definition where the operands are complex."""
+        if self.complex is AS_IS or self.complex is DEFINITION:
+            return self.definition
+        if type(self.complex) is str:
+            self.complex = import_module("c10.op.diversion").find_definition(self)
+        return self.complex
 
     @property
     def in_place(self) -> Op:
@@ -331,6 +362,7 @@ cdef class InPlace(Op):
             raises=functional.raises,
             built_in=functional.is_built_in,
         )
+        self.admitted = functional.admitted
 
     cdef object run(self, PyObject** args):
         cdef Tensor target = <Tensor>args[0]
@@ -421,7 +453,7 @@ cdef object bind_and_call(Op op, PyObject** args, Py_ssize_t count, PyObject* ke
         if op.forms & FACTORY and bound.out != NULL and isinstance(<object>bound.out, Tensor):
             default_to_dtype_of_out(&bound, signature)
         if own_parameters:
-            result = finish_call(op, bound.args, bound.out)
+            result = finish_bound(op, &bound, bound.out)
         else:
             call = signature.call_own(declared.front, bound.args)
             result = forward(op, call, bound.args[0], bound.out)
@@ -471,9 +503,66 @@ cdef object apply_op(Op op, PyObject** args, Py_ssize_t count, PyObject* out):
     names = signature.names[positional:count]
     try:
         signature.bind(&bound, args, positional, <PyObject*>names, op.name, 0)
-        return finish_call(op, bound.args, out)
+        return finish_bound(op, &bound, out)
     finally:
         unbind(&bound)
+
+
+cdef inline object finish_bound(Op op, Bound* bound, PyObject* out):
+    """Binding counts a number or a dtype that is not basic as converted, so that it is seen here."""
+    if bound.owned and (op.may_divert or not op.transparent):
+        if op.functional is not None and not isinstance(<object>bound.args[0], Tensor):
+            refuse_target(op, <object>bound.args[0])
+        result = try_diversion(op, bound.args, dtypes_named(op, bound.args))
+        if result is not NotImplemented:
+            return result if out == NULL else op.name_results(finish_out(op, result, <object>out))
+    return finish_call(op, bound.args, out)
+
+
+cdef unsigned int dtypes_named(Op op, PyObject** args) noexcept:
+    """A bit for each dtype among the arguments. A complex number counts as complex64."""
+    cdef unsigned int found = 0
+    cdef int i
+    for i in range(op.signature.count):
+        if type(<object>args[i]) is dtype_object:
+            found |= 1U << (<dtype_object>args[i]).code
+        elif PyComplex_CheckExact(<object>args[i]):
+            found |= 1U << DType.COMPLEX64
+    return found
+
+
+cdef inline unsigned int dtypes_of_tensors(Op op, PyObject** args) noexcept:
+    cdef IterArgs walk = tensors_in(op, args)
+    cdef unsigned int found = 0
+    while next_arg(&walk):
+        found |= 1U << (<Tensor>walk.current).impl.dtype
+    return found
+
+
+cdef inline object try_diversion(Op op, PyObject** args, unsigned int dtypes):
+    """The result, or NotImplemented if the call is to go on as usual. See Note [Diversion]."""
+    return diverted(op, args, dtypes) if dtypes & ~BASIC_DTYPES else NotImplemented
+
+
+cdef object diverted(Op op, PyObject** args, unsigned int dtypes):
+    global divert
+    cdef Op declared = op if op.functional is None else op.functional
+    cdef IterArgs walk = tensors_in(op, args)
+    cdef unsigned int held = 0
+    cdef bint on_host = True, tracked = False
+    while next_arg(&walk):
+        held |= 1U << (<Tensor>walk.current).impl.dtype
+        tracked |= needs_grad(impl_in(walk.current))
+        on_host &= backend_of(defined_impl(<Tensor>walk.current, op.name)).is_host
+    dtypes = (dtypes | held) & ~declared.admitted
+    if not dtypes & ~(declared.admitted_on_host if on_host and held else 0):
+        return NotImplemented
+    if declared.holomorphic and tracked and held & COMPLEX_DTYPES and not dtypes & ~COMPLEX_DTYPES:
+        if not thread_state().below_autograd:
+            return NotImplemented  # Autograd records the op, and it comes here again below that.
+    if divert is None:
+        divert = import_module("c10.op.diversion").divert
+    return divert(op, args_tuple(args, op.signature.count))
 
 
 cdef inline object finish_call(Op op, PyObject** args, PyObject* out):
@@ -494,14 +583,14 @@ cdef inline object dispatch_here(Op op, PyObject** args):
     if open_modes:
         return dispatch_autocast(op, args, True)
     if op.transparent:
-        return op.run(args)
+        return dispatch_slowly(op, args) if op.may_divert else op.run(args)
     cdef IterArgs walk = tensors_in(op, args)
     cdef Hold* hold
     # The common case takes one walk: it holds each tensor, unless one needs more than a kernel.
     if op.holds:
         hold = open_hold()
         try:
-            if hold_plain(hold, &walk, True):
+            if hold_plain(hold, op, &walk, True):
                 return op.run(args)
         finally:
             close_hold(hold)
@@ -509,10 +598,10 @@ cdef inline object dispatch_here(Op op, PyObject** args):
         while next_arg(&walk):
             if needs_grad(impl_in(walk.current)) or is_off_fast_path(impl_in(walk.current)):
                 break
+            if not is_admitted(op, impl_in(walk.current)):
+                break
         else:
             return op.run(args)
-    if needs_grad(impl_in(walk.current)):
-        return dispatch_to_autograd(op, args)
     return dispatch_slowly(op, args)
 
 
@@ -532,14 +621,18 @@ cdef object dispatch_autocast(Op op, PyObject** args, bint may_cast):
 
 
 cdef object dispatch_slowly(Op op, PyObject** args):
+    cdef IterArgs walk = tensors_in(op, args)
+    cdef unsigned int dtypes = 0
+    cdef bint tracked = False
+    while (op.may_divert or not op.transparent) and next_arg(&walk):
+        dtypes |= 1U << (<Tensor>walk.current).impl.dtype
+        tracked |= needs_grad(impl_in(walk.current))
+    if dtypes & ~BASIC_DTYPES and (result := diverted(op, args, dtypes)) is not NotImplemented:
+        return result
     if op.transparent:
         return op.run(args)
-    if compute_requires_grad(tensors_in(op, args)):
-        return dispatch_to_autograd(op, args)
-    return dispatch_to_modes(op, args)
-
-
-cdef object dispatch_to_autograd(Op op, PyObject** args):
+    if not tracked:
+        return dispatch_to_modes(op, args)
     if thread_state().below_autograd:
         return dispatch_below_autograd(op, args)
     return recorder.record(op, args)
@@ -557,17 +650,40 @@ cdef inline bint is_off_fast_path(PyObject* impl) noexcept:
     return off_fast_path[(<TensorImpl>impl).dense_id]
 
 
+cdef inline bint is_admitted(Op op, PyObject* impl) noexcept:
+    cdef int dtype = (<TensorImpl>impl).dtype
+    if op.admitted >> dtype & 1:
+        return True
+    if op.functional is not None:
+        op = op.functional
+    return op.admitted_on_host >> dtype & 1 and backend_of(<TensorImpl>impl).is_host
+
+
 cdef object dispatch_below_autograd(Op op, PyObject** args):
-    if open_modes or not op.holds:
-        return dispatch_to_modes(op, args)
     cdef IterArgs walk = tensors_in(op, args)
-    cdef Hold* hold = open_hold()
-    try:
-        if hold_plain(hold, &walk, False):
-            return op.run(args)
-    finally:
-        close_hold(hold)
+    cdef Hold* hold
+    if op.holds and not open_modes:
+        hold = open_hold()
+        try:
+            if hold_plain(hold, op, &walk, False):
+                return op.run(args)
+        finally:
+            close_hold(hold)
+    if (op if op.functional is None else op.functional).holomorphic:
+        if dtypes_of_tensors(op, args) & COMPLEX_DTYPES:
+            return divert_below_autograd(op, args)
     return dispatch_to_modes(op, args)
+
+
+cdef object divert_below_autograd(Op op, PyObject** args):
+    cdef ThreadState* state = thread_state()
+    cdef bint was_below = state.below_autograd
+    state.below_autograd = True
+    try:
+        result = diverted(op, args, 0)
+    finally:
+        state.below_autograd = was_below
+    return dispatch_to_modes(op, args) if result is NotImplemented else result
 
 
 cdef int warn_readers(Op op, PyObject** args, bint skips_modes) except -1:
@@ -635,15 +751,15 @@ cdef inline bint hold_with_out(
     Hold* hold, Op op, PyObject** args, PyObject* out, bint untracked
 ) except -1:
     cdef IterArgs inputs = tensors_in(op, args), outputs = iter_args(&out, 1, Tensor)
-    return hold_plain(hold, &inputs, untracked) and hold_plain(hold, &outputs, untracked)
+    return hold_plain(hold, op, &inputs, untracked) and hold_plain(hold, op, &outputs, untracked)
 
 
-cdef inline bint hold_plain(Hold* hold, IterArgs* walk, bint untracked) except -1:
-    """Hold the tensors. Fail at one that is intercepted, undefined or, if `untracked`, tracked."""
+cdef inline bint hold_plain(Hold* hold, Op op, IterArgs* walk, bint untracked) except -1:
+    """Hold the tensors. Fail at one that needs more than a kernel, or is tracked if `untracked`."""
     cdef PyObject* impl
     while next_arg(walk):
         impl = impl_in(walk.current)
-        if untracked and needs_grad(impl) or is_off_fast_path(impl):
+        if untracked and needs_grad(impl) or is_off_fast_path(impl) or not is_admitted(op, impl):
             return False
         add_to_hold(hold, <TensorImpl>impl)
     return True

@@ -21,8 +21,9 @@ cdef enum:
     BOOLS = 1
     INTEGERS = 2
     FLOATS = 4
+    COMPLEXES = 8  # set by the keyword `complex`
 
-# Further demands on the operands.
+# Further demands on the operands, and facts about the result.
 cdef enum:
     NO_BOOLS = 1  # not even beside other kinds
     SAME_DTYPE = 2  # among the tensors that have dimensions
@@ -30,6 +31,8 @@ cdef enum:
     BOUNDS = 8  # as FITTING, but bounds may lie outside it: `uint8.clamp(-1, 300)` changes nothing
     SINGLE_VALUE = 16  # the last operand is a number or a 0-d tensor
     NUMBERS_ALONE = 32  # no operand need be a tensor
+    REAL_RESULT = 64  # of complex operands too
+    COMPLEX_RESULT = 128  # of real operands too
 
 
 # A kernel that takes its operands as they came. Any other callable is given tensors on its own

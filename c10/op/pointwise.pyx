@@ -8,8 +8,8 @@ from c10._tensor cimport wrap
 from c10.guts.array_ref cimport ArrayRef, array_ref, equals
 from c10.guts.cpython cimport items_of, type_of
 from c10.guts.dtype cimport (
-    DTYPE_COUNT, DType, Element, Kind, arithmetic_dtype, default_float, dtype_of, is_floating,
-    itemsize, kind_of, promote as promote_pair,
+    DTYPE_COUNT, DType, Element, Kind, arithmetic_dtype, complex_dtype, default_float, dtype_of,
+    is_complex, itemsize, kind_of, promote as promote_pair, real_dtype,
 )
 from c10.guts.geometry cimport Geometry, int_tuple
 from c10.guts.iter_args cimport IterArgs, is_instance, next_arg
@@ -38,7 +38,8 @@ PROMOTIONS = COMMON, TO_FLOAT, TO_BOOL, LOGICAL, FIRST, TO_NUMBER
 KINDS = BOOLS, INTEGERS, FLOATS
 Rules = SimpleNamespace(
     NO_BOOLS=NO_BOOLS, SAME_DTYPE=SAME_DTYPE, FITTING=FITTING, BOUNDS=BOUNDS,
-    SINGLE_VALUE=SINGLE_VALUE, NUMBERS_ALONE=NUMBERS_ALONE,
+    SINGLE_VALUE=SINGLE_VALUE, NUMBERS_ALONE=NUMBERS_ALONE, REAL_RESULT=REAL_RESULT,
+    COMPLEX_RESULT=COMPLEX_RESULT,
 )
 
 
@@ -80,7 +81,8 @@ cdef class Pointwise(Op):
             declaration.setdefault("derivative", {})
         Op.__init__(self, body, **declaration)
         self.definition = None if primitive else body
-        self.promote, self.accepts, self.refusal = promote, accepts, refusal
+        self.promote, self.refusal = promote, refusal
+        self.accepts = accepts if self.complex is None else accepts | COMPLEXES
         self.rules, self.by_value = rules, rules & BOUNDS or promote == TO_BOOL
         for i, annotation in enumerate(self.signature.annotations):
             if annotation not in ("Tensor", "Operand", "Mask", "Number", "float", "int", "bool"):
@@ -267,7 +269,7 @@ cdef inline int choose_dtypes(
 ) except -1:
     if not op.accepts >> kind_of(common) & 1:
         refuse_kind(op, common)
-    if op.promote == TO_FLOAT and not is_floating(common):
+    if op.promote == TO_FLOAT and kind_of(common) < Kind.FLOATING:
         common = default_float
     elif op.promote == TO_NUMBER and common == DType.BOOL:
         common = DType.INT64
@@ -275,13 +277,16 @@ cdef inline int choose_dtypes(
     call.result = DType.BOOL if op.promote == TO_BOOL else call.compute
     if op.by_value and kind_of(common) == Kind.INTEGRAL and common != DType.INT64:
         call.compute = dtype_keeping_values(op, args, common)
-    if rules & ~NUMBERS_ALONE:
+    if rules & (REAL_RESULT | COMPLEX_RESULT):
+        call.result = real_dtype(common) if rules & REAL_RESULT else complex_dtype(common)
+    if rules & ~(NUMBERS_ALONE | REAL_RESULT | COMPLEX_RESULT):
         check_rules(op, args, call.result)
     return 0
 
 
 cdef int refuse_kind(Pointwise op, int dtype) except -1:
-    kinds = [name for i, name in enumerate(("bool", "integer", "floating")) if op.accepts >> i & 1]
+    names = "bool", "integer", "floating", "complex"
+    kinds = [name for i, name in enumerate(names) if op.accepts >> i & 1]
     raise op.refusal(f"{op.name}: expected {' or '.join(kinds)} operands, got {dtype_of(dtype)}")
 
 
@@ -436,7 +441,9 @@ cdef bint launch_on_tensors(
     operands = [
         as_operand(op, args, i, call.compute, call).expand(shape) for i in range(op.signature.count)
     ]
-    if op.promote == TO_BOOL or call.compute == call.result:
+    if op.promote == TO_BOOL or op.rules & (REAL_RESULT | COMPLEX_RESULT) or (
+        call.compute == call.result
+    ):
         return kernel(out, *operands) is not NotImplemented
     wide = out.new_empty(shape, dtype=dtype_of(call.compute))
     if kernel(wide, *operands) is NotImplemented:
@@ -466,7 +473,8 @@ cdef object run_definition(Pointwise op, PyObject** args, PointwiseCall* call):
     # A chain of ops would round a 16-bit float at every step, where a kernel rounds once.
     cdef int i, dtype = call.compute
     cdef BackendBase backend = backends[call.dense_id]
-    if op.definition is None:
+    definition = op.complex_definition() if is_complex(dtype) else op.definition
+    if definition is None:
         raise NotImplementedError(f"{op.name}: there is no kernel for {dtype_of(call.compute)}")
     own_sizes(call)  # `decompose` may come here without a hold on the operands
     if op.promote != TO_BOOL and backend.dtypes_mask >> arithmetic_dtype(dtype) & 1:
@@ -476,7 +484,7 @@ cdef object run_definition(Pointwise op, PyObject** args, PointwiseCall* call):
         else <object>args[i]
         for i in range(op.signature.count)
     ])
-    cdef Tensor result = <Tensor?>op.signature.call(op.definition, items_of(<PyObject*>operands))
+    cdef Tensor result = <Tensor?>op.signature.call(definition, items_of(<PyObject*>operands))
     if not has_sizes(<PyObject*>result.impl, call):
         result = result.expand(int_tuple(call.sizes, call.dim)).contiguous()
     cdef bint shared = False

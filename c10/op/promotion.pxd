@@ -2,7 +2,7 @@
 # 0-d tensors, and Python numbers. A lower tier matters only if it is of a higher kind.
 
 from c10._tensor cimport Tensor
-from c10.guts.dtype cimport DType, Kind, default_float, kind_of, promote
+from c10.guts.dtype cimport DType, Kind, complex_dtype, default_float, kind_of, promote
 from c10.guts.scalar cimport kind_of_number
 from c10.guts.tensor_impl cimport dim_of
 
@@ -21,6 +21,8 @@ cdef inline int dtype_of_number(number) noexcept:
     cdef Kind kind = kind_of_number(number)
     if kind == Kind.FLOATING:
         return default_float
+    if kind == Kind.COMPLEX:
+        return complex_dtype(default_float)
     return DType.BOOL if kind == Kind.BOOLEAN else DType.INT64
 
 
@@ -37,8 +39,13 @@ cdef inline void add_operand(Promotion* promotion, operand) noexcept:
 
 cdef inline int promoted(const Promotion* promotion) noexcept:
     cdef int tier, dtype = -1
+    cdef bint is_floating
     for tier in range(3):
         if promotion.tiers[tier] >= 0:
-            if dtype < 0 or kind_of(promotion.tiers[tier]) > kind_of(dtype):
+            if dtype < 0:
                 dtype = promotion.tiers[tier]
+            elif kind_of(promotion.tiers[tier]) > kind_of(dtype):
+                # A floating dtype keeps its precision on becoming complex.
+                is_floating = kind_of(dtype) == Kind.FLOATING
+                dtype = complex_dtype(dtype) if is_floating else promotion.tiers[tier]
     return dtype

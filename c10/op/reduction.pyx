@@ -4,7 +4,7 @@ cimport c10.guts.inlining  # no-cython-lint
 from c10._tensor cimport Tensor
 from c10.guts.array_ref cimport array_ref, equals
 from c10.guts.dtype cimport (
-    DType, arithmetic_dtype, default_float, dtype, dtype_of, is_floating, promote,
+    DType, arithmetic_dtype, default_float, dtype, dtype_of, is_complex, is_differentiable, promote,
 )
 from c10.guts.geometry cimport Geometry, int_tuple
 from c10.guts.iter_args cimport IterArgs, items_of, next_arg
@@ -187,9 +187,9 @@ cdef inline int choose_dtypes(Reduction op, TensorImpl input, ReductionSetup* se
     cdef int i, code = input.dtype
     if op.dtype_index >= 0 and setup.call.args[op.dtype_index] != <PyObject*>None:
         code = (<dtype>setup.call.args[op.dtype_index]).code
-    elif not is_floating(code) and op.takes in (WIDENED, AS_FLOATS):
+    elif not is_differentiable(code) and op.takes in (WIDENED, AS_FLOATS):
         code = DType.INT64 if op.takes == WIDENED else default_float
-    if (op.takes == FLOATS_ONLY and not is_floating(code)) or (
+    if (op.takes == FLOATS_ONLY and not is_differentiable(code)) or (
         op.takes == NUMBERS and code == DType.BOOL
     ):
         wanted = "a floating" if op.takes == FLOATS_ONLY else "an integer or floating"
@@ -284,18 +284,21 @@ cdef object run_definition(Reduction op, ReductionSetup* setup):
     # A chain of ops would round a 16-bit float at every step, where a kernel rounds once.
     cdef Tensor result, input = <Tensor>setup.call.args[0]
     cdef int i, code = arithmetic_dtype(setup.dtype)
-    if op.definition is None:
+    definition = op.complex_definition() if is_complex(code) else op.definition
+    if definition is None:
         raise NotImplementedError(f"{op.name}: its kernel declined, and it has no definition")
     if not backend_of(input.impl).dtypes_mask >> code & 1:
         code = setup.dtype
     cdef tuple values = tuple(plain_arguments(op, setup, code))
-    found = op.signature.call(op.definition, items_of(<PyObject*>values))
+    found = op.signature.call(definition, items_of(<PyObject*>values))
     results = []
     for i in range(op.result_count):
         result = <Tensor?>(found if op.result_count == 1 else found[i])
         if not equals(sizes_ref(result.impl), array_ref(setup.geometry.sizes, setup.geometry.dim)):
             result = result.reshape(int_tuple(setup.geometry.sizes, setup.geometry.dim))
         shared = result.impl.storage is input.impl.storage
+        if is_complex(setup.result_dtypes[i]):  # A variance or a norm is real.
+            setup.result_dtypes[i] = result.impl.dtype
         if shared or result.impl.dtype != setup.result_dtypes[i]:
             result = result.to(dtype_of(setup.result_dtypes[i]), copy=shared)
         results.append(result)

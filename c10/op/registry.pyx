@@ -97,6 +97,9 @@ cdef class BackendBase:
         self.type_id, self.dense_id, self.impl_type = type_id, type_id, impl_type
         for dtype in all_dtypes.values() if dtypes is None else dtypes:
             self.dtypes_mask |= 1 << (<dtype_object?>dtype).code
+        for dtype in all_dtypes.values():  # A complex tensor is stored and computed as its parts.
+            if dtype.is_complex and self.supports(dtype.to_real()):
+                self.dtypes_mask |= 1 << (<dtype_object>dtype).code
         backends[type_id] = by_index[name, index or 0] = self
         backends_by_name.setdefault(name, self)
 

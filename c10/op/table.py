@@ -33,7 +33,7 @@ class _Table(SimpleNamespace):
 # Definitions reach each other as `ops.name`, so the order of declaration does not matter.
 ops = _Table()
 
-TOPICS = ("tensor", "create", "shape", "index", "elementwise", "reduce", "linalg", "nn")
+TOPICS = ("tensor", "create", "shape", "index", "elementwise", "complex", "reduce", "linalg", "nn")
 
 # These files load on first use, like those whose names start with an underscore.
 LATE_FILES = (

@@ -1,4 +1,4 @@
-"""Values for the `tangent=` and `batch=` keywords of an op. See docs/declaring-ops.md.
+"""Values for an op's keywords `tangent=`, `complex=` and `batch=`. See docs/declaring-ops.md.
 
 A batching rule is `rule(level, op, args)`, where `level` is a `c10.autograd.batching.level.Level`.
 It returns what the op would for one example, as batched tensors, or NotImplemented.
@@ -21,6 +21,24 @@ if TYPE_CHECKING:
 
 # The op is linear in all the parameters that its derivative names, taken together.
 LINEAR = "linear"
+
+# How an op takes complex tensors where it has no kernel for them.
+AS_IS = "as is"  # All its kernels take them, on every device.
+DEFINITION = "definition"  # Its usual definition serves.
+# The modules that hold a definition under the op's name, and load when one is needed.
+ELEMENTARY = "c10.op.complex._elementary"
+GENERAL = "c10.op.complex._general"
+MATRICES = "c10.op.complex._matrices"
+
+
+class Partwise:
+    """The op is linear in these parameters, and runs on their real and imaginary parts in turn."""
+
+    def __init__(self, *names: str) -> None:
+        self.names = names
+
+
+PARTWISE = Partwise("input")
 
 
 class Bilinear:

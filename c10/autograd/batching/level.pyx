@@ -15,7 +15,7 @@ from libc.stdint cimport INT64_MAX, int64_t
 from c10._tensor cimport Tensor, defined_impl, wrap
 from c10.autograd.node cimport has_history
 from c10.guts.cpython cimport items_of
-from c10.guts.dtype cimport dtype_of, itemsize
+from c10.guts.dtype cimport dtype_of, is_complex, itemsize
 from c10.guts.geometry cimport Geometry, insert_dim, int_tuple, remove_dim
 from c10.guts.iter_args cimport IterArgs, iter_args, next_arg
 from c10.guts.storage cimport Storage
@@ -289,6 +289,11 @@ cdef Tensor physical(Level level, Tensor tensor):
 
 cdef Tensor same_window_on(Tensor whole, TensorImpl impl):
     cdef Geometry wanted, actual
+    if is_complex(whole.impl.dtype) and not is_complex(impl.dtype):
+        whole = ops.view_as_real(whole)
+    elif is_complex(impl.dtype) and not is_complex(whole.impl.dtype):
+        parts = run_unseen(ops.view_as_real, (wrap(impl),))
+        return ops.view_as_complex(same_window_on(whole, (<Tensor>parts).impl))
     load_geometry(&wanted, impl)
     load_geometry(&actual, whole.impl)
     check_dim_count(wanted.dim + 1, "vmap")

@@ -35,7 +35,14 @@ typedef enum c10_dtype {
     C10_FLOAT16,
     C10_BFLOAT16,
     C10_FLOAT32,
-    C10_FLOAT64
+    C10_FLOAT64,
+    C10_COMPLEX64, /* a real part and then an imaginary one */
+    C10_COMPLEX128,
+    C10_UINT16,
+    C10_UINT32,
+    C10_UINT64,
+    C10_FLOAT8_E4M3FN,
+    C10_FLOAT8_E5M2
 } c10_dtype;
 
 /* While pinned, `data` (the first element) stays valid whatever happens to the tensor. */

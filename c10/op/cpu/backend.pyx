@@ -9,6 +9,7 @@ from c10.guts.storage cimport Storage
 
 from importlib import import_module
 
+from c10.guts.dtype import dtypes
 from c10.guts.type_id import TypeId
 
 
@@ -24,7 +25,7 @@ cdef class CPUBackend(Backend):
         return import_module("c10.ir.cpu.lowering").CPULowering(self)
 
 
-cpu = CPUBackend("cpu", type_id=TypeId.CPUTensor, impl_type=CPUTensorImpl)
+cpu = CPUBackend("cpu", dtypes=dtypes.values(), type_id=TypeId.CPUTensor, impl_type=CPUTensorImpl)
 
 
 def kernel(op):

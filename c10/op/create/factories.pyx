@@ -47,7 +47,9 @@ def _filling(str name, value=None):
     return into
 
 
-factory = declarer(Op, forms=FUNCTION | OUT | FACTORY, derivative=CONSTANT, sample=_square)
+factory = declarer(
+    Op, forms=FUNCTION | OUT | FACTORY, derivative=CONSTANT, sample=_square, any_dtype=True
+)
 
 
 cdef inline int code_of(dtype_object dtype, int default) noexcept:
@@ -89,7 +91,7 @@ def empty(
 
 
 @composite(
-    forms=FUNCTION | FACTORY, derivative=CONSTANT, role=Empty(),
+    forms=FUNCTION | FACTORY, derivative=CONSTANT, role=Empty(), any_dtype=True,
     sample=lambda make, n: ((n, n), (1, n)),
 )
 def empty_strided(

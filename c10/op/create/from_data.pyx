@@ -10,10 +10,13 @@ cimport c10.guts.inlining  # no-cython-lint
 from c10._tensor cimport Tensor
 from c10.guts.cpython cimport items_of
 from c10.guts.dtype cimport (
-    DType, default_float, dtype as dtype_object, dtype_of, is_floating, itemsize, promote,
+    DType, default_float, dtype as dtype_object, dtype_of, is_complex, is_differentiable, itemsize,
+    promote,
 )
 from c10.guts.geometry cimport Geometry, int_tuple
-from c10.guts.scalar cimport Scalar, real_scalar, scalar_fits, store_scalar, unpack_scalar
+from c10.guts.scalar cimport (
+    PyComplex_CheckExact, Scalar, real_scalar, scalar_fits, store_scalar, unpack_scalar,
+)
 from c10.guts.small_vector cimport MAX_DIMS
 from c10.guts.tensor_impl cimport data_of, dim_of, shape_of
 from c10.op.binding cimport as_number, read_array
@@ -38,7 +41,9 @@ cdef struct Filling:
 
 
 cdef inline bint is_python_number(value) noexcept:
-    return type(value) is float or type(value) is int or type(value) is bool
+    return type(value) is float or type(value) is int or type(value) is bool or (
+        PyComplex_CheckExact(value)
+    )
 
 
 cdef inline object as_node(value):
@@ -99,7 +104,13 @@ cdef inline bint put_number(number, Filling* filling) except -1:
     cdef Scalar scalar
     if widens(filling, dtype_of_number(number)):
         return False
-    if is_floating(filling.dtype):
+    if PyComplex_CheckExact(number):
+        if not is_complex(filling.dtype) and filling.dtype != DType.BOOL:
+            raise TypeError(
+                f"tensor: expected real numbers for {dtype_of(filling.dtype)}, got {number}"
+            )
+        unpack_scalar(number, &scalar)
+    elif is_differentiable(filling.dtype):
         scalar = real_scalar(number)
     else:
         try:

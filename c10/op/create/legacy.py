@@ -24,12 +24,13 @@ WORDS = {
     for name, word in {
         "bool": "Bool", "uint8": "Byte", "int8": "Char", "int16": "Short", "int32": "Int",
         "int64": "Long", "float16": "Half", "bfloat16": "BFloat16", "float32": "Float",
-        "float64": "Double",
+        "float64": "Double", "complex64": "ComplexFloat", "complex128": "ComplexDouble",
     }.items()
 }  # fmt: skip
 tensor_types = {
     f"{word}Tensor": TensorType(f"{word}Tensor", (), {"dtype": of, "__module__": "c10"})
     for of, word in WORDS.items()
+    if not of.is_complex
 }
 
 

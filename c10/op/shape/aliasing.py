@@ -5,9 +5,24 @@ from __future__ import annotations
 from math import prod
 
 from c10._tensor import Tensor
+from c10.op.formats import contiguous_format
 from c10.op.table import ops
 
 Window = tuple[tuple[int, ...], tuple[int, ...], int]  # a tensor's sizes, strides and offset
+
+
+def paired(parts: Tensor) -> Tensor:
+    """`view_as_complex`, of a copy if the layout allows no view."""
+    *strides, last = parts.stride()
+    if last != 1 or any(n % 2 for n in (*strides, parts.storage_offset())):
+        parts = parts.clone(memory_format=contiguous_format)
+    return ops.view_as_complex(parts)
+
+
+def window_of_parts(window: Window) -> Window:
+    """The window of `view_as_real` of a tensor that has this one."""
+    sizes, strides, offset = window
+    return (*sizes, 2), (*[2 * stride for stride in strides], 1), 2 * offset
 
 
 def _span(window: Window) -> tuple[int, int]:

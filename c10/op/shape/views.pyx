@@ -5,7 +5,9 @@ from libc.stdint cimport int64_t, uint64_t
 
 cimport c10.guts.inlining  # no-cython-lint
 from c10._tensor cimport defined_impl
-from c10.guts.dtype cimport dtype as dtype_object, itemsize
+from c10.guts.dtype cimport (
+    DType, complex_dtype, dtype as dtype_object, dtype_of, is_complex, itemsize, real_dtype,
+)
 from c10.guts.geometry cimport count_elements, insert_dim, int_tuple, remove_dim, set_dense_strides
 from c10.guts.hold cimport check_not_held
 from c10.guts.small_vector cimport MAX_DIMS
@@ -19,7 +21,7 @@ from c10._tensor import install
 from c10.op.declare import CONSTANT, composite, declarer
 from c10.op.formats import contiguous_format
 from c10.op.roles import Reinterpret
-from c10.op.shape.aliasing import move_gradient
+from c10.op.shape.aliasing import move_gradient, paired
 from c10.op.shapes import broadcast_shapes
 from c10.op.transforms import along, leading, same_order
 
@@ -31,7 +33,7 @@ cdef class View(Op):
     """
 
     def __init__(self, body, **declaration):
-        Op.__init__(self, body, holds=False, **declaration)
+        Op.__init__(self, body, holds=False, any_dtype=True, **declaration)
         self.is_view = True
 
     cdef object run(self, PyObject** args):
@@ -154,6 +156,61 @@ def view_dtype(input: Tensor, dtype: dtype) -> Tensor:
             )
         geometry.offset = geometry.offset * old // new
     return wrap(new_alias(input.impl, (<dtype_object?>dtype).code, &geometry, "view"))
+
+
+cdef Tensor view_as_dtype(Tensor input, int dtype, const Geometry* geometry, str op):
+    cdef TensorImpl impl = new_alias(input.impl, dtype, geometry, op)
+    impl.base = input.impl if input.impl.base is None else input.impl.base
+    return wrap(impl)
+
+
+def _same_view(level, op, args):
+    return level.view(op, args, lambda view: op(level.physical(args[0])))
+
+
+@declare_view(
+    forms=FUNCTION, role=Reinterpret(), derivative=lambda grad: paired(grad), batch=_same_view,
+    sample=lambda make, n: (make(n, n).to(dtype_of(DType.COMPLEX128)),),
+)
+def view_as_real(input: Tensor) -> Tensor:
+    """A complex tensor as a real one, with each element's two parts along a new last dimension."""
+    cdef Geometry geometry
+    if not is_complex(defined_impl(input, "view_as_real").dtype):
+        raise RuntimeError(f"view_as_real: expected a complex tensor, got one of {input.dtype}")
+    load_geometry(&geometry, input.impl)
+    check_dim_count(geometry.dim + 1, "view_as_real")
+    for i in range(geometry.dim):
+        geometry.strides[i] = <int64_t>(2 * <uint64_t>geometry.strides[i])
+    geometry.offset = <int64_t>(2 * <uint64_t>geometry.offset)
+    insert_dim(&geometry, geometry.dim, 2, 1)
+    return view_as_dtype(input, real_dtype(input.impl.dtype), &geometry, "view_as_real")
+
+
+@declare_view(
+    forms=FUNCTION, role=Reinterpret(), derivative=lambda grad: view_as_real(grad),
+    batch=_same_view, sample=lambda make, n: (make(n, n, 2),),
+)
+def view_as_complex(input: Tensor) -> Tensor:
+    """A real tensor, whose last dimension holds real and imaginary parts, as a complex one."""
+    cdef Geometry geometry
+    cdef int i, dtype = complex_dtype(defined_impl(input, "view_as_complex").dtype)
+    if real_dtype(dtype) != input.impl.dtype:
+        raise RuntimeError(f"view_as_complex: expected float32 or float64, got {input.dtype}")
+    load_geometry(&geometry, input.impl)
+    geometry.dim -= 1
+    fits = geometry.dim >= 0 and geometry.sizes[geometry.dim] == 2
+    fits = fits and geometry.strides[geometry.dim] == 1 and geometry.offset % 2 == 0
+    for i in range(geometry.dim):
+        fits = fits and (geometry.strides[i] % 2 == 0 or geometry.sizes[i] == 1)
+        geometry.strides[i] //= 2
+    if not fits:
+        raise RuntimeError(
+            "view_as_complex: expected a last dimension of size 2 and stride 1, and even strides "
+            f"and offset otherwise, got shape {shape_of(input.impl)}, strides {input.stride()} "
+            f"and offset {geometry.offset}"
+        )
+    geometry.offset //= 2
+    return view_as_dtype(input, dtype, &geometry, "view_as_complex")
 
 
 cdef Tensor reshaped(Tensor input, tuple shape, str op):
@@ -407,16 +464,16 @@ def _matrix_transpose(Tensor input not None) -> Tensor:
 
 
 def _conjugate_transpose(Tensor input not None) -> Tensor:
-    """The transpose of a matrix."""
+    """The conjugate transpose of a matrix."""
     if dim_of(input.impl) not in (0, 2):
         raise RuntimeError(f"H: expected a matrix, got {dim_of(input.impl)} dimensions")
-    return t(input)
+    return t(input).conj()
 
 
 install("T", property(_reversed_dims))
 install("mT", property(_matrix_transpose))
 install("H", property(_conjugate_transpose))
-install("mH", property(_matrix_transpose))
+install("mH", property(lambda input: _matrix_transpose(input).conj()))
 
 
 @declare_view(forms=FUNCTION | METHOD | INPLACE, derivative=_reshaped, batch=same_order)

@@ -94,16 +94,30 @@ def _notation(numbers: list[Any], floating: bool) -> tuple[Callable[[Any], str],
     return write, max((len(write(number)) for number in numbers), default=1)
 
 
+def _complex_notation(numbers: list[Any], floating: bool) -> tuple[Callable[[Any], str], int]:
+    real, real_width = _notation([number.real for number in numbers], floating)
+    imag, imag_width = _notation([number.imag for number in numbers], floating)
+
+    def write(number: complex) -> str:
+        second = imag(number.imag)
+        sign = "" if second.startswith("-") else "+"
+        return f"{real(number.real).rjust(real_width)}{sign}{second}j"
+
+    return write, real_width + imag_width + 1
+
+
 def _values(tensor: Tensor, indent: int) -> str:
     abbreviated = tensor.dim() and tensor.numel() > _options["threshold"]
     shown = _edges(tensor, _options["edgeitems"]) if abbreviated else tensor.tolist()
-    write, width = _notation(list(_numbers(shown)), tensor.is_floating_point())
+    numbers = list(_numbers(shown))
+    notation = _complex_notation if tensor.is_complex() else _notation
+    write, width = notation(numbers, tensor.dtype.is_differentiable)
 
     def block(items: Any, dim: int, indent: int) -> str:
         if items is ...:
             return " ..." if dim == 0 and _options["edgeitems"] else "..."
         if dim == 0:
-            return write(items).rjust(width)
+            return write(items) if tensor.is_complex() else write(items).rjust(width)
         parts = [block(item, dim - 1, indent + 1) for item in items]
         if dim == 1:
             step = max(1, int((_options["linewidth"] - indent) // (width + 2)))
@@ -122,6 +136,7 @@ def _notes(tensor: Tensor, has_values: bool) -> Iterator[str]:
     if not shape_shows:
         yield f"size={tuple(tensor.shape)}"
     evident = has_values and str(tensor.dtype).endswith((".int64", ".bool"))
+    evident |= has_values and tensor.dtype is get_default_dtype().to_complex()
     if tensor.dtype != get_default_dtype() and not evident:
         yield f"dtype={tensor.dtype}"
     if tensor.grad_fn is not None:

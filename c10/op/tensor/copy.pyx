@@ -5,14 +5,18 @@ from libc.stdint cimport int64_t
 
 cimport c10.guts.inlining  # no-cython-lint
 from c10._tensor cimport defined_impl, wrap
-from c10.guts.dtype cimport DType, Kind, dtype as dtype_object, dtype_of, itemsize
+from c10.guts.dtype cimport (
+    DType, Kind, dtype as dtype_object, dtype_of, is_complex, itemsize, real_dtype,
+)
 from c10.guts.geometry cimport Geometry, set_dense_strides
 from c10.guts.overlap cimport may_overlap, overlaps_itself, same_elements
 from c10.guts.scalar cimport Scalar, scalar_fits, unpack_scalar
-from c10.guts.tensor_impl cimport data_of, dim_of, is_tracked, load_geometry, shape_of, sizes_of
+from c10.guts.tensor_impl cimport (
+    data_of, dim_of, is_tracked, load_geometry, new_alias, shape_of, sizes_of,
+)
 from c10.op.dispatch cimport FUNCTION, METHOD, Op, dispatch, kernel_for
 from c10.op.pointwise cimport PointwiseKernel, number_tensor
-from c10.op.promotion cimport Promotion, add_operand, promoted, start_promotion
+from c10.op.promotion cimport Promotion, add_operand, dtype_of_number, promoted, start_promotion
 from c10.op.registry cimport (
     allocate_dense, allocate_like, allocate_strided, backend_of, find_backend, is_intercepted,
     set_strides_like,
@@ -59,7 +63,7 @@ def _batched_copy(level, op, args):
 
 @declarer(CopyOp)(
     forms=METHOD, mutates=("input",), role=Copy("src"), kernel_parameters="out source",
-    batch=_batched_copy, sample=lambda make, n: (make(n, n), make(n, n)),
+    any_dtype=True, batch=_batched_copy, sample=lambda make, n: (make(n, n), make(n, n)),
 )
 def copy_(input: Tensor, src: Operand, non_blocking: bool = False) -> Tensor:
     """Copy `src` into this tensor, broadcasting it and converting its dtype and device.
@@ -95,10 +99,41 @@ cdef int copy_into(Tensor target, source) except -1:
     cdef PyObject* operand = <PyObject*>source
     if not target.impl.numel:
         return 0
+    if not backend_of(target.impl).is_host and (
+        is_complex(target.impl.dtype) or is_complex(dtype_of_source(source))
+    ):
+        return copy_parts(target, source)
     kernel = kernel_for(copy_op, target.impl.type_id)
     if isinstance(kernel, PointwiseKernel):
         return (<PointwiseKernel>kernel).launch(target.impl, &operand, 1, target.impl.dtype)
     return call_copy_kernel(kernel, target, source)
+
+
+cdef inline int dtype_of_source(source) noexcept:
+    return (<Tensor>source).impl.dtype if isinstance(source, Tensor) else dtype_of_number(source)
+
+
+cdef Tensor part_of(Tensor tensor, int index):
+    """A complex tensor's real or imaginary parts, as an alias that no dispatch mode sees made."""
+    cdef Geometry geometry
+    load_geometry(&geometry, tensor.impl)
+    for i in range(geometry.dim):
+        geometry.strides[i] *= 2 if geometry.sizes[i] > 1 else 0
+    geometry.offset = 2 * geometry.offset + index
+    return wrap(new_alias(tensor.impl, real_dtype(tensor.impl.dtype), &geometry, "copy_"))
+
+
+cdef int copy_parts(Tensor target, source) except -1:
+    """Only the host's kernel knows complex dtypes."""
+    real, imag = source, 0
+    if not isinstance(source, Tensor):
+        real, imag = source.real, source.imag
+    elif is_complex((<Tensor>source).impl.dtype):
+        real, imag = part_of(source, 0), part_of(source, 1)
+    if is_complex(target.impl.dtype):
+        copy_into(part_of(target, 0), real)
+        return copy_into(part_of(target, 1), imag)
+    return copy_into(target, (real != 0) | (imag != 0) if target.impl.dtype == DType.BOOL else real)
 
 
 cdef int call_copy_kernel(kernel, Tensor target, source) except -1:
@@ -190,7 +225,10 @@ cdef bint is_in_format(TensorImpl impl, format, str op) except -1:
     return True
 
 
-@composite(role=Copy("input"), derivative=lambda grad: grad, tangent=LINEAR, batch=like_input)
+@composite(
+    role=Copy("input"), derivative=lambda grad: grad, tangent=LINEAR, batch=like_input,
+    any_dtype=True,
+)
 def clone(input: Tensor, *, memory_format=None) -> Tensor:
     """A copy of the tensor."""
     cdef TensorImpl impl = input.impl
@@ -207,6 +245,7 @@ def clone(input: Tensor, *, memory_format=None) -> Tensor:
     derivative=lambda grad, input_device: grad.to(input_device),
     tangent=LINEAR,
     batch=like_input,
+    any_dtype=True,
     sample=lambda make, n: (make(n, n), dtype_of(DType.FLOAT64), None, None),
 )
 def to_copy(input: Tensor, dtype: dtype, device: Device | None, memory_format) -> Tensor:
@@ -265,7 +304,8 @@ def to(
 
 
 cdef dict PYTHON_TYPES = {
-    float: dtype_of(DType.FLOAT64), int: dtype_of(DType.INT64), bool: dtype_of(DType.BOOL)
+    float: dtype_of(DType.FLOAT64), int: dtype_of(DType.INT64), bool: dtype_of(DType.BOOL),
+    type(1j): dtype_of(DType.COMPLEX128),
 }
 
 
@@ -282,7 +322,8 @@ def _declare_cast(str name, dtype_object wanted):
 
 for _name, _dtype in dict(
     bool="bool", byte="uint8", char="int8", short="int16", int="int32", long="int64",
-    half="float16", bfloat16="bfloat16", float="float32", double="float64",
+    half="float16", bfloat16="bfloat16", float="float32", double="float64", cfloat="complex64",
+    cdouble="complex128",
 ).items():
     _declare_cast(_name, dtypes[_dtype])
 

@@ -7,20 +7,20 @@ from libc.stdint cimport int64_t
 
 cimport c10.guts.inlining  # no-cython-lint
 from c10._tensor cimport Tensor
-from c10.guts.dtype cimport DType, Element, is_floating, itemsize
+from c10.guts.dtype cimport DType, Element, is_differentiable, itemsize
 from c10.guts.geometry cimport Geometry
-from c10.guts.scalar cimport load_scalar, pack_scalar
+from c10.guts.scalar cimport PyComplex_CheckExact, load_scalar, pack_scalar
 from c10.guts.tensor_impl cimport TensorImpl, data_of, load_geometry, shape_of
 from c10.op.dispatch cimport FUNCTION, METHOD, Op, dispatch
 from c10.op.registry cimport backend_of
 from c10.op.state cimport open_modes
 
-from c10._tensor import fill_slot
+from c10._tensor import fill_slot, install
 from c10.op.declare import CONSTANT, composite, declarer
 from c10.op.registry import host_device
 from c10.op.roles import Memory
 
-reader = declarer(Op, forms=METHOD, derivative=CONSTANT, dynamic=True)
+reader = declarer(Op, forms=METHOD, derivative=CONSTANT, dynamic=True, any_dtype=True)
 
 
 cdef object only_element(TensorImpl impl, str op):
@@ -117,17 +117,30 @@ cdef object as_python_number(Tensor tensor, str op):
     return dispatch(item_op, &arg)
 
 
+cdef inline object as_real_number(Tensor tensor, str op):
+    value = as_python_number(tensor, op)
+    if not PyComplex_CheckExact(value):
+        return value
+    if value.imag:
+        raise RuntimeError(f"{op}: expected a value with no imaginary part, got {value}")
+    return value.real
+
+
+def _as_complex(Tensor tensor not None):
+    return type(1j)(as_python_number(tensor, "complex"))
+
+
 def _as_int(Tensor tensor not None) -> int:
-    return int(as_python_number(tensor, "int"))
+    return int(as_real_number(tensor, "int"))
 
 
 def _as_float(Tensor tensor not None):
-    value = as_python_number(tensor, "float")
+    value = as_real_number(tensor, "float")
     return value if type(value) is float else float(value)
 
 
 def _as_index(Tensor tensor not None) -> int:
-    if tensor.impl.numel != 1 or is_floating(tensor.impl.dtype):
+    if tensor.impl.numel != 1 or is_differentiable(tensor.impl.dtype):
         raise TypeError(
             f"index: expected an integer tensor of one element, got {tensor.dtype} of shape "
             f"{tuple(tensor.shape)}"
@@ -138,3 +151,4 @@ def _as_index(Tensor tensor not None) -> int:
 fill_slot("int", _as_int)
 fill_slot("float", _as_float)
 fill_slot("index", _as_index)
+install("__complex__", _as_complex)

@@ -1,4 +1,4 @@
-"""Queries of a tensor's dtype, shape and device, and ops that are trivial for real tensors."""
+"""Queries of a tensor's dtype, shape and device."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ def is_floating_point(input: Tensor) -> bool:
 
 @composite
 def is_complex(input: Tensor) -> bool:
-    """Whether the dtype is a complex one, which none is."""
+    """Whether the dtype is a complex one."""
     return input.dtype.is_complex
 
 
@@ -44,24 +44,6 @@ def is_same_size(input: Tensor, other: Tensor) -> bool:
     return input.shape == other.shape
 
 
-@composite(aliases=("resolve_conj", "resolve_neg"))
-def conj(input: Tensor) -> Tensor:
-    """The complex conjugate, which for real numbers is the tensor itself."""
-    return input
-
-
-@composite(forms=FUNCTION)
-def real(input: Tensor) -> Tensor:
-    """The real part, which is the tensor itself."""
-    return input
-
-
-@composite
-def adjoint(input: Tensor) -> Tensor:
-    """The transpose of each matrix."""
-    return input.mT
-
-
 @composite(forms=METHOD)
 def is_pinned(input: Tensor) -> bool:
     """Whether its memory is locked for a device to read, which none is."""
@@ -75,7 +57,7 @@ def pin_memory(input: Tensor) -> Tensor:
 
 
 def _contains(tensor: Tensor, value: Operand) -> bool:
-    if not isinstance(value, Tensor | Number):
+    if not isinstance(value, Tensor | Number | complex):
         raise RuntimeError(f"in: expected a Tensor or a number, got {type(value).__name__}")
     return bool((tensor == value).any())
 
@@ -91,7 +73,6 @@ install("layout", strided)
 install("is_sparse", False)
 install("is_nested", False)
 install("is_quantized", False)
-install("real", property(real))
 install("itemsize", property(Tensor.element_size))
 install("nbytes", property(lambda tensor: tensor.numel() * tensor.element_size()))
 install("nelement", Tensor.numel)

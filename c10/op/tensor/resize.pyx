@@ -219,9 +219,9 @@ cdef object call_resize(Resize op, PyObject** args, size_t flagged_count, PyObje
     return <object>args[0]
 
 
-cdef dict STEERING = {"forms": METHOD, "mutates": ("input",), "holds": False}
+cdef dict STEERING = {"forms": METHOD, "mutates": ("input",), "holds": False, "any_dtype": True}
 steering = declarer(Op, **STEERING)
-query = declarer(Op, forms=METHOD, derivative=CONSTANT, dynamic=True)
+query = declarer(Op, forms=METHOD, derivative=CONSTANT, dynamic=True, any_dtype=True)
 
 
 def _same_shape(make, n):

@@ -14,7 +14,7 @@ source changes, which makes scalars and broadcast rows nearly free.
 from libc.stdlib cimport llabs
 
 from c10.cpu.pool cimport parallel_for
-from c10.guts.dtype cimport itemsize
+from c10.guts.dtype cimport Element, itemsize
 from c10.op.cpu.engine.layout cimport (
     Cursor, advance, pad_dims, positions, seek, simplify, swap_dims,
 )
@@ -239,7 +239,7 @@ cdef void transfer(
     char* dst, int dst_dtype, const int64_t* dst_strides,
     const char* src, int src_dtype, const int64_t* src_strides, const Box* box,
 ) noexcept nogil:
-    cdef int64_t between[BOX_ELEMENTS]
+    cdef Element between[BOX_ELEMENTS]
     cdef int64_t row, plane
     if is_run(box, dst_strides) and is_run(box, src_strides):
         convert(dst, dst_dtype, dst_strides[0], src, src_dtype, src_strides[0], box.volume)
@@ -382,7 +382,7 @@ cdef inline void copy_box(Tiling* tiling, int64_t* offsets, Box* box, char* tile
 cdef void run_chunk(void* context, int64_t chunk) noexcept nogil:
     cdef Tiling* tiling = <Tiling*>context
     cdef Layout* layout = &tiling.job.layout
-    cdef char room[SQUARE_TILE_BYTES + (8 * STRIP + 64) * MAX_OPERANDS]
+    cdef char room[SQUARE_TILE_BYTES + (16 * STRIP + 64) * MAX_OPERANDS]
     cdef char* aligned = <char*>((<size_t>room + 63) & ~<size_t>63)
     cdef BoxTile tiles[MAX_OPERANDS]
     cdef Cursor cursor

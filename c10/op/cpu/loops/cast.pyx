@@ -10,9 +10,11 @@ from libc.stdint cimport (
 from libc.string cimport memcpy
 
 from c10.guts.dtype cimport (
-    BFLOAT16, BOOL, FLOAT16, FLOAT32, FLOAT64, INT16, INT32, INT64, INT8, UINT8, Element, itemsize,
+    BFLOAT16, BOOL, FLOAT16, FLOAT32, FLOAT64, INT16, INT32, INT64, INT8, UINT8, Element, is_basic,
+    is_complex, itemsize, real_dtype,
 )
 from c10.guts.half cimport from_bfloat16, from_float16, to_bfloat16, to_float16
+from c10.guts.scalar cimport load_scalar, store_scalar
 from c10.op.cpu.loops.arithmetic cimport number
 from c10.op.cpu.loops.elementary cimport magnitude
 from c10.op.cpu.loops.moves cimport copy_bytes
@@ -135,6 +137,14 @@ cdef void move_words(
         gather(dst, src, src_stride, n)
 
 
+cdef void move_elements(
+    Element* dst, int64_t dst_stride, const Element* src, int64_t src_stride, int64_t n
+) noexcept nogil:
+    cdef int64_t i
+    for i in range(n):
+        dst[i * dst_stride] = src[i * src_stride]
+
+
 cdef inline void move(
     void* dst, int64_t dst_stride, const void* src, int64_t src_stride, int64_t n, int size
 ) noexcept nogil:
@@ -146,8 +156,10 @@ cdef inline void move(
         move_words(<uint64_t*>dst, dst_stride, <const uint64_t*>src, src_stride, n)
     elif size == 2:
         move_words(<uint16_t*>dst, dst_stride, <const uint16_t*>src, src_stride, n)
-    else:
+    elif size == 1:
         move_words(<uint8_t*>dst, dst_stride, <const uint8_t*>src, src_stride, n)
+    else:
+        move_elements(<Element*>dst, dst_stride, <const Element*>src, src_stride, n)
 
 
 cdef void cast_numbers(target* dst, const number* src, int64_t n) noexcept nogil:
@@ -222,9 +234,39 @@ cdef inline bint is_half(int dtype) noexcept nogil:
     return dtype == FLOAT16 or dtype == BFLOAT16
 
 
+cdef inline void pair_with_zeros(word* dst, const word* src, int64_t n) noexcept nogil:
+    cdef int64_t i
+    for i in range(n):
+        dst[2 * i], dst[2 * i + 1] = src[i], 0
+
+
+cdef void cast_other(
+    char* dst, int dst_dtype, const char* src, int src_dtype, int64_t n
+) noexcept nogil:
+    """As `cast`, where a dtype is not basic."""
+    cdef int64_t i
+    if is_complex(dst_dtype):
+        if is_complex(src_dtype):
+            cast(dst, real_dtype(dst_dtype), src, real_dtype(src_dtype), 2 * n)
+        elif src_dtype != real_dtype(dst_dtype):
+            relay(dst, dst_dtype, 1, src, src_dtype, 1, n, real_dtype(dst_dtype))
+        elif src_dtype == FLOAT32:
+            pair_with_zeros(<uint32_t*>dst, <const uint32_t*>src, n)
+        else:
+            pair_with_zeros(<uint64_t*>dst, <const uint64_t*>src, n)
+    elif is_complex(src_dtype) and dst_dtype != BOOL:
+        convert(dst, dst_dtype, 1, src, real_dtype(src_dtype), 2, n)
+    else:
+        for i in range(n):
+            store_scalar(dst, dst_dtype, load_scalar(src, src_dtype))
+            dst, src = dst + itemsize(dst_dtype), src + itemsize(src_dtype)
+
+
 cdef void cast(void* dst, int dst_dtype, const void* src, int src_dtype, int64_t n) noexcept nogil:
     """Convert a dense run to a different dtype."""
-    if src_dtype == FLOAT32 and is_half(dst_dtype):
+    if not (is_basic(dst_dtype) and is_basic(src_dtype)):
+        cast_other(<char*>dst, dst_dtype, <const char*>src, src_dtype, n)
+    elif src_dtype == FLOAT32 and is_half(dst_dtype):
         narrow(<uint16_t*>dst, dst_dtype, <const float*>src, n)
     elif dst_dtype == FLOAT32 and is_half(src_dtype):
         widen(<float*>dst, <const uint16_t*>src, src_dtype, n)
@@ -339,6 +381,7 @@ cdef void transpose(
     void* dst, int64_t dst_stride, const void* src, int64_t src_stride,
     int64_t rows, int64_t columns, int size,
 ) noexcept nogil:
+    cdef int64_t i
     if rows <= 0 or columns <= 0:
         return
     if size == 4:
@@ -347,8 +390,11 @@ cdef void transpose(
         transpose_words(<uint64_t*>dst, dst_stride, <uint64_t*>src, src_stride, rows, columns)
     elif size == 2:
         transpose_words(<uint16_t*>dst, dst_stride, <uint16_t*>src, src_stride, rows, columns)
-    else:
+    elif size == 1:
         transpose_words(<uint8_t*>dst, dst_stride, <uint8_t*>src, src_stride, rows, columns)
+    else:
+        for i in range(rows):
+            move_elements(<Element*>dst + i * dst_stride, 1, <Element*>src + i, src_stride, columns)
 
 
 cdef inline void move_piece(word* dst, const word* src, bint repeat, int width) noexcept nogil:
@@ -425,14 +471,23 @@ cdef void move_box(
     void* dst, const int64_t* dst_strides, const void* src, const int64_t* src_strides,
     const int64_t* extents, int size,
 ) noexcept nogil:
+    cdef int64_t i, j
     if size == 4:
         move_box_words(<uint32_t*>dst, dst_strides, <uint32_t*>src, src_strides, extents)
     elif size == 8:
         move_box_words(<uint64_t*>dst, dst_strides, <uint64_t*>src, src_strides, extents)
     elif size == 2:
         move_box_words(<uint16_t*>dst, dst_strides, <uint16_t*>src, src_strides, extents)
-    else:
+    elif size == 1:
         move_box_words(<uint8_t*>dst, dst_strides, <uint8_t*>src, src_strides, extents)
+    else:
+        for j in range(extents[2]):
+            for i in range(extents[1]):
+                move_elements(
+                    <Element*>dst + j * dst_strides[2] + i * dst_strides[1], dst_strides[0],
+                    <Element*>src + j * src_strides[2] + i * src_strides[1], src_strides[0],
+                    extents[0],
+                )
 
 
 cdef void stream(char* dst, const char* src, int64_t nbytes) noexcept nogil:

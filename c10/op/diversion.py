@@ -1,0 +1,118 @@
+"""Calls that have a dtype for which the op's kernels are not written. See Note [Diversion]."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from importlib import import_module
+from typing import Any
+
+from c10._tensor import Tensor
+from c10.guts.checks import check
+from c10.guts.dtype import can_cast, dtype, dtypes
+from c10.op.binding import map_tensors
+from c10.op.dispatch import Op
+from c10.op.pointwise import Pointwise
+from c10.op.reduction import Reduction
+from c10.op.registry import backend_of_tensor
+from c10.op.table import ops
+from c10.op.transforms import DEFINITION, Partwise
+
+Args = tuple[Any, ...]
+
+
+def _tensors(args: Args) -> list[Tensor]:
+    found: list[Tensor] = []
+    map_tensors(args, found.append)
+    return found
+
+
+def _dtypes(args: Args) -> set[dtype]:
+    """The dtypes of the call that are not basic."""
+    found = {tensor.dtype for tensor in _tensors(args)} | {a for a in args if type(a) is dtype}
+    if any(type(arg) is complex for arg in args):
+        found.add(dtypes["complex64"])
+    return {kind for kind in found if not kind.is_basic}
+
+
+def divert(op: Op, args: Args) -> Any:
+    """The result of a call, or NotImplemented if it can go on to the op's kernel after all."""
+    declared = op.functional or op
+    for kind in _dtypes(args):
+        if not kind.is_complex or declared.complex is None:
+            raise NotImplementedError(f"{op.name}: expected a dtype that it supports, got {kind}")
+    if _has_complex_kernel(declared, args):
+        return NotImplemented
+    if op is not declared:
+        return _in_place(op, args)
+    if isinstance(op.complex, Partwise):
+        real, imag = (op.apply(part) for part in _parts(op, args))
+        return ops.from_parts(real, imag)
+    if op.complex is DEFINITION or isinstance(op, Pointwise | Reduction):
+        return op.apply_definition(args)
+    return _call(op, op.complex_definition(), args)
+
+
+def _call(op: Op, function: Callable[..., Any], args: Args) -> Any:
+    count, names = op.signature.positional, op.signature.names
+    result = function(*args[:count], **dict(zip(names[count:], args[count:], strict=True)))
+    return op.named_results(result)
+
+
+def _has_complex_kernel(op: Op, args: Args) -> bool:
+    """Whether the host's kernel says that it `takes_complex`. The op then admits such calls."""
+    backends = {backend_of_tensor(tensor) for tensor in _tensors(args)}
+    if len(backends) != 1 or not (host := backends.pop()).is_host or not op.kernels:
+        return False
+    if getattr(op.kernel(host.type_id), "takes_complex", False):
+        op.admit(dtypes["complex64"], dtypes["complex128"], on_host=True)
+        return True
+    return False
+
+
+def _in_place(op: Op, args: Args) -> Tensor:
+    target = args[0]
+    if isinstance(op.functional.complex, Partwise) and target.is_complex():
+        for part in _parts(op.functional, args):
+            op.apply(part)
+        return target
+    if any(tensor.requires_grad for tensor in _tensors(args)):
+        # The backward pass may need the values that are about to be overwritten.
+        args = map_tensors(args, lambda tensor: tensor.clone())
+    result = op.functional.apply(args)
+    if result.shape != target.shape or not can_cast(result.dtype, target.dtype):
+        raise RuntimeError(
+            f"{op.name}: expected a result that fits {target.dtype} of {tuple(target.shape)}, "
+            f"got {result.dtype} of {tuple(result.shape)}"
+        )
+    return target.copy_(result)
+
+
+def _parts(op: Op, args: Args) -> list[Args]:
+    """The arguments for the real parts, and those for the imaginary parts."""
+    real, imag = list(args), list(args)
+    first = args[op.signature.names.index(op.complex.names[0])]
+    for at, (name, arg) in enumerate(zip(op.signature.names, args, strict=True)):
+        if name in op.complex.names and arg is not None:
+            if isinstance(arg, Tensor) and isinstance(first, Tensor) and arg.ndim:
+                fits = arg.dtype is first.dtype or isinstance(op, Pointwise)
+                message = "{}: expected '{}' of {}, got {}"
+                check(fits, message, op.name, name, first.dtype, arg.dtype)
+            real[at], imag[at] = _split(arg)
+        elif type(arg) is dtype and arg.is_complex:
+            real[at] = imag[at] = arg.to_real()
+        elif _dtypes((arg,)):
+            raise RuntimeError(f"{op.name}: expected '{name}' to be real, got a complex value")
+    return [tuple(real), tuple(imag)]
+
+
+def _split(value: Any) -> Args:
+    if isinstance(value, tuple):
+        return tuple(zip(*map(_split, value), strict=True))
+    if not isinstance(value, Tensor):
+        return value.real, value.imag
+    return value.real, value.imag if value.is_complex() else ops.zeros_like(value)
+
+
+def find_definition(op: Op) -> Callable[..., Any]:
+    """The function that an op's `complex=` names."""
+    return getattr(import_module(op.complex), op.name)
