@@ -328,7 +328,7 @@ cdef inline object batched_as(grad, list facts):
     return grad
 
 
-cdef inline object conjugated(value):
+cdef object conjugated(value):
     """A saved value as the derivative of a holomorphic op needs it in the backward pass.
 
     The gradient is grad * conj(f'(z)), and conj(f'(z)) is f'(conj(z)) for a real formula.

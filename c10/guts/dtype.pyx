@@ -57,7 +57,7 @@ cdef class dtype:
         return "c10"
 
 
-cdef tuple HALVES = FLOAT16, BFLOAT16
+cdef tuple HALVES = (FLOAT16, BFLOAT16)
 # Code, name, kind, bytes, signed, real part, arithmetic, and the nearest dtypes it promotes to.
 cdef tuple BASIC = (
     (BOOL,     "bool",     BOOLEAN,  1, False, BOOL,     BOOL,    (UINT8, INT8)),

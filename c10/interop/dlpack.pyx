@@ -18,8 +18,8 @@ from c10.guts.geometry cimport (
 from c10.guts.small_vector cimport MAX_DIMS
 from c10.interop.borrowing cimport adopt
 from c10.interop.dlpack_abi cimport (
-    BFLOAT, BOOL, COMPLEX, CPU, CUDA, CUDA_HOST, FLOAT, INT, IS_COPIED, MAJOR_VERSION, MINOR_VERSION,
-    READ_ONLY, ROCM_HOST, UINT, DLManagedTensor, DLManagedTensorVersioned, DLTensor,
+    BFLOAT, BOOL, COMPLEX, CPU, CUDA, CUDA_HOST, FLOAT, INT, IS_COPIED, MAJOR_VERSION,
+    MINOR_VERSION, READ_ONLY, ROCM_HOST, UINT, DLManagedTensor, DLManagedTensorVersioned, DLTensor,
 )
 from c10.interop.lending cimport Pin, export
 from c10.op.registry cimport as_device, backend_of, find_backend

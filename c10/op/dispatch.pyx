@@ -509,7 +509,7 @@ cdef object apply_op(Op op, PyObject** args, Py_ssize_t count, PyObject* out):
 
 
 cdef inline object finish_bound(Op op, Bound* bound, PyObject* out):
-    """Binding counts a number or a dtype that is not basic as converted, so that it is seen here."""
+    """Binding counts a complex number, or a dtype that is not basic, as converted."""
     if bound.owned and (op.may_divert or not op.transparent):
         if op.functional is not None and not isinstance(<object>bound.args[0], Tensor):
             refuse_target(op, <object>bound.args[0])

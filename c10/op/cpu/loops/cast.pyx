@@ -244,11 +244,10 @@ cdef void cast_other(
     char* dst, int dst_dtype, const char* src, int src_dtype, int64_t n
 ) noexcept nogil:
     """As `cast`, where a dtype is not basic."""
-    cdef int64_t i
     if is_complex(dst_dtype):
         if is_complex(src_dtype):
             cast(dst, real_dtype(dst_dtype), src, real_dtype(src_dtype), 2 * n)
-        elif src_dtype != real_dtype(dst_dtype):
+        elif src_dtype != <int>real_dtype(dst_dtype):
             relay(dst, dst_dtype, 1, src, src_dtype, 1, n, real_dtype(dst_dtype))
         elif src_dtype == FLOAT32:
             pair_with_zeros(<uint32_t*>dst, <const uint32_t*>src, n)
@@ -257,7 +256,7 @@ cdef void cast_other(
     elif is_complex(src_dtype) and dst_dtype != BOOL:
         convert(dst, dst_dtype, 1, src, real_dtype(src_dtype), 2, n)
     else:
-        for i in range(n):
+        for _ in range(n):
             store_scalar(dst, dst_dtype, load_scalar(src, src_dtype))
             dst, src = dst + itemsize(dst_dtype), src + itemsize(src_dtype)
 
