@@ -200,9 +200,7 @@ cdef class Op:
         """The function that stands for its definition where the operands are complex."""
         if self.complex is AS_IS or self.complex is DEFINITION:
             return self.definition
-        if type(self.complex) is str:
-            self.complex = import_module("c10.op.diversion").find_definition(self)
-        return self.complex
+        return import_module("c10.op.diversion").find_definition(self)
 
     @property
     def in_place(self) -> Op:
@@ -544,6 +542,18 @@ cdef inline object try_diversion(Op op, PyObject** args, unsigned int dtypes):
     return diverted(op, args, dtypes) if dtypes & ~BASIC_DTYPES else NotImplemented
 
 
+cdef bint only_operands_are_complex(Op op, PyObject** args, unsigned int held) noexcept:
+    """Whether no `dtype` argument is complex, and no factor such as `alpha` for real tensors."""
+    cdef int i
+    for i in range(op.signature.count):
+        if type(<object>args[i]) is dtype_object:
+            return False
+        if PyComplex_CheckExact(<object>args[i]) and not held & COMPLEX_DTYPES:
+            if op.signature.kinds[i] != ParameterKind.OPERAND:
+                return False
+    return True
+
+
 cdef object diverted(Op op, PyObject** args, unsigned int dtypes):
     global divert
     cdef Op declared = op if op.functional is None else op.functional
@@ -555,7 +565,9 @@ cdef object diverted(Op op, PyObject** args, unsigned int dtypes):
         tracked |= needs_grad(impl_in(walk.current))
         on_host &= backend_of(defined_impl(<Tensor>walk.current, op.name)).is_host
     dtypes = (dtypes | held) & ~declared.admitted
-    if not dtypes & ~(declared.admitted_on_host if on_host and held else 0):
+    if not dtypes or on_host and not dtypes & ~declared.admitted_on_host and (
+        not dtypes & ~held or held and only_operands_are_complex(op, args, held)
+    ):
         return NotImplemented
     if declared.holomorphic and tracked and held & COMPLEX_DTYPES and not dtypes & ~COMPLEX_DTYPES:
         if not thread_state().below_autograd:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import cache
 from importlib import import_module
 from typing import Any
 
@@ -36,31 +37,45 @@ def _dtypes(args: Args) -> set[dtype]:
 
 def divert(op: Op, args: Args) -> Any:
     """The result of a call, or NotImplemented if it can go on to the op's kernel after all."""
-    declared = op.functional or op
-    for kind in _dtypes(args):
-        if not kind.is_complex or declared.complex is None:
+    declared, kinds = op.functional or op, _dtypes(args)
+    for kind in kinds:
+        if not kind.is_complex:
             raise NotImplementedError(f"{op.name}: expected a dtype that it supports, got {kind}")
-    if _has_complex_kernel(declared, args):
+    if isinstance(op, Reduction) and "dtype" in op.signature.names:
+        wanted = args[op.signature.names.index("dtype")]
+        if wanted not in (None, args[0].dtype):
+            return op.apply((args[0].to(wanted), *args[1:]))
+    if declared.complex is None:
+        raise NotImplementedError(f"{op.name}: expected real numbers, got {kinds.pop()}")
+    _check_numbers(declared, args)
+    if _goes_on(declared, args):
         return NotImplemented
     if op is not declared:
         return _in_place(op, args)
-    if isinstance(op.complex, Partwise):
-        real, imag = (op.apply(part) for part in _parts(op, args))
-        return ops.from_parts(real, imag)
     if op.complex is DEFINITION or isinstance(op, Pointwise | Reduction):
         return op.apply_definition(args)
-    return _call(op, op.complex_definition(), args)
-
-
-def _call(op: Op, function: Callable[..., Any], args: Args) -> Any:
     count, names = op.signature.positional, op.signature.names
-    result = function(*args[:count], **dict(zip(names[count:], args[count:], strict=True)))
-    return op.named_results(result)
+    keywords = dict(zip(names[count:], args[count:], strict=True))
+    return op.named_results(find_definition(op)(*args[:count], **keywords))
 
 
-def _has_complex_kernel(op: Op, args: Args) -> bool:
-    """Whether the host's kernel says that it `takes_complex`. The op then admits such calls."""
+def _check_numbers(op: Op, args: Args) -> None:
+    """Refuse a complex number that a real result would lose, such as `alpha` for real tensors."""
+    tensors = _tensors(args)
+    if isinstance(op, Pointwise):
+        is_real = op.dtypes_for(args)[0].name not in ("bool", "complex64", "complex128")
+    else:
+        is_real = bool(tensors) and not op.transparent and not any(map(Tensor.is_complex, tensors))
+    for name, arg in zip(op.signature.names, args, strict=True):
+        if is_real and _dtypes((arg,)):
+            raise RuntimeError(f"{op.name}: expected a real '{name}' for real tensors, got {arg}")
+
+
+def _goes_on(op: Op, args: Args) -> bool:
+    """Whether vmap can batch the call, or the host's kernel says that it `takes_complex`."""
     backends = {backend_of_tensor(tensor) for tensor in _tensors(args)}
+    if any(hasattr(backend, "batched_like") for backend in backends):
+        return op.holomorphic and (op.batch is not None or isinstance(op, Pointwise))
     if len(backends) != 1 or not (host := backends.pop()).is_host or not op.kernels:
         return False
     if getattr(op.kernel(host.type_id), "takes_complex", False):
@@ -71,7 +86,7 @@ def _has_complex_kernel(op: Op, args: Args) -> bool:
 
 def _in_place(op: Op, args: Args) -> Tensor:
     target = args[0]
-    if isinstance(op.functional.complex, Partwise) and target.is_complex():
+    if isinstance(op.functional.complex, Partwise) and getattr(op.functional, "updates", False):
         for part in _parts(op.functional, args):
             op.apply(part)
         return target
@@ -93,8 +108,8 @@ def _parts(op: Op, args: Args) -> list[Args]:
     first = args[op.signature.names.index(op.complex.names[0])]
     for at, (name, arg) in enumerate(zip(op.signature.names, args, strict=True)):
         if name in op.complex.names and arg is not None:
-            if isinstance(arg, Tensor) and isinstance(first, Tensor) and arg.ndim:
-                fits = arg.dtype is first.dtype or isinstance(op, Pointwise)
+            if isinstance(arg, Tensor) and isinstance(first, Tensor):
+                fits = arg.dtype is first.dtype or (first.is_complex() and not arg.ndim)
                 message = "{}: expected '{}' of {}, got {}"
                 check(fits, message, op.name, name, first.dtype, arg.dtype)
             real[at], imag[at] = _split(arg)
@@ -113,6 +128,13 @@ def _split(value: Any) -> Args:
     return value.real, value.imag if value.is_complex() else ops.zeros_like(value)
 
 
+@cache
 def find_definition(op: Op) -> Callable[..., Any]:
-    """The function that an op's `complex=` names."""
-    return getattr(import_module(op.complex), op.name)
+    """The function that an op's `complex=` stands for."""
+
+    def by_parts(*args: Any, **keywords: Any) -> Tensor:
+        return ops.from_parts(*map(op.apply, _parts(op, (*args, *keywords.values()))))
+
+    if isinstance(op.complex, Partwise):
+        return by_parts
+    return op.complex if callable(op.complex) else getattr(import_module(op.complex), op.name)

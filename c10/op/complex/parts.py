@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from math import pi
+from math import inf, pi
 
 from c10._tensor import Tensor, install
 from c10.guts.checks import check
@@ -102,6 +102,24 @@ def polar(abs: Tensor, angle: Tensor) -> Tensor:
     """The complex numbers that have these magnitudes and angles."""
     _check_parts("polar", abs, angle)
     return from_parts(abs * angle.cos(), abs * angle.sin())
+
+
+def _direction(input: Tensor) -> Tensor:
+    size = input.abs()
+    size = size.masked_fill(size == 0, inf)
+    return from_parts(input.real / size, input.imag / size)
+
+
+def _direction_gradient(grad: Tensor, input: Tensor, result: Tensor) -> Tensor:
+    """The part of `grad` at a right angle to the result, over the input's magnitude."""
+    size = input.abs()
+    return (grad - grad.conj() * result.square()) / (2 * size.masked_fill(size == 0, inf))
+
+
+@pointwise(forms=0, accepts=FLOATS, derivative=_direction_gradient, complex=_direction)
+def direction(input: Tensor) -> Tensor:
+    """Each element over its magnitude, or 0."""
+    return input.sign()
 
 
 def _turn(input: Tensor) -> Tensor:

@@ -20,6 +20,7 @@ from c10.op.declare import (
 from c10.op.elementwise.overloads import take_alpha
 from c10.op.pointwise import Rules
 from c10.op.roles import Involution, Neutral
+from c10.op.transforms import DEFINITION, ELEMENTARY, PARTWISE, Partwise
 
 
 def unchanged(grad: Tensor) -> Tensor:
@@ -37,6 +38,7 @@ add = binary(
     operator="add",
     rules=Rules.NUMBERS_ALONE,
     derivative={"input": unchanged, "other": unchanged},
+    complex=Partwise("input", "other"), holomorphic=True,
 )
 mul = binary(
     "mul",
@@ -49,6 +51,7 @@ mul = binary(
         "input": lambda grad, other: grad * other,
         "other": lambda grad, input: grad * input,
     },
+    complex=ELEMENTARY, holomorphic=True,
 )
 div = binary(
     "div",
@@ -62,10 +65,11 @@ div = binary(
         "input": lambda grad, other: grad / other,
         "other": lambda grad, input, other: div_backward(grad, input, other),
     },
+    complex=ELEMENTARY, holomorphic=True,
 )
 
 
-@pointwise(forms=0, promote=TO_FLOAT, accepts=FLOATS)
+@pointwise(forms=0, promote=TO_FLOAT, accepts=FLOATS, complex=DEFINITION)
 def div_backward(outer: Tensor, input: Operand, other: Operand) -> Tensor:
     """The gradient of a divisor."""
     return -outer * (input / other / other)
@@ -93,6 +97,7 @@ def norm_backward(outer: Tensor, input: Operand, length: Tensor) -> Tensor:
     accepts=NUMBERS,
     refusal=RuntimeError,
     derivative=lambda grad: -grad,
+    complex=PARTWISE, holomorphic=True,
 )
 def neg(input: Tensor) -> Tensor:
     """Each element with the opposite sign."""
@@ -113,6 +118,7 @@ def positive(input: Tensor) -> Tensor:
     role=Neutral(0),  # For floats, adding 0 is not neutral: -0.0 + 0 is 0.0.
     rules=Rules.NUMBERS_ALONE | Rules.NO_BOOLS,
     derivative={"input": unchanged, "other": lambda grad: -grad},
+    complex=Partwise("input", "other"), holomorphic=True,
 )
 def sub(input: Operand, other: Operand) -> Tensor:
     """`input - alpha * other`."""
@@ -123,6 +129,7 @@ def sub(input: Operand, other: Operand) -> Tensor:
     forms=0,
     derivative={"input": unchanged, "other": lambda grad, alpha: grad * alpha},
     sample=lambda make, n: (make(n, n), make(n, n), 2),
+    complex=DEFINITION, holomorphic=True,
 )
 def add_scaled(input: Operand, other: Operand, alpha: Number) -> Tensor:
     """`input + alpha * other`."""
@@ -134,6 +141,7 @@ def add_scaled(input: Operand, other: Operand, alpha: Number) -> Tensor:
     rules=Rules.NO_BOOLS,
     derivative={"input": unchanged, "other": lambda grad, alpha: grad * -alpha},
     sample=lambda make, n: (make(n, n), make(n, n), 2),
+    complex=DEFINITION, holomorphic=True,
 )
 def sub_scaled(input: Operand, other: Operand, alpha: Number) -> Tensor:
     """`input - alpha * other`."""
@@ -152,6 +160,7 @@ take_alpha(sub, sub_scaled)
         "other": lambda grad, input, value: mul_scaled(grad, input, value),
     },
     sample=lambda make, n: (make(n, n), make(n, n), 2),
+    complex=DEFINITION, holomorphic=True,
 )
 def mul_scaled(input: Tensor, other: Tensor, value: Number) -> Tensor:
     """`input * (value * other)`, which is the form of many derivatives."""
@@ -167,10 +176,21 @@ def rsub(input: Tensor, other: Operand, *, alpha: Number = 1) -> Tensor:
 @pointwise(
     promote=TO_FLOAT, derivative=lambda grad, result: mul_scaled(grad, result * result, -1),
     autocast="float32 on gpu",
+    complex=DEFINITION, holomorphic=True,
 )
 def reciprocal(input: Tensor) -> Tensor:
     """1 / x for each element."""
     return 1 / input
+
+
+def _abs_gradient(grad: Tensor, input: Tensor) -> Tensor:
+    return grad * sgn(input) if input.is_complex() else abs_backward(grad, input)
+
+
+def _abs_tangent(tangent: Tensor, input: Tensor) -> Tensor:
+    if input.is_complex():
+        return (tangent * sgn(input).conj()).real
+    return abs_backward(tangent, input)
 
 
 @pointwise(
@@ -178,7 +198,9 @@ def reciprocal(input: Tensor) -> Tensor:
     operator="abs",
     aliases=("absolute",),
     accepts=NUMBERS,
-    derivative=lambda grad, input: abs_backward(grad, input),
+    derivative=_abs_gradient,
+    tangent=_abs_tangent,
+    rules=Rules.REAL_RESULT, complex=ELEMENTARY,
 )
 def _abs(input: Tensor) -> Tensor:
     """The magnitude of each element."""
@@ -191,12 +213,18 @@ def abs_backward(outer: Tensor, input: Tensor) -> Tensor:
     return outer * input.sign()
 
 
-@pointwise(aliases=("sgn",), derivative=zero)
+@pointwise(derivative=zero)
 def sign(input: Tensor) -> Tensor:
     """1 for each positive element, -1 for each negative one, and 0 for the rest."""
     if input.dtype is dtypes["bool"]:
         return input
     return (input > 0).to(input.dtype) - (input < 0).to(input.dtype)
+
+
+@composite(forms=ALL_FORMS)
+def sgn(input: Tensor) -> Tensor:
+    """`sign`, or for a complex element the number of magnitude 1 that has its angle, or 0."""
+    return ops.direction(input) if input.is_complex() else sign(input)
 
 
 @pointwise(
@@ -221,10 +249,11 @@ def copysign(input: Tensor, other: Operand) -> Tensor:
         "tensor2": lambda grad, tensor1, value: mul_scaled(grad, tensor1, value),
     },
     autocast="promote on gpu",
+    complex=DEFINITION, holomorphic=True,
 )
 def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Number = 1) -> Tensor:
     """`input + value * tensor1 * tensor2`."""
-    return input + (value if input.is_floating_point() else int(value)) * tensor1 * tensor2
+    return input + (value if input.dtype.is_differentiable else int(value)) * tensor1 * tensor2
 
 
 @pointwise(
@@ -239,6 +268,7 @@ def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Number = 
         ),
     },
     autocast="promote on gpu",
+    complex=DEFINITION, holomorphic=True,
 )
 def addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Number = 1) -> Tensor:
     """`input + value * tensor1 / tensor2`."""
@@ -254,6 +284,7 @@ def addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Number = 
         "end": lambda grad, weight: grad * weight,
         "weight": lambda grad, input, end: grad * (end - input),
     },
+    complex=DEFINITION, holomorphic=True,
 )
 def lerp(input: Tensor, end: Tensor, weight: Operand) -> Tensor:
     """`input + weight * (end - input)`, exact at both ends."""
@@ -263,9 +294,11 @@ def lerp(input: Tensor, end: Tensor, weight: Operand) -> Tensor:
 
 def _declare_conversion(name: str, doc: str, factor: float) -> None:
     def convert(input: Tensor) -> Tensor:
-        return input * factor
+        return mul(*as_product(input)[1:])
 
     def as_product(input: Tensor) -> tuple:
+        if input.is_complex():
+            raise RuntimeError(f"{name}: expected real angles, got {input.dtype}")
         return mul, input, factor
 
     # The overload lets the in-place and `out=` forms write their result directly.

@@ -6,6 +6,7 @@ from c10.guts.dtype import dtypes
 from c10.op.annotations import Operand, Tensor
 from c10.op.declare import ALL_FORMS, BOOLS, CONSTANT, INTEGERS, LOGICAL, declarer, ops
 from c10.op.pointwise import Pointwise
+from c10.op.transforms import DEFINITION
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -45,25 +46,25 @@ def bitwise_not(input: Tensor) -> Tensor:
     return input ^ (True if input.dtype is dtypes["bool"] else -1)
 
 
-@logical
+@logical(complex=DEFINITION)
 def logical_and(input: Tensor, other: Tensor) -> Tensor:
     """Where both elements are nonzero."""
     return input & other
 
 
-@logical
+@logical(complex=DEFINITION)
 def logical_or(input: Tensor, other: Tensor) -> Tensor:
     """Where either element is nonzero."""
     return input | other
 
 
-@logical(group="wide")
+@logical(group="wide", complex=DEFINITION)
 def logical_xor(input: Tensor, other: Tensor) -> Tensor:
     """Where just one of the elements is nonzero."""
     return input ^ other
 
 
-@logical
+@logical(complex=DEFINITION)
 def logical_not(input: Tensor) -> Tensor:
     """Where the elements are zero."""
     return ~input

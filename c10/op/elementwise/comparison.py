@@ -18,12 +18,13 @@ from c10.op.declare import (
     ops,
 )
 from c10.op.pointwise import Pointwise, Rules
+from c10.op.transforms import DEFINITION, ELEMENTARY
 
 comparison = declarer(Pointwise, forms=ALL_FORMS, promote=TO_BOOL)
 test = declarer(Pointwise, forms=FUNCTION | METHOD | OUT, promote=TO_BOOL)
 
 
-@comparison(primitive=True, operator="eq")
+@comparison(primitive=True, operator="eq", complex=ELEMENTARY)
 def eq(input: Tensor, other: Operand) -> None:
     """Where the elements are equal."""
 
@@ -33,7 +34,7 @@ def lt(input: Tensor, other: Operand) -> None:
     """Where `input` is less than `other`."""
 
 
-@comparison(operator="ne", aliases=("not_equal",))
+@comparison(operator="ne", aliases=("not_equal",), complex=DEFINITION)
 def ne(input: Tensor, other: Operand) -> Tensor:
     """Where the elements differ."""
     return ~eq(input, other)
@@ -57,7 +58,7 @@ def ge(input: Tensor, other: Operand) -> Tensor:
     return le(other, input)
 
 
-@test
+@test(complex=DEFINITION)
 def isnan(input: Tensor) -> Tensor:
     """Where the elements are NaN."""
     return input != input
@@ -75,13 +76,13 @@ def isneginf(input: Tensor) -> Tensor:
     return input == -inf
 
 
-@test
+@test(complex=ELEMENTARY)
 def isinf(input: Tensor) -> Tensor:
     """Where the elements are infinite."""
     return input.abs() == inf if input.is_floating_point() else input != input
 
 
-@test
+@test(complex=ELEMENTARY)
 def isfinite(input: Tensor) -> Tensor:
     """Where the elements are neither infinite nor NaN."""
     return input.abs() < inf if input.is_floating_point() else input == input
@@ -93,7 +94,7 @@ def signbit(input: Tensor) -> Tensor:
     return (input < 0) | (1 / input < 0) if input.is_floating_point() else input < 0
 
 
-@test(rules=Rules.SAME_DTYPE)
+@test(rules=Rules.SAME_DTYPE, complex=DEFINITION)
 def isclose(
     input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
 ) -> Tensor:
@@ -101,7 +102,7 @@ def isclose(
     close = input == other
     if equal_nan:
         close = close | (isnan(input) & isnan(other))
-    if not input.is_floating_point():
+    if not input.dtype.is_differentiable:
         input, other = input.to(get_default_dtype()), other.to(get_default_dtype())
     error = (input - other).abs()
     return close | (isfinite(error) & (error <= atol + (rtol * other).abs()))

@@ -24,6 +24,7 @@ from c10.op.declare import (
 from c10.op.elementwise.arithmetic import mul_scaled, reciprocal, zero
 from c10.op.elementwise.overloads import take_common_powers
 from c10.op.pointwise import Pointwise
+from c10.op.transforms import DEFINITION, ELEMENTARY
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -48,6 +49,7 @@ exp = unary(
     promote=TO_FLOAT,
     derivative=lambda grad, result: grad * result,
     autocast="float32 on gpu",
+    complex=ELEMENTARY, holomorphic=True,
 )
 log = unary(
     "log",
@@ -56,6 +58,7 @@ log = unary(
     derivative=lambda grad, input: grad / input,
     sample=POSITIVE,
     autocast="float32 on gpu",
+    complex=ELEMENTARY, holomorphic=True,
 )
 sqrt = unary(
     "sqrt",
@@ -63,12 +66,14 @@ sqrt = unary(
     promote=TO_FLOAT,
     derivative=lambda grad, result: grad / (2 * result),
     sample=POSITIVE,
+    complex=ELEMENTARY, holomorphic=True,
 )
 
 
 @floating(
     derivative=lambda grad, result: mul_scaled(grad, cube(result), -0.5), sample=POSITIVE,
     autocast="float32 on gpu",
+    complex=DEFINITION, holomorphic=True,
 )
 def rsqrt(input: Tensor) -> Tensor:
     """1 / sqrt(x) for each element."""
@@ -78,6 +83,7 @@ def rsqrt(input: Tensor) -> Tensor:
 @pointwise(
     promote=TO_NUMBER, derivative=lambda grad, input: mul_scaled(grad, input, 2),
     autocast="float32 on gpu",
+    complex=DEFINITION, holomorphic=True,
 )
 def square(input: Tensor) -> Tensor:
     """The square of each element."""
@@ -88,6 +94,7 @@ def square(input: Tensor) -> Tensor:
     forms=0,
     promote=TO_NUMBER,
     derivative=lambda grad, input: mul_scaled(grad, square(input), 3),
+    complex=DEFINITION, holomorphic=True,
 )
 def cube(input: Tensor) -> Tensor:
     """The cube of each element."""
@@ -101,7 +108,10 @@ def _declare_power(name: str, op: Callable[..., Tensor], derivative: Callable[..
         return op(input)
 
     doc = "A common power of each element."
-    return floating(body, name=name, doc=doc, forms=0, derivative=derivative, sample=POSITIVE)
+    return floating(
+        body, name=name, doc=doc, forms=0, derivative=derivative, sample=POSITIVE,
+        complex=DEFINITION, holomorphic=True,
+    )
 
 
 _RECORDED = {
@@ -125,10 +135,10 @@ def _base_gradient(grad: Tensor, input: Tensor, exponent: Operand) -> Tensor:
 
 
 def _exponent_gradient(grad: Tensor, input: Operand, exponent: Tensor, result: Tensor) -> Tensor:
-    if not isinstance(input, Tensor) and input > 0:
+    if isinstance(input, int | float) and input > 0:
         return mul_scaled(grad, result, math.log(input))
     base = input.to(grad.dtype) if isinstance(input, Tensor) else grad.new_full((), input)
-    return grad * ops.where((base == 0) & (exponent >= 0), 0, result * log(base))
+    return grad * ops.where((base == 0) & (exponent.real >= 0), 0, result * log(base))
 
 
 @pointwise(
@@ -140,6 +150,7 @@ def _exponent_gradient(grad: Tensor, input: Operand, exponent: Tensor, result: T
     derivative={"input": _base_gradient, "exponent": _exponent_gradient},
     sample=between(0.5, 4, 2),
     autocast="float32 on gpu",
+    complex=ELEMENTARY, holomorphic=True,
 )
 def power(input: Operand, exponent: Operand) -> None:
     """Each element of `input` to the power of `exponent`."""
@@ -150,17 +161,24 @@ take_common_powers(power, {-1: reciprocal, -0.5: rsqrt, 0.5: sqrt, 2: square, 3:
 
 @composite(forms=ALL_FORMS, group="wide", sample=between(0.5, 4, 2))
 def float_power(input: Operand, exponent: Operand) -> Tensor:
-    """`pow` in float64."""
-    return power(*(x.double() if isinstance(x, Tensor) else float(x) for x in (input, exponent)))
+    """`pow` in float64 or complex128."""
+    kind = complex if ops.result_type(input, exponent).is_complex else float
+    return power(*(x.to(kind) if isinstance(x, Tensor) else kind(x) for x in (input, exponent)))
 
 
-@floating(group="wide", derivative=lambda grad, result: mul_scaled(grad, result, LN2))
+@floating(
+    group="wide", derivative=lambda grad, result: mul_scaled(grad, result, LN2),
+    complex=ELEMENTARY, holomorphic=True,
+)
 def exp2(input: Tensor) -> Tensor:
     """2 to the power of each element."""
     return 2**input
 
 
-@floating(derivative=lambda grad, result: grad * (result + 1), autocast="float32 on gpu")
+@floating(
+    derivative=lambda grad, result: grad * (result + 1), autocast="float32 on gpu",
+    complex=ELEMENTARY, holomorphic=True,
+)
 def expm1(input: Tensor) -> Tensor:
     """e**x - 1 for each element, accurate near 0."""
     # The rounding error of `grown` cancels between the difference and the logarithm.
@@ -170,7 +188,8 @@ def expm1(input: Tensor) -> Tensor:
 
 
 @floating(
-    derivative=lambda grad, input: grad / (input + 1), sample=POSITIVE, autocast="float32 on gpu"
+    derivative=lambda grad, input: grad / (input + 1), sample=POSITIVE, autocast="float32 on gpu",
+    complex=ELEMENTARY, holomorphic=True,
 )
 def log1p(input: Tensor) -> Tensor:
     """log(1 + x) for each element, accurate near 0."""
@@ -181,6 +200,7 @@ def log1p(input: Tensor) -> Tensor:
 @floating(
     group="wide", derivative=lambda grad, input: grad / (input * LN2), sample=POSITIVE,
     autocast="float32 on gpu",
+    complex=DEFINITION, holomorphic=True,
 )
 def log2(input: Tensor) -> Tensor:
     """The logarithm to base 2 of each element."""
@@ -190,6 +210,7 @@ def log2(input: Tensor) -> Tensor:
 @floating(
     group="wide", derivative=lambda grad, input: grad / (input * LN10), sample=POSITIVE,
     autocast="float32 on gpu",
+    complex=DEFINITION, holomorphic=True,
 )
 def log10(input: Tensor) -> Tensor:
     """The logarithm to base 10 of each element."""
@@ -210,6 +231,7 @@ def _share(input: Tensor, other: Tensor) -> Tensor:
         "input": lambda grad, input, other: grad * _share(input, other),
         "other": lambda grad, input, other: grad * _share(other, input),
     },
+    complex=ELEMENTARY,
 )
 def logaddexp(input: Tensor, other: Tensor) -> Tensor:
     """log(e**input + e**other), without overflow."""

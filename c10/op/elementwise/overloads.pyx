@@ -4,7 +4,7 @@ Each is applied in the file that declares its op. They are compiled to keep smal
 """
 
 from c10._tensor cimport Tensor
-from c10.guts.dtype cimport DType, is_floating
+from c10.guts.dtype cimport DType, is_complex, is_differentiable
 from c10.guts.tensor_impl cimport is_tracked
 from c10.op.dispatch cimport Op
 
@@ -12,7 +12,7 @@ from c10.op.table import ops
 
 
 cdef inline bint holds_floats(operand) noexcept:
-    return isinstance(operand, Tensor) and is_floating((<Tensor>operand).impl.dtype)
+    return isinstance(operand, Tensor) and is_differentiable((<Tensor>operand).impl.dtype)
 
 
 cdef object checked_alpha(str op, input, other, alpha):
@@ -24,7 +24,7 @@ cdef object checked_alpha(str op, input, other, alpha):
             return alpha != 0
     elif isinstance(alpha, bool):
         raise RuntimeError(f"{op}: expected a numeric alpha for {result}, got {alpha}")
-    if isinstance(alpha, float) and not result.is_floating_point:
+    if isinstance(alpha, float) and not result.is_differentiable:
         raise RuntimeError(f"{op}: expected an integer alpha for {result}, got {alpha}")
     return alpha
 
@@ -68,9 +68,19 @@ def take_rounding_mode(Op div, dict by_mode):
         return by_mode[rounding_mode], input, other
 
 
+cdef inline bint holds_complex(operand) noexcept:
+    if isinstance(operand, Tensor):
+        return is_complex((<Tensor>operand).impl.dtype)
+    return type(operand) is type(1j)
+
+
 def take_common_powers(Op power, dict by_exponent, dict if_tracked):
     @power.overload(always=True)
     def front(input: Operand, exponent: Operand) -> tuple:
+        if holds_complex(exponent) and not holds_complex(input):
+            # A negative base lies on the logarithm's cut, so its derivative needs a signed zero.
+            dtype = ops.result_type(input, exponent)
+            input = input.to(dtype) if isinstance(input, Tensor) else input + 0j
         if not (isinstance(exponent, (int, float)) and isinstance(input, Tensor)):
             return power, input, exponent
         if not holds_floats(input):

@@ -7,6 +7,7 @@ from math import pi
 from c10.op.annotations import Tensor
 from c10.op.declare import ALL_FORMS, FLOATS, NN, TO_FLOAT, ops, pointwise, unary
 from c10.op.elementwise.exponential import LN2, between, floating
+from c10.op.transforms import DEFINITION, ELEMENTARY
 
 WITHIN_ONE = between(-0.9, 0.9)
 
@@ -15,18 +16,21 @@ sin = unary(
     doc="The sine of each element.",
     promote=TO_FLOAT,
     derivative=lambda grad, input: grad * cos(input),
+    complex=ELEMENTARY, holomorphic=True,
 )
 cos = unary(
     "cos",
     doc="The cosine of each element.",
     promote=TO_FLOAT,
     derivative=lambda grad, input: ops.mul_scaled(grad, sin(input), -1),
+    complex=ELEMENTARY, holomorphic=True,
 )
 
 
 @floating(
     group="wide", derivative=lambda grad, result: grad * (1 + result.square()),
     autocast="float32 on gpu",
+    complex=ELEMENTARY, holomorphic=True,
 )
 def tan(input: Tensor) -> Tensor:
     """The tangent of each element."""
@@ -42,7 +46,7 @@ def _sinc_gradient(grad: Tensor, input: Tensor) -> Tensor:
     return grad * ops.where(small, series, (cos(pi * x) - sinc(x)) / x)
 
 
-@floating(group="wide", derivative=_sinc_gradient)
+@floating(group="wide", derivative=_sinc_gradient, complex=DEFINITION, holomorphic=True)
 def sinc(input: Tensor) -> Tensor:
     """sin(pi x) / (pi x) for each element, and 1 at 0."""
     angle = pi * input
@@ -69,7 +73,8 @@ def atan2(input: Tensor, other: Tensor) -> None:
 
 
 @floating(
-    group="wide", aliases=("arctan",), derivative=lambda grad, input: grad / (1 + input.square())
+    group="wide", aliases=("arctan",), derivative=lambda grad, input: grad / (1 + input.square()),
+    complex=ELEMENTARY, holomorphic=True,
 )
 def atan(input: Tensor) -> Tensor:
     """The inverse tangent of each element."""
@@ -82,6 +87,7 @@ def atan(input: Tensor) -> Tensor:
     derivative=lambda grad, input: grad * (1 - input.square()).rsqrt(),
     sample=WITHIN_ONE,
     autocast="float32 on gpu",
+    complex=ELEMENTARY, holomorphic=True,
 )
 def asin(input: Tensor) -> Tensor:
     """The inverse sine of each element."""
@@ -94,6 +100,7 @@ def asin(input: Tensor) -> Tensor:
     derivative=lambda grad, input: ops.mul_scaled(grad, (1 - input.square()).rsqrt(), -1),
     sample=WITHIN_ONE,
     autocast="float32 on gpu",
+    complex=ELEMENTARY, holomorphic=True,
 )
 def acos(input: Tensor) -> Tensor:
     """The inverse cosine of each element."""
@@ -101,7 +108,8 @@ def acos(input: Tensor) -> Tensor:
 
 
 @floating(
-    group="wide", derivative=lambda grad, input: grad * sinh(input), autocast="float32 on gpu"
+    group="wide", derivative=lambda grad, input: grad * sinh(input), autocast="float32 on gpu",
+    complex=ELEMENTARY, holomorphic=True,
 )
 def cosh(input: Tensor) -> Tensor:
     """The hyperbolic cosine of each element."""
@@ -110,14 +118,18 @@ def cosh(input: Tensor) -> Tensor:
 
 
 @floating(
-    group="wide", derivative=lambda grad, input: grad * cosh(input), autocast="float32 on gpu"
+    group="wide", derivative=lambda grad, input: grad * cosh(input), autocast="float32 on gpu",
+    complex=ELEMENTARY, holomorphic=True,
 )
 def sinh(input: Tensor) -> Tensor:
     """The hyperbolic sine of each element."""
     return tanh(input) * cosh(input)
 
 
-@floating(forms=ALL_FORMS | NN, derivative=lambda grad, result: tanh_backward(grad, result))
+@floating(
+    forms=ALL_FORMS | NN, derivative=lambda grad, result: tanh_backward(grad, result),
+    complex=ELEMENTARY, holomorphic=True,
+)
 def tanh(input: Tensor) -> Tensor:
     """The hyperbolic tangent of each element."""
     grown = (2 * input.clamp_max(20)).expm1()
@@ -131,6 +143,7 @@ def tanh(input: Tensor) -> Tensor:
         "outer": lambda grad, output: tanh_backward(grad, output),
         "output": lambda grad, outer, output: ops.mul_scaled(grad * outer, output, -2),
     },
+    complex=DEFINITION, holomorphic=True,
 )
 def tanh_backward(outer: Tensor, output: Tensor) -> Tensor:
     """The gradient through `tanh`, from its output."""
@@ -141,6 +154,7 @@ def tanh_backward(outer: Tensor, output: Tensor) -> Tensor:
     group="wide",
     aliases=("arcsinh",),
     derivative=lambda grad, input: grad * (input.square() + 1).rsqrt(),
+    complex=ELEMENTARY, holomorphic=True,
 )
 def asinh(input: Tensor) -> Tensor:
     """The inverse hyperbolic sine of each element."""
@@ -152,8 +166,9 @@ def asinh(input: Tensor) -> Tensor:
 @floating(
     group="wide",
     aliases=("arccosh",),
-    derivative=lambda grad, input: grad * (input.square() - 1).rsqrt(),
+    derivative=lambda grad, input: grad * (input - 1).rsqrt() * (input + 1).rsqrt(),
     sample=between(1.5, 4),
+    complex=ELEMENTARY, holomorphic=True,
 )
 def acosh(input: Tensor) -> Tensor:
     """The inverse hyperbolic cosine of each element."""
@@ -165,6 +180,7 @@ def acosh(input: Tensor) -> Tensor:
     aliases=("arctanh",),
     derivative=lambda grad, input: grad / (1 - input.square()),
     sample=WITHIN_ONE,
+    complex=ELEMENTARY, holomorphic=True,
 )
 def atanh(input: Tensor) -> Tensor:
     """The inverse hyperbolic tangent of each element."""

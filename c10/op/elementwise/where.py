@@ -9,6 +9,7 @@ from c10.guts.limits import finfo
 from c10.op.annotations import Mask, Operand, Tensor
 from c10.op.declare import FIRST, FUNCTION, OUT, composite, ops, pointwise
 from c10.op.pointwise import Rules
+from c10.op.transforms import DEFINITION, ELEMENTARY, Partwise
 
 
 @pointwise(
@@ -19,6 +20,7 @@ from c10.op.pointwise import Rules
         "other": lambda grad, condition: where(condition, 0, grad),
     },
     sample=lambda make, n: (make(n, n) > make(n, n), make(n, n), make(n, n)),
+    complex=Partwise("input", "other"), holomorphic=True,
 )
 def where(condition: Mask, input: Operand, other: Operand) -> None:
     """`input` where the condition holds and `other` elsewhere; or the indices where it holds."""
@@ -53,6 +55,7 @@ install("where", _where_method)
         "value": lambda grad, mask: where(mask, grad, 0),
     },
     sample=lambda make, n: (make(n, n), make(n, n) > make(n, n), 2),
+    complex=DEFINITION, holomorphic=True,
 )
 def masked_fill(input: Tensor, mask: Mask, value: Operand) -> Tensor:
     """`value` where the mask is true and `input` elsewhere."""
@@ -63,6 +66,7 @@ def masked_fill(input: Tensor, mask: Mask, value: Operand) -> Tensor:
     group="wide",
     derivative=lambda grad, input: grad * input.isfinite(),
     sample=lambda make, n: (make(n, n), 0.0, 9.0, -9.0),
+    complex=ELEMENTARY,
 )
 def nan_to_num(input: Tensor, nan: float, posinf: float, neginf: float) -> Tensor:
     """NaN and the infinities replaced: by default with 0 and the dtype's extremes."""
@@ -77,7 +81,7 @@ def nan_to_num(input: Tensor, nan: float, posinf: float, neginf: float) -> Tenso
 def _nan_to_num(
     input: Tensor, nan: float | None = 0.0, posinf: float | None = None, neginf: float | None = None
 ) -> tuple:
-    most = finfo(input.dtype).max if input.is_floating_point() else inf
+    most = finfo(input.dtype).max if input.dtype.is_differentiable else inf
     posinf, neginf = most if posinf is None else posinf, -most if neginf is None else neginf
     return nan_to_num, input, 0.0 if nan is None else nan, posinf, neginf
 

@@ -7,7 +7,7 @@ from c10.op.annotations import Operand, Tensor
 from c10.op.declare import FUNCTION, INPLACE, METHOD, OUT, composite, ops
 from c10.op.index.advanced import sample_indices
 from c10.op.shapes import wrap_dim
-from c10.op.transforms import LINEAR
+from c10.op.transforms import DEFINITION, LINEAR
 
 BOOL, INT64 = dtypes["bool"], dtypes["int64"]
 
@@ -64,6 +64,7 @@ def _part_of_slice(tensor: Tensor, dim: int, *bounds: int | None) -> Tensor:
     tangent=LINEAR,
     sample=lambda make, n: (make(n, n), make(n), 1, 0),
     group="wide",
+    complex=DEFINITION,
 )
 def select_scatter(input: Tensor, src: Tensor, dim: int, index: int) -> Tensor:
     """A copy with `src` in place of what `select` gives."""
@@ -84,6 +85,7 @@ def select_scatter(input: Tensor, src: Tensor, dim: int, index: int) -> Tensor:
     tangent=LINEAR,
     sample=lambda make, n: (make(n, n), make(n - 1, n), 0, 1),
     group="wide",
+    complex=DEFINITION,
 )
 def slice_scatter(
     input: Tensor,

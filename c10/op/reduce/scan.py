@@ -6,7 +6,7 @@ from c10.op.annotations import Ints, Number, Tensor, dtype
 from c10.op.declare import ALL_FORMS, FUNCTION, METHOD, OUT, composite, ops
 from c10.op.reduction import FLOATING, INDEX, VALUE, WIDEN, linewise
 from c10.op.shapes import wrap_dim
-from c10.op.transforms import LINEAR
+from c10.op.transforms import DEFINITION, GENERAL, LINEAR, PARTWISE
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -38,6 +38,7 @@ def _scan(join: Callable[[Parts, Parts], Parts], parts: Parts, dim: int) -> Part
     derivative=lambda grad, dim: grad.flip(dim).cumsum(dim).flip(dim),
     tangent=LINEAR,
     autocast="float32 on gpu",
+    complex=PARTWISE, holomorphic=True,
 )
 def cumsum(input: Tensor, dim: int, *, dtype: dtype | None = None) -> Tensor:
     """The running sum along `dim`. Integers are summed as int64 unless `dtype` says."""
@@ -49,13 +50,14 @@ def cumsum(input: Tensor, dim: int, *, dtype: dtype | None = None) -> Tensor:
     derivative=lambda grad, input, dim: cumprod_backward(input.to(grad.dtype), grad, dim),
     group="wide",
     autocast="float32 on gpu",
+    complex=DEFINITION, holomorphic=True,
 )
 def cumprod(input: Tensor, dim: int, *, dtype: dtype | None = None) -> Tensor:
     """The running product along `dim`. Integers are multiplied as int64 unless `dtype` says."""
     return _scan(lambda a, b: (a[0] * b[0],), (input,), dim)[0]
 
 
-@linewise(takes=FLOATING, forms=0)
+@linewise(takes=FLOATING, forms=0, complex=DEFINITION)
 def cumprod_backward(input: Tensor, grad: Tensor, dim: int) -> Tensor:
     """The gradient of cumprod, computed without division so that zeros are safe."""
     length = input.shape[dim]
@@ -69,7 +71,7 @@ def cumprod_backward(input: Tensor, grad: Tensor, dim: int) -> Tensor:
     return before * chain[1].flip(dim)
 
 
-@linewise(takes=FLOATING, forms=FORMS, group="wide")
+@linewise(takes=FLOATING, forms=FORMS, group="wide", complex=GENERAL)
 def logcumsumexp(input: Tensor, dim: int) -> Tensor:
     """log(cumsum(exp(x))) along `dim`, computed without overflow."""
     return _scan(lambda a, b: (a[0].logaddexp(b[0]),), (input,), dim)[0]

@@ -7,6 +7,7 @@ from c10.op.declare import FUNCTION, METHOD, OUT, composite, ops
 from c10.op.elementwise.overloads import take_unbiased
 from c10.op.reduce.scaling import deviations, peak_of, range_factor, widened
 from c10.op.reduction import FLOATING, VALUE, reduced_count, reduction, unreduce
+from c10.op.transforms import GENERAL
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -48,6 +49,7 @@ def _spread(body: Any, **declaration: Any) -> Any:
         body,
         takes=FLOATING,
         refusal=RuntimeError,
+        complex=GENERAL,
         sample=lambda make, n: (make(n, n), -1),
         **declaration,
     )
@@ -125,26 +127,29 @@ def cov(
         aweights = _observation_weights(aweights, "aweights", count, True)
         weights = aweights if weights is None else weights * aweights
     if weights is None:
-        centred = deviations(rows if rows.is_floating_point() else rows / 1, (1,))
-        return (centred @ centred.mT / max(count - correction, 0)).squeeze()
+        centred = deviations(rows if rows.dtype.is_differentiable else rows / 1, (1,))
+        return (centred @ centred.mH / max(count - correction, 0)).squeeze()
     total = weights.sum()
     if count and total == 0:
         raise RuntimeError("cov: expected weights with a positive sum, got a sum of 0")
     centred = rows - (rows * weights).sum(1, True) / total
     centred = centred - (centred * weights).sum(1, True) / total  # as in `deviations`
     lost = correction if aweights is None else correction * (weights * aweights).sum() / total
-    return (centred @ (centred * weights).mT / (total - lost).clamp(min=0)).squeeze()
+    return (centred @ (centred * weights).mH / (total - lost).clamp(min=0)).squeeze()
 
 
 @composite(group="wide")
 def corrcoef(input: Tensor) -> Tensor:
     """The matrix of Pearson's correlations between the rows."""
     rows = widened(input)
-    if rows.is_floating_point():
+    if rows.dtype.is_differentiable:
         rows = rows * range_factor(peak_of(rows, (-1,)))
     covariance = cov(rows)
-    dtype = input.dtype if input.is_floating_point() else covariance.dtype
+    dtype = input.dtype if input.dtype.is_differentiable else covariance.dtype
     if not covariance.ndim:
         return (covariance / covariance).to(dtype)
-    deviation = covariance.diagonal().sqrt()
-    return (covariance / deviation[:, None] / deviation).clamp(-1, 1).to(dtype)
+    deviation = covariance.diagonal().real.sqrt()
+    found = covariance / deviation[:, None] / deviation
+    if found.is_complex():
+        return ops.view_as_complex(ops.view_as_real(found).clamp(-1, 1))
+    return found.clamp(-1, 1).to(dtype)

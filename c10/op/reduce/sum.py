@@ -7,7 +7,7 @@ import math
 from c10.op.annotations import Ints, Tensor, dtype
 from c10.op.declare import FUNCTION, METHOD, OUT, composite, ops
 from c10.op.reduction import FLOATING, TRUTH, WIDEN, reduced_count, reduction, unreduce
-from c10.op.transforms import LINEAR
+from c10.op.transforms import DEFINITION, GENERAL, LINEAR, PARTWISE
 
 FORMS = FUNCTION | METHOD | OUT
 
@@ -20,6 +20,7 @@ FORMS = FUNCTION | METHOD | OUT
     forms=FORMS,
     derivative=lambda grad, input_shape, dim: unreduce(grad, input_shape, dim),
     tangent=LINEAR,
+    complex=PARTWISE, holomorphic=True,
 )
 def total(
     input: Tensor, dim: Ints | None = None, keepdim: bool = False, *, dtype: dtype | None = None
@@ -37,6 +38,7 @@ def _mean_gradient(grad: Tensor, input_shape: Ints, dim: Ints | None) -> Tensor:
     forms=FORMS,
     derivative=_mean_gradient,
     tangent=LINEAR,
+    complex=PARTWISE, holomorphic=True,
 )
 def mean(
     input: Tensor, dim: Ints | None = None, keepdim: bool = False, *, dtype: dtype | None = None
@@ -61,7 +63,10 @@ def _prod_gradient(grad: Tensor, input: Tensor, dim: int | None) -> Tensor:
     return products.reshape(input.shape) * unreduce(grad, input.shape, dim)
 
 
-@reduction(primitive=True, takes=WIDEN, forms=FORMS, derivative=_prod_gradient, autocast="float32")
+@reduction(
+    primitive=True, takes=WIDEN, forms=FORMS, derivative=_prod_gradient, autocast="float32",
+    complex=GENERAL, holomorphic=True,
+)
 def prod(
     input: Tensor, dim: int | None = None, keepdim: bool = False, *, dtype: dtype | None = None
 ) -> Tensor:
@@ -85,13 +90,13 @@ def mean_square(input: Tensor) -> Tensor:
     return (input * input).mean()
 
 
-@reduction(name="any", gives=(TRUTH,), forms=FORMS)
+@reduction(name="any", gives=(TRUTH,), forms=FORMS, complex=DEFINITION)
 def some(input: Tensor, dim: Ints | None = None, keepdim: bool = False) -> Tensor:
     """Whether any element over `dim`, or of the whole tensor, is nonzero."""
     return (input != 0).sum(dim, keepdim) > 0 if dim else input != 0
 
 
-@reduction(name="all", gives=(TRUTH,), forms=FORMS)
+@reduction(name="all", gives=(TRUTH,), forms=FORMS, complex=DEFINITION)
 def every(input: Tensor, dim: Ints | None = None, keepdim: bool = False) -> Tensor:
     """Whether every element over `dim`, or of the whole tensor, is nonzero."""
     return (input == 0).sum(dim, keepdim) == 0 if dim else input != 0
@@ -104,6 +109,7 @@ def every(input: Tensor, dim: Ints | None = None, keepdim: bool = False) -> Tens
         input.isnan(), 0, unreduce(grad, input.shape, dim)
     ),
     group="wide",
+    complex=DEFINITION,
 )
 def nansum_forward(input: Tensor, dim: Ints | None = None, keepdim: bool = False) -> Tensor:
     """`nansum` in the input's own floating dtype."""
@@ -115,7 +121,7 @@ def nansum(
     input: Tensor, dim: Ints | None = None, keepdim: bool = False, *, dtype: dtype | None = None
 ) -> Tensor:
     """The sum over `dim`, or of all elements, leaving out NaNs."""
-    if not input.is_floating_point():
+    if not input.dtype.is_differentiable:
         return input.sum(dim, keepdim, dtype=dtype)
     if dtype is None:
         return nansum_forward(input, dim, keepdim)
@@ -127,6 +133,6 @@ def nanmean(
     input: Tensor, dim: Ints | None = None, keepdim: bool = False, *, dtype: dtype | None = None
 ) -> Tensor:
     """The mean over `dim`, or of all elements, leaving out NaNs."""
-    if not input.is_floating_point():
+    if not input.dtype.is_differentiable:
         raise RuntimeError(f"nanmean: expected a floating dtype, got {input.dtype}")
     return nansum(input, dim, keepdim, dtype=dtype) / (input == input).sum(dim, keepdim)

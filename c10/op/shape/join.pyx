@@ -13,7 +13,7 @@ from c10.op.shapes cimport check_dim_count, wrap_dim
 
 from c10.op.declare import composite, ops, structured
 from c10.op.roles import Join
-from c10.op.transforms import LINEAR, along
+from c10.op.transforms import LINEAR, Partwise, along
 
 
 cdef inline bint is_placeholder(TensorImpl impl) noexcept:
@@ -49,6 +49,7 @@ def _cat_gradient(grad, tensors_shape, dim):
     tangent=LINEAR,
     batch=along("dim"),
     sample=lambda make, n: ((make(n, n), make(n, n)), 1),
+    complex=Partwise("tensors"), holomorphic=True,
 )
 def cat(tensors: Tensors, dim: int = 0) -> Launch:
     """Join tensors along one of their dimensions."""
@@ -103,6 +104,7 @@ def _cat(tensors, dim, dtype):
     tangent=LINEAR,
     batch=along("dim", adds=1),
     sample=lambda make, n: ((make(n, n), make(n, n)), 1),
+    complex=Partwise("tensors"), holomorphic=True,
 )
 def stack(tensors: Tensors, dim: int = 0) -> Launch:
     """Join tensors of one shape along a new dimension."""

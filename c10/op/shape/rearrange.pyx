@@ -15,7 +15,7 @@ from c10.guts.dtype import dtypes
 from c10.op.declare import ALL_FORMS, CONSTANT, FACTORY, NN, composite, ops, structured
 from c10.op.formats import contiguous_format
 from c10.op.shapes import wrap_dims
-from c10.op.transforms import LINEAR, along, leading
+from c10.op.transforms import DEFINITION, LINEAR, PARTWISE, Partwise, along, leading
 
 INT64 = dtypes["int64"]
 
@@ -30,6 +30,7 @@ def check_least_dims(input: Tensor, least: int, op: str) -> None:
     tangent=LINEAR,
     batch=along("dims"),
     sample=lambda make, n: (make(n, n), (1,)),
+    complex=PARTWISE,
 )
 def flip(input: Tensor, dims: VarInts) -> Launch:
     """A copy reversed along `dims`."""
@@ -76,6 +77,7 @@ def rot90(input: Tensor, k: int = 1, dims: Ints = (0, 1)) -> Tensor:
     tangent=LINEAR,
     sample=lambda make, n: (make(n, n), (1,), (1,)),
     group="wide",
+    complex=DEFINITION,
 )
 def roll(input: Tensor, shifts: Ints, dims: Ints | None = None) -> Tensor:
     """A copy shifted cyclically along `dims`, or without them as if it were flat."""
@@ -218,6 +220,7 @@ def _declare_triangle(str name, str doc, bint lower):
     op = structured(
         rule, name=name, doc=doc, forms=ALL_FORMS, in_step=True,
         derivative=lambda grad, diagonal: op(grad, diagonal), tangent=LINEAR, batch=leading,
+        complex=PARTWISE,
     )
     op.define(definition)
 
@@ -268,6 +271,7 @@ _declare_triangle_indices("triu")
     batch=leading,
     sample=lambda make, n: (make(n, n), (1, 2, 0, 1)),
     group="nn",
+    complex=Partwise("input", "value"),
 )
 def constant_pad_nd(input: Tensor, pad: Ints, value: Number = 0) -> Launch:
     """Add `value` before and after the last dimensions, last first. Negative widths crop."""
@@ -324,6 +328,7 @@ def _fold_borders(grad: Tensor, input_shape: Ints, pad: Ints, mode: str) -> Tens
     tangent=LINEAR,
     sample=lambda make, n: (make(n, n), (1, 2), "reflect"),
     group="nn",
+    complex=PARTWISE,
 )
 def border_pad_nd(input: Tensor, pad: Ints, mode: str) -> Launch:
     """`pad` for the modes that copy the tensor's own elements, with widths of zero or more."""
