@@ -83,7 +83,7 @@ cdef inline bint is_operand(value) except -1:
 
 
 cdef bint is_other_operand(value) except -1:
-    return isinstance(value, (int, Tensor, float)) or hasattr(value, "__array_interface__")
+    return isinstance(value, (int, Tensor, float, complex)) or hasattr(value, "__array_interface__")
 
 
 cdef inline object as_factor(Tensor tensor, other):

@@ -39,7 +39,6 @@ _SINGLE = {
         sparse_coo_tensor sparse_csc sparse_csc_tensor sparse_csr sparse_csr_tensor spmm while_loop
         Storage TypedStorage DeviceObjType Event FloatType int1 int2 int3 int4 int5 int6 int7 uint1
         uint2 uint3 uint4 uint5 uint6 uint7
-        complex64 complex128 cfloat cdouble uint16 uint32 uint64 float8_e4m3fn float8_e5m2
     """,
     "torch._C": """
         DispatchKey DispatchKeySet Graph Node ScriptFunction ScriptMethod ScriptModule ScriptObject

@@ -177,12 +177,12 @@ cdef class Op:
 
     def apply_definition(self, tuple args not None):
         """As `apply`, but through the definition, so that the ops inside it are dispatched."""
-        if not self.signature.matches(items_of(<PyObject*>args), len(args)) or (
-            self.definition is None and not dtypes_of_tensors(self, items_of(<PyObject*>args))
-            & COMPLEX_DTYPES
+        cdef PyObject** items = items_of(<PyObject*>args)
+        if not self.signature.matches(items, len(args)) or self.definition is None and not (
+            (dtypes_of_tensors(self, items) | dtypes_named(self, items)) & COMPLEX_DTYPES
         ):
             raise TypeError(f"{self.name}: expected an op with a definition and bound arguments")
-        return self.decompose(items_of(<PyObject*>args))
+        return self.decompose(items)
 
     def admit(self, *dtypes, bint on_host=False) -> None:
         """Let calls with these dtypes reach its kernels: on any device, or only on the host."""

@@ -185,3 +185,8 @@ def atanh(input: Tensor) -> Tensor:
 
 def atan(input: Tensor) -> Tensor:
     return _swapped(_swapped(input).atanh())
+
+
+def ldexp(input: Tensor, other: Tensor) -> Tensor:
+    scaled = from_parts(*(part.ldexp(other.real) for part in _parts(input)))
+    return scaled * (other - other.real).exp2()

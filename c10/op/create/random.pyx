@@ -19,6 +19,8 @@ from c10.op.tensor.copy cimport dispatch_copy
 from c10.guts.limits import finfo
 from c10.op.declare import CONSTANT, declarer, ops, structured
 from c10.op.random import follows_pytorch, journals, reserve
+from c10.op.random import claim, journals
+from c10.op.transforms import GENERAL
 
 cdef enum:
     CHEAP_COPY = 1024  # elements; copying fewer takes less time than a call with out=
@@ -72,6 +74,7 @@ cdef dict open_journals = journals
     derivative=CONSTANT,
     kernel_parameters="out distribution first second generator",
     sample=lambda make, n: ((n, n), "normal", 0.0, 1.0, dtype_of(DType.FLOAT32), None, None),
+    complex=GENERAL,
 )
 def draw(
     size: Ints, distribution: str, first: Number, second: Number, dtype: dtype,
@@ -111,6 +114,8 @@ cdef Tensor drawn(tuple size, str distribution, first, second, dtype, device, ge
     cdef PyObject* args[7]
     if dtype is None:
         dtype = dtype_of(default_float)
+    elif not dtype.is_basic:  # Binding diverts it.
+        return draw(size, distribution, first, second, dtype, device, generator)
     args[0], args[1], args[2] = <PyObject*>size, <PyObject*>distribution, <PyObject*>first
     args[3], args[4], args[5] = <PyObject*>second, <PyObject*>dtype, <PyObject*>device
     args[6] = <PyObject*>generator

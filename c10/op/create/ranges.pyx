@@ -12,6 +12,7 @@ from c10.op.registry cimport allocate_dense, find_backend
 
 from c10.guts.dtype import dtypes, get_default_dtype
 from c10.op.declare import CONSTANT, composite, ops, structured
+from c10.op.transforms import DEFINITION, GENERAL
 
 FORMS = FUNCTION | OUT | FACTORY
 FLOAT64 = dtypes["float64"]
@@ -79,10 +80,12 @@ def _widest_float(device: Device | None) -> dtype:
     return FLOAT64 if find_backend(device).supports(FLOAT64) else dtypes["float32"]
 
 
-@composite(forms=FORMS, derivative=CONSTANT, sample=lambda make, n: (-1.0, 2.0, n * n))
+@composite(
+    forms=FORMS, derivative=CONSTANT, sample=lambda make, n: (-1.0, 2.0, n * n), complex=GENERAL,
+)
 def linspace(
-    start: float,
-    end: float,
+    start: Number,
+    end: Number,
     steps: int,
     *,
     dtype: dtype | None = None,
@@ -100,11 +103,12 @@ def linspace(
 
 
 @composite(
-    forms=FORMS, derivative=CONSTANT, sample=lambda make, n: (-1.0, 2.0, n * n), group="wide"
+    forms=FORMS, derivative=CONSTANT, sample=lambda make, n: (-1.0, 2.0, n * n), group="wide",
+    complex=GENERAL,
 )
 def logspace(
-    start: float,
-    end: float,
+    start: Number,
+    end: Number,
     steps: int,
     base: float = 10.0,
     *,
@@ -127,7 +131,10 @@ def _eye_into(
     return True
 
 
-@composite(forms=FORMS, derivative=CONSTANT, into=_eye_into, sample=lambda make, n: (n,))
+@composite(
+    forms=FORMS, derivative=CONSTANT, into=_eye_into, sample=lambda make, n: (n,),
+    complex=DEFINITION,
+)
 def eye(
     n: int, m: int | None = None, *, dtype: dtype | None = None, device: Device | None = None
 ) -> Tensor:
@@ -140,13 +147,13 @@ def eye(
     return matrix
 
 
-def _bound(value: Operand, op: str) -> float:
-    """A bound as a float. It may be a tensor that requires grad, but no gradient flows to it."""
-    if not isinstance(value, Tensor):
-        return float(value)
-    if value.ndim:
-        raise RuntimeError(f"{op}: expected a 0-d bound, got shape {tuple(value.shape)}")
-    return float(value.item())
+def _bound(value: Operand, op: str) -> Number:
+    """A bound as a number. It may be a tensor that requires grad, but no gradient flows to it."""
+    if isinstance(value, Tensor):
+        if value.ndim:
+            raise RuntimeError(f"{op}: expected a 0-d bound, got shape {tuple(value.shape)}")
+        value = value.item()
+    return value * 1.0
 
 
 @linspace.overload

@@ -9,6 +9,7 @@ from c10.guts.limits import finfo
 from c10.op.annotations import Tensor
 from c10.op.declare import ALL_FORMS, FUNCTION, METHOD, OUT, TO_FLOAT, deferred, ops, pointwise
 from c10.op.reduce.scaling import widened
+from c10.op.transforms import ELEMENTARY
 
 
 @pointwise(
@@ -19,6 +20,7 @@ from c10.op.reduce.scaling import widened
         "input": lambda grad, other: ldexp(grad, other),
         "other": lambda grad, result: grad * result * log(2),
     },
+    complex=ELEMENTARY,
 )
 def ldexp(input: Tensor, other: Tensor) -> Tensor:
     """`input * 2 ** other`, even where the power alone would be out of range."""

@@ -12,7 +12,7 @@ from c10.op.shapes cimport broadcast_sizes, check_dim_count
 
 from c10.op.declare import CONSTANT, composite, ops, structured
 from c10.op.index.batching import batched_index, batched_index_by_mask, batched_index_put
-from c10.op.transforms import LINEAR
+from c10.op.transforms import GENERAL, LINEAR, PARTWISE, Partwise
 
 
 def sample_indices(make, n, *shape):
@@ -180,6 +180,7 @@ cdef int lone_mask(tuple indices) noexcept:
     batch=batched_index,
     sample=lambda make, n: (make(n, n), (sample_indices(make, n, n),)),
     raises=True,
+    complex=PARTWISE, holomorphic=True,
 )
 def index(input: Tensor, indices) -> Launch:
     """`input[indices]`, as in NumPy. Each is a tensor of integers, or None for a whole dimension.
@@ -222,6 +223,7 @@ def _index_put_gradients(grad, owns_grad, needs, indices, accumulate):
     sample=lambda make, n: (make(n, n), (sample_indices(make, n, n),), make(n, n), True),
     raises=True,
     autocast="promote on gpu",
+    complex=Partwise("input", "values"),
 )
 def index_put(input: Tensor, indices, values: Tensor, accumulate: bool = False) -> Launch:
     """A copy with `values` written, or with `accumulate` added, at `input[indices]`.
@@ -285,6 +287,7 @@ cdef Tensor no_rows(TensorImpl model, int dtype):
     dynamic=True,
     derivative=CONSTANT,
     sample=lambda make, n: (make(n, n) > 0,),
+    complex=GENERAL,
 )
 def nonzero(input: Tensor) -> Launch:
     """The coordinates of the nonzero elements: a row for each, or with `as_tuple` their columns.
@@ -314,6 +317,7 @@ def _nonzero(input: Tensor, *, as_tuple: bool = False):
     tangent=LINEAR,
     batch=batched_index_by_mask,
     sample=lambda make, n: (make(n, n), make(n, n) > 0),
+    complex=PARTWISE, holomorphic=True,
 )
 def index_by_mask(input: Tensor, mask: Tensor) -> Launch:
     """`input[mask]`, for a mask over one or more of the leading dimensions."""

@@ -19,7 +19,7 @@ from c10.op.declare import ALL_FORMS, composite, ops, structured
 from c10.op.index.advanced import accumulator, sample_indices
 from c10.op.index.mask import check_dtype
 from c10.op.shapes import broadcast_shapes
-from c10.op.transforms import LINEAR, along, on_input_alone
+from c10.op.transforms import LINEAR, PARTWISE, Partwise, along, on_input_alone
 
 INT64 = dtypes["int64"]
 
@@ -57,6 +57,7 @@ cdef int check_within(TensorImpl index, TensorImpl tensor, int skipped, str op) 
     batch=along("dim"),
     sample=lambda make, n: (make(n, n), 1, sample_indices(make, n, n, n)),
     raises=True,
+    complex=PARTWISE, holomorphic=True,
 )
 def gather(input: Tensor, dim: int, index: Tensor, *, sparse_grad: bool = False) -> Launch:
     """For each element of `index`, the one of `input` that it names along `dim`."""
@@ -91,6 +92,7 @@ cdef tuple scatter_launch(Tensor input, dim, Tensor index, src, str op):
     batch=along("dim"),
     sample=sample_scatter,
     raises=True,
+    complex=Partwise("input", "src"),
 )
 def scatter(input: Tensor, dim: int, index: Tensor, src: Operand) -> Launch:
     """A copy with each element of `src`, or a number, written where `index` says along `dim`."""
@@ -106,6 +108,7 @@ def scatter(input: Tensor, dim: int, index: Tensor, src: Operand) -> Launch:
     sample=sample_scatter,
     raises=True,
     autocast="promote on gpu",
+    complex=Partwise("input", "src"),
 )
 def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Launch:
     """A copy with each element of `src` added where `index` says along `dim`."""
@@ -162,6 +165,7 @@ def _batched_index_select(level, op, args):
     batch=_batched_index_select,
     sample=lambda make, n: (make(n, n), 0, sample_indices(make, n, n)),
     raises=True,
+    complex=PARTWISE, holomorphic=True,
 )
 def index_select(input: Tensor, dim: int, index: Tensor) -> Launch:
     """The slices of a dimension that a vector of indices names."""
@@ -200,6 +204,7 @@ def _selected(grad, dim, index, source_shape):
     tangent=LINEAR,
     sample=sample_slices,
     raises=True,
+    complex=Partwise("input", "source"),
 )
 def index_add(input: Tensor, dim: int, index: Tensor, source: Tensor) -> Launch:
     """A copy with each slice of `source`, times `alpha`, added to the slice that `index` names."""
@@ -231,6 +236,7 @@ def _index_copy_gradients(grad, owns_grad, needs, dim, index, source_shape):
     group="wide",
     raises=True,
     autocast="promote",
+    complex=Partwise("input", "source"),
 )
 def index_copy(input: Tensor, dim: int, index: Tensor, source: Tensor) -> Launch:
     """A copy with each slice of `source` written to the slice that `index` names."""
@@ -257,6 +263,7 @@ def _batched_embedding(level, op, args):
     batch=_batched_embedding,
     sample=lambda make, n: (sample_indices(make, n, n), make(n, n), None, False),
     raises=True,
+    complex=Partwise("weight"),
 )
 def embedding(
     input: Tensor, weight: Tensor, padding_idx: int | None, scale_grad_by_freq: bool

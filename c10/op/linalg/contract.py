@@ -86,7 +86,7 @@ def addr(
     """`beta * input + alpha * outer(vec1, vec2)`."""
     dtype = promote_types(input.dtype, promote_types(vec1.dtype, vec2.dtype))
     vec1, vec2 = vec1.to(dtype), vec2.to(dtype)
-    if dtype.is_floating_point and vec1.ndim == vec2.ndim == 1:
+    if dtype.is_differentiable and vec1.ndim == vec2.ndim == 1:
         column, row = vec1.unsqueeze(1), vec2.unsqueeze(0)
         return ops.addmm(input.to(dtype), column, row, beta=beta, alpha=alpha)
     product = outer(vec1, vec2)
@@ -177,8 +177,8 @@ def inner(input: Tensor, other: Tensor) -> Tensor:
     autocast="promote on gpu",
 )
 def vdot(input: Tensor, other: Tensor) -> Tensor:
-    """The inner product of two vectors."""
-    return input.dot(other)
+    """The inner product of two vectors, the first conjugated."""
+    return input.conj().dot(other)
 
 
 @composite(
@@ -248,12 +248,12 @@ def _product(chain: list[Tensor], order: Any) -> Tensor:
 
 @linalg(sample=None, autocast="lower")
 def linalg_vecdot(x: Tensor, y: Tensor, *, dim: int = -1) -> Tensor:
-    """The dot products of vectors along a dimension."""
-    if x.dtype != y.dtype or not x.is_floating_point():
+    """The dot products of vectors along a dimension, those of `x` conjugated."""
+    if x.dtype != y.dtype or not x.dtype.is_differentiable:
         raise RuntimeError(
             f"linalg.vecdot: expected one floating dtype, got {x.dtype} and {y.dtype}"
         )
-    return (x * y).sum(dim)
+    return (x.conj() * y).sum(dim)
 
 
 def _triples(make: Any, n: int) -> tuple[Tensor, Tensor]:

@@ -4,7 +4,7 @@ from libc.stdint cimport int64_t
 
 cimport c10.guts.inlining  # no-cython-lint
 from c10._tensor cimport Tensor
-from c10.guts.dtype cimport DType, dtype_of, is_floating
+from c10.guts.dtype cimport DType, dtype_of, is_differentiable
 from c10.guts.geometry cimport Geometry
 from c10.guts.tensor_impl cimport TensorImpl, dim_of, shape_of, sizes_of
 from c10.op.registry cimport allocate, backend_of
@@ -13,6 +13,7 @@ from c10.op.shapes cimport broadcast_sizes, broadcasts_to
 from c10.op.declare import ALL_FORMS, FUNCTION, METHOD, NN, OUT, ops, structured
 from c10.op.roles import Product
 from c10.op.shapes import broadcast_shapes
+from c10.op.transforms import DEFINITION, GENERAL
 
 
 cdef int check_same_dtype(TensorImpl a, TensorImpl b, str op) except -1:
@@ -73,7 +74,7 @@ cdef int check_addend(TensorImpl addend, TensorImpl out, str op) except -1:
 
 cdef tuple added_launch(Tensor out, Tensor addend, a, b, beta, alpha, str op):
     check_addend(addend.impl, out.impl, op)
-    if not is_floating(out.impl.dtype):
+    if not is_differentiable(out.impl.dtype):
         beta, alpha = int(beta), int(alpha)
     # With beta 0 the addend is not read, so a NaN in it does not spread.
     return out, a, b, addend if beta else None, beta, alpha
@@ -143,6 +144,7 @@ def _batched_product(*dims):
     batch=_batched_product(3, 3),
     sample=lambda make, n: (make(n, 2, n // 2), make(n, n // 2, 3)),
     autocast="lower",
+    complex=GENERAL, holomorphic=True,
 )
 def bmm(input: Tensor, mat2: Tensor) -> Launch:
     """The products of two stacks of matrices, of shapes (b, m, k) and (b, k, n).
@@ -162,6 +164,7 @@ def bmm(input: Tensor, mat2: Tensor) -> Launch:
     },
     batch=_batched_product(),
     autocast="lower",
+    complex=DEFINITION, holomorphic=True,
 )
 def matmul(input: Operand, other: Operand) -> Launch:
     """The matrix product over the last two dimensions, broadcasting the others.
@@ -198,6 +201,7 @@ def _by_bmm(Tensor left, Tensor right):
     },
     batch=_batched_product(2, 2),
     autocast="lower",
+    complex=DEFINITION, holomorphic=True,
 )
 def mm(input: Tensor, mat2: Tensor) -> Launch:
     """The product of two matrices."""
@@ -214,6 +218,7 @@ def mm(input: Tensor, mat2: Tensor) -> Launch:
     batch=_batched_product(2, 1),
     sample=lambda make, n: (make(n, n), make(n)),
     autocast="lower on gpu",
+    complex=DEFINITION, holomorphic=True,
 )
 def mv(input: Tensor, vec: Tensor) -> Launch:
     """The product of a matrix and a vector."""
@@ -230,6 +235,7 @@ def mv(input: Tensor, vec: Tensor) -> Launch:
     batch=_batched_product(1, 1),
     sample=lambda make, n: (make(n * n), make(n * n)),
     autocast="promote on gpu",
+    complex=DEFINITION, holomorphic=True,
 )
 def dot(input: Tensor, tensor: Tensor) -> Launch:
     """The inner product of two vectors."""
@@ -247,6 +253,7 @@ def dot(input: Tensor, tensor: Tensor) -> Launch:
         ),
     },
     autocast="lower",
+    complex=DEFINITION, holomorphic=True,
 )
 def addmm(
     input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: Number = 1, alpha: Number = 1
@@ -267,6 +274,7 @@ def addmm(
     sample=lambda make, n: (make(n), make(n, n), make(n)),
     group="wide",
     autocast="lower on gpu",
+    complex=DEFINITION, holomorphic=True,
 )
 def addmv(
     input: Tensor, mat: Tensor, vec: Tensor, *, beta: Number = 1, alpha: Number = 1
@@ -287,6 +295,7 @@ def addmv(
     sample=lambda make, n: (make(n, 2, 3), make(n, 2, n // 2), make(n, n // 2, 3)),
     group="wide",
     autocast="lower",
+    complex=DEFINITION, holomorphic=True,
 )
 def baddbmm(
     input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Number = 1, alpha: Number = 1
@@ -329,6 +338,7 @@ def _batched_linear(level, op, args):
     batch=_batched_linear,
     sample=lambda make, n: (make(n, n), make(n, n), make(n)),
     autocast="lower",
+    complex=DEFINITION, holomorphic=True,
 )
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Launch:
     """`input @ weight.T + bias`."""

@@ -10,7 +10,7 @@ from c10.op.linalg.batches import linalg
 from c10.op.reduce.scaling import peak_of, range_factor, widened
 from c10.op.reduction import FLOATING, reduced_count, reduction, unreduce
 from c10.op.shapes import wrap_dims
-from c10.op.transforms import leading
+from c10.op.transforms import GENERAL, leading
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -39,6 +39,7 @@ def _norm_gradient(
 @reduction(
     takes=FLOATING, refusal=RuntimeError, forms=LINALG | OUT, derivative=_norm_gradient, group="nn",
     autocast="float32 on gpu",
+    complex=GENERAL,
 )
 def linalg_vector_norm(
     input: Tensor,
@@ -149,7 +150,7 @@ def linalg_matrix_norm(
 ) -> Tensor:
     """The norm of each matrix over `dim`: "fro", "nuc", or plus or minus 1, 2 or inf."""
     op = "linalg.matrix_norm"
-    if input.ndim < 2 or len(dim) != 2 or not input.is_floating_point():
+    if input.ndim < 2 or len(dim) != 2 or not input.dtype.is_differentiable:
         raise RuntimeError(
             f"{op}: expected floating matrices over two dimensions, "
             f"got {input.dtype} of {tuple(input.shape)} over {dim}"

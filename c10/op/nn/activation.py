@@ -26,6 +26,7 @@ from c10.op.elementwise.overloads import take_inplace
 from c10.op.elementwise.where import where
 from c10.op.pointwise import Pointwise, Rules
 from c10.op.reduce.scaling import widened
+from c10.op.transforms import DEFINITION, ELEMENTARY
 
 activation = declarer(Pointwise, forms=NN, accepts=FLOATS, group="nn")
 internal = declarer(Pointwise, forms=0, accepts=FLOATS, group="nn")
@@ -215,6 +216,7 @@ def _softshrink(input: Tensor, lambd: float = 0.5) -> tuple:
     accepts=BOOLS | NUMBERS,
     promote=TO_FLOAT,
     derivative=lambda grad, result: sigmoid_backward(grad, result),
+    complex=ELEMENTARY, holomorphic=True,
 )
 def sigmoid(input: Tensor) -> Tensor:
     """1 / (1 + e**-x) for each element."""
@@ -227,6 +229,7 @@ def sigmoid(input: Tensor) -> Tensor:
         "outer": lambda grad, output: sigmoid_backward(grad, output),
         "output": lambda grad, outer, output: grad * outer * (1 - 2 * output),
     },
+    complex=DEFINITION, holomorphic=True,
 )
 def sigmoid_backward(outer: Tensor, output: Tensor) -> Tensor:
     """The gradient through `sigmoid`, from its output."""
@@ -245,13 +248,16 @@ def logsigmoid_backward(outer: Tensor, input: Tensor) -> Tensor:
     return outer * sigmoid(-input)
 
 
-@activation(group="core", derivative=lambda grad, input: silu_backward(grad, input))
+@activation(
+    group="core", derivative=lambda grad, input: silu_backward(grad, input),
+    complex=DEFINITION, holomorphic=True,
+)
 def silu(input: Tensor) -> Tensor:
     """x * sigmoid(x) for each element."""
     return input * sigmoid(input)
 
 
-@internal(group="core")
+@internal(group="core", complex=DEFINITION)
 def silu_backward(outer: Tensor, input: Tensor) -> Tensor:
     """The gradient through `silu`."""
     gate = sigmoid(input)
@@ -387,6 +393,7 @@ def mish_backward(outer: Tensor, input: Tensor) -> Tensor:
     accepts=NUMBERS,
     promote=TO_FLOAT,
     derivative=lambda grad, input: grad / (1 + input.abs()).square(),
+    complex=DEFINITION,
 )
 def softsign(input: Tensor) -> Tensor:
     """x / (1 + |x|) for each element."""

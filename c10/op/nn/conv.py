@@ -12,7 +12,7 @@ from itertools import product
 from c10.op.annotations import Ints, Launch, Tensor
 from c10.op.declare import FUNCTION, NN, composite, ops, structured
 from c10.op.nn.sliding_window import count_windows, kernel_of, per_axis, spacing, spatial_sizes
-from c10.op.transforms import LINEAR, Bilinear
+from c10.op.transforms import GENERAL, LINEAR, PARTWISE, Bilinear
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -112,6 +112,7 @@ def _as_more_images(level: Any, op: Any, args: tuple) -> Any:
     batch=_as_more_images,
     sample=lambda make, n: _sample(make, n, make(8, 8, 3, 3), make(8), (max(n // 4, 3),) * 2),
     group="nn",
+    complex=GENERAL, holomorphic=True,
 )
 def convolution(
     image: Tensor, weight: Tensor, bias: Tensor | None,
@@ -151,6 +152,7 @@ def _convolution(
     batch=_as_more_images,
     sample=lambda make, n: _sample(make, n, make(8, 8, 3, 3), make(8), (max(n // 4, 3),) * 2),
     group="nn",
+    complex=GENERAL, holomorphic=True,
 )
 def convolution_transpose(
     response: Tensor, weight: Tensor, bias: Tensor | None,
@@ -187,6 +189,7 @@ def _convolution_transpose(
     tangent=Bilinear("image", "response"),
     sample=lambda make, n: _sample(make, n, _sample(make, n)[0], (3, 3)),
     group="nn",
+    complex=GENERAL, holomorphic=True,
 )
 def convolution_backward_weight(
     image: Tensor, response: Tensor,
@@ -318,6 +321,7 @@ for _dims in (1, 2, 3):
     tangent=LINEAR,
     sample=lambda make, n: (make(1, 2, n, n // 2), 2),
     group="wide",
+    complex=PARTWISE,
 )
 def im2col(
     input: Tensor,
@@ -348,6 +352,7 @@ def im2col(
     tangent=LINEAR,
     sample=lambda make, n: (make(1, 4, n * (n // 2)), (n + 1, n // 2 + 1), 2),
     group="wide",
+    complex=PARTWISE,
 )
 def col2im(
     input: Tensor, output_size: Ints, kernel_size: Ints,

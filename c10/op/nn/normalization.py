@@ -6,7 +6,7 @@ from c10.op.annotations import Ints, Launch, Tensor
 from c10.op.declare import FUNCTION, NN, composite, ops, structured
 from c10.op.nn.shape_rules import check_parameters, layer_backward_rule, layer_rule
 from c10.op.reduce.scaling import peak_of, range_factor, widened
-from c10.op.transforms import on_input_alone
+from c10.op.transforms import GENERAL, on_input_alone
 
 
 def _check_gradient(op: str, grad: Tensor, input: Tensor) -> None:
@@ -104,6 +104,7 @@ def _rms_norm_gradients(
     sample=lambda make, n: (make(n, n), (n,), make(n)),
     group="nn",
     autocast="float32 on gpu",
+    complex=GENERAL,
 )
 def rms_norm(
     input: Tensor, normalized_shape: Ints, weight: Tensor | None = None, eps: float | None = None

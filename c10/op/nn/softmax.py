@@ -7,6 +7,7 @@ import math
 from c10.op.annotations import Ints, Tensor, dtype
 from c10.op.declare import FUNCTION, METHOD, NN, OUT, composite
 from c10.op.reduction import FLOATING, TO_FLOATING, linewise, reduction, unreduce
+from c10.op.transforms import GENERAL
 
 FORMS = FUNCTION | METHOD | NN | OUT
 
@@ -82,6 +83,7 @@ def _logsumexp_gradient(grad: Tensor, input: Tensor, result: Tensor, dim: Ints) 
 @reduction(
     takes=TO_FLOATING, forms=FUNCTION | METHOD | OUT, derivative=_logsumexp_gradient, group="nn",
     autocast="float32 on gpu",
+    complex=GENERAL,
 )
 def logsumexp(input: Tensor, dim: Ints, keepdim: bool = False) -> Tensor:
     """log(sum(exp(x))) over `dim`, computed without overflow."""
