@@ -57,7 +57,7 @@ cdef class dtype:
         return "c10"
 
 
-cdef tuple HALVES = (FLOAT16, BFLOAT16)
+cdef tuple EIGHT_BIT = (FLOAT8_E4M3FN, FLOAT8_E5M2), HALVES = (FLOAT16, BFLOAT16)
 # Code, name, kind, bytes, signed, real part, arithmetic, and the nearest dtypes it promotes to.
 cdef tuple BASIC = (
     (BOOL,     "bool",     BOOLEAN,  1, False, BOOL,     BOOL,    (UINT8, INT8)),
@@ -65,7 +65,7 @@ cdef tuple BASIC = (
     (INT8,     "int8",     INTEGRAL, 1, True,  INT8,     INT8,    (INT16,)),
     (INT16,    "int16",    INTEGRAL, 2, True,  INT16,    INT16,   (INT32,)),
     (INT32,    "int32",    INTEGRAL, 4, True,  INT32,    INT32,   (INT64,)),
-    (INT64,    "int64",    INTEGRAL, 8, True,  INT64,    INT64,   HALVES),
+    (INT64,    "int64",    INTEGRAL, 8, True,  INT64,    INT64,   EIGHT_BIT),
     (FLOAT16,  "float16",  FLOATING, 2, True,  FLOAT16,  FLOAT32, (FLOAT32,)),
     (BFLOAT16, "bfloat16", FLOATING, 2, True,  BFLOAT16, FLOAT32, (FLOAT32,)),
     (FLOAT32,  "float32",  FLOATING, 4, True,  FLOAT32,  FLOAT32, (FLOAT64, COMPLEX64)),
@@ -76,7 +76,7 @@ cdef tuple TABLE = BASIC + (
     (COMPLEX128, "complex128", COMPLEX,  16, True,  FLOAT64, COMPLEX128, ()),
     (UINT16,     "uint16",     INTEGRAL, 2,  False, UINT16,  INT32,      (UINT32, INT32)),
     (UINT32,     "uint32",     INTEGRAL, 4,  False, UINT32,  INT64,      (UINT64, INT64)),
-    (UINT64,     "uint64",     INTEGRAL, 8,  False, UINT64,  INT64,      HALVES),
+    (UINT64,     "uint64",     INTEGRAL, 8,  False, UINT64,  INT64,      EIGHT_BIT),
     (FLOAT8_E4M3FN, "float8_e4m3fn", FLOATING, 1, True, FLOAT8_E4M3FN, FLOAT32, HALVES),
     (FLOAT8_E5M2,   "float8_e5m2",   FLOATING, 1, True, FLOAT8_E5M2,   FLOAT32, HALVES),
 )

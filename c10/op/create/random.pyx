@@ -19,7 +19,6 @@ from c10.op.tensor.copy cimport dispatch_copy
 from c10.guts.limits import finfo
 from c10.op.declare import CONSTANT, declarer, ops, structured
 from c10.op.random import follows_pytorch, journals, reserve
-from c10.op.random import claim, journals
 from c10.op.transforms import GENERAL
 
 cdef enum:
