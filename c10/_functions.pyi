@@ -128,11 +128,17 @@ LongTensor: _Any
 ShortTensor: _Any
 bfloat16: _dtype
 bool: _dtype
+cdouble: _dtype
+cfloat: _dtype
+complex128: _dtype
+complex64: _dtype
 double: _dtype
 float: _dtype
 float16: _dtype
 float32: _dtype
 float64: _dtype
+float8_e4m3fn: _dtype
+float8_e5m2: _dtype
 half: _dtype
 int: _dtype
 int16: _dtype
@@ -141,6 +147,9 @@ int64: _dtype
 int8: _dtype
 long: _dtype
 short: _dtype
+uint16: _dtype
+uint32: _dtype
+uint64: _dtype
 uint8: _dtype
 class _aminmax_results(_NamedTuple): min: Tensor; max: Tensor
 class _cummax_results(_NamedTuple): values: Tensor; indices: Tensor
@@ -184,12 +193,13 @@ def addmv(input: Tensor, mat: Tensor, vec: Tensor, *, beta: Tensor | _float = ..
 def addmv_(input: Tensor, mat: Tensor, vec: Tensor, *, beta: Tensor | _float = ..., alpha: Tensor | _float = ...) -> Tensor: '`addmv`, in place.'
 def addr(input: Tensor, vec1: Tensor, vec2: Tensor, *, beta: Tensor | _float = ..., alpha: Tensor | _float = ..., out: _Any = ...) -> Tensor: '`beta * input + alpha * outer(vec1, vec2)`.'
 def addr_(input: Tensor, vec1: Tensor, vec2: Tensor, *, beta: Tensor | _float = ..., alpha: Tensor | _float = ...) -> Tensor: '`addr`, in place.'
-def adjoint(input: Tensor) -> Tensor: 'The transpose of each matrix.'
+def adjoint(input: Tensor) -> Tensor: 'The conjugate transpose of each matrix.'
 def all(input: Tensor, dim: _Index | _Sequence[_Index] | None = ..., keepdim: _bool = ..., *, out: _Any = ..., axis: _Any = ..., keepdims: _bool = ...) -> Tensor: 'Whether every element over `dim`, or of the whole tensor, is nonzero.'
 def allclose(input: Tensor, other: Tensor, rtol: Tensor | _float = ..., atol: Tensor | _float = ..., equal_nan: _bool = ...) -> _bool: 'Whether `isclose` holds everywhere.'
 def amax(input: Tensor, dim: _Index | _Sequence[_Index] | None = ..., keepdim: _bool = ..., *, out: _Any = ..., axis: _Any = ..., keepdims: _bool = ...) -> Tensor: 'The largest element over `dim`, or of the whole tensor. Ties share the gradient.'
 def amin(input: Tensor, dim: _Index | _Sequence[_Index] | None = ..., keepdim: _bool = ..., *, out: _Any = ..., axis: _Any = ..., keepdims: _bool = ...) -> Tensor: 'The smallest element over `dim`, or of the whole tensor. Ties share the gradient.'
 def aminmax(input: Tensor, *, dim: _Index | None = ..., keepdim: _bool = ..., out: _Any = ..., axis: _Any = ..., keepdims: _bool = ...) -> _aminmax_results: 'The smallest and the largest element along `dim`, or of the whole tensor.'
+def angle(input: Tensor, *, out: _Any = ...) -> Tensor: 'The angle of each element from the positive real axis, from -pi to pi.'
 def any(input: Tensor, dim: _Index | _Sequence[_Index] | None = ..., keepdim: _bool = ..., *, out: _Any = ..., axis: _Any = ..., keepdims: _bool = ...) -> Tensor: 'Whether any element over `dim`, or of the whole tensor, is nonzero.'
 def arange(start: Tensor | _float | None = ..., end: Tensor | _float | None = ..., step: Tensor | _float = ..., *, dtype: _dtype | None = ..., device: _device | str | None = ..., out: _Any = ..., requires_grad: _bool = ..., pin_memory: _bool = ..., layout: _Any = ...) -> Tensor: 'The values from `start` (or 0) in steps of `step`, stopping short of `end`.'
 def arccos(input: Tensor, *, out: _Any = ...) -> Tensor: 'The inverse cosine of each element.'
@@ -274,9 +284,12 @@ def clip_(input: Tensor, min: Tensor | _float | None = ..., max: Tensor | _float
 def clone(input: Tensor, *, memory_format: _Any = ...) -> Tensor: 'A copy of the tensor.'
 def column_stack(tensors: _Sequence[Tensor], *, out: _Any = ...) -> Tensor: 'Join along dimension 1, taking vectors as columns.'
 def combinations(input: Tensor, r: _Index = ..., with_replacement: _bool = ...) -> Tensor: 'A row for each choice of `r` elements of a vector, in the order of `itertools`.'
+def complex(real: Tensor, imag: Tensor, *, out: _Any = ...) -> Tensor: 'The complex numbers that have these real and imaginary parts.'
 def concat(tensors: _Sequence[Tensor], dim: _Index = ..., *, out: _Any = ...) -> Tensor: 'Join tensors along one of their dimensions.'
 def concatenate(tensors: _Sequence[Tensor], dim: _Index = ..., *, out: _Any = ...) -> Tensor: 'Join tensors along one of their dimensions.'
-def conj(input: Tensor) -> Tensor: 'The complex conjugate, which for real numbers is the tensor itself.'
+def conj(input: Tensor) -> Tensor: 'The complex conjugate, computed at once. Of a real tensor, the tensor itself.'
+def conj_physical(input: Tensor, *, out: _Any = ...) -> Tensor: 'The complex conjugate of each element.'
+def conj_physical_(input: Tensor) -> Tensor: '`conj_physical`, in place.'
 def constant_pad_nd(input: Tensor, pad: _Index | _Sequence[_Index], value: Tensor | _float = ...) -> Tensor: 'Add `value` before and after the last dimensions, last first. Negative widths crop.'
 def conv1d(input: Tensor, weight: Tensor, bias: Tensor | None = ..., stride: _Index | _Sequence[_Index] = ..., padding: _Any = ..., dilation: _Index | _Sequence[_Index] = ..., groups: _Index = ...) -> Tensor: 'Slide a weight (out channels, in channels / groups, *kernel) over the input.'
 def conv2d(input: Tensor, weight: Tensor, bias: Tensor | None = ..., stride: _Index | _Sequence[_Index] = ..., padding: _Any = ..., dilation: _Index | _Sequence[_Index] = ..., groups: _Index = ...) -> Tensor: 'Slide a weight (out channels, in channels / groups, *kernel) over the input.'
@@ -353,7 +366,7 @@ def flatten(input: Tensor, start_dim: _Index = ..., end_dim: _Index = ...) -> Te
 def flip(input: Tensor, *_dims: _Any, dims: _Index | _Sequence[_Index] = ...) -> Tensor: 'A copy reversed along `dims`.'
 def fliplr(input: Tensor) -> Tensor: 'A copy reversed along dimension 1.'
 def flipud(input: Tensor) -> Tensor: 'A copy reversed along dimension 0.'
-def float_power(input: Tensor | _float, exponent: Tensor | _float, *, out: _Any = ...) -> Tensor: '`pow` in float64.'
+def float_power(input: Tensor | _float, exponent: Tensor | _float, *, out: _Any = ...) -> Tensor: '`pow` in float64 or complex128.'
 def float_power_(input: Tensor | _float, exponent: Tensor | _float) -> Tensor: '`float_power`, in place.'
 def floor(input: Tensor, *, out: _Any = ...) -> Tensor: 'Each element rounded down.'
 def floor_(input: Tensor) -> Tensor: '`floor`, in place.'
@@ -400,6 +413,7 @@ def igamma(input: Tensor, other: Tensor, *, out: _Any = ...) -> Tensor: 'The pro
 def igamma_(input: Tensor, other: Tensor) -> Tensor: '`igamma`, in place.'
 def igammac(input: Tensor, other: Tensor, *, out: _Any = ...) -> Tensor: '1 - `igamma`, accurate where it is tiny.'
 def igammac_(input: Tensor, other: Tensor) -> Tensor: '`igammac`, in place.'
+def imag(input: Tensor) -> Tensor: 'The imaginary parts of a complex tensor, as a view.'
 def index_add(input: Tensor, dim: _Index, index: Tensor, source: Tensor, *, alpha: Tensor | _float = ..., out: _Any = ...) -> Tensor: 'A copy with each slice of `source`, times `alpha`, added to the slice that `index` names.'
 def index_add_(input: Tensor, dim: _Index, index: Tensor, source: Tensor, *, alpha: Tensor | _float = ...) -> Tensor: '`index_add`, in place.'
 def index_copy(input: Tensor, dim: _Index, index: Tensor, source: Tensor, *, out: _Any = ...) -> Tensor: 'A copy with each slice of `source` written to the slice that `index` names.'
@@ -413,8 +427,10 @@ def index_reduce_(input: Tensor, dim: _Index, index: Tensor, source: Tensor, red
 def index_select(input: Tensor, dim: _Index, index: Tensor, *, out: _Any = ...) -> Tensor: 'The slices of a dimension that a vector of indices names.'
 def inner(input: Tensor, other: Tensor, *, out: _Any = ...) -> Tensor: 'Sum the product over the last dimension of each.'
 def inverse(input: Tensor, *, out: _Any = ...) -> Tensor: 'The inverse of each matrix.'
-def is_complex(input: Tensor) -> _bool: 'Whether the dtype is a complex one, which none is.'
+def is_complex(input: Tensor) -> _bool: 'Whether the dtype is a complex one.'
+def is_conj(input: Tensor) -> _bool: 'False, since no conjugation or negation is ever pending.'
 def is_floating_point(input: Tensor) -> _bool: 'Whether the dtype is a floating one.'
+def is_neg(input: Tensor) -> _bool: 'False, since no conjugation or negation is ever pending.'
 def is_nonzero(input: Tensor) -> _bool: 'Whether a tensor of one element is true.'
 def is_same_size(input: Tensor, other: Tensor) -> _bool: 'Whether the shapes are equal.'
 def is_signed(input: Tensor) -> _bool: 'Whether the dtype has negative values.'
@@ -425,6 +441,7 @@ def isinf(input: Tensor, *, out: _Any = ...) -> Tensor: 'Where the elements are 
 def isnan(input: Tensor, *, out: _Any = ...) -> Tensor: 'Where the elements are NaN.'
 def isneginf(input: Tensor, *, out: _Any = ...) -> Tensor: 'Where the elements are negative infinity.'
 def isposinf(input: Tensor, *, out: _Any = ...) -> Tensor: 'Where the elements are positive infinity.'
+def isreal(input: Tensor) -> Tensor: 'Whether each element has no imaginary part.'
 def kron(input: Tensor, other: Tensor, *, out: _Any = ...) -> Tensor: 'The Kronecker product: a block `element * other` for each element of `input`.'
 def kthvalue(input: Tensor, k: _Index, dim: _Index = ..., keepdim: _bool = ..., *, out: _Any = ..., axis: _Any = ..., keepdims: _bool = ...) -> _kthvalue_results: 'The `k`-th smallest element along `dim`, counting from 1, and its position.'
 def layer_norm(input: Tensor, normalized_shape: _Index | _Sequence[_Index], weight: Tensor | None = ..., bias: Tensor | None = ..., eps: Tensor | _float = ..., cudnn_enable: _bool = ...) -> Tensor: 'Zero mean and unit variance over the last dimensions, times `weight`, plus `bias`.'
@@ -559,6 +576,7 @@ def permute(input: Tensor, *_dims: _Any, dims: _Index | _Sequence[_Index] = ...)
 def pinverse(input: Tensor, rcond: Tensor | _float = ..., *, out: _Any = ...) -> Tensor: '`linalg.pinv`.'
 def pixel_shuffle(input: Tensor, upscale_factor: _Index) -> Tensor: 'Turn each r * r channels into one that is r times as high and as wide.'
 def pixel_unshuffle(input: Tensor, downscale_factor: _Index) -> Tensor: 'The inverse of `pixel_shuffle`.'
+def polar(abs: Tensor, angle: Tensor, *, out: _Any = ...) -> Tensor: 'The complex numbers that have these magnitudes and angles.'
 def polygamma(n: _Index, input: Tensor, *, out: _Any = ...) -> Tensor: 'The nth derivative of `digamma`, for each element.'
 def positive(input: Tensor) -> Tensor: 'The tensor itself.'
 def pow(input: Tensor | _float, exponent: Tensor | _float, *, out: _Any = ...) -> Tensor: 'Each element of `input` to the power of `exponent`.'
@@ -579,7 +597,7 @@ def randn(*_size: _Any, size: _Index | _Sequence[_Index] = ..., generator: _Any 
 def randn_like(input: Tensor, *, generator: _Any = ..., dtype: _dtype | None = ..., device: _device | str | None = ..., memory_format: _Any = ..., requires_grad: _bool = ..., pin_memory: _bool = ..., layout: _Any = ...) -> Tensor: '`randn` with the shape, dtype and device of `input`.'
 def randperm(n: _Index, *, generator: _Any = ..., dtype: _dtype | None = ..., device: _device | str | None = ..., out: _Any = ..., requires_grad: _bool = ..., pin_memory: _bool = ..., layout: _Any = ...) -> Tensor: 'The integers from 0 to n - 1 in a random order.'
 def ravel(input: Tensor) -> Tensor: 'The elements as a dense vector.'
-def real(input: Tensor) -> Tensor: 'The real part, which is the tensor itself.'
+def real(input: Tensor) -> Tensor: 'The real parts, as a view. Of a real tensor, the tensor itself.'
 def reciprocal(input: Tensor, *, out: _Any = ...) -> Tensor: '1 / x for each element.'
 def reciprocal_(input: Tensor) -> Tensor: '`reciprocal`, in place.'
 def relu(input: Tensor, inplace: _bool = ..., *, out: _Any = ...) -> Tensor: 'max(x, 0) for each element.'
@@ -591,8 +609,8 @@ def renorm_(input: Tensor, p: Tensor | _float, dim: _Index, maxnorm: Tensor | _f
 def repeat_interleave(input: Tensor, repeats: Tensor | _float | None = ..., dim: _Index | None = ..., *, output_size: _Index | None = ...) -> Tensor: 'Each slice of `dim` (or each element) repeated in place, all alike or each by its own count.'
 def reshape(input: Tensor, *_shape: _Any, shape: _Index | _Sequence[_Index] = ...) -> Tensor: 'The same elements under another shape: a view if the strides allow, else a copy.'
 def resize_as_(input: Tensor, the_template: Tensor, *, memory_format: _Any = ...) -> Tensor: '`resize_` to the shape of another tensor.'
-def resolve_conj(input: Tensor) -> Tensor: 'The complex conjugate, which for real numbers is the tensor itself.'
-def resolve_neg(input: Tensor) -> Tensor: 'The complex conjugate, which for real numbers is the tensor itself.'
+def resolve_conj(input: Tensor) -> Tensor: 'The tensor itself, since no conjugation or negation is ever pending.'
+def resolve_neg(input: Tensor) -> Tensor: 'The tensor itself, since no conjugation or negation is ever pending.'
 def result_type(tensor: Tensor | _float, other: Tensor | _float) -> _dtype: 'The dtype of arithmetic on the two operands.'
 def rms_norm(input: Tensor, normalized_shape: _Index | _Sequence[_Index], weight: Tensor | None = ..., eps: Tensor | _float | None = ...) -> Tensor: 'Unit root mean square over the last dimensions, times `weight`.'
 def roll(input: Tensor, shifts: _Index | _Sequence[_Index], dims: _Index | _Sequence[_Index] | None = ...) -> Tensor: 'A copy shifted cyclically along `dims`, or without them as if it were flat.'
@@ -618,8 +636,8 @@ def select(input: Tensor, dim: _Index, index: _Index) -> Tensor: 'The slice at o
 def select_scatter(input: Tensor, src: Tensor, dim: _Index, index: _Index) -> Tensor: 'A copy with `src` in place of what `select` gives.'
 def selu(input: Tensor, inplace: _bool = ...) -> Tensor: '`elu` with the constants that keep a mean of 0 and a variance of 1.'
 def selu_(input: Tensor, inplace: _bool = ...) -> Tensor: '`selu`, in place.'
-def sgn(input: Tensor, *, out: _Any = ...) -> Tensor: '1 for each positive element, -1 for each negative one, and 0 for the rest.'
-def sgn_(input: Tensor) -> Tensor: '`sign`, in place.'
+def sgn(input: Tensor, *, out: _Any = ...) -> Tensor: '`sign`, or for a complex element the number of magnitude 1 that has its angle, or 0.'
+def sgn_(input: Tensor) -> Tensor: '`sgn`, in place.'
 def sigmoid(input: Tensor, *, out: _Any = ...) -> Tensor: '1 / (1 + e**-x) for each element.'
 def sigmoid_(input: Tensor) -> Tensor: '`sigmoid`, in place.'
 def sign(input: Tensor, *, out: _Any = ...) -> Tensor: '1 for each positive element, -1 for each negative one, and 0 for the rest.'
@@ -698,7 +716,9 @@ def unsqueeze_(input: Tensor, dim: _Index) -> Tensor: '`unsqueeze`, in place.'
 def vander(x: Tensor, N: _Index | None = ..., increasing: _bool = ...) -> Tensor: 'The Vandermonde matrix of a vector, by default with the highest power first.'
 def var(input: Tensor, dim: _Any = ..., unbiased: _bool | None = ..., keepdim: _bool = ..., *, correction: Tensor | _float | None = ..., out: _Any = ..., axis: _Any = ..., keepdims: _bool = ...) -> Tensor: 'The variance over `dim`, or of all elements, with n - `correction` degrees of freedom.'
 def var_mean(input: Tensor, dim: _Any = ..., unbiased: _bool | None = ..., keepdim: _bool = ..., *, correction: Tensor | _float | None = ..., axis: _Any = ..., keepdims: _bool = ...) -> _tuple[Tensor, ...]: '`var` and `mean` together.'
-def vdot(input: Tensor, other: Tensor, *, out: _Any = ...) -> Tensor: 'The inner product of two vectors.'
+def vdot(input: Tensor, other: Tensor, *, out: _Any = ...) -> Tensor: 'The inner product of two vectors, the first conjugated.'
+def view_as_complex(input: Tensor) -> Tensor: 'A real tensor, whose last dimension holds real and imaginary parts, as a complex one.'
+def view_as_real(input: Tensor) -> Tensor: "A complex tensor as a real one, with each element's two parts along a new last dimension."
 def vsplit(input: Tensor, indices_or_sections: _Any) -> _tuple[Tensor, ...]: '`tensor_split` along dimension 0. A number of sections must divide its size.'
 def vstack(tensors: _Sequence[Tensor], *, out: _Any = ...) -> Tensor: 'Join along dimension 0, taking vectors as rows.'
 def where(condition: Tensor, input: Tensor | _float | None = ..., other: Tensor | _float | None = ..., *, out: _Any = ...) -> Tensor: '`input` where the condition holds and `other` elsewhere; or the indices where it holds.'

@@ -57,5 +57,5 @@ def svdvals(A: Tensor, *, driver: str | None = ..., out: _Any = ...) -> Tensor: 
 def tensorinv(A: Tensor, ind: _Index = ..., *, out: _Any = ...) -> Tensor: 'The inverse of `A` under `tensordot` over `ind` dimensions.'
 def tensorsolve(A: Tensor, B: Tensor, dims: _Index | _Sequence[_Index] | None = ..., *, out: _Any = ...) -> Tensor: 'The X with `tensordot(A, X, X.ndim) == B`, after `dims` of `A` are moved to its end.'
 def vander(x: Tensor, *, N: _Index | None = ...) -> Tensor: 'The powers 0 to N - 1 of each element, along a new last dimension.'
-def vecdot(x: Tensor, y: Tensor, *, dim: _Index = ..., out: _Any = ...) -> Tensor: 'The dot products of vectors along a dimension.'
+def vecdot(x: Tensor, y: Tensor, *, dim: _Index = ..., out: _Any = ...) -> Tensor: 'The dot products of vectors along a dimension, those of `x` conjugated.'
 def vector_norm(input: Tensor, ord: Tensor | _float = ..., dim: _Index | _Sequence[_Index] | None = ..., keepdim: _bool = ..., *, dtype: _dtype | None = ..., out: _Any = ..., axis: _Any = ..., keepdims: _bool = ...) -> Tensor: 'The `ord`-norm over `dim`, or of all elements.'

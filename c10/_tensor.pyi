@@ -52,12 +52,13 @@ class Tensor:
     def addmv_(self, mat: Tensor, vec: Tensor, *, beta: Tensor | _float = ..., alpha: Tensor | _float = ...) -> Tensor: '`addmv`, in place.'
     def addr(self, vec1: Tensor, vec2: Tensor, *, beta: Tensor | _float = ..., alpha: Tensor | _float = ...) -> Tensor: '`beta * input + alpha * outer(vec1, vec2)`.'
     def addr_(self, vec1: Tensor, vec2: Tensor, *, beta: Tensor | _float = ..., alpha: Tensor | _float = ...) -> Tensor: '`addr`, in place.'
-    def adjoint(self) -> Tensor: 'The transpose of each matrix.'
+    def adjoint(self) -> Tensor: 'The conjugate transpose of each matrix.'
     def all(self, dim: _Index | _Sequence[_Index] | None = ..., keepdim: _bool = ..., *, axis: _Any = ..., keepdims: _bool = ...) -> Tensor: 'Whether every element over `dim`, or of the whole tensor, is nonzero.'
     def allclose(self, other: Tensor, rtol: Tensor | _float = ..., atol: Tensor | _float = ..., equal_nan: _bool = ...) -> _bool: 'Whether `isclose` holds everywhere.'
     def amax(self, dim: _Index | _Sequence[_Index] | None = ..., keepdim: _bool = ..., *, axis: _Any = ..., keepdims: _bool = ...) -> Tensor: 'The largest element over `dim`, or of the whole tensor. Ties share the gradient.'
     def amin(self, dim: _Index | _Sequence[_Index] | None = ..., keepdim: _bool = ..., *, axis: _Any = ..., keepdims: _bool = ...) -> Tensor: 'The smallest element over `dim`, or of the whole tensor. Ties share the gradient.'
     def aminmax(self, *, dim: _Index | None = ..., keepdim: _bool = ..., axis: _Any = ..., keepdims: _bool = ...) -> _aminmax_results: 'The smallest and the largest element along `dim`, or of the whole tensor.'
+    def angle(self) -> Tensor: 'The angle of each element from the positive real axis, from -pi to pi.'
     def any(self, dim: _Index | _Sequence[_Index] | None = ..., keepdim: _bool = ..., *, axis: _Any = ..., keepdims: _bool = ...) -> Tensor: 'Whether any element over `dim`, or of the whole tensor, is nonzero.'
     def arccos(self) -> Tensor: 'The inverse cosine of each element.'
     def arccos_(self) -> Tensor: '`acos`, in place.'
@@ -116,8 +117,10 @@ class Tensor:
     def byte(self, *, memory_format: _Any = ...) -> Tensor: 'The tensor as uint8.'
     def capacity(self) -> _int: "The bytes that the tensor's storage holds: none while its allocation is deferred."
     def cauchy_(self, median: Tensor | _float = ..., sigma: Tensor | _float = ..., *, generator: _Any | None = ...) -> Tensor: 'Fill with numbers drawn from a Cauchy distribution.'
+    def cdouble(self, *, memory_format: _Any = ...) -> Tensor: 'The tensor as complex128.'
     def ceil(self) -> Tensor: 'Each element rounded up.'
     def ceil_(self) -> Tensor: '`ceil`, in place.'
+    def cfloat(self, *, memory_format: _Any = ...) -> Tensor: 'The tensor as complex64.'
     def char(self, *, memory_format: _Any = ...) -> Tensor: 'The tensor as int8.'
     def cholesky(self, upper: _bool = ...) -> Tensor: '`linalg.cholesky`.'
     def cholesky_inverse(self, upper: _bool = ...) -> Tensor: 'The inverse of a matrix, given its Cholesky factor.'
@@ -132,7 +135,9 @@ class Tensor:
     def clip(self, min: Tensor | _float | None = ..., max: Tensor | _float | None = ...) -> Tensor: 'Each element raised to at least `min`, then lowered to at most `max`. One may be None.'
     def clip_(self, min: Tensor | _float | None = ..., max: Tensor | _float | None = ...) -> Tensor: '`clamp`, in place.'
     def clone(self, *, memory_format: _Any = ...) -> Tensor: 'A copy of the tensor.'
-    def conj(self) -> Tensor: 'The complex conjugate, which for real numbers is the tensor itself.'
+    def conj(self) -> Tensor: 'The complex conjugate, computed at once. Of a real tensor, the tensor itself.'
+    def conj_physical(self) -> Tensor: 'The complex conjugate of each element.'
+    def conj_physical_(self) -> Tensor: '`conj_physical`, in place.'
     def contiguous(self, memory_format: _Any = ...) -> Tensor: 'The tensor itself if it is dense, else a dense copy.'
     def copy_(self, src: Tensor | _float, non_blocking: _bool = ...) -> Tensor: 'Copy `src` into this tensor, broadcasting it and converting its dtype and device.'
     def copysign(self, other: Tensor | _float) -> Tensor: 'The magnitude of `input` with the sign of `other`.'
@@ -209,7 +214,7 @@ class Tensor:
     def fliplr(self) -> Tensor: 'A copy reversed along dimension 1.'
     def flipud(self) -> Tensor: 'A copy reversed along dimension 0.'
     def float(self, *, memory_format: _Any = ...) -> Tensor: 'The tensor as float32.'
-    def float_power(self, exponent: Tensor | _float) -> Tensor: '`pow` in float64.'
+    def float_power(self, exponent: Tensor | _float) -> Tensor: '`pow` in float64 or complex128.'
     def float_power_(self, exponent: Tensor | _float) -> Tensor: '`float_power`, in place.'
     def floor(self) -> Tensor: 'Each element rounded down.'
     def floor_(self) -> Tensor: '`floor`, in place.'
@@ -255,6 +260,7 @@ class Tensor:
     def igamma_(self, other: Tensor) -> Tensor: '`igamma`, in place.'
     def igammac(self, other: Tensor) -> Tensor: '1 - `igamma`, accurate where it is tiny.'
     def igammac_(self, other: Tensor) -> Tensor: '`igammac`, in place.'
+    imag: _Any
     def index_add(self, dim: _Index, index: Tensor, source: Tensor, *, alpha: Tensor | _float = ...) -> Tensor: 'A copy with each slice of `source`, times `alpha`, added to the slice that `index` names.'
     def index_add_(self, dim: _Index, index: Tensor, source: Tensor, *, alpha: Tensor | _float = ...) -> Tensor: '`index_add`, in place.'
     def index_copy(self, dim: _Index, index: Tensor, source: Tensor) -> Tensor: 'A copy with each slice of `source` written to the slice that `index` names.'
@@ -270,7 +276,8 @@ class Tensor:
     def int(self, *, memory_format: _Any = ...) -> Tensor: 'The tensor as int32.'
     def inverse(self) -> Tensor: 'The inverse of each matrix.'
     def is_allocated(self) -> _bool: "Whether the tensor's storage has its block."
-    def is_complex(self) -> _bool: 'Whether the dtype is a complex one, which none is.'
+    def is_complex(self) -> _bool: 'Whether the dtype is a complex one.'
+    def is_conj(self) -> _bool: 'False, since no conjugation or negation is ever pending.'
     def is_contiguous(self, memory_format: _Any = ...) -> _bool: 'Whether the elements lie in memory in order and without gaps.'
     is_cpu: _bool
     is_cuda: _bool
@@ -278,6 +285,7 @@ class Tensor:
     def is_inference(self) -> _bool: ...
     is_leaf: _bool
     is_meta: _bool
+    def is_neg(self) -> _bool: 'False, since no conjugation or negation is ever pending.'
     is_nested: _bool
     def is_nonzero(self) -> _bool: 'Whether a tensor of one element is true.'
     def is_pinned(self) -> _bool: 'Whether its memory is locked for a device to read, which none is.'
@@ -292,6 +300,7 @@ class Tensor:
     def isnan(self) -> Tensor: 'Where the elements are NaN.'
     def isneginf(self) -> Tensor: 'Where the elements are negative infinity.'
     def isposinf(self) -> Tensor: 'Where the elements are positive infinity.'
+    def isreal(self) -> Tensor: 'Whether each element has no imaginary part.'
     def item(self) -> _Any: 'The value of a tensor of one element.'
     itemsize: _int
     def kron(self, other: Tensor) -> Tensor: 'The Kronecker product: a block `element * other` for each element of `input`.'
@@ -341,7 +350,7 @@ class Tensor:
     def lt_(self, other: Tensor | _float) -> Tensor: '`lt`, in place.'
     def lu(self, pivot: _bool = ..., get_infos: _bool = ...) -> _tuple[Tensor, ...]: '`linalg.lu_factor`, or `linalg.lu_factor_ex` if `get_infos`.'
     def lu_solve(self, LU_data: Tensor, LU_pivots: Tensor) -> Tensor: '`linalg.lu_solve`, with the right side first.'
-    mH: Tensor
+    mH: _Any
     mT: Tensor
     def masked_fill(self, mask: Tensor, value: Tensor | _float) -> Tensor: '`value` where the mask is true and `input` elsewhere.'
     def masked_fill_(self, mask: Tensor, value: Tensor | _float) -> Tensor: '`masked_fill`, in place.'
@@ -469,8 +478,8 @@ class Tensor:
     def reshape_as(self, other: Tensor) -> Tensor: 'The same elements with the shape of `other`.'
     def resize_(self, *_size: _Any, size: _Index | _Sequence[_Index] = ..., keep_data: _bool = ..., memory_format: _Any = ...) -> Tensor: 'Give the tensor a new shape, on the same block if that is big enough and worth keeping.'
     def resize_as_(self, the_template: Tensor, *, memory_format: _Any = ...) -> Tensor: '`resize_` to the shape of another tensor.'
-    def resolve_conj(self) -> Tensor: 'The complex conjugate, which for real numbers is the tensor itself.'
-    def resolve_neg(self) -> Tensor: 'The complex conjugate, which for real numbers is the tensor itself.'
+    def resolve_conj(self) -> Tensor: 'The tensor itself, since no conjugation or negation is ever pending.'
+    def resolve_neg(self) -> Tensor: 'The tensor itself, since no conjugation or negation is ever pending.'
     def retain(self) -> None: ...
     def retain_grad(self) -> None: ...
     retains_grad: _bool
@@ -489,8 +498,8 @@ class Tensor:
     def select(self, dim: _Index, index: _Index) -> Tensor: 'The slice at one index of a dimension, without that dimension.'
     def select_scatter(self, src: Tensor, dim: _Index, index: _Index) -> Tensor: 'A copy with `src` in place of what `select` gives.'
     def set_(self, source: _Any = ..., storage_offset: _Index = ..., size: _Index | _Sequence[_Index] | None = ..., stride: _Index | _Sequence[_Index] | None = ...) -> Tensor: 'Put the tensor on the memory of `source`, a tensor or a storage, or on none.'
-    def sgn(self) -> Tensor: '1 for each positive element, -1 for each negative one, and 0 for the rest.'
-    def sgn_(self) -> Tensor: '`sign`, in place.'
+    def sgn(self) -> Tensor: '`sign`, or for a complex element the number of magnitude 1 that has its angle, or 0.'
+    def sgn_(self) -> Tensor: '`sgn`, in place.'
     shape: _Size
     def short(self, *, memory_format: _Any = ...) -> Tensor: 'The tensor as int16.'
     def shrink_(self, rows: _Index) -> Tensor: 'Keep only the first `rows` rows. The block stays as it is.'
@@ -578,7 +587,7 @@ class Tensor:
     def untyped_storage(self) -> _Any: ...
     def use_count(self) -> _int: ...
     def var(self, dim: _Any = ..., unbiased: _bool | None = ..., keepdim: _bool = ..., *, correction: Tensor | _float | None = ..., axis: _Any = ..., keepdims: _bool = ...) -> Tensor: 'The variance over `dim`, or of all elements, with n - `correction` degrees of freedom.'
-    def vdot(self, other: Tensor) -> Tensor: 'The inner product of two vectors.'
+    def vdot(self, other: Tensor) -> Tensor: 'The inner product of two vectors, the first conjugated.'
     def view(self, *_size: _Any, size: _Any = ..., dtype: _dtype | None = ...) -> Tensor: 'The same elements under another shape, or, given a dtype, the same bytes as that dtype.'
     def view_as(self, other: Tensor) -> Tensor: 'A view with the shape of `other`.'
     def vsplit(self, indices_or_sections: _Any) -> _tuple[Tensor, ...]: '`tensor_split` along dimension 0. A number of sections must divide its size.'
