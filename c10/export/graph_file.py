@@ -28,7 +28,7 @@ class Contents(NamedTuple):
     recordings: list[dict[str, Any]]
     devices: list[Any]
     tensors: list[Tensor]
-    # For each tensor: "name", "grad" (a position), and the flags "constant", "parameter", "whole".
+    # For each tensor: "name", "grad" (a position), and the flags "parameter" and "whole".
     notes: list[dict[str, Any]]
     generators: list[Any]
     training: bool | None  # a Module's mode
@@ -234,7 +234,6 @@ def read(file: IO[bytes], place: Callable[[str], Any]) -> Contents:
         fault = "truncated" if end > size else "oversized"
         raise load_error(f"the file is {fault}: expected {end} bytes, got {size}")
     blocks = []
-    on_host = {given["block"] for given in header["tensors"] if "constant" in given}
     for at, (block, start) in enumerate(zip(header["blocks"], starts, strict=True)):
         flat = ops.empty(block["size"], dtype=dtypes[block["dtype"]], device="cpu")
         file.seek(origin + start)
@@ -244,7 +243,7 @@ def read(file: IO[bytes], place: Callable[[str], Any]) -> Contents:
                 done += count
             if done < len(memory) or crc32(memory) != block["crc32"]:
                 raise load_error(f"the file is damaged: block {at} does not match its checksum")
-        blocks.append(flat if at in on_host else flat.to(place(block["device"])))
+        blocks.append(flat.to(place(block["device"])))
     tensors = [_tensor(blocks, **given) for given in header["tensors"]]
     notes = [{key: given[key] for key in _NOTES if key in given} for given in header["tensors"]]
     for tensor, note in zip(tensors, notes, strict=True):
@@ -255,7 +254,7 @@ def read(file: IO[bytes], place: Callable[[str], Any]) -> Contents:
     return Contents(header["recordings"], devices, tensors, notes, generators, header["training"])
 
 
-_NOTES = ("name", "grad", "constant", "parameter", "whole")
+_NOTES = ("name", "grad", "parameter", "whole")
 
 
 def _tensor(blocks: list[Tensor], **given: Any) -> Tensor:

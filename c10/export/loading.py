@@ -101,7 +101,7 @@ class _Recording:
         return self.values[-1]
 
     def _constant(self, at: int) -> Value:
-        tensor = entry(self.contents.tensors, at).detach().cpu()
+        tensor = entry(self.contents.tensors, at).detach()
         return Value.root(tensor.device, tensor.dtype, tuple(tensor.shape), tensor.stride(), tensor)
 
     def _slot(self, facts: tuple[Any, ...]) -> Slot:

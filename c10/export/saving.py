@@ -176,7 +176,7 @@ class _Writer:
     def _encoded(self, value: Any, use: str = "it gives an op") -> Any:
         def other(item: Any) -> Any:
             if type(item) is Value and item not in self.values:
-                return {"constant": self.tables.tensor(item.buffer.constant, constant=True)}
+                return {"constant": self.tables.tensor(item.buffer.constant)}
             if type(item) is Value:
                 return {"value": self.values[item]}
             if type(item) is Output:
