@@ -38,13 +38,21 @@ def _supplied(path: str, name: str) -> Any:
     return _ABSENT
 
 
+def _is_exported(name: str, value: Any) -> bool:
+    """Whether `import *` takes a name. c10's modules also hold what they import for themselves."""
+    if name[0] == "_" or type(value) is ModuleType:
+        return False
+    origin = str(getattr(value, "__module__", "c10")).partition(".")[0]
+    return origin not in ("typing", "collections", "__future__", "functools")
+
+
 class Facade(ModuleType):
     """A PyTorch module. It takes each name from its sources when that is first asked for."""
 
     def __getattr__(self, name: str) -> Any:
         path = f"{self.__name__}.{name}"
         if name == "__all__":
-            return [name for name in vars(self) if name[0] != "_"]
+            return [name for name, value in vars(self).items() if _is_exported(name, value)]
         is_listed = path in SOURCES or is_unsupported_package(path)
         value = _ABSENT if is_listed else _supplied(self.__name__, name)
         if is_listed or ((value is _ABSENT or type(value) is ModuleType) and counterpart(path)):

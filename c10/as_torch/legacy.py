@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 import os
 from collections.abc import Callable, Sequence
-from functools import cached_property
 from types import SimpleNamespace
 from typing import Any
 
@@ -128,8 +127,3 @@ types = SimpleNamespace(
     _device=c10.device,
 )
 serialization = SimpleNamespace(DEFAULT_PROTOCOL=2, MAP_LOCATION=Any, FILE_LIKE=types.FileLike)
-distribution_tools = SimpleNamespace(
-    lazy_property=cached_property,
-    _standard_normal=lambda shape, dtype, device: c10.randn(shape, dtype=dtype, device=device),
-    _sum_rightmost=lambda value, dim: c10.distributions.distribution.sum_rightmost(value, dim),
-)

@@ -39,6 +39,7 @@ _HOMES = {
         lkj_cholesky=LKJ.* lowrank_multivariate_normal=LowRank.* one_hot_categorical=OneHot.*
         relaxed_categorical=RelaxedOneHot.* studentT=StudentT
     """,
+    "torch.distributions.constraints": "=.*",
     "torch.utils.data": """
         dataloader=DataLoader distributed=Distributed.* sampler=.*Sampler dataset=.*set
     """,

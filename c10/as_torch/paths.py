@@ -30,7 +30,7 @@ def _each(parent: str, children: str, *sources: str) -> dict[str, tuple[str, ...
 
 _NN = (".layers", "c10.nn", "c10.nn.module", "c10.nn.parameter", "c10.nn.lazy")
 _DATA = (".loading", "c10.utils.data", "c10.utils.data.collate", "c10.utils.data.worker")
-_DISTRIBUTIONS = ("c10.distributions", "c10.distributions.distribution")
+_DISTRIBUTIONS = ("c10.distributions", ".distribution_tools")
 
 _TOP = "amp scripting assertions legacy transforms"
 
@@ -134,7 +134,7 @@ SOURCES: dict[str, tuple[str, ...]] = {
         "c10.optim",
     ),
     # Distributions
-    "torch.distributions": _DISTRIBUTIONS,
+    "torch.distributions.transforms": ("c10.distributions.transforms", ".distribution_tools"),
     **_each(
         "torch.distributions",
         "bernoulli beta binomial categorical cauchy chi2 dirichlet distribution exponential gamma "
@@ -146,11 +146,7 @@ SOURCES: dict[str, tuple[str, ...]] = {
         "lowrank_multivariate_normal pareto von_mises wishart",
         *_DISTRIBUTIONS,
     ),
-    "torch.distributions.utils": (
-        ".legacy:distribution_tools",
-        "c10.distributions.distribution",
-        "c10.distributions.discrete",
-    ),
+    "torch.distributions.utils": (".distribution_tools",),
     # Tools
     "torch.utils": (".internals:tools",),
     **_each("torch.utils", "_contextlib _foreach_utils weak", ".internals"),

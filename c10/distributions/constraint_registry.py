@@ -10,6 +10,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from c10 import Tensor
 from c10.distributions import constraints
 from c10.distributions import shaped_transforms as shaped
 from c10.distributions.constraints import Constraint
@@ -25,9 +26,7 @@ from c10.distributions.transforms import (
 
 
 def _kind(constraint: Any) -> object:
-    """The class of a constraint. Those without settings share one, and differ in their tests."""
-    if isinstance(constraint, constraints._Condition):
-        return constraint.test
+    """The class of a constraint, or the class that is given."""
     kind = constraint if isinstance(constraint, type) else type(constraint)
     if not issubclass(kind, Constraint):
         raise TypeError(f"expected a constraint or its class, got {constraint!r}")
@@ -38,17 +37,17 @@ class ConstraintRegistry:
     """Called with a constraint, it gives a transform onto that set."""
 
     def __init__(self) -> None:
-        self._factories: dict[object, Callable[[Any], Transform]] = {}
+        self._registry: dict[object, Callable[[Any], Transform]] = {}
 
     def register(self, constraint: Any, factory: Callable[[Any], Transform] | None = None) -> Any:
         """Have `factory(constraint)` serve a class of constraints. It also works as a decorator."""
         if factory is None:
             return partial(self.register, constraint)
-        self._factories[_kind(constraint)] = factory
+        self._registry[_kind(constraint)] = factory
         return factory
 
     def __call__(self, constraint: Constraint) -> Transform:
-        if (factory := self._factories.get(_kind(constraint))) is None:
+        if (factory := self._registry.get(_kind(constraint))) is None:
             raise NotImplementedError(f"no transform onto {constraint} is registered")
         return factory(constraint)
 
@@ -59,6 +58,8 @@ def _half_line(bound: Any, direction: int) -> Transform:
 
 def _between(constraint: constraints.interval) -> Transform:
     low, high = constraint.lower_bound, constraint.upper_bound
+    if not isinstance(low - high, Tensor) and (low, high) == (0, 1):
+        return SigmoidTransform()
     return ComposeTransform([SigmoidTransform(), AffineTransform(low, high - low)])
 
 

@@ -20,47 +20,74 @@ class Constraint:
 
 
 class _Condition(Constraint):
-    def __init__(
-        self,
-        description: str,
-        test: Callable[[Tensor], Tensor],
-        event_dim: int = 0,
-        is_discrete: bool = False,
-    ) -> None:
-        self.description, self.test = description, test
-        self.event_dim, self.is_discrete = event_dim, is_discrete
+    """A set that has no settings. Each has a subclass, which is what registries go by."""
+
+    description: str
+    test: Callable[[Tensor], Tensor]
 
     def check(self, value: Tensor) -> Tensor:
         return self.test(value)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if type(self) is _Condition:  # as 0.1 pickled them all
+            self.__class__ = type(globals()[state["description"]])
+        else:
+            vars(self).update(state)
 
     def __repr__(self) -> str:
         return self.description
 
 
-class interval(Constraint):
-    """From `lower_bound` to `upper_bound`, both included."""
+def _condition(name: str, test: Any, event_dim: int = 0, is_discrete: bool = False) -> Any:
+    """The instance of a new class, which has PyTorch's name: `_OneHot` for "one_hot"."""
+    members = {"description": name, "test": staticmethod(test), "__module__": __name__}
+    members |= {"event_dim": event_dim, "is_discrete": is_discrete}
+    cls = type("_" + name.title().replace("_", ""), (_Condition,), members)
+    globals()[cls.__name__] = cls
+    return cls()
 
+
+# Programs tell constraints apart with isinstance, so no public class derives from another.
+
+
+class _Between(Constraint):
     def __init__(self, lower_bound: Any, upper_bound: Any) -> None:
         self.lower_bound, self.upper_bound = lower_bound, upper_bound
 
     def check(self, value: Tensor) -> Tensor:
-        return (value >= self.lower_bound) & (value <= self.upper_bound)
+        inside = (value >= self.lower_bound) & (value <= self.upper_bound)
+        is_rounded = self.is_discrete and value.is_floating_point()
+        return inside & (value % 1 == 0) if is_rounded else inside
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.lower_bound}, {self.upper_bound})"
 
 
-class half_open_interval(interval):
+class interval(_Between):
+    """From `lower_bound` to `upper_bound`, both included."""
+
+
+class half_open_interval(_Between):
     def check(self, value: Tensor) -> Tensor:
         return (value >= self.lower_bound) & (value < self.upper_bound)
 
 
-class integer_interval(interval):
+class integer_interval(_Between):
     is_discrete = True
 
-    def check(self, value: Tensor) -> Tensor:
-        inside = super().check(value)
-        return inside & (value % 1 == 0) if value.is_floating_point() else inside
+
+class _Boolean(_Between):
+    is_discrete = True
+
+    def __init__(self) -> None:
+        super().__init__(0, 1)
+
+
+class _IntegerGreaterThan(_Between):
+    is_discrete = True
+
+    def __init__(self, lower_bound: Any) -> None:
+        super().__init__(lower_bound, float("inf"))
 
 
 class independent(Constraint):
@@ -96,18 +123,20 @@ class MixtureSameFamilyConstraint(Constraint):
         return f"MixtureSameFamilyConstraint({self.base_constraint})"
 
 
-class greater_than(Constraint):
+class _Above(Constraint):
     def __init__(self, lower_bound: Any) -> None:
         self.lower_bound = lower_bound
-
-    def check(self, value: Tensor) -> Tensor:
-        return value > self.lower_bound
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.lower_bound})"
 
 
-class greater_than_eq(greater_than):
+class greater_than(_Above):
+    def check(self, value: Tensor) -> Tensor:
+        return value > self.lower_bound
+
+
+class greater_than_eq(_Above):
     def check(self, value: Tensor) -> Tensor:
         return value >= self.lower_bound
 
@@ -170,17 +199,36 @@ class stack(Constraint):
         return c10.stack(found, dim) if dim <= found[0].dim() else c10.stack(found).all(0)
 
 
+class _Dependent(Constraint):
+    """Stands for a set that only an instance of its distribution can tell."""
+
+    def __init__(self, *, is_discrete: bool = False, event_dim: int = 0) -> None:
+        self.is_discrete, self.event_dim = is_discrete, event_dim
+
+    def __call__(self, **facts: Any) -> _Dependent:
+        return _Dependent(**vars(self) | facts)
+
+    def check(self, value: Tensor) -> Tensor:
+        return _is_anything(value)
+
+
+class dependent_property(property, _Dependent):
+    """`property`, with or without keywords, for a support that depends on the parameters."""
+
+    def __init__(self, fn: Any = None, **facts: Any) -> None:
+        property.__init__(self, fn)
+        _Dependent.__init__(self, **facts)
+
+    def __call__(self, fn: Any) -> Any:  # type: ignore[override]
+        return dependent_property(fn, is_discrete=self.is_discrete, event_dim=self.event_dim)
+
+
 def is_dependent(constraint: object) -> bool:
     """Whether it stands for a set that only an instance of its distribution can tell."""
-    return constraint is dependent or isinstance(constraint, property)
+    return isinstance(constraint, _Dependent | property)
 
 
-def dependent_property(getter: Any = None, **facts: Any) -> Any:
-    """`property`, with or without keywords, for a support that depends on the parameters."""
-    return property if getter is None else property(getter)
-
-
-# These predicates are not lambdas, so that a distribution can be pickled.
+# Pickles of 0.1 name these predicates.
 
 
 def _is_anything(x: Tensor) -> Tensor:
@@ -233,21 +281,27 @@ def _is_positive_semidefinite(x: Tensor) -> Tensor:
     return _is_symmetric(x) & (values >= -rounding).all(-1)
 
 
-dependent = _Condition("dependent", _is_anything)
-real = _Condition("real", _is_number)
+dependent = _Dependent()
+real = _condition("real", _is_number)
 real_vector = independent(real, 1)
 positive = greater_than(0.0)
 nonnegative = greater_than_eq(0.0)
 unit_interval = interval(0.0, 1.0)
-boolean = integer_interval(0, 1)
-nonnegative_integer = integer_interval(0, float("inf"))
-positive_integer = integer_interval(1, float("inf"))
-simplex = _Condition("simplex", _is_simplex, 1)
-one_hot = _Condition("one_hot", _is_one_hot, 1, True)
-lower_cholesky = _Condition("lower_cholesky", _is_lower_cholesky, 2)
-positive_definite = _Condition("positive_definite", _is_positive_definite, 2)
-positive_semidefinite = _Condition("positive_semidefinite", _is_positive_semidefinite, 2)
-square = _Condition("square", _is_square, 2)
-symmetric = _Condition("symmetric", _is_symmetric, 2)
-lower_triangular = _Condition("lower_triangular", _is_lower_triangular, 2)
-corr_cholesky = _Condition("corr_cholesky", _is_corr_cholesky, 2)
+boolean = _Boolean()
+nonnegative_integer = _IntegerGreaterThan(0)
+positive_integer = _IntegerGreaterThan(1)
+simplex = _condition("simplex", _is_simplex, 1)
+one_hot = _condition("one_hot", _is_one_hot, 1, True)
+lower_cholesky = _condition("lower_cholesky", _is_lower_cholesky, 2)
+positive_definite = _condition("positive_definite", _is_positive_definite, 2)
+positive_semidefinite = _condition("positive_semidefinite", _is_positive_semidefinite, 2)
+square = _condition("square", _is_square, 2)
+symmetric = _condition("symmetric", _is_symmetric, 2)
+lower_triangular = _condition("lower_triangular", _is_lower_triangular, 2)
+corr_cholesky = _condition("corr_cholesky", _is_corr_cholesky, 2)
+
+# PyTorch's names for the classes.
+_Interval, _HalfOpenInterval, _IntegerInterval = interval, half_open_interval, integer_interval
+_GreaterThan, _GreaterThanEq, _LessThan = greater_than, greater_than_eq, less_than
+_Cat, _Stack, _IndependentConstraint, _Multinomial = cat, stack, independent, multinomial
+_DependentProperty = dependent_property

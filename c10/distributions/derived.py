@@ -9,11 +9,18 @@ import c10
 from c10 import Tensor
 from c10.distributions import constraints
 from c10.distributions.discrete import Categorical, log_probs
-from c10.distributions.distribution import Distribution, Shape, broadcast_all, sum_rightmost
+from c10.distributions.distribution import (
+    Distribution,
+    Shape,
+    broadcast_all,
+    lazy_property,
+    sum_rightmost,
+)
 from c10.distributions.gamma import Exponential
 from c10.distributions.location_scale import EULER, Cauchy, Normal, Value
 from c10.distributions.shaped_transforms import StickBreakingTransform
 from c10.distributions.transforms import (
+    AbsTransform,
     AffineTransform,
     ComposeTransform,
     ExpTransform,
@@ -35,7 +42,6 @@ class Independent(Distribution):
     ) -> None:
         self.base_dist = base = base_distribution
         self.reinterpreted_batch_ndims = reinterpreted_batch_ndims
-        self.has_rsample = base.has_rsample
         split = len(base.batch_shape) - reinterpreted_batch_ndims
         if split < 0:
             raise ValueError(
@@ -45,9 +51,23 @@ class Independent(Distribution):
         shape = base._extended_shape()
         super().__init__(shape[:split], shape[split:], validate_args)
 
+    @lazy_property
+    def has_rsample(self) -> bool:  # type: ignore[override]
+        return self.base_dist.has_rsample
+
+    @property
+    def has_enumerate_support(self) -> bool:  # type: ignore[override]
+        return not self.reinterpreted_batch_ndims and self.base_dist.has_enumerate_support
+
+    def enumerate_support(self, expand: bool = True) -> Tensor:
+        if self.reinterpreted_batch_ndims:
+            raise NotImplementedError("Independent: can't enumerate a product of supports")
+        return self.base_dist.enumerate_support(expand)
+
     @property
     def support(self) -> constraints.Constraint:
-        return constraints.independent(self.base_dist.support, self.reinterpreted_batch_ndims)
+        support, more = self.base_dist.support, self.reinterpreted_batch_ndims
+        return constraints.independent(support, more) if more else support
 
     @property
     def mean(self) -> Tensor:
@@ -84,35 +104,48 @@ class TransformedDistribution(Distribution):
         validate_args: bool | None = None,
     ) -> None:
         self.transforms = [transforms] if isinstance(transforms, Transform) else list(transforms)
-        self._whole = ComposeTransform(self.transforms)
-        base = base_distribution
-        if len(base._extended_shape()) < self._whole.event_dim:
+        base, whole = base_distribution, self._whole
+        if len(base._extended_shape()) < whole.event_dim:
             raise ValueError(
-                f"{type(self).__name__}: expected samples of {self._whole.event_dim} or more "
+                f"{type(self).__name__}: expected samples of {whole.event_dim} or more "
                 f"dimensions to transform, got shape {tuple(base._extended_shape())}"
             )
-        shape = self._whole.forward_shape(base._extended_shape())
-        if (before := self._whole.inverse_shape(shape)) != base._extended_shape():
+        shape = whole.forward_shape(base._extended_shape())
+        if (before := whole.inverse_shape(shape)) != base._extended_shape():
             base = base.expand(before[: len(before) - len(base.event_shape)])
-        if (more := self._whole.event_dim - len(base.event_shape)) > 0:
+        if (more := whole.event_dim - len(base.event_shape)) > 0:
             base = Independent(base, more)
         self.base_dist = base
-        self.has_rsample = base.has_rsample
         super().__init__(base.batch_shape, shape[len(base.batch_shape) :], validate_args)
+
+    @lazy_property
+    def has_rsample(self) -> bool:  # type: ignore[override]
+        return self.base_dist.has_rsample
+
+    @property
+    def _whole(self) -> Transform:
+        """Not stored, since subclasses set and change `transforms` for themselves."""
+        return ComposeTransform(self.transforms)
+
+    def __transformed(self, value: Tensor) -> Tensor:
+        for transform in self.transforms:
+            value = transform(value)
+        return value
 
     @property
     def support(self) -> constraints.Constraint:
         if not self.transforms:
             return self.base_dist.support
         codomain = self.transforms[-1].codomain
-        return constraints.independent(codomain, len(self._event_shape) - codomain.event_dim)
+        more = len(self._event_shape) - codomain.event_dim
+        return constraints.independent(codomain, more) if more > 0 else codomain
 
     def sample(self, sample_shape: Shape = ()) -> Tensor:
         with c10.no_grad():
-            return self._whole(self.base_dist.sample(sample_shape))
+            return self.__transformed(self.base_dist.sample(sample_shape))
 
     def rsample(self, sample_shape: Shape = ()) -> Tensor:
-        return self._whole(self.base_dist.rsample(sample_shape))
+        return self.__transformed(self.base_dist.rsample(sample_shape))
 
     def log_prob(self, value: Tensor) -> Tensor:
         self._validate_sample(value)
@@ -122,8 +155,9 @@ class TransformedDistribution(Distribution):
             after, value = value, transform._inv_call(value)
             term = transform.log_abs_det_jacobian(value, after)
             event_dim -= added_dims(transform)
-            stretch = stretch + sum_rightmost(term, event_dim - transform.event_dim)
-        return self.base_dist.log_prob(value) - stretch
+            stretch = stretch + sum_rightmost(term, event_dim - transform.domain.event_dim)
+        of_base = self.base_dist.log_prob(value)
+        return sum_rightmost(of_base, event_dim - len(self.base_dist.event_shape)) - stretch
 
     def __mirrored(self, probability: Tensor) -> Tensor:
         """A decreasing transform swaps the two tails."""
@@ -138,11 +172,14 @@ class TransformedDistribution(Distribution):
         return self.base_dist.cdf(before) if sign > 0 else self.base_dist._upper_tail(before)
 
     def icdf(self, value: Tensor) -> Tensor:
-        return self._whole(self.base_dist.icdf(self.__mirrored(value)))
+        return self.__transformed(self.base_dist.icdf(self.__mirrored(value)))
 
 
 class LogNormal(TransformedDistribution):
     """The exponential of a Normal."""
+
+    arg_constraints = Normal.arg_constraints
+    support = constraints.positive
 
     def __init__(self, loc: Value, scale: Value, validate_args: bool | None = None) -> None:
         super().__init__(Normal(loc, scale, validate_args), ExpTransform(), validate_args)
@@ -174,6 +211,9 @@ class LogNormal(TransformedDistribution):
 
 class LogisticNormal(TransformedDistribution):
     """A Normal vector, mapped to one more probabilities by StickBreakingTransform."""
+
+    arg_constraints = Normal.arg_constraints
+    support = constraints.simplex
 
     def __init__(self, loc: Value, scale: Value, validate_args: bool | None = None) -> None:
         base = Normal(loc, scale, validate_args)
@@ -227,18 +267,18 @@ class Weibull(TransformedDistribution):
         return EULER * (1 - 1 / self.concentration) + (self.scale / self.concentration).log() + 1
 
 
-class _Half(Distribution):
+class _Half(TransformedDistribution):
     """The magnitude of a sample from a distribution that is symmetric about zero."""
 
+    arg_constraints = {"scale": constraints.positive}
     support = constraints.nonnegative
-    has_rsample = True
+    transforms = [AbsTransform()]  # which pickles of 0.1 lack
     _base_class: type[Normal | Cauchy]
     _z_mean: float
     _z_variance: float
 
     def __init__(self, scale: Value, validate_args: bool | None = None) -> None:
-        self.base_dist = self._base_class(0, scale, validate_args)
-        super().__init__(self.base_dist.batch_shape, validate_args=validate_args)
+        super().__init__(self._base_class(0, scale, validate_args), AbsTransform(), validate_args)
 
     @property
     def scale(self) -> Tensor:
@@ -255,9 +295,6 @@ class _Half(Distribution):
     @property
     def variance(self) -> Tensor:
         return self.scale.square() * self._z_variance
-
-    def rsample(self, sample_shape: Shape = ()) -> Tensor:
-        return self.base_dist.rsample(sample_shape).abs()
 
     def log_prob(self, value: Tensor) -> Tensor:
         self._validate_sample(value)

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import math
-from functools import cached_property
 from typing import Any
 
 import c10
 from c10 import Tensor
 from c10.distributions import constraints
-from c10.distributions.distribution import Distribution, Shape, broadcast_all
+from c10.distributions.distribution import Distribution, Shape, broadcast_all, lazy_property
 from c10.distributions.log_space import expectation, log_of, log_of_complement
 from c10.nn import functional as F
 from c10.op.reduce.scaling import widened
@@ -44,20 +43,19 @@ class ProbsOrLogits(Distribution):
                 f"{type(self).__name__}: expected either probs or logits, "
                 f"got {'neither' if probs is None else 'both'}"
             )
+        for name in "probs", "logits", "_is_logits":  # Programs call `__init__` again, to mask.
+            vars(self).pop(name, None)
         return logits if probs is None else probs
 
-    # The first read may come under no_grad, in `sample`. The cached tensor still needs its graph.
-    @cached_property
+    @lazy_property
     def probs(self) -> Tensor:
-        with c10.enable_grad():
-            return logits_to_probs(self.logits, self._is_binary)
+        return logits_to_probs(self.logits, self._is_binary)
 
-    @cached_property
+    @lazy_property
     def logits(self) -> Tensor:
-        with c10.enable_grad():
-            return probs_to_logits(self.probs, self._is_binary)
+        return probs_to_logits(self.probs, self._is_binary)
 
-    @property
+    @lazy_property
     def _is_logits(self) -> bool:
         """Whether the logits were given, and so hold more digits than the probabilities."""
         return next(name for name in vars(self) if name in ("probs", "logits")) == "logits"
@@ -65,6 +63,11 @@ class ProbsOrLogits(Distribution):
     @property
     def _param(self) -> Tensor:
         return self.logits if self._is_logits else self.probs
+
+    @_param.setter
+    def _param(self, value: Tensor) -> None:
+        """A subclass written for PyTorch says in this way which of the two it was given."""
+        self._is_logits = value is vars(self).get("logits")
 
     @property
     def param_shape(self) -> c10.Size:
@@ -201,6 +204,7 @@ class Categorical(ProbsOrLogits):
 class OverDiscrete(Distribution):
     """Made from a Bernoulli or a Categorical, whose parameters are its own."""
 
+    arg_constraints = Categorical.arg_constraints
     _discrete: ProbsOrLogits
 
     @property
@@ -210,6 +214,23 @@ class OverDiscrete(Distribution):
     @property
     def logits(self) -> Tensor:
         return self._discrete.logits
+
+    @property
+    def _param(self) -> Tensor:
+        return self._discrete._param
+
+    @property
+    def param_shape(self) -> c10.Size:
+        return self._discrete.param_shape
+
+    @property
+    def _categorical(self) -> ProbsOrLogits:
+        """PyTorch's name for `_discrete`."""
+        return self._discrete
+
+    @_categorical.setter
+    def _categorical(self, value: ProbsOrLogits) -> None:
+        self._discrete = value
 
 
 class OneHotCategorical(OverDiscrete):

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 import c10
 from c10 import Size, Tensor
-from c10.distributions.constraints import Constraint
+from c10.distributions.constraints import Constraint, is_dependent
 from c10.op.random import follows_pytorch
 from c10.op.transforms import readable
 
@@ -40,6 +40,22 @@ def unit_waits(like: Tensor, shape: Shape) -> Tensor:
     return room.exponential_()
 
 
+class lazy_property:
+    """An attribute that is worked out on its first read, and may be assigned."""
+
+    def __init__(self, wrapped: Callable[[Any], Any]) -> None:
+        self.wrapped, self.__doc__ = wrapped, wrapped.__doc__
+
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        if instance is None:
+            return self
+        # The first read may come under no_grad, in `sample`. The value still needs its graph.
+        with c10.enable_grad():
+            value = self.wrapped(instance)
+        setattr(instance, self.wrapped.__name__, value)
+        return value
+
+
 class Distribution:
     """A batch of probability distributions.
 
@@ -66,7 +82,7 @@ class Distribution:
             self._validate_args = validate_args
         if self._validate_args:
             for name, constraint in self.arg_constraints.items():
-                if isinstance(vars(self).get(name), Tensor):
+                if isinstance(vars(self).get(name), Tensor) and not is_dependent(constraint):
                     self._check_constraint(name, vars(self)[name], constraint)
 
     @staticmethod
@@ -114,8 +130,10 @@ class Distribution:
         for name, value in vars(self).items():
             if isinstance(value, Distribution):
                 value = value.expand((*batch_shape, *value.batch_shape[len(self._batch_shape) :]))
-            elif name in self.arg_constraints:
+            elif name in self.arg_constraints and isinstance(value, Tensor):
                 value = value.expand((*batch_shape, *value.shape[len(self._batch_shape) :]))
+            elif isinstance(getattr(type(self), name, None), lazy_property):
+                continue  # It is worked out afresh.
             vars(expanded).setdefault(name, value)
         return expanded
 
@@ -148,6 +166,9 @@ class Distribution:
 
     def rsample(self, sample_shape: Shape = ()) -> Tensor:
         return self.__missing("rsample")
+
+    def sample_n(self, n: int) -> Tensor:
+        return self.sample((n,))
 
     def log_prob(self, value: Tensor) -> Tensor:
         return self.__missing("log_prob")

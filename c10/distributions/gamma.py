@@ -268,11 +268,20 @@ class Beta(Distribution):
     def __init__(
         self, concentration1: Value, concentration0: Value, validate_args: bool | None = None
     ) -> None:
-        self.concentration1, self.concentration0 = pair = broadcast_all(
-            concentration1, concentration0
-        )
+        pair = broadcast_all(concentration1, concentration0)
         self._dirichlet = Dirichlet(c10.stack(pair, -1), validate_args=False)
         super().__init__(pair[0].shape, validate_args=validate_args)
+        for name, value in zip(Beta.arg_constraints, pair, strict=True):
+            if self._validate_args:
+                self._check_constraint(name, value, constraints.positive)
+
+    @property
+    def concentration1(self) -> Tensor:
+        return self._dirichlet.concentration[..., 0]
+
+    @property
+    def concentration0(self) -> Tensor:
+        return self._dirichlet.concentration[..., 1]
 
     @property
     def mean(self) -> Tensor:

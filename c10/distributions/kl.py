@@ -32,14 +32,14 @@ from c10.op.table import ops
 
 Rule = Callable[[Any, Any], Tensor]
 
-_rules: dict[tuple[type, type], Rule] = {}
+_KL_REGISTRY: dict[tuple[type, type], Rule] = {}
 
 
 def register_kl(type_p: type, type_q: type) -> Callable[[Rule], Rule]:
     """A decorator that gives `kl_divergence` a rule for two classes and their subclasses."""
 
     def register(rule: Rule) -> Rule:
-        _rules[type_p, type_q] = rule
+        _KL_REGISTRY[type_p, type_q] = rule
         return rule
 
     return register
@@ -53,7 +53,7 @@ def kl_divergence(p: Distribution, q: Distribution) -> Tensor:
     """The mean under p of log p - log q, for each member of the batch."""
     for type_p in type(p).__mro__:
         for type_q in type(q).__mro__:
-            if rule := _rules.get((type_p, type_q)):
+            if rule := _KL_REGISTRY.get((type_p, type_q)):
                 return rule(p, q)
     raise _no_rule(p, q)
 
@@ -233,7 +233,7 @@ for _wider, _narrower in (
     ((Beta, ContinuousBernoulli), (Pareto,)),
     ((Poisson,), (Bernoulli, Binomial)),
 ):
-    _rules.update({(p, q): _never_covered for p in _wider for q in _narrower})
+    _KL_REGISTRY.update({(p, q): _never_covered for p in _wider for q in _narrower})
 
 
 def _mean_log(low: Tensor, high: Tensor) -> Tensor:

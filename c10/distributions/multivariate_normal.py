@@ -7,13 +7,37 @@ import math
 import c10
 from c10 import Tensor
 from c10.distributions import constraints
-from c10.distributions.distribution import Distribution, Shape
+from c10.distributions.distribution import Distribution, Shape, lazy_property
+
+
+def _precision_to_scale_tril(P: Tensor) -> Tensor:
+    # The precision is L^-T L^-1, which is a Cholesky factorisation in reverse order.
+    inverse = c10.linalg.cholesky(P.flip(-2, -1)).flip(-2, -1).mT
+    identity = c10.eye(P.shape[-1], dtype=P.dtype, device=P.device)
+    return c10.linalg.solve_triangular(inverse, identity, upper=False)
+
+
+def _batch_mv(bmat: Tensor, bvec: Tensor) -> Tensor:
+    return (bvec.unsqueeze(-2) @ bmat.mT).squeeze(-2)
+
+
+def _batch_mahalanobis(bL: Tensor, bx: Tensor) -> Tensor:
+    """The squared length of each vector, measured by a covariance with the factor `bL`."""
+    if bL.dim() == 2:
+        whitened = c10.linalg.solve_triangular(bL, bx.reshape(-1, len(bL)).T, upper=False)
+        return whitened.square().sum(0).reshape(bx.shape[:-1])
+    return c10.linalg.solve_triangular(bL, bx.unsqueeze(-1), upper=False).square().sum((-2, -1))
 
 
 class MultivariateNormal(Distribution):
     """A Gaussian over vectors, given by one of covariance, precision and Cholesky factor."""
 
-    arg_constraints = {"loc": constraints.real_vector}
+    arg_constraints = {
+        "loc": constraints.real_vector,
+        "covariance_matrix": constraints.positive_definite,
+        "precision_matrix": constraints.positive_definite,
+        "scale_tril": constraints.lower_cholesky,
+    }
     support = constraints.real_vector
     has_rsample = True
 
@@ -35,32 +59,31 @@ class MultivariateNormal(Distribution):
         batch_shape = c10.broadcast_shapes(loc.shape[:-1], matrix.shape[:-2])
         self.loc = loc.expand((*batch_shape, -1))
         super().__init__(batch_shape, loc.shape[-1:], validate_args)
+        kind = "covariance_matrix" if precision_matrix is None else "precision_matrix"
+        kind = kind if scale_tril is None else "scale_tril"
         if self._validate_args:
-            valid = "positive_definite" if scale_tril is None else "lower_cholesky"
-            self._check_constraint("the matrix", matrix, getattr(constraints, valid))
+            self._check_constraint("the matrix", matrix, MultivariateNormal.arg_constraints[kind])
+        vars(self)[kind] = self.__batched(matrix)
         if covariance_matrix is not None:
             matrix = c10.linalg.cholesky(matrix)
         elif precision_matrix is not None:
-            # The precision is L^-T L^-1, which is a Cholesky factorisation in reverse order.
-            inverse = c10.linalg.cholesky(matrix.flip(-2, -1)).flip(-2, -1).mT
-            identity = c10.eye(matrix.shape[-1], dtype=matrix.dtype, device=matrix.device)
-            matrix = c10.linalg.solve_triangular(inverse, identity, upper=False)
+            matrix = _precision_to_scale_tril(matrix)
         # Not broadcast, so that a factor shared by the batch is solved against once.
         self._unbroadcasted_scale_tril = matrix
 
     def __batched(self, matrix: Tensor) -> Tensor:
         return matrix.expand((*self._batch_shape, -1, -1))
 
-    @property
+    @lazy_property
     def scale_tril(self) -> Tensor:
         return self.__batched(self._unbroadcasted_scale_tril)
 
-    @property
+    @lazy_property
     def covariance_matrix(self) -> Tensor:
         factor = self._unbroadcasted_scale_tril
         return self.__batched(factor @ factor.mT)
 
-    @property
+    @lazy_property
     def precision_matrix(self) -> Tensor:
         inverse = c10.linalg.inv(self._unbroadcasted_scale_tril)
         return self.__batched(inverse.mT @ inverse)
@@ -82,17 +105,11 @@ class MultivariateNormal(Distribution):
 
     def _mahalanobis(self, offsets: Tensor) -> Tensor:
         """The squared length of each vector, measured by the covariance."""
-        factor = self._unbroadcasted_scale_tril
-        if factor.dim() == 2:
-            columns = offsets.reshape(-1, len(factor)).T
-            whitened = c10.linalg.solve_triangular(factor, columns, upper=False)
-            return whitened.square().sum(0).reshape(offsets.shape[:-1])
-        whitened = c10.linalg.solve_triangular(factor, offsets.unsqueeze(-1), upper=False)
-        return whitened.square().sum((-2, -1))
+        return _batch_mahalanobis(self._unbroadcasted_scale_tril, offsets)
 
     def rsample(self, sample_shape: Shape = ()) -> Tensor:
         noise = self.loc.new_empty(self._extended_shape(sample_shape)).normal_()
-        return self.loc + (noise.unsqueeze(-2) @ self._unbroadcasted_scale_tril.mT).squeeze(-2)
+        return self.loc + _batch_mv(self._unbroadcasted_scale_tril, noise)
 
     def log_prob(self, value: Tensor) -> Tensor:
         self._validate_sample(value)

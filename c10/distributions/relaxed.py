@@ -33,6 +33,9 @@ class _Relaxed(OverDiscrete):
         event_shape = discrete.param_shape[len(discrete.batch_shape) :]
         super().__init__(discrete.batch_shape, event_shape, validate_args)
 
+    def rsample(self, sample_shape: Shape = ()) -> Tensor:
+        return self._wide_sample(sample_shape).type_as(self.logits)
+
 
 def _uniform(relaxed: _Relaxed, sample_shape: Shape) -> Tensor:
     """Noise in float32 or wider, as a 16-bit number is too coarse to reach the tails."""
@@ -46,39 +49,78 @@ def _inside(value: Tensor) -> Tensor:
     return value.clamp(limits.tiny, 1 - limits.eps / 2)
 
 
-class RelaxedBernoulli(_Relaxed):
-    """The sigmoid of a noisy logit."""
+class LogitRelaxedBernoulli(_Relaxed):
+    """A noisy logit."""
 
-    support = constraints.unit_interval
+    arg_constraints = Bernoulli.arg_constraints
+    support = constraints.real
     _base_class = Bernoulli
 
-    def rsample(self, sample_shape: Shape = ()) -> Tensor:
-        noisy = self.logits + _uniform(self, sample_shape).logit()
-        return _inside((noisy / self.temperature).sigmoid().type_as(self.logits))
+    def _wide_sample(self, sample_shape: Shape) -> Tensor:
+        return (self.logits + _uniform(self, sample_shape).logit()) / self.temperature
 
     def log_prob(self, value: Tensor) -> Tensor:
         self._validate_sample(value)
-        x = widened(_inside(value))
-        noise = self.temperature * x.logit() - self.logits
-        stretch = self.temperature.log() - x.log() - (-x).log1p()
-        found = F.logsigmoid(noise) + F.logsigmoid(-noise) + stretch
-        return found.to(c10.result_type(value, self.logits))
+        noise = self.temperature * value - self.logits
+        return F.logsigmoid(noise) + F.logsigmoid(-noise) + self.temperature.log()
 
 
-class RelaxedOneHotCategorical(_Relaxed):
-    """The softmax of logits with Gumbel noise."""
+class ExpRelaxedCategorical(_Relaxed):
+    """The log-softmax of logits with Gumbel noise."""
 
-    support = constraints.simplex
+    support = constraints.real_vector
     _base_class = Categorical
 
-    def rsample(self, sample_shape: Shape = ()) -> Tensor:
+    def _wide_sample(self, sample_shape: Shape) -> Tensor:
         noisy = self.logits - (-_uniform(self, sample_shape).log()).log()
-        return (noisy / self.temperature).softmax(-1).type_as(self.logits)
+        return (noisy / self.temperature).log_softmax(-1)
 
     def log_prob(self, value: Tensor) -> Tensor:
         self._validate_sample(value)
         count = self._event_shape[0]
+        shares = (self.logits - self.temperature * value).log_softmax(-1)
+        return shares.sum(-1) + math.lgamma(count) + (count - 1) * self.temperature.log()
+
+
+class _Squashed(_Relaxed):
+    _unbounded_class: type[_Relaxed]
+
+    @property
+    def base_dist(self) -> Any:
+        """The distribution before the sigmoid or the exponential."""
+        base = object.__new__(self._unbounded_class)
+        vars(base).update(vars(self), _validate_args=False)
+        return base
+
+
+class RelaxedBernoulli(_Squashed):
+    """The sigmoid of a noisy logit."""
+
+    arg_constraints = Bernoulli.arg_constraints
+    support = constraints.unit_interval
+    _base_class, _unbounded_class = Bernoulli, LogitRelaxedBernoulli
+
+    def rsample(self, sample_shape: Shape = ()) -> Tensor:
+        return _inside(self.base_dist._wide_sample(sample_shape).sigmoid().type_as(self.logits))
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        self._validate_sample(value)
+        x = widened(_inside(value))
+        found = self.base_dist.log_prob(x.logit()) - x.log() - (-x).log1p()
+        return found.to(c10.result_type(value, self.logits))
+
+
+class RelaxedOneHotCategorical(_Squashed):
+    """The softmax of logits with Gumbel noise."""
+
+    support = constraints.simplex
+    _base_class, _unbounded_class = Categorical, ExpRelaxedCategorical
+
+    def rsample(self, sample_shape: Shape = ()) -> Tensor:
+        return self.base_dist._wide_sample(sample_shape).exp().type_as(self.logits)
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        self._validate_sample(value)
         logs = widened(value.clamp(min=c10.finfo(value.dtype).tiny)).log()
-        shares = (self.logits - self.temperature * logs).log_softmax(-1)
-        found = (shares - logs).sum(-1) + math.lgamma(count) + (count - 1) * self.temperature.log()
+        found = self.base_dist.log_prob(logs) - logs.sum(-1)
         return found.to(c10.result_type(value, self.logits))

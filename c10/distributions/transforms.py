@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import math
+import weakref
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
@@ -26,6 +27,7 @@ class Transform:
     bijective = False
     domain: Constraint = constraints.real
     codomain: Constraint = constraints.real
+    _inv: Any = None  # a weak reference to the inverse, under the name that subclasses use
 
     def __init__(self, cache_size: int = 0) -> None:
         if cache_size not in (0, 1):
@@ -45,7 +47,15 @@ class Transform:
 
     @property
     def inv(self) -> Transform:
-        return _Inverse(self)
+        if (inverse := self._inv and self._inv()) is None:
+            self._inv = weakref.ref(inverse := self._new_inverse())
+        return inverse
+
+    def _new_inverse(self) -> Transform:
+        return _InverseTransform(self)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_inv": None}
 
     def with_cache(self, cache_size: int = 1) -> Transform:
         cached = copy.copy(self)
@@ -107,37 +117,49 @@ class _Bijection(Transform):
         return hash(type(self))
 
 
-class _Inverse(_Bijection):
-    _settings = ("transform",)
+class _InverseTransform(_Bijection):
+    """Its `_inv` is the transform itself."""
+
+    _settings = ("_inv",)
 
     def __init__(self, transform: Transform) -> None:
-        super().__init__()
-        self.transform = transform
-        self.domain, self.codomain = transform.codomain, transform.domain
-        self.bijective = transform.bijective
+        super().__init__(transform._cache_size)
+        self._inv = transform
 
-    @property
-    def sign(self) -> Any:
-        return self.transform.sign
+    domain = property(lambda self: self._inv.codomain)  # type: ignore[assignment]
+    codomain = property(lambda self: self._inv.domain)  # type: ignore[assignment]
+    bijective = property(lambda self: self._inv.bijective)  # type: ignore[assignment]
+    sign = property(lambda self: self._inv.sign)
+    inv = property(lambda self: self._inv)  # type: ignore[assignment]
 
-    @property
-    def inv(self) -> Transform:
-        return self.transform
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self)
 
-    def _call(self, x: Tensor) -> Tensor:
-        return self.transform._inv_call(x)
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update({"_inv": state.get("transform")} | state)  # 0.1's name for it
 
-    def _inverse(self, y: Tensor) -> Tensor:
-        return self.transform(y)
+    def with_cache(self, cache_size: int = 1) -> Transform:
+        return self._inv.with_cache(cache_size).inv
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return self._inv._inv_call(x)
+
+    def _inv_call(self, y: Tensor) -> Tensor:
+        return self._inv(y)
+
+    _call, _inverse = __call__, _inv_call
 
     def log_abs_det_jacobian(self, x: Tensor, y: Tensor) -> Tensor:
-        return -self.transform.log_abs_det_jacobian(y, x)
+        return -self._inv.log_abs_det_jacobian(y, x)
 
     def forward_shape(self, shape: Shape) -> Shape:
-        return self.transform.inverse_shape(shape)
+        return self._inv.inverse_shape(shape)
 
     def inverse_shape(self, shape: Shape) -> Shape:
-        return self.transform.forward_shape(shape)
+        return self._inv.forward_shape(shape)
+
+
+_Inverse = _InverseTransform  # in pickles of 0.1
 
 
 def added_dims(transform: Transform) -> int:
@@ -150,8 +172,8 @@ def _widened(constraint: Constraint, event_dim: int) -> Constraint:
     return constraints.independent(constraint, more) if more > 0 else constraint
 
 
-class ComposeTransform(_Bijection):
-    """Several transforms, first to last."""
+class _Chain(_Bijection):
+    """Applies its `parts` in turn. The parts do any caching."""
 
     _settings = ("parts", "event_dim")
 
@@ -161,7 +183,8 @@ class ComposeTransform(_Bijection):
         self.bijective = all(part.bijective for part in parts)
         event_dim = added = 0
         for part in parts:
-            event_dim, added = max(event_dim, part.event_dim - added), added + added_dims(part)
+            event_dim = max(event_dim, part.domain.event_dim - added)
+            added += added_dims(part)
         if parts:
             self.domain = _widened(parts[0].domain, event_dim)
             self.codomain = _widened(parts[-1].codomain, event_dim + added)
@@ -182,10 +205,10 @@ class ComposeTransform(_Bijection):
 
     def log_abs_det_jacobian(self, x: Tensor, y: Tensor) -> Tensor:
         total, event_dim = sum_rightmost(c10.zeros_like(x), self.event_dim), self.event_dim
-        for part in self.parts:
-            before, x = x, part(x)
+        for place, part in enumerate(self.parts, 1):
+            before, x = x, y if place == len(self.parts) else part(x)
             term = part.log_abs_det_jacobian(before, x)
-            total = total + sum_rightmost(term, event_dim - part.event_dim)
+            total = total + sum_rightmost(term, event_dim - part.domain.event_dim)
             event_dim += added_dims(part)
         return total
 
@@ -200,16 +223,30 @@ class ComposeTransform(_Bijection):
         return shape
 
 
+class ComposeTransform(_Chain):
+    """Several transforms, first to last."""
+
+    def _new_inverse(self) -> Transform:
+        inverse = ComposeTransform([part.inv for part in reversed(self.parts)])
+        inverse._inv = weakref.ref(self)
+        return inverse
+
+    def with_cache(self, cache_size: int = 1) -> Transform:
+        return self if self._cache_size == cache_size else ComposeTransform(self.parts, cache_size)
+
+
 identity_transform = ComposeTransform([])
 
 
-class IndependentTransform(ComposeTransform):
+class IndependentTransform(_Chain):
     """A transform whose events take in some more dimensions."""
 
     def __init__(
         self, base_transform: Transform, reinterpreted_batch_ndims: int, cache_size: int = 0
     ) -> None:
         super().__init__([base_transform], cache_size)
+        (self.base_transform,) = self.parts
+        self.reinterpreted_batch_ndims = reinterpreted_batch_ndims
         self.domain = constraints.independent(self.domain, reinterpreted_batch_ndims)
         self.codomain = constraints.independent(self.codomain, reinterpreted_batch_ndims)
 
@@ -221,7 +258,7 @@ class AffineTransform(_Bijection):
 
     def __init__(self, loc: Any, scale: Any, event_dim: int = 0, cache_size: int = 0) -> None:
         super().__init__(cache_size)
-        self.loc, self.scale = loc, scale
+        self.loc, self.scale, self._event_dim = loc, scale, event_dim
         self.domain = self.codomain = _widened(constraints.real, event_dim)
 
     @property
@@ -286,20 +323,25 @@ class PowerTransform(_Bijection):
     inverse_shape = forward_shape
 
 
+def _inside_unit_interval(y: Tensor) -> Tensor:
+    limits = c10.finfo(y.dtype)
+    return y.clamp(limits.tiny, 1 - limits.eps)
+
+
+def _clipped_sigmoid(x: Tensor) -> Tensor:
+    return _inside_unit_interval(x.sigmoid())
+
+
 class SigmoidTransform(_Bijection):
     """y = 1 / (1 + exp(-x)), kept strictly inside (0, 1)."""
 
     codomain = constraints.unit_interval
 
-    def __inside(self, y: Tensor) -> Tensor:
-        limits = c10.finfo(y.dtype)
-        return y.clamp(limits.tiny, 1 - limits.eps)
-
     def _call(self, x: Tensor) -> Tensor:
-        return self.__inside(x.sigmoid())
+        return _clipped_sigmoid(x)
 
     def _inverse(self, y: Tensor) -> Tensor:
-        return self.__inside(y).logit()
+        return _inside_unit_interval(y).logit()
 
     def log_abs_det_jacobian(self, x: Tensor, y: Tensor) -> Tensor:
         return F.logsigmoid(x) + F.logsigmoid(-x)
