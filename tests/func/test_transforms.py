@@ -29,7 +29,7 @@ CUT_OFF = {
     "histogramdd",
 }
 # Their gradient is that of the scores before a log_softmax, as in PyTorch.
-AFTER_LOG_SOFTMAX = {"ctc_loss"}
+AFTER_LOG_SOFTMAX = {"ctc_loss", "ctc_loss_forward"}
 # They read values into Python, which differ between examples.
 READS_VALUES = {"masked_select", "masked_scatter", "histc"}
 

@@ -10,13 +10,16 @@ from c10.op.table import announce_kernel, import_topics
 ON_FIRST_USE = {
     "create._in_order": "draw_given",
     "create.sampling": "check_range inverse_cdf",
+    "elementwise._base_two": "frexp nextafter",
     "linalg.contract": "linalg_cross",
     "linalg.determinant": "cofactors linalg_det linalg_slogdet",
     "linalg.distance": "euclidean_distances",
-    "linalg.factorize": "cholesky_ex linalg_cholesky linalg_eigh linalg_eigvalsh linalg_qr "
+    "linalg.factorize": "cholesky_ex geqrf linalg_cholesky linalg_eigh linalg_eigvalsh linalg_qr "
     "linalg_svd linalg_svdvals lu_factor_ex pivots_to_permutation",
     "linalg.solve": "lstsq_forward lu_solve_forward solve_forward solve_triangular_forward "
     "solve_with_lu",
+    "nn._ctc": "ctc_loss_backward ctc_loss_forward",
+    "nn._warp": "grid_sample_backward grid_sample_forward",
     "nn.attention": "fused_attention fused_attention_backward",
     "nn.conv": "convolution convolution_backward_weight convolution_transpose",
     "nn.loss": "bce_loss",

@@ -22,6 +22,9 @@ NEVER = -1e30
 
 
 def _lengths(given: Any, name: str, most: int, log_probs: Tensor) -> Tensor:
+    is_listed = type(given) in (tuple, list) and len(given) == log_probs.shape[1]
+    if is_listed and all(type(length) is int and 0 <= length <= most for length in given):
+        return ops.tensor(given, device=log_probs.device)
     lengths = ops.as_tensor(given, device=log_probs.device).reshape(-1)
     check(
         not lengths.is_floating_point() and len(lengths) == log_probs.shape[1],
@@ -41,26 +44,72 @@ def _as_rows(targets: Tensor, lengths: Tensor) -> Tensor:
     return targets[places.clamp(max=len(targets) - 1)]
 
 
-def _log_likelihood(
-    log_probs: Tensor, labels: Tensor, frames: Tensor, lengths: Tensor, blank: int
-) -> Tensor:
-    """The forward recursion. Its states are the labels, with a blank before and after each."""
+def _recursion(
+    scores: Tensor, labels: Tensor, frames: Tensor, lengths: Tensor, blank: int
+) -> tuple[Tensor, Tensor, list[Tensor]]:
+    """The forward recursion. Its states are the labels, with a blank before and after each.
+
+    Returns the states, the log-probability of ending in each, and for each frame those of the
+    three routes into each state: by staying, from the state before, and from the one before that.
+    """
     places = ops.arange(labels.shape[1], device=labels.device)
     labels = ops.where(places < lengths.unsqueeze(1), labels, blank)
     states = ops.stack([ops.full_like(labels, blank), labels], 2).flatten(1)
     states = ops.constant_pad_nd(states, (0, 1), blank)
-    emitted = log_probs.gather(2, states.expand(len(log_probs), -1, -1)).clamp(min=NEVER)
+    emitted = scores.gather(2, states.expand(len(scores), -1, -1)).clamp(min=NEVER)
+    emitted = emitted.masked_fill(_is_padding(scores, frames), NEVER)
     # A path may skip the blank between two labels only if they differ.
     repeats = states == ops.constant_pad_nd(states, (2, 0), blank)[:, :-2]
-    skip = log_probs.new_zeros(states.shape).masked_fill(repeats, NEVER)
+    skip = scores.new_zeros(states.shape).masked_fill(repeats, NEVER)
     history = [ops.constant_pad_nd(skip.new_zeros((len(skip), 1)), (0, skip.shape[1] - 1), NEVER)]
+    routes = []
     for emission in emitted.unbind(0):
         before = ops.constant_pad_nd(history[-1], (2, 0), NEVER)
-        routes = ops.stack([history[-1], before[:, 1:-1], before[:, :-2] + skip])
-        history.append(routes.logsumexp(0) + emission)
+        routes.append(ops.stack([history[-1], before[:, 1:-1], before[:, :-2] + skip]))
+        history.append(routes[-1].logsumexp(0) + emission)
     last = ops.stack(history).gather(0, frames.view(1, -1, 1).expand(1, *states.shape))[0]
-    ends = ops.stack([2 * lengths, 2 * lengths + 1], 1)
-    return ops.constant_pad_nd(last, (1, 0), NEVER).gather(1, ends).logsumexp(1)
+    short_of_end = 2 * lengths.unsqueeze(1) - ops.arange(states.shape[1], device=states.device)
+    return states, last.masked_fill((short_of_end < 0) | (short_of_end > 1), NEVER), routes
+
+
+def _is_padding(scores: Tensor, frames: Tensor) -> Tensor:
+    return ops.arange(len(scores), device=scores.device).view(-1, 1, 1) >= frames.unsqueeze(1)
+
+
+def _alignments(make: Any, n: int) -> tuple:
+    labels = make(2, 2, low=1, high=3, dtype=INT64)
+    return make(n, 2, n, high=0), labels, labels.new_tensor([n, n - 1]), labels.new_tensor([2, 1])
+
+
+@deferred(
+    forms=0, raises=True, sample=lambda make, n: (*_alignments(make, n), 0),
+    derivative=lambda grad, scores, labels, frames, lengths, blank: (
+        ctc_loss_backward(scores, labels, frames, lengths, blank) * grad.unsqueeze(1)
+    ),
+)  # fmt: skip
+def ctc_loss_forward(
+    scores: Tensor, labels: Tensor, frames: Tensor, lengths: Tensor, blank: int
+) -> Tensor:
+    """The loss of each padded row of labels, for float32 or float64 scores (T, N, C)."""
+    likelihood = _recursion(scores, labels, frames, lengths, blank)[1].logsumexp(1)
+    return ops.where(likelihood < NEVER / 2, inf, -likelihood)
+
+
+@deferred(forms=0, raises=True, sample=ctc_loss_forward.sample)
+def ctc_loss_backward(
+    scores: Tensor, labels: Tensor, frames: Tensor, lengths: Tensor, blank: int
+) -> Tensor:
+    """Each class's probability, less the probability that an alignment emits it in that frame."""
+    states, last, routes = _recursion(scores, labels, frames, lengths, blank)
+    ending, occupied, history = last.softmax(1), ops.zeros_like(last), []
+    for frame in reversed(range(len(routes))):
+        history.append(ops.where(frames.unsqueeze(1) == frame + 1, ending, occupied))
+        stay, step, skip = ops.constant_pad_nd(routes[frame].softmax(0) * history[-1], (0, 2))
+        occupied = stay[:, :-2] + step[:, 1:-1] + skip[:, 2:]
+    is_unused = _is_padding(scores, frames) | (last.logsumexp(1, True) < NEVER / 2)
+    found = scores.masked_fill(is_unused, NEVER).exp()
+    found = found.scatter_add(2, states.expand(len(scores), -1, -1), -ops.stack(history[::-1]))
+    return found.masked_fill(is_unused, 0)
 
 
 @deferred(
@@ -101,12 +150,9 @@ def ctc_loss(
     labels = targets.to(scores.device, INT64)
     labels = _as_rows(labels, lengths) if labels.ndim == 1 else labels
     check(len(labels) == batch, "ctc_loss: expected {} targets, got {}", batch, len(labels))
-    is_padding = ops.arange(steps, device=scores.device).view(-1, 1, 1) >= frames.unsqueeze(1)
-    scores = ops.where(is_padding, NEVER, scores)
-    mass = scores.exp().sum((0, 2))  # adds nothing to the loss, and exp(log_probs) to its gradient
-    likelihood = _log_likelihood(scores, labels, frames, lengths, blank)
-    losses = mass - mass.detach() - likelihood
-    losses = ops.where(likelihood < NEVER / 2, 0 if zero_infinity else inf, losses)
+    losses = ctc_loss_forward(scores, labels, frames, lengths, blank)
+    if zero_infinity:
+        losses = losses.masked_fill(losses == inf, 0)
     if reduction == "mean":
         losses = losses / lengths.clamp(min=1)
     return reduced(losses if log_probs.ndim == 3 else losses[0], reduction).to(log_probs.dtype)

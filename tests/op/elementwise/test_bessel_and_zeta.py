@@ -83,3 +83,15 @@ def test_parts_and_neighbours_of_floats(kind):
 def test_logaddexp2():
     x = c10.tensor([3, 1e30, -math.inf, math.inf])
     assert_close(c10.logaddexp2(x, x), x + 1)
+
+
+@pytest.mark.parametrize("dtype", [c10.float16, c10.bfloat16, c10.float32, c10.float64])
+def test_the_kernels_on_bits_agree_with_the_definitions(dtype):
+    info = c10.finfo(dtype)
+    sizes = [0.0, 0.75, 1, info.tiny, info.max, info.tiny * info.eps, math.inf, math.nan]
+    x = c10.tensor([[size, -size] for size in sizes], dtype=dtype).view(-1)
+    pair = c10.broadcast_tensors(x, x[:, None])
+    exact = {"rtol": 0, "atol": 0, "equal_nan": True}
+    assert_close(c10.nextafter(*pair), c10.nextafter.apply_definition(tuple(pair)), **exact)
+    for part in x[:10], x:
+        assert_close(c10.frexp(part), c10.frexp.apply_definition((part,)), **exact)

@@ -44,3 +44,13 @@ def test_a_target_that_does_not_fit():
 def test_a_length_out_of_range():
     with pytest.raises(RuntimeError, match=r"ctc_loss \(input_lengths\)"):
         F.ctc_loss(c10.zeros(2, 1, 3), c10.tensor([[1]]), [3], [1])
+
+
+def test_the_kernels_agree_with_the_definitions():
+    c10.manual_seed(0)
+    scores = (c10.randn(9, 6, 4, dtype=c10.float64) * 9).log_softmax(2)
+    scores[2, 0, 1] = -math.inf
+    lengths = c10.tensor([[9, 9, 0, 0, 3, 7], [4, 0, 0, 1, 4, 2]])
+    args = scores, c10.randint(1, 3, (6, 4)), *lengths, 3
+    for op in c10.op.ops.ctc_loss_forward, c10.op.ops.ctc_loss_backward:
+        assert_close(op(*args), op.apply_definition(args))

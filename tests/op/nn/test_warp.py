@@ -52,3 +52,20 @@ def test_bad_arguments():
         F.grid_sample(ROW, c10.zeros(2, 1, 1, 2))
     with pytest.raises(ValueError, match="affine_grid"):
         F.affine_grid(c10.zeros(1, 2, 2), (1, 1, 2, 2))
+
+
+@pytest.mark.parametrize("padding", ["zeros", "border", "reflection"])
+@pytest.mark.parametrize(
+    ("mode", "dims"), [("bilinear", 2), ("bilinear", 3), ("nearest", 3), ("bicubic", 2)]
+)
+def test_the_kernels_agree_with_the_definitions(mode, dims, padding):
+    c10.manual_seed(0)
+    x = c10.randn(2, 3, *(5, 1, 4)[-dims:], dtype=c10.float64)
+    grid = c10.randn(2, *(2, 9, 11)[-dims:], dims, dtype=c10.float64) * 2
+    grid.view(-1)[:40:8] = c10.tensor([math.nan, math.inf, -math.inf, -1, 1])
+    forward, backward = c10.op.ops.grid_sample_forward, c10.op.ops.grid_sample_backward
+    for align in False, True:
+        args = x, grid, mode, padding, align
+        assert_close(forward(*args), forward.apply_definition(args), equal_nan=True)
+        args = c10.randn_like(forward(*args)), x, grid.nan_to_num(0, 9, -9), *args[2:]
+        assert_close(backward(*args), backward.apply_definition(args))

@@ -225,6 +225,26 @@ def qr(tuple out not None, Tensor a not None):
     run(&batch, "linalg.qr", None, 600)
 
 
+cdef int geqrf_one(const MatrixBatch* batch, Scratch* scratch, const Matrix* m) noexcept nogil:
+    copy(m[1], m[0])
+    return unless_out_of_memory(factor_qr(scratch, m[1], m[2]))
+
+
+@kernel("geqrf")
+def geqrf(Tensor a not None):
+    cdef MatrixBatch batch
+    if a.ndim < 2 or not a.numel() or a.dtype.name not in ("float32", "float64"):
+        return NotImplemented
+    *outer, rows, columns = a.shape
+    packed, scales = a.new_empty(*outer, columns, rows).mT, a.new_empty(*outer, min(rows, columns))
+    a = begin(&batch, a)
+    batch.one = geqrf_one
+    set_operand(&batch, 1, packed)
+    set_operand(&batch, 2, scales, 1)
+    run(&batch, "geqrf", None, 600)
+    return packed, scales
+
+
 cdef int eigh_one(const MatrixBatch* batch, Scratch* scratch, const Matrix* m) noexcept nogil:
     return find_eigenvalues(scratch, m[0], m[1], m[2])
 
