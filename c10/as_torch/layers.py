@@ -114,25 +114,3 @@ attention = SimpleNamespace(
     SDPBackend=Enum("SDPBackend", "MATH FLASH_ATTENTION EFFICIENT_ATTENTION CUDNN_ATTENTION"),
     sdpa_kernel=answering(nullcontext()),
 )
-
-
-def checkpoint(
-    function: Callable[..., Any],
-    *args: Any,
-    use_reentrant: bool | None = None,
-    preserve_rng_state: bool = True,
-    determinism_check: str = "default",
-    debug: bool = False,
-    early_stop: bool = True,
-    **kwargs: Any,
-) -> Any:
-    """Calls `function`. The gradients are the same, but no memory is saved."""
-    return function(*args, **kwargs)
-
-
-def checkpoint_sequential(
-    functions: Sequence[Callable[..., Any]], segments: int, input: Any, **options: Any
-) -> Any:
-    for function in functions:
-        input = function(input)
-    return input

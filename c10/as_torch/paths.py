@@ -153,7 +153,6 @@ SOURCES: dict[str, tuple[str, ...]] = {
     **_each("torch.utils", "data data._utils", *_DATA),
     **_each("torch.utils.data._utils", "collate pin_memory worker", *_DATA),
     **_each("torch.utils.data", "dataloader dataset distributed sampler", *_DATA),
-    "torch.utils.checkpoint": (".layers",),
     "torch.utils.hooks": ("c10.nn.hooks",),
     "torch.utils.dlpack": ("c10",),
     "torch.utils.tensorboard": (".tensorboard",),

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from c10.autograd import forward_ad as forward_ad
     from c10.autograd import function as function
     from c10.autograd import functional as functional
+    from c10.autograd import graph as graph
     from c10.autograd.anomaly import detect_anomaly as detect_anomaly
     from c10.autograd.anomaly import is_anomaly_enabled as is_anomaly_enabled
     from c10.autograd.anomaly import set_detect_anomaly as set_detect_anomaly
@@ -36,6 +37,7 @@ on_first_use(
         "functional": "c10.autograd.functional",
         "gradcheck": "c10.autograd.checking:gradcheck",
         "gradgradcheck": "c10.autograd.checking:gradgradcheck",
+        "graph": "c10.autograd.graph",
         "is_anomaly_enabled": "c10.autograd.anomaly:is_anomaly_enabled",
         "set_detect_anomaly": "c10.autograd.anomaly:set_detect_anomaly",
     },

@@ -9,7 +9,7 @@ from c10.autograd.node cimport (
 from c10.guts.dtype cimport is_differentiable
 from c10.guts.hold cimport check_not_held
 from c10.guts.overlap cimport same_elements
-from c10.guts.tensor_impl cimport TensorImpl, same_sizes, same_window
+from c10.guts.tensor_impl cimport TensorImpl, bump_version, same_sizes, same_window
 from c10.op.state cimport open_modes, thread_state
 
 from _weakref import ref
@@ -70,7 +70,7 @@ def requires_grad_(Tensor tensor not None, requires_grad=True) -> Tensor:
             raise RuntimeError("requires_grad: expected a normal tensor, got an inference tensor")
         node = dormant_leaf(tensor) or new_node(LEAF, 0, 0)
         dormant.pop(id(tensor), None)
-        node.keeps_grad = True
+        node.keeps_grad, node.leaf = True, ref(tensor)
         leave_base(impl)
         # A leaf made from `t.data` needs another version counter than its own `.data` has.
         impl.version_index = 0
@@ -120,6 +120,22 @@ def _grad_fn(Tensor tensor not None):
         return None
     from c10.autograd.grad_fn import shown
     return shown(maker_of(tensor))
+
+
+def node_for(Tensor tensor not None, str op):
+    """The node that takes the gradient of a tensor, which must require one."""
+    announce("graph", tensor)
+    return required_node(tensor, op)
+
+
+def increment_version(Tensor tensor not None) -> None:
+    announce("graph", tensor)
+    bump_version(defined_impl(tensor, "increment_version"))
+
+
+def _output_nr(Tensor tensor not None) -> int:
+    """Which of its op's results this tensor is."""
+    return 0 if maker_of(tensor) is None else maker_of(tensor).describe()[1]
 
 
 def _is_leaf(Tensor tensor not None) -> bool:
@@ -212,8 +228,8 @@ def register_post_accumulate_grad_hook(Tensor tensor not None, hook):
     handle = ref(tensor)
 
     def call():
-        if (alive := handle()) is not None:
-            hook(alive)
+        if (alive := handle()) is not None and hook(alive) is not None:
+            raise RuntimeError("post-accumulate hook: expected None from it, got a value")
 
     return add_hook(tensor, "after_accumulating", call, "register_post_accumulate_grad_hook")
 
@@ -227,6 +243,7 @@ install("requires_grad", property(_requires_grad, requires_grad_))
 install("_is_differentiated", property(_is_differentiated))
 install("grad", property(_grad, _set_grad, _set_grad))
 install("grad_fn", property(_grad_fn))
+install("output_nr", property(_output_nr))
 install("is_leaf", property(_is_leaf))
 install("_base", property(_base))
 install("retains_grad", property(_retains_grad))

@@ -54,6 +54,15 @@ cdef class SavedTensors:
         return restore(self.node, saved_at(self.node, 0)[start:stop], True)
 
 
+def keep_tensors(tuple tensors not None):
+    """Save tensors as an op would. Returns a function that gives them back, with their history."""
+    cdef Node node = new_node(FunctionCall("keep_tensors"), len(tensors), 1)
+    for i, tensor in enumerate(tensors):
+        set_edge(node, i, history_of((<Tensor?>tensor).impl))
+    set_saved(node, 0, [save(<Tensor>tensor, i) for i, tensor in enumerate(tensors)])
+    return lambda: node.saved(0)
+
+
 cdef int check_shape(grad, Node edge, str name, Py_ssize_t index) except -1:
     shape = int_tuple(elements(&edge.sizes), edge.sizes.size)
     if not isinstance(grad, Tensor):
@@ -81,11 +90,11 @@ cdef Py_ssize_t position_of(Tensor tensor, tuple values) noexcept:
 
 cdef Saved save_for_call(Tensor tensor, tuple inputs, tuple outputs, tuple dirty, tuple constant):
     if position_of(tensor, dirty) < 0 <= position_of(tensor, inputs):
-        return save(tensor.impl, position_of(tensor, inputs))
+        return save(tensor, position_of(tensor, inputs))
     if position_of(tensor, constant) < 0 <= position_of(tensor, outputs):
-        return save(tensor.impl, FIRST_RESULT - position_of(tensor, outputs))
+        return save(tensor, FIRST_RESULT - position_of(tensor, outputs))
     # Other tensors keep their history, since `backward` may run a nested pass through them.
-    cdef Saved saved = save(tensor.impl, NO_HISTORY)
+    cdef Saved saved = save(tensor, NO_HISTORY)
     set_node(saved.impl, history_of(tensor.impl))
     return saved
 
@@ -173,7 +182,7 @@ def record_call(
     cdef Py_ssize_t i
     rule.backward, rule.materialize = backward, materialize
     cdef Node node = new_node(rule, len(inputs), 1)
-    notes_of(node)  # `backward` may lead back to the outputs
+    notes_of(node)["backward"] = backward  # which may lead back to the outputs
     for tensor in dirty:
         prepare_write((<Tensor?>tensor).impl, name)
         if position_of(tensor, outputs) < 0:

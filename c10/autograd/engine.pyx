@@ -12,7 +12,7 @@ from libc.stdint cimport int64_t, uint64_t
 cimport c10.guts.inlining  # no-cython-lint
 from c10._tensor cimport Tensor, defined_impl
 from c10.autograd.history cimport history_of
-from c10.autograd.node cimport LEAF, Flow, Node, Output, has_history, release_saved
+from c10.autograd.node cimport LEAF, Flow, Node, Output, forget_unpacked, has_history, release_saved
 from c10.guts.array_ref cimport equals
 from c10.guts.cpython cimport items_of, references
 from c10.guts.dtype cimport dtype_of, is_complex
@@ -33,6 +33,12 @@ from c10.op.formats import contiguous_format
 from c10.op.shapes import broadcast_shapes
 from c10.op.state import announce
 from c10.op.table import ops
+
+cdef extern from *:
+    """
+    static _Thread_local PyObject* c10_running_pass;
+    """
+    PyObject* running "c10_running_pass"  # this thread's innermost pass, or NULL
 
 cdef uint64_t passes_begun = 0
 cdef bint checking_nan = False
@@ -67,13 +73,30 @@ cdef class Pending:
 
 @cython.final
 cdef class Pass(Flow):
-    cdef uint64_t id
+    cdef readonly uint64_t id
+    cdef readonly list roots
+    cdef readonly list callbacks  # to call at the end, or None
+    cdef PyObject* node  # the one that is running, or NULL
     cdef list heap  # of Pending, the newest node first
     cdef set wanted  # the nodes that lead to a target; None if all do
-    cdef dict targets  # the gradient found for each node asked for; None if leaves keep theirs
-    cdef bint accumulate
-    cdef bint retain_graph
+    cdef readonly dict targets  # the gradient found for each node asked for; None if leaves keep theirs
+    cdef readonly bint accumulate
+    cdef readonly bint retain_graph
     cdef bint create_graph
+
+    def at_end(self, callback) -> None:
+        """Call `callback()` once the last node has run."""
+        self.callbacks = self.callbacks or []
+        self.callbacks.append(callback)
+
+    def running_node(self):
+        return None if self.node == NULL else <object>self.node
+
+    def reaches(self, Node node not None) -> bool:
+        """Whether the node lies on a path that this pass follows."""
+        if self.wanted is not None and node not in self.wanted:
+            return False
+        return not nodes_leading_to({node: None}, self.roots).isdisjoint(self.roots)
 
     cdef bint wants(self, PyObject* node) except -1:
         return node != NULL and (self.wanted is None or <object>node in self.wanted)
@@ -101,6 +124,43 @@ cdef class Pass(Flow):
             return None
         grad, pending.grad = pending.grad, None
         return grad
+
+
+def running_pass():
+    """This thread's innermost backward pass, or None."""
+    return None if running == NULL else <object>running
+
+
+@cython.final
+cdef class Collector(Flow):
+    """Holds back what one node gives to its edges, for its hooks to see."""
+
+    cdef Pass run  # or None, if every edge wants a gradient
+    cdef list grads
+
+    cdef bint wants(self, PyObject* node) except -1:
+        return node != NULL and (self.run is None or self.run.wants(node))
+
+    cdef int give(self, PyObject* node, grad, Node source) except -1:
+        for i in range(source.edge_count if grad is not None and self.wants(node) else 0):
+            if source.slots[i] == node and self.grads[i] is None:
+                self.grads[i] = unexpanded(fitted(<Tensor?>grad, <Node>node))
+                break
+        return 0
+
+
+cpdef tuple apply_node(Node node, tuple grads, Pass run=None):
+    """The gradient for each edge of an op's node, from one for each of its results."""
+    cdef Collector collector = Collector.__new__(Collector)
+    collector.run, collector.grads = run, [None] * (<Node?>node).edge_count
+    if len(grads) != len(taken := node.results_taken()) or type(node.rule) is Output:
+        raise TypeError(f"{node.rule.name}: expected {len(taken)} gradients, got {len(grads)}")
+    if node.results is not None:
+        node.rule.apply(node, list(grads), collector)
+    elif grads[0] is not None:
+        node.rule.apply(node, <Tensor?>grads[0], collector)
+    forget_unpacked(node)
+    return tuple(collector.grads)
 
 
 # The queue
@@ -357,14 +417,18 @@ cdef int run_node(Pass run, Pending pending) except -1:
     cdef Py_ssize_t i
     if pending.grad is None:
         return 0
+    run.node = <PyObject*>node
     if node.notes is not None and node.results is None:
         run_hooks(pending)
     cdef bint is_target = run.targets is not None and node in run.targets
     if is_target and not run.accumulate:
         run.targets[node] = unexpanded(pending.grad)
+    cdef bint is_hooked = node.notes is not None and "around" in node.notes
     if (is_target and run.accumulate) or (
         node.keeps_grad and (run.targets is None or node.rule is not LEAF)
     ):
+        if is_hooked and node.rule is LEAF:
+            return run_hooked(run, pending)
         keep_grad(run, pending)
     for i in range(node.edge_count):
         if run.wants(node.slots[i]):
@@ -379,11 +443,33 @@ cdef int run_node(Pass run, Pending pending) except -1:
         i = (<Output>node.rule).index
         shared.grad[i] = summed(shared.grad[i], pending.grad)
         return 0
-    if node.rule.changes_grad:
-        run.owns_grad = may_change(run, <PyObject*>pending.grad)
-    node.rule.apply(node, pending.grad, run)
-    if not run.retain_graph:
-        release_saved(node)
+    if is_hooked:
+        run_hooked(run, pending)
+    else:
+        if node.rule.changes_grad:
+            run.owns_grad = may_change(run, <PyObject*>pending.grad)
+        node.rule.apply(node, pending.grad, run)
+    if run.retain_graph:
+        return forget_unpacked(node)
+    release_saved(node)
+    return 0
+
+
+cdef int run_hooked(Pass run, Pending pending) except -1:
+    """Run a node between the hooks that its GradFn has been given."""
+    cdef Node node = pending.node
+    cdef tuple found = ()
+    hooks = node.notes["around"]
+    taken = pending.grad if type(pending.grad) is list else (pending.grad,)
+    taken = hooks.run_before(tuple([unexpanded(grad) for grad in taken]))
+    if node.rule is not LEAF:
+        found = apply_node(node, taken, run)
+    elif taken[0] is not None:
+        pending.grad = fitted(<Tensor?>taken[0], node)
+        keep_grad(run, pending)
+    found = hooks.run_after(found, taken)
+    for i in range(min(len(found), node.edge_count)):
+        run.give(node.slots[i], found[i], node)
     return 0
 
 
@@ -399,6 +485,9 @@ def seeds_for(tuple outputs not None, tuple grads, str op) -> tuple:
 
 
 cdef object seed_for(output, grad, str op):
+    if type(output) is Node and (<Node>output).results is None:  # from a GradientEdge
+        (shape, dtype, device), = output.results_taken()
+        output = ops.empty((), dtype=dtype, device=device).requires_grad_().expand(shape)
     if not isinstance(output, Tensor) or not (grad is None or isinstance(grad, Tensor)):
         kinds = f"{type(output).__name__} and {type(grad).__name__}"
         raise TypeError(f"{op}: expected a Tensor and its gradient or None, got {kinds}")
@@ -425,14 +514,15 @@ def run_backward(
 
     Adds to `.grad` if `accumulate`, and otherwise returns a gradient or None for each input.
     """
-    global passes_begun
+    global passes_begun, running
+    cdef PyObject* outer = running
     cdef ThreadState* state = thread_state()
     cdef ThreadState before = state[0]
     cdef Pass run = Pass.__new__(Pass)
     passes_begun += 1
     run.id, run.heap = passes_begun, []
     run.accumulate, run.retain_graph, run.create_graph = accumulate, retain_graph, create_graph
-    roots = [required_history(tensor, "output", i) for i, tensor in enumerate(outputs)]
+    run.roots = roots = [required_history(tensor, "output", i) for i, tensor in enumerate(outputs)]
     if inputs is not None:
         targets = [required_history(tensor, "input", i) for i, tensor in enumerate(inputs)]
         run.targets = dict.fromkeys(targets)
@@ -441,13 +531,19 @@ def run_backward(
     if open_modes:
         announce("backward", outputs, inputs, accumulate)
     state.no_grad, state.below_autograd, state.autocast = not create_graph, False, NULL
+    running = <PyObject*>run
     try:
         for root, grad in zip(roots, grads):
             run.give(<PyObject*>root, <Tensor?>grad, None)
         while run.heap:
             PyErr_CheckSignals()
             run_node(run, pop_merged(run))
+            run.node = NULL
+        if run.callbacks is not None:
+            for callback in run.callbacks:  # which may add more
+                callback()
     finally:
+        running, run.node = outer, NULL
         state.no_grad, state.below_autograd = before.no_grad, before.below_autograd
         state.autocast = before.autocast
     if not accumulate and inputs is not None:
@@ -455,6 +551,8 @@ def run_backward(
 
 
 cdef Node required_history(tensor, str role, index):
+    if type(tensor) is Node and (<Node>tensor).results is None:
+        return <Node>tensor
     if not isinstance(tensor, Tensor):
         raise TypeError(
             f"backward: expected {role} {index} to be a Tensor, got {type(tensor).__name__}"

@@ -270,7 +270,7 @@ cdef object fact_about(value, int kind, Py_ssize_t origin):
     if isinstance(value, Tensor):
         impl = (<Tensor>value).impl
         if kind == VALUE:
-            return save(impl, origin)
+            return save(<Tensor>value, origin)
         if kind == SHAPE:
             return new_size(sizes_of(impl), dim_of(impl))
         if kind == DTYPE:
@@ -414,6 +414,18 @@ cdef inline int give_input(Formula formula, int input, Node node, grad, Flow flo
 def formula_name(Op op not None) -> str:
     """The name of an op's node, such as "MulBackward0"."""
     return formula_of(op).name
+
+
+def saved_names(Node node not None) -> dict:
+    """The index of each argument, and of the result, that the node of an op can save."""
+    if not isinstance(node.rule, Formula):
+        return {}
+    cdef Formula formula = <Formula>node.rule
+    names = ("result", *formula.op.signature.names)
+    return {
+        names[formula.facts[i].parameter + 1]: i
+        for i in range(formula.fact_count) if formula.facts[i].kind == VALUE
+    }
 
 
 def differentiable_parameters(Op op not None) -> list:

@@ -37,6 +37,7 @@ class FunctionCtx:
     _for_forward: tuple[Tensor | None, ...] | None = None
     _dirty: tuple[Tensor, ...] = ()
     _constant: tuple[Tensor, ...] = ()
+    _classes: tuple[tuple[int, type[Tensor], Any], ...] = ()  # of saved tensors, with attributes
     _materialize = True
     _restore: Callable[[], tuple[Tensor | None, ...]] | None = None
 
@@ -51,7 +52,17 @@ class FunctionCtx:
     @property
     def saved_tensors(self) -> tuple[Tensor | None, ...]:
         """What `save_for_backward` was given."""
-        return self._to_save if self._restore is None else self._restore()
+        return self._to_save if self._restore is None else self._with_classes(self._restore())
+
+    def _with_classes(self, tensors: Values) -> Values:
+        """A node gives back plain tensors."""
+        if not self._classes:
+            return tensors
+        restored = list(tensors)
+        for index, cls, attributes in self._classes:
+            restored[index] = Tensor.__new__(cls, tensors[index])
+            vars(restored[index]).update(attributes)
+        return tuple(restored)
 
     def mark_dirty(self, *tensors: Tensor) -> None:
         """Declare inputs that forward wrote to. It must return them."""
@@ -233,6 +244,10 @@ def _record(
 
     saved, dirty, constant = ctx._to_save, ctx._dirty, ctx._constant
     ctx._to_save = ctx._dirty = ctx._constant = ()
+    for index, tensor in enumerate(saved):
+        if tensor is not None and type(tensor) is not Tensor:
+            ctx._classes += ((index, type(tensor), vars(tensor)),)
+    vars(backward).update(ctx=ctx, function=function)  # for the GradFn
     return recorder_for(inputs)(
         name,
         backward,

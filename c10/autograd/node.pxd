@@ -51,6 +51,7 @@ cdef class Saved:
     cdef TensorImpl impl  # None once released
     cdef uint32_t version
     cdef Py_ssize_t origin
+    cdef object packed  # or None; see Note [Packed tensors]
 
 
 @cython.final
@@ -69,6 +70,7 @@ cdef class Node:
     cdef tuple results  # if there are several: the shape, dtype and device of each, or None
     cdef object grad
     cdef tuple strides  # of a leaf that is dense but not contiguous, for its `.grad`; else None
+    cdef object leaf  # of a leaf, a weak reference to its handle; else None
     cdef bint keeps_grad
     cdef bint tracked  # by the cycle collector
     cdef dict notes  # hooks and the like, which few nodes have
@@ -110,10 +112,14 @@ cdef int add_to_saved_result(TensorImpl result, level, tangent) except -1
 # Show a node to the cycle collector.
 cdef void track_node(Node node) noexcept
 
-cdef Saved save(TensorImpl impl, Py_ssize_t origin)
+cdef Saved save(Tensor tensor, Py_ssize_t origin)
 # A value that a rule saved, with each Saved in it a tensor again, with its history if asked.
 cdef object restore(Node node, value, bint with_history)
 cdef void release_saved(Node node) noexcept
+# Whether some thread has saved-tensor hooks.
+cdef bint is_packing() noexcept
+# Drop the tensors that the node's unpack hooks have given. A node that is kept unpacks them again.
+cdef int forget_unpacked(Node node) except -1
 
 
 cdef inline object saved_at(Node node, Py_ssize_t index):

@@ -6,18 +6,19 @@ from cpython.object cimport PyTypeObject, visitproc
 from cpython.ref cimport Py_INCREF, Py_XDECREF
 
 cimport c10.guts.inlining  # no-cython-lint
-from c10._tensor cimport track, wrap
+from c10._tensor cimport defined_impl, track, wrap
 from c10.guts.cpython cimport (
     RECYCLES, PyObject_GC_Track, PyObject_GC_UnTrack, items_of, length_of, references, revive,
     set_dealloc, set_references, steal, type_of,
 )
 from c10.guts.dtype cimport dtype_of, is_differentiable
-from c10.guts.small_vector cimport assign, destroy
+from c10.guts.geometry cimport int_tuple
+from c10.guts.small_vector cimport assign, destroy, elements
 from c10.guts.tensor_impl cimport (
     is_tracked, same_sizes, same_window, shape_of, sizes_ref, version_of,
 )
 from c10.op.lent cimport is_lent
-from c10.op.registry cimport backend_of
+from c10.op.registry cimport backend_of, backends
 
 from c10.autograd.grad_mode import saves_inference_tensors
 from c10.op.table import ops
@@ -27,6 +28,8 @@ cdef enum:
 
 cdef uint64_t nodes_made = 0
 cdef bint noting_stacks = False
+cdef object packer = None
+cdef bint has_packed = False
 
 
 cdef class Flow:
@@ -79,6 +82,33 @@ cdef class Node:
             None if self.slots[i] == NULL else <object>self.slots[i] for i in range(self.edge_count)
         ]
         return [(edge, result_index(edge)) for edge in found]
+
+    def describe(self) -> tuple:
+        """Its sequence number, which result of its op it is, and its leaf's handle or None."""
+        return self.sequence, result_index(self), self.leaf and self.leaf()
+
+    def results_taken(self) -> tuple:
+        """For each gradient that it takes: the shape, the dtype and the device, or None."""
+        if self.results is not None:
+            return self.results
+        shape = int_tuple(elements(&self.sizes), self.sizes.size)
+        return (shape, dtype_of(self.dtype), backends[self.dense_id].device),
+
+    def open_notes(self) -> dict:
+        return notes_of(self)
+
+    def saved(self, Py_ssize_t index, item=None, pack=None):
+        """A saved value, or an item of one. Given `pack`, that tensor is packed instead."""
+        if not 0 <= index < self.slot_count - self.edge_count:
+            raise IndexError(f"{self.rule.name}: expected the index of a saved value, got {index}")
+        value = saved_at(self, index) if item is None else saved_at(self, index)[item]
+        if pack is not None and (type(value) is not Saved or (<Saved>value).packed is not None):
+            raise RuntimeError(f"{self.rule.name}: expected a saved tensor that has no hooks yet")
+        try:
+            restored = restore(self, value, True)
+        finally:
+            forget_unpacked(self)
+        return restored if pack is None else keep_packed(<Saved>value, pack(restored))
 
 
 cdef Py_ssize_t result_index(Node node) noexcept:
@@ -158,6 +188,7 @@ cdef int traverse_saved(PyObject* value, visitproc visit, void* state) except -1
         impl = <PyObject*>(<Saved>value).impl
         if impl != <PyObject*>None and references(impl) == 1:
             stop = visit(<PyObject*>(<TensorImpl>impl).autograd, state)
+        stop = stop or visit(<PyObject*>(<Saved>value).packed, state)
     return stop
 
 
@@ -176,6 +207,8 @@ cdef void dispose(PyObject* node) noexcept:
     revive(node, <PyTypeObject*>Node)
     destroy(&(<Node>node).sizes)
     drop_slots(<Node>node)
+    if (<Node>node).leaf is not None:
+        (<Node>node).leaf = None
     if RECYCLES and plain and (<Node>node).results is None and spare_count < MAX_SPARE:
         spare[spare_count] = node
         spare_count += 1
@@ -254,6 +287,8 @@ cdef void set_edge(Node node, Py_ssize_t index, Node edge) noexcept:
 cdef void set_saved(Node node, Py_ssize_t index, value) noexcept:
     Py_INCREF(value)
     node.slots[node.edge_count + index] = <PyObject*>value
+    if packer is not None:  # What a hook made may lead back to the node.
+        track_node(node)
 
 
 cdef int describe(Node node, TensorImpl impl) except -1:
@@ -392,7 +427,8 @@ cdef class Saved:
     """A tensor as it was when an op used it."""
 
 
-cdef Saved save(TensorImpl impl, Py_ssize_t origin):
+cdef Saved save(Tensor tensor, Py_ssize_t origin):
+    cdef TensorImpl impl = tensor.impl
     if impl.inference or is_lent(impl):
         impl = fit_to_save(impl)
     cdef Saved saved = Saved.__new__(Saved)
@@ -401,13 +437,56 @@ cdef Saved save(TensorImpl impl, Py_ssize_t origin):
     # Only a leaf is saved as itself. A write could give another tensor a history that leads here.
     if type_of(slot) == <PyTypeObject*>Node and (<Node>slot).rule is LEAF:
         saved.impl = impl
-        return saved
-    saved.impl = same_window(impl)
-    if type_of(slot) == <PyTypeObject*>Tracking or (
-        impl.base is not None and type(impl.base.autograd) is Tracking
-    ):
-        set_tangents(saved.impl, shown_tangents(impl))
+    else:
+        saved.impl = same_window(impl)
+        if type_of(slot) == <PyTypeObject*>Tracking or (
+            impl.base is not None and type(impl.base.autograd) is Tracking
+        ):
+            set_tangents(saved.impl, shown_tangents(impl))
+    if packer is not None:
+        offer_to_hooks(saved, tensor, impl)
     return saved
+
+
+# Note [Packed tensors]
+# Under saved-tensor hooks, a Saved holds what the pack hook made, in an object with the methods
+# `unpack` and `forget`. Its impl then has no memory, and only carries the autograd slot. The
+# version is not checked, as the hook may have kept a copy.
+
+def set_packer(function) -> None:
+    """Have `function(tensor)` pack each tensor that is saved, or return None to leave it."""
+    global packer
+    packer = function
+
+
+cdef bint is_packing() noexcept:
+    return packer is not None
+
+
+cdef int offer_to_hooks(Saved saved, Tensor tensor, TensorImpl impl) except -1:
+    if saved.impl is not tensor.impl:  # The hook gets an alias, to which no later history comes.
+        tensor = wrap(same_window(impl))
+        tensor.impl.autograd = node_of(impl)
+    keep_packed(saved, packer(tensor))
+    return 0
+
+
+cdef object keep_packed(Saved saved, packed):
+    global has_packed
+    cdef TensorImpl shell
+    if packed is not None and saved.impl is not None:
+        shell = TensorImpl.__new__(TensorImpl)
+        shell.autograd = saved.impl.autograd
+        saved.impl, saved.packed, has_packed = shell, packed, True
+
+
+cdef int forget_unpacked(Node node) except -1:
+    for i in range(node.slot_count - node.edge_count if has_packed else 0):
+        value = saved_at(node, i)
+        for item in value if type(value) is list else (value,):
+            if type(item) is Saved and (<Saved>item).packed is not None:
+                (<Saved>item).packed.forget()
+    return 0
 
 
 cdef TensorImpl fit_to_save(TensorImpl impl):
@@ -438,7 +517,11 @@ cdef Tensor unpack(Node node, Saved saved, bint with_history):
             "but an earlier backward pass freed them; "
             "pass retain_graph=True to go through a graph a second time"
         )
-    if version_of(impl) != saved.version:
+    slot = impl.autograd
+    if saved.packed is not None:
+        impl = same_window(defined_impl(<Tensor?>saved.packed.unpack(), "unpack"))
+        impl.autograd = slot
+    elif version_of(impl) != saved.version:
         raise RuntimeError(
             f"{node.rule.name}: a tensor of shape {shape_of(impl)} that its gradient needs has "
             f"been modified by an inplace operation: expected version {saved.version}, "
@@ -447,7 +530,7 @@ cdef Tensor unpack(Node node, Saved saved, bint with_history):
     if not with_history or saved.origin == NO_HISTORY or node_of(impl) is not None:
         return wrap(impl)
     impl = same_window(impl)
-    impl.autograd = saved.impl.autograd
+    impl.autograd = slot
     if saved.origin >= 0:
         if node.slots[saved.origin] != NULL:
             set_node(impl, <Node>node.slots[saved.origin])
@@ -460,7 +543,7 @@ cdef Tensor unpack(Node node, Saved saved, bint with_history):
 
 cdef void release(value) noexcept:
     if type(value) is Saved:
-        (<Saved>value).impl = None
+        (<Saved>value).impl = (<Saved>value).packed = None
     elif type(value) is list:
         for item in <list>value:
             release(item)

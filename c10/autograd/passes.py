@@ -18,9 +18,16 @@ Gradients = Tensor | Iterable[Tensor | None] | None
 
 
 def _as_tuple(tensors: Any) -> tuple[Any, ...]:
+    """Tensors stay as they are, and each GradientEdge becomes its node."""
     if isinstance(tensors, Tensor):
         return (tensors,)
-    return tuple(tensors.values() if isinstance(tensors, dict) else tensors)
+    if isinstance(tensors, tuple) and hasattr(tensors, "target"):
+        return (tensors.target(),)
+    given = tuple(tensors.values() if isinstance(tensors, dict) else tensors)
+    for item in given:
+        if isinstance(item, tuple):
+            return tuple(_as_tuple(each)[0] if hasattr(each, "output_nr") else each for each in given)
+    return given
 
 
 def _targets(inputs: OneOrMany, op: str) -> tuple[Tensor, ...]:
@@ -94,7 +101,7 @@ def grad(
         seeds = seeds_for(outputs, given, "grad")
         grads = list(run_backward(outputs, seeds, inputs, retain_graph, create_graph, False))
     for index, found in enumerate(grads):
-        if found is None and materialize_grads:
+        if found is None and materialize_grads and isinstance(inputs[index], Tensor):
             grads[index] = ops.zeros_like(inputs[index], requires_grad=create_graph)
         elif found is None and not allow_unused:
             raise RuntimeError(

@@ -4,6 +4,7 @@ cimport cython
 
 from c10._tensor cimport Tensor
 from c10.ir.plan cimport Plan
+from c10.autograd.node cimport is_packing
 from c10.guts.overriding cimport is_mode_on
 from c10.jit.snapshot cimport Snapshot, are_same_items
 from c10.jit.spec cimport ArgumentSpec, history_state, new_spec, spec_without_floats
@@ -169,7 +170,7 @@ cpdef bint needs_each_op() except -1:
     """Whether a mode, forward-mode autograd or anomaly detection must see this thread's ops."""
     if open_modes and (thread_state().modes != NULL or deferred_readers):
         return True
-    return anomaly[0] or is_mode_on() or in_forward_mode()
+    return anomaly[0] or is_mode_on() or in_forward_mode() or is_packing()
 
 
 cdef class Replayer:

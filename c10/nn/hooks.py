@@ -9,7 +9,8 @@ from typing import Any
 import c10
 from c10 import Tensor
 from c10.autograd import Function
-from c10.autograd.hooks import RemovableHandle
+from c10.autograd.hooks import RemovableHandle as RemovableHandle
+from c10.autograd.hooks import add_hook as add_hook
 
 Hook = Callable[..., Any]
 Hooks = dict[int, Any]
@@ -17,17 +18,6 @@ Hooks = dict[int, Any]
 # Hooks that run for every module, before its own.
 global_forward_pre_hooks: Hooks = {}
 global_forward_hooks: Hooks = {}
-
-
-def add_hook(table: Hooks, hook: Hook, prepend: bool = False) -> RemovableHandle:
-    # An unpickled table may hold keys that this process has not given out yet.
-    while (handle := RemovableHandle(table)).id in table:
-        pass
-    table[handle.id] = hook
-    if prepend:
-        for key in list(table)[:-1]:
-            table[key] = table.pop(key)
-    return handle
 
 
 class ForwardHook:

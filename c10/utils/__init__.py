@@ -6,6 +6,7 @@ from c10.op.table import on_first_use
 
 if TYPE_CHECKING:
     from c10.utils import _pytree as _pytree
+    from c10.utils import checkpoint as checkpoint
     from c10.utils import data as data
 
-on_first_use(globals(), {name: f"c10.utils.{name}" for name in ("_pytree", "data")})
+on_first_use(globals(), {name: f"c10.utils.{name}" for name in ("_pytree", "checkpoint", "data")})

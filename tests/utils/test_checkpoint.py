@@ -1,0 +1,111 @@
+"""Checkpoints give the same gradients, in less memory."""
+
+import gc
+
+import pytest
+
+import c10
+import c10.nn.functional as F
+from c10 import nn
+from c10.testing import assert_close
+from c10.utils.checkpoint import CheckpointError, checkpoint, checkpoint_sequential
+
+both_forms = pytest.mark.parametrize("reentrant", [False, True])
+
+
+def plainly(function, *args, use_reentrant, **kwargs):
+    return function(*args, **kwargs)
+
+
+@both_forms
+def test_draws_and_autocast_are_replayed(reentrant):
+    def gradients(call):
+        c10.manual_seed(0)
+        block = nn.Sequential(nn.Linear(6, 6), nn.Dropout(), nn.ReLU(True), nn.Linear(6, 6))
+        x = c10.randn(4, 6, requires_grad=True)
+        with c10.autocast("cpu"):
+            y = call(block, call(block, x, use_reentrant=reentrant), use_reentrant=reentrant)
+        F.dropout(y).float().square().sum().backward()
+        return x.grad, [p.grad for p in block.parameters()], c10.rand(2)
+
+    assert_close(gradients(checkpoint), gradients(plainly))
+
+
+@both_forms
+def test_memory_is_saved_and_freed_without_the_collector(reentrant):
+    x = c10.randn(100_000, requires_grad=True)
+
+    def held():
+        return c10.cpu.memory_stats()["allocated_bytes"]
+
+    gc.collect()
+    gc.disable()
+    try:
+        before = held()
+        y = checkpoint_sequential([c10.sin] * 24, 6, x, use_reentrant=reentrant).sum()
+        assert 5 <= (held() - before) / x.nbytes < 10  # 4 inputs and the last segment, of 24
+        y.backward()
+        assert (held() - before) / x.nbytes < 2
+    finally:
+        gc.enable()
+    expected = x
+    for _ in range(24):
+        expected = expected.sin()
+    assert_close(x.grad, c10.autograd.grad(expected.sum(), x)[0])
+
+
+def test_nested_checkpoints_differentiate_twice():
+    def inner(x, *, scale):
+        return {"y": (x.exp() * scale).sin()}
+
+    def outer(x):
+        y = checkpoint(inner, x * x, scale=x, use_reentrant=False)["y"]
+        return y * c10.autograd.grad(y.sum(), x, create_graph=True)[0]
+
+    x = c10.tensor([0.3, 0.7], dtype=c10.float64, requires_grad=True)
+    assert c10.autograd.gradgradcheck(lambda x: checkpoint(outer, x, use_reentrant=False), x)
+
+
+def test_the_second_run_stops_once_it_has_enough():
+    for early_stop, ends in [(True, 1), (False, 2)]:
+        log, x = [], c10.ones(1, requires_grad=True)
+        function = lambda x, log=log: (x.sin().exp(), log.append(0))[0]  # noqa: E731
+        checkpoint(function, x, use_reentrant=False, early_stop=early_stop).backward()
+        assert len(log) == ends
+
+
+@both_forms
+def test_a_subclass_overrides_the_second_run_too(reentrant):
+    class Cosine(c10.Tensor):
+        @classmethod
+        def __torch_function__(cls, func, types, args=(), kwargs=None):
+            return super().__torch_function__(c10.cos if func is c10.sin else func, types, args, kwargs)
+
+    x = c10.ones(1, requires_grad=True)
+    checkpoint(lambda t: t.sin().square(), x.as_subclass(Cosine), use_reentrant=reentrant).backward()
+    assert_close(x.grad, -(2 * x).sin().detach())
+
+
+def test_what_would_give_a_wrong_gradient_raises():
+    x, sizes = c10.ones(4, requires_grad=True), iter([2, 3])
+    with pytest.raises(CheckpointError, match="second run"):
+        checkpoint(lambda x: x[: next(sizes)].sin(), x, use_reentrant=False).sum().backward()
+    with pytest.raises(RuntimeError, match="inplace"):
+        checkpoint(lambda x: x.exp().add_(1).sin(), x, use_reentrant=False).sum().backward()
+    y = checkpoint(c10.sin, given := x * 1, use_reentrant=False)
+    given.add_(1)
+    with pytest.raises(RuntimeError, match="inplace"):
+        y.sum().backward()
+    with pytest.raises(RuntimeError, match="use_reentrant=False"):
+        c10.autograd.grad(checkpoint(c10.sin, x, use_reentrant=True).sum(), x)
+
+
+@both_forms
+@pytest.mark.parametrize("wrap", [c10.jit.trace, lambda f: c10.compile(f, min_elements=0)])
+def test_in_graphs(wrap, reentrant):
+    function = wrap(lambda x: checkpoint(lambda x: F.dropout(x) * x, x, use_reentrant=reentrant))
+    for _ in range(3):
+        x = c10.ones(20, requires_grad=True)
+        y = function(x)
+        y.sum().backward()
+        assert_close(x.grad, 2 * y.detach())
