@@ -72,7 +72,8 @@ SOURCES: dict[str, tuple[str, ...]] = {
     **_each("torch.backends", "cuda", ".devices:cuda_flags"),
     **_each("torch.backends", "quantized", ".devices:quantized"),
     **_each(
-        "torch.backends", "mps mkl mkldnn nnpack openmp opt_einsum xnnpack",
+        "torch.backends",
+        "mps mkl mkldnn nnpack openmp opt_einsum xnnpack",
         ".devices:absent_library",
     ),
     **_each("torch", "amp amp.autocast_mode amp.grad_scaler", ".amp"),
@@ -83,7 +84,8 @@ SOURCES: dict[str, tuple[str, ...]] = {
     "torch.jit.annotations": (".scripting:annotation_names",),
     "torch._jit_internal": (".scripting:jit", ".scripting:annotation_names"),
     **_each(
-        "torch", "compiler _dynamo _dynamo.decorators _dynamo.eval_frame _dynamo.utils",
+        "torch",
+        "compiler _dynamo _dynamo.decorators _dynamo.eval_frame _dynamo.utils",
         ".scripting:compiler",
     ),
     **_each(

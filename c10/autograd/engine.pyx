@@ -79,7 +79,7 @@ cdef class Pass(Flow):
     cdef PyObject* node  # the one that is running, or NULL
     cdef list heap  # of Pending, the newest node first
     cdef set wanted  # the nodes that lead to a target; None if all do
-    cdef readonly dict targets  # the gradient found for each node asked for; None if leaves keep theirs
+    cdef readonly dict targets  # the gradient found for each node asked for; None if none is
     cdef readonly bint accumulate
     cdef readonly bint retain_graph
     cdef bint create_graph

@@ -62,7 +62,9 @@ class SavedTensor:
     def unpack(self) -> Tensor:
         return self._access()
 
-    def register_hooks(self, pack_hook: Callable[..., Any], unpack_hook: Callable[..., Any]) -> None:
+    def register_hooks(
+        self, pack_hook: Callable[..., Any], unpack_hook: Callable[..., Any]
+    ) -> None:
         """Pack it now, as `saved_tensors_hooks` would have."""
         if not (callable(pack_hook) and callable(unpack_hook)):
             raise TypeError(f"register_hooks: expected functions, got {pack_hook}, {unpack_hook}")
@@ -108,7 +110,7 @@ class GradFn:
         return add_hook(self._hooks().before, fn)
 
     def register_hook(self, fn: Callable[..., Any]) -> RemovableHandle:
-        """Call `fn(grad_inputs, grad_outputs)` after this step. It may return other `grad_inputs`."""
+        """Call `fn(grad_inputs, grad_outputs)` after this step. It may replace the first."""
         return add_hook(self._hooks().after, fn)
 
     def _sequence_nr(self) -> int:

@@ -36,7 +36,9 @@ class RemovableHandle:
         self.remove()
 
 
-def add_hook(table: dict[int, Any], hook: Any, prepend: bool = False, *extra: Any) -> RemovableHandle:
+def add_hook(
+    table: dict[int, Any], hook: Any, prepend: bool = False, *extra: Any
+) -> RemovableHandle:
     """Enter a hook, last or first, and mark its key in each of the `extra` dicts."""
     # An unpickled table may hold keys that this process has not given out yet.
     while (handle := RemovableHandle(table, extra_dict=extra or None)).id in table:

@@ -28,7 +28,9 @@ class Packed:
 
     __slots__ = ("hook", "tensor", "value")
 
-    def __init__(self, pack: Callable[..., Any], unpack: Callable[..., Any], tensor: Tensor) -> None:
+    def __init__(
+        self, pack: Callable[..., Any], unpack: Callable[..., Any], tensor: Tensor
+    ) -> None:
         version = tensor._version
         with no_grad():
             self.value, self.hook, self.tensor = pack(tensor), unpack, None

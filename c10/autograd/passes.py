@@ -26,7 +26,9 @@ def _as_tuple(tensors: Any) -> tuple[Any, ...]:
     given = tuple(tensors.values() if isinstance(tensors, dict) else tensors)
     for item in given:
         if isinstance(item, tuple):
-            return tuple(_as_tuple(each)[0] if hasattr(each, "output_nr") else each for each in given)
+            return tuple(
+                _as_tuple(each)[0] if hasattr(each, "output_nr") else each for each in given
+            )
     return given
 
 

@@ -1,4 +1,4 @@
-"""Trade time for memory: run a function again in the backward pass, instead of saving its tensors."""
+"""Trade time for memory: run a function again in the backward pass, in place of saving."""
 
 from __future__ import annotations
 
@@ -70,7 +70,9 @@ class _Call:
         self.function, self.kwargs, self.settings = function, kwargs, _Settings(with_draws)
         self.args = [None if isinstance(arg, Tensor) else arg for arg in args]
         self.forms = {
-            place: (type(arg), vars(arg)) for place, arg in enumerate(args) if isinstance(arg, Tensor)
+            place: (type(arg), vars(arg))
+            for place, arg in enumerate(args)
+            if isinstance(arg, Tensor)
         }
 
     def run(self, tensors: Sequence[Tensor], context: AbstractContextManager[Any]) -> Any:
@@ -151,7 +153,7 @@ class _Recomputation:
             )
         if any(tensor._version != version for tensor, version in versions):
             raise CheckpointError(
-                "checkpoint: a tensor that a gradient needs has been modified by an inplace operation"
+                "checkpoint: a tensor that backward needs was modified by an inplace operation"
             )
 
 
@@ -180,7 +182,11 @@ class CheckpointFunction(Function):
             raise RuntimeError("checkpoint: expected an output that requires grad, got none")
         c10.autograd.backward(*zip(*live, strict=True))
         found = dict(zip(ctx.call.forms, leaves, strict=True))
-        return None, None, *(found[at].grad if at in found else None for at in range(len(ctx.call.args)))
+        return (
+            None,
+            None,
+            *(found[at].grad if at in found else None for at in range(len(ctx.call.args))),
+        )
 
 
 def detach_variable(inputs: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -262,7 +268,7 @@ def checkpoint(
 def checkpoint_sequential(
     functions: Any, segments: int, input: Any, use_reentrant: bool | None = None, **kwargs: Any
 ) -> Any:
-    """Apply functions in turn, in `segments` stretches, of which all but the last are checkpoints."""
+    """Apply functions in turn, in `segments` stretches. All but the last are checkpoints."""
     if unknown := kwargs.keys() - {"preserve_rng_state"}:
         raise ValueError(f"checkpoint_sequential: expected no keywords such as {sorted(unknown)}")
     functions = list(functions)

@@ -153,8 +153,12 @@ def test_edges_stand_for_tensors():
 
 def test_multi_grad_hooks_and_callbacks():
     a, b, unused, log = leaf(1.0), leaf(2.0), leaf(3.0), []
-    graph.register_multi_grad_hook([a, b, unused], lambda gs: log.append([g and g.item() for g in gs]))
-    with graph.register_multi_grad_hook([a, b], lambda _: graph.queue_callback(log.clear), mode="any"):
+    graph.register_multi_grad_hook(
+        [a, b, unused], lambda gs: log.append([g and g.item() for g in gs])
+    )
+    with graph.register_multi_grad_hook(
+        [a, b], lambda _: graph.queue_callback(log.clear), mode="any"
+    ):
         (a * b).backward()
     assert log == []
     (a * b).backward()

@@ -36,7 +36,7 @@ def test_memory_is_saved_and_freed_without_the_collector(reentrant):
     x = c10.randn(100_000, requires_grad=True)
 
     def held():
-        return c10.cpu.memory_stats()["allocated_bytes"]
+        return c10.cpu.memory_stats()["live_bytes"]
 
     gc.collect()
     gc.disable()
@@ -79,10 +79,14 @@ def test_a_subclass_overrides_the_second_run_too(reentrant):
     class Cosine(c10.Tensor):
         @classmethod
         def __torch_function__(cls, func, types, args=(), kwargs=None):
-            return super().__torch_function__(c10.cos if func is c10.sin else func, types, args, kwargs)
+            return super().__torch_function__(
+                c10.cos if func is c10.sin else func, types, args, kwargs
+            )
 
     x = c10.ones(1, requires_grad=True)
-    checkpoint(lambda t: t.sin().square(), x.as_subclass(Cosine), use_reentrant=reentrant).backward()
+    checkpoint(
+        lambda t: t.sin().square(), x.as_subclass(Cosine), use_reentrant=reentrant
+    ).backward()
     assert_close(x.grad, -(2 * x).sin().detach())
 
 
