@@ -437,6 +437,7 @@ class Tensor:
     def orgqr(self, input2: Tensor) -> Tensor: "`linalg.householder_product`, under LAPACK's name."
     def ormqr(self, input2: Tensor, input3: Tensor, left: _bool = ..., transpose: _bool = ...) -> Tensor: '`input3` times the Q that `geqrf` packed in `input` and `input2`, from the left or right.'
     def outer(self, vec2: Tensor) -> Tensor: 'The product of each element of one vector with each of another.'
+    output_nr: _int
     def permute(self, *_dims: _Any, dims: _Index | _Sequence[_Index] = ...) -> Tensor: 'The dimensions in another order.'
     def pin_memory(self) -> Tensor: 'The tensor itself: no backend needs its source memory locked.'
     def pinverse(self, rcond: Tensor | _float = ...) -> Tensor: '`linalg.pinv`.'
