@@ -45,7 +45,14 @@ def _on_host(dtype: c10.dtype, *args: Any, device: Any = None) -> Tensor:
     return construct(dtype, *args, device=device or "cpu")
 
 
+def _reduce(self: Tensor, protocol: int) -> Any:
+    from c10.as_torch.pickles import reduce
+
+    return reduce(self, protocol)
+
+
 def extend_tensor() -> None:
+    install("__reduce_ex__", _reduce)
     make_bare_tensor_empty()
     fill_slot("new", lambda *args, **kwargs: _on_host(c10.get_default_dtype(), *args, **kwargs))
     TensorType.__call__ = lambda cls, *args, **kwargs: _on_host(cls.dtype, *args, **kwargs)  # type: ignore[method-assign, assignment]

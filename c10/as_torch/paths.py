@@ -43,7 +43,8 @@ NAMED_AS_FUNCTIONS = frozenset([
 SOURCES: dict[str, tuple[str, ...]] = {
     "torch": (".settings", *(f".{file}:top_level" for file in _TOP.split())),
     **_each("torch", "version torch_version", ".version"),
-    **_each("torch", "functional _tensor _VF storage", "c10"),
+    **_each("torch", "functional _VF", "c10"),
+    **_each("torch", "_tensor storage", "c10", ".pickles:functions"),
     **_each("torch", "_tensor_str", ".legacy:tensor_str", "c10.op.tensor._text"),
     **_each("torch", "types", ".legacy:types"),
     **_each("torch", "serialization", ".legacy:serialization"),
@@ -52,7 +53,7 @@ SOURCES: dict[str, tuple[str, ...]] = {
     **_each("torch", "futures", ".futures"),
     **_each("torch", "_C", ".internals:extension", ".transforms:extension", "c10.overrides"),
     **_each("torch", "_C._nn", ".internals:extension_nn", "c10.nn.functional"),
-    **_each("torch", "_utils", ".internals:private_tools"),
+    **_each("torch", "_utils", ".internals:private_tools", ".pickles:functions"),
     **_each("torch", "__config__", ".internals:configuration"),
     **_each("torch", "__future__", ".internals:future_flags"),
     # Processes

@@ -10,6 +10,7 @@ from importlib import import_module
 import c10.interop.lending
 from c10._tensor import Tensor, install
 from c10.op.binding import set_array_reader
+from c10.op.tensor.storage import UntypedStorage
 
 
 class _OnFirstUse:
@@ -31,12 +32,25 @@ def _read_first_array(value: object) -> object:
     return read_array(value)
 
 
+class _OfStorages:
+    """Stands in for a function of `storages` that UntypedStorage has."""
+
+    def __init__(self, function: str) -> None:
+        self.function = function
+
+    def __get__(self, instance: object, owner: type | None = None) -> object:
+        function = getattr(import_module(f"{__name__}.storages"), self.function)
+        return function if self.function == "from_file" else function.__get__(instance, owner)
+
+
 def _as_bytes(tensor: Tensor) -> bytes:
     """A vector of integers gives a byte for each, as a list does. Others give their memory."""
     is_listed = tensor.ndim < 2 and not tensor.is_floating_point() and tensor.itemsize > 1
     return bytes(tensor.tolist() if is_listed else memoryview(tensor))
 
 
+UntypedStorage.from_file = _OfStorages("from_file")  # type: ignore[assignment]
+UntypedStorage._sliced = _OfStorages("sliced")  # type: ignore[assignment]
 install("__bytes__", _as_bytes)
 for _method in (
     _OnFirstUse("numpy", "ndarray", "numpy"),
@@ -46,6 +60,7 @@ for _method in (
     _OnFirstUse("__dlpack__", "dlpack", "dlpack"),
     _OnFirstUse("__dlpack_device__", "dlpack", "dlpack_device"),
     _OnFirstUse("__reduce_ex__", "pickling", "reduce"),
+    _OnFirstUse("_reduce_for_c10", "pickling", "reduce"),  # as_torch replaces the one above
     _OnFirstUse("__copy__", "pickling", "copy"),
     _OnFirstUse("__deepcopy__", "pickling", "deepcopy"),
 ):

@@ -35,7 +35,7 @@ def as_class(cls: type, tensor: Tensor, requires_grad: bool) -> Tensor:
     return tensor.requires_grad_() if requires_grad else tensor
 
 
-def _packed(tensor: Tensor) -> tuple[Tensor, tuple[int, ...] | None]:
+def packed(tensor: Tensor) -> tuple[Tensor, tuple[int, ...] | None]:
     """Just the tensor's elements, and the strides that arrange them unless they are dense."""
     if tensor.is_contiguous():
         return tensor, None
@@ -74,7 +74,7 @@ def reduce(self: Tensor, protocol: int) -> Any:
     data: Any = None
     strides = None
     if self.device.type != "meta":
-        dense, strides = _packed(self.detach().cpu())
+        dense, strides = packed(self.detach().cpu())
         if protocol >= 5:
             from pickle import PickleBuffer
 

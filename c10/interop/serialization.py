@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import fcntl
 import io
 import os
+import pickle
 import shutil
+import signal
 import stat
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
@@ -14,6 +17,7 @@ from typing import Any, TypeAlias
 from c10._tensor import Tensor
 from c10.interop.files import reader, writer
 from c10.interop.files.archive import Archive, LoadError
+from c10.interop.files.torch_names import MAGIC_NUMBER
 from c10.op.registry import device, find_backend
 from c10.op.tensor.storage import UntypedStorage
 
@@ -83,6 +87,19 @@ def _sync(path: str) -> None:
         os.close(descriptor)
 
 
+def _may_be_open(path: str) -> bool:
+    """False if no process has the file open, which Linux tells by granting a lease on it."""
+    try:
+        with open(path, "rb", buffering=0) as file:
+            # Whoever opens it meanwhile causes a signal, and the usual one would end this process.
+            fcntl.fcntl(file, fcntl.F_SETSIG, signal.SIGURG)
+            fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_WRLCK)
+            fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_UNLCK)
+    except (AttributeError, OSError):
+        return True
+    return False
+
+
 def _fill(path: str, draft: str) -> None:
     """Copy into an empty file, which a handle such as a NamedTemporaryFile's may have open."""
     try:
@@ -108,7 +125,7 @@ def _replacing(path: str) -> Iterator[str]:
         open(draft, "xb").close()
         os.chmod(draft, mode := stat.S_IMODE((old or os.stat(draft)).st_mode))
         yield draft
-        if old and not old.st_size:
+        if old and not old.st_size and _may_be_open(path):
             _fill(path, draft)
             return
         os.chmod(draft, mode)  # again, as the safetensors package makes a new file
@@ -138,13 +155,14 @@ def save(
 ) -> None:
     """Write an object to a path or a binary file, in a form that PyTorch reads too.
 
-    A path is replaced atomically, once the new file is on disk; an empty file is filled instead.
-    One that ends in `.safetensors` takes a flat dict of tensors.
+    A path is replaced atomically, once the new file is on disk; an empty file that is open is
+    filled instead. One that ends in `.safetensors` takes a flat dict of tensors.
     A `pickle_module` such as cloudpickle writes the functions and classes that can't be imported.
     """
     path = _path_of(f, "write", "save")
+    options = pickle_protocol, pickle_module, _use_new_zipfile_serialization
     if path is None:
-        writer.write(obj, f, pickle_protocol, pickle_module)
+        writer.write(obj, f, *options)
         return
     with _replacing(path) as draft:
         if path.endswith(".safetensors"):
@@ -153,7 +171,7 @@ def save(
             safetensors.write(obj, draft)
         else:
             with open(draft, "wb") as file:
-                writer.write(obj, file, pickle_protocol, pickle_module)
+                writer.write(obj, file, *options)
 
 
 def _placer(map_location: MapLocation) -> reader.Placer:
@@ -184,12 +202,13 @@ def load(
     mmap: bool | None = None,
     **pickle_load_args: Any,
 ) -> Any:
-    """Read what `save`, `torch.save` or the safetensors package wrote.
+    """Read what `save`, `torch.save`, `pickle` or the safetensors package wrote.
 
     Nothing in the file is run: it may hold tensors, plain data and what `safe_globals` allows.
     `weights_only=False` lifts that, and is only for a file that you would run as a program.
     It then uses the Unpickler of `pickle_module`. TORCH_FORCE_WEIGHTS_ONLY_LOAD=1 overrides it.
     With `mmap`, the tensors of a zip file lie on a private mapping of it, read as they are used.
+    Those of a safetensors file do too, unless `mmap` is False.
     """
     path = _path_of(f, "read", "load")
     if mmap and path is None:
@@ -204,17 +223,23 @@ def load(
         start = file.tell()
         head = file.read(9)
         file.seek(start)
+        allowed = None if weights_only is False else _by_name(get_safe_globals())
+        options = {"encoding": "utf-8"} | pickle_load_args
         if head.startswith(b"PK\3\4"):
-            allowed = None if weights_only is False else _by_name(get_safe_globals())
-            options = {"encoding": "utf-8"} | pickle_load_args
             return reader.read(Archive(file, bool(mmap)), place, allowed, pickle_module, **options)
-        if head[8:] == b"{":
+        # The length of a safetensors header is under 2**32, and may start as a pickle does.
+        if head[4:] == b"\0\0\0\0{":
             from c10.interop.files import safetensors
 
-            return {name: place(t, "cpu") for name, t in safetensors.read(file, path).items()}
+            tensors = safetensors.read(file, path, mmap is not False)
+            return {name: place(tensor, "cpu") for name, tensor in tensors.items()}
+        if head.startswith((pickle.PROTO, (pickle.LONG + b"%d" % MAGIC_NUMBER)[:9])):
+            from c10.interop.files import sequential
+
+            return sequential.read(file, place, allowed, pickle_module, **options)
     found = f"one that starts with {head!r}"
     if len(head) < 9:
         found = f"one truncated to {len(head)} bytes"
-    elif head.startswith(b"\x80"):
-        found = "a bare pickle, such as PyTorch wrote before 1.6"
-    raise LoadError(f"load: expected a zip or safetensors file, got {found}")
+    elif head[8:] == b"{":
+        found = "one that is truncated, or whose header is oversized"
+    raise LoadError(f"load: expected a zip, pickle or safetensors file, got {found}")

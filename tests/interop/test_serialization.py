@@ -244,7 +244,7 @@ def test_bad_archive_is_refused_with_its_cause():
         (rezipped(io.BytesIO(good), **{"data/0": None}).getvalue(), "no record"),
         (rezipped(io.BytesIO(good), **{"data/0": bytes(399)}).getvalue(), "399 bytes"),
         (rezipped(io.BytesIO(good), byteorder=b"big").getvalue(), "endian"),
-        (pickle.dumps([1.0]), "bare pickle"),
+        (pickle.dumps([1.0])[:-1], "ends early"),
     ]:
         with pytest.raises(LoadError, match=cause):
             c10.load(io.BytesIO(file))
@@ -266,8 +266,9 @@ def test_random_damage_raises_load_error_or_nothing(part):
 
 
 def flat_tensors(library):
+    kinds = dtypes.keys() - {"complex128"}  # which safetensors lacks
     return {
-        **{name: library.arange(6).view(2, 3).to(getattr(library, name)) for name in dtypes},
+        **{name: library.arange(6).view(2, 3).to(getattr(library, name)) for name in kinds},
         "empty": library.empty(0, 3),
         "0-d": library.tensor(2.5),
     }

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import io
-import mmap
 import os
 import pickle
 import struct
 import zipfile
 import zlib
+from functools import partial
 from types import SimpleNamespace
 from typing import IO, Any
 
@@ -16,6 +16,7 @@ from c10._tensor import Tensor
 from c10.guts.dtype import dtypes
 from c10.interop.borrowing import frombuffer
 from c10.interop.files.bulk import transfer
+from c10.interop.files.mapping import FileMap
 from c10.op.table import ops
 
 ALIGNMENT = 64
@@ -31,23 +32,22 @@ class LoadError(pickle.UnpicklingError, RuntimeError):
     """A file is damaged, or holds something that `load` may not build."""
 
 
+def write_all(file: IO[bytes], data: Any) -> int:
+    """Write a buffer of bytes, in as many calls as the file needs."""
+    done = 0
+    while done < len(data):
+        count = file.write(piece := data[done : done + WRITE_BYTES])
+        if type(count) is not int and not isinstance(file, io.RawIOBase):
+            count = len(piece)  # Many file-like objects take everything and return nothing.
+        if not count:
+            raise BlockingIOError("save: expected a file that takes bytes, got one that is full")
+        done += count
+    return len(data)
+
+
 def write_archive(file: IO[bytes], records: dict[str, Any]) -> None:
     """Write buffers by name. zipfile makes the headers, but its checksums would take too long."""
-    parts = [memoryview(data) for data in records.values()]
-
-    def write(data: Any) -> int:
-        done = 0
-        while done < len(data):
-            count = file.write(piece := data[done : done + WRITE_BYTES])
-            if type(count) is not int and not isinstance(file, io.RawIOBase):
-                count = len(piece)  # Many file-like objects take everything and return nothing.
-            if not count:
-                raise BlockingIOError(
-                    "save: expected a file that takes bytes, got one that is full"
-                )
-            done += count
-        return len(data)
-
+    parts, write = [memoryview(data) for data in records.values()], partial(write_all, file)
     # With no `tell`, offsets count from the archive's start, and a device such as /dev/null works.
     stream: Any = SimpleNamespace(write=write, flush=getattr(file, "flush", lambda: None))
     with zipfile.ZipFile(stream, "w") as archive:
@@ -117,7 +117,7 @@ class Archive:
                 f"load: the file is oversized: its records claim {max(stored, expanded)} bytes, "
                 f"but it has {self.size}"
             )
-        self.map = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY) if mapped else None
+        self.map = FileMap(file.fileno(), self.size) if mapped else None
 
     def entry(self, name: str) -> zipfile.ZipInfo:
         if name not in self.entries:

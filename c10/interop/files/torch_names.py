@@ -9,6 +9,13 @@ PARAMETER = "torch.nn.parameter.Parameter"
 SIZE = "torch.Size"
 DEVICE = "torch.device"
 
+# What a file of the format before 1.6 starts with.
+MAGIC_NUMBER, FORMAT_VERSION = 0x1950A86A20F9469CFC6C, 1001
+
+# (a file that holds one storage)
+LOAD_FROM_BYTES = "torch.storage._load_from_bytes"
+# (storage, offset, sizes, strides)
+REBUILD_OLDEST = "torch._utils._rebuild_tensor"
 # (storage, offset, sizes, strides, requires_grad, hooks), and for the second a dtype
 REBUILD = "torch._utils._rebuild_tensor_v2"
 REBUILD_WITH_DTYPE = "torch._utils._rebuild_tensor_v3"

@@ -3,22 +3,26 @@
 from __future__ import annotations
 
 import io
+import os
 import pickle
 import sys
 from collections import OrderedDict
+from collections.abc import Callable
 from functools import cache, lru_cache
 from types import FunctionType
 from typing import IO, Any, NamedTuple
 
 from c10._tensor import Tensor
-from c10.guts.dtype import dtype
+from c10.guts.dtype import dtype, dtypes
 from c10.guts.naming import own_module
 from c10.guts.size import Size
 from c10.interop.files import torch_names as names
-from c10.interop.files.archive import ALIGNMENT, write_archive
+from c10.interop.files.archive import ALIGNMENT, write_all, write_archive
+from c10.interop.files.mapping import live as live_maps
 from c10.interop.pickling import bytes_of
 from c10.nn.parameter import Parameter
 from c10.op.registry import device
+from c10.op.tensor.item import unsafe_address
 from c10.op.tensor.storage import UntypedStorage, flat_storage, storage_key
 
 
@@ -78,8 +82,10 @@ _PythonPickler: Any = pickle._Pickler
 class Writer(_PythonPickler):
     """A pickler that gives c10's objects PyTorch's names, and collects their storages."""
 
-    def __init__(self, file: IO[bytes], protocol: int, module: Any) -> None:
+    def __init__(self, file: IO[bytes], protocol: int, module: Any, is_zipped: bool) -> None:
         super().__init__(file, protocol)
+        self.is_zipped = is_zipped
+        self.check: Callable[[Tensor], None] = lambda flat: None  # sees each storage first
         self.module = None if module is pickle else module
         self.records: dict[object, Record] = {}
 
@@ -109,6 +115,7 @@ class Writer(_PythonPickler):
             + _opcodes("storage")
             + self._global(named(names.STORAGE_CLASSES[record.dtype]))
             + _opcodes(record.name, record.location, len(record.data) // record.dtype.itemsize)
+            + (b"" if self.is_zipped else pickle.NONE)
             + (pickle.TUPLE + pickle.BINPERSID)
         )
 
@@ -138,12 +145,13 @@ class Writer(_PythonPickler):
     def _record(self, tensor: Tensor) -> Record:
         key = storage_key(tensor)
         if key not in self.records:
-            data: memoryview | bytes = bytes_of(flat_storage(tensor).cpu())
-            size = tensor.element_size()
-            if len(data) % size:  # a tensor of a narrower dtype reaches past the last element
-                data = bytes(data) + bytes(-len(data) % size)
-            name = str(len(self.records))
-            self.records[key] = Record(tensor.dtype, data, name, str(tensor.device))
+            flat = flat_storage(tensor).cpu()
+            self.check(flat)
+            data: memoryview | bytes = bytes_of(flat)
+            kind = tensor.dtype if tensor.dtype in names.STORAGE_CLASSES else dtypes["uint8"]
+            if len(data) % kind.itemsize:  # a narrower dtype reaches past the last element
+                data = bytes(data) + bytes(-len(data) % kind.itemsize)
+            self.records[key] = Record(kind, data, str(len(self.records)), str(tensor.device))
         return self.records[key]
 
     def _reduce_plain(self, tensor: Tensor, requires_grad: bool) -> tuple[Global, tuple[Any, ...]]:
@@ -175,15 +183,74 @@ class Writer(_PythonPickler):
         return named(names.REBUILD_SUBCLASS), (function, cls, plain, state or {})
 
 
-def write(value: object, file: IO[bytes], protocol: int, module: Any) -> None:
+def _spare_maps(file: IO[bytes]) -> Callable[[Tensor], None]:
+    """Keep tensors that are mapped from a file as they are while it is overwritten.
+
+    Returns a check that raises for a tensor whose part of the file is gone already.
+    """
+    try:
+        status = os.fstat(file.fileno()) if live_maps else None
+    except (AttributeError, OSError):
+        status = None
+    if status is None:
+        return lambda flat: None
+    maps = [each for each in live_maps if each.file == (status.st_dev, status.st_ino)]
+    for each in maps:
+        each.copy_pages(status.st_size)
+
+    def check(flat: Tensor) -> None:
+        for each in maps if flat.nbytes else ():
+            start = each.offset_of(unsafe_address(flat))
+            if start is not None and (each.shared or start + flat.nbytes > status.st_size):
+                raise RuntimeError(
+                    "save: expected another file than the one that a tensor is mapped from, got "
+                    "that one, emptied or shared; give save the path, which it replaces safely"
+                )
+
+    return check
+
+
+_HEADER = b"".join(
+    pickle.dumps(part, 2)
+    for part in (
+        names.MAGIC_NUMBER,
+        names.FORMAT_VERSION,
+        {
+            "protocol_version": names.FORMAT_VERSION,
+            "little_endian": sys.byteorder == "little",
+            "type_sizes": {"short": 2, "int": 4, "long": 4},
+        },
+    )
+)
+
+
+def header_of_bytes(location: str, count: int) -> bytes:
+    """What makes a file of the format before 1.6 of the bytes after it. Its length is fixed."""
+    length = count.to_bytes(8, "little")
+    storage = _opcodes("storage") + named("torch.ByteStorage").opcodes + _opcodes("0", location)
+    storage += pickle.LONG1 + b"\x08" + length + pickle.NONE + pickle.TUPLE + pickle.BINPERSID
+    pickled = pickle.PROTO + b"\2" + pickle.MARK + storage + pickle.STOP
+    return _HEADER + pickled + pickle.dumps(["0"], 2) + length
+
+
+def write(value: object, file: IO[bytes], protocol: int, module: Any, is_zipped: bool) -> None:
     """Write an object to an open file, which is left alone if the object can't be pickled."""
     pickled = io.BytesIO()
-    writer = Writer(pickled, protocol, module)
+    writer = Writer(pickled, protocol, module, is_zipped)
+    writer.check = _spare_maps(file)
     writer.dump(value)
+    stored = writer.records.values()
+    if not is_zipped:  # See sequential.py.
+        write_all(file, _HEADER + pickled.getvalue() + pickle.dumps([r.name for r in stored], 2))
+        for record in stored:
+            write_all(file, (len(record.data) // record.dtype.itemsize).to_bytes(8, "little"))
+            write_all(file, record.data)
+        getattr(file, "flush", lambda: None)()
+        return
     records: dict[str, Any] = {
         "data.pkl": pickled.getvalue(),
         "byteorder": sys.byteorder.encode(),
         ".storage_alignment": b"%d" % ALIGNMENT,
     }
-    records |= {f"data/{record.name}": record.data for record in writer.records.values()}
+    records |= {f"data/{record.name}": record.data for record in stored}
     write_archive(file, records | {"version": b"3\n"})

@@ -242,12 +242,20 @@ def as_tensor(data, dtype: dtype | None = None, device: Device | None = None) ->
     return tensor_from(data, dtype, device, False)
 
 
+cdef Tensor storage_as(storage, dtype):
+    dtype = dtype or dtype_of(DType.UINT8)
+    data = storage._suiting(dtype)
+    return data if dtype is data.dtype else data.view(dtype)
+
+
 @composite(forms=FUNCTION | FACTORY, sample=_nested_lists)
 def asarray(
     obj, *, dtype: dtype | None = None, device: Device | None = None, copy: bool | None = None
 ) -> Tensor:
     """As `as_tensor`, or with `copy=True` as `tensor`. A buffer's bytes are read as `dtype`."""
-    if PyObject_CheckBuffer(obj) and not hasattr(obj, "__array__"):
+    if hasattr(obj, "_suiting"):
+        obj = storage_as(obj, dtype)
+    elif PyObject_CheckBuffer(obj) and not hasattr(obj, "__array__"):
         obj = read_array(memoryview(obj).cast("B")).view(dtype or dtype_of(default_float))
     made = tensor_from(obj, dtype, device, copy is True)
     if copy is False and made is not obj and not made.impl.storage.borrowed:
@@ -265,6 +273,8 @@ def new_tensor(
 
 def construct(dtype_object dtype not None, *args, device=None) -> Tensor:
     """The legacy constructors `Tensor(...)` and `LongTensor(...)`, given sizes or data."""
+    if len(args) == 1 and hasattr(args[0], "_suiting"):
+        return storage_as(args[0], dtype)
     if len(args) == 1 and not isinstance(args[0], Size) and as_number(args[0]) is None:
         return tensor_from(args[0], dtype, device, False)
     return ops.empty(*(args or (0,)), dtype=dtype, device=device)

@@ -417,7 +417,7 @@ def set_(
         if size is None:
             load_geometry(&geometry, owner)
     elif isinstance(getattr(source, "_anchor", None), Tensor):
-        owner = defined_impl(source._anchor, "set_")
+        owner = defined_impl(source._suiting(input.dtype), "set_")
         check_aligned(owner.storage, impl.dtype, "set_")
         if size is None:
             geometry.sizes[0] = owner.storage.nbytes // itemsize(impl.dtype) - storage_offset

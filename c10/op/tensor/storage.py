@@ -9,6 +9,10 @@ from c10.op.registry import device as Device
 from c10.op.table import ops
 from c10.op.tensor.resize import bytes_in_use, storage_of, window
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
 _BYTE = dtypes["uint8"]
 
 
@@ -34,6 +38,9 @@ class UntypedStorage:
     """The bytes under a tensor. `UntypedStorage(nbytes)` makes new ones."""
 
     __module__ = "c10"
+    # From `c10.interop`, which has the ways to share memory.
+    from_file: Callable[..., UntypedStorage]
+    _sliced: Callable[..., UntypedStorage]
 
     def __init__(self, nbytes: int = 0, *, device: Device | str | None = None) -> None:
         self._anchor = _anchor(ops.empty(nbytes, dtype=_BYTE, device=device))
@@ -46,6 +53,34 @@ class UntypedStorage:
 
     def _bytes(self) -> Tensor:
         return window(self._anchor, _BYTE, (self.nbytes(),), None, 0)
+
+    def _suiting(self, kind: dtype) -> Tensor:
+        """The bytes, for a tensor of a dtype to be put on."""
+        return self._bytes()
+
+    def __getitem__(self, index: int | slice) -> UntypedStorage | int:
+        if isinstance(index, slice):
+            return self._sliced(index)
+        return int(self._bytes()[index.__index__()])
+
+    def __setitem__(self, index: int | slice, value: int) -> None:
+        self._bytes()[index] = value
+
+    def copy_(self, source: UntypedStorage, non_blocking: bool = False) -> UntypedStorage:
+        """Take the bytes of a storage of the same size."""
+        if len(source) != len(self):
+            raise RuntimeError(f"copy_: expected {len(self)} bytes, got {len(source)}")
+        self._bytes().copy_(source._bytes())
+        return self
+
+    def fill_(self, value: int) -> UntypedStorage:
+        """Set every byte."""
+        self._bytes().fill_(value)
+        return self
+
+    def clone(self) -> UntypedStorage:
+        """A copy."""
+        return UntypedStorage._of(self._bytes().clone())
 
     @property
     def device(self) -> Device:
@@ -72,14 +107,14 @@ class UntypedStorage:
 
     def to(self, *, device: Device | str, non_blocking: bool = False) -> UntypedStorage:
         """These bytes on a device."""
-        return self._of(self._bytes().to(device))
+        return UntypedStorage._of(self._bytes().to(device))
 
     def cpu(self) -> UntypedStorage:
         """These bytes on the CPU."""
         return self.to(device=host_device())
 
     def __reduce__(self) -> tuple[object, ...]:
-        return self._of, (self._bytes(),)
+        return UntypedStorage._of, (self._bytes(),)
 
     def __repr__(self) -> str:
         return f"<c10.UntypedStorage of {self.nbytes()} bytes on {self.device}>"

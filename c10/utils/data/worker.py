@@ -8,6 +8,8 @@ on sending while the worker blocks on sending too.
 from __future__ import annotations
 
 import contextlib
+import copyreg
+import io
 import math
 import multiprocessing
 import os
@@ -76,6 +78,15 @@ def _portable(error: Exception, worker: int) -> Exception:
     return error
 
 
+def _pickled(answer: Any) -> bytes:
+    """Tensors go in c10's own form, which takes fewer copies than the one that as_torch gives."""
+    pickler = pickle.Pickler(file := io.BytesIO(), pickle.HIGHEST_PROTOCOL)
+    reducers = {c10.Tensor: lambda tensor: tensor._reduce_for_c10(pickle.HIGHEST_PROTOCOL)}
+    pickler.dispatch_table = copyreg.dispatch_table | reducers
+    pickler.dump(answer)
+    return file.getvalue()
+
+
 def _work(pipe: Any, fetch: Fetcher, info: WorkerInfo, init: Callable[[int], Any] | None) -> None:
     global _info
     _info = info
@@ -99,7 +110,7 @@ def _work(pipe: Any, fetch: Fetcher, info: WorkerInfo, init: Callable[[int], Any
                 init, restart = None, True  # The request that began the epoch may have failed here.
             if restart:
                 fetch.start_epoch()
-            answer = pickle.dumps((fetch(request), None), pickle.HIGHEST_PROTOCOL)
+            answer = _pickled((fetch(request), None))
         except Exception as error:
             answer = pickle.dumps((None, _portable(error, info.id)))
         pipe.send_bytes(answer)
