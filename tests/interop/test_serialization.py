@@ -19,6 +19,9 @@ from c10.serialization import LoadError, safe_globals
 
 FIXTURES = Path(__file__).parent / "fixtures"
 
+# Those of the oldest fixture. test_files_in_the_wild.py has the rest.
+FIRST = [name for name, kind in dtypes.items() if kind.is_basic]
+
 
 class Tagged(c10.Tensor):
     pass
@@ -33,7 +36,7 @@ def checkpoint(library):
     state._metadata = {"": {"version": 1}}
     return {
         "state": state,
-        "dtypes": [library.tensor([0, 1, 1]).to(getattr(library, name)) for name in dtypes],
+        "dtypes": [library.tensor([0, 1, 1]).to(getattr(library, name)) for name in FIRST],
         "shapes": (library.tensor(3), library.empty(0, 2), library.ones(1).expand(2, 2)),
         "leaf": library.ones(2, requires_grad=True),
         "noted": noted,

@@ -78,6 +78,10 @@ class UntypedStorage:
         self._bytes().fill_(value)
         return self
 
+    def untyped(self) -> UntypedStorage:
+        """This storage."""
+        return self
+
     def clone(self) -> UntypedStorage:
         """A copy."""
         return UntypedStorage._of(self._bytes().clone())
