@@ -95,6 +95,7 @@ _ON_FIRST_USE = {
     "load": "c10.serialization:load",
     "manual_seed": "c10.random:manual_seed",
     "nn": "c10.nn",
+    "ops": "c10.ops",
     "optim": "c10.optim",
     "overrides": "c10.overrides",
     "poisson": "c10.distributions.counts:poisson",

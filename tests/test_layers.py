@@ -30,7 +30,7 @@ LAYERS = [
     ["jit"],
     ["lazy"],
     ["export", "onnx"],
-    ["library", "profiler", "testing", "as_torch", "__main__"],
+    ["library", "ops", "profiler", "testing", "as_torch", "__main__"],
 ]
 RANKS = {name: rank for rank, row in enumerate(LAYERS) for name in row}
 FROM = re.compile(r"^ *from (c10[\w.]*|\.[\w.]*) c?import (\([^)]*|.*)", re.MULTILINE)

@@ -29,6 +29,7 @@ def _each(parent: str, children: str, *sources: str) -> dict[str, tuple[str, ...
 
 
 _NN = (".layers", "c10.nn", "c10.nn.module", "c10.nn.parameter", "c10.nn.lazy")
+_NN += ("c10.nn.hooks", "c10.nn.state")  # type: ignore[assignment]
 _DATA = (".loading", "c10.utils.data", "c10.utils.data.collate", "c10.utils.data.worker")
 _DISTRIBUTIONS = ("c10.distributions", ".distribution_tools")
 
@@ -51,6 +52,7 @@ SOURCES: dict[str, tuple[str, ...]] = {
     **_each("torch", "profiler profiler.profiler autograd.profiler", ".profiling"),
     **_each("torch", "hub utils.model_zoo", ".hub"),
     **_each("torch", "futures", ".futures"),
+    **_each("torch", "ops", ".aten"),
     **_each("torch", "_C", ".internals:extension", ".transforms:extension", "c10.overrides"),
     **_each("torch", "_C._nn", ".internals:extension_nn", "c10.nn.functional"),
     **_each("torch", "_utils", ".internals:private_tools", ".pickles:functions"),

@@ -1,8 +1,10 @@
-"""Running a Module's forward and backward hooks."""
+"""A Module's hooks on its calls. The tables have PyTorch's names, because packages use them."""
 
 from __future__ import annotations
 
+import warnings
 import weakref
+from collections import OrderedDict
 from collections.abc import Callable
 from typing import Any
 
@@ -16,55 +18,161 @@ Hook = Callable[..., Any]
 Hooks = dict[int, Any]
 
 # Hooks that run for every module, before its own.
-global_forward_pre_hooks: Hooks = {}
-global_forward_hooks: Hooks = {}
+_global_forward_pre_hooks: Hooks = OrderedDict()
+_global_forward_hooks: Hooks = OrderedDict()
+_global_forward_hooks_with_kwargs: Hooks = OrderedDict()
+_global_forward_hooks_always_called: Hooks = OrderedDict()
+_global_backward_pre_hooks: Hooks = OrderedDict()
+_global_backward_hooks: Hooks = OrderedDict()
+# By the table that a new member goes in.
+registration_hooks: dict[str, Hooks] = {"_parameters": {}, "_buffers": {}, "_modules": {}}
+
+
+class Hookable:
+    """The part of Module that holds the hooks on its calls."""
+
+    _forward_pre_hooks: Hooks
+    _forward_pre_hooks_with_kwargs: Hooks
+    _forward_hooks: Hooks
+    _forward_hooks_with_kwargs: Hooks
+    _forward_hooks_always_called: Hooks
+    _backward_pre_hooks: Hooks
+    _backward_hooks: Hooks
+    _is_full_backward_hook: bool | None = None
+    # Set on a module by its first backward hook, and on this class by the first global hook.
+    _may_have_hooks = False
+
+    def register_forward_pre_hook(
+        self, hook: Hook, *, prepend: bool = False, with_kwargs: bool = False
+    ) -> RemovableHandle:
+        """Call `hook(module, args)` before `forward`. It may return other arguments."""
+        marks = [self._forward_pre_hooks_with_kwargs] * with_kwargs
+        return add_hook(self._forward_pre_hooks, hook, prepend, *marks)
+
+    def register_forward_hook(
+        self,
+        hook: Hook,
+        *,
+        prepend: bool = False,
+        with_kwargs: bool = False,
+        always_call: bool = False,
+    ) -> RemovableHandle:
+        """Call `hook(module, args, output)` after `forward`. It may return another output."""
+        marks = [self._forward_hooks_with_kwargs] * with_kwargs
+        marks += [self._forward_hooks_always_called] * always_call
+        return add_hook(self._forward_hooks, hook, prepend, *marks)
+
+    def register_full_backward_pre_hook(self, hook: Hook, prepend: bool = False) -> RemovableHandle:
+        """Call `hook(module, grad_output)`. It may return other gradients."""
+        self._may_have_hooks = True
+        return add_hook(self._backward_pre_hooks, hook, prepend)
+
+    def register_full_backward_hook(self, hook: Hook, prepend: bool = False) -> RemovableHandle:
+        """Call `hook(module, grad_input, grad_output)`. It may return another `grad_input`."""
+        self._may_have_hooks = self._is_full_backward_hook = True
+        return add_hook(self._backward_hooks, hook, prepend)
+
+    register_backward_hook = register_full_backward_hook
+
+
+def _add_global(table: Hooks, hook: Hook, *marks: Hooks) -> RemovableHandle:
+    Hookable._may_have_hooks = True
+    return add_hook(table, hook, False, *marks)
+
+
+def register_module_forward_pre_hook(hook: Hook) -> RemovableHandle:
+    """Add a forward pre-hook to every module."""
+    return _add_global(_global_forward_pre_hooks, hook)
+
+
+def register_module_forward_hook(
+    hook: Hook, *, with_kwargs: bool = False, always_call: bool = False
+) -> RemovableHandle:
+    """Add a forward hook to every module."""
+    marks = [_global_forward_hooks_with_kwargs] * with_kwargs
+    marks += [_global_forward_hooks_always_called] * always_call
+    return _add_global(_global_forward_hooks, hook, *marks)
+
+
+def register_module_full_backward_pre_hook(hook: Hook) -> RemovableHandle:
+    """Add a backward pre-hook to every module."""
+    return _add_global(_global_backward_pre_hooks, hook)
+
+
+def register_module_full_backward_hook(hook: Hook) -> RemovableHandle:
+    """Add a backward hook to every module."""
+    return _add_global(_global_backward_hooks, hook)
+
+
+register_module_backward_hook = register_module_full_backward_hook
+
+
+def register_module_parameter_registration_hook(hook: Hook) -> RemovableHandle:
+    """Call `hook(module, name, param)` when any module gets one. It may return a replacement."""
+    return add_hook(registration_hooks["_parameters"], hook)
+
+
+def register_module_buffer_registration_hook(hook: Hook) -> RemovableHandle:
+    """The same for buffers."""
+    return add_hook(registration_hooks["_buffers"], hook)
+
+
+def register_module_module_registration_hook(hook: Hook) -> RemovableHandle:
+    """The same for submodules."""
+    return add_hook(registration_hooks["_modules"], hook)
 
 
 class ForwardHook:
-    """A forward hook or pre-hook, with the options that it was registered with."""
+    """How version 0.1 pickled a forward hook. Loading its module unwraps it."""
 
-    def __init__(self, hook: Hook, with_kwargs: bool = False, always_call: bool = False) -> None:
-        self.hook = hook
-        self.with_kwargs = with_kwargs
-        self.always_call = always_call
-
-    def __call__(self, module: Any, args: Any, kwargs: Any, *output: Any) -> Any:
-        if self.with_kwargs:
-            return self.hook(module, args, kwargs, *output)
-        return self.hook(module, args, *output)
+    hook: Hook
+    with_kwargs: bool
+    always_call: bool
 
 
-def _entries(*tables: Hooks) -> list[ForwardHook]:
-    """Programs also put plain functions straight into the tables."""
-    hooks = [hook for table in tables for hook in table.values()]
-    return [hook if isinstance(hook, ForwardHook) else ForwardHook(hook) for hook in hooks]
+def _after_forward(key: int, hook: Hook, module: Any, args: Any, kwargs: Any, output: Any) -> Any:
+    if key in module._forward_hooks_with_kwargs or key in _global_forward_hooks_with_kwargs:
+        changed = hook(module, args, kwargs, output)
+    else:
+        changed = hook(module, args, output)
+    return output if changed is None else changed
 
 
 def call_with_hooks(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    waiting = _entries(global_forward_hooks, module._forward_hooks)
-    output = None
+    output, waiting = None, None
     try:
-        for hook in _entries(global_forward_pre_hooks, module._forward_pre_hooks):
-            if (changed := hook(module, args, kwargs)) is None:
-                continue
-            if hook.with_kwargs:
+        for key, hook in (*_global_forward_pre_hooks.items(), *module._forward_pre_hooks.items()):
+            if key not in module._forward_pre_hooks_with_kwargs:
+                if (changed := hook(module, args)) is not None:
+                    args = changed if isinstance(changed, tuple) else (changed,)
+            elif (changed := hook(module, args, kwargs)) is not None:
+                if not (isinstance(changed, tuple) and len(changed) == 2):
+                    raise RuntimeError(
+                        f"forward pre-hook: expected None or (args, kwargs), got {changed!r}"
+                    )
                 args, kwargs = changed
-            else:
-                args = changed if isinstance(changed, tuple) else (changed,)
         backward = None
-        if (module._backward_hooks or module._backward_pre_hooks) and c10.is_grad_enabled():
-            backward = _BackwardHooks(module)
+        before = [*_global_backward_pre_hooks.values(), *module._backward_pre_hooks.values()]
+        after = [*_global_backward_hooks.values(), *module._backward_hooks.values()]
+        if (before or after) and c10.is_grad_enabled():
+            backward = _BackwardHooks(module, before, after)
             args = backward.watch_inputs(args)
         output = module.forward(*args, **kwargs)
         if backward:
             backward.pass_on_writes()
+        waiting = [*_global_forward_hooks.items(), *module._forward_hooks.items()]
         while waiting:
-            if (changed := waiting.pop(0)(module, args, kwargs, output)) is not None:
-                output = changed
+            output = _after_forward(*waiting.pop(0), module, args, kwargs, output)
     except Exception:
-        for hook in waiting:
-            if hook.always_call:
-                hook(module, args, kwargs, output)
+        if waiting is None:
+            waiting = [*_global_forward_hooks.items(), *module._forward_hooks.items()]
+        always = module._forward_hooks_always_called | _global_forward_hooks_always_called
+        for key, hook in waiting:
+            try:
+                if key in always:
+                    output = _after_forward(key, hook, module, args, kwargs, output)
+            except Exception as error:  # The first error is the one to report.
+                warnings.warn(f"a hook with always_call=True raised {error!r}", stacklevel=2)
         raise
     return backward.watch_outputs(output) if backward else output
 
@@ -108,10 +216,8 @@ def _tap(values: tuple[Any, ...], callback: Hook) -> tuple[Any, ...]:
 class _BackwardHooks:
     """The backward hooks of one call of a module."""
 
-    def __init__(self, module: Any) -> None:
-        self.module = weakref.ref(module)
-        self.pre_hooks = list(module._backward_pre_hooks.values())
-        self.hooks = list(module._backward_hooks.values())
+    def __init__(self, module: Any, pre_hooks: list[Hook], hooks: list[Hook]) -> None:
+        self.module, self.pre_hooks, self.hooks = weakref.ref(module), pre_hooks, hooks
         self.grad_outputs: tuple[Any, ...] = ()
 
     def watch_inputs(self, args: tuple[Any, ...]) -> tuple[Any, ...]:

@@ -76,7 +76,8 @@ class _Lazy(LazyModuleMixin, Layer):
     _width_setting: str  # the name of that first argument
     _width_dim: int
 
-    def __init_subclass__(cls) -> None:
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
         if cls.__module__ == __name__:
             cls.cls_to_become = cls.__bases__[-1]
 

@@ -2,31 +2,26 @@
 
 from __future__ import annotations
 
+from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, Self
 
 import c10
 from c10 import Tensor
-from c10.nn import hooks
-from c10.nn.hooks import ForwardHook, Hook, RemovableHandle, add_hook, call_with_hooks
+from c10.nn.hooks import ForwardHook, Hookable, call_with_hooks, registration_hooks
+from c10.nn.hooks import register_module_forward_hook as register_module_forward_hook
+from c10.nn.hooks import register_module_forward_pre_hook as register_module_forward_pre_hook
 from c10.nn.members import Members
 from c10.nn.parameter import Buffer, Parameter
-from c10.nn.state import Stateful
+from c10.nn.state import Stateful, _WrappedHook
 
 _MEMBER_TABLES = ("_parameters", "_buffers", "_modules")
-_HOOK_TABLES = (
-    "_forward_pre_hooks",
-    "_forward_hooks",
-    "_backward_pre_hooks",
-    "_backward_hooks",
-    "_state_dict_pre_hooks",
-    "_state_dict_hooks",
-    "_load_state_dict_pre_hooks",
-    "_load_state_dict_post_hooks",
-)
+_HOOK_TABLES = [
+    name for part in (Hookable, Stateful) for name in part.__annotations__ if "_hooks" in name
+]
 
 
-class Module(Stateful):
+class Module(Hookable, Stateful):
     """A callable that owns parameters, buffers and other modules.
 
     Subclass it, assign those as attributes in `__init__`, and define `forward`.
@@ -37,8 +32,11 @@ class Module(Stateful):
 
     training: bool
     call_super_init = False
-    # Set on a module by its first backward hook, and on the class by the first global hook.
-    _may_have_hooks = False
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if "_call_impl" in vars(cls) and cls.__call__ is Module.__call__:
+            cls.__call__ = Module._wrapped_call_impl  # type: ignore[method-assign]
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         if self.call_super_init:
@@ -51,12 +49,18 @@ class Module(Stateful):
         attributes = vars(self)
         attributes.update(training=True, _non_persistent_buffers_set=set())
         attributes.update({table: Members(self) for table in _MEMBER_TABLES})
-        attributes.update({table: {} for table in _HOOK_TABLES})
+        attributes.update({table: OrderedDict() for table in _HOOK_TABLES})
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if self._forward_hooks or self._forward_pre_hooks or self._may_have_hooks:
             return call_with_hooks(self, args, kwargs)
         return self.forward(*args, **kwargs) if kwargs else self.forward(*args)  # copies no dict
+
+    # In PyTorch, `__call__` is the second of these. Some packages override or call the first.
+    _call_impl = __call__
+
+    def _wrapped_call_impl(self, *args: Any, **kwargs: Any) -> Any:
+        return self._call_impl(*args, **kwargs)
 
     if TYPE_CHECKING:
         forward: Callable[..., Any]
@@ -107,7 +111,7 @@ class Module(Stateful):
         elif isinstance(value, Parameter):
             self.register_parameter(name, value)
         else:
-            table[name] = value
+            table[name] = self.__hooked("_modules", name, value)
 
     def __set_buffer(self, name: str, value: Any, persistent: bool) -> None:
         if persistent:  # older overrides of register_buffer take two arguments
@@ -150,7 +154,13 @@ class Module(Stateful):
             raise KeyError(f"{owner}: expected a name that is not empty and has no '.': {name!r}")
         if name not in members and hasattr(self, name):
             raise KeyError(f"{owner}: attribute {name!r} already exists")
-        members[name] = value
+        members[name] = self.__hooked(table, name, value) if registration_hooks[table] else value
+
+    def __hooked(self, table: str, name: str, value: Any) -> Any:
+        for hook in list(registration_hooks[table].values()):
+            if value is not None and (changed := hook(self, name, value)) is not None:
+                value = changed
+        return value
 
     def register_parameter(self, name: str, param: Parameter | None) -> None:
         self.__register("_parameters", name, param, Parameter)
@@ -228,15 +238,19 @@ class Module(Stateful):
             for name, child in reversed(module._modules.items()):
                 stack.append((f"{path}.{name}" if path else name, child))
 
-    def __named_tensors(
-        self, table: str, prefix: str, recurse: bool, remove_duplicate: bool
+    def _named_members(
+        self,
+        get_members_fn: Callable[[Module], Iterable[tuple[str, Any]]],
+        prefix: str = "",
+        recurse: bool = True,
+        remove_duplicate: bool = True,
     ) -> Iterator[tuple[str, Any]]:
         seen = {id(None)}
         modules: Iterable[tuple[str, Module]] = [(prefix, self)]
         if recurse:
             modules = self.named_modules(prefix=prefix, remove_duplicate=remove_duplicate)
         for path, module in modules:
-            for name, tensor in getattr(module, table).items():
+            for name, tensor in get_members_fn(module):
                 if id(tensor) not in seen:
                     if remove_duplicate:
                         seen.add(id(tensor))
@@ -245,12 +259,14 @@ class Module(Stateful):
     def named_parameters(
         self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
     ) -> Iterator[tuple[str, Parameter]]:
-        return self.__named_tensors("_parameters", prefix, recurse, remove_duplicate)
+        return self._named_members(
+            lambda m: m._parameters.items(), prefix, recurse, remove_duplicate
+        )
 
     def named_buffers(
         self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
     ) -> Iterator[tuple[str, Tensor]]:
-        return self.__named_tensors("_buffers", prefix, recurse, remove_duplicate)
+        return self._named_members(lambda m: m._buffers.items(), prefix, recurse, remove_duplicate)
 
     def children(self) -> Iterator[Module]:
         return (child for _, child in self.named_children())
@@ -391,40 +407,6 @@ class Module(Stateful):
     def bfloat16(self) -> Self:
         return Module.to(self, c10.bfloat16)
 
-    # Hooks
-
-    def __add_hook(self, table: hooks.Hooks, hook: Hook, prepend: bool) -> RemovableHandle:
-        self._may_have_hooks = True
-        return add_hook(table, hook, prepend)
-
-    def register_forward_pre_hook(
-        self, hook: Hook, *, prepend: bool = False, with_kwargs: bool = False
-    ) -> RemovableHandle:
-        """Call `hook(module, args)` before `forward`. It may return other arguments."""
-        return add_hook(self._forward_pre_hooks, ForwardHook(hook, with_kwargs), prepend)
-
-    def register_forward_hook(
-        self,
-        hook: Hook,
-        *,
-        prepend: bool = False,
-        with_kwargs: bool = False,
-        always_call: bool = False,
-    ) -> RemovableHandle:
-        """Call `hook(module, args, output)` after `forward`. It may return another output."""
-        entry = ForwardHook(hook, with_kwargs, always_call)
-        return add_hook(self._forward_hooks, entry, prepend)
-
-    def register_full_backward_pre_hook(self, hook: Hook, prepend: bool = False) -> RemovableHandle:
-        """Call `hook(module, grad_output)`. It may return other gradients."""
-        return self.__add_hook(self._backward_pre_hooks, hook, prepend)
-
-    def register_full_backward_hook(self, hook: Hook, prepend: bool = False) -> RemovableHandle:
-        """Call `hook(module, grad_input, grad_output)`. It may return another `grad_input`."""
-        return self.__add_hook(self._backward_hooks, hook, prepend)
-
-    register_backward_hook = register_full_backward_hook
-
     # Copying and printing
 
     def __getstate__(self) -> dict[str, Any]:
@@ -437,6 +419,26 @@ class Module(Stateful):
                 vars(self)[name].update(value)
             else:
                 vars(self)[name] = value
+        if self._backward_hooks or self._backward_pre_hooks:
+            self._may_have_hooks = True
+        if "_forward_hooks_with_kwargs" not in state:
+            self.__upgrade_hooks()
+
+    def __upgrade_hooks(self) -> None:
+        """Bring the hooks that version 0.1 pickled into today's tables."""
+        for name in _HOOK_TABLES:
+            table = vars(self)[name]
+            for key, hook in table.items():
+                if isinstance(hook, ForwardHook):
+                    table[key] = hook.hook
+                    if hook.with_kwargs:
+                        vars(self)[f"{name}_with_kwargs"][key] = True
+                    if hook.always_call:
+                        self._forward_hooks_always_called[key] = True
+                elif name == "_state_dict_hooks":
+                    table[key] = _WrappedHook(hook)
+                elif name == "_load_state_dict_pre_hooks" and not isinstance(hook, _WrappedHook):
+                    table[key] = _WrappedHook(hook, self)
 
     def __dir__(self) -> list[str]:
         return [name for name in super().__dir__() if not name[0].isdigit()]
@@ -455,17 +457,3 @@ class Module(Stateful):
         for name, child in self._modules.items():
             lines += f"({name}): {child!r}".splitlines()
         return "\n  ".join([f"{self._get_name()}(", *lines]) + "\n)"
-
-
-def register_module_forward_pre_hook(hook: Hook) -> RemovableHandle:
-    """Add a forward pre-hook to every module."""
-    Module._may_have_hooks = True
-    return add_hook(hooks.global_forward_pre_hooks, ForwardHook(hook))
-
-
-def register_module_forward_hook(
-    hook: Hook, *, with_kwargs: bool = False, always_call: bool = False
-) -> RemovableHandle:
-    """Add a forward hook to every module."""
-    Module._may_have_hooks = True
-    return add_hook(hooks.global_forward_hooks, ForwardHook(hook, with_kwargs, always_call))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from collections import OrderedDict, defaultdict
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -26,6 +27,25 @@ class IncompatibleKeys(NamedTuple):
             f"IncompatibleKeys(missing_keys={self.missing_keys}, "
             f"unexpected_keys={self.unexpected_keys})"
         )
+
+
+class _WrappedHook:
+    """Calls a hook for its effects, with a module first if it is given one, held weakly."""
+
+    _from_public_api = True  # PyTorch's mark on a state-dict hook whose result is not used
+
+    def __init__(self, hook: Hook, module: Any = None) -> None:
+        self.hook, self.module = hook, None if module is None else weakref.ref(module)
+
+    def __call__(self, *args: Any) -> None:
+        self.hook(*([self.module()] if self.module else []), *args)
+
+    def __getstate__(self) -> dict[str, Any]:
+        module = self.module and self.module()
+        return {"hook": self.hook, "with_module": module is not None, "module": module}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        _WrappedHook.__init__(self, state["hook"], state.get("module"))
 
 
 class Stateful:
@@ -73,14 +93,26 @@ class Stateful:
                     destination=destination, prefix=f"{prefix}{name}.", keep_vars=keep_vars
                 )
         for hook in self._state_dict_hooks.values():
-            hook(self, destination, prefix, metadata)
+            changed = hook(self, destination, prefix, metadata)
+            if changed is not None and not hasattr(hook, "_from_public_api"):
+                destination = changed
         return destination
 
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
         for name, tensor in self.__saved_tensors().items():
             destination[prefix + name] = tensor if keep_vars or is_lazy(tensor) else tensor.detach()
-        if get_extra_state := getattr(type(self), "get_extra_state", None):
-            destination[prefix + _EXTRA] = get_extra_state(self)
+        if self.__defines("get_extra_state"):
+            destination[prefix + _EXTRA] = self.get_extra_state()
+
+    def __defines(self, method: str) -> bool:
+        """Whether a subclass has its own, or a mixin that comes after Module has one."""
+        return getattr(type(self), method) is not vars(Stateful)[method] or hasattr(super(), method)
+
+    def get_extra_state(self) -> Any:
+        return super().get_extra_state()  # type: ignore[misc]
+
+    def set_extra_state(self, state: Any) -> None:
+        super().set_extra_state(state)  # type: ignore[misc]
 
     def load_state_dict(
         self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False
@@ -143,14 +175,14 @@ class Stateful:
         error_msgs: list[str],
     ) -> None:
         reports = missing_keys, unexpected_keys, error_msgs
-        for hook in self._load_state_dict_pre_hooks.values():
-            hook(self, state_dict, prefix, local_metadata, strict, *reports)
+        for hook in list(self._load_state_dict_pre_hooks.values()):
+            hook(state_dict, prefix, local_metadata, strict, *reports)
         tensors = self.__saved_tensors()
         expected = list(tensors)
-        if set_extra_state := getattr(type(self), "set_extra_state", None):
+        if self.__defines("set_extra_state"):
             expected.append(_EXTRA)
             if prefix + _EXTRA in state_dict:
-                set_extra_state(self, state_dict[prefix + _EXTRA])
+                self.set_extra_state(state_dict[prefix + _EXTRA])
         for name, tensor in tensors.items():
             if (key := prefix + name) not in state_dict:
                 continue
@@ -188,11 +220,21 @@ class Stateful:
 
     def register_state_dict_post_hook(self, hook: Hook) -> RemovableHandle:
         """Call `hook(module, state_dict, prefix, metadata)`, which may edit the dict."""
+        return add_hook(self._state_dict_hooks, _WrappedHook(hook))
+
+    def _register_state_dict_hook(self, hook: Hook) -> RemovableHandle:
+        """The same for a hook that may return another dict."""
         return add_hook(self._state_dict_hooks, hook)
 
     def register_load_state_dict_pre_hook(self, hook: Hook) -> RemovableHandle:
         """Call `hook` with the module and the arguments of `_load_from_state_dict`."""
-        return add_hook(self._load_state_dict_pre_hooks, hook)
+        return self._register_load_state_dict_pre_hook(hook, True)
+
+    def _register_load_state_dict_pre_hook(
+        self, hook: Hook, with_module: bool = False
+    ) -> RemovableHandle:
+        wrapped = _WrappedHook(hook, self if with_module else None)
+        return add_hook(self._load_state_dict_pre_hooks, wrapped)
 
     def register_load_state_dict_post_hook(self, hook: Hook) -> RemovableHandle:
         """Call `hook(module, incompatible_keys)`, which may edit the two lists."""

@@ -419,7 +419,7 @@ cdef inline bint need_no_binding(Op op, PyObject** args, Py_ssize_t count) noexc
 
 cdef object call_overridden(Op op, PyObject** args, Py_ssize_t count, PyObject* keywords):
     """See Note [Overrides]. What an op such as `tensor` takes as `data` is only read."""
-    names = () if op.signature is None else op.signature.names
+    names = op.signature.names if getattr(op, "is_built_in", False) else ()
     relevant = names.index("data") if "data" in names else count
     return call_handlers(op, args, count, keywords, relevant)
 

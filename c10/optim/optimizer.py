@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import functools
 import warnings
-from collections import defaultdict
+from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -18,6 +18,9 @@ ParamsT = Iterable[Tensor] | Iterable[Group] | Iterable[tuple[str, Tensor]]
 
 # In `defaults`, marks a setting that every group must give.
 required = object()
+_global_optimizer_pre_hooks: Hooks = OrderedDict()
+_global_optimizer_post_hooks: Hooks = OrderedDict()
+StateDict = dict[str, Any]
 
 
 def _restored(value: Any, param: Tensor, dtype: c10.dtype, key: Any = None) -> Any:
@@ -44,9 +47,25 @@ def _all_params(optimizer: Optimizer) -> list[Tensor]:
     return [param for group in optimizer.param_groups for param in group["params"]]
 
 
-def _step_hooks(optimizer: Optimizer) -> tuple[Hooks, Hooks]:
-    """The hooks before a step and those after it."""
-    return vars(optimizer).setdefault("_optimizer_step_hooks", ({}, {}))
+def _passed_through(hooks: Hooks, optimizer: Optimizer, state_dict: StateDict) -> StateDict:
+    for hook in list(hooks.values()):
+        if (changed := hook(optimizer, state_dict)) is not None:
+            state_dict = changed
+    return state_dict
+
+
+class _HookTable:
+    """An optimiser's dict of hooks, made on first use: wrappers often skip `Optimizer.__init__`."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = name
+
+    def __get__(self, optimizer: Any, owner: type | None = None) -> Any:
+        if optimizer is None:
+            return self
+        if "_step_" in self.name:
+            optimizer._may_have_step_hooks = True
+        return vars(optimizer).setdefault(self.name, OrderedDict())
 
 
 def _with_hooks(step: Callable[..., Any]) -> Callable[..., Any]:
@@ -57,15 +76,25 @@ def _with_hooks(step: Callable[..., Any]) -> Callable[..., Any]:
         if not self._opt_called:
             self._opt_called = True
         # A step that is reached through super() leaves the hooks to the subclass's.
-        hooks = self._optimizer_step_hooks
-        if hooks is None or getattr(type(self).step, "hooked", hooked_step) is not hooked_step:
+        if not self._may_have_step_hooks or (
+            getattr(type(self).step, "hooked", hooked_step) is not hooked_step
+        ):
             return step(self, *args, **kwargs)
-        before, after = hooks
+        before = [*self._optimizer_step_pre_hooks.values()]
+        after = [*self._optimizer_step_post_hooks.values()]
+        if "param_groups" in vars(self):  # A wrapper leaves these to the optimiser inside it.
+            before[:0] = _global_optimizer_pre_hooks.values()
+            after += _global_optimizer_post_hooks.values()
         args = (self, *args)
-        for hook in list(before.values()):
-            args, kwargs = hook(self, args, kwargs) or (args, kwargs)
+        for hook in before:
+            if (changed := hook(self, args, kwargs)) is not None:
+                if not (isinstance(changed, tuple) and len(changed) == 2):
+                    raise RuntimeError(
+                        f"step pre-hook: expected None or (args, kwargs), got {changed!r}"
+                    )
+                args, kwargs = changed
         loss = step(*args, **kwargs)
-        for hook in list(after.values()):
+        for hook in after:
             hook(self, args, kwargs)
         return loss
 
@@ -81,7 +110,11 @@ class Optimizer:
     """
 
     _opt_called = False  # whether `step` has been called, which schedulers check
-    _optimizer_step_hooks: tuple[Hooks, Hooks] | None = None
+    _may_have_step_hooks = False  # set on this class by the first global hook
+    _optimizer_step_pre_hooks, _optimizer_step_post_hooks = _HookTable(), _HookTable()
+    _optimizer_state_dict_pre_hooks, _optimizer_state_dict_post_hooks = _HookTable(), _HookTable()
+    _optimizer_load_state_dict_pre_hooks = _HookTable()
+    _optimizer_load_state_dict_post_hooks = _HookTable()
     _widens_state = False  # whether state is loaded in `state_dtype` or in the parameter's dtype
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
@@ -147,16 +180,21 @@ class Optimizer:
 
     def state_dict(self) -> dict[str, Any]:
         """The state and the groups, with each parameter replaced by its position."""
+        for hook in list(self._optimizer_state_dict_pre_hooks.values()):
+            hook(self)
         positions = {id(param): place for place, param in enumerate(_all_params(self))}
-        return {
+        packed = {
             "state": {positions.get(id(key), key): value for key, value in self.state.items()},
             "param_groups": [
                 {**group, "params": [positions[id(param)] for param in group["params"]]}
                 for group in self.param_groups
             ],
         }
+        return _passed_through(self._optimizer_state_dict_post_hooks, self, packed)
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        hooks = self._optimizer_load_state_dict_pre_hooks
+        state_dict = _passed_through(hooks, self, dict(state_dict))
         groups = copy.deepcopy(state_dict["param_groups"])
         wanted, given = ([len(g["params"]) for g in gs] for gs in (self.param_groups, groups))
         if wanted != given:
@@ -176,6 +214,8 @@ class Optimizer:
             for setting in own.keys() & {*self.defaults, "param_names"}:
                 saved.setdefault(setting, own[setting])
         self.__setstate__({"state": state, "param_groups": groups})
+        for hook in list(self._optimizer_load_state_dict_post_hooks.values()):
+            hook(self)
 
     def __getstate__(self) -> dict[str, Any]:
         return {"defaults": self.defaults, "state": self.state, "param_groups": self.param_groups}
@@ -185,11 +225,31 @@ class Optimizer:
 
     def register_step_pre_hook(self, hook: Hook) -> RemovableHandle:
         """Call `hook(optimizer, args, kwargs)` before each step."""
-        return add_hook(_step_hooks(self)[0], hook)
+        return add_hook(self._optimizer_step_pre_hooks, hook)
 
     def register_step_post_hook(self, hook: Hook) -> RemovableHandle:
         """Call `hook(optimizer, args, kwargs)` after each step."""
-        return add_hook(_step_hooks(self)[1], hook)
+        return add_hook(self._optimizer_step_post_hooks, hook)
+
+    def register_state_dict_pre_hook(self, hook: Hook, prepend: bool = False) -> RemovableHandle:
+        """Call `hook(optimizer)` before the state is gathered."""
+        return add_hook(self._optimizer_state_dict_pre_hooks, hook, prepend)
+
+    def register_state_dict_post_hook(self, hook: Hook, prepend: bool = False) -> RemovableHandle:
+        """Call `hook(optimizer, state_dict)` after that. It may return another dict."""
+        return add_hook(self._optimizer_state_dict_post_hooks, hook, prepend)
+
+    def register_load_state_dict_pre_hook(
+        self, hook: Hook, prepend: bool = False
+    ) -> RemovableHandle:
+        """Call `hook(optimizer, state_dict)` before loading. It may return another dict."""
+        return add_hook(self._optimizer_load_state_dict_pre_hooks, hook, prepend)
+
+    def register_load_state_dict_post_hook(
+        self, hook: Hook, prepend: bool = False
+    ) -> RemovableHandle:
+        """Call `hook(optimizer)` after loading."""
+        return add_hook(self._optimizer_load_state_dict_post_hooks, hook, prepend)
 
     def __repr__(self) -> str:
         lines = [f"{type(self).__name__} ("]
@@ -197,3 +257,15 @@ class Optimizer:
             lines.append(f"Parameter Group {place}")
             lines += [f"    {key}: {group[key]}" for key in sorted(group) if key != "params"]
         return "\n".join([*lines, ")"])
+
+
+def register_optimizer_step_pre_hook(hook: Hook) -> RemovableHandle:
+    """Add a step pre-hook to every optimiser."""
+    Optimizer._may_have_step_hooks = True
+    return add_hook(_global_optimizer_pre_hooks, hook)
+
+
+def register_optimizer_step_post_hook(hook: Hook) -> RemovableHandle:
+    """Add a step post-hook to every optimiser."""
+    Optimizer._may_have_step_hooks = True
+    return add_hook(_global_optimizer_post_hooks, hook)

@@ -30,12 +30,17 @@ def forward_by_vmap_rule(function: Any, args: tuple[Any, ...]) -> Any:
     level = None if function.vmap is None else _innermost_level(args)
     if level is None:
         return function.forward(*args)
+    return apply_vmap_rule(level, function.vmap, args)
+
+
+def apply_vmap_rule(level: Level, rule: Callable[..., Any], args: tuple[Any, ...]) -> Any:
+    """Call `rule(info, in_dims, *args)` on whole batches. It returns `(output, out_dims)`."""
     info = SimpleNamespace(batch_size=level.size, randomness=level.randomness)
     in_dims = map_tree(lambda arg: 0 if level.has(arg) else None, args)
     wholes = map_tree(lambda arg: level.physical(arg) if level.has(arg) else arg, args)
     return map_tree(
         lambda output, dim: output if dim is None else level.batched(output.movedim(dim, 0)),
-        *function.vmap(info, in_dims, *wholes),
+        *rule(info, in_dims, *wholes),
     )
 
 

@@ -38,8 +38,8 @@ class _Recompute:
     @classmethod
     def uninstall(cls, module: M, name: str) -> M:
         for key, entry in module._forward_pre_hooks.items():
-            if isinstance(getattr(entry, "hook", None), cls) and entry.hook.name == name:
-                setattr(module, name, Parameter(entry.hook.compute(module)))
+            if isinstance(entry, cls) and entry.name == name:
+                setattr(module, name, Parameter(entry.compute(module)))
                 for suffix in cls.suffixes:
                     delattr(module, name + suffix)
                 del module._forward_pre_hooks[key]

@@ -1,4 +1,4 @@
-"""Ops declared from outside c10. docs/extending.md is the guide."""
+"""Custom ops that are declared by a shape rule, as c10's own are."""
 
 from __future__ import annotations
 
@@ -16,20 +16,23 @@ from c10.op.registry import find_backend
 from c10.op.structured import Structured
 from c10.op.table import METHOD, OUT, ops
 
-__all__ = ["CustomOp", "custom_op"]
-
 _CHECKED = {"Tensor", "Operand", "Number", "int", "float", "bool", "str", "dtype", "Device"}
 _SEQUENCE = re.compile(r"(?:[Ll]ist|Sequence|[Tt]uple)\[(Tensor|int)(?:, ?\.\.\.)?\]")
 _SEQUENCES = {"Tensor": "Tensors", "int": "Ints"}
 
 
-def _kind(parameter: Parameter) -> str:
+def spelling_of(annotation: Any) -> str:
+    """An annotation's text, without the names of modules."""
+    text = annotation.__name__ if isinstance(annotation, type) else str(annotation)
+    return re.sub(r"(\w+\.)+(?=\w)|['\"]", "", text)
+
+
+def kind_of(parameter: Parameter) -> str:
     """A parameter's annotation as c10.op.annotations spells it. "object" is not checked."""
     annotation = parameter.annotation
     if annotation is Parameter.empty:
         annotation = "Tensor" if parameter.kind is Parameter.VAR_POSITIONAL else "object"
-    text = annotation.__name__ if isinstance(annotation, type) else str(annotation)
-    text = re.sub(r"(\w+\.)+(?=\w)|['\"]", "", text)
+    text = spelling_of(annotation)
     required = re.sub(r"^Optional\[(.*)\]$|^None \| (.*)$|^(.*) \| None$", r"\1\2\3", text)
     sequence = _SEQUENCE.fullmatch(required)
     kind = _SEQUENCES[sequence[1]] if sequence else {"device": "Device"}.get(required, required)
@@ -44,8 +47,8 @@ def _kind(parameter: Parameter) -> str:
     return kind if required == text else f"{kind} | None"
 
 
-class _Rule:
-    """Adapts a user's shape rule to a structured op, with the attributes that Signature reads."""
+class Body:
+    """A user's function as the body of an op, with the attributes that Signature reads."""
 
     def __init__(self, function: Callable[..., Any], name: str, mutates: tuple[str, ...]) -> None:
         parameters = list(inspect.signature(function).parameters.values())
@@ -68,7 +71,7 @@ class _Rule:
         )
         self.__defaults__ = None
         self.__kwdefaults__ = {p.name: p.default for p in parameters if p.default is not p.empty}
-        self.__annotations__ = {parameter.name: _kind(parameter) for parameter in parameters}
+        self.__annotations__ = {parameter.name: kind_of(parameter) for parameter in parameters}
         self.tensors = tuple(
             name
             for name, kind in self.__annotations__.items()
@@ -86,8 +89,12 @@ class _Rule:
             *first, *args, **dict(zip(self.keywords, values[self.positional :], strict=True))
         )
 
+
+class _Rule(Body):
+    """Adapts a user's shape rule to a structured op."""
+
     def __call__(self, *args: Any, **keywords: Any) -> tuple[Any, ...]:
-        values = (*args, *keywords.values())
+        values = (*args, *map(keywords.get, self.keywords))
         out = self.call(self.function, (), values)
         if out is None and self.written:
             return values[self.written[0]], *values
@@ -187,7 +194,7 @@ class CustomOp(Structured):
         return self.body
 
 
-def custom_op(
+def declare_by_rule(
     rule: Callable[..., Any] | str | None = None,
     /,
     *,
@@ -201,11 +208,7 @@ def custom_op(
     raises: bool = False,
     sample: Callable[..., tuple[Any, ...]] | None = None,
 ) -> Any:
-    """Decorator: declare an op by its shape rule, which returns its results, uninitialised.
-
-    Then give it kernels with `register_kernel`, a definition with `define`, or both. With `method`
-    it is a method of Tensor too. docs/declaring-ops.md describes the other keywords.
-    """
+    """`custom_op`, in the form that decorates a shape rule."""
     if isinstance(rule, str):
         rule, name = None, rule
 
