@@ -33,14 +33,17 @@ class _Table(SimpleNamespace):
 # Definitions reach each other as `ops.name`, so the order of declaration does not matter.
 ops = _Table()
 
-TOPICS = ("tensor", "create", "shape", "index", "elementwise", "complex", "reduce", "linalg", "nn")
+TOPICS = (
+    "tensor", "create", "shape", "index", "elementwise", "complex", "reduce", "linalg", "nn",
+    "spectral",
+)  # fmt: skip
 
 # These files load on first use, like those whose names start with an underscore.
 LATE_FILES = (
     "elementwise.incomplete_gamma", "linalg.contract", "linalg.determinant", "linalg.distance",
     "linalg.factorize", "linalg.matrix_functions", "linalg.shape_rules", "linalg.solve",
     "nn.conv", "nn.pool", "nn.resample", "nn.rnn", "nn.sliding_window", "reduce.search",
-    "shape.grid",
+    "shape.grid", "spectral.fft",
 )  # fmt: skip
 
 _result_types: dict[str, type] = {}

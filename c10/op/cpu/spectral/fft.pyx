@@ -1,0 +1,450 @@
+"""The CPU kernels of the Fourier transforms. See Note [Lines across lanes].
+
+A real line of even length is transformed as half as many complex numbers, and then untangled. A
+length with a large prime factor becomes a convolution with a chirp (Bluestein's algorithm).
+"""
+
+cimport cython
+from libc.math cimport M_PI_2, cos, sin
+from libc.stdint cimport int32_t, int64_t
+from libc.stdlib cimport free
+from libc.string cimport memset
+from posix.stdlib cimport posix_memalign
+
+from c10._tensor cimport Tensor
+from c10.cpu.pool cimport parallel_for, share
+from c10.cpu.workspace cimport KERNEL, PACKING, workspace
+from c10.guts.dtype cimport FLOAT64, UINT8
+from c10.guts.geometry cimport count_elements
+from c10.guts.tensor_impl cimport TensorImpl, data_of, dim_of, sizes_of
+from c10.op.cpu.engine.staging cimport dense
+from c10.op.cpu.loops.arithmetic cimport ceil_div
+from c10.op.cpu.loops.fourier cimport (
+    COLUMNS, ROWS, TILES, Radices, Side, Step, StepLoop, modulate, transform_tiles, untangle,
+    vector_bytes,
+)
+from c10.op.registry cimport allocate_dense, backend_of
+
+from c10.op.cpu.backend import kernel
+from c10.op.cpu.spectral._methods import choose, radices_of
+
+cdef enum:
+    CHUNK_BYTES = 1 << 16  # of lines, for one task
+    LONG_BYTES = 1 << 17  # A line this long may be shared among threads...
+    FEW_LINES = 8  # ...and is if there are fewer than these...
+    HUGE_BYTES = 1 << 21  # ...or if it is this long, so that threads don't each keep its scratch.
+    CACHE_BYTES = 32 << 20  # of tables; the latest are kept even if they are larger
+    CACHE_ENTRIES = 256
+
+cdef enum Direction:
+    COMPLEX_TO_COMPLEX
+    FROM_REAL
+    TO_REAL
+
+cdef int VECTOR = vector_bytes()
+
+
+# Tables
+
+cdef struct Recipe:
+    bint is_double
+    int size  # of a real number
+    int lanes
+    int64_t length  # of a line, in complex numbers
+    Radices first
+    Radices second  # of length 0 if lines are transformed whole
+    const char* by_lane
+    const char* by_tile
+    int64_t tile_pitch
+    int64_t padded  # the length of Bluestein's convolution, or 0
+    const char* chirp
+    const char* response  # the spectrum of the conjugate chirp
+    const char* real_roots
+    int64_t scratch_bytes
+
+
+cdef inline void put(char* table, int64_t index, double value, bint is_double) noexcept nogil:
+    if is_double:
+        (<double*>table)[index] = value
+    else:
+        (<float*>table)[index] = <float>value
+
+
+cdef void put_root(
+    const Recipe* recipe, char* table, int64_t count, int64_t index, int64_t k, int64_t n
+) noexcept nogil:
+    """exp(-2 pi i k / n), from an angle of at most an eighth of a circle, which is exact enough."""
+    k %= n
+    cdef int64_t quarters = (8 * k + n) // (2 * n)
+    cdef double angle = M_PI_2 * (4 * k - quarters * n) / n, re = cos(angle), im = 0 - sin(angle)
+    for _ in range(quarters):
+        re, im = im, 0 - re
+    put(table, index, re, recipe.is_double)
+    put(table, count + index, im, recipe.is_double)
+
+
+@cython.final
+@cython.no_gc
+cdef class Tables:
+    """Owns the memory of a recipe."""
+
+    cdef Recipe recipe
+    cdef void* blocks[9]
+    cdef int count
+    cdef int64_t nbytes
+
+    def __dealloc__(self):
+        for i in range(self.count):
+            free(self.blocks[i])
+
+    cdef char* room(self, int64_t nbytes) except NULL:
+        """Zeros, and a vector more, which the loops may read."""
+        if posix_memalign(&self.blocks[self.count], 64, nbytes + VECTOR):
+            raise MemoryError(f"fft: no memory for a table of {nbytes} bytes")
+        self.count, self.nbytes = self.count + 1, self.nbytes + nbytes
+        return <char*>memset(self.blocks[self.count - 1], 0, nbytes + VECTOR)
+
+    cdef char* roots(
+        self, int64_t n, int64_t rows, int64_t columns, int64_t step, int64_t row=0
+    ) except NULL:
+        """The powers i * j * step of the n-th root, for `rows` values of i from `row`."""
+        cdef char* table = self.room(2 * rows * columns * self.recipe.size)
+        cdef int64_t i, j
+        for i in range(rows):
+            for j in range(columns):
+                put_root(&self.recipe, table, rows * columns, i * columns + j, (row + i) * j * step, n)
+        return table
+
+    cdef int set_radices(self, Radices* radices, int64_t n) except -1:
+        cdef int32_t* places = <int32_t*>self.room(4 * n)
+        cdef int64_t k, span = n, done = 1, radix
+        radices.length, radices.roots, radices.places = n, self.roots(n, 1, n, 1, 1), places
+        for radix in radices_of(n):
+            radices.radix[radices.levels] = <unsigned char>radix
+            radices.levels, span = radices.levels + 1, span // radix
+            for k in range(done, done * radix):
+                places[k] = <int32_t>(places[k - done] + span)
+            done *= radix
+        return 0
+
+    cdef int set_chirp(self) except -1:
+        """j k = (j**2 + k**2 - (k - j)**2) / 2, so the transform is a convolution."""
+        cdef Recipe* recipe = &self.recipe
+        cdef int64_t k, square = 0, n = recipe.length, padded = recipe.padded
+        cdef char* chirp = self.room(2 * n * recipe.size)
+        cdef char* response = self.room(2 * padded * recipe.size)
+        # The response is taken in float64, whatever the precision of its table.
+        cdef Tables exact = new_tables(padded, True, choose(padded, 1, VECTOR // 8, False), False)
+        cdef double* pairs = <double*>exact.room(16 * padded)
+        cdef Job job = new_job(exact, <char*>pairs, <char*>pairs, 1, False, 1.0 / padded)
+        for k in range(n):
+            put_root(&exact.recipe, <char*>(pairs + 2 * k), 1, 0, square, 2 * n)
+            put(chirp, k, pairs[2 * k], recipe.is_double)
+            put(chirp, n + k, pairs[2 * k + 1], recipe.is_double)
+            pairs[2 * k + 1] *= -1
+            pairs[2 * (padded - k) % (2 * padded)] = pairs[2 * k]
+            pairs[2 * (padded - k) % (2 * padded) + 1] = pairs[2 * k + 1]
+            square = (square + 2 * k + 1) % (2 * n)
+        job.is_long, job.scratch = True, exact.room(exact.recipe.scratch_bytes)
+        share(run_rows, &job, 1, True)
+        check(&job)
+        for k in range(2 * padded):
+            put(response, k // 2 + k % 2 * padded, pairs[k], recipe.is_double)
+        recipe.chirp, recipe.response = chirp, response
+        return 0
+
+
+cdef Tables new_tables(int64_t n, bint is_double, tuple method, bint is_real):
+    cdef Tables tables = Tables.__new__(Tables)
+    cdef Recipe* recipe = &tables.recipe
+    cdef int64_t first, second, tiles
+    first, second, recipe.padded = method
+    recipe.is_double, recipe.size, recipe.length = is_double, 8 if is_double else 4, n
+    recipe.lanes = VECTOR // recipe.size
+    tables.set_radices(&recipe.first, first)
+    if second:
+        tiles = ceil_div(second, recipe.lanes)
+        tables.set_radices(&recipe.second, second)
+        recipe.by_lane = tables.roots(first * second, first, recipe.lanes, 1)
+        recipe.by_tile = tables.roots(first * second, tiles, first, recipe.lanes)
+        # One position more keeps the tiles out of each other's cache sets.
+        recipe.tile_pitch = (tiles * recipe.lanes + 1) * 2 * VECTOR
+        recipe.scratch_bytes = ceil_div(first, recipe.lanes) * recipe.tile_pitch
+        recipe.scratch_bytes += 2 * recipe.padded * recipe.size
+    if recipe.padded:
+        tables.set_chirp()
+    if is_real:
+        recipe.real_roots = tables.roots(2 * n, 1, n // 2 + 1, 1, 1)
+    return tables
+
+
+cdef dict cache = {}  # oldest first
+
+
+cdef Tables tables_for(int64_t n, int dtype, int64_t lines, bint in_columns, bint is_real):
+    """None if columns had better be copied into rows."""
+    cdef int lanes = VECTOR // (8 if dtype == FLOAT64 else 4)
+    cdef int64_t kept = 0, tile_lines = min(lines, <int64_t>lanes)
+    key = n, tile_lines << 3 | (dtype == FLOAT64) << 2 | in_columns << 1 | is_real
+    found = cache.get(key, cache)
+    if found is cache:
+        method = choose(n, tile_lines, lanes, in_columns)
+        found = None if method is None else new_tables(n, dtype == FLOAT64, method, is_real)
+        cache[key] = found
+        for age, (old, tables) in enumerate(reversed(list(cache.items()))):
+            kept += 0 if tables is None else (<Tables>tables).nbytes
+            if age >= CACHE_ENTRIES or age > 1 and kept > CACHE_BYTES:
+                cache.pop(old, None)
+    return <Tables>found
+
+
+# Running
+
+cdef struct Job:
+    const Recipe* recipe
+    Step step  # what all its steps share, with the rows or columns of the whole tensors
+    Direction direction
+    int64_t lines
+    int64_t lines_per_chunk
+    int64_t matrices  # of columns
+    bint is_long  # Lines go one by one, and each step of a line is shared among threads.
+    char* scratch  # for those lines
+    bint failed
+
+
+cdef struct SharedStep:
+    Job* job
+    StepLoop loop
+    const Step* step
+    int64_t units
+    int64_t chunks
+
+
+cdef Job new_job(
+    Tables tables, char* source, char* target, int64_t lines, bint inverse, double scale
+) noexcept:
+    cdef Job job
+    memset(&job, 0, sizeof(job))
+    cdef int64_t pitch = 2 * tables.recipe.length * tables.recipe.size
+    job.recipe, job.lines, job.lines_per_chunk = &tables.recipe, lines, lines
+    job.step.is_double, job.step.inverse, job.step.scale = tables.recipe.is_double, inverse, scale
+    job.step.source, job.step.target = Side(source, ROWS, pitch), Side(target, ROWS, pitch)
+    job.step.radices = &tables.recipe.first
+    return job
+
+
+cdef int check(const Job* job) except -1:
+    if job.failed:
+        raise MemoryError("fft: no memory is left for scratch space")
+    return 0
+
+
+cdef void run_units(
+    Job* job, StepLoop loop, const Step* step, int64_t begin, int64_t end
+) noexcept nogil:
+    cdef char* tile = NULL
+    if loop == transform_tiles:
+        tile = workspace(PACKING, (job.recipe.first.length + job.recipe.lanes) * 2 * VECTOR)
+        if tile == NULL:
+            job.failed = True
+            return
+    loop(step, begin, end, tile)
+
+
+cdef void run_share(void* context, int64_t chunk) noexcept nogil:
+    cdef SharedStep* shared = <SharedStep*>context
+    run_units(
+        shared.job, shared.loop, shared.step, shared.units * chunk // shared.chunks,
+        shared.units * (chunk + 1) // shared.chunks,
+    )
+
+
+cdef void run_step(Job* job, StepLoop loop, const Step* step, int64_t count) noexcept nogil:
+    """A step over `count` lines or numbers."""
+    cdef int64_t units = ceil_div(count, job.recipe.lanes)
+    cdef SharedStep shared = SharedStep(job, loop, step, units, min(units, <int64_t>32))
+    if job.is_long:
+        parallel_for(run_share, &shared, shared.chunks)
+    else:
+        run_units(job, loop, step, 0, units)
+
+
+cdef void four_step(
+    Job* job, char* source, char* target, char* scratch, bint inverse, double scale
+) noexcept nogil:
+    cdef const Recipe* recipe = job.recipe
+    cdef int64_t first = recipe.first.length, second = recipe.second.length
+    cdef Step step = job.step
+    step.inverse, step.scale, step.count = inverse, scale, second
+    step.table, step.tile_table = recipe.by_lane, recipe.by_tile
+    step.source = Side(source, COLUMNS, 2 * second * recipe.size)
+    step.target = Side(scratch, TILES, recipe.tile_pitch)
+    run_step(job, transform_tiles, &step, second)
+    step.source, step.radices, step.count = step.target, &recipe.second, first
+    step.target = Side(target, COLUMNS, 2 * first * recipe.size)
+    run_step(job, transform_tiles, &step, first)
+
+
+cdef void run_along(
+    Job* job, StepLoop loop, char* source, char* target, const char* table, int64_t count,
+    bint inverse, double scale,
+) noexcept nogil:
+    cdef Step step = job.step
+    step.source.data, step.target.data, step.table = source, target, table
+    step.count, step.inverse, step.scale = count, inverse, scale
+    run_step(job, loop, &step, count // 2 if loop == untangle else count)
+
+
+cdef void convolve(
+    Job* job, char* source, char* target, char* scratch, bint inverse, double scale
+) noexcept nogil:
+    """The conjugate chirp is symmetric, so an inverse needs only the conjugates of the tables."""
+    cdef const Recipe* recipe = job.recipe
+    cdef int64_t n = recipe.length, padded = recipe.padded, pair = 2 * recipe.size
+    cdef char* line = scratch + recipe.scratch_bytes - padded * pair
+    run_along(job, modulate, source, line, recipe.chirp, n, inverse, 1)
+    memset(line + n * pair, 0, (padded - n) * pair)
+    four_step(job, line, line, scratch, False, 1)
+    run_along(job, modulate, line, line, recipe.response, padded, inverse, 1)
+    four_step(job, line, line, scratch, True, 1)
+    run_along(job, modulate, line, target, recipe.chirp, n, inverse, scale)
+
+
+cdef void untangle_rows(Job* job, Side source, Side target, int64_t count) noexcept nogil:
+    cdef int64_t row
+    for row in range(count):
+        run_along(
+            job, untangle, source.data + row * source.pitch, target.data + row * target.pitch,
+            job.recipe.real_roots, job.recipe.length, job.step.inverse, job.step.scale,
+        )
+
+
+cdef void run_rows(void* context, int64_t chunk) noexcept nogil:
+    cdef Job* job = <Job*>context
+    cdef const Recipe* recipe = job.recipe
+    cdef int64_t row = chunk * job.lines_per_chunk, end = min(row + job.lines_per_chunk, job.lines)
+    cdef Step step = job.step
+    cdef char* scratch = job.scratch
+    if scratch == NULL and recipe.scratch_bytes:
+        scratch = workspace(KERNEL, recipe.scratch_bytes)
+        if scratch == NULL:
+            job.failed = True
+            return
+    if job.direction != COMPLEX_TO_COMPLEX:  # Untangling does the scaling and conjugating.
+        step.inverse, step.scale = job.direction == TO_REAL, 1
+    while row < end:
+        step.count = 1 if recipe.second.length else min(end - row, <int64_t>recipe.lanes)
+        step.source, step.target = job.step.source, job.step.target
+        step.source.data += row * step.source.pitch
+        step.target.data += row * step.target.pitch
+        if job.direction == TO_REAL:
+            untangle_rows(job, step.source, step.target, step.count)
+            step.source = step.target
+        if recipe.padded:
+            convolve(job, step.source.data, step.target.data, scratch, step.inverse, step.scale)
+        elif recipe.second.length:
+            four_step(job, step.source.data, step.target.data, scratch, step.inverse, step.scale)
+        else:
+            run_units(job, transform_tiles, &step, 0, 1)
+        if job.direction == FROM_REAL:
+            untangle_rows(job, step.target, step.target, step.count)
+        row += step.count
+
+
+cdef int transform_rows(Job* job, TensorImpl like) except -1:
+    cdef const Recipe* recipe = job.recipe
+    cdef int64_t nbytes = 2 * max(recipe.length, 2 * recipe.padded) * recipe.size
+    cdef int64_t group = 1 if recipe.second.length else recipe.lanes, room = recipe.scratch_bytes + 64
+    cdef Tensor scratch
+    job.is_long = nbytes >= (LONG_BYTES if job.lines < FEW_LINES else HUGE_BYTES)
+    if job.is_long:
+        scratch = allocate_dense(backend_of(like), UINT8, &room, 1, "fft")
+        job.scratch = data_of(scratch.impl) + (-<size_t>data_of(scratch.impl) & 63)
+    else:
+        job.lines_per_chunk = group * ceil_div(CHUNK_BYTES, group * nbytes)
+    cdef int64_t chunks = ceil_div(job.lines, job.lines_per_chunk)
+    share(run_rows, job, chunks, job.is_long or chunks > 1)
+    return check(job)
+
+
+cdef void run_columns(void* context, int64_t chunk) noexcept nogil:
+    """Here `lines_per_chunk` counts tiles."""
+    cdef Job* job = <Job*>context
+    cdef Step step = job.step
+    cdef int64_t tiles = ceil_div(step.count, job.recipe.lanes), skipped, stop
+    cdef int64_t at = chunk * job.lines_per_chunk
+    cdef int64_t end = min(at + job.lines_per_chunk, job.matrices * tiles)
+    while at < end:
+        skipped, stop = at // tiles * job.recipe.length * step.source.pitch, at // tiles * tiles
+        step.source.data = job.step.source.data + skipped
+        step.target.data = job.step.target.data + skipped
+        run_units(job, transform_tiles, &step, at - stop, min(end - stop, tiles))
+        at = stop + tiles
+
+
+cdef int transform_along(Tensor out, Tensor input, int dim, bint inverse, double scale) except -1:
+    cdef TensorImpl source = dense(input.impl, input.impl.dtype, "fft")
+    cdef int64_t n = sizes_of(source)[dim], matrices = count_elements(sizes_of(source), dim)
+    cdef int64_t columns = source.numel // (2 * n * matrices), tiles
+    cdef Tables tables = tables_for(
+        n, source.dtype, columns if columns > 1 else matrices, columns > 1, False
+    )
+    cdef Job job
+    cdef Tensor rows
+    if tables is None:
+        rows = input.movedim(dim, -2).contiguous()
+        rows = rows.clone() if data_of(rows.impl) == data_of(input.impl) else rows
+        transform_along(rows, rows, dim_of(source) - 2, inverse, scale)
+        out.copy_(rows.movedim(-2, dim))
+        return 0
+    job = new_job(tables, data_of(source), data_of(out.impl), matrices, inverse, scale)
+    if columns == 1:
+        return transform_rows(&job, source)
+    job.step.source.layout = job.step.target.layout = COLUMNS
+    job.step.source.pitch = job.step.target.pitch = 2 * columns * tables.recipe.size
+    job.step.count, job.matrices = columns, matrices
+    job.lines_per_chunk = ceil_div(CHUNK_BYTES, 2 * n * VECTOR)
+    tiles = matrices * ceil_div(columns, tables.recipe.lanes)
+    share(run_columns, &job, ceil_div(tiles, job.lines_per_chunk), tiles > job.lines_per_chunk)
+    return check(&job)
+
+
+@kernel("fft_c2c")
+def fft_c2c(Tensor out not None, Tensor input not None, tuple dims, bint inverse, double scale):
+    if out.impl.numel:
+        for dim in reversed(dims):
+            transform_along(out, input, dim, inverse, scale)
+            input, scale = out, 1
+
+
+cdef object transform_real(
+    Tensor out, Tensor input, Direction direction, bint inverse, double scale, double edges
+):
+    cdef TensorImpl real = out.impl if direction == TO_REAL else input.impl
+    cdef int64_t n = sizes_of(real)[dim_of(real) - 1], lines = real.numel // n
+    if not lines:
+        return None
+    if n % 2:
+        return NotImplemented
+    cdef TensorImpl source = dense(input.impl, real.dtype, "fft")
+    cdef Tables tables = tables_for(n // 2, real.dtype, lines, False, True)
+    cdef Job job = new_job(tables, data_of(source), data_of(out.impl), lines, inverse, scale)
+    job.direction, job.step.edges, job.step.to_real = direction, edges, direction == TO_REAL
+    job.step.source.pitch = source.numel // lines * tables.recipe.size
+    job.step.target.pitch = out.impl.numel // lines * tables.recipe.size
+    job.step.mirrors = out.impl.numel > lines * (n + 2)
+    transform_rows(&job, source)
+
+
+@kernel("fft_r2c")
+def fft_r2c(
+    Tensor out not None, Tensor input not None, bint inverse, double scale, double edges, onesided
+):
+    return transform_real(out, input, FROM_REAL, inverse, scale, edges)
+
+
+@kernel("fft_c2r")
+def fft_c2r(
+    Tensor out not None, Tensor input not None, n, bint inverse, double scale, double edges
+):
+    return transform_real(out, input, TO_REAL, inverse, scale, edges)

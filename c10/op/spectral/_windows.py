@@ -1,0 +1,93 @@
+"""Windows, which taper a frame before its Fourier transform. `c10.signal.windows` has more."""
+
+from __future__ import annotations
+
+from math import pi
+
+from c10.guts.dtype import dtypes, get_default_dtype
+from c10.op.annotations import Device, Tensor, dtype
+from c10.op.declare import CONSTANT, FACTORY, FUNCTION, declarer, deferred, ops
+from c10.op.registry import find_backend
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Sequence
+
+    Shape = Callable[[Tensor], Tensor]  # a window as a function on [-1, 1]
+
+
+def sampled(
+    op: str, shape: Shape, count: int, periodic: bool, kind: dtype | None, device: Device | None
+) -> Tensor:
+    """A window's values at evenly spaced points. A periodic one stops a step short of 1."""
+    kind = kind or get_default_dtype()
+    if count < 0 or not kind.is_floating_point:
+        raise RuntimeError(
+            f"{op}: expected a length of 0 or more and a floating dtype, got {count} and {kind}"
+        )
+    if count < 2:
+        return ops.ones(count, dtype=kind, device=device)
+    wide = dtypes["float64" if find_backend(device).supports(dtypes["float64"]) else "float32"]
+    half = (count - 1 + periodic) / 2
+    return shape((ops.arange(count, dtype=wide, device=device) - half) / half).to(kind)
+
+
+def cosine_sum(weights: Sequence[float]) -> Shape:
+    return lambda x: sum(
+        (weight * (x * (pi * k)).cos() for k, weight in enumerate(weights) if k),
+        ops.full_like(x, weights[0]),
+    )
+
+
+def triangle(x: Tensor) -> Tensor:
+    return 1 - x.abs()
+
+
+def bessel_ratio(beta: float) -> Shape:
+    def shape(x: Tensor) -> Tensor:
+        # The scaled function doesn't overflow where I0 would.
+        peak = ops.full_like(x[:1], abs(beta))
+        height = peak * ((1 - x) * (1 + x)).sqrt()
+        return ops.special_i0e(height) / ops.special_i0e(peak) * (height - peak).exp()
+
+    return shape
+
+
+BLACKMAN = 0.42, 0.5, 0.08
+_window = declarer(
+    deferred, forms=FUNCTION | FACTORY, derivative=CONSTANT, sample=lambda make, n: (n * n,)
+)
+
+
+def _declare(name: str, shape: Shape, doc: str) -> None:
+    def window(
+        window_length: int, periodic: bool = True, *, dtype: dtype | None = None,
+        device: Device | None = None,
+    ) -> Tensor:  # fmt: skip
+        return sampled(name, shape, window_length, periodic, dtype, device)
+
+    _window(window, name=name, doc=f"{doc} If `periodic`, one point longer, less the last point.")
+
+
+_declare("bartlett_window", triangle, "A triangular window.")
+_declare("blackman_window", cosine_sum(BLACKMAN), "A window of three cosine terms.")
+_declare("hann_window", cosine_sum((0.5, 0.5)), "A raised cosine that falls to 0.")
+
+
+@_window
+def hamming_window(
+    window_length: int, periodic: bool = True, alpha: float = 0.54, beta: float = 0.46, *,
+    dtype: dtype | None = None, device: Device | None = None,
+) -> Tensor:  # fmt: skip
+    """A raised cosine, from `alpha - beta` at the ends to `alpha + beta` in the middle."""
+    shape = cosine_sum((alpha, beta))
+    return sampled("hamming_window", shape, window_length, periodic, dtype, device)
+
+
+@_window
+def kaiser_window(
+    window_length: int, periodic: bool = True, beta: float = 12.0, *, dtype: dtype | None = None,
+    device: Device | None = None,
+) -> Tensor:  # fmt: skip
+    """Kaiser's window, which a larger `beta` makes narrower."""
+    return sampled("kaiser_window", bessel_ratio(beta), window_length, periodic, dtype, device)
