@@ -24,7 +24,7 @@ cdef struct Radices:
     int levels
     unsigned char radix[MAX_LEVELS]
     const char* roots  # exp(-2 pi i k / length)
-    const int32_t* places  # where the butterflies leave each frequency
+    const int32_t* places  # where the butterflies leave each frequency; past `length`, itself
 
 cdef enum Layout:
     ROWS  # A line is dense, and `pitch` bytes from the next.
@@ -35,6 +35,21 @@ cdef struct Side:
     char* data
     Layout layout
     int64_t pitch
+
+cdef enum Direction:
+    COMPLEX_TO_COMPLEX
+    FROM_REAL
+    TO_REAL
+
+# 2 h real numbers are transformed as the h complex numbers that occupy the same memory. Untangling
+# converts between the spectrum of those and the h + 1 frequencies of the real numbers.
+cdef struct Untangling:
+    Direction direction
+    bint inverse
+    bint mirrors  # whether to write the conjugate half of the spectrum too
+    double scale
+    double edges  # a further factor for frequencies 0 and h
+    const char* roots  # exp(-pi i k / h), up to k = h // 2
 
 cdef struct Step:
     bint is_double
@@ -48,19 +63,15 @@ cdef struct Step:
     # [k][j % lanes] of this table, and [j // lanes][k] of the next.
     const char* table
     const char* tile_table
-    # For `untangle`:
-    bint to_real
-    bint mirrors  # whether to write the conjugate half of the spectrum too
-    double edges  # a further factor for the first and last frequency
+    Untangling real  # for `untangle`, and for tiles that hold whole lines
 
 # Each does the units from `begin` to `end`. Source and target may be the same memory.
 ctypedef void (*StepLoop)(const Step* step, int64_t begin, int64_t end, char* tile) noexcept nogil
 
 cdef int vector_bytes() noexcept nogil
-# Transform some tiles of lines. `tile` has room for one, and a vector's worth of positions more.
+# Transform some tiles of lines. `tile` has room for its rows, and a vector's lanes more.
 cdef void transform_tiles(const Step* step, int64_t begin, int64_t end, char* tile) noexcept nogil
 # Multiply a row by `table`, or by its conjugate if `inverse`. A unit is a vector.
 cdef void modulate(const Step* step, int64_t begin, int64_t end, char* tile) noexcept nogil
-# Convert between the spectrum of 2 * count real numbers and that of the `count` complex numbers
-# that occupy the same memory. A unit is a vector of frequencies from 1 to count // 2.
+# Untangle a row with h = `count`. A unit is a vector of the frequencies from 1 to h // 2.
 cdef void untangle(const Step* step, int64_t begin, int64_t end, char* tile) noexcept nogil

@@ -186,6 +186,47 @@ cdef void transform(vector* z, int64_t count, const Radices* radices, int level)
             return
 
 
+# Real lines
+
+cdef inline void untangle_pair(
+    vector* a, vector* b, vector cosine, vector sine, const Untangling* real
+) noexcept nogil:
+    """Frequencies k and h - k. With c = conj(b) and t = -i exp(-pi i k / h), they become
+    a + c + t (a - c) and the conjugate of a + c - t (a - c). An inverse to real conjugates t.
+    """
+    cdef vector[2] turned
+    cdef bint to_real = real.direction == TO_REAL
+    cdef double factor = real.scale if to_real else real.scale / 2
+    cdef vector of_re = splat(a, factor)
+    cdef vector of_im = splat(a, factor if to_real == real.inverse else -factor)
+    turned[0], turned[1] = a[0] - b[0], a[1] + b[1]
+    multiply(turned, sine, cosine * splat(a, 1 if to_real and real.inverse else -1))
+    a[0], a[1] = a[0] + b[0], a[1] - b[1]
+    b[0], b[1] = (a[0] - turned[0]) * of_re, (turned[1] - a[1]) * of_im
+    a[0], a[1] = (a[0] + turned[0]) * of_re, (a[1] + turned[1]) * of_im
+
+
+cdef void untangle_tile(vector* z, const Step* step) noexcept nogil:
+    """Before the butterflies if to real, with the parts exchanged. Otherwise after them."""
+    cdef Untangling real = step.real  # A local copy can't alias the stores.
+    cdef vector[2] a, b
+    cdef int64_t k, left, right, h = step.radices.length
+    cdef int re = real.direction == TO_REAL, im = 1 - re
+    cdef vector factor = splat(z, real.scale * real.edges)
+    cdef vector first = z[re], second = z[2 * h + re] if re else z[im]
+    z[im] = z[2 * h + im] = splat(z, 0)
+    z[re], z[im if re else 2 * h] = (first + second) * factor, (first - second) * factor
+    for k in range(1, h // 2 + 1):
+        left = 2 * (k if re else step.radices.places[k])
+        right = 2 * (h - k if re else step.radices.places[h - k])
+        a[0], a[1], b[0], b[1] = z[left + re], z[left + im], z[right + re], z[right + im]
+        untangle_pair(a, b, entry(z, real.roots, k), entry(z, real.roots, h // 2 + 1 + k), &real)
+        z[left + re], z[left + im], z[right + re], z[right + im] = a[0], a[1], b[0], b[1]
+        if real.mirrors:
+            z[4 * h - 2 * k], z[4 * h - 2 * k + 1] = a[0], -a[1]
+            z[2 * h + 2 * k], z[2 * h + 2 * k + 1] = b[0], -b[1]
+
+
 # Into a tile and out of it. A short last tile repeats its last row, or has columns of zeros.
 
 cdef void gather(vector* z, const Step* step, const char* at, int64_t lines) noexcept nogil:
@@ -200,6 +241,7 @@ cdef void gather(vector* z, const Step* step, const char* at, int64_t lines) noe
             z[2 * j + swap], z[2 * j + 1 - swap] = square[0], square[1]
             at += pitch
         return
+    n += step.real.direction == TO_REAL
     while j < 2 * n:
         count = min(2 * n - j, <int64_t>lanes(z))
         for i in range(lanes(z)):
@@ -225,6 +267,8 @@ cdef void scatter(const vector* z, const Step* step, char* at, int64_t lines) no
             store_pairs(re[2 * places[k]] * scale, im[2 * places[k]] * scale, at, lines)
             at += pitch
         return
+    if step.real.direction == FROM_REAL:
+        n += n if step.real.mirrors else 1
     while k < n:
         for i in range(lanes(z) // 2):
             place = 2 * places[min(k + i, n - 1)]
@@ -280,7 +324,11 @@ cdef inline void transform_tile(vector* z, const Step* step, int64_t tile) noexc
         z = <vector*>start_of(&step.source, tile, lanes(z))
     else:
         gather(z, step, start_of(&step.source, tile, lanes(z)), lines)
+    if step.real.direction == TO_REAL:
+        untangle_tile(z, step)
     transform(z, step.radices.length, step.radices, 0)
+    if step.real.direction == FROM_REAL:
+        untangle_tile(z, step)
     if step.target.layout == TILES:
         hand_over(z, step, tile)
     else:
@@ -324,28 +372,16 @@ cdef void modulate(const Step* step, int64_t begin, int64_t end, char* tile) noe
 cdef inline void untangle_some(
     const vector* kind, const Step* step, int64_t k, int count
 ) noexcept nogil:
-    """With a = X[k], b = conj(X[h - k]) and t = -i exp(-pi i k / h), the results at those two
-    places are a + b + t (a - b) and the conjugate of a + b - t (a - b). In the other direction
-    t is conjugated.
-    """
-    cdef vector[2] a, b, turned
+    cdef vector[2] a, b
     cdef int64_t h = step.count, size = lane_bytes(kind), opposite = h - k - count + 1
-    cdef double factor = step.scale if step.to_real else step.scale / 2
-    cdef vector of_re = splat(kind, factor)
-    cdef vector of_im = splat(kind, factor if step.to_real == step.inverse else -factor)
-    cdef vector cosine = load(kind, step.table + k * size)
-    cdef vector sine = load(kind, step.table + (h // 2 + 1 + k) * size)
+    cdef const char* root = step.real.roots + k * size
     cdef char* out = step.target.data
     load_pairs(a, step.source.data + 2 * k * size, count)
     load_pairs(b, step.source.data + 2 * opposite * size, count)
     reverse(b, count)
-    turned[0], turned[1] = a[0] - b[0], a[1] + b[1]
-    multiply(turned, sine, cosine if step.to_real and step.inverse else -cosine)
-    a[0], a[1] = a[0] + b[0], a[1] - b[1]
-    b[0], b[1] = (a[0] - turned[0]) * of_re, (turned[1] - a[1]) * of_im
-    a[0], a[1] = (a[0] + turned[0]) * of_re, (a[1] + turned[1]) * of_im
+    untangle_pair(a, b, load(kind, root), load(kind, root + (h // 2 + 1) * size), &step.real)
     store_pairs(a[0], a[1], out + 2 * k * size, count)
-    if step.mirrors:
+    if step.real.mirrors:
         store_pairs(b[0], -b[1], out + 2 * (h + k) * size, count)
         reverse(a, count)
         store_pairs(a[0], -a[1], out + 2 * (h + opposite) * size, count)
@@ -369,13 +405,14 @@ cdef inline void untangle_row(
 ) noexcept nogil:
     cdef Step step = given[0]  # A local copy can't alias the stores.
     cdef int64_t unit, k, h = step.count
-    cdef double first, second, factor = step.scale * step.edges
+    cdef double first, second, factor = step.real.scale * step.real.edges
+    cdef bint to_real = step.real.direction == TO_REAL
     if begin == 0:  # Frequencies 0 and h are real, and share one complex number.
         first = get(kind, step.source.data, 0)
-        second = get(kind, step.source.data, 2 * h if step.to_real else 1)
+        second = get(kind, step.source.data, 2 * h if to_real else 1)
         put(kind, step.target.data, 0, (first + second) * factor)
-        put(kind, step.target.data, 1 if step.to_real else 2 * h, (first - second) * factor)
-        if not step.to_real:
+        put(kind, step.target.data, 1 if to_real else 2 * h, (first - second) * factor)
+        if not to_real:
             put(kind, step.target.data, 1, 0)
             put(kind, step.target.data, 2 * h + 1, 0)
     for unit in range(begin, end):

@@ -1,6 +1,6 @@
 """The CPU kernels of the Fourier transforms. See Note [Lines across lanes].
 
-A real line of even length is transformed as half as many complex numbers, and then untangled. A
+A real line of even length is transformed as half as many complex numbers. A
 length with a large prime factor becomes a convolution with a chirp (Bluestein's algorithm).
 """
 
@@ -8,7 +8,7 @@ cimport cython
 from libc.math cimport M_PI_2, cos, sin
 from libc.stdint cimport int32_t, int64_t
 from libc.stdlib cimport free
-from libc.string cimport memset
+from libc.string cimport memcpy, memset
 from posix.stdlib cimport posix_memalign
 
 from c10._tensor cimport Tensor
@@ -18,10 +18,10 @@ from c10.guts.dtype cimport FLOAT64, UINT8
 from c10.guts.geometry cimport count_elements
 from c10.guts.tensor_impl cimport TensorImpl, data_of, dim_of, sizes_of
 from c10.op.cpu.engine.staging cimport dense
-from c10.op.cpu.loops.arithmetic cimport ceil_div
+from c10.op.cpu.loops.arithmetic cimport ceil_div, real
 from c10.op.cpu.loops.fourier cimport (
-    COLUMNS, ROWS, TILES, Radices, Side, Step, StepLoop, modulate, transform_tiles, untangle,
-    vector_bytes,
+    COLUMNS, FROM_REAL, ROWS, TILES, TO_REAL, Direction, Radices, Side, Step,
+    StepLoop, Untangling, modulate, transform_tiles, untangle, vector_bytes,
 )
 from c10.op.registry cimport allocate_dense, backend_of
 
@@ -35,11 +35,6 @@ cdef enum:
     HUGE_BYTES = 1 << 21  # ...or if it is this long, so that threads don't each keep its scratch.
     CACHE_BYTES = 32 << 20  # of tables; the latest are kept even if they are larger
     CACHE_ENTRIES = 256
-
-cdef enum Direction:
-    COMPLEX_TO_COMPLEX
-    FROM_REAL
-    TO_REAL
 
 cdef int VECTOR = vector_bytes()
 
@@ -116,7 +111,7 @@ cdef class Tables:
         return table
 
     cdef int set_radices(self, Radices* radices, int64_t n) except -1:
-        cdef int32_t* places = <int32_t*>self.room(4 * n)
+        cdef int32_t* places = <int32_t*>self.room(8 * n)
         cdef int64_t k, span = n, done = 1, radix
         radices.length, radices.roots, radices.places = n, self.roots(n, 1, n, 1, 1), places
         for radix in radices_of(n):
@@ -125,6 +120,8 @@ cdef class Tables:
             for k in range(done, done * radix):
                 places[k] = <int32_t>(places[k - done] + span)
             done *= radix
+        for k in range(n, 2 * n):
+            places[k] = <int32_t>k
         return 0
 
     cdef int set_chirp(self) except -1:
@@ -203,7 +200,8 @@ cdef Tables tables_for(int64_t n, int dtype, int64_t lines, bint in_columns, bin
 cdef struct Job:
     const Recipe* recipe
     Step step  # what all its steps share, with the rows or columns of the whole tensors
-    Direction direction
+    Untangling real
+    bint is_odd  # Real lines of odd length are copied into complex ones.
     int64_t lines
     int64_t lines_per_chunk
     int64_t matrices  # of columns
@@ -243,8 +241,9 @@ cdef void run_units(
     Job* job, StepLoop loop, const Step* step, int64_t begin, int64_t end
 ) noexcept nogil:
     cdef char* tile = NULL
+    cdef int64_t rows = (job.recipe.first.length << step.real.mirrors) + 1
     if loop == transform_tiles:
-        tile = workspace(PACKING, (job.recipe.first.length + job.recipe.lanes) * 2 * VECTOR)
+        tile = workspace(PACKING, (rows + job.recipe.lanes) * 2 * VECTOR)
         if tile == NULL:
             job.failed = True
             return
@@ -285,14 +284,14 @@ cdef void four_step(
     run_step(job, transform_tiles, &step, first)
 
 
-cdef void run_along(
-    Job* job, StepLoop loop, char* source, char* target, const char* table, int64_t count,
-    bint inverse, double scale,
+cdef void multiply(
+    Job* job, char* source, char* target, const char* table, int64_t count, bint inverse,
+    double scale,
 ) noexcept nogil:
     cdef Step step = job.step
     step.source.data, step.target.data, step.table = source, target, table
     step.count, step.inverse, step.scale = count, inverse, scale
-    run_step(job, loop, &step, count // 2 if loop == untangle else count)
+    run_step(job, modulate, &step, count)
 
 
 cdef void convolve(
@@ -302,59 +301,96 @@ cdef void convolve(
     cdef const Recipe* recipe = job.recipe
     cdef int64_t n = recipe.length, padded = recipe.padded, pair = 2 * recipe.size
     cdef char* line = scratch + recipe.scratch_bytes - padded * pair
-    run_along(job, modulate, source, line, recipe.chirp, n, inverse, 1)
+    multiply(job, source, line, recipe.chirp, n, inverse, 1)
     memset(line + n * pair, 0, (padded - n) * pair)
     four_step(job, line, line, scratch, False, 1)
-    run_along(job, modulate, line, line, recipe.response, padded, inverse, 1)
+    multiply(job, line, line, recipe.response, padded, inverse, 1)
     four_step(job, line, line, scratch, True, 1)
-    run_along(job, modulate, line, target, recipe.chirp, n, inverse, scale)
+    multiply(job, line, target, recipe.chirp, n, inverse, scale)
 
 
-cdef void untangle_rows(Job* job, Side source, Side target, int64_t count) noexcept nogil:
-    cdef int64_t row
-    for row in range(count):
-        run_along(
-            job, untangle, source.data + row * source.pitch, target.data + row * target.pitch,
-            job.recipe.real_roots, job.recipe.length, job.step.inverse, job.step.scale,
-        )
+cdef void transform_group(Job* job, Step* step, char* scratch) noexcept nogil:
+    """A tile's worth of rows that are transformed whole, or else one row."""
+    cdef const Recipe* recipe = job.recipe
+    if not recipe.second.length:
+        run_units(job, transform_tiles, step, 0, 1)
+        return
+    step.count = recipe.length
+    if step.real.direction == TO_REAL:
+        run_step(job, untangle, step, recipe.length // 2)
+        step.source = step.target
+    if recipe.padded:
+        convolve(job, step.source.data, step.target.data, scratch, step.inverse, step.scale)
+    else:
+        four_step(job, step.source.data, step.target.data, scratch, step.inverse, step.scale)
+    if step.real.direction == FROM_REAL:
+        step.source = step.target
+        run_step(job, untangle, step, recipe.length // 2)
+
+
+cdef void transform_odd(Job* job, const Step* step, char* scratch, real* pairs) noexcept nogil:
+    cdef int64_t row, k, n = job.recipe.length
+    cdef Step inner = step[0]
+    cdef real* line
+    cdef real* wide
+    for row in range(step.count):
+        line, wide = <real*>(step.source.data + row * step.source.pitch), pairs + 2 * n * row
+        if job.real.direction == FROM_REAL:
+            for k in range(n):
+                wide[2 * k], wide[2 * k + 1] = line[k], 0
+        else:
+            wide[0], wide[1] = line[0] * <real>job.real.edges, 0
+            for k in range(1, n // 2 + 1):
+                wide[2 * k] = wide[2 * (n - k)] = line[2 * k]
+                wide[2 * k + 1], wide[2 * (n - k) + 1] = line[2 * k + 1], -line[2 * k + 1]
+    inner.source = inner.target = Side(<char*>pairs, ROWS, 2 * n * sizeof(real))
+    transform_group(job, &inner, scratch)
+    for row in range(step.count):
+        line, wide = <real*>(step.target.data + row * step.target.pitch), pairs + 2 * n * row
+        if job.real.direction == FROM_REAL:
+            memcpy(line, wide, step.target.pitch)
+            line[0], line[1] = wide[0] * <real>job.real.edges, 0
+        else:
+            for k in range(n):
+                line[k] = wide[2 * k]
+
+
+cdef inline int64_t group_size(const Recipe* recipe) noexcept nogil:
+    return 1 if recipe.second.length else recipe.lanes
+
+
+cdef inline int64_t scratch_bytes(const Job* job) noexcept nogil:
+    cdef const Recipe* recipe = job.recipe
+    return recipe.scratch_bytes + job.is_odd * group_size(recipe) * 2 * recipe.length * recipe.size
 
 
 cdef void run_rows(void* context, int64_t chunk) noexcept nogil:
     cdef Job* job = <Job*>context
-    cdef const Recipe* recipe = job.recipe
     cdef int64_t row = chunk * job.lines_per_chunk, end = min(row + job.lines_per_chunk, job.lines)
-    cdef Step step = job.step
-    cdef char* scratch = job.scratch
-    if scratch == NULL and recipe.scratch_bytes:
-        scratch = workspace(KERNEL, recipe.scratch_bytes)
-        if scratch == NULL:
-            job.failed = True
-            return
-    if job.direction != COMPLEX_TO_COMPLEX:  # Untangling does the scaling and conjugating.
-        step.inverse, step.scale = job.direction == TO_REAL, 1
+    cdef Step step
+    cdef char* scratch = job.scratch if job.is_long else workspace(KERNEL, scratch_bytes(job))
+    if scratch == NULL:
+        job.failed = True
+        return
     while row < end:
-        step.count = 1 if recipe.second.length else min(end - row, <int64_t>recipe.lanes)
-        step.source, step.target = job.step.source, job.step.target
+        step = job.step
+        step.count = min(end - row, group_size(job.recipe))
         step.source.data += row * step.source.pitch
         step.target.data += row * step.target.pitch
-        if job.direction == TO_REAL:
-            untangle_rows(job, step.source, step.target, step.count)
-            step.source = step.target
-        if recipe.padded:
-            convolve(job, step.source.data, step.target.data, scratch, step.inverse, step.scale)
-        elif recipe.second.length:
-            four_step(job, step.source.data, step.target.data, scratch, step.inverse, step.scale)
-        else:
-            run_units(job, transform_tiles, &step, 0, 1)
-        if job.direction == FROM_REAL:
-            untangle_rows(job, step.target, step.target, step.count)
         row += step.count
+        if not job.is_odd:
+            step.real = job.real
+            transform_group(job, &step, scratch)
+        elif step.is_double:
+            transform_odd(job, &step, scratch, <double*>(scratch + job.recipe.scratch_bytes))
+        else:
+            transform_odd(job, &step, scratch, <float*>(scratch + job.recipe.scratch_bytes))
 
 
 cdef int transform_rows(Job* job, TensorImpl like) except -1:
     cdef const Recipe* recipe = job.recipe
     cdef int64_t nbytes = 2 * max(recipe.length, 2 * recipe.padded) * recipe.size
-    cdef int64_t group = 1 if recipe.second.length else recipe.lanes, room = recipe.scratch_bytes + 64
+    cdef int64_t group = group_size(recipe), room = scratch_bytes(job) + 64
     cdef Tensor scratch
     job.is_long = nbytes >= (LONG_BYTES if job.lines < FEW_LINES else HUGE_BYTES)
     if job.is_long:
@@ -417,34 +453,35 @@ def fft_c2c(Tensor out not None, Tensor input not None, tuple dims, bint inverse
             input, scale = out, 1
 
 
-cdef object transform_real(
+cdef int transform_real(
     Tensor out, Tensor input, Direction direction, bint inverse, double scale, double edges
-):
-    cdef TensorImpl real = out.impl if direction == TO_REAL else input.impl
-    cdef int64_t n = sizes_of(real)[dim_of(real) - 1], lines = real.numel // n
+) except -1:
+    cdef TensorImpl signal = out.impl if direction == TO_REAL else input.impl
+    cdef int64_t n = sizes_of(signal)[dim_of(signal) - 1], lines = signal.numel // n
     if not lines:
-        return None
-    if n % 2:
-        return NotImplemented
-    cdef TensorImpl source = dense(input.impl, real.dtype, "fft")
-    cdef Tables tables = tables_for(n // 2, real.dtype, lines, False, True)
+        return 0
+    cdef TensorImpl source = dense(input.impl, signal.dtype, "fft")
+    cdef Tables tables = tables_for(n if n % 2 else n // 2, signal.dtype, lines, False, not n % 2)
     cdef Job job = new_job(tables, data_of(source), data_of(out.impl), lines, inverse, scale)
-    job.direction, job.step.edges, job.step.to_real = direction, edges, direction == TO_REAL
+    cdef bint mirrors = out.impl.numel > lines * (n + 2)
+    job.real = Untangling(direction, inverse, mirrors, scale, edges, tables.recipe.real_roots)
+    job.is_odd = n % 2
+    if not job.is_odd:  # Untangling does the scaling and conjugating.
+        job.step.inverse, job.step.scale = direction == TO_REAL, 1
     job.step.source.pitch = source.numel // lines * tables.recipe.size
     job.step.target.pitch = out.impl.numel // lines * tables.recipe.size
-    job.step.mirrors = out.impl.numel > lines * (n + 2)
-    transform_rows(&job, source)
+    return transform_rows(&job, source)
 
 
 @kernel("fft_r2c")
 def fft_r2c(
     Tensor out not None, Tensor input not None, bint inverse, double scale, double edges, onesided
 ):
-    return transform_real(out, input, FROM_REAL, inverse, scale, edges)
+    transform_real(out, input, FROM_REAL, inverse, scale, edges)
 
 
 @kernel("fft_c2r")
 def fft_c2r(
     Tensor out not None, Tensor input not None, n, bint inverse, double scale, double edges
 ):
-    return transform_real(out, input, TO_REAL, inverse, scale, edges)
+    transform_real(out, input, TO_REAL, inverse, scale, edges)
