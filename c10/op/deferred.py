@@ -20,7 +20,7 @@ DEFERRED: dict[str, dict[int, str]] = {
     'c10.op.linalg._tensor_systems': {1: 'vander', 64: 'tensorinv tensorsolve vander', 0: 'linalg_tensorinv linalg_tensorsolve linalg_vander vander'},
     'c10.op.linalg.contract': {1: 'addbmm addr addr_ bilinear cross einsum ger inner kron outer tensordot vdot', 2: 'addbmm addbmm_ addr addr_ cross ger inner kron outer vdot', 32: 'bilinear', 64: 'cross multi_dot vecdot', 0: 'addbmm addbmm_ addr addr_ bilinear cross einsum inner kron linalg_cross linalg_multi_dot linalg_vecdot outer tensordot vdot'},
     'c10.op.linalg.determinant': {1: 'det logdet slogdet', 2: 'det logdet slogdet', 64: 'det slogdet', 0: 'cofactors det linalg_det linalg_slogdet logdet slogdet'},
-    'c10.op.linalg.distance': {1: 'cdist', 0: 'cdist clamped_sqrt euclidean_distances'},
+    'c10.op.linalg.distance': {1: 'cdist', 0: 'cdist cdist_backward cdist_forward clamped_sqrt euclidean_distances'},
     'c10.op.linalg.factorize': {1: 'cholesky lu lu_unpack qr svd', 2: 'cholesky lu qr svd', 64: 'cholesky cholesky_ex eigh eigvalsh lu lu_factor lu_factor_ex qr svd svdvals', 0: 'cholesky cholesky_ex linalg_cholesky linalg_cholesky_ex linalg_eigh linalg_eigvalsh linalg_lu linalg_lu_factor linalg_lu_factor_ex linalg_qr linalg_svd linalg_svdvals lu lu_factor_ex lu_unpack pivots_to_permutation qr spectral_values svd'},
     'c10.op.linalg.matrix_functions': {1: 'matrix_exp matrix_power', 2: 'matrix_exp matrix_power', 64: 'matrix_power', 0: 'linalg_matrix_power matrix_exp matrix_power'},
     'c10.op.linalg.solve': {1: 'cholesky_inverse cholesky_solve inverse lu_solve pinverse triangular_solve', 2: 'cholesky_inverse cholesky_solve inverse lu_solve pinverse triangular_solve', 64: 'inv inv_ex lstsq lu_solve matrix_rank pinv solve solve_ex solve_triangular', 0: 'cholesky_inverse cholesky_solve inverse linalg_inv linalg_inv_ex linalg_lstsq linalg_lu_solve linalg_matrix_rank linalg_pinv linalg_solve linalg_solve_ex linalg_solve_triangular lstsq_forward lu_solve lu_solve_forward pinverse solve_forward solve_triangular_forward solve_with_lu triangular_solve'},
@@ -39,4 +39,7 @@ DEFERRED: dict[str, dict[int, str]] = {
     'c10.op.reduce.search': {1: 'bincount bucketize count_nonzero histc isin searchsorted unique unique_consecutive', 2: 'bincount count_nonzero histc unique unique_consecutive', 0: 'binary_search bincount bucketize count_nonzero histc isin searchsorted unique unique_consecutive'},
     'c10.op.shape._shuffle': {1: 'channel_shuffle', 32: 'channel_shuffle', 0: 'channel_shuffle'},
     'c10.op.shape.grid': {1: 'cartesian_prod meshgrid', 0: 'cartesian_prod meshgrid'},
+    'c10.op.spectral._stft': {1: 'istft stft', 2: 'istft stft', 0: 'istft overlap_add stft'},
+    'c10.op.spectral._windows': {1: 'bartlett_window blackman_window hamming_window hann_window kaiser_window', 0: 'bartlett_window blackman_window hamming_window hann_window kaiser_window'},
+    'c10.op.spectral.fft': {0: 'fft_c2c fft_c2r fft_fft fft_fft2 fft_fftfreq fft_fftn fft_fftshift fft_hfft fft_hfft2 fft_hfftn fft_ifft fft_ifft2 fft_ifftn fft_ifftshift fft_ihfft fft_ihfft2 fft_ihfftn fft_irfft fft_irfft2 fft_irfftn fft_r2c fft_rfft fft_rfft2 fft_rfftfreq fft_rfftn'},
 }  # fmt: skip

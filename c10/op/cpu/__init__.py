@@ -13,7 +13,7 @@ ON_FIRST_USE = {
     "elementwise._base_two": "frexp nextafter",
     "linalg.contract": "linalg_cross",
     "linalg.determinant": "cofactors linalg_det linalg_slogdet",
-    "linalg.distance": "euclidean_distances",
+    "linalg.distance": "cdist_backward cdist_forward euclidean_distances",
     "linalg.factorize": "cholesky_ex geqrf linalg_cholesky linalg_eigh linalg_eigvalsh linalg_qr "
     "linalg_svd linalg_svdvals lu_factor_ex pivots_to_permutation",
     "linalg.solve": "lstsq_forward lu_solve_forward solve_forward solve_triangular_forward "

@@ -38,23 +38,21 @@ def _gauss_legendre(count: int) -> tuple[list[float], list[float]]:
     return _RULES[count]
 
 
-def _series_terms(a: Tensor, x: Tensor, precise: bool) -> tuple[Tensor, Tensor]:
-    """(-x)**n / (n! (a + n)) for n from 1 along a new last dimension, and those n."""
-    n = ops.arange(1, 23 if precise else 14, dtype=x.dtype, device=x.device)
-    return (x.unsqueeze(-1) / -n).cumprod(-1) / (a.unsqueeze(-1) + n), n
+def _series(a: Tensor, x: Tensor) -> Tensor:
+    """The sum of (-x)**n / (n! (a + n)) for n from 1."""
+    n = ops.arange(1, 23 if x.element_size() == 8 else 14, dtype=x.dtype, device=x.device)
+    return ((x.unsqueeze(-1) / -n).cumprod(-1) / (a.unsqueeze(-1) + n)).sum(-1)
 
 
-def _quadrature(a: Tensor, x: Tensor, precise: bool) -> tuple[Tensor, Tensor]:
-    """The nodes v along a new last dimension, and the integral's term at each."""
-    nodes, weights = map(x.new_tensor, _gauss_legendre(48 if precise else 20))
+def _quadrature(x: Tensor, gap: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Nodes and weights along a new first dimension, and the v at the far end of the integral."""
+    count, depth = (48, 38) if x.element_size() == 8 else (20, 18)
+    nodes, weights = x.new_tensor(_gauss_legendre(count)).view(2, count, *[1] * x.ndim)
     # Beyond `reach` the integrand is below exp(-depth).
-    depth = 38 if precise else 18
-    c, gap = depth / x.detach(), (x - a).detach()
+    c, gap = depth / x.detach(), gap.detach()
     reach = ops.where(gap >= 0, (c + (2 * c).sqrt()).log1p(), (c + (c * (c + 8)).sqrt()) / 2)
     reach = reach.minimum(depth / gap.abs())
-    v = ops.where(gap >= 0, reach, -reach).unsqueeze(-1) * nodes
-    exponent = (a - x).unsqueeze(-1) * v - x.unsqueeze(-1) * (v.expm1() - v)
-    return v, exponent.exp() * (reach.unsqueeze(-1) * weights)
+    return nodes, weights, ops.where(gap >= 0, reach, -reach)
 
 
 def log_quantile_slope(a: Tensor, x: Tensor, log_x: Tensor, precise: bool) -> Tensor:
@@ -64,12 +62,13 @@ def log_quantile_slope(a: Tensor, x: Tensor, log_x: Tensor, precise: bool) -> Te
     """
     small = x < _SERIES_BELOW
     near, far = ops.where(small, x, 1), ops.where(small, 2, x)
-    terms, n = _series_terms(a, near, precise)
-    total, change = 1 + a * terms.sum(-1), (terms * n / (a.unsqueeze(-1) + n)).sum(-1)
-    by_series = (total * ((a + 1).digamma() - log_x) - change) * near.exp() / a
-    v, terms = _quadrature(a, far, precise)
-    integral = (terms * v).sum(-1) + terms.sum(-1) * (log_x - a.digamma())
-    return ops.where(small, by_series, ops.where(far >= a, integral, -integral))
+    offset = log_x - (a + 1).digamma()
+    parts = a, near, far, far - a, offset, offset + 1 / a
+    # Only the differences above need more digits than the result.
+    shape, near, far, gap, offset, far_offset = parts if precise else (t.float() for t in parts)
+    nodes, weights, reach = _quadrature(far, gap)
+    terms = ops.gamma_slope_term(nodes, reach, far, gap, far_offset).mul_(weights)
+    return ops.where(small, ops.gamma_series_slope(shape, near, offset) / a, terms.sum(0) * reach)
 
 
 def _by_x(grad: Tensor, a: Tensor, x: Tensor, upper: bool) -> Tensor:
@@ -92,11 +91,13 @@ def _by_shape(grad: Tensor, a: Tensor, x: Tensor, upper: bool) -> Tensor:
 )
 def gamma_tail(a: Tensor, x: Tensor, upper: bool) -> Tensor:
     """`igamma`, or `igammac` if `upper`, of float32 or float64 tensors of one shape."""
-    precise, small = x.element_size() == 8, x < _SERIES_BELOW
-    terms = _series_terms(a, x, precise)[0]
-    log_lower = a * x.log() - lgamma1p(a) + (a * terms.sum(-1)).log1p()
+    small, gap = x < _SERIES_BELOW, x - a
+    log_lower = a * x.log() - lgamma1p(a) + (a * _series(a, x)).log1p()
     by_series = -log_lower.expm1() if upper else log_lower.exp()
-    smaller = (ops.gamma_log_density(a, x) + x.log()).exp() * _quadrature(a, x, precise)[1].sum(-1)
+    nodes, weights, reach = _quadrature(x, gap)
+    v = nodes * reach
+    integral = ((-gap * v - x * (v.expm1() - v)).exp() * weights).sum(0) * reach.abs()
+    smaller = (ops.gamma_log_density(a, x) + x.log()).exp() * integral
     found = ops.where(small, by_series, ops.where((x >= a) == upper, smaller, 1 - smaller))
     found = found.masked_fill(x == inf, float(not upper)).masked_fill(a == inf, float(upper))
     return found.masked_fill((a < 0) | (x < 0) | a.isnan() | x.isnan() | (a == x) & x.isinf(), nan)

@@ -275,3 +275,29 @@ def gamma_log_density(shape: Tensor, x: Tensor) -> Tensor:
     tiny = (shape - 1) * log_ratio + shape * shape.log() - x - lgamma1p(shape)
     found = ops.where(shape < 0.005, tiny, found)
     return ops.where((x == inf) | (shape <= 0), -inf, found)
+
+
+# The costly parts of the slope of a gamma distribution's quantile. Both have precision to spare
+# in float32. See Note [Tails of the gamma distribution].
+
+
+@floating(group="wide", forms=0, sample=between(0.1, 1.4, 3))
+def gamma_series_slope(shape: Tensor, x: Tensor, offset: Tensor) -> Tensor:
+    """`shape` times the slope, for x < 1.5. `offset` is log(x) - digamma(shape + 1)."""
+    power, total = -x, -offset
+    for n in range(1, 23 if x.element_size() == 8 else 14):
+        share = 1 / (shape + n)
+        total = total - power * share * (shape * offset + n * share)
+        power = power * x / -(n + 1)
+    return total * x.exp()
+
+
+@floating(group="wide", forms=0, sample=between(0.1, 1.4, 5))
+def gamma_slope_term(node: Tensor, reach: Tensor, x: Tensor, gap: Tensor, offset: Tensor) -> Tensor:
+    """exp(-gap v - x (expm1(v) - v)) (v + offset), at v = node * reach."""
+    v = node * reach
+    bend = v.expm1() - v
+    if v.element_size() < 8:
+        series = v * v * (1 / 2 + v * (1 / 6 + v * (1 / 24 + v * (1 / 120 + v / 720))))
+        bend = ops.where(v.abs() < 0.2, series, bend)
+    return (-gap * v - x * bend).exp() * (v + offset)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from math import prod
+from math import inf, prod
 
 from c10.guts.dtype import dtypes
 from c10.op.annotations import Launch, Tensor
@@ -60,25 +60,82 @@ def _distances_gradient(grad: Tensor, x1: Tensor, x2: Tensor, result: Tensor) ->
     )
 
 
+def _result_shape(op: str, x1: Tensor, x2: Tensor, p: float = 1) -> tuple[int, ...]:
+    left, right = tuple(x1.shape), tuple(x2.shape)
+    alike = len(left) == len(right) >= 2 and left[:-2] == right[:-2] and left[-1] == right[-1]
+    if not alike or x1.dtype != x2.dtype or x1.dtype.name not in ("float32", "float64"):
+        raise RuntimeError(
+            f"{op}: expected (..., P, M) and (..., R, M), both float32 or float64, "
+            f"got {left} of {x1.dtype} and {right} of {x2.dtype}"
+        )
+    if p not in (1, inf):
+        raise RuntimeError(f"{op}: expected a p of 1 or inf, got {p}")
+    return *left[:-1], right[-2]
+
+
 @structured(
     forms=0, derivative={("x1", "x2"): _distances_gradient}, batch=leading, group="wide",
     sample=lambda make, n: (make(n, 8), make(n, 8)),
 )
 def euclidean_distances(x1: Tensor, x2: Tensor) -> Launch:
     """`cdist` by a matrix product, for float32 or float64 points with one batch shape."""
-    left, right = tuple(x1.shape), tuple(x2.shape)
-    alike = len(left) == len(right) >= 2 and left[:-2] == right[:-2] and left[-1] == right[-1]
-    if not alike or x1.dtype != x2.dtype or x1.dtype.name not in ("float32", "float64"):
-        raise RuntimeError(
-            "euclidean_distances: expected (..., P, M) and (..., R, M), both float32 or float64, "
-            f"got {left} of {x1.dtype} and {right} of {x2.dtype}"
-        )
-    return x1.new_empty((*left[:-1], right[-2])), x1, x2
+    return x1.new_empty(_result_shape("euclidean_distances", x1, x2)), x1, x2
 
 
 @euclidean_distances.define
 def _(x1: Tensor, x2: Tensor) -> Tensor:
     return _distances_by_product(x1.double(), x2.double(), x1.element_size() == 8).to(x1.dtype)
+
+
+def _by_differences(x1: Tensor, x2: Tensor, p: float) -> Tensor:
+    per_row = prod(broadcast_shapes(x1.shape[:-2], x2.shape[:-2])) * x2.size(-2) * x2.size(-1)
+    blocks = x1.split(max(_DISTANCE_BLOCK // max(per_row, 1), 1), -2)
+    distances = [(block.unsqueeze(-2) - x2.unsqueeze(-3)).norm(p, -1) for block in blocks]
+    return distances[0] if len(distances) == 1 else ops.cat(distances, -2)
+
+
+@structured(
+    forms=0,
+    derivative={
+        "x1": lambda grad, x1, x2, p, result: cdist_backward(grad.mT, x2, x1, p, result.mT),
+        "x2": lambda grad, x1, x2, p, result: cdist_backward(grad, x1, x2, p, result),
+    },
+    batch=leading,
+    group="wide",
+    sample=lambda make, n: (make(n, 8), make(n, 8), inf),
+)
+def cdist_forward(x1: Tensor, x2: Tensor, p: float) -> Launch:
+    """`cdist` with a p of 1 or inf, for float32 or float64 points with one batch shape."""
+    return x1.new_empty(_result_shape("cdist_forward", x1, x2, p)), x1, x2, p
+
+
+cdist_forward.define(_by_differences)
+
+
+@structured(
+    forms=0, batch=leading, group="wide",
+    sample=lambda make, n: (make(n, n), make(n, 8), make(n, 8), 1.0, make(n, n)),
+)
+def cdist_backward(grad: Tensor, x1: Tensor, x2: Tensor, p: float, result: Tensor) -> Launch:
+    """The gradient of `x2` in `cdist_forward`. For p = inf, tied coordinates each get all of it."""
+    shape = _result_shape("cdist_backward", x1, x2, p)
+    if grad.shape != shape or result.shape != shape:
+        raise RuntimeError(f"cdist_backward: expected {shape}, got {grad.shape} and {result.shape}")
+    return x2.new_empty(x2.shape), grad, x1, x2, p, result
+
+
+@cdist_backward.define
+def _(grad: Tensor, x1: Tensor, x2: Tensor, p: float, result: Tensor) -> Tensor:
+    gaps = (x2.unsqueeze(-3) - x1.unsqueeze(-2)).detach()
+    signs = gaps.sign() if p == 1 else gaps.sign() * (gaps.abs() == result.unsqueeze(-1))
+    return (grad.unsqueeze(-1) * signs).sum(-3).to(x2.dtype)
+
+
+def _on_one_batch(x1: Tensor, x2: Tensor) -> tuple[Tensor, Tensor]:
+    if x1.shape[:-2] == x2.shape[:-2]:
+        return widened(x1), widened(x2)
+    batch = broadcast_shapes(x1.shape[:-2], x2.shape[:-2])
+    return widened(x1).expand(*batch, -1, -1), widened(x2).expand(*batch, -1, -1)
 
 
 @composite(
@@ -112,17 +169,12 @@ def cdist(
     }
     if compute_mode not in by_product:
         raise ValueError(f"cdist: expected a mode among {list(by_product)}, got {compute_mode!r}")
+    if p in (1, inf) and left[-1]:
+        return cdist_forward(*_on_one_batch(x1, x2), p).to(x1.dtype)
     backend, forced = backend_of_tensor(x1), compute_mode == "use_mm_for_euclid_dist"
     if (p == 2 and by_product[compute_mode]) or not left[-1]:
-        first, second = widened(x1), widened(x2)
         if backend.is_host or (not forced and backend.supports(dtypes["float64"])):
-            if left[:-2] != right[:-2]:
-                batch = broadcast_shapes(left[:-2], right[:-2])
-                first, second = first.expand(*batch, *left[-2:]), second.expand(*batch, *right[-2:])
-            return euclidean_distances(first, second).to(x1.dtype)
+            return euclidean_distances(*_on_one_batch(x1, x2)).to(x1.dtype)
         if forced or not left[-1]:
-            return _distances_by_product(first, second, True).to(x1.dtype)
-    per_row = prod(broadcast_shapes(left[:-2], right[:-2])) * right[-2] * right[-1]
-    blocks = x1.split(max(_DISTANCE_BLOCK // max(per_row, 1), 1), -2)
-    distances = [(block.unsqueeze(-2) - x2.unsqueeze(-3)).norm(p, -1) for block in blocks]
-    return distances[0] if len(distances) == 1 else ops.cat(distances, -2)
+            return _distances_by_product(widened(x1), widened(x2), True).to(x1.dtype)
+    return _by_differences(x1, x2, p)

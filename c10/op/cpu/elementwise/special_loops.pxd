@@ -6,7 +6,7 @@ from libc.stdint cimport int64_t
 from c10.op.cpu.loops.arithmetic cimport number, real
 from c10.op.cpu.loops.elementary cimport (
     at_least, at_most, either, erf, exp_nonpositive, horner, horner3, log, log1p, magnitude,
-    normal_log, rounder, with_sign,
+    moderate_expm1, normal_log, rounder, with_sign,
 )
 from c10.op.cpu.loops.rows cimport begin_table, guarded_row, row, set_cost
 from c10.op.cpu.loops.scalar_math cimport round_to_even, square_root
@@ -163,6 +163,36 @@ cdef inline real gamma_log_density(real shape, real x) noexcept nogil:
     return none if (x == -none) | (shape <= 0) else found
 
 
+cdef inline real series_terms(
+    real total, real* power, real shape, real x, real offset, int first, int count
+) noexcept nogil:
+    cdef real share
+    cdef int n
+    for n in range(first, first + count):
+        share = <real>1 / (shape + <real>n)
+        total -= power[0] * share * (shape * offset + <real>n * share)
+        power[0] *= x * <real>(-1.0 / (n + 1))
+    return total
+
+
+cdef inline real gamma_series_slope(real shape, real x, real offset) noexcept nogil:
+    """In two parts, each short enough for the compiler to unroll."""
+    cdef real power = -x, total = series_terms(-offset, &power, shape, x, offset, 1, 13)
+    if real is double:
+        total = series_terms(total, &power, shape, x, offset, 14, 9)
+    return total * exp_nonpositive(x)
+
+
+cdef inline real gamma_slope_term(
+    real node, real reach, real x, real gap, real offset
+) noexcept nogil:
+    cdef real v = node * reach, bend = moderate_expm1(at_least(at_most(v, 80), -80)) - v, series
+    if real is float:
+        series = v * v * horner(v, horner3(v, <real>(1.0 / 720), 1.0 / 120, 1.0 / 24, 1.0 / 6), 0.5)
+        bend = series if magnitude(v) < <real>0.2 else bend
+    return exp_nonpositive(-gap * v - x * bend) * (v + offset)
+
+
 cdef inline double positive_log(double x) noexcept nogil:
     return normal_log(x, <double>0, <double>0)
 
@@ -280,6 +310,8 @@ cdef inline void table(number** data, int64_t n, void* aux) noexcept nogil:
         row("special_ndtr", 1, ndtr[number])
         row("special_log_ndtr", 1, log_ndtr[number])
         guarded_row("special_ndtri", 1, ndtri[number], suits_erfinv[number])
+        row("gamma_series_slope", 3, gamma_series_slope[number])
+        row("gamma_slope_term", 5, gamma_slope_term[number])
         set_cost(3000)
         row("gamma_log_density", 2, gamma_log_density[number])
         guarded_row("lgamma", 1, lgamma[number], suits_stirling[number])

@@ -1,4 +1,4 @@
-"""The CPU kernel of Euclidean distances."""
+"""The CPU kernels of distances, for a p of 1, 2 or infinity."""
 
 from libc.stdint cimport int64_t
 
@@ -9,7 +9,7 @@ from c10.guts.dtype cimport DType, itemsize
 from c10.guts.tensor_impl cimport TensorImpl, data_of, dim_of, sizes_of
 from c10.op.cpu.engine.staging cimport dense
 from c10.op.cpu.loops.arithmetic cimport ceil_div
-from c10.op.cpu.loops.distances cimport Distances, finish_distances
+from c10.op.cpu.loops.distances cimport Distances, add_gradients, finish_distances
 from c10.op.cpu.loops.reduction cimport SQUARES, fold_loop
 
 from c10.op.cpu.backend import kernel
@@ -19,6 +19,8 @@ cdef enum:
     CHUNK = 1 << 15  # pairs of points
     SHORT = 12  # Up to this length of a point, or this many differences in all, no product pays.
     FEW = 1 << 16
+    NARROW = 16  # With fewer columns than this, long points are better folded along their length.
+    STRIPE = 128  # columns whose gradients one task takes
 
 
 cdef struct DistanceJob:
@@ -27,6 +29,8 @@ cdef struct DistanceJob:
     int64_t all_rows
     int64_t rows_per_chunk
     bint failed
+    char* into  # for gradients
+    const char* grad
 
 
 cdef void run_chunk(void* context, int64_t chunk) noexcept nogil:
@@ -59,8 +63,24 @@ cdef Tensor squares_of(Tensor points, int64_t length):
     return squares
 
 
+@kernel("cdist_forward")
+def cdist_forward(Tensor out not None, Tensor x1 not None, Tensor x2 not None, double p):
+    if is_narrow(x2.impl):
+        return NotImplemented
+    return distances(out, x1, x2, p)
+
+
 @kernel("euclidean_distances")
 def euclidean_distances(Tensor out not None, Tensor x1 not None, Tensor x2 not None):
+    return distances(out, x1, x2, 2)
+
+
+cdef bint is_narrow(TensorImpl points) noexcept:
+    cdef const int64_t* sizes = sizes_of(points) + dim_of(points) - 2
+    return sizes[0] < NARROW and sizes[1] > 16 * sizes[0]
+
+
+cdef object distances(Tensor out, Tensor x1, Tensor x2, double p):
     cdef TensorImpl result = out.impl
     cdef TensorImpl first = dense(x1.impl, result.dtype, "cdist")
     cdef TensorImpl second = dense(x2.impl, result.dtype, "cdist")
@@ -71,10 +91,10 @@ def euclidean_distances(Tensor out not None, Tensor x1 not None, Tensor x2 not N
     if not (result.numel and length):
         return NotImplemented
     job.whole = Distances(
-        <DType>result.dtype, sizes_of(result)[dim_of(result) - 1], length, data_of(result),
+        <DType>result.dtype, p, sizes_of(result)[dim_of(result) - 1], length, data_of(result),
         data_of(first), data_of(second), NULL, NULL, NULL,
     )
-    if length <= SHORT or result.numel <= FEW // length:
+    if p != 2 or length <= SHORT or result.numel <= FEW // length:
         transposed = dense((<Tensor>x2.mT).impl, result.dtype, "cdist")
         job.whole.transposed = data_of(transposed)
     else:
@@ -84,8 +104,49 @@ def euclidean_distances(Tensor out not None, Tensor x1 not None, Tensor x2 not N
         job.whole.first_squares = data_of(first_squares.impl)
         job.whole.second_squares = data_of(second_squares.impl)
         ops.matmul(left, right.mT, out=out)
+    cdef int64_t pairs = CHUNK if p == 2 else ceil_div(4 * CHUNK, length)
     job.rows, job.all_rows = sizes_of(first)[dim_of(first) - 2], first.numel // length
-    job.rows_per_chunk, job.failed = ceil_div(CHUNK, job.whole.columns), False
-    share(run_chunk, &job, ceil_div(job.all_rows, job.rows_per_chunk), result.numel > 2 * CHUNK)
+    job.rows_per_chunk, job.failed = ceil_div(pairs, job.whole.columns), False
+    share(run_chunk, &job, ceil_div(job.all_rows, job.rows_per_chunk), result.numel > 2 * pairs)
     if job.failed:
         raise MemoryError("cdist: no memory is left for scratch space")
+
+
+cdef void run_stripe(void* context, int64_t chunk) noexcept nogil:
+    cdef DistanceJob* job = <DistanceJob*>context
+    cdef Distances part = job.whole
+    cdef int64_t stripes = ceil_div(part.columns, STRIPE), start = chunk % stripes * STRIPE
+    cdef int64_t skipped = chunk // stripes * itemsize(part.dtype)
+    part.first += skipped * job.rows * part.length
+    part.transposed += skipped * part.columns * part.length
+    part.out += skipped * job.rows * part.columns
+    add_gradients(
+        &part, job.into + skipped * part.columns * part.length,
+        job.grad + skipped * job.rows * part.columns, job.rows, start,
+        min(part.columns - start, <int64_t>STRIPE),
+    )
+
+
+@kernel("cdist_backward")
+def cdist_backward(
+    Tensor out not None, Tensor grad not None, Tensor x1 not None, Tensor x2 not None, double p,
+    Tensor result not None,
+):
+    cdef DType dtype = <DType>out.impl.dtype
+    cdef int64_t columns = sizes_of(x2.impl)[dim_of(x2.impl) - 2]
+    if not (out.impl.numel and grad.impl.numel) or is_narrow(x2.impl):
+        return NotImplemented
+    cdef TensorImpl first = dense(x1.impl, dtype, "cdist"), grads = dense(grad.impl, dtype, "cdist")
+    cdef TensorImpl transposed = dense((<Tensor>x2.mT).impl, dtype, "cdist")
+    cdef TensorImpl found = grads if p == 1 else dense(result.impl, dtype, "cdist")
+    cdef Tensor sums = x2.new_zeros(x2.mT.shape)
+    cdef DistanceJob job
+    job.whole = Distances(
+        dtype, p, columns, sizes_of(first)[dim_of(first) - 1], data_of(found), data_of(first), NULL,
+        NULL, NULL, data_of(transposed),
+    )
+    job.rows = sizes_of(first)[dim_of(first) - 2]
+    job.into, job.grad = data_of(sums.impl), data_of(grads)
+    cdef int64_t chunks = grads.numel // (job.rows * columns) * ceil_div(columns, STRIPE)
+    share(run_stripe, &job, chunks, grads.numel > 4 * CHUNK // job.whole.length)
+    out.copy_(sums.mT)

@@ -5,6 +5,7 @@ from c10.guts.dtype cimport DType
 # The distances from some points to each of `columns` others. All arrays are dense.
 cdef struct Distances:
     DType dtype  # float32 or float64
+    double p  # 1, 2 or infinity; only 2 can use products
     int64_t columns
     int64_t length  # of a point
     char* out
@@ -19,4 +20,10 @@ cdef struct Distances:
 # Write some rows of distances. `scratch` has room for one point.
 cdef void finish_distances(
     const Distances* job, int64_t begin, int64_t end, void* scratch
+) noexcept nogil
+
+# For a p of 1 or infinity, add to the gradients of `n` second points from `start`. `into` is laid
+# out as `transposed`, and `grad` as `out`, which holds the distances from `rows` first points.
+cdef void add_gradients(
+    const Distances* job, char* into, const char* grad, int64_t rows, int64_t start, int64_t n
 ) noexcept nogil

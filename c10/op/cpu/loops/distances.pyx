@@ -1,4 +1,4 @@
-"""Euclidean distances, from a matrix product or, for short points, from their differences.
+"""Distances, from the points' differences or, for long points and p = 2, from a matrix product.
 
 |a|**2 - 2 a.b + |b|**2 cancels where two points are much nearer to each other than to the origin,
 and its terms may be out of range. Such pairs are few, and are measured again by their differences.
@@ -8,6 +8,7 @@ from libc.math cimport sqrt, sqrtf
 
 from c10.guts.dtype cimport FLOAT32
 from c10.op.cpu.loops.arithmetic cimport real
+from c10.op.cpu.loops.elementary cimport magnitude
 from c10.op.cpu.loops.reduction cimport NORM, finish, fold_loop
 from c10.op.cpu.loops.squares cimport is_in_range
 
@@ -51,6 +52,23 @@ cdef inline bint from_columns(
     return doubtful
 
 
+cdef inline void fold_columns(
+    const Distances* job, real* out, const real* point, const real* others, int64_t n, bint adds
+) noexcept nogil:
+    """The sum or the largest of the sizes of the differences."""
+    cdef real folded[STRETCH]
+    cdef real d
+    cdef int64_t i, k
+    for i in range(n):
+        folded[i] = 0
+    for k in range(job.length):
+        for i in range(n):
+            d = magnitude(point[k] - others[k * job.columns + i])
+            folded[i] = folded[i] + d if adds else d if (d > folded[i]) | (d != d) else folded[i]
+    for i in range(n):
+        out[i] = folded[i]
+
+
 cdef inline void by_differences(
     const Distances* job, real* out, const real* a, const real* b, real* scratch
 ) noexcept nogil:
@@ -68,7 +86,12 @@ cdef inline void finish_row(const Distances* job, int64_t row, real* scratch) no
     cdef int64_t start = 0, n, i
     while start < job.columns:
         n = min(<int64_t>STRETCH, job.columns - start)
-        if job.transposed == NULL:
+        doubtful = False
+        if job.p == 1:
+            fold_columns(job, out + start, point, <real*>job.transposed + start, n, True)
+        elif job.p != 2:
+            fold_columns(job, out + start, point, <real*>job.transposed + start, n, False)
+        elif job.transposed == NULL:
             doubtful = from_products(
                 out + start, (<const real*>job.first_squares)[row],
                 <const real*>job.second_squares + start, n,
@@ -95,3 +118,32 @@ cdef void finish_distances(
             finish_row(job, row, <float*>scratch)
         else:
             finish_row(job, row, <double*>scratch)
+
+
+cdef inline void add_row(
+    const Distances* job, real* into, const char* grads, int64_t row, int64_t start, int64_t n
+) noexcept nogil:
+    cdef const real* grad = <const real*>grads + row * job.columns + start
+    cdef const real* distance = <const real*>job.out + row * job.columns + start
+    cdef const real* others = <const real*>job.transposed + start
+    cdef real d, own, sign
+    cdef int64_t i, k
+    cdef bint all_count = job.p == 1
+    for k in range(job.length):
+        own = (<const real*>job.first)[row * job.length + k]
+        for i in range(n):
+            d = others[i] - own
+            sign = <real>1 if d > 0 else <real>-1 if d < 0 else <real>0
+            into[i] += grad[i] * (sign if all_count | (magnitude(d) == distance[i]) else <real>0)
+        into, others = into + job.columns, others + job.columns
+
+
+cdef void add_gradients(
+    const Distances* job, char* into, const char* grad, int64_t rows, int64_t start, int64_t n
+) noexcept nogil:
+    cdef int64_t row
+    for row in range(rows):
+        if job.dtype == FLOAT32:
+            add_row(job, <float*>into + start, grad, row, start, n)
+        else:
+            add_row(job, <double*>into + start, grad, row, start, n)
