@@ -102,6 +102,7 @@ _ON_FIRST_USE = {
     "poisson": "c10.distributions.counts:poisson",
     "printoptions": "c10.op.tensor._text:printoptions",
     "profiler": "c10.profiler",
+    "quasirandom": "c10.quasirandom",
     "random": "c10.random",
     "return_types": "c10.return_types",
     "save": "c10.serialization:save",
