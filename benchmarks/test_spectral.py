@@ -25,7 +25,8 @@ def test_transform(race, name, shape, dtype, library, seed):
 @pytest.mark.peers("torch")
 @pytest.mark.parametrize("backward", [False, True], ids=["forward", "backward"])
 @pytest.mark.parametrize(
-    ("shape", "n_fft", "hop"), [((4000,), 256, 64), ((160_000,), 400, 160), ((8, 48_000), 1024, 256)]
+    ("shape", "n_fft", "hop"),
+    [((4000,), 256, 64), ((160_000,), 400, 160), ((8, 48_000), 1024, 256)],
 )
 def test_stft(race, shape, n_fft, hop, backward, library, seed):
     namespace = names(library, x=uniform(seed, shape) - 1) | {"w": library.hann_window(n_fft)}

@@ -41,6 +41,7 @@ from c10.nn.top_level import feature_alpha_dropout as feature_alpha_dropout
 from c10.nn.top_level import feature_alpha_dropout_ as feature_alpha_dropout_
 from c10.nn.top_level import feature_dropout as feature_dropout
 from c10.nn.top_level import feature_dropout_ as feature_dropout_
+from c10 import fft as fft
 from c10.interop.dlpack import from_dlpack as from_dlpack
 from c10.interop.ndarray import from_numpy as from_numpy
 from c10.interop.borrowing import frombuffer as frombuffer
@@ -84,6 +85,7 @@ from c10.distributions.counts import poisson as poisson
 from c10.nn.top_level import poisson_nll_loss as poisson_nll_loss
 from c10.op.tensor._text import printoptions as printoptions
 from c10 import profiler as profiler
+from c10 import quasirandom as quasirandom
 from c10 import random as random
 from c10 import return_types as return_types
 from c10.nn.top_level import rnn_relu as rnn_relu
@@ -100,6 +102,7 @@ from c10.backend.settings import set_float32_matmul_precision as set_float32_mat
 from c10.cpu.pool import set_num_threads as set_num_threads
 from c10.op.tensor._text import set_printoptions as set_printoptions
 from c10.random import set_rng_state as set_rng_state
+from c10 import signal as signal
 from c10.op.shape._copies import slice_copy as slice_copy
 from c10 import special as special
 from c10.op.shape._copies import split_copy as split_copy
@@ -242,6 +245,7 @@ def atleast_3d(*_tensors: _Any, tensors: _Sequence[Tensor] = ...) -> _Any: 'View
 def avg_pool1d(input: Tensor, kernel_size: _Index | _Sequence[_Index], stride: _Index | _Sequence[_Index] | None = ..., padding: _Index | _Sequence[_Index] = ..., ceil_mode: _bool = ..., count_include_pad: _bool = ..., divisor_override: _Index | None = ...) -> Tensor: 'The mean of each window. The stride defaults to the kernel size.'
 def baddbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Tensor | _float = ..., alpha: Tensor | _float = ..., out: _Any = ...) -> Tensor: '`beta * input + alpha * bmm(batch1, batch2)`.'
 def baddbmm_(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Tensor | _float = ..., alpha: Tensor | _float = ...) -> Tensor: '`baddbmm`, in place.'
+def bartlett_window(window_length: _Index, periodic: _bool = ..., *, dtype: _dtype | None = ..., device: _device | str | None = ..., requires_grad: _bool = ..., pin_memory: _bool = ..., layout: _Any = ...) -> Tensor: 'A triangular window. If `periodic`, one point longer, less the last point.'
 def bernoulli(input: Tensor, p: Tensor | _float | None = ..., *, generator: _Any | None = ..., out: _Any = ...) -> Tensor: 'Ones with the probabilities in `input`, or with the probability `p`, and otherwise zeros.'
 def bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None = ...) -> Tensor: '`input1 @ weight[i] @ input2 + bias[i]` for each output i.'
 def bincount(input: Tensor, weights: Tensor | None = ..., minlength: _Index = ...) -> Tensor: 'How often each integer from 0 up occurs, or the sum of its `weights`.'
@@ -257,6 +261,7 @@ def bitwise_right_shift(input: Tensor | _float, other: Tensor | _float, *, out: 
 def bitwise_right_shift_(input: Tensor | _float, other: Tensor | _float) -> Tensor: '`bitwise_right_shift`, in place.'
 def bitwise_xor(input: Tensor | _float, other: Tensor | _float, *, out: _Any = ...) -> Tensor: 'The bits that are set in just one of the elements.'
 def bitwise_xor_(input: Tensor | _float, other: Tensor | _float) -> Tensor: '`bitwise_xor`, in place.'
+def blackman_window(window_length: _Index, periodic: _bool = ..., *, dtype: _dtype | None = ..., device: _device | str | None = ..., requires_grad: _bool = ..., pin_memory: _bool = ..., layout: _Any = ...) -> Tensor: 'A window of three cosine terms. If `periodic`, one point longer, less the last point.'
 def block_diag(*_tensors: _Any, tensors: _Sequence[Tensor] = ...) -> Tensor: 'A matrix with the given ones along its diagonal, and zeros elsewhere.'
 def bmm(input: Tensor, mat2: Tensor, *, out: _Any = ...) -> Tensor: 'The products of two stacks of matrices, of shapes (b, m, k) and (b, k, n).'
 def broadcast_tensors(*_tensors: _Any, tensors: _Sequence[Tensor] = ...) -> _tuple[Tensor, ...]: 'The tensors expanded to the shape that they all broadcast to.'
@@ -397,6 +402,8 @@ def greater_equal_(input: Tensor, other: Tensor | _float) -> Tensor: '`ge`, in p
 def group_norm(input: Tensor, num_groups: _Index, weight: Tensor | None = ..., bias: Tensor | None = ..., eps: Tensor | _float = ..., cudnn_enabled: _bool = ...) -> Tensor: "Zero mean and unit variance in each group of a sample's channels, then an affine map."
 def gt(input: Tensor, other: Tensor | _float, *, out: _Any = ...) -> Tensor: 'Where `input` is greater than `other`.'
 def gt_(input: Tensor, other: Tensor | _float) -> Tensor: '`gt`, in place.'
+def hamming_window(window_length: _Index, periodic: _bool = ..., alpha: Tensor | _float = ..., beta: Tensor | _float = ..., *, dtype: _dtype | None = ..., device: _device | str | None = ..., requires_grad: _bool = ..., pin_memory: _bool = ..., layout: _Any = ...) -> Tensor: 'A raised cosine, from `alpha - beta` at the ends to `alpha + beta` in the middle.'
+def hann_window(window_length: _Index, periodic: _bool = ..., *, dtype: _dtype | None = ..., device: _device | str | None = ..., requires_grad: _bool = ..., pin_memory: _bool = ..., layout: _Any = ...) -> Tensor: 'A raised cosine that falls to 0. If `periodic`, one point longer, less the last point.'
 def hardshrink(input: Tensor, lambd: Tensor | _float = ..., *, out: _Any = ...) -> Tensor: '0 in place of each element within `lambd` of 0.'
 def heaviside(input: Tensor, values: Tensor, *, out: _Any = ...) -> Tensor: '0 for each negative element, `values` for each zero, and 1 for each positive one.'
 def heaviside_(input: Tensor, values: Tensor) -> Tensor: '`heaviside`, in place.'
@@ -443,6 +450,8 @@ def isnan(input: Tensor, *, out: _Any = ...) -> Tensor: 'Where the elements are 
 def isneginf(input: Tensor, *, out: _Any = ...) -> Tensor: 'Where the elements are negative infinity.'
 def isposinf(input: Tensor, *, out: _Any = ...) -> Tensor: 'Where the elements are positive infinity.'
 def isreal(input: Tensor) -> Tensor: 'Whether each element has no imaginary part.'
+def istft(input: Tensor, n_fft: _Index, hop_length: _Index | None = ..., win_length: _Index | None = ..., window: Tensor | None = ..., center: _bool = ..., normalized: _bool = ..., onesided: _bool | None = ..., length: _Index | None = ..., return_complex: _bool = ...) -> Tensor: 'The signal whose `stft` is nearest to `input`, cropped or padded to `length` if given.'
+def kaiser_window(window_length: _Index, periodic: _bool = ..., beta: Tensor | _float = ..., *, dtype: _dtype | None = ..., device: _device | str | None = ..., requires_grad: _bool = ..., pin_memory: _bool = ..., layout: _Any = ...) -> Tensor: "Kaiser's window, which a larger `beta` makes narrower."
 def kron(input: Tensor, other: Tensor, *, out: _Any = ...) -> Tensor: 'The Kronecker product: a block `element * other` for each element of `input`.'
 def kthvalue(input: Tensor, k: _Index, dim: _Index = ..., keepdim: _bool = ..., *, out: _Any = ..., axis: _Any = ..., keepdims: _bool = ...) -> _kthvalue_results: 'The `k`-th smallest element along `dim`, counting from 1, and its position.'
 def layer_norm(input: Tensor, normalized_shape: _Index | _Sequence[_Index], weight: Tensor | None = ..., bias: Tensor | None = ..., eps: Tensor | _float = ..., cudnn_enable: _bool = ...) -> Tensor: 'Zero mean and unit variance over the last dimensions, times `weight`, plus `bias`.'
@@ -665,6 +674,7 @@ def squeeze_(input: Tensor, *_dim: _Any, dim: _Index | _Sequence[_Index] | None 
 def stack(tensors: _Sequence[Tensor], dim: _Index = ..., *, out: _Any = ...) -> Tensor: 'Join tensors of one shape along a new dimension.'
 def std(input: Tensor, dim: _Any = ..., unbiased: _bool | None = ..., keepdim: _bool = ..., *, correction: Tensor | _float | None = ..., out: _Any = ..., axis: _Any = ..., keepdims: _bool = ...) -> Tensor: 'The square root of `var`.'
 def std_mean(input: Tensor, dim: _Any = ..., unbiased: _bool | None = ..., keepdim: _bool = ..., *, correction: Tensor | _float | None = ..., axis: _Any = ..., keepdims: _bool = ...) -> _tuple[Tensor, ...]: '`std` and `mean` together.'
+def stft(input: Tensor, n_fft: _Index, hop_length: _Index | None = ..., win_length: _Index | None = ..., window: Tensor | None = ..., center: _bool = ..., pad_mode: str = ..., normalized: _bool = ..., onesided: _bool | None = ..., return_complex: _bool | None = ..., align_to_window: _bool | None = ...) -> Tensor: 'The spectra of overlapping frames of a signal or a batch, as (..., frequencies, frames).'
 def sub(input: Tensor | _float, other: Tensor | _float, *, alpha: Tensor | _float = ..., out: _Any = ...) -> Tensor: '`input - alpha * other`.'
 def sub_(input: Tensor | _float, other: Tensor | _float, *, alpha: Tensor | _float = ...) -> Tensor: '`sub`, in place.'
 def subtract(input: Tensor | _float, other: Tensor | _float, *, alpha: Tensor | _float = ..., out: _Any = ...) -> Tensor: '`input - alpha * other`.'

@@ -11,6 +11,7 @@ from c10.op.registry import device as _device
 from c10._tensor import Tensor
 
 class _linalg_cholesky_ex_results(_NamedTuple): L: Tensor; info: Tensor
+class _linalg_eig_results(_NamedTuple): eigenvalues: Tensor; eigenvectors: Tensor
 class _linalg_eigh_results(_NamedTuple): eigenvalues: Tensor; eigenvectors: Tensor
 class _linalg_inv_ex_results(_NamedTuple): inverse: Tensor; info: Tensor
 class _linalg_ldl_factor_results(_NamedTuple): LD: Tensor; pivots: Tensor
@@ -28,7 +29,9 @@ def cholesky_ex(input: Tensor, *, upper: _bool = ..., check_errors: _bool = ...,
 def cond(input: Tensor, p: _Any = ..., *, out: _Any = ...) -> Tensor: 'The condition number of each matrix in a norm, by default the 2-norm.'
 def cross(input: Tensor, other: Tensor, *, dim: _Index = ..., out: _Any = ...) -> Tensor: 'The cross products of 3-vectors along a dimension.'
 def det(A: Tensor, *, out: _Any = ...) -> Tensor: 'The determinant of each matrix.'
+def eig(input: Tensor, *, out: _Any = ...) -> _linalg_eig_results: 'The complex eigenvalues of each matrix, in no order, and its unit eigenvectors as columns.'
 def eigh(input: Tensor, UPLO: str = ..., *, out: _Any = ...) -> _linalg_eigh_results: 'The eigenvalues, ascending, and eigenvectors of each symmetric matrix, from one triangle.'
+def eigvals(input: Tensor, *, out: _Any = ...) -> Tensor: 'The complex eigenvalues of each matrix, in no order.'
 def eigvalsh(input: Tensor, UPLO: str = ..., *, out: _Any = ...) -> Tensor: 'The eigenvalues, ascending, of each symmetric matrix, from one triangle.'
 def householder_product(input: Tensor, tau: Tensor, *, out: _Any = ...) -> Tensor: 'The first columns of the Q that `geqrf` packed, as many as `input` has.'
 def inv(A: Tensor, *, out: _Any = ...) -> Tensor: 'The inverse of each matrix.'

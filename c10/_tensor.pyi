@@ -301,6 +301,7 @@ class Tensor:
     def isneginf(self) -> Tensor: 'Where the elements are negative infinity.'
     def isposinf(self) -> Tensor: 'Where the elements are positive infinity.'
     def isreal(self) -> Tensor: 'Whether each element has no imaginary part.'
+    def istft(self, n_fft: _Index, hop_length: _Index | None = ..., win_length: _Index | None = ..., window: Tensor | None = ..., center: _bool = ..., normalized: _bool = ..., onesided: _bool | None = ..., length: _Index | None = ..., return_complex: _bool = ...) -> Tensor: 'The signal whose `stft` is nearest to `input`, cropped or padded to `length` if given.'
     def item(self) -> _Any: 'The value of a tensor of one element.'
     itemsize: _int
     def kron(self, other: Tensor) -> Tensor: 'The Kronecker product: a block `element * other` for each element of `input`.'
@@ -532,6 +533,7 @@ class Tensor:
     def squeeze(self, *_dim: _Any, dim: _Index | _Sequence[_Index] | None = ...) -> Tensor: 'Drop the dimensions of size 1: all of them, or those among `dim`.'
     def squeeze_(self, *_dim: _Any, dim: _Index | _Sequence[_Index] | None = ...) -> Tensor: '`squeeze`, in place.'
     def std(self, dim: _Any = ..., unbiased: _bool | None = ..., keepdim: _bool = ..., *, correction: Tensor | _float | None = ..., axis: _Any = ..., keepdims: _bool = ...) -> Tensor: 'The square root of `var`.'
+    def stft(self, n_fft: _Index, hop_length: _Index | None = ..., win_length: _Index | None = ..., window: Tensor | None = ..., center: _bool = ..., pad_mode: str = ..., normalized: _bool = ..., onesided: _bool | None = ..., return_complex: _bool | None = ..., align_to_window: _bool | None = ...) -> Tensor: 'The spectra of overlapping frames of a signal or a batch, as (..., frequencies, frames).'
     def storage_offset(self) -> _int: ...
     @_overload
     def stride(self, dim: None = ...) -> _tuple[_int, ...]: ...

@@ -41,9 +41,9 @@ TOPICS = (
 # These files load on first use, like those whose names start with an underscore.
 LATE_FILES = (
     "elementwise.incomplete_gamma", "linalg.contract", "linalg.determinant", "linalg.distance",
-    "linalg.factorize", "linalg.matrix_functions", "linalg.shape_rules", "linalg.solve",
-    "nn.conv", "nn.pool", "nn.resample", "nn.rnn", "nn.sliding_window", "reduce.search",
-    "shape.grid", "spectral.fft",
+    "linalg.eigen", "linalg.factorize", "linalg.matrix_functions", "linalg.shape_rules",
+    "linalg.solve", "nn.conv", "nn.pool", "nn.resample", "nn.rnn", "nn.sliding_window",
+    "reduce.search", "shape.grid", "spectral.fft",
 )  # fmt: skip
 
 _result_types: dict[str, type] = {}

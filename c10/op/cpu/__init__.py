@@ -14,6 +14,7 @@ ON_FIRST_USE = {
     "linalg.contract": "linalg_cross",
     "linalg.determinant": "cofactors linalg_det linalg_slogdet",
     "linalg.distance": "cdist_backward cdist_forward euclidean_distances",
+    "linalg.eigen": "linalg_eig linalg_eigvals",
     "linalg.factorize": "cholesky_ex geqrf linalg_cholesky linalg_eigh linalg_eigvalsh linalg_qr "
     "linalg_svd linalg_svdvals lu_factor_ex pivots_to_permutation",
     "linalg.solve": "lstsq_forward lu_solve_forward solve_forward solve_triangular_forward "

@@ -8,6 +8,7 @@ from c10.op.linalg import shape_rules as rules
 from c10.op.linalg.batches import factorization, identity
 from c10.op.roles import Decomposition
 from c10.op.table import ops
+from c10.op.transforms import AS_IS
 
 
 def _eig_gradient(grad: Tensors, result: Tensors, input_dtype: object) -> Tensor:
@@ -30,13 +31,13 @@ def _eig_gradient(grad: Tensors, result: Tensors, input_dtype: object) -> Tensor
 
 
 def _values_for(input: Tensor, op: str) -> Tensor:
-    rules.check_matrices(input, op)
+    rules.check_matrices(input, op, True, not input.is_complex())
     return input.new_empty(input.shape[:-1], dtype=input.dtype.to_complex())
 
 
 @factorization(
     returns=("eigenvalues", "eigenvectors"), derivative=_eig_gradient, raises=True,
-    role=Decomposition(),
+    role=Decomposition(), complex=AS_IS,
 )  # fmt: skip
 def linalg_eig(input: Tensor) -> Launch:
     """The complex eigenvalues of each matrix, in no order, and its unit eigenvectors as columns."""
@@ -44,7 +45,7 @@ def linalg_eig(input: Tensor) -> Launch:
     return (values, values.new_empty(input.shape)), input
 
 
-@factorization(raises=True)
+@factorization(raises=True, complex=AS_IS)
 def linalg_eigvals(input: Tensor) -> Launch:
     """The complex eigenvalues of each matrix, in no order."""
     return _values_for(input, "linalg.eigvals"), input

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import warnings
+from math import inf
 
 from c10.op.annotations import Tensor
 from c10.op.declare import FUNCTION, METHOD, deferred, ops
-from c10.op.transforms import LINEAR, leading
+from c10.op.transforms import LINEAR, Partwise, leading
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -84,6 +85,7 @@ def stft(
     derivative=lambda grad, frames_shape, hop: grad.unfold(-1, frames_shape[-1], hop),
     tangent=LINEAR,
     batch=leading,
+    complex=Partwise("frames"),
     sample=lambda make, n: (make(n, n), n // 2),
 )
 def overlap_add(frames: Tensor, hop: int) -> Tensor:
@@ -140,16 +142,10 @@ def istft(
     end = total - start if length is None else start + length
     if end <= start:
         raise RuntimeError(f"istft: expected a result of at least 1 sample, got {end - start}")
-    signal = signal[..., start:end] / checked_envelope(envelope[start:end])
+    envelope = envelope[start:end]
+    ops.check_range(envelope.detach().abs(), 1e-11, inf, "istft, in the overlap of its windows")
+    signal = signal[..., start:end] / envelope
     if end <= total:
         return signal
     warnings.warn(f"istft: the frames end before length={length}, so zeros follow", stacklevel=2)
     return ops.pad(signal, (0, end - total))
-
-
-def checked_envelope(envelope: Tensor) -> Tensor:
-    if not envelope.is_meta and (least := envelope.detach().abs().amin()) < 1e-11:
-        raise RuntimeError(
-            f"istft: expected windows that overlap at every sample, got a sum of {least.item()}"
-        )
-    return envelope

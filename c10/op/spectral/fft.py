@@ -130,7 +130,7 @@ def _fourier(
     op: str, input: Tensor, sizes: Ints | None, dims: Ints, norm: str | None, inverse: bool,
     real_side: str,
 ) -> Tensor:  # fmt: skip
-    """`real_side` is "input" or "result" if the other side holds only half of its last dimension."""
+    """`real_side` is "input" or "result" if the other side holds half of its last dimension."""
     shape, is_complex = input.shape, input.is_complex()
     if dims and not shape:
         raise IndexError(f"{op}: expected a tensor with dimension {dims[0]}, got a 0-d one")
@@ -192,7 +192,7 @@ def _declare(stem: str, inverse: bool, real_side: str, summary: str) -> None:
             raise RuntimeError(f"{label}: expected at least 1 point, got -1")
         return _fourier(label, input, None if n is None else (n,), (dim,), norm, inverse, real_side)
 
-    def along_several(op: str, input: Tensor, s: Ints | None, dim: Ints | None, norm: Any) -> Tensor:
+    def along_several(op: str, input: Tensor, s: Any, dim: Any, norm: str | None) -> Tensor:
         if dim is None:
             dim = tuple(range(-min(input.ndim, input.ndim if s is None else len(s)), 0))
         if s is not None and len(s) != len(dim):

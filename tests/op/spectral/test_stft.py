@@ -16,7 +16,8 @@ def test_stft_is_the_spectrum_of_each_windowed_frame():
     arguments = c10.tensor(x), 12, 5, 9, c10.tensor(window)
     found = c10.stft(*arguments, normalized=True, return_complex=True)
     np.testing.assert_allclose(found.numpy(), expected, atol=1e-12)
-    assert_close(c10.stft(*arguments, normalized=True, return_complex=False), c10.view_as_real(found))
+    pairs = c10.stft(*arguments, normalized=True, return_complex=False)
+    assert_close(pairs, c10.view_as_real(found))
 
 
 @pytest.mark.parametrize("n_fft", [15, 16])

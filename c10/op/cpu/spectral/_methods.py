@@ -62,7 +62,8 @@ def choose(n: int, lines: int, lanes: int, in_columns: bool) -> Method | None:
         for odd in (1, 3, 5, 9, 15, 25):
             padded = odd << ((2 * n - 2) // odd).bit_length()
             one, (first, second, _) = _best_split(padded, lanes)
-            cost, method = min((cost, method), (2 * one + 24 * padded / lanes, (first, second, padded)))
+            convolved = 2 * one + 24 * padded / lanes
+            cost, method = min((cost, method), (convolved, (first, second, padded)))
     whole = _tiles_cost(n, lines, lanes, 2 * (_COLUMN if in_columns else _ROW))
     if n <= LONGEST_TILE and whole <= lines * (cost + in_columns * 4 * n) + in_columns * 4000:
         return n, 0, 0

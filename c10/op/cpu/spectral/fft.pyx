@@ -104,10 +104,10 @@ cdef class Tables:
     ) except NULL:
         """The powers i * j * step of the n-th root, for `rows` values of i from `row`."""
         cdef char* table = self.room(2 * rows * columns * self.recipe.size)
-        cdef int64_t i, j
+        cdef int64_t i, j, count = rows * columns
         for i in range(rows):
             for j in range(columns):
-                put_root(&self.recipe, table, rows * columns, i * columns + j, (row + i) * j * step, n)
+                put_root(&self.recipe, table, count, i * columns + j, (row + i) * j * step, n)
         return table
 
     cdef int set_radices(self, Radices* radices, int64_t n) except -1:
