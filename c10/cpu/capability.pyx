@@ -2,6 +2,8 @@
 
 import os
 
+PLAIN = ",plain"  # as in C10_CPU_CAPABILITY=v3,plain: the level's own instructions and no others
+
 cdef extern from *:
     """
     #ifdef __x86_64__
@@ -21,11 +23,20 @@ cdef extern from *:
         return HAS("avx512f") && HAS("avx512vl") && HAS("avx512bw") && HAS("avx512dq")
             && HAS("avx512cd") ? 4 : 3;
     }
+    /* Bits: AVX512_VNNI, AVX-VNNI and AVX512_BF16. */
+    static int x86_extras(void) {
+        unsigned a = 0, b, c = 0, d, first = 0;
+        __get_cpuid_count(7, 0, &a, &b, &c, &d);
+        if (a) __get_cpuid_count(7, 1, &first, &b, &a, &d);
+        return (c >> 11 & 1) | (first >> 4 & 3) << 1;
+    }
     #else
     static int x86_level(void) { return 0; }
+    static int x86_extras(void) { return 0; }
     #endif
     """
     int x86_level()
+    int x86_extras()
 
 
 def capabilities() -> list[str]:
@@ -43,8 +54,15 @@ def capability() -> str:
     """The variant in use: the widest, unless C10_CPU_CAPABILITY names another."""
     available = capabilities()
     chosen = os.environ.get("C10_CPU_CAPABILITY") or max(available)
-    chosen = chosen.lower().removeprefix("x86-64-")
+    chosen = chosen.lower().removeprefix("x86-64-").removesuffix(PLAIN)
     chosen = {"avx2": "v3", "avx512": "v4", "default": available[0]}.get(chosen, chosen)
     if chosen not in available:
         raise RuntimeError(f"C10_CPU_CAPABILITY: expected one of {available}, got {chosen!r}")
     return chosen
+
+
+def features() -> list[str]:
+    """The processor's instructions for narrow products, unless C10_CPU_CAPABILITY forgoes them."""
+    names = "avx512_vnni", "avx_vnni", "avx512_bf16"
+    is_plain = os.environ.get("C10_CPU_CAPABILITY", "").endswith(PLAIN)
+    return [name for bit, name in enumerate(names) if x86_extras() >> bit & 1 and not is_plain]

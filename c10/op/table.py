@@ -42,8 +42,8 @@ TOPICS = (
 LATE_FILES = (
     "elementwise.incomplete_gamma", "linalg.contract", "linalg.determinant", "linalg.distance",
     "linalg.eigen", "linalg.factorize", "linalg.matrix_functions", "linalg.shape_rules",
-    "linalg.solve", "nn.conv", "nn.pool", "nn.resample", "nn.rnn", "nn.sliding_window",
-    "reduce.search", "shape.grid", "spectral.fft",
+    "linalg.solve", "nn.conv", "nn.pool", "nn.quantized", "nn.resample", "nn.rnn",
+    "nn.sliding_window", "reduce.search", "shape.grid", "spectral.fft",
 )  # fmt: skip
 
 _result_types: dict[str, type] = {}

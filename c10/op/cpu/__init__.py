@@ -27,6 +27,7 @@ ON_FIRST_USE = {
     "nn.normalization": "batch_norm_inference channel_norm channel_norm_backward layer_norm "
     "layer_norm_backward rms_norm",
     "nn.pool": "avg_pool avg_pool_backward max_pool max_pool_backward max_pool_with_indices",
+    "nn.quantized": "quantized_linear",
     "nn.resample": "resample",
     "nn.rnn": "fused_gru_cell fused_gru_cell_backward fused_lstm_cell fused_lstm_cell_backward "
     "gru_layer gru_layer_backward lstm_layer lstm_layer_backward",
