@@ -33,6 +33,7 @@ DEFERRED: dict[str, dict[int, str]] = {
     'c10.op.nn._warp': {32: 'affine_grid grid_sample', 0: 'affine_grid grid_sample grid_sample_backward grid_sample_forward'},
     'c10.op.nn.conv': {1: 'conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d', 32: 'col2im conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d im2col', 0: 'col2im conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d convolution convolution_backward_weight convolution_transpose im2col'},
     'c10.op.nn.pool': {1: 'adaptive_avg_pool1d adaptive_max_pool1d avg_pool1d max_pool1d max_pool2d max_pool3d', 32: 'adaptive_avg_pool1d adaptive_avg_pool2d adaptive_avg_pool3d adaptive_max_pool1d adaptive_max_pool2d adaptive_max_pool3d avg_pool1d avg_pool2d avg_pool3d max_pool1d max_pool2d max_pool3d', 0: 'adaptive_avg_pool1d adaptive_avg_pool2d adaptive_avg_pool3d adaptive_max_pool1d adaptive_max_pool2d adaptive_max_pool3d avg_pool avg_pool1d avg_pool2d avg_pool3d avg_pool_backward max_pool max_pool1d max_pool2d max_pool3d max_pool_backward max_pool_with_indices'},
+    'c10.op.nn.quantized': {0: 'quantized_linear'},
     'c10.op.nn.resample': {1: 'pixel_shuffle pixel_unshuffle', 32: 'interpolate pixel_shuffle pixel_unshuffle', 0: 'interpolate pixel_shuffle pixel_unshuffle resample'},
     'c10.op.nn.rnn': {0: 'fused_gru_cell fused_gru_cell_backward fused_lstm_cell fused_lstm_cell_backward gru_layer gru_layer_backward lstm_layer lstm_layer_backward'},
     'c10.op.reduce._differences': {1: 'gradient', 0: 'gradient'},

@@ -55,7 +55,7 @@ cdef extern from * nogil:
     #else
     #define c10_dot_unsigned(sums, w, a) (sums)
     #endif
-    #define c10_splat_word(x) ((c10_words){0} + (x))
+    #define c10_splat_word(x) ((c10_words){0} + (int)(x))
     #define c10_as_floats(v) __builtin_convertvector(v, c10_floats)
     #define c10_load_bfloats(at) \\
         (c10_floats)(__builtin_convertvector(*(const c10_halves*)(at), c10_words) << 16)

@@ -67,10 +67,11 @@ def quantized_linear(
     cdef TensorImpl addend = None if bias is None else dense(bias.impl, FLOAT32, "quantized_linear")
     cdef bint nibbles = weight.dtype == UINT8
     cdef QuantizedJob job
-    job.weight = QuantizedWeight(
-        data_of(weight), data_of(factors), &levels[0] if nibbles else NULL,
-        NULL if addend is None else <float*>data_of(addend), outputs,
-    )
+    job.weight = QuantizedWeight(data_of(weight), data_of(factors), NULL, NULL, outputs)
+    if nibbles:
+        job.weight.levels = levels
+    if addend is not None:
+        job.weight.bias = <float*>data_of(addend)
     job.input, job.out, job.failed = <float*>data_of(rows), <float*>data_of(result), False
     job.length = sizes_of(rows)[dim_of(rows) - 1]
     job.count = rows.numel // job.length
