@@ -7,7 +7,7 @@ SME), so large products go to OpenBLAS.
 
 from c10.cpu.pool cimport Task, parallel_for, thread_count
 from c10.cpu.workspace cimport PACKING, PARTIAL_SUMS, workspace
-from c10.guts.dtype cimport INT64, itemsize
+from c10.guts.dtype cimport FLOAT32, FLOAT64, INT64
 from c10.op.cpu.blas.gemm_plan cimport (
     BLAS, BLOCK_DEPTH, DOTS, INNER, INTEGER, L1_BYTES, OUTER_IN_PLACE, OUTER_PACKED, OUTER_STREAMS,
     STREAM_MAX_ROWS, THREAD_WORK, GemmPlan, adds_rows, choose, is_outer, needs_packed_a, round_up,
@@ -17,7 +17,7 @@ from c10.op.cpu.loops.arithmetic cimport ceil_div
 from c10.op.cpu.loops.cast cimport convert, move_box
 from c10.op.cpu.loops.tiles cimport (
     TILE_ROWS, add_terms, dots, element, inner_tiles, integer_rows, outer_tiles, pack, panel_bytes,
-    transposed, vector_bytes,
+    transposed, vector_bytes, word_size,
 )
 
 cdef enum:
@@ -74,7 +74,7 @@ cdef inline Product part(
 
 
 cdef bint outer_block(Product block) noexcept nogil:
-    cdef int64_t size = itemsize(block.dtype), top = 0, pitch = round_up(block.k * size, 64) | 64
+    cdef int64_t size = word_size(block.dtype), top = 0, pitch = round_up(block.k * size, 64) | 64
     cdef int64_t b_bytes = block.k * round_up(block.n * size, panel_bytes)
     cdef char* packed = workspace(PACKING, b_bytes + STRIP_ROWS * pitch)
     cdef Product strip
@@ -97,7 +97,7 @@ cdef bint outer_block(Product block) noexcept nogil:
 
 cdef bint inner_block(Product block) noexcept nogil:
     """Pack `a` if its rows are not dense, or straddle cache lines and will be read often."""
-    cdef int64_t size = itemsize(block.dtype), width = round_up(block.k * size, vector_bytes)
+    cdef int64_t size = word_size(block.dtype), width = round_up(block.k * size, vector_bytes)
     cdef bint aligned = not (<int64_t>block.a.data | block.a.row_stride) & (vector_bytes - 1)
     cdef char* packed
     if block.a.column_stride != size or block.m > 1 and block.n >= 32 and not aligned:
@@ -112,17 +112,18 @@ cdef bint inner_block(Product block) noexcept nogil:
 
 cdef bint dot_block(Product p) noexcept nogil:
     """`b` may be strided along k only if it is a single column."""
-    cdef int64_t size = itemsize(p.dtype), length = round_up(p.k * size, vector_bytes)
+    cdef int64_t size = word_size(p.dtype), length = round_up(p.k * size, vector_bytes)
     cdef char* packed = NULL
+    cdef DType word = FLOAT32 if size == 4 else FLOAT64
     if p.a.column_stride != size or p.b.row_stride != size:
         packed = workspace(PACKING, 2 * length)
         if not packed:
             return False
     if p.a.column_stride != size:
-        convert(packed, p.dtype, 1, p.a.data, p.dtype, p.a.column_stride // size, p.k)
+        convert(packed, word, 1, p.a.data, word, p.a.column_stride // size, p.k)
         p.a.data = packed
     if p.b.row_stride != size:
-        convert(packed + length, p.dtype, 1, p.b.data, p.dtype, p.b.row_stride // size, p.k)
+        convert(packed + length, word, 1, p.b.data, word, p.b.row_stride // size, p.k)
         p.b.data = packed + length
     dots(&p, BatchDim(p.n, 0, p.b.column_stride, p.addend.column_stride, p.out.column_stride))
     return True
@@ -188,7 +189,7 @@ cdef bint run_blocks(const GemmPlan* plan, Product block) noexcept nogil:
 
 cdef void copy_block(const Product* p, RawMatrix target, RawMatrix source) noexcept nogil:
     """Copy between two matrices that have the shape of the product's result."""
-    cdef int64_t size = itemsize(p.dtype), m = p.m, n = p.n
+    cdef int64_t size = word_size(p.dtype), m = p.m, n = p.n
     if target.column_stride != size:
         target, source, m, n = transposed(target), transposed(source), n, m
     cdef int64_t[3] to = [target.column_stride // size, target.row_stride // size, 0]
@@ -198,7 +199,7 @@ cdef void copy_block(const Product* p, RawMatrix target, RawMatrix source) noexc
 
 
 cdef bint run_staged(const GemmPlan* plan, Product block) noexcept nogil:
-    cdef int64_t size = itemsize(block.dtype), pitch = round_up(block.n * size, vector_bytes)
+    cdef int64_t size = word_size(block.dtype), pitch = round_up(block.n * size, vector_bytes)
     cdef RawMatrix out = block.out
     if out.column_stride != size:
         block.out = RawMatrix(workspace(PARTIAL_SUMS, block.m * pitch), pitch, size)
@@ -223,7 +224,7 @@ cdef void run_chunk(void* context, int64_t chunk) noexcept nogil:
     cdef Product p = job.product
     cdef int64_t column = chunk % job.column_chunks, row = chunk // job.column_chunks
     cdef int64_t term = row // job.row_chunks, start = term * job.slice_depth
-    cdef int64_t size = itemsize(p.dtype)
+    cdef int64_t size = word_size(p.dtype)
     if job.terms:
         p.out = RawMatrix(job.terms + term * p.m * p.n * size, p.n * size, size)
         p.a.data, p.b.data = element(&p.a, 0, start), element(&p.b, start, 0)
@@ -261,7 +262,7 @@ cdef void cut(GemmJob* job, int64_t wanted, int threads) noexcept nogil:
     two threads that write neighbouring columns falsely share a cache line in every row.
     """
     cdef const Product* p = &job.product
-    cdef int64_t size = itemsize(p.dtype), widest = p.n, down = 1, across
+    cdef int64_t size = word_size(p.dtype), widest = p.n, down = 1, across
     cdef int64_t unit = 64 // size if is_outer(job.plan) else 16  # Threads share no cache line.
     cdef int64_t panels = ceil_div(p.n, unit), strips = ceil_div(p.m, TILE_ROWS)
     cdef double bias, repacking = 1
@@ -304,7 +305,7 @@ cdef inline bint is_one_small_block(const GemmPlan* plan, const Product* p) noex
 cdef inline bint is_one_dense_dot(const GemmPlan* plan, const Product* p) noexcept nogil:
     return (
         plan.method == DOTS and p.n == 1 and 0 < p.k <= plan.depth
-        and p.a.column_stride == p.b.row_stride == itemsize(p.dtype)
+        and p.a.column_stride == p.b.row_stride == word_size(p.dtype)
     )
 
 
@@ -330,13 +331,13 @@ cdef bint run(const GemmPlan* plan, const Product* p, int threads) noexcept nogi
         return run_part(plan, p[0])
     job.product, job.plan, job.terms, job.failed, job.slice_depth = p[0], plan, NULL, False, p.k
     if is_worth_mirroring(plan, p):
-        job.columns = BAND * min(max(p.n // (8 * BAND), 1), 16 // itemsize(p.dtype))
+        job.columns = BAND * min(max(p.n // (8 * BAND), 1), 16 // word_size(p.dtype))
         run_chunks(run_band, &job, ceil_div(p.n, job.columns), wanted)
         return not job.failed
     if plan.slices > 1:
         job.slice_depth = round_up(ceil_div(p.k, plan.slices), 16)
         slices = ceil_div(p.k, job.slice_depth)
-        job.terms = workspace(PARTIAL_SUMS, slices * p.m * p.n * itemsize(p.dtype))
+        job.terms = workspace(PARTIAL_SUMS, slices * p.m * p.n * word_size(p.dtype))
         if not job.terms:
             return False
     cut(&job, ceil_div(min(wanted, threads) if slices > 1 else wanted, slices), threads)
@@ -376,7 +377,7 @@ cdef inline void advance(Product* p, const BatchDim* dim, int64_t steps) noexcep
 
 
 cdef bint run_small_blocks(const GemmPlan* plan, Product* p, BatchDim* dim) noexcept nogil:
-    cdef int64_t size = itemsize(p.dtype), room = p.k * round_up(p.n * size, panel_bytes), item
+    cdef int64_t size = word_size(p.dtype), room = p.k * round_up(p.n * size, panel_bytes), item
     cdef char* packed
     if plan.method == OUTER_PACKED:
         packed = workspace(PACKING, room * dim.size)

@@ -9,8 +9,10 @@
 from libc.stdint cimport int64_t
 from libc.stdlib cimport llabs
 
-from c10.guts.dtype cimport INT64, itemsize
-from c10.op.cpu.loops.tiles cimport TILE_ROWS, Product, panel_bytes, transposed, vector_bytes
+from c10.guts.dtype cimport INT64
+from c10.op.cpu.loops.tiles cimport (
+    TILE_ROWS, Product, panel_bytes, transposed, vector_bytes, word_size,
+)
 
 # Work is counted in vector multiply-adds, of which a core does one or two a cycle.
 cdef enum:
@@ -56,7 +58,7 @@ cdef inline void flip(Product* p) noexcept nogil:
 
 cdef inline void normalize(Product* p) noexcept nogil:
     """A dimension of one element is dense, whatever its stride says."""
-    cdef int64_t size = itemsize(p.dtype)
+    cdef int64_t size = word_size(p.dtype)
     if p.m == 1:
         p.a.row_stride = p.addend.row_stride = p.out.row_stride = size
     if p.n == 1:
@@ -114,7 +116,7 @@ cdef inline bint is_outer(const GemmPlan* plan) noexcept nogil:
 
 cdef inline void choose(GemmPlan* plan, Product* p) noexcept nogil:
     """Choose the plan of a product. `p` is normalized, and transposed if the plan says so."""
-    cdef int64_t size = itemsize(p.dtype), area = p.m * p.n
+    cdef int64_t size = word_size(p.dtype), area = p.m * p.n
     cdef Product other
     cdef double work
     normalize(p)

@@ -4,7 +4,7 @@ from libc.stdint cimport int64_t
 
 cimport c10.guts.inlining  # no-cython-lint
 from c10._tensor cimport Tensor, wrap
-from c10.cpu.pool cimport parallel_for
+from c10.cpu.pool cimport parallel_for, thread_count
 from c10.cpu.workspace cimport KERNEL, workspace
 from c10.guts.dtype cimport DType, arithmetic_dtype, dtype_of, is_floating, itemsize
 from c10.guts.small_vector cimport MAX_DIMS
@@ -14,8 +14,12 @@ from c10.op.cpu.blas.gemm cimport multiply, multiply_batch
 from c10.op.cpu.engine.staging cimport copy_elements, dense, dense_room, in_dtype
 from c10.op.cpu.loops.arithmetic cimport ceil_div
 from c10.op.cpu.loops.cast cimport convert
-from c10.op.cpu.loops.tiles cimport BatchDim, Product, RawMatrix, element, even_share, transposed
+from c10.op.cpu.loops.tiles cimport (
+    WIDENED_SUMS, BatchDim, Product, RawMatrix, element, even_share, transposed, vector_bytes,
+    widening_tiles,
+)
 
+from c10.cpu.capability import features
 from c10.op.cpu.backend import kernel
 from c10.op.table import ops
 
@@ -29,6 +33,8 @@ cdef struct Widening:
     int dtype
     int64_t depth, columns
     bint failed
+
+cdef bint has_pairs = vector_bytes == 64 and "avx512_bf16" in features()
 
 
 cdef inline Strided strided(TensorImpl impl) except *:
@@ -47,6 +53,12 @@ cdef TensorImpl widened(TensorImpl impl, int dtype):
     return in_dtype(impl, dtype, "matmul")
 
 
+cdef inline bint widens_in_registers(const Product* p) noexcept nogil:
+    if p.b.row_stride == 2:
+        return vector_bytes > 16 and p.a.column_stride == 4 and p.m <= FEW_ROWS
+    return vector_bytes > 16 and p.b.column_stride == 2 and p.m <= 2
+
+
 cdef void widen_columns(void* context, int64_t chunk) noexcept nogil:
     cdef Widening* job = <Widening*>context
     cdef Product p = job.product
@@ -60,6 +72,10 @@ cdef void widen_columns(void* context, int64_t chunk) noexcept nogil:
     p.out.data = element(&p.out, 0, left)
     if p.addend.data:
         p.addend.data = element(&p.addend, 0, left)
+    if widens_in_registers(&p):
+        p.n, p.b.data = n, element(&p.b, 0, left)
+        widening_tiles(&p, <DType>job.dtype)
+        return
     if by_columns:
         narrow = transposed(narrow)
     while top < p.k and wide.data:
@@ -85,7 +101,12 @@ cdef bint multiply_widening(const Product* p, int dtype) noexcept nogil:
     cdef int64_t elements = 6 << 10 if p.m <= 2 else 64 << 10  # to fit L1, or L2
     cdef Widening job
     job.product, job.dtype, job.failed = p[0], dtype, False
-    if p.b.row_stride == 2:
+    if widens_in_registers(p):
+        job.depth, job.columns = 0, ceil_div(p.n, thread_count())
+        if p.b.row_stride != 2:
+            job.columns = even_share(job.columns, WIDENED_SUMS // p.m)
+        job.columns = (job.columns + 15) & -16
+    elif p.b.row_stride == 2:
         job.depth = even_share(p.k, 1024)
         job.columns = (even_share(p.n, min(elements // job.depth, p.n // 2 + 1)) + 3) & -4
     else:
@@ -99,7 +120,10 @@ cdef int multiply_tensors(
     TensorImpl out, TensorImpl a, TensorImpl b, bint flip_b, TensorImpl addend, double beta,
     double alpha,
 ) except -1:
-    """All tensors have one dtype that gemm takes, but `b` may be 16-bit. `addend` may be None."""
+    """All have one dtype that gemm takes, but `b` may be 16-bit, or both `in_pairs`.
+
+    `addend` may be None.
+    """
     cdef Strided[4] parts = [strided(out), strided(a), strided(b), strided(addend)]
     cdef BatchDim dims[MAX_DIMS]
     cdef Product p
@@ -115,7 +139,9 @@ cdef int multiply_tensors(
         if not (a.contiguous and (b.contiguous or p.b.row_stride == 8)):
             a, b = dense(a, a.dtype, "matmul"), dense(b, b.dtype, "matmul")
             return multiply_tensors(out, a, b, flip_b, addend, beta, alpha)
-    if b.dtype != out.dtype:
+    if a.dtype != out.dtype:
+        p.dtype, p.k, p.a.column_stride, p.b.row_stride = DType.BFLOAT16, p.k // 2, 4, 4
+    if b.dtype != a.dtype:
         if count or p.m > 2 * FEW_ROWS or beta != 1:
             b = widened(b, out.dtype)
             return multiply_tensors(out, a, b, flip_b, addend, beta, alpha)
@@ -131,8 +157,24 @@ cdef int multiply_tensors(
     return 0
 
 
+cdef bint has_aligned_pairs(TensorImpl impl, int along) noexcept:
+    cdef int d
+    for d in range(dim_of(impl)):
+        if d != along and sizes_of(impl)[d] > 1 and strides_of(impl)[d] % 2:
+            return False
+    return strides_of(impl)[along] == 1 and <size_t>data_of(impl) % 4 == 0
+
+
+cdef TensorImpl in_pairs(Tensor factor, int along):
+    """A bfloat16 factor, copied if need be so that neighbours along k make aligned words."""
+    if has_aligned_pairs(factor.impl, along):
+        return factor.impl
+    factor = factor.transpose(along, -1)
+    return (<Tensor>factor.new_empty(factor.shape).copy_(factor).transpose(along, -1)).impl
+
+
 cdef int launch(Tensor out, Tensor a, Tensor b, bint flip_b, Tensor addend, beta, alpha) except -1:
-    """The 16-bit floats are multiplied as float32, and integers as int64, which wraps the same."""
+    """The 16-bit floats are summed as float32, and integers as int64, which wraps the same."""
     cdef int dtype = out.impl.dtype
     cdef bint floating = is_floating(dtype)
     if not out.impl.numel:
@@ -146,8 +188,18 @@ cdef int launch(Tensor out, Tensor a, Tensor b, bint flip_b, Tensor addend, beta
     if dim_of(a.impl) == 2 and dim_of(b.impl) == 1 and dtype != out.impl.dtype:
         a, b, flip_b = b, a, True
     cdef bint in_blocks = floating and b.impl.numel >= LARGE_WEIGHT and dim_of(b.impl) == 2
+    cdef int along = max(dim_of(b.impl) - 2 + flip_b, 0)
+    cdef int64_t k = sizes_of(b.impl)[along]
+    cdef TensorImpl left, right
+    # For a few rows, transposing a large weight would cost more than widening it.
+    if has_pairs and out.impl.dtype == DType.BFLOAT16 and k and k % 2 == 0 and (
+        has_aligned_pairs(b.impl, along) or a.impl.numel > FEW_ROWS * k
+    ):
+        left, right = in_pairs(a, dim_of(a.impl) - 1), in_pairs(b, along)
+    else:
+        left, right = widened(a.impl, dtype), b.impl if in_blocks else widened(b.impl, dtype)
     multiply_tensors(
-        result, widened(a.impl, dtype), b.impl if in_blocks else widened(b.impl, dtype), flip_b,
+        result, left, right, flip_b,
         in_dtype(addend.impl, dtype, "matmul") if floating and addend is not None else None,
         beta, alpha,
     )

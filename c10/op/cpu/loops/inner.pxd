@@ -1,14 +1,15 @@
 # The bodies of `tiles.inner_tiles` and `tiles.dots`: sums along k in the lanes of a vector.
 
 from libc.stdint cimport int64_t
+from libc.string cimport memcpy, memset
 
 from c10.op.cpu.loops.arithmetic cimport multiply_add, real
 from c10.op.cpu.loops.tiles cimport (
     MAX_LANES, STREAM_AHEAD, BatchDim, RawMatrix, Product, element, strip_height,
 )
 from c10.op.cpu.loops.vector cimport (
-    REGISTERS, VECTOR_BYTES, floats, held, interleave, lane_bytes, lanes, load, load_first,
-    multiply_add_lanes, prefetch, splat, store, vector,
+    REGISTERS, VECTOR_BYTES, floats, held, interleave, lane_bytes, lanes, load, load_bfloats,
+    load_first, load_halves, multiply_add_words, prefetch, splat, store, vector,
 )
 
 # Three quarters of the registers hold sums.
@@ -16,6 +17,26 @@ cdef enum:
     INNER_COLUMNS = 4
     INNER_ROWS = REGISTERS * 3 // 16
     STREAM_BYTES = 128 << 10
+
+cdef enum Operands:
+    PLAIN
+    PAIRS  # of bfloat16, in both
+    HALVES  # `b` alone is float16
+    BFLOATS  # `b` alone is bfloat16
+
+
+cdef inline vector load_right(
+    const vector* kind, const char* b, int64_t at, int64_t count, Operands operands
+) noexcept nogil:
+    """What multiplies the vector at offset `at` in a row of `a`: `count` lanes, if that is not 0."""
+    cdef char last[VECTOR_BYTES]
+    if vector is floats:
+        if operands >= HALVES:
+            b += at // 2
+            if count:
+                b = <char*>memcpy(memset(last, 0, sizeof(last)), b, 2 * count)
+            return load_halves(b) if operands == HALVES else load_bfloats(b)
+    return load_first(kind, b + at, count) if count else load(kind, b + at)
 
 
 cdef inline int fold(vector* sums, int count, int run) noexcept nogil:
@@ -37,7 +58,8 @@ cdef inline void store_totals(vector* sums, int count, char* totals) noexcept no
 
 
 cdef inline void inner_step(
-    vector* sums, const char* a, int64_t stride, const char** b, int64_t at, int rows, int64_t count
+    vector* sums, const char* a, int64_t stride, const char** b, int64_t at, int rows,
+    int64_t count, Operands operands,
 ) noexcept nogil:
     """Add one vector's worth of products, or `count` lanes if that is not zero."""
     cdef vector left[INNER_ROWS]
@@ -47,16 +69,16 @@ cdef inline void inner_step(
         left[i] = held(load_first(sums, a + at, count) if count else load(sums, a + at))
         a += stride
     for j in range(INNER_COLUMNS):
-        right = held(load_first(sums, b[j] + at, count) if count else load(sums, b[j] + at))
+        right = held(load_right(sums, b[j], at, count, operands))
         for i in range(rows):
-            sums[i * INNER_COLUMNS + j] = multiply_add_lanes(
-                left[i], right, sums[i * INNER_COLUMNS + j]
+            sums[i * INNER_COLUMNS + j] = multiply_add_words(
+                left[i], right, sums[i * INNER_COLUMNS + j], operands == PAIRS
             )
 
 
 cdef inline void inner_tile(
     const vector* kind, const Product* block, const char* a, const char** b, int rows,
-    int64_t ahead, int64_t pace, char* totals,
+    int64_t ahead, int64_t pace, char* totals, Operands operands,
 ) noexcept nogil:
     cdef vector sums[INNER_ROWS * INNER_COLUMNS]
     cdef int64_t step, whole = block.k // lanes(kind), rest = block.k % lanes(kind)
@@ -69,9 +91,9 @@ cdef inline void inner_tile(
             for j in range(INNER_COLUMNS):
                 prefetch(b[j] + ahead)
             ahead += pace
-        inner_step(sums, a, block.a.row_stride, b, step * VECTOR_BYTES, rows, 0)
+        inner_step(sums, a, block.a.row_stride, b, step * VECTOR_BYTES, rows, 0, operands)
     if rest:
-        inner_step(sums, a, block.a.row_stride, b, whole * VECTOR_BYTES, rows, rest)
+        inner_step(sums, a, block.a.row_stride, b, whole * VECTOR_BYTES, rows, rest, operands)
     store_totals(sums, rows * INNER_COLUMNS, totals)
 
 
@@ -109,7 +131,9 @@ cdef inline void finish_tile(
         finish_rows(block, totals, addend, out, rows, INNER_COLUMNS)
 
 
-cdef inline void inner_block(const vector* kind, const Product* block) noexcept nogil:
+cdef inline void inner_block(
+    const vector* kind, const Product* block, Operands operands
+) noexcept nogil:
     cdef double buffer[INNER_ROWS * INNER_COLUMNS + MAX_LANES]
     cdef char* totals = <char*>buffer
     cdef const char* b[INNER_COLUMNS]
@@ -120,7 +144,7 @@ cdef inline void inner_block(const vector* kind, const Product* block) noexcept 
     cdef int64_t quarter = block.n // INNER_COLUMNS if large else 0, gap
     cdef int64_t i, j = 0, column, rows, ahead, strips = (block.m + INNER_ROWS - 1) // INNER_ROWS
     # Each strip of `a` prefetches a share of the next columns, so that memory is never idle.
-    cdef int64_t pace = VECTOR_BYTES // strips if quarter else 0
+    cdef int64_t pace = (VECTOR_BYTES >> (operands >= HALVES)) // strips if quarter else 0
     cdef int64_t next_column = block.b.column_stride if strips > 1 else STREAM_AHEAD
     while j < block.n:
         gap = quarter if j < quarter else 1
@@ -131,15 +155,15 @@ cdef inline void inner_block(const vector* kind, const Product* block) noexcept 
             a = element(&block.a, i, 0)
             rows = strip_height(block.m - i) if INNER_ROWS == 6 else min(block.m - i, INNER_ROWS)
             if rows >= INNER_ROWS:
-                inner_tile(kind, block, a, b, INNER_ROWS, ahead, pace, totals)
+                inner_tile(kind, block, a, b, INNER_ROWS, ahead, pace, totals, operands)
             elif rows == 4:
-                inner_tile(kind, block, a, b, min(4, INNER_ROWS), ahead, pace, totals)
+                inner_tile(kind, block, a, b, min(4, INNER_ROWS), ahead, pace, totals, operands)
             elif rows == 3:
-                inner_tile(kind, block, a, b, 3, ahead, pace, totals)
+                inner_tile(kind, block, a, b, 3, ahead, pace, totals, operands)
             elif rows == 2:
-                inner_tile(kind, block, a, b, 2, ahead, pace, totals)
+                inner_tile(kind, block, a, b, 2, ahead, pace, totals, operands)
             else:
-                inner_tile(kind, block, a, b, 1, ahead, pace, totals)
+                inner_tile(kind, block, a, b, 1, ahead, pace, totals, operands)
             if vector is floats:
                 finish_tile(block, <const float*>totals, i, j, gap, rows)
             else:
@@ -149,7 +173,7 @@ cdef inline void inner_block(const vector* kind, const Product* block) noexcept 
 
 
 cdef inline vector dot_lanes(
-    const vector* kind, const char* a, const char* b, int64_t length
+    const vector* kind, const char* a, const char* b, int64_t length, bint pairs
 ) noexcept nogil:
     """A vector whose lanes sum to the inner product."""
     cdef vector sums[4]
@@ -162,21 +186,23 @@ cdef inline vector dot_lanes(
             for i in range(4):
                 prefetch(a + at + STREAM_AHEAD)
                 prefetch(b + at + STREAM_AHEAD)
-                sums[i] = multiply_add_lanes(load(kind, a + at), load(kind, b + at), sums[i])
+                sums[i] = multiply_add_words(load(kind, a + at), load(kind, b + at), sums[i], pairs)
                 at += VECTOR_BYTES
         sums[0] = (sums[0] + sums[1]) + (sums[2] + sums[3])
     while at < end:
-        sums[0] = multiply_add_lanes(load(kind, a + at), load(kind, b + at), sums[0])
+        sums[0] = multiply_add_words(load(kind, a + at), load(kind, b + at), sums[0], pairs)
         at += VECTOR_BYTES
     if length % step:
-        sums[0] = multiply_add_lanes(
+        sums[0] = multiply_add_words(
             load_first(kind, a + at, length % step), load_first(kind, b + at, length % step),
-            sums[0],
+            sums[0], pairs,
         )
     return sums[0]
 
 
-cdef inline void dot_block(const vector* kind, const Product* first, BatchDim dim) noexcept nogil:
+cdef inline void dot_block(
+    const vector* kind, const Product* first, BatchDim dim, bint pairs
+) noexcept nogil:
     cdef Product p = first[0]
     cdef vector sums[MAX_LANES]
     cdef double buffer[MAX_LANES]
@@ -185,7 +211,7 @@ cdef inline void dot_block(const vector* kind, const Product* first, BatchDim di
     while dim.size:
         count = <int>min(dim.size, lanes(kind))
         for i in range(count):
-            sums[i] = dot_lanes(kind, p.a.data, p.b.data, p.k)
+            sums[i] = dot_lanes(kind, p.a.data, p.b.data, p.k, pairs)
             p.a.data, p.b.data = p.a.data + dim.a, p.b.data + dim.b
         if count == 1:
             store_totals(sums, 1, <char*>buffer)

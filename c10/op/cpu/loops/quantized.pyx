@@ -5,16 +5,15 @@ from libc.string cimport memcpy, memset
 
 from c10.op.cpu.loops.arithmetic cimport ceil_div
 from c10.op.cpu.loops.vector cimport (
-    REGISTERS, VECTOR_BYTES, floats, load_first, multiply_add_lanes, prefetch, splat, store_first,
+    REGISTERS, VECTOR_BYTES, floats, load_bfloats, load_first, multiply_add_lanes, prefetch, splat,
+    store_first,
 )
 
 from c10.cpu.capability import features
 
 cdef extern from * nogil:
     """
-    typedef int c10_words C10_VECTOR;
     typedef signed char c10_bytes C10_VECTOR;
-    typedef unsigned short c10_halves __attribute__((vector_size(C10_VECTOR_BYTES / 2), aligned(1)));
     #if defined(__AVX512F__)
     #define C10_X86(op, ...) (c10_words)_mm512_##op(__VA_ARGS__)
     typedef __m512i c10_raw;
@@ -57,8 +56,6 @@ cdef extern from * nogil:
     #endif
     #define c10_splat_word(x) ((c10_words){0} + (int)(x))
     #define c10_as_floats(v) __builtin_convertvector(v, c10_floats)
-    #define c10_load_bfloats(at) \\
-        (c10_floats)(__builtin_convertvector(*(const c10_halves*)(at), c10_words) << 16)
     """
     ctypedef int words "c10_words"
     # To each lane of `sums`, add the four products of the bytes of `w` and `a` in that lane.
@@ -67,7 +64,6 @@ cdef extern from * nogil:
     words look_up "c10_look_up" (words table, words codes)  # byte by byte; codes are below 16
     words splat_word "c10_splat_word" (int32_t value)
     floats as_floats "c10_as_floats" (words value)
-    floats load_bfloats "c10_load_bfloats" (const char* at)
     float rintf "__builtin_rintf" (float value)
 
 cdef enum:

@@ -2,7 +2,7 @@
 
 from libc.stdint cimport int64_t
 
-from c10.guts.dtype cimport DType
+from c10.guts.dtype cimport BFLOAT16, FLOAT32, DType
 from c10.op.cpu.loops.arithmetic cimport ceil_div
 
 cdef struct RawMatrix:
@@ -12,8 +12,11 @@ cdef struct RawMatrix:
 
 # out = alpha * a @ b + beta * addend, with `a` m by k and `b` k by n. The addend may be `out`
 # itself, or have null data; otherwise `out` overlaps nothing.
+#
+# A product of BFLOAT16 is one of FLOAT32, except that each element of `a` and `b` is a pair of
+# bfloat16 that are neighbours along k. It needs AVX512_BF16.
 cdef struct Product:
-    DType dtype  # FLOAT32, FLOAT64 or INT64
+    DType dtype  # FLOAT32, FLOAT64, INT64 or BFLOAT16
     int64_t m, n, k
     RawMatrix a, b, addend, out
     double alpha, beta
@@ -32,10 +35,16 @@ cdef struct Sheet:
 cdef enum:
     TILE_ROWS = 6
     MAX_LANES = 16
+    WIDENED_SUMS = 4096
     STREAM_AHEAD = 256  # bytes; fetching further ahead slows the last-level cache by a quarter
 
 cdef int vector_bytes
 cdef int panel_bytes  # the width of a tile
+
+
+cdef inline int64_t word_size(DType dtype) noexcept nogil:
+    """The bytes in an element of any matrix of a product."""
+    return 4 if dtype == FLOAT32 or dtype == BFLOAT16 else 8
 
 
 cdef inline char* element(const RawMatrix* matrix, int64_t row, int64_t column) noexcept nogil:
@@ -76,6 +85,10 @@ cdef void outer_tiles(const Product* block, bint packed, const BatchDim* batch) 
 
 # Inner products. Rows of `a` and columns of `b` are dense.
 cdef void inner_tiles(const Product* block) noexcept nogil
+
+# A product in FLOAT32, with `b` widened from a 16-bit `dtype` as it is read. It needs AVX2. Either
+# the layout is that of `inner_tiles`, or `b` has dense rows and the result fits WIDENED_SUMS.
+cdef void widening_tiles(const Product* block, DType dtype) noexcept nogil
 
 # A batch of products that are 1 by 1, of dense vectors.
 cdef void dots(const Product* first, BatchDim dim) noexcept nogil

@@ -4,13 +4,15 @@ Every element of a block is summed in the same order, whichever tile it falls in
 is a null pointer that only selects the vector type.
 """
 
-from c10.guts.dtype cimport FLOAT32
+from c10.guts.dtype cimport BFLOAT16, FLOAT16, FLOAT32, FLOAT64
 from c10.op.cpu.loops.arithmetic cimport real
-from c10.op.cpu.loops.inner cimport dot_block, inner_block
+from c10.op.cpu.loops.inner cimport (
+    BFLOATS, HALVES, PAIRS, PLAIN, Operands, dot_block, inner_block, load_right,
+)
 from c10.op.cpu.loops.packing cimport move_sheet, pack_vectors
 from c10.op.cpu.loops.vector cimport (
     REGISTERS, VECTOR_BYTES, doubles, floats, lane_bytes, lanes, load, load_first, load_splat,
-    multiply_add_lanes, prefetch, splat, store, store_first, vector,
+    multiply_add_lanes, multiply_add_words, prefetch, splat, store, store_first, vector,
 )
 
 cdef extern from * nogil:
@@ -23,16 +25,22 @@ cdef extern from * nogil:
 # Three quarters of the registers hold sums.
 cdef enum:
     TILE_VECTORS = REGISTERS // 8
+    STREAMS = 8  # rows of a 16-bit `b` that are read at once
     PANEL_BYTES = TILE_VECTORS * VECTOR_BYTES
+    WIDENED_VECTORS = WIDENED_SUMS * 4 // VECTOR_BYTES
 
 vector_bytes = VECTOR_BYTES
 panel_bytes = PANEL_BYTES
 
 
+cdef inline bint has_pairs(const vector* kind, const Product* block) noexcept nogil:
+    return VECTOR_BYTES == 64 and lane_bytes(kind) == 4 and block.dtype == BFLOAT16
+
+
 cdef void pack(
     DType dtype, RawMatrix source, int64_t rows, int64_t columns, int64_t width, char* panels
 ) noexcept nogil:
-    if dtype == FLOAT32:
+    if dtype != FLOAT64:
         pack_vectors(<floats*>NULL, source, rows, columns, width, panels)
     else:
         pack_vectors(<doubles*>NULL, source, rows, columns, width, panels)
@@ -67,7 +75,7 @@ cdef struct TileRun:
 
 cdef inline void outer_sums(
     vector* sums, const Product* block, const char* a, const char* b, int rows, int vectors,
-    int64_t ragged_lanes, bint streaming,
+    int64_t ragged_lanes, bint streaming, bint pairs,
 ) noexcept nogil:
     cdef vector row[TILE_VECTORS]
     cdef vector factor
@@ -94,7 +102,9 @@ cdef inline void outer_sums(
         for i in range(rows):
             factor = load_splat(sums, (a if i < 3 else lower) + i % 3 * stride)
             for j in range(vectors):
-                sums[i * vectors + j] = multiply_add_lanes(factor, row[j], sums[i * vectors + j])
+                sums[i * vectors + j] = multiply_add_words(
+                    factor, row[j], sums[i * vectors + j], pairs
+                )
         a, lower = a + block.a.column_stride, lower + block.a.column_stride
         b += block.b.row_stride
 
@@ -127,7 +137,7 @@ cdef inline void finish_row(
 
 
 cdef inline void outer_run(
-    const vector* kind, const TileRun* run, int rows, int vectors
+    const vector* kind, const TileRun* run, int rows, int vectors, bint pairs
 ) noexcept nogil:
     cdef Product block = run.block[0]  # A local copy can't alias the stores to `out`.
     cdef vector sums[TILE_ROWS * TILE_VECTORS]
@@ -146,11 +156,11 @@ cdef inline void outer_run(
                 for j in range((vectors * VECTOR_BYTES + 63) // 64):
                     prefetch(out + i * block.out.row_stride + 64 * j)
         if run.ragged and last_lanes:
-            outer_sums(sums, &block, a, b, rows, vectors, last_lanes, False)
+            outer_sums(sums, &block, a, b, rows, vectors, last_lanes, False, pairs)
         elif run.streaming and vectors == TILE_VECTORS:
-            outer_sums(sums, &block, a, b, rows, vectors, 0, True)
+            outer_sums(sums, &block, a, b, rows, vectors, 0, True, pairs)
         else:
-            outer_sums(sums, &block, a, b, rows, vectors, 0, False)
+            outer_sums(sums, &block, a, b, rows, vectors, 0, False, pairs)
         # Written out, because compilers won't unroll a loop this large, and would spill the sums.
         finish_row(sums, &block, addend, out, 0, rows, vectors, last_lanes)
         finish_row(sums, &block, addend, out, 1, rows, vectors, last_lanes)
@@ -164,31 +174,44 @@ cdef inline void outer_run(
 
 
 cdef inline void outer_run_of_width(
-    const vector* kind, const TileRun* run, int64_t rows, int vectors
+    const vector* kind, const TileRun* run, int64_t rows, int vectors, bint pairs
 ) noexcept nogil:
     if rows == 6:
-        outer_run(kind, run, 6, vectors)
+        outer_run(kind, run, 6, vectors, pairs)
     elif rows == 4:
-        outer_run(kind, run, 4, vectors)
+        outer_run(kind, run, 4, vectors, pairs)
     elif rows == 3:
-        outer_run(kind, run, 3, vectors)
+        outer_run(kind, run, 3, vectors, pairs)
     elif rows == 2:
-        outer_run(kind, run, 2, vectors)
+        outer_run(kind, run, 2, vectors, pairs)
     else:
-        outer_run(kind, run, 1, vectors)
+        outer_run(kind, run, 1, vectors, pairs)
+
+
+cdef inline void outer_run_of_shape(
+    const vector* kind, const TileRun* run, int64_t rows, int64_t vectors, bint pairs
+) noexcept nogil:
+    if vectors == TILE_VECTORS:
+        outer_run_of_width(kind, run, rows, TILE_VECTORS, pairs)
+    elif vectors == 1 or TILE_VECTORS == 2:
+        outer_run_of_width(kind, run, rows, 1, pairs)
+    elif vectors == 2:
+        outer_run_of_width(kind, run, rows, 2, pairs)
+    else:
+        outer_run_of_width(kind, run, rows, TILE_VECTORS - 1, pairs)
 
 
 cdef void any_outer_run(
     const vector* kind, const TileRun* run, int64_t rows, int64_t vectors
 ) noexcept nogil:
-    if vectors == TILE_VECTORS:
-        outer_run_of_width(kind, run, rows, TILE_VECTORS)
-    elif vectors == 1 or TILE_VECTORS == 2:
-        outer_run_of_width(kind, run, rows, 1)
-    elif vectors == 2:
-        outer_run_of_width(kind, run, rows, 2)
+    if has_pairs(kind, run.block):
+        outer_run_of_pairs(run, rows, vectors)
     else:
-        outer_run_of_width(kind, run, rows, TILE_VECTORS - 1)
+        outer_run_of_shape(kind, run, rows, vectors, False)
+
+
+cdef void outer_run_of_pairs(const TileRun* run, int64_t rows, int64_t vectors) noexcept nogil:
+    outer_run_of_shape(<floats*>NULL, run, rows, vectors, True)
 
 
 cdef inline void outer_block(
@@ -230,24 +253,77 @@ cdef inline void outer_block(
 
 
 cdef void outer_tiles(const Product* block, bint packed, const BatchDim* batch) noexcept nogil:
-    if block.dtype == FLOAT32:
+    if block.dtype != FLOAT64:
         outer_block(<floats*>NULL, block, packed, batch)
     else:
         outer_block(<doubles*>NULL, block, packed, batch)
 
 
 cdef void inner_tiles(const Product* block) noexcept nogil:
-    if block.dtype == FLOAT32:
-        inner_block(<floats*>NULL, block)
+    if has_pairs(<floats*>NULL, block):
+        inner_block(<floats*>NULL, block, PAIRS)
+    elif block.dtype == FLOAT32:
+        inner_block(<floats*>NULL, block, PLAIN)
     else:
-        inner_block(<doubles*>NULL, block)
+        inner_block(<doubles*>NULL, block, PLAIN)
+
+
+cdef inline void add_rows(
+    floats* sums, const Product* p, int64_t top, int64_t gap, int count, Operands operands
+) noexcept nogil:
+    """Add `count` rows of `b` that are `gap` apart, times their factors, to each row of sums."""
+    cdef int64_t whole = p.n // lanes(sums), rest = p.n % lanes(sums), i, j
+    cdef floats factors[STREAMS]
+    cdef const char* b[STREAMS]
+    cdef floats total, term
+    cdef int r
+    for i in range(p.m):
+        for r in range(count):
+            factors[r] = load_splat(sums, element(&p.a, i, top + r * gap))
+            b[r] = element(&p.b, top + r * gap, 0)
+        for j in range(whole + (rest > 0)):
+            total = sums[0]
+            for r in range(count):
+                prefetch(b[r] + p.b.row_stride + j * (VECTOR_BYTES // 2))
+                term = load_right(sums, b[r], j * VECTOR_BYTES, rest * (j == whole), operands)
+                total = multiply_add_lanes(factors[r], term, total)
+            sums[0], sums = total, sums + 1
+
+
+cdef inline void widening_block(const Product* block, Operands operands) noexcept nogil:
+    cdef floats sums[WIDENED_VECTORS]
+    cdef Product p = block[0]
+    cdef int64_t vectors = (p.n + lanes(sums) - 1) // lanes(sums), gap = p.k // STREAMS, i
+    if p.b.row_stride == 2:
+        inner_block(sums, block, operands)
+        return
+    for i in range(p.m * vectors):
+        sums[i] = splat(sums, 0)
+    for i in range(gap):
+        add_rows(sums, &p, i, gap, STREAMS, operands)
+    for i in range(gap * STREAMS, p.k):
+        add_rows(sums, &p, i, 0, 1, operands)
+    p.m = 1
+    for i in range(block.m):
+        p.out.data = element(&block.out, i, 0)
+        p.addend.data = element(&block.addend, i, 0) if block.addend.data else NULL
+        add_terms(&p, <const char*>(sums + i * vectors), 1)
+
+
+cdef void widening_tiles(const Product* block, DType dtype) noexcept nogil:
+    if VECTOR_BYTES > 16 and dtype == FLOAT16:
+        widening_block(block, HALVES)
+    elif VECTOR_BYTES > 16:
+        widening_block(block, BFLOATS)
 
 
 cdef void dots(const Product* first, BatchDim dim) noexcept nogil:
-    if first.dtype == FLOAT32:
-        dot_block(<floats*>NULL, first, dim)
+    if has_pairs(<floats*>NULL, first):
+        dot_block(<floats*>NULL, first, dim, True)
+    elif first.dtype == FLOAT32:
+        dot_block(<floats*>NULL, first, dim, False)
     else:
-        dot_block(<doubles*>NULL, first, dim)
+        dot_block(<doubles*>NULL, first, dim, False)
 
 
 cdef void integer_rows(const Product* block) noexcept nogil:
@@ -303,7 +379,7 @@ cdef inline void add_reals(const Product* whole, const real* terms, int64_t coun
 
 
 cdef void add_terms(const Product* product, const char* terms, int64_t count) noexcept nogil:
-    if product.dtype == FLOAT32:
+    if product.dtype != FLOAT64:
         add_reals(product, <const float*>terms, count)
     else:
         add_reals(product, <const double*>terms, count)

@@ -31,6 +31,25 @@ cdef extern from * nogil:
     #define C10_VECTOR __attribute__((vector_size(C10_VECTOR_BYTES), aligned(1)))
     typedef float c10_floats C10_VECTOR;
     typedef double c10_doubles C10_VECTOR;
+    typedef int c10_words C10_VECTOR;
+    typedef unsigned short c10_halves __attribute__((vector_size(C10_VECTOR_BYTES / 2), aligned(1)));
+    #if defined(__AVX512F__)
+    #define c10_load_halves(at) _mm512_cvtph_ps(_mm256_loadu_si256((const void*)(at)))
+    #define c10_load_shorts(at) (c10_words)_mm512_cvtepu16_epi32(_mm256_loadu_si256((const void*)(at)))
+    /* In assembly, so that one build serves processors with and without the instruction. */
+    #define c10_fma_pairs(a, b, c) ({ __typeof__((c) + (c)) added = (c); \
+        __asm__("vdpbf16ps %2, %1, %0" : "+v"(added) : "v"(a), "v"(b)); added; })
+    #elif defined(__AVX2__)
+    #define c10_load_halves(at) _mm256_cvtph_ps(_mm_loadu_si128((const void*)(at)))
+    #define c10_load_shorts(at) (c10_words)_mm256_cvtepu16_epi32(_mm_loadu_si128((const void*)(at)))
+    #else
+    #define c10_load_halves(at) (c10_floats){0}
+    #define c10_load_shorts(at) __builtin_convertvector(*(const c10_halves*)(at), c10_words)
+    #endif
+    #ifndef c10_fma_pairs
+    #define c10_fma_pairs(a, b, c) (c)
+    #endif
+    #define c10_load_bfloats(at) (c10_floats)(c10_load_shorts(at) << 16)
     #define C10_LANES(v) (int)(sizeof(v) / sizeof((v)[0]))
     #define C10_EACH(v) for (int lane = 0; lane < C10_LANES(v); lane++)
     #define C10_IOTA(v) ({ __typeof__((v) < (v)) iota; C10_EACH(v) iota[lane] = lane; iota; })
@@ -76,6 +95,10 @@ cdef extern from * nogil:
     double c10_interleave(double a, double b, int run, int odd)
     double c10_splat(double like, double value)
     double c10_load_first(double like, const char* at, int64_t count)
+    double c10_fma_pairs(double a, double b, double c)
+    # Half a vector of 16-bit floats, widened. `load_halves` needs AVX2.
+    floats load_bfloats "c10_load_bfloats" (const char* at)
+    floats load_halves "c10_load_halves" (const char* at)
     void c10_hold(double value)
     void c10_store_first(double source, char* at, int64_t count)
 
@@ -129,6 +152,13 @@ cdef inline void store_first(vector value, char* at, int64_t count) noexcept nog
 
 
 cdef inline vector multiply_add_lanes(vector a, vector b, vector c) noexcept nogil:
+    return c10_fma_lanes(a, b, c)
+
+
+cdef inline vector multiply_add_words(vector a, vector b, vector c, bint pairs) noexcept nogil:
+    """With `pairs`, which needs AVX512_BF16, each lane of `a` and `b` holds two bfloat16."""
+    if pairs:
+        return c10_fma_pairs(a, b, c)
     return c10_fma_lanes(a, b, c)
 
 
