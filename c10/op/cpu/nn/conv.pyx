@@ -19,6 +19,7 @@ from c10.op.cpu.blas.gemm cimport NO_ADDEND, Products, run_product
 from c10.op.cpu.engine.axis cimport load_axis
 from c10.op.cpu.engine.depthwise cimport convolve_depthwise
 from c10.op.cpu.engine.staging cimport copy_elements, dense, dense_room
+from c10.op.cpu.engine.winograd cimport convolve_winograd
 from c10.op.cpu.loops.arithmetic cimport ceil_div
 from c10.op.cpu.loops.cast cimport convert
 from c10.op.cpu.loops.tiles cimport (
@@ -387,7 +388,7 @@ cdef int convolve(ConvTensor wanted, tuple tensors, Tensor bias, tuple settings)
         if dense_bias.numel != sizes_of(out)[1]:
             raise RuntimeError("convolution: expected a bias for each channel of the result")
         c.bias = data_of(dense_bias)
-    if not (c.channels == c.outputs == 1 and convolve_depthwise(c)):
+    if not (c.channels == c.outputs == 1 and convolve_depthwise(c) or convolve_winograd(&c)):
         convolve_patches(c)
     return copy_elements(out, operands[<int>wanted])
 
