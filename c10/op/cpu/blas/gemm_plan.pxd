@@ -126,6 +126,8 @@ cdef inline void choose(GemmPlan* plan, Product* p) noexcept nogil:
         return
     if area == 1:
         plan.method, plan.work = INNER, inner_work(p, size)
+    elif p.b.column_stride == 2:  # pairs that only packing can join
+        plan.work = vectors(p.n, size) * (p.m + 8) * p.k
     elif plan.work > 100:  # Below this, choosing costs more than it can save.
         other = p[0]
         flip(&other)

@@ -140,7 +140,8 @@ cdef int multiply_tensors(
             a, b = dense(a, a.dtype, "matmul"), dense(b, b.dtype, "matmul")
             return multiply_tensors(out, a, b, flip_b, addend, beta, alpha)
     if a.dtype != out.dtype:
-        p.dtype, p.k, p.a.column_stride, p.b.row_stride = DType.BFLOAT16, p.k // 2, 4, 4
+        p.dtype, p.k, p.a.column_stride = DType.BFLOAT16, p.k // 2, 4
+        p.b.row_stride *= 2
     if b.dtype != a.dtype:
         if count or p.m > 2 * FEW_ROWS or beta != 1:
             b = widened(b, out.dtype)
@@ -163,6 +164,11 @@ cdef bint has_aligned_pairs(TensorImpl impl, int along) noexcept:
         if d != along and sizes_of(impl)[d] > 1 and strides_of(impl)[d] % 2:
             return False
     return strides_of(impl)[along] == 1 and <size_t>data_of(impl) % 4 == 0
+
+
+cdef bint has_dense_rows(TensorImpl b, int along) noexcept:
+    cdef int across = 2 * dim_of(b) - 3 - along
+    return across >= 0 and strides_of(b)[across] == 1 and sizes_of(b)[across] > 1
 
 
 cdef TensorImpl in_pairs(Tensor factor, int along):
@@ -191,11 +197,11 @@ cdef int launch(Tensor out, Tensor a, Tensor b, bint flip_b, Tensor addend, beta
     cdef int along = max(dim_of(b.impl) - 2 + flip_b, 0)
     cdef int64_t k = sizes_of(b.impl)[along]
     cdef TensorImpl left, right
-    # For a few rows, transposing a large weight would cost more than widening it.
+    cdef bint by_rows = has_dense_rows(b.impl, along)
     if has_pairs and out.impl.dtype == DType.BFLOAT16 and k and k % 2 == 0 and (
-        has_aligned_pairs(b.impl, along) or a.impl.numel > FEW_ROWS * k
+        a.impl.numel > 2 * k or not by_rows
     ):
-        left, right = in_pairs(a, dim_of(a.impl) - 1), in_pairs(b, along)
+        left, right = in_pairs(a, dim_of(a.impl) - 1), b.impl if by_rows else in_pairs(b, along)
     else:
         left, right = widened(a.impl, dtype), b.impl if in_blocks else widened(b.impl, dtype)
     multiply_tensors(

@@ -14,7 +14,8 @@ cdef struct RawMatrix:
 # itself, or have null data; otherwise `out` overlaps nothing.
 #
 # A product of BFLOAT16 is one of FLOAT32, except that each element of `a` and `b` is a pair of
-# bfloat16 that are neighbours along k. It needs AVX512_BF16.
+# bfloat16 that are neighbours along k. If `b` has a column stride of 2, the second of each pair is
+# half a row stride after the first, and packing joins them. It needs AVX512_BF16.
 cdef struct Product:
     DType dtype  # FLOAT32, FLOAT64, INT64 or BFLOAT16
     int64_t m, n, k

@@ -12,7 +12,7 @@ from c10.op.cpu.loops.inner cimport (
 from c10.op.cpu.loops.packing cimport move_sheet, pack_vectors
 from c10.op.cpu.loops.vector cimport (
     REGISTERS, VECTOR_BYTES, doubles, floats, lane_bytes, lanes, load, load_first, load_splat,
-    multiply_add_lanes, multiply_add_words, prefetch, splat, store, store_first, vector,
+    multiply_add_lanes, multiply_add_words, pair_up, prefetch, splat, store, store_first, vector,
 )
 
 cdef extern from * nogil:
@@ -37,10 +37,32 @@ cdef inline bint has_pairs(const vector* kind, const Product* block) noexcept no
     return VECTOR_BYTES == 64 and lane_bytes(kind) == 4 and block.dtype == BFLOAT16
 
 
+cdef void pack_pairs(RawMatrix source, int64_t rows, int64_t columns, char* panels) noexcept nogil:
+    cdef floats* kind = NULL
+    cdef int64_t left, top, row, count, at
+    cdef floats lower, upper
+    for top in range(0, rows, 4):  # One row would write only a short piece of each panel.
+        left = 0
+        while left < columns:
+            count = (columns - left) * (columns - left < lanes(kind))
+            at = 4 * left // PANEL_BYTES * rows * PANEL_BYTES + 4 * left % PANEL_BYTES
+            for row in range(top, min(top + 4, rows)):
+                prefetch(element(&source, row + 4, left))
+                prefetch(element(&source, row + 4, left) + source.row_stride // 2)
+                lower = load_right(kind, element(&source, row, left), 0, count, BFLOATS)
+                upper = load_right(
+                    kind, element(&source, row, left) + source.row_stride // 2, 0, count, BFLOATS
+                )
+                store(pair_up(lower, upper), panels + at + row * PANEL_BYTES)
+            left += lanes(kind)
+
+
 cdef void pack(
     DType dtype, RawMatrix source, int64_t rows, int64_t columns, int64_t width, char* panels
 ) noexcept nogil:
-    if dtype != FLOAT64:
+    if VECTOR_BYTES == 64 and source.column_stride == 2:
+        pack_pairs(source, rows, columns, panels)
+    elif dtype != FLOAT64:
         pack_vectors(<floats*>NULL, source, rows, columns, width, panels)
     else:
         pack_vectors(<doubles*>NULL, source, rows, columns, width, panels)

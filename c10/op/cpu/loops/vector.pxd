@@ -50,6 +50,7 @@ cdef extern from * nogil:
     #define c10_fma_pairs(a, b, c) (c)
     #endif
     #define c10_load_bfloats(at) (c10_floats)(c10_load_shorts(at) << 16)
+    #define c10_pair_up(a, b) (c10_floats)(((c10_words)(a) >> 16 & 0xFFFF) | (c10_words)(b))
     #define C10_LANES(v) (int)(sizeof(v) / sizeof((v)[0]))
     #define C10_EACH(v) for (int lane = 0; lane < C10_LANES(v); lane++)
     #define C10_IOTA(v) ({ __typeof__((v) < (v)) iota; C10_EACH(v) iota[lane] = lane; iota; })
@@ -99,6 +100,7 @@ cdef extern from * nogil:
     # Half a vector of 16-bit floats, widened. `load_halves` needs AVX2.
     floats load_bfloats "c10_load_bfloats" (const char* at)
     floats load_halves "c10_load_halves" (const char* at)
+    floats pair_up "c10_pair_up" (floats first, floats second)  # of widened bfloat16
     void c10_hold(double value)
     void c10_store_first(double source, char* at, int64_t count)
 
