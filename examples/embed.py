@@ -26,13 +26,16 @@ BATCH_SIZE = 32
 class Embedder:
     """A BERT encoder whose outputs are averaged over a sentence and scaled to unit length."""
 
-    def __init__(self, name: str = MODEL, library: ModuleType = c10) -> None:
+    def __init__(self, name: str = MODEL, library: ModuleType = c10, int8: bool = False) -> None:
         model = pretrained.load(name, "bert", "bert.", library, MAX_TOKENS)
         self.config, self.weights = model.config, model.weights
         self.library, self.functional = library, library.nn.functional
         self.tokenizer = model.tokenizer
+        self.quantized = pretrained.quantize(self.weights, "encoder.") if int8 else {}
 
     def linear(self, name: str, x: Tensor) -> Tensor:
+        if self.quantized:
+            return self.quantized[name](x)
         weight, bias = self.weights[f"{name}.weight"], self.weights[f"{name}.bias"]
         return self.functional.linear(x, weight, bias)
 
@@ -109,6 +112,7 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("--model", default=MODEL, help="a name on the hub, or a folder")
     parser.add_argument("--top", type=int, default=10, help="lines to show; 0 for all")
     parser.add_argument("--encoding", help="the file's, such as cp1252, if it is not Unicode")
+    parser.add_argument("--int8", action="store_true", help="quantise the weights to 8 bits")
     options = parser.parse_args(arguments)
     if options.top < 0:
         parser.error(f"--top: expected 0 or more, got {options.top}")
@@ -116,7 +120,7 @@ def main(arguments: list[str] | None = None) -> None:
         lines = read_lines(options.file, options.encoding)
         if not lines:
             sys.exit(f"{options.file} has no text to rank")
-        embedder = Embedder(options.model)
+        embedder = Embedder(options.model, int8=options.int8)
     except UnicodeDecodeError as error:
         sys.exit(f"{options.file}: {error}. Give its encoding, as in --encoding cp1252")
     except (OSError, LookupError, ValueError) as error:

@@ -15,6 +15,7 @@ import pretrained
 
 import c10
 from c10 import Tensor
+from c10.ao.nn import QuantizedLinear
 
 MODEL = "distilbert/distilgpt2"
 TOP_K = 40
@@ -23,13 +24,20 @@ TOP_K = 40
 class LanguageModel:
     """GPT-2, with a cache of keys and values so that each token passes through it once."""
 
-    def __init__(self, name: str = MODEL, library: ModuleType = c10) -> None:
+    def __init__(self, name: str = MODEL, library: ModuleType = c10, int8: bool = False) -> None:
         model = pretrained.load(name, "gpt2", "transformer.", library)
         self.config, self.weights = model.config, model.weights
         self.library, self.functional = library, library.nn.functional
         self.tokenizer = model.tokenizer
+        self.quantized = pretrained.quantize(self.weights, "h.", transposed=True) if int8 else {}
+        if int8:  # The table of tokens is also the weight of the last layer.
+            self.quantized["head"] = QuantizedLinear.from_weight(self.weights["wte.weight"])
 
     def linear(self, name: str, x: Tensor) -> Tensor:
+        if self.quantized:
+            return self.quantized[name](x)
+        if name == "head":
+            return self.functional.linear(x, self.weights["wte.weight"])
         # GPT-2 stores its weights as (inputs, outputs).
         return self.weights[f"{name}.bias"].addmm(x, self.weights[f"{name}.weight"])
 
@@ -62,7 +70,7 @@ class LanguageModel:
         x = self.weights["wte.weight"][tokens] + self.weights["wpe.weight"][start:end]
         for index in range(self.config["n_layer"]):
             x = self.layer(f"h.{index}", x, cache[index, ..., :end, :])
-        return self.functional.linear(self.layer_norm("ln_f", x[-1]), self.weights["wte.weight"])
+        return self.linear("head", self.layer_norm("ln_f", x[-1]))
 
     def choose(self, logits: Tensor, temperature: float) -> int:
         if temperature == 0:
@@ -93,11 +101,12 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("--tokens", type=int, default=60, help="the most to generate")
     parser.add_argument("--temperature", type=float, default=0.8, help="0 takes the likeliest")
     parser.add_argument("--seed", type=int)
+    parser.add_argument("--int8", action="store_true", help="quantise the weights to 8 bits")
     options = parser.parse_args(arguments)
     if options.tokens < 1 or not options.temperature >= 0:
         parser.error("expected a positive --tokens and a --temperature of 0 or more")
     try:
-        model = LanguageModel(options.model)
+        model = LanguageModel(options.model, int8=options.int8)
     except (OSError, ValueError) as error:
         sys.exit(f"{parser.prog}: {error}")
     if options.seed is not None:

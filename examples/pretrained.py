@@ -10,6 +10,8 @@ from huggingface_hub import hf_hub_download
 from safetensors.numpy import load_file
 from tokenizers import Tokenizer
 
+from c10.ao.nn import QuantizedLinear
+
 
 @dataclass
 class Pretrained:
@@ -47,3 +49,16 @@ def load(
     if hasattr(tokenizer, "compile"):  # From version 1, only the compiled form encodes.
         tokenizer = tokenizer.compile()
     return Pretrained(config, weights, tokenizer)
+
+
+def quantize(
+    weights: dict[str, Any], prefix: str, transposed: bool = False
+) -> dict[str, QuantizedLinear]:
+    """Take the matrices under `prefix` out of `weights`, and make an 8-bit layer of each."""
+    keys = [key for key in weights if key.startswith(prefix) and weights[key].ndim == 2]
+    layers = {}
+    for key in keys:
+        name, weight = key.removesuffix(".weight"), weights.pop(key)
+        weight = weight.T if transposed else weight
+        layers[name] = QuantizedLinear.from_weight(weight, weights.pop(f"{name}.bias"))
+    return layers

@@ -77,6 +77,8 @@ class _Quantized(Module):
 class QuantizedLinear(_Quantized):
     """A Linear that stores its weight in `dtype`, and rounds its input to 8 bits on each call."""
 
+    addend: Tensor | None
+
     def __init__(
         self,
         in_features: int,
@@ -88,6 +90,17 @@ class QuantizedLinear(_Quantized):
         super().__init__(out_features, in_features, dtype, device)
         self.in_features, self.out_features = in_features, out_features
         self.register_buffer("addend", c10.zeros(out_features, device=device) if bias else None)
+
+    @classmethod
+    def from_weight(
+        cls, weight: Tensor, bias: Tensor | None = None, dtype: QuantizedType = qint8
+    ) -> Self:
+        """The layer for `linear(input, weight, bias)`."""
+        check(weight.ndim == 2, "QuantizedLinear: expected a matrix, got shape {}", weight.shape)
+        layer = cls(weight.shape[1], weight.shape[0], False, dtype, "meta")
+        layer.set_weight(weight)
+        layer.addend = None if bias is None else bias.detach().clone()
+        return layer
 
     def bias(self) -> Tensor | None:
         """The bias, which is not quantised."""
@@ -108,8 +121,12 @@ class QuantizedEmbedding(_Quantized):
     """An Embedding that stores its table in `dtype`."""
 
     def __init__(
-        self, num_embeddings: int, embedding_dim: int, dtype: QuantizedType = qint8, device: Any = None
-    ) -> None:  # fmt: skip
+        self,
+        num_embeddings: int,
+        embedding_dim: int,
+        dtype: QuantizedType = qint8,
+        device: Any = None,
+    ) -> None:
         super().__init__(num_embeddings, embedding_dim, dtype, device)
         self.num_embeddings, self.embedding_dim = num_embeddings, embedding_dim
         # Has the dtype of the results, and follows casts of the module.

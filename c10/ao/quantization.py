@@ -47,7 +47,9 @@ def _as_spec(given: Collection[type | str], dtype: QuantizedType, model: nn.Modu
     names = {name for name, _ in model.named_modules(remove_duplicate=False)}
     for key, kind in spec.items():
         if not (isinstance(key, type) or key in names):
-            raise ValueError(f"quantize_dynamic: expected a class or a submodule's name, got {key!r}")
+            raise ValueError(
+                f"quantize_dynamic: expected a class or a submodule's name, got {key!r}"
+            )
         if not isinstance(kind, QuantizedType | None):
             raise TypeError(f"quantize_dynamic: expected qint8 or quint4x2, got {kind!r}")
     return spec

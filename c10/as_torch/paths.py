@@ -132,6 +132,7 @@ SOURCES: dict[str, tuple[str, ...]] = {
     ),
     "torch.nn.utils._named_member_accessor": (".layers",),
     "torch.nn.attention": (".layers:attention",),
+    **_each("torch", "quantization ao.quantization.qconfig", "c10.ao.quantization"),
     # Optimisers
     **_each(
         "torch.optim",

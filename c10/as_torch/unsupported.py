@@ -33,8 +33,8 @@ _SINGLE = {
         DispatchKey DispatchKeySet Graph Node ScriptFunction ScriptMethod ScriptObject SymBool
         SymFloat SymInt Tag TensorType Value bits8 bits16 chalf complex32 cond float4_e2m1fn_x2
         float8_e4m3fnuz float8_e5m2fnuz float8_e8m0fnu jagged lobpcg per_channel_affine
-        per_channel_symmetric per_tensor_affine per_tensor_symmetric qint8 qint32 qscheme
-        quantize_per_channel quantize_per_tensor quint2x4 quint4x2 quint8 smm sparse_bsc
+        per_channel_symmetric per_tensor_affine per_tensor_symmetric qint32 qscheme
+        quantize_per_channel quantize_per_tensor quint2x4 quint8 smm sparse_bsc
         sparse_bsc_tensor sparse_bsr sparse_bsr_tensor sparse_compressed_tensor sparse_coo
         sparse_coo_tensor sparse_csc sparse_csc_tensor sparse_csr sparse_csr_tensor spmm while_loop
         Storage TypedStorage DeviceObjType Event FloatType int1 int2 int3 int4 int5 int6 int7 uint1

@@ -135,3 +135,16 @@ def test_generation_stops_at_the_end_of_the_context(example, gpt2, capsys, promp
     example("generate").main([prompt, "--model", gpt2, "--seed", "0"])
     printed = capsys.readouterr().out
     assert printed.startswith(prompt) and printed.removeprefix(prompt).strip()
+
+
+def test_int8_embeddings(example, bert):
+    exact, rounded = (example("embed").Embedder(bert, int8=on).embed(TEXTS) for on in (False, True))
+    assert not exact.equal(rounded) and (exact * rounded).sum(1).min() > 0.99
+
+
+def test_int8_logits(example, gpt2, capsys):
+    models = [example("generate").LanguageModel(gpt2, int8=on) for on in (False, True)]
+    exact, rounded = (model.forward([1, 2, 4], 0, model.new_cache(3)) for model in models)
+    assert not exact.equal(rounded) and c10.cosine_similarity(exact, rounded, 0) > 0.99
+    example("generate").main(["the cat", "--model", gpt2, "--int8"])
+    assert capsys.readouterr().out.startswith("the cat")

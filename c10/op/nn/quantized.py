@@ -6,8 +6,8 @@ processor reads in place. The outputs are padded with zeros to a multiple of 64 
 of 16; the inputs are padded to a multiple of 32 and cut into words of 4.
 
 - 8 bits: int8 codes (blocks, words, 16, 4), and a scale for each output, (blocks, 1, 16).
-- 4 bits: uint8 codes (blocks, words / 2, 16, 4), with an even word in the low four bits and the next
-  in the high four. A code is an index into LEVELS. Each group of 32 inputs has a scale:
+- 4 bits: uint8 codes (blocks, words / 2, 16, 4), with an even word in the low four bits and the
+  next in the high four. A code is an index into LEVELS. Each group of 32 inputs has a scale:
   (blocks, groups, 16).
 
 A product rounds its input to 8 bits too, with a scale for each group of each row, so an outlier
@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 INT8, UINT8, BFLOAT16 = dtypes["int8"], dtypes["uint8"], dtypes["bfloat16"]
 BLOCK, PANEL, GROUP = 16, 64, 32
 INPUT_GROUPS = {8: 64, 4: GROUP}  # by the bits of the weight
-# Lloyd's algorithm on groups drawn from Student's t with 9 degrees of freedom, like trained weights.
+# From Lloyd's algorithm on Student's t with 9 degrees of freedom, which trained weights resemble.
 LEVELS = (-127, -96, -75, -58, -44, -32, -20, -10, 0, 10, 21, 33, 47, 63, 82, 108)
 # A 4-bit group's largest element is tried at each of these levels, and the best fit is kept.
 _TRIALS = (-127, -116, -138, 108)
@@ -52,7 +52,9 @@ def _fit_bytes(rows: Tensor) -> tuple[Tensor, Tensor]:
 
 def _fit_nibbles(rows: Tensor) -> tuple[Tensor, Tensor]:
     groups, levels = rows.reshape(-1, GROUP), rows.new_tensor(LEVELS)
-    nearest = ops.bucketize(ops.arange(256, device=rows.device) - 127.5, (levels[1:] + levels[:-1]) / 2)
+    nearest = ops.bucketize(
+        ops.arange(256, device=rows.device) - 127.5, (levels[1:] + levels[:-1]) / 2
+    )
     extreme = groups.gather(1, groups.abs().argmax(1, keepdim=True))
     unit, fitted = (groups / extreme).nan_to_num_(0), levels[nearest]
 
@@ -129,7 +131,7 @@ def quantized_linear(
     shape = input.shape
     check(
         shape and input.is_floating_point() and outputs >= 0,
-        "quantized_linear: expected floating rows and a count of outputs, got {} of shape {} and {}",
+        "quantized_linear: expected floating rows and outputs >= 0, got {} of shape {} and {}",
         input.dtype, shape, outputs,
     )  # fmt: skip
     wanted = quantized_shapes(outputs, shape[-1], 8 if codes.dtype is INT8 else 4)
@@ -140,14 +142,18 @@ def quantized_linear(
         wanted, codes.shape, scales.shape,
     )  # fmt: skip
     if bias is not None and bias.shape != (outputs,):
-        check(False, "quantized_linear: expected a bias of shape {}, got {}", (outputs,), bias.shape)
+        check(
+            False, "quantized_linear: expected a bias of shape {}, got {}", (outputs,), bias.shape
+        )
     return input.new_empty((*shape[:-1], outputs)), input, codes, scales, bias, outputs
 
 
 @quantized_linear.define
 def _(input: Tensor, codes: Tensor, scales: Tensor, bias: Tensor | None, outputs: int) -> Tensor:
     inputs, group = input.shape[-1], INPUT_GROUPS[8 if codes.dtype is INT8 else 4]
-    groups = ops.pad(input.float(), (0, -inputs % group)).unflatten(-1, (-(-inputs // group), group))
+    groups = ops.pad(input.float(), (0, -inputs % group)).unflatten(
+        -1, (-(-inputs // group), group)
+    )
     bound = groups.abs().amax(-1, keepdim=True).clamp(min=2.0**-117)
     rounded = (groups * (ops.full_like(bound, 127) / bound)).round() * (bound / 127)
     weight = dequantize_weight(codes, scales, outputs, inputs)

@@ -189,3 +189,29 @@ def scaled(op):
 def test_derivatives(function, shapes):
     inputs = [c10.tensor(integers(*shape, dtype=float), requires_grad=True) for shape in shapes]
     assert gradcheck(function, inputs) and gradgradcheck(function, inputs)
+
+
+@pytest.mark.parametrize("dtype", [c10.bfloat16, c10.float16])
+@pytest.mark.parametrize(
+    ("m", "k", "n"),
+    [
+        (1, 2, 1), (1, 1300, 1), (1, 302, 517), (2, 37, 4500), (3, 2100, 131), (17, 90, 700),
+        (900, 38, 3), (5, 4100, 9), (130, 802, 101), (33, 2, 150), (7, 301, 129), (4, 6, 2),
+    ],
+)  # fmt: skip
+def test_16_bit_products_are_rounded_once(dtype, m, k, n):
+    def narrow(values, layout):
+        tensor = c10.tensor(values, dtype=dtype)
+        if layout == "shifted":  # Its rows start on odd elements.
+            return c10.cat([tensor[:, :1], tensor], 1)[:, 1:]
+        return tensor.T.contiguous().T if layout == "transposed" else tensor
+
+    a, b, c = integers(m, k), integers(k, n), integers(n)
+    expected = c10.tensor(2 * a @ b + c).to(dtype)
+    for left, right in itertools.product(["dense", "transposed", "shifted"], repeat=2):
+        x, y, z = narrow(a, left), narrow(b, right), c10.tensor(c, dtype=dtype)
+        assert c10.addmm(z, x, y, alpha=2).equal(expected)
+        assert c10.nn.functional.linear(2 * x, y.T, z).equal(expected)
+        both = c10.stack([x, -x]) @ c10.stack([y, y]).mT.contiguous().mT, c10.stack([x, -x]) @ y
+        assert all(pair.equal(c10.tensor(np.stack([a @ b, -a @ b])).to(dtype)) for pair in both)
+        assert (x @ y[:, 0]).equal(c10.tensor(a @ b[:, 0]).to(dtype))

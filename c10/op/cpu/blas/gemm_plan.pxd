@@ -63,7 +63,7 @@ cdef inline void normalize(Product* p) noexcept nogil:
         p.a.row_stride = p.addend.row_stride = p.out.row_stride = size
     if p.n == 1:
         p.b.column_stride = p.addend.column_stride = p.out.column_stride = size
-    if p.k == 1:
+    if p.k == 1 and p.b.column_stride != 2:
         p.a.column_stride = p.b.row_stride = size
 
 

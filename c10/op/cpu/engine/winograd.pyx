@@ -247,7 +247,9 @@ cdef bint convolve_winograd(const Convolution* c) except -1:
     job.source = TiledImages(
         <float*>c.image, c.channels, down.size, across.size, down.padding, across.padding, 0, 0
     )
-    job.target = TiledImages(<float*>c.response, c.outputs, down.windows, across.windows, 0, 0, 0, 0)
+    job.target = TiledImages(
+        <float*>c.response, c.outputs, down.windows, across.windows, 0, 0, 0, 0
+    )
     job.filters = Filters(<float*>c.weight, c.channels, c.outputs, False)
     if c.wanted == IMAGE:
         job.source, job.target = job.target, job.source

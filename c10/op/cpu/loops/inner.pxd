@@ -28,7 +28,7 @@ cdef enum Operands:
 cdef inline vector load_right(
     const vector* kind, const char* b, int64_t at, int64_t count, Operands operands
 ) noexcept nogil:
-    """What multiplies the vector at offset `at` in a row of `a`: `count` lanes, if that is not 0."""
+    """What multiplies the vector at offset `at` in a row of `a`; `count` lanes, if not 0."""
     cdef char last[VECTOR_BYTES]
     if vector is floats:
         if operands >= HALVES:

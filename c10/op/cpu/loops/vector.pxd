@@ -32,10 +32,12 @@ cdef extern from * nogil:
     typedef float c10_floats C10_VECTOR;
     typedef double c10_doubles C10_VECTOR;
     typedef int c10_words C10_VECTOR;
-    typedef unsigned short c10_halves __attribute__((vector_size(C10_VECTOR_BYTES / 2), aligned(1)));
+    typedef unsigned short c10_shorts
+        __attribute__((vector_size(C10_VECTOR_BYTES / 2), aligned(1)));
     #if defined(__AVX512F__)
     #define c10_load_halves(at) _mm512_cvtph_ps(_mm256_loadu_si256((const void*)(at)))
-    #define c10_load_shorts(at) (c10_words)_mm512_cvtepu16_epi32(_mm256_loadu_si256((const void*)(at)))
+    #define c10_load_shorts(at) \\
+        (c10_words)_mm512_cvtepu16_epi32(_mm256_loadu_si256((const void*)(at)))
     /* In assembly, so that one build serves processors with and without the instruction. */
     #define c10_fma_pairs(a, b, c) ({ __typeof__((c) + (c)) added = (c); \
         __asm__("vdpbf16ps %2, %1, %0" : "+v"(added) : "v"(a), "v"(b)); added; })
@@ -44,7 +46,7 @@ cdef extern from * nogil:
     #define c10_load_shorts(at) (c10_words)_mm256_cvtepu16_epi32(_mm_loadu_si128((const void*)(at)))
     #else
     #define c10_load_halves(at) (c10_floats){0}
-    #define c10_load_shorts(at) __builtin_convertvector(*(const c10_halves*)(at), c10_words)
+    #define c10_load_shorts(at) __builtin_convertvector(*(const c10_shorts*)(at), c10_words)
     #endif
     #ifndef c10_fma_pairs
     #define c10_fma_pairs(a, b, c) (c)

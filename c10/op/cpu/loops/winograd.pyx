@@ -1,7 +1,7 @@
 """Winograd's transforms for F(4x4, 3x3), at the points 0, A, -A, B, -B and infinity.
 
 Each is a map of one dimension, applied down and then across. With A = 5/8 and B = 3/2, the
-rounding errors are about a third of those with the textbook's 1 and 2.
+rounding errors are half of those with the textbook's 1 and 2.
 """
 
 from c10.op.cpu.loops.packing cimport transpose_square
@@ -45,7 +45,9 @@ cdef inline double lagrange(double point, double other) noexcept nogil:
     return 1 / (2 * point * point * (point * point - other * other))
 
 
-cdef inline void apply(Map map, const floats* x, int64_t step, floats* y, int64_t gap) noexcept nogil:
+cdef inline void apply(
+    Map map, const floats* x, int64_t step, floats* y, int64_t gap
+) noexcept nogil:
     cdef floats v[6]
     cdef floats even, odd, sum_a, sum_b, change_a, change_b
     cdef double p, q
@@ -245,7 +247,8 @@ cdef void transform_filters(
         count, output = 1 if filters.is_reversed else min(inputs.count, <int64_t>RUN_FILTERS), 0
         while output < outputs.count:
             if filters.is_reversed:
-                source = filters.data + 9 * (inputs.start * filters.outputs + outputs.start + output)
+                source = filters.data + 9 * inputs.start * filters.outputs
+                source += 9 * (outputs.start + output)
                 for lane in range(9):
                     prefetch(source + 18 * filters.outputs + LANES * lane)
                 into_vectors(taps, source, 9, outputs.count - output, 9)

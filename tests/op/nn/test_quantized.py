@@ -1,0 +1,65 @@
+import pytest
+
+import c10
+import c10.nn.functional as F
+from c10.op.nn.quantized import dequantize_weight, quantize_weight, quantized_linear
+from c10.testing import assert_close
+
+pytestmark = pytest.mark.parametrize("bits", [8, 4])
+
+
+@pytest.mark.parametrize(
+    ("m", "n", "k"),
+    [(1, 1, 1), (3, 5, 7), (8, 16, 64), (13, 129, 200), (203, 70, 97), (1, 2100, 1100),
+     (0, 3, 4), (2, 0, 4), (2, 3, 0)],
+)  # fmt: skip
+def test_the_kernel_agrees_with_the_definition(bits, m, n, k):
+    c10.manual_seed(0)
+    weight = quantize_weight(c10.randn(n, k), bits)
+    for x, bias in (c10.randn(m, k), c10.randn(n)), (c10.randn(k, m, 2).permute(2, 1, 0), None):
+        wanted = quantized_linear.definition(x, *weight, bias, n)
+        assert_close(quantized_linear(x, *weight, bias, n), wanted, atol=1e-4, rtol=1e-5)
+
+
+def test_the_error_is_what_the_bits_allow(bits):
+    c10.manual_seed(0)
+    x, weight = c10.randn(40, 300), c10.randn(90, 300) * c10.logspace(-20, 20, 90)[:, None]
+    found, wanted = quantized_linear(x, *quantize_weight(weight, bits), None, 90), x @ weight.T
+    assert ((found - wanted).norm(dim=0) / wanted.norm(dim=0)).max() < {8: 0.02, 4: 0.12}[bits]
+
+
+def test_the_largest_codes_do_not_saturate(bits):
+    codes, scales = quantize_weight(c10.ones(64, 128), bits)
+    x = c10.tensor([[1.0], [-1.0]]).expand(2, 128)
+    wanted = F.linear(x, dequantize_weight(codes, scales, 64, 128))
+    assert_close(quantized_linear(x, codes, scales, None, 64), wanted)
+
+
+def test_a_row_depends_on_no_other(bits):
+    c10.manual_seed(0)
+    x, weight = c10.randn(11, 70), quantize_weight(c10.randn(20, 70), bits)
+    x[2, 3], x[4, 69], x[6], x[7] = c10.nan, c10.inf, 0, x[7] * 1e30
+    found = quantized_linear(x, *weight, None, 20)
+    alone = c10.stack([quantized_linear(row, *weight, None, 20) for row in x])
+    assert_close(found, alone, atol=0, rtol=0, equal_nan=True)
+    assert found.isnan().all(1).nonzero().flatten().tolist() == [2, 4] and not found[6].any()
+
+
+def test_gradients_pass_straight_through_the_rounding(bits):
+    x, bias = c10.randn(5, 40, requires_grad=True), c10.zeros(7, requires_grad=True)
+    weight = quantize_weight(c10.randn(7, 40), bits)
+    quantized_linear(x, *weight, bias, 7).sum().backward()
+    assert_close(x.grad, dequantize_weight(*weight, 7, 40).sum(0).expand(5, 40))
+    assert bias.grad.tolist() == [5] * 7
+
+
+def test_operands_that_disagree(bits):
+    x, (codes, scales) = c10.ones(2, 40), quantize_weight(c10.ones(7, 40), bits)
+    for args in [
+        (x[:, :30], codes, scales, None, 7), (x, codes, scales, None, 65),
+        (x, codes, scales, None, -1), (x, codes.float(), scales, None, 7),
+        (x, codes, scales.half(), None, 7), (x, codes, scales, c10.ones(6), 7),
+        (x.long(), codes, scales, None, 7), (x[0, 0], codes, scales, None, 7),
+    ]:  # fmt: skip
+        with pytest.raises(RuntimeError, match="quantized_linear: expected"):
+            quantized_linear(*args)
