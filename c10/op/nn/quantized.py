@@ -127,7 +127,7 @@ def _input_gradient(
 def quantized_linear(
     input: Tensor, codes: Tensor, scales: Tensor, bias: Tensor | None, outputs: int
 ) -> Launch:
-    """`linear` with a quantised weight, on an input that it rounds to 8 bits."""
+    """`linear` with a quantised weight, on an input rounded to 8 bits unless it is float64."""
     shape = input.shape
     check(
         shape and input.is_floating_point() and outputs >= 0,
@@ -151,11 +151,13 @@ def quantized_linear(
 @quantized_linear.define
 def _(input: Tensor, codes: Tensor, scales: Tensor, bias: Tensor | None, outputs: int) -> Tensor:
     inputs, group = input.shape[-1], INPUT_GROUPS[8 if codes.dtype is INT8 else 4]
+    weight = dequantize_weight(codes, scales, outputs, inputs)
+    if input.dtype is dtypes["float64"]:
+        return ops.linear(input, weight.double(), None if bias is None else bias.double())
     groups = ops.pad(input.float(), (0, -inputs % group)).unflatten(
         -1, (-(-inputs // group), group)
     )
     bound = groups.abs().amax(-1, keepdim=True).clamp(min=2.0**-117)
     rounded = (groups * (ops.full_like(bound, 127) / bound)).round() * (bound / 127)
-    weight = dequantize_weight(codes, scales, outputs, inputs)
     bias = None if bias is None else bias.float()
     return ops.linear(rounded.flatten(-2)[..., :inputs], weight, bias).to(input.dtype)

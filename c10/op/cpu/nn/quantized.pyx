@@ -5,7 +5,7 @@ from libc.stdint cimport int8_t, int64_t
 from c10._tensor cimport Tensor
 from c10.cpu.pool cimport share, thread_count
 from c10.cpu.workspace cimport KERNEL, workspace
-from c10.guts.dtype cimport FLOAT32, UINT8
+from c10.guts.dtype cimport FLOAT32, FLOAT64, UINT8
 from c10.guts.tensor_impl cimport TensorImpl, data_of, dim_of, sizes_of
 from c10.op.cpu.engine.staging cimport copy_elements, dense, dense_room
 from c10.op.cpu.loops.arithmetic cimport ceil_div
@@ -58,7 +58,7 @@ def quantized_linear(
     Tensor out not None, Tensor input not None, Tensor codes not None, Tensor scales not None,
     Tensor bias, outputs,
 ):
-    if not (out.impl.numel and input.impl.numel):
+    if not (out.impl.numel and input.impl.numel) or out.impl.dtype == FLOAT64:
         return NotImplemented
     cdef TensorImpl result = dense_room(out.impl, FLOAT32, "quantized_linear")
     cdef TensorImpl rows = dense(input.impl, FLOAT32, "quantized_linear")
