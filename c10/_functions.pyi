@@ -16,6 +16,7 @@ from c10.op.shape._copies import alias_copy as alias_copy
 from c10.nn.top_level import alpha_dropout as alpha_dropout
 from c10.nn.top_level import alpha_dropout_ as alpha_dropout_
 from c10 import amp as amp
+from c10 import ao as ao
 from c10.backend.settings import are_deterministic_algorithms_enabled as are_deterministic_algorithms_enabled
 from c10.op.shape._copies import as_strided_copy as as_strided_copy
 from c10.amp.autocast_mode import autocast as autocast
@@ -85,7 +86,9 @@ from c10.distributions.counts import poisson as poisson
 from c10.nn.top_level import poisson_nll_loss as poisson_nll_loss
 from c10.op.tensor._text import printoptions as printoptions
 from c10 import profiler as profiler
+from c10.ao.nn import qint8 as qint8
 from c10 import quasirandom as quasirandom
+from c10.ao.nn import quint4x2 as quint4x2
 from c10 import random as random
 from c10 import return_types as return_types
 from c10.nn.top_level import rnn_relu as rnn_relu
