@@ -98,6 +98,7 @@ _ON_FIRST_USE = {
     "manual_seed": "c10.random:manual_seed",
     "nn": "c10.nn",
     "ops": "c10.ops",
+    "onnx": "c10.onnx",
     "optim": "c10.optim",
     "overrides": "c10.overrides",
     "poisson": "c10.distributions.counts:poisson",
