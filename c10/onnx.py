@@ -8,7 +8,6 @@ from enum import Enum
 from threading import RLock, get_ident
 from typing import Any
 
-OPSETS = range(13, 24)
 _lock = RLock()  # An export changes Tensor's methods for a while.
 _exporting: list[int] = []  # the thread that does so
 
@@ -49,11 +48,13 @@ def export(
     from c10.export.onnx.exporting import Export
     from c10.interop.serialization import _path_of, _replacing
 
+    if not callable(model):
+        raise TypeError(f"onnx.export: expected a function or a Module, got {type(model).__name__}")
     if (path is None) == (f is None):
         raise TypeError("onnx.export: expected one path or file to write to")
-    target, opset = f if path is None else path, opset_version or OPSETS[-1]
+    target = f if path is None else path
     name = _path_of(target, "write", "onnx.export")
-    if opset not in OPSETS:
+    if opset_version not in (None, *range(13, 24)):
         raise ValueError(f"onnx.export: expected an opset from 13 to 23, got {opset_version}")
     if not export_params:
         raise NotImplementedError("onnx.export: expected export_params=True, got False")
@@ -61,7 +62,7 @@ def export(
     if kwargs is None and args and _are_keywords(args[-1], model):
         args, kwargs = args[:-1], dict(args[-1])
     with _export_mode(model, TrainingMode(training)):
-        found = Export(model, args, kwargs or {}, opset)
+        found = Export(model, args, kwargs or {}, opset_version)
         data = found.model(input_names, output_names, dynamic_axes).SerializeToString()
     if name is None:
         target.write(data)

@@ -69,7 +69,8 @@ jit = SimpleNamespace(
         _unchanged,
     ),
     # c10's tracer guards branches and sizes, so a program has nothing to avoid while it runs.
-    **for_all("is_scripting is_tracing", answering(False)),
+    is_scripting=answering(False),
+    is_tracing=c10.onnx.is_in_onnx_export,  # Models then avoid branching on values.
     **for_all("optimized_execution fuser strict_fusion", _Unchanged),
     **for_all("set_fusion_strategy enable_onednn_fusion", answering(None)),
     annotate=lambda the_type, the_value: the_value,
@@ -113,7 +114,6 @@ dispatching = SimpleNamespace(
 )
 # Packages register how their ops are written in ONNX. c10's exporter never calls those functions.
 onnx = SimpleNamespace(
-    is_in_onnx_export=answering(False),
     register_custom_op_symbolic=answering(None),
     parse_args=answering(_unchanged),
 )

@@ -52,7 +52,8 @@ def tensors_in(tree: Any) -> list[Tensor]:
 class _Recorder(Tracer):
     """Takes every tensor that no op made as an input, and ignores autograd's history."""
 
-    def __init__(self, arguments: Sequence[Tensor]) -> None:
+    def __init__(self, arguments: Sequence[Tensor], inlines: bool) -> None:
+        self._inlines = inlines
         self._windows: set[tuple[Any, ...]] = set()  # those on the inputs' storages, so far
         self._scanned = 0
         super().__init__(arguments, self._is_new)
@@ -71,6 +72,9 @@ class _Recorder(Tracer):
                     self._windows.add((facts_of(self.inputs[value.buffer])[1], window))
         self._scanned = len(self.trace.nodes)
         return facts_of(tensor)[1:] not in self._windows
+
+    def _decompose(self, node: Node, args: tuple[Any, ...]) -> Any:
+        return super()._decompose(node, args) if self._inlines else node.op.apply(args)
 
     def _note_writes(self, node: Node, tensors: list[Tensor], has_history: bool) -> None:
         super()._note_writes(node, tensors, False)
@@ -93,11 +97,16 @@ def _dense_copy(example: Any) -> Any:
     return copy.requires_grad_(example.requires_grad)
 
 
-def record(function: Callable[..., Any], args: Any, kwargs: Any, caller: str) -> Capture:
-    """Call the function once, on these very tensors and with all its effects."""
+def record(
+    function: Callable[..., Any], args: Any, kwargs: Any, caller: str, inlines: bool = True
+) -> Capture:
+    """Call the function once, on these very tensors and with all its effects.
+
+    If it `inlines`, the node of an op that has no kernel gets the definition's ops as its parts.
+    """
     arguments = tensors_in((args, kwargs))
     try:
-        with closing(_Recorder(arguments)) as tracer:
+        with closing(_Recorder(arguments, inlines)) as tracer:
             with tracer:
                 result = function(*args, **kwargs)
                 outputs = [t.detach() if t.requires_grad else t for t in tensors_in(result)]

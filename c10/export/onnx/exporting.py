@@ -5,20 +5,23 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from copy import copy
+from functools import partial
 from typing import Any
 
 import numpy as np
 import onnx
 
 from c10._tensor import Tensor
-from c10.export.capturing import capture, record, tensors_in
+from c10.autograd import no_grad
+from c10.export.capturing import capture, tensors_in
 from c10.export.errors import ExportError
 from c10.export.onnx import layers, layout, pointwise, reductions  # noqa: F401
-from c10.export.onnx.merging import Merged, difference
+from c10.export.onnx.hollow import hollow, outline
+from c10.export.onnx.merging import Merged, aligned
 from c10.export.onnx.probing import Point, Prober
 from c10.export.onnx.program import Program, Unsupported, Wire
 from c10.export.onnx.translation import Translator
-from c10.export.onnx.watching import Comparisons, ShapesOnly, hollow
+from c10.export.onnx.watching import Comparisons
 from c10.guts.tree import leaves_of, map_tree
 from c10.jit.draws import Rehearsal
 from c10.jit.wrapping import is_module
@@ -27,19 +30,39 @@ from c10.op.random import Generator
 from c10.op.state import swap_autocast_settings
 
 CALLER = "onnx.export"
+OPSET = 23  # the first with Attention
+OPSET_WITH_DRAWS = 21  # ONNX Runtime has no kernels for later versions of the random ops.
 
 
 class Export:
-    def __init__(self, function: Any, args: Any, kwargs: Any, opset: int) -> None:
-        self.function, self.call, self.opset = function, (args, kwargs), opset
+    def __init__(self, function: Any, args: Any, kwargs: Any, opset: int | None) -> None:
+        self.owner, self.call, self.opset = (
+            getattr(function, "__self__", function),
+            (args, kwargs),
+            opset or OPSET,
+        )
+        self.chooses_opset = opset is None
         self.definitions: dict[Any, Any] = {}
-        self.captured = capture(function, args, kwargs, caller=CALLER, watches_python=False)
+        # Where a gradient is needed, some whole ops, such as batch_norm, run their definitions.
+        try:
+            self.function: Any = partial(_without_grad, function)
+            self.captured = capture(
+                self.function, args, kwargs, caller=CALLER, watches_python=False
+            )
+        except RuntimeError:  # It may compute a gradient itself.
+            self.function = function
+            self.captured = capture(function, args, kwargs, caller=CALLER, watches_python=False)
         self.dynamic: dict[tuple[int, int], str] = {}  # by the input's position, and the axis
         self.axis_names: list[str] = []
+        made = [value.numel for node in self.captured.graph.nodes for value in node.outputs]
+        self.most_computed = max(1 << 22, 8 * max(made, default=0))  # elements, as of a mask
 
     def model(self, input_names: Any, output_names: Any, dynamic_axes: Any) -> onnx.ModelProto:
         try:
             example = self._translated(self.captured)
+            if self.chooses_opset and any(s.kind.startswith("Random") for s in example.steps):
+                self.opset = OPSET_WITH_DRAWS
+                example = self._translated(self.captured)
             inputs = _names(input_names, len(example.inputs), "input")
             outputs = _names(output_names, len(example.outputs), "output")
             if len({*inputs, *outputs}) < len(inputs) + len(outputs):
@@ -80,8 +103,8 @@ class Export:
             ]
             known = dict(zip(program.shapes[wire], shapes[wire], strict=True)) | known
         named: dict[Wire, str] = dict(zip(ends, names, strict=True))
-        if is_module(self.function):
-            members = [*self.function.named_parameters(), *self.function.named_buffers()]
+        if is_module(self.owner):
+            members = [*self.owner.named_parameters(), *self.owner.named_buffers()]
             own = {id(tensor): name for name, tensor in members if name not in names}
             named |= {w: own.pop(id(w.data)) for w in program.constants() if id(w.data) in own}
         return program.model(named, shapes)
@@ -99,10 +122,11 @@ class Export:
         self.axis_names, point = list(sizes), tuple(sizes.values())
         prober = Prober(self.axis_names, point, self._probe)
         model = self._written(prober.merged(), names, axes)
-        is_like_probe = prober.probe(point).program and not difference(
-            prober.probe(point).program, example
-        )  # type: ignore[arg-type]
-        for special in dict.fromkeys(prober.special + [point] * (not is_like_probe)):
+        try:
+            aligned([prober.probe(point).program or example, example])
+        except Unsupported:  # It tells hollow tensors from real ones, as by `is_allocated`.
+            prober.special.append(point)
+        for special in dict.fromkeys(prober.special):
             if not self._gives_same_results(model, special):
                 raise Unsupported(f"at {prober.text(special)} it gives other results")
         return model
@@ -124,21 +148,13 @@ class Export:
         return map_tree(resized, self.call)
 
     def _probe(self, point: Point, comparisons: Comparisons) -> Program:
-        def make(example: Tensor, shape: list[int]) -> Tensor:
-            strides = ops.empty(shape, device="meta").stride()
-            return hollow(shape, strides, example.dtype, example.device)
-
         def watched(*args: Any, **kwargs: Any) -> Any:
             with comparisons.watching():
                 return self.function(*args, **kwargs)
 
-        args, kwargs = self._call_at(point, make)
-        with (
-            _attributes_restored(self.function),
-            Rehearsal(),
-            ShapesOnly(tensors_in((args, kwargs))),
-        ):
-            captured = record(watched, args, kwargs, CALLER)
+        call = self._call_at(point, lambda like, shape: hollow(shape, like.dtype, like.device))
+        with _attributes_restored(self.owner):
+            captured = outline(watched, *call, self.most_computed)
         try:
             return self._translated(captured)
         except (IndexError, RuntimeError, TypeError, ValueError) as error:  # not the function's
@@ -168,7 +184,7 @@ class Export:
                 given.name: array for given, array in zip(model.graph.input, arrays, strict=True)
             }
             try:
-                with _attributes_restored(self.function), Rehearsal():
+                with _attributes_restored(self.owner), Rehearsal():
                     result = self.function(*args, **kwargs)
             except Exception:  # It does not take this size, or these values.
                 continue
@@ -181,6 +197,11 @@ class Export:
             if len(found) != len(wanted) or not all(map(_are_close, found, wanted)):
                 return False
         return True
+
+
+def _without_grad(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    with no_grad():
+        return function(*args, **kwargs)
 
 
 def _array(tensor: Tensor) -> Any:
@@ -202,9 +223,8 @@ def _are_close(found: Any, wanted: Any) -> bool:
 
 
 @contextmanager
-def _attributes_restored(function: Any) -> Iterator[None]:
+def _attributes_restored(owner: Any) -> Iterator[None]:
     """So that a model keeps no hollow tensor, and no table that it made for a huge size."""
-    owner = getattr(function, "__self__", function)
     holders = [vars(module) for module in owner.modules()] if is_module(owner) else []
     holders += [
         item for names in holders for item in names.values() if isinstance(item, (dict, list))

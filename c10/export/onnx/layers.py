@@ -32,7 +32,8 @@ def _linear(g: Translator, x: Wire, weight: Wire, bias: Wire | None) -> Wire:
     else:
         result = g.op("MatMul", x, g.op("Transpose", weight))
         result = result if bias is None else g.op("Add", result, bias)
-    result.factors = factors
+    if len(weight.shape) == 2 and (bias is None or bias.shape == weight.shape[:1]):
+        result.factors = factors
     return result
 
 
@@ -90,6 +91,8 @@ def _convolution_transpose(
 
 def _pool(g: Translator, kind: str, x: Wire, window: Any, spans: Any, to: Any, **more: Any) -> Wire:
     windows, kernel, stride, padding = window
+    if 0 in kernel:  # It is adaptive, with windows of several sizes.
+        raise Unsupported
     floors, ceilings = [], []
     for size, step, pad, span in zip(x.shape[-len(spans) :], stride, padding, spans, strict=True):
         floors.append((size + 2 * pad - span) // step + 1)
@@ -189,7 +192,7 @@ def _attention(g: Translator, *arguments: Any) -> Wire:
 
     operands = [by_head(x, batch, x.shape[-2:]) for x in operands]
     if mask is not None:
-        leading = ((1, 1, 1, 1) + mask.shape)[-4:-2] if len(batch) == 2 else batch
+        leading = (1, 1, 1, 1, *mask.shape)[-4:-2] if len(batch) == 2 else batch
         mask = by_head(g.cast(mask, operands[0].dtype), leading, (length, keys))
     result = g.op("Attention", *operands, mask, is_causal=int(causal), scale=float(scale))
     return result if len(batch) == 2 else g.reshape(result, g.result.shape)

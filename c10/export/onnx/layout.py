@@ -27,7 +27,11 @@ def _view_dtype(g: Translator, x: Wire, dtype: Any) -> Wire:
 
 @rule("view")
 def _view(g: Translator, x: Wire, size: Ints) -> Wire:
-    return g.reshape(x, g.result.shape)
+    result = g.reshape(x, shape := g.result.shape)
+    if x.factors and shape[-1:] == x.shape[-1:]:
+        rows, weight, bias = x.factors
+        result.factors = g.reshape(rows, shape[:-1] + weight.shape[-1:]), weight, bias
+    return result
 
 
 @rule("expand")
@@ -109,19 +113,22 @@ def _slice(g: Translator, x: Wire, key: Any) -> Wire:
 
 @rule("flip")
 def _flip(g: Translator, x: Wire, dims: Ints) -> Wire:
-    back = (-1,) * len(dims)
-    return g.op("Slice", x, back, (FIRST,) * len(dims), dims, back) if dims and x.shape else x
+    if not (dims and x.shape):
+        return x
+    result = g.op("Slice", x, back := (-1,) * len(dims), (FIRST,) * len(dims), dims, back)
+    if x.factors and dims == (0,) and x.shape[1:]:
+        result.factors = _flip(g, x.factors[0], dims), *x.factors[1:]
+    return result
 
 
 @rule("diagonal")
 def _diagonal(g: Translator, x: Wire, offset: int, first: int, second: int) -> Wire:
     first, second = first % len(x.shape), second % len(x.shape)
     others = [dim for dim in range(len(x.shape)) if dim not in (first, second)]
-    width, count = x.shape[second], g.result.shape[-1]
-    shape = (*g.result.shape[:-1], x.shape[first] * width)
+    width, shape = x.shape[second], (*g.result.shape[:-1], x.shape[first] * x.shape[second])
     flat = g.reshape(_permute(g, x, [*others, first, second]), shape)
-    start = offset if offset >= 0 else -offset * width
-    return g.op("Slice", flat, (start,), (start + count * (width + 1),), (-1,), (width + 1,))
+    places = g.op("Mul", g.positions(g.result.shape[-1:]), width + 1)
+    return g.op("Gather", flat, g.op("Add", places, max(offset, -offset * width)), axis=-1)
 
 
 @rule("unfold")

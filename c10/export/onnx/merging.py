@@ -11,64 +11,86 @@ from itertools import combinations, combinations_with_replacement
 from math import prod
 from typing import Any
 
-from c10._tensor import Tensor
 from c10.export.onnx.formulas import Formula, Series, formula_for
 from c10.export.onnx.program import INT64, Program, Step, Unsupported, Wire
 from c10.jit.facts import facts_of
 
-
-def _are_equal(first: Tensor, second: Tensor) -> bool:
-    return facts_of(first)[1:] == facts_of(second)[1:] or first.equal(second)
+Twins = tuple[Any, ...]  # a Wire, or None, from each program
 
 
-def difference(first: Program, second: Program) -> str | None:
-    """The op at which the programs first differ in more than numbers, or None."""
-    twins: dict[Any, Any] = {None: None, **dict(zip(first.inputs, second.inputs, strict=True))}
+def _are_constants_alike(first: Wire, other: Wire) -> bool:
+    if (first.dtype, first.shape) != (other.dtype, other.shape) or other.data is None:
+        return False
+    if type(first.data) is tuple or type(other.data) is tuple:
+        return type(first.data) is type(other.data)
+    return facts_of(first.data)[1:] == facts_of(other.data)[1:] or first.data.equal(other.data)
 
-    def are_alike(one: Any, other: Any) -> bool:
-        if one is None or other is None or one.data is None:
-            return twins.get(one, one) is other
-        if (one.dtype, one.shape) != (other.dtype, other.shape) or other.data is None:
-            return False
-        kinds = type(one.data) is tuple, type(other.data) is tuple
-        return all(kinds) or (not any(kinds) and _are_equal(one.data, other.data))
 
-    for one, other in zip(first.steps, second.steps, strict=False):
-        settings = zip(one.attributes.values(), other.attributes.values(), strict=True)
-        if not (
-            (one.kind, len(one.inputs), len(one.outputs), [*one.attributes])
-            == (other.kind, len(other.inputs), len(other.outputs), [*other.attributes])
-            and all(a == b or a is None or b is None for a, b in settings)
-            and all(map(are_alike, one.inputs, other.inputs))
-        ):
-            return one.source
-        twins.update(zip(one.outputs, other.outputs, strict=True))
-    ranks = [[len(wire.shape) for wire in program.outputs] for program in (first, second)]
-    return None if len(first.steps) == len(second.steps) and ranks[0] == ranks[1] else "output"
+def _form(step: Step, result: Wire) -> Any:
+    return (
+        step.kind,
+        len(step.inputs),
+        len(step.outputs),
+        step.outputs.index(result),
+        *step.attributes,
+    )
+
+
+def aligned(programs: Sequence[Program]) -> list[tuple[Step, ...]]:
+    """The steps that correspond, in order. One program may share what another computes twice."""
+    makers = {w: at for p in programs for at, step in enumerate(p.steps) for w in step.outputs}
+    if len({tuple(len(wire.shape) for wire in p.outputs) for p in programs}) > 1:
+        raise Unsupported("its results have other dimensions")
+    pending = [(twins, "output") for twins in zip(*[p.outputs for p in programs], strict=True)]
+    inputs, found = set(zip(*[p.inputs for p in programs], strict=True)), {}
+    while pending:
+        twins, reader = pending.pop()
+        if twins in inputs or not any(twins):
+            continue
+        if all(wire in makers for wire in twins):
+            places = tuple(makers[wire] for wire in twins)
+            steps = tuple(program.steps[at] for program, at in zip(programs, places, strict=True))
+            settings = zip(*[step.attributes.values() for step in steps], strict=True)
+            if len(set(map(_form, steps, twins))) > 1 or any(
+                len({repr(value) for value in values if value is not None}) > 1
+                for values in settings
+            ):
+                raise Unsupported(f"it computes otherwise, at {steps[0].source}")
+            if found.setdefault(places, steps) is steps:
+                operands = zip(*[step.inputs for step in steps], strict=True)
+                pending += [(operand, steps[0].source) for operand in operands]
+        elif not all(twins) or twins[0].data is None or not all(
+            _are_constants_alike(twins[0], wire) for wire in twins[1:]
+        ):  # fmt: skip
+            raise Unsupported(f"it gives {reader} another tensor")
+    return [found[places] for places in sorted(found)]
 
 
 class Merged(Program):
-    """It has the Wires of the first program, whose sizes must differ from the others' somewhere."""
-
     def __init__(self, programs: Sequence[Program]) -> None:
         super().__init__(programs[0].opset)
-        self.inputs, self.outputs = programs[0].inputs, programs[0].outputs
+        self.wires: dict[Twins, Wire] = {}
         self.sizes: dict[Series, Formula] = {}  # those that the steps so far make known
-        self.shapes: dict[Wire, list[Series]] = {}
+        self.shapes: dict[Any, list[Series]] = {}  # by Wire
         self.computed: dict[Any, Wire] = {}
-        for twins in zip(*[program.inputs for program in programs], strict=True):
-            self._note_shape(twins)
+        self.inputs = self._results([program.inputs for program in programs])
         self.axes = list(self.sizes)
-        for steps in zip(*[program.steps for program in programs], strict=True):
+        for steps in aligned(programs):
             self._add(steps)
+        self.outputs = [self.wires[t] for t in zip(*[p.outputs for p in programs], strict=True)]
 
-    def _note_shape(self, twins: Sequence[Wire]) -> None:
-        shapes = [wire.shape for wire in twins]
-        if None not in shapes and len(set(map(len, shapes))) == 1:
-            self.shapes[twins[0]] = list(zip(*shapes, strict=True))
-            for axis, series in enumerate(self.shapes[twins[0]]):
-                if len(set(series)) > 1 and series not in self.sizes:
-                    self.sizes[series] = self._size_of(twins[0], axis)
+    def _results(self, rows: Sequence[Sequence[Wire]]) -> list[Wire]:
+        results = []
+        for twins in zip(*rows, strict=True):
+            wire = self.wires[twins] = Wire(twins[0].dtype)
+            results.append(wire)
+            shapes = [twin.shape for twin in twins]
+            if None not in shapes and len(set(map(len, shapes))) == 1:
+                self.shapes[wire] = list(zip(*shapes, strict=True))
+                for axis, series in enumerate(self.shapes[wire]):
+                    if len(set(series)) > 1 and series not in self.sizes:
+                        self.sizes[series] = self._size_of(wire, axis)
+        return results
 
     def _size_of(self, wire: Wire, axis: int) -> Formula:
         def size(g: Program) -> Wire:
@@ -85,7 +107,7 @@ class Merged(Program):
         for count in (2, 3):
             groups += combinations_with_replacement(self.axes, count)
         for wire in step.inputs:
-            known = [series for series in self.shapes.get(wire, ()) if series in self.sizes]  # type: ignore[arg-type]
+            known = [series for series in self.shapes.get(wire, ()) if series in self.sizes]
             groups += [group for count in (2, 3, 4) for group in combinations(known, count)]
         joined = [("Mul", prod, group) for group in groups]
         joined += [("Add", sum, pair) for pair in combinations(self.axes, 2)]
@@ -101,23 +123,18 @@ class Merged(Program):
         return result
 
     def _add(self, steps: Sequence[Step]) -> None:
-        first, inputs = steps[0], []
-        self.source = first.source
-        for twins in zip(*[step.inputs for step in steps], strict=True):
-            wire = twins[0]
-            is_numbers = wire is not None and type(wire.data) is tuple
-            if is_numbers and len({repr(twin.data) for twin in twins}) > 1:
-                wire = self._computed(first, wire, list(zip(*[t.data for t in twins], strict=True)))
-            inputs.append(wire)
-        attributes = {}
-        for name in first.attributes:
-            known = [step.attributes[name] for step in steps if step.attributes[name] is not None]
-            if any(value != known[0] for value in known):
-                raise Unsupported(f"the {name} of {first.source} depends on them")
-            attributes.update({name: known[0]} if known else {})
-        self.steps.append(first._replace(inputs=inputs, attributes=attributes))
-        for twins in zip(*[step.outputs for step in steps], strict=True):
-            self._note_shape(twins)
+        operands = list(zip(*[step.inputs for step in steps], strict=True))
+        step = steps[0]._replace(inputs=[self.wires.get(twins, twins[0]) for twins in operands])
+        self.source = step.source
+        for at, (wire, twins) in enumerate(zip(step.inputs, operands, strict=True)):
+            if wire and type(wire.data) is tuple and len({repr(t.data) for t in twins}) > 1:
+                columns = list(zip(*[twin.data for twin in twins], strict=True))
+                step.inputs[at] = self._computed(step, wire, columns)
+        settings = [
+            pair for twin in steps for pair in twin.attributes.items() if pair[1] is not None
+        ]
+        outputs = self._results([twin.outputs for twin in steps])
+        self.steps.append(step._replace(outputs=outputs, attributes=dict(settings)))
 
     def _computed(self, step: Step, wire: Wire, columns: list[Any]) -> Wire:
         if step.kind == "Reshape" and wire is step.inputs[1] and not step.attributes:
@@ -134,7 +151,7 @@ class Merged(Program):
 
     def _simplified_shape(self, step: Step, columns: list[Series]) -> list[Series]:
         """Reshape keeps a size where it is given 0, and infers one where it is given -1."""
-        before, count = self.shapes.get(step.inputs[0], []), len(columns[0])  # type: ignore[arg-type]
+        before, count = self.shapes.get(step.inputs[0], []), len(columns[0])
         varying = [at for at, column in enumerate(columns) if len(set(column)) > 1]
         kept = [at for at in varying if before[at : at + 1] == [columns[at]]]
         inferred = [at for at in varying if at not in kept and columns[at] not in self.axes][-1:]

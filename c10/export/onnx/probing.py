@@ -19,9 +19,10 @@ from itertools import combinations, pairwise
 from typing import Any, NamedTuple
 
 from c10.export.errors import ExportError
-from c10.export.onnx.merging import Merged, difference
+from c10.export.onnx.hollow import TooLarge
+from c10.export.onnx.merging import Merged, aligned
 from c10.export.onnx.program import Program, Unsupported
-from c10.export.onnx.watching import Comparisons, TooLarge
+from c10.export.onnx.watching import Comparisons
 
 LARGEST = 1 << 20
 LADDER = (1, 2, 3, 4, 5, 7, 8, 15, 16, 33, 64, 127, 360, 1024, 4099, 65536, LARGEST)
@@ -99,13 +100,14 @@ class Prober:
         try:
             program = self.translate(point, comparisons)
             self.first = self.first or program
-            if source := difference(self.first, program):
-                raise Unsupported(
-                    f"its ops are not those at {self.text(self.base)}, from {source} on"
-                )
+            aligned([self.first, program])
         except (Unsupported, ExportError) as reason:
             if 1 not in point:
-                raise Unsupported(f"at {self.text(point)} {reason}") from reason
+                raise Unsupported(
+                    f"at {self.text(point)}, unlike at {self.text(self.base)}, {reason}"
+                    if self.first
+                    else reason
+                ) from reason
             program = None
             self.special.append(point)
         except (Exception, TooLarge) as raised:  # No result is wrong at such a size.

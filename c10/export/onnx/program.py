@@ -19,15 +19,13 @@ BOOL, INT32, INT64, FLOAT32, FLOAT64 = (
 # ONNX Runtime's CPU provider lacks these kernels, though the schemas allow the types.
 _NOT_RUN = {
     "double": """
-        Acos Asin Atan Attention AveragePool Conv ConvTranspose Elu Erf Gelu GlobalAveragePool GRU
-        HardSigmoid HardSwish InstanceNormalization LeakyRelu LSTM Softplus Tan
-    """.split(),
-    "int64": ["Gemm", "Relu"],
-    "int32": ["Gemm"],
-    "int16": ["Pad", "Trilu"],
-    "int8": ["Trilu"],
-    "uint8": ["Trilu"],
-    "bfloat16": ["Trilu"],
+        Acos Asin Atan Attention AveragePool Conv ConvTranspose Elu Erf Gelu GRU HardSigmoid
+        HardSwish InstanceNormalization LeakyRelu LSTM Tan
+    """,
+    "int64": "Gemm Relu",
+    "int32": "Gemm",
+    "int16": "Pad Trilu",
+    **dict.fromkeys(["int8", "uint8", "bfloat16"], "Trilu"),
 }
 
 
@@ -45,7 +43,7 @@ class Wire:
         self.shape = shape  # None for a step within a rule
         self.data = data  # of a constant: a Tensor, or a flat tuple of numbers
         self.varies = varies  # its values depend on the inputs' values, or on chance
-        self.factors: Any = None  # the arguments of the `linear` that made it
+        self.factors: Any = None  # the arguments of a `linear` that gives it, for recurrent layers
 
     def __repr__(self) -> str:
         return f"{self.dtype.name}{list(self.shape)}"
@@ -80,7 +78,7 @@ def _schema(kind: str, opset: int) -> tuple[list[str], set[str], set[str]]:
         raise Unsupported(f"opset {opset} has no {kind}")
     schema = onnx.defs.get_schema(kind, opset)
     types = {name[len("tensor(") : -1] for name in schema.inputs[kind == "Where"].types}
-    types -= {name for name, kinds in _NOT_RUN.items() if kind in kinds}
+    types -= {name for name, kinds in _NOT_RUN.items() if kind in kinds.split()}
     return [given.name for given in schema.inputs], set(schema.attributes), types
 
 

@@ -2,7 +2,7 @@
 
 Note [Rules and definitions]
 An op with a *rule* becomes the ONNX ops that the rule adds. Any other op, or a call that its rule
-declines, is traced again on meta tensors through its definition, and that graph is translated in
+declines, is traced again on hollow tensors through its definition, and that graph is translated in
 turn. A *substitute* is a definition for ONNX alone, in the ops that have rules.
 
 ONNX has no views or writes. So each view is computed again from its base after a write, and a write
@@ -12,13 +12,13 @@ to a view scatters into the base, at the positions that the same view picks from
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from math import prod
 from typing import Any
 
 from c10._tensor import Tensor
 from c10.autograd import no_grad
-from c10.export.capturing import Capture, record
+from c10.export.capturing import Capture
 from c10.export.errors import ExportError
+from c10.export.onnx.hollow import hollow, outline
 from c10.export.onnx.program import BOOL, Program, Unsupported, Wire, widened
 from c10.guts.tree import leaves_of
 from c10.ir.graph import Graph
@@ -28,6 +28,7 @@ from c10.op import ops
 from c10.op.binding import map_tensors
 from c10.op.dispatch import Op
 from c10.op.pointwise import Pointwise
+from c10.op.registry import host_device
 from c10.op.roles import Copy, Empty, Fill, Reinterpret
 
 Rule = Callable[..., Any]
@@ -90,7 +91,8 @@ class Translator(Program):
         return self.expand(self.operand(number, like.dtype), like.shape)
 
     def positions(self, shape: Sequence[int]) -> Wire:
-        return self.reshape(self.op("Range", self.constant(0), prod(shape), 1), shape)
+        count = self.op("ReduceProd", self.constant((1, *shape)), keepdims=0)
+        return self.reshape(self.op("Range", self.constant(0), count, 1), shape)
 
     def defined(self, op: Op, function: Rule | None, args: tuple[Any, ...]) -> list[Wire]:
         """The results of a substitute or of the definition, then each operand after its writes."""
@@ -107,14 +109,14 @@ def _traced(op: Op, function: Rule | None, args: tuple[Any, ...], operands: list
         supply = iter(tensors)
         given = list(map_tensors(args, lambda _: next(supply), Wire))
         if "device" in op.signature.names:
-            given[op.signature.names.index("device")] = "meta"
+            given[op.signature.names.index("device")] = host_device()
         return function(*given) if function else op.apply_definition(tuple(given))
 
-    stand_ins = [ops.empty(wire.shape, dtype=wire.dtype, device="meta") for wire in operands]
+    stand_ins = [hollow(wire.shape, wire.dtype, host_device()) for wire in operands]
     try:
         with no_grad():
-            found = record(run, stand_ins, {}, op.name)
-    except (ExportError, NotImplementedError) as error:
+            found = outline(run, stand_ins, {}, 0)
+    except (ExportError, NotImplementedError, Unsupported) as error:
         raise Unsupported("its definition reads data") from error
     if found.state:
         raise Unsupported("its definition keeps tensors")
@@ -148,7 +150,7 @@ class _Frame:
             value = self.views[value].args[0]
         if value not in self.bases:
             literal = value.buffer.constant
-            if literal is None or literal.is_meta:
+            if literal is None:
                 raise Unsupported("it makes a tensor that can't be followed")
             is_small = literal.numel() <= MAX_LITERAL and not literal.is_complex()
             data = tuple(literal.flatten().tolist()) if is_small else literal
@@ -180,6 +182,8 @@ class _Frame:
 
     def _window(self, value: Value, base: Value, wire: Wire) -> Wire:
         g, order = self.program, sorted(range(len(base.shape)), key=lambda d: -base.strides[d])
+        if value.dtype is not base.dtype:
+            raise Unsupported("it reads a tensor's bytes as another dtype")
         low, high = base.span()
         if high - low != base.numel * base.dtype.itemsize or min(base.strides, default=0) < 0:
             raise Unsupported("it uses as_strided on a tensor that is not dense")
@@ -215,10 +219,11 @@ class _Frame:
 
     def _add(self, node: Node) -> None:
         g, op = self.program, node.op.functional or node.op
+        g.source = op.name
         if isinstance(op.role, (Empty, Fill)) and node.fresh:
             number = op.role.source(op, node.args) if isinstance(op.role, Fill) else 0
             if type(number) is not Value:
-                g.source, self.bases[node.fresh[0]] = op.name, g.filled(number, node.fresh[0])
+                self.bases[node.fresh[0]] = g.filled(number, node.fresh[0])
                 return
         args = map_tensors(node.args, self.read, Value)
         if node.guard:

@@ -1,4 +1,4 @@
-"""What a trace at another size needs: no arithmetic, and a note of each comparison of a size."""
+"""Sizes that note what they are compared with. See Note [Dynamic axes]."""
 
 from __future__ import annotations
 
@@ -11,89 +11,7 @@ from threading import get_ident
 from typing import Any
 
 from c10._tensor import Tensor, install
-from c10.export.capturing import tensors_in
-from c10.export.onnx.program import Unsupported
 from c10.guts.size import Size
-from c10.guts.tree import map_tree
-from c10.jit.facts import facts_of
-from c10.op import ops
-from c10.op.binding import map_tensors
-from c10.op.dispatch import Op
-from c10.op.modes import DispatchMode
-from c10.op.roles import Empty, Fill
-from c10.op.tensor.resize import window
-
-MAX_COMPUTED = 1 << 24  # the most elements of a tensor, such as a mask, that a probe computes
-
-
-class TooLarge(BaseException):
-    """A probe would need too much memory. The function must not catch this."""
-
-
-def hollow(shape: Any, strides: Any, dtype: Any, device: Any) -> Tensor:
-    """A tensor whose memory is not allocated."""
-    extent = 1 + sum((size - 1) * step for size, step in zip(shape, strides, strict=True) if size)
-    return window(
-        ops.empty(extent, dtype=dtype, device=device, defer=True), dtype, shape, strides, 0
-    )
-
-
-class ShapesOnly(DispatchMode):
-    """Gives a hollow result for each op on hollow tensors.
-
-    The other ops run, because a model may keep what they give, as in a table of positions.
-    """
-
-    def __init__(self, inputs: list[Tensor]) -> None:
-        self.hollow = {facts_of(tensor)[1]: tensor for tensor in inputs}  # by storage
-
-    def dispatch(self, op: Op, args: tuple[Any, ...]) -> Any:
-        if op.is_view or op.changes_geometry:
-            return op.apply(args)
-        tensors = tensors_in(args)
-        sources = [tensor for tensor in tensors if facts_of(tensor)[1] in self.hollow]
-        if op.dynamic:
-            if sources:
-                raise Unsupported(f"what it does depends on its inputs' values, through {op.name}")
-            return op.apply(args)
-        if not op.is_built_in:
-            raise Unsupported(f"{op.name}: it is a custom op")
-        originals: dict[int, tuple[Tensor, Tensor]] = {}
-
-        def stand_in(tensor: Tensor) -> Tensor:
-            strides = tuple(map(abs, tensor.stride()))
-            made = ops.empty_strided(tensor.shape, strides, dtype=tensor.dtype, device="meta")
-            originals[id(made)] = tensor, made
-            return made
-
-        given, names = list(map_tensors(args, stand_in)), op.signature.names
-        device = max((t.device for t in sources), key=lambda d: d.type != "cpu", default=None)
-        if "device" in names:
-            device, given[names.index("device")] = args[names.index("device")] or device, "meta"
-        if not sources or isinstance(op.role, (Empty, Fill)):
-            most = max([MAX_COMPUTED, *[t.numel() for t in tensors if not sources]])
-            if any(t.numel() > most for t in _results_or_none(op, given)):
-                raise TooLarge
-            return op.apply(args)
-
-        def result(made: Any) -> Any:
-            if not isinstance(made, Tensor):
-                return made
-            if id(made) in originals:
-                return originals[id(made)][0]
-            return hollow(made.shape, made.stride(), made.dtype, device)
-
-        results = map_tree(result, op.apply(tuple(given)))
-        written = [args[names.index(name)] for name in op.mutates]
-        self.hollow.update((facts_of(t)[1], t) for t in tensors_in((results, written)))
-        return results
-
-
-def _results_or_none(op: Op, args: list[Any]) -> list[Tensor]:
-    try:
-        return tensors_in(op.apply(tuple(args)))
-    except NotImplementedError:  # Its definition reads data.
-        return []
 
 
 class Comparisons:
