@@ -78,6 +78,7 @@ from c10.nn.top_level import native_group_norm as native_group_norm
 from c10.nn.top_level import native_layer_norm as native_layer_norm
 from c10 import nn as nn
 from c10.nn.top_level import norm_except_dim as norm_except_dim
+from c10 import onnx as onnx
 from c10 import ops as ops
 from c10 import optim as optim
 from c10 import overrides as overrides
