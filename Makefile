@@ -4,7 +4,7 @@ BIN := .venv/bin
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
 .PHONY: build demo test sanitize sanitized-build sanitized-fuzz lint bench oracle conformance fuzz clean
-.PHONY: opencl cuda
+.PHONY: opencl cuda packages
 
 build: .venv/has-build
 	$(BIN)/python setup.py --quiet build_ext --inplace
@@ -55,6 +55,16 @@ else
 	printf '%s\n' forward gradgrad grad tangent errors aliases | \
 	xargs -P 2 -n 1 $(BIN)/python tools/opinfo.py core nn wide rest --check
 endif
+
+# Jobs on other people's packages, on c10 and on PyTorch. ARGS=--time times them instead. The
+# packages stay out of .venv's own, and with --no-deps none brings a CUDA build of PyTorch.
+packages: build .venv/has-oracle .venv/packages
+	PYTHONPATH=$(CURDIR)/.venv/packages $(BIN)/python tools/packages/run.py $(ARGS)
+
+.venv/packages: tools/packages/requirements.txt | $(BIN)/python
+	rm -rf $@ $@.new
+	$(BIN)/python -m pip install --quiet --no-deps --target $@.new --requirement $<
+	mv $@.new $@
 
 fuzz: build
 	$(BIN)/python tools/fuzz.py $(ARGS)

@@ -98,7 +98,8 @@ class Facade(ModuleType):
     def __dir__(self) -> list[str]:
         paths = (path.rpartition(".") for path in SOURCES)
         children = [child for parent, _, child in paths if parent == self.__name__]
-        return sorted({*_namespace(self), *children}.union(*map(dir, _sources(self.__name__))))
+        supplied = (name for source in _sources(self.__name__) for name in dir(source))
+        return sorted({*_namespace(self), *children, *(n for n in supplied if n[:2] != "__")})
 
 
 class Finder:

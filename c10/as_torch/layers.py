@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import copy
+from abc import ABCMeta
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from enum import Enum
@@ -9,9 +11,11 @@ from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
+import c10
+from c10.as_torch import scripting
 from c10.as_torch.devices import answering
 from c10.as_torch.naming import move
-from c10.nn import Linear, Module, init, utils
+from c10.nn import Linear, Module, activation, conv, functional, init, pooling, utils
 from c10.nn.conv import ConvBase
 from c10.nn.layer import Sizes, per_dimension
 from c10.nn.loss import Loss, WeightedLoss
@@ -20,6 +24,9 @@ from c10.nn.state import IncompatibleKeys
 
 _ConvNd, _Loss, _WeightedLoss = ConvBase, Loss, WeightedLoss
 _NormBase, _BatchNorm, _InstanceNorm = RunningNorm, BatchNorm, InstanceNorm
+_ConvTransposeNd, _DropoutNd = conv._ConvTranspose, activation._Dropout
+_MaxPoolNd, _AvgPoolNd = pooling._MaxPool, pooling._AvgPool
+_AdaptiveMaxPoolNd, _AdaptiveAvgPoolNd = pooling._AdaptiveMaxPool, pooling._AdaptiveAvgPool
 _IncompatibleKeys = IncompatibleKeys
 NonDynamicallyQuantizableLinear = Linear
 
@@ -40,6 +47,16 @@ def _reverse_repeat_tuple(t: Sequence[Any], n: int) -> tuple[Any, ...]:
     return tuple(item for item in reversed(t) for _ in range(n))
 
 
+def _get_activation_fn(name: str) -> Any:
+    if name not in ("relu", "gelu"):
+        raise RuntimeError(f"expected the activation 'relu' or 'gelu', got {name!r}")
+    return getattr(functional, name)
+
+
+def _get_clones(module: Module, N: int) -> Module:
+    return c10.nn.ModuleList(copy.deepcopy(module) for _ in range(N))
+
+
 def _addindent(text: str, spaces: int) -> str:
     return text.replace("\n", "\n" + " " * spaces)
 
@@ -56,6 +73,10 @@ Module.__getattr__ = _member  # type: ignore[method-assign]
 
 # Names that PyTorch has deprecated.
 old_init = SimpleNamespace(**{name[:-1]: f for name, f in vars(init).items() if name.endswith("_")})
+vars(old_init).update(
+    _no_grad_uniform_=init.uniform_, _no_grad_normal_=init.normal_, _no_grad_fill_=init.constant_,
+    _no_grad_trunc_normal_=init.trunc_normal_, _no_grad_zero_=init.zeros_,
+)  # fmt: skip
 old_utils = SimpleNamespace(clip_grad_norm=utils.clip_grad_norm_)
 
 
@@ -103,11 +124,17 @@ def consume_prefix_in_state_dict_if_present(state_dict: Any, prefix: str) -> Non
                 table[key[len(prefix) :]] = table.pop(key)
 
 
-class ScriptModule(Module):
-    """A plain Module."""
+class _Scripted(ABCMeta):
+    def __instancecheck__(cls, instance: object) -> bool:
+        was_scripted = cls is ScriptModule and id(instance) in scripting.scripted
+        return was_scripted or type.__instancecheck__(cls, instance)
 
 
-scripted = SimpleNamespace(ScriptModule=ScriptModule)
+class ScriptModule(Module, metaclass=_Scripted):
+    """A plain Module. Those that went through `jit.script` count as instances."""
+
+
+scripted = SimpleNamespace(ScriptModule=ScriptModule, RecursiveScriptModule=ScriptModule)
 
 
 attention = SimpleNamespace(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+import re
 from collections.abc import Callable, Sequence
 from types import SimpleNamespace
 from typing import Any
@@ -108,6 +109,15 @@ class _TensorStr:
     @property
     def PRINT_OPTS(self) -> SimpleNamespace:
         return SimpleNamespace(**c10.get_printoptions())
+
+    def _tensor_str(self, tensor: Tensor, indent: int) -> str:
+        """The elements in their brackets, for a repr that has `indent` characters before them."""
+        text = repr(Tensor(tensor.detach())).removeprefix("tensor(")[:-1]
+        elements = re.split(r",\s+(?:dtype|device|size)=", text)[0]
+        return elements.replace("\n" + " " * len("tensor("), "\n" + " " * indent)
+
+    def _add_suffixes(self, text: str, suffixes: Any, indent: int, force_newline: bool) -> str:
+        return ", ".join([text, *suffixes]) + ")"
 
 
 top_level, tensor_str = _TopLevel(), _TensorStr()

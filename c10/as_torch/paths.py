@@ -98,7 +98,8 @@ SOURCES: dict[str, tuple[str, ...]] = {
         "torch", "_guards _subclasses.fake_tensor utils._python_dispatch", ".scripting:dispatching"
     ),
     **_each("torch", "onnx onnx.symbolic_helper", ".scripting:onnx"),
-    **_each("torch", "fx", ".scripting:fx"),
+    **_each("torch", "fx", ".scripting:fx", ".fx"),
+    **_each("torch.fx", "graph graph_module interpreter node proxy _symbolic_trace", ".fx"),
     **_each("torch", "fx.experimental"),
     "torch.fx.experimental.symbolic_shapes": (".assertions:symbolic_shapes",),
     # Function transforms

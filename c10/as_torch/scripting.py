@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import sys
 import typing
+import weakref
 from collections.abc import Callable
 from contextlib import ContextDecorator, nullcontext
 from types import SimpleNamespace, UnionType
@@ -45,6 +47,16 @@ def _is_of_type(value: Any, kind: Any) -> bool:
     return not parts or all(_is_of_type(item, parts[0]) for item in value)
 
 
+scripted: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+
+
+def _script(obj: Any, *args: Any, **options: Any) -> Any:
+    """The object itself. A module counts as a ScriptModule from now on."""
+    if hasattr(obj, "_modules"):
+        scripted[id(obj)] = obj
+    return obj
+
+
 def _fork(func: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     from c10.as_torch.futures import completed
 
@@ -64,7 +76,7 @@ annotation_names = SimpleNamespace(
 )
 jit = SimpleNamespace(
     **for_all(
-        "script script_if_tracing _script_if_tracing script_method interface export ignore unused "
+        "script_if_tracing _script_if_tracing script_method interface export ignore unused "
         "freeze optimize_for_inference _overload _overload_method _copy_to_script_wrapper",
         _unchanged,
     ),
@@ -76,6 +88,7 @@ jit = SimpleNamespace(
     annotate=lambda the_type, the_value: the_value,
     Attribute=lambda value, type: value,
     Final=typing.Final,
+    script=_script,
     isinstance=_is_of_type,
     fork=_fork,
     wait=lambda future: future.wait(),
@@ -117,4 +130,13 @@ onnx = SimpleNamespace(
     register_custom_op_symbolic=answering(None),
     parse_args=answering(_unchanged),
 )
-fx = SimpleNamespace(wrap=lambda function_or_name: function_or_name)
+wrapped: list[tuple[dict[str, Any], str]] = []  # a module's globals, and a name in them
+
+
+def _wrap(fn_or_name: Any) -> Any:
+    """Have fx's tracers record the calls of a global function, and not what it does."""
+    wrapped.append((sys._getframe(1).f_globals, getattr(fn_or_name, "__name__", fn_or_name)))
+    return fn_or_name
+
+
+fx = SimpleNamespace(wrap=_wrap)

@@ -37,6 +37,7 @@ _SINGLE = {
         quantize_per_channel quantize_per_tensor quint2x4 quint8 smm sparse_bsc
         sparse_bsc_tensor sparse_bsr sparse_bsr_tensor sparse_compressed_tensor sparse_coo
         sparse_coo_tensor sparse_csc sparse_csc_tensor sparse_csr sparse_csr_tensor spmm while_loop
+        ScriptModule
         Storage TypedStorage DeviceObjType Event FloatType int1 int2 int3 int4 int5 int6 int7 uint1
         uint2 uint3 uint4 uint5 uint6 uint7
     """,
@@ -44,6 +45,7 @@ _SINGLE = {
         DispatchKey DispatchKeySet Graph Node ScriptFunction ScriptMethod ScriptModule ScriptObject
         Value
     """,
+    "torch.amp.grad_scaler": "OptState",
     "torch.autograd.profiler": "EventList emit_itt emit_nvtx",
     "torch.cuda": """
         BFloat16Tensor BoolTensor ByteTensor CUDAGraph CharTensor DoubleTensor FloatTensor
@@ -51,7 +53,7 @@ _SINGLE = {
         make_graphed_callables mem_get_info memory_summary
     """,
     "torch.hub": "help list load",
-    "torch.jit": "CompilationUnit RecursiveScriptModule ScriptFunction TracedModule trace_module",
+    "torch.jit": "CompilationUnit ScriptFunction TracedModule trace_module",
     "torch.optim": "SparseAdam",
     "torch.profiler": "tensorboard_trace_handler",
     "torch.storage": "TypedStorage",

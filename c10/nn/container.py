@@ -284,3 +284,15 @@ class ParameterDict(_ParameterContainer, _Dict):
 
     def get(self, key: str, default: Any = None) -> Any:
         return getattr(self, key) if key in self._names else default
+
+    def setdefault(self, key: str, default: Any = None) -> Any:
+        if key not in self:
+            self[key] = default
+        return self[key]
+
+    def popitem(self) -> tuple[str, Any]:
+        key = next(reversed(self._names), "")
+        return key, self.pop(key)
+
+    def copy(self) -> ParameterDict:
+        return ParameterDict(list(self.items()))

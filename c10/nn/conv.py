@@ -11,6 +11,16 @@ from c10.nn.layer import Layer, Sizes, per_dimension
 from c10.nn.linear import Affine
 
 
+class _unless_assigned:
+    """A property that gives way to an attribute of the instance."""
+
+    def __init__(self, getter: Any) -> None:
+        self.getter = getter
+
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        return self if instance is None else self.getter(instance)
+
+
 class ConvBase(Affine):
     """The settings and weights of a convolution."""
 
@@ -24,32 +34,42 @@ class ConvBase(Affine):
         self,
         in_channels: int,
         out_channels: int,
-        sizes: dict[str, Any],
+        kernel_size: Sequence[int],
+        stride: Sizes,
+        padding: Sizes | str,
+        dilation: Sizes,
+        transposed: bool,
+        output_padding: Sizes,
         groups: int,
         bias: bool,
         padding_mode: str,
-        device: Any,
-        dtype: Any,
+        device: Any = None,
+        dtype: Any = None,
     ) -> None:
         name = type(self).__name__
+        sizes = dict(kernel_size=kernel_size, stride=stride, padding=padding, dilation=dilation)
+        if transposed:
+            sizes["output_padding"] = output_padding
         if groups <= 0 or in_channels % groups or out_channels % groups:
             raise ValueError(
                 f"{name}: expected groups that divide {in_channels} and {out_channels} channels, "
                 f"got {groups}"
             )
-        modes = ["zeros"] if self.transposed else ["zeros", "reflect", "replicate", "circular"]
+        modes = ["zeros"] if transposed else ["zeros", "reflect", "replicate", "circular"]
         if padding_mode not in modes:
             raise ValueError(f"{name}: expected a padding_mode in {modes}, got {padding_mode!r}")
         super().__init__(
             in_channels=in_channels,
             out_channels=out_channels,
             **{
-                setting: size if isinstance(size, str) else per_dimension(size, self._spatial_dims)
+                setting: size if isinstance(size, str) else per_dimension(size, len(kernel_size))
                 for setting, size in sizes.items()
             },
             groups=groups,
             padding_mode=padding_mode,
         )
+        self.transposed = transposed
+        self.output_padding = per_dimension(output_padding, len(kernel_size))
         first, second = (in_channels, out_channels)[:: 1 if self.transposed else -1]
         shape = (first, second // groups, *self.kernel_size)
         self._register_affine(shape, out_channels, bias, device, dtype)
@@ -60,6 +80,15 @@ class ConvBase(Affine):
     def _window_spans(self) -> list[int]:
         """How far the window reaches past its first element, in each dimension."""
         return [d * (k - 1) for d, k in zip(self.dilation, self.kernel_size, strict=True)]
+
+    @_unless_assigned
+    def _reversed_padding_repeated_twice(self) -> list[int]:
+        """The padding as `F.pad` takes it, under the name that PyTorch's subclasses use."""
+        if self.padding == "same":
+            totals = self._window_spans()
+        else:
+            totals = [] if self.padding == "valid" else [2 * size for size in self.padding]
+        return [side for total in reversed(totals) for side in (total // 2, total - total // 2)]
 
 
 class _Conv(ConvBase):
@@ -82,24 +111,16 @@ class _Conv(ConvBase):
             raise ValueError(f"{name}: expected padding 'same' or 'valid', got {padding!r}")
         if padding == "same" and set(per_dimension(stride, 1)) != {1}:
             raise ValueError(f"{name}: expected stride 1 with padding 'same', got {stride}")
-        sizes = dict(kernel_size=kernel_size, stride=stride, padding=padding, dilation=dilation)
         super().__init__(
-            in_channels, out_channels, sizes, groups, bias, padding_mode, device, dtype
-        )
-        self.output_padding = (0,) * self._spatial_dims
-
-    def __margins(self) -> list[int]:
-        """The padding as `F.pad` takes it."""
-        if self.padding == "same":
-            totals = self._window_spans()
-        else:
-            totals = [] if self.padding == "valid" else [2 * size for size in self.padding]
-        return [side for total in reversed(totals) for side in (total // 2, total - total // 2)]
+            in_channels, out_channels, per_dimension(kernel_size, self._spatial_dims), stride,
+            padding, dilation, False, 0, groups, bias, padding_mode, device, dtype,
+        )  # fmt: skip
 
     def _conv_forward(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         padding = self.padding
         if self.padding_mode != "zeros" and padding != "valid":
-            input, padding = F.pad(input, self.__margins(), self.padding_mode), 0
+            margins = self._reversed_padding_repeated_twice
+            input, padding = F.pad(input, margins, self.padding_mode), 0
         convolve = getattr(F, self._functional_name)
         return convolve(input, weight, bias, self.stride, padding, self.dilation, self.groups)
 
@@ -125,13 +146,15 @@ class _ConvTranspose(ConvBase):
         device: Any = None,
         dtype: Any = None,
     ) -> None:
-        sizes = dict(kernel_size=kernel_size, stride=stride, padding=padding, dilation=dilation)
-        sizes["output_padding"] = output_padding
         super().__init__(
-            in_channels, out_channels, sizes, groups, bias, padding_mode, device, dtype
-        )
+            in_channels, out_channels, per_dimension(kernel_size, self._spatial_dims), stride,
+            padding, dilation, True, output_padding, groups, bias, padding_mode, device, dtype,
+        )  # fmt: skip
 
-    def __padding_to_reach(self, input: Tensor, output_size: Sequence[int]) -> list[int]:
+    def _output_padding(self, input: Tensor, output_size: Any, *settings: Any, **more: Any) -> Any:
+        """What reaches `output_size`. Subclasses also pass the layer's own settings."""
+        if output_size is None:
+            return self.output_padding
         dims = self._spatial_dims
         geometry = zip(
             input.shape[-dims:], self.stride, self.padding, self._window_spans(), strict=True
@@ -146,16 +169,13 @@ class _ConvTranspose(ConvBase):
         return extra
 
     def forward(self, input: Tensor, output_size: Sequence[int] | None = None) -> Tensor:
-        extra = self.output_padding
-        if output_size is not None:
-            extra = self.__padding_to_reach(input, output_size)
         return getattr(F, self._functional_name)(
             input,
             self.weight,
             self.bias,
             self.stride,
             self.padding,
-            extra,
+            self._output_padding(input, output_size),
             self.groups,
             self.dilation,
         )

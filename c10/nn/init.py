@@ -59,11 +59,11 @@ def constant_(tensor: Tensor, val: float) -> Tensor:
 
 
 def zeros_(tensor: Tensor) -> Tensor:
-    return constant_(tensor, 0)
+    return _fill(tensor, 0)
 
 
 def ones_(tensor: Tensor) -> Tensor:
-    return constant_(tensor, 1)
+    return _fill(tensor, 1)
 
 
 @Overridable
@@ -76,6 +76,10 @@ def uniform_(tensor: Tensor, a: float = 0.0, b: float = 1.0, generator: Any = No
 def normal_(tensor: Tensor, mean: float = 0.0, std: float = 1.0, generator: Any = None) -> Tensor:
     with c10.no_grad():
         return tensor.normal_(mean, std, generator=generator)
+
+
+# Packages patch the public functions one by one, so none of those calls another by its name.
+_fill, _uniform, _normal = constant_, uniform_, normal_
 
 
 def _by_rejection(
@@ -130,7 +134,7 @@ def trunc_normal_(
 
 
 def _uniform_with_std(tensor: Tensor, std: float, generator: Any) -> Tensor:
-    return uniform_(tensor, -math.sqrt(3) * std, math.sqrt(3) * std, generator)
+    return _uniform(tensor, -math.sqrt(3) * std, math.sqrt(3) * std, generator)
 
 
 def _xavier_std(tensor: Tensor, gain: float) -> float:
@@ -148,7 +152,7 @@ def xavier_uniform_(tensor: Tensor, gain: float = 1.0, generator: Any = None) ->
 
 def xavier_normal_(tensor: Tensor, gain: float = 1.0, generator: Any = None) -> Tensor:
     """Normal, with variance 2 gain^2 / (fan in + fan out)."""
-    return normal_(tensor, 0.0, _xavier_std(tensor, gain), generator)
+    return _normal(tensor, 0.0, _xavier_std(tensor, gain), generator)
 
 
 @Overridable
@@ -171,7 +175,7 @@ def kaiming_normal_(
     generator: Any = None,
 ) -> Tensor:
     """Normal, with variance gain^2 / fan. `a` is the slope of a leaky ReLU."""
-    return normal_(tensor, 0.0, _kaiming_std(tensor, a, mode, nonlinearity), generator)
+    return _normal(tensor, 0.0, _kaiming_std(tensor, a, mode, nonlinearity), generator)
 
 
 @c10.no_grad()

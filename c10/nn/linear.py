@@ -29,7 +29,11 @@ class Affine(Layer):
     def reset_parameters(self) -> None:
         """Draw weight and bias uniformly within 1 / sqrt(fan in) of zero."""
         bound = self._affine_fan_in() ** -0.5 if self._affine_fan_in() else 0.0
-        init.uniform_(self.weight, -bound, bound)
+        if self._affine_fan_in() == math.prod(self.weight.shape[1:]):
+            # This has the same bound, and is the function that packages patch.
+            init.kaiming_uniform_(self.weight, math.sqrt(5))
+        else:
+            init.uniform_(self.weight, -bound, bound)
         if self.bias is not None:
             init.uniform_(self.bias, -bound, bound)
 

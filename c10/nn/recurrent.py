@@ -212,6 +212,14 @@ class RNNBase(_Recurrent):
         suffixes = [f"_l{n}{way}" for n in range(self.num_layers) for way in self.__directions]
         return [[w for w in self.__weights(suffix) if w is not None] for suffix in suffixes]
 
+    @property
+    def _flat_weights(self) -> list[Tensor]:
+        return [weight for weights in self.all_weights for weight in weights]
+
+    @_flat_weights.setter
+    def _flat_weights(self, weights: Any) -> None:
+        """Programs refresh PyTorch's cache of the weights in this way. There is none here."""
+
     def flatten_parameters(self) -> None:
         """Does nothing: no backend needs the weights in one block."""
 
