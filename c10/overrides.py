@@ -154,7 +154,7 @@ def is_tensor_method_or_property(func: Function) -> bool:
 
 def _overridable() -> Iterable[tuple[str, Any, Function]]:
     root = Tensor.__module__
-    for path in ("", ".nn.functional", ".nn.init", ".linalg", ".special", ".autograd"):
+    for path in ("", ".nn.functional", ".nn.init", ".linalg", ".special", ".fft", ".autograd"):
         module = import_module(f"c10{path}")
         for name in dir(module):
             if isinstance(func := vars(module).get(name), (Op, Overridable)):

@@ -66,7 +66,8 @@ class Facade(ModuleType):
                 raise AttributeError(f"module {self.__name__!r} has no attribute {name!r}")
             if (value := unsupported(self.__name__, name)) is None:
                 raise AttributeError(lacks(path))
-        _namespace(self)[name] = value
+        if type(value) is not int:  # such as `forward_ad._current_level`, which changes
+            _namespace(self)[name] = value
         return value
 
     @property

@@ -25,6 +25,10 @@ class _EveryTensor(type):
 class Variable(metaclass=_EveryTensor):
     """Once a wrapper for tensors with gradients. Now every tensor counts as one."""
 
+    _execution_engine = SimpleNamespace(
+        queue_callback=lambda callback: c10.autograd.graph.queue_callback(callback)
+    )
+
     def __new__(cls, data: Tensor, requires_grad: bool = False, volatile: bool = False) -> Any:
         return data.detach().requires_grad_(requires_grad)
 
@@ -121,7 +125,15 @@ class _TensorStr:
 
 
 top_level, tensor_str = _TopLevel(), _TensorStr()
-autograd = SimpleNamespace(Variable=Variable)
+
+
+class _FunctionNames:
+    """Older names for a Function, whose module loads late."""
+
+    InplaceFunction = property(lambda _: c10.autograd.Function)
+
+
+autograd, function = SimpleNamespace(Variable=Variable), _FunctionNames()
 types = SimpleNamespace(
     Number=int | float | bool,
     Device=c10.device | str | int | None,

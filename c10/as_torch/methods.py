@@ -65,6 +65,8 @@ def extend_tensor() -> None:
     for name in "is_shared", "is_conj", "is_neg":
         install(name, answering(False))
     install("get_device", lambda self: -1 if self.device.index is None else self.device.index)
+    install("_grad", vars(Tensor)["grad"])
+    install("_grad_fn", vars(Tensor)["grad_fn"])
     install("_is_view", lambda self: self._base is not None)
     install("to_dense", lambda self: self)
     install("apply_", _apply_)

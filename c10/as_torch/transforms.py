@@ -75,6 +75,11 @@ def vmap(
     return mapped
 
 
+def functionalize(func: Callable[..., Any], *, remove: str = "mutations") -> Callable[..., Any]:
+    """Returns `func`. Only a graph of its ops would differ, and c10's traces keep writes anyway."""
+    return func
+
+
 def is_batchedtensor(tensor: Tensor) -> bool:
     return level_of(tensor) is not None
 
@@ -84,7 +89,11 @@ def get_unwrapped(tensor: Tensor) -> Tensor:
 
 
 is_functorch_wrapped_tensor = is_batchedtensor
-top_level = public = SimpleNamespace(vmap=vmap)
+top_level, public = (
+    SimpleNamespace(vmap=vmap),
+    SimpleNamespace(vmap=vmap, functionalize=functionalize),
+)
+older = SimpleNamespace(vmap=vmap, _vmap=vmap)
 extension = SimpleNamespace(_are_functorch_transforms_active=transforms_are_active)
 
 

@@ -498,7 +498,13 @@ cdef object seed_for(output, grad, str op):
                 f"{op}: grad can be implicitly created only for scalar outputs, "
                 f"got shape {shape_of(impl)}"
             )
+        if is_complex(impl.dtype):
+            raise RuntimeError(
+                f"{op}: grad can be implicitly created only for real outputs, got {output.dtype}"
+            )
         return full_like(output, 1)
+    if is_complex((<Tensor>grad).impl.dtype) and not is_complex(impl.dtype):
+        raise RuntimeError(f"{op}: expected a real gradient for a real output, got {grad.dtype}")
     if not same_sizes(defined_impl(<Tensor>grad, op), impl):
         raise RuntimeError(
             f"{op}: expected a gradient of shape {shape_of(impl)}, got {tuple(grad.shape)}"

@@ -203,6 +203,10 @@ def _by_position(forward: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) ->
 
     bound = signature(forward).bind(*args, **kwargs)
     bound.apply_defaults()
+    if dropped := kwargs.keys() & bound.kwargs.keys():
+        raise NotImplementedError(
+            f"Function: expected no keyword-only arguments with setup_context, got {dropped}"
+        )
     return bound.args
 
 
@@ -244,6 +248,7 @@ def _record(
 
     saved, dirty, constant = ctx._to_save, ctx._dirty, ctx._constant
     ctx._to_save = ctx._dirty = ctx._constant = ()
+    ctx._restore = _refuse_outside_backward
     for index, tensor in enumerate(saved):
         if tensor is not None and type(tensor) is not Tensor:
             ctx._classes += ((index, type(tensor), vars(tensor)),)
@@ -257,6 +262,12 @@ def _record(
         dirty=dirty,
         constant=constant,
         materialize=ctx._materialize,
+    )
+
+
+def _refuse_outside_backward() -> Values:
+    raise RuntimeError(
+        "saved_tensors: expected to be read in backward, or from the output's grad_fn"
     )
 
 

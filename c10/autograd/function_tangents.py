@@ -61,7 +61,7 @@ def _by_jvp(
     name, given = f"{function.__name__}.jvp", list(tangents)
     for index, input in enumerate(inputs):
         if tangents[index] is None and input is not None and ctx._materialize:
-            given[index] = ops.zeros_like(input)
+            given[index] = ops.zeros_like(input) if input.dtype.is_differentiable else None
         elif tangents[index] is not None and any(input is tensor for tensor in dirty):
             given[index] = tangents[index].clone()  # which `jvp` is to change in place
     variables = [t for t in tangents if level.records and t is not None and t.requires_grad]
@@ -71,6 +71,8 @@ def _by_jvp(
     if len(found) < len(outputs):
         raise RuntimeError(f"{name}: expected {len(outputs)} tangents, got {len(found)}")
     for index, (output, tangent) in enumerate(zip(outputs, found, strict=False)):
+        if output is None and isinstance(tangent, Tensor):
+            raise RuntimeError(f"{name}: expected None for output {index}, which is constant")
         if output is None or tangent is None:
             continue
         if not isinstance(tangent, Tensor):

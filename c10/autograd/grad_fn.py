@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import cache, partial
+from types import SimpleNamespace
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -13,6 +14,7 @@ from c10.autograd.formula import saved_names
 from c10.autograd.hooks import RemovableHandle, add_hook
 from c10.autograd.node import Node
 from c10.autograd.packing import Packed
+from c10.guts.size import Size
 
 Grads = tuple[Tensor | None, ...]
 # By the node's id, because a key that held the node would keep every cycle through it alive.
@@ -113,6 +115,13 @@ class GradFn:
         """Call `fn(grad_inputs, grad_outputs)` after this step. It may replace the first."""
         return add_hook(self._hooks().after, fn)
 
+    @property
+    def _input_metadata(self) -> list[Any]:
+        return [
+            taken and SimpleNamespace(shape=Size(taken[0]), dtype=taken[1], device=taken[2])
+            for taken in self._node.results_taken()
+        ]
+
     def _sequence_nr(self) -> int:
         return self._node.describe()[0]
 
@@ -147,11 +156,11 @@ class GradFn:
 
 
 @cache
-def _class_named(name: str) -> type[GradFn]:
+def class_named(name: str) -> type[GradFn]:
     return type(name, (GradFn,), {})
 
 
 def shown(node: Node) -> GradFn:
     """The one GradFn of a node's op."""
     node = node.of_op()
-    return _shown.setdefault(id(node), _class_named(node.name())(node))
+    return _shown.setdefault(id(node), class_named(node.name())(node))

@@ -103,7 +103,9 @@ def grad(
         seeds = seeds_for(outputs, given, "grad")
         grads = list(run_backward(outputs, seeds, inputs, retain_graph, create_graph, False))
     for index, found in enumerate(grads):
-        if found is None and materialize_grads and isinstance(inputs[index], Tensor):
+        if found is None and materialize_grads:
+            if not isinstance(inputs[index], Tensor):
+                raise RuntimeError("grad: expected a tensor to materialize for, got a GradientEdge")
             grads[index] = ops.zeros_like(inputs[index], requires_grad=create_graph)
         elif found is None and not allow_unused:
             raise RuntimeError(

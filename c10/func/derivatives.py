@@ -21,6 +21,8 @@ def _partial(
 ) -> tuple[Callable[[Any], Any], Any]:
     """The function of the arguments `argnums` alone, and those arguments."""
     numbers = (argnums,) if isinstance(argnums, int) else argnums
+    if not (isinstance(numbers, tuple) and all(isinstance(number, int) for number in numbers)):
+        raise RuntimeError(f"{op}: expected an int or a tuple of them as argnums, got {argnums!r}")
     if not numbers or not all(-len(args) <= number < len(args) for number in numbers):
         raise RuntimeError(f"{op}: expected argnums among {len(args)} arguments, got {argnums}")
     if len({number % len(args) for number in numbers}) != len(numbers):
@@ -37,6 +39,28 @@ def _partial(
     return call, args[argnums] if isinstance(argnums, int) else tuple(args[n] for n in numbers)
 
 
+def _ordered_like(wanted: Any, given: Any, op: str) -> Any:
+    """`given` in the structure of `wanted`, whose dicts may have their keys in another order."""
+    try:
+        ordered = map_tree(lambda _, counterpart: counterpart, wanted, given)
+        if not len(leaves_of(wanted)) == len(leaves_of(given)) == len(leaves_of(ordered)):
+            raise ValueError(f"expected a structure like {map_tree(type, wanted)}")
+    except ValueError as error:
+        raise RuntimeError(f"{op}: {error}") from None
+    return ordered
+
+
+def _check_real(tree: Any, op: str) -> None:
+    """A Jacobian in complex numbers would need two matrices."""
+    if any(isinstance(leaf, Tensor) and leaf.dtype.is_complex for leaf in leaves_of(tree)):
+        raise RuntimeError(f"{op}: expected real inputs and outputs, got a complex one")
+
+
+def _check_some(tree: Any, op: str) -> None:
+    if not leaves_of(tree):
+        raise RuntimeError(f"{op}: expected a tensor among the inputs and outputs, got {tree!r}")
+
+
 def _with_aux(linear: Linearization, result: Any, has_aux: bool) -> Any:
     return (result, linear.released(linear.aux)) if has_aux else result
 
@@ -49,7 +73,7 @@ def vjp(func: Callable[..., Any], *primals: Any, has_aux: bool = False) -> tuple
         cotangents: Any, retain_graph: bool = True, create_graph: bool | None = None
     ) -> Any:
         with set_grad_enabled(is_grad_enabled() if create_graph is None else create_graph):
-            return linear.vjp(cotangents, retain_graph)
+            return linear.vjp(_ordered_like(linear.output, cotangents, "vjp"), retain_graph)
 
     aux = (linear.released(linear.aux),) if has_aux else ()
     return linear.released(linear.output), pull_back, *aux
@@ -69,9 +93,12 @@ def jvp(
     """
     if not isinstance(primals, tuple):
         raise RuntimeError(f"jvp: expected a tuple of primals, got {type(primals).__name__}")
+    _check_some(primals, "jvp")
+    tangents = _ordered_like(primals, tangents, "jvp")
     results = run_with_tangents(
         lambda given: func(*given), primals, tangents, "jvp", has_aux=has_aux, strict=strict
     )
+    _check_some(results[0], "jvp")
     return results if has_aux else results[:2]
 
 
@@ -95,6 +122,7 @@ def linearize(func: Callable[..., Any], *primals: Any) -> tuple[Any, Callable[..
     output = linear.released(linear.aux)
 
     def push_forward(*tangents: Any) -> Any:
+        tangents = _ordered_like(ones, tangents, "linearize")
         found = iter(transposed.pull_back(checked_tangents(ones, tangents, "linearize")))
         return map_tree(
             lambda out: next(found) if out.dtype.is_differentiable else ops.zeros_like(out), output
@@ -137,6 +165,8 @@ def _scalar(
     if not isinstance(linear.output, Tensor) or linear.output.ndim:
         shape = getattr(linear.output, "shape", type(linear.output).__name__)
         raise RuntimeError(f"grad: expected the function to return a 0-d tensor, got {shape}")
+    if linear.output.dtype.is_complex:
+        raise RuntimeError(f"grad: expected a real output, got {linear.output.dtype}")
     return linear
 
 
@@ -146,6 +176,7 @@ def jacrev(
     *,
     has_aux: bool = False,
     chunk_size: int | None = None,
+    _preallocate_and_copy: bool = False,  # PyTorch's choice of how to join chunks
 ) -> Callable[..., Any]:
     """A function that returns the Jacobian, by one backward pass over all its rows at once.
 
@@ -156,6 +187,8 @@ def jacrev(
     def jacobian(*args: Any, **kwargs: Any) -> Any:
         call, primals = _partial(func, args, kwargs, argnums, "jacrev")
         linear = Linearization(call, primals, "jacrev", has_aux=has_aux)
+        _check_some(linear.output, "jacrev")
+        _check_real((primals, linear.output), "jacrev")
         return _with_aux(linear, linear.jacobian(chunk_size), has_aux)
 
     return jacobian
@@ -185,6 +218,8 @@ def jacfwd(
             output, found, aux = run_with_tangents(
                 call, primals, tangents, "jacfwd", has_aux=has_aux
             )
+            _check_some(output, "jacfwd")
+            _check_real((primals, output), "jacfwd")
             level = level_of(tangents[0])  # Only random draws make the aux differ between columns.
             aux = map_tree(lambda x: level.physical(x)[0] if level.has(x) else x, aux)
             return leaves_of(found)

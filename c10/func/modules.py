@@ -72,6 +72,8 @@ def stack_module_state(models: Sequence[Module]) -> tuple[dict[str, Tensor], dic
         raise RuntimeError("stack_module_state: expected modules of one class, in one mode")
 
     def stacked(each: list[dict[str, Tensor]]) -> dict[str, Tensor]:
+        if len({tuple(t.requires_grad for t in state.values()) for state in each}) != 1:
+            raise RuntimeError("stack_module_state: expected the same requires_grad in each module")
         return {
             name: ops.stack([state[name].detach() for state in each]).requires_grad_(
                 t.requires_grad

@@ -201,3 +201,12 @@ def test_gradcheck_wants_two_backward_passes_to_agree():
     x = c10.ones(2, dtype=c10.float64, requires_grad=True)
     assert not c10.autograd.gradcheck(Noisy.apply, x, raise_exception=False)
     assert c10.autograd.gradcheck(Noisy.apply, x, nondet_tol=1e-8)
+
+
+def test_a_keyword_only_argument_is_not_dropped():
+    class Scale(c10.autograd.Function):
+        forward = staticmethod(lambda x, *, by=1: x * by)
+        setup_context = staticmethod(lambda ctx, inputs, output: None)
+
+    with pytest.raises(NotImplementedError, match="keyword-only"):
+        Scale.apply(c10.ones(1), by=2)

@@ -198,3 +198,23 @@ def test_linearize_runs_the_function_once():
     push_forward = func.linearize(noisy, X)[1]
     assert_close(func.vmap(push_forward)(c10.eye(3)), noises[0].diag())
     assert len(noises) == 1
+
+
+def test_dicts_of_tangents_and_cotangents_match_by_key():
+    one, zero = c10.ones(()), c10.zeros(())
+    _, pull_back = c10.func.vjp(lambda x: {"a": x * 2, "b": x * 3}, one)
+    assert pull_back({"b": one, "a": zero})[0] == 3
+    primals, tangents = {"a": one, "b": one}, {"b": one, "a": zero}
+    assert c10.func.jvp(lambda d: d["a"] * 2 + d["b"] * 3, (primals,), (tangents,))[1] == 3
+    for wrong in one, [one, one], {"a": one, "c": one}:
+        with pytest.raises(RuntimeError, match="vjp: expected a structure"):
+            pull_back(wrong)
+
+
+def test_what_needs_real_numbers_refuses_complex_ones():
+    x = c10.ones((), requires_grad=True)
+    for transform in c10.func.jacrev, c10.func.jacfwd, c10.func.grad:
+        with pytest.raises(RuntimeError, match="real"):
+            transform(lambda x: x * 1j)(x)
+    with pytest.raises(RuntimeError, match="real outputs"):
+        (x * 1j).backward()

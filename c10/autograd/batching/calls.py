@@ -38,10 +38,16 @@ def apply_vmap_rule(level: Level, rule: Callable[..., Any], args: tuple[Any, ...
     info = SimpleNamespace(batch_size=level.size, randomness=level.randomness)
     in_dims = map_tree(lambda arg: 0 if level.has(arg) else None, args)
     wholes = map_tree(lambda arg: level.physical(arg) if level.has(arg) else arg, args)
-    return map_tree(
-        lambda output, dim: output if dim is None else level.batched(output.movedim(dim, 0)),
-        *rule(info, in_dims, *wholes),
-    )
+    answer = rule(info, in_dims, *wholes)
+    if not (isinstance(answer, tuple) and len(answer) == 2):
+        raise RuntimeError(f"vmap: expected (output, out_dims) from a rule, got {answer!r}")
+
+    def batched(output: Any, dim: Any) -> Any:
+        if not (dim is None or isinstance(dim, int)):
+            raise RuntimeError(f"vmap: expected an int or None for each output, got {answer[1]}")
+        return output if dim is None else level.batched(output.movedim(dim, 0))
+
+    return map_tree(batched, *answer)
 
 
 def recorder_for(inputs: tuple[Any, ...]) -> Callable[..., Any]:
