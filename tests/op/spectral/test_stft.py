@@ -28,7 +28,7 @@ def test_istft_undoes_stft(n_fft, dtype, center):
     settings = {"window": c10.hamming_window(n_fft, dtype=c10.float64), "center": center}
     spectra = x.stft(n_fft, 4, return_complex=True, **settings)
     found = spectra.istft(n_fft, 4, length=x.size(1), return_complex=x.is_complex(), **settings)
-    assert_close(found, x)
+    assert_close(found, x, rtol=0, atol=1e-13)
 
 
 def test_gradients_reach_the_signal_and_the_window():
