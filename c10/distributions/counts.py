@@ -33,31 +33,16 @@ def _widest(value: Tensor) -> Tensor:
 
 
 def _binomial(trials: Tensor, p: Tensor, generator: Any = None) -> Tensor:
-    """How many of `trials` uniform numbers are below `p`, in the device's widest dtype.
-
-    Their median has a beta distribution, and comparing it with `p` decides half of them a round.
-    """
-    trials, p = _widest(trials), _widest(p)
-    count = c10.zeros_like(trials)
-    while (going := (trials >= 1) & trials.isfinite()).any():
-        rank = (trials // 2 + 1).where(going, 1)
-        below = ops.standard_gamma(rank, generator=generator)
-        above = ops.standard_gamma((trials + 1 - rank).clamp(min=1), generator=generator)
-        median = below / (below + above)
-        passed = going & (median < p)
-        count = count + rank * passed
-        trials = c10.where(passed, trials - rank, rank - 1)
-        p = c10.where(passed, (p - median) / (1 - median), p / median)
-    return count
+    """Successes, in the device's widest dtype, drawn one after another on the CPU."""
+    if trials.is_cpu and p.is_cpu:
+        return draw_each("binomial", *c10.broadcast_tensors(trials, p), generator)
+    return _binomial(trials.cpu(), p.cpu(), generator).to(p.device, widest_float(p))
 
 
 def binomial(count: Tensor, prob: Tensor, generator: Any = None) -> Tensor:
     """The successes in `count` trials, each of which succeeds with probability `prob`."""
     if not (count.is_floating_point() and count.dtype is prob.dtype):
         raise ValueError(f"binomial: expected one float dtype, got {count.dtype} and {prob.dtype}")
-    count, prob = c10.broadcast_tensors(count, prob)
-    if follows_pytorch(generator, count.device):
-        return draw_each("binomial", count, prob, generator).to(count.dtype)
     return _binomial(count, prob, generator).to(count.dtype)
 
 
@@ -208,8 +193,6 @@ class Binomial(_Trials):
         trials = self.total_count.expand(self._extended_shape(sample_shape))
         given = _widest(self._param)
         p = given.sigmoid() if self._is_logits else given
-        if follows_pytorch(None, p.device):
-            return draw_each("binomial", trials, p.expand(trials.shape)).type_as(trials)
         return _binomial(trials, p).type_as(trials)
 
     def log_prob(self, value: Tensor) -> Tensor:

@@ -299,7 +299,8 @@ cdef double binomial(Twister* twister, double n, double p, bint narrow) noexcept
         return k
     cdef double q = rounded(1 - p, narrow), odds = p / q, mode = math.floor((n + 1) * p)
     cdef double deviation = rounded(math.sqrt(rounded(mean * q, narrow)), narrow)
-    cdef double b = 1.15 + 2.53 * deviation, a = 0.0248 * b + 0.01 * p - 0.0873
+    cdef double b = 1.15 + 2.53 * deviation, a = 0.0248 * b + 0.01 * p - 0.0873, lower
+    cdef int step
     while True:
         u = next_fraction(twister) - 0.5
         v, margin = next_fraction(twister), 0.5 - math.fabs(u)
@@ -308,12 +309,21 @@ cdef double binomial(Twister* twister, double n, double p, bint narrow) noexcept
             continue
         if margin >= 0.07 and v <= 0.92 - 4.2 / b:
             return k
-        bound = (mode + 0.5) * math.log((mode + 1) / (odds * (n - mode + 1)))
-        bound += (n + 1) * math.log((n - mode + 1) / (n - k + 1))
-        bound += (k + 0.5) * math.log(odds * (n - k + 1) / (k + 1))
+        v *= (2.83 + 5.1 / b) * deviation / (a / (margin * margin) + b)
+        if math.fabs(k - mode) <= 24:  # P(k) / P(mode) is a short product.
+            bound, lower = 1, min(k, mode)
+            for step in range(1, <int>math.fabs(k - mode) + 1):
+                bound *= odds * (n + 1 - lower - step) / (lower + step)
+            if v <= bound if k > mode else v * bound <= 1:
+                return k
+            continue
+        # log(P(k) / P(mode)), in terms that stay small however many the trials are.
+        bound = (k - mode) * math.log(odds * (n - mode + 1) / (mode + 1))
+        bound -= (n - k + 0.5) * math.log1p((mode - k) / (n - mode + 1))
+        bound -= (k + 0.5) * math.log1p((k - mode) / (mode + 1))
         bound += stirling_error(mode) + stirling_error(n - mode)
         bound -= stirling_error(k) + stirling_error(n - k)
-        if math.log(v * (2.83 + 5.1 / b) * deviation / (a / (margin * margin) + b)) <= bound:
+        if math.log(v) <= bound:
             return k
 
 
