@@ -43,3 +43,13 @@ def test_limits():
     with pytest.raises(ValueError, match="points left"):
         engine.draw(1 << 30)
     assert engine.num_generated == 3
+
+
+def test_a_scramble_is_pytorchs_under_its_algorithm():
+    torch = pytest.importorskip("torch")
+    c10.random.set_default_algorithm("mt19937")
+    try:
+        ours = SobolEngine(7, True, seed=5).draw(50)
+    finally:
+        c10.random.set_default_algorithm("threefry")
+    assert ours.tolist() == torch.quasirandom.SobolEngine(7, True, seed=5).draw(50).tolist()

@@ -311,3 +311,23 @@ def test_sampling_needs_no_float64():
     one = c10.ones(3, device=narrow.device)
     for d in D.Categorical(one), D.Beta(one, one), D.Poisson(20 * one), D.Multinomial(900, one):
         assert d.log_prob(d.sample((9,))).isfinite().all()
+
+
+@pytest.mark.parametrize(("trials", "p"), [(7, 0.3), (60, 0.7), (3000, 0.4), (1e15, 0.3)])
+def test_binomial_counts_follow_their_distribution(trials, p):
+    c10.manual_seed(0)
+    draws = D.Binomial(trials, c10.tensor(p, dtype=c10.float64)).sample((100_000,)).numpy()
+    deviation = math.sqrt(trials * p * (1 - p))
+    for point in np.floor(trials * p + deviation * np.arange(-2.5, 3)):
+        normal = stats.norm.cdf(point, trials * p, deviation)
+        expected = normal if trials > 1e9 else stats.binom.cdf(point, trials, p)
+        error = math.sqrt(expected * (1 - expected) / len(draws))
+        assert abs((draws <= point).mean() - expected) <= 4 * error
+
+
+def test_gamma_slopes_in_float32_are_those_of_float64():
+    c10.manual_seed(0)
+    shape = c10.logspace(-3, 8, 500, dtype=c10.float64)
+    log_x = c10.op.ops.standard_gamma(shape, None, True)
+    slopes = [log_quantile_slope(shape, log_x.exp(), log_x, precise) for precise in (False, True)]
+    c10.testing.assert_close(*slopes, rtol=1e-5, atol=0)

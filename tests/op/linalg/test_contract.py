@@ -92,3 +92,20 @@ def test_cdist_has_a_gradient_where_points_coincide(rows):
     x = c10.ones(rows, 3, requires_grad=True)
     c10.cdist(x, x).sum().backward()
     assert x.grad.tolist() == [[0] * 3] * rows
+
+
+@pytest.mark.parametrize("p", [1, np.inf])
+@pytest.mark.parametrize(("rows", "columns", "length"), [(3, 2, 50), (70, 150, 5), (9, 20, 90)])
+def test_cdist_gradients_are_those_of_the_norm(p, rows, columns, length):
+    a = c10.tensor(normal(2, rows, length), requires_grad=True)
+    b = c10.tensor(normal(length, columns) + 0.1, requires_grad=True)
+    seed = c10.tensor(normal(2, rows, columns))
+    results = c10.cdist(a, b.T, p), (a.unsqueeze(-2) - b.T).norm(p, -1)
+    c10.testing.assert_close(*results)
+    c10.testing.assert_close(*(c10.autograd.grad(result, (a, b), seed) for result in results))
+
+
+@pytest.mark.parametrize("p", [1, np.inf])
+def test_cdist_keeps_nan(p):
+    a = c10.tensor([[c10.nan, 5.0], [5.0, c10.nan], [1.0, 0.0]])
+    assert c10.cdist(a, c10.zeros(20, 2), p).isnan().sum(1).tolist() == [20, 20, 0]
