@@ -53,7 +53,9 @@ ifdef ARGS
 	$(BIN)/python tools/opinfo.py $(ARGS)
 else
 	printf '%s\n' forward gradgrad grad tangent errors aliases | \
-	xargs -P 2 -n 1 $(BIN)/python tools/opinfo.py core nn wide rest --check
+	xargs -P 2 -n 1 $(BIN)/python tools/opinfo.py core nn wide spectral rest --check
+	printf '%s\n' forward grad | xargs -P 2 -n 1 $(BIN)/python tools/opinfo.py \
+	core nn wide spectral rest --dtypes complex64,complex128 --check
 endif
 
 # Jobs on other people's packages, on c10 and on PyTorch. ARGS=--time times them instead. The

@@ -8,6 +8,7 @@ from scipy import stats
 
 import c10
 from c10 import distributions as D
+from c10.op.elementwise.incomplete_gamma import log_quantile_slope
 
 mp = pytest.importorskip("mpmath").mp.clone()
 mp.dps = 400
