@@ -11,7 +11,6 @@ from c10.distributions.distribution import Distribution, Shape, broadcast_all
 from c10.distributions.gamma import log_gamma_samples
 from c10.distributions.location_scale import Value
 from c10.distributions.multivariate_normal import MultivariateNormal
-from c10.op.random import follows_pytorch
 
 
 def _falling(start: Tensor, count: int) -> Tensor:
@@ -130,23 +129,8 @@ class LKJCholesky(Distribution):
 
     @c10.no_grad()
     def sample(self, sample_shape: Shape = ()) -> Tensor:
-        shape = self._extended_shape(sample_shape)
-        if follows_pytorch(None, self.concentration.device):
-            return self.__by_onion(shape)
-        factor = _bartlett_factor(self.__half_df, shape)
+        factor = _bartlett_factor(self.__half_df, self._extended_shape(sample_shape))
         return factor / factor.norm(dim=-1, keepdim=True)
-
-    def __by_onion(self, shape: Shape) -> Tensor:
-        """PyTorch's way: each row has a random direction, and a squared length from a Beta."""
-        like = self.concentration
-        steps = c10.arange(-1, self.dim - 1, dtype=like.dtype, device=like.device).clamp(min=0)
-        pairs = c10.broadcast_tensors(steps + 0.5, self.__half_df.unsqueeze(-1) - (steps + 1) / 2)
-        shares = log_gamma_samples(c10.stack(pairs, -1), (*shape[:-1], 2)).softmax(-1)
-        shares[..., 0, 1] = 1
-        noise = like.new_empty(shape).normal_().tril(-1)
-        tiny = c10.finfo(like.dtype).tiny
-        below = noise / noise.norm(dim=-1, keepdim=True).clamp(min=tiny) * shares[..., :1].sqrt()
-        return (below + shares[..., 1].clamp(min=tiny).sqrt().diag_embed()).to(like.dtype)
 
     def log_prob(self, value: Tensor) -> Tensor:
         self._validate_sample(value)

@@ -189,7 +189,6 @@ def parameters_of(t, name):
         "GeneralizedPareto": (a, a, p),
         "MultivariateNormal": (a, matrix),
         "LowRankMultivariateNormal": (a, matrix[:, :2], p),
-        "LKJCholesky": (4, a),
     }
     return {each: args for names, args in groups.items() for each in names.split()}.get(
         name, groups
