@@ -60,6 +60,8 @@ extension = _Extension(
     _TensorBase=Tensor,
     _TensorMeta=type(Tensor),
     _VariableFunctions=c10,
+    _VariableFunctionsClass=c10,
+    Generator=c10.Generator,
     # c10's tracer guards branches and sizes, so a program has nothing to avoid while it runs.
     _get_tracing_state=answering(None),
     _log_api_usage_once=answering(None),

@@ -14,13 +14,16 @@ from typing import Any
 import c10
 from c10.as_torch import scripting
 from c10.as_torch.devices import answering
+from c10.as_torch.module_states import extend_modules
 from c10.as_torch.naming import move
 from c10.nn import Linear, Module, activation, conv, functional, init, pooling, utils
 from c10.nn.conv import ConvBase
 from c10.nn.layer import Sizes, per_dimension
 from c10.nn.loss import Loss, WeightedLoss
 from c10.nn.normalization import BatchNorm, InstanceNorm, RunningNorm
-from c10.nn.state import IncompatibleKeys
+from c10.nn.parallel import DataParallel
+from c10.nn.state import IncompatibleKeys, _WrappedHook
+from c10.nn.utils import norm_hooks
 
 _ConvNd, _Loss, _WeightedLoss = ConvBase, Loss, WeightedLoss
 _NormBase, _BatchNorm, _InstanceNorm = RunningNorm, BatchNorm, InstanceNorm
@@ -70,6 +73,7 @@ def _member(self: Module, name: str) -> Any:
 
 # c10's Module has no __getattr__, but programs written for PyTorch call super().__getattr__.
 Module.__getattr__ = _member  # type: ignore[method-assign]
+extend_modules()
 
 # Names that PyTorch has deprecated.
 old_init = SimpleNamespace(**{name[:-1]: f for name, f in vars(init).items() if name.endswith("_")})
@@ -78,18 +82,6 @@ vars(old_init).update(
     _no_grad_trunc_normal_=init.trunc_normal_, _no_grad_zero_=init.zeros_,
 )  # fmt: skip
 old_utils = SimpleNamespace(clip_grad_norm=utils.clip_grad_norm_)
-
-
-class DataParallel(Module):
-    """Calls `module`, as PyTorch's does on a machine without GPUs."""
-
-    def __init__(self, module: Module, *args: Any, **kwargs: Any) -> None:
-        super().__init__()
-        self.module = module
-        self.device_ids: list[int] = []
-
-    def forward(self, *args: Any, **kwargs: Any) -> Any:
-        return self.module(*args, **kwargs)
 
 
 class DistributedDataParallel(DataParallel):
@@ -105,6 +97,9 @@ class DistributedDataParallel(DataParallel):
         self.process_group = _get_default_group()
 
 
+move(_WrappedHook, "torch.nn.modules.module")
+move(norm_hooks.WeightNorm, "torch.nn.utils.weight_norm")
+move(norm_hooks.SpectralNorm, "torch.nn.utils.spectral_norm")
 move(DataParallel, "torch.nn.parallel.data_parallel")
 move(DistributedDataParallel, "torch.nn.parallel.distributed")
 

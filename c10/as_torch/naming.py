@@ -66,6 +66,7 @@ def rename_core() -> None:
     types = [value for value in vars(c10).values() if isinstance(value, type(c10.FloatTensor))]
     for cls in c10.Tensor, c10.Size, c10.dtype, c10.device, c10.layout, c10.memory_format, *types:
         move(cls, "torch")
+    move(c10.Generator, "torch._C")
     set_mutable(c10.Tensor, True)
     set_mutable(c10.dtype, True)
     for cls in c10.Size, c10.dtype, c10.layout, c10.memory_format:
@@ -94,4 +95,7 @@ def rename_contents(path: str) -> None:
                 module = homes[int(str(found.lastgroup)[1:])][0]
             else:
                 module = re.sub("(?<=[a-z])(?=[A-Z])", "_", name).lower()
-            move(cls, f"{path}.{module}".rstrip("."))
+            move(cls, home := f"{path}.{module}".rstrip("."))
+            for member in vars(cls).values():  # An instance that holds one pickles its name.
+                if isinstance(member, staticmethod) and isinstance(member.__func__, FunctionType):
+                    member.__func__.__module__ = home

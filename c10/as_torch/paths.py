@@ -140,7 +140,8 @@ SOURCES: dict[str, tuple[str, ...]] = {
     "torch.nn.utils": ("c10.nn.utils", ".layers:old_utils"),
     "torch.nn.utils.stateless": ("c10.func",),
     **_each(
-        "torch.nn.utils", "clip_grad convert_parameters spectral_norm weight_norm", "c10.nn.utils"
+        "torch.nn.utils", "clip_grad convert_parameters spectral_norm weight_norm", "c10.nn.utils",
+        "c10.nn.utils.norm_hooks",
     ),
     "torch.nn.utils._named_member_accessor": (".layers",),
     "torch.nn.attention": (".layers:attention",),

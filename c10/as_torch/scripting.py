@@ -12,6 +12,8 @@ from typing import Any
 
 import c10
 from c10.as_torch.devices import answering, for_all
+from c10.as_torch.naming import move
+from c10.jit.wrapping import is_module
 
 
 def _unchanged(target: Any = None, *args: Any, **options: Any) -> Any:
@@ -30,7 +32,15 @@ def compile(model: Any = None, *, disable: bool = False, **options: Any) -> Any:
     """`c10.compile`. The options choose among PyTorch's compilers, so they have no effect."""
     if model is None:
         return lambda model: compile(model, disable=disable)
-    return model if disable else c10.compile(model)
+    if disable:
+        return model
+    compiled: Any = c10.compile(model)
+    if is_module(model):
+        type(compiled).__reduce_ex__ = lambda self, protocol: (compile, (model,))
+    return compiled
+
+
+move(compile, "torch")  # where PyTorch finds it, when it unpickles a compiled module
 
 
 def _is_of_type(value: Any, kind: Any) -> bool:

@@ -38,29 +38,38 @@ class _ParameterContainer(_Container):
 
     def __init__(self) -> None:
         super().__init__()
-        self._names: dict[str, None] = {}
+        self._keys: dict[str, None] = {}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if "_keys" not in state:  # Version 0.1 called them names, and PyTorch's list has a size.
+            numbers = map(str, range(state.get("_size", len(self._parameters))))
+            self._keys = vars(self).pop("_names", None) or dict.fromkeys(numbers)
 
     def _item_names(self) -> dict[str, Any]:
-        return self._names
+        return self._keys
 
     def _items_by_name(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in self._names}
+        return {name: getattr(self, name) for name in self._keys}
 
     def _store_item(self, name: str, item: Any) -> None:
         plain_tensor = isinstance(item, Tensor) and not isinstance(item, Parameter)
         setattr(self, name, Parameter(item) if plain_tensor else item)
-        self._names[name] = None
+        self._keys[name] = None
 
     def __delattr__(self, name: str) -> None:
         super().__delattr__(name)
-        self._names.pop(name, None)
+        self._keys.pop(name, None)
 
     def extra_repr(self) -> str:
-        return "\n".join(
-            f"({name}): Parameter containing: [{param.dtype} of size {tuple(param.shape)}]"
-            for name, param in self._parameters.items()
-            if param is not None
-        )
+        lines = []
+        for name, item in self._items_by_name().items():
+            text = f"Object of type: {type(item).__name__}"
+            if isinstance(item, Tensor):
+                size = "x".join(map(str, item.size()))
+                text = f"Parameter containing: [{item.dtype} of size {size}]"
+            lines.append(f"  ({name}): {text}")
+        return "\n".join(lines)
 
 
 def _position(items: _List, index: Any) -> int:
@@ -202,6 +211,11 @@ class Sequential(_List):
         _add_modules(self, items)
         return self
 
+    def insert(self, index: int, module: Any) -> Self:
+        if index != len(self._modules):
+            _position(self, index)
+        return super().insert(index, module)
+
     def __add__(self, other: Sequential) -> Sequential:
         return Sequential(*self, *other)
 
@@ -283,7 +297,7 @@ class ParameterDict(_ParameterContainer, _Dict):
         super().update(sorted(modules.items()) if type(modules) is dict else modules)
 
     def get(self, key: str, default: Any = None) -> Any:
-        return getattr(self, key) if key in self._names else default
+        return getattr(self, key) if key in self._keys else default
 
     def setdefault(self, key: str, default: Any = None) -> Any:
         if key not in self:
@@ -291,7 +305,7 @@ class ParameterDict(_ParameterContainer, _Dict):
         return self[key]
 
     def popitem(self) -> tuple[str, Any]:
-        key = next(reversed(self._names), "")
+        key = next(reversed(self._keys), "")
         return key, self.pop(key)
 
     def copy(self) -> ParameterDict:

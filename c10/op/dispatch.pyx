@@ -25,6 +25,7 @@ from c10.op.writing cimport begin_write, deliver_in_place, deliver_out
 from importlib import import_module
 from types import FunctionType, MethodType
 
+from c10.guts.naming import borrowed
 from c10.op.contracts import check_kernel, describe_missing_kernel
 from c10.op.table import describe_signature, publish, result_type_named
 from c10.op.transforms import AS_IS, DEFINITION
@@ -249,6 +250,8 @@ cdef class Op:
 
     def __reduce__(self):
         if self.forms & (FUNCTION | NN):
+            if borrowed and self.__module__.startswith("c10"):  # so that PyTorch can unpickle it
+                self.__module__ = "torch" + self.__module__.removeprefix("c10")
             return self.name  # pickled as a global, so that `safe_globals` can allow it
         from c10.op.table import find_op
         return find_op, (self.name,)

@@ -9,6 +9,7 @@ from types import SimpleNamespace
 
 from c10._tensor import Tensor, fill_slot, install
 from c10.guts.checks import check
+from c10.guts.naming import borrowed
 from c10.op.deferred import DEFERRED
 
 TYPE_CHECKING = False
@@ -225,10 +226,27 @@ def result_type_named(name: str, fields: tuple[str, ...]) -> type:
             "__slots__": (),
             "__module__": "c10.return_types",
             "__repr__": _show_results,
-            "__reduce__": lambda results: (_restore_results, (name, fields, tuple(results))),
+            "__new__": _new_results,
+            "__reduce__": _reduce_results,
         }
         _result_types[name] = type(name, (base,), members)
     return _result_types[name]
+
+
+def _new_results(cls: Any, *args: Any, **kwargs: Any) -> Any:
+    """PyTorch's class takes its fields as one sequence, and from a pickle an empty dict too."""
+    is_packed = all(type(rest) is dict and not rest for rest in args[1:])
+    if is_packed and args and isinstance(args[0], tuple | list) and not kwargs:
+        args = tuple(args[0])
+    return cls.__base__.__new__(cls, *args, **kwargs)
+
+
+def _reduce_results(results: Any) -> tuple[Any, ...]:
+    cls = type(results)
+    if not borrowed:
+        return _restore_results, (cls.__name__, cls._fields, tuple(results))
+    cls.__module__, borrowed["torch.return_types"] = "torch.return_types", "c10.return_types"
+    return cls, (tuple(results), {})
 
 
 def _show_results(results: Any) -> str:

@@ -1,7 +1,7 @@
 """Every layer, optimiser and scheduler, to be saved by one library and used by the other.
 
-Run under PyTorch or as_torch: `save FILE` writes each with what it computes, and `check FILE` prints
-those that compute something else.
+Run under PyTorch or as_torch: `save FILE` writes each with what it computes, and `check FILE`
+prints those that compute something else.
 """
 
 import inspect
@@ -59,10 +59,11 @@ class Mine(nn.Module):
         self.scales = nn.ParameterDict({"s": nn.Parameter(x(4))})
         self.register_buffer("floor", x(4), persistent=False)
         self.acts = [torch.relu, nn.functional.gelu, nn.functional.relu]
-        self.facts = torch.float64, torch.Size([2]), torch.device("cpu")
+        self.facts = torch.float64, torch.Size([2]), torch.device("cpu"), x(2, 2).max(0)
         self.generator = torch.Generator().manual_seed(1)
 
     def forward(self, y):
+        y = y * self.facts[-1].values[0]
         y = self.steps["a"][0](y) * self.scales["s"] + self.shifts[0] + self.floor
         return [act(y) + torch.rand(4, generator=self.generator) for act in self.acts]
 
@@ -120,7 +121,7 @@ def built(make):
 
 
 def inputs():
-    for dims in 4, 2, 3, 5:
+    for dims in 3, 4, 2, 5:
         one = [4] * dims
         yield from ([x(one)], [x(one), x(one)], [x(one), x(one), x(one)])
         yield [x(one), torch.zeros(one, dtype=torch.long)]
@@ -138,6 +139,9 @@ def called(layer, args):
     torch.manual_seed(1)
     found = [layer(*args), layer.eval()(*args), *layer.state_dict().values(), len(repr(layer)) > 0]
     layer.double().load_state_dict(layer.state_dict())
+    for name, _ in list((layer := getattr(layer, "_orig_mod", layer)).named_parameters("", False)):
+        layer.register_parameter(name, fresh := nn.Parameter(x(1)))
+        found.append(getattr(layer, name) is fresh)
     return numbers(found)
 
 
@@ -159,9 +163,8 @@ def stepped(optimizer, scheduler=None):
 
 def trainers():
     lrs = optim.lr_scheduler
-    for name in (
-        "SGD Adam AdamW Adamax NAdam RAdam RMSprop Adagrad Adadelta ASGD Rprop LBFGS Adafactor Muon"
-    ).split():
+    names = "SGD Adam AdamW Adamax NAdam RAdam RMSprop Adagrad Adadelta ASGD Rprop LBFGS Adafactor"
+    for name in [*names.split(), "Muon"]:
         yield name, [getattr(optim, name)([nn.Parameter(x(2, 3))], lr=0.1)]
     for name, *args in [
         ("StepLR", 2), ("MultiStepLR", [4]), ("ConstantLR",), ("LinearLR",), ("ExponentialLR", 0.9),
@@ -178,7 +181,7 @@ def trainers():
 
 def saved(value):
     torch.save(value, file := BytesIO())
-    return file.getvalue()
+    return file.getvalue(), pickle.dumps(value)
 
 
 def cases():
@@ -201,11 +204,18 @@ if sys.argv[1] == "save":
     with open(sys.argv[2], "wb") as file:
         pickle.dump(dict(cases()), file)
 else:
+    sys.modules.setdefault("c10", None)  # PyTorch must do without it.
     with open(sys.argv[2], "rb") as file:
-        for name, (data, use, expected) in pickle.load(file).items():
+        for name, ((data, plain), use, expected) in pickle.load(file).items():
             try:
+                if name == "LBFGS" and sys.modules["c10"] is None:
+                    continue  # PyTorch can't step with one that it has unpickled, even its own.
                 slack = 1e-2 if name == "Muon" else 1e-4  # It computes in bfloat16.
-                found = globals()[use](*torch.load(BytesIO(data), weights_only=False))
-                torch.testing.assert_close(found, expected, rtol=1e-4, atol=slack, equal_nan=True)
+                loaded = [torch.load(BytesIO(data), weights_only=False)]
+                # A plain pickle of a compiled module names the parts of PyTorch's compiler.
+                loaded += [pickle.loads(plain)] if name != "compiled" else []
+                for parts in loaded:
+                    found = globals()[use](*parts)
+                    torch.testing.assert_close(found, expected, rtol=1e-4, atol=slack)
             except Exception as error:
                 print(name, repr(error)[:150])

@@ -51,6 +51,18 @@ PLAIN_DATA = {
 }
 
 
+class Anything:
+    """Stands for whatever a pickle names or builds, and takes whatever is done to it."""
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Anything:
+        return cls if isinstance(cls, Anything) else super().__new__(cls)
+
+    def __call__(self, *args: Any) -> Anything:
+        return self
+
+    __setstate__ = __setitem__ = append = extend = add = __call__
+
+
 _PythonUnpickler: Any = pickle._Unpickler
 
 

@@ -16,7 +16,7 @@ from c10.guts.naming import borrowed
 from c10.guts.size import Size
 from c10.interop.files import torch_names as names
 from c10.interop.files.archive import Archive, LoadError
-from c10.interop.files.guard import PLAIN_DATA, GuardedUnpickler, from_collection
+from c10.interop.files.guard import PLAIN_DATA, Anything, GuardedUnpickler, from_collection
 from c10.interop.pickling import as_class, set_state
 from c10.nn.parameter import Parameter
 from c10.op.registry import device
@@ -156,6 +156,10 @@ def _c10_names(module: str, name: str) -> Iterator[tuple[str, str]]:
     top, *path = module.split(".")
     if module == "torch._C._nn":
         yield "c10.nn.functional", name
+    elif name == "_WrappedHook":
+        yield "c10.nn.state", name
+    elif module in ("torch.nn.utils.weight_norm", "torch.nn.utils.spectral_norm"):
+        yield "c10.nn.utils.norm_hooks", name
     for length in range(len(path) if top == "torch" else -1, -1, -1):
         yield ".".join(["c10", *path[:length]]), name.removeprefix("NonDynamicallyQuantizable")
 
@@ -215,6 +219,9 @@ class SafeReader(GuardedUnpickler):
         return self.known[f"{module}.{name}"]
 
 
+_COMPILER = "torch._dynamo.", "torch._inductor.", "torch._TorchCompile"
+
+
 def _trusting_reader(
     data: bytes, builders: dict[str, Any], pickle_module: Any, **options: Any
 ) -> Any:
@@ -230,9 +237,12 @@ def _trusting_reader(
                 return found
             if module == "torch.torch_version":
                 return str
-            if module == "torch.return_types":  # which is given its fields as one tuple
-                cls = super().find_class("c10.return_types", name)
-                return lambda fields, extras=None: cls(*fields)
+            if name == "_VariableFunctionsClass":  # of which torch.relu is pickled as an attribute
+                return sys.modules["c10"]
+            if name == "OptimizedModule":
+                return lambda wrapped, context: sys.modules["c10"].compile(wrapped)
+            if f"{module}.{name}".startswith(_COMPILER):
+                return Anything  # a part of that context
             # Under as_torch, PyTorch's own names work.
             for home in [(module, name)] * bool(borrowed) + [*_c10_names(module, name)]:
                 with suppress(ImportError, AttributeError):

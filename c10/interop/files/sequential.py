@@ -17,21 +17,9 @@ from c10.guts.dtype import dtype, dtypes
 from c10.interop.files import reader
 from c10.interop.files import torch_names as names
 from c10.interop.files.archive import LoadError, read_parts
-from c10.interop.files.guard import GuardedUnpickler
+from c10.interop.files.guard import Anything, GuardedUnpickler
 from c10.interop.files.reader import Placer, StorageClass, Stored, checked
 from c10.op.table import ops
-
-
-class _Anything:
-    """Stands for whatever a pickle names or builds, and takes whatever is done to it."""
-
-    def __new__(cls, *args: Any, **kwargs: Any) -> _Anything:
-        return cls if isinstance(cls, _Anything) else super().__new__(cls)
-
-    def __call__(self, *args: Any) -> _Anything:
-        return self
-
-    __setstate__ = __setitem__ = append = extend = add = __call__
 
 
 class _Skimmer(GuardedUnpickler):
@@ -42,8 +30,8 @@ class _Skimmer(GuardedUnpickler):
     """
 
     def __init__(self, file: IO[bytes], size: int) -> None:
-        self.anything = _Anything()
-        super().__init__(b"", [], [self.anything, _Anything], encoding="latin1")
+        self.anything = Anything()
+        super().__init__(b"", [], [self.anything, Anything], encoding="latin1")
         self._file_read = lambda count: file.read(min(count, size))
         self._file_readline = file.readline
         self.max_parts += size

@@ -7,7 +7,8 @@ from typing import Any
 from c10 import Tensor
 from c10.nn.module import Module
 from c10.nn.parameter import Parameter
-from c10.nn.utils.parametrizations import PowerIteration, WeightNorm
+from c10.nn.utils import parametrizations
+from c10.nn.utils.parametrizations import PowerIteration
 from c10.nn.utils.parametrize import M
 
 
@@ -47,14 +48,21 @@ class _Recompute:
         raise ValueError(f"{cls.__name__}: {name!r} of this {type(module).__name__} has none")
 
 
-class WeightNormHook(_Recompute):
+class WeightNorm(_Recompute):
     suffixes = ("_g", "_v")
 
     def compute(self, module: Module, is_call: bool = False) -> Tensor:
         return self.method(*self.parts(module))
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {"name": self.name, "dim": self.method.dim}  # as PyTorch's class pickles
 
-class SpectralNormHook(_Recompute):
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.name = state["name"]
+        self.method = state.get("method") or parametrizations.WeightNorm(state["dim"])
+
+
+class SpectralNorm(_Recompute):
     suffixes = ("_orig", "_u", "_v")
 
     def compute(self, module: Module, is_call: bool = False) -> Tensor:
@@ -63,10 +71,31 @@ class SpectralNormHook(_Recompute):
         matrix = self.method.matrix(weight).T
         return weight / self.method.largest(matrix, v, u, is_call and module.training)
 
+    def __getstate__(self) -> dict[str, Any]:
+        dim, eps, count = self.method.dim, self.method.eps, self.method.iterations
+        return {"name": self.name, "dim": dim, "eps": eps, "n_power_iterations": count}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.name = state["name"]
+        self.method = state.get("method") or PowerIteration(
+            Module(), state["n_power_iterations"], state["eps"], state["dim"]
+        )
+
+
+class SpectralNormStateDictHook:
+    """PyTorch's pickles have these two hooks, which serve only state dicts from before its 1.0."""
+
+    def __call__(self, *args: Any) -> None:
+        pass
+
+
+SpectralNormLoadStateDictPreHook = SpectralNormStateDictHook
+WeightNormHook, SpectralNormHook = WeightNorm, SpectralNorm  # as version 0.1 pickled them
+
 
 def weight_norm(module: M, name: str = "weight", dim: int | None = 0) -> M:
     """Train a weight as a length `name_g` and a direction `name_v`, for each slice along `dim`."""
-    hook = WeightNormHook(name, WeightNorm(dim))
+    hook = WeightNorm(name, parametrizations.WeightNorm(dim))
     parts = hook.method.right_inverse(module.get_parameter(name))
     for suffix, part in zip(hook.suffixes, parts, strict=True):
         module.register_parameter(name + suffix, Parameter(part))
@@ -81,7 +110,7 @@ def spectral_norm(
     dim: int | None = None,
 ) -> M:
     """Divide a weight by its largest singular value, which power iteration tracks."""
-    hook = SpectralNormHook(name, PowerIteration(module, n_power_iterations, eps, dim))
+    hook = SpectralNorm(name, PowerIteration(module, n_power_iterations, eps, dim))
     weight = module.get_parameter(name)
     module.register_parameter(name + "_orig", weight)
     for suffix, start in zip(("_u", "_v"), hook.method.start(weight), strict=True):
@@ -91,9 +120,9 @@ def spectral_norm(
 
 def remove_weight_norm(module: M, name: str = "weight") -> M:
     """Make the weight a plain parameter again, with its present value."""
-    return WeightNormHook.uninstall(module, name)
+    return WeightNorm.uninstall(module, name)
 
 
 def remove_spectral_norm(module: M, name: str = "weight") -> M:
     """Make the weight a plain parameter again, with its present value."""
-    return SpectralNormHook.uninstall(module, name)
+    return SpectralNorm.uninstall(module, name)

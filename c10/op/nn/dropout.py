@@ -18,7 +18,7 @@ def _declare_channel_dropout(spatial: int) -> None:
         input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False
     ) -> Tensor:
         # As in PyTorch, dropout2d always takes the first two dimensions as batch and channel.
-        kept = 1 if spatial != 2 and input.ndim == spatial + 1 else 2
+        kept = 1 if spatial != 2 and input.ndim < spatial + 2 else 2
         if input.ndim < 2 and training and p:
             raise RuntimeError(
                 f"dropout{spatial}d: expected 2 or more dimensions, got {input.ndim}"

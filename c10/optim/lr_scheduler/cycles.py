@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from c10.optim.lr_scheduler.base import (
@@ -124,11 +125,29 @@ class CyclicLR(_Cycle):
 
     def scale_fn(self, x: float) -> float:
         """The height of a triangle, given the cycle's number or the epoch, by `scale_mode`."""
-        if self._scale_fn_custom is not None:
-            return self._scale_fn_custom(x)
-        if self.mode == "triangular":
-            return 1.0
-        return 0.5 ** (x - 1) if self.mode == "triangular2" else self.gamma**x
+        return (self._scale_fn_ref if self._scale_fn_custom is None else self._scale_fn_custom)(x)
+
+    # PyTorch's pickles name these four.
+
+    @staticmethod
+    def _triangular_scale_fn(x: float) -> float:
+        return 1.0
+
+    @staticmethod
+    def _triangular2_scale_fn(x: float) -> float:
+        return 0.5 ** (x - 1)
+
+    @staticmethod
+    def _exp_range_scale_fn(gamma: float, x: float) -> float:
+        return gamma**x
+
+    @property
+    def _scale_fn_ref(self) -> Any:
+        function = getattr(self, f"_{self.mode}_scale_fn", None)
+        return partial(function, self.gamma) if function and self.mode == "exp_range" else function
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_scale_fn_ref": self._scale_fn_ref}
 
     def get_lr(self) -> list[float]:
         cycles, fraction = divmod(self.last_epoch / self.total_size, 1)
@@ -150,6 +169,7 @@ class CyclicLR(_Cycle):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
+        vars(self).pop("_scale_fn_ref", None)
         # Version 0.1 kept the function as "scale_fn", and the default scale_mode without one.
         vars(self).setdefault("_scale_fn_custom", vars(self).pop("scale_fn", None))
         if self._scale_fn_custom is None:
