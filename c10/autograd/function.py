@@ -193,7 +193,7 @@ def _apply_with_tangents(
 
 
 def _is_tensor_outside(value: Any, tensors: Values) -> bool:
-    return isinstance(value, Tensor) and all(value is not tensor for tensor in tensors)
+    return isinstance(value, Tensor) and not (tensors and id(value) in map(id, tensors))
 
 
 def _by_position(forward: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
@@ -216,45 +216,59 @@ def _without_history(output: Any, dirty: tuple[Tensor, ...]) -> Any:
     return output
 
 
-def _record(
-    function: type[Function], ctx: FunctionCtx, inputs: tuple[Any, ...], outputs: tuple[Any, ...]
-) -> tuple[Any, ...]:
-    name = f"{function.__name__}Backward"
-    is_tensor = [isinstance(item, Tensor) for item in inputs]
-    # The graph has no gradients for these, but backward gets zeros for every tensor.
-    constants = {
-        index: (item.shape, item.dtype, item.device)
-        for index, item in enumerate(outputs)
-        if ctx._materialize
-        and isinstance(item, Tensor)
-        and (not item.is_floating_point() or any(item is other for other in ctx._constant))
-    }
+class _Backward:
+    """The rule of one recorded call. A long graph has many, so each is one small object."""
 
-    def backward(grads: tuple[Any, ...], needs: tuple[bool, ...], restore: Any) -> tuple[Any, ...]:
-        for index, (shape, dtype, device) in constants.items():
+    __slots__ = ("constants", "ctx", "function", "others")
+
+    def __init__(
+        self, function: type[Function], ctx: FunctionCtx, inputs: Values, outputs: Values
+    ) -> None:
+        self.function, self.ctx = function, ctx
+        self.others: tuple[int, ...] = ()  # the places of inputs that are no tensors
+        for index, item in enumerate(inputs):
+            if not isinstance(item, Tensor):
+                self.others += (index,)
+        # The graph has no gradients for these, but backward gets zeros for every tensor.
+        self.constants: Values = ()
+        for index, item in enumerate(outputs) if ctx._materialize else ():
+            if isinstance(item, Tensor) and not (
+                item.dtype.is_differentiable and _is_tensor_outside(item, ctx._constant)
+            ):
+                self.constants += ((index, item.shape, item.dtype, item.device),)
+
+    def __call__(self, grads: Values, needs: tuple[bool, ...], restore: Any) -> Values:
+        ctx = self.ctx
+        for index, shape, dtype, device in self.constants:
             zeros = ops.zeros(shape, dtype=dtype, device=device)
             grads = (*grads[:index], zeros, *grads[index + 1 :])
         outer, ctx._restore = ctx._restore, restore
         try:
-            found = _backward(function, ctx, tuple(map(unexpanded, grads)))
+            found = _backward(self.function, ctx, tuple(map(unexpanded, grads)))
         finally:
             ctx._restore = outer  # avoids a cycle from the context to its node and back
-        if len(found) < len(needs) or any(grad is not None for grad in found[len(needs) :]):
-            raise RuntimeError(f"{name}: expected {len(needs)} gradients, got {len(found)}")
-        for index, takes_one in enumerate(is_tensor):
-            if not takes_one and found[index] is not None:
-                raise RuntimeError(f"{name}: expected None for input {index}, which is no Tensor")
+        if len(found) != len(needs):
+            if len(found) < len(needs) or any(grad is not None for grad in found[len(needs) :]):
+                self.refuse(f"{len(needs)} gradients, got {len(found)}")
+        for index in self.others:
+            if found[index] is not None:
+                self.refuse(f"None for input {index}, which is no Tensor")
         return found
 
+    def refuse(self, wanted: str) -> None:
+        raise RuntimeError(f"{self.function.__name__}Backward: expected {wanted}")
+
+
+def _record(function: type[Function], ctx: FunctionCtx, inputs: Values, outputs: Values) -> Values:
+    backward = _Backward(function, ctx, inputs, outputs)
     saved, dirty, constant = ctx._to_save, ctx._dirty, ctx._constant
     ctx._to_save = ctx._dirty = ctx._constant = ()
     ctx._restore = _refuse_outside_backward
     for index, tensor in enumerate(saved):
         if tensor is not None and type(tensor) is not Tensor:
             ctx._classes += ((index, type(tensor), vars(tensor)),)
-    vars(backward).update(ctx=ctx, function=function)  # for the GradFn
     return recorder_for(inputs)(
-        name,
+        f"{function.__name__}Backward",
         backward,
         inputs,
         outputs,

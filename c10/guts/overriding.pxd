@@ -9,7 +9,14 @@ cdef extern from "Python.h":
     #define c10_is_of_python_class(value) PyType_HasFeature(Py_TYPE(value), Py_TPFLAGS_HEAPTYPE)
     #define c10_is_builtin_atom(value) !PyType_HasFeature( \\
         Py_TYPE(value), Py_TPFLAGS_HEAPTYPE | Py_TPFLAGS_TUPLE_SUBCLASS | Py_TPFLAGS_LIST_SUBCLASS)
+
+    /* Calls skip the argument tuple, and `t.op(...)` skips the bound method. */
+    #define c10_enable_vectorcall(cls, offset) ( \\
+        (cls)->tp_vectorcall_offset = (offset), (cls)->tp_call = PyVectorcall_Call, \\
+        (cls)->tp_flags |= Py_TPFLAGS_HAVE_VECTORCALL | Py_TPFLAGS_METHOD_DESCRIPTOR)
     """
+    void enable_vectorcall "c10_enable_vectorcall"(PyTypeObject* cls, Py_ssize_t offset)
+    Py_ssize_t PyVectorcall_NARGS(size_t flagged_count)
     bint is_of_python_class "c10_is_of_python_class"(PyObject* value)
     bint is_builtin_atom "c10_is_builtin_atom"(PyObject* value)
 

@@ -19,14 +19,9 @@ from types import MethodType
 cdef extern from "Python.h":
     """
     static _Thread_local struct { int off; PyObject* modes; } c10_overrides;
-    #define c10_enable_vectorcall(cls, offset) ( \\
-        (cls)->tp_vectorcall_offset = (offset), (cls)->tp_call = PyVectorcall_Call, \\
-        (cls)->tp_flags |= Py_TPFLAGS_HAVE_VECTORCALL | Py_TPFLAGS_METHOD_DESCRIPTOR)
     """
     int switched_off "c10_overrides.off"
     PyObject* modes "c10_overrides.modes"  # NULL, or a tuple with the innermost mode last
-    void enable_vectorcall "c10_enable_vectorcall"(PyTypeObject* cls, Py_ssize_t offset)
-    Py_ssize_t PyVectorcall_NARGS(size_t flagged_count)
     PyObject* class_attribute "_PyType_Lookup"(PyTypeObject* cls, name)
 
 cdef enum:  # the values of `switched_off`, after 0

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
     from c10.op.dispatch import Op
 
-# The flags of dispatch.pxd.
+# The flags of base.pxd.
 FUNCTION, METHOD, INPLACE, OUT, FACTORY, NN, LINALG = (1 << bit for bit in range(7))
 ALL_FORMS = FUNCTION | METHOD | INPLACE | OUT
 
