@@ -247,9 +247,8 @@ class _Backward:
             found = _backward(self.function, ctx, tuple(map(unexpanded, grads)))
         finally:
             ctx._restore = outer  # avoids a cycle from the context to its node and back
-        if len(found) != len(needs):
-            if len(found) < len(needs) or any(grad is not None for grad in found[len(needs) :]):
-                self.refuse(f"{len(needs)} gradients, got {len(found)}")
+        if len(found) < len(needs) or any(grad is not None for grad in found[len(needs) :]):
+            self.refuse(f"{len(needs)} gradients, got {len(found)}")
         for index in self.others:
             if found[index] is not None:
                 self.refuse(f"None for input {index}, which is no Tensor")
