@@ -99,7 +99,7 @@ FUNCTION T exponential_T(u64 bits) {
     T mantissa = as_double((u & 0x000ffffffffffffful) + 0x3fe6a09e667f3bcdul);
 #endif
     T s = (mantissa - 1) / (mantissa + 1), series = 0;
-    #pragma unroll
+    UNROLL
     for (int term = sizeof(T) == 4 ? 9 : 19; term > 0; term -= 2)
         series = series * (s * s) + (T)2 / term;
     return -(exponent * (T)0.693147180559945309417 + s * series);

@@ -13,7 +13,7 @@ from c10.codegen.terms import Term
 from c10.guts.dtype import dtype
 
 # What a kernel stores in the device's error word.
-BAD_INDEX, DIVISION_BY_ZERO, BAD_VALUE = 1, 2, 3
+BAD_INDEX, DIVISION_BY_ZERO, BAD_VALUE, FAILED_GUARD = 1, 2, 3, 4
 
 
 class Expression(NamedTuple):
@@ -84,6 +84,7 @@ INTERNAL = {
     "multiply_add": Expression("fma({0}, {1}, {2})", "(U){0} * (U){1} + (U){2}"),
     "within": Expression("(u64){0} < (u64){1}"),
     "checked": Expression(f"{{0}} || FAIL({BAD_INDEX})"),
+    "guarded": Expression(f"{{0}} || FAIL({FAILED_GUARD})"),
     "uniform": Expression("uniform_T({0}, {1}, {2})", cost=100),
     "normal": Expression("normal_T({0}, {1}, {2})", cost=200),
     "exponential": Expression("exponential_T(words_T({0}, {1}, {2}))", cost=100),
@@ -143,7 +144,7 @@ FUNCTION T gcd_T(T a, T b) {
     "erfinv": """
 FUNCTION T erfinv_T(T y) {
     T p = fabs(y), gap = log1p(-p * p), middle = (T)4.3307467508 + gap / 2;
-    if (!(p < 1)) return p == 1 ? y / 0 : (y - y) / (y - y);
+    if (!(p < 1)) return p == 1 ? y / (1 - p) : (y - y) / (y - y);
     T x = p < (T)0.1 ? p * (T)0.886 : sqrt(sqrt(middle * middle - gap / (T)0.147) - middle);
     for (int i = 0; i < 4; i++) {
         T miss = p < (T)0.5 ? erf(x) - p : (1 - p) - erfc(x);

@@ -22,7 +22,7 @@ from c10.codegen.teams import MIN_ADJACENT_ROWS
 from c10.codegen.terms import Access, AxisMap, Stage, Term, axes_in, bits_along
 from c10.ir.node import Buffer
 
-UNFUSED = ("library", "scan", "merge")
+UNFUSED = ("library", "scan", "merge", "shuffle")
 MAX_COST = 800  # Compiling takes more than linear time.
 REDUCTION_COST = 16
 BYTES_TO_A_LOAD, BYTES_TO_A_STAGE = 64, 8  # of a kernel's arguments, roughly
@@ -205,7 +205,8 @@ def _joined(first: Group, second: Group, target: Target) -> Group | None:
             return None
     joined = first.along(sizes, first_axes)
     if joined and all(joined.add(stage.along(sizes, second_axes)) for stage in second.stages):
-        return joined if joined.is_sound(target) else None
+        is_better = joined.is_sound(target) and target.prefers_joined(first, second, joined)
+        return joined if is_better else None
     return None
 
 
@@ -248,7 +249,8 @@ class _Task:
         return task
 
 
-def _live(stages: Sequence[Stage], visible: set[Buffer]) -> list[Stage]:
+def live(stages: Sequence[Stage], visible: set[Buffer]) -> list[Stage]:
+    """The stages that the visible buffers depend on."""
     wanted, kept = set(visible), []
     for stage in reversed(stages):
         if stage.target.data.buffer in wanted:
@@ -264,7 +266,7 @@ def fuse(
     tasks: list[_Task] = []
     writers: dict[Buffer, _Task] = {}
     readers: dict[Buffer, list[_Task]] = {}
-    for number, stage in enumerate(_live(stages, visible)):
+    for number, stage in enumerate(live(stages, visible)):
         written, read = stage.target.data.buffer, [term.data.buffer for term in stage.loads]
         before = [writers[b] for b in (*read, written) if b in writers] + readers.pop(written, [])
         group = Group(stage.sizes)
@@ -285,7 +287,8 @@ def fuse(
             is_apart = not (task.ancestors >> twin.number | twin.ancestors >> task.number) & 1
             if is_apart and (joined := _joined(twin.group, task.group, target)):
                 twin.absorb(task, joined)
-    _gather_scalars([task for task in tasks if not task.absorbed_by], target)
+    if target.threads > 1:
+        _gather_scalars([task for task in tasks if not task.absorbed_by], target)
     groups = [task.group for task in _in_order([t for t in tasks if not t.absorbed_by])]
     uses = Counter(visible)
     for group in groups:

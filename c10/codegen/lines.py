@@ -55,10 +55,17 @@ def add_scan(stages: StageList, out: Value, input: Value, dim: int) -> None:
     stages.add("scan", sizes, target, (source, start), last)
 
 
-def scan_kernel(stage: Stage, target: Target) -> Kernel:
+def by_lines(stage: Stage) -> tuple[Stage, range]:
+    """The stage with as few axes as it can have before its last, and those axes."""
     last = len(stage.sizes) - 1
     lines = [axis for axis in range(last) if stage.sizes[axis] > 1]
-    (stage,), (rows, columns) = arranged([stage], [lines, [last]])
+    (stage,), (rows, _) = arranged([stage], [lines, [last]])
+    return stage, rows
+
+
+def scan_kernel(stage: Stage, target: Target) -> Kernel:
+    stage, rows = by_lines(stage)
+    columns = range(rows.stop, rows.stop + 1)
     printer, length = Printer(target, [stage]), stage.sizes[-1]
     strides = stage.terms[0].data.strides
     is_inner = all(abs(stride) >= abs(strides[-1]) for stride in strides[:-1])
@@ -111,17 +118,24 @@ def add_sort(
 
 
 def merge_kernel(stage: Stage, target: Target) -> Kernel:
-    last = len(stage.sizes) - 1
-    lines = [axis for axis in range(last) if stage.sizes[axis] > 1]
-    (stage,), (rows, columns) = arranged([stage], [lines, [last]])
-    printer, (order, keys, *settings) = Printer(target, [stage]), stage.terms
-    width, ways, descending = (printer.argument(term.data[0]) for term in settings)
-    whole, length = printer.index, printer.argument(stage.sizes[-1], None, ("divisor", "length"))
-    printer.line(f"{whole} at = ({whole})BLOCK * {target.threads} + THREAD, position, place;")
-    printer.line(f"{c_type(keys.dtype)} key, other;")
+    stage, rows = by_lines(stage)
+    printer = Printer(target, [stage])
+    printer.line(f"{printer.index} at = ({printer.index})BLOCK * {target.threads} + THREAD;")
     printer.line(f"if (at >= {printer.argument(stage.count)}) return;")
     line, own = printer.divide("at", stage.sizes[-1], "length")
     printer.bind(rows, line)
+    place_element(printer, stage, own)
+    return printer.kernel(ceil_div(stage.count, target.threads))
+
+
+def place_element(printer: Printer, stage: Stage, own: str) -> None:
+    """In a pass of a sort, move the element at position `own` of the line that is bound."""
+    order, keys, *settings = stage.terms
+    width, ways, descending = (printer.argument(term.data[0]) for term in settings)
+    whole, length = printer.index, printer.argument(stage.sizes[-1], None, ("divisor", "length"))
+    columns = range(len(stage.sizes) - 1, len(stage.sizes))
+    printer.line(f"{whole} position, place;")
+    printer.line(f"{c_type(keys.dtype)} key, other;")
 
     def fetch(place: str, position: str, key: str) -> None:
         for term, source, result in (order, place, position), (keys, position, key):
@@ -150,4 +164,3 @@ def merge_kernel(stage: Stage, target: Target) -> Kernel:
         printer.line("place += low - run;")
     printer.bind(columns, "place")
     printer.store(stage, *printer.destination(stage), "position")
-    return printer.kernel(ceil_div(stage.count, target.threads))

@@ -21,12 +21,12 @@ from c10.ir.node import Buffer, Value
 ERRORS, TICKETS = Buffer(None), Buffer(None)
 MAX_TICKETS = 4096  # for one launch
 
-_FORMATS = {"u8": "B", "i8": "b", "i16": "h", "u16": "H", "i32": "i", "u32": "I", "i64": "q"}
-_FORMATS |= {"u64": "Q", "float": "f", "double": "d"}
+FORMATS = {"u8": "B", "i8": "b", "i16": "h", "u16": "H", "i32": "i", "u32": "I", "i64": "q"}
+FORMATS |= {"u64": "Q", "float": "f", "double": "d"}
 # Other numbers are arguments, so that changing them compiles nothing.
 _LITERALS = {"0", "1", "-1", "0.0", "1.0", "-1.0", "False", "True"}
-_LIBRARY = FUNCTIONS | draws.FUNCTIONS
-_CALLS = re.compile(rf"\b({'|'.join(_LIBRARY)})_({'|'.join(_FORMATS)})\(")
+LIBRARY = FUNCTIONS | draws.FUNCTIONS
+_CALLS = re.compile(rf"\b(\w+)_({'|'.join(FORMATS)})\(")
 
 
 class Kernel(NamedTuple):
@@ -75,26 +75,26 @@ def rounded(text: str, kind: dtype) -> str:
 
 @cache
 def _typed(text: str, name: str, wide: str = "double") -> str:
-    size = struct.calcsize(_FORMATS[name])
+    size = struct.calcsize(FORMATS[name])
     text = text.replace("BYTES_OF_T", str(size)).replace("_WIDE", f"_{wide}")
     text = re.sub(r"(\b|(?<=_))T\b", name, text)
     return re.sub(r"\bU\b", "u64" if size == 8 else "u32", text)
 
 
-def _functions(source: str, found: dict[tuple[str, str], str]) -> None:
+def add_functions(source: str, library: dict[str, str], found: dict[tuple[str, str], str]) -> None:
     """Add the functions that the source calls to `found`, each after those that it calls."""
     for name, kind in _CALLS.findall(source):
-        if (name, kind) not in found:
+        if name in library and (name, kind) not in found:
             found[name, kind] = ""
-            text = _typed(_LIBRARY[name], kind)
-            _functions(text, found)
+            text = _typed(library[name], kind)
+            add_functions(text, library, found)
             del found[name, kind]
             found[name, kind] = text
 
 
-def _as_field(value: Any, name: str) -> bytes:
+def as_field(value: Any, name: str) -> bytes:
     """A number converted as a cast would: integers wrap, and floats round."""
-    code = _FORMATS[name]
+    code = FORMATS[name]
     if code in "fd":
         overflows = code == "f" and abs(value) >= 2.0**128 - 2.0**103
         return struct.pack(code, value * inf if overflows else value)
@@ -180,7 +180,7 @@ class Printer:
         if key is not None and key in self.known:
             return self.known[key]
         kind = kind or self.index
-        data = _as_field(value, kind)
+        data = as_field(value, kind)
         self.arguments += bytes(-len(self.arguments) % len(data)) + data
         self.fields.append(f"{kind} x{len(self.fields)};")
         self.known[key] = f"a.x{len(self.fields) - 1}"
@@ -191,7 +191,7 @@ class Printer:
         key = buffer, kind, offset
         if key not in self.known:
             field, at = self.argument(0, "u64"), len(self.pointers)
-            nbytes = offset * struct.calcsize(_FORMATS[kind])
+            nbytes = offset * struct.calcsize(FORMATS[kind])
             self.pointers.append((len(self.arguments) - 8, buffer, nbytes))
             self.declarations.append(f"    GLOBAL {kind}* p{at} = ADDRESS({kind}, {field}, b{at});")
             self.known[key] = f"p{at}"
@@ -267,9 +267,12 @@ class Printer:
     def expression(self, op: str, kind: dtype, *operands: str) -> str:
         text = _typed(EXPRESSIONS[op].text(kind), c_type(kind), c_type(self.target.widest_float))
         if "FAIL" in text:
-            errors = self.pointer(ERRORS, "u32")
-            text = re.sub(r"FAIL\((\d)\)", rf"({self.live} ? *{errors} = \1 : 0, 0)", text)
+            text = re.sub(r"FAIL\((\d)\)", lambda found: self.failure(int(found[1])), text)
         return text.format(*operands)
+
+    def failure(self, code: int) -> str:
+        """An expression that reports bad data, and whose value is 0."""
+        return f"({self.live} ? *{self.pointer(ERRORS, 'u32')} = {code} : 0, 0)"
 
     def value(self, term: Term) -> str:
         return self.recall(term) or self.remember(term, self._compute(term))
@@ -378,7 +381,7 @@ class Printer:
     def kernel(self, blocks: int) -> Kernel:
         body = "\n".join([*self.shared, *self.declarations, *self.lines])
         functions: dict[tuple[str, str], str] = {}
-        _functions(body, functions)
+        add_functions(body, LIBRARY, functions)
         count = len(self.pointers) * self.target.dialect.passes_buffers
         buffers = "".join(f", GLOBAL char* b{at}" for at in range(count))
         source = "\n".join([

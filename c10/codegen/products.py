@@ -43,7 +43,8 @@ def contract(
     reduced = (1 << len(sizes)) - (1 << kept)
     classes = classes_of(Stage("product", sizes, target, (left, right), reduced))
     _, *extents = (prod(sizes[axis] for axis in axes) for axes in classes)
-    if min(extents) >= MIN_TILED_SIZE and prod(sizes) >= MIN_TILED_WORK:
+    fills_tiles = min(extents) >= MIN_TILED_SIZE and prod(sizes) >= MIN_TILED_WORK
+    if fills_tiles or stages.target.threads == 1:  # One thread's tiles have any size.
         stages.add("product", sizes, target, (left, right), reduced)
     else:
         each = Term("mul", arithmetic_dtype(target.dtype), (left, right))

@@ -50,7 +50,7 @@ def outermost_first(axes: Sequence[int], guides: Sequence[Sequence[int]]) -> lis
     return sorted(axes, key=lambda axis: -abs(best[axis]) or -(1 << 63))
 
 
-def _strides_in_memory(group: Group, stored: set[Buffer]) -> list[tuple[int, ...]]:
+def strides_in_memory(group: Group, stored: set[Buffer]) -> list[tuple[int, ...]]:
     stores = [s.target.data for s in reversed(group.stages) if s.target.data.buffer in stored]
     loads = [term.data for s in group.stages for term in s.loads if term.data in group.loaded]
     return [access.strides for access in (stores + loads)]
@@ -152,7 +152,7 @@ def _start_tile(printer: Printer, places: list[range]) -> tuple[int, str, tuple[
 
 
 def pointwise_kernel(group: Group, stored: set[Buffer], target: Target) -> Kernel:
-    guides, threads = _strides_in_memory(group, stored), target.threads
+    guides, threads = strides_in_memory(group, stored), target.threads
     order = outermost_first(range(len(group.sizes)), guides)
     count = group.extent(group.end - 1)
     fills_device = count >= 2 * BLOCKS_TO_A_UNIT * target.units * threads * target.unroll
@@ -186,7 +186,7 @@ def pointwise_kernel(group: Group, stored: set[Buffer], target: Target) -> Kerne
     return printer.kernel(blocks)
 
 
-def _levels(stages: Sequence[Stage]) -> dict[Stage, int]:
+def levels_of(stages: Sequence[Stage]) -> dict[Stage, int]:
     """For each stage, how many reductions must finish, one after another, before it can run."""
     levels: dict[Stage, int] = {}
     for stage in stages:
@@ -195,17 +195,23 @@ def _levels(stages: Sequence[Stage]) -> dict[Stage, int]:
     return levels
 
 
-def reduction_kernel(group: Group, stored: set[Buffer], target: Target) -> Kernel:
-    guides, reduced = _strides_in_memory(group, stored), axes_in(group.reduced)
+def rows_and_columns(group: Group, stored: set[Buffer]) -> tuple[Sequence[list[int]], bool]:
+    """The kept and the reduced axes, and whether a row's elements are neighbours in memory."""
+    guides, reduced = strides_in_memory(group, stored), axes_in(group.reduced)
     kept = axes_in(group.end - 1 & ~group.reduced)
     classes = outermost_first(kept, guides), outermost_first(reduced, guides)
     # The rows' elements are neighbours if they are in the access that covers the most memory.
     largest = max(guides, key=lambda g: group.extent(sum(1 << a for a, s in enumerate(g) if s)))
     moving = [axis for axis, stride in enumerate(largest) if stride]
     is_inner = not kept or not moving or min(moving, key=lambda a: abs(largest[a])) in reduced
+    return classes, is_inner
+
+
+def reduction_kernel(group: Group, stored: set[Buffer], target: Target) -> Kernel:
+    classes, is_inner = rows_and_columns(group, stored)
     stages, (rows, columns) = arranged(group.stages, classes)
     stages, stores = linked(stages, stored)
-    printer, levels = Printer(target, stages), _levels(stages)
+    printer, levels = Printer(target, stages), levels_of(stages)
     length, row_axes = printer.extent(columns), (1 << rows.stop) - 1
     unroll = target.unroll if group.cost <= MAX_UNROLLED_COST else 1
     cost = sum(cost_of(s.operands()) + 1 for s in stages if s.span & ~row_axes)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from c10.guts.dtype import dtype
 
@@ -19,13 +19,15 @@ class Dialect(NamedTuple):
 
 class Target(NamedTuple):
     dialect: Dialect
-    threads: int  # in a block: a power of 4
+    threads: int  # in a block: a power of 4, or 1 for plain C
     units: int  # blocks that the device runs side by side, at one to each of its cores
     unroll: int  # elements that a thread loads before it waits for the first
     argument_bytes: int  # the most that one kernel can take
     widest_float: dtype
     # Whether a BLAS should take `batch` products of (m, k) by (k, n): f(dtype, batch, m, n, k).
     prefers_library: Callable[[dtype, int, int, int, int], bool] = lambda *product: False
+    # Whether two groups that can share a kernel should: f(first, second, joined).
+    prefers_joined: Callable[[Any, Any, Any], bool] = lambda *groups: True
 
 
 CUDA = Dialect(
@@ -35,6 +37,7 @@ typedef unsigned char u8; typedef unsigned short u16; typedef unsigned u32;
 typedef unsigned long long u64;
 #define KERNEL(threads) extern "C" __global__ void __launch_bounds__(threads)
 #define FUNCTION static __device__ inline
+#define UNROLL _Pragma("unroll")
 #define GLOBAL
 #define SHARED __shared__ __attribute__((aligned(16)))
 #define THREAD threadIdx.x
@@ -91,6 +94,7 @@ typedef char i8; typedef short i16; typedef int i32; typedef long i64;
 typedef uchar u8; typedef ushort u16; typedef uint u32; typedef ulong u64;
 #define KERNEL(threads) __kernel __attribute__((reqd_work_group_size(threads, 1, 1))) void
 #define FUNCTION static inline
+#define UNROLL _Pragma("unroll")
 #define GLOBAL __global
 #define SHARED __local __attribute__((aligned(16)))
 #define THREAD ((int)get_local_id(0))

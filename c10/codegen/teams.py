@@ -7,6 +7,7 @@ otherwise neighbouring threads take neighbouring rows, so that a warp's loads ar
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from math import inf
 from typing import Any
 
@@ -59,7 +60,7 @@ class Fold:
             condition += f" && ({own} != {own} ? {value} != {value} && {earlier} : {wins})"
         else:
             others = [printer.expression(self.kind, self.dtypes[0], own, others[0])]
-        with printer.block(f"if ({condition})"):
+        with nullcontext() if condition == "1" else printer.block(f"if ({condition})"):
             self.assign(others)
 
 

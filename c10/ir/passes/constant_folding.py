@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from c10.ir.graph import Graph
 from c10.ir.node import Node, Number, Value
 from c10.ir.passes.forwarding import Forwarding
@@ -12,12 +14,13 @@ from c10.op.binding import map_tensors
 MAX_ELEMENTS = 1 << 14
 
 
-def fold_constants(graph: Graph) -> Graph:
+def fold_constants(graph: Graph, is_worth: Callable[[Node], bool] = lambda node: True) -> Graph:
     forwarding = Forwarding(graph)
     kept = []
     for at, node in enumerate(graph.nodes):
         node = forwarding.node(node)
-        if not (_is_constant(node) and forwarding.forward([*node.fresh], _evaluate(node), at)):
+        is_folded = _is_constant(node) and is_worth(node)
+        if not (is_folded and forwarding.forward([*node.fresh], _evaluate(node), at)):
             kept.append(node)
     return forwarding.finish(kept)
 

@@ -1,0 +1,191 @@
+"""From a captured function to calls of C kernels."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cache
+from types import SimpleNamespace
+from typing import Any, ClassVar, NamedTuple, NoReturn
+
+from c10._tensor import Tensor
+from c10.autograd import no_grad
+from c10.codegen.draws import drawn
+from c10.codegen.nests import access, dense_strides, operand
+from c10.codegen.serial.calls import TARGET, calls_for
+from c10.codegen.serial.nests import SerialStages
+from c10.codegen.serial.printer import Call
+from c10.codegen.stages import BUILDERS, DECLINED
+from c10.codegen.terms import BOOL, INT64, Term, constant, index, load
+from c10.export.capturing import Capture
+from c10.export.errors import ExportError
+from c10.export.plain_c import factorizations
+from c10.export.plain_c.guards import GUARDED, check_reads
+from c10.guts.dtype import dtypes
+from c10.guts.tree import leaves_of
+from c10.ir.graph import Graph
+from c10.ir.inlining import Inliner, NotInlined, Sketch
+from c10.ir.lowering import Lowering
+from c10.ir.node import Buffer, Node, Value
+from c10.ir.passes import flatten, fold_constants, simplify
+from c10.op import ops
+from c10.op.dispatch import Op
+from c10.op.random import Generator, default_generator, next_draw
+from c10.op.registry import find_backend, host_device
+
+_NAMES = "bool uint8 int8 int16 int32 int64 float16 bfloat16 float32 float64"
+DTYPES = [dtypes[name] for name in _NAMES.split()]
+
+
+class Program(NamedTuple):
+    """A buffer with a `constant` is never written. Any that is not named here is scratch."""
+
+    calls: list[Call]
+    arguments: Sequence[Value]
+    outputs: list[Value]  # dense, and in neither a constant nor an argument
+    state: dict[Value, Tensor]  # what lasts from call to call, with its first contents
+    streams: list[Value]  # of the state, the seed and the count of draws of each generator
+
+
+class _Sketch(Sketch):
+    def copy_in(self, buffer: Any, start: int, data: bytes) -> None:  # type: ignore[override]
+        """A definition makes a tensor from Python's numbers, which becomes a constant."""
+        if start or len(data) != buffer.buffer.root.numel:
+            raise NotInlined
+        buffer.buffer.constant = ops.tensor(list(bytes(data)), dtype=DTYPES[1], device=host_device())
+        buffer.born = -1
+
+
+class _Lowering(Lowering):
+    definitions: ClassVar = factorizations.DEFINITIONS
+
+    def keeps(self, op: Op) -> bool:
+        return op in BUILDERS
+
+    def declines(self, op: Op, args: tuple[Any, ...]) -> bool:
+        return op is not ops.draw and op in DECLINED and DECLINED[op](*args)
+
+
+@cache
+def _sketch() -> Sketch:
+    device: Any = SimpleNamespace(name="plain_c", device=host_device(), dtypes=DTYPES)
+    return _Sketch(_Lowering(device))
+
+
+def _refuse(node: Node, cause: str = "") -> NoReturn:
+    raise ExportError(f"to_c: expected ops that plain C can compute, got {node.name}{cause}")
+
+
+def _inline(inliner: Inliner, node: Node) -> None:
+    values = [*node.inputs, *node.fresh]
+    for value in values:
+        if value.dtype not in DTYPES:
+            _refuse(node, f" on {value.dtype}")
+    if node.op == "empty":
+        return
+    type_ids = {find_backend(value.buffer.device).type_id for value in values}
+    if not (node.is_built_in and all(map(node.op.is_replaceable, type_ids))):
+        _refuse(node, ", which has a kernel that is not c10's")
+    if node.guard and node.op in GUARDED:
+        expected, args = node.guard.expected, inliner.sketched(node.args)
+        holds, *results = GUARDED[node.op](expected, *args)
+        inliner.calls.append(Node("guard", args=(inliner.value(holds.all()),)))
+        for value, result in zip(node.fresh, results, strict=True):
+            inliner.tensor(value).copy_(result)
+    elif node.guard or not inliner.add_node(node):
+        _refuse(node)
+
+
+class _Stages(SerialStages):
+    """Adds guards, and draws from streams that lie in the state."""
+
+    def __init__(self) -> None:
+        super().__init__(TARGET)
+        self.streams: dict[Generator, Value] = {}
+        self.draws: dict[Value, int] = {}  # so far, from each stream
+
+    def add_call(self, node: Node) -> None:
+        if node.op == "guard":
+            holds = operand(node.args[0], ())
+            self.assign(self.temporary(BOOL, ()), Term("guarded", BOOL, (holds,)))
+        elif node.op is ops.draw:
+            self._draw(*node.args)
+        else:
+            BUILDERS[node.op](self, *node.args)
+
+    def _draw(self, out: Value, name: str, first: Any, second: Any, generator: Any) -> None:
+        stream = self.streams.setdefault(generator or default_generator, self.temporary(INT64, [2]))
+        self.draws[stream] = earlier = self.draws.get(stream, 0)
+        self.draws[stream] += 1
+        seed, count = (load(access(stream, [0] * len(out.shape), at)) for at in (0, 1))
+        count = Term("add", INT64, (count, constant(earlier, INT64)))
+        source = seed, count, index(0, dense_strides(out.shape))
+        if name == "permutation":
+            order, other = self.temporary(INT64, out.shape), (*source, index(1, [1]))
+            self.add("shuffle", out.shape, operand(order, out.shape), [Term("below", INT64, other)])
+            self.assign(out, operand(order, out.shape))
+        elif out.numel:
+            self.assign(out, drawn(out.dtype, name, first, second, source))
+
+    def advance_streams(self) -> dict[Value, Tensor]:
+        """Count the draws. Gives each stream with its generator's present state."""
+        found = {}
+        for generator, stream in self.streams.items():
+            count = load(access(stream, (), 1))
+            total = Term("add", INT64, (count, constant(self.draws[stream], INT64)))
+            self.add("map", (), count, [total])
+            state = next_draw(generator, advance=False).get_state()
+            found[stream] = state[:16].view(INT64)
+        return found
+
+
+def _shrinks(node: Node) -> bool:
+    """Whether its results would take no more room among the constants than its inputs."""
+    return sum(value.numel for value in node.fresh) <= sum(value.numel for value in node.inputs)
+
+
+def _check_interface(capture: Capture) -> None:
+    for value in *capture.graph.inputs[: len(capture.arguments)], *capture.graph.outputs:
+        if value.dtype not in DTYPES:
+            raise ExportError(f"to_c: expected tensors of {_NAMES}, got one of {value.dtype}")
+    for leaf in leaves_of(capture.result):
+        if not (leaf is None or isinstance(leaf, Tensor)):
+            raise ExportError(
+                f"to_c: expected a function that returns tensors, got {type(leaf).__name__} among "
+                "its results; return `loss` and not `loss.item()`"
+            )
+
+
+def lowered(capture: Capture) -> Program:
+    _check_interface(capture)
+    count, graph = len(capture.arguments), flatten(capture.graph)
+    written, state = graph.last_writes(), {}
+    for value, tensor in zip(graph.inputs[count:], capture.state, strict=True):
+        if value.buffer in written:
+            state[value] = tensor.detach()
+        else:
+            value.buffer.constant = tensor.detach()
+    stages = _Stages()
+    with no_grad():
+        graph = fold_constants(check_reads(simplify(graph, False), count), _shrinks)
+        with _sketch().recording() as inliner:
+            for node in graph.nodes:
+                _inline(inliner, node)
+        for node in inliner.calls:
+            stages.add_call(node)
+    arguments = graph.inputs[:count]
+    outputs = _outputs(stages, graph, {value.buffer for value in arguments})
+    streams = stages.advance_streams()
+    visible = {value.buffer for value in (*arguments, *outputs, *state, *streams)}
+    calls = calls_for(stages.stages, visible)
+    return Program(calls, arguments, outputs, state | streams, list(streams))
+
+
+def _outputs(stages: _Stages, graph: Graph, arguments: set[Buffer]) -> list[Value]:
+    outputs = list(graph.outputs)
+    for at, value in enumerate(outputs):
+        steps = zip(value.shape, value.strides, dense_strides(value.shape), strict=True)
+        is_dense = all(size == 1 or stride == dense for size, stride, dense in steps)
+        if not is_dense or value.buffer in arguments or value.buffer.constant is not None:
+            outputs[at] = stages.temporary(value.dtype, value.shape)
+            stages.assign(outputs[at], operand(value, value.shape))
+    return outputs
