@@ -73,7 +73,8 @@ SHORTCUTS = {
     "maximum": Expression("{0} < {1} || {1} != {1} ? {1} : {0}", "{0} < {1} ? {1} : {0}"),
     "minimum": Expression("{0} > {1} || {1} != {1} ? {1} : {0}", "{0} > {1} ? {1} : {0}"),
     "assert_within": Expression(
-        f"{{1}} <= {{0}} && {{0}} <= {{2}} ? {{0}} : (FAIL({BAD_VALUE}), {{0}})", cost=5
+        f"{{1}} <= {{0}} && {{0}} <= {{2}} ? {{0}} : ((void)FAIL({BAD_VALUE}), {{0}})",
+        cost=5,
     ),
     "round": Expression("rint({0})", "{0}"),
     "copysign": Expression("copysign({0}, {1})"),

@@ -3,4 +3,4 @@
 from c10.export.errors import ExportError as ExportError
 from c10.op.table import on_first_use
 
-on_first_use(globals(), {})
+on_first_use(globals(), {"to_c": "c10.export.plain_c:to_c"})

@@ -134,7 +134,7 @@ _BRANCH_FREE = {
     root = fmaf(root, miss, root), half = fmaf(half, miss, half), miss = fmaf(-root, half, 0.5f);
     root = fmaf(root, miss, root), half = fmaf(half, miss, half);
     root = fmaf(fmaf(-root, root, a), half, root) * (x < 0x1p-60f ? 0x1p-48f : 1);
-    return x < 0 ? NAN : (x == 0) | (x == INFINITY) ? x : root;""",
+    return x < 0 ? NAN : x == 0 || x == INFINITY ? x : root;""",
 }
 _PARTS = {
     "power_of_two": """

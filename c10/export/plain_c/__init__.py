@@ -16,7 +16,7 @@ from c10.export.plain_c.header import check_name, header_text
 from c10.export.plain_c.layout import Layout
 from c10.export.plain_c.lowering import lowered
 from c10.export.plain_c.source import source_text
-from c10.interop.files.writing import replacing
+from c10.interop.serialization import _replacing
 
 
 def to_c(
@@ -35,8 +35,7 @@ def to_c(
     layout = Layout(lowered(capture(fn, args, caller="to_c")))
     texts = header_text(layout, name), source_text(layout, name)
     os.makedirs(folder, exist_ok=True)
-    with replacing(paths[0]) as header, replacing(paths[1]) as source:
-        for file, text in zip((header, source), texts, strict=True):
-            file.write(text.encode("ascii"))
-            file.flush()  # so that a full disk shows before either file is replaced
+    with _replacing(str(paths[0])) as header, _replacing(str(paths[1])) as source:
+        for draft, text in zip((header, source), texts, strict=True):
+            Path(draft).write_text(text, "ascii")
     return paths
