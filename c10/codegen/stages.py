@@ -132,8 +132,9 @@ def _framed(piece: Value, shape: tuple[int, ...], starts: list[int], otherwise: 
 
 def _cat(stages: StageList, out: Value, pieces: tuple[Value, ...], dim: int, kind: dtype) -> None:
     pieces, offset = tuple([piece for piece in pieces if piece.numel]), out.offset
-    for first in range(0, len(pieces), MAX_JOINED):
-        some = pieces[first : first + MAX_JOINED]
+    count = MAX_JOINED if stages.target.threads > 1 else 1  # One thread has no launches to save.
+    for first in range(0, len(pieces), count):
+        some = pieces[first : first + count]
         shape = (*out.shape[:dim], sum(p.shape[dim] for p in some), *out.shape[dim + 1 :])
         term, starts = constant(0, kind), [0] * len(shape)
         for piece in some:

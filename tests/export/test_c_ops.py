@@ -49,7 +49,7 @@ def run(op, call, layout, differentiates, *tensors):
     if isinstance(op.role, Decomposition):
         results = [t * t for t in results]
     if differentiates:
-        terms = [(t.flatten() * c10.arange(t.numel()).sin()).sum() for t in results]
+        terms = [(t.flatten() * c10.arange(t.numel()).double().sin()).sum() for t in results]
         results = c10.autograd.grad(sum(terms), wanted, allow_unused=True)
     return [t.detach() for t in leaves([results, tensors if op.mutates else []])]
 

@@ -27,6 +27,8 @@ def _inner_loop(group: Group) -> int:
     every = [place.strides for place in places if place]
     guide = min(every, key=lambda strides: strides.count(0))
     length, axes = 1, sorted(range(len(guide)), key=lambda axis: abs(guide[axis]))
+    if any(1 in strides and abs(strides[axes[0]]) > 1 for strides in every):
+        return 1  # One tensor is the transpose of another.
     for axis in axes:
         is_same_class = group.reduced >> axis & 1 == group.reduced >> axes[0] & 1
         if not (is_same_class and all(s[axis] == s[axes[0]] * length for s in every)):

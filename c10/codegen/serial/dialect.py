@@ -26,19 +26,29 @@ C99 = Dialect(
 #define ALIGNED
 #endif
 
-/* Products are fused only where the source says so, which keeps random numbers exact. */
+/* Products are fused only where the source says so, which keeps random numbers exact. The marks on
+   loops stop a compiler from unrolling those that it would then fail to vectorise. */
 #if defined __clang__
 #pragma STDC FP_CONTRACT OFF
 #define KERNEL static __attribute__((noinline))
-#define LANES
+#define LANES _Pragma("clang loop unroll(disable)")
+#define TILE_LANES
+#define TILE_ROWS LANES
 #elif defined __GNUC__ && __GNUC__ >= 8
 #pragma GCC optimize("fp-contract=off", "no-trapping-math")
 #pragma GCC diagnostic ignored "-Wbool-compare"
+#ifdef __AVX512F__
+#pragma GCC target("prefer-vector-width=512")
+#endif
 #define KERNEL static __attribute__((noipa))
-#define LANES _Pragma("GCC unroll 1") /* or GCC unrolls the loop before it can vectorise it */
+#define LANES _Pragma("GCC unroll 1")
+#define TILE_LANES LANES
+#define TILE_ROWS
 #else
 #define KERNEL static
 #define LANES
+#define TILE_LANES
+#define TILE_ROWS
 #endif
 
 #if defined FP_FAST_FMAF || defined __FP_FAST_FMAF || defined __FMA__ || defined __aarch64__
@@ -50,6 +60,9 @@ C99 = Dialect(
 #define FMA fma
 #else
 #define FMA(a, b, c) ((a) * (b) + (c))
+#endif
+#if defined __AVX512F__ || defined __clang__ /* GCC's tiles need loops of exactly one vector. */
+#define WIDE_TILES
 #endif
 /* Where vectors are wide, functions without branches beat libm's. They need exact rounding. */
 #if (defined __FMA__ || defined __aarch64__) && !defined __FAST_MATH__

@@ -147,7 +147,7 @@ def _reduce(
 def line_call(stage: Stage, target: Target) -> Call:
     """A stage that walks lines from one end to the other."""
     stage, rows = by_lines(stage)
-    printer, own = LoopPrinter(target, [stage]), f"i{rows.stop}"
+    printer, own = LoopPrinter(target, [stage]), f"k{rows.stop}"
     with printer.loops(rows):
         total = _fold(printer, Stage("add", (), stage.target, stage.terms), stage.sizes[-1], 0)
         with printer.counting(own, stage.sizes[-1]):

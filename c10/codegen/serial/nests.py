@@ -5,13 +5,16 @@ from __future__ import annotations
 from collections.abc import Sequence
 from math import prod
 
-from c10.codegen.nests import StageList, dense_strides, inside
+from c10.codegen.nests import StageList, access, dense_strides, inside, within
 from c10.codegen.products import classes_of
 from c10.codegen.serial.loops import LANES
-from c10.codegen.serial.tiles import TOTALS, vector_length
+from c10.codegen.serial.tiles import MIN_TOTALS, vector_length
 from c10.codegen.target import Target
 from c10.codegen.teams import ceil_div
 from c10.codegen.terms import (
+    BOOL,
+    INT64,
+    TRUE,
     ZERO,
     Access,
     Stage,
@@ -20,6 +23,7 @@ from c10.codegen.terms import (
     arranged,
     axes_in,
     cast,
+    constant,
     load,
 )
 from c10.ir.node import Buffer, Value
@@ -36,6 +40,8 @@ class SerialStages(StageList):
     def add(
         self, kind: str, sizes: Sequence[int], target: Term, terms: Sequence[Term], reduced: int = 0
     ) -> None:
+        if kind == "map" and any(n > 1 and not s for n, s in zip(sizes, target.data.strides, strict=True)):
+            target = target._replace(args=target.args or (ZERO, TRUE))  # so no reader fuses with it
         if kind != "product":
             super().add(kind, sizes, target, terms, reduced)
         elif prod(sizes) and (tiled := self._tiled(Stage(kind, sizes, target, terms, reduced))):
@@ -45,6 +51,18 @@ class SerialStages(StageList):
             each = Term("mul", arithmetic_dtype(target.dtype), tuple(terms))
             super().add("add", sizes, target, [each], reduced)
         self.packed.pop(target.data.buffer, None)
+
+    def scatter_reduce(self, out: Value, dim: int, index: Value, src: Value, reduce: str) -> None:
+        """One thread can read and write an element as often as the indices name it."""
+        position = cast(load(access(index, index.strides)), INT64)
+        size, stride = (out.shape[dim], out.strides[dim]) if out.shape else (1, 0)
+        shift = Term("mul", INT64, (position, constant(stride, INT64)))
+        strides = [s * (axis != dim) for axis, s in enumerate(out.strides)]
+        place = access(out, (*strides, 0)[: len(index.shape)])
+        target = load(place, shift, Term("checked", BOOL, (within(position, size),)))
+        value = load(access(src, (*src.strides, 0)[: len(index.shape)]))
+        op = {"prod": "mul", "amax": "maximum", "amin": "minimum"}[reduce]
+        self.add("map", index.shape, target, [Term(op, out.dtype, (target, value))])
 
     def _tiled(self, stage: Stage) -> Stage | None:
         """The product with the axes and order of terms that cost least, if tiles pay at all."""
@@ -70,7 +88,7 @@ class SerialStages(StageList):
     def _cost(self, stage: Stage) -> float:
         across = axes_in(stage.reduced)[0] - 1
         rows, columns = stage.sizes[across - 1 : across + 1]
-        vectors = max(rows * ceil_div(columns, LANES), TOTALS)
+        vectors = max(rows * ceil_div(columns, LANES), MIN_TOTALS)
         cost = stage.count / (rows * columns) * vectors / 2
         is_dense = stage.target.data.strides[across] == 1
         cost += prod(stage.sizes[: across + 1]) / (8 if is_dense else 1)

@@ -88,15 +88,15 @@ class LoopPrinter(Printer):
         with ExitStack() as stack:
             for axis in axes:
                 is_marked = is_vector and axis == axes[-1] and self.sizes[axis] in (4, 8, 16)
-                name = f"i{axis}"
+                name = f"k{axis}"
                 stack.enter_context(self.counting(name, self.sizes[axis], 1, "LANES " * is_marked))
                 self.at(axis, name)
             yield
 
     @contextmanager
-    def lanes(self, axis: int, start: str, count: int) -> Iterator[None]:
+    def lanes(self, axis: int, start: str, count: int, mark: str = "LANES ") -> Iterator[None]:
         """Visit `count` positions of an axis, as `lane`. See Note [Lanes]."""
-        with self.counting("lane", count, 1, "LANES "):
+        with self.counting("lane", count, 1, mark):
             self.at(axis, "lane" if start == "0" else f"({start} + lane)")
             yield
 
@@ -105,8 +105,8 @@ class LoopPrinter(Printer):
         rest = self.sizes[axis] % width
         whole = self.sizes[axis] - rest
         if whole > width:
-            with self.counting(f"i{axis}", whole, width):
-                yield f"i{axis}", width
+            with self.counting(f"k{axis}", whole, width):
+                yield f"k{axis}", width
         for start, count in (0, width * (whole == width)), (whole, rest):
             if count:
                 with self.scope():
@@ -210,7 +210,8 @@ class LoopPrinter(Printer):
 
     def _title(self) -> str:
         """The costliest of what it computes."""
-        ops = {t.op: None for s in self.stages for t in s.operands() if t.op in EXPRESSIONS}
+        looped = [stage for stage in self.stages if stage.span] or self.stages
+        ops = {t.op: None for s in looped for t in s.operands() if t.op in EXPRESSIONS}
         folds = [{"add": "sum", "mul": "prod"}.get(s.kind, s.kind) for s in self.stages if s.reduced]
         names = sorted(ops, key=lambda op: -EXPRESSIONS[op].cost)[: 2 - bool(folds)] + folds[:1]
         return "_".join(names) or "copy"

@@ -6,9 +6,11 @@ from c10.codegen.printer import c_type
 from c10.codegen.serial.loops import LANES
 from c10.codegen.serial.printer import Call, LoopPrinter
 from c10.codegen.target import Target
+from c10.codegen.teams import ceil_div
 from c10.codegen.terms import Stage, arithmetic_dtype, axes_in
 
-TOTALS = 8  # vectors: enough to keep two multipliers busy for the four cycles that each takes
+MAX_TOTALS = 12  # vectors, which fit in 16 registers beside their operands
+MIN_TOTALS = 8  # to keep two multipliers busy for the four cycles that each takes
 
 
 def vector_length(columns: int) -> int:
@@ -18,17 +20,20 @@ def vector_length(columns: int) -> int:
 def tile_call(stage: Stage, target: Target) -> Call:
     """The axes are a batch, rows, columns and the sum. The first term does not move along the
     columns. The second is dense along them, and padded to whole vectors."""
-    printer, summed = LoopPrinter(target, [stage]), axes_in(stage.reduced)
-    rows, columns = summed[0] - 2, summed[0] - 1
-    lanes = vector_length(stage.sizes[columns])
-    vectors = max(TOTALS // stage.sizes[rows], 2 if stage.sizes[columns] > lanes else 1)
-    with printer.loops(range(rows)):
-        for left, width in printer.strips(columns, vectors * lanes):
-            starts = [_plus(left, at) for at in range(0, width, lanes)]
-            lengths = [min(lanes, width - at) for at in range(0, width, lanes)]
-            for top, height in printer.strips(rows, TOTALS // len(starts)):
-                _tile(printer, stage, [_plus(top, at) for at in range(height)], starts, lengths)
+    printer = LoopPrinter(target, [stage])
+    if vector_length(stage.sizes[axes_in(stage.reduced)[0] - 1]) == LANES:
+        printer.lines.append("#ifdef WIDE_TILES")
+        _tiles(printer, stage, LANES)
+        printer.lines.append("#else")
+        _tiles(printer, stage, LANES // 2)
+        printer.lines.append("#endif")
+    else:
+        _tiles(printer, stage, LANES // 2)
     return printer.call("product")
+
+
+def _even_part(size: int, most: int) -> int:
+    return ceil_div(size, ceil_div(size, most))
 
 
 def _plus(start: str, distance: int) -> str:
@@ -37,29 +42,44 @@ def _plus(start: str, distance: int) -> str:
     return f"({start} + {distance})" if distance else start
 
 
+def _tiles(printer: LoopPrinter, stage: Stage, lanes: int) -> None:
+    across = axes_in(stage.reduced)[0] - 1
+    rows, columns = stage.sizes[across - 1 : across + 1]
+    vectors = _even_part(ceil_div(columns, lanes), max(MAX_TOTALS // rows, 2))
+    rows = _even_part(rows, min(MAX_TOTALS // vectors, MIN_TOTALS))
+    with printer.loops(range(across - 1), is_vector=False):
+        for columns_of_tile in printer.strips(across, vectors * lanes):
+            for rows_of_tile in printer.strips(across - 1, rows):
+                _tile(printer, stage, rows_of_tile, columns_of_tile, lanes)
+
+
 def _tile(
-    printer: LoopPrinter, stage: Stage, rows: list[str], starts: list[str], lengths: list[int]
+    printer: LoopPrinter, stage: Stage, rows: tuple[str, int], columns: tuple[str, int], lanes: int
 ) -> None:
     summed, kind = axes_in(stage.reduced), arithmetic_dtype(stage.target.dtype)
-    down, across = summed[0] - 2, summed[0] - 1
-    lanes = vector_length(stage.sizes[across])
-    totals = [[printer.name("t") for _ in rows] for _ in starts]
-    for names in totals:
+    (top, height), (left, width), down, across = rows, columns, summed[0] - 2, summed[0] - 1
+    totals = {at: [printer.name("t") for _ in range(height)] for at in range(0, width, lanes)}
+    for names in totals.values():
         printer.line(f"{c_type(kind)} {', '.join(f'{name}[{lanes}] = {{0}}' for name in names)};")
     with printer.loops(summed, is_vector=False):
         factors = []
-        for row in rows:
+        for row in range(height):
             with printer.scope():
-                printer.at(down, row)
+                printer.at(down, _plus(top, row))
                 factors.append(printer.value(stage.terms[0]))
-        for start, names in zip(starts, totals, strict=True):
-            with printer.lanes(across, start, lanes):
+        for at, names in totals.items():
+            with printer.lanes(across, _plus(left, at), lanes, "TILE_LANES "):
                 other = printer.value(stage.terms[1])
                 for factor, name in zip(factors, names, strict=True):
                     total = printer.expression("multiply_add", kind, factor, other, f"{name}[lane]")
                     printer.line(f"{name}[lane] = {total};")
-    for start, length, names in zip(starts, lengths, totals, strict=True):
-        with printer.lanes(across, start, length):
-            for row, name in zip(rows, names, strict=True):
-                printer.at(down, row)
-                printer.put(stage, f"{name}[lane]")
+    # Whole vectors go to an array first, as clang vectorises only what ends in such stores.
+    tile = printer.name("t")
+    printer.line(f"{c_type(kind)} {tile}[{height}][{lanes * len(totals)}];")
+    with printer.counting("lane", lanes, 1, "TILE_LANES "):
+        for at, names in totals.items():
+            for row, name in enumerate(names):
+                printer.line(f"{tile}[{row}][{f'{at} + ' * bool(at)}lane] = {name}[lane];")
+    with printer.counting("row", height, 1, "TILE_ROWS "), printer.lanes(across, left, width, ""):
+        printer.at(down, "row" if top == "0" else f"({top} + row)")
+        printer.put(stage, f"{tile}[row][lane]")

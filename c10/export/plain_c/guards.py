@@ -23,6 +23,11 @@ def _same_values(expected: Any, input: Tensor) -> tuple[Tensor]:
     return ((input == wanted) | (input.isnan() & wanted.isnan()),)
 
 
+def _equal(expected: bool, input: Tensor, other: Tensor) -> tuple[Tensor]:
+    same = input == other if input.shape == other.shape else input.new_zeros(())
+    return (same.all() == expected,)
+
+
 def _nonzero(shape: tuple[int, ...], input: Tensor) -> tuple[Tensor, Tensor]:
     """Each chosen element's position goes to its rank, and all others' to a spare place."""
     count, chosen = shape[0], (input != 0).reshape(-1)
@@ -52,6 +57,7 @@ def _repeated_positions(shape: tuple[int], counts: Tensor) -> tuple[Tensor, Tens
 # Given the outcome that was recorded and the op's arguments: whether it holds, and the results.
 GUARDED: dict[Any, Callable[..., tuple[Tensor, ...]]] = {
     ops.is_nonzero: lambda expected, input: (input != 0 if expected else input == 0,),
+    ops.equal: _equal,
     ops.item: _same_values,
     ops.tolist: _same_values,
     ops.nonzero: _nonzero,

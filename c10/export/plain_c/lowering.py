@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, partial
 from types import SimpleNamespace
 from typing import Any, ClassVar, NamedTuple, NoReturn
 
@@ -27,13 +27,13 @@ from c10.ir.inlining import Inliner, NotInlined, Sketch
 from c10.ir.lowering import Lowering
 from c10.ir.node import Buffer, Node, Value
 from c10.ir.passes import flatten, fold_constants, simplify
+from c10.ir.passes.constant_folding import evaluate, is_constant
 from c10.op import ops
 from c10.op.dispatch import Op
-from c10.op.random import Generator, default_generator, next_draw
+from c10.op.random import Generator, default_generator
 from c10.op.registry import find_backend, host_device
 
-_NAMES = "bool uint8 int8 int16 int32 int64 float16 bfloat16 float32 float64"
-DTYPES = [dtypes[name] for name in _NAMES.split()]
+DTYPES = [kind for kind in dict.fromkeys(dtypes.values()) if kind.is_basic]
 
 
 class Program(NamedTuple):
@@ -47,11 +47,15 @@ class Program(NamedTuple):
 
 
 class _Sketch(Sketch):
+    def fallback(self, op: Op) -> Any:
+        """A definition may draw, since the streams lie in the state."""
+        return partial(self._write_down, op) if op is ops.draw else super().fallback(op)
+
     def copy_in(self, buffer: Any, start: int, data: bytes) -> None:  # type: ignore[override]
         """A definition makes a tensor from Python's numbers, which becomes a constant."""
         if start or len(data) != buffer.buffer.root.numel:
             raise NotInlined
-        buffer.buffer.constant = ops.tensor(list(bytes(data)), dtype=DTYPES[1], device=host_device())
+        buffer.buffer.constant = ops.tensor(list(bytes(data)), dtype=dtypes["uint8"], device=host_device())
         buffer.born = -1
 
 
@@ -59,7 +63,7 @@ class _Lowering(Lowering):
     definitions: ClassVar = factorizations.DEFINITIONS
 
     def keeps(self, op: Op) -> bool:
-        return op in BUILDERS
+        return op in BUILDERS or op is ops.scatter_reduce_forward
 
     def declines(self, op: Op, args: tuple[Any, ...]) -> bool:
         return op is not ops.draw and op in DECLINED and DECLINED[op](*args)
@@ -92,7 +96,10 @@ def _inline(inliner: Inliner, node: Node) -> None:
         for value, result in zip(node.fresh, results, strict=True):
             inliner.tensor(value).copy_(result)
     elif node.guard or not inliner.add_node(node):
-        _refuse(node)
+        if not is_constant(node):
+            _refuse(node)
+        for value, result in zip(node.fresh, evaluate(node), strict=True):
+            inliner.tensor(value).copy_(inliner.tensor(result))
 
 
 class _Stages(SerialStages):
@@ -109,6 +116,8 @@ class _Stages(SerialStages):
             self.assign(self.temporary(BOOL, ()), Term("guarded", BOOL, (holds,)))
         elif node.op is ops.draw:
             self._draw(*node.args)
+        elif node.op is ops.scatter_reduce_forward:
+            self.scatter_reduce(*node.args)
         else:
             BUILDERS[node.op](self, *node.args)
 
@@ -133,7 +142,12 @@ class _Stages(SerialStages):
             count = load(access(stream, (), 1))
             total = Term("add", INT64, (count, constant(self.draws[stream], INT64)))
             self.add("map", (), count, [total])
-            state = next_draw(generator, advance=False).get_state()
+            if generator.algorithm != "threefry":
+                raise ExportError(
+                    f"to_c: expected random numbers from 'threefry', got {generator.algorithm!r}; "
+                    "call c10.random.set_default_algorithm('threefry') and then manual_seed"
+                )
+            state = generator.get_state()
             found[stream] = state[:16].view(INT64)
         return found
 
@@ -146,7 +160,7 @@ def _shrinks(node: Node) -> bool:
 def _check_interface(capture: Capture) -> None:
     for value in *capture.graph.inputs[: len(capture.arguments)], *capture.graph.outputs:
         if value.dtype not in DTYPES:
-            raise ExportError(f"to_c: expected tensors of {_NAMES}, got one of {value.dtype}")
+            raise ExportError(f"to_c: expected a dtype that C has, got a tensor of {value.dtype}")
     for leaf in leaves_of(capture.result):
         if not (leaf is None or isinstance(leaf, Tensor)):
             raise ExportError(

@@ -19,13 +19,17 @@ def fold_constants(graph: Graph, is_worth: Callable[[Node], bool] = lambda node:
     kept = []
     for at, node in enumerate(graph.nodes):
         node = forwarding.node(node)
-        is_folded = _is_constant(node) and is_worth(node)
-        if not (is_folded and forwarding.forward([*node.fresh], _evaluate(node), at)):
+        is_folded = is_constant(node) and _is_small(node) and is_worth(node)
+        if not (is_folded and forwarding.forward([*node.fresh], evaluate(node), at)):
             kept.append(node)
     return forwarding.finish(kept)
 
 
-def _is_constant(node: Node) -> bool:
+def _is_small(node: Node) -> bool:
+    return all(value.numel <= MAX_ELEMENTS for value in node.fresh)
+
+
+def is_constant(node: Node) -> bool:
     for value in node.inputs:
         if value.buffer.constant is None:
             return False
@@ -33,12 +37,11 @@ def _is_constant(node: Node) -> bool:
         node.is_pure
         and node.is_built_in
         and len(node.fresh) == len(node.outputs)
-        and all(value.numel <= MAX_ELEMENTS for value in node.fresh)
         and not any(type(arg) is Number for arg in node.args)
     )
 
 
-def _evaluate(node: Node) -> list[Value]:
+def evaluate(node: Node) -> list[Value]:
     args = map_tensors(node.args, lambda value: window_on(value.buffer.constant, value), Value)
     result = node.op.apply(args)
     return [
