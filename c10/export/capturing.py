@@ -116,10 +116,10 @@ def record(
         message = f"{caller}: expected a function that can be traced, but {reason}"
         raise ExportError(message) from reason
     if graph.needs_ops:
-        raise ExportError(
-            f"{caller}: expected a function that can be traced, but it resizes a tensor, reads "
-            "outside one, or writes to one that overlaps another of its inputs"
-        )
+        resizing = (n.name for n in graph.nodes if getattr(n.op, "changes_geometry", False))
+        cause = "reads outside a tensor, as as_strided may, or writes to one that overlaps another"
+        cause = next((f"changes a tensor's shape or memory with {op}" for op in resizing), cause)
+        raise ExportError(f"{caller}: expected a function that can be traced, but it {cause}")
     return Capture(graph, arguments, state, result)
 
 
@@ -166,19 +166,27 @@ def capture(
     *,
     caller: str,
     watches_python: bool = True,
+    strict: bool = False,
 ) -> Capture:
     """What the function's next call, and every later one, does. See Note [Settling].
 
     The examples, the function's tensors and the random generators are left as they were.
-    With `watches_python`, a function that keeps changing a counter or the like is refused.
+    With `watches_python`, a function that keeps changing a counter or the like is refused. If
+    `strict`, so is one that reaches what a trace can't account for, such as `random` or `time`.
     """
     if not callable(function):
         raise TypeError(f"{caller}: expected a function or a Module, got {type(function).__name__}")
     last, ending = _rehearse(function, args, kwargs or {}, caller, None)
     for count in range(1, MAX_CALLS):
-        watcher = _lenient_watcher() if watches_python else None
+        doubts: list[Untraceable] = []
+        watcher = _lenient_watcher(doubts) if watches_python else None
         this, its_ending = _rehearse(function, args, kwargs or {}, caller, watcher)
         difference = _difference(last, this) or (watcher and _python_change(watcher))
+        if not difference and strict and doubts:
+            raise ExportError(
+                f"{caller}: expected a function that can be traced, but {doubts[0]}; "
+                "if that has no bearing on its results, pass strict=False"
+            )
         if not difference:
             return this
         storages = {facts_of(tensor)[1] for tensor in this.state}
@@ -212,9 +220,14 @@ def _rehearse(
     return found, ending
 
 
-def _lenient_watcher() -> Watcher:
+def _lenient_watcher(doubts: list[Untraceable]) -> Watcher:
     """One that only stops watching at what it can't account for, such as `print`."""
-    watcher: Watcher = Watcher(lambda reason: watcher.stop())
+
+    def give_up(reason: Untraceable) -> None:
+        doubts.append(reason.with_traceback(None))
+        watcher.stop()
+
+    watcher = Watcher(give_up)
     return watcher
 
 

@@ -64,7 +64,7 @@ def run_in_c(
 ) -> list[Outcome]:
     """Export for the first call's arguments, compile with `command`, and make all the calls."""
     with TemporaryDirectory() as folder:
-        header, source = to_c(function, tuple(calls[0]), folder)
+        header, source = to_c(function, tuple(calls[0]), folder, strict=False)
         found = re.findall(r" \*   (in|out)put\d+: (\w+)(\[.*\])", text := header.read_text())
         tensors = [c10.empty(json.loads(shape), dtype=getattr(c10, k)) for _, k, shape in found]
         sizes = [int(re.findall(r"STATE_BYTES (\d+)", text)[0]), *(t.nbytes for t in tensors)]

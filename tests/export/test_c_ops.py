@@ -18,9 +18,9 @@ from c10.op import declared
 from c10.op.roles import Decomposition, Empty, Grow
 from c10.testing import assert_close
 from c10.testing.backends import TOLERANCES
-from c10.testing.c_programs import JOBS_TO_A_PROGRAM, SANITIZED, run_each_in_c
+from c10.testing.c_programs import JOBS_TO_A_PROGRAM, SANITIZED, run_each_in_c, run_in_c
 from c10.testing.samples import LAYOUTS, _laid_out, leaves, sample
-from c10.testing.stresses import hard_calls
+from c10.testing.stresses import bad_calls, hard_calls
 
 IS_THOROUGH = os.environ.get("C10_TEST_C") == "thorough"
 COMPILER = os.environ.get("C10_TEST_CC", "cc -O1" if IS_THOROUGH else "cc").split()
@@ -46,6 +46,8 @@ def run(op, call, layout, differentiates, *tensors):
     supply = iter(tensors)
     result = call.map(lambda v: next(supply) if isinstance(v, c10.Tensor) else v).run(op)
     results = [c10.as_tensor(v) for v in leaves(result, (c10.Tensor, int, float))]
+    if any(t.dtype not in DTYPES for t in (*tensors, *results)):
+        raise TypeError("plain C has no such dtype")
     if isinstance(op.role, Decomposition):
         results = [t * t for t in results]
     if differentiates:
@@ -76,11 +78,10 @@ def valid_trials(ops):
     for op in ops:
         for label, dtype, function, tensors in trials(op):
             try:
-                results = function(*tensors)
+                function(*tensors)
             except BAD_CALL:
                 continue
-            if all(tensor.dtype in DTYPES for tensor in (*tensors, *results)):
-                yield op, label, dtype, (function, tensors)
+            yield op, label, dtype, (function, tensors)
 
 
 def faults_of(found):
@@ -120,6 +121,20 @@ def test_every_random_op_gives_eagers_numbers():
     for start in range(0, len(found), JOBS_TO_A_PROGRAM):
         faults += faults_of(found[start : start + JOBS_TO_A_PROGRAM])
     assert not faults, "\n".join(faults)
+
+
+@pytest.mark.skipif(not IS_THOROUGH, reason="each call needs a program of its own")
+@pytest.mark.parametrize("op", [op for op in OPS if op.raises], ids=lambda op: op.name)
+def test_bad_data_fails_where_eager_code_raises(op):
+    for label, bad in [] if op.name in listed_as_refused() else bad_calls(op, c10.float32):
+        good = sample(op, 5, dtype=c10.int64 if op.raises == "integers" else c10.float32)
+        function, calls = partial(run, op, good, "dense", False), [good.tensors(), bad.tensors()]
+        first, second = run_in_c(function, calls, COMMAND)
+        assert first.code == 0
+        try:
+            function(*calls[1])
+        except (IndexError, RuntimeError):
+            assert second.code, label
 
 
 def test_the_list_of_refused_ops_names_only_ops():

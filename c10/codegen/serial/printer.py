@@ -140,8 +140,10 @@ class LoopPrinter(Printer):
         access = term.data
         shift, valid = map(self.value, term.args) if term.args else ("0", "1")
         # Padding starts before its tensor, and C allows no pointer outside an object.
-        low, high = access.buffer.root.span()
-        start = access.offset if low <= access.offset * access.dtype.itemsize < high else 0
+        start = access.offset
+        if term.args:
+            low, high = access.buffer.root.span()
+            start *= low <= start * access.dtype.itemsize < high
         parts = self.offset(access.strides), str(access.offset - start), shift
         at = " + ".join(part for part in parts if part not in ("0", "((i64)0)")) or "0"
         return self.pointer(access.buffer, stored_type(access.dtype), start), at, valid

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
+from typing import Any
+
 from c10.codegen.printer import c_type
 from c10.codegen.serial.loops import LANES
 from c10.codegen.serial.printer import Call, LoopPrinter
 from c10.codegen.target import Target
 from c10.codegen.teams import ceil_div
-from c10.codegen.terms import Stage, arithmetic_dtype, axes_in
+from c10.codegen.terms import Access, Stage, arithmetic_dtype, axes_in, load
+from c10.ir.node import Value
 
-MAX_TOTALS = 12  # vectors, which fit in 16 registers beside their operands
+MAX_TOTALS = 12  # vectors, where there are 32 registers
 MIN_TOTALS = 8  # to keep two multipliers busy for the four cycles that each takes
 
 
@@ -20,6 +24,27 @@ def vector_length(columns: int) -> int:
 def tile_call(stage: Stage, target: Target) -> Call:
     """The axes are a batch, rows, columns and the sum. The first term does not move along the
     columns. The second is dense along them, and padded to whole vectors."""
+    terms = *stage.terms, stage.target
+    if any(term.args for term in terms):
+        return _printed(stage, target)
+    places = [term.data for term in terms]
+    layouts = tuple([(place.dtype, place.strides) for place in places])
+    call = _printed_once(stage.sizes, stage.reduced, layouts, target)
+    pairs = zip(call.pointers, places, strict=True)
+    return call._replace(pointers=[p._replace(buffer=a.buffer, offset=a.offset) for p, a in pairs])
+
+
+@lru_cache(256)
+def _printed_once(sizes: tuple[int, ...], reduced: int, layouts: Any, target: Target) -> Call:
+    """A rollout has thousands of products that differ only in where their tensors lie."""
+    *terms, result = (
+        load(Access(Value.root(None, kind, (1,), (1,)).buffer, kind, 0, strides))
+        for kind, strides in layouts
+    )
+    return _printed(Stage("library", sizes, result, terms, reduced), target)
+
+
+def _printed(stage: Stage, target: Target) -> Call:
     printer = LoopPrinter(target, [stage])
     if vector_length(stage.sizes[axes_in(stage.reduced)[0] - 1]) == LANES:
         printer.lines.append("#ifdef WIDE_TILES")
@@ -45,8 +70,9 @@ def _plus(start: str, distance: int) -> str:
 def _tiles(printer: LoopPrinter, stage: Stage, lanes: int) -> None:
     across = axes_in(stage.reduced)[0] - 1
     rows, columns = stage.sizes[across - 1 : across + 1]
-    vectors = _even_part(ceil_div(columns, lanes), max(MAX_TOTALS // rows, 2))
-    rows = _even_part(rows, min(MAX_TOTALS // vectors, MIN_TOTALS))
+    totals = MAX_TOTALS if lanes == LANES else MIN_TOTALS
+    vectors = _even_part(ceil_div(columns, lanes), max(totals // rows, 2))
+    rows = _even_part(rows, min(totals // vectors, MIN_TOTALS))
     with printer.loops(range(across - 1), is_vector=False):
         for columns_of_tile in printer.strips(across, vectors * lanes):
             for rows_of_tile in printer.strips(across - 1, rows):

@@ -24,15 +24,18 @@ def to_c(
     example_inputs: Any,
     folder: str | os.PathLike[str],
     name: str = "model",
+    *,
+    strict: bool = True,
 ) -> tuple[Path, Path]:
     """Write `fn`, for inputs of these shapes and dtypes, as `NAME.h` and `NAME.c` in `folder`.
 
     `example_inputs` is a tuple of arguments, or a single one. Returns the paths of the two files.
+    Unless `strict` is False, `fn` may reach nothing that would make a trace run eagerly.
     """
     check_name(name)
     paths = Path(folder, f"{name}.h"), Path(folder, f"{name}.c")
     args = example_inputs if type(example_inputs) in (tuple, list) else (example_inputs,)
-    layout = Layout(lowered(capture(fn, args, caller="to_c")))
+    layout = Layout(lowered(capture(fn, args, caller="to_c", strict=strict)))
     texts = header_text(layout, name), source_text(layout, name)
     os.makedirs(folder, exist_ok=True)
     with _replacing(str(paths[0])) as header, _replacing(str(paths[1])) as source:
