@@ -4,7 +4,7 @@ BIN := .venv/bin
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
 .PHONY: build demo test sanitize sanitized-build sanitized-fuzz lint bench oracle conformance fuzz clean
-.PHONY: opencl cuda packages
+.PHONY: opencl cuda plain-c packages
 
 build: .venv/has-build
 	$(BIN)/python setup.py --quiet build_ext --inplace
@@ -78,6 +78,14 @@ opencl: build .venv/has-test .venv/has-opencl .venv/has-nvrtc /etc/OpenCL/vendor
 
 /etc/OpenCL/vendors/pocl.icd:
 	apt-get update && apt-get install --yes pocl-opencl-icd
+
+# Exported C under the three compilers that it is for, and every op's samples under the sanitizers.
+plain-c: build .venv/has-test /usr/bin/clang /usr/bin/arm-none-eabi-gcc
+	C10_TEST_C=thorough $(BIN)/python -m pytest -n auto tests/export/test_c_*.py $(ARGS)
+
+/usr/bin/clang /usr/bin/arm-none-eabi-gcc:
+	apt-get update && apt-get install --yes --no-install-recommends \
+	clang gcc-arm-none-eabi libnewlib-arm-none-eabi
 
 # Checks the GPU, then times it, beside PyTorch if a CUDA build of that is installed.
 cuda: build .venv/has-test .venv/has-cuda

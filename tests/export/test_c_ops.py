@@ -18,12 +18,12 @@ from c10.op import declared
 from c10.op.roles import Decomposition, Empty, Grow
 from c10.testing import assert_close
 from c10.testing.backends import TOLERANCES
-from c10.testing.c_programs import JOBS_TO_A_PROGRAM, SANITIZED, run_each_in_c, run_in_c
+from c10.testing.c_programs import SANITIZED, run_each_in_c, run_in_c
 from c10.testing.samples import LAYOUTS, _laid_out, leaves, sample
 from c10.testing.stresses import bad_calls, hard_calls
 
 IS_THOROUGH = os.environ.get("C10_TEST_C") == "thorough"
-COMPILER = os.environ.get("C10_TEST_CC", "cc -O1" if IS_THOROUGH else "cc").split()
+COMPILER = os.environ.get("C10_TEST_CC", "cc").split()
 COMMAND = [*COMPILER, *SANITIZED * IS_THOROUGH]
 BAD_CALL = (RuntimeError, TypeError, ValueError, IndexError)
 OPS = [op for op in declared() if op.is_built_in and (IS_THOROUGH or op.group in ("core", "nn"))]
@@ -70,7 +70,9 @@ def trials(op):
             continue
         label = f"{op.name}, {dtype.name}, {layout}{', gradient' * differentiates}"
         yield label, dtype, partial(run, op, call, layout, differentiates), call.tensors()
-    for label, call, dtype in hard_calls(op, c10.float32) if IS_THOROUGH and op.is_primitive else ():
+    for label, call, dtype in (
+        hard_calls(op, c10.float32) if IS_THOROUGH and op.is_primitive else ()
+    ):
         yield f"{op.name}, {label}", dtype, partial(run, op, call, "dense", False), call.tensors()
 
 
@@ -104,7 +106,8 @@ def faults_of(found):
         except Exception as error:
             faults.append(f"{label}: {type(error).__name__}: {str(error)[:600]}")
     print(f"{len(found)} samples, {sum(isinstance(r, ExportError) for r in results)} refused")
-    exported = {op.name for op, *_ in found} - refused
+    # Some ops are refused only in some forms, which the quick run may not try.
+    exported = {op.name for op, *_ in found if IS_THOROUGH} - refused
     return faults + [f"{name} is listed as refused, but exports" for name in exported & listed]
 
 
@@ -116,10 +119,10 @@ def test_every_op(part):
 
 
 def test_every_random_op_gives_eagers_numbers():
-    found, faults = list(valid_trials(op for op in OPS if op.random)), []
+    ops, faults = [op for op in OPS if op.random], []
     c10.manual_seed(0)
-    for start in range(0, len(found), JOBS_TO_A_PROGRAM):
-        faults += faults_of(found[start : start + JOBS_TO_A_PROGRAM])
+    for some in [[op] for op in ops] if IS_THOROUGH else [ops]:  # Each must fit in one program.
+        faults += faults_of(list(valid_trials(some)))
     assert not faults, "\n".join(faults)
 
 

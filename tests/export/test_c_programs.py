@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 from copy import deepcopy
+from itertools import pairwise
 
 import pytest
 
@@ -36,7 +37,7 @@ def check(function, calls, command=CHECKED, tolerance=1e-4):
 
 
 def mlp(*widths):
-    pairs = zip(widths, widths[1:], strict=False)
+    pairs = pairwise(widths)
     return nn.Sequential(*[m for a, b in pairs for m in (nn.Tanh(), nn.Linear(a, b))][1:])
 
 
@@ -86,8 +87,8 @@ def test_a_training_step_advances_as_eager_calls_do(command):
     [
         ("SGD", {"lr": 0.1, "momentum": 0.9}),
         ("SGD", {"lr": 0.1, "momentum": 0.9, "dampening": 0.5}),
-        *((name, {}) for name in "Adam RMSprop Adadelta Adagrad Adamax NAdam RAdam".split()),
-        *((name, {}) for name in "ASGD Rprop Adafactor".split()),
+        *((name, {}) for name in ("Adam", "RMSprop", "Adadelta", "Adagrad", "Adamax", "NAdam")),
+        *((name, {}) for name in ("RAdam", "ASGD", "Rprop", "Adafactor")),
     ],
 )
 def test_optimisers(kind, settings):
@@ -191,7 +192,9 @@ def test_no_value_is_undefined_behaviour():
         return a + b, a - b, a * b, -a, a.abs(), a // b, a % b, a ** b.abs().clamp(0, 99), a.gcd(b)
 
     def every_width(*tensors):
-        return tuple(r for a, b in zip(tensors[::2], tensors[1::2], strict=True) for r in arithmetic(a, b))
+        return tuple(
+            r for a, b in zip(tensors[::2], tensors[1::2], strict=True) for r in arithmetic(a, b)
+        )
 
     call = []
     for dtype in c10.int8, c10.int16, c10.int32, c10.int64:
@@ -334,7 +337,7 @@ def test_strict_can_be_switched_off(tmp_path):
     "name", ["", "a b", "../up", "a*/", "é", "a\n", "_a", "9", "int", "exp", "main", "LANES", "u8"]
 )
 def test_a_name_must_be_a_free_identifier(name, tmp_path):
-    with pytest.raises(ValueError, match="^to_c: expected a name"):
+    with pytest.raises(ValueError, match=r"^to_c: expected a name"):
         to_c(c10.relu, c10.ones(2), tmp_path, name)
 
 

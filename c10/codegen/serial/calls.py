@@ -44,7 +44,9 @@ def _prefers_joined(first: Group, second: Group, joined: Group) -> bool:
         return False
     costly = [g for g in (first, second) if g.cost > MAX_CHEAP_COST and prod(g.sizes) > 1]
     length = _inner_loop(joined) if costly else 0
-    return length >= 4 * LANES or not length % LANES or all(_inner_loop(g) <= length for g in costly)
+    return (
+        length >= 4 * LANES or not length % LANES or all(_inner_loop(g) <= length for g in costly)
+    )
 
 
 # Having no units, it never cuts work up to fill them.

@@ -217,7 +217,9 @@ def functions_for(source: str) -> str:
     found: dict[tuple[str, str], str] = {}
     printer.add_functions(source, LIBRARY, found)
     shared = printer.LIBRARY
-    texts = [spelled(text, kind) if name in shared else text for (name, kind), text in found.items()]
+    texts = [
+        spelled(text, kind) if name in shared else text for (name, kind), text in found.items()
+    ]
     calls = set(re.findall(r"\w+(?=\()", "".join([source, *texts])))
     needed = [text for name, text in BUILT_INS.items() if name in calls]
     return "\n\n".join(text.strip() for text in (*needed, *texts))

@@ -156,7 +156,9 @@ def line_call(stage: Stage, target: Target) -> Call:
                 place_element(printer, stage, own)
             elif stage.kind == "scan":
                 total.take([printer.value(stage.terms[0])])
-                printer.put(stage, f"({c_type(arithmetic_dtype(stage.target.dtype))}){total.names[0]}")
+                printer.put(
+                    stage, f"({c_type(arithmetic_dtype(stage.target.dtype))}){total.names[0]}"
+                )
             else:
                 (pointer, at, _), other = printer.destination(stage), printer.value(stage.terms[0])
                 printer.store(stage, pointer, at, "1", f"{pointer}[{other}]")

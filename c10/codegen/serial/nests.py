@@ -40,7 +40,9 @@ class SerialStages(StageList):
     def add(
         self, kind: str, sizes: Sequence[int], target: Term, terms: Sequence[Term], reduced: int = 0
     ) -> None:
-        if kind == "map" and any(n > 1 and not s for n, s in zip(sizes, target.data.strides, strict=True)):
+        if kind == "map" and any(
+            n > 1 and not s for n, s in zip(sizes, target.data.strides, strict=True)
+        ):
             target = target._replace(args=target.args or (ZERO, TRUE))  # so no reader fuses with it
         if kind != "product":
             super().add(kind, sizes, target, terms, reduced)
@@ -67,7 +69,7 @@ class SerialStages(StageList):
     def _tiled(self, stage: Stage) -> Stage | None:
         """The product with the axes and order of terms that cost least, if tiles pay at all."""
         classes = [[axis for axis in axes if stage.sizes[axis] > 1] for axes in classes_of(stage)]
-        (stage,), (batch, *sides, summed) = arranged([stage], classes)
+        (stage,), (_, *sides, summed) = arranged([stage], classes)
         if not (summed and stage.target.dtype.is_floating_point):
             return None
         # Costs are in cycles for each element of the result.

@@ -214,6 +214,8 @@ class LoopPrinter(Printer):
         """The costliest of what it computes."""
         looped = [stage for stage in self.stages if stage.span] or self.stages
         ops = {t.op: None for s in looped for t in s.operands() if t.op in EXPRESSIONS}
-        folds = [{"add": "sum", "mul": "prod"}.get(s.kind, s.kind) for s in self.stages if s.reduced]
+        folds = [
+            {"add": "sum", "mul": "prod"}.get(s.kind, s.kind) for s in self.stages if s.reduced
+        ]
         names = sorted(ops, key=lambda op: -EXPRESSIONS[op].cost)[: 2 - bool(folds)] + folds[:1]
         return "_".join(names) or "copy"

@@ -46,7 +46,11 @@ class Constants:
             return self.members[kind, data]
         size, name = struct.calcsize(FORMATS[kind]), f"c{len(self.members)}"
         count, aligned = len(data) // size, " ALIGNED" * (len(data) >= 64)
-        values = () if self.listed + count > MAX_LISTED else memoryview(data[: count * size]).cast(FORMATS[kind])
+        values = (
+            ()
+            if self.listed + count > MAX_LISTED
+            else memoryview(data[: count * size]).cast(FORMATS[kind])
+        )
         # A NaN may be another type's bits, which a literal would lose.
         if values and all(value == value for value in values):
             self.listed += count
@@ -55,7 +59,9 @@ class Constants:
             declaration, member = f"{kind} {name}[{count}]", name
         else:
             self.has_strings, text, step = True, data.decode("latin-1"), BYTES_TO_A_LINE
-            lines = [f'"{text[at : at + step].translate(_ESCAPED)}"' for at in range(0, len(text), step)]
+            lines = [
+                f'"{text[at : at + step].translate(_ESCAPED)}"' for at in range(0, len(text), step)
+            ]
             declaration = f"union {{ u8 bytes[{len(data) + 1}]; {kind} items[{count}]; }} {name}"
             member = f"{name}.items"
         self.declarations.append(f"    {declaration}{aligned}; /* {note} */\n")

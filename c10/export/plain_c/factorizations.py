@@ -52,7 +52,9 @@ def _lu_factor(a: Tensor, op: str | None) -> tuple[Tensor, ...]:
 def _solve_triangular(a: Tensor, b: Tensor, upper: bool, unit: bool) -> Tensor:
     rows, size = _positions(a)[0], a.shape[-1]
     for k in reversed(range(size)) if upper else range(size):
-        found = b[..., k : k + 1, :] if unit else b[..., k : k + 1, :] / a[..., k : k + 1, k : k + 1]
+        found = (
+            b[..., k : k + 1, :] if unit else b[..., k : k + 1, :] / a[..., k : k + 1, k : k + 1]
+        )
         rest = ops.where(rows < k if upper else rows > k, b - a[..., k : k + 1] * found, b)
         b = ops.where(rows == k, found, rest)
     return b

@@ -68,7 +68,9 @@ GUARDED: dict[Any, Callable[..., tuple[Tensor, ...]]] = {
 
 def check_reads(graph: Graph, argument_count: int) -> Graph:
     """Drop the reads of constants. Refuse those of numbers that later calls could not match."""
-    sources: dict[Buffer, int] = {v.buffer: _CHANGING * (v.buffer.constant is None) for v in graph.inputs}
+    sources: dict[Buffer, int] = {
+        v.buffer: _CHANGING * (v.buffer.constant is None) for v in graph.inputs
+    }
     arguments = {value.buffer for value in graph.inputs[:argument_count]}
     sources |= dict.fromkeys(arguments, _ARGUMENT)
     kept = []
@@ -80,13 +82,14 @@ def check_reads(graph: Graph, argument_count: int) -> Graph:
             sources[value.buffer] = found | sources.get(value.buffer, 0)
         if node.guard and not node.fresh and not found:
             continue
-        if node.op in (ops.item, ops.tolist) and (read := node.inputs[0]).dtype.name != "bool":
-            # A computed float is rounded otherwise in C, so it would not even match the example.
-            if found == _CHANGING or (read.dtype.is_floating_point and read.buffer not in arguments):
-                raise ExportError(
-                    f"to_c: expected a function that keeps changing numbers in tensors, got one "
-                    f"that reads one with {node.name}; compute with the tensor, and branch on a "
-                    "comparison, as in `if x.sum() > 0`"
-                )
+        read = node.inputs[0] if node.op in (ops.item, ops.tolist) else None
+        # A computed float is rounded otherwise in C, so it would not even match the example.
+        is_inexact = read and read.dtype.is_floating_point and read.buffer not in arguments
+        if is_inexact or (read and read.dtype.name != "bool" and found == _CHANGING):
+            raise ExportError(
+                "to_c: expected a function that keeps changing numbers in tensors, got one that "
+                f"reads one with {node.name}; compute with the tensor, and branch on a comparison, "
+                "as in `if x.sum() > 0`"
+            )
         kept.append(node)
     return graph.with_nodes(kept)

@@ -83,7 +83,11 @@ def header_text(layout: Layout, name: str) -> str:
     )
     lasting = "".join(
         f"\n *   at byte {layout.starts[value.buffer] - value.span()[0]}: "
-        + ("a generator's seed and count of draws" if value in program.streams else described(value))
+        + (
+            "a generator's seed and count of draws"
+            if value in program.streams
+            else described(value)
+        )
         + f" with strides {list(value.strides)}" * (not program.state[value].is_contiguous())
         for value in program.state
     )

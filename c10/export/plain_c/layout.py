@@ -51,10 +51,14 @@ class Layout:
         offsets, nbytes = share_memory(spans.items(), size_of)
         self.starts |= {buffer: self.size + offset for buffer, offset in offsets.items()}
         self.size = max(self.size + nbytes, ALIGNMENT)
-        constants = {p.buffer for call in calls for p in call.pointers if p.buffer.constant is not None}
+        constants = {
+            p.buffer for call in calls for p in call.pointers if p.buffer.constant is not None
+        }
         largest = max(self.size, self.scratch + sum(map(size_of, constants)))
         if largest > MAX_BYTES:
-            raise ExportError(f"to_c: expected a state and constants of under 2 GiB, got {largest} bytes")
+            raise ExportError(
+                f"to_c: expected a state and constants of under 2 GiB, got {largest} bytes"
+            )
 
     def _take(self, buffer: Buffer) -> int:
         start = self.size

@@ -55,7 +55,9 @@ class _Sketch(Sketch):
         """A definition makes a tensor from Python's numbers, which becomes a constant."""
         if start or len(data) != buffer.buffer.root.numel:
             raise NotInlined
-        buffer.buffer.constant = ops.tensor(list(bytes(data)), dtype=dtypes["uint8"], device=host_device())
+        buffer.buffer.constant = ops.tensor(
+            list(bytes(data)), dtype=dtypes["uint8"], device=host_device()
+        )
         buffer.born = -1
 
 
