@@ -36,7 +36,7 @@ ON_FIRST_USE = {
     "reduce.sort": "argsort kthvalue median_dim mode nanmedian_dim sort topk",
     "shape.rearrange": "border_pad_nd constant_pad_nd flip repeat_interleave_indices tril "
     "tril_indices triu triu_indices",
-    "spectral.fft": "fft_c2c fft_c2r fft_r2c",
+    "spectral.fft": "fft_c2c fft_c2r fft_fft fft_ifft fft_irfft fft_r2c fft_rfft",
 }
 
 for _file, _names in ON_FIRST_USE.items():

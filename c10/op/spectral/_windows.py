@@ -46,9 +46,9 @@ def triangle(x: Tensor) -> Tensor:
 def bessel_ratio(beta: float) -> Shape:
     def shape(x: Tensor) -> Tensor:
         # The scaled function doesn't overflow where I0 would.
-        peak = ops.full_like(x[:1], abs(beta))
-        height = peak * ((1 - x) * (1 + x)).sqrt()
-        return ops.special_i0e(height) / ops.special_i0e(peak) * (height - peak).exp()
+        heights = ops.pad(((1 - x) * (1 + x)).sqrt(), (0, 1), value=1) * abs(beta)
+        values = ops.special_i0e(heights) * (heights - abs(beta)).exp()
+        return values[:-1] / values[-1]
 
     return shape
 

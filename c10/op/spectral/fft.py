@@ -216,7 +216,7 @@ def _declare(stem: str, inverse: bool, real_side: str, summary: str) -> None:
     ):
         composite(
             body, name=f"fft_{stem}{suffix}", doc=f"{summary}, along {where}.", forms=OUT,
-            group="wide", autocast="float32",
+            group="wide", autocast="float32", any_dtype=True,
         )  # fmt: skip
 
 

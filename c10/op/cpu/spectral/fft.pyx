@@ -5,7 +5,7 @@ length with a large prime factor becomes a convolution with a chirp (Bluestein's
 """
 
 cimport cython
-from libc.math cimport M_PI_2, cos, sin
+from libc.math cimport M_PI_2, cos, sin, sqrt
 from libc.stdint cimport int32_t, int64_t
 from libc.stdlib cimport free
 from libc.string cimport memcpy, memset
@@ -14,16 +14,17 @@ from posix.stdlib cimport posix_memalign
 from c10._tensor cimport Tensor
 from c10.cpu.pool cimport parallel_for, share
 from c10.cpu.workspace cimport KERNEL, PACKING, workspace
-from c10.guts.dtype cimport FLOAT64, UINT8
-from c10.guts.geometry cimport count_elements
-from c10.guts.tensor_impl cimport TensorImpl, data_of, dim_of, sizes_of
+from c10.guts.dtype cimport FLOAT32, FLOAT64, UINT8, complex_dtype, itemsize, real_dtype
+from c10.guts.geometry cimport Geometry, count_elements
+from c10.guts.small_vector cimport MAX_DIMS
+from c10.guts.tensor_impl cimport TensorImpl, data_of, dim_of, load_geometry, sizes_of
 from c10.op.cpu.engine.staging cimport dense
 from c10.op.cpu.loops.arithmetic cimport ceil_div, real
 from c10.op.cpu.loops.fourier cimport (
-    COLUMNS, FROM_REAL, ROWS, TILES, TO_REAL, Direction, Radices, Side, Step,
+    COLUMNS, COMPLEX_TO_COMPLEX, FROM_REAL, ROWS, TILES, TO_REAL, Direction, Radices, Side, Step,
     StepLoop, Untangling, modulate, transform_tiles, untangle, vector_bytes,
 )
-from c10.op.registry cimport allocate_dense, backend_of
+from c10.op.registry cimport allocate, allocate_dense, backend_of
 
 from c10.op.cpu.backend import kernel
 from c10.op.cpu.spectral._methods import choose, radices_of
@@ -37,6 +38,7 @@ cdef enum:
     CACHE_ENTRIES = 256
 
 cdef int VECTOR = vector_bytes()
+cdef tuple NORMS = (None, "backward", "forward", "ortho")
 
 
 # Tables
@@ -454,22 +456,23 @@ def fft_c2c(Tensor out not None, Tensor input not None, tuple dims, bint inverse
 
 
 cdef int transform_real(
-    Tensor out, Tensor input, Direction direction, bint inverse, double scale, double edges
+    TensorImpl out, TensorImpl input, Direction direction, bint inverse, double scale, double edges
 ) except -1:
-    cdef TensorImpl signal = out.impl if direction == TO_REAL else input.impl
+    """The spectrum is a complex tensor, or a real one of pairs."""
+    cdef TensorImpl signal = out if direction == TO_REAL else input
     cdef int64_t n = sizes_of(signal)[dim_of(signal) - 1], lines = signal.numel // n
     if not lines:
         return 0
-    cdef TensorImpl source = dense(input.impl, signal.dtype, "fft")
+    cdef TensorImpl source = dense(input, input.dtype, "fft")
     cdef Tables tables = tables_for(n if n % 2 else n // 2, signal.dtype, lines, False, not n % 2)
-    cdef Job job = new_job(tables, data_of(source), data_of(out.impl), lines, inverse, scale)
-    cdef bint mirrors = out.impl.numel > lines * (n + 2)
+    cdef Job job = new_job(tables, data_of(source), data_of(out), lines, inverse, scale)
+    job.step.source.pitch = source.numel // lines * itemsize(source.dtype)
+    job.step.target.pitch = out.numel // lines * itemsize(out.dtype)
+    cdef bint mirrors = job.step.target.pitch > (n + 2) * tables.recipe.size
     job.real = Untangling(direction, inverse, mirrors, scale, edges, tables.recipe.real_roots)
     job.is_odd = n % 2
     if not job.is_odd:  # Untangling does the scaling and conjugating.
         job.step.inverse, job.step.scale = direction == TO_REAL, 1
-    job.step.source.pitch = source.numel // lines * tables.recipe.size
-    job.step.target.pitch = out.impl.numel // lines * tables.recipe.size
     return transform_rows(&job, source)
 
 
@@ -477,11 +480,55 @@ cdef int transform_real(
 def fft_r2c(
     Tensor out not None, Tensor input not None, bint inverse, double scale, double edges, onesided
 ):
-    transform_real(out, input, FROM_REAL, inverse, scale, edges)
+    transform_real(out.impl, input.impl, FROM_REAL, inverse, scale, edges)
 
 
 @kernel("fft_c2r")
 def fft_c2r(
     Tensor out not None, Tensor input not None, n, bint inverse, double scale, double edges
 ):
-    transform_real(out, input, TO_REAL, inverse, scale, edges)
+    transform_real(out.impl, input.impl, TO_REAL, inverse, scale, edges)
+
+
+cdef object transform_plainly(
+    TensorImpl x, n, int64_t dim, norm, bint inverse, Direction direction
+):
+    """A public transform of dense rows that need no resizing, which skips its steps in Python."""
+    cdef Geometry shape
+    cdef int dtype = real_dtype(x.dtype), last = dim_of(x) - 1
+    cdef bint is_complex = dtype != x.dtype
+    if not (x.contiguous and x.numel and 0 <= last < MAX_DIMS - 1 and dim in (-1, last)):
+        return NotImplemented
+    if dtype not in (FLOAT32, FLOAT64) or direction == (FROM_REAL if is_complex else TO_REAL):
+        return NotImplemented
+    load_geometry(&shape, x)
+    cdef int64_t given = shape.sizes[last], length = given
+    if direction == TO_REAL:
+        length = 2 * given - 2 + (n == 2 * given - 1)
+    if not length or n not in (None, length) or norm not in NORMS:
+        return NotImplemented
+    cdef double scale = 1.0 / length if inverse != (norm == "forward") else 1
+    scale = 1 / sqrt(length) if norm == "ortho" else scale
+    shape.sizes[last] = length // 2 + 1 if direction == FROM_REAL else length
+    cdef Tensor out = allocate(
+        backend_of(x), dtype if direction == TO_REAL else complex_dtype(dtype), &shape, "fft"
+    )
+    if direction == TO_REAL or not is_complex:
+        transform_real(out.impl, x, TO_REAL if is_complex else FROM_REAL, inverse, scale, 1)
+        return out
+    cdef Tables tables = tables_for(length, dtype, x.numel // length, False, False)
+    cdef Job job = new_job(tables, data_of(x), data_of(out.impl), x.numel // length, inverse, scale)
+    transform_rows(&job, x)
+    return out
+
+
+def register_plain(str stem, bint inverse, Direction direction):
+    @kernel(f"fft_{stem}")
+    def along_one(Tensor input not None, n, dim, norm):
+        return transform_plainly(input.impl, n, dim, norm, inverse, direction)
+
+
+register_plain("fft", False, COMPLEX_TO_COMPLEX)
+register_plain("ifft", True, COMPLEX_TO_COMPLEX)
+register_plain("rfft", False, FROM_REAL)
+register_plain("irfft", True, TO_REAL)
