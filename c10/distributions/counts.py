@@ -34,8 +34,9 @@ def _widest(value: Tensor) -> Tensor:
 
 def _binomial(trials: Tensor, p: Tensor, generator: Any = None) -> Tensor:
     """Successes, in the device's widest dtype, drawn one after another on the CPU."""
+    trials, p = c10.broadcast_tensors(trials, p)
     if trials.is_cpu and p.is_cpu:
-        return draw_each("binomial", *c10.broadcast_tensors(trials, p), generator)
+        return draw_each("binomial", trials, p, generator)
     return _binomial(trials.cpu(), p.cpu(), generator).to(p.device, widest_float(p))
 
 
