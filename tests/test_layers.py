@@ -22,7 +22,7 @@ LAYERS = [
     ["op.cpu"],
     ["autograd"],
     ["nn", "optim", "distributions", "func", "linalg", "_linalg", "utils", "random", "special"],
-    ["overrides", "return_types"],
+    ["array_api", "overrides", "return_types"],
     ["interop", "serialization"],
     ["ir"],
     ["codegen"],

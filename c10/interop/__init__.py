@@ -20,7 +20,7 @@ class _OnFirstUse:
         self.name, self.module, self.function = name, module, function
 
     def __get__(self, instance: object, owner: type | None = None) -> object:
-        method = getattr(import_module(f"{__name__}.{self.module}"), self.function)
+        method = getattr(import_module(self.module, __name__), self.function)
         install(self.name, method)
         return vars(Tensor)[self.name].__get__(instance, owner)
 
@@ -53,16 +53,18 @@ UntypedStorage.from_file = _OfStorages("from_file")  # type: ignore[assignment]
 UntypedStorage._sliced = _OfStorages("sliced")  # type: ignore[assignment]
 install("__bytes__", _as_bytes)
 for _method in (
-    _OnFirstUse("numpy", "ndarray", "numpy"),
-    _OnFirstUse("__array__", "ndarray", "as_array"),
-    _OnFirstUse("__array_ufunc__", "ndarray", "array_ufunc"),
-    _OnFirstUse("__array_wrap__", "ndarray", "wrap_array"),
-    _OnFirstUse("__dlpack__", "dlpack", "dlpack"),
-    _OnFirstUse("__dlpack_device__", "dlpack", "dlpack_device"),
-    _OnFirstUse("__reduce_ex__", "pickling", "reduce"),
-    _OnFirstUse("_reduce_for_c10", "pickling", "reduce"),  # as_torch replaces the one above
-    _OnFirstUse("__copy__", "pickling", "copy"),
-    _OnFirstUse("__deepcopy__", "pickling", "deepcopy"),
+    _OnFirstUse("numpy", ".ndarray", "numpy"),
+    _OnFirstUse("__array__", ".ndarray", "as_array"),
+    _OnFirstUse("__array_ufunc__", ".ndarray", "array_ufunc"),
+    _OnFirstUse("__array_wrap__", ".ndarray", "wrap_array"),
+    _OnFirstUse("__array_namespace__", "c10.array_api", "namespace_of"),
+    _OnFirstUse("to_device", "c10.array_api", "to_device"),
+    _OnFirstUse("__dlpack__", ".dlpack", "dlpack"),
+    _OnFirstUse("__dlpack_device__", ".dlpack", "dlpack_device"),
+    _OnFirstUse("__reduce_ex__", ".pickling", "reduce"),
+    _OnFirstUse("_reduce_for_c10", ".pickling", "reduce"),  # as_torch replaces the one above
+    _OnFirstUse("__copy__", ".pickling", "copy"),
+    _OnFirstUse("__deepcopy__", ".pickling", "deepcopy"),
 ):
     install(_method.name, _method)
 install("__array_priority__", 1000)  # so that `array + tensor` calls Tensor.__radd__
