@@ -18,6 +18,7 @@ from c10.nn.top_level import alpha_dropout_ as alpha_dropout_
 from c10 import amp as amp
 from c10 import ao as ao
 from c10.backend.settings import are_deterministic_algorithms_enabled as are_deterministic_algorithms_enabled
+from c10 import array_api as array_api
 from c10.op.shape._copies import as_strided_copy as as_strided_copy
 from c10.amp.autocast_mode import autocast as autocast
 from c10.nn.top_level import batch_norm as batch_norm

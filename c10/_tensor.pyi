@@ -562,6 +562,7 @@ class Tensor:
     def tensor_split(self, indices_or_sections: _Any = ..., dim: _Index = ..., *, sections: _Index | None = ..., indices: _Any = ...) -> _tuple[Tensor, ...]: 'Views of a dimension: a number of nearly equal ones, or those between the indices listed.'
     def tile(self, *_dims: _Any, dims: _Index | _Sequence[_Index] = ...) -> Tensor: '`repeat`, with any missing counts in front taken as 1.'
     def to(self, device: _Any = ..., dtype: _Any = ..., non_blocking: _Any = ..., copy: _Any = ..., *, memory_format: _Any = ...) -> Tensor: 'The tensor with another dtype or device: `to(dtype)`, `to(device, dtype)` or `to(other)`.'
+    to_device: _Any
     def tolist(self) -> _Any: 'The elements as nested lists of Python numbers.'
     def topk(self, k: _Index, dim: _Index = ..., largest: _bool = ..., sorted: _bool = ...) -> _topk_results: 'The `k` largest or smallest elements along `dim`, in order, and their positions.'
     def trace(self) -> Tensor: "The sum of a matrix's diagonal."

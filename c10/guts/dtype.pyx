@@ -1,7 +1,9 @@
 """The table of element types, their promotion and the default floating type."""
 
 from libc.math cimport fabs, isfinite
-from libc.stdint cimport uint16_t, uint32_t
+from libc.stdint cimport INT64_MIN, uint16_t, uint32_t
+
+from c10.guts.float8 cimport from_float8, to_float8
 
 from c10.guts.checks import check, internal_assert
 
@@ -76,7 +78,7 @@ cdef tuple TABLE = BASIC + (
     (COMPLEX128, "complex128", COMPLEX,  16, True,  FLOAT64, COMPLEX128, ()),
     (UINT16,     "uint16",     INTEGRAL, 2,  False, UINT16,  INT32,      (UINT32, INT32)),
     (UINT32,     "uint32",     INTEGRAL, 4,  False, UINT32,  INT64,      (UINT64, INT64)),
-    (UINT64,     "uint64",     INTEGRAL, 8,  False, UINT64,  INT64,      EIGHT_BIT),
+    (UINT64,     "uint64",     INTEGRAL, 8,  False, UINT64,  UINT64,     EIGHT_BIT),
     (FLOAT8_E4M3FN, "float8_e4m3fn", FLOATING, 1, True, FLOAT8_E4M3FN, FLOAT32, HALVES),
     (FLOAT8_E5M2,   "float8_e5m2",   FLOATING, 1, True, FLOAT8_E5M2,   FLOAT32, HALVES),
 )
@@ -135,6 +137,8 @@ cdef void read_element(
         parts[0], parts[1] = (<const float*>source)[0], (<const float*>source)[1]
     elif code == COMPLEX128:
         parts[0], parts[1] = (<const double*>source)[0], (<const double*>source)[1]
+    elif is_floating(code):
+        parts[0], parts[1] = from_float8((<const uint8_t*>source)[0], code == FLOAT8_E5M2), 0
     else:
         if code == UINT16:
             bits = (<const uint16_t*>source)[0]
@@ -158,7 +162,11 @@ cdef void write_element(
     elif code == UINT32:
         (<uint32_t*>into)[0] = <uint32_t>integer
     elif code == UINT64:
-        (<uint64_t*>into)[0] = <uint64_t>integer
+        if integer == INT64_MIN and 0 < real < 2.0 ** 64:  # a float that int64 can't hold
+            integer = <int64_t><uint64_t>real
+        (<int64_t*>into)[0] = integer
+    else:
+        (<uint8_t*>into)[0] = to_float8(<float>real, code == FLOAT8_E5M2)
 
 
 cdef inline bint fits_float32(double value) noexcept nogil:
@@ -171,7 +179,7 @@ cdef bint is_in_range(int code, int64_t integer, double real, double imag) noexc
     if kind_of(code) == INTEGRAL:
         # The largest uint64 rounds to 2**64 as a double.
         return 0 <= real < 256.0 ** itemsize(code) or real == 2.0 ** 64 and -1024 <= integer < 0
-    return False
+    return fabs(real) <= (57344 if code == FLOAT8_E5M2 else 448) or not isfinite(real)
 
 
 def promote_types(dtype type1 not None, dtype type2 not None) -> dtype:

@@ -5,7 +5,10 @@ from __future__ import annotations
 from c10.guts.dtype import dtype, dtypes, get_default_dtype
 
 # Bits of mantissa and the largest exponent.
-_FLOATS = {"float16": (10, 15), "bfloat16": (7, 127), "float32": (23, 127), "float64": (52, 1023)}
+_FLOATS = {
+    "float8_e4m3fn": (3, 7), "float8_e5m2": (2, 15), "float16": (10, 15), "bfloat16": (7, 127),
+    "float32": (23, 127), "float64": (52, 1023),
+}  # fmt: skip
 
 
 class _Limits:
@@ -36,6 +39,8 @@ class finfo(_Limits):
         mantissa, exponent = _FLOATS[type.name]
         self.eps = 2.0**-mantissa
         self.max = (2 - self.eps) * 2.0**exponent
+        if type.name.endswith("fn"):  # The exponent that others keep for infinity holds numbers.
+            self.max = (2 - 2 * self.eps) * 2.0 ** (exponent + 1)
         self.min = -self.max
         self.tiny = self.smallest_normal = 2.0 ** (1 - exponent)
         self.resolution = 10.0 ** -int(mantissa * 0.30103)

@@ -18,8 +18,9 @@ from c10.guts.geometry cimport (
 from c10.guts.small_vector cimport MAX_DIMS
 from c10.interop.borrowing cimport adopt
 from c10.interop.dlpack_abi cimport (
-    BFLOAT, BOOL, COMPLEX, CPU, CUDA, CUDA_HOST, FLOAT, INT, IS_COPIED, MAJOR_VERSION,
-    MINOR_VERSION, READ_ONLY, ROCM_HOST, UINT, DLManagedTensor, DLManagedTensorVersioned, DLTensor,
+    BFLOAT, BOOL, COMPLEX, CPU, CUDA, CUDA_HOST, FLOAT, FLOAT8_E4M3FN, FLOAT8_E5M2, INT, IS_COPIED,
+    MAJOR_VERSION, MINOR_VERSION, READ_ONLY, ROCM_HOST, UINT, DLManagedTensor,
+    DLManagedTensorVersioned, DLTensor,
 )
 from c10.interop.lending cimport Pin, export
 from c10.op.registry cimport as_device, backend_of, find_backend
@@ -46,6 +47,8 @@ cdef tuple VERSION = (MAJOR_VERSION, MINOR_VERSION)
 cdef uint8_t type_code(int dtype) noexcept:
     if is_complex(dtype):
         return COMPLEX
+    if is_floating(dtype) and itemsize(dtype) == 1:
+        return FLOAT8_E5M2 if dtype == DType.FLOAT8_E5M2 else FLOAT8_E4M3FN
     if is_floating(dtype):
         return BFLOAT if dtype == DType.BFLOAT16 else FLOAT
     return BOOL if dtype == DType.BOOL else INT if is_signed(dtype) else UINT
@@ -207,6 +210,7 @@ cdef class Imported:
 
 cdef int read_description(const DLTensor* described, Geometry* geometry) except -1:
     """Fill the geometry and return the dtype."""
+    cdef int i
     if not 0 <= described.ndim <= MAX_DIMS or (described.ndim and described.shape == NULL):
         raise BufferError(
             f"from_dlpack: expected the sizes of up to {MAX_DIMS} dimensions, got {described.ndim}"

@@ -4,7 +4,7 @@ from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 
 cdef enum:
     MAJOR_VERSION = 1
-    MINOR_VERSION = 0
+    MINOR_VERSION = 1
 
 cdef enum:  # device types
     CPU = 1
@@ -19,6 +19,8 @@ cdef enum:  # type codes
     BFLOAT = 4
     COMPLEX = 5
     BOOL = 6
+    FLOAT8_E4M3FN = 10
+    FLOAT8_E5M2 = 12
 
 cdef enum:  # flags
     READ_ONLY = 1

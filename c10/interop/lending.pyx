@@ -67,7 +67,8 @@ cdef Pin export(Tensor tensor, Geometry* geometry, str op, type error, bint any_
 # The `struct` format of each dtype that has one. NumPy's int64 is C's long.
 cdef dict FORMATS = dict(
     bool=b"?", uint8=b"B", int8=b"b", int16=b"h", int32=b"i", int64=b"l", float16=b"e",
-    float32=b"f", float64=b"d", complex64=b"Zf", complex128=b"Zd",
+    float32=b"f", float64=b"d", complex64=b"Zf", complex128=b"Zd", uint16=b"H", uint32=b"I",
+    uint64=b"L",
 )
 
 

@@ -27,7 +27,7 @@ cdef extern from *:
     ctypedef Py_ssize_t npy_intp
     enum: NPY_ARRAY_WRITEABLE, NPY_MAXDIMS, NPY_LONGLONG, NPY_NOTYPE, NPY_BOOL, NPY_UINT8, NPY_INT8
     enum: NPY_INT16, NPY_INT32, NPY_INT64, NPY_HALF, NPY_FLOAT32, NPY_FLOAT64
-    enum: NPY_COMPLEX64, NPY_COMPLEX128
+    enum: NPY_COMPLEX64, NPY_COMPLEX128, NPY_UINT16, NPY_UINT32, NPY_UINT64, NPY_ULONGLONG
     PyTypeObject PyArray_Type
     int _import_array() except -1
     bint PyArray_Check(object)
@@ -50,7 +50,8 @@ for _dtype in DTYPES:
     TYPE_NUMBERS[<int>(<dtype_object>_dtype).code] = dict(
         bool=NPY_BOOL, uint8=NPY_UINT8, int8=NPY_INT8, int16=NPY_INT16, int32=NPY_INT32,
         int64=NPY_INT64, float16=NPY_HALF, float32=NPY_FLOAT32, float64=NPY_FLOAT64,
-        complex64=NPY_COMPLEX64, complex128=NPY_COMPLEX128,
+        complex64=NPY_COMPLEX64, complex128=NPY_COMPLEX128, uint16=NPY_UINT16, uint32=NPY_UINT32,
+        uint64=NPY_UINT64,
     ).get(_dtype.name, NPY_NOTYPE)
 
 
@@ -73,6 +74,8 @@ cdef inline int dtype_code(PyArrayObject* array) noexcept:
     cdef int number = PyArray_TYPE(array), code
     if number == NPY_LONGLONG:
         number = NPY_INT64
+    elif number == NPY_ULONGLONG:
+        number = NPY_UINT64
     for code in range(<int>DTYPE_COUNT - 1, -1, -1):
         if TYPE_NUMBERS[code] == number:
             return code
@@ -112,13 +115,6 @@ def from_numpy(ndarray, /) -> Tensor:
     return shared
 
 
-cdef object widened(array):
-    """Unsigned integers that c10 has no dtype for, as the signed ones that hold them."""
-    if array.itemsize == 8 and array.size and array.max() >= 2**63:
-        raise OverflowError(f"tensor: expected values that fit int64, got {array.max()}")
-    return array.astype(np.int32 if array.itemsize == 2 else np.int64)
-
-
 cdef bint is_like_array(value) except -1:
     if hasattr(value, "__array__") or hasattr(value, "__array_interface__"):
         return True
@@ -135,8 +131,6 @@ def read_array(value):
         value = np.asarray(value)
         if not PyArray_Check(value):
             return None
-    if dtype_code(<PyArrayObject*>value) < 0 and value.dtype.kind == "u":
-        return from_numpy(widened(value))
     shared = share(value, "tensor")
     if type(shared) is str:
         return from_numpy(np.array(value, value.dtype.newbyteorder("=")))

@@ -1,5 +1,6 @@
 """The Op object: what a declaration states, and the lookup of its kernels."""
 
+from cpython.long cimport PyLong_AsLongLongAndOverflow
 from cpython.object cimport Py_TYPE
 from cpython.ref cimport Py_INCREF
 from cpython.tuple cimport PyTuple_New, PyTuple_SET_ITEM
@@ -18,8 +19,9 @@ from types import FunctionType, MethodType
 
 from c10.guts.naming import borrowed
 from c10.op.contracts import check_kernel, describe_missing_kernel
+from c10.op.roles import Fold, Product
 from c10.op.table import describe_signature, publish, result_type_named
-from c10.op.transforms import AS_IS, DEFINITION
+from c10.op.transforms import AS_IS, DEFINITION, MODULAR, Partwise
 
 cdef object UNRESOLVED = object()
 # The type ids whose kernels some call may have used. No plan depends on the kernels of another.
@@ -42,7 +44,7 @@ cdef class Op:
         aliases=(), operator=None, returns=None, mutates=(), random=False, dynamic=False,
         holds=True, sample=None, group="core", casts_out=True, into=None, role=None, raises=False,
         built_in=False, str kernel_parameters=None, tangent=None, batch=None, autocast=None,
-        complex=None, holomorphic=False, any_dtype=False,
+        complex=None, holomorphic=False, any_dtype=False, uints=None,
     ):
         if self.signature is not None:
             raise RuntimeError(f"{self.name}: an op is declared once")
@@ -70,6 +72,8 @@ cdef class Op:
         self.may_divert = self.transparent and complex is not None
         self.complex = complex or (AS_IS if any_dtype else DEFINITION if self.transparent else None)
         self.holomorphic = holomorphic
+        is_linear = isinstance(complex, Partwise) or isinstance(role, Product)
+        self.uints = uints or (MODULAR if is_linear and not isinstance(role, Fold) else None)
         if self.functional is None:
             publish(self)
 
@@ -354,12 +358,15 @@ cdef Op in_place_of(Op op):
 cdef unsigned int dtypes_named(Op op, PyObject** args) noexcept:
     """A bit for each dtype among the arguments. A complex number counts as complex64."""
     cdef unsigned int found = 0
-    cdef int i
+    cdef int i, overflow
     for i in range(op.signature.count):
         if type(<object>args[i]) is dtype_object:
             found |= 1U << (<dtype_object>args[i]).code
         elif type(<object>args[i]) is complex:
             found |= 1U << DType.COMPLEX64
+        elif type(<object>args[i]) is int:
+            PyLong_AsLongLongAndOverflow(<object>args[i], &overflow)
+            found |= <unsigned int>(overflow > 0) << DTYPE_COUNT  # admitted only with any dtype
     return found
 
 

@@ -172,7 +172,9 @@ cdef bint may_divert(ParameterKind kind, value) noexcept:
     """Whether the value is valid but not `is_ready`, so that the dispatcher gets to see it."""
     if kind == DTYPE:
         return type(value) is dtype
-    return kind in (OPERAND, NUMBER) and type(value) is COMPLEX_TYPE
+    if kind != OPERAND and kind != NUMBER:
+        return False
+    return type(value) is COMPLEX_TYPE or type(value) is int and value >> 63 == 1
 
 
 cdef bint is_ready_for(Signature signature, Py_ssize_t index, PyObject* value) noexcept:

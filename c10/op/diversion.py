@@ -9,9 +9,9 @@ from typing import Any
 
 from c10._tensor import Tensor
 from c10.guts.checks import check
-from c10.guts.dtype import can_cast, dtype, dtypes
-from c10.op.binding import map_tensors
+from c10.guts.dtype import dtype, dtypes
 from c10.op.dispatch import Op
+from c10.op.emulation import emulate, is_beyond_int64, tensors_in, written_back
 from c10.op.pointwise import Pointwise
 from c10.op.reduction import Reduction
 from c10.op.registry import backend_of_tensor
@@ -21,15 +21,9 @@ from c10.op.transforms import DEFINITION, Partwise
 Args = tuple[Any, ...]
 
 
-def _tensors(args: Args) -> list[Tensor]:
-    found: list[Tensor] = []
-    map_tensors(args, found.append)
-    return found
-
-
 def _dtypes(args: Args) -> set[dtype]:
     """The dtypes of the call that are not basic."""
-    found = {tensor.dtype for tensor in _tensors(args)} | {a for a in args if type(a) is dtype}
+    found = {tensor.dtype for tensor in tensors_in(args)} | {a for a in args if type(a) is dtype}
     if any(type(arg) is complex for arg in args):
         found.add(dtypes["complex64"])
     return {kind for kind in found if not kind.is_basic}
@@ -38,9 +32,8 @@ def _dtypes(args: Args) -> set[dtype]:
 def divert(op: Op, args: Args) -> Any:
     """The result of a call, or NotImplemented if it can go on to the op's kernel after all."""
     declared, kinds = op.functional or op, _dtypes(args)
-    for kind in kinds:
-        if not kind.is_complex:
-            raise NotImplementedError(f"{op.name}: expected a dtype that it supports, got {kind}")
+    if not all(kind.is_complex for kind in kinds) or any(map(is_beyond_int64, args)):
+        return emulate(op, args)
     if isinstance(op, Reduction) and "dtype" in op.signature.names:
         wanted = args[op.signature.names.index("dtype")]
         if wanted not in (None, args[0].dtype):
@@ -61,7 +54,7 @@ def divert(op: Op, args: Args) -> Any:
 
 def _check_numbers(op: Op, args: Args) -> None:
     """Refuse a complex number that a real result would lose, such as `alpha` for real tensors."""
-    tensors = _tensors(args)
+    tensors = tensors_in(args)
     if isinstance(op, Pointwise):
         is_real = op.dtypes_for(args)[0].name not in ("bool", "complex64", "complex128")
     else:
@@ -73,7 +66,7 @@ def _check_numbers(op: Op, args: Args) -> None:
 
 def _goes_on(op: Op, args: Args) -> bool:
     """Whether vmap can batch the call, or the host's kernel says that it `takes_complex`."""
-    backends = {backend_of_tensor(tensor) for tensor in _tensors(args)}
+    backends = {backend_of_tensor(tensor) for tensor in tensors_in(args)}
     if any(hasattr(backend, "batched_like") for backend in backends):
         return op.holomorphic and (op.batch is not None or isinstance(op, Pointwise))
     if len(backends) != 1 or not (host := backends.pop()).is_host or not op.kernels:
@@ -90,16 +83,7 @@ def _in_place(op: Op, args: Args) -> Tensor:
         for part in _parts(op.functional, args):
             op.apply(part)
         return target
-    if any(tensor.requires_grad for tensor in _tensors(args)):
-        # The backward pass may need the values that are about to be overwritten.
-        args = map_tensors(args, lambda tensor: tensor.clone())
-    result = op.functional.apply(args)
-    if result.shape != target.shape or not can_cast(result.dtype, target.dtype):
-        raise RuntimeError(
-            f"{op.name}: expected a result that fits {target.dtype} of {tuple(target.shape)}, "
-            f"got {result.dtype} of {tuple(result.shape)}"
-        )
-    return target.copy_(result)
+    return written_back(op, args)
 
 
 def _parts(op: Op, args: Args) -> list[Args]:

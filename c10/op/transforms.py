@@ -31,6 +31,14 @@ GENERAL = "c10.op.complex._general"
 MATRICES = "c10.op.complex._matrices"
 
 
+# How an op takes uint16, uint32 and uint64, if not by its definition. See Note [Unsigned integers].
+MODULAR = "modular"  # It only moves, adds and multiplies, so signed integers give the same bits.
+ORDERED = "ordered"  # It only compares and picks values.
+POSITIONS = "positions"  # The same, but it returns no values.
+COUNTS = "counts"  # Its integers are indices or counts, to be taken as int64.
+BY_FUNCTION = "by function"  # `c10.op.unsigned` has a function of its name.
+
+
 class Partwise:
     """The op is linear in these parameters, and runs on their real and imaginary parts in turn."""
 

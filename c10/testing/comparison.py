@@ -125,9 +125,10 @@ def _as_tensor(value: Any) -> c10.Tensor:
 
 
 def as_array(tensor: c10.Tensor) -> np.ndarray:
-    """A copy of a tensor of any device, with bfloat16 widened to float32."""
+    """A copy of a tensor of any device, with the floats that NumPy lacks widened to float32."""
     tensor = tensor.detach().cpu()
-    return np.array((tensor.float() if tensor.dtype is c10.bfloat16 else tensor).numpy())
+    is_lacking = tensor.dtype.name.startswith(("bfloat", "float8"))
+    return np.array((tensor.float() if is_lacking else tensor).numpy())
 
 
 def _value_faults(

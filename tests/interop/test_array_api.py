@@ -40,7 +40,8 @@ def test_against_numpy(call):
     def run(xp):
         x = xp.asarray([[0.5, -2.0, 3.0], [4.0, 1.0, -1.5]], dtype=xp.float64)
         i8 = xp.asarray([[1, -1, 0], [2, 2, -3]], dtype=xp.int8)
-        return flattened(eval(call, {"xp": xp, "x": x, "i8": i8, "u8": xp.astype(i8 % 3, xp.uint8)}))
+        u8 = xp.astype(i8 % 3, xp.uint8)
+        return flattened(eval(call, {"xp": xp, "x": x, "i8": i8, "u8": u8}))
 
     for found, expected in zip(run(array_api), run(np), strict=True):
         assert isinstance(found, c10.Tensor)

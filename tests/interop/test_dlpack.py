@@ -157,7 +157,7 @@ def test_capsule_is_consumed_once():
         ("device", 2),
         ("ndim", 65),
         ("ndim", -1),
-        ("code", 5),
+        ("code", 3),
         ("bits", 128),
         ("lanes", 4),
         ("data", None),

@@ -85,12 +85,11 @@ def test_what_cannot_be_shared_is_copied(dtype, reason):
 
 def test_other_dtypes():
     assert c10.tensor(np.array([65535], ">u2")).tolist() == [65535]
-    assert c10.tensor(np.array([2**32 - 1], "u4")).dtype is c10.int64
+    assert c10.tensor(np.array([2**32 - 1], "u4")).dtype is c10.uint32
     assert c10.from_numpy(np.ones(1, np.longlong)).dtype is c10.int64
     assert c10.tensor(np.float16(2)).dtype is c10.float16
-    with pytest.raises(OverflowError):
-        c10.tensor(np.array([2**63], "u8"))
-    for dtype in ("c8", "O", "U3", "M8[s]", "i4,i4"):
+    assert c10.tensor(np.array([2**63], np.ulonglong)).tolist() == [2**63]
+    for dtype in ("O", "U3", "M8[s]", "i4,i4"):
         for take in (c10.from_numpy, c10.tensor):
             with pytest.raises(TypeError):
                 take(np.zeros(2, dtype))

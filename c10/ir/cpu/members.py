@@ -47,7 +47,7 @@ def as_map(node: Node) -> Map | None:
         member = Map(node, target, operands, None, target.dtype)
     elif isinstance(op, Pointwise) and type(kernel := op.kernel(cpu.type_id)) is LoopKernel:
         compute, result = node.compute
-        loop = find_loop(op.name, compute)
+        loop = find_loop(op.name, compute) if compute.is_basic else None
         if loop is None or len(loop.dtypes) != len(node.args) + 1:
             return None
         if loop.divides and not (type(node.args[1]) is int and 0 < abs(node.args[1]) < 128):

@@ -37,7 +37,8 @@ tensor_types = {
 def _type(self: Tensor, dtype: object = None, non_blocking: bool = False) -> Tensor | str:
     """The name of the tensor's type. Given a dtype, a tensor type or its name, convert to it."""
     if dtype is None:
-        return f"torch.{WORDS[self.dtype]}Tensor"  # programs compare it with PyTorch's strings
+        word = WORDS.get(self.dtype) or self.dtype.name.capitalize().replace("Uint", "UInt")
+        return f"torch.{word}Tensor"  # programs compare it with PyTorch's strings
     if isinstance(dtype, str):
         if dtype.rpartition(".")[2] not in tensor_types:
             raise ValueError(f"type: expected a name such as 'torch.FloatTensor', got {dtype!r}")

@@ -19,7 +19,7 @@ from c10.op.tensor.copy cimport dispatch_copy
 from c10.guts.limits import finfo
 from c10.op.declare import CONSTANT, declarer, ops, structured
 from c10.op.random import follows_pytorch, journals, reserve
-from c10.op.transforms import GENERAL
+from c10.op.transforms import BY_FUNCTION, GENERAL
 
 cdef enum:
     CHEAP_COPY = 1024  # elements; copying fewer takes less time than a call with out=
@@ -73,7 +73,7 @@ cdef dict open_journals = journals
     derivative=CONSTANT,
     kernel_parameters="out distribution first second generator",
     sample=lambda make, n: ((n, n), "normal", 0.0, 1.0, dtype_of(DType.FLOAT32), None, None),
-    complex=GENERAL,
+    complex=GENERAL, uints=BY_FUNCTION,
 )
 def draw(
     size: Ints, distribution: str, first: Number, second: Number, dtype: dtype,

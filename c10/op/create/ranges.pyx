@@ -12,7 +12,7 @@ from c10.op.registry cimport allocate_dense, find_backend
 
 from c10.guts.dtype import dtypes, get_default_dtype
 from c10.op.declare import CONSTANT, composite, ops, structured
-from c10.op.transforms import DEFINITION, GENERAL
+from c10.op.transforms import BY_FUNCTION, DEFINITION, GENERAL
 
 FORMS = FUNCTION | OUT | FACTORY
 FLOAT64 = dtypes["float64"]
@@ -33,6 +33,7 @@ cdef inline int64_t count_real(double length, double step) noexcept:
 @structured(
     forms=FUNCTION | OUT | FACTORY, derivative=CONSTANT, kernel_parameters="out start step",
     sample=lambda make, n: (n * n,),
+    uints=BY_FUNCTION,
 )
 def arange(
     start: Number | None = None, end: Number | None = None, step: Number = 1, *,

@@ -68,7 +68,7 @@ def _last_counted(kind: dtype) -> int:
     return 1 if kind is dtypes["bool"] else iinfo(kind).max
 
 
-_LAST_COUNTED = {kind: _last_counted(kind) for kind in dtypes.values() if kind.is_basic}
+_LAST_COUNTED = {kind: _last_counted(kind) for kind in dtypes.values() if not kind.is_complex}
 
 
 @sampler(forms=METHOD, group="nn")

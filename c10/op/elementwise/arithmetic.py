@@ -20,7 +20,7 @@ from c10.op.declare import (
 from c10.op.elementwise.overloads import take_alpha
 from c10.op.pointwise import Rules
 from c10.op.roles import Involution, Neutral
-from c10.op.transforms import DEFINITION, ELEMENTARY, PARTWISE, Partwise
+from c10.op.transforms import DEFINITION, ELEMENTARY, MODULAR, PARTWISE, Partwise
 
 
 def unchanged(grad: Tensor) -> Tensor:
@@ -51,7 +51,7 @@ mul = binary(
         "input": lambda grad, other: grad * other,
         "other": lambda grad, input: grad * input,
     },
-    complex=ELEMENTARY, holomorphic=True,
+    complex=ELEMENTARY, holomorphic=True, uints=MODULAR,
 )
 div = binary(
     "div",

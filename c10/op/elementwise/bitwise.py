@@ -6,7 +6,7 @@ from c10.guts.dtype import dtypes
 from c10.op.annotations import Operand, Tensor
 from c10.op.declare import ALL_FORMS, BOOLS, CONSTANT, INTEGERS, LOGICAL, declarer, ops
 from c10.op.pointwise import Pointwise
-from c10.op.transforms import DEFINITION
+from c10.op.transforms import BY_FUNCTION, DEFINITION, MODULAR
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -24,23 +24,23 @@ bitwise = declarer(
 logical = declarer(Pointwise, forms=ALL_FORMS, promote=LOGICAL)
 
 
-@bitwise(primitive=True, operator="and")
+@bitwise(primitive=True, operator="and", uints=MODULAR)
 def bitwise_and(input: Operand, other: Operand) -> None:
     """The bits that are set in both elements."""
 
 
-@bitwise(primitive=True, operator="xor")
+@bitwise(primitive=True, operator="xor", uints=MODULAR)
 def bitwise_xor(input: Operand, other: Operand) -> None:
     """The bits that are set in just one of the elements."""
 
 
-@bitwise(operator="or")
+@bitwise(operator="or", uints=MODULAR)
 def bitwise_or(input: Operand, other: Operand) -> Tensor:
     """The bits that are set in either element."""
     return input ^ other ^ (input & other)
 
 
-@bitwise(operator="invert", sample=lambda make, n: _integers(make, n)[:1])
+@bitwise(operator="invert", sample=lambda make, n: _integers(make, n)[:1], uints=MODULAR)
 def bitwise_not(input: Tensor) -> Tensor:
     """Each element with its bits flipped."""
     return input ^ (True if input.dtype is dtypes["bool"] else -1)
@@ -70,13 +70,13 @@ def logical_not(input: Tensor) -> Tensor:
     return ~input
 
 
-@bitwise(group="wide", operator="lshift", accepts=INTEGERS)
+@bitwise(group="wide", operator="lshift", accepts=INTEGERS, uints=MODULAR)
 def bitwise_left_shift(input: Operand, other: Operand) -> Tensor:
     """`input * 2**other`, wrapping. A negative count shifts every bit out."""
     return input * 2**other
 
 
-@bitwise(group="wide", operator="rshift", accepts=INTEGERS)
+@bitwise(group="wide", operator="rshift", accepts=INTEGERS, uints=BY_FUNCTION)
 def bitwise_right_shift(input: Operand, other: Operand) -> Tensor:
     """`input // 2**other`. A negative count shifts every bit out."""
     last = 8 * other.dtype.itemsize - other.dtype.is_signed
@@ -85,7 +85,7 @@ def bitwise_right_shift(input: Operand, other: Operand) -> Tensor:
     return input // 2**half // 2 ** (count - half)
 
 
-@bitwise(group="wide", primitive=True, accepts=INTEGERS)
+@bitwise(group="wide", primitive=True, accepts=INTEGERS, uints=BY_FUNCTION)
 def gcd(input: Tensor, other: Tensor) -> None:
     """The greatest common divisor of each pair of elements."""
 
@@ -94,4 +94,4 @@ def gcd(input: Tensor, other: Tensor) -> None:
 def lcm(input: Tensor, other: Tensor) -> Tensor:
     """The least common multiple of each pair of elements."""
     divisor = gcd(input, other)
-    return (input // divisor.masked_fill(divisor == 0, 1) * other).abs()
+    return input.abs() // divisor.masked_fill(divisor == 0, 1) * other.abs()

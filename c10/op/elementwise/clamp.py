@@ -9,6 +9,7 @@ from c10.op.declare import FUNCTION, METHOD, OUT, pointwise
 from c10.op.elementwise.overloads import take_one_bound
 from c10.op.elementwise.where import where
 from c10.op.pointwise import Rules
+from c10.op.transforms import ORDERED
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -27,6 +28,7 @@ def _share(grad: Tensor, loses: Tensor, ties: Tensor) -> Tensor:
         "input": lambda grad, input, other: _share(grad, input < other, input == other),
         "other": lambda grad, input, other: _share(grad, input > other, input == other),
     },
+    uints=ORDERED,
 )
 def maximum(input: Tensor, other: Tensor) -> Tensor:
     """The greater of each pair of elements, or NaN if either is."""
@@ -39,6 +41,7 @@ def maximum(input: Tensor, other: Tensor) -> Tensor:
         "input": lambda grad, input, other: _share(grad, input > other, input == other),
         "other": lambda grad, input, other: _share(grad, input < other, input == other),
     },
+    uints=ORDERED,
 )
 def minimum(input: Tensor, other: Tensor) -> Tensor:
     """The lesser of each pair of elements, or NaN if either is."""
@@ -88,6 +91,7 @@ def _one_bound(make: Callable[..., Tensor], n: int) -> tuple:
         "min": lambda grad, input, min: where(input < min, grad, 0),
     },
     sample=_one_bound,
+    uints=ORDERED,
 )
 def clamp_min(input: Tensor, min: Operand) -> Tensor:
     """Each element raised to at least `min`."""
@@ -101,6 +105,7 @@ def clamp_min(input: Tensor, min: Operand) -> Tensor:
         "max": lambda grad, input, max: where(input > max, grad, 0),
     },
     sample=_one_bound,
+    uints=ORDERED,
 )
 def clamp_max(input: Tensor, max: Operand) -> Tensor:
     """Each element lowered to at most `max`."""
@@ -116,6 +121,7 @@ def clamp_max(input: Tensor, max: Operand) -> Tensor:
         "max": lambda grad, input, min, max: where((input > max) | (max < min), grad, 0),
     },
     sample=lambda make, n: (make(n, n), -0.25, 0.5),
+    uints=ORDERED,
 )
 def clamp(input: Tensor, min: Operand, max: Operand) -> Tensor:
     """Each element raised to at least `min`, then lowered to at most `max`. One may be None."""

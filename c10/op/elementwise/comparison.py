@@ -18,9 +18,9 @@ from c10.op.declare import (
     ops,
 )
 from c10.op.pointwise import Pointwise, Rules
-from c10.op.transforms import DEFINITION, ELEMENTARY
+from c10.op.transforms import DEFINITION, ELEMENTARY, ORDERED
 
-comparison = declarer(Pointwise, forms=ALL_FORMS, promote=TO_BOOL)
+comparison = declarer(Pointwise, forms=ALL_FORMS, promote=TO_BOOL, uints=ORDERED)
 test = declarer(Pointwise, forms=FUNCTION | METHOD | OUT, promote=TO_BOOL)
 
 

@@ -24,7 +24,7 @@ from c10.op.declare import (
 from c10.op.elementwise.arithmetic import mul_scaled, reciprocal, zero
 from c10.op.elementwise.overloads import take_common_powers
 from c10.op.pointwise import Pointwise
-from c10.op.transforms import DEFINITION, ELEMENTARY
+from c10.op.transforms import BY_FUNCTION, DEFINITION, ELEMENTARY
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -150,7 +150,7 @@ def _exponent_gradient(grad: Tensor, input: Operand, exponent: Tensor, result: T
     derivative={"input": _base_gradient, "exponent": _exponent_gradient},
     sample=between(0.5, 4, 2),
     autocast="float32 on gpu",
-    complex=ELEMENTARY, holomorphic=True,
+    complex=ELEMENTARY, holomorphic=True, uints=BY_FUNCTION,
 )
 def power(input: Operand, exponent: Operand) -> None:
     """Each element of `input` to the power of `exponent`."""

@@ -7,12 +7,15 @@ from c10.op.declare import FLOATS, NUMBERS, binary, ops, pointwise, unary
 from c10.op.elementwise.arithmetic import div, unchanged, zero
 from c10.op.elementwise.overloads import take_rounding_mode
 from c10.op.pointwise import Rules
+from c10.op.transforms import BY_FUNCTION, MODULAR
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-floor = unary("floor", doc="Each element rounded down.", accepts=NUMBERS, derivative=zero)
+floor = unary(
+    "floor", doc="Each element rounded down.", accepts=NUMBERS, derivative=zero, uints=MODULAR
+)
 
 
 @pointwise(accepts=NUMBERS, derivative=zero)
@@ -68,6 +71,7 @@ floor_divide = binary(
     derivative={"input": zero, "other": zero},
     raises="integers",
     sample=_division_sample,
+    uints=BY_FUNCTION,
 )
 remainder = binary(
     "remainder",
@@ -77,6 +81,7 @@ remainder = binary(
     derivative={"input": unchanged, "other": lambda grad, input, other: -grad * (input // other)},
     raises="integers",
     sample=_division_sample,
+    uints=BY_FUNCTION,
 )
 
 

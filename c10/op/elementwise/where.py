@@ -9,7 +9,7 @@ from c10.guts.limits import finfo
 from c10.op.annotations import Mask, Operand, Tensor
 from c10.op.declare import FIRST, FUNCTION, OUT, composite, ops, pointwise
 from c10.op.pointwise import Rules
-from c10.op.transforms import DEFINITION, ELEMENTARY, Partwise
+from c10.op.transforms import DEFINITION, ELEMENTARY, MODULAR, Partwise
 
 
 @pointwise(
@@ -55,7 +55,7 @@ install("where", _where_method)
         "value": lambda grad, mask: where(mask, grad, 0),
     },
     sample=lambda make, n: (make(n, n), make(n, n) > make(n, n), 2),
-    complex=DEFINITION, holomorphic=True,
+    complex=DEFINITION, holomorphic=True, uints=MODULAR,
 )
 def masked_fill(input: Tensor, mask: Mask, value: Operand) -> Tensor:
     """`value` where the mask is true and `input` elsewhere."""

@@ -12,7 +12,7 @@ from c10.op.shapes cimport broadcast_sizes, check_dim_count
 
 from c10.op.declare import CONSTANT, composite, ops, structured
 from c10.op.index.batching import batched_index, batched_index_by_mask, batched_index_put
-from c10.op.transforms import GENERAL, LINEAR, PARTWISE, Partwise
+from c10.op.transforms import COUNTS, GENERAL, LINEAR, PARTWISE, Partwise
 
 
 def sample_indices(make, n, *shape):
@@ -146,6 +146,8 @@ cdef tuple integer_indices(Tensor input, tuple indices, str op):
         if is_floating(dtype):
             raise IndexError(f"{op}: expected indices of integers or bools, got {index.dtype}")
         index = beside(index, input)
+        if dtype == DType.UINT64:  # The largest must not turn into negative indices.
+            index = index.clamp(max=2**63 - 1)
         if dtype not in (DType.BOOL, DType.UINT8):
             result.append(index if is_index_dtype(dtype) else index.long())
         elif dim_of((<Tensor>index).impl):
@@ -287,7 +289,7 @@ cdef Tensor no_rows(TensorImpl model, int dtype):
     dynamic=True,
     derivative=CONSTANT,
     sample=lambda make, n: (make(n, n) > 0,),
-    complex=GENERAL,
+    complex=GENERAL, uints=COUNTS,
 )
 def nonzero(input: Tensor) -> Launch:
     """The coordinates of the nonzero elements: a row for each, or with `as_tuple` their columns.

@@ -26,7 +26,7 @@ from c10.op.elementwise.overloads import take_inplace
 from c10.op.elementwise.where import where
 from c10.op.pointwise import Pointwise, Rules
 from c10.op.reduce.scaling import widened
-from c10.op.transforms import DEFINITION, ELEMENTARY
+from c10.op.transforms import DEFINITION, ELEMENTARY, ORDERED
 
 activation = declarer(Pointwise, forms=NN, accepts=FLOATS, group="nn")
 internal = declarer(Pointwise, forms=0, accepts=FLOATS, group="nn")
@@ -130,6 +130,7 @@ def prelu(input: Tensor, weight: Tensor) -> Tensor:
     derivative=lambda grad, input, min_val, max_val: hardtanh_backward(
         grad, input, min_val, max_val
     ),
+    uints=ORDERED,
 )
 def hardtanh(input: Tensor, min_val: Operand = -1.0, max_val: Operand = 1.0) -> Tensor:
     """`clamp`, with no gradient at the bounds themselves."""

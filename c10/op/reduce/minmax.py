@@ -5,6 +5,7 @@ from __future__ import annotations
 from c10.op.annotations import Ints, Tensor
 from c10.op.declare import FUNCTION, METHOD, OUT, composite, ops
 from c10.op.reduction import INDEX, NUMERIC, VALUE, reduction, unreduce
+from c10.op.transforms import ORDERED, POSITIONS
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -39,13 +40,16 @@ def chosen_gradient(grad: tuple, result: tuple, input_shape: Ints, dim: int) -> 
     return values.new_zeros(input_shape).scatter_(dim, indices, values)
 
 
-_EXTREME = {"forms": FORMS, "if_empty": RuntimeError, "derivative": _shared_gradient}
-_WHOLE = {"forms": FORMS, "if_empty": RuntimeError, "derivative": whole_gradient}
+_WHOLE = {"forms": FORMS, "if_empty": RuntimeError, "derivative": whole_gradient, "uints": ORDERED}
+_EXTREME = _WHOLE | {"derivative": _shared_gradient}
 _POSITION = {
     "forms": FORMS, "if_empty": IndexError, "gives": (INDEX,), "takes": NUMERIC,
-    "refusal": RuntimeError,
+    "refusal": RuntimeError, "uints": POSITIONS,
 }  # fmt: skip
-CHOICE = {"gives": (VALUE, INDEX), "returns": ("values", "indices"), "derivative": chosen_gradient}
+CHOICE = {
+    "gives": (VALUE, INDEX), "returns": ("values", "indices"), "derivative": chosen_gradient,
+    "uints": ORDERED,
+}  # fmt: skip
 
 
 @reduction(primitive=True, **_EXTREME)

@@ -6,7 +6,7 @@ from c10.op.annotations import Ints, Number, Tensor, dtype
 from c10.op.declare import ALL_FORMS, FUNCTION, METHOD, OUT, composite, ops
 from c10.op.reduction import FLOATING, INDEX, VALUE, WIDEN, linewise
 from c10.op.shapes import wrap_dim
-from c10.op.transforms import DEFINITION, GENERAL, LINEAR, PARTWISE
+from c10.op.transforms import DEFINITION, GENERAL, LINEAR, MODULAR, ORDERED, PARTWISE
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -38,7 +38,7 @@ def _scan(join: Callable[[Parts, Parts], Parts], parts: Parts, dim: int) -> Part
     derivative=lambda grad, dim: grad.flip(dim).cumsum(dim).flip(dim),
     tangent=LINEAR,
     autocast="float32 on gpu",
-    complex=PARTWISE, holomorphic=True,
+    complex=PARTWISE, holomorphic=True, uints=MODULAR,
 )
 def cumsum(input: Tensor, dim: int, *, dtype: dtype | None = None) -> Tensor:
     """The running sum along `dim`. Integers are summed as int64 unless `dtype` says."""
@@ -50,7 +50,7 @@ def cumsum(input: Tensor, dim: int, *, dtype: dtype | None = None) -> Tensor:
     derivative=lambda grad, input, dim: cumprod_backward(input.to(grad.dtype), grad, dim),
     group="wide",
     autocast="float32 on gpu",
-    complex=DEFINITION, holomorphic=True,
+    complex=DEFINITION, holomorphic=True, uints=MODULAR,
 )
 def cumprod(input: Tensor, dim: int, *, dtype: dtype | None = None) -> Tensor:
     """The running product along `dim`. Integers are multiplied as int64 unless `dtype` says."""
@@ -97,7 +97,7 @@ def _running_gradient(grad: tuple, result: tuple, input_shape: Ints, dim: int) -
 
 _RUNNING = {
     "gives": (VALUE, INDEX), "returns": ("values", "indices"), "derivative": _running_gradient,
-    "forms": FORMS, "group": "wide",
+    "forms": FORMS, "group": "wide", "uints": ORDERED,
 }  # fmt: skip
 
 

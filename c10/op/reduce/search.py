@@ -8,6 +8,7 @@ from c10.guts.dtype import dtypes
 from c10.op.annotations import Ints, Launch, Number, Operand, Tensor
 from c10.op.declare import CONSTANT, FUNCTION, METHOD, OUT, composite, ops, structured
 from c10.op.shapes import wrap_dim
+from c10.op.transforms import COUNTS, ORDERED, POSITIONS
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -22,7 +23,8 @@ def _sorted_sample(make: Any, n: int) -> tuple:
 
 
 @structured(
-    forms=0, derivative=CONSTANT, sample=lambda *a: (*_sorted_sample(*a), False), group="wide"
+    forms=0, derivative=CONSTANT, sample=lambda *a: (*_sorted_sample(*a), False), group="wide",
+    uints=POSITIONS,
 )
 def binary_search(boundaries: Tensor, values: Tensor, right: bool) -> Launch:
     """How many of the sorted `boundaries` lie below each value, or if `right` not above it."""
@@ -34,7 +36,9 @@ def binary_search(boundaries: Tensor, values: Tensor, right: bool) -> Launch:
         )
     if boundaries.dtype is not values.dtype:
         common = ops.result_type(boundaries, values)
-        boundaries, values = boundaries.to(common), values.to(common)
+        # No dtype holds both uint64 and int64, but the definition can compare them exactly.
+        if boundaries.is_floating_point() or values.is_floating_point() or "int" in common.name:
+            boundaries, values = boundaries.to(common), values.to(common)
     return values.new_empty(values.shape, dtype=dtypes["int64"]), boundaries, values, right
 
 
@@ -52,14 +56,19 @@ def _(boundaries: Tensor, values: Tensor, right: bool) -> Tensor:
 
 def _as_tensor(value: Number, beside: Tensor) -> Tensor:
     common = ops.result_type(beside, value)
-    return beside.new_full((), value, dtype=common if common.is_floating_point else dtypes["int64"])
+    whole = dtypes["uint64" if value >= 2**63 else "int64"]
+    return beside.new_full((), value, dtype=common if common.is_floating_point else whole)
+
+
+def _fits_int64(input: Tensor) -> bool:
+    return not input.is_floating_point() and input.dtype is not dtypes["uint64"]
 
 
 def _search(boundaries: Tensor, values: Operand, right: bool, narrow: bool) -> Tensor:
     if not isinstance(values, Tensor):
         values = _as_tensor(values, boundaries)
     if not values.ndim and not values.is_floating_point() and values.dtype is not boundaries.dtype:
-        boundaries = boundaries if boundaries.is_floating_point() else boundaries.long()
+        boundaries = boundaries.long() if _fits_int64(boundaries) else boundaries
     found = binary_search(boundaries, values, right)
     return found.int() if narrow else found
 
@@ -195,7 +204,7 @@ def _distinct(
     return results
 
 
-@composite(dynamic=True, group="wide")
+@composite(dynamic=True, group="wide", uints=ORDERED)
 def unique(
     input: Tensor,
     sorted: bool = True,
@@ -212,7 +221,7 @@ def unique(
     return tuple(results) if len(results) > 1 else results[0]
 
 
-@composite(dynamic=True, group="wide")
+@composite(dynamic=True, group="wide", uints=ORDERED)
 def unique_consecutive(
     input: Tensor, return_inverse: bool = False, return_counts: bool = False, dim: int | None = None
 ) -> Any:
@@ -231,6 +240,7 @@ def _tally(bins: Tensor, count: int, weights: Tensor | None) -> Tensor:
     sample=lambda make, n: (make(n * n, low=0, high=n, dtype=dtypes["int64"]),),
     group="wide",
     raises=True,
+    uints=COUNTS,
 )
 def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -> Tensor:
     """How often each integer from 0 up occurs, or the sum of its `weights`."""

@@ -10,6 +10,7 @@ from c10.op.reduce.minmax import CHOICE, whole_gradient
 from c10.op.reduce.scan import positions_along
 from c10.op.reduction import INDEX, NUMERIC, kept_shape, linewise, reduction
 from c10.op.shapes import wrap_dim
+from c10.op.transforms import ORDERED, POSITIONS
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -22,7 +23,7 @@ def _taken(input: Tensor, dim: int, indices: Tensor) -> tuple[Tensor, Tensor]:
     return input.gather(dim, indices), indices.contiguous()
 
 
-@linewise(primitive=True, gives=(INDEX,), forms=FORMS)
+@linewise(primitive=True, gives=(INDEX,), forms=FORMS, uints=POSITIONS)
 def argsort(
     input: Tensor, dim: int = -1, descending: bool = False, *, stable: bool | None = False
 ) -> Tensor:
@@ -90,13 +91,13 @@ def nanmedian_dim(input: Tensor, dim: int, keepdim: bool = False) -> tuple[Tenso
     return _middle(input, dim, True)
 
 
-@reduction(forms=FORMS, takes=NUMERIC, derivative=whole_gradient, group="wide")
+@reduction(forms=FORMS, takes=NUMERIC, derivative=whole_gradient, group="wide", uints=ORDERED)
 def median(input: Tensor) -> Tensor:
     """The lower median of all elements; with `dim`, `(values, indices)` along it."""
     return _whole_middle(input, median_dim)
 
 
-@reduction(forms=FORMS, takes=NUMERIC, derivative=whole_gradient, group="wide")
+@reduction(forms=FORMS, takes=NUMERIC, derivative=whole_gradient, group="wide", uints=ORDERED)
 def nanmedian(input: Tensor) -> Tensor:
     """`median`, leaving out NaNs."""
     return _whole_middle(input, nanmedian_dim)

@@ -7,7 +7,7 @@ import math
 from c10.op.annotations import Ints, Tensor, dtype
 from c10.op.declare import FUNCTION, METHOD, OUT, composite, ops
 from c10.op.reduction import FLOATING, TRUTH, WIDEN, reduced_count, reduction, unreduce
-from c10.op.transforms import DEFINITION, GENERAL, LINEAR, PARTWISE
+from c10.op.transforms import DEFINITION, GENERAL, LINEAR, MODULAR, PARTWISE
 
 FORMS = FUNCTION | METHOD | OUT
 
@@ -20,7 +20,7 @@ FORMS = FUNCTION | METHOD | OUT
     forms=FORMS,
     derivative=lambda grad, input_shape, dim: unreduce(grad, input_shape, dim),
     tangent=LINEAR,
-    complex=PARTWISE, holomorphic=True,
+    complex=PARTWISE, holomorphic=True, uints=MODULAR,
 )
 def total(
     input: Tensor, dim: Ints | None = None, keepdim: bool = False, *, dtype: dtype | None = None
@@ -65,7 +65,7 @@ def _prod_gradient(grad: Tensor, input: Tensor, dim: int | None) -> Tensor:
 
 @reduction(
     primitive=True, takes=WIDEN, forms=FORMS, derivative=_prod_gradient, autocast="float32",
-    complex=GENERAL, holomorphic=True,
+    complex=GENERAL, holomorphic=True, uints=MODULAR,
 )
 def prod(
     input: Tensor, dim: int | None = None, keepdim: bool = False, *, dtype: dtype | None = None

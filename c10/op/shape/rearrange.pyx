@@ -15,7 +15,7 @@ from c10.guts.dtype import dtypes
 from c10.op.declare import ALL_FORMS, CONSTANT, FACTORY, NN, composite, ops, structured
 from c10.op.formats import contiguous_format
 from c10.op.shapes import wrap_dims
-from c10.op.transforms import DEFINITION, LINEAR, PARTWISE, Partwise, along, leading
+from c10.op.transforms import COUNTS, DEFINITION, LINEAR, PARTWISE, Partwise, along, leading
 
 INT64 = dtypes["int64"]
 
@@ -136,6 +136,7 @@ def tile(input: Tensor, dims: VarInts) -> Tensor:
     sample=lambda make, n: (make(n * n, low=0, high=3, dtype=INT64),),
     group="nn",
     raises=True,
+    uints=COUNTS,
 )
 def repeat_interleave_indices(counts: Tensor) -> Tensor:
     """Each position in a vector, as int64, as many times as the count there."""

@@ -43,8 +43,8 @@ cdef inline wide_integer gcd(wide_integer a, wide_integer b) noexcept nogil:
 
 cdef inline wide_integer lcm(wide_integer a, wide_integer b) noexcept nogil:
     cdef wide_integer divisor = gcd(a, b)
-    cdef wide_integer multiple = a // divisor * b if divisor else 0
-    return -multiple if multiple < 0 else multiple
+    # Where the product wraps, its sign says nothing.
+    return (-a if a < 0 else a) // divisor * (-b if b < 0 else b) if divisor else 0
 
 
 cdef inline void table(number** data, int64_t n, void* aux) noexcept nogil:

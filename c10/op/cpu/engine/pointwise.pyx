@@ -32,9 +32,13 @@ from c10.op.writing cimport begin_write
 
 from c10.op.cpu.backend import cpu
 from c10.op.table import loaded
+from c10.op.transforms import MODULAR
 
 cdef BackendBase CPU = cpu
 cdef int CPU_ID = CPU.dense_id
+cdef dict SIGNED_TWINS = {
+    DType.UINT16: DType.INT16, DType.UINT32: DType.INT32, DType.UINT64: DType.INT64
+}
 
 cdef enum:
     # Up to these sizes the driver would cost more than it saves.
@@ -242,11 +246,24 @@ cdef class LoopKernel(PointwiseKernel):
 cdef inline bint look_up(LoopKernel kernel, int compute) except -1:
     cdef Entry* entry = &kernel.entries[compute]
     if kernel.lookups[compute] == PENDING:
-        if not find_loop(kernel.op.name, compute, entry):
+        if not find_own_loop(kernel.op, compute, entry):
             kernel.lookups[compute] = ABSENT
         else:
             kernel.lookups[compute] = PLAIN if is_plain(kernel.op, entry, compute) else FOUND
     return kernel.lookups[compute] != ABSENT
+
+
+cdef bint find_own_loop(Pointwise op, int compute, Entry* entry) except -1:
+    """Where a signed loop gives the same bits, it takes unsigned operands unconverted."""
+    cdef int i, twin = SIGNED_TWINS.get(compute, -1)
+    if twin < 0 or op.uints is not MODULAR:
+        return find_loop(op.name, compute, entry)
+    if not find_loop(op.name, twin, entry):
+        return False
+    for i in range(entry.arity + 1):
+        if entry.dtypes[i] == twin:
+            entry.dtypes[i] = compute
+    return True
 
 
 cdef bint is_plain(Pointwise op, const Entry* entry, int compute) noexcept:

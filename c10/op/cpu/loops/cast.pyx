@@ -10,9 +10,11 @@ from libc.stdint cimport (
 from libc.string cimport memcpy
 
 from c10.guts.dtype cimport (
-    BFLOAT16, BOOL, FLOAT16, FLOAT32, FLOAT64, INT16, INT32, INT64, INT8, UINT8, Element, is_basic,
-    is_complex, itemsize, real_dtype,
+    BFLOAT16, BOOL, FLOAT8_E4M3FN, FLOAT8_E5M2, FLOAT16, FLOAT32, FLOAT64, INT16, INT32, INT64,
+    INT8, UINT8, UINT16, UINT32, UINT64, Element, arithmetic_dtype, is_basic, is_complex,
+    is_floating, itemsize, real_dtype,
 )
+from c10.guts.float8 cimport from_float8, to_float8
 from c10.guts.half cimport from_bfloat16, from_float16, to_bfloat16, to_float16
 from c10.guts.scalar cimport load_scalar, store_scalar
 from c10.op.cpu.loops.arithmetic cimport number
@@ -240,6 +242,62 @@ cdef inline void pair_with_zeros(word* dst, const word* src, int64_t n) noexcept
         dst[2 * i], dst[2 * i + 1] = src[i], 0
 
 
+cdef inline bint is_eight_bit(int dtype) noexcept nogil:
+    return dtype == FLOAT8_E4M3FN or dtype == FLOAT8_E5M2
+
+
+cdef void cast_eight_bit(
+    char* dst, int dst_dtype, const char* src, int src_dtype, int64_t n
+) noexcept nogil:
+    cdef bint is_e5m2 = dst_dtype == FLOAT8_E5M2
+    cdef int64_t i
+    if src_dtype == FLOAT32:
+        for i in range(n):
+            dst[i] = to_float8((<const float*>src)[i], is_e5m2)
+    elif dst_dtype != FLOAT32:
+        relay(dst, dst_dtype, 1, src, src_dtype, 1, n, FLOAT32)
+    elif src_dtype == FLOAT8_E5M2:
+        for i in range(n):
+            (<float*>dst)[i] = from_float8(src[i], True)
+    else:
+        for i in range(n):
+            (<float*>dst)[i] = from_float8(src[i], False)
+
+
+cdef inline int as_signed(int dtype) noexcept nogil:
+    if dtype == UINT16:
+        return INT16
+    return INT32 if dtype == UINT32 else INT64 if dtype == UINT64 else dtype
+
+
+cdef void cast_unsigned(
+    char* dst, int dst_dtype, const char* src, int src_dtype, int64_t n
+) noexcept nogil:
+    """Only widening and the floats of uint64 differ from a cast of the signed dtypes."""
+    cdef int target = as_signed(dst_dtype), wider = arithmetic_dtype(src_dtype)
+    cdef int64_t i
+    if is_floating(src_dtype) and dst_dtype == UINT32:
+        relay(dst, INT32, 1, src, src_dtype, 1, n, INT64)
+    elif target == as_signed(src_dtype):
+        memcpy(dst, src, n * itemsize(target))
+    elif is_basic(src_dtype) or not is_floating(target) and itemsize(target) <= itemsize(src_dtype):
+        cast(dst, target, src, as_signed(src_dtype), n)
+    elif src_dtype == UINT16 and target == INT32:
+        for i in range(n):
+            (<int32_t*>dst)[i] = (<const uint16_t*>src)[i]
+    elif src_dtype == UINT32 and target == INT64:
+        for i in range(n):
+            (<int64_t*>dst)[i] = (<const uint32_t*>src)[i]
+    elif src_dtype == UINT64 and target == FLOAT64:
+        for i in range(n):
+            (<double*>dst)[i] = (<const uint64_t*>src)[i]
+    elif src_dtype == UINT64 and target == FLOAT32:
+        for i in range(n):
+            (<float*>dst)[i] = (<const uint64_t*>src)[i]
+    else:
+        relay(dst, target, 1, src, src_dtype, 1, n, <int>FLOAT32 if src_dtype == UINT64 else wider)
+
+
 cdef void cast_other(
     char* dst, int dst_dtype, const char* src, int src_dtype, int64_t n
 ) noexcept nogil:
@@ -255,6 +313,10 @@ cdef void cast_other(
             pair_with_zeros(<uint64_t*>dst, <const uint64_t*>src, n)
     elif is_complex(src_dtype) and dst_dtype != BOOL:
         convert(dst, dst_dtype, 1, src, real_dtype(src_dtype), 2, n)
+    elif is_eight_bit(src_dtype) or is_eight_bit(dst_dtype):
+        cast_eight_bit(dst, dst_dtype, src, src_dtype, n)
+    elif not (is_complex(src_dtype) or dst_dtype == UINT64 and is_floating(src_dtype)):
+        cast_unsigned(dst, dst_dtype, src, src_dtype, n)
     else:
         for _ in range(n):
             store_scalar(dst, dst_dtype, load_scalar(src, src_dtype))

@@ -43,4 +43,4 @@ cdef list tables(int dtype):
         return tables_of(<int64_t*>NULL)
     if dtype == DType.FLOAT32:
         return tables_of(<float*>NULL)
-    return tables_of(<double*>NULL)
+    return tables_of(<double*>NULL) if dtype == DType.FLOAT64 else []
