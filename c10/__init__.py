@@ -37,6 +37,7 @@ from c10.guts.tensor_impl import UndefinedTensorImpl as UndefinedTensorImpl
 from c10.guts.type_id import TypeId as TypeId
 from c10.op.create.legacy import tensor_types as _tensor_types
 from c10.op.formats import channels_last as channels_last
+from c10.op.formats import channels_last_3d as channels_last_3d
 from c10.op.formats import contiguous_format as contiguous_format
 from c10.op.formats import layout as layout
 from c10.op.formats import memory_format as memory_format

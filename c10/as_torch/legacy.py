@@ -104,7 +104,7 @@ class _TopLevel:
         return (output * (grad - (grad * output).sum(dim, keepdim=True))).to(dtype)
 
     def is_storage(self, obj: Any) -> bool:
-        return isinstance(obj, c10.UntypedStorage)
+        return isinstance(obj, c10.UntypedStorage) or hasattr(obj, "_untyped_storage")
 
 
 class _TensorStr:

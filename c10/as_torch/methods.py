@@ -8,6 +8,7 @@ from typing import Any
 import c10
 from c10._tensor import Tensor, fill_slot, install, make_bare_tensor_empty
 from c10.as_torch.devices import answering
+from c10.as_torch.storages import storage
 from c10.op.create.from_data import construct
 from c10.op.create.legacy import TensorType
 
@@ -65,6 +66,7 @@ def extend_tensor() -> None:
     for name in "is_shared", "is_conj", "is_neg":
         install(name, answering(False))
     install("get_device", lambda self: -1 if self.device.index is None else self.device.index)
+    install("storage", storage)
     install("_grad", vars(Tensor)["grad"])
     install("_grad_fn", vars(Tensor)["grad_fn"])
     install("_is_view", lambda self: self._base is not None)

@@ -33,7 +33,7 @@ _NN += ("c10.nn.hooks", "c10.nn.state")  # type: ignore[assignment]
 _DATA = (".loading", "c10.utils.data", "c10.utils.data.collate", "c10.utils.data.worker")
 _DISTRIBUTIONS = ("c10.distributions", ".distribution_tools")
 
-_TOP = "amp scripting assertions legacy transforms"
+_TOP = "amp scripting assertions legacy transforms storages"
 
 # Modules that their parents hide behind a function of the same name.
 NAMED_AS_FUNCTIONS = frozenset([
@@ -45,7 +45,7 @@ SOURCES: dict[str, tuple[str, ...]] = {
     "torch": (".settings", *(f".{file}:top_level" for file in _TOP.split())),
     **_each("torch", "version torch_version", ".version"),
     **_each("torch", "functional _VF", "c10"),
-    **_each("torch", "_tensor storage", "c10", ".pickles:functions"),
+    **_each("torch", "_tensor storage", "c10", ".storages:top_level", ".pickles:functions"),
     **_each("torch", "_tensor_str", ".legacy:tensor_str", "c10.op.tensor._text"),
     **_each("torch", "types", ".legacy:types"),
     **_each("torch", "serialization", ".legacy:serialization"),

@@ -38,7 +38,7 @@ _SINGLE = {
         sparse_bsc_tensor sparse_bsr sparse_bsr_tensor sparse_compressed_tensor sparse_coo
         sparse_coo_tensor sparse_csc sparse_csc_tensor sparse_csr sparse_csr_tensor spmm while_loop
         ScriptModule
-        Storage TypedStorage DeviceObjType Event FloatType int1 int2 int3 int4 int5 int6 int7 uint1
+        DeviceObjType Event FloatType int1 int2 int3 int4 int5 int6 int7 uint1
         uint2 uint3 uint4 uint5 uint6 uint7
     """,
     "torch._C": """
@@ -56,7 +56,6 @@ _SINGLE = {
     "torch.jit": "CompilationUnit ScriptFunction TracedModule trace_module",
     "torch.optim": "SparseAdam",
     "torch.profiler": "tensorboard_trace_handler",
-    "torch.storage": "TypedStorage",
     "torch.types": "Storage SymBool SymFloat SymInt",
     "torch.utils.checkpoint": "CheckpointPolicy create_selective_checkpoint_contexts",
     "torch.utils.data._utils.worker": "_generate_state",

@@ -358,7 +358,8 @@ class Module(Hookable, Stateful):
                 if converted is not param:
                     param.grad = None
                     param.data = converted
-                    param.grad = None if grad is None else fn(grad)
+                if grad is not None:
+                    param.grad = fn(grad)
         for name, buffer in self._buffers.items():
             if buffer is not None:
                 self.__table("_buffers")[name] = fn(buffer)
@@ -368,13 +369,15 @@ class Module(Hookable, Stateful):
         """Move and cast in place, with the arguments of `Tensor.to`. Only floats are cast."""
         layout = kwargs.pop("memory_format", None)
         cast = c10.zeros((), device="cpu").to(*args, **kwargs)
-        if not cast.is_floating_point():
+        if not (cast.is_floating_point() or cast.is_complex()):
             raise TypeError(f"Module.to: expected a floating-point dtype, got {cast.dtype}")
+        if "copy" in kwargs:
+            raise RuntimeError("Module.to: expected no copy=, as it converts in place")
 
         def convert(tensor: Tensor) -> Tensor:
             if layout is not None and tensor.dim() in (4, 5):
                 tensor = tensor.to(memory_format=layout)
-            if tensor.is_floating_point():
+            if tensor.is_floating_point() or tensor.is_complex():
                 return tensor.to(*args, **kwargs)
             return tensor.to(tensor.new_zeros(()).to(*args, **kwargs).device)
 

@@ -215,9 +215,12 @@ class InstanceNorm(RunningNorm):
             num_features, eps, momentum, affine, track_running_stats, device, dtype, bias=bias
         )
 
+    def _get_no_batch_dim(self) -> int:
+        return self._input_dims[0]
+
     def forward(self, input: Tensor) -> Tensor:
         self._check_input_dim(input)
-        if input.dim() == self._input_dims[0]:
+        if input.dim() == self._get_no_batch_dim():
             return InstanceNorm.forward(self, input.unsqueeze(0)).squeeze(0)
         return F.instance_norm(
             input,

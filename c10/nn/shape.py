@@ -34,6 +34,9 @@ class Unflatten(Layer):
     """Splits one dimension into several."""
 
     def __init__(self, dim: int, unflattened_size: Sequence[int]) -> None:
+        sizes = unflattened_size
+        if not (isinstance(sizes, Sequence) and all(hasattr(n, "__index__") for n in sizes)):
+            raise TypeError(f"Unflatten: expected a sequence of integers, got {sizes!r}")
         super().__init__(dim=dim, unflattened_size=unflattened_size)
 
     def forward(self, input: Tensor) -> Tensor:

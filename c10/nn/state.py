@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 import weakref
 from collections import OrderedDict, defaultdict
 from collections.abc import Mapping
@@ -199,6 +200,9 @@ class Stateful:
                     f"expected {tuple(tensor.shape)}, got {tuple(saved.shape)}"
                 )
             elif not local_metadata.get("assign_to_params_buffers"):
+                if tensor.is_meta and not saved.is_meta:
+                    message = f"load_state_dict: {key} is on meta, and stays so without assign=True"
+                    warnings.warn(message, stacklevel=2)
                 tensor.copy_(saved)
             elif name not in self._parameters:
                 setattr(self, name, saved)

@@ -123,7 +123,8 @@ class SWALR(LRScheduler):
         last_epoch: int = -1,
     ) -> None:
         check(anneal_strategy in ("cos", "linear"), self, "'cos' or 'linear'", anneal_strategy)
-        check(anneal_epochs >= 0, self, "anneal_epochs of 0 or more", anneal_epochs)
+        is_count = anneal_epochs >= 0 and anneal_epochs % 1 == 0
+        check(is_count, self, "a whole number of anneal_epochs", anneal_epochs)
         attach(self, optimizer)
         set_in_groups(self, "swa_lr", for_each_group(self, swa_lr))
         self.anneal_epochs, self._anneal_strategy = anneal_epochs, anneal_strategy

@@ -180,3 +180,17 @@ def test_a_profile_follows_its_schedule(run):
                 recorded.step()
         assert seen == [[2, 3], [6, 7]], seen
     """)
+
+
+def test_typed_storages(run):
+    source = """
+        import io, torch
+        t = torch.arange(4.0)
+        t.storage()[1] = 7
+        part = torch.empty(0).set_(t.storage(), 1, (2,))
+        torch.save(t.storage(), file := io.BytesIO())
+        again = torch.FloatTensor(torch.load(io.BytesIO(file.getvalue())))
+        shorts = torch.ShortStorage.from_buffer(b"\\0\\1", "big")
+        print(len(t.storage()), part.tolist(), again.equal(t), list(shorts))
+    """
+    assert run(source).strip() == "4 [7.0, 2.0] True [1]"

@@ -14,7 +14,7 @@ from typing import IO, Any, NamedTuple
 
 from c10._tensor import Tensor
 from c10.guts.dtype import dtype, dtypes
-from c10.guts.naming import own_module
+from c10.guts.naming import borrowed, own_module
 from c10.guts.size import Size
 from c10.interop.files import torch_names as names
 from c10.interop.files.archive import ALIGNMENT, write_all, write_archive
@@ -100,6 +100,8 @@ class Writer(_PythonPickler):
             self._save_arguments(*value)
         elif isinstance(value, UntypedStorage):
             self.write(self._reference(self._record(value._bytes())))
+        elif borrowed and hasattr(type(value), "untyped"):
+            self.write(self._reference(self._record(value._flat())))  # as_torch's TypedStorage
         else:
             super().save(value, False)
 

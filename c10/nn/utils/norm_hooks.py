@@ -95,6 +95,8 @@ WeightNormHook, SpectralNormHook = WeightNorm, SpectralNorm  # as version 0.1 pi
 
 def weight_norm(module: M, name: str = "weight", dim: int | None = 0) -> M:
     """Train a weight as a length `name_g` and a direction `name_v`, for each slice along `dim`."""
+    if name + "_v" in module._parameters:
+        raise RuntimeError(f"weight_norm: expected a plain parameter, got {name!r}, which has one")
     hook = WeightNorm(name, parametrizations.WeightNorm(dim))
     parts = hook.method.right_inverse(module.get_parameter(name))
     for suffix, part in zip(hook.suffixes, parts, strict=True):

@@ -152,11 +152,19 @@ cdef tuple integer_indices(Tensor input, tuple indices, str op):
             result.append(index if is_index_dtype(dtype) else index.long())
         elif dim_of((<Tensor>index).impl):
             check_mask(input.impl, len(result), (<Tensor>index).impl, op)
-            coordinates = nonzero(index)
+            coordinates = nonzero(byte_mask(index) if dtype == DType.UINT8 else index)
             result += coordinates.unbind(1) if index.ndim > 1 else (coordinates.view(-1),)
         else:
             raise IndexError(f"{op}: expected a mask with dimensions, got a 0-d one")
     return tuple(result)
+
+
+def byte_mask(Tensor index not None) -> Tensor:
+    """As in PyTorch, uint8 selects as a mask does. Whoever meant positions should hear of it."""
+    from warnings import warn
+
+    warn("index: a tensor of uint8 is a mask, not positions; use bool() or long()", stacklevel=1)
+    return index.bool()
 
 
 cdef int lone_mask(tuple indices) noexcept:

@@ -22,6 +22,7 @@ from c10.op.tensor.copy cimport check_fits, dispatch_copy
 from c10.op.writing cimport begin_write
 
 from c10._tensor import fill_slot
+from c10.op.index.advanced import byte_mask
 from c10.op.registry import host_device
 from c10.op.shape.slice import subscript, unbind
 from c10.op.table import ops
@@ -90,7 +91,7 @@ cdef object normalise(item):
     if is_floating(defined_impl(item, "index").dtype):
         raise IndexError(f"index: expected a tensor of integers or bools, got one of {item.dtype}")
     if dim_of(impl) or not backend_of(impl).is_host:
-        return item.bool() if impl.dtype == DType.UINT8 else item
+        return byte_mask(item) if impl.dtype == DType.UINT8 else item
     return bool(item) if impl.dtype in (DType.BOOL, DType.UINT8) else item.item()
 
 

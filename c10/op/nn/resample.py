@@ -224,7 +224,8 @@ def interpolate(
     # The last dimension is the slowest to resize, so resize it when the tensor is smallest.
     if bytewise or counts[-1] > sizes[-1]:
         dims.reverse()
-    result, known = input, None
+    # The gradient of a pixel is a sum over its copies, which 16 bits would stop adding to.
+    result, known = widened(input) if input.requires_grad else input, None
     for d in dims:
         line = sizes[d], counts[d], 1 / factors[d] if factors[d] else sizes[d] / counts[d]
         if mode.startswith("nearest"):

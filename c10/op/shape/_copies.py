@@ -7,7 +7,7 @@ from typing import Any
 
 from c10.op.annotations import Tensor
 from c10.op.formats import contiguous_format
-from c10.op.table import find_spelling
+from c10.op.table import find_spelling, ops
 
 
 def _sliced(
@@ -16,14 +16,22 @@ def _sliced(
     return input.movedim(dim, 0)[start:end:step].movedim(0, dim)
 
 
+def _copied_into(out: Tensor, view: Tensor) -> Tensor:
+    return ops.cat([view], out=out) if view.ndim else out.resize_(()).copy_(view)
+
+
 def __getattr__(name: str) -> Callable[..., Any]:
     if not name.endswith("_copy"):
         raise AttributeError(name)
     own: dict[str, Any] = {"slice_copy": _sliced, "alias_copy": lambda input: input}
     view = own.get(name) or find_spelling(name.removesuffix("_copy"), name)
 
-    def copy(*args: Any, **keywords: Any) -> Any:
+    def copy(*args: Any, out: Any = None, **keywords: Any) -> Any:
         found = view(*args, **keywords)
+        if isinstance(out, Tensor):
+            return _copied_into(out, found)
+        if out is not None:
+            return tuple(_copied_into(*pair) for pair in zip(out, found, strict=True))
         if isinstance(found, Tensor):
             return found.clone(memory_format=contiguous_format)
         return tuple(part.clone(memory_format=contiguous_format) for part in found)

@@ -26,7 +26,7 @@ from c10.op.writing cimport begin_write
 
 from c10.guts.dtype import dtypes
 from c10.op.declare import composite, declarer, ops
-from c10.op.formats import channels_last, contiguous_format, preserve_format
+from c10.op.formats import channels_last, channels_last_3d, contiguous_format, preserve_format
 from c10.op.roles import Copy
 from c10.op.transforms import LINEAR, like_input
 
@@ -185,19 +185,28 @@ cdef Tensor transfer(Tensor source, BackendBase backend, int spare_dtype):
     return copy
 
 
+cdef inline int channels_last_dims(format):
+    """The dimensions of a tensor in this format, or 0 unless it puts the channels last."""
+    return 4 if format is channels_last else 5 if format is channels_last_3d else 0
+
+
 cdef int set_format_strides(Geometry* geometry, TensorImpl model, format, str op) except -1:
     if format is None or format is preserve_format:
         set_strides_like(geometry, model)
     elif format is contiguous_format:
         set_dense_strides(geometry)
-    elif format is not channels_last:
+    elif not channels_last_dims(format):
         raise TypeError(f"{op}: expected a memory format, got {format!r}")
-    elif geometry.dim != 4:
-        raise RuntimeError(f"{op}: expected 4 dimensions for channels_last, got {geometry.dim}")
+    elif geometry.dim != channels_last_dims(format):
+        raise RuntimeError(
+            f"{op}: expected {channels_last_dims(format)} dimensions for {format.name}, "
+            f"got {geometry.dim}"
+        )
     else:
         set_dense_strides(geometry)
-        geometry.strides[1], geometry.strides[3] = 1, geometry.sizes[1]
-        geometry.strides[2] = geometry.sizes[1] * geometry.sizes[3]
+        geometry.strides[1] = 1
+        for i in range(2, geometry.dim):
+            geometry.strides[i] *= geometry.sizes[1]
     return 0
 
 
@@ -214,7 +223,7 @@ cdef bint is_in_format(TensorImpl impl, format, str op) except -1:
     cdef Geometry actual, wanted
     if format is None or format is contiguous_format or format is preserve_format:
         return impl.contiguous
-    if format is channels_last and dim_of(impl) != 4:
+    if channels_last_dims(format) not in (0, dim_of(impl)):
         return False
     load_geometry(&actual, impl)
     load_geometry(&wanted, impl)
@@ -253,8 +262,9 @@ def to_copy(input: Tensor, dtype: dtype, device: Device | None, memory_format) -
     cdef BackendBase backend = backend_of(input.impl) if device is None else find_backend(device)
     if backend.dense_id != input.impl.dense_id:
         input = transfer(input, backend, (<dtype_object?>dtype).code)
-        if input.impl.dtype == (<dtype_object?>dtype).code and memory_format is not channels_last:
-            return input
+        if input.impl.dtype == (<dtype_object?>dtype).code:
+            if not channels_last_dims(memory_format):
+                return input
     cdef Tensor copy = allocate_in_format(
         input.impl, backend, (<dtype_object?>dtype).code, memory_format, "to"
     )
@@ -274,7 +284,8 @@ cdef Tensor converted(Tensor input, dtype_object wanted, device, format, bint co
         if format is None or format is preserve_format or is_in_format(input.impl, format, "to"):
             return input
         # As in PyTorch, any layout but channels-last counts as contiguous_format here.
-        if format is contiguous_format and not is_in_format(input.impl, channels_last, "to"):
+        last = channels_last if dim_of(input.impl) == 4 else channels_last_3d
+        if format is contiguous_format and not is_in_format(input.impl, last, "to"):
             return input
     args[0], args[1] = <PyObject*>input, <PyObject*>wanted
     if device is not None:

@@ -31,6 +31,7 @@ from c10.op.shapes cimport load_sizes
 from c10.op.state cimport open_modes, thread_state
 
 from c10.op.declare import CONSTANT, composite, declarer, ops
+from c10.op.formats import channels_last, channels_last_3d, preserve_format
 from c10.op.roles import Grow, Memory
 
 cdef extern from "Python.h":
@@ -249,6 +250,10 @@ def resize_(input: Tensor, size: VarInts, *, keep_data: bool = True, memory_form
 @composite(role=Grow())
 def resize_as_(input: Tensor, the_template: Tensor, *, memory_format=None) -> Tensor:
     """`resize_` to the shape of another tensor."""
+    if memory_format is preserve_format:
+        last = channels_last if the_template.ndim == 4 else channels_last_3d
+        is_last = the_template.is_contiguous(memory_format=last)
+        memory_format = last if is_last and not the_template.is_contiguous() else None
     return input.resize_(the_template.shape, memory_format=memory_format)
 
 

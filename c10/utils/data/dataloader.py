@@ -78,6 +78,11 @@ class DataLoader(Generic[T_co]):
         for mistake, made in mistakes.items():
             if made:
                 raise ValueError(f"DataLoader: {mistake}")
+        if isinstance(multiprocessing_context, str):
+            multiprocessing_context = multiprocessing.get_context(multiprocessing_context)
+        elif multiprocessing_context is not None and not hasattr(multiprocessing_context, "Pipe"):
+            found = type(multiprocessing_context).__name__
+            raise TypeError(f"DataLoader: expected a multiprocessing context, got a {found}")
         if is_stream:
             sampler = itertools.repeat(None)
         elif shuffle:
@@ -104,6 +109,14 @@ class DataLoader(Generic[T_co]):
         if self.__built and name in _FIXED:
             raise ValueError(f"DataLoader: {name} can't be set once the loader is built")
         super().__setattr__(name, value)
+
+    @property
+    def _auto_collation(self) -> bool:
+        return self.batch_sampler is not None
+
+    @property
+    def _index_sampler(self) -> Any:
+        return self.batch_sampler if self._auto_collation else self.sampler
 
     def __len__(self) -> int:
         if isinstance(self.dataset, IterableDataset):

@@ -42,6 +42,12 @@ def _check_lengths(owner: object, parts: Iterable[Any], error: type[Exception]) 
         raise error(f"{type(owner).__name__}: expected parts of one length, got {lengths}")
 
 
+def _samples(dataset: Any, indices: list[Any]) -> list[Any]:
+    if callable(getattr(dataset, "__getitems__", None)):
+        return dataset.__getitems__(indices)
+    return [dataset[index] for index in indices]
+
+
 class TensorDataset(Dataset[tuple[Tensor, ...]]):
     """Sample i is row i of each tensor."""
 
@@ -67,7 +73,16 @@ class StackDataset(Dataset[Any]):
         _check_lengths(self, self._parts, ValueError)
 
     def __getitem__(self, index: Any) -> Any:
-        samples = tuple(part[index] for part in self._parts)
+        return self.__joined(tuple(part[index] for part in self._parts))
+
+    def __getitems__(self, indices: list[Any]) -> list[Any]:
+        if type(self).__getitem__ is not StackDataset.__getitem__:
+            return [self[index] for index in indices]
+        columns = [_samples(part, indices) for part in self._parts]
+        _check_lengths(self, [indices, *columns], ValueError)
+        return [self.__joined(samples) for samples in zip(*columns, strict=True)]
+
+    def __joined(self, samples: tuple[Any, ...]) -> Any:
         named = isinstance(self.datasets, dict)
         return dict(zip(self.datasets, samples, strict=True)) if named else samples
 
@@ -80,6 +95,8 @@ class ConcatDataset(Dataset[T_co]):
 
     def __init__(self, datasets: Iterable[Any]) -> None:
         self.datasets = list(datasets)
+        if any(isinstance(part, IterableDataset) for part in self.datasets):
+            raise AssertionError("ConcatDataset: expected data sets with indices, got a stream")
         self.cumulative_sizes = list(itertools.accumulate(map(len, self.datasets)))
 
     def __getitem__(self, index: Any) -> T_co:

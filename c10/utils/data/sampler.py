@@ -72,6 +72,8 @@ class RandomSampler(Sampler[int]):
         num_samples: int | None = None,
         generator: Any = None,
     ) -> None:
+        if not isinstance(replacement, bool):  # such as a num_samples given in its place
+            raise TypeError(f"RandomSampler: expected a bool for replacement, got {replacement!r}")
         self.data_source, self.replacement, self.generator = data_source, replacement, generator
         self._num_samples = num_samples
         _check_positive(self, "num_samples", self.num_samples)

@@ -83,6 +83,10 @@ PROGRAMS = {
     "full range": lambda t: t.zeros(9, dtype=t.int64).random_(-(2**63), None),
     "randperm": lambda t: [t.randperm(n) for n in (0, 1, 2, 257, 258, 3000)],
     "like": lambda t: [f(transposed(t)) for f in (t.rand_like, t.randn_like)],
+    "complex": lambda t: [
+        t.view_as_real(draw(n, dtype=t.complex64)) for n in (3, 20) for draw in (t.rand, t.randn)
+    ],
+    "unsigned": lambda t: [t.randint(99, (5,), dtype=kind) for kind in (t.uint16, t.uint64)],
     "randint_like": lambda t: t.randint_like(transposed(t), 50),
     "normal": lambda t: [t.normal(a, b) for a in (1.0, transposed(t)) for b in [transposed(t)]],
     "normal of a mean": lambda t: [t.normal(transposed(t), 2.0), t.normal(1.0, 2.0, (20,))],
@@ -137,6 +141,8 @@ def test_samplers(name):
 
 LAYERS = {
     "Linear": ((5, 4), [(3, 5)]),
+    "LazyLinear": ((4,), [(3, 5)]),
+    "LazyConv2d": ((6, 3), [(2, 4, 3, 3)]),
     "Bilinear": ((5, 4, 3), [(2, 5), (2, 4)]),
     "Conv1d": ((4, 6, 3, 1, 0, 1, 2), [(2, 4, 7)]),
     "Conv3d": ((2, 3, 2), [(1, 2, 3, 3, 3)]),
