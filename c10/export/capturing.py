@@ -209,11 +209,14 @@ def _rehearse(
     def watched(*args: Any, **kwargs: Any) -> Any:
         return watcher.call(function, (), args, kwargs) if watcher else function(*args, **kwargs)
 
+    is_dense = all(t.is_contiguous() and not t.storage_offset() for t in tensors_in((args, kwargs)))
     args, kwargs = map_tree(_dense_copy, (tuple(args), kwargs))
     log = _WriteLog()
     try:
         with Rehearsal(), log:
             found = record(watched, args, kwargs, caller)
+        if found.graph.needs_offsets and not is_dense:
+            raise ExportError(f"{caller}: expected dense examples for as_strided, got views")
         found = found._replace(result=map_tree(_dense_copy, found.result))
     finally:
         ending = log.undo()

@@ -58,6 +58,7 @@ class Export:
         self.most_computed = max(1 << 22, 8 * max(made, default=0))  # elements, as of a mask
 
     def model(self, input_names: Any, output_names: Any, dynamic_axes: Any) -> onnx.ModelProto:
+        self.is_static = not dynamic_axes
         try:
             example = self._translated(self.captured)
             if self.chooses_opset and any(s.kind.startswith("Random") for s in example.steps):
@@ -87,7 +88,7 @@ class Export:
     def _translated(self, captured: Any) -> Translator:
         outer = swap_autocast_settings(None)  # Its casts are in the graph.
         try:
-            return Translator(captured, self.opset, self.definitions)
+            return Translator(captured, self.opset, self.definitions, self.is_static)
         finally:
             swap_autocast_settings(outer)
 

@@ -54,9 +54,11 @@ def substitute(names: str) -> Callable[[Rule], Rule]:
 class Translator(Program):
     """See Note [Rules and definitions]. `definitions` may be shared, to trace each only once."""
 
-    def __init__(self, capture: Capture, opset: int, definitions: dict[Any, Graph]) -> None:
+    def __init__(
+        self, capture: Capture, opset: int, definitions: dict[Any, Graph], is_static: bool
+    ) -> None:
         super().__init__(opset)
-        self.definitions = definitions
+        self.definitions, self.is_static = definitions, is_static
         self.node: Node  # the one whose rule runs
         self.frame: _Frame
         self.inputs = [Wire(t.dtype, tuple(t.shape), varies=True) for t in capture.arguments]
@@ -158,6 +160,8 @@ class _Frame:
         return value
 
     def read(self, value: Value) -> Wire:
+        if self.program.is_static and not value.numel:  # Runtimes mishandle many empty results.
+            return Wire(value.dtype, value.shape, ())
         base = self._base_of(value)
         return self._viewed(value, base, self.bases[base], self.seen)
 
@@ -219,7 +223,9 @@ class _Frame:
 
     def _add(self, node: Node) -> None:
         g, op = self.program, node.op.functional or node.op
-        g.source = op.name
+        g.source, made = op.name, [*node.outputs, *node.written]
+        if g.is_static and made and not (node.guard or any(value.numel for value in made)):
+            return
         if isinstance(op.role, (Empty, Fill)) and node.fresh:
             number = op.role.source(op, node.args) if isinstance(op.role, Fill) else 0
             if type(number) is not Value:
