@@ -4,7 +4,7 @@ BIN := .venv/bin
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
 .PHONY: build demo test sanitize sanitized-build sanitized-fuzz lint bench oracle conformance fuzz clean
-.PHONY: opencl cuda plain-c packages
+.PHONY: opencl cuda exports plain-c packages
 
 build: .venv/has-build
 	$(BIN)/python setup.py --quiet build_ext --inplace
@@ -80,6 +80,9 @@ opencl: build .venv/has-test .venv/has-opencl .venv/has-nvrtc /etc/OpenCL/vendor
 	apt-get update && apt-get install --yes pocl-opencl-icd
 
 # Exported C under the three compilers that it is for, and every op's samples under the sanitizers.
+exports: build .venv/has-test .venv/has-oracle
+	printf '%s\n' saved onnx | xargs -P 2 -n 1 $(BIN)/python tools/opinfo.py core nn --via
+
 plain-c: build .venv/has-test /usr/bin/clang /usr/bin/arm-none-eabi-gcc
 	C10_TEST_C=thorough $(BIN)/python -m pytest -n auto tests/export/test_c_*.py $(ARGS)
 

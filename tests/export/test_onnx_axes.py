@@ -48,6 +48,7 @@ RIGHT = {
     "sorted": lambda x: (x.sort(1)[0], x.flip(1).cumsum(1), x.argmax(1), x.repeat(2, 1, 1)),
     "same check": lambda x: x * 2 if x.shape[2] == 4 and x.shape[1] <= x.numel() else x,
     "eye": lambda x: x @ x.mT + c10.eye(x.shape[1]),
+    "fixed mask": lambda x: x.permute(2, 0, 1)[TABLE[0] > -0.999].sum(0).view(-1),
     "written to": written_to,
     "causal": causal,
 }
@@ -76,6 +77,7 @@ WRONG = {
     "other number": lambda x: x * (3 if x.shape[1] == 50 else 2),
     "size 1": lambda x: x.relu() if len(x) == 1 else x,
     "square": lambda x: -x if len(x) == x.shape[1] + 20 else x,
+    "pair": lambda x: -x if len(x) == 19 and x.shape[1] == 13 else x,
     "squeezed": lambda x: x.squeeze(),
     "loop": lambda x: sum(x[:, at] for at in range(x.shape[1])),
     "chunks": lambda x: c10.cat([part - part.mean() for part in x.split(2048, 1)], 1),

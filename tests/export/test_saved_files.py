@@ -137,3 +137,37 @@ def test_a_stream_that_cannot_seek(data):
         read = io.BytesIO(data).read
 
     assert c10.jit.load(Stream())(c10.ones(2, 3), 0.5)["y"].shape == (2, 2)
+
+
+def released():
+    """The function that version1.c10 holds, after the four calls that it had had by then."""
+    features = nn.Sequential(nn.Conv1d(2, 4, 3, padding=1), nn.BatchNorm1d(4), nn.MaxPool1d(2))
+    encoder = nn.TransformerEncoderLayer(4, 2, 8, 0.0, "gelu", batch_first=True)
+    model = nn.ModuleList([features, encoder, nn.LSTM(4, 3, batch_first=True)]).double()
+    for at, weight in enumerate(model.parameters()):
+        weight.data.copy_((c10.arange(weight.numel()) * 1.7 + at).sin().view(weight.shape) / 2)
+    optimizer, generator = c10.optim.Adam(model.parameters(), eps=1e-3), c10.Generator()
+    generator.manual_seed(1)
+
+    def step(x, *, noise):
+        optimizer.zero_grad()
+        x = x + c10.rand(x.shape, generator=generator) * noise
+        scores = model[2](encoder(features(x).mT))[0][:, -1]
+        loss = nn.functional.cross_entropy(scores if x.sum() > 0 else -scores, c10.tensor([0, 2]))
+        loss.backward()
+        optimizer.step()
+        return {"loss": loss.detach(), "best": scores.detach().max(1)}
+
+    traced = c10.jit.trace(step)
+    for noise in (0.1, 0.1, 0.2, 0.3):
+        traced(c10.ones(2, 2, 6, dtype=c10.float64), noise=noise)
+    return traced
+
+
+def test_a_file_of_version_1_opens():
+    loaded, step = c10.jit.load(FIXTURES / "version1.c10"), released().function
+    x = c10.linspace(0, 1, 24, dtype=c10.float64).view(2, 2, 6)
+    for noise in (0.1, 0.1, 0.1, 0.5):
+        got, want = loaded(x, noise=noise), step(x, noise=noise)
+        assert_close(got["loss"], want["loss"], rtol=1e-5, atol=0)
+        assert_close(got["best"].values, want["best"].values, rtol=1e-5, atol=0)

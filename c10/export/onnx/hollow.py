@@ -34,6 +34,11 @@ def hollow(shape: Any, dtype: Any, device: Any, strides: Any = None) -> Tensor:
     )
 
 
+def deciding(op: Op, args: tuple[Any, ...]) -> tuple[Any, ...]:
+    """The arguments whose values decide the sizes, or the Python value, that an op gives."""
+    return args[1:] if op is ops.index_by_mask else args
+
+
 class _ShapesOnly(DispatchMode):
     """Gives a hollow result for each op on hollow tensors.
 
@@ -51,9 +56,13 @@ class _ShapesOnly(DispatchMode):
         tensors = tensors_in(args)
         sources = [tensor for tensor in tensors if facts_of(tensor)[1] in self.hollow]
         if op.dynamic:
-            if sources:
+            if any(facts_of(t)[1] in self.hollow for t in tensors_in(deciding(op, args))):
                 raise Unsupported(f"what it does depends on its inputs' values, through {op.name}")
-            return op.apply(args)
+            if not sources:
+                return op.apply(args)
+            mask, rest = args[1], args[0].shape[args[1].ndim :]
+            found = hollow((mask.sum().item(), *rest), args[0].dtype, args[0].device)
+            return self.hollow.setdefault(facts_of(found)[1], found)
         if not op.is_built_in:
             raise Unsupported(f"{op.name}: it is a custom op")
         originals: dict[int, tuple[Tensor, Tensor]] = {}
@@ -80,7 +89,12 @@ class _ShapesOnly(DispatchMode):
                 return originals[id(made)][0]
             return hollow(made.shape, made.dtype, device, made.stride())
 
-        results = map_tree(result, op.apply(tuple(given)))
+        try:
+            results = map_tree(result, op.apply(tuple(given)))
+        except (
+            NotImplementedError
+        ) as error:  # It must not pass for a size that the function refuses.
+            raise Unsupported(f"{op.name}: its definition reads data") from error
         written = [args[names.index(name)] for name in op.mutates]
         self.hollow.update((facts_of(t)[1], t) for t in tensors_in((results, written)))
         return results

@@ -282,3 +282,10 @@ def _nonzero(g: Translator, x: Wire) -> Wire:
     if not x.shape:
         return g.filled(0, g.result)
     return g.op("Transpose", g.op("NonZero", g.cast(x, BOOL), to=INT64))
+
+
+@rule("index_by_mask")
+def _index_by_mask(g: Translator, x: Wire, mask: Wire) -> Wire:
+    if not mask.shape:
+        raise Unsupported
+    return g.op("GatherND", x, _nonzero(g, mask))

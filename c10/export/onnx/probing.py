@@ -53,7 +53,7 @@ class Prober:
             raise Unsupported(f"at {self.text(self.base)} it raises {error!r}") from error
         groups = list(self._groups())
         for group in groups:
-            self._climb(group)
+            self._climb(group, self.base)
         for at, name in enumerate(names):
             if len({point[at] for point, probe in self.probes.items() if probe.program}) < 4:
                 errors = (p.error for point, p in self.probes.items() if point[at] > self.base[at])
@@ -66,7 +66,18 @@ class Prober:
                     size = factors[at % 3] * (1 if factors[0] == 1 else self.base[group[0]])
                     point = self._moved(point, group, size)
                 self.probe(point)
-            self._climb(tuple(range(len(names))))
+            self._climb(tuple(range(len(names))), self.base)
+            self._follow_branches(groups)
+
+    def _follow_branches(self, groups: list[tuple[int, ...]]) -> None:
+        """In `b == 7 and n > 9`, only a probe with one size moved reaches the second comparison."""
+        seen = {place[:3] for place in self.probes[self.base].gaps}
+        while origins := [
+            point for point, probe in self.probes.items() if {p[:3] for p in probe.gaps} - seen
+        ]:
+            seen.update(place[:3] for place in self.probes[origins[0]].gaps)
+            for group in groups:
+                self._climb(group, origins[0], LADDER[1::4] + LADDER[-1:])
 
     def text(self, point: Point) -> str:
         return ", ".join(f"{name}={size}" for name, size in zip(self.names, point, strict=True))
@@ -115,14 +126,14 @@ class Prober:
         self.probes[point] = _Probe(program, comparisons.gaps, error)
         return self.probes[point]
 
-    def _climb(self, group: tuple[int, ...]) -> None:
-        own = self.base[group[0]]
+    def _climb(self, group: tuple[int, ...], origin: Point, ladder: Point = LADDER) -> None:
+        own = origin[group[0]]
         found: dict[int, _Probe] = {}
-        wanted = {*LADDER, own, own + 1, 2 * own, 3 * own, 5 * own}
+        wanted = {*ladder, own, own + 1, 2 * own, 3 * own}
         while wanted:
             for size in sorted(wanted):
                 if not any(type(p.error) is TooLarge for n, p in found.items() if n < size):
-                    found[size] = self.probe(self._moved(self.base, group, size))
+                    found[size] = self.probe(self._moved(origin, group, size))
             wanted = {n for pair in pairwise(sorted(found.items())) for n in _between(*pair)}
             runs = [size for size, probe in found.items() if probe.error is None]
             above = [size for size in found if size > max(runs, default=LARGEST)]

@@ -18,11 +18,11 @@ from c10._tensor import Tensor
 from c10.autograd import no_grad
 from c10.export.capturing import Capture
 from c10.export.errors import ExportError
-from c10.export.onnx.hollow import hollow, outline
+from c10.export.onnx.hollow import deciding, hollow, outline
 from c10.export.onnx.program import BOOL, Program, Unsupported, Wire, widened
 from c10.guts.tree import leaves_of
 from c10.ir.graph import Graph
-from c10.ir.node import Buffer, Node, Value
+from c10.ir.node import Buffer, Node, Value, values_in
 from c10.jit.traces import PythonCall
 from c10.op import ops
 from c10.op.binding import map_tensors
@@ -233,7 +233,7 @@ class _Frame:
                 return
         args = map_tensors(node.args, self.read, Value)
         if node.guard:
-            if any(self.read(value).varies for value in node.inputs):
+            if any(self.read(value).varies for value in values_in(deciding(op, node.args))):
                 raise Unsupported(f"what it does depends on its inputs' values, through {op.name}")
             if not node.outputs:
                 return
