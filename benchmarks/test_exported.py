@@ -1,4 +1,4 @@
-"""ONNX Runtime on c10's export and on PyTorch's, and how soon a saved graph gives its first result."""
+"""ONNX Runtime on the exports of c10 and of PyTorch, and a saved graph in a new process."""
 
 import subprocess
 import sys
