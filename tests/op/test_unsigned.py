@@ -166,7 +166,9 @@ def test_lines_and_moves_against_numpy(kind):
     same(x.nonzero(), np.argwhere(a))
     same(x[x > 2**15], a[a > 2**15])
     same(c10.searchsorted(x[0].sort()[0], int(a.max())), (a[0] < a.max()).sum())
+    assert c10.bucketize(-1, x[0].sort()[0]) == 0
     index = c10.tensor([2, 0, 2], dtype=kind)
+    same(x[0, :3].repeat_interleave(index.to(c10.uint32)), a[0, :3].repeat([2, 0, 2]))
     same(x[index], a[[2, 0, 2]])
     same(x.index_select(1, index), a[:, [2, 0, 2]])
     same(index.bincount(), [1, 0, 2])

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from c10.guts.dtype import dtypes
+from c10.guts.dtype import dtypes, promote_types
 from c10.op.annotations import Ints, Launch, Number, Operand, Tensor
 from c10.op.declare import CONSTANT, FUNCTION, METHOD, OUT, composite, ops, structured
 from c10.op.shapes import wrap_dim
@@ -35,9 +35,11 @@ def binary_search(boundaries: Tensor, values: Tensor, right: bool) -> Launch:
             f"got {tuple(shape)} and {tuple(values.shape)}"
         )
     if boundaries.dtype is not values.dtype:
+        is_whole = not (boundaries.is_floating_point() or values.is_floating_point())
         common = ops.result_type(boundaries, values)
+        common = promote_types(boundaries.dtype, values.dtype) if is_whole else common
         # No dtype holds both uint64 and int64, but the definition can compare them exactly.
-        if boundaries.is_floating_point() or values.is_floating_point() or "int" in common.name:
+        if not (is_whole and common.is_floating_point):
             boundaries, values = boundaries.to(common), values.to(common)
     return values.new_empty(values.shape, dtype=dtypes["int64"]), boundaries, values, right
 
@@ -60,15 +62,9 @@ def _as_tensor(value: Number, beside: Tensor) -> Tensor:
     return beside.new_full((), value, dtype=common if common.is_floating_point else whole)
 
 
-def _fits_int64(input: Tensor) -> bool:
-    return not input.is_floating_point() and input.dtype is not dtypes["uint64"]
-
-
 def _search(boundaries: Tensor, values: Operand, right: bool, narrow: bool) -> Tensor:
     if not isinstance(values, Tensor):
         values = _as_tensor(values, boundaries)
-    if not values.ndim and not values.is_floating_point() and values.dtype is not boundaries.dtype:
-        boundaries = boundaries.long() if _fits_int64(boundaries) else boundaries
     found = binary_search(boundaries, values, right)
     return found.int() if narrow else found
 

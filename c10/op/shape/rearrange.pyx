@@ -154,7 +154,7 @@ def repeat_interleave_indices(counts: Tensor) -> Tensor:
 
 
 def _repeat_interleave_indices(counts: Tensor, total: int | None) -> Tensor:
-    if counts.ndim != 1 or counts.dtype not in (INT64, dtypes["int32"]):
+    if counts.ndim != 1 or not counts.dtype.name.endswith(("int64", "int32")):
         raise RuntimeError(
             "repeat_interleave: expected a vector of int64 or int32 counts, "
             f"got shape {tuple(counts.shape)} and {counts.dtype}"
