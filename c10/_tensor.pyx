@@ -232,6 +232,8 @@ cdef class Tensor:
 
     def stride(self, dim=None):
         """The step, in elements, along each dimension or along one."""
+        if is_handled(self):
+            return handled("stride", (self,) if dim is None else (self, dim))
         cdef Geometry geometry
         load_geometry(&geometry, defined_impl(self, "stride"))
         if dim is None:
@@ -258,6 +260,8 @@ cdef class Tensor:
 
     def is_floating_point(self) -> bool:
         """Whether the dtype is a floating one."""
+        if is_handled(self):
+            return handled("is_floating_point", (self,))
         return is_floating(defined_impl(self, "is_floating_point").dtype)
 
     # Slots
@@ -472,7 +476,7 @@ cdef int finish_type() except -1:
     set_dealloc(cls, dispose)
     cls.tp_name = "c10.Tensor"
     install("__dict__", property(_attributes), overridable=False)
-    for name in ("stride", "storage_offset", "element_size", "is_floating_point"):
+    for name in ("storage_offset", "element_size"):
         install(name, getattr(Tensor, name))
     for slot, name in enumerate(BINARY):
         install(f"__r{name}__", _reflected_method(slot), overridable=False)

@@ -48,12 +48,12 @@ cdef inline bint overrides_alone(PyObject* value) noexcept:
 
 cdef inline bint overrides(PyObject* value) noexcept:
     """Whether an argument, or an item of it if it is a tuple or a list, has an active handler."""
-    cdef Py_ssize_t i
+    cdef PyObject* item
     if is_builtin_atom(value):
         return False
     if is_sequence(value):
-        for i in range(length_of(value)):
-            if overrides_alone(items_of(value)[i]):
+        for item in items_of(value)[:length_of(value)]:
+            if overrides_alone(item):
                 return True
     return overrides_alone(value)
 

@@ -69,14 +69,24 @@ cdef inline bint need_no_binding(Op op, PyObject** args, Py_ssize_t count) noexc
     """Whether the values need no converting, and the call goes to no handler."""
     cdef PyObject* signature = <PyObject*>op.signature  # borrowed, to spare the refcounting
     cdef PyTypeObject* usual
+    cdef ParameterKind kind
     cdef Py_ssize_t i
     for i in range(count):
         usual = (<Signature>signature).usual[i]
-        if type_of(args[i]) == usual or (
-            type_of(args[i]) == plain_subclass and usual == <PyTypeObject*>Tensor
-        ):
+        if type_of(args[i]) == usual:
             continue
-        if overrides(args[i]) or not is_ready_for(<Signature>signature, i, args[i]):
+        # The commonest of the other cases are settled here, which pays for the test of overrides.
+        kind = (<Signature>signature).kinds[i]
+        if type(<object>args[i]) is int:
+            if kind == ParameterKind.INTS or not is_ready_for(<Signature>signature, i, args[i]):
+                return False
+        elif type(<object>args[i]) is float and kind == ParameterKind.OPERAND:
+            continue
+        elif type_of(args[i]) == plain_subclass and usual == <PyTypeObject*>Tensor:
+            continue
+        elif type(<object>args[i]) is list and kind != ParameterKind.ANY:
+            return False
+        elif not is_ready_for(<Signature>signature, i, args[i]) or overrides(args[i]):
             return False
     return not is_mode_on()
 
