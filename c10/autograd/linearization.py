@@ -22,11 +22,14 @@ from c10.autograd.tangents import (
     with_tangents_of,
     without_history,
 )
+from c10.guts.overriding import Overridable, no_handler
 from c10.guts.tree import leaves_of, map_tree, with_leaves
 from c10.op.table import ops
 
 # The list `own` of the enclosing Linearization, while that runs its function.
 _enclosing: ContextVar[list[Tensor] | None] = ContextVar("enclosing", default=None)
+# A function mode gets the pass as one call, and so does not change the ops of its derivatives.
+_run_backward = Overridable(run_backward)
 
 
 def _sides(tensor: Tensor) -> Iterable[Tensor]:
@@ -116,7 +119,8 @@ class Linearization:
         if pairs and self.variables:
             outputs, grads = zip(*pairs, strict=True)
             retain_graph |= create_graph
-            found = run_backward(outputs, grads, self.variables, retain_graph, create_graph, False)
+            call = outputs, grads, self.variables, retain_graph, create_graph, False
+            found = no_handler(_run_backward, (), call)
         return [
             ops.zeros_like(variable) if grad is None else grad
             for variable, grad in zip(self.variables, found, strict=True)

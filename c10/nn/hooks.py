@@ -24,8 +24,14 @@ _global_forward_hooks_with_kwargs: Hooks = OrderedDict()
 _global_forward_hooks_always_called: Hooks = OrderedDict()
 _global_backward_pre_hooks: Hooks = OrderedDict()
 _global_backward_hooks: Hooks = OrderedDict()
-# By the table that a new member goes in.
-registration_hooks: dict[str, Hooks] = {"_parameters": {}, "_buffers": {}, "_modules": {}}
+_global_parameter_registration_hooks: Hooks = OrderedDict()
+_global_buffer_registration_hooks: Hooks = OrderedDict()
+_global_module_registration_hooks: Hooks = OrderedDict()
+registration_hooks = {  # by the table that a new member goes in
+    "_parameters": _global_parameter_registration_hooks,
+    "_buffers": _global_buffer_registration_hooks,
+    "_modules": _global_module_registration_hooks,
+}
 
 
 class Hookable:

@@ -9,6 +9,7 @@ import pytest
 import c10
 import c10.nn.functional as F
 from c10 import Tensor, nn, overrides
+from c10.utils._pytree import tree_map_only
 
 
 class Tagged(Tensor):
@@ -183,3 +184,17 @@ def test_a_trace_replays_the_handler_of_an_object_that_is_no_tensor():
     for value in (1.0, 2.0, 3.0):
         assert traced(c10.ones(2), c10.full((2,), value)).tolist() == [value] * 2
     assert traced.stats["hits"] == 2
+
+
+def test_transforms_keep_their_derivatives_from_handlers():
+    class Unwrapping(Tensor):
+        @classmethod
+        def __torch_function__(cls, func, types, args, kwargs):
+            args = tree_map_only(cls, lambda t: t.as_subclass(Tensor), args)
+            return tree_map_only(Tensor, lambda t: t.as_subclass(cls), func(*args, **kwargs))
+
+    slope = c10.func.grad(lambda x: x.sin().sum())
+    assert slope(c10.zeros(2).as_subclass(Unwrapping)).tolist() == [1, 1]
+    with Log() as log:
+        slope(c10.zeros(2))
+    assert c10.sin in log.calls and c10.cos not in log.calls
