@@ -21,7 +21,7 @@ from c10.guts.naming import borrowed
 from c10.op.contracts import check_kernel, describe_missing_kernel
 from c10.op.roles import Fold, Product
 from c10.op.table import describe_signature, publish, result_type_named
-from c10.op.transforms import AS_IS, DEFINITION, MODULAR, Partwise
+from c10.op.transforms import AS_IS, DEFINITION, MODULAR, ON_HOST, Partwise
 
 cdef object UNRESOLVED = object()
 # The type ids whose kernels some call may have used. No plan depends on the kernels of another.
@@ -177,7 +177,7 @@ cdef class Op:
 
     def complex_definition(self):
         """The function that stands for its definition where the operands are complex."""
-        if self.complex is AS_IS or self.complex is DEFINITION:
+        if self.complex in (AS_IS, ON_HOST, DEFINITION):
             return self.definition
         return import_module("c10.op.diversion").find_definition(self)
 

@@ -14,9 +14,9 @@ from c10.op.dispatch import Op
 from c10.op.emulation import emulate, is_beyond_int64, tensors_in, written_back
 from c10.op.pointwise import Pointwise
 from c10.op.reduction import Reduction
-from c10.op.registry import backend_of_tensor
+from c10.op.registry import backend_of_tensor, host_device
 from c10.op.table import ops
-from c10.op.transforms import DEFINITION, Partwise
+from c10.op.transforms import DEFINITION, ON_HOST, Partwise
 
 Args = tuple[Any, ...]
 
@@ -45,6 +45,10 @@ def divert(op: Op, args: Args) -> Any:
         return NotImplemented
     if op is not declared:
         return _in_place(op, args)
+    if op.complex is ON_HOST:
+        device = _tensors(args)[0].device
+        results = op.apply(map_tensors(args, lambda tensor: tensor.to(host_device())))
+        return op.named_results(map_tensors((results,), lambda tensor: tensor.to(device))[0])
     if op.complex is DEFINITION or isinstance(op, Pointwise | Reduction):
         return op.apply_definition(args)
     count, names = op.signature.positional, op.signature.names
@@ -68,10 +72,12 @@ def _goes_on(op: Op, args: Args) -> bool:
     """Whether vmap can batch the call, or the host's kernel says that it `takes_complex`."""
     backends = {backend_of_tensor(tensor) for tensor in tensors_in(args)}
     if any(hasattr(backend, "batched_like") for backend in backends):
-        return op.holomorphic and (op.batch is not None or isinstance(op, Pointwise))
-    if len(backends) != 1 or not (host := backends.pop()).is_host or not op.kernels:
-        return False
-    if getattr(op.kernel(host.type_id), "takes_complex", False):
+        is_batchable = op.batch is not None or isinstance(op, Pointwise)
+        return op.complex is ON_HOST or (op.holomorphic and is_batchable)
+    if len(backends) != 1 or not (host := backends.pop()).is_host:
+        return op.complex is ON_HOST and any(tensor.is_meta for tensor in _tensors(args))
+    kernel = op.kernels and op.kernel(host.type_id)
+    if op.complex is ON_HOST or getattr(kernel, "takes_complex", False):
         op.admit(dtypes["complex64"], dtypes["complex128"], on_host=True)
         return True
     return False

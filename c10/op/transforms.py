@@ -24,11 +24,11 @@ LINEAR = "linear"
 
 # How an op takes complex tensors where it has no kernel for them.
 AS_IS = "as is"  # All its kernels take them, on every device.
+ON_HOST = "on host"  # As AS_IS on the host, to which tensors of other devices are moved.
 DEFINITION = "definition"  # Its usual definition serves.
 # The modules that hold a definition under the op's name, and load when one is needed.
 ELEMENTARY = "c10.op.complex._elementary"
 GENERAL = "c10.op.complex._general"
-MATRICES = "c10.op.complex._matrices"
 
 
 # How an op takes uint16, uint32 and uint64, if not by its definition. See Note [Unsigned integers].

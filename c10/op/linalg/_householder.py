@@ -1,4 +1,4 @@
-"""QR in LAPACK's packed form: Q is a product of reflections I - tau v v^T.
+"""QR in LAPACK's packed form: Q is a product of reflections I - tau v v^H.
 
 Each v has a 1 on the diagonal of a matrix, and its other elements in the column below that.
 """
@@ -22,21 +22,21 @@ def geqrf(input: Tensor) -> Tensors:
     for k in range(min(input.shape[-2:])):
         block = packed[..., k:, k:].clone()
         head, below = block[..., :1, :1], block[..., 1:, :1]
-        is_done = (below == 0).all(-2, keepdim=True)
+        is_done = (below == 0).all(-2, keepdim=True) & head.isreal()
         length = ops.linalg_vector_norm(block[..., :1], dim=-2, keepdim=True)
-        pivot = ops.where(is_done, 1, -length.copysign(head))
+        pivot = ops.where(is_done, 1, -length.copysign(head.real))
         tau = ops.where(is_done, 0, (pivot - head) / pivot)
         v = ops.cat([ops.ones_like(head), below / ops.where(is_done, 1, head - pivot)], -2)
-        packed[..., k:, k:] = block - tau * v * (v.mT @ block)
+        packed[..., k:, k:] = block - tau.conj() * v * (v.mH @ block)
         packed[..., k + 1 :, k : k + 1] = v[..., 1:, :]
         factors.append(tau[..., 0])
     return packed, ops.cat(factors, -1)
 
 
 def _times_q(op: str, packed: Tensor, tau: Tensor, other: Tensor, transpose: bool) -> Tensor:
-    """Q or its transpose, times `other`.
+    """Q or its conjugate transpose, times `other`.
 
-    Q is I - V inv(I + D U) D V^T, where D is diag(tau) and U is V^T V above its diagonal.
+    Q is I - V inv(I + D U) D V^H, where D is diag(tau) and U is V^H V above its diagonal.
     """
     check(
         tau.ndim and tau.shape[:-1] == packed.shape[:-2] and tau.dtype is packed.dtype
@@ -44,12 +44,12 @@ def _times_q(op: str, packed: Tensor, tau: Tensor, other: Tensor, transpose: boo
         "{}: expected at most a factor of {} for each column of matrices {}, got {} of {}",
         op, packed.dtype, tuple(packed.shape), tuple(tau.shape), tau.dtype,
     )  # fmt: skip
-    count, scales = tau.shape[-1], tau.unsqueeze(-1)
+    count, scales = tau.shape[-1], (tau.conj() if transpose else tau).unsqueeze(-1)
     v = packed[..., :count].tril(-1) + identity(packed, packed.shape[-2], count)
-    overlaps = v.mT @ v
+    overlaps = v.mH @ v
     overlaps = scales * (overlaps.tril(-1) if transpose else overlaps.triu(1))
     amounts = ops.linalg_solve_triangular(
-        overlaps, scales * (v.mT @ other), upper=not transpose, unitriangular=True
+        overlaps, scales * (v.mH @ other), upper=not transpose, unitriangular=True
     )
     return other - v @ amounts
 
@@ -84,11 +84,11 @@ def ormqr(
     """`input3` times the Q that `geqrf` packed in `input` and `input2`, from the left or right."""
     check_matrices(input, "ormqr", False)
     check_matrices(input3, "ormqr", False)
-    other = input3 if left else input3.mT
+    other = input3 if left else input3.mH
     check(
         other.shape[:-1] == input.shape[:-1],
         "ormqr: expected matrices that fit reflections of shape {}, got {}",
         tuple(input.shape), tuple(input3.shape),
     )  # fmt: skip
     product = _times_q("ormqr", input, input2, other, transpose == left)
-    return product if left else product.mT
+    return product if left else product.mH

@@ -18,6 +18,7 @@ from c10.op.linalg.batches import (
     toplevel,
 )
 from c10.op.table import ops
+from c10.op.transforms import DEFINITION, ON_HOST
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -28,17 +29,20 @@ def _det_gradient(grad: Tensor, A: Tensor, result: Tensor) -> Tensor:
     return as_factors(grad) * ops.cofactors(A, result)
 
 
-@factorization(derivative=_det_gradient)
+@factorization(derivative=_det_gradient, complex=ON_HOST, holomorphic=True)
 def linalg_det(A: Tensor) -> Launch:
     """The determinant of each matrix."""
     return rules.det_rule(A)
 
 
-def _slogdet_gradient(grad: Tensors, A: Tensor) -> Tensor:
-    return as_factors(grad[1]) * ops.solve_forward(A, None, None).mT
+def _slogdet_gradient(grad: Tensors, A: Tensor, result: Tensors) -> Tensor:
+    factors = grad[1]
+    if A.is_complex():
+        factors = ops.from_parts(factors, (grad[0] * result[0].conj()).imag)
+    return as_factors(factors) * ops.solve_forward(A, None, None).mH
 
 
-@factorization(returns=("sign", "logabsdet"), derivative=_slogdet_gradient)
+@factorization(returns=("sign", "logabsdet"), derivative=_slogdet_gradient, complex=ON_HOST)
 def linalg_slogdet(A: Tensor) -> Launch:
     """The sign of each determinant, and the logarithm of its size."""
     return rules.slogdet_rule(A)
@@ -56,10 +60,10 @@ def _products_of_the_rest(values: Tensor) -> Tensor:
 def _gradient_by_svd(grad: Tensor, input: Tensor) -> Tensor:
     """The cofactors of U S Vh are +-U C Vh, where those of a diagonal matrix, C, are plain."""
     u, values, vh = ops.linalg_svd(input)
-    turned, rest = u.mT @ grad @ vh.mT, _products_of_the_rest(values)
+    turned, rest = u.mH @ grad @ vh.mH, _products_of_the_rest(values)
     diagonal = (rest * turned.diagonal(0, -2, -1).unsqueeze(-2)).sum(-1)
-    sign = as_factors(linalg_det((u @ vh).detach()).sign())
-    return sign * (u @ (diagonal.diag_embed() - rest * turned.mT) @ vh)
+    sign = linalg_det(u @ vh) if input.is_complex() else linalg_det((u @ vh).detach()).sign()
+    return as_factors(sign) * (u.conj() @ (diagonal.diag_embed() - rest * turned.mT) @ vh.conj())
 
 
 def _cofactors_gradient(grad: Tensor, input: Tensor, result: Tensor) -> Tensor:
@@ -70,7 +74,7 @@ def _cofactors_gradient(grad: Tensor, input: Tensor, result: Tensor) -> Tensor:
     # SVD has no derivative where singular values repeat. Each gets a harmless matrix when unused.
     values = ops.linalg_svdvals(input.detach().nan_to_num(0, 0, 0))
     is_singular = as_factors(values[..., -1] <= values[..., 0] * finfo(input.dtype).eps ** 0.25)
-    harmless = ops.arange(1, count + 1, dtype=input.dtype, device=input.device)
+    harmless = ops.arange(1, count + 1, dtype=values.dtype, device=input.device)
     harmless = (harmless / count).diag_embed()
     inverse = ops.solve_forward(ops.where(is_singular, harmless, input), None, None).mT
     regular = as_factors((grad * inverse).sum((-2, -1))) * result - inverse @ grad.mT @ result
@@ -84,7 +88,10 @@ def _with_determinant(make: Any, n: int) -> Tensors:
     return a, ops.linalg_det(a)
 
 
-@linalg(forms=0, derivative=_cofactors_gradient, sample=_with_determinant)
+@linalg(
+    forms=0, derivative=_cofactors_gradient, sample=_with_determinant,
+    complex=DEFINITION, holomorphic=True,
+)
 def cofactors(input: Tensor, det: Tensor) -> Tensor:
     """The matrix of cofactors, which is the determinant's gradient even where `det` is 0."""
     permutation, lower, upper = ops.linalg_lu(input)
@@ -106,6 +113,8 @@ def cofactors(input: Tensor, det: Tensor) -> Tensor:
 def logdet(input: Tensor) -> Tensor:
     """The logarithm of each determinant: NaN where it is negative."""
     sign, size = ops.linalg_slogdet(input)
+    if input.is_complex():
+        return size + sign.log()
     return size + ops.zeros_like(size).masked_fill(sign < 0, math.nan)
 
 

@@ -16,9 +16,10 @@ from c10.op.linalg.batches import (
     system,
     toplevel,
 )
+from c10.op.registry import backend_of_tensor
 from c10.op.roles import Decomposition
 from c10.op.table import ops
-from c10.op.transforms import leading
+from c10.op.transforms import ON_HOST, leading
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -32,23 +33,25 @@ def _between(left: Tensor, middle: Tensor, right: Tensor, unit: bool) -> Tensor:
 
 
 def _cholesky_gradient(grad: Tensor, result: Tensor, upper: bool) -> Tensor:
-    lower, grad = (result.mT, grad.mT) if upper else (result, grad)
-    inner = (lower.mT @ grad).tril()
-    return _between(lower, (inner + inner.tril(-1).mT) / 2, lower.mT, False)
+    lower, grad = (result.mH, grad.mH) if upper else (result, grad)
+    inner = (lower.mH @ grad).tril()
+    return _between(lower.conj(), (inner + inner.tril(-1).mH) / 2, lower.mT, False)
 
 
 def _cholesky_tangent(tangent: Tensor, result: Tensor, upper: bool) -> Tensor:
     # dA = dL L^T + L dL^T, so L^-1 dA L^-T is the triangle L^-1 dL plus its transpose.
-    lower = result.mT if upper else result
+    lower = result.mH if upper else result
     inner = ops.linalg_solve_triangular(lower, tangent, upper=False)
-    inner = ops.linalg_solve_triangular(lower.mT, inner, upper=True, left=False)
+    inner = ops.linalg_solve_triangular(lower.mH, inner, upper=True, left=False)
     moved = lower @ ((inner.tril() + inner.tril(-1)) / 2)
-    return moved.mT if upper else moved
+    return moved.mH if upper else moved
 
 
-@factorization(derivative=_cholesky_gradient, raises=True, tangent=_cholesky_tangent)
+@factorization(
+    derivative=_cholesky_gradient, raises=True, tangent=_cholesky_tangent, complex=ON_HOST,
+)
 def linalg_cholesky(input: Tensor, *, upper: bool = False) -> Launch:
-    """The lower triangle L for which `L @ L.mT` is each positive-definite matrix; or `L.mT`."""
+    """The lower triangle L for which `L @ L.mH` is each positive-definite matrix; or `L.mH`."""
     return rules.cholesky_rule(input, upper)
 
 
@@ -56,6 +59,7 @@ def linalg_cholesky(input: Tensor, *, upper: bool = False) -> Launch:
     forms=0,
     derivative=lambda grad, result, upper: _cholesky_gradient(grad[0], result[0], upper),
     tangent=lambda tangent, result, upper: (_cholesky_tangent(tangent, result[0], upper), None),
+    complex=ON_HOST,
 )
 def cholesky_ex(input: Tensor, upper: bool = False) -> Launch:
     """The factor, and for each matrix 0 or the order of the first minor that is not positive."""
@@ -103,7 +107,7 @@ def _lu_gradient(grad: Tensors, result: Tensors) -> Tensor:
     return permutation @ (found if m == n else ops.cat([found, rest], -1 if n > m else -2))
 
 
-@factorization(forms=0, derivative=_lu_gradient, raises=True)
+@factorization(forms=0, derivative=_lu_gradient, raises=True, complex=ON_HOST, holomorphic=True)
 def lu_factor_ex(input: Tensor, op: str | None = None) -> Launch:
     """L and U in one matrix, the row exchanges, and 0 or the position of the first zero pivot.
 
@@ -177,9 +181,10 @@ def lu(A: Tensor, pivot: bool = True, get_infos: bool = False) -> Tensors:
 
 
 def _square_qr(of_q: Tensor, of_r: Tensor, q: Tensor, r: Tensor) -> Tensor:
-    inner = (of_r @ r.mT - q.mT @ of_q).triu()
-    turned = of_q + q @ (inner + inner.triu(1).mT)
-    return ops.linalg_solve_triangular(r.mT, turned, upper=False, left=False)
+    inner = (of_r @ r.mH - q.mH @ of_q).triu()
+    inner = inner + inner.triu(1).mH
+    turned = of_q + q @ ((inner + inner.mH) / 2 if q.is_complex() else inner)
+    return ops.linalg_solve_triangular(r.mH, turned, upper=False, left=False)
 
 
 def _qr_gradient(grad: Tensors, result: Tensors, mode: str) -> Tensor:
@@ -190,13 +195,14 @@ def _qr_gradient(grad: Tensors, result: Tensors, mode: str) -> Tensor:
     if rank == n:
         return _square_qr(of_q, of_r, q, r)
     # The columns past the square part are only rotated by Q.
-    of_q = of_q + q @ r[..., rank:] @ of_r[..., rank:].mT
+    of_q = of_q + q @ r[..., rank:] @ of_r[..., rank:].mH
     square = _square_qr(of_q, of_r[..., :rank], q, r[..., :rank])
     return ops.cat([square, q @ of_r[..., rank:]], -1)
 
 
 @factorization(
-    returns=("Q", "R"), derivative=_qr_gradient, kernel_parameters="out input", role=Decomposition()
+    returns=("Q", "R"), derivative=_qr_gradient, kernel_parameters="out input", role=Decomposition(),
+    complex=ON_HOST,
 )
 def linalg_qr(A: Tensor, mode: str = "reduced") -> Launch:
     """An orthogonal Q and an upper triangular R whose product is each matrix.
@@ -222,19 +228,33 @@ def _over_gaps(numerator: Tensor, values: Tensor) -> Tensor:
 
 
 def _skew(matrix: Tensor) -> Tensor:
-    return matrix - matrix.mT
+    return matrix - matrix.mH
+
+
+def _check_phases(op: str, turning: Tensor) -> None:
+    """Complex vectors are unique only up to a phase. The diagonal is the gradient of each phase."""
+    if turning.is_complex() and backend_of_tensor(turning).is_host and turning.numel():
+        turning = turning.detach()
+        if turning.diagonal(0, -2, -1).abs().max() > 1e-2 * (1 + turning.abs().max()):
+            raise RuntimeError(
+                f"{op}: expected a loss that does not depend on the phases of the vectors, which "
+                "are arbitrary, got one that does"
+            )
 
 
 def _eigh_gradient(grad: Tensors, result: Tensors) -> Tensor:
     values, vectors = result
-    inner = _over_gaps(_skew(vectors.mT @ grad[1]) / 2, values) + grad[0].diag_embed()
-    return vectors @ inner @ vectors.mT
+    turning = _skew(vectors.mH @ grad[1]) / 2
+    _check_phases("linalg.eigh", turning)
+    inner = _over_gaps(turning, values) + grad[0].diag_embed()
+    return vectors @ inner @ vectors.mH
 
 
 def _eigh_tangent(tangent: Tensor, result: Tensors) -> Tensors:
     values, vectors = result
-    inner = vectors.mT @ tangent @ vectors
-    return inner.diagonal(0, -2, -1), vectors @ _over_gaps(inner.tril(-1) + inner.triu(1), values)
+    inner = vectors.mH @ tangent @ vectors
+    turn = _over_gaps(inner.tril(-1) + inner.triu(1), values)
+    return inner.diagonal(0, -2, -1).real, vectors @ turn
 
 
 @factorization(
@@ -244,9 +264,10 @@ def _eigh_tangent(tangent: Tensor, result: Tensors) -> Tensors:
     raises=True,
     tangent=_eigh_tangent,
     role=Decomposition(),
+    complex=ON_HOST,
 )
 def linalg_eigh(input: Tensor, UPLO: str = "L") -> Launch:
-    """The eigenvalues, ascending, and eigenvectors of each symmetric matrix, from one triangle."""
+    """The eigenvalues, ascending, and eigenvectors of each Hermitian matrix, from one triangle."""
     return rules.eigh_rule(input, UPLO)
 
 
@@ -260,18 +281,22 @@ def _svd_gradient(grad: Tensors, result: Tensors) -> Tensor:
         grad[2][..., :k, :],
     )
     across, down = values.unsqueeze(-2), values.unsqueeze(-1)
-    mixing = _skew(u.mT @ of_u) * across + down * _skew(vh @ of_vh.mT)
+    left, right = _skew(u.mH @ of_u), _skew(vh @ of_vh.mH)
+    mixing, of_values = left * across + down * right, grad[1]
+    if u.is_complex():
+        _check_phases("linalg.svd", left + right)
+        of_values = of_values + left.diagonal(0, -2, -1) / (2 * values.masked_fill(values == 0, 1))
     # The gap between two squares is taken as a sum times a difference, so nothing underflows.
     sums = across + down
     mixing = mixing / sums.masked_fill(sums == 0, 1)
-    found = u @ (_over_gaps(mixing, values) + grad[1].diag_embed()) @ vh
+    found = u @ (_over_gaps(mixing, values) + of_values.diag_embed()) @ vh
     # For a rectangular matrix, add the part of the gradient outside the span of the singular
     # vectors.
     if u.shape[-2] > k:
-        outside = of_u - u @ (u.mT @ of_u)
+        outside = of_u - u @ (u.mH @ of_u)
         found = found + (outside / across.masked_fill(across == 0, 1)) @ vh
     if vh.shape[-1] > k:
-        outside = of_vh - (of_vh @ vh.mT) @ vh
+        outside = of_vh - (of_vh @ vh.mH) @ vh
         found = found + u @ (outside / down.masked_fill(down == 0, 1))
     return found
 
@@ -284,6 +309,7 @@ def _svd_gradient(grad: Tensors, result: Tensors) -> Tensor:
     group="nn",
     raises=True,
     role=Decomposition(),
+    complex=ON_HOST,
 )
 def linalg_svd(A: Tensor, full_matrices: bool = True, *, driver: str | None = None) -> Launch:
     """U, S and Vh for which `U @ diag(S) @ Vh` is each matrix. S descends.
@@ -295,9 +321,9 @@ def linalg_svd(A: Tensor, full_matrices: bool = True, *, driver: str | None = No
 
 @toplevel(returns=("U", "S", "V"), autocast="float32")
 def svd(input: Tensor, some: bool = True, compute_uv: bool = True) -> Tensors:
-    """`linalg.svd`, reduced by default, and with V rather than its transpose."""
+    """`linalg.svd`, reduced by default, and with V rather than Vh."""
     u, values, vh = ops.linalg_svd(input, not (some and compute_uv))
-    return (u, values, vh.mT) if compute_uv else (ops.zeros_like(u), values, ops.zeros_like(vh))
+    return (u, values, vh.mH) if compute_uv else (ops.zeros_like(u), values, ops.zeros_like(vh))
 
 
 def _spectrum_gradients(grad: Tensor, left: Tensor, right: Tensor) -> Gradients:
@@ -315,19 +341,20 @@ def _decomposed(make: Any, n: int) -> Tensors:
     derivative={("input", "left", "right"): _spectrum_gradients},
     batch=leading,
     sample=_decomposed,
+    complex=ON_HOST,
 )
 def spectral_values(input: Tensor, left: Tensor, values: Tensor, right: Tensor) -> Tensor:
     """The values in `input = left @ diag(values) @ right`, whose derivative is one product."""
     return values.clone()
 
 
-@factorization(raises=True)
+@factorization(raises=True, complex=ON_HOST)
 def linalg_eigvalsh(input: Tensor, UPLO: str = "L") -> Launch:
-    """The eigenvalues, ascending, of each symmetric matrix, from one triangle."""
+    """The eigenvalues, ascending, of each Hermitian matrix, from one triangle."""
     return rules.eigvalsh_rule(input, UPLO)
 
 
-@factorization(raises=True)
+@factorization(raises=True, complex=ON_HOST)
 def linalg_svdvals(A: Tensor, *, driver: str | None = None) -> Launch:
     """The singular values of each matrix, descending."""
     return rules.svdvals_rule(A)
@@ -339,4 +366,4 @@ linalg_svdvals.define(lambda input: spectral_values(input, *linalg_svd(input, Fa
 @linalg_eigvalsh.define
 def _(input: Tensor) -> Tensor:
     values, vectors = linalg_eigh(input)
-    return spectral_values(input, vectors, values, vectors.mT)
+    return spectral_values(input, vectors, values, vectors.mH)

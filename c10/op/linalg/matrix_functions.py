@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import math
 
+from c10.guts.dtype import promote_types
 from c10.guts.limits import finfo
 from c10.op.annotations import Tensor
-from c10.op.create.sampling import widest_float
+from c10.op.create.sampling import FLOAT32, widest_float
 from c10.op.declare import FUNCTION, METHOD, ops
 from c10.op.linalg.batches import as_factors, identity, invertible, linalg, toplevel
 from c10.op.linalg.shape_rules import check_matrices
-from c10.op.transforms import leading
+from c10.op.transforms import DEFINITION, leading
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -62,18 +63,19 @@ def _log_norms(a: Tensor) -> Tensor:
     derivative=_exp_gradient,
     batch=leading,
     sample=lambda make, n: (make(4, 4),),
+    complex=DEFINITION, holomorphic=True,
 )
 def matrix_exp(input: Tensor) -> Tensor:
     """The exponential of each matrix."""
     check_matrices(input, "matrix_exp", True, False)
-    if not input.is_floating_point():
+    if not input.dtype.is_differentiable:
         raise RuntimeError(f"matrix_exp: expected a floating dtype, got {input.dtype}")
     if not input.numel() or input.shape[-1] == 1:
         return input.exp()
     # Halve each matrix to a norm of at most 1, where 20 terms of the series are exact in float64
     # and 12 in float32, and square the sum back. Small matrices can afford float64.
-    single = input.element_size() < 8 and input.shape[-1] > 32
-    a = input.float() if single else input.to(widest_float(input))
+    single = input.dtype.to_real().itemsize < 8 and input.shape[-1] > 32
+    a = input.to(promote_types(input.dtype, FLOAT32 if single else widest_float(input)))
     halvings = _log_norms(a).ceil().clamp(min=0)
     a = a * (-halvings).exp2()
     square = a @ a

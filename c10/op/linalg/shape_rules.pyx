@@ -3,7 +3,7 @@
 from libc.stdint cimport int64_t
 
 from c10._tensor cimport Tensor
-from c10.guts.dtype cimport DType, dtype_of
+from c10.guts.dtype cimport DType, dtype_of, is_complex, real_dtype
 from c10.guts.geometry cimport Geometry, int_tuple
 from c10.guts.tensor_impl cimport TensorImpl, dim_of, load_geometry, shape_of, sizes_of
 from c10.op.registry cimport allocate_dense, allocate_like, backend_of
@@ -21,8 +21,8 @@ cpdef int check_matrices(Tensor a, str op, bint square=True, bint floating=True)
     if dim < 2 or square and sizes_of(a.impl)[dim - 1] != sizes_of(a.impl)[dim - 2]:
         kind = "square matrices" if square else "matrices"
         raise RuntimeError(f"{op}: expected {kind}, got shape {shape_of(a.impl)}")
-    if floating and a.impl.dtype not in (DType.FLOAT32, DType.FLOAT64):
-        raise RuntimeError(f"{op}: expected float32 or float64, got {dtype_of(a.impl.dtype)}")
+    if floating and real_dtype(a.impl.dtype) not in (DType.FLOAT32, DType.FLOAT64):
+        raise RuntimeError(f"{op}: expected float32, float64 or a complex dtype, got {a.dtype}")
     return 0
 
 
@@ -38,6 +38,11 @@ cdef Tensor per_matrix(TensorImpl a, int64_t rows, int64_t columns, int dtype=-1
     geometry.dim -= (rows < 0) + (columns < 0)
     dtype = a.dtype if dtype < 0 else dtype
     return allocate_dense(backend_of(a), dtype, geometry.sizes, geometry.dim, "linalg")
+
+
+cdef Tensor real_per_matrix(TensorImpl a, int64_t count):
+    """Allocate `count` real numbers for each matrix, or one if that is negative."""
+    return per_matrix(a, count, -1, real_dtype(a.dtype))
 
 
 cdef Tensor with_batch(Tensor matrices, Geometry* batch):
@@ -93,7 +98,9 @@ def solved(Tensor a not None, Tensor b not None, bint left, str op, tuple factor
     b = b.unsqueeze(-1) if vectors else b if left else b.mT
     expanded, b = common_batch(a, b, "linalg.solve")
     # Factor once, and reuse the factors for each right-hand side and in the backward pass.
-    if size_at(a.impl, 1) > FACTORS_KEPT and backend_of(a.impl).is_host:
+    if size_at(a.impl, 1) > FACTORS_KEPT and backend_of(a.impl).is_host and (
+        not is_complex(a.impl.dtype)
+    ):
         factors, swaps, _ = factored or ops.lu_factor_ex(a.detach(), op)
         x = ops.solve_with_lu(a, factors, swaps, b, not left)
     else:
@@ -105,7 +112,7 @@ cdef Tensor as_lower(Tensor a, str triangle, str op):
     check_matrices(a, op)
     if triangle.upper() not in ("L", "U"):
         raise RuntimeError(f"{op}: expected UPLO to be 'L' or 'U', got {triangle!r}")
-    return a if triangle.upper() == "L" else a.mT
+    return a if triangle.upper() == "L" else a.mH
 
 
 cdef Tensor orthogonal(TensorImpl a, int64_t rows, int64_t columns):
@@ -146,7 +153,7 @@ def qr_rule(Tensor A not None, str mode not None):
 
 def eigh_rule(Tensor input not None, str UPLO not None):
     input = as_lower(input, UPLO, "linalg.eigh")
-    values = per_matrix(input.impl, size_at(input.impl, 1), -1)
+    values = real_per_matrix(input.impl, size_at(input.impl, 1))
     return (values, allocate_like(input.impl, input.impl.dtype, "linalg.eigh")), input
 
 
@@ -155,17 +162,17 @@ def svd_rule(Tensor A not None, full_matrices):
     check_matrices(A, "linalg.svd", False)
     cdef int64_t m = size_at(a, 2), n = size_at(a, 1), k = min(m, n)
     u, vh = orthogonal(a, m, m if full_matrices else k), orthogonal(a, n if full_matrices else k, n)
-    return (u, per_matrix(a, k, -1), vh), A
+    return (u, real_per_matrix(a, k), vh), A
 
 
 def eigvalsh_rule(Tensor input not None, str UPLO not None):
     input = as_lower(input, UPLO, "linalg.eigvalsh")
-    return per_matrix(input.impl, size_at(input.impl, 1), -1), input
+    return real_per_matrix(input.impl, size_at(input.impl, 1)), input
 
 
 def svdvals_rule(Tensor A not None):
     check_matrices(A, "linalg.svdvals", False)
-    return per_matrix(A.impl, min(size_at(A.impl, 1), size_at(A.impl, 2)), -1), A
+    return real_per_matrix(A.impl, min(size_at(A.impl, 1), size_at(A.impl, 2))), A
 
 
 def det_rule(Tensor A not None):
@@ -175,7 +182,7 @@ def det_rule(Tensor A not None):
 
 def slogdet_rule(Tensor A not None):
     check_matrices(A, "linalg.slogdet")
-    return (per_matrix(A.impl, -1, -1), per_matrix(A.impl, -1, -1)), A
+    return (per_matrix(A.impl, -1, -1), real_per_matrix(A.impl, -1)), A
 
 
 def solve_forward_rule(Tensor a not None, Tensor b, op):

@@ -20,6 +20,7 @@ from c10.op.linalg.batches import (
 from c10.op.linalg.factorize import factored_system, permutation_matrix
 from c10.op.linalg.shape_rules import check_matrices, common_batch, is_vectors_for, solved
 from c10.op.table import ops
+from c10.op.transforms import DEFINITION, ON_HOST
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -38,6 +39,7 @@ def _solve_gradients(
     derivative={("a", "b"): _solve_gradients},
     sample=lambda make, n: (*system(make, n), None),
     raises=True,
+    complex=ON_HOST, holomorphic=True,
 )
 def solve_forward(a: Tensor, b: Tensor | None, op: str | None) -> Launch:
     """`a^-1 b`, or `a^-1`. A singular matrix raises in the name of `op`, unless that is None."""
@@ -59,7 +61,10 @@ def _factored_gradients(
     return result @ -of_b.mT if adjoint else -of_b @ result.mT, of_b
 
 
-@linalg(forms=0, derivative={("a", "b"): _factored_gradients}, sample=factored_system, raises=True)
+@linalg(
+    forms=0, derivative={("a", "b"): _factored_gradients}, sample=factored_system, raises=True,
+    complex=DEFINITION, holomorphic=True,
+)
 def solve_with_lu(a: Tensor, factors: Tensor, swaps: Tensor, b: Tensor, adjoint: bool) -> Tensor:
     """`a^-1 b`, or `a^-T b`. A kernel may use the results of `lu_factor_ex(a)`."""
     return ops.solve_forward(a.mT if adjoint else a, b, None)
@@ -110,6 +115,7 @@ def _triangle_gradients(
     forms=0,
     derivative={("a", "b"): _triangle_gradients},
     sample=lambda make, n: (*system(make, n), True, False),
+    complex=ON_HOST, holomorphic=True,
 )
 def solve_triangular_forward(a: Tensor, b: Tensor, upper: bool, unit: bool) -> Launch:
     """`a^-1 b`, reading one triangle of `a`, and if `unit` taking its diagonal as ones."""
@@ -130,7 +136,9 @@ def linalg_solve_triangular(
     return linalg_solve_triangular(input.mT, B.mT, upper=not upper, unitriangular=unitriangular).mT
 
 
-@factorization(forms=0, sample=lambda make, n: factored_system(make, n)[1:], raises=True)
+@factorization(
+    forms=0, sample=lambda make, n: factored_system(make, n)[1:], raises=True, complex=DEFINITION,
+)
 def lu_solve_forward(factors: Tensor, swaps: Tensor, b: Tensor, adjoint: bool) -> Launch:
     """`a^-1 b`, or `a^-T b`, from the results of `lu_factor_ex(a)`."""
     return rules.lu_solve_forward_rule(factors, swaps, b, adjoint)
@@ -153,7 +161,8 @@ def _factors_and_columns(make: Any, n: int) -> tuple[Tensor, ...]:
 def linalg_lu_solve(
     LU: Tensor, pivots: Tensor, B: Tensor, *, left: bool = True, adjoint: bool = False
 ) -> Tensor:
-    """`solve` with a matrix that `lu_factor` has factored, or with its transpose."""
+    """`solve` with a matrix that `lu_factor` has factored, or with its conjugate transpose."""
+    LU = LU.conj() if adjoint else LU
     if left:
         return ops.lu_solve_forward(LU, pivots, B, adjoint)
     return ops.lu_solve_forward(LU, pivots, B.mT, not adjoint).mT
@@ -170,8 +179,8 @@ def lu_solve(input: Tensor, LU_data: Tensor, LU_pivots: Tensor) -> Tensor:
 
 def _cholesky_solve_gradients(grad: Tensor, input2: Tensor, upper: bool, result: Tensor) -> Tensors:
     of_b = cholesky_solve(grad, input2, upper)
-    of_matrix = of_b @ result.mT
-    of_matrix = -(of_matrix + of_matrix.mT)
+    of_matrix = of_b @ result.mH
+    of_matrix = -(of_matrix + of_matrix.mH)
     return of_b, input2 @ of_matrix if upper else of_matrix @ input2
 
 
@@ -184,12 +193,13 @@ def _with_factor(make: Any, n: int) -> Tensors:
     derivative={("input", "input2"): _cholesky_solve_gradients},
     sample=_with_factor,
     autocast="float32",
+    complex=ON_HOST,
 )
 def cholesky_solve(input: Tensor, input2: Tensor, upper: bool = False) -> Tensor:
     """Solve for the right side `input`, given the matrix's Cholesky factor."""
-    lower = input2.mT if upper else input2
+    lower = input2.mH if upper else input2
     halfway = ops.linalg_solve_triangular(lower, input, upper=False)
-    return ops.linalg_solve_triangular(lower.mT, halfway, upper=True)
+    return ops.linalg_solve_triangular(lower.mH, halfway, upper=True)
 
 
 @toplevel(sample=lambda make, n: _with_factor(make, n)[1:], autocast="float32")
@@ -225,7 +235,7 @@ def _cutoff(values: Tensor, matrices: Tensor, atol: Operand | None, rtol: Operan
     return ops.maximum(atol, largest * rtol).unsqueeze(-1)
 
 
-@linalg(derivative=CONSTANT, raises=True, autocast="float32")
+@linalg(derivative=CONSTANT, raises=True, autocast="float32", complex=ON_HOST)
 def linalg_matrix_rank(
     input: Tensor,
     tol: Operand | None = None,
@@ -242,16 +252,16 @@ def linalg_matrix_rank(
 
 def _pinv_gradient(grad: Tensor, input: Tensor, result: Tensor) -> Tensor:
     """Golub and Pereyra's formula, which holds while the rank stays the same."""
-    off_range = grad.mT - input @ (result @ grad.mT)
-    off_domain = grad.mT - (grad.mT @ result) @ input
+    off_range = grad.mH - input @ (result @ grad.mH)
+    off_domain = grad.mH - (grad.mH @ result) @ input
     return (
-        off_range @ result @ result.mT
-        + result.mT @ (result @ off_domain)
-        - result.mT @ grad @ result.mT
+        off_range @ result @ result.mH
+        + result.mH @ (result @ off_domain)
+        - result.mH @ grad @ result.mH
     )
 
 
-@linalg(derivative=_pinv_gradient, raises=True)
+@linalg(derivative=_pinv_gradient, raises=True, complex=ON_HOST)
 def linalg_pinv(
     input: Tensor,
     rcond: Operand | None = None,
@@ -263,14 +273,14 @@ def linalg_pinv(
     """The Moore-Penrose inverse, with small singular values taken as zero as in `matrix_rank`."""
     check_matrices(input, "linalg.pinv", hermitian)
     if not input.numel():
-        return input.mT.clone()
+        return input.mH.clone()
     if hermitian:
         values, u = ops.linalg_eigh(input)
-        vh = u.mT
+        vh = u.mH
     else:
         u, values, vh = ops.linalg_svd(input, False)
     kept = values.abs() > _cutoff(values.abs(), input, atol, rtol if rcond is None else rcond)
-    return (vh.mT * ops.where(kept, 1 / values, 0).unsqueeze(-2)) @ u.mT
+    return (vh.mH * ops.where(kept, 1 / values, 0).unsqueeze(-2)) @ u.mH
 
 
 @toplevel(autocast="float32")
@@ -283,6 +293,7 @@ def pinverse(input: Tensor, rcond: float = 1e-15) -> Tensor:
     forms=0,
     sample=lambda make, n: (system(make, n)[0][:, 1:], system(make, n)[1], 1e-5),
     raises=True,
+    complex=DEFINITION,
 )
 def lstsq_forward(a: Tensor, b: Tensor, rcond: float) -> Launch:
     """`pinv(a, rcond) @ b` and the rank of `a`, for one batch of matrices that are not empty."""
@@ -293,7 +304,7 @@ def lstsq_forward(a: Tensor, b: Tensor, rcond: float) -> Launch:
 def _by_pseudo_inverse(a: Tensor, b: Tensor, rcond: float) -> Tensors:
     inverse = linalg_pinv(a, rcond)
     # The inverse times the matrix is a projection, whose trace is its rank.
-    return inverse @ b, (inverse.mT * a).sum((-2, -1)).round().long()
+    return inverse @ b, (inverse.mT * a).sum((-2, -1)).real.round().long()
 
 
 @linalg(
@@ -323,9 +334,9 @@ def linalg_lstsq(
         solution, rank = ops.lstsq_forward(input, columns, rcond)
     else:
         solution, rank = _by_pseudo_inverse(input, columns, rcond)
-    nothing = residuals = input.new_empty(0)
+    nothing = residuals = input.new_empty(0, dtype=input.dtype.to_real())
     rank = nothing.long() if driver == "gels" else rank
     if m > n and driver != "gelsy" and (driver == "gels" or (rank == n).all()):
-        residuals = (input @ solution - columns).square().sum(-2)
+        residuals = (input @ solution - columns).abs().square().sum(-2)
     values = ops.linalg_svdvals(input) if driver in ("gelsd", "gelss") else nothing.clone()
     return solution.squeeze(-1) if vectors else solution, residuals, rank, values

@@ -463,6 +463,12 @@ def _matrix_transpose(Tensor input not None) -> Tensor:
     return transpose(input, -2 if dim_of(input.impl) else 0, -1)
 
 
+def _adjoint(Tensor input not None) -> Tensor:
+    """The conjugate transpose of each matrix."""
+    transposed = _matrix_transpose(input)
+    return transposed.conj() if is_complex(input.impl.dtype) else transposed
+
+
 def _conjugate_transpose(Tensor input not None) -> Tensor:
     """The conjugate transpose of a matrix."""
     if dim_of(input.impl) not in (0, 2):
@@ -473,7 +479,7 @@ def _conjugate_transpose(Tensor input not None) -> Tensor:
 install("T", property(_reversed_dims))
 install("mT", property(_matrix_transpose))
 install("H", property(_conjugate_transpose))
-install("mH", property(lambda input: _matrix_transpose(input).conj()))
+install("mH", property(_adjoint))
 
 
 @declare_view(forms=FUNCTION | METHOD | INPLACE, derivative=_reshaped, batch=same_order)

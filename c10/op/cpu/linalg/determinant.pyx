@@ -4,9 +4,11 @@ from libc.math cimport fabs, log
 from libc.stdint cimport int32_t
 
 from c10._tensor cimport Tensor
-from c10.guts.dtype cimport DType
+from c10.guts.dtype cimport DType, is_complex
 from c10.op.cpu.blas.blocked cimport NO_MEMORY, Scratch, take
-from c10.op.cpu.linalg.factorize cimport MatrixBatch, begin, factor_copy, run, set_operand
+from c10.op.cpu.linalg.factorize cimport (
+    MatrixBatch, begin, complex_kernels, factor_copy, run, set_operand,
+)
 from c10.op.cpu.loops.elimination cimport GENERAL, GROUP, PIVOTS, SMALL, Problem, eliminate_small
 from c10.op.cpu.loops.matrix cimport Matrix, get, put
 
@@ -57,6 +59,8 @@ cdef void determinant_some(
 
 def determinant(out, Tensor a not None):
     cdef MatrixBatch batch
+    if is_complex(a.impl.dtype):
+        return complex_kernels().determinant(out, a)
     a = begin(&batch, a)
     batch.one, batch.some = determinant_one, determinant_some
     for i, result in enumerate(out if type(out) is tuple else (out,)):

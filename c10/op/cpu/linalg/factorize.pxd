@@ -28,6 +28,7 @@ cdef struct MatrixBatch:
 
 cdef str SINGULAR  # the message, for `run`, of a zero pivot
 
+cdef object complex_kernels()  # the module that has them
 cdef object begin(MatrixBatch* batch, Tensor a)
 cdef object set_operand(MatrixBatch* batch, int index, Tensor tensor, int own_dims=*)
 cdef int run(MatrixBatch* batch, str op, str failure, double overhead=*) except -1

@@ -3,7 +3,7 @@
 from libc.stdint cimport INT32_MAX, INT64_MAX
 
 from c10.cpu.pool cimport share
-from c10.guts.dtype cimport DType, itemsize
+from c10.guts.dtype cimport DType, is_complex, itemsize
 from c10.guts.geometry cimport Geometry, count_elements
 from c10.guts.tensor_impl cimport TensorImpl, data_of, dim_of, load_geometry, sizes_of, strides_of
 from c10.op.cpu.blas.blocked cimport (
@@ -18,6 +18,8 @@ from c10.op.cpu.loops.elimination cimport (
 from c10.op.cpu.loops.matrix cimport transposed
 from c10.op.registry cimport allocate, backend_of
 
+from importlib import import_module
+
 from c10.op.cpu.backend import kernel
 from c10.op.linalg.batches import LinAlgError
 
@@ -26,6 +28,10 @@ cdef enum:
 
 SINGULAR = "expected an invertible matrix, got a singular one: pivot {} is zero"
 cdef str UNCONVERGED = "the algorithm failed to converge, with code {}"
+
+
+cdef object complex_kernels():
+    return import_module("c10.op.cpu.complex._lapack")
 
 
 cdef object set_operand(MatrixBatch* batch, int index, Tensor tensor, int own_dims=2):
@@ -161,6 +167,8 @@ cdef void cholesky_some(
 
 def cholesky(out, Tensor a not None, bint upper):
     cdef MatrixBatch batch
+    if is_complex(a.impl.dtype):
+        return complex_kernels().cholesky(out, a, upper)
     failure = "expected a positive-definite matrix, got one whose leading minor of order {} is not"
     a = begin(&batch, a)
     batch.one, batch.some = cholesky_one, cholesky_some
@@ -189,6 +197,8 @@ cdef void lu_some(const MatrixBatch* batch, const Matrix* m, int count, int* inf
 @kernel("lu_factor_ex")
 def lu(tuple out not None, Tensor a not None, str op):
     cdef MatrixBatch batch
+    if is_complex(a.impl.dtype):
+        return complex_kernels().lu(out, a, op)
     a = begin(&batch, a)
     batch.one, batch.infos = lu_one, <int32_t*>data_of((<Tensor?>out[2]).impl)
     if batch.operands[0].m == batch.operands[0].n:
@@ -217,6 +227,8 @@ cdef int qr_one(const MatrixBatch* batch, Scratch* scratch, const Matrix* m) noe
 @kernel("linalg_qr")
 def qr(tuple out not None, Tensor a not None):
     cdef MatrixBatch batch
+    if is_complex(a.impl.dtype):
+        return complex_kernels().qr(out, a)
     a = begin(&batch, a)
     batch.one = qr_one
     if out[0].numel():
@@ -251,6 +263,8 @@ cdef int eigh_one(const MatrixBatch* batch, Scratch* scratch, const Matrix* m) n
 
 def eigh(out, Tensor a not None):
     cdef MatrixBatch batch
+    if is_complex(a.impl.dtype):
+        return complex_kernels().eigh(out, a)
     a = begin(&batch, a)
     batch.one = eigh_one
     set_operand(&batch, 1, out[0] if type(out) is tuple else out, 1)
@@ -269,6 +283,8 @@ cdef int svd_one(const MatrixBatch* batch, Scratch* scratch, const Matrix* m) no
 
 def svd(out, Tensor a not None):
     cdef MatrixBatch batch
+    if is_complex(a.impl.dtype):
+        return complex_kernels().svd(out, a)
     a = begin(&batch, a)
     batch.one = svd_one
     set_operand(&batch, 1, out[1] if type(out) is tuple else out, 1)

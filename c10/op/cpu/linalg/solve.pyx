@@ -3,14 +3,15 @@
 from libc.stdint cimport int32_t, int64_t
 
 from c10._tensor cimport Tensor
-from c10.guts.dtype cimport DType
+from c10.guts.dtype cimport DType, is_complex
 from c10.op.cpu.blas.blocked cimport (
     BAD_SWAP, BY_Q, BY_Q_TRANSPOSED, NO_MEMORY, Scratch, clear_below_diagonal, copy, factor_qr,
     product, set_diagonal, solve_lu, solve_triangle, take, take_columns, apply_q,
 )
 from c10.op.cpu.blas.lapack cimport find_singular_values
 from c10.op.cpu.linalg.factorize cimport (
-    SINGULAR, MatrixBatch, begin, factor_copy, run, run_lapack, set_operand, unless_out_of_memory,
+    SINGULAR, MatrixBatch, begin, complex_kernels, factor_copy, run, run_lapack, set_operand,
+    unless_out_of_memory,
 )
 from c10.op.cpu.loops.elimination cimport (
     GENERAL, SOLVE, UNIT_UPPER, UPPER, Structure, Problem, eliminate_small, squared_norm,
@@ -71,11 +72,15 @@ cdef int solve(Tensor out, Tensor a, Tensor b, Structure form, bint lower, str o
 
 @kernel("solve_forward")
 def general(Tensor out not None, Tensor a not None, Tensor b, str op):
+    if is_complex(a.impl.dtype):
+        return complex_kernels().solve(out, a, b, op)
     solve(out, a, b, GENERAL, False, op)
 
 
 @kernel("solve_triangular_forward")
 def triangle(Tensor out not None, Tensor a not None, Tensor b not None, bint upper, bint unit):
+    if is_complex(a.impl.dtype):
+        return complex_kernels().solve_triangle(out, a, b, upper, unit)
     solve(out, a, b, UNIT_UPPER if unit else UPPER, not upper, None)
 
 
