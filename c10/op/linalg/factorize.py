@@ -201,8 +201,8 @@ def _qr_gradient(grad: Tensors, result: Tensors, mode: str) -> Tensor:
 
 
 @factorization(
-    returns=("Q", "R"), derivative=_qr_gradient, kernel_parameters="out input", role=Decomposition(),
-    complex=ON_HOST,
+    returns=("Q", "R"), derivative=_qr_gradient, kernel_parameters="out input",
+    role=Decomposition(), complex=ON_HOST,
 )
 def linalg_qr(A: Tensor, mode: str = "reduced") -> Launch:
     """An orthogonal Q and an upper triangular R whose product is each matrix.
