@@ -14,6 +14,7 @@ cdef enum Takes:
 
 cdef enum Gives:
     VALUES
+    SIZES  # values that are real even for a complex input
     INDICES
     TRUTHS  # bool, or uint8 for uint8
 

@@ -5,6 +5,7 @@ from c10._tensor cimport Tensor
 from c10.guts.array_ref cimport array_ref, equals
 from c10.guts.dtype cimport (
     DType, arithmetic_dtype, default_float, dtype, dtype_of, is_complex, is_differentiable, promote,
+    real_dtype,
 )
 from c10.guts.geometry cimport Geometry, int_tuple
 from c10.guts.iter_args cimport IterArgs, items_of, next_arg
@@ -55,7 +56,7 @@ cdef class Reduction(Op):
         self, body, *, bint primitive=False, Takes takes=ANY_DTYPE, tuple gives=(VALUES,),
         refusal=NotImplementedError, if_empty=None, **declaration,
     ):
-        if VALUES not in gives:
+        if VALUES not in gives and SIZES not in gives:
             declaration.setdefault("derivative", {})
         if len(gives) == 1 and not self.linewise:
             declaration.setdefault("role", Fold())
@@ -134,7 +135,7 @@ cdef class Linewise(Reduction):
 reduction = declarer(Reduction)
 linewise = declarer(Linewise)
 ANY, NUMERIC, WIDEN, FLOATING, TO_FLOATING = ANY_DTYPE, NUMBERS, WIDENED, FLOATS_ONLY, AS_FLOATS
-VALUE, INDEX, TRUTH = VALUES, INDICES, TRUTHS
+VALUE, SIZE, INDEX, TRUTH = VALUES, SIZES, INDICES, TRUTHS
 
 
 cdef int index_of(Reduction op, str name, tuple annotations) except -2:
@@ -197,7 +198,9 @@ cdef inline int choose_dtypes(Reduction op, TensorImpl input, ReductionSetup* se
     setup.dtype = <DType>code
     for i in range(2):
         setup.result_dtypes[i] = DType.INT64 if op.gives[i] == INDICES else code
-        if op.gives[i] == TRUTHS and code != DType.UINT8:
+        if op.gives[i] == SIZES:
+            setup.result_dtypes[i] = real_dtype(code)
+        elif op.gives[i] == TRUTHS and code != DType.UINT8:
             setup.result_dtypes[i] = DType.BOOL
     return 0
 
@@ -297,8 +300,6 @@ cdef object run_definition(Reduction op, ReductionSetup* setup):
         if not equals(sizes_ref(result.impl), array_ref(setup.geometry.sizes, setup.geometry.dim)):
             result = result.reshape(int_tuple(setup.geometry.sizes, setup.geometry.dim))
         shared = result.impl.storage is input.impl.storage
-        if is_complex(setup.result_dtypes[i]):  # A variance or a norm is real.
-            setup.result_dtypes[i] = result.impl.dtype
         if shared or result.impl.dtype != setup.result_dtypes[i]:
             result = result.to(dtype_of(setup.result_dtypes[i]), copy=shared)
         results.append(result)

@@ -71,7 +71,7 @@ def fold_of(node: Node) -> tuple[int, int, float, bool] | None:
     source, target = node.args[0], node.fresh[0]
     if target.dtype not in FLOATS or source.dtype.itemsize > target.dtype.itemsize:
         return None
-    if not source.shape:
+    if not source.shape or source.dtype.is_complex:
         return None
     dims = node.args[op.dim_index] if op.dim_index >= 0 else None
     dims = (dims,) if isinstance(dims, int) else dims or range(len(source.shape))

@@ -84,6 +84,12 @@ def from_parts(real: Operand, imag: Operand) -> Tensor:
     return ops.view_as_complex(ops.stack(ops.broadcast_tensors(real, imag), -1))
 
 
+@pointwise(forms=0, group="wide", accepts=FLOATS, rules=Rules.COMPLEX_RESULT)
+def from_polar(abs: Tensor, angle: Tensor) -> Tensor:
+    """`polar`, for operands that may differ in dtype."""
+    return from_parts(abs * angle.cos(), abs * angle.sin())
+
+
 def _check_parts(op: str, first: Tensor, second: Tensor) -> None:
     fits = first.dtype is second.dtype is first.dtype.to_complex().to_real()
     message = "{}: expected two tensors of float32 or two of float64, got {} and {}"
@@ -101,7 +107,7 @@ def _complex(real: Tensor, imag: Tensor) -> Tensor:
 def polar(abs: Tensor, angle: Tensor) -> Tensor:
     """The complex numbers that have these magnitudes and angles."""
     _check_parts("polar", abs, angle)
-    return from_parts(abs * angle.cos(), abs * angle.sin())
+    return from_polar(abs, angle)
 
 
 def _direction(input: Tensor) -> Tensor:

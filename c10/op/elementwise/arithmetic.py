@@ -84,6 +84,7 @@ def div_backward(outer: Tensor, input: Operand, other: Operand) -> Tensor:
         "length": lambda grad, result, length: -norm_backward(grad, result, length),
     },
     group="nn",
+    complex=DEFINITION,
 )
 def norm_backward(outer: Tensor, input: Operand, length: Tensor) -> Tensor:
     """`input / length * outer`, but 0 where the length is 0: the subgradient of a norm there."""

@@ -178,7 +178,7 @@ def inner(input: Tensor, other: Tensor) -> Tensor:
 )
 def vdot(input: Tensor, other: Tensor) -> Tensor:
     """The inner product of two vectors, the first conjugated."""
-    return input.conj().dot(other)
+    return ops.conjugate_dot(input, other) if input.is_complex() else input.dot(other)
 
 
 @composite(

@@ -242,6 +242,15 @@ def dot(input: Tensor, tensor: Tensor) -> Launch:
     return allocate_exact(input.impl, 1, tensor.impl, 1, "dot"), input, tensor
 
 
+@structured(forms=0, sample=dot.sample, complex=DEFINITION, group="wide")
+def conjugate_dot(input: Tensor, other: Tensor) -> Launch:
+    """`vdot`, which the CPU computes with no copy for the conjugate."""
+    return allocate_exact(input.impl, 1, other.impl, 1, "vdot"), input, other
+
+
+conjugate_dot.define(lambda input, other: dot(input.conj(), other))
+
+
 @structured(
     forms=ALL_FORMS,
     role=Product("mat1", "mat2", "input", "beta", "alpha"),

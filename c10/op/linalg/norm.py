@@ -8,7 +8,7 @@ from c10.op.annotations import Ints, Number, Tensor, dtype
 from c10.op.declare import FUNCTION, LINALG, METHOD, NN, OUT, composite, ops
 from c10.op.linalg.batches import linalg
 from c10.op.reduce.scaling import peak_of, range_factor, widened
-from c10.op.reduction import FLOATING, reduced_count, reduction, unreduce
+from c10.op.reduction import FLOATING, SIZE, reduced_count, reduction, unreduce
 from c10.op.shapes import wrap_dims
 from c10.op.transforms import GENERAL, leading
 
@@ -24,22 +24,22 @@ def _norm_gradient(
     if ord == 2:
         return ops.norm_backward(grad, input, result)
     if ord == 1:
-        return input.sign() * grad
+        return input.sgn() * grad
     if ord == 0:
         return None
     if math.isinf(ord):
         chosen = (input.abs() == result) | input.isnan()
-        return input.sign() * chosen * (grad / chosen.sum(dim, True))
+        return input.sgn() * chosen * (grad / chosen.sum(dim, True))
     # Zeros are masked, because the power or its derivative may be infinite there.
     flat = (input == 0) | (result == 0)
     ratio = (input.abs() / result.masked_fill(result == 0, 1)).masked_fill(flat, 1)
-    return input.sign().masked_fill(flat, 0) * ratio ** (ord - 1) * grad
+    return input.sgn().masked_fill(flat, 0) * ratio ** (ord - 1) * grad
 
 
 @reduction(
     takes=FLOATING, refusal=RuntimeError, forms=LINALG | OUT, derivative=_norm_gradient, group="nn",
     autocast="float32 on gpu",
-    complex=GENERAL,
+    gives=(SIZE,), complex=GENERAL,
 )
 def linalg_vector_norm(
     input: Tensor,

@@ -6,7 +6,7 @@ from c10.op.annotations import Ints, Tensor
 from c10.op.declare import FUNCTION, METHOD, OUT, composite, ops
 from c10.op.elementwise.overloads import take_unbiased
 from c10.op.reduce.scaling import deviations, peak_of, range_factor, widened
-from c10.op.reduction import FLOATING, VALUE, reduced_count, reduction, unreduce
+from c10.op.reduction import FLOATING, SIZE, VALUE, reduced_count, reduction, unreduce
 from c10.op.transforms import GENERAL
 
 TYPE_CHECKING = False
@@ -56,12 +56,14 @@ def _spread(body: Any, **declaration: Any) -> Any:
 
 
 def _alone(derivative: Any) -> Any:
-    return lambda body: _spread(body, derivative=derivative, forms=FUNCTION | METHOD | OUT)
+    return lambda body: _spread(
+        body, derivative=derivative, gives=(SIZE,), forms=FUNCTION | METHOD | OUT
+    )
 
 
 def _with_mean(derivative: Any) -> Any:
     return lambda body: _spread(
-        body, derivative=derivative, gives=(VALUE, VALUE), forms=FUNCTION, group="wide"
+        body, derivative=derivative, gives=(SIZE, VALUE), forms=FUNCTION, group="wide"
     )
 
 

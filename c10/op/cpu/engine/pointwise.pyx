@@ -9,8 +9,8 @@ cimport c10.guts.inlining  # no-cython-lint
 from c10._tensor cimport Tensor
 from c10.cpu.pthread cimport atomic_store
 from c10.guts.dtype cimport (
-    DTYPE_COUNT, DType, Element, Kind, arithmetic_dtype, dtype as dtype_object, dtype_of, itemsize,
-    kind_of,
+    DTYPE_COUNT, DType, Element, Kind, arithmetic_dtype, complex_dtype, dtype as dtype_object,
+    dtype_of, itemsize, kind_of, real_dtype,
 )
 from c10.guts.iter_args cimport is_instance
 from c10.guts.scalar cimport (
@@ -24,7 +24,8 @@ from c10.op.cpu.loops.cast cimport convert, move_box
 from c10.op.cpu.loops.strips cimport STRIP, with_repeats
 from c10.op.dispatch cimport Op
 from c10.op.pointwise cimport (
-    SINGLE_VALUE, Pointwise, PointwiseKernel, Promote, overlaps_an_operand,
+    COMPLEX_RESULT, REAL_RESULT, SINGLE_VALUE, Pointwise, PointwiseKernel, Promote,
+    overlaps_an_operand,
 )
 from c10.op.registry cimport BackendBase, allocate_dense
 from c10.op.shapes cimport broadcasts_to
@@ -186,6 +187,10 @@ cdef class LoopKernel(PointwiseKernel):
     def __cinit__(self, Pointwise op not None):
         self.op = op
 
+    @property
+    def takes_complex(self) -> bool:
+        return look_up(self, DType.COMPLEX64)
+
     def scalar_dtypes(self, dtype_object compute not None) -> list:
         """For each operand, the dtype that it is rounded to if it is a number or a 0-d tensor."""
         count = self.op.signature.count if look_up(self, compute.code) else 0
@@ -274,6 +279,8 @@ cdef bint is_plain(Pointwise op, const Entry* entry, int compute) noexcept:
     for i in range(entry.arity):
         if entry.dtypes[i + 1] != (<int>DType.BOOL if op.masks >> i & 1 else compute):
             return False
+    if op.rules & (REAL_RESULT | COMPLEX_RESULT):
+        compute = real_dtype(compute) if op.rules & REAL_RESULT else complex_dtype(compute)
     return entry.arity == op.signature.count and entry.dtypes[0] == (
         <int>DType.BOOL if op.promote == Promote.TO_BOOL else compute
     )

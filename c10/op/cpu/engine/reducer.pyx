@@ -15,7 +15,7 @@ from libc.stdlib cimport free, llabs, malloc
 cimport c10.guts.inlining  # no-cython-lint
 from c10.cpu.pool cimport parallel_for
 from c10.guts.cpython cimport items_of
-from c10.guts.dtype cimport BOOL, FLOAT64, INT64, is_floating, itemsize
+from c10.guts.dtype cimport BOOL, FLOAT64, INT64, is_complex, is_floating, itemsize, real_dtype
 from c10.guts.small_vector cimport MAX_DIMS
 from c10.guts.tensor_impl cimport TensorImpl, data_of, dim_of, sizes_of, strides_of
 from c10.op.cpu.engine.layout cimport (
@@ -392,10 +392,35 @@ cdef int reduce(Request* request) except -1:
     return 0
 
 
+cdef object multiply_along = None  # loaded when first needed
 cdef dict FOLDS = {
     "sum": SUM, "nansum": NUMBERS, "prod": PRODUCT, "squares": SQUARES, "moments": MOMENTS,
     "max": MAX, "min": MIN, "argmax": ARGMAX, "argmin": ARGMIN, "norm": NORM,
 }
+
+
+cdef bint reduce_complex(Request* request, TensorImpl out, TensorImpl input, int axis) except -1:
+    """The parts are one more dimension, which a sum keeps and a norm reduces."""
+    global multiply_along
+    cdef int64_t sizes[MAX_DIMS]
+    cdef int64_t strides[MAX_DIMS]
+    cdef int i, dim = request.dim
+    if request.fold == PRODUCT:
+        if multiply_along is None:
+            from c10.op.cpu.complex._products import multiply_along
+        multiply_along(out, input, axis)
+        return True
+    if dim == MAX_DIMS or request.fold not in (SUM, NORM):
+        return False
+    for i in range(dim):
+        sizes[i], strides[i] = request.sizes[i], 2 * request.strides[i]
+    sizes[dim], strides[dim] = 2, 1
+    request.dim, request.sizes, request.strides = dim + 1, sizes, strides
+    request.axes = request.axes & ~(1ULL << dim) | <uint64_t>(request.fold == NORM) << dim
+    request.dtype = request.result_dtypes[0] = real_dtype(out.dtype)
+    request.data_dtype = real_dtype(input.dtype)
+    reduce(request)
+    return True
 
 
 cdef class FoldKernel(ReductionKernel):
@@ -412,6 +437,10 @@ cdef class FoldKernel(ReductionKernel):
         request.fold, request.root = self.fold, self.root
         request.divisor = length if self.mean else 1
         return True
+
+    @property
+    def takes_complex(self) -> bool:
+        return self.fold in (SUM, PRODUCT, NORM)
 
     def describe(self, tuple args not None, int64_t length):
         """For a plan: the fold, divisor and root that a call would use, or None if it declines."""
@@ -438,6 +467,8 @@ cdef class FoldKernel(ReductionKernel):
             request.results[1], request.result_dtypes[1] = data_of(second), <DType>second.dtype
         if not self.choose_fold(&request, call.args, call.length):
             return False
+        if is_complex(input.dtype):
+            return reduce_complex(&request, first, input, call.axis)
         reduce(&request)
         return True
 

@@ -1,8 +1,10 @@
 """The inner loop of each pointwise op, by name and by the dtype to compute in."""
 
-from c10.guts.dtype cimport DType, arithmetic_dtype, is_floating, promote
+from c10.guts.dtype cimport (
+    DType, arithmetic_dtype, complex_dtype, is_differentiable, is_floating, promote, real_dtype,
+)
 from c10.op.cpu.loops.pointwise cimport tables
-from c10.op.cpu.loops.rows cimport MAX_ROWS, Row
+from c10.op.cpu.loops.rows cimport BOOL_RESULT, COMPLEX_RESULT, MAX_ROWS, REAL_RESULT, Row
 
 # Ops that run the loop of another.
 cdef dict SAME_LOOP = {
@@ -59,7 +61,8 @@ cdef dict rows_for(int dtype):
 
 
 cdef set loop_names():
-    return {*rows_for(DType.FLOAT32), *rows_for(DType.INT64), *SAME_LOOP, *UFUNCS}
+    rows = rows_for(DType.FLOAT32) | rows_for(DType.INT64) | rows_for(DType.COMPLEX64)
+    return {*rows, *SAME_LOOP, *UFUNCS}
 
 
 cdef bint find_loop(str name, int compute, Entry* entry) except -1:
@@ -67,7 +70,7 @@ cdef bint find_loop(str name, int compute, Entry* entry) except -1:
     cdef size_t loop, aux
     cdef Row row
     name = SAME_LOOP.get(name, name)
-    if not is_floating(dtype):
+    if not is_differentiable(dtype):
         name = INTEGER_LOOP.get(name, name)
     if name not in rows_for(dtype):
         dtype = arithmetic_dtype(dtype)
@@ -81,7 +84,7 @@ cdef bint find_loop(str name, int compute, Entry* entry) except -1:
     elif name in UFUNCS and is_floating(dtype):
         from c10.op.cpu.engine._ufuncs import bind
         loop, aux, row.arity = bind(UFUNCS[name], dtype == DType.FLOAT64)
-        row.mask, row.predicate, row.cost = 0, False, UFUNC_COST
+        row.mask, row.result, row.cost = 0, 0, UFUNC_COST
     else:
         return False
     entry.loop, entry.aux, entry.arity, entry.cost = <Loop>loop, <void*>aux, row.arity, row.cost
@@ -89,9 +92,12 @@ cdef bint find_loop(str name, int compute, Entry* entry) except -1:
         entry.dtypes[i] = dtype
     if row.mask:
         entry.dtypes[row.mask] = DType.BOOL
-    if row.predicate:
+    if row.result == BOOL_RESULT:
         entry.dtypes[0] = DType.BOOL
+    elif row.result == REAL_RESULT or row.result == COMPLEX_RESULT:
+        entry.dtypes[0] = real_dtype(dtype) if row.result == REAL_RESULT else complex_dtype(dtype)
+        entry.takes_strips = False
     entry.divides = name in DIVISIONS and not is_floating(dtype)
     entry.changes_nothing, entry.reads_nothing = name == "unchanged", name in ("always", "never")
-    entry.rounds_numbers = row.predicate or name in ("fmod", "remainder")
+    entry.rounds_numbers = row.result == BOOL_RESULT or name in ("fmod", "remainder")
     return True

@@ -6,7 +6,7 @@ cimport c10.guts.inlining  # no-cython-lint
 from c10._tensor cimport Tensor, wrap
 from c10.cpu.pool cimport parallel_for, thread_count
 from c10.cpu.workspace cimport KERNEL, workspace
-from c10.guts.dtype cimport DType, arithmetic_dtype, dtype_of, is_floating, itemsize
+from c10.guts.dtype cimport DType, arithmetic_dtype, dtype_of, is_complex, is_floating, itemsize
 from c10.guts.small_vector cimport MAX_DIMS
 from c10.guts.tensor_impl cimport TensorImpl, data_of, dim_of, sizes_of, strides_of
 from c10.op.cpu.blas.batching cimport Strided, fold_batch, is_long_product
@@ -179,6 +179,25 @@ cdef TensorImpl in_pairs(Tensor factor, int along):
     return (<Tensor>factor.new_empty(factor.shape).copy_(factor).transpose(along, -1)).impl
 
 
+cdef object complex_product = None
+
+
+cdef inline object complex_kernel():
+    global complex_product
+    if complex_product is None:
+        from c10.op.cpu.complex._products import multiply as complex_product
+    return complex_product
+
+
+cdef int launch_complex(out, a, b, bint flip_b, addend, beta, alpha) except -1:
+    complex_kernel()(out, a, b, flip_b, False)
+    if alpha != 1:
+        ops.mul_(out, alpha)
+    if addend is not None:
+        ops.add_(out, addend, alpha=beta)
+    return 0
+
+
 cdef int launch(Tensor out, Tensor a, Tensor b, bint flip_b, Tensor addend, beta, alpha) except -1:
     """The 16-bit floats are summed as float32, and integers as int64, which wraps the same."""
     cdef int dtype = out.impl.dtype
@@ -189,6 +208,8 @@ cdef int launch(Tensor out, Tensor a, Tensor b, bint flip_b, Tensor addend, beta
         return multiply_tensors(
             out.impl, a.impl, b.impl, flip_b, None if addend is None else addend.impl, beta, alpha
         )
+    if is_complex(dtype):
+        return launch_complex(out, a, b, flip_b, addend, beta, alpha)
     dtype = arithmetic_dtype(dtype) if floating else DType.INT64
     cdef TensorImpl result = dense_room(out.impl, dtype, "matmul")
     if dim_of(a.impl) == 2 and dim_of(b.impl) == 1 and dtype != out.impl.dtype:
@@ -232,6 +253,15 @@ def linear(Tensor out not None, Tensor input not None, Tensor weight not None, T
     launch(out, input, weight, True, bias, 1, 1)
 
 
+@kernel("conjugate_dot")
+def conjugate_dot(Tensor out not None, Tensor a not None, Tensor b not None):
+    if not is_complex(out.impl.dtype):
+        return NotImplemented
+    complex_kernel()(out, a, b, False, True)
+
+
+for function in product, added_product, linear, conjugate_dot:
+    function.takes_complex = True
 for name in "bmm", "matmul", "mm", "mv", "dot":
     kernel(name)(product)
 for name in "addmm", "addmv", "baddbmm":

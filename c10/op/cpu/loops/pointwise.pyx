@@ -3,6 +3,7 @@
 from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint8_t
 
 from c10.guts.dtype cimport DType
+from c10.op.cpu.complex.pointwise_loops cimport pairing_table, table as complex_table
 from c10.op.cpu.elementwise.arithmetic_loops cimport half_table, table as arithmetic
 from c10.op.cpu.elementwise.bitwise_loops cimport bool_table, table as bitwise
 from c10.op.cpu.elementwise.clamp_loops cimport table as clamp
@@ -42,5 +43,11 @@ cdef list tables(int dtype):
     if dtype == DType.INT64:
         return tables_of(<int64_t*>NULL)
     if dtype == DType.FLOAT32:
-        return tables_of(<float*>NULL)
-    return tables_of(<double*>NULL) if dtype == DType.FLOAT64 else []
+        return [*tables_of(<float*>NULL), <size_t>pairing_table[float]]
+    if dtype == DType.COMPLEX64:
+        return [<size_t>complex_table[float]]
+    if dtype == DType.COMPLEX128:
+        return [<size_t>complex_table[double]]
+    if dtype == DType.FLOAT64:
+        return [*tables_of(<double*>NULL), <size_t>pairing_table[double]]
+    return []

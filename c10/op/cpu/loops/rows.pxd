@@ -23,7 +23,8 @@ cdef extern from * nogil:
     #define C10_INDEPENDENT _Pragma("GCC ivdep") _Pragma("GCC unroll 1")
     #endif
 
-    typedef struct { const char* name; int arity, mask, predicate, cost; } c10_Row;
+    typedef struct { const char* name; int arity, mask, result, cost; } c10_Row;
+    enum { C10_BOOL_RESULT = 1, C10_REAL_RESULT, C10_COMPLEX_RESULT };
 
     // A table may have no rows for a type, which would leave these unused.
     #define c10_begin_table(data, n, aux) \
@@ -35,10 +36,10 @@ cdef extern from * nogil:
         (void)c10_data, (void)c10_n, (void)c10_cost, (void)c10_number, (void)c10_repeats
     #define c10_set_cost(cost) c10_cost = cost
     #define C10_EACH for (int64_t i = 0; i < run; i++)
-    #define C10_ROW(name, arity, mask, predicate, loop) \
+    #define C10_ROW(name, arity, mask, result, loop) \
         if (c10_number == __COUNTER__) { \
             if (c10_n < 0) { \
-                *(c10_Row*)c10_data = (c10_Row){name, arity, mask, predicate, c10_cost}; \
+                *(c10_Row*)c10_data = (c10_Row){name, arity, mask, result, c10_cost}; \
                 return; \
             } \
             __typeof__(*c10_data) at[arity + 1]; \
@@ -48,7 +49,7 @@ cdef extern from * nogil:
                 loop; \
                 for (int k = 0; k <= arity; k++) { \
                     int step = k && c10_repeats >> k & 1 ? 0 : C10_STRIP; \
-                    int bools = k ? k == mask : predicate; \
+                    int bools = k ? k == mask : result == C10_BOOL_RESULT; \
                     at[k] = (void*)((char*)at[k] + step * (bools ? 1 : sizeof(*at[k]))); \
                 } \
             } \
@@ -63,7 +64,8 @@ cdef extern from * nogil:
 
     #define c10_row(name, arity, f) C10_ROW(name, arity, 0, 0, C10_MAP(f(C10_IN##arity)))
     #define c10_predicate_row(name, arity, f) C10_ROW( \
-        name, arity, 0, 1, C10_INDEPENDENT C10_EACH ((uint8_t*)at[0])[i] = f(C10_IN##arity))
+        name, arity, 0, C10_BOOL_RESULT, \
+        C10_INDEPENDENT C10_EACH ((uint8_t*)at[0])[i] = f(C10_IN##arity))
     #define c10_masked_row(name, mask, f) C10_ROW( \
         name, 3, mask, 0, C10_MAP(f(((uint8_t*)at[mask])[i], at[3 - mask][i], at[3][i])))
     #define c10_guarded_row(name, arity, f, guard) C10_ROW(name, arity, 0, 0, { \
@@ -77,8 +79,14 @@ cdef extern from * nogil:
         const char* name
         int arity
         int mask  # which input is of bools, counting from 1; or 0
-        bint predicate  # the output is of bools
+        int result  # 0 if the output has the inputs' dtype, or else one of the next three
         int cost  # as in the driver's LoopJob
+
+    enum:
+        BOOL_RESULT "C10_BOOL_RESULT"
+        # A row with one of these does not take strips.
+        REAL_RESULT "C10_REAL_RESULT"
+        COMPLEX_RESULT "C10_COMPLEX_RESULT"
 
     void begin_table "c10_begin_table" (...)  # data, n, aux
     void set_cost "c10_set_cost" (int cost)  # of the rows that follow; at first it is 0
@@ -99,4 +107,4 @@ ctypedef fused wide:
     double
 
 cdef enum:
-    MAX_ROWS = 640  # in all tables, counting a row once for each type
+    MAX_ROWS = 720  # in all tables, counting a row once for each type

@@ -180,3 +180,6 @@ def cat(Tensor out not None, tuple tensors not None, int dim, dtype):
 @kernel("stack")
 def stack(Tensor out not None, tuple tensors not None, int dim):
     join(out.impl, tensors, dim, True)
+
+
+cat.takes_complex = stack.takes_complex = True
