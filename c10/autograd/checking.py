@@ -33,18 +33,22 @@ def _requiring_grad(values: tuple[Any, ...]) -> list[Tensor]:
     return [value for value in values if isinstance(value, Tensor) and value.requires_grad]
 
 
+def _as_real(tensor: Tensor) -> Tensor:
+    return ops.view_as_real(tensor) if tensor.is_complex() else tensor
+
+
 def _end_to_end(tensors: list[Tensor]) -> Tensor:
-    return ops.cat([tensor.double().flatten() for tensor in tensors])
+    return ops.cat([_as_real(tensor).double().flatten() for tensor in tensors])
 
 
 def _numerical(func: Callable[..., Any], inputs: tuple[Any, ...], x: Tensor, eps: float) -> Tensor:
-    """The Jacobian of all outputs, end to end, as a row for each element of `x`."""
+    """The Jacobian of all outputs, end to end, as a row for each real number in `x`."""
     # The tensor itself is moved, because `func` may reach it other than through its arguments.
-    memory = x.data
+    memory = _as_real(x.data)
     rows = []
-    for flat in range(x.numel()):
+    for flat in range(memory.numel()):
         index = []
-        for size in reversed(x.shape):
+        for size in reversed(memory.shape):
             flat, place = divmod(flat, size)
             index.append(place)
         element = memory[tuple(reversed(index))]
@@ -61,6 +65,9 @@ def _numerical(func: Callable[..., Any], inputs: tuple[Any, ...], x: Tensor, eps
 
 
 def _on_unit_vectors(linear_map: Callable[[Tensor], Tensor], like: Tensor, batched: bool) -> Tensor:
+    if like.is_complex():
+        parts = ops.view_as_real(like.detach())
+        return _on_unit_vectors(lambda v: linear_map(ops.view_as_complex(v)), parts, batched)
     if batched:
         basis = ops.eye(like.numel(), dtype=like.dtype, device=like.device)
         return vmap(linear_map, randomness="same")(basis.view(like.numel(), *like.shape))
@@ -118,11 +125,11 @@ def gradcheck(
 ) -> bool:
     """Compare the Jacobian for each input that requires grad with central differences.
 
-    The inputs should be float64. `check_backward_ad` and `check_forward_ad` choose the modes, and
-    the two `check_batched` keywords check them under vmap as well. Two backward passes must agree
-    within `nondet_tol`. `fast_mode`, `check_undefined_grad`, `check_grad_dtypes` and `masked` have
-    nothing to change: the whole Jacobian is compared, one output at a time, no tensor is sparse,
-    and the engine gives each gradient its input's dtype.
+    The inputs should be float64 or complex128. `check_backward_ad` and `check_forward_ad` choose
+    the modes, and the two `check_batched` keywords check them under vmap as well. Two backward
+    passes must agree within `nondet_tol`. `fast_mode`, `check_undefined_grad`, `check_grad_dtypes`
+    and `masked` have nothing to change: the whole Jacobian is compared, one output at a time, no
+    tensor is sparse, and the engine gives each gradient its input's dtype.
     """
     inputs = _as_tuple(inputs)
     if not _requiring_grad(inputs):

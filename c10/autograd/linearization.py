@@ -136,6 +136,8 @@ class Linearization:
     def gradient(self) -> Any:
         """The gradient of an output of one element."""
         (output,) = self.outputs
+        if output.is_complex():
+            raise RuntimeError(f"grad: expected a real output, got one of {output.dtype}")
         seed = ops.ones(output.shape, dtype=output.dtype, device=output.device)
         return with_leaves(self.primals, self.pull_back([seed]))
 

@@ -45,7 +45,7 @@ class _OfStorages:
 
 def _as_bytes(tensor: Tensor) -> bytes:
     """A vector of integers gives a byte for each, as a list does. Others give their memory."""
-    is_listed = tensor.ndim < 2 and not tensor.is_floating_point() and tensor.itemsize > 1
+    is_listed = tensor.ndim < 2 and not tensor.dtype.is_differentiable and tensor.itemsize > 1
     return bytes(tensor.tolist() if is_listed else memoryview(tensor))
 
 

@@ -185,15 +185,16 @@ def orthogonal_(tensor: Tensor, gain: float = 1, generator: Any = None) -> Tenso
     if tensor.numel() == 0:
         return tensor
     rows, columns = tensor.flatten(1).shape
+    wide = c10.promote_types(tensor.dtype, c10.float64)
     if follows_pytorch(generator, tensor.device):
-        noise = tensor.new_empty(rows, columns).normal_(generator=generator).double()
+        noise = tensor.new_empty(rows, columns).normal_(generator=generator).to(wide)
         tall = noise.T if rows < columns else noise
     else:
         size = max(rows, columns), min(rows, columns)
-        tall = c10.randn(size, generator=generator, dtype=c10.float64, device="cpu")
+        tall = c10.randn(size, generator=generator, dtype=wide, device="cpu")
     q, r = c10.linalg.qr(tall)
     # QR's choice of signs is biased; undoing it makes every orthogonal matrix equally likely.
-    q = q * r.diagonal().sign() * gain
+    q = q * r.diagonal().sgn() * gain
     return tensor.copy_((q.T if rows < columns else q).reshape(tensor.shape))
 
 

@@ -366,7 +366,7 @@ class Module(Hookable, Stateful):
         return self
 
     def to(self, *args: Any, **kwargs: Any) -> Self:
-        """Move and cast in place, with the arguments of `Tensor.to`. Only floats are cast."""
+        """Move and cast in place, with the arguments of `Tensor.to`. Integers are not cast."""
         layout = kwargs.pop("memory_format", None)
         cast = c10.zeros((), device="cpu").to(*args, **kwargs)
         if not (cast.is_floating_point() or cast.is_complex()):
@@ -398,17 +398,20 @@ class Module(Hookable, Stateful):
     def cuda(self, device: Any = None) -> Self:
         return Module.to(self, f"cuda:{device}" if isinstance(device, int) else device or "cuda")
 
+    def __cast_floats(self, dtype: c10.dtype) -> Self:
+        return self._apply(lambda x: x.to(dtype) if x.is_floating_point() else x)
+
     def float(self) -> Self:
-        return Module.to(self, c10.float32)
+        return self.__cast_floats(c10.float32)
 
     def double(self) -> Self:
-        return Module.to(self, c10.float64)
+        return self.__cast_floats(c10.float64)
 
     def half(self) -> Self:
-        return Module.to(self, c10.float16)
+        return self.__cast_floats(c10.float16)
 
     def bfloat16(self) -> Self:
-        return Module.to(self, c10.bfloat16)
+        return self.__cast_floats(c10.bfloat16)
 
     # Copying and printing
 

@@ -23,15 +23,28 @@ def zeros_for(param: Tensor) -> Tensor:
     return c10.zeros_like(param, dtype=state_dtype(param))
 
 
+def as_real(value: Any) -> Any:
+    """A complex tensor as a view of its parts, which an optimiser treats as separate numbers."""
+    return ops.view_as_real(value) if isinstance(value, Tensor) and value.is_complex() else value
+
+
 def with_gradients(group: Group, states: dict[Tensor, State], *names: str) -> Any:
-    """Each parameter that has a gradient, with it and its state, in which `names` start at zero."""
+    """Each parameter that has a gradient, with it and its state, in which `names` start at zero.
+
+    Complex tensors come as their parts.
+    """
     for param in group["params"]:
         if (grad := param.grad) is not None:
             if not (state := states[param]):
                 # All at once, so that running out of memory leaves no half-made state.
                 zeros = {name: zeros_for(param) for name in names if name}
                 state.update(step=c10.zeros((), dtype=c10.float32, device=param.device), **zeros)
-            yield param, grad, state
+            if not param.dtype.is_complex:
+                yield param, grad, state
+                continue
+            parts = {name: as_real(value) for name, value in state.items()}
+            yield as_real(param), as_real(grad), parts
+            state.update({name: value for name, value in parts.items() if name not in state})
 
 
 class FirstOrder(Optimizer):
@@ -116,6 +129,8 @@ class SGD(FirstOrder):
                 # As in PyTorch, the first step sets the buffer to the gradient, without dampening.
                 velocity = self.state[param]["momentum_buffer"] = zeros_for(param)
                 dampening = 0
+            if param.dtype.is_complex:
+                param, grad, velocity = as_real(param), as_real(grad), as_real(velocity)
             ops.sgd_update_(param, grad, velocity, lr, momentum, dampening, *rest)
 
 

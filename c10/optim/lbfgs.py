@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import c10
 from c10 import Tensor
 from c10.nn.utils import parameters_to_vector
+from c10.optim.first_order import as_real
 from c10.optim.optimizer import Optimizer, ParamsT
 
 _SUFFICIENT_DECREASE = 1e-4
@@ -125,13 +126,15 @@ class LBFGS(Optimizer):
         return self.param_groups[0]["params"]
 
     def __place(self, vector: Tensor) -> None:
-        pieces = vector.split([param.numel() for param in self._params])
-        for param, piece in zip(self._params, pieces, strict=True):
+        params = [as_real(param) for param in self._params]
+        pieces = vector.split([param.numel() for param in params])
+        for param, piece in zip(params, pieces, strict=True):
             param.copy_(piece.view_as(param))
 
     def __gradient(self) -> Tensor:
         return parameters_to_vector(
-            c10.zeros_like(param) if param.grad is None else param.grad for param in self._params
+            as_real(c10.zeros_like(param) if param.grad is None else param.grad)
+            for param in self._params
         )
 
     def __direction(self, state: dict[str, Any], grad: Tensor) -> Tensor:
@@ -192,7 +195,8 @@ class LBFGS(Optimizer):
             start = _Point(0.0, loss, grad.dot(direction).item(), grad)
             if start.slope > -tolerance:
                 break
-            origin, scale = parameters_to_vector(self._params), direction.abs().max().item()
+            origin = parameters_to_vector(map(as_real, self._params))
+            scale = direction.abs().max().item()
             if search:
                 budget = last_evaluation - state["func_evals"]
                 t, loss, _, grad = _strong_wolfe(probe, start, t, scale, budget)

@@ -10,6 +10,11 @@ from c10.optim.first_order import FirstOrder, State, with_gradients, zeros_for
 from c10.optim.optimizer import Group, ParamsT, state_dtype
 
 
+def _check_real(name: str, group: Group) -> None:
+    if any(param.dtype.is_complex and param.grad is not None for param in group["params"]):
+        raise RuntimeError(f"{name}: expected real parameters, got a complex one")
+
+
 def _root_mean_square(values: Tensor) -> Tensor:
     return values.norm() / math.sqrt(max(values.numel(), 1))
 
@@ -54,6 +59,7 @@ class Adafactor(FirstOrder):
 
     def _first_order_update(self, group: Group) -> None:
         lr, (given_floor, least_scale) = group["lr"], group["eps"]
+        _check_real("Adafactor", group)
         for param, grad, state in with_gradients(group, self.state):
             dtype = state_dtype(param)
             floor = c10.finfo(dtype).eps if given_floor is None else given_floor
@@ -110,6 +116,7 @@ class Muon(FirstOrder):
             raise ValueError(f"Muon: expected matrices, got shapes {shapes}")
 
     def _first_order_update(self, group: Group) -> None:
+        _check_real("Muon", group)
         for param in group["params"]:
             if param.grad is None or not param.numel():
                 continue

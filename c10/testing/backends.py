@@ -17,6 +17,7 @@ from c10.testing.stresses import bad_calls, hard_calls
 STATUSES = ("native", "composed", "falling back", "missing", "wrong")
 # Room for another order of summation, and for a definition that rounds at each step.
 TOLERANCES = {c10.float64: 1e-7, c10.float32: 2e-4, c10.float16: 2e-2, c10.bfloat16: 1e-1}
+TOLERANCES |= {c10.complex128: 1e-7, c10.complex64: 2e-4}
 _BAD_CALL = (RuntimeError, TypeError, ValueError, IndexError)
 
 
@@ -75,7 +76,7 @@ def trials(
     """
     if isinstance(op.role, Memory):
         return
-    floats = [dtype for dtype in dtypes if dtype.is_floating_point]
+    floats = [dtype for dtype in dtypes if dtype.is_differentiable]
     finest = min(floats, key=TOLERANCES.__getitem__, default=None)
     for dtype in dtypes:
         thorough = dtype in (finest, c10.int64)
@@ -131,7 +132,7 @@ def _gradient(op: Op, call: Call, device: str) -> Any:
     call = call.to(c10, device, requires_grad=True)
     results = [result for result in leaves(call.run(op)) if result.requires_grad]
     if isinstance(op.role, Decomposition):
-        results = [result * result for result in results]
+        results = [(result * result.conj()).real for result in results]
     inputs = [tensor for tensor in call.tensors() if tensor.requires_grad]
     if not results:
         return None
@@ -158,7 +159,7 @@ def compare(op: Op, actual: Any, expected: Any, dtype: c10.dtype, device: str) -
 
     def comparable(value: Any) -> Any:
         if not isinstance(value, c10.Tensor):
-            return value if isinstance(value, int | float | None) else type(value) is str
+            return value if isinstance(value, int | float | complex | None) else type(value) is str
         if blank or value.is_meta or device == "meta":
             return value.detach().to("meta")
         value = value.detach().cpu()

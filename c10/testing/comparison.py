@@ -16,8 +16,10 @@ TOLERANCES = {
     c10.bfloat16: (1.6e-2, 1e-5),
     c10.float32: (1.3e-6, 1e-5),
     c10.float64: (1e-7, 1e-7),
+    c10.complex64: (1.3e-6, 1e-5),
+    c10.complex128: (1e-7, 1e-7),
 }
-_NUMBERS = (bool, int, float, np.bool_, np.integer, np.floating)
+_NUMBERS = (bool, int, float, complex, np.bool_, np.number)
 
 
 def assert_close(
@@ -115,9 +117,8 @@ def _both(actual: Any, expected: Any, kind: Any) -> bool:
 
 def _number_as_tensor(number: Any) -> c10.Tensor:
     number = number.item() if isinstance(number, np.generic) else number
-    return c10.tensor(
-        number, dtype=c10.float64 if isinstance(number, float) else None, device="cpu"
-    )
+    dtype: Any = type(number) if isinstance(number, float | complex) else None
+    return c10.tensor(number, dtype=dtype, device="cpu")
 
 
 def _as_tensor(value: Any) -> c10.Tensor:
@@ -138,7 +139,8 @@ def _value_faults(
     if close.all():
         return
     # Python's integers keep a difference that 64 bits, or a double, would lose.
-    wide = np.float64 if "f" in (actual.dtype.kind, expected.dtype.kind) else object
+    kinds = actual.dtype.kind + expected.dtype.kind
+    wide = np.complex128 if "c" in kinds else np.float64 if "f" in kinds else object
     ours, theirs = (side[~close].astype(wide) for side in (actual, expected))
     with np.errstate(all="ignore"):
         absolute, scale = (abs(side).astype(np.float64) for side in (ours - theirs, theirs))

@@ -27,6 +27,10 @@ def make_tensor(
         shape = tuple(shape[0])
     if noncontiguous and memory_format is not None:
         raise ValueError("make_tensor: expected noncontiguous or memory_format, got both")
+    if dtype.is_complex:
+        options: Any = {"low": low, "high": high, "exclude_zero": exclude_zero, "device": "cpu"}
+        parts = (make_tensor(shape, dtype=dtype.to_real(), **options) for _ in range(2))
+        return _laid_out(c10.complex(*parts), device, noncontiguous, memory_format, requires_grad)
     if requires_grad and not dtype.is_floating_point:
         raise ValueError(f"make_tensor: expected a floating dtype to require grad, got {dtype}")
     low, high = _bounds(dtype, low, high)
@@ -41,7 +45,12 @@ def make_tensor(
         values = c10.randint(low, high, shape, device="cpu").to(dtype)
     if exclude_zero:
         values.masked_fill_(values == 0, c10.finfo(dtype).tiny if dtype.is_floating_point else 1)
+    return _laid_out(values, device, noncontiguous, memory_format, requires_grad)
 
+
+def _laid_out(
+    values: c10.Tensor, device: Any, noncontiguous: bool, memory_format: Any, requires_grad: bool
+) -> c10.Tensor:
     if noncontiguous and values.numel() > 1:
         values = c10.stack([values, values], -1).to(device)[..., 0].detach()
     else:

@@ -74,12 +74,13 @@ class Call:
     ) -> Call:
         """A copy, strides included, for a device of c10 or PyTorch, or for NumPy."""
 
+        def wants_grad(value: c10.Tensor) -> bool:
+            return requires_grad and value.dtype.is_differentiable
+
         def translated(value: Any) -> Any:
             if isinstance(value, c10.Tensor):
                 copy = _copied(value, library, device)
-                return (
-                    copy.requires_grad_() if requires_grad and value.is_floating_point() else copy
-                )
+                return copy.requires_grad_() if wants_grad(value) else copy
             if isinstance(value, c10.dtype):
                 return getattr(library, value.name)
             return device if isinstance(value, c10.device) else value
@@ -130,9 +131,11 @@ class _Maker:
         values: Any
         if dtype is c10.bool:
             values = self.random.random(shape) < 0.5
-        elif dtype.is_floating_point:
+        elif dtype.is_differentiable:
             low, high = _filled_in(low, high, *self.domain)
             values = self.random.uniform(low, high, shape)
+            if dtype.is_complex:
+                values = values + 1j * self.random.uniform(low, high, shape)
         elif low is None and high is None:
             signs = self.random.choice([-1, 1], shape) if dtype.is_signed else 1
             values = self.random.integers(1, 10, shape) * (signs if self.domain[0] < 0 else 1)

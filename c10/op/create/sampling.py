@@ -91,7 +91,7 @@ def random_(
         return input.copy_(in_memory_order(input, "remainder", 2**31, 0, INT32, generator))
     if to == -1 << 63:  # not given; unlike None, no range can end here
         from_, to = 0, from_
-    last = _LAST_COUNTED[input.dtype] if to is None else to - 1
+    last = _LAST_COUNTED.get(input.dtype, 0) if to is None else to - 1
     return draw_into(input, "integers", from_ or 0, last, generator)
 
 

@@ -12,7 +12,7 @@ from c10.op.linalg.shape_rules import check_matrices
 def svd_lowrank(
     A: Tensor, q: int | None = 6, niter: int | None = 2, M: Tensor | None = None
 ) -> Tensors:
-    """U, S and V of rank `q`, with `A - M` near `U diag(S) V^T`. `niter` is at most 1000."""
+    """U, S and V of rank `q`, with `A - M` near `U diag(S) V^H`. `niter` is at most 1000."""
     check_matrices(A, "svd_lowrank", False)
     niter = 2 if niter is None else niter
     message = "svd_lowrank: expected an niter of at most 1000, got {}"
@@ -21,9 +21,9 @@ def svd_lowrank(
     rank = min(6 if q is None else q, *A.shape[-2:])
     basis = ops.linalg_qr(A @ ops.randn((A.shape[-1], rank), dtype=A.dtype, device=A.device))[0]
     for _ in range(niter):
-        basis = ops.linalg_qr(A @ ops.linalg_qr(A.mT @ basis)[0])[0]
-    left, values, right = ops.linalg_svd(basis.mT @ A, False)
-    return basis @ left, values, right.mT
+        basis = ops.linalg_qr(A @ ops.linalg_qr(A.mH @ basis)[0])[0]
+    left, values, right = ops.linalg_svd(basis.mH @ A, False)
+    return basis @ left, values, right.mH
 
 
 @deferred(forms=FUNCTION, random=True, raises=True)

@@ -35,6 +35,13 @@ from c10.op.transforms import LINEAR, like_input
 cdef int64_t MAX_FILLED_LINES = 4096
 
 
+cdef inline int check_cast(int source, int target) except -1:
+    if is_complex(source) and not is_complex(target) and target != DType.BOOL:
+        from warnings import warn
+        warn(f"Casting complex values to {dtype_of(target)} discards the imaginary part")
+    return 0
+
+
 cdef class CopyOp(Op):
     """The family of `copy_`, the one op that autograd differentiates as a write."""
 
@@ -44,6 +51,7 @@ cdef class CopyOp(Op):
         cdef Tensor target = <Tensor>args[0]
         source = <object>args[1]
         if isinstance(source, Tensor):
+            check_cast((<Tensor>source).impl.dtype, target.impl.dtype)
             source = ready_source(<Tensor>source, target.impl)
         else:
             check_fits(source, target.impl.dtype, "fill_")
@@ -260,6 +268,7 @@ def clone(input: Tensor, *, memory_format=None) -> Tensor:
 def to_copy(input: Tensor, dtype: dtype, device: Device | None, memory_format) -> Tensor:
     """A copy of the tensor with another dtype, device or layout."""
     cdef BackendBase backend = backend_of(input.impl) if device is None else find_backend(device)
+    check_cast(input.impl.dtype, (<dtype_object?>dtype).code)
     if backend.dense_id != input.impl.dense_id:
         input = transfer(input, backend, (<dtype_object?>dtype).code)
         if input.impl.dtype == (<dtype_object?>dtype).code:
