@@ -19,7 +19,7 @@ from c10.op.declare import ALL_FORMS, composite, ops, structured
 from c10.op.index.advanced import accumulator, sample_indices
 from c10.op.index.mask import check_dtype
 from c10.op.shapes import broadcast_shapes
-from c10.op.transforms import LINEAR, PARTWISE, Partwise, along, on_input_alone
+from c10.op.transforms import DEFINITION, LINEAR, PARTWISE, Partwise, along, on_input_alone
 
 INT64 = dtypes["int64"]
 
@@ -121,6 +121,7 @@ def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Launch:
     batch=along("dim"),
     sample=lambda make, n: (*sample_scatter(make, n), "amax"),
     raises=True,
+    complex=DEFINITION, holomorphic=True,
 )
 def scatter_reduce_forward(
     input: Tensor, dim: int, index: Tensor, src: Tensor, reduce: str
@@ -514,7 +515,7 @@ def scatter_reduce(
         input, include_self, dtype=dtypes["int64" if index.numel() >> 30 else "int32"]
     )
     counts = counts.scatter(dim, index, 1, reduce="add").clamp(min=1)
-    return (total / counts if total.is_floating_point() else total // counts).to(total.dtype)
+    return (total / counts if total.dtype.is_differentiable else total // counts).to(total.dtype)
 
 
 def _embedding_gradient(

@@ -233,13 +233,15 @@ def _skew(matrix: Tensor) -> Tensor:
 
 def _check_phases(op: str, turning: Tensor) -> None:
     """Complex vectors are unique only up to a phase. The diagonal is the gradient of each phase."""
-    if turning.is_complex() and backend_of_tensor(turning).is_host and turning.numel():
-        turning = turning.detach()
-        if turning.diagonal(0, -2, -1).abs().max() > 1e-2 * (1 + turning.abs().max()):
-            raise RuntimeError(
-                f"{op}: expected a loss that does not depend on the phases of the vectors, which "
-                "are arbitrary, got one that does"
-            )
+    # Forward mode differentiates the formula at arbitrary gradients, which then require grad.
+    is_known = not turning.requires_grad and backend_of_tensor(turning).is_host
+    if not (turning.is_complex() and turning.numel() and is_known):
+        return
+    if turning.diagonal(0, -2, -1).abs().max() > 1e-2 * (1 + turning.abs().max()):
+        raise RuntimeError(
+            f"{op}: expected a loss that does not depend on the phases of the vectors, which are "
+            "arbitrary, got one that does"
+        )
 
 
 def _eigh_gradient(grad: Tensors, result: Tensors) -> Tensor:

@@ -27,6 +27,10 @@ def steady():
     return [op for op in found if not (op.mutates or op.name.endswith("_"))]
 
 
+def has_phases(op):
+    return isinstance(op.role, Decomposition) or op is c10.svd
+
+
 def of_tensors(op):
     """The op as a function of its complex tensors that returns tensors, and those arguments."""
     call = sample(op, dtype=c10.complex128)
@@ -36,7 +40,7 @@ def of_tensors(op):
         supply = iter(tensors)
         swapped = call.map(lambda x: next(supply) if any(x is t for t in given) else x)
         results = list(leaves(swapped.run(op)))
-        return [r.abs() for r in results] if isinstance(op.role, Decomposition) else results
+        return [r.abs() for r in results] if has_phases(op) else results
 
     return function, given
 
@@ -60,12 +64,12 @@ def test_an_op_that_needs_an_order_refuses():
 
 def test_real_values_give_the_real_results():
     def check(op):
-        if accepts(op, c10.float64):
+        if accepts(op, c10.float64) and op.name != "stft":  # A real signal's is one-sided.
             call = sample(op, dtype=c10.float64)
             wanted = list(leaves(call.run(op)))
             call = call.map(lambda x: x.cdouble() if getattr(x, "dtype", 0) is c10.float64 else x)
             for got, want in zip(leaves(call.run(op)), wanted, strict=True):
-                if isinstance(op.role, Decomposition):
+                if has_phases(op):
                     got, want = got.abs(), want.abs()
                 got, want = got.cdouble()[want == want], want.cdouble()[want == want]
                 assert_close(got, want)
@@ -76,29 +80,34 @@ def test_real_values_give_the_real_results():
 def test_derivatives_in_both_modes():
     def check(op):
         function, given = of_tensors(op)
-        if not given or op.derivative == {} or not function(*given):
+        if not given or op.derivative == {}:
             return
-        # One direction through all the arguments keeps the Jacobian small.
+        # One path through all the arguments keeps the Jacobian small. It keeps a matrix Hermitian.
         c10.manual_seed(0)
         steps = [c10.randn_like(tensor) for tensor in given]
-        steps = [s + s.mH if s.shape[-2:] == (len(s),) * 2 else s for s in steps if s.ndim or 1]
+        steps = [s + s.mH if s.ndim == 2 and s.shape[0] == s.shape[1] else s for s in steps]
 
         def along(t):
-            results = function(*(x + t.real * s + t.imag * s * s for x, s in zip(given, steps, strict=True)))
-            floats = [r for r in results if r.dtype.is_differentiable and r.requires_grad or r.dtype.is_differentiable]
-            return t + sum((r * c10.arange(r.numel()).sin().view(r.shape)).sum() for r in floats)
+            moved = [x + t.real * s + t.imag * s * s for x, s in zip(given, steps, strict=True)]
+            results = [r for r in function(*moved) if r.dtype.is_differentiable]
+            return t + sum((r * c10.arange(r.numel()).sin().view(r.shape)).sum() for r in results)
 
         t = c10.zeros((), dtype=c10.complex128, requires_grad=True)
         gradcheck(along, t, check_forward_ad=True)
         gradgradcheck(along, t)
 
-    assert failures(steady(), check) == {}
+    too_coarse = "half", "bfloat16", "float", "cfloat"
+    # These take some arguments to follow from the others, or give a gradient to a whole matrix of
+    # which they read one triangle, as PyTorch does.
+    constrained = "cofactors", "spectral_values", "cholesky_solve", "cholesky_inverse"
+    assert failures([op for op in steady() if op.name not in too_coarse + constrained], check) == {}
 
 
 def test_vmap():
     def check(op):
         function, given = of_tensors(op)
-        if given and not op.dynamic and (wanted := function(*given)):
+        is_dynamic = op.dynamic or op.name == "where_indices"
+        if given and not is_dynamic and (wanted := function(*given)):
             found = c10.vmap(function)(*(c10.stack([x, x]) for x in given))
             assert_close([r[1] for r in found], wanted, equal_nan=True)
 
