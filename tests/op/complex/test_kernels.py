@@ -10,11 +10,10 @@ import c10
 from c10.op import ops
 
 DTYPES = ["complex64", "complex128"]
-UNARY = {
-    name: getattr(np, name)
-    for name in "abs angle conj exp expm1 exp2 log log2 log10 negative reciprocal sqrt square "
-    "sin cos tan sinh cosh tanh arcsin arccos arctan arcsinh arccosh arctanh".split()
-}
+WITH_CUTS = "sqrt log arcsin arccos arctan arcsinh arccosh arctanh"
+WITH_LIMITS = "abs angle exp log sqrt sin cos tan sinh cosh tanh arcsin"
+OTHERS = "conj expm1 exp2 log2 log10 negative reciprocal square"
+UNARY = {name: getattr(np, name) for name in f"{WITH_CUTS} {WITH_LIMITS} {OTHERS}".split()}
 BINARY = {"add": np.add, "sub": np.subtract, "mul": np.multiply, "div": np.divide, "pow": np.power}
 BINARY |= {"eq": np.equal, "ne": np.not_equal}
 
@@ -52,7 +51,7 @@ def test_unary(name, dtype):
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
-@pytest.mark.parametrize("name", "abs angle exp log sqrt sin cos tan sinh cosh tanh arcsin".split())
+@pytest.mark.parametrize("name", WITH_LIMITS.split())
 def test_special_values(name, dtype):
     big, tiny = np.finfo(dtype).max / 4, np.finfo(dtype).tiny
     parts = [0.0, -0.0, 1.0, -2.0, 60.0, 1e7, big, -big, tiny, inf, -inf, nan]
@@ -65,7 +64,7 @@ def test_special_values(name, dtype):
         np.testing.assert_allclose(part(got), part(want), rtol=1e-5, atol=tiny)
 
 
-@pytest.mark.parametrize("name", "sqrt log arcsin arccos arctan arcsinh arccosh arctanh".split())
+@pytest.mark.parametrize("name", WITH_CUTS.split())
 def test_the_sign_of_zero_chooses_the_side_of_a_cut(name):
     pairs = [(size, zero) for size in (2.0, -2.0) for zero in (0.0, -0.0)]
     z = np.array([complex(*pair[::step]) for pair in pairs for step in (1, -1)])

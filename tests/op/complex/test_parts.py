@@ -125,9 +125,10 @@ def test_random_numbers():
     assert z.normal_(3, 1e-9).mean().item() == pytest.approx(3 + 3j)
 
 
-@pytest.mark.parametrize(
-    "name", "SGD Adam AdamW RMSprop Adadelta Adagrad Adamax NAdam RAdam ASGD Rprop LBFGS".split()
-)
+OPTIMISERS = "SGD Adam AdamW RMSprop Adadelta Adagrad Adamax NAdam RAdam ASGD Rprop LBFGS"
+
+
+@pytest.mark.parametrize("name", OPTIMISERS.split())
 def test_an_optimiser_treats_the_parts_as_separate_numbers(name):
     def train(start, as_complex):
         param = c10.nn.Parameter(start.clone())
@@ -154,7 +155,8 @@ def test_modules():
     assert {param.dtype for param in model.double().parameters()} == {c10.complex64}
     model.to(c10.complex128)(normal(7, 2, 5)).abs().sum().backward()
     c10.nn.utils.clip_grad_norm_(model.parameters(), 0.5)
-    assert c10.cat([p.grad.flatten() for p in model.parameters()]).norm() == pytest.approx(0.5, 1e-4)
+    grads = c10.cat([param.grad.flatten() for param in model.parameters()])
+    assert grads.norm() == pytest.approx(0.5, 1e-4)
     q = c10.nn.init.orthogonal_(normal(4, 4))
     assert_close(q @ q.mH, c10.eye(4, dtype=q.dtype))
 
@@ -168,7 +170,7 @@ def test_a_trace_replays():
     for seed in range(6):
         x, angle = c10.view_as_real(normal(9000, seed=seed)).flatten(), normal(9000).real * seed
         assert_close(rotate(x, angle), rotate.function(x, angle))
-    assert rotate.stats()["hits"] == 5
+    assert rotate.stats["hits"] == 5
 
 
 @pytest.mark.parametrize("stage", [c10.jit.trace, lambda f: c10.compile(f, min_elements=0)])
@@ -201,7 +203,7 @@ def test_a_traced_training_step():
 
     found, step = train(c10.jit.trace)
     assert_close(found, train(lambda step: step)[0])
-    assert step.stats()["hits"]
+    assert step.stats["hits"]
 
 
 @pytest.mark.parametrize("dtype", [c10.complex64, c10.complex128], ids=str)
