@@ -24,15 +24,15 @@ class _linalg_qr_results(_NamedTuple): Q: Tensor; R: Tensor
 class _linalg_slogdet_results(_NamedTuple): sign: Tensor; logabsdet: Tensor
 class _linalg_solve_ex_results(_NamedTuple): result: Tensor; info: Tensor
 class _linalg_svd_results(_NamedTuple): U: Tensor; S: Tensor; Vh: Tensor
-def cholesky(input: Tensor, *, upper: _bool = ..., out: _Any = ...) -> Tensor: 'The lower triangle L for which `L @ L.mT` is each positive-definite matrix; or `L.mT`.'
+def cholesky(input: Tensor, *, upper: _bool = ..., out: _Any = ...) -> Tensor: 'The lower triangle L for which `L @ L.mH` is each positive-definite matrix; or `L.mH`.'
 def cholesky_ex(input: Tensor, *, upper: _bool = ..., check_errors: _bool = ..., out: _Any = ...) -> _linalg_cholesky_ex_results: 'As `cholesky`, with 0 or the order of the first minor that is not positive.'
 def cond(input: Tensor, p: _Any = ..., *, out: _Any = ...) -> Tensor: 'The condition number of each matrix in a norm, by default the 2-norm.'
 def cross(input: Tensor, other: Tensor, *, dim: _Index = ..., out: _Any = ...) -> Tensor: 'The cross products of 3-vectors along a dimension.'
 def det(A: Tensor, *, out: _Any = ...) -> Tensor: 'The determinant of each matrix.'
 def eig(input: Tensor, *, out: _Any = ...) -> _linalg_eig_results: 'The complex eigenvalues of each matrix, in no order, and its unit eigenvectors as columns.'
-def eigh(input: Tensor, UPLO: str = ..., *, out: _Any = ...) -> _linalg_eigh_results: 'The eigenvalues, ascending, and eigenvectors of each symmetric matrix, from one triangle.'
+def eigh(input: Tensor, UPLO: str = ..., *, out: _Any = ...) -> _linalg_eigh_results: 'The eigenvalues, ascending, and eigenvectors of each Hermitian matrix, from one triangle.'
 def eigvals(input: Tensor, *, out: _Any = ...) -> Tensor: 'The complex eigenvalues of each matrix, in no order.'
-def eigvalsh(input: Tensor, UPLO: str = ..., *, out: _Any = ...) -> Tensor: 'The eigenvalues, ascending, of each symmetric matrix, from one triangle.'
+def eigvalsh(input: Tensor, UPLO: str = ..., *, out: _Any = ...) -> Tensor: 'The eigenvalues, ascending, of each Hermitian matrix, from one triangle.'
 def householder_product(input: Tensor, tau: Tensor, *, out: _Any = ...) -> Tensor: 'The first columns of the Q that `geqrf` packed, as many as `input` has.'
 def inv(A: Tensor, *, out: _Any = ...) -> Tensor: 'The inverse of each matrix.'
 def inv_ex(A: Tensor, *, check_errors: _bool = ..., out: _Any = ...) -> _linalg_inv_ex_results: 'As `inv`, with 0 or the position of the first zero pivot.'
@@ -43,7 +43,7 @@ def lstsq(input: Tensor, b: Tensor, rcond: Tensor | _float | None = ..., *, driv
 def lu(A: Tensor, *, pivot: _bool = ..., out: _Any = ...) -> _linalg_lu_results: 'A permutation, a unit lower triangle and an upper one whose product is each matrix.'
 def lu_factor(A: Tensor, *, pivot: _bool = ..., out: _Any = ...) -> _linalg_lu_factor_results: 'L and U in one matrix, and for each row the row, from 1, that it was exchanged with.'
 def lu_factor_ex(A: Tensor, *, pivot: _bool = ..., check_errors: _bool = ..., out: _Any = ...) -> _linalg_lu_factor_ex_results: 'As `lu_factor`, with 0 or the position of the first zero pivot.'
-def lu_solve(LU: Tensor, pivots: Tensor, B: Tensor, *, left: _bool = ..., adjoint: _bool = ..., out: _Any = ...) -> Tensor: '`solve` with a matrix that `lu_factor` has factored, or with its transpose.'
+def lu_solve(LU: Tensor, pivots: Tensor, B: Tensor, *, left: _bool = ..., adjoint: _bool = ..., out: _Any = ...) -> Tensor: '`solve` with a matrix that `lu_factor` has factored, or with its conjugate transpose.'
 def matrix_norm(input: Tensor, ord: _Any = ..., dim: _Index | _Sequence[_Index] = ..., keepdim: _bool = ..., *, dtype: _dtype | None = ..., out: _Any = ..., axis: _Any = ..., keepdims: _bool = ...) -> Tensor: 'The norm of each matrix over `dim`: "fro", "nuc", or plus or minus 1, 2 or inf.'
 def matrix_power(input: Tensor, n: _Index, *, out: _Any = ...) -> Tensor: 'Each matrix to an integer power.'
 def matrix_rank(input: Tensor, tol: Tensor | _float | None = ..., hermitian: _bool = ..., *, atol: Tensor | _float | None = ..., rtol: Tensor | _float | None = ..., out: _Any = ...) -> Tensor: 'How many singular values exceed both `atol` and `rtol` times the largest.'

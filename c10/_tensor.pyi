@@ -351,7 +351,7 @@ class Tensor:
     def lt_(self, other: Tensor | _float) -> Tensor: '`lt`, in place.'
     def lu(self, pivot: _bool = ..., get_infos: _bool = ...) -> _tuple[Tensor, ...]: '`linalg.lu_factor`, or `linalg.lu_factor_ex` if `get_infos`.'
     def lu_solve(self, LU_data: Tensor, LU_pivots: Tensor) -> Tensor: '`linalg.lu_solve`, with the right side first.'
-    mH: _Any
+    mH: Tensor
     mT: Tensor
     def masked_fill(self, mask: Tensor, value: Tensor | _float) -> Tensor: '`value` where the mask is true and `input` elsewhere.'
     def masked_fill_(self, mask: Tensor, value: Tensor | _float) -> Tensor: '`masked_fill`, in place.'
@@ -545,7 +545,7 @@ class Tensor:
     def subtract_(self, other: Tensor | _float, *, alpha: Tensor | _float = ...) -> Tensor: '`sub`, in place.'
     def sum(self, dim: _Index | _Sequence[_Index] | None = ..., keepdim: _bool = ..., *, dtype: _dtype | None = ..., axis: _Any = ..., keepdims: _bool = ...) -> Tensor: 'The sum over `dim`, or of all elements. Integers are summed as int64 unless `dtype` says.'
     def sum_to_size(self, *_size: _Any, size: _Index | _Sequence[_Index] = ...) -> Tensor: "Sum over the dimensions along which `size` would be broadcast to the tensor's shape."
-    def svd(self, some: _bool = ..., compute_uv: _bool = ...) -> _svd_results: '`linalg.svd`, reduced by default, and with V rather than its transpose.'
+    def svd(self, some: _bool = ..., compute_uv: _bool = ...) -> _svd_results: '`linalg.svd`, reduced by default, and with V rather than Vh.'
     def swap(self, other: _Any) -> None: ...
     def swapaxes(self, dim0: _Index, dim1: _Index) -> Tensor: 'Exchange two dimensions.'
     def swapaxes_(self, dim0: _Index, dim1: _Index) -> Tensor: '`transpose`, in place.'
