@@ -3,7 +3,7 @@
 from libc.stdint cimport int64_t
 
 from c10._tensor cimport Tensor
-from c10.guts.dtype cimport DType, dtype_of, is_complex, real_dtype
+from c10.guts.dtype cimport DType, is_complex, real_dtype
 from c10.guts.geometry cimport Geometry, int_tuple
 from c10.guts.tensor_impl cimport TensorImpl, dim_of, load_geometry, shape_of, sizes_of
 from c10.op.registry cimport allocate_dense, allocate_like, backend_of
