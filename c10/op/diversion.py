@@ -10,6 +10,7 @@ from typing import Any
 from c10._tensor import Tensor
 from c10.guts.checks import check
 from c10.guts.dtype import dtype, dtypes
+from c10.op.binding import map_tensors
 from c10.op.dispatch import Op
 from c10.op.emulation import emulate, is_beyond_int64, tensors_in, written_back
 from c10.op.pointwise import Pointwise
@@ -46,7 +47,7 @@ def divert(op: Op, args: Args) -> Any:
     if op is not declared:
         return _in_place(op, args)
     if op.complex is ON_HOST:
-        device = _tensors(args)[0].device
+        device = tensors_in(args)[0].device
         results = op.apply(map_tensors(args, lambda tensor: tensor.to(host_device())))
         return op.named_results(map_tensors((results,), lambda tensor: tensor.to(device))[0])
     if op.complex is DEFINITION or isinstance(op, Pointwise | Reduction):
@@ -75,7 +76,7 @@ def _goes_on(op: Op, args: Args) -> bool:
         is_batchable = op.batch is not None or isinstance(op, Pointwise)
         return op.complex is ON_HOST or (op.holomorphic and is_batchable)
     if len(backends) != 1 or not (host := backends.pop()).is_host:
-        return op.complex is ON_HOST and any(tensor.is_meta for tensor in _tensors(args))
+        return op.complex is ON_HOST and any(tensor.is_meta for tensor in tensors_in(args))
     kernel = op.kernels and op.kernel(host.type_id)
     if op.complex is ON_HOST or getattr(kernel, "takes_complex", False):
         op.admit(dtypes["complex64"], dtypes["complex128"], on_host=True)
