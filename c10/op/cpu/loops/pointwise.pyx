@@ -3,7 +3,7 @@
 from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint8_t
 
 from c10.guts.dtype cimport DType
-from c10.op.cpu.complex.pointwise_loops cimport pairing_table, table as complex_table
+from c10.op.cpu.complex.parts_loops cimport pairing_table, table as complex_table
 from c10.op.cpu.elementwise.arithmetic_loops cimport half_table, table as arithmetic
 from c10.op.cpu.elementwise.bitwise_loops cimport bool_table, table as bitwise
 from c10.op.cpu.elementwise.clamp_loops cimport table as clamp

@@ -1,4 +1,5 @@
-# The inner loops of pointwise ops on complex numbers. See Note [Tables of loops].
+# The inner loops of c10/op/complex/parts.py, and of other pointwise ops on complex numbers.
+# See Note [Tables of loops].
 #
 # A function gets each operand as its two parts, and stores the parts of its result. One that is
 # `guarded` is right only for ordinary values, and C's own function takes the others, so infinities,
