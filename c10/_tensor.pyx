@@ -24,6 +24,7 @@ from c10.guts.overriding import Overridable, OverridableProperty, run_handlers
 
 cdef extern from "Python.h":
     object PyObject_GenericGetDict(object, void*)
+    int PyObject_GenericSetDict(object, object, void*) except -1
     int generic_set "PyObject_GenericSetAttr"(object, object, PyObject*) except -1
     void PyObject_ClearWeakRefs(PyObject*)
 
@@ -455,6 +456,11 @@ cdef int clear(handle) except -1:
     return 0
 
 
+def _set_attributes(Tensor tensor not None, attributes) -> None:
+    PyObject_GenericSetDict(tensor, attributes, NULL)
+    track(tensor)
+
+
 def _attributes(Tensor tensor not None) -> dict:
     track(tensor)
     return PyObject_GenericGetDict(tensor, NULL)
@@ -475,7 +481,7 @@ cdef int finish_type() except -1:
     cls.tp_traverse, cls.tp_clear = traverse, clear
     set_dealloc(cls, dispose)
     cls.tp_name = "c10.Tensor"
-    install("__dict__", property(_attributes), overridable=False)
+    install("__dict__", property(_attributes, _set_attributes), overridable=False)
     for name in ("storage_offset", "element_size"):
         install(name, getattr(Tensor, name))
     for slot, name in enumerate(BINARY):

@@ -9,6 +9,8 @@ from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
+from c10.guts.overriding import Overridable
+
 sym_int, sym_float, sym_min, sym_max, sym_sum, sym_sqrt = int, float, min, max, sum, math.sqrt
 sym_not = operator.not_
 Message = Callable[[], str] | str | None
@@ -31,7 +33,12 @@ def _check_is_size(i: int, message: Message = None, *, max: int | None = None) -
     _check(i >= 0 and (max is None or i <= max), message)
 
 
-_assert, _check = partial(_check_with, AssertionError), partial(_check_with, RuntimeError)
+@Overridable
+def _assert(condition: Any, message: str) -> None:
+    _check_with(AssertionError, condition, message)
+
+
+_check = partial(_check_with, RuntimeError)
 _check_index, _check_value = partial(_check_with, IndexError), partial(_check_with, ValueError)
 _check_type = partial(_check_with, TypeError)
 _check_tensor_all = _assert_async = partial(_check_tensor_all_with, RuntimeError)

@@ -113,3 +113,7 @@ cuda_flags = SimpleNamespace(
 cpu_flags = SimpleNamespace(get_cpu_capability=answering("DEFAULT"))
 quantized = SimpleNamespace(engine="none", supported_engines=["none"])
 backends = SimpleNamespace(fp32_precision="none", flags_frozen=answering(False))
+# No device has a generator of its own, beside the default one.
+checkpointing = SimpleNamespace(
+    get_device_states=lambda *args: ([], []), set_device_states=answering(None)
+)

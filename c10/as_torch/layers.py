@@ -16,10 +16,12 @@ from c10.as_torch import scripting
 from c10.as_torch.devices import answering
 from c10.as_torch.module_states import extend_modules
 from c10.as_torch.naming import move
-from c10.nn import Linear, Module, activation, conv, functional, init, pooling, utils
+from c10.nn import Linear, Module, activation, container, conv, functional, init, pooling, utils
 from c10.nn.conv import ConvBase
+from c10.nn.hooks import registration_hooks
 from c10.nn.layer import Sizes, per_dimension
 from c10.nn.loss import Loss, WeightedLoss
+from c10.nn.members import Members
 from c10.nn.normalization import BatchNorm, InstanceNorm, RunningNorm
 from c10.nn.parallel import DataParallel
 from c10.nn.state import IncompatibleKeys, _WrappedHook
@@ -30,6 +32,9 @@ _NormBase, _BatchNorm, _InstanceNorm = RunningNorm, BatchNorm, InstanceNorm
 _ConvTransposeNd, _DropoutNd = conv._ConvTranspose, activation._Dropout
 _MaxPoolNd, _AvgPoolNd = pooling._MaxPool, pooling._AvgPool
 _AdaptiveMaxPoolNd, _AdaptiveAvgPoolNd = pooling._AdaptiveMaxPool, pooling._AdaptiveAvgPool
+_global_parameter_registration_hooks = registration_hooks["_parameters"]
+_global_buffer_registration_hooks = registration_hooks["_buffers"]
+_global_module_registration_hooks = registration_hooks["_modules"]
 _IncompatibleKeys = IncompatibleKeys
 NonDynamicallyQuantizableLinear = Linear
 
@@ -72,8 +77,10 @@ def _member(self: Module, name: str) -> Any:
 
 
 # c10's Module has no __getattr__, but programs written for PyTorch call super().__getattr__.
-Module.__getattr__ = _member  # type: ignore[method-assign]
+Module.__getattr__ = Members.usual_getattr = _member  # type: ignore[method-assign]
 extend_modules()
+
+container._List._get_abs_string_index = lambda self, idx: str(container._position(self, idx))  # type: ignore[attr-defined]
 
 # Names that PyTorch has deprecated.
 old_init = SimpleNamespace(**{name[:-1]: f for name, f in vars(init).items() if name.endswith("_")})

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import os
 import re
+import sys
 from collections.abc import Callable, Sequence
 from types import SimpleNamespace
 from typing import Any
@@ -13,7 +14,6 @@ import c10
 from c10 import Tensor
 from c10.as_torch.devices import Stream
 from c10.as_torch.internals import get_device_module
-from c10.as_torch.methods import nextafter
 from c10.op.table import ops
 
 
@@ -63,7 +63,6 @@ _FOREACH_METHODS = {"maximum": "clamp_min", "minimum": "clamp_max"}
 
 class _TopLevel:
     set_default_tensor_type = staticmethod(set_default_tensor_type)
-    nextafter = staticmethod(nextafter)
     set_anomaly_enabled = c10.autograd.set_detect_anomaly
     detach_, is_inference = staticmethod(Tensor.detach_), staticmethod(Tensor.is_inference)
     OutOfMemoryError = MemoryError
@@ -75,6 +74,10 @@ class _TopLevel:
     Stream = Stream
 
     def __getattr__(self, name: str) -> Any:
+        if name in ("sparse_coo_tensor", "dsmm", "spmm"):
+            from c10.as_torch import sparse
+
+            return getattr(sparse, name, sparse.mm)
         # `_foreach_add_(tensors, ...)` and the like, which others' optimisers call.
         method = name.removeprefix("_foreach_")
         for theirs, ours in _FOREACH_METHODS.items():
@@ -82,6 +85,16 @@ class _TopLevel:
         if not name.startswith("_foreach_") or not hasattr(Tensor, method):
             raise AttributeError(name)
         return _for_each(method)
+
+    @property
+    def torch(self) -> Any:
+        return sys.modules["torch"]
+
+    @property
+    def meshgrid(self) -> Any:
+        """Packages look here for whether it takes `indexing`."""
+        c10.meshgrid.__kwdefaults__ = {"indexing": None}  # type: ignore[attr-defined]
+        return c10.meshgrid
 
     def typename(self, value: Any) -> str:
         return value.type() if isinstance(value, Tensor) else type(value).__qualname__

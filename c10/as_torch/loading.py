@@ -6,7 +6,8 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from c10.utils.data.dataloader import _Epoch, _LocalEpoch, _WorkerEpoch
+from c10.utils.data import DataLoader, IterableDataset
+from c10.utils.data.dataloader import _Epoch, _LocalEpoch, _requests, _WorkerEpoch
 
 _BaseDataLoaderIter = _Epoch
 _SingleProcessDataLoaderIter, _MultiProcessingDataLoaderIter = _LocalEpoch, _WorkerEpoch
@@ -26,3 +27,7 @@ def functional_datapipe(name: str, **options: Any) -> Callable[[type], type]:
 def pin_memory(data: Any, device: Any = None) -> Any:
     """No backend needs its source memory locked."""
     return data
+
+
+DataLoader._index_sampler = property(_requests)  # type: ignore[attr-defined]
+DataLoader._dataset_kind = property(lambda self: int(isinstance(self.dataset, IterableDataset)))  # type: ignore[attr-defined]

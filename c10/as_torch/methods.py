@@ -18,16 +18,8 @@ def _apply_(self: Tensor, function: Callable[[Any], Any]) -> Tensor:
     return self.copy_(c10.tensor(values, dtype=self.dtype).view(self.shape))
 
 
-def nextafter(input: Tensor, other: Tensor) -> Tensor:
-    """The neighbouring float in the direction of `other`, which ODE solvers step to."""
-    dtype = c10.result_type(input, other)
-    start, goal = input.detach().to(dtype), other.detach().to(dtype)
-    # Read as integers, floats of one sign are in order of magnitude.
-    bits = start.abs().view(getattr(c10, f"int{8 * dtype.itemsize}"))
-    outwards = (start == 0) | ((goal > start) == (start > 0))
-    magnitude = c10.where(outwards, bits + 1, bits - 1).view(dtype)
-    moved = magnitude.copysign(c10.where(start == 0, goal, start))
-    return c10.where((start == goal) | goal.isnan(), goal, moved.where(start == start, start))
+def _module_load(self: Tensor, other: Tensor, assign: bool = False) -> Tensor:
+    return (other if assign else self.copy_(other)).detach()
 
 
 def _allow_factor_first(name: str, operands: int, keyword: str) -> None:
@@ -52,6 +44,12 @@ def _reduce(self: Tensor, protocol: int) -> Any:
     return reduce(self, protocol)
 
 
+def _to_sparse(self: Tensor) -> Tensor:
+    from c10.as_torch.sparse import to_sparse
+
+    return to_sparse(self)
+
+
 def extend_tensor() -> None:
     install("__reduce_ex__", _reduce)
     make_bare_tensor_empty()
@@ -63,13 +61,17 @@ def extend_tensor() -> None:
         _allow_factor_first(name, 3, "value")
     for name in "is_mps", "is_xpu", "is_xla", "is_mkldnn", "is_sparse_csr":
         install(name, False)
-    for name in "is_shared", "is_conj", "is_neg":
+    for name in "is_shared", "is_distributed":
         install(name, answering(False))
     install("get_device", lambda self: -1 if self.device.index is None else self.device.index)
     install("storage", storage)
     install("_grad", vars(Tensor)["grad"])
     install("_grad_fn", vars(Tensor)["grad_fn"])
+    install("_cdata", property(lambda self: id(self.get_impl())))
     install("_is_view", lambda self: self._base is not None)
+    install("to_sparse", _to_sparse)
+    install("_is_all_true", Tensor.all)
     install("to_dense", lambda self: self)
     install("apply_", _apply_)
-    install("nextafter", nextafter)
+    install("module_load", _module_load)
+    install("record_stream", answering(None))

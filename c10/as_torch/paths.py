@@ -51,6 +51,7 @@ SOURCES: dict[str, tuple[str, ...]] = {
     **_each("torch", "serialization", ".legacy:serialization"),
     **_each("torch", "profiler profiler.profiler autograd.profiler", ".profiling"),
     **_each("torch", "hub utils.model_zoo", ".hub"),
+    **_each("torch", "sparse", ".sparse"),
     **_each("torch", "futures", ".futures"),
     **_each("torch", "ops", ".aten"),
     **_each(
@@ -95,7 +96,8 @@ SOURCES: dict[str, tuple[str, ...]] = {
     "torch._jit_internal": (".scripting:jit", ".scripting:annotation_names"),
     **_each(
         "torch",
-        "compiler _dynamo _dynamo.decorators _dynamo.eval_frame _dynamo.utils",
+        "compiler _dynamo _dynamo.decorators _dynamo.eval_frame _dynamo.utils _C._dynamo "
+        "_C._dynamo.eval_frame",
         ".scripting:compiler",
     ),
     **_each(
@@ -147,6 +149,7 @@ SOURCES: dict[str, tuple[str, ...]] = {
     "torch.nn.attention": (".layers:attention",),
     **_each("torch", "quantization ao.quantization.qconfig", "c10.ao.quantization"),
     # Optimisers
+    **_each("torch", "optim optim.optimizer", ".optimizing"),
     **_each(
         "torch.optim",
         "adadelta adagrad adam adamax adamw asgd lbfgs nadam radam rmsprop rprop sgd",
@@ -172,6 +175,8 @@ SOURCES: dict[str, tuple[str, ...]] = {
     **_each("torch.utils", "data data._utils", *_DATA),
     **_each("torch.utils.data._utils", "collate pin_memory worker", *_DATA),
     **_each("torch.utils.data", "dataloader dataset distributed sampler", *_DATA),
+    "torch.utils.checkpoint": (".devices:checkpointing",),
+    "torch.utils.flop_counter": (".flops",),
     "torch.utils.hooks": ("c10.nn.hooks",),
     "torch.utils.dlpack": ("c10",),
     "torch.utils.tensorboard": (".tensorboard",),

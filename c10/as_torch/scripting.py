@@ -115,7 +115,7 @@ compiler = SimpleNamespace(
     **for_all("is_compiling is_dynamo_compiling is_exporting", answering(False)),
     **for_all(
         "graph_break cudagraph_mark_step_begin reset mark_dynamic maybe_mark_dynamic mark_static "
-        "mark_static_address",
+        "mark_static_address get_eval_frame_callback",
         answering(None),
     ),
     compile=compile,

@@ -5,8 +5,10 @@ Such a name can be imported, compared, annotated with and subclassed. Using it r
 
 from __future__ import annotations
 
+import sys
 from abc import ABCMeta
 from functools import cache
+from types import FrameType
 from typing import Any, NoReturn
 
 from c10.as_torch.missing import refuses
@@ -23,27 +25,29 @@ _MODULES = """
     nn.intrinsic nn.parallel nn.qat nn.quantizable nn.quantized nn.utils._expanded_weights
     nn.utils._per_sample_grad onnx testing._internal utils._device utils._python_dispatch
     utils._sympy utils.benchmark utils.collect_env utils.cpp_extension utils.data.datapipes
-    utils.data.graph utils.data.graph_settings utils.flop_counter utils.mkldnn
+    utils.data.graph utils.data.graph_settings utils.mkldnn
     utils.mobile_optimizer
 """
 _WHOLE = ("functorch.", *(f"torch.{name}." for name in _MODULES.split()))
 
 _SINGLE = {
     "torch": """
-        DispatchKey DispatchKeySet Graph Node ScriptFunction ScriptMethod ScriptObject SymBool
-        SymFloat SymInt Tag TensorType Value bits8 bits16 chalf complex32 cond float4_e2m1fn_x2
-        float8_e4m3fnuz float8_e5m2fnuz float8_e8m0fnu jagged lobpcg per_channel_affine
-        per_channel_symmetric per_tensor_affine per_tensor_symmetric qint32 qscheme
-        quantize_per_channel quantize_per_tensor quint2x4 quint8 smm sparse_bsc
-        sparse_bsc_tensor sparse_bsr sparse_bsr_tensor sparse_compressed_tensor sparse_coo
-        sparse_coo_tensor sparse_csc sparse_csc_tensor sparse_csr sparse_csr_tensor spmm while_loop
-        ScriptModule
-        DeviceObjType Event FloatType int1 int2 int3 int4 int5 int6 int7 uint1
-        uint2 uint3 uint4 uint5 uint6 uint7
+        AcceleratorError BFloat16Storage BoolStorage ByteStorage CharStorage DeviceObjType
+        DispatchKey DispatchKeySet DoubleStorage Event FloatStorage FloatType Future Graph
+        HalfStorage IntStorage IntType ListType LongStorage Node PyTorchFileReader PyTorchFileWriter
+        ScriptFunction ScriptMethod ScriptModule ScriptObject ShortStorage Storage StorageBase
+        SymBool SymFloat SymInt Tag TensorType Type TypedStorage Value
+        bits8 bits16 chalf complex32 float4_e2m1fn_x2 float8_e4m3fnuz float8_e5m2fnuz float8_e8m0fnu
+        int1 int2 int3 int4 int5 int6 int7 uint1 uint2 uint3 uint4 uint5 uint6 uint7
+        channels_last_3d jagged sparse_bsc sparse_bsr sparse_coo sparse_csc sparse_csr
+        per_channel_affine per_channel_symmetric per_tensor_affine per_tensor_symmetric qint8 qint32
+        qscheme quantize_per_channel quantize_per_tensor quint2x4 quint4x2 quint8
+        cond lobpcg smm sparse_bsc_tensor sparse_bsr_tensor sparse_compressed_tensor
+        sparse_csc_tensor sparse_csr_tensor while_loop
     """,
     "torch._C": """
         DispatchKey DispatchKeySet Graph Node ScriptFunction ScriptMethod ScriptModule ScriptObject
-        Value
+        Value _DisableFuncTorch _ExcludeDispatchKeyGuard
     """,
     "torch.amp.grad_scaler": "OptState",
     "torch.autograd.profiler": "EventList emit_itt emit_nvtx",
@@ -56,6 +60,8 @@ _SINGLE = {
     "torch.jit": "CompilationUnit ScriptFunction TracedModule trace_module",
     "torch.optim": "SparseAdam",
     "torch.profiler": "tensorboard_trace_handler",
+    "torch.nn.functional": "ScalingType SwizzleType",
+    "torch.storage": "TypedStorage",
     "torch.types": "Storage SymBool SymFloat SymInt",
     "torch.utils.checkpoint": "CheckpointPolicy create_selective_checkpoint_contexts",
     "torch.utils.data._utils.worker": "_generate_state",
@@ -71,7 +77,9 @@ class Unsupported(ABCMeta):
     # These are much quicker than ABCMeta's, and packages test every tensor against DTensor.
     __instancecheck__, __subclasscheck__ = type.__instancecheck__, type.__subclasscheck__  # type: ignore[assignment]
 
-    def __call__(cls, *args: Any, **kwargs: Any) -> NoReturn:
+    def __call__(cls, *args: Any, **kwargs: Any) -> Any:
+        if _is_kept_by_an_import(sys._getframe(1)):
+            return _Refused(cls._path)
         raise refuses(cls._path)
 
     def __getattr__(cls, name: str) -> Unsupported:
@@ -89,6 +97,32 @@ class Unsupported(ABCMeta):
 
     def __repr__(cls) -> str:
         return vars(cls).get("_path") or super().__repr__()
+
+
+def _is_kept_by_an_import(frame: FrameType) -> bool:
+    """Whether a module that is being imported calls for the result, and not for its effect."""
+    import dis
+
+    if not getattr(frame.f_globals.get("__spec__"), "_initializing", False):
+        return False
+    later = (step for step in dis.get_instructions(frame.f_code) if step.offset > frame.f_lasti)
+    return next(step.opname for step in later if not step.opname.startswith("CALL")) != "POP_TOP"
+
+
+class _Refused:
+    """What such a call gives, as to a decorator or a default. Using it raises in turn."""
+
+    def __init__(self, path: str) -> None:
+        self._path = path
+
+    def _refuse(self, *args: Any) -> NoReturn:
+        raise refuses(self._path)
+
+    def __getattr__(self, name: str) -> Any:
+        return object.__getattribute__(self, name) if name.startswith("_") else self._refuse()
+
+    __call__ = __or__ = __add__ = Unsupported.__call__
+    __bool__ = __len__ = __getitem__ = __enter__ = __exit__ = __str__ = _refuse
 
 
 @cache

@@ -5,6 +5,9 @@ A member lives both in its table and in the module's `__dict__`, so `self.weight
 attribute does and Module needs no `__getattr__`. Programs also write the tables directly
 (`module._parameters[name] = ...`), so it is the table that keeps the two in step. It refers to
 its module weakly: a module in a cycle would hold its weights until the collector ran.
+
+PyTorch's Module finds members in `__getattr__`, and a subclass can override that to see each read,
+as Pyro's does. So under `as_torch` the members of such a subclass stay out of `__dict__`.
 """
 
 from __future__ import annotations
@@ -17,23 +20,35 @@ class Members(dict[str, Any]):
     """A dict whose entries are also attributes of `owner`."""
 
     __slots__ = ("_owner",)
+    usual_getattr: Any = None  # the `__getattr__` that as_torch gives Module
 
     def __init__(self, owner: object) -> None:
         self._owner = weakref.ref(owner)
 
     def belongs_to(self, module: object) -> bool:
-        return self._attributes() is vars(module)
+        return getattr(self._owner(), "__dict__", None) is vars(module)
 
     def _attributes(self) -> dict[str, Any]:
-        return getattr(self._owner(), "__dict__", {})
+        owner, usual = self._owner(), Members.usual_getattr
+        if owner is None or (usual and type(owner).__getattr__ is not usual):  # type: ignore[attr-defined]
+            return {}
+        return owner.__dict__
+
+    def show_again(self) -> None:
+        """The owner's class has changed, and with it perhaps where the members belong."""
+        for name, value in self.items():
+            if vars(self._owner()).get(name, value) is value:
+                vars(self._owner()).pop(name, None)
+                self._attributes()[name] = value
 
     def __setitem__(self, name: str, value: Any) -> None:
         super().__setitem__(name, value)
         self._attributes()[name] = value
 
     def __delitem__(self, name: str) -> None:
-        super().__delitem__(name)
-        self._attributes().pop(name, None)
+        # A program may have put something else in `__dict__`, to stand in for the member.
+        if (attributes := self._attributes()).get(name, self) is super().pop(name):
+            del attributes[name]
 
     def pop(self, name: str, *default: Any) -> Any:
         if name not in self:

@@ -91,6 +91,10 @@ class Module(Hookable, Stateful):
             attributes[name].update(members)
         elif name in ("_backward_hooks", "_backward_pre_hooks"):  # perhaps another module's
             attributes.update({name: value, "_may_have_hooks": True})
+        elif name == "__class__":
+            object.__setattr__(self, name, value)
+            for table in attributes.keys() & _MEMBER_TABLES:
+                self.__table(table).show_again()
         elif hasattr(type(self), name):  # perhaps a property
             object.__setattr__(self, name, value)
         else:
@@ -104,7 +108,8 @@ class Module(Hookable, Stateful):
             table = self.__table("_modules" if isinstance(value, Module) else "_buffers")
         if name in self._parameters and table is not self._parameters:
             self.register_parameter(name, value)  # raises, as only a Parameter may replace one
-        if name in vars(self) and name not in table:
+        is_taken = name in vars(self) or name in self._modules or name in self._buffers
+        if is_taken and name not in table:
             Module.__delattr__(self, name)
         if isinstance(value, Buffer):
             self.__set_buffer(name, value, value.persistent)
@@ -447,7 +452,8 @@ class Module(Hookable, Stateful):
                     table[key] = _WrappedHook(hook, self)
 
     def __dir__(self) -> list[str]:
-        return [name for name in super().__dir__() if not name[0].isdigit()]
+        members = (name for table in _MEMBER_TABLES for name in vars(self).get(table, ()))
+        return sorted(name for name in {*super().__dir__(), *members} if not name[0].isdigit())
 
     def _get_name(self) -> str:
         return type(self).__name__

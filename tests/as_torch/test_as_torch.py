@@ -56,7 +56,7 @@ def test_every_path_imports_and_missing_names_say_why(run):
             torch.npu
         with pytest.raises(ImportError, match="c10.*has no torch.numa"):
             import torch.numa
-        assert importlib.util.find_spec("torch.sparse") is None
+        assert importlib.util.find_spec("torch.nested") is None
         assert importlib.util.find_spec("torch") is not None
         assert importlib.metadata.version("torch").startswith(torch.__version__)
     """)

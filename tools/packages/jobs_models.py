@@ -97,7 +97,7 @@ def torchvision():
 
 def timm():
     """ConvNeXt; train a ViT with LAMB"""
-    import timm
+    import timm.optim
 
     images = torch.randn(2, 3, 32, 32)
     yield timm.create_model("convnext_atto", num_classes=3).eval()(images)

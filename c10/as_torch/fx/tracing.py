@@ -54,6 +54,8 @@ class Proxy:
 
     @classmethod
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func.__name__ == "einsum" and isinstance(args[-1], list | tuple) and len(args) == 2:
+            args = args[0], *args[1]  # Graph passes expect each operand as an argument.
         return _record(func, args, kwargs or {})
 
     def __getattr__(self, name: str) -> Any:
