@@ -46,14 +46,14 @@ def export(
     `f` is PyTorch's name for `path`. The last four keywords change nothing in the results.
     """
     from c10.export.onnx.exporting import Export
-    from c10.interop.serialization import _path_of, _replacing
+    from c10.interop.serialization import path_of, replacing
 
     if not callable(model):
         raise TypeError(f"onnx.export: expected a function or a Module, got {type(model).__name__}")
     if (path is None) == (f is None):
         raise TypeError("onnx.export: expected one path or file to write to")
     target = f if path is None else path
-    name = _path_of(target, "write", "onnx.export")
+    name = path_of(target, "write", "onnx.export")
     if opset_version not in (None, *range(13, 24)):
         raise ValueError(f"onnx.export: expected an opset from 13 to 23, got {opset_version}")
     if not export_params:
@@ -67,7 +67,7 @@ def export(
     if name is None:
         target.write(data)
         return
-    with _replacing(name) as draft, open(draft, "wb") as file:
+    with replacing(name) as draft, open(draft, "wb") as file:
         file.write(data)
 
 

@@ -167,6 +167,7 @@ def capture(
     caller: str,
     watches_python: bool = True,
     strict: bool = False,
+    inlines: bool = True,
 ) -> Capture:
     """What the function's next call, and every later one, does. See Note [Settling].
 
@@ -176,11 +177,11 @@ def capture(
     """
     if not callable(function):
         raise TypeError(f"{caller}: expected a function or a Module, got {type(function).__name__}")
-    last, ending = _rehearse(function, args, kwargs or {}, caller, None)
+    last, ending = _rehearse(function, args, kwargs or {}, caller, inlines, None)
     for count in range(1, MAX_CALLS):
         doubts: list[Untraceable] = []
         watcher = _lenient_watcher(doubts) if watches_python else None
-        this, its_ending = _rehearse(function, args, kwargs or {}, caller, watcher)
+        this, its_ending = _rehearse(function, args, kwargs or {}, caller, inlines, watcher)
         difference = _difference(last, this) or (watcher and _python_change(watcher))
         if not difference and strict and doubts:
             raise ExportError(
@@ -204,7 +205,7 @@ def capture(
 
 
 def _rehearse(
-    function: Any, args: Any, kwargs: Any, caller: str, watcher: Watcher | None
+    function: Any, args: Any, kwargs: Any, caller: str, inlines: bool, watcher: Watcher | None
 ) -> tuple[Capture, _Contents]:
     def watched(*args: Any, **kwargs: Any) -> Any:
         return watcher.call(function, (), args, kwargs) if watcher else function(*args, **kwargs)
@@ -214,7 +215,7 @@ def _rehearse(
     log = _WriteLog()
     try:
         with Rehearsal(), log:
-            found = record(watched, args, kwargs, caller)
+            found = record(watched, args, kwargs, caller, inlines)
         if found.graph.needs_offsets and not is_dense:
             raise ExportError(f"{caller}: expected dense examples for as_strided, got views")
         found = found._replace(result=map_tree(_dense_copy, found.result))

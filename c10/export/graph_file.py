@@ -41,10 +41,8 @@ class Output:
         self.position = position
 
 
-def load_error(message: str) -> Exception:
-    from c10.interop.files.archive import LoadError  # which takes long to import
-
-    return LoadError(f"jit.load: {message}")
+class Unreadable(Exception):
+    """Why a file can't be loaded."""
 
 
 # Values
@@ -62,8 +60,8 @@ def encoded(value: Any, other: Callable[[Any], Any]) -> Any:
         if hasattr(value, "_fields"):
             return {"namedtuple": [kind.__name__, list(value._fields), items]}
         return items if isinstance(value, tuple) else {"list": items}
-    if kind in (slice, range):
-        return {kind.__name__: encoded((value.start, value.stop, value.step), other)}
+    if kind is slice:
+        return {"slice": encoded((value.start, value.stop, value.step), other)}
     if kind is complex:
         return {"complex": encoded((value.real, value.imag), other)}
     if kind is float:
@@ -98,7 +96,6 @@ DECODERS: dict[str, Callable[[Any], Any]] = {
     "format": _format,
     "list": list,
     "namedtuple": lambda parts: _named_tuple(*parts),
-    "range": lambda parts: range(*parts),
     "slice": lambda parts: slice(*parts),
 }
 
@@ -201,18 +198,18 @@ def _read_header(file: IO[bytes], size: int) -> tuple[Any, int]:
         hint = (
             "a zip file, as c10.save and TorchScript write" if prefix[:2] == b"PK" else prefix[:8]
         )
-        raise load_error(f"expected a file that c10.jit.save wrote, got {hint or 'an empty one'!s}")
+        raise Unreadable(f"expected a file that c10.jit.save wrote, got {hint or 'an empty one'!s}")
     if len(prefix) < PREFIX.size:
-        raise load_error(f"the file is truncated: it ends after {len(prefix)} bytes")
+        raise Unreadable(f"the file is truncated: it ends after {len(prefix)} bytes")
     _, version, checksum, length = PREFIX.unpack(prefix)
     if version != VERSION:
-        raise load_error(f"expected format version {VERSION}, got {version}; try a later c10")
+        raise Unreadable(f"expected format version {VERSION}, got {version}; try a later c10")
     if length > MAX_HEADER_BYTES:
-        raise load_error(f"expected a header of at most {MAX_HEADER_BYTES} bytes, got {length}")
+        raise Unreadable(f"expected a header of at most {MAX_HEADER_BYTES} bytes, got {length}")
     if PREFIX.size + length > size:
-        raise load_error(f"the file is truncated: expected {length} bytes of header, got fewer")
+        raise Unreadable(f"the file is truncated: expected {length} bytes of header, got fewer")
     if crc32(text := file.read(length)) != checksum:
-        raise load_error("the file is damaged: its header does not match its checksum")
+        raise Unreadable("the file is damaged: its header does not match its checksum")
     return json.loads(text.decode()), PREFIX.size + length
 
 
@@ -232,7 +229,7 @@ def read(file: IO[bytes], place: Callable[[str], Any]) -> Contents:
         end = starts[-1] + block["size"] * dtypes[block["dtype"]].itemsize
     if end != size:  # So nothing is allocated that the file does not fill.
         fault = "truncated" if end > size else "oversized"
-        raise load_error(f"the file is {fault}: expected {end} bytes, got {size}")
+        raise Unreadable(f"the file is {fault}: expected {end} bytes, got {size}")
     blocks = []
     for at, (block, start) in enumerate(zip(header["blocks"], starts, strict=True)):
         flat = ops.empty(block["size"], dtype=dtypes[block["dtype"]], device="cpu")
@@ -242,7 +239,7 @@ def read(file: IO[bytes], place: Callable[[str], Any]) -> Contents:
             while done < len(memory) and (count := file.readinto(memory[done:])):  # type: ignore[attr-defined]
                 done += count
             if done < len(memory) or crc32(memory) != block["crc32"]:
-                raise load_error(f"the file is damaged: block {at} does not match its checksum")
+                raise Unreadable(f"the file is damaged: block {at} does not match its checksum")
         blocks.append(flat.to(place(block["device"])))
     tensors = [_tensor(blocks, **given) for given in header["tensors"]]
     notes = [{key: given[key] for key in _NOTES if key in given} for given in header["tensors"]]

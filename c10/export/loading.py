@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 from c10._tensor import Tensor
 from c10.autograd import inference_mode, is_grad_enabled, no_grad
 from c10.export import graph_file
-from c10.export.graph_file import DECODERS, Contents, Output, decoded, entry, load_error
+from c10.export.graph_file import DECODERS, Contents, Output, Unreadable, decoded, entry
 from c10.export.signatures import Slot, described, match
 from c10.guts.dtype import dtypes, get_default_dtype
 from c10.guts.tree import map_tree
@@ -342,13 +342,15 @@ def load(f: Any, map_location: Any = None) -> Loaded:
             return moves.get("") or moves.get(saved) or find_backend(str(saved)).device
         except (ImportError, RuntimeError) as error:
             hint = "pass map_location='cpu'"
-            raise load_error(f"cannot put tensors on {saved} ({error}); {hint}") from error
+            raise Unreadable(f"cannot put tensors on {saved} ({error}); {hint}") from error
 
     with open(f, "rb") if is_path else nullcontext(f) as file, inference_mode(False):
         try:
             return Loaded(graph_file.read(file, place))
-        except _MALFORMED as error:
-            if type(error).__name__ == "LoadError":
-                raise
-            cause = f"{type(error).__name__}: {str(error)[:300]}"
-            raise load_error(f"the file is damaged, or from a later c10: {cause}") from error
+        except (Unreadable, *_MALFORMED) as error:
+            from c10.interop.files.archive import LoadError  # which takes long to import
+
+            cause = str(error)[:300]
+            if type(error) is not Unreadable:
+                cause = f"the file is damaged, or from a later c10: {type(error).__name__}: {cause}"
+            raise LoadError(f"jit.load: {cause}") from error

@@ -10,7 +10,7 @@ from c10.export.errors import ExportError
 from c10.export.formulas import FUNCTIONS
 from c10.export.graph_file import Contents, Output, encoded
 from c10.export.loading import Loaded
-from c10.interop.serialization import _path_of, _replacing
+from c10.interop.serialization import path_of, replacing
 from c10.ir.node import Node, Number, Value
 from c10.jit.facts import facts_of
 from c10.jit.numbers import NumberFormula, evaluate
@@ -37,12 +37,12 @@ def save(m: Any, f: Any) -> None:
 
     It keeps each recording that the function would replay now. A path is replaced atomically.
     """
-    path = _path_of(f, "write", "jit.save")
+    path = path_of(f, "write", "jit.save")
     contents = m.contents() if isinstance(m, Loaded) else _contents_of(m)
     if path is None:
         graph_file.write(contents, f)
         return
-    with _replacing(path) as draft, open(draft, "wb") as file:
+    with replacing(path) as draft, open(draft, "wb") as file:
         graph_file.write(contents, file)
 
 

@@ -111,7 +111,7 @@ def _fill(path: str, draft: str) -> None:
 
 
 @contextmanager
-def _replacing(path: str) -> Iterator[str]:
+def replacing(path: str) -> Iterator[str]:
     """A path to write to, whose file takes the place of `path` once it is whole and on disk."""
     old = os.stat(path) if os.path.exists(path) else None
     if old and not stat.S_ISREG(old.st_mode):  # a pipe or a device can only be written
@@ -138,7 +138,7 @@ def _replacing(path: str) -> Iterator[str]:
             os.remove(draft)
 
 
-def _path_of(f: object, method: str, op: str) -> str | None:
+def path_of(f: object, method: str, op: str) -> str | None:
     if isinstance(f, str | os.PathLike):
         return os.fsdecode(f)
     if not hasattr(f, method):
@@ -159,12 +159,12 @@ def save(
     filled instead. One that ends in `.safetensors` takes a flat dict of tensors.
     A `pickle_module` such as cloudpickle writes the functions and classes that can't be imported.
     """
-    path = _path_of(f, "write", "save")
+    path = path_of(f, "write", "save")
     options = pickle_protocol, pickle_module, _use_new_zipfile_serialization
     if path is None:
         writer.write(obj, f, *options)
         return
-    with _replacing(path) as draft:
+    with replacing(path) as draft:
         if path.endswith(".safetensors"):
             from c10.interop.files import safetensors
 
@@ -210,7 +210,7 @@ def load(
     With `mmap`, the tensors of a zip file lie on a private mapping of it, read as they are used.
     Those of a safetensors file do too, unless `mmap` is False.
     """
-    path = _path_of(f, "read", "load")
+    path = path_of(f, "read", "load")
     if mmap and path is None:
         raise ValueError(f"load: expected a path to go with mmap, got {type(f).__name__}")
     place = _placer(map_location)

@@ -1,5 +1,6 @@
 """`onnx.export` with fixed shapes."""
 
+import copy
 import io
 import math
 import re
@@ -159,3 +160,23 @@ def test_the_docs_example_runs_under_as_torch(tmp_path, to_onnx):
     assert (
         run(None, {"input_0": c10.ones(1).numpy()})[0] == 1 and (tmp_path / "layer.onnx").exists()
     )
+
+
+@pytest.mark.parametrize("mode", [c10.inference_mode, c10.enable_grad, lambda: c10.autocast("cpu")])
+@pytest.mark.parametrize("wrap", ["plain", "traced", "compiled", "loaded"])
+def test_any_callable_in_any_mode(wrap, mode, to_onnx):
+    model, x = nn.Sequential(nn.Linear(3, 4), nn.Softmax(-1)), c10.randn(2, 3)
+    wrapped = c10.compile(model, min_elements=0) if wrap == "compiled" else model
+    if wrap in ("traced", "loaded"):
+        wrapped = c10.jit.trace(model, x)
+    if wrap == "loaded":
+        wrapped = copy.deepcopy(c10.jit.load(io.BytesIO(saved_bytes(wrapped))))
+    axes = {} if wrap == "loaded" else {"input_0": [0]}
+    with mode():
+        run = to_onnx(lambda x: wrapped(x).float(), x, dynamic_axes=axes)
+        assert_close(run(x), [wrapped(x).float()], rtol=2e-2, atol=0)
+
+
+def saved_bytes(traced):
+    traced.save(file := io.BytesIO())
+    return file.getvalue()

@@ -43,15 +43,13 @@ class Export:
         )
         self.chooses_opset = opset is None
         self.definitions: dict[Any, Any] = {}
+        captured = partial(capture, caller=CALLER, watches_python=False, inlines=False)
         # Where a gradient is needed, some whole ops, such as batch_norm, run their definitions.
         try:
             self.function: Any = partial(_without_grad, function)
-            self.captured = capture(
-                self.function, args, kwargs, caller=CALLER, watches_python=False
-            )
+            self.captured = captured(self.function, args, kwargs)
         except RuntimeError:  # It may compute a gradient itself.
-            self.function = function
-            self.captured = capture(function, args, kwargs, caller=CALLER, watches_python=False)
+            self.function, self.captured = function, captured(function, args, kwargs)
         self.dynamic: dict[tuple[int, int], str] = {}  # by the input's position, and the axis
         self.axis_names: list[str] = []
         made = [value.numel for node in self.captured.graph.nodes for value in node.outputs]

@@ -12,6 +12,7 @@ to a view scatters into the base, at the positions that the same view picks from
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from itertools import zip_longest
 from typing import Any
 
 from c10._tensor import Tensor
@@ -195,8 +196,7 @@ class _Frame:
         for size, stride in zip(value.shape, value.strides, strict=True):
             steps = g.op("Mul", g.op("Range", g.constant(0), size, 1), stride)
             index = g.op("Add", g.op("Unsqueeze", index, (-1,)), steps)
-        flat = g.reshape(g.op("Transpose", wire, perm=order) if order else wire, (-1,))
-        flat.shape = None
+        flat = g.op("Reshape", g.op("Transpose", wire, perm=order) if order else wire, (-1,))
         return g.op("Gather", flat, index)
 
     def _write(self, value: Value, wire: Wire) -> None:
@@ -273,9 +273,7 @@ class _Frame:
                 raise
         function = SUBSTITUTES.get(op.name)
         defined = g.defined(op, function, operands if function else args)
-        return [ruled or other for ruled, other in zip(results, defined, strict=False)] + defined[
-            len(results) :
-        ]
+        return [ruled or other for ruled, other in zip_longest(results, defined)]
 
     def _promoted(self, node: Node, op: Any, at: int, arg: Any) -> Any:
         """As eager does, this computes 16-bit floats in float32, and compares them as they are."""

@@ -16,7 +16,7 @@ from c10.export.plain_c.header import check_name, header_text
 from c10.export.plain_c.layout import Layout
 from c10.export.plain_c.lowering import lowered
 from c10.export.plain_c.source import source_text
-from c10.interop.serialization import _replacing
+from c10.interop.serialization import replacing
 
 
 def to_c(
@@ -38,7 +38,7 @@ def to_c(
     layout = Layout(lowered(capture(fn, args, caller="to_c", strict=strict)))
     texts = header_text(layout, name), source_text(layout, name)
     os.makedirs(folder, exist_ok=True)
-    with _replacing(str(paths[0])) as header, _replacing(str(paths[1])) as source:
+    with replacing(str(paths[0])) as header, replacing(str(paths[1])) as source:
         for draft, text in zip((header, source), texts, strict=True):
             Path(draft).write_text(text, "ascii")
     return paths
