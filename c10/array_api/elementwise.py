@@ -73,7 +73,9 @@ def round(x: Tensor, /) -> Tensor:
 
 
 def sign(x: Tensor, /) -> Tensor:
-    return x.sgn().where(~x.isnan(), x) if x.is_floating_point() else x.sgn()
+    if x.is_complex():
+        return x.sgn().masked_fill(x == 0, 0)
+    return x.sign().where(~x.isnan(), x) if x.is_floating_point() else x.sign()
 
 
 def where(condition: Tensor, x1: Any, x2: Any, /) -> Tensor:

@@ -3,6 +3,7 @@ class dtype:
     itemsize: int
     is_floating_point: bool
     is_complex: bool
+    is_basic: bool
     is_signed: bool
     is_differentiable: bool
     def to_real(self) -> dtype: ...

@@ -7,7 +7,7 @@ of a zero chooses the side of a cut.
 
 from __future__ import annotations
 
-from math import inf
+from math import inf, pi
 from math import log as real_log
 
 from c10._tensor import Tensor
@@ -160,14 +160,23 @@ def _roots(z: Tensor) -> tuple[Tensor, ...]:
     return *_parts(from_parts(1 - x, -y).sqrt()), *_parts(from_parts(1 + x, y).sqrt())
 
 
+# Where a part is infinite or NaN, the inverse functions have the values of C99's annex G.
+
+
 def asin(input: Tensor) -> Tensor:
-    a, b, c, d = _roots(input)
-    return from_parts(ops.atan2(input.real, a * c - b * d), (a * d - b * c).asinh())
+    (a, b, c, d), (x, y), is_far = _roots(input), _parts(input), isinf(input)
+    angle = ops.atan2(x, where(is_far, y.abs(), a * c - b * d))
+    return from_parts(where(x == 0, x, angle), _unless_far(is_far, (a * d - b * c).asinh(), y))
 
 
 def acos(input: Tensor) -> Tensor:
-    a, b, c, d = _roots(input)
-    return from_parts(2 * ops.atan2(a, c), (b * c - a * d).asinh())
+    (a, b, c, d), (x, y), is_far = _roots(input), _parts(input), isinf(input)
+    angle = where(is_far, ops.atan2(y.abs(), x), 2 * ops.atan2(a, c)).masked_fill(x == 0, pi / 2)
+    return from_parts(angle, _unless_far(is_far, (b * c - a * d).asinh(), -y))
+
+
+def _unless_far(is_far: Tensor, value: Tensor, sign: Tensor) -> Tensor:
+    return where(is_far, ops.full_like(sign, inf).copysign(sign), value)
 
 
 def asinh(input: Tensor) -> Tensor:
@@ -180,7 +189,10 @@ def acosh(input: Tensor) -> Tensor:
 
 
 def atanh(input: Tensor) -> Tensor:
-    return from_parts(*(part / 2 for part in _parts(input.log1p() - (-input).log1p())))
+    (x, y), is_far = _parts(input), isinf(input)
+    size, angle = (part / 2 for part in _parts(input.log1p() - (-input).log1p()))
+    angle = where(is_far & ~y.isnan(), ops.full_like(y, pi / 2).copysign(y), angle)
+    return from_parts(where(is_far | (x == 0), ops.zeros_like(x).copysign(x), size), angle)
 
 
 def atan(input: Tensor) -> Tensor:

@@ -1,5 +1,6 @@
 """Complex tensors: promotion, parts, views in autograd, training and exchange."""
 
+import cmath
 import copy
 import io
 import pickle
@@ -227,3 +228,12 @@ def test_files_pass_to_and_from_pytorch():
     # PyTorch saves a conjugate as the original and a flag.
     torch.save([*theirs, theirs[0].conj(), theirs[0].clone().conj().imag], file := io.BytesIO())
     assert_close(c10.load(io.BytesIO(file.getvalue())), [z, z.cfloat(), z.conj(), -z.imag])
+
+
+@pytest.mark.parametrize("name", ["asin", "acos", "atan", "asinh", "acosh", "atanh"])
+def test_inverse_functions_of_infinite_parts(name):
+    parts = [0.0, 2.0, -2.0, float("inf"), -float("inf")]
+    points = [complex(x, y) for x in parts for y in parts[3:]]
+    points += [complex(z.imag, z.real) for z in points]
+    found = getattr(c10, name)(c10.tensor(points, dtype=c10.complex128)).tolist()
+    assert found == [getattr(cmath, name)(z) for z in points]
