@@ -81,7 +81,7 @@ def as_arrays(result):
     if hasattr(result, "detach"):
         result = result.detach()
         result = result.double() if result.is_floating_point() else result
-    return [np.asarray(result).astype(np.float64)]
+    return [np.asarray(result).astype(np.complex128 if np.iscomplexobj(result) else np.float64)]
 
 
 def check_agreement(key, contestant, result, tolerance):
