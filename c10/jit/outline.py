@@ -18,15 +18,15 @@ class CallOutline(NamedTuple):
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
     firsts: list[int]  # for each of a replay's tensors, the position of the first with its impl
-    offsets: list[int]  # and where each lies in its storage
+    offsets: list[int]  # and where each lay in its storage when the call began
     default_dtype: dtype
     autocast: bool
 
 
-def outline_call(args: Any, kwargs: Any, tensors: list[Tensor]) -> CallOutline:
+def outline_call(args: Any, kwargs: Any, tensors: list[Tensor], entry_states: Any) -> CallOutline:
     positions: dict[int, int] = {}
     firsts = [positions.setdefault(facts_of(t)[0], at) for at, t in enumerate(tensors)]
-    offsets = [tensor.storage_offset() for tensor in tensors]
+    offsets = [offset for _, offset in entry_states]
     settings = get_default_dtype(), autocast_settings() is not None
     return CallOutline(_outline(args), _outline(kwargs), firsts, offsets, *settings)
 

@@ -141,7 +141,7 @@ class CallRecorder:
         recording.captured, tensors = self._sources(owners)
         self._line_up_inputs(trace, tensors)
         positions = {id(tensor): at for at, tensor in reversed(list(enumerate(tensors)))}
-        recording.call = outline_call(*self.call_arguments, tensors)
+        recording.call = outline_call(*self.call_arguments, tensors, self.entry_states)
         recording.grad_owners = tuple((positions[id(t)], g is not None) for t, g in owners)
         recording.grad_changes = tuple((positions[id(t)], output) for t, output in changes)
         self._describe(recording, trace, tensors)

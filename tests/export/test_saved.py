@@ -205,6 +205,17 @@ def test_other_strides_and_aliases():
         loaded(x, x + 1)
 
 
+def test_a_function_of_where_its_argument_lies():
+    def function(x):
+        return x.as_strided_((2,), (2,), 1) * 1
+
+    loaded = reloaded(c10.jit.trace(function, c10.zeros(6)[2:]))
+    for _ in range(3):
+        assert loaded(c10.arange(6.0)[2:]).tolist() == [1, 3]
+    with pytest.raises(RuntimeError, match="at offset 2"):
+        loaded(c10.zeros(4))
+
+
 def test_shared_memory_stays_shared_and_the_rest_of_a_storage_is_left_out(tmp_path):
     whole = c10.arange(100_000.0)
     left, right = whole[50:54], whole[52:56]
