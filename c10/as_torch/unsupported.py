@@ -32,16 +32,14 @@ _WHOLE = ("functorch.", *(f"torch.{name}." for name in _MODULES.split()))
 
 _SINGLE = {
     "torch": """
-        AcceleratorError BFloat16Storage BoolStorage ByteStorage CharStorage DeviceObjType
-        DispatchKey DispatchKeySet DoubleStorage Event FloatStorage FloatType Future Graph
-        HalfStorage IntStorage IntType ListType LongStorage Node PyTorchFileReader PyTorchFileWriter
-        ScriptFunction ScriptMethod ScriptModule ScriptObject ShortStorage Storage StorageBase
-        SymBool SymFloat SymInt Tag TensorType Type TypedStorage Value
+        AcceleratorError DeviceObjType DispatchKey DispatchKeySet Event FloatType Future Graph
+        IntType ListType Node PyTorchFileReader PyTorchFileWriter ScriptFunction ScriptMethod
+        ScriptModule ScriptObject StorageBase SymBool SymFloat SymInt Tag TensorType Type Value
         bits8 bits16 chalf complex32 float4_e2m1fn_x2 float8_e4m3fnuz float8_e5m2fnuz float8_e8m0fnu
         int1 int2 int3 int4 int5 int6 int7 uint1 uint2 uint3 uint4 uint5 uint6 uint7
-        channels_last_3d jagged sparse_bsc sparse_bsr sparse_coo sparse_csc sparse_csr
-        per_channel_affine per_channel_symmetric per_tensor_affine per_tensor_symmetric qint8 qint32
-        qscheme quantize_per_channel quantize_per_tensor quint2x4 quint4x2 quint8
+        jagged sparse_bsc sparse_bsr sparse_coo sparse_csc sparse_csr
+        per_channel_affine per_channel_symmetric per_tensor_affine per_tensor_symmetric qint32
+        qscheme quantize_per_channel quantize_per_tensor quint2x4 quint8
         cond lobpcg smm sparse_bsc_tensor sparse_bsr_tensor sparse_compressed_tensor
         sparse_csc_tensor sparse_csr_tensor while_loop
     """,
@@ -61,12 +59,15 @@ _SINGLE = {
     "torch.optim": "SparseAdam",
     "torch.profiler": "tensorboard_trace_handler",
     "torch.nn.functional": "ScalingType SwizzleType",
-    "torch.storage": "TypedStorage",
     "torch.types": "Storage SymBool SymFloat SymInt",
     "torch.utils.checkpoint": "CheckpointPolicy create_selective_checkpoint_contexts",
     "torch.utils.data._utils.worker": "_generate_state",
     "torch.utils.data": "DataChunk IterDataPipe MapDataPipe",
 }
+
+
+def _is_class(path: str) -> bool:
+    return path.rpartition(".")[2].lstrip("_")[:1].isupper()
 
 
 class Unsupported(ABCMeta):
@@ -84,7 +85,7 @@ class Unsupported(ABCMeta):
 
     def __getattr__(cls, name: str) -> Unsupported:
         # typing, dataclasses and their like probe a class for private names.
-        is_probe = name.startswith("_" if cls.__name__.lstrip("_")[0].isupper() else "__")
+        is_probe = name.startswith("_" if _is_class(cls.__name__) else "__")
         if is_probe or "_path" not in vars(cls):
             raise AttributeError(f"type object {cls.__name__!r} has no attribute {name!r}")
         return _stand_in(f"{cls._path}.{name}")
@@ -121,8 +122,12 @@ class _Refused:
     def __getattr__(self, name: str) -> Any:
         return object.__getattribute__(self, name) if name.startswith("_") else self._refuse()
 
+    def __bool__(self) -> bool:
+        """An instance of a class is true. What a function would have answered is not known."""
+        return _is_class(self._path) or self._refuse()
+
     __call__ = __or__ = __add__ = Unsupported.__call__
-    __bool__ = __len__ = __getitem__ = __enter__ = __exit__ = __str__ = _refuse
+    __len__ = __getitem__ = __enter__ = __exit__ = __str__ = _refuse
 
 
 @cache
@@ -134,8 +139,8 @@ def _stand_in(path: str) -> Unsupported:
 
 
 def is_unsupported_module(path: str) -> bool:
-    """Whether the path may be a module within the table. A capital marks a class."""
-    return f"{path}.".startswith(_WHOLE) and not path.rpartition(".")[2].lstrip("_")[:1].isupper()
+    """Whether the path may be a module within the table."""
+    return f"{path}.".startswith(_WHOLE) and not _is_class(path)
 
 
 def is_unsupported_package(path: str) -> bool:

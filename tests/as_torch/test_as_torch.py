@@ -1,33 +1,6 @@
-"""Each test runs in a process of its own, since the test process may hold the real PyTorch."""
-
-import os
-import subprocess
-import sys
-import textwrap
 from pathlib import Path
 
 import pytest
-
-import c10
-
-ROOT = str(Path(c10.__file__).parent.parent)
-
-
-def python(*arguments, path=()):
-    environment = {**os.environ, "PYTHONPATH": os.pathsep.join([*map(str, path), ROOT])}
-    command = [sys.executable, *map(str, arguments)]
-    done = subprocess.run(command, capture_output=True, text=True, env=environment, timeout=120)
-    assert done.returncode == 0, done.stderr
-    return done.stdout.strip()
-
-
-@pytest.fixture
-def run(tmp_path):
-    def run(source, *arguments):
-        (tmp_path / "program.py").write_text(textwrap.dedent(source))
-        return python("-m", "c10.as_torch", tmp_path / "program.py", *arguments)
-
-    return run
 
 
 def test_a_script_gets_its_arguments_neighbours_and_c10(run, tmp_path):
@@ -135,13 +108,13 @@ def test_tensorboard_takes_tensors(run, tmp_path):
     assert b"the_loss" in next((tmp_path / "log").iterdir()).read_bytes()
 
 
-def test_it_refuses_once_another_torch_is_imported(tmp_path):
+def test_it_refuses_once_another_torch_is_imported(python, tmp_path):
     (tmp_path / "torch.py").touch()
     with pytest.raises(AssertionError, match="already imported"):
         python("-c", "import torch, c10.as_torch; c10.as_torch.install()", path=[tmp_path])
 
 
-def test_the_wheel_satisfies_a_requirement_on_torch(tmp_path):
+def test_the_wheel_satisfies_a_requirement_on_torch(python, tmp_path):
     pytest.importorskip("pip")
     wheel = Path(python("-m", "c10.as_torch", "--wheel", tmp_path))
     options = ["--no-index", "--no-deps", "--find-links", wheel.parent]
