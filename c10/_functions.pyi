@@ -299,7 +299,7 @@ def complex(real: Tensor, imag: Tensor, *, out: _Any = ...) -> Tensor: 'The comp
 def concat(tensors: _Sequence[Tensor], dim: _Index = ..., *, out: _Any = ...) -> Tensor: 'Join tensors along one of their dimensions.'
 def concatenate(tensors: _Sequence[Tensor], dim: _Index = ..., *, out: _Any = ...) -> Tensor: 'Join tensors along one of their dimensions.'
 def conj(input: Tensor) -> Tensor: 'The complex conjugate, computed at once. Of a real tensor, the tensor itself.'
-def conj_physical(input: Tensor, *, out: _Any = ...) -> Tensor: 'The complex conjugate of each element.'
+def conj_physical(input: Tensor, *, out: _Any = ...) -> Tensor: '`conj`, which also works in place and takes `out=`.'
 def conj_physical_(input: Tensor) -> Tensor: '`conj_physical`, in place.'
 def constant_pad_nd(input: Tensor, pad: _Index | _Sequence[_Index], value: Tensor | _float = ...) -> Tensor: 'Add `value` before and after the last dimensions, last first. Negative widths crop.'
 def conv1d(input: Tensor, weight: Tensor, bias: Tensor | None = ..., stride: _Index | _Sequence[_Index] = ..., padding: _Any = ..., dilation: _Index | _Sequence[_Index] = ..., groups: _Index = ...) -> Tensor: 'Slide a weight (out channels, in channels / groups, *kernel) over the input.'

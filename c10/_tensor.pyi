@@ -136,7 +136,7 @@ class Tensor:
     def clip_(self, min: Tensor | _float | None = ..., max: Tensor | _float | None = ...) -> Tensor: '`clamp`, in place.'
     def clone(self, *, memory_format: _Any = ...) -> Tensor: 'A copy of the tensor.'
     def conj(self) -> Tensor: 'The complex conjugate, computed at once. Of a real tensor, the tensor itself.'
-    def conj_physical(self) -> Tensor: 'The complex conjugate of each element.'
+    def conj_physical(self) -> Tensor: '`conj`, which also works in place and takes `out=`.'
     def conj_physical_(self) -> Tensor: '`conj_physical`, in place.'
     def contiguous(self, memory_format: _Any = ...) -> Tensor: 'The tensor itself if it is dense, else a dense copy.'
     def copy_(self, src: Tensor | _float, non_blocking: _bool = ...) -> Tensor: 'Copy `src` into this tensor, broadcasting it and converting its dtype and device.'

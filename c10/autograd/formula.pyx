@@ -334,7 +334,7 @@ cdef object conjugated(value):
     The gradient is grad * conj(f'(z)), and conj(f'(z)) is f'(conj(z)) for a real formula.
     """
     if isinstance(value, Tensor):
-        return ops.conj_physical(value) if is_complex((<Tensor>value).impl.dtype) else value
+        return ops.conj_forward(value) if is_complex((<Tensor>value).impl.dtype) else value
     if type(value) is tuple:
         return tuple([conjugated(item) for item in value])
     return value.conjugate() if type(value) is type(1j) else value

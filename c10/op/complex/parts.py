@@ -7,7 +7,17 @@ from math import inf, pi
 from c10._tensor import Tensor, install
 from c10.guts.checks import check
 from c10.op.annotations import Operand
-from c10.op.declare import FLOATS, FUNCTION, METHOD, OUT, TO_FLOAT, composite, ops, pointwise
+from c10.op.declare import (
+    ALL_FORMS,
+    FLOATS,
+    FUNCTION,
+    METHOD,
+    OUT,
+    TO_FLOAT,
+    composite,
+    ops,
+    pointwise,
+)
 from c10.op.pointwise import Rules
 from c10.op.roles import Involution
 from c10.op.transforms import LINEAR
@@ -42,8 +52,8 @@ def _conjugate(input: Tensor) -> Tensor:
     return from_parts(input.real, -input.imag)
 
 
-@pointwise(derivative=lambda grad: grad.conj(), role=Involution(), complex=_conjugate)
-def conj_physical(input: Tensor) -> Tensor:
+@pointwise(forms=0, derivative=lambda grad: grad.conj(), role=Involution(), complex=_conjugate)
+def conj_forward(input: Tensor) -> Tensor:
     """The complex conjugate of each element."""
     return input
 
@@ -51,7 +61,13 @@ def conj_physical(input: Tensor) -> Tensor:
 @composite
 def conj(input: Tensor) -> Tensor:
     """The complex conjugate, computed at once. Of a real tensor, the tensor itself."""
-    return conj_physical(input) if input.dtype.is_complex else input
+    return conj_forward(input) if input.dtype.is_complex else input
+
+
+@composite(forms=ALL_FORMS)
+def conj_physical(input: Tensor) -> Tensor:
+    """`conj`, which also works in place and takes `out=`."""
+    return conj(input)
 
 
 @composite(aliases=("resolve_neg",))

@@ -31,7 +31,7 @@ def assert_near(got, want, ulps, dtype):
 
 
 def by_definition(name, *args):
-    op = getattr(c10, "conj_physical" if name == "conj" else name)
+    op = c10.op.ops.conj_forward if name == "conj" else getattr(c10, name)
     return op.apply_definition(args)
 
 

@@ -280,7 +280,7 @@ cdef inline void table(real** data, int64_t n, void* aux) noexcept nogil:
     pair_row("add", 2, add[real])
     pair_row("sub", 2, sub[real])
     pair_row("neg", 1, neg[real])
-    pair_row("conj_physical", 1, conjugate[real])
+    pair_row("conj_forward", 1, conjugate[real])
     pair_row("mul", 2, mul[real])
     pair_row("square", 1, square[real])
     pair_row("add_scaled", 3, add_scaled[real])
