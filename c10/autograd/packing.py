@@ -27,6 +27,7 @@ class Packed:
     """What a pack hook made of a tensor. It is unpacked once for each run of its node."""
 
     __slots__ = ("hook", "tensor", "value")
+    tensor: Tensor | None
 
     def __init__(
         self, pack: Callable[..., Any], unpack: Callable[..., Any], tensor: Tensor

@@ -26,7 +26,8 @@ def _layout(kind: type) -> tuple[Any, list[Any]]:
 
 def parts_of(value: Any) -> tuple[Any, ...] | None:
     """A registered container's items, attributes and slots; None for any other value."""
-    if (kind := type(value)) not in registered:
+    kind: Any = type(value)
+    if kind not in registered:
         return None
     native, slots = _layout(kind)
     if native not in (object, tuple, list, dict, OrderedDict):

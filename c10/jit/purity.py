@@ -92,6 +92,7 @@ UNACCOUNTED_NAMES = frozenset([
     "__builtins__", "__closure__", "__globals__", "__subclasses__", "ag_frame", "cr_frame",
     "gi_frame", "tb_frame", "cache_clear", "cache_info",
     "ctypes", "dump", "tofile",
+    "_grad", "_grad_fn", "output_nr",
     "_base", "_version", "get_impl", "grad_fn", "release_impl", "untyped_storage",
     "use_count", "draw_count", "initial_seed", "get_printoptions", "printoptions",
     "set_printoptions",

@@ -168,7 +168,8 @@ def call_with_hooks(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) 
             backward.pass_on_writes()
         waiting = [*_global_forward_hooks.items(), *module._forward_hooks.items()]
         while waiting:
-            output = _after_forward(*waiting.pop(0), module, args, kwargs, output)
+            key, hook = waiting.pop(0)
+            output = _after_forward(key, hook, module, args, kwargs, output)
     except Exception:
         if waiting is None:
             waiting = [*_global_forward_hooks.items(), *module._forward_hooks.items()]

@@ -55,7 +55,7 @@ def tree_flatten(tree: Any, is_leaf: IsLeaf = None) -> tuple[list[Any], TreeSpec
     return leaves, _flatten(tree, leaves, is_leaf)
 
 
-def tree_unflatten(leaves: Iterable[Any], treespec: TreeSpec) -> Any:
+def tree_unflatten(leaves: Any, treespec: Any) -> Any:
     """The inverse of `tree_flatten`. The arguments may come in either order."""
     if isinstance(leaves, TreeSpec):
         leaves, treespec = treespec, leaves

@@ -10,10 +10,12 @@ from typing import Any, NamedTuple
 from c10.guts.tree import registered
 
 Context = PyTree = DumpableContext = Any
-FlattenFunc = FlattenFn = Callable[[Any], tuple[list[Any], Any]]
-UnflattenFunc = UnflattenFn = Callable[[Iterable[Any], Any], Any]
-FlattenWithKeysFunc = FlattenWithKeysFn = Callable[[Any], tuple[list[tuple[Any, Any]], Any]]
-ToDumpableContextFn = FromDumpableContextFn = Callable[[Any], Any]
+FlattenFn = Callable[[Any], tuple[list[Any], Any]]
+UnflattenFn = Callable[[Iterable[Any], Any], Any]
+FlattenWithKeysFn = Callable[[Any], tuple[list[tuple[Any, Any]], Any]]
+ToDumpableContextFn = Callable[[Any], Any]
+FromDumpableContextFn = ToDumpableContextFn
+FlattenFunc, UnflattenFunc, FlattenWithKeysFunc = FlattenFn, UnflattenFn, FlattenWithKeysFn
 NO_SERIALIZED_TYPE_NAME_FOUND = "NO_SERIALIZED_TYPE_NAME_FOUND"
 
 
