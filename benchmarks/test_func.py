@@ -1,5 +1,7 @@
 """Function transforms, against torch.func, and the cost of recording a gradient."""
 
+from importlib import import_module
+
 import numpy as np
 import pytest
 
@@ -65,3 +67,25 @@ def test_recording(race, statement, recording, library, seed):
     for name in "ab":
         namespace[name].requires_grad_(recording)
     race("recording", f"{statement}, requires_grad={recording}", statement, namespace)
+
+
+def test_ops_on_a_subclass(race, library, seed):
+    class Tagged(library.Tensor):
+        pass
+
+    x = convert(uniform(seed, (4, 4)), library).as_subclass(Tagged)
+    race("function transforms", "ops on a subclass", lambda: (x + x).sum(0).tolist())
+
+
+def test_checkpointed_blocks(race, library, seed):
+    checkpoint = import_module(f"{library.__name__}.utils.checkpoint").checkpoint
+    x, weight = (convert(uniform(seed + i, (32, 32)) / 32, library) for i in range(2))
+    weight.requires_grad_()
+
+    def work():
+        y = x
+        for _ in range(4):
+            y = checkpoint(lambda y: (y @ weight).tanh() @ weight + y, y, use_reentrant=False)
+        return library.autograd.grad(y.sum(), weight)[0]
+
+    race("function transforms", "gradient of checkpointed blocks", work)

@@ -18,6 +18,8 @@ class TrainingMode(Enum):
 
 def is_in_onnx_export() -> bool:
     """Whether this thread is inside `export`."""
+    if not _exporting:  # A trace can replay a function that gets no further than this.
+        return False
     return get_ident() in _exporting
 
 

@@ -83,7 +83,7 @@ def requires_grad_(Tensor tensor not None, requires_grad=True) -> Tensor:
     return tensor
 
 
-def _grad(Tensor tensor not None):
+def _get_grad(Tensor tensor not None):
     """The gradient that backward passes have added up, for a leaf or after `retain_grad()`."""
     cdef Node node = holder_of_grad(tensor)
     return None if node is None else node.grad
@@ -241,7 +241,7 @@ def is_inference(Tensor tensor not None) -> bool:
 
 install("requires_grad", property(_requires_grad, requires_grad_))
 install("_is_differentiated", property(_is_differentiated))
-install("grad", property(_grad, _set_grad, _set_grad))
+install("grad", property(_get_grad, _set_grad, _set_grad))
 install("grad_fn", property(_grad_fn))
 install("output_nr", property(_output_nr))
 install("is_leaf", property(_is_leaf))

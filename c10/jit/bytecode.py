@@ -13,6 +13,8 @@ from functools import lru_cache
 from types import CodeType
 
 _NAMING = frozenset(dis.hasname)
+# Taken from `super()`, these reach any attribute of the method's own object, and of no other.
+_OWN_ATTRIBUTES = frozenset(["__delattr__", "__getattribute__", "__setattr__"])
 
 
 @dataclass(slots=True)
@@ -22,6 +24,8 @@ class Line:
     paths: list[list[str]] = field(default_factory=list)
     attributes: set[str] = field(default_factory=set)
     of_others: set[str] = field(default_factory=set)  # the attributes not taken from `self`
+    of_super: set[str] = field(default_factory=set)  # taken from `super()`; not in `attributes`
+    uses_own_dict: bool = False  # it has `self.__dict__`, which is not in `attributes` either
     imports: list[str] = field(default_factory=list)
     constants: list[object] = field(default_factory=list)
 
@@ -46,7 +50,8 @@ def _listing(code: CodeType, identity: int) -> Listing:
     path: list[str] = []
     kinds, is_after_self = [], False
     instructions = list(dis.get_instructions(code))
-    for instruction in instructions:
+    rebinds_self = any("STORE_" in i.opname and "self" in str(i.argval) for i in instructions)
+    for place, instruction in enumerate(instructions):
         kind, value = instruction.opname, instruction.argval
         is_after_self = is_after_self and not instruction.is_jump_target
         if kind == "EXTENDED_ARG":
@@ -57,7 +62,12 @@ def _listing(code: CodeType, identity: int) -> Listing:
             path.append(value)
         else:
             path = []
-        if instruction.opcode in _NAMING:
+        is_own = instruction.opcode in _NAMING and value in _OWN_ATTRIBUTES
+        if is_own and _follows_super(instructions[max(place - 3, 0) : place + 1]):
+            lines[number].of_super.add(value)
+        elif kind == "LOAD_ATTR" and value == "__dict__" and is_after_self and not rebinds_self:
+            lines[number].uses_own_dict = True
+        elif instruction.opcode in _NAMING:
             is_global = kind in ("LOAD_GLOBAL", "STORE_GLOBAL", "DELETE_GLOBAL")
             is_attribute = "ATTR" in kind or kind in ("LOAD_METHOD", "IMPORT_FROM")
             if not is_global:
@@ -79,6 +89,16 @@ def _listing(code: CodeType, identity: int) -> Listing:
     nested = [constant for constant in code.co_consts if isinstance(constant, CodeType)]
     has_try = kinds.count("PUSH_EXC_INFO") > withs
     return Listing(dict(lines), nested, has_try, withs > 0, _while_lines(instructions))
+
+
+def _follows_super(last_four: list[dis.Instruction]) -> bool:
+    """Whether the last instruction takes an attribute from `super()` with no arguments."""
+    if any(instruction.is_jump_target for instruction in last_four[1:]):
+        return False
+    if last_four[-1].opname == "LOAD_SUPER_ATTR":  # from Python 3.12
+        return not (last_four[-1].arg or 0) & 2
+    steps = [(instruction.opname, instruction.argval) for instruction in last_four[:-1]]
+    return steps == [("LOAD_GLOBAL", "super"), ("PRECALL", 0), ("CALL", 0)]
 
 
 def _while_lines(instructions: list[dis.Instruction]) -> set[int | None]:

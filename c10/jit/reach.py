@@ -19,9 +19,10 @@ import abc
 import builtins
 import gc
 import sys
-from collections import defaultdict
+from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Iterable
 from functools import cached_property
+from inspect import signature
 from operator import attrgetter, methodcaller
 from types import (
     BuiltinFunctionType,
@@ -63,8 +64,10 @@ _DESCRIPTORS = frozenset([
 _CYTHON_FUNCTION = type(facts_of)
 _FUNCTION_FIELDS = frozenset(["__annotations__", "__code__", "__defaults__", "__kwdefaults__"])
 _FUNCTION_FIELDS |= {"__doc__", "__module__", "__name__", "__qualname__"}
+_SIGNATURE_NAMES = _FUNCTION_FIELDS | {"__signature__", "__wrapped__", "_partialmethod"}
 _IMMUTABLE_TYPE = 1 << 8  # a flag that no class written in Python has
 _TENSOR_MEMBERS = namespace_of(Tensor)
+_CONTAINERS = object, tuple, list, dict, OrderedDict
 _OF_C10 = Origin.CORE, Origin.MODELS, Origin.SERVICES
 
 
@@ -100,6 +103,11 @@ class Reach:
         self._simple_namespaces: list[_Namespace] = []
         self._entries: dict[tuple[int, str], Any] = {}
         self._reads_all_attributes = False
+        # By a class's id: its own namespace, and those of its instances.
+        self._namespaces_of: dict[int, list[_Namespace]] = defaultdict(list)
+        self._classes: list[type] = []
+        self._open_classes: dict[int, type] = {}  # by id, those whose every attribute counts
+        self._has_new_namespaces = False
         self._pending: list[Any] = []
 
     # What the watcher tells it
@@ -125,21 +133,26 @@ class Reach:
             self._add_closure(function)
         self.add_names([code.co_name])
 
-    def add_line(self, line: Line, frame: FrameType, is_c10: bool) -> None:
-        """The line is about to run for the first time."""
+    def add_line(self, line: Line, frame: FrameType, is_c10: bool, is_repeated: bool) -> None:
+        """The line is about to run: for the first time, unless the watcher reports it each time."""
         scope = frame.f_globals
         if names := UNACCOUNTED_NAMES & line.attributes:
             # A layer's `self._base` is not a tensor's.
             is_own = names.isdisjoint(line.of_others)
             if not (is_own and _native_class(type(frame.f_locals.get("self"))) is object):
                 raise Untraceable(f"it uses {min(names)}")
-        self._add_names(line.attributes)
+        self._add_names(line.attributes | line.of_super)
         for path in line.paths:
             self._add_path(path, scope, is_c10)
         for name in line.imports:
             self._add_import(name, scope)
         if not is_c10:
             self._pending += [c for c in line.constants if type(c) in (str, complex)]
+            if line.of_super:
+                is_builtin = scope.get("super", builtins.super) is super
+                self._open_class(frame.f_locals.get("__class__") if is_builtin else None)
+            if line.uses_own_dict:
+                self._open_class(type(frame.f_locals.get("self", ...)) if is_repeated else None)
             if not REFLECTIVE_NAMES.isdisjoint(line.attributes):
                 self._read_all_attributes()
             if {"__format__", "__repr__", "__str__"} & line.attributes or any(
@@ -253,14 +266,35 @@ class Reach:
                 if namespace.entries is not _TENSOR_MEMBERS:
                     self._read(namespace, namespace.unread)
 
+    def _open_class(self, cls: Any) -> None:
+        """Code may use any attribute of any instance of the class; of anything, if it is None."""
+        if not (isinstance(cls, type) and _native_class(cls) in _CONTAINERS):
+            self._read_all_attributes()
+        elif id(cls) not in self._open_classes:
+            self._open_classes[id(cls)], self._has_new_namespaces = cls, True
+
+    def _read_open_classes(self) -> None:
+        self._has_new_namespaces = False
+        for cls in self._classes:
+            if not self._open_classes.keys().isdisjoint(map(id, cls.__mro__)):
+                for base in cls.__mro__:
+                    if base is Tensor or base is type or base is ModuleType:
+                        self._read_all_attributes()
+                    for namespace in self._namespaces_of[id(base)] if base is not Tensor else ():
+                        self._read(namespace, namespace.unread)
+
     def _read_simple_namespaces(self) -> None:
         """Comparing or printing a SimpleNamespace reads all its attributes, in C."""
         self.names.add("__repr__")
         for namespace in self._simple_namespaces:
             self._read(namespace, namespace.unread)
 
-    def _add_namespace(self, entries: dict[str, Any], snapshot: Snapshot | None) -> _Namespace:
+    def _add_namespace(
+        self, entries: dict[str, Any], snapshot: Snapshot | None, cls: type | None = None
+    ) -> _Namespace:
         namespace = _Namespace(entries, snapshot)
+        self._namespaces_of[id(cls)].append(namespace)
+        self._has_new_namespaces = True
         self._namespaces.append(namespace)
         unread = namespace.unread
         self._read(namespace, unread if self._reads_all_attributes else unread.keys() & self.names)
@@ -270,7 +304,10 @@ class Reach:
 
     def _walk(self) -> None:
         pending, reached = self._pending, self.reached
-        while pending:
+        while pending or (self._open_classes and self._has_new_namespaces):
+            if not pending:
+                self._read_open_classes()
+                continue
             value = pending.pop()
             kind = type(value)
             if kind in _SKIPPED or id(value) in reached:
@@ -302,6 +339,8 @@ class Reach:
             raise Untraceable("it uses importlib")
         if function in lookups.WRAPPERS.values():
             return self.start_listening()
+        if function is signature:  # Its code goes unwatched, and reads only these.
+            return self._add_names(_SIGNATURE_NAMES)
         self._functions[id(function.__code__)].append(function)
         if origin is Origin.CORE or id(function.__code__) in self._running:
             self._add_closure(function)
@@ -357,7 +396,8 @@ class Reach:
         self._pending += (type(cls), *cls.__mro__[1:])
         if is_core and cls is not Tensor:
             return
-        namespace = self._add_namespace(namespace_of(cls), self.snapshot.add_class(cls))
+        namespace = self._add_namespace(namespace_of(cls), self.snapshot.add_class(cls), cls)
+        self._classes.append(cls)
         if cls is Tensor:  # These are refused where code names them, unless they are another's.
             for name in UNACCOUNTED_NAMES:
                 namespace.unread.pop(name, None)
@@ -423,7 +463,7 @@ class Reach:
         if entries and kind is cached_property:  # In 3.11 it has a lock, which changes no result.
             self.reached[id(entries.get("lock"))] = entries.get("lock")
         if entries:
-            namespace = self._add_namespace(entries, self.snapshot)
+            namespace = self._add_namespace(entries, self.snapshot, kind)
             self._read(namespace, namespace.unread.keys() & {"__wrapped__"})
             if issubclass(kind, SimpleNamespace):
                 self._simple_namespaces.append(namespace)
@@ -439,7 +479,7 @@ class Reach:
         for table in (entries["_parameters"], entries["_buffers"]):
             self.reached[id(table)] = table  # Its entries are attributes too.
             self._pending.append(type(table))
-        self._add_namespace(entries, None)
+        self._add_namespace(entries, None, type(module))
 
 
 def origin_in(scope: dict[str, Any]) -> Origin:

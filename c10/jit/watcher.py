@@ -161,7 +161,9 @@ class Watcher:
         reach.add_code(code)
         unseen: dict[int | None, Line] = dict(listing.lines)
         for number in unseen.keys() & {None, frame.f_lineno} if self._by_lines else list(unseen):
-            reach.add_line(unseen.pop(number), frame, is_c10)
+            is_repeated = self._by_lines and number is not None and unseen[number].uses_own_dict
+            line = unseen[number] if is_repeated else unseen.pop(number)
+            reach.add_line(line, frame, is_c10, is_repeated)
 
         may_wait = not is_c10 and len(sys._current_frames()) > 1
         if may_wait and listing.while_lines and not self._by_lines:
@@ -170,7 +172,9 @@ class Watcher:
 
         def on_line(frame: FrameType, event: str, _: Any) -> Hook:
             if (line := unseen.pop(frame.f_lineno, None)) is not None:
-                self._attempt(reach.add_line, line, frame, is_c10)
+                self._attempt(reach.add_line, line, frame, is_c10, True)
+                if line.uses_own_dict:  # Its `self` may be of another class next time.
+                    unseen[frame.f_lineno] = line
                 if not (unseen or may_wait):
                     self._hooks[key] = None
             if may_wait and (frame.f_lineno in listing.while_lines or not next(events) % LONG_RUN):

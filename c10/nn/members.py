@@ -26,7 +26,7 @@ class Members(dict[str, Any]):
         self._owner = weakref.ref(owner)
 
     def belongs_to(self, module: object) -> bool:
-        return getattr(self._owner(), "__dict__", None) is vars(module)
+        return (owner := self._owner()) is not None and owner.__dict__ is module.__dict__
 
     def _attributes(self) -> dict[str, Any]:
         owner, usual = self._owner(), Members.usual_getattr
