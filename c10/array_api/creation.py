@@ -73,7 +73,7 @@ def eye(
     n_rows: int, n_cols: int | None = None, /, *, k: int = 0, dtype: Any = None, device: Any = None
 ) -> Tensor:
     found = c10.zeros(n_rows, n_rows if n_cols is None else n_cols, dtype=dtype, device=device)
-    found.diagonal(k).fill_(1)
+    found.diagonal(max(-n_rows, min(k, found.shape[1]))).fill_(1)
     return found
 
 
