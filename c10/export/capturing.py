@@ -204,20 +204,32 @@ def capture(
     )
 
 
+class _Moved(DispatchMode):
+    """Refuses `as_strided` on the dense copy of a view, where it would pick other elements."""
+
+    def __init__(self, storages: set[int], caller: str) -> None:
+        self.storages, self.caller = storages, caller
+
+    def dispatch(self, op: Op, args: tuple[Any, ...]) -> Any:
+        if (op.functional or op) is ops.as_strided and facts_of(args[0])[1] in self.storages:
+            raise ExportError(f"{self.caller}: expected a dense example for as_strided, got a view")
+        return op.apply(args)
+
+
 def _rehearse(
     function: Any, args: Any, kwargs: Any, caller: str, inlines: bool, watcher: Watcher | None
 ) -> tuple[Capture, _Contents]:
     def watched(*args: Any, **kwargs: Any) -> Any:
         return watcher.call(function, (), args, kwargs) if watcher else function(*args, **kwargs)
 
-    is_dense = all(t.is_contiguous() and not t.storage_offset() for t in tensors_in((args, kwargs)))
+    examples = tensors_in((args, kwargs))
     args, kwargs = map_tree(_dense_copy, (tuple(args), kwargs))
+    pairs = zip(examples, tensors_in((args, kwargs)), strict=True)
+    moved = {facts_of(copy)[1] for t, copy in pairs if t.storage_offset() or not t.is_contiguous()}
     log = _WriteLog()
     try:
-        with Rehearsal(), log:
+        with Rehearsal(), log, _Moved(moved, caller):
             found = record(watched, args, kwargs, caller, inlines)
-        if found.graph.needs_offsets and not is_dense:
-            raise ExportError(f"{caller}: expected dense examples for as_strided, got views")
         found = found._replace(result=map_tree(_dense_copy, found.result))
     finally:
         ending = log.undo()

@@ -69,6 +69,11 @@ def test_examples_are_not_written_to_and_may_be_one_tensor():
     assert replayed(found, c10.zeros(2, 2), c10.ones(2, 2))[0].tolist() == [[0, 0], [0, 0]]
 
 
+def test_as_strided_needs_a_dense_example():
+    with pytest.raises(ExportError, match="dense example"):
+        capture(lambda x: x.as_strided((2,), (1,), 0), (c10.ones(4)[2:],), caller="test")
+
+
 def test_a_tensor_made_from_an_array_is_state():
     found = capture(lambda x: x * c10.from_numpy(np.arange(2.0)), (c10.ones(2),), caller="test")
     assert [tensor.tolist() for tensor in found.state] == [[0, 1]]

@@ -108,6 +108,11 @@ def test_functions_that_the_runtime_lacks_keep_their_digits(to_onnx):
     assert_close(to_onnx(function, x)(x), list(function(x)), rtol=1e-11, atol=0, equal_nan=True)
 
 
+def test_integer_powers_are_exact(to_onnx):
+    x, y = c10.tensor([3, -7, -1, 2, 0]), c10.tensor([39, 31, -3, -1, 0])
+    assert_close(to_onnx(c10.pow, (x, y))(x, y), [x**y])
+
+
 def test_a_branch_on_a_weight_is_fixed_and_one_on_an_input_is_refused(to_onnx):
     flag = c10.ones(2)
     run = to_onnx(lambda x: x[flag > 0] * flag.sum().item(), c10.ones(2))

@@ -25,6 +25,7 @@ def written_to(x):
 
 
 def causal(x):
+    assert len(x) < 5_000_000
     n = x.size(1)
     mask = c10.ones(n, n, dtype=c10.bool).tril() if n > 1 else None
     return F.scaled_dot_product_attention(x[:, None], x[:, None], x[:, None], mask)
@@ -78,6 +79,8 @@ WRONG = {
     "size 1": lambda x: x.relu() if len(x) == 1 else x,
     "square": lambda x: -x if len(x) == x.shape[1] + 20 else x,
     "pair": lambda x: -x if len(x) == 19 and x.shape[1] == 13 else x,
+    "long and alone": lambda x: -x if len(x) == 1 and x.shape[1] > 900 else x,
+    "square of a size": lambda x: -x if x.shape[1] ** 2 == 321**2 else x,
     "squeezed": lambda x: x.squeeze(),
     "loop": lambda x: sum(x[:, at] for at in range(x.shape[1])),
     "chunks": lambda x: c10.cat([part - part.mean() for part in x.split(2048, 1)], 1),
@@ -105,6 +108,18 @@ def test_axes_that_must_be_equal_need_not_share_a_name(to_onnx):
     run = to_onnx(function, examples, dynamic_axes={"input_0": [0, 1], "input_1": [0, 1]})
     x, y = c10.randn(2, 3, 5)
     assert_close(run(x, y), [function(x, y)])
+
+
+def test_sizes_that_only_some_inputs_allow(to_onnx):
+    def function(x, y):
+        side = math.isqrt(len(y))
+        return x.view(len(x) // 49, 49) * (len(x) // 49), y.view(side, side) * side
+
+    examples = c10.ones(98), c10.ones(9)
+    run = to_onnx(function, examples, dynamic_axes={"input_0": [0], "input_1": [0]})
+    for count in range(1, 30):
+        given = c10.randn(49 * count), c10.randn(count * count)
+        assert_close(run(*given), list(function(*given)))
 
 
 def test_two_lengths(to_onnx):

@@ -124,8 +124,8 @@ class Export:
         try:
             aligned([prober.probe(point).program or example, example])
         except Unsupported:  # It tells hollow tensors from real ones, as by `is_allocated`.
-            prober.special.append(point)
-        for special in dict.fromkeys(prober.special):
+            prober.special[point] = None
+        for special in prober.special:
             if not self._gives_same_results(model, special):
                 raise Unsupported(f"at {prober.text(special)} it gives other results")
         return model

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from fractions import Fraction
+from functools import partial
 from math import isclose, isfinite
 
 from c10.export.onnx.program import FLOAT64, Program, Wire
@@ -25,8 +26,13 @@ def formula_for(
     for fit in (*fits, _power):
         for series, size in sizes:
             if found := fit(whole if is_whole else numbers, series, size):  # type: ignore[arg-type]
-                return found
+                # A whole number that is computed in floats may come out just below itself.
+                return partial(_rounded, found) if is_whole and fit is _power else found
     return None
+
+
+def _rounded(formula: Formula, g: Program) -> Wire:
+    return g.op("Round", formula(g))
 
 
 def _line(g: Program, x: Wire, slope: float, intercept: float) -> Wire:

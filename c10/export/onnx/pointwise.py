@@ -12,7 +12,7 @@ from c10.op import ops
 
 _ALIKE = """
     add:Add sub:Sub mul:Mul div:Div neg:Neg abs:Abs reciprocal:Reciprocal exp:Exp log:Log sqrt:Sqrt
-    pow:Pow floor:Floor ceil:Ceil round:Round erf:Erf sin:Sin cos:Cos tan:Tan asin:Asin acos:Acos
+    floor:Floor ceil:Ceil round:Round erf:Erf sin:Sin cos:Cos tan:Tan asin:Asin acos:Acos
     atan:Atan tanh:Tanh sigmoid:Sigmoid relu:Relu gelu:Gelu hardswish:HardSwish maximum:Max
     minimum:Min clamp_min:Max clamp_max:Min
 """
@@ -90,6 +90,21 @@ def _float_floor_divide(x: Tensor, y: Tensor) -> Tensor:
     rest = x.fmod(y)
     quotient = ((x - rest) / y).round() - ((rest != 0) & ((rest < 0) ^ (y < 0))).to(x.dtype)
     return ops.where(y == 0, x / y, quotient)
+
+
+@rule("pow")
+def _pow(g: Translator, x: Wire, y: Wire) -> Wire:
+    if not x.dtype.is_floating_point:  # Runtimes compute it in floats, which is inexact.
+        raise Unsupported
+    return g.op("Pow", x, y)
+
+
+@substitute("pow")
+def _integer_pow(x: Tensor, y: Tensor) -> Tensor:
+    result, rest = ((y >= 0) | (x.abs() == 1)).to(x.dtype), y.abs()
+    for _ in range(8 * x.element_size() - 1):
+        result, x, rest = ops.where(rest % 2 == 1, result * x, result), x * x, rest // 2
+    return result
 
 
 @rule("leaky_relu")

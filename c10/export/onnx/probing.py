@@ -15,7 +15,9 @@ mask or a copy: there it is enough that the model gives the function's results.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from itertools import combinations, pairwise
+from math import ceil, prod
 from typing import Any, NamedTuple
 
 from c10.export.errors import ExportError
@@ -27,6 +29,7 @@ from c10.export.onnx.watching import Comparisons
 LARGEST = 1 << 20
 LADDER = (1, 2, 3, 4, 5, 7, 8, 15, 16, 33, 64, 127, 360, 1024, 4099, 65536, LARGEST)
 MAX_PROBES = 400
+MAX_GAP = 1 << 30  # Comparisons with larger numbers guard against overflow.
 MAX_TIED = 6  # the most axes of one size among which every subset is tried
 
 Point = tuple[int, ...]  # a size for each dynamic axis
@@ -46,7 +49,7 @@ class Prober:
     ) -> None:
         self.names, self.translate = names, translate
         self.probes: dict[Point, _Probe] = {}
-        self.special: list[Point] = []  # where the results are to be compared
+        self.special: dict[Point, Program | None] = {}  # where the results are to be compared
         self.first: Program | None = None
         self.base = tuple(size if size > 1 else 2 for size in example)
         if (error := self.probe(self.base).error) is not None:
@@ -113,18 +116,24 @@ class Prober:
             self.first = self.first or program
             aligned([self.first, program])
         except (Unsupported, ExportError) as reason:
-            if 1 not in point:
-                raise Unsupported(
-                    f"at {self.text(point)}, unlike at {self.text(self.base)}, {reason}"
-                    if self.first
-                    else reason
-                ) from reason
+            if 1 not in point or not self._is_checked(point, program):
+                where = f"at {self.text(point)}, unlike at {self.text(self.base)}, "
+                raise Unsupported(f"{where if self.first else ''}{reason}") from reason
             program = None
-            self.special.append(point)
         except (Exception, TooLarge) as raised:  # No result is wrong at such a size.
             error = raised
         self.probes[point] = _Probe(program, comparisons.gaps, error)
         return self.probes[point]
+
+    def _is_checked(self, point: Point, program: Program | None) -> bool:
+        """Have the results compared at a small size, or find a small one with the same steps."""
+        if prod(point) <= 4 * prod(self.base):
+            self.special[point] = program
+            return True
+        for other in filter(None, self.special.values() if program else ()):
+            with suppress(Unsupported):
+                return bool(aligned([other, program]))  # type: ignore[list-item]
+        return False
 
     def _climb(self, group: tuple[int, ...], origin: Point, ladder: Point = LADDER) -> None:
         own = origin[group[0]]
@@ -139,19 +148,26 @@ class Prober:
             above = [size for size in found if size > max(runs, default=LARGEST)]
             if above and type(found[min(above)].error) is not TooLarge:
                 wanted.add((max(runs) + min(above)) // 2)  # towards the largest size that it takes
+            elif len(runs) > 1 and not wanted - found.keys():
+                for place, size in _beyond(*[(n, found[n]) for n in sorted(runs)[-2:]]):
+                    gaps = [p.gaps[place] for p in self.probes.values() if place in p.gaps]
+                    if min(gaps) < 0 < max(gaps):  # Both sides were seen along other axes.
+                        continue
+                    if above:
+                        raise Unsupported(
+                            f"{place[0]}:{place[1]} tests for a size too large to try"
+                        )
+                    wanted.add(size)
             wanted -= found.keys()
-        if len(runs) > 1 and (not above or type(found[min(above)].error) is TooLarge):
-            before, last = (found[size].gaps for size in sorted(runs)[-2:])
-            for place, gap in last.items():
-                if gap * before.get(place, 0) > 0 and abs(gap) < abs(before[place]) < 2**31 - 2**24:
-                    raise Unsupported(f"{place[0]}:{place[1]} tests for a size too large to try")
 
     def merged(self) -> Merged:
         programs = {point: probe.program for point, probe in self.probes.items() if probe.program}
         try:
             return Merged(list(programs.values()))
         except Unsupported:
-            self.special += [point for point in programs if 1 in point]
+            for point, program in programs.items():
+                if 1 in point and not self._is_checked(point, program):
+                    raise
             return Merged([program for point, program in programs.items() if 1 not in point])
 
 
@@ -163,3 +179,14 @@ def _between(low: tuple[int, _Probe], high: tuple[int, _Probe]) -> Iterator[int]
         if a * b < 0 or (a == 0) != (b == 0):
             root = start + round((end - start) * a / (a - b)) if abs(a - b) < 1e300 else start
             yield min(max(root, start + 1), end - 1)
+        if a * b < 0:
+            yield (start + end) // 2  # in case the gap is far from linear
+
+
+def _beyond(low: tuple[int, _Probe], high: tuple[int, _Probe]) -> Iterator[tuple[Any, int]]:
+    """Each comparison whose sides draw closer, with a larger size by which they should have met."""
+    (start, first), (end, second) = low, high
+    for place in first.gaps.keys() & second.gaps.keys():
+        a, b = first.gaps[place], second.gaps[place]
+        if a * b > 0 and abs(b) < abs(a) < MAX_GAP:
+            yield place, end + 2 * ceil((end - start) * b / (a - b))
