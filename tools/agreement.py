@@ -11,6 +11,7 @@ from c10.testing.samples import LAYOUTS, leaves, sample
 
 REFUSALS = (RuntimeError, TypeError, ValueError, IndexError, MemoryError, ArithmeticError)
 DTYPES = [c10.float32, *[c10.float64] * 4, c10.int64, c10.int32, c10.uint8, c10.bool]
+DTYPES += [c10.complex64, c10.complex128, c10.complex128]
 SIZES = [4] * 6 + [5, 8, 17]
 # One call each: to record, to track the float, to try the guards, to plan, and to replay.
 RATES = [0.25, 0.5, 0.375, 0.75, 0.625]
@@ -42,7 +43,7 @@ class Program:
         self.options = {"n": pick.choice(SIZES), "dtype": pick.choice(DTYPES)}
         self.options["layout"] = pick.choice(LAYOUTS)
         self.followers = pick.choices(FOLLOWERS, k=pick.randrange(4))
-        self.differentiates = self.options["dtype"] is c10.float64 and pick.random() < 0.5
+        self.differentiates = self.options["dtype"].to_real() is c10.float64 and pick.random() < 0.5
 
     def __repr__(self):
         return f"{self.op.name} on a sample of {self.options}, and {len(self.followers)} more ops"
@@ -59,8 +60,9 @@ class Program:
         call = self.call.map(lambda arg: next(supply) if isinstance(arg, c10.Tensor) else arg)
         results = list(leaves(call.run(self.op), (c10.Tensor, int, float)))
         for follow in self.followers:
-            if results and isinstance(results[-1], c10.Tensor) and results[-1].is_floating_point():
-                results.append(follow(results[-1], rate))
+            last = results[-1] if results else None
+            if isinstance(last, c10.Tensor) and last.dtype.is_differentiable:
+                results.append(follow(last, rate))
         return [*results, *tensors]
 
     def observe(self, function, number):
@@ -69,7 +71,7 @@ class Program:
         c10.manual_seed(number)
         try:
             results = function(RATES[number], *tensors)
-            ends = [t.tanh().sum() for t in leaves(results) if t.requires_grad]
+            ends = [t.tanh().sum().real for t in leaves(results) if t.requires_grad]
             if ends and (starts := [t for t in tensors if t.requires_grad]):
                 results += c10.autograd.grad(ends, starts, materialize_grads=True)
         except REFUSALS as error:
@@ -84,7 +86,7 @@ def check_agreement(way, found, expected):
     assert len(found) == len(expected), f"{way} gives another number of results"
     for at, (got, want) in enumerate(zip(found, expected, strict=True)):
         tolerance = {}
-        if isinstance(want, c10.Tensor) and want.is_floating_point():
+        if isinstance(want, c10.Tensor) and want.dtype.is_differentiable:
             assert got.requires_grad == want.requires_grad, f"{way}, result {at}: requires_grad"
             # A sum may be taken in another order, so errors are relative to the largest element.
             share = c10.finfo(want.dtype).eps ** 0.5

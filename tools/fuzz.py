@@ -110,9 +110,7 @@ class Hostile:
                 lambda: like.view(*[1] * (64 - like.ndim), *like.shape),
                 lambda: like.new_empty(self.random.sample([0, 2**40, 1, 2], self.pick([2, 3, 4]))),
                 lambda: c10.empty(like.shape, dtype=like.dtype, defer=True),
-                lambda: c10.full_like(
-                    like, self.pick(FLOATS if like.is_floating_point() else INTS)
-                ),
+                lambda: c10.full_like(like, self.number_for(like)),
                 lambda: c10.frombuffer(bytes(like.nbytes), dtype=like.dtype).view(like.shape),
                 lambda: like.to(self.pick(["meta", "lazy"])),
                 lambda: like.detach().requires_grad_(),
@@ -125,10 +123,15 @@ class Hostile:
         self.tensors.append(like)
         return like
 
+    def number_for(self, like):
+        if like.is_complex():
+            return complex(self.pick(FLOATS), self.pick(FLOATS))
+        return self.pick(FLOATS if like.is_floating_point() else INTS)
+
     def one_extreme(self, like):
         """One bad index or NaN among good ones."""
         like = like.clone()
-        value = self.pick(FLOATS if like.is_floating_point() else INTS)
+        value = self.number_for(like)
         like[tuple(map(self.random.randrange, like.shape))] = value
         return like
 
@@ -178,7 +181,7 @@ class Hostile:
         if isinstance(value, bool):
             return not value
         if isinstance(value, int | float):
-            return self.pick(INTS if isinstance(value, int) else FLOATS)
+            return self.pick([*(INTS if isinstance(value, int) else FLOATS), 1 - 2j])
         return self.pick(DTYPES) if isinstance(value, c10.dtype) else self.anything()
 
     def op_call(self):
@@ -192,7 +195,7 @@ class Hostile:
         self.tensors += call.tensors()
         if self.random.random() < 0.2:  # so that the backward kernels run too
             for tensor in self.tensors:
-                tensor.requires_grad_(tensor.is_floating_point())
+                tensor.requires_grad_(tensor.dtype.is_differentiable)
         args, kwargs, signature = list(call.args), dict(call.kwargs), op.public_signature
         for _ in range(self.pick([0, 1, 1, 1, 2, 3])):
             at = self.random.randrange(max(signature.count, 1))

@@ -126,10 +126,18 @@ def test_graphs(stage):
     assert failures(steady(), check) == {}
 
 
-@pytest.mark.parametrize("device", ["meta", "lazy"])
-def test_other_devices(device):
+def test_meta_tensors():
     def check(op):
-        verdict = check_op(op, device, (c10.complex128,))
+        verdict = check_op(op, "meta", (c10.complex128,))
         assert verdict.status != "wrong", verdict.detail
 
     assert failures(taking_complex(), check) == {}
+
+
+def test_lazy_tensors():
+    def check(op):
+        call = sample(op, dtype=c10.complex128)
+        found = list(leaves(call.to(c10, "lazy").run(op)))
+        assert_close(found, list(leaves(call.run(op))), equal_nan=True, check_device=False)
+
+    assert failures(steady(), check) == {}
