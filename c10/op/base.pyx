@@ -33,6 +33,7 @@ cdef class Op:
     """An operation, declared once. docs/declaring-ops.md describes the keywords."""
 
     compiled_kernel_type = ()  # the class of the family's Cython kernels, if it has one
+    found_complex = None  # what `complex_definition` has looked up
     older_form = None  # `older_form(op, *args, **kwargs)` takes calls with too many arguments
 
     def __cinit__(self, *args, **kwargs):
@@ -179,7 +180,9 @@ cdef class Op:
         """The function that stands for its definition where the operands are complex."""
         if self.complex in (AS_IS, ON_HOST, DEFINITION):
             return self.definition
-        return import_module("c10.op.diversion").find_definition(self)
+        if self.found_complex is None:
+            self.found_complex = import_module("c10.op.diversion").find_definition(self)
+        return self.found_complex
 
     @property
     def in_place(self) -> Op:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import cache
 from importlib import import_module
 from typing import Any
 
@@ -54,7 +53,7 @@ def divert(op: Op, args: Args) -> Any:
         return op.apply_definition(args)
     count, names = op.signature.positional, op.signature.names
     keywords = dict(zip(names[count:], args[count:], strict=True))
-    return op.named_results(find_definition(op)(*args[:count], **keywords))
+    return op.named_results(op.complex_definition()(*args[:count], **keywords))
 
 
 def _check_numbers(op: Op, args: Args) -> None:
@@ -119,7 +118,6 @@ def _split(value: Any) -> Args:
     return value.real, value.imag if value.is_complex() else ops.zeros_like(value)
 
 
-@cache
 def find_definition(op: Op) -> Callable[..., Any]:
     """The function that an op's `complex=` stands for."""
 

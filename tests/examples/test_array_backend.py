@@ -25,6 +25,13 @@ def test_the_primitives_serve_every_op(backend, group):
     assert set(backend.fallback_counts) <= {"draw"}
 
 
+@pytest.mark.filterwarnings("ignore:Casting complex values")
+def test_complex_numbers_need_no_more_kernels(backend):
+    ops = [op for op in declared() if op.complex and op.group == "core"]
+    verdicts = [check_op(op, "numpy", (c10.complex128,)) for op in ops]
+    assert [verdict for verdict in verdicts if verdict.status in ("missing", "wrong")] == []
+
+
 def test_a_model_follows_the_cpus_losses(backend):
     def losses(device):
         c10.manual_seed(0)

@@ -44,7 +44,7 @@ def check(device, function, *inputs, tolerance=1e-4, gradients=False):
             found += c10.autograd.grad(found[0].square().sum(), given)
         results.append([tensor.detach().cpu() for tensor in found])
     for expected, actual in zip(*results, strict=True):
-        scale = max(expected.double().abs().max().item(), 1) if expected.numel() else 1
+        scale = max(expected.cdouble().abs().max().item(), 1) if expected.numel() else 1
         assert_close(actual, expected, rtol=tolerance, atol=tolerance * scale, equal_nan=True)
 
 
@@ -215,3 +215,18 @@ def test_a_number_that_a_definition_branches_on(device):
     x = c10.tensor([0.001, 0.5, 0.999])
     for eps in 0.1, None, 0.2, 0.1:
         check(device, lambda x, eps=eps: x.logit(eps), x)
+
+
+def test_complex_numbers(device):
+    def work(z, x):
+        turned = (z * c10.polar(x, x) / (z + 3j)).exp()
+        mixed = c10.cat([turned, turned.flip(0).conj()]) @ z.T
+        return c10.view_as_real(c10.linalg.solve(mixed[:4], z).sum(0) * z.abs().mean() + z.ne(0)[0])
+
+    c10.manual_seed(0)
+    z, x = c10.randn(4, 6, dtype=c10.complex64), c10.rand(4, 6)
+    check(device, work, z, x, tolerance=1e-3, gradients=True)
+    traced = c10.jit.trace(work)
+    for step in range(4):
+        found = traced((z + step).to(device), x.to(device))
+        assert_close(found.cpu(), work(z + step, x), rtol=1e-3, atol=1e-3)

@@ -28,6 +28,12 @@ cdef class CPUBackend(Backend):
 cpu = CPUBackend("cpu", dtypes=dtypes.values(), type_id=TypeId.CPUTensor, impl_type=CPUTensorImpl)
 
 
-def kernel(op):
+def kernel(op, *, takes_complex=False):
     """Decorator: c10's own CPU kernel of an op, whose work a plan may do by the op's role."""
-    return cpu.register(op, replaceable=True)
+
+    def register(function):
+        if takes_complex:
+            function.takes_complex = True
+        return cpu.register(op, function, replaceable=True)
+
+    return register

@@ -12,6 +12,7 @@ from c10.op.formats import contiguous_format
 from c10.op.index.advanced import sample_indices
 from c10.op.reduce.scaling import widened
 from c10.op.shape.rearrange import check_least_dims
+from c10.op.transforms import PARTWISE
 
 UINT8, INT64 = dtypes["uint8"], dtypes["int64"]
 FLOAT32, FLOAT64 = dtypes["float32"], dtypes["float64"]
@@ -41,6 +42,7 @@ def _weights_gradient(
     },
     sample=lambda make, n: (make(n, n), 1, sample_indices(make, n, 2, n), make(2, n), n, False),
     group="nn",
+    complex=PARTWISE,
 )
 def resample(
     input: Tensor, dim: int, sources: Tensor, weights: Tensor, size: int, spreads: bool

@@ -139,5 +139,6 @@ def test_lazy_tensors():
         call = sample(op, dtype=c10.complex128)
         found = list(leaves(call.to(c10, "lazy").run(op)))
         assert_close(found, list(leaves(call.run(op))), equal_nan=True, check_device=False)
+        c10.lazy.mark_step()
 
     assert failures(steady(), check) == {}

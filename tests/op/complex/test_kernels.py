@@ -191,3 +191,32 @@ def test_logcumsumexp_takes_the_branch_that_a_loop_would():
     z = c10.tensor(numbers(3, 40)) * 6
     loop = itertools.accumulate(z.unbind(1), ops.logaddexp)
     c10.testing.assert_close(z.logcumsumexp(1), c10.stack(list(loop), 1))
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("n", [3, 40, 300])
+def test_moving_elements_moves_both_parts(n, dtype):
+    order = c10.tensor(np.random.default_rng(0).permutation(n))
+    grid, repeats = (order + order[:, None]) % n, order // 2
+    z, w = (c10.tensor(numbers(n, n, dtype=dtype, seed=seed)) for seed in (0, 1))
+    pad = c10.nn.functional.pad
+    for function in (
+        lambda z, w: z[order], lambda z, w: z[:, repeats], lambda z, w: z[grid, order],
+        lambda z, w: z[grid > 1], lambda z, w: z[order > 1], lambda z, w: z.gather(0, grid),
+        lambda z, w: z.index_put((repeats,), w, True), lambda z, w: z.scatter(1, grid, w),
+        lambda z, w: z.index_put((grid, order), w), lambda z, w: z.index_add(1, repeats, w),
+        lambda z, w: z.scatter_add(0, grid // 2, w), lambda z, w: z.index_copy(0, order, w),
+        lambda z, w: z.index_select(1, repeats), lambda z, w: c10.stack([z, w], 2).flip(1).tril(),
+        lambda z, w: pad(z, (1, 2), "reflect"), lambda z, w: c10.cat([z, w], 1).cumsum(1),
+    ):  # fmt: skip
+        for a, b in (z, w), (z.T, w[::-1]):
+            want = c10.complex(function(a.real, b.real), function(a.imag, b.imag))
+            c10.testing.assert_close(function(a, b), want, rtol=1e-4, atol=1e-4)
+    assert (z.scatter(0, grid, 2 - 1j) == 2 - 1j).all()
+    assert (pad(z, (1, 0), value=1j)[:, 0] == 1j).all()
+
+
+def test_powers_of_zero():
+    zeros, exponents = c10.zeros(3, dtype=c10.complex64), c10.tensor([0, 2, 1 + 1j])
+    assert (zeros**exponents).tolist() == [1, 0, 0]
+    assert by_definition("pow", zeros, exponents).tolist() == [1, 0, 0]

@@ -182,9 +182,9 @@ cdef int multiply_impls(
     cdef bint is_dot = p.m == p.n == 1
     cdef int64_t length = p.k if is_dot else max(p.m, p.n)
     if work > 2 * GRAIN and job.count < MAX_PARTS and (job.count == 1 or not is_dot):
-        # Each part packs the whole of the other factor, so a product of matrices has few.
         job.parts = <int64_t>min(work / GRAIN, MAX_PARTS) & -2
-        job.parts = job.parts if min(p.m, p.n) == 1 else min(job.parts, 2 + 2 * (length // 1024))
+        if not is_dot:  # Each part reads the whole of the other factor, and may cut rows short.
+            job.parts = min(job.parts, 2 + 2 * (length // 1024))
         job.part_size = (ceil_div(length, job.parts) + 7) & -8
         job.parts = ceil_div(length, job.part_size)
     job.per_chunk = even_share(job.count, 1 + <int64_t>(GRAIN / work))

@@ -5,15 +5,17 @@
 # `guarded` is right only for ordinary values, and C's own function takes the others, so infinities,
 # NaNs and the extremes of the range follow Annex G of the C standard.
 
-from libc.stdint cimport int64_t
+from libc.math cimport INFINITY
+from libc.stdint cimport int64_t, uint32_t, uint64_t
 
+from c10.guts.half cimport bits_float, float_bits
 from c10.op.cpu.elementwise.exponential_loops cimport hypot
 from c10.op.cpu.elementwise.trigonometric_loops cimport (
     PI, atan2 as float_atan2, cos, cosh, is_moderate, sin, sinh,
 )
 from c10.op.cpu.loops.arithmetic cimport multiply_add, real
 from c10.op.cpu.loops.elementary cimport (
-    either, exp, horner, horner3, magnitude, normal_log, with_sign,
+    bits_double, double_bits, either, exp, horner, horner3, magnitude, normal_log, with_sign,
 )
 from c10.op.cpu.loops.rows cimport set_cost
 from c10.op.cpu.loops.scalar_math cimport square_root
@@ -57,12 +59,16 @@ cdef extern from * nogil:
         C10_ROW(name, 1, 0, C10_REAL_RESULT, C10_ALL C10_REALS(0) = f(C10_PARTS1))
     #define c10_pairing_row(name, loop) \
         C10_ROW(name, 2, 0, C10_COMPLEX_RESULT, loop(at[0][0], at[1][0], at[2][0], run))
+    #define c10_pairs_loop_row(name, loop) \
+        C10_ROW(name, 2, 0, 0, loop(at[0][0], at[1][0], at[2][0], run))
     #define c10_libm_row(name, f) \
         C10_ROW(name, 1, 0, 0, c10_by_libm(f, at[0], at[1], sizeof(*at[0]), run))
     #define c10_guarded_pair_row(name, loop, form, f) \
-        C10_ROW(name, 1, 0, 0, loop(at[0][0], at[1][0], run, form, f))
+        C10_ROW(name, 1, 0, 0, c10_call(loop, at[0][0], at[1][0], run, form, f))
 
-    #define c10_hide(pointer) __asm__("" : "+r"(pointer))
+    // Hiding the pointer stops the compiler from inlining, so that there is one copy of the loop.
+    #define c10_call(loop, ...) \
+        { __typeof__(&loop) hidden = loop; __asm__("" : "+r"(hidden)); hidden(__VA_ARGS__); }
 
     // Stretches of ordinary values go through the vector loop, and the others through `libm`.
     #define c10_guarded(out, in, n, form, libm, guard, f) { \
@@ -87,10 +93,14 @@ cdef extern from * nogil:
     void pair_masked_row "c10_pair_masked_row" (const char* name, ...)
     void measure_row "c10_measure_row" (const char* name, ...)  # to a real result
     void pairing_row "c10_pairing_row" (const char* name, ...)  # from real operands
+    void pairs_loop_row "c10_pairs_loop_row" (const char* name, ...)
     void libm_row "c10_libm_row" (const char* name, Function f)
     void guarded_pair_row "c10_guarded_pair_row" (const char* name, ...)
     void guarded "c10_guarded" (...)
-    void hide "c10_hide" (...)
+    void call "c10_call" (...)
+
+cdef enum:
+    BLOCK = 128
 
 # Flags that let related functions share one loop.
 cdef enum:
@@ -141,6 +151,12 @@ cdef inline void div(real* out, real a, real b, real c, real d) noexcept nogil:
 
 cdef inline void reciprocal(real* out, real a, real b) noexcept nogil:
     div(out, <real>1, <real>0, a, b)
+
+
+cdef inline void direction(real* out, real a, real b) noexcept nogil:
+    cdef real size = hypot(a, b)
+    size = <real>1 if size == 0 else size
+    out[0], out[1] = a / size, b / size
 
 
 cdef inline bint equal(real a, real b, real c, real d) noexcept nogil:
@@ -214,15 +230,24 @@ cdef inline void sqrt_of(real* out, real x, real y, int form) noexcept nogil:
     out[0], out[1] = shorter if x < 0 else longer, with_sign(longer if x < 0 else shorter, y)
 
 
+cdef inline real pick(int flag, real a, real b) noexcept nogil:
+    """`a if flag else b`. Tests of related flags would become branches, which don't vectorise."""
+    cdef uint64_t mask = -<uint64_t>(flag != 0)
+    if real is float:
+        return bits_float(float_bits(a) & <uint32_t>mask | float_bits(b) & ~<uint32_t>mask)
+    else:
+        return bits_double(double_bits(a) & mask | double_bits(b) & ~mask)
+
+
 cdef inline void hyperbolic_of(real* out, real a, real b, int form) noexcept nogil:
-    cdef real x = b if form & CIRCULAR else a, y = a if form & CIRCULAR else b
+    cdef int circular = form & CIRCULAR, even = form & EVEN, ratio = form & RATIO
+    cdef real x = pick(circular, b, a), y = pick(circular, a, b)
     cdef real s = sinh(x), c = cosh(x), sine = sin(y, True), cosine = cos(y, True)
-    cdef real first = (c if form & EVEN else s) * (c if form & RATIO else cosine)
-    cdef real second = (cosine if form & RATIO else s if form & EVEN else c) * sine
-    cdef real size = s * s + cosine * cosine if form & RATIO else <real>1
-    first, second = first / size, second / size
-    out[0] = second if form & (CIRCULAR | EVEN) == CIRCULAR else first
-    out[1] = second if not form & CIRCULAR else -second if form & EVEN else first
+    cdef real size = pick(ratio, s * s + cosine * cosine, <real>1)
+    cdef real first = pick(even, c, s) * pick(ratio, c, cosine) / size
+    cdef real second = pick(ratio, cosine, pick(even, s, c)) * sine / size
+    out[0] = pick(circular, pick(even, first, second), first)
+    out[1] = pick(circular, pick(even, -second, first), second)
 
 
 cdef inline void exp_loop(real* out, real* z, int64_t n, int form, Function f) noexcept nogil:
@@ -243,12 +268,24 @@ cdef inline void hyperbolic_loop(
     guarded(out, z, n, form, f, has_small_parts[real], hyperbolic_of[real])
 
 
-cdef inline void hyperbolic(real* out, real* z, int64_t n, int form, Function f) noexcept nogil:
-    # A call through a pointer that the compiler can't see keeps it to one copy of the loop.
-    cdef void (*loop)(real*, real*, int64_t, int, Function) noexcept nogil
-    loop = hyperbolic_loop[real]
-    hide(loop)
-    loop(out, z, n, form, f)
+cdef inline void power_loop(real* out, real* z, real* w, int64_t n) noexcept nogil:
+    """exp(w log z), a block at a time. The logarithm of 0 would turn 0 ** 0 and 0 ** 2 to NaN."""
+    cdef real block[2 * BLOCK]
+    cdef real a, b
+    cdef int64_t i, count
+    while n:
+        count = min(n, BLOCK)
+        call(log_loop[real], block, z, count, 0, clog)
+        for i in range(0, 2 * count, 2):
+            a = block[i] * w[i] - block[i + 1] * w[i + 1]
+            b = block[i] * w[i + 1] + block[i + 1] * w[i]
+            if (w[i] == 0) & (w[i + 1] == 0):
+                a = b = 0
+            elif (z[i] == 0) & (z[i + 1] == 0) & (w[i] > 0):
+                a, b = -INFINITY, 0
+            block[i], block[i + 1] = a, b
+        call(exp_loop[real], out, block, count, 0, cexp)
+        out, z, w, n = out + 2 * count, z + 2 * count, w + 2 * count, n - count
 
 
 cdef inline void pairing_loop(real* out, real* x, real* y, int64_t n) noexcept nogil:
@@ -290,6 +327,7 @@ cdef inline void table(real** data, int64_t n, void* aux) noexcept nogil:
     set_cost(40 * sizeof(real))
     pair_row("div", 2, div[real])
     pair_row("reciprocal", 1, reciprocal[real])
+    pair_row("direction", 1, direction[real])
     measure_row("abs", hypot[real])
     set_cost(100 * sizeof(real))
     measure_row("angle", angle[real])
@@ -297,12 +335,14 @@ cdef inline void table(real** data, int64_t n, void* aux) noexcept nogil:
     set_cost(250 * sizeof(real))
     guarded_pair_row("exp", exp_loop[real], 0, cexp)
     guarded_pair_row("log", log_loop[real], 0, clog)
-    guarded_pair_row("sinh", hyperbolic[real], 0, csinh)
-    guarded_pair_row("cosh", hyperbolic[real], EVEN, ccosh)
-    guarded_pair_row("tanh", hyperbolic[real], RATIO, ctanh)
-    guarded_pair_row("sin", hyperbolic[real], CIRCULAR, csin)
-    guarded_pair_row("cos", hyperbolic[real], CIRCULAR | EVEN, ccos)
-    guarded_pair_row("tan", hyperbolic[real], CIRCULAR | RATIO, ctan)
+    guarded_pair_row("sinh", hyperbolic_loop[real], 0, csinh)
+    guarded_pair_row("cosh", hyperbolic_loop[real], EVEN, ccosh)
+    guarded_pair_row("tanh", hyperbolic_loop[real], RATIO, ctanh)
+    guarded_pair_row("sin", hyperbolic_loop[real], CIRCULAR, csin)
+    guarded_pair_row("cos", hyperbolic_loop[real], CIRCULAR | EVEN, ccos)
+    guarded_pair_row("tan", hyperbolic_loop[real], CIRCULAR | RATIO, ctan)
+    set_cost(500 * sizeof(real))
+    pairs_loop_row("pow", power_loop[real])
     set_cost(40_000)
     libm_row("asin", casin)
     libm_row("acos", cacos)

@@ -2,7 +2,7 @@
 
 from libc.stdint cimport int64_t
 
-from c10.guts.dtype cimport DType, arithmetic_dtype, itemsize
+from c10.guts.dtype cimport DType, arithmetic_dtype, is_complex, itemsize, real_dtype
 from c10.guts.tensor_impl cimport TensorImpl, data_of, dim_of, sizes_of, strides_of
 from c10.op.cpu.engine.staging cimport FEW, in_dtype
 from c10.op.cpu.loops.indexed cimport (
@@ -50,12 +50,26 @@ cdef inline void add_axis(
     job.dim += 1
 
 
+cdef inline void take_apart(IndexedCopy* job) noexcept:
+    """The loops know no complex dtype, so an element moves as one word or as a row of two parts."""
+    cdef int i, size = itemsize(real_dtype(job.dtype))
+    if size == 4 and job.action in (Action.READ, Action.WRITE):
+        job.dtype = DType.INT64
+        return
+    job.dtype = real_dtype(job.dtype)
+    add_axis(job, 2, size, size, 0)
+    for i in range(job.index_count):
+        job.axes[job.dim - 1].steps[FIRST_INDEX + i] = 0
+
+
 cdef inline int finish(IndexedCopy* job, error, str op) except -1:
     cdef bint done
     cdef int d
     for d in range(job.dim):
         if not job.axes[d].size:
             return 0
+    if is_complex(job.dtype):
+        take_apart(job)
     if is_long(job):
         with nogil:
             done = copy_indexed(job)

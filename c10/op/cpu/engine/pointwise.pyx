@@ -189,7 +189,9 @@ cdef class LoopKernel(PointwiseKernel):
 
     @property
     def takes_complex(self) -> bool:
-        return look_up(self, DType.COMPLEX64)
+        # Without a loop it declines, and the definition runs at less cost than by a diversion.
+        is_safe = self.op.holomorphic or not self.op.derivative
+        return look_up(self, DType.COMPLEX64) or is_safe and self.op.promote != Promote.FIRST
 
     def scalar_dtypes(self, dtype_object compute not None) -> list:
         """For each operand, the dtype that it is rounded to if it is a number or a 0-d tensor."""

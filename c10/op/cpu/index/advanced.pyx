@@ -53,14 +53,14 @@ cdef int by_indices(
     return copy_elements(target, indexed)
 
 
-@kernel("index")
+@kernel("index", takes_complex=True)
 def index(Tensor out not None, Tensor input not None, tuple indices not None):
     if len(indices) == 1 and read_few_rows(out.impl, input.impl, (<Tensor?>indices[0]).impl, True):
         return
     by_indices(Action.READ, input.impl, indices, out.impl, "index")
 
 
-@kernel("index_put")
+@kernel("index_put", takes_complex=True)
 def index_put(Tensor input not None, tuple indices not None, Tensor values not None, bint add):
     by_indices(Action.ADD if add else Action.WRITE, input.impl, indices, values.impl, "index_put")
 
@@ -116,13 +116,13 @@ cdef inline Tensor select_few(TensorImpl source, TensorImpl mask, int size):
     return out
 
 
-@kernel("index_by_mask")
+@kernel("index_by_mask", takes_complex=True)
 def index_by_mask(out, Tensor input not None, Tensor mask not None):
     cdef TensorImpl source = input.impl
     cdef MaskScan scan
     cdef Geometry row
     cdef int covered = dim_of(mask.impl), size = itemsize(source.dtype)
-    if covered == dim_of(source) and 0 < source.numel <= FEW and size >= 4:
+    if covered == dim_of(source) and 0 < source.numel <= FEW and 4 <= size <= 8:
         if source.contiguous and mask.impl.contiguous:
             if size == 4:
                 return select_few(source, mask.impl, 4)

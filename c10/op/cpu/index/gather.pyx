@@ -46,17 +46,17 @@ cdef int by_elements(
     return copy_elements(target, indexed)
 
 
-@kernel("gather")
+@kernel("gather", takes_complex=True)
 def gather(Tensor out not None, Tensor input not None, int dim, Tensor index not None):
     by_elements(Action.READ, input.impl, dim, index.impl, out, "gather")
 
 
-@kernel("scatter")
+@kernel("scatter", takes_complex=True)
 def scatter(Tensor input not None, int dim, Tensor index not None, src):
     by_elements(Action.WRITE, input.impl, dim, index.impl, src, "scatter")
 
 
-@kernel("scatter_add")
+@kernel("scatter_add", takes_complex=True)
 def scatter_add(Tensor input not None, int dim, Tensor index not None, src):
     by_elements(Action.ADD, input.impl, dim, index.impl, src, "scatter_add")
 
@@ -91,23 +91,23 @@ cdef int by_slices(
     return copy_elements(target, indexed)
 
 
-@kernel("index_select")
+@kernel("index_select", takes_complex=True)
 def index_select(Tensor out not None, Tensor input not None, int dim, Tensor index not None):
     if dim or not read_few_rows(out.impl, input.impl, index.impl, False):
         by_slices(Action.READ, input.impl, dim, index.impl, out.impl, OutOfRange, "index_select")
 
 
-@kernel("embedding")
+@kernel("embedding", takes_complex=True)
 def embedding(Tensor out not None, Tensor input not None, Tensor weight not None):
     if not read_few_rows(out.impl, weight.impl, input.impl, False):
         by_slices(Action.READ, weight.impl, 0, input.impl, out.impl, IndexError, "embedding")
 
 
-@kernel("index_add")
+@kernel("index_add", takes_complex=True)
 def index_add(Tensor input not None, int dim, Tensor index not None, Tensor source not None):
     by_slices(Action.ADD, input.impl, dim, index.impl, source.impl, OutOfRange, "index_add")
 
 
-@kernel("index_copy")
+@kernel("index_copy", takes_complex=True)
 def index_copy(Tensor input not None, int dim, Tensor index not None, Tensor source not None):
     by_slices(Action.WRITE, input.impl, dim, index.impl, source.impl, IndexError, "index_copy")

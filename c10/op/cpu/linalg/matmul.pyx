@@ -248,21 +248,19 @@ def added_product(
     launch(out, a, b, False, addend, beta, alpha)
 
 
-@kernel("linear")
+@kernel("linear", takes_complex=True)
 def linear(Tensor out not None, Tensor input not None, Tensor weight not None, Tensor bias):
     launch(out, input, weight, True, bias, 1, 1)
 
 
-@kernel("conjugate_dot")
+@kernel("conjugate_dot", takes_complex=True)
 def conjugate_dot(Tensor out not None, Tensor a not None, Tensor b not None):
     if not is_complex(out.impl.dtype):
         return NotImplemented
     complex_kernel()(out, a, b, False, True)
 
 
-for function in product, added_product, linear, conjugate_dot:
-    function.takes_complex = True
 for name in "bmm", "matmul", "mm", "mv", "dot":
-    kernel(name)(product)
+    kernel(name, takes_complex=True)(product)
 for name in "addmm", "addmv", "baddbmm":
-    kernel(name)(added_product)
+    kernel(name, takes_complex=True)(added_product)

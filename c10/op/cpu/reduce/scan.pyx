@@ -4,8 +4,10 @@ from libc.math cimport INFINITY, exp, log1p
 from libc.stdint cimport int64_t
 
 from c10._tensor cimport Tensor
-from c10.guts.dtype cimport INT64, DType, arithmetic_dtype, is_floating
-from c10.guts.tensor_impl cimport TensorImpl
+from c10.guts.dtype cimport INT64, DType, arithmetic_dtype, is_complex, is_floating, real_dtype
+from c10.guts.geometry cimport Geometry
+from c10.guts.small_vector cimport MAX_DIMS
+from c10.guts.tensor_impl cimport TensorImpl, dim_of, load_geometry, new_alias
 from c10.op.cpu.engine.lines cimport Lines, add_lines, begin_lines, run_lines, sortable_dtype
 from c10.op.cpu.loops.batch cimport LineBatch
 from c10.op.cpu.loops.scans cimport cumprod_backward_loop, running_extreme_loop, scan_loop
@@ -14,15 +16,34 @@ from c10.op.reduction cimport ReductionCall, ReductionKernel
 from c10.op.cpu.backend import kernel
 
 
+cdef TensorImpl parts_of(TensorImpl impl):
+    """`view_as_real`, which no dispatch mode sees."""
+    cdef Geometry parts
+    load_geometry(&parts, impl)
+    for i in range(parts.dim):
+        parts.strides[i] *= 2 if parts.sizes[i] > 1 else 0
+    parts.sizes[parts.dim], parts.strides[parts.dim] = 2, 1
+    parts.dim, parts.offset = parts.dim + 1, 2 * parts.offset
+    return new_alias(impl, real_dtype(impl.dtype), &parts, "cumsum")
+
+
 cdef class ScanKernel(ReductionKernel):
     cdef bint multiplies
 
     def __init__(self, *, multiplies):
         self.multiplies = multiplies
 
+    @property
+    def takes_complex(self) -> bool:
+        return not self.multiplies
+
     cdef bint launch(
         self, TensorImpl out, TensorImpl _, TensorImpl input, ReductionCall* call
     ) except -1:
+        if is_complex(out.dtype):
+            if not 0 < dim_of(input) < MAX_DIMS:
+                return False
+            out, input = parts_of(out), parts_of(input)
         cdef DType dtype = arithmetic_dtype(out.dtype) if is_floating(out.dtype) else INT64
         cdef Lines lines
         begin_lines(&lines, input, call.axis, 1)

@@ -172,14 +172,11 @@ cdef int join(TensorImpl out, tuple tensors, int dim, bint stacking) except -1:
     return 0
 
 
-@kernel("cat")
+@kernel("cat", takes_complex=True)
 def cat(Tensor out not None, tuple tensors not None, int dim, dtype):
     join(out.impl, tensors, dim, False)
 
 
-@kernel("stack")
+@kernel("stack", takes_complex=True)
 def stack(Tensor out not None, tuple tensors not None, int dim):
     join(out.impl, tensors, dim, True)
-
-
-cat.takes_complex = stack.takes_complex = True

@@ -22,7 +22,7 @@ cdef enum:
     MAX_TRIANGLE_ROWS = 32768
 
 
-@kernel("flip")
+@kernel("flip", takes_complex=True)
 def flip(Tensor out not None, Tensor input not None, tuple dims not None):
     cdef TensorImpl source = input.impl
     cdef Geometry region, backwards
@@ -38,7 +38,7 @@ def flip(Tensor out not None, Tensor input not None, tuple dims not None):
     copy_region(out.impl, &region, start, source.dtype, backwards.strides, region.dim)
 
 
-@kernel("constant_pad_nd")
+@kernel("constant_pad_nd", takes_complex=True)
 def constant_pad_nd(Tensor out not None, Tensor input not None, tuple widths not None, value):
     cdef TensorImpl result = out.impl, source = input.impl
     cdef Geometry region
@@ -120,7 +120,7 @@ cdef void pad_chunk(void* context, int64_t chunk) noexcept nogil:
     )
 
 
-@kernel("border_pad_nd")
+@kernel("border_pad_nd", takes_complex=True)
 def border_pad_nd(Tensor out not None, Tensor input not None, tuple pad not None, str mode):
     if not out.impl.numel:
         return
@@ -192,12 +192,12 @@ cdef int cut(TensorImpl out, TensorImpl input, int64_t diagonal, bint lower) exc
     return 0
 
 
-@kernel("tril")
+@kernel("tril", takes_complex=True)
 def tril(Tensor out not None, Tensor input not None, int64_t diagonal):
     cut(out.impl, input.impl, diagonal, True)
 
 
-@kernel("triu")
+@kernel("triu", takes_complex=True)
 def triu(Tensor out not None, Tensor input not None, int64_t diagonal):
     cut(out.impl, input.impl, diagonal, False)
 
