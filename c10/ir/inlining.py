@@ -163,7 +163,7 @@ class Inliner:
             elif op is ops.draw and not any(type(arg) is Number for arg in node.args):
                 given = dict(zip(op.signature.names, node.args, strict=True))
                 self.add_kernel_call(op, (*node.fresh, *map(given.get, op.kernel_parameters[1:])))
-            elif isinstance(op.role, Fill):
+            elif isinstance(op.role, Fill) and not node.fresh[0].dtype.is_complex:
                 self.write_down(ops.copy_, (*node.fresh, op.role.source(op, node.args)))
             else:
                 results = [value if value in node.fresh else None for value in node.outputs]

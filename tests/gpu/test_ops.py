@@ -219,7 +219,7 @@ def test_a_number_that_a_definition_branches_on(device):
 
 def test_complex_numbers(device):
     def work(z, x):
-        turned = (z * c10.polar(x, x) / (z + 3j)).exp()
+        turned = (z * c10.polar(x, x) / (z + c10.full_like(z, 3j))).exp()
         mixed = c10.cat([turned, turned.flip(0).conj()]) @ z.T
         return c10.view_as_real(c10.linalg.solve(mixed[:4], z).sum(0) * z.abs().mean() + z.ne(0)[0])
 

@@ -49,6 +49,7 @@ def log_normal_(
 def geometric_(input: Tensor, p: float, *, generator: Generator | None = None) -> Tensor:
     """Fill with the numbers of trials up to and including a first success of probability `p`."""
     check(0 < p < 1, "geometric_: expected a p between 0 and 1, got {}", p)
+    check(not input.is_complex(), "geometric_: expected a real tensor, got {}", input.dtype)
     if follows_pytorch(generator, input.device):
         return input.copy_((_noise(input, "uniform", 0.0, 1.0, generator).log() / log1p(-p)).ceil())
     return input.copy_(_noise(input, "exponential", -log1p(-p), 0.0, generator).floor() + 1)

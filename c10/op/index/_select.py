@@ -18,7 +18,7 @@ INT64 = dtypes["int64"]
 )
 def unravel_index(indices: Tensor, shape: Ints) -> Tensors:
     """For each dimension of `shape`, the coordinates of these indices into its flattened form."""
-    is_integer = not indices.is_floating_point() and indices.dtype is not dtypes["bool"]
+    is_integer = not indices.dtype.is_differentiable and indices.dtype is not dtypes["bool"]
     message = "unravel_index: expected integer indices, got {}"
     check(is_integer, message, indices.dtype, error=TypeError)
     message = "unravel_index: expected sizes of 0 or more, got {}"

@@ -3,7 +3,7 @@
 from cpython.object cimport PyObject
 
 from c10._tensor cimport defined_impl
-from c10.guts.dtype cimport DType, dtype_of, is_floating
+from c10.guts.dtype cimport DType, dtype_of, is_differentiable
 from c10.guts.geometry cimport count_elements, insert_dim, int_tuple
 from c10.guts.tensor_impl cimport same_sizes, shape_of
 from c10.op.dispatch cimport FUNCTION, INPLACE, METHOD, OUT, Op, dispatch
@@ -143,7 +143,7 @@ cdef tuple integer_indices(Tensor input, tuple indices, str op):
             result.append(None)
             continue
         dtype = defined_impl(<Tensor?>index, op).dtype
-        if is_floating(dtype):
+        if is_differentiable(dtype):
             raise IndexError(f"{op}: expected indices of integers or bools, got {index.dtype}")
         index = beside(index, input)
         if dtype == DType.UINT64:  # The largest must not turn into negative indices.

@@ -9,7 +9,7 @@ from libc.stdint cimport int64_t
 cimport c10.guts.inlining  # no-cython-lint
 from c10._tensor cimport Tensor, defined_impl
 from c10.guts.cpython cimport items_of
-from c10.guts.dtype cimport DType, Element, is_floating, itemsize
+from c10.guts.dtype cimport DType, Element, is_differentiable, itemsize
 from c10.guts.scalar cimport Scalar, load_scalar, scalar_fits, store_scalar, unpack_scalar
 from c10.guts.tensor_impl cimport TensorImpl, dim_of, is_tracked, sizes_of, strides_of
 from c10.op.binding cimport as_number
@@ -88,7 +88,7 @@ cdef object normalise(item):
         if not item.numel() and item.is_floating_point():
             item = item.long()
     impl = (<Tensor>item).impl
-    if is_floating(defined_impl(item, "index").dtype):
+    if is_differentiable(defined_impl(item, "index").dtype):
         raise IndexError(f"index: expected a tensor of integers or bools, got one of {item.dtype}")
     if dim_of(impl) or not backend_of(impl).is_host:
         return byte_mask(item) if impl.dtype == DType.UINT8 else item

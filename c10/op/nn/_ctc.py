@@ -27,7 +27,7 @@ def _lengths(given: Any, name: str, most: int, log_probs: Tensor) -> Tensor:
         return ops.tensor(given, device=log_probs.device)
     lengths = ops.as_tensor(given, device=log_probs.device).reshape(-1)
     check(
-        not lengths.is_floating_point() and len(lengths) == log_probs.shape[1],
+        not lengths.dtype.is_differentiable and len(lengths) == log_probs.shape[1],
         "ctc_loss: expected {} integers as {}, got {} of {}",
         log_probs.shape[1], name, len(lengths), lengths.dtype,
     )  # fmt: skip

@@ -14,6 +14,7 @@ from __future__ import annotations
 from c10._tensor import Tensor
 from c10.op.annotations import Launch
 from c10.op.declare import ops, structured
+from c10.op.transforms import DEFINITION
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -27,7 +28,7 @@ def _check_cell(
     wide = (*shape[:-1], gates * shape[-1]) if shape else None
     for place, tensor in enumerate((*maps, *grads)):
         wanted = wide if place < len(maps) else shape
-        if tensor.shape != wanted or tensor.dtype is not dtype or not dtype.is_floating_point:
+        if tensor.shape != wanted or tensor.dtype is not dtype or not dtype.is_differentiable:
             raise RuntimeError(
                 f"{op}: expected floating tensors of {dtype} with {gates} gates for a state of "
                 f"{tuple(shape)}, got {tensor.dtype} of {tuple(tensor.shape)}"
@@ -52,6 +53,7 @@ def _gru_cell_derivative(grad: Any, from_input: Tensor, from_hidden: Tensor, hid
     derivative={("gates", "cell"): _lstm_cell_derivative},
     sample=_cell_sample(4, 1, 1),
     autocast="lower on gpu, promote",
+    complex=DEFINITION,
 )
 def fused_lstm_cell(gates: Tensor, cell: Tensor) -> Launch:
     """The next hidden state and cell, from the input, forget, candidate and output gates."""
@@ -75,6 +77,7 @@ def fused_lstm_cell_backward(
     derivative={("from_input", "from_hidden", "hidden"): _gru_cell_derivative},
     sample=_cell_sample(3, 2, 1),
     autocast="lower on gpu, promote",
+    complex=DEFINITION,
 )
 def fused_gru_cell(from_input: Tensor, from_hidden: Tensor, hidden: Tensor) -> Launch:
     """The next hidden state, from the reset, update and candidate gates."""
@@ -149,7 +152,7 @@ def _(from_input: Tensor, from_hidden: Tensor, hidden: Tensor, grad: Tensor) -> 
 def _sizes(op: str, gates: int, from_input: Tensor, weight: Tensor) -> tuple[int, int, int]:
     """Steps, batch size and width."""
     shape = from_input.shape
-    if len(shape) != 3 or not shape[0] or shape[2] % gates or not weight.is_floating_point():
+    if len(shape) != 3 or not shape[0] or shape[2] % gates or not weight.dtype.is_differentiable:
         raise RuntimeError(
             f"{op}: expected floats of (steps > 0, batch, {gates} * width), "
             f"got {weight.dtype} and {tuple(shape)}"
@@ -220,6 +223,7 @@ def _gru_derivative(
     derivative={("from_input", "weight", "hidden", "cell"): _lstm_derivative},
     sample=_sample(4, "mwss"),
     autocast="lower",
+    complex=DEFINITION,
 )
 def lstm_layer(from_input: Tensor, weight: Tensor, hidden: Tensor, cell: Tensor) -> Launch:
     """The hidden state and the cell after each step, and the gates before their activations."""
@@ -235,6 +239,7 @@ def lstm_layer(from_input: Tensor, weight: Tensor, hidden: Tensor, cell: Tensor)
     derivative={("from_input", "weight", "bias", "hidden"): _gru_derivative},
     sample=_sample(3, "mwbs"),
     autocast="lower on gpu, promote",
+    complex=DEFINITION,
 )
 def gru_layer(from_input: Tensor, weight: Tensor, bias: Tensor | None, hidden: Tensor) -> Launch:
     """The hidden state after each step."""

@@ -97,7 +97,8 @@ for _op in var, std, var_mean, std_mean:
 
 
 def _observation_weights(weights: Tensor, name: str, count: int, floating: bool) -> Tensor:
-    if weights.ndim > 1 or weights.numel() != count or weights.is_floating_point() != floating:
+    fits = weights.is_floating_point() == floating and not weights.is_complex()
+    if weights.ndim > 1 or weights.numel() != count or not fits:
         raise RuntimeError(
             f"cov: expected {name} to be {count} {'floats' if floating else 'integers'}, "
             f"got {weights.dtype} of shape {tuple(weights.shape)}"

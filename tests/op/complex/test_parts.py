@@ -55,6 +55,12 @@ def test_a_real_tensor_never_loses_an_imaginary_part_in_silence():
     assert z.bool().tolist() == [True, True]
 
 
+def test_an_index_is_never_complex():
+    for index in c10.tensor([1 + 0j]), c10.tensor(1 + 0j), [1j], 1j:
+        with pytest.raises(IndexError):
+            normal(3)[index]
+
+
 def test_printing():
     assert repr(c10.tensor([1 + 2j, -3.5 - 4j])) == "tensor([ 1.0000+2.j, -3.5000-4.j])"
     assert repr(c10.tensor(0.5j, dtype=complex)) == "tensor(0.+0.5000j, dtype=c10.complex128)"
