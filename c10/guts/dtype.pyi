@@ -7,6 +7,7 @@ class dtype:
     is_signed: bool
     is_differentiable: bool
     def to_real(self) -> dtype: ...
+    def to_complex(self) -> dtype: ...
 
 dtypes: dict[str, dtype]
 

@@ -6,6 +6,7 @@ from c10.backend import find_backend, loaded_backends
 from c10.op import declared
 from c10.testing.__main__ import main
 from c10.testing.backends import check_op
+from c10.testing.samples import accepts
 
 pytest.importorskip("scipy")
 
@@ -27,7 +28,7 @@ def test_the_primitives_serve_every_op(backend, group):
 
 @pytest.mark.filterwarnings("ignore:Casting complex values")
 def test_complex_numbers_need_no_more_kernels(backend):
-    ops = [op for op in declared() if op.complex and op.group == "core"]
+    ops = [op for op in declared() if op.group == "core" and accepts(op, c10.complex128)]
     verdicts = [check_op(op, "numpy", (c10.complex128,)) for op in ops]
     assert [verdict for verdict in verdicts if verdict.status in ("missing", "wrong")] == []
 

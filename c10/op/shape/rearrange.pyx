@@ -319,7 +319,8 @@ def _fold_borders(grad: Tensor, input_shape: Ints, pad: Ints, mode: str) -> Tens
     for dim in range(grad.ndim - len(pad) // 2, grad.ndim):
         size, at = input_shape[dim], 2 * (grad.ndim - 1 - dim)
         sources = _pad_sources(size, pad[at], pad[at + 1], mode, grad.device)[None]
-        grad = ops.resample(grad, dim, sources, grad.new_ones(sources.shape), size, True)
+        weights = grad.new_ones(sources.shape, dtype=grad.dtype.to_real())
+        grad = ops.resample(grad, dim, sources, weights, size, True)
     return grad
 
 

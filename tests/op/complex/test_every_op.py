@@ -6,6 +6,7 @@ import pytest
 
 import c10
 from c10.autograd import gradcheck, gradgradcheck
+from c10.lazy import programs
 from c10.op import declared
 from c10.op.roles import Decomposition, Empty, Grow, Memory, Reinterpret
 from c10.testing import assert_close
@@ -139,6 +140,7 @@ def test_lazy_tensors():
         call = sample(op, dtype=c10.complex128)
         found = list(leaves(call.to(c10, "lazy").run(op)))
         assert_close(found, list(leaves(call.run(op))), equal_nan=True, check_device=False)
-        c10.lazy.mark_step()
 
     assert failures(steady(), check) == {}
+    c10.lazy.mark_step()
+    programs._plans.clear()  # A plan keeps its constants.
