@@ -23,6 +23,7 @@ def for_all(names: str, value: Any) -> dict[str, Any]:
 
 
 absent = SimpleNamespace(
+    is_current_stream_capturing=answering(False),
     **for_all("is_available is_initialized is_bf16_supported is_built", answering(False)),
     _is_in_bad_fork=answering(False),
     **for_all("manual_seed manual_seed_all seed seed_all empty_cache", answering(None)),

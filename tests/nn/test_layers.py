@@ -105,3 +105,12 @@ def test_a_lazy_module_of_ones_own():
     assert traced.stats["hits"] > 0
     second.load_state_dict(first.state_dict())
     assert second.seen.tolist() == [2, 2] and not second.has_uninitialized_params()
+
+
+def test_an_unsized_lazy_layer_that_version_0_1_saved_still_loads():
+    empty = nn.Linear(0, 2)
+    old = nn.LazyLinear.__new__(nn.LazyLinear)
+    old.__setstate__(empty.__getstate__())
+    new = nn.LazyLinear(2)
+    new.load_state_dict(empty.state_dict())
+    assert old(c10.ones(3)).shape == new(c10.ones(4)).shape == (2,)
