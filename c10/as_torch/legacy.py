@@ -48,7 +48,7 @@ def _for_each(method: str) -> Callable[..., Any]:
         if scaled and isinstance(args[3], Tensor):
             args = (*args[:3], args[3].tolist())
         columns = [arg if isinstance(arg, (list, tuple)) else [arg] * count for arg in args]
-        function: Any = c10.pow if method == "pow" else getattr(Tensor, method)
+        function: Any = _FOREACH_FUNCTIONS.get(method) or getattr(Tensor, method)
         return tuple(
             function(*row[:3], value=row[3]) if scaled else function(*row, **kwargs)
             for row in zip(*columns, strict=True)
@@ -57,6 +57,10 @@ def _for_each(method: str) -> Callable[..., Any]:
     return apply
 
 
+_FOREACH_FUNCTIONS = {
+    "pow": c10.pow,
+    "norm": lambda *args, **kwargs: c10.linalg.vector_norm(*args, **kwargs),
+}
 # Unlike Tensor.maximum and minimum, the clamps accept numbers and have in-place forms.
 _FOREACH_METHODS = {"maximum": "clamp_min", "minimum": "clamp_max"}
 

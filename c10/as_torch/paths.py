@@ -177,6 +177,7 @@ SOURCES: dict[str, tuple[str, ...]] = {
     **_each("torch.utils.data", "dataloader dataset distributed sampler", *_DATA),
     "torch.utils.checkpoint": (".devices:checkpointing",),
     "torch.utils.flop_counter": (".flops",),
+    "torch.utils._pytree": (".trees",),
     "torch.utils.hooks": ("c10.nn.hooks",),
     "torch.utils.dlpack": ("c10",),
     "torch.utils.tensorboard": (".tensorboard",),

@@ -83,8 +83,17 @@ class _Call:
             return self.function(*args, **self.kwargs)
 
 
-class _Placeholder(dict[int, Tensor]):
+class _Placeholder(dict[int, tuple[Tensor, int]]):
     """Stands for one saved tensor, and holds its new value by the id of the pass that needs it."""
+
+    def take(self, key: int) -> Tensor:
+        """The version is checked only here: `topk` saves its values, which nothing may read."""
+        tensor, version = self.pop(key)
+        if tensor._version != version:
+            raise CheckpointError(
+                "checkpoint: a tensor that backward needs was modified by an inplace operation"
+            )
+        return tensor
 
 
 class _Recomputation:
@@ -107,10 +116,10 @@ class _Recomputation:
         run = running_pass()
         key = 0 if run is None else run.id
         if key in placeholder:
-            return placeholder.pop(key)
+            return placeholder.take(key)
         try:
             self.recompute(key)
-            return placeholder.pop(key)
+            return placeholder.take(key)
         finally:
             if run is None:
                 self.discard(key)
@@ -136,13 +145,11 @@ class _Recomputation:
                         f"got {self.form_of(tensor)}"
                     )
                 if (placeholder := reference()) is not None:
-                    placeholder[key] = tensor
-                    versions.append((tensor, tensor._version))
+                    placeholder[key] = tensor, tensor._version
             if count == wanted and self.stops_early:
                 raise _Enough
             return tensor
 
-        versions: list[tuple[Tensor, int]] = []
         inputs = self.inputs()
         with suppress(_Enough), saved_tensors_hooks(refill, lambda tensor: tensor):
             self.call.run(inputs, self.context)
@@ -150,10 +157,6 @@ class _Recomputation:
             raise CheckpointError(
                 f"checkpoint: expected the second run to save {wanted} tensors as the first did, "
                 f"got {count}"
-            )
-        if any(tensor._version != version for tensor, version in versions):
-            raise CheckpointError(
-                "checkpoint: a tensor that backward needs was modified by an inplace operation"
             )
 
 

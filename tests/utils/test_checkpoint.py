@@ -113,3 +113,11 @@ def test_in_graphs(wrap, reentrant):
         y = function(x)
         y.sum().backward()
         assert_close(x.grad, 2 * y.detach())
+
+
+def test_only_a_tensor_that_is_read_must_be_unchanged():
+    x = c10.tensor([1.0, 3, 2], requires_grad=True)
+    checkpoint(lambda x: x.topk(2).values.mul_(2).square(), x, use_reentrant=False).sum().backward()
+    assert x.grad.tolist() == [0, 24, 16]
+    with pytest.raises(CheckpointError, match="inplace"):
+        checkpoint(lambda x: x.exp().mul_(2).square(), x, use_reentrant=False).sum().backward()
