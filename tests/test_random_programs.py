@@ -1,6 +1,8 @@
 """Random programs with views and writes give eager's results through all three doors."""
 
 import random
+import shutil
+from contextlib import suppress
 from functools import partial
 
 import numpy as np
@@ -13,6 +15,7 @@ from hypothesis import strategies as st
 import c10
 import c10.nn.functional as F
 from c10.op.table import FUNCTION, INPLACE
+from c10.testing.c_programs import SANITIZED, run_each_in_c
 from c10.testing.samples import Call, sample
 from c10.testing.samples import leaves as tensors_in
 
@@ -313,3 +316,21 @@ def check_op(op, door, **options):
             c10.manual_seed(seed)
             seen.append([t.cpu() for t in tensors_in(function(call.args, call.kwargs))])
         c10.testing.assert_close(seen[1], seen[0], equal_nan=True, msg=lambda m: f"{op.name}: {m}")
+
+
+@pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
+def test_as_plain_c():
+    def run(program, *arguments):
+        return [result.detach() for result in program(*(t.clone() for t in arguments))]
+
+    jobs = []
+    for seed in range(16):
+        program = Program(seed, list(SIZES)[seed % 4], smooth=True)
+        arguments = [t.detach().contiguous().requires_grad_() for t in program.inputs(0)[1]]
+        with suppress(RuntimeError):  # It may write to what its own backward pass needs.
+            run(program, *arguments)
+            jobs.append((partial(run, program), arguments))
+    assert len(jobs) > 12
+    results = run_each_in_c(jobs, ["cc", *SANITIZED])
+    for (function, arguments), actual in zip(jobs, results, strict=True):
+        c10.testing.assert_close(actual, function(*arguments), equal_nan=True)

@@ -129,15 +129,19 @@ def test_every_random_op_gives_eagers_numbers():
 @pytest.mark.skipif(not IS_THOROUGH, reason="each call needs a program of its own")
 @pytest.mark.parametrize("op", [op for op in OPS if op.raises], ids=lambda op: op.name)
 def test_bad_data_fails_where_eager_code_raises(op):
-    for label, bad in [] if op.name in listed_as_refused() else bad_calls(op, c10.float32):
-        good = sample(op, 5, dtype=c10.int64 if op.raises == "integers" else c10.float32)
-        function, calls = partial(run, op, good, "dense", False), [good.tensors(), bad.tensors()]
-        first, second = run_in_c(function, calls, COMMAND)
-        assert first.code == 0
+    if op.name in listed_as_refused() or not (bad := [*bad_calls(op, c10.float32)]):
+        return
+    good = sample(op, 5, dtype=c10.int64 if op.raises == "integers" else c10.float32)
+    function, calls = partial(run, op, good, "dense", False), [call.tensors() for _, call in bad]
+    # Some ops count negative indices from the end, and others refuse them.
+    calls.append([t.clamp(min=-1) if t.dtype is c10.int64 else t for t in calls[-1]])
+    first, *outcomes = run_in_c(function, [good.tensors(), *calls], COMMAND)
+    assert first.code == 0
+    for tensors, outcome in zip(calls, outcomes, strict=True):
         try:
-            function(*calls[1])
+            function(*tensors)
         except (IndexError, RuntimeError):
-            assert second.code, label
+            assert outcome.code, tensors
 
 
 def test_the_list_of_refused_ops_names_only_ops():

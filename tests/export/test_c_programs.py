@@ -274,6 +274,10 @@ def changing_functions():
         holder.hidden = holder.hidden + x
         return holder.hidden
 
+    def delays(x):
+        last, holder.hidden = holder.hidden, x.tanh()
+        return last * 2
+
     def counts(x):
         calls[0] += 1
         return x * (calls[0] > 100)
@@ -290,6 +294,7 @@ def changing_functions():
 
     return {
         "another tensor": rebinds,
+        "reads another": delays,
         "each call changes an item": counts,
         "each call changes '": schedules,
         "seeds": reseeds,

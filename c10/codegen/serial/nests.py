@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from math import prod
+from typing import Any
 
 from c10.codegen.nests import StageList, access, dense_strides, inside, within
 from c10.codegen.products import classes_of
@@ -99,7 +100,7 @@ class SerialStages(StageList):
             cost += prod(key[1]) / (2 if place.strides[across] == 1 else 1)
         return cost
 
-    def _packing(self, stage: Stage) -> tuple[Access, list[int], tuple]:
+    def _packing(self, stage: Stage) -> tuple[Any, list[int], tuple]:
         """The second term, the axes that it moves along with the columns last, and its window on
         those; or no window if it is laid out as a tile needs."""
         place, across = stage.terms[1].data, axes_in(stage.reduced)[0] - 1

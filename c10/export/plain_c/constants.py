@@ -46,11 +46,8 @@ class Constants:
             return self.members[kind, data]
         size, name = struct.calcsize(FORMATS[kind]), f"c{len(self.members)}"
         count, aligned = len(data) // size, " ALIGNED" * (len(data) >= 64)
-        values = (
-            ()
-            if self.listed + count > MAX_LISTED
-            else memoryview(data[: count * size]).cast(FORMATS[kind])
-        )
+        is_listed = self.listed + count <= MAX_LISTED
+        values = struct.unpack_from(f"{count * is_listed}{FORMATS[kind]}", data)
         # A NaN may be another type's bits, which a literal would lose.
         if values and all(value == value for value in values):
             self.listed += count

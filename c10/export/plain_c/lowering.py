@@ -100,8 +100,8 @@ def _inline(inliner: Inliner, node: Node) -> None:
     elif node.guard or not inliner.add_node(node):
         if not is_constant(node):
             _refuse(node)
-        for value, result in zip(node.fresh, evaluate(node), strict=True):
-            inliner.tensor(value).copy_(inliner.tensor(result))
+        for value, known in zip(node.fresh, evaluate(node), strict=True):
+            inliner.tensor(value).copy_(inliner.tensor(known))
 
 
 class _Stages(SerialStages):

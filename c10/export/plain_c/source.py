@@ -34,7 +34,7 @@ class _Kernel:
         for at in sorted({int(at) for at in re.findall(r"@(\d+)", template.body)}):
             kind, data = first[at]
             if all(call.numbers[at] == first[at] for call in calls):
-                text = literal(*struct.unpack(FORMATS[kind], data), kind)
+                text = literal(struct.unpack(FORMATS[kind], data)[0], kind)
                 texts[at] = f"({text})" if text[0] == "-" else text
             else:
                 texts[at] = f"{kind}s[{len(self.varying.setdefault(kind, []))}]"

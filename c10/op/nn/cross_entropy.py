@@ -118,6 +118,7 @@ def _(
 ) -> Tensor:
     wide = widened(grad)
     classes, weights = _labels(wide, target, weight, ignore)
+    ops.assert_within(classes.float(), 0, max(shape[1] - 1, 0))  # as the kernel checks them
     if reduction == "mean":
         weights = (weights / weights.sum()).masked_fill(weights == 0, 0)
     factors = weights * (wide.unsqueeze(1) if wide.ndim else wide)
