@@ -15,6 +15,7 @@ from c10.op.twister cimport TWISTER_WORDS, Twister
 import os
 from _thread import get_ident
 
+from c10.op.declare import ops
 from c10.op.registry import host_device
 from c10.op.state import announce
 
@@ -102,11 +103,14 @@ cdef class Generator:
         """Go back to a state that `get_state` gave, here or in PyTorch."""
         if not isinstance(new_state, Tensor) or new_state.dtype is not dtype_of(DType.UINT8):
             raise TypeError(f"set_state: expected a tensor of uint8, got {new_state!r}")
-        cdef Tensor flat = new_state.reshape(-1)[:sizeof(PyTorchState) + 1]
-        flat = flat.to(host_device()).contiguous()
+        cdef Tensor flat = new_state
+        ops.expose(flat)  # Ops that write to it may be waiting.
+        if not (flat.impl.contiguous and backend_of(flat.impl).is_host):
+            flat = flat.to(host_device()).contiguous()
         if not backend_of(flat.impl).is_host:
             raise TypeError(f"set_state: expected one state in memory, got {new_state!r}")
-        unpack(self, data_of(flat.impl)[:flat.impl.numel] if flat.impl.numel else b"")
+        cdef Py_ssize_t count = min(flat.impl.numel, <Py_ssize_t>sizeof(PyTorchState) + 1)
+        unpack(self, data_of(flat.impl)[:count] if count else b"")
         return self
 
     def clone_state(self) -> Generator:

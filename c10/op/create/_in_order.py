@@ -14,6 +14,7 @@ from c10.op.transforms import leading
 
 INT64, FLOAT64 = dtypes["int64"], dtypes["float64"]
 LAWS = ("normal", "log_gamma", "poisson", "binomial", "uniform", "remainder", "category")
+_GROUP = 16  # `draw` makes fewer normal numbers than this pair by pair, too.
 
 
 def _batch_given(level: Any, op: Any, args: tuple[Any, ...]) -> Any:
@@ -61,14 +62,16 @@ def in_memory_order(
 
     Normal numbers come pair by pair, as PyTorch makes them for a tensor that is not contiguous.
     """
-    strides = target.stride()
-    order = sorted(range(target.ndim), key=lambda dim: -strides[dim])
-    size, device = [target.shape[dim] for dim in order], target.device
-    if distribution in ("normal", "remainder"):
+    size: Any
+    size, device, order = target.shape, target.device, None
+    if not target.is_contiguous():
+        order = sorted(range(len(size)), key=target.stride().__getitem__, reverse=True)
+        size = [size[dim] for dim in order]
+    if distribution == "remainder" or (distribution == "normal" and target.numel() >= _GROUP):
         checked = kind if distribution == "normal" else FLOAT64
         marker = draw((0,), "normal", first, second, checked, device, generator)
         a, b = (ops.full(size, each, dtype=FLOAT64, device=device) for each in (first, second))
         values = draw_given(distribution, a, b, marker, generator).to(kind)
     else:
         values = draw(size, distribution, first, second, kind, device, generator)
-    return values.permute(sorted(range(target.ndim), key=order.__getitem__))
+    return values.permute(sorted(range(len(size)), key=order.__getitem__)) if order else values

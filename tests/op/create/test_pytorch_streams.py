@@ -360,3 +360,26 @@ def test_a_device_draws_by_threefry_and_leaves_the_twister():
     c10.set_rng_state(c10.get_rng_state())
     assert claim(None).draw_count == 2
     assert c10.rand(3).equal(expected)
+
+
+def test_a_gpu_device_draws_from_a_twisters_seed():
+    pytest.importorskip("pyopencl")
+    try:
+        ones = c10.ones(40, device="opencl")
+    except RuntimeError:
+        pytest.skip("no OpenCL device")
+
+    def step(x):
+        return F.dropout(x) + c10.rand_like(x) if x.sum() > 0 else x
+
+    own = c10.Generator(algorithm="threefry").manual_seed(2)
+    expected = [c10.rand(40, generator=own) for _ in range(2)]
+    on_host = c10.rand(3, generator=c10.manual_seed(2))
+    c10.manual_seed(2)
+    assert all(c10.rand_like(ones).cpu().equal(each) for each in expected)
+    assert c10.rand(3).equal(on_host)
+    runs = []
+    for function in step, c10.jit.trace(step):
+        c10.manual_seed(2)
+        runs.append([function(ones * (n % 4 - 0.5)).tolist() for n in range(12)])
+    assert runs[0] == runs[1]

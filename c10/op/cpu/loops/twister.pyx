@@ -219,8 +219,9 @@ cdef void fill_in_order(Twister* twister, Draw* draw, bint is_short) noexcept no
         elif 0 < draw.span < NARROW_SPAN:
             remainders(twister, count, draw.span, 0, draw.low, integers + start)
         else:
+            take(twister, 2 * count, <uint32_t*>(integers + start))
             for i in range(start, start + count):
-                word = next_wide_word(twister)
+                word = <uint64_t>integers[i] << 32 | <uint64_t>integers[i] >> 32
                 integers[i] = word % draw.span + draw.low if draw.span else word
         start += count
 
@@ -327,10 +328,29 @@ cdef double binomial(Twister* twister, double n, double p, bint narrow) noexcept
             return k
 
 
+cdef void fractions_if(
+    Twister* twister, const double* wanted, int64_t count, double* out
+) noexcept nogil:
+    """A fraction for each of up to TILE places that wants one. The others hold any fraction."""
+    cdef double drawn[TILE + 1]
+    cdef int64_t i, taken = 0
+    for i in range(count):
+        taken += wanted[i] != 0
+    fractions(twister, taken, &drawn[0])
+    drawn[taken], taken = 0, 0
+    for i in range(count):
+        out[i] = drawn[taken]
+        taken += wanted[i] != 0
+
+
 cdef void fill_given(
     Twister* twister, Law law, const double* first, const double* second, int64_t count, double* out
 ) noexcept nogil:
     cdef int64_t i
+    if law == UNIFORM_IF:
+        for i in range((count + TILE - 1) // TILE):
+            fractions_if(twister, first + i * TILE, min(count - i * TILE, TILE), out + i * TILE)
+        return
     for i in range(count):
         if law == PAIRED_NORMAL:
             out[i] = next_normal(twister) * second[i] + first[i]
@@ -338,8 +358,6 @@ cdef void fill_given(
             out[i] = log_gamma(twister, first[i])
         elif law == POISSON:
             out[i] = poisson(twister, first[i])
-        elif law == UNIFORM_IF:
-            out[i] = next_fraction(twister) if first[i] else 0
         elif law == REMAINDER:
             out[i] = math.fmod(next_word(twister), first[i])
         else:
