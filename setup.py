@@ -26,6 +26,9 @@ FLAGS += ["-fno-plt", "--param=max-inline-insns-single=250"]
 # A rare path that has a function of its own must stay there, or the usual one pays for its frame.
 FLAGS += ["-fno-inline-functions-called-once"]
 SANITIZERS = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-O1", "-g1"] * SANITIZE
+# See Note [Unaligned elements]. Only -O3 would peel.
+SANITIZERS += ["-fno-sanitize=alignment"] * SANITIZE
+LOOP_FLAGS = ["-O3", "-finline-limit=500", "--param=vect-max-peeling-for-alignment=0"]
 LINKING = []
 if "--inplace" not in sys.argv:  # In place, a profiler wants the names and the unwinding tables.
     FLAGS += ["-fno-asynchronous-unwind-tables"]
@@ -82,9 +85,7 @@ def variants(module: Extension) -> list[Extension]:
             stub.write_text(f'#include "{source.name}"\n')
         Path(*LOOPS.split("."), variant).mkdir(exist_ok=True)
         name = f"{LOOPS}{variant}.{source.stem}"
-        builds.append(
-            extension(name, stub, ["-O3", "-finline-limit=500", *flags], depends=[str(source)])
-        )
+        builds.append(extension(name, stub, LOOP_FLAGS + flags, depends=[str(source)]))
     return builds
 
 

@@ -27,7 +27,7 @@ class TypedStorage:
         self._untyped_storage: UntypedStorage = wrap_storage
 
     def __getattr__(self, name: str) -> Any:
-        if name in ("device", "data_ptr", "nbytes", "_anchor", "_suiting", "_bytes"):
+        if name in ("device", "data_ptr", "nbytes", "_anchor", "_bytes"):
             return getattr(self._untyped_storage, name)
         raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
 

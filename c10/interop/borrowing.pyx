@@ -83,7 +83,7 @@ def frombuffer(
     if strides_in_elements(&geometry, data, dtype.code) is not None:
         raise ValueError(
             f"frombuffer: expected an address that is a multiple of {size} for {dtype}, got an "
-            "unaligned one; read it as uint8, clone() and view() it"
+            "unaligned one; read it as uint8 and view() it"
         )
     tensor = adopt(held, data, dtype.code, &geometry, view.readonly, "frombuffer")
     return tensor.requires_grad_() if requires_grad else tensor

@@ -1,4 +1,11 @@
-"""Storages on the memory of files, of buffers and of other storages."""
+"""Storages on the memory of files and of other storages.
+
+Note [Unaligned elements]
+Many published files hold their tensors at odd offsets, and copying those would take far longer than
+mapping them. So a storage may start at any address, and a kernel must not use an instruction that
+needs its operand aligned to an element. On x86-64 and arm64 a compiler emits one only after peeling
+a loop for alignment, which setup.py turns off.
+"""
 
 from __future__ import annotations
 
@@ -6,42 +13,12 @@ import operator
 import os
 from typing import Any
 
-from c10._tensor import Tensor
-from c10.guts.dtype import dtype, dtypes
-from c10.guts.overriding import no_handler
+from c10.guts.dtype import dtypes
 from c10.interop.borrowing import frombuffer
 from c10.interop.files.mapping import FileMap
-from c10.op.tensor.item import unsafe_address
 from c10.op.tensor.storage import UntypedStorage
 
 uint8 = dtypes["uint8"]
-_WIDEST = max(kind.itemsize for kind in dtypes.values())
-
-
-class _FilePart(UntypedStorage):
-    """A private map of a file, or a slice of one.
-
-    A file may hold a tensor at any offset, but c10's elements are aligned. So where the bytes are
-    read as a dtype that their address does not suit, they are copied.
-    """
-
-    def _suiting(self, kind: dtype) -> Tensor:
-        data = self._bytes()
-        if unsafe_address(data) % kind.itemsize:
-            return data.clone()
-        is_doubtful = kind is uint8 and unsafe_address(data) % _WIDEST
-        return Tensor.__new__(_UnalignedBytes, data) if is_doubtful else data
-
-
-class _UnalignedBytes(Tensor):
-    """The bytes of a `_FilePart`, which safetensors then views as their dtype."""
-
-    __torch_function__ = no_handler
-
-    def view(self, *args: Any, **kwargs: Any) -> Tensor:  # type: ignore[override]
-        kind = kwargs.get("dtype", args[0] if args else None)
-        must_move = isinstance(kind, dtype) and unsafe_address(self) % kind.itemsize
-        return Tensor.view(self.clone() if must_move else self, *args, **kwargs)
 
 
 def from_file(filename: Any, shared: bool = False, nbytes: int = 0) -> UntypedStorage:
@@ -65,7 +42,7 @@ def from_file(filename: Any, shared: bool = False, nbytes: int = 0) -> UntypedSt
         data = frombuffer(FileMap(descriptor, nbytes, shared), dtype=uint8)
     finally:
         os.close(descriptor)
-    return (UntypedStorage if shared else _FilePart)._of(data)
+    return UntypedStorage._of(data)
 
 
 def sliced(storage: UntypedStorage, part: slice) -> UntypedStorage:
@@ -74,5 +51,4 @@ def sliced(storage: UntypedStorage, part: slice) -> UntypedStorage:
         raise RuntimeError(
             f"storage: expected a slice of step 1 on the CPU, got {part} on {storage.device}"
         )
-    cls = _FilePart if type(storage) is _FilePart else UntypedStorage
-    return cls._of(frombuffer(memoryview(storage._bytes())[part], dtype=uint8))
+    return UntypedStorage._of(frombuffer(memoryview(storage._bytes())[part], dtype=uint8))

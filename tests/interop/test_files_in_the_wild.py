@@ -1,5 +1,6 @@
 """The format before 1.6, plain pickles, every dtype, and mapped files."""
 
+import copy
 import io
 import json
 import os
@@ -120,8 +121,9 @@ def test_tensors_at_any_offset(tmp_path, padding):
     start = write_safetensors(path := tmp_path / "a.safetensors", expected, padding)
     whole = c10.UntypedStorage.from_file(str(path), False, path.stat().st_size)
     found = c10.asarray(whole[start:], dtype=c10.uint8).view(dtype=c10.float32)
-    assert type(found) is c10.Tensor and found.equal(expected)
-    assert (found.data_ptr() == whole.data_ptr() + start) == (padding != 1)
+    assert found.equal(expected) and found.data_ptr() == whole.data_ptr() + start
+    assert found.numpy().sum() == expected.numpy().sum() and copy.deepcopy(found).equal(expected)
+    assert c10.load(io.BytesIO(saved(found))).equal(expected)
     assert c10.empty(0).set_(whole[start:]).equal(expected)
     found.zero_()
     pytest.importorskip("safetensors")

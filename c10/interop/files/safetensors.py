@@ -80,7 +80,7 @@ def _read_path(file: IO[bytes], path: str, maps: bool) -> dict[str, Tensor]:
     for name, (code, shape) in entries.items():
         kind = _dtype(code, name)
         nbytes = math.prod(shape) * kind.itemsize
-        if whole is not None and nbytes >= _LEAST_MAPPED and not start % kind.itemsize:
+        if whole is not None and nbytes >= _LEAST_MAPPED:  # See Note [Unaligned elements].
             tensors[name] = window(whole.give(start, nbytes), kind, shape, None, 0)
         else:
             tensors[name] = ops.empty(shape, dtype=kind, device="cpu")

@@ -243,9 +243,8 @@ def as_tensor(data, dtype: dtype | None = None, device: Device | None = None) ->
 
 
 cdef Tensor storage_as(storage, dtype):
-    dtype = dtype or dtype_of(DType.UINT8)
-    data = storage._suiting(dtype)
-    return data if dtype is data.dtype else data.view(dtype)
+    data = storage._bytes()
+    return data if dtype is None or dtype is data.dtype else data.view(dtype)
 
 
 @composite(forms=FUNCTION | FACTORY, sample=_nested_lists)
@@ -253,7 +252,7 @@ def asarray(
     obj, *, dtype: dtype | None = None, device: Device | None = None, copy: bool | None = None
 ) -> Tensor:
     """As `as_tensor`, or with `copy=True` as `tensor`. A buffer's bytes are read as `dtype`."""
-    if hasattr(obj, "_suiting"):
+    if hasattr(obj, "_anchor"):
         obj = storage_as(obj, dtype)
     elif PyObject_CheckBuffer(obj) and not hasattr(obj, "__array__"):
         obj = read_array(memoryview(obj).cast("B")).view(dtype or dtype_of(default_float))
@@ -273,7 +272,7 @@ def new_tensor(
 
 def construct(dtype_object dtype not None, *args, device=None) -> Tensor:
     """The legacy constructors `Tensor(...)` and `LongTensor(...)`, given sizes or data."""
-    if len(args) == 1 and hasattr(args[0], "_suiting"):
+    if len(args) == 1 and hasattr(args[0], "_anchor"):
         return storage_as(args[0], dtype)
     if len(args) == 1 and not isinstance(args[0], Size) and as_number(args[0]) is None:
         return tensor_from(args[0], dtype, device, False)

@@ -149,7 +149,7 @@ def view_dtype(input: Tensor, dtype: dtype) -> Tensor:
             measure = &geometry.sizes[i] if i == last else &geometry.strides[i]
             fits = fits and measure[0] * old % new == 0
             measure[0] = measure[0] * old // new
-        if not fits or <size_t>input.impl.storage.data % new:
+        if not fits:
             raise RuntimeError(
                 f"view: expected rows that are dense and divide into elements of {dtype}, got "
                 f"shape {shape_of(input.impl)} and strides {input.stride()} of {input.dtype}"

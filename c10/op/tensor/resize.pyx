@@ -391,12 +391,6 @@ cdef int load_window(Geometry* geometry, size, stride, int64_t offset, str op) e
     return 0
 
 
-cdef int check_aligned(Storage storage, int dtype, str op) except -1:
-    if <size_t>storage.data % itemsize(dtype):
-        raise RuntimeError(f"{op}: expected memory aligned for {dtype_of(dtype)}, got other")
-    return 0
-
-
 @steering(sample=lambda make, n: (make(n), make(n)))
 def set_(
     input: Tensor, source=None, storage_offset: int = 0, size: Ints | None = None,
@@ -422,8 +416,7 @@ def set_(
         if size is None:
             load_geometry(&geometry, owner)
     elif isinstance(getattr(source, "_anchor", None), Tensor):
-        owner = defined_impl(source._suiting(input.dtype), "set_")
-        check_aligned(owner.storage, impl.dtype, "set_")
+        owner = defined_impl(source._anchor, "set_")
         if size is None:
             geometry.sizes[0] = owner.storage.nbytes // itemsize(impl.dtype) - storage_offset
     else:
@@ -465,5 +458,4 @@ def window(Tensor source not None, dtype_object dtype not None, size, stride, in
     """A tensor on the storage of `source`, but not an autograd view. No `stride` means dense."""
     cdef Geometry geometry
     load_window(&geometry, size, stride, offset, "storage")
-    check_aligned(source.impl.storage, dtype.code, "storage")
     return wrap(new_alias(source.impl, dtype.code, &geometry, "storage"))

@@ -54,10 +54,6 @@ class UntypedStorage:
     def _bytes(self) -> Tensor:
         return window(self._anchor, _BYTE, (self.nbytes(),), None, 0)
 
-    def _suiting(self, kind: dtype) -> Tensor:
-        """The bytes, for a tensor of a dtype to be put on."""
-        return self._bytes()
-
     def __getitem__(self, index: int | slice) -> UntypedStorage | int:
         if isinstance(index, slice):
             return self._sliced(index)
