@@ -29,6 +29,8 @@ SANITIZERS = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-O1"
 # See Note [Unaligned elements]. Only -O3 would peel.
 SANITIZERS += ["-fno-sanitize=alignment"] * SANITIZE
 LOOP_FLAGS = ["-O3", "-finline-limit=500", "--param=vect-max-peeling-for-alignment=0"]
+# For a module whose many samplers would each get a copy of its loops.
+UNREPEATED = ["-fno-inline-functions", "-fno-peel-loops", "--param=vect-epilogues-nomask=0"]
 LINKING = []
 if "--inplace" not in sys.argv:  # In place, a profiler wants the names and the unwinding tables.
     FLAGS += ["-fno-asynchronous-unwind-tables"]
@@ -49,6 +51,7 @@ if platform.machine() in ("x86_64", "AMD64"):
 SMALL = ("backend/", "autograd/calls", "cpu/capability", "cpu/memory", "guts/type_id", "jit/facts")
 SMALL += ("op/cpu/linalg/eigen",)
 SMALL += ("op/linalg/shape_rules", "op/cpu/engine/table", "op/cpu/engine/_ufuncs")
+SMALL += ("op/cpu/create/_in_order",)
 SMALL += ("interop/files/", "guts/tree", "autograd/cycles", "jit/unwatched")
 DIRECTIVES = {
     "language_level": 3,
@@ -85,7 +88,8 @@ def variants(module: Extension) -> list[Extension]:
             stub.write_text(f'#include "{source.name}"\n')
         Path(*LOOPS.split("."), variant).mkdir(exist_ok=True)
         name = f"{LOOPS}{variant}.{source.stem}"
-        builds.append(extension(name, stub, LOOP_FLAGS + flags, depends=[str(source)]))
+        flags = LOOP_FLAGS + flags + UNREPEATED * (source.stem == "twister")
+        builds.append(extension(name, stub, flags, depends=[str(source)]))
     return builds
 
 

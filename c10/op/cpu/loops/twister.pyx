@@ -66,8 +66,14 @@ cdef inline uint32_t next_word(Twister* twister) noexcept nogil:
 
 
 cdef inline uint64_t next_wide_word(Twister* twister) noexcept nogil:
-    cdef uint64_t high = next_word(twister)
-    return high << 32 | next_word(twister)
+    cdef uint64_t high
+    if twister.unused < 2:
+        high = next_word(twister)
+        return high << 32 | next_word(twister)
+    cdef const uint32_t* words = twister.words + twister.next
+    twister.next += 2
+    twister.unused -= 2
+    return <uint64_t>tempered(words[0]) << 32 | tempered(words[1])
 
 
 cdef inline double as_fraction(uint64_t word) noexcept nogil:
@@ -76,7 +82,7 @@ cdef inline double as_fraction(uint64_t word) noexcept nogil:
     return low - bits_double((word >> 52 & 1) - 1 & 0x3fe0000000000000ULL)
 
 
-cdef double next_fraction(Twister* twister) noexcept nogil:
+cdef inline double next_fraction(Twister* twister) noexcept nogil:
     return as_fraction(next_wide_word(twister))
 
 
