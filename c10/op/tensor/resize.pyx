@@ -12,7 +12,7 @@ from libc.stdint cimport int64_t
 
 from c10._tensor cimport Tensor, defined_impl, wrap
 from c10.guts.array_ref cimport array_ref, equals
-from c10.guts.dtype cimport dtype as dtype_object, dtype_of, itemsize
+from c10.guts.dtype cimport dtype as dtype_object, itemsize
 from c10.guts.geometry cimport (
     Geometry, Span, add_overflows, count_elements, int_tuple, measure_span, mul_overflows,
     set_dense_strides,

@@ -86,6 +86,7 @@ PROGRAMS = {
     "complex": lambda t: [
         t.view_as_real(draw(n, dtype=t.complex64)) for n in (3, 20) for draw in (t.rand, t.randn)
     ],
+    "unsigned": lambda t: [t.randint(99, (5,), dtype=kind) for kind in (t.uint16, t.uint64)],
     "randint_like": lambda t: t.randint_like(transposed(t), 50),
     "normal": lambda t: [t.normal(a, b) for a in (1.0, transposed(t)) for b in [transposed(t)]],
     "normal of a mean": lambda t: [t.normal(transposed(t), 2.0), t.normal(1.0, 2.0, (20,))],
