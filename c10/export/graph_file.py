@@ -78,7 +78,8 @@ def _named_tuple(name: str, fields: tuple[str, ...], items: tuple[Any, ...]) -> 
 
     if len(fields) > 1024:
         raise ValueError(f"a named tuple has {len(fields)} fields")
-    return namedtuple(name, fields, rename=True)._make(items)  # It checks that names are names.
+    kind: Any = namedtuple(name, fields, rename=True)  # type: ignore[misc]
+    return kind._make(items)  # `namedtuple` has checked that the names are identifiers.
 
 
 def _format(name: str) -> Any:

@@ -94,7 +94,8 @@ class _Recording:
         self.has_guards = any(node.guard for node in nodes)
         self.draws = any(node.is_random for node in nodes)
         self.takes_numbers = any(type(arg) is Number for node in nodes for arg in node.args)
-        self.interpreter, self.executor, self.has_run = Interpreter(self.graph), None, False
+        self.interpreter, self.has_run = Interpreter(self.graph), False
+        self.executor: Any = None
 
     def _value(self) -> Value:
         self.values.append(Value.root(None, None, (), ()))  # type: ignore[arg-type]
@@ -249,7 +250,8 @@ class Loaded:
     forward = __call__
 
     def _serve(self, args: Any, kwargs: Any, journal: Any) -> Any:
-        candidates, failure = self._recordings, None
+        candidates = self._recordings
+        failure: RuntimeError | None = None
         if len(candidates) > 1:  # The function may have done something else in another mode.
             modes = is_grad_enabled(), autocast_settings() is not None
             candidates = sorted(candidates, key=lambda recording: recording.modes != modes)

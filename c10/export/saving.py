@@ -129,14 +129,14 @@ class _Writer:
     def written(self) -> dict[str, Any]:
         recording, trace = self.recording, self.trace
         call = self._call()
-        before = self._formulas(recording.early_formulas or ())
+        before = self._formulas(recording.early_formulas or [])
         state, grads = self._state()
         scalars = trace.inputs[len(recording.call.firsts) :]
         nodes = [self._scalar(*pair) for pair in zip(scalars, recording.scalars or (), strict=True)]
         nodes += map(self._node, trace.nodes)
         outputs = [self._encoded(value) for value in trace.outputs]
         reads = [[self._free(number), output] for number, output in recording.reads or ()]
-        after = self._formulas(recording.late_formulas or ())
+        after = self._formulas(recording.late_formulas or [])
         numbers = list(map(Number, range(len(self.numbers))))
         result = build(recording.template, [Output(at) for at in range(len(outputs))], numbers)
         is_closed = trace.hides_gradients or not trace.grad_mode
@@ -175,9 +175,9 @@ class _Writer:
 
     def _encoded(self, value: Any, use: str = "it gives an op") -> Any:
         def other(item: Any) -> Any:
-            if type(item) is Value and item not in self.values:
-                return {"constant": self.tables.tensor(item.buffer.constant)}
             if type(item) is Value:
+                if item not in self.values and item.buffer.constant is not None:
+                    return {"constant": self.tables.tensor(item.buffer.constant)}
                 return {"value": self.values[item]}
             if type(item) is Output:
                 return {"output": item.position}
@@ -285,8 +285,8 @@ class _Writer:
         if not (given.get("dtype") or any(value.dtype.is_floating_point for value in node.inputs)):
             self.needs_default_dtype |= any(value.dtype.is_floating_point for value in node.fresh)
             self.needs_default_dtype |= bool(node.compute and node.compute[0].is_floating_point)
-        written = {"op": op.name, "args": {key: self._encoded(v) for key, v in given.items()}}
-        written["results"] = [self._define(value) for value in node.outputs]
+        args = {name: self._encoded(argument) for name, argument in given.items()}
+        written: Any = {"op": op.name, "args": args, "results": [*map(self._define, node.outputs)]}
         if op is not node.op:
             written["in_place"] = True
         if node.grad:

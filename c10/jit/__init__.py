@@ -4,10 +4,16 @@ from c10.op.table import on_first_use
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
     from c10.ir.guards import GuardFailed
     from c10.jit.executor import GraphExecutor
     from c10.jit.spec import ArgumentSpec
     from c10.jit.traced import Traced, trace
+
+    load: Callable[..., Any]
+    save: Callable[[Any, Any], None]
 
 __all__ = ["ArgumentSpec", "GraphExecutor", "GuardFailed", "Traced", "load", "save", "trace"]
 

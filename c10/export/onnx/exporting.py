@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from copy import copy
@@ -30,6 +31,7 @@ from c10.op.random import Generator
 from c10.op.state import swap_autocast_settings
 
 CALLER = "onnx.export"
+_HOLDERS = (dict, list, OrderedDict)
 OPSET = 23  # the first with Attention
 OPSET_WITH_DRAWS = 21  # ONNX Runtime has no kernels for later versions of the random ops.
 
@@ -92,7 +94,7 @@ class Export:
 
     def _written(self, program: Merged, names: list[str], axes: Any) -> onnx.ModelProto:
         ends = [*program.inputs, *program.outputs]
-        known, shapes = dict[Any, str](), {}
+        known, shapes = dict[Any, Any](), {}
         for at, wire in enumerate(ends):
             shapes[wire] = [
                 (axes.get((at, axis)) or known.get(series) or f"{names[at]}_{axis}")
@@ -151,9 +153,11 @@ class Export:
             with comparisons.watching():
                 return self.function(*args, **kwargs)
 
-        call = self._call_at(point, lambda like, shape: hollow(shape, like.dtype, like.device))
+        args, kwargs = self._call_at(
+            point, lambda like, shape: hollow(shape, like.dtype, like.device)
+        )
         with _attributes_restored(self.owner):
-            captured = outline(watched, *call, self.most_computed)
+            captured = outline(watched, args, kwargs, self.most_computed)
         try:
             return self._translated(captured)
         except (IndexError, RuntimeError, TypeError, ValueError) as error:  # not the function's
@@ -224,17 +228,20 @@ def _are_close(found: Any, wanted: Any) -> bool:
 @contextmanager
 def _attributes_restored(owner: Any) -> Iterator[None]:
     """So that a model keeps no hollow tensor, and no table that it made for a huge size."""
-    holders = [vars(module) for module in owner.modules()] if is_module(owner) else []
-    holders += [
-        item for names in holders for item in names.values() if isinstance(item, (dict, list))
-    ]
+    holders: list[Any] = [vars(module) for module in owner.modules()] if is_module(owner) else []
+    holders += [item for names in holders for item in names.values() if type(item) in _HOLDERS]
     copies = list(map(copy, holders))
     try:
         yield
     finally:
         for holder, before in zip(holders, copies, strict=True):
-            holder.clear()
-            holder.update(before) if isinstance(holder, dict) else holder.extend(before)
+            if _identities(holder) != _identities(before):
+                holder.clear()
+                (holder.extend if type(holder) is list else holder.update)(before)
+
+
+def _identities(holder: Any) -> list[int]:
+    return list(map(id, holder if type(holder) is list else [*holder, *holder.values()]))
 
 
 def _names(given: Sequence[str] | None, count: int, kind: str) -> list[str]:

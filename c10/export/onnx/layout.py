@@ -89,7 +89,7 @@ def _unbind(g: Translator, x: Wire, dim: int) -> list[Wire]:
 def _slice(g: Translator, x: Wire, key: Any) -> Wire:
     items, sizes = list(key) if type(key) is tuple else [key], x.shape
     rest = len(sizes) - sum(item is not None and item is not ... for item in items)
-    cuts, picks, added, dim = [], [], [], 0
+    cuts, picks, added, dim = [], list[tuple[int, int]](), list[int](), 0
     for item in items:
         if item is None:
             added.append(dim - len(picks) + len(added))

@@ -42,7 +42,8 @@ def aligned(programs: Sequence[Program]) -> list[tuple[Step, ...]]:
     if len({tuple(len(wire.shape) for wire in p.outputs) for p in programs}) > 1:
         raise Unsupported("its results have other dimensions")
     pending = [(twins, "output") for twins in zip(*[p.outputs for p in programs], strict=True)]
-    inputs, found = set(zip(*[p.inputs for p in programs], strict=True)), {}
+    inputs = set(zip(*[p.inputs for p in programs], strict=True))
+    found: dict[tuple[int, ...], tuple[Step, ...]] = {}
     while pending:
         twins, reader = pending.pop()
         if twins in inputs or not any(twins):
@@ -109,7 +110,7 @@ class Merged(Program):
         for wire in step.inputs:
             known = [series for series in self.shapes.get(wire, ()) if series in self.sizes]
             groups += [group for count in (2, 3, 4) for group in combinations(known, count)]
-        joined = [("Mul", prod, group) for group in groups]
+        joined: list[Any] = [("Mul", prod, group) for group in groups]
         joined += [("Add", sum, pair) for pair in combinations(self.axes, 2)]
         joined += [("Sub", _less, pair) for pair in combinations(self.axes, 2)]
         for kind, join, group in joined:

@@ -19,7 +19,9 @@ _ALIKE = """
 _COMPARISONS = "eq:Equal lt:Less le:LessOrEqual gt:Greater ge:GreaterOrEqual isnan:IsNaN"
 
 
-def _declare(name: str, kind: str, to: Any = None) -> None:
+def _declare(pair: str, to: Any = None) -> None:
+    name, kind = pair.split(":")
+
     def alike(g: Translator, *operands: Wire) -> Wire:
         if kind in ("Floor", "Ceil", "Round") and not operands[0].dtype.is_floating_point:
             return operands[0]
@@ -36,9 +38,9 @@ def _declare_logic(name: str) -> None:
 
 
 for _pair in _ALIKE.split():
-    _declare(*_pair.split(":"))
+    _declare(_pair)
 for _pair in _COMPARISONS.split():
-    _declare(*_pair.split(":"), BOOL)
+    _declare(_pair, BOOL)
 for _name in ("And", "Or", "Xor", "Not"):
     _declare_logic(_name)
 
