@@ -3,7 +3,9 @@
 import compileall
 import os
 import platform
+import re
 import sys
+import sysconfig
 from pathlib import Path
 
 import numpy
@@ -25,6 +27,8 @@ FLAGS += ["-fvisibility=hidden", "-fno-strict-aliasing", "-Wno-unreachable-code"
 FLAGS += ["-fno-plt", "--param=max-inline-insns-single=250"]
 # A rare path that has a function of its own must stay there, or the usual one pays for its frame.
 FLAGS += ["-fno-inline-functions-called-once"]
+# What Cython marks as unlikely, which is mostly the handling of errors, is built for size.
+COLD_ERRORS = "--param=builtin-expect-probability=100"
 SANITIZERS = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-O1", "-g1"] * SANITIZE
 # See Note [Unaligned elements]. Only -O3 would peel.
 SANITIZERS += ["-fno-sanitize=alignment"] * SANITIZE
@@ -93,12 +97,25 @@ def variants(module: Extension) -> list[Extension]:
     return builds
 
 
+def drop_traceback_frames(source: Path) -> None:
+    """Compiled functions have no source to show, and their frames bury the user's own line.
+
+    A frame stays where an exception is caught, as Cython's handlers need a traceback.
+    """
+    frame = r'^ *__Pyx_AddTraceback\("c10.*\n(?! *if \(__Pyx_GetException)'
+    text, count = re.subn(frame, "", source.read_text("utf-8"), flags=re.MULTILINE)
+    if count:
+        source.write_text(text, "utf-8")
+
+
 def extensions() -> list[Extension]:
+    if sysconfig.get_config_var("Py_GIL_DISABLED"):
+        sys.exit("c10 relies on the GIL, so it can't be built for a free-threaded Python.")
     # Ops annotate parameters with kinds that only the binder knows, and Cython remarks on each.
     Errors.LEVEL = 2
     modules = cythonize(
         [
-            extension(".".join(path.with_suffix("").parts), path, [optimisation(path)])
+            extension(".".join(path.with_suffix("").parts), path, [optimisation(path), COLD_ERRORS])
             for path in sorted(Path("c10").rglob("*.pyx"))
         ]
         + [extension(RUNTIME, None, ["-O2"])],
@@ -108,6 +125,8 @@ def extensions() -> list[Extension]:
         compiler_directives=DIRECTIVES,
         nthreads=JOBS,
     )
+    for module in [] if SANITIZE else modules:
+        drop_traceback_frames(Path(module.sources[0]))
     loops = [build for m in modules if m.name.startswith(LOOPS) for build in variants(m)]
     return loops + [m for m in modules if not m.name.startswith(LOOPS)]
 

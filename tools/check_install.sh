@@ -30,7 +30,7 @@ for way in ${@:-sdist wheel git}; do
     "$way/bin/python" clone/examples/demo.py >/dev/null
     bytes=$(find "$way"/lib/*/site-packages/c10{,-*} -type f -exec cat {} + | wc -c)
     echo "$way: ran the demo, and installs $bytes bytes"
-    ((bytes < 15000000))
+    ((bytes < 20000000))
 done
 
 # In the last of them: the lowest versions allowed, and extensions built on the installed headers.

@@ -80,10 +80,11 @@ cdef class Op:
 
     def define(self, definition):
         """Decorator: the op in terms of other ops, for backends that have no kernel for it."""
-        if self.definition is not None:
+        replaces = self.definition is not None
+        if replaces:
             self.is_built_in = False
         self.definition = definition
-        self.forget_kernels()
+        self.forget_kernels(replaces or len(self.resolved) > 0)
         return definition
 
     def differentiate(self, derivative):
