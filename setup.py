@@ -6,12 +6,15 @@ import platform
 import re
 import sys
 import sysconfig
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy
 from Cython.Build import cythonize
 from Cython.Compiler import Errors
 from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
+from setuptools.modified import newer_group
 
 JOBS = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 SANITIZE = bool(os.environ.get("C10_SANITIZE"))
@@ -72,7 +75,6 @@ def extension(name: str, source: Path | None, flags: list[str], **options: list[
         include_dirs=["c10/include", numpy.get_include()],
         define_macros=[("CYTHON_CLINE_IN_TRACEBACK", "0")],
         extra_compile_args=FLAGS + flags + SANITIZERS,
-        extra_link_args=SANITIZERS or LINKING,
         **options,
     )
 
@@ -131,9 +133,53 @@ def extensions() -> list[Extension]:
     return loops + [m for m in modules if not m.name.startswith(LOOPS)]
 
 
+class Library(Extension):
+    """The compiled modules of one package. See Note [One library for each folder]."""
+
+    def __init__(self, package: str, modules: list[Extension]) -> None:
+        super().__init__(f"{package}._compiled", [], extra_link_args=SANITIZERS or LINKING)
+        self.modules = modules
+
+
+def libraries() -> list[Library]:
+    packages: dict[str, list[Extension]] = {}
+    for module in extensions():
+        packages.setdefault(module.name.rpartition(".")[0], []).append(module)
+    return [Library(package, modules) for package, modules in packages.items()]
+
+
+class BuildLibraries(build_ext):
+    def run(self) -> None:
+        super().run()
+        names = {module.name for library in self.extensions for module in library.modules}
+        names = {re.sub(rf"(?<={re.escape(LOOPS)})\w+\.", "", name) for name in names}
+        listing = Path(self.get_ext_fullpath(RUNTIME)).with_name("compiled.txt")
+        listing.write_text("\n".join(sorted(names)))
+
+    def build_extensions(self) -> None:
+        modules = [module for library in self.extensions for module in library.modules]
+        with ThreadPoolExecutor(JOBS) as pool:
+            objects = dict(zip(map(id, modules), pool.map(self.object_of, modules), strict=True))
+        for library in self.extensions:
+            library.extra_objects = library.depends = [objects[id(m)] for m in library.modules]
+        super().build_extensions()
+
+    def object_of(self, module: Extension) -> str:
+        (path,) = self.compiler.object_filenames(module.sources, output_dir=self.build_temp)
+        if self.force or newer_group(module.sources + module.depends, path, "newer"):
+            self.compiler.compile(
+                module.sources,
+                output_dir=self.build_temp,
+                macros=module.define_macros,
+                include_dirs=module.include_dirs,
+                extra_postargs=module.extra_compile_args,
+            )
+        return path
+
+
 if __name__ == "__main__":
     # Translating takes a minute, which an sdist and the metadata can do without.
     builds = any(arg.startswith(BUILD_COMMANDS) for arg in sys.argv[1:])
-    setup(ext_modules=extensions() if builds else [], options={"build_ext": {"parallel": JOBS}})
+    setup(ext_modules=libraries() if builds else [], cmdclass={"build_ext": BuildLibraries})
     # As an installer would, so that a build in place imports as fast where Python writes no cache.
     compileall.compile_dir("c10", quiet=1)

@@ -5,14 +5,9 @@ from math import inf as inf
 from math import nan as nan
 from math import pi as pi
 
-try:
-    import c10.guts.dtype
-except ModuleNotFoundError as _error:
-    raise ImportError(
-        f"c10 is not built for this Python. In {__path__[0].removesuffix('c10')}, run `make build` "
-        "and use .venv/bin/python, or run `pip install .` and import c10 from another folder."
-    ) from _error
+import c10.guts.compiled  # first, as it finds the compiled modules
 
+# isort: split
 import c10.backend.shipped
 import c10.guts.forking
 import c10.interop.thread_limits

@@ -11,6 +11,7 @@ import os
 from functools import cache
 
 import c10
+from c10.guts.compiled import COMPILED
 
 
 @cache
@@ -21,7 +22,8 @@ def counterpart(path: str) -> str | None:
     if top != "torch" or not os.path.isdir(folder):
         return None
     stems = {file.partition(".")[0] for file in os.listdir(folder)}
-    return ".".join(["c10", *rest]) if not rest or rest[-1] in stems else None
+    name = ".".join(["c10", *rest])
+    return name if not rest or rest[-1] in stems or name in COMPILED else None
 
 
 def _each(parent: str, children: str, *sources: str) -> dict[str, tuple[str, ...]]:

@@ -17,7 +17,7 @@ def _register(threadpoolctl: Any) -> None:
 
     class Controller(threadpoolctl.LibController):
         user_api = internal_api = "c10"
-        filename_prefixes = ("pool.",)
+        filename_prefixes = ("_compiled.",)
         check_symbols = ("c10_thread_pool",)
 
         def get_num_threads(self) -> int:

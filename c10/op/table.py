@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import os
 from importlib import import_module
-from importlib.machinery import EXTENSION_SUFFIXES
 from types import SimpleNamespace
 
 from c10._tensor import Tensor, fill_slot, install
 from c10.guts.checks import check
 from c10.guts.naming import borrowed
+from c10.guts.compiled import modules_of
 from c10.op.deferred import DEFERRED
 
 TYPE_CHECKING = False
@@ -56,11 +55,10 @@ _waiting: list[str] = []
 
 def import_topics(package: str, but: Container[str] = ()) -> None:
     """Import the modules in each topic's folder, except those given as "topic.file"."""
-    suffixes = (".py", EXTENSION_SUFFIXES[0])
     for topic in TOPICS:
-        for file in sorted(os.listdir(import_module(f"{package}.{topic}").__path__[0])):
-            name = f"{topic}.{file.partition('.')[0]}"
-            if file.endswith(suffixes) and not file.startswith(("_", ".")) and name not in but:
+        for file in modules_of(import_module(f"{package}.{topic}").__name__):
+            name = f"{topic}.{file}"
+            if not file.startswith(("_", ".")) and name not in but:
                 import_module(f"{package}.{name}")
 
 
