@@ -41,7 +41,8 @@ def cosines(text):
 
 
 def perplexities(name, text):
-    ids, exact = torch.tensor(transformers.AutoTokenizer.from_pretrained(name)(text).input_ids), None
+    tokenizer, exact = transformers.AutoTokenizer.from_pretrained(name), None
+    ids = torch.tensor(tokenizer(text).input_ids)
     passages = ids.unfold(0, LENGTH, max((len(ids) - LENGTH) // (PASSAGES - 1), 1))[:PASSAGES]
     whole = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
     for label, model in variants(whole):

@@ -7,8 +7,8 @@ from types import SimpleNamespace
 
 from c10._tensor import Tensor, fill_slot, install
 from c10.guts.checks import check
-from c10.guts.naming import borrowed
 from c10.guts.compiled import modules_of
+from c10.guts.naming import borrowed
 from c10.op.deferred import DEFERRED
 
 TYPE_CHECKING = False
