@@ -155,7 +155,7 @@ def along(op):
 
 
 def op_stub(name, op, method):
-    summary = op.__doc__.split("\n")[0]
+    summary = op.docstring.split("\n")[0]
     if along(op) is None:
         return f"def {name}({parameters_of(op, method)}) -> {result_of(op)}: {summary!r}"
     first, out = ("self", "") if method else ("input: Tensor", ", out: _Any = ...")
@@ -250,7 +250,7 @@ def reference_row(op):
         if op.forms & flag and (prefix, word) != ("t.", "method")
     ]
     forms += [f"`{alias}`" for alias in op.aliases]
-    summary = " ".join(op.__doc__.split("\n\n")[0].split())
+    summary = " ".join(op.docstring.split("\n\n")[0].split())
     cells = (
         f"`{name}{signature.replace(parameters=bare[prefix == 't.' and '.' not in name[2:] :])}`",
         ", ".join(forms),

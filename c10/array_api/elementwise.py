@@ -54,7 +54,7 @@ def _functions(names: str, wrap: Callable[[Any], Any]) -> dict[str, Callable[...
         name, op = entry.partition(":")[0], getattr(c10, entry.rpartition(":")[2])
         found[name] = function = wrap(op)
         function.__name__ = function.__qualname__ = name
-        function.__doc__, function.__module__ = op.__doc__, "c10.array_api"
+        function.__doc__, function.__module__ = op.docstring, "c10.array_api"
     return found
 
 

@@ -1,5 +1,6 @@
 """Modules: layers, losses and containers."""
 
+from c10.guts.long_help import offer_long_help as _offer_long_help
 from c10.nn import functional as functional
 from c10.nn import init as init
 from c10.nn import utils as utils
@@ -167,3 +168,5 @@ from c10.nn.transformer import TransformerDecoder as TransformerDecoder
 from c10.nn.transformer import TransformerDecoderLayer as TransformerDecoderLayer
 from c10.nn.transformer import TransformerEncoder as TransformerEncoder
 from c10.nn.transformer import TransformerEncoderLayer as TransformerEncoderLayer
+
+_offer_long_help(globals())

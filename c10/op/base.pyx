@@ -4,9 +4,10 @@ from cpython.long cimport PyLong_AsLongLongAndOverflow
 from cpython.object cimport Py_TYPE
 from cpython.ref cimport Py_INCREF
 from cpython.tuple cimport PyTuple_New, PyTuple_SET_ITEM
+from cpython.type cimport PyType_Modified
 
 cimport c10.guts.inlining  # no-cython-lint
-from c10.guts.cpython cimport items_of
+from c10.guts.cpython cimport items_of, type_dict
 from c10.guts.dtype cimport DTYPE_COUNT, dtype as dtype_object, is_basic
 from c10.guts.overriding cimport enable_vectorcall
 from c10.guts.type_id cimport strided_ids, type_ids
@@ -27,6 +28,28 @@ cdef object UNRESOLVED = object()
 # The type ids whose kernels some call may have used. No plan depends on the kernels of another.
 cdef set ids_in_use = set()
 cdef unsigned int BASIC_DTYPES = sum([is_basic(code) << code for code in range(<int>DTYPE_COUNT)])
+
+
+cdef set families = set()  # the classes of the ops so far
+
+
+cdef class Docstring:
+    """The `__doc__` of a family's ops: `docstring`, and the long help if the op has any."""
+
+    cdef object of_family
+
+    def __init__(self, of_family):
+        self.of_family = of_family
+
+    def __get__(self, op, family):
+        if op is None:
+            return self.of_family
+        if not op.is_built_in:
+            return op.docstring
+        return import_module("c10.guts.long_help").with_long_help(op.name, op.docstring)
+
+    def __set__(self, op, text):
+        op.docstring = text
 
 
 cdef class Op:
@@ -51,7 +74,11 @@ cdef class Op:
             raise RuntimeError(f"{self.name}: an op is declared once")
         self.signature = Signature(body) if self.functional is None else self.functional.signature
         self.name = self.__name__ = self.__qualname__ = name or body.__name__
-        self.__doc__, self.__module__ = doc or body.__doc__, "c10"
+        self.docstring, self.__module__ = doc or body.__doc__, "c10"
+        if type(self) not in families:  # Each class has its own `__doc__`, which hides its base's.
+            families.add(type(self))
+            type_dict(Py_TYPE(self))["__doc__"] = Docstring(type(self).__doc__)
+            PyType_Modified(type(self))
         if forms & (FUNCTION | NN) == NN:
             self.__module__ = "c10.nn.functional"
         self.body, self.forms, self.derivative, self.holds = body, forms, derivative, holds

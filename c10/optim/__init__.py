@@ -1,5 +1,6 @@
 """Optimisers, and schedules for their learning rates."""
 
+from c10.guts.long_help import offer_long_help as _offer_long_help
 from c10.optim import lr_scheduler as lr_scheduler
 from c10.optim import swa_utils as swa_utils
 from c10.optim.averaged import ASGD as ASGD
@@ -17,3 +18,5 @@ from c10.optim.matrix import Adafactor as Adafactor
 from c10.optim.matrix import Muon as Muon
 from c10.optim.optimizer import Optimizer as Optimizer
 from c10.optim.sign import Rprop as Rprop
+
+_offer_long_help(globals())

@@ -69,7 +69,7 @@ def test_every_op_has_a_signature_and_a_doc():
         assert list(inspect.signature(op).parameters)[: op.public_signature.count] == list(
             op.public_signature.names
         )
-    assert "keepdim" in pydoc.render_doc(c10.sum) and c10.sum.__doc__ in pydoc.plain(
+    assert "keepdim" in pydoc.render_doc(c10.sum) and c10.sum.docstring in pydoc.plain(
         pydoc.render_doc(c10.sum)
     )
     assert next(iter(inspect.signature(c10.ones(1).transpose).parameters)) == "dim0"

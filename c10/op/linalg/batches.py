@@ -51,7 +51,7 @@ def declare_older_name(name: str, op: Op) -> None:
     composite(
         older,
         name=name,
-        doc=op.__doc__,
+        doc=op.docstring,
         autocast=op.autocast,
         forms=FUNCTION | METHOD | OUT,
         group="wide",
