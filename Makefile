@@ -4,7 +4,7 @@ BIN := .venv/bin
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
 .PHONY: build demo test sanitize sanitized-build sanitized-fuzz lint bench oracle conformance fuzz clean
-.PHONY: opencl cuda exports plain-c packages
+.PHONY: docs opencl cuda exports plain-c packages
 
 build: .venv/has-build
 	$(BIN)/python setup.py --quiet build_ext --inplace
@@ -40,6 +40,10 @@ lint: build .venv/has-test .venv/has-lint
 	$(BIN)/mypy
 	$(BIN)/mypy --allow-untyped-defs examples/*.py
 	$(BIN)/python tools/generate.py --check
+
+# The manual as a site, in build/site. A broken link stops the build.
+docs: build .venv/has-docs
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --strict
 
 # Peers that are not installed are skipped; `make oracle` installs PyTorch.
 bench: build .venv/has-test
