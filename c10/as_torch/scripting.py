@@ -36,7 +36,8 @@ def compile(model: Any = None, *, disable: bool = False, **options: Any) -> Any:
         return model
     compiled: Any = c10.compile(model)
     if is_module(model):
-        type(compiled).__reduce_ex__ = lambda self, protocol: (compile, (model,))
+        wrapper: Any = type(compiled)
+        wrapper.__reduce_ex__ = lambda self, protocol: (compile, (model,))
     return compiled
 
 

@@ -236,7 +236,7 @@ def load(
         if head.startswith((pickle.PROTO, (pickle.LONG + b"%d" % MAGIC_NUMBER)[:9])):
             from c10.interop.files import sequential
 
-            return sequential.read(file, place, allowed, pickle_module, **options)
+            return sequential.read(file, place, allowed, pickle_module, options)
     found = f"one that starts with {head!r}"
     if len(head) < 9:
         found = f"one truncated to {len(head)} bytes"

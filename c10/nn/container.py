@@ -212,6 +212,8 @@ class Sequential(_List):
         return self
 
     def insert(self, index: int, module: Any) -> Self:
+        if not isinstance(module, Module):
+            raise AssertionError(f"Sequential: expected a Module, got {type(module).__name__}")
         if index != len(self._modules):
             _position(self, index)
         return super().insert(index, module)

@@ -222,6 +222,10 @@ class InstanceNorm(RunningNorm):
         self._check_input_dim(input)
         if input.dim() == self._get_no_batch_dim():
             return InstanceNorm.forward(self, input.unsqueeze(0)).squeeze(0)
+        if self.affine and input.shape[1] != self.num_features:
+            raise ValueError(
+                f"{self._get_name()}: expected {self.num_features} channels, got {input.shape[1]}"
+            )
         return F.instance_norm(
             input,
             self.running_mean,

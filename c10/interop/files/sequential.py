@@ -70,7 +70,7 @@ def _read_storages(file: IO[bytes], size: int, wanted: dict[str, Any]) -> dict[s
                 f"load: the file is inconsistent: expected {count} elements of {kind}, got {stated}"
             )
         found[key] = ops.empty(count * kind.itemsize, dtype=dtypes["uint8"], device="cpu")
-    read_parts(file, [*map(memoryview, found.values())], starts, checks=False)
+    read_parts(file, [memoryview(data) for data in found.values()], starts, checks=False)
     file.seek(end)  # Another file may follow.
     return found
 
@@ -98,10 +98,9 @@ def read(
     file: IO[bytes],
     place: Placer,
     allowed: dict[str, Any] | None,
-    pickle_module: Any = None,
-    *,
+    pickle_module: Any,
+    options: dict[str, Any],
     is_nested: bool = False,
-    **options: Any,
 ) -> Any:
     """The object that starts at the file's position. With `allowed` None, the file is trusted."""
     start = file.tell()
@@ -126,7 +125,7 @@ def read(
         if is_nested:
             raise TypeError("expected a storage, got a file inside a file")
         if checked(inner, bytes) not in nested:
-            nested[inner] = read(io.BytesIO(inner), place, {}, is_nested=True)
+            nested[inner] = read(io.BytesIO(inner), place, {}, None, {}, True)
         return nested[inner]
 
     more = {names.LOAD_FROM_BYTES: load_from_bytes}

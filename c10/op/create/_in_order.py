@@ -49,7 +49,7 @@ def draw_given(law: str, first: Tensor, second: Tensor, marker: Tensor, generato
     given, wanted, chooses = first.shape, second.shape, law == "category"
     fits = given == wanted
     if chooses:
-        fits = given and wanted and given[-1] and given[:-1] == wanted[:-1]
+        fits = bool(given and wanted and given[-1]) and given[:-1] == wanted[:-1]
     check(fits, "draw_given: expected parameters of one shape, got {} and {}", given, wanted)
     out = first.new_empty(wanted, dtype=INT64 if chooses else FLOAT64)
     return out, law, first, second, reserve(generator) if journals else generator

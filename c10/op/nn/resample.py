@@ -210,7 +210,7 @@ def interpolate(
         factors = factors if recompute_scale_factor else given
     else:
         counts = [index(count) for count in _for_each(size, len(sizes), "size")]
-    if min(counts) <= 0 or 0 in input.shape[1:]:
+    if min(counts) <= 0 or max(counts) >> 63 or 0 in input.shape[1:]:
         raise RuntimeError(f"interpolate: expected positive sizes, got {tuple(sizes)} to {counts}")
     bytewise = input.dtype is UINT8 and mode in ("bilinear", "bicubic")
     if not (input.is_floating_point() or bytewise or mode.startswith("nearest")):

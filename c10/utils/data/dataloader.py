@@ -114,10 +114,6 @@ class DataLoader(Generic[T_co]):
     def _auto_collation(self) -> bool:
         return self.batch_sampler is not None
 
-    @property
-    def _index_sampler(self) -> Any:
-        return self.batch_sampler if self._auto_collation else self.sampler
-
     def __len__(self) -> int:
         if isinstance(self.dataset, IterableDataset):
             return batch_count(len(self.dataset), self.batch_size or 1, self.drop_last)  # type: ignore[arg-type]

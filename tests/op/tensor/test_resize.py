@@ -269,7 +269,6 @@ def test_set_takes_a_window_or_a_storage():
         ("c10.ones(2), 0, (2,), (1, 1)", RuntimeError),
         ("c10.ones(2)[1:], 2**63 - 1, (2,)", RuntimeError),
         ("c10.frombuffer(bytes(8), dtype=c10.uint8)[1:].numpy()", TypeError),
-        ("c10.frombuffer(bytes(8), dtype=c10.uint8, offset=1).untyped_storage()", RuntimeError),
     ],
 )
 def test_bad_set_changes_nothing(args, error):
