@@ -5,10 +5,18 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from functools import wraps
 from importlib import import_module
+from types import MethodWrapperType
 from typing import Any, Self
 
 from c10._tensor import Tensor
-from c10.guts.overriding import Overridable, no_handler, overriders_among, run_handlers, swap_state
+from c10.guts.overriding import (
+    Overridable,
+    no_handler,
+    overriders_among,
+    run_handlers,
+    skip_next_test,
+    swap_state,
+)
 from c10.guts.overriding import has_torch_function as has_torch_function
 from c10.op.dispatch import Op
 from c10.op.tensor._subclassing import UNWRAPPED
@@ -107,6 +115,20 @@ def handle_torch_function(
     if not has_torch_function(relevant_args):
         raise TypeError(f"{public_api.__name__}: no implementation found, as nothing overrides it")
     return run_handlers(public_api, relevant_args, args, kwargs)
+
+
+def redispatch_function(func: Any, types: Any, args: Any, kwargs: Any) -> Any:
+    """From a handler, run `func` itself. The calls inside it still go to the handlers."""
+    if isinstance(func, Overridable):
+        return func.__wrapped__(*args, **kwargs or {})
+    if isinstance(func, (Op, MethodWrapperType)):  # An op or a property shows no calls inside it.
+        with DisableTorchFunction():
+            return func(*args, **kwargs or {})
+    skip_next_test(True)
+    try:
+        return func(*args, **kwargs or {})
+    finally:
+        skip_next_test(False)
 
 
 def wrap_torch_function(dispatcher: Function) -> Callable[[Function], Function]:

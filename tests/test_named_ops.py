@@ -138,3 +138,18 @@ def test_inferred_schemas_are_pytorchs():
         "(Tensor x, Tensor(a1!)[] ys, Tensor? z, SymInt n=1, *, float f=0.5) -> (Tensor, Tensor)"
     )
     assert library.parse_schema(schema)[1] == ("ys",)
+
+
+def test_opcheck_finds_each_false_declaration():
+    @library.custom_op("tests::careless", mutates_args=())
+    def careless(x: Tensor) -> Tensor:
+        return x.add_(1) * 2
+
+    careless.register_fake(lambda x: x.new_empty(7))
+    x = c10.ones(3, requires_grad=True)
+    outcomes = library.opcheck(careless, (x,), raise_exception=False)
+    assert [outcome == "SUCCESS" for outcome in outcomes.values()] == [False, False, False, True]
+    assert x.tolist() == [1, 1, 1]
+    with pytest.raises(Exception, match="wrote to x"):
+        library.opcheck(c10.ops.tests.careless, (x,))
+    assert set(library.opcheck(numpy_sin, (x,), {"scale": 2.0}).values()) == {"SUCCESS"}

@@ -76,6 +76,8 @@ class _TopLevel:
     get_device_module = staticmethod(get_device_module)
     get_device = staticmethod(Tensor.get_device)
     Stream = Stream
+    unsafe_split, unsafe_chunk = staticmethod(c10.split), staticmethod(c10.chunk)
+    unsafe_split_with_sizes = staticmethod(c10.split_with_sizes)
 
     def __getattr__(self, name: str) -> Any:
         if name in ("sparse_coo_tensor", "dsmm", "spmm"):
@@ -107,6 +109,41 @@ class _TopLevel:
         """`arange` with the end included."""
         count = math.floor((end - start) / step) + 1
         return c10.linspace(start, start + step * (count - 1), count, **options)
+
+    def chain_matmul(self, *matrices: Tensor, out: Tensor | None = None) -> Tensor:
+        if not matrices or any(matrix.dim() != 2 for matrix in matrices):
+            raise RuntimeError(
+                f"chain_matmul: expected matrices, got {[m.shape for m in matrices]}"
+            )
+        product = c10.linalg.multi_dot(matrices) if matrices[1:] else matrices[0].clone()
+        return product if out is None else out.resize_(product.shape).copy_(product)
+
+    def empty_permuted(self, size: Any, physical_layout: Any, **options: Any) -> Tensor:
+        """`empty`, with the dimensions in memory in that order, from the outermost."""
+        if sorted(physical_layout) != list(range(len(size))):
+            raise RuntimeError(
+                f"empty_permuted: expected an order of {len(size)} dims, got {physical_layout}"
+            )
+        strides, step = [0] * len(size), 1
+        for dim in reversed(physical_layout):
+            strides[dim], step = step, step * max(size[dim], 1)
+        return c10.empty_strided(size, strides, **options)
+
+    def embedding_bag(
+        self,
+        weight: Tensor,
+        indices: Tensor,
+        offsets: Tensor,
+        scale_grad_by_freq: bool = False,
+        mode: int = 0,
+        *rest: Any,
+        **options: Any,
+    ) -> tuple[Any, ...]:
+        """The bags, and None for each of the three tensors that serve PyTorch's own backward."""
+        kind = {0: "sum", 1: "mean", 2: "max"}.get(mode, str(mode))
+        settings = offsets, None, 2, scale_grad_by_freq, kind, *rest
+        bags = c10.nn.functional.embedding_bag(indices, weight, *settings, **options)
+        return bags, None, None, None
 
     def _shape_as_tensor(self, input: Tensor) -> Tensor:
         return c10.tensor(input.shape, dtype=c10.int64)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
 import c10
@@ -13,9 +12,29 @@ from c10.op.create.from_data import construct
 from c10.op.create.legacy import TensorType
 
 
-def _apply_(self: Tensor, function: Callable[[Any], Any]) -> Tensor:
-    values = [function(value) for value in self.flatten().tolist()]
-    return self.copy_(c10.tensor(values, dtype=self.dtype).view(self.shape))
+def _map_(self: Tensor, *others_and_function: Any) -> Tensor:
+    """`apply_(f)`, `map_(a, f)` and `map2_(a, b, f)`, which call `f` on numbers."""
+    *others, function = others_and_function
+    if self.requires_grad or any(other.requires_grad for other in others):
+        raise RuntimeError("apply_, map_: expected no tensor that requires grad; use detach()")
+    columns = [tensor.expand_as(self).flatten().tolist() for tensor in (self, *others)]
+    return self.copy_(c10.tensor(list(map(function, *columns)), dtype=self.dtype).view(self.shape))
+
+
+def _dim_order(self: Tensor, *, ambiguity_check: Any = False) -> tuple[int, ...]:
+    """The dimensions from the outermost in memory. `ambiguity_check` may list memory formats."""
+    formats = [] if isinstance(ambiguity_check, bool) else ambiguity_check
+    fitting = sum(self.is_contiguous(memory_format=each) for each in formats)
+    strides, order = self.stride(), list(range(self.dim()))
+    is_ambiguous = 1 in self.shape or (self.dim() > 1 and len(set(strides) - {0}) < len(strides))
+    if ambiguity_check is not False and is_ambiguous and fitting != 1:
+        raise RuntimeError(f"dim_order: expected one order to fit, got the strides {strides}")
+    is_last = self.dim() == 4 and self.is_contiguous(memory_format=c10.channels_last)
+    if self.is_contiguous() != is_last:
+        return (0, 2, 3, 1) if is_last else tuple(order)
+    moving = [dim for dim in order if strides[dim]]  # An expanded dimension keeps its place.
+    ranked = iter(sorted(moving, key=lambda dim: (-strides[dim], -self.shape[dim])))
+    return tuple(next(ranked) if strides[dim] else dim for dim in order)
 
 
 def _module_load(self: Tensor, other: Tensor, assign: bool = False) -> Tensor:
@@ -72,6 +91,10 @@ def extend_tensor() -> None:
     install("to_sparse", _to_sparse)
     install("_is_all_true", Tensor.all)
     install("to_dense", lambda self: self)
-    install("apply_", _apply_)
+    for name in "apply_", "map_", "map2_":
+        install(name, _map_)
+    for name in "split", "split_with_sizes", "chunk":  # Here a write to a part is always safe.
+        install(f"unsafe_{name}", getattr(Tensor, name))
+    install("dim_order", _dim_order)
     install("module_load", _module_load)
     install("record_stream", answering(None))

@@ -60,7 +60,6 @@ _SINGLE = {
     "torch.profiler": "tensorboard_trace_handler",
     "torch.nn.functional": "ScalingType SwizzleType",
     "torch.types": "Storage SymBool SymFloat SymInt",
-    "torch.utils.checkpoint": "CheckpointPolicy create_selective_checkpoint_contexts",
     "torch.utils.data._utils.worker": "_generate_state",
     "torch.utils.data": "DataChunk IterDataPipe MapDataPipe",
 }

@@ -12,6 +12,8 @@ from c10.guts.overlap cimport same_elements
 from c10.guts.tensor_impl cimport TensorImpl, bump_version, same_sizes, same_window
 from c10.op.state cimport open_modes, thread_state
 
+import sys
+from _warnings import warn
 from _weakref import ref
 
 from c10._tensor import install
@@ -85,6 +87,21 @@ def requires_grad_(Tensor tensor not None, requires_grad=True) -> Tensor:
 
 def _get_grad(Tensor tensor not None):
     """The gradient that backward passes have added up, for a leaf or after `retain_grad()`."""
+    cdef Node node = holder_of_grad(tensor)
+    if node is not None and node.grad is None and node.rule is not LEAF and not node.keeps_grad:
+        warn_of_non_leaf()
+    return None if node is None else node.grad
+
+
+cdef int warn_of_non_leaf() except -1:
+    """c10's own modules, such as the tracer, look at the `.grad` of any tensor."""
+    if not sys._getframe().f_globals.get("__name__", "").startswith("c10."):
+        warn("grad: the tensor is not a leaf, so backward won't fill its .grad; use retain_grad()")
+    return 0
+
+
+def stored_grad(Tensor tensor not None):
+    """`.grad` with no warning, for compiled callers, which have no frame of their own."""
     cdef Node node = holder_of_grad(tensor)
     return None if node is None else node.grad
 

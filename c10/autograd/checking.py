@@ -45,7 +45,7 @@ def _numerical(func: Callable[..., Any], inputs: tuple[Any, ...], x: Tensor, eps
     """The Jacobian of all outputs, end to end, as a row for each real number in `x`."""
     # The tensor itself is moved, because `func` may reach it other than through its arguments.
     memory = _as_real(x.data)
-    rows = []
+    rows, forms = [], [(out.shape, out.dtype) for out in _floating_outputs(func, inputs)]
     for flat in range(memory.numel()):
         index = []
         for size in reversed(memory.shape):
@@ -57,6 +57,10 @@ def _numerical(func: Callable[..., Any], inputs: tuple[Any, ...], x: Tensor, eps
             for step in (eps, -eps):
                 element.fill_(value + step)
                 outputs = _floating_outputs(func, inputs)
+                if (moved := [(out.shape, out.dtype) for out in outputs]) != forms:
+                    raise AssertionError(
+                        f"gradcheck: expected outputs like {forms} near the inputs, got {moved}"
+                    )
                 sides.append(_end_to_end(outputs).detach())
         finally:
             element.fill_(value)

@@ -2,6 +2,9 @@
 
 Nodes run from the newest to the oldest. Each is newer than all that it leads to, so by then every
 gradient for it has arrived, and there is no need to count dependencies.
+
+Leaves are the oldest nodes, so they would come last. One with hooks runs right after the oldest
+node that uses it, so that a hook can apply and free its gradient before the others are computed.
 """
 
 cimport cython
@@ -66,7 +69,7 @@ def check_for_nan(bint enabled) -> None:
 cdef class Pending:
     """A node and the gradient that has reached it; a list of them if it has several results."""
 
-    cdef uint64_t sequence
+    cdef uint64_t sequence  # the node's own, or for a leaf with hooks that of its oldest user
     cdef Node node
     cdef object grad
 
@@ -78,6 +81,7 @@ cdef class Pass(Flow):
     cdef readonly list callbacks  # to call at the end, or None
     cdef PyObject* node  # the one that is running, or NULL
     cdef list heap  # of Pending, the newest node first
+    cdef dict oldest_users  # see `oldest_users_of_leaves`; None until a leaf has hooks
     cdef set wanted  # the nodes that lead to a target; None if all do
     cdef readonly dict targets  # the gradient found for each node asked for; None if none is
     cdef readonly bint accumulate
@@ -165,8 +169,34 @@ cpdef tuple apply_node(Node node, tuple grads, Pass run=None):
 
 # The queue
 
-cdef inline uint64_t sequence_at(list heap, Py_ssize_t index) noexcept:
-    return (<Pending>items_of(<PyObject*>heap)[index]).sequence
+cdef inline PyObject* entry(list heap, Py_ssize_t index) noexcept:
+    return items_of(<PyObject*>heap)[index]
+
+
+cdef inline bint precedes(PyObject* a, PyObject* b) noexcept:
+    if (<Pending>a).sequence != (<Pending>b).sequence:
+        return (<Pending>a).sequence > (<Pending>b).sequence
+    return (<Pending>a).node.sequence > (<Pending>b).node.sequence
+
+
+cdef dict oldest_users_of_leaves(list roots):
+    """For each leaf that has hooks, the least sequence among the nodes with an edge to it."""
+    cdef Node node, edge
+    cdef dict oldest = {}
+    cdef set seen = set(roots)
+    cdef list stack = list(seen)
+    while stack:
+        node = stack.pop()
+        for i in range(node.edge_count):
+            if node.slots[i] == NULL:
+                continue
+            edge = <Node>node.slots[i]
+            if edge.rule is not LEAF and edge not in seen:
+                seen.add(edge)
+                stack.append(edge)
+            elif edge.rule is LEAF and edge.notes is not None:
+                oldest[edge] = min(oldest.get(edge, node.sequence), node.sequence)
+    return oldest
 
 
 cdef Pending pending_for(Pass run, Node node):
@@ -177,10 +207,14 @@ cdef Pending pending_for(Pass run, Node node):
     cdef Pending pending = Pending.__new__(Pending)
     cdef Py_ssize_t parent, at = len(run.heap)
     pending.sequence, pending.node = node.sequence, node
+    if node.notes is not None and node.rule is LEAF:
+        if run.oldest_users is None:
+            run.oldest_users = oldest_users_of_leaves(run.roots)
+        pending.sequence = run.oldest_users.get(node, node.sequence)
     run.heap.append(pending)
     while at:
         parent = (at - 1) // 2
-        if sequence_at(run.heap, parent) >= node.sequence:
+        if not precedes(<PyObject*>pending, entry(run.heap, parent)):
             break
         run.heap[at], at = run.heap[parent], parent
     run.heap[at] = pending
@@ -193,9 +227,9 @@ cdef Pending pop(Pass run):
     cdef Pending newest = heap[0], last = heap.pop()
     cdef Py_ssize_t at = 0, child = 1, count = len(heap)
     while child < count:
-        if child + 1 < count and sequence_at(heap, child + 1) > sequence_at(heap, child):
+        if child + 1 < count and precedes(entry(heap, child + 1), entry(heap, child)):
             child += 1
-        if sequence_at(heap, child) <= last.sequence:
+        if not precedes(entry(heap, child), <PyObject*>last):
             break
         heap[at], at, child = heap[child], child, 2 * child + 1
     if count:
@@ -353,13 +387,20 @@ cdef int run_hooks(Pending pending) except -1:
     return 0
 
 
-cdef int check_nan(grad, Node source) except -1:
-    if not grad.isnan().any():
-        return 0
+cdef str origin_of(Node node):
+    """The lines that called the node's op, if anomaly mode noted them."""
+    stack = (node.notes or {}).get("stack")
+    if not stack:
+        return ""
     from traceback import format_list
-    stack = (source.notes or {}).get("stack")
-    where = f" Its forward op was called at:\n{''.join(format_list(stack[-8:]))}" if stack else ""
-    raise RuntimeError(f"Function '{source.rule.name}' returned nan values.{where}")
+    return f"Its forward op was called at:\n{''.join(format_list(stack[-8:]))}"
+
+
+cdef int check_nan(grad, Node source) except -1:
+    if grad.isnan().any():
+        message = f"Function '{source.rule.name}' returned nan values. {origin_of(source)}"
+        raise RuntimeError(message.rstrip())
+    return 0
 
 
 # The pass
@@ -422,7 +463,7 @@ cdef int run_node(Pass run, Pending pending) except -1:
         run_hooks(pending)
     cdef bint is_target = run.targets is not None and node in run.targets
     if is_target and not run.accumulate:
-        run.targets[node] = unexpanded(pending.grad)
+        run.targets[node] = summed(run.targets[node], unexpanded(pending.grad))
     cdef bint is_hooked = node.notes is not None and "around" in node.notes
     if (is_target and run.accumulate) or (
         node.keeps_grad and (run.targets is None or node.rule is not LEAF)
@@ -548,6 +589,11 @@ def run_backward(
         if run.callbacks is not None:
             for callback in run.callbacks:  # which may add more
                 callback()
+    except Exception as error:
+        where = "" if run.node == NULL else origin_of(<Node>run.node)
+        if where and where.rstrip() not in str(error):
+            error.add_note(f"Raised in {(<Node>run.node).rule.name}. {where}")
+        raise
     finally:
         running, run.node = outer, NULL
         state.no_grad, state.below_autograd = before.no_grad, before.below_autograd

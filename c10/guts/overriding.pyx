@@ -18,9 +18,10 @@ from types import MethodType
 
 cdef extern from "Python.h":
     """
-    static _Thread_local struct { int off; PyObject* modes; } c10_overrides;
+    static _Thread_local struct { int off, skips; PyObject* modes; } c10_overrides;
     """
     int switched_off "c10_overrides.off"
+    bint skips_test "c10_overrides.skips"  # whether the next `has_torch_function` says no
     PyObject* modes "c10_overrides.modes"  # NULL, or a tuple with the innermost mode last
     PyObject* class_attribute "_PyType_Lookup"(PyTypeObject* cls, name)
 
@@ -89,8 +90,17 @@ def is_overrider(value) -> bool:
     return has_handler(<PyObject*>value)
 
 
+cpdef bint skip_next_test(bint skips) noexcept:
+    """Set whether this thread's next `has_torch_function` gives False. Returns the old setting."""
+    global skips_test
+    skips, skips_test = skips_test, skips
+    return skips
+
+
 def has_torch_function(relevant_args) -> bool:
     """Whether a function mode, or the handler of one of these values, would take a call."""
+    if skip_next_test(False):
+        return False
     for value in relevant_args:
         if overrides_alone(<PyObject*>value):
             return True

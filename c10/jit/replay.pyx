@@ -11,6 +11,7 @@ from c10.jit.spec cimport ArgumentSpec, history_state, new_spec, spec_without_fl
 from c10.op.state cimport open_modes, thread_state
 
 from c10.autograd.anomaly import anomaly_setting
+from c10.autograd.attributes import stored_grad
 from c10.autograd.recording import forward_mode_is_on
 from c10.ir.guards import GuardFailed
 from c10.ir.node import Number
@@ -102,7 +103,7 @@ cdef class Recording:
         if self.spec is not None:
             tensors = arguments + self.captured
             for position, had_one in self.grad_owners:
-                grad = tensors[position].grad
+                grad = stored_grad(tensors[position])
                 if (grad is not None) != had_one:
                     return None
                 if had_one:

@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from c10.library.named import CustomOpDef, find
 from c10.library.rules import CustomOp, declare_by_rule
 from c10.library.schemas import infer_schema, parse_schema
+from c10.op.table import on_first_use
+
+if TYPE_CHECKING:
+    from c10.library.checking import opcheck as opcheck
 
 __all__ = [
     "CustomOp", "CustomOpDef", "Library", "custom_op", "define", "impl", "infer_schema",
@@ -121,3 +125,4 @@ def register_autocast(op: Any, device_type: str, cast_inputs: Any, /, *, lib: An
 
 
 impl_abstract = register_fake
+on_first_use(globals(), {"opcheck": "c10.library.checking:opcheck"})

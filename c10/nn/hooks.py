@@ -45,8 +45,9 @@ class Hookable:
     _backward_pre_hooks: Hooks
     _backward_hooks: Hooks
     _is_full_backward_hook: bool | None = None
-    # Set on a module by its first backward hook, and on this class by the first global hook.
+    # Set on a module by `compile` or its first backward hook, and on this class by a global hook.
     _may_have_hooks = False
+    _compiled_call: Any = None  # `operator.call`, compiled, which holds no module
 
     def register_forward_pre_hook(
         self, hook: Hook, *, prepend: bool = False, with_kwargs: bool = False
@@ -163,7 +164,10 @@ def call_with_hooks(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) 
         if (before or after) and c10.is_grad_enabled():
             backward = _BackwardHooks(module, before, after)
             args = backward.watch_inputs(args)
-        output = module.forward(*args, **kwargs)
+        if module._compiled_call is None:
+            output = module.forward(*args, **kwargs)
+        else:
+            output = module._compiled_call(module.forward, *args, **kwargs)
         if backward:
             backward.pass_on_writes()
         waiting = [*_global_forward_hooks.items(), *module._forward_hooks.items()]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, Self
@@ -61,6 +62,15 @@ class Module(Hookable, Stateful):
 
     def _wrapped_call_impl(self, *args: Any, **kwargs: Any) -> Any:
         return self._call_impl(*args, **kwargs)
+
+    def compile(self, *, min_elements: int | None = None, disable: bool = False, **_: Any) -> None:
+        """Run `forward` under `c10.compile` from now on. Copies and pickles are not compiled.
+
+        PyTorch's other options choose among its compilers, so they have no effect.
+        """
+        if not disable:
+            self._compiled_call = c10.compile(operator.call, min_elements=min_elements)
+            self._may_have_hooks = True
 
     if TYPE_CHECKING:
         forward: Callable[..., Any]
@@ -421,7 +431,9 @@ class Module(Hookable, Stateful):
     # Copying and printing
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {table: dict(vars(self)[table]) for table in _MEMBER_TABLES}
+        state = vars(self) | {table: dict(vars(self)[table]) for table in _MEMBER_TABLES}
+        state.pop("_compiled_call", None)
+        return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__start_empty()

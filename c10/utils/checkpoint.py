@@ -18,6 +18,11 @@ from c10.autograd.engine import running_pass
 from c10.autograd.packing import saved_tensors_hooks
 from c10.guts.overriding import no_handler, swap_state
 from c10.op.state import autocast_settings, swap_autocast_settings
+from c10.utils.selective import CheckpointPolicy as CheckpointPolicy
+from c10.utils.selective import SelectiveCheckpointContext as SelectiveCheckpointContext
+from c10.utils.selective import (
+    create_selective_checkpoint_contexts as create_selective_checkpoint_contexts,
+)
 
 _stops_early: ContextVar[bool | None] = ContextVar("stops_early", default=None)
 
@@ -83,6 +88,27 @@ class _Call:
             return self.function(*args, **self.kwargs)
 
 
+class _Listing(c10.DispatchMode):
+    """For `debug=True`: lists the ops of the latest run, inside the caller's own context."""
+
+    def __init__(self, context: Any) -> None:
+        self.context, self.names = context, list[str]()
+
+    def dispatch(self, op: Any, args: tuple[Any, ...]) -> Any:
+        if op is not c10.detach:  # which saving calls
+            self.names.append(op.name)
+        return op.apply(args)
+
+    def __enter__(self) -> None:
+        self.names.clear()
+        self.context.__enter__()
+        super().__enter__()
+
+    def __exit__(self, *exception: Any) -> Any:
+        super().__exit__(*exception)
+        return self.context.__exit__(*exception)
+
+
 class _Placeholder(dict[int, tuple[Tensor, int]]):
     """Stands for one saved tensor, and holds its new value by the id of the pass that needs it."""
 
@@ -102,6 +128,7 @@ class _Recomputation:
     def __init__(self, call: _Call, inputs: Any, context: Any, checks: bool, early: bool) -> None:
         self.call, self.inputs, self.context = call, inputs, context
         self.checks, self.stops_early, self.is_complete = checks, early, False
+        self.first_ops: list[str] | None = None  # with `debug`
         self.saved: list[tuple[weakref.ref[_Placeholder], Any]] = []
 
     def form_of(self, tensor: Tensor) -> Any:
@@ -120,6 +147,11 @@ class _Recomputation:
         try:
             self.recompute(key)
             return placeholder.take(key)
+        except CheckpointError as error:
+            if self.first_ops is not None:
+                error.add_note(f"Ops of the first run: {', '.join(self.first_ops)}")
+                error.add_note(f"Ops of the second run: {', '.join(self.context.names)}")
+            raise
         finally:
             if run is None:
                 self.discard(key)
@@ -236,6 +268,7 @@ def checkpoint(
 
     That pass runs the function again, with the same random draws and autocast settings, and by
     default only until it has what it needs. `context_fn()` gives a context manager for each run.
+    With `debug`, the error for two runs that disagree lists the ops of both.
 
     Prefer `use_reentrant=False`. The reentrant form, which is the default as in PyTorch, takes no
     keywords, sees no tensors inside containers, and works with `backward()` alone.
@@ -254,7 +287,7 @@ def checkpoint(
         )
     if not c10.is_grad_enabled():
         return function(*args, **kwargs)
-    first, second = context_fn()
+    first, second = map(_Listing, context_fn()) if debug else context_fn()
     hooks = _Recomputation(
         _Call(function, args, kwargs, preserve_rng_state),
         keep_tensors(tuple(arg for arg in args if isinstance(arg, Tensor))),
@@ -262,6 +295,7 @@ def checkpoint(
         determinism_check == "default",
         early_stop if (forced := _stops_early.get()) is None else forced,
     )
+    hooks.first_ops = first.names if debug else None
     with saved_tensors_hooks(hooks.pack, hooks.unpack), first:
         result = function(*args, **kwargs)
     hooks.is_complete = True

@@ -167,3 +167,36 @@ def test_typed_storages(run):
         print(len(t.storage()), part.tolist(), again.equal(t), list(shorts))
     """
     assert run(source).strip() == "4 [7.0, 2.0] True [1]"
+
+
+def test_layouts_maps_and_older_functions(run):
+    run("""
+        import torch
+
+        t = torch.empty_permuted((2, 3, 4), (1, 2, 0))
+        assert (t.stride(), t.dim_order(ambiguity_check=True)) == ((1, 8, 2), (1, 2, 0))
+        m = torch.ones(2, 2).map_(torch.tensor([1.0, 2.0]), lambda a, b: a + b).apply_(abs)
+        assert torch.chain_matmul(m, m, m).equal(m @ m @ m) and m.tolist() == [[2, 3]] * 2
+        assert torch.unsafe_split(m, 1)[1].equal(m.unsafe_chunk(2)[1])
+        bags, *_ = torch.embedding_bag(m, torch.tensor([0, 1, 1]), torch.tensor([0, 1]))
+        assert bags.tolist() == [[2, 3], [4, 6]]
+    """)
+
+
+def test_a_checkpoints_policy_sees_atens_ops(run):
+    run("""
+        import torch
+        from torch.utils.checkpoint import checkpoint, create_selective_checkpoint_contexts
+
+        aten, kept = torch.ops.aten, []
+
+        def policy(ctx, op, *args):
+            kept.append(op in {aten.addmm.default, aten.mul.Tensor})
+            return kept[-1]
+
+        layer = torch.nn.Linear(2, 2)
+        contexts = lambda: create_selective_checkpoint_contexts(policy)
+        block = lambda x: layer(x).sin() * x
+        checkpoint(block, torch.ones(2), use_reentrant=False, context_fn=contexts).sum().backward()
+        assert kept == [True, False, True], kept
+    """)

@@ -20,7 +20,9 @@ def test_gradients_add_up_over_paths_and_over_passes():
         y = x * x
         (y + y * x).sum().backward()
         assert x.grad.tolist() == [16 * passes, 33 * passes]
-    assert x.is_leaf and x.grad_fn is None and y.grad is None and y.grad_fn.name() == "MulBackward0"
+    assert x.is_leaf and x.grad_fn is None and y.grad_fn.name() == "MulBackward0"
+    with pytest.warns(UserWarning, match="not a leaf"):
+        assert y.grad is None
 
 
 def test_the_graph_can_be_walked():

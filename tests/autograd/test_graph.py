@@ -179,3 +179,46 @@ def test_a_trace_does_not_go_around_the_hooks():
     with as_lists(log):
         traced(x).backward()
     assert log == ["pack", "unpack"]
+
+
+def test_a_leafs_hook_runs_as_soon_as_its_gradient_is_whole():
+    first, shared, last = (c10.tensor(value, requires_grad=True) for value in (2.0, 3.0, 5.0))
+    events = []
+    hidden = first * 1 * shared
+    hidden.register_hook(lambda _: events.append("hidden"))
+    for name, leaf in {"first": first, "shared": shared, "last": last}.items():
+        leaf.register_post_accumulate_grad_hook(lambda t, n=name: events.append((n, t.grad.item())))
+    (hidden * shared * last).backward()
+    assert events == [("last", 18), "hidden", ("shared", 60), ("first", 45)]
+
+
+def test_hooked_leaves_get_their_whole_gradient_once_around_a_nested_pass():
+    a, b = (c10.tensor(value, requires_grad=True) for value in (2.0, 3.0))
+    seen, product = [], a * b
+    a.register_hook(lambda found: seen.append(found.item()))
+    b.register_hook(lambda found: seen.append(found.item()))
+    inner = a + b
+    product.register_hook(lambda _: inner.backward())
+    assert [found.item() for found in grad(product * a * b, (a, b))] == [36, 24]
+    assert sorted(seen) == [1, 1, 24, 36]
+
+
+def test_the_grad_of_a_non_leaf_warns_unless_it_is_retained(recwarn):
+    y = c10.ones(2, requires_grad=True) * 2
+    with pytest.warns(UserWarning, match="not a leaf"):
+        assert y.grad is None
+    traced = c10.jit.trace(lambda t: t.sum().backward(retain_graph=True))
+    for _ in range(3):
+        traced(y)
+    y.retain_grad()
+    assert y.grad is None and not [w for w in recwarn if "not a leaf" in str(w.message)]
+
+
+def test_anomaly_mode_shows_where_a_spoiled_tensor_was_saved():
+    with c10.autograd.detect_anomaly():
+        hidden = c10.ones(2, requires_grad=True) + 1
+        loss = hidden.sin().sum()
+        hidden += 1
+        with pytest.raises(RuntimeError, match="inplace") as caught:
+            loss.backward()
+    assert "hidden.sin()" in caught.value.__notes__[0]

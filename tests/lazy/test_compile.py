@@ -156,3 +156,19 @@ def test_a_write_through_an_address_taken_earlier(device):
         return doubled + t
 
     assert always(double_then_clear)(x).tolist() == [2] * 1000
+
+
+def test_a_module_compiles_in_place_and_its_copies_do_not():
+    from copy import deepcopy
+
+    from c10.op.state import active_modes
+
+    class Scale(c10.nn.Module):
+        def forward(self, x, *, by):
+            return (x + 1) * by, len(active_modes())
+
+    module, x = Scale(), c10.ones(4)
+    module.compile(min_elements=0)
+    result, modes = module(x, by=3)
+    assert result.tolist() == [6] * 4 and modes == 1
+    assert deepcopy(module)(x, by=3)[1] == 0

@@ -198,3 +198,22 @@ def test_transforms_keep_their_derivatives_from_handlers():
     with Log() as log:
         slope(c10.zeros(2))
     assert c10.sin in log.calls and c10.cos not in log.calls
+
+
+def test_redispatch_shows_a_mode_the_calls_inside_a_function():
+    names = []
+
+    class Nested(overrides.TorchFunctionMode):
+        def __torch_function__(self, func, types, args=(), kwargs=None):
+            names.append(func.__name__)
+            with self:
+                return overrides.redispatch_function(func, types, args, kwargs)
+
+    @overrides.wrap_torch_function(lambda x: (x,))
+    def own(x):
+        return x.exp(), x.shape
+
+    x = c10.zeros(1, 2)
+    with Nested():
+        result, shape = own(x)
+    assert names == ["own", "exp", "__get__"] and (result.tolist(), shape) == ([[1, 1]], (1, 2))

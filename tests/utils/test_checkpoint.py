@@ -8,7 +8,12 @@ import c10
 import c10.nn.functional as F
 from c10 import nn
 from c10.testing import assert_close
-from c10.utils.checkpoint import CheckpointError, checkpoint, checkpoint_sequential
+from c10.utils.checkpoint import (
+    CheckpointError,
+    checkpoint,
+    checkpoint_sequential,
+    create_selective_checkpoint_contexts,
+)
 
 both_forms = pytest.mark.parametrize("reentrant", [False, True])
 
@@ -121,3 +126,53 @@ def test_only_a_tensor_that_is_read_must_be_unchanged():
     assert x.grad.tolist() == [0, 24, 16]
     with pytest.raises(CheckpointError, match="inplace"):
         checkpoint(lambda x: x.exp().mul_(2).square(), x, use_reentrant=False).sum().backward()
+
+
+def selectively(policy, function, *args):
+    def contexts():
+        return create_selective_checkpoint_contexts(policy)
+
+    return checkpoint(function, *args, use_reentrant=False, context_fn=contexts)
+
+
+def test_a_selective_checkpoint_does_not_compute_a_kept_result_again():
+    names = []
+
+    class Listing(c10.DispatchMode):
+        def dispatch(self, op, args):
+            names.append(op.name)
+            return op.apply(args)
+
+    x = c10.randn(3, requires_grad=True)
+    with Listing():
+        selectively([c10.tanh], lambda t: t.exp().tanh().square(), x).sum().backward()
+    assert (names.count("tanh"), names.count("exp")) == (1, 2)
+    assert_close(x.grad, c10.autograd.grad(x.exp().tanh().square().sum(), x)[0])
+
+
+@pytest.mark.parametrize("keeps", [True, False])
+def test_selective_checkpoints_survive_draws_writes_and_further_passes(keeps):
+    @c10.library.custom_op("tests::noise", mutates_args=())
+    def noise(x: c10.Tensor) -> c10.Tensor:
+        return c10.rand_like(x)
+
+    def block(t):
+        t = F.dropout(t.sin().mul_(2) * noise(t.detach())) * c10.rand(4, 4)
+        return F.layer_norm(t @ t.contiguous(), (4,)).topk(2).values.exp() * c10.var_mean(t)[0]
+
+    def gradients(call):
+        c10.manual_seed(0)
+        x = c10.randn(4, 4, requires_grad=True)
+        loss = call(x).sum()
+        return [c10.autograd.grad(loss, x, retain_graph=True) for _ in range(2)]
+
+    assert_close(gradients(lambda x: selectively(lambda *_: keeps, block, x)), gradients(block))
+
+
+def test_debug_lists_the_ops_of_runs_that_disagree():
+    steps = iter([lambda t: t.sin().exp(), lambda t: t.cos()])
+    x = c10.ones(2, requires_grad=True)
+    y = checkpoint(lambda t: next(steps)(t), x, use_reentrant=False, debug=True)
+    with pytest.raises(CheckpointError) as caught:
+        y.sum().backward()
+    assert [note.partition(": ")[2] for note in caught.value.__notes__] == ["sin, exp", "cos"]
