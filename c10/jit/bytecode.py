@@ -24,8 +24,8 @@ class Line:
     paths: list[list[str]] = field(default_factory=list)
     attributes: set[str] = field(default_factory=set)
     of_others: set[str] = field(default_factory=set)  # the attributes not taken from `self`
-    of_super: set[str] = field(default_factory=set)  # taken from `super()`; not in `attributes`
-    uses_own_dict: bool = False  # it has `self.__dict__`, which is not in `attributes` either
+    # These reach any attribute of `self`: its `__dict__`, or `super().__setattr__` and the like.
+    reflections: set[str] = field(default_factory=set)  # not in `attributes`
     imports: list[str] = field(default_factory=list)
     constants: list[object] = field(default_factory=list)
 
@@ -51,6 +51,7 @@ def _listing(code: CodeType, identity: int) -> Listing:
     kinds, is_after_self = [], False
     instructions = list(dis.get_instructions(code))
     rebinds_self = any("STORE_" in i.opname and "self" in str(i.argval) for i in instructions)
+    is_method = code.co_argcount > 0 and code.co_varnames[0] == "self"
     for place, instruction in enumerate(instructions):
         kind, value = instruction.opname, instruction.argval
         is_after_self = is_after_self and not instruction.is_jump_target
@@ -63,10 +64,10 @@ def _listing(code: CodeType, identity: int) -> Listing:
         else:
             path = []
         is_own = instruction.opcode in _NAMING and value in _OWN_ATTRIBUTES
-        if is_own and _follows_super(instructions[max(place - 3, 0) : place + 1]):
-            lines[number].of_super.add(value)
-        elif kind == "LOAD_ATTR" and value == "__dict__" and is_after_self and not rebinds_self:
-            lines[number].uses_own_dict = True
+        is_own = is_own and is_method and _follows_super(instructions[: place + 1][-4:])
+        is_own |= kind == "LOAD_ATTR" and value == "__dict__" and is_after_self
+        if is_own and not rebinds_self:
+            lines[number].reflections.add(value)
         elif instruction.opcode in _NAMING:
             is_global = kind in ("LOAD_GLOBAL", "STORE_GLOBAL", "DELETE_GLOBAL")
             is_attribute = "ATTR" in kind or kind in ("LOAD_METHOD", "IMPORT_FROM")

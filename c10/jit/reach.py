@@ -105,7 +105,6 @@ class Reach:
         self._reads_all_attributes = False
         # By a class's id: its own namespace, and those of its instances.
         self._namespaces_of: dict[int, list[_Namespace]] = defaultdict(list)
-        self._classes: list[type] = []
         self._open_classes: dict[int, type] = {}  # by id, those whose every attribute counts
         self._has_new_namespaces = False
         self._pending: list[Any] = []
@@ -141,18 +140,16 @@ class Reach:
             is_own = names.isdisjoint(line.of_others)
             if not (is_own and _native_class(type(frame.f_locals.get("self"))) is object):
                 raise Untraceable(f"it uses {min(names)}")
-        self._add_names(line.attributes | line.of_super)
+        self._add_names(line.attributes | line.reflections)
         for path in line.paths:
             self._add_path(path, scope, is_c10)
         for name in line.imports:
             self._add_import(name, scope)
         if not is_c10:
             self._pending += [c for c in line.constants if type(c) in (str, complex)]
-            if line.of_super:
-                is_builtin = scope.get("super", builtins.super) is super
-                self._open_class(frame.f_locals.get("__class__") if is_builtin else None)
-            if line.uses_own_dict:
-                self._open_class(type(frame.f_locals.get("self", ...)) if is_repeated else None)
+            if line.reflections:
+                is_known = is_repeated and scope.get("super", builtins.super) is super
+                self._open_class(type(frame.f_locals.get("self", ...)) if is_known else None)
             if not REFLECTIVE_NAMES.isdisjoint(line.attributes):
                 self._read_all_attributes()
             if {"__format__", "__repr__", "__str__"} & line.attributes or any(
@@ -275,13 +272,10 @@ class Reach:
 
     def _read_open_classes(self) -> None:
         self._has_new_namespaces = False
-        for cls in self._classes:
-            if not self._open_classes.keys().isdisjoint(map(id, cls.__mro__)):
-                for base in cls.__mro__:
-                    if base is Tensor or base is type or base is ModuleType:
-                        self._read_all_attributes()
-                    for namespace in self._namespaces_of[id(base)] if base is not Tensor else ():
-                        self._read(namespace, namespace.unread)
+        for cls in self._open_classes.values():
+            for base in cls.__mro__:
+                for namespace in self._namespaces_of[id(base)]:
+                    self._read(namespace, namespace.unread)
 
     def _read_simple_namespaces(self) -> None:
         """Comparing or printing a SimpleNamespace reads all its attributes, in C."""
@@ -397,7 +391,6 @@ class Reach:
         if is_core and cls is not Tensor:
             return
         namespace = self._add_namespace(namespace_of(cls), self.snapshot.add_class(cls), cls)
-        self._classes.append(cls)
         if cls is Tensor:  # These are refused where code names them, unless they are another's.
             for name in UNACCOUNTED_NAMES:
                 namespace.unread.pop(name, None)

@@ -161,7 +161,7 @@ class Watcher:
         reach.add_code(code)
         unseen: dict[int | None, Line] = dict(listing.lines)
         for number in unseen.keys() & {None, frame.f_lineno} if self._by_lines else list(unseen):
-            is_repeated = self._by_lines and number is not None and unseen[number].uses_own_dict
+            is_repeated = bool(self._by_lines and number and unseen[number].reflections)
             line = unseen[number] if is_repeated else unseen.pop(number)
             reach.add_line(line, frame, is_c10, is_repeated)
 
@@ -173,7 +173,7 @@ class Watcher:
         def on_line(frame: FrameType, event: str, _: Any) -> Hook:
             if (line := unseen.pop(frame.f_lineno, None)) is not None:
                 self._attempt(reach.add_line, line, frame, is_c10, True)
-                if line.uses_own_dict:  # Its `self` may be of another class next time.
+                if line.reflections:  # Its `self` may be of another class next time.
                     unseen[frame.f_lineno] = line
                 if not (unseen or may_wait):
                     self._hooks[key] = None

@@ -91,7 +91,8 @@ class CustomOpDef:
             raise RuntimeError(f"{self._name}: it has no derivative; use register_autograd")
 
         vars(run)["__signature__"] = self._signature = signature
-        body = _Switch(run, self._name, written)
+        # A trace watches what it finds on `self`, and does not look inside an op.
+        self._body = body = _Switch(run, self._name, written)
         self.op = Op(
             body,
             forms=0,
@@ -184,7 +185,7 @@ class CustomOpDef:
             [device, "default"]
         ):
             values = self._bound(args, kwargs)
-            return self.op.body.call(kernels["compositeimplicitautograd"], (), values)
+            return self._body.call(kernels["compositeimplicitautograd"], (), values)
         return self.op(*args, **kwargs)
 
     def fits(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:

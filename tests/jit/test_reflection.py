@@ -74,3 +74,36 @@ def test_what_a_signature_shows_is_watched():
     assert results(traced) == [2] * 3 and traced.stats["hits"] == 2
     layer.__defaults__ = (3,)
     assert results(traced) == [3] * 3
+
+
+def test_super_in_a_class_method_reaches_any_object():
+    class Reader:
+        @classmethod
+        def read(cls, owner, key):
+            return super().__getattribute__(owner, key)
+
+    config = type("Other", (), {})()
+    config.scale = 2
+    traced = c10.jit.trace(lambda x: x * Reader.read(config, "scale"))
+    assert results(traced) == [2] * 3
+    config.scale = 3
+    assert results(traced) == [3] * 3
+
+
+def test_super_reaches_the_bases_of_a_class_that_the_call_makes():
+    mixin = type("Mixin", (), {"first": 2})
+    traced = c10.jit.trace(lambda x: x * type("Made", (Aliased, mixin), {})().scale)
+    assert results(traced) == [2] * 3
+    mixin.first = 3
+    assert results(traced) == [3] * 3
+
+
+def test_a_composite_kernel_of_a_library_is_watched():
+    library, scale = c10.library.Library("watched", "DEF"), [2]
+    library.define("scale(Tensor x) -> Tensor")
+    library.impl("scale", lambda x: x * scale[0], "CompositeImplicitAutograd")
+    traced = c10.jit.trace(lambda x: c10.ops.watched.scale(x))
+    assert results(traced) == [2] * 3 and traced.stats["hits"]
+    scale[0] = 3
+    assert results(traced) == [3] * 3
+    library._destroy()
