@@ -68,10 +68,9 @@ class _Quantized(Module):
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         """Casts such as `half()` leave the scales alone."""
-        scales = self.scales
-        return super()._apply(
-            lambda t: fn(t.view(c10.int16)).view(t.dtype) if t is scales else fn(t), recurse
-        )
+        scales, bits = self.scales, self.scales.view(c10.int16)
+        moved = scales if (found := fn(bits)) is bits else found.view(scales.dtype)
+        return super()._apply(lambda t: moved if t is scales else fn(t), recurse)
 
 
 class QuantizedLinear(_Quantized):

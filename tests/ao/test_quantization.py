@@ -89,3 +89,9 @@ def test_what_cannot_be_quantised(model):
         with pytest.raises(RuntimeError, match="finite"):
             quantize_dynamic(model, dtype=dtype, inplace=True)
         assert kinds(model) == [nn.Linear] * 2
+
+
+def test_a_move_that_changes_nothing_keeps_the_scales():
+    layer = c10.ao.nn.QuantizedLinear.from_weight(c10.ones(2, 2))
+    scales = layer.scales
+    assert layer.to("cpu").half().scales is scales
