@@ -97,7 +97,7 @@ def local_response_norm(
         raise ValueError(f"local_response_norm: expected 3 or more dimensions, got {input.dim()}")
     if not input.numel():
         return input
-    x = input.to(widest_float(input))  # in which the squares are in range
+    x = input.to(c10.promote_types(input.dtype, widest_float(input)))  # keeps the squares in range
     squares = ops.pad(x.square(), (0, 0) * (input.dim() - 2) + (size // 2, (size - 1) // 2))
     result = x / (k + alpha * squares.unfold(1, size, 1).mean(-1)) ** beta
     return result.to(c10.result_type(input, 1.0))

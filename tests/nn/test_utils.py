@@ -100,3 +100,23 @@ def test_a_parametrization_comes_and_goes_with_the_same_parameter():
 def test_a_packed_sequence_converts_only_its_data():
     packed = nn.utils.rnn.pack_sequence([c10.ones(2, 1)], enforce_sorted=False).cpu().double()
     assert [part.dtype for part in packed] == [c10.float64, *[c10.int64] * 3]
+
+
+@pytest.mark.parametrize("norm", [nn.utils.spectral_norm, nn.utils.parametrizations.spectral_norm])
+def test_the_spectral_norm_of_a_complex_weight(norm):
+    c10.manual_seed(0)
+    layer = norm(nn.Linear(3, 2, dtype=c10.complex128), n_power_iterations=200)
+    layer(c10.ones(3, dtype=c10.complex128))
+    assert c10.linalg.matrix_norm(layer.weight, 2).item() == pytest.approx(1)
+
+
+@pytest.mark.parametrize("form", [None, "cayley"])
+def test_an_orthogonal_complex_weight_stays_unitary(form):
+    layer = nn.Linear(3, 2, dtype=c10.complex128)
+    nn.utils.parametrizations.orthogonal(layer, orthogonal_map=form)
+    nn.init.normal_(layer.parametrizations.weight.original)
+    assert (layer.weight @ layer.weight.mH).allclose(c10.eye(2, dtype=c10.complex128))
+
+
+def test_local_response_norm_keeps_an_imaginary_part():
+    assert F.local_response_norm(c10.full((1, 1, 1), 2j), 1, alpha=0).item() == 2j

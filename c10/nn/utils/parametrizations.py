@@ -54,9 +54,9 @@ class PowerIteration:
         with c10.no_grad():
             for _ in range(self.iterations if training else 0):
                 u.copy_(self.unit(matrix @ v))
-                v.copy_(self.unit(u @ matrix))
+                v.copy_(self.unit(u @ matrix.conj()))
         # Copies, since a second call before backward writes u and v again.
-        return u.clone().dot(matrix @ v.clone())
+        return u.clone().vdot(matrix @ v.clone())
 
 
 class SpectralNorm(Module):
@@ -84,7 +84,7 @@ class SpectralNorm(Module):
 def _nearest_frame(matrix: Tensor) -> Tensor:
     """Gram-Schmidt on the columns, which leaves orthonormal ones as they are."""
     q, r = c10.linalg.qr(matrix)
-    return c10.where(r.diagonal(0, -2, -1).unsqueeze(-2) < 0, -q, q)
+    return c10.where(r.diagonal(0, -2, -1).real.unsqueeze(-2) < 0, -q, q)
 
 
 class Orthogonal(Module):
@@ -112,7 +112,7 @@ class Orthogonal(Module):
             q = c10.where(signs < 0, -q, q)  # Only the sign counts, so weight decay does no harm.
         else:
             lower = F.pad(x.tril(), (0, rows - columns))
-            skew = lower - lower.mT
+            skew = lower - lower.mH
             if self.orthogonal_map == "matrix_exp":
                 q = skew.matrix_exp()[..., :columns]
             else:
@@ -155,7 +155,10 @@ def orthogonal(
     if not isinstance(weight, Tensor) or weight.dim() < 2:
         raise ValueError(f"orthogonal: expected the name of a matrix, got {name!r}")
     if orthogonal_map is None:
-        orthogonal_map = "matrix_exp" if weight.shape[-1] == weight.shape[-2] else "householder"
+        is_square = weight.shape[-1] == weight.shape[-2]
+        orthogonal_map = "matrix_exp" if is_square or weight.is_complex() else "householder"
+    if orthogonal_map == "householder" and weight.is_complex():
+        raise ValueError(f"orthogonal: expected a real weight for householder, got {weight.dtype}")
     if orthogonal_map not in (maps := ("matrix_exp", "cayley", "householder")):
         raise ValueError(f"orthogonal: expected a map among {maps}, got {orthogonal_map!r}")
     method = Orthogonal(weight, orthogonal_map, use_trivialization)
