@@ -165,3 +165,9 @@ def test_a_functions_backward_gets_the_settings_of_its_forward(cast_inputs):
         y = Square.apply(c10.ones(2, 2, dtype=HALF, requires_grad=True))
     y.sum().backward()
     assert seen == [(cast_inputs or HALF, not cast_inputs), not cast_inputs]
+
+
+def test_complex_numbers_are_made_in_float32():
+    pairs = c10.ones(2, 2, dtype=HALF)
+    with c10.autocast("cpu"):
+        assert c10.view_as_complex(pairs).dtype is c10.polar(pairs, pairs).dtype is c10.complex64

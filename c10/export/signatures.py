@@ -73,7 +73,8 @@ def match(saved: Any, given: Any, tensors: list[Any], numbers: list[float]) -> b
             if not match(item, other, tensors, numbers):
                 return False
         return True
-    return type(given) is kind and (repr(given) == repr(saved) if kind is float else given == saved)
+    is_inexact = kind is float or kind is complex
+    return type(given) is kind and (repr(given) == repr(saved) if is_inexact else given == saved)
 
 
 def described(args: Any, kwargs: dict[Any, Any]) -> str:

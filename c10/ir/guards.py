@@ -42,7 +42,7 @@ class GuardFailed(RuntimeError):
 
 def outcome_of(result: Any) -> Any:
     """What Python can learn from an op's result without another op, in a comparable form."""
-    if isinstance(result, float):
+    if isinstance(result, (float, complex)):
         return repr(result)  # which tells -0.0 from 0.0, and makes NaN equal to itself
     if isinstance(result, Tensor):
         return tuple(result.shape)

@@ -16,6 +16,7 @@ from c10.guts.geometry cimport Span
 from c10.guts.overriding cimport has_handler, plain_subclass
 from c10.guts.tensor_impl cimport TensorImpl, dim_of, is_tracked, sizes_of, span_of, strides_of
 from c10.op.dispatch cimport kernel_epoch
+from c10.op.random cimport Generator
 from c10.op.registry cimport BackendBase, backend_of, find_backend
 from c10.op.state cimport open_modes, thread_state
 
@@ -23,6 +24,7 @@ from collections import OrderedDict
 from sys import modules
 
 from c10.jit.containers import parts_of, registered
+from c10.op.random import default_generator
 from c10.op.registry import device
 
 cdef enum:
@@ -315,6 +317,7 @@ cdef inline int describe_call(
 ) except -1:
     spec.add_word(
         <int64_t>kernel_epoch << 32 | find_backend(None).dense_id << 16 | default_float << 8
+        | ((<Generator>default_generator).twister is not None) << 2  # Samplers branch on it.
         | thread_state().inference << 1 | spec.sees_grad
     )
     if open_modes and thread_state().autocast != NULL:

@@ -22,7 +22,9 @@ def merge_common_subexpressions(graph: Graph) -> Graph:
         if kind is tuple or kind is list:
             return tuple([key(item) for item in arg])
         # The key must tell 1 from 1.0 and True, and 0.0 from -0.0, which compare equal.
-        return kind, arg.hex() if kind is float else id(arg) if kind.__hash__ is None else arg
+        if kind is float or kind is complex:
+            return kind, arg.real.hex(), arg.imag.hex()
+        return kind, id(arg) if kind.__hash__ is None else arg
 
     kept = []
     for at, node in enumerate(graph.nodes):

@@ -119,7 +119,7 @@ def _complex(real: Tensor, imag: Tensor) -> Tensor:
     return from_parts(real, imag)
 
 
-@composite(forms=FUNCTION | OUT, casts_out=False)
+@composite(forms=FUNCTION | OUT, casts_out=False, autocast="float32 on host")
 def polar(abs: Tensor, angle: Tensor) -> Tensor:
     """The complex numbers that have these magnitudes and angles."""
     _check_parts("polar", abs, angle)

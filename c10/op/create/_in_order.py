@@ -62,6 +62,10 @@ def in_memory_order(
 
     Normal numbers come pair by pair, as PyTorch makes them for a tensor that is not contiguous.
     """
+    if kind.is_complex and distribution == "normal":  # The parts share the variance.
+        parts = ops.view_as_real(ops.empty_like(target, dtype=kind))
+        parts = in_memory_order(parts, "normal", first, second / 2**0.5, parts.dtype, generator)
+        return ops.view_as_complex(parts)
     size: Any
     size, device, order = target.shape, target.device, None
     if not target.is_contiguous():

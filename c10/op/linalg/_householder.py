@@ -67,7 +67,9 @@ def linalg_householder_product(input: Tensor, tau: Tensor) -> Tensor:
     return _times_q(op, input, tau, identity(input, rows, columns), False)
 
 
-@deferred(forms=FUNCTION | METHOD | OUT, sample=linalg_householder_product.sample)
+@deferred(
+    forms=FUNCTION | METHOD | OUT, sample=linalg_householder_product.sample, autocast="float32"
+)
 def orgqr(input: Tensor, input2: Tensor) -> Tensor:
     """`linalg.householder_product`, under LAPACK's name."""
     return linalg_householder_product(input, input2)

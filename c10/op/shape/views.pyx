@@ -188,7 +188,7 @@ def view_as_real(input: Tensor) -> Tensor:
 
 @declare_view(
     forms=FUNCTION, role=Reinterpret(), derivative=lambda grad: view_as_real(grad),
-    batch=_same_view, sample=lambda make, n: (make(n, n, 2),),
+    batch=_same_view, sample=lambda make, n: (make(n, n, 2),), autocast="float32 on host",
 )
 def view_as_complex(input: Tensor) -> Tensor:
     """A real tensor, whose last dimension holds real and imaginary parts, as a complex one."""

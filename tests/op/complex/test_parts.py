@@ -243,3 +243,14 @@ def test_inverse_functions_of_infinite_parts(name):
     points += [complex(z.imag, z.real) for z in points]
     found = getattr(c10, name)(c10.tensor(points, dtype=c10.complex128)).tolist()
     assert found == [getattr(cmath, name)(z) for z in points]
+
+
+def test_a_trace_tells_the_signs_of_a_zero_part_apart():
+    def angles(x):
+        return [c10.full_like(x, complex(-1, zero)).angle().sign().item() for zero in (0.0, -0.0)]
+
+    traced = c10.jit.trace(angles)
+    assert [traced(c10.ones(1, dtype=c10.complex64)) for _ in range(4)] == [[1, -1]] * 4
+    assert traced.stats["hits"] == 3
+    traced = c10.jit.trace(lambda x: c10.tensor(x.item()).angle().sign())
+    assert [traced(c10.tensor(complex(-1, z))).item() for z in (0.0, 0.0, -0.0)] == [1, 1, -1]

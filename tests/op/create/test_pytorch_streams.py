@@ -384,3 +384,25 @@ def test_a_gpu_device_draws_from_a_twisters_seed():
         c10.manual_seed(2)
         runs.append([function(ones * (n % 4 - 0.5)).tolist() for n in range(12)])
     assert runs[0] == runs[1]
+
+
+@pytest.mark.parametrize("name", ["normal_", "uniform_"])
+def test_complex_fills(name):
+    def program(t):
+        fills = [getattr(make(t, t.complex64), name)(1.0, 2.0) for make in LAYOUTS]
+        return [t.view_as_real(fill) for fill in fills]
+
+    check(program)
+
+
+def test_a_trace_follows_a_change_of_algorithm():
+    def draw(rates):
+        return c10.poisson(rates) + F.dropout(rates)
+
+    traced, rates = c10.jit.trace(draw), c10.full((20,), 3.0)
+    for algorithm in ("threefry", "threefry", "mt19937", "mt19937"):
+        c10.random.set_default_algorithm(algorithm)
+        c10.manual_seed(1)
+        expected = draw(rates)
+        c10.manual_seed(1)
+        assert traced(rates).equal(expected)
