@@ -87,10 +87,10 @@ def _quantized(layer: Any, dtype: QuantizedType, shared: dict[Any, Any]) -> nn.M
     weight: Tensor = layer.weight.T if _is_transposed_linear(layer) else layer.weight
     made: Any
     if isinstance(layer, nn.Embedding):
-        made = QuantizedEmbedding(*weight.shape, dtype, "meta")
+        made = QuantizedEmbedding(len(weight), weight.shape[1], dtype, "meta")
         made._like = weight.detach().new_empty(0)
     else:
-        made = QuantizedLinear(*weight.shape[::-1], False, dtype, "meta")
+        made = QuantizedLinear(weight.shape[1], len(weight), False, dtype, "meta")
         made.addend = None if layer.bias is None else layer.bias.detach().clone()
     first = shared.setdefault((id(layer.weight), weight.stride(), dtype), made)
     if first is made:

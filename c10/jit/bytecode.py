@@ -103,7 +103,7 @@ def _follows_super(last_four: list[dis.Instruction]) -> bool:
 
 
 def _while_lines(instructions: list[dis.Instruction]) -> set[int | None]:
-    ends = []
+    ends: list[dis.Instruction] = []
     for jump in instructions:
         if "JUMP_BACKWARD" in jump.opname:
             rest = (i for i in instructions if i.offset >= jump.argval)

@@ -76,7 +76,7 @@ def _fit_nibbles(rows: Tensor) -> tuple[Tensor, Tensor]:
 
 def quantize_weight(weight: Tensor, bits: int) -> tuple[Tensor, Tensor]:
     """The codes and scales of a finite weight."""
-    codes_shape, scales_shape = quantized_shapes(*weight.shape, bits)
+    codes_shape, scales_shape = quantized_shapes(len(weight), weight.shape[1], bits)
     codes = weight.new_empty(codes_shape, dtype=INT8 if bits == 8 else UINT8)
     scales = weight.new_empty(scales_shape, dtype=BFLOAT16)
     step = max(_CHUNK_ELEMENTS // max(weight.shape[1] * BLOCK, 1), 1)
