@@ -36,10 +36,14 @@ qint8, quint4x2 = QuantizedType
 
 
 class _Quantized(Module):
-    """Holds a matrix as the buffers `codes` and `scales`. See Note [Quantised weights]."""
+    """Holds a matrix as the buffers `codes`, `scales` and `columns`.
+
+    See Note [Quantised weights].
+    """
 
     codes: Tensor
     scales: Tensor
+    columns: Tensor
 
     def __init__(self, rows: int, columns: int, dtype: QuantizedType, device: Any) -> None:
         super().__init__()
@@ -51,10 +55,11 @@ class _Quantized(Module):
         kind = c10.int8 if dtype is qint8 else c10.uint8
         self.register_buffer("codes", c10.zeros(codes, dtype=kind, device=device))
         self.register_buffer("scales", c10.zeros(scales, dtype=c10.bfloat16, device=device))
+        self.register_buffer("columns", c10.ones(2, columns, dtype=c10.float32, device=device))
 
     def weight(self) -> Tensor:
         """A float32 copy of the weight. It is a method, as in PyTorch's quantised layers."""
-        return dequantize_weight(self.codes, self.scales, *self._shape)
+        return dequantize_weight(self.codes, self.scales, self.columns, self._shape[0])
 
     def set_weight(self, weight: Tensor) -> None:
         """Quantise `weight` and use it from now on."""
@@ -62,15 +67,20 @@ class _Quantized(Module):
         message = "{}: expected a floating weight of shape {}, got {} of shape {}"
         is_suitable = weight.is_floating_point() and weight.shape == self._shape
         check(is_suitable, message, name, self._shape, weight.dtype, weight.shape)
-        codes, scales = quantize_weight(weight, self.dtype.value)
+        codes, scales, columns = quantize_weight(weight, self.dtype.value)
         check(scales.isfinite().all().item(), "{}: expected a finite weight, got inf or NaN", name)
-        self.codes, self.scales = codes, scales
+        self.codes, self.scales, self.columns = codes, scales, columns
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
-        """Casts such as `half()` leave the scales alone."""
-        scales, bits = self.scales, self.scales.view(c10.int16)
-        moved = scales if (found := fn(bits)) is bits else found.view(scales.dtype)
-        return super()._apply(lambda t: moved if t is scales else fn(t), recurse)
+        """Casts such as `half()` leave the scales and columns alone."""
+
+        def convert(tensor: Tensor) -> Tensor:
+            if tensor is not self.scales and tensor is not self.columns:
+                return fn(tensor)
+            bits = tensor.view(c10.int16)
+            return tensor if (moved := fn(bits)) is bits else moved.view(tensor.dtype)
+
+        return super()._apply(convert, recurse)
 
 
 class QuantizedLinear(_Quantized):
@@ -110,7 +120,9 @@ class QuantizedLinear(_Quantized):
             raise RuntimeError(
                 f"QuantizedLinear: expected rows of {self.in_features}, got {tuple(input.shape)}"
             )
-        return quantized_linear(input, self.codes, self.scales, self.addend, self.out_features)
+        return quantized_linear(
+            input, self.codes, self.scales, self.columns, self.addend, self.out_features
+        )
 
     def extra_repr(self) -> str:
         return f"in_features={self.in_features}, out_features={self.out_features}, {self.dtype}"
@@ -136,7 +148,7 @@ class QuantizedEmbedding(_Quantized):
         valid = self.codes.new_zeros(()).expand(self.num_embeddings, 1)
         indices = (input + c10.nn.functional.embedding(input, valid)[..., 0]).flatten()
         place = indices // BLOCK, slice(None), indices % BLOCK
-        rows = dequantize_rows(self.codes[place], self.scales[place], self.embedding_dim)
+        rows = dequantize_rows(self.codes[place], self.scales[place], self.columns)
         return rows.to(self._like.dtype).reshape(*input.shape, self.embedding_dim)
 
     def extra_repr(self) -> str:

@@ -95,7 +95,7 @@ def _quantized(layer: Any, dtype: QuantizedType, shared: dict[Any, Any]) -> nn.M
     first = shared.setdefault((id(layer.weight), weight.stride(), dtype), made)
     if first is made:
         made.set_weight(weight)
-    made.codes, made.scales = first.codes, first.scales
+    made.codes, made.scales, made.columns = first.codes, first.scales, first.columns
     for name, hooks in vars(layer).items():
         if name.startswith("_forward_"):
             setattr(made, name, copy.copy(hooks))

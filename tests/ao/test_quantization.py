@@ -29,7 +29,7 @@ def test_a_copy_is_quantised(model, dtype):
     assert model.training and not made.training
     assert (made(x) - model(x)).norm() < (0.02 if dtype is c10.qint8 else 0.15) * model(x).norm()
     stored = made[0].codes.nbytes + made[0].scales.nbytes
-    assert stored * 8 <= model[0].weight.numel() * (dtype.value + 0.5)
+    assert stored * 8 <= model[0].weight.numel() * (dtype.value + 0.5) + 128 * 16
 
 
 @pytest.mark.parametrize(

@@ -23,16 +23,24 @@ def test_the_kernel_agrees_with_the_definition(bits, m, n, k):
 
 def test_the_error_is_what_the_bits_allow(bits):
     c10.manual_seed(0)
-    x, weight = c10.randn(40, 300), c10.randn(90, 300) * c10.logspace(-20, 20, 90)[:, None]
+    x, weight = c10.randn(400, 300), c10.randn(90, 300) * c10.logspace(-20, 20, 90)[:, None]
     found, wanted = quantized_linear(x, *quantize_weight(weight, bits), None, 90), x @ weight.T
     assert ((found - wanted).norm(dim=0) / wanted.norm(dim=0)).max() < {8: 0.02, 4: 0.12}[bits]
 
 
 def test_the_largest_codes_do_not_saturate(bits):
-    codes, scales = quantize_weight(c10.ones(64, 128), bits)
     x = c10.tensor([[1.0], [-1.0]]).expand(2, 128)
-    wanted = F.linear(x, dequantize_weight(codes, scales, 64, 128))
-    assert_close(quantized_linear(x, codes, scales, None, 64), wanted)
+    weight = quantize_weight(x.repeat(32, 1), bits)
+    wanted = F.linear(x, dequantize_weight(*weight, 64))
+    assert_close(quantized_linear(x, *weight, None, 64), wanted)
+
+
+def test_what_the_rows_share_costs_little_precision(bits):
+    c10.manual_seed(0)
+    weight = c10.randn(200, 96) + 10 * c10.randn(96)
+    weight[5] = 0
+    found = dequantize_weight(*quantize_weight(weight, bits), 200)
+    assert (found - weight).std() < {8: 0.01, 4: 0.1}[bits] and not found[5].any()
 
 
 def test_a_row_depends_on_no_other(bits):
@@ -49,17 +57,16 @@ def test_gradients_pass_straight_through_the_rounding(bits):
     x, bias = c10.randn(5, 40, requires_grad=True), c10.zeros(7, requires_grad=True)
     weight = quantize_weight(c10.randn(7, 40), bits)
     quantized_linear(x, *weight, bias, 7).sum().backward()
-    assert_close(x.grad, dequantize_weight(*weight, 7, 40).sum(0).expand(5, 40))
+    assert_close(x.grad, dequantize_weight(*weight, 7).sum(0).expand(5, 40))
     assert bias.grad.tolist() == [5] * 7
 
 
 def test_operands_that_disagree(bits):
-    x, (codes, scales) = c10.ones(2, 40), quantize_weight(c10.ones(7, 40), bits)
-    for args in [
-        (x[:, :30], codes, scales, None, 7), (x, codes, scales, None, 65),
-        (x, codes, scales, None, -1), (x, codes.float(), scales, None, 7),
-        (x, codes, scales.half(), None, 7), (x, codes, scales, c10.ones(6), 7),
-        (x.long(), codes, scales, None, 7), (x[0, 0], codes, scales, None, 7),
+    args = c10.ones(2, 40), *quantize_weight(c10.ones(7, 40), bits), None, 7
+    x, codes, scales, columns = args[:4]
+    for place, wrong in [
+        (0, x[:, :30]), (0, x.long()), (0, x[0, 0]), (1, codes.float()), (2, scales.half()),
+        (3, columns[:1]), (4, c10.ones(6)), (5, 65), (5, -1),
     ]:  # fmt: skip
         with pytest.raises(RuntimeError, match="quantized_linear: expected"):
-            quantized_linear(*args)
+            quantized_linear(*args[:place], wrong, *args[place + 1 :])

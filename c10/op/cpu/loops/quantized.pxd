@@ -17,6 +17,7 @@ cdef struct QuantizedRows:
     int64_t depth, group  # multiples of 32; the last group may be shorter
     int8_t* codes  # count by depth
     GroupScale* scales  # count by groups
+    float* overlaps  # of each row with the direction that the weight's rows have in common
 
 cdef struct QuantizedWeight:
     const char* codes
@@ -25,8 +26,10 @@ cdef struct QuantizedWeight:
     const float* bias  # may be null
     int64_t outputs
 
-# Fill `rows` from dense rows of `length` floats.
-cdef void quantize_rows(const QuantizedRows* rows, const float* data, int64_t length) noexcept nogil
+# Fill `rows` from dense rows of `length` floats. `columns` has two such rows.
+cdef void quantize_rows(
+    const QuantizedRows* rows, const float* data, const float* columns, int64_t length
+) noexcept nogil
 
 # Write the columns from `left` to `right` of the dense matrix `out`. `left` starts a panel.
 cdef void quantized_tiles(

@@ -4,6 +4,7 @@ from libc.stdint cimport uint32_t
 from libc.string cimport memcpy, memset
 
 from c10.op.cpu.loops.arithmetic cimport ceil_div
+from c10.op.cpu.loops.inner cimport dot_lanes, store_totals
 from c10.op.cpu.loops.vector cimport (
     REGISTERS, VECTOR_BYTES, floats, load_bfloats, load_first, multiply_add_lanes, prefetch, splat,
     store_first,
@@ -70,6 +71,7 @@ cdef enum:
     LANES = VECTOR_BYTES // 4
     VECTORS = REGISTERS // 8
     MAX_ROWS = 6
+    MAX_GROUP = 64
     WORD_BYTES = 4 * BLOCK_OUTPUTS  # four codes for each output of a block
     SIGN_BITS = -0x7F7F7F80  # 0x80 in each byte
     LOW_NIBBLES = 0x0F0F0F0F
@@ -78,11 +80,16 @@ cdef enum:
 cdef bint has_vnni = {64: "avx512_vnni", 32: "avx_vnni"}.get(VECTOR_BYTES) in features()
 
 
-cdef inline GroupScale quantize_group(int8_t* codes, const float* x, int64_t n) noexcept nogil:
+cdef inline GroupScale quantize_group(
+    int8_t* codes, const float* data, const float* evening, int64_t n
+) noexcept nogil:
+    cdef float x[MAX_GROUP]
     cdef uint32_t largest = 0x05000000  # 6e-36, whose reciprocal is still finite
     cdef int32_t total = 0, code
     cdef float bound, factor
     cdef int64_t i
+    for i in range(n):
+        x[i] = data[i] * evening[i]
     for i in range(n):  # As integers, so that a NaN wins and reaches the result through the scale.
         largest = max(largest, (<const uint32_t*>x)[i] & <uint32_t>0x7FFFFFFF)
     memcpy(&bound, &largest, sizeof(float))
@@ -98,21 +105,25 @@ cdef inline GroupScale quantize_group(int8_t* codes, const float* x, int64_t n) 
 
 
 cdef void quantize_rows(
-    const QuantizedRows* rows, const float* data, int64_t length
+    const QuantizedRows* rows, const float* data, const float* columns, int64_t length
 ) noexcept nogil:
     cdef GroupScale* scale = rows.scales
     cdef int8_t* codes = rows.codes
     cdef int64_t start, n, group = rows.group
-    for _ in range(rows.count):
+    cdef floats products
+    for row in range(rows.count):
         start = 0
+        products = dot_lanes(&products, <char*>data, <char*>(columns + length), length, False)
+        store_totals(&products, 1, <char*>&products)
+        rows.overlaps[row] = (<float*>&products)[0]
         while start < rows.depth:
             n = min(group, length - start)
             if n == 32:  # The constant lengths are unrolled.
-                scale[0] = quantize_group(codes + start, data + start, 32)
+                scale[0] = quantize_group(codes + start, data + start, columns + start, 32)
             elif n == 64:
-                scale[0] = quantize_group(codes + start, data + start, 64)
+                scale[0] = quantize_group(codes + start, data + start, columns + start, 64)
             else:
-                scale[0] = quantize_group(codes + start, data + start, n)
+                scale[0] = quantize_group(codes + start, data + start, columns + start, n)
             scale, start = scale + 1, start + group
         if length < rows.depth:
             memset(codes + length, 0, rows.depth - length)
@@ -121,7 +132,7 @@ cdef void quantize_rows(
 
 cdef struct Tile:
     QuantizedRows rows  # from the tile's first
-    int64_t groups
+    int64_t groups, shares_at  # the latter in bytes from `scales`
     const char* codes[VECTORS]
     const char* scales[VECTORS]
     const char* bias
@@ -161,6 +172,7 @@ cdef inline void run_tile(const Tile* tile, int rows, bint nibbles, bint vnni) n
     for i in range(rows):
         for j in range(VECTORS):
             totals[i * VECTORS + j] = splat(totals, 0)
+            prefetch(tile.out + i * tile.out_stride + j * VECTOR_BYTES)
     for group in range(tile.groups):
         of_rows, end = tile.rows.scales + group, tile.rows.codes + depth
         end = min(end, codes + tile.rows.group)
@@ -200,16 +212,17 @@ cdef inline void run_tile(const Tile* tile, int rows, bint nibbles, bint vnni) n
 cdef void finish_tile(
     const Tile* tile, const floats* totals, int64_t rows, bint nibbles
 ) noexcept nogil:
-    cdef floats scale, bias, total
+    cdef floats scale, shares, bias, total
     cdef int64_t i, j, count
     for j in range(min(ceil_div(tile.columns, LANES), <int64_t>VECTORS)):
         count = min(tile.columns - j * LANES, <int64_t>LANES)
         scale = splat(totals, 1) if nibbles else load_bfloats(tile.scales[j])
-        bias = splat(totals, 0)
+        shares, bias = load_bfloats(tile.scales[j] + tile.shares_at), splat(totals, 0)
         if tile.bias:
             bias = load_first(totals, tile.bias + j * VECTOR_BYTES, count)
         for i in range(rows):
-            total = multiply_add_lanes(<floats>totals[i * VECTORS + j], scale, bias)
+            total = multiply_add_lanes(splat(totals, tile.rows.overlaps[i]), shares, bias)
+            total = multiply_add_lanes(<floats>totals[i * VECTORS + j], scale, total)
             store_first(total, tile.out + i * tile.out_stride + j * VECTOR_BYTES, count)
 
 
@@ -237,7 +250,8 @@ cdef void quantized_tiles(
     cdef Tile tile
     cdef int j
     tile.groups, tile.out_stride = ceil_div(rows.depth, rows.group), weight.outputs * sizeof(float)
-    cdef int64_t scale_count = (tile.groups if nibbles else 1) * BLOCK_OUTPUTS
+    cdef int64_t scale_count = ((tile.groups if nibbles else 1) + 1) * BLOCK_OUTPUTS
+    tile.shares_at = 2 * (scale_count - BLOCK_OUTPUTS)
     for j in range(VECTOR_BYTES // 16):
         memcpy(<char*>&tile.levels + 16 * j, weight.levels if nibbles else rows.codes, 16)
     while left < right:
@@ -257,5 +271,6 @@ cdef void quantized_tiles(
             tile.rows.count -= height
             tile.rows.codes += height * rows.depth
             tile.rows.scales += height * tile.groups
+            tile.rows.overlaps += height
             tile.out += height * tile.out_stride
         left += VECTORS * LANES

@@ -29,6 +29,7 @@ cdef struct QuantizedJob:
     QuantizedRows rows  # a whole band, with no memory yet
     QuantizedWeight weight
     const float* input
+    const float* by_column
     float* out
     int64_t count, length  # the rows of the input, and the size of each
     int64_t columns, across  # the columns of a task, and the tasks of a band
@@ -41,12 +42,13 @@ cdef void run_task(void* context, int64_t task) noexcept nogil:
     cdef int64_t top = task // job.across * rows.count, left = task % job.across * job.columns
     cdef int64_t scale_bytes = ceil_div(rows.depth, rows.group) * sizeof(GroupScale)
     rows.count = min(rows.count, job.count - top)
-    rows.codes = <int8_t*>workspace(KERNEL, rows.count * (rows.depth + scale_bytes))
+    rows.codes = <int8_t*>workspace(KERNEL, rows.count * (rows.depth + scale_bytes + 4))
     if not rows.codes:
         job.failed = True
         return
     rows.scales = <GroupScale*>(rows.codes + rows.count * rows.depth)
-    quantize_rows(&rows, job.input + top * job.length, job.length)
+    rows.overlaps = <float*>(rows.codes + rows.count * (rows.depth + scale_bytes))
+    quantize_rows(&rows, job.input + top * job.length, job.by_column, job.length)
     quantized_tiles(
         &rows, &job.weight, left, min(left + job.columns, job.weight.outputs),
         job.out + top * job.weight.outputs,
@@ -56,7 +58,7 @@ cdef void run_task(void* context, int64_t task) noexcept nogil:
 @kernel("quantized_linear")
 def quantized_linear(
     Tensor out not None, Tensor input not None, Tensor codes not None, Tensor scales not None,
-    Tensor bias, outputs,
+    Tensor columns not None, Tensor bias, outputs,
 ):
     if not (out.impl.numel and input.impl.numel) or out.impl.dtype == FLOAT64:
         return NotImplemented
@@ -65,6 +67,7 @@ def quantized_linear(
     cdef TensorImpl weight = dense(codes.impl, codes.impl.dtype, "quantized_linear")
     cdef TensorImpl factors = dense(scales.impl, scales.impl.dtype, "quantized_linear")
     cdef TensorImpl addend = None if bias is None else dense(bias.impl, FLOAT32, "quantized_linear")
+    cdef TensorImpl by_column = dense(columns.impl, FLOAT32, "quantized_linear")
     cdef bint nibbles = weight.dtype == UINT8
     cdef QuantizedJob job
     job.weight = QuantizedWeight(data_of(weight), data_of(factors), NULL, NULL, outputs)
@@ -73,6 +76,7 @@ def quantized_linear(
     if addend is not None:
         job.weight.bias = <float*>data_of(addend)
     job.input, job.out, job.failed = <float*>data_of(rows), <float*>data_of(result), False
+    job.by_column = <float*>data_of(by_column)
     job.length = sizes_of(rows)[dim_of(rows) - 1]
     job.count = rows.numel // job.length
     job.rows.depth, job.rows.group = (job.length + 31) & -32, input_groups[<int>nibbles]
