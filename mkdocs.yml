@@ -4,6 +4,8 @@ site_dir: build/site
 use_directory_urls: false # so that all but the search works straight from the folder
 hooks: [tools/manual/hooks.py]
 extra_css: [style.css]
+plugins:
+  - search: { separator: '[\s\-,.:=()\[\]"`/]+' } # so that Conv2d finds nn.Conv2d
 
 validation:
   omitted_files: warn
@@ -21,6 +23,7 @@ theme:
 markdown_extensions:
   - pymdownx.highlight
   - pymdownx.superfences
+  - sane_lists
   - toc: { permalink: true, toc_depth: 3 }
 
 # The hooks add README.md as index.md, the other pages of the root, and the API's pages.

@@ -5,12 +5,15 @@ A block that names a file is quoted from it, and so runs wherever that file does
 
 import os
 import re
+import runpy
 import subprocess
 import sys
 import textwrap
 from pathlib import Path
 
 import pytest
+
+import c10
 
 ROOT = Path(__file__).parents[1]
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
@@ -58,3 +61,13 @@ def test_links_lead_somewhere():
         for target in re.findall(r"\]\((?!https?:)([\w./-]+)[)#]", page.read_text())
     ]
     assert [str(link) for link in links if not link.exists()] == []
+
+
+def test_the_api_reference_has_every_public_op_and_module():
+    reference = runpy.run_path(str(ROOT / "tools/manual/reference.py"))
+    text = "".join(reference["pages"]().values())
+    listed = set(re.findall(r"^[\w.]*\.(\w+)\(", text, re.MULTILINE))
+    ops = [op for op in c10.op.declared() if op.is_built_in and reference["is_public_op"](op)]
+    wanted = {op.name.removeprefix("linalg_") for op in ops}
+    wanted |= {name for name in dir(c10.nn) if name[0].isupper()} | {"save", "vmap", "backward"}
+    assert wanted - listed == set()

@@ -1,7 +1,9 @@
 """The API reference by topic, as Markdown, from the op declarations and the docstrings."""
 
+import ast
 import inspect
 import re
+import sys
 from collections.abc import Iterator
 from importlib import import_module
 from textwrap import dedent
@@ -11,7 +13,7 @@ from typing import Any
 from c10.op.dispatch import Op
 
 import c10
-from c10.op.table import FUNCTION, INPLACE, LINALG, METHOD, NN, OUT
+from c10.op.table import FUNCTION, INPLACE, LINALG, METHOD, NN, OUT, TOPICS
 
 # Each page's title, with what it lists: the ops of a folder of c10/op/, and modules' public names.
 OPS = {
@@ -101,11 +103,18 @@ def is_public_op(value: Any) -> bool:
 
 def place_of(op: Op) -> list[str]:
     """The topic and the file that declare an op."""
-    return [part.lstrip("_") for part in op.body.__module__.split(".")[2:4]]
+    module = op.body.__module__
+    if module.split(".")[2] not in TOPICS:  # It has no body of its own, as after `unary("exp")`.
+        files = [
+            name for name in sys.modules if re.match(rf"c10\.op\.({'|'.join(TOPICS)})\.", name)
+        ]
+        module = min(file for file in files if vars(sys.modules[file]).get(op.name) is op)
+    return [part.lstrip("_") for part in module.split(".")[2:4]]
 
 
 def op_entries(topic: str) -> Iterator[str]:
-    ops = [op for op in c10.op.declared() if is_public_op(op) and place_of(op)[0] == topic]
+    ops = [op for op in c10.op.declared() if op.is_built_in and is_public_op(op)]
+    ops = [op for op in ops if place_of(op)[0] == topic]
     for file in sorted({place_of(op)[1] for op in ops}):
         yield f"## {file.replace('_', ' ').capitalize()}\n"
         yield from map(op_entry, sorted((o for o in ops if place_of(o)[1] == file), key=str))
@@ -121,7 +130,8 @@ def method_entries(name: str, cls: type) -> Iterator[str]:
         is_method = inspect.isroutine(member)
         is_own = attribute in vars(cls) or attribute not in inherited
         if attribute[0] != "_" and is_own and not isinstance(member, Op):
-            is_of_c10 = str(getattr(member, "__module__", "c10")).startswith("c10")
+            owner = getattr(member, "__objclass__", member)
+            is_of_c10 = str(getattr(owner, "__module__", "c10")).startswith("c10")
             if (is_method or inspect.isdatadescriptor(member)) and is_of_c10 and member.__doc__:
                 is_bound = inspect.ismethod(member)
                 yield entry(f"{name}.{attribute}", member, 4, is_method and not is_bound)
@@ -130,23 +140,27 @@ def method_entries(name: str, cls: type) -> Iterator[str]:
 def module_entries(module: ModuleType, seen: set[int]) -> Iterator[str]:
     yield f"## {module.__name__}\n\n{documentation(module)}\n"
     prefix = module.__name__.replace("c10.nn.functional", "F")
-    for name in sorted(getattr(module, "__all__", None) or dir(module), key=str.lower):
-        value = None if name.startswith("_") else getattr(module, name, None)
+    for name in sorted(public_names(module), key=str.lower):
+        value = getattr(module, name, None)
         is_of_c10 = str(getattr(value, "__module__", "")).startswith("c10")
-        if not (callable(value) and is_of_c10 and value.__doc__) or id(value) in seen:
+        if not (callable(value) and is_of_c10) or id(value) in seen:
             continue
-        is_form = isinstance(value, Op) and is_public_op(value.functional or value)
-        if not is_form and belongs_to(module, value):
+        if not (isinstance(value, Op) and is_public_op(value.functional or value)):
             seen.add(id(value))
             yield entry(f"{prefix}.{name}", value)
             if isinstance(value, type):
                 yield from method_entries(name, value)
+        elif prefix not in ("c10", "F", "c10.linalg"):  # An op's own entry lists those forms.
+            yield entry(f"{prefix}.{name}", value)
 
 
-def belongs_to(module: ModuleType, value: Any) -> bool:
-    """A package imports names to offer them. A plain module also imports some for its own use."""
-    is_package = hasattr(module, "__path__") or hasattr(module, "__all__")
-    return is_package or isinstance(value, Op) or value.__module__ == module.__name__
+def public_names(module: ModuleType) -> set[str]:
+    """What a module defines, or imports with `as`. Its other imports are for its own use."""
+    if "__all__" in vars(module):
+        return set(module.__all__)
+    imports = [n for n in ast.parse(inspect.getsource(module)).body if type(n) is ast.ImportFrom]
+    used = {alias.name for node in imports for alias in node.names if alias.asname is None}
+    return {name for name in dir(module) if name[0] != "_"} - used
 
 
 def pages() -> dict[str, str]:
