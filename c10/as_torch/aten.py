@@ -85,4 +85,5 @@ loaded_libraries: set[str] = set()
 
 
 def load_library(path: str) -> None:
+    lacks(f"loader for the compiled ops of {path}")  # for the error that a package raises later
     raise OSError(f"load_library: c10 can't load ops that were compiled for PyTorch, as in {path}")

@@ -38,12 +38,14 @@ def _supplied(path: str, name: str) -> Any:
     return _ABSENT
 
 
-def _is_exported(name: str, value: Any) -> bool:
-    """Whether `import *` takes a name. c10's modules also hold what they import for themselves."""
-    if name[0] == "_" or type(value) is ModuleType:
-        return False
-    origin = str(getattr(value, "__module__", "c10")).partition(".")[0]
-    return origin not in ("typing", "collections", "__future__", "functools")
+def _names_of(source: Any) -> Iterator[str]:
+    """A source's names, without what a module of c10's imports from elsewhere for itself."""
+    imported = vars(source) if getattr(source, "__name__", "").startswith("c10") else {}
+    for name in dir(source):
+        value = imported.get(name)
+        origin = value.__name__ if type(value) is ModuleType else getattr(value, "__module__", None)
+        if name[:2] != "__" and (origin or "c10").startswith(("c10", "torch")):
+            yield name
 
 
 class Facade(ModuleType):
@@ -52,7 +54,8 @@ class Facade(ModuleType):
     def __getattr__(self, name: str) -> Any:
         path = f"{self.__name__}.{name}"
         if name == "__all__":
-            return [name for name, value in vars(self).items() if _is_exported(name, value)]
+            found = vars(self).items()
+            return [key for key, value in found if key[0] != "_" and type(value) is not ModuleType]
         is_listed = path in SOURCES or is_unsupported_package(path)
         value = _ABSENT if is_listed else _supplied(self.__name__, name)
         if is_listed or ((value is _ABSENT or type(value) is ModuleType) and counterpart(path)):
@@ -99,8 +102,8 @@ class Facade(ModuleType):
     def __dir__(self) -> list[str]:
         paths = (path.rpartition(".") for path in SOURCES)
         children = [child for parent, _, child in paths if parent == self.__name__]
-        supplied = (name for source in _sources(self.__name__) for name in dir(source))
-        return sorted({*_namespace(self), *children, *(n for n in supplied if n[:2] != "__")})
+        supplied = (name for source in _sources(self.__name__) for name in _names_of(source))
+        return sorted({*_namespace(self), *children, *supplied})
 
 
 class Finder:

@@ -66,8 +66,13 @@ def collect_all(futures: Sequence[Future[Any]]) -> Future[list[Future[Any]]]:
     """A future of the list, which completes when all have, and raises the first one's error."""
     finished, futures = itertools.count(1), list(futures)
     last: Future[Any] = Future() if futures else completed(None)
+
+    def count(_: Future[Any]) -> None:
+        if next(finished) == len(futures):
+            last.set_result(None)
+
     for future in futures:
-        future.add_done_callback(lambda _: next(finished) < len(futures) or last.set_result(None))
+        future.add_done_callback(count)
 
     def checked(_: Future[Any]) -> Sequence[Future[Any]]:
         wait_all(futures)

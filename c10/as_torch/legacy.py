@@ -74,7 +74,7 @@ class _TopLevel:
     has_cuda = has_mkl = has_openmp = False
     has_lapack = True
     get_device_module = staticmethod(get_device_module)
-    get_device = staticmethod(Tensor.get_device)
+    get_device = staticmethod(vars(Tensor)["get_device"])
     Stream = Stream
     unsafe_split, unsafe_chunk = staticmethod(c10.split), staticmethod(c10.chunk)
     unsafe_split_with_sizes = staticmethod(c10.split_with_sizes)
@@ -141,7 +141,7 @@ class _TopLevel:
     ) -> tuple[Any, ...]:
         """The bags, and None for each of the three tensors that serve PyTorch's own backward."""
         kind = {0: "sum", 1: "mean", 2: "max"}.get(mode, str(mode))
-        settings = offsets, None, 2, scale_grad_by_freq, kind, *rest
+        settings: Any = offsets, None, 2, scale_grad_by_freq, kind, *rest
         bags = c10.nn.functional.embedding_bag(indices, weight, *settings, **options)
         return bags, None, None, None
 

@@ -30,6 +30,8 @@ def _hidden_cause(error: BaseException) -> str | None:
             return None if link is error else f"The cause: {link}"
     # `from torch import name` and a module's `__getattr__` both drop the original error.
     names = [name for name in _asked if f"'{name.rpartition('.')[2]}'" in str(chain[-1])]
+    if "C++" in str(chain[-1]):  # torchvision blames a mismatch of versions
+        names = [name for name in _asked if name.startswith("loader")][:1]
     # Packages also probe for names that PyTorch lacks too, so the rest are only a last resort.
     if names or (_asked and isinstance(chain[-1], ImportError | NameError)):
         return f"Perhaps the cause: {_PREFIX}has no {', '.join((names or [*_asked])[:-4:-1])}"

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import os
 from functools import cache
+from importlib.util import find_spec
 
 import c10
 from c10.guts.compiled import COMPILED
@@ -35,6 +36,7 @@ _NN += ("c10.nn.hooks", "c10.nn.state")  # type: ignore[assignment]
 _DATA = (".loading", "c10.utils.data", "c10.utils.data.collate", "c10.utils.data.worker")
 _DISTRIBUTIONS = ("c10.distributions", ".distribution_tools")
 
+_WRITER = ".tensorboard" if find_spec("tensorboardX") or not find_spec("tensorboard") else ".events"
 _TOP = "amp scripting assertions legacy transforms storages"
 
 # Modules that their parents hide behind a function of the same name.
@@ -184,7 +186,6 @@ SOURCES: dict[str, tuple[str, ...]] = {
     "torch.utils._pytree": (".trees",),
     "torch.utils.hooks": ("c10.nn.hooks",),
     "torch.utils.dlpack": ("c10",),
-    "torch.utils.tensorboard": (".tensorboard",),
-    "torch.utils.tensorboard.writer": (".tensorboard",),
-    "torch.utils.tensorboard.summary": (".tensorboard:summary",),
+    **_each("torch.utils", "tensorboard tensorboard.writer", _WRITER),
+    "torch.utils.tensorboard.summary": (f"{_WRITER}:summary",),
 }

@@ -72,7 +72,7 @@ class SparseTensor(Tensor):
     def to_dense(self) -> Tensor:
         return self._of.new_zeros(self.shape).index_put(tuple(self._at), self._of, accumulate=True)
 
-    def transpose(self, dim0: int, dim1: int) -> SparseTensor:
+    def transpose(self, dim0: Any, dim1: Any) -> SparseTensor:
         order = list(range(self.dim()))
         order[dim0], order[dim1] = order[dim1], order[dim0]
         return _built(self._at[order], self._of, [self.shape[dim] for dim in order])

@@ -283,3 +283,21 @@ def test_sparse_products_flops_and_functorch(run):
         function, parameters = functorch.make_functional(net)
         assert torch.equal(function(parameters, signal), wanted)
     """)
+
+
+def test_events_without_tensorboardx(run, tmp_path):
+    pytest.importorskip("tensorboard")
+    source = """
+        import sys, torch
+        from c10.as_torch.events import SummaryWriter
+        from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+        with SummaryWriter(sys.argv[1]) as writer:
+            writer.add_scalar("loss", torch.tensor(1.5, requires_grad=True), global_step=3)
+            writer.add_histogram("weights", torch.ones(4), 3)
+            writer.add_text("note", "text", 3)
+        found = EventAccumulator(sys.argv[1]).Reload()
+        assert [(event.step, event.value) for event in found.Scalars("loss")] == [(3, 1.5)]
+        assert sorted(found.Tags()["tensors"]) == ["note/text_summary", "weights"]
+    """
+    run(source, tmp_path / "log")

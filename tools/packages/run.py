@@ -49,7 +49,7 @@ def difference(got: list[list[float]], wanted: list[list[float]]) -> float:
             return np.inf
         errors = abs(ours - theirs)[finite] / (abs(theirs[finite]).max(initial=0) + 1e-4)
         worst = np.nan_to_num(errors, nan=np.inf).max(initial=worst)
-    return worst
+    return float(worst)
 
 
 def check(names: list[str]) -> bool:
@@ -63,7 +63,7 @@ def check(names: list[str]) -> bool:
         try:
             runs = [json.loads(output(on, "job.py", module, name)) for on in (ON_C10, ON_TORCH)]
             error = difference(*runs)
-            verdict = f"{error:.0e}" if error <= TOLERANCE else f"{error:.0e}, too large"
+            verdict = f"{error:.0e}{', too large' * (error > TOLERANCE)}" if error else "0"
             agreeing += error <= TOLERANCE
         except ChildProcessError as failure:
             verdict = str(failure)

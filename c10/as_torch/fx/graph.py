@@ -149,7 +149,8 @@ class Graph:
 
     def __setstate__(self, state: Any) -> None:
         Graph.__init__(self)
-        self._tracer_cls, made = state[0], {}
+        self._tracer_cls = state[0]
+        made: dict[str, Node] = {}
         for op, target, args, kwargs, name, meta in state[1]:
             given = map_aggregate((args, kwargs), lambda a: made[a] if type(a) is _Name else a)
             made[name] = self.create_node(op, target, given[0], given[1], name)

@@ -33,7 +33,8 @@ class GraphModule(Module):
 
     def __init__(self, root: Any, graph: Graph, class_name: str = "GraphModule") -> None:
         super().__init__()
-        self.graph, self.meta, self.training = graph, {}, getattr(root, "training", True)
+        self.graph, self.training = graph, getattr(root, "training", True)
+        self.meta: dict[str, Any] = {}
         for node in graph.nodes:
             if node.op in ("get_attr", "call_module"):
                 take = itemgetter if isinstance(root, dict) else attrgetter

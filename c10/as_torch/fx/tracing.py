@@ -95,8 +95,8 @@ for _name in _BINARY.split():
 class _Attribute(Proxy):
     """It gets a node only if its value is used. An attribute that is called is a method."""
 
-    def __init__(self, tracer: Any, *call: Any) -> None:
-        self.tracer, self._call = tracer, call
+    def __init__(self, tracer: Any, kind: str, target: Any, args: Any) -> None:
+        self.tracer, self._call = tracer, (kind, target, args)
 
     def __getattr__(self, name: str) -> Any:
         if name != "node":
@@ -111,6 +111,8 @@ class _Attribute(Proxy):
 
 class Tracer(GraphAppendingTracer):
     """Traces down to the layers of `torch.nn`. No other thread may call modules meanwhile."""
+
+    root: Module
 
     def __init__(self, autowrap_modules: Any = (), autowrap_functions: Any = ()) -> None:
         self._spaces = [vars(module) for module in autowrap_modules]

@@ -66,8 +66,10 @@ def _collate_texts(batch: Sequence[str], *, collate_fn_map: Any = None) -> Seque
 # How `default_collate` batches each type. Packages add their own.
 default_collate_fn_map: dict[Any, Callable[..., Any]] = {
     Tensor: collate_tensor_fn,
-    **dict.fromkeys([float, int], _collate_numbers),
-    **dict.fromkeys([str, bytes], _collate_texts),
+    float: _collate_numbers,
+    int: _collate_numbers,
+    str: _collate_texts,
+    bytes: _collate_texts,
 }
 
 
