@@ -150,8 +150,14 @@ def module_entries(module: ModuleType, seen: set[int]) -> Iterator[str]:
             yield entry(f"{prefix}.{name}", value)
             if isinstance(value, type):
                 yield from method_entries(name, value)
-        elif prefix not in ("c10", "F", "c10.linalg"):  # An op's own entry lists those forms.
+        elif not has_entry(prefix, name, value.functional or value):
             yield entry(f"{prefix}.{name}", value)
+
+
+def has_entry(prefix: str, name: str, op: Op) -> bool:
+    """Whether the op's own entry, on the page of its topic, lists this spelling."""
+    names = {op.name, op.name.removeprefix("linalg_"), *op.aliases}
+    return prefix in ("c10", "F", "c10.linalg") and not names.isdisjoint([name, name.rstrip("_")])
 
 
 def public_names(module: ModuleType) -> set[str]:
