@@ -18,7 +18,8 @@ def _declare_channel_dropout(spatial: int) -> None:
         input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False
     ) -> Tensor:
         # As in PyTorch, dropout2d always takes the first two dimensions as batch and channel.
-        kept = 1 if spatial != 2 and input.ndim < spatial + 2 else 2
+        is_batched = {1: input.ndim > 2, 2: True, 3: input.ndim == 5}[spatial]
+        kept = 1 + is_batched
         if input.ndim < 2 and training and p:
             raise RuntimeError(
                 f"dropout{spatial}d: expected 2 or more dimensions, got {input.ndim}"

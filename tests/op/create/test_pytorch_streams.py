@@ -111,6 +111,7 @@ PROGRAMS = {
         getattr(t.nn.functional, name)(ramp(t, 3, 4, 5, 2).mT, 0.4, True)
         for name in ("dropout2d", "dropout3d", "alpha_dropout", "feature_alpha_dropout")
     ],
+    "dropout3d": lambda t: [t.nn.functional.dropout3d(ramp(t, *[3] * n)) for n in (3, 5, 6)],
     "rrelu": lambda t: t.rrelu(transposed(t) - 0.5, training=True),
     "gumbel_softmax": lambda t: t.nn.functional.gumbel_softmax(transposed(t)),
     "attention": lambda t: t.nn.functional.scaled_dot_product_attention(
@@ -134,6 +135,7 @@ PROGRAMS = {
 }  # fmt: skip
 
 
+@pytest.mark.filterwarnings("ignore:dropout3d")
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_samplers(name):
     check(PROGRAMS[name])
