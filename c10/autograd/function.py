@@ -106,6 +106,8 @@ class Function:
         super().__init_subclass__(**kwargs)
         if "vjp" in vars(cls) and "backward" not in vars(cls):
             cls.backward = vars(cls)["vjp"]  # type: ignore[method-assign]
+        elif "vjp" in vars(cls) and vars(cls)["vjp"] is not vars(cls)["backward"]:
+            cls.backward = _refuse_two_rules  # type: ignore[method-assign]
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         raise RuntimeError(f"{type(self).__name__}: expected a call of the class's apply method")
@@ -276,6 +278,10 @@ def _record(function: type[Function], ctx: FunctionCtx, inputs: Values, outputs:
         constant=constant,
         materialize=ctx._materialize,
     )
+
+
+def _refuse_two_rules(ctx: Any, *grad_outputs: Any) -> Any:
+    raise RuntimeError("Function: expected the subclass to define backward or vjp, got both")
 
 
 def _refuse_outside_backward() -> Values:

@@ -222,3 +222,13 @@ def test_anomaly_mode_shows_where_a_spoiled_tensor_was_saved():
         with pytest.raises(RuntimeError, match="inplace") as caught:
             loss.backward()
     assert "hidden.sin()" in caught.value.__notes__[0]
+
+
+def test_a_function_with_both_backward_and_vjp_is_refused():
+    class Both(Function):
+        forward = staticmethod(lambda ctx, x: x * 2)
+        backward = staticmethod(lambda ctx, grad: grad * 2)
+        vjp = staticmethod(lambda ctx, grad: grad * 3)
+
+    with pytest.raises(RuntimeError, match="got both"):
+        Both.apply(c10.ones(1, requires_grad=True)).backward()
