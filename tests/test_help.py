@@ -17,7 +17,7 @@ from c10.guts.long_help import sections
 def find(name):
     if name.islower():
         return getattr(c10.op.ops, name)
-    return getattr(nn, name, None) or getattr(c10.optim, name)
+    return (vars(nn) | vars(c10.optim) | vars(c10.utils.data))[name]
 
 
 def test_a_hundred_names_have_long_help():

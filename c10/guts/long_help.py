@@ -48,7 +48,10 @@ class ClassDocstring(str):
 
 
 def offer_long_help(namespace: dict[str, object]) -> None:
-    """Let each class in a module's namespace find its long help."""
+    """Let each class in a module's namespace find its long help.
+
+    `help()` bypasses this for a class with a metaclass, so give such a class a full docstring.
+    """
     for value in namespace.values():
         if isinstance(value, type) and (docstring := vars(value)["__doc__"]):
             value.__doc__ = ClassDocstring(docstring)

@@ -1,5 +1,6 @@
 """Data sets, samplers and the loader that batches them."""
 
+from c10.guts.long_help import offer_long_help as _offer_long_help
 from c10.utils.data.collate import default_collate as default_collate
 from c10.utils.data.collate import default_convert as default_convert
 from c10.utils.data.dataloader import DataLoader as DataLoader
@@ -19,3 +20,5 @@ from c10.utils.data.sampler import SequentialSampler as SequentialSampler
 from c10.utils.data.sampler import SubsetRandomSampler as SubsetRandomSampler
 from c10.utils.data.sampler import WeightedRandomSampler as WeightedRandomSampler
 from c10.utils.data.worker import get_worker_info as get_worker_info
+
+_offer_long_help(globals())
