@@ -118,7 +118,7 @@ def _(
 ) -> Tensor:
     wide = widened(grad)
     classes, weights = _labels(wide, target, weight, ignore)
-    ops.assert_within(classes.float(), 0, max(shape[1] - 1, 0))  # as the kernel checks them
+    classes.new_zeros(()).expand(shape).gather(1, classes)  # raises for a bad class
     if reduction == "mean":
         weights = (weights / weights.sum()).masked_fill(weights == 0, 0)
     factors = weights * (wide.unsqueeze(1) if wide.ndim else wide)
