@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from types import SimpleNamespace
 from typing import Any
 
 import c10
 from c10 import Tensor
+from c10.distributions.discrete import ProbsOrLogits
 from c10.distributions.discrete import clamp_probs as clamp_probs
 from c10.distributions.discrete import logits_to_probs as logits_to_probs
 from c10.distributions.discrete import probs_to_logits as probs_to_logits
@@ -17,6 +19,8 @@ from c10.distributions.relaxed import ExpRelaxedCategorical as ExpRelaxedCategor
 from c10.distributions.relaxed import LogitRelaxedBernoulli as LogitRelaxedBernoulli
 
 euler_constant = EULER
+ProbsOrLogits._clamps_probs = True
+top_level = SimpleNamespace()  # `torch.distributions` loads this file, and takes no name from it.
 
 
 def _sum_rightmost(value: Tensor, dim: int) -> Tensor:

@@ -162,6 +162,7 @@ SOURCES: dict[str, tuple[str, ...]] = {
         "c10.optim",
     ),
     # Distributions
+    "torch.distributions": (".distribution_tools:top_level",),
     "torch.distributions.transforms": ("c10.distributions.transforms", ".distribution_tools"),
     **_each(
         "torch.distributions",

@@ -50,6 +50,11 @@ class FunctionCtx:
         self._for_forward = _checked(tensors, "save_for_forward")
 
     @property
+    def saved_for_forward(self) -> Values:
+        """In `jvp`, another name for `saved_tensors`."""
+        return self.saved_tensors
+
+    @property
     def saved_tensors(self) -> tuple[Tensor | None, ...]:
         """What `save_for_backward` was given."""
         return self._to_save if self._restore is None else self._with_classes(self._restore())

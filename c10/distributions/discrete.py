@@ -36,6 +36,8 @@ class ProbsOrLogits(Distribution):
     """Given either `probs` or `logits`; the other is worked out when first asked for."""
 
     _is_binary = False
+    # Set by as_torch. Packages count on a finite `log_prob` when `probs` has rounded to 0 or 1.
+    _clamps_probs = False
 
     def _probs_or_logits(self, probs: Any, logits: Any) -> Any:
         if (probs is None) == (logits is None):
@@ -130,6 +132,8 @@ class Bernoulli(ProbsOrLogits):
         given, value = broadcast_all(self._param, value)
         if self._is_logits:
             return -ops.bce_with_logits(given, value)
+        if self._clamps_probs:
+            return -ops.bce_with_logits(clamp_probs(given).logit(), value)
         of_one, of_zero = log_chances(self)
         found = ops.mul_no_nan(of_one, value) + ops.mul_no_nan(of_zero, 1 - value.type_as(of_one))
         return found.to(c10.result_type(given, value))
@@ -192,7 +196,9 @@ class Categorical(ProbsOrLogits):
             index, given = c10.broadcast_tensors(index, given)
             index = index[..., :1]
         chosen = given.gather(-1, index).squeeze(-1)
-        return chosen if self._is_logits else log_of(chosen)
+        if self._is_logits:
+            return chosen
+        return clamp_probs(chosen).log() if self._clamps_probs else log_of(chosen)
 
     def entropy(self) -> Tensor:
         return -expectation(self.probs, log_probs(self)).sum(-1)

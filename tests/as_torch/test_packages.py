@@ -301,3 +301,14 @@ def test_events_without_tensorboardx(run, tmp_path):
         assert sorted(found.Tags()["tensors"]) == ["note/text_summary", "weights"]
     """
     run(source, tmp_path / "log")
+
+
+def test_a_probability_that_has_rounded_keeps_a_finite_log_prob(run):
+    run("""
+        import torch
+        from torch.distributions import Bernoulli, Categorical
+
+        probs, least = torch.tensor([1.0, 0.0]), torch.tensor(torch.finfo().eps).log()
+        torch.testing.assert_close(Bernoulli(probs).log_prob(1 - probs), least.expand(2))
+        torch.testing.assert_close(Categorical(probs).log_prob(torch.tensor(1)), least)
+    """)
