@@ -136,14 +136,31 @@ class _TopLevel:
         offsets: Tensor,
         scale_grad_by_freq: bool = False,
         mode: int = 0,
-        *rest: Any,
-        **options: Any,
-    ) -> tuple[Any, ...]:
-        """The bags, and None for each of the three tensors that serve PyTorch's own backward."""
+        sparse: bool = False,
+        per_sample_weights: Tensor | None = None,
+        include_last_offset: bool = False,
+        padding_idx: int | None = None,
+    ) -> tuple[Tensor, ...]:
+        """The bags, each index's bag, their sizes, and the rows of their maxima or else the sizes."""
         kind = {0: "sum", 1: "mean", 2: "max"}.get(mode, str(mode))
-        settings: Any = offsets, None, 2, scale_grad_by_freq, kind, *rest
-        bags = c10.nn.functional.embedding_bag(indices, weight, *settings, **options)
-        return bags, None, None, None
+        settings: Any = offsets, None, 2, scale_grad_by_freq, kind, sparse, per_sample_weights
+        bags = c10.nn.functional.embedding_bag(
+            indices, weight, *settings, include_last_offset, padding_idx
+        )
+        count, places = len(bags), c10.arange(len(indices), device=indices.device)
+        owners = c10.searchsorted(offsets.long(), places, right=True) - 1
+        # Padding, and what follows the last offset, go to one more bag, which is dropped.
+        kept = owners
+        if padding_idx is not None:
+            kept = owners.masked_fill(indices == padding_idx % len(weight), count)
+        sizes = rows = kept.bincount(minlength=count + 1)[:count]
+        if kind == "max":
+            maxima = c10.constant_pad_nd(bags.detach(), (0, 0, 0, 1))
+            hits = c10.where(weight.detach()[indices] == maxima[kept], places[:, None], len(places))
+            first = hits.new_full(maxima.shape, len(places))
+            first = first.scatter_reduce(0, kept[:, None].expand_as(hits), hits, "amin")
+            rows = c10.constant_pad_nd(indices, (0, 1))[first[:count]]
+        return bags, *(each.to(indices.dtype) for each in (owners, sizes, rows))
 
     def _shape_as_tensor(self, input: Tensor) -> Tensor:
         return c10.tensor(input.shape, dtype=c10.int64)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import warnings
 import weakref
 from collections import OrderedDict
@@ -79,7 +80,10 @@ class Hookable:
         self._may_have_hooks = self._is_full_backward_hook = True
         return add_hook(self._backward_hooks, hook, prepend)
 
-    register_backward_hook = register_full_backward_hook
+    def register_backward_hook(self, hook: Hook) -> RemovableHandle:
+        """The same, and of an output that is a dict or a list it watches the first tensor."""
+        self._may_have_hooks, self._is_full_backward_hook = True, False
+        return add_hook(self._backward_hooks, hook)
 
 
 def _add_global(table: Hooks, hook: Hook, *marks: Hooks) -> RemovableHandle:
@@ -229,6 +233,7 @@ class _BackwardHooks:
 
     def __init__(self, module: Any, pre_hooks: list[Hook], hooks: list[Hook]) -> None:
         self.module, self.pre_hooks, self.hooks = weakref.ref(module), pre_hooks, hooks
+        self.looks_inside = module._is_full_backward_hook is False
         self.grad_outputs: tuple[Any, ...] = ()
 
     def watch_inputs(self, args: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -236,20 +241,33 @@ class _BackwardHooks:
         self.input_count = len(args)
         self.reaches_inputs = watched is not args
         pairs = zip(args, watched, strict=True)
-        self.copies = [(given, copy, copy._version) for given, copy in pairs if copy is not given]
+        self.copies = [(given, twin, twin._version) for given, twin in pairs if twin is not given]
         return watched
 
     def pass_on_writes(self) -> None:
         """Copy to the inputs what the module wrote to the copies that it was given."""
         copies, self.copies = self.copies, []
-        for given, copy, version in copies:
-            if copy._version != version:
-                given.copy_(copy)
+        for given, twin, version in copies:
+            if twin._version != version:
+                given.copy_(twin)
 
     def watch_outputs(self, output: Any) -> Any:
-        if not isinstance(output, tuple):
+        if isinstance(output, Tensor):
             return _tap((output,), self.on_outputs)[0]
-        return getattr(type(output), "_make", tuple)(_tap(output, self.on_outputs))
+        if isinstance(output, tuple):
+            return getattr(type(output), "_make", tuple)(_tap(output, self.on_outputs))
+        if self.looks_inside and isinstance(output, (dict, list)):
+            for key, value in output.items() if isinstance(output, dict) else enumerate(output):
+                if isinstance(value, Tensor):
+                    output = copy.copy(output)
+                    output[key] = self.watch_outputs(value)
+                    return output
+        warnings.warn(
+            "backward hook: expected the module to return a tensor or a tuple, got "
+            f"{type(output).__name__}, so the hook will not be called",
+            stacklevel=2,
+        )
+        return output
 
     def on_outputs(self, grads: tuple[Any, ...]) -> tuple[Any, ...]:
         for hook in self.pre_hooks:

@@ -371,6 +371,11 @@ class Transformer(Module):
                 "Transformer: expected one batch size, "
                 f"got src {tuple(src.shape)} and tgt {tuple(tgt.shape)}"
             )
+        if not src.shape[-1] == tgt.shape[-1] == self.d_model:
+            raise RuntimeError(
+                f"Transformer: expected {self.d_model} features, "
+                f"got src {tuple(src.shape)} and tgt {tuple(tgt.shape)}"
+            )
         memory = self.encoder(
             src, mask=src_mask, src_key_padding_mask=src_key_padding_mask, is_causal=src_is_causal
         )

@@ -180,6 +180,9 @@ def test_layouts_maps_and_older_functions(run):
         assert torch.unsafe_split(m, 1)[1].equal(m.unsafe_chunk(2)[1])
         bags, *_ = torch.embedding_bag(m, torch.tensor([0, 1, 1]), torch.tensor([0, 1]))
         assert bags.tolist() == [[2, 3], [4, 6]]
+        w, ids = torch.arange(8.0).view(4, 2), torch.tensor([0, 1, 3, 2, 1])
+        _, *rest = torch.embedding_bag(w, ids, torch.tensor([0, 3, 3]), mode=2, padding_idx=1)
+        assert [t.tolist() for t in rest] == [[0, 0, 0, 2, 2], [2, 0, 1], [[3, 3], [0, 0], [2, 2]]]
     """)
 
 

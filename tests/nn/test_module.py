@@ -191,6 +191,18 @@ def test_backward_hooks_see_and_change_gradients():
     assert seen == [[0, 3], [3, 3]] and x.grad.tolist() == [1, 4]
 
 
+@pytest.mark.parametrize("pack", [lambda y: {"name": "y", 1: y}, lambda y: ["y", y]])
+def test_backward_hooks_on_an_output_that_is_a_dict_or_a_list(pack):
+    old, full, x, seen = nn.Module(), nn.Module(), c10.ones(1, requires_grad=True), []
+    old.forward = full.forward = lambda x: pack(x * 2)
+    old.register_backward_hook(lambda module, *grads: seen.extend(g[0].item() for g in grads))
+    old(x)[1].backward()
+    assert seen == [2, 1]
+    full.register_full_backward_hook(print)
+    with pytest.warns(UserWarning, match="will not be called"):
+        full(x)
+
+
 def test_lists_of_modules_renumber():
     a, b, c = nn.ReLU(), nn.Tanh(), nn.Linear(1, 1)
     for layers in nn.Sequential(a, b), nn.ModuleList([a, b]):

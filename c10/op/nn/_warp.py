@@ -25,8 +25,8 @@ def _padded(x: Tensor, size: int, padding: str, align_corners: bool) -> tuple[Te
         folded = (x - low).abs() % (2 * span)
         sign = ops.where((folded < span) == (x >= low), 1, -1)
         x = ops.where(folded < span, folded, 2 * span - folded) + low
-    # Unlike with `clamp`, a point on the border itself gets no gradient.
-    is_low, is_high = x <= 0, x >= size - 1
+    # Unlike with `clamp`, a point on the border itself gets no gradient. NaN reads pixel 0.
+    is_low, is_high = ~(x > 0), x >= size - 1
     return ops.where(is_low, 0, ops.where(is_high, size - 1, x)), sign * ~(is_low | is_high)
 
 
@@ -56,7 +56,8 @@ def _axis_taps(
     left = x.detach().round() if mode == "nearest" else x.detach().floor()
     t = x - left
     if mode == "nearest":
-        pixels, weights, changes = [left], [t * 0 + 1], [t * 0]
+        zero = ops.where(t.isnan(), 0, t) * 0
+        pixels, weights, changes = [left], [zero + 1], [zero]
     elif mode == "bilinear":
         pixels, weights, changes = [left, left + 1], [1 - t, t], [t * 0 - 1, t * 0 + 1]
     else:

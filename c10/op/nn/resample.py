@@ -140,7 +140,8 @@ def _mixed_bytes(input: Tensor, dim: int, sources: Tensor, weights: Tensor) -> T
 def _taps(
     input: Tensor, size: int, count: int, step: float, mode: str, corners: bool, antialias: bool
 ) -> Taps:
-    exact = input.dtype is FLOAT64 or input.dtype is UINT8
+    # Past 2**23, float32 can't tell a centre from the taps around it.
+    exact = input.dtype is FLOAT64 or input.dtype is UINT8 or max(size, count) > 1 << 23
     places = ops.arange(count, dtype=FLOAT64 if exact else FLOAT32, device=input.device)
     if mode == "area":
         return _area_taps(places, size)

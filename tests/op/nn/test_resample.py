@@ -86,3 +86,8 @@ def test_infinities_and_signs_survive():
     line = c10.tensor([[[1.0, c10.inf, 3, 4]]])
     assert F.interpolate(line, 2, mode="area").tolist() == [[[c10.inf, 3.5]]]
     assert F.pad(line, (1, 0), value=-0.0)[0, 0, 0].signbit()
+
+
+def test_a_line_too_long_for_float32_positions():
+    line = c10.ones(1).expand(1, 1, 1, 2**24 + 4)
+    assert F.interpolate(line, (1, 2), mode="bicubic", align_corners=True).tolist() == [[[[1, 1]]]]

@@ -41,6 +41,9 @@ def test_points_and_pixels_that_are_not_finite():
     assert along_row([math.inf, -1e30]) == [0, 0]
     assert along_row([math.inf], padding_mode="border") == [8]
     assert math.isnan(along_row([math.nan])[0])
+    assert along_row([math.nan], mode="nearest") == [0]
+    for padding in "border", "reflection":
+        assert along_row([math.nan], padding_mode=padding) == [1]
     image = c10.full((1, 1, 2, 2), math.nan)
     assert F.grid_sample(image, c10.full((1, 1, 1, 2), 9.0)).item() == 0
 

@@ -53,10 +53,10 @@ cdef void pad(const Warp* warp, floating* xs, int size, floating* slopes) noexce
     if warp.padding != ZEROS:
         for p in range(BLOCK):
             x, slope = xs[p], slopes[p]
-            slope = zero if x <= zero else slope
+            slope = slope if x > zero else zero
             slopes[p] = zero if x >= last else slope
         for p in range(BLOCK):
-            x = zero if xs[p] < zero else xs[p]
+            x = xs[p] if xs[p] > zero else zero
             xs[p] = last if x > last else x
 
 
@@ -90,7 +90,7 @@ cdef void find_taps(
         for p in range(BLOCK):
             t = xs[p]
             lefts[p] += <int>(t > half) + (<int>(t == half) & lefts[p])
-            found[0][p], found[4][p] = t - t + one, t - t
+            found[0][p], found[4][p] = one, 0
     elif warp.taps == 2:
         for p in range(BLOCK):
             t, x = xs[p], xs[p] - xs[p] + rates[p]
