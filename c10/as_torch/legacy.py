@@ -141,12 +141,11 @@ class _TopLevel:
         include_last_offset: bool = False,
         padding_idx: int | None = None,
     ) -> tuple[Tensor, ...]:
-        """The bags, each index's bag, their sizes, and the rows of their maxima or else the sizes."""
+        """The bags, each index's bag, their sizes, and the maxima's rows or the sizes again."""
         kind = {0: "sum", 1: "mean", 2: "max"}.get(mode, str(mode))
         settings: Any = offsets, None, 2, scale_grad_by_freq, kind, sparse, per_sample_weights
-        bags = c10.nn.functional.embedding_bag(
-            indices, weight, *settings, include_last_offset, padding_idx
-        )
+        settings += include_last_offset, padding_idx
+        bags = c10.nn.functional.embedding_bag(indices, weight, *settings)
         count, places = len(bags), c10.arange(len(indices), device=indices.device)
         owners = c10.searchsorted(offsets.long(), places, right=True) - 1
         # Padding, and what follows the last offset, go to one more bag, which is dropped.
