@@ -23,7 +23,7 @@ STEERING = {"resize_", "reserve_", "extend_", "shrink_", "free_memory_", "set_"}
 
 def writers():
     for op in declared():
-        if not (op.is_view or op.name in STEERING):
+        if "::" not in op.name and not (op.is_view or op.name in STEERING):  # not a user's op
             yield from ((op, form) for form in forms_of(op) if form in ("in-place", "out"))
             if len(op.mutates) == 1 and op.mutates[0] == op.signature.names[0]:
                 yield op, "writes"
@@ -141,6 +141,8 @@ def test_output_that_overlaps_itself_is_refused(strides):
             call, target = sample(op), arena.as_strided((4, 4), strides, 10)
             if form == "out" and [t.shape for t in leaves(call.run(op))] == [(4, 4)]:
                 call.run(op, out=target)
+            elif op is c10.conj_physical:
+                op.in_place(c10.ones(40, dtype=c10.complex64).as_strided((4, 4), strides, 10))
             elif form != "out" and call.tensors()[0].shape == (4, 4):
                 function = op.in_place if form == "in-place" else op
                 function(target, *call.args[1:], **call.kwargs)

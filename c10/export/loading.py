@@ -343,8 +343,8 @@ def load(f: Any, map_location: Any = None) -> Loaded:
         try:
             return moves.get("") or moves.get(saved) or find_backend(str(saved)).device
         except (ImportError, RuntimeError) as error:
-            hint = "pass map_location='cpu'"
-            raise Unreadable(f"cannot put tensors on {saved} ({error}); {hint}") from error
+            hint = "so pass map_location='cpu'"
+            raise Unreadable(f"cannot put tensors on {saved}, {hint} ({error})") from error
 
     with open(f, "rb") if is_path else nullcontext(f) as file, inference_mode(False):
         try:

@@ -21,7 +21,7 @@ from c10.guts.storage cimport Storage
 from c10.op.cpu.blas.gemm cimport NO_ADDEND, multiply
 from c10.op.cpu.loops.arithmetic cimport ceil_div
 from c10.op.cpu.loops.tiles cimport (
-    TILE_ROWS, Product, RawMatrix, even_share, outer_tiles, panel_bytes, transposed,
+    TILE_ROWS, Product, RawMatrix, even_share, outer_tiles, panel_bytes, transposed, vector_bytes,
 )
 from c10.op.cpu.loops.windows cimport IMAGE, WEIGHT, Axis
 from c10.op.cpu.loops.winograd cimport (
@@ -92,7 +92,7 @@ cdef void multiply_points(
 
 
 cdef inline int64_t in_vectors(int64_t channels) noexcept nogil:
-    return (channels + 15) & -16
+    return (channels + vector_bytes // 4 - 1) & -(vector_bytes // 4)
 
 
 cdef void map_filters(void* context, int64_t task) noexcept nogil:
