@@ -11,8 +11,8 @@ POINTWISE = [
     "T.polar(x, x) | x * T.exp(1j * x)", "T.complex(x, x) | x + 1j * x",
 ]  # fmt: skip
 REDUCTIONS = [
-    "a.sum()", "a.sum(0)", "a.sum(1)", "a.mean()", "T.linalg.norm(a)", "a.var()", "a.cumsum(1)",
-    "u.prod()", "u.prod(0)",
+    "a.sum()", "a.sum(0)", "a.sum(1)", "a.mean()", "T.linalg.norm(a)", "a.cumsum(1)",
+    "a.var() | a.var(ddof=1)", "u.prod()", "u.prod(0)",
 ]  # fmt: skip
 PRODUCTS = ["a @ b.T", "a @ v", "a[:, 0] @ a", "T.dot(f, f)", "T.vdot(f, f)", "c @ c"]
 

@@ -92,4 +92,5 @@ def test_training(race, case, autocast, library, seed):
 def test_bfloat16_product(race, statement, rows, library, seed):
     shapes = (1, rows, 1152), (1, 3000, 1152), (1, rows, 3000)
     a, b, c = (library.from_numpy(x[0] / 8).bfloat16() for x in arrays(shapes, seed))
-    race("bfloat16 products", f"{statement}, {rows} rows", statement, {"a": a, "b": b, "c": c})
+    case, namespace = f"{statement}, {rows} rows", {"a": a, "b": b, "c": c}
+    race("bfloat16 products", case, statement, namespace, tolerance=2**-7)  # one rounding

@@ -49,7 +49,6 @@ OVER_IMAGES = """
     UpsamplingBilinear2d(scale_factor=2) ConstantPad2d((1,0,0,2),1.0) ZeroPad2d(1)
     ReflectionPad2d(1) ReplicationPad2d(2) CircularPad2d(1) utils.weight_norm(Conv2d(4,2,2))
     Dropout3d(0.0) utils.spectral_norm(ConvTranspose2d(4,2,2)) LocalResponseNorm(2,0.5)
-    CrossMapLRN2d(3,0.5)
     ChannelShuffle(2) Softmax2d() FeatureAlphaDropout(0.0) RReLU(0.25,0.25) LPPool2d(2,(2,3),2,True)
     SyncBatchNorm(4)
 """
@@ -201,6 +200,7 @@ PUBLIC = [name for name, value in vars(c10.nn).items() if isinstance(value, type
 def test_every_layer_is_trained_above():
     covered = " ".join(case[0] for case in CASES)
     rest = {name for name in PUBLIC if f"{name}(" not in covered}
+    rest.remove("CrossMapLRN2d")  # PyTorch's fails its own gradcheck; see test_top_level.py.
     assert all(
         name.startswith(("Module", "Parameter", "Buffer", "Lazy", "Uninitialized"))
         or "Base" in name
