@@ -32,6 +32,9 @@ def _dtypes(args: Args) -> set[dtype]:
 def divert(op: Op, args: Args) -> Any:
     """The result of a call, or NotImplemented if it can go on to the op's kernel after all."""
     declared, kinds = op.functional or op, _dtypes(args)
+    names = op.signature.names
+    if "generator" in names and tensors_in([args[names.index("generator")]]):
+        raise TypeError(f"{op.name}: expected a Generator or None as 'generator', got a tensor")
     if not all(kind.is_complex for kind in kinds) or any(map(is_beyond_int64, args)):
         return emulate(op, args)
     if isinstance(op, Reduction) and "dtype" in op.signature.names:
@@ -51,7 +54,7 @@ def divert(op: Op, args: Args) -> Any:
         return op.named_results(map_tensors((results,), lambda tensor: tensor.to(device))[0])
     if op.complex is DEFINITION or isinstance(op, Pointwise | Reduction):
         return op.apply_definition(args)
-    count, names = op.signature.positional, op.signature.names
+    count = op.signature.positional
     keywords = dict(zip(names[count:], args[count:], strict=True))
     return op.named_results(op.complex_definition()(*args[:count], **keywords))
 

@@ -219,3 +219,9 @@ def test_forked_children_agree_only_if_seeded(is_seeded):
     os.close(writer)
     with os.fdopen(reader, "rb") as pipe:
         assert (pipe.read(16) == pipe.read(16)) is is_seeded
+
+
+@pytest.mark.parametrize("dtype", [c10.float32, c10.uint16, c10.complex64])
+def test_a_tensor_is_no_generator(dtype):
+    with pytest.raises(TypeError, match="Generator"):
+        c10.randint(0, 9, (2,), generator=c10.ones(2, dtype=dtype))
