@@ -6,7 +6,7 @@ A program is an op on its own sample, then a few ops that fusion can join to it.
 import random
 
 import c10
-from c10.op.roles import Empty, Reinterpret
+from c10.op.roles import Decomposition, Empty, Reinterpret
 from c10.testing.samples import LAYOUTS, leaves, sample
 
 REFUSALS = (RuntimeError, TypeError, ValueError, IndexError, MemoryError, ArithmeticError)
@@ -34,6 +34,10 @@ OPS = [
 ]
 
 
+def parts(tensor):
+    return c10.view_as_real(tensor) if tensor.is_complex() else tensor
+
+
 class Program:
     """Takes a float and the tensors of a sample. Gives its results, and then those tensors."""
 
@@ -44,6 +48,9 @@ class Program:
         self.options["layout"] = pick.choice(LAYOUTS)
         self.followers = pick.choices(FOLLOWERS, k=pick.randrange(4))
         self.differentiates = self.options["dtype"].to_real() is c10.float64 and pick.random() < 0.5
+        # The vectors of a matrix that is short of rank have no derivative.
+        if isinstance(self.op.role, Decomposition) and self.options["layout"] == "broadcast":
+            self.differentiates = False
 
     def __repr__(self):
         return f"{self.op.name} on a sample of {self.options}, and {len(self.followers)} more ops"
@@ -73,7 +80,10 @@ class Program:
             results = function(RATES[number], *tensors)
             ends = [t.tanh().sum().real for t in leaves(results) if t.requires_grad]
             if ends and (starts := [t for t in tensors if t.requires_grad]):
-                results += c10.autograd.grad(ends, starts, materialize_grads=True)
+                grads = c10.autograd.grad(ends, starts, materialize_grads=True)
+                # After a cast such as `float()`, a gradient has only that dtype's precision.
+                least = min((end.dtype for end in ends), key=lambda dtype: dtype.itemsize)
+                results += [parts(grad).to(least) for grad in grads]
         except REFUSALS as error:
             return type(error)
         return [*results, c10.rand(1)]

@@ -6,10 +6,11 @@ from c10.guts.checks import check
 from c10.op.annotations import Tensor, Tensors
 from c10.op.declare import FUNCTION, deferred, ops
 from c10.op.linalg.shape_rules import check_matrices
+from c10.op.roles import Decomposition
 from c10.op.transforms import DEFINITION
 
 
-@deferred(forms=FUNCTION, random=True, raises=True, complex=DEFINITION)
+@deferred(forms=FUNCTION, random=True, raises=True, complex=DEFINITION, role=Decomposition())
 def svd_lowrank(
     A: Tensor, q: int | None = 6, niter: int | None = 2, M: Tensor | None = None
 ) -> Tensors:
@@ -27,7 +28,7 @@ def svd_lowrank(
     return basis @ left, values, right.mH
 
 
-@deferred(forms=FUNCTION, random=True, raises=True, complex=DEFINITION)
+@deferred(forms=FUNCTION, random=True, raises=True, complex=DEFINITION, role=Decomposition())
 def pca_lowrank(A: Tensor, q: int | None = None, center: bool = True, niter: int = 2) -> Tensors:
     """`svd_lowrank` of rows less their mean. The columns of V are the principal directions."""
     check_matrices(A, "pca_lowrank", False)
