@@ -25,13 +25,15 @@ RUNTIME = "c10.guts._cython_runtime"  # the code that Cython would otherwise put
 
 # Results must not depend on what the compiler chooses to contract or reorder.
 FLAGS = ["-g0", "-fwrapv", "-fno-math-errno", "-fno-trapping-math", "-ffp-contract=off"]
-FLAGS += ["-fvisibility=hidden", "-fno-strict-aliasing", "-Wno-unreachable-code"]
+FLAGS += ["-fvisibility=hidden", "-fno-strict-aliasing"]
+FLAGS += ["-Wno-unreachable-code", "-Wno-unused-function"]
 # Cython's inline functions look large to GCC, and a struct passed to one that is called stalls.
 FLAGS += ["-fno-plt", "--param=max-inline-insns-single=250"]
 # A rare path that has a function of its own must stay there, or the usual one pays for its frame.
 FLAGS += ["-fno-inline-functions-called-once"]
 # What Cython marks as unlikely, which is mostly the handling of errors, is built for size.
-COLD_ERRORS = "--param=builtin-expect-probability=100"
+# Outside the loops, padding before each branch's target only adds bytes.
+COMPACT = ["--param=builtin-expect-probability=100", "-falign-jumps=1", "-falign-labels=1"]
 SANITIZERS = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-O1", "-g1"] * SANITIZE
 # See Note [Unaligned elements]. Only -O3 would peel.
 SANITIZERS += ["-fno-sanitize=alignment"] * SANITIZE
@@ -104,7 +106,7 @@ def drop_traceback_frames(source: Path) -> None:
 
     A frame stays where an exception is caught, as Cython's handlers need a traceback.
     """
-    frame = r'^ *__Pyx_AddTraceback\("c10.*\n(?! *if \(__Pyx_GetException)'
+    frame = r'^ *__Pyx_AddTraceback\("(?:init )?c10.*\n(?! *if \(__Pyx_GetException)'
     text, count = re.subn(frame, "", source.read_text("utf-8"), flags=re.MULTILINE)
     if count:
         source.write_text(text, "utf-8")
@@ -117,7 +119,7 @@ def extensions() -> list[Extension]:
     Errors.LEVEL = 2
     modules = cythonize(
         [
-            extension(".".join(path.with_suffix("").parts), path, [optimisation(path), COLD_ERRORS])
+            extension(".".join(path.with_suffix("").parts), path, [optimisation(path), *COMPACT])
             for path in sorted(Path("c10").rglob("*.pyx"))
         ]
         + [extension(RUNTIME, None, ["-O2"])],
