@@ -16,7 +16,8 @@ import c10
 
 # Independent multiply-adds in registers; and sums that stream, or skip, the writing of a result.
 SOURCE = """
-typedef float lanes __attribute__((vector_size(64)));
+typedef float lanes __attribute__((vector_size(__BIGGEST_ALIGNMENT__)));  /* one register */
+int lane_count(void) { return sizeof(lanes) / sizeof(float); }
 double flops(long rounds, float x) {
     lanes sums[12], factor = x - (lanes){0};
     for (int i = 0; i < 12; i++) sums[i] = factor * (float)i;
@@ -61,7 +62,7 @@ def shares(machine):
     took = seconds(
         lambda: on_every_thread(lambda _: machine.flops(ctypes.c_long(rounds), ctypes.c_float(0.5)))
     )
-    peak = threads * rounds * 12 * 16 * 2 / took
+    peak = threads * rounds * 12 * machine.lane_count() * 2 / took
     matrix = c10.rand(2000, 2000)
     reached = 2 * 2000**3 / seconds(lambda: matrix @ matrix)
     print(
@@ -69,10 +70,12 @@ def shares(machine):
     )
 
     a, b = c10.rand(ELEMENTS), c10.rand(ELEMENTS)
-    part = ELEMENTS // 16 // threads
+    lanes = machine.lane_count()
+    part = ELEMENTS // lanes // threads
 
     def read(thread):
-        machine.read_all(ctypes.c_void_p(a.data_ptr() + 64 * part * thread), ctypes.c_long(part))
+        start = a.data_ptr() + 4 * lanes * part * thread
+        machine.read_all(ctypes.c_void_p(start), ctypes.c_long(part))
 
     bandwidth = a.nbytes / seconds(lambda: on_every_thread(read))
     print(f"memory reads at {bandwidth / 1e9:.1f} GB/s; counting bytes read and written:")
