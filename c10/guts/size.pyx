@@ -36,6 +36,9 @@ class Size(tuple):
 
     __rmul__ = __mul__
 
+    def __reduce__(self):
+        return type(self), (tuple(self),)  # as PyTorch's, which `load` accepts
+
     def __repr__(self):
         return f"c10.Size({list(self)})"
 
