@@ -3,6 +3,7 @@
 A program is an op on its own sample, then a few ops that fusion can join to it.
 """
 
+import math
 import random
 
 import c10
@@ -12,6 +13,7 @@ from c10.testing.samples import LAYOUTS, leaves, sample
 REFUSALS = (RuntimeError, TypeError, ValueError, IndexError, MemoryError, ArithmeticError)
 DTYPES = [c10.float32, *[c10.float64] * 4, c10.int64, c10.int32, c10.uint8, c10.bool]
 DTYPES += [c10.complex64, c10.complex128, c10.complex128]
+DTYPES += [c10.uint16, c10.uint64, c10.float8_e4m3fn]
 SIZES = [4] * 6 + [5, 8, 17]
 # One call each: to record, to track the float, to try the guards, to plan, and to replay.
 RATES = [0.25, 0.5, 0.375, 0.75, 0.625]
@@ -100,7 +102,7 @@ def check_agreement(way, found, expected):
             assert got.requires_grad == want.requires_grad, f"{way}, result {at}: requires_grad"
             # A sum may be taken in another order, so errors are relative to the largest element.
             share = c10.finfo(want.dtype).eps ** 0.5
-            scale = max([1, *want.detach().nan_to_num(0, 0, 0).abs().flatten().tolist()])
+            scale = max([1, *filter(math.isfinite, map(abs, want.detach().flatten().tolist()))])
             tolerance = {"rtol": share, "atol": share * scale}
         c10.testing.assert_close(
             got, want, equal_nan=True, msg=lambda m, at=at: f"{way}, result {at}: {m}", **tolerance

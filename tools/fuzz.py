@@ -2,6 +2,7 @@
 
     python tools/fuzz.py --seconds 60        # from --seed on
     python tools/fuzz.py --case 12345        # one case again, in this process
+    python tools/fuzz.py --files             # only damaged files, which are numbered on their own
 
 A case starts from an op's own valid sample and spoils it. Any Python exception is a fine answer.
 A crash, a hang, an internal error, a leak, or a failed call that changed an argument is reported.
@@ -13,23 +14,20 @@ import argparse
 import contextlib
 import gc
 import inspect
-import io
-import json
 import math
 import mmap
 import os
 import pickle
 import random
-import re
 import resource
 import signal
 import struct
 import sys
 import time
 import warnings
-import zipfile
 
 import agreement
+import damaged_files
 import numpy as np
 from agreement import REFUSALS
 from c10.op.dispatch import Op
@@ -44,6 +42,7 @@ SECONDS_A_CASE = 20
 SECONDS_ASLEEP = 600  # of the clock, since a deadlock uses no processor time
 REPEAT_EVERY = 53  # cases, to look for leaked objects
 COMPARE_EVERY = 61  # cases; one that compares values takes as long as dozens of the others
+FILE_EVERY = 59  # cases; so does one that reads a file
 LARGEST_BLOCK = 16 << 20
 ADDRESS_SPACE = 6 << 30
 OPS = c10.op.declared()
@@ -51,6 +50,7 @@ DTYPES = list(dtypes.values())
 # A sample has about n * n elements: enough for no vector, for some and a tail, and for threads.
 SAMPLE_SIZES = [4] * 40 + [5, 6, 7, 8, 9, 15, 16, 17, 31, 33] * 2 + [65, 67, 130, 257]
 NAMESPACES = [c10, c10.nn.functional, c10.nn.init, c10.nn.utils, c10.linalg, c10.autograd]
+NAMESPACES += [c10.signal.windows]
 # Left out: what writes a file, and what would make a case depend on those before it.
 LASTING = ("save", "set_", "enable_", "inference_", "detect_", "on_first_use", "seed", "TypeId")
 FUNCTIONS = [c10.set_rng_state] + [
@@ -247,49 +247,8 @@ class Hostile:
         use.__name__ = f"{type(owner).__name__}.{name}"
         return use, [owner, *(self.anything() for _ in range(self.pick([0, 1, 1, 2])))], {}
 
-    def damaged(self, data):
-        data = bytearray(data)
-        for _ in range(self.pick([1, 2, 8])):
-            data[self.random.randrange(len(data))] = self.random.randrange(256)
-        return data[: self.pick([None, None, self.random.randrange(len(data))])]
-
-    def zip_file(self):
-        """Damage fails a checksum, so most of these are damaged first and zipped after."""
-        file, x = io.BytesIO(), c10.arange(6.0).view(2, 3)
-        c10.save({"a": x, "b": [x.T, x.long()], "c": c10.nn.Parameter(x[1:])}, file)
-        if self.random.random() < 0.3:
-            return self.damaged(file.getvalue())
-        with zipfile.ZipFile(file) as archive:
-            records = {name: archive.read(name) for name in archive.namelist()}
-        name = self.pick([*records, *["archive/data.pkl"] * 10])
-        if name.endswith(".pkl") and self.random.random() < 0.7:
-            # Sizes, strides and offsets are among the one-byte integers.
-            number = self.pick(list(re.finditer(rb"K[\0-\6]", data := records[name])))
-            other = pickle.dumps(self.pick(INTS + FLOATS), 2)[2:-1]
-            records[name] = data[: number.start()] + other + data[number.end() :]
-        else:
-            records[name] = self.damaged(records[name])
-        with zipfile.ZipFile(file := io.BytesIO(), "w") as archive:
-            for name, data in records.items():
-                archive.writestr(name, data)
-        return file.getvalue()
-
-    def safetensors_file(self):
-        entry = {"dtype": self.pick(["F32", "I32", "BOOL", "U32"]), "shape": [2, 3]}
-        entry["data_offsets"] = [0, 6 if entry["dtype"] == "BOOL" else 24]
-        data = self.random.randbytes(entry["data_offsets"][1])
-        name = self.pick([*entry, "unknown"])
-        entry[name] = self.instead_of(entry.get(name))
-        header = json.dumps({"a": entry}, default=lambda value: None).encode()
-        data = struct.pack("<Q", len(header)) + header + data
-        return self.pick([data, data, self.damaged(data)])
-
     def loader_call(self):
-        kind = self.pick(["file", "file", "pickle", "memory", "memory"])
-        if kind == "file":
-            data = self.pick([self.zip_file, self.zip_file, self.safetensors_file])()
-            return c10.load, [io.BytesIO(data)], {}
-        if kind == "pickle":  # A pickle is a program, so only the part that is c10's is spoiled.
+        if self.random.random() < 0.3:  # the part of a pickle that is c10's
             rebuild, args, _ = c10.ones(2, 3).T.__reduce_ex__(self.pick([2, 5]))
             at = self.random.randrange(len(args))
             return rebuild, [*args[:at], self.instead_of(args[at]), *args[at + 1 :]], {}
@@ -320,14 +279,16 @@ def brief(value):
     return repr(value)
 
 
-def run_case(seed, announce=lambda text: None):
+def run_case(seed, announce):
     """Raises AssertionError on a fault that Python can see."""
     if seed % COMPARE_EVERY == 1:
         return agreement.run_case(seed, announce)
+    if seed % FILE_EVERY == 1:
+        return damaged_files.run_case(seed, announce)
     hostile = Hostile(seed)
     c10.manual_seed(seed)
     makers = hostile.op_call, hostile.attribute_call, hostile.function_call, hostile.loader_call
-    (make,) = hostile.random.choices(makers, (30, 6, 3, 2))
+    (make,) = hostile.random.choices(makers, (30, 6, 3, 1))
     function, args, kwargs = make()
     name = getattr(function, "__name__", function)
     announce(f"{name}{brief(args)} {brief(list(kwargs.items()))}")
@@ -360,20 +321,20 @@ def collect():
         pass
 
 
-def check_for_leaked_objects(seed):
+def check_for_leaked_objects(run, seed):
     """Caches fill and then stop growing. A leak grows with every run."""
     for runs in (2, 8, 400, 400):
         collect()
         before = sys.getallocatedblocks()
         for _ in range(runs):
-            run_case(seed)
+            run(seed, lambda text: None)
         collect()
         if (grown := sys.getallocatedblocks() - before) < runs:
             return
     raise AssertionError(f"leaked {grown} objects in {runs} runs")
 
 
-def run_batch(seeds, seconds, progress):
+def run_batch(run, seeds, seconds, progress):
     """In a child. `progress` is shared memory, so that the parent knows which case killed it."""
     if "asan" not in os.environ.get("LD_PRELOAD", ""):  # the sanitizer reserves terabytes
         resource.setrlimit(resource.RLIMIT_AS, (ADDRESS_SPACE, ADDRESS_SPACE))
@@ -388,11 +349,11 @@ def run_batch(seeds, seconds, progress):
         signal.setitimer(signal.ITIMER_PROF, SECONDS_A_CASE)
         signal.alarm(SECONDS_ASLEEP)
         try:
-            run_case(seed, announce)
+            run(seed, announce)
             # The count is 0 under the sanitizers, which replace Python's allocator.
             if seed % REPEAT_EVERY == 0 and sys.getallocatedblocks():
                 signal.setitimer(signal.ITIMER_PROF, 10 * SECONDS_A_CASE)
-                check_for_leaked_objects(seed)
+                check_for_leaked_objects(run, seed)
         except AssertionError as fault:
             print(f"case {seed}: {described(progress)}: {fault}"[:700], flush=True)
             faults += 1
@@ -416,13 +377,16 @@ def main():
     parser.add_argument("--seconds", type=float, default=60)
     parser.add_argument("--seed", type=int, default=0, help="the number of the first case")
     parser.add_argument("--case", type=int)
+    parser.add_argument("--files", action="store_true")
     options = parser.parse_args()
+    run = damaged_files.run_case if options.files else run_case
     warnings.simplefilter("ignore")
+    damaged_files.valid_files()  # A function that makes a literal doesn't trace under `Capped`.
     c10.cpu.context().allocator = Capped()
     c10.set_num_threads(2)
     if options.case is not None:
-        run_case(options.case, print)
-        return check_for_leaked_objects(options.case)
+        run(options.case, print)
+        return check_for_leaked_objects(run, options.case)
 
     # Children inherit what is loaded here, and their collections pass over it.
     for op in OPS:
@@ -433,7 +397,7 @@ def main():
     progress, seed, faults = mmap.mmap(-1, 512), options.seed, 0
     while (left := options.seconds - os.times().children_user - os.times().children_system) > 0:
         if (child := os.fork()) == 0:
-            os._exit(min(run_batch(range(seed, seed + BATCH), left, progress), 50) + 100)
+            os._exit(min(run_batch(run, range(seed, seed + BATCH), left, progress), 50) + 100)
         status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
         (seed,) = struct.unpack_from("q", progress)
         if status < 100:
