@@ -52,8 +52,7 @@ class _Quantized(Module):
             raise TypeError(f"{name}: expected a dtype of qint8 or quint4x2, got {dtype!r}")
         self.dtype, self._shape = dtype, (rows, columns)
         codes, scales = quantized_shapes(rows, columns, dtype.value)
-        kind = c10.int8 if dtype is qint8 else c10.uint8
-        self.register_buffer("codes", c10.zeros(codes, dtype=kind, device=device))
+        self.register_buffer("codes", c10.zeros(codes, dtype=c10.uint8, device=device))
         self.register_buffer("scales", c10.zeros(scales, dtype=c10.bfloat16, device=device))
         self.register_buffer("columns", c10.ones(2, columns, dtype=c10.float32, device=device))
 
@@ -147,8 +146,9 @@ class QuantizedEmbedding(_Quantized):
         # Looking up in a table of the true length raises for the indices that fall in the padding.
         valid = self.codes.new_zeros(()).expand(self.num_embeddings, 1)
         indices = (input + c10.nn.functional.embedding(input, valid)[..., 0]).flatten()
-        place = indices // BLOCK, slice(None), indices % BLOCK
-        rows = dequantize_rows(self.codes[place], self.scales[place], self.columns)
+        blocks, within = indices // BLOCK, indices % BLOCK
+        codes, scales = self.codes[blocks, :, :, within], self.scales[blocks, :, within]
+        rows = dequantize_rows(codes, scales, self.columns)
         return rows.to(self._like.dtype).reshape(*input.shape, self.embedding_dim)
 
     def extra_repr(self) -> str:

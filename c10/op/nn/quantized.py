@@ -9,16 +9,29 @@ Row i of a weight of shape (outputs, inputs) stands as
 of each input. Without them, GPT-2's table of tokens would spend its bits on what its rows share.
 
 The layout is one that every processor reads in place. The outputs are padded with zeros to a
-multiple of 64 and cut into blocks of 16; the inputs to a multiple of 32, in words of 4.
+multiple of 64 and cut into blocks of 16; the inputs are padded and cut into runs of 32, in words
+of 4. The codes are uint8, (blocks, runs, bits, 16, 4).
 
-- 8 bits: int8 codes (blocks, words, 16, 4), which are their own levels, and a scale for each row.
-- 4 bits: uint8 codes (blocks, words / 2, 16, 4), with an even word in the low four bits and the
-  next in the high four. A code is an index into LEVELS. Each group of 32 inputs has a scale.
+- 8 bits: a code is its level plus 128. Each row has a scale.
+- 4 bits: a byte has an even word in its low four bits and the next word in its high four. A code is
+  an index into LEVELS. Each run of each row has a scale.
 - The scales are bfloat16, (blocks, groups + 1, 16). The last of the groups holds the shares.
 
 A product rounds its input to 8 bits too, with a scale for each group of each row, so an outlier
 costs only its own group precision, and no row depends on another. State dicts hold these tensors,
 so the layout and LEVELS can't change.
+
+Note [Sums in 16 bits]
+Without VNNI, x86 multiplies bytes in pairs and gives sums of 16 bits. Widening each sum takes a
+second multiplication, which halves the speed. So the scales are chosen to let half of a run, its
+even pairs or its odd pairs, be summed in 16 bits with no overflow:
+
+- The norm of such a half is at most 180 for a weight's levels and 182 for an input's codes. By
+  Cauchy-Schwarz their inner product is at most 32,760. Partial sums may wrap, which is harmless.
+- The sum of a pair of an input's codes is at most 128 in size, so its product with two unsigned
+  bytes does not saturate.
+
+Every processor rounds in this way, so all compute the same integers.
 """
 
 from __future__ import annotations
@@ -34,39 +47,50 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
-INT8, UINT8, BFLOAT16 = dtypes["int8"], dtypes["uint8"], dtypes["bfloat16"]
-BLOCK, PANEL, GROUP = 16, 64, 32
-INPUT_GROUPS = {8: 64, 4: GROUP}  # by the bits of the weight
+UINT8, BFLOAT16 = dtypes["uint8"], dtypes["bfloat16"]
+BLOCK, PANEL, RUN = 16, 64, 32
+_INPUT_GROUPS = {8: 2 * RUN, 4: RUN}  # by the bits of the weight
+# See Note [Sums in 16 bits]. Each rounding of 16 numbers adds at most 2 to their norm.
+NORM_LIMIT = 178
 # From Lloyd's algorithm on Student's t with 9 degrees of freedom, which trained weights resemble.
-LEVELS = (-127, -96, -75, -58, -44, -32, -20, -10, 0, 10, 21, 33, 47, 63, 82, 108)
+# None is beyond 45, so any 16 have a norm of at most 180.
+LEVELS = (-45, -34, -26, -20, -15, -11, -7, -3, 0, 4, 8, 12, 17, 22, 29, 38)
 # A 4-bit group's largest element is tried at each of these levels, and the best fit is kept.
-_TRIALS = (-127, -116, -138, 108)
+_TRIALS = (-45, -41, -49, 38)
 _SAMPLED_ROWS = 2048
 _CHUNK_ELEMENTS = 1 << 18  # quantised at a time, so that the temporaries stay in the cache
 
 
 def quantized_shapes(outputs: int, inputs: int, bits: int) -> tuple[tuple[int, ...], ...]:
     """The shapes of the codes and the scales."""
-    blocks, groups = -(-outputs // PANEL) * (PANEL // BLOCK), -(-inputs // GROUP)
-    return (blocks, groups * bits, BLOCK, 4), (blocks, 2 if bits == 8 else groups + 1, BLOCK)
+    blocks, runs = -(-outputs // PANEL) * (PANEL // BLOCK), -(-inputs // RUN)
+    return (blocks, runs, bits, BLOCK, 4), (blocks, 2 if bits == 8 else runs + 1, BLOCK)
+
+
+def _largest_norm(rows: Tensor) -> Tensor:
+    """For each row, the largest norm of half a run."""
+    halves = rows.square().unflatten(-1, (rows.shape[-1] // RUN, RUN // 4, 2, 2)).sum((-3, -1))
+    return ops.pad(halves.flatten(-2), (0, 1)).amax(-1, keepdim=True).sqrt()
 
 
 def _fit_bytes(rows: Tensor) -> tuple[Tensor, Tensor]:
     largest = ops.pad(rows.abs(), (0, 1)).amax(1, keepdim=True)
-    scales = (largest * ((1 + 2**-7) / 127)).to(BFLOAT16)  # rounded, it is still large enough
-    return (rows / scales).nan_to_num_(0).round_().clamp_(-127, 127).to(INT8), scales
+    excess = _largest_norm((rows / largest).nan_to_num_(0)) * (127 / NORM_LIMIT)
+    # Rounded, a scale is still large enough.
+    scales = (largest * excess.clamp_(min=1) * ((1 + 2**-7) / 127)).to(BFLOAT16)
+    scales = scales.clamp(min=2.0**-126)  # A subnormal scale has too few bits for that.
+    return (rows / scales).nan_to_num_(0).round_().clamp_(-127, 127).add_(128).to(UINT8), scales
 
 
 def _fit_nibbles(rows: Tensor) -> tuple[Tensor, Tensor]:
-    groups, levels = rows.reshape(-1, GROUP), rows.new_tensor(LEVELS)
-    nearest = ops.bucketize(
-        ops.arange(256, device=rows.device) - 127.5, (levels[1:] + levels[:-1]) / 2
-    )
+    groups, levels = rows.reshape(-1, RUN), rows.new_tensor(LEVELS)
+    halves = ops.arange(256, device=rows.device) - 127.5  # Levels meet at multiples of a half.
+    nearest = ops.bucketize(halves, levels[1:] + levels[:-1])
     extreme = groups.gather(1, groups.abs().argmax(1, keepdim=True))
     unit, fitted = (groups / extreme).nan_to_num_(0), levels[nearest]
 
     def places(scale: Tensor | float) -> Tensor:
-        return (unit * scale).add_(128).clamp_(0, 255).long()
+        return (unit * (2 * scale)).add_(128).long()
 
     best = fit = chosen = unit.new_zeros(len(unit), 1)
     for trial in _TRIALS:
@@ -77,7 +101,7 @@ def _fit_nibbles(rows: Tensor) -> tuple[Tensor, Tensor]:
         best, fit = ops.where(is_better, overlap * factor, best), ops.where(is_better, factor, fit)
         chosen = ops.where(is_better, trial, chosen)
     codes = nearest.to(UINT8)[places(chosen)].view(len(rows), rows.shape[1] // 8, 2, 4)
-    scales = (fit * extreme).to(BFLOAT16).view(len(rows), rows.shape[1] // GROUP)
+    scales = (fit * extreme).to(BFLOAT16).view(len(rows), rows.shape[1] // RUN)
     return (codes[:, :, 0] | codes[:, :, 1] << 4).flatten(1), scales
 
 
@@ -97,38 +121,38 @@ def _fit_columns(weight: Tensor) -> Tensor:
 def quantize_weight(weight: Tensor, bits: int) -> tuple[Tensor, Tensor, Tensor]:
     """The codes, scales and columns of a finite weight."""
     codes_shape, scales_shape = quantized_shapes(len(weight), weight.shape[1], bits)
-    codes = weight.new_empty(codes_shape, dtype=INT8 if bits == 8 else UINT8)
+    codes = weight.new_empty(codes_shape, dtype=UINT8)
     scales, columns = weight.new_empty(scales_shape, dtype=BFLOAT16), _fit_columns(weight)
     step = max(_CHUNK_ELEMENTS // max(weight.shape[1] * BLOCK, 1), 1)
     for first in range(0, len(codes), step):
         rows, count = weight[first * BLOCK :][: step * BLOCK], min(step, len(codes) - first)
         rows = ops.pad(rows.float(), (0, 0, 0, count * BLOCK - len(rows)))
         shares = (rows @ columns[1])[:, None].to(BFLOAT16)
-        rows = ops.pad((rows - shares * columns[1]) / columns[0], (0, -rows.shape[1] % GROUP))
+        rows = ops.pad((rows - shares * columns[1]) / columns[0], (0, -rows.shape[1] % RUN))
         found, factors = _fit_bytes(rows) if bits == 8 else _fit_nibbles(rows)
         factors = ops.cat([factors, shares], 1)
-        codes[first : first + step] = found.view(count, BLOCK, codes.shape[1], 4).transpose(1, 2)
+        codes[first : first + step] = found.view(count, BLOCK, *codes.shape[1:3], 4).movedim(1, 3)
         scales[first : first + step] = factors.view(count, BLOCK, scales.shape[1]).transpose(1, 2)
     return codes, scales, columns
 
 
 def _scaled_levels(codes: Tensor, scales: Tensor, inputs: int) -> Tensor:
     scales = scales[..., :-1].float()
-    if codes.dtype is INT8:
-        return (codes.flatten(-2) * scales)[..., :inputs]
-    indices = ops.stack([codes & 15, codes >> 4], -2).flatten(-3).long()
-    levels = scales.new_tensor(LEVELS)[indices].unflatten(-1, (scales.shape[-1], GROUP))
+    if codes.shape[-2] == 8:
+        return ((codes.flatten(-3).float() - 128) * scales)[..., :inputs]
+    levels = scales.new_tensor(LEVELS)[ops.stack([codes & 15, codes >> 4], -2).flatten(-3).long()]
     return (levels * scales.unsqueeze(-1)).flatten(-2)[..., :inputs]
 
 
 def dequantize_rows(codes: Tensor, scales: Tensor, columns: Tensor) -> Tensor:
-    """Rows of a weight, from their codes (..., words, 4) and scales (..., groups + 1)."""
+    """Rows of a weight, from their codes (..., runs, bits, 4) and scales (..., groups + 1)."""
     own = _scaled_levels(codes, scales, columns.shape[1])
     return own * columns[0] + scales[..., -1:] * columns[1]
 
 
 def _by_output(blocks: Tensor, outputs: int) -> Tensor:
-    return blocks.transpose(1, 2).flatten(0, 1)[:outputs]
+    """Codes or scales, with a row for each output."""
+    return blocks.movedim(3 if blocks.dtype is UINT8 else 2, 1).flatten(0, 1)[:outputs]
 
 
 def dequantize_weight(codes: Tensor, scales: Tensor, columns: Tensor, outputs: int) -> Tensor:
@@ -166,15 +190,19 @@ def quantized_linear(
         input.dtype, shape, outputs,
     )  # fmt: skip
     found = codes.shape, scales.shape, columns.shape, (outputs,) if bias is None else bias.shape
-    bits = 8 if codes.dtype is INT8 else 4
+    bits = 4 if codes.shape[2:3] == (4,) else 8
     wanted = *quantized_shapes(outputs, shape[-1], bits), (2, shape[-1]), (outputs,)
     check(
-        found == wanted and codes.dtype in (INT8, UINT8) and scales.dtype is BFLOAT16,
-        "quantized_linear: expected 8-bit codes, bfloat16 scales, columns and a bias of shapes {}, "
+        found == wanted and codes.dtype is UINT8 and scales.dtype is BFLOAT16,
+        "quantized_linear: expected uint8 codes, bfloat16 scales, columns and a bias of shapes {}, "
         "got {}, {} and {}",
         wanted, codes.dtype, scales.dtype, found,
     )  # fmt: skip
     return input.new_empty((*shape[:-1], outputs)), input, codes, scales, columns, bias, outputs
+
+
+def _codes_of(groups: Tensor, bound: Tensor) -> Tensor:
+    return (groups * (ops.full_like(bound, 127) / bound)).round()
 
 
 @quantized_linear.define
@@ -184,12 +212,14 @@ def _(
     if input.dtype is dtypes["float64"]:
         weight = dequantize_weight(codes, scales, columns, outputs).double()
         return ops.linear(input, weight, None if bias is None else bias.double())
-    inputs, group = input.shape[-1], INPUT_GROUPS[8 if codes.dtype is INT8 else 4]
+    inputs, group = input.shape[-1], _INPUT_GROUPS[codes.shape[2]]
     rows, columns, scales = input.float(), columns.float(), _by_output(scales, outputs)
     groups = ops.pad(rows * columns[0], (0, -inputs % group))
     groups = groups.unflatten(-1, (-(-inputs // group), group))
-    bound = groups.abs().amax(-1, keepdim=True).clamp(min=2.0**-117)
-    rounded = (groups * (ops.full_like(bound, 127) / bound)).round() * (bound / 127)
+    pairs = groups[..., ::2] + groups[..., 1::2]
+    bound = ops.cat([groups, pairs], -1).abs().amax(-1, keepdim=True).clamp(min=2.0**-117)
+    bound = bound * (_largest_norm(_codes_of(groups, bound)) / NORM_LIMIT).clamp(min=1)
+    rounded = _codes_of(groups, bound) * (bound / 127)
     own = _scaled_levels(_by_output(codes, outputs), scales, inputs)
     bias = None if bias is None else bias.float()
     result = ops.linear(rounded.flatten(-2)[..., :inputs], own, bias)

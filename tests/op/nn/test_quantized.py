@@ -28,11 +28,17 @@ def test_the_error_is_what_the_bits_allow(bits):
     assert ((found - wanted).norm(dim=0) / wanted.norm(dim=0)).max() < {8: 0.02, 4: 0.12}[bits]
 
 
-def test_the_largest_codes_do_not_saturate(bits):
-    x = c10.tensor([[1.0], [-1.0]]).expand(2, 128)
-    weight = quantize_weight(x.repeat(32, 1), bits)
-    wanted = F.linear(x, dequantize_weight(*weight, 64))
-    assert_close(quantized_linear(x, *weight, None, 64), wanted)
+def test_sums_of_16_bits_do_not_overflow(bits):
+    """Inputs that are parallel to rows of the weight come nearest to the limits."""
+    c10.manual_seed(0)
+    sparse = c10.rand(200, 128) < c10.linspace(0.02, 1.2, 200)[:, None]
+    rows = sparse * c10.cat([c10.ones(200, 64), c10.randn(200, 64).sign()], 1)
+    rows = c10.cat([rows, -rows])
+    weight = quantize_weight(rows, bits)
+    for x in rows / weight[2][0] ** 2, rows / weight[2][0]:
+        found = quantized_linear(x, *weight, None, 400)
+        assert_close(found, quantized_linear.definition(x, *weight, None, 400), atol=1e-3, rtol=0)
+        assert_close(found, F.linear(x, dequantize_weight(*weight, 400)), atol=0.5, rtol=0.02)
 
 
 def test_what_the_rows_share_costs_little_precision(bits):
