@@ -23,12 +23,13 @@ from c10.op.registry import find_backend
 class Buffer:
     """Memory that values share. Offsets count from the first element of `root`, its first value."""
 
-    __slots__ = ("constant", "device", "root")
+    __slots__ = ("constant", "device", "is_captured", "root")
     root: Value
 
     def __init__(self, device: Any, constant: Tensor | None = None) -> None:
         self.device = device
         self.constant = constant  # None, or the tensor that `root` is in every run
+        self.is_captured = False  # an input that is the same tensor in most runs, as a weight is
 
 
 class Value:

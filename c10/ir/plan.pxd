@@ -24,6 +24,14 @@ cdef inline char* address(const Frame* frame, Place place) noexcept nogil:
     return <char*>(<size_t>frame.bases[place.slot] + place.offset)
 
 
+cdef inline Place as_place(place) except *:
+    return Place(place[0], place[1])
+
+
+# An op's argument, with a tensor in place of each Window and a number in place of each Number.
+cdef object argument(arg, Frame* frame)
+
+
 cdef class Step:
     cdef bint is_long  # worth a look for signals
     cdef int run(self, Frame* frame) except -1

@@ -225,7 +225,7 @@ cdef class CallOp(Step):
         return fill_slot(frame, window.place.slot, result)
 
 
-cdef inline object argument(arg, Frame* frame):
+cdef object argument(arg, Frame* frame):
     if type(arg) is Window:
         return (<Window>arg).tensor(frame)
     if type(arg) is tuple:

@@ -12,6 +12,7 @@ from c10.ir.passes import flatten, simplify
 from c10.ir.passes.buffer_reuse import lifetimes, share_memory
 from c10.ir.plan import Allocate, BeginWrite, CallLowered, CallOp, Plan, Release, Step, Window
 from c10.op.registry import find_backend, host_device
+from c10.op.tensor.item import unsafe_address
 
 # Larger buffers come from the allocator, and go back to it after their last use.
 MAX_ARENA_BUFFER_BYTES = 1 << 18
@@ -59,7 +60,7 @@ class _Assembly:
     def place(self, value: Value) -> tuple[int, int]:
         buffer = value.buffer
         if buffer.constant is not None:
-            return 0, buffer.constant.data_ptr() + value.offset
+            return 0, unsafe_address(buffer.constant) + value.offset
         if buffer in self.in_arena:
             return self.arena_slot, self.in_arena[buffer] + value.offset
         return self.slots[buffer], value.offset

@@ -3,6 +3,7 @@
 from c10._tensor cimport Tensor
 from c10.autograd.history cimport history_of
 from c10.autograd.node cimport Node, Saved, has_history, saved_at
+from c10.cpu.prepared cimport note_unseen_write
 from c10.guts.dtype cimport dtype_of, itemsize
 from c10.guts.geometry cimport int_tuple
 from c10.guts.tensor_impl cimport TensorImpl, dim_of, is_tracked, shape_of, strides_of
@@ -40,6 +41,7 @@ def versions_of(Tensor tensor not None) -> tuple:
 
 
 def set_versions(Tensor tensor not None, tuple versions not None) -> None:
+    note_unseen_write(tensor.impl.storage)
     tensor.impl.storage.versions[0], tensor.impl.storage.versions[1] = versions
 
 

@@ -307,6 +307,8 @@ class CallRecorder:
         if unplaced:
             raise Untraceable("it reaches a gradient by a way that can't be watched")
         trace.inputs = [value for value, _ in pairs]
+        for value in trace.inputs[count:]:
+            value.buffer.is_captured = True
         self.entry_states = [state for _, state in pairs]
 
     def _describe(self, recording: Recording, trace: Trace, tensors: list[Tensor]) -> None:

@@ -65,6 +65,10 @@ class Product:
         return [_argument(op, args, parameter) for parameter in self._operands]
 
 
+class ChannelAffine:
+    """`op(input, mean, variance, weight, bias, eps)` is batch norm with given statistics."""
+
+
 class Fold:
     """Reduces dimensions of its input to one result. Each such Reduction has this role."""
 

@@ -5,13 +5,14 @@ from __future__ import annotations
 from functools import partial
 from math import prod
 
+from c10.ir.cpu.epilogues import attach_epilogues
 from c10.ir.cpu.members import Scalars, as_fold, as_map, fold_of
-from c10.ir.cpu.products import as_product
+from c10.ir.cpu.products import Producer, as_producer
 from c10.ir.cpu.steps import Reduce, StoreNumber
 from c10.ir.cpu.sweep import SweepBuilder
 from c10.ir.graph import Graph
 from c10.ir.lowering import Lowering, Maker
-from c10.ir.node import Node
+from c10.ir.node import Node, Value
 from c10.ir.passes.fusion import Fused, Member, fuse
 from c10.op.cpu.backend import cpu
 
@@ -39,15 +40,26 @@ class CPULowering(Lowering):
     def lower(self, graph: Graph, makers: dict[Node, Maker]) -> Graph:
         """Fill `makers`, and return the graph with the fusions that pay."""
         self.scalars, graph = Scalars(), fuse(graph, _as_member)
-        nodes: list[Node] = []
+        written = graph.last_writes()
+
+        def is_weight(value: Value) -> bool:
+            buffer = value.buffer
+            return (buffer.is_captured or buffer.constant is not None) and buffer not in written
+
+        nodes = [(_is_plain(node) and as_producer(node)) or node for node in graph.nodes]
+        graph, nodes = attach_epilogues(graph.with_nodes(nodes), self.scalars, is_weight), []
         for node in graph.nodes:
+            if isinstance(node, Producer):
+                makers[node] = partial(node.step, is_weight)
+                nodes.append(node)
+                continue
             if isinstance(node, Fused) and (sweep := self._sweep(node)):
                 makers[node] = sweep.step
                 nodes.append(node)
                 continue
             for part in node.parts if isinstance(node, Fused) else [node]:
-                if _is_plain(part) and (maker := _lone_maker(part)):
-                    makers[part] = maker
+                if _is_plain(part) and (fold := fold_of(part)):
+                    makers[part] = partial(Reduce, part.args[0], part.fresh[0], *fold)
                 nodes.append(part)
         return graph.with_nodes(self._number_nodes(makers) + nodes)
 
@@ -67,11 +79,3 @@ class CPULowering(Lowering):
             nodes.append(Node(f"${index}", outputs=[value], fresh=[value]))
             makers[nodes[-1]] = partial(StoreNumber, index, value)
         return nodes
-
-
-def _lone_maker(node: Node) -> Maker | None:
-    if product := as_product(node):
-        return product.step
-    if fold := fold_of(node):
-        return partial(Reduce, node.args[0], node.fresh[0], *fold)
-    return None

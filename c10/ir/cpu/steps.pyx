@@ -10,12 +10,10 @@ from libc.stdint cimport int64_t
 from c10.cpu.pool cimport parallel_for
 from c10.cpu.workspace cimport KERNEL, workspace
 from c10.guts.dtype cimport FLOAT64, DType, dtype as dtype_object, dtype_of, itemsize
-from c10.guts.geometry cimport Geometry
 from c10.guts.scalar cimport Scalar, store_scalar, unpack_scalar
 from c10.guts.small_vector cimport MAX_DIMS
-from c10.ir.plan cimport Frame, Place, Step, address
-from c10.op.cpu.blas.batching cimport LONG_WORK, Strided, fold_batch, is_long_product
-from c10.op.cpu.blas.gemm cimport multiply_batch
+from c10.ir.plan cimport Frame, Place, Step, address, as_place
+from c10.op.cpu.blas.batching cimport LONG_WORK
 from c10.op.cpu.engine.layout cimport MAX_OPERANDS, Layout, coalesce
 from c10.op.cpu.engine.reducer cimport Request, reduce
 from c10.op.cpu.engine.table cimport MAX_ARITY, Entry, find_loop
@@ -25,8 +23,6 @@ from c10.op.cpu.loops.reduction cimport (
     MOMENTS, Fold, FoldLoop, finish, fold_loop, merge, needs_finishing,
 )
 from c10.op.cpu.loops.strips cimport STRIP as STRIP_ELEMENTS, with_repeats
-from c10.op.cpu.loops.tiles cimport BatchDim, Product
-from c10.op.shapes cimport load_sizes
 
 from c10.guts.checks import internal_assert
 
@@ -344,10 +340,6 @@ cdef class Sweep(Step):
         return 0
 
 
-cdef inline Place as_place(place) except *:
-    return Place(place[0], place[1])
-
-
 cdef int64_t* int64_array(values) except NULL:
     cdef int64_t* array = <int64_t*>zeroed(len(values), sizeof(int64_t))
     for i, value in enumerate(values):
@@ -395,66 +387,6 @@ cdef class Reduce(Step):
         cdef Request request = self.request
         request.data, request.results[0] = address(frame, self.source), address(frame, self.target)
         return reduce(&request)
-
-
-@cython.final
-cdef class Multiply(Step):
-    """`out = alpha * a @ b + beta * addend`, of Values; `addend` may be None."""
-
-    cdef Product product
-    cdef BatchDim* dims
-    cdef readonly int batch_dims
-    cdef list values
-    cdef Place places[4]
-
-    def __cinit__(self, out, a, b, addend, bint flip_b, double alpha, double beta):
-        cdef Geometry geometries[4]
-        cdef Strided parts[4]
-        cdef BatchDim dims[MAX_DIMS]
-        cdef int i
-        self.values = [out, a, b] if addend is None else [out, a, b, addend]
-        parts[3] = Strided(NULL, NULL, NULL, 0, 0)
-        for i, value in enumerate(self.values):
-            load_sizes(&geometries[i], value.shape, "plan")
-            for d in range(geometries[i].dim):
-                geometries[i].strides[d] = value.strides[d]
-            parts[i] = Strided(
-                NULL, &geometries[i].sizes[0], &geometries[i].strides[0], geometries[i].dim,
-                value.dtype.itemsize,
-            )
-        cdef Product* product = &self.product
-        product.dtype, product.alpha, product.beta = <DType>code_of(out.dtype), alpha, beta
-        self.batch_dims = fold_batch(product, dims, parts, parts + 1, parts + 2, flip_b, parts + 3)
-        self.dims = <BatchDim*>zeroed(self.batch_dims, sizeof(BatchDim))
-        for i in range(self.batch_dims):
-            self.dims[i] = dims[MAX_DIMS - self.batch_dims + i]
-        self.is_long = is_long_product(product.k, out.numel, a.numel, b.numel)
-
-    def __dealloc__(self):
-        PyMem_Free(self.dims)
-
-    def step(self, place) -> Multiply:
-        """This step, once it knows where each value lies."""
-        for i, value in enumerate(self.values):
-            self.places[i] = as_place(place(value))
-        return self
-
-    cdef int run(self, Frame* frame) except -1:
-        cdef Product product = self.product
-        cdef bint done
-        product.out.data = address(frame, self.places[0])
-        product.a.data = address(frame, self.places[1])
-        product.b.data = address(frame, self.places[2])
-        if len(self.values) == 4:
-            product.addend.data = address(frame, self.places[3])
-        if self.is_long:
-            with nogil:
-                done = multiply_batch(&product, self.dims, self.batch_dims)
-        else:
-            done = multiply_batch(&product, self.dims, self.batch_dims)
-        if not done:
-            raise MemoryError("matmul: no memory is left for scratch space")
-        return 0
 
 
 def coalesced(list sizes not None, list operands not None) -> tuple:

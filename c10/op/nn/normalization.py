@@ -6,6 +6,7 @@ from c10.op.annotations import Ints, Launch, Tensor
 from c10.op.declare import FUNCTION, NN, composite, ops, structured
 from c10.op.nn.shape_rules import check_parameters, layer_backward_rule, layer_rule
 from c10.op.reduce.scaling import peak_of, range_factor, widened
+from c10.op.roles import ChannelAffine
 from c10.op.transforms import GENERAL, on_input_alone
 
 
@@ -279,6 +280,7 @@ def group_norm(
     forms=0,
     sample=lambda make, n: (make(2, n, n), make(n), make(n, low=1, high=2), make(n), None, 1e-5),
     group="nn",
+    role=ChannelAffine(),
 )
 def batch_norm_inference(
     input: Tensor,

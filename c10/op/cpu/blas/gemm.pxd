@@ -3,6 +3,7 @@
 from libc.stdint cimport int64_t
 
 from c10.guts.dtype cimport DType
+from c10.op.cpu.engine.site cimport Epilogue
 from c10.op.cpu.loops.tiles cimport BatchDim, RawMatrix, Product
 
 # out = alpha * a @ b + addend. With `threads` of 1, this may be called from a task of the pool.
@@ -13,6 +14,13 @@ cdef bint multiply(
 
 # Must be called from a Python thread, because it takes the GIL to load OpenBLAS.
 cdef bint multiply_batch(const Product* first, const BatchDim* dims, int ndim) noexcept nogil
+
+# Whether a product gains from a `b` that was packed beforehand, and then has the same sums.
+cdef bint suits_panels(const Product* p) noexcept nogil
+# A batch of one, with an epilogue or NULL. `panels` is NULL, or `b` as `tiles.pack` gives it.
+cdef bint multiply_finishing(
+    const Product* p, char* panels, const Epilogue* epilogue
+) noexcept nogil
 
 cdef RawMatrix NO_ADDEND
 

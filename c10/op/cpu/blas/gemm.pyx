@@ -10,9 +10,11 @@ from c10.cpu.workspace cimport PACKING, PARTIAL_SUMS, workspace
 from c10.guts.dtype cimport FLOAT32, FLOAT64, INT64
 from c10.op.cpu.blas.gemm_plan cimport (
     BLAS, BLOCK_DEPTH, DOTS, INNER, INTEGER, L1_BYTES, OUTER_IN_PLACE, OUTER_PACKED, OUTER_STREAMS,
-    STREAM_MAX_ROWS, THREAD_WORK, GemmPlan, adds_rows, choose, is_outer, needs_packed_a, round_up,
+    STREAM_MAX_ROWS, THREAD_WORK, GemmPlan, adds_rows, choose, is_outer, needs_packed_a,
+    needs_staging, normalize, round_up,
 )
 from c10.op.cpu.blas.openblas cimport Blas, bind_blas, blas_block, suits_blas
+from c10.op.cpu.engine.site cimport finish
 from c10.op.cpu.loops.arithmetic cimport ceil_div
 from c10.op.cpu.loops.cast cimport convert, move_box
 from c10.op.cpu.loops.tiles cimport (
@@ -27,6 +29,7 @@ cdef enum:
     STRIP_ROWS = 48  # rows of `a` packed at a time: a multiple of the vector and tile sizes
     BAND = 64  # columns of a symmetric result that are computed together
     SEAM_BYTES = 2048  # Rereading this much of `b` costs as much as one falsely shared row.
+    MAX_PANEL_ROWS = 1024  # With more, packing costs too little to be worth a copy of `b`.
     BLAS_MIN_SIDE = 96
     BLAS_BLOCK_SIDE = 384
 
@@ -73,24 +76,36 @@ cdef inline Product part(
     return block
 
 
-cdef bint outer_block(Product block) noexcept nogil:
+cdef inline void finish_block(const Epilogue* epilogue, const Product* p) noexcept nogil:
+    if epilogue == NULL:
+        return
+    if p.out.column_stride == word_size(p.dtype):
+        finish(epilogue, p.out.data, p.m, p.out.row_stride, p.n)
+    else:
+        finish(epilogue, p.out.data, p.n, p.out.column_stride, p.m)
+
+
+cdef bint outer_block(Product block, bint is_packed, const Epilogue* epilogue) noexcept nogil:
     cdef int64_t size = word_size(block.dtype), top = 0, pitch = round_up(block.k * size, 64) | 64
-    cdef int64_t b_bytes = block.k * round_up(block.n * size, panel_bytes)
+    cdef int64_t b_bytes = 0 if is_packed else block.k * round_up(block.n * size, panel_bytes)
     cdef char* packed = workspace(PACKING, b_bytes + STRIP_ROWS * pitch)
     cdef Product strip
     if not packed:
         return False
-    pack(block.dtype, block.b, block.k, block.n, panel_bytes, packed)
-    block.b = RawMatrix(packed, panel_bytes, size)
+    if not is_packed:
+        pack(block.dtype, block.b, block.k, block.n, panel_bytes, packed)
+        block.b = RawMatrix(packed, panel_bytes, size)
     # Rows that are a multiple of 4 KB apart would compete for the same sets of the L1 cache.
-    if not (needs_packed_a(&block, size) or block.a.row_stride % 4096 == 0 and block.n >= 128):
-        outer_tiles(&block, True, NULL)
-        return True
+    cdef bint packs_a = (
+        needs_packed_a(&block, size) or block.a.row_stride % 4096 == 0 and block.n >= 128
+    )
     while top < block.m:
-        strip = part(&block, top, STRIP_ROWS, 0, block.n)
-        pack(block.dtype, strip.a, strip.m, strip.k, pitch, packed + b_bytes)
-        strip.a = RawMatrix(packed + b_bytes, pitch, size)
+        strip = part(&block, top, STRIP_ROWS if packs_a or epilogue else block.m, 0, block.n)
+        if packs_a:
+            pack(block.dtype, strip.a, strip.m, strip.k, pitch, packed + b_bytes)
+            strip.a = RawMatrix(packed + b_bytes, pitch, size)
         outer_tiles(&strip, True, NULL)
+        finish_block(epilogue, &strip)
         top += strip.m
     return True
 
@@ -161,8 +176,11 @@ cdef inline int64_t block_depth(const GemmPlan* plan, int64_t k) noexcept nogil:
     return min(round_up(ceil_div(k, ceil_div(k, plan.depth)), 16), plan.depth)
 
 
-cdef bint run_blocks(const GemmPlan* plan, Product block) noexcept nogil:
-    """Walk along k in even steps, adding each block's product to the result."""
+cdef bint run_blocks(const GemmPlan* plan, Product block, const Epilogue* epilogue) noexcept nogil:
+    """Walk along k in even steps, adding each block's product to the result.
+
+    Only OUTER_PACKED takes an epilogue.
+    """
     if plan.method == OUTER_STREAMS:
         run_streams(&block, plan.depth)
         if not block.k:
@@ -179,7 +197,10 @@ cdef bint run_blocks(const GemmPlan* plan, Product block) noexcept nogil:
             integer_rows(&block)
         elif plan.method == BLAS:
             blas_block(&blas, &block)
-        elif not (inner_block(block) if plan.method == INNER else outer_block(block)):
+        elif plan.method == INNER:
+            if not inner_block(block):
+                return False
+        elif not outer_block(block, plan.is_packed, epilogue if block.k == remaining else NULL):
             return False
         remaining -= block.k
         if not remaining:
@@ -208,7 +229,7 @@ cdef bint run_staged(const GemmPlan* plan, Product block) noexcept nogil:
     if not adds_rows(&block, size):
         copy_block(&block, block.out, block.addend)
         block.addend = block.out
-    if not run_blocks(plan, block):
+    if not run_blocks(plan, block, NULL):
         return False
     if out.column_stride != size:
         copy_block(&block, out, block.out)
@@ -216,7 +237,13 @@ cdef bint run_staged(const GemmPlan* plan, Product block) noexcept nogil:
 
 
 cdef inline bint run_part(const GemmPlan* plan, Product block) noexcept nogil:
-    return run_staged(plan, block) if plan.staged else run_blocks(plan, block)
+    cdef const Epilogue* epilogue = plan.epilogue if plan.slices == 1 else NULL
+    if plan.method == OUTER_PACKED and not plan.staged:
+        return run_blocks(plan, block, epilogue)
+    if not (run_staged(plan, block) if plan.staged else run_blocks(plan, block, NULL)):
+        return False
+    finish_block(epilogue, &block)
+    return True
 
 
 cdef void run_chunk(void* context, int64_t chunk) noexcept nogil:
@@ -239,7 +266,7 @@ cdef inline bint is_worth_mirroring(const GemmPlan* plan, const Product* p) noex
     return (
         p.a.data == p.b.data and p.m == p.n >= 3 * BAND and p.k >= BAND and not p.addend.data
         and p.a.row_stride == p.b.column_stride and p.a.column_stride == p.b.row_stride
-        and is_outer(plan) and plan.slices == 1
+        and is_outer(plan) and plan.slices == 1 and not plan.epilogue
     )
 
 
@@ -264,6 +291,8 @@ cdef void cut(GemmJob* job, int64_t wanted, int threads) noexcept nogil:
     cdef const Product* p = &job.product
     cdef int64_t size = word_size(p.dtype), widest = p.n, down = 1, across
     cdef int64_t unit = 64 // size if is_outer(job.plan) else 16  # Threads share no cache line.
+    if job.plan.is_packed:
+        unit = max(unit, panel_bytes // size)
     cdef int64_t panels = ceil_div(p.n, unit), strips = ceil_div(p.m, TILE_ROWS)
     cdef double bias, repacking = 1
     if job.plan.method == BLAS:
@@ -326,6 +355,7 @@ cdef bint run(const GemmPlan* plan, const Product* p, int threads) noexcept nogi
         return True
     if plan.method == OUTER_IN_PLACE and is_one_small_block(plan, p):
         outer_tiles(p, False, NULL)
+        finish_block(plan.epilogue, p)
         return True
     if plan.work < 2 * THREAD_WORK and plan.slices == 1:
         return run_part(plan, p[0])
@@ -344,6 +374,7 @@ cdef bint run(const GemmPlan* plan, const Product* p, int threads) noexcept nogi
     run_chunks(run_chunk, &job, slices * job.row_chunks * job.column_chunks, wanted)
     if job.terms and not job.failed:
         add_terms(p, job.terms, slices)
+        finish_block(plan.epilogue, p)
     return not job.failed
 
 
@@ -420,6 +451,18 @@ cdef void run_items(void* context, int64_t chunk) noexcept nogil:
         item += length
 
 
+cdef inline bint is_blas_size(const Product* p) noexcept nogil:
+    return vector_bytes == 16 and min(p.m, p.n, p.k) >= BLAS_MIN_SIDE
+
+
+cdef inline void consider_blas(GemmPlan* plan, const Product* p) noexcept nogil:
+    if (
+        is_blas_size(p) and plan.method == OUTER_PACKED and not plan.staged and plan.slices == 1
+        and suits_blas(p) and bind_blas(&blas)
+    ):
+        plan.method, plan.depth = BLAS, 16 * BLOCK_DEPTH
+
+
 cdef bint multiply_batch(const Product* first, const BatchDim* dims, int ndim) noexcept nogil:
     cdef GemmBatch batch
     cdef int d, threads = thread_count()
@@ -429,12 +472,7 @@ cdef bint multiply_batch(const Product* first, const BatchDim* dims, int ndim) n
     if batch.count == 0 or first.m == 0 or first.n == 0:
         return True
     choose(&batch.plan, &batch.first)
-    if (
-        vector_bytes == 16 and batch.plan.method == OUTER_PACKED and not batch.plan.staged
-        and batch.plan.slices == 1 and min(first.m, first.n, first.k) >= BLAS_MIN_SIDE
-        and suits_blas(&batch.first) and bind_blas(&blas)
-    ):
-        batch.plan.method, batch.plan.depth = BLAS, 16 * BLOCK_DEPTH
+    consider_blas(&batch.plan, &batch.first)
     if ndim == 0:
         return run(&batch.plan, &batch.first, threads)
     if batch.count < 8 * threads and batch.count % threads and batch.plan.work > CHUNK_WORK:
@@ -445,3 +483,34 @@ cdef bint multiply_batch(const Product* first, const BatchDim* dims, int ndim) n
         batch.chunks = min(batch.chunks, batch.count)
     parallel_for(run_items, &batch, batch.chunks)
     return not batch.failed
+
+
+cdef bint suits_panels(const Product* p) noexcept nogil:
+    cdef Product chosen = p[0]
+    cdef GemmPlan plan
+    choose(&plan, &chosen)
+    if plan.method == OUTER_IN_PLACE and not plan.flipped:
+        if p.m <= TILE_ROWS or p.k * p.n * word_size(p.dtype) <= L1_BYTES:
+            return False
+    return (
+        is_outer(&plan) and plan.method != OUTER_STREAMS and not is_blas_size(p)
+        and 1 < p.m <= MAX_PANEL_ROWS and p.n * word_size(p.dtype) >= 2 * vector_bytes
+    )
+
+
+cdef bint multiply_finishing(
+    const Product* p, char* panels, const Epilogue* epilogue
+) noexcept nogil:
+    cdef Product product = p[0]
+    cdef GemmPlan plan
+    choose(&plan, &product)
+    if panels:  # The depth and the slices stay, and with them the order of each sum.
+        product = p[0]
+        normalize(&product)
+        product.b = RawMatrix(panels, panel_bytes, p.k * word_size(p.dtype))
+        plan.method, plan.is_packed = OUTER_PACKED, True
+        plan.staged = needs_staging(&plan, &product)
+    else:
+        consider_blas(&plan, &product)
+    plan.epilogue = epilogue
+    return run(&plan, &product, thread_count())

@@ -10,6 +10,7 @@ from libc.stdint cimport int64_t
 from libc.stdlib cimport llabs
 
 from c10.guts.dtype cimport INT64
+from c10.op.cpu.engine.site cimport Epilogue
 from c10.op.cpu.loops.tiles cimport (
     TILE_ROWS, Product, panel_bytes, transposed, vector_bytes, word_size,
 )
@@ -44,6 +45,8 @@ cdef struct GemmPlan:
     int64_t depth  # of a block, along k
     int64_t slices  # of k, summed apart: long sums stay accurate, and small results use threads
     double work
+    bint is_packed  # `b` is in panels already
+    const Epilogue* epilogue  # or NULL
 
 
 cdef inline int64_t round_up(int64_t a, int64_t power_of_two) noexcept nogil:
@@ -114,13 +117,20 @@ cdef inline bint is_outer(const GemmPlan* plan) noexcept nogil:
     return plan.method <= OUTER_PACKED
 
 
+cdef inline bint needs_staging(const GemmPlan* plan, const Product* p) noexcept nogil:
+    cdef int64_t size = word_size(p.dtype)
+    return is_outer(plan) and plan.slices == 1 and (
+        p.out.column_stride != size or not adds_rows(p, size)
+    )
+
+
 cdef inline void choose(GemmPlan* plan, Product* p) noexcept nogil:
     """Choose the plan of a product. `p` is normalized, and transposed if the plan says so."""
     cdef int64_t size = word_size(p.dtype), area = p.m * p.n
     cdef Product other
     cdef double work
     normalize(p)
-    plan[0] = GemmPlan(OUTER_PACKED, False, False, BLOCK_DEPTH, 1, outer_work(p, size))
+    plan[0] = GemmPlan(OUTER_PACKED, False, False, BLOCK_DEPTH, 1, outer_work(p, size), False, NULL)
     if p.dtype == INT64:
         plan.method, plan.depth, plan.work = INTEGER, p.k, 0.5 * area * p.k
         return
@@ -161,5 +171,4 @@ cdef inline void choose(GemmPlan* plan, Product* p) noexcept nogil:
     elif plan.depth <= 64 and p.n * size <= (16 << 10 if p.m <= 4 else 4 << 10):
         # Threads that split the columns would read short runs, and falsely share cache lines.
         plan.slices = 2 if plan.work > 2 * THREAD_WORK and p.k >= 64 else 1
-    if is_outer(plan) and plan.slices == 1:
-        plan.staged = p.out.column_stride != size or not adds_rows(p, size)
+    plan.staged = needs_staging(plan, p)

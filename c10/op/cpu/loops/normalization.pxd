@@ -6,6 +6,7 @@ from libc.stdint cimport int64_t
 from c10.cpu.pool cimport Task
 from c10.guts.dtype cimport DType
 from c10.op.cpu.loops.batch cimport LineLoop
+from c10.op.cpu.loops.loop cimport Loop
 
 # The `settings` of a line kernel: each line is a group, and each position has its own weight.
 # Forward, the operands are the input and the result. Backward, they are the result's gradient,
@@ -51,3 +52,7 @@ cdef struct ChannelNorm:
     bint out_of_range  # as in LayerNorm
 
 cdef Task channel_norm_task(DType dtype) noexcept nogil
+
+# The loop of (x - center) * scale + shift, rounded as ChannelNorm rounds it. If `aux` is not NULL,
+# the last three operands are single values.
+cdef Loop channel_affine_loop(DType dtype) noexcept nogil

@@ -364,7 +364,7 @@ cdef inline void write_columns(
     reals* x, reals* grad, reals* out, int64_t i, int64_t count, reals* terms
 ) noexcept nogil:
     cdef reals zero = splat(x, 0), d = load_some(at(x, i), count, zero) - terms[0]
-    cdef reals y = d * at(terms, MAX_COLUMNS)[0] + at(terms, 2 * MAX_COLUMNS)[0]
+    cdef reals y = multiply_add_lanes(d, at(terms, MAX_COLUMNS)[0], at(terms, 2 * MAX_COLUMNS)[0])
     if grad != NULL:
         y = y + load_some(at(grad, i), count, zero) * at(terms, 3 * MAX_COLUMNS)[0]
     store_some(at(out, i), count, y)
@@ -483,3 +483,38 @@ cdef LineLoop layer_norm_loop(DType dtype, bint backward) noexcept nogil:
     if dtype == FLOAT32:
         return <LineLoop>layer_backward[floats] if backward else <LineLoop>layer_forward[floats]
     return <LineLoop>layer_backward[doubles] if backward else <LineLoop>layer_forward[doubles]
+
+
+cdef inline void channel_affine(reals** data, int64_t n, bint single) noexcept nogil:
+    cdef reals* like = NULL
+    cdef reals* x = data[1]
+    cdef reals* out = data[0]
+    cdef reals[3] terms
+    cdef int64_t i = 0, count
+    cdef int j
+    if single:
+        write_affine(
+            x, n, element(data[2], 0, 0), element(data[3], 0, 0), element(data[4], 0, 0), like,
+            like, out,
+        )
+        return
+    while i < n:
+        count = min(n - i, lanes(x))
+        for j in range(3):
+            terms[j] = load_some(at(data[2 + j], i), count, splat(x, 0))
+        affine_vector(x, i, count, terms[0], terms[1], terms[2], like, like, out)
+        i += count
+
+
+cdef void float_affine(char** data, int64_t n, void* aux) noexcept nogil:
+    channel_affine[floats](<floats**>data, n, aux != NULL)
+
+
+cdef void double_affine(char** data, int64_t n, void* aux) noexcept nogil:
+    channel_affine[doubles](<doubles**>data, n, aux != NULL)
+
+
+cdef Loop channel_affine_loop(DType dtype) noexcept nogil:
+    if dtype == FLOAT32:
+        return float_affine
+    return double_affine

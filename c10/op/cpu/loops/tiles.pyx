@@ -240,7 +240,9 @@ cdef inline void outer_block(
     const vector* kind, const Product* block, bint packed, const BatchDim* batch
 ) noexcept nogil:
     cdef int64_t step = lanes(kind), width = TILE_VECTORS * step, top = 0, left, rows, columns
-    cdef int64_t panel = block.k * PANEL_BYTES if packed else PANEL_BYTES, vectors, strips
+    cdef int64_t panel = PANEL_BYTES, vectors, strips
+    if packed:  # Panels that are deeper than the block have a column stride that says so.
+        panel = max(block.k * PANEL_BYTES, width * block.b.column_stride)
     cdef TileRun run
     run.block, run.addend = block, NULL
     run.streaming = not packed and block.n * lane_bytes(kind) > 4 * STREAM_AHEAD

@@ -1,0 +1,203 @@
+"""Steps that use prepared weights and apply an epilogue: products, and kernels that take a site.
+
+See Note [Prepared weights] and Note [Epilogues].
+"""
+
+cimport cython
+from cpython.mem cimport PyMem_Calloc, PyMem_Free
+from libc.stdint cimport int64_t
+
+from c10._tensor cimport Tensor
+from c10.cpu.prepared cimport Kept
+from c10.cpu.storage cimport new_storage
+from c10.guts.dtype cimport DType, dtype as dtype_object, itemsize
+from c10.guts.geometry cimport Geometry
+from c10.guts.small_vector cimport MAX_DIMS
+from c10.guts.storage cimport Storage
+from c10.guts.tensor_impl cimport TensorImpl, data_of, sizes_of, strides_of
+from c10.ir.plan cimport Frame, Place, Step, address, argument, as_place
+from c10.op.cpu.blas.batching cimport Strided, fold_batch, is_long_product
+from c10.op.cpu.blas.gemm cimport multiply_batch, multiply_finishing, suits_panels
+from c10.op.cpu.engine.site cimport MAX_STAGES, Epilogue, Site, Stage, StageOperand, finish_all
+from c10.op.cpu.engine.table cimport MAX_ARITY
+from c10.op.cpu.loops.loop cimport Loop
+from c10.op.cpu.loops.normalization cimport channel_affine_loop
+from c10.op.cpu.loops.tiles cimport BatchDim, Product, RawMatrix, pack, panel_bytes
+from c10.op.shapes cimport load_sizes
+
+from c10.guts.checks import internal_assert
+from c10.ir.node import Value
+from c10.ir.plan import Window
+from c10.op.binding import map_tensors
+
+
+def affine_loop(dtype_object dtype not None) -> int:
+    """The address of the loop that applies batch norm."""
+    return <size_t>channel_affine_loop(<DType>dtype.code)
+
+
+cdef inline object window_of(value, place):
+    return Window(value, *place(value), False)
+
+
+cdef class Producing(Step):
+    cdef Epilogue epilogue
+    cdef Place out
+    cdef Place sources[<int>MAX_STAGES][MAX_ARITY]
+
+    cdef int load_epilogue(self, out, stages, place) except -1:
+        cdef Stage* stage
+        cdef int i, j
+        internal_assert(len(stages) <= MAX_STAGES, "an epilogue has too many stages")
+        self.out = as_place(place(out))
+        self.epilogue.dtype, self.epilogue.count = (<dtype_object?>out.dtype).code, len(stages)
+        for i, (loop, aux, takes_values, operands) in enumerate(stages):
+            stage = &self.epilogue.stages[i]
+            stage.loop, stage.aux = <Loop><size_t>loop, <void*><size_t>aux
+            stage.takes_values, stage.arity = takes_values, len(operands)
+            for j, (reading, value, run, period) in enumerate(operands):
+                stage.operands[j] = StageOperand(reading, NULL, run, period)
+                self.sources[i][j] = self.out if value is None else as_place(place(value))
+        return 0
+
+    cdef const Epilogue* epilogue_in(self, const Frame* frame, Epilogue* room) noexcept:
+        cdef int i, j
+        room.out = address(frame, self.out)
+        room.dtype, room.count = self.epilogue.dtype, self.epilogue.count
+        for i in range(room.count):
+            room.stages[i] = self.epilogue.stages[i]
+            for j in range(room.stages[i].arity):
+                room.stages[i].operands[j].data = address(frame, self.sources[i][j])
+        return room if room.count else NULL
+
+
+def _panels(Tensor matrix not None):
+    """The right factor of a product, as the tiles read it."""
+    cdef TensorImpl impl = matrix.impl
+    cdef int64_t k = sizes_of(impl)[0], n = sizes_of(impl)[1], size = itemsize(impl.dtype)
+    cdef Storage panels = new_storage(k * ((n * size + panel_bytes - 1) & -panel_bytes), False)
+    cdef RawMatrix source = RawMatrix(
+        data_of(impl), strides_of(impl)[0] * size, strides_of(impl)[1] * size
+    )
+    pack(<DType>impl.dtype, source, k, n, panel_bytes, panels.data)
+    return panels
+
+
+@cython.final
+cdef class Multiply(Producing):
+    """`out = alpha * a @ b + beta * addend`, of Values; `addend` may be None."""
+
+    cdef Product product
+    cdef BatchDim* dims
+    cdef readonly int batch_dims
+    cdef list values
+    cdef Place places[4]
+    cdef Kept panels
+    cdef object weight  # a Window on `b` as a matrix, if it has panels
+
+    def __cinit__(self, out, a, b, addend, bint flip_b, double alpha, double beta):
+        cdef Geometry geometries[4]
+        cdef Strided parts[4]
+        cdef BatchDim dims[MAX_DIMS]
+        cdef int i
+        self.values = [out, a, b] if addend is None else [out, a, b, addend]
+        parts[3] = Strided(NULL, NULL, NULL, 0, 0)
+        for i, value in enumerate(self.values):
+            load_sizes(&geometries[i], value.shape, "plan")
+            for d in range(geometries[i].dim):
+                geometries[i].strides[d] = value.strides[d]
+            parts[i] = Strided(
+                NULL, &geometries[i].sizes[0], &geometries[i].strides[0], geometries[i].dim,
+                value.dtype.itemsize,
+            )
+        cdef Product* product = &self.product
+        product.dtype = <DType>(<dtype_object?>out.dtype).code
+        product.alpha, product.beta = alpha, beta
+        self.batch_dims = fold_batch(product, dims, parts, parts + 1, parts + 2, flip_b, parts + 3)
+        self.dims = <BatchDim*>PyMem_Calloc(self.batch_dims + 1, sizeof(BatchDim))
+        if self.dims == NULL:
+            raise MemoryError
+        for i in range(self.batch_dims):
+            self.dims[i] = dims[MAX_DIMS - self.batch_dims + i]
+        self.is_long = is_long_product(product.k, out.numel, a.numel, b.numel)
+
+    def __dealloc__(self):
+        PyMem_Free(self.dims)
+
+    def step(self, out, stages, is_weight, place) -> Multiply:
+        """This step, once it knows where each value lies. `out` is laid out as it was at first."""
+        cdef Product p = self.product
+        cdef int64_t size = itemsize(p.dtype)
+        self.values[0], b = out, self.values[2]
+        for i, value in enumerate(self.values):
+            self.places[i] = as_place(place(value))
+        self.load_epilogue(out, stages, place)
+        if len(self.values) == 4:
+            p.addend.data = <char*>&p  # Only its presence matters.
+        if not self.batch_dims and is_weight(b) and suits_panels(&p):
+            strides = p.b.row_stride // size, p.b.column_stride // size
+            self.weight = window_of(Value(b.buffer, b.dtype, (p.k, p.n), strides, b.offset), place)
+            self.panels = Kept(_panels)
+        return self
+
+    cdef int run(self, Frame* frame) except -1:
+        cdef Product product = self.product
+        cdef Epilogue room
+        cdef const Epilogue* epilogue = self.epilogue_in(frame, &room)
+        cdef Storage kept = None
+        cdef bint done
+        if self.panels is not None:
+            kept = self.panels.get((argument(self.weight, frame),))
+        cdef char* panels = NULL if kept is None else kept.data
+        product.out.data = room.out
+        product.a.data = address(frame, self.places[1])
+        product.b.data = address(frame, self.places[2])
+        if len(self.values) == 4:
+            product.addend.data = address(frame, self.places[3])
+        if self.is_long:
+            with nogil:
+                done = self.multiply(&product, panels, epilogue)
+        else:
+            done = self.multiply(&product, panels, epilogue)
+        if not done:
+            raise MemoryError("matmul: no memory is left for scratch space")
+        return 0
+
+    cdef inline bint multiply(
+        self, const Product* product, char* panels, const Epilogue* epilogue
+    ) noexcept nogil:
+        if self.batch_dims:
+            return multiply_batch(product, self.dims, self.batch_dims)
+        return multiply_finishing(product, panels, epilogue)
+
+
+@cython.final
+cdef class CallKernel(Producing):
+    """A node's kernel, called with a Site."""
+
+    cdef object op, kernel
+    cdef tuple args  # `out` and then the op's, with Windows in place of Values
+    cdef dict kept
+    cdef int64_t count
+
+    def __cinit__(self, node, kernel, out, stages, is_weight, place):
+        self.op, self.kernel, self.count, self.is_long = node.op, kernel, out.numel, True
+        self.args = map_tensors((out, *node.args), lambda value: window_of(value, place), Value)
+        self.kept = {} if all(map(is_weight, node.inputs[1:])) else None
+        self.load_epilogue(out, stages, place)
+
+    cdef int run(self, Frame* frame) except -1:
+        cdef list args = [argument(arg, frame) for arg in self.args]
+        cdef Epilogue room
+        cdef const Epilogue* epilogue
+        cdef Site site = Site.__new__(Site)
+        site.kept, site.epilogue = self.kept, self.epilogue_in(frame, &room)
+        try:
+            if self.kernel(*args, site=site) is NotImplemented:
+                args[0].copy_(self.op.apply(tuple(args[1:])))
+        finally:
+            epilogue = site.take_epilogue()
+        if epilogue != NULL:
+            with nogil:
+                finish_all(epilogue, self.count)
+        return 0
