@@ -1,5 +1,6 @@
 """Tensor, the public handle. Later layers install its methods and fill its slots."""
 
+cimport cython
 from cpython.object cimport PyObject_GenericSetAttr, PyTypeObject, visitproc
 from cpython.ref cimport Py_CLEAR, Py_INCREF, Py_XDECREF
 from cpython.type cimport PyType_Modified
@@ -245,14 +246,18 @@ cdef class Tensor:
         """The number of dimensions."""
         return handled("dim", (self,)) if is_handled(self) else dim_of(defined_impl(self, "dim"))
 
+    @cython.annotation_typing(False)  # A handler may give an object that stands for an int.
     def numel(self) -> int:
         """The number of elements."""
         if is_handled(self):
             return handled("numel", (self,))
         return defined_impl(self, "numel").numel
 
+    @cython.annotation_typing(False)
     def storage_offset(self) -> int:
         """Where the first element lies in the storage, in elements."""
+        if is_handled(self):
+            return handled("storage_offset", (self,))
         return defined_impl(self, "storage_offset").offset
 
     def element_size(self) -> int:

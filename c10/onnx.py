@@ -8,7 +8,7 @@ from enum import Enum
 from threading import RLock, get_ident
 from typing import Any
 
-_lock = RLock()  # An export changes Tensor's methods for a while.
+_lock = RLock()  # An export replaces `len` and a few other built-ins for a while.
 _exporting: list[int] = []  # the thread that does so
 
 
@@ -35,6 +35,7 @@ def export(
     dynamic_axes: Mapping[str, Mapping[int, str] | Sequence[int]] | None = None,
     opset_version: int | None = None,
     training: TrainingMode = TrainingMode.EVAL,
+    strict: bool = True,
     export_params: bool = True,
     do_constant_folding: bool = True,
     dynamo: bool | None = None,
@@ -44,7 +45,8 @@ def export(
     """Write what a Module or function does with `args` to a path or a binary file, as ONNX.
 
     The tensors in `args` and `kwargs` are the inputs, and all else is fixed. `dynamic_axes` gives,
-    by an input's name, the axes that may have any size. A path is replaced atomically.
+    by an input's name, the axes that may have any size. Unless `strict` is False, the function
+    may use those sizes only in ways that hide no branch. A path is replaced atomically.
     `f` is PyTorch's name for `path`. The last four keywords change nothing in the results.
     """
     from c10.export.onnx.exporting import Export
@@ -64,7 +66,7 @@ def export(
     if kwargs is None and args and _are_keywords(args[-1], model):
         args, kwargs = args[:-1], dict(args[-1])
     with _export_mode(model, TrainingMode(training)):
-        found = Export(model, args, kwargs or {}, opset_version)
+        found = Export(model, args, kwargs or {}, opset_version, strict)
         data = found.model(input_names, output_names, dynamic_axes).SerializeToString()
     if name is None:
         target.write(data)

@@ -79,6 +79,9 @@ class _Recorder(Tracer):
     def _note_writes(self, node: Node, tensors: list[Tensor], has_history: bool) -> None:
         super()._note_writes(node, tensors, False)
 
+    def _on_override(self, types: tuple[type, ...], mode: Any) -> None:
+        super()._on_override(types, None if hasattr(mode, "only_calls_ops") else mode)
+
     def _on_hook(self, tensor: Tensor) -> None:
         pass
 

@@ -2,11 +2,14 @@
 
 import builtins
 import math
+import sys
 
+import numpy as np
 import pytest
 
 import c10
 from c10 import nn
+from c10.distributions import Normal
 from c10.export import ExportError
 from c10.export.capturing import tensors_in
 from c10.nn import functional as F
@@ -52,6 +55,12 @@ RIGHT = {
     "fixed mask": lambda x: x.permute(2, 0, 1)[TABLE[0] > -0.999].sum(0).view(-1),
     "written to": written_to,
     "causal": causal,
+    "fixed size": lambda x: x * np.sqrt(x.shape[2]) + sum(range(int(x.size(-1)))),
+    "an int": lambda x: x.view(len(x), -1) if isinstance(x.shape[0], int) else None,
+    "message": lambda x: print(f"a shape of {x.shape}") or x,
+    "no such size": lambda x: x.view(x.shape[:1] + (-1,))[: min(len(x), sys.maxsize)],  # noqa: RUF005
+    "overflow check": lambda x: x.flatten(1) if x.numel() < 2**31 else 1 / 0,
+    "distribution": lambda x: Normal(x, 2.0).expand((2, *x.shape)).log_prob(x + 1),
 }
 
 
@@ -66,6 +75,14 @@ def test_it_is_right_at_every_size(name, to_onnx):
         assert_close(run(x), want, rtol=1e-4, atol=1e-4)
 
 
+def with_hook(x):
+    with c10.enable_grad():
+        x = x.detach().requires_grad_()
+        (y := x * x).register_hook(lambda grad: grad * 2 if len(grad) == 77 else grad)
+        return c10.autograd.grad(y.sum(), x)
+
+
+FACTORS = {77: 2}
 WRONG = {
     "threshold": lambda x: x * 2 if x.shape[1] > 700 else x,
     "far threshold": lambda x: x * 2 if len(x) > 50_000_000 else x,
@@ -88,16 +105,59 @@ WRONG = {
     "capped": lambda x: x / min(x.shape[1], 5000),
     "list": lambda x: x * c10.tensor([float(at) for at in range(x.shape[1])])[:, None],
     "fixed": lambda x: x.view(3, 6, 4),
+    "int": lambda x: x + 1 if int(x.shape[1]) == 77 else x,
+    "float": lambda x: x * (1 + (float(len(x)) == 77)),
+    "float on the left": lambda x: x + 1 if 38.5 == 0.5 * x.shape[1] else x,  # noqa: SIM300
+    "quotient": lambda x: x + 1 if x.shape[1] / 7 == 11 else x,
+    "root": lambda x: x + 1 if math.sqrt(x.shape[1]) == 11 else x,
+    "range": lambda x: x + 1 if 76 in range(len(x))[-1:] else x,
+    "key": lambda x: x * FACTORS.get(len(x), 1),
+    "numpy": lambda x: x + 1 if np.prod(x.shape) == 3 * 4 * 41 else x,
+    "text": lambda x: x + 1 if f"{len(x)}" == "77" else x,
+    "stride": lambda x: x + 1 if x.stride(0) == 4 * 41 else x,
+    "bytes": lambda x: x + 1 if x.nbytes == 3 * 16 * 41 else x,
+    "offset": lambda x: x + 1 if x[-1].storage_offset() == 8 * 41 else x,
+    "own length": lambda x: x + 1 if x.__len__() == 77 else x,
+    "Size": lambda x: x + 1 if c10.Size([len(x), 2]).numel() == 154 else x,
+    "broadcast": lambda x: x + 1 if c10.broadcast_shapes(x.shape, (1,))[1] == 77 else x,
+    "distribution": lambda x: x + 1 if Normal(x, 1.0).batch_shape[1] == 77 else x,
+    "same size": lambda x: x + 1 if x[0].is_same_size(TABLE[:77]) else x,
+    "in a tensor": lambda x: x + 1 if c10.tensor(len(x)) == 77 else x,
+    "counted": lambda x: x + 1 if x.new_ones(len(x)).sum().item() == 77 else x,
+    "above 2**31": lambda x: x * 2 if x.numel() > 2**31 else x,
+    "above 2**40": lambda x: x * 2 if x.shape[1] >= 2**40 else x,
+    "beyond a mask": lambda x: x @ x.mT + c10.eye(x.shape[1]) * (1 if x.shape[1] < 3000 else 2),
+    "remainder": lambda x: x + 1 if x.shape[1] % 1000 == 777 else x,
+    "two remainders": lambda x: x + 1 if len(x) % 37 == 5 and len(x) % 41 == 7 else x,
+    "bits": lambda x: x + 1 if len(x) & 1 << 25 else x,
+    "distance": lambda x: x + 1 if abs(len(x) - 500) < 2 else x,
+    "parabola": lambda x: x + 1 if (len(x) - 500) * (len(x) - 502) < 0 else x,
+    "both": lambda x: x + 1 if (len(x) == 19) & (x.shape[1] == 13) else x,
+    "large chunks": lambda x: c10.cat([part - part.mean() for part in x.split(3_000_000)]),
+    "large bound": lambda x: x / x[:3_000_000].shape[0] + x.sum() / len(x[:5_000_000]),
+    "among multiples": lambda x: x.view(-1, 3, 4) * (2 if x.shape[1] > 100_001 else 1),
+    "hook": with_hook,
     "kernel": lambda x: F.avg_pool1d(x.mT, x.shape[1]),
 }
 
 
 @pytest.mark.parametrize("name", WRONG)
 def test_what_would_be_frozen_is_refused(name, to_onnx):
-    before = builtins.len, dict(vars(c10.Tensor))
+    before = builtins.len, math.sqrt, c10.Size.__new__
     with pytest.raises(ExportError, match=r"all sizes of \['batch', 'length'\]"):
         to_onnx(WRONG[name], (c10.ones(3, 6, 4),), dynamic_axes=BOTH)
-    assert builtins.len is before[0] and c10.Tensor.size is before[1]["size"]
+    assert (builtins.len, math.sqrt, c10.Size.__new__) == before
+
+
+def test_a_size_that_escapes_is_located_and_can_be_allowed(to_onnx):
+    def function(x):
+        return x.view(int(len(x)), -1) / np.sqrt(x.shape[1])  # noqa: RUF046
+
+    line = function.__code__.co_firstlineno + 1
+    with pytest.raises(ExportError, match=rf"test_onnx_axes.py:{line} .* strict=False"):
+        to_onnx(function, (c10.ones(3, 6, 4),), dynamic_axes=BOTH)
+    run = to_onnx(function, (c10.ones(3, 6, 4),), dynamic_axes=BOTH, strict=False)
+    assert_close(run(x := c10.randn(5, 9, 4)), [function(x)])
 
 
 def test_axes_that_must_be_equal_need_not_share_a_name(to_onnx):

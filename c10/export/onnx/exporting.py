@@ -21,8 +21,9 @@ from c10.export.onnx.hollow import hollow, outline
 from c10.export.onnx.merging import Merged, aligned
 from c10.export.onnx.probing import Point, Prober
 from c10.export.onnx.program import Program, Unsupported, Wire
+from c10.export.onnx.sizes import Uses
 from c10.export.onnx.translation import Translator
-from c10.export.onnx.watching import Comparisons
+from c10.export.onnx.watching import watched
 from c10.guts.tree import leaves_of, map_tree
 from c10.jit.draws import Rehearsal
 from c10.jit.wrapping import is_module
@@ -37,12 +38,11 @@ OPSET_WITH_DRAWS = 21  # ONNX Runtime has no kernels for later versions of the r
 
 
 class Export:
-    def __init__(self, function: Any, args: Any, kwargs: Any, opset: int | None) -> None:
-        self.owner, self.call, self.opset = (
-            getattr(function, "__self__", function),
-            (args, kwargs),
-            opset or OPSET,
-        )
+    def __init__(
+        self, function: Any, args: Any, kwargs: Any, opset: int | None, strict: bool
+    ) -> None:
+        self.owner, self.call = getattr(function, "__self__", function), (args, kwargs)
+        self.opset, self.strict = opset or OPSET, strict
         self.chooses_opset = opset is None
         self.definitions: dict[Any, Any] = {}
         captured = partial(capture, caller=CALLER, watches_python=False, inlines=False)
@@ -121,7 +121,7 @@ class Export:
                     f"examples, got {sizes[name]} and {size}"
                 )
         self.axis_names, point = list(sizes), tuple(sizes.values())
-        prober = Prober(self.axis_names, point, self._probe)
+        prober = Prober(self.axis_names, point, self._probe, self.strict)
         model = self._written(prober.merged(), names, axes)
         try:
             aligned([prober.probe(point).program or example, example])
@@ -148,16 +148,13 @@ class Export:
 
         return map_tree(resized, self.call)
 
-    def _probe(self, point: Point, comparisons: Comparisons) -> Program:
-        def watched(*args: Any, **kwargs: Any) -> Any:
-            with comparisons.watching():
-                return self.function(*args, **kwargs)
-
+    def _probe(self, point: Point, uses: Uses | None) -> Program:
+        function = self.function if uses is None else partial(watched, self.function, uses)
         args, kwargs = self._call_at(
             point, lambda like, shape: hollow(shape, like.dtype, like.device)
         )
         with _attributes_restored(self.owner):
-            captured = outline(watched, args, kwargs, self.most_computed)
+            captured = outline(function, args, kwargs, self.most_computed)
         try:
             return self._translated(captured)
         except (IndexError, RuntimeError, TypeError, ValueError) as error:  # not the function's

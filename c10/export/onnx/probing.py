@@ -3,13 +3,16 @@
 Note [Dynamic axes]
 A size reaches an op as a plain int, so one trace can't tell `x.shape[0]` from a constant. The
 function is traced again at other sizes, called *probes*, on tensors without memory. Each set of
-axes that can change together is taken from 1 to `LARGEST`. Wherever the outcome of a comparison of
-sizes differs between two probes, or the function begins to raise, the sizes in between are
-bisected, so that both sides of every branch are seen.
+axes that can change together is taken from 1 to `LARGEST`, and further sizes are chosen so that
+every comparison of a size comes out both ways. See Note [Followed sizes].
 
 All probes must translate to the same steps, and a formula must give each number that differs among
 them. Otherwise the export is refused. The exception is a size of 1, at which models often skip a
 mask or a copy: there it is enough that the model gives the function's results.
+
+Probes speak for the sizes between them only if no branch can hide there. So the export is also
+refused if a number that depends on the axes escapes, or if the gap between the sides of a
+comparison rises and falls as an axis grows, as that of `n % 1000 == 777` does.
 """
 
 from __future__ import annotations
@@ -17,39 +20,58 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from itertools import combinations, pairwise
-from math import ceil, prod
+from math import ceil, gcd, prod
 from typing import Any, NamedTuple
 
 from c10.export.errors import ExportError
 from c10.export.onnx.hollow import TooLarge
 from c10.export.onnx.merging import Merged, aligned
 from c10.export.onnx.program import Program, Unsupported
-from c10.export.onnx.watching import Comparisons
+from c10.export.onnx.sizes import Place, Uses
+from c10.export.onnx.watching import LARGEST
 
-LARGEST = 1 << 20
 LADDER = (1, 2, 3, 4, 5, 7, 8, 15, 16, 33, 64, 127, 360, 1024, 4099, 65536, LARGEST)
-MAX_PROBES = 400
-MAX_GAP = 1 << 30  # Comparisons with larger numbers guard against overflow.
+MAX_PROBES = 600
+MAX_SIZE = 1 << 57  # No processor addresses more bytes.
 MAX_TIED = 6  # the most axes of one size among which every subset is tried
 
 Point = tuple[int, ...]  # a size for each dynamic axis
+Gaps = list[tuple[int, float]]  # of one comparison, by rising size
 
 
 class _Probe(NamedTuple):
     program: Program | None  # None where the function raises, or differs at a size of 1
-    gaps: dict[Any, float]
+    uses: Uses
     error: BaseException | None
+
+    @property
+    def path(self) -> frozenset[Any]:
+        """How the comparisons in its code came out."""
+        pairs = self.uses.comparisons.items()
+        return frozenset((site, c.outcome) for (site, _), c in pairs if c.outcome is not None)
+
+
+Line = dict[int, _Probe]  # the probes along one group of axes, by its size
 
 
 class Prober:
-    """`translate(point, comparisons)` traces the function. See Note [Dynamic axes]."""
+    """`translate(point, uses)` traces the function. See Note [Dynamic axes].
+
+    Unless `strict`, it trusts the probes where it can't rule out a branch between them.
+    """
 
     def __init__(
-        self, names: list[str], example: Point, translate: Callable[[Point, Comparisons], Program]
+        self,
+        names: list[str],
+        example: Point,
+        translate: Callable[[Point, Uses | None], Program],
+        strict: bool,
     ) -> None:
-        self.names, self.translate = names, translate
+        self.names, self.translate, self.strict = names, translate, strict
         self.probes: dict[Point, _Probe] = {}
+        self.lines: dict[Point, Line] = {}  # by a point with zeros for the axes that move
         self.special: dict[Point, Program | None] = {}  # where the results are to be compared
+        self.escapes: dict[Place, Any] = {}
         self.first: Program | None = None
         self.base = tuple(size if size > 1 else 2 for size in example)
         if (error := self.probe(self.base).error) is not None:
@@ -71,16 +93,18 @@ class Prober:
                 self.probe(point)
             self._climb(tuple(range(len(names))), self.base)
             self._follow_branches(groups)
+        for line in self.lines.values():
+            self._check_reach(line)
+            if strict:
+                _check_course(line)
 
     def _follow_branches(self, groups: list[tuple[int, ...]]) -> None:
-        """In `b == 7 and n > 9`, only a probe with one size moved reaches the second comparison."""
-        seen = {place[:3] for place in self.probes[self.base].gaps}
-        while origins := [
-            point for point, probe in self.probes.items() if {p[:3] for p in probe.gaps} - seen
-        ]:
-            seen.update(place[:3] for place in self.probes[origins[0]].gaps)
+        """In `b == 7 and n > 9`, only a probe with one size moved reaches the second outcome."""
+        seen = {self.probes[self.base].path}
+        while origins := [point for point, probe in self.probes.items() if probe.path not in seen]:
+            seen.add(self.probes[origins[0]].path)
             for group in groups:
-                self._climb(group, origins[0], LADDER[1::4] + LADDER[-1:])
+                self._climb(group, origins[0], (1, *LADDER[1::4], LARGEST))
 
     def text(self, point: Point) -> str:
         return ", ".join(f"{name}={size}" for name, size in zip(self.names, point, strict=True))
@@ -110,20 +134,44 @@ class Prober:
             return self.probes[point]
         if len(self.probes) == MAX_PROBES:
             raise Unsupported("it compares them with too many numbers")
-        comparisons, program, error = Comparisons(), None, None
+        uses, program, error = Uses(), None, None
         try:
-            program = self.translate(point, comparisons)
+            program = self._translated(point, uses)
             self.first = self.first or program
             aligned([self.first, program])
         except (Unsupported, ExportError) as reason:
             if 1 not in point or not self._is_checked(point, program):
                 where = f"at {self.text(point)}, unlike at {self.text(self.base)}, "
                 raise Unsupported(f"{where if self.first else ''}{reason}") from reason
+            self._check_escapes(uses, program)
             program = None
         except (Exception, TooLarge) as raised:  # No result is wrong at such a size.
             error = raised
-        self.probes[point] = _Probe(program, comparisons.gaps, error)
+        else:
+            self._check_escapes(uses, program)
+        self.probes[point] = _Probe(program, uses, error)
         return self.probes[point]
+
+    def _translated(self, point: Point, uses: Uses) -> Program:
+        try:
+            return self.translate(point, uses)
+        except TypeError as error:
+            program = self.translate(point, None)  # raises if the function does with plain sizes
+            if self.strict:
+                raise Unsupported(_unfollowed(f"it needs a size as an int ({error})")) from error
+            return program
+
+    def _check_escapes(self, uses: Uses, program: Program | None) -> None:
+        if not self.strict:
+            return
+        if uses.has_unwatched_code:
+            raise Unsupported(_unfollowed("it runs a hook or a custom Function's backward"))
+        for place, value in uses.escapes.items():
+            if (earlier := self.escapes.setdefault(place, value)) != value and earlier == earlier:
+                cause = "makes a plain value of one, as int(), range() and a dict's key do"
+                raise Unsupported(_unfollowed(f"{_where(place)} {cause}"))
+        if program and self.first and program.reads != self.first.reads:
+            raise Unsupported(_unfollowed("it reads the values of a tensor that depends on them"))
 
     def _is_checked(self, point: Point, program: Program | None) -> bool:
         """Have the results compared at a small size, or find a small one with the same steps."""
@@ -136,29 +184,44 @@ class Prober:
         return False
 
     def _climb(self, group: tuple[int, ...], origin: Point, ladder: Point = LADDER) -> None:
-        own = origin[group[0]]
-        found: dict[int, _Probe] = {}
+        if (key := self._moved(origin, group, 0)) in self.lines:
+            return
+        own, line = origin[group[0]], self.lines.setdefault(key, {})
         wanted = {*ladder, own, own + 1, 2 * own, 3 * own}
         while wanted:
             for size in sorted(wanted):
-                if not any(type(p.error) is TooLarge for n, p in found.items() if n < size):
-                    found[size] = self.probe(self._moved(origin, group, size))
-            wanted = {n for pair in pairwise(sorted(found.items())) for n in _between(*pair)}
-            runs = [size for size, probe in found.items() if probe.error is None]
-            above = [size for size in found if size > max(runs, default=LARGEST)]
-            if above and type(found[min(above)].error) is not TooLarge:
-                wanted.add((max(runs) + min(above)) // 2)  # towards the largest size that it takes
-            elif len(runs) > 1 and not wanted - found.keys():
-                for place, size in _beyond(*[(n, found[n]) for n in sorted(runs)[-2:]]):
-                    gaps = [p.gaps[place] for p in self.probes.values() if place in p.gaps]
-                    if min(gaps) < 0 < max(gaps):  # Both sides were seen along other axes.
-                        continue
-                    if above:
-                        raise Unsupported(
-                            f"{place[0]}:{place[1]} tests for a size too large to try"
-                        )
-                    wanted.add(size)
-            wanted -= found.keys()
+                if size < _too_large(line):
+                    line[size] = self.probe(self._moved(origin, group, size))
+            wanted = {size for pair in _gaps(line).items() for size in self._near(*pair)}
+            runs = sorted(size for size, probe in line.items() if probe.error is None)
+            above = min((size for size in line if runs and size > runs[-1]), default=MAX_SIZE)
+            if above < _too_large(line):
+                wanted.add((runs[-1] + above) // 2)  # towards the largest size that it takes
+            if (step := gcd(*(size - runs[0] for size in runs))) > 1:  # as if it takes multiples
+                rests = {size: (size - runs[0]) % step for size in line}
+                wanted |= {n - rests[n] + more for n in line if rests[n] for more in (0, step)}
+            wanted = {size for size in wanted if 0 < size < _too_large(line)} - line.keys()
+
+    def _near(self, place: Place, gaps: Gaps) -> Iterator[int]:
+        """Sizes at which a comparison may come out otherwise than at those of these gaps."""
+        for pair in pairwise(gaps):
+            yield from _between(*pair)
+        yield from _beyond(gaps[::-1])
+        if not self._is_crossed(place):
+            yield from _beyond(gaps)
+
+    def _is_crossed(self, place: Place) -> bool:
+        """Whether the function has run, or raised, on both sides of a comparison."""
+        probes = (p for p in self.probes.values() if type(p.error) is not TooLarge)
+        gaps = [p.uses.comparisons[place].gap for p in probes if place in p.uses.comparisons]
+        return min(gaps, default=0) < 0 < max(gaps, default=0)
+
+    def _check_reach(self, line: Line) -> None:
+        limit = _too_large(line)
+        for place, gaps in _gaps(line).items() if limit < MAX_SIZE else ():
+            sizes = _beyond([pair for pair in gaps if pair[0] < limit])
+            if any(size < MAX_SIZE for size in sizes) and not self._is_crossed(place):
+                raise Unsupported(f"{_where(place)} tests for a size too large to try")
 
     def merged(self) -> Merged:
         programs = {point: probe.program for point, probe in self.probes.items() if probe.program}
@@ -171,22 +234,56 @@ class Prober:
             return Merged([program for point, program in programs.items() if 1 not in point])
 
 
-def _between(low: tuple[int, _Probe], high: tuple[int, _Probe]) -> Iterator[int]:
-    """Sizes at which a comparison may come out otherwise than at both of these."""
-    (start, first), (end, second) = low, high
-    for place in first.gaps.keys() & second.gaps.keys() if end > start + 1 else ():
-        a, b = first.gaps[place], second.gaps[place]
-        if a * b < 0 or (a == 0) != (b == 0):
-            root = start + round((end - start) * a / (a - b)) if abs(a - b) < 1e300 else start
-            yield min(max(root, start + 1), end - 1)
+def _where(place: Place) -> str:
+    return f"{place[0][0]}:{place[0][1]}"
+
+
+def _unfollowed(cause: str) -> str:
+    return f"{cause}, so a branch could pass unseen; if there is none, pass strict=False"
+
+
+def _too_large(line: Line) -> int:
+    """The least size that can't be tried."""
+    return min((n for n, probe in line.items() if type(probe.error) is TooLarge), default=MAX_SIZE)
+
+
+def _gaps(line: Line, only_tests: bool = False) -> dict[Place, Gaps]:
+    """Those of each comparison whose gap changes along the line."""
+    found: dict[Place, Gaps] = {}
+    for size, probe in sorted(line.items()):
+        for place, (gap, outcome) in probe.uses.comparisons.items():
+            if not (only_tests and outcome is None):
+                found.setdefault(place, []).append((size, gap))
+    return {place: gaps for place, gaps in found.items() if len({gap for _, gap in gaps}) > 1}
+
+
+def _check_course(line: Line) -> None:
+    """Refuse a comparison whose outcome between two probes does not follow from theirs."""
+    runs = {size: probe for size, probe in line.items() if probe.error is None}
+    first, last = min(runs, default=0), max(runs, default=0)
+    step = gcd(*(size - first for size in runs))
+    has_holes = any(first < n < last and not (n - first) % step for n in line.keys() - runs.keys())
+    for is_usual in True, False:  # At a size of 1, it may reach other comparisons.
+        alike = {size: probe for size, probe in runs.items() if bool(probe.program) is is_usual}
+        for place, gaps in _gaps(alike, True).items():
+            turns = {-1, 1} <= {(b > a) - (b < a) for (_, a), (_, b) in pairwise(gaps)}
+            if turns or has_holes:
+                cause = "rises and falls, as a remainder does" if turns else "skips most values"
+                raise Unsupported(_unfollowed(f"{_where(place)} tests a number that {cause}"))
+
+
+def _between(low: tuple[int, float], high: tuple[int, float]) -> Iterator[int]:
+    (start, a), (end, b) = low, high
+    if end > start + 1 and (a * b < 0 or (a == 0) != (b == 0)):
+        yield min(max(start + round((end - start) * a / (a - b)), start + 1), end - 1)
         if a * b < 0:
             yield (start + end) // 2  # in case the gap is far from linear
 
 
-def _beyond(low: tuple[int, _Probe], high: tuple[int, _Probe]) -> Iterator[tuple[Any, int]]:
-    """Each comparison whose sides draw closer, with a larger size by which they should have met."""
-    (start, first), (end, second) = low, high
-    for place in first.gaps.keys() & second.gaps.keys():
-        a, b = first.gaps[place], second.gaps[place]
-        if a * b > 0 and abs(b) < abs(a) < MAX_GAP:
-            yield place, end + 2 * ceil((end - start) * b / (a - b))
+def _beyond(gaps: Gaps) -> Iterator[int]:
+    """If the sides draw closer towards the end of the list, a size just after they should meet."""
+    end, b = gaps[-1] if gaps else (0, 0)
+    start, a = next((pair for pair in reversed(gaps) if pair[1] != b), (end, b))
+    if a * b >= 0 and abs(b) < abs(a):
+        distance = ceil(abs(end - start) * min(b / (a - b), MAX_SIZE)) + 1
+        yield end + distance if end > start else max(end - distance, 1)

@@ -88,6 +88,7 @@ class Program:
         self.inputs: list[Wire] = []
         self.steps: list[Step] = []
         self.outputs: list[Wire] = []
+        self.reads: list[Any] = []  # how it computed the tensors whose values Python read
 
     def constant(self, numbers: Any, kind: dtype = INT64) -> Wire:
         """A vector for a sequence, and a scalar for a number."""
@@ -151,14 +152,14 @@ class Program:
         result.shape = tuple(shape)
         return result
 
-    def prune(self) -> None:
-        """Drop the steps that no output needs."""
-        needed, kept = set[Any](self.outputs), []
+    def steps_for(self, wires: Sequence[Wire]) -> list[Step]:
+        """Those that the wires need."""
+        needed, kept = set[Any](wires), []
         for step in reversed(self.steps):
             if not needed.isdisjoint(step.outputs):
                 needed.update(step.inputs)
                 kept.append(step)
-        self.steps = kept[::-1]
+        return kept[::-1]
 
     def constants(self) -> list[Wire]:
         used = [wire for step in self.steps for wire in step.inputs] + self.outputs

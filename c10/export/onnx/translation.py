@@ -62,6 +62,7 @@ class Translator(Program):
         self.definitions, self.is_static = definitions, is_static
         self.node: Node  # the one whose rule runs
         self.frame: _Frame
+        self.read_wires: list[Wire] = []
         self.inputs = [Wire(t.dtype, tuple(t.shape), varies=True) for t in capture.arguments]
         self.state = [Wire(t.dtype, tuple(t.shape), t) for t in capture.state]
         frame = _Frame(self, capture.graph, [*self.inputs, *self.state])
@@ -83,7 +84,13 @@ class Translator(Program):
                 raise Unsupported(f"it returns an object of type {type(leaf).__name__}")
             self.outputs.append(self.op("Identity", wire))  # so that each has a name of its own
             self.outputs[-1].shape = tuple(getattr(leaf, "shape", ()))
-        self.prune()
+        steps = self.steps_for(self.read_wires)
+        self.reads = [(step.kind, step.attributes) for step in steps]
+        for wire in filter(None, [*self.read_wires, *(w for step in steps for w in step.inputs)]):
+            is_literal = isinstance(wire.data, Tensor) and wire not in self.state
+            contents = wire.data.tolist() if is_literal else type(wire.data) is tuple and wire.data
+            self.reads.append((wire.shape, repr(contents)))
+        self.steps = self.steps_for(self.outputs)
 
     @property
     def result(self) -> Value:
@@ -233,7 +240,8 @@ class _Frame:
                 return
         args = map_tensors(node.args, self.read, Value)
         if node.guard:
-            if any(self.read(value).varies for value in values_in(deciding(op, node.args))):
+            g.read_wires += (wires := list(map(self.read, values_in(deciding(op, node.args)))))
+            if any(wire.varies for wire in wires):
                 raise Unsupported(f"what it does depends on its inputs' values, through {op.name}")
             if not node.outputs:
                 return

@@ -1,114 +1,107 @@
-"""Sizes that note what they are compared with. See Note [Dynamic axes]."""
+"""Give a function `Followed` numbers wherever it reads a size. See Note [Followed sizes]."""
 
 from __future__ import annotations
 
 import builtins
+import math
 import operator
-import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from threading import get_ident
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
-from c10._tensor import Tensor, install
+from c10._tensor import Tensor
+from c10.export.onnx.sizes import Followed, Uses, arithmetic, plain
 from c10.guts.size import Size
+from c10.guts.tree import leaves_of, map_tree
+from c10.op.modes import DispatchMode
+from c10.overrides import DisableTorchFunction, TorchFunctionMode
+
+LARGEST = 1 << 20  # the last size that is tried without a reason
+# These give numbers that no size changes.
+_FIXED = frozenset(["dim", "element_size", "get_device", "itemsize", "ndim", "ndimension"])
 
 
-class Comparisons:
-    """For each comparison of a size in the program's own code, by how much its sides differed."""
+class _Sizes(TorchFunctionMode):
+    """Gives each call plain numbers, and follows those that it returns."""
+
+    only_calls_ops = True
+
+    def __init__(self, uses: Uses) -> None:
+        self.uses = uses
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        uses, result = self.uses, func(*plain(args), **plain(kwargs or {}))
+        name = getattr(func, "__name__", "")
+        name = func.__self__.__name__ if name == "__get__" else name
+        if name == "is_same_size":
+            first, second = leaves_of((args, kwargs or {}))
+            return uses.followed(first.shape) == second.shape
+        if name == "__len__":
+            uses.escape(result)
+        is_part = name in ("__getitem__", "__setitem__") or getattr(func, "is_view", False)
+        if (is_part or type(result) is tuple) and args and isinstance(args[0], Tensor):
+            for bound in _large_ints((args[1:], tuple((kwargs or {}).values()))):
+                uses.compare(max(args[0].shape, default=0), bound)
+        is_size = not (name in _FIXED or name.startswith("__") or getattr(func, "dynamic", False))
+        return uses.followed(result) if is_size else result
+
+
+def _large_ints(value: Any) -> Iterator[int]:
+    """Such as the bound in `x[:5_000_000]`, which makes a difference only at a larger size."""
+    if type(value) is int and abs(value) >= LARGEST:
+        yield abs(value)
+    elif type(value) in (slice, tuple, list):
+        for item in (value.start, value.stop, value.step) if type(value) is slice else value:
+            yield from _large_ints(item)
+
+
+class _Callbacks(DispatchMode):
+    """A backward pass runs with function modes off, so its Python code would get plain sizes."""
 
     def __init__(self) -> None:
-        self.gaps: dict[tuple[Any, ...], float] = {}  # by the place, and which time it was reached
-        self.counts: dict[tuple[Any, ...], int] = {}
-        self.thread: int | None = get_ident()
+        self.events: set[str] = set()
 
-    def note(self, size: int, other: Any, frame: Any, label: Any = None) -> None:
-        if self.thread is not None and isinstance(other, (int, float)) and not _is_c10(frame):
-            place = frame.f_code.co_filename, frame.f_lineno, frame.f_lasti, label
-            self.counts[place] = self.counts.get(place, 0) + 1
-            self.gaps[*place, self.counts[place]] = int.__int__(size) - _plain(other)
+    def notice(self, event: str, *details: Any) -> None:
+        self.events.add(event)
 
-    def watched(self, size: Any) -> Any:
-        if type(size) is Size:
-            return tuple.__new__(_WatchedShape, map(self.watched, size))
-        if type(size) is int:
-            size = _WatchedSize(size)
-            size.comparisons = self
-        return size
-
-    @contextmanager
-    def watching(self) -> Iterator[None]:
-        """Inside this, the sizes that this thread reads from tensors note their comparisons."""
-        plain, length = {name: vars(Tensor)[name] for name in ("shape", "size", "numel")}, len
-
-        def reader(read: Callable[..., Any]) -> Callable[..., Any]:
-            def watched_read(subject: Any, *args: Any, **kwargs: Any) -> Any:
-                found = read(subject, *args, **kwargs)
-                is_own = isinstance(subject, Tensor) and get_ident() == self.thread
-                return self.watched(found) if is_own and not _is_c10(sys._getframe(1)) else found
-
-            return watched_read
-
-        try:
-            builtins.len = reader(length)
-            install("shape", property(reader(plain["shape"].__get__)), overridable=False)
-            for name in ("size", "numel"):
-                install(name, reader(plain[name]), overridable=False)
-            yield
-        finally:
-            builtins.len, self.thread = length, None
-            for name, attribute in plain.items():
-                install(name, attribute, overridable=False)
+    def dispatch(self, op: Any, args: tuple[Any, ...]) -> Any:
+        with DisableTorchFunction():  # The modes beneath this one need plain sizes.
+            return op.apply(args)
 
 
-def _is_c10(frame: Any) -> bool:
-    return str(frame.f_globals.get("__name__")).startswith("c10.")
+@contextmanager
+def _replaced(owner: Any, name: str, value: Any) -> Iterator[None]:
+    original = vars(owner)[name]
+    setattr(owner, name, value)
+    try:
+        yield
+    finally:
+        setattr(owner, name, original)
 
 
-def _plain(number: Any) -> Any:
-    return int.__int__(number) if type(number) is _WatchedSize else number
+def _new_size(cls: type[Size], sizes: Any = ()) -> Size:
+    return tuple.__new__(cls, [n if type(n) is Followed else operator.index(n) for n in sizes])
 
 
-class _WatchedShape(Size):
-    def __getitem__(self, key: Any) -> Any:
-        found = tuple.__getitem__(self, key)
-        return tuple.__new__(_WatchedShape, found) if type(key) is slice else found
+def _length(value: Any, /, length: Callable[[Any], int] = len) -> Any:
+    return value.shape[0] if isinstance(value, Tensor) and value.ndim else length(value)
 
 
-class _WatchedSize(int):
-    comparisons: Comparisons
+def watched(function: Callable[..., Any], uses: Uses, /, *args: Any, **kwargs: Any) -> Any:
+    """Call the function, and enter in `uses` what it does with sizes.
 
-    def __hash__(self) -> int:
-        """`size in {3, 5}` compares only hashes, so take the numbers from the code."""
-        frame = sys._getframe(1)
-        for constant in frame.f_code.co_consts:
-            for item in constant if isinstance(constant, (frozenset, tuple)) else ():
-                self.comparisons.note(self, item, frame, item)
-        return int.__hash__(self)
-
-    def __bool__(self) -> bool:
-        self.comparisons.note(self, 0, sys._getframe(1))
-        return int.__bool__(self)
-
-    def __reduce__(self) -> Any:
-        return int, (_plain(self),)
-
-
-def _method(name: str, is_reflected: bool, is_noted: bool) -> Callable[..., Any]:
-    def method(self: _WatchedSize, other: Any) -> Any:
-        if not isinstance(other, (int, float)):
-            return NotImplemented
-        if is_noted:
-            self.comparisons.note(self, other, sys._getframe(1))
-        operands = (_plain(self), _plain(other))[:: -1 if is_reflected else 1]
-        return self.comparisons.watched(getattr(operator, name)(*operands))
-
-    return method
-
-
-# Dividing counts as comparing, so that a size is tried that the divisor goes into exactly.
-for _name in ("lt", "le", "eq", "ne", "gt", "ge"):
-    setattr(_WatchedSize, f"__{_name}__", _method(_name, False, True))
-for _name in ("add", "sub", "mul", "floordiv", "mod", "pow"):
-    setattr(_WatchedSize, f"__{_name}__", _method(_name, False, _name in ("floordiv", "mod")))
-    setattr(_WatchedSize, f"__r{_name}__", _method(_name, True, False))
+    The built-ins that are replaced meanwhile behave as usual in other threads.
+    """
+    with ExitStack() as stack:
+        stack.callback(setattr, uses, "is_open", False)
+        stack.enter_context(_replaced(builtins, "len", _length))
+        stack.enter_context(_replaced(Size, "__new__", staticmethod(_new_size)))
+        stack.enter_context(_replaced(Size, "numel", lambda sizes: math.prod(sizes)))
+        for name in "sqrt", "isqrt", "pow":
+            stack.enter_context(_replaced(math, name, arithmetic(getattr(math, name))))
+        stack.enter_context(callbacks := _Callbacks())
+        with _Sizes(uses):
+            result = function(*args, **kwargs)
+    if "backward" in callbacks.events:
+        uses.has_unwatched_code = not callbacks.events.isdisjoint(["enter_function", "hook"])
+    return map_tree(plain, result) if Followed in map(type, leaves_of(result)) else result
