@@ -13,7 +13,6 @@ import torch
 import transformers
 from torch import nn
 from torch.ao.quantization import quantize_dynamic
-from transformers.pytorch_utils import Conv1D
 
 EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
 LANGUAGE_MODELS = "distilbert/distilgpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -22,14 +21,10 @@ PASSAGES, LENGTH = 8, 256
 
 def variants(model):
     """Each form of a model, with the megabytes of its weights."""
-    kinds, head = (nn.Linear, nn.Embedding, Conv1D), ["lm_head"] * hasattr(model, "lm_head")
-    eight, four = (dict.fromkeys(kinds, dtype) for dtype in (torch.qint8, torch.quint4x2))
-    mixed = four | dict.fromkeys([nn.Embedding, *head], torch.qint8)
-    forms = {"float32": None, "8 bits": eight, "4, tables in 8": mixed, "4 bits": four}
-    for label, spec in forms.items():
-        made = quantize_dynamic(model, spec) if spec else model
+    for label, dtype in ("float32", None), ("8 bits", torch.qint8), ("4 bits", torch.quint4x2):
+        made = quantize_dynamic(model, {nn.Linear, nn.Embedding}, dtype) if dtype else model
         size = sum(tensor.nbytes for tensor in {*made.parameters(), *made.buffers()}) / 1e6
-        yield f"{label:14} {size:4.0f} MB", made
+        yield f"{label:8} {size:4.0f} MB", made
 
 
 def cosines(text):

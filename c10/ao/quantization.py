@@ -14,6 +14,7 @@ from c10.ao.nn import QuantizedEmbedding, QuantizedLinear, QuantizedType, qint8
 default_dynamic_qconfig = per_channel_dynamic_qconfig = float_qparams_weight_only_qconfig = qint8
 
 Spec = Mapping[type | str, QuantizedType | None]
+Choices = dict[int, tuple[Any, QuantizedType]]  # by the layer's id
 
 
 def quantize_dynamic(
@@ -26,10 +27,15 @@ def quantize_dynamic(
     """The model in evaluation mode, with the chosen layers' weights in 8 or 4 bits.
 
     `qconfig_spec` holds classes and names of submodules, by default `{nn.Linear}`. A name takes all
-    the linear layers beneath it. As a dict, it gives each a dtype, or None to leave it as it is.
+    the linear layers beneath it. A table that is tied to a chosen layer goes with it. Tables, and
+    the layers that predict their tokens, keep 8 bits even if `dtype` has 4.
+
+    As a dict, `qconfig_spec` gives each its exact dtype, or None to leave it as it is.
     """
     spec = _as_spec({nn.Linear} if qconfig_spec is None else qconfig_spec, dtype, model)
     chosen = {id(layer): (layer, kind) for layer, kind in _choose(model, "", spec, None)}
+    if not isinstance(qconfig_spec, Mapping):
+        chosen = _with_tables(model, chosen)
     shared: dict[Any, nn.Module] = {}
     made = {key: _quantized(layer, kind, shared) for key, (layer, kind) in chosen.items()}
     if not made:
@@ -61,13 +67,35 @@ def _is_transposed_linear(layer: nn.Module) -> bool:
     return kind.__name__ == "Conv1D" and kind.__module__.startswith("transformers.")
 
 
+def _matrix(layer: Any) -> Tensor:
+    return layer.weight.T if _is_transposed_linear(layer) else layer.weight
+
+
+def _is_table(layer: nn.Module) -> bool:
+    """Whether it is a plain Embedding. A weight that is not a parameter is computed by a hook."""
+    return type(layer) is nn.Embedding and layer.max_norm is None and "weight" in layer._parameters
+
+
+def _with_tables(model: nn.Module, chosen: Choices) -> Choices:
+    """Add the tied tables, whose float weights would otherwise stay in memory; and give 8 bits to
+    what has a table's shape, where 4 cost a language model the most."""
+    weights = {id(layer.weight) for layer, _ in chosen.values()}
+    tables: list[Any] = [layer for layer in model.modules() if isinstance(layer, nn.Embedding)]
+    shapes = {(table.num_embeddings, table.embedding_dim) for table in tables}
+    tied = {id(t): (t, qint8) for t in tables if _is_table(t) and id(t.weight) in weights}
+    return tied | {
+        key: (layer, qint8 if _matrix(layer).shape in shapes else kind)
+        for key, (layer, kind) in chosen.items()
+    }
+
+
 def _choose(
     module: nn.Module, name: str, spec: Spec, inherited: QuantizedType | None
 ) -> Iterator[tuple[nn.Module, QuantizedType]]:
     is_linear = type(module) is nn.Linear or _is_transposed_linear(module)
-    own = spec.get(name, spec.get(type(module), inherited if is_linear else None))
-    is_table = type(module) is nn.Embedding and module.max_norm is None
-    if (is_linear or is_table) and "weight" in module._parameters:  # else a hook computes it
+    own = spec.get(nn.Linear, inherited) if is_linear else None
+    own = spec.get(name, spec.get(type(module), own))
+    if _is_table(module) or (is_linear and "weight" in module._parameters):
         if own is not None:
             yield module, own
     elif own is not None and not module._modules:
@@ -84,7 +112,7 @@ def _choose(
 
 def _quantized(layer: Any, dtype: QuantizedType, shared: dict[Any, Any]) -> nn.Module:
     """Layers with tied weights share their codes, through `shared`."""
-    weight: Tensor = layer.weight.T if _is_transposed_linear(layer) else layer.weight
+    weight = _matrix(layer)
     made: Any
     if isinstance(layer, nn.Embedding):
         made = QuantizedEmbedding(len(weight), weight.shape[1], dtype, "meta")

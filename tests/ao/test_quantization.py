@@ -59,7 +59,7 @@ def test_saving_tracing_and_casting(model, dtype, tmp_path):
 def test_tied_weights_stay_tied(dtype):
     model = nn.Sequential(nn.Embedding(70, 40), nn.Linear(40, 70))
     model[1].weight = model[0].weight
-    table, head = quantize_dynamic(model, {nn.Embedding, nn.Linear}, dtype)
+    table, head = quantize_dynamic(model, {nn.Embedding: dtype, nn.Linear: dtype})
     assert type(table) is QuantizedEmbedding and table.codes is head.codes
     indices = c10.tensor([[69, 0], [17, 17]])
     assert_close(table(indices), head.weight()[indices])
@@ -67,6 +67,18 @@ def test_tied_weights_stay_tied(dtype):
     for index in -1, 70:
         with pytest.raises(IndexError):
             table(c10.tensor([index]))
+
+
+@pytest.mark.parametrize("is_tied", [False, True])
+def test_a_language_models_table_and_head_keep_8_bits(is_tied):
+    model = nn.Sequential(nn.Embedding(70, 40), nn.Linear(40, 40), nn.Linear(40, 70))
+    if is_tied:
+        model[2].weight = model[0].weight
+    table, middle, head = quantize_dynamic(model, {nn.Linear}, c10.quint4x2)
+    assert (middle.dtype, head.dtype) == (c10.quint4x2, c10.qint8)
+    assert table.codes is head.codes if is_tied else type(table) is nn.Embedding
+    table, _, head = quantize_dynamic(model, {nn.Linear: c10.quint4x2})
+    assert type(table) is nn.Embedding and head.dtype is c10.quint4x2
 
 
 def test_a_transformer_layer_and_hooks():

@@ -113,8 +113,10 @@ def _fit_columns(weight: Tensor) -> Tensor:
     rows = _of_unit_length(weight[:: len(weight) // _SAMPLED_ROWS + 1].float())
     common = _of_unit_length(rows.sum(0))
     spread = _of_unit_length(rows - (rows @ common)[:, None] * common).square_().sum(0)
-    # The root of the deviation measured best: the inputs are rounded too, and take on the rest.
-    evening = (spread / spread.mean()).nan_to_num_(1).pow_(0.25).clamp_(1 / 16, 16)
+    deviation = (spread / spread.median() if len(spread) else spread).nan_to_num_(1).sqrt_()
+    # In trained models small columns meet the largest inputs, so they are evened out in full. Large
+    # ones go half way: the inputs are rounded too, and take on the rest.
+    evening = deviation.minimum(deviation.sqrt()).clamp_(1 / 16, 16)
     return ops.stack([evening, common])
 
 
