@@ -133,6 +133,17 @@ def _additive(mask: Tensor, query: Tensor, key: Tensor, value: Tensor) -> Tensor
     return mask
 
 
+def _shares_one_row(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None) -> bool:
+    """Whether the heads of a group can pass as the rows of one head, so that nothing is copied."""
+    return (
+        min(query.ndim, key.ndim, value.ndim) >= 3
+        and query.shape[-2] == 1
+        and key.shape[-3] == value.shape[-3] > 0
+        and query.shape[-3] % key.shape[-3] == 0
+        and (mask is None or all(size == 1 for size in mask.shape[-3:-1]))
+    )
+
+
 def _repeated_heads(tensor: Tensor, query: Tensor) -> Tensor:
     if (
         min(tensor.ndim, query.ndim) < 3
@@ -159,6 +170,11 @@ def scaled_dot_product_attention(
     `enable_gqa`, consecutive query heads (dimension -3) share a head of the key and the value.
     """
     _check_operands(query, key, value)
+    if enable_gqa and not is_causal and _shares_one_row(query, key, value, attn_mask):
+        heads, shared = query.shape[-3], key.shape[-3]
+        rows = query.reshape(*query.shape[:-3], shared, heads // shared, query.shape[-1])
+        found = scaled_dot_product_attention(rows, key, value, attn_mask, dropout_p, scale=scale)
+        return found.reshape(*found.shape[:-3], heads, 1, value.shape[-1])
     if enable_gqa:
         key, value = _repeated_heads(key, query), _repeated_heads(value, query)
     if attn_mask is not None:

@@ -57,10 +57,16 @@ def test_kernels_match_definitions(queries, keys, causal):
             np.testing.assert_allclose(got.numpy(), expected.numpy(), atol=1e-12, equal_nan=False)
 
 
-def test_query_heads_share_key_heads():
-    query, key = normal(4, 3, 5), normal(2, 6, 5)
-    result = attention(c10.tensor(query), c10.tensor(key), c10.tensor(key), enable_gqa=True)
-    np.testing.assert_allclose(result.numpy(), attended(query, *[key.repeat(2, 0)] * 2))
+@pytest.mark.parametrize("rows", [1, 3])
+def test_query_heads_share_key_heads(rows):
+    query, key = normal(6, rows, 5), normal(2, 7, 5)
+    q, k, repeated = c10.tensor(query), c10.tensor(key), c10.tensor(key.repeat(3, 0))
+    result = attention(q, k, k, enable_gqa=True)
+    np.testing.assert_allclose(result.numpy(), attended(query, *[key.repeat(3, 0)] * 2))
+    masks = [{"attn_mask": c10.tensor(normal(*shape))} for shape in [(7,), (6, 1, 7)]]
+    for given in *masks, {"is_causal": True}:
+        found = attention(q, k, k, enable_gqa=True, **given)
+        np.testing.assert_allclose(found.numpy(), attention(q, repeated, repeated, **given).numpy())
 
 
 def test_dropout_drops_weights_and_keeps_their_mean():
