@@ -95,7 +95,18 @@ def check_agreement(key, contestant, result, tolerance):
 
 
 @pytest.fixture
-def race(benchmark, library, request):
+def record():
+    """`record(group, case, contestant, seconds)` enters a time, as of a peer that times itself."""
+
+    def enter(group, case, contestant, seconds):
+        times = timings.setdefault((group, case), {})  # `--keep-duplicates` repeats a case
+        times[contestant] = min(seconds, times.get(contestant, inf))
+
+    return enter
+
+
+@pytest.fixture
+def race(benchmark, library, record, request):
     """`race(group, case, work, namespace=None)` times a statement, or a function of no arguments.
 
     Its first result must agree with c10's within `tolerance`, unless that is None. `contestant`
@@ -120,8 +131,7 @@ def race(benchmark, library, request):
         benchmark.extra_info["calls_in_a_round"] = calls
         benchmark.pedantic(timer.timeit, (calls,), rounds=rounds)
         if benchmark.stats:
-            times = timings.setdefault((group, case), {})  # `--keep-duplicates` repeats a case
-            times[contestant] = min(benchmark.stats["min"] / calls, times.get(contestant, inf))
+            record(group, case, contestant, benchmark.stats["min"] / calls)
 
     return run
 

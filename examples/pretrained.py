@@ -7,10 +7,10 @@ from types import ModuleType
 from typing import Any
 
 from huggingface_hub import hf_hub_download
-from safetensors.numpy import load_file
 from tokenizers import Tokenizer
 
-from c10.ao.nn import QuantizedLinear
+import c10
+from c10.ao.nn import QuantizedLinear, QuantizedType
 
 
 @dataclass
@@ -20,6 +20,14 @@ class Pretrained:
     tokenizer: Any
 
 
+def fetch(name: str, file: str) -> Path:
+    return Path(name, file) if Path(name).is_dir() else Path(hf_hub_download(name, file))
+
+
+def read_config(name: str) -> dict[str, Any]:
+    return json.loads(fetch(name, "config.json").read_text(encoding="utf-8"))
+
+
 def load(
     name: str, model_type: str, prefix: str, library: ModuleType, max_tokens: int | None = None
 ) -> Pretrained:
@@ -27,20 +35,15 @@ def load(
 
     With `max_tokens`, the tokenizer cuts a text at that length or at the model's, if that is less.
     """
-
-    def fetch(file: str) -> Path:
-        return Path(name, file) if Path(name).is_dir() else Path(hf_hub_download(name, file))
-
-    config = json.loads(fetch("config.json").read_text(encoding="utf-8"))
+    config = read_config(name)
     if config.get("model_type") != model_type:
         raise ValueError(f"expected a {model_type} model, got {config.get('model_type')}")
-    arrays = load_file(fetch("model.safetensors"))
     weights = {
-        key.removeprefix(prefix): library.tensor(arrays.pop(key), dtype=library.float32)
-        for key in list(arrays)
+        key.removeprefix(prefix): library.tensor(stored.float().numpy())
+        for key, stored in c10.load(fetch(name, "model.safetensors")).items()
     }
     # The file's format is what versions 0 and 1 of tokenizers share; their setters differ.
-    settings = json.loads(fetch("tokenizer.json").read_text(encoding="utf-8"))
+    settings = json.loads(fetch(name, "tokenizer.json").read_text(encoding="utf-8"))
     settings.update(padding=None, truncation=None)
     if max_tokens is not None:
         longest = min(max_tokens, config["max_position_embeddings"])
@@ -52,13 +55,13 @@ def load(
 
 
 def quantize(
-    weights: dict[str, Any], prefix: str, transposed: bool = False
+    weights: dict[str, Any], prefix: str, transposed: bool = False, dtype: QuantizedType = c10.qint8
 ) -> dict[str, QuantizedLinear]:
-    """Take the matrices under `prefix` out of `weights`, and make an 8-bit layer of each."""
+    """Take the matrices under `prefix` out of `weights`, and make a quantised layer of each."""
     keys = [key for key in weights if key.startswith(prefix) and weights[key].ndim == 2]
     layers = {}
     for key in keys:
         name, weight = key.removesuffix(".weight"), weights.pop(key)
         weight = weight.T if transposed else weight
-        layers[name] = QuantizedLinear.from_weight(weight, weights.pop(f"{name}.bias"))
+        layers[name] = QuantizedLinear.from_weight(weight, weights.pop(f"{name}.bias", None), dtype)
     return layers

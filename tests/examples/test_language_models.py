@@ -2,6 +2,7 @@
 
 import importlib
 import json
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -23,11 +24,11 @@ def example(monkeypatch):
 
 
 def save_model(folder, config, tables, layers):
-    """`layers` gives each one's weight shape and bias length."""
+    """`layers` gives each one's weight shape and bias length, or None for no bias."""
     random = np.random.default_rng(0)
     shapes = {f"{name}.weight": (rows, WIDTH) for name, rows in tables.items()}
     for name, (weight, bias) in layers.items():
-        shapes |= {f"{name}.weight": weight, f"{name}.bias": bias}
+        shapes |= {f"{name}.weight": weight} | ({f"{name}.bias": bias} if bias else {})
     weights = {
         name: random.normal(0, 0.5, shape).astype("float32") for name, shape in shapes.items()
     }
@@ -66,6 +67,28 @@ def gpt2(tmp_path):
     return save_model(
         tmp_path, config, {"wte": len(WORDS), "wpe": POSITIONS}, layers | {"ln_f": norm}
     )
+
+
+@pytest.fixture
+def llama(tmp_path):
+    layer = {f"self_attn.{name}_proj": (WIDTH, WIDTH) for name in "qo"}
+    layer |= {f"self_attn.{name}_proj": (WIDTH // 2, WIDTH) for name in "kv"}
+    layer |= {"mlp.gate_proj": (40, WIDTH), "mlp.up_proj": (40, WIDTH)}
+    layer |= {"mlp.down_proj": (WIDTH, 40)}
+    layer |= {"input_layernorm": WIDTH, "post_attention_layernorm": WIDTH}
+    layers = {f"model.layers.{i}.{name}": (layer[name], None) for name in layer for i in range(2)}
+    config = {"model_type": "llama", "hidden_size": WIDTH, "max_position_embeddings": POSITIONS}
+    config |= {"num_attention_heads": 4, "num_key_value_heads": 2, "num_hidden_layers": 2}
+    config |= {"rms_norm_eps": 1e-5, "bos_token_id": 0, "eos_token_id": [-1]}
+    layers["model.norm"] = WIDTH, None
+    return save_model(tmp_path, config, {"model.embed_tokens": len(WORDS)}, layers)
+
+
+@pytest.fixture(params=[("gpt2", "LanguageModel"), ("llama", "Llama")], ids=lambda pair: pair[0])
+def decoder(request, example):
+    """Makes the model, given its other arguments. The model's folder is `decoder.args[0]`."""
+    folder, name = request.param
+    return partial(getattr(example("generate"), name), request.getfixturevalue(folder))
 
 
 TEXTS = ["the cat sat on a mat", "dog", "a dog ran far away " * 9, "unheard of"] * 9
@@ -110,8 +133,8 @@ def test_unusable_files_are_explained(example, bert, tmp_path):
             example("embed").main(["cat", str(tmp_path / name), "--model", bert])
 
 
-def test_cached_logits_match_a_whole_pass(example, gpt2):
-    model, tokens = example("generate").LanguageModel(gpt2), [1, 2, 4, 6, 7, 8]
+def test_cached_logits_match_a_whole_pass(decoder):
+    model, tokens = decoder(), [1, 2, 4, 6, 7, 8]
     cache = model.new_cache(6)
     whole = model.forward(tokens, 0, model.new_cache(6))
     model.forward(tokens[:4], 0, cache)
@@ -121,9 +144,9 @@ def test_cached_logits_match_a_whole_pass(example, gpt2):
     )
 
 
-def test_logits_match_pytorch(example, gpt2):
+def test_logits_match_pytorch(decoder):
     torch = pytest.importorskip("torch")
-    models = [example("generate").LanguageModel(gpt2, library) for library in (c10, torch)]
+    models = [decoder(library) for library in (c10, torch)]
     ours, theirs = (model.forward([1, 2, 4], 0, model.new_cache(3)).numpy() for model in models)
     np.testing.assert_allclose(ours, theirs, atol=1e-4)
 
@@ -142,9 +165,10 @@ def test_int8_embeddings(example, bert):
     assert not exact.equal(rounded) and (exact * rounded).sum(1).min() > 0.99
 
 
-def test_int8_logits(example, gpt2, capsys):
-    models = [example("generate").LanguageModel(gpt2, int8=on) for on in (False, True)]
+@pytest.mark.parametrize(("flag", "cosine"), [("int8", 0.99), ("int4", 0.9)])
+def test_quantised_logits(example, decoder, flag, cosine, capsys):
+    models = decoder(), decoder(**{flag: True})
     exact, rounded = (model.forward([1, 2, 4], 0, model.new_cache(3)) for model in models)
-    assert not exact.equal(rounded) and c10.cosine_similarity(exact, rounded, 0) > 0.99
-    example("generate").main(["the cat", "--model", gpt2, "--int8"])
+    assert not exact.equal(rounded) and c10.cosine_similarity(exact, rounded, 0) > cosine
+    example("generate").main(["the cat", "--model", decoder.args[0], f"--{flag}"])
     assert capsys.readouterr().out.startswith("the cat")
