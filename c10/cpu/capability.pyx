@@ -61,8 +61,11 @@ def capability() -> str:
     return chosen
 
 
+def is_plain() -> bool:
+    return os.environ.get("C10_CPU_CAPABILITY", "").endswith(PLAIN)
+
+
 def features() -> list[str]:
     """The processor's instructions for narrow products, unless C10_CPU_CAPABILITY forgoes them."""
     names = "avx512_vnni", "avx_vnni", "avx512_bf16"
-    is_plain = os.environ.get("C10_CPU_CAPABILITY", "").endswith(PLAIN)
-    return [name for bit, name in enumerate(names) if x86_extras() >> bit & 1 and not is_plain]
+    return [name for bit, name in enumerate(names) if x86_extras() >> bit & 1 and not is_plain()]

@@ -2,7 +2,7 @@
 
 With AVX2 and AVX-512, c10's register tiles match OpenBLAS on large products and beat it on the
 rest. On other processors c10 has only 16-byte vectors, while OpenBLAS has tuned kernels (AVX, SVE,
-SME), so large products go to OpenBLAS.
+SME), so large products go to OpenBLAS, unless C10_CPU_CAPABILITY ends in `,plain`.
 """
 
 from c10.cpu.pool cimport Task, parallel_for, thread_count
@@ -21,6 +21,8 @@ from c10.op.cpu.loops.tiles cimport (
     TILE_ROWS, add_terms, dots, element, inner_tiles, integer_rows, outer_tiles, pack, panel_bytes,
     transposed, vector_bytes, word_size,
 )
+
+from c10.cpu.capability import is_plain
 
 cdef enum:
     SMALL_WORK = 500  # Below this much work, setting up a tile costs as much as running it.
@@ -61,6 +63,7 @@ cdef extern from "<unistd.h>":
 
 # The packed block of `b` shares the L2 cache with the rows of `a` and `out` that pass through.
 cdef int64_t block_bytes = min(max(l2_bytes(), 512 << 10), 2 << 20) * 7 // 16
+cdef bint prefers_blas = vector_bytes == 16 and not is_plain()
 cdef Blas blas
 
 
@@ -452,7 +455,7 @@ cdef void run_items(void* context, int64_t chunk) noexcept nogil:
 
 
 cdef inline bint is_blas_size(const Product* p) noexcept nogil:
-    return vector_bytes == 16 and min(p.m, p.n, p.k) >= BLAS_MIN_SIDE
+    return prefers_blas and min(p.m, p.n, p.k) >= BLAS_MIN_SIDE
 
 
 cdef inline void consider_blas(GemmPlan* plan, const Product* p) noexcept nogil:
