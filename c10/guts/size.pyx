@@ -48,10 +48,19 @@ cdef extern from "Python.h":
     /* `shape[i]` is common, and a __getitem__ method would double its cost. */
     #define c10_set_subscript(cls, f) (((PyTypeObject*)(cls))->tp_as_mapping->mp_subscript = (f))
     #define c10_tuple_subscript PyTuple_Type.tp_as_mapping->mp_subscript
+
+    /* From 3.14 on a tuple caches its hash, and the allocator's zero would pass for one. */
+    static PyObject* c10_allocate_tuple(PyTypeObject* cls, Py_ssize_t length) {
+        PyObject* made = PyType_GenericAlloc(cls, length);
+    #if PY_VERSION_HEX >= 0x030e0000
+        if (made) ((PyTupleObject*)made)->ob_hash = -1;
+    #endif
+        return made;
+    }
     """
     void set_subscript "c10_set_subscript"(type cls, object (*subscript)(object, object))
     object tuple_subscript "c10_tuple_subscript"(object sizes, object key)
-    object PyType_GenericAlloc(type cls, Py_ssize_t length)
+    object allocate_tuple "c10_allocate_tuple"(type cls, Py_ssize_t length)
 
 cdef type size_type = Size
 
@@ -60,7 +69,7 @@ cdef object subscript(sizes, key):
     found = tuple_subscript(sizes, key)
     if type(key) is not slice:
         return found
-    made = PyType_GenericAlloc(size_type, len(<tuple>found))
+    made = allocate_tuple(size_type, len(<tuple>found))
     for i, size in enumerate(<tuple>found):
         Py_INCREF(size)
         PyTuple_SET_ITEM(made, i, size)
@@ -80,7 +89,7 @@ cdef int64_t recent_sizes[RECENT][RECENT_DIMS]
 
 
 cdef tuple make_size(const int64_t* sizes, int dim):
-    made = PyType_GenericAlloc(size_type, dim)
+    made = allocate_tuple(size_type, dim)
     for i in range(dim):
         size = <object>sizes[i]
         Py_INCREF(size)

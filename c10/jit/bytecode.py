@@ -7,12 +7,14 @@ parts of their names, and one that is not recognised counts as every kind of use
 from __future__ import annotations
 
 import dis
+import re
 from collections import defaultdict
 from dataclasses import dataclass, field
 from functools import lru_cache
 from types import CodeType
 
 _NAMING = frozenset(dis.hasname)
+_VARIABLE_USE = re.compile("(LOAD|STORE)_(?:FAST|DEREF)")
 # Taken from `super()`, these reach any attribute of the method's own object, and of no other.
 _OWN_ATTRIBUTES = frozenset(["__delattr__", "__getattribute__", "__setattr__"])
 
@@ -50,7 +52,7 @@ def _listing(code: CodeType, identity: int) -> Listing:
     path: list[str] = []
     kinds, is_after_self = [], False
     instructions = list(dis.get_instructions(code))
-    rebinds_self = any("STORE_" in i.opname and "self" in str(i.argval) for i in instructions)
+    rebinds_self = any(("STORE", "self") in _variable_uses(i) for i in instructions)
     is_method = code.co_argcount > 0 and code.co_varnames[0] == "self"
     for place, instruction in enumerate(instructions):
         kind, value = instruction.opname, instruction.argval
@@ -85,11 +87,18 @@ def _listing(code: CodeType, identity: int) -> Listing:
             lines[number].attributes.add("__getattribute__")
         elif kind.startswith("FORMAT_"):
             lines[number].attributes.add("__format__")
-        is_after_self = kind.startswith(("LOAD_FAST", "LOAD_DEREF")) and value == "self"
+        is_after_self = _variable_uses(instruction)[-1:] == [("LOAD", "self")]
     withs = kinds.count("WITH_EXCEPT_START")
     nested = [constant for constant in code.co_consts if isinstance(constant, CodeType)]
     has_try = kinds.count("PUSH_EXC_INFO") > withs
     return Listing(dict(lines), nested, has_try, withs > 0, _while_lines(instructions))
+
+
+def _variable_uses(instruction: dis.Instruction) -> list[tuple[str, str]]:
+    """The loads and stores of locals and cells. From 3.13 on, one instruction may make two."""
+    actions = _VARIABLE_USE.findall(instruction.opname)
+    names = instruction.argval if len(actions) > 1 else [instruction.argval]
+    return list(zip(actions, names, strict=False))
 
 
 def _follows_super(last_four: list[dis.Instruction]) -> bool:

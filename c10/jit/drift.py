@@ -7,12 +7,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from types import BuiltinFunctionType, CellType
+from types import CellType
 from typing import Any
 
 from c10.guts.dtype import dtypes
 from c10.ir.node import Node, Number, Value, values_in
-from c10.jit.numbers import Lifted, Tape, Tracked, plain
+from c10.jit.numbers import Lifted, Tape, Tracked, needs_lifting, plain
 from c10.jit.replay import Recording
 from c10.jit.snapshot import ABSENT, Snapshot, Variable, are_alike
 from c10.jit.spec import is_numpy_scalar
@@ -65,12 +65,11 @@ def _swap(holder: Any, key: Any, old: Any, new: Any) -> None:
 
 @contextmanager
 def tracked_state(base: Recording, tape: Tape) -> Iterator[None]:
-    """Put a Tracked in each place whose float has changed, and wrap the functions of `math`."""
+    """Put a Tracked in each place whose float has changed, and wrap `math` and `sum`."""
     swaps: dict[tuple[int, Any], tuple[Any, Any, Any, Any]] = {}
     for holder, key, then, now in base.snapshot.slots():
         if (id(holder), key) not in swaps:
-            is_math = type(now) is BuiltinFunctionType and now.__module__ == "math"
-            stand_in = Lifted(now, tape) if is_math else _tracking(then, now, tape)
+            stand_in = Lifted(now, tape) if needs_lifting(now) else _tracking(then, now, tape)
             if stand_in is not now:
                 swaps[id(holder), key] = holder, key, now, stand_in
     try:

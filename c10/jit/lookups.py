@@ -12,6 +12,7 @@ import sys
 import threading
 from collections.abc import Callable
 from functools import wraps
+from types import FrameType
 from typing import Any
 
 # Called with the object, and the attribute's name, or None for `vars`.
@@ -22,11 +23,17 @@ _listeners: dict[int, Listener] = {}  # by thread
 _lock = threading.Lock()
 
 
+def _locals_of(frame: FrameType) -> Any:
+    """From 3.13 on, a function's `f_locals` writes through to it, while `vars()` is a copy."""
+    names = frame.f_locals
+    return dict(names) if type(names).__name__ == "FrameLocalsProxy" else names
+
+
 def _wrapper(original: Any) -> Any:
     @wraps(original)
     def lookup(*args: Any) -> Any:
         if not args and original is ORIGINALS["vars"]:
-            return sys._getframe(1).f_locals
+            return _locals_of(sys._getframe(1))
         if args and (listener := _listeners.get(threading.get_ident())):
             listener(args[0], args[1] if len(args) > 1 else None)
         return original(*args)

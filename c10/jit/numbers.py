@@ -16,7 +16,10 @@ from __future__ import annotations
 
 import math
 import operator
+import sys
 from collections.abc import Callable, Sequence
+from itertools import chain
+from types import BuiltinFunctionType
 from typing import Any, NamedTuple
 
 from c10._tensor import Tensor
@@ -25,6 +28,8 @@ from c10.jit.snapshot import are_alike
 from c10.op.dispatch import Op
 from c10.op.pointwise import Pointwise
 from c10.op.roles import Fill
+
+_SUM = sum  # The built-in name may hold a Lifted.
 
 
 class NumberFormula(NamedTuple):
@@ -56,10 +61,15 @@ def evaluate(formulas: Sequence[NumberFormula], numbers: list[Any]) -> bool:
     return True
 
 
+def _sum_from(start: Any, *terms: Any) -> Any:
+    return _SUM(terms, start)
+
+
 def _never_raises(function: Any, operands: tuple[Any, ...]) -> bool:
     if function is operator.truediv:
         return type(operands[1]) is not Number
-    return function in (operator.add, operator.sub, operator.mul, operator.neg, operator.pos, abs)
+    arithmetic = operator.add, operator.sub, operator.mul, operator.neg, operator.pos
+    return function in (*arithmetic, abs, _sum_from)
 
 
 def _takes_numbers(op: Op) -> bool:
@@ -244,16 +254,37 @@ for _name in ("as_integer_ratio", "conjugate", "hex", "is_integer"):
 Tracked.real = property(_method(operator.attrgetter("real")))  # type: ignore[assignment]
 
 
+def needs_lifting(value: Any) -> bool:
+    """From 3.12 on, `sum` compensates for rounding, but not that of a subclass of float."""
+    if value is _SUM:
+        return sys.version_info >= (3, 12)
+    return type(value) is BuiltinFunctionType and value.__module__ == "math"
+
+
 class Lifted:
-    """A function of `math` that takes tracked numbers."""
+    """A function of `math`, or `sum`, that takes tracked numbers."""
 
     def __init__(self, function: Callable[..., Any], tape: Tape) -> None:
         self.function, self.tape = function, tape
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if self.function is _SUM:
+            return self._sum(*args, **kwargs)
         if not kwargs and any(map(self.tape.owns, args)):
             return self.tape.apply(self.function, *args)
         if any(not isinstance(arg, (int, float, tuple, list)) for arg in args):
             self.tape.pin_all()  # It may be an iterator that gives some.
         args, values = self.tape.pinned((args, list(kwargs.values())))
         return self.function(*args, **dict(zip(kwargs, values, strict=True)))
+
+    def _sum(self, terms: Any, /, start: Any = 0) -> Any:
+        """The leading numbers are summed in one step. Later terms are taken one at a time."""
+        numbers, rest = [], chain([start], terms)
+        for term in rest:
+            if type(term) not in (bool, int, float, Tracked):
+                rest = chain([term], rest)
+                break
+            numbers.append(term)
+        if any(map(self.tape.owns, numbers)):
+            return _SUM(rest, self.tape.apply(_sum_from, *numbers))
+        return _SUM(rest, _sum_from(*numbers) if numbers else next(rest))

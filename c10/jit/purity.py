@@ -47,17 +47,18 @@ def _qualified(names: dict[str, str]) -> frozenset[str]:
 # Every function and class that these modules define in C is pure.
 _PURE_MODULES = frozenset([
     "_bisect", "_functools", "_heapq", "_operator", "_typing", "cmath", "functools", "itertools",
-    "math", "operator", "typing",
+    "math", "math.integer", "operator", "typing",
 ])  # fmt: skip
 _PURE = _qualified({
     "builtins": """
         abs all any ascii bin callable chr divmod format hash hex isinstance issubclass iter len
         locals max min next oct ord pow repr round sorted sum
         NoneType NotImplementedType bool bytearray bytes cell classmethod code complex dict
-        dict_items dict_keys dict_values ellipsis enumerate filter float frozenset function int list
-        map mappingproxy memoryview method module object property range reversed set slice
-        staticmethod str super tuple type zip builtin_function_or_method classmethod_descriptor
-        getset_descriptor member_descriptor method-wrapper method_descriptor wrapper_descriptor
+        dict_items dict_keys dict_values ellipsis enumerate filter float frozendict frozenset
+        function int list map mappingproxy memoryview method module object property range reversed
+        sentinel set slice staticmethod str super tuple type zip builtin_function_or_method
+        classmethod_descriptor getset_descriptor member_descriptor method-wrapper method_descriptor
+        wrapper_descriptor
     """,
     "_abc": "_abc_data _abc_instancecheck _abc_subclasscheck",
     "_collections": "_count_elements _tuplegetter",

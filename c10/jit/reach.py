@@ -64,7 +64,11 @@ _DESCRIPTORS = frozenset([
 _CYTHON_FUNCTION = type(facts_of)
 _FUNCTION_FIELDS = frozenset(["__annotations__", "__code__", "__defaults__", "__kwdefaults__"])
 _FUNCTION_FIELDS |= {"__doc__", "__module__", "__name__", "__qualname__"}
-_SIGNATURE_NAMES = _FUNCTION_FIELDS | {"__signature__", "__wrapped__", "_partialmethod"}
+_FUNCTION_FIELDS |= vars(FunctionType).keys() & {"__annotate__", "__type_params__"}
+_SIGNATURE_NAMES = _FUNCTION_FIELDS | {"__signature__", "__text_signature__", "__wrapped__"}
+_SIGNATURE_NAMES |= {"__partialmethod__", "_partialmethod"}
+# From 3.14 on, a class keeps these attributes in its dict under other names.
+_STORED_AS = {"__annotations__": "__annotations_cache__", "__annotate__": "__annotate_func__"}
 _IMMUTABLE_TYPE = 1 << 8  # a flag that no class written in Python has
 _TENSOR_MEMBERS = namespace_of(Tensor)
 _CONTAINERS = object, tuple, list, dict, OrderedDict
@@ -235,6 +239,8 @@ class Reach:
                 if name in _FUNCTION_FIELDS:
                     for functions in list(self._functions.values()):
                         self._read_fields(functions, [name])
+                if name in _STORED_AS:
+                    self._add_names([_STORED_AS[name]])
 
     def _read(self, namespace: _Namespace, names: Iterable[str]) -> None:
         for name in list(names):

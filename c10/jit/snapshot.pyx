@@ -7,13 +7,18 @@ from cpython.object cimport PyObject, PyTypeObject
 from libc.string cimport memcmp
 
 from c10._tensor cimport Tensor
-from c10.guts.cpython cimport items_of, length_of, type_dict
+from c10.guts.cpython cimport items_of, length_of
 from c10.jit.spec cimport ArgumentSpec, new_spec
 
 from collections import namedtuple
 from types import CellType, FunctionType
 
 cdef extern from "Python.h":
+    """
+    #if PY_VERSION_HEX < 0x030c0000  /* From 3.12 on, a built-in class has no `tp_dict`. */
+    #define PyType_GetDict(cls) Py_NewRef((cls)->tp_dict)
+    #endif
+    """
     ctypedef struct VersionedType "PyTypeObject":
         unsigned int tp_version_tag  # 0, or a number that is dropped when the class is modified
         PyObject* tp_mro
@@ -23,6 +28,7 @@ cdef extern from "Python.h":
     PyObject* PyFunction_GET_DEFAULTS(object function)
     PyObject* PyFunction_GET_KW_DEFAULTS(object function)
     object PyObject_GenericGetDict(object, void*)
+    dict PyType_GetDict(PyTypeObject* cls)
 
 ABSENT = object()
 cdef object absent = ABSENT
@@ -117,7 +123,7 @@ cdef ArgumentSpec spec_of_tensor(Tensor tensor):
 def namespace_of(owner):
     """The dict that holds the attributes of an object or a class, or None. No Python code runs."""
     if issubclass(type(owner), type):
-        return type_dict(<PyTypeObject*>owner)
+        return PyType_GetDict(<PyTypeObject*>owner)
     if issubclass(type(owner), Tensor):  # asking for its dict would make one
         return None if (<Tensor>owner).attributes == NULL else <object>(<Tensor>owner).attributes
     try:

@@ -47,6 +47,9 @@ REPLAYED = {
     "integers": lambda t, rate: t.long() * rate,
     "ufunc": lambda t, rate: t * np.exp(rate) + TWO * rate,
     "error": divided,
+    "cancelling sum": lambda t, rate: t * sum([1e16, rate, -1e16]),
+    "sum of both": lambda t, rate: sum((k * rate if k < 2 else t * k for k in range(4)), start=1),
+    "sum of tensors": lambda t, rate: sum([t, t], t * rate),
 }
 OTHERS = {
     "converted": lambda t, rate: t * (float(rate) > 0.25),

@@ -117,6 +117,7 @@ def test_bad_keys(key):
 def test_size_is_a_tuple_that_stays_a_size():
     size = c10.ones(2, 3, 4).shape
     assert size == (2, 3, 4) and repr(size[1:] + (5,)) == "c10.Size([3, 4, 5])"  # noqa: RUF005
+    assert {size, size[1:], c10.Size([7])} == {(2, 3, 4), (3, 4), (7,)}
     assert size.numel() == 24 and type(size[0]) is int
 
 
