@@ -64,6 +64,7 @@ from c10.nn.top_level import instance_norm as instance_norm
 from c10 import ir as ir
 from c10.autograd.anomaly import is_anomaly_enabled as is_anomaly_enabled
 from c10.amp.autocast_mode import is_autocast_enabled as is_autocast_enabled
+from c10.backend.settings import is_winograd_enabled as is_winograd_enabled
 from c10 import jit as jit
 from c10.nn.top_level import kl_div as kl_div
 from c10 import lazy as lazy
@@ -108,6 +109,7 @@ from c10.backend.settings import set_float32_matmul_precision as set_float32_mat
 from c10.cpu.pool import set_num_threads as set_num_threads
 from c10.op.tensor._text import set_printoptions as set_printoptions
 from c10.random import set_rng_state as set_rng_state
+from c10.backend.settings import set_winograd_enabled as set_winograd_enabled
 from c10 import signal as signal
 from c10.op.shape._copies import slice_copy as slice_copy
 from c10 import special as special

@@ -54,34 +54,66 @@ def define(library):
                 x = block(x, None if past is None else past[index])
             return self.norm(x).mean(1) if self.head is None else self.head(self.norm(x))
 
-    def convolution(inputs, outputs, size, stride):
-        convolve = nn.Conv2d(inputs, outputs, size, stride, size // 2, bias=False)
+    def convolution(inputs, outputs, size, stride=1, groups=1):
+        convolve = nn.Conv2d(inputs, outputs, size, stride, size // 2, groups=groups, bias=False)
         return nn.Sequential(convolve, nn.BatchNorm2d(outputs))
 
     class Residual(nn.Module):
-        def __init__(self, inputs, outputs):
+        def __init__(self, *layers, skip=None):
             super().__init__()
-            stride = outputs // inputs
-            self.first = convolution(inputs, outputs, 3, stride)
-            self.second = convolution(outputs, outputs, 3, 1)
-            self.skip = nn.Identity() if stride == 1 else convolution(inputs, outputs, 1, stride)
+            self.branch, self.skip = nn.Sequential(*layers), skip or nn.Identity()
 
         def forward(self, x):
-            return (self.second(self.first(x).relu_()) + self.skip(x)).relu_()
+            return self.branch(x) + self.skip(x)
 
-    def resnet18():
-        widths = [64, 64, 64, 128, 128, 256, 256, 512, 512]
-        return nn.Sequential(
-            convolution(3, 64, 7, 2), nn.ReLU(inplace=True), nn.MaxPool2d(3, 2, 1),
-            *map(Residual, widths[:-1], widths[1:]),
-            nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(512, 1000),
-        )  # fmt: skip
+    def classifier(width):
+        return nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(width, 1000)
+
+    def resnet(counts, expansion):
+        relu, inputs = nn.ReLU(inplace=True), 64
+        layers = [convolution(3, 64, 7, 2), relu, nn.MaxPool2d(3, 2, 1)]
+        for width, count in zip((64, 128, 256, 512), counts, strict=True):
+            for index in range(count):
+                outputs, stride = width * expansion, 2 if width > 64 and index == 0 else 1
+                if expansion == 1:
+                    first = convolution(inputs, width, 3, stride)
+                    branch = first, relu, convolution(width, width, 3)
+                else:
+                    branch = (
+                        convolution(inputs, width, 1), relu, convolution(width, width, 3, stride),
+                        relu, convolution(width, outputs, 1),
+                    )  # fmt: skip
+                skip = None if inputs == outputs else convolution(inputs, outputs, 1, stride)
+                layers += Residual(*branch, skip=skip), relu
+                inputs = outputs
+        return nn.Sequential(*layers, *classifier(inputs))
+
+    def mobilenet_v2():
+        relu, inputs = nn.ReLU6(inplace=True), 16
+        layers = [convolution(3, 32, 3, 2), relu, convolution(32, 32, 3, 1, 32), relu]
+        layers.append(convolution(32, 16, 1))
+        stages = (24, 2, 2), (32, 3, 2), (64, 4, 2), (96, 3, 1), (160, 3, 2), (320, 1, 1)
+        for outputs, count, stride in stages:
+            for index in range(count):
+                wide = 6 * inputs
+                depthwise = convolution(wide, wide, 3, 1 if index else stride, wide)
+                branch = convolution(inputs, wide, 1), relu, depthwise, relu
+                branch += (convolution(wide, outputs, 1),)
+                layers += [Residual(*branch)] if index else branch
+                inputs = outputs
+        return nn.Sequential(*layers, convolution(inputs, 1280, 1), relu, *classifier(1280))
 
     return SimpleNamespace(
         minilm=lambda: Transformer(30522, 384, 12, 6, False),
         distilgpt2=lambda: Transformer(50257, 768, 12, 6, True),
         small_gpt=lambda: Transformer(65, 384, 6, 6, True),
-        resnet18=resnet18,
+        resnet18=lambda: resnet((2, 2, 2, 2), 1),
+        resnet50=lambda: resnet((3, 4, 6, 3), 4),
+        mobilenet_v2=mobilenet_v2,
+        vit_patches=lambda: nn.Conv2d(3, 768, 16, 16),
+        whisper_stem=lambda: nn.Sequential(
+            nn.Conv1d(80, 384, 3, 1, 1), nn.GELU(), nn.Conv1d(384, 384, 3, 2, 1), nn.GELU()
+        ),
         policy=lambda: nn.Sequential(
             nn.Linear(17, 64), nn.Tanh(), nn.Linear(64, 64), nn.Tanh(), nn.Linear(64, 6)
         ),

@@ -8,7 +8,7 @@ from c10.backend import Backend
 from c10.op.registry import all_backends
 
 _PRECISIONS = ("highest", "high", "medium")
-_chosen = SimpleNamespace(deterministic=False)
+_chosen = SimpleNamespace(deterministic=False, winograd=True)
 
 # Backends read this when they launch a product.
 matmul = SimpleNamespace(allow_tf32=False, precision="highest", fp32_precision="ieee")
@@ -28,6 +28,16 @@ def get_float32_matmul_precision() -> str:
     if not matmul.allow_tf32:
         return "highest"
     return "high" if matmul.precision == "highest" else matmul.precision
+
+
+def set_winograd_enabled(enabled: bool) -> None:
+    """With False, every convolution on the CPU uses the direct method, which rounds less."""
+    _chosen.winograd = bool(enabled)
+
+
+def is_winograd_enabled() -> bool:
+    """The setting of `set_winograd_enabled`, which is True at first."""
+    return _chosen.winograd
 
 
 def use_deterministic_algorithms(mode: bool, *, warn_only: bool = False) -> None:

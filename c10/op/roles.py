@@ -73,6 +73,14 @@ class Fold:
     """Reduces dimensions of its input to one result. Each such Reduction has this role."""
 
 
+class Convolution:
+    """Its first operand and its result may each have the channels last, and no bit changes."""
+
+
+class Pool:
+    """Treats each channel by itself, and gives the same bits if the channels are last."""
+
+
 class Neutral:
     """`op(x, value)` is `x`, bit for bit, and so is `op(value, x)` if the op `commutes`."""
 

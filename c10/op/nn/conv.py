@@ -11,7 +11,16 @@ from itertools import product
 
 from c10.op.annotations import Ints, Launch, Tensor
 from c10.op.declare import FUNCTION, NN, composite, ops, structured
-from c10.op.nn.sliding_window import count_windows, kernel_of, per_axis, spacing, spatial_sizes
+from c10.op.nn.shape_rules import allocate_result
+from c10.op.nn.sliding_window import (
+    as_one_row,
+    count_windows,
+    kernel_of,
+    per_axis,
+    spacing,
+    spatial_sizes,
+)
+from c10.op.roles import Convolution
 from c10.op.transforms import GENERAL, LINEAR, PARTWISE, Bilinear
 
 TYPE_CHECKING = False
@@ -109,6 +118,7 @@ def _as_more_images(level: Any, op: Any, args: tuple) -> Any:
         "bias": _bias_gradient,
     },
     tangent=Bilinear("image", "weight"),
+    role=Convolution(),
     batch=_as_more_images,
     sample=lambda make, n: _sample(make, n, make(8, 8, 3, 3), make(8), (max(n // 4, 3),) * 2),
     group="nn",
@@ -119,7 +129,7 @@ def convolution(
     windows: Ints, stride: Ints, padding: Ints, dilation: Ints, groups: int,
 ) -> Launch:  # fmt: skip
     """The convolution of an image by a weight, with the given number of windows on each axis."""
-    out = image.new_empty((len(image), len(weight), *windows))
+    out = allocate_result(image, (len(image), len(weight), *windows), weight)
     return out, image, weight, bias, windows, stride, padding, dilation, groups
 
 
@@ -159,7 +169,7 @@ def convolution_transpose(
     sizes: Ints, stride: Ints, padding: Ints, dilation: Ints, groups: int,
 ) -> Launch:  # fmt: skip
     """The transposed convolution: the gradient of `convolution`'s image, of the given sizes."""
-    out = response.new_empty((len(response), weight.shape[1] * groups, *sizes))
+    out = allocate_result(response, (len(response), weight.shape[1] * groups, *sizes), weight)
     return out, response, weight, bias, sizes, stride, padding, dilation, groups
 
 
@@ -196,7 +206,7 @@ def convolution_backward_weight(
     kernel: Ints, stride: Ints, padding: Ints, dilation: Ints, groups: int,
 ) -> Launch:  # fmt: skip
     """The gradient of `convolution`'s weight."""
-    out = image.new_empty((response.shape[1], image.shape[1] // groups, *kernel))
+    out = allocate_result(image, (response.shape[1], image.shape[1] // groups, *kernel))
     return out, image, response, kernel, stride, padding, dilation, groups
 
 
@@ -216,7 +226,7 @@ def _with_batch(op: Any, dims: int, input: Tensor, weight: Tensor, *rest: Any) -
     if input.ndim == dims + 1:
         return _with_batch(op, dims, input.unsqueeze(0), weight, *rest).squeeze(0)
     if dims == 1:
-        return op(input.unsqueeze(2), weight.unsqueeze(2), *rest).squeeze(2)
+        return op(as_one_row(input), as_one_row(weight), *rest).squeeze(2)
     return op(input, weight, *rest)
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from c10.op.annotations import Ints, Launch, Tensor
 from c10.op.declare import FUNCTION, NN, composite, ops, structured
-from c10.op.nn.shape_rules import check_parameters, layer_backward_rule, layer_rule
+from c10.op.nn.shape_rules import allocate_result, check_parameters, layer_backward_rule, layer_rule
 from c10.op.reduce.scaling import peak_of, range_factor, widened
 from c10.op.roles import ChannelAffine
 from c10.op.transforms import GENERAL, on_input_alone
@@ -208,7 +208,7 @@ def channel_norm(
     _check_elements("channel_norm", input)
     shape = input.shape
     mean = widened(input.new_empty((shape[0], groups) if groups else shape[1]))
-    results = input.new_empty(shape), mean, mean.new_empty(mean.shape)
+    results = allocate_result(input, shape), mean, mean.new_empty(mean.shape)
     return results, input, weight, bias, groups, eps
 
 
@@ -231,7 +231,7 @@ def channel_norm_backward(
     _check_gradient("channel_norm_backward", grad, input)
     _check_elements("channel_norm_backward", input)
     like, channels = input if weight is None else weight, input.shape[1]
-    results = input.new_empty(input.shape), like.new_empty(channels), like.new_empty(channels)
+    results = allocate_result(input, input.shape), *map(like.new_empty, (channels, channels))
     return results, grad, input, weight, groups, eps
 
 
@@ -292,7 +292,7 @@ def batch_norm_inference(
 ) -> Launch:
     """Normalise each channel by a given mean and variance."""
     _check_channels("batch_norm", input, 0, mean, variance, weight, bias)
-    return input.new_empty(input.shape), input, mean, variance, weight, bias, eps
+    return allocate_result(input, input.shape), input, mean, variance, weight, bias, eps
 
 
 @batch_norm_inference.define
@@ -382,7 +382,7 @@ def instance_norm(
     eps: float = 1e-5,
 ) -> Tensor:
     """As `batch_norm`, but each sample has statistics of its own."""
-    running = running_mean, running_var
+    running, input = (running_mean, running_var), input.contiguous()  # and so is the result
     return _tracked_norm(
         "instance_norm", input, running, weight, bias, use_input_stats, momentum, eps
     )

@@ -13,7 +13,14 @@ from c10.guts.dtype import dtypes
 from c10.guts.limits import iinfo
 from c10.op.annotations import Ints, Launch, Tensor
 from c10.op.declare import FUNCTION, NN, OUT, composite, ops, structured
-from c10.op.nn.sliding_window import allocate_pooled, per_axis, pool_windows, pooled_sizes
+from c10.op.nn.sliding_window import (
+    allocate_pooled,
+    as_one_row,
+    per_axis,
+    pool_windows,
+    pooled_sizes,
+)
+from c10.op.roles import Pool
 from c10.op.transforms import LINEAR
 
 TYPE_CHECKING = False
@@ -88,7 +95,7 @@ def _max_pool_with_indices(input: Tensor, windows: Ints, *window: Ints) -> tuple
     return largest.reshape(shape), index.expand(values.shape).gather(-1, tap).reshape(shape)
 
 
-@composite(forms=0, sample=max_pool_with_indices.sample, group="nn")
+@composite(forms=0, sample=max_pool_with_indices.sample, group="nn", role=Pool())
 def max_pool(
     input: Tensor, windows: Ints, kernel: Ints, stride: Ints, padding: Ints, dilation: Ints
 ) -> Tensor:
@@ -112,7 +119,7 @@ def max_pool(
 )
 def max_pool_backward(values: Tensor, indices: Tensor, sizes: Ints) -> Launch:
     """Zeros of these spatial sizes, to which each value is added at its flat index."""
-    return allocate_pooled(values, sizes), values, indices, sizes
+    return allocate_pooled(indices, sizes, values.dtype), values, indices, sizes
 
 
 @max_pool_backward.define
@@ -134,6 +141,7 @@ def _divisors(inside: Tensor, padded: Tensor, count_padding: bool, divisor: int)
     tangent=LINEAR,
     sample=lambda make, n: (make(n, n), (n // 2, n // 2), (2, 2), (2, 2), (0, 0), True, 0),
     group="nn",
+    role=Pool(),
 )
 def avg_pool(
     input: Tensor, windows: Ints, kernel: Ints, stride: Ints, padding: Ints,
@@ -208,14 +216,14 @@ def _maximum(dims: int, input: Tensor, window: tuple[Ints, ...], return_indices:
     op = max_pool_with_indices if return_indices else max_pool
     if dims > 1:
         return op(input, *window)
-    found = op(input.unsqueeze(-2), *window)
+    found = op(as_one_row(input), *window)
     return (found[0].squeeze(-2), found[1].squeeze(-2)) if return_indices else found.squeeze(-2)
 
 
 def _average(dims: int, input: Tensor, *arguments: Any) -> Tensor:
     if dims > 1:
         return avg_pool(input, *arguments)
-    return avg_pool(input.unsqueeze(-2), *arguments).squeeze(-2)
+    return avg_pool(as_one_row(input), *arguments).squeeze(-2)
 
 
 def _declare_pools(dims: int) -> None:

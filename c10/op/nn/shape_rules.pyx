@@ -1,12 +1,12 @@
-"""Shape rules of layer norm and the classification losses, compiled to keep small calls fast."""
+"""Shape rules of layers and the classification losses, compiled to keep small calls fast."""
 
 from libc.stdint cimport int64_t
 
-from c10._tensor cimport Tensor
+from c10._tensor cimport Tensor, defined_impl, wrap
 from c10.guts.dtype cimport INT64, UINT8, arithmetic_dtype, dtype_of, is_floating
-from c10.guts.geometry cimport Geometry
-from c10.guts.tensor_impl cimport TensorImpl, dim_of, same_sizes, shape_of, sizes_of
-from c10.op.registry cimport allocate, allocate_like, backend_of
+from c10.guts.geometry cimport Geometry, set_dense_strides
+from c10.guts.tensor_impl cimport TensorImpl, dim_of, same_sizes, shape_of, sizes_of, strides_of
+from c10.op.registry cimport allocate, allocate_like, allocate_strided, backend_of
 from c10.op.shapes cimport load_sizes
 
 REDUCTIONS = ("mean", "sum", "none")
@@ -28,6 +28,49 @@ cdef Tensor allocate_shape(TensorImpl like, tuple shape, str op):
     cdef Geometry geometry
     load_sizes(&geometry, shape, op)
     return allocate(backend_of(like), like.dtype, &geometry, op)
+
+
+cpdef bint suggests_channels_last(Tensor tensor) except -1:
+    """As in PyTorch, the strides must grow from the channels to the width, height and batch.
+
+    Those of dimensions of size 1 count too. Only the CPU's kernels write that layout.
+    """
+    cdef TensorImpl impl = defined_impl(tensor, "channels_last")
+    cdef int dims = dim_of(impl), dim
+    cdef const int64_t* strides = strides_of(impl)
+    if not 4 <= dims <= 5 or strides[1] <= 0 or not impl.numel:
+        return False
+    cdef double least = <double>strides[1] * sizes_of(impl)[1]
+    for dim in range(dims - 1, 1, -1):
+        if strides[dim] < least:
+            return False
+        least = <double>strides[dim] * sizes_of(impl)[dim]
+    return strides[1] < least <= strides[0] and backend_of(impl).is_host
+
+
+cdef Tensor allocate_last(TensorImpl model, int dtype, const int64_t* sizes, int dim, str op):
+    cdef Geometry geometry
+    cdef int i
+    geometry.dim, geometry.offset = dim, 0
+    for i in range(dim):
+        geometry.sizes[i] = sizes[i]
+    set_dense_strides(&geometry)
+    geometry.strides[1] = 1
+    for i in range(2, dim):
+        geometry.strides[i] *= max(sizes[1], 1)
+    return wrap(allocate_strided(backend_of(model), dtype, &geometry, False, op))
+
+
+def allocate_result(Tensor input not None, shape, Tensor other=None) -> Tensor:
+    """A layer's result, whose channels are last if those of `input` or of `other` are."""
+    cdef Geometry geometry
+    if not (
+        (suggests_channels_last(input) or other is not None and suggests_channels_last(other))
+        and len(shape) == dim_of(input.impl) and backend_of(input.impl).is_host
+    ):
+        return input.new_empty(shape)
+    load_sizes(&geometry, tuple(shape), "empty")
+    return allocate_last(input.impl, input.impl.dtype, geometry.sizes, geometry.dim, "empty")
 
 
 cdef inline int check_floating(str op, TensorImpl input) except -1:

@@ -12,6 +12,7 @@ from c10._tensor cimport Tensor, defined_impl
 from c10.guts.dtype cimport DType, dtype, dtype_of
 from c10.guts.geometry cimport Geometry, int_tuple
 from c10.guts.tensor_impl cimport TensorImpl, dim_of, load_geometry, shape_of, sizes_of
+from c10.op.nn.shape_rules cimport allocate_last, suggests_channels_last
 from c10.op.registry cimport allocate, backend_of
 
 
@@ -78,7 +79,7 @@ cpdef tuple count_windows(
 
 
 def allocate_pooled(Tensor model not None, tuple sizes not None, dtype kind=None) -> Tensor:
-    """A tensor like `model` but for the sizes of its last dimensions."""
+    """A tensor like `model`, in its layout, but for the sizes of its last dimensions."""
     cdef TensorImpl impl = defined_impl(model, "pool")
     cdef Geometry geometry
     load_geometry(&geometry, impl)
@@ -87,7 +88,16 @@ def allocate_pooled(Tensor model not None, tuple sizes not None, dtype kind=None
         raise RuntimeError(f"pool: expected 2 or 3 last sizes for {shape_of(impl)}, got {sizes}")
     for i in range(dims):
         geometry.sizes[geometry.dim - dims + i] = sizes[i]
-    return allocate(backend_of(impl), impl.dtype if kind is None else kind.code, &geometry, "pool")
+    cdef int code = impl.dtype if kind is None else kind.code
+    if geometry.dim == dims + 2 and suggests_channels_last(model):
+        return allocate_last(impl, code, geometry.sizes, geometry.dim, "pool")
+    return allocate(backend_of(impl), code, &geometry, "pool")
+
+
+def as_one_row(Tensor sequences not None) -> Tensor:
+    """Sequences as images of one row, whose results have the channels first."""
+    cdef Tensor images = sequences.unsqueeze(-2)
+    return sequences.contiguous().unsqueeze(-2) if suggests_channels_last(images) else images
 
 
 cpdef tuple pooled_sizes(Tensor input, int dims, str op):

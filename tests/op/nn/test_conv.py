@@ -36,6 +36,14 @@ CASES = [
 ]
 
 
+@pytest.fixture(autouse=True)
+def _direct_method():
+    """These tests count on exact sums of integers."""
+    c10.set_winograd_enabled(False)
+    yield
+    c10.set_winograd_enabled(True)
+
+
 def integers(shape, dtype="float64"):
     return np.random.default_rng(shape).integers(-2, 3, shape).astype(dtype)
 

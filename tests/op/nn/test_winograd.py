@@ -64,3 +64,22 @@ def test_the_bits_are_the_same_on_any_number_of_threads(case):
     finally:
         c10.set_num_threads(before)
     assert all(map(c10.equal, *found))
+
+
+def test_switched_off_it_leaves_sums_of_integers_exact():
+    image, weight, _ = (tensor.round() for tensor in operands(2, 48, 48, 20, 21))
+    exact = F.conv2d(image.double(), weight.double()).float()
+    assert c10.is_winograd_enabled() and not c10.equal(F.conv2d(image, weight), exact)
+    c10.set_winograd_enabled(False)
+    try:
+        assert c10.equal(F.conv2d(image, weight), exact)
+    finally:
+        c10.set_winograd_enabled(True)
+
+
+@pytest.mark.parametrize("layout", [c10.contiguous_format, c10.channels_last])
+def test_an_overflow_among_the_points_does_not_reach_the_result(layout):
+    image, weight, _ = operands(2, 48, 48, 20, 21)
+    image[0, 7, 5:7, 9:11] = 3e38
+    found = F.conv2d(image.to(memory_format=layout), weight / 100)
+    assert found.isfinite().all()

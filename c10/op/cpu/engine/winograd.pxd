@@ -1,4 +1,6 @@
+from c10.op.cpu.engine.site cimport Epilogue
 from c10.op.cpu.loops.windows cimport Convolution
 
-# False if the method does not suit the convolution, whose result is then still to be computed.
-cdef bint convolve_winograd(const Convolution* c) except -1
+cdef bint suits_winograd(const Convolution* c) noexcept
+# It takes every layout. False if a result was not finite, so that all are still to be computed.
+cdef bint convolve_winograd(const Convolution* c, const Epilogue* epilogue) except -1

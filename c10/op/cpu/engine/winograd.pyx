@@ -4,8 +4,9 @@ Note [Winograd's convolution]
 A 6x6 tile of an image and a filter are each mapped to 36 points. There, the convolution is a matrix
 product for each point, of tiles by channels and channels by outputs, and the result maps back to
 4x4 outputs. The gradients have the same form. Whichever of the two factors is smaller is mapped
-whole, and the other a block at a time, just before it is used. So nothing is kept between calls,
-and a weight that changes costs nothing more.
+whole, and the other a block at a time, just before it is used. So a weight that changes costs
+nothing more. Mapped filters are four times as large, so reading them would gain little on mapping
+them, and plans only keep the filters in the order in which they are read.
 
 The maps mix a tile's elements, which would spread an infinity or a NaN to outputs that don't depend
 on it. So if any result is not finite, the direct method runs instead.
@@ -19,6 +20,7 @@ from c10.cpu.workspace cimport KERNEL, workspace
 from c10.guts.dtype cimport FLOAT32
 from c10.guts.storage cimport Storage
 from c10.op.cpu.blas.gemm cimport NO_ADDEND, multiply
+from c10.op.cpu.engine.site cimport finish, finish_all
 from c10.op.cpu.loops.arithmetic cimport ceil_div
 from c10.op.cpu.loops.tiles cimport (
     TILE_ROWS, Product, RawMatrix, even_share, outer_tiles, panel_bytes, transposed, vector_bytes,
@@ -43,6 +45,7 @@ cdef struct WinogradJob:
     TiledImages source, target  # for the weight's gradient, the image and the response
     Filters filters
     const float* bias
+    const Epilogue* epilogue  # for each task to apply, or NULL
     Stretch tiles
     int64_t block  # the tiles of a task
     int64_t width, panels  # the outputs of a panel, and the number of panels
@@ -119,6 +122,21 @@ cdef void map_tiles(void* context, int64_t task) noexcept nogil:
     )
 
 
+cdef void finish_tiles(const WinogradJob* job, Stretch tiles) noexcept nogil:
+    """Apply the epilogue to tiles of a target whose channels are last."""
+    cdef const TiledImages* t = &job.target
+    cdef int64_t row, left, top, count, pixel
+    while tiles.count:
+        row, left = tiles.start // t.across, tiles.start % t.across
+        top, count = row % t.down * 4, min(tiles.count, t.across - left)
+        pixel = (row // t.down * t.height + top) * t.width + 4 * left
+        finish(
+            job.epilogue, <char*>(t.data + pixel * t.channels), min(t.height - top, 4),
+            4 * t.width * t.channels, min(4 * count, t.width - 4 * left) * t.channels,
+        )
+        tiles = Stretch(tiles.start + count, tiles.count - count)
+
+
 cdef void find_outputs(void* context, int64_t task) noexcept nogil:
     """A block of tiles: all its outputs if the filters are mapped whole, and else one panel."""
     cdef WinogradJob* job = <WinogradJob*>context
@@ -152,6 +170,8 @@ cdef void find_outputs(void* context, int64_t task) noexcept nogil:
             )
         if not restore_tiles(&job.target, tiles, outputs, job.bias, sums):
             job.is_finite = False
+    if job.epilogue:
+        finish_tiles(job, tiles)
 
 
 cdef void add_to_point(void* context, int64_t point) noexcept nogil:
@@ -210,7 +230,6 @@ cdef int find_images(WinogradJob* job) except -1:
     cdef int64_t inputs = job.filters.inputs, total = job.tiles.count, threads = thread_count()
     job.width = panel_bytes // 4
     job.panels = ceil_div(job.filters.outputs, job.width)
-    job.maps_filters = total > job.filters.outputs
     if job.maps_filters:
         job.block = ceil_div(total, ceil_div(ceil_div(total, BLOCK_TILES), threads) * threads)
         job.block = ceil_div(job.block, TILE_ROWS) * TILE_ROWS if total > 500 else job.block
@@ -236,34 +255,43 @@ cdef bint is_faster(const Convolution* c, int64_t tiles) noexcept:
     return MIN_WORK < direct > work and 4 * POINTS * pairs < MAX_WHOLE_BYTES
 
 
-cdef bint convolve_winograd(const Convolution* c) except -1:
+cdef bint suits_winograd(const Convolution* c) noexcept:
+    cdef bint is_back = c.wanted == IMAGE
+    cdef int64_t down = ceil_div(c.down.size if is_back else c.down.windows, 4)
+    cdef int64_t across = ceil_div(c.across.size if is_back else c.across.windows, 4)
+    return (
+        suits(c.down) and suits(c.across) and c.dtype == FLOAT32 and c.groups == 1
+        and min(c.channels, c.outputs) >= MIN_CHANNELS and is_faster(c, c.batch * down * across)
+    )
+
+
+cdef bint convolve_winograd(const Convolution* c, const Epilogue* epilogue) except -1:
     cdef Axis down = c.down, across = c.across
     cdef WinogradJob job
-    if not (
-        suits(down) and suits(across) and c.dtype == FLOAT32 and c.groups == 1
-        and min(c.channels, c.outputs) >= MIN_CHANNELS
-    ):
-        return False
     job.source = TiledImages(
-        <float*>c.image, c.channels, down.size, across.size, down.padding, across.padding, 0, 0
+        <float*>c.image, c.channels, down.size, across.size, down.padding, across.padding, 0, 0,
+        c.image_last,
     )
     job.target = TiledImages(
-        <float*>c.response, c.outputs, down.windows, across.windows, 0, 0, 0, 0
+        <float*>c.response, c.outputs, down.windows, across.windows, 0, 0, 0, 0, c.response_last
     )
-    job.filters = Filters(<float*>c.weight, c.channels, c.outputs, False)
+    job.filters = Filters(<float*>c.weight, c.channels, c.outputs, False, c.weight_layout)
     if c.wanted == IMAGE:
         job.source, job.target = job.target, job.source
         job.source.top, job.source.left = 2 - down.padding, 2 - across.padding
         job.target.top = job.target.left = 0
-        job.filters = Filters(<float*>c.weight, c.outputs, c.channels, True)
+        job.filters = Filters(<float*>c.weight, c.outputs, c.channels, True, c.weight_layout)
     job.source.down = job.target.down = ceil_div(job.target.height, 4)
     job.source.across = job.target.across = ceil_div(job.target.width, 4)
     job.tiles = Stretch(0, c.batch * job.target.down * job.target.across)
     job.bias, job.failed, job.is_finite = <const float*>c.bias, False, True
-    if not is_faster(c, job.tiles.count):
-        return False
+    job.maps_filters = job.tiles.count > job.filters.outputs
+    job.epilogue = epilogue if job.maps_filters and c.response_last else NULL
     if c.wanted == WEIGHT:
         find_weight(&job)
     else:
         find_images(&job)
+    if job.is_finite and epilogue != job.epilogue:
+        with nogil:
+            finish_all(epilogue, c.batch * c.outputs * down.windows * across.windows)
     return job.is_finite

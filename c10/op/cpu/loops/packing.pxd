@@ -103,9 +103,12 @@ cdef inline void pack_vectors(
             panels, offset = panels + rows * width, 0
 
 
-cdef inline void move_sheet(vector* vectors, Sheet sheet, bint filling) noexcept nogil:
+cdef inline void move_sheet(
+    vector* vectors, Sheet sheet, int64_t spacing, bint filling
+) noexcept nogil:
+    """The sheet's planes start `spacing` elements apart."""
     cdef vector square[MAX_LANES]
-    cdef int64_t remaining = sheet.area, column = 0, length, stride = remaining * lane_bytes(square)
+    cdef int64_t remaining = sheet.area, column = 0, length, stride = spacing * lane_bytes(square)
     cdef int i
     while remaining:
         length = min(remaining, lanes(square))

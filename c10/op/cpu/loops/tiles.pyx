@@ -70,16 +70,16 @@ cdef void pack(
 
 cdef void into_lanes(DType dtype, Sheet sheet) noexcept nogil:
     if dtype == FLOAT32:
-        move_sheet(<floats*>sheet.vectors, sheet, True)
+        move_sheet(<floats*>sheet.vectors, sheet, sheet.area, True)
     else:
-        move_sheet(<doubles*>sheet.vectors, sheet, True)
+        move_sheet(<doubles*>sheet.vectors, sheet, sheet.area, True)
 
 
 cdef void out_of_lanes(DType dtype, Sheet sheet) noexcept nogil:
     if dtype == FLOAT32:
-        move_sheet(<floats*>sheet.vectors, sheet, False)
+        move_sheet(<floats*>sheet.vectors, sheet, sheet.area, False)
     else:
-        move_sheet(<doubles*>sheet.vectors, sheet, False)
+        move_sheet(<doubles*>sheet.vectors, sheet, sheet.area, False)
 
 
 # Evenly spaced tiles of one shape: side by side, one under another, or through a batch.

@@ -15,9 +15,17 @@ cdef enum ConvTensor:
     WEIGHT
     RESPONSE
 
+cdef enum WeightLayout:
+    TAPS_LAST  # (outputs, channels, taps)
+    CHANNELS_LAST  # (outputs, taps, channels)
+    PANELS  # the transpose of TAPS_LAST, as `pack` in tiles.pxd leaves it
+
+# See Note [Two layouts].
 cdef struct Convolution:
     DType dtype
     ConvTensor wanted
+    bint image_last, response_last  # whether their channels are last
+    WeightLayout weight_layout
     Axis down, across
     int64_t batch, groups
     int64_t channels, outputs  # of one group, in the image and in the response
@@ -42,6 +50,8 @@ cdef struct Patches:
 # im2col, with zeros for padding; and col2im, which adds the patches to the image.
 cdef void unfold(const Patches* patches, const char* image) noexcept nogil
 cdef void fold(const Patches* patches, char* image) noexcept nogil
+# `unfold` for an image whose channels are last, with pixels that are `pixel` elements apart.
+cdef void unfold_pixels(const Patches* patches, const char* image, int64_t pixel) noexcept nogil
 
 # One plane's convolution with one kernel, whose stride across is 1 or 2.
 cdef struct Filter:
@@ -58,6 +68,11 @@ cdef void slide(const Patches* patches, Filter filter) noexcept nogil
 cdef void convolve_lanes(
     const Convolution* c, int64_t image, int64_t first, char* scratch
 ) noexcept nogil
+
+# Depthwise convolution with the channels last, and the weight as (taps, channels). The part's rows
+# are the response's, counted through the batch, and its columns are channels. Gradients are added
+# to what the image or the weight holds.
+cdef void convolve_pixels(const Convolution* c, Region part) noexcept nogil
 
 # The part of one window that lies inside the plane, along one axis.
 cdef struct Extent:
@@ -78,6 +93,7 @@ cdef struct Pooling:
     # The range of columns that are pooled a vector at a time. It is empty, or has at least a
     # vector's worth of unclipped windows, of stride 1 or 2, with one more such window after it.
     int64_t first_even, end_even
+    int64_t channels  # of a pixel, for `pool_pixels`
 
 # Pool one plane; or, given scratch, up to a vector's worth of planes at once. The scratch holds
 # a vector for each element and two for each window. Unless `indices` is null, float planes have
@@ -85,6 +101,12 @@ cdef struct Pooling:
 cdef void pool(
     const Pooling* pooling, char* planes, char* pooled, int64_t* indices, int64_t count,
     char* scratch,
+) noexcept nogil
+
+# Pool `rows` rows of windows, from row `top`, of one image whose channels are last. They fill at
+# least one vector. SPREAD needs whole vectors, and adds to what the image holds.
+cdef void pool_pixels(
+    const Pooling* pooling, char* image, char* pooled, int64_t* indices, int64_t top, int64_t rows
 ) noexcept nogil
 
 

@@ -1,7 +1,8 @@
 """Loops over sliding windows: the patches of a convolution, and pooling.
 
 Pooling puts one plane in each lane of a vector, so that windows of any shape use whole vectors.
-Where rows are long, a plane is taken by itself, with neighbouring windows in the lanes.
+Where rows are long, a plane is taken by itself, with neighbouring windows in the lanes. Where the
+channels are last, they fill the lanes as they lie.
 """
 
 from libc.math cimport INFINITY
@@ -11,12 +12,12 @@ from libc.string cimport memset
 from c10.guts.dtype cimport FLOAT32, itemsize
 from c10.op.cpu.loops.arithmetic cimport real
 from c10.op.cpu.loops.cast cimport move_box
-from c10.op.cpu.loops.depthwise cimport convolve_sheets, fetch, slide_as
+from c10.op.cpu.loops.depthwise cimport convolve_rows, convolve_sheets, fetch, slide_as
 from c10.op.cpu.loops.lanes cimport (
     above, at, first_lane, int32s, int64s, lanes, load_some, reals, set_first, splat, store_some,
     where_equal, where_greater,
 )
-from c10.op.cpu.loops.tiles cimport Sheet, into_lanes, out_of_lanes
+from c10.op.cpu.loops.tiles cimport RawMatrix, Sheet, into_lanes, out_of_lanes, pack
 from c10.op.cpu.loops.vector cimport VECTOR_BYTES, doubles, floats, held, load_splat
 
 
@@ -194,6 +195,30 @@ cdef void unfold(const Patches* patches, const char* image) noexcept nogil:
         move_patches(patches, <doubles*>image, False)
 
 
+cdef void unfold_pixels(const Patches* p, const char* image, int64_t pixel) noexcept nogil:
+    cdef int64_t size = itemsize(p.dtype), width = p.region.columns * size, i, j, row
+    cdef int64_t spacing = p.down.kernel * p.across.kernel * p.pitch * size  # of the channels' rows
+    cdef RawMatrix source = RawMatrix(NULL, size, p.across.stride * pixel * size)
+    cdef char* line = p.data
+    cdef Reach down, across
+    for i in range(p.down.kernel):
+        down = reach(&p.down, i, p.region.top, p.region.rows)
+        for j in range(p.across.kernel):
+            across = reach(&p.across, j, p.region.left, p.region.columns)
+            if down.inside < p.region.rows or across.inside < p.region.columns:
+                for row in range(p.channels):
+                    memset(line + row * spacing, 0, p.region.rows * width)
+            for row in range(down.inside if across.inside else 0):
+                source.data = <char*>image + pixel * size * (
+                    (down.first + row * p.down.stride) * p.across.size + across.first
+                )
+                pack(
+                    p.dtype, source, p.channels, across.inside, spacing,
+                    line + (down.before + row) * width + across.before * size,
+                )
+            line += p.pitch * size
+
+
 cdef void fold(const Patches* patches, char* image) noexcept nogil:
     if patches.dtype == FLOAT32:
         move_patches(patches, <floats*>image, True)
@@ -217,22 +242,36 @@ cdef void convolve_lanes(
         convolve_sheets(c[0], image, first, <doubles*>scratch)
 
 
+cdef void convolve_pixels(const Convolution* c, Region part) noexcept nogil:
+    if c.dtype == FLOAT32:
+        convolve_rows(c[0], part, <floats*>NULL)
+    else:
+        convolve_rows(c[0], part, <doubles*>NULL)
+
+
 # What the lanes of a vector hold.
 cdef enum Lanes:
     ONE_WINDOW = 0
     NEIGHBOURS = 1  # successive windows of a row; the value is their stride
     FAR_NEIGHBOURS = 2
     PLANES = 3
+    CHANNELS = 4  # of one pixel, which has at least a vector's worth
 
 
-cdef inline reals get(reals* data, int64_t index, Lanes kind) noexcept nogil:
+cdef inline reals get(const Pooling* p, reals* data, int64_t index, Lanes kind) noexcept nogil:
+    if kind == CHANNELS:
+        return at(data, index * p.channels)[0]
     if kind == ONE_WINDOW:
         return load_splat(data, <char*>at(data, index))
     return data[index] if kind == PLANES else fetch(at(data, index), lanes(data) + 1, kind)
 
 
-cdef inline void put(reals* data, int64_t index, reals value, Lanes kind) noexcept nogil:
-    if kind == ONE_WINDOW:
+cdef inline void put(
+    const Pooling* p, reals* data, int64_t index, reals value, Lanes kind
+) noexcept nogil:
+    if kind == CHANNELS:
+        at(data, index * p.channels)[0] = value
+    elif kind == ONE_WINDOW:
         set_first(at(data, index), value)
     else:
         (data + index if kind == PLANES else at(data, index))[0] = value
@@ -254,7 +293,7 @@ cdef inline reals window_maximum(
     for _ in range(down.taps):
         for j in range(across.taps):
             index = start + j * p.across.dilation
-            value, here = get(plane, index, kind), index_bits(plane, index)
+            value, here = get(p, plane, index, kind), index_bits(plane, index)
             # In a long window few elements beat the best so far, so this branch is predicted.
             if kind == ONE_WINDOW and across.taps >= 16 and first_lane(value) <= first_lane(best):
                 continue
@@ -275,7 +314,7 @@ cdef inline reals window_sum(
         while j < across.taps:  # Short partial sums keep the error of a large window down.
             part, end = splat(plane, 0), min(j + 256, across.taps)
             while j < end:
-                part = part + get(plane, start + j, kind)
+                part = part + get(p, plane, start + j, kind)
                 j += 1
             total = total + part
         start += p.across.size
@@ -291,7 +330,7 @@ cdef inline void window_add(
         for index in range(whole):
             at(plane, start)[index] = at(plane, start)[index] + value
         for index in range(start + whole * lanes(plane), start + across.taps):
-            put(plane, index, get(plane, index, kind) + value, kind)
+            put(p, plane, index, get(p, plane, index, kind) + value, kind)
         start += p.across.size
 
 
@@ -303,20 +342,23 @@ cdef inline void pool_window(
     cdef int64_t window = row * p.across.windows + column, lane, place
     cdef reals where, unused, value
     if p.form == MAXIMUM and not indices:
-        put(pooled, window, window_maximum(p, plane, down, across, kind, &unused), kind)
+        put(p, pooled, window, window_maximum(p, plane, down, across, kind, &unused), kind)
     elif p.form == MAXIMUM:
-        put(pooled, window, window_maximum(p, plane, down, across, kind, &where), kind)
+        put(p, pooled, window, window_maximum(p, plane, down, across, kind, &where), kind)
         if kind == PLANES:
             (<reals*>indices)[window] = where
             return
         for lane in range(1 if kind == ONE_WINDOW else lanes(plane)):
             place = (<int32_t*>&where)[lane] if reals is floats else (<int64_t*>&where)[lane]
-            (<int64_t*>indices)[window + lane] = place + lane * <int>kind
+            if kind == CHANNELS:
+                (<int64_t*>indices)[window * p.channels + lane] = place
+            else:
+                (<int64_t*>indices)[window + lane] = place + lane * <int>kind
     elif p.form == AVERAGE:
         value = window_sum(p, plane, down, across, kind)
-        put(pooled, window, value / splat(plane, down.share * across.share), kind)
-    elif kind == ONE_WINDOW or kind == PLANES:
-        value = get(pooled, window, kind) / splat(plane, down.share * across.share)
+        put(p, pooled, window, value / splat(plane, down.share * across.share), kind)
+    elif kind == ONE_WINDOW or kind >= PLANES:
+        value = get(p, pooled, window, kind) / splat(plane, down.share * across.share)
         window_add(p, plane, down, across, kind, value)
 
 
@@ -375,3 +417,28 @@ cdef void pool(
         pool_planes(pooling, <floats*>planes, <floats*>pooled, indices, count, <floats*>scratch)
     else:
         pool_planes(pooling, <doubles*>planes, <doubles*>pooled, indices, count, <doubles*>scratch)
+
+
+cdef inline void pool_channels(
+    Pooling p, reals* image, reals* pooled, int64_t* indices, int64_t top, int64_t rows
+) noexcept nogil:
+    cdef int64_t row, column, first
+    for row in range(top, top + rows):
+        for column in range(p.across.windows):
+            first = 0
+            while first < p.channels:
+                first = min(first, p.channels - lanes(image))  # The last vector steps back.
+                pool_window(
+                    &p, at(image, first), at(pooled, first), indices + first if indices else NULL,
+                    row, column, CHANNELS,
+                )
+                first += lanes(image)
+
+
+cdef void pool_pixels(
+    const Pooling* pooling, char* image, char* pooled, int64_t* indices, int64_t top, int64_t rows
+) noexcept nogil:
+    if pooling.dtype == FLOAT32:
+        pool_channels(pooling[0], <floats*>image, <floats*>pooled, indices, top, rows)
+    else:
+        pool_channels(pooling[0], <doubles*>image, <doubles*>pooled, indices, top, rows)

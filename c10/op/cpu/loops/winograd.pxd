@@ -3,6 +3,8 @@
 
 from libc.stdint cimport int64_t
 
+from c10.op.cpu.loops.windows cimport WeightLayout
+
 cdef enum:
     POINTS = 36  # the 6 by 6 values that stand for one tile or one filter
 
@@ -12,6 +14,7 @@ cdef struct TiledImages:
     int64_t channels, height, width
     int64_t top, left  # the padding: how far before the image its first tile starts
     int64_t down, across  # the tiles of one image
+    bint channels_last
 
 # A matrix for each point. Rows are dense, with room for a whole number of vectors.
 cdef struct PointMatrices:
@@ -23,6 +26,7 @@ cdef struct Filters:
     float* data
     int64_t inputs, outputs
     bint is_reversed
+    WeightLayout layout
 
 cdef struct Stretch:
     int64_t start, count
@@ -34,7 +38,7 @@ cdef void transform_tiles(
     PointMatrices points,
 ) noexcept nogil
 
-# Each input gives a row, with a column for each output.
+# Each input gives a row, with a column for each output. The outputs are those of one panel.
 cdef void transform_filters(
     const Filters* filters, Stretch inputs, Stretch outputs, PointMatrices points
 ) noexcept nogil

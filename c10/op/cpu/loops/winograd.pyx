@@ -4,10 +4,12 @@ Each is a map of one dimension, applied down and then across. With A = 5/8 and B
 rounding errors are half of those with the textbook's 1 and 2.
 """
 
-from c10.op.cpu.loops.packing cimport transpose_square
+from c10.op.cpu.loops.packing cimport move_sheet
+from c10.op.cpu.loops.tiles cimport Sheet, panel_bytes
 from c10.op.cpu.loops.vector cimport (
-    VECTOR_BYTES, floats, load_first, multiply_add_lanes, prefetch, splat, store_first,
+    VECTOR_BYTES, floats, load, load_first, multiply_add_lanes, prefetch, splat, store_first,
 )
+from c10.op.cpu.loops.windows cimport CHANNELS_LAST, PANELS
 
 cdef extern from *:
     """
@@ -22,6 +24,7 @@ cdef enum:
     RUN_TILES = 7  # tiles side by side that are transposed together
     RUN_PITCH = 32
     RUN_FILTERS = 16
+    AHEAD = 32  # inputs, when filters in panels are prefetched
 
 cdef enum Map:
     FROM_IMAGE  # 6 to 6
@@ -100,43 +103,43 @@ cdef inline void apply_twice(
         apply(map, half + 6 * i, 1, y + i * row_gap, gap)
 
 
-cdef void into_vectors(
-    floats* vectors, const float* planes, int64_t stride, int64_t channels, int64_t length
-) noexcept nogil:
-    """Transpose `length` elements of each plane. Up to a whole square of vectors is written."""
-    cdef floats square[LANES]
-    cdef int64_t count
-    cdef int i
-    while length > 0:
-        count = min(length, <int64_t>LANES)
-        for i in range(LANES):
-            square[i] = load_first(square, <char*>(planes + i * stride), count * (i < channels))
-        transpose_square(square)
-        for i in range(LANES):
-            vectors[i] = square[i]
-        vectors, planes, length = vectors + LANES, planes + LANES, length - LANES
+# Elements of `channels` channels, of which one vector takes as many as it has lanes. Either the
+# channels or the elements of one are neighbours in memory.
+cdef struct Strand:
+    float* data
+    int64_t channels, length
+    int64_t channel_stride, step
 
 
-cdef void out_of_vectors(
-    const floats* vectors, float* planes, int64_t stride, int64_t channels, int64_t length
-) noexcept nogil:
-    cdef floats square[LANES]
-    cdef int64_t count
-    cdef int i
-    while length > 0:
-        count = min(length, <int64_t>LANES)
-        for i in range(LANES):
-            square[i] = vectors[i]
-        transpose_square(square)
-        for i in range(LANES):
-            if i < channels:
-                store_first(square[i], <char*>(planes + i * stride), count)
-        vectors, planes, length = vectors + LANES, planes + LANES, length - LANES
+cdef inline void move_strand(floats* vectors, int64_t gap, Strand s, bint filling) noexcept nogil:
+    """To or from vectors that are `gap` apart."""
+    cdef int64_t count = min(s.channels, <int64_t>LANES), i
+    if s.channel_stride != 1:
+        move_sheet(
+            vectors, Sheet(<char*>s.data, NULL, count, s.length, 1, gap - 1), s.channel_stride,
+            filling,
+        )
+        return
+    for i in range(s.length):
+        if not filling:
+            store_first(vectors[i * gap], <char*>(s.data + i * s.step), count)
+        elif count == LANES:
+            vectors[i * gap] = load(vectors, <char*>(s.data + i * s.step))
+        else:
+            vectors[i * gap] = load_first(vectors, <char*>(s.data + i * s.step), count)
+
+
+cdef void into_vectors(floats* vectors, int64_t gap, const Strand* strand) noexcept nogil:
+    move_strand(vectors, gap, strand[0], True)
+
+
+cdef void out_of_vectors(floats* vectors, int64_t gap, const Strand* strand) noexcept nogil:
+    move_strand(vectors, gap, strand[0], False)
 
 
 # Tiles that lie side by side.
 cdef struct TileRun:
-    float* plane  # the image's first channel
+    float* image
     int64_t top, left, count
 
 
@@ -145,8 +148,25 @@ cdef inline TileRun run_at(const TiledImages* images, Stretch tiles) noexcept no
     return TileRun(
         images.data + row // images.down * images.channels * images.height * images.width,
         4 * (row % images.down) - images.top, 4 * column - images.left,
-        min(tiles.count, images.across - column, <int64_t>RUN_TILES),
+        1 if images.channels_last else min(tiles.count, images.across - column, <int64_t>RUN_TILES),
     )
+
+
+cdef inline Strand row_of(
+    const TiledImages* images, const TileRun* run, Stretch channels, int64_t y, int64_t x,
+    int64_t length,
+) noexcept nogil:
+    """Pixels from position (y, x) in a run."""
+    cdef Strand s = Strand(run.image, channels.count, length, images.height * images.width, 1)
+    if images.channels_last:
+        s.channel_stride, s.step = 1, images.channels
+    s.data += channels.start * s.channel_stride
+    s.data += ((run.top + y) * images.width + run.left + x) * s.step
+    return s
+
+
+cdef inline Stretch after(Stretch whole, int64_t count) noexcept nogil:
+    return Stretch(whole.start + count, whole.count - count)
 
 
 cdef inline floats* point(
@@ -159,40 +179,54 @@ cdef void transform_tiles(
     const TiledImages* images, Stretch tiles, Stretch channels, bint is_response,
     PointMatrices points,
 ) noexcept nogil:
-    cdef floats pixels[7 * RUN_PITCH]
-    cdef int64_t area = images.height * images.width, gap = points.point_stride // VECTOR_BYTES
-    cdef int64_t side = 4 if is_response else 6, channel, y, x, first, last, span, tile
-    cdef const float* source
-    cdef floats* row
+    cdef floats pixels[6 * RUN_PITCH]
+    cdef int64_t gap = points.point_stride // VECTOR_BYTES, side = 4 if is_response else 6
+    cdef int64_t channel, y, x, top, bottom, first, last, span, tile, step, pitch
+    cdef const floats* source
+    cdef floats* target
+    cdef bint is_whole, in_place
     cdef TileRun run
+    cdef Strand row
     while tiles.count:
         run, channel = run_at(images, tiles), 0
         span = 4 * run.count + side - 4
+        top, bottom = max(-run.top, 0), min(side, images.height - run.top)
+        first, last = max(-run.left, 0), min(span, images.width - run.left)
+        is_whole = bottom - top == side and last - first == span
+        in_place = is_whole and images.channels_last and images.channels % LANES == 0
+        for y in range(0 if is_whole else side):
+            for x in range(span):
+                pixels[y * RUN_PITCH + x] = splat(pixels, 0)
         while channel < channels.count:
-            for y in range(side):
-                row, first, last = pixels + y * RUN_PITCH, 0, 0
-                if 0 <= run.top + y < images.height and -span < run.left < images.width:
-                    first, last = max(-run.left, 0), min(span, images.width - run.left)
-                    source = run.plane + (channels.start + channel) * area
-                    source += (run.top + y) * images.width + run.left + first
-                    into_vectors(row + first, source, area, channels.count - channel, last - first)
-                for x in range(first):
-                    row[x] = splat(row, 0)
-                for x in range(last, span):
-                    row[x] = splat(row, 0)
+            row = row_of(images, &run, after(channels, channel), top, first, last - first)
+            source, step, pitch = pixels, 1, RUN_PITCH
+            if in_place:
+                source, step = <floats*>row.data, images.channels // LANES
+                pitch = images.width * step
+            for y in range(top, 0 if in_place or last <= first else bottom):
+                into_vectors(pixels + y * RUN_PITCH + first, 1, &row)
+                row.data += images.width * row.step
             for tile in range(run.count):
-                row = point(&points, tile, channel)
+                target = point(&points, tile, channel)
                 if is_response:
-                    apply_twice(FROM_RESPONSE, pixels + 4 * tile, RUN_PITCH, 1, row, 6 * gap, gap)
+                    apply_twice(FROM_RESPONSE, source + 4 * tile, pitch, step, target, 6 * gap, gap)
                 else:
-                    apply_twice(FROM_IMAGE, pixels + 4 * tile, RUN_PITCH, 1, row, 6 * gap, gap)
+                    apply_twice(FROM_IMAGE, source + 4 * tile, pitch, step, target, 6 * gap, gap)
             channel += LANES
-        tiles = Stretch(tiles.start + run.count, tiles.count - run.count)
+        tiles = after(tiles, run.count)
         points.data += run.count * points.row_stride
 
 
-cdef inline bint is_finite(floats zeros) noexcept nogil:
-    """Given a sum of values times zero."""
+cdef inline floats with_zeroed(floats zeros, const floats* values, int count) noexcept nogil:
+    """Add each value times zero, which is NaN unless the value is finite."""
+    cdef floats total = times(values[0], 0)
+    cdef int i
+    for i in range(1, count):
+        total = plus(total, 0, values[i])
+    return zeros + total
+
+
+cdef inline bint are_zeros(floats zeros) noexcept nogil:
     cdef float total = 0
     for lane in range(LANES):
         total += (<float*>&zeros)[lane]
@@ -206,65 +240,118 @@ cdef bint restore_tiles(
     cdef floats pixels[4 * RUN_PITCH]
     cdef floats values[16]
     cdef floats addend, zeros = splat(pixels, 0)
-    cdef int64_t area = images.height * images.width, step = points.point_stride // VECTOR_BYTES
-    cdef int64_t channel, y, tile, count
-    cdef float* target
+    cdef int64_t step = points.point_stride // VECTOR_BYTES, channel, y, tile, height, width
+    cdef int64_t gap, pitch
+    cdef floats* target
+    cdef bint in_place
     cdef TileRun run
+    cdef Strand row
     cdef int i
     while tiles.count:
         run, channel = run_at(images, tiles), 0
+        height, width = min(images.height - run.top, 4), min(4 * run.count, images.width - run.left)
+        in_place = images.channels_last and height == width == 4 and images.channels % LANES == 0
         while channel < channels.count:
-            count, addend = min(channels.count - channel, <int64_t>LANES), splat(pixels, 0)
+            row = row_of(images, &run, after(channels, channel), 0, 0, width)
+            target, gap, pitch, addend = pixels, 1, RUN_PITCH, splat(pixels, 0)
+            if in_place:
+                target, gap = <floats*>row.data, images.channels // LANES
+                pitch = images.width * gap
             if bias:
-                addend = load_first(pixels, <char*>(bias + channels.start + channel), count)
+                addend = load_first(
+                    pixels, <char*>(bias + channels.start + channel),
+                    min(row.channels, <int64_t>LANES),
+                )
             for tile in range(run.count):
                 apply_twice(
                     TO_RESPONSE, point(&points, tile, channel), 6 * step, step, values, 4, 1
                 )
                 for i in range(16):
-                    pixels[i // 4 * RUN_PITCH + 4 * tile + i % 4] = values[i] + addend
-                # Each of the 36 points counts in one of the corners.
-                zeros = plus(zeros, 0, (values[0] + values[3]) + (values[12] + values[15]))
-            target = run.plane + (channels.start + channel) * area + run.left
-            for y in range(min(images.height - run.top, 4)):
-                out_of_vectors(
-                    pixels + y * RUN_PITCH, target + (run.top + y) * images.width, area, count,
-                    min(4 * run.count, images.width - run.left),
-                )
+                    target[i // 4 * pitch + 4 * tile + i % 4 * gap] = values[i] + addend
+                zeros = with_zeroed(zeros, values, 16)
+            for y in range(0 if in_place else height):
+                out_of_vectors(pixels + y * RUN_PITCH, 1, &row)
+                row.data += images.width * row.step
             channel += LANES
-        tiles = Stretch(tiles.start + run.count, tiles.count - run.count)
+        tiles = after(tiles, run.count)
         points.data += run.count * points.row_stride
-    return is_finite(zeros)
+    return are_zeros(zeros)
+
+
+cdef inline void move_filters(
+    floats* taps, const Filters* f, Stretch inputs, Stretch outputs, bint filling
+) noexcept nogil:
+    """Nine vectors for each input, with an output in each lane. Reversed filters come singly."""
+    cdef int64_t channels = f.outputs if f.is_reversed else f.inputs, tap
+    cdef int64_t row = inputs.start if f.is_reversed else outputs.start
+    cdef int64_t column = outputs.start if f.is_reversed else inputs.start
+    cdef bint is_last = f.layout == CHANNELS_LAST, by_tap = is_last and not f.is_reversed
+    cdef Strand s = Strand(
+        f.data + 9 * row * channels + column * (1 if is_last else 9), outputs.count,
+        inputs.count * (1 if by_tap else 9), 9 * channels, 1,
+    )
+    if f.is_reversed:
+        s.channel_stride, s.step = (1 if is_last else 9), (channels if is_last else 1)
+    for tap in range(9 if by_tap else 1):
+        if filling:
+            into_vectors(taps + tap, 9 if by_tap else 1, &s)
+        else:
+            out_of_vectors(taps + tap, 9 if by_tap else 1, &s)
+        s.data += channels
+
+
+cdef inline void prefetch_filters(const Filters* f, int64_t input, int64_t output) noexcept nogil:
+    """Fetch as many elements as one vector of filters has, from those that come soon after."""
+    cdef int64_t i, lines = (9 * LANES + 15) // 16, turn = input % RUN_FILTERS * lines, row
+    cdef int64_t next_run = input - input % RUN_FILTERS + RUN_FILTERS
+    for i in range(lines):
+        if f.layout == PANELS:
+            row = output & panel_bytes // 4 - 1
+            prefetch(
+                f.data + 9 * (output - row) * f.inputs
+                + 9 * ((input + AHEAD) * (panel_bytes // 4) + row) + 16 * i
+            )
+        elif f.is_reversed:
+            row = 9 * (input + 4) * f.outputs
+            prefetch(
+                f.data + row + (i % 9 * f.outputs + output if f.layout == CHANNELS_LAST
+                                else 9 * output + 16 * i)
+            )
+        else:  # A run has nine cache lines for each output.
+            row = 9 * (output + (turn + i) // 9) * f.inputs
+            prefetch(
+                f.data + row + ((turn + i) % 9 * f.inputs + next_run if f.layout == CHANNELS_LAST
+                                else 9 * next_run + (turn + i) % 9 * 16)
+            )
 
 
 cdef void transform_filters(
     const Filters* filters, Stretch inputs, Stretch outputs, PointMatrices points
 ) noexcept nogil:
     cdef floats taps[9 * RUN_FILTERS]
-    cdef int64_t gap = points.point_stride // VECTOR_BYTES, output, i, count, stride, lane
-    cdef const float* source
+    cdef int64_t gap = points.point_stride // VECTOR_BYTES, output, i, count, step
+    cdef Filters f = filters[0]
+    cdef const floats* source
     while inputs.count:
-        count, output = 1 if filters.is_reversed else min(inputs.count, <int64_t>RUN_FILTERS), 0
+        count, output = min(inputs.count, <int64_t>RUN_FILTERS), 0
+        if f.is_reversed or f.layout == PANELS:
+            count = 1
         while output < outputs.count:
-            if filters.is_reversed:
-                source = filters.data + 9 * inputs.start * filters.outputs
-                source += 9 * (outputs.start + output)
-                for lane in range(9):
-                    prefetch(source + 18 * filters.outputs + LANES * lane)
-                into_vectors(taps, source, 9, outputs.count - output, 9)
-                apply_twice(FROM_FILTER, taps + 8, -3, -1, point(&points, 0, output), 6 * gap, gap)
+            if f.layout == PANELS:
+                step = panel_bytes // VECTOR_BYTES
+                source = <floats*>(f.data + 9 * outputs.start * f.inputs + output)
+                source += 9 * inputs.start * step
             else:
-                stride = 9 * filters.inputs
-                source = filters.data + (outputs.start + output) * stride + 9 * inputs.start
-                into_vectors(taps, source, stride, outputs.count - output, 9 * count)
-                for i in range(count):
-                    for lane in range(9 * LANES // 16):  # the next run of these outputs
-                        prefetch(source + i % LANES * stride + 9 * count + 16 * lane)
-                    apply_twice(
-                        FROM_FILTER, taps + 9 * i, 3, 1, point(&points, i, output), 6 * gap, gap
-                    )
+                move_filters(taps, &f, Stretch(inputs.start, count), after(outputs, output), True)
+                source, step = taps + 8 * f.is_reversed, -1 if f.is_reversed else 1
+            for i in range(count):
+                prefetch_filters(&f, inputs.start + i, outputs.start + output)
+                apply_twice(
+                    FROM_FILTER, source + 9 * i, 3 * step, step, point(&points, i, output),
+                    6 * gap, gap,
+                )
             output += LANES
-        inputs = Stretch(inputs.start + count, inputs.count - count)
+        inputs = after(inputs, count)
         points.data += count * points.row_stride
 
 
@@ -273,21 +360,17 @@ cdef bint restore_filters(
 ) noexcept nogil:
     cdef floats taps[9 * RUN_FILTERS]
     cdef floats zeros = splat(taps, 0)
-    cdef int64_t step = points.point_stride // VECTOR_BYTES, stride = 9 * filters.inputs
-    cdef int64_t output, i, count
-    cdef floats* found
+    cdef int64_t step = points.point_stride // VECTOR_BYTES, output, i, count
     while inputs.count:
         count, output = min(inputs.count, <int64_t>RUN_FILTERS), 0
         while output < outputs.count:
             for i in range(count):
-                found = taps + 9 * i
-                apply_twice(TO_FILTER, point(&points, i, output), 6 * step, step, found, 3, 1)
-                zeros = plus(zeros, 0, (found[0] + found[2]) + (found[6] + found[8]))
-            out_of_vectors(
-                taps, filters.data + (outputs.start + output) * stride + 9 * inputs.start, stride,
-                outputs.count - output, 9 * count,
-            )
+                apply_twice(
+                    TO_FILTER, point(&points, i, output), 6 * step, step, taps + 9 * i, 3, 1
+                )
+                zeros = with_zeroed(zeros, taps + 9 * i, 9)
+            move_filters(taps, filters, Stretch(inputs.start, count), after(outputs, output), False)
             output += LANES
-        inputs = Stretch(inputs.start + count, inputs.count - count)
+        inputs = after(inputs, count)
         points.data += count * points.row_stride
-    return is_finite(zeros)
+    return are_zeros(zeros)

@@ -10,6 +10,7 @@ from typing import Any
 
 from c10.op.annotations import Ints, Tensor
 from c10.op.nn.conv import patches_of, summed_patches
+from c10.op.nn.sliding_window import allocate_pooled
 from c10.op.reduce.scaling import widened
 from c10.op.table import ops
 
@@ -72,7 +73,9 @@ def _in_columns(settings: tuple[Ints, ...], area: int) -> list[Ints]:
 
 def max_pool(input: Tensor, *window: Ints) -> Tensor:
     planes = ops.max_pool(input, *_in_plane(window)).flatten(-2)
-    return ops.max_pool(planes, *_in_columns(window, planes.shape[-1])).unflatten(-1, window[0][1:])
+    found = ops.max_pool(planes, *_in_columns(window, planes.shape[-1]))
+    out = allocate_pooled(input, window[0])
+    return out.copy_(found.view(out.shape))
 
 
 def max_pool_with_indices(out: tuple[Tensor, Tensor], input: Tensor, *window: Ints) -> None:

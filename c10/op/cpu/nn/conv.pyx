@@ -1,358 +1,71 @@
-"""The CPU kernels of convolution, as matrix products with the patches (im2col).
-
-A large image's windows are cut into tiles, and small images are bundled to fill a tile. The thread
-that uses a tile's patches makes them, a block of channels at a time, so they stay in its cache. If
-that leaves too few tasks for the pool, the threads share each product instead.
-"""
+"""The CPU kernels of convolution, which choose a method and stage the tensors for it."""
 
 from libc.stdint cimport int64_t
-from libc.string cimport memcpy, memset
 
 from c10._tensor cimport Tensor
-from c10.cpu.pool cimport Task, parallel_for, thread_count
+from c10.cpu.pool cimport share
 from c10.cpu.storage cimport new_storage
-from c10.cpu.workspace cimport KERNEL, workspace
 from c10.guts.dtype cimport DType, arithmetic_dtype, is_floating, itemsize
 from c10.guts.storage cimport Storage
 from c10.guts.tensor_impl cimport TensorImpl, data_of, dim_of, sizes_of
-from c10.op.cpu.blas.gemm cimport NO_ADDEND, Products, run_product
 from c10.op.cpu.engine.axis cimport load_axis
-from c10.op.cpu.engine.depthwise cimport convolve_depthwise
-from c10.op.cpu.engine.staging cimport copy_elements, dense, dense_room
-from c10.op.cpu.engine.winograd cimport convolve_winograd
+from c10.op.cpu.engine.depthwise cimport choose_depthwise, convolve_depthwise
+from c10.op.cpu.engine.images cimport has_channels_last, room_in
+from c10.op.cpu.engine.patches cimport choose_patches, convolve_patches
+from c10.op.cpu.engine.site cimport Epilogue, Site, finish_all
+from c10.op.cpu.engine.staging cimport copy_elements, dense
+from c10.op.cpu.engine.winograd cimport convolve_winograd, suits_winograd
 from c10.op.cpu.loops.arithmetic cimport ceil_div
-from c10.op.cpu.loops.cast cimport convert
-from c10.op.cpu.loops.tiles cimport (
-    Product, RawMatrix, add_terms, element, even_share, outer_tiles, transposed,
-)
+from c10.op.cpu.loops.tiles cimport RawMatrix, pack, panel_bytes
 from c10.op.cpu.loops.windows cimport (
-    IMAGE, RESPONSE, WEIGHT, Axis, Convolution, ConvTensor, Patches, Region, fold, unfold,
+    CHANNELS_LAST, IMAGE, PANELS, RESPONSE, TAPS_LAST, WEIGHT, Convolution, ConvTensor,
 )
 
+from c10.backend.settings import is_winograd_enabled
 from c10.op.cpu import nn
 from c10.op.cpu.backend import kernel
 
 cdef enum:
-    TILE_BYTES = 256 << 10
-    MIN_TILE = 256  # windows; fewer would not repay reading a large weight
-    BLOCK_DEPTH = 300  # rows of patches
-    MIN_DEPTH = 32  # rows of patches in a block that is split only to give more threads work
-    MIN_OUTPUTS = 24  # output channels that justify a thread making its own copy of the patches
-    PARALLEL_WORK = 200_000  # multiply-adds
-    ENOUGH_ITEMS = 8
-    MAX_SLICES = 16
-    SLICES_BYTES = 8 << 20
-    NARROW = 64  # output channels
+    PARALLEL_ELEMENTS = 16_000
 
-cdef struct ConvJob:
-    Convolution c
-    int64_t taps, depth  # rows of patches for one channel, and for one group
-    int64_t tile_rows, tile_columns, tiles_across, tiles
-    int64_t pitch  # of the patches
-    int64_t bundle, bundles  # images in a bundle, and the number of bundles
-    int64_t block, blocks  # channels in a block, and the number of blocks
-    int64_t shares  # parts that the output channels, or the weight gradient's sum, are split into
-    char* partial_weights
-    bint pointwise  # a 1x1 convolution, whose patches are the image itself
-    Products products
+cdef enum ConvMethod:
+    DEPTHWISE
+    WINOGRAD
+    PATCHES
 
-# A block of one group's channels, under a tile of one image or of a bundle of small images.
-cdef struct ConvPiece:
-    Patches patches  # of the first image
-    char* image
-    char* own_response  # the first image's output; for a bundle, `response` is a side-by-side copy
-    int64_t images, windows, depth, outputs
-    RawMatrix weight, columns, response
+cdef struct PanelJob:
+    DType dtype
+    char* weight
+    char* panels
+    int64_t outputs, depth
 
 
-cdef bint find_piece(
-    ConvPiece* piece, ConvJob* job, int64_t group, int64_t block, int64_t index
-) noexcept nogil:
-    """Describe one piece. `index` counts the tiles of all bundles. False if memory ran out."""
-    cdef const Convolution* c = &job.c
-    cdef int64_t size = itemsize(c.dtype), plane = c.down.size * c.across.size
-    cdef int64_t area = c.down.windows * c.across.windows, tile = index % job.tiles
-    cdef int64_t top = tile // job.tiles_across * job.tile_rows
-    cdef int64_t left = tile % job.tiles_across * job.tile_columns
-    cdef int64_t start = top * c.across.windows + left, first = index // job.tiles * job.bundle
-    cdef int64_t before = first * c.groups + group, channel = block * job.block
-    cdef int64_t rows = job.block * job.taps
-    cdef Patches p
-    p.dtype, p.down, p.across, p.pitch = c.dtype, c.down, c.across, job.pitch
-    p.channels = min(job.block, c.channels - channel)
-    p.region = Region(
-        top, min(job.tile_rows, c.down.windows - top),
-        left, min(job.tile_columns, c.across.windows - left),
+cdef void pack_panel(void* context, int64_t panel) noexcept nogil:
+    cdef PanelJob* job = <PanelJob*>context
+    cdef int64_t size = itemsize(job.dtype), width = panel_bytes // size
+    cdef int64_t start = panel * job.depth * panel_bytes
+    pack(
+        job.dtype, RawMatrix(job.weight + start, size, job.depth * size), job.depth,
+        min(width, job.outputs - panel * width), panel_bytes, job.panels + start,
     )
-    piece.images, piece.outputs = min(job.bundle, c.batch - first), c.outputs
-    piece.windows = piece.images * p.region.rows * p.region.columns
-    piece.depth = p.channels * job.taps
-    piece.image = c.image + (before * c.channels + channel) * plane * size
-    piece.own_response = c.response + (before * c.outputs * area + start) * size
-    piece.response = RawMatrix(piece.own_response, area * size, size)
-    piece.weight = RawMatrix(c.weight, job.depth * size, size)
-    piece.weight.data = element(&piece.weight, group * c.outputs, channel * job.taps)
-    if job.pointwise:
-        p.data, p.pitch = piece.image + start * size, plane
-    else:
-        p.data = workspace(KERNEL, (rows + c.outputs * (job.bundle > 1)) * p.pitch * size)
-    piece.patches, piece.columns = p, RawMatrix(p.data, p.pitch * size, size)
-    if job.bundle > 1:
-        piece.response = RawMatrix(element(&piece.columns, rows, 0), p.pitch * size, size)
-    if not p.data:
-        job.products.failed = True
-    return p.data != NULL
 
 
-cdef inline int64_t image_bytes(const Convolution* c) noexcept nogil:
-    return c.groups * c.channels * c.down.size * c.across.size * itemsize(c.dtype)
-
-
-cdef void move_patches(const ConvJob* job, const ConvPiece* piece, bint folding) noexcept nogil:
-    cdef Patches p = piece.patches
-    cdef int64_t image
-    for image in range(0 if job.pointwise else piece.images):
-        if folding:
-            fold(&p, piece.image + image * image_bytes(&job.c))
-        else:
-            unfold(&p, piece.image + image * image_bytes(&job.c))
-        p.data += p.region.rows * p.region.columns * itemsize(p.dtype)
-
-
-cdef void move_responses(const ConvJob* job, const ConvPiece* piece, bint gathering) noexcept nogil:
-    cdef int64_t length = piece.windows // piece.images * piece.response.column_stride, image, row
-    cdef char* own
-    cdef char* copy
-    for image in range(piece.images if job.bundle > 1 else 0):
-        for row in range(piece.outputs):
-            own = piece.own_response + (image * job.c.groups * job.c.outputs + row) * length
-            copy = element(&piece.response, row, 0) + image * length
-            memcpy(copy if gathering else own, own if gathering else copy, length)
-
-
-cdef inline RawMatrix bias_from(const Convolution* c, int64_t channel) noexcept nogil:
-    cdef int64_t size = itemsize(c.dtype)
-    return RawMatrix(c.bias + channel * size, size, 0) if c.bias else NO_ADDEND
-
-
-cdef void find_response(void* context, int64_t item) noexcept nogil:
-    cdef ConvJob* job = <ConvJob*>context
-    cdef const Convolution* c = &job.c
-    cdef int64_t share = item % job.shares, group = item // job.shares % c.groups, block
-    cdef int64_t first = c.outputs * share // job.shares
-    cdef int64_t skipped = first * c.down.windows * c.across.windows * itemsize(c.dtype)
-    cdef RawMatrix addend = bias_from(c, group * c.outputs + first)
-    cdef Product product
-    cdef ConvPiece p
-    product.dtype, product.alpha, product.beta = c.dtype, 1, 1
-    for block in range(job.blocks):
-        if not find_piece(&p, job, group, block, item // job.shares // c.groups):
-            return
-        if job.pointwise:
-            run_product(
-                &job.products, c.outputs, p.windows, p.depth, 1, p.weight, p.columns, addend,
-                p.response,
-            )
-            return
-        p.outputs = c.outputs * (share + 1) // job.shares - first
-        p.weight.data = element(&p.weight, first, 0)
-        p.response.data = element(&p.response, first, 0)
-        p.own_response += skipped
-        move_patches(job, &p, False)
-        # The patches need no packing, and outer tiles give the same sums for any thread count.
-        product.m, product.n, product.k = p.outputs, p.windows, p.depth
-        product.a, product.b, product.addend, product.out = p.weight, p.columns, addend, p.response
-        outer_tiles(&product, False, NULL)
-        addend = p.response
-    move_responses(job, &p, False)
-
-
-cdef void fill_images(const Convolution* c, const ConvPiece* piece, RawMatrix bias) noexcept nogil:
-    cdef int64_t plane = c.down.size * c.across.size, size = itemsize(c.dtype), image, channel
-    cdef char* start
-    for image in range(piece.images):
-        start = piece.image + image * image_bytes(c)
-        if not bias.data:
-            memset(start, 0, piece.patches.channels * plane * size)
-            continue
-        for channel in range(piece.patches.channels):
-            convert(
-                start + channel * plane * size, c.dtype, 1, element(&bias, channel, 0), c.dtype, 0,
-                plane,
-            )
-
-
-cdef void find_image(void* context, int64_t item) noexcept nogil:
-    """The input's gradient. An image's tiles overlap, so one thread handles all of them."""
-    cdef ConvJob* job = <ConvJob*>context
-    cdef int64_t block = item % job.blocks, group = item // job.blocks % job.c.groups, tile
-    cdef int64_t bundle = item // job.blocks // job.c.groups
-    cdef RawMatrix bias = bias_from(&job.c, group * job.c.channels + block * job.block)
-    cdef ConvPiece p
-    for tile in range(job.tiles):
-        if not find_piece(&p, job, group, block, bundle * job.tiles + tile):
-            return
-        if tile == 0 and not job.pointwise:
-            fill_images(&job.c, &p, bias)
-        move_responses(job, &p, True)
-        run_product(
-            &job.products, p.depth, p.windows, p.outputs, 1, transposed(p.weight), p.response,
-            bias if job.pointwise else NO_ADDEND, p.columns,
-        )
-        move_patches(job, &p, True)
-
-
-cdef inline bint sums_transposed(const ConvJob* job) noexcept nogil:
-    """Whether to compute the weight's gradient transposed, as patches @ response.T.
-
-    gemm must repack the transposed factor, and with few output channels the response is far smaller
-    than the patches.
-    """
-    return job.c.outputs <= NARROW
-
-
-cdef void find_partial_weight(void* context, int64_t item) noexcept nogil:
-    """The weight's gradient for one block of channels, summed over a share of the tiles."""
-    cdef ConvJob* job = <ConvJob*>context
-    cdef int64_t size = itemsize(job.c.dtype), outputs = job.c.outputs, index
-    cdef int64_t block = item % job.blocks, term = item // job.blocks, share = term % job.shares
-    cdef int64_t count = job.bundles * job.tiles, first = count * share // job.shares
-    cdef RawMatrix out = RawMatrix(
-        job.partial_weights + term * outputs * job.depth * size, job.depth * size, size
-    )
-    cdef ConvPiece p
-    if sums_transposed(job):
-        out.row_stride, out.column_stride = size, outputs * size
-    out.data = element(&out, 0, block * job.block * job.taps)
-    for index in range(first, count * (share + 1) // job.shares):
-        if not find_piece(&p, job, term // job.shares, block, index):
-            return
-        move_patches(job, &p, False)
-        move_responses(job, &p, True)
-        run_product(
-            &job.products, outputs, p.depth, p.windows, 1, p.response, transposed(p.columns),
-            NO_ADDEND if index == first else out, out,
-        )
-
-
-cdef void add_partial_weights(void* context, int64_t group) noexcept nogil:
-    cdef ConvJob* job = <ConvJob*>context
-    cdef int64_t size = itemsize(job.c.dtype), length = job.c.outputs * job.depth * size
-    cdef RawMatrix out = RawMatrix(job.c.weight + group * length, job.depth * size, size)
-    cdef Product total
-    total.dtype, total.alpha, total.addend = job.c.dtype, 1, NO_ADDEND
-    total.m, total.n, total.out = job.c.outputs, job.depth, out
-    if sums_transposed(job):
-        total.m, total.n, total.out = job.depth, job.c.outputs, transposed(out)
-    add_terms(&total, job.partial_weights + group * job.shares * length, job.shares)
-
-
-cdef int share_out(ConvJob* job, Task task, int64_t items, double work) except -1:
-    cdef int threads = thread_count()
-    cdef int64_t item
-    cdef bint uneven = items < threads or items < 4 * threads and items % threads
-    job.products.threads = 1
-    if work < PARALLEL_WORK:
-        for item in range(items):
-            task(job, item)
-    else:
-        with nogil:
-            if items == 1 or uneven and job.pointwise:
-                job.products.threads = threads
-                for item in range(items):
-                    task(job, item)
-            else:
-                parallel_for(task, job, items)
-    if job.products.failed:
-        raise MemoryError("convolution: no memory is left for scratch space")
-    return 0
-
-
-cdef inline bint is_pointwise(Axis axis) noexcept:
-    return axis.kernel == 1 and axis.stride == 1 and axis.padding == 0 and axis.size == axis.windows
-
-
-cdef void cut_tiles(ConvJob* job) noexcept:
-    cdef const Convolution* c = &job.c
-    cdef int64_t across = c.across.windows, depth = min(job.depth, <int64_t>BLOCK_DEPTH)
-    cdef int64_t most = max(TILE_BYTES // (depth * itemsize(c.dtype)), <int64_t>MIN_TILE)
-    cdef int64_t whole = 16 // min(across & -across, 16)  # rows whose windows fill whole vectors
-    job.pointwise = is_pointwise(c.down) and is_pointwise(c.across)
-    job.tile_columns = even_share(across, most)
-    job.tile_rows = even_share(c.down.windows, max(most // across, 1))
-    if job.tile_columns == across and 1 < whole <= job.tile_rows + 1 < c.down.windows:
-        job.tile_rows = (job.tile_rows + 1) & -whole
-    job.tiles_across = ceil_div(across, job.tile_columns)
-    job.tiles = job.tiles_across * ceil_div(c.down.windows, job.tile_rows)
-    cdef int64_t windows = job.tile_rows * job.tile_columns
-    job.bundle = 1
-    if job.tiles == 1 and windows <= MIN_TILE // 3 and job.depth >= 32 and c.batch > 1:
-        job.bundle, job.pointwise = even_share(c.batch, MIN_TILE // windows), False
-    job.bundles = ceil_div(c.batch, job.bundle)
-    # An odd number of cache lines, so that rows don't compete for the same sets.
-    job.pitch = (job.bundle * windows + min(job.tile_columns, c.across.padding) + 31) & -16 | 16
-
-
-cdef void cut_channels(ConvJob* job, int64_t items, double work) noexcept:
-    """Cut the channels into blocks that fit the cache, or smaller ones if threads lack work."""
-    cdef int64_t channels = job.c.channels
-    cdef int64_t blocks = (channels - 1) // max(BLOCK_DEPTH // job.taps, 1) + 1
-    if items < ENOUGH_ITEMS and work >= PARALLEL_WORK:
-        blocks = max(blocks, min(ENOUGH_ITEMS // 2 // items, job.depth // MIN_DEPTH))
-        blocks += items * blocks % 2
-    job.block = channels if job.pointwise else ceil_div(channels, blocks)
-    job.blocks = ceil_div(channels, job.block)
-
-
-cdef int find_weight(ConvJob* job, double work) except -1:
-    cdef const Convolution* c = &job.c
-    cdef int64_t size = c.groups * c.outputs * job.depth * itemsize(c.dtype)
-    cdef int64_t count = job.bundles * job.tiles
-    cdef Storage partials
-    cut_channels(job, c.groups * count, work)
-    # Enough partial sums to occupy the threads, and to keep a long sum accurate.
-    cdef int64_t most = max(MAX_SLICES // (c.groups * job.blocks), count // 16, 2)
-    most = min(most, MAX_SLICES, max(SLICES_BYTES // size, 1), count)
-    job.shares = <int64_t>min(most, work / PARALLEL_WORK) & -2 or 1
-    if job.shares == 1 and not sums_transposed(job):
-        job.partial_weights = c.weight
-        return share_out(job, find_partial_weight, c.groups * job.blocks, work)
-    partials = new_storage(size * job.shares, False)
-    job.partial_weights = partials.data
-    share_out(job, find_partial_weight, c.groups * job.shares * job.blocks, work)
-    return share_out(job, add_partial_weights, c.groups, size * job.shares)
-
-
-cdef int convolve_patches(Convolution c) except -1:
-    cdef int64_t threads = thread_count(), items
-    cdef ConvJob job
-    job.c, job.taps, job.shares = c, c.down.kernel * c.across.kernel, 1
-    job.products = Products(c.dtype, 1, False)
-    job.depth = c.channels * job.taps
-    cut_tiles(&job)
-    # Moving a patch costs about as much as multiplying it for several output channels.
-    cdef double work = job.depth * (c.outputs + 8.0) * c.down.windows * c.across.windows
-    work *= c.batch * c.groups
-    if c.wanted == WEIGHT:
-        return find_weight(&job, work)
-    if c.wanted == IMAGE:
-        cut_channels(&job, job.bundles * c.groups, work)
-        return share_out(&job, find_image, job.bundles * c.groups * job.blocks, work)
-    cut_channels(&job, ENOUGH_ITEMS, work)
-    items = job.bundles * c.groups * job.tiles
-    while (
-        not job.pointwise and work >= PARALLEL_WORK and job.shares < c.outputs // MIN_OUTPUTS
-        and items * job.shares % threads and items * job.shares < 4 * threads
-    ):
-        job.shares += 1
-    return share_out(&job, find_response, items * job.shares, work)
+def _in_panels(Tensor weight not None) -> Storage:
+    cdef int dtype = arithmetic_dtype(weight.impl.dtype)
+    cdef TensorImpl source = dense(weight.impl, dtype, "convolution")
+    cdef int64_t outputs = sizes_of(source)[0], depth = source.numel // outputs
+    cdef int64_t panels = ceil_div(outputs * itemsize(dtype), panel_bytes)
+    cdef Storage packed = new_storage(panels * depth * panel_bytes, False)
+    cdef PanelJob job = PanelJob(<DType>dtype, data_of(source), packed.data, outputs, depth)
+    share(pack_panel, &job, panels, source.numel >= PARALLEL_ELEMENTS)
+    return packed
 
 
 cdef int describe(
-    Convolution* c, list operands, int64_t groups, stride, padding, dilation
+    Convolution* c, tuple tensors, int64_t groups, stride, padding, dilation
 ) except -1:
-    cdef TensorImpl image, weight, response
-    image, weight, response = operands
+    cdef TensorImpl image = (<Tensor?>tensors[0]).impl, weight = (<Tensor?>tensors[1]).impl
+    cdef TensorImpl response = (<Tensor?>tensors[2]).impl
     if not (
         dim_of(image) == dim_of(weight) == dim_of(response) == 4 and 0 < groups <= weight.numel
         and sizes_of(image)[0] == sizes_of(response)[0]
@@ -360,8 +73,9 @@ cdef int describe(
         and sizes_of(weight)[0] == sizes_of(response)[1] and sizes_of(weight)[0] % groups == 0
     ):
         raise RuntimeError("convolution: expected an image, a weight and a response that agree")
-    c.image, c.weight, c.response = data_of(image), data_of(weight), data_of(response)
-    c.dtype, c.batch, c.groups = <DType>image.dtype, sizes_of(image)[0], groups
+    c.image_last, c.response_last = has_channels_last(image), has_channels_last(response)
+    c.weight_layout = CHANNELS_LAST if has_channels_last(weight) else TAPS_LAST
+    c.batch, c.groups = sizes_of(image)[0], groups
     c.channels, c.outputs = sizes_of(weight)[1], sizes_of(weight)[0] // groups
     kernel_size = sizes_of(weight)[2], sizes_of(weight)[3]
     c.down = load_axis(image, response, 0, kernel_size, stride, padding, dilation)
@@ -369,41 +83,86 @@ cdef int describe(
     return 0
 
 
-cdef int convolve(ConvTensor wanted, tuple tensors, Tensor bias, tuple settings) except -1:
+cdef bint run(
+    ConvMethod method, Convolution c, tuple tensors, Storage panels, const Epilogue* epilogue
+) except -1:
+    """Stage the tensors in the layouts of `c`, and return whether the method gave the result."""
+    cdef TensorImpl out = (<Tensor>tensors[<int>c.wanted]).impl, given, staged, result = None
+    cdef char* data[3]
+    cdef bint[3] lasts = [c.image_last, c.weight_layout == CHANNELS_LAST, c.response_last]
+    cdef int i
+    held = []
+    for i in range(3):
+        if i == WEIGHT and panels is not None:
+            data[i], c.weight_layout = panels.data, PANELS
+            continue
+        given = (<Tensor>tensors[i]).impl
+        staged = room_in(given, c.dtype, lasts[i], "convolution")
+        if i == c.wanted:
+            result = staged
+        else:
+            copy_elements(staged, given)
+        data[i] = data_of(staged)
+        held.append(staged)
+    c.image, c.weight, c.response = data[0], data[1], data[2]
+    cdef const Epilogue* own = epilogue if result is out else NULL
+    if method == DEPTHWISE:
+        convolve_depthwise(c, own)
+    elif method == PATCHES:
+        convolve_patches(c, own)
+    elif not convolve_winograd(&c, own):
+        return False
+    copy_elements(out, result)
+    if own != epilogue:
+        with nogil:
+            finish_all(epilogue, out.numel)
+    return True
+
+
+cdef inline Storage kept_panels(Site site, weight):
+    return None if site is None else site.prepared(_in_panels, (weight,))
+
+
+cdef int convolve(
+    ConvTensor wanted, tuple tensors, Tensor bias, tuple settings, Site site
+) except -1:
     """Compute one of `tensors`, which are in the order of ConvTensor, from the other two."""
-    cdef TensorImpl out = (<Tensor?>tensors[<int>wanted]).impl, impl, dense_bias
-    cdef int dtype = arithmetic_dtype(out.dtype)
+    cdef TensorImpl out = (<Tensor?>tensors[<int>wanted]).impl, dense_bias
+    cdef Storage panels = None
     cdef Convolution c
-    operands = []
-    for tensor in tensors:
-        impl = (<Tensor?>tensor).impl
-        operands.append(dense_room(impl, dtype, "convolution"))
-        if impl is not out:
-            copy_elements(operands[len(operands) - 1], impl)
     _, stride, padding, dilation, groups = settings
-    describe(&c, operands, groups, stride, padding, dilation)
-    c.wanted, c.bias = wanted, NULL
+    describe(&c, tensors, groups, stride, padding, dilation)
+    c.dtype, c.wanted, c.bias = <DType>arithmetic_dtype(out.dtype), wanted, NULL
     if bias is not None:
-        dense_bias = dense(bias.impl, dtype, "convolution")
+        dense_bias = dense(bias.impl, c.dtype, "convolution")
         if dense_bias.numel != sizes_of(out)[1]:
             raise RuntimeError("convolution: expected a bias for each channel of the result")
         c.bias = data_of(dense_bias)
-    if not (c.channels == c.outputs == 1 and convolve_depthwise(c) or convolve_winograd(&c)):
-        convolve_patches(c)
-    return copy_elements(out, operands[<int>wanted])
+    cdef const Epilogue* epilogue = NULL if site is None else site.take_epilogue()
+    if choose_depthwise(&c):
+        return run(DEPTHWISE, c, tensors, None, epilogue)
+    if suits_winograd(&c) and is_winograd_enabled():
+        if run(WINOGRAD, c, tensors, kept_panels(site, tensors[1]), epilogue):
+            return 0
+    choose_patches(&c)
+    if c.weight_layout == PANELS and (panels := kept_panels(site, tensors[1])) is None:
+        panels = _in_panels(tensors[1])
+    return run(PATCHES, c, tensors, panels, epilogue)
 
 
 cdef inline bint has_loops(Tensor out, Tensor first, Tensor second) noexcept:
     return is_floating(out.impl.dtype) and out.impl.numel and first.impl.numel and second.impl.numel
 
 
-@kernel("convolution")
-def _response(Tensor out not None, Tensor image not None, Tensor weight not None, bias, *rest):
+@kernel("convolution", takes_site=True)
+def _response(
+    Tensor out not None, Tensor image not None, Tensor weight not None, bias, *rest, Site site=None
+):
     if not has_loops(out, image, weight):
         return NotImplemented if out.impl.numel else None
     if dim_of(out.impl) == 5:
         return nn.volumes.convolution(out, image, weight, bias, *rest)
-    convolve(RESPONSE, (image, weight, out), bias, rest)
+    convolve(RESPONSE, (image, weight, out), bias, rest, site)
 
 
 @kernel("convolution_transpose")
@@ -412,7 +171,7 @@ def _image(Tensor out not None, Tensor response not None, Tensor weight not None
         return NotImplemented if out.impl.numel else None
     if dim_of(out.impl) == 5:
         return nn.volumes.convolution_transpose(out, response, weight, bias, *rest)
-    convolve(IMAGE, (out, weight, response), bias, rest)
+    convolve(IMAGE, (out, weight, response), bias, rest, None)
 
 
 @kernel("convolution_backward_weight")
@@ -421,4 +180,4 @@ def _weight(Tensor out not None, Tensor image not None, Tensor response not None
         return NotImplemented if out.impl.numel else None
     if dim_of(out.impl) == 5:
         return nn.volumes.convolution_backward_weight(out, image, response, *rest)
-    convolve(WEIGHT, (image, out, response), None, rest)
+    convolve(WEIGHT, (image, out, response), None, rest, None)

@@ -8,6 +8,7 @@ from c10.cpu.pool cimport parallel_for
 from c10.guts.dtype cimport FLOAT64, DType, arithmetic_dtype, itemsize
 from c10.guts.storage cimport Storage
 from c10.guts.tensor_impl cimport TensorImpl, data_of, dim_of, sizes_of, strides_of
+from c10.op.cpu.engine.images cimport has_channels_last
 from c10.op.cpu.engine.lines cimport SHARED_ROW, Lines, add_lines, begin_lines, run_lines
 from c10.op.cpu.engine.staging cimport copy_elements, dense_room
 from c10.op.cpu.engine.sums cimport data_or_null, doubles, staged, store_sums
@@ -96,6 +97,10 @@ cdef int run_channels(
     cdef int64_t batch = sizes_of(input.impl)[0], total = input.impl.numel, chunk
     cdef Storage scratch
     norm.channels = sizes_of(input.impl)[1]
+    if groups == 0 and norm.channels >= SHORT_RUN and has_channels_last(out.impl):
+        input, out = input.movedim(1, -1), out.movedim(1, -1)  # Each pixel is a sample.
+        grad = None if grad is None else grad.movedim(1, -1)
+        batch = total // norm.channels
     norm.n = total // (batch * norm.channels)
     norm.columns = groups == 0 and norm.n == 1 and norm.channels >= SHORT_RUN
     if groups == 0 and norm.n < SHORT_RUN and not norm.columns:  # Gather each channel.

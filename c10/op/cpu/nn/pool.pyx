@@ -11,11 +11,12 @@ from c10.guts.dtype cimport DType, arithmetic_dtype, is_floating, itemsize
 from c10.guts.storage cimport Storage
 from c10.guts.tensor_impl cimport TensorImpl, data_of, dim_of, same_sizes, sizes_of
 from c10.op.cpu.engine.axis cimport load_axis
-from c10.op.cpu.engine.staging cimport copy_elements, dense, dense_room
+from c10.op.cpu.engine.images cimport dense_in, has_channels_last, room_in
+from c10.op.cpu.engine.staging cimport copy_elements
 from c10.op.cpu.loops.arithmetic cimport ceil_div, real
 from c10.op.cpu.loops.tiles cimport vector_bytes
 from c10.op.cpu.loops.windows cimport (
-    AVERAGE, MAXIMUM, SPREAD, Axis, Extent, Pooling, PoolKind, pool, steps_before,
+    AVERAGE, MAXIMUM, SPREAD, Axis, Extent, Pooling, PoolKind, pool, pool_pixels, steps_before,
 )
 
 from c10.op.cpu import nn
@@ -33,7 +34,7 @@ cdef struct PoolJob:
     char* pooled
     int64_t* indices
     int64_t count, area, windows  # the number of planes, and the elements and windows in each
-    int64_t together  # planes in a chunk
+    int64_t together  # planes in a chunk; with the channels last, rows of windows
     bint failed
 
 
@@ -48,8 +49,7 @@ cdef int begin(PoolJob* job, TensorImpl planes, TensorImpl pooled) except -1:
     return 0
 
 
-cdef void share_out(PoolJob* job, Task task) noexcept:
-    cdef int64_t chunks = ceil_div(job.count, job.together)
+cdef void share_out(PoolJob* job, Task task, int64_t chunks) noexcept:
     share(task, job, chunks, job.count * (job.area + job.windows) >= PARALLEL_ELEMENTS)
 
 
@@ -69,6 +69,20 @@ cdef void pool_chunk(void* context, int64_t chunk) noexcept nogil:
             job.indices + plane * job.windows if job.indices else NULL, step, scratch,
         )
         plane += step
+
+
+cdef void pool_rows(void* context, int64_t chunk) noexcept nogil:
+    cdef PoolJob* job = <PoolJob*>context
+    cdef const Pooling* p = &job.pooling
+    cdef int64_t size = itemsize(p.dtype), bands = ceil_div(p.down.windows, job.together)
+    cdef int64_t plane = chunk // bands * p.channels, top = chunk % bands * job.together
+    if p.form == SPREAD:
+        memset(job.planes + plane * job.area * size, 0, p.channels * job.area * size)
+    pool_pixels(
+        p, job.planes + plane * job.area * size, job.pooled + plane * job.windows * size,
+        job.indices + plane * job.windows if job.indices else NULL, top,
+        min(job.together, p.down.windows - top),
+    )
 
 
 cdef void find_extents(Extent* extents, Axis axis, bint count_padding, double divisor) noexcept:
@@ -106,6 +120,14 @@ cdef bint find_even_columns(Pooling* p, int64_t least) noexcept:
     return last - first >= least
 
 
+cdef int64_t planes_at_once(PoolJob* job, int64_t lanes) noexcept:
+    if find_even_columns(&job.pooling, 3 * lanes // 2):
+        return 1
+    if job.pooling.form == SPREAD and job.pooling.columns[0].taps >= 4 * lanes:
+        return 1  # The rows of one window fill vectors by themselves.
+    return 1 if job.area + 2 * job.windows > SCRATCH_BYTES // vector_bytes else lanes
+
+
 cdef int run(
     PoolKind form, TensorImpl planes, TensorImpl pooled, TensorImpl indices,
     size, stride, padding, dilation, bint count_padding, double divisor,
@@ -116,12 +138,17 @@ cdef int run(
     if indices is not None and sizes_of(planes)[dim - 2] * sizes_of(planes)[dim - 1] > INT32_MAX:
         dtype = DType.FLOAT64  # whose lanes are wide enough for the indices
     cdef TensorImpl out = planes if form == SPREAD else pooled
-    cdef TensorImpl result = dense_room(out, dtype, "pool")
+    cdef int64_t lanes = vector_bytes // itemsize(dtype), channels = sizes_of(planes)[dim > 1]
+    cdef bint last = (
+        dim == 4 and has_channels_last(planes) and channels >= lanes
+        and not (form == SPREAD and channels % lanes)
+    )
+    cdef TensorImpl result = room_in(out, dtype, last, "pool"), places = None
     cdef PoolJob job
     if form == SPREAD:
-        planes, pooled = result, dense(pooled, dtype, "pool")
+        planes, pooled = result, dense_in(pooled, dtype, last, "pool")
     else:
-        planes, pooled = dense(planes, dtype, "pool"), result
+        planes, pooled = dense_in(planes, dtype, last, "pool"), result
     begin(&job, planes, pooled)
     cdef Axis down = load_axis(planes, pooled, 0, size, stride, padding, dilation)
     cdef Axis across = load_axis(planes, pooled, 1, size, stride, padding, dilation)
@@ -132,15 +159,17 @@ cdef int run(
     find_extents(job.pooling.rows, down, count_padding, divisor)
     find_extents(job.pooling.columns, across, count_padding, divisor != 0)
     if indices is not None:
-        job.indices = <int64_t*>data_of(indices)
-    job.together = vector_bytes // itemsize(dtype)
-    if find_even_columns(&job.pooling, 3 * job.together // 2):
-        job.together = 1
-    elif job.area + 2 * job.windows > SCRATCH_BYTES // vector_bytes:
-        job.together = 1
-    elif form == SPREAD and job.pooling.columns[0].taps >= 4 * job.together:
-        job.together = 1  # The rows of one window fill vectors by themselves.
-    share_out(&job, pool_chunk)
+        places = room_in(indices, DType.INT64, last, "pool")
+        job.indices = <int64_t*>data_of(places)
+    if last:
+        job.pooling.channels, job.together = channels, down.windows
+        if form != SPREAD:  # whose windows overlap in what they write
+            job.together = PARALLEL_ELEMENTS // (channels * across.size) + 1
+        share_out(&job, pool_rows, job.count // channels * ceil_div(down.windows, job.together))
+    else:
+        job.together = planes_at_once(&job, lanes)
+        share_out(&job, pool_chunk, ceil_div(job.count, job.together))
+    copy_elements(indices, places)
     return copy_elements(out, result)
 
 
@@ -215,22 +244,24 @@ def avg_pool_backward(Tensor out not None, Tensor means not None, *settings):
 
 
 cdef inline void add_at(PoolJob* job, real* planes, int64_t index) noexcept nogil:
-    cdef int64_t i, area = job.area
-    cdef real* plane = planes + index * area
-    cdef const real* values = <real*>job.pooled + index * job.windows
-    cdef const int64_t* places = job.indices + index * job.windows
-    memset(plane, 0, area * sizeof(real))
-    for i in range(job.windows):
+    """One plane, or one image whose channels are last."""
+    cdef int64_t i, area = job.area, channels = job.pooling.channels, channel = 0
+    cdef real* plane = planes + index * area * channels
+    cdef const real* values = <real*>job.pooled + index * job.windows * channels
+    cdef const int64_t* places = job.indices + index * job.windows * channels
+    memset(plane, 0, area * channels * sizeof(real))
+    for i in range(job.windows * channels):
         if 0 <= places[i] < area:
-            plane[places[i]] += values[i]
+            plane[places[i] * channels + channel] += values[i]
         else:
             job.failed = True
+        channel = channel + 1 if channel + 1 < channels else 0
 
 
 cdef void unpool_chunk(void* context, int64_t chunk) noexcept nogil:
     cdef PoolJob* job = <PoolJob*>context
-    cdef int64_t plane
-    for plane in range(chunk * job.together, min((chunk + 1) * job.together, job.count)):
+    cdef int64_t count = job.count // job.pooling.channels, plane
+    for plane in range(chunk * job.together, min((chunk + 1) * job.together, count)):
         if job.pooling.dtype == DType.FLOAT32:
             add_at(job, <float*>job.planes, plane)
         else:
@@ -245,14 +276,19 @@ def max_pool_backward(Tensor out not None, Tensor values not None, Tensor indice
         raise RuntimeError("max_pool_backward: expected floating values, and an index for each")
     if not out.impl.numel:
         return
-    if len(sizes) == 3:  # Flat indices don't depend on where one plane ends and the next begins.
-        out, values, indices = [tensor.flatten(-3, -2) for tensor in (out, values, indices)]
-    cdef TensorImpl result = dense_room(out.impl, dtype, "max_pool_backward")
-    cdef TensorImpl pooled = dense(values.impl, dtype, "max_pool_backward")
-    cdef TensorImpl places = dense(indices.impl, DType.INT64, "max_pool_backward")
+    cdef bint last = dim_of(out.impl) == len(sizes) + 2 and has_channels_last(out.impl)
+    cdef TensorImpl result = room_in(out.impl, dtype, last, "max_pool_backward")
+    cdef TensorImpl pooled = dense_in(values.impl, dtype, last, "max_pool_backward")
+    cdef TensorImpl places = dense_in(indices.impl, DType.INT64, last, "max_pool_backward")
     begin(&job, result, pooled)
-    job.indices, job.together = <int64_t*>data_of(places), 4096 // job.area + 1
-    share_out(&job, unpool_chunk)
+    if len(sizes) == 3:  # Flat indices don't depend on where one plane ends and the next begins.
+        job.area *= sizes_of(result)[dim_of(result) - 3]
+        job.windows *= sizes_of(pooled)[dim_of(result) - 3]
+        job.count = result.numel // job.area
+    job.pooling.channels = sizes_of(result)[1] if last else 1
+    job.indices = <int64_t*>data_of(places)
+    job.together = 4096 // (job.area * job.pooling.channels) + 1
+    share_out(&job, unpool_chunk, ceil_div(job.count // job.pooling.channels, job.together))
     if job.failed:
         raise RuntimeError(
             f"max_pool_backward: expected indices from 0 to {job.area - 1}, got one outside"

@@ -1,0 +1,469 @@
+"""The direct method of convolution, as matrix products with the patches (im2col).
+
+A large image's windows are cut into tiles, and small images are bundled to fill a tile. The thread
+that uses a tile's patches makes them, a block of channels at a time, so they stay in its cache. If
+that leaves too few tasks for the pool, the threads share each product instead.
+
+The patches are the same in either layout. A 1x1 convolution with the channels last needs none, as
+its pixels are the rows of a matrix already.
+"""
+
+from libc.stdint cimport int64_t
+from libc.string cimport memcpy, memset
+
+from c10.cpu.pool cimport Task, parallel_for, thread_count
+from c10.cpu.storage cimport new_storage
+from c10.cpu.workspace cimport KERNEL, workspace
+from c10.guts.dtype cimport itemsize
+from c10.guts.storage cimport Storage
+from c10.op.cpu.blas.gemm cimport NO_ADDEND, Products, run_product
+from c10.op.cpu.engine.site cimport finish
+from c10.op.cpu.loops.arithmetic cimport ceil_div
+from c10.op.cpu.loops.cast cimport convert, transpose
+from c10.op.cpu.loops.tiles cimport (
+    TILE_ROWS, Product, RawMatrix, add_terms, element, even_share, outer_tiles, panel_bytes,
+    transposed,
+)
+from c10.op.cpu.loops.windows cimport (
+    IMAGE, PANELS, RESPONSE, TAPS_LAST, WEIGHT, Axis, Patches, Region, fold, unfold, unfold_pixels,
+)
+
+cdef enum:
+    TILE_BYTES = 256 << 10
+    MIN_TILE = 256  # windows; fewer would not repay reading a large weight
+    BLOCK_DEPTH = 300  # rows of patches
+    MIN_DEPTH = 32  # rows of patches in a block that is split only to give more threads work
+    MIN_OUTPUTS = 24  # output channels that justify a thread making its own copy of the patches
+    PARALLEL_WORK = 200_000  # multiply-adds
+    ENOUGH_ITEMS = 8
+    MAX_SLICES = 16
+    SLICES_BYTES = 8 << 20
+    NARROW = 64  # output channels
+    FEW = 8  # channels or windows, which would fill too little of a vector
+    BLOCK_PIXELS = 16 * TILE_ROWS
+
+cdef struct ConvJob:
+    Convolution c
+    int64_t taps, depth  # rows of patches for one channel, and for one group
+    int64_t tile_rows, tile_columns, tiles_across, tiles
+    int64_t pitch  # of the patches
+    int64_t bundle, bundles  # images in a bundle, and the number of bundles
+    int64_t block, blocks  # channels in a block, and the number of blocks
+    int64_t shares  # parts that the output channels, or the weight gradient's sum, are split into
+    char* partial_weights
+    bint pointwise  # a 1x1 convolution, whose patches are the image itself
+    Products products
+    const Epilogue* epilogue
+
+# A block of one group's channels, under a tile of one image or of a bundle of small images.
+cdef struct ConvPiece:
+    Patches patches  # of the first image
+    char* image
+    char* own_response  # the first image's output; `response` may be a copy, see `is_copied`
+    int64_t images, windows, depth, outputs
+    RawMatrix weight, columns, response
+
+
+cdef inline bint is_copied(const ConvJob* job) noexcept nogil:
+    """Whether the products see a copy of the response, with a dense row for each channel."""
+    return job.c.wanted == RESPONSE if job.c.response_last else job.bundle > 1
+
+
+cdef bint find_piece(
+    ConvPiece* piece, ConvJob* job, int64_t group, int64_t block, int64_t index
+) noexcept nogil:
+    """Describe one piece. `index` counts the tiles of all bundles. False if memory ran out."""
+    cdef const Convolution* c = &job.c
+    cdef int64_t size = itemsize(c.dtype), plane = c.down.size * c.across.size
+    cdef int64_t area = c.down.windows * c.across.windows, tile = index % job.tiles
+    cdef int64_t top = tile // job.tiles_across * job.tile_rows
+    cdef int64_t left = tile % job.tiles_across * job.tile_columns
+    cdef int64_t start = top * c.across.windows + left, first = index // job.tiles * job.bundle
+    cdef int64_t before = first * c.groups + group, channel = block * job.block
+    cdef int64_t rows = job.block * job.taps
+    cdef Patches p
+    p.dtype, p.down, p.across, p.pitch = c.dtype, c.down, c.across, job.pitch
+    p.channels = min(job.block, c.channels - channel)
+    p.region = Region(
+        top, min(job.tile_rows, c.down.windows - top),
+        left, min(job.tile_columns, c.across.windows - left),
+    )
+    piece.images, piece.outputs = min(job.bundle, c.batch - first), c.outputs
+    piece.windows = piece.images * p.region.rows * p.region.columns
+    piece.depth = p.channels * job.taps
+    piece.image = c.image + (before * c.channels + channel) * plane * size
+    piece.own_response = c.response + (before * c.outputs * area + start) * size
+    piece.response = RawMatrix(piece.own_response, area * size, size)
+    if c.image_last:
+        piece.image = c.image + ((first * plane * c.groups + group) * c.channels + channel) * size
+    if c.response_last:
+        piece.own_response = c.response
+        piece.own_response += ((first * area + start) * c.groups + group) * c.outputs * size
+        piece.response = RawMatrix(piece.own_response, size, c.groups * c.outputs * size)
+    piece.weight = RawMatrix(c.weight, job.depth * size, size)
+    piece.weight.data = element(&piece.weight, group * c.outputs, channel * job.taps)
+    if job.pointwise:
+        p.data, p.pitch = piece.image + start * size, plane
+    else:
+        p.data = workspace(KERNEL, (rows + c.outputs * is_copied(job)) * p.pitch * size)
+    piece.patches, piece.columns = p, RawMatrix(p.data, p.pitch * size, size)
+    if is_copied(job):
+        piece.response = RawMatrix(element(&piece.columns, rows, 0), p.pitch * size, size)
+    if not p.data:
+        job.products.failed = True
+    return p.data != NULL
+
+
+cdef inline int64_t image_bytes(const Convolution* c) noexcept nogil:
+    return c.groups * c.channels * c.down.size * c.across.size * itemsize(c.dtype)
+
+
+cdef void move_patches(const ConvJob* job, const ConvPiece* piece, bint folding) noexcept nogil:
+    cdef Patches p = piece.patches
+    cdef int64_t image
+    for image in range(0 if job.pointwise else piece.images):
+        if folding:
+            fold(&p, piece.image + image * image_bytes(&job.c))
+        elif job.c.image_last:
+            unfold_pixels(
+                &p, piece.image + image * image_bytes(&job.c), job.c.groups * job.c.channels
+            )
+        else:
+            unfold(&p, piece.image + image * image_bytes(&job.c))
+        p.data += p.region.rows * p.region.columns * itemsize(p.dtype)
+
+
+cdef void move_responses(const ConvJob* job, const ConvPiece* piece, bint gathering) noexcept nogil:
+    """Between the response and its copy, if it has one. A result also gets its epilogue."""
+    cdef const Convolution* c = &job.c
+    cdef int64_t size = itemsize(c.dtype), channels = c.groups * c.outputs, image, row
+    cdef int64_t windows = piece.windows // piece.images, length = windows * size
+    cdef int64_t plane_bytes = c.down.windows * c.across.windows * size
+    cdef char* own = piece.own_response
+    cdef char* copy
+    if c.response_last:
+        if not gathering:
+            transpose(
+                own, channels, piece.response.data, job.pitch, piece.windows, piece.outputs, size
+            )
+            finish(job.epilogue, own, piece.windows, channels * size, piece.outputs)
+        return
+    for image in range(piece.images):
+        for row in range(piece.outputs if job.bundle > 1 else 0):
+            copy = element(&piece.response, row, image * windows)
+            if gathering:
+                memcpy(copy, own + row * length, length)
+            else:
+                memcpy(own + row * length, copy, length)
+        finish(job.epilogue, own, piece.outputs, plane_bytes, windows)
+        own += channels * plane_bytes
+
+
+cdef inline RawMatrix bias_from(const Convolution* c, int64_t channel) noexcept nogil:
+    cdef int64_t size = itemsize(c.dtype)
+    return RawMatrix(c.bias + channel * size, size, 0) if c.bias else NO_ADDEND
+
+
+cdef void find_response(void* context, int64_t item) noexcept nogil:
+    cdef ConvJob* job = <ConvJob*>context
+    cdef const Convolution* c = &job.c
+    cdef int64_t share = item % job.shares, group = item // job.shares % c.groups, block
+    cdef int64_t first = c.outputs * share // job.shares
+    cdef int64_t skipped = first * (1 if c.response_last else c.down.windows * c.across.windows)
+    cdef RawMatrix addend = bias_from(c, group * c.outputs + first)
+    cdef Product product
+    cdef ConvPiece p
+    product.dtype, product.alpha, product.beta = c.dtype, 1, 1
+    for block in range(job.blocks):
+        if not find_piece(&p, job, group, block, item // job.shares // c.groups):
+            return
+        if job.pointwise:
+            run_product(
+                &job.products, c.outputs, p.windows, p.depth, 1, p.weight, p.columns, addend,
+                p.response,
+            )
+            break
+        p.outputs = c.outputs * (share + 1) // job.shares - first
+        p.weight.data = element(&p.weight, first, 0)
+        p.response.data = element(&p.response, first, 0)
+        p.own_response += skipped * itemsize(c.dtype)
+        move_patches(job, &p, False)
+        # The patches need no packing, and outer tiles give the same sums for any thread count.
+        product.m, product.n, product.k = p.outputs, p.windows, p.depth
+        product.a, product.b, product.addend, product.out = p.weight, p.columns, addend, p.response
+        outer_tiles(&product, False, NULL)
+        addend = p.response
+    move_responses(job, &p, False)
+
+
+cdef void find_pixels(void* context, int64_t item) noexcept nogil:
+    """Some pixels and outputs of a 1x1 convolution, summed as `find_response` sums them."""
+    cdef ConvJob* job = <ConvJob*>context
+    cdef const Convolution* c = &job.c
+    cdef int64_t size = itemsize(c.dtype), top = item % job.tiles * job.tile_rows, block
+    cdef int64_t left = item // job.tiles * job.tile_columns
+    cdef Product p
+    p.dtype, p.alpha, p.beta = c.dtype, 1, 1
+    p.m = min(job.tile_rows, c.batch * c.across.windows - top)
+    p.n = min(job.tile_columns, c.outputs - left)
+    p.a = RawMatrix(c.image + top * c.channels * size, c.channels * size, size)
+    p.b = RawMatrix(c.weight + left * c.channels * size, panel_bytes, c.channels * size)
+    p.out = RawMatrix(c.response + (top * c.outputs + left) * size, c.outputs * size, size)
+    p.addend = transposed(bias_from(c, left))
+    for block in range(job.blocks):
+        p.k = min(job.block, c.channels - block * job.block)
+        outer_tiles(&p, True, NULL)
+        p.a.data, p.b.data, p.addend = element(&p.a, 0, p.k), element(&p.b, p.k, 0), p.out
+    finish(job.epilogue, p.out.data, p.m, p.out.row_stride, p.n)
+
+
+cdef void find_pixel_gradient(void* context, int64_t unused) noexcept nogil:
+    """Either gradient of a 1x1 convolution with the channels last is a single product."""
+    cdef ConvJob* job = <ConvJob*>context
+    cdef const Convolution* c = &job.c
+    cdef int64_t size = itemsize(c.dtype), pixels = c.batch * c.across.windows
+    cdef RawMatrix image = RawMatrix(c.image, c.channels * size, size)
+    cdef RawMatrix weight = RawMatrix(c.weight, c.channels * size, size)
+    cdef RawMatrix response = RawMatrix(c.response, c.outputs * size, size)
+    if c.wanted == IMAGE:
+        run_product(
+            &job.products, pixels, c.channels, c.outputs, 1, response, weight,
+            transposed(bias_from(c, 0)), image,
+        )
+    else:
+        run_product(
+            &job.products, c.outputs, c.channels, pixels, 1, transposed(response), image, NO_ADDEND,
+            weight,
+        )
+
+
+cdef void fill_images(const Convolution* c, const ConvPiece* piece, RawMatrix bias) noexcept nogil:
+    cdef int64_t plane = c.down.size * c.across.size, size = itemsize(c.dtype), image, channel
+    cdef char* start
+    for image in range(piece.images):
+        start = piece.image + image * image_bytes(c)
+        if not bias.data:
+            memset(start, 0, piece.patches.channels * plane * size)
+            continue
+        for channel in range(piece.patches.channels):
+            convert(
+                start + channel * plane * size, c.dtype, 1, element(&bias, channel, 0), c.dtype, 0,
+                plane,
+            )
+
+
+cdef void find_image(void* context, int64_t item) noexcept nogil:
+    """The input's gradient. An image's tiles overlap, so one thread handles all of them."""
+    cdef ConvJob* job = <ConvJob*>context
+    cdef int64_t block = item % job.blocks, group = item // job.blocks % job.c.groups, tile
+    cdef int64_t bundle = item // job.blocks // job.c.groups
+    cdef RawMatrix bias = bias_from(&job.c, group * job.c.channels + block * job.block)
+    cdef ConvPiece p
+    for tile in range(job.tiles):
+        if not find_piece(&p, job, group, block, bundle * job.tiles + tile):
+            return
+        if tile == 0 and not job.pointwise:
+            fill_images(&job.c, &p, bias)
+        move_responses(job, &p, True)
+        run_product(
+            &job.products, p.depth, p.windows, p.outputs, 1, transposed(p.weight), p.response,
+            bias if job.pointwise else NO_ADDEND, p.columns,
+        )
+        move_patches(job, &p, True)
+
+
+cdef inline bint sums_transposed(const ConvJob* job) noexcept nogil:
+    """Whether to compute the weight's gradient transposed, as patches @ response.T.
+
+    gemm must repack the transposed factor, and with few output channels the response is far smaller
+    than the patches.
+    """
+    return job.c.outputs <= NARROW
+
+
+cdef void find_partial_weight(void* context, int64_t item) noexcept nogil:
+    """The weight's gradient for one block of channels, summed over a share of the tiles."""
+    cdef ConvJob* job = <ConvJob*>context
+    cdef int64_t size = itemsize(job.c.dtype), outputs = job.c.outputs, index
+    cdef int64_t block = item % job.blocks, term = item // job.blocks, share = term % job.shares
+    cdef int64_t count = job.bundles * job.tiles, first = count * share // job.shares
+    cdef RawMatrix out = RawMatrix(
+        job.partial_weights + term * outputs * job.depth * size, job.depth * size, size
+    )
+    cdef ConvPiece p
+    if sums_transposed(job):
+        out.row_stride, out.column_stride = size, outputs * size
+    out.data = element(&out, 0, block * job.block * job.taps)
+    for index in range(first, count * (share + 1) // job.shares):
+        if not find_piece(&p, job, term // job.shares, block, index):
+            return
+        move_patches(job, &p, False)
+        move_responses(job, &p, True)
+        run_product(
+            &job.products, outputs, p.depth, p.windows, 1, p.response, transposed(p.columns),
+            NO_ADDEND if index == first else out, out,
+        )
+
+
+cdef void add_partial_weights(void* context, int64_t group) noexcept nogil:
+    cdef ConvJob* job = <ConvJob*>context
+    cdef int64_t size = itemsize(job.c.dtype), length = job.c.outputs * job.depth * size
+    cdef RawMatrix out = RawMatrix(job.c.weight + group * length, job.depth * size, size)
+    cdef Product total
+    total.dtype, total.alpha, total.addend = job.c.dtype, 1, NO_ADDEND
+    total.m, total.n, total.out = job.c.outputs, job.depth, out
+    if sums_transposed(job):
+        total.m, total.n, total.out = job.depth, job.c.outputs, transposed(out)
+    add_terms(&total, job.partial_weights + group * job.shares * length, job.shares)
+
+
+cdef int share_out(ConvJob* job, Task task, int64_t items, double work) except -1:
+    cdef int threads = thread_count()
+    cdef int64_t item
+    cdef bint uneven = items < threads or items < 4 * threads and items % threads
+    job.products.threads = 1
+    if work < PARALLEL_WORK:
+        for item in range(items):
+            task(job, item)
+    else:
+        with nogil:
+            if items == 1 or uneven and job.pointwise:
+                job.products.threads = threads
+                for item in range(items):
+                    task(job, item)
+            else:
+                parallel_for(task, job, items)
+    if job.products.failed:
+        raise MemoryError("convolution: no memory is left for scratch space")
+    return 0
+
+
+cdef inline bint is_plain(Axis axis) noexcept:
+    return axis.kernel == 1 and axis.stride == 1 and axis.padding == 0 and axis.size == axis.windows
+
+
+cdef inline bint is_pointwise(const Convolution* c) noexcept:
+    return is_plain(c.down) and is_plain(c.across)
+
+
+cdef inline bint has_few_pixels(const Convolution* c) noexcept:
+    """Whether a 1x1 response is left to gemm, which has methods for thin products."""
+    return c.wanted == RESPONSE and is_pointwise(c) and c.down.size * c.across.size < FEW
+
+
+cdef inline bint is_one_product(const Convolution* c) noexcept:
+    return is_pointwise(c) and c.image_last and c.response_last and c.groups == 1
+
+
+cdef void choose_patches(Convolution* c) noexcept:
+    if has_few_pixels(c):
+        c.image_last = c.response_last = False
+    if is_pointwise(c) and c.wanted != RESPONSE and c.groups == 1 and c.image_last:
+        c.response_last = True
+    if not is_one_product(c) and (c.wanted == IMAGE or c.channels < FEW):
+        c.image_last = False
+    c.weight_layout = PANELS if is_one_product(c) and c.wanted == RESPONSE else TAPS_LAST
+
+
+cdef void cut_tiles(ConvJob* job) noexcept:
+    cdef const Convolution* c = &job.c
+    cdef int64_t across = c.across.windows, depth = min(job.depth, <int64_t>BLOCK_DEPTH)
+    cdef int64_t most = max(TILE_BYTES // (depth * itemsize(c.dtype)), <int64_t>MIN_TILE)
+    cdef int64_t whole = 16 // min(across & -across, 16)  # rows whose windows fill whole vectors
+    job.pointwise = is_pointwise(c) and not c.image_last
+    if c.wanted == RESPONSE:
+        job.pointwise = has_few_pixels(c)
+    job.tile_columns = min((even_share(across, most) + 15) & -16, across)
+    job.tile_rows = even_share(c.down.windows, max(most // across, 1))
+    if job.tile_columns == across and 1 < whole <= job.tile_rows + 1 < c.down.windows:
+        job.tile_rows = (job.tile_rows + 1) & -whole
+    job.tiles_across = ceil_div(across, job.tile_columns)
+    job.tiles = job.tiles_across * ceil_div(c.down.windows, job.tile_rows)
+    cdef int64_t windows = job.tile_rows * job.tile_columns
+    job.bundle = 1
+    if job.tiles == 1 and windows <= MIN_TILE // 3 and job.depth >= 32 and c.batch > 1:
+        job.bundle, job.pointwise = even_share(c.batch, MIN_TILE // windows), False
+    job.bundles = ceil_div(c.batch, job.bundle)
+    # An odd number of cache lines, so that rows don't compete for the same sets.
+    job.pitch = (job.bundle * windows + min(job.tile_columns, c.across.padding) + 31) & -16 | 16
+
+
+cdef void cut_channels(ConvJob* job, int64_t items, double work) noexcept:
+    """Cut the channels into blocks that fit the cache, or smaller ones if threads lack work."""
+    cdef int64_t channels = job.c.channels
+    cdef int64_t blocks = (channels - 1) // max(BLOCK_DEPTH // job.taps, 1) + 1
+    if items < ENOUGH_ITEMS and work >= PARALLEL_WORK:
+        blocks = max(blocks, min(ENOUGH_ITEMS // 2 // items, job.depth // MIN_DEPTH))
+        blocks += items * blocks % 2
+    job.block = channels if job.pointwise else ceil_div(channels, blocks)
+    job.blocks = ceil_div(channels, job.block)
+
+
+cdef int find_weight(ConvJob* job, double work) except -1:
+    cdef const Convolution* c = &job.c
+    cdef int64_t size = c.groups * c.outputs * job.depth * itemsize(c.dtype)
+    cdef int64_t count = job.bundles * job.tiles
+    cdef Storage partials
+    cut_channels(job, c.groups * count, work)
+    # Enough partial sums to occupy the threads, and to keep a long sum accurate.
+    cdef int64_t most = max(MAX_SLICES // (c.groups * job.blocks), count // 16, 2)
+    most = min(most, MAX_SLICES, max(SLICES_BYTES // size, 1), count)
+    job.shares = <int64_t>min(most, work / PARALLEL_WORK) & -2 or 1
+    if job.shares == 1 and not sums_transposed(job):
+        job.partial_weights = c.weight
+        return share_out(job, find_partial_weight, c.groups * job.blocks, work)
+    partials = new_storage(size * job.shares, False)
+    job.partial_weights = partials.data
+    share_out(job, find_partial_weight, c.groups * job.shares * job.blocks, work)
+    return share_out(job, add_partial_weights, c.groups, size * job.shares)
+
+
+cdef int convolve_pixels(ConvJob* job, double work) except -1:
+    cdef const Convolution* c = &job.c
+    cdef int64_t size = itemsize(c.dtype), pixels = c.batch * c.across.windows
+    cdef int64_t width = panel_bytes // size, panels = ceil_div(c.outputs, width)
+    cdef int64_t threads = thread_count(), down = ceil_div(pixels, BLOCK_PIXELS), across
+    job.pointwise = False
+    if c.wanted != RESPONSE:
+        return share_out(job, find_pixel_gradient, 1, work)
+    cut_channels(job, ENOUGH_ITEMS, work)
+    across = ceil_div(panels, max(TILE_BYTES // (job.block * panel_bytes), 1))
+    while down * across % threads and down * across < 8 * threads:
+        if pixels * across < c.outputs * down:
+            across += 1
+        else:
+            down += 1
+    job.tile_rows = ceil_div(ceil_div(pixels, down), TILE_ROWS) * TILE_ROWS
+    job.tile_columns, job.tiles = ceil_div(panels, across) * width, ceil_div(pixels, job.tile_rows)
+    return share_out(job, find_pixels, job.tiles * ceil_div(c.outputs, job.tile_columns), work)
+
+
+cdef int convolve_patches(Convolution c, const Epilogue* epilogue) except -1:
+    cdef int64_t threads = thread_count(), items
+    cdef ConvJob job
+    if is_pointwise(&c):  # A plane is one long row.
+        c.across.size = c.across.windows = c.down.size * c.across.size
+        c.down.size = c.down.windows = 1
+    job.epilogue = epilogue
+    job.c, job.taps, job.shares = c, c.down.kernel * c.across.kernel, 1
+    job.products = Products(c.dtype, 1, False)
+    job.depth = c.channels * job.taps
+    # Moving a patch costs about as much as multiplying it for several output channels.
+    cdef double work = job.depth * (c.outputs + 8.0) * c.down.windows * c.across.windows
+    work *= c.batch * c.groups
+    if is_one_product(&c):
+        return convolve_pixels(&job, work)
+    cut_tiles(&job)
+    if c.wanted == WEIGHT:
+        return find_weight(&job, work)
+    if c.wanted == IMAGE:
+        cut_channels(&job, job.bundles * c.groups, work)
+        return share_out(&job, find_image, job.bundles * c.groups * job.blocks, work)
+    cut_channels(&job, ENOUGH_ITEMS, work)
+    items = job.bundles * c.groups * job.tiles
+    while (
+        not job.pointwise and work >= PARALLEL_WORK and job.shares < c.outputs // MIN_OUTPUTS
+        and items * job.shares % threads and items * job.shares < 4 * threads
+    ):
+        job.shares += 1
+    return share_out(&job, find_response, items * job.shares, work)
