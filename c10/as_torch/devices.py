@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from types import SimpleNamespace
 from typing import Any
 
@@ -95,6 +95,20 @@ absent_library = SimpleNamespace(
     enabled=False,
     is_macos_or_newer=answering(False),
 )
+
+
+@contextlib.contextmanager
+def _fast_convolutions(enabled: bool | None = False, *args: Any, **kwargs: Any) -> Iterator[None]:
+    """A program turns PyTorch's libraries off to get plain convolutions, so Winograd's goes too."""
+    before = c10.is_winograd_enabled()
+    c10.set_winograd_enabled(before if enabled is None else enabled)
+    try:
+        yield
+    finally:
+        c10.set_winograd_enabled(before)
+
+
+convolution_library = SimpleNamespace(**vars(absent_library) | {"flags": _fast_convolutions})
 cudnn = SimpleNamespace(
     **vars(absent_library),
     version=answering(None),

@@ -86,11 +86,8 @@ SOURCES: dict[str, tuple[str, ...]] = {
     **_each("torch.backends", "cudnn", ".devices:cudnn"),
     **_each("torch.backends", "cuda", ".devices:cuda_flags"),
     **_each("torch.backends", "quantized", ".devices:quantized"),
-    **_each(
-        "torch.backends",
-        "mps mkl mkldnn nnpack openmp opt_einsum xnnpack",
-        ".devices:absent_library",
-    ),
+    **_each("torch.backends", "mkldnn nnpack", ".devices:convolution_library"),
+    **_each("torch.backends", "mps mkl openmp opt_einsum xnnpack", ".devices:absent_library"),
     **_each("torch", "amp amp.autocast_mode amp.grad_scaler", ".amp"),
     **_each("torch.cuda", "amp amp.autocast_mode amp.grad_scaler", ".amp:for_cuda"),
     **_each("torch.cpu", "amp", ".amp:for_cpu"),

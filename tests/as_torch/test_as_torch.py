@@ -203,3 +203,14 @@ def test_a_checkpoints_policy_sees_atens_ops(run):
         checkpoint(block, torch.ones(2), use_reentrant=False, context_fn=contexts).sum().backward()
         assert kept == [True, False, True], kept
     """)
+
+
+def test_turning_a_convolution_library_off_turns_winograd_off(run):
+    run("""
+        import c10, torch
+
+        for library in torch.backends.mkldnn, torch.backends.nnpack:
+            with library.flags(enabled=False):
+                assert not c10.is_winograd_enabled()
+            assert c10.is_winograd_enabled()
+    """)
