@@ -7,6 +7,7 @@ from c10.cpu.pool cimport share, thread_count
 from c10.cpu.workspace cimport KERNEL, workspace
 from c10.guts.dtype cimport FLOAT32, FLOAT64
 from c10.guts.tensor_impl cimport TensorImpl, data_of, dim_of, sizes_of
+from c10.op.cpu.engine.site cimport Epilogue, Site, finish
 from c10.op.cpu.engine.staging cimport copy_elements, dense, dense_room
 from c10.op.cpu.loops.arithmetic cimport ceil_div
 from c10.op.cpu.loops.quantized cimport (
@@ -19,6 +20,7 @@ from c10.op.nn.quantized import LEVELS, NORM_LIMIT
 
 cdef enum:
     BAND_ROWS = 96  # the rows that one pass over the weight serves
+    PIECE = 1 << 14  # results that are still in the cache when an epilogue gets them
     THREAD_WORK = 500_000  # multiply-adds; reading a weight costs about as much as 16
 
 cdef uint8_t[16] levels = [level + 128 for level in LEVELS]
@@ -29,6 +31,7 @@ cdef struct QuantizedJob:
     QuantizedWeight weight
     const float* input
     float* out
+    const Epilogue* epilogue
     int64_t count  # the rows of the input
     int64_t rows, columns  # of a task
     int64_t across  # the tasks of a band
@@ -48,7 +51,13 @@ cdef void run_task(void* context, int64_t task) noexcept nogil:
         return
     rows.overlaps = <float*>(rows.runs + rows.count * rows.length)
     quantize_rows(&rows, weight, job.input + top * weight.inputs)
-    quantized_tiles(&rows, weight, left, right, job.out + top * weight.outputs)
+    cdef int64_t width, widest = ceil_div(PIECE // PANEL_OUTPUTS, rows.count) * PANEL_OUTPUTS
+    cdef float* out = job.out + top * weight.outputs
+    while left < right:
+        width = min(right - left, widest)
+        quantized_tiles(&rows, weight, left, left + width, out)
+        finish(job.epilogue, <char*>(out + left), rows.count, weight.outputs * sizeof(float), width)
+        left += width
 
 
 cdef int run_job(QuantizedJob* job) except -1:
@@ -68,10 +77,10 @@ cdef int run_job(QuantizedJob* job) except -1:
     return 0
 
 
-@kernel("quantized_linear")
+@kernel("quantized_linear", takes_site=True)
 def quantized_linear(
     Tensor out not None, Tensor input not None, Tensor codes not None, Tensor scales not None,
-    Tensor columns not None, Tensor bias, outputs,
+    Tensor columns not None, Tensor bias, outputs, Site site=None,
 ):
     if not (out.impl.numel and input.impl.numel) or out.impl.dtype == FLOAT64:
         return NotImplemented
@@ -93,5 +102,6 @@ def quantized_linear(
         job.weight.bias = <float*>data_of(addend)
     job.input, job.out = <float*>data_of(rows), <float*>data_of(result)
     job.count = rows.numel // inputs
+    job.epilogue = site.take_epilogue() if site is not None and result is out.impl else NULL
     run_job(&job)
     copy_elements(out.impl, result)
