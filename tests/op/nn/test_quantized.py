@@ -59,6 +59,17 @@ def test_a_row_depends_on_no_other(bits):
     assert found.isnan().all(1).nonzero().flatten().tolist() == [2, 4] and not found[6].any()
 
 
+@pytest.mark.parametrize("rows", [1, 17, 200])
+def test_a_trace_has_the_bits_of_an_eager_call(bits, rows):
+    weight, x = quantize_weight(c10.randn(300, 300), bits), c10.randn(rows, 300)
+
+    def layer(x):
+        return F.gelu(quantized_linear(x, *weight, None, 300)) + x
+
+    traced = c10.jit.trace(layer, x)
+    assert traced(-x).equal(layer(-x)) and traced.stats["hits"] == 1
+
+
 def test_gradients_pass_straight_through_the_rounding(bits):
     x, bias = c10.randn(5, 40, requires_grad=True), c10.zeros(7, requires_grad=True)
     weight = quantize_weight(c10.randn(7, 40), bits)

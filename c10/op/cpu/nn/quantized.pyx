@@ -21,6 +21,7 @@ from c10.op.nn.quantized import LEVELS, NORM_LIMIT
 cdef enum:
     BAND_ROWS = 96  # the rows that one pass over the weight serves
     PIECE = 1 << 14  # results that are still in the cache when an epilogue gets them
+    SMALL_WEIGHT = 1 << 20  # elements; a model of such weights is likely to fit the last cache
     THREAD_WORK = 500_000  # multiply-adds; reading a weight costs about as much as 16
 
 cdef uint8_t[16] levels = [level + 128 for level in LEVELS]
@@ -61,12 +62,15 @@ cdef void run_task(void* context, int64_t task) noexcept nogil:
 
 
 cdef int run_job(QuantizedJob* job) except -1:
-    cdef double work = (job.count + 16.0) * job.weight.outputs * job.weight.inputs
+    """Threads share out rows if each gets enough to pay for reading the whole weight."""
+    cdef int64_t size = job.weight.outputs * job.weight.inputs
+    cdef double work = (job.count + 16.0) * size
     cdef int64_t bands = 1, threads = <int64_t>max(min(work / THREAD_WORK, thread_count()), 1)
+    cdef int64_t fewest = 8 if size <= SMALL_WEIGHT else BAND_ROWS // 2
     job.rows, job.columns, job.across, job.failed = job.count, job.weight.outputs, 1, False
-    if job.count > BAND_ROWS:
-        bands = ceil_div(job.count, BAND_ROWS * threads) * threads
-        job.rows = max(ceil_div(job.count, 6 * bands) * 6, BAND_ROWS // 2)
+    if job.count >= 2 * fewest:
+        job.rows = ceil_div(job.count, ceil_div(job.count, BAND_ROWS * threads) * threads)
+        job.rows = max(job.rows + job.rows % 2, fewest)
         bands = ceil_div(job.count, job.rows)
     if bands < 4 * threads and bands % threads:
         job.columns = ceil_div(job.columns, PANEL_OUTPUTS * threads) * PANEL_OUTPUTS
