@@ -54,6 +54,7 @@ nav:
       - performance.md
   - API reference:
       - All ops, A to Z: ops.md
+      - saved-ops.md
   - Internals:
       - architecture.md
       - declaring-ops.md

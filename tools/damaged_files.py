@@ -28,6 +28,7 @@ from agreement import REFUSALS
 import c10
 from c10 import nn
 from c10.export.graph_file import ALIGNMENT, MAGIC, PREFIX, VERSION
+from c10.export.vocabulary import SAVED_OPS
 from c10.guts.checks import InternalError
 from c10.guts.dtype import dtypes
 from c10.interop.serialization import LoadError
@@ -36,7 +37,6 @@ FIXTURES = Path(__file__).parents[1] / "tests" / "interop" / "fixtures"
 INTS = [0, 1, -1, 2, 3, 5, 7, 24, 64, 255, 2**31 - 1, 2**31, 2**32, 2**40, 2**61, 2**62, 2**63 - 1]
 INTS += [-2, -(2**31), -(2**63), 2**64]
 VALUES = [*INTS, None, True, 0.5, 1e308, math.nan, "", "cpu", "meta", [], {}, [[]], [2**40] * 2]
-OP_NAMES = [op.name for op in c10.op.declared()]
 SAVED_DTYPES = "bool int64 bfloat16 complex64 uint16 float8_e5m2"
 STORED_DTYPES = ["F64", "F16", "BF16", "I64", "U8", "BOOL", "U32", "C64", "F8_E4M3"]
 
@@ -233,7 +233,7 @@ class Damage:
 
     def graph(self, data):
         end = PREFIX.size + PREFIX.unpack_from(data)[3]
-        text = self.json(data[PREFIX.size : end], self.pick([OP_NAMES, list(dtypes)]))
+        text = self.json(data[PREFIX.size : end], self.pick([list(SAVED_OPS), list(dtypes)]))
         start = PREFIX.pack(MAGIC, VERSION, zlib.crc32(text), len(text)) + text
         return start + bytes(-len(start) % ALIGNMENT) + data[end + -end % ALIGNMENT :]
 

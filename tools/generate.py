@@ -7,6 +7,7 @@ python tools/generate.py --check    # fail if one is stale
 import inspect
 import re
 import sys
+import textwrap
 from importlib import import_module
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from c10.op.dispatch import Op
 from c10.op.pointwise import Pointwise
 
 import c10
+from c10.export.vocabulary import SAVED_OPS
 from c10.op.table import (
     FACTORY,
     FUNCTION,
@@ -43,6 +45,34 @@ from c10.guts.dtype import dtype as _dtype
 from c10.guts.size import Size as _Size
 from c10.op.registry import device as _device
 """
+SAVED_OPS_PAGE = """\
+# The ops of saved graphs
+
+A [saved graph](deploy.md#the-file) names only these ops, and gives each exactly these parameters.
+Their names, parameters and results stay the same in later releases. Each can be called as
+`c10.op.ops.NAME`. `tools/generate.py` writes this page from their declarations.
+
+## Ops of the reference
+
+The [op reference](ops.md) describes these. A parameter that is missing here has its default, and
+`linalg_` stands for `linalg.`. A file may also call the methods `requires_grad_(input, flag)` and
+`detach_(input)`.
+
+{}
+
+## Lower-level ops
+
+Public functions and derivatives are made of these. In a derivative, `outer` or `grad` is the
+gradient of the result. A parameter named `op` is the name to give in errors.
+
+Convolutions and pooling have two or three spatial axes, and a sequence is an image of one row. For
+each axis, `windows` is the size of the result and `padding` is the padding before the first window.
+Whatever a window reaches beyond the input is padding too. A `response` is a convolution's output.
+
+| Op | Result |
+|---|---|
+{}"""
+PUBLIC = FUNCTION | METHOD | NN | LINALG
 IMPORT_TENSOR = "from c10._tensor import Tensor\n"
 ACCEPTS = {
     "Tensor": "Tensor",
@@ -260,11 +290,10 @@ def reference_row(op):
 
 
 def reference():
-    public = FUNCTION | METHOD | NN | LINALG
     rows = [
         reference_row(op)
         for op in sorted(c10.op.declared(), key=lambda op: op.name)
-        if op.forms & public
+        if op.forms & PUBLIC
     ]
     return (
         "# Op reference\n\nGenerated from the declarations by `tools/generate.py`. `t` is a "
@@ -272,6 +301,24 @@ def reference():
         "and `F` is `c10.nn.functional`.\n`help(c10.sum)` has each op's whole text.\n\n"
         "| Op | Also | Result |\n|---|---|---|\n" + "\n".join(rows) + "\n"
     )
+
+
+def saved_op_row(name):
+    op, parameters = getattr(c10.op.ops, name), SAVED_OPS[name]
+    kinds = dict(zip(op.signature.names, op.signature.annotations, strict=True))
+    listed = ", ".join(f"{each}: {kinds[each]}".removesuffix(": ") for each in parameters)
+    cells = f"`{name}({listed})`", " ".join(op.docstring.split())
+    return "| " + " | ".join(cell.replace("|", r"\|") for cell in cells) + " |\n"
+
+
+def saved_ops_page():
+    whole, others = [], []
+    for name, parameters in sorted(SAVED_OPS.items()):
+        op = getattr(c10.op.ops, name)
+        is_shown = op.forms & PUBLIC and set(parameters) <= set(op.public_signature.names)
+        (whole if is_shown else others).append(name)
+    calls = ", ".join(f"`{name}({', '.join(SAVED_OPS[name])})`" for name in whole)
+    return SAVED_OPS_PAGE.format(textwrap.fill(calls, 100), "".join(map(saved_op_row, others)))
 
 
 def deferred_table():
@@ -309,6 +356,7 @@ def main():
         "c10/_linalg.pyi": namespace_stub(LINALG),
         "c10/nn/_functions.pyi": namespace_stub(NN),
         "docs/ops.md": reference(),
+        "docs/saved-ops.md": saved_ops_page(),
     }
     stale = [
         name

@@ -18,6 +18,7 @@ from c10.autograd import inference_mode, is_grad_enabled, no_grad
 from c10.export import graph_file
 from c10.export.graph_file import DECODERS, Contents, Output, Unreadable, decoded, entry
 from c10.export.signatures import Slot, described, match
+from c10.export.vocabulary import SAVED_OPS
 from c10.guts.dtype import dtypes, get_default_dtype
 from c10.guts.tree import map_tree
 from c10.ir.graph import Graph
@@ -25,7 +26,6 @@ from c10.ir.guards import Guard, GuardFailed
 from c10.ir.interpreter import Interpreter
 from c10.ir.node import Node, Number, Value
 from c10.jit.traces import DETACH_IN_PLACE, SET_REQUIRES_GRAD
-from c10.op import ops
 from c10.op.registry import find_backend
 from c10.op.state import autocast_settings
 from c10.op.table import find_op
@@ -83,9 +83,11 @@ class _Recording:
         ]
         self.reads = [entry(places, at) for number, at in saved["reads"] if self._number(number)]
         self.after = [self._formula(*formula) for formula in saved["after"]]
-        self.result = decoded(
-            saved["result"], self.decoders | {"output": lambda at: Output(entry(places, at))}
-        )
+        of_results = {
+            "output": lambda at: Output(entry(places, at)),
+            "own": lambda at: entry(contents.tensors, at),
+        }
+        self.result = decoded(saved["result"], self.decoders | of_results)
         self.writes = [entry(range(len(inputs)), at) for at in saved["writes"]]
         self.requires_grad = set(saved["requires_grad"])
         self.gradients = saved["gradients"]
@@ -133,13 +135,12 @@ class _Recording:
         if op in _PYTHON_CALLS:
             node = Node(_PYTHON_CALLS[op], args=tuple(given.values()))
         else:
-            found = find_op(op)
-            if not found.is_built_in or found.functional is not None or found is ops.expose:
-                raise ValueError(f"expected one of c10's ops, got {op!r}")
-            signature = found.signature
+            if op not in SAVED_OPS:
+                raise ValueError(f"expected an op that a saved graph may hold, got {op!r}")
+            if given.keys() != set(SAVED_OPS[op]):
+                raise ValueError(f"expected {op} to have {SAVED_OPS[op]}, got {tuple(args)}")
+            signature = (found := find_op(op)).signature
             given = signature.defaults | given
-            if given.keys() != set(signature.names):
-                raise ValueError(f"expected {op} to have {signature.names}, got {tuple(args)}")
             if flags.get("in_place"):
                 found = found.in_place
             node = Node(found, args=tuple([given[name] for name in signature.names]))

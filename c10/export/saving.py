@@ -2,16 +2,22 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 from c10._tensor import Tensor
+from c10.autograd import enable_grad
 from c10.export import graph_file
+from c10.export.capturing import record, tensors_in
 from c10.export.errors import ExportError
 from c10.export.formulas import FUNCTIONS
 from c10.export.graph_file import Contents, Output, encoded
 from c10.export.loading import Loaded
+from c10.export.vocabulary import SAVED_OPS
 from c10.interop.serialization import path_of, replacing
 from c10.ir.node import Node, Number, Value
+from c10.jit.draws import Rehearsal
 from c10.jit.facts import facts_of
 from c10.jit.numbers import NumberFormula, evaluate
 from c10.jit.recorder import describe_slot
@@ -19,11 +25,14 @@ from c10.jit.replay import Recording, build
 from c10.jit.snapshot import Variable
 from c10.jit.spec import is_numpy_scalar
 from c10.jit.traced import Traced
-from c10.jit.traces import PythonCall, is_function, with_parts
+from c10.jit.traces import PythonCall, Trace, is_function, with_parts
 from c10.jit.wrapping import is_module
+from c10.op import ops
+from c10.op.binding import map_tensors
 from c10.op.random import Generator, default_generator
 from c10.op.registry import device, find_backend
 from c10.op.roles import Reinterpret
+from c10.op.tensor.resize import window
 
 _FUNCTION_NAMES = {function: name for name, function in FUNCTIONS.items()}
 
@@ -109,12 +118,42 @@ def _refusal(what: str) -> ExportError:
     return ExportError(f"jit.save: expected a function that runs without its source, but {what}")
 
 
+def _zeros_like(value: Value) -> Tensor:
+    low, high = ((end - value.offset) // value.dtype.itemsize for end in value.span())
+    flat = ops.zeros(high - low, dtype=value.dtype, device=value.buffer.device)
+    return window(flat, value.dtype, value.shape, value.strides, -low if value.numel else 0)
+
+
+def _definition_of(node: Node) -> Trace:
+    """A graph of other ops that gives the node's results, with their strides."""
+    op, inputs = node.op.functional or node.op, list(dict.fromkeys(node.inputs))
+
+    def call(*tensors: Tensor) -> list[Tensor]:
+        args = map_tensors(node.args, dict(zip(inputs, tensors, strict=True)).__getitem__, Value)
+        results = tensors_in(op.apply_definition(args))
+        if op is not node.op:
+            return [args[0].copy_(results[0])]
+        return [
+            t if t.stride() == value.strides else _zeros_like(value).copy_(t)
+            for t, value in zip(results, node.outputs, strict=True)
+        ]
+
+    if op.definition is not None and not node.guard and Number not in map(type, node.args):
+        with suppress(ArithmeticError, IndexError, RuntimeError, ValueError), enable_grad():
+            with Rehearsal():
+                found = record(call, [*map(_zeros_like, inputs)], {}, "jit.save", inlines=False)
+            if not (found.state or found.graph.guards):
+                return found.graph
+    raise ExportError(f"jit.save: expected ops that a saved graph may hold, got {op.name}")
+
+
 class _Writer:
     """One recording as JSON. docs/deploy.md describes the keys."""
 
     def __init__(self, recording: Recording, tables: _Tables) -> None:
         self.recording, self.trace, self.tables = recording, recording.runner.trace, tables
         self.values: dict[Value, int] = {}
+        self.aliases: dict[Value, Value] = {}  # across the boundary of a definition
         self.numbers = list(recording.numbers or ())
         if not recording.snapshot.holds(self.numbers):
             raise _Stale(next(map(describe_slot, recording.snapshot.changes()), "its state"))
@@ -133,7 +172,7 @@ class _Writer:
         state, grads = self._state()
         scalars = trace.inputs[len(recording.call.firsts) :]
         nodes = [self._scalar(*pair) for pair in zip(scalars, recording.scalars or (), strict=True)]
-        nodes += map(self._node, trace.nodes)
+        nodes += [written for node in trace.nodes for written in self._nodes(node)]
         outputs = [self._encoded(value) for value in trace.outputs]
         reads = [[self._free(number), output] for number, output in recording.reads or ()]
         after = self._formulas(recording.late_formulas or [])
@@ -168,7 +207,12 @@ class _Writer:
         return value.requires_grad and self.values[value] < self.input_count
 
     def _define(self, value: Value) -> int:
-        return self.values.setdefault(value, len(self.values))
+        return self.values.setdefault(self._resolved(value), len(self.values))
+
+    def _resolved(self, value: Value) -> Value:
+        while value in self.aliases:
+            value = self.aliases[value]
+        return value
 
     def _free(self, index: int) -> int:
         return self.free.setdefault(index, len(self.free))
@@ -176,6 +220,7 @@ class _Writer:
     def _encoded(self, value: Any, use: str = "it gives an op") -> Any:
         def other(item: Any) -> Any:
             if type(item) is Value:
+                item = self._resolved(item)
                 if item not in self.values and item.buffer.constant is not None:
                     return {"constant": self.tables.tensor(item.buffer.constant)}
                 return {"value": self.values[item]}
@@ -193,6 +238,8 @@ class _Writer:
                 return {"generator": self.tables.position(self.tables.contents.generators, item)}
             if item is Tensor:
                 return self._argument()
+            if isinstance(item, Tensor):  # in a container that outlives the call
+                return {"own": self.tables.tensor(item)}
             if type(item) is Variable:
                 return {"number": self._free(item.index)}
             if is_numpy_scalar(item):
@@ -269,16 +316,32 @@ class _Writer:
         args = {name: self._encoded(argument) for name, argument in arguments}
         return {"op": "scalar_tensor", "args": args, "results": [self._define(value)]}
 
-    def _node(self, node: Node) -> Any:
+    def _nodes(self, node: Node) -> Iterator[Any]:
+        """The node, or its op's definition if files may not name such a call."""
         if is_function(node):
             raise _refusal(f"the backward of {node.name} is Python code; trace it under no_grad()")
         if type(node.op) is PythonCall:
-            op, given = node.op, dict(zip(("input", "flag"), node.args, strict=False))
-        elif node.is_built_in:
-            op = node.op.functional or node.op
-            given = dict(zip(op.signature.names, node.args, strict=True))
-        else:
+            yield self._node(node, node.op, dict(zip(("input", "flag"), node.args, strict=False)))
+            return
+        if not node.is_built_in:
             raise _refusal(f"{node.name} is a custom op")
+        op = node.op.functional or node.op
+        given = dict(zip(op.signature.names, node.args, strict=True))
+        listed = SAVED_OPS.get(op.name)
+        later = {name: given.pop(name) for name in op.signature.names if name not in (listed or ())}
+        defaults = op.signature.defaults
+        if listed and all(name in defaults and defaults[name] == later[name] for name in later):
+            yield self._node(node, op, given)
+            return
+        inner = _definition_of(node)
+        self.aliases.update(zip(inner.inputs, dict.fromkeys(node.inputs), strict=True))
+        for part in inner.nodes:
+            part.grad &= node.grad
+            yield from self._nodes(part)
+        pairs = zip(node.outputs, inner.outputs, strict=True)
+        self.aliases.update((value, made) for value, made in pairs if value not in node.inputs)
+
+    def _node(self, node: Node, op: Any, given: dict[str, Any]) -> Any:
         if node.fresh and not node.inputs:  # The process that loads it has defaults of its own.
             made = {"dtype": node.fresh[0].dtype, "device": node.fresh[0].buffer.device}
             given.update({key: made[key] for key in made if given.get(key, key) is None})

@@ -31,6 +31,19 @@ def policy():
     return nn.Sequential(nn.Linear(4, 8), nn.LayerNorm(8), nn.Tanh(), nn.Linear(8, 2))
 
 
+def test_a_container_that_outlives_the_call_can_be_returned():
+    totals = {"sum": c10.zeros(2)}
+
+    def function(x):
+        totals["sum"].add_(x)
+        return totals
+
+    c10.jit.save(c10.jit.trace(function, c10.ones(2)), file := io.BytesIO())
+    loaded = c10.jit.load(io.BytesIO(file.getvalue()))
+    for _ in range(3):
+        assert_close(loaded(c10.ones(2)), function(c10.ones(2)))
+
+
 def test_another_process_runs_it_without_the_tracer(tmp_path):
     model, x = policy(), c10.ones(3, 4)
     c10.jit.trace(model, x).save(tmp_path / "policy.c10")

@@ -101,13 +101,13 @@ def cube(input: Tensor) -> Tensor:
     return input * input * input
 
 
-def _declare_power(name: str, op: Callable[..., Tensor], derivative: Callable[..., Tensor]) -> Any:
+def _declare_power(name: str, op: Any, derivative: Callable[..., Tensor]) -> Any:
     """A variant of `op` for `**` that saves its input, so its result may be changed in place."""
 
     def body(input: Tensor) -> Tensor:
         return op(input)
 
-    doc = "A common power of each element."
+    doc = f"`{op.name}` of each element, as `**` computes it."
     return floating(
         body, name=name, doc=doc, forms=0, derivative=derivative, sample=POSITIVE,
         complex=DEFINITION, holomorphic=True,
