@@ -58,7 +58,7 @@ if platform.machine() in ("x86_64", "AMD64"):
     }
 # These run seldom, or spend their time in Python, so they are built for size.
 SMALL = ("backend/", "autograd/calls", "cpu/capability", "cpu/memory", "guts/type_id", "jit/facts")
-SMALL += ("op/cpu/linalg/eigen",)
+SMALL += ("op/cpu/linalg/eig_svd",)
 SMALL += ("op/linalg/shape_rules", "op/cpu/engine/table", "op/cpu/engine/_ufuncs")
 SMALL += ("op/cpu/create/_in_order",)
 SMALL += ("interop/files/", "guts/tree", "autograd/cycles", "jit/unwatched")

@@ -10,9 +10,10 @@ from contextlib import nullcontext
 
 from c10._tensor import Tensor
 from c10.autograd.batching.level import requires_grad_anywhere
-from c10.autograd.engine import leads_to, run_backward
+from c10.autograd.engine import run_backward
 from c10.autograd.formula import differentiable_parameters, facts_for, pull_back
 from c10.autograd.grad_mode import always_record, is_grad_enabled
+from c10.autograd.reach import leads_to
 from c10.guts.tree import leaves_of
 from c10.op.dispatch import Op
 from c10.op.modes import DispatchMode

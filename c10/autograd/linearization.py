@@ -11,9 +11,10 @@ from c10._tensor import Tensor
 from c10.autograd.batching.level import level_of, requires_grad_anywhere
 from c10.autograd.batching.mapping import vmap
 from c10.autograd.calls import set_apart
-from c10.autograd.engine import leads_beyond, run_backward
+from c10.autograd.engine import run_backward
 from c10.autograd.forward_rules import check_tangent
 from c10.autograd.grad_mode import always_record, is_grad_enabled
+from c10.autograd.reach import leads_beyond
 from c10.autograd.tangents import (
     ForwardLevel,
     forget_closed_levels,

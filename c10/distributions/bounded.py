@@ -10,7 +10,7 @@ from c10.distributions import constraints
 from c10.distributions.discrete import ProbsOrLogits
 from c10.distributions.distribution import Distribution, Shape, broadcast_all, unit_waits
 from c10.distributions.location_scale import EULER, Value
-from c10.op.create.sampling import widest_float
+from c10.op.create.random import widest_float
 from c10.op.random import follows_pytorch
 from c10.op.reduce.scaling import widened
 from c10.op.table import ops

@@ -19,7 +19,7 @@ from c10.distributions.discrete import (
 from c10.distributions.distribution import Distribution, Shape, broadcast_all, unit_waits
 from c10.distributions.location_scale import Value
 from c10.distributions.log_space import expectation, gamma_log_density, multinomial_log_prob
-from c10.op.create.sampling import draw_each, widest_float
+from c10.op.create.random import draw_each, widest_float
 from c10.op.random import follows_pytorch
 from c10.op.reduce.scaling import widened
 from c10.op.table import ops

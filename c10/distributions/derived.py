@@ -28,7 +28,7 @@ from c10.distributions.transforms import (
     Transform,
     added_dims,
 )
-from c10.op.create.sampling import widest_float
+from c10.op.create.random import widest_float
 
 
 class Independent(Distribution):

@@ -12,7 +12,7 @@ from c10.distributions import constraints
 from c10.distributions.distribution import Distribution, Shape, broadcast_all
 from c10.distributions.location_scale import Value
 from c10.distributions.log_space import digamma_less_log, gamma_log_density, log1p_square
-from c10.op.create.sampling import widest_float
+from c10.op.create.random import widest_float
 from c10.op.elementwise.incomplete_gamma import log_quantile_slope
 from c10.op.elementwise.special import LOG_ROOT_TWO_PI
 from c10.op.random import follows_pytorch

@@ -12,7 +12,7 @@ import c10
 from c10 import Tensor
 from c10.guts.overriding import Overridable
 from c10.nn.attention import multi_head_attention_forward as multi_head_attention_forward
-from c10.op.create.sampling import widest_float
+from c10.op.create.random import widest_float
 from c10.op.nn.loss import check_broadcasts_to, chosen_reduction, reduced
 from c10.op.random import follows_pytorch
 from c10.op.reduce.scaling import widened

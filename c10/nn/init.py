@@ -8,7 +8,7 @@ from typing import Any
 import c10
 from c10 import Tensor
 from c10.guts.overriding import Overridable
-from c10.op.create.sampling import widest_float
+from c10.op.create.random import widest_float
 from c10.op.elementwise.special import lower_tail_quantile
 from c10.op.random import follows_pytorch
 

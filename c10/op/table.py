@@ -41,7 +41,7 @@ TOPICS = (
 # These files load on first use, like those whose names start with an underscore.
 LATE_FILES = (
     "elementwise.incomplete_gamma", "linalg.contract", "linalg.determinant", "linalg.distance",
-    "linalg.eigen", "linalg.factorize", "linalg.matrix_functions", "linalg.shape_rules",
+    "linalg.eig_svd", "linalg.factorize", "linalg.matrix_functions", "linalg.shape_rules",
     "linalg.solve", "nn.conv", "nn.pool", "nn.quantized", "nn.resample", "nn.rnn",
     "nn.sliding_window", "reduce.search", "shape.grid", "spectral.fft",
 )  # fmt: skip

@@ -9,14 +9,15 @@ from c10.op.table import announce_kernel, import_topics
 # The files that load when one of their kernels is first needed, with the ops of those kernels.
 ON_FIRST_USE = {
     "create._in_order": "draw_given",
-    "create.sampling": "check_range inverse_cdf",
+    "create.random": "check_range inverse_cdf",
     "elementwise._base_two": "frexp nextafter",
     "linalg.contract": "linalg_cross",
     "linalg.determinant": "cofactors linalg_det linalg_slogdet",
     "linalg.distance": "cdist_backward cdist_forward euclidean_distances",
-    "linalg.eigen": "linalg_eig linalg_eigvals",
-    "linalg.factorize": "cholesky_ex geqrf linalg_cholesky linalg_eigh linalg_eigvalsh linalg_qr "
-    "linalg_svd linalg_svdvals lu_factor_ex pivots_to_permutation",
+    "linalg.eig_svd": "linalg_eig linalg_eigh linalg_eigvals linalg_eigvalsh linalg_svd "
+    "linalg_svdvals",
+    "linalg.factorize": "cholesky_ex geqrf linalg_cholesky linalg_qr lu_factor_ex "
+    "pivots_to_permutation",
     "linalg.solve": "lstsq_forward lu_solve_forward solve_forward solve_triangular_forward "
     "solve_with_lu",
     "nn._ctc": "ctc_loss_backward ctc_loss_forward",
@@ -34,8 +35,10 @@ ON_FIRST_USE = {
     "reduce.scan": "cummax cummin cumprod cumprod_backward cumsum logcumsumexp",
     "reduce.search": "binary_search bincount count_nonzero isin",
     "reduce.sort": "argsort kthvalue median_dim mode nanmedian_dim sort topk",
-    "shape.rearrange": "border_pad_nd constant_pad_nd flip repeat_interleave_indices tril "
-    "tril_indices triu triu_indices",
+    "shape.flip_roll": "flip",
+    "shape.pad": "border_pad_nd constant_pad_nd",
+    "shape.repeat": "repeat_interleave_indices",
+    "shape.tril_triu": "tril tril_indices triu triu_indices",
     "spectral.fft": "fft_c2c fft_c2r fft_fft fft_ifft fft_irfft fft_r2c fft_rfft",
 }
 

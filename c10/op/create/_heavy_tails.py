@@ -8,7 +8,7 @@ from c10.guts.checks import check
 from c10.guts.dtype import dtypes
 from c10.op.annotations import Tensor
 from c10.op.create._in_order import in_memory_order
-from c10.op.create.random import draw_like, sampler
+from c10.op.create.rand import draw_like, sampler
 from c10.op.declare import METHOD
 from c10.op.random import Generator, follows_pytorch
 

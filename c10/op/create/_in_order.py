@@ -7,7 +7,7 @@ from typing import Any
 from c10.guts.checks import check
 from c10.guts.dtype import dtypes
 from c10.op.annotations import Launch, Number, Tensor
-from c10.op.create.random import draw
+from c10.op.create.rand import draw
 from c10.op.declare import CONSTANT, ops, structured
 from c10.op.random import Generator, journals, reserve
 from c10.op.transforms import leading

@@ -10,7 +10,7 @@ from math import cos, exp, factorial, gamma, inf, nan, pi, sin, sqrt
 
 from c10.op.annotations import Tensor
 from c10.op.declare import ALL_FORMS, OUT, TO_FLOAT, declarer, ops
-from c10.op.elementwise.exponential import POSITIVE
+from c10.op.elementwise.exp_log_pow import POSITIVE
 from c10.op.pointwise import Pointwise
 
 EULER = 0.5772156649015329

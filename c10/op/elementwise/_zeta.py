@@ -7,7 +7,7 @@ from math import inf, log, nan, pi
 from c10.guts.checks import check
 from c10.op.annotations import Operand, Tensor
 from c10.op.declare import ALL_FORMS, OUT, TO_FLOAT, deferred, ops, pointwise
-from c10.op.elementwise.exponential import between
+from c10.op.elementwise.exp_log_pow import between
 from c10.op.reduce.scaling import widened
 
 # B(2k) / (2k)!, for the Bernoulli numbers B and k from 1.

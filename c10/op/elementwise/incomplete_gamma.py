@@ -13,7 +13,7 @@ from math import cos, inf, nan, pi
 
 from c10.op.annotations import Tensor
 from c10.op.declare import ALL_FORMS, composite, ops
-from c10.op.elementwise.exponential import between
+from c10.op.elementwise.exp_log_pow import between
 from c10.op.elementwise.special import lgamma1p
 
 _SERIES_BELOW = 1.5

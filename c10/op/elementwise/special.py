@@ -7,7 +7,7 @@ from math import inf, log, nan, pi, sqrt
 from c10._tensor import install
 from c10.op.annotations import Operand, Tensor
 from c10.op.declare import FUNCTION, OUT, TO_FLOAT, composite, declarer, ops
-from c10.op.elementwise.exponential import POSITIVE, between, floating
+from c10.op.elementwise.exp_log_pow import POSITIVE, between, floating
 from c10.op.pointwise import Pointwise
 
 TYPE_CHECKING = False

@@ -6,7 +6,7 @@ from math import pi
 
 from c10.op.annotations import Tensor
 from c10.op.declare import ALL_FORMS, FLOATS, NN, TO_FLOAT, ops, pointwise, unary
-from c10.op.elementwise.exponential import LN2, between, floating
+from c10.op.elementwise.exp_log_pow import LN2, between, floating
 from c10.op.transforms import DEFINITION, ELEMENTARY
 
 WITHIN_ONE = between(-0.9, 0.9)

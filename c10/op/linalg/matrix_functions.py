@@ -7,7 +7,7 @@ import math
 from c10.guts.dtype import promote_types
 from c10.guts.limits import finfo
 from c10.op.annotations import Tensor
-from c10.op.create.sampling import FLOAT32, widest_float
+from c10.op.create.random import FLOAT32, widest_float
 from c10.op.declare import FUNCTION, METHOD, ops
 from c10.op.linalg.batches import as_factors, identity, invertible, linalg, toplevel
 from c10.op.linalg.shape_rules import check_matrices

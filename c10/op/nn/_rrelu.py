@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from c10.guts.checks import check
 from c10.op.annotations import Tensor
-from c10.op.create.sampling import draw_each
+from c10.op.create.random import draw_each
 from c10.op.declare import FUNCTION, INPLACE, NN, deferred, ops
 from c10.op.random import follows_pytorch
 

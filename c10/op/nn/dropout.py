@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from c10.op.annotations import Tensor
-from c10.op.create.random import drop, sampler
+from c10.op.create.rand import drop, sampler
 from c10.op.declare import FUNCTION, NN
 
 

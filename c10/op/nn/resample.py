@@ -11,7 +11,7 @@ from c10.op.declare import FUNCTION, NN, composite, ops, structured
 from c10.op.formats import contiguous_format
 from c10.op.index.advanced import sample_indices
 from c10.op.reduce.scaling import widened
-from c10.op.shape.rearrange import check_least_dims
+from c10.op.shape.flip_roll import check_least_dims
 from c10.op.transforms import PARTWISE
 
 UINT8, INT64 = dtypes["uint8"], dtypes["int64"]

@@ -9,7 +9,7 @@ from libc.math cimport INFINITY
 from libc.stdint cimport int64_t, uint32_t, uint64_t
 
 from c10.guts.half cimport bits_float, float_bits
-from c10.op.cpu.elementwise.exponential_loops cimport hypot
+from c10.op.cpu.elementwise.exp_log_pow_loops cimport hypot
 from c10.op.cpu.elementwise.trigonometric_loops cimport (
     PI, atan2 as float_atan2, cos, cosh, is_moderate, sin, sinh,
 )

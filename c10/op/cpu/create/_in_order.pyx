@@ -8,7 +8,7 @@ from c10.guts.dtype cimport DType, itemsize
 from c10.guts.scalar cimport load_scalar, real_scalar, store_scalar
 from c10.guts.storage cimport Storage
 from c10.guts.tensor_impl cimport TensorImpl, data_of, dim_of, sizes_of
-from c10.op.cpu.create.random cimport describe, value_below
+from c10.op.cpu.create.rand cimport describe, value_below
 from c10.op.cpu.engine.staging cimport copy_elements, dense, dense_room
 from c10.op.cpu.engine.sums cimport doubles
 from c10.op.cpu.loops.ordering cimport Search, run_search

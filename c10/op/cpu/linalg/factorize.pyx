@@ -10,7 +10,7 @@ from c10.op.cpu.blas.blocked cimport (
     BAD_SWAP, IDENTITY_BY_Q, NOT_FINITE, TOO_LARGE, clear_below_diagonal, copy, factor_cholesky,
     factor_lu, factor_qr, new_scratch, release, set_diagonal, take, take_columns, apply_q,
 )
-from c10.op.cpu.blas.lapack cimport find_eigenvalues, find_singular_values, prepare_lapack
+from c10.op.cpu.blas.lapack cimport prepare_lapack
 from c10.op.cpu.engine.staging cimport dense
 from c10.op.cpu.loops.elimination cimport (
     CHOLESKY, GENERAL, GROUP, LU, SMALL, UPPER, Problem, eliminate_small,
@@ -255,47 +255,6 @@ def geqrf(Tensor a not None):
     set_operand(&batch, 2, scales, 1)
     run(&batch, "geqrf", None, 600)
     return packed, scales
-
-
-cdef int eigh_one(const MatrixBatch* batch, Scratch* scratch, const Matrix* m) noexcept nogil:
-    return find_eigenvalues(scratch, m[0], m[1], m[2])
-
-
-def eigh(out, Tensor a not None):
-    cdef MatrixBatch batch
-    if is_complex(a.impl.dtype):
-        return complex_kernels().eigh(out, a)
-    a = begin(&batch, a)
-    batch.one = eigh_one
-    set_operand(&batch, 1, out[0] if type(out) is tuple else out, 1)
-    if type(out) is tuple:
-        set_operand(&batch, 2, out[1])
-    run_lapack(&batch, "linalg.eigh")
-
-
-kernel("linalg_eigh")(eigh)
-kernel("linalg_eigvalsh")(eigh)
-
-
-cdef int svd_one(const MatrixBatch* batch, Scratch* scratch, const Matrix* m) noexcept nogil:
-    return find_singular_values(scratch, m[0], m[1], m[2], m[3])
-
-
-def svd(out, Tensor a not None):
-    cdef MatrixBatch batch
-    if is_complex(a.impl.dtype):
-        return complex_kernels().svd(out, a)
-    a = begin(&batch, a)
-    batch.one = svd_one
-    set_operand(&batch, 1, out[1] if type(out) is tuple else out, 1)
-    if type(out) is tuple:
-        set_operand(&batch, 2, out[0])
-        set_operand(&batch, 3, out[2])
-    run_lapack(&batch, "linalg.svd")
-
-
-kernel("linalg_svd")(svd)
-kernel("linalg_svdvals")(svd)
 
 
 @kernel("pivots_to_permutation")

@@ -5,11 +5,11 @@ from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint8_t
 from c10.guts.dtype cimport DType
 from c10.op.cpu.complex.parts_loops cimport pairing_table, table as complex_table
 from c10.op.cpu.elementwise.arithmetic_loops cimport half_table, table as arithmetic
-from c10.op.cpu.elementwise.bitwise_loops cimport bool_table, table as bitwise
-from c10.op.cpu.elementwise.clamp_loops cimport table as clamp
+from c10.op.cpu.elementwise.bitwise_logical_loops cimport bool_table, table as bitwise
+from c10.op.cpu.elementwise.clamp_maximum_loops cimport table as clamp
 from c10.op.cpu.elementwise.comparison_loops cimport table as comparison
-from c10.op.cpu.elementwise.exponential_loops cimport table as exponential
-from c10.op.cpu.elementwise.rounding_loops cimport table as rounding
+from c10.op.cpu.elementwise.exp_log_pow_loops cimport table as exponential
+from c10.op.cpu.elementwise.round_remainder_loops cimport table as rounding
 from c10.op.cpu.elementwise.special_loops cimport table as special
 from c10.op.cpu.elementwise.trigonometric_loops cimport table as trigonometric
 from c10.op.cpu.elementwise.where_loops cimport table as where

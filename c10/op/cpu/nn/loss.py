@@ -2,7 +2,7 @@
 
 from c10.op.annotations import Tensor
 from c10.op.cpu.backend import kernel
-from c10.op.cpu.create.sampling import check_within
+from c10.op.cpu.create.random import check_within
 from c10.op.table import ops
 
 

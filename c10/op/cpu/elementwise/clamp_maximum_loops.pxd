@@ -1,4 +1,4 @@
-# The inner loops of c10/op/elementwise/clamp.py. See Note [Tables of loops].
+# The inner loops of c10/op/elementwise/clamp_maximum.py. See Note [Tables of loops].
 
 from libc cimport math
 from libc.stdint cimport int64_t

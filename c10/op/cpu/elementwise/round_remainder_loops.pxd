@@ -1,4 +1,4 @@
-# The inner loops of c10/op/elementwise/rounding.py. See Note [Tables of loops].
+# The inner loops of c10/op/elementwise/round_remainder.py. See Note [Tables of loops].
 
 from libc cimport math
 from libc.stdint cimport INT32_MIN, int32_t, int64_t, uint64_t

@@ -1,4 +1,4 @@
-# The inner loops of c10/op/elementwise/bitwise.py. See Note [Tables of loops].
+# The inner loops of c10/op/elementwise/bitwise_logical.py. See Note [Tables of loops].
 
 from libc.stdint cimport int64_t, uint64_t, uint8_t
 

@@ -7,7 +7,7 @@ from math import inf, nan
 from c10.guts.dtype import dtypes, get_default_dtype
 from c10.guts.limits import finfo, iinfo
 from c10.op.annotations import Device, Ints, Launch, Operand, Tensor, dtype
-from c10.op.create.random import draw, draw_into, draw_like, sampler
+from c10.op.create.rand import draw, draw_into, draw_like, sampler
 from c10.op.declare import CONSTANT, FACTORY, FUNCTION, METHOD, OUT, composite, ops, structured
 from c10.op.random import Generator, follows_pytorch
 from c10.op.registry import backend_of_tensor
@@ -93,25 +93,6 @@ def random_(
         from_, to = 0, from_
     last = _LAST_COUNTED.get(input.dtype, 0) if to is None else to - 1
     return draw_into(input, "integers", from_ or 0, last, generator)
-
-
-@sampler(forms=FUNCTION | FACTORY, sample=lambda make, n: (make(n, n), 100), group="wide")
-def randint_like(
-    input: Tensor,
-    low: int | None = None,
-    high: int | None = None,
-    *,
-    generator: Generator | None = None,
-    dtype: dtype | None = None,
-    device: Device | None = None,
-    memory_format: object = None,
-) -> Tensor:
-    """`randint` with the shape, dtype and device of `input`."""
-    if high is None:
-        low, high = 0, low
-    if high is None:
-        raise TypeError("randint_like: expected a bound, got none")
-    return draw_like(input, "integers", low or 0, high - 1, generator, dtype, device, memory_format)
 
 
 @composite(

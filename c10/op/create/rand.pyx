@@ -223,6 +223,25 @@ def randn_like(
     return draw_like(input, "normal", 0.0, 1.0, generator, dtype, device, memory_format)
 
 
+@sampler(forms=FUNCTION | FACTORY, sample=lambda make, n: (make(n, n), 100), group="wide")
+def randint_like(
+    input: Tensor,
+    low: int | None = None,
+    high: int | None = None,
+    *,
+    generator: Generator | None = None,
+    dtype: dtype | None = None,
+    device: Device | None = None,
+    memory_format: object = None,
+) -> Tensor:
+    """`randint` with the shape, dtype and device of `input`."""
+    if high is None:
+        low, high = 0, low
+    if high is None:
+        raise TypeError("randint_like: expected a bound, got none")
+    return draw_like(input, "integers", low or 0, high - 1, generator, dtype, device, memory_format)
+
+
 cpdef Tensor drop(Tensor input, tuple size, double p, bint training, bint inplace):
     """Multiply by a mask of mean 1 that is 0 with probability `p`. No `size` means the input's."""
     if not 0 <= p <= 1:

@@ -1,12 +1,18 @@
-"""The CPU kernel of `eig`, over LAPACK's geev. A complex matrix is a real one twice as wide."""
+"""The CPU kernels of `eig`, `eigh` and `svd`, over LAPACK.
+
+For `eig`, a complex matrix is a real one twice as wide.
+"""
 
 from libc.math cimport isfinite
 from libc.stdint cimport INT32_MAX
 
 from c10._tensor cimport Tensor
-from c10.guts.dtype cimport DType
+from c10.guts.dtype cimport DType, is_complex
 from c10.op.cpu.blas.blocked cimport NO_MEMORY, NOT_FINITE, TOO_LARGE, Scratch, take
-from c10.op.cpu.linalg.factorize cimport MatrixBatch, begin, run_lapack, set_operand
+from c10.op.cpu.blas.lapack cimport find_eigenvalues, find_singular_values
+from c10.op.cpu.linalg.factorize cimport (
+    MatrixBatch, begin, complex_kernels, run_lapack, set_operand,
+)
 from c10.op.cpu.loops.matrix cimport Matrix, element, get, put
 
 from c10.cpu import openblas
@@ -102,3 +108,44 @@ def eig(out, Tensor a not None):
 
 kernel("linalg_eig")(eig)
 kernel("linalg_eigvals")(eig)
+
+
+cdef int eigh_one(const MatrixBatch* batch, Scratch* scratch, const Matrix* m) noexcept nogil:
+    return find_eigenvalues(scratch, m[0], m[1], m[2])
+
+
+def eigh(out, Tensor a not None):
+    cdef MatrixBatch batch
+    if is_complex(a.impl.dtype):
+        return complex_kernels().eigh(out, a)
+    a = begin(&batch, a)
+    batch.one = eigh_one
+    set_operand(&batch, 1, out[0] if type(out) is tuple else out, 1)
+    if type(out) is tuple:
+        set_operand(&batch, 2, out[1])
+    run_lapack(&batch, "linalg.eigh")
+
+
+kernel("linalg_eigh")(eigh)
+kernel("linalg_eigvalsh")(eigh)
+
+
+cdef int svd_one(const MatrixBatch* batch, Scratch* scratch, const Matrix* m) noexcept nogil:
+    return find_singular_values(scratch, m[0], m[1], m[2], m[3])
+
+
+def svd(out, Tensor a not None):
+    cdef MatrixBatch batch
+    if is_complex(a.impl.dtype):
+        return complex_kernels().svd(out, a)
+    a = begin(&batch, a)
+    batch.one = svd_one
+    set_operand(&batch, 1, out[1] if type(out) is tuple else out, 1)
+    if type(out) is tuple:
+        set_operand(&batch, 2, out[0])
+        set_operand(&batch, 3, out[2])
+    run_lapack(&batch, "linalg.svd")
+
+
+kernel("linalg_svd")(svd)
+kernel("linalg_svdvals")(svd)
