@@ -107,7 +107,10 @@ class Stateful:
 
     def __defines(self, method: str) -> bool:
         """Whether a subclass has its own, or a mixin that comes after Module has one."""
-        return getattr(type(self), method) is not vars(Stateful)[method] or hasattr(super(), method)
+        kind = type(self)
+        if getattr(kind, method) is not getattr(Stateful, method):
+            return True
+        return kind.__mro__[-2] is not Stateful and hasattr(super(), method)
 
     def get_extra_state(self) -> Any:
         return super().get_extra_state()  # type: ignore[misc]

@@ -9,7 +9,7 @@ import pytest
 
 import c10
 
-BUILT_IN = [op for op in c10.op.declared() if op.body.__module__.startswith("c10.")]
+BUILT_IN = [op for op in c10.op.declared() if op.is_built_in]
 
 
 def test_the_forms_of_an_op_agree():
