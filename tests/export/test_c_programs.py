@@ -19,6 +19,7 @@ from c10.testing.c_programs import SANITIZED, STRICT, run_in_c
 
 pytestmark = pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
 CHECKED, FAST = ("cc", *SANITIZED), ("cc", "-O3", "-march=native")
+FLOATS = c10.float32, c10.float64, c10.bfloat16
 BAD_INDEX, DIVISION_BY_ZERO, BAD_VALUE, FAILED_GUARD = 1, 2, 3, 4
 
 
@@ -128,6 +129,44 @@ def test_random_numbers_have_eagers_bits(command):
         return *wide, c10.randn(70), c10.rand(5, 7, generator=own), c10.randperm(300)
 
     check(draw, [()] * 3, command, 0)
+
+
+@pytest.fixture
+def twisting():
+    c10.random.set_default_algorithm("mt19937")
+    c10.manual_seed(0)
+    yield
+    c10.random.set_default_algorithm("threefry")
+
+
+@pytest.mark.parametrize("command", [CHECKED, FAST], ids=["checked", "fast"])
+def test_random_numbers_follow_a_mersenne_twister(command, twisting):
+    own = c10.Generator(algorithm="threefry").manual_seed(1)
+    c10.randn(3)  # So the export starts within the words, and with a normal number waiting.
+
+    def draw(x):
+        c10.rand(3)  # Nothing uses it, but it moves the stream.
+        normal = [c10.randn(size, dtype=kind) for size in ((), 5, 32, 277) for kind in FLOATS]
+        uniform = [c10.empty(300, dtype=kind).uniform_(-1, 2.2) for kind in FLOATS]
+        whole = [c10.randint(-3, end, (9,)) for end in (4, 2**28, 2**62)]
+        whole += [c10.randperm(70), c10.empty(9, dtype=c10.int32).random_()]
+        whole += [c10.empty(9, dtype=c10.int64).random_(-(2**63), None), c10.rand(2, generator=own)]
+        masks = [F.dropout(x.T, 0.3), c10.bernoulli(x.sigmoid()), x.bool().bernoulli_(0.5)]
+        given = [c10.empty_like(x.T).normal_(1, 2), F.rrelu(x, training=True), c10.randn(0)]
+        given += [c10.multinomial(x.exp(), 7, True), c10.multinomial(x.exp(), 2)]
+        given += [c10.empty(9).exponential_(3), c10.empty(9).cauchy_().atan()]
+        return *normal, *uniform, *whole, *masks, *given
+
+    calls = [(c10.randn(6, 5),) for _ in range(3)]
+    for call, outcome in zip(calls, run_in_c(draw, calls, command), strict=True):
+        assert_close(outcome.outputs, list(draw(*call)))
+
+
+def test_a_failed_call_leaves_a_mersenne_twister_where_it_was(twisting):
+    calls = [(c10.tensor([at]),) for at in (0, 9, 1)]
+    first, failed, last = run_in_c(lambda at: c10.rand(3)[at], calls, CHECKED)
+    assert failed.code == BAD_INDEX and failed.state == first.state
+    assert last.outputs[0] == c10.rand(6)[4]
 
 
 def test_a_long_rollout_has_few_kernels(tmp_path):
@@ -305,7 +344,7 @@ def changing_functions():
         "linalg_eigh": lambda x: c10.linalg.eigh(x.diag()),
         "resize_": lambda x: x.clone().resize_(9),
         "complex64": lambda x: (x * 1j).real,
-        "mt19937": lambda x: c10.rand(2, generator=TWISTER),
+        "'poisson' numbers": lambda x: c10.poisson(x, TWISTER),
     }
 
 
@@ -390,8 +429,10 @@ def test_it_compiles_cleanly_with_no_mutable_globals_and_a_small_stack(command, 
     assert not re.findall(r" [bBdDC] \w+|alloc|printf", symbols)
 
 
-def test_two_exports_link_together_and_can_be_seeded(tmp_path):
-    to_c(lambda x: x + c10.rand(2), c10.ones(2), tmp_path, "run")
+@pytest.mark.parametrize("algorithm", ["threefry", "mt19937"])
+def test_two_exports_link_together_and_can_be_seeded(algorithm, tmp_path):
+    generator = c10.Generator(algorithm=algorithm)
+    to_c(lambda x: x + c10.rand(2, generator=generator), c10.ones(2), tmp_path, "run")
     to_c(c10.jit.trace(c10.neg), c10.ones(2), tmp_path, "forward")
     (tmp_path / "main.c").write_text("""
         #include <stdio.h>
@@ -405,8 +446,7 @@ def test_two_exports_link_together_and_can_be_seeded(tmp_path):
         }""")
     subprocess.run(["cc", *tmp_path.glob("*.c"), "-o", tmp_path / "main", "-lm"], check=True)
     printed = c10.tensor([*map(float, subprocess.check_output(tmp_path / "main").split())])
-    c10.manual_seed(7)
-    assert printed.equal(-(c10.tensor([1, 2]) + c10.rand(2)))
+    assert printed.equal(-(c10.tensor([1, 2]) + c10.rand(2, generator=generator.manual_seed(7))))
 
 
 def test_a_policys_code_is_small(tmp_path):

@@ -11,6 +11,7 @@ from c10.codegen.serial.dialect import C99
 from c10.codegen.serial.loops import LANES, line_call, pointwise_call, reduction_call
 from c10.codegen.serial.printer import Call
 from c10.codegen.serial.tiles import tile_call
+from c10.codegen.serial.twister import twist_call
 from c10.codegen.target import Target
 from c10.codegen.terms import FLOAT64, Stage
 from c10.ir.node import Buffer
@@ -68,5 +69,5 @@ def calls_for(stages: Sequence[Stage], visible: set[Buffer]) -> list[Call]:
 def _call(group: Group, stored: set[Buffer]) -> Call:
     first = group.stages[0]
     if first.kind in UNFUSED:
-        return (tile_call if first.kind == "library" else line_call)(first, TARGET)
+        return {"library": tile_call, "twist": twist_call}.get(first.kind, line_call)(first, TARGET)
     return (reduction_call if group.reduced else pointwise_call)(group, stored, TARGET)

@@ -212,10 +212,10 @@ def spelled(text: str, kind: str, is_in_loop: bool = False) -> str:
     return _CALL_OF_LIBM.sub(renamed, text) if kind == "float" else text
 
 
-def functions_for(source: str) -> str:
-    """The definitions of all that the source calls, beyond the prelude."""
+def functions_for(source: str, more: dict[str, str]) -> str:
+    """The definitions of all that the source calls, from the library and from `more`."""
     found: dict[tuple[str, str], str] = {}
-    printer.add_functions(source, LIBRARY, found)
+    printer.add_functions(source, LIBRARY | more, found)
     shared = printer.LIBRARY
     texts = [
         spelled(text, kind) if name in shared else text for (name, kind), text in found.items()

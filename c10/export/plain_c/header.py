@@ -7,6 +7,7 @@ import re
 
 from c10.codegen.printer import stored_type
 from c10.codegen.serial.printer import ERROR_NAMES
+from c10.export.plain_c.draws import is_twister
 from c10.export.plain_c.layout import Layout
 from c10.ir.node import Value
 
@@ -19,6 +20,7 @@ _TAKEN = re.compile(
     "|is(finite|normal|unordered|(less|greater)\\w*)|NAN|INFINITY|NULL|\\w+_(MIN|MAX|C)"
     f"|(M|FP|HUGE|MATH)_\\w+|{'|'.join(ERROR_NAMES.values())}"
 )
+_STREAMS = "a generator's seed and count of draws", "a generator's Mersenne Twister"
 _MEANINGS = {
     "BAD_INDEX": "an index is out of range",
     "DIVISION_BY_ZERO": "an integer is divided by 0",
@@ -83,11 +85,7 @@ def header_text(layout: Layout, name: str) -> str:
     )
     lasting = "".join(
         f"\n *   at byte {layout.starts[value.buffer] - value.span()[0]}: "
-        + (
-            "a generator's seed and count of draws"
-            if value in program.streams
-            else described(value)
-        )
+        + (_STREAMS[is_twister(value)] if value in program.streams else described(value))
         + f" with strides {list(value.strides)}" * (not program.state[value].is_contiguous())
         for value in program.state
     )

@@ -9,16 +9,16 @@ from typing import Any, ClassVar, NamedTuple, NoReturn
 
 from c10._tensor import Tensor
 from c10.autograd import no_grad
-from c10.codegen.draws import drawn
-from c10.codegen.nests import access, dense_strides, operand
+from c10.codegen.nests import dense_strides, operand
 from c10.codegen.serial.calls import TARGET, calls_for
 from c10.codegen.serial.nests import SerialStages
 from c10.codegen.serial.printer import Call
 from c10.codegen.stages import BUILDERS, DECLINED
-from c10.codegen.terms import BOOL, INT64, Term, constant, index, load
+from c10.codegen.terms import BOOL, Term
 from c10.export.capturing import Capture
 from c10.export.errors import ExportError
 from c10.export.plain_c import factorizations
+from c10.export.plain_c.draws import GIVEN_LAWS, Threefry, Twister
 from c10.export.plain_c.guards import GUARDED, check_reads
 from c10.guts.dtype import dtypes
 from c10.guts.tree import leaves_of
@@ -43,13 +43,14 @@ class Program(NamedTuple):
     arguments: Sequence[Value]
     outputs: list[Value]  # dense, and in neither a constant nor an argument
     state: dict[Value, Tensor]  # what lasts from call to call, with its first contents
-    streams: list[Value]  # of the state, the seed and the count of draws of each generator
+    streams: list[Value]  # of the state, that of each generator
 
 
 class _Sketch(Sketch):
     def fallback(self, op: Op) -> Any:
         """A definition may draw, since the streams lie in the state."""
-        return partial(self._write_down, op) if op is ops.draw else super().fallback(op)
+        draws = op is ops.draw or op is ops.draw_given
+        return partial(self._write_down, op) if draws else super().fallback(op)
 
     def copy_in(self, buffer: Any, start: int, data: bytes) -> None:  # type: ignore[override]
         """A definition makes a tensor from Python's numbers, which becomes a constant."""
@@ -74,7 +75,10 @@ class _Lowering(Lowering):
 @cache
 def _sketch() -> Sketch:
     device: Any = SimpleNamespace(name="plain_c", device=host_device(), dtypes=DTYPES)
-    return _Sketch(_Lowering(device))
+    sketch = _Sketch(_Lowering(device))
+    # So that definitions draw as they do on the CPU. It inherits no kernel this way.
+    sketch.parent = find_backend(host_device())
+    return sketch
 
 
 def _refuse(node: Node, cause: str = "") -> NoReturn:
@@ -109,49 +113,30 @@ class _Stages(SerialStages):
 
     def __init__(self) -> None:
         super().__init__(TARGET)
-        self.streams: dict[Generator, Value] = {}
-        self.draws: dict[Value, int] = {}  # so far, from each stream
+        self.streams: dict[Generator, Threefry | Twister] = {}
 
     def add_call(self, node: Node) -> None:
         if node.op == "guard":
             holds = operand(node.args[0], ())
             self.assign(self.temporary(BOOL, ()), Term("guarded", BOOL, (holds,)))
         elif node.op is ops.draw:
-            self._draw(*node.args)
+            self._stream(node.args[-1]).draw(*node.args[:-1])
+        elif node.op is ops.draw_given:
+            stream, law = self._stream(node.args[-1]), node.args[1]
+            if not (isinstance(stream, Twister) and law in GIVEN_LAWS):
+                _refuse(node, f" for {law!r} numbers")
+            stream.draw_given(*node.args[:-1])
         elif node.op is ops.scatter_reduce_forward:
             self.scatter_reduce(*node.args)
         else:
             BUILDERS[node.op](self, *node.args)
 
-    def _draw(self, out: Value, name: str, first: Any, second: Any, generator: Any) -> None:
-        stream = self.streams.setdefault(generator or default_generator, self.temporary(INT64, [2]))
-        self.draws[stream] = earlier = self.draws.get(stream, 0)
-        self.draws[stream] += 1
-        seed, count = (load(access(stream, [0] * len(out.shape), at)) for at in (0, 1))
-        count = Term("add", INT64, (count, constant(earlier, INT64)))
-        source = seed, count, index(0, dense_strides(out.shape))
-        if name == "permutation":
-            order, other = self.temporary(INT64, out.shape), (*source, index(1, [1]))
-            self.add("shuffle", out.shape, operand(order, out.shape), [Term("below", INT64, other)])
-            self.assign(out, operand(order, out.shape))
-        elif out.numel:
-            self.assign(out, drawn(out.dtype, name, first, second, source))
-
-    def advance_streams(self) -> dict[Value, Tensor]:
-        """Count the draws. Gives each stream with its generator's present state."""
-        found = {}
-        for generator, stream in self.streams.items():
-            count = load(access(stream, (), 1))
-            total = Term("add", INT64, (count, constant(self.draws[stream], INT64)))
-            self.add("map", (), count, [total])
-            if generator.algorithm != "threefry":
-                raise ExportError(
-                    f"to_c: expected random numbers from 'threefry', got {generator.algorithm!r}; "
-                    "call c10.random.set_default_algorithm('threefry') and then manual_seed"
-                )
-            state = generator.get_state()
-            found[stream] = state[:16].view(INT64)
-        return found
+    def _stream(self, generator: Generator | None) -> Threefry | Twister:
+        generator = generator or default_generator
+        if generator not in self.streams:
+            kind = Threefry if generator.algorithm == "threefry" else Twister
+            self.streams[generator] = kind(self, generator.get_state())
+        return self.streams[generator]
 
 
 def _shrinks(node: Node) -> bool:
@@ -190,7 +175,9 @@ def lowered(capture: Capture) -> Program:
             stages.add_call(node)
     arguments = graph.inputs[:count]
     outputs = _outputs(stages, graph, {value.buffer for value in arguments})
-    streams = stages.advance_streams()
+    streams = {stream.place: stream.initial for stream in stages.streams.values()}
+    for stream in stages.streams.values():
+        stream.advance()
     visible = {value.buffer for value in (*arguments, *outputs, *state, *streams)}
     calls = calls_for(stages.stages, visible)
     return Program(calls, arguments, outputs, state | streams, list(streams))

@@ -7,9 +7,11 @@ import struct
 from typing import NamedTuple
 
 from c10.codegen.printer import FORMATS, stored_type
+from c10.codegen.serial import twister
 from c10.codegen.serial.dialect import C99, functions_for
 from c10.codegen.serial.printer import ERROR_NAMES, Call, Pointer, Template, literal
 from c10.export.plain_c.constants import Constants, bytes_of
+from c10.export.plain_c.draws import is_twister
 from c10.export.plain_c.header import check_name, described, parameters, signature
 from c10.export.plain_c.layout import Layout, size_of
 from c10.ir.node import Buffer
@@ -168,9 +170,11 @@ def source_text(layout: Layout, name: str) -> str:
 enum {{ {codes} }};
 #define AT(type, offset) ((type*)((u8*)state + (offset)))
 
-{functions_for(kernels)}
+{functions_for(kernels, twister.FUNCTIONS)}
 
 {kernels}"""
+    streams = [(layout.starts[v.buffer], is_twister(v)) for v in layout.program.streams]
+    start += f"\n{twister.SEEDING}" * any(twists for _, twists in streams)
     check_name(name, start + "#define MEMBER")
     inputs = list(parameters(layout).items())[: len(layout.inputs)]
     declared = ["void* state", *(f"{kind} {each}" for each, (kind, _) in inputs)]
@@ -185,8 +189,13 @@ enum {{ {codes} }};
         _function(f"void {name}_init(void* state)", source.initialisation()),
         _function(signature(layout, name), source.entry()),
     ]
-    if streams := [layout.starts[value.buffer] for value in layout.program.streams]:
-        lines = [f"AT(u64, {at})[0] = seed++, AT(u64, {at})[1] = 0;" for at in streams]
+    if streams:
+        lines = [
+            f"seed_twister(AT(u32, {at}), seed++);"
+            if twists
+            else f"AT(u64, {at})[0] = seed++, AT(u64, {at})[1] = 0;"
+            for at, twists in streams
+        ]
         functions.append(_function(f"void {name}_seed(void* state, uint64_t seed)", lines))
     if len(layout.program.calls) > MAX_WRITTEN_CALLS:
         functions.insert(0, f"#define MEMBER(name) offsetof(struct {source.constants.name}, name)")
