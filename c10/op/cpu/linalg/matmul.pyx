@@ -56,7 +56,7 @@ cdef TensorImpl widened(TensorImpl impl, int dtype):
 cdef inline bint widens_in_registers(const Product* p) noexcept nogil:
     if p.b.row_stride == 2:
         return vector_bytes > 16 and p.a.column_stride == 4 and p.m <= FEW_ROWS
-    return vector_bytes > 16 and p.b.column_stride == 2 and p.m <= 2
+    return vector_bytes > 16 and p.b.column_stride == 2 and p.m <= 8
 
 
 cdef void widen_columns(void* context, int64_t chunk) noexcept nogil:
@@ -104,7 +104,7 @@ cdef bint multiply_widening(const Product* p, int dtype) noexcept nogil:
     if widens_in_registers(p):
         job.depth, job.columns = 0, ceil_div(p.n, thread_count())
         if p.b.row_stride != 2:
-            job.columns = even_share(job.columns, WIDENED_SUMS // p.m)
+            job.columns = even_share(job.columns, WIDENED_SUMS // p.m & -16)
         job.columns = (job.columns + 15) & -16
     elif p.b.row_stride == 2:
         job.depth = even_share(p.k, 1024)

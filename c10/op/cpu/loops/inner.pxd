@@ -1,7 +1,6 @@
 # The bodies of `tiles.inner_tiles` and `tiles.dots`: sums along k in the lanes of a vector.
 
-from libc.stdint cimport int64_t
-from libc.string cimport memcpy, memset
+from libc.stdint cimport int64_t, uint16_t
 
 from c10.op.cpu.loops.arithmetic cimport multiply_add, real
 from c10.op.cpu.loops.tiles cimport (
@@ -29,12 +28,15 @@ cdef inline vector load_right(
     const vector* kind, const char* b, int64_t at, int64_t count, Operands operands
 ) noexcept nogil:
     """What multiplies the vector at offset `at` in a row of `a`; `count` lanes, if not 0."""
-    cdef char last[VECTOR_BYTES]
+    cdef vector last = splat(kind, 0)
+    cdef volatile uint16_t* into = <uint16_t*>&last  # A call of memcpy would spill a tile's sums.
     if vector is floats:
         if operands >= HALVES:
-            b += at // 2
+            b += at >> 1
             if count:
-                b = <char*>memcpy(memset(last, 0, sizeof(last)), b, 2 * count)
+                for i in range(count):
+                    into[i] = (<const uint16_t*>b)[i]
+                b = <const char*>&last
             return load_halves(b) if operands == HALVES else load_bfloats(b)
     return load_first(kind, b + at, count) if count else load(kind, b + at)
 
@@ -142,7 +144,9 @@ cdef inline void inner_block(
     # from each quarter of a large `b`.
     cdef bint large = block.n * block.k * lane_bytes(kind) > STREAM_BYTES
     cdef int64_t quarter = block.n // INNER_COLUMNS if large else 0, gap
-    cdef int64_t i, j = 0, column, rows, ahead, strips = (block.m + INNER_ROWS - 1) // INNER_ROWS
+    # With 16 registers, widening beside three rows would spill a sum.
+    cdef int most = 2 if operands >= HALVES and REGISTERS == 16 else INNER_ROWS
+    cdef int64_t i, j = 0, column, rows, ahead, strips = (block.m + most - 1) // most
     # Each strip of `a` prefetches a share of the next columns, so that memory is never idle.
     cdef int64_t pace = (VECTOR_BYTES >> (operands >= HALVES)) // strips if quarter else 0
     cdef int64_t next_column = block.b.column_stride if strips > 1 else STREAM_AHEAD
@@ -153,7 +157,7 @@ cdef inline void inner_block(
         i, ahead = 0, next_column
         while i < block.m:
             a = element(&block.a, i, 0)
-            rows = strip_height(block.m - i) if INNER_ROWS == 6 else min(block.m - i, INNER_ROWS)
+            rows = strip_height(block.m - i) if INNER_ROWS == 6 else min(block.m - i, most)
             if rows >= INNER_ROWS:
                 inner_tile(kind, block, a, b, INNER_ROWS, ahead, pace, totals, operands)
             elif rows == 4:

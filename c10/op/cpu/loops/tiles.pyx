@@ -26,6 +26,7 @@ cdef extern from * nogil:
 cdef enum:
     TILE_VECTORS = REGISTERS // 8
     STREAMS = 8  # rows of a 16-bit `b` that are read at once
+    WIDENED_ROWS = 2  # rows of `a` that share each widening of them
     PANEL_BYTES = TILE_VECTORS * VECTOR_BYTES
     WIDENED_VECTORS = WIDENED_SUMS * 4 // VECTOR_BYTES
 
@@ -293,40 +294,71 @@ cdef void inner_tiles(const Product* block) noexcept nogil:
 
 
 cdef inline void add_rows(
-    floats* sums, const Product* p, int64_t top, int64_t gap, int count, Operands operands
+    floats* sums, const Product* p, int64_t first, int rows, int64_t top, int64_t gap, int count,
+    Operands operands,
 ) noexcept nogil:
-    """Add `count` rows of `b` that are `gap` apart, times their factors, to each row of sums."""
-    cdef int64_t whole = p.n // lanes(sums), rest = p.n % lanes(sums), i, j
-    cdef floats factors[STREAMS]
+    """Add `count` rows of `b` that are `gap` apart, times their factors, to `rows` rows of sums.
+
+    This leaves out the last columns, if they don't fill a vector.
+    """
+    cdef int64_t vectors = (p.n + lanes(sums) - 1) // lanes(sums), stride = p.b.row_stride, j
+    cdef floats factors[WIDENED_ROWS * STREAMS]
+    cdef floats totals[WIDENED_ROWS]
     cdef const char* b[STREAMS]
-    cdef floats total, term
-    cdef int r
-    for i in range(p.m):
-        for r in range(count):
-            factors[r] = load_splat(sums, element(&p.a, i, top + r * gap))
-            b[r] = element(&p.b, top + r * gap, 0)
-        for j in range(whole + (rest > 0)):
-            total = sums[0]
+    cdef floats term
+    cdef int i, r
+    for r in range(count):
+        b[r] = element(&p.b, top + r * gap, 0)
+        for i in range(rows):
+            factors[i * STREAMS + r] = load_splat(sums, element(&p.a, first + i, top + r * gap))
+    sums += first * vectors
+    for j in range(p.n // lanes(sums)):
+        if not (first or j & (128 // VECTOR_BYTES - 1)):  # once for each cache line
             for r in range(count):
-                prefetch(b[r] + p.b.row_stride + j * (VECTOR_BYTES // 2))
-                term = load_right(sums, b[r], j * VECTOR_BYTES, rest * (j == whole), operands)
-                total = multiply_add_lanes(factors[r], term, total)
-            sums[0], sums = total, sums + 1
+                prefetch(b[r] + stride + j * (VECTOR_BYTES // 2))
+        for i in range(rows):
+            totals[i] = sums[i * vectors + j]
+        for r in range(count):
+            term = load_right(sums, b[r], j * VECTOR_BYTES, 0, operands)
+            for i in range(rows):
+                totals[i] = multiply_add_lanes(factors[i * STREAMS + r], term, totals[i])
+        for i in range(rows):
+            sums[i * vectors + j] = totals[i]
+
+
+cdef inline void add_last_columns(floats* sums, const Product* p, Operands operands) noexcept nogil:
+    """What `add_rows` leaves out, in the same order."""
+    cdef int64_t whole = p.n // lanes(sums), gap = p.k // STREAMS, step, top, i, at
+    cdef floats term
+    for step in range(p.k):
+        top = step // STREAMS + step % STREAMS * gap if step < gap * STREAMS else step
+        term = load_right(
+            sums, element(&p.b, top, 0), whole * VECTOR_BYTES, p.n % lanes(sums), operands
+        )
+        for i in range(p.m):
+            at = i * (whole + 1) + whole
+            sums[at] = multiply_add_lanes(load_splat(sums, element(&p.a, i, top)), term, sums[at])
 
 
 cdef inline void widening_block(const Product* block, Operands operands) noexcept nogil:
     cdef floats sums[WIDENED_VECTORS]
     cdef Product p = block[0]
-    cdef int64_t vectors = (p.n + lanes(sums) - 1) // lanes(sums), gap = p.k // STREAMS, i
+    cdef int64_t vectors = (p.n + lanes(sums) - 1) // lanes(sums), gap = p.k // STREAMS, i, top
     if p.b.row_stride == 2:
         inner_block(sums, block, operands)
         return
     for i in range(p.m * vectors):
         sums[i] = splat(sums, 0)
-    for i in range(gap):
-        add_rows(sums, &p, i, gap, STREAMS, operands)
-    for i in range(gap * STREAMS, p.k):
-        add_rows(sums, &p, i, 0, 1, operands)
+    for top in range(gap):
+        for i in range(p.m // WIDENED_ROWS):
+            add_rows(sums, &p, i * WIDENED_ROWS, WIDENED_ROWS, top, gap, STREAMS, operands)
+        for i in range(p.m - p.m % WIDENED_ROWS, p.m):
+            add_rows(sums, &p, i, 1, top, gap, STREAMS, operands)
+    for top in range(gap * STREAMS, p.k):
+        for i in range(p.m):
+            add_rows(sums, &p, i, 1, top, 0, 1, operands)
+    if p.n % lanes(sums):
+        add_last_columns(sums, &p, operands)
     p.m = 1
     for i in range(block.m):
         p.out.data = element(&block.out, i, 0)
