@@ -31,7 +31,8 @@ cdef enum:
     STRIP_ROWS = 48  # rows of `a` packed at a time: a multiple of the vector and tile sizes
     BAND = 64  # columns of a symmetric result that are computed together
     SEAM_BYTES = 2048  # Rereading this much of `b` costs as much as one falsely shared row.
-    MAX_PANEL_ROWS = 1024  # With more, packing costs too little to be worth a copy of `b`.
+    FEW_ROWS = 96  # of `a`; a block of them stays in the L2 cache while the panels go by
+    MAX_PANEL_ROWS = 256  # With more, packing costs too little to be worth a copy of `b`.
     BLAS_MIN_SIDE = 96
     BLAS_BLOCK_SIDE = 384
 
@@ -88,6 +89,16 @@ cdef inline void finish_block(const Epilogue* epilogue, const Product* p) noexce
         finish(epilogue, p.out.data, p.n, p.out.column_stride, p.m)
 
 
+cdef void run_panels(const Product* block) noexcept nogil:
+    """Take panels that come from memory one at a time, so that the tiles prefetch the next."""
+    cdef int64_t width = panel_bytes // word_size(block.dtype), left = 0
+    cdef Product panel
+    while left < block.n:
+        panel = part(block, 0, block.m, left, width)
+        outer_tiles(&panel, True, NULL)
+        left += width
+
+
 cdef bint outer_block(Product block, bint is_packed, const Epilogue* epilogue) noexcept nogil:
     cdef int64_t size = word_size(block.dtype), top = 0, pitch = round_up(block.k * size, 64) | 64
     cdef int64_t b_bytes = 0 if is_packed else block.k * round_up(block.n * size, panel_bytes)
@@ -102,12 +113,16 @@ cdef bint outer_block(Product block, bint is_packed, const Epilogue* epilogue) n
     cdef bint packs_a = (
         needs_packed_a(&block, size) or block.a.row_stride % 4096 == 0 and block.n >= 128
     )
+    cdef bint in_strips = packs_a or epilogue and block.m > FEW_ROWS
     while top < block.m:
-        strip = part(&block, top, STRIP_ROWS if packs_a or epilogue else block.m, 0, block.n)
+        strip = part(&block, top, STRIP_ROWS if in_strips else block.m, 0, block.n)
         if packs_a:
             pack(block.dtype, strip.a, strip.m, strip.k, pitch, packed + b_bytes)
             strip.a = RawMatrix(packed + b_bytes, pitch, size)
-        outer_tiles(&strip, True, NULL)
+        if is_packed and block.m <= FEW_ROWS:
+            run_panels(&strip)
+        else:
+            outer_tiles(&strip, True, NULL)
         finish_block(epilogue, &strip)
         top += strip.m
     return True
@@ -301,6 +316,8 @@ cdef void cut(GemmJob* job, int64_t wanted, int threads) noexcept nogil:
     if job.plan.method == BLAS:
         down, across = ceil_div(p.m, BLAS_BLOCK_SIDE), max(2, ceil_div(p.n, BLAS_BLOCK_SIDE))
         widest, wanted = ceil_div(panels, across) * unit, 1
+    elif job.plan.is_packed and p.m <= FEW_ROWS:
+        repacking = p.m  # Reading `b` from memory again costs more than any seam.
     elif job.plan.method == OUTER_PACKED:
         widest = block_bytes // (block_depth(job.plan, job.slice_depth) * size)
         repacking = 1 if needs_packed_a(p, size) else 4
@@ -311,7 +328,7 @@ cdef void cut(GemmJob* job, int64_t wanted, int threads) noexcept nogil:
         if down * across > 8 * wanted:
             break  # The last, uneven round is a small part of the whole.
         bias = repacking
-        if down * across < threads:
+        if down * across < threads and not job.plan.is_packed:
             bias = min(bias, p.k * size / <double>SEAM_BYTES)
         if across < panels and (down == strips or p.n * down * bias > p.m * across):
             across += 1
@@ -495,6 +512,8 @@ cdef bint suits_panels(const Product* p) noexcept nogil:
     if plan.method == OUTER_IN_PLACE and not plan.flipped:
         if p.m <= TILE_ROWS or p.k * p.n * word_size(p.dtype) <= L1_BYTES:
             return False
+    if plan.flipped and p.m <= STRIP_ROWS and p.m * word_size(p.dtype) % panel_bytes == 0:
+        return False  # The rows of `a` fill whole panels, and `b` streams past them as it is.
     return (
         is_outer(&plan) and plan.method != OUTER_STREAMS and not is_blas_size(p)
         and 1 < p.m <= MAX_PANEL_ROWS and p.n * word_size(p.dtype) >= 2 * vector_bytes

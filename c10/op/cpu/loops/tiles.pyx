@@ -5,7 +5,7 @@ is a null pointer that only selects the vector type.
 """
 
 from c10.guts.dtype cimport BFLOAT16, FLOAT16, FLOAT32, FLOAT64
-from c10.op.cpu.loops.arithmetic cimport real
+from c10.op.cpu.loops.arithmetic cimport ceil_div, real
 from c10.op.cpu.loops.inner cimport (
     BFLOATS, HALVES, PAIRS, PLAIN, Operands, dot_block, inner_block, load_right,
 )
@@ -92,26 +92,28 @@ cdef struct TileRun:
     char* out
     BatchDim steps
     int64_t last_lanes  # lanes in use in the last vector of each row
-    bint streaming  # whether the rows of `b` are long enough to prefetch along
+    # Unless `pace` is 0, each tile prefetches from `ahead` bytes past its `b`, `pace` bytes further
+    # for each step along k, and the next tile starts `stagger` bytes further on.
+    int64_t ahead, pace, stagger
     bint ragged  # whether loading the last vector of `b` whole would read past the matrix
 
 
 cdef inline void outer_sums(
     vector* sums, const Product* block, const char* a, const char* b, int rows, int vectors,
-    int64_t ragged_lanes, bint streaming, bint pairs,
+    int64_t ragged_lanes, const char* ahead, int64_t pace, bint streaming, bint pairs,
 ) noexcept nogil:
     cdef vector row[TILE_VECTORS]
     cdef vector factor
     cdef int64_t p, stride = block.a.row_stride
     cdef const char* lower = a + 3 * stride
-    cdef const char* ahead
     cdef int i, j
     for p in range(block.k, 0, -1):
         # Otherwise GCC keeps an offset for each row and spills them to vector registers.
         a, lower = opaque(a), opaque(lower) if rows > 3 else lower
         if streaming:
             for j in range((PANEL_BYTES + 63) // 64):
-                prefetch(b + STREAM_AHEAD + 64 * j)
+                prefetch(ahead + 64 * j)
+            ahead += pace
         elif p % (64 // lane_bytes(sums)) == 7:  # once for each cache line of the next strip
             ahead = (lower + (rows - 4) * stride) if rows > 3 else a + (rows - 1) * stride
             for _ in range(rows):
@@ -164,7 +166,7 @@ cdef inline void outer_run(
 ) noexcept nogil:
     cdef Product block = run.block[0]  # A local copy can't alias the stores to `out`.
     cdef vector sums[TILE_ROWS * TILE_VECTORS]
-    cdef int64_t last_lanes = run.last_lanes
+    cdef int64_t last_lanes = run.last_lanes, ahead = run.ahead
     cdef const char* a = run.a
     cdef const char* b = run.b
     cdef const char* addend = run.addend
@@ -179,11 +181,12 @@ cdef inline void outer_run(
                 for j in range((vectors * VECTOR_BYTES + 63) // 64):
                     prefetch(out + i * block.out.row_stride + 64 * j)
         if run.ragged and last_lanes:
-            outer_sums(sums, &block, a, b, rows, vectors, last_lanes, False, pairs)
-        elif run.streaming and vectors == TILE_VECTORS:
-            outer_sums(sums, &block, a, b, rows, vectors, 0, True, pairs)
+            outer_sums(sums, &block, a, b, rows, vectors, last_lanes, NULL, 0, False, pairs)
+        elif run.pace and vectors == TILE_VECTORS:
+            outer_sums(sums, &block, a, b, rows, vectors, 0, b + ahead, run.pace, True, pairs)
+            ahead += run.stagger
         else:
-            outer_sums(sums, &block, a, b, rows, vectors, 0, False, pairs)
+            outer_sums(sums, &block, a, b, rows, vectors, 0, NULL, 0, False, pairs)
         # Written out, because compilers won't unroll a loop this large, and would spill the sums.
         finish_row(sums, &block, addend, out, 0, rows, vectors, last_lanes)
         finish_row(sums, &block, addend, out, 1, rows, vectors, last_lanes)
@@ -244,11 +247,18 @@ cdef inline void outer_block(
     cdef int64_t panel = PANEL_BYTES, vectors, strips
     if packed:  # Panels that are deeper than the block have a column stride that says so.
         panel = max(block.k * PANEL_BYTES, width * block.b.column_stride)
+    cdef bint is_one_of_many = packed and block.b.column_stride > 8 and block.n <= width
     cdef TileRun run
     run.block, run.addend = block, NULL
-    run.streaming = not packed and block.n * lane_bytes(kind) > 4 * STREAM_AHEAD
+    run.ahead, run.pace, run.stagger = STREAM_AHEAD, 0, 0
+    if not packed and block.n * lane_bytes(kind) > 4 * STREAM_AHEAD:
+        run.pace = block.b.row_stride
     while top < block.m:
         rows, strips, left = strip_height(block.m - top), 1, 0
+        if is_one_of_many:  # Each strip fetches its share of the next panel.
+            run.pace = ceil_div(PANEL_BYTES * rows, block.m)
+            run.ahead = panel + block.k * PANEL_BYTES * top // block.m
+            run.stagger = block.k * PANEL_BYTES * rows // block.m
         while left < block.n:
             columns = min(block.n - left, width)
             vectors = (columns + step - 1) // step
