@@ -1,14 +1,20 @@
 """Results that are kept while the tensors they come from are unchanged."""
 
 cimport cython
+from posix.unistd cimport _SC_PAGESIZE, sysconf
 
 from c10._tensor cimport Tensor
 from c10.cpu.allocator cimport CPUAllocator
 from c10.cpu.storage cimport CPUStorage
+from c10.guts.dtype cimport itemsize
+from c10.guts.geometry cimport Span
 from c10.guts.hold cimport Hold, holds
-from c10.guts.tensor_impl cimport TensorImpl
+from c10.guts.tensor_impl cimport TensorImpl, span_of
 
 from weakref import WeakValueDictionary
+
+cdef extern from * nogil:
+    void atomic_or "__sync_fetch_and_or" (char* address, char bits)
 
 cdef enum:
     PATIENCE = 3  # Weights that change within so many calls would not repay preparing.
@@ -39,10 +45,32 @@ cdef Watch watch_of(Storage storage):
     return watch
 
 
-cdef inline bint shows_writes(Storage storage) noexcept:
-    if storage.pins or storage.addressed or storage.borrowed or type(storage) is not CPUStorage:
+cdef class Lender:
+    pass
+
+
+cdef inline bint shows_writes(Storage storage) except -1:
+    if storage.pins or storage.addressed or type(storage) is not CPUStorage:
         return False
+    if storage.borrowed:
+        lender = storage.lender
+        return isinstance(lender, Lender) and not (<Lender>lender).rivals
     return type((<CPUStorage>storage).context.source) is CPUAllocator
+
+
+cdef void copy_pages(char* start, int64_t nbytes) noexcept nogil:
+    cdef size_t page = sysconf(_SC_PAGESIZE), at = <size_t>start
+    while at < <size_t>start + nbytes:
+        atomic_or(<char*>at, 0)
+        at = (at + page) & -page
+
+
+cdef void part_from_file(TensorImpl impl) noexcept:
+    cdef CPUStorage storage = <CPUStorage>impl.storage
+    cdef Span span = span_of(impl)
+    cdef int64_t size = itemsize(impl.dtype)
+    if impl.numel and (storage.borrowed or unmapper and storage.deleter == unmapper):
+        copy_pages(storage.data + span.low * size, (span.high - span.low) * size)
 
 
 cdef bint is_in_other_use(Storage storage) noexcept:
@@ -148,6 +176,9 @@ cdef class Kept:
         for arg in args:
             if isinstance(arg, Tensor) and is_in_other_use((<Tensor>arg).impl.storage):
                 return None
+        for arg in args:
+            if isinstance(arg, Tensor):
+                part_from_file((<Tensor>arg).impl)
         try:
             result = self.function(*args)
         except MemoryError:

@@ -15,7 +15,7 @@ from typing import Any
 
 from c10.guts.dtype import dtypes
 from c10.interop.borrowing import frombuffer
-from c10.interop.files.mapping import FileMap
+from c10.interop.files.mapping import FileMap, lend_again
 from c10.op.tensor.storage import UntypedStorage
 
 uint8 = dtypes["uint8"]
@@ -39,7 +39,7 @@ def from_file(filename: Any, shared: bool = False, nbytes: int = 0) -> UntypedSt
             os.ftruncate(descriptor, nbytes)
         if not nbytes:
             return UntypedStorage(device="cpu")
-        data = frombuffer(FileMap(descriptor, nbytes, shared), dtype=uint8)
+        data = FileMap(descriptor, nbytes, shared).lend(0, nbytes)
     finally:
         os.close(descriptor)
     return UntypedStorage._of(data)
@@ -51,4 +51,6 @@ def sliced(storage: UntypedStorage, part: slice) -> UntypedStorage:
         raise RuntimeError(
             f"storage: expected a slice of step 1 on the CPU, got {part} on {storage.device}"
         )
-    return UntypedStorage._of(frombuffer(memoryview(storage._bytes())[part], dtype=uint8))
+    data = storage._bytes()[part]
+    lent = lend_again(data)  # A plan can keep what it prepares from such a part.
+    return UntypedStorage._of(frombuffer(data, dtype=uint8) if lent is None else lent)

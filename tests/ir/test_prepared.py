@@ -2,6 +2,7 @@
 
 import ctypes
 import gc
+from functools import partial
 
 import numpy as np
 import pytest
@@ -43,9 +44,9 @@ def through_pointer(layer):
     ctypes.c_float.from_address(layer.weight.data_ptr()).value += 1
 
 
-def by_optimizer(layer):
+def by_optimizer(kind, layer):
     layer.weight.grad = c10.ones_like(layer.weight)
-    c10.optim.Adam([layer.weight]).step()
+    kind([layer.weight], lr=0.1).step()
     layer.weight.grad = None
 
 
@@ -56,7 +57,10 @@ WRITES = {
     "out": lambda layer: c10.neg(layer.weight, out=layer.weight),
     "data": lambda layer: layer.weight.data.add_(1),
     "new data": lambda layer: setattr(layer.weight, "data", c10.randn(64, 64)),
-    "optimizer": by_optimizer,
+    **{
+        name: partial(by_optimizer, getattr(c10.optim, name))
+        for name in ["SGD", "Adam", "AdamW", "RMSprop", "Adagrad"]
+    },
     "state": lambda layer: layer.load_state_dict(nn.Linear(64, 64).state_dict()),
     "random": lambda layer: nn.init.normal_(layer.weight),
     "numpy": lambda layer: layer.weight.detach().numpy().__iadd__(1),
@@ -64,6 +68,23 @@ WRITES = {
     "dlpack": lambda layer: c10.from_dlpack(layer.weight.detach().__dlpack__()).add_(1),
     "traced": lambda layer: [f() for f in [c10.jit.trace(lambda: layer.weight.add_(1))] * 3],
     "pointer": through_pointer,
+    "storage": lambda layer: layer.weight.untyped_storage().copy_(
+        c10.randn(64, 64).untyped_storage()
+    ),
+    "storage slice": lambda layer: layer.weight.untyped_storage()[:64].copy_(
+        c10.randn(16).untyped_storage()
+    ),
+    "other dtype": lambda layer: layer.weight.detach().view(c10.int32).add_(1 << 20),
+    "set_": lambda layer: layer.weight.set_(c10.randn(64, 64)),
+    "index": lambda layer: layer.weight.index_add_(0, c10.tensor([1]), c10.ones(1, 64)),
+    "mask": lambda layer: layer.weight.masked_fill_(c10.rand(64, 64) < 0.1, 0),
+    "product": lambda layer: layer.weight.addmm_(c10.randn(64, 2), c10.randn(2, 64)),
+    "compiled": lambda layer: c10.compile(lambda w: w.mul_(2), min_elements=1)(layer.weight),
+    "inference": lambda layer: c10.inference_mode()(layer.weight.mul_)(2),
+    "embedding": lambda layer: F.embedding(
+        c10.tensor([0]), layer.weight, max_norm=layer.weight[0].norm().item() / 2
+    ),
+    "vmap": lambda layer: c10.vmap(lambda row: row.mul_(2))(layer.weight),
 }
 
 
@@ -167,3 +188,46 @@ def test_batch_norm_is_a_stage(shape):
     for _ in range(2):
         check(traced, model, x)
         norm.running_var.add_(1)
+    check(traced, model, x)
+    F.batch_norm(c10.randn(5, channels), norm.running_mean, norm.running_var, training=True)
+    check(traced, model, x)
+
+
+@pytest.mark.parametrize("shared", [False, True])
+def test_a_mapped_weight_is_packed_while_nothing_else_reaches_it(tmp_path, shared):
+    (path := tmp_path / "weights").write_bytes(c10.randn(2, 64, 64).numpy().tobytes())
+    whole = c10.UntypedStorage.from_file(path, shared, 32768)
+    weight, twin, _neighbour = (
+        c10.empty(0).set_(whole[start : start + 16384]).view(64, 64) for start in (0, 0, 16384)
+    )
+    del whole
+
+    def function(x):
+        return F.linear(x, weight)
+
+    x, traced = c10.randn(64, 64), c10.jit.trace(function)
+    before = live_bytes()
+    for _ in range(2):
+        twin.add_(1)
+        check(traced, function, x)
+    del twin
+    check(traced, function, x)
+    assert live_bytes() - before == (0 if shared else weight.nbytes)
+    c10.empty(0).set_(weight.untyped_storage()[:64]).add_(1)
+    check(traced, function, x)
+
+
+@pytest.mark.parametrize("name", ["weight.pt", "weight.safetensors"])
+def test_a_packed_weight_agrees_with_its_file_being_overwritten(tmp_path, name):
+    c10.save({"weight": c10.randn(64, 64)}, path := tmp_path / name)
+    weight, x = c10.load(path, mmap=True)["weight"], c10.randn(64, 64)
+
+    def function(x):
+        return F.linear(x, weight)
+
+    before, traced = live_bytes(), c10.jit.trace(function)
+    check(traced, function, x)
+    assert live_bytes() - before == weight.nbytes
+    with path.open("r+b") as file:
+        file.write(bytes(path.stat().st_size))
+    check(traced, function, x)

@@ -14,7 +14,6 @@ from typing import IO, Any
 
 from c10._tensor import Tensor
 from c10.guts.dtype import dtypes
-from c10.interop.borrowing import frombuffer
 from c10.interop.files.bulk import transfer
 from c10.interop.files.mapping import FileMap
 from c10.op.table import ops
@@ -150,8 +149,7 @@ class Archive:
                 )
             start = self._start(entry) if entry.compress_type == zipfile.ZIP_STORED else None
             if self.map is not None and start is not None and start % ALIGNMENT == 0:
-                count = entry.file_size
-                records[name] = frombuffer(self.map, dtype=byte, count=count, offset=start)
+                records[name] = self.map.lend(start, entry.file_size)
                 continue
             records[name] = ops.empty(entry.file_size, dtype=byte, device="cpu")
             if start is None:
