@@ -97,6 +97,8 @@ cdef inline double inner_work(const Product* p, int64_t size) noexcept nogil:
     if p.m == 1 and p.n < 4:
         return 2 * along * p.n
     cdef double work = round_up(p.n, 4) * (p.m + 1.0) * (along + 5)
+    if panel_bytes == 2 * vector_bytes and p.m > TILE_ROWS:
+        work *= 1.25  # With 16 registers the tile is 3 by 4, and loads limit it.
     return work if p.a.column_stride == size else work + <double>p.m * p.k
 
 
