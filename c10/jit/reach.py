@@ -44,6 +44,7 @@ from c10.guts.naming import borrowed
 from c10.guts.overriding import is_overrider
 from c10.jit import lookups
 from c10.jit.bytecode import Line
+from c10.jit.containers import registered
 from c10.jit.contents import ARRAY_CLASSES, PLAIN, note_contents, note_slots
 from c10.jit.facts import facts_of, is_intercepted
 from c10.jit.numbers import Lifted, Tracked
@@ -87,10 +88,10 @@ class _Namespace:
 class Reach:
     """See Note [A trace fails closed]. Its methods raise Untraceable at what is unaccounted for.
 
-    `start_listening()` is called when code comes to `getattr` or its kin.
+    `start_listening(group)` is called when code comes to `getattr` or its kin, or to `id`.
     """
 
-    def __init__(self, start_listening: Callable[[], None]) -> None:
+    def __init__(self, start_listening: Callable[[lookups.Builtins], None]) -> None:
         self.snapshot, self.start_listening = Snapshot(), start_listening
         self.names: set[str] = set()  # of attributes
         self.reached: dict[int, Any] = {id(ABSENT): ABSENT, id(ops): ops}
@@ -177,6 +178,13 @@ class Reach:
                 self._read_all_attributes()
             self.add_names([str.__str__(name)])
 
+    def add_identity(self, value: Any) -> None:
+        """`id` is about to be called. A replay must be sure to find the very same object."""
+        kind = type(value)
+        is_compared_by_identity = kind.__eq__ is object.__eq__ and kind not in registered
+        if not (is_compared_by_identity and id(value) in self.reached):
+            raise Untraceable(f"it takes the id of a {kind.__name__}, which may differ next time")
+
     # Names
 
     def _entry(self, namespace: dict[str, Any], name: str) -> Any:
@@ -193,13 +201,12 @@ class Reach:
         fallback = scope.get("__builtins__", builtins)
         if value is ABSENT and fallback is not builtins and fallback is not builtins.__dict__:
             raise Untraceable("it has builtins of its own")
-        if value is ABSENT and name in lookups.ORIGINALS:
-            return self.start_listening()
+        if value is ABSENT and name in lookups.ATTRIBUTES.originals:
+            return self.start_listening(lookups.ATTRIBUTES)
+        if value is ABSENT and name == "id":  # c10 uses it only to pass over repeats.
+            return None if is_c10 else self.start_listening(lookups.IDENTITY)
         if value is ABSENT:
-            if is_c10:  # which uses `id` only to pass over repeats
-                value = None if name == "id" else builtins.__dict__.get(name)
-            else:
-                value = self._entry(builtins.__dict__, name)
+            value = builtins.__dict__.get(name) if is_c10 else self._entry(builtins.__dict__, name)
         elif is_c10:
             self._entry(scope, name)
         for name in path[1:]:
@@ -214,7 +221,7 @@ class Reach:
         """Loads the name if c10 would do so on first use, which is no change of state."""
         namespace = module.__dict__
         if name not in namespace and "__getattr__" in namespace and _is_of_c10(module):
-            lookups.ORIGINALS["hasattr"](module, name)
+            lookups.ATTRIBUTES.originals["hasattr"](module, name)
         return name in namespace
 
     def _add_import(self, name: str, scope: dict[str, Any]) -> None:
@@ -337,8 +344,9 @@ class Reach:
         origin = origin_in(function.__globals__)
         if function.__code__.co_filename.startswith("<frozen importlib"):
             raise Untraceable("it uses importlib")
-        if function in lookups.WRAPPERS.values():
-            return self.start_listening()
+        for group in lookups.ATTRIBUTES, lookups.IDENTITY:
+            if function in group.wrappers.values():
+                return self.start_listening(group)
         if function is signature:  # Its code goes unwatched, and reads only these.
             return self._add_names(_SIGNATURE_NAMES)
         self._functions[id(function.__code__)].append(function)
@@ -372,7 +380,7 @@ class Reach:
         # `functools.wraps` changes a Cython function's `__module__`, but not its globals.
         is_cython = kind is _CYTHON_FUNCTION
         module = (function.__globals__["__name__"] if is_cython else function.__module__) or ""
-        if function in lookups.ORIGINALS.values():
+        if function in lookups.ATTRIBUTES.originals.values():
             self._read_all_attributes()
         elif name in UNACCOUNTED_NAMES or not is_pure(module, name):
             raise Untraceable(f"it can call {module}.{name}, which is not known to be pure")

@@ -39,7 +39,8 @@ class Watcher:
         self._nested: set[int] = set()  # ids of code that the call may have made functions of
         self._skipped: FrameType | None = None  # nothing beneath this frame is watched
         self._top: FrameType | None = None
-        self._is_listening = self._is_stopped = self._was_collecting = False
+        self._heard: set[lookups.Builtins] = set()
+        self._is_stopped = self._was_collecting = False
         # A debugger or a coverage tool keeps its trace function. A profile function is told only of
         # calls, so all the lines of a function then count at once.
         self._by_lines = sys.gettrace() is None or sys.getprofile() is not None
@@ -64,8 +65,8 @@ class Watcher:
             else:
                 is_lost = True
             self._top = self._skipped = None
-            if self._is_listening:
-                lookups.stop_listening()
+            for group in self._heard:
+                group.stop_listening()
             if self._was_collecting:
                 gc.enable()
             if is_lost:
@@ -97,10 +98,20 @@ class Watcher:
         except Exception as error:  # An object may do anything when it is looked at.
             self.refuse(Untraceable(f"something that it can reach raises {error!r} when watched"))
 
-    def _start_listening(self) -> None:
-        if not self._is_listening:
-            self._is_listening = True
-            lookups.listen(self._on_lookup)
+    def _start_listening(self, group: lookups.Builtins) -> None:
+        if group not in self._heard:
+            self._heard.add(group)
+            group.listen(self._on_id if group is lookups.IDENTITY else self._on_lookup)
+
+    def _on_id(self, value: Any, _: None) -> None:
+        if are_hooks_on() and self._skipped is None:
+            unwatched(self._attempt, self._check_id, value, sys._getframe(1).f_back)
+
+    def _check_id(self, value: Any, caller: FrameType) -> None:
+        """c10 uses `id` only to pass over repeats, but a program may hand it `id` to call."""
+        is_c10 = origin_in(caller.f_globals) in (Origin.CORE, Origin.MODELS)
+        if not (is_c10 and "id" in caller.f_code.co_names):
+            self.reach.add_identity(value)
 
     def _on_lookup(self, owner: Any, name: Any) -> None:
         if are_hooks_on() and self._skipped is None:

@@ -26,6 +26,7 @@ import pytest
 import c10
 from c10 import nn
 from c10.jit import trace
+from c10.utils._pytree import tree_map
 from tests.jit.namespaces import Box, module_from
 
 
@@ -248,3 +249,32 @@ def test_a_method_that_loads_on_first_use():
         "assert traced.stats['hits'] == 1, traced.stats"
     )
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+def test_the_id_of_a_lasting_object_is_replayed_until_another_takes_its_place():
+    first, second = nn.Identity(), nn.Identity()
+    box, factors = Box(), {id(first): 2, id(second): 3}
+    box.layer = first
+    traced = trace(lambda t: t * factors[id(box.layer)] * len([*box.layer.parameters(), t]))
+    assert [traced(c10.ones(())).item() for _ in range(3)] == [2] * 3
+    assert traced.stats["hits"] == 2
+    box.layer = second
+    assert traced(c10.ones(())).item() == 3
+    assert type(builtins.id) is type(len)
+
+
+@pytest.mark.parametrize(
+    "key",
+    [
+        lambda t, items: id(t),
+        lambda t, items: id(items),
+        lambda t, items: next(map(id, [t])),
+        lambda t, items: tree_map(id, t),
+    ],
+)
+def test_the_id_of_an_argument_is_not_replayed(key):
+    calls = [(c10.ones(()), [1]) for _ in range(4)]
+    factors = {key(*call): n for n, call in enumerate(calls)}
+    traced = trace(lambda t, items: t * factors[key(t, items)])
+    assert [traced(*call).item() for call in calls] == [0, 1, 2, 3]
+    assert "takes the id of" in traced.stats["reason"]
