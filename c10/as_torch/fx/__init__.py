@@ -7,10 +7,13 @@ from c10.as_torch.fx.tracing import (
     Proxy,
     TraceError,
     Tracer,
+    _autowrap_check,
+    _patch_wrapped_functions,
     symbolic_trace,
 )
 
 __all__ = [
     "Graph", "GraphAppendingTracer", "GraphModule", "Interpreter", "Node", "Proxy", "TraceError",
-    "Tracer", "_copy_attr", "map_aggregate", "map_arg", "symbolic_trace",
+    "Tracer", "_autowrap_check", "_copy_attr", "_patch_wrapped_functions", "map_aggregate",
+    "map_arg", "symbolic_trace",
 ]  # fmt: skip

@@ -30,6 +30,7 @@ class Node:
 
     args: Any = ()
     kwargs: Any = None
+    type: Any = None  # the annotation
 
     def __init__(self, graph: Graph, name: str, op: str, target: Any) -> None:
         self.graph, self.name, self.op, self.target = graph, name, op, target
@@ -48,6 +49,13 @@ class Node:
             for node in found:
                 node.users[self] = None
 
+    def _neighbour(self, step: int) -> Node:
+        ring = [*self.graph._nodes, self.graph._root]
+        return ring[(ring.index(self) + step) % len(ring)]
+
+    next = property(lambda self: self._neighbour(1))
+    prev = property(lambda self: self._neighbour(-1))
+
     def replace_input_with(self, old_input: Node, new_input: Node) -> None:
         self.args, self.kwargs = map_arg(
             (self.args, self.kwargs), lambda node: new_input if node is old_input else node
@@ -63,9 +71,9 @@ class Node:
 
 
 class Graph:
-    _tracer_cls: Any = None
-
-    def __init__(self) -> None:
+    def __init__(self, owning_module: Any = None, tracer_cls: Any = None) -> None:
+        self._tracer_cls = tracer_cls
+        self._root = Node(self, "", "root", "")  # after the last node, and before the first
         self._nodes: list[Node] = []
         self._names: Counter[str] = Counter()
         self._place: tuple[Node | None, bool] = None, False  # a node, and whether to go after it
@@ -89,6 +97,7 @@ class Graph:
         name = self._unique(name or getattr(target, "__name__", None) or str(target))
         node, (anchor, is_after) = Node(self, name, op, target), self._place
         node.args, node.kwargs = tuple(args or ()), dict(kwargs or {})
+        node.type = type_expr
         place = len(self._nodes) if anchor is None else self._nodes.index(anchor) + is_after
         self._nodes.insert(place, node)
         return node
@@ -99,7 +108,7 @@ class Graph:
     get_attr = partialmethod(create_node, "get_attr")
 
     def placeholder(self, name: str, type_expr: Any = None, *default_value: Any) -> Node:
-        return self.create_node("placeholder", name, default_value)
+        return self.create_node("placeholder", name, default_value, type_expr=type_expr)
 
     def output(self, result: Any, type_expr: Any = None) -> Node:
         return self.create_node("output", "output", (result,))
@@ -122,6 +131,8 @@ class Graph:
         if to_erase.users:
             raise RuntimeError(f"erase_node: {to_erase} is still used by {[*to_erase.users]}")
         to_erase.args, to_erase.kwargs = (), {}
+        if self._place[0] is to_erase:
+            self._place = None, False
         self._nodes.remove(to_erase)
 
     def eliminate_dead_code(self) -> bool:
@@ -140,6 +151,9 @@ class Graph:
                 raise RuntimeError(f"lint: {node} uses {early} before they are defined")
             seen.add(node)
 
+    def print_tabular(self) -> None:
+        print(self)
+
     def __getstate__(self) -> Any:
         """Nodes refer to each other by name, since a long chain would overflow the stack."""
         return self._tracer_cls, [
@@ -148,8 +162,7 @@ class Graph:
         ]
 
     def __setstate__(self, state: Any) -> None:
-        Graph.__init__(self)
-        self._tracer_cls = state[0]
+        Graph.__init__(self, tracer_cls=state[0])
         made: dict[str, Node] = {}
         for op, target, args, kwargs, name, meta in state[1]:
             given = map_aggregate((args, kwargs), lambda a: made[a] if type(a) is _Name else a)

@@ -7,12 +7,12 @@ import inspect
 import operator
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack
-from functools import partial
+from functools import partial, wraps
 from typing import Any, NoReturn
 
 from c10 import Tensor
 from c10.as_torch.fx.graph import Graph, Node, map_aggregate
+from c10.as_torch.fx.patching import _Patcher
 from c10.as_torch.fx.running import GraphModule
 from c10.as_torch.scripting import wrapped
 from c10.nn import Module, Sequential
@@ -115,8 +115,9 @@ class Tracer(GraphAppendingTracer):
     root: Module
 
     def __init__(self, autowrap_modules: Any = (), autowrap_functions: Any = ()) -> None:
-        self._spaces = [vars(module) for module in autowrap_modules]
-        self._functions = [*autowrap_functions]
+        self._autowrap_search, self._functions = [*autowrap_modules], [*autowrap_functions]
+        members = (value for module in autowrap_modules for value in vars(module).values())
+        self._autowrap_function_ids = {*map(id, members), *map(id, self._functions)}
 
     def is_leaf_module(self, m: Module, module_qualified_name: str) -> bool:
         return type(m).__module__.startswith("torch.nn") and not isinstance(m, Sequential)
@@ -143,59 +144,79 @@ class Tracer(GraphAppendingTracer):
     def create_arg(self, a: Any) -> Any:
         return map_aggregate(super().create_arg(a), self._as_attribute)
 
-    def trace(self, root: Any, concrete_args: dict[str, Any] | None = None) -> Graph:
-        is_module = isinstance(root, Module)
-        self.root, function = (root, root.forward) if is_module else (Module(), root)
-        self.graph = Graph()
-        self.graph._tracer_cls = type(self)
+    def create_node(self, kind: str, target: Any, *args: Any, **kwargs: Any) -> Node:
+        return self.graph.create_node(kind, target, *args, **kwargs)
+
+    def getattr(self, attr: str, attr_val: Any, parameter_proxy_cache: Any) -> Any:
+        """`create_args_for_root` has already put proxies in the place of parameters."""
+        return attr_val
+
+    def create_args_for_root(self, root_fn: Any, is_module: bool, concrete_args: Any = None) -> Any:
+        """A function to call, during which parameters are proxies, and a list of its arguments."""
         members = *self.root.named_modules(), *self.root.named_buffers()
         self._paths: dict[int, str] = {id(member): path for path, member in members}
-        args, kwargs = [], {}
-        for name, given in inspect.signature(function).parameters.items():
+        args, kwargs = [self.root] * is_module, {}
+        for name, given in [*inspect.signature(root_fn).parameters.items()][is_module:]:
             if given.kind in (given.VAR_POSITIONAL, given.VAR_KEYWORD):
                 raise TraceError(f"symbolic tracing: expected named parameters, got {given}")
             default = () if given.default is given.empty else (given.default,)
             proxy = self.create_proxy("placeholder", name, default, {})
+            proxy.node.type = None if given.annotation is given.empty else given.annotation
             value = (concrete_args or {}).get(name, proxy)
             kwargs.update({name: value}) if given.kind is given.KEYWORD_ONLY else args.append(value)
-        with ExitStack() as undo:
-            self._patch(undo)
-            self.graph.output(self.create_arg(function(*args, **kwargs)))
+
+        @wraps(root_fn)
+        def call(*args: Any) -> Any:
+            with _Patcher() as patcher:
+                for path, _ in list(self.root.named_parameters(remove_duplicate=False)):
+                    owner, _, name = path.rpartition(".")
+                    proxy = _Attribute(self, "get_attr", path, ())
+                    patcher.patch(vars(self.root.get_submodule(owner)), name, proxy)
+                return root_fn(*args, **kwargs)
+
+        return call, args
+
+    def trace(self, root: Any, concrete_args: dict[str, Any] | None = None) -> Graph:
+        is_module = isinstance(root, Module)
+        self.root, function = (root, type(root).forward) if is_module else (Module(), root)
+        self.graph = Graph(tracer_cls=type(self))
+        function, args = self.create_args_for_root(function, is_module, concrete_args)
+        usual = Module.__call__
+
+        def call(m: Module, *args: Any, **kwargs: Any) -> Any:
+            return self.call_module(m, partial(usual, m), args, kwargs)
+
+        with _Patcher() as patcher:
+            patcher.patch_method(Module, "__call__", call)
+            _patch_wrapped_functions(patcher)
+            spaces = [each.__globals__ for each in self._functions]
+            for space in *spaces, *map(vars, self._autowrap_search):
+                _autowrap_check(patcher, space, self._autowrap_function_ids)
+            self.graph.output(self.create_arg(function(*args)))
         return self.graph
 
-    def _patch(self, undo: ExitStack) -> None:
-        """Until `undo` closes, parameters are proxies, and calls of modules come here."""
 
-        def replace(namespace: dict[str, Any], name: str, value: Any) -> None:
-            if name in namespace:
-                undo.callback(namespace.__setitem__, name, namespace[name])
-            else:
-                undo.callback(namespace.pop, name)
-            namespace[name] = value
+def _record_calls(patcher: _Patcher, space: dict[str, Any], name: str) -> None:
+    function = space.get(name, len if name == "len" else None)
+    if inspect.isroutine(function) and not hasattr(function, "_is_recording"):
 
-        for path, _ in list(self.root.named_parameters(remove_duplicate=False)):
-            owner, _, name = path.rpartition(".")
-            proxy = _Attribute(self, "get_attr", path, ())
-            replace(vars(self.root.get_submodule(owner)), name, proxy)
-        places = [(space, name) for space in self._spaces for name in space if name[0] != "_"]
-        places += [(function.__globals__, function.__name__) for function in self._functions]
-        for space, name in *wrapped, *places:
-            if inspect.isroutine(function := space.get(name, len if name == "len" else None)):
-                replace(space, name, _recording(function))
-        call = Module.__call__
-        undo.callback(setattr, Module, "__call__", call)
-        Module.__call__ = lambda m, *a, **k: self.call_module(m, partial(call, m), a, k)  # type: ignore[method-assign, assignment]
+        def record(*args: Any, **kwargs: Any) -> Any:
+            return _record(function, args, kwargs)
+
+        record._is_recording = True  # type: ignore[attr-defined]
+        patcher.patch(space, name, record)
 
 
-def _recording(function: Any) -> Any:
-    if hasattr(function, "_is_recording"):
-        return function
+def _patch_wrapped_functions(patcher: _Patcher) -> None:
+    for space, name in wrapped:
+        _record_calls(patcher, space, name)
 
-    def record(*args: Any, **kwargs: Any) -> Any:
-        return _record(function, args, kwargs)
 
-    record._is_recording = True  # type: ignore[attr-defined]
-    return record
+def _autowrap_check(patcher: _Patcher, frame_dict: dict[str, Any], function_ids: set[int]) -> None:
+    """Record the calls of those functions in a namespace that have one of the ids."""
+    for name, value in list(frame_dict.items()):
+        if id(value) in function_ids and name[0] != "_":
+            _record_calls(patcher, frame_dict, name)
 
 
 def symbolic_trace(root: Any, concrete_args: dict[str, Any] | None = None) -> GraphModule:
