@@ -6,7 +6,7 @@ import json
 import os
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ContextDecorator, contextmanager
 from dataclasses import dataclass
 from operator import sub
 from time import perf_counter_ns
@@ -145,9 +145,27 @@ class profile(DispatchMode):
             json.dump({"traceEvents": events}, file)
 
 
-@contextmanager
-def record_function(name: str) -> Iterator[None]:
+class record_function(ContextDecorator):
     """Label a block, or a function, in the profiles that are open."""
+
+    def __init__(self, name: str, args: str | None = None) -> None:
+        self.name = name
+        self._open: list[Any] = []
+
+    def _recreate_cm(self) -> record_function:
+        return record_function(self.name)
+
+    def __enter__(self) -> record_function:
+        self._open.append(block := _labelled(self.name))
+        block.__enter__()
+        return self
+
+    def __exit__(self, *error: Any) -> None:
+        self._open.pop().__exit__(None, None, None)
+
+
+@contextmanager
+def _labelled(name: str) -> Iterator[None]:
     profiles = [(mode, len(mode.events)) for mode in active_modes() if isinstance(mode, profile)]
     start = perf_counter_ns()
     try:

@@ -7,6 +7,7 @@ from types import SimpleNamespace
 from typing import Any
 
 import c10
+from c10.as_torch.profiling import _profiler_enabled as _profiler_enabled
 from c10.as_torch.profiling import kineto_available as kineto_available
 from c10.autograd import forward_ad, graph, packing
 from c10.autograd.engine import running_pass

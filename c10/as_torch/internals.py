@@ -69,6 +69,9 @@ extension = _Extension(
     _get_default_device=lambda: c10.get_default_device().type,
     _get_privateuse1_backend_name=answering("privateuseone"),
     _get_cudnn_enabled=answering(False),
+    _get_mkldnn_enabled=answering(False),
+    _set_cudnn_enabled=answering(None),
+    _set_mkldnn_enabled=answering(None),
     _cuda_isInBadFork=answering(False),
     _len_torch_dispatch_stack=answering(0),
 )

@@ -106,7 +106,8 @@ class DistributedDataParallel(DataParallel):
 
 move(_WrappedHook, "torch.nn.modules.module")
 move(norm_hooks.WeightNorm, "torch.nn.utils.weight_norm")
-move(norm_hooks.SpectralNorm, "torch.nn.utils.spectral_norm")
+for _name in "", "StateDictHook", "LoadStateDictPreHook":
+    move(getattr(norm_hooks, f"SpectralNorm{_name}"), "torch.nn.utils.spectral_norm")
 move(DataParallel, "torch.nn.parallel.data_parallel")
 move(DistributedDataParallel, "torch.nn.parallel.distributed")
 

@@ -80,7 +80,7 @@ class _TopLevel:
     unsafe_split_with_sizes = staticmethod(c10.split_with_sizes)
 
     def __getattr__(self, name: str) -> Any:
-        if name in ("sparse_coo_tensor", "dsmm", "spmm"):
+        if name in ("sparse_coo_tensor", "sparse_csr_tensor", "sparse_csc_tensor", "dsmm", "spmm"):
             from c10.as_torch import sparse
 
             return getattr(sparse, name, sparse.mm)
@@ -160,6 +160,36 @@ class _TopLevel:
             first = first.scatter_reduce(0, kept[:, None].expand_as(hits), hits, "amin")
             rows = c10.constant_pad_nd(indices, (0, 1))[first[:count]]
         return bags, *(each.to(indices.dtype) for each in (owners, sizes, rows))
+
+    def _add_relu(self, input: Tensor, other: Any, *, alpha: Any = 1) -> Tensor:
+        return input.add(other, alpha=alpha).relu()
+
+    def _softmax(self, input: Tensor, dim: int, half_to_float: bool) -> Tensor:
+        return input.softmax(dim, dtype=c10.float32 if half_to_float else None)
+
+    def _log_softmax(self, input: Tensor, dim: int, half_to_float: bool) -> Tensor:
+        return input.log_softmax(dim, dtype=c10.float32 if half_to_float else None)
+
+    def _masked_softmax(
+        self, input: Tensor, mask: Tensor, dim: int | None = None, mask_type: int | None = None
+    ) -> Tensor:
+        """True hides an element. A 2-d mask of type 1 is (batch, keys); others broadcast."""
+        if mask_type == 1 and (mask.dim(), input.dim()) == (2, 4):
+            mask = mask[:, None, None]
+        return input.masked_fill(mask, -math.inf).softmax(-1 if dim is None else dim)
+
+    def unique_dim(
+        self, input: Tensor, dim: int | None, sorted: bool = True, return_inverse: bool = False,
+        return_counts: bool = False,
+    ) -> tuple[Tensor, ...]:  # fmt: skip
+        """Always all three results."""
+        return tuple(c10.unique(input, sorted, True, True, dim))
+
+    def _unique2(self, input: Tensor, *args: Any, **kwargs: Any) -> tuple[Tensor, ...]:
+        return self.unique_dim(input, None, *args, **kwargs)
+
+    def _unique(self, input: Tensor, *args: Any, **kwargs: Any) -> tuple[Tensor, ...]:
+        return self._unique2(input, *args, **kwargs)[:2]
 
     def _shape_as_tensor(self, input: Tensor) -> Tensor:
         return c10.tensor(input.shape, dtype=c10.int64)

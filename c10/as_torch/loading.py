@@ -8,11 +8,13 @@ from typing import Any
 
 from c10.utils.data import DataLoader, IterableDataset
 from c10.utils.data.dataloader import _Epoch, _LocalEpoch, _requests, _WorkerEpoch
+from c10.utils.data.worker import numpy_seed
 
 _BaseDataLoaderIter = _Epoch
 _SingleProcessDataLoaderIter, _MultiProcessingDataLoaderIter = _LocalEpoch, _WorkerEpoch
 _collate_fn_t = _worker_init_fn_t = Callable[..., Any]
 np_str_obj_array_pattern = re.compile("[SaUO]")
+_generate_state = numpy_seed
 
 
 class _DatasetKind:

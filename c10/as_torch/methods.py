@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import warnings
+from importlib import import_module
 from typing import Any
 
 import c10
 from c10._tensor import Tensor, fill_slot, install, make_bare_tensor_empty
 from c10.as_torch.devices import answering
-from c10.as_torch.storages import storage
+from c10.as_torch.storages import extend_untyped_storage, storage
 from c10.op.create.from_data import construct
 from c10.op.create.legacy import TensorType
 
@@ -63,15 +65,24 @@ def _reduce(self: Tensor, protocol: int) -> Any:
     return reduce(self, protocol)
 
 
-def _to_sparse(self: Tensor) -> Tensor:
-    from c10.as_torch.sparse import to_sparse
+def _from(module: str, name: str, *first: Any) -> Any:
+    """A method whose module loads on first use."""
 
-    return to_sparse(self)
+    def method(*args: Any, **kwargs: Any) -> Any:
+        return getattr(import_module(f"c10.as_torch.{module}"), name)(*first, *args, **kwargs)
+
+    return method
+
+
+def _volatile(self: Tensor) -> bool:
+    warnings.warn("volatile is always False; use no_grad()", stacklevel=2)
+    return False
 
 
 def extend_tensor() -> None:
     install("__reduce_ex__", _reduce)
     make_bare_tensor_empty()
+    extend_untyped_storage()
     fill_slot("new", lambda *args, **kwargs: _on_host(c10.get_default_dtype(), *args, **kwargs))
     TensorType.__call__ = lambda cls, *args, **kwargs: _on_host(cls.dtype, *args, **kwargs)  # type: ignore[method-assign, assignment]
     for name in "add", "sub":
@@ -79,18 +90,25 @@ def extend_tensor() -> None:
     for name in "addcmul", "addcdiv":
         _allow_factor_first(name, 3, "value")
     for name in "is_mps", "is_xpu", "is_xla", "is_mkldnn", "is_sparse_csr":
-        install(name, False)
-    for name in "is_shared", "is_distributed":
-        install(name, answering(False))
+        install(name, property(answering(False)), overridable=False)
+    install("volatile", property(_volatile))
+    install("is_distributed", answering(False))
+    for name in "is_shared", "share_memory_":
+        install(name, _from("sharing", name))
     install("get_device", lambda self: -1 if self.device.index is None else self.device.index)
     install("storage", storage)
     install("_grad", vars(Tensor)["grad"])
     install("_grad_fn", vars(Tensor)["grad_fn"])
     install("_cdata", property(lambda self: id(self.get_impl())))
     install("_is_view", lambda self: self._base is not None)
-    install("to_sparse", _to_sparse)
+    install("to_sparse", _from("sparse_tensor", "to_sparse"))
+    install("sparse_mask", _from("sparse", "sparse_mask"), overridable=False)
+    for name in "coo", "csr", "csc":
+        install(f"to_sparse_{name}", _from("sparse", "to_layout", name), overridable=False)
+    install("sparse_dim", answering(0))
+    install("dense_dim", lambda self: self.dim())
     install("_is_all_true", Tensor.all)
-    install("to_dense", lambda self: self)
+    install("to_dense", lambda self, dtype=None, *, masked_grad=None: self)
     for name in "apply_", "map_", "map2_":
         install(name, _map_)
     for name in "split", "split_with_sizes", "chunk":  # Here a write to a part is always safe.

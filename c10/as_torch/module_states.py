@@ -72,7 +72,17 @@ def _reduce(module: nn.Module, protocol: int) -> Any:
     return (*reduced[:2], state, *reduced[3:])
 
 
+def _replicate(module: nn.Module) -> nn.Module:
+    """A shallow copy with no parameters, in whose place the caller sets any tensors."""
+    replica = type(module).__new__(type(module))
+    state = nn.Module.__getstate__(module) | {"_parameters": {}, "_is_replica": True}
+    nn.Module.__setstate__(replica, {k: v for k, v in state.items() if k not in module._parameters})
+    return replica
+
+
 def extend_modules() -> None:
+    nn.Module.share_memory = lambda self: self._apply(lambda tensor: tensor.share_memory_())  # type: ignore[attr-defined]
+    nn.Module._replicate_for_data_parallel = _replicate  # type: ignore[attr-defined]
     nn.Module.__reduce_ex__ = _reduce  # type: ignore[method-assign, assignment]
     for cls, attributes in _IMPLIED.items():
         for name, value in attributes.items():

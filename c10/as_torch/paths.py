@@ -48,12 +48,14 @@ NAMED_AS_FUNCTIONS = frozenset([
 SOURCES: dict[str, tuple[str, ...]] = {
     "torch": (".settings", *(f".{file}:top_level" for file in _TOP.split())),
     **_each("torch", "version torch_version", ".version"),
-    **_each("torch", "functional _VF", "c10"),
+    **_each("torch", "functional", "c10"),
+    **_each("torch", "_VF", "c10", ".legacy:top_level"),
     **_each("torch", "_tensor storage", "c10", ".storages:top_level", ".pickles:functions"),
     **_each("torch", "_tensor_str", ".legacy:tensor_str", "c10.op.tensor._text"),
     **_each("torch", "types", ".legacy:types"),
     **_each("torch", "serialization", ".legacy:serialization"),
-    **_each("torch", "profiler profiler.profiler autograd.profiler", ".profiling"),
+    **_each("torch", "profiler profiler.profiler", ".profiling"),
+    **_each("torch.autograd", "profiler profiler_util", ".profiling"),
     **_each("torch", "hub utils.model_zoo", ".hub"),
     **_each("torch", "sparse", ".sparse"),
     **_each("torch", "futures", ".futures"),
@@ -109,7 +111,8 @@ SOURCES: dict[str, tuple[str, ...]] = {
     ),
     **_each("torch", "onnx onnx.symbolic_helper", ".scripting:onnx"),
     **_each("torch", "fx", ".scripting:fx", ".fx"),
-    **_each("torch.fx", "graph graph_module interpreter node proxy _symbolic_trace", ".fx"),
+    **_each("torch.fx", "graph graph_module interpreter node proxy", ".fx"),
+    **_each("torch.fx", "_symbolic_trace _compatibility", ".fx", ".fx.patching"),
     **_each("torch", "fx.experimental"),
     "torch.fx.experimental.symbolic_shapes": (".assertions:symbolic_shapes",),
     # Function transforms
@@ -118,6 +121,7 @@ SOURCES: dict[str, tuple[str, ...]] = {
     "torch.func": (".transforms:public",),
     "torch._vmap_internals": (".transforms:older",),
     "torch._C._functorch": (".transforms",),
+    "torch._functorch.make_functional": (".transforms",),
     "torch._functorch.vmap": (".transforms", "c10.utils._pytree"),
     # Autograd
     "torch.autograd": (".legacy:autograd", "c10.autograd", ".engine", "c10"),
@@ -149,6 +153,7 @@ SOURCES: dict[str, tuple[str, ...]] = {
         "c10.nn.utils.norm_hooks",
     ),
     "torch.nn.utils._named_member_accessor": (".layers",),
+    "torch.nn.utils._per_sample_grad": (".per_sample",),
     "torch.nn.attention": (".layers:attention",),
     **_each("torch", "quantization ao.quantization.qconfig", "c10.ao.quantization"),
     # Optimisers

@@ -101,8 +101,8 @@ jit = SimpleNamespace(
     Final=typing.Final,
     script=_script,
     isinstance=_is_of_type,
-    fork=_fork,
-    wait=lambda future: future.wait(),
+    **for_all("fork _fork", _fork),
+    **for_all("wait _wait", lambda future: future.wait()),
     Error=type("Error", (Exception,), {}),
     TracerWarning=type("TracerWarning", (Warning,), {}),
 )

@@ -72,7 +72,11 @@ class TypedStorage:
         return self._like(self._untyped_storage.clone())
 
     def is_shared(self) -> bool:
-        return False
+        return self._untyped_storage.is_shared()  # type: ignore[attr-defined]
+
+    def share_memory_(self) -> TypedStorage:
+        self._untyped_storage.share_memory_()  # type: ignore[attr-defined]
+        return self
 
     @classmethod
     def from_buffer(cls, buffer: Any, byte_order: str = "native", *, dtype: Any = None) -> Any:
@@ -90,6 +94,17 @@ class TypedStorage:
 
 def storage(tensor: Tensor) -> TypedStorage:
     return TypedStorage(wrap_storage=tensor.untyped_storage(), dtype=tensor.dtype)
+
+
+def _share_memory_(storage: Any) -> UntypedStorage:
+    storage._anchor.share_memory_()
+    return storage
+
+
+def extend_untyped_storage() -> None:
+    cls: Any = UntypedStorage
+    cls.share_memory_, cls.is_shared = _share_memory_, lambda self: self._anchor.is_shared()
+    cls.__sizeof__ = lambda self: object.__sizeof__(self) + self.nbytes()
 
 
 _CLASSES = [type(f"{word}Storage", (TypedStorage,), {"dtype": of}) for of, word in WORDS.items()]

@@ -111,6 +111,13 @@ def make_functional_with_buffers(model: Any, disable_autograd_tracking: bool = F
     return call, tuple(params.values()), tuple(buffers.values())
 
 
+def combine_state_for_ensemble(models: Any) -> Any:
+    """A function as from `make_functional_with_buffers`, and the models' tensors, stacked."""
+    calls, params, buffers = zip(*map(make_functional_with_buffers, models), strict=True)
+    stacks = (tuple(map(c10.stack, zip(*each, strict=True))) for each in (params, buffers))
+    return calls[0], *(tuple(stack.detach() for stack in each) for each in stacks)
+
+
 def make_functional(model: Any, disable_autograd_tracking: bool = False) -> Any:
     call, params, buffers = make_functional_with_buffers(model, disable_autograd_tracking)
     if buffers:

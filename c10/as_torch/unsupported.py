@@ -23,7 +23,7 @@ _MODULES = """
     cuda.nccl cuda.profiler jit._recursive jit._script jit._trace jit.frontend jit.mobile
     multiprocessing.reductions nn.attention.bias nn.attention.flex_attention nn.attention.varlen
     nn.intrinsic nn.parallel nn.qat nn.quantizable nn.quantized nn.utils._expanded_weights
-    nn.utils._per_sample_grad onnx testing._internal utils._device utils._python_dispatch
+    onnx testing._internal utils._device utils._python_dispatch
     utils._sympy utils.benchmark utils.collect_env utils.cpp_extension utils.data.datapipes
     utils.data.graph utils.data.graph_settings utils.mkldnn
     utils.mobile_optimizer
@@ -40,15 +40,14 @@ _SINGLE = {
         jagged sparse_bsc sparse_bsr sparse_coo sparse_csc sparse_csr
         per_channel_affine per_channel_symmetric per_tensor_affine per_tensor_symmetric qint32
         qscheme quantize_per_channel quantize_per_tensor quint2x4 quint8
-        cond lobpcg smm sparse_bsc_tensor sparse_bsr_tensor sparse_compressed_tensor
-        sparse_csc_tensor sparse_csr_tensor while_loop
+        cond lobpcg smm sparse_bsc_tensor sparse_bsr_tensor sparse_compressed_tensor while_loop
     """,
     "torch._C": """
         DispatchKey DispatchKeySet Graph Node ScriptFunction ScriptMethod ScriptModule ScriptObject
         Value _DisableFuncTorch _ExcludeDispatchKeyGuard
     """,
     "torch.amp.grad_scaler": "OptState",
-    "torch.autograd.profiler": "EventList emit_itt emit_nvtx",
+    "torch.autograd.profiler": "emit_itt emit_nvtx",
     "torch.cuda": """
         BFloat16Tensor BoolTensor ByteTensor CUDAGraph CharTensor DoubleTensor FloatTensor
         HalfTensor IntTensor LongTensor ShortTensor cudart graph graph_pool_handle
@@ -60,7 +59,6 @@ _SINGLE = {
     "torch.profiler": "tensorboard_trace_handler",
     "torch.nn.functional": "ScalingType SwizzleType",
     "torch.types": "Storage SymBool SymFloat SymInt",
-    "torch.utils.data._utils.worker": "_generate_state",
     "torch.utils.data": "DataChunk IterDataPipe MapDataPipe",
 }
 

@@ -38,7 +38,7 @@ class FunctionCtx:
     _dirty: tuple[Tensor, ...] = ()
     _constant: tuple[Tensor, ...] = ()
     _classes: tuple[tuple[int, type[Tensor], Any], ...] = ()  # of saved tensors, with attributes
-    _materialize = True
+    _materialize = _materialize_non_diff_grads = True
     _restore: Callable[[], tuple[Tensor | None, ...]] | None = None
 
     def save_for_backward(self, *tensors: Tensor | None) -> None:
@@ -58,6 +58,14 @@ class FunctionCtx:
     def saved_tensors(self) -> tuple[Tensor | None, ...]:
         """What `save_for_backward` was given."""
         return self._to_save if self._restore is None else self._with_classes(self._restore())
+
+    @property
+    def saved_variables(self) -> tuple[Tensor | None, ...]:
+        """An older name for `saved_tensors`."""
+        import warnings
+
+        warnings.warn("saved_variables is deprecated; use saved_tensors", FutureWarning, 2)
+        return self.saved_tensors
 
     def _with_classes(self, tensors: Values) -> Values:
         """A node gives back plain tensors."""
@@ -238,7 +246,8 @@ class _Backward:
                 self.others += (index,)
         # The graph has no gradients for these, but backward gets zeros for every tensor.
         self.constants: Values = ()
-        for index, item in enumerate(outputs) if ctx._materialize else ():
+        gives_zeros = ctx._materialize and ctx._materialize_non_diff_grads
+        for index, item in enumerate(outputs) if gives_zeros else ():
             if isinstance(item, Tensor) and not (
                 item.dtype.is_differentiable and _is_tensor_outside(item, ctx._constant)
             ):

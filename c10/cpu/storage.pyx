@@ -2,6 +2,7 @@
 
 cimport cython
 from cpython.exc cimport PyErr_Fetch, PyErr_Occurred, PyErr_Restore
+from cpython.memoryview cimport PyMemoryView_GET_BUFFER
 from cpython.object cimport PyObject, PyTypeObject
 from cpython.ref cimport Py_DECREF, Py_INCREF
 from libc.stdint cimport intptr_t
@@ -73,6 +74,26 @@ cdef class CPUStorage(Storage):
     def lender(self):
         """The object that keeps borrowed bytes valid, if there is one."""
         return <object>self.deleter_context if self.deleter == drop_owner else None
+
+    def move_into(self, buffer) -> None:
+        """Copy the bytes to the start of a buffer, and borrow them from there from now on."""
+        held = memoryview(buffer)
+        cdef Py_buffer* view = PyMemoryView_GET_BUFFER(held)
+        if view.readonly or not held.c_contiguous:
+            raise ValueError("CPUStorage: expected a contiguous buffer that can be written")
+        self.materialize()
+        if is_pinned(self) or view.len < max(self.nbytes, 1):
+            raise RuntimeError(
+                f"CPUStorage: expected to move into {view.len} bytes, but the block is larger, "
+                "or is pinned by a NumPy array, a buffer, a DLPack capsule or a running op"
+            )
+        cdef Allocation old = block_of(self)
+        cdef int64_t counted = 0 if self.borrowed else self.nbytes
+        memcpy(view.buf, old.data, self.nbytes)
+        Py_INCREF(held)
+        set_block(self, Allocation(<char*>view.buf, <void*>held, drop_owner))
+        self.borrowed = True
+        deallocate(old, counted)
 
     cdef int materialize(self) except -1:
         cdef Allocation block

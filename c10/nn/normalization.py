@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from typing import Any
 
 import c10
@@ -222,10 +223,13 @@ class InstanceNorm(RunningNorm):
         self._check_input_dim(input)
         if input.dim() == self._get_no_batch_dim():
             return InstanceNorm.forward(self, input.unsqueeze(0)).squeeze(0)
-        if self.affine and input.shape[1] != self.num_features:
-            raise ValueError(
-                f"{self._get_name()}: expected {self.num_features} channels, got {input.shape[1]}"
-            )
+        if input.shape[1] != self.num_features:
+            wanted, got = self.num_features, input.shape[1]
+            message = f"{self._get_name()}: expected {wanted} channels, got {got}"
+            if self.affine:
+                raise ValueError(message)
+            message += "; check num_features, which is not used because affine=False"
+            warnings.warn(message, stacklevel=2)
         return F.instance_norm(
             input,
             self.running_mean,

@@ -145,7 +145,7 @@ def test_a_profile_follows_its_schedule(run):
 
         seen = []
         plan = schedule(wait=1, warmup=1, active=2, repeat=2)
-        ready = lambda done: seen.append([event.shapes[0][0] for event in done.events])
+        ready = lambda done: seen.append([event.input_shapes[0][0] for event in done.events()])
         tensors = [torch.ones(size) for size in range(10)]
         with profile(schedule=plan, on_trace_ready=ready) as recorded:
             for tensor in tensors:

@@ -44,6 +44,10 @@ class _Recompute:
                 for suffix in cls.suffixes:
                     delattr(module, name + suffix)
                 del module._forward_pre_hooks[key]
+                for table in module._state_dict_hooks, module._load_state_dict_pre_hooks:
+                    for place, hook in list(table.items()):
+                        if getattr(getattr(hook, "hook", hook), "fn", None) is entry:
+                            del table[place]
                 return module
         raise ValueError(f"{cls.__name__}: {name!r} of this {type(module).__name__} has none")
 
@@ -83,13 +87,29 @@ class SpectralNorm(_Recompute):
 
 
 class SpectralNormStateDictHook:
-    """PyTorch's pickles have these two hooks, which serve only state dicts from before its 1.0."""
+    """Notes the version of the format, as PyTorch does."""
 
-    def __call__(self, *args: Any) -> None:
-        pass
+    def __init__(self, fn: SpectralNorm) -> None:
+        self.fn = fn
+
+    def __call__(self, module: Module, state_dict: Any, prefix: str, metadata: Any) -> None:
+        metadata.setdefault("spectral_norm", {})[f"{self.fn.name}.version"] = 1
 
 
-SpectralNormLoadStateDictPreHook = SpectralNormStateDictHook
+class SpectralNormLoadStateDictPreHook(SpectralNormStateDictHook):
+    """Before PyTorch 1.0, a state dict had the divided weight in place of the vector `v`."""
+
+    def __call__(self, state_dict: Any, prefix: str, *_: Any) -> None:  # type: ignore[override]
+        key = prefix + self.fn.name
+        if f"{key}_v" in state_dict or {key, f"{key}_orig", f"{key}_u"} - state_dict.keys():
+            return
+        original, u = state_dict[f"{key}_orig"], state_dict[f"{key}_u"]
+        divisor = original.norm() / state_dict.pop(key).norm()
+        matrix = self.fn.method.matrix(original)
+        v = matrix.pinverse() @ u
+        state_dict[f"{key}_v"] = v * (divisor / (u @ matrix @ v))
+
+
 WeightNormHook, SpectralNormHook = WeightNorm, SpectralNorm  # as version 0.1 pickled them
 
 
@@ -117,6 +137,8 @@ def spectral_norm(
     module.register_parameter(name + "_orig", weight)
     for suffix, start in zip(("_u", "_v"), hook.method.start(weight), strict=True):
         module.register_buffer(name + suffix, start)
+    module._register_state_dict_hook(SpectralNormStateDictHook(hook))
+    module._register_load_state_dict_pre_hook(SpectralNormLoadStateDictPreHook(hook))
     return hook.install(module, weight)  # as in PyTorch, it is not divided until the first call
 
 

@@ -77,7 +77,8 @@ def _check_pair(op: str, input: Tensor, target: Tensor, weight: Tensor | None = 
 
         warnings.warn(
             f"{op}: the target's shape {tuple(target.shape)} differs from the input's "
-            f"{tuple(input.shape)}; broadcasting them is probably a mistake",
+            f"{tuple(input.shape)}; broadcasting them is probably a mistake. "
+            "Please ensure they have the same size.",
             stacklevel=3,
         )
 

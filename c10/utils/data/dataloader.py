@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import itertools
 import multiprocessing
+import os
 import pickle
+import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Generic, TypeVar
@@ -37,6 +39,7 @@ class DataLoader(Generic[T_co]):
     """
 
     __built = False
+    _promised_length: int | None = None  # what `len` has said of a stream
     __workers: Sequence[Worker] = ()
 
     def __init__(
@@ -78,6 +81,11 @@ class DataLoader(Generic[T_co]):
         for mistake, made in mistakes.items():
             if made:
                 raise ValueError(f"DataLoader: {mistake}")
+        if num_workers > (cores := os.cpu_count() or num_workers):
+            message = (
+                f"DataLoader: {num_workers} workers for {cores} cores may be slower than fewer"
+            )
+            warnings.warn(message, stacklevel=2)
         if isinstance(multiprocessing_context, str):
             multiprocessing_context = multiprocessing.get_context(multiprocessing_context)
         elif multiprocessing_context is not None and not hasattr(multiprocessing_context, "Pipe"):
@@ -116,7 +124,8 @@ class DataLoader(Generic[T_co]):
 
     def __len__(self) -> int:
         if isinstance(self.dataset, IterableDataset):
-            return batch_count(len(self.dataset), self.batch_size or 1, self.drop_last)  # type: ignore[arg-type]
+            self._promised_length = len(self.dataset)  # type: ignore[arg-type]
+            return batch_count(self._promised_length, self.batch_size or 1, self.drop_last)
         return len(_requests(self))
 
     def __start_workers(self) -> Sequence[Worker]:
@@ -188,7 +197,8 @@ class _WorkerEpoch(_Epoch):
         super().__init__(loader, requests)
         # For each batch that has been requested, in order, the worker that is fetching it.
         self._queue: deque[Worker] = deque()
-        self._broken = False
+        self._broken, self._left = False, loader._promised_length
+        self._workers = [worker.process for worker in workers]
         for worker in workers:
             worker.start_epoch()
         self._number = workers[0].epochs
@@ -225,12 +235,23 @@ class _WorkerEpoch(_Epoch):
         self._broken = False
         return batch, error
 
+    def _count_batch(self) -> None:
+        if self._left is not None and self._left <= 0:
+            warnings.warn(
+                "DataLoader: got more batches than the IterableDataset's length. Each worker runs "
+                "the whole stream, unless the stream takes its share by get_worker_info()",
+                stacklevel=3,
+            )
+        elif self._left is not None:
+            self._left -= 1
+
     def __next__(self) -> Any:
         if self._broken or (self._queue and self._queue[0].in_transfer):
             raise RuntimeError("DataLoader: this iterator lost a batch in transfer; make a new one")
         while self._queue:
             batch, error = self._take()
             if error is None:
+                self._count_batch()
                 return batch
             if not isinstance(error, EndOfStream):
                 try:

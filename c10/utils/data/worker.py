@@ -87,6 +87,15 @@ def _pickled(answer: Any) -> bytes:
     return file.getvalue()
 
 
+def numpy_seed(base_seed: int, worker_id: int) -> list[int]:
+    """The state that NumPy's generator starts from in a worker."""
+    from numpy.random import SeedSequence
+
+    words = [worker_id, base_seed & 0xFFFFFFFF, base_seed >> 32, 0]
+    entropy = words if follows_pytorch() else base_seed + worker_id
+    return SeedSequence(entropy).generate_state(4).tolist()
+
+
 def _work(pipe: Any, fetch: Fetcher, info: WorkerInfo, init: Callable[[int], Any] | None) -> None:
     global _info
     _info = info
@@ -98,9 +107,7 @@ def _work(pipe: Any, fetch: Fetcher, info: WorkerInfo, init: Callable[[int], Any
     random.seed(info.seed)
     import numpy
 
-    base = info.seed - info.id
-    entropy = [info.id, base & 0xFFFFFFFF, base >> 32, 0] if follows_pytorch() else info.seed
-    numpy.random.seed(numpy.random.SeedSequence(entropy).generate_state(4))
+    numpy.random.seed(numpy_seed(info.seed - info.id, info.id))
     while True:
         message = requests.get()
         try:

@@ -1,0 +1,106 @@
+"""What as_torch has and the core does not: shared memory, sparse layouts, a profiler's events."""
+
+
+def test_shared_tensors_are_one_tensor_in_every_process(run):
+    run("""
+        import pickle, pytest, torch
+        import torch.multiprocessing as mp
+
+        def train(model, counts, part, inbox):
+            model(torch.ones(2)).sum().backward()
+            torch.optim.SGD(model.parameters(), lr=1).step()
+            part += 1
+            shared, copied = inbox.get()
+            assert shared.data_ptr() == counts.data_ptr() and not copied.is_shared()
+            shared[0] += 1
+            copied += 1
+
+        if __name__ == "__main__":
+            model, counts, other = torch.nn.Linear(2, 1), torch.zeros(3), torch.zeros(1)
+            early_view, before = counts[1:], model.bias.item()
+            assert counts.share_memory_() is counts and model.share_memory() is model
+            for way in map(mp.get_context, ["fork", "spawn"]):
+                inbox = way.Queue()
+                child = way.Process(target=train, args=(model, counts, early_view, inbox))
+                child.start()
+                inbox.put((counts, other))
+                child.join()
+                assert child.exitcode == 0
+            assert counts.tolist() == [2, 2, 2] and other.item() == 0
+            assert model.bias.item() == pytest.approx(before - 2) and model.bias.grad is None
+            assert not pickle.loads(pickle.dumps(counts)).is_shared()
+            assert torch.empty(0).share_memory_().is_shared()
+            array = other.numpy()
+            with pytest.raises(RuntimeError, match="pinned"):
+                other.share_memory_()
+    """)
+
+
+def test_sparse_ops_agree_with_dense_ones(run):
+    run("""
+        import copy, pickle, pytest, torch
+        from torch.testing import assert_close
+
+        torch.manual_seed(0)
+        a, b = (torch.randn(2, 4, 4) * (torch.rand(2, 4, 4) < 0.5)).requires_grad_()
+        x = torch.randn(2, 4, 4)
+        cases = [
+            lambda a, b: a + b, lambda a, b: a.sub(b, alpha=2), lambda a, b: a * b,
+            lambda a, b: x[0] - a, lambda a, b: x[0, 0] * a, lambda a, b: 2 * a / 3,
+            lambda a, b: (-a).abs().pow(2), lambda a, b: a @ b.t(), lambda a, b: a.T @ x,
+            lambda a, b: x @ a, lambda a, b: a.mv(x[0, 0]), lambda a, b: a.clone().mul_(b),
+            lambda a, b: torch.addmm(x[0], a, x[1], beta=2), lambda a, b: a.double().sum(0),
+            lambda a, b: torch.nn.functional.linear(x, a), lambda a, b: a.sum(),
+        ]
+        for layout in torch.sparse_coo, torch.sparse_csr, torch.sparse_csc:
+            pair = a.to_sparse(layout=layout), b.to_sparse(layout=layout)
+            assert pickle.loads(pickle.dumps(pair[0].detach())).layout is layout
+            assert_close(copy.deepcopy(pair[0].detach()).to_dense(), a)
+            for case in cases:
+                got, wanted = case(*pair).to_dense(), case(a, b)
+                assert_close(got, wanted)
+                grads = [torch.autograd.grad(y.sum(), a, retain_graph=True) for y in (got, wanted)]
+                assert_close(grads[0][0], grads[1][0] * (a != 0))
+
+        rows = torch.sparse_csr_tensor([0, 2, 2, 3], [0, 1, 1], [1.0, 2.0, 3.0])
+        assert rows.to_dense().tolist() == [[1, 2], [0, 0], [0, 3]]
+        assert rows.to_sparse_csc().ccol_indices().tolist() == [0, 1, 3]
+        assert torch.sparse.mm(rows, -torch.ones(2, 1), "amax").tolist() == [[-1], [0], [-3]]
+        shares = torch.sparse.softmax(rows.to_sparse(), 1).values()
+        assert_close(shares, torch.tensor([*torch.tensor([1.0, 2.0]).softmax(0), 1]))
+        assert_close(torch.bmm(x.relu().to_sparse(), x), x.relu() @ x)
+        assert_close(x.to_sparse(1).sum(2).to_dense(), x.sum(2))
+        twice = torch.sparse_coo_tensor([[0, 0]], [1.0, -3.0])
+        assert twice.abs().to_dense().item() == 2
+        with pytest.raises(RuntimeError, match="offsets"):
+            torch.sparse_csr_tensor([0, 5], [0], [1.0])
+    """)
+
+
+def test_profiler_events_per_sample_gradients_and_old_spectral_norms(run):
+    run("""
+        import pytest, torch
+        from torch import nn
+        from torch.nn.utils._per_sample_grad import call_for_per_sample_grads
+        from torch.testing import assert_close
+
+        layer, x = nn.Linear(3, 2), torch.randn(4, 3)
+        with torch.profiler.profile() as recorded, torch.profiler.record_function("block"):
+            layer(x), layer(x), layer(x[:1])
+        block, first, *rest = recorded.events()
+        assert (block.name, first.name) == ("block", "aten::linear")
+        assert block.cpu_time_total == pytest.approx(recorded.self_cpu_time_total)
+        sums = recorded.key_averages(group_by_input_shape=True)
+        assert [each.count for each in sums if each.key == "aten::linear"] == [2, 1]
+
+        call_for_per_sample_grads(layer, loss_reduction="mean")(x).sum(1).mean().backward()
+        assert_close(layer.weight.grad_sample, x[:, None].expand(4, 2, 3))
+        assert layer.weight.grad is None
+
+        wanted = nn.utils.spectral_norm(layer)(x)
+        state = layer.state_dict() | {"weight": layer.weight.detach()}
+        del state["weight_v"]
+        (loaded := nn.utils.spectral_norm(nn.Linear(3, 2)).eval()).load_state_dict(state)
+        assert_close(loaded(x), wanted)
+        assert not nn.utils.remove_spectral_norm(loaded)._state_dict_hooks
+    """)
