@@ -6,9 +6,11 @@
 `@pytest.mark.peers("torch")` narrows the peers. A peer that is not installed is skipped.
 """
 
+import contextlib
 import importlib
 import importlib.util
 import json
+import sys
 import time
 import timeit
 from math import inf
@@ -21,6 +23,7 @@ from benchmarks import report
 ROUND_SECONDS = 0.002
 timings = {}  # seconds a call, by (group, case) and then by contestant
 answers = {}  # c10's latest result, by (group, case)
+stand_in = {}  # the modules and import finders of `as_torch`, between its turns
 
 
 def pytest_addoption(parser):
@@ -31,6 +34,7 @@ def pytest_addoption(parser):
     add("--rows", type=int, default=12, help="cases printed for each group, worst first")
     add("--ratios", help="a JSON file to write all timings to")
     add("--sweep", choices=["sample", "full"], help="also time every op: some or all variants")
+    add("--as-torch", action="store_true", help="call c10 as a program under `as_torch` would")
 
 
 def pytest_configure(config):
@@ -46,6 +50,28 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("library", installed, indirect=True)
 
 
+@contextlib.contextmanager
+def under_as_torch():
+    """Gives c10's stand-in for `torch`. PyTorch's modules are hidden meanwhile."""
+    from c10 import as_torch
+
+    def taken_out():
+        names = [name for name in sys.modules if name.partition(".")[0] == "torch"]
+        return {name: sys.modules.pop(name) for name in names}
+
+    modules, finders, path = taken_out(), sys.meta_path[:], sys.path[:]
+    if not stand_in:
+        as_torch.install()
+        stand_in.update(modules={}, finders=sys.meta_path[:])
+    sys.modules.update(stand_in["modules"])
+    sys.meta_path[:] = stand_in["finders"]
+    try:
+        yield importlib.import_module("torch")
+    finally:
+        stand_in["modules"], sys.meta_path[:], sys.path[:] = taken_out(), finders, path
+        sys.modules.update(modules)
+
+
 @pytest.fixture
 def library(request):
     module = importlib.import_module(request.param)
@@ -54,7 +80,9 @@ def library(request):
         importlib.import_module("threadpoolctl").threadpool_limits(threads, "blas")
     elif threads and hasattr(module, "set_num_threads"):
         module.set_num_threads(threads)
-    return module
+    is_disguised = request.param == "c10" and request.config.getoption("as_torch")
+    with under_as_torch() if is_disguised else contextlib.nullcontext(module) as module:
+        yield module
 
 
 @pytest.fixture
@@ -114,7 +142,7 @@ def race(benchmark, library, record, request):
     """
 
     def run(group, case, work, namespace=None, *, tolerance=1e-4, contestant=None):
-        contestant = contestant or library.__name__
+        contestant = contestant or request.node.callspec.params["library"]
         if tolerance is not None:
             result = work() if callable(work) else eval(work, namespace)
             check_agreement((group, case), contestant, result, tolerance)

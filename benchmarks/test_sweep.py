@@ -2,7 +2,8 @@
 
 `--sweep full` times each size, dtype, layout, call form and shape. `--sweep sample` times each op
 at each size once as a dense float32 call and once in a variant that the seed picks. NumPy takes
-part where it has a function of the same name that gives the same answer.
+part where it has a function of the same name that gives the same answer. With `--as-torch`, c10
+is called through `torch`'s names.
 """
 
 import functools
@@ -18,8 +19,9 @@ from benchmarks.conftest import as_arrays
 from c10.testing.samples import accepts, forms_of, function_of, leaves, mapped, sample
 
 SIDES = {"tiny": (5, 8), "16K": (110, 150), "1M": (900, 1100)}
-DTYPES = ("float32", "float64", "int64", "bfloat16")
+DTYPES = ("float32", "float64", "int64", "bfloat16", "complex64", "uint32")
 LAYOUTS = ("dense", "transposed", "sliced", "broadcast")
+MODES = ("backward", "tangent")  # of differentiation
 # Besides its own sample, an op that works along a dimension is timed along each of a square matrix
 # and of one with three columns. A pointwise op is timed on the latter.
 SHAPES = {
@@ -42,8 +44,8 @@ def variants(op):
     # Repeating `unsqueeze_` on one tensor would not be the same work each time.
     forms = [form for form in forms_of(op) if not (op.is_view and form == "in-place")]
     for dtype, layout, shape in itertools.product(DTYPES, LAYOUTS, shapes_of(op)):
-        differentiable = dtype != "int64" and op.derivative != {} and not op.mutates
-        for form in forms + ["backward"] * differentiable:
+        differentiable = "int" not in dtype and op.derivative != {} and not op.mutates
+        for form in forms + list(MODES) * (differentiable and bool(forms)):
             yield dtype, layout, shape, form
 
 
@@ -73,12 +75,35 @@ def takes(op, dtype, layout, shape):
     return accepts(op, getattr(c10, dtype), layout, n=6, **SHAPES[shape])
 
 
+def with_tangents(function, call, library):
+    """Forward mode, with a tangent for each floating or complex tensor; None if none comes out."""
+    forward = library.autograd.forward_ad
+    tangents = {
+        id(tensor): library.ones_like(tensor)
+        for tensor in call.tensors(library.Tensor)
+        if tensor.is_floating_point() or tensor.is_complex()
+    }
+
+    def dual(value):
+        return forward.make_dual(value, tangents[id(value)]) if id(value) in tangents else value
+
+    def work():
+        with forward.dual_level():
+            return function(*mapped(call.args, dual), **call.kwargs)
+
+    with forward.dual_level():
+        results = leaves(function(*mapped(call.args, dual), **call.kwargs), library.Tensor)
+        return work if any(forward.unpack_dual(r).tangent is not None for r in results) else None
+
+
 def prepared(op, call, form, library):
     """The timed function, or None if the library has no such call."""
-    function = function_of(op, library, None if form == "backward" else form)
-    if function is None or (library is np and form == "backward"):
+    function = function_of(op, library, None if form in MODES else form)
+    if function is None or (library is np and form in MODES):
         return None
     call = call.to(library, requires_grad=form == "backward")
+    if form == "tangent":
+        return with_tangents(function, call, library)
     renamed = {"dim": "axis", "dims": "axis"} if library is np else {}
     kwargs = {renamed.get(name, name): value for name, value in call.kwargs.items()}
     work = functools.partial(function, *call.args, **kwargs)
@@ -108,6 +133,15 @@ def same_answer(ours, theirs):
     )
 
 
+def numpy_agrees(op, call, form, work, result):
+    """NumPy gives a view for some names that copy in PyTorch, and other answers for others."""
+    arrays = list(leaves(work.args, np.ndarray))
+    is_view = any(np.may_share_memory(r, a) for r in leaves(result, np.ndarray) for a in arrays)
+    if is_view and not op.is_view and form in ("function", "method"):
+        return False
+    return same_answer(prepared(op, call, form, c10)(), result)
+
+
 @pytest.mark.filterwarnings("ignore")
 def test_op(race, case, library, seed):
     name, size, dtype, layout, shape, form = case
@@ -124,13 +158,6 @@ def test_op(race, case, library, seed):
         pytest.skip("the library refuses this call")
     if work is None:
         pytest.skip("the library has no such call")
-    if library is np:
-        if dtype == "bfloat16":
-            pytest.skip("NumPy has no bfloat16")
-        ours = prepared(op, call, form, c10)()
-        # NumPy gives a view for some names that copy in PyTorch, and other answers for others.
-        arrays = list(leaves(work.args, np.ndarray))
-        is_view = any(np.may_share_memory(r, a) for r in leaves(result, np.ndarray) for a in arrays)
-        if (is_view and not op.is_view and form == "function") or not same_answer(ours, result):
-            pytest.skip("NumPy's function of this name does something else")
+    if library is np and (dtype == "bfloat16" or not numpy_agrees(op, call, form, work, result)):
+        pytest.skip("NumPy lacks the dtype, or its function of this name does something else")
     race(f"sweep, {size}", f"{name} {dtype} {layout} {shape} {form}", work, tolerance=None)

@@ -259,7 +259,8 @@ def accepts(op: Op, dtype: c10.dtype = c10.float32, layout: str = "dense", **mor
 def forms_of(op: Op) -> list[str]:
     """The ways that an op is public: some of "function", "method", "in-place" and "out"."""
     flags = {"function": FUNCTION | NN | LINALG, "method": METHOD, "in-place": INPLACE, "out": OUT}
-    return [form for form, flag in flags.items() if op.forms & flag]
+    forms = op.forms | FUNCTION * bool(op.forms and op.name.startswith(("special_", "fft_")))
+    return [form for form, flag in flags.items() if forms & flag]
 
 
 def function_of(op: Op, library: Any = c10, form: str | None = None) -> Callable[..., Any] | None:
@@ -278,6 +279,9 @@ def function_of(op: Op, library: Any = c10, form: str | None = None) -> Callable
         return getattr(tensor, name, None)
     if op.forms & LINALG and (name.startswith("linalg_") or not op.forms & FUNCTION):
         return getattr(library.linalg, name.removeprefix("linalg_"), None)
+    topic, _, short = name.partition("_")
+    if not op.forms & (FUNCTION | NN) and topic in ("special", "fft"):
+        return getattr(getattr(library, topic, None), short, None)
     if not op.forms & FUNCTION:
         library = getattr(getattr(library, "nn", None), "functional", library)
     return getattr(library, name, None)
