@@ -36,6 +36,20 @@ def _form(op: Op, inplace: bool) -> Op:
     return op.in_place if inplace else op
 
 
+# Note [Saturated gates]
+# `silu` and its like are x times a gate, which is exactly 0 or 1 beyond this size. The other factor
+# is kept within it wherever it meets a 0, so that an infinite x gives the limit and not NaN.
+_SATURATED = 1000
+
+
+def _gated(input: Tensor, gate: Tensor) -> Tensor:
+    return input.clamp(min=-_SATURATED) * gate
+
+
+def _unsaturated(input: Tensor) -> Tensor:
+    return input.clamp(-_SATURATED, _SATURATED)
+
+
 # Piecewise linear and quadratic
 
 
@@ -176,7 +190,7 @@ def hardsigmoid_backward(outer: Tensor, input: Tensor) -> Tensor:
 @activation(derivative=lambda grad, input: hardswish_backward(grad, input))
 def hardswish(input: Tensor) -> Tensor:
     """x * hardsigmoid(x) for each element."""
-    return input * hardsigmoid(input)
+    return _gated(input, hardsigmoid(input))
 
 
 @internal
@@ -255,14 +269,14 @@ def logsigmoid_backward(outer: Tensor, input: Tensor) -> Tensor:
 )
 def silu(input: Tensor) -> Tensor:
     """x * sigmoid(x) for each element."""
-    return input * sigmoid(input)
+    return _gated(input, sigmoid(input))
 
 
 @internal(group="core", complex=DEFINITION)
 def silu_backward(outer: Tensor, input: Tensor) -> Tensor:
     """The gradient through `silu`."""
     gate = sigmoid(input)
-    return outer * gate * (1 + input * (1 - gate))
+    return outer * gate * (1 + _unsaturated(input) * (1 - gate))
 
 
 @composite(forms=NN, group="nn", sample=lambda make, n: (make(n, 2 * n),))
@@ -284,7 +298,7 @@ def _normal_cdf(x: Tensor) -> Tensor:
 @activation(group="core", forms=NN | OUT, derivative=lambda grad, input: gelu_backward(grad, input))
 def gelu(input: Tensor) -> Tensor:
     """x times the normal distribution function; `approximate` may be "none" or "tanh"."""
-    return input * _normal_cdf(input)
+    return _gated(input, _normal_cdf(input))
 
 
 @gelu.overload
@@ -297,6 +311,7 @@ def _gelu(input: Tensor, approximate: str = "none") -> tuple:
 @internal(group="core")
 def gelu_backward(outer: Tensor, input: Tensor) -> Tensor:
     """The gradient through `gelu`."""
+    input = _unsaturated(input)
     density = (-0.5 * input.square()).exp() / sqrt(2 * pi)
     return outer * (_normal_cdf(input) + input * density)
 
@@ -309,12 +324,13 @@ _CUBIC = 0.044715 * _LINEAR
 @internal(group="core", derivative=lambda grad, input: gelu_tanh_backward(grad, input))
 def gelu_tanh(input: Tensor) -> Tensor:
     """The tanh approximation of `gelu`."""
-    return input * sigmoid(input * (_LINEAR + _CUBIC * input.square()))
+    return _gated(input, sigmoid(input * (_LINEAR + _CUBIC * input.square())))
 
 
 @internal(group="core")
 def gelu_tanh_backward(outer: Tensor, input: Tensor) -> Tensor:
     """The gradient through `gelu_tanh`."""
+    input = _unsaturated(input)
     square = input.square()
     gate = sigmoid(input * (_LINEAR + _CUBIC * square))
     return outer * gate * (1 + input * (1 - gate) * (_LINEAR + 3 * _CUBIC * square))
@@ -379,14 +395,14 @@ def softplus_backward(outer: Tensor, input: Tensor, beta: float, threshold: floa
 @activation(derivative=lambda grad, input: mish_backward(grad, input))
 def mish(input: Tensor) -> Tensor:
     """x * tanh(softplus(x)) for each element."""
-    return input * softplus(input).tanh()
+    return _gated(input, softplus(input).tanh())
 
 
 @internal
 def mish_backward(outer: Tensor, input: Tensor) -> Tensor:
     """The gradient through `mish`."""
     gate = softplus(input).tanh()
-    return outer * (gate + input * sigmoid(input) * (1 - gate * gate))
+    return outer * (gate + _unsaturated(input) * sigmoid(input) * (1 - gate * gate))
 
 
 @activation(

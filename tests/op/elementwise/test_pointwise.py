@@ -167,6 +167,16 @@ def test_activations_in_place(name):
     assert c10.equal(*(c10.autograd.grad(z.sum(), x)[0] for z in (y, function(x))))
 
 
+@pytest.mark.parametrize("dtype", [c10.float32, c10.float64])
+@pytest.mark.parametrize("name", ["silu", "gelu", "gelu_tanh", "mish", "hardswish"])
+def test_gated_activations_reach_their_limits(name, dtype):
+    x = c10.tensor([-inf, -1e30, 1e30, inf, nan], dtype=dtype)
+    forward, backward = getattr(ops, name), getattr(ops, f"{name}_backward")
+    for run in Pointwise.apply, Pointwise.apply_definition:
+        np.testing.assert_array_equal(run(forward, (x,)), x.relu())
+        np.testing.assert_array_equal(run(backward, (c10.ones_like(x), x))[:4], [0, 0, 1, 1])
+
+
 def only_tensors(op):
     return all(kind in ("Tensor", "Operand") for kind in op.signature.annotations)
 

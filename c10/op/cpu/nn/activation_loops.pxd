@@ -10,6 +10,9 @@ from c10.op.cpu.loops.elementary cimport (
 )
 from c10.op.cpu.loops.rows cimport begin_table, row, set_cost, wide
 
+cdef enum:
+    SATURATED = 1000  # See Note [Saturated gates].
+
 
 cdef inline wide relu(wide x) noexcept nogil:
     return <wide>0 if x < 0 else x
@@ -45,8 +48,12 @@ cdef inline real normal_density(real x) noexcept nogil:
     return exp_nonpositive(<real>-0.5 * x * x) * <real>0.3989422804014327
 
 
+cdef inline real gated(real x, real gate) noexcept nogil:
+    return at_least(x, -<double>SATURATED) * gate
+
+
 cdef inline real gelu(real x) noexcept nogil:
-    return x * normal_cdf(x)
+    return gated(x, normal_cdf(x))
 
 
 cdef inline real threshold_backward(real grad, real x, real limit) noexcept nogil:
@@ -78,7 +85,7 @@ cdef inline real hardsigmoid_backward(real grad, real x) noexcept nogil:
 
 
 cdef inline real hardswish(real x) noexcept nogil:
-    return x * hardsigmoid(x)
+    return gated(x, hardsigmoid(x))
 
 
 cdef inline real hardswish_backward(real grad, real x) noexcept nogil:
@@ -108,16 +115,16 @@ cdef inline real softshrink(real x, real limit) noexcept nogil:
 
 
 cdef inline real silu(real x) noexcept nogil:
-    return x * sigmoid(x)
+    return gated(x, sigmoid(x))
 
 
 cdef inline real silu_backward(real grad, real x) noexcept nogil:
     cdef real gate = sigmoid(x)
-    return grad * gate * multiply_add(x, <real>1 - gate, <real>1)
+    return grad * gate * multiply_add(clipped(x, <real>SATURATED), <real>1 - gate, <real>1)
 
 
 cdef inline real gelu_backward(real grad, real x) noexcept nogil:
-    return grad * multiply_add(x, normal_density(x), normal_cdf(x))
+    return grad * multiply_add(clipped(x, <real>SATURATED), normal_density(x), normal_cdf(x))
 
 
 cdef inline real tanh_gate(real x) noexcept nogil:
@@ -126,10 +133,11 @@ cdef inline real tanh_gate(real x) noexcept nogil:
 
 
 cdef inline real gelu_tanh(real x) noexcept nogil:
-    return x * tanh_gate(x)
+    return gated(x, tanh_gate(x))
 
 
 cdef inline real gelu_tanh_backward(real grad, real x) noexcept nogil:
+    x = clipped(x, <real>SATURATED)
     cdef real gate = tanh_gate(x)
     cdef real slope = multiply_add(x * x, <real>0.21406444881780073, <real>1.5957691216057308)
     return grad * gate * multiply_add(x * (<real>1 - gate), slope, <real>1)
@@ -172,10 +180,11 @@ cdef inline real mish_gate(real x) noexcept nogil:
 
 
 cdef inline real mish(real x) noexcept nogil:
-    return x * mish_gate(x)
+    return gated(x, mish_gate(x))
 
 
 cdef inline real mish_backward(real grad, real x) noexcept nogil:
+    x = clipped(x, <real>SATURATED)
     cdef real gate = mish_gate(x)
     return grad * multiply_add(x * sigmoid(x), multiply_add(-gate, gate, <real>1), gate)
 
