@@ -1,25 +1,33 @@
-"""The CPU kernels of complex matrix products, by OpenBLAS on the pool, and of `prod`."""
+"""The CPU kernels of complex matrix products, and of `prod`.
+
+Small products run on the real register tiles, and large ones on OpenBLAS, both on the pool.
+"""
 
 from libc.limits cimport INT_MAX
 from libc.stdint cimport int64_t
 
 from c10._tensor cimport Tensor
 from c10.cpu.pool cimport share
-from c10.guts.dtype cimport DType, Element, itemsize
+from c10.guts.dtype cimport DType, Element, itemsize, real_dtype
 from c10.guts.small_vector cimport MAX_DIMS
+from c10.guts.storage cimport Storage
 from c10.guts.tensor_impl cimport TensorImpl, data_of, dim_of, sizes_of, strides_of
 from c10.op.cpu.blas.batching cimport Strided, fold_batch
 from c10.op.cpu.engine.staging cimport dense
+from c10.op.cpu.engine.sums cimport doubles
 from c10.op.cpu.engine.table cimport Entry, find_loop
 from c10.op.cpu.loops.arithmetic cimport ceil_div, real
 from c10.op.cpu.loops.cast cimport convert
-from c10.op.cpu.loops.tiles cimport BatchDim, Product, RawMatrix, element, even_share, transposed
+from c10.op.cpu.loops.tiles cimport (
+    BatchDim, Product, RawMatrix, element, even_share, outer_tiles, transposed,
+)
 
 cdef enum:
     ROW_MAJOR = 101  # CBLAS's constants
     AS_IS = 111
     TRANSPOSED = 112
     TINY = 64  # multiply-adds, for which a call of BLAS costs more than the work
+    SMALL = 1024  # elements in each matrix of a product that is made a real one
     GRAIN = 16384  # elements read, or an eighth as many multiply-adds, that are worth a thread
     MAX_PARTS = 16
     BLOCK = 256  # elements of `prod`
@@ -43,7 +51,7 @@ cdef struct Job:
     Blas* blas
     BatchDim* dims
     int dim_count
-    bint conjugates
+    bint conjugates, is_small
     int64_t count, per_chunk  # products in the batch, and in each chunk
     int64_t parts, part_size  # of each product: along k for a dot, else along m or n
     Element sums[MAX_PARTS]
@@ -101,9 +109,35 @@ cdef void multiply_plainly(real* kind, const Product* p, bint conjugates) noexce
             a[0], a[1] = x, y
 
 
+cdef void multiply_as_real(real* kind, const Product* p) noexcept nogil:
+    """A row of `a` is 2 k real factors: of each row of `b`, and of i times that row."""
+    cdef real room[4 * SMALL]
+    cdef real* row = room
+    cdef const real* z
+    cdef int64_t j, k, size = sizeof(real), width = 2 * p.n
+    cdef Product parts = p[0]
+    for k in range(p.k):
+        for j in range(p.n):
+            z = <real*>element(&p.b, k, j)
+            row[2 * j], row[2 * j + 1], row[width + 2 * j], row[width + 2 * j + 1] = (
+                z[0], z[1], -z[1], z[0]
+            )
+        row += 2 * width
+    parts.dtype, parts.k, parts.n = real_dtype(p.dtype), 2 * p.k, width
+    parts.b, parts.alpha, parts.beta = RawMatrix(<char*>room, width * size, size), 1, 0
+    parts.a.column_stride = parts.out.column_stride = size
+    outer_tiles(&parts, False, NULL)
+
+
 cdef void multiply_one(const Job* job, Product* p) noexcept nogil:
     cdef int size = itemsize(p.dtype), m = <int>p.m, n = <int>p.n, k = <int>p.k
     cdef Blas* blas = job.blas
+    if job.is_small:
+        if size == 8:
+            multiply_as_real(<float*>NULL, p)
+        else:
+            multiply_as_real(<double*>NULL, p)
+        return
     if blas == NULL:
         if size == 8:
             multiply_plainly(<float*>NULL, p, job.conjugates)
@@ -168,7 +202,13 @@ cdef int multiply_impls(
     p.dtype, job.conjugates = <DType>out.dtype, conjugates
     job.blas, job.count, job.parts = NULL, out.numel // (p.m * p.n), 1
     cdef double work = (<double>p.m * p.n / 8 + p.m + p.n) * p.k + 16
-    if <double>p.m * p.n * p.k > TINY and max(p.m, p.n, p.k) <= INT_MAX:
+    job.is_small = (
+        min(p.m, p.n, p.k) > 1 and p.out.column_stride == size
+        and max(<double>p.m * p.k, <double>p.k * p.n) <= SMALL and p.m * p.n * p.k > 8
+    )
+    if job.is_small and p.a.column_stride != size:
+        return multiply_impls(out, dense(a, a.dtype, "matmul"), b, flip_b, conjugates)
+    if not job.is_small and <double>p.m * p.n * p.k > TINY and max(p.m, p.n, p.k) <= INT_MAX:
         if not suits_blas(p.a, p.m, p.k, size) and not a.contiguous:
             return multiply_impls(out, dense(a, a.dtype, "matmul"), b, flip_b, conjugates)
         if not suits_blas(p.b, p.k, p.n, size) and not b.contiguous:
@@ -206,40 +246,81 @@ def multiply(Tensor out not None, Tensor a not None, Tensor b not None, flip_b, 
     multiply_impls(out.impl, a.impl, b.impl, flip_b, conjugates)
 
 
+# The products down the columns of `count` dense matrices, each of whose rows are cut into `parts`.
+cdef struct Columns:
+    Entry* mul
+    int dtype
+    char* source
+    char* results
+    int64_t count, length, inner, parts, per_chunk
+
 cdef Entry muls[2]
+
+
+cdef void multiply_rows(
+    const Columns* job, char* results, char* source, int64_t length
+) noexcept nogil:
+    """Short rows go through the loop several at a time, and their products are then halved."""
+    cdef Element totals[BLOCK]
+    cdef char* data[3]
+    cdef int64_t inner = job.inner, pitch = inner * itemsize(job.dtype), count
+    cdef int64_t rows = max(min(BLOCK // inner, length), 1), done = rows
+    data[0] = data[1] = <char*>totals if rows > 1 else results
+    convert(data[0], job.dtype, 1, source, job.dtype, 1, rows * inner)
+    while done < length:
+        data[2], count = source + done * pitch, min(rows, length - done)
+        job.mul.loop(data, count * inner, job.mul.aux)
+        done += count
+    while rows > 1:
+        count, rows = rows // 2, rows - rows // 2
+        data[2] = data[0] + rows * pitch
+        job.mul.loop(data, count * inner, job.mul.aux)
+    if data[0] != results:
+        convert(results, job.dtype, 1, totals, job.dtype, 1, inner)
+
+
+cdef void run_columns(void* context, int64_t chunk) noexcept nogil:
+    cdef const Columns* job = <Columns*>context
+    cdef int64_t pitch = job.inner * itemsize(job.dtype), first = chunk * job.per_chunk, task, start
+    for task in range(first, min(first + job.per_chunk, job.count * job.parts)):
+        start = task * job.length // job.parts
+        multiply_rows(
+            job, job.results + task * pitch, job.source + start * pitch,
+            (task + 1) * job.length // job.parts - start,
+        )
+
+
+cdef int multiply_columns(Columns job) except -1:
+    cdef int64_t work = job.length * job.inner
+    cdef char* results = job.results
+    cdef Storage partials
+    job.parts = max(min(MAX_PARTS // job.count, work // GRAIN, job.length // 32), 1)
+    job.per_chunk = 1 + GRAIN // work
+    if job.parts > 1:
+        partials = doubles(2 * job.count * job.parts * job.inner)
+        job.results = partials.data
+    cdef int64_t chunks = ceil_div(job.count * job.parts, job.per_chunk)
+    share(run_columns, &job, chunks, chunks > 1 or work > GRAIN)
+    if job.parts > 1:
+        job.source, job.results, job.length = job.results, results, job.parts
+        multiply_columns(job)
+    return 0
 
 
 def multiply_along(TensorImpl out not None, TensorImpl input not None, int axis):
     """The product along an axis, or if that is negative of all elements, into a dense `out`."""
-    cdef int dtype = out.dtype, size = itemsize(dtype), d
+    cdef int dtype = out.dtype, d
     cdef Entry* mul = &muls[dtype == DType.COMPLEX128]
-    cdef Element totals[BLOCK]
-    cdef char* data[3]
     cdef double one = 1
-    cdef int64_t length = input.numel // out.numel, inner = 1, rows, done, count
+    cdef int64_t length = input.numel // out.numel, inner = 1
+    if not length:
+        convert(data_of(out), dtype, 1, &one, DType.FLOAT64, 0, out.numel)
+        return
     if mul.loop == NULL:
         find_loop("mul", dtype, mul)
     input = dense(input, dtype, "prod")
     for d in range(axis + 1, dim_of(input) if axis >= 0 else 0):
         inner *= sizes_of(input)[d]
-    cdef char* results = data_of(out)
-    cdef char* source = data_of(input)
-    if not length:
-        convert(results, dtype, 1, &one, DType.FLOAT64, 0, out.numel)
-        return
-    # Short rows go through the loop several at a time, and the partial products are then halved.
-    for _ in range(out.numel // inner):
-        rows = done = max(min(BLOCK // inner, length), 1)
-        data[0] = data[1] = <char*>totals if rows > 1 else results
-        convert(data[0], dtype, 1, source, dtype, 1, rows * inner)
-        while done < length:
-            data[2], count = source + done * inner * size, min(rows, length - done)
-            mul.loop(data, count * inner, mul.aux)
-            done += count
-        while rows > 1:
-            count, rows = rows // 2, rows - rows // 2
-            data[2] = data[0] + rows * inner * size
-            mul.loop(data, count * inner, mul.aux)
-        if data[0] != results:
-            convert(results, dtype, 1, totals, dtype, 1, inner)
-        results, source = results + inner * size, source + length * inner * size
+    multiply_columns(
+        Columns(mul, dtype, data_of(input), data_of(out), out.numel // inner, length, inner, 1, 1)
+    )
