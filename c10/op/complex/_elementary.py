@@ -41,6 +41,10 @@ def div(input: Tensor, other: Tensor) -> Tensor:
     upright = c.abs() >= d.abs()
     a, b, c, d = (where(upright, *pair) for pair in ((a, b), (b, -a), (c, d), (d, -c)))
     ratio = d / c.masked_fill(c == 0, 1)
+    # Near the top of the range the sums below would still overflow, so their terms are halved.
+    is_huge = a.abs() + b.abs() + c.abs() > (1e307 if c.element_size() == 8 else 1e38)
+    is_halved = is_huge & (c.abs() > 0.25)
+    a, b, c, d = (where(is_halved, part / 2, part) for part in (a, b, c, d))
     size = c + d * ratio
     return from_parts((a + b * ratio) / size, (b - a * ratio) / size)
 

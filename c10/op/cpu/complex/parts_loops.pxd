@@ -145,7 +145,11 @@ cdef inline void div(real* out, real a, real b, real c, real d) noexcept nogil:
     cdef real x = a if upright else b, y = b if upright else -a
     cdef real longer = c if upright else d, shorter = d if upright else -c
     cdef real ratio = shorter / (<real>1 if longer == 0 else longer)
-    cdef real size = longer + shorter * ratio
+    # Near the top of the range the sums below would still overflow, so their terms are halved.
+    cdef bint is_huge = magnitude(x) + magnitude(y) + magnitude(longer) > either(x, 1e38, 1e307)
+    cdef real scale = <real>0.5 if is_huge & (magnitude(longer) > <real>0.25) else <real>1
+    cdef real size = longer * scale + shorter * scale * ratio
+    x, y = x * scale, y * scale
     out[0], out[1] = (x + y * ratio) / size, (y - x * ratio) / size
 
 
