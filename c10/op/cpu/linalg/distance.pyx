@@ -9,7 +9,7 @@ from c10.guts.dtype cimport DType, itemsize
 from c10.guts.tensor_impl cimport TensorImpl, data_of, dim_of, sizes_of
 from c10.op.cpu.engine.staging cimport dense
 from c10.op.cpu.loops.arithmetic cimport ceil_div
-from c10.op.cpu.loops.distances cimport Distances, add_gradients, finish_distances
+from c10.op.cpu.loops.distances cimport STRIPE, Distances, add_gradients, finish_distances
 from c10.op.cpu.loops.reduction cimport SQUARES, fold_loop
 
 from c10.op.cpu.backend import kernel
@@ -20,7 +20,6 @@ cdef enum:
     SHORT = 12  # Up to this length of a point, or this many differences in all, no product pays.
     FEW = 1 << 16
     NARROW = 16  # With fewer columns than this, long points are better folded along their length.
-    STRIPE = 128  # columns whose gradients one task takes
 
 
 cdef struct DistanceJob:
@@ -121,7 +120,7 @@ cdef void run_stripe(void* context, int64_t chunk) noexcept nogil:
     part.transposed += skipped * part.columns * part.length
     part.out += skipped * job.rows * part.columns
     add_gradients(
-        &part, job.into + skipped * part.columns * part.length,
+        &part, job.into + chunk * STRIPE * part.length * itemsize(part.dtype),
         job.grad + skipped * job.rows * part.columns, job.rows, start,
         min(part.columns - start, <int64_t>STRIPE),
     )
@@ -139,7 +138,9 @@ def cdist_backward(
     cdef TensorImpl first = dense(x1.impl, dtype, "cdist"), grads = dense(grad.impl, dtype, "cdist")
     cdef TensorImpl transposed = dense((<Tensor>x2.mT).impl, dtype, "cdist")
     cdef TensorImpl found = grads if p == 1 else dense(result.impl, dtype, "cdist")
-    cdef Tensor sums = x2.new_zeros(x2.mT.shape)
+    cdef int64_t stripes = ceil_div(columns, STRIPE)
+    *batch, _, length = x2.shape
+    cdef Tensor sums = x2.new_zeros((*batch, stripes, length, <int>STRIPE))
     cdef DistanceJob job
     job.whole = Distances(
         dtype, p, columns, sizes_of(first)[dim_of(first) - 1], data_of(found), data_of(first), NULL,
@@ -147,6 +148,6 @@ def cdist_backward(
     )
     job.rows = sizes_of(first)[dim_of(first) - 2]
     job.into, job.grad = data_of(sums.impl), data_of(grads)
-    cdef int64_t chunks = grads.numel // (job.rows * columns) * ceil_div(columns, STRIPE)
+    cdef int64_t chunks = grads.numel // (job.rows * columns) * stripes
     share(run_stripe, &job, chunks, grads.numel > 4 * CHUNK // job.whole.length)
-    out.copy_(sums.mT)
+    out.copy_(sums.mT.flatten(-3, -2).narrow(-2, 0, columns))

@@ -2,6 +2,9 @@ from libc.stdint cimport int64_t
 
 from c10.guts.dtype cimport DType
 
+cdef enum:
+    STRIPE = 64  # second points whose gradients one task takes
+
 # The distances from some points to each of `columns` others. All arrays are dense.
 cdef struct Distances:
     DType dtype  # float32 or float64
@@ -22,8 +25,9 @@ cdef void finish_distances(
     const Distances* job, int64_t begin, int64_t end, void* scratch
 ) noexcept nogil
 
-# For a p of 1 or infinity, add to the gradients of `n` second points from `start`. `into` is laid
-# out as `transposed`, and `grad` as `out`, which holds the distances from `rows` first points.
+# For a p of 1 or infinity, add to the gradients of `n` second points from `start`. `into` has a row
+# of STRIPE for each coordinate, so that threads share no cache line. `grad` is laid out as `out`,
+# which holds the distances from `rows` first points.
 cdef void add_gradients(
     const Distances* job, char* into, const char* grad, int64_t rows, int64_t start, int64_t n
 ) noexcept nogil

@@ -7,8 +7,8 @@ and its terms may be out of range. Such pairs are few, and are measured again by
 from libc.math cimport sqrt, sqrtf
 
 from c10.guts.dtype cimport FLOAT32
-from c10.op.cpu.loops.arithmetic cimport real
-from c10.op.cpu.loops.elementary cimport magnitude
+from c10.op.cpu.loops.arithmetic cimport multiply_add, real
+from c10.op.cpu.loops.elementary cimport magnitude, with_sign
 from c10.op.cpu.loops.reduction cimport NORM, finish, fold_loop
 from c10.op.cpu.loops.squares cimport is_in_range
 
@@ -121,29 +121,40 @@ cdef void finish_distances(
 
 
 cdef inline void add_row(
-    const Distances* job, real* into, const char* grads, int64_t row, int64_t start, int64_t n
+    const Distances* job, real* into, const char* grads, int64_t row, int64_t start, int64_t n,
+    bint all_count,
 ) noexcept nogil:
     cdef const real* grad = <const real*>grads + row * job.columns + start
     cdef const real* distance = <const real*>job.out + row * job.columns + start
     cdef const real* others = <const real*>job.transposed + start
     cdef real d, own, sign
-    cdef int64_t i, k
-    cdef bint all_count = job.p == 1
+    cdef int64_t i, k, columns = job.columns
     for k in range(job.length):
         own = (<const real*>job.first)[row * job.length + k]
         for i in range(n):
             d = others[i] - own
-            sign = <real>1 if d > 0 else <real>-1 if d < 0 else <real>0
-            into[i] += grad[i] * (sign if all_count | (magnitude(d) == distance[i]) else <real>0)
-        into, others = into + job.columns, others + job.columns
+            sign = with_sign(<real>1, d) if magnitude(d) > 0 else <real>0
+            if not all_count:
+                sign = sign if magnitude(d) == distance[i] else <real>0
+            into[i] = multiply_add(grad[i], sign, into[i])
+        into, others = into + <int>STRIPE, others + columns
+
+
+cdef inline void add_rows(
+    const Distances* job, real* into, const char* grad, int64_t rows, int64_t start, int64_t n
+) noexcept nogil:
+    cdef int64_t row
+    for row in range(rows):
+        if job.p == 1:
+            add_row(job, into, grad, row, start, n, True)
+        else:
+            add_row(job, into, grad, row, start, n, False)
 
 
 cdef void add_gradients(
     const Distances* job, char* into, const char* grad, int64_t rows, int64_t start, int64_t n
 ) noexcept nogil:
-    cdef int64_t row
-    for row in range(rows):
-        if job.dtype == FLOAT32:
-            add_row(job, <float*>into + start, grad, row, start, n)
-        else:
-            add_row(job, <double*>into + start, grad, row, start, n)
+    if job.dtype == FLOAT32:
+        add_rows(job, <float*>into, grad, rows, start, n)
+    else:
+        add_rows(job, <double*>into, grad, rows, start, n)
