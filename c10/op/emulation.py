@@ -29,6 +29,7 @@ UINT16, UINT32, UINT64, INT64 = (dtypes[name] for name in ("uint16", "uint32", "
 SIGNED = {kind: dtypes[kind.name[1:]] for kind in (UINT16, UINT32, UINT64)}
 WIDER = {UINT16: dtypes["int32"], UINT32: INT64}
 EIGHT_BIT = dtypes["float8_e4m3fn"], dtypes["float8_e5m2"]
+_VALUE_PLACES: dict[Op, set[int]] = {}
 
 
 def tensors_in(args: Any) -> list[Tensor]:
@@ -61,11 +62,11 @@ def emulate(op: Op, args: Args) -> Any:
         if is_beyond_int64(arg) and UINT64 not in kinds:
             raise OverflowError(f"{op.name}: expected '{name}' to fit int64, got a larger integer")
     how = declared.uints
+    if isinstance(op, Reduction) and _has_kernel(op, args):
+        return NotImplemented
     if how is COUNTS:
         return op.apply(map_tensors(args, as_int64))
-    # The parameters that hold values, as opposed to indices and masks.
-    named = getattr(declared.complex, "names", None) or set(op.signature.names) - {"index"}
-    places = [at for at, name in enumerate(op.signature.names) if name in named]
+    places = _value_places(op)
     indexed = tuple(arg if at in places else as_int64(arg) for at, arg in enumerate(args))
     if any(new is not old for new, old in zip(indexed, args, strict=True)):
         return op.apply(indexed)
@@ -75,6 +76,54 @@ def emulate(op: Op, args: Args) -> Any:
         if op is declared:
             return _reduced(op, args)
     return _defined(op, args) if op is declared else written_back(op, args)
+
+
+def by_views(op: Op, args: Args) -> Any:
+    """A shorter way through `emulate`, for a call whose values are tensors of one unsigned dtype.
+
+    It gives NotImplemented for any other call.
+    """
+    if op not in _VALUE_PLACES:
+        _VALUE_PLACES[op] = _plain_places(op)
+    if not (places := _VALUE_PLACES[op]):
+        return NotImplemented
+    if isinstance(op, Reduction) and args[0].dtype is not UINT64:
+        return NotImplemented
+    given, kind = [*args], None
+    for at, arg in enumerate(args):
+        if at in places and arg is not None:
+            tensors = arg if type(arg) is tuple else (arg,)
+            for tensor in tensors:
+                if not isinstance(tensor, Tensor):
+                    return NotImplemented
+                if tensor.dtype is not (kind := kind or tensor.dtype) or kind not in SIGNED:
+                    return NotImplemented
+            views = [tensor.view(SIGNED[tensor.dtype]) for tensor in tensors]
+            if op.uints is not MODULAR:
+                views = [view ^ -(1 << 8 * view.itemsize - 1) for view in views]
+            given[at] = tuple(views) if type(arg) is tuple else views[0]
+        elif type(arg) is dtype or is_beyond_int64(arg):
+            return NotImplemented
+    return NotImplemented if kind is None else _restored(op, op.apply(tuple(given)), kind)
+
+
+def _plain_places(op: Op) -> set[int]:
+    """The parameters that hold values, for an op that `by_views` can serve; else nothing."""
+    if op.functional is not None or op.mutates or isinstance(op, Pointwise):
+        return set()
+    if isinstance(op, Reduction):  # The host's kernels take the other unsigned dtypes.
+        return {0} if op.uints in (ORDERED, POSITIONS) else set()
+    if op.uints not in (MODULAR, ORDERED, POSITIONS):
+        return set()
+    kinds = op.signature.annotations
+    return {at for at in _value_places(op) if kinds[at].startswith(("Tensor", "Operand", "Number"))}
+
+
+def _value_places(op: Op) -> list[int]:
+    """The parameters that hold values, as opposed to indices and masks."""
+    names = op.signature.names
+    named = getattr((op.functional or op).complex, "names", None) or set(names) - {"index"}
+    return [at for at, name in enumerate(names) if name in named]
 
 
 def _defined(op: Op, args: Args) -> Any:
@@ -146,8 +195,6 @@ def _reduced(op: Op, args: Args) -> Any:
         at = op.signature.names.index("dtype")
         kind = args[at] or (UINT64 if kind is UINT64 else INT64)
         values[at] = SIGNED.get(kind, kind)
-        if kind is INT64 and op.role and _is_on_host(op, args):
-            return NotImplemented  # The kernel converts its input in tiles.
         if kind not in SIGNED:
             return op.apply((args[0].to(kind), *values[1:]))
     values[0] = signed(args[0], kind, op.uints is not MODULAR)
@@ -236,6 +283,16 @@ def _has_loops(op: Op, args: Args) -> bool:
     if not all(tensor.dtype.is_basic or tensor.dtype in taken for tensor in tensors_in(args)):
         return False
     if found := _is_on_host(op, args):
+        op.admit(*taken, on_host=True)
+    return found
+
+
+def _has_kernel(op: Op, args: Args) -> bool:
+    """As `_has_loops`, for a reduction. Its kernel converts in tiles, uint64 to int64."""
+    taken = (UINT16, UINT32) if op.uints in (ORDERED, POSITIONS) else (UINT16, UINT32, UINT64)
+    if args[0].dtype not in taken or any(type(arg) is dtype for arg in args):
+        return False
+    if found := (op.uints is not None or op.derivative == {}) and _is_on_host(op, args):
         op.admit(*taken, on_host=True)
     return found
 

@@ -189,7 +189,10 @@ cdef inline int choose_dtypes(Reduction op, TensorImpl input, ReductionSetup* se
     if op.dtype_index >= 0 and setup.call.args[op.dtype_index] != <PyObject*>None:
         code = (<dtype>setup.call.args[op.dtype_index]).code
     elif not is_differentiable(code) and op.takes in (WIDENED, AS_FLOATS):
-        code = DType.INT64 if op.takes == WIDENED else default_float
+        if op.takes == AS_FLOATS:
+            code = default_float
+        elif code != DType.UINT64:
+            code = DType.INT64
     if (op.takes == FLOATS_ONLY and not is_differentiable(code)) or (
         op.takes == NUMBERS and code == DType.BOOL
     ):

@@ -288,6 +288,11 @@ cdef void cast_unsigned(
     elif src_dtype == UINT32 and target == INT64:
         for i in range(n):
             (<int64_t*>dst)[i] = (<const uint32_t*>src)[i]
+    elif src_dtype == UINT32 and target == FLOAT64:
+        for i in range(n):
+            (<double*>dst)[i] = (<const uint32_t*>src)[i]
+    elif src_dtype == UINT32 and is_floating(target):
+        relay(dst, target, 1, src, src_dtype, 1, n, FLOAT64)
     elif src_dtype == UINT64 and target == FLOAT64:
         for i in range(n):
             (<double*>dst)[i] = (<const uint64_t*>src)[i]
@@ -296,6 +301,17 @@ cdef void cast_unsigned(
             (<float*>dst)[i] = (<const uint64_t*>src)[i]
     else:
         relay(dst, target, 1, src, src_dtype, 1, n, <int>FLOAT32 if src_dtype == UINT64 else wider)
+
+
+cdef void test_pairs(char* dst, const char* src, int part_dtype, int64_t n) noexcept nogil:
+    """Complex numbers as bools. The bools of the two parts are read as one int16."""
+    cdef int16_t pairs[TILE]
+    cdef int64_t count
+    while n:
+        count = min(n, TILE)
+        cast(pairs, BOOL, src, part_dtype, 2 * count)
+        cast(dst, BOOL, pairs, INT16, count)
+        dst, src, n = dst + count, src + 2 * count * itemsize(part_dtype), n - count
 
 
 cdef void cast_other(
@@ -311,11 +327,13 @@ cdef void cast_other(
             pair_with_zeros(<uint32_t*>dst, <const uint32_t*>src, n)
         else:
             pair_with_zeros(<uint64_t*>dst, <const uint64_t*>src, n)
-    elif is_complex(src_dtype) and dst_dtype != BOOL:
+    elif is_complex(src_dtype) and dst_dtype == BOOL:
+        test_pairs(dst, src, real_dtype(src_dtype), n)
+    elif is_complex(src_dtype):
         convert(dst, dst_dtype, 1, src, real_dtype(src_dtype), 2, n)
     elif is_eight_bit(src_dtype) or is_eight_bit(dst_dtype):
         cast_eight_bit(dst, dst_dtype, src, src_dtype, n)
-    elif not (is_complex(src_dtype) or dst_dtype == UINT64 and is_floating(src_dtype)):
+    elif not (dst_dtype == UINT64 and is_floating(src_dtype)):
         cast_unsigned(dst, dst_dtype, src, src_dtype, n)
     else:
         for _ in range(n):

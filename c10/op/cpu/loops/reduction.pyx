@@ -435,7 +435,7 @@ cdef DType fold_dtype(Fold fold, DType dtype) noexcept nogil:
         return arithmetic_dtype(dtype)
     if SQUARES <= fold <= NUMBERS or fold == MOMENTS:
         return FLOAT64
-    if fold < MAX or dtype == INT64:
+    if fold < MAX or dtype == INT64 or dtype == DType.UINT32:
         return INT64
     return dtype if fold < ARGMAX and dtype in (BOOL, UINT8) else INT32
 
