@@ -10,7 +10,7 @@ DEFERRED: dict[str, dict[int, str]] = {
     'c10.op.elementwise._bessel': {1: 'i0 i0_', 2: 'i0 i0_', 0: 'i0 i0_ special_airy_ai special_bessel_j0 special_bessel_j1 special_bessel_y0 special_bessel_y1 special_i0e special_i1 special_i1e special_modified_bessel_k0 special_modified_bessel_k1 special_scaled_modified_bessel_k0 special_scaled_modified_bessel_k1 special_spherical_bessel_j0'},
     'c10.op.elementwise._polynomials': {0: 'special_chebyshev_polynomial_t special_chebyshev_polynomial_u special_chebyshev_polynomial_v special_chebyshev_polynomial_w special_hermite_polynomial_h special_hermite_polynomial_he special_laguerre_polynomial_l special_legendre_polynomial_p special_shifted_chebyshev_polynomial_t special_shifted_chebyshev_polynomial_u special_shifted_chebyshev_polynomial_v special_shifted_chebyshev_polynomial_w'},
     'c10.op.elementwise._zeta': {1: 'mvlgamma mvlgamma_', 2: 'mvlgamma mvlgamma_', 0: 'mvlgamma mvlgamma_ special_zeta'},
-    'c10.op.elementwise.incomplete_gamma': {1: 'igamma igamma_ igammac igammac_', 2: 'igamma igamma_ igammac igammac_', 0: 'gamma_tail igamma igamma_ igammac igammac_'},
+    'c10.op.elementwise.incomplete_gamma': {1: 'igamma igamma_ igammac igammac_', 2: 'igamma igamma_ igammac igammac_', 0: 'gamma_slope_integral gamma_tail igamma igamma_ igammac igammac_'},
     'c10.op.index._index_reduce': {1: 'index_reduce index_reduce_', 2: 'index_reduce index_reduce_', 0: 'index_reduce index_reduce_'},
     'c10.op.index._put': {1: 'put put_', 2: 'put put_', 0: 'put put_'},
     'c10.op.index._select': {1: 'combinations narrow_copy nonzero_static unravel_index', 2: 'narrow_copy nonzero_static', 0: 'combinations narrow_copy nonzero_static unravel_index'},

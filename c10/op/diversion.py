@@ -11,7 +11,7 @@ from c10.guts.checks import check
 from c10.guts.dtype import dtype, dtypes
 from c10.op.binding import map_tensors
 from c10.op.dispatch import Op
-from c10.op.emulation import emulate, is_beyond_int64, tensors_in, written_back
+from c10.op.emulation import by_views, emulate, is_beyond_int64, tensors_in, written_back
 from c10.op.pointwise import Pointwise
 from c10.op.reduction import Reduction
 from c10.op.registry import backend_of_tensor, host_device
@@ -31,6 +31,8 @@ def _dtypes(args: Args) -> set[dtype]:
 
 def divert(op: Op, args: Args) -> Any:
     """The result of a call, or NotImplemented if it can go on to the op's kernel after all."""
+    if op.uints is not None and (found := by_views(op, args)) is not NotImplemented:
+        return found
     declared, kinds = op.functional or op, _dtypes(args)
     names = op.signature.names
     if "generator" in names and tensors_in([args[names.index("generator")]]):
@@ -79,7 +81,7 @@ def _goes_on(op: Op, args: Args) -> bool:
         return op.complex is ON_HOST or (op.holomorphic and is_batchable)
     if len(backends) != 1 or not (host := backends.pop()).is_host:
         return op.complex is ON_HOST and any(tensor.is_meta for tensor in tensors_in(args))
-    kernel = op.kernels and op.kernel(host.type_id)
+    kernel = (op.kernels or isinstance(op, Pointwise)) and op.kernel(host.type_id)
     if op.complex is ON_HOST or getattr(kernel, "takes_complex", False):
         op.admit(dtypes["complex64"], dtypes["complex128"], on_host=True)
         return True

@@ -4,13 +4,16 @@ The kernels of the ops that `c10/op/TOPIC/FILE` declares are in `c10/op/cpu/TOPI
 """
 
 from c10.op.cpu.backend import cpu
-from c10.op.table import announce_kernel, import_topics
+from c10.op.deferred import DEFERRED
+from c10.op.table import IN_TABLE, announce_kernel, import_topics
 
 # The files that load when one of their kernels is first needed, with the ops of those kernels.
 ON_FIRST_USE = {
     "create._in_order": "draw_given",
     "create.random": "check_range inverse_cdf",
     "elementwise._base_two": "frexp nextafter",
+    "elementwise._polynomials": DEFERRED["c10.op.elementwise._polynomials"][IN_TABLE],
+    "linalg._ldl": "linalg_ldl_factor_ex linalg_ldl_solve",
     "linalg.contract": "linalg_cross",
     "linalg.determinant": "cofactors linalg_det linalg_slogdet",
     "linalg.distance": "cdist_backward cdist_forward euclidean_distances",

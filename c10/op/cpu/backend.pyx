@@ -20,6 +20,9 @@ cdef class CPUBackend(Backend):
     cdef Storage new_storage(self, int64_t nbytes, bint defer):
         return new_cpu_storage(nbytes, defer)
 
+    def fallback(self, op):
+        return import_module("c10.op.cpu.engine.pointwise").fusing_kernel(op)
+
     def lowering(self):
         # It belongs to a later layer, which has been loaded by the time that a plan asks.
         return import_module("c10.ir.cpu.lowering").CPULowering(self)

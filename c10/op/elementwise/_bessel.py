@@ -1,12 +1,14 @@
 """Bessel functions of orders 0 and 1, and Airy's. The formulas are from DLMF, chapters 9 and 10.
 
-Small arguments take a power series. Large ones take an asymptotic series for I, and for J, Y and K
-an integral against exp(-s * s), on which the trapezoid rule converges geometrically.
+Small arguments take a power series. Large ones take an asymptotic series for I. For J, Y, K and Ai
+they take an elementary factor times a polynomial in 1 / x. That is fitted on first use to an
+integral against exp(-s * s), on which the trapezoid rule converges geometrically.
 """
 
 from __future__ import annotations
 
-from math import cos, exp, factorial, gamma, inf, nan, pi, sin, sqrt
+from collections.abc import Callable
+from math import cos, exp, factorial, fsum, gamma, inf, nan, pi, sin, sqrt
 
 from c10.op.annotations import Tensor
 from c10.op.declare import ALL_FORMS, OUT, TO_FLOAT, declarer, ops
@@ -15,6 +17,8 @@ from c10.op.pointwise import Pointwise
 
 EULER = 0.5772156649015329
 special = declarer(Pointwise, forms=OUT, promote=TO_FLOAT, group="wide", built_in=True)
+FIT_POINTS = 40
+_FITS: dict[tuple[object, int], list[float]] = {}
 
 
 def _is_double(x: Tensor) -> bool:
@@ -60,34 +64,66 @@ def _modified_first_kind(x: Tensor, order: int, scaled: bool) -> Tensor:
     return found.copysign(x) if order else found
 
 
-def _nodes(x: Tensor, order: int) -> list[tuple[float, float]]:
-    """Pairs of s * s and a weight, for the mean of f(s * s) under s ** (2 order) exp(-s * s)."""
-    step, count = (0.3, 23) if _is_double(x) else (0.55, 9)
-    squares = [(k * step) ** 2 for k in range(order, count)]
-    return [(u, (2 * u) ** order * exp(-u) * step * (2 if u else 1) / sqrt(pi)) for u in squares]
+def _fit(f: Callable[[float, int], float], order: int, least: float) -> list[float]:
+    """The coefficients of f(w, order) on (0, 1] in 2 w - 1, from its Chebyshev series."""
+    n = FIT_POINTS
+    cosines = [cos(pi * k / (2 * n)) for k in range(4 * n)]
+    values = [f(cos(pi * (2 * j + 1) / (4 * n)) ** 2, order) for j in range(n)]
+    found, power, before = [fsum(values) / n], [0.0, 1.0], [1.0]
+    values, least = [value - found[0] for value in values], least * abs(found[0])
+    for k in range(1, n):
+        term = 2 / n * fsum(v * cosines[k * (2 * j + 1) % (4 * n)] for j, v in enumerate(values))
+        found = [a + term * b for a, b in zip([*found, 0], power, strict=True)]
+        if abs(term) < least:
+            break
+        pairs = zip([0, *power], [*before, 0, 0], strict=True)
+        power, before = [2 * a - b for a, b in pairs], power
+    return found
+
+
+def _fitted(f: Callable[[float, int], float], order: int, w: Tensor) -> Tensor:
+    """f(w, order), for a smooth function of a `w` from 0 to 1."""
+    key = f, 2 * order + _is_double(w)
+    if key not in _FITS:
+        _FITS[key] = _fit(f, order, 1e-16 if _is_double(w) else 3e-8)
+    return _polynomial(2 * w - 1, _FITS[key])
+
+
+def _mean(slope: complex, order: int) -> complex:
+    """The mean of (1 + slope s s) ** (order - 1/2), under s ** (2 order) exp(-s * s)."""
+    squares = [(k / 4) ** 2 for k in range(27, -1, -1)]
+    terms = ((2 * u) ** order * exp(-u) * (1 + slope * u) ** (order - 0.5) for u in squares)
+    return (sum(terms) - (not order) / 2) / (2 * sqrt(pi))
+
+
+def _k_factor(w: float, order: int) -> float:
+    """K(x) exp(x) sqrt(x), at w = 2 / x."""
+    return _mean(w / 4, order).real * sqrt(pi / 2)
+
+
+def _hankel_p(w: float, order: int) -> float:
+    """Hankel's P(x), at w = 16 / x**2."""
+    return _mean(1j * sqrt(w) / 8, order).real
+
+
+def _hankel_q(w: float, order: int) -> float:
+    """x Q(x), at w = 16 / x**2."""
+    return _mean(1j * sqrt(w) / 8, order).imag * 4 / sqrt(w)
 
 
 def _modified_second_kind(x: Tensor, order: int, scaled: bool) -> Tensor:
     small = (x / 2).log() * _series(x, order, 1, 2) - _series(x, order, 1, 2, True) / 2
     small = ops.where(x == 0, inf, 1 / x + small if order else -small)
-    half_inverse, mean = 0.5 / x, ops.zeros_like(x)
-    for u, weight in _nodes(x, order):
-        mean = mean + weight * (1 + u * half_inverse) ** (order - 0.5)
-    large = mean * (pi * half_inverse).sqrt()
+    large = _fitted(_k_factor, order, 2 / x) * x.rsqrt()
     if scaled:
         return ops.where(x <= 2, small * x.exp(), large)
     return ops.where(x <= 2, small, large * (-x).exp())
 
 
 def _oscillating(x: Tensor, order: int) -> tuple[Tensor, Tensor]:
-    """J and Y for x > 4, from Hankel's P + iQ: the mean of (1 + i s s / 2x) ** (order - 1/2)."""
-    half_inverse, p, q = 0.5 / x, ops.zeros_like(x), ops.zeros_like(x)
-    for u, weight in _nodes(x, order):
-        slope = u * half_inverse
-        modulus = (1 + slope.square()).sqrt()
-        real = ((modulus + 1) / 2).sqrt()
-        share = weight if order else weight / modulus
-        p, q = p + share * real, q + share * slope / real * (order - 0.5)
+    """J and Y for x > 4."""
+    w = (4 / x).square()
+    p, q = _fitted(_hankel_p, order, w), _fitted(_hankel_q, order, w) / x
     # The phase is x - pi / 4 - order pi / 2. Subtracting that from a large x would lose digits.
     cosine, sine = x.cos() + x.sin(), x.sin() - x.cos()
     if order:
@@ -223,25 +259,30 @@ def _airy_near_zero(x: Tensor) -> Tensor:
     for k in range(3, 33 if _is_double(x) else 21, 3):
         even.append(even[-1] / (k * (k - 1)))
         odd.append(odd[-1] / (k * (k + 1)))
-    cube = x**3
+    cube = x * x * x
     return _polynomial(cube, even) + x * _polynomial(cube, odd)
+
+
+def _airy_factor(w: float, part: int) -> float:
+    """The factor of exp(-phase), cos(phase) or sin(phase) in Ai, at w = (1.5 / |x|) ** 1.5.
+
+    This is DLMF 9.5.7, a mean of cos(s ** 3 / (3 |x| ** 0.75)) under exp(-s * s). For a negative x
+    the path is turned by pi / 12, which changes only the weights.
+    """
+    step, rate, terms = 0.15, sqrt(w) / 1.5**0.75 / 3, []
+    for s in (k * step for k in range(46)):
+        turned = 2 * exp(-s * s * sqrt(3) / 2) * (cos, sin)[part == 2](pi / 3 - s * s / 2)
+        terms.append((turned if part else exp(-s * s)) * cos(rate * s**3))
+    return (fsum(terms) - terms[0] / 2) * step / pi
 
 
 @special
 def special_airy_ai(input: Tensor) -> Tensor:
     """The Airy function Ai, for each element."""
-    # Away from 0 this is DLMF 9.5.7, a mean of cos(s ** 3 / (3 |x| ** 0.75)) under exp(-s * s).
-    # For a negative x the path is turned by pi / 12, which changes only the weights.
     is_small = input.abs() <= 1.5
     size = input.abs().masked_fill(is_small | input.isinf(), 2)
-    rate, phase = size**-0.75 / 3, size * size.sqrt() * (2 / 3)
-    step, count = (0.17, 39) if _is_double(input) else (0.33, 15)
-    decaying = p = q = ops.zeros_like(size)
-    for s in [k * step for k in range(count)]:
-        wave, weight = (rate * s**3).cos(), step if s else step / 2
-        turned, angle = 2 * weight * exp(-s * s * sqrt(3) / 2), pi / 3 - s * s / 2
-        decaying = decaying.add(wave, alpha=weight * exp(-s * s))
-        p, q = p.add(wave, alpha=turned * cos(angle)), q.add(wave, alpha=turned * sin(angle))
+    phase = size * size.sqrt() * (2 / 3)
+    decaying, p, q = (_fitted(_airy_factor, part, sqrt(1.5) / phase) for part in range(3))
     large = ops.where(input > 0, decaying * (-phase).exp(), p * phase.cos() + q * phase.sin())
-    large = ops.where(input.isinf() | (phase == inf), 0, large * size**-0.25 / pi)
+    large = ops.where(input.isinf() | (phase == inf), 0, large * size.sqrt().rsqrt())
     return ops.where(is_small, _airy_near_zero(input.where(is_small, 0)), large)

@@ -24,7 +24,7 @@ from c10.op.declare import (
 from c10.op.elementwise.arithmetic import mul_scaled, reciprocal, zero
 from c10.op.elementwise.overloads import take_common_powers
 from c10.op.pointwise import Pointwise
-from c10.op.transforms import BY_FUNCTION, DEFINITION, ELEMENTARY
+from c10.op.transforms import BY_FUNCTION, DEFINITION, ELEMENTARY, MODULAR
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -83,7 +83,7 @@ def rsqrt(input: Tensor) -> Tensor:
 @pointwise(
     promote=TO_NUMBER, derivative=lambda grad, input: mul_scaled(grad, input, 2),
     autocast="float32 on gpu",
-    complex=DEFINITION, holomorphic=True,
+    complex=DEFINITION, holomorphic=True, uints=MODULAR,
 )
 def square(input: Tensor) -> Tensor:
     """The square of each element."""

@@ -9,13 +9,17 @@ Both methods cost the same for every element, and so read no values.
 
 from __future__ import annotations
 
-from math import cos, inf, nan, pi
+from collections.abc import Iterator
+from math import cos, factorial, inf, nan, pi
 
-from c10.op.annotations import Tensor
-from c10.op.declare import ALL_FORMS, composite, ops
+from c10.guts.dtype import dtypes
+from c10.op.annotations import Operand, Tensor
+from c10.op.declare import ALL_FORMS, FLOATS, composite, declarer, ops
 from c10.op.elementwise.exp_log_pow import between
 from c10.op.elementwise.special import lgamma1p
+from c10.op.pointwise import Pointwise
 
+internal = declarer(Pointwise, forms=0, accepts=FLOATS, group="wide", built_in=True)
 _SERIES_BELOW = 1.5
 _RULES: dict[int, tuple[list[float], list[float]]] = {}
 
@@ -40,19 +44,30 @@ def _gauss_legendre(count: int) -> tuple[list[float], list[float]]:
 
 def _series(a: Tensor, x: Tensor) -> Tensor:
     """The sum of (-x)**n / (n! (a + n)) for n from 1."""
-    n = ops.arange(1, 23 if x.element_size() == 8 else 14, dtype=x.dtype, device=x.device)
-    return ((x.unsqueeze(-1) / -n).cumprod(-1) / (a.unsqueeze(-1) + n)).sum(-1)
+    total = ops.zeros_like(x)
+    for n in range(22 if x.element_size() == 8 else 13, 0, -1):
+        total = (total + (-1) ** n / factorial(n) / (a + n)) * x
+    return total
 
 
-def _quadrature(x: Tensor, gap: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """Nodes and weights along a new first dimension, and the v at the far end of the integral."""
-    count, depth = (48, 38) if x.element_size() == 8 else (20, 18)
-    nodes, weights = x.new_tensor(_gauss_legendre(count)).view(2, count, *[1] * x.ndim)
+def _quadrature(x: Tensor, gap: Tensor) -> tuple[Iterator[tuple[float, float]], Tensor]:
+    """Pairs of a node and a weight, and the v at the far end of the integral."""
+    count, depth = (40, 38) if x.element_size() == 8 else (20, 18)
     # Beyond `reach` the integrand is below exp(-depth).
     c, gap = depth / x.detach(), gap.detach()
     reach = ops.where(gap >= 0, (c + (2 * c).sqrt()).log1p(), (c + (c * (c + 8)).sqrt()) / 2)
     reach = reach.minimum(depth / gap.abs())
-    return nodes, weights, ops.where(gap >= 0, reach, -reach)
+    return zip(*_gauss_legendre(count), strict=True), ops.where(gap >= 0, reach, -reach)
+
+
+@internal(sample=between(1.5, 4, 3))
+def gamma_slope_integral(x: Tensor, gap: Tensor, offset: Tensor) -> Tensor:
+    """The integral of `gamma_slope_term` over v, for x >= 1.5."""
+    rule, reach = _quadrature(x, gap)
+    total = ops.zeros_like(x)
+    for node, weight in rule:
+        total = total + weight * ops.gamma_slope_term(node, reach, x, gap, offset)
+    return total * reach
 
 
 def log_quantile_slope(a: Tensor, x: Tensor, log_x: Tensor, precise: bool) -> Tensor:
@@ -66,9 +81,8 @@ def log_quantile_slope(a: Tensor, x: Tensor, log_x: Tensor, precise: bool) -> Te
     parts = a, near, far, far - a, offset, offset + 1 / a
     # Only the differences above need more digits than the result.
     shape, near, far, gap, offset, far_offset = parts if precise else (t.float() for t in parts)
-    nodes, weights, reach = _quadrature(far, gap)
-    terms = ops.gamma_slope_term(nodes, reach, far, gap, far_offset).mul_(weights)
-    return ops.where(small, ops.gamma_series_slope(shape, near, offset) / a, terms.sum(0) * reach)
+    by_series = ops.gamma_series_slope(shape, near, offset) / a
+    return ops.where(small, by_series, gamma_slope_integral(far, gap, far_offset))
 
 
 def _by_x(grad: Tensor, a: Tensor, x: Tensor, upper: bool) -> Tensor:
@@ -83,23 +97,22 @@ def _by_shape(grad: Tensor, a: Tensor, x: Tensor, upper: bool) -> Tensor:
     return _by_x(grad, a, x, not upper) * slope.masked_fill(at_an_end, 0)
 
 
-@composite(
-    forms=0,
-    group="wide",
+@internal(
     derivative={"a": _by_shape, "x": _by_x},
     sample=lambda make, n: (*between(0.5, 4, 2)(make, n), False),
 )
-def gamma_tail(a: Tensor, x: Tensor, upper: bool) -> Tensor:
-    """`igamma`, or `igammac` if `upper`, of float32 or float64 tensors of one shape."""
-    small, gap = x < _SERIES_BELOW, x - a
+def gamma_tail(a: Tensor, x: Tensor, upper: Operand) -> Tensor:
+    """`igamma`, or `igammac` if `upper`, which is a bool."""
+    small, gap, is_upper = x < _SERIES_BELOW, x - a, upper != 0
     log_lower = a * x.log() - lgamma1p(a) + (a * _series(a, x)).log1p()
-    by_series = -log_lower.expm1() if upper else log_lower.exp()
-    nodes, weights, reach = _quadrature(x, gap)
-    v = nodes * reach
-    integral = ((-gap * v - x * (v.expm1() - v)).exp() * weights).sum(0) * reach.abs()
-    smaller = (ops.gamma_log_density(a, x) + x.log()).exp() * integral
-    found = ops.where(small, by_series, ops.where((x >= a) == upper, smaller, 1 - smaller))
-    found = found.masked_fill(x == inf, float(not upper)).masked_fill(a == inf, float(upper))
+    by_series = ops.where(is_upper, -log_lower.expm1(), log_lower.exp())
+    (rule, reach), total = _quadrature(x, gap), ops.zeros_like(x)
+    for node, weight in rule:
+        v = node * reach
+        total = total + weight * (-gap * v + x * (v - v.expm1())).exp()
+    smaller = (ops.gamma_log_density(a, x) + x.log()).exp() * total * reach.abs()
+    found = ops.where(small, by_series, ops.where((x >= a) == is_upper, smaller, 1 - smaller))
+    found = ops.where(a == inf, upper, ops.where(x == inf, 1 - upper, found))
     return found.masked_fill((a < 0) | (x < 0) | a.isnan() | x.isnan() | (a == x) & x.isinf(), nan)
 
 
@@ -107,8 +120,8 @@ def _tail(op: str, input: Tensor, other: Tensor, upper: bool) -> Tensor:
     dtype = ops.result_type(input, other)
     if not dtype.is_floating_point:
         raise RuntimeError(f"{op}: expected a floating dtype, got {input.dtype} and {other.dtype}")
-    pair = (part.to(dtype) if dtype.itemsize >= 4 else part.float() for part in (input, other))
-    return gamma_tail(*ops.broadcast_tensors(*pair), upper).to(dtype)
+    wide = dtype if dtype.itemsize >= 4 else dtypes["float32"]
+    return gamma_tail(input.to(wide), other.to(wide), upper).to(dtype)
 
 
 @composite(forms=ALL_FORMS, group="wide", sample=between(0.5, 4, 2))

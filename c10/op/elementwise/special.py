@@ -293,7 +293,9 @@ def gamma_series_slope(shape: Tensor, x: Tensor, offset: Tensor) -> Tensor:
 
 
 @floating(group="wide", forms=0, sample=between(0.1, 1.4, 5))
-def gamma_slope_term(node: Tensor, reach: Tensor, x: Tensor, gap: Tensor, offset: Tensor) -> Tensor:
+def gamma_slope_term(
+    node: Operand, reach: Tensor, x: Tensor, gap: Tensor, offset: Tensor
+) -> Tensor:
     """exp(-gap v - x (expm1(v) - v)) (v + offset), at v = node * reach."""
     v = node * reach
     bend = v.expm1() - v

@@ -23,38 +23,46 @@ AS_IS, UPPER, LOWER, NOT_UNIT, UNIT, LEFT = 111, 121, 122, 131, 132, 141
 NO_MEMORY = -1010
 # LAPACK counts in 32 bits, and the workspace of an SVD has 5 n**2 elements.
 MOST_ELEMENTS, LARGEST_SPECTRUM = 2**31 - 1, 16384
+FEW_ELEMENTS = 64  # in a matrix too small for OpenBLAS to start threads
+LETTERS = {"float32": "s", "float64": "d", "complex64": "c", "complex128": "z"}
+_routines: dict[tuple[str, Any], Any] = {}
 
 SINGULAR = "expected an invertible matrix, got a singular one: pivot {} is zero"
 UNCONVERGED = "the algorithm failed to converge, with code {}"
 
 
-def _by_columns(matrices: Tensor) -> Tensor:
+def by_columns(matrices: Tensor) -> Tensor:
     """A private copy of each matrix's transpose."""
     return matrices.detach().mT.clone(memory_format=contiguous_format)
 
 
-def _each(routine: str, a: Tensor, *args: Any) -> list[int]:
+def call_each(routine: str, a: Tensor, *args: Any) -> list[int]:
     """Call a routine, with "?" for the dtype's letter, for each matrix of `a`. Return the infos.
 
     A tensor among `args` is dense, and has a part for each matrix.
     """
-    m, n = a.shape[-2:]
-    check(m * n <= MOST_ELEMENTS, "linalg: expected sizes that LAPACK can count, got {}", a.shape)
-    count = a.shape[:-2].numel()
-    if not a.numel():
-        return [0] * count
-    function = getattr(openblas.library(), f"scipy_{routine.replace('?', 'cz'[a.itemsize > 8])}")
-    openblas.use_one_thread()
-    values = [ord(arg) if type(arg) is str else arg for arg in args]
-    moving = [
-        (at, arg.data_ptr(), arg.nbytes // count)
-        for at, arg in enumerate(args)
-        if isinstance(arg, Tensor)
-    ]
-    infos = []
-    for index in range(count):
-        for at, start, step in moving:
-            values[at] = c_void_p(start + index * step)
+    shape = a.shape
+    if (size := shape[-2] * shape[-1]) > MOST_ELEMENTS:
+        raise RuntimeError(f"linalg: expected sizes that LAPACK can count, got {shape}")
+    if not (count := size and a.numel() // size):
+        return [0] * shape[:-2].numel()
+    if (function := _routines.get((routine, a.dtype))) is None:
+        name = routine.replace("?", LETTERS[a.dtype.name])
+        function = _routines[routine, a.dtype] = getattr(openblas.library(), f"scipy_{name}")
+    if size > FEW_ELEMENTS:
+        openblas.use_one_thread()
+    values, moving = [*args], []
+    for at, arg in enumerate(args):
+        if type(arg) is str:
+            values[at] = ord(arg)
+        elif isinstance(arg, Tensor):
+            values[at] = pointer = c_void_p(arg.data_ptr())
+            if count > 1:
+                moving.append((pointer, arg.nbytes // count))
+    infos = [function(BY_COLUMNS, *values)]
+    for _ in range(1, count):
+        for pointer, step in moving:
+            pointer.value = (pointer.value or 0) + step
         infos.append(function(BY_COLUMNS, *values))
     return infos
 
@@ -68,13 +76,16 @@ def _report(infos: list[int], op: str, failure: str) -> None:
             raise LinAlgError(f"{op}: {failure.format(info)}{where}")
 
 
-def _store(out: Tensor, infos: list[int]) -> None:
-    out.copy_(ops.tensor(infos, dtype=out.dtype, device=out.device).view(out.shape))
+def store_infos(out: Tensor, infos: list[int]) -> None:
+    if any(infos):
+        out.copy_(ops.tensor(infos, dtype=out.dtype, device=out.device).view(out.shape))
+    else:
+        out.zero_()
 
 
 def cholesky(out: Tensor | Tensors, a: Tensor, upper: bool) -> None:
-    work, n = _by_columns(a), a.shape[-1]
-    infos = _each("LAPACKE_?potrf_work", a, "U" if upper else "L", n, work, n)
+    work, n = by_columns(a), a.shape[-1]
+    infos = call_each("LAPACKE_?potrf_work", a, "U" if upper else "L", n, work, n)
     # Some builds of LAPACK let a NaN through.
     is_nan = work.diagonal(0, -2, -1).isnan().reshape(len(infos), n).tolist()
     for at, row in enumerate(is_nan):
@@ -83,15 +94,15 @@ def cholesky(out: Tensor | Tensors, a: Tensor, upper: bool) -> None:
         failure = "expected a positive-definite matrix, got one whose leading minor of order {}"
         _report(infos, "linalg.cholesky", f"{failure} is not")
     else:
-        _store(out[1], infos)
+        store_infos(out[1], infos)
         out = out[0]
     out.copy_(work.mT.triu() if upper else work.mT.tril())
 
 
 def _factored(a: Tensor, op: str | None) -> tuple[Tensor, Tensor, list[int]]:
-    work, (m, n) = _by_columns(a), a.shape[-2:]
+    work, (m, n) = by_columns(a), a.shape[-2:]
     swaps = a.new_empty((*a.shape[:-2], min(m, n)), dtype=dtypes["int32"])
-    infos = _each("LAPACKE_?getrf_work", a, m, n, work, m, swaps)
+    infos = call_each("LAPACKE_?getrf_work", a, m, n, work, m, swaps)
     if op is not None:
         _report(infos, op, SINGULAR)
     return work, swaps, infos
@@ -101,7 +112,7 @@ def lu(out: Tensors, a: Tensor, op: str | None) -> None:
     work, swaps, infos = _factored(a, op)
     out[0].copy_(work.mT)
     out[1].copy_(swaps)
-    _store(out[2], infos)
+    store_infos(out[2], infos)
 
 
 def determinant(out: Tensor | Tensors, a: Tensor) -> None:
@@ -119,15 +130,15 @@ def determinant(out: Tensor | Tensors, a: Tensor) -> None:
 def solve(out: Tensor, a: Tensor, b: Tensor | None, op: str | None) -> None:
     if out.numel():
         n, (work, swaps, _) = a.shape[-1], _factored(a, op)
-        x = _by_columns(ops.eye(n, dtype=a.dtype, device=a.device).expand_as(a) if b is None else b)
-        _each("LAPACKE_?getrs_work", out, "N", n, out.shape[-1], work, n, swaps, x, n)
+        x = by_columns(ops.eye(n, dtype=a.dtype, device=a.device).expand_as(a) if b is None else b)
+        call_each("LAPACKE_?getrs_work", out, "N", n, out.shape[-1], work, n, swaps, x, n)
         out.copy_(x.mT)
 
 
 def solve_triangle(out: Tensor, a: Tensor, b: Tensor, upper: bool, unit: bool) -> None:
-    x, (n, columns), ones = _by_columns(b), out.shape[-2:], a.new_ones(a.shape[:-2])
+    x, (n, columns), ones = by_columns(b), out.shape[-2:], a.new_ones(a.shape[:-2])
     form = LEFT, UPPER if upper else LOWER, AS_IS, UNIT if unit else NOT_UNIT
-    _each("cblas_?trsm", out, *form, n, columns, ones, _by_columns(a), n, x, n)
+    call_each("cblas_?trsm", out, *form, n, columns, ones, by_columns(a), n, x, n)
     out.copy_(x.mT)
 
 
@@ -135,15 +146,15 @@ def qr(out: Tensors, a: Tensor) -> None:
     if not a.numel():
         return
     (q, r), (m, n), batch = out, a.shape[-2:], a.shape[:-2]
-    work, k, columns = _by_columns(a), min(m, n), r.shape[-2]
+    work, k, columns = by_columns(a), min(m, n), r.shape[-2]
     scales, room = a.new_empty((*batch, k)), a.new_empty(32 * max(n, columns))
     spare = c_void_p(room.data_ptr()), len(room)
-    _each("LAPACKE_?geqrf_work", a, m, n, work, m, scales, *spare)
+    call_each("LAPACKE_?geqrf_work", a, m, n, work, m, scales, *spare)
     r.copy_(work.mT[..., :columns, :].triu())
     if q.numel():
         basis = a.new_zeros((*batch, columns, m))
         basis[..., :k, :] = work[..., :k, :]
-        _each("LAPACKE_?ungqr_work", q, m, columns, k, basis, m, scales, *spare)
+        call_each("LAPACKE_?ungqr_work", q, m, columns, k, basis, m, scales, *spare)
         q.copy_(basis.mT)
 
 
@@ -156,9 +167,9 @@ def _check_spectrum(a: Tensor, op: str) -> None:
 
 def eigh(out: Tensor | Tensors, a: Tensor) -> None:
     values, vectors = (out, None) if isinstance(out, Tensor) else out
-    work, n = _by_columns(a.detach().tril()), a.shape[-1]
+    work, n = by_columns(a.detach().tril()), a.shape[-1]
     _check_spectrum(work, "linalg.eigh")
-    infos = _each("LAPACKE_?heevd", a, "N" if vectors is None else "V", "L", n, work, n, values)
+    infos = call_each("LAPACKE_?heevd", a, "N" if vectors is None else "V", "L", n, work, n, values)
     _report(infos, "linalg.eigh", UNCONVERGED)
     if vectors is not None:
         vectors.copy_(work.mT)
@@ -166,12 +177,12 @@ def eigh(out: Tensor | Tensors, a: Tensor) -> None:
 
 def svd(out: Tensor | Tensors, a: Tensor) -> None:
     # LAPACK sees the transpose, whose factors by columns are Vh and U by rows.
-    work, (m, n) = _by_columns(a.mT), a.shape[-2:]
+    work, (m, n) = by_columns(a.mT), a.shape[-2:]
     _check_spectrum(work, "linalg.svd")
     if isinstance(out, Tensor):
-        infos = _each("LAPACKE_?gesdd", a, "N", n, m, work, n, out, None, 1, None, 1)
+        infos = call_each("LAPACKE_?gesdd", a, "N", n, m, work, n, out, None, 1, None, 1)
     else:
         u, values, vh = out
         job = "A" if (u.shape[-1], vh.shape[-2]) == (m, n) else "S"
-        infos = _each("LAPACKE_?gesdd", a, job, n, m, work, n, values, vh, n, u, u.shape[-1])
+        infos = call_each("LAPACKE_?gesdd", a, job, n, m, work, n, values, vh, n, u, u.shape[-1])
     _report(infos, "linalg.svd", UNCONVERGED)

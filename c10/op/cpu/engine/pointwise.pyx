@@ -19,7 +19,7 @@ from c10.guts.scalar cimport (
 from c10.guts.small_vector cimport elements
 from c10.guts.tensor_impl cimport TensorImpl, data_of, dim_of, same_sizes, sizes_of
 from c10.op.cpu.engine.driver cimport READ, WRITE, Access, LoopJob, add_operand, begin_job, run_job
-from c10.op.cpu.engine.table cimport MAX_ARITY, Entry, find_loop, loop_names
+from c10.op.cpu.engine.table cimport MAX_ARITY, Entry, find_loop, find_row, is_fusable, loop_names
 from c10.op.cpu.loops.cast cimport convert, move_box
 from c10.op.cpu.loops.strips cimport STRIP, with_repeats
 from c10.op.dispatch cimport Op
@@ -191,7 +191,10 @@ cdef class LoopKernel(PointwiseKernel):
     def takes_complex(self) -> bool:
         # Without a loop it declines, and the definition runs at less cost than by a diversion.
         is_safe = self.op.holomorphic or not self.op.derivative
-        return look_up(self, DType.COMPLEX64) or is_safe and self.op.promote != Promote.FIRST
+        cdef Entry entry
+        if is_safe and self.op.promote != Promote.FIRST:
+            return True
+        return find_row(self.op.name, DType.COMPLEX64, &entry)
 
     def scalar_dtypes(self, dtype_object compute not None) -> list:
         """For each operand, the dtype that it is rounded to if it is a number or a 0-d tensor."""
@@ -439,8 +442,15 @@ cdef class CopyKernel(PointwiseKernel):
         return True
 
 
+cdef set names = loop_names()
+
+
+def fusing_kernel(op):
+    """The kernel of an op that has no loops, or None. See Note [Fused definitions]."""
+    return LoopKernel(op) if is_fusable(op) and op.name not in names else None
+
+
 cdef int register_kernels() except -1:
-    cdef set names = loop_names()
     for op in loaded():
         if isinstance(op, Pointwise) and op.name in names:
             op.register(cpu.type_id, LoopKernel(op), replaceable=True)

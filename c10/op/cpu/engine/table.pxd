@@ -19,6 +19,11 @@ cdef struct Entry:
     bint changes_nothing  # the op is the identity, as `floor` is on integers
     bint reads_nothing  # the output is the same whatever the input
 
+# The op's own loop or, if it has none, its definition as a loop. See Note [Fused definitions].
 cdef bint find_loop(str name, int compute, Entry* entry) except -1
+# Only the op's own loop.
+cdef bint find_row(str name, int compute, Entry* entry) except -1
+# Whether an op is one whose definition may be fused.
+cdef bint is_fusable(op) except -1
 # The ops that have a loop for some dtype.
 cdef set loop_names()

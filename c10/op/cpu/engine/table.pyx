@@ -1,10 +1,16 @@
 """The inner loop of each pointwise op, by name and by the dtype to compute in."""
 
+from libc.string cimport memset
+
 from c10.guts.dtype cimport (
-    DType, arithmetic_dtype, complex_dtype, is_differentiable, is_floating, promote, real_dtype,
+    DType, arithmetic_dtype, complex_dtype, dtype as dtype_object, dtype_of, is_differentiable,
+    is_floating, promote, real_dtype,
 )
 from c10.op.cpu.loops.pointwise cimport tables
 from c10.op.cpu.loops.rows cimport BOOL_RESULT, COMPLEX_RESULT, MAX_ROWS, REAL_RESULT, Row
+
+from c10.op.pointwise import Pointwise
+from c10.op.table import ops
 
 # Ops that run the loop of another.
 cdef dict SAME_LOOP = {
@@ -65,7 +71,35 @@ cdef set loop_names():
     return {*rows, *SAME_LOOP, *UFUNCS}
 
 
+cdef bint is_fusable(op) except -1:
+    """A definition may branch on a parameter that is a plain number."""
+    if not (isinstance(op, Pointwise) and op.is_built_in):
+        return False
+    cdef Py_ssize_t count = len(op.signature.names)
+    return count <= MAX_ARITY and op.promoting + 1 == 1 << count
+
+
 cdef bint find_loop(str name, int compute, Entry* entry) except -1:
+    if find_row(name, compute, entry):
+        return True
+    op = vars(ops).get(name)
+    if not (is_differentiable(compute) and is_fusable(op)):
+        return False
+    if (op.definition if is_floating(compute) else op.complex) is None:
+        return False
+    from c10.op.cpu.engine._fusing import fused_loop
+    if (found := fused_loop(op, dtype_of(arithmetic_dtype(compute)))) is None:
+        return False
+    memset(entry, 0, sizeof(Entry))
+    entry.loop, entry.aux = <Loop><size_t>found[0], <void*><size_t>found[1]
+    entry.cost, entry.arity = found[2], len(found[3]) - 1
+    for i, dtype in enumerate(found[3]):
+        entry.dtypes[i] = (<dtype_object>dtype).code
+    entry.rounds_numbers = entry.dtypes[0] == DType.BOOL
+    return True
+
+
+cdef bint find_row(str name, int compute, Entry* entry) except -1:
     cdef int i, wider, dtype = compute
     cdef size_t loop, aux
     cdef Row row

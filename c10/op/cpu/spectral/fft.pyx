@@ -505,7 +505,7 @@ cdef object transform_plainly(
     cdef int64_t given = shape.sizes[last], length = given
     if direction == TO_REAL:
         length = 2 * given - 2 + (n == 2 * given - 1)
-    if not length or n not in (None, length) or norm not in NORMS:
+    if not length or n is not None and n != length or norm not in NORMS:
         return NotImplemented
     cdef double scale = 1.0 / length if inverse != (norm == "forward") else 1
     scale = 1 / sqrt(length) if norm == "ortho" else scale

@@ -1,0 +1,113 @@
+"""The CPU kernel of the orthogonal polynomials: one recurrence, in double."""
+
+from libc.math cimport INFINITY, fabs, pow, trunc
+from libc.stdint cimport int64_t
+
+from c10._tensor cimport Tensor
+from c10.cpu.pthread cimport atomic_store
+from c10.guts.dtype cimport FLOAT64, default_float, dtype as dtype_object, is_floating
+from c10.guts.tensor_impl cimport TensorImpl, dim_of, same_sizes, sizes_of
+from c10.op.cpu.engine.driver cimport READ, WRITE, LoopJob, add_operand, begin_job, run_job
+from c10.op.cpu.engine.operands cimport add_tensor
+from c10.op.registry cimport allocate_like
+
+from c10.op.cpu.backend import kernel
+from c10.op.elementwise._polynomials import FAMILIES, MOST_STEPS
+from c10.op.table import ops
+
+cdef str OP = "polynomial"
+
+cdef enum:
+    BLOCK = 16  # elements that take their steps together
+    FEW_STEPS = 64  # beyond which a Chebyshev polynomial is better found by doubling its degree
+
+cdef struct Line:
+    double slope, offset
+
+# As `Recurrence` in c10/op/elementwise/_polynomials.py, with the highest degree to take.
+cdef struct Family:
+    Line a, b, c, d, start, argument
+    double limit
+
+cdef struct Evaluation:
+    Family family
+    int64_t declined
+
+
+cdef inline double at(Line line, double x) noexcept nogil:
+    return line.slope * x + line.offset
+
+
+cdef void evaluate(char** data, int64_t count, void* context) noexcept nogil:
+    cdef Evaluation* job = <Evaluation*>context
+    cdef Family f = job.family
+    cdef double x[BLOCK]
+    cdef double p[BLOCK]
+    cdef double before[BLOCK]
+    cdef double* out = <double*>data[0]
+    cdef const double* inputs = <double*>data[1]
+    cdef const double* degrees = <double*>data[2]
+    cdef double a, b, c, share, k, following, degree
+    cdef int64_t i, n
+    while count:
+        # A run of elements of one degree. With a number for the degree, every run is a full block.
+        degree, n = degrees[0], 1
+        while n < min(count, BLOCK) and degrees[n] == degree:
+            n += 1
+        if not degree <= f.limit:
+            atomic_store(&job.declined, True)
+            return
+        for i in range(n + 1 & -2):
+            x[i] = at(f.argument, inputs[min(i, n - 1)])
+            p[i], before[i] = degree > -1, at(f.start, x[i])
+        k = 0
+        while k + 1 <= degree:
+            share = 1 / at(f.d, k) if f.d.slope else 1
+            a, b, c, k = at(f.a, k), at(f.b, k), at(f.c, k), k + 1
+            for i in range(n + 1 & -2):  # An even count needs no scalar tail.
+                following = ((a * x[i] + b) * p[i] - c * before[i]) * share
+                p[i], before[i] = following, p[i]
+        for i in range(n):
+            out[i] = p[i]
+            if fabs(x[i]) == INFINITY and k:
+                out[i] = pow(f.a.offset * x[i], trunc(degree))
+        out, inputs, degrees, count = out + n, inputs + n, degrees + n, count - n
+
+
+cdef class PolynomialKernel:
+    cdef Family family
+
+    def __init__(self, recurrence):
+        cdef Line* lines = &self.family.a
+        for i, (slope, offset) in enumerate(recurrence):
+            lines[i] = Line(slope, offset)
+        self.family.limit = MOST_STEPS if self.family.c.slope else FEW_STEPS
+
+    def __call__(self, x, n):
+        cdef Evaluation evaluation = Evaluation(self.family, False)
+        cdef int dtype = (<dtype_object>ops.result_type(x, n)).code
+        cdef double degree
+        cdef LoopJob job
+        if not isinstance(x, Tensor):
+            x = n.new_full((), x, dtype=ops.result_type(x, n))
+        if isinstance(n, Tensor):
+            if (<Tensor>n).impl.type_id != (<Tensor>x).impl.type_id:
+                return NotImplemented
+            if not same_sizes((<Tensor>x).impl, (<Tensor>n).impl):
+                x, n = ops.broadcast_tensors(x, n)
+        cdef TensorImpl input = (<Tensor>x).impl
+        cdef Tensor out = allocate_like(input, dtype if is_floating(dtype) else default_float, OP)
+        begin_job(&job, evaluate, &evaluation, 3000, sizes_of(input), dim_of(input))
+        add_tensor(&job, WRITE, out.impl, FLOAT64)
+        add_tensor(&job, READ, input, FLOAT64)
+        if isinstance(n, Tensor):
+            add_tensor(&job, READ, (<Tensor>n).impl, FLOAT64)
+        else:
+            degree = n
+            add_operand(&job, READ, &degree, FLOAT64, FLOAT64, NULL, NULL, 0)
+        run_job(&job)
+        return NotImplemented if evaluation.declined or not input.numel else out
+
+
+for name, recurrence in FAMILIES.items():
+    kernel(f"special_{name}")(PolynomialKernel(recurrence))
