@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import cache, partial
-from math import prod
+from math import inf, prod
 from typing import Any, NamedTuple
 
 from c10._tensor import Tensor
@@ -20,7 +20,7 @@ from c10.ir.graph import Graph
 from c10.ir.node import Buffer, Node, Number, Value
 from c10.ir.passes.fusion import Access, Fused, access_of
 from c10.op import ops
-from c10.op.cpu.engine.site import MAX_STAGES, Reading
+from c10.op.cpu.engine.site import MAX_STAGES, Part, Reading
 from c10.op.roles import ChannelAffine
 
 MIN_RUN = 16  # elements in one call of a loop; for fewer, a sweep is faster
@@ -40,6 +40,8 @@ class Stage(NamedTuple):
     aux: int
     takes_values: bool
     operands: list[Operand]
+    part: Part = Part.ALONE
+    bounds: tuple[float, float] = -inf, inf
 
 
 class _Chain(NamedTuple):
@@ -131,9 +133,23 @@ def _pointwise_chain(node: Fused, out: Value, scalars: Scalars) -> _Chain | None
             operand.reading in (Reading.NUMBER, Reading.CHANNEL) for operand in operands
         ):
             return None
-        stages.append(Stage(loop.address, loop.aux, False, operands))
+        stages.append(Stage(loop.address, loop.aux, False, operands, *_part(member, operands)))
         running = target
     return _Chain(stages, running.buffer, [])
+
+
+def _part(member: Map, operands: list[Operand]) -> tuple[Any, ...]:
+    """A stage's `part`, and any `bounds`."""
+    op, readings = member.node.op.functional or member.node.op, [o.reading for o in operands]
+    if op is ops.add and set(readings) == {Reading.RESULT, Reading.WHOLE}:
+        return (Part.RESIDUAL,)
+    if op is ops.relu:
+        return Part.CLAMP, (0, inf)
+    if op in (ops.clamp, ops.hardtanh) and readings[1:] == [Reading.NUMBER] * 2:
+        low, high = member.node.args[1:]
+        if -(2**53) < low <= high < 2**53:  # so neither is NaN, or rounded on its way to a double
+            return Part.CLAMP, (low, high)
+    return (Part.ALONE,)
 
 
 def _batch_norm_chain(node: Node, out: Value, is_weight: Callable[[Value], bool]) -> _Chain | None:
@@ -159,7 +175,8 @@ def _batch_norm_chain(node: Node, out: Value, is_weight: Callable[[Value], bool]
         return None
     is_single = operands[1].reading is Reading.CHANNEL
     prelude = Node(Kept(_terms_by(node.op)), args=node.args[1:], outputs=[terms], fresh=[terms])
-    stage = Stage(affine_loop(out.dtype), is_single, True, operands)
+    part = Part.NORM if operands[1].reading is Reading.ROW else Part.ALONE
+    stage = Stage(affine_loop(out.dtype), is_single, True, operands, part)
     return _Chain([stage], target.buffer, [prelude])
 
 

@@ -51,10 +51,11 @@ cdef class Producing(Step):
         internal_assert(len(stages) <= MAX_STAGES, "an epilogue has too many stages")
         self.out = as_place(place(out))
         self.epilogue.dtype, self.epilogue.count = (<dtype_object?>out.dtype).code, len(stages)
-        for i, (loop, aux, takes_values, operands) in enumerate(stages):
+        for i, (loop, aux, takes_values, operands, part, bounds) in enumerate(stages):
             stage = &self.epilogue.stages[i]
             stage.loop, stage.aux = <Loop><size_t>loop, <void*><size_t>aux
             stage.takes_values, stage.arity = takes_values, len(operands)
+            stage.part, (stage.low, stage.high) = part, bounds
             for j, (reading, value, run, period) in enumerate(operands):
                 stage.operands[j] = StageOperand(reading, NULL, run, period)
                 self.sources[i][j] = self.out if value is None else as_place(place(value))

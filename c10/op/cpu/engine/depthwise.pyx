@@ -97,7 +97,7 @@ cdef void take_rows(void* context, int64_t item) noexcept nogil:
     """With the channels last: some rows of the response, or all for a slice of one image."""
     cdef DepthwiseJob* job = <DepthwiseJob*>context
     cdef Convolution c = job.c
-    cdef int64_t size = itemsize(c.dtype), width = c.across.windows * c.groups, pixel
+    cdef int64_t size = itemsize(c.dtype), width = c.across.windows * c.groups, pixel, row
     cdef int64_t top = item // job.tiles_across * job.tile_rows, area = c.down.size * c.across.size
     cdef int64_t left = item % job.tiles_across * job.tile_columns
     cdef int64_t weight_bytes = c.down.kernel * c.across.kernel * c.groups * size
@@ -114,8 +114,9 @@ cdef void take_rows(void* context, int64_t item) noexcept nogil:
             convert(start, c.dtype, 1, c.bias + left * size, c.dtype, 1, part.columns)
         else:
             memset(start, 0, part.columns * size)
-    convolve_pixels(&c, part)
-    finish(job.epilogue, c.response + top * width * size, 1, 0, part.rows * width)
+    for row in range(top, top + part.rows):  # singly, for the epilogue to find them in the L1 cache
+        convolve_pixels(&c, Region(row, 1, left, part.columns))
+        finish(job.epilogue, c.response + row * width * size, 1, 0, width)
 
 
 cdef int convolve_last(DepthwiseJob* job, bint is_long) except -1:

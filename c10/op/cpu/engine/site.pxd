@@ -19,6 +19,13 @@ cpdef enum Reading:  # what element i of the result meets
     ROW  # data[i % period]
     CHANNEL  # data[i // run % period]
 
+# The stages that one loop can do together, if they come first and in this order.
+cpdef enum Part:
+    ALONE
+    NORM  # batch norm whose terms are ROW operands
+    RESIDUAL  # RESULT plus a WHOLE operand
+    CLAMP  # RESULT between `low` and `high`
+
 cpdef enum:
     MAX_STAGES = 6
 
@@ -31,6 +38,8 @@ cdef struct Stage:
     Loop loop
     void* aux
     bint takes_values  # The loop reads one value of a CHANNEL operand, and not a strip.
+    Part part
+    double low, high
     int arity
     StageOperand operands[MAX_ARITY]
 

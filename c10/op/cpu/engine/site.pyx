@@ -1,12 +1,14 @@
 """A kernel's place in a plan. See Note [Epilogues]."""
 
 cimport cython
+from libc.math cimport INFINITY
 
 from c10.cpu.pool cimport parallel_for
 from c10.cpu.prepared cimport Kept
-from c10.guts.dtype cimport itemsize
+from c10.guts.dtype cimport DType, itemsize
 from c10.op.cpu.loops.arithmetic cimport ceil_div
 from c10.op.cpu.loops.cast cimport convert
+from c10.op.cpu.loops.normalization cimport PixelNorm, normalize_pixels
 from c10.op.cpu.loops.strips cimport STRIP, with_repeats
 
 cdef enum:
@@ -57,6 +59,24 @@ cdef inline void run_stage(
         at += n
 
 
+cdef inline int join_stages(const Epilogue* epilogue, PixelNorm* norm) noexcept nogil:
+    """Describe the first stages as one loop, and return how many they are."""
+    cdef const Stage* stage = epilogue.stages
+    cdef const Stage* end = stage + epilogue.count
+    cdef int i
+    if stage.part != NORM:
+        return 0
+    for i in range(3):
+        norm.terms[i] = stage.operands[i + 1].data
+    norm.channels, norm.residual = stage.operands[1].period, NULL
+    norm.low, norm.high, stage = -INFINITY, INFINITY, stage + 1
+    if stage < end and stage.part == RESIDUAL:
+        norm.residual, stage = stage.operands[stage.operands[0].reading == RESULT].data, stage + 1
+    if stage < end and stage.part == CLAMP:
+        norm.low, norm.high, stage = stage.low, stage.high, stage + 1
+    return stage - epilogue.stages
+
+
 cdef void finish(
     const Epilogue* epilogue, char* first, int64_t rows, int64_t row_bytes, int64_t count
 ) noexcept nogil:
@@ -64,14 +84,19 @@ cdef void finish(
         return
     cdef int64_t size = itemsize(epilogue.dtype), at, end, row
     cdef int64_t start = (first - epilogue.out) // size, pitch = row_bytes // size
-    cdef int i
+    cdef PixelNorm norm
+    cdef int joined = join_stages(epilogue, &norm), i
     if pitch == count:
         rows, count = 1, rows * count
     for row in range(rows):
         at = start + row * pitch
         end = at + count
         while at < end:
-            for i in range(epilogue.count):
+            if joined:
+                normalize_pixels(
+                    <DType>epilogue.dtype, &norm, epilogue.out, at, min(at + PIECE, end)
+                )
+            for i in range(joined, epilogue.count):
                 run_stage(epilogue, &epilogue.stages[i], at, min(at + PIECE, end))
             at += PIECE
 

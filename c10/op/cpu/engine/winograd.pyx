@@ -23,7 +23,8 @@ from c10.op.cpu.blas.gemm cimport NO_ADDEND, multiply
 from c10.op.cpu.engine.site cimport finish, finish_all
 from c10.op.cpu.loops.arithmetic cimport ceil_div
 from c10.op.cpu.loops.tiles cimport (
-    TILE_ROWS, Product, RawMatrix, even_share, outer_tiles, panel_bytes, transposed, vector_bytes,
+    TILE_ROWS, BatchDim, Product, RawMatrix, even_share, outer_tiles, panel_bytes, transposed,
+    vector_bytes,
 )
 from c10.op.cpu.loops.windows cimport IMAGE, WEIGHT, Axis
 from c10.op.cpu.loops.winograd cimport (
@@ -37,6 +38,8 @@ cdef enum:
     BLOCK_TILES = 30  # mapped at a time, when the filters are mapped whole
     SUMMED_TILES = 64  # served by one block of filters, when the tiles are mapped whole
     BLOCK_INPUTS = 32
+    FILTER_BYTES = 8 << 10  # of a block of mapped filters, at one point
+    GROUP_OUTPUTS = 256  # found at a time, when the filters are mapped whole
     GROUP_CHANNELS = 64
     ROUND_BYTES = 4 << 20  # of mapped tiles, in one round of the weight's gradient
     MAX_WHOLE_BYTES = 256 << 20
@@ -59,8 +62,11 @@ cdef inline int64_t odd_lines(int64_t nbytes) noexcept nogil:
     return (nbytes + 63) & -64 | 64
 
 
-cdef inline PointMatrices matrices(char* data, int64_t rows, int64_t row_stride) noexcept nogil:
-    return PointMatrices(data, odd_lines(rows * row_stride), row_stride)
+cdef inline PointMatrices matrices(int64_t rows, int64_t columns) noexcept nogil:
+    """Their shape, with no memory yet."""
+    cdef int64_t width = 4 * in_vectors(columns)
+    width = panel_bytes if width <= panel_bytes else odd_lines(width)
+    return PointMatrices(NULL, odd_lines(rows * width), width)
 
 
 cdef inline PointMatrices offset(PointMatrices m, int64_t row, int64_t column) noexcept nogil:
@@ -76,9 +82,14 @@ cdef inline Stretch part(int64_t index, int64_t each, int64_t total) noexcept no
     return Stretch(index * each, min(each, total - index * each))
 
 
+cdef inline int64_t filter_block() noexcept nogil:
+    """The inputs whose filters are mapped at a time, when the tiles are mapped whole."""
+    return FILTER_BYTES // panel_bytes
+
+
 cdef inline PointMatrices panel_of(const WinogradJob* job, int64_t panel) noexcept nogil:
     cdef PointMatrices m = job.mapped_filters
-    m.data += panel * POINTS * m.point_stride
+    m.data += panel * job.filters.inputs * panel_bytes
     return m
 
 
@@ -86,12 +97,16 @@ cdef void multiply_points(
     PointMatrices tiles, PointMatrices filters, PointMatrices sums, int64_t m, int64_t n, int64_t k,
     bint adds,
 ) noexcept nogil:
+    cdef BatchDim points = BatchDim(
+        POINTS, tiles.point_stride, filters.point_stride, sums.point_stride, sums.point_stride
+    )
     cdef Product p
     p.dtype, p.m, p.n, p.k, p.alpha, p.beta = FLOAT32, m, n, k, 1, 1
-    for point in range(POINTS):
+    cdef bint is_one_tile = m <= TILE_ROWS and 4 * n <= panel_bytes  # which then takes all points
+    for point in range(1 if is_one_tile else POINTS):
         p.a, p.b, p.out = at_point(&tiles, point), at_point(&filters, point), at_point(&sums, point)
         p.addend = p.out if adds else NO_ADDEND
-        outer_tiles(&p, True, NULL)
+        outer_tiles(&p, True, &points if is_one_tile else NULL)
 
 
 cdef inline int64_t in_vectors(int64_t channels) noexcept nogil:
@@ -137,41 +152,58 @@ cdef void finish_tiles(const WinogradJob* job, Stretch tiles) noexcept nogil:
         tiles = Stretch(tiles.start + count, tiles.count - count)
 
 
-cdef void find_outputs(void* context, int64_t task) noexcept nogil:
-    """A block of tiles: all its outputs if the filters are mapped whole, and else one panel."""
-    cdef WinogradJob* job = <WinogradJob*>context
-    cdef int64_t depth = job.filters.inputs, panels = job.panels if job.maps_filters else 1, panel
-    cdef Stretch tiles = part(task * panels // job.panels, job.block, job.tiles.count)
-    cdef PointMatrices sums = matrices(NULL, tiles.count, panel_bytes)
-    cdef PointMatrices own = matrices(NULL, BLOCK_INPUTS, panel_bytes)
-    cdef Stretch outputs, inputs
-    if job.maps_filters:
-        own = matrices(NULL, tiles.count, odd_lines(4 * depth))
-    sums.data = workspace(KERNEL, POINTS * (sums.point_stride + own.point_stride))
-    if not sums.data:
+cdef bint take_workspace(
+    WinogradJob* job, PointMatrices* first, PointMatrices* second
+) noexcept nogil:
+    first.data = workspace(KERNEL, POINTS * (first.point_stride + second.point_stride))
+    second.data = first.data + POINTS * first.point_stride
+    if not first.data:
         job.failed = True
+    return first.data != NULL
+
+
+cdef void find_tiles(void* context, int64_t task) noexcept nogil:
+    """All outputs of a block of tiles, when the filters are mapped whole."""
+    cdef WinogradJob* job = <WinogradJob*>context
+    cdef int64_t depth = job.filters.inputs, index
+    cdef int64_t group = even_share(job.panels, max(GROUP_OUTPUTS // job.width, 1))
+    cdef Stretch tiles = part(task, job.block, job.tiles.count), outputs
+    cdef PointMatrices own = matrices(tiles.count, depth)
+    cdef PointMatrices sums = matrices(tiles.count, group * job.width)
+    if not take_workspace(job, &own, &sums):
         return
-    own.data = sums.data + POINTS * sums.point_stride
-    if job.maps_filters:
-        transform_tiles(&job.source, tiles, Stretch(0, depth), False, own)
-    for panel in range(task * panels, (task + 1) * panels):
-        outputs = part(panel % job.panels, job.width, job.filters.outputs)
-        if job.maps_filters:
-            multiply_points(
-                own, panel_of(job, panel % job.panels), sums, tiles.count,
-                in_vectors(outputs.count), depth, False,
-            )
-        for index in range(0 if job.maps_filters else ceil_div(depth, BLOCK_INPUTS)):
-            inputs = part(index, BLOCK_INPUTS, depth)
-            transform_filters(&job.filters, inputs, outputs, own)
-            multiply_points(
-                offset(job.mapped_source, tiles.start, inputs.start), own, sums, tiles.count,
-                in_vectors(outputs.count), inputs.count, index > 0,
-            )
+    transform_tiles(&job.source, tiles, Stretch(0, depth), False, own)
+    for index in range(ceil_div(job.panels, group)):
+        outputs = part(index, group * job.width, job.filters.outputs)
+        multiply_points(
+            own, panel_of(job, index * group), sums, tiles.count, in_vectors(outputs.count), depth,
+            False,
+        )
         if not restore_tiles(&job.target, tiles, outputs, job.bias, sums):
             job.is_finite = False
     if job.epilogue:
         finish_tiles(job, tiles)
+
+
+cdef void find_panel(void* context, int64_t task) noexcept nogil:
+    """One panel of outputs for a block of tiles, when the tiles are mapped whole."""
+    cdef WinogradJob* job = <WinogradJob*>context
+    cdef Stretch tiles = part(task // job.panels, job.block, job.tiles.count), inputs
+    cdef Stretch outputs = part(task % job.panels, job.width, job.filters.outputs)
+    cdef int64_t depth = even_share(job.filters.inputs, filter_block())
+    cdef PointMatrices own = matrices(depth, job.width)
+    cdef PointMatrices sums = matrices(tiles.count, job.width)
+    if not take_workspace(job, &own, &sums):
+        return
+    for index in range(ceil_div(job.filters.inputs, depth)):
+        inputs = part(index, depth, job.filters.inputs)
+        transform_filters(&job.filters, inputs, outputs, own)
+        multiply_points(
+            offset(job.mapped_source, tiles.start, inputs.start), own, sums, tiles.count,
+            in_vectors(outputs.count), inputs.count, index > 0,
+        )
+    if not restore_tiles(&job.target, tiles, outputs, job.bias, sums):
+        job.is_finite = False
 
 
 cdef void add_to_point(void* context, int64_t point) noexcept nogil:
@@ -195,9 +227,9 @@ cdef void find_filters(void* context, int64_t task) noexcept nogil:
         job.is_finite = False
 
 
-cdef Storage allocate(PointMatrices* m, int64_t rows, int64_t row_stride, int64_t panels):
-    m[0] = matrices(NULL, rows, row_stride)
-    cdef Storage storage = new_storage(panels * POINTS * m.point_stride, False)
+cdef Storage allocate(PointMatrices* m, int64_t rows, int64_t columns):
+    m[0] = matrices(rows, columns)
+    cdef Storage storage = new_storage(POINTS * m.point_stride, False)
     m.data = storage.data
     return storage
 
@@ -215,9 +247,9 @@ cdef int find_weight(WinogradJob* job) except -1:
     cdef int64_t count = even_share(total, most)
     cdef int64_t groups = ceil_div(inputs, GROUP_CHANNELS) + ceil_div(outputs, GROUP_CHANNELS)
     _held = (
-        allocate(&job.mapped_source, count, odd_lines(4 * inputs), 1),
-        allocate(&job.mapped_target, count, odd_lines(4 * outputs), 1),
-        allocate(&job.mapped_filters, inputs, odd_lines(4 * outputs), 1),
+        allocate(&job.mapped_source, count, inputs),
+        allocate(&job.mapped_target, count, outputs),
+        allocate(&job.mapped_filters, inputs, outputs),
     )
     for index in range(ceil_div(total, count)):
         job.tiles = part(index, count, total)
@@ -233,13 +265,13 @@ cdef int find_images(WinogradJob* job) except -1:
     if job.maps_filters:
         job.block = ceil_div(total, ceil_div(ceil_div(total, BLOCK_TILES), threads) * threads)
         job.block = ceil_div(job.block, TILE_ROWS) * TILE_ROWS if total > 500 else job.block
-        _held = allocate(&job.mapped_filters, inputs, panel_bytes, job.panels)
+        _held = allocate(&job.mapped_filters, job.panels * inputs, job.width)
         run(job, map_filters, job.panels * ceil_div(inputs, BLOCK_INPUTS))
-        return run(job, find_outputs, ceil_div(total, job.block))
-    job.block = even_share(total, SUMMED_TILES)
-    _held = allocate(&job.mapped_source, total, odd_lines(4 * inputs), 1)
+        return run(job, find_tiles, ceil_div(total, job.block))
+    job.block = even_share(total, max(filter_block(), <int64_t>SUMMED_TILES))
+    _held = allocate(&job.mapped_source, total, inputs)
     run(job, map_tiles, ceil_div(inputs, GROUP_CHANNELS) * ceil_div(total, BLOCK_TILES))
-    return run(job, find_outputs, job.panels * ceil_div(total, job.block))
+    return run(job, find_panel, job.panels * ceil_div(total, job.block))
 
 
 cdef inline bint suits(Axis axis) noexcept:

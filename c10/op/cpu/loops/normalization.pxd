@@ -56,3 +56,15 @@ cdef Task channel_norm_task(DType dtype) noexcept nogil
 # The loop of (x - center) * scale + shift, rounded as ChannelNorm rounds it. If `aux` is not NULL,
 # the last three operands are single values.
 cdef Loop channel_affine_loop(DType dtype) noexcept nogil
+
+# What follows most convolutions: that loop, a residual and a clamp, with the channels last.
+cdef struct PixelNorm:
+    char* terms[3]  # each channel's center, scale and shift
+    char* residual  # laid out as the result, or NULL
+    int64_t channels
+    double low, high
+
+# Apply it in place to the elements of `out` from `start` up to `end`.
+cdef void normalize_pixels(
+    DType dtype, const PixelNorm* norm, char* out, int64_t start, int64_t end
+) noexcept nogil

@@ -15,7 +15,9 @@ from c10.guts.dtype cimport FLOAT32
 from c10.op.cpu.loops.arithmetic cimport multiply_add, real
 from c10.op.cpu.loops.batch cimport MAX_COLUMNS, LineBatch
 from c10.op.cpu.loops.fold cimport Sum, fold_row, join_lanes
-from c10.op.cpu.loops.lanes cimport at, first_lane, lanes, load_some, reals, splat, store_some
+from c10.op.cpu.loops.lanes cimport (
+    above, at, below, first_lane, lanes, load_some, reals, splat, store_some,
+)
 from c10.op.cpu.loops.vector cimport doubles, floats, multiply_add_lanes
 
 cdef enum:
@@ -518,3 +520,38 @@ cdef Loop channel_affine_loop(DType dtype) noexcept nogil:
     if dtype == FLOAT32:
         return float_affine
     return double_affine
+
+
+cdef inline void normalize_vector(
+    const PixelNorm* norm, reals* out, int64_t i, int64_t channel, int64_t count
+) noexcept nogil:
+    cdef reals zero = splat(out, 0), y = load_some(at(out, i), count, zero)
+    cdef reals[3] terms
+    cdef int j
+    for j in range(3):
+        terms[j] = load_some(at(<reals*>norm.terms[j], channel), count, zero)
+    y = multiply_add_lanes(y - terms[0], terms[1], terms[2])
+    if norm.residual:
+        y = y + load_some(at(<reals*>norm.residual, i), count, zero)
+    store_some(at(out, i), count, below(splat(out, norm.high), above(splat(out, norm.low), y)))
+
+
+cdef inline void normalize_run(PixelNorm norm, reals* out, int64_t i, int64_t end) noexcept nogil:
+    cdef int64_t channel = i % norm.channels, stop
+    while i < end:
+        stop = min(i + norm.channels - channel, end)
+        while i + lanes(out) <= stop:
+            normalize_vector(&norm, out, i, channel, lanes(out))
+            i, channel = i + lanes(out), channel + lanes(out)
+        if i < stop:
+            normalize_vector(&norm, out, i, channel, stop - i)
+        i, channel = stop, 0
+
+
+cdef void normalize_pixels(
+    DType dtype, const PixelNorm* norm, char* out, int64_t start, int64_t end
+) noexcept nogil:
+    if dtype == FLOAT32:
+        normalize_run(norm[0], <floats*>out, start, end)
+    else:
+        normalize_run(norm[0], <doubles*>out, start, end)

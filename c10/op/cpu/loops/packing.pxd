@@ -8,6 +8,13 @@ from c10.op.cpu.loops.vector cimport (
     store_first, vector,
 )
 
+cdef extern from * nogil:
+    """
+    #define c10_opaque(p) ({ const char* p_ = (p); __asm__("" : "+r"(p_)); p_; })
+    """
+    # Returns its argument, but hides the value from the optimiser.
+    const char* opaque "c10_opaque" (const char* pointer)
+
 
 cdef inline void exchange(vector* square, int run) noexcept nogil:
     """One of the log2(lanes) rounds of a transposition."""

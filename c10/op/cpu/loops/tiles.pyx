@@ -9,18 +9,11 @@ from c10.op.cpu.loops.arithmetic cimport ceil_div, real
 from c10.op.cpu.loops.inner cimport (
     BFLOATS, HALVES, PAIRS, PLAIN, Operands, dot_block, inner_block, load_right,
 )
-from c10.op.cpu.loops.packing cimport move_sheet, pack_vectors
+from c10.op.cpu.loops.packing cimport move_sheet, opaque, pack_vectors
 from c10.op.cpu.loops.vector cimport (
     REGISTERS, VECTOR_BYTES, doubles, floats, lane_bytes, lanes, load, load_first, load_splat,
     multiply_add_lanes, multiply_add_words, pair_up, prefetch, splat, store, store_first, vector,
 )
-
-cdef extern from * nogil:
-    """
-    #define c10_opaque(p) ({ const char* p_ = (p); __asm__("" : "+r"(p_)); p_; })
-    """
-    # Returns its argument, but hides the value from the optimiser.
-    const char* opaque "c10_opaque" (const char* pointer)
 
 # Three quarters of the registers hold sums.
 cdef enum:

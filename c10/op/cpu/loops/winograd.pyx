@@ -4,7 +4,7 @@ Each is a map of one dimension, applied down and then across. With A = 5/8 and B
 rounding errors are half of those with the textbook's 1 and 2.
 """
 
-from c10.op.cpu.loops.packing cimport move_sheet
+from c10.op.cpu.loops.packing cimport move_sheet, opaque
 from c10.op.cpu.loops.tiles cimport Sheet, panel_bytes
 from c10.op.cpu.loops.vector cimport (
     VECTOR_BYTES, floats, load, load_first, multiply_add_lanes, prefetch, splat, store_first,
@@ -43,64 +43,89 @@ cdef inline floats plus(floats x, double factor, floats y) noexcept nogil:
     return multiply_add_lanes(y, splat(&x, factor), x)
 
 
+cdef inline floats minus(floats x, double factor, floats y) noexcept nogil:
+    """x - factor * y, with no register for the negated factor."""
+    return multiply_add_lanes(-y, splat(&x, factor), x)
+
+
 cdef inline double lagrange(double point, double other) noexcept nogil:
     """One over the product of the distances from `point` to the other finite points."""
     return 1 / (2 * point * point * (point * point - other * other))
-
-
-cdef inline void apply(
-    Map map, const floats* x, int64_t step, floats* y, int64_t gap
-) noexcept nogil:
-    cdef floats v[6]
-    cdef floats even, odd, sum_a, sum_b, change_a, change_b
-    cdef double p, q
-    cdef int i
-    for i in range(inputs_of(map)):
-        v[i] = x[i * step]
-    if map >= TO_RESPONSE:
-        sum_a, sum_b, change_a, change_b = v[1] + v[2], v[3] + v[4], v[1] - v[2], v[3] - v[4]
-        if map == TO_FILTER:
-            v[0] = times(v[0], 1 / (A * A * B * B))
-            sum_a, change_a = times(sum_a, lagrange(A, B)), times(change_a, lagrange(A, B))
-            sum_b, change_b = times(sum_b, lagrange(B, A)), times(change_b, lagrange(B, A))
-            y[2 * gap] = plus(plus(v[5], A * A, sum_a), B * B, sum_b)
-        else:
-            y[2 * gap] = plus(times(sum_a, A * A), B * B, sum_b)
-            y[3 * gap] = plus(plus(v[5], A * A * A, change_a), B * B * B, change_b)
-        y[0], y[gap] = v[0] + sum_a + sum_b, plus(times(change_a, A), B, change_b)
-        return
-    for i in range(2):
-        p, q = (B if i else A), (A if i else B)
-        if map == FROM_IMAGE:
-            even, odd = plus(v[4], -q * q, v[2]), plus(v[3], -q * q, v[1])
-        elif map == FROM_RESPONSE:
-            even, odd = plus(v[0], p * p, v[2]), plus(v[1], p * p, v[3])
-        else:
-            even, odd = times(plus(v[0], p * p, v[2]), lagrange(p, q)), v[1]
-            p *= lagrange(p, q)
-        y[(2 * i + 1) * gap], y[(2 * i + 2) * gap] = plus(even, p, odd), plus(even, -p, odd)
-    if map == FROM_IMAGE:
-        for i in range(2):
-            y[5 * i * gap] = plus(plus(v[4 + i], -A * A - B * B, v[2 + i]), A * A * B * B, v[i])
-    else:
-        y[0] = v[0] if map == FROM_RESPONSE else times(v[0], 1 / (A * A * B * B))
-        y[5 * gap] = v[inputs_of(map) - 1]
 
 
 cdef inline int inputs_of(Map map) noexcept nogil:
     return 4 if map == FROM_RESPONSE else 3 if map == FROM_FILTER else 6
 
 
-cdef inline void apply_twice(
-    Map map, const floats* x, int64_t row_step, int64_t step, floats* y, int64_t row_gap,
-    int64_t gap,
-) noexcept nogil:
-    cdef floats half[POINTS]
+cdef inline int outputs_of(Map map) noexcept nogil:
+    return 4 if map == TO_RESPONSE else 3 if map == TO_FILTER else 6
+
+
+cdef inline void interpolate(const floats* x, floats* y, int count) noexcept nogil:
+    cdef floats sum_a = x[1] + x[2], sum_b = x[3] + x[4], change_a = x[1] - x[2]
+    cdef floats change_b = x[3] - x[4], part_a
+    cdef double a = lagrange(A, B), b = lagrange(B, A)
     cdef int i
+    for i in range(count):
+        part_a = change_a if i % 2 else sum_a
+        if i == 0:
+            y[i] = plus(times(x[0], 1 / (A * A * B * B)), a, part_a)
+        else:
+            y[i] = plus(x[5], a, part_a) if i == count - 1 else times(part_a, a)
+        y[i], a, b = plus(y[i], b, change_b if i % 2 else sum_b), a * A, b * B
+
+
+cdef inline void apply(Map map, const floats* x, floats* y) noexcept nogil:
+    cdef floats even, odd
+    cdef double p, q
+    cdef int i
+    if map >= TO_RESPONSE:
+        interpolate(x, y, outputs_of(map))
+        return
+    for i in range(2):
+        p, q = (B if i else A), (A if i else B)
+        if map == FROM_IMAGE:
+            even, odd = plus(x[4], -q * q, x[2]), plus(x[3], -q * q, x[1])
+            y[5 * i] = plus(plus(x[4 + i], -A * A - B * B, x[2 + i]), A * A * B * B, x[i])
+        else:
+            even = plus(x[0], p * p, x[2])
+            odd = plus(x[1], p * p, x[3]) if map == FROM_RESPONSE else x[1]
+            y[5 * i] = x[i * (inputs_of(map) - 1)]
+        y[2 * i + 1], y[2 * i + 2] = plus(even, p, odd), minus(even, p, odd)
+
+
+cdef inline floats* beyond(const floats* at, int64_t vectors) noexcept nogil:
+    """Otherwise GCC works out all 36 offsets beforehand, and keeps them on the stack."""
+    return <floats*>opaque(<const char*>(at + vectors))
+
+
+cdef inline floats apply_twice(
+    Map map, const floats* x, int64_t row_step, int64_t step, floats* y, int64_t row_gap,
+    int64_t gap, const floats* addend,
+) noexcept nogil:
+    """Returns the sum of the results, which is finite only if they all are."""
+    cdef floats half[POINTS]
+    cdef floats given[6]
+    cdef floats found[6]
+    cdef floats total = splat(x, 0), part
+    cdef floats* at
+    cdef int i, j
     for i in range(inputs_of(map)):
-        apply(map, x + i * step, row_step, half + i, 6)
-    for i in range(4 if map == TO_RESPONSE else 3 if map == TO_FILTER else 6):
-        apply(map, half + 6 * i, 1, y + i * row_gap, gap)
+        at = <floats*>x
+        for j in range(inputs_of(map)):
+            given[j], at = at[0], beyond(at, row_step)
+        apply(map, given, found)
+        for j in range(outputs_of(map)):
+            half[6 * j + i] = found[j]
+        x = beyond(x, step)
+    for i in range(outputs_of(map)):
+        apply(map, half + 6 * i, found)
+        at, part = y, found[0]
+        for j in range(outputs_of(map)):
+            at[0] = found[j] + addend[0] if map == TO_RESPONSE else found[j]
+            at, part = beyond(at, gap), part + found[j] if j else part
+        y, total = beyond(y, row_gap), total + part
+    return total
 
 
 # Elements of `channels` channels, of which one vector takes as many as it has lanes. Either the
@@ -209,24 +234,17 @@ cdef void transform_tiles(
             for tile in range(run.count):
                 target = point(&points, tile, channel)
                 if is_response:
-                    apply_twice(FROM_RESPONSE, source + 4 * tile, pitch, step, target, 6 * gap, gap)
+                    apply_twice(FROM_RESPONSE, source, pitch, step, target, 6 * gap, gap, NULL)
                 else:
-                    apply_twice(FROM_IMAGE, source + 4 * tile, pitch, step, target, 6 * gap, gap)
+                    apply_twice(FROM_IMAGE, source, pitch, step, target, 6 * gap, gap, NULL)
+                source += 4
             channel += LANES
         tiles = after(tiles, run.count)
         points.data += run.count * points.row_stride
 
 
-cdef inline floats with_zeroed(floats zeros, const floats* values, int count) noexcept nogil:
-    """Add each value times zero, which is NaN unless the value is finite."""
-    cdef floats total = times(values[0], 0)
-    cdef int i
-    for i in range(1, count):
-        total = plus(total, 0, values[i])
-    return zeros + total
-
-
-cdef inline bint are_zeros(floats zeros) noexcept nogil:
+cdef inline bint is_finite(floats zeros) noexcept nogil:
+    """Given a sum of values times zero."""
     cdef float total = 0
     for lane in range(LANES):
         total += (<float*>&zeros)[lane]
@@ -238,7 +256,6 @@ cdef bint restore_tiles(
     PointMatrices points,
 ) noexcept nogil:
     cdef floats pixels[4 * RUN_PITCH]
-    cdef floats values[16]
     cdef floats addend, zeros = splat(pixels, 0)
     cdef int64_t step = points.point_stride // VECTOR_BYTES, channel, y, tile, height, width
     cdef int64_t gap, pitch
@@ -246,7 +263,6 @@ cdef bint restore_tiles(
     cdef bint in_place
     cdef TileRun run
     cdef Strand row
-    cdef int i
     while tiles.count:
         run, channel = run_at(images, tiles), 0
         height, width = min(images.height - run.top, 4), min(4 * run.count, images.width - run.left)
@@ -263,19 +279,17 @@ cdef bint restore_tiles(
                     min(row.channels, <int64_t>LANES),
                 )
             for tile in range(run.count):
-                apply_twice(
-                    TO_RESPONSE, point(&points, tile, channel), 6 * step, step, values, 4, 1
-                )
-                for i in range(16):
-                    target[i // 4 * pitch + 4 * tile + i % 4 * gap] = values[i] + addend
-                zeros = with_zeroed(zeros, values, 16)
+                zeros = plus(zeros, 0, apply_twice(
+                    TO_RESPONSE, point(&points, tile, channel), 6 * step, step, target + 4 * tile,
+                    pitch, gap, &addend,
+                ))
             for y in range(0 if in_place else height):
                 out_of_vectors(pixels + y * RUN_PITCH, 1, &row)
                 row.data += images.width * row.step
             channel += LANES
         tiles = after(tiles, run.count)
         points.data += run.count * points.row_stride
-    return are_zeros(zeros)
+    return is_finite(zeros)
 
 
 cdef inline void move_filters(
@@ -348,7 +362,7 @@ cdef void transform_filters(
                 prefetch_filters(&f, inputs.start + i, outputs.start + output)
                 apply_twice(
                     FROM_FILTER, source + 9 * i, 3 * step, step, point(&points, i, output),
-                    6 * gap, gap,
+                    6 * gap, gap, NULL,
                 )
             output += LANES
         inputs = after(inputs, count)
@@ -365,12 +379,11 @@ cdef bint restore_filters(
         count, output = min(inputs.count, <int64_t>RUN_FILTERS), 0
         while output < outputs.count:
             for i in range(count):
-                apply_twice(
-                    TO_FILTER, point(&points, i, output), 6 * step, step, taps + 9 * i, 3, 1
-                )
-                zeros = with_zeroed(zeros, taps + 9 * i, 9)
+                zeros = plus(zeros, 0, apply_twice(
+                    TO_FILTER, point(&points, i, output), 6 * step, step, taps + 9 * i, 3, 1, NULL
+                ))
             move_filters(taps, filters, Stretch(inputs.start, count), after(outputs, output), False)
             output += LANES
         inputs = after(inputs, count)
         points.data += count * points.row_stride
-    return are_zeros(zeros)
+    return is_finite(zeros)
