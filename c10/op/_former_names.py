@@ -1,4 +1,4 @@
-"""The names that ops had in release 0.1, under which its pickles hold them."""
+"""The names that ops had in release 0.1, which its pickles, backends and extensions use."""
 
 RENAMED = {
     "attend": "fused_attention",

@@ -201,13 +201,17 @@ def find_op(name: str) -> Op:
 
 
 def find_spelling(name: str, caller: str) -> Op:
-    """The op that has this name or alias. The error for an unknown one suggests another."""
+    """The op that has this name or alias, or once had the name. The error suggests another."""
     if name in vars(ops) or name in deferred_names(IN_TABLE):
         return getattr(ops, name)
     named = {spelling: form for op in declared() for spelling, form in spellings(op)}
     if name not in named:
         from difflib import get_close_matches
 
+        from c10.op._former_names import RENAMED
+
+        if name in RENAMED:
+            return find_op(name)
         hint = "".join(f"; is it {near!r}?" for near in get_close_matches(name, named, 1))
         raise ValueError(f"{caller}: expected the name of an op, got {name!r}{hint}")
     return named[name]

@@ -86,6 +86,11 @@ def test_draws_come_from_the_cpus_stream(remote):
     assert sum(remote.fallback_counts.values()) == 1
 
 
+def test_a_kernel_registers_under_the_name_of_the_first_release(remote):
+    remote.register("higher_polygamma", lambda out, *operands: None)
+    assert remote.type_id in c10.op.ops.polygamma_forward.kernels
+
+
 def test_registration_is_checked_at_once(remote):
     with pytest.raises(ValueError, match="is it 'sigmoid'"):
         remote.register("sigmod", print)
