@@ -22,6 +22,16 @@ from c10.jit.wrapping import is_module, wrap_module
 
 MAX_BASES = 4  # how many of the latest recordings a call that misses is compared with
 
+# Note [Many shapes]
+# Recording a model costs as much as 20 to 100 of its calls, and a replay may save only a fifth of
+# one. So once a model has recordings for a few specs, another spec runs eagerly until it has shown
+# that it is common. The bar rises with each recording, so their share of the time falls to nothing.
+MODEL_NODES = 32  # Beside so many ops, looking for a recording costs nothing.
+FEW_SPECS = 4
+CALLS_PER_RECORDING = 4  # that a spec needs, for each recording that has been made
+CALLS_IN_A_ROW = 8  # are always enough
+MAX_COUNTED_SPECS = 1024
+
 
 class _Unsettled(NamedTuple):
     """The last kind of call that changed state outside itself."""
@@ -41,6 +51,9 @@ class Traced(Replayer):
         self._graph: Graph | None = None
         self._reason: str | None = None
         self._unsettled: _Unsettled | None = None
+        # By the hash of a spec that has no recording, how near it is to being common, from 0 to 1.
+        self._progress: dict[int, float] = {}
+        self._last_counted = 0, 0  # such a hash, and the hits until then
         self._last_miss: tuple[Any, Snapshot] | None = None
 
     def miss(
@@ -56,16 +69,36 @@ class Traced(Replayer):
         if self._unsettled is not None and self._unsettled.spec == spec:
             return self._probe(self._unsettled, args, kwargs)
         guard = None if failure is None else failure.guard
-        if self.may_record(extra_strikes=1):
+        nodes = len(self._graph.nodes) if self._graph and self.size else 0
+        is_new_to_model = nodes >= MODEL_NODES and not self.candidates(spec)
+        must_be_common = is_new_to_model and len(self.recordings) >= FEW_SPECS
+        if not must_be_common and self.may_record(extra_strikes=1):
             # Such a float is unlikely ever to have the same value again, so it must be tracked.
             reads_float = guard is not None and guard.reads_float
             base = self._base(spec, failed if reads_float else None)
             is_free = self.may_record() and not reads_float
             if base is not None or is_free or self._recurs(spec, failure and failure.outcome):
                 return self._record(spec, tensors, args, kwargs, base)
+        if is_new_to_model and self._is_common(spec) and self.may_record(extra_strikes=self.size):
+            self._progress.pop(hash(spec), None)
+            return self._record(spec, tensors, args, kwargs, None)
         self._reason = self._reason or self._why_it_misses(spec, guard)
-        self.count_eager_call(guard is not None)
+        if is_new_to_model:
+            self.eager_calls += 1
+        else:
+            self.count_eager_call(guard is not None)
         return self.function(*args, **kwargs)
+
+    def _is_common(self, spec: ArgumentSpec) -> bool:
+        """Count a call that has no recording. See Note [Many shapes]."""
+        if len(self._progress) >= MAX_COUNTED_SPECS:
+            self._progress.clear()
+        key, needed = hash(spec), CALLS_PER_RECORDING * max(self.misses, 1)
+        if self._last_counted == (key, self.hits):
+            needed = min(needed, CALLS_IN_A_ROW - 1)
+        self._last_counted = key, self.hits
+        self._progress[key] = progress = self._progress.get(key, 0) + 1 / needed
+        return progress >= 1
 
     def _recurs(self, spec: ArgumentSpec, outcome: Any) -> bool:
         """Whether the call is like the last one that was asked about."""
@@ -148,6 +181,7 @@ class Traced(Replayer):
                     recording.runner.prepare(tensors)
                     return recording.runner.graph
             if may_call:
+                self._progress[hash(spec)] = 1
                 self(*args, **kwargs)
         return None
 

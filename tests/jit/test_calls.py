@@ -105,6 +105,27 @@ def test_the_cache_is_bounded():
     assert traced.stats["recordings"] == 64 and traced.stats["eager_calls"] == 0
 
 
+def test_a_model_records_only_the_common_ones_of_many_lengths():
+    def model(t):
+        for _ in range(40):
+            t = t.sin()
+        return t
+
+    traced = trace(model)
+    for length in range(2, 200):
+        for size in 1, length:
+            assert c10.equal(traced(c10.ones(size)), model(c10.ones(size)))
+    assert traced.stats["misses"] == 4 and traced.stats["hits"] == 197
+    for length in range(200, 230):
+        traced(c10.ones(length))
+        traced(c10.ones(100))
+    assert traced.stats["misses"] == 5 and traced.stats["hits"] > 205
+    for _ in range(8):
+        traced(c10.ones(300))
+    assert traced.stats["misses"] == 6
+    assert traced.graph_for(c10.ones(400)) is not None
+
+
 def test_recording_keeps_no_tensor():
     given = c10.ones(1000, requires_grad=True)
     gc.collect()
