@@ -18,7 +18,7 @@ from c10.guts.dtype import dtype
 from c10.guts.size import Size
 from c10.guts.type_id import TypeId
 from c10.jit.purity import Origin, origin_of
-from c10.jit.snapshot import ABSENT, Snapshot
+from c10.jit.snapshot import Snapshot
 from c10.jit.traces import Untraceable
 from c10.op.formats import layout, memory_format
 from c10.op.random import Generator
@@ -62,7 +62,7 @@ def note_contents(value: Any, native: type, snapshot: Snapshot) -> Iterable[Any]
     if native is weakref.ref:
         return [weakref.ref.__call__(value)]
     if native is ContextVar:
-        return reading(_read_context, value)
+        return snapshot.add_reading(partial(_read_context, value), "a ContextVar", False)
     if native is threading.local:
         return reading(_read_local, value)
     if native is MethodWrapperType:
@@ -89,23 +89,13 @@ def note_contents(value: Any, native: type, snapshot: Snapshot) -> Iterable[Any]
 
 def note_slots(value: Any, snapshot: Snapshot) -> Iterable[Any]:
     """Note and return what the object holds in the `__slots__` of its classes."""
-    slots = [
-        member
+    return [
+        snapshot.add_slot(value, member)
         for cls in type(value).__mro__
         if "__slots__" in cls.__dict__
         for member in cls.__dict__.values()
         if type(member) is MemberDescriptorType
     ]
-    name = f"a {type(value).__name__}"
-    return snapshot.add_reading(partial(_read_slots, value, slots), name) if slots else ()
-
-
-def _read_slots(value: Any, slots: list[Any]) -> Iterable[Any]:
-    for slot in slots:
-        try:
-            yield slot.__get__(value)
-        except (AttributeError, TypeError):  # It is unset, or the object has another class now.
-            yield ABSENT
 
 
 def _read_context(variable: ContextVar[Any]) -> list[Any]:

@@ -4,6 +4,7 @@ cimport cython
 from cpython.dict cimport PyDict_GetItemWithError, PyDict_Next, PyDict_Size
 from cpython.float cimport PyFloat_AS_DOUBLE
 from cpython.object cimport PyObject, PyTypeObject
+from libc.stdint cimport uint64_t
 from libc.string cimport memcmp
 
 from c10._tensor cimport Tensor
@@ -11,12 +12,15 @@ from c10.guts.cpython cimport items_of, length_of
 from c10.jit.spec cimport ArgumentSpec, new_spec
 
 from collections import namedtuple
-from types import CellType, FunctionType
+from types import CellType, FunctionType, MemberDescriptorType
 
 cdef extern from "Python.h":
     """
     #if PY_VERSION_HEX < 0x030c0000  /* From 3.12 on, a built-in class has no `tp_dict`. */
     #define PyType_GetDict(cls) Py_NewRef((cls)->tp_dict)
+    #define c10_dict_version(dict) (((PyDictObject*)(dict))->ma_version_tag)
+    #else
+    #define c10_dict_version(dict) 0
     #endif
     """
     ctypedef struct VersionedType "PyTypeObject":
@@ -29,6 +33,8 @@ cdef extern from "Python.h":
     PyObject* PyFunction_GET_KW_DEFAULTS(object function)
     object PyObject_GenericGetDict(object, void*)
     dict PyType_GetDict(PyTypeObject* cls)
+    # A number that every change to the dict replaces (PEP 509); 0 where Python has dropped it.
+    uint64_t dict_version "c10_dict_version" (PyObject* dict)
 
 ABSENT = object()
 cdef object absent = ABSENT
@@ -105,6 +111,19 @@ cdef inline bint same_entries(object now, PyObject* then, list numbers) except -
     return True
 
 
+cdef inline bint is_unchanged(PyObject* mapping, uint64_t version) noexcept:
+    return version and dict_version(mapping) == version
+
+
+cdef bint has_variable(PyObject* items) noexcept:
+    cdef Py_ssize_t i
+    for i in range(length_of(items)):
+        item = <object>items_of(items)[i]
+        if type(item) is Variable or type(item) is tuple and has_variable(<PyObject*>item):
+            return True
+    return False
+
+
 cdef inline object or_absent(PyObject* value):
     return absent if value == NULL else <object>value
 
@@ -142,6 +161,7 @@ cdef class Outline:
     # same last one, it has gained none.
     cdef Py_ssize_t size, last_position
     cdef object last_key
+    cdef uint64_t checked  # the namespace's version when it last had these names
 
     def __cinit__(self, owner, namespace):
         cdef Py_ssize_t position = 0, before = 0
@@ -157,14 +177,16 @@ cdef class Outline:
         cdef PyObject* key
         if type(self.owner) is not self.kind:
             return False
-        if self.namespace is None:
+        if self.namespace is None or is_unchanged(<PyObject*>self.namespace, self.checked):
             return True
-        return PyDict_Size(self.namespace) == self.size and (
-            not self.size
-            or PyDict_Next(self.namespace, &position, &key, NULL)
+        if PyDict_Size(self.namespace) != self.size or self.size and not (
+            PyDict_Next(self.namespace, &position, &key, NULL)
             and key == <PyObject*>self.last_key
             and not PyDict_Next(self.namespace, &position, &key, NULL)
-        )
+        ):
+            return False
+        self.checked = dict_version(<PyObject*>self.namespace)
+        return True
 
     cdef bint holds(self) except -1:
         return self.has_same_names() and (
@@ -233,6 +255,38 @@ cdef FieldOutline field_outline(owner, str name):
 
 
 @cython.final
+cdef class SlotOutline(Outline):
+    """An attribute that `__slots__` made room for."""
+
+    cdef object member, value
+
+    cdef object read(self):
+        try:
+            return (<PyObject*>self.member).ob_type.tp_descr_get(self.member, self.owner, None)
+        except (AttributeError, TypeError):  # It is unset, or the object has another class now.
+            return absent
+
+    cdef bint holds(self) except -1:
+        now = self.read()
+        return is_same(<PyObject*>now, <PyObject*>self.value, None)
+
+    cdef list changes(self):
+        return [StateSlot(None, f"a {self.kind.__name__}", (self.value,), self.owner)]
+
+    cdef Outline retaken(self):
+        return slot_outline(self.owner, self.member)
+
+
+cdef SlotOutline slot_outline(owner, member):
+    if type(member) is not MemberDescriptorType:
+        raise TypeError(f"Snapshot: expected a slot's descriptor, got {type(member).__name__}")
+    cdef SlotOutline outline = SlotOutline(owner, None)
+    outline.member = member
+    outline.value = outline.read()
+    return outline
+
+
+@cython.final
 cdef class ClassOutline(Outline):
     """A class with its `members`, which need checking only after the class has been modified."""
 
@@ -277,6 +331,7 @@ cdef class Snapshot:
     def __cinit__(self):
         self.entries, self.dicts, self.lists, self.cells = [], [], [], []
         self.readings, self.tensors, self.outlines = [], [], []
+        self.versions = bytearray()
 
     def add_entry(self, namespace, str key not None, value) -> None:
         """`value` is what the entry held, or ABSENT."""
@@ -286,6 +341,7 @@ cdef class Snapshot:
 
     def add_dict(self, mapping) -> tuple:
         items = flat_items(mapping)
+        self.versions += bytes(sizeof(uint64_t))
         self.dicts += (mapping, items)
         return items
 
@@ -301,10 +357,10 @@ cdef class Snapshot:
         self.cells += (cell, value)
         return value
 
-    def add_reading(self, read, str description not None) -> tuple:
-        """`read()` gives some objects, which must stay the same."""
+    def add_reading(self, read, str description not None, bint is_shared=True) -> tuple:
+        """`read()` gives objects that must stay the same. If `is_shared`, all threads see them."""
         items = tuple(read())
-        self.readings += (read, items, description)
+        self.readings += (read, items, description, is_shared)
         return items
 
     def add_tensor(self, Tensor tensor not None) -> None:
@@ -318,6 +374,12 @@ cdef class Snapshot:
     def add_field(self, owner, str name not None):
         """An attribute that is always there, though in no dict."""
         cdef FieldOutline outline = field_outline(owner, name)
+        self.outlines.append(outline)
+        return outline.value
+
+    def add_slot(self, owner, member):
+        """What the descriptor of one of its `__slots__` gives, or ABSENT."""
+        cdef SlotOutline outline = slot_outline(owner, member)
         self.outlines.append(outline)
         return outline.value
 
@@ -336,7 +398,7 @@ cdef class Snapshot:
         pairs = zip(self.tensors[::2], self.tensors[1::2])
         self.tensors = [item for pair in pairs if id(pair[0]) not in ids for item in pair]
 
-    cpdef bint holds(self, list numbers=None) except -1:
+    cpdef bint holds(self, list numbers=None, bint only_shared=False) except -1:
         cdef PyObject** at = items_of(<PyObject*>self.entries)
         cdef PyObject* now
         cdef Py_ssize_t i
@@ -349,9 +411,15 @@ cdef class Snapshot:
             if not is_same(PyCell_GET(<object>at[i]), at[i + 1], numbers):
                 return False
         at = items_of(<PyObject*>self.dicts)
+        cdef uint64_t* versions = <uint64_t*><char*>self.versions
         for i in range(0, len(self.dicts), 2):
+            if is_unchanged(at[i], versions[i >> 1]):
+                continue
+            version = dict_version(at[i])
             if not same_entries(<object>at[i], at[i + 1], numbers):
                 return False
+            if version and not has_variable(at[i + 1]):  # A Variable's value is wanted each time.
+                versions[i >> 1] = version
         at = items_of(<PyObject*>self.lists)
         for i in range(0, len(self.lists), 2):
             if not same_items(at[i], at[i + 1], numbers):
@@ -362,7 +430,9 @@ cdef class Snapshot:
         for i in range(0, len(self.tensors), 2):
             if not spec_of_tensor(self.tensors[i]).equals(self.tensors[i + 1]):
                 return False
-        for i in range(0, len(self.readings), 3):
+        for i in range(0, len(self.readings), 4):
+            if only_shared and not self.readings[i + 3]:
+                continue
             items = tuple(self.readings[i]())
             if not same_items(<PyObject*>items, <PyObject*>self.readings[i + 1], None):
                 return False
@@ -405,7 +475,7 @@ cdef class Snapshot:
         for tensor, spec in zip(self.tensors[::2], self.tensors[1::2]):
             if spec_of_tensor(tensor) != spec:
                 found.append(StateSlot(None, "the shape or flags of a tensor", spec, tensor))
-        for read, then, name in zip(self.readings[::3], self.readings[1::3], self.readings[2::3]):
+        for read, then, name in zip(self.readings[::4], self.readings[1::4], self.readings[2::4]):
             if not is_equal(tuple(read()), then, None):
                 found.append(StateSlot(None, name, then, read))
         return found
@@ -421,8 +491,8 @@ cdef class Snapshot:
             other.add_dict(holder)
         for holder in self.lists[::2]:
             other.add_list(holder)
-        for read, description in zip(self.readings[::3], self.readings[2::3]):
-            other.add_reading(read, description)
+        for i in range(0, len(self.readings), 4):
+            other.add_reading(self.readings[i], self.readings[i + 2], self.readings[i + 3])
         for tensor in self.tensors[::2]:
             other.add_tensor(tensor)
         other.outlines = [(<Outline>outline).retaken() for outline in self.outlines]
@@ -433,4 +503,5 @@ cdef class Snapshot:
         self.entries[2::3] = [change(value) for value in self.entries[2::3]]
         self.cells[1::2] = [change(value) for value in self.cells[1::2]]
         self.dicts[1::2] = [tuple(map(change, items)) for items in self.dicts[1::2]]
+        self.versions = bytearray(len(self.versions))
         self.lists[1::2] = [tuple(map(change, items)) for items in self.lists[1::2]]

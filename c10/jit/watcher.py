@@ -199,5 +199,5 @@ class Watcher:
 
         Its request or the answer is then in the watched state, though both are gone by the end.
         """
-        if not self.reach.snapshot.holds():
+        if not self.reach.snapshot.holds(only_shared=True):
             raise Transient("it loops with state outside it changed, as if to wait for a thread")

@@ -1,6 +1,8 @@
 """A replay has eager's autograd graph, errors and random draws."""
 
 import contextlib
+import contextvars
+import sys
 import threading
 
 import pytest
@@ -242,6 +244,28 @@ def test_a_failure_to_plan_is_raised(monkeypatch):
     monkeypatch.setattr(c10.jit.runner, "make_plan", fail)
     with pytest.raises(RuntimeError, match="no plan"):
         traced(c10.ones(1))
+
+
+def test_a_context_variable_is_no_message_to_a_thread():
+    depth, stop = contextvars.ContextVar("depth", default=2), threading.Event()
+
+    def function(t):
+        token, left = depth.set(3), 3
+        while left:
+            t, left = t * depth.get(), left - 1
+        depth.reset(token)
+        return t * depth.get()
+
+    (bystander := threading.Thread(target=stop.wait)).start()
+    try:
+        traced = trace(function, c10.ones(1))
+    finally:
+        stop.set()
+        bystander.join()
+    assert traced(c10.ones(1)).item() == 54
+    assert traced.stats["hits"] == 1 or sys.gettrace()
+    depth.set(1)
+    assert traced(c10.ones(1)).item() == 27
 
 
 def poll_with_while(answers):

@@ -427,3 +427,18 @@ def test_a_change_is_noticed(name):
     assert replays or traced.stats["reason"]
     change()
     assert [traced(x).item() for _ in range(3)] == [read()] * 3 != before[:3]
+
+
+def test_a_store_that_python_has_specialised_is_noticed():
+    layer, x = c10.nn.LeakyReLU(), -c10.ones(1)
+    traced, attributes = trace(layer), vars(layer)
+
+    class Twin:
+        pass
+
+    twin = Twin()  # It has no `__setattr__`, so a hot store goes straight into the dict.
+    twin.__dict__ = attributes
+    for step in range(100):
+        twin.negative_slope = step // 25
+        assert traced(x).item() == -(step // 25)
+    assert traced.stats["hits"] == 96
