@@ -6,7 +6,8 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from c10.utils.data import DataLoader, IterableDataset
+from c10.as_torch import distributed
+from c10.utils.data import DataLoader, DistributedSampler, IterableDataset
 from c10.utils.data.dataloader import _Epoch, _LocalEpoch, _requests, _WorkerEpoch
 from c10.utils.data.worker import numpy_seed
 
@@ -31,5 +32,6 @@ def pin_memory(data: Any, device: Any = None) -> Any:
     return data
 
 
+DistributedSampler._process_group = staticmethod(lambda: distributed.group.WORLD)
 DataLoader._index_sampler = property(_requests)  # type: ignore[attr-defined]
 DataLoader._dataset_kind = property(lambda self: int(isinstance(self.dataset, IterableDataset)))  # type: ignore[attr-defined]

@@ -12,14 +12,6 @@ from c10.nn.conv import ConvBase
 from c10.nn.recurrent import RNNBase
 
 
-def _padding_of_pad(conv: Any) -> Any:
-    """A convolution's padding as `pad` takes it."""
-    if conv.padding == "same":
-        return [n for span in conv._window_spans()[::-1] for n in (span // 2, span - span // 2)]
-    sizes = [0] * len(conv.kernel_size) if conv.padding == "valid" else conv.padding
-    return tuple(size for size in sizes[::-1] for _ in range(2))
-
-
 def _weight_names(rnn: Any) -> list[list[str]]:
     kinds = ["weight_ih", "weight_hh", *["bias_ih", "bias_hh"] * bool(rnn.bias)]
     kinds += ["weight_hr"] * bool(rnn.proj_size)
@@ -34,17 +26,15 @@ def _computed(function: Callable[[Any], Any]) -> property:
 
 # By class, each attribute's value. One that the class has already is only listed, as `...`.
 _IMPLIED: dict[type, dict[str, Any]] = {
-    ConvBase: {"transposed": ..., "_reversed_padding_repeated_twice": _computed(_padding_of_pad)},
+    ConvBase: {"transposed": ..., "_reversed_padding_repeated_twice": ...},
     RNNBase: {
         "_all_weights": _computed(_weight_names),
         "_flat_weights_names": _computed(lambda rnn: [*chain(*_weight_names(rnn))]),
-        "_flat_weights": _computed(
-            lambda rnn: [getattr(rnn, name, None) for name in rnn._flat_weights_names]
-        ),
+        "_flat_weights": ...,
     },
     nn.ParameterList: {"_size": _computed(lambda items: len(items._keys))},
-    nn.LSTM: {"mode": "LSTM"},
-    nn.GRU: {"mode": "GRU"},
+    nn.LSTM: {"mode": ...},
+    nn.GRU: {"mode": ...},
     nn.ReLU6: {"min_val": 0.0, "max_val": 6.0},
     **{pad: {"value": 0.0} for pad in (nn.ZeroPad1d, nn.ZeroPad2d, nn.ZeroPad3d)},
     nn.SyncBatchNorm: {"process_group": None},

@@ -226,6 +226,10 @@ class Sequential(_List):
 
     __rmul__ = __mul__
 
+    def __imul__(self, times: int) -> Self:
+        _renumber(self, list(self._modules.values()) * times)
+        return self
+
     def forward(self, input: Any) -> Any:
         usual = type(self).__iter__ is _List.__iter__
         for module in self._modules.values() if usual else self:
@@ -312,3 +316,16 @@ class ParameterDict(_ParameterContainer, _Dict):
 
     def copy(self) -> ParameterDict:
         return ParameterDict(list(self.items()))
+
+    def fromkeys(self, keys: Iterable[str], default: Any = None) -> ParameterDict:
+        return ParameterDict([(key, default) for key in keys])
+
+    def __reversed__(self) -> Iterator[str]:
+        return reversed(self._keys)
+
+    def __ior__(self, other: Any) -> Self:
+        self.update(other)
+        return self
+
+    def __or__(self, other: Any) -> ParameterDict:
+        return self.copy().__ior__(other)

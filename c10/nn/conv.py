@@ -82,12 +82,11 @@ class ConvBase(Affine):
         return [d * (k - 1) for d, k in zip(self.dilation, self.kernel_size, strict=True)]
 
     @_unless_assigned
-    def _reversed_padding_repeated_twice(self) -> list[int]:
+    def _reversed_padding_repeated_twice(self) -> Sequence[int]:
         """The padding as `F.pad` takes it, under the name that PyTorch's subclasses use."""
-        if self.padding == "same":
-            totals = self._window_spans()
-        else:
-            totals = [] if self.padding == "valid" else [2 * size for size in self.padding]
+        if not isinstance(self.padding, str):
+            return tuple(size for size in reversed(self.padding) for _ in range(2))
+        totals = [span if self.padding == "same" else 0 for span in self._window_spans()]
         return [side for total in reversed(totals) for side in (total // 2, total - total // 2)]
 
 
@@ -152,7 +151,7 @@ class _ConvTranspose(ConvBase):
         )  # fmt: skip
 
     def _output_padding(self, input: Tensor, output_size: Any, *settings: Any, **more: Any) -> Any:
-        """What reaches `output_size`. Subclasses also pass the layer's own settings."""
+        """The output padding that gives `output_size`. It ignores the settings subclasses pass."""
         if output_size is None:
             return self.output_padding
         dims = self._spatial_dims

@@ -261,7 +261,7 @@ class BatchNorm3d(BatchNorm):
 
 
 class SyncBatchNorm(BatchNorm):
-    """BatchNorm for any number of dimensions. c10 has no process groups to share statistics in."""
+    """BatchNorm for any number of dimensions. A process group may have only this process."""
 
     _input_dims = (2, 3, 4, 5)
 
@@ -272,20 +272,20 @@ class SyncBatchNorm(BatchNorm):
         momentum: float | None = 0.1,
         affine: bool = True,
         track_running_stats: bool = True,
-        process_group: None = None,
+        process_group: Any = None,
         device: Any = None,
         dtype: Any = None,
         *,
         bias: bool = True,
     ) -> None:
-        if process_group is not None:
-            raise NotImplementedError("SyncBatchNorm: c10 has no process groups")
+        if process_group is not None and (size := process_group.size()) != 1:
+            raise NotImplementedError(f"SyncBatchNorm: expected a group of 1 process, got {size}")
         super().__init__(
             num_features, eps, momentum, affine, track_running_stats, device, dtype, bias=bias
         )
 
     @classmethod
-    def convert_sync_batchnorm(cls, module: Any, process_group: None = None) -> Any:
+    def convert_sync_batchnorm(cls, module: Any, process_group: Any = None) -> Any:
         """The module, with each BatchNorm replaced by one of these that shares its tensors."""
         result = module
         if isinstance(module, BatchNorm):

@@ -312,3 +312,28 @@ def test_a_probability_that_has_rounded_keeps_a_finite_log_prob(run):
         torch.testing.assert_close(Bernoulli(probs).log_prob(1 - probs), least.expand(2))
         torch.testing.assert_close(Categorical(probs).log_prob(torch.tensor(1)), least)
     """)
+
+
+def test_samplers_and_batch_norm_take_the_group_of_one_process(run):
+    run("""
+        import pytest, torch
+        from torch.utils.data import DistributedSampler
+
+        with pytest.raises(ValueError, match="expected a rank"):
+            DistributedSampler(range(3))
+        torch.distributed.init_process_group("gloo", rank=0, world_size=1)
+        assert list(DistributedSampler(range(3), shuffle=False)) == [0, 1, 2]
+        norm = torch.nn.SyncBatchNorm(1, process_group=torch.distributed.new_group([0]))
+        assert norm(torch.ones(2, 1)).tolist() == [[0], [0]]
+    """)
+
+
+def test_a_convolution_uses_the_margins_that_a_program_assigns(run):
+    run("""
+        import torch
+
+        conv = torch.nn.Conv1d(1, 1, 3, padding=1, bias=False, padding_mode="circular")
+        conv.weight.data = torch.tensor([[[1.0, 0, 0]]])
+        conv._reversed_padding_repeated_twice = 2, 0
+        assert conv(torch.arange(4.0)[None]).tolist() == [[2, 3, 0, 1]]
+    """)

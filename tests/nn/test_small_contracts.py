@@ -68,3 +68,19 @@ def test_copies_of_views_into_out():
 def test_mistakes(error, call):
     with pytest.raises(error, match="expected"):
         call()
+
+
+def test_containers_have_the_operators_of_lists_and_dicts():
+    layers = same = nn.Sequential(nn.ReLU(), nn.Tanh())
+    layers *= 2
+    assert layers is same and [*layers._modules] == [*"0123"] and layers[2] is layers[0]
+
+    first, second = (nn.ParameterDict({key: c10.ones(1)}) for key in "ab")
+    both = first | second
+    assert [*reversed(both)] == ["b", "a"] and both["a"] is first["a"] and len(first) == 1
+    first |= first.fromkeys(["c"])
+    assert [*first] == ["a", "c"] and first["c"] is None
+
+
+def test_default_convert_takes_complex_arrays():
+    assert data.default_convert(c10.tensor([1j]).numpy()).dtype is c10.complex64

@@ -43,7 +43,7 @@ def _like(sample: Any, values: Iterable[Any]) -> Any:
 def default_convert(data: Any) -> Any:
     """One sample, with its NumPy arrays as tensors."""
     if _is_numpy(data):
-        return c10.as_tensor(data) if data.dtype.kind in "biuf" else data
+        return c10.as_tensor(data) if data.dtype.kind in "biufc" else data
     if isinstance(data, Mapping):
         return _like(data, map(default_convert, data.values()))
     if isinstance(data, Sequence) and not isinstance(data, (str, bytes)):

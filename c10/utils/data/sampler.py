@@ -146,6 +146,8 @@ class WeightedRandomSampler(Sampler[int]):
 class DistributedSampler(Sampler[int]):
     """Share `rank` of `num_replicas` equal shares. `set_epoch` changes the shuffle."""
 
+    _process_group: Any = staticmethod(lambda: None)  # as_torch replaces this
+
     def __init__(
         self,
         dataset: Sized,
@@ -155,6 +157,9 @@ class DistributedSampler(Sampler[int]):
         seed: int = 0,
         drop_last: bool = False,
     ) -> None:
+        if (group := self._process_group()) is not None:
+            num_replicas = group.size() if num_replicas is None else num_replicas
+            rank = group.rank() if rank is None else rank
         if num_replicas is None or rank is None or not 0 <= rank < num_replicas:
             raise ValueError(
                 f"DistributedSampler: expected a rank below num_replicas, got {rank} and "
