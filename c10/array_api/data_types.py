@@ -46,7 +46,7 @@ def isdtype(dtype: c10.dtype, kind: Any) -> bool:
 
 
 def result_type(*arrays_and_dtypes: Any) -> c10.dtype:
-    """Unlike `c10.result_type`, this gives a tensor without dimensions the same say as others."""
+    """Unlike in `c10.result_type`, a 0-d tensor promotes as any other tensor does."""
     numbers: list[Any] = [x for x in arrays_and_dtypes if isinstance(x, int | float | complex)]
     given = [_dtype_of(x) for x in arrays_and_dtypes if not isinstance(x, int | float | complex)]
     if not given:

@@ -19,7 +19,7 @@ def cholesky(x: Tensor, /, *, upper: bool = False) -> Tensor:
 
 
 def _vectors(op: str, x1: Tensor, x2: Tensor, axis: int) -> list[Tensor]:
-    """Both with their vectors last. They broadcast, but not along `axis`."""
+    """Both tensors with `axis` moved last, and their other dimensions broadcast."""
     x1, x2 = (x.movedim(axis, -1) for x in promoted(x1, x2))
     if x1.shape[-1:] != x2.shape[-1:]:
         raise ValueError(f"{op}: expected vectors of one size, got {x1.shape} and {x2.shape}")

@@ -113,7 +113,7 @@ move(DistributedDataParallel, "torch.nn.parallel.distributed")
 
 
 def swap_tensor(module: Module, name: str, tensor: Any, allow_missing: bool = False) -> Any:
-    """Put any tensor in the place of a parameter, buffer or attribute, and return that."""
+    """Put any tensor in the place of a parameter, buffer or attribute. Returns the old value."""
     before = getattr(module, name, None) if allow_missing else getattr(module, name)
     tables = (table for table in (module._parameters, module._buffers) if name in table)
     next(tables, vars(module))[name] = tensor

@@ -23,7 +23,7 @@ class _DatasetKind:
 
 
 def functional_datapipe(name: str, **options: Any) -> Callable[[type], type]:
-    """It would make the class a method of the data pipes, of which none can be made."""
+    """Leaves the class as it is: c10 has no data pipes to register it with."""
     return lambda cls: cls
 
 

@@ -30,7 +30,8 @@ def schedule(
 ) -> Callable[[int], ProfilerAction]:
     """What to do at each step: `repeat` cycles, or with 0 no end, that each end in a recording."""
     if min(wait, warmup, active - 1, repeat, skip_first) < 0:
-        raise AssertionError(f"schedule: expected counts of 0 or more and active > 0, got {active}")
+        given = f"{wait=}, {warmup=}, {active=}, {repeat=} and {skip_first=}"
+        raise AssertionError(f"schedule: expected counts of 0 or more and active > 0, got {given}")
 
     def action(step: int) -> ProfilerAction:
         cycle, place = divmod(step - skip_first, wait + warmup + active)
@@ -121,7 +122,7 @@ def _listed(recorded: list[c10.profiler.Event]) -> EventList:
 
 
 class _Events(list[c10.profiler.Event]):
-    """c10's profile keeps its events under the name of a method of PyTorch's."""
+    """`events` is a list on c10's profile and a method on PyTorch's, so this is both."""
 
     def __call__(self) -> EventList:
         return _listed(self)

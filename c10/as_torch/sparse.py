@@ -197,7 +197,8 @@ def mm(mat1: Any, mat2: Any, reduce: str = "sum") -> Tensor:
     if mat1.shape[1:] != mat2.shape[:1]:
         raise RuntimeError(f"mm: the inner sizes must match, got {mat1.shape} and {mat2.shape}")
     if reduce not in _REDUCTIONS or (reduce != "sum" and _is_sparse(mat2)):
-        raise RuntimeError(f"mm: expected to reduce a dense product by sum or so, got {reduce!r}")
+        allowed = ["sum"] if _is_sparse(mat2) else [*_REDUCTIONS]
+        raise RuntimeError(f"mm: expected a reduce in {allowed}, got {reduce!r}")
     if _is_sparse(mat2):
         return _sparse_product(mat1, mat2)
     rows, columns = mat1._at

@@ -174,7 +174,7 @@ for _name in _OF_VALUES.split():
 def built(
     at: Tensor, of: Tensor, size: Any, is_coalesced: bool = False, layout: Any = COO
 ) -> SparseTensor:
-    """`layout` is a name in a pickle."""
+    """A sparse tensor with the values `of` at the indices `at`. Pickles give `layout` by name."""
     made = Tensor.__new__(SparseTensor, c10.empty(tuple(size), dtype=of.dtype, device="meta"))
     made._at, made._of, made._is_coalesced = at, of, is_coalesced
     made.layout = unsupported(*layout.split(".")) if isinstance(layout, str) else layout

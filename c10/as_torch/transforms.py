@@ -121,5 +121,5 @@ def combine_state_for_ensemble(models: Any) -> Any:
 def make_functional(model: Any, disable_autograd_tracking: bool = False) -> Any:
     call, params, buffers = make_functional_with_buffers(model, disable_autograd_tracking)
     if buffers:
-        raise RuntimeError("make_functional: the model has buffers; use *_with_buffers")
+        raise RuntimeError("make_functional: expected no buffers; use make_functional_with_buffers")
     return lambda params, /, *args, **kwargs: call(params, (), *args, **kwargs), params

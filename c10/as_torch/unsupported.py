@@ -108,7 +108,7 @@ def _is_kept_by_an_import(frame: FrameType) -> bool:
 
 
 class _Refused:
-    """What such a call gives, as to a decorator or a default. Using it raises in turn."""
+    """The result of calling an unsupported name during an import. Using the result raises."""
 
     def __init__(self, path: str) -> None:
         self._path = path

@@ -240,7 +240,7 @@ def _rehearse(
 
 
 def _lenient_watcher(doubts: list[Untraceable]) -> Watcher:
-    """One that only stops watching at what it can't account for, such as `print`."""
+    """A watcher that adds what it can't account for, such as `print`, to `doubts`, and stops."""
 
     def give_up(reason: Untraceable) -> None:
         doubts.append(reason.with_traceback(None))

@@ -287,10 +287,10 @@ class Loaded:
         return {name: self._contents.tensors[at].detach() for name, at in self._names.items()}
 
     def train(self, mode: bool = True) -> Loaded:
-        """A graph has the mode that it was traced in, so this only checks that that will do."""
+        """A graph keeps the mode it was traced in. Raises if `eval()` would have to change that."""
         if self.training and not mode and any(r.draws or r.writes for r in self._recordings):
             raise RuntimeError(
-                "eval: expected a Module that was traced after eval(), got one before"
+                "eval: expected a Module that was traced after eval(), got one in training mode"
             )
         return self
 

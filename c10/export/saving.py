@@ -296,7 +296,7 @@ class _Writer:
         return state, grads
 
     def _formulas(self, formulas: list[NumberFormula]) -> list[Any]:
-        """Those that depend on arguments or on data. The rest are computed now."""
+        """Write the formulas that depend on arguments or on data, and evaluate the rest now."""
         written = []
         for formula in formulas:
             position, function, operands, expected = formula

@@ -25,7 +25,7 @@ class OpenCL(Launcher, Runtime):
 
     @staticmethod
     def devices() -> list[Any]:
-        """Those of every platform, the GPUs first."""
+        """The devices of every platform, the GPUs first."""
         try:
             found = [device for platform in cl.get_platforms() for device in platform.get_devices()]
         except cl.Error as error:

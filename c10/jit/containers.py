@@ -13,15 +13,19 @@ from typing import Any
 
 from c10.guts.tree import registered
 
-_IMMUTABLE_TYPE = 1 << 8  # a flag that no class written in Python has
+IMMUTABLE_TYPE = 1 << 8  # a flag that no class written in Python has
+
+
+def slots_of(kind: type) -> list[Any]:
+    """The descriptors of the `__slots__` of a class and its bases."""
+    spaces = [cls.__dict__ for cls in kind.__mro__ if "__slots__" in cls.__dict__]
+    return [m for space in spaces for m in space.values() if type(m) is MemberDescriptorType]
 
 
 @lru_cache(maxsize=256)
 def _layout(kind: type) -> tuple[Any, list[Any]]:
     """The first of its bases that is written in C, and the descriptors of its slots."""
-    members = [m for cls in kind.__mro__ if "__slots__" in vars(cls) for m in vars(cls).values()]
-    native = next(cls for cls in kind.__mro__ if cls.__flags__ & _IMMUTABLE_TYPE)
-    return native, [member for member in members if type(member) is MemberDescriptorType]
+    return next(cls for cls in kind.__mro__ if cls.__flags__ & IMMUTABLE_TYPE), slots_of(kind)
 
 
 def parts_of(value: Any) -> tuple[Any, ...] | None:

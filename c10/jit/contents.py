@@ -10,13 +10,14 @@ from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterable
 from contextvars import ContextVar
 from functools import lru_cache, partial
-from types import CellType, MemberDescriptorType, MethodWrapperType, SimpleNamespace
+from types import CellType, MethodWrapperType, SimpleNamespace
 from typing import Any
 
 from c10.autograd.grad_mode import GradMode
 from c10.guts.dtype import dtype
 from c10.guts.size import Size
 from c10.guts.type_id import TypeId
+from c10.jit.containers import slots_of
 from c10.jit.purity import Origin, origin_of
 from c10.jit.snapshot import Snapshot
 from c10.jit.traces import Untraceable
@@ -89,13 +90,7 @@ def note_contents(value: Any, native: type, snapshot: Snapshot) -> Iterable[Any]
 
 def note_slots(value: Any, snapshot: Snapshot) -> Iterable[Any]:
     """Note and return what the object holds in the `__slots__` of its classes."""
-    return [
-        snapshot.add_slot(value, member)
-        for cls in type(value).__mro__
-        if "__slots__" in cls.__dict__
-        for member in cls.__dict__.values()
-        if type(member) is MemberDescriptorType
-    ]
+    return [snapshot.add_slot(value, member) for member in slots_of(type(value))]
 
 
 def _read_context(variable: ContextVar[Any]) -> list[Any]:

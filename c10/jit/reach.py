@@ -44,7 +44,7 @@ from c10.guts.naming import borrowed
 from c10.guts.overriding import is_overrider
 from c10.jit import lookups
 from c10.jit.bytecode import Line
-from c10.jit.containers import registered
+from c10.jit.containers import IMMUTABLE_TYPE, registered
 from c10.jit.contents import ARRAY_CLASSES, PLAIN, note_contents, note_slots
 from c10.jit.facts import facts_of, is_intercepted
 from c10.jit.numbers import Lifted, Tracked
@@ -70,7 +70,6 @@ _SIGNATURE_NAMES = _FUNCTION_FIELDS | {"__signature__", "__text_signature__", "_
 _SIGNATURE_NAMES |= {"__partialmethod__", "_partialmethod"}
 # From 3.14 on, a class keeps these attributes in its dict under other names.
 _STORED_AS = {"__annotations__": "__annotations_cache__", "__annotate__": "__annotate_func__"}
-_IMMUTABLE_TYPE = 1 << 8  # a flag that no class written in Python has
 _TENSOR_MEMBERS = namespace_of(Tensor)
 _CONTAINERS = object, tuple, list, dict, OrderedDict
 _OF_C10 = Origin.CORE, Origin.MODELS, Origin.SERVICES
@@ -393,7 +392,7 @@ class Reach:
 
     def _add_class(self, cls: type) -> None:
         is_core = origin_of(str(cls.__module__)) is Origin.CORE
-        if cls.__flags__ & _IMMUTABLE_TYPE and cls is not Tensor:
+        if cls.__flags__ & IMMUTABLE_TYPE and cls is not Tensor:
             _check_class(cls)
             self.hides_numbers |= cls is complex or cls.__module__ in ("array", "numpy")
             if cls is attrgetter or cls is methodcaller:
@@ -465,7 +464,7 @@ class Reach:
         entries = namespace_of(value) if kind.__dictoffset__ else None
         if entries is not None and _is_layer(kind, entries):
             return self._add_layer(value, entries)
-        if entries is not None or not kind.__flags__ & _IMMUTABLE_TYPE:
+        if entries is not None or not kind.__flags__ & IMMUTABLE_TYPE:
             self.snapshot.add_outline(value, entries)
         if entries and kind is cached_property:  # In 3.11 it has a lock, which changes no result.
             self.reached[id(entries.get("lock"))] = entries.get("lock")
@@ -498,7 +497,7 @@ def origin_in(scope: dict[str, Any]) -> Origin:
 def _native_class(kind: type) -> type:
     """The first of its bases that is written in C."""
     for cls in kind.__mro__:
-        if cls.__flags__ & _IMMUTABLE_TYPE or cls is Tensor:
+        if cls.__flags__ & IMMUTABLE_TYPE or cls is Tensor:
             return cls
     return object
 

@@ -220,7 +220,7 @@ class CustomOpDef:
         taken = {storage_key(x) for x in leaves if isinstance(x, Tensor)}
         if any(isinstance(x, Tensor) and storage_key(x) in taken for x in leaves_of(results)):
             raise RuntimeError(
-                f"{self._name}: expected new tensors from its kernel, got an input's"
+                f"{self._name}: expected new tensors from its kernel, got an input's memory"
             )
         return results
 
@@ -243,7 +243,7 @@ class CustomOpDef:
 
 
 def _device_type(leaves: list[Any]) -> str:
-    """That of the tensors, where the host's gives way, or else of a device among the arguments."""
+    """The first device type other than "cpu" among the tensors, or else the device arguments."""
     devices = [leaf.device for leaf in leaves if isinstance(leaf, Tensor)]
     devices = devices or [leaf for leaf in leaves if isinstance(leaf, c10.device)]
     return next((device.type for device in devices if device.type != "cpu"), "cpu")

@@ -194,7 +194,7 @@ def linear_cross_entropy(
 ) -> Tensor:
     """`cross_entropy` of the logits that a (classes, ..., features) weight makes of the input."""
     if options is not None:
-        raise NotImplementedError("linear_cross_entropy: expected no options; it has no chunks")
+        raise NotImplementedError("linear_cross_entropy: expected options=None, got options")
     shape = linear_weight.shape[:-1]
     if not shape or input.dim() not in ((1, 2) if len(shape) == 1 else (2,)):
         raise RuntimeError(

@@ -11,7 +11,7 @@ from c10.nn import functional as F
 
 def _gradient(name: str, of_weight: bool) -> Any:
     def gradient(first: Any, second: Any, grad_output: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-        """The one to differentiate is given as a size. The rest is stride, padding and so on."""
+        """The operand whose gradient is wanted is given as a size. `args` are the stride etc."""
 
         def convolve(unknown: Tensor) -> Tensor:
             operands = (first, unknown) if of_weight else (unknown, second)

@@ -81,7 +81,7 @@ class Hookable:
         return add_hook(self._backward_hooks, hook, prepend)
 
     def register_backward_hook(self, hook: Hook) -> RemovableHandle:
-        """The same, and of an output that is a dict or a list it watches the first tensor."""
+        """As `register_full_backward_hook`. In a dict or list output, it sees the first tensor."""
         self._may_have_hooks, self._is_full_backward_hook = True, False
         return add_hook(self._backward_hooks, hook)
 
@@ -124,12 +124,12 @@ def register_module_parameter_registration_hook(hook: Hook) -> RemovableHandle:
 
 
 def register_module_buffer_registration_hook(hook: Hook) -> RemovableHandle:
-    """The same for buffers."""
+    """Call `hook(module, name, buffer)` when any module gets one. It may return a replacement."""
     return add_hook(registration_hooks["_buffers"], hook)
 
 
 def register_module_module_registration_hook(hook: Hook) -> RemovableHandle:
-    """The same for submodules."""
+    """Call `hook(module, name, child)` when any module gets one. It may return a replacement."""
     return add_hook(registration_hooks["_modules"], hook)
 
 

@@ -109,7 +109,7 @@ class _Lazy(LazyModuleMixin, Layer):
 
     @property
     def __split(self) -> int:
-        """The width, divided by the size that it gives the weight."""
+        """The input width over the weight's size along it: `groups` for a plain convolution."""
         return 1 if getattr(self, "transposed", False) else getattr(self, "groups", 1)
 
     def __size(self, width: int) -> None:

@@ -93,7 +93,7 @@ for _name in _BINARY.split():
 
 
 class _Attribute(Proxy):
-    """It gets a node only if its value is used. An attribute that is called is a method."""
+    """A proxy for `x.name`. It gets a node once its value is used; a call records a method."""
 
     def __init__(self, tracer: Any, kind: str, target: Any, args: Any) -> None:
         self.tracer, self._call = tracer, (kind, target, args)

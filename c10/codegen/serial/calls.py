@@ -39,7 +39,7 @@ def _inner_loop(group: Group) -> int:
 
 
 def _prefers_joined(first: Group, second: Group, joined: Group) -> bool:
-    """Not if work would be repeated, or costly work be left with short or ragged vectors."""
+    """Whether to fuse: not if that repeats work, or gives costly work short or ragged vectors."""
     spans = {0, joined.end - 1, joined.end - 1 & ~joined.reduced}
     if joined.cost > MAX_COST or any(stage.span not in spans for stage in joined.stages):
         return False
@@ -50,7 +50,7 @@ def _prefers_joined(first: Group, second: Group, joined: Group) -> bool:
     )
 
 
-# Having no units, it never cuts work up to fill them.
+# With `units=0`, no stage is split up to fill a device.
 TARGET = Target(C99, 1, 0, 1, 1024, FLOAT64, prefers_joined=_prefers_joined)
 
 

@@ -248,7 +248,7 @@ def _too_large(line: Line) -> int:
 
 
 def _gaps(line: Line, only_tests: bool = False) -> dict[Place, Gaps]:
-    """Those of each comparison whose gap changes along the line."""
+    """For each comparison whose gap changes along the line, its gap at each size."""
     found: dict[Place, Gaps] = {}
     for size, probe in sorted(line.items()):
         for place, (gap, outcome) in probe.uses.comparisons.items():

@@ -153,7 +153,7 @@ class Program:
         return result
 
     def steps_for(self, wires: Sequence[Wire]) -> list[Step]:
-        """Those that the wires need."""
+        """The steps that the wires depend on, in order."""
         needed, kept = set[Any](wires), []
         for step in reversed(self.steps):
             if not needed.isdisjoint(step.outputs):

@@ -130,7 +130,7 @@ def _fourier(
     op: str, input: Tensor, sizes: Ints | None, dims: Ints, norm: str | None, inverse: bool,
     real_side: str,
 ) -> Tensor:  # fmt: skip
-    """`real_side` is "input" or "result" if the other side holds half of its last dimension."""
+    """`real_side` says which is real: "input", "result" or "". The other is half a spectrum."""
     shape, is_complex = input.shape, input.is_complex()
     if dims and not shape:
         raise IndexError(f"{op}: expected a tensor with dimension {dims[0]}, got a 0-d one")
