@@ -229,3 +229,9 @@ def test_collation_keeps_a_subclass_whole():
 
     batch = data.default_collate([Sample("a", x=1), Sample("b", x=2)])
     assert (batch.name, batch["x"].tolist()) == ("a", [1, 2])
+
+
+@pytest.mark.parametrize("dtype", ["bool", "uint16", "int64", "float32", "complex64"])
+def test_an_unbatched_loader_converts_arrays_of_every_numeric_kind(dtype):
+    (sample,) = DataLoader([np.ones(2, dtype)], batch_size=None)
+    assert sample.dtype is getattr(c10, dtype)
