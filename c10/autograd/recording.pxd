@@ -9,6 +9,8 @@ from c10.op.dispatch cimport Op, Recorder
 cdef class Autograd(Recorder):
     pass
 
+# Whether any thread has a level of forward mode open, so that tensors may have tangents.
+cpdef bint forward_mode_is_on() noexcept
 # Run an op's definition in its place, so that the ops inside it are differentiated.
 cdef object decompose(Op op, PyObject** args)
 

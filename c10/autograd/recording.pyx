@@ -51,8 +51,7 @@ cdef class Autograd(Recorder):
 c10.op.dispatch.recorder = Autograd()
 
 
-def forward_mode_is_on() -> bool:
-    """Whether any thread has a level of forward mode open, so that tensors may have tangents."""
+cpdef bint forward_mode_is_on() noexcept:
     return type(c10.op.dispatch.recorder) is not Autograd
 
 

@@ -5,6 +5,7 @@ cimport cython
 from c10._tensor cimport Tensor
 from c10.ir.plan cimport Plan
 from c10.autograd.node cimport is_packing
+from c10.autograd.recording cimport forward_mode_is_on
 from c10.guts.overriding cimport is_mode_on
 from c10.jit.snapshot cimport Snapshot, are_same_items
 from c10.jit.spec cimport ArgumentSpec, history_state, new_spec, spec_without_floats
@@ -12,7 +13,6 @@ from c10.op.state cimport open_modes, thread_state
 
 from c10.autograd.anomaly import anomaly_setting
 from c10.autograd.attributes import stored_grad
-from c10.autograd.recording import forward_mode_is_on
 from c10.ir.guards import GuardFailed
 from c10.ir.node import Number
 from c10.jit.draws import Journal
@@ -43,7 +43,6 @@ cdef enum:
 cdef object MISSED = object()
 cdef type NUMBER = Number
 cdef list anomaly = anomaly_setting
-cdef object in_forward_mode = forward_mode_is_on
 
 
 @cython.final
@@ -171,7 +170,7 @@ cpdef bint needs_each_op() except -1:
     """Whether a mode, forward-mode autograd or anomaly detection must see this thread's ops."""
     if open_modes and (thread_state().modes != NULL or deferred_readers):
         return True
-    return anomaly[0] or is_mode_on() or in_forward_mode() or is_packing()
+    return anomaly[0] or is_mode_on() or forward_mode_is_on() or is_packing()
 
 
 cdef class Replayer:

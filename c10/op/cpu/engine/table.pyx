@@ -109,7 +109,7 @@ cdef bint find_row(str name, int compute, Entry* entry) except -1:
     if name not in rows_for(dtype):
         dtype = arithmetic_dtype(dtype)
     for wider in DType.UINT8, DType.INT32, DType.INT64:
-        if name not in rows_for(dtype) and promote(dtype, wider) == wider:
+        if name not in rows_for(dtype) and <int>promote(dtype, wider) == wider:
             dtype = wider
     entry.takes_strips = name in rows_for(dtype)
     if entry.takes_strips:
