@@ -52,6 +52,25 @@ def test_a_network_keeps_its_channels_last(batch, width, poison):
     assert layouts(network, image) == [False] + [True] * 6
 
 
+CHAINS = {
+    "a clamp": lambda y, other, norm: F.relu6(y),
+    "a residual": lambda y, other, norm: other + y,
+    "all three": lambda y, other, norm: (norm(y) + other).clamp(-1, 2),
+    "more after them": lambda y, other, norm: F.silu(norm(y).relu()) * other,
+    "another order": lambda y, other, norm: norm(y.relu()) + other,
+}
+
+
+@pytest.mark.parametrize("size, groups", [(1, 1), (3, 1), (2, 2), (5, 42)])
+@pytest.mark.parametrize("name", CHAINS)
+def test_what_a_tile_applies_to_its_sums(name, size, groups):
+    convolve, norm = block(42, 42, size, 1, groups)
+    image = c10.randn(2, 42, 19, 22).to(memory_format=c10.channels_last)
+    other = c10.randn_like(convolve(image))
+    other[1, 2, 3, 4] = c10.nan
+    assert layouts(lambda x, y: CHAINS[name](convolve(x), y, norm), image, other) == [True]
+
+
 USES = {
     "read through a view": (lambda y: y[:, 3:, ::2] * 2, True),
     "read in memory order": (lambda y: y.as_strided((50,), (7,), 3) + 1, True),

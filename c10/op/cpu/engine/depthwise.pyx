@@ -2,7 +2,8 @@
 
 With long rows, the filter slides over a padded plane and each vector lane holds a neighbouring
 window. Otherwise each lane holds a channel, which works for any size and stride and for both
-gradients. Planes must be transposed for that, and images whose channels are last need not.
+gradients. Planes must be transposed for that, and images whose channels are last need not. The
+response of such images is left to direct.pyx.
 """
 
 from libc.stdint cimport int64_t
@@ -14,6 +15,7 @@ from c10.cpu.workspace cimport KERNEL, workspace
 from c10.guts.dtype cimport itemsize
 from c10.guts.storage cimport Storage
 from c10.op.cpu.blas.gemm cimport NO_ADDEND
+from c10.op.cpu.engine.direct cimport can_pad
 from c10.op.cpu.engine.site cimport finish
 from c10.op.cpu.loops.arithmetic cimport ceil_div
 from c10.op.cpu.loops.cast cimport convert, transpose
@@ -94,10 +96,10 @@ cdef void slide_kernel(void* context, int64_t item) noexcept nogil:
 
 
 cdef void take_rows(void* context, int64_t item) noexcept nogil:
-    """With the channels last: some rows of the response, or all for a slice of one image."""
+    """A gradient with the channels last: from some rows, or all for a slice of one image."""
     cdef DepthwiseJob* job = <DepthwiseJob*>context
     cdef Convolution c = job.c
-    cdef int64_t size = itemsize(c.dtype), width = c.across.windows * c.groups, pixel, row
+    cdef int64_t size = itemsize(c.dtype), pixel
     cdef int64_t top = item // job.tiles_across * job.tile_rows, area = c.down.size * c.across.size
     cdef int64_t left = item % job.tiles_across * job.tile_columns
     cdef int64_t weight_bytes = c.down.kernel * c.across.kernel * c.groups * size
@@ -114,9 +116,7 @@ cdef void take_rows(void* context, int64_t item) noexcept nogil:
             convert(start, c.dtype, 1, c.bias + left * size, c.dtype, 1, part.columns)
         else:
             memset(start, 0, part.columns * size)
-    for row in range(top, top + part.rows):  # singly, for the epilogue to find them in the L1 cache
-        convolve_pixels(&c, Region(row, 1, left, part.columns))
-        finish(job.epilogue, c.response + row * width * size, 1, 0, width)
+    convolve_pixels(&c, part)
 
 
 cdef int convolve_last(DepthwiseJob* job, bint is_long) except -1:
@@ -184,6 +184,7 @@ cdef bint choose_depthwise(Convolution* c) noexcept:
     cdef bint last = fills_lanes(c) and (c.response_last if c.wanted == RESPONSE else c.image_last)
     if not c.channels == c.outputs == 1:
         return False
+    last = last and (c.wanted != RESPONSE or can_pad(c))
     # A response must be summed as that of planes is; see Note [Two layouts].
     if not (can_slide(c) or has_sheets(c) or last and c.wanted != RESPONSE):
         return False

@@ -1,11 +1,12 @@
-"""The direct method of convolution, as matrix products with the patches (im2col).
+"""Convolution as matrix products with the patches (im2col).
 
 A large image's windows are cut into tiles, and small images are bundled to fill a tile. The thread
 that uses a tile's patches makes them, a block of channels at a time, so they stay in its cache. If
 that leaves too few tasks for the pool, the threads share each product instead.
 
-The patches are the same in either layout. A 1x1 convolution with the channels last needs none, as
-its pixels are the rows of a matrix already.
+The patches are the same in either layout. The gradients of a 1x1 convolution with the channels last
+need none, as its pixels are the rows of a matrix already. Most responses with the channels last are
+left to direct.pyx.
 """
 
 from libc.stdint cimport int64_t
@@ -21,11 +22,10 @@ from c10.op.cpu.engine.site cimport finish
 from c10.op.cpu.loops.arithmetic cimport ceil_div
 from c10.op.cpu.loops.cast cimport convert, transpose
 from c10.op.cpu.loops.tiles cimport (
-    TILE_ROWS, Product, RawMatrix, add_terms, element, even_share, outer_tiles, panel_bytes,
-    transposed,
+    Product, RawMatrix, add_terms, element, even_share, outer_tiles, transposed,
 )
 from c10.op.cpu.loops.windows cimport (
-    IMAGE, PANELS, RESPONSE, TAPS_LAST, WEIGHT, Axis, Patches, Region, fold, unfold, unfold_pixels,
+    IMAGE, RESPONSE, TAPS_LAST, WEIGHT, Axis, Patches, Region, fold, unfold, unfold_pixels,
 )
 
 cdef enum:
@@ -40,7 +40,6 @@ cdef enum:
     SLICES_BYTES = 8 << 20
     NARROW = 64  # output channels
     FEW = 8  # channels or windows, which would fill too little of a vector
-    BLOCK_PIXELS = 16 * TILE_ROWS
 
 cdef struct ConvJob:
     Convolution c
@@ -196,27 +195,6 @@ cdef void find_response(void* context, int64_t item) noexcept nogil:
     move_responses(job, &p, False)
 
 
-cdef void find_pixels(void* context, int64_t item) noexcept nogil:
-    """Some pixels and outputs of a 1x1 convolution, summed as `find_response` sums them."""
-    cdef ConvJob* job = <ConvJob*>context
-    cdef const Convolution* c = &job.c
-    cdef int64_t size = itemsize(c.dtype), top = item % job.tiles * job.tile_rows, block
-    cdef int64_t left = item // job.tiles * job.tile_columns
-    cdef Product p
-    p.dtype, p.alpha, p.beta = c.dtype, 1, 1
-    p.m = min(job.tile_rows, c.batch * c.across.windows - top)
-    p.n = min(job.tile_columns, c.outputs - left)
-    p.a = RawMatrix(c.image + top * c.channels * size, c.channels * size, size)
-    p.b = RawMatrix(c.weight + left * c.channels * size, panel_bytes, c.channels * size)
-    p.out = RawMatrix(c.response + (top * c.outputs + left) * size, c.outputs * size, size)
-    p.addend = transposed(bias_from(c, left))
-    for block in range(job.blocks):
-        p.k = min(job.block, c.channels - block * job.block)
-        outer_tiles(&p, True, NULL)
-        p.a.data, p.b.data, p.addend = element(&p.a, 0, p.k), element(&p.b, p.k, 0), p.out
-    finish(job.epilogue, p.out.data, p.m, p.out.row_stride, p.n)
-
-
 cdef void find_pixel_gradient(void* context, int64_t unused) noexcept nogil:
     """Either gradient of a 1x1 convolution with the channels last is a single product."""
     cdef ConvJob* job = <ConvJob*>context
@@ -346,23 +324,22 @@ cdef inline bint is_pointwise(const Convolution* c) noexcept:
     return is_plain(c.down) and is_plain(c.across)
 
 
-cdef inline bint has_few_pixels(const Convolution* c) noexcept:
-    """Whether a 1x1 response is left to gemm, which has methods for thin products."""
+cdef bint has_few_pixels(const Convolution* c) noexcept:
     return c.wanted == RESPONSE and is_pointwise(c) and c.down.size * c.across.size < FEW
 
 
 cdef inline bint is_one_product(const Convolution* c) noexcept:
-    return is_pointwise(c) and c.image_last and c.response_last and c.groups == 1
+    return c.wanted != RESPONSE and is_pointwise(c) and c.groups == 1 and c.image_last
 
 
 cdef void choose_patches(Convolution* c) noexcept:
     if has_few_pixels(c):
         c.image_last = c.response_last = False
-    if is_pointwise(c) and c.wanted != RESPONSE and c.groups == 1 and c.image_last:
+    if is_one_product(c):
         c.response_last = True
-    if not is_one_product(c) and (c.wanted == IMAGE or c.channels < FEW):
+    elif c.wanted == IMAGE or c.channels < FEW:
         c.image_last = False
-    c.weight_layout = PANELS if is_one_product(c) and c.wanted == RESPONSE else TAPS_LAST
+    c.weight_layout = TAPS_LAST
 
 
 cdef void cut_tiles(ConvJob* job) noexcept:
@@ -388,10 +365,17 @@ cdef void cut_tiles(ConvJob* job) noexcept:
     job.pitch = (job.bundle * windows + min(job.tile_columns, c.across.padding) + 31) & -16 | 16
 
 
+cdef inline int64_t fewest_blocks(const Convolution* c) noexcept:
+    return ceil_div(c.channels, max(BLOCK_DEPTH // (c.down.kernel * c.across.kernel), 1))
+
+
+cdef int64_t channels_in_block(const Convolution* c) noexcept:
+    return ceil_div(c.channels, fewest_blocks(c))
+
+
 cdef void cut_channels(ConvJob* job, int64_t items, double work) noexcept:
     """Cut the channels into blocks that fit the cache, or smaller ones if threads lack work."""
-    cdef int64_t channels = job.c.channels
-    cdef int64_t blocks = (channels - 1) // max(BLOCK_DEPTH // job.taps, 1) + 1
+    cdef int64_t channels = job.c.channels, blocks = fewest_blocks(&job.c)
     if items < ENOUGH_ITEMS and work >= PARALLEL_WORK:
         blocks = max(blocks, min(ENOUGH_ITEMS // 2 // items, job.depth // MIN_DEPTH))
         blocks += items * blocks % 2
@@ -418,26 +402,6 @@ cdef int find_weight(ConvJob* job, double work) except -1:
     return share_out(job, add_partial_weights, c.groups, size * job.shares)
 
 
-cdef int convolve_pixels(ConvJob* job, double work) except -1:
-    cdef const Convolution* c = &job.c
-    cdef int64_t size = itemsize(c.dtype), pixels = c.batch * c.across.windows
-    cdef int64_t width = panel_bytes // size, panels = ceil_div(c.outputs, width)
-    cdef int64_t threads = thread_count(), down = ceil_div(pixels, BLOCK_PIXELS), across
-    job.pointwise = False
-    if c.wanted != RESPONSE:
-        return share_out(job, find_pixel_gradient, 1, work)
-    cut_channels(job, ENOUGH_ITEMS, work)
-    across = ceil_div(panels, max(TILE_BYTES // (job.block * panel_bytes), 1))
-    while down * across % threads and down * across < 8 * threads:
-        if pixels * across < c.outputs * down:
-            across += 1
-        else:
-            down += 1
-    job.tile_rows = ceil_div(ceil_div(pixels, down), TILE_ROWS) * TILE_ROWS
-    job.tile_columns, job.tiles = ceil_div(panels, across) * width, ceil_div(pixels, job.tile_rows)
-    return share_out(job, find_pixels, job.tiles * ceil_div(c.outputs, job.tile_columns), work)
-
-
 cdef int convolve_patches(Convolution c, const Epilogue* epilogue) except -1:
     cdef int64_t threads = thread_count(), items
     cdef ConvJob job
@@ -452,7 +416,8 @@ cdef int convolve_patches(Convolution c, const Epilogue* epilogue) except -1:
     cdef double work = job.depth * (c.outputs + 8.0) * c.down.windows * c.across.windows
     work *= c.batch * c.groups
     if is_one_product(&c):
-        return convolve_pixels(&job, work)
+        job.pointwise = False
+        return share_out(&job, find_pixel_gradient, 1, work)
     cut_tiles(&job)
     if c.wanted == WEIGHT:
         return find_weight(&job, work)

@@ -1,11 +1,11 @@
 """A kernel's place in a plan. See Note [Epilogues]."""
 
 cimport cython
-from libc.math cimport INFINITY
 
 from c10.cpu.pool cimport parallel_for
 from c10.cpu.prepared cimport Kept
 from c10.guts.dtype cimport DType, itemsize
+from c10.op.cpu.engine.joining cimport join_stages
 from c10.op.cpu.loops.arithmetic cimport ceil_div
 from c10.op.cpu.loops.cast cimport convert
 from c10.op.cpu.loops.normalization cimport PixelNorm, normalize_pixels
@@ -59,24 +59,6 @@ cdef inline void run_stage(
         at += n
 
 
-cdef inline int join_stages(const Epilogue* epilogue, PixelNorm* norm) noexcept nogil:
-    """Describe the first stages as one loop, and return how many they are."""
-    cdef const Stage* stage = epilogue.stages
-    cdef const Stage* end = stage + epilogue.count
-    cdef int i
-    if stage.part != NORM:
-        return 0
-    for i in range(3):
-        norm.terms[i] = stage.operands[i + 1].data
-    norm.channels, norm.residual = stage.operands[1].period, NULL
-    norm.low, norm.high, stage = -INFINITY, INFINITY, stage + 1
-    if stage < end and stage.part == RESIDUAL:
-        norm.residual, stage = stage.operands[stage.operands[0].reading == RESULT].data, stage + 1
-    if stage < end and stage.part == CLAMP:
-        norm.low, norm.high, stage = stage.low, stage.high, stage + 1
-    return stage - epilogue.stages
-
-
 cdef void finish(
     const Epilogue* epilogue, char* first, int64_t rows, int64_t row_bytes, int64_t count
 ) noexcept nogil:
@@ -85,7 +67,9 @@ cdef void finish(
     cdef int64_t size = itemsize(epilogue.dtype), at, end, row
     cdef int64_t start = (first - epilogue.out) // size, pitch = row_bytes // size
     cdef PixelNorm norm
-    cdef int joined = join_stages(epilogue, &norm), i
+    cdef int joined = 0, i
+    if epilogue.stages[0].part == NORM:
+        joined = join_stages(epilogue, epilogue.stages[0].operands[1].period, &norm)
     if pitch == count:
         rows, count = 1, rows * count
     for row in range(rows):

@@ -170,38 +170,31 @@ cdef inline void convolve_sheets(
 
 cdef inline void meet_pixel(
     const Convolution* c, ConvTensor wanted, reals* image, int64_t top, int64_t left,
-    reals* weight, reals* response, reals* bias, int vectors, int64_t count,
+    reals* weight, reals* response, int vectors, int64_t count,
 ) noexcept nogil:
     """One window, on `vectors` vectors of `count` channels each. Padding counts as zeros."""
     cdef reals[SPAN] totals
     cdef reals zero = splat(image, 0), value, tap
     cdef reals* under
     cdef int64_t x
-    cdef bint is_inside
+    cdef bint is_within
     cdef int k
     for k in range(vectors):
-        if wanted != RESPONSE:
-            totals[k] = load_some(response + k, count, zero)
-        else:
-            totals[k] = load_some(bias + k, count, zero) if bias else zero
+        totals[k] = load_some(response + k, count, zero)
     for _ in range(c.down.kernel):
         x = left
         for _ in range(c.across.kernel):
-            is_inside = <size_t>top < <size_t>c.down.size and <size_t>x < <size_t>c.across.size
+            is_within = <size_t>top < <size_t>c.down.size and <size_t>x < <size_t>c.across.size
             under = at(image, (top * c.across.size + x) * c.groups)
             for k in range(vectors):
-                value = load_some(under + k, count, zero) if is_inside else zero
+                value = load_some(under + k, count, zero) if is_within else zero
                 tap = load_some(weight + k, count, zero)
-                if wanted == RESPONSE:
-                    totals[k] = multiply_add_lanes(tap, value, totals[k])
-                elif wanted == WEIGHT:
+                if wanted == WEIGHT:
                     store_some(weight + k, count, multiply_add_lanes(totals[k], value, tap))
-                elif is_inside:
+                elif is_within:
                     store_some(under + k, count, multiply_add_lanes(tap, totals[k], value))
             weight, x = at(weight, c.groups), x + c.across.dilation
         top += c.down.dilation
-    for k in range(vectors if wanted == RESPONSE else 0):
-        store_some(response + k, count, totals[k])
 
 
 cdef inline void meet_row(
@@ -212,21 +205,17 @@ cdef inline void meet_row(
     cdef reals* image = at(<reals*>c.image, row // c.down.windows * area * c.groups)
     cdef reals* response = at(<reals*>c.response, row * c.across.windows * c.groups)
     cdef reals* weight = <reals*>c.weight
-    cdef reals* bias
     for _ in range(c.across.windows):
         i = first
         while i < end:
-            bias = at(<reals*>c.bias, i) if c.bias else like
             if i + SPAN * step <= end:
                 meet_pixel(
-                    c, wanted, at(image, i), top, left, at(weight, i), at(response, i), bias, SPAN,
-                    step,
+                    c, wanted, at(image, i), top, left, at(weight, i), at(response, i), SPAN, step
                 )
                 i += SPAN * step
             else:
                 meet_pixel(
-                    c, wanted, at(image, i), top, left, at(weight, i), at(response, i), bias, 1,
-                    end - i,
+                    c, wanted, at(image, i), top, left, at(weight, i), at(response, i), 1, end - i
                 )
                 i += step
         response, left = at(response, c.groups), left + c.across.stride
@@ -235,9 +224,7 @@ cdef inline void meet_row(
 cdef inline void convolve_rows(Convolution c, Region part, reals* like) noexcept nogil:
     cdef int64_t row, end = part.left + part.columns
     for row in range(part.top, part.top + part.rows):
-        if c.wanted == RESPONSE:
-            meet_row(&c, RESPONSE, row, part.left, end, like)
-        elif c.wanted == IMAGE:
+        if c.wanted == IMAGE:
             meet_row(&c, IMAGE, row, part.left, end, like)
         else:
             meet_row(&c, WEIGHT, row, part.left, end, like)

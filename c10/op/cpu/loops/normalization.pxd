@@ -59,7 +59,7 @@ cdef Loop channel_affine_loop(DType dtype) noexcept nogil
 
 # What follows most convolutions: that loop, a residual and a clamp, with the channels last.
 cdef struct PixelNorm:
-    char* terms[3]  # each channel's center, scale and shift
+    char* terms[3]  # each channel's center, scale and shift; or all NULL
     char* residual  # laid out as the result, or NULL
     int64_t channels
     double low, high

@@ -15,9 +15,8 @@ from c10.guts.dtype cimport FLOAT32
 from c10.op.cpu.loops.arithmetic cimport multiply_add, real
 from c10.op.cpu.loops.batch cimport MAX_COLUMNS, LineBatch
 from c10.op.cpu.loops.fold cimport Sum, fold_row, join_lanes
-from c10.op.cpu.loops.lanes cimport (
-    above, at, below, first_lane, lanes, load_some, reals, splat, store_some,
-)
+from c10.op.cpu.loops.lanes cimport at, first_lane, lanes, load_some, reals, splat, store_some
+from c10.op.cpu.loops.pixel_norm cimport load_terms, normalized
 from c10.op.cpu.loops.vector cimport doubles, floats, multiply_add_lanes
 
 cdef enum:
@@ -525,15 +524,11 @@ cdef Loop channel_affine_loop(DType dtype) noexcept nogil:
 cdef inline void normalize_vector(
     const PixelNorm* norm, reals* out, int64_t i, int64_t channel, int64_t count
 ) noexcept nogil:
-    cdef reals zero = splat(out, 0), y = load_some(at(out, i), count, zero)
-    cdef reals[3] terms
-    cdef int j
-    for j in range(3):
-        terms[j] = load_some(at(<reals*>norm.terms[j], channel), count, zero)
-    y = multiply_add_lanes(y - terms[0], terms[1], terms[2])
-    if norm.residual:
-        y = y + load_some(at(<reals*>norm.residual, i), count, zero)
-    store_some(at(out, i), count, below(splat(out, norm.high), above(splat(out, norm.low), y)))
+    cdef reals x = load_some(at(out, i), count, splat(out, 0))
+    cdef reals[5] terms
+    load_terms(norm, terms, channel, count)
+    x = normalized(x, terms, norm.residual, <char*>at(out, i) - <char*>out, count)
+    store_some(at(out, i), count, x)
 
 
 cdef inline void normalize_run(PixelNorm norm, reals* out, int64_t i, int64_t end) noexcept nogil:

@@ -69,9 +69,9 @@ cdef void convolve_lanes(
     const Convolution* c, int64_t image, int64_t first, char* scratch
 ) noexcept nogil
 
-# Depthwise convolution with the channels last, and the weight as (taps, channels). The part's rows
-# are the response's, counted through the batch, and its columns are channels. Gradients are added
-# to what the image or the weight holds.
+# A gradient of depthwise convolution with the channels last, and the weight as (taps, channels).
+# The part's rows are the response's, counted through the batch, and its columns are channels. The
+# gradient is added to what the image or the weight holds.
 cdef void convolve_pixels(const Convolution* c, Region part) noexcept nogil
 
 # The part of one window that lies inside the plane, along one axis.
@@ -112,6 +112,10 @@ cdef void pool_pixels(
 
 cdef inline int64_t span(const Axis* axis, int64_t windows) noexcept nogil:
     return (windows - 1) * axis.stride + (axis.kernel - 1) * axis.dilation + 1
+
+
+cdef inline bint is_inside(const Axis* axis) noexcept nogil:
+    return not axis.padding and span(axis, axis.windows) <= axis.size
 
 
 cdef inline int64_t padded_size(const Axis* axis) noexcept nogil:

@@ -162,10 +162,6 @@ cdef void transpose_row(
         column += extents[0]
 
 
-cdef inline bint is_inside(const Axis* axis) noexcept nogil:
-    return not axis.padding and span(axis, axis.windows) <= axis.size
-
-
 cdef void transpose_patches(const Patches* p, const char* image) noexcept nogil:
     """im2col for a large stride and a wide kernel, where each kernel row is a transposition."""
     cdef int64_t size = itemsize(p.dtype), row_bytes = p.across.size * size, i, j

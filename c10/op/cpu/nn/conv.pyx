@@ -10,6 +10,7 @@ from c10.guts.storage cimport Storage
 from c10.guts.tensor_impl cimport TensorImpl, data_of, dim_of, sizes_of
 from c10.op.cpu.engine.axis cimport load_axis
 from c10.op.cpu.engine.depthwise cimport choose_depthwise, convolve_depthwise
+from c10.op.cpu.engine.direct cimport convolve_directly, suits_direct
 from c10.op.cpu.engine.images cimport has_channels_last, room_in
 from c10.op.cpu.engine.patches cimport choose_patches, convolve_patches
 from c10.op.cpu.engine.site cimport Epilogue, Site, finish_all
@@ -30,6 +31,8 @@ cdef enum:
 
 cdef enum ConvMethod:
     DEPTHWISE
+    DIRECT
+    DIRECT_DEPTHWISE
     WINOGRAD
     PATCHES
 
@@ -37,24 +40,25 @@ cdef struct PanelJob:
     DType dtype
     char* weight
     char* panels
-    int64_t outputs, depth
+    int64_t outputs, depth  # of one group
 
 
 cdef void pack_panel(void* context, int64_t panel) noexcept nogil:
     cdef PanelJob* job = <PanelJob*>context
     cdef int64_t size = itemsize(job.dtype), width = panel_bytes // size
-    cdef int64_t start = panel * job.depth * panel_bytes
+    cdef int64_t panels = ceil_div(job.outputs, width), left = panel % panels * width
+    cdef char* first = job.weight + (panel // panels * job.outputs + left) * job.depth * size
     pack(
-        job.dtype, RawMatrix(job.weight + start, size, job.depth * size), job.depth,
-        min(width, job.outputs - panel * width), panel_bytes, job.panels + start,
+        job.dtype, RawMatrix(first, size, job.depth * size), job.depth,
+        min(width, job.outputs - left), panel_bytes, job.panels + panel * job.depth * panel_bytes,
     )
 
 
-def _in_panels(Tensor weight not None) -> Storage:
+def _in_panels(Tensor weight not None, int64_t groups) -> Storage:
     cdef int dtype = arithmetic_dtype(weight.impl.dtype)
     cdef TensorImpl source = dense(weight.impl, dtype, "convolution")
-    cdef int64_t outputs = sizes_of(source)[0], depth = source.numel // outputs
-    cdef int64_t panels = ceil_div(outputs * itemsize(dtype), panel_bytes)
+    cdef int64_t outputs = sizes_of(source)[0] // groups, depth = source.numel // outputs // groups
+    cdef int64_t panels = groups * ceil_div(outputs * itemsize(dtype), panel_bytes)
     cdef Storage packed = new_storage(panels * depth * panel_bytes, False)
     cdef PanelJob job = PanelJob(<DType>dtype, data_of(source), packed.data, outputs, depth)
     share(pack_panel, &job, panels, source.numel >= PARALLEL_ELEMENTS)
@@ -93,12 +97,12 @@ cdef bint run(
     cdef int i
     held = []
     for i in range(3):
-        if i == WEIGHT and panels is not None:
+        if i == <int>WEIGHT and panels is not None:
             data[i], c.weight_layout = panels.data, PANELS
             continue
         given = (<Tensor>tensors[i]).impl
         staged = room_in(given, c.dtype, lasts[i], "convolution")
-        if i == c.wanted:
+        if i == <int>c.wanted:
             result = staged
         else:
             copy_elements(staged, given)
@@ -110,6 +114,8 @@ cdef bint run(
         convolve_depthwise(c, own)
     elif method == PATCHES:
         convolve_patches(c, own)
+    elif method != WINOGRAD:
+        convolve_directly(c, method == DIRECT_DEPTHWISE, own)
     elif not convolve_winograd(&c, own):
         return False
     copy_elements(out, result)
@@ -119,8 +125,13 @@ cdef bint run(
     return True
 
 
-cdef inline Storage kept_panels(Site site, weight):
-    return None if site is None else site.prepared(_in_panels, (weight,))
+cdef inline Storage kept_panels(Site site, weight, groups):
+    return None if site is None else site.prepared(_in_panels, (weight, groups))
+
+
+cdef inline Storage panels_of(Site site, weight, groups):
+    cdef Storage kept = kept_panels(site, weight, groups)
+    return _in_panels(weight, groups) if kept is None else kept
 
 
 cdef int convolve(
@@ -128,7 +139,7 @@ cdef int convolve(
 ) except -1:
     """Compute one of `tensors`, which are in the order of ConvTensor, from the other two."""
     cdef TensorImpl out = (<Tensor?>tensors[<int>wanted]).impl, dense_bias
-    cdef Storage panels = None
+    cdef const Epilogue* epilogue = NULL
     cdef Convolution c
     _, stride, padding, dilation, groups = settings
     describe(&c, tensors, groups, stride, padding, dilation)
@@ -138,16 +149,19 @@ cdef int convolve(
         if dense_bias.numel != sizes_of(out)[1]:
             raise RuntimeError("convolution: expected a bias for each channel of the result")
         c.bias = data_of(dense_bias)
-    cdef const Epilogue* epilogue = NULL if site is None else site.take_epilogue()
+    if site is not None:
+        epilogue = site.take_epilogue()
     if choose_depthwise(&c):
+        if wanted == RESPONSE and c.response_last:
+            return run(DIRECT_DEPTHWISE, c, tensors, panels_of(site, tensors[1], 1), epilogue)
         return run(DEPTHWISE, c, tensors, None, epilogue)
     if suits_winograd(&c) and is_winograd_enabled():
-        if run(WINOGRAD, c, tensors, kept_panels(site, tensors[1]), epilogue):
+        if run(WINOGRAD, c, tensors, kept_panels(site, tensors[1], 1), epilogue):
             return 0
+    if suits_direct(&c, site is not None and site.kept is not None):
+        return run(DIRECT, c, tensors, panels_of(site, tensors[1], groups), epilogue)
     choose_patches(&c)
-    if c.weight_layout == PANELS and (panels := kept_panels(site, tensors[1])) is None:
-        panels = _in_panels(tensors[1])
-    return run(PATCHES, c, tensors, panels, epilogue)
+    return run(PATCHES, c, tensors, None, epilogue)
 
 
 cdef inline bint has_loops(Tensor out, Tensor first, Tensor second) noexcept:

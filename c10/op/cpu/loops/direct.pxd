@@ -1,0 +1,27 @@
+# The register tiles of convolutions whose result has the channels last: a row for each window, and
+# an output channel in each lane.
+
+from libc.stdint cimport int64_t
+
+from c10.guts.dtype cimport DType
+from c10.op.cpu.loops.normalization cimport PixelNorm
+
+# Row i of `out` is the sum over p of the element at image + corners[i] + steps[p], times row p of
+# the weight. If it is depthwise, that element is the first of a run, with one for each output.
+cdef struct WindowBlock:
+    DType dtype
+    bint is_depthwise
+    bint adds  # to what `out` holds, in place of the bias
+    int64_t windows, outputs, depth  # The outputs lie in one panel.
+    const char* image
+    const int64_t* corners  # in bytes, with valid ones up to a multiple of TILE_ROWS
+    const int64_t* steps
+    const char* weight  # rows of a panel
+    const char* next_weight  # as many rows, to prefetch
+    const char* bias  # may be null
+    char* out
+    int64_t pitch  # of `out`, in bytes
+    const PixelNorm* norm  # for the sums, or NULL
+    int64_t channel, element  # the indices of out's first element in the norm's terms and residual
+
+cdef void convolve_windows(const WindowBlock* block) noexcept nogil
