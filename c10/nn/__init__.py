@@ -39,6 +39,7 @@ from c10.nn.activation import Tanh as Tanh
 from c10.nn.activation import Tanhshrink as Tanhshrink
 from c10.nn.activation import Threshold as Threshold
 from c10.nn.adaptive import AdaptiveLogSoftmaxWithLoss as AdaptiveLogSoftmaxWithLoss
+from c10.nn.chunked_loss import LinearCrossEntropyOptions as LinearCrossEntropyOptions
 from c10.nn.container import ModuleDict as ModuleDict
 from c10.nn.container import ModuleList as ModuleList
 from c10.nn.container import ParameterDict as ParameterDict

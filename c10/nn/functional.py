@@ -190,24 +190,34 @@ def linear_cross_entropy(
     reduction: str = "mean",
     ignore_index: int | None = None,
     label_smoothing: float = 0.0,
-    options: None = None,
+    options: Any = None,
 ) -> Tensor:
-    """`cross_entropy` of the logits that a (classes, ..., features) weight makes of the input."""
-    if options is not None:
-        raise NotImplementedError("linear_cross_entropy: expected options=None, got options")
+    """`cross_entropy` of the logits that a (classes, ..., features) weight makes of the input.
+
+    With `LinearCrossEntropyOptions`, it holds the logits of only some rows at a time.
+    """
     shape = linear_weight.shape[:-1]
     if not shape or input.dim() not in ((1, 2) if len(shape) == 1 else (2,)):
         raise RuntimeError(
             "linear_cross_entropy: expected an input (N, D) and a weight (C, ..., D), "
             f"got {tuple(input.shape)} and {tuple(linear_weight.shape)}"
         )
-    bias = None if linear_bias is None else linear_bias.flatten()
-    logits = ops.linear(input, linear_weight.flatten(0, -2), bias).unflatten(-1, shape)
     ignored = -100 if ignore_index is None else ignore_index
-    return ops.cross_entropy(
-        logits, target, weight, ignore_index=ignored, reduction=reduction,
-        label_smoothing=label_smoothing,
-    )  # fmt: skip
+    bias = None if linear_bias is None else linear_bias.flatten()
+    parameters = linear_weight.flatten(0, -2), bias, weight
+
+    def loss(reduction: str, rows: Tensor, target: Tensor, *parameters: Any) -> Tensor:
+        logits = ops.linear(rows, *parameters[:2]).unflatten(-1, shape)
+        return ops.cross_entropy(
+            logits, target, parameters[2], ignore_index=ignored, reduction=reduction,
+            label_smoothing=label_smoothing,
+        )  # fmt: skip
+
+    if options is None or input.dim() == 1 or not target.dim() or len(target) != len(input):
+        return loss(reduction, input, target, *parameters)
+    from c10.nn.chunked_loss import in_chunks
+
+    return in_chunks(loss, options, ignored, reduction, input, target, *parameters)
 
 
 def poisson_nll_loss(

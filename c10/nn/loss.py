@@ -8,6 +8,7 @@ from typing import Any
 
 from c10 import Tensor
 from c10.nn import functional as F
+from c10.nn.chunked_loss import LinearCrossEntropyOptions
 from c10.nn.layer import Layer
 from c10.nn.linear import Linear
 from c10.nn.module import Module
@@ -355,7 +356,7 @@ class LinearCrossEntropyLoss(WeightedLoss):
         weight: Tensor | None = None,
         ignore_index: int | None = None,
         label_smoothing: float = 0.0,
-        options: None = None,
+        options: LinearCrossEntropyOptions | None = None,
     ) -> None:
         super().__init__(weight, reduction=reduction)
         self.num_classes, self.out_features, self.options = num_classes, out_features, options

@@ -134,6 +134,18 @@ CASES = [
         VECTORS,
         "m(x, t(CLASSES)[:, None].expand(5, 2))",
     ),
+    *[
+        (
+            f"LinearCrossEntropyLoss(4,4,{more},options=LinearCrossEntropyOptions({how}))",
+            VECTORS,
+            use,
+        )
+        for more, how, use in [
+            ("ignore_index=1,weight=t(SHARES[0])", "batch_chunk_size=2", "m(x, t(CLASSES))"),
+            ("reduction='none',bias=True", "", "m(x, t(CLASSES))"),
+            ("label_smoothing=0.1", "chunking_method='aspect_ratio:4'", "m(x, t(SHARES))"),
+        ]
+    ],
     ("HingeEmbeddingLoss(0.5)", VECTORS, "m(x[:, 0], t(SIGNS))"),
     ("MultiMarginLoss(2, 0.5, t(SHARES[0]))", VECTORS, "m(x, t(CLASSES))"),
     ("MultiLabelMarginLoss()", VECTORS, "m(x.T, t(CLASSES - 1).roll(-1).expand(4, 5))"),

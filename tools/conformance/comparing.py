@@ -79,6 +79,10 @@ def pinned_down(name: str, sample: Any, check: str) -> Any:
     if name == "argsort":  # the order of equal elements
         sample.kwargs |= dict(zip(("dim", "descending"), sample.args, strict=False), stable=True)
         sample.args = ()
+    elif "fractional_max_pool" in name and sample.kwargs.get("_random_samples") is None:
+        dims = int(name[-2])  # Each library would draw windows of its own.
+        size = *[1] * (dims + 2 - sample.input.ndim), *sample.input.shape[:-dims], dims
+        sample.kwargs["_random_samples"] = sample.input.new_empty(size).uniform_()
     elif name == "matrix_exp" and check == "gradgrad":
         # PyTorch's derivative loses every digit to a large incoming gradient.
         sample.input = (sample.input.detach() / 8).requires_grad_()

@@ -56,6 +56,8 @@ class Side:
             return self.device
         if value is torch.contiguous_format or value is torch.preserve_format:
             return getattr(self.lib, dtype_name(value))
+        if isinstance(value, torch.nn.LinearCrossEntropyOptions):
+            return self.lib.nn.LinearCrossEntropyOptions(**mapped(vars(value), self.convert))
         if isinstance(value, (torch.memory_format, torch.layout)) or callable(value):
             raise OutOfScope
         return value
@@ -122,7 +124,8 @@ class Side:
         else:
             staged = self.lib.compile(run, min_elements=0)
         staged(*fresh(halved=True))
-        staged(*fresh(halved=False))
+        for _ in range(2):  # A float that `item` gives is recorded again only once it recurs.
+            staged(*fresh(halved=False))
         hits = staged.stats["hits"] if self.via == "trace" else None
         result = staged(*inputs)
         if hits is not None and staged.stats["hits"] == hits:

@@ -9,6 +9,7 @@ from c10.guts.dtype cimport DType, default_float, dtype as dtype_object, is_floa
 from c10.guts.geometry cimport magnitude
 from c10.op.dispatch cimport FACTORY, FUNCTION, OUT
 from c10.op.registry cimport allocate_dense, find_backend
+from c10.op.state cimport open_modes
 
 from c10.guts.dtype import dtypes, get_default_dtype
 from c10.op.declare import CONSTANT, composite, ops, structured
@@ -94,13 +95,19 @@ def linspace(
 ) -> Tensor:
     """`steps` evenly spaced values from `start` to `end`, both included."""
     start, end, dtype = _checked("linspace", start, end, steps, dtype)
+    return _spaced(start, end, steps, device).to(dtype)
+
+
+def _spaced(start, end, steps, device) -> Tensor:
     values = ops.arange(steps, dtype=_widest_float(device), device=device)
     step = (end - start) / max(steps - 1, 1)
+    if isinstance(step, Tensor):  # which vmap may have batched
+        values = values + ops.zeros_like(step)
     # Each half counts from its own end, so that both ends are exact.
     half = max(steps // 2, 1)
     values[:half].mul_(step).add_(start)
     values[half:].sub_(steps - 1).mul_(step).add_(end)
-    return values.to(dtype)
+    return values
 
 
 @composite(
@@ -120,6 +127,33 @@ def logspace(
     start, end, dtype = _checked("logspace", start, end, steps, dtype)
     powers = linspace.apply((float(start), float(end), steps, _widest_float(device), device))
     return (base**powers).to(dtype)
+
+
+@composite(forms=OUT, sample=lambda make, n: (make(), make(), n * n, None))
+def spaced_between(
+    start: Operand, end: Operand, steps: int, base: float | None, dtype: dtype | None = None,
+    device: Device | None = None,
+) -> Tensor:
+    """`linspace`, or with a `base` `logspace`, which reads no bound, so graphs need no guard."""
+    kind = _checked("linspace" if base is None else "logspace", 0, 0, steps, dtype)[2]
+    wide = _widest_float(device)
+    place = find_backend(device).device
+    bounds = [ops.as_tensor(bound, dtype=wide, device=place).detach() for bound in (start, end)]
+    if not kind.is_floating_point:
+        bounds = [bound.trunc() for bound in bounds]
+    values = _spaced(*bounds, steps, device)
+    return (values if base is None else base**values).to(kind)
+
+
+cdef bint is_traced_bound(start, end, dtype) except -1:
+    if not (open_modes and (isinstance(start, Tensor) or isinstance(end, Tensor))):
+        return False
+    for bound in start, end:
+        if isinstance(bound, complex) or (
+            isinstance(bound, Tensor) and (bound.ndim or bound.is_complex())
+        ):
+            return False
+    return dtype is None or dtype.is_basic
 
 
 def _eye_into(
@@ -166,6 +200,8 @@ def _(
     dtype: dtype | None = None,
     device: Device | None = None,
 ) -> tuple:
+    if is_traced_bound(start, end, dtype):
+        return spaced_between, start, end, steps, None, dtype, device
     return linspace, _bound(start, "linspace"), _bound(end, "linspace"), steps, dtype, device
 
 
@@ -179,4 +215,6 @@ def _(
     dtype: dtype | None = None,
     device: Device | None = None,
 ) -> tuple:
+    if is_traced_bound(start, end, dtype):
+        return spaced_between, start, end, steps, base, dtype, device
     return logspace, _bound(start, "logspace"), _bound(end, "logspace"), steps, base, dtype, device

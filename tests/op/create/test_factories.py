@@ -155,6 +155,18 @@ def test_reading_values():
         bool(c10.ones(2))
 
 
+@pytest.mark.parametrize("spaced", [c10.linspace, c10.logspace])
+@pytest.mark.parametrize("dtype", [None, c10.int64])
+def test_bounds_that_are_tensors_need_no_guard(spaced, dtype):
+    traced = c10.jit.trace(lambda start: spaced(start, 2, 5, dtype=dtype))
+    for start in -1.5, 0.25, 3.0:
+        assert traced(c10.tensor(start)).equal(spaced(start, 2, 5, dtype=dtype))
+    assert traced.stats["hits"] == 2
+    assert spaced(c10.tensor(0), 0.1, 2, out=c10.ones(2).double()).equal(
+        spaced(0, 0.1, 2, dtype=c10.float64)
+    )
+
+
 def test_linspace_between_tensors_that_require_grad():
     x = c10.tensor([1.0, 3.0], requires_grad=True)
     assert c10.linspace(x.min(), x.max(), 3).numpy().tolist() == [1, 2, 3]
