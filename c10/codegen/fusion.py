@@ -22,7 +22,7 @@ from c10.codegen.teams import MIN_ADJACENT_ROWS
 from c10.codegen.terms import Access, AxisMap, Stage, Term, axes_in, bits_along
 from c10.ir.node import Buffer
 
-UNFUSED = ("library", "scan", "merge", "shuffle", "twist")
+UNFUSED = ("library", "scan", "merge", "shuffle", "twist", "rotate")
 MAX_COST = 800  # Compiling takes more than linear time.
 REDUCTION_COST = 16
 BYTES_TO_A_LOAD, BYTES_TO_A_STAGE = 64, 8  # of a kernel's arguments, roughly

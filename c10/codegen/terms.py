@@ -111,6 +111,7 @@ class Stage:
     "merge": a pass of a sort; see `c10.codegen.lines`.
     "shuffle": each position swaps with the earlier one that the term names. Only plain C has it.
     "twist": the next numbers of a Mersenne Twister; see `c10.codegen.serial.twister`.
+    "rotate": the rows of matrices become orthogonal; see `c10.codegen.serial.jacobi`.
 
     `reduced` and `span` have a bit for each axis. A stage that is fused into a larger nest spans
     only the axes that it had itself.

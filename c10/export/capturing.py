@@ -14,11 +14,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from contextlib import closing
+from functools import partial
 from typing import Any, NamedTuple
 
 from c10._tensor import Tensor
 from c10.autograd import inference_mode, no_grad
 from c10.export.errors import ExportError
+from c10.export.gathering import gathering, needs_views
 from c10.guts.tree import leaves_of, map_tree
 from c10.ir.node import Node, Value
 from c10.jit.draws import Rehearsal
@@ -43,6 +45,7 @@ class Capture(NamedTuple):
     arguments: list[Tensor]  # dense copies of the examples' tensors: the graph's first inputs
     state: list[Tensor]  # the function's own tensors, which are the graph's other inputs
     result: Any  # what the function returned; its tensors, in order, are the graph's outputs
+    gathers: bool = False  # See Note [0-d indices].
 
 
 def tensors_in(tree: Any) -> list[Tensor]:
@@ -180,11 +183,14 @@ def capture(
     """
     if not callable(function):
         raise TypeError(f"{caller}: expected a function or a Module, got {type(function).__name__}")
-    last, ending = _rehearse(function, args, kwargs or {}, caller, inlines, None)
+    rehearse = partial(_rehearse, function, args, kwargs or {}, caller, inlines)
+    last, ending = rehearse(None, True)
+    if needs_views(last.graph):
+        last, ending = rehearse(None, False)
     for count in range(1, MAX_CALLS):
         doubts: list[Untraceable] = []
         watcher = _lenient_watcher(doubts) if watches_python else None
-        this, its_ending = _rehearse(function, args, kwargs or {}, caller, inlines, watcher)
+        this, its_ending = rehearse(watcher, last.gathers and not needs_views(last.graph))
         difference = _difference(last, this) or (watcher and _python_change(watcher))
         if not difference and strict and doubts:
             raise ExportError(
@@ -220,8 +226,9 @@ class _Moved(DispatchMode):
 
 
 def _rehearse(
-    function: Any, args: Any, kwargs: Any, caller: str, inlines: bool, watcher: Watcher | None
-) -> tuple[Capture, _Contents]:
+    function: Any, args: Any, kwargs: Any, caller: str, inlines: bool, watcher: Watcher | None,
+    gathers: bool,
+) -> tuple[Capture, _Contents]:  # fmt: skip
     def watched(*args: Any, **kwargs: Any) -> Any:
         return watcher.call(function, (), args, kwargs) if watcher else function(*args, **kwargs)
 
@@ -231,9 +238,9 @@ def _rehearse(
     moved = {facts_of(copy)[1] for t, copy in pairs if t.storage_offset() or not t.is_contiguous()}
     log = _WriteLog()
     try:
-        with Rehearsal(), log, _Moved(moved, caller):
+        with Rehearsal(), log, _Moved(moved, caller), gathering(gathers):
             found = record(watched, args, kwargs, caller, inlines)
-        found = found._replace(result=map_tree(_dense_copy, found.result))
+        found = found._replace(result=map_tree(_dense_copy, found.result), gathers=gathers)
     finally:
         ending = log.undo()
     return found, ending

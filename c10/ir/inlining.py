@@ -156,8 +156,10 @@ class Inliner:
     def add_node(self, node: Node) -> bool:
         """Add a node of a graph; or if it can't be inlined, nothing."""
         op, start = node.op, len(self.calls)
+        # The dispatcher rewrites such a call over the parts.
+        is_complex = any(value.dtype.is_complex for value in (*node.inputs, *node.fresh))
         try:
-            if isinstance(op.functional or op, Pointwise):
+            if isinstance(op.functional or op, Pointwise) and not is_complex:
                 target = (node.written or node.fresh)[0]
                 self.add_pointwise(op.functional or op, target, node.args, *node.compute)
             elif op is ops.draw and not any(type(arg) is Number for arg in node.args):

@@ -94,6 +94,12 @@ class _Plain(_Recurrent):
         total = from_input + from_hidden
         return (total.tanh() if self.nonlinearity == "tanh" else total.relu(),)
 
+    def _recurrence_scan(
+        self, from_input: Tensor, weight: Tensor, bias: Any, projection: Any, state: State
+    ) -> tuple[Tensor, State]:
+        hiddens = ops.rnn_layer(from_input, weight, state[0], self.nonlinearity == "relu")
+        return hiddens, (hiddens[-1],)
+
 
 class _Gated(_Recurrent):
     _gate_count = 3

@@ -6,7 +6,7 @@ import math
 from typing import Any
 
 from c10 import Tensor
-from c10.optim.first_order import FirstOrder, State, with_gradients
+from c10.optim.first_order import FirstOrder, State, add_multiple, with_gradients
 from c10.optim.optimizer import Group, ParamsT, state_dtype
 
 
@@ -39,7 +39,7 @@ class _Composed(FirstOrder):
             )
             if decay and decoupled:
                 direction = direction.add(param, alpha=decay)
-            param.sub_(direction, alpha=lr)
+            add_multiple(param, direction, -lr)
 
 
 class Adagrad(_Composed):

@@ -11,6 +11,7 @@ from typing import Any
 
 import c10
 from c10 import Tensor
+from c10.op.state import active_modes
 from c10.op.table import ops
 from c10.optim.optimizer import Group, Optimizer, ParamsT, state_dtype
 
@@ -26,6 +27,18 @@ def zeros_for(param: Tensor) -> Tensor:
 def as_real(value: Any) -> Any:
     """A complex tensor as a view of its parts, which an optimiser treats as separate numbers."""
     return ops.view_as_real(value) if isinstance(value, Tensor) and value.is_complex() else value
+
+
+def add_multiple(target: Tensor, other: Tensor, factor: Any) -> Tensor:
+    """`alpha=` would read a factor that is a tensor, and a graph would then hold for one value."""
+    is_tensor = isinstance(factor, Tensor) and not factor.ndim
+    return target.add_(other * factor) if is_tensor else target.add_(other, alpha=factor)
+
+
+def _at_rate(update: Any, group: Group) -> Any:
+    """For a tracer, a rate that is a tensor goes to the op's definition, which does not read it."""
+    is_traced = isinstance(lr := group["lr"], Tensor) and not lr.ndim and active_modes()
+    return update.definition if is_traced else update
 
 
 def with_gradients(group: Group, states: dict[Tensor, State], *names: str) -> Any:
@@ -131,7 +144,7 @@ class SGD(FirstOrder):
                 dampening = 0
             if param.dtype.is_complex:
                 param, grad, velocity = as_real(param), as_real(grad), as_real(velocity)
-            ops.sgd_update_(param, grad, velocity, lr, momentum, dampening, *rest)
+            _at_rate(ops.sgd_update_, group)(param, grad, velocity, lr, momentum, dampening, *rest)
 
 
 class Adam(FirstOrder):
@@ -160,7 +173,7 @@ class Adam(FirstOrder):
         decay, decoupled = group["weight_decay"], group["decoupled_weight_decay"]
         peak = "max_exp_avg_sq" if group["amsgrad"] else ""
         for param, grad, state in with_gradients(group, self.state, "exp_avg", "exp_avg_sq", peak):
-            ops.adam_update_(
+            _at_rate(ops.adam_update_, group)(
                 param, grad, state["exp_avg"], state["exp_avg_sq"], state.get(peak), state["step"],
                 lr, beta1, beta2, eps, decay, decoupled, group["maximize"],
             )  # fmt: skip
@@ -217,7 +230,7 @@ class RMSprop(FirstOrder):
         velocity = "momentum_buffer" if group["momentum"] else ""
         for param, grad, state in with_gradients(group, self.state, "square_avg", velocity, mean):
             averages = state["square_avg"], state.get(mean), state.get(velocity)
-            ops.rmsprop_update_(param, grad, *averages, state["step"], *settings)
+            _at_rate(ops.rmsprop_update_, group)(param, grad, *averages, state["step"], *settings)
 
 
 class Adadelta(FirstOrder):
@@ -242,4 +255,4 @@ class Adadelta(FirstOrder):
         settings = _settings(group, "lr", "rho", "eps", "weight_decay", "maximize")
         for param, grad, state in with_gradients(group, self.state, "square_avg", "acc_delta"):
             averages = state["square_avg"], state["acc_delta"]
-            ops.adadelta_update_(param, grad, *averages, state["step"], *settings)
+            _at_rate(ops.adadelta_update_, group)(param, grad, *averages, state["step"], *settings)

@@ -6,7 +6,7 @@ import math
 
 import c10
 from c10 import Tensor
-from c10.optim.first_order import FirstOrder, State, with_gradients, zeros_for
+from c10.optim.first_order import FirstOrder, State, add_multiple, with_gradients, zeros_for
 from c10.optim.optimizer import Group, ParamsT, state_dtype
 
 
@@ -70,7 +70,7 @@ class Adafactor(FirstOrder):
             scale = _root_mean_square(param.to(dtype)).clamp(min=least_scale)
             excess = (_root_mean_square(update) / group["d"]).clamp(min=1)
             update.mul_(scale * step.rsqrt().clamp(max=lr) / excess)
-            param.sub_(update.add_(param, alpha=lr * group["weight_decay"]))
+            param.sub_(add_multiple(update, param, lr * group["weight_decay"]))
 
 
 def _orthogonalized(matrix: Tensor, group: Group) -> Tensor:
@@ -129,4 +129,4 @@ class Muon(FirstOrder):
             by_size = group["adjust_lr_fn"] == "match_rms_adamw"
             gain = math.sqrt(max(rows, columns) / (25 if by_size else columns))
             update = _orthogonalized(ahead, group).mul_(gain)
-            param.sub_(update.add_(param, alpha=group["weight_decay"]), alpha=group["lr"])
+            add_multiple(param, update.add_(param, alpha=group["weight_decay"]), -group["lr"])

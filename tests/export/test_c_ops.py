@@ -29,7 +29,10 @@ BAD_CALL = (RuntimeError, TypeError, ValueError, IndexError)
 OPS = [op for op in declared() if op.is_built_in and (IS_THOROUGH or op.group in ("core", "nn"))]
 PARTS = 20 if IS_THOROUGH else 2
 
-pytestmark = pytest.mark.skipif(not shutil.which(COMPILER[0]), reason="needs a C compiler")
+pytestmark = [
+    pytest.mark.skipif(not shutil.which(COMPILER[0]), reason="needs a C compiler"),
+    pytest.mark.filterwarnings("ignore:Casting complex values"),
+]
 
 
 def listed_as_refused():
@@ -39,21 +42,29 @@ def listed_as_refused():
     return set(re.findall(r"`(\w+)`", " ".join(rows)))
 
 
+def as_pairs(tensors):
+    """C takes and gives no complex tensors."""
+    return [c10.view_as_real(t) if t.is_complex() else t for t in tensors]
+
+
 def run(op, call, layout, differentiates, *tensors):
     """The op's results, with Python's numbers as tensors, and then what it wrote to."""
+    pairs = zip(tensors, call.tensors(), strict=True)
+    tensors = [c10.view_as_complex(t) if like.is_complex() else t for t, like in pairs]
     tensors = [_laid_out(tensor.clone(), layout) for tensor in tensors]
     wanted = [t.requires_grad_() for t in tensors if differentiates and t.is_floating_point()]
     supply = iter(tensors)
     result = call.map(lambda v: next(supply) if isinstance(v, c10.Tensor) else v).run(op)
     results = [c10.as_tensor(v) for v in leaves(result, (c10.Tensor, int, float))]
-    if any(t.dtype not in DTYPES for t in (*tensors, *results)):
+    if any(t.dtype.to_real() not in DTYPES for t in (*tensors, *results)):
         raise TypeError("plain C has no such dtype")
     if isinstance(op.role, Decomposition):
-        results = [t * t for t in results]
+        results = [t * t.conj() for t in results]
     if differentiates:
+        results = as_pairs(results)
         terms = [(t.flatten() * c10.arange(t.numel()).double().sin()).sum() for t in results]
         results = c10.autograd.grad(sum(terms), wanted, allow_unused=True)
-    return [t.detach() for t in leaves([results, tensors if op.mutates else []])]
+    return as_pairs([t.detach() for t in leaves([results, tensors if op.mutates else []])])
 
 
 def trials(op):
@@ -61,6 +72,8 @@ def trials(op):
     forms = forms[: 1 + op.is_primitive]
     if IS_THOROUGH:
         forms = [(dtype, "dense", False) for dtype in DTYPES]
+        is_matrix_op = op.body.__module__.startswith("c10.op.linalg")  # Most refuse complex ones.
+        forms += [(c10.complex64, "dense", False)] * (not is_matrix_op)
         forms += [(c10.float32, layout, False) for layout in LAYOUTS[1:] if layout != "broadcast"]
         forms += [(c10.float64, "dense", True)] * (not op.random)
     for dtype, layout, differentiates in forms:
@@ -69,7 +82,8 @@ def trials(op):
         except BAD_CALL:
             continue
         label = f"{op.name}, {dtype.name}, {layout}{', gradient' * differentiates}"
-        yield label, dtype, partial(run, op, call, layout, differentiates), call.tensors()
+        function = partial(run, op, call, layout, differentiates)
+        yield label, dtype.to_real(), function, as_pairs(call.tensors())
     for label, call, dtype in (
         hard_calls(op, c10.float32) if IS_THOROUGH and op.is_primitive else ()
     ):

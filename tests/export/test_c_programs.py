@@ -187,6 +187,18 @@ def test_a_jacobian_and_a_kalman_gain():
     check(gain, [(c10.randn(4), c10.rand(4).diag()) for _ in range(2)])
 
 
+@pytest.mark.parametrize("kind", ["AdamW", "SGD", "NAdam", "Adafactor"])
+def test_a_learning_rate_can_be_an_input(kind):
+    model, rate = mlp(3, 2), c10.tensor(0.1)
+    step = trainer(model, getattr(c10.optim, kind)(model.parameters(), rate))
+
+    def at_rate(x, y, lr):
+        rate.copy_(lr)
+        return step(x, y)
+
+    check(at_rate, [(c10.randn(4, 3), c10.randn(4, 2), c10.rand(())) for _ in range(3)], ["cc"])
+
+
 def test_products_of_every_shape():
     sizes = [(1, 70, 1), (1, 9, 200), (200, 9, 1), (13, 5, 35), (7, 33, 7), (19, 1, 3), (3, 0, 2)]
     weights = [c10.randn(n, k) for _, k, n in sizes]
@@ -341,9 +353,9 @@ def changing_functions():
         "reads one with item": lambda x: x * count.add_(1).item(),
         "with item; compute": lambda x: norm(x[:, None]),
         "returns tensors": lambda x: x.sum().item(),
-        "linalg_eigh": lambda x: c10.linalg.eigh(x.diag()),
+        "linalg_eig": lambda x: c10.linalg.eig(x.diag())[0].real,
         "resize_": lambda x: x.clone().resize_(9),
-        "complex64": lambda x: (x * 1j).real,
+        "complex64": lambda x: x * 1j,
         "'poisson' numbers": lambda x: c10.poisson(x, TWISTER),
     }
 

@@ -77,6 +77,25 @@ def test_writes_through_views_reach_every_alias(to_onnx):
     assert_close(to_onnx(function, x)(x), list(function(x.clone())))
 
 
+def test_a_transpose_beside_a_vector(to_onnx):
+    def products(a, v, w):
+        return a.T @ v, w @ a.T, nn.functional.linear(w, a), nn.functional.linear(a.T, v), v @ v
+
+    args = c10.randn(2, 3), c10.randn(2), c10.randn(3)
+    assert_close(to_onnx(products, args)(*args), list(products(*args)))
+
+
+def test_solves_and_factorisations(to_onnx):
+    def control(a, b):
+        spread = a @ a.mT + c10.eye(3)
+        solved = c10.linalg.solve(a, b), spread.inverse(), c10.linalg.cholesky(spread), a.det()
+        return *solved, *c10.linalg.qr(b), a.matrix_exp()
+
+    run = to_onnx(control, (c10.randn(2, 3, 3), c10.randn(2, 3, 2)))
+    args = c10.randn(2, 3, 3) + 2 * c10.eye(3), c10.randn(2, 3, 2)
+    assert_close(run(*args), list(control(*args)), rtol=1e-4, atol=1e-4)
+
+
 def test_a_gradient_inside(to_onnx):
     model = nn.Sequential(nn.Linear(3, 8), nn.GELU(), nn.Linear(8, 1))
 

@@ -3,6 +3,7 @@
 import builtins
 import math
 import sys
+from functools import partial
 
 import numpy as np
 import pytest
@@ -235,7 +236,7 @@ def encoder():
             convolutional,
             [0, 2, 3],
             [(1, 3, 17, 17), (3, 3, 20, 31), (2, 3, 8, 9)],
-            "Conv BatchNormalization MaxPool ConvTranspose InstanceNormalization Gemm",
+            "Conv BatchNormalization MaxPool ConvTranspose InstanceNormalization Resize Gemm",
         ),
         (encoder, [0, 1], [(2, 5, 4), (1, 1, 4), (3, 40, 4)], "Attention LayerNormalization Gelu"),
         (
@@ -245,6 +246,15 @@ def encoder():
             "LSTM",
         ),
         (lambda: nn.GRU(4, 3, batch_first=True), [0, 1], [(5, 2, 4), (1, 1, 4), (9, 3, 4)], "GRU"),
+        (lambda: nn.RNN(4, 3, 2), [0, 1], [(5, 2, 4), (1, 1, 4), (9, 3, 4)], "RNN"),
+        *[
+            (partial(nn.Upsample, (6, 5), **how), [2, 3], [(2, 2, 6, 5), (2, 2, 1, 26)], whole)
+            for how, whole in [
+                ({"mode": "nearest"}, "Gather"),
+                ({"mode": "bicubic"}, "Resize"),
+                ({"mode": "bilinear", "align_corners": True}, "Resize"),
+            ]
+        ],
     ],
 )
 def test_layers_stay_whole(make, axes, shapes, whole, to_onnx):

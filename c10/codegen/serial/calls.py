@@ -8,6 +8,7 @@ from math import prod
 from c10.codegen.expressions import EXPRESSIONS
 from c10.codegen.fusion import UNFUSED, Group, fuse, live
 from c10.codegen.serial.dialect import C99
+from c10.codegen.serial.jacobi import rotate_call
 from c10.codegen.serial.loops import LANES, line_call, pointwise_call, reduction_call
 from c10.codegen.serial.printer import Call
 from c10.codegen.serial.tiles import tile_call
@@ -18,6 +19,7 @@ from c10.ir.node import Buffer
 
 MAX_COST = 250  # A longer loop would run out of registers.
 MAX_CHEAP_COST = 8
+_PRINTERS = {"library": tile_call, "twist": twist_call, "rotate": rotate_call}
 
 
 def _inner_loop(group: Group) -> int:
@@ -69,5 +71,5 @@ def calls_for(stages: Sequence[Stage], visible: set[Buffer]) -> list[Call]:
 def _call(group: Group, stored: set[Buffer]) -> Call:
     first = group.stages[0]
     if first.kind in UNFUSED:
-        return {"library": tile_call, "twist": twist_call}.get(first.kind, line_call)(first, TARGET)
+        return _PRINTERS.get(first.kind, line_call)(first, TARGET)
     return (reduction_call if group.reduced else pointwise_call)(group, stored, TARGET)

@@ -216,7 +216,7 @@ def functions_for(source: str, more: dict[str, str]) -> str:
     """The definitions of all that the source calls, from the library and from `more`."""
     found: dict[tuple[str, str], str] = {}
     printer.add_functions(source, LIBRARY | more, found)
-    shared = printer.LIBRARY
+    shared = printer.LIBRARY | more
     texts = [
         spelled(text, kind) if name in shared else text for (name, kind), text in found.items()
     ]

@@ -16,7 +16,8 @@ from c10._tensor import Tensor
 from c10.autograd import no_grad
 from c10.export.capturing import capture, tensors_in
 from c10.export.errors import ExportError
-from c10.export.onnx import layers, layout, pointwise, reductions  # noqa: F401
+from c10.export.gathering import gathering
+from c10.export.onnx import layers, layout, matrices, pointwise, reductions  # noqa: F401
 from c10.export.onnx.hollow import hollow, outline
 from c10.export.onnx.merging import Merged, aligned
 from c10.export.onnx.probing import Point, Prober
@@ -153,7 +154,7 @@ class Export:
         args, kwargs = self._call_at(
             point, lambda like, shape: hollow(shape, like.dtype, like.device)
         )
-        with _attributes_restored(self.owner):
+        with _attributes_restored(self.owner), gathering(self.captured.gathers):
             captured = outline(function, args, kwargs, self.most_computed)
         try:
             return self._translated(captured)

@@ -5,9 +5,11 @@ from __future__ import annotations
 from math import prod
 from typing import Any
 
+from c10._tensor import Tensor
 from c10.export.onnx.program import INT64, Unsupported, Wire
-from c10.export.onnx.translation import Translator, rule
+from c10.export.onnx.translation import Translator, rule, substitute
 from c10.op.annotations import Ints
+from c10.op.nn.resample import interpolate_forward, nearest
 
 
 def _native(g: Translator, x: Any) -> Any:
@@ -15,11 +17,23 @@ def _native(g: Translator, x: Any) -> Any:
     return x if x is None or x.dtype.name == "float16" else g.wide(x)
 
 
+def _product(g: Translator, left: Wire, right: Wire, transposes: bool = False) -> Wire:
+    """Vectors become matrices, as ONNX Runtime is wrong if it fuses a Transpose beside one."""
+    axes = [axis for axis, wire in ((-2, left), (-1, right)) if len(wire.shape) == 1]
+    left = g.op("Unsqueeze", left, (0,)) if -2 in axes else left
+    if -1 in axes:
+        right = g.op("Unsqueeze", right, (1,))
+    elif transposes:
+        right = g.op("Transpose", right, perm=(1, 0))
+    result = g.op("MatMul", left, right)
+    return g.op("Squeeze", result, axes) if axes else result
+
+
 @rule("matmul mm bmm mv dot")
 def _matmul(g: Translator, left: Wire, right: Wire) -> Wire:
     if 0 in left.shape + right.shape:
         return g.filled(0, g.result)
-    return g.op("MatMul", _native(g, left), _native(g, right))
+    return _product(g, _native(g, left), _native(g, right))
 
 
 @rule("linear")
@@ -30,7 +44,7 @@ def _linear(g: Translator, x: Wire, weight: Wire, bias: Wire | None) -> Wire:
     if len(x.shape) == len(weight.shape) == 2 and x.dtype.is_floating_point:
         result = g.op("Gemm", x, weight, bias, transB=1)
     else:
-        result = g.op("MatMul", x, g.op("Transpose", weight))
+        result = _product(g, x, weight, transposes=True)
         result = result if bias is None else g.op("Add", result, bias)
     if len(weight.shape) == 2 and (bias is None or bias.shape == weight.shape[:1]):
         result.factors = factors
@@ -125,6 +139,30 @@ def _avg_pool(g: Translator, x: Wire, *settings: Any) -> Wire:
     if divisor:
         raise Unsupported
     return _pool(g, "AveragePool", x, window, window[1], [], count_include_pad=int(counts_padding))
+
+
+@rule("interpolate_forward")
+def _resize(g: Translator, x: Wire, size: Ints, mode: str, corners: bool, is_whole: bool) -> Wire:
+    """Runtimes round a nearest position in their own way, unless the factors are whole."""
+    if x.dtype.itemsize > 4 or 0 in x.shape or (mode.startswith("nearest") and not is_whole):
+        raise Unsupported
+    if mode.startswith("nearest"):
+        how, places = {"mode": "nearest", "nearest_mode": "floor"}, "asymmetric"
+    else:
+        how = {"mode": "cubic" if mode == "bicubic" else "linear"}
+        places = "align_corners" if corners else "half_pixel"
+    sizes = g.result.shape
+    return g.op("Resize", g.wide(x), sizes=sizes, coordinate_transformation_mode=places, **how)
+
+
+@substitute("interpolate_forward")
+def _resized(x: Tensor, size: Ints, mode: str, corners: bool, is_whole: bool) -> Tensor:
+    """The definition skips the dimensions that keep their size, which dynamic ones may not."""
+    if not mode.startswith("nearest"):
+        return interpolate_forward.definition(x, size, mode, corners)
+    for dim, count in enumerate(size, 2):
+        x = nearest(x, dim, count, x.shape[dim] / count, mode == "nearest-exact")
+    return x
 
 
 # Normalisation
@@ -227,6 +265,12 @@ def _recurrence(
 @rule("gru_layer")
 def _gru(g: Translator, *operands: Any) -> Wire:
     return _recurrence(g, "GRU", (1, 0, 2), *operands, linear_before_reset=1)[0]
+
+
+@rule("rnn_layer")
+def _rnn(g: Translator, mapped: Wire, weight: Wire, hidden: Wire, relu: bool) -> Wire:
+    activations = ["Relu" if relu else "Tanh"]
+    return _recurrence(g, "RNN", (0,), mapped, weight, None, hidden, activations=activations)[0]
 
 
 @rule("lstm_layer")

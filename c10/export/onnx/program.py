@@ -20,7 +20,7 @@ BOOL, INT32, INT64, FLOAT32, FLOAT64 = (
 _NOT_RUN = {
     "double": """
         Acos Asin Atan Attention AveragePool Conv ConvTranspose Elu Erf Gelu GRU HardSigmoid
-        HardSwish InstanceNormalization LeakyRelu LSTM Tan
+        HardSwish InstanceNormalization LeakyRelu LSTM RNN Tan
     """,
     "int64": "Gemm Relu",
     "int32": "Gemm",

@@ -22,7 +22,8 @@ from c10.guts.size import Size
 
 # A function that calls one of these may turn a size into text, which is taken to be a message.
 _REPORTS = frozenset(["_assert", "_check", "debug", "info", "print", "warn", "warning"])
-_TRUSTED = ("c10.nn.", "logging")  # modules that give no size back, and hide no branch
+# Modules that give no size back, and hide no branch.
+_TRUSTED = ("c10.autograd.batching.", "c10.nn.", "logging")
 MAX_INDEX = 1 << 26  # A larger one may be the length of a list.
 
 Site = tuple[str, int, int]  # a file, a line and an instruction

@@ -24,7 +24,7 @@ _STREAMS = "a generator's seed and count of draws", "a generator's Mersenne Twis
 _MEANINGS = {
     "BAD_INDEX": "an index is out of range",
     "DIVISION_BY_ZERO": "an integer is divided by 0",
-    "BAD_VALUE": "a probability is out of range, or a matrix can't be factorised",
+    "BAD_VALUE": "a probability is out of range, or a matrix does not suit its op",
     "FAILED_GUARD": "the function would take another path than it took for the example",
 }
 

@@ -14,12 +14,13 @@ from c10.codegen.serial.calls import TARGET, calls_for
 from c10.codegen.serial.nests import SerialStages
 from c10.codegen.serial.printer import Call
 from c10.codegen.stages import BUILDERS, DECLINED
-from c10.codegen.terms import BOOL, Term
+from c10.codegen.terms import BOOL, INT64, Term, constant
+from c10.export import factorizations
 from c10.export.capturing import Capture
 from c10.export.errors import ExportError
-from c10.export.plain_c import factorizations
 from c10.export.plain_c.draws import GIVEN_LAWS, Threefry, Twister
 from c10.export.plain_c.guards import GUARDED, check_reads
+from c10.export.plain_c.spectra import KERNELS
 from c10.guts.dtype import dtypes
 from c10.guts.tree import leaves_of
 from c10.ir.graph import Graph
@@ -28,6 +29,7 @@ from c10.ir.lowering import Lowering
 from c10.ir.node import Buffer, Node, Value
 from c10.ir.passes import flatten, fold_constants, simplify
 from c10.ir.passes.constant_folding import evaluate, is_constant
+from c10.ir.plan import tensors_of
 from c10.op import ops
 from c10.op.dispatch import Op
 from c10.op.random import Generator, default_generator
@@ -46,9 +48,19 @@ class Program(NamedTuple):
     streams: list[Value]  # of the state, that of each generator
 
 
+def _fill(kernel: Any, out: Any, input: Tensor, *rest: Any) -> None:
+    """An op's rule has already given the results for an empty input."""
+    if input.numel():
+        for target, found in zip(tensors_of(out), kernel(out, input, *rest), strict=True):
+            if target.numel():
+                target.copy_(found)
+
+
 class _Sketch(Sketch):
     def fallback(self, op: Op) -> Any:
         """A definition may draw, since the streams lie in the state."""
+        if op in KERNELS:
+            return partial(_fill, KERNELS[op])
         draws = op is ops.draw or op is ops.draw_given
         return partial(self._write_down, op) if draws else super().fallback(op)
 
@@ -78,6 +90,7 @@ def _sketch() -> Sketch:
     sketch = _Sketch(_Lowering(device))
     # So that definitions draw as they do on the CPU. It inherits no kernel this way.
     sketch.parent = find_backend(host_device())
+    sketch.register(ops.matrix_exp, factorizations.matrix_exp)
     return sketch
 
 
@@ -88,7 +101,7 @@ def _refuse(node: Node, cause: str = "") -> NoReturn:
 def _inline(inliner: Inliner, node: Node) -> None:
     values = [*node.inputs, *node.fresh]
     for value in values:
-        if value.dtype not in DTYPES:
+        if value.dtype.to_real() not in DTYPES:
             _refuse(node, f" on {value.dtype}")
     if node.op == "empty":
         return
@@ -103,7 +116,7 @@ def _inline(inliner: Inliner, node: Node) -> None:
             inliner.tensor(value).copy_(result)
     elif node.guard or not inliner.add_node(node):
         if not is_constant(node):
-            _refuse(node)
+            _refuse(node, next((f" on {v.dtype}" for v in values if v.dtype.is_complex), ""))
         for value, known in zip(node.fresh, evaluate(node), strict=True):
             inliner.tensor(value).copy_(inliner.tensor(known))
 
@@ -119,6 +132,10 @@ class _Stages(SerialStages):
         if node.op == "guard":
             holds = operand(node.args[0], ())
             self.assign(self.temporary(BOOL, ()), Term("guarded", BOOL, (holds,)))
+        elif node.op == "rotate":
+            out, source, length = node.args
+            terms = operand(source, out.shape), constant(length, INT64)
+            self.add("rotate", out.shape, operand(out, out.shape), terms)
         elif node.op is ops.draw:
             self._stream(node.args[-1]).draw(*node.args[:-1])
         elif node.op is ops.draw_given:

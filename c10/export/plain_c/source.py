@@ -7,7 +7,7 @@ import struct
 from typing import NamedTuple
 
 from c10.codegen.printer import FORMATS, stored_type
-from c10.codegen.serial import twister
+from c10.codegen.serial import jacobi, twister
 from c10.codegen.serial.dialect import C99, functions_for
 from c10.codegen.serial.printer import ERROR_NAMES, Call, Pointer, Template, literal
 from c10.export.plain_c.constants import Constants, bytes_of
@@ -170,7 +170,7 @@ def source_text(layout: Layout, name: str) -> str:
 enum {{ {codes} }};
 #define AT(type, offset) ((type*)((u8*)state + (offset)))
 
-{functions_for(kernels, twister.FUNCTIONS)}
+{functions_for(kernels, twister.FUNCTIONS | jacobi.FUNCTIONS)}
 
 {kernels}"""
     streams = [(layout.starts[v.buffer], is_twister(v)) for v in layout.program.streams]

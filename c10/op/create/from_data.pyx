@@ -5,6 +5,7 @@ from cpython.float cimport PyFloat_AS_DOUBLE
 from cpython.object cimport PyObject
 from cpython.sequence cimport PySequence_Check
 from libc.stdint cimport int64_t
+from libc.string cimport memset
 
 cimport c10.guts.inlining  # no-cython-lint
 from c10._tensor cimport Tensor
@@ -38,6 +39,8 @@ cdef struct Filling:
     int dtype
     bint inferring  # an element that needs a wider dtype widens `dtype` and stops the filling
     Geometry geometry
+    char* start
+    PyObject* later  # NULL, or a list for the tensors that ops are to copy in, with their positions
 
 
 cdef inline bint is_python_number(value) noexcept:
@@ -146,9 +149,14 @@ cdef bint put_tensor(Tensor tensor, Filling* filling, int depth) except -1:
     tensor = tensor.detach().to(host_device(), dtype_of(filling.dtype), copy=True).contiguous()
     if shape_of(tensor.impl) != wanted:
         refuse_shape(filling, depth, f"one of shape {shape_of(tensor.impl)}")
-    ops.expose(tensor)
     cdef int64_t nbytes = tensor.impl.numel * itemsize(filling.dtype)
-    tensor.impl.storage.read(0, filling.at, nbytes)
+    if filling.later != NULL:
+        position = (filling.at - filling.start) // itemsize(filling.dtype)
+        (<list>filling.later).append((position, tensor.view(-1)))
+        memset(filling.at, 0, nbytes)
+    else:
+        ops.expose(tensor)
+        tensor.impl.storage.read(0, filling.at, nbytes)
     filling.at += nbytes
     return True
 
@@ -192,7 +200,7 @@ cdef bint put(data, Filling* filling, int depth) except -1:
     return True
 
 
-cdef Tensor parse(data, dtype_object wanted, BackendBase backend):
+cdef Tensor parse(data, dtype_object wanted, BackendBase backend, list later):
     cdef Filling filling
     cdef Tensor parsed
     cdef bytearray staged
@@ -203,8 +211,11 @@ cdef Tensor parse(data, dtype_object wanted, BackendBase backend):
         parsed = allocate(backend, filling.dtype, &filling.geometry, "tensor")
         staged = None if backend.is_host else bytearray(parsed.impl.storage.nbytes)
         filling.at = data_of(parsed.impl) if staged is None else <char*>staged
+        filling.start, filling.later = filling.at, NULL if later is None else <PyObject*>later
         if put(data, &filling, 0):
             break
+        if later:
+            later.clear()
     if staged:
         parsed.impl.storage.write(0, <char*>staged, len(staged))
     return parsed
@@ -218,12 +229,17 @@ cdef Tensor tensor_from(data, dtype_object dtype, device, bint copy):
     if array is not None:
         copy = copy or open_modes and not dim_of((<Tensor>array).impl)  # as for a number, below
         return array.to(backend.device, dtype, False, copy)
-    cdef Tensor parsed = parse(data, dtype, backend)
+    cdef list later = [] if open_modes else None  # so that a tracer follows tensors in the data
+    cdef Tensor parsed = parse(data, dtype, backend, later)
+    if later is None:
+        return parsed
     # A dispatch mode did not see this tensor being made, and would mistake it for a constant that
     # outlives the call.
-    if open_modes:
-        announce("literal", parsed)
-    return parsed.to(backend.device, copy=True) if open_modes else parsed
+    announce("literal", parsed)
+    parsed = parsed.to(backend.device, copy=True)
+    for position, part in later:
+        parsed.view(-1).narrow(0, position, len(part)).copy_(part)
+    return parsed
 
 
 def _nested_lists(make, n):

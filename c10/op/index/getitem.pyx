@@ -1,6 +1,7 @@
 """`t[key]`, `t[key] = value` and iteration: splits a key into a view and advanced indexing."""
 
 cimport cython
+from cpython.contextvars cimport PyContextVar_New
 from cpython.long cimport PyLong_AsLongLongAndOverflow
 from cpython.number cimport PyIndex_Check, PyNumber_Index
 from cpython.object cimport PyObject
@@ -35,6 +36,8 @@ cdef extern from "Python.h":
 
 cdef Op subscript_op = subscript
 cdef slice EVERYTHING = slice(None)
+# Exports set this. See Note [0-d indices].
+gathers_at_scalars = PyContextVar_New("gathers_at_scalars", <PyObject*><object>False)
 
 
 cdef inline bint is_bound(PyObject* value) noexcept:
@@ -63,7 +66,7 @@ cdef inline Tensor plain_subscript(Tensor input, key):
     return dispatch(subscript_op, args)
 
 
-cdef object normalise(item):
+cdef object normalise(item, bint gathers):
     """One item of a key as an int, a slice, None, `...`, a bool or an index tensor."""
     if is_plain(item) or item is True or item is False:
         return item
@@ -92,7 +95,20 @@ cdef object normalise(item):
         raise IndexError(f"index: expected a tensor of integers or bools, got one of {item.dtype}")
     if dim_of(impl) or not backend_of(impl).is_host:
         return byte_mask(item) if impl.dtype == DType.UINT8 else item
-    return bool(item) if impl.dtype in (DType.BOOL, DType.UINT8) else item.item()
+    if impl.dtype in (DType.BOOL, DType.UINT8):
+        return bool(item)
+    return item.long() if gathers else item.item()
+
+
+cdef bint has_only_scalar_tensors(tuple key) except -1:
+    """Beside an index with dimensions, an int and a 0-d tensor give those different places."""
+    for item in key:
+        if isinstance(item, Tensor):
+            if item.ndim or (<Tensor>item).impl.dtype in (DType.BOOL, DType.UINT8):
+                return False
+        elif not (is_plain(item) or type(item) is slice):
+            return False
+    return True
 
 
 cdef inline int dims_taken(item) noexcept:
@@ -112,9 +128,9 @@ cdef tuple split_key(Tensor input, key):
         for item in key
     ]):
         key = tuple(key)
-    cdef list items = [
-        normalise(item) for item in key
-    ] if isinstance(key, tuple) else [normalise(key)]
+    key = tuple(key) if isinstance(key, tuple) else (key,)
+    cdef bint gathers = open_modes and gathers_at_scalars.get() and has_only_scalar_tensors(key)
+    cdef list items = [normalise(item, gathers) for item in <tuple>key]
     cdef list plain = [], indices = []
     cdef Py_ssize_t untouched = dim_of(input.impl), used = 0
     cdef bint needs_view = False

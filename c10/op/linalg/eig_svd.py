@@ -169,7 +169,7 @@ def linalg_svd(A: Tensor, full_matrices: bool = True, *, driver: str | None = No
     return rules.svd_rule(A, full_matrices)
 
 
-@toplevel(returns=("U", "S", "V"), autocast="float32")
+@toplevel(returns=("U", "S", "V"), autocast="float32", role=Decomposition())
 def svd(input: Tensor, some: bool = True, compute_uv: bool = True) -> Tensors:
     """`linalg.svd`, reduced by default, and with V rather than Vh."""
     u, values, vh = ops.linalg_svd(input, not (some and compute_uv))

@@ -70,6 +70,11 @@ def matrix_exp(input: Tensor) -> Tensor:
     check_matrices(input, "matrix_exp", True, False)
     if not input.dtype.is_differentiable:
         raise RuntimeError(f"matrix_exp: expected a floating dtype, got {input.dtype}")
+    return exponential(input, None)
+
+
+def exponential(input: Tensor, squarings: int | None) -> Tensor:
+    """Given a number of `squarings`, it reads no data, and a matrix that needs more gives NaN."""
     if not input.numel() or input.shape[-1] == 1:
         return input.exp()
     # Halve each matrix to a norm of at most 1, where 20 terms of the series are exact in float64
@@ -91,6 +96,8 @@ def matrix_exp(input: Tensor) -> Tensor:
     fourth = fourth * factor**4
     for terms in sums:
         total = terms + fourth @ total
-    for step in range(int(halvings.max())):
+    if squarings:
+        total = total.masked_fill(ops.assert_within(halvings, 0.0, squarings) > squarings, math.nan)
+    for step in range(squarings or int(halvings.max())):
         total = ops.where(halvings > step, total @ total, total)
     return total.to(input.dtype)

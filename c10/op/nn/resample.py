@@ -6,12 +6,13 @@ from math import ceil, floor, isfinite, prod
 from operator import index
 
 from c10.guts.dtype import dtypes
-from c10.op.annotations import Launch, Tensor, Tensors
+from c10.op.annotations import Ints, Launch, Tensor, Tensors
 from c10.op.declare import FUNCTION, NN, composite, ops, structured
 from c10.op.formats import contiguous_format
 from c10.op.index.advanced import sample_indices
 from c10.op.reduce.scaling import widened
 from c10.op.shape.flip_roll import check_least_dims
+from c10.op.state import active_modes
 from c10.op.transforms import PARTWISE
 
 UINT8, INT64 = dtypes["uint8"], dtypes["int64"]
@@ -153,7 +154,7 @@ def _taps(
     return _cubic_taps(centres) if mode == "bicubic" else _linear_taps(centres, size)
 
 
-def _nearest(input: Tensor, dim: int, count: int, step: float, exact: bool) -> Tensor:
+def nearest(input: Tensor, dim: int, count: int, step: float, exact: bool) -> Tensor:
     kind = FLOAT64 if input.dtype is FLOAT64 else FLOAT32
     places = ops.arange(count, dtype=kind, device=input.device)
     sources = (places + 0.5 if exact else places) * step
@@ -165,6 +166,10 @@ _MODES = {
     "nearest": (1, 2, 3), "nearest-exact": (1, 2, 3), "area": (1, 2, 3),
     "linear": (1,), "bilinear": (2,), "bicubic": (2,), "trilinear": (3,),
 }  # fmt: skip
+
+
+def _is_bytewise(input: Tensor, mode: str) -> bool:
+    return input.dtype is UINT8 and mode in ("bilinear", "bicubic")
 
 
 def _for_each(given: object, count: int, name: str) -> list:
@@ -213,9 +218,46 @@ def interpolate(
         counts = [index(count) for count in _for_each(size, len(sizes), "size")]
     if min(counts) <= 0 or max(counts) >> 63 or 0 in input.shape[1:]:
         raise RuntimeError(f"interpolate: expected positive sizes, got {tuple(sizes)} to {counts}")
-    bytewise = input.dtype is UINT8 and mode in ("bilinear", "bicubic")
-    if not (input.is_floating_point() or bytewise or mode.startswith("nearest")):
+    if not (input.is_floating_point() or _is_bytewise(input, mode) or mode.startswith("nearest")):
         raise NotImplementedError(f"interpolate: expected floats for {mode}, got {input.dtype}")
+    is_whole = all(factor and factor.is_integer() for factor in factors)
+    is_exact = (is_whole or not any(factors)) and input.is_floating_point()
+    if active_modes() and is_exact and not antialias and mode != "area":
+        return interpolate_forward(input, counts, mode, bool(align_corners), is_whole)
+    return _resized(input, counts, factors, mode, bool(align_corners), antialias)
+
+
+@structured(
+    forms=0,
+    sample=lambda make, n: (make(1, 2, n, n), (3, 7), "bilinear", False, False),
+    group="wide",
+)
+def interpolate_forward(
+    input: Tensor, size: Ints, mode: str, align_corners: bool, is_whole: bool
+) -> Launch:
+    """`interpolate` as a tracer sees it, so that an export can keep it whole.
+
+    `is_whole` tells that `size` is a multiple of the input's, whatever that is.
+    """
+    if not (len(size) == input.ndim - 2 and len(size) in _MODES.get(mode, ())) or not (
+        input.is_floating_point() and min(*size, *input.shape[1:]) > 0
+    ):
+        raise RuntimeError(
+            f"interpolate_forward: expected floats and positive sizes that suit {mode}, got "
+            f"{input.dtype} of {tuple(input.shape)} and {size}"
+        )
+    return input.new_empty((*input.shape[:2], *size)), input, size, mode, align_corners
+
+
+@interpolate_forward.define
+def _(input: Tensor, size: Ints, mode: str, align_corners: bool) -> Tensor:
+    return _resized(input, size, [None] * len(size), mode, align_corners, False)
+
+
+def _resized(
+    input: Tensor, counts: Ints, factors: list, mode: str, align_corners: bool, antialias: bool
+) -> Tensor:
+    sizes, bytewise = input.shape[2:], _is_bytewise(input, mode)
     # As in PyTorch, these modes apply a scale factor even if it is too near 1 to change the size.
     follows = mode in ("bicubic", "nearest-exact") and not (antialias or align_corners or bytewise)
     follows |= mode == "nearest" and len(sizes) != 2
@@ -233,10 +275,10 @@ def interpolate(
         line = sizes[d], counts[d], 1 / factors[d] if factors[d] else sizes[d] / counts[d]
         if mode.startswith("nearest"):
             step = 0.5 if doubles and counts[d] == 2 * sizes[d] else line[2]
-            result = _nearest(result, d + 2, counts[d], step, mode == "nearest-exact")
+            result = nearest(result, d + 2, counts[d], step, mode == "nearest-exact")
             continue
         if line != known:
-            known, taps = line, _taps(input, *line, mode, bool(align_corners), antialias)
+            known, taps = line, _taps(input, *line, mode, align_corners, antialias)
         if bytewise:
             result = _mixed_bytes(result, d + 2, *taps)
         else:

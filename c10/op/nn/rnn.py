@@ -249,6 +249,20 @@ def gru_layer(from_input: Tensor, weight: Tensor, bias: Tensor | None, hidden: T
     return from_input.new_empty(sizes), from_input, weight, bias, hidden
 
 
+@structured(
+    forms=0,
+    group="wide",
+    sample=lambda make, n: (*_sample(1, "mws")(make, n), False),
+    autocast="lower",
+    complex=DEFINITION,
+)
+def rnn_layer(from_input: Tensor, weight: Tensor, hidden: Tensor, relu: bool) -> Launch:
+    """The hidden state after each step of a plain recurrence, through `relu` or else `tanh`."""
+    sizes = _sizes("rnn_layer", 1, from_input, weight)
+    _check("rnn_layer", weight, sizes[1:], hidden)
+    return from_input.new_empty(sizes), from_input, weight, hidden, relu
+
+
 @structured(forms=0, group="nn", sample=_sample(4, "mwSSSm"))
 def lstm_layer_backward(
     gates: Tensor,
@@ -298,6 +312,15 @@ def _(from_input: Tensor, weight: Tensor, bias: Any, hidden: Tensor) -> Tensor:
     for step in from_input.unbind(0):
         hidden = ops.fused_gru_cell(step, ops.linear(hidden, weight, bias), hidden)
         states.append(hidden)
+    return ops.stack(states)
+
+
+@rnn_layer.define
+def _(from_input: Tensor, weight: Tensor, hidden: Tensor, relu: bool) -> Tensor:
+    states = []
+    for step in from_input.unbind(0):
+        total = ops.addmm(step, hidden, weight.T)
+        states.append(hidden := total.relu() if relu else total.tanh())
     return ops.stack(states)
 
 

@@ -29,7 +29,7 @@ def steady():
 
 
 def has_phases(op):
-    return isinstance(op.role, Decomposition) or op is c10.svd
+    return isinstance(op.role, Decomposition)
 
 
 def of_tensors(op):

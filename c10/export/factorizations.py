@@ -8,8 +8,13 @@ from __future__ import annotations
 from typing import Any
 
 from c10._tensor import Tensor
-from c10.codegen.terms import INT64
+from c10.guts.dtype import dtypes
 from c10.op import ops
+from c10.op.linalg.batches import identity
+from c10.op.linalg.matrix_functions import exponential
+
+INT64 = dtypes["int64"]
+SQUARINGS = 24  # enough for the exponential of a matrix whose norm is 2**24
 
 
 def _positions(matrix: Tensor) -> tuple[Tensor, Tensor]:
@@ -60,14 +65,14 @@ def _solve_triangular(a: Tensor, b: Tensor, upper: bool, unit: bool) -> Tensor:
     return b
 
 
-def _identity(like: Tensor) -> Tensor:
-    size = like.shape[-2]
-    return ops.eye(size, dtype=like.dtype, device=like.device).expand(*like.shape[:-1], size)
+def eye_beside(a: Tensor, columns: int) -> Tensor:
+    """Identities with the batch and the rows of `a`."""
+    return identity(a, a.shape[-2], columns).expand(*a.shape[:-1], columns)
 
 
 def _solve(a: Tensor, b: Tensor | None, op: str | None) -> Tensor:
     size = a.shape[-1]
-    both, _ = _eliminated(ops.cat((a, _identity(a) if b is None else b), -1), size)
+    both, _ = _eliminated(ops.cat((a, eye_beside(a, size) if b is None else b), -1), size)
     _first(_diagonal(both) == 0, op is not None)
     return _solve_triangular(both[..., :size], both[..., size:], True, False)
 
@@ -92,6 +97,17 @@ def _cholesky(a: Tensor, upper: bool, raises: bool = False) -> tuple[Tensor, Ten
     return a.tril().mT if upper else a.tril(), _first(~(_diagonal(a) > 0), raises)
 
 
+def qr(a: Tensor, rank: int) -> tuple[Tensor, Tensor]:
+    """Q with `rank` columns, and R."""
+    packed, factors = ops.geqrf(a)
+    return ops.ormqr(packed, factors, eye_beside(a, rank)), packed[..., :rank, :].triu()
+
+
+def matrix_exp(a: Tensor) -> Tensor:
+    return exponential(a, SQUARINGS)
+
+
+# For structured ops, with the parameters of their definitions.
 DEFINITIONS: dict[Any, Any] = {
     ops.lu_factor_ex: _lu_factor,
     ops.solve_forward: _solve,
