@@ -82,9 +82,8 @@ class TangentMemory:
                 return None
             self.stretch = Stretch(self.window)
             self.flat = self._laid_out(self.value)
-        old = self.stretch
-        new = Stretch(window, ((old.length,), (1,), old.start))
-        if new.length > old.length:
+        if not (old := self.stretch).holds(window):
+            new = Stretch(window, ((old.length,), (1,), old.start))
             before = old.start - new.start
             self.flat = ops.constant_pad_nd(self.flat, (before, new.length - old.length - before))
             self.stretch = new

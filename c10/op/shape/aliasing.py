@@ -26,10 +26,14 @@ def window_of_parts(window: Window) -> Window:
 
 
 def _span(window: Window) -> tuple[int, int]:
-    sizes, strides, offset = window
-    reaches = [(size - 1) * stride for size, stride in zip(sizes, strides, strict=True)]
-    low = offset + sum(reach for reach in reaches if reach < 0)
-    return low, offset + sum(reach for reach in reaches if reach > 0) + 1
+    sizes, strides, low = window
+    high = low + 1
+    for dim, stride in enumerate(strides):
+        if (reach := (sizes[dim] - 1) * stride) < 0:
+            low += reach
+        else:
+            high += reach
+    return low, high
 
 
 def is_one_to_one(window: Window) -> bool:
@@ -50,9 +54,15 @@ def is_dense(window: Window) -> bool:
 class Stretch:
     """The range of a storage that covers some windows."""
 
-    def __init__(self, *windows: Window) -> None:
-        low, high = zip(*map(_span, windows), strict=True)
-        self.start, self.length = min(low), max(high) - min(low)
+    def __init__(self, first: Window, *others: Window) -> None:
+        low, high = _span(first)
+        for start, stop in map(_span, others):
+            low, high = min(low, start), max(high, stop)
+        self.start, self.length = low, high - low
+
+    def holds(self, window: Window) -> bool:
+        low, high = _span(window)
+        return self.start <= low and high <= self.start + self.length
 
     def through(self, flat: Tensor, window: Window) -> Tensor:
         return flat.as_strided(window[0], window[1], flat.storage_offset() + window[2] - self.start)
