@@ -110,7 +110,7 @@ cdef object run(Tensor scores, tuple given, int64_t blank, bint backward):
     for place, each in enumerate(given):
         if (
             dim_of(each.impl) != 1 + (place == 0) or sizes_of(each.impl)[0] != job.batch
-            or each.impl.type_id != scores.impl.type_id or each.impl.dtype != DType.INT64
+            or each.impl.dense_id != scores.impl.dense_id or each.impl.dtype != DType.INT64
             or not scores.impl.numel
         ):
             return NotImplemented

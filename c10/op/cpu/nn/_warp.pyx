@@ -219,8 +219,8 @@ cdef object run(Tensor grad, Tensor input, Tensor grid, mode, padding, bint alig
     if (
         dtype not in (DType.FLOAT32, DType.FLOAT64) or not (input.impl.numel and grid.impl.numel)
         or sizes_of(grid.impl)[0] != sizes[0] or sizes_of(grid.impl)[dims + 1] != dims
-        or grid.impl.type_id != input.impl.type_id or grid.impl.dtype != dtype
-        or grad is not None and (grad.shape != shape or grad.impl.type_id != input.impl.type_id)
+        or grid.impl.dense_id != input.impl.dense_id or grid.impl.dtype != dtype
+        or grad is not None and (grad.shape != shape or grad.impl.dense_id != input.impl.dense_id)
     ):
         return NotImplemented
     if input.impl.numel // (sizes[0] * sizes[1]) >= MAX_PIXELS:
