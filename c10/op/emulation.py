@@ -9,6 +9,7 @@ the host does tile by tile. Any other op runs its definition, whose own ops come
 
 from __future__ import annotations
 
+from functools import lru_cache
 from importlib import import_module
 from typing import Any
 
@@ -29,7 +30,6 @@ UINT16, UINT32, UINT64, INT64 = (dtypes[name] for name in ("uint16", "uint32", "
 SIGNED = {kind: dtypes[kind.name[1:]] for kind in (UINT16, UINT32, UINT64)}
 WIDER = {UINT16: dtypes["int32"], UINT32: INT64}
 EIGHT_BIT = dtypes["float8_e4m3fn"], dtypes["float8_e5m2"]
-_VALUE_PLACES: dict[Op, set[int]] = {}
 
 
 def tensors_in(args: Any) -> list[Tensor]:
@@ -58,8 +58,9 @@ def emulate(op: Op, args: Args) -> Any:
         return _through_float32(op, args, kind) if op is declared else written_back(op, args)
     if isinstance(declared, Pointwise):
         return _pointwise(op, args)
-    for name, arg in zip(op.signature.names, args, strict=True):
-        if is_beyond_int64(arg) and UINT64 not in kinds:
+    for at, arg in enumerate(args):
+        if type(arg) is int and is_beyond_int64(arg) and UINT64 not in kinds:
+            name = op.signature.names[at]
             raise OverflowError(f"{op.name}: expected '{name}' to fit int64, got a larger integer")
     how = declared.uints
     if isinstance(op, Reduction) and _has_kernel(op, args):
@@ -67,9 +68,9 @@ def emulate(op: Op, args: Args) -> Any:
     if how is COUNTS:
         return op.apply(map_tensors(args, as_int64))
     places = _value_places(op)
-    indexed = tuple(arg if at in places else as_int64(arg) for at, arg in enumerate(args))
-    if any(new is not old for new, old in zip(indexed, args, strict=True)):
-        return op.apply(indexed)
+    for at, arg in enumerate(args):
+        if at not in places and (index := as_int64(arg)) is not arg:
+            return op.apply((*args[:at], index, *args[at + 1 :]))
     if how is MODULAR or (how in (ORDERED, POSITIONS) and op is declared):
         if not isinstance(declared, Reduction):
             return _on_values(op, args, places)
@@ -83,9 +84,7 @@ def by_views(op: Op, args: Args) -> Any:
 
     It gives NotImplemented for any other call.
     """
-    if op not in _VALUE_PLACES:
-        _VALUE_PLACES[op] = _plain_places(op)
-    if not (places := _VALUE_PLACES[op]):
+    if not (places := _plain_places(op)):
         return NotImplemented
     if isinstance(op, Reduction) and args[0].dtype is not UINT64:
         return NotImplemented
@@ -107,6 +106,7 @@ def by_views(op: Op, args: Args) -> Any:
     return NotImplemented if kind is None else _restored(op, op.apply(tuple(given)), kind)
 
 
+@lru_cache(1024)
 def _plain_places(op: Op) -> set[int]:
     """The parameters that hold values, for an op that `by_views` can serve; else nothing."""
     if op.functional is not None or op.mutates or isinstance(op, Pointwise):
@@ -119,6 +119,7 @@ def _plain_places(op: Op) -> set[int]:
     return {at for at in _value_places(op) if kinds[at].startswith(("Tensor", "Operand", "Number"))}
 
 
+@lru_cache(1024)
 def _value_places(op: Op) -> list[int]:
     """The parameters that hold values, as opposed to indices and masks."""
     names = op.signature.names

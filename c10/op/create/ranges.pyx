@@ -13,7 +13,7 @@ from c10.op.state cimport open_modes
 
 from c10.guts.dtype import dtypes, get_default_dtype
 from c10.op.declare import CONSTANT, composite, ops, structured
-from c10.op.transforms import BY_FUNCTION, DEFINITION, GENERAL
+from c10.op.transforms import BY_FUNCTION, GENERAL
 
 FORMS = FUNCTION | OUT | FACTORY
 FLOAT64 = dtypes["float64"]
@@ -167,8 +167,7 @@ def _eye_into(
 
 
 @composite(
-    forms=FORMS, derivative=CONSTANT, into=_eye_into, sample=lambda make, n: (n,),
-    complex=DEFINITION,
+    forms=FORMS, derivative=CONSTANT, into=_eye_into, sample=lambda make, n: (n,), any_dtype=True
 )
 def eye(
     n: int, m: int | None = None, *, dtype: dtype | None = None, device: Device | None = None
