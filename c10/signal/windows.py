@@ -36,7 +36,7 @@ def _window(
             f"{name}: expected M >= 0, float32 or float64, and the strided layout, got {M}, "
             f"{dtype} and {layout}"
         )
-    window = sampled(name, shape, index(M), not sym, dtype, device)
+    window = sampled(name, shape, index(M), not sym, dtype, device, name != "exponential")
     return (window * lone if M == 1 else window).requires_grad_(requires_grad)
 
 

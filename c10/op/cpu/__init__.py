@@ -11,7 +11,7 @@ from c10.op.table import IN_TABLE, announce_kernel, import_topics
 ON_FIRST_USE = {
     "create._in_order": "draw_given",
     "create.random": "check_range inverse_cdf",
-    "elementwise._base_two": "frexp nextafter",
+    "elementwise._base_two": "nextafter",
     "elementwise._polynomials": DEFERRED["c10.op.elementwise._polynomials"][IN_TABLE],
     "linalg._ldl": "linalg_ldl_factor_ex linalg_ldl_solve",
     "linalg.contract": "linalg_cross",
@@ -20,10 +20,11 @@ ON_FIRST_USE = {
     "linalg.eig_svd": "linalg_eig linalg_eigh linalg_eigvals linalg_eigvalsh linalg_svd "
     "linalg_svdvals",
     "linalg.factorize": "cholesky_ex geqrf linalg_cholesky linalg_qr lu_factor_ex "
-    "pivots_to_permutation",
+    "linalg_householder_product ormqr pivots_to_permutation",
     "linalg.solve": "lstsq_forward lu_solve_forward solve_forward solve_triangular_forward "
     "solve_with_lu",
     "nn._ctc": "ctc_loss_backward ctc_loss_forward",
+    "nn._pool_variants": "fractional_argmax",
     "nn._warp": "grid_sample_backward grid_sample_forward",
     "nn.attention": "fused_attention fused_attention_backward",
     "nn.conv": "convolution convolution_backward_weight convolution_transpose",

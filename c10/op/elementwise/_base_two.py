@@ -6,10 +6,26 @@ from math import inf, log, log2
 
 from c10.guts.checks import check
 from c10.guts.limits import finfo
-from c10.op.annotations import Tensor
-from c10.op.declare import ALL_FORMS, FUNCTION, METHOD, OUT, TO_FLOAT, deferred, ops, pointwise
+from c10.op.annotations import Operand, Tensor
+from c10.op.declare import (
+    ALL_FORMS,
+    CONSTANT,
+    FLOATS,
+    FUNCTION,
+    INTEGERS,
+    METHOD,
+    OUT,
+    TO_FLOAT,
+    declarer,
+    deferred,
+    ops,
+    pointwise,
+)
+from c10.op.pointwise import Pointwise
 from c10.op.reduce.scaling import widened
 from c10.op.transforms import ELEMENTARY
+
+internal = declarer(Pointwise, forms=0, group="wide", built_in=True)
 
 
 @pointwise(
@@ -32,20 +48,38 @@ def ldexp(input: Tensor, other: Tensor) -> Tensor:
     return input * (exponent - first - second).exp2() * second.exp2() * first.exp2()
 
 
-def _exponent(x: Tensor) -> Tensor:
+@internal(accepts=FLOATS, derivative=CONSTANT)
+def binary_exponent(input: Tensor) -> Tensor:
     """The e that puts |x| / 2 ** e in [0.5, 1), as a float. It is 0 for 0, inf and NaN."""
-    size = ops.where(x.isfinite() & (x != 0), x.detach().abs(), 0.5)
+    size = ops.where(input.isfinite() & (input != 0), input.abs(), 0.5)
     rough = size.log2().floor() + 1  # The logarithm may round across an integer.
-    mantissa = ldexp(size, -rough)
-    return ops.where(mantissa < 0.5, rough - 1, rough + (mantissa >= 1))
+    rest = ldexp(size, -rough)
+    return ops.where(rest < 0.5, rough - 1, rough + (rest >= 1))
+
+
+@internal(accepts=FLOATS, derivative=lambda grad, input: ldexp(grad, -binary_exponent(input)))
+def mantissa(input: Tensor) -> Tensor:
+    """Each element over 2 to the power of its `binary_exponent`."""
+    return ldexp(input, -binary_exponent(input))
 
 
 @deferred(forms=FUNCTION | METHOD | OUT, returns=("mantissa", "exponent"))
 def frexp(input: Tensor) -> tuple[Tensor, Tensor]:
     """Mantissas of magnitude in [0.5, 1) and int32 exponents, which `ldexp` joins again."""
     check(input.is_floating_point(), "frexp: expected a floating tensor, got {}", input.dtype)
-    exponent = _exponent(widened(input))
-    return ldexp(widened(input), -exponent).to(input.dtype), exponent.int()
+    return mantissa(input), binary_exponent(input).int()
+
+
+@internal(accepts=INTEGERS, derivative=CONSTANT)
+def next_bits(input: Tensor, other: Tensor, infinity: Operand) -> Tensor:
+    """`nextafter` on the bits of floats, as signed integers, given the bits of infinity."""
+    mask = infinity | infinity - 1
+    size, goal = input & mask, other & mask
+    # The bits count up away from 0, and a zero takes the sign of its goal.
+    found = ops.where(((input ^ other) >= 0) & (goal > size), input + 1, input - 1)
+    found = ops.where(size == 0, other & ~mask | 1, found)
+    found = ops.where((input == other) | (size | goal == 0) | (goal > infinity), other, found)
+    return ops.where(size > infinity, input, found)
 
 
 @deferred(
@@ -62,7 +96,8 @@ def nextafter(input: Tensor, other: Tensor) -> Tensor:
     x, goal, limits = widened(input.to(kind)), widened(other.to(kind)), finfo(kind)
     size, grows = x.abs(), (x == 0) | ((goal > x) == (x > 0))
     # Below a power of two the floats are twice as dense. Subnormals are evenly spaced.
-    exponent = _exponent(ops.where(grows, size, size * (1 - limits.eps / 2)).clamp(min=limits.tiny))
+    inner = ops.where(grows, size, size * (1 - limits.eps / 2))
+    exponent = binary_exponent(inner.clamp(min=limits.tiny))
     gap = ldexp(ops.ones_like(exponent), exponent + (log2(limits.eps) - 1))
     moved = ops.where(grows, size + gap, ops.where(size == inf, limits.max, size - gap))
     found = ops.where(x == goal, goal, moved.copysign(ops.where(x == 0, goal, x)))

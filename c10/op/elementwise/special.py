@@ -148,12 +148,14 @@ def _erfcx_fraction(x: Tensor) -> tuple[Tensor, Tensor]:
     return is_large, tail
 
 
-def _erfcx_gradient(grad: Tensor, input: Tensor, result: Tensor) -> Tensor:
+@special(forms=0, sample=between(0.1, 4, 3))
+def erfcx_backward(outer: Tensor, input: Tensor, value: Tensor) -> Tensor:
+    """The gradient through `erfcx`, given its value."""
     is_large, tail = _erfcx_fraction(input)
-    return grad * ops.where(is_large, -2 * tail * result, 2 * input * result - SLOPE)
+    return outer * ops.where(is_large, -2 * tail * value, 2 * input * value - SLOPE)
 
 
-@special(derivative=_erfcx_gradient)
+@special(derivative=lambda grad, input, result: erfcx_backward(grad, input, result))
 def special_erfcx(input: Tensor) -> Tensor:
     """e**(x * x) erfc(x) for each element, which does not underflow."""
     is_large, tail = _erfcx_fraction(input)
@@ -166,14 +168,16 @@ def special_ndtr(input: Tensor) -> Tensor:
     return erfc(input * -sqrt(0.5)) / 2
 
 
-def _log_ndtr_slope(x: Tensor) -> Tensor:
+@special(forms=0)
+def log_ndtr_slope(x: Tensor) -> Tensor:
+    """The derivative of `log_ndtr`."""
     below, above = ops.where(x < 0, x, 0), ops.where(x < 0, 0, x)
     density = (above.square() / -2 - LOG_ROOT_TWO_PI).exp()
     lower_tail = sqrt(2 / pi) / special_erfcx(below * -sqrt(0.5))
     return ops.where(x < 0, lower_tail, density / special_ndtr(above))
 
 
-@special(derivative=lambda grad, input: grad * _log_ndtr_slope(input))
+@special(derivative=lambda grad, input: grad * log_ndtr_slope(input))
 def special_log_ndtr(input: Tensor) -> Tensor:
     """The logarithm of `ndtr`, which does not underflow."""
     scaled = input * -sqrt(0.5)
@@ -185,7 +189,7 @@ def lower_tail_quantile(log_p: Tensor) -> Tensor:
     """The x at which `log_ndtr` is `log_p`, for a p below 0.1, by Newton's method."""
     x = -(-2 * log_p - (log_p * -4 * pi).log()).sqrt()
     for _ in range(4 if log_p.element_size() == 8 else 3):
-        x = x - (special_log_ndtr(x) - log_p) / _log_ndtr_slope(x)
+        x = x - (special_log_ndtr(x) - log_p) / log_ndtr_slope(x)
     return x
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from math import comb, prod
+from math import comb
 
 from c10.guts.checks import check
 from c10.guts.dtype import dtypes
@@ -23,7 +23,11 @@ def unravel_index(indices: Tensor, shape: Ints) -> Tensors:
     check(is_integer, message, indices.dtype, error=TypeError)
     message = "unravel_index: expected sizes of 0 or more, got {}"
     check(min(shape, default=0) >= 0, message, shape, error=ValueError)
-    return tuple(indices.long() // prod(shape[d + 1 :]) % size for d, size in enumerate(shape))
+    rest, found = indices.long(), []
+    for size in reversed(shape):
+        found.append(rest % size)
+        rest = rest // size if len(found) < len(shape) else rest
+    return tuple(found[::-1])
 
 
 @deferred(forms=FUNCTION | METHOD | OUT, sample=lambda make, n: (make(n, n), {"size": n}))

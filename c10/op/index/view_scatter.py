@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from operator import mul
+
 from c10.guts.checks import check
 from c10.op.annotations import Ints, Tensor
 from c10.op.declare import FUNCTION, METHOD, OUT, composite, ops
@@ -67,13 +69,25 @@ def slice_scatter(
     return result
 
 
-@composite(sample=lambda make, n: (make(n, n), make(n)), group="wide")
+@composite(
+    derivative={
+        "input": lambda grad, src_shape, offset, dim1, dim2: ops.diagonal_scatter(
+            grad, grad.new_zeros(src_shape), offset, dim1, dim2
+        ),
+        "src": lambda grad, offset, dim1, dim2: grad.diagonal(offset, dim1, dim2),
+    },
+    tangent=LINEAR,
+    sample=lambda make, n: (make(n, n), make(n)),
+    group="wide",
+    complex=DEFINITION,
+)
 def diagonal_scatter(
     input: Tensor, src: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1
 ) -> Tensor:
     """A copy with `src` in place of what `diagonal` gives."""
-    places = _places(input).view(input.shape).diagonal(offset, dim1, dim2)
-    return _with_part(input, places, src, "diagonal_scatter")
+    result = input.clone()
+    _replace(result.diagonal(offset, dim1, dim2), src, "diagonal_scatter")
+    return result
 
 
 @composite(sample=lambda make, n: (make(n, n), make(2, 2), (2, 2), (n, 1)), group="wide")
@@ -81,15 +95,9 @@ def as_strided_scatter(
     input: Tensor, src: Tensor, size: Ints, stride: Ints, storage_offset: int | None = None
 ) -> Tensor:
     """A copy with `src` in place of what `as_strided` gives of a contiguous copy."""
-    places = _places(input).as_strided(size, stride, storage_offset or 0)
-    return _with_part(input, places, src, "as_strided_scatter")
-
-
-def _places(input: Tensor) -> Tensor:
-    return ops.arange(input.numel(), device=input.device)
-
-
-def _with_part(input: Tensor, places: Tensor, src: Tensor, op: str) -> Tensor:
-    message = "{}: expected a source of shape {}, got {}"
-    check(places.shape == src.shape, message, op, tuple(places.shape), tuple(src.shape))
+    start = storage_offset or 0
+    reach = min(max(start, 0) + 1 + sum(map(abs, map(mul, size, stride))), input.numel())
+    places = ops.arange(reach, device=input.device).as_strided(size, stride, start)
+    message = "as_strided_scatter: expected a source of shape {}, got {}"
+    check(size == src.shape, message, size, tuple(src.shape))
     return ops.put(input, places, src.to(input.dtype))

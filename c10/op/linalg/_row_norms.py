@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+from math import inf
+
 from c10.guts.checks import check
 from c10.op.annotations import Tensor
 from c10.op.declare import ALL_FORMS, FUNCTION, NN, deferred, ops
 from c10.op.reduce.scaling import widened
 from c10.op.shapes import wrap_dim
+
+_FEW_DIFFERENCES = 1 << 22  # that `pdist` holds at once, where `cdist` would take each twice
 
 
 @deferred(
@@ -31,5 +35,7 @@ def pdist(input: Tensor, p: float = 2.0) -> Tensor:
     message = "pdist: expected a matrix and a p of 0 or more, got shape {} and {}"
     check(input.ndim == 2 and p >= 0, message, tuple(input.shape), p)
     first, second = ops.triu_indices(len(input), len(input), 1, device=input.device)
+    if p not in (1, inf) and 0 < len(first) * input.size(1) <= _FEW_DIFFERENCES:
+        return ops.linalg_vector_norm(input[first] - input[second], p, 1)
     distances = ops.cdist(input, input, p, "donot_use_mm_for_euclid_dist")
     return distances[first, second]

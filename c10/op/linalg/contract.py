@@ -11,6 +11,7 @@ from c10.op.annotations import Number, Tensor, Tensors, VarTensors
 from c10.op.declare import ALL_FORMS, FUNCTION, METHOD, NN, OUT, composite, ops
 from c10.op.linalg.batches import linalg, toplevel
 from c10.op.shapes import broadcast_shapes, wrap_dim
+from c10.op.transforms import DEFINITION, Bilinear
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -260,7 +261,16 @@ def _triples(make: Any, n: int) -> tuple[Tensor, Tensor]:
     return make(n * n // 3, 3), make(n * n // 3, 3)
 
 
-@linalg(sample=_triples)
+@linalg(
+    sample=_triples,
+    derivative={
+        "input": lambda grad, other, dim: linalg_cross(other, grad, dim=dim),
+        "other": lambda grad, input, dim: linalg_cross(grad, input, dim=dim),
+    },
+    tangent=Bilinear("input", "other"),
+    complex=DEFINITION,
+    holomorphic=True,
+)
 def linalg_cross(input: Tensor, other: Tensor, *, dim: int = -1) -> Tensor:
     """The cross products of 3-vectors along a dimension."""
     if (

@@ -85,11 +85,15 @@ def multilabel_margin_loss(
     """
     op = "multilabel_margin_loss"
     reduction = chosen_reduction(op, size_average, reduce, reduction)
-    scores, labels = ops.atleast_2d(input), ops.atleast_2d(target)
+    scores, labels = (x if x.ndim > 1 else x.reshape(1, x.numel()) for x in (input, target))
     _check_scores(op, input, target, scores.shape == labels.shape)
-    listed = (labels < 0).cumsum(1) == 0
+    if len(scores) > scores.shape[1]:  # The longer dimension goes innermost.
+        scores, labels = scores.T.contiguous(), labels.T.contiguous()
+    else:
+        scores, labels = scores.T, labels.T
+    listed = labels.cummin(0)[0] >= 0
     labels = ops.where(listed, labels, 0)
-    is_other = ops.zeros_like(labels).scatter_add(1, labels, listed.long()) == 0
-    hinges = (1 - scores.gather(1, labels).unsqueeze(2) + scores.unsqueeze(1)).relu()
-    losses = ops.where(listed.unsqueeze(2) & is_other.unsqueeze(1), hinges, 0).sum(1).mean(1)
+    is_other = ops.zeros_like(labels).scatter_add(0, labels, listed.long()) == 0
+    hinges = ((1 - scores.gather(0, labels)).unsqueeze(1) + scores).relu()
+    losses = ops.where(listed.unsqueeze(1) & is_other, hinges, 0).sum(0).mean(0)
     return reduced(losses if input.ndim == 2 else losses[0], reduction)

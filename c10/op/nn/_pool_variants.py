@@ -6,16 +6,17 @@ from math import prod
 
 from c10.guts.checks import check
 from c10.guts.dtype import dtypes
-from c10.op.annotations import Ints, Tensor
-from c10.op.declare import NN, deferred, ops
+from c10.op.annotations import Ints, Launch, Tensor
+from c10.op.declare import CONSTANT, NN, deferred, ops, structured
 from c10.op.nn.sliding_window import per_axis, spatial_sizes
 from c10.op.reduce.scaling import widened
+from c10.op.transforms import leading
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-INT64 = dtypes["int64"]
+INT64, FLOAT64 = dtypes["int64"], dtypes["float64"]
 
 
 def _unpooled_sizes(
@@ -88,9 +89,42 @@ def _fractional_taps(offset: Tensor, size: int, windows: int, kernel: int) -> Te
     """The (..., windows, kernel) indices along an axis, for one offset in [0, 1) a plane."""
     step = (size - kernel) / max(windows - 1, 1)
     window = ops.arange(windows, device=offset.device)
-    starts = ((window + offset[..., None]) * step).long() - (offset[..., None] * step).long()
-    starts = ops.where(window == windows - 1, size - kernel, starts)
+    offset = ops.where((offset >= 0) & (offset <= 1), offset, 0)[..., None]
+    starts = ((window + offset) * step).long() - (offset * step).long()
+    starts = ops.where(window == windows - 1, size - kernel, starts.clamp(max=size - kernel))
     return starts[..., None] + ops.arange(kernel, device=offset.device)
+
+
+@structured(
+    forms=0, derivative=CONSTANT, group="wide", built_in=True, batch=leading,
+    sample=lambda make, n: (make(n, 4, 4), make(n, 2, low=0, high=1), (2, 2), (2, 2)),
+)  # fmt: skip
+def fractional_argmax(input: Tensor, offsets: Tensor, windows: Ints, kernel: Ints) -> Launch:
+    """The index in its plane of each window's maximum. A plane has an offset for each axis."""
+    shape, dims = tuple(input.shape), len(windows)
+    planes, sizes = shape[:-dims], shape[-dims:]
+    fits = 1 < dims == len(kernel) == len(sizes) < 4 and offsets.shape == (*planes, dims)
+    for size, count, window in zip(sizes, windows, kernel, strict=False):
+        fits = fits and count > 0 and 0 < window <= size - count + 1
+    if not fits:
+        raise RuntimeError(
+            f"fractional_max_pool{dims}d: expected room for {windows} windows of {kernel}, and an "
+            f"offset for each axis of each plane, got shapes {shape} and {tuple(offsets.shape)}"
+        )
+    return input.new_empty(planes + windows, dtype=INT64), input, offsets, windows, kernel
+
+
+@fractional_argmax.define
+def _(input: Tensor, offsets: Tensor, windows: Ints, kernel: Ints) -> Tensor:
+    dims = len(windows)
+    planes, sizes = input.shape[:-dims], input.shape[-dims:]
+    index = input.new_zeros((*planes, 1, 1), dtype=INT64)
+    for offset, *axis in zip(offsets.unbind(-1), sizes, windows, kernel, strict=True):
+        taps = _fractional_taps(offset, *axis)
+        index = index[..., :, None, :, None] * axis[0] + taps[..., None, :, None, :]
+        index = index.flatten(-2).flatten(-3, -2)
+    values = input.flatten(-dims).gather(-1, index.flatten(-2)).view(index.shape)
+    return index.gather(-1, values.argmax(-1, True)).view(*planes, *windows)
 
 
 def _declare_fractional_pool(dims: int) -> None:
@@ -114,24 +148,16 @@ def _declare_fractional_pool(dims: int) -> None:
             output_size = tuple(int(n * ratio) for n, ratio in zip(sizes, ratios, strict=True))
         windows = per_axis(output_size, dims, 1, "output_size", op)
         kernel = per_axis(kernel_size, dims, 1, "kernel_size", op)
-        axes = list(zip(sizes, windows, kernel, strict=True))
-        check(
-            all(count + window - 1 <= size for size, count, window in axes),
-            "{}: expected room for {} windows of {}, got sizes {}", op, windows, kernel, sizes,
-        )  # fmt: skip
         if _random_samples is None:
-            _random_samples = ops.rand((*planes, dims), device=input.device)
-        offsets = widened(_random_samples.detach()).reshape(*planes, dims).unbind(-1)
-        index = input.new_zeros((*planes, 1, 1), dtype=INT64)
+            offsets = ops.rand((*planes, dims), device=input.device)
+        else:
+            offsets = widened(_random_samples.detach()).reshape(*planes, dims)
         # PyTorch takes the width's offset first in 2-d, and last in 3-d.
-        for offset, axis in zip(offsets[::-1] if dims == 2 else offsets, axes, strict=True):
-            taps = _fractional_taps(offset, *axis)
-            index = index[..., :, None, :, None] * axis[0] + taps[..., None, :, None, :]
-            index = index.flatten(-2).flatten(-3, -2)
-        values = input.flatten(-dims).gather(-1, index.flatten(-2)).view(index.shape)
-        largest, tap = values.max(-1, keepdim=True)
-        largest, shape = largest.view(*planes, *windows), (*planes, *windows)
-        return (largest, index.gather(-1, tap).view(shape)) if return_indices else largest
+        offsets = offsets.flip(-1) if dims == 2 else offsets
+        offsets = offsets.double() if input.dtype is FLOAT64 else offsets
+        index = fractional_argmax(input, offsets, windows[-dims:], kernel[-dims:])
+        largest = input.flatten(-dims).gather(-1, index.flatten(-dims)).view_as(index)
+        return (largest, index) if return_indices else largest
 
 
 for _dims in (1, 2, 3):

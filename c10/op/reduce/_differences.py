@@ -13,9 +13,9 @@ if TYPE_CHECKING:
     from typing import Any
 
 
-def _slopes(values: Tensor, spacing: Any, edge_order: int) -> Tensor:
-    """Along the last dimension, the slope of the parabola through each three neighbours."""
-    count = values.shape[-1]
+def _slopes(input: Tensor, dim: int, spacing: Any, edge_order: int) -> Tensor:
+    """Along `dim`, the slope of the parabola through each three neighbours."""
+    values, count = input.movedim(dim, 0), input.shape[dim]
     check(count > edge_order, "gradient: expected more than {} samples, got {}", edge_order, count)
     if isinstance(spacing, Tensor) and spacing.ndim:
         check(
@@ -23,16 +23,16 @@ def _slopes(values: Tensor, spacing: Any, edge_order: int) -> Tensor:
             "gradient: expected {} coordinates on {}, got shape {} on {}",
             count, values.device, tuple(spacing.shape), spacing.device,
         )  # fmt: skip
-        steps = spacing.diff()
+        steps = spacing.diff().view(count - 1, *[1] * (values.ndim - 1))
+        chords, before, after = values.diff(1, 0) / steps, steps[:-1], steps[1:]
+        inner = (chords[:-1] * after + chords[1:] * before) / (before + after)
+        first, last = chords[:1], chords[-1:]
     else:
-        steps = values.new_ones(count - 1) * spacing
-    chords = values.diff() / steps
-    bends = (chords[..., 1:] - chords[..., :-1]) / (steps[1:] + steps[:-1])
-    inner = (chords[..., :-1] * steps[1:] + chords[..., 1:] * steps[:-1]) / (steps[1:] + steps[:-1])
-    first, last = chords[..., :1], chords[..., -1:]
-    if edge_order == 2:
-        first, last = first - bends[..., :1] * steps[0], last + bends[..., -1:] * steps[-1]
-    return ops.cat([first, inner, last], -1)
+        inner = (values[2:] - values[:-2]) / (2 * spacing)
+        first, last = (values[1:2] - values[:1]) / spacing, (values[-1:] - values[-2:-1]) / spacing
+    if edge_order == 2:  # A parabola's chord has the mean of the slopes at its ends.
+        first, last = 2 * first - inner[:1], 2 * last - inner[-1:]
+    return ops.cat([part.movedim(0, dim) for part in (first, inner, last)], dim)
 
 
 @deferred(forms=FUNCTION)
@@ -53,7 +53,4 @@ def gradient(
     steps = step if isinstance(step, tuple | list) else [step] * len(dims)
     check(len(steps) == len(dims), "gradient: expected {} spacings, got {}", len(dims), len(steps))
     values = input.to(ops.result_type(input, 1.0))
-    return tuple(
-        _slopes(values.movedim(d, -1), own, edge_order).movedim(-1, d)
-        for d, own in zip(dims, steps, strict=True)
-    )
+    return tuple(_slopes(values, d, own, edge_order) for d, own in zip(dims, steps, strict=True))

@@ -17,8 +17,9 @@ if TYPE_CHECKING:
 
 
 def sampled(
-    op: str, shape: Shape, count: int, periodic: bool, kind: dtype | None, device: Device | None
-) -> Tensor:
+    op: str, shape: Shape, count: int, periodic: bool, kind: dtype | None, device: Device | None,
+    is_even: bool = True,
+) -> Tensor:  # fmt: skip
     """A window's values at evenly spaced points. A periodic one stops a step short of 1."""
     kind = kind or get_default_dtype()
     if count < 0 or not kind.is_floating_point:
@@ -29,14 +30,22 @@ def sampled(
         return ops.ones(count, dtype=kind, device=device)
     wide = dtypes["float64" if find_backend(device).supports(dtypes["float64"]) else "float32"]
     half = (count - 1 + periodic) / 2
-    return shape((ops.arange(count, dtype=wide, device=device) - half) / half).to(kind)
+    mirrored = (count - periodic) // 2 if is_even and count > 256 else 0
+    points = ops.arange(-half, count - mirrored - half, dtype=wide, device=device)
+    values = shape(points.div_(half)).to(kind)
+    if not mirrored:
+        return values
+    return ops.cat((values, values.narrow(0, int(periodic), mirrored).flip(0)))
 
 
 def cosine_sum(weights: Sequence[float]) -> Shape:
-    return lambda x: sum(
-        (weight * (x * (pi * k)).cos() for k, weight in enumerate(weights) if k),
-        ops.full_like(x, weights[0]),
-    )
+    def shape(x: Tensor) -> Tensor:
+        total = ops.full_like(x, weights[0])
+        for k in range(1, len(weights)):
+            total.add_((x * (pi * k)).cos_(), alpha=weights[k])
+        return total
+
+    return shape
 
 
 def triangle(x: Tensor) -> Tensor:

@@ -20,6 +20,18 @@ def test_geqrf_packs_as_lapack_does(shape):
     assert_close(c10.orgqr(packed[:, : len(tau)], tau) @ packed.triu()[: len(tau)], a)
 
 
+@pytest.mark.parametrize("dtype", [c10.float64, c10.complex128])
+@pytest.mark.parametrize("count", [1, 40])
+def test_kernels_of_reflections_agree_with_their_definitions(dtype, count):
+    packed, tau = c10.randn(2, 70, 40, dtype=dtype).geqrf()
+    tau, other = tau[:, :count], c10.randn(2, 70, 9, dtype=dtype)
+    product = c10.linalg.householder_product
+    assert_close(product(packed, tau), product.apply_definition((packed, tau)))
+    for left, transpose in np.ndindex(2, 2):
+        args = packed, tau, other if left else other.mT, bool(left), bool(transpose)
+        assert_close(c10.ormqr(*args), c10.ormqr.apply_definition(args))
+
+
 def test_tensor_systems():
     a, x = randn(6, 2, 3), randn(2, 3)
     b = c10.tensordot(a, x)

@@ -34,3 +34,15 @@ def test_fractional_pooling_spans_the_input(dims):
     assert (values[..., -1] == 8).all()
     assert set(values.diff().flatten().tolist()) <= {2, 3}
     assert c10.equal(x.flatten(2).gather(2, indices.flatten(2)), values.flatten(2))
+
+
+@pytest.mark.parametrize("dtype", [c10.float32, c10.float64])
+def test_the_fractional_kernel_agrees_with_its_definition(dtype, dims):
+    x = c10.randint(4, (9, 7, 11, 13)).to(dtype).transpose(1, 2)
+    x[x == 0] = c10.nan
+    axes = max(dims, 2)
+    offsets = c10.rand(*x.shape[:-axes], axes, dtype=dtype)
+    offsets[0] = c10.tensor([c10.nan, -5, 1e30][:axes])
+    args = x, offsets, (5, 3, 7)[-axes:], (2, 3, dims)[-axes:]
+    argmax = c10.op.ops.fractional_argmax
+    assert c10.equal(argmax(*args), argmax.apply_definition(args))

@@ -51,7 +51,7 @@ def test_istft_pads_to_a_longer_length_and_refuses_gaps():
         c10.stft(c10.ones(16), 8)
 
 
-@pytest.mark.parametrize("count", [0, 1, 2, 9, 10])
+@pytest.mark.parametrize("count", [0, 1, 2, 9, 10, 257, 258])
 @pytest.mark.parametrize(
     ("name", "expected"),
     [

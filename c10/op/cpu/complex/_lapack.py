@@ -142,20 +142,40 @@ def solve_triangle(out: Tensor, a: Tensor, b: Tensor, upper: bool, unit: bool) -
     out.copy_(x.mT)
 
 
+def _call_with_room(routine: str, a: Tensor, length: int, *args: Any) -> None:
+    """`call_each`, for a routine whose last arguments are a workspace and its length."""
+    room = a.new_empty(length)
+    call_each(routine, a, *args, c_void_p(room.data_ptr()), length)
+
+
+def geqrf(a: Tensor) -> Tensors:
+    work, (*batch, m, n) = by_columns(a), a.shape
+    scales = a.new_empty((*batch, min(m, n)))
+    _call_with_room("LAPACKE_?geqrf_work", a, 32 * n, m, n, work, m, scales)
+    return work.mT, scales
+
+
+def times_q(packed: Tensor, tau: Tensor, other: Tensor | None, transposes: bool) -> Tensor:
+    """Q or its conjugate transpose times `other`; or with no `other`, Q's first columns."""
+    work, tau, k = by_columns(packed), tau.contiguous(), tau.shape[-1]
+    *_, m, n = (packed if other is None else other).shape
+    if other is None:
+        _call_with_room("LAPACKE_?ungqr_work", packed, 32 * n, m, n, k, work, m, tau)
+        return work.mT
+    x, form = by_columns(other), ("L", "C" if transposes else "N")
+    _call_with_room("LAPACKE_?unmqr_work", other, 32 * n + 4160, *form, m, n, k, work, m, tau, x, m)
+    return x.mT
+
+
 def qr(out: Tensors, a: Tensor) -> None:
     if not a.numel():
         return
-    (q, r), (m, n), batch = out, a.shape[-2:], a.shape[:-2]
-    work, k, columns = by_columns(a), min(m, n), r.shape[-2]
-    scales, room = a.new_empty((*batch, k)), a.new_empty(32 * max(n, columns))
-    spare = c_void_p(room.data_ptr()), len(room)
-    call_each("LAPACKE_?geqrf_work", a, m, n, work, m, scales, *spare)
-    r.copy_(work.mT[..., :columns, :].triu())
+    (q, r), (packed, scales) = out, geqrf(a)
+    columns, extra = r.shape[-2], r.shape[-2] - a.shape[-1]
+    ops.triu(packed.narrow(-2, 0, columns), out=r)
     if q.numel():
-        basis = a.new_zeros((*batch, columns, m))
-        basis[..., :k, :] = work[..., :k, :]
-        call_each("LAPACKE_?ungqr_work", q, m, columns, k, basis, m, scales, *spare)
-        q.copy_(basis.mT)
+        basis = ops.constant_pad_nd(packed, (0, extra)) if extra else packed
+        q.copy_(times_q(basis, scales, None, False))
 
 
 def _check_spectrum(a: Tensor, op: str) -> None:

@@ -18,7 +18,7 @@ from c10.op.table import ops
 cdef str OP = "polynomial"
 
 cdef enum:
-    BLOCK = 16  # elements that take their steps together
+    BLOCK = 128  # elements that take their steps together
     FEW_STEPS = 64  # beyond which a Chebyshev polynomial is better found by doubling its degree
 
 cdef struct Line:
@@ -91,7 +91,7 @@ cdef class PolynomialKernel:
         if not isinstance(x, Tensor):
             x = n.new_full((), x, dtype=ops.result_type(x, n))
         if isinstance(n, Tensor):
-            if (<Tensor>n).impl.type_id != (<Tensor>x).impl.type_id:
+            if (<Tensor>n).impl.dense_id != (<Tensor>x).impl.dense_id:
                 return NotImplemented
             if not same_sizes((<Tensor>x).impl, (<Tensor>n).impl):
                 x, n = ops.broadcast_tensors(x, n)

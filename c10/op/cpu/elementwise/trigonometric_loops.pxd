@@ -164,11 +164,16 @@ cdef inline real tanh_backward(real grad, real result) noexcept nogil:
     return grad * multiply_add(-result, result, <real>1)
 
 
+cdef inline real real_angle(real x) noexcept nogil:
+    return <real>PI if x < 0 else <real>0 if x == x else x
+
+
 cdef inline void table(number** data, int64_t n, void* aux) noexcept nogil:
     begin_table(data, n, aux)
     if number in real:
         set_cost(30)
         row("tanh_backward", 2, tanh_backward[number])
+        row("angle", 1, real_angle[number])
         set_cost(90 * sizeof(number))
         guarded_row("sin", 1, sin[number], is_moderate[number])
         guarded_row("cos", 1, cos[number], is_moderate[number])

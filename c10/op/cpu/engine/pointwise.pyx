@@ -442,15 +442,13 @@ cdef class CopyKernel(PointwiseKernel):
         return True
 
 
-cdef set names = loop_names()
-
-
 def fusing_kernel(op):
-    """The kernel of an op that has no loops, or None. See Note [Fused definitions]."""
-    return LoopKernel(op) if is_fusable(op) and op.name not in names else None
+    """A kernel for an op that has no loops or loads late, or None. See Note [Fused definitions]."""
+    return LoopKernel(op) if is_fusable(op) else None
 
 
 cdef int register_kernels() except -1:
+    cdef set names = loop_names()
     for op in loaded():
         if isinstance(op, Pointwise) and op.name in names:
             op.register(cpu.type_id, LoopKernel(op), replaceable=True)

@@ -3,12 +3,13 @@
 from libc.stdint cimport INT32_MAX, INT64_MAX
 
 from c10.cpu.pool cimport share
-from c10.guts.dtype cimport DType, is_complex, itemsize
+from c10.guts.dtype cimport DType, is_complex, is_differentiable, itemsize
 from c10.guts.geometry cimport Geometry, count_elements
 from c10.guts.tensor_impl cimport TensorImpl, data_of, dim_of, load_geometry, sizes_of, strides_of
 from c10.op.cpu.blas.blocked cimport (
-    BAD_SWAP, IDENTITY_BY_Q, NOT_FINITE, TOO_LARGE, clear_below_diagonal, copy, factor_cholesky,
-    factor_lu, factor_qr, new_scratch, release, set_diagonal, take, take_columns, apply_q,
+    BAD_SWAP, BY_Q, BY_Q_TRANSPOSED, IDENTITY_BY_Q, NOT_FINITE, TOO_LARGE, apply_q,
+    clear_below_diagonal, copy, factor_cholesky, factor_lu, factor_qr, new_scratch, release,
+    set_diagonal, take, take_columns,
 )
 from c10.op.cpu.blas.lapack cimport prepare_lapack
 from c10.op.cpu.engine.staging cimport dense
@@ -16,7 +17,7 @@ from c10.op.cpu.loops.elimination cimport (
     CHOLESKY, GENERAL, GROUP, LU, SMALL, UPPER, Problem, eliminate_small,
 )
 from c10.op.cpu.loops.matrix cimport transposed
-from c10.op.registry cimport allocate, backend_of
+from c10.op.registry cimport allocate, allocate_like, backend_of
 
 from importlib import import_module
 
@@ -242,11 +243,17 @@ cdef int geqrf_one(const MatrixBatch* batch, Scratch* scratch, const Matrix* m) 
     return unless_out_of_memory(factor_qr(scratch, m[1], m[2]))
 
 
-@kernel("geqrf")
+cdef bint holds_matrices(TensorImpl a) noexcept:
+    return dim_of(a) >= 2 and a.numel and is_differentiable(a.dtype) and itemsize(a.dtype) >= 4
+
+
+@kernel("geqrf", takes_complex=True)
 def geqrf(Tensor a not None):
     cdef MatrixBatch batch
-    if a.ndim < 2 or not a.numel() or a.dtype.name not in ("float32", "float64"):
+    if not holds_matrices(a.impl):
         return NotImplemented
+    if is_complex(a.impl.dtype):
+        return complex_kernels().geqrf(a)
     *outer, rows, columns = a.shape
     packed, scales = a.new_empty(*outer, columns, rows).mT, a.new_empty(*outer, min(rows, columns))
     a = begin(&batch, a)
@@ -255,6 +262,68 @@ def geqrf(Tensor a not None):
     set_operand(&batch, 2, scales, 1)
     run(&batch, "geqrf", None, 600)
     return packed, scales
+
+
+cdef int reflect_one(const MatrixBatch* batch, Scratch* scratch, const Matrix* m) noexcept nogil:
+    """The operands are the reflections, their factors, the result, and a matrix or the identity."""
+    cdef Matrix vectors = take_columns(scratch, m.dtype, m.m, m[1].m)
+    cdef Matrix scales = take_columns(scratch, m.dtype, m[1].m, 1)
+    if scratch.failed:
+        return NO_MEMORY
+    copy(vectors, m[0])
+    copy(scales, m[1])
+    if m[3].data == NULL:
+        set_diagonal(m[2], 1)
+        return unless_out_of_memory(apply_q(scratch, vectors, scales, m[2], IDENTITY_BY_Q))
+    copy(m[2], m[3])
+    return unless_out_of_memory(
+        apply_q(scratch, vectors, scales, m[2], BY_Q_TRANSPOSED if batch.flipped else BY_Q)
+    )
+
+
+cdef object times_q(Tensor packed, Tensor tau, Tensor other, bint transposes):
+    """Invalid arguments go to the op's definition, which raises the error."""
+    cdef MatrixBatch batch
+    cdef Tensor each, like = packed if other is None else other
+    cdef int d, last = dim_of(packed.impl) - 1
+    if not (holds_matrices(packed.impl) and dim_of(like.impl) - 1 == last == dim_of(tau.impl)):
+        return NotImplemented
+    cdef const int64_t* sizes = sizes_of(packed.impl)
+    for each in tau, like:
+        if (each.impl.dtype, each.impl.dense_id) != (packed.impl.dtype, packed.impl.dense_id):
+            return NotImplemented
+        for d in range(last - (each is tau)):
+            if sizes_of(each.impl)[d] != sizes[d]:
+                return NotImplemented
+    if not 0 < sizes_of(tau.impl)[last - 1] <= min(sizes[last - 1], sizes[last]):
+        return NotImplemented
+    if not like.impl.numel or other is None and sizes[last - 1] < sizes[last]:
+        return NotImplemented
+    if is_complex(packed.impl.dtype):
+        return complex_kernels().times_q(packed, tau, other, transposes)
+    cdef Tensor out = allocate_like(like.impl, like.impl.dtype, "ormqr")
+    packed = begin(&batch, packed)
+    tau = set_operand(&batch, 1, tau, 1)
+    set_operand(&batch, 2, out)
+    if other is not None:
+        other = set_operand(&batch, 3, other)
+        batch.columns = batch.operands[3].n
+    batch.one, batch.flipped = reflect_one, transposes
+    run(&batch, "ormqr", None, 600)
+    return out
+
+
+@kernel("linalg_householder_product", takes_complex=True)
+def householder_product(Tensor packed not None, Tensor tau not None):
+    return times_q(packed, tau, None, False)
+
+
+@kernel("ormqr", takes_complex=True)
+def ormqr(Tensor packed not None, Tensor tau not None, Tensor other not None, left, transpose):
+    if left or dim_of(other.impl) < 2:
+        return times_q(packed, tau, other, transpose)
+    product = times_q(packed, tau, other.mH, not transpose)
+    return product if product is NotImplemented else product.mH
 
 
 @kernel("pivots_to_permutation")

@@ -4,6 +4,7 @@ from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint8_t
 
 from c10.guts.dtype cimport DType
 from c10.op.cpu.complex.parts_loops cimport pairing_table, table as complex_table
+from c10.op.cpu.elementwise._base_two_loops cimport table as base_two
 from c10.op.cpu.elementwise.arithmetic_loops cimport half_table, table as arithmetic
 from c10.op.cpu.elementwise.bitwise_logical_loops cimport bool_table, table as bitwise
 from c10.op.cpu.elementwise.clamp_maximum_loops cimport table as clamp
@@ -23,7 +24,7 @@ cdef list tables_of(number* like):
         <size_t>arithmetic[number], <size_t>bitwise[number], <size_t>clamp[number],
         <size_t>comparison[number], <size_t>exponential[number], <size_t>rounding[number],
         <size_t>special[number], <size_t>trigonometric[number], <size_t>where[number],
-        <size_t>activation[number], <size_t>loss[number],
+        <size_t>activation[number], <size_t>loss[number], <size_t>base_two[number],
     ]
 
 
