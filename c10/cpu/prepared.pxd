@@ -32,6 +32,8 @@ cdef class Kept:
 
     # The result, or None if it can't be kept. The caller's plan holds the tensors.
     cdef object get(self, tuple args)
+    # A quicker `get`, where the only argument is a tensor at this address. None means "ask `get`".
+    cdef object ready_for(self, const char* data)
 
 
 # One function's result on some weights, which all plans share.
@@ -39,6 +41,7 @@ cdef class Kept:
 cdef class Preparation:
     cdef tuple watches  # for each argument: a Watch if it is a tensor, else the argument
     cdef list offsets
+    cdef int64_t start  # of the first tensor in its storage, in bytes
     cdef object result
     cdef uint64_t writes  # their count when `result` was begun
     cdef object __weakref__

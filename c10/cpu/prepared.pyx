@@ -92,6 +92,8 @@ cdef bint is_in_other_use(Storage storage) noexcept:
 cdef class Preparation:
     def __cinit__(self, tuple args not None):
         self.offsets = [(<Tensor>a).impl.offset if isinstance(a, Tensor) else None for a in args]
+        if args and isinstance(args[0], Tensor):
+            self.start = (<Tensor>args[0]).impl.offset * itemsize((<Tensor>args[0]).impl.dtype)
         self.watches = tuple(
             [watch_of((<Tensor>a).impl.storage) if isinstance(a, Tensor) else a for a in args]
         )
@@ -153,6 +155,14 @@ cdef class Kept:
     def apply(self, tuple args not None):
         result = self.get(args)
         return self.function(*args) if result is None else result
+
+    cdef object ready_for(self, const char* data):
+        cdef Preparation found = self.current
+        if found is None or found.writes != found.count_writes():
+            return None
+        cdef Storage storage = (<Watch?>found.watches[0]).storage
+        if storage.data + found.start == data and shows_writes(storage):
+            return found.result
 
     cdef object get(self, tuple args):
         cdef Preparation found = self.current

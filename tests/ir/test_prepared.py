@@ -149,6 +149,17 @@ def test_products_of_any_size_keep_their_bits(seed, dtype):
     assert steps(function, x, c10.randn(m, n, dtype=dtype)) == ["linear gelu mul add"]
 
 
+@pytest.mark.parametrize("dtype", [c10.float32, c10.float64])
+@pytest.mark.parametrize("rows", [7, 9, 16, 23, 50, 130])
+@pytest.mark.parametrize(("outputs", "inputs"), [(330, 200), (140, 1100)])
+def test_large_layers_go_panel_by_panel(rows, outputs, inputs, dtype):
+    layer, x = nn.Linear(inputs, outputs, dtype=dtype), c10.randn(rows, inputs, dtype=dtype)
+    expected = x.double().numpy() @ layer.weight.double().detach().numpy().T
+    error = 30 * c10.finfo(dtype).eps
+    np.testing.assert_allclose(layer(x) - layer.bias, expected, rtol=0, atol=error)
+    assert steps(lambda x: layer(x).relu(), x) == ["linear relu"]
+
+
 def test_operands_broadcast():
     weight, x = c10.randn(48, 20), c10.randn(3, 30, 20)
     for shape in [(48,), (30, 1), (3, 1, 1), (30, 48), (3, 30, 1), ()]:

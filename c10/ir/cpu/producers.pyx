@@ -17,7 +17,9 @@ from c10.guts.storage cimport Storage
 from c10.guts.tensor_impl cimport TensorImpl, data_of, sizes_of, strides_of
 from c10.ir.plan cimport Frame, Place, Step, address, argument, as_place
 from c10.op.cpu.blas.batching cimport Strided, fold_batch, is_long_product
-from c10.op.cpu.blas.gemm cimport multiply_batch, multiply_finishing, suits_panels
+from c10.op.cpu.blas.gemm cimport (
+    SettledProduct, multiply_batch, multiply_settled, settle, suits_panels,
+)
 from c10.op.cpu.engine.site cimport MAX_STAGES, Epilogue, Site, Stage, StageOperand, finish_all
 from c10.op.cpu.engine.table cimport MAX_ARITY
 from c10.op.cpu.loops.loop cimport Loop
@@ -89,6 +91,7 @@ cdef class Multiply(Producing):
     """`out = alpha * a @ b + beta * addend`, of Values; `addend` may be None."""
 
     cdef Product product
+    cdef SettledProduct plain, packed
     cdef BatchDim* dims
     cdef readonly int batch_dims
     cdef list values
@@ -135,41 +138,49 @@ cdef class Multiply(Producing):
         self.load_epilogue(out, stages, place)
         if len(self.values) == 4:
             p.addend.data = <char*>&p  # Only its presence matters.
-        if not self.batch_dims and is_weight(b) and suits_panels(&p):
+        if self.batch_dims:
+            return self
+        settle(&self.plain, &p, False)
+        if is_weight(b) and suits_panels(&p):
+            settle(&self.packed, &p, True)
             strides = p.b.row_stride // size, p.b.column_stride // size
             self.weight = window_of(Value(b.buffer, b.dtype, (p.k, p.n), strides, b.offset), place)
             self.panels = Kept(_panels)
         return self
 
     cdef int run(self, Frame* frame) except -1:
-        cdef Product product = self.product
         cdef Epilogue room
         cdef const Epilogue* epilogue = self.epilogue_in(frame, &room)
         cdef Storage kept = None
         cdef bint done
+        cdef char* data[4]
+        data[0], data[3] = room.out, NULL
+        for i in range(1, len(self.values)):
+            data[i] = address(frame, self.places[i])
         if self.panels is not None:
-            kept = self.panels.get((argument(self.weight, frame),))
-        cdef char* panels = NULL if kept is None else kept.data
-        product.out.data = room.out
-        product.a.data = address(frame, self.places[1])
-        product.b.data = address(frame, self.places[2])
-        if len(self.values) == 4:
-            product.addend.data = address(frame, self.places[3])
+            kept = self.panels.ready_for(data[2])
+            if kept is None:
+                kept = self.panels.get((argument(self.weight, frame),))
+        cdef const SettledProduct* settled = &self.plain
+        if kept is not None:
+            settled, data[2] = &self.packed, kept.data
         if self.is_long:
             with nogil:
-                done = self.multiply(&product, panels, epilogue)
+                done = self.multiply(settled, data, epilogue)
         else:
-            done = self.multiply(&product, panels, epilogue)
+            done = self.multiply(settled, data, epilogue)
         if not done:
             raise MemoryError("matmul: no memory is left for scratch space")
         return 0
 
     cdef inline bint multiply(
-        self, const Product* product, char* panels, const Epilogue* epilogue
+        self, const SettledProduct* settled, char** data, const Epilogue* epilogue
     ) noexcept nogil:
-        if self.batch_dims:
-            return multiply_batch(product, self.dims, self.batch_dims)
-        return multiply_finishing(product, panels, epilogue)
+        if not self.batch_dims:
+            return multiply_settled(settled, data[1], data[2], data[3], data[0], epilogue)
+        cdef Product p = self.product
+        p.out.data, p.a.data, p.b.data, p.addend.data = data[0], data[1], data[2], data[3]
+        return multiply_batch(&p, self.dims, self.batch_dims)
 
 
 @cython.final

@@ -3,6 +3,7 @@
 from libc.stdint cimport int64_t
 
 from c10.guts.dtype cimport DType
+from c10.op.cpu.blas.gemm_plan cimport GemmPlan
 from c10.op.cpu.engine.site cimport Epilogue
 from c10.op.cpu.loops.tiles cimport BatchDim, RawMatrix, Product
 
@@ -17,9 +18,18 @@ cdef bint multiply_batch(const Product* first, const BatchDim* dims, int ndim) n
 
 # Whether a product gains from a `b` that was packed beforehand, and then has the same sums.
 cdef bint suits_panels(const Product* p) noexcept nogil
-# A batch of one, with an epilogue or NULL. `panels` is NULL, or `b` as `tiles.pack` gives it.
-cdef bint multiply_finishing(
-    const Product* p, char* panels, const Epilogue* epilogue
+
+# A product whose method is chosen once, for many runs at different addresses.
+cdef struct SettledProduct:
+    Product product
+    GemmPlan plan
+
+# With `has_panels`, each run is given `b` as `tiles.pack` leaves it. It may load OpenBLAS.
+cdef void settle(SettledProduct* settled, const Product* p, bint has_panels) noexcept nogil
+# `addend` and `epilogue` may be NULL.
+cdef bint multiply_settled(
+    const SettledProduct* settled, char* a, char* b, char* addend, char* out,
+    const Epilogue* epilogue,
 ) noexcept nogil
 
 cdef RawMatrix NO_ADDEND

@@ -10,16 +10,16 @@ from c10.cpu.workspace cimport PACKING, PARTIAL_SUMS, workspace
 from c10.guts.dtype cimport FLOAT32, FLOAT64, INT64
 from c10.op.cpu.blas.gemm_plan cimport (
     BLAS, BLOCK_DEPTH, DOTS, INNER, INTEGER, L1_BYTES, OUTER_IN_PLACE, OUTER_PACKED, OUTER_STREAMS,
-    STREAM_MAX_ROWS, THREAD_WORK, GemmPlan, adds_rows, choose, is_outer, needs_packed_a,
-    needs_staging, normalize, round_up,
+    PANEL_MAX_ROWS, STREAM_MAX_ROWS, THREAD_WORK, GemmPlan, adds_rows, choose, is_outer,
+    needs_packed_a, needs_staging, normalize, round_up, suits_panel_order,
 )
 from c10.op.cpu.blas.openblas cimport Blas, bind_blas, blas_block, suits_blas
 from c10.op.cpu.engine.site cimport finish
 from c10.op.cpu.loops.arithmetic cimport ceil_div
 from c10.op.cpu.loops.cast cimport convert, move_box
 from c10.op.cpu.loops.tiles cimport (
-    TILE_ROWS, add_terms, dots, element, inner_tiles, integer_rows, outer_tiles, pack, panel_bytes,
-    transposed, vector_bytes, word_size,
+    TILE_ROWS, add_terms, dots, element, inner_tiles, integer_rows, outer_panel, outer_tiles, pack,
+    panel_bytes, transposed, vector_bytes, word_size,
 )
 
 from c10.cpu.capability import is_plain
@@ -31,8 +31,6 @@ cdef enum:
     STRIP_ROWS = 48  # rows of `a` packed at a time: a multiple of the vector and tile sizes
     BAND = 64  # columns of a symmetric result that are computed together
     SEAM_BYTES = 2048  # Rereading this much of `b` costs as much as one falsely shared row.
-    FEW_ROWS = 96  # of `a`; a block of them stays in the L2 cache while the panels go by
-    MAX_PANEL_ROWS = 256  # With more, packing costs too little to be worth a copy of `b`.
     BLAS_MIN_SIDE = 96
     BLAS_BLOCK_SIDE = 384
 
@@ -89,16 +87,6 @@ cdef inline void finish_block(const Epilogue* epilogue, const Product* p) noexce
         finish(epilogue, p.out.data, p.n, p.out.column_stride, p.m)
 
 
-cdef void run_panels(const Product* block) noexcept nogil:
-    """Take panels that come from memory one at a time, so that the tiles prefetch the next."""
-    cdef int64_t width = panel_bytes // word_size(block.dtype), left = 0
-    cdef Product panel
-    while left < block.n:
-        panel = part(block, 0, block.m, left, width)
-        outer_tiles(&panel, True, NULL)
-        left += width
-
-
 cdef bint outer_block(Product block, bint is_packed, const Epilogue* epilogue) noexcept nogil:
     cdef int64_t size = word_size(block.dtype), top = 0, pitch = round_up(block.k * size, 64) | 64
     cdef int64_t b_bytes = 0 if is_packed else block.k * round_up(block.n * size, panel_bytes)
@@ -113,16 +101,12 @@ cdef bint outer_block(Product block, bint is_packed, const Epilogue* epilogue) n
     cdef bint packs_a = (
         needs_packed_a(&block, size) or block.a.row_stride % 4096 == 0 and block.n >= 128
     )
-    cdef bint in_strips = packs_a or epilogue and block.m > FEW_ROWS
     while top < block.m:
-        strip = part(&block, top, STRIP_ROWS if in_strips else block.m, 0, block.n)
+        strip = part(&block, top, STRIP_ROWS if packs_a or epilogue else block.m, 0, block.n)
         if packs_a:
             pack(block.dtype, strip.a, strip.m, strip.k, pitch, packed + b_bytes)
             strip.a = RawMatrix(packed + b_bytes, pitch, size)
-        if is_packed and block.m <= FEW_ROWS:
-            run_panels(&strip)
-        else:
-            outer_tiles(&strip, True, NULL)
+        outer_tiles(&strip, True, NULL)
         finish_block(epilogue, &strip)
         top += strip.m
     return True
@@ -194,11 +178,40 @@ cdef inline int64_t block_depth(const GemmPlan* plan, int64_t k) noexcept nogil:
     return min(round_up(ceil_div(k, ceil_div(k, plan.depth)), 16), plan.depth)
 
 
+cdef bint run_panels(const GemmPlan* plan, const Product* block) noexcept nogil:
+    """Walk `b` in the order of memory, so that its next part is fetched during the sums."""
+    cdef int64_t size = word_size(block.dtype), width = panel_bytes // size, left = 0, top
+    cdef int64_t depth = block_depth(plan, block.k)
+    cdef char* packed = NULL if plan.is_packed else workspace(PACKING, depth * panel_bytes)
+    cdef Product panel, piece
+    if not (packed or plan.is_packed):
+        return False
+    while left < block.n:
+        panel, left, top = part(block, 0, block.m, left, width), left + width, 0
+        while top < block.k:
+            panel.k = min(depth, block.k - top)
+            piece = panel
+            if packed:
+                pack(piece.dtype, panel.b, piece.k, piece.n, panel_bytes, packed)
+                piece.b = RawMatrix(packed, panel_bytes, size)
+                outer_panel(&piece, element(&block.b, 0, left) + top * panel_bytes)
+            else:
+                outer_panel(&piece, piece.b.data + piece.k * panel_bytes)
+            move_on(&panel, depth)
+            top += depth
+    return True
+
+
 cdef bint run_blocks(const GemmPlan* plan, Product block, const Epilogue* epilogue) noexcept nogil:
     """Walk along k in even steps, adding each block's product to the result.
 
     Only OUTER_PACKED takes an epilogue.
     """
+    if plan.by_panels:
+        if not run_panels(plan, &block):
+            return False
+        finish_block(epilogue, &block)
+        return True
     if plan.method == OUTER_STREAMS:
         run_streams(&block, plan.depth)
         if not block.k:
@@ -309,14 +322,14 @@ cdef void cut(GemmJob* job, int64_t wanted, int threads) noexcept nogil:
     cdef const Product* p = &job.product
     cdef int64_t size = word_size(p.dtype), widest = p.n, down = 1, across
     cdef int64_t unit = 64 // size if is_outer(job.plan) else 16  # Threads share no cache line.
-    if job.plan.is_packed:
+    if job.plan.is_packed or job.plan.by_panels:
         unit = max(unit, panel_bytes // size)
     cdef int64_t panels = ceil_div(p.n, unit), strips = ceil_div(p.m, TILE_ROWS)
     cdef double bias, repacking = 1
     if job.plan.method == BLAS:
         down, across = ceil_div(p.m, BLAS_BLOCK_SIDE), max(2, ceil_div(p.n, BLAS_BLOCK_SIDE))
         widest, wanted = ceil_div(panels, across) * unit, 1
-    elif job.plan.is_packed and p.m <= FEW_ROWS:
+    elif job.plan.by_panels:
         repacking = p.m  # Reading `b` from memory again costs more than any seam.
     elif job.plan.method == OUTER_PACKED:
         widest = block_bytes // (block_depth(job.plan, job.slice_depth) * size)
@@ -328,7 +341,7 @@ cdef void cut(GemmJob* job, int64_t wanted, int threads) noexcept nogil:
         if down * across > 8 * wanted:
             break  # The last, uneven round is a small part of the whole.
         bias = repacking
-        if down * across < threads and not job.plan.is_packed:
+        if down * across < threads and not (job.plan.is_packed or job.plan.by_panels):
             bias = min(bias, p.k * size / <double>SEAM_BYTES)
         if across < panels and (down == strips or p.n * down * bias > p.m * across):
             across += 1
@@ -373,8 +386,8 @@ cdef bint run(const GemmPlan* plan, const Product* p, int threads) noexcept nogi
     if p.k == 0 and p.dtype != INT64:
         add_terms(p, NULL, 0)
         return True
-    if plan.method == OUTER_IN_PLACE and is_one_small_block(plan, p):
-        outer_tiles(p, False, NULL)
+    if (plan.method == OUTER_IN_PLACE or plan.is_packed) and is_one_small_block(plan, p):
+        outer_tiles(p, plan.is_packed, NULL)
         finish_block(plan.epilogue, p)
         return True
     if plan.work < 2 * THREAD_WORK and plan.slices == 1:
@@ -480,7 +493,7 @@ cdef inline void consider_blas(GemmPlan* plan, const Product* p) noexcept nogil:
         is_blas_size(p) and plan.method == OUTER_PACKED and not plan.staged and plan.slices == 1
         and suits_blas(p) and bind_blas(&blas)
     ):
-        plan.method, plan.depth = BLAS, 16 * BLOCK_DEPTH
+        plan.method, plan.depth, plan.by_panels = BLAS, 16 * BLOCK_DEPTH, False
 
 
 cdef bint multiply_batch(const Product* first, const BatchDim* dims, int ndim) noexcept nogil:
@@ -514,25 +527,37 @@ cdef bint suits_panels(const Product* p) noexcept nogil:
             return False
     if plan.flipped and p.m <= STRIP_ROWS and p.m * word_size(p.dtype) % panel_bytes == 0:
         return False  # The rows of `a` fill whole panels, and `b` streams past them as it is.
+    if plan.flipped or p.k * panel_bytes > L1_BYTES:
+        if p.m == 1 or p.n * word_size(p.dtype) < 2 * vector_bytes:
+            return False
     return (
         is_outer(&plan) and plan.method != OUTER_STREAMS and not is_blas_size(p)
-        and 1 < p.m <= MAX_PANEL_ROWS and p.n * word_size(p.dtype) >= 2 * vector_bytes
+        and p.m <= PANEL_MAX_ROWS  # With more, packing costs too little to be worth a copy of `b`.
     )
 
 
-cdef bint multiply_finishing(
-    const Product* p, char* panels, const Epilogue* epilogue
-) noexcept nogil:
-    cdef Product product = p[0]
-    cdef GemmPlan plan
-    choose(&plan, &product)
-    if panels:  # The depth and the slices stay, and with them the order of each sum.
-        product = p[0]
-        normalize(&product)
-        product.b = RawMatrix(panels, panel_bytes, p.k * word_size(p.dtype))
-        plan.method, plan.is_packed = OUTER_PACKED, True
-        plan.staged = needs_staging(&plan, &product)
+cdef void settle(SettledProduct* settled, const Product* p, bint has_panels) noexcept nogil:
+    cdef GemmPlan* plan = &settled.plan
+    cdef Product* product = &settled.product
+    cdef int64_t size = word_size(p.dtype)
+    product[0] = p[0]
+    choose(plan, product)
+    if has_panels:  # The depth and the slices stay, and with them the order of each sum.
+        product[0] = p[0]
+        normalize(product)
+        product.b = RawMatrix(NULL, panel_bytes, p.k * size)
+        plan.method, plan.is_packed, plan.flipped = OUTER_PACKED, True, False
+        plan.by_panels, plan.staged = suits_panel_order(product, size), needs_staging(plan, product)
     else:
-        consider_blas(&plan, &product)
-    plan.epilogue = epilogue
-    return run(&plan, &product, thread_count())
+        consider_blas(plan, product)
+
+
+cdef bint multiply_settled(
+    const SettledProduct* settled, char* a, char* b, char* addend, char* out,
+    const Epilogue* epilogue,
+) noexcept nogil:
+    cdef Product p = settled.product
+    cdef GemmPlan plan = settled.plan
+    p.a.data, p.b.data = b if plan.flipped else a, a if plan.flipped else b
+    p.addend.data, p.out.data, plan.epilogue = addend, out, epilogue
+    return run(&plan, &p, thread_count())

@@ -24,6 +24,8 @@ cdef enum:
     INNER_DEPTH_VECTORS = 128
     INNER_MAX_ROWS = 48
     STREAM_MAX_ROWS = 3 * TILE_ROWS  # With more rows, packing `b` pays.
+    PANEL_MAX_ROWS = 256  # With more, the wait for a block of `b` is short beside its use.
+    LARGE_BYTES = 256 << 10  # An operand this large is unlikely to be in the core's own caches.
     SHORT_DOT_BYTES = 512
     SLICE_DEPTH = 512
     MAX_SLICES = 256
@@ -46,6 +48,7 @@ cdef struct GemmPlan:
     int64_t slices  # of k, summed apart: long sums stay accurate, and small results use threads
     double work
     bint is_packed  # `b` is in panels already
+    bint by_panels  # OUTER_PACKED takes one panel of `b` at a time, and prefetches the next
     const Epilogue* epilogue  # or NULL
 
 
@@ -81,6 +84,24 @@ cdef inline double vectors(int64_t elements, int64_t size) noexcept nogil:
 cdef inline bint needs_packed_a(const Product* p, int64_t size) noexcept nogil:
     """Whether `a` has dense columns that lie too far apart to stay in the cache."""
     return p.a.row_stride == size and p.k * llabs(p.a.column_stride) > 4 * L1_BYTES and p.m > 1
+
+
+cdef inline bint suits_panel_order(const Product* p, int64_t size) noexcept nogil:
+    """Whether reading `b` takes long enough, beside the sums, that the two should overlap."""
+    return p.k * p.n * size >= LARGE_BYTES and p.m <= PANEL_MAX_ROWS and not needs_packed_a(p, size)
+
+
+cdef inline bint is_large_layer(const Product* p, int64_t size) noexcept nogil:
+    """Whether `b` is the transpose of a large dense matrix, so that each panel is one run of it."""
+    return (
+        p.b.row_stride == size and p.b.column_stride == p.k * size and suits_panel_order(p, size)
+        and p.n * size >= 2 * panel_bytes and p.k < 16 * p.n
+    )
+
+
+cdef inline bint outgrows_inner_tiles(const Product* p, int64_t size) noexcept nogil:
+    """For a large layer. Inner tiles read all of `a` for every few columns, so it must be small."""
+    return p.m > 10 or p.m > 7 and p.m * p.k * size > L1_BYTES
 
 
 cdef inline double outer_work(const Product* p, int64_t size) noexcept nogil:
@@ -132,7 +153,9 @@ cdef inline void choose(GemmPlan* plan, Product* p) noexcept nogil:
     cdef Product other
     cdef double work
     normalize(p)
-    plan[0] = GemmPlan(OUTER_PACKED, False, False, BLOCK_DEPTH, 1, outer_work(p, size), False, NULL)
+    cdef bint is_layer = is_large_layer(p, size)
+    work = outer_work(p, size)
+    plan[0] = GemmPlan(OUTER_PACKED, False, False, BLOCK_DEPTH, 1, work, False, False, NULL)
     if p.dtype == INT64:
         plan.method, plan.depth, plan.work = INTEGER, p.k, 0.5 * area * p.k
         return
@@ -149,7 +172,9 @@ cdef inline void choose(GemmPlan* plan, Product* p) noexcept nogil:
         # Inner tiles stream the larger operand, and keep the smaller in cache.
         if p.m <= p.n:
             other = p[0]
-        if other.m <= INNER_MAX_ROWS and other.b.row_stride == size:
+        if other.m <= INNER_MAX_ROWS and other.b.row_stride == size and not (
+            is_layer and outgrows_inner_tiles(p, size)
+        ):
             work = inner_work(&other, size)
             if work < plan.work:
                 plan.method, plan.flipped, plan.work = INNER, p.m > p.n, work
@@ -165,10 +190,12 @@ cdef inline void choose(GemmPlan* plan, Product* p) noexcept nogil:
         elif p.m <= STREAM_MAX_ROWS:
             plan.depth = stream_depth(p, size)
             plan.method = OUTER_STREAMS if plan.depth <= 16 and p.m <= TILE_ROWS else OUTER_IN_PLACE
+    else:
+        plan.by_panels = is_layer and not plan.flipped
     if p.k >= 2 * SLICE_DEPTH and area <= PARTIAL_ELEMENTS // 16:
         plan.slices = min(p.k // SLICE_DEPTH, MAX_SLICES, PARTIAL_ELEMENTS // area)
         plan.slices = <int64_t>min(plan.slices, plan.work / THREAD_WORK) & -2 or 1
-        if plan.method == INNER and p.k < 16 * p.n:
+        if is_layer or plan.method == INNER and p.k < 16 * p.n:
             plan.slices = 1  # Whole columns stream better, and there are enough to share out.
     elif plan.depth <= 64 and p.n * size <= (16 << 10 if p.m <= 4 else 4 << 10):
         # Threads that split the columns would read short runs, and falsely share cache lines.

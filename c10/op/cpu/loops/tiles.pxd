@@ -84,6 +84,9 @@ cdef void out_of_lanes(DType dtype, Sheet sheet) noexcept nogil
 # runs through the whole batch.
 cdef void outer_tiles(const Product* block, bint packed, const BatchDim* batch) noexcept nogil
 
+# The same for one packed panel, while as many bytes as it has are fetched from `next`.
+cdef void outer_panel(const Product* block, const char* next) noexcept nogil
+
 # Inner products. Rows of `a` and columns of `b` are dense.
 cdef void inner_tiles(const Product* block) noexcept nogil
 

@@ -234,13 +234,12 @@ cdef void outer_run_of_pairs(const TileRun* run, int64_t rows, int64_t vectors) 
 
 
 cdef inline void outer_block(
-    const vector* kind, const Product* block, bint packed, const BatchDim* batch
+    const vector* kind, const Product* block, bint packed, const BatchDim* batch, const char* next
 ) noexcept nogil:
     cdef int64_t step = lanes(kind), width = TILE_VECTORS * step, top = 0, left, rows, columns
     cdef int64_t panel = PANEL_BYTES, vectors, strips
     if packed:  # Panels that are deeper than the block have a column stride that says so.
         panel = max(block.k * PANEL_BYTES, width * block.b.column_stride)
-    cdef bint is_one_of_many = packed and block.b.column_stride > 8 and block.n <= width
     cdef TileRun run
     run.block, run.addend = block, NULL
     run.ahead, run.pace, run.stagger = STREAM_AHEAD, 0, 0
@@ -248,9 +247,9 @@ cdef inline void outer_block(
         run.pace = block.b.row_stride
     while top < block.m:
         rows, strips, left = strip_height(block.m - top), 1, 0
-        if is_one_of_many:  # Each strip fetches its share of the next panel.
+        if next:  # Each strip fetches its share.
             run.pace = ceil_div(PANEL_BYTES * rows, block.m)
-            run.ahead = panel + block.k * PANEL_BYTES * top // block.m
+            run.ahead = (next - block.b.data) + block.k * PANEL_BYTES * top // block.m
             run.stagger = block.k * PANEL_BYTES * rows // block.m
         while left < block.n:
             columns = min(block.n - left, width)
@@ -280,11 +279,21 @@ cdef inline void outer_block(
         top += rows * strips
 
 
-cdef void outer_tiles(const Product* block, bint packed, const BatchDim* batch) noexcept nogil:
+cdef void any_outer_block(
+    const Product* block, bint packed, const BatchDim* batch, const char* next
+) noexcept nogil:
     if block.dtype != FLOAT64:
-        outer_block(<floats*>NULL, block, packed, batch)
+        outer_block(<floats*>NULL, block, packed, batch, next)
     else:
-        outer_block(<doubles*>NULL, block, packed, batch)
+        outer_block(<doubles*>NULL, block, packed, batch, next)
+
+
+cdef void outer_tiles(const Product* block, bint packed, const BatchDim* batch) noexcept nogil:
+    any_outer_block(block, packed, batch, NULL)
+
+
+cdef void outer_panel(const Product* block, const char* next) noexcept nogil:
+    any_outer_block(block, True, NULL, next)
 
 
 cdef void inner_tiles(const Product* block) noexcept nogil:
