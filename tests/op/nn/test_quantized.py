@@ -11,7 +11,7 @@ pytestmark = pytest.mark.parametrize("bits", [8, 4])
 @pytest.mark.parametrize(
     ("m", "n", "k"),
     [(1, 1, 1), (3, 5, 7), (8, 16, 64), (13, 129, 200), (203, 70, 97), (1, 2100, 1100),
-     (0, 3, 4), (2, 0, 4), (2, 3, 0)],
+     (2, 200, 33), (5, 130, 2100), (0, 3, 4), (2, 0, 4), (2, 3, 0)],
 )  # fmt: skip
 def test_the_kernel_agrees_with_the_definition(bits, m, n, k):
     c10.manual_seed(0)

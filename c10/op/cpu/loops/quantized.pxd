@@ -11,7 +11,7 @@ cdef enum:
 cdef struct InputRun:
     int8_t codes[RUN_INPUTS]
     float scale
-    int32_t offset  # what the sums start from, which cancels the 128 added to each weight
+    int32_t offset  # added to the sums, to cancel the 128 added to each weight
 
 # The rows lie in strips of a tile's height: the first run of each row, then the second, and so on.
 cdef struct QuantizedRows:

@@ -4,13 +4,13 @@ With VNNI the lane is one sum. On other x86 processors it is two sums of 16 bits
 after each run of inputs: see Note [Sums in 16 bits].
 """
 
-from libc.stdint cimport uint32_t
 from libc.string cimport memcpy
 
 from c10.op.cpu.loops.arithmetic cimport ceil_div
+from c10.op.cpu.loops.inner cimport fold
 from c10.op.cpu.loops.vector cimport (
-    REGISTERS, VECTOR_BYTES, floats, load, load_bfloats, load_first, multiply_add_lanes, prefetch,
-    splat, store_first,
+    REGISTERS, VECTOR_BYTES, floats, interleave, load, load_bfloats, load_first, multiply_add_lanes,
+    prefetch, splat, store_first,
 )
 
 from c10.cpu.capability import features
@@ -60,9 +60,15 @@ cdef extern from * nogil:
     #define c10_dot_wide(sums, w, a) ({ c10_words added = (sums); C10_EACH_BYTE { \\
         added[byte / 4] += ((c10_bytes)(w))[byte] * (signed char)((c10_bytes)(a))[byte]; } added; })
     #endif
-    #define c10_swapped(v, distance) ({ c10_words from = C10_IOTA(v) ^ (distance); \\
-        c10_shuffle(v, v, from); })
-    #define c10_lane(v, index) (v)[index]
+    #if defined(__AVX512F__)
+    #define c10_store_low_bytes(v, at) \\
+        _mm_storeu_si128((void*)(at), _mm512_cvtepi32_epi8((__m512i)(v)))
+    #else
+    #define c10_store_low_bytes(v, at) ({ c10_bytes from, low = (c10_bytes)(v); \\
+        C10_EACH_BYTE { from[byte] = byte * 4 % C10_VECTOR_BYTES; } \\
+        low = c10_shuffle(low, low, from); memcpy(at, &low, C10_VECTOR_BYTES / 4); })
+    #endif
+    #define c10_prefetch_far(at) __builtin_prefetch(at, 0, 2)
     #define c10_as_floats(v) __builtin_convertvector(v, c10_floats)
     """
     ctypedef int words "c10_words"
@@ -74,27 +80,28 @@ cdef extern from * nogil:
     words join_sums "c10_join_sums" (words sums)  # the sum of each lane's halves
     words look_up "c10_look_up" (words table, words codes)  # byte by byte; codes are below 16
     words larger "c10_larger" (words a, words b)
-    words swapped "c10_swapped" (words value, int distance)  # lane i gets lane i ^ distance
     words splat_word "c10_splat_word" (int32_t value)
-    int32_t lane "c10_lane" (words value, int index)
+    void store_low_bytes "c10_store_low_bytes" (words value, int8_t* at)  # one for each lane
     floats as_floats "c10_as_floats" (words value)
     words bits_of "(c10_words)" (floats value)
     floats from_bits "(c10_floats)" (words value)
+    void prefetch_far "c10_prefetch_far" (const void* at)  # into the L2 cache
     float sqrtf "__builtin_sqrtf" (float value)
 
 cdef enum:
     LANES = VECTOR_BYTES // 4
     VECTORS = REGISTERS // 8
     MAX_ROWS = 6
+    TILE_BLOCKS = (VECTORS * LANES + BLOCK_OUTPUTS - 1) // BLOCK_OUTPUTS
     RUN_VECTORS = RUN_INPUTS // LANES
-    BATCH_RUNS = 16  # rounded together, so that one group's reductions overlap another's
-    BATCH_VECTORS = BATCH_RUNS * RUN_VECTORS
+    BATCH_RUNS = 64
+    BATCH_SETS = BATCH_RUNS // LANES
+    SET_VECTORS = LANES * RUN_VECTORS
     WORD_BYTES = 4 * BLOCK_OUTPUTS  # four codes for each output of a block
     LOW_NIBBLES = 0x0F0F0F0F
     MAGNITUDE = 0x7FFFFFFF
     LEAST_PEAK = 0x05000000  # 6e-36, whose reciprocal is still finite
     ROUNDER = 3 << 22  # Adding this to a small float rounds it, into the low bits of the sum.
-    AHEAD = 1024  # bytes to prefetch
 
 cdef enum Reduction:
     ADD_FLOATS
@@ -108,147 +115,212 @@ cdef inline bint sums_are_wide() noexcept nogil:
     return not HAS_SHORT_SUMS or VECTOR_BYTES > 16 and has_vnni
 
 
+cdef inline floats* aligned(floats* room) noexcept nogil:
+    return <floats*>(<char*>room + (-<int64_t>room & (VECTOR_BYTES - 1)))
+
+
 cdef inline int strip_height(int64_t remaining) noexcept nogil:
     if remaining >= MAX_ROWS and remaining != 8:
         return MAX_ROWS
     return 4 if remaining >= 4 else 2 if remaining >= 2 else 1
 
 
-cdef inline words across(words value, int distance, Reduction how) noexcept nogil:
-    """Combine each lane with the one `distance` away."""
-    if distance >= LANES:
-        return value
-    cdef words other = swapped(value, distance)
+cdef inline words combined(words a, words b, Reduction how) noexcept nogil:
     if how == ADD_FLOATS:
-        return bits_of(from_bits(value) + from_bits(other))
-    return value + other if how == ADD_WORDS else larger(value, other)
+        return bits_of(from_bits(a) + from_bits(b))
+    return a + b if how == ADD_WORDS else larger(a, b)
 
 
-cdef inline words by_half(words value, Reduction how) noexcept nogil:
-    """Reduce the inputs that share a sum of 16 bits: to lane 0 the even pairs, to 2 the odd."""
-    return across(across(across(value, 8, how), 4, how), 1, how)
+cdef inline words alternate(words a, words b, int distance, bint odd) noexcept nogil:
+    return bits_of(interleave(from_bits(a), from_bits(b), distance, odd))
 
 
-cdef inline float overall(words value, Reduction how) noexcept nogil:
-    cdef int32_t bits = lane(across(by_half(value, how), 2, how), 0)
-    cdef float result
-    memcpy(&result, &bits, 4)
-    return result
+cdef inline words merged(words a, words b, int distance, Reduction how) noexcept nogil:
+    """Combine lanes that are `distance` apart: those of `a` in the lower, of `b` in the upper."""
+    return combined(alternate(a, b, distance, False), alternate(a, b, distance, True), how)
 
 
-cdef inline float peak_of(const floats* x, int vectors) noexcept nogil:
+cdef inline void fold_halves(words* runs, Reduction how) noexcept nogil:
+    """Reduce a vector for each run over the inputs that share a sum of 16 bits.
+
+    Merging vectors 0 and 2 at a distance of 2 then leaves the result for run i in lane i.
+    """
+    cdef int i, j
+    for i in range(LANES // 2):
+        runs[2 * i] = merged(runs[2 * i], runs[2 * i + 1], 1, how)
+    for j in range(2):
+        for i in range(LANES // 8):
+            runs[8 * i + 2 * j] = merged(runs[8 * i + 2 * j], runs[8 * i + 2 * j + 4], 4, how)
+        if LANES == 16:
+            runs[2 * j] = merged(runs[2 * j], runs[2 * j + LANES // 2], 8, how)
+
+
+cdef inline words in_groups(words value, bint paired, Reduction how) noexcept nogil:
+    return merged(value, value, 1, how) if paired else value
+
+
+# Runs that are rounded together. Each set of them has a lane for each run in its reductions, and
+# the sets hide each other's latency.
+cdef struct Batch:
+    floats* inputs
+    InputRun* runs[BATCH_RUNS]
+    bint paired  # whether each two runs share a scale
+    float norm_limit
+
+
+cdef inline floats peaks_of(const floats* x, bint paired) noexcept nogil:
     """The largest input or sum of a pair. Compared as integers, so that a NaN wins."""
-    cdef words peak = splat_word(LEAST_PEAK), bits
-    for i in range(vectors):
-        bits = bits_of(x[i])
-        peak = larger(peak, bits & splat_word(MAGNITUDE))
-        peak = larger(peak, across(bits, 1, ADD_FLOATS) & splat_word(MAGNITUDE))
-    return overall(peak, LARGEST)
-
-
-cdef inline float squared_norm(const floats* x, int runs, float factor, float least) noexcept nogil:
-    """The largest, over the halves of runs. Sums of whole numbers are exact in any order."""
-    cdef words largest = bits_of(splat(x, least))
-    cdef floats squares, code
+    cdef words peaks[LANES]
+    cdef words a, b, peak, magnitude = splat_word(MAGNITUDE)
     cdef int run, i
-    for run in range(runs):
+    for run in range(LANES):
+        for i in range(RUN_VECTORS // 2):
+            a, b, x = bits_of(x[0]), bits_of(x[1]), x + 2
+            peak = larger(a & magnitude, b & magnitude)
+            peak = larger(peak, merged(a, b, 1, ADD_FLOATS) & magnitude)
+            peaks[run] = larger(peaks[run], peak) if i else peak
+    fold_halves(peaks, LARGEST)
+    peak = in_groups(merged(peaks[0], peaks[2], 2, LARGEST), paired, LARGEST)
+    return from_bits(larger(peak, splat_word(LEAST_PEAK)))
+
+
+cdef inline words squared_norms(const floats* x, const float* factors, bint paired) noexcept nogil:
+    """The largest, over the halves of runs. Sums of whole numbers are exact in any order."""
+    cdef words sums[LANES]
+    cdef floats squares, code
+    cdef int run
+    for run in range(LANES):
         squares = splat(x, 0)
+        for _ in range(RUN_VECTORS):
+            code = x[0] * splat(x, factors[run]) + splat(x, ROUNDER) - splat(x, ROUNDER)
+            squares, x = multiply_add_lanes(code, code, squares), x + 1
+        sums[run] = bits_of(squares)
+    fold_halves(sums, ADD_FLOATS)
+    return in_groups(merged(sums[0], sums[2], 2, LARGEST), paired, LARGEST)
+
+
+cdef inline words round_runs(
+    InputRun** runs, const floats* x, const float* factors, bint paired
+) noexcept nogil:
+    """Write the codes, and return the offsets."""
+    cdef words totals[LANES]
+    cdef words codes
+    cdef int run, i
+    for run in range(LANES):
+        totals[run] = splat_word(0)
         for i in range(RUN_VECTORS):
-            code = x[run * RUN_VECTORS + i] * splat(x, factor) + splat(x, ROUNDER)
-            code = code - splat(x, ROUNDER)
-            squares = multiply_add_lanes(code, code, squares)
-        largest = larger(largest, by_half(bits_of(squares), ADD_FLOATS))
-    return overall(largest, LARGEST)
+            codes, x = bits_of(x[0] * splat(x, factors[run]) + splat(x, ROUNDER)), x + 1
+            store_low_bytes(codes, runs[run].codes + i * LANES)
+            totals[run] += codes
+    fold_halves(totals, ADD_WORDS)
+    # The bits of ROUNDER overflow to zero.
+    cdef words even = alternate(totals[0], totals[2], 2, False) * splat_word(-128)
+    cdef words odd = alternate(totals[0], totals[2], 2, True) * splat_word(-128)
+    if sums_are_wide():
+        return in_groups(even + odd, paired, ADD_WORDS)
+    return (even & splat_word(0xFFFF)) + (odd << 16)
 
 
-cdef inline void round_run(InputRun* run, const floats* x, float factor) noexcept nogil:
-    cdef words codes[RUN_VECTORS]
-    cdef words total = splat_word(0)
+cdef void round_batch(Batch* batch, int count) noexcept nogil:
+    cdef floats bounds[BATCH_SETS]
+    cdef floats factors[BATCH_SETS]
+    cdef words norms[BATCH_SETS]
+    cdef words offsets[BATCH_SETS]
+    cdef float* bound = <float*>bounds
+    cdef float* factor = <float*>factors
+    cdef floats* x = batch.inputs
+    cdef float limit = batch.norm_limit
+    cdef int i, sets = (count + LANES - 1) // LANES
+    cdef InputRun padding
+    for i in range(count, sets * LANES):
+        batch.runs[i] = &padding
+    for i in range(count * RUN_VECTORS, sets * SET_VECTORS):
+        x[i] = splat(x, 0)
+    for i in range(sets):
+        bounds[i] = peaks_of(x + i * SET_VECTORS, batch.paired)
+        factors[i] = splat(x, 127) / bounds[i]
+    for i in range(sets):
+        norms[i] = squared_norms(x + i * SET_VECTORS, factor + i * LANES, batch.paired)
+        norms[i] = larger(norms[i], bits_of(splat(x, limit * limit)))
+    for i in range(sets * LANES):  # The last term turns an infinity into NaN.
+        bound[i] = bound[i] * (sqrtf((<float*>norms)[i]) / limit) + (bound[i] - bound[i])
+        factor[i], bound[i] = <float>127 / bound[i], bound[i] / <float>127
+    for i in range(sets):
+        offsets[i] = round_runs(
+            batch.runs + i * LANES, x + i * SET_VECTORS, factor + i * LANES, batch.paired
+        )
+    for i in range(count):
+        batch.runs[i].scale, batch.runs[i].offset = bound[i], (<int32_t*>offsets)[i]
+
+
+cdef inline floats load_run(
+    floats* x, const float* data, const float* columns, int64_t inputs, int64_t count
+) noexcept nogil:
+    """Even out `count` inputs, and pad them with zeros. Returns terms of the row's overlap."""
+    cdef floats value, evening, common, products = splat(x, 0)
+    cdef int64_t i, rest
     for i in range(RUN_VECTORS):
-        codes[i] = bits_of(x[i] * splat(x, factor) + splat(x, ROUNDER))
-        total += codes[i]
-    for i in range(RUN_INPUTS):
-        run.codes[i] = <int8_t>(<int32_t*>codes)[i]
-    total = by_half(total, ADD_WORDS) * splat_word(-128)  # The bits of ROUNDER overflow to zero.
-    cdef uint32_t even = lane(total, 0), odd = lane(total, 2)
-    run.offset = even + odd if sums_are_wide() else (even & 0xFFFF) + (odd << 16)
-
-
-cdef inline void round_batch(
-    InputRun* runs, int64_t stride, int count, const floats* x, int group, float norm_limit
-) noexcept nogil:
-    """Round `count` runs, with a scale for each `group` of them. `x` has whole groups."""
-    cdef float bounds[BATCH_RUNS]
-    cdef float factors[BATCH_RUNS]
-    cdef float squares[BATCH_RUNS]
-    cdef int g, r, groups = (count + group - 1) // group, vectors = group * RUN_VECTORS
-    for g in range(groups):
-        bounds[g] = peak_of(x + g * vectors, vectors)
-        factors[g] = <float>127 / bounds[g]
-    for g in range(groups):
-        squares[g] = squared_norm(x + g * vectors, group, factors[g], norm_limit * norm_limit)
-    for g in range(groups):  # The last term turns an infinity into NaN.
-        bounds[g] = bounds[g] * (sqrtf(squares[g]) / norm_limit) + (bounds[g] - bounds[g])
-        factors[g] = <float>127 / bounds[g]
-    for r in range(count):
-        round_run(runs + r * stride, x + r * RUN_VECTORS, factors[r // group])
-        runs[r * stride].scale = bounds[r // group] / <float>127
-        if r % group and sums_are_wide():
-            runs[(r - 1) * stride].offset += runs[r * stride].offset
-
-
-cdef float round_row(
-    InputRun* runs, int64_t stride, const QuantizedWeight* weight, const float* data
-) noexcept nogil:
-    """Fill a row's runs, which lie `stride` apart, and return its overlap."""
-    cdef floats x[BATCH_VECTORS]
-    cdef floats value, products = splat(x, 0)
-    cdef int64_t length = weight.inputs, remaining = length, i, whole, rest
-    cdef const float* evening = weight.columns
-    cdef int count
-    while remaining > 0:
-        count = <int>min(ceil_div(remaining, RUN_INPUTS), <int64_t>BATCH_RUNS)
-        whole = min(remaining // LANES, <int64_t>BATCH_VECTORS)
-        for i in range(whole):
-            value = load(x, <const char*>data)
-            x[i] = value * load(x, <const char*>evening)
-            products = multiply_add_lanes(value, load(x, <const char*>(evening + length)), products)
-            data, evening, remaining = data + LANES, evening + LANES, remaining - LANES
-        for i in range(whole, (count + count % 2) * RUN_VECTORS):
-            x[i], rest, remaining = splat(x, 0), remaining, 0
-            if rest:
-                value = load_first(x, <const char*>data, rest)
-                x[i] = value * load_first(x, <const char*>evening, rest)
-                products += value * load_first(x, <const char*>(evening + length), rest)
-        if weight.levels:
-            round_batch(runs, stride, count, x, 1, weight.norm_limit)
+        rest = min(max(count - i * LANES, 0), <int64_t>LANES)
+        if count == RUN_INPUTS:
+            value, evening = load(x, <const char*>data), load(x, <const char*>columns)
+            common = load(x, <const char*>(columns + inputs))
         else:
-            round_batch(runs, stride, count, x, 2, weight.norm_limit)
-        runs += count * stride
-    return overall(bits_of(products), ADD_FLOATS)
+            value = load_first(x, <const char*>data, rest)
+            evening = load_first(x, <const char*>columns, rest)
+            common = load_first(x, <const char*>(columns + inputs), rest)
+        x[i], products = value * evening, multiply_add_lanes(value, common, products)
+        data, columns = data + LANES, columns + LANES
+    return products
+
+
+cdef inline float total_of(floats terms) noexcept nogil:
+    fold(&terms, fold(&terms, fold(&terms, fold(&terms, 1, 1), 2), 4), 8)
+    return (<float*>&terms)[0]
 
 
 cdef void quantize_rows(
     const QuantizedRows* rows, const QuantizedWeight* weight, const float* data
 ) noexcept nogil:
-    cdef int64_t top = 0, height, i
-    while top < rows.count:
-        height = strip_height(rows.count - top)
-        for i in range(height):
-            rows.overlaps[top + i] = round_row(
-                rows.runs + top * rows.length + i, height, weight, data + (top + i) * weight.inputs
-            )
-        top += height
+    cdef floats room[BATCH_RUNS * RUN_VECTORS + 1]
+    cdef floats* x = aligned(room)
+    cdef const float* columns = weight.columns
+    cdef int64_t top = 0, height = 0, inputs = weight.inputs, row, at, end, filled = 0
+    cdef InputRun padding
+    cdef InputRun* run
+    cdef floats products
+    cdef Batch batch
+    batch.inputs, batch.paired, batch.norm_limit = x, not weight.levels, weight.norm_limit
+    end = (rows.length + (rows.length & batch.paired)) * RUN_INPUTS
+    for row in range(rows.count):
+        if row == top + height:
+            top, height = row, strip_height(rows.count - row)
+        run, products, at = rows.runs + top * rows.length + row - top, splat(x, 0), 0
+        while at < end:
+            if at + RUN_INPUTS <= inputs:
+                products += load_run(x, data + at, columns + at, inputs, RUN_INPUTS)
+                batch.runs[filled] = run
+            else:
+                products += load_run(x, data + at, columns + at, inputs, inputs - at)
+                batch.runs[filled] = run if at < inputs else &padding
+            x, run, at, filled = x + RUN_VECTORS, run + height, at + RUN_INPUTS, filled + 1
+            if filled == BATCH_RUNS:
+                round_batch(&batch, BATCH_RUNS)
+                x, filled = batch.inputs, 0
+        rows.overlaps[row], data = total_of(products), data + inputs
+    round_batch(&batch, filled)
 
 
 cdef struct Tile:
     QuantizedRows rows  # from the tile's first
     int64_t shares_at  # in bytes from `scales`
     const char* codes
+    const char* ahead  # the tile's share of the codes of the next columns
+    int64_t pace  # the cache lines of each block to prefetch with each run
     const char* scales[VECTORS]
     const char* bias
     char* out
     int64_t columns, out_stride
+    int64_t gap, block_gap  # the columns from one vector to the next, and the bytes between blocks
     words levels
     floats* totals  # in memory, as the sums fill the registers
 
@@ -274,16 +346,13 @@ cdef inline const char* add_run(
     """Add the products of one run of each row with the weights from `at` on. Returns their end."""
     cdef words weights[VECTORS]
     cdef words loaded
-    cdef int64_t block_bytes = tile.rows.length * (RUN_INPUTS * BLOCK_OUTPUTS >> nibbles)
     cdef const int8_t* codes = <const int8_t*>run
     cdef const char* source
     cdef int j, half
     for _ in range(RUN_INPUTS // 8):
         for half in range(2):
             for j in range(VECTORS):
-                source = at + j * LANES // BLOCK_OUTPUTS * block_bytes + j * VECTOR_BYTES % 64
-                if rows < MAX_ROWS and j * VECTOR_BYTES % 64 == 0 and not (nibbles and half):
-                    prefetch(source + AHEAD)
+                source = at + j * LANES // BLOCK_OUTPUTS * tile.block_gap + j * VECTOR_BYTES % 64
                 weights[j] = loaded = (<const words*>source)[0]
                 if nibbles:
                     loaded = (loaded >> 4 * half) & splat_word(LOW_NIBBLES)
@@ -299,20 +368,23 @@ cdef inline void run_tile(const Tile* tile, int rows, bint nibbles, bint wide) n
     cdef words sums[MAX_ROWS * VECTORS]
     cdef const InputRun* run = tile.rows.runs
     cdef const char* at = tile.codes
+    cdef const char* ahead = tile.ahead
     cdef int64_t done = 0, end
     cdef floats factor
     cdef words total
     cdef int i, j
-    for i in range(rows):
-        for j in range(VECTORS):
-            totals[i * VECTORS + j] = splat(scales, 0)
-            prefetch(tile.out + i * tile.out_stride + j * VECTOR_BYTES)
+    for i in range(rows * VECTORS):
+        totals[i] = splat(scales, 0)
     while done < tile.rows.length:
-        for i in range(rows):
+        for i in range(rows):  # Wide sums are a tenth faster if they start from zero.
             for j in range(VECTORS):
-                sums[i * VECTORS + j] = splat_word(run[i].offset)
+                sums[i * VECTORS + j] = splat_word(0 if wide else run[i].offset)
         end = min(done + 2, tile.rows.length)  # Wide sums go on while the scales stay the same.
         while True:
+            for _ in range(tile.pace):
+                for j in range(TILE_BLOCKS):
+                    prefetch_far(ahead + j * tile.block_gap)
+                ahead += 64
             at = add_run(sums, tile, at, run, rows, nibbles, wide)
             run, done = run + rows, done + 1
             if nibbles or not wide or done == end:
@@ -322,7 +394,8 @@ cdef inline void run_tile(const Tile* tile, int rows, bint nibbles, bint wide) n
         for i in range(rows):
             factor = splat(scales, run[i - rows].scale)
             for j in range(VECTORS):
-                total = sums[i * VECTORS + j] if wide else join_sums(sums[i * VECTORS + j])
+                total = sums[i * VECTORS + j]
+                total = total + splat_word(run[i - rows].offset) if wide else join_sums(total)
                 totals[i * VECTORS + j] = multiply_add_lanes(
                     as_floats(total), factor * scales[j] if nibbles else factor,
                     <floats>totals[i * VECTORS + j],
@@ -332,17 +405,19 @@ cdef inline void run_tile(const Tile* tile, int rows, bint nibbles, bint wide) n
 cdef inline void finish_tile(const Tile* tile, int64_t rows, bint nibbles) noexcept nogil:
     cdef const floats* totals = tile.totals
     cdef floats scale, shares, bias, total
-    cdef int64_t i, j, count
-    for j in range(min(ceil_div(tile.columns, LANES), <int64_t>VECTORS)):
-        count = min(tile.columns - j * LANES, <int64_t>LANES)
+    cdef int64_t i, j, count, at
+    for j in range(VECTORS):
+        count, at = min(tile.columns - j * tile.gap, <int64_t>LANES), j * tile.gap * sizeof(float)
+        if count <= 0:
+            break
         scale = splat(totals, 1) if nibbles else load_bfloats(tile.scales[j])
         shares, bias = load_bfloats(tile.scales[j] + tile.shares_at), splat(totals, 0)
         if tile.bias:
-            bias = load_first(totals, tile.bias + j * VECTOR_BYTES, count)
+            bias = load_first(totals, tile.bias + at, count)
         for i in range(rows):
             total = multiply_add_lanes(splat(totals, tile.rows.overlaps[i]), shares, bias)
             total = multiply_add_lanes(<floats>totals[i * VECTORS + j], scale, total)
-            store_first(total, tile.out + i * tile.out_stride + j * VECTOR_BYTES, count)
+            store_first(total, tile.out + i * tile.out_stride + at, count)
 
 
 cdef inline void run_strip(const Tile* tile, int rows, bint nibbles, bint wide) noexcept nogil:
@@ -372,29 +447,50 @@ cdef void quantized_tiles(
     float* out,
 ) noexcept nogil:
     cdef bint nibbles = weight.levels != NULL
-    cdef int64_t block_bytes = rows.length * (RUN_INPUTS * BLOCK_OUTPUTS >> nibbles), block, within
+    cdef int64_t block_bytes = rows.length * (RUN_INPUTS * BLOCK_OUTPUTS >> nibbles)
+    cdef int64_t column, block, within
     cdef int64_t scale_count = ((rows.length if nibbles else 1) + 1) * BLOCK_OUTPUTS
     cdef Tile tile
     cdef floats room[MAX_ROWS * VECTORS + 1]
-    cdef int j, height
-    tile.totals = <floats*>(<char*>room + (-<int64_t>room & (VECTOR_BYTES - 1)))
+    cdef int i, j, height
+    tile.totals = aligned(room)
     tile.out_stride = weight.outputs * sizeof(float)
     tile.shares_at = 2 * (scale_count - BLOCK_OUTPUTS)
     for j in range(VECTOR_BYTES // 16 if nibbles else 0):
         memcpy(<char*>&tile.levels + 16 * j, weight.levels, 16)
-    while left < right:
+    # Memory delivers a few long runs fastest, so where it is the limit, a tile that spans blocks
+    # takes one from each quarter of the columns.
+    cdef bint spreads = TILE_BLOCKS > 1 and rows.count <= MAX_ROWS
+    cdef int64_t step = LANES if spreads else VECTORS * LANES
+    tile.gap = ceil_div(right - left, PANEL_OUTPUTS) * LANES if spreads else LANES
+    tile.block_gap = tile.gap // LANES * block_bytes
+    cdef int64_t stop = left + tile.gap if spreads else right
+    # The strips share out the prefetching of the next columns, so that memory is never idle.
+    cdef int64_t lines = RUN_INPUTS * BLOCK_OUTPUTS // 64 >> nibbles
+    if spreads and rows.count == 1:  # The processor's own prefetching is faster.
+        lines = 0
+    tile.pace = ceil_div(lines, ceil_div(rows.count, MAX_ROWS))
+    while left < stop:
+        tile.ahead = weight.codes + ceil_div(left + step, BLOCK_OUTPUTS) * block_bytes
+        if left + step >= stop:
+            tile.pace = 0
         tile.codes = weight.codes + left // BLOCK_OUTPUTS * block_bytes + left % BLOCK_OUTPUTS * 4
         for j in range(VECTORS):
-            block, within = (left + j * LANES) // BLOCK_OUTPUTS, (left + j * LANES) % BLOCK_OUTPUTS
+            column = left + j * tile.gap
+            block, within = column // BLOCK_OUTPUTS, column % BLOCK_OUTPUTS
             tile.scales[j] = weight.scales + 2 * (block * scale_count + within)
         tile.bias = <const char*>(weight.bias + left) if weight.bias else NULL
         tile.rows, tile.out, tile.columns = rows[0], <char*>(out + left), right - left
         while tile.rows.count:
             height = strip_height(tile.rows.count)
+            for i in range(height):
+                for j in range(VECTORS):
+                    prefetch(tile.out + i * tile.out_stride + j * tile.gap * sizeof(float))
             any_strip(&tile, height, nibbles)
             finish_tile(&tile, height, nibbles)
+            tile.ahead += 64 * tile.pace * rows.length
             tile.rows.count -= height
             tile.rows.runs += height * rows.length
             tile.rows.overlaps += height
             tile.out += height * tile.out_stride
-        left += VECTORS * LANES
+        left += step
