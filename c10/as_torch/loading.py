@@ -7,8 +7,9 @@ from collections.abc import Callable
 from typing import Any
 
 from c10.as_torch import distributed
-from c10.utils.data import DataLoader, DistributedSampler, IterableDataset
-from c10.utils.data.dataloader import _Epoch, _LocalEpoch, _requests, _WorkerEpoch
+from c10.utils.data import DistributedSampler
+from c10.utils.data.dataloader import _Epoch, _LocalEpoch, _WorkerEpoch
+from c10.utils.data.fetch import MAP, STREAM
 from c10.utils.data.worker import numpy_seed
 
 _BaseDataLoaderIter = _Epoch
@@ -19,7 +20,7 @@ _generate_state = numpy_seed
 
 
 class _DatasetKind:
-    Map, Iterable = 0, 1
+    Map, Iterable = MAP, STREAM
 
 
 def functional_datapipe(name: str, **options: Any) -> Callable[[type], type]:
@@ -33,5 +34,3 @@ def pin_memory(data: Any, device: Any = None) -> Any:
 
 
 DistributedSampler._process_group = staticmethod(lambda: distributed.group.WORLD)
-DataLoader._index_sampler = property(_requests)  # type: ignore[attr-defined]
-DataLoader._dataset_kind = property(lambda self: int(isinstance(self.dataset, IterableDataset)))  # type: ignore[attr-defined]

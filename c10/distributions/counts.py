@@ -174,7 +174,7 @@ class Binomial(_Trials):
 
     has_enumerate_support = True
 
-    @property
+    @constraints.dependent_property(is_discrete=True)
     def support(self) -> constraints.Constraint:
         return constraints.integer_interval(0, self.total_count)
 
@@ -245,6 +245,7 @@ class NegativeBinomial(_Trials):
 class Geometric(_Trials):
     """The number of failures before the first success."""
 
+    arg_constraints = {"probs": constraints.unit_interval, "logits": constraints.real}
     support = constraints.nonnegative_integer
 
     def __init__(

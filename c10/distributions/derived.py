@@ -64,7 +64,7 @@ class Independent(Distribution):
             raise NotImplementedError("Independent: can't enumerate a product of supports")
         return self.base_dist.enumerate_support(expand)
 
-    @property
+    @constraints.dependent_property
     def support(self) -> constraints.Constraint:
         support, more = self.base_dist.support, self.reinterpreted_batch_ndims
         return constraints.independent(support, more) if more else support
@@ -132,7 +132,7 @@ class TransformedDistribution(Distribution):
             value = transform(value)
         return value
 
-    @property
+    @constraints.dependent_property
     def support(self) -> constraints.Constraint:
         if not self.transforms:
             return self.base_dist.support
@@ -233,6 +233,7 @@ class Weibull(TransformedDistribution):
     """`scale` times an Exponential to the power 1 / `concentration`."""
 
     arg_constraints = dict.fromkeys(["scale", "concentration"], constraints.positive)
+    support = constraints.positive
 
     def __init__(
         self, scale: Value, concentration: Value, validate_args: bool | None = None
@@ -355,7 +356,7 @@ class MixtureSameFamily(Distribution):
         self._component_dim = -1 - len(component_distribution.event_shape)
         super().__init__(shape[:-1], component_distribution.event_shape, validate_args)
 
-    @property
+    @constraints.dependent_property
     def support(self) -> constraints.Constraint:  # type: ignore[override]
         return constraints.MixtureSameFamilyConstraint(self.component_distribution.support)
 

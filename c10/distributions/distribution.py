@@ -56,6 +56,12 @@ class lazy_property:
         return value
 
 
+def _inherited_parameters(cls: type) -> set[str]:
+    """The parameters of a distribution's bases, which its own `arg_constraints` may leave out."""
+    tables = (vars(base).get("arg_constraints") for base in cls.__mro__)
+    return {name for table in tables if isinstance(table, dict) for name in table}
+
+
 class Distribution:
     """A batch of probability distributions.
 
@@ -130,7 +136,9 @@ class Distribution:
         for name, value in vars(self).items():
             if isinstance(value, Distribution):
                 value = value.expand((*batch_shape, *value.batch_shape[len(self._batch_shape) :]))
-            elif name in self.arg_constraints and isinstance(value, Tensor):
+            elif isinstance(value, Tensor) and (
+                name in self.arg_constraints or name in _inherited_parameters(type(self))
+            ):
                 value = value.expand((*batch_shape, *value.shape[len(self._batch_shape) :]))
             elif isinstance(getattr(type(self), name, None), lazy_property):
                 continue  # It is worked out afresh.

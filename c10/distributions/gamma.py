@@ -137,8 +137,12 @@ class Exponential(Gamma):
 class Chi2(Gamma):
     """The sum of the squares of `df` standard normals."""
 
+    arg_constraints = {"df": constraints.positive}
+
     def __init__(self, df: Value, validate_args: bool | None = None) -> None:
         super().__init__(df / 2, 0.5, validate_args)
+        if self._validate_args:
+            self._check_constraint("df", self.df, constraints.positive)
 
     @property
     def df(self) -> Tensor:

@@ -189,7 +189,7 @@ class Uniform(Distribution):
         if self._validate_args:
             self._check_constraint("high - low", self.high - self.low, constraints.positive)
 
-    @property
+    @constraints.dependent_property
     def support(self) -> constraints.Constraint:
         return constraints.interval(self.low, self.high)
 

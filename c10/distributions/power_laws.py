@@ -26,7 +26,7 @@ class Pareto(TransformedDistribution):
         steps = [ExpTransform(), AffineTransform(0, self.scale)]
         super().__init__(Exponential(self.alpha, validate_args), steps, validate_args)
 
-    @property
+    @constraints.dependent_property
     def support(self) -> constraints.Constraint:
         return constraints.greater_than_eq(self.scale)
 
@@ -68,7 +68,7 @@ class GeneralizedPareto(Distribution):
         self.loc, self.scale, self.concentration = broadcast_all(loc, scale, concentration)
         super().__init__(self.loc.shape, validate_args=validate_args)
 
-    @property
+    @constraints.dependent_property
     def support(self) -> constraints.Constraint:
         end = self.loc - self.scale / self.concentration
         return constraints.interval(self.loc, end.where(self.concentration < 0, math.inf))
@@ -129,6 +129,9 @@ class GeneralizedPareto(Distribution):
 
 class InverseGamma(TransformedDistribution):
     """The reciprocal of a Gamma."""
+
+    arg_constraints = Gamma.arg_constraints
+    support = constraints.positive
 
     def __init__(
         self, concentration: Value, rate: Value, validate_args: bool | None = None

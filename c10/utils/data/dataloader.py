@@ -14,7 +14,7 @@ from typing import Any, Generic, TypeVar
 from c10.op.random import follows_pytorch
 from c10.utils.data.collate import default_collate, default_convert
 from c10.utils.data.dataset import IterableDataset
-from c10.utils.data.fetch import EndOfStream, Fetcher
+from c10.utils.data.fetch import MAP, STREAM, EndOfStream, Fetcher
 from c10.utils.data.sampler import (
     BatchSampler,
     RandomSampler,
@@ -28,6 +28,10 @@ T_co = TypeVar("T_co", covariant=True)
 
 # The samplers and the workers are built from these, so a later change would have no effect.
 _FIXED = ("batch_size", "batch_sampler", "sampler", "drop_last", "dataset", "persistent_workers")
+_TOO_MANY_BATCHES = (
+    "DataLoader: got more batches than the IterableDataset's length. Each worker runs the whole "
+    "stream, unless the stream takes its share by get_worker_info()"
+)
 
 
 class DataLoader(Generic[T_co]):
@@ -38,9 +42,8 @@ class DataLoader(Generic[T_co]):
     with `in_order=False`.
     """
 
-    __built = False
-    _promised_length: int | None = None  # what `len` has said of a stream
-    __workers: Sequence[Worker] = ()
+    __initialized = False
+    _IterableDataset_len_called: int | None = None  # what `len` has said of a stream
 
     def __init__(
         self,
@@ -111,67 +114,85 @@ class DataLoader(Generic[T_co]):
         self.prefetch_factor = prefetch_factor or (2 if num_workers else None)
         self.persistent_workers = persistent_workers
         self.pin_memory_device, self.in_order = pin_memory_device, in_order
-        self.__built = True
+        self.__initialized = True
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if self.__built and name in _FIXED:
+        if self.__initialized and name in _FIXED:
             raise ValueError(f"DataLoader: {name} can't be set once the loader is built")
         super().__setattr__(name, value)
+
+    # Packages override these private names of PyTorch's, or give them to a loader of their own.
 
     @property
     def _auto_collation(self) -> bool:
         return self.batch_sampler is not None
 
-    def __len__(self) -> int:
-        if isinstance(self.dataset, IterableDataset):
-            self._promised_length = len(self.dataset)  # type: ignore[arg-type]
-            return batch_count(self._promised_length, self.batch_size or 1, self.drop_last)
-        return len(_requests(self))
+    @property
+    def _dataset_kind(self) -> int:
+        return STREAM if isinstance(self.dataset, IterableDataset) else MAP
 
-    def __start_workers(self) -> Sequence[Worker]:
-        persist = self.__workers and all(worker.is_usable() for worker in self.__workers)
-        if persist and follows_pytorch(self.generator):
-            return self.__workers
-        # Drawn in every epoch, so that what follows does not depend on whether workers persist.
-        seed = draw_seed(self.generator)
-        if persist:
-            return self.__workers
-        for worker in self.__workers:
-            worker.stop()
-        context = self.multiprocessing_context
-        if context is None or isinstance(context, str):
-            context = multiprocessing.get_context(context)
-        workers = []
-        for place in range(self.num_workers):
-            info = WorkerInfo(place, self.num_workers, seed + place, self.dataset)
-            workers.append(Worker(context, Fetcher(self), info, self.worker_init_fn))
-        if self.persistent_workers:
-            self.__workers = workers
-        return workers
+    @property
+    def _index_sampler(self) -> Any:
+        """The iterable that has an item for each batch."""
+        is_batched = self._auto_collation and self._dataset_kind == MAP
+        return self.batch_sampler if is_batched else self.sampler
+
+    def _get_iterator(self) -> Any:
+        return _WorkerEpoch(self) if self.num_workers else _LocalEpoch(self)
 
     def __iter__(self) -> Iterator[Any]:
-        # A sampler may draw as it starts. PyTorch starts it before drawing the workers' seed, and
-        # again once there are workers.
-        early = not self.__workers and follows_pytorch(self.generator)
-        requests = iter(_requests(self)) if early else None
-        workers = self.__start_workers()
-        if workers or requests is None:
-            requests = iter(_requests(self))
-        return _WorkerEpoch(self, requests, workers) if workers else _LocalEpoch(self, requests)
+        return self._get_iterator()
+
+    def __len__(self) -> int:
+        if self._dataset_kind == STREAM:
+            self._IterableDataset_len_called = length = len(self.dataset)
+            return batch_count(length, self.batch_size or 1, self.drop_last)
+        return len(self._index_sampler)
 
 
-def _requests(loader: DataLoader[Any]) -> Any:
-    """The iterable that has an item for each batch."""
-    if loader.batch_sampler is None or isinstance(loader.dataset, IterableDataset):
-        return loader.sampler
-    return loader.batch_sampler
+def _workers_for(loader: Any) -> Sequence[Worker]:
+    kept = getattr(loader, "_kept_workers", ())
+    persist = kept and all(worker.is_usable() for worker in kept)
+    if persist and follows_pytorch(loader.generator):
+        return kept
+    # Drawn in every epoch, so that what follows does not depend on whether workers persist.
+    seed = draw_seed(loader.generator)
+    if persist:
+        return kept
+    for worker in kept:
+        worker.stop()
+    context = loader.multiprocessing_context
+    if context is None or isinstance(context, str):
+        context = multiprocessing.get_context(context)
+    workers = []
+    for place in range(loader.num_workers):
+        info = WorkerInfo(place, loader.num_workers, seed + place, loader.dataset)
+        workers.append(Worker(context, Fetcher(loader), info, loader.worker_init_fn))
+    if loader.persistent_workers:
+        loader._kept_workers = workers
+    return workers
 
 
 class _Epoch:
     """One pass over a loader. Unlike a generator, it can go on after a batch has raised."""
 
-    def __init__(self, loader: DataLoader[Any], requests: Iterator[Any]) -> None:
-        self._loader, self._requests = loader, requests
+    def __init__(self, loader: Any) -> None:
+        # A sampler may draw as it starts. PyTorch starts it before drawing the workers' seed, and
+        # again once there are workers.
+        early = not getattr(loader, "_kept_workers", ()) and follows_pytorch(loader.generator)
+        requests = iter(loader._index_sampler) if early else None
+        self._loader, self._handles, self._num_yielded = loader, _workers_for(loader), 0
+        if self._handles or requests is None:
+            requests = iter(loader._index_sampler)
+        self._sampler_iter = requests
+
+    def _next_data(self) -> Any:
+        raise NotImplementedError(f"{type(self).__name__} does not define _next_data")
+
+    def __next__(self) -> Any:
+        batch = self._next_data()
+        self._num_yielded += 1
+        return batch
 
     def __iter__(self) -> Any:
         return self
@@ -181,35 +202,34 @@ class _Epoch:
 
 
 class _LocalEpoch(_Epoch):
-    def __init__(self, loader: DataLoader[Any], requests: Iterator[Any]) -> None:
-        super().__init__(loader, requests)
+    def __init__(self, loader: Any) -> None:
+        super().__init__(loader)
         self._fetch = Fetcher(loader)
         self._fetch.start_epoch()
 
-    def __next__(self) -> Any:
-        return self._fetch(next(self._requests))
+    def _next_data(self) -> Any:
+        return self._fetch(next(self._sampler_iter))
 
 
 class _WorkerEpoch(_Epoch):
-    def __init__(
-        self, loader: DataLoader[Any], requests: Iterator[Any], workers: Sequence[Worker]
-    ) -> None:
-        super().__init__(loader, requests)
+    def __init__(self, loader: Any) -> None:
+        super().__init__(loader)
         # For each batch that has been requested, in order, the worker that is fetching it.
         self._queue: deque[Worker] = deque()
-        self._broken, self._left = False, loader._promised_length
-        self._workers = [worker.process for worker in workers]
-        for worker in workers:
+        self._broken, self._promised = False, loader._IterableDataset_len_called
+        self._workers = [worker.process for worker in self._handles]
+        for worker in self._handles:
             worker.start_epoch()
-        self._number = workers[0].epochs
-        for worker in [*workers] * (loader.prefetch_factor or 2):
+        self._number = self._handles[0].epochs
+        for worker in [*self._handles] * (loader.prefetch_factor or 2):
             self._ask(worker)
+        self._handles = ()  # A worker ends when its last batch has left the queue.
 
     def _ask(self, worker: Worker) -> None:
         try:
-            request = next(self._requests)
+            request = next(self._sampler_iter)
         except StopIteration:
-            self._requests = iter(())  # a sampler that is asked again may start over
+            self._sampler_iter = iter(())  # a sampler that is asked again may start over
         else:
             worker.request(request)
             self._queue.append(worker)
@@ -235,23 +255,14 @@ class _WorkerEpoch(_Epoch):
         self._broken = False
         return batch, error
 
-    def _count_batch(self) -> None:
-        if self._left is not None and self._left <= 0:
-            warnings.warn(
-                "DataLoader: got more batches than the IterableDataset's length. Each worker runs "
-                "the whole stream, unless the stream takes its share by get_worker_info()",
-                stacklevel=3,
-            )
-        elif self._left is not None:
-            self._left -= 1
-
-    def __next__(self) -> Any:
+    def _next_data(self) -> Any:
         if self._broken or (self._queue and self._queue[0].in_transfer):
             raise RuntimeError("DataLoader: this iterator lost a batch in transfer; make a new one")
         while self._queue:
             batch, error = self._take()
             if error is None:
-                self._count_batch()
+                if self._promised is not None and self._num_yielded >= self._promised:
+                    warnings.warn(_TOO_MANY_BATCHES, stacklevel=3)
                 return batch
             if not isinstance(error, EndOfStream):
                 try:

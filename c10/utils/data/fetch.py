@@ -8,7 +8,9 @@ from typing import Any
 import c10
 from c10 import Tensor
 from c10.utils.data.collate import default_collate
-from c10.utils.data.dataset import IterableDataset, Subset, TensorDataset
+from c10.utils.data.dataset import Subset, TensorDataset
+
+MAP, STREAM = 0, 1  # the kinds of data set
 
 
 class EndOfStream(StopIteration):
@@ -20,9 +22,8 @@ class Fetcher:
 
     def __init__(self, loader: Any) -> None:
         self.dataset, self.collate = loader.dataset, loader.collate_fn
-        self.batch_size, self.drop_last = loader.batch_size, loader.drop_last
-        self.batched = loader.batch_sampler is not None
-        self.is_stream = isinstance(self.dataset, IterableDataset)
+        self.batched, self.is_stream = loader._auto_collation, loader._dataset_kind == STREAM
+        self.batch_size, self.drop_last = loader.batch_size if self.batched else 1, loader.drop_last
         self.stream: Iterator[Any] | None = None
 
     def start_epoch(self) -> None:
