@@ -1,4 +1,4 @@
-"""The checks and size arithmetic that code written for `torch.compile` uses. Sizes are ints."""
+"""Checks, and the size arithmetic that code written for `torch.compile` uses. Sizes are ints."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
+import c10
 from c10.guts.overriding import Overridable
 
 sym_int, sym_float, sym_min, sym_max, sym_sum, sym_sqrt = int, float, min, max, sum, math.sqrt
@@ -43,9 +44,29 @@ _check_index, _check_value = partial(_check_with, IndexError), partial(_check_wi
 _check_type = partial(_check_with, TypeError)
 _check_tensor_all = _assert_async = partial(_check_tensor_all_with, RuntimeError)
 
+
+def _assert_allclose(
+    actual: Any, expected: Any, rtol: Any = None, atol: Any = None, equal_nan: bool = True,
+    msg: str = "",
+) -> None:  # fmt: skip
+    """The deprecated form of `assert_close`, which takes any dtypes and has wider tolerances."""
+    from c10.testing import assert_close
+
+    actual = c10.as_tensor(actual)
+    if not isinstance(expected, c10.Tensor):
+        expected = c10.tensor(expected, dtype=actual.dtype)
+    if rtol is None and atol is None:
+        usual = {c10.float16: (1e-3, 1e-3), c10.float32: (1e-4, 1e-5), c10.float64: (1e-5, 1e-8)}
+        rtol, atol = max(usual.get(each.dtype, (0, 0)) for each in (actual, expected))
+    options: Any = {"equal_nan": equal_nan, "check_dtype": False, "msg": msg or None}
+    assert_close(actual, expected, rtol=rtol, atol=atol, **options)
+
+
+testing = SimpleNamespace(assert_allclose=_assert_allclose)
 symbolic_shapes = SimpleNamespace(
     guard_or_false=bool, guard_or_true=bool, guard_size_oblivious=bool, statically_known_true=bool
 )
 top_level = SimpleNamespace(**{
-    name: value for name, value in vars().items() if name.startswith(("sym_", "_check", "_assert"))
+    name: value for name, value in vars().items()
+    if name.startswith(("sym_", "_check", "_assert_async")) or name == "_assert"
 })  # fmt: skip

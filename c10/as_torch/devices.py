@@ -66,6 +66,7 @@ cuda = SimpleNamespace(
     Stream=Stream,
     StreamContext=contextlib.nullcontext,
     get_arch_list=list,
+    default_generators=(),
     initial_seed=c10.random.initial_seed,
     reset_max_memory_allocated=c10.cuda.reset_peak_memory_stats,
     stream=contextlib.nullcontext,
@@ -124,6 +125,9 @@ cuda_flags = SimpleNamespace(
     is_built=lambda: c10.cuda.is_available(),
     sdp_kernel=answering(contextlib.nullcontext()),
     matmul=matmul,
+)
+attention_flags = SimpleNamespace(
+    get_fastpath_enabled=answering(False), set_fastpath_enabled=answering(None)
 )
 cpu_flags = SimpleNamespace(get_cpu_capability=answering("DEFAULT"))
 quantized = SimpleNamespace(engine="none", supported_engines=["none"])

@@ -11,7 +11,7 @@ from typing import Any
 
 from c10.as_torch.missing import lacks
 from c10.as_torch.naming import rename_contents
-from c10.as_torch.paths import NAMED_AS_FUNCTIONS, SOURCES, counterpart
+from c10.as_torch.paths import NAMED_AS_FUNCTIONS, REEXPORTED, SOURCES, counterpart
 from c10.as_torch.unsupported import is_unsupported_module, is_unsupported_package, unsupported
 
 _ABSENT = object()
@@ -35,6 +35,10 @@ def _supplied(path: str, name: str) -> Any:
     for source in _sources(path):
         if (value := getattr(source, name, _ABSENT)) is not _ABSENT:
             return _unpatched.get((id(source), name), value)
+    for start, places in REEXPORTED.items():
+        if name in places and path.startswith(start) and not is_unsupported_module(path):
+            module, _, attribute = places[name].partition(":")
+            return getattr(import_module(module), attribute) if attribute else import_module(module)
     return _ABSENT
 
 

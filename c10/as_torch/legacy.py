@@ -191,6 +191,33 @@ class _TopLevel:
     def _unique(self, input: Tensor, *args: Any, **kwargs: Any) -> tuple[Tensor, ...]:
         return self._unique2(input, *args, **kwargs)[:2]
 
+    def _has_compatible_shallow_copy_type(self, input: Tensor, other: Tensor) -> bool:
+        return input.layout == other.layout
+
+    def _convert_indices_from_coo_to_csr(
+        self, input: Tensor, size: int, *, out_int32: bool = False
+    ) -> Tensor:
+        """Where each row starts, given each element's row in order."""
+        rows = c10.arange(size + 1, dtype=input.dtype, device=input.device)
+        return c10.searchsorted(input.contiguous(), rows, out_int32=out_int32)
+
+    def _convert_indices_from_csr_to_coo(
+        self, crow_indices: Tensor, col_indices: Tensor, *, out_int32: bool = False,
+        transpose: bool = False,
+    ) -> Tensor:  # fmt: skip
+        pair = [c10.repeat_interleave(crow_indices.diff().long()), col_indices.long()]
+        return c10.stack(pair[:: -1 if transpose else 1]).to(c10.int32 if out_int32 else c10.int64)
+
+    def _segment_reduce(self, *args: Any, **kwargs: Any) -> Tensor:
+        return c10.segment_reduce(*args, **kwargs)
+
+    def from_file(
+        self, filename: Any, shared: bool | None = None, size: int = 0, *, dtype: Any = None
+    ) -> Tensor:
+        flat = c10.empty(0, dtype=dtype, device="cpu")
+        storage = c10.UntypedStorage.from_file(filename, bool(shared), size * flat.itemsize)
+        return flat.set_(storage)
+
     def _shape_as_tensor(self, input: Tensor) -> Tensor:
         return c10.tensor(input.shape, dtype=c10.int64)
 

@@ -113,6 +113,7 @@ def extend_tensor() -> None:
         install(name, _map_)
     for name in "split", "split_with_sizes", "chunk":  # Here a write to a part is always safe.
         install(f"unsafe_{name}", getattr(Tensor, name))
+    install("__div__", Tensor.div)
     install("dim_order", _dim_order)
     install("module_load", _module_load)
     install("record_stream", answering(None))

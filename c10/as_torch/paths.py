@@ -45,6 +45,24 @@ NAMED_AS_FUNCTIONS = frozenset([
     "torch.nn.utils.weight_norm",
 ])  # fmt: skip
 
+# What PyTorch's modules import for themselves, and programs import from them in turn. By the start
+# of a module's path, each name with the place that has it.
+REEXPORTED = {
+    "torch.": {"torch": "torch", "Tensor": "torch:Tensor", "inf": "torch:inf"},
+    "torch.nn.modules.": {"F": "torch.nn.functional", "init": "torch.nn.init"},
+    "torch.nn.functional": {
+        "_VF": "torch._VF",
+        "grad": "torch.nn.grad",
+        "handle_torch_function": "torch.overrides:handle_torch_function",
+        **{
+            name: f"torch.overrides:{name}"
+            for name in (f"has_torch_function{end}" for end in ("", "_unary", "_variadic"))
+        },
+    },
+    "torch.nn.modules.loss": {"_Reduction": "torch.nn._reduction"},
+    "torch.optim.": {"Optimizer": "torch.optim:Optimizer"},
+}
+
 SOURCES: dict[str, tuple[str, ...]] = {
     "torch": (".settings", *(f".{file}:top_level" for file in _TOP.split())),
     **_each("torch", "version torch_version", ".version"),
@@ -87,6 +105,7 @@ SOURCES: dict[str, tuple[str, ...]] = {
     **_each("torch.backends", "cpu", ".devices:cpu_flags"),
     **_each("torch.backends", "cudnn", ".devices:cudnn"),
     **_each("torch.backends", "cuda", ".devices:cuda_flags"),
+    **_each("torch.backends", "mha", ".devices:attention_flags"),
     **_each("torch.backends", "quantized", ".devices:quantized"),
     **_each("torch.backends", "mkldnn nnpack", ".devices:convolution_library"),
     **_each("torch.backends", "mps mkl openmp opt_einsum xnnpack", ".devices:absent_library"),
@@ -143,6 +162,8 @@ SOURCES: dict[str, tuple[str, ...]] = {
     ),
     "torch.nn.modules.rnn": (*_NN, "c10.nn.utils.rnn"),
     "torch.nn.modules.transformer": (*_NN, "c10.nn.transformer"),
+    "torch.nn.functional": ("c10.nn.functional", ".functional_tools"),
+    "torch.nn._reduction": (".functional_tools:_Reduction",),
     "torch.nn.init": ("c10.nn.init", ".layers:old_init"),
     "torch.nn.utils": ("c10.nn.utils", ".layers:old_utils"),
     "torch.nn.utils.stateless": ("c10.func",),
@@ -158,10 +179,9 @@ SOURCES: dict[str, tuple[str, ...]] = {
     **_each("torch", "quantization ao.quantization.qconfig", "c10.ao.quantization"),
     # Optimisers
     **_each("torch", "optim optim.optimizer", ".optimizing"),
+    **_each("torch.optim", "_functional adam adamw sgd", "c10.optim", ".optimizing:updates"),
     **_each(
-        "torch.optim",
-        "adadelta adagrad adam adamax adamw asgd lbfgs nadam radam rmsprop rprop sgd",
-        "c10.optim",
+        "torch.optim", "adadelta adagrad adamax asgd lbfgs nadam radam rmsprop rprop", "c10.optim"
     ),
     # Distributions
     "torch.distributions": (".distribution_tools:top_level",),
@@ -179,6 +199,7 @@ SOURCES: dict[str, tuple[str, ...]] = {
     ),
     "torch.distributions.utils": (".distribution_tools",),
     # Tools
+    "torch.testing": ("c10.testing", ".assertions:testing"),
     "torch.utils": (".internals:tools",),
     **_each("torch.utils", "_contextlib _foreach_utils weak", ".internals"),
     **_each("torch.utils", "data data._utils", *_DATA),

@@ -21,7 +21,7 @@ def get_sharing_strategy() -> str:
 
 
 def set_sharing_strategy(new_strategy: str) -> None:
-    """Remembered only. Programs change it to spare file descriptors, which copies do not use."""
+    """Remembered only. A tensor travels as a copy, or by descriptor after `share_memory_`."""
     global _strategy
     if new_strategy not in _STRATEGIES:
         raise AssertionError(f"expected a strategy in {_STRATEGIES}, got {new_strategy!r}")

@@ -68,6 +68,21 @@ def _script(obj: Any, *args: Any, **options: Any) -> Any:
     return obj
 
 
+def _trace(
+    *args: Any, check_inputs: Any = None, check_tolerance: Any = None, **kwargs: Any
+) -> Any:
+    """`c10.jit.trace`, which checks every replay and so needs no inputs to check with."""
+    return c10.jit.trace(*args, **{key: kwargs[key] for key in kwargs if key[0] != "_"})
+
+
+def _trace_module(mod: Any, inputs: dict[str, Any], *args: Any, **options: Any) -> Any:
+    """Only `forward` is traced. The module's other methods run as Python."""
+    if (example := inputs.get("forward")) is None:
+        return _script(mod)
+    is_named = options.get("example_inputs_is_kwarg")
+    return c10.jit.trace(mod, **{"example_kwarg_inputs" if is_named else "example_inputs": example})
+
+
 def _fork(func: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     from c10.as_torch.futures import completed
 
@@ -100,6 +115,8 @@ jit = SimpleNamespace(
     Attribute=lambda value, type: value,
     Final=typing.Final,
     script=_script,
+    trace=_trace,
+    trace_module=_trace_module,
     isinstance=_is_of_type,
     **for_all("fork _fork", _fork),
     **for_all("wait _wait", lambda future: future.wait()),

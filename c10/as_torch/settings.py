@@ -33,3 +33,15 @@ def is_deterministic_algorithms_warn_only_enabled() -> bool:
 
 def get_deterministic_debug_mode() -> int:
     return c10.are_deterministic_algorithms_enabled() * (2 - _warn_only)
+
+
+def set_deterministic_debug_mode(debug_mode: int | str) -> None:
+    names = "default", "warn", "error"
+    if debug_mode not in (0, 1, 2, *names):
+        raise RuntimeError(f"expected a debug mode from 0 to 2 or in {names}, got {debug_mode!r}")
+    level = names.index(debug_mode) if isinstance(debug_mode, str) else debug_mode
+    use_deterministic_algorithms(level > 0, warn_only=level == 1)
+
+
+def set_warn_always(b: bool) -> None:
+    """c10 never limits a warning to once. Python's filters still apply."""

@@ -20,6 +20,12 @@ class _SharedMap(FileMap):
 
     descriptor: int
 
+    def buffer(self) -> Tensor:
+        """All its bytes. A storage that borrows them leads back to this map."""
+        flat: Any = self.lend(0, self.nbytes)
+        flat.shared_map = self
+        return flat
+
 
 def _mapped(descriptor: int, nbytes: int) -> _SharedMap:
     """Takes the descriptor over."""
@@ -43,8 +49,8 @@ _maps: weakref.WeakValueDictionary[Any, _SharedMap] = weakref.WeakValueDictionar
 
 def _map_under(tensor: Tensor) -> _SharedMap | None:
     lender = getattr(storage_of(tensor), "lender", None)
-    memory = lender.obj if isinstance(lender, memoryview) else None
-    return memory if isinstance(memory, _SharedMap) and lender.nbytes == memory.nbytes else None
+    memory = getattr(lender.obj, "shared_map", None) if isinstance(lender, memoryview) else None
+    return memory if memory is not None and lender.nbytes == memory.nbytes else None
 
 
 def is_shared(tensor: Tensor) -> bool:
@@ -62,7 +68,7 @@ def share_memory_(tensor: Tensor) -> Tensor:
     """Move the tensor's storage, and so its views too. One that is not on the CPU stays."""
     if tensor.is_cpu and not is_shared(tensor):
         storage = tensor.untyped_storage()
-        storage_of(tensor).move_into(_mapped(_new_file(), max(storage.nbytes(), 1)))
+        storage_of(tensor).move_into(_mapped(_new_file(), max(storage.nbytes(), 1)).buffer())
         _send_by_reference(type(tensor))
     return tensor
 
@@ -83,7 +89,7 @@ def _reduce(tensor: Tensor) -> Any:
 
 def _rebuild(memory: _SharedMap, place: Any, cls: type, requires_grad: bool) -> Tensor:
     _send_by_reference(cls)
-    flat = c10.frombuffer(memory, dtype=c10.uint8)
+    flat = c10.frombuffer(memory.buffer(), dtype=c10.uint8)
     return pickling.as_class(cls, window(flat, *place), requires_grad)
 
 

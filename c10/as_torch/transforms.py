@@ -80,6 +80,15 @@ def functionalize(func: Callable[..., Any], *, remove: str = "mutations") -> Cal
     return func
 
 
+def replace_all_batch_norm_modules_(root: Any) -> Any:
+    """Drop the running statistics, which a transform could not update."""
+    for module in root.modules():
+        if isinstance(module, c10.nn.normalization.BatchNorm):
+            module.running_mean = module.running_var = module.num_batches_tracked = None
+            module.track_running_stats = False
+    return root
+
+
 def is_batchedtensor(tensor: Tensor) -> bool:
     return level_of(tensor) is not None
 
@@ -89,9 +98,11 @@ def get_unwrapped(tensor: Tensor) -> Tensor:
 
 
 is_functorch_wrapped_tensor = is_batchedtensor
-top_level, public = (
-    SimpleNamespace(vmap=vmap),
-    SimpleNamespace(vmap=vmap, functionalize=functionalize),
+top_level = SimpleNamespace(vmap=vmap)
+public = SimpleNamespace(
+    vmap=vmap,
+    functionalize=functionalize,
+    replace_all_batch_norm_modules_=replace_all_batch_norm_modules_,
 )
 older = SimpleNamespace(vmap=vmap, _vmap=vmap)
 extension = SimpleNamespace(_are_functorch_transforms_active=transforms_are_active)

@@ -54,7 +54,7 @@ _SINGLE = {
         make_graphed_callables mem_get_info memory_summary
     """,
     "torch.hub": "help list load",
-    "torch.jit": "CompilationUnit ScriptFunction TracedModule trace_module",
+    "torch.jit": "CompilationUnit ScriptFunction TracedModule",
     "torch.optim": "SparseAdam",
     "torch.profiler": "tensorboard_trace_handler",
     "torch.nn.functional": "ScalingType SwizzleType",
