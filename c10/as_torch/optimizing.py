@@ -65,7 +65,9 @@ def _adam(
 
 
 def _sgd(params: Any, d_p_list: Any, momentum_buffer_list: Any, **settings: Any) -> None:
-    states = [{"momentum_buffer": buffer} for buffer in momentum_buffer_list or [None] * len(params)]
+    states = [
+        {"momentum_buffer": buffer} for buffer in momentum_buffer_list or [None] * len(params)
+    ]
     _step(SGD, params, d_p_list, states, settings)
     if settings.get("momentum"):
         momentum_buffer_list[:] = [state["momentum_buffer"] for state in states]

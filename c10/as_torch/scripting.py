@@ -68,9 +68,7 @@ def _script(obj: Any, *args: Any, **options: Any) -> Any:
     return obj
 
 
-def _trace(
-    *args: Any, check_inputs: Any = None, check_tolerance: Any = None, **kwargs: Any
-) -> Any:
+def _trace(*args: Any, check_inputs: Any = None, check_tolerance: Any = None, **kwargs: Any) -> Any:
     """`c10.jit.trace`, which checks every replay and so needs no inputs to check with."""
     return c10.jit.trace(*args, **{key: kwargs[key] for key in kwargs if key[0] != "_"})
 

@@ -104,3 +104,76 @@ def test_profiler_events_per_sample_gradients_and_old_spectral_norms(run):
         assert_close(loaded(x), wanted)
         assert not nn.utils.remove_spectral_norm(loaded)._state_dict_hooks
     """)
+
+
+def test_packages_can_override_or_imitate_a_loader(run):
+    run("""
+        import itertools, torch
+        from torch.utils.data import DataLoader, dataloader
+
+        class Doubling(DataLoader):
+            def _get_iterator(self):
+                return (batch * 2 for batch in super()._get_iterator())
+
+        class Imitation:
+            _IterableDataset_len_called = generator = None
+            worker_init_fn = multiprocessing_context = None
+            _auto_collation = drop_last = persistent_workers = False
+            _dataset_kind, _index_sampler = dataloader._DatasetKind.Iterable, itertools.count()
+            dataset, collate_fn, timeout, prefetch_factor = "ab", staticmethod(str.upper), 0, 2
+
+        assert [batch.tolist() for batch in Doubling([1, 2, 3], 2)] == [[2, 4], [6]]
+        epochs = dataloader._SingleProcessDataLoaderIter, dataloader._MultiProcessingDataLoaderIter
+        for Imitation.num_workers, epoch in enumerate(epochs):
+            assert list(epoch(Imitation())) == ["A", "B"]
+        loader = DataLoader([1, 2, 3])
+        loader._DataLoader__initialized = False
+        loader.batch_sampler = [[2, 0]]
+        assert next(iter(loader)).tolist() == [3, 1]
+    """)
+
+
+def test_functional_updates_and_private_functions(run):
+    run("""
+        import pytest, torch
+        from torch.nn.functional import _canonical_mask, _in_projection_packed, has_torch_function
+        from torch.nn.modules.loss import _Reduction
+        from torch.optim import _functional
+        from torch.optim.lr_scheduler import Optimizer
+        from torch.testing import assert_allclose, assert_close
+
+        torch.manual_seed(0)
+        start, grad = torch.randn(2, 3)
+        common = dict(lr=0.1, weight_decay=0.1, maximize=False)
+        moments, step, velocity = torch.zeros(3, 1, 3), [torch.tensor(0.0)], [None]
+        for kind, settings, update in [
+            (torch.optim.SGD, dict(momentum=0.9), lambda p: _functional.sgd(
+                [p], [grad], velocity, momentum=0.9, dampening=0, nesterov=False, **common)),
+            (torch.optim.AdamW, dict(amsgrad=True), lambda p: _functional.adamw(
+                [p], [grad], *map(list, moments), step, amsgrad=True, beta1=0.9, beta2=0.999,
+                eps=1e-8, **common)),
+        ]:
+            got, wanted = start.clone(), start.clone()
+            optimizer, wanted.grad = kind([wanted], **common, **settings), grad
+            for _ in range(3):
+                optimizer.step(), update(got)
+            assert_close(got, wanted)
+
+        x, w = torch.randn(2, 3), torch.randn(9, 3)
+        assert_close(torch.cat(_in_projection_packed(x, x, x, w), 1), x @ w.T)
+        mask = _canonical_mask(torch.tensor([True, False]), "mask", None, "", torch.float32)
+        assert mask.tolist() == [-torch.inf, 0]
+        assert _Reduction.legacy_get_string(False, None) == "sum"
+        rows = torch.tensor([0, 0, 2])
+        starts = torch._convert_indices_from_coo_to_csr(rows, 3)
+        assert starts.tolist() == [0, 2, 2, 3]
+        assert torch._convert_indices_from_csr_to_coo(starts, rows)[0].tolist() == rows.tolist()
+        assert_allclose(x, (x + 5e-6).double())
+        with pytest.raises(AssertionError):
+            assert_allclose(x, x + 1e-2)
+        x.numpy().tofile(path := __file__ + ".bin")
+        assert_close(torch.from_file(path, size=6), x.flatten())
+        assert_close(torch.jit.trace(torch.sin, x, check_inputs=[(x,)])(x), x.sin())
+        layer = torch.nn.Linear(3, 1)
+        assert_close(torch.jit.trace_module(layer, {"forward": x})(x), layer(x))
+    """)

@@ -61,3 +61,11 @@ def test_a_lazy_property_keeps_its_graph_and_follows_expand():
     with c10.no_grad():
         assert normal.twice.requires_grad
     assert normal.expand((3,)).twice.shape == (3,)
+
+
+def test_a_class_tells_its_parameters_and_its_support():
+    assert [*D.InverseGamma.arg_constraints] == ["concentration", "rate"]
+    assert [*D.Geometric.arg_constraints] == ["probs", "logits"]
+    assert D.Chi2(3.0).expand((2,)).rate.shape == (2,) and [*D.Chi2.arg_constraints] == ["df"]
+    assert D.Binomial.support.is_discrete and not D.Uniform.support.is_discrete
+    assert D.biject_to(D.Weibull(1.0, 2.0).support)(c10.tensor(-5.0)) > 0
