@@ -10,6 +10,7 @@ import c10.guts.compiled  # first, as it finds the compiled modules
 # isort: split
 import c10.backend.shipped
 import c10.guts.forking
+import c10.interop.former_modules
 import c10.interop.thread_limits
 from c10._tensor import Tensor as Tensor
 from c10.autograd import enable_grad as enable_grad

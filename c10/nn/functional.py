@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import sys
 from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -21,7 +20,6 @@ from c10.op.table import NN, exported, on_first_use, ops
 globals().update(exported(NN))
 # Tensor.unfold is another op.
 on_first_use(globals(), {"unfold": "c10.op.nn.conv:im2col", "fold": "c10.op.nn.conv:col2im"}, NN)
-sys.modules["c10.nn.volumes"] = sys.modules[__name__]  # where 0.1's pickles find the 3-d ops
 
 if TYPE_CHECKING:
     from c10.nn._functions import *  # noqa: F403

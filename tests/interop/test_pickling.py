@@ -1,5 +1,7 @@
 import copy
+import inspect
 import pickle
+from operator import attrgetter
 
 import numpy as np
 import pytest
@@ -114,3 +116,21 @@ def test_deepcopy_takes_grad_and_refuses_a_non_leaf():
 def test_an_op_pickled_under_its_former_name_opens(former, name):
     stored = b"cc10.op.table\nfind_op\n(V%s\ntR." % former.encode()
     assert pickle.loads(stored) is getattr(c10.op.ops, name)
+
+
+@pytest.mark.parametrize(
+    ("stored", "public"),
+    [
+        ("func.mapping vmap", "vmap"),
+        ("nn.volumes max_pool3d", "nn.functional.max_pool3d"),
+        ("op._text set_printoptions", "set_printoptions"),
+        ("op.legacy _type", "Tensor.type"),
+        ("op.queries is_tensor", "is_tensor"),
+        ("op.selection _where_method", "Tensor.where"),
+        ("op.special_functions _polygamma_method", "Tensor.polygamma"),
+        ("op.storage untyped_storage", "Tensor.untyped_storage"),
+    ],
+)
+def test_a_function_pickled_in_its_former_module_opens(stored, public):
+    found = pickle.loads(f"cc10.{stored}\n.".replace(" ", "\n").encode())
+    assert found is inspect.unwrap(attrgetter(public)(c10), stop=lambda inner: inner is found)

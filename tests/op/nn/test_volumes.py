@@ -1,7 +1,6 @@
 """Convolution and pooling in three dimensions."""
 
 import itertools
-import pickle
 
 import numpy as np
 import pytest
@@ -9,7 +8,6 @@ import pytest
 import c10
 import c10.nn.functional as F
 from c10.autograd import gradcheck, gradgradcheck
-from c10.op import ops
 
 # The kernel, stride, padding and dilation.
 WINDOWS = [
@@ -108,7 +106,3 @@ def test_kernels_match_definitions():
             x = distinct()
             c10.autograd.grad(function(x, *parameters).square().sum(), (x, *parameters))
     assert len(mode.seen) >= 7
-
-
-def test_a_function_pickled_by_the_first_release_opens():
-    assert pickle.loads(b"cc10.nn.volumes\nmax_pool3d\n.") is ops.max_pool3d
