@@ -36,7 +36,7 @@ class Packed:
         with no_grad():
             self.value, self.hook, self.tensor = pack(tensor), unpack, None
         if tensor._version != version:
-            raise RuntimeError("pack hook: expected it to leave its tensor as it was, got a write")
+            raise RuntimeError("pack hook: expected no change to the saved tensor, got a write")
 
     def unpack(self) -> Any:
         if (tensor := self.tensor) is None:

@@ -414,7 +414,7 @@ class CumulativeDistributionTransform(_Bijection):
         return self.distribution.log_prob(x)
 
 
-# PyTorch has these in this module. Theirs imports this one.
+# PyTorch has these in this module. They load late, because their own module imports this one.
 _SHAPED = "Cat CorrCholesky LowerCholesky PositiveDefinite Reshape Softmax Stack StickBreaking"
 on_first_use(
     globals(),

@@ -53,6 +53,12 @@ def functional_call(
             f"got {sorted(values.keys() - present)} "
             f"too many and {sorted(present - values.keys())} too few"
         )
+    if others := values.keys() - places.keys():  # Plain attributes may hold tensors too.
+        owners = dict(module.named_modules(remove_duplicate=False))
+        for name in others:
+            prefix, _, key = name.rpartition(".")
+            if prefix in owners and isinstance((table := vars(owners[prefix])).get(key), Tensor):
+                places[name], originals[name] = (table, key), table[key]
     replaced = [name for name in values if name in places]
     try:
         for name in replaced:

@@ -333,12 +333,11 @@ class Transformer(Module):
             norm = LayerNorm(d_model, layer_norm_eps, **common)
             return stack(layer(*sizes, *options, **common), count, norm)
 
-        self.encoder = custom_encoder or build(
-            TransformerEncoder, TransformerEncoderLayer, num_encoder_layers
-        )
-        self.decoder = custom_decoder or build(
-            TransformerDecoder, TransformerDecoderLayer, num_decoder_layers
-        )
+        if custom_encoder is None:
+            custom_encoder = build(TransformerEncoder, TransformerEncoderLayer, num_encoder_layers)
+        if custom_decoder is None:
+            custom_decoder = build(TransformerDecoder, TransformerDecoderLayer, num_decoder_layers)
+        self.encoder, self.decoder = custom_encoder, custom_decoder
         self._reset_parameters()
 
     def _reset_parameters(self) -> None:

@@ -75,7 +75,7 @@ class FirstOrder(Optimizer):
         if not all(0 <= beta < 1 for beta in defaults.get("betas", ())):
             raise ValueError(f"{name}: expected betas in [0, 1), got {defaults['betas']}")
         if defaults.get("differentiable"):
-            raise NotImplementedError(f"{name}: steps can't be differentiated")
+            raise NotImplementedError(f"{name}: expected differentiable=False, got True")
         super().__init__(params, defaults)
 
     def __setstate__(self, state: dict[str, Any]) -> None:

@@ -122,7 +122,8 @@ class SWALR(LRScheduler):
         anneal_strategy: str = "cos",
         last_epoch: int = -1,
     ) -> None:
-        check(anneal_strategy in ("cos", "linear"), self, "'cos' or 'linear'", anneal_strategy)
+        is_known = anneal_strategy in ("cos", "linear")
+        check(is_known, self, "an anneal_strategy of 'cos' or 'linear'", anneal_strategy)
         is_count = anneal_epochs >= 0 and anneal_epochs % 1 == 0
         check(is_count, self, "a whole number of anneal_epochs", anneal_epochs)
         attach(self, optimizer)

@@ -201,3 +201,9 @@ def test_a_batched_tensor_prints_its_examples():
     shown = []
     vmap(lambda row: shown.extend([repr(row), f"{row[0]}"]) or row)(c10.tensor([[1], [2]]))
     assert shown[0].startswith("batched(shape=(1,)") and "[1, 2]" in shown[1]
+
+
+def test_same_randomness_spans_chunks():
+    noisy = vmap(lambda x: x + c10.rand(()), randomness="same", chunk_size=2)
+    first, second = noisy(c10.zeros(5)), noisy(c10.zeros(5))
+    assert len({*first.tolist()}) == 1 and first[0] != second[0]

@@ -36,7 +36,7 @@ def test_global_pruning_ranks_all_parameters_together():
 
 
 def test_a_bad_amount_leaves_the_module_alone():
-    with pytest.raises(ValueError, match="up to 6, got 7"):
+    with pytest.raises(ValueError, match="from 0 to 6, got 7"):
         prune.random_unstructured(net := layer(), "weight", 7)
     assert list(net.state_dict()) == ["weight"]
 

@@ -1,5 +1,7 @@
 """Small contracts of PyTorch's that programs rely on."""
 
+import pickle
+
 import pytest
 
 import c10
@@ -84,3 +86,23 @@ def test_containers_have_the_operators_of_lists_and_dicts():
 
 def test_default_convert_takes_complex_arrays():
     assert data.default_convert(c10.tensor([1j]).numpy()).dtype is c10.complex64
+
+
+def test_functional_call_replaces_a_plain_tensor_attribute():
+    model = nn.Sequential(nn.Identity())
+    model[0].scale = own = c10.ones(2)
+    model[0].forward = lambda x: x * model[0].scale
+    found = c10.func.functional_call(model, {"0.scale": c10.tensor([3.0, 4.0])}, c10.ones(2))
+    assert found.tolist() == [3, 4] and model[0].scale is own
+
+
+def test_transformer_keeps_an_empty_custom_encoder():
+    empty = nn.Sequential()
+    assert nn.Transformer(4, 1, 1, 1, 4, custom_encoder=empty).encoder is empty
+
+
+def test_packed_sequence_inverts_sorted_indices():
+    rnn = nn.utils.rnn
+    rows = [c10.ones(1), c10.ones(3), c10.ones(2)]
+    packed = rnn.PackedSequence(*rnn.pack_sequence(rows, enforce_sorted=False)[:3])
+    assert rnn.pad_packed_sequence(pickle.loads(pickle.dumps(packed)))[1].tolist() == [1, 3, 2]

@@ -10,6 +10,7 @@ from c10._tensor import Tensor
 from c10.autograd.batching.level import Randomness, open_level
 from c10.autograd.batching.rules import run_op
 from c10.guts.tree import leaves_of, map_tree, with_leaves
+from c10.op.random import default_generator
 from c10.op.table import ops
 
 
@@ -62,7 +63,12 @@ def vmap(
         if chunk_size is None or chunk_size >= len(batches[0]):
             return map_tree(_Result.placed, run(batches))
         pieces = zip(*[batch.split(chunk_size) for batch in batches], strict=True)
-        chunks = [run(list(piece)) for piece in pieces]
+        start = default_generator.get_state() if randomness == "same" else None
+        chunks = []
+        for piece in pieces:
+            if start is not None:
+                default_generator.set_state(start)
+            chunks.append(run(list(piece)))
         together = zip(*map(leaves_of, chunks), strict=True)
         return with_leaves(chunks[0], [first.placed(*rest) for first, *rest in together])
 

@@ -49,7 +49,10 @@ class _Recompute:
                         if getattr(getattr(hook, "hook", hook), "fn", None) is entry:
                             del table[place]
                 return module
-        raise ValueError(f"{cls.__name__}: {name!r} of this {type(module).__name__} has none")
+        raise ValueError(
+            f"{cls.__name__}: expected a parameter that it was applied to, "
+            f"got {name!r} of a {type(module).__name__}"
+        )
 
 
 class WeightNorm(_Recompute):
@@ -116,7 +119,7 @@ WeightNormHook, SpectralNormHook = WeightNorm, SpectralNorm  # as version 0.1 pi
 def weight_norm(module: M, name: str = "weight", dim: int | None = 0) -> M:
     """Train a weight as a length `name_g` and a direction `name_v`, for each slice along `dim`."""
     if name + "_v" in module._parameters:
-        raise RuntimeError(f"weight_norm: expected a plain parameter, got {name!r}, which has one")
+        raise RuntimeError(f"weight_norm: expected a plain parameter, got {name!r} a second time")
     hook = WeightNorm(name, parametrizations.WeightNorm(dim))
     parts = hook.method.right_inverse(module.get_parameter(name))
     for suffix, part in zip(hook.suffixes, parts, strict=True):

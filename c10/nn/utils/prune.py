@@ -97,7 +97,10 @@ class _ByScore(BasePruningMethod):
     def compute_mask(self, t: Tensor, default_mask: Tensor) -> Tensor:
         scores, amount = self._scores(t).flatten(), self.amount
         if not 0 <= amount <= (1 if isinstance(amount, float) else len(scores)):
-            raise ValueError(f"prune: expected a fraction or up to {len(scores)}, got {amount}")
+            raise ValueError(
+                f"prune: expected an amount from 0.0 to 1.0, or a count from 0 to {len(scores)}, "
+                f"got {amount}"
+            )
         count = round(amount * len(scores)) if isinstance(amount, float) else amount
         lowest = scores.topk(count, largest=False).indices
         if self.PRUNING_TYPE == "structured":

@@ -5,8 +5,10 @@ from __future__ import annotations
 import math
 
 from c10.guts.dtype import dtypes, promote_types
+from c10.guts.limits import finfo
 from c10.op.annotations import Ints, Launch, Number, Operand, Tensor
 from c10.op.declare import CONSTANT, FUNCTION, METHOD, OUT, composite, ops, structured
+from c10.op.reduce.scaling import widened
 from c10.op.shapes import wrap_dim
 from c10.op.transforms import COUNTS, ORDERED, POSITIONS
 
@@ -243,9 +245,10 @@ def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -
     if input.is_floating_point() or input.dtype is dtypes["bool"]:
         raise NotImplementedError(f"bincount: expected integers, got {input.dtype}")
     if input.ndim != 1 or minlength < 0 or (weights is not None and weights.shape != input.shape):
+        given = "no weights" if weights is None else f"weights of {tuple(weights.shape)}"
         raise RuntimeError(
             "bincount: expected a vector, weights of its shape and a minlength of zero or more, "
-            f"got {tuple(input.shape)}, {weights is not None and tuple(weights.shape)}, {minlength}"
+            f"got {tuple(input.shape)}, {given} and {minlength}"
         )
     if not input.numel():
         return _tally(input.long(), minlength, None)
@@ -271,7 +274,11 @@ def histc(input: Tensor, bins: int = 100, min: Number = 0, max: Number = 0) -> T
         raise RuntimeError(
             f"histc: expected some bins over a finite range, got {bins} from {low} to {high}"
         )
+    is_inside = (x >= low) & (x <= high)
+    if (high - low) * bins > finfo(x.dtype).max:  # The product below would overflow.
+        shrunk = 2.0 ** -(bins.bit_length() + 1)  # A power of two changes no rounding.
+        x, low, high = widened(x) * shrunk, low * shrunk, high * shrunk
     # Whatever lies outside, NaN included, goes to a bin beyond the last.
     places = ((x - low) * bins / (high - low)).long().clamp(max=bins - 1)
-    places = ops.where((x >= low) & (x <= high), places, bins)
+    places = ops.where(is_inside, places, bins)
     return _tally(places, bins + 1, None)[:bins].to(input.dtype)

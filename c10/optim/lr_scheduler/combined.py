@@ -18,7 +18,8 @@ class _Combined(LRScheduler):
             kind = type(part).__name__
             if not hasattr(part, "optimizer"):
                 raise TypeError(f"{type(self).__name__}: expected schedulers, got {kind}")
-            check(not isinstance(part, ReduceLROnPlateau), self, "no step(metric)", kind)
+            takes_metric = isinstance(part, ReduceLROnPlateau)
+            check(not takes_metric, self, "schedulers that step without a metric", kind)
         attach(self, optimizer or schedulers[0].optimizer)
         shared = all(scheduler.optimizer is self.optimizer for scheduler in schedulers)
         check(shared, self, "schedulers of one optimiser", "several")

@@ -217,7 +217,8 @@ class OneCycleLR(_Cycle):
         total = (epochs or 0) * (steps_per_epoch or 0) if total_steps is None else total_steps
         check(total > 0, self, "total_steps, or epochs and steps_per_epoch, above 0", total)
         check(0 <= pct_start <= 1, self, "pct_start from 0 to 1", pct_start)
-        check(anneal_strategy in ("cos", "linear"), self, "'cos' or 'linear'", anneal_strategy)
+        is_known = anneal_strategy in ("cos", "linear")
+        check(is_known, self, "an anneal_strategy of 'cos' or 'linear'", anneal_strategy)
         attach(self, optimizer)
         peaks = for_each_group(self, max_lr)
         _set_momentum_range(self, cycle_momentum, base_momentum, max_momentum, last_epoch == -1)

@@ -331,3 +331,9 @@ def test_topk_of_lines_that_are_cut_into_segments(length, k, largest):
     values, indices = c10.tensor(x).topk(k, 0, largest)
     np.testing.assert_array_equal(indices.numpy(), order)
     np.testing.assert_array_equal(values.numpy(), np.take_along_axis(x, order, 0))
+
+
+@pytest.mark.parametrize("dtype", [c10.float16, c10.float32, c10.float64])
+def test_histc_over_the_whole_range_of_a_dtype(dtype):
+    x = c10.tensor([-1, -0.75, 0.25, 1], dtype=dtype) * c10.finfo(dtype).max
+    assert x.histc(4).tolist() == [2, 0, 1, 1]
