@@ -60,6 +60,13 @@ def with_gradients(group: Group, states: dict[Tensor, State], *names: str) -> An
             state.update({name: value for name, value in parts.items() if name not in state})
 
 
+def _optional(state: State, name: str, param: Tensor) -> Tensor | None:
+    """A state that only some settings need, or None for no name. Settings may change mid-run."""
+    if name and name not in state:
+        state[name] = zeros_for(param)
+    return state.get(name)
+
+
 class FirstOrder(Optimizer):
     _widens_state = True
 
@@ -173,8 +180,9 @@ class Adam(FirstOrder):
         decay, decoupled = group["weight_decay"], group["decoupled_weight_decay"]
         peak = "max_exp_avg_sq" if group["amsgrad"] else ""
         for param, grad, state in with_gradients(group, self.state, "exp_avg", "exp_avg_sq", peak):
+            largest = _optional(state, peak, param) if peak else None
             _at_rate(ops.adam_update_, group)(
-                param, grad, state["exp_avg"], state["exp_avg_sq"], state.get(peak), state["step"],
+                param, grad, state["exp_avg"], state["exp_avg_sq"], largest, state["step"],
                 lr, beta1, beta2, eps, decay, decoupled, group["maximize"],
             )  # fmt: skip
 
@@ -229,7 +237,8 @@ class RMSprop(FirstOrder):
         mean = "grad_avg" if group["centered"] else ""
         velocity = "momentum_buffer" if group["momentum"] else ""
         for param, grad, state in with_gradients(group, self.state, "square_avg", velocity, mean):
-            averages = state["square_avg"], state.get(mean), state.get(velocity)
+            optional = _optional(state, mean, param), _optional(state, velocity, param)
+            averages = state["square_avg"], *optional
             _at_rate(ops.rmsprop_update_, group)(param, grad, *averages, state["step"], *settings)
 
 

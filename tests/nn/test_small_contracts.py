@@ -106,3 +106,16 @@ def test_packed_sequence_inverts_sorted_indices():
     rows = [c10.ones(1), c10.ones(3), c10.ones(2)]
     packed = rnn.PackedSequence(*rnn.pack_sequence(rows, enforce_sorted=False)[:3])
     assert rnn.pad_packed_sequence(pickle.loads(pickle.dumps(packed)))[1].tolist() == [1, 3, 2]
+
+
+@pytest.mark.parametrize(
+    ("kind", "setting", "name"),
+    [("Adam", "amsgrad", "max_exp_avg_sq"), ("RMSprop", "momentum", "momentum_buffer")],
+)
+def test_a_setting_switched_on_after_the_first_step_takes_effect(kind, setting, name):
+    param = c10.ones(2, requires_grad=True)
+    param.grad, optimizer = c10.ones(2), getattr(c10.optim, kind)([param])
+    optimizer.step()
+    optimizer.param_groups[0][setting] = 1
+    optimizer.step()
+    assert optimizer.state[param][name].all()
