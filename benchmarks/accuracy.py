@@ -22,7 +22,7 @@ PASSAGES, LENGTH = 8, 256
 def variants(model):
     """Each form of a model, with the megabytes of its weights."""
     for label, dtype in ("float32", None), ("8 bits", torch.qint8), ("4 bits", torch.quint4x2):
-        made = quantize_dynamic(model, {nn.Linear, nn.Embedding}, dtype) if dtype else model
+        made = quantize_dynamic(model, {nn.Linear}, dtype) if dtype else model
         size = sum(tensor.nbytes for tensor in {*made.parameters(), *made.buffers()}) / 1e6
         yield f"{label:8} {size:4.0f} MB", made
 

@@ -64,4 +64,5 @@ def quantize(
         name, weight = key.removesuffix(".weight"), weights.pop(key)
         weight = weight.T if transposed else weight
         layers[name] = QuantizedLinear.from_weight(weight, weights.pop(f"{name}.bias", None), dtype)
+    c10.cpu.empty_cache()  # or the allocator would keep the float weights' memory for reuse
     return layers

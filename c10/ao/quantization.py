@@ -9,6 +9,7 @@ from typing import Any
 
 from c10 import Tensor, nn
 from c10.ao.nn import QuantizedEmbedding, QuantizedLinear, QuantizedType, qint8
+from c10.cpu.memory import bypass_cache, empty_cache
 
 # PyTorch's names for the values of a `qconfig_spec` that is a dict.
 default_dynamic_qconfig = per_channel_dynamic_qconfig = float_qparams_weight_only_qconfig = qint8
@@ -38,6 +39,7 @@ def quantize_dynamic(
         chosen = _with_tables(model, chosen)
     shared: dict[Any, nn.Module] = {}
     made = {key: _quantized(layer, kind, shared) for key, (layer, kind) in chosen.items()}
+    empty_cache()  # of the temporaries
     if not made:
         warnings.warn("quantize_dynamic: the model has no such layer to quantise", stacklevel=2)
     if not inplace:
@@ -123,6 +125,7 @@ def _quantized(layer: Any, dtype: QuantizedType, shared: dict[Any, Any]) -> nn.M
     first = shared.setdefault((id(layer.weight), weight.stride(), dtype), made)
     if first is made:
         made.set_weight(weight)
+        bypass_cache(weight)  # Otherwise the process would not shrink when the float model goes.
     made.codes, made.scales, made.columns = first.codes, first.scales, first.columns
     for name, hooks in vars(layer).items():
         if name.startswith("_forward_"):

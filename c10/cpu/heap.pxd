@@ -2,7 +2,7 @@
 
 from libc.stdint cimport int64_t
 
-from c10.cpu.allocation cimport ALIGNMENT, Allocation
+from c10.cpu.allocation cimport ALIGNMENT, Allocation, Deleter
 
 cdef enum:
     SMALL_CLASSES = 16
@@ -13,6 +13,8 @@ cdef int take_block(Allocation* block, int64_t nbytes) except -1
 cdef bint block_suits(const Allocation* block, int64_t nbytes) noexcept
 # The deleter of blocks of up to MAX_SMALL bytes.
 cdef void give_small(void* data, void* context) noexcept
+# For the deleter of a large block, one that gives it back to the system. Any other is returned.
+cdef Deleter uncached(Deleter deleter) noexcept
 cdef int64_t cached_bytes() noexcept
 cdef void release_cached() noexcept
 cdef int64_t cache_limit() noexcept

@@ -180,14 +180,19 @@ cdef char* take_large(int size_class) noexcept:
     return data
 
 
+cdef void give_to_system(void* data, void* context) noexcept:
+    heap.lent -= class_bytes(<int><intptr_t>context)
+    surrender(data, <int><intptr_t>context)
+
+
 cdef void give_large(void* data, void* context) noexcept:
     cdef int size_class = <int><intptr_t>context
     cdef int64_t nbytes = class_bytes(size_class)
     cdef Waiting* block = <Waiting*>data
-    heap.lent -= nbytes
     if nbytes > heap.limit:
-        surrender(data, size_class)
+        give_to_system(data, context)
         return
+    heap.lent -= nbytes
     block.size_class = size_class
     push(&heap.classes[size_class], &block.in_class)
     push(&heap.ages, &block.by_age)
@@ -266,6 +271,10 @@ cdef bint block_suits(const Allocation* block, int64_t nbytes) noexcept:
     if nbytes <= MAX_SMALL:
         return block.deleter == give_small and 0 <= slab_of(block.data).size - nbytes < ALIGNMENT
     return block.deleter == give_large and <intptr_t>block.context == class_of(nbytes)
+
+
+cdef Deleter uncached(Deleter deleter) noexcept:
+    return give_to_system if deleter == give_large else deleter
 
 
 cdef int64_t cached_bytes() noexcept:

@@ -2,8 +2,9 @@
 
 from cpython.number cimport PyNumber_Index
 
-from c10.cpu.heap cimport cache_limit, cached_bytes, limit_cache, release_cached
-from c10.cpu.storage cimport DOMAIN, account
+from c10._tensor cimport Tensor
+from c10.cpu.heap cimport cache_limit, cached_bytes, limit_cache, release_cached, uncached
+from c10.cpu.storage cimport DOMAIN, CPUStorage, account
 from c10.cpu.tensor_impl cimport clear_shelves
 
 TRACEMALLOC_DOMAIN = DOMAIN
@@ -28,6 +29,13 @@ def empty_cache() -> None:
     """Give every cached block back to the system."""
     clear_shelves()
     release_cached()
+
+
+def bypass_cache(Tensor tensor not None) -> None:
+    """Let the tensor's memory go back to the system when it is freed, as none will reuse it."""
+    storage = tensor.impl.storage
+    if isinstance(storage, CPUStorage):
+        (<CPUStorage>storage).deleter = uncached((<CPUStorage>storage).deleter)
 
 
 def get_cache_limit() -> int:

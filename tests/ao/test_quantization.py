@@ -103,6 +103,16 @@ def test_what_cannot_be_quantised(model):
         assert kinds(model) == [nn.Linear] * 2
 
 
+def test_the_float_weights_go_back_to_the_system():
+    model = nn.Sequential(nn.Linear(1024, 1024), nn.Linear(1024, 256))
+    small = quantize_dynamic(model)
+    assert model(c10.ones(1024)).shape == small(c10.ones(1024)).shape
+    live = c10.cpu.memory_stats()["live_bytes"]
+    del model
+    stats = c10.cpu.memory_stats()
+    assert live - stats["live_bytes"] >= 5 << 20 and stats["cached_bytes"] < 1 << 20
+
+
 def test_a_move_that_changes_nothing_keeps_the_scales():
     layer = c10.ao.nn.QuantizedLinear.from_weight(c10.ones(2, 2))
     scales = layer.scales
