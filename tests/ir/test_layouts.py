@@ -71,6 +71,14 @@ def test_what_a_tile_applies_to_its_sums(name, size, groups):
     assert layouts(lambda x, y: CHAINS[name](convolve(x), y, norm), image, other) == [True]
 
 
+@pytest.mark.parametrize("side", [7, 14])
+def test_winograds_method_on_kept_filters_and_few_tiles(side):
+    convolve, norm = block(200, 150, 3)
+    image = c10.randn(1, 200, side, side).to(memory_format=c10.channels_last)
+    other, chain = c10.randn_like(convolve(image)), CHAINS["more after them"]
+    assert layouts(lambda x, y: chain(convolve(x), y, norm), image, other) == [True]
+
+
 USES = {
     "read through a view": (lambda y: y[:, 3:, ::2] * 2, True),
     "read in memory order": (lambda y: y.as_strided((50,), (7,), 3) + 1, True),

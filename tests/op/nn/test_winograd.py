@@ -12,7 +12,11 @@ CASES = [
     (2, 130, 200, 9, 8, 1),  # The tiles are mapped whole, and the filters in blocks.
     (9, 96, 160, 14, 13, 0),
     (2, 33, 48, 30, 61, (2, 0)),
-    (40, 48, 40, 25, 26, 2),  # The weight's gradient takes several rounds.
+    (40, 48, 40, 25, 26, 2),  # Tasks sum the weight's gradient apart.
+    (1, 270, 150, 7, 7, 1),  # So few tiles that the mapped filters stay in registers.
+    (1, 200, 130, 8, 11, 1),
+    (5, 70, 290, 25, 26, 1),  # The weight's gradient takes several rounds.
+    (7, 20, 270, 25, 26, 1),  # The outputs are found in groups.
 ]
 
 
@@ -35,6 +39,7 @@ def test_the_error_is_within_the_stated_bound(case):
     exact = results(*(tensor.double() for tensor in tensors), case[5])
     for found, wanted in zip(results(*tensors, case[5]), exact, strict=True):
         assert (found - wanted).abs().max() < 2e-5 * wanted.square().mean().sqrt()
+        assert (found - wanted).norm() < 1.2e-6 * wanted.norm()
 
 
 def test_a_transposed_convolution_adds_its_bias():
@@ -54,7 +59,7 @@ def test_a_value_that_is_not_finite_stays_under_its_filter(value):
     assert (~weight_grad.isfinite()).sum() == 9 * 48
 
 
-@pytest.mark.parametrize("case", CASES[:3])
+@pytest.mark.parametrize("case", [*CASES[:3], (4, 32, 32, 30, 30, 1), CASES[5]])
 def test_the_bits_are_the_same_on_any_number_of_threads(case):
     tensors, before, found = operands(*case[:5]), c10.get_num_threads(), []
     try:

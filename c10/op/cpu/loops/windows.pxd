@@ -19,6 +19,7 @@ cdef enum WeightLayout:
     TAPS_LAST  # (outputs, channels, taps)
     CHANNELS_LAST  # (outputs, taps, channels)
     PANELS  # the transpose of TAPS_LAST, as `pack` in tiles.pxd leaves it
+    NARROW_PANELS  # the same in panels of one vector
 
 # See Note [Two layouts].
 cdef struct Convolution:

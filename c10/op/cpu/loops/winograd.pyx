@@ -5,11 +5,13 @@ rounding errors are half of those with the textbook's 1 and 2.
 """
 
 from c10.op.cpu.loops.packing cimport move_sheet, opaque
-from c10.op.cpu.loops.tiles cimport Sheet, panel_bytes
+from c10.op.cpu.loops.pixel_norm cimport load_terms, normalized
+from c10.op.cpu.loops.tiles cimport Sheet
 from c10.op.cpu.loops.vector cimport (
-    VECTOR_BYTES, floats, load, load_first, multiply_add_lanes, prefetch, splat, store_first,
+    REGISTERS, VECTOR_BYTES, floats, held, load, load_first, load_splat, multiply_add_lanes, splat,
+    store_first,
 )
-from c10.op.cpu.loops.windows cimport CHANNELS_LAST, PANELS
+from c10.op.cpu.loops.windows cimport CHANNELS_LAST, NARROW_PANELS
 
 cdef extern from *:
     """
@@ -24,7 +26,9 @@ cdef enum:
     RUN_TILES = 7  # tiles side by side that are transposed together
     RUN_PITCH = 32
     RUN_FILTERS = 16
-    AHEAD = 32  # inputs, when filters in panels are prefetched
+    FEW_TILES = REGISTERS // 8  # whose sums at six points fill three quarters of the registers
+
+few_tiles = FEW_TILES
 
 cdef enum Map:
     FROM_IMAGE  # 6 to 6
@@ -251,48 +255,65 @@ cdef inline bint is_finite(floats zeros) noexcept nogil:
     return total == 0
 
 
+cdef inline void store_pixels(
+    floats* pixels, const TiledImages* images, Strand row, int64_t height, const PixelNorm* norm,
+    int64_t channel, int64_t count,
+) noexcept nogil:
+    """Write `count` channels of one tile, with the channels last, through any norm."""
+    cdef floats terms[5]
+    cdef floats value
+    cdef char* residual = NULL
+    cdef int64_t y, x, offset, width = images.width
+    if norm:
+        load_terms(norm, terms, channel, count)
+        if norm.residual:
+            residual = norm.residual + 4 * (row.data - images.data)
+    for y in range(height):
+        for x in range(row.length):
+            value, offset = pixels[y * RUN_PITCH + x], 4 * (y * width + x) * row.step
+            if norm:
+                value = normalized(value, terms, residual, offset, count)
+            store_first(value, <char*>row.data + offset, count)
+
+
 cdef bint restore_tiles(
     const TiledImages* images, Stretch tiles, Stretch channels, const float* bias,
-    PointMatrices points,
+    const PixelNorm* norm, PointMatrices points,
 ) noexcept nogil:
     cdef floats pixels[4 * RUN_PITCH]
     cdef floats addend, zeros = splat(pixels, 0)
-    cdef int64_t step = points.point_stride // VECTOR_BYTES, channel, y, tile, height, width
-    cdef int64_t gap, pitch
-    cdef floats* target
-    cdef bint in_place
+    cdef int64_t step = points.point_stride // VECTOR_BYTES, channel, y, tile, height, width, count
     cdef TileRun run
     cdef Strand row
     while tiles.count:
         run, channel = run_at(images, tiles), 0
         height, width = min(images.height - run.top, 4), min(4 * run.count, images.width - run.left)
-        in_place = images.channels_last and height == width == 4 and images.channels % LANES == 0
         while channel < channels.count:
             row = row_of(images, &run, after(channels, channel), 0, 0, width)
-            target, gap, pitch, addend = pixels, 1, RUN_PITCH, splat(pixels, 0)
-            if in_place:
-                target, gap = <floats*>row.data, images.channels // LANES
-                pitch = images.width * gap
+            addend, count = splat(pixels, 0), min(row.channels, <int64_t>LANES)
             if bias:
-                addend = load_first(
-                    pixels, <char*>(bias + channels.start + channel),
-                    min(row.channels, <int64_t>LANES),
-                )
+                addend = load_first(pixels, <char*>(bias + channels.start + channel), count)
             for tile in range(run.count):
                 zeros = plus(zeros, 0, apply_twice(
-                    TO_RESPONSE, point(&points, tile, channel), 6 * step, step, target + 4 * tile,
-                    pitch, gap, &addend,
+                    TO_RESPONSE, point(&points, tile, channel), 6 * step, step, pixels + 4 * tile,
+                    RUN_PITCH, 1, &addend,
                 ))
-            for y in range(0 if in_place else height):
-                out_of_vectors(pixels + y * RUN_PITCH, 1, &row)
-                row.data += images.width * row.step
+            if not images.channels_last:
+                for y in range(height):
+                    out_of_vectors(pixels + y * RUN_PITCH, 1, &row)
+                    row.data += images.width
+            elif count == LANES and width == 4:
+                row.length = 4
+                store_pixels(pixels, images, row, height, norm, channels.start + channel, LANES)
+            else:
+                store_pixels(pixels, images, row, height, norm, channels.start + channel, count)
             channel += LANES
         tiles = after(tiles, run.count)
         points.data += run.count * points.row_stride
     return is_finite(zeros)
 
 
-cdef inline void move_filters(
+cdef void move_filters(
     floats* taps, const Filters* f, Stretch inputs, Stretch outputs, bint filling
 ) noexcept nogil:
     """Nine vectors for each input, with an output in each lane. Reversed filters come singly."""
@@ -314,59 +335,116 @@ cdef inline void move_filters(
         s.data += channels
 
 
-cdef inline void prefetch_filters(const Filters* f, int64_t input, int64_t output) noexcept nogil:
-    """Fetch as many elements as one vector of filters has, from those that come soon after."""
-    cdef int64_t i, lines = (9 * LANES + 15) // 16, turn = input % RUN_FILTERS * lines, row
-    cdef int64_t next_run = input - input % RUN_FILTERS + RUN_FILTERS
-    for i in range(lines):
-        if f.layout == PANELS:
-            row = output & panel_bytes // 4 - 1
-            prefetch(
-                f.data + 9 * (output - row) * f.inputs
-                + 9 * ((input + AHEAD) * (panel_bytes // 4) + row) + 16 * i
-            )
-        elif f.is_reversed:
-            row = 9 * (input + 4) * f.outputs
-            prefetch(
-                f.data + row + (i % 9 * f.outputs + output if f.layout == CHANNELS_LAST
-                                else 9 * output + 16 * i)
-            )
-        else:  # A run has nine cache lines for each output.
-            row = 9 * (output + (turn + i) // 9) * f.inputs
-            prefetch(
-                f.data + row + ((turn + i) % 9 * f.inputs + next_run if f.layout == CHANNELS_LAST
-                                else 9 * next_run + (turn + i) % 9 * 16)
-            )
+cdef inline const floats* find_filters(
+    const Filters* f, Stretch inputs, Stretch outputs, floats* room
+) noexcept nogil:
+    """Nine vectors for each input: where they lie in narrow panels, or else copied to `room`."""
+    cdef int64_t i
+    if f.layout == NARROW_PANELS:
+        return <floats*>(f.data + 9 * outputs.start * f.inputs) + 9 * inputs.start
+    if not f.is_reversed:
+        move_filters(room, f, inputs, outputs, True)
+    for i in range(inputs.count if f.is_reversed else 0):
+        move_filters(room + 9 * i, f, Stretch(inputs.start + i, 1), outputs, True)
+    return room
 
 
 cdef void transform_filters(
     const Filters* filters, Stretch inputs, Stretch outputs, PointMatrices points
 ) noexcept nogil:
-    cdef floats taps[9 * RUN_FILTERS]
-    cdef int64_t gap = points.point_stride // VECTOR_BYTES, output, i, count, step
-    cdef Filters f = filters[0]
-    cdef const floats* source
+    cdef floats room[9 * RUN_FILTERS]
+    cdef int64_t gap = points.point_stride // VECTOR_BYTES, output, i, count
+    cdef int64_t step = -1 if filters.is_reversed else 1
+    cdef const floats* taps
     while inputs.count:
         count, output = min(inputs.count, <int64_t>RUN_FILTERS), 0
-        if f.is_reversed or f.layout == PANELS:
+        if filters.is_reversed or filters.layout == NARROW_PANELS:
             count = 1
         while output < outputs.count:
-            if f.layout == PANELS:
-                step = panel_bytes // VECTOR_BYTES
-                source = <floats*>(f.data + 9 * outputs.start * f.inputs + output)
-                source += 9 * inputs.start * step
-            else:
-                move_filters(taps, &f, Stretch(inputs.start, count), after(outputs, output), True)
-                source, step = taps + 8 * f.is_reversed, -1 if f.is_reversed else 1
+            taps = find_filters(filters, Stretch(inputs.start, count), after(outputs, output), room)
             for i in range(count):
-                prefetch_filters(&f, inputs.start + i, outputs.start + output)
                 apply_twice(
-                    FROM_FILTER, source + 9 * i, 3 * step, step, point(&points, i, output),
-                    6 * gap, gap, NULL,
+                    FROM_FILTER, taps + 9 * i + 8 * filters.is_reversed, 3 * step, step,
+                    point(&points, i, output), 6 * gap, gap, NULL,
                 )
             output += LANES
         inputs = after(inputs, count)
         points.data += count * points.row_stride
+
+
+cdef inline floats evaluate(
+    floats low, floats middle, floats high, floats p, bint negates
+) noexcept nogil:
+    """FROM_FILTER at p or -p, by Horner's rule, which needs fewer registers than `apply`."""
+    if negates:
+        return multiply_add_lanes(multiply_add_lanes(high, p, -middle), p, low)
+    return multiply_add_lanes(multiply_add_lanes(high, p, middle), p, low)
+
+
+cdef inline void multiply_row(
+    const floats* taps, int64_t step, Stretch inputs, bint is_mixed, double p, PointMatrices tiles,
+    PointMatrices sums,
+) noexcept nogil:
+    """Six points. They mix three rows of taps, at `p`, or else take the first."""
+    cdef floats totals[6 * FEW_TILES]
+    cdef floats row[3]
+    cdef floats mapped, down = splat(row, p), a = held(splat(row, A)), b = held(splat(row, B))
+    cdef const floats* tap
+    cdef const char* source
+    cdef int j, t
+    for j in range(6):
+        for t in range(FEW_TILES):
+            totals[j * FEW_TILES + t] = splat(row, 0)
+    for _ in range(inputs.count):
+        for j in range(3):
+            tap = beyond(taps, j * step)
+            row[j] = tap[0]
+            if is_mixed:
+                row[j] = evaluate(tap[0], tap[3 * step], tap[6 * step], down, False)
+        source = tiles.data
+        for j in range(6):
+            mapped = row[j // 2] if j == 0 or j == 5 else row[0]
+            if 0 < j < 5:
+                mapped = a if j < 3 else b
+                mapped = evaluate(row[0], row[1], row[2], mapped, j % 2 == 0)
+            for t in range(FEW_TILES):
+                totals[j * FEW_TILES + t] = multiply_add_lanes(
+                    load_splat(row, source + 4 * FEW_INPUTS * t), mapped, totals[j * FEW_TILES + t]
+                )
+            source = opaque(source + tiles.point_stride)
+        taps, tiles.data = taps + 9, tiles.data + 4
+    for j in range(6):
+        for t in range(FEW_TILES):
+            mapped = totals[j * FEW_TILES + t]
+            point(&sums, t, 0)[0] = mapped + point(&sums, t, 0)[0] if inputs.start else mapped
+        sums.data = <char*>opaque(sums.data + sums.point_stride)
+
+
+cdef void multiply_few(
+    const Filters* filters, Stretch inputs, Stretch outputs, PointMatrices tiles, int64_t count,
+    PointMatrices sums, Upcoming* soon,
+) noexcept nogil:
+    cdef floats room[9 * FEW_INPUTS]
+    cdef double[6] places = [0, A, -A, B, -B, 0]
+    cdef int64_t output = 0, i, top
+    cdef int64_t step = -1 if filters.is_reversed else 1
+    cdef const floats* taps
+    cdef PointMatrices left = tiles, out = sums
+    while output < outputs.count:
+        taps = find_filters(filters, inputs, after(outputs, output), room) + 4 - 4 * step
+        for i in range(6):
+            fetch_some(soon)
+            taps += 6 * step * (i == 5)
+            top = 0
+            while top < count:
+                left.data = <char*>point(&tiles, top, 0) + 6 * i * tiles.point_stride
+                out.data = <char*>point(&sums, top, output) + 6 * i * sums.point_stride
+                if i % 5:
+                    multiply_row(taps, step, inputs, True, places[i], left, out)
+                else:
+                    multiply_row(taps, step, inputs, False, 0, left, out)
+                top += FEW_TILES
+        output += LANES
 
 
 cdef bint restore_filters(

@@ -17,9 +17,10 @@ from c10.op.cpu.engine.site cimport Epilogue, Site, finish_all
 from c10.op.cpu.engine.staging cimport copy_elements, dense
 from c10.op.cpu.engine.winograd cimport convolve_winograd, suits_winograd
 from c10.op.cpu.loops.arithmetic cimport ceil_div
-from c10.op.cpu.loops.tiles cimport RawMatrix, pack, panel_bytes
+from c10.op.cpu.loops.tiles cimport RawMatrix, pack, panel_bytes, vector_bytes
 from c10.op.cpu.loops.windows cimport (
-    CHANNELS_LAST, IMAGE, PANELS, RESPONSE, TAPS_LAST, WEIGHT, Convolution, ConvTensor,
+    CHANNELS_LAST, IMAGE, NARROW_PANELS, PANELS, RESPONSE, TAPS_LAST, WEIGHT, Convolution,
+    ConvTensor,
 )
 
 from c10.backend.settings import is_winograd_enabled
@@ -41,28 +42,40 @@ cdef struct PanelJob:
     char* weight
     char* panels
     int64_t outputs, depth  # of one group
+    int64_t row_bytes  # of a panel
 
 
 cdef void pack_panel(void* context, int64_t panel) noexcept nogil:
     cdef PanelJob* job = <PanelJob*>context
-    cdef int64_t size = itemsize(job.dtype), width = panel_bytes // size
+    cdef int64_t size = itemsize(job.dtype), width = job.row_bytes // size
     cdef int64_t panels = ceil_div(job.outputs, width), left = panel % panels * width
     cdef char* first = job.weight + (panel // panels * job.outputs + left) * job.depth * size
     pack(
         job.dtype, RawMatrix(first, size, job.depth * size), job.depth,
-        min(width, job.outputs - left), panel_bytes, job.panels + panel * job.depth * panel_bytes,
+        min(width, job.outputs - left), job.row_bytes,
+        job.panels + panel * job.depth * job.row_bytes,
     )
 
 
-def _in_panels(Tensor weight not None, int64_t groups) -> Storage:
+cdef Storage packed_in(Tensor weight, int64_t groups, int64_t row_bytes):
     cdef int dtype = arithmetic_dtype(weight.impl.dtype)
     cdef TensorImpl source = dense(weight.impl, dtype, "convolution")
     cdef int64_t outputs = sizes_of(source)[0] // groups, depth = source.numel // outputs // groups
-    cdef int64_t panels = groups * ceil_div(outputs * itemsize(dtype), panel_bytes)
-    cdef Storage packed = new_storage(panels * depth * panel_bytes, False)
-    cdef PanelJob job = PanelJob(<DType>dtype, data_of(source), packed.data, outputs, depth)
+    cdef int64_t panels = groups * ceil_div(outputs * itemsize(dtype), row_bytes)
+    cdef Storage packed = new_storage(panels * depth * row_bytes, False)
+    cdef PanelJob job = PanelJob(
+        <DType>dtype, data_of(source), packed.data, outputs, depth, row_bytes
+    )
     share(pack_panel, &job, panels, source.numel >= PARALLEL_ELEMENTS)
     return packed
+
+
+def _in_panels(Tensor weight not None, int64_t groups) -> Storage:
+    return packed_in(weight, groups, panel_bytes)
+
+
+def _in_narrow_panels(Tensor weight not None) -> Storage:
+    return packed_in(weight, 1, vector_bytes)
 
 
 cdef int describe(
@@ -98,7 +111,8 @@ cdef bint run(
     held = []
     for i in range(3):
         if i == <int>WEIGHT and panels is not None:
-            data[i], c.weight_layout = panels.data, PANELS
+            data[i] = panels.data
+            c.weight_layout = NARROW_PANELS if method == WINOGRAD else PANELS
             continue
         given = (<Tensor>tensors[i]).impl
         staged = room_in(given, c.dtype, lasts[i], "convolution")
@@ -125,12 +139,8 @@ cdef bint run(
     return True
 
 
-cdef inline Storage kept_panels(Site site, weight, groups):
-    return None if site is None else site.prepared(_in_panels, (weight, groups))
-
-
 cdef inline Storage panels_of(Site site, weight, groups):
-    cdef Storage kept = kept_panels(site, weight, groups)
+    cdef Storage kept = None if site is None else site.prepared(_in_panels, (weight, groups))
     return _in_panels(weight, groups) if kept is None else kept
 
 
@@ -156,7 +166,8 @@ cdef int convolve(
             return run(DIRECT_DEPTHWISE, c, tensors, panels_of(site, tensors[1], 1), epilogue)
         return run(DEPTHWISE, c, tensors, None, epilogue)
     if suits_winograd(&c) and is_winograd_enabled():
-        if run(WINOGRAD, c, tensors, kept_panels(site, tensors[1], 1), epilogue):
+        panels = None if site is None else site.prepared(_in_narrow_panels, tensors[1:2])
+        if run(WINOGRAD, c, tensors, panels, epilogue):
             return 0
     if suits_direct(&c, site is not None and site.kept is not None):
         return run(DIRECT, c, tensors, panels_of(site, tensors[1], groups), epilogue)
