@@ -122,9 +122,15 @@ _BRANCH_FREE = {
     float n, q = reduced_expm1_T(x > 89 ? 89 : x < -40 ? -40 : x, &n);
     float scale = power_of_two_T(n - 1), half = fmaf(q, scale, scale - 0.5f);
     return copysignf(n == 0 ? q : half + half, x);""",
+    # Its time is the latency of its chain of steps. tanh is flat where a rough reduction errs.
     "tanh": """
-    float size = fabsf(x), grown = moderate_expm1_T(size > 20 ? 40 : size + size);
-    return copysignf(grown / (grown + 2), x);""",
+    float size = fabsf(x) > 10 ? 10 : fabsf(x), n = fmaf(size, 2.88539008f, 0x1.8p23f + 127);
+    float scale = as_float(as_uint(n) << 23);
+    float r = fmaf(n - (0x1.8p23f + 127), -0.34657359f, size), z = r * r;
+    float p = fmaf(fmaf(0.044384973f, z, fmaf(0.13386014f, r, 0.33333952f)), z,
+                   fmaf(0.66666184f, r, 0.99999994f));
+    float half = fmaf(fmaf(p, z, r), scale, fmaf(scale, 0.5f, -0.5f)); /* expm1(2 * size) / 2 */
+    return copysignf(half / (half + 1), x);""",
     "erf": """
     float a = fabsf(x) > 4 ? 4 : fabsf(x), p = fmaf(-9.389188e-06f, a, 0.00011887061f);
     p = fmaf(fmaf(fmaf(p, a, -0.00063738966f), a, 0.0016757104f), a, -0.00016952379f);
