@@ -37,6 +37,7 @@ def export(
     training: TrainingMode = TrainingMode.EVAL,
     strict: bool = True,
     export_params: bool = True,
+    keep_initializers_as_inputs: bool | None = None,
     do_constant_folding: bool = True,
     dynamo: bool | None = None,
     external_data: bool = False,
@@ -60,8 +61,9 @@ def export(
     name = path_of(target, "write", "onnx.export")
     if opset_version not in (None, *range(13, 24)):
         raise ValueError(f"onnx.export: expected an opset from 13 to 23, got {opset_version}")
-    if not export_params:
-        raise NotImplementedError("onnx.export: expected export_params=True, got False")
+    if not export_params or keep_initializers_as_inputs:
+        given = "keep_initializers_as_inputs=True" if export_params else "export_params=False"
+        raise NotImplementedError(f"onnx.export: expected weights as constants, got {given}")
     args = args if type(args) is tuple else (args,)
     if kwargs is None and args and _are_keywords(args[-1], model):
         args, kwargs = args[:-1], dict(args[-1])

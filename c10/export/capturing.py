@@ -12,7 +12,7 @@ next call then ends elsewhere than the first did, the first call's writes are pu
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from functools import partial
 from typing import Any, NamedTuple
@@ -198,6 +198,7 @@ def capture(
                 "if that has no bearing on its results, pass strict=False"
             )
         if not difference:
+            _check_not_frozen(this, (tuple(args), kwargs), caller)
             return this
         storages = {facts_of(tensor)[1] for tensor in this.state}
         if count == 1 and not all(
@@ -211,6 +212,33 @@ def capture(
         f"{caller}: expected a function that does the same on every call, but {difference}; "
         "keep its state in tensors and write to them in place"
     )
+
+
+def _held_by(holder: Any, depth: int = 3) -> Iterator[Tensor]:
+    """The tensors among an object's attributes. A Module's are weights, and so are left out."""
+    names = [*getattr(holder, "__dict__", ()), *getattr(type(holder), "__slots__", ())]
+    for name in names if depth and not callable(holder) else ():
+        for leaf in leaves_of(getattr(holder, name, None)):
+            yield from [leaf] if isinstance(leaf, Tensor) else _held_by(leaf, depth - 1)
+
+
+def _check_not_frozen(found: Capture, call: Any, caller: str) -> None:
+    """Refuse data among the arguments that would be a constant, where an input was meant."""
+    written = found.graph.written_inputs()
+    fixed = {
+        facts_of(tensor)[1]
+        for at, tensor in enumerate(found.state, len(found.arguments))
+        if at not in written
+    }
+    for leaf in leaves_of(call):
+        if not isinstance(leaf, Tensor) and (
+            (hasattr(leaf, "__array__") and getattr(leaf, "ndim", 0))
+            or any(facts_of(tensor)[1] in fixed for tensor in _held_by(leaf))
+        ):
+            raise ExportError(
+                f"{caller}: expected inputs that are tensors, alone or in tuples, lists and dicts, "
+                f"got data in a {type(leaf).__name__}; if it is a constant, bind it with partial"
+            )
 
 
 class _Moved(DispatchMode):

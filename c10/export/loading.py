@@ -10,7 +10,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import nullcontext
-from io import BytesIO
+from io import BytesIO, TextIOBase
 from typing import Any, NamedTuple
 
 from c10._tensor import Tensor
@@ -286,6 +286,19 @@ class Loaded:
         """All the tensors that it keeps between calls. Writing to one changes the function."""
         return {name: self._contents.tensors[at].detach() for name, at in self._names.items()}
 
+    def zero_grad(self) -> None:
+        for tensor in self.parameters():
+            tensor.grad = None
+
+    def to(self, device: Any) -> Loaded:
+        """Move to a device, as `map_location` would have. Its tensors are then new ones."""
+        place, contents = find_backend(device).device, self._contents
+        used = [*contents.devices, *(tensor.device for tensor in contents.tensors)]
+        if any(other != place for other in used):
+            self.save(file := BytesIO())
+            vars(self).update(vars(load(BytesIO(file.getvalue()), place)))
+        return self
+
     def train(self, mode: bool = True) -> Loaded:
         """A graph keeps the mode it was traced in. Raises if `eval()` would have to change that."""
         if self.training and not mode and any(r.draws or r.writes for r in self._recordings):
@@ -333,7 +346,7 @@ def load(f: Any, map_location: Any = None) -> Loaded:
     `map_location` is a device for all of it, or a dict from saved devices' names to others.
     """
     is_path = isinstance(f, (str, os.PathLike))
-    if not (is_path or hasattr(f, "read")):
+    if isinstance(f, TextIOBase) or not (is_path or hasattr(f, "read")):
         raise TypeError(f"jit.load: expected a path or a binary file, got {type(f).__name__}")
     if isinstance(map_location, Mapping):
         moves = {str(saved): find_backend(place).device for saved, place in map_location.items()}

@@ -390,7 +390,8 @@ def test_strict_can_be_switched_off(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "name", ["", "a b", "../up", "a*/", "é", "a\n", "_a", "9", "int", "exp", "main", "LANES", "u8"]
+    "name",
+    ["", "new", "a b", "../up", "a*/", "é", "a\n", "_a", "9", "int", "exp", "main", "LANES", "u8"],
 )
 def test_a_name_must_be_a_free_identifier(name, tmp_path):
     with pytest.raises(ValueError, match=r"^to_c: expected a name"):

@@ -104,3 +104,13 @@ class Carried:
 def test_what_a_graph_would_freeze_is_refused(function, reason):
     with pytest.raises(ExportError, match=reason):
         capture(function, (c10.ones(2),), caller="test")
+
+
+def test_an_argument_that_would_be_frozen_is_refused():
+    for function, argument in [
+        (lambda held: held.hidden + 1, Carried()),
+        (lambda array: c10.as_tensor(array) + 1, np.ones(2)),
+    ]:
+        with pytest.raises(ExportError, match=f"got data in a {type(argument).__name__}"):
+            capture(function, (argument,), caller="test")
+    capture(lambda model, x, k: model(x) * k, (nn.Linear(2, 2), c10.ones(2), np.pi), caller="test")

@@ -85,6 +85,11 @@ def test_a_transpose_beside_a_vector(to_onnx):
     assert_close(to_onnx(products, args)(*args), list(products(*args)))
 
 
+def test_a_reciprocal_times_an_op_that_does_nothing(to_onnx):
+    x, y = c10.rand(3) + 1, c10.randn(1)
+    assert_close(to_onnx(lambda x, y: 1 / x * (y.sin() * 1), (x, y))(x, y), [y.sin() / x])
+
+
 def test_solves_and_factorisations(to_onnx):
     def control(a, b):
         spread = a @ a.mT + c10.eye(3)
@@ -151,6 +156,8 @@ def test_a_branch_on_a_weight_is_fixed_and_one_on_an_input_is_refused(to_onnx):
         ({"dynamic_axes": {"x": [0]}}, ValueError, "got 'x'"),
         ({"dynamic_axes": {"input_0": [2]}}, ValueError, "2 axes"),
         ({"dynamic_axes": {"input_0": {0: "n", 1: "n"}}}, ValueError, "one size"),
+        ({"dynamic_axes": {"input_0": 0}}, TypeError, "dynamic_axes like"),
+        ({"dynamic_axes": {"output_0": [0]}}, ValueError, "would stay fixed"),
         ({"input_names": ["a", "b"]}, ValueError, "at most 1"),
         ({"input_names": "a"}, TypeError, "list of names"),
         ({"input_names": ["a"], "output_names": ["a"]}, ValueError, "distinct"),

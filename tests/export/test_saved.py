@@ -316,6 +316,7 @@ def test_map_location_moves_tensors_and_factories(map_location):
     loaded = reloaded(traced, map_location=map_location)
     assert loaded(c10.ones(4, device="meta")).is_meta
     assert all(tensor.is_meta for tensor in loaded.parameters())
+    assert reloaded(traced).to("cpu").to("meta")(c10.ones(4, device="meta")).is_meta
 
 
 def test_copies_are_independent():

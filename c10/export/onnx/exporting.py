@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import OrderedDict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from copy import copy
 from functools import partial
@@ -72,6 +72,11 @@ class Export:
             ranks = [len(wire.shape) for wire in (*example.inputs, *example.outputs)]
             axes = _axes(dynamic_axes or {}, inputs + outputs, ranks)
             self.dynamic = {place: name for place, name in axes.items() if place[0] < len(inputs)}
+            if axes and not self.dynamic:
+                raise ValueError(
+                    f"{CALLER}: expected dynamic_axes to give an axis of one of {inputs}, got only "
+                    "axes of outputs, which would stay fixed"
+                )
             if not self.dynamic:
                 return self._written(Merged([example]), inputs + outputs, axes)
         except Unsupported as reason:
@@ -243,14 +248,21 @@ def _identities(holder: Any) -> list[int]:
 
 
 def _names(given: Sequence[str] | None, count: int, kind: str) -> list[str]:
-    if isinstance(given, str) or not all(name and isinstance(name, str) for name in given or ()):
+    names = list(given or ())
+    if isinstance(given, str) or not all(name and isinstance(name, str) for name in names):
         raise TypeError(f"{CALLER}: expected a list of names for {kind}_names, got {given!r}")
-    if len(names := list(given or ())) > count:
+    if len(names) > count:
         raise ValueError(f"{CALLER}: expected at most {count} {kind} names, got {names}")
     return names + [f"{kind}_{at}" for at in range(len(names), count)]
 
 
 def _axes(dynamic_axes: Mapping[str, Any], names: list[str], ranks: list[int]) -> dict[Any, str]:
+    if not isinstance(dynamic_axes, Mapping) or not all(
+        isinstance(axes, Iterable) for axes in dynamic_axes.values()
+    ):
+        raise TypeError(
+            f"{CALLER}: expected dynamic_axes like {{'x': {{0: 'batch'}}}}, got {dynamic_axes!r}"
+        )
     found = {}
     for name, axes in dynamic_axes.items():
         if name not in names:

@@ -203,6 +203,8 @@ class Program:
                 raw_data=_bytes_of(wire),
             )
         for kind, inputs, outputs, attributes, source in self.steps:
+            if kind == "Div" and _is_one(inputs[0]):  # ONNX Runtime may fuse 1 / x * y wrongly.
+                kind, inputs = "Reciprocal", inputs[1:]
             given, made = [*map(name_of, inputs)], [name_of(wire, source) for wire in outputs]
             while given and not given[-1]:
                 given.pop()
@@ -210,6 +212,11 @@ class Program:
                 helper.make_node(kind, given, made, f"{kind}:{made[0]}", **attributes)
             )
         return model
+
+
+def _is_one(wire: Any) -> bool:
+    is_number = wire.shape == () and wire.dtype.is_floating_point and type(wire.data) is tuple
+    return is_number and wire.data == (1,)
 
 
 def _bytes_of(wire: Wire) -> bytes:

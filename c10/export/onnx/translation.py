@@ -84,6 +84,8 @@ class Translator(Program):
                 raise Unsupported(f"it returns an object of type {type(leaf).__name__}")
             self.outputs.append(self.op("Identity", wire))  # so that each has a name of its own
             self.outputs[-1].shape = tuple(getattr(leaf, "shape", ()))
+        if not self.outputs:
+            raise Unsupported("it returns no tensor or number")
         steps = self.steps_for(self.read_wires)
         self.reads = [(step.kind, step.attributes) for step in steps]
         for wire in filter(None, [*self.read_wires, *(w for step in steps for w in step.inputs)]):

@@ -17,6 +17,10 @@ _TAKEN = re.compile(
     "|long|main|math|nullptr|offsetof|register|restrict|return|short|signbit|signed|signgam|sizeof"
     "|static|static_assert|std(arg|bool|def|int|io|lib)|strings?|struct|switch|thread_local|true"
     "|typedef|typeof|union|unix|unsigned|void|volatile|while|[iu](8|16|32|64)|\\w+_t"
+    "|and|catch|class|compl|concept|delete|explicit|export|friend|mutable|namespace|new|not"
+    "|operator|or|private|protected|public|requires|std|template|this|throw|try|type(id|name)|using"
+    "|virtual|xor|bit(and|or)|(and|not|or|xor)_eq|co_(await|return|yield)|const(eval|init)"
+    "|decltype|noexcept|(const|dynamic|reinterpret|static)_cast"
     "|is(finite|normal|unordered|(less|greater)\\w*)|NAN|INFINITY|NULL|\\w+_(MIN|MAX|C)"
     f"|(M|FP|HUGE|MATH)_\\w+|{'|'.join(ERROR_NAMES.values())}"
 )
@@ -41,7 +45,7 @@ def check_name(name: object, source: str = "") -> None:
     is_defined = re.search(rf"#define {name}\b|\b{name}\(", source)
     # This process has loaded the C library, so its symbols are those that a program would link.
     if is_defined or _TAKEN.fullmatch(name) or hasattr(ctypes.CDLL(None), name):
-        raise ValueError(f"to_c: expected a name that C and its library leave free, got {name!r}")
+        raise ValueError(f"to_c: expected a name that C, C++ and libc leave free, got {name!r}")
 
 
 def _public_type(value: Value) -> str:
