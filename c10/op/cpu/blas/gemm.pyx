@@ -18,8 +18,9 @@ from c10.op.cpu.engine.site cimport finish
 from c10.op.cpu.loops.arithmetic cimport ceil_div
 from c10.op.cpu.loops.cast cimport convert, move_box
 from c10.op.cpu.loops.tiles cimport (
-    TILE_ROWS, add_terms, dots, element, inner_tiles, integer_rows, outer_panel, outer_tiles, pack,
-    panel_bytes, transposed, vector_bytes, word_size,
+    MAX_LANES, TILE_ROWS, WIDENED_SUMS, add_terms, dots, element, even_share, inner_tiles,
+    integer_rows, outer_panel, outer_tiles, pack, panel_bytes, stream_tiles, transposed,
+    vector_bytes, word_size,
 )
 
 from c10.cpu.capability import is_plain
@@ -152,24 +153,14 @@ cdef inline void move_on(Product* block, int64_t depth) noexcept nogil:
     block.addend, block.beta = block.out, 1
 
 
-cdef void run_streams(Product* block, int64_t streams) noexcept nogil:
-    """Multiply while reading `b` as `streams` long sequential runs, one row of each at a time.
-
-    Memory delivers that twice as fast as neighbouring rows. `block` is left with the remaining
-    rows.
-    """
-    cdef int64_t length = block.k // streams
-    cdef Product rows
-    for _ in range(length):
-        rows = block[0]
-        rows.k = streams
-        rows.a.column_stride *= length
-        rows.b.row_stride *= length
-        outer_tiles(&rows, False, NULL)
-        move_on(block, 1)
-    block.k -= length * streams
-    if length and block.k:
-        move_on(block, length * (streams - 1))
+cdef void run_streams(const Product* block) noexcept nogil:
+    cdef int64_t most = (WIDENED_SUMS * 4 // word_size(block.dtype) // block.m) & -MAX_LANES
+    cdef int64_t width = round_up(even_share(block.n, most), MAX_LANES), left = 0
+    cdef Product columns
+    while left < block.n:
+        columns = part(block, 0, block.m, left, width)
+        stream_tiles(&columns)
+        left += width
 
 
 cdef inline int64_t block_depth(const GemmPlan* plan, int64_t k) noexcept nogil:
@@ -212,14 +203,12 @@ cdef bint run_blocks(const GemmPlan* plan, Product block, const Epilogue* epilog
             return False
         finish_block(epilogue, &block)
         return True
-    if plan.method == OUTER_STREAMS:
-        run_streams(&block, plan.depth)
-        if not block.k:
-            return True
     cdef int64_t remaining = block.k, depth = block_depth(plan, block.k)
     while True:
         block.k = min(depth, remaining)
-        if plan.method < OUTER_PACKED:
+        if plan.method == OUTER_STREAMS:
+            run_streams(&block)
+        elif plan.method == OUTER_IN_PLACE:
             outer_tiles(&block, False, NULL)
         elif plan.method == DOTS:
             if not dot_block(block):

@@ -9,7 +9,7 @@
 from libc.stdint cimport int64_t
 from libc.stdlib cimport llabs
 
-from c10.guts.dtype cimport INT64
+from c10.guts.dtype cimport BFLOAT16, INT64
 from c10.op.cpu.engine.site cimport Epilogue
 from c10.op.cpu.loops.tiles cimport (
     TILE_ROWS, Product, panel_bytes, transposed, vector_bytes, word_size,
@@ -189,7 +189,9 @@ cdef inline void choose(GemmPlan* plan, Product* p) noexcept nogil:
             plan.method = OUTER_IN_PLACE
         elif p.m <= STREAM_MAX_ROWS:
             plan.depth = stream_depth(p, size)
-            plan.method = OUTER_STREAMS if plan.depth <= 16 and p.m <= TILE_ROWS else OUTER_IN_PLACE
+            plan.method = OUTER_IN_PLACE
+            if plan.depth <= 16 and p.m <= TILE_ROWS and p.dtype != BFLOAT16:
+                plan.method, plan.depth = OUTER_STREAMS, BLOCK_DEPTH
     else:
         plan.by_panels = is_layer and not plan.flipped
     if p.k >= 2 * SLICE_DEPTH and area <= PARTIAL_ELEMENTS // 16:
@@ -197,7 +199,9 @@ cdef inline void choose(GemmPlan* plan, Product* p) noexcept nogil:
         plan.slices = <int64_t>min(plan.slices, plan.work / THREAD_WORK) & -2 or 1
         if is_layer or plan.method == INNER and p.k < 16 * p.n:
             plan.slices = 1  # Whole columns stream better, and there are enough to share out.
-    elif plan.depth <= 64 and p.n * size <= (16 << 10 if p.m <= 4 else 4 << 10):
+    elif (plan.depth <= 64 or plan.method == OUTER_STREAMS) and (
+        p.n * size <= (16 << 10 if p.m <= 4 else 4 << 10)
+    ):
         # Threads that split the columns would read short runs, and falsely share cache lines.
         plan.slices = 2 if plan.work > 2 * THREAD_WORK and p.k >= 64 else 1
     plan.staged = needs_staging(plan, p)

@@ -90,6 +90,10 @@ cdef void outer_panel(const Product* block, const char* next) noexcept nogil
 # Inner products. Rows of `a` and columns of `b` are dense.
 cdef void inner_tiles(const Product* block) noexcept nogil
 
+# A few rows times a `b` with dense rows, which is read as several long sequential runs: memory
+# delivers those twice as fast as neighbouring rows. The result must fit WIDENED_SUMS floats.
+cdef void stream_tiles(const Product* block) noexcept nogil
+
 # A product in FLOAT32, with `b` widened from a 16-bit `dtype` as it is read. It needs AVX2. Either
 # the layout is that of `inner_tiles`, or `b` has dense rows and the result fits WIDENED_SUMS.
 cdef void widening_tiles(const Product* block, DType dtype) noexcept nogil

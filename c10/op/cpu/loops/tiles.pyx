@@ -306,18 +306,20 @@ cdef void inner_tiles(const Product* block) noexcept nogil:
 
 
 cdef inline void add_rows(
-    floats* sums, const Product* p, int64_t first, int rows, int64_t top, int64_t gap, int count,
+    vector* sums, const Product* p, int64_t first, int rows, int64_t top, int64_t gap, int count,
     Operands operands,
 ) noexcept nogil:
     """Add `count` rows of `b` that are `gap` apart, times their factors, to `rows` rows of sums.
 
     This leaves out the last columns, if they don't fill a vector.
     """
-    cdef int64_t vectors = (p.n + lanes(sums) - 1) // lanes(sums), stride = p.b.row_stride, j
-    cdef floats factors[WIDENED_ROWS * STREAMS]
-    cdef floats totals[WIDENED_ROWS]
+    cdef int64_t vectors = (p.n + lanes(sums) - 1) // lanes(sums), j
+    cdef int64_t step = VECTOR_BYTES >> (operands != PLAIN)
+    cdef int64_t ahead = STREAM_AHEAD if operands == PLAIN else p.b.row_stride
+    cdef vector factors[WIDENED_ROWS * STREAMS]
+    cdef vector totals[WIDENED_ROWS]
     cdef const char* b[STREAMS]
-    cdef floats term
+    cdef vector term
     cdef int i, r
     for r in range(count):
         b[r] = element(&p.b, top + r * gap, 0)
@@ -325,9 +327,9 @@ cdef inline void add_rows(
             factors[i * STREAMS + r] = load_splat(sums, element(&p.a, first + i, top + r * gap))
     sums += first * vectors
     for j in range(p.n // lanes(sums)):
-        if not (first or j & (128 // VECTOR_BYTES - 1)):  # once for each cache line
+        if not (first or j * step & 63):  # once for each cache line
             for r in range(count):
-                prefetch(b[r] + stride + j * (VECTOR_BYTES // 2))
+                prefetch(b[r] + ahead + j * step)
         for i in range(rows):
             totals[i] = sums[i * vectors + j]
         for r in range(count):
@@ -338,10 +340,10 @@ cdef inline void add_rows(
             sums[i * vectors + j] = totals[i]
 
 
-cdef inline void add_last_columns(floats* sums, const Product* p, Operands operands) noexcept nogil:
+cdef inline void add_last_columns(vector* sums, const Product* p, Operands operands) noexcept nogil:
     """What `add_rows` leaves out, in the same order."""
     cdef int64_t whole = p.n // lanes(sums), gap = p.k // STREAMS, step, top, i, at
-    cdef floats term
+    cdef vector term
     for step in range(p.k):
         top = step // STREAMS + step % STREAMS * gap if step < gap * STREAMS else step
         term = load_right(
@@ -352,13 +354,12 @@ cdef inline void add_last_columns(floats* sums, const Product* p, Operands opera
             sums[at] = multiply_add_lanes(load_splat(sums, element(&p.a, i, top)), term, sums[at])
 
 
-cdef inline void widening_block(const Product* block, Operands operands) noexcept nogil:
-    cdef floats sums[WIDENED_VECTORS]
+cdef inline void stream_block(
+    const vector* kind, const Product* block, Operands operands
+) noexcept nogil:
+    cdef vector sums[WIDENED_VECTORS]
     cdef Product p = block[0]
     cdef int64_t vectors = (p.n + lanes(sums) - 1) // lanes(sums), gap = p.k // STREAMS, i, top
-    if p.b.row_stride == 2:
-        inner_block(sums, block, operands)
-        return
     for i in range(p.m * vectors):
         sums[i] = splat(sums, 0)
     for top in range(gap):
@@ -376,6 +377,20 @@ cdef inline void widening_block(const Product* block, Operands operands) noexcep
         p.out.data = element(&block.out, i, 0)
         p.addend.data = element(&block.addend, i, 0) if block.addend.data else NULL
         add_terms(&p, <const char*>(sums + i * vectors), 1)
+
+
+cdef void stream_tiles(const Product* block) noexcept nogil:
+    if block.dtype == FLOAT32:
+        stream_block(<floats*>NULL, block, PLAIN)
+    else:
+        stream_block(<doubles*>NULL, block, PLAIN)
+
+
+cdef inline void widening_block(const Product* block, Operands operands) noexcept nogil:
+    if block.b.row_stride == 2:
+        inner_block(<floats*>NULL, block, operands)
+    else:
+        stream_block(<floats*>NULL, block, operands)
 
 
 cdef void widening_tiles(const Product* block, DType dtype) noexcept nogil:
