@@ -3,29 +3,18 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 from c10._tensor import Tensor
 from c10.autograd.calls import record_call
 from c10.ir.graph import Graph
-from c10.ir.guards import GuardFailed
 from c10.ir.interpreter import Interpreter
 from c10.ir.node import Buffer, Node, Value
 from c10.ir.planner import make_plan
-from c10.jit.facts import set_versions, versions_of
 from c10.jit.gradient import Differentiated
-from c10.jit.traces import (
-    SET_REQUIRES_GRAD,
-    NeedsOps,
-    Trace,
-    Undone,
-    is_repeatable_error,
-    with_parts,
-)
-
-# From the inputs and the values of the Numbers to the outputs.
-Run = Callable[[list[Tensor], tuple[Any, ...]], list[Tensor]]
+from c10.jit.traces import SET_REQUIRES_GRAD, NeedsOps, Run, Trace
+from c10.jit.undoing import Undo
 
 
 class Runner:
@@ -50,7 +39,9 @@ class Runner:
 
     def _trial_run(self, inputs: list[Tensor], numbers: tuple[Any, ...]) -> list[Tensor]:
         """Planning costs hundreds of runs, so it waits until the guards have held once."""
-        self._trial = trial = self._trial or self._surrounded(Interpreter(self.trace).run)
+        self._trial = trial = self._trial or self._surrounded(
+            Interpreter(self.trace).run, Undo(self.trace)
+        )
         outputs = trial(inputs, numbers)
         if not self.is_planned:
             self.run = self._first_run
@@ -63,17 +54,18 @@ class Runner:
     def prepare(self, inputs: list[Tensor]) -> None:
         if self.is_planned:
             return
+        undo = Undo(self.trace)
         try:
-            run = self._planned(inputs)
+            run = self._planned(inputs, undo)
         except NeedsOps:
             run = Interpreter(self.trace).run
-        self.run, self._trial = self._surrounded(run), None
+        self.run, self._trial = self._surrounded(run, undo), None
         self.is_planned = True
 
-    def _surrounded(self, run: Run) -> Run:
-        return _undoable(self.trace, _marking_spent(self.trace, run))
+    def _surrounded(self, run: Run, undo: Undo) -> Run:
+        return undo.around(_marking_spent(self.trace, run))
 
-    def _planned(self, inputs: list[Tensor]) -> Run:
+    def _planned(self, inputs: list[Tensor], undo: Undo) -> Run:
         trace = self.trace
         if trace.needs_ops:
             raise NeedsOps
@@ -81,13 +73,13 @@ class Runner:
             self.graph = segmented
             return Interpreter(segmented).run
         views, bases, differentiable = _split_off_views(trace)
-        switches = _switches(trace, trace.nodes)
+        switches = trace.switches(trace.nodes)
         if differentiable:
             if not all(flag for _, flag in switches) or (switches and trace.guards):
                 raise NeedsOps
             core = Differentiated(trace, bases, differentiable, inputs, self.optimize)
         else:
-            core = make_plan(Graph(trace.inputs, trace.nodes, bases), self.optimize)
+            core = make_plan(Graph(trace.inputs, undo.logging_nodes(), bases), self.optimize)
         self.graph = core.graph
         if not views and not switches:
             return core.run
@@ -100,13 +92,6 @@ class Runner:
             return epilogue.run(core.run(inputs, numbers) if results is None else results)
 
         return run
-
-
-def _switches(trace: Trace, nodes: Sequence[Node]) -> list[tuple[int, bool]]:
-    """Each `requires_grad_` of an input among the nodes: the input's position, and the flag."""
-    positions = {value: at for at, value in enumerate(trace.inputs)}
-    calls = [node.args for node in nodes if node.op is SET_REQUIRES_GRAD]
-    return [(positions[value], flag) for value, flag in calls if value in positions]
 
 
 def _split_off_views(trace: Trace) -> tuple[list[Node], list[Value], set[Value]]:
@@ -177,50 +162,3 @@ def _refuse(*args: object) -> None:
         "PlanBackward: expected its saved tensors, but a backward pass inside the traced function "
         "freed them; pass retain_graph=True there to go through its graph a second time"
     )
-
-
-def _undoable(trace: Trace, run: Run) -> Run:
-    """`run`, but the writes before a failed guard, or an error that may be caught, are taken back.
-
-    Random draws are not. See `c10.jit.draws`.
-    """
-    nodes, catches = list(with_parts(trace.nodes)), trace.catches_errors
-    while nodes and not (nodes[-1].guard or (catches and nodes[-1].may_raise)):
-        nodes.pop()
-    written, switched = trace.written_inputs(nodes), [at for at, _ in _switches(trace, nodes)]
-    if not (written or switched or catches):
-        return run
-    written_later = sorted(set(trace.written_inputs()) - set(written)) if catches else []
-
-    def undoable(inputs: list[Tensor], numbers: tuple[Any, ...]) -> list[Tensor]:
-        targets = [inputs[at].data for at in written]
-        copies = [(target, _copy_of(target), versions_of(target)) for target in targets]
-        flags = [inputs[at].requires_grad for at in switched]
-        untouched = [versions_of(inputs[at]) for at in written_later]
-        try:
-            return run(inputs, numbers)
-        except Exception as error:
-            is_guard = isinstance(error, GuardFailed)
-            can_undo = catches and untouched == [versions_of(inputs[at]) for at in written_later]
-            if not (is_guard or (can_undo and is_repeatable_error(error))):
-                raise
-            for target, copy, _ in copies:
-                _distinct(target).copy_(copy)
-            for target, _, versions in copies:
-                set_versions(target, versions)
-            for at, flag in zip(switched, flags, strict=True):
-                inputs[at].requires_grad_(flag)
-            if is_guard:
-                raise
-            raise Undone from error
-
-    return undoable
-
-
-def _distinct(tensor: Tensor) -> Tensor:
-    """The tensor without the repeats that `expand` makes, which can't be written to."""
-    return tensor[tuple(slice(None if stride else 1) for stride in tensor.stride())]
-
-
-def _copy_of(tensor: Tensor) -> Tensor:
-    return _distinct(tensor).clone()

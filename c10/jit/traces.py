@@ -12,6 +12,9 @@ from c10.ir.graph import Graph
 from c10.ir.guards import Guard
 from c10.ir.node import Node, Value
 
+# From the inputs and the values of the Numbers to the outputs.
+Run = Callable[[list[Tensor], tuple[Any, ...]], list[Tensor]]
+
 
 class Untraceable(Exception):
     """Why a call can't be replayed."""
@@ -108,6 +111,12 @@ class Trace(Graph):
         every = with_parts(self.nodes if nodes is None else nodes)
         written = {value.buffer for node in every for value in node.written}
         return [at for at, value in enumerate(self.inputs) if value.buffer in written]
+
+    def switches(self, nodes: Iterable[Node]) -> list[tuple[int, bool]]:
+        """Each `requires_grad_` of an input among the nodes: the input's position, and the flag."""
+        positions = {value: at for at, value in enumerate(self.inputs)}
+        calls = [node.args for node in nodes if node.op is SET_REQUIRES_GRAD]
+        return [(positions[value], flag) for value, flag in calls if value in positions]
 
     def draws(self) -> bool:
         """Whether it draws random numbers."""

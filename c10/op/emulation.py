@@ -21,7 +21,7 @@ from c10.op.dispatch import Op
 from c10.op.pointwise import Pointwise
 from c10.op.reduction import Reduction
 from c10.op.registry import backend_of_tensor
-from c10.op.roles import Join
+from c10.op.roles import IndexedWrite, Join
 from c10.op.table import ops
 from c10.op.transforms import BY_FUNCTION, COUNTS, LINEAR, MODULAR, ORDERED, POSITIONS
 
@@ -156,7 +156,8 @@ def _through_float32(op: Op, args: Args, kind: dtype) -> Any:
     if isinstance(op, Pointwise):
         is_exact = bool(op.masks) or op.dtypes_for(args)[1].name == "bool"
     else:
-        is_exact = (op.tangent is LINEAR or op.uints is MODULAR) and op.role is None
+        only_moves = op.role is None or isinstance(op.role, IndexedWrite)
+        is_exact = (op.tangent is LINEAR or op.uints is MODULAR) and only_moves
         is_exact = (is_exact or isinstance(op.role, Join)) and not isinstance(op, Reduction)
     floats = {tensor.dtype for tensor in tensors_in(args) if tensor.dtype.is_differentiable}
     if not is_exact or floats != {kind}:

@@ -69,6 +69,17 @@ class ChannelAffine:
     """`op(input, mean, variance, weight, bias, eps)` is batch norm with given statistics."""
 
 
+class IndexedWrite:
+    """Changes only the elements that the op `reader` gives for its input and the parameters
+    `where`. The op `writer` takes those arguments and such elements, and puts them back."""
+
+    def __init__(self, reader: str, writer: str, *where: str) -> None:
+        self.reader, self.writer, self._where = reader, writer, where
+
+    def where(self, op: Op, args: tuple[Any, ...]) -> tuple[Any, ...]:
+        return tuple([_argument(op, args, parameter) for parameter in self._where])
+
+
 class Fold:
     """Reduces dimensions of its input to one result. Each such Reduction has this role."""
 

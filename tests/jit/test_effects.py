@@ -321,3 +321,44 @@ def test_a_while_loop_replays_beside_an_idle_thread():
         stop.set()
         idle.join()
     assert traced.stats["hits"] == 2
+
+
+CACHE_WRITES = {
+    "index_copy": lambda cache, at, row: cache.index_copy_(1, at, row),
+    "index_add": lambda cache, at, row: cache.index_add_(1, at, row),
+    "index_put": lambda cache, at, row: cache.__setitem__((slice(None), at), row),
+    "scatter": lambda cache, at, row: cache.scatter_(1, at.expand(row.shape), row),
+    "scatter_add": lambda cache, at, row: cache.scatter_add_(1, at.expand(row.shape), row),
+    "slice": lambda cache, at, row: cache[:, 3:4].add_(row),
+    "several": lambda cache, at, row: [
+        cache[1:].index_add_(1, at, row[1:]), cache[:, 5].mul_(2), cache.index_add_(1, at, row)
+    ],
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("route", CACHE_WRITES)
+def test_a_write_to_a_cache_is_undone_without_a_copy_of_it(route):
+    def step(cache, at, row, flag):
+        CACHE_WRITES[route](cache, at % 1000, row)
+        at.add_(1)
+        return cache.sum() if flag else -cache.sum()
+
+    c10.manual_seed(0)
+    traced, cache, row = trace(step), c10.randn(4, 500, 16), c10.randn(4, 1, 16)
+    at, twin = c10.tensor([0]), cache.clone()
+    for count, flag in enumerate(map(c10.tensor, [True] * 5 + [False, True, False])):
+        before = c10.cpu.memory_stats()["live_bytes"]
+        c10.cpu.reset_peak_memory_stats()
+        traced(cache, at, row, flag)
+        if count == 4:
+            assert c10.cpu.memory_stats()["peak_bytes"] - before < cache.nbytes // 4
+        step(twin, c10.tensor([count]), row, flag)
+        assert c10.equal(cache, twin) and cache._version == twin._version
+    assert traced.stats["guard_failures"] >= 2
+    if route != "slice":
+        messages = []
+        for function in step, traced:
+            with pytest.raises((IndexError, RuntimeError)) as caught:
+                function(cache, c10.tensor([700]), row, c10.tensor(False))
+            messages.append(str(caught.value))
+        assert messages[0] == messages[1]

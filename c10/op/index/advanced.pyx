@@ -12,6 +12,7 @@ from c10.op.shapes cimport broadcast_sizes, check_dim_count
 
 from c10.op.declare import CONSTANT, composite, ops, structured
 from c10.op.index.batching import batched_index, batched_index_by_mask, batched_index_put
+from c10.op.roles import IndexedWrite
 from c10.op.transforms import COUNTS, GENERAL, LINEAR, PARTWISE, Partwise
 
 
@@ -226,6 +227,7 @@ def _index_put_gradients(grad, owns_grad, needs, indices, accumulate):
 @structured(
     forms=FUNCTION | METHOD | INPLACE,
     updates=True,
+    role=IndexedWrite("index", "index_put_", "indices"),
     keeps_layout=True,
     derivative={("input", "values"): _index_put_gradients},
     tangent=LINEAR,

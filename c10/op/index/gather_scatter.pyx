@@ -15,10 +15,12 @@ from c10.guts.limits import iinfo
 from c10.op.declare import ALL_FORMS, composite, ops, structured
 from c10.op.index.advanced import accumulator, sample_indices
 from c10.op.index.mask import check_dtype
+from c10.op.roles import IndexedWrite
 from c10.op.shapes import broadcast_shapes
 from c10.op.transforms import DEFINITION, LINEAR, PARTWISE, Partwise, along
 
 INT64 = dtypes["int64"]
+ON_ELEMENTS = IndexedWrite("gather", "scatter_", "dim", "index")
 
 
 def sample_scatter(make, n):
@@ -81,6 +83,7 @@ cdef tuple scatter_launch(Tensor input, dim, Tensor index, src, str op):
     forms=ALL_FORMS,
     casts_out=False,
     updates=True,
+    role=ON_ELEMENTS,
     tangent=LINEAR,
     batch=along("dim"),
     sample=sample_scatter,
@@ -96,6 +99,7 @@ def scatter(input: Tensor, dim: int, index: Tensor, src: Operand) -> Launch:
     forms=ALL_FORMS,
     casts_out=False,
     updates=True,
+    role=ON_ELEMENTS,
     tangent=LINEAR,
     batch=along("dim"),
     sample=sample_scatter,
@@ -111,6 +115,7 @@ def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Launch:
 @structured(
     forms=0,
     updates=True,
+    role=ON_ELEMENTS,
     batch=along("dim"),
     sample=lambda make, n: (*sample_scatter(make, n), "amax"),
     raises=True,

@@ -14,9 +14,11 @@ from c10.guts.dtype import dtypes
 from c10.op.declare import ALL_FORMS, composite, ops, structured
 from c10.op.index.advanced import accumulator, sample_indices
 from c10.op.index.gather_scatter import from_front, put_at, with_dims
+from c10.op.roles import IndexedWrite
 from c10.op.transforms import LINEAR, PARTWISE, Partwise, on_input_alone
 
 BOOL, INT64 = dtypes["bool"], dtypes["int64"]
+ON_SLICES = IndexedWrite("index_select", "index_copy_", "dim", "index")
 
 
 def sample_slices(make, n):
@@ -92,6 +94,7 @@ def _selected(grad, dim, index, source_shape):
     forms=ALL_FORMS,
     casts_out=False,
     updates=True,
+    role=ON_SLICES,
     derivative={"input": lambda grad: grad, "source": _selected},
     tangent=LINEAR,
     sample=sample_slices,
@@ -122,6 +125,7 @@ def _index_copy_gradients(grad, owns_grad, needs, dim, index, source_shape):
     forms=ALL_FORMS,
     casts_out=False,
     updates=True,
+    role=ON_SLICES,
     derivative={("input", "source"): _index_copy_gradients},
     tangent=LINEAR,
     sample=sample_slices,
