@@ -146,26 +146,23 @@ def grid_sample(
     between the centres of its corner pixels with `align_corners`, or else between its edges.
     """
     for given, choices in (mode, MODES), (padding_mode, PADDINGS):
-        message = "grid_sample: expected one of {}, got {!r}"
-        check(given in choices, message, choices, given, error=ValueError)
-    sizes = input.shape[2:]
-    check(
-        input.ndim == grid.ndim in (4, 5)
-        and (grid.shape[0], grid.shape[-1]) == (input.shape[0], len(sizes))
-        and all(sizes),
-        "grid_sample: expected non-empty images (N, C, H, W) with a grid (N, h, w, 2), or volumes "
-        "(N, C, D, H, W) with a grid (N, d, h, w, 3), got {} and {}",
-        tuple(input.shape), tuple(grid.shape),
-    )  # fmt: skip
-    check(
-        input.is_floating_point() and grid.dtype is input.dtype,
-        "grid_sample: expected one floating dtype, got {} and {}", input.dtype, grid.dtype,
-    )  # fmt: skip
-    check(
-        mode != "bicubic" or len(sizes) == 2, "grid_sample: expected images for 'bicubic', got 3-d"
-    )
+        if given not in choices:
+            raise ValueError(f"grid_sample: expected one of {choices}, got {given!r}")
+    shape, points, kind = tuple(input.shape), tuple(grid.shape), input.dtype
+    fits = len(shape) in (4, 5) and len(shape) == len(points) == points[-1] + 2
+    if not fits or shape[0] != points[0] or 0 in shape[2:]:
+        raise RuntimeError(
+            "grid_sample: expected non-empty images (N, C, H, W) with a grid (N, h, w, 2), or "
+            f"volumes (N, C, D, H, W) with a grid (N, d, h, w, 3), got {shape} and {points}"
+        )
+    if not kind.is_floating_point or grid.dtype is not kind:
+        raise RuntimeError(f"grid_sample: expected one floating dtype, got {kind} and {grid.dtype}")
+    if mode == "bicubic" and len(shape) == 5:
+        raise RuntimeError("grid_sample: expected images for 'bicubic', got 3-d")
     how = mode, padding_mode, bool(align_corners)
-    return grid_sample_forward(widened(input), widened(grid), *how).to(input.dtype)
+    if kind.itemsize < 4:
+        return grid_sample_forward(widened(input), widened(grid), *how).to(kind)
+    return grid_sample_forward(input, grid, *how)
 
 
 @deferred(forms=NN, sample=lambda make, n: (make(2, 2, 3), (2, 1, n // 2, n // 2)))

@@ -10,6 +10,7 @@ from c10.cpu.pool cimport share
 from c10.guts.dtype cimport DType
 from c10.guts.tensor_impl cimport TensorImpl, data_of, dim_of, sizes_of
 from c10.op.cpu.engine.staging cimport dense
+from c10.op.cpu.loops.elementary cimport magnitude
 
 from c10.op.cpu.backend import kernel
 
@@ -61,20 +62,27 @@ cdef void pad(const Warp* warp, floating* xs, int size, floating* slopes) noexce
 
 
 cdef void find_taps(
-    const Warp* warp, const floating* grid, int count, int size, int* pixels, floating* weights
+    const Warp* warp, const floating* grid, int count, int size, int pitch, int* offsets,
+    floating[BLOCK]* found,
 ) noexcept nogil:
-    """A row of `pixels` and of `weights` for each tap along an axis. Rows of slopes start at 4."""
+    """A row of `offsets` and of weights for each tap along an axis. Rows of slopes start at 4."""
     cdef floating xs[BLOCK]
     cdef floating rates[BLOCK]
-    cdef floating found[8][BLOCK]
     cdef int lefts[BLOCK]
+    cdef int pixels[BLOCK]
     cdef floating one = 1, half = 0.5, rate = (size - warp.align_corners) * half, x, t, u
     cdef floating shift = 0 if warp.align_corners else half, a = -0.75, b = 1.25, c = 2.25
     cdef floating most = INFINITY if warp.padding == REFLECTION else size + 2, reach = 1e9
     cdef floating least = -most if warp.padding == REFLECTION else -3
     cdef int p, k, left
-    for p in range(BLOCK):
-        xs[p] = grid[min(p, count - 1) * warp.dims]
+    cdef int64_t step = warp.dims
+    if count == BLOCK and step == 2:
+        for p in range(0, BLOCK, 4):
+            xs[p], xs[p + 1] = grid[2 * p], grid[2 * p + 2]
+            xs[p + 2], xs[p + 3] = grid[2 * p + 4], grid[2 * p + 6]
+    else:
+        for p in range(BLOCK):
+            xs[p] = grid[min(p, count - 1) * step]
     for p in range(BLOCK):
         x = (xs[p] + one) * rate - shift
         x = least if x < least else x
@@ -82,7 +90,9 @@ cdef void find_taps(
     if warp.taps != 4:
         pad(warp, xs, size, rates)
     for p in range(BLOCK):
-        x = xs[p] if (xs[p] < reach) & (xs[p] > -reach) else -reach
+        found[0][p] = xs[p] if magnitude(xs[p]) < reach else -reach
+    for p in range(BLOCK):
+        x = found[0][p]
         left = <int>x
         lefts[p] = left = left - <int>(<floating>left > x)
         xs[p] = x - <floating>left + (xs[p] - xs[p])  # the fraction, or NaN if there is none
@@ -104,20 +114,39 @@ cdef void find_taps(
             x = b + b + b
             found[5][p], found[6][p] = (x * t - c - c) * t * rate, (c + c - x * u) * u * rate
     for k in range(warp.taps):
-        memcpy(weights + k * BLOCK, found[k], sizeof(xs))
-        memcpy(weights + (k + 4) * BLOCK, found[k + 4], sizeof(xs))
         for p in range(BLOCK):
-            pixels[k * BLOCK + p] = lefts[p] + k
+            pixels[p] = lefts[p] + k
         if warp.taps == 4 and warp.padding != ZEROS:
             for p in range(BLOCK):
                 xs[p] = lefts[p] + k
             pad(warp, xs, size, rates)
             for p in range(BLOCK):
-                pixels[k * BLOCK + p] = <int>xs[p]
+                pixels[p] = <int>xs[p]
+        for p in range(BLOCK):
+            left = pixels[p]
+            offsets[p] = left * pitch if <unsigned>left < <unsigned>size else -MAX_PIXELS
+        offsets += BLOCK
 
 
 cdef inline floating tap(const floating* plane, int offset) noexcept nogil:
     return plane[offset] if offset >= 0 else 0
+
+
+cdef inline void add_four_taps(
+    floating* sums, const floating* plane, const int* offsets, const floating* weights, bint first
+) noexcept nogil:
+    cdef floating w, x, y, z
+    cdef int p, a, b, c, d
+    for p in range(BLOCK):
+        a, b = offsets[p], offsets[BLOCK + p]
+        c, d = offsets[2 * BLOCK + p], offsets[3 * BLOCK + p]
+        if a | b | c | d >= 0:
+            w, x, y, z = plane[a], plane[b], plane[c], plane[d]
+        else:
+            w, x, y, z = tap(plane, a), tap(plane, b), tap(plane, c), tap(plane, d)
+        w = w * weights[p] + x * weights[BLOCK + p]
+        w += y * weights[2 * BLOCK + p] + z * weights[3 * BLOCK + p]
+        sums[p] = w if first else sums[p] + w
 
 
 cdef void sample_block(
@@ -131,16 +160,11 @@ cdef void sample_block(
     cdef floating sums[BLOCK]
     cdef int choices[MAX_TAPS][3]  # for each tap, the one along each axis that it combines
     cdef int count = <int>min(warp.points - first, BLOCK), dims = warp.dims, total = 1
-    cdef int p, k, d, e, rest, size, step = 1, pixel, offset
+    cdef int p, k, d, e, rest, size, step = 1, offset
     cdef int64_t channel, at = (image * warp.points + first) * dims
-    cdef floating value
     for d in range(dims):
         size = warp.sizes[d]
-        find_taps(warp, grid + at + d, count, size, &pixels[d][0][0], &parts[d][0][0])
-        for k in range(warp.taps):
-            for p in range(BLOCK):
-                pixel = pixels[d][k][p]
-                pixels[d][k][p] = pixel * step if <unsigned>pixel < <unsigned>size else -MAX_PIXELS
+        find_taps(warp, grid + at + d, count, size, step, &pixels[d][0][0], parts[d])
         total, step = total * warp.taps, step * size
     for k in range(total):
         for d in range(3):
@@ -169,18 +193,11 @@ cdef void sample_block(
                         of_plane[offset] += response[p] * weights[k][p]
                         of_weights[k][p] += response[p] * plane[offset]
             continue
-        for p in range(count):
-            value = 0
-            if total == 1:
-                value = tap(plane, offsets[0][p]) * weights[0][p]
-            for k in range(0, total - 3, 4):
-                value += (
-                    tap(plane, offsets[k][p]) * weights[k][p]
-                    + tap(plane, offsets[k + 1][p]) * weights[k + 1][p]
-                    + tap(plane, offsets[k + 2][p]) * weights[k + 2][p]
-                    + tap(plane, offsets[k + 3][p]) * weights[k + 3][p]
-                )
-            response[p] = value
+        for p in range(count if total == 1 else 0):
+            sums[p] = tap(plane, offsets[0][p]) * weights[0][p]
+        for k in range(0, total - 3, 4):
+            add_four_taps(&sums[0], plane, &offsets[k][0], &weights[k][0], k == 0)
+        memcpy(response, sums, count * sizeof(floating))
     for d in range(dims if warp.of_input != NULL else 0):
         memset(sums, 0, sizeof(sums))
         for k in range(total):
