@@ -86,7 +86,7 @@ def by_views(op: Op, args: Args) -> Any:
     """
     if not (places := _plain_places(op)):
         return NotImplemented
-    if isinstance(op, Reduction) and args[0].dtype is not UINT64:
+    if isinstance(op, Reduction) and (args[0].dtype is not UINT64 or _orders_uint64(op, args)):
         return NotImplemented
     given, kind = [*args], None
     for at, arg in enumerate(args):
@@ -289,9 +289,15 @@ def _has_loops(op: Op, args: Args) -> bool:
     return found
 
 
+def _orders_uint64(op: Op, args: Args) -> bool:
+    host = backend_of_tensor(args[0])
+    return host.is_host and hasattr(op.kernels and op.kernel(host.type_id), "orders_uint64")
+
+
 def _has_kernel(op: Op, args: Args) -> bool:
     """As `_has_loops`, for a reduction. Its kernel converts in tiles, uint64 to int64."""
-    taken = (UINT16, UINT32) if op.uints in (ORDERED, POSITIONS) else (UINT16, UINT32, UINT64)
+    is_exact = op.uints not in (ORDERED, POSITIONS) or _orders_uint64(op, args)
+    taken = (UINT16, UINT32, UINT64) if is_exact else (UINT16, UINT32)
     if args[0].dtype not in taken or any(type(arg) is dtype for arg in args):
         return False
     if found := (op.uints is not None or op.derivative == {}) and _is_on_host(op, args):

@@ -337,3 +337,17 @@ def test_topk_of_lines_that_are_cut_into_segments(length, k, largest):
 def test_histc_over_the_whole_range_of_a_dtype(dtype):
     x = c10.tensor([-1, -0.75, 0.25, 1], dtype=dtype) * c10.finfo(dtype).max
     assert x.histc(4).tolist() == [2, 0, 1, 1]
+
+
+@pytest.mark.parametrize("dtype", ["int8", "int32", "int64", "uint32", "uint64"])
+@pytest.mark.parametrize("outlier", [False, True])
+def test_integers_of_a_narrow_range_at_either_end_of_their_dtype(dtype, outlier):
+    limits, steps = np.iinfo(dtype), np.random.default_rng(0).integers(9, size=1500).astype(dtype)
+    for x in limits.max - steps, limits.min + steps:
+        x[-1] = ~x[-1] if outlier else x[-1]
+        ours = c10.from_numpy(x)
+        assert ours.argsort().tolist() == np.argsort(x, stable=True).tolist()
+        values, positions = ours.topk(700)
+        assert positions.tolist() == np.argsort(~x, stable=True)[:700].tolist()
+        assert values.tolist() == sorted(x.tolist())[::-1][:700]
+        assert ours.kthvalue(900)[0].item() == sorted(x.tolist())[899]

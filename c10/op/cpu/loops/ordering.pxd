@@ -19,6 +19,7 @@ cdef struct Ordering:
     int64_t k  # how many to choose
     Middle middle  # unless NO_MIDDLE, this sets `skip` for each line
     bint wants_values  # whether there is a third operand
+    bint unsigned_words  # the int64s are to be ordered as uint64s
 
 # k elements of a stable sort, with a scratch of 2n int64s.
 cdef LineLoop ordering_loop(DType dtype) noexcept nogil

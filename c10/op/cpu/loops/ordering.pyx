@@ -28,22 +28,23 @@ cdef extern from * nogil:
 
 cdef enum:
     SIDE_BY_SIDE = 8  # binary searches that are interleaved
+    MAX_COUNTS = 2048  # the widest range of integers that is sorted by counting
 
 
-cdef inline int64_t key(sortable x, int32_t flip) noexcept nogil:
-    """An integer that orders as x does, or in reverse if `flip` is -1. Both zeros have one key."""
+cdef inline int64_t key(sortable x, int64_t flip) noexcept nogil:
+    """An integer that orders as x does, with the bits of `flip` inverted. Zeros have one key."""
     cdef int32_t narrow
     cdef int64_t wide
     if sortable is float:
         narrow = float_bits(x + <float>0)
         narrow = narrow ^ (narrow >> 31 & INT32_MAX)
-        return (narrow if x == x else <int32_t>INT32_MAX) ^ flip
+        return (narrow if x == x else <int32_t>INT32_MAX) ^ <int32_t>flip
     elif sortable is double:
         wide = double_bits(x + 0.0)
         wide = wide ^ (wide >> 63 & INT64_MAX)
         return (wide if x == x else INT64_MAX) ^ flip
     else:
-        return x ^ flip
+        return x ^ <sortable>flip
 
 
 cdef inline int bit_length(uint64_t value) noexcept nogil:
@@ -51,7 +52,7 @@ cdef inline int bit_length(uint64_t value) noexcept nogil:
 
 
 cdef void sort_positions(
-    sortable* x, int32_t flip, int64_t* words, int64_t* spare, int64_t n, int position_bits,
+    sortable* x, int64_t flip, int64_t* words, int64_t* spare, int64_t n, int position_bits,
     bint whole, int64_t first, int64_t last,
 ) noexcept nogil:
     """Sort n positions by their elements, or if `whole` the positions 0 to n - 1.
@@ -95,7 +96,41 @@ cdef void sort_positions(
         words[i] &= mask
 
 
-cdef inline int64_t least_key(sortable* x, int64_t n, int32_t flip) noexcept nogil:
+cdef void sort_by_counting(
+    const int64_t* keys, int64_t low, int64_t n, int64_t span, int64_t* positions
+) noexcept nogil:
+    cdef int64_t starts[MAX_COUNTS + 1]
+    cdef int64_t i, place
+    memset(starts, 0, (span + 1) * sizeof(int64_t))
+    for i in range(n):
+        starts[keys[i] - low + 1] += 1
+    for i in range(1, span):
+        starts[i] += starts[i - 1]
+    for i in range(n):
+        place = starts[keys[i] - low]
+        positions[place], starts[keys[i] - low] = i, place + 1
+
+
+cdef inline bint sort_if_narrow(
+    sortable* x, int64_t flip, int64_t n, int64_t* positions, int64_t* keys
+) noexcept nogil:
+    """Sort a line of integers by counting, if they span a range that is much shorter than it."""
+    cdef int64_t low = INT64_MAX, high = INT64_MIN, i, done = 0, end = 16
+    cdef uint64_t most = min(n // 4, <int64_t>MAX_COUNTS)
+    if n < 64 or sortable is float or sortable is double:
+        return False
+    while done < n:  # The first few elements rule out most lines.
+        for i in range(done, end):
+            keys[i] = key(x[i], flip)
+            low, high = min(low, keys[i]), max(high, keys[i])
+        if <uint64_t>high - <uint64_t>low >= most:
+            return False
+        done, end = end, min(n, 64 * end)
+    sort_by_counting(keys, low, n, high - low + 1, positions)
+    return True
+
+
+cdef inline int64_t least_key(sortable* x, int64_t n, int64_t flip) noexcept nogil:
     cdef int32_t narrow = INT32_MAX
     cdef int64_t wide = INT64_MAX, i
     for i in range(n):
@@ -107,7 +142,7 @@ cdef inline int64_t least_key(sortable* x, int64_t n, int32_t flip) noexcept nog
 
 
 cdef inline int64_t shortlist(
-    sortable* x, int32_t flip, int64_t n, int64_t k, int64_t* words, int64_t* spare
+    sortable* x, int64_t flip, int64_t n, int64_t k, int64_t* words, int64_t* spare
 ) noexcept nogil:
     """List, in order, a few positions that include the first k of the sort. Returns how many.
 
@@ -150,7 +185,7 @@ cdef inline int64_t mode_rank(sortable* x, int64_t* order, int64_t n) noexcept n
 
 
 cdef void sort_together(
-    sortable* x, int32_t flip, int64_t n, int64_t pitch, int64_t lines, int64_t[SHORT]* orders
+    sortable* x, int64_t flip, int64_t n, int64_t pitch, int64_t lines, int64_t[SHORT]* orders
 ) noexcept nogil:
     cdef int64_t keys[SHORT][TOGETHER]
     cdef int64_t i, line
@@ -170,7 +205,7 @@ cdef inline void sort_rows(LineBatch* given, sortable* like) noexcept nogil:
     cdef LineBatch batch = given[0]  # A local copy can't alias the stores.
     cdef Ordering how = (<Ordering*>batch.settings)[0]
     cdef int64_t n = batch.n, k = how.k, first, last, row, i, found, lines
-    cdef int32_t flip = -how.descending
+    cdef int64_t flip = -<int64_t>how.descending ^ (INT64_MIN if how.unsigned_words else 0)
     cdef int64_t* spare = <int64_t*>batch.scratch
     cdef sortable* x
     cdef sortable* values
@@ -192,7 +227,7 @@ cdef inline void sort_rows(LineBatch* given, sortable* like) noexcept nogil:
                 lines = min(batch.count - row, <int64_t>TOGETHER)
                 sort_together(x, flip, n, batch.pitch[0], lines, orders)
             words = orders[row % TOGETHER]
-        else:
+        elif n >= 128 * last or not sort_if_narrow(x, flip, n, words, spare):
             found = shortlist(x, flip, n, last, words, spare) if n >= 128 * last else 0
             listed = found >= last  # fewer only if another thread wrote to the line meanwhile
             found = found if listed else n

@@ -44,7 +44,7 @@ cdef int run_ordering(
         if values is not None:
             add_lines(&lines, values, dtype)
         how.k = lines.operands[1].length
-    how.wants_values = values is not None
+    how.wants_values, how.unsigned_words = values is not None, input.dtype == DType.UINT64
     lines.rows, lines.settings = ordering_loop(dtype), how
     lines.cost = 8 if how.k == call.length or how.middle == MODE else 2
     lines.scratch_bytes = <uint64_t>call.length * 16
@@ -84,6 +84,7 @@ cdef tuple top_of_segments(Tensor input, int64_t k, int dim, bint largest, int64
 
 
 cdef class SortKernel(ReductionKernel):
+    orders_uint64 = True
     cdef int direction  # the index of the parameter that asks for a descending order
 
     def __init__(self, direction):
@@ -92,7 +93,7 @@ cdef class SortKernel(ReductionKernel):
     cdef bint launch(
         self, TensorImpl first, TensorImpl second, TensorImpl input, ReductionCall* call
     ) except -1:
-        cdef Ordering how = Ordering(<object>call.args[self.direction], 0, 0, NO_MIDDLE, False)
+        cdef Ordering how = Ordering(<object>call.args[self.direction], 0, 0, NO_MIDDLE, 0, 0)
         if second is None:
             first, second = None, first
         cdef int64_t k = sizes_of(second)[call.axis] if dim_of(second) else 1
@@ -109,6 +110,7 @@ cdef class SortKernel(ReductionKernel):
 
 
 cdef class RankKernel(ReductionKernel):
+    orders_uint64 = True
     cdef Middle middle
 
     def __init__(self, Middle middle):
@@ -118,7 +120,7 @@ cdef class RankKernel(ReductionKernel):
         self, TensorImpl first, TensorImpl second, TensorImpl input, ReductionCall* call
     ) except -1:
         cdef int64_t skip = <object>call.args[1] - 1 if self.middle == NO_MIDDLE else 0
-        cdef Ordering how = Ordering(False, skip, 1, self.middle, False)
+        cdef Ordering how = Ordering(False, skip, 1, self.middle, 0, 0)
         run_ordering(&how, first, second, input, call)
         return True
 
