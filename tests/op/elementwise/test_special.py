@@ -33,3 +33,10 @@ def test_tails_follow_scipy(name, dtype, rtol):
 def test_the_slope_of_log_ndtr_far_out():
     slopes = c10.func.vmap(c10.func.grad(c10.special.log_ndtr))(c10.tensor([-1e9, -50, 50]))
     assert slopes.tolist() == pytest.approx([1e9, 50.01998, 0], rel=1e-6)
+
+
+def test_lgamma_of_negative_floats():
+    edges = [0, -0.0, -1, -2, -1e-40, -1e-9, -2.457, -8388607.5, -1e30, 1e31, 3e38, np.nan]
+    x = c10.cat([c10.linspace(-30, 3, 997), c10.tensor([*edges, np.inf, -np.inf])])
+    expected = x.double().lgamma().float()
+    c10.testing.assert_close(x.lgamma(), expected, rtol=2e-7, atol=0, equal_nan=True)

@@ -3,6 +3,7 @@
 from libc cimport math
 from libc.stdint cimport int64_t
 
+from c10.op.cpu.elementwise.trigonometric_loops cimport sin
 from c10.op.cpu.loops.arithmetic cimport number, real
 from c10.op.cpu.loops.elementary cimport (
     at_least, at_most, either, erf, exp_nonpositive, horner, horner3, log, log1p, magnitude,
@@ -138,12 +139,17 @@ cdef inline double rising_eight(double a) noexcept nogil:
 
 cdef inline real lgamma(real x, bint quick) noexcept nogil:
     cdef int sign
-    if not quick:
-        return <real>lgamma_r(x, &sign)
-    cdef double a = x, z = a + 8
-    cdef double stirling = (z - 0.5) * positive_log(z) - z + stirling_rest(z)
-    cdef real result = <real>(stirling - positive_log(rising_eight(a)))
-    return <real>0 if (x == 1) | (x == 2) else result
+    if real is double:
+        if not quick:
+            return lgamma_r(x, &sign)
+    cdef double a = x if quick | (x > 0) else 1.0 - x, z = a + 8, sine
+    cdef double result = (z - 0.5) * positive_log(z) - z + stirling_rest(z)
+    result -= positive_log(rising_eight(a))
+    if not quick:  # gamma(x) gamma(1 - x) = pi / sin(pi x)
+        sine = sin(PI * <double>magnitude(x - round_to_even(x)), True)
+        result = result if x > 0 else positive_log(PI / sine) - result
+        result = math.INFINITY if (x <= 0) & (sine == 0) | (a == math.INFINITY) else result
+    return <real>0 if (x == 1) | (x == 2) else <real>result
 
 
 cdef inline real gamma_log_density(real shape, real x) noexcept nogil:
