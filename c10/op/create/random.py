@@ -232,6 +232,21 @@ def multinomial(
     return speeds.argmax(-1, True) if num_samples == 1 else speeds.topk(num_samples)[1]
 
 
+def _gamma_by_rejection(d: Tensor, pending: Tensor, generator: Generator | None) -> Tensor:
+    """Draws for concentrations of d + 1/3, which are 1 or more, where `pending`; elsewhere NaN."""
+    values, c = ops.full_like(d, nan), (9 * d).rsqrt()
+    while not pending.is_meta and pending.any():
+        x = draw_like(d, "normal", 0.0, 1.0, generator)
+        v = (1 + c * x) ** 3
+        wait = draw_like(d, "exponential", 1.0, 0.0, generator)
+        accepted = pending & (v > 0) & (-wait < x * x / 2 + d * (1 - v + v.log()))
+        values, pending = ops.where(accepted, d * v, values), pending & ~accepted
+        if d.numel() > 512:  # Under a twentieth are left, and only those are drawn again.
+            left = pending.nonzero(as_tuple=True)
+            return values.index_put_(left, _gamma_by_rejection(d[left], pending[left], generator))
+    return values
+
+
 @sampler(forms=0, sample=lambda make, n: (make(n, n, low=0.1),), group="wide")
 def standard_gamma(
     concentration: Tensor, generator: Generator | None = None, logarithm: bool = False
@@ -247,15 +262,7 @@ def standard_gamma(
         values = (logs if logarithm else logs.exp()).to(concentration.dtype)
         return values if logarithm else values.clamp(min=finfo(values.dtype).tiny)
     small = alpha < 1
-    d = alpha + small - 1 / 3
-    c = (9 * d).rsqrt()
-    values, pending = ops.full_like(alpha, nan), (alpha >= 0) & (alpha < inf)
-    while not pending.is_meta and pending.any():
-        x = draw_like(alpha, "normal", 0.0, 1.0, generator)
-        v = (1 + c * x) ** 3
-        wait = draw_like(alpha, "exponential", 1.0, 0.0, generator)
-        accepted = pending & (v > 0) & (-wait < x * x / 2 + d * (1 - v + v.log()))
-        values, pending = ops.where(accepted, d * v, values), pending & ~accepted
+    values = _gamma_by_rejection(alpha + small - 1 / 3, (alpha >= 0) & (alpha < inf), generator)
     # A draw for alpha + 1, times u ** (1 / alpha), is one for alpha.
     log_shrink = ops.where(small, -draw_like(alpha, "exponential", 1.0, 0.0, generator) / alpha, 0)
     if logarithm:
