@@ -411,18 +411,22 @@ cdef void dots(const Product* first, BatchDim dim) noexcept nogil:
 
 cdef void integer_rows(const Product* block) noexcept nogil:
     cdef RawMatrix a = block.a, b = block.b, out = block.out
-    cdef int64_t i, j, p, total, factor, n = block.n, k = block.k
+    cdef int64_t i, j, p, total, n = block.n, k = block.k
     cdef int64_t* sums
-    cdef const int64_t* row
+    cdef int64_t factors[4]
+    cdef const int64_t* rows[4]
     for i in range(block.m):
         if b.column_stride == 8 and out.column_stride == 8 and n >= 8:
             sums = <int64_t*>element(&out, i, 0)
             for j in range(n):
                 sums[j] = 0
-            for p in range(k):
-                factor, row = (<int64_t*>element(&a, i, p))[0], <int64_t*>element(&b, p, 0)
+            for p in range(0, k, 4):  # Four rows of `b` at a time spare loads and stores of sums.
+                for j in range(4):
+                    factors[j] = (<int64_t*>element(&a, i, p + j))[0] if p + j < k else 0
+                    rows[j] = <int64_t*>element(&b, min(p + j, k - 1), 0)
                 for j in range(n):
-                    sums[j] += factor * row[j]
+                    total = factors[0] * rows[0][j] + factors[1] * rows[1][j]
+                    sums[j] += total + factors[2] * rows[2][j] + factors[3] * rows[3][j]
             continue
         for j in range(n):
             total = 0
