@@ -60,7 +60,7 @@ if platform.machine() in ("x86_64", "AMD64"):
 SMALL = ("backend/", "autograd/calls", "cpu/capability", "cpu/memory", "guts/type_id", "jit/facts")
 SMALL += ("op/cpu/linalg/eig_svd",)
 SMALL += ("op/linalg/shape_rules", "op/cpu/engine/table", "op/cpu/engine/_ufuncs")
-SMALL += ("op/cpu/create/_in_order",)
+SMALL += ("op/cpu/create/_in_order", "op/cpu/engine/_fused")
 SMALL += ("interop/files/", "guts/tree", "autograd/cycles", "jit/unwatched")
 DIRECTIVES = {
     "language_level": 3,

@@ -9,7 +9,7 @@ from c10.guts.array_ref cimport ArrayRef, array_ref, equals
 from c10.guts.cpython cimport items_of, type_of
 from c10.guts.dtype cimport (
     DTYPE_COUNT, DType, Element, Kind, arithmetic_dtype, complex_dtype, default_float, dtype_of,
-    is_complex, itemsize, kind_of, promote as promote_pair, real_dtype,
+    is_basic, is_complex, itemsize, kind_of, promote as promote_pair, real_dtype,
 )
 from c10.guts.geometry cimport Geometry, int_tuple
 from c10.guts.iter_args cimport IterArgs, is_instance, next_arg
@@ -138,7 +138,8 @@ cdef object run_resolved(Pointwise op, PyObject** args, Tensor out):
         begin_write(out.impl, op.name)
         if run_kernel(op, kernel, out, args, &call):
             return out
-    return run_definition(op, args, &call)
+    # The caller copies the result to `out`, so it need not be a copy of an operand already.
+    return run_definition(op, args, &call, <PyObject*>out == args[0])
 
 
 # Every small op passes through here, so impls are read through raw pointers, with no refcounting.
@@ -357,10 +358,15 @@ cdef bint overlaps_an_operand(PyObject** args, int count, TensorImpl out) noexce
     return False
 
 
+cdef bint converts_bools(Pointwise op, Tensor out) except -1:
+    """Whether the kernel can store a result of bools as the numbers that `out` holds."""
+    return is_basic(out.impl.dtype) and hasattr(kernel_for(op, out.impl.type_id), "converts_bools")
+
+
 cdef bint can_write(Pointwise op, PyObject** args, PointwiseCall* call, Tensor out) except -1:
     check_castable(call.result, out.impl, op.name)
     return (
-        out.impl.dtype == call.result
+        (out.impl.dtype == call.result or call.result == DType.BOOL and converts_bools(op, out))
         and out.impl.dense_id == call.dense_id
         and has_sizes(<PyObject*>out.impl, call)
         and not overlaps_an_operand(args, op.signature.count, out.impl)
@@ -469,7 +475,7 @@ cdef Tensor arg_as_tensor(number, int dtype, BackendBase backend):
     return ops.scalar_tensor(number, dtype=dtype_of(dtype), device=backend.device)
 
 
-cdef object run_definition(Pointwise op, PyObject** args, PointwiseCall* call):
+cdef object run_definition(Pointwise op, PyObject** args, PointwiseCall* call, bint fresh=True):
     # A chain of ops would round a 16-bit float at every step, where a kernel rounds once.
     cdef int i, dtype = call.compute
     cdef BackendBase backend = backends[call.dense_id]
@@ -489,7 +495,7 @@ cdef object run_definition(Pointwise op, PyObject** args, PointwiseCall* call):
         result = result.expand(int_tuple(call.sizes, call.dim)).contiguous()
     cdef bint shared = False
     cdef IterArgs walk = tensors_in(op, args)
-    while next_arg(&walk):
+    while fresh and next_arg(&walk):
         shared |= (<Tensor>walk.current).impl.storage is result.impl.storage
     return result.to(dtype_of(call.result), copy=shared)
 

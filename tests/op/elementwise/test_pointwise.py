@@ -293,3 +293,12 @@ def test_one_element_is_cast_as_many_are(dtype, value):
     many = c10.full((40,), value).to(dtype)
     assert c10.tensor(value).to(dtype) == many[0]
     assert c10.zeros(40, dtype=dtype).copy_(c10.tensor(value)).equal(many)
+
+
+@pytest.mark.parametrize("dtype", [c10.float32, c10.bfloat16, c10.int64])
+@pytest.mark.parametrize("n", [3, 300])
+def test_comparisons_store_numbers_in_place(dtype, n):
+    x, row = c10.randint(5, (n, n)).to(dtype), c10.randint(5, (n,))
+    for target in x.clone(), x.clone().T:
+        expected = (target >= row).to(dtype)
+        assert c10.equal(target.ge_(row), expected)

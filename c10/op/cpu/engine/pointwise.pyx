@@ -180,6 +180,7 @@ cdef int check_divisor(const RawOperand* input, str op) except -1:
 
 @cython.final
 cdef class LoopKernel(PointwiseKernel):
+    converts_bools = True
     cdef Pointwise op
     cdef LoopState lookups[<int>DTYPE_COUNT]
     cdef Entry entries[<int>DTYPE_COUNT]
