@@ -39,7 +39,9 @@ def affine_loop(dtype_object dtype not None) -> int:
 
 
 cdef inline object window_of(value, place):
-    return Window(value, *place(value), False)
+    root = value.buffer.root
+    is_root = value.buffer.is_captured and value.window == root.window and not value.version_index
+    return Window(value, *place(value), is_root)
 
 
 cdef class Producing(Step):

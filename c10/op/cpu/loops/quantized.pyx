@@ -95,6 +95,7 @@ cdef enum:
     TILE_BLOCKS = (VECTORS * LANES + BLOCK_OUTPUTS - 1) // BLOCK_OUTPUTS
     RUN_VECTORS = RUN_INPUTS // LANES
     BATCH_RUNS = 64
+    INPUTS_AHEAD = BATCH_RUNS * RUN_INPUTS  # so that one batch arrives while the last is rounded
     BATCH_SETS = BATCH_RUNS // LANES
     SET_VECTORS = LANES * RUN_VECTORS
     WORD_BYTES = 4 * BLOCK_OUTPUTS  # four codes for each output of a block
@@ -297,6 +298,8 @@ cdef void quantize_rows(
         run, products, at = rows.runs + top * rows.length + row - top, splat(x, 0), 0
         while at < end:
             if at + RUN_INPUTS <= inputs:
+                prefetch(data + at + INPUTS_AHEAD)
+                prefetch(data + at + INPUTS_AHEAD + 16)
                 products += load_run(x, data + at, columns + at, inputs, RUN_INPUTS)
                 batch.runs[filled] = run
             else:
@@ -479,6 +482,10 @@ cdef void quantized_tiles(
             column = left + j * tile.gap
             block, within = column // BLOCK_OUTPUTS, column % BLOCK_OUTPUTS
             tile.scales[j] = weight.scales + 2 * (block * scale_count + within)
+            prefetch(tile.scales[j])
+            prefetch(tile.scales[j] + tile.shares_at)
+            if weight.bias:
+                prefetch(weight.bias + column)
         tile.bias = <const char*>(weight.bias + left) if weight.bias else NULL
         tile.rows, tile.out, tile.columns = rows[0], <char*>(out + left), right - left
         while tile.rows.count:
