@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib
+from itertools import product
 
 import numpy as np
 import pytest
@@ -17,6 +18,11 @@ INFERENCE = {
     "ResNet-18, batch 16": ("resnet18", (16, 3, 224, 224)),
     "distilgpt2, a token": ("distilgpt2", (1, 1), (6, 2, 1, 12, 40, 64)),
     "a 64-wide policy": ("policy", (1, 1, 17)),
+}
+OTHER_MODELS = {
+    "ViT-B/16, an image": ("vit", (1, 3, 224, 224)),
+    "Whisper-tiny's encoder, 30 s": ("whisper_encoder", (1, 80, 3000)),
+    "T5-small's encoder, 21 tokens": ("t5_encoder", (1, 21)),
 }
 TRAINING = {"ResNet-18": ("resnet18", (8, 3, 224, 224)), "GPT of 10M": ("small_gpt", (8, 128))}
 
@@ -45,11 +51,14 @@ def in_onnx_runtime(onnxruntime, model, inputs, int8, folder, threads):
 
 @pytest.mark.peers("onnxruntime", "torch")
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("int8", [False, True], ids=["float32", "int8"])
-@pytest.mark.parametrize("case", INFERENCE)
-def test_inference(race, case, int8, library, seed, tmp_path, request):
-    name, *shapes = INFERENCE[case]
-    inputs, group = arrays(shapes, seed), f"inference in {'int8' if int8 else 'float32'}"
+@pytest.mark.parametrize(
+    ("case", "precision"),
+    [*product(INFERENCE, ["float32", "int8"]), *product(OTHER_MODELS, ["float32"])],
+)
+def test_inference(race, case, precision, library, seed, tmp_path, request):
+    name, *shapes = (INFERENCE | OTHER_MODELS)[case]
+    group = f"inference in {precision}" if case in INFERENCE else "inference of other models"
+    inputs, int8 = arrays(shapes, seed), precision == "int8"
     tolerance = 0.2 if int8 else 1e-3
     if library.__name__ == "onnxruntime":
         model = build(pytest.importorskip("torch"), name, seed).eval()
@@ -63,6 +72,21 @@ def test_inference(race, case, int8, library, seed, tmp_path, request):
     with library.no_grad():
         function = c10.jit.trace(model, tuple(tensors)) if library is c10 else model
         race(group, case, lambda: function(*tensors), tolerance=tolerance)
+
+
+@pytest.mark.peers("torch")
+def test_changing_lengths(race, library, seed):
+    """Each round starts a new trace, so its recordings and its packing count."""
+    model, random = build(library, "minilm", seed).eval(), np.random.default_rng(seed)
+    shapes = [(1, length) for length in random.integers(4, 48, 200)]
+    sentences = list(map(library.from_numpy, arrays(shapes, seed)))
+
+    def embed():
+        function = c10.jit.trace(model) if library is c10 else model
+        return library.cat([function(sentence) for sentence in sentences])
+
+    with library.no_grad():
+        race("changing shapes", "MiniLM, 200 sentences of 4 to 47 tokens", embed, tolerance=1e-3)
 
 
 @pytest.mark.peers("torch")

@@ -54,6 +54,17 @@ def define(library):
                 x = block(x, None if past is None else past[index])
             return self.norm(x).mean(1) if self.head is None else self.head(self.norm(x))
 
+    class Encoder(nn.Module):
+        """Blocks over the positions of what a convolutional `stem` gives."""
+
+        def __init__(self, stem, width, heads, layers):
+            super().__init__()
+            self.stem, self.norm = stem, nn.LayerNorm(width)
+            self.blocks = nn.Sequential(*[Block(width, heads, False) for _ in range(layers)])
+
+        def forward(self, x):
+            return self.norm(self.blocks(self.stem(x).flatten(2).transpose(1, 2)))
+
     def convolution(inputs, outputs, size, stride=1, groups=1):
         convolve = nn.Conv2d(inputs, outputs, size, stride, size // 2, groups=groups, bias=False)
         return nn.Sequential(convolve, nn.BatchNorm2d(outputs))
@@ -103,7 +114,10 @@ def define(library):
                 inputs = outputs
         return nn.Sequential(*layers, convolution(inputs, 1280, 1), relu, *classifier(1280))
 
-    return SimpleNamespace(
+    models = SimpleNamespace(
+        t5_encoder=lambda: Transformer(32128, 512, 8, 6, False),
+        vit=lambda: Encoder(models.vit_patches(), 768, 12, 12),
+        whisper_encoder=lambda: Encoder(models.whisper_stem(), 384, 6, 4),
         minilm=lambda: Transformer(30522, 384, 12, 6, False),
         distilgpt2=lambda: Transformer(50257, 768, 12, 6, True),
         small_gpt=lambda: Transformer(65, 384, 6, 6, True),
@@ -118,6 +132,7 @@ def define(library):
             nn.Linear(17, 64), nn.Tanh(), nn.Linear(64, 64), nn.Tanh(), nn.Linear(64, 6)
         ),
     )
+    return models
 
 
 def build(library, name, seed):

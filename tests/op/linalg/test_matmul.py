@@ -26,6 +26,15 @@ def check(result, expected):
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("sizes", [(1, 403, 4501), (2, 1101, 135), (5, 389, 2903)], ids=str)
+def test_few_rows_times_a_large_dense_matrix(sizes, dtype):
+    m, k, n = sizes
+    bias, a, b = (integers(*shape, dtype=dtype) for shape in [(n,), (m, k), (k, n)])
+    found = c10.addmm(*map(c10.from_numpy, (bias, a, b)), beta=2, alpha=-3)
+    check(found, 2 * bias - 3 * (a @ b))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_every_tile_shape(dtype):
     for m, n, layout in itertools.product(range(1, 16), range(1, 70, 3), ["dense", "transposed"]):
         k = 1 + (m * 7 + n) % 5 * 23
