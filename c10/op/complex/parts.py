@@ -147,7 +147,7 @@ def direction(input: Tensor) -> Tensor:
 def _turn(input: Tensor) -> Tensor:
     """The gradient of the angle: i z / |z|^2, and 0 at 0."""
     if not input.is_complex():
-        return ops.zeros_like(input)
+        return input.new_zeros(())
     return ops.where(input == 0, 0, 1j / ops.where(input == 0, 1, input).conj())
 
 

@@ -199,8 +199,17 @@ def hardswish_backward(outer: Tensor, input: Tensor) -> Tensor:
     return where(input <= -3, 0, where(input < 3, outer * (input / 3 + 0.5), outer))
 
 
+@internal(
+    derivative=lambda grad, input, lambd: shrink_backward(grad, input, lambd),
+    sample=lambda make, n: (make(n, n), make(n, n), 0.5),
+)
+def shrink_backward(outer: Tensor, input: Tensor, lambd: Operand) -> Tensor:
+    """The gradient through `hardshrink` or `softshrink`."""
+    return where(input.abs() <= lambd, 0, outer)
+
+
 def _shrink_gradient(grad: Tensor, input: Tensor, lambd: float) -> Tensor:
-    return where(widened(input).abs() <= lambd, 0, grad)
+    return shrink_backward(grad, input, lambd)
 
 
 @activation(group="wide", forms=NN | FUNCTION | METHOD | OUT, derivative=_shrink_gradient)

@@ -132,12 +132,12 @@ def count_nonzero(input: Tensor, dim: Ints | None = None) -> Tensor:
     return input.bool().sum(dim)
 
 
-def _runs(items: Tensor) -> tuple[Tensor, Tensor]:
-    """Whether each item along dimension 0 starts a run of equal ones, and where the runs start."""
+def _starts_of_runs(items: Tensor) -> Tensor:
+    """Whether each item along dimension 0 starts a run of equal ones."""
     starts = items.new_ones(items.shape[0], dtype=dtypes["bool"])
     differs = items[1:] != items[:-1]
     starts[1:] = differs.flatten(1).any(1) if differs.ndim > 1 else differs
-    return starts, starts.nonzero().view(-1)
+    return starts
 
 
 def _lexical_order(items: Tensor) -> Tensor:
@@ -190,14 +190,15 @@ def _distinct(
     elif sorts:
         order = _lexical_order(items)
         items = items[order]
-    starts, firsts = _runs(items)
-    distinct = items.index_select(0, firsts)
+    starts = _starts_of_runs(items)
+    distinct = items[starts]
     results = [distinct if dim is None else distinct.movedim(0, dim).contiguous()]
     if inverse:
         runs = starts.cumsum(0) - 1
         runs = runs if order is None else runs.scatter(0, order, runs)
         results.append(runs.view(input.shape) if dim is None else runs)
     if counts:
+        firsts = starts.nonzero().view(-1)
         results.append(firsts.diff(append=firsts.new_full((1,), items.shape[0])))
     return results
 

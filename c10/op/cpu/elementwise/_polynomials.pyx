@@ -2,6 +2,7 @@
 
 from libc.math cimport INFINITY, fabs, pow, trunc
 from libc.stdint cimport int64_t
+from libc.string cimport memcpy
 
 from c10._tensor cimport Tensor
 from c10.cpu.pthread cimport atomic_store
@@ -31,6 +32,7 @@ cdef struct Family:
 
 cdef struct Evaluation:
     Family family
+    bint has_one_degree
     int64_t declined
 
 
@@ -41,34 +43,43 @@ cdef inline double at(Line line, double x) noexcept nogil:
 cdef void evaluate(char** data, int64_t count, void* context) noexcept nogil:
     cdef Evaluation* job = <Evaluation*>context
     cdef Family f = job.family
-    cdef double x[BLOCK]
+    cdef double x[BLOCK + 1]
     cdef double p[BLOCK]
     cdef double before[BLOCK]
     cdef double* out = <double*>data[0]
     cdef const double* inputs = <double*>data[1]
     cdef const double* degrees = <double*>data[2]
-    cdef double a, b, c, share, k, following, degree
-    cdef int64_t i, n
+    cdef double a, b, c, share, k, first, second, degree
+    cdef int64_t i, n, pair, pairs
     while count:
         # A run of elements of one degree. With a number for the degree, every run is a full block.
         degree, n = degrees[0], 1
+        if job.has_one_degree:
+            n = min(count, BLOCK)
         while n < min(count, BLOCK) and degrees[n] == degree:
             n += 1
         if not degree <= f.limit:
             atomic_store(&job.declined, True)
             return
-        for i in range(n + 1 & -2):
-            x[i] = at(f.argument, inputs[min(i, n - 1)])
-            p[i], before[i] = degree > -1, at(f.start, x[i])
+        # Pairs vectorise, and need no scalar tail.
+        pairs, x[n] = n + 1 >> 1, 0
+        memcpy(x, inputs, n * sizeof(double))
+        for pair in range(pairs):
+            i = 2 * pair
+            x[i], x[i + 1] = at(f.argument, x[i]), at(f.argument, x[i + 1])
+            p[i] = p[i + 1] = degree > -1
+            before[i], before[i + 1] = at(f.start, x[i]), at(f.start, x[i + 1])
         k = 0
         while k + 1 <= degree:
             share = 1 / at(f.d, k) if f.d.slope else 1
             a, b, c, k = at(f.a, k), at(f.b, k), at(f.c, k), k + 1
-            for i in range(n + 1 & -2):  # An even count needs no scalar tail.
-                following = ((a * x[i] + b) * p[i] - c * before[i]) * share
-                p[i], before[i] = following, p[i]
+            for pair in range(pairs):
+                i = 2 * pair
+                first = ((a * x[i] + b) * p[i] - c * before[i]) * share
+                second = ((a * x[i + 1] + b) * p[i + 1] - c * before[i + 1]) * share
+                before[i], before[i + 1], p[i], p[i + 1] = p[i], p[i + 1], first, second
+        memcpy(out, p, n * sizeof(double))
         for i in range(n):
-            out[i] = p[i]
             if fabs(x[i]) == INFINITY and k:
                 out[i] = pow(f.a.offset * x[i], trunc(degree))
         out, inputs, degrees, count = out + n, inputs + n, degrees + n, count - n
@@ -84,7 +95,7 @@ cdef class PolynomialKernel:
         self.family.limit = MOST_STEPS if self.family.c.slope else FEW_STEPS
 
     def __call__(self, x, n):
-        cdef Evaluation evaluation = Evaluation(self.family, False)
+        cdef Evaluation evaluation = Evaluation(self.family, not isinstance(n, Tensor), False)
         cdef int dtype = (<dtype_object>ops.result_type(x, n)).code
         cdef double degree
         cdef LoopJob job

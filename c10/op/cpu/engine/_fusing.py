@@ -81,9 +81,10 @@ class _Recorder(Mode):
         if not isinstance(arg, Tensor):
             return arg
         offset = arg.storage_offset()
-        whole, value = self.known.get(arg.data_ptr() - offset * arg.itemsize, (None, None))
-        if whole is None or arg.shape != whole.shape:
+        known = self.known.get(arg.data_ptr() - offset * arg.itemsize)
+        if known is None or arg.shape != known[0].shape:
             raise _UnfusableError
+        whole, value = known
         if arg.dtype is whole.dtype:
             return value
         if arg.dtype is not whole.dtype.to_real():
@@ -171,7 +172,8 @@ def _assemble(order: list[Any], kinds: list[dtype]) -> FusedLoop:
     values = [value for value in order if isinstance(value, _Value)]
     last_user = {source: value for value in values for source in value.sources()}
     registers: dict[_Value, int] = {}
-    free, count = [], 0
+    free: list[int] = []
+    count = 0
     for value in values[:-1]:
         if not free:
             free, count = [count], count + 1
@@ -188,7 +190,8 @@ def _assemble(order: list[Any], kinds: list[dtype]) -> FusedLoop:
     def place(x: Any) -> Any:
         return x.place if isinstance(x, _Value) else x
 
-    program, flags = FusedLoop(kinds, tile, len(order)), {(): 0}
+    program = FusedLoop(kinds, tile, len(order))
+    flags: dict[tuple[Any, ...], int] = {(): 0}
     for item in order:
         if not isinstance(item, _Value):
             choice, side = item
@@ -221,7 +224,7 @@ def _compile(op: Op, compute: dtype) -> tuple[FusedLoop, list[dtype]]:
     return _assemble(_in_order(_joined(_needed(recorder.steps, result)), ()), kinds), kinds
 
 
-def fused_loop(op: Op, compute: dtype) -> tuple[int, int, int, list[dtype]] | None:
+def fused_loop(op: Op, compute: dtype) -> tuple[Any, ...] | None:
     """The addresses of a Loop and its `aux`, its cost and its operands' dtypes; or None."""
     key = op, compute
     if key not in _programs:
