@@ -92,6 +92,10 @@ class Pool:
     """Treats each channel by itself, and gives the same bits if the channels are last."""
 
 
+class RowWise:
+    """Works on whole rows of its input, and gives the same bits however the input is laid out."""
+
+
 class Neutral:
     """`op(x, value)` is `x`, bit for bit, and so is `op(value, x)` if the op `commutes`."""
 

@@ -103,3 +103,21 @@ def test_other_uses_of_an_image(name):
 def test_an_image_that_is_added_to_an_argument_stays():
     first, second = block(16, 16, 3), block(16, 8, 3)
     assert layouts(lambda x: second(first(x) + x), c10.randn(2, 16, 9, 10)) == [False, False]
+
+
+@pytest.mark.parametrize("norm", [F.layer_norm, F.rms_norm])
+@pytest.mark.parametrize(("length", "width"), [(5, 7), (70, 130)])
+def test_a_transposed_residual_stream_gets_dense_rows(length, width, norm):
+    weight = c10.randn(width, width) / width
+
+    def function(x):
+        x = x.mT
+        for _ in range(4):
+            x = x + norm(x, (width,)) @ weight
+        return x
+
+    x = c10.randn(2, width, length)
+    assert layouts(function, x) == []
+    nodes = c10.jit.trace(function).graph_for(x).nodes
+    rows = [node.inputs[0].strides[-1] for node in nodes if node.name.endswith("_norm")]
+    assert rows == [length, 1, 1, 1]

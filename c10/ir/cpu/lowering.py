@@ -9,6 +9,7 @@ from c10.ir.cpu.epilogues import attach_epilogues
 from c10.ir.cpu.layouts import choose_layouts
 from c10.ir.cpu.members import Scalars, as_fold, as_map, fold_of
 from c10.ir.cpu.products import Producer, as_producer
+from c10.ir.cpu.rows import make_rows_dense
 from c10.ir.cpu.steps import Reduce, StoreNumber
 from c10.ir.cpu.sweep import SweepBuilder
 from c10.ir.graph import Graph
@@ -40,7 +41,7 @@ class CPULowering(Lowering):
 
     def lower(self, graph: Graph, makers: dict[Node, Maker]) -> Graph:
         """Fill `makers`, and return the graph with the fusions that pay."""
-        self.scalars, graph = Scalars(), fuse(choose_layouts(graph), _as_member)
+        self.scalars, graph = Scalars(), fuse(make_rows_dense(choose_layouts(graph)), _as_member)
         written = graph.last_writes()
 
         def is_weight(value: Value) -> bool:

@@ -6,7 +6,7 @@ from c10.op.annotations import Ints, Launch, Tensor
 from c10.op.declare import FUNCTION, NN, composite, ops, structured
 from c10.op.nn.shape_rules import allocate_result, check_parameters, layer_backward_rule, layer_rule
 from c10.op.reduce.scaling import peak_of, range_factor, widened
-from c10.op.roles import ChannelAffine
+from c10.op.roles import ChannelAffine, RowWise
 from c10.op.transforms import GENERAL, on_input_alone
 
 
@@ -70,6 +70,7 @@ def _layer_norm_tangent(
     tangent=_layer_norm_tangent,
     batch=on_input_alone,
     sample=lambda make, n: (make(n, n), (n,), make(n), make(n)),
+    role=RowWise(),
     autocast="float32 on gpu",
 )
 def layer_norm(
@@ -103,6 +104,7 @@ def _rms_norm_gradients(
     derivative={("input", "weight"): _rms_norm_gradients},
     batch=on_input_alone,
     sample=lambda make, n: (make(n, n), (n,), make(n)),
+    role=RowWise(),
     group="nn",
     autocast="float32 on gpu",
     complex=GENERAL,
