@@ -131,7 +131,7 @@ class _LoggedWrite:
         where = map_tensors(role.where(self._op.functional, args), ops.clone, Tensor)
         try:
             old = getattr(ops, role.reader)(target, *where)
-            restore = partial(getattr(ops, role.writer), target, *where, old)
+            restore: Callable[[], Any] = partial(getattr(ops, role.writer), target, *where, old)
         except (IndexError, RuntimeError):  # It is for the op to say what is wrong.
             restore = _restorer(target)
         _log.get([]).append(restore)

@@ -57,6 +57,20 @@ def test_kernels_match_definitions(queries, keys, causal):
             np.testing.assert_allclose(got.numpy(), expected.numpy(), atol=1e-12, equal_nan=False)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize(("queries", "keys"), [(197, 197), (400, 70), (290, 1100)])
+def test_blocks_that_share_packed_keys(queries, keys, dtype):
+    shapes = (7, queries, 20), (7, keys, 20), (keys, 70)
+    arrays = [normal(*shape, dtype=dtype) for shape in shapes]
+    bias = normal(keys, queries, dtype=dtype).T
+    for settings, reference in [
+        ({"attn_mask": c10.from_numpy(bias)}, {"bias": bias}),
+        ({"is_causal": True}, {"allowed": np.tri(queries, keys, dtype=bool)}),
+    ]:
+        found = attention(*map(c10.from_numpy, arrays), **settings)
+        np.testing.assert_allclose(found, attended(*arrays, **reference), atol=TOLERANCE[dtype])
+
+
 @pytest.mark.parametrize("rows", [1, 3])
 def test_query_heads_share_key_heads(rows):
     query, key = normal(6, rows, 5), normal(2, 7, 5)

@@ -14,18 +14,22 @@ from c10.cpu.workspace cimport KERNEL, workspace
 from c10.guts.dtype cimport DType, arithmetic_dtype, is_floating, itemsize
 from c10.guts.small_vector cimport MAX_DIMS
 from c10.guts.tensor_impl cimport TensorImpl, data_of, dim_of, sizes_of
-from c10.op.cpu.blas.gemm cimport NO_ADDEND, Products, run_product
+from c10.op.cpu.blas.gemm cimport (
+    NO_ADDEND, Products, SettledProduct, multiply_settled, run_product, settle,
+)
+from c10.op.cpu.blas.gemm_plan cimport round_up
 from c10.op.cpu.engine.staging cimport byte_stride, copy_elements, dense_room, in_dtype
-from c10.op.cpu.loops.arithmetic cimport real
+from c10.op.cpu.loops.arithmetic cimport ceil_div, real
 from c10.op.cpu.loops.batch cimport LineBatch
 from c10.op.cpu.loops.softmax cimport SOFTMAX, SOFTMAX_BACKWARD, Form, softmax_loop
-from c10.op.cpu.loops.tiles cimport RawMatrix, element, transposed
+from c10.op.cpu.loops.tiles cimport Product, RawMatrix, element, pack, panel_bytes, transposed
 
 from c10.op.cpu.backend import kernel
 
 cdef enum:
     BLOCK = 96  # queries
     CAUSAL_BLOCK = 48  # A smaller block skips more of the masked half.
+    MIN_SHARING_BLOCKS = 3  # With so many, a head's keys and values are packed once for several.
     PARALLEL_WORK = 100_000  # multiply-adds
 
 cdef enum Slot:
@@ -43,6 +47,8 @@ cdef struct AttentionJob:
     DType dtype
     int64_t queries, keys, depth, width  # `depth` of a query or a key, `width` of a value
     int64_t heads, block, blocks
+    int64_t groups  # of a head's blocks in the forward pass; a group takes every so many
+    int64_t key_bytes, value_bytes  # when packed; 0 if they are not to be
     double scale
     bint causal
     Products products
@@ -56,6 +62,7 @@ cdef struct QueryBlock:
     int64_t top, rows, keys
     RawMatrix parts[<int>SLOTS]
     RawMatrix weights, spare
+    char* key_panels  # NULL, or the head's keys and then its values
 
 
 cdef bint find_block(
@@ -75,11 +82,26 @@ cdef bint find_block(
         for slot in range(<int>SLOTS):
             block.parts[slot].data += position * job.strides[d][slot]
     pitch = (job.keys * size + 63) & -64 | 64
-    block.weights = RawMatrix(workspace(KERNEL, 2 * block.rows * pitch), pitch, size)
+    cdef int64_t packed = job.key_bytes + job.value_bytes
+    cdef char* memory = workspace(KERNEL, packed + 2 * min(job.block, job.queries) * pitch)
+    block.key_panels = memory if packed else NULL
+    block.weights = RawMatrix(memory + packed, pitch, size)
     block.spare = RawMatrix(element(&block.weights, block.rows, 0), pitch, size)
-    if not block.weights.data:
+    if not memory:
         job.products.failed = True
-    return block.weights.data != NULL
+    return memory != NULL
+
+
+cdef void run_packed(AttentionJob* job, Product p, char* panels, int64_t depth) noexcept nogil:
+    """`panels` is NULL, or has `p.b` as the start of a packed matrix of `depth` rows."""
+    cdef SettledProduct settled
+    if not panels:
+        run_product(&job.products, p.m, p.n, p.k, p.alpha, p.a, p.b, p.addend, p.out)
+        return
+    settle(&settled, &p, True)
+    settled.product.b.column_stride = depth * itemsize(job.dtype)
+    if not multiply_settled(&settled, p.a.data, panels, p.addend.data, p.out.data, NULL):
+        job.products.failed = True
 
 
 cdef void run_rows(AttentionJob* job, QueryBlock* block, Form form, RawMatrix rows) noexcept nogil:
@@ -107,10 +129,11 @@ cdef void find_weights(AttentionJob* job, QueryBlock* block) noexcept nogil:
     cdef bint blind[BLOCK]
     cdef int64_t i, visible
     cdef char* row
-    run_product(
-        &job.products, block.rows, block.keys, job.depth, job.scale, block.parts[<int>QUERY],
-        transposed(block.parts[<int>KEY]), block.parts[<int>MASK], block.weights,
+    cdef Product scores = Product(
+        job.dtype, block.rows, block.keys, job.depth, block.parts[<int>QUERY],
+        transposed(block.parts[<int>KEY]), block.parts[<int>MASK], block.weights, job.scale, 1,
     )
+    run_packed(job, scores, block.key_panels, job.depth)
     for i in range(block.rows):
         row = element(&block.weights, i, 0)
         visible = min(block.top + i + 1, block.keys) if job.causal else block.keys
@@ -124,15 +147,27 @@ cdef void find_weights(AttentionJob* job, QueryBlock* block) noexcept nogil:
             memset(element(&block.weights, i, 0), 0, block.weights.row_stride)
 
 
-cdef void forward_block(void* context, int64_t item) noexcept nogil:
+cdef void forward_group(void* context, int64_t item) noexcept nogil:
     cdef AttentionJob* job = <AttentionJob*>context
-    cdef QueryBlock block
-    if find_block(&block, job, item // job.blocks, item % job.blocks):
-        find_weights(job, &block)
-        run_product(
-            &job.products, block.rows, job.width, block.keys, 1, block.weights,
-            block.parts[<int>VALUE], NO_ADDEND, block.parts[<int>RESULT],
+    cdef QueryBlock b
+    cdef Product mixing
+    cdef int64_t index = item % job.groups
+    cdef char* value_panels
+    while index < job.blocks and find_block(&b, job, item // job.groups, index):
+        value_panels = b.key_panels + job.key_bytes
+        if b.key_panels and index < job.groups:
+            pack(
+                job.dtype, transposed(b.parts[<int>KEY]), job.depth, job.keys, panel_bytes,
+                b.key_panels,
+            )
+            pack(job.dtype, b.parts[<int>VALUE], job.keys, job.width, panel_bytes, value_panels)
+        find_weights(job, &b)
+        mixing = Product(
+            job.dtype, b.rows, job.width, b.keys, b.weights, b.parts[<int>VALUE], NO_ADDEND,
+            b.parts[<int>RESULT], 1, 1,
         )
+        run_packed(job, mixing, value_panels, job.keys)
+        index += job.groups
 
 
 cdef void backward_head(void* context, int64_t head) noexcept nogil:
@@ -192,11 +227,19 @@ cdef int place(AttentionJob* job, int slot, TensorImpl impl) except -1:
     return 0
 
 
+cdef inline bint is_worth_packing(const AttentionJob* job) noexcept:
+    """Narrow heads would leave the panels mostly empty. A causal block sees no later key."""
+    return (
+        min(job.depth, job.width) >= 16 and job.keys >= 64
+        and not (job.causal and job.keys > job.queries)
+    )
+
+
 cdef int launch(Task task, tuple tensors, bint causal, double scale) except -1:
     """`tensors` are in the order of Slot; the forward pass has none after RESULT."""
     cdef TensorImpl result = (<Tensor>tensors[<int>RESULT]).impl, impl
     cdef int slot, d, threads = thread_count()
-    cdef int first_output = RESULT if task == forward_block else QUERY_GRAD
+    cdef int first_output = RESULT if task == forward_group else QUERY_GRAD
     cdef AttentionJob job
     if not is_floating(result.dtype):
         raise RuntimeError("fused_attention: expected operands of a floating dtype")
@@ -212,6 +255,11 @@ cdef int launch(Task task, tuple tensors, bint causal, double scale) except -1:
         memset(job.strides[d], 0, sizeof(job.strides[d]))
     job.block = CAUSAL_BLOCK if causal and job.queries <= 4 * BLOCK else BLOCK
     job.blocks = max((job.queries + job.block - 1) // job.block, 1)
+    job.groups, job.key_bytes, job.value_bytes = job.blocks, 0, 0
+    if task == forward_group and job.blocks >= MIN_SHARING_BLOCKS and is_worth_packing(&job):
+        job.groups = min(job.blocks, ceil_div(6 * threads, job.heads))
+        job.key_bytes = job.depth * round_up(job.keys * itemsize(job.dtype), panel_bytes)
+        job.value_bytes = job.keys * round_up(job.width * itemsize(job.dtype), panel_bytes)
     memset(job.first, 0, sizeof(job.first))
 
     staged = []
@@ -227,7 +275,7 @@ cdef int launch(Task task, tuple tensors, bint causal, double scale) except -1:
         staged.append(impl)
         place(&job, slot, impl)
 
-    cdef int64_t item, items = job.heads * (job.blocks if task == forward_block else 1)
+    cdef int64_t item, items = job.heads * (job.groups if task == forward_group else 1)
     cdef double work = (job.queries + 4.0) * job.keys * (job.depth + job.width + 32) + 4000
     job.products = Products(job.dtype, threads if items < threads else 1, False)
     if work * job.heads < PARALLEL_WORK:
@@ -253,7 +301,7 @@ def fused_attention(
     Tensor mask, bint causal, double scale,
 ):
     if out.impl.numel:
-        launch(forward_block, (query, key, value, mask, out), causal, scale)
+        launch(forward_group, (query, key, value, mask, out), causal, scale)
 
 
 @kernel("fused_attention_backward")
