@@ -15,7 +15,6 @@ from c10.cpu.workspace cimport KERNEL, workspace
 from c10.guts.dtype cimport itemsize
 from c10.guts.storage cimport Storage
 from c10.op.cpu.blas.gemm cimport NO_ADDEND
-from c10.op.cpu.engine.direct cimport can_pad
 from c10.op.cpu.engine.site cimport finish
 from c10.op.cpu.loops.arithmetic cimport ceil_div
 from c10.op.cpu.loops.cast cimport convert, transpose
@@ -184,7 +183,6 @@ cdef bint choose_depthwise(Convolution* c) noexcept:
     cdef bint last = fills_lanes(c) and (c.response_last if c.wanted == RESPONSE else c.image_last)
     if not c.channels == c.outputs == 1:
         return False
-    last = last and (c.wanted != RESPONSE or can_pad(c))
     # A response must be summed as that of planes is; see Note [Two layouts].
     if not (can_slide(c) or has_sheets(c) or last and c.wanted != RESPONSE):
         return False

@@ -1,10 +1,9 @@
 from c10.op.cpu.engine.site cimport Epilogue
 from c10.op.cpu.loops.windows cimport Convolution
 
-# Whether padded copies of the image would be of a reasonable size.
-cdef bint can_pad(const Convolution* c) noexcept
 # For a convolution that is not depthwise. `is_kept` says that a plan may keep the weight in panels.
 cdef bint suits_direct(const Convolution* c, bint is_kept) noexcept
 # The response must have its channels last, and the weight must be in panels: those of each group,
-# or for a depthwise convolution those of all channels as one group.
+# or for a depthwise convolution those of all channels as one group. Such a pixel must fill
+# half a vector.
 cdef int convolve_directly(Convolution c, bint is_depthwise, const Epilogue* epilogue) except -1

@@ -4,6 +4,9 @@ The tiles read an image of either layout through two tables of offsets: one to t
 window, and one from a corner to each channel and tap. A task is a run of windows, counted through
 the batch, and a run of outputs. If windows overhang the image, the task copies the pixels under
 them, with their padding, a block of channels at a time.
+
+A depthwise convolution uses each element too seldom to repay a copy. Its one table has an offset
+for each window and tap, which for padding leads to a pixel of zeros.
 """
 
 from libc.stdint cimport int64_t
@@ -19,7 +22,7 @@ from c10.op.cpu.loops.arithmetic cimport ceil_div
 from c10.op.cpu.loops.direct cimport WindowBlock, convolve_windows
 from c10.op.cpu.loops.normalization cimport PixelNorm
 from c10.op.cpu.loops.tiles cimport TILE_ROWS, RawMatrix, pack, panel_bytes, vector_bytes
-from c10.op.cpu.loops.windows cimport RESPONSE, is_inside, span
+from c10.op.cpu.loops.windows cimport RESPONSE, Axis, is_inside, span
 
 cdef enum:
     PARALLEL_WORK = 200_000  # multiply-adds
@@ -27,12 +30,14 @@ cdef enum:
     RUN_WINDOWS = 16 * TILE_ROWS  # of a task, whose pixels then stay in the L2 cache
     LONG_RUN_WINDOWS = 48 * TILE_ROWS  # the same where the weight is larger than the image
     RUN_OUTPUTS = 512
-    TASK_WORK = 1 << 19  # multiply-adds, which repay filling a task's tables
+    CACHED_WEIGHTS = 1 << 16  # elements, which every thread may as well read
+    DEPTHWISE_BYTES = 32 << 10  # of the response, for which the panels take turns
+    TASK_WORK = 1 << 21  # multiply-adds, which repay filling a task's tables
 
 cdef struct DirectJob:
     Convolution c
     SplitEpilogue epilogue
-    bint is_depthwise, in_place
+    bint in_place
     bint by_outputs  # Neighbouring tasks, which go to one thread, share outputs and not windows.
     bint failed
     int64_t height, width  # of the image as the tiles see it
@@ -132,7 +137,9 @@ cdef inline void find_corners(
         corners[i] = corners[0]
 
 
-cdef inline void find_steps(const DirectJob* job, PixelRun run, int64_t* steps) noexcept nogil:
+cdef inline void find_steps(
+    const DirectJob* job, int64_t plane_bytes, int64_t* steps
+) noexcept nogil:
     cdef const Convolution* c = &job.c
     cdef int64_t taps = c.down.kernel * c.across.kernel, i, j
     for i in range(c.down.kernel):
@@ -140,9 +147,9 @@ cdef inline void find_steps(const DirectJob* job, PixelRun run, int64_t* steps) 
             steps[i * c.across.kernel + j] = job.pixel_bytes * (
                 i * c.down.dilation * job.width + j * c.across.dilation
             )
-    for i in range(0 if job.is_depthwise else taps):
+    for i in range(taps):
         for j in range(1, job.block):
-            steps[j * taps + i] = steps[i] + j * run.plane_bytes
+            steps[j * taps + i] = steps[i] + j * plane_bytes
 
 
 cdef inline const char* weight_at(
@@ -159,6 +166,17 @@ cdef inline int64_t cut(int64_t total, int64_t unit, int64_t index, int64_t part
     return min((units // parts * index + units % parts * index // parts) * unit, total)
 
 
+cdef inline void aim_at(
+    WindowBlock* b, const DirectJob* job, int64_t window, int64_t channel
+) noexcept nogil:
+    """Set the place of a block's first result."""
+    cdef int64_t size = itemsize(job.c.dtype), channels = job.c.groups * job.c.outputs
+    b.dtype, b.pitch = job.c.dtype, channels * size
+    b.channel, b.element = channel, window * channels + channel
+    b.out = job.c.response + b.element * size
+    b.bias = job.c.bias + channel * size if job.c.bias else NULL
+
+
 cdef void find_windows(void* context, int64_t task) noexcept nogil:
     cdef DirectJob* job = <DirectJob*>context
     cdef const Convolution* c = &job.c
@@ -170,8 +188,7 @@ cdef void find_windows(void* context, int64_t task) noexcept nogil:
     cdef int64_t first = cut(c.outputs, lanes, part % job.shares, job.shares), left, channel = 0
     cdef int64_t end = cut(c.outputs, lanes, part % job.shares + 1, job.shares), count
     cdef WindowBlock b
-    b.dtype, b.is_depthwise, b.pitch = c.dtype, job.is_depthwise, c.groups * c.outputs * size
-    b.windows = cut(job.windows, TILE_ROWS, index + 1, job.runs) - top
+    b.is_depthwise, b.windows = False, cut(job.windows, TILE_ROWS, index + 1, job.runs) - top
     cdef PixelRun run = pixels_under(job, top, top + b.windows)
     cdef int64_t tables = (8 * (b.windows + TILE_ROWS + job.block * taps) + 63) & -64
     count = run.count * job.pixel_bytes if c.image_last else job.block * run.plane_bytes
@@ -181,34 +198,101 @@ cdef void find_windows(void* context, int64_t task) noexcept nogil:
         return
     b.corners, b.steps = <int64_t*>scratch, <int64_t*>scratch + b.windows + TILE_ROWS
     find_corners(job, run, top, b.windows, <int64_t*>b.corners)
-    find_steps(job, run, <int64_t*>b.steps)
-    while channel * taps < job.depth:
-        count = 1 if job.is_depthwise else min(job.block, c.channels - channel)
-        b.depth, b.adds, left = count * taps, channel > 0, first
-        b.norm = job.epilogue.norm if (channel + count) * taps == job.depth else NULL
-        if not job.is_depthwise:
-            b.image = take_channels(job, run, group * c.channels + channel, count, scratch + tables)
+    find_steps(job, run.plane_bytes, <int64_t*>b.steps)
+    while channel < c.channels:
+        count, left = min(job.block, c.channels - channel), first
+        b.depth, b.adds = count * taps, channel > 0
+        b.norm = job.epilogue.norm if channel + count == c.channels else NULL
+        b.image = take_channels(job, run, group * c.channels + channel, count, scratch + tables)
         while left < end:
+            aim_at(&b, job, top, group * c.outputs + left)
             b.outputs = min(width - left % width, end - left)
-            if job.is_depthwise:
-                b.image = take_channels(job, run, left, b.outputs, scratch + tables)
-            b.channel = group * c.outputs + left
-            b.element = top * c.groups * c.outputs + b.channel
-            b.out = c.response + b.element * size
-            b.bias = c.bias + b.channel * size if c.bias else NULL
-            b.weight = weight_at(job, group, channel * taps, left)
-            left += b.outputs
+            b.weight, left = weight_at(job, group, channel * taps, left), left + b.outputs
             if left < end:
                 b.next_weight = weight_at(job, group, channel * taps, left)
             else:
                 b.next_weight = weight_at(job, group, (channel + count) * taps % job.depth, first)
             convolve_windows(&b)
         channel += count
-    b.out = c.response + top * b.pitch + (group * c.outputs + first) * size
+    aim_at(&b, job, top, group * c.outputs + first)
     finish(job.epilogue.rest, b.out, b.windows, b.pitch, end - first)
 
 
-cdef bint can_pad(const Convolution* c) noexcept:
+cdef inline void find_taps(
+    const Convolution* c, int64_t window, int64_t count, const int64_t* steps, int64_t zeros,
+    int64_t* offsets,
+) noexcept nogil:
+    """The table of a depthwise WindowBlock. The windows that fill its last strip get zeros."""
+    cdef Axis down = c.down, across = c.across
+    cdef int64_t pixel = c.groups * itemsize(c.dtype), line = across.size * pixel, i, j, y, x, start
+    cdef int64_t column = window % across.windows, row = window // across.windows % down.windows
+    cdef int64_t image = window // across.windows // down.windows
+    cdef int64_t taps = down.kernel * across.kernel
+    cdef int64_t lowest = down.size - span(&down, 1), last = across.size - span(&across, 1), left
+    cdef int64_t* entry
+    cdef size_t width
+    for window in range(ceil_div(count, TILE_ROWS) * TILE_ROWS):
+        entry = offsets + window // TILE_ROWS * TILE_ROWS * taps + window % TILE_ROWS
+        y, left = row * down.stride - down.padding, column * across.stride - across.padding
+        start = (image * down.size + y) * line + left * pixel
+        if window < count and 0 <= y <= lowest and 0 <= left <= last:
+            for i in range(taps):
+                entry[i * TILE_ROWS] = start + steps[i]
+        else:
+            for i in range(down.kernel):
+                width, x = across.size if 0 <= y < down.size and window < count else 0, left
+                for j in range(i * across.kernel, (i + 1) * across.kernel):
+                    entry[j * TILE_ROWS] = start + steps[j] if <size_t>x < width else zeros
+                    x += across.dilation
+                y += down.dilation
+        column += 1
+        if column == across.windows:
+            column, row = 0, row + 1
+        if row == down.windows:
+            row, image = 0, image + 1
+
+
+cdef void find_depthwise(void* context, int64_t task) noexcept nogil:
+    cdef DirectJob* job = <DirectJob*>context
+    cdef const Convolution* c = &job.c
+    cdef int64_t size = itemsize(c.dtype), pixel = c.groups * size, width = panel_bytes // size
+    cdef int64_t top = cut(job.windows, TILE_ROWS, task, job.runs), left
+    cdef int64_t end = cut(job.windows, TILE_ROWS, task + 1, job.runs)
+    cdef int64_t most = (DEPTHWISE_BYTES // (pixel * TILE_ROWS) + 2) * TILE_ROWS
+    cdef int64_t room = (pixel + 63) & -64, entries, i
+    cdef int64_t last = (c.batch * c.down.size * c.across.size - 1) * pixel
+    cdef int64_t final = job.windows - c.down.windows * c.across.windows  # in the last image
+    cdef char* zeros = workspace(KERNEL, 2 * room + 8 * (most + 1) * job.depth)
+    cdef WindowBlock b
+    if not zeros:
+        job.failed = True
+        return
+    memset(zeros, 0, 2 * room)
+    if pixel % vector_bytes:  # Whole vectors would pass the end of the last pixel, so it is copied.
+        memcpy(zeros + room, c.image + last, pixel)
+    b.is_depthwise, b.adds, b.norm = True, False, job.epilogue.norm
+    b.depth, b.steps = job.depth, <int64_t*>(zeros + 2 * room)
+    b.corners = b.steps + job.depth
+    find_steps(job, 0, <int64_t*>b.steps)
+    while top < end:
+        b.windows, left = min(most, end - top), 0
+        entries = ceil_div(b.windows, TILE_ROWS) * TILE_ROWS * job.depth
+        find_taps(c, top, b.windows, b.steps, zeros - c.image, <int64_t*>b.corners)
+        for i in range(entries if pixel % vector_bytes and top + most > final else 0):
+            if b.corners[i] == last:
+                (<int64_t*>b.corners)[i] = zeros + room - c.image
+        while left < c.groups:
+            aim_at(&b, job, top, left)
+            b.image, b.outputs = c.image + left * size, min(width, c.groups - left)
+            b.weight = b.next_weight = c.weight + left * size * job.depth
+            convolve_windows(&b)
+            left += width
+        finish(job.epilogue.rest, c.response + top * pixel, b.windows, pixel, c.groups)
+        top += b.windows
+
+
+cdef inline bint can_pad(const Convolution* c) noexcept:
+    """Whether padded copies of the image would be of a reasonable size."""
     cdef double padded = <double>span(&c.down, c.down.windows) * span(&c.across, c.across.windows)
     return padded <= 9.0 * c.down.size * c.across.size
 
@@ -228,13 +312,13 @@ cdef void cut_tasks(DirectJob* job, int64_t threads) noexcept:
     # Neighbouring runs both copy the pixels under this many windows.
     cdef int64_t overlap = (span(&c.down, 1) - 1) * c.across.windows // c.down.stride
     overlap += span(&c.across, 1) // c.across.stride
-    job.by_outputs = c.outputs > job.windows
+    job.by_outputs = c.outputs > job.windows and job.depth * c.outputs > CACHED_WEIGHTS
     cdef int64_t most = LONG_RUN_WINDOWS if job.by_outputs else RUN_WINDOWS
     most = max(most, TASK_WORK // (job.depth * c.outputs))
     if not job.in_place:
-        most = max(most, 4 * overlap if job.is_depthwise else overlap)
+        most = max(most, overlap)
     job.runs = min(ceil_div(job.windows, most), strips)
-    job.shares = 1 if job.is_depthwise else ceil_div(c.outputs, RUN_OUTPUTS)
+    job.shares = ceil_div(c.outputs, RUN_OUTPUTS)
     while (tasks := c.groups * job.runs * job.shares) % threads and tasks < 8 * threads:
         if job.shares < vectors and (job.by_outputs or job.runs == strips):
             job.shares += 1
@@ -244,31 +328,37 @@ cdef void cut_tasks(DirectJob* job, int64_t threads) noexcept:
             break
 
 
-cdef int convolve_directly(Convolution c, bint is_depthwise, const Epilogue* epilogue) except -1:
-    cdef int64_t size = itemsize(c.dtype), taps = c.down.kernel * c.across.kernel
-    cdef PixelNorm norm
-    cdef Epilogue rest
-    cdef DirectJob job
-    job.depth, job.block = c.channels * taps, channels_in_block(&c)
-    if is_depthwise:  # One group, in which each output has a channel of its own.
-        c.channels = c.outputs = c.groups
-        c.groups, job.block = 1, min(c.channels, panel_bytes // size)
-    job.c, job.is_depthwise, job.failed = c, is_depthwise, False
-    job.windows = c.batch * c.down.windows * c.across.windows
-    job.epilogue = split_epilogue(epilogue, c.groups * c.outputs, &norm, &rest)
-    # The taps of wide pixels would compete for the same sets of the cache.
-    job.in_place = is_inside(&c.down) and is_inside(&c.across) and not is_depthwise
-    job.in_place = job.in_place and (taps == 1 or not c.image_last)
+cdef void choose_reading(DirectJob* job, bint is_depthwise) noexcept:
+    cdef const Convolution* c = &job.c
+    cdef int64_t size = itemsize(c.dtype)
+    job.block, job.in_place = channels_in_block(c), is_inside(&c.down) and is_inside(&c.across)
+    if is_depthwise or c.image_last and job.depth > c.channels:
+        job.in_place = is_depthwise  # The taps of wide pixels would compete for the cache's sets.
     job.height, job.width = c.down.size, c.across.size
     job.pixel_bytes = c.groups * c.channels * size if c.image_last else size
     if not job.in_place:
         job.height, job.width = span(&c.down, c.down.windows), span(&c.across, c.across.windows)
-        if c.image_last and (is_depthwise or job.block < c.groups * c.channels):
+        if c.image_last and job.block < c.groups * c.channels:
             job.pixel_bytes = ceil_div(job.block * size, vector_bytes) * vector_bytes
+
+
+cdef int convolve_directly(Convolution c, bint is_depthwise, const Epilogue* epilogue) except -1:
+    cdef PixelNorm norm
+    cdef Epilogue rest
+    cdef DirectJob job
+    job.c, job.depth, job.failed = c, c.channels * c.down.kernel * c.across.kernel, False
+    job.windows = c.batch * c.down.windows * c.across.windows
+    job.epilogue = split_epilogue(epilogue, c.groups * c.outputs, &norm, &rest)
     cdef double work = <double>job.windows * c.groups * c.outputs * (job.depth + 16)
     cdef bint is_long = work >= PARALLEL_WORK
-    cut_tasks(&job, thread_count() if is_long else 1)
-    share(find_windows, &job, c.groups * job.runs * job.shares, is_long)
+    cdef int64_t threads = thread_count() if is_long else 1
+    choose_reading(&job, is_depthwise)
+    if is_depthwise:
+        job.runs = threads * <int64_t>min(work / (threads * TASK_WORK) + 1, 8)
+        share(find_depthwise, &job, job.runs, is_long)
+    else:
+        cut_tasks(&job, threads)
+        share(find_windows, &job, c.groups * job.runs * job.shares, is_long)
     if job.failed:
         raise MemoryError("convolution: no memory is left for scratch space")
     return 0

@@ -7,14 +7,16 @@ from c10.guts.dtype cimport DType
 from c10.op.cpu.loops.normalization cimport PixelNorm
 
 # Row i of `out` is the sum over p of the element at image + corners[i] + steps[p], times row p of
-# the weight. If it is depthwise, that element is the first of a run, with one for each output.
+# the weight. If it is depthwise, each output has an element of its own, and there are no steps:
+# `corners` has the offset of the first for each strip of TILE_ROWS windows, each p and each window.
+# Whole vectors are read from there.
 cdef struct WindowBlock:
     DType dtype
     bint is_depthwise
     bint adds  # to what `out` holds, in place of the bias
     int64_t windows, outputs, depth  # The outputs lie in one panel.
     const char* image
-    const int64_t* corners  # in bytes, with valid ones up to a multiple of TILE_ROWS
+    const int64_t* corners  # in bytes, with valid ones to the end of the last strip
     const int64_t* steps
     const char* weight  # rows of a panel
     const char* next_weight  # as many rows, to prefetch

@@ -10,11 +10,13 @@ from c10.op.cpu.loops.packing cimport opaque
 from c10.op.cpu.loops.pixel_norm cimport load_terms, normalized
 from c10.op.cpu.loops.tiles cimport TILE_ROWS
 from c10.op.cpu.loops.vector cimport (
-    REGISTERS, VECTOR_BYTES, doubles, floats, held, load_splat, multiply_add_lanes, prefetch,
+    REGISTERS, VECTOR_BYTES, doubles, floats, held, load_first, load_splat, multiply_add_lanes,
+    prefetch,
 )
 
 cdef enum:
     TILE_VECTORS = REGISTERS // 8  # as in tiles.pyx, whose panels these tiles read
+    TILE_SIZE = TILE_ROWS * TILE_VECTORS  # A tile's vectors are followed by a depthwise bias.
     PANEL_BYTES = TILE_VECTORS * VECTOR_BYTES
 
 
@@ -22,35 +24,37 @@ cdef inline void sum_tile(
     const WindowBlock* b, const int64_t* corners, const char* ahead, int64_t pace, reals* tile,
     int rows, int vectors, bint is_depthwise,
 ) noexcept nogil:
-    cdef reals[TILE_ROWS * TILE_VECTORS] sums
+    cdef reals[TILE_SIZE] sums
     cdef reals[TILE_VECTORS] taps
     cdef const char* windows[TILE_ROWS]
     cdef reals* weight = <reals*>b.weight
     cdef reals value
-    cdef int64_t p, step
+    cdef int64_t p = 0, step = 0
     cdef int i, j
     for j in range(vectors):
-        value = splat(tile, 0)
-        if is_depthwise and b.bias:
-            value = load_some(<reals*>b.bias + j, b.outputs - j * lanes(tile), value)
+        value = held(tile[TILE_SIZE + j]) if is_depthwise else splat(tile, 0)
         for i in range(rows):
             sums[i * vectors + j] = value
-    for i in range(rows):
+    for i in range(0 if is_depthwise else rows):
         windows[i] = opaque(b.image + corners[i])
-    for p in range(b.depth):
-        step = b.steps[p]
+    while True:  # If the loop could be skipped, GCC would pass the sums through the stack.
         if not is_depthwise:
+            step = b.steps[p]
             prefetch(ahead)
         for j in range(vectors):
             taps[j] = held(weight[j])
         for i in range(rows):
+            if is_depthwise:
+                windows[i] = b.image + corners[p * TILE_ROWS + i]
             for j in range(vectors):
-                if is_depthwise:
-                    value = (<reals*>(windows[i] + step))[j]
-                else:
+                if not is_depthwise:
                     value = load_splat(tile, windows[i] + step)
+                else:
+                    value = (<reals*>windows[i])[j]
                 sums[i * vectors + j] = multiply_add_lanes(value, taps[j], sums[i * vectors + j])
-        weight, ahead = weight + TILE_VECTORS, ahead + pace
+        weight, ahead, p = weight + TILE_VECTORS, ahead + pace, p + 1
+        if p == b.depth:
+            break
     for i in range(rows):
         for j in range(vectors):
             tile[j * TILE_ROWS + i] = sums[i * vectors + j]
@@ -75,7 +79,7 @@ cdef void sum_any_tile(
 ) noexcept nogil:
     """Not inline, so that its loops have all the general registers."""
     if b.is_depthwise:
-        sum_tile_of_width(b, b.corners + top, ahead, pace, tile, TILE_ROWS, True)
+        sum_tile_of_width(b, b.corners + top * b.depth, ahead, pace, tile, TILE_ROWS, True)
     elif b.windows - top > TILE_ROWS // 2:
         sum_tile_of_width(b, b.corners + top, ahead, pace, tile, TILE_ROWS, False)
     else:
@@ -115,6 +119,12 @@ cdef inline void convolve_block(const WindowBlock* block, reals* tile) noexcept 
     cdef const char* residual = NULL
     if norm.residual:
         residual = <char*>at(<reals*>norm.residual, b.element)
+    for j in range(whole + (rest > 0) if b.is_depthwise else 0):
+        tile[TILE_SIZE + j] = splat(tile, 0)
+        if b.bias:
+            tile[TILE_SIZE + j] = load_first(
+                tile, b.bias + j * VECTOR_BYTES, lanes(tile) if j < whole else rest
+            )
     while top < b.windows:
         rows = min(b.windows - top, <int64_t>TILE_ROWS)
         for i in range(top, top + rows if b.depth > 32 else 0):
@@ -136,7 +146,7 @@ cdef inline void convolve_block(const WindowBlock* block, reals* tile) noexcept 
 
 
 cdef void convolve_windows(const WindowBlock* block) noexcept nogil:
-    cdef floats[TILE_ROWS * TILE_VECTORS + 1] room
+    cdef floats[TILE_SIZE + TILE_VECTORS + 1] room
     cdef size_t tile = (<size_t>room + VECTOR_BYTES - 1) // VECTOR_BYTES * VECTOR_BYTES
     if block.dtype == FLOAT32:
         convolve_block(block, <floats*>tile)
