@@ -108,7 +108,7 @@ def test_profiler_events_per_sample_gradients_and_old_spectral_norms(run):
 
 def test_packages_can_override_or_imitate_a_loader(run):
     run("""
-        import itertools, torch
+        import itertools, multiprocessing, torch
         from torch.utils.data import DataLoader, dataloader
 
         class Doubling(DataLoader):
@@ -117,7 +117,7 @@ def test_packages_can_override_or_imitate_a_loader(run):
 
         class Imitation:
             _IterableDataset_len_called = generator = None
-            worker_init_fn = multiprocessing_context = None
+            worker_init_fn, multiprocessing_context = None, multiprocessing.get_context("fork")
             _auto_collation = drop_last = persistent_workers = False
             _dataset_kind, _index_sampler = dataloader._DatasetKind.Iterable, itertools.count()
             dataset, collate_fn, timeout, prefetch_factor = "ab", staticmethod(str.upper), 0, 2

@@ -1,3 +1,4 @@
+import copy
 import itertools
 import multiprocessing
 import os
@@ -20,6 +21,8 @@ Pair = namedtuple("Pair", "left right")
 
 
 class Calls(data.Dataset):
+    """From Python 3.14 on, workers don't fork by default, so the function must pickle."""
+
     def __init__(self, function, length=8):
         self.function, self.length = function, length
 
@@ -116,32 +119,35 @@ def test_bad_options(options):
         DataLoader(range(3), **options)
 
 
-def test_each_worker_and_epoch_has_its_own_seeds():
-    draws = Calls(lambda _: np.array([c10.rand(()).item(), np.random.rand(), random.random()]), 2)
+def draw(_):
+    return np.array([c10.rand(()).item(), np.random.rand(), random.random()])
 
+
+def test_each_worker_and_epoch_has_its_own_seeds():
     def two_epochs():
         c10.manual_seed(0)
-        return np.array([batches(draws, num_workers=2) for _ in range(2)])
+        return np.array([batches(Calls(draw, 2), num_workers=2) for _ in range(2)])
 
     first = two_epochs()
     assert len(np.unique(first)) == first.size and (two_epochs() == first).all()
 
 
 def test_an_error_in_a_worker_keeps_its_class_and_the_epoch_goes_on():
-    epoch = iter(DataLoader(Calls(lambda index: 6 // index, 3), num_workers=2))
+    epoch = iter(DataLoader(Calls((6).__floordiv__, 3), num_workers=2))
     with pytest.raises(ZeroDivisionError, match="worker 0"):
         next(epoch)
     assert [batch.item() for batch in epoch] == [6, 3]
 
 
-def test_a_dead_or_stuck_worker_is_reported():
-    def die(index):
-        return os.kill(os.getpid(), signal.SIGKILL) if index == 3 else index
+def die(index):
+    return os.kill(os.getpid(), signal.SIGKILL) if index == 3 else index
 
+
+def test_a_dead_or_stuck_worker_is_reported():
     with pytest.raises(RuntimeError, match=r"worker 1 exited.*-9"):
         batches(Calls(die), num_workers=2)
     with pytest.raises(RuntimeError, match="timed out"):
-        batches(Calls(lambda _: time.sleep(60)), num_workers=1, timeout=0.1)
+        batches(Calls(time.sleep), sampler=[60], num_workers=1, timeout=0.1)
 
 
 def test_requests_and_batches_larger_than_a_pipe():
@@ -180,17 +186,18 @@ class Rewinding(data.IterableDataset):
 def test_a_stream_or_sampler_that_is_its_own_iterator_is_read_once(workers):
     for dataset, sampler in (Rewinding(), None), (range(9), Rewinding()):
         for size, expected in (2, [[1, 2], [3, 4], [5]]), (None, [1, 2, 3, 4, 5]):
-            loader = DataLoader(dataset, size, None, sampler, None, workers, lambda batch: batch)
+            loader = DataLoader(dataset, size, None, sampler, None, workers, copy.copy)
             assert list(itertools.islice(loader, 9)) == expected
+
+
+class BadAtFirst(data.IterableDataset):
+    def __iter__(self):
+        return map(int, ["bad", "2", "3", "4"])
 
 
 @pytest.mark.parametrize("workers", [0, 1])
 def test_a_stream_goes_on_after_an_error(workers):
-    class Stream(data.IterableDataset):
-        def __iter__(self):
-            return map(int, ["bad", "2", "3", "4"])
-
-    epoch = iter(DataLoader(Stream(), 2, num_workers=workers))
+    epoch = iter(DataLoader(BadAtFirst(), 2, num_workers=workers))
     with pytest.raises(ValueError, match="bad"):
         next(epoch)
     assert [batch.tolist() for batch in epoch] == [[2, 3], [4]]
