@@ -23,6 +23,30 @@ if TYPE_CHECKING:
     from typing import Any
 
 
+def _real_place(vectors: Tensor) -> Tensor:
+    """The position of each column's largest real element."""
+    return (vectors.real.abs() * (vectors.imag == 0)).argmax(-2, True)
+
+
+def _over_differences(inner: Tensor, values: Tensor) -> Tensor:
+    """Each element (i, j) over value j less value i, and zeros on the diagonal."""
+    unit = identity(inner)
+    gaps = values.unsqueeze(-2) - values.unsqueeze(-1) + unit
+    # Take 0 / 0 as 0, so that repeated values give a finite gradient if the loss ignores vectors.
+    return inner * (1 - unit) / gaps.masked_fill((gaps == 0) & (inner == 0), 1)
+
+
+def _eig_tangent(tangent: Tensor, result: Tensors) -> Tensors:
+    values, vectors = result
+    inner = ops.linalg_solve_ex(vectors, tangent.to(vectors.dtype) @ vectors)[0]
+    moved = vectors @ _over_differences(inner, values)
+    if vectors.numel():  # Each vector keeps its length of 1, and its largest element stays real.
+        largest = _real_place(vectors)
+        turn = moved.imag.gather(-2, largest) / vectors.real.gather(-2, largest)
+        moved = moved - vectors * ops.from_parts((vectors.conj() * moved).real.sum(-2, True), turn)
+    return inner.diagonal(0, -2, -1), moved
+
+
 def _eig_gradient(grad: Tensors, result: Tensors, input_dtype: object) -> Tensor:
     (of_values, of_vectors), (values, vectors) = grad, result
     # Each vector has length 1, and its largest element is real. Keeping them so takes its share of
@@ -30,14 +54,10 @@ def _eig_gradient(grad: Tensors, result: Tensors, input_dtype: object) -> Tensor
     along = (vectors.conj() * of_vectors).sum(-2, True)
     of_vectors = of_vectors - vectors * along.real
     if vectors.numel():
-        largest = (vectors.real.abs() * (vectors.imag == 0)).argmax(-2, True)
+        largest = _real_place(vectors)
         turn = along.imag / vectors.real.gather(-2, largest)
         of_vectors = of_vectors.scatter_add(-2, largest, turn * -1j)
-    inner, unit = vectors.mH @ of_vectors, identity(vectors)
-    gaps = (values.unsqueeze(-2) - values.unsqueeze(-1)).conj() + unit
-    # Take 0 / 0 as 0, so that repeated values give a finite gradient if the loss ignores vectors.
-    inner = inner * (1 - unit) / gaps.masked_fill((gaps == 0) & (inner == 0), 1)
-    inner = inner + of_values.diag_embed()
+    inner = _over_differences(vectors.mH @ of_vectors, values.conj()) + of_values.diag_embed()
     found = ops.linalg_solve_ex(vectors.mH, inner @ vectors.mH)[0]
     return found if input_dtype == found.dtype else found.real
 
@@ -48,8 +68,8 @@ def _values_for(input: Tensor, op: str) -> Tensor:
 
 
 @factorization(
-    returns=("eigenvalues", "eigenvectors"), derivative=_eig_gradient, raises=True,
-    role=Decomposition(), complex=AS_IS,
+    returns=("eigenvalues", "eigenvectors"), derivative=_eig_gradient, tangent=_eig_tangent,
+    raises=True, role=Decomposition(), complex=AS_IS,
 )  # fmt: skip
 def linalg_eig(input: Tensor) -> Launch:
     """The complex eigenvalues of each matrix, in no order, and its unit eigenvectors as columns."""
@@ -189,6 +209,9 @@ def _decomposed(make: Any, n: int) -> Tensors:
 @linalg(
     forms=0,
     derivative={("input", "left", "right"): _spectrum_gradients},
+    tangent=lambda tangent, left, right: (
+        None if tangent is None else (left.conj() * (tangent @ right.mH)).sum(-2).real
+    ),
     batch=leading,
     sample=_decomposed,
     complex=ON_HOST,

@@ -54,7 +54,7 @@ _SEGMENTS = {
 
 def _two_segments(make: Any, n: int) -> tuple:
     data = make(2, n)
-    return data, "sum", {"lengths": data.new_ones(2).long()}
+    return data, "sum", {"lengths": data.real.new_ones(2).long()}
 
 
 @deferred(forms=FUNCTION, sample=_two_segments)

@@ -63,6 +63,10 @@ def _tapped(input: Tensor, dims: int, index: Tensor) -> Tensor:
     return input.flatten(-dims).index_select(-1, index.flatten()).unflatten(-1, index.shape)
 
 
+def _picked(values: Tensor, indices: Tensor, dims: int) -> Tensor:
+    return values.flatten(-dims).gather(-1, indices.flatten(-dims)).reshape(indices.shape)
+
+
 def _added_at(values: Tensor, index: Tensor, sizes: Ints) -> Tensor:
     zeros = values.new_zeros((*values.shape[:-1], prod(sizes)))
     return zeros.scatter_add(-1, index.expand(values.shape), values).unflatten(-1, sizes)
@@ -73,6 +77,7 @@ def _added_at(values: Tensor, index: Tensor, sizes: Ints) -> Tensor:
     derivative=lambda grad, result, input_shape, windows: ops.max_pool_backward(
         grad[0], result[1], input_shape[-len(windows) :]
     ),
+    tangent=lambda tangent, result, windows: (_picked(tangent, result[1], len(windows)), None),
     sample=lambda make, n: (make(8, n, n // 4 + 2), (n // 2, 1), (2, 2), (2, 2), (0, 0), (1, 1)),
     group="nn",
 )
@@ -105,9 +110,7 @@ def max_pool(
 
 @structured(
     forms=0,
-    derivative=lambda grad, indices, sizes: (
-        grad.flatten(-len(sizes)).gather(-1, indices.flatten(-len(sizes))).reshape(indices.shape)
-    ),
+    derivative=lambda grad, indices, sizes: _picked(grad, indices, len(sizes)),
     tangent=LINEAR,
     sample=lambda make, n: (
         make(n, n),

@@ -40,6 +40,13 @@ def chosen_gradient(grad: tuple, result: tuple, input_shape: Ints, dim: int) -> 
     return values.new_zeros(input_shape).scatter_(dim, indices, values)
 
 
+def chosen_tangent(tangent: Tensor, result: tuple, dim: int) -> tuple:
+    """The tangent of `(values, indices)` chosen along `dim`."""
+    if result[1].ndim == tangent.ndim:
+        return tangent.gather(dim, result[1]), None
+    return tangent.gather(dim, result[1].unsqueeze(dim)).squeeze(dim), None
+
+
 _WHOLE = {"forms": FORMS, "if_empty": RuntimeError, "derivative": whole_gradient, "uints": ORDERED}
 _EXTREME = _WHOLE | {"derivative": _shared_gradient}
 _POSITION = {
@@ -48,7 +55,7 @@ _POSITION = {
 }  # fmt: skip
 CHOICE = {
     "gives": (VALUE, INDEX), "returns": ("values", "indices"), "derivative": chosen_gradient,
-    "uints": ORDERED,
+    "tangent": chosen_tangent, "uints": ORDERED,
 }  # fmt: skip
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from c10.op.annotations import Ints, Number, Tensor, dtype
 from c10.op.declare import ALL_FORMS, FUNCTION, METHOD, OUT, composite, ops
+from c10.op.reduce.minmax import chosen_tangent
 from c10.op.reduction import FLOATING, INDEX, VALUE, WIDEN, linewise
 from c10.op.shapes import wrap_dim
 from c10.op.transforms import DEFINITION, GENERAL, LINEAR, MODULAR, ORDERED, PARTWISE
@@ -97,7 +98,7 @@ def _running_gradient(grad: tuple, result: tuple, input_shape: Ints, dim: int) -
 
 _RUNNING = {
     "gives": (VALUE, INDEX), "returns": ("values", "indices"), "derivative": _running_gradient,
-    "forms": FORMS, "group": "wide", "uints": ORDERED,
+    "forms": FORMS, "group": "wide", "uints": ORDERED, "tangent": chosen_tangent,
 }  # fmt: skip
 
 
