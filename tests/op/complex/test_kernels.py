@@ -91,6 +91,9 @@ def test_division_does_not_overflow_on_the_way():
     for found in z / z, by_definition("div", z, z):
         assert found.tolist() == [1, 1]
     assert z.abs().tolist() == pytest.approx([5e30, 5e-30])
+    top = c10.tensor([3e38 + 3e38j, 2e38 - 3e38j])
+    for found in top / top, by_definition("div", top, top):
+        assert found.tolist() == [1, 1]
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
