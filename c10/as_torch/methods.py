@@ -9,6 +9,7 @@ from typing import Any
 import c10
 from c10._tensor import Tensor, fill_slot, install, make_bare_tensor_empty
 from c10.as_torch.devices import answering
+from c10.as_torch.missing import refuses
 from c10.as_torch.storages import extend_untyped_storage, storage
 from c10.op.create.from_data import construct
 from c10.op.create.legacy import TensorType
@@ -79,6 +80,10 @@ def _volatile(self: Tensor) -> bool:
     return False
 
 
+def _refuse_wrapper(cls: type, *args: Any, **kwargs: Any) -> Any:
+    raise refuses(f"__torch_dispatch__, on which the wrapper subclass {cls.__name__} rests")
+
+
 def extend_tensor() -> None:
     install("__reduce_ex__", _reduce)
     make_bare_tensor_empty()
@@ -113,6 +118,7 @@ def extend_tensor() -> None:
         install(name, _map_)
     for name in "split", "split_with_sizes", "chunk":  # Here a write to a part is always safe.
         install(f"unsafe_{name}", getattr(Tensor, name))
+    install("_make_wrapper_subclass", staticmethod(_refuse_wrapper), overridable=False)
     install("__div__", Tensor.div)
     install("dim_order", _dim_order)
     install("module_load", _module_load)

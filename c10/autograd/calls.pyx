@@ -131,6 +131,19 @@ def set_apart(tuple outputs not None, tuple inputs not None, tuple exempt not No
     return tuple(results)
 
 
+def has_attributes(value) -> bool:
+    """Whether a program has set any on a tensor. Unlike `vars`, this makes no dict."""
+    return isinstance(value, Tensor) and (<Tensor>value).attributes != NULL and bool(vars(value))
+
+
+def pass_attributes(given, tuple outputs not None, tuple inputs not None) -> None:
+    """Give each output the attributes of the tensor that forward returned in its place."""
+    for i in range(len(outputs)):
+        old = given[i] if isinstance(given, tuple) else given
+        if old is not outputs[i] and has_attributes(old) and position_of(old, inputs) < 0:
+            vars(outputs[i]).update(vars(old))
+
+
 cdef class RoundTrips(Mode):
     """Notices a backward that takes differentiated values out to NumPy, and brings others back."""
 

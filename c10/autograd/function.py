@@ -8,7 +8,7 @@ from functools import wraps
 from c10._tensor import Tensor
 from c10.autograd.batching.calls import forward_by_vmap_rule, recorder_for
 from c10.autograd.batching.level import requires_grad_anywhere
-from c10.autograd.calls import RoundTrips, set_apart
+from c10.autograd.calls import RoundTrips, has_attributes, pass_attributes, set_apart
 from c10.autograd.engine import unexpanded
 from c10.autograd.grad_mode import is_grad_enabled, no_grad
 from c10.autograd.recording import forward_mode_is_on
@@ -141,6 +141,7 @@ class Function:
             output, outputs = _forward(cls, ctx, args, kwargs, records)
             outputs = _record(cls, ctx, inputs, outputs) if records else outputs
         ctx._for_forward = None
+        pass_attributes(output, outputs, inputs)
         announce("exit_function", ctx, cls, args, kwargs, outputs)
         return outputs if isinstance(output, tuple) else outputs[0]
 
@@ -280,7 +281,7 @@ def _record(function: type[Function], ctx: FunctionCtx, inputs: Values, outputs:
     ctx._to_save = ctx._dirty = ctx._constant = ()
     ctx._restore = _refuse_outside_backward
     for index, tensor in enumerate(saved):
-        if tensor is not None and type(tensor) is not Tensor:
+        if tensor is not None and (type(tensor) is not Tensor or has_attributes(tensor)):
             ctx._classes += ((index, type(tensor), vars(tensor)),)
     return recorder_for(inputs)(
         f"{function.__name__}Backward",

@@ -147,6 +147,8 @@ class Distribution:
 
     def _get_checked_instance(self, cls: type[Any], _instance: Any = None) -> Any:
         """What a subclass's own `expand`, written for PyTorch, starts from."""
+        if _instance is None and type(self).__init__ is not cls.__init__:
+            self.__missing(f"an expand for its own __init__, as {cls.__name__}'s does not fit")
         return object.__new__(type(self)) if _instance is None else _instance
 
     def __missing(self, what: str) -> Any:

@@ -64,6 +64,7 @@ def segment_reduce(
 ) -> Tensor:  # fmt: skip
     """The "sum", "mean", "prod", "max" or "min" of each of the consecutive stretches of `axis`."""
     axis = wrap_dim(axis, data.ndim, "segment_reduce")
+    reduce = {"amax": "max", "amin": "min"}.get(reduce, reduce)
     bounds: Any = offsets if lengths is None else ops.pad(lengths.cumsum(-1), (1, 0))
     check(
         reduce in _SEGMENTS and bounds is not None and bounds.shape[:-1] == data.shape[:axis]
