@@ -60,7 +60,7 @@ def _reduction_named(size_average: Any, reduce: Any, emit_warning: bool = True) 
     return "mean" if size_average is None or size_average else "sum"
 
 
-_Reduction = SimpleNamespace(
+_Reduction: Any = SimpleNamespace(
     get_enum=("none", "mean", "sum").index,
     legacy_get_string=_reduction_named,
     legacy_get_enum=lambda *args, **kwargs: _Reduction.get_enum(_reduction_named(*args, **kwargs)),

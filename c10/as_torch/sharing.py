@@ -49,7 +49,9 @@ _maps: weakref.WeakValueDictionary[Any, _SharedMap] = weakref.WeakValueDictionar
 
 def _map_under(tensor: Tensor) -> _SharedMap | None:
     lender = getattr(storage_of(tensor), "lender", None)
-    memory = getattr(lender.obj, "shared_map", None) if isinstance(lender, memoryview) else None
+    if not isinstance(lender, memoryview):
+        return None
+    memory = getattr(lender.obj, "shared_map", None)
     return memory if memory is not None and lender.nbytes == memory.nbytes else None
 
 

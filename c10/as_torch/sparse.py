@@ -99,7 +99,8 @@ def _pow(input: Any, exponent: Any) -> SparseTensor:
 
 
 def _add(input: Any, other: Any, *, alpha: Any = 1) -> Tensor:
-    if not (_is_sparse(other) and isinstance(input, Tensor)):
+    is_tensor = isinstance(input, Tensor)
+    if not (_is_sparse(other) and is_tensor):
         if isinstance(other, Tensor) and input.layout is not COO:
             return input.to_dense().add(other, alpha=alpha)
         raise RuntimeError("add: expected dense + sparse or sparse + sparse, got another order")
@@ -153,7 +154,8 @@ def sum(input: SparseTensor, dim: Any = None, dtype: Any = None) -> Tensor:
 
 def log_softmax(input: SparseTensor, dim: int, *, dtype: Any = None) -> SparseTensor:
     """Elements that are not stored count as -inf."""
-    input = input.coalesce().to(dtype or input.dtype)
+    input = input.coalesce()
+    input = input.with_values(input._of.to(dtype or input.dtype))
     dim, at, of = range(input.dim())[dim], input._at, input._of
     if dim >= len(at):
         return input.with_values(of.log_softmax(dim - len(at) + 1))
@@ -226,7 +228,7 @@ def _bmm(input: Any, mat2: Any) -> Tensor:
     return mm(diagonal, mat2.flatten(0, 1)).unflatten(0, (count, rows))
 
 
-def sparse_mask(input: Tensor, mask: SparseTensor) -> SparseTensor:
+def sparse_mask(input: Any, mask: SparseTensor) -> SparseTensor:
     """The elements of `input` at the coordinates of `mask`."""
     if not _is_sparse(mask) or input.shape != mask.shape:
         raise RuntimeError(
@@ -235,7 +237,7 @@ def sparse_mask(input: Tensor, mask: SparseTensor) -> SparseTensor:
     return mask.with_values(_picked(input.to_dense(), mask))
 
 
-def to_layout(layout: str, input: Tensor, dense_dim: int | None = None) -> SparseTensor:
+def to_layout(layout: str, input: Any, dense_dim: int | None = None) -> SparseTensor:
     options = {"dense_dim": dense_dim} if dense_dim else {}
     return input.to_sparse(layout={"coo": COO, "csr": CSR, "csc": CSC}[layout], **options)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from operator import attrgetter
 from typing import Any
 
 import c10
@@ -168,7 +169,7 @@ class SparseTensor(Tensor):
 
 
 for _name in _OF_VALUES.split():
-    setattr(SparseTensor, _name, property(lambda self, name=_name: getattr(self._of, name)))
+    setattr(SparseTensor, _name, property(attrgetter(f"_of.{_name}")))
 
 
 def built(

@@ -210,3 +210,24 @@ def test_a_keyword_only_argument_is_not_dropped():
 
     with pytest.raises(NotImplementedError, match="keyword-only"):
         Scale.apply(c10.ones(1), by=2)
+
+
+@pytest.mark.parametrize("requires_grad", [True, False])
+def test_outputs_and_saved_tensors_keep_their_attributes(requires_grad):
+    class Rounding(Function):
+        @staticmethod
+        def forward(ctx, x):
+            ctx.save_for_backward(x)
+            rounded = x.round()
+            rounded.exact = x
+            return rounded, x
+
+        @staticmethod
+        def backward(ctx, grad, _):
+            return grad * ctx.saved_tensors[0].factor
+
+    x = c10.tensor(1.25, requires_grad=requires_grad)
+    x.factor = 3
+    rounded, _ = Rounding.apply(x)
+    assert rounded.exact is x
+    assert not requires_grad or grad(rounded, x)[0] == 3

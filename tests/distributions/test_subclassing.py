@@ -3,6 +3,8 @@
 import copy
 import pickle
 
+import pytest
+
 import c10
 from c10 import distributions as D
 from c10.distributions import constraints
@@ -69,3 +71,17 @@ def test_a_class_tells_its_parameters_and_its_support():
     assert D.Chi2(3.0).expand((2,)).rate.shape == (2,) and [*D.Chi2.arg_constraints] == ["df"]
     assert D.Binomial.support.is_discrete and not D.Uniform.support.is_discrete
     assert D.biject_to(D.Weibull(1.0, 2.0).support)(c10.tensor(-5.0)) > 0
+
+
+def test_an_inherited_expand_refuses_a_subclass_with_its_own_constructor():
+    class Base(D.Distribution):
+        def expand(self, batch_shape, _instance=None):
+            return self._get_checked_instance(Base, _instance)
+
+    class Derived(Base):
+        def __init__(self):
+            super().__init__()
+
+    assert type(Base().expand(())) is Base
+    with pytest.raises(NotImplementedError, match="expand"):
+        Derived().expand(())

@@ -190,7 +190,7 @@ class Tracer(GraphAppendingTracer):
             patcher.patch_method(Module, "__call__", call)
             _patch_wrapped_functions(patcher)
             spaces = [each.__globals__ for each in self._functions]
-            for space in *spaces, *map(vars, self._autowrap_search):
+            for space in *spaces, *(module.__dict__ for module in self._autowrap_search):
                 _autowrap_check(patcher, space, self._autowrap_function_ids)
             self.graph.output(self.create_arg(function(*args)))
         return self.graph
