@@ -232,7 +232,7 @@ def _check_not_frozen(found: Capture, call: Any, caller: str) -> None:
     }
     for leaf in leaves_of(call):
         if not isinstance(leaf, Tensor) and (
-            (hasattr(leaf, "__array__") and getattr(leaf, "ndim", 0))
+            (hasattr(leaf, "__array__") and getattr(leaf, "ndim", None))
             or any(facts_of(tensor)[1] in fixed for tensor in _held_by(leaf))
         ):
             raise ExportError(

@@ -240,6 +240,8 @@ def load(
     found = f"one that starts with {head!r}"
     if len(head) < 9:
         found = f"one truncated to {len(head)} bytes"
+    elif head.startswith(b"c10graph"):
+        found = "a saved graph, which jit.load opens"
     elif head[8:] == b"{":
         found = "one that is truncated, or whose header is oversized"
     raise LoadError(f"load: expected a zip, pickle or safetensors file, got {found}")

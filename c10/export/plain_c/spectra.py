@@ -103,7 +103,7 @@ def _by_convolution(x: Any, n: int) -> Any:
 
 def _fft(out: Tensor, input: Tensor, dims: Any, inverse: bool, scale: float) -> tuple[Tensor]:
     """Exchanging the two parts, before and after, gives the inverse."""
-    x = input.unbind(-1)[:: -1 if inverse else 1]
+    x: Any = input.unbind(-1)[:: -1 if inverse else 1]
     for dim in dims:
         x = [p.transpose(dim, -1) for p in _transformed([p.transpose(dim, -1) for p in x])]
     return (ops.stack(x[:: -1 if inverse else 1], -1) * scale,)

@@ -224,7 +224,7 @@ def interpolate(
     is_exact = (is_whole or not any(factors)) and input.is_floating_point()
     if active_modes() and is_exact and not antialias and mode != "area":
         return interpolate_forward(input, counts, mode, bool(align_corners), is_whole)
-    return _resized(input, counts, factors, mode, bool(align_corners), antialias)
+    return _resized(input, tuple(counts), factors, mode, bool(align_corners), antialias)
 
 
 @structured(
