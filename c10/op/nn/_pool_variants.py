@@ -89,9 +89,9 @@ def _fractional_taps(offset: Tensor, size: int, windows: int, kernel: int) -> Te
     """The (..., windows, kernel) indices along an axis, for one offset in [0, 1) a plane."""
     step = (size - kernel) / max(windows - 1, 1)
     window = ops.arange(windows, device=offset.device)
-    offset = ops.where((offset >= 0) & (offset <= 1), offset, 0)[..., None]
+    offset = ops.where(offset.abs() < 1024, offset, 0)[..., None]  # so that int64 holds it
     starts = ((window + offset) * step).long() - (offset * step).long()
-    starts = ops.where(window == windows - 1, size - kernel, starts.clamp(max=size - kernel))
+    starts = ops.where(window == windows - 1, size - kernel, starts.clamp(0, size - kernel))
     return starts[..., None] + ops.arange(kernel, device=offset.device)
 
 

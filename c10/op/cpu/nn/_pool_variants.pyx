@@ -31,7 +31,8 @@ cdef inline int64_t start_of(const Axis* axis, int64_t window, real offset) noex
     if window == axis.windows - 1:
         return last
     cdef real step = <real>(<double>last / (axis.windows - 1))
-    return min(<int64_t>((<real>window + offset) * step) - <int64_t>(offset * step), last)
+    cdef int64_t start = <int64_t>((<real>window + offset) * step) - <int64_t>(offset * step)
+    return max(0, min(start, last))
 
 
 cdef inline void pool_plane(const Pooling* job, const real* x, int64_t plane) noexcept nogil:
@@ -43,7 +44,7 @@ cdef inline void pool_plane(const Pooling* job, const real* x, int64_t plane) no
     cdef bint wins
     for i in range(3):
         largest = (<real*>job.offsets)[plane * job.dims + max(i + job.dims - 3, 0)]
-        offsets[i] = largest if 0 <= largest <= 1 else 0
+        offsets[i] = largest if -1024 < largest < 1024 else 0
     x += plane * a.size * b.size * c.size
     for i in range(a.windows):
         for j in range(b.windows):
