@@ -10,9 +10,13 @@ import tempfile
 import threading
 import time
 import timeit
+from functools import partial
 from pathlib import Path
 
+from c10.cpu.capability import features
+
 import c10
+from c10.ao.nn import QuantizedLinear
 
 # Independent multiply-adds in registers; and sums that stream, or skip, the writing of a result.
 SOURCE = """
@@ -26,6 +30,13 @@ double flops(long rounds, float x) {
     for (int i = 1; i < 12; i++) sums[0] += sums[i];
     return sums[0][0];
 }
+#define NARROW(name, instruction) void name(long rounds) { \\
+    for (long r = 0; r < rounds; r++) __asm__ volatile( \\
+        ".irp i,0,1,2,3,4,5,6,7,8,9,10,11\\n" \\
+        instruction " %%zmm12, %%zmm12, %%zmm\\\\i\\n.endr" :); }
+#ifdef __AVX512F__
+NARROW(avx512_vnni, "vpdpbusd") NARROW(avx512_bf16, "vdpbf16ps")
+#endif
 double read_all(const lanes* a, long count) {
     lanes sums[4] = {0};
     for (long i = 0; i < count / 4; i++)
@@ -34,6 +45,7 @@ double read_all(const lanes* a, long count) {
 }
 """
 ELEMENTS = 48_000_000  # far beyond any cache
+ROUNDS = 20_000_000
 CONTENDER = "import c10, timeit; a = c10.rand(700, 700); print(timeit.timeit(a.exp, number=20000))"
 
 
@@ -57,20 +69,32 @@ def compiled(folder):
     return ctypes.CDLL(str(library))
 
 
+def peak_of(work, lanes):
+    """Operations a second, if `work` does ROUNDS of 12 multiply-adds of vectors."""
+    took = seconds(lambda: on_every_thread(lambda _: work()))
+    return c10.get_num_threads() * ROUNDS * 12 * lanes * 2 / took
+
+
 def shares(machine):
-    threads, rounds = c10.get_num_threads(), 20_000_000
-    took = seconds(
-        lambda: on_every_thread(lambda _: machine.flops(ctypes.c_long(rounds), ctypes.c_float(0.5)))
-    )
-    peak = threads * rounds * 12 * machine.lane_count() * 2 / took
+    threads, lanes = c10.get_num_threads(), machine.lane_count()
+    peak = peak_of(partial(machine.flops, ctypes.c_long(ROUNDS), ctypes.c_float(0.5)), lanes)
     matrix = c10.rand(2000, 2000)
     reached = 2 * 2000**3 / seconds(lambda: matrix @ matrix)
     print(
         f"float32 peak {peak / 1e9:.0f} GFLOP/s; a 2000x2000 product reaches {reached / peak:.0%}"
     )
 
+    halves, layer = matrix.bfloat16(), QuantizedLinear.from_weight(matrix)
+    for name, depth, work in (
+        ("avx512_bf16", 2, lambda: halves @ halves),
+        ("avx512_vnni", 4, lambda: layer(matrix)),
+    ):
+        if name in features():
+            peak = depth * peak_of(partial(getattr(machine, name), ctypes.c_long(ROUNDS)), 16)
+            reached = 2 * 2000**3 / seconds(work)
+            print(f"{name} peak {peak / 1e9:.0f} GOP/s; that product reaches {reached / peak:.0%}")
+
     a, b = c10.rand(ELEMENTS), c10.rand(ELEMENTS)
-    lanes = machine.lane_count()
     part = ELEMENTS // lanes // threads
 
     def read(thread):
@@ -79,10 +103,12 @@ def shares(machine):
 
     bandwidth = a.nbytes / seconds(lambda: on_every_thread(read))
     print(f"memory reads at {bandwidth / 1e9:.1f} GB/s; counting bytes read and written:")
+    large, row = QuantizedLinear(1024, a.nbytes // 1024), c10.rand(1024)
     for name, work, streams in (
         ("a.sum()", a.sum, 1),
         ("a.clone()", a.clone, 2),
         ("a + b", lambda: a + b, 3),
+        ("int8 row", lambda: large(row), 1),
     ):
         print(f"  {name:10} reaches {streams * a.nbytes / seconds(work) / bandwidth:.0%}")
 

@@ -1,6 +1,7 @@
 """Decoding SmolLM2-135M at 8 and 4 bits, beside llama.cpp. The model is fetched from the hub.
 
 The peer needs `llama-bench` and `llama-quantize` on the PATH, and the `gguf` package.
+conda-forge's llama.cpp is built without AVX, so a build for the machine itself is a stronger peer.
 """
 
 import importlib
