@@ -86,3 +86,9 @@ def test_moves_files_and_refusals(kind, tmp_path):
     leaf = c10.ones(2, requires_grad=True)
     leaf.to(kind).float().sum().backward()
     assert leaf.grad.tolist() == [1, 1]
+
+
+@each_kind
+def test_polynomials_refuse(kind):
+    with pytest.raises(RuntimeError, match="expected floats of 16 bits or more"):
+        c10.special.legendre_polynomial_p(c10.ones(2).to(kind), 3)

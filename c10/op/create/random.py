@@ -181,6 +181,8 @@ def inverse_cdf(weights: Tensor, fractions: Tensor) -> Launch:
             "multinomial: expected rows of floating weights, "
             f"got shape {tuple(shape)} and {weights.dtype}"
         )
+    if not fractions.is_floating_point():
+        raise RuntimeError(f"inverse_cdf: expected floating fractions, got {fractions.dtype}")
     return weights.new_empty(wanted, dtype=INT64), weights, fractions
 
 

@@ -68,6 +68,7 @@ def _declare(name: str, what: str, family: Recurrence) -> None:
         highest = _highest(n)
         check(highest <= limit, "{}: expected degrees up to {}, got {}", name, limit, highest)
         kind = ops.result_type(like.new_empty(1, dtype=kind), 1.0)
+        check(kind.is_basic, "{}: expected floats of 16 bits or more, got {}", name, kind)
         if isinstance(x, Tensor) and not x.dtype.is_basic:  # unsigned, which no kernel takes
             return getattr(ops, f"special_{name}")(x.to(kind), n)
         x = x.to(kind) if isinstance(x, Tensor) else like.new_full((), x, dtype=kind)

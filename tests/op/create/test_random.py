@@ -225,3 +225,8 @@ def test_forked_children_agree_only_if_seeded(is_seeded):
 def test_a_tensor_is_no_generator(dtype):
     with pytest.raises(TypeError, match="Generator"):
         c10.randint(0, 9, (2,), generator=c10.ones(2, dtype=dtype))
+
+
+def test_the_lookup_behind_multinomial_refuses_integer_fractions():
+    with pytest.raises(RuntimeError, match="floating fractions"):
+        c10.op.ops.inverse_cdf(c10.ones(4, 4), c10.ones(4, 4, dtype=c10.int8))
