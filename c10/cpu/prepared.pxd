@@ -51,7 +51,7 @@ cdef class Preparation:
 
 
 # For a change that the version counters don't show.
-cdef int note_unseen_write(Storage storage) except -1
+cpdef int note_unseen_write(Storage storage) except -1
 
 # The deleter of the storages that own a part of a private map, once there are any.
 cdef Deleter unmapper

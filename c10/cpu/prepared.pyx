@@ -30,7 +30,7 @@ cdef class Watch:
     cdef Py_ssize_t users
 
 
-cdef int note_unseen_write(Storage storage) except -1:
+cpdef int note_unseen_write(Storage storage) except -1:
     cdef Watch watch = watches.get(storage) if watches else None
     if watch is not None:
         watch.unseen_writes += 1

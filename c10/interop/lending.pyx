@@ -11,12 +11,13 @@ from cpython.ref cimport Py_DECREF, Py_INCREF
 
 cimport c10._tensor
 from c10._tensor cimport defined_impl
-from c10.cpu.prepared cimport note_unseen_write
 from c10.guts.dtype cimport dtype_of, itemsize
 from c10.guts.geometry cimport count_elements, mul_overflows
 from c10.guts.tensor_impl cimport TensorImpl, data_of, is_tracked, load_geometry
 from c10.op.registry cimport backend_of, is_intercepted
 from c10.op.state cimport open_modes
+
+from sys import modules
 
 from c10.op.tensor.item import expose, unsafe_address
 
@@ -59,7 +60,10 @@ cdef Pin export(Tensor tensor, Geometry* geometry, str op, type error, bint any_
         )
     pin.storage, pin.data, pin.dtype = impl.storage, data_of(impl), impl.dtype
     pin.storage.pins += 1
-    note_unseen_write(pin.storage)
+    # See Note [Prepared weights]. There are none until their module has been loaded.
+    prepared = modules.get("c10.cpu.prepared")
+    if prepared is not None and (note := getattr(prepared, "note_unseen_write", None)) is not None:
+        note(pin.storage)
     load_geometry(geometry, impl)
     if any_device:
         pin.data = <char*><size_t>unsafe_address(tensor)
