@@ -40,12 +40,14 @@ NARROW(avx512_vnni, "vpdpbusd") NARROW(avx512_bf16, "vdpbf16ps")
 double read_all(const lanes* a, long count) {
     lanes sums[4] = {0};
     for (long i = 0; i < count / 4; i++)
+        _Pragma("GCC unroll 4")  /* so that the prefetcher sees one stream for each load */
         for (int run = 0; run < 4; run++) sums[run] += a[run * (count / 4) + i];
     return (sums[0] + sums[1] + sums[2] + sums[3])[0];
 }
 """
 ELEMENTS = 48_000_000  # far beyond any cache
-ROUNDS = 20_000_000
+ROUNDS = 80_000_000
+PASSES = 20  # over them, so that starting the threads takes no share of the time
 CONTENDER = "import c10, timeit; a = c10.rand(700, 700); print(timeit.timeit(a.exp, number=20000))"
 
 
@@ -99,9 +101,10 @@ def shares(machine):
 
     def read(thread):
         start = a.data_ptr() + 4 * lanes * part * thread
-        machine.read_all(ctypes.c_void_p(start), ctypes.c_long(part))
+        for _ in range(PASSES):
+            machine.read_all(ctypes.c_void_p(start), ctypes.c_long(part))
 
-    bandwidth = a.nbytes / seconds(lambda: on_every_thread(read))
+    bandwidth = PASSES * a.nbytes / seconds(lambda: on_every_thread(read))
     print(f"memory reads at {bandwidth / 1e9:.1f} GB/s; counting bytes read and written:")
     large, row = QuantizedLinear(1024, a.nbytes // 1024), c10.rand(1024)
     for name, work, streams in (
