@@ -7,7 +7,7 @@ SME), so large products go to OpenBLAS, unless C10_CPU_CAPABILITY ends in `,plai
 
 from c10.cpu.pool cimport Task, parallel_for, thread_count
 from c10.cpu.workspace cimport PACKING, PARTIAL_SUMS, workspace
-from c10.guts.dtype cimport FLOAT32, FLOAT64, INT64
+from c10.guts.dtype cimport BFLOAT16, FLOAT32, FLOAT64, INT64
 from c10.op.cpu.blas.gemm_plan cimport (
     BLAS, BLOCK_DEPTH, DOTS, INNER, INTEGER, L1_BYTES, OUTER_IN_PLACE, OUTER_PACKED, OUTER_STREAMS,
     PANEL_MAX_ROWS, STREAM_MAX_ROWS, THREAD_WORK, GemmPlan, adds_rows, choose, is_outer,
@@ -311,7 +311,12 @@ cdef void cut(GemmJob* job, int64_t wanted, int threads) noexcept nogil:
     cdef const Product* p = &job.product
     cdef int64_t size = word_size(p.dtype), widest = p.n, down = 1, across
     cdef int64_t unit = 64 // size if is_outer(job.plan) else 16  # Threads share no cache line.
-    if job.plan.is_packed or job.plan.by_panels:
+    cdef int64_t tiles = ceil_div(p.n * size, panel_bytes)
+    if job.plan.is_packed or job.plan.by_panels or (
+        # A narrow tile has too few sums to hide the latency of pairs, so keep to whole ones if the
+        # threads can share them evenly.
+        p.dtype == BFLOAT16 and is_outer(job.plan) and (tiles % threads == 0 or tiles > 8 * threads)
+    ):
         unit = max(unit, panel_bytes // size)
     cdef int64_t panels = ceil_div(p.n, unit), strips = ceil_div(p.m, TILE_ROWS)
     cdef double bias, repacking = 1
