@@ -71,7 +71,7 @@ SOURCES: dict[str, tuple[str, ...]] = {
     **_each("torch", "_tensor storage", "c10", ".storages:top_level", ".pickles:functions"),
     **_each("torch", "_tensor_str", ".legacy:tensor_str", "c10.op.tensor._text"),
     **_each("torch", "types", ".legacy:types"),
-    **_each("torch", "serialization", ".legacy:serialization"),
+    **_each("torch", "serialization", ".legacy:serialization", ".pickles:functions"),
     **_each("torch", "profiler profiler.profiler", ".profiling"),
     **_each("torch.autograd", "profiler profiler_util", ".profiling"),
     **_each("torch", "hub utils.model_zoo", ".hub"),

@@ -50,7 +50,7 @@ _FUNCTIONS = {
         reader.functions(lambda flat, location: flat.to(location))
         | {names.LOAD_FROM_BYTES: _load_from_bytes, names.REBUILD_SUBCLASS: _rebuild_subclass}
     ).items()
-    if name.startswith(("torch._", "torch.storage"))
+    if name.startswith(("torch._", "torch.storage", "torch.serialization"))
 }
 functions = SimpleNamespace(**{function.__name__: function for function in _FUNCTIONS.values()})
 

@@ -242,11 +242,23 @@ def to_layout(layout: str, input: Any, dense_dim: int | None = None) -> SparseTe
     return input.to_sparse(layout={"coo": COO, "csr": CSR, "csc": CSC}[layout], **options)
 
 
+def rebuilt(layout: str, parts: tuple[Any, ...]) -> SparseTensor:
+    """The tensor that a pickle describes. Its claim to be coalesced is checked."""
+    if layout == "torch.sparse_coo":
+        made = sparse_coo_tensor(*parts[:3])
+        is_ordered = parts[3:] == (True,) and c10.equal(made._at, made.coalesce()._at)
+        return made._coalesced_(is_ordered)
+    if layout not in ("torch.sparse_csr", "torch.sparse_csc"):
+        raise refuses(f"the layout {layout}")
+    return (sparse_csr_tensor if layout.endswith("csr") else sparse_csc_tensor)(*parts[:4])
+
+
 RULES.update({name: _on_values(name, lambda input: input) for name in _LINEAR.split()})
 RULES.update({name: _on_values(name, _distinct) for name in _POINTWISE.split()})
 RULES.update(dict.fromkeys(["mm", "matmul", "mv"], mm))
 RULES.update(
     to=_to, type_as=_to, pow=_pow, add=_add, mul=_mul, div=_div, sum=sum, addmm=addmm, bmm=_bmm,
+    copy=lambda input, source, non_blocking=False: source.clone().to(input.device),
     sub=lambda input, other, *, alpha=1: _add(input, other, alpha=-alpha),
     linear=lambda input, weight, bias=None: mm(input, weight.t()) + (0 if bias is None else bias),
 )  # fmt: skip

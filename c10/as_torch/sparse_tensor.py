@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import OrderedDict
 from collections.abc import Callable
 from operator import attrgetter
 from typing import Any
@@ -21,6 +22,13 @@ _METADATA = frozenset([
 _OF_VALUES = "device is_cpu is_cuda is_meta requires_grad grad_fn is_leaf"
 _OPERATORS = {"truediv": "div", "true_divide": "div", "iadd": "add_", "isub": "sub_"}
 _OPERATORS |= {"imul": "mul_", "itruediv": "div_", "divide": "div", "multiply": "mul"}
+
+
+class _LayoutName(str):
+    def __reduce__(self) -> tuple[Any, ...]:
+        from c10.as_torch.pickles import functions
+
+        return functions._get_layout, (str(self),)
 
 
 class SparseTensor(Tensor):
@@ -57,6 +65,24 @@ class SparseTensor(Tensor):
     is_sparse = property(lambda self: self.layout is COO)  # type: ignore[assignment]
     is_sparse_csr = property(lambda self: self.layout is CSR)
     T = mT = property(lambda self: self.transpose(-2, -1))  # type: ignore[assignment]
+
+    @property
+    def grad(self) -> Any:
+        """The gradient at the stored elements."""
+        return None if self._of.grad is None else self.with_values(self._of.grad)
+
+    @grad.setter
+    def grad(self, value: None) -> None:
+        if value is not None:
+            raise refuses("assigning a gradient to a sparse tensor")
+        self._of.grad = None
+
+    def requires_grad_(self, requires_grad: bool = True) -> SparseTensor:
+        if requires_grad != self._of.requires_grad:  # The values may be another tensor's too.
+            self._of = (self._of.detach() if self.is_leaf else self._of).requires_grad_(
+                requires_grad
+            )
+        return self
 
     def with_values(self, of: Tensor) -> SparseTensor:
         """The same coordinates and layout, with other values."""
@@ -155,8 +181,19 @@ class SparseTensor(Tensor):
         return self.transpose(0, -1)
 
     def __reduce_ex__(self, protocol: Any) -> Any:
-        parts = self._at, self._of, tuple(self.shape), self._is_coalesced
-        return built, (*parts, repr(self.layout))
+        """In PyTorch's form."""
+        from c10.as_torch.pickles import functions
+
+        at: Any = [self._at]
+        if self.layout is not COO:
+            dim = int(self.layout is CSC)
+            at = self._starts(dim), self._at[1 - dim]
+        of = self._of.detach().requires_grad_(self.requires_grad)
+        parts = *at, of, self.shape, *[self._is_coalesced] * (self.layout is COO)
+        described = functions._rebuild_sparse_tensor, (_LayoutName(repr(self.layout)), parts)
+        if not isinstance(self, c10.nn.Parameter):
+            return described
+        return functions._rebuild_parameter, (self.detach(), self.requires_grad, OrderedDict())
 
     def __deepcopy__(self, memo: Any) -> SparseTensor:
         from copy import deepcopy
@@ -175,10 +212,10 @@ for _name in _OF_VALUES.split():
 def built(
     at: Tensor, of: Tensor, size: Any, is_coalesced: bool = False, layout: Any = COO
 ) -> SparseTensor:
-    """A sparse tensor with the values `of` at the indices `at`. Pickles give `layout` by name."""
+    """A sparse tensor with the values `of` at the indices `at`."""
     made = Tensor.__new__(SparseTensor, c10.empty(tuple(size), dtype=of.dtype, device="meta"))
     made._at, made._of, made._is_coalesced = at, of, is_coalesced
-    made.layout = unsupported(*layout.split(".")) if isinstance(layout, str) else layout
+    made.layout = layout
     return made
 
 
@@ -193,8 +230,11 @@ def _write(target: Any, result: Any) -> Tensor:
         return target.copy_(result.to_dense())
     if type(result) is not SparseTensor:
         raise RuntimeError("expected a sparse result to write to a sparse tensor, got a dense one")
+    is_trained = target.requires_grad and target.is_leaf
+    if target.requires_grad and is_trained == c10.is_grad_enabled():
+        raise refuses("this write to a sparse tensor that requires grad")
     vars(target).update(vars(result.to_sparse(layout=target.layout).to(target.dtype)))
-    return target
+    return target.requires_grad_() if is_trained else target
 
 
 def to_sparse(

@@ -48,6 +48,10 @@ class Module(Hookable, Stateful):
 
     def __start_empty(self) -> None:
         attributes = vars(self)
+        if "_modules" in attributes:  # With several bases, `__init__` may run more than once.
+            for table in attributes.keys() & _MEMBER_TABLES:
+                for name in attributes[table]:
+                    attributes.pop(name, None)
         attributes.update(training=True, _non_persistent_buffers_set=set())
         attributes.update({table: Members(self) for table in _MEMBER_TABLES})
         attributes.update({table: OrderedDict() for table in _HOOK_TABLES})
@@ -197,7 +201,7 @@ class Module(Hookable, Stateful):
     def __member(self, table: str, target: str) -> Any:
         path, _, name = target.rpartition(".")
         members = vars(self.get_submodule(path))[table]
-        if members.get(name) is None:
+        if name not in members or (members[name] is None and table == "_parameters"):
             raise AttributeError(f"{type(self).__name__}: {target!r} is not among its {table[1:]}")
         return members[name]
 

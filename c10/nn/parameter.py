@@ -47,6 +47,8 @@ class Parameter(Tensor, metaclass=_ParameterMeta):
 
     def __new__(cls, data: Tensor | None = None, requires_grad: bool = True) -> Self:
         leaf = _second_handle(cls, data)
+        if type(leaf) is not cls:  # an overrider, which may keep its elements elsewhere
+            leaf.requires_grad_(requires_grad)
         no_handler(Tensor.requires_grad_, (), (leaf, requires_grad))
         return leaf
 

@@ -134,7 +134,8 @@ class Stateful:
             self.__load_tree(OrderedDict(state_dict), "", metadata, assign, keys, errors)
         for kind, names in zip(("Missing", "Unexpected"), keys, strict=True):
             if strict and names:
-                errors.append(f"{kind} key(s) in state_dict: {', '.join(map(repr, names))}")
+                quoted = ", ".join(f'"{name}"' for name in names)  # Programs parse PyTorch's form.
+                errors.append(f"{kind} key(s) in state_dict: {quoted}")
         if errors:
             heading = f"load_state_dict: the state does not fit this {type(self).__name__}:"
             raise RuntimeError("\n\t".join([heading, *errors]))

@@ -1,5 +1,7 @@
 """What as_torch has and the core does not: shared memory, sparse layouts, a profiler's events."""
 
+import pytest
+
 
 def test_shared_tensors_are_one_tensor_in_every_process(run):
     run("""
@@ -177,3 +179,24 @@ def test_functional_updates_and_private_functions(run):
         layer = torch.nn.Linear(3, 1)
         assert_close(torch.jit.trace_module(layer, {"forward": x})(x), layer(x))
     """)
+
+
+def test_sparse_tensors_pass_through_files_and_can_be_leaves(run, python, tmp_path):
+    pytest.importorskip("torch")
+    program = """
+        import sys, torch
+        dense = torch.tensor([[0.0, 1, 0], [2, 0, 3]])
+        made = [dense.to_sparse(), dense.to_sparse_csr(), dense.to_sparse_csc()]
+        if sys.argv[2:]:
+            for got, wanted in zip(torch.load(sys.argv[1]), made, strict=True):
+                assert got.layout == wanted.layout and torch.equal(got.to_dense(), dense)
+        torch.save(made, sys.argv[1])
+        model = torch.nn.Module()
+        model.weight = torch.nn.Parameter(made[0])
+        model.load_state_dict({"weight": 2 * made[0]})
+        torch.sparse.mm(model.weight, torch.ones(3, 1)).square().sum().backward()
+        assert model.weight.grad.to_dense().tolist() == [[0, 4, 0], [20, 0, 20]]
+    """
+    run(program, path := tmp_path / "sparse.pt")
+    python(tmp_path / "program.py", path, "load")
+    run(program, path, "load")

@@ -119,3 +119,13 @@ def test_a_setting_switched_on_after_the_first_step_takes_effect(kind, setting, 
     optimizer.param_groups[0][setting] = 1
     optimizer.step()
     assert optimizer.state[param][name].all()
+
+
+def test_a_second_init_forgets_the_members():
+    model = nn.Linear(2, 2)
+    model.child = nn.ReLU()
+    nn.Module.__init__(model)
+    assert not hasattr(model, "weight") and not hasattr(model, "child")
+    model.add_module("child", None)
+    model.register_buffer("total", None)
+    assert model.get_buffer("total") is None

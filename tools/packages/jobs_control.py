@@ -203,3 +203,29 @@ def torchsde():
         return torchsde.sdeint_adjoint(process, start, times, noise, dt=0.1).norm()
 
     return fit(process.parameters(), loss, 3)
+
+
+def pytorch_mppi():
+    """Three sampling controllers"""
+    from pytorch_mppi import KMPPI, MPPI, SMPPI
+
+    model = (lambda state, push: state + 0.1 * push), lambda state, push: state.square().sum(-1)
+    for kind in MPPI, SMPPI, KMPPI:
+        controller = kind(*model, 2, torch.eye(2), num_samples=20, horizon=6)
+        yield [controller.command(torch.ones(2)) for _ in range(2)]
+
+
+def hypll():
+    """Train a hyperbolic CNN"""
+    from hypll import nn as layers
+    from hypll.manifolds.poincare_ball import Curvature, PoincareBall
+    from hypll.optim import RiemannianAdam
+    from hypll.tensors import TangentTensor
+
+    ball = PoincareBall(Curvature(requires_grad=True))
+    model = nn.Sequential(
+        layers.HConvolution2d(1, 2, 3, ball), layers.HReLU(ball), layers.HMaxPool2d(2, ball, 2),
+        layers.HFlatten(), layers.HLinear(8, 2, ball),
+    )  # fmt: skip
+    x = TangentTensor(torch.randn(3, 1, 6, 6) * 0.1, man_dim=1, manifold=ball)
+    return fit(model.parameters(), lambda: model(ball.expmap(x)).tensor.norm(), 3, RiemannianAdam)

@@ -145,3 +145,35 @@ def posteriors():
     for _ in range(5):
         state, _ = sampler.update(state, batch)
     return state.params
+
+
+def funsor():
+    """Pyro's enumeration, with symbolic tensors"""
+    import pyro.contrib.funsor
+    from pyroapi import distributions, infer, optim, pyro, pyro_backend
+
+    data = torch.randn(6)
+
+    def mixture():
+        centres = pyro.param("centres", torch.tensor([-1.0, 1.0]))
+        with pyro.plate("data", len(data), dim=-1):
+            choice = distributions.Categorical(torch.ones(2) / 2)
+            which = pyro.sample("which", choice, infer={"enumerate": "parallel"})
+            pyro.sample("x", distributions.Normal(centres[which], 1.0), obs=data)
+
+    with pyro_backend("contrib.funsor"):
+        bound = infer.TraceEnum_ELBO(max_plate_nesting=1)
+        svi = infer.SVI(mixture, lambda: None, optim.Adam({"lr": 0.1}), bound)
+        return [svi.step() for _ in range(3)]
+
+
+def optuna():
+    """Search with its Gaussian process sampler"""
+    import optuna
+
+    def objective(trial):
+        return (trial.suggest_float("x", -2, 2) - 1) ** 2 + trial.suggest_int("n", 0, 3)
+
+    study = optuna.create_study(sampler=optuna.samplers.GPSampler(seed=0, n_startup_trials=5))
+    study.optimize(objective, 7)
+    return [trial.value for trial in study.trials]

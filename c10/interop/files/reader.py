@@ -8,6 +8,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
+from importlib import import_module
 from typing import Any, NamedTuple
 
 from c10._tensor import Tensor
@@ -128,7 +129,15 @@ def _rebuild_subclass(function: Any, cls: type, args: tuple[Any, ...], state: An
     return set_state(as_class(cls, tensor.detach(), tensor.requires_grad), state or None)
 
 
+def _rebuild_sparse(layout: str, parts: tuple[Any, ...]) -> Tensor:
+    if not borrowed:
+        raise LoadError("load: expected dense tensors, got a sparse one, which needs as_torch")
+    return import_module("torch.sparse").rebuilt(checked(layout, str), checked(parts, tuple))
+
+
 _FUNCTIONS = _TENSOR_BUILDERS | {
+    names.REBUILD_SPARSE: _rebuild_sparse,
+    names.GET_LAYOUT: lambda name: checked(name, str),
     names.REBUILD_PARAMETER: _rebuild_parameter,
     names.REBUILD_PARAMETER_WITH_STATE: _rebuild_parameter,
     names.REBUILD_SUBCLASS: _rebuild_subclass,

@@ -28,3 +28,6 @@ REBUILD_PARAMETER = "torch._utils._rebuild_parameter"
 REBUILD_PARAMETER_WITH_STATE = "torch._utils._rebuild_parameter_with_state"
 # (function, class, the function's arguments, state)
 REBUILD_SUBCLASS = "torch._tensor._rebuild_from_type_v2"
+# (layout, (indices, values, sizes, ...)), and (the name of a layout)
+REBUILD_SPARSE = "torch._utils._rebuild_sparse_tensor"
+GET_LAYOUT = "torch.serialization._get_layout"

@@ -170,6 +170,8 @@ class Writer(_PythonPickler):
     def _reduce_tensor(self, tensor: Tensor) -> tuple[Global, tuple[Any, ...]]:
         if not tensor.defined():
             raise RuntimeError("save: expected a defined tensor, got an undefined one")
+        if borrowed and hasattr(type(tensor), "with_values"):  # as_torch's sparse tensors
+            return tensor.__reduce_ex__(2)  # type: ignore[return-value]
         state = tensor.__getstate__()
         if isinstance(tensor, Parameter):
             args: tuple[Any, ...] = tensor.detach(), tensor.requires_grad, OrderedDict()
