@@ -49,7 +49,8 @@ if sys.platform == "linux":
 if sys.platform == "darwin":  # A universal Python asks for both processors, and flags suit one.
     os.environ.setdefault("ARCHFLAGS", f"-arch {platform.machine()}")
 VARIANTS = {"default": []}
-if platform.machine() in ("x86_64", "AMD64"):
+TARGET = os.environ.get("_PYTHON_HOST_PLATFORM", platform.machine())  # A cross build sets this.
+if TARGET.endswith(("x86_64", "AMD64")):
     VARIANTS = {
         # Its vectors are so short that a second, narrower loop for the tail only adds bytes.
         "v2": ["-march=x86-64-v2", "--param=vect-epilogues-nomask=0", "-falign-jumps=1"],

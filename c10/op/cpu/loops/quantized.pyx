@@ -50,7 +50,7 @@ cdef extern from * nogil:
     #define c10_join_sums(sums) (sums)
     #define c10_look_up(table, codes) ({ c10_bytes found; C10_EACH_BYTE { \\
         found[byte] = ((c10_bytes)(table))[((c10_bytes)(codes))[byte]]; } (c10_words)found; })
-    #define c10_larger(a, b) (((a) > (b) & (a)) | ((a) <= (b) & (b)))
+    #define c10_larger(a, b) ((((a) > (b)) & (a)) | (((a) <= (b)) & (b)))
     #endif
     /* In assembly, so that one build serves processors with and without the instruction. */
     #ifdef C10_VNNI
