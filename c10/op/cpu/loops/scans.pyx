@@ -32,6 +32,7 @@ cdef inline void scan_some(
     summand* x, summand* out, int64_t n, ScanSteps steps, int lines, running start
 ) noexcept nogil:
     cdef running totals[4]
+    cdef summand values[4]
     cdef int line
     for line in range(lines):
         totals[line] = start
@@ -42,7 +43,9 @@ cdef inline void scan_some(
             x, out, n = x + steps.along, out + steps.out_along, n - 1
     for _ in range(n):
         for line in range(lines):
-            totals[line] = join(totals[line], <running>x[line * steps.apart], start)
+            values[line] = x[line * steps.apart]
+        for line in range(lines):
+            totals[line] = join(totals[line], <running>values[line], start)
             out[line * steps.out_apart] = <summand>totals[line]
         x, out = x + steps.along, out + steps.out_along
 
@@ -70,6 +73,8 @@ cdef inline void scan_from(
         x, out, count = x + 4 * steps.apart, out + 4 * steps.out_apart, count - 4
     if count == 3:
         scan_some(x, out, n, steps, 3, start)
+    elif count == 2 and columns:  # as for complex numbers, whose parts share a vector
+        scan_some(x, out, n, ScanSteps(1, steps.along, 1, steps.out_along), 2, start)
     elif count == 2:
         scan_some(x, out, n, steps, 2, start)
     elif count == 1:
