@@ -161,12 +161,17 @@ cdef void choose_routes(Tiling* tiling, int64_t numel) noexcept nogil:
             tile_bytes += itemsize(job.operands[i].loop_dtype)
             if long_rows and llabs(tiling.strides[i][0]) > 1:
                 room = STRIDED_TILE_BYTES
+    # Even a few hundred elements of a very costly loop are worth sharing among threads.
+    cdef int64_t most = BOX_ELEMENTS
+    if job.cost > 4 * CHUNK_COST // BOX_ELEMENTS:
+        most = max(128, 4 * CHUNK_COST // job.cost)
     if numel > TINY and tile_bytes:
         room = (SQUARE_TILE_BYTES if tiling.crossing or not job.loop else room) // tile_bytes
-        choose_extents(tiling, min(room, BOX_ELEMENTS))
+        choose_extents(tiling, min(room, most))
     elif numel > TINY:
         # Small enough to share out evenly, and for a costly loop that reads twice to stay in L1.
-        choose_extents(tiling, BOX_ELEMENTS // 2 if job.cost else max(BOX_ELEMENTS, numel >> 9))
+        most = min(most, BOX_ELEMENTS // 2) if job.cost else max(most, numel >> 9)
+        choose_extents(tiling, most)
 
     room = tiling.extents[0] * tiling.extents[1] * tiling.extents[2]
     for i in range(job.layout.operands):

@@ -45,6 +45,7 @@ cdef enum:
     # Up to these sizes the driver would cost more than it saves.
     DIRECT_ELEMENTS = 16384
     COSTLY_ELEMENTS = 2048
+    DIRECT_COST = 20_000_000  # picoseconds
     SMALL_TILE = 256
 
 cdef enum LoopState:
@@ -360,6 +361,7 @@ cdef inline int run_loop(
         data[0] = packed_data(out)
     if data[0] == NULL or out.dtype != entry.dtypes[0] or (
         out.numel > (COSTLY_ELEMENTS if entry.cost else DIRECT_ELEMENTS)
+        or out.numel * entry.cost > DIRECT_COST
     ):
         return run_driver(kernel, compute, out, operands)
     if unplaced:
