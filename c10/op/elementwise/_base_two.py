@@ -57,10 +57,17 @@ def binary_exponent(input: Tensor) -> Tensor:
     return ops.where(rest < 0.5, rough - 1, rough + (rest >= 1))
 
 
-@internal(accepts=FLOATS, derivative=lambda grad, input: ldexp(grad, -binary_exponent(input)))
+@internal(accepts=FLOATS, derivative=lambda grad, input: mantissa_backward(grad, input.detach()))
 def mantissa(input: Tensor) -> Tensor:
     """Each element over 2 to the power of its `binary_exponent`."""
     return ldexp(input, -binary_exponent(input))
+
+
+@internal(accepts=FLOATS, derivative=lambda grad, input: mantissa_backward(grad, input))
+def mantissa_backward(outer: Tensor, input: Tensor) -> Tensor:
+    """The gradient through `mantissa`."""
+    power = input / (2 * mantissa(input))  # The full power of two may overflow, but not its half.
+    return outer / 2 / ops.where(power > 0, power, 0.5)
 
 
 @deferred(forms=FUNCTION | METHOD | OUT, returns=("mantissa", "exponent"))
