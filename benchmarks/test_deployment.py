@@ -20,6 +20,8 @@ INFERENCE = {
     "a 64-wide policy": ("policy", (1, 1, 17)),
 }
 OTHER_MODELS = {
+    "ResNet-50, an image": ("resnet50", (1, 3, 224, 224)),
+    "MobileNetV2, an image": ("mobilenet_v2", (1, 3, 224, 224)),
     "ViT-B/16, an image": ("vit", (1, 3, 224, 224)),
     "Whisper-tiny's encoder, 30 s": ("whisper_encoder", (1, 80, 3000)),
     "T5-small's encoder, 21 tokens": ("t5_encoder", (1, 21)),

@@ -23,6 +23,7 @@ CONVOLUTIONS = [
     ((3, 3, 37, 45), (70, 3, 7, 7), 2, 3, 1, 1),  # runs of windows that cross images
     ((2, 70, 13, 12), (530, 70, 3, 2), (2, 1), (1, 0), (1, 3), 1),  # runs of outputs
     ((2, 3, 24, 40), (20, 3, 4, 4), 4, 0, 1, 1),  # planes that are read in place
+    ((2, 40, 11, 12), (6, 20, 3, 2), 1, (1, 2), (1, 3), 2),  # a gradient found as a response
     ((2, 139, 17, 35), (139, 1, 3, 3), 1, 1, 1, 139),  # depthwise
     ((3, 21, 12, 11), (21, 1, 5, 4), (3, 2), (6, 0), (1, 2), 21),
     ((2, 9, 3, 2), (9, 1, 3, 3), 1, 2, 1, 9),  # a pixel that is shorter than a vector

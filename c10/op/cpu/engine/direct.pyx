@@ -300,7 +300,7 @@ cdef inline bint can_pad(const Convolution* c) noexcept:
 cdef bint suits_direct(const Convolution* c, bint is_kept) noexcept:
     return (
         c.wanted == RESPONSE and c.response_last and can_pad(c) and not has_few_pixels(c)
-        and 2 * c.outputs * itemsize(c.dtype) >= vector_bytes
+        and (2 if c.groups == 1 else 1) * c.outputs * itemsize(c.dtype) >= vector_bytes
         and (is_kept or c.batch * c.down.windows * c.across.windows >= MIN_WINDOWS)
     )
 

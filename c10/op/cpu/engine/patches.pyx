@@ -4,9 +4,9 @@ A large image's windows are cut into tiles, and small images are bundled to fill
 that uses a tile's patches makes them, a block of channels at a time, so they stay in its cache. If
 that leaves too few tasks for the pool, the threads share each product instead.
 
-The patches are the same in either layout. The gradients of a 1x1 convolution with the channels last
-need none, as its pixels are the rows of a matrix already. Most responses with the channels last are
-left to direct.pyx.
+Patches are made from planes. The gradients of a 1x1 convolution with the channels last need none,
+as its pixels are the rows of a matrix already. Most responses with the channels last are left to
+direct.pyx.
 """
 
 from libc.stdint cimport int64_t
@@ -25,7 +25,7 @@ from c10.op.cpu.loops.tiles cimport (
     Product, RawMatrix, add_terms, element, even_share, outer_tiles, transposed,
 )
 from c10.op.cpu.loops.windows cimport (
-    IMAGE, RESPONSE, TAPS_LAST, WEIGHT, Axis, Patches, Region, fold, unfold, unfold_pixels,
+    IMAGE, RESPONSE, TAPS_LAST, WEIGHT, Axis, Patches, Region, fold, unfold,
 )
 
 cdef enum:
@@ -93,8 +93,6 @@ cdef bint find_piece(
     piece.image = c.image + (before * c.channels + channel) * plane * size
     piece.own_response = c.response + (before * c.outputs * area + start) * size
     piece.response = RawMatrix(piece.own_response, area * size, size)
-    if c.image_last:
-        piece.image = c.image + ((first * plane * c.groups + group) * c.channels + channel) * size
     if c.response_last:
         piece.own_response = c.response
         piece.own_response += ((first * area + start) * c.groups + group) * c.outputs * size
@@ -123,10 +121,6 @@ cdef void move_patches(const ConvJob* job, const ConvPiece* piece, bint folding)
     for image in range(0 if job.pointwise else piece.images):
         if folding:
             fold(&p, piece.image + image * image_bytes(&job.c))
-        elif job.c.image_last:
-            unfold_pixels(
-                &p, piece.image + image * image_bytes(&job.c), job.c.groups * job.c.channels
-            )
         else:
             unfold(&p, piece.image + image * image_bytes(&job.c))
         p.data += p.region.rows * p.region.columns * itemsize(p.dtype)
@@ -333,12 +327,11 @@ cdef inline bint is_one_product(const Convolution* c) noexcept:
 
 
 cdef void choose_patches(Convolution* c) noexcept:
-    if has_few_pixels(c):
-        c.image_last = c.response_last = False
-    if is_one_product(c):
+    c.image_last = is_one_product(c)
+    if c.image_last:
         c.response_last = True
-    elif c.wanted == IMAGE or c.channels < FEW:
-        c.image_last = False
+    elif has_few_pixels(c) or c.groups > 1 and c.outputs < 2 * FEW:
+        c.response_last = False
     c.weight_layout = TAPS_LAST
 
 
@@ -347,7 +340,7 @@ cdef void cut_tiles(ConvJob* job) noexcept:
     cdef int64_t across = c.across.windows, depth = min(job.depth, <int64_t>BLOCK_DEPTH)
     cdef int64_t most = max(TILE_BYTES // (depth * itemsize(c.dtype)), <int64_t>MIN_TILE)
     cdef int64_t whole = 16 // min(across & -across, 16)  # rows whose windows fill whole vectors
-    job.pointwise = is_pointwise(c) and not c.image_last
+    job.pointwise = is_pointwise(c)
     if c.wanted == RESPONSE:
         job.pointwise = has_few_pixels(c)
     job.tile_columns = min((even_share(across, most) + 15) & -16, across)

@@ -51,8 +51,6 @@ cdef struct Patches:
 # im2col, with zeros for padding; and col2im, which adds the patches to the image.
 cdef void unfold(const Patches* patches, const char* image) noexcept nogil
 cdef void fold(const Patches* patches, char* image) noexcept nogil
-# `unfold` for an image whose channels are last, with pixels that are `pixel` elements apart.
-cdef void unfold_pixels(const Patches* patches, const char* image, int64_t pixel) noexcept nogil
 
 # One plane's convolution with one kernel, whose stride across is 1 or 2.
 cdef struct Filter:

@@ -17,7 +17,7 @@ from c10.op.cpu.loops.lanes cimport (
     above, at, first_lane, int32s, int64s, lanes, load_some, reals, set_first, splat, store_some,
     where_equal, where_greater,
 )
-from c10.op.cpu.loops.tiles cimport RawMatrix, Sheet, into_lanes, out_of_lanes, pack
+from c10.op.cpu.loops.tiles cimport Sheet, into_lanes, out_of_lanes
 from c10.op.cpu.loops.vector cimport VECTOR_BYTES, doubles, floats, held, load_splat
 
 
@@ -189,30 +189,6 @@ cdef void unfold(const Patches* patches, const char* image) noexcept nogil:
         move_patches(patches, <floats*>image, False)
     else:
         move_patches(patches, <doubles*>image, False)
-
-
-cdef void unfold_pixels(const Patches* p, const char* image, int64_t pixel) noexcept nogil:
-    cdef int64_t size = itemsize(p.dtype), width = p.region.columns * size, i, j, row
-    cdef int64_t spacing = p.down.kernel * p.across.kernel * p.pitch * size  # of the channels' rows
-    cdef RawMatrix source = RawMatrix(NULL, size, p.across.stride * pixel * size)
-    cdef char* line = p.data
-    cdef Reach down, across
-    for i in range(p.down.kernel):
-        down = reach(&p.down, i, p.region.top, p.region.rows)
-        for j in range(p.across.kernel):
-            across = reach(&p.across, j, p.region.left, p.region.columns)
-            if down.inside < p.region.rows or across.inside < p.region.columns:
-                for row in range(p.channels):
-                    memset(line + row * spacing, 0, p.region.rows * width)
-            for row in range(down.inside if across.inside else 0):
-                source.data = <char*>image + pixel * size * (
-                    (down.first + row * p.down.stride) * p.across.size + across.first
-                )
-                pack(
-                    p.dtype, source, p.channels, across.inside, spacing,
-                    line + (down.before + row) * width + across.before * size,
-                )
-            line += p.pitch * size
 
 
 cdef void fold(const Patches* patches, char* image) noexcept nogil:

@@ -19,8 +19,8 @@ from c10.op.cpu.engine.winograd cimport convolve_winograd, suits_winograd
 from c10.op.cpu.loops.arithmetic cimport ceil_div
 from c10.op.cpu.loops.tiles cimport RawMatrix, pack, panel_bytes, vector_bytes
 from c10.op.cpu.loops.windows cimport (
-    CHANNELS_LAST, IMAGE, NARROW_PANELS, PANELS, RESPONSE, TAPS_LAST, WEIGHT, Convolution,
-    ConvTensor,
+    CHANNELS_LAST, IMAGE, NARROW_PANELS, PANELS, RESPONSE, TAPS_LAST, WEIGHT, Axis, Convolution,
+    ConvTensor, span,
 )
 
 from c10.backend.settings import is_winograd_enabled
@@ -29,6 +29,8 @@ from c10.op.cpu.backend import kernel
 
 cdef enum:
     PARALLEL_ELEMENTS = 16_000
+    ADJOINT_PIXELS = 150  # that repay rearranging the weight
+    ADJOINT_CHANNELS = 16
 
 cdef enum ConvMethod:
     DEPTHWISE
@@ -144,6 +146,32 @@ cdef inline Storage panels_of(Site site, weight, groups):
     return _in_panels(weight, groups) if kept is None else kept
 
 
+cdef inline int64_t adjoint_padding(const Axis* axis) noexcept:
+    return span(axis, 1) - 1 - axis.padding
+
+
+cdef inline bint has_adjoint(const Axis* axis) noexcept:
+    return axis.stride == 1 and adjoint_padding(axis) >= 0
+
+
+cdef bint suits_adjoint(const Convolution* c) noexcept:
+    """Whether an image's gradient is best found as the response to the reversed weight."""
+    cdef int64_t channels = c.groups if c.channels * c.outputs == 1 else c.channels
+    if c.wanted != IMAGE or not c.image_last or c.down.kernel * c.across.kernel == 1:
+        return False
+    if channels < ADJOINT_CHANNELS or c.batch * c.down.size * c.across.size < ADJOINT_PIXELS:
+        return False
+    return has_adjoint(&c.down) and has_adjoint(&c.across)
+
+
+cdef int convolve_adjoint(const Convolution* c, tuple tensors, Tensor bias) except -1:
+    grouped = tensors[1].unflatten(0, (c.groups, -1))
+    weight = grouped.transpose(1, 2).flip(3, 4).flatten(0, 1)
+    padding = adjoint_padding(&c.down), adjoint_padding(&c.across)
+    cdef tuple settings = (None, (1, 1), padding, (c.down.dilation, c.across.dilation), c.groups)
+    return convolve(RESPONSE, (tensors[2], weight, tensors[0]), bias, settings, None)
+
+
 cdef int convolve(
     ConvTensor wanted, tuple tensors, Tensor bias, tuple settings, Site site
 ) except -1:
@@ -161,11 +189,14 @@ cdef int convolve(
         c.bias = data_of(dense_bias)
     if site is not None:
         epilogue = site.take_epilogue()
+    cdef bint is_winograd = suits_winograd(&c) and is_winograd_enabled()
+    if suits_adjoint(&c) and not is_winograd:
+        return convolve_adjoint(&c, tensors, bias)
     if choose_depthwise(&c):
         if wanted == RESPONSE and c.response_last:
             return run(DIRECT_DEPTHWISE, c, tensors, panels_of(site, tensors[1], 1), epilogue)
         return run(DEPTHWISE, c, tensors, None, epilogue)
-    if suits_winograd(&c) and is_winograd_enabled():
+    if is_winograd:
         panels = None if site is None else site.prepared(_in_narrow_panels, tensors[1:2])
         if run(WINOGRAD, c, tensors, panels, epilogue):
             return 0

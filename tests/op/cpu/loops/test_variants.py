@@ -19,6 +19,7 @@ PRODUCTS = [
     for name in (
         "nn/test_quantized.py",
         "nn/test_winograd.py",
+        "nn/test_channels_last.py::test_convolution_and_its_gradients",
         "linalg/test_matmul.py::test_16_bit_products_are_rounded_once",
     )
 ]
