@@ -35,7 +35,8 @@ SHAPES = {
 
 
 def shapes_of(op):
-    if {"dim", "dims"} & set(op.public_signature.names) and not op.is_view:
+    has_axis = op is not c10.tensordot  # whose `dims` is a count, and gives an outer product if 0
+    if {"dim", "dims"} & set(op.public_signature.names) and has_axis and not op.is_view:
         return [shape for shape in SHAPES if shape != "(N,3)"]
     return ["own", "(N,3)"] if isinstance(op, Pointwise) else ["own"]
 
