@@ -65,25 +65,27 @@ def segment_reduce(
     """The "sum", "mean", "prod", "max" or "min" of each of the consecutive stretches of `axis`."""
     axis = wrap_dim(axis, data.ndim, "segment_reduce")
     reduce = {"amax": "max", "amin": "min"}.get(reduce, reduce)
-    bounds: Any = offsets if lengths is None else ops.pad(lengths.cumsum(-1), (1, 0))
+    bounds: Any = offsets if lengths is None else ops.constant_pad_nd(lengths.cumsum(-1), (1, 0))
+    shape = tuple(data.shape)
     check(
-        reduce in _SEGMENTS and bounds is not None and bounds.shape[:-1] == data.shape[:axis]
-        and data.ndim and bounds.ndim and bounds.shape[-1] and "int" in bounds.dtype.name,
+        reduce in _SEGMENTS and bounds is not None and bounds.shape[:-1] == shape[:axis]
+        and shape and bounds.ndim and bounds.size(-1) and "int" in bounds.dtype.name,
         "segment_reduce: expected one of {}, and integer lengths or offsets for data of shape {}",
-        [*_SEGMENTS], tuple(data.shape),
+        [*_SEGMENTS], shape,
     )  # fmt: skip
-    size, sizes, trailing = data.shape[axis], bounds.diff(), [None] * (data.ndim - axis - 1)
+    size, trailing = shape[axis], [None] * (len(shape) - axis - 1)
+    sizes = bounds.diff() if lengths is None else lengths
     if not (unsafe or data.is_meta):
         is_wrong = bounds[..., -1] > size if lengths is None else bounds[..., -1] != size
         message = "segment_reduce: expected segments that cover {} elements, got bounds {}"
         check(not readable(is_wrong | (sizes < 0).any(-1)).any(), message, size, bounds)
     # Elements before the first segment or after the last go to a spare one at each end.
-    places = ops.arange(size, device=data.device).expand(data.shape[: axis + 1])
-    index = ops.searchsorted(bounds.long(), places, right=True)[(..., *trailing)].expand_as(data)
+    places = ops.arange(size, device=data.device).expand(shape[: axis + 1])
+    index = ops.binary_search(bounds.long(), places, True)[(..., *trailing)].expand_as(data)
     how, start = _SEGMENTS[reduce]
-    shape = (*data.shape[:axis], sizes.shape[-1] + 2, *data.shape[axis + 1 :])
+    shape = (*shape[:axis], sizes.size(-1) + 2, *shape[axis + 1 :])
     found = data.new_full(shape, start if initial is None else initial)
-    found = found.scatter_reduce(axis, index, data, how).narrow(axis, 1, sizes.shape[-1])
+    found = found.scatter_reduce(axis, index, data, how).narrow(axis, 1, sizes.size(-1))
     if reduce != "mean":
         return found.contiguous()
     sizes = sizes[(..., *trailing)]

@@ -27,11 +27,12 @@ def hinge_embedding_loss(
 
 
 def _check_scores(op: str, input: Tensor, target: Tensor, fits: bool) -> None:
-    check(
-        input.ndim <= 2 and 0 not in input.shape[-1:] and fits and target.dtype is INT64,
-        "{}: expected scores (N, C) or (C) of one or more classes, and int64 targets to match, "
-        "got {} and {} of {}", op, tuple(input.shape), tuple(target.shape), target.dtype,
-    )  # fmt: skip
+    has_classes = not input.ndim or input.size(-1)
+    if not (input.ndim <= 2 and has_classes and fits and target.dtype is INT64):
+        raise RuntimeError(
+            f"{op}: expected scores (N, C) or (C) of one or more classes, and int64 targets to "
+            f"match, got {tuple(input.shape)} and {tuple(target.shape)} of {target.dtype}"
+        )
 
 
 @deferred(
@@ -85,14 +86,15 @@ def multilabel_margin_loss(
     """
     op = "multilabel_margin_loss"
     reduction = chosen_reduction(op, size_average, reduce, reduction)
-    scores, labels = (x if x.ndim > 1 else x.reshape(1, x.numel()) for x in (input, target))
-    _check_scores(op, input, target, scores.shape == labels.shape)
-    if len(scores) > scores.shape[1]:  # The longer dimension goes innermost.
+    scores = input if input.ndim > 1 else input.reshape(1, input.numel())
+    labels = target if target.ndim > 1 else target.reshape(1, target.numel())
+    _check_scores(op, input, target, scores.is_same_size(labels))
+    if len(scores) > scores.size(1):  # The longer dimension goes innermost.
         scores, labels = scores.T.contiguous(), labels.T.contiguous()
     else:
         scores, labels = scores.T, labels.T
     listed = labels.cummin(0)[0] >= 0
-    labels = ops.where(listed, labels, 0)
+    labels = labels * listed
     is_other = ops.zeros_like(labels).scatter_add(0, labels, listed.long()) == 0
     hinges = ((1 - scores.gather(0, labels)).unsqueeze(1) + scores).relu()
     losses = ops.where(listed.unsqueeze(1) & is_other, hinges, 0).sum(0).mean(0)

@@ -266,12 +266,8 @@ def geqrf(Tensor a not None):
 
 cdef int reflect_one(const MatrixBatch* batch, Scratch* scratch, const Matrix* m) noexcept nogil:
     """The operands are the reflections, their factors, the result, and a matrix or the identity."""
-    cdef Matrix vectors = take_columns(scratch, m.dtype, m.m, m[1].m)
-    cdef Matrix scales = take_columns(scratch, m.dtype, m[1].m, 1)
-    if scratch.failed:
-        return NO_MEMORY
-    copy(vectors, m[0])
-    copy(scales, m[1])
+    cdef Matrix vectors = m[0], scales = m[1]
+    vectors.n = scales.m
     if m[3].data == NULL:
         set_diagonal(m[2], 1)
         return unless_out_of_memory(apply_q(scratch, vectors, scales, m[2], IDENTITY_BY_Q))
