@@ -121,6 +121,20 @@ def test_batch_norm_in_training(shape):
         assert_near(*pair)
 
 
+@pytest.mark.parametrize("training", [False, True])
+@pytest.mark.parametrize("dtype", [c10.bfloat16, c10.float16])
+def test_batch_norm_of_16_bit_planes_is_rounded_once(dtype, training):
+    image, outer = random((3, 37, 19, 23), (3, 37, 19, 23), dtype=dtype)
+    results = []
+    for wide in dtype, c10.float32:
+        leaves = [t.detach().requires_grad_() for t in (image.to(wide), *random((37,), (37,)))]
+        running = c10.linspace(-1, 1, 37), c10.linspace(1, 2, 37)
+        result = F.batch_norm(leaves[0], *running, *leaves[1:], training=training)
+        grads = c10.autograd.grad(result, leaves, outer.to(wide)) if training else (result,)
+        results.append([result.to(dtype), grads[0].to(dtype), *grads[1:], *running])
+    c10.testing.assert_close(*results, rtol=0, atol=0)
+
+
 def test_the_indices_of_maxima_count_pixels():
     (volume,) = random((2, 19, 4, 10, 8))
     for image, pool, unpool in [

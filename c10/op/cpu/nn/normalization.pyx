@@ -4,8 +4,9 @@ from libc.stdint cimport int64_t
 from libc.string cimport memset
 
 from c10._tensor cimport Tensor
-from c10.cpu.pool cimport parallel_for
-from c10.guts.dtype cimport FLOAT64, DType, arithmetic_dtype, itemsize
+from c10.cpu.pool cimport parallel_for, share
+from c10.cpu.workspace cimport KERNEL, workspace
+from c10.guts.dtype cimport FLOAT32, FLOAT64, DType, arithmetic_dtype, itemsize
 from c10.guts.storage cimport Storage
 from c10.guts.tensor_impl cimport TensorImpl, data_of, dim_of, sizes_of, strides_of
 from c10.op.cpu.engine.images cimport has_channels_last
@@ -25,6 +26,13 @@ cdef enum:
     GRAIN = 16384  # elements in a chunk
     MAX_CHUNKS = 16  # in layer_norm's backward pass, where each chunk keeps its own sums
     SHORT_RUN = 8
+    LONG_RUN = 128  # elements that repay a call of `convert`
+    MAX_WIDENED = 1 << 20  # elements of a channel
+
+cdef struct NarrowNorm:
+    ChannelNorm* norm  # whose input, gradient and result have `dtype`
+    int dtype
+    bint failed
 
 
 cdef inline TensorImpl as_lines(Tensor tensor, int dims):
@@ -88,6 +96,58 @@ cdef void run_in_turn(ChannelNorm* norm, DType dtype, int64_t chunks) noexcept n
         channel_norm_task(dtype)(norm, chunk)
 
 
+cdef void widen_channel(NarrowNorm* job, int64_t channel, char* room) noexcept nogil:
+    """As the only channel of a job in which each run of the input is followed by the gradient's."""
+    cdef const ChannelNorm* norm = job.norm
+    cdef ChannelNorm own = norm[0]
+    cdef int64_t n = norm.n, run, i
+    cdef float* x = <float*>(room + 32 * norm.runs)
+    own.channels = own.groups = own.groups_per_chunk = 1
+    own.step, own.input, own.out = 2, <char*>x, <char*>x
+    own.weight = <char*>norm.weight + 4 * channel if norm.weight else NULL
+    own.bias = <char*>norm.bias + 4 * channel if norm.bias else NULL
+    own.first, own.second = norm.first + channel, norm.second + channel
+    if norm.grad:
+        own.grad, own.first = <char*>(x + n), <double*>room
+        own.second = own.first + 2 * norm.runs
+    for i in range(norm.runs):
+        run = i * norm.channels + channel
+        convert(x + 2 * i * n, FLOAT32, 1, <char*>norm.input + 2 * run * n, job.dtype, 1, n)
+        if norm.grad:
+            convert(x + 2 * i * n + n, FLOAT32, 1, <char*>norm.grad + 2 * run * n, job.dtype, 1, n)
+    channel_norm_task(FLOAT32)(&own, 0)
+    for i in range(norm.runs):
+        run = i * norm.channels + channel
+        convert(<char*>norm.out + 2 * run * n, job.dtype, 1, x + 2 * i * n, FLOAT32, 1, n)
+        if norm.grad:
+            norm.first[run], norm.second[run] = own.first[2 * i], own.second[2 * i]
+    if own.out_of_range:
+        job.norm.out_of_range = True
+
+
+cdef void widen_channels(void* context, int64_t chunk) noexcept nogil:
+    cdef NarrowNorm* job = <NarrowNorm*>context
+    cdef int64_t each = job.norm.groups_per_chunk, channel
+    cdef char* room = workspace(KERNEL, job.norm.runs * (32 + 8 * job.norm.n))
+    if not room:
+        job.failed = True
+        return
+    for channel in range(chunk * each, min((chunk + 1) * each, job.norm.channels)):
+        widen_channel(job, channel, room)
+
+
+cdef inline bint is_dense_in(Tensor tensor, int dtype) noexcept:
+    return tensor is None or tensor.impl.contiguous and tensor.impl.dtype == dtype
+
+
+cdef bint suits_widening(const ChannelNorm* norm, Tensor out, Tensor grad, Tensor input) noexcept:
+    """Whether batch norm can convert 16-bit planes a channel at a time, in the cache."""
+    cdef int dtype = input.impl.dtype
+    if itemsize(dtype) != 2 or norm.n < LONG_RUN or norm.n * norm.runs > MAX_WIDENED:
+        return False
+    return is_dense_in(input, dtype) and is_dense_in(out, dtype) and is_dense_in(grad, dtype)
+
+
 cdef int run_channels(
     ChannelNorm* norm, Tensor out, Tensor grad, Tensor input, Tensor weight, Tensor bias,
     int64_t groups,
@@ -112,9 +172,12 @@ cdef int run_channels(
         norm.spacing = norm.runs
     else:
         norm.groups, norm.runs, norm.step, norm.spacing = norm.channels, batch, norm.channels, 1
-    cdef TensorImpl source = staged(input, dtype), incoming = staged(grad, dtype)
+    cdef bint widens = not groups and norm.step > 1 and suits_widening(norm, out, grad, input)
+    cdef DType stored = <DType>input.impl.dtype if widens else dtype
+    cdef NarrowNorm narrow = NarrowNorm(norm, stored, False)
+    cdef TensorImpl source = staged(input, stored), incoming = staged(grad, stored)
     cdef TensorImpl scale = staged(weight, dtype), shift = staged(bias, dtype)
-    cdef TensorImpl result = dense_room(out.impl, dtype, "normalisation")
+    cdef TensorImpl result = dense_room(out.impl, stored, "normalisation")
     norm.input, norm.grad, norm.out = data_of(source), data_or_null(incoming), data_of(result)
     norm.weight, norm.bias = data_or_null(scale), data_or_null(shift)
     norm.groups_per_chunk = max(1, GRAIN // (norm.n * norm.runs))
@@ -129,7 +192,11 @@ cdef int run_channels(
             chunk = 1 if norm.groups <= MAX_COLUMNS else ceil_div(norm.groups, 2 * MAX_COLUMNS) * 2
         norm.groups_per_chunk = (ceil_div(norm.groups, chunk) + 15) // 16 * 16
     cdef int64_t chunks = ceil_div(norm.groups, norm.groups_per_chunk)
-    if total < 2 * GRAIN:
+    if widens:
+        share(widen_channels, &narrow, chunks, total >= 2 * GRAIN)
+        if narrow.failed:
+            raise MemoryError("batch_norm: no memory is left for scratch space")
+    elif total < 2 * GRAIN:
         run_in_turn(norm, dtype, chunks)
     else:
         with nogil:
