@@ -251,6 +251,8 @@ def accepts(op: Op, dtype: c10.dtype = c10.float32, layout: str = "dense", **mor
     """Whether the op takes its sample in this dtype and layout, with `more` of `sample`'s."""
     try:
         sample(op, dtype=dtype, layout=layout, **more).run(op)
+    except RecursionError:  # a RuntimeError, but no refusal
+        raise
     except (RuntimeError, TypeError, ValueError, IndexError):
         return False
     return True

@@ -94,6 +94,8 @@ def overlap_add(frames: Tensor, hop: int) -> Tensor:
         raise RuntimeError(f"overlap_add: expected frames and a hop, got {frames.shape} and {hop}")
     *batch, count, size = frames.shape
     whole = frames.new_zeros((*batch, size + hop * (count - 1)))
+    if not frames.numel():
+        return whole
     places = whole.unfold(-1, size, hop)
     for start in range(0, size, hop):  # Frames overlap, but `hop` places of each don't.
         places[..., start : start + hop].add_(frames[..., start : start + hop])

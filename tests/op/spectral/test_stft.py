@@ -85,3 +85,7 @@ def test_windows_against_scipy(name, sym):
 
 def test_a_narrow_kaiser_window_does_not_overflow():
     assert c10.kaiser_window(3, False, 2000.0).tolist() == [0, 1, 0]
+
+
+def test_no_time_is_spent_on_the_frames_of_an_empty_batch():
+    assert c10.op.ops.overlap_add(c10.empty(0, 2, 2**40), 4).shape == (0, 2**40 + 4)
