@@ -189,7 +189,7 @@ cdef Upcoming pixels_ahead(
     cdef int64_t first = pixels_before(t, min(tile + t.across, job.tiles.count))
     cdef int64_t end = pixels_before(t, min(tile + t.across + job.block, job.tiles.count))
     if not data:
-        end = first
+        return Upcoming(NULL, 0, 0, 0, 0, 0)
     if t.channels_last or t.down * t.across <= job.block:
         return upcoming(<char*>data + first * pixel, 1, 0, (end - first) * pixel, turns)
     return upcoming(

@@ -264,6 +264,8 @@ cdef inline void store_pixels(
     cdef floats value
     cdef char* residual = NULL
     cdef int64_t y, x, offset, width = images.width
+    for x in range(5):  # or GCC warns
+        terms[x] = splat(pixels, 0)
     if norm:
         load_terms(norm, terms, channel, count)
         if norm.residual:
