@@ -83,7 +83,7 @@ def zipped():
         (lambda data: io.BytesIO(data + b"0"), "oversized"),
         (lambda data: io.BytesIO(PREFIX.pack(MAGIC, 2, 0, 0)), "version 1, got 2"),
         (lambda data: io.BytesIO(PREFIX.pack(MAGIC, 1, 0, 1 << 60)), "header of at most"),
-        (lambda data: joined(b"[" * 1_000_000, b""), "recursion"),
+        (lambda data: joined(b"[" * 1_000_000, b""), "RecursionError"),
         (lambda data: joined(b"9" * 1_000_000, b""), "digits"),
         (lambda data: edited(data, ["blocks", 0, "size"], 1 << 50), "truncated"),
         (lambda data: edited(data, ["blocks", 0, "device"], "tpu"), "map_location"),
