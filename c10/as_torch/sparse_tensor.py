@@ -72,7 +72,7 @@ class SparseTensor(Tensor):
         return None if self._of.grad is None else self.with_values(self._of.grad)
 
     @grad.setter
-    def grad(self, value: None) -> None:
+    def grad(self, value: Any) -> None:
         if value is not None:
             raise refuses("assigning a gradient to a sparse tensor")
         self._of.grad = None
