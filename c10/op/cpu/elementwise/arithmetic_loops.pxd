@@ -143,7 +143,6 @@ cdef inline void table(number** data, int64_t n, void* aux) noexcept nogil:
         row("copysign", 2, with_sign[number])
 
 
-# In a 16-bit float these ops change only the sign bit, so they need no conversion.
 # The 16-bit floats, where only the sign bit changes
 
 cdef inline uint16_t flip_sign(uint16_t bits) noexcept nogil:

@@ -63,7 +63,6 @@ cdef inline void table(number** data, int64_t n, void* aux) noexcept nogil:
         row("lcm", 2, lcm[number])
 
 
-# In a bool, any byte but 0 is true.
 # Bools, where any byte but 0 is true
 
 cdef inline uint8_t logical_and(uint8_t a, uint8_t b) noexcept nogil:

@@ -24,5 +24,5 @@ cdef struct Request:
     bint root
 
 # Needs the GIL, and releases it for a long job. Positions count the reduced elements in row-major
-# order. An empty reduction gives 0, or to 1 for PRODUCT and MIN; its mean is NaN.
+# order. An empty reduction gives 0, or 1 for PRODUCT and MIN; its mean is NaN.
 cdef int reduce(Request* request) except -1

@@ -54,7 +54,7 @@ cdef struct IndexedCopy:
 
 # Whether the job is long, in which case it uses the thread pool and must run without the GIL.
 cdef bint is_long(const IndexedCopy* job) noexcept nogil
-# PickRun a job that has elements. False if an index is out of range. `axes` is reordered.
+# Run a job that has elements. False if an index is out of range. `axes` is reordered.
 cdef bint copy_indexed(IndexedCopy* job) noexcept nogil
 
 # `move` from moves.pxd, compiled for this processor.
