@@ -129,13 +129,21 @@ def logspace(
     return (base**powers).to(dtype)
 
 
-@composite(forms=OUT, sample=lambda make, n: (make(), make(), n * n, None))
+def _bounds(make, n):
+    start = make()
+    return start, make(), n * n, None, None, start.device
+
+
+@composite(forms=OUT, sample=_bounds)
 def spaced_between(
     start: Operand, end: Operand, steps: int, base: float | None, dtype: dtype | None = None,
     device: Device | None = None,
 ) -> Tensor:
     """`linspace`, or with a `base` `logspace`, which reads no bound, so graphs need no guard."""
-    kind = _checked("linspace" if base is None else "logspace", 0, 0, steps, dtype)[2]
+    name = "linspace" if base is None else "logspace"
+    if any(isinstance(bound, Tensor) and bound.is_complex() for bound in (start, end)):
+        raise TypeError(f"{name}: expected real bounds, got complex ones")
+    kind = _checked(name, 0, 0, steps, dtype)[2]
     wide = _widest_float(device)
     place = find_backend(device).device
     bounds = [ops.as_tensor(bound, dtype=wide, device=place).detach() for bound in (start, end)]

@@ -92,7 +92,7 @@ def _factored_system(make: object, n: int) -> tuple:
     return *linalg_ldl_factor_ex(a)[:2], b
 
 
-@deferred(forms=LINALG | OUT, sample=_factored_system)
+@deferred(forms=LINALG | OUT, sample=_factored_system, raises=True)
 def linalg_ldl_solve(LD: Tensor, pivots: Tensor, B: Tensor, *, hermitian: bool = False) -> Tensor:
     """The X for which `A @ X = B`, from the results of `ldl_factor(A)`."""
     check_matrices(LD, "linalg.ldl_solve", True)
