@@ -4,6 +4,8 @@ Each is a map of one dimension, applied down and then across. With A = 5/8 and B
 rounding errors are half of those with the textbook's 1 and 2.
 """
 
+from libc.string cimport memset
+
 from c10.op.cpu.loops.packing cimport move_sheet, opaque
 from c10.op.cpu.loops.pixel_norm cimport load_terms, normalized
 from c10.op.cpu.loops.tiles cimport Sheet
@@ -270,6 +272,8 @@ cdef inline void store_pixels(
         load_terms(norm, terms, channel, count)
         if norm.residual:
             residual = norm.residual + 4 * (row.data - images.data)
+    else:
+        memset(terms, 0, sizeof(terms))  # unread, which the compiler can't tell
     for y in range(height):
         for x in range(row.length):
             value, offset = pixels[y * RUN_PITCH + x], 4 * (y * width + x) * row.step
