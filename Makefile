@@ -13,7 +13,7 @@ demo: build
 	$(BIN)/python examples/demo.py
 
 test: build .venv/has-test
-	$(BIN)/python -m pytest $(ARGS)
+	$(BIN)/python -m pytest -n auto --maxprocesses 8 --dist loadfile $(ARGS)
 
 # Builds and tests a copy of the sources, so that the normal build is left alone. Python itself is
 # not instrumented, so the runtime is preloaded; tests/conftest.py looks for leaks.

@@ -16,6 +16,12 @@ PASSED = pytest.StashKey[bool]()
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+def pytest_collection_finish() -> None:
+    """Many tests collect garbage. They need not walk the other tests and all that those import."""
+    gc.collect()
+    gc.freeze()
+
+
 @pytest.fixture
 def live_bytes() -> Callable[[], int]:
     return lambda: c10.cpu.memory_stats()["live_bytes"]
