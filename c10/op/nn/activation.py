@@ -43,11 +43,11 @@ _SATURATED = 1000
 
 
 def _gated(input: Tensor, gate: Tensor) -> Tensor:
-    return input.clamp(min=-_SATURATED) * gate
+    return (input if input.is_complex() else input.clamp(min=-_SATURATED)) * gate
 
 
 def _unsaturated(input: Tensor) -> Tensor:
-    return input.clamp(-_SATURATED, _SATURATED)
+    return input if input.is_complex() else input.clamp(-_SATURATED, _SATURATED)
 
 
 # Piecewise linear and quadratic
