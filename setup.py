@@ -63,6 +63,9 @@ SMALL += ("op/cpu/linalg/eig_svd",)
 SMALL += ("op/linalg/shape_rules", "op/cpu/engine/table", "op/cpu/engine/_ufuncs")
 SMALL += ("op/cpu/create/_in_order", "op/cpu/engine/_fused")
 SMALL += ("interop/files/", "guts/tree", "autograd/cycles", "jit/unwatched")
+SMALL += ("autograd/tangents", "autograd/batching/", "lazy/", "jit/op_tracer", "jit/values")
+SMALL += ("ir/interpreter", "interop/dlpack", "op/tensor/resize", "op/index/gather_scatter")
+SMALL += ("op/shape/pad", "op/shape/flip_roll", "op/shape/tril_triu", "op/shape/repeat", "op/nn/")
 DIRECTIVES = {
     "language_level": 3,
     "auto_pickle": False,
@@ -102,15 +105,31 @@ def variants(module: Extension) -> list[Extension]:
     return builds
 
 
-def drop_traceback_frames(source: Path) -> None:
+def without_traceback_frames(text: str) -> str:
     """Compiled functions have no source to show, and their frames bury the user's own line.
 
     A frame stays where an exception is caught, as Cython's handlers need a traceback.
     """
     frame = r'^ *__Pyx_AddTraceback\("(?:init )?c10.*\n(?! *if \(__Pyx_GetException)'
-    text, count = re.subn(frame, "", source.read_text("utf-8"), flags=re.MULTILINE)
-    if count:
-        source.write_text(text, "utf-8")
+    return re.sub(frame, "", text, flags=re.MULTILINE)
+
+
+def shortened(initialiser: re.Match[str]) -> str:
+    """A module's body runs once, and is a tenth of the machine code as Cython writes it.
+
+    It gains nothing from caching the names that it looks up. If it fails, so does the import, and
+    to release its temporaries then would cost code at every statement that can raise.
+    """
+    text = initialiser[0].replace("GetModuleGlobalName(", "GetModuleGlobalNameUncached(")
+    return re.sub(r"(?<=  __pyx_L1_error:;\n)(  __Pyx_XDECREF\(__pyx_t_\d+\);\n)+", "", text)
+
+
+def trim(source: Path) -> None:
+    text = source.read_text("utf-8")
+    initialiser = r"^static CYTHON_SMALL_CODE int __pyx_pymod_exec_.*?^  __pyx_L0:;$"
+    trimmed = re.sub(initialiser, shortened, text, count=1, flags=re.MULTILINE | re.DOTALL)
+    if (trimmed := without_traceback_frames(trimmed)) != text:
+        source.write_text(trimmed, "utf-8")
 
 
 def extensions() -> list[Extension]:
@@ -131,7 +150,7 @@ def extensions() -> list[Extension]:
         nthreads=JOBS,
     )
     for module in [] if SANITIZE else modules:
-        drop_traceback_frames(Path(module.sources[0]))
+        trim(Path(module.sources[0]))
     loops = [build for m in modules if m.name.startswith(LOOPS) for build in variants(m)]
     return loops + [m for m in modules if not m.name.startswith(LOOPS)]
 
