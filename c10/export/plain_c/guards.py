@@ -16,7 +16,8 @@ _ARGUMENT, _CHANGING = 1, 2
 
 
 def _same_values(expected: Any, input: Tensor) -> tuple[Tensor]:
-    numbers = map_tree(lambda leaf: float(leaf) if type(leaf) is str else leaf, expected)
+    parse = complex if input.is_complex() else float
+    numbers = map_tree(lambda leaf: parse(leaf) if type(leaf) is str else leaf, expected)
     if not input.numel():
         return (input == input,)
     wanted = ops.tensor(numbers, dtype=input.dtype, device=input.device)
@@ -84,7 +85,7 @@ def check_reads(graph: Graph, argument_count: int) -> Graph:
             continue
         read = node.inputs[0] if node.op in (ops.item, ops.tolist) else None
         # A computed float is rounded otherwise in C, so it would not even match the example.
-        is_inexact = read and read.dtype.is_floating_point and read.buffer not in arguments
+        is_inexact = read and read.dtype.is_differentiable and read.buffer not in arguments
         if is_inexact or (read and read.dtype.name != "bool" and found == _CHANGING):
             raise ExportError(
                 "to_c: expected a function that keeps changing numbers in tensors, got one that "

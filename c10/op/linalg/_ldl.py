@@ -44,6 +44,11 @@ def _choose_pivot(block: Tensor, rows: Tensor, is_done: Tensor) -> tuple[Tensor,
     return row * moves, moves & (rival.take_along_dim(row, -2) < ALPHA * beside)
 
 
+def _check_info(info: Tensor) -> None:
+    message = "linalg.ldl_factor: expected an invertible matrix, got a zero in D"
+    check(info.is_meta or not readable(info).any(), message)
+
+
 @deferred(forms=LINALG | OUT, returns=("LD", "pivots", "info"), sample=invertible)
 def linalg_ldl_factor_ex(
     input: Tensor, *, hermitian: bool = False, check_errors: bool = False
@@ -75,16 +80,17 @@ def linalg_ldl_factor_ex(
         block[..., :2] = factors.where(eliminated, block[..., :2])
         packed[..., k:, k] = block[..., :-1, 0]
         block, is_done = block[..., 1:, 1:], is_pair
-    if check_errors and not info.is_meta:
-        message = "linalg.ldl_factor: expected an invertible matrix, got a zero in D"
-        check(not readable(info).any(), message)
+    if check_errors:
+        _check_info(info)
     return packed, pivots, info[..., 0, 0]
 
 
 @deferred(forms=LINALG | OUT, returns=("LD", "pivots"), sample=invertible)
 def linalg_ldl_factor(input: Tensor, *, hermitian: bool = False) -> Tensors:
     """L and D of a symmetric matrix that need not be definite, and the exchanges."""
-    return linalg_ldl_factor_ex(input, hermitian=hermitian, check_errors=True)[:2]
+    packed, pivots, info = linalg_ldl_factor_ex(input, hermitian=hermitian)
+    _check_info(info)
+    return packed, pivots
 
 
 def _factored_system(make: object, n: int) -> tuple:
