@@ -34,6 +34,7 @@ FLAGS += ["-fno-inline-functions-called-once"]
 # What Cython marks as unlikely, which is mostly the handling of errors, is built for size.
 # Outside the loops, padding before each branch's target only adds bytes.
 COMPACT = ["--param=builtin-expect-probability=100", "-falign-jumps=1", "-falign-labels=1"]
+COMPACT += ["-falign-functions=1"]
 SANITIZERS = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-O1", "-g1"] * SANITIZE
 # See Note [Unaligned elements]. Only -O3 would peel.
 SANITIZERS += ["-fno-sanitize=alignment"] * SANITIZE
@@ -58,14 +59,14 @@ if TARGET.endswith(("x86_64", "AMD64")):
         "v4": ["-march=x86-64-v4", "-mprefer-vector-width=512"],
     }
 # These run seldom, or spend their time in Python, so they are built for size.
-SMALL = ("backend/", "autograd/calls", "cpu/capability", "cpu/memory", "guts/type_id", "jit/facts")
-SMALL += ("op/cpu/linalg/eig_svd",)
-SMALL += ("op/linalg/shape_rules", "op/cpu/engine/table", "op/cpu/engine/_ufuncs")
-SMALL += ("op/cpu/create/_in_order", "op/cpu/engine/_fused")
-SMALL += ("interop/files/", "guts/tree", "autograd/cycles", "jit/unwatched")
-SMALL += ("autograd/tangents", "autograd/batching/", "lazy/", "jit/op_tracer", "jit/values")
-SMALL += ("ir/interpreter", "interop/dlpack", "op/tensor/resize", "op/index/gather_scatter")
-SMALL += ("op/shape/pad", "op/shape/flip_roll", "op/shape/tril_triu", "op/shape/repeat", "op/nn/")
+SMALL = """
+    autograd/batching/ autograd/calls autograd/cycles autograd/tangents backend/ cpu/capability
+    cpu/memory guts/tree guts/type_id interop/dlpack interop/files/ ir/interpreter jit/facts
+    jit/op_tracer jit/unwatched jit/values lazy/ op/base op/cpu/create/_in_order
+    op/cpu/engine/_fused op/cpu/engine/_ufuncs op/cpu/engine/table op/cpu/linalg/eig_svd
+    op/create/ranges op/index/gather_scatter op/index/index_select op/linalg/shape_rules op/nn/
+    op/random op/shape/flip_roll op/shape/pad op/shape/repeat op/shape/tril_triu op/tensor/resize
+"""
 DIRECTIVES = {
     "language_level": 3,
     "auto_pickle": False,
@@ -79,14 +80,16 @@ def extension(name: str, source: Path | None, flags: list[str], **options: list[
         name,
         [str(source)] if source else [],
         include_dirs=["c10/include", numpy.get_include()],
-        define_macros=[("CYTHON_CLINE_IN_TRACEBACK", "0")],
+        # A bound method passes its own `self` as quickly as a test at every call would.
+        define_macros=[("CYTHON_CLINE_IN_TRACEBACK", "0"), ("CYTHON_UNPACK_METHODS", "0")],
         extra_compile_args=FLAGS + flags + SANITIZERS,
         **options,
     )
 
 
 def optimisation(source: Path) -> str:
-    return "-Os" if source.relative_to("c10").as_posix().startswith(SMALL) else "-O2"
+    is_small = source.relative_to("c10").as_posix().startswith(tuple(SMALL.split()))
+    return "-Os" if is_small else "-O2"
 
 
 def variants(module: Extension) -> list[Extension]:
