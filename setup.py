@@ -34,13 +34,13 @@ FLAGS += ["-fno-inline-functions-called-once"]
 # What Cython marks as unlikely, which is mostly the handling of errors, is built for size.
 # Outside the loops, padding before each branch's target only adds bytes.
 COMPACT = ["--param=builtin-expect-probability=100", "-falign-jumps=1", "-falign-labels=1"]
-COMPACT += ["-falign-functions=1"]
 SANITIZERS = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-O1", "-g1"] * SANITIZE
 # See Note [Unaligned elements]. Only -O3 would peel.
 SANITIZERS += ["-fno-sanitize=alignment"] * SANITIZE
 LOOP_FLAGS = ["-O3", "-finline-limit=500", "--param=vect-max-peeling-for-alignment=0"]
+NO_TAILS = ["-fno-peel-loops", "--param=vect-epilogues-nomask=0"]
 # For a module whose many samplers would each get a copy of its loops.
-UNREPEATED = ["-fno-inline-functions", "-fno-peel-loops", "--param=vect-epilogues-nomask=0"]
+UNREPEATED = ["-fno-inline-functions", *NO_TAILS]
 LINKING = []
 if "--inplace" not in sys.argv:  # In place, a profiler wants the names and the unwinding tables.
     FLAGS += ["-fno-asynchronous-unwind-tables"]
@@ -53,8 +53,8 @@ VARIANTS = {"default": []}
 TARGET = os.environ.get("_PYTHON_HOST_PLATFORM", platform.machine())  # A cross build sets this.
 if TARGET.endswith(("x86_64", "AMD64")):
     VARIANTS = {
-        # Its vectors are so short that a second, narrower loop for the tail only adds bytes.
-        "v2": ["-march=x86-64-v2", "--param=vect-epilogues-nomask=0", "-falign-jumps=1"],
+        # Its vectors are so short that a narrower or unrolled loop for the tail only adds bytes.
+        "v2": ["-march=x86-64-v2", *NO_TAILS, "-falign-jumps=1", "-falign-labels=1"],
         "v3": ["-march=x86-64-v3"],
         "v4": ["-march=x86-64-v4", "-mprefer-vector-width=512"],
     }
@@ -62,9 +62,9 @@ if TARGET.endswith(("x86_64", "AMD64")):
 SMALL = """
     autograd/batching/ autograd/calls autograd/cycles autograd/tangents backend/ cpu/capability
     cpu/memory guts/tree guts/type_id interop/dlpack interop/files/ ir/interpreter jit/facts
-    jit/op_tracer jit/unwatched jit/values lazy/ op/base op/cpu/create/_in_order
+    jit/op_tracer jit/unwatched jit/values lazy/ op/cpu/create/_in_order
     op/cpu/engine/_fused op/cpu/engine/_ufuncs op/cpu/engine/table op/cpu/linalg/eig_svd
-    op/create/ranges op/index/gather_scatter op/index/index_select op/linalg/shape_rules op/nn/
+    op/index/gather_scatter op/index/index_select op/linalg/shape_rules op/nn/
     op/random op/shape/flip_roll op/shape/pad op/shape/repeat op/shape/tril_triu op/tensor/resize
 """
 DIRECTIVES = {
