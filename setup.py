@@ -61,11 +61,12 @@ if TARGET.endswith(("x86_64", "AMD64")):
 # These run seldom, or spend their time in Python, so they are built for size.
 SMALL = """
     autograd/batching/ autograd/calls autograd/cycles autograd/tangents backend/ cpu/capability
-    cpu/memory guts/tree guts/type_id interop/dlpack interop/files/ ir/interpreter jit/facts
-    jit/op_tracer jit/unwatched jit/values lazy/ op/cpu/create/_in_order
-    op/cpu/engine/_fused op/cpu/engine/_ufuncs op/cpu/engine/table op/cpu/linalg/eig_svd
-    op/index/gather_scatter op/index/index_select op/linalg/shape_rules op/nn/
-    op/random op/shape/flip_roll op/shape/pad op/shape/repeat op/shape/tril_triu op/tensor/resize
+    cpu/memory guts/tree guts/type_id interop/borrowing interop/dlpack interop/files/
+    interop/lending interop/ndarray ir/interpreter jit/facts jit/op_tracer jit/unwatched jit/values
+    lazy/ op/cpu/create/_in_order op/cpu/engine/_fused op/cpu/engine/_ufuncs op/cpu/engine/table
+    op/cpu/linalg/eig_svd op/create/rand op/create/ranges op/index/gather_scatter
+    op/index/index_select op/linalg/shape_rules op/nn/ op/random op/shape/flip_roll op/shape/pad
+    op/shape/repeat op/shape/tril_triu op/tensor/resize
 """
 DIRECTIVES = {
     "language_level": 3,
