@@ -9,6 +9,7 @@ from c10.cpu.storage cimport CPUStorage
 from c10.guts.dtype cimport itemsize
 from c10.guts.geometry cimport Span
 from c10.guts.hold cimport Hold, holds
+from c10.guts.storage cimport is_exposed
 from c10.guts.tensor_impl cimport TensorImpl, span_of
 
 from weakref import WeakValueDictionary
@@ -50,7 +51,7 @@ cdef class Lender:
 
 
 cdef inline bint shows_writes(Storage storage) except -1:
-    if storage.pins or storage.addressed or type(storage) is not CPUStorage:
+    if is_exposed(storage) or type(storage) is not CPUStorage:
         return False
     if storage.borrowed:
         lender = storage.lender

@@ -112,8 +112,7 @@ cdef PyObject* take_from_shelf(int dtype, const int64_t* sizes, int dim) noexcep
     unsafe_set_dense(<TensorImpl>impl, sizes, dim)
     (<CPUStorage>storage).nbytes = nbytes
     (<CPUStorage>storage).versions[0] = (<CPUStorage>storage).versions[1] = 0
-    (<CPUStorage>storage).readonly = (<CPUStorage>storage).reserved = False
-    (<CPUStorage>storage).addressed = False
+    (<CPUStorage>storage).readonly = (<CPUStorage>storage).marks = 0
     count_in((<CPUStorage>storage).data, nbytes)
     return impl
 

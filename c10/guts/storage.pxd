@@ -3,6 +3,10 @@ from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t
 
 from c10.guts.retainable cimport Retainable
 
+cdef enum StorageMarks:
+    RESERVED = 1  # shrinking keeps the block
+    ADDRESSED = 2  # `data_ptr` has told a program where the bytes are
+
 
 # A block of bytes on some backend. Backends subclass it and override the methods.
 @cython.no_gc
@@ -14,8 +18,7 @@ cdef class Storage(Retainable):
     cdef uint8_t deferred  # `nbytes` are promised but not yet allocated
     cdef uint8_t readonly
     cdef uint8_t borrowed  # someone else owns the bytes, so other storages may cover them too
-    cdef uint8_t reserved  # shrinking keeps the block
-    cdef uint8_t addressed  # `data_ptr` has told a program where the bytes are
+    cdef uint8_t marks  # StorageMarks, in one byte so that the object needs no more padding
 
     # Allocate a deferred block.
     cdef int materialize(self) except -1
@@ -28,3 +31,8 @@ cdef class Storage(Retainable):
     # Copy bytes to and from this process's memory. The caller has checked the range.
     cdef int read(self, int64_t start, void* into, int64_t nbytes) except -1
     cdef int write(self, int64_t start, const void* source, int64_t nbytes) except -1
+
+
+cdef inline bint is_exposed(Storage storage) noexcept:
+    """Whether code outside c10 has the address of the bytes."""
+    return storage.pins or storage.marks & ADDRESSED

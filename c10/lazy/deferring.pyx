@@ -11,7 +11,7 @@ from c10.guts.cpython cimport references, type_of, vectorcall
 from c10.guts.hold cimport Hold, add_to_hold, close_hold, open_hold
 from c10.guts.iter_args cimport IterArgs, items_of, iter_args, next_arg
 from c10.guts.small_vector cimport MAX_DIMS
-from c10.guts.storage cimport Storage
+from c10.guts.storage cimport Storage, is_exposed
 from c10.guts.tensor_impl cimport TensorImpl, dim_of, sizes_of
 from c10.lazy.queue cimport (
     REFUSED, Queue, fetch_data, is_own, is_pending, new_settled_storage, placeholders,
@@ -98,7 +98,7 @@ cdef class LazyBackend(Backend):
                 return False
         while next_arg(&walk):
             impl = (<Tensor>walk.current).impl
-            if impl.storage.pins or impl.storage.addressed or impl.dense_id != self.dense_id and (
+            if is_exposed(impl.storage) or impl.dense_id != self.dense_id and (
                 impl.dense_id != host.dense_id or op.written >> walk.position & 1
             ):
                 return False
@@ -233,8 +233,8 @@ cdef class Deferring(Mode):
 
 
 cdef bint may_change_unseen(Storage storage) except -1:
-    if storage.pins or storage.addressed or not storage.borrowed:
-        return storage.pins > 0 or storage.addressed
+    if is_exposed(storage) or not storage.borrowed:
+        return is_exposed(storage)
     # Nothing else can reach a NumPy array that owns its data if only this storage refers to it.
     owner = storage.lender if type(storage) is CPUStorage else None
     if references(<PyObject*>owner) > 2 or type(owner).__name__ != "ndarray":

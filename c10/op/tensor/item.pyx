@@ -10,6 +10,7 @@ from c10._tensor cimport Tensor
 from c10.guts.dtype cimport DType, Element, is_differentiable, itemsize
 from c10.guts.geometry cimport Geometry
 from c10.guts.scalar cimport PyComplex_CheckExact, load_scalar, pack_scalar
+from c10.guts.storage cimport ADDRESSED
 from c10.guts.tensor_impl cimport TensorImpl, data_of, load_geometry, shape_of
 from c10.op.dispatch cimport FUNCTION, METHOD, Op, dispatch
 from c10.op.registry cimport backend_of
@@ -95,7 +96,7 @@ def expose(input: Tensor) -> None:
 def data_ptr(input: Tensor) -> int:
     """The address of the first element, or 0 if there is none or its device has no addresses."""
     address = unsafe_address(input)
-    input.impl.storage.addressed = True
+    input.impl.storage.marks |= ADDRESSED
     return address
 
 

@@ -20,7 +20,7 @@ from c10.guts.geometry cimport (
 from c10.guts.hold cimport check_not_held, is_held, is_pinned
 from c10.guts.iter_args cimport items_of
 from c10.guts.small_vector cimport MAX_DIMS
-from c10.guts.storage cimport Storage
+from c10.guts.storage cimport RESERVED, Storage
 from c10.guts.tensor_impl cimport (
     TensorImpl, bump_version, dim_of, is_tracked, load_geometry, new_alias, set_window, shape_of,
     sizes_ref, span_of,
@@ -98,7 +98,7 @@ cdef int check_movable(Storage storage, str op) except -1:
 cdef int move(Storage storage, int64_t nbytes, int64_t keep, str op) except -1:
     check_movable(storage, op)
     storage.reallocate(nbytes, min(keep, nbytes))
-    storage.reserved = False
+    storage.marks &= ~RESERVED
     return 0
 
 
@@ -111,7 +111,7 @@ cdef inline int change_window(TensorImpl impl, const Geometry* geometry, str op)
 
 cdef inline bint keeps_block(Storage storage, int64_t need) except -1:
     return (
-        storage.reserved
+        storage.marks & RESERVED
         or (not storage.deferred and storage.keeps_slack(storage.nbytes - need))
         or storage.borrowed
         or is_pinned(storage)
@@ -275,7 +275,7 @@ def reserve_(input: Tensor, size: VarInts) -> Tensor:
         if storage.deferred:
             storage.reallocate(max(had, bytes_seen(impl), bytes_others_see(impl)), 0)
         raise
-    storage.reserved = True
+    storage.marks |= RESERVED
     return input
 
 
@@ -293,7 +293,7 @@ cdef int make_room(TensorImpl impl, Geometry* geometry, double wanted_rows) exce
     geometry.sizes[0] = max(rows, <int64_t>min(wanted_rows, 2.0**62))
     move(storage, bytes_needed(geometry, impl.dtype, "extend_"), storage.nbytes, "extend_")
     geometry.sizes[0] = rows
-    storage.reserved = True
+    storage.marks |= RESERVED
     return 0
 
 
@@ -360,7 +360,7 @@ def free_memory_(input: Tensor) -> Tensor:
         return input
     storage.free()
     storage.versions[impl.version_index] += 1
-    storage.reserved = False
+    storage.marks &= ~RESERVED
     if storage.deferred and not is_pinned(storage):
         storage.reallocate(max(bytes_seen(impl), bytes_others_see(impl)), 0)
     return input
