@@ -198,23 +198,23 @@ cdef class Deferring(Mode):
             raise TypeError(f"{op.name}: expected bound arguments, got {args!r}")
         self.small_ops = 0 if self.is_large(op, items_of(<PyObject*>args)) else self.small_ops + 1
         # Memory that others can write to must be read now, though the op may still end a chain.
-        cdef bint is_exposed = False, any_pending = False
+        cdef bint may_change = False, any_pending = False
         cdef BackendBase backend = host
         cdef IterArgs walk = tensors_among(op, args)
         cdef TensorImpl impl
         while next_arg(&walk):
             impl = defined_impl(<Tensor>walk.current, op.name)
-            is_exposed = is_exposed or may_change_unseen(impl.storage)
+            may_change = may_change or may_change_unseen(impl.storage)
             any_pending |= is_pending(impl)
             backend = backend if impl.dense_id == host.dense_id else backend_of(impl)
-        if self.small_ops <= MAX_SMALL_OPS and any_pending >= is_exposed:
+        if self.small_ops <= MAX_SMALL_OPS and any_pending >= may_change:
             if can_wait(op, args, backend):
                 if backend is host and runs_definition(op):
                     with self:
                         return op.decompose(items_of(<PyObject*>args))
                 result = self.queue_for(backend).defer(op, args)
                 if result is not REFUSED:
-                    if is_exposed:
+                    if may_change:
                         self.queue.flush()
                     return result
         if not op.is_view:
