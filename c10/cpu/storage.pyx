@@ -12,6 +12,7 @@ from c10.cpu.allocation cimport ALIGNMENT, Allocation
 from c10.cpu.allocator cimport CPUAllocator
 from c10.cpu.contexts cimport current_context
 from c10.guts.cpython cimport new_object, set_dealloc, steal
+from c10.guts.deferral cimport ELSEWHERE
 from c10.guts.hold cimport is_pinned
 
 cdef extern from "Python.h":
@@ -61,6 +62,10 @@ cdef inline void set_block(CPUStorage storage, Allocation block) noexcept:
 # Note [Allocators run Python]
 # An allocator or a deleter may run any code, and so let other threads at the storage. Each method
 # therefore allocates, checks again, changes the storage in one step, and only then frees.
+#
+# Note [Values elsewhere]
+# A storage that is deferred as ELSEWHERE has a deleter and no block. The deleter is called once:
+# with the new block, which it must fill before it lets other code run, or with NULL if none is due.
 
 @cython.final
 @cython.no_gc
@@ -96,13 +101,16 @@ cdef class CPUStorage(Storage):
         deallocate(old, counted)
 
     cdef int materialize(self) except -1:
-        cdef Allocation block
+        cdef Allocation block, promise
         cdef int64_t nbytes
         while self.deferred:
             nbytes = self.nbytes
             allocate(&block, self.context, nbytes)
             if self.deferred and self.nbytes == nbytes:
+                promise = block_of(self)
                 set_block(self, block)
+                if promise.deleter != NULL:
+                    promise.deleter(block.data, promise.context)
             else:
                 deallocate(block, nbytes)
         return 0
@@ -115,6 +123,8 @@ cdef class CPUStorage(Storage):
         return 0
 
     cdef int reallocate(self, int64_t nbytes, int64_t keep) except -1:
+        if self.deferred == ELSEWHERE:
+            self.materialize()
         check_movable(self)
         if self.deferred:
             self.nbytes = nbytes

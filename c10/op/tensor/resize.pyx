@@ -12,6 +12,7 @@ from libc.stdint cimport int64_t
 
 from c10._tensor cimport Tensor, defined_impl, wrap
 from c10.guts.array_ref cimport array_ref, equals
+from c10.guts.deferral cimport BLANK
 from c10.guts.dtype cimport dtype as dtype_object, itemsize
 from c10.guts.geometry cimport (
     Geometry, Span, add_overflows, count_elements, int_tuple, measure_span, mul_overflows,
@@ -112,7 +113,7 @@ cdef inline int change_window(TensorImpl impl, const Geometry* geometry, str op)
 cdef inline bint keeps_block(Storage storage, int64_t need) except -1:
     return (
         storage.marks & RESERVED
-        or (not storage.deferred and storage.keeps_slack(storage.nbytes - need))
+        or (storage.deferred != BLANK and storage.keeps_slack(storage.nbytes - need))
         or storage.borrowed
         or is_pinned(storage)
     )
@@ -348,7 +349,7 @@ def free_memory_(input: Tensor) -> Tensor:
     cdef TensorImpl impl = steerable(input, "free_memory_")
     cdef Storage storage = impl.storage
     cdef Geometry geometry
-    if storage.deferred:
+    if storage.deferred == BLANK:
         return input
     check_movable(storage, "free_memory_")
     if bytes_others_see(impl):
@@ -369,13 +370,13 @@ def free_memory_(input: Tensor) -> Tensor:
 @query(role=Memory())
 def capacity(input: Tensor) -> int:
     """The bytes that the tensor's storage holds: none while its allocation is deferred."""
-    return 0 if input.impl.storage.deferred else input.impl.storage.nbytes
+    return 0 if input.impl.storage.deferred == BLANK else input.impl.storage.nbytes
 
 
 @query(role=Memory())
 def is_allocated(input: Tensor) -> bool:
     """Whether the tensor's storage has its block."""
-    return not input.impl.storage.deferred
+    return input.impl.storage.deferred != BLANK
 
 
 cdef int load_window(Geometry* geometry, size, stride, int64_t offset, str op) except -1:

@@ -18,6 +18,7 @@ from c10.op.cpu.loops.tiles cimport (
     WIDENED_SUMS, BatchDim, Product, RawMatrix, element, even_share, transposed, vector_bytes,
     widening_tiles,
 )
+from c10.op.cpu.shape.join cimport for_reading
 
 from c10.cpu.capability import features
 from c10.op.cpu.backend import kernel
@@ -202,11 +203,14 @@ cdef int launch(Tensor out, Tensor a, Tensor b, bint flip_b, Tensor addend, beta
     """The 16-bit floats are summed as float32, and integers as int64, which wraps the same."""
     cdef int dtype = out.impl.dtype
     cdef bint floating = is_floating(dtype)
+    cdef TensorImpl left, right
     if not out.impl.numel:
         return 0
     if dtype == DType.FLOAT32 or dtype == DType.FLOAT64:
+        # A batch of columns can become one matrix, whose strides choose the order of the sums.
+        right = for_reading(b.impl) if sizes_of(b.impl)[dim_of(b.impl) - 1] > 1 else b.impl
         return multiply_tensors(
-            out.impl, a.impl, b.impl, flip_b, None if addend is None else addend.impl, beta, alpha
+            out.impl, a.impl, right, flip_b, None if addend is None else addend.impl, beta, alpha
         )
     if is_complex(dtype):
         return launch_complex(out, a, b, flip_b, addend, beta, alpha)
@@ -217,7 +221,6 @@ cdef int launch(Tensor out, Tensor a, Tensor b, bint flip_b, Tensor addend, beta
     cdef bint in_blocks = floating and b.impl.numel >= LARGE_WEIGHT and dim_of(b.impl) == 2
     cdef int along = max(dim_of(b.impl) - 2 + flip_b, 0)
     cdef int64_t k = sizes_of(b.impl)[along]
-    cdef TensorImpl left, right
     cdef bint by_rows = has_dense_rows(b.impl, along)
     if has_pairs and out.impl.dtype == DType.BFLOAT16 and k and k % 2 == 0 and (
         a.impl.numel > 2 * k or not by_rows

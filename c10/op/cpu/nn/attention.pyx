@@ -23,6 +23,7 @@ from c10.op.cpu.loops.arithmetic cimport ceil_div, real
 from c10.op.cpu.loops.batch cimport LineBatch
 from c10.op.cpu.loops.softmax cimport SOFTMAX, SOFTMAX_BACKWARD, Form, softmax_loop
 from c10.op.cpu.loops.tiles cimport Product, RawMatrix, element, pack, panel_bytes, transposed
+from c10.op.cpu.shape.join cimport for_reading
 
 from c10.op.cpu.backend import kernel
 
@@ -269,7 +270,7 @@ cdef int launch(Task task, tuple tensors, bint causal, double scale) except -1:
             continue
         impl = (<Tensor?>tensors[slot]).impl
         if slot < first_output:
-            impl = in_dtype(impl, job.dtype, "fused_attention")
+            impl = in_dtype(for_reading(impl), job.dtype, "fused_attention")
         elif impl.dtype != job.dtype:
             impl = dense_room(impl, job.dtype, "fused_attention")
         staged.append(impl)
