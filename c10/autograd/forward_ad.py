@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from _thread import get_ident
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ContextDecorator
 from typing import NamedTuple
 
 from c10._tensor import Tensor
@@ -32,6 +31,8 @@ class UnpackedDualTensor(NamedTuple):
 def _current() -> int | None:
     """This thread's innermost level. A thread that has opened none works in another's."""
     opened = dict(_levels)
+    if len(opened) < 2:
+        return next(iter(opened), None)
     own = [number for number, (_, thread) in opened.items() if thread == get_ident()]
     return next(reversed(own or opened), None)
 
@@ -61,14 +62,21 @@ def exit_dual_level(*, level: int | None = None) -> None:
     closing.__exit__()
 
 
-@contextmanager
-def dual_level() -> Iterator[int]:
+class dual_level(ContextDecorator):
     """A block, or a decorated function, in which tensors can have tangents. Levels nest."""
-    number = enter_dual_level()
-    try:
-        yield number
-    finally:
-        exit_dual_level(level=number)
+
+    def __init__(self) -> None:
+        self._numbers: list[int] = []
+
+    def __enter__(self) -> int:
+        self._numbers.append(number := enter_dual_level())
+        return number
+
+    def __exit__(self, *exception: object) -> None:
+        exit_dual_level(level=self._numbers.pop())
+
+    def _recreate_cm(self) -> dual_level:
+        return dual_level()  # Threads may run one decorated function at once.
 
 
 def make_dual(tensor: Tensor, tangent: Tensor, *, level: int | None = None) -> Tensor:

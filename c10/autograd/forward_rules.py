@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
+from functools import lru_cache
 
 from c10._tensor import Tensor
 from c10.autograd.batching.level import requires_grad_anywhere
@@ -36,7 +37,7 @@ def check_tangent(primal: Tensor, tangent: Tensor, op: str) -> None:
             raise TypeError(f"{op}: expected a Tensor as the {role}, got {type(value).__name__}")
         if not value.dtype.is_differentiable:
             raise ValueError(f"{op}: expected a floating {role}, got one of {value.dtype}")
-    if (tangent.shape, tangent.device) != (primal.shape, primal.device):
+    if tangent.shape != primal.shape or tangent.device != primal.device:
         raise RuntimeError(
             f"{op}: expected a tangent of shape {tuple(primal.shape)} on {primal.device}, "
             f"got {tuple(tangent.shape)} on {tangent.device}"
@@ -45,16 +46,23 @@ def check_tangent(primal: Tensor, tangent: Tensor, op: str) -> None:
 
 def push_forward(op: Op, args: Values, tangents: Values, result: Any) -> Any:
     """The tangent of the result, or a tuple of them, given one or None for each argument."""
-    varying = [at for at in differentiable_parameters(op) if tangents[at] is not None]
-    if not varying or (isinstance(result, Tensor) and not result.dtype.is_differentiable):
+    parameters = differentiable_parameters(op)
+    for at in parameters:
+        if tangents[at] is not None:
+            break
+    else:
+        return None
+    if isinstance(result, Tensor) and not result.dtype.is_differentiable:
         return None
     rule = op.role if op.tangent is None and isinstance(op.role, Product) else op.tangent
     if rule is LINEAR:
-        return _on_tangents(op, args, tangents, differentiable_parameters(op))
+        return _on_tangents(op, args, tangents, parameters)
     if isinstance(rule, (Bilinear, Product)):
-        return _bilinear(op, rule.factors, args, tangents, varying)
+        return _bilinear(op, rule.factors, args, tangents)
     if rule is not None:
-        return _written_out(op, args, tangents, result)
+        known = (*args, *tangents, result)
+        return rule(*map(known.__getitem__, _places_named(op, rule)))
+    varying = [at for at in parameters if tangents[at] is not None]
     return _from_derivative(op, args, tangents, result, varying)
 
 
@@ -76,24 +84,31 @@ def _on_tangents(op: Op, args: Values, tangents: Sequence[Any], replaced: Sequen
     return op.apply(tuple(given))
 
 
-def _bilinear(op: Op, names: Values, args: Values, tangents: Values, varying: list[int]) -> Tensor:
-    factors = [op.signature.names.index(name) for name in names]
-    addends = [at for at in differentiable_parameters(op) if at not in factors]
-    first, *second = [at for at in factors if at in varying] or factors[:1]
+@lru_cache(1024)
+def _factors_and_addends(op: Op, names: Values) -> tuple[int, int, list[int]]:
+    left, right = map(op.signature.names.index, names)
+    return left, right, [at for at in differentiable_parameters(op) if at not in (left, right)]
+
+
+def _bilinear(op: Op, names: Values, args: Values, tangents: Values) -> Tensor:
+    left, right, addends = _factors_and_addends(op, names)
+    first = left if tangents[left] is not None or tangents[right] is None else right
     total = _on_tangents(op, args, tangents, [first, *addends])
-    if second:
-        alone = [tangent if at in second else None for at, tangent in enumerate(tangents)]
-        total = total + _on_tangents(op, args, alone, [*second, *addends])
+    if first == left and tangents[right] is not None:
+        alone = [None] * len(tangents)
+        alone[right] = tangents[right]
+        total = total + _on_tangents(op, args, alone, [right, *addends])
     return total
 
 
-def _written_out(op: Op, args: Values, tangents: Values, result: Any) -> Any:
-    names = op.signature.names
-    known = dict(zip(names, args, strict=True))
-    known |= {f"{name}_tangent": tangent for name, tangent in zip(names, tangents, strict=True)}
-    known |= {"tangent": tangents[differentiable_parameters(op)[0]], "result": result}
-    code = op.tangent.__code__
-    return op.tangent(*[known[name] for name in code.co_varnames[: code.co_argcount]])
+@lru_cache(1024)
+def _places_named(op: Op, rule: Any) -> list[int]:
+    """Where a written rule's parameters are, among the arguments, their tangents and the result."""
+    names, code = op.signature.names, rule.__code__
+    places = {name: at for at, name in enumerate(names)}
+    places |= {f"{name}_tangent": len(names) + at for at, name in enumerate(names)}
+    places |= {"tangent": len(names) + differentiable_parameters(op)[0], "result": -1}
+    return [places[name] for name in code.co_varnames[: code.co_argcount]]
 
 
 def _from_derivative(

@@ -21,11 +21,13 @@ class TangentMemory:
 
     __slots__ = ("flat", "is_complex", "is_handed_out", "is_private", "stretch", "value", "window")
 
-    def __init__(self, window: Window, is_complex: bool, value: Tensor | None) -> None:
+    def __init__(
+        self, window: Window, is_complex: bool, value: Tensor | None, is_handed_out: bool
+    ) -> None:
         self.is_complex = is_complex
         self.window, self.value, self.is_private = window, value, False
         self.flat: Tensor | None = None
-        self.is_handed_out = False
+        self.is_handed_out = is_handed_out
 
     def hand_out(self) -> None:
         """Before a user gets `value`, to keep or to change: a rule may have returned its input."""

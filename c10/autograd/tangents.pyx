@@ -18,7 +18,7 @@ cimport c10.op.dispatch
 from c10._tensor cimport Tensor, defined_impl
 from c10.autograd.history cimport prepare_write, window_of
 from c10.autograd.node cimport (
-    add_to_saved_result, own_tangents, set_tangents, shown_tangents,
+    add_to_saved_result, has_history, own_tangents, set_tangents, shown_tangents,
 )
 from c10.autograd.recording cimport Autograd, can_decompose, decompose, shares_memory
 from c10.guts.dtype cimport is_complex, is_differentiable
@@ -27,9 +27,11 @@ from c10.guts.overlap cimport overlaps_itself
 from c10.guts.tensor_impl cimport TensorImpl, same_sizes
 from c10.op.dispatch cimport Op, Recorder, args_tuple, tensors_in
 from c10.op.pointwise cimport Pointwise
-from c10.op.registry cimport BackendBase, backend_of
+from c10.op.registry cimport BackendBase, backend_of, is_intercepted
 from c10.op.state cimport thread_state
 from c10.op.writing cimport deliver_in_place
+
+from functools import partial
 
 from c10.autograd.batching.level import batched_like, level_of, release_rank, take_rank
 from c10.autograd.formula import differentiable_parameters, facts_for, pull_back
@@ -83,7 +85,7 @@ cdef class ForwardLevel:
         release_rank()
         while self.addresses:
             tangent = <Tangent><void*><size_t>self.addresses.pop()
-            tangent.memory = None
+            tangent.window = tangent.value = tangent.memory = None
 
     def is_shown(self) -> bool:
         """Whether an alias that this thread makes of a tensor shares its tangent at this level."""
@@ -94,35 +96,47 @@ cdef inline State state_of(ForwardLevel level) noexcept:
     return level.states.get(PyThread_get_thread_ident(), ACTIVE) if level.states else ACTIVE
 
 
+cdef list put_in(list levels, State state):
+    """Put levels in a state, for this thread. Returns what `put_back` takes."""
+    cdef ForwardLevel level
+    cdef list before = [state_of(level) for level in levels]
+    thread = PyThread_get_thread_ident()
+    for level in levels:
+        level.states[thread] = state
+    return before
+
+
+cdef int put_back(list levels, list before) except -1:
+    cdef Py_ssize_t i
+    thread = PyThread_get_thread_ident()
+    for i in range(len(levels)):
+        if before[i] == ACTIVE:  # An empty dict spares `state_of` its look-up.
+            (<ForwardLevel>levels[i]).states.pop(thread, None)
+        else:
+            (<ForwardLevel>levels[i]).states[thread] = before[i]
+    return 0
+
+
 @cython.final
-cdef class Switch:
-    """Puts levels in a state, for this thread and a `with` block."""
+cdef class Hiding:
+    """Hides levels from this thread, for a `with` block."""
 
     cdef list levels
     cdef list before
-    cdef State state
+
+    def __cinit__(self, list levels):
+        self.levels = levels
 
     def __enter__(self):
-        cdef ForwardLevel level
-        self.before = [state_of(level) for level in self.levels]
-        for level in self.levels:
-            level.states[PyThread_get_thread_ident()] = self.state
+        self.before = put_in(self.levels, HIDDEN)
 
     def __exit__(self, *exception):
-        cdef ForwardLevel level
-        for level, state in zip(self.levels, self.before):
-            level.states[PyThread_get_thread_ident()] = state
+        put_back(self.levels, self.before)
 
 
-cdef Switch switch(list levels, State state):
-    cdef Switch made = Switch.__new__(Switch)
-    made.levels, made.state = levels, state
-    return made
-
-
-def without_tangents() -> Switch:
+def without_tangents() -> Hiding:
     """A `with` block in which this thread's ops ignore the tangents of every open level."""
-    return switch(list(open_levels), HIDDEN)
+    return Hiding(list(open_levels))
 
 
 @cython.final
@@ -131,7 +145,11 @@ cdef class Tangent:
     """What a tensor and all its views share at one level."""
 
     cdef ForwardLevel level
-    cdef object memory  # a TangentMemory, until the level closes
+    cdef tuple window  # the tensor's, until the level closes
+    cdef bint is_complex, is_handed_out
+    cdef object value  # None for zeros
+    # Most tangents are only read whole. For any other use, a TangentMemory takes the fields above.
+    cdef object memory
 
     def __dealloc__(self):
         if self.level is not None:
@@ -140,10 +158,20 @@ cdef class Tangent:
 
 cdef Tangent new_tangent(ForwardLevel level, TensorImpl impl, value):
     cdef Tangent tangent = Tangent.__new__(Tangent)
-    tangent.level = level
-    tangent.memory = TangentMemory(window_of(impl), is_complex(impl.dtype), value)
+    tangent.level, tangent.window, tangent.value = level, window_of(impl), value
+    tangent.is_complex = is_complex(impl.dtype)
     level.addresses.add(<size_t><void*>tangent)
     return tangent
+
+
+cdef object memory_of(Tangent tangent):
+    if tangent.memory is None:
+        made = TangentMemory(
+            tangent.window, tangent.is_complex, tangent.value, tangent.is_handed_out
+        )
+        if tangent.memory is None:  # unless another thread got here meanwhile
+            tangent.memory, tangent.value = made, None
+    return tangent.memory
 
 
 cdef Tangent tangent_at(TensorImpl impl, ForwardLevel level):
@@ -173,9 +201,12 @@ cpdef object tangent_of(Tensor tensor, ForwardLevel level):
     if (vmap := vmap_inside(<Tensor?>tensor, <ForwardLevel?>level)) is not None:
         return vmap.batched(tangent_of(vmap.physical(tensor), level))
     cdef Tangent tangent = tangent_at(tensor.impl, level)
-    if tangent is None or tangent.memory is None:
+    if tangent is None or tangent.window is None:
         return None
-    return tangent.memory.read(window_of(tensor.impl), is_complex(tensor.impl.dtype))
+    window, has_pairs = window_of(tensor.impl), is_complex(tensor.impl.dtype)
+    if tangent.memory is None and has_pairs == tangent.is_complex and window == tangent.window:
+        return tangent.value
+    return memory_of(tangent).read(window, has_pairs)
 
 
 cdef inline Tensor converted(Tensor value, Tensor tensor):
@@ -217,7 +248,7 @@ cdef int write_tangent(Tensor target, ForwardLevel level, value) except -1:
         if own_tangents(owner) is None:
             set_tangents(owner, {})
         tangent = own_tangents(owner)[level] = new_tangent(level, owner, None)
-    tangent.memory.write(window_of(impl), is_complex(impl.dtype), value)
+    memory_of(tangent).write(window_of(impl), is_complex(impl.dtype), value)
     return 0
 
 
@@ -268,23 +299,40 @@ def push_tangents(
     `rule(level, inputs, tangents, outputs)` returns a tangent or None for each output. It gets one
     or None for each input, or for a sequence a tuple of them.
     """
+    push_levels(levels, rule, inputs, outputs, written)
+
+
+cdef int push_levels(list levels, rule, tuple inputs, tuple outputs, tuple written) except -1:
+    """In place of a rule it takes an op, whose result is `outputs[0]`."""
     cdef ForwardLevel level
-    for index, level in enumerate(levels):
-        with switch(levels[index:], HIDDEN):
+    cdef Py_ssize_t index
+    for index in range(len(levels)):
+        level, hidden = levels[index], levels[index:] if index else levels
+        before = put_in(hidden, HIDDEN)
+        try:
             if level.records and (thread_state().no_grad or thread_state().inference):
                 given = map_tensors(inputs, without_history), map_tensors(outputs, without_history)
                 with always_record():
                     push_level(level, rule, inputs, outputs, written, given[0], given[1])
             else:
                 push_level(level, rule, inputs, outputs, written, inputs, outputs)
+        finally:
+            put_back(hidden, before)
+    return 0
 
 
 cdef int push_level(
     ForwardLevel level, rule, tuple inputs, tuple outputs, tuple written, tuple given_inputs,
     tuple given_outputs,
 ) except -1:
-    tangents = tuple([tangents_in(value, level) for value in inputs])
-    for output, value in zip(outputs, rule(level, given_inputs, tangents, given_outputs)):
+    cdef Py_ssize_t index
+    cdef tuple found, tangents = tuple([tangents_in(value, level) for value in inputs])
+    if isinstance(rule, Op):
+        found = (tangent_by_op(<Op>rule, given_inputs, tangents, given_outputs[0]),)
+    else:
+        found = tuple(rule(level, given_inputs, tangents, given_outputs))
+    for index in range(min(len(outputs), len(found))):
+        output, value = outputs[index], found[index]
         if not (isinstance(output, Tensor) and is_differentiable((<Tensor>output).impl.dtype)):
             continue
         if is_among(<Tensor>output, written):
@@ -314,17 +362,24 @@ cdef object pointwise_tangent(Op op, tuple args, tuple tangents, Tensor result):
     return total
 
 
-def push_through_op(list levels not None, Op op not None, tuple args not None, result) -> None:
+cdef object tangent_by_op(Op op, tuple args, tuple tangents, Tensor result):
+    if isinstance(op, Pointwise) and op.tangent is None:
+        return pointwise_tangent(op, args, tangents, result)
+    return push_forward(op, args, tangents, result)
+
+
+cpdef object push_through_op(list levels, Op op, tuple args, result):
     """Give tangents to what an op returned."""
+    if levels is None or op is None or args is None:
+        raise TypeError("push_through_op: expected levels, an op and its arguments, got None")
+    if isinstance(result, Tensor):
+        push_levels(levels, op, args, (result,), ())
+    else:
+        push_levels(levels, partial(_of_several, op), args, tuple(result), ())
 
-    def rule(level, inputs, tangents, outputs):
-        if isinstance(op, Pointwise) and op.tangent is None:
-            return (pointwise_tangent(op, inputs, tangents, outputs[0]),)
-        if isinstance(result, Tensor):
-            return (push_forward(op, inputs, tangents, outputs[0]),)
-        return push_forward(op, inputs, tangents, outputs) or ()
 
-    push_tangents(levels, rule, args, (result,) if isinstance(result, Tensor) else tuple(result))
+def _of_several(op, level, inputs, tangents, outputs):
+    return push_forward(op, inputs, tangents, outputs) or ()
 
 
 def _copied(level, inputs, tangents, outputs):
@@ -346,17 +401,23 @@ cdef class Forward(Autograd):
         cdef tuple values = args_tuple(args, op.signature.count)
         if op.functional is not None:
             return run_in_place(op, values)
+        cdef bint has_rule = bool(op.derivative)
         if op is not copy_op and can_decompose(op):
-            return decompose(op, args)
-        if op is not copy_op and (op.derivative is None or op.written):
+            has_rule = op.tangent is not None and are_plain(tensors_in(op, args))
+            if not has_rule:
+                return decompose(op, args)
+        elif op is not copy_op and (op.derivative is None or op.written):
             raise NotImplementedError(f"{op.name}: its forward derivative is not implemented")
-        with switch(levels, PAUSED):
+        before = put_in(levels, PAUSED)
+        try:
             result = Autograd.record(self, op, args)
-            if isinstance(result, Tensor) and op.derivative and repeats_elements(<Tensor>result):
+            if isinstance(result, Tensor) and has_rule and repeats_elements(<Tensor>result):
                 result = result if is_among(result, values) else result.clone()
+        finally:
+            put_back(levels, before)
         if op is copy_op:
-            push_tangents(levels, _copied, values, values[:1], values[:1])
-        elif op.derivative:
+            push_levels(levels, _copied, values, values[:1], values[:1])
+        elif has_rule:
             push_through_op(levels, op, values, result)
         return result
 
@@ -368,6 +429,14 @@ cdef class Forward(Autograd):
 
 
 cdef Forward FORWARD = Forward()
+
+
+cdef bint are_plain(IterArgs walk) noexcept:
+    """Whether no definition will be recorded for backward. What that saves would need tangents."""
+    while next_arg(&walk):
+        if has_history((<Tensor>walk.current).impl) or is_intercepted((<Tensor>walk.current).impl):
+            return False
+    return True
 
 
 cdef inline bint repeats_elements(Tensor tensor) except -1:
@@ -411,23 +480,23 @@ def make_dual(Tensor primal not None, Tensor tangent not None, ForwardLevel leve
     else:
         dual = primal.view_as(primal)
     set_tangent(dual, level, tangent)
-    tangent_at(carrier(dual, level).impl, level).memory.is_handed_out = True
+    tangent_at(carrier(dual, level).impl, level).is_handed_out = True
     return dual
 
 
 def tangent_for_user(Tensor tensor not None, ForwardLevel level not None):
     """As `tangent_of`, but never the tangent of another tensor too, as that of `x + 1` is."""
     cdef Tangent tangent = tangent_at(carrier(tensor, level).impl, level)
-    if tangent is not None and tangent.memory is not None:
+    if tangent is not None and tangent.window is not None:
         with always_record():
-            tangent.memory.hand_out()
+            memory_of(tangent).hand_out()
     return tangent_of(tensor, level)
 
 
 def primal_of(Tensor dual not None, ForwardLevel level not None) -> Tensor:
     """A view of the tensor that has no tangent at this level."""
     if vmap_inside(dual, level) is not None:
-        with switch([level], HIDDEN):
+        with Hiding([level]):
             return dual.clone()
     cdef Tensor primal = dual.view_as(dual)
     set_tangents(primal.impl, (own_tangents(primal.impl) or {}) | {level: None})

@@ -6,7 +6,7 @@ DEFERRED: dict[str, dict[int, str]] = {
     'c10.op.create._heavy_tails': {2: 'cauchy_ geometric_ log_normal_', 0: 'cauchy_ geometric_ log_normal_'},
     'c10.op.create._in_order': {0: 'draw_given'},
     'c10.op.create._strided': {2: 'new_empty_strided', 0: 'new_empty_strided'},
-    'c10.op.elementwise._base_two': {1: 'frexp ldexp ldexp_ logaddexp2 nextafter nextafter_', 2: 'frexp ldexp ldexp_ logaddexp2 nextafter nextafter_', 0: 'binary_exponent frexp ldexp ldexp_ logaddexp2 mantissa mantissa_backward next_bits nextafter nextafter_'},
+    'c10.op.elementwise._base_two': {1: 'frexp ldexp ldexp_ logaddexp2 nextafter nextafter_', 2: 'frexp ldexp ldexp_ logaddexp2 nextafter nextafter_', 0: 'binary_exponent frexp ldexp ldexp_ logaddexp2 mantissa mantissa_backward next_bits next_float nextafter nextafter_'},
     'c10.op.elementwise._bessel': {1: 'i0 i0_', 2: 'i0 i0_', 0: 'i0 i0_ special_airy_ai special_bessel_j0 special_bessel_j1 special_bessel_y0 special_bessel_y1 special_i0e special_i1 special_i1e special_modified_bessel_k0 special_modified_bessel_k1 special_scaled_modified_bessel_k0 special_scaled_modified_bessel_k1 special_spherical_bessel_j0'},
     'c10.op.elementwise._polynomials': {0: 'special_chebyshev_polynomial_t special_chebyshev_polynomial_u special_chebyshev_polynomial_v special_chebyshev_polynomial_w special_hermite_polynomial_h special_hermite_polynomial_he special_laguerre_polynomial_l special_legendre_polynomial_p special_shifted_chebyshev_polynomial_t special_shifted_chebyshev_polynomial_u special_shifted_chebyshev_polynomial_v special_shifted_chebyshev_polynomial_w'},
     'c10.op.elementwise._zeta': {1: 'mvlgamma mvlgamma_', 2: 'mvlgamma mvlgamma_', 0: 'mvlgamma mvlgamma_ special_zeta'},

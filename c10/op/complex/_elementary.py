@@ -11,6 +11,7 @@ from math import inf, pi
 from math import log as real_log
 
 from c10._tensor import Tensor
+from c10.op.shape.aliasing import paired
 from c10.op.table import ops
 
 from_parts, where = ops.from_parts, ops.where
@@ -68,7 +69,7 @@ def isfinite(input: Tensor) -> Tensor:
 
 
 def nan_to_num(input: Tensor, nan: float, posinf: float, neginf: float) -> Tensor:
-    return from_parts(*(part.nan_to_num(nan, posinf, neginf) for part in _parts(input)))
+    return paired(ops.view_as_real(input).nan_to_num(nan, posinf, neginf))
 
 
 def exp(input: Tensor) -> Tensor:

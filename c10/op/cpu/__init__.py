@@ -36,8 +36,9 @@ ON_FIRST_USE = {
     "nn.resample": "resample",
     "nn.rnn": "fused_gru_cell fused_gru_cell_backward fused_lstm_cell fused_lstm_cell_backward "
     "gru_layer gru_layer_backward lstm_layer lstm_layer_backward",
-    "reduce.scan": "cummax cummin cumprod cumprod_backward cumsum logcumsumexp",
-    "reduce.search": "binary_search bincount count_nonzero isin",
+    "reduce.scan": "cummax cummin cumprod cumprod_backward cumprod_tangent cumsum logcumsumexp "
+    "logcumsumexp_tangent",
+    "reduce.search": "binary_search bincount count_nonzero isin unique",
     "reduce.sort": "argsort kthvalue median_dim mode nanmedian_dim sort topk",
     "shape.flip_roll": "flip",
     "shape.pad": "border_pad_nd constant_pad_nd",

@@ -109,10 +109,23 @@ def _declare_sampler(body, **declaration) -> Op:
 sampler = declarer(_declare_sampler)
 
 
+cdef object draw_unsigned = None  # loads on first use
+
+
+cdef object unsigned_draw():
+    """Where a diversion would lead, at several times the cost of a small draw."""
+    global draw_unsigned
+    if draw_unsigned is None:
+        from c10.op.unsigned import draw as draw_unsigned
+    return draw_unsigned
+
+
 cdef Tensor drawn(tuple size, str distribution, first, second, dtype, device, generator):
     cdef PyObject* args[7]
     if dtype is None:
         dtype = dtype_of(default_float)
+    elif (<dtype_object?>dtype).code in (DType.UINT16, DType.UINT32, DType.UINT64):
+        return unsigned_draw()(size, distribution, first, second, dtype, device, generator)
     elif not dtype.is_basic:  # Binding diverts it.
         return draw(size, distribution, first, second, dtype, device, generator)
     args[0], args[1], args[2] = <PyObject*>size, <PyObject*>distribution, <PyObject*>first

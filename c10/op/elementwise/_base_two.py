@@ -89,18 +89,8 @@ def next_bits(input: Tensor, other: Tensor, infinity: Operand) -> Tensor:
     return ops.where(size > infinity, input, found)
 
 
-@deferred(
-    forms=ALL_FORMS,
-    derivative={
-        "input": lambda grad, input, other: ops.where(input != other, grad, 0),
-        "other": lambda grad: ops.zeros_like(grad),
-    },
-)
-def nextafter(input: Tensor, other: Tensor) -> Tensor:
-    """The float next to each element of `input`, in the direction of `other`."""
-    kind = ops.result_type(input, other)
-    check(kind.is_floating_point, "nextafter: expected floating tensors, got {}", kind)
-    x, goal, limits = widened(input.to(kind)), widened(other.to(kind)), finfo(kind)
+def _neighbour(x: Tensor, goal: Tensor, limits: finfo) -> Tensor:
+    """`nextafter` among the floats that have these limits, which may be narrower than `x`."""
     size, grows = x.abs(), (x == 0) | ((goal > x) == (x > 0))
     # Below a power of two the floats are twice as dense. Subnormals are evenly spaced.
     inner = ops.where(grows, size, size * (1 - limits.eps / 2))
@@ -108,7 +98,27 @@ def nextafter(input: Tensor, other: Tensor) -> Tensor:
     gap = ldexp(ops.ones_like(exponent), exponent + (log2(limits.eps) - 1))
     moved = ops.where(grows, size + gap, ops.where(size == inf, limits.max, size - gap))
     found = ops.where(x == goal, goal, moved.copysign(ops.where(x == 0, goal, x)))
-    return ops.where(goal.isnan(), goal, found).to(kind)
+    return ops.where(goal.isnan(), goal, found)
+
+
+_NEIGHBOUR_SLOPES = {
+    "input": lambda grad, input, other: ops.where(input != other, grad, 0),
+    "other": lambda grad: ops.zeros_like(grad),
+}
+
+
+@internal(accepts=FLOATS, derivative=_NEIGHBOUR_SLOPES)
+def next_float(input: Tensor, other: Tensor) -> Tensor:
+    """`nextafter` in float32 or float64. A 16-bit float is widened first, and so does not move."""
+    return _neighbour(input, other, finfo(input.dtype))
+
+
+@deferred(forms=ALL_FORMS, derivative=_NEIGHBOUR_SLOPES)
+def nextafter(input: Tensor, other: Tensor) -> Tensor:
+    """The float next to each element of `input`, in the direction of `other`."""
+    kind = ops.result_type(input, other)
+    check(kind.is_floating_point, "nextafter: expected floating tensors, got {}", kind)
+    return _neighbour(widened(input.to(kind)), widened(other.to(kind)), finfo(kind)).to(kind)
 
 
 def _share(grad: Tensor, own: Tensor, other: Tensor) -> Tensor:

@@ -217,7 +217,7 @@ def log10(input: Tensor) -> Tensor:
     return log(input) / LN10
 
 
-def _share(input: Tensor, other: Tensor) -> Tensor:
+def share_of_sum(input: Tensor, other: Tensor) -> Tensor:
     """e**input / (e**input + e**other). Two of inf share equally, and -inf has no share."""
     gap = ops.where((input == other) & input.isinf(), input.detach().clamp(max=0), input - other)
     return ops.sigmoid(gap)
@@ -228,8 +228,8 @@ def _share(input: Tensor, other: Tensor) -> Tensor:
     forms=FUNCTION | METHOD | OUT,
     accepts=FLOATS,
     derivative={
-        "input": lambda grad, input, other: grad * _share(input, other),
-        "other": lambda grad, input, other: grad * _share(other, input),
+        "input": lambda grad, input, other: grad * share_of_sum(input, other),
+        "other": lambda grad, input, other: grad * share_of_sum(other, input),
     },
     complex=ELEMENTARY,
 )

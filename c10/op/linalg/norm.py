@@ -8,6 +8,7 @@ from c10.op.annotations import Ints, Number, Tensor, dtype
 from c10.op.declare import FUNCTION, LINALG, METHOD, NN, OUT, composite, ops
 from c10.op.linalg.batches import linalg
 from c10.op.reduce.scaling import peak_of, range_factor, widened
+from c10.op.reduce.sum_mean_prod import summed
 from c10.op.reduction import FLOATING, SIZE, reduced_count, reduction, unreduce
 from c10.op.shapes import wrap_dims
 from c10.op.transforms import GENERAL, leading
@@ -36,9 +37,16 @@ def _norm_gradient(
     return input.sgn().masked_fill(flat, 0) * ratio ** (ord - 1) * grad
 
 
+def _norm_tangent(
+    tangent: Tensor, input: Tensor, result: Tensor, ord: Number, dim: Ints | None
+) -> Tensor | None:
+    terms = _norm_gradient(tangent, input, result, ord, dim)
+    return None if terms is None else summed(terms.to(result.dtype), result, dim)
+
+
 @reduction(
     takes=FLOATING, refusal=RuntimeError, forms=LINALG | OUT, derivative=_norm_gradient, group="nn",
-    autocast="float32 on gpu",
+    autocast="float32 on gpu", tangent=_norm_tangent,
     gives=(SIZE,), complex=GENERAL,
 )
 def linalg_vector_norm(

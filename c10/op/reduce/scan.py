@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from c10.op.annotations import Ints, Number, Tensor, dtype
 from c10.op.declare import ALL_FORMS, FUNCTION, METHOD, OUT, composite, ops
+from c10.op.elementwise.exp_log_pow import share_of_sum
 from c10.op.reduce.minmax import chosen_tangent
 from c10.op.reduction import FLOATING, INDEX, VALUE, WIDEN, linewise
 from c10.op.shapes import wrap_dim
@@ -49,6 +50,9 @@ def cumsum(input: Tensor, dim: int, *, dtype: dtype | None = None) -> Tensor:
     takes=WIDEN,
     forms=ALL_FORMS,
     derivative=lambda grad, input, dim: cumprod_backward(input.to(grad.dtype), grad, dim),
+    tangent=lambda tangent, input, result, dim: cumprod_tangent(
+        input.to(result.dtype), tangent.to(result.dtype), dim
+    ),
     group="wide",
     autocast="float32 on gpu",
     complex=DEFINITION, holomorphic=True, uints=MODULAR,
@@ -72,7 +76,39 @@ def cumprod_backward(input: Tensor, grad: Tensor, dim: int) -> Tensor:
     return before * chain[1].flip(dim)
 
 
-@linewise(takes=FLOATING, forms=FORMS, group="wide", complex=GENERAL)
+def _scanned_tangent(
+    join: Callable[[Parts, Parts], Parts], input: Tensor, tangent: Tensor, dim: int
+) -> Tensor:
+    """The tangent of each prefix, where `join` combines pairs of a value and its tangent."""
+    if input.shape[dim] < 2:
+        return tangent.clone()
+    return _scan(join, (input, tangent.to(input.dtype)), dim)[1]
+
+
+@linewise(takes=FLOATING, forms=0, group="wide", complex=DEFINITION)
+def cumprod_tangent(input: Tensor, grad: Tensor, dim: int) -> Tensor:
+    """The tangent of cumprod, where `grad` is that of the input. Nothing is divided."""
+    return _scanned_tangent(lambda a, b: (a[0] * b[0], a[1] * b[0] + a[0] * b[1]), input, grad, dim)
+
+
+@linewise(takes=FLOATING, forms=0, group="wide")
+def logcumsumexp_tangent(input: Tensor, grad: Tensor, dim: int) -> Tensor:
+    """The tangent of logcumsumexp: the running mean of `grad`, weighted by exp(input)."""
+
+    def join(earlier: Parts, later: Parts) -> Parts:
+        (a, of_a), (b, of_b) = earlier, later
+        return a.logaddexp(b), of_a * share_of_sum(a, b) + of_b * share_of_sum(b, a)
+
+    return _scanned_tangent(join, input, grad, dim)
+
+
+@linewise(
+    takes=FLOATING,
+    forms=FORMS,
+    tangent=lambda tangent, input, dim: logcumsumexp_tangent(input, tangent, dim),
+    group="wide",
+    complex=GENERAL,
+)
 def logcumsumexp(input: Tensor, dim: int) -> Tensor:
     """log(cumsum(exp(x))) along `dim`, computed without overflow."""
     return _scan(lambda a, b: (a[0].logaddexp(b[0]),), (input,), dim)[0]

@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 
 # Up to this many comparisons, trying every pair is quicker than sorting.
 _FEW_PAIRS = 8192
+# This many elements at the start of each row usually tell the rows apart.
+_LEADING = 4
 
 
 def _sorted_sample(make: Any, n: int) -> tuple:
@@ -136,30 +138,35 @@ def _starts_of_runs(items: Tensor) -> Tensor:
     """Whether each item along dimension 0 starts a run of equal ones."""
     starts = items.new_ones(items.shape[0], dtype=dtypes["bool"])
     differs = items[1:] != items[:-1]
-    starts[1:] = differs.flatten(1).any(1) if differs.ndim > 1 else differs
+    starts[1:] = differs.any(1) if differs.ndim > 1 else differs
     return starts
 
 
-def _lexical_order(items: Tensor) -> Tensor:
-    """The order of the items along dimension 0, by their first elements that differ."""
-    order, used = ops.arange(items.shape[0], device=items.device), 0
-    if items.shape[0] < 2 or not items.numel():
-        return order
-    rows = items.unsqueeze(-1).flatten(1)
-    while used < rows.shape[1]:  # The first few elements usually settle the order.
-        used = min(8 * used or 4, rows.shape[1])
+def _lexical_order(rows: Tensor) -> Tensor:
+    """The order of the rows of a matrix, by their first elements that differ."""
+    order, used = ops.arange(rows.shape[0], device=rows.device), 0
+    while used < rows.shape[1] and len(order) > 1:
+        used = min(8 * used or _LEADING, rows.shape[1])
         for column in reversed(rows[:, :used].unbind(1)):
             order = order[column[order].argsort()]
         if used < rows.shape[1]:
-            ordered = rows.index_select(0, order)
-            before, after = ordered[:-1], ordered[1:]
-            settled = (before[:, :used] < after[:, :used]).any(1) | (before == after).all(1)
-            if settled.all():
+            heads = rows[:, :used].index_select(0, order)
+            rising = (heads[:-1] < heads[1:]).any(1)
+            if rising.all() or (rising | ~_starts_of_runs(rows.index_select(0, order))[1:]).all():
                 break
     return order
 
 
-def _tallied(input: Tensor, inverse: bool, counts: bool) -> list[Tensor] | None:
+def _starts_of_rows(rows: Tensor, order: Tensor | None) -> Tensor:
+    """`_starts_of_runs` of the rows of a matrix, taken in `order`."""
+    for part in (rows[:, :_LEADING], rows) if rows.shape[1] > _LEADING else (rows,):
+        starts = _starts_of_runs(part if order is None else part.index_select(0, order))
+        if part is rows or starts.all():
+            break
+    return starts
+
+
+def tallied(input: Tensor, inverse: bool, counts: bool) -> list[Tensor] | None:
     """The results of `unique` for many integers of a short range, which need no sort; or None."""
     if input.numel() < 1024 or input.is_floating_point() or input.dtype is dtypes["bool"]:
         return None
@@ -179,20 +186,17 @@ def _distinct(
     op: str, input: Tensor, sorts: bool, inverse: bool, counts: bool, dim: int | None
 ) -> list[Tensor]:
     if dim is None:
-        items = input.flatten()
+        items, order = input.flatten().sort() if sorts else (input.flatten(), None)
+        starts = _starts_of_runs(items)
+        results = [items[starts]]
     elif not input.ndim:
         raise IndexError(f"{op}: expected a tensor with a dimension {dim}, got a 0-d one")
     else:
-        items = input.movedim(wrap_dim(dim, input.ndim, op), 0)
-    order = None
-    if sorts and dim is None:
-        items, order = items.sort()
-    elif sorts:
-        order = _lexical_order(items)
-        items = items[order]
-    starts = _starts_of_runs(items)
-    distinct = items[starts]
-    results = [distinct if dim is None else distinct.movedim(0, dim).contiguous()]
+        items = input.movedim(wrap_dim(dim, input.ndim, op), 0).unsqueeze(-1).flatten(1)
+        order = _lexical_order(items) if sorts else None
+        starts = _starts_of_rows(items, order)
+        chosen = starts.nonzero().view(-1) if order is None else order[starts]
+        results = [input.index_select(dim, chosen).contiguous()]
     if inverse:
         runs = starts.cumsum(0) - 1
         runs = runs if order is None else runs.scatter(0, order, runs)
@@ -215,7 +219,7 @@ def unique(
 
     On request, also the index of each input element among them, and their counts.
     """
-    results = _tallied(input, return_inverse, return_counts) if dim is None else None
+    results = tallied(input, return_inverse, return_counts) if dim is None else None
     results = results or _distinct("unique", input, True, return_inverse, return_counts, dim)
     return tuple(results) if len(results) > 1 else results[0]
 

@@ -28,6 +28,14 @@ def total(
     """The sum over `dim`, or of all elements. Integers are summed as int64 unless `dtype` says."""
 
 
+def summed(terms: Tensor, result: Tensor, dim: Ints | int | None) -> Tensor:
+    """A reduction's tangent, from what its gradient gives with the input's tangent as `grad`.
+
+    Each element affects one result, so a gradient that only scales `grad` gives its term.
+    """
+    return terms.sum(dim, terms.ndim == result.ndim)
+
+
 def _mean_gradient(grad: Tensor, input_shape: Ints, dim: Ints | None) -> Tensor:
     return unreduce(grad, input_shape, dim) / reduced_count(input_shape, dim)
 
@@ -65,6 +73,9 @@ def _prod_gradient(grad: Tensor, input: Tensor, dim: int | None) -> Tensor:
 
 @reduction(
     primitive=True, takes=WIDEN, forms=FORMS, derivative=_prod_gradient, autocast="float32",
+    tangent=lambda tangent, input, result, dim: summed(
+        _prod_gradient(tangent, input.to(result.dtype), dim), result, dim
+    ),
     complex=GENERAL, holomorphic=True, uints=MODULAR,
 )
 def prod(

@@ -6,6 +6,7 @@ from c10.op.annotations import Ints, Tensor
 from c10.op.declare import FUNCTION, METHOD, OUT, composite, ops
 from c10.op.elementwise.overloads import take_unbiased
 from c10.op.reduce.scaling import deviations, peak_of, range_factor, widened
+from c10.op.reduce.sum_mean_prod import summed
 from c10.op.reduction import FLOATING, SIZE, VALUE, reduced_count, reduction, unreduce
 from c10.op.transforms import GENERAL
 
@@ -43,6 +44,18 @@ def _std_mean_gradient(
     return _std_gradient(grad[0], input, result[0], dim, correction) + of_mean
 
 
+def _var_tangent(
+    tangent: Tensor, input: Tensor, result: Tensor, dim: Ints | None, correction: float
+) -> Tensor:
+    return summed(_var_gradient(tangent, input, dim, correction), result, dim)
+
+
+def _std_tangent(
+    tangent: Tensor, input: Tensor, result: Tensor, dim: Ints | None, correction: float
+) -> Tensor:
+    return summed(_std_gradient(tangent, input, result, dim, correction), result, dim)
+
+
 def _spread(body: Any, **declaration: Any) -> Any:
     """Declare a variance or a standard deviation."""
     return reduction(
@@ -55,38 +68,44 @@ def _spread(body: Any, **declaration: Any) -> Any:
     )
 
 
-def _alone(derivative: Any) -> Any:
+def _alone(derivative: Any, rule: Any) -> Any:
     return lambda body: _spread(
-        body, derivative=derivative, gives=(SIZE,), forms=FUNCTION | METHOD | OUT
+        body, derivative=derivative, tangent=rule, gives=(SIZE,), forms=FUNCTION | METHOD | OUT
     )
 
 
-def _with_mean(derivative: Any) -> Any:
+def _with_mean(derivative: Any, rule: Any) -> Any:
+    def both(
+        tangent: Tensor, input: Tensor, result: tuple, dim: Ints | None, correction: float,
+        keepdim: bool,
+    ) -> tuple:  # fmt: skip
+        return rule(tangent, input, result[0], dim, correction), tangent.mean(dim, keepdim)
+
     return lambda body: _spread(
-        body, derivative=derivative, gives=(SIZE, VALUE), forms=FUNCTION, group="wide"
+        body, derivative=derivative, tangent=both, gives=(SIZE, VALUE), forms=FUNCTION, group="wide"
     )
 
 
-@_alone(_var_gradient)
+@_alone(_var_gradient, _var_tangent)
 def var(input: Tensor, dim: Ints | None, correction: float, keepdim: bool) -> Tensor:
     """The variance over `dim`, or of all elements, with n - `correction` degrees of freedom."""
     return deviations(input, dim).square().sum(dim, keepdim) / _freedom(input, dim, correction)
 
 
-@_alone(_std_gradient)
+@_alone(_std_gradient, _std_tangent)
 def std(input: Tensor, dim: Ints | None, correction: float, keepdim: bool) -> Tensor:
     """The square root of `var`."""
     factor = range_factor(peak_of(input, dim))  # See Note [Squares in range].
     return var(input * factor, dim, correction, True).sqrt() / factor
 
 
-@_with_mean(_var_mean_gradient)
+@_with_mean(_var_mean_gradient, _var_tangent)
 def var_mean(input: Tensor, dim: Ints | None, correction: float, keepdim: bool) -> tuple:
     """`var` and `mean` together."""
     return var(input, dim, correction, keepdim), input.mean(dim, keepdim)
 
 
-@_with_mean(_std_mean_gradient)
+@_with_mean(_std_mean_gradient, _std_tangent)
 def std_mean(input: Tensor, dim: Ints | None, correction: float, keepdim: bool) -> tuple:
     """`std` and `mean` together."""
     return std(input, dim, correction, keepdim), input.mean(dim, keepdim)

@@ -30,6 +30,11 @@ def sampled(
         return ops.ones(count, dtype=kind, device=device)
     wide = dtypes["float64" if find_backend(device).supports(dtypes["float64"]) else "float32"]
     half = (count - 1 + periodic) / 2
+    if shape is triangle:  # Whole numbers are exact, so one division rounds each height once.
+        exact = dtypes["float32"] if kind is dtypes["float32"] and count <= 2**24 else wide
+        heights = ops.arange(count, dtype=exact, device=device)
+        heights[int(half) + 1 :].neg_().add_(2 * half)
+        return heights.div_(half).to(kind)
     mirrored = (count - periodic) // 2 if is_even and count > 256 else 0
     points = ops.arange(-half, count - mirrored - half, dtype=wide, device=device)
     values = shape(points.div_(half)).to(kind)

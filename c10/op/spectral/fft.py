@@ -164,7 +164,7 @@ def _fourier(
         raise RuntimeError(f"{op}: expected a norm of forward, backward or ortho, got {norm!r}")
 
     if not is_complex and (real_side == "result" or not dims):
-        x, is_complex = ops.stack((x, ops.zeros_like(x)), -1), True
+        x, is_complex = ops.view_as_real(x.to(x.dtype.to_complex())), True
     if is_complex and not real_side:
         return ops.view_as_complex(fft_c2c(x, dims, inverse, scale) if dims else x.clone())
     others, dim, last = dims[:-1], dims[-1], len(shape) - 1
@@ -249,10 +249,12 @@ def _frequencies(op: str, n: int, d: float, kind: dtype | None, device: Any, bot
     kind = kind or get_default_dtype()
     if n < 0 or not (kind.is_floating_point or kind.is_complex):
         raise RuntimeError(f"{op}: expected n >= 0 and a floating dtype, got {n} and {kind}")
-    counts = ops.arange(n if both else n // 2 + 1, device=device)
+    wide = kind if kind.itemsize >= 4 else _REALS[0]
+    exact = wide if n <= 2**24 and wide in _REALS else dtypes["int64"]
+    counts = ops.arange(n if both else n // 2 + 1, dtype=exact, device=device)
     if both:
-        counts[(n + 1) // 2 :] -= n
-    return (counts.to(kind if kind.itemsize >= 4 else _REALS[0]) / (n * d)).to(kind)
+        counts[(n + 1) // 2 :].sub_(n)
+    return counts.to(wide).div_(n * d).to(kind)
 
 
 _factory = declarer(

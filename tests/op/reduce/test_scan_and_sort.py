@@ -289,6 +289,18 @@ def test_unique_and_isin_of_many_integers(dtype, spread):
         np.testing.assert_array_equal(found, np.isin(a.T, a[0, :9], invert=invert))
 
 
+@pytest.mark.parametrize("dtype", [c10.float16, c10.float32, c10.float64, c10.int32, c10.bool])
+def test_unique_values_alone_agree_with_a_full_sort(dtype):
+    a = np.random.default_rng(0).integers(-99, 99, (30, 50)) * 300.0
+    if dtype.is_floating_point:
+        a[0, :5] = np.nan, -0.0, np.inf, -np.nan, 0.0
+    x = c10.from_numpy(a).to(dtype).T
+    before, (values, _, counts) = x.clone(), x.unique(True, True, True)
+    for ours, theirs in zip(x.unique(return_counts=True), (values, counts), strict=True):
+        np.testing.assert_array_equal(ours.numpy(), theirs.numpy(), strict=True)
+    np.testing.assert_array_equal(x.numpy(), before.numpy())
+
+
 @pytest.mark.parametrize("common", [0, 5, 40, 299])
 def test_unique_rows_that_begin_alike(common):
     a = np.random.default_rng(common).integers(0, 3, (12, 300))

@@ -7,20 +7,18 @@ from typing import Any
 from c10.guts.dtype import dtypes
 from c10.op.annotations import Tensor
 from c10.op.cpu.backend import kernel
-from c10.op.elementwise._base_two import next_bits
+from c10.op.elementwise._base_two import next_bits, next_float
 
-# For each float: the integer of its size, and the bits of infinity.
-_FORMATS = {
-    dtypes["float16"]: (dtypes["int16"], 0x1F << 10),
-    dtypes["bfloat16"]: (dtypes["int16"], 0xFF << 7),
-    dtypes["float32"]: (dtypes["int32"], 0xFF << 23),
-    dtypes["float64"]: (dtypes["int64"], 0x7FF << 52),
-}
+FLOAT32, FLOAT64, INT16 = dtypes["float32"], dtypes["float64"], dtypes["int16"]
+_INFINITY_BITS = {dtypes["float16"]: 0x1F << 10, dtypes["bfloat16"]: 0xFF << 7}
 
 
 @kernel("nextafter")
 def _(input: Tensor, other: Tensor) -> Any:
-    if (kind := input.dtype) is not other.dtype or kind not in _FORMATS:
+    if (kind := input.dtype) is not other.dtype:
         return NotImplemented
-    bits, infinity = _FORMATS[kind]
-    return next_bits(input.view(bits), other.view(bits), infinity).view(kind)
+    if kind is FLOAT32 or kind is FLOAT64:
+        return next_float(input, other)
+    if kind not in _INFINITY_BITS:
+        return NotImplemented
+    return next_bits(input.view(INT16), other.view(INT16), _INFINITY_BITS[kind]).view(kind)

@@ -50,11 +50,19 @@ cdef inline wide_integer next_bits(
     return x if size > infinity else found
 
 
+cdef inline real next_float(real x, real goal) noexcept nogil:
+    if real is float:
+        return bits_float(next_bits[int32_t](float_bits(x), float_bits(goal), 0xff << 23))
+    else:
+        return bits_double(next_bits[int64_t](double_bits(x), double_bits(goal), 0x7ffLL << 52))
+
+
 cdef inline void table(number** data, int64_t n, void* aux) noexcept nogil:
     begin_table(data, n, aux)
     set_cost(60)
-    if number in wide_integer:
+    if number is int32_t:
         row("next_bits", 3, next_bits[number])
     if number in real:
         row("binary_exponent", 1, binary_exponent[number])
         row("mantissa", 1, mantissa[number])
+        row("next_float", 2, next_float[number])

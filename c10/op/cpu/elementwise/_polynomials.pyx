@@ -1,8 +1,6 @@
 """The CPU kernel of the orthogonal polynomials: one recurrence, in double."""
 
-from libc.math cimport INFINITY, fabs, pow, trunc
 from libc.stdint cimport int64_t
-from libc.string cimport memcpy
 
 from c10._tensor cimport Tensor
 from c10.cpu.pthread cimport atomic_store
@@ -10,6 +8,7 @@ from c10.guts.dtype cimport FLOAT64, default_float, dtype as dtype_object, is_fl
 from c10.guts.tensor_impl cimport TensorImpl, dim_of, same_sizes, sizes_of
 from c10.op.cpu.engine.driver cimport READ, WRITE, LoopJob, add_operand, begin_job, run_job
 from c10.op.cpu.engine.operands cimport add_tensor
+from c10.op.cpu.loops.scans cimport Family, Line, recur
 from c10.op.registry cimport allocate_like
 
 from c10.op.cpu.backend import kernel
@@ -19,16 +18,7 @@ from c10.op.table import ops
 cdef str OP = "polynomial"
 
 cdef enum:
-    BLOCK = 128  # elements that take their steps together
     FEW_STEPS = 64  # beyond which a Chebyshev polynomial is better found by doubling its degree
-
-cdef struct Line:
-    double slope, offset
-
-# As `Recurrence` in c10/op/elementwise/_polynomials.py, with the highest degree to take.
-cdef struct Family:
-    Line a, b, c, d, start, argument
-    double limit
 
 cdef struct Evaluation:
     Family family
@@ -36,52 +26,22 @@ cdef struct Evaluation:
     int64_t declined
 
 
-cdef inline double at(Line line, double x) noexcept nogil:
-    return line.slope * x + line.offset
-
-
 cdef void evaluate(char** data, int64_t count, void* context) noexcept nogil:
     cdef Evaluation* job = <Evaluation*>context
-    cdef Family f = job.family
-    cdef double x[BLOCK + 1]
-    cdef double p[BLOCK]
-    cdef double before[BLOCK]
     cdef double* out = <double*>data[0]
     cdef const double* inputs = <double*>data[1]
     cdef const double* degrees = <double*>data[2]
-    cdef double a, b, c, share, k, first, second, degree
-    cdef int64_t i, n, pair, pairs
+    cdef double degree
+    cdef int64_t n
     while count:
-        # A run of elements of one degree. With a number for the degree, every run is a full block.
-        degree, n = degrees[0], 1
-        if job.has_one_degree:
-            n = min(count, BLOCK)
-        while n < min(count, BLOCK) and degrees[n] == degree:
+        # A run of elements of one degree.
+        degree, n = degrees[0], count if job.has_one_degree else 1
+        while n < count and degrees[n] == degree:
             n += 1
-        if not degree <= f.limit:
+        if not degree <= job.family.limit:
             atomic_store(&job.declined, True)
             return
-        # Pairs vectorise, and need no scalar tail.
-        pairs, x[n] = n + 1 >> 1, 0
-        memcpy(x, inputs, n * sizeof(double))
-        for pair in range(pairs):
-            i = 2 * pair
-            x[i], x[i + 1] = at(f.argument, x[i]), at(f.argument, x[i + 1])
-            p[i] = p[i + 1] = degree > -1
-            before[i], before[i + 1] = at(f.start, x[i]), at(f.start, x[i + 1])
-        k = 0
-        while k + 1 <= degree:
-            share = 1 / at(f.d, k) if f.d.slope else 1
-            a, b, c, k = at(f.a, k), at(f.b, k), at(f.c, k), k + 1
-            for pair in range(pairs):
-                i = 2 * pair
-                first = ((a * x[i] + b) * p[i] - c * before[i]) * share
-                second = ((a * x[i + 1] + b) * p[i + 1] - c * before[i + 1]) * share
-                before[i], before[i + 1], p[i], p[i + 1] = p[i], p[i + 1], first, second
-        memcpy(out, p, n * sizeof(double))
-        for i in range(n):
-            if fabs(x[i]) == INFINITY and k:
-                out[i] = pow(f.a.offset * x[i], trunc(degree))
+        recur(&job.family, degree, inputs, out, n)
         out, inputs, degrees, count = out + n, inputs + n, degrees + n, count - n
 
 
@@ -108,7 +68,7 @@ cdef class PolynomialKernel:
                 x, n = ops.broadcast_tensors(x, n)
         cdef TensorImpl input = (<Tensor>x).impl
         cdef Tensor out = allocate_like(input, dtype if is_floating(dtype) else default_float, OP)
-        begin_job(&job, evaluate, &evaluation, 3000, sizes_of(input), dim_of(input))
+        begin_job(&job, evaluate, &evaluation, 1000, sizes_of(input), dim_of(input))
         add_tensor(&job, WRITE, out.impl, FLOAT64)
         add_tensor(&job, READ, input, FLOAT64)
         if isinstance(n, Tensor):

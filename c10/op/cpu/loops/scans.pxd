@@ -29,3 +29,16 @@ cdef enum:
     RANGE_CHUNK = 32768
 
 cdef void range_task(void* range, int64_t chunk) noexcept nogil
+
+cdef struct Line:
+    double slope, offset
+
+# As `Recurrence` in c10/op/elementwise/_polynomials.py, with the highest degree to take.
+cdef struct Family:
+    Line a, b, c, d, start, argument
+    double limit
+
+# The family's polynomial of one degree, at each input.
+cdef void recur(
+    const Family* family, double degree, const double* inputs, double* out, int64_t count
+) noexcept nogil

@@ -1,14 +1,17 @@
-"""Running sums, products and extremes, and evenly spaced values."""
+"""Running sums, products and extremes, evenly spaced values, and polynomials by recurrence."""
 
+from libc.math cimport INFINITY, fabs, pow, trunc
 from libc.stdint cimport int32_t
 
 from c10.guts.dtype cimport FLOAT32, FLOAT64, INT32, INT64, Kind, itemsize
 from c10.op.cpu.loops.arithmetic cimport real
 from c10.op.cpu.loops.batch cimport MAX_COLUMNS, LineBatch, sortable
 from c10.op.cpu.loops.cast cimport convert
+from c10.op.cpu.loops.vector cimport doubles, lanes, load_first, splat, store_first
 
 cdef enum:
     TILE = 512
+    CHAINS = 4  # vectors of a recurrence that step together, to hide its latency
 
 ctypedef fused summand:
     float
@@ -228,3 +231,50 @@ cdef void range_task(void* context, int64_t chunk) noexcept nogil:
         if room != out:
             convert(out, job.dtype, 1, room, dtype, 1, count)
         first += count
+
+
+cdef inline double at(Line line, double x) noexcept nogil:
+    return line.slope * x + line.offset
+
+
+cdef inline doubles at_each(Line line, doubles x) noexcept nogil:
+    return splat(&x, line.slope) * x + splat(&x, line.offset)
+
+
+cdef inline void recur_some(
+    const Family* f, double degree, const double* inputs, double* out, int64_t count, int chains
+) noexcept nogil:
+    cdef doubles[CHAINS] x, p, before
+    cdef doubles a, b, c, share
+    cdef int64_t width = lanes(x)
+    cdef double k = 0
+    cdef int i
+    for i in range(chains):
+        a = load_first(x, <char*>(inputs + i * width), width if chains > 1 else count)
+        x[i] = at_each(f.argument, a)
+        p[i], before[i] = splat(x, degree > -1), at_each(f.start, x[i])
+    while k + 1 <= degree:
+        share = splat(x, 1 / at(f.d, k) if f.d.slope else 1)
+        a, b, c, k = splat(x, at(f.a, k)), splat(x, at(f.b, k)), splat(x, at(f.c, k)), k + 1
+        for i in range(chains):
+            before[i], p[i] = p[i], ((a * x[i] + b) * p[i] - c * before[i]) * share
+    for i in range(chains):
+        store_first(p[i], <char*>(out + i * width), width if chains > 1 else count)
+
+
+cdef void recur(
+    const Family* family, double degree, const double* inputs, double* out, int64_t count
+) noexcept nogil:
+    cdef Family f = family[0]  # A local copy can't alias the stores.
+    cdef int64_t i = 0, width = lanes(<doubles*>NULL), infinities = 0
+    while i + CHAINS * width <= count:
+        recur_some(&f, degree, inputs + i, out + i, 0, CHAINS)
+        i += CHAINS * width
+    while i < count:
+        recur_some(&f, degree, inputs + i, out + i, min(count - i, width), 1)
+        i += width
+    for i in range(count):
+        infinities += fabs(at(f.argument, inputs[i])) == INFINITY
+    for i in range(count if infinities and degree >= 1 else 0):
+        if fabs(at(f.argument, inputs[i])) == INFINITY:
+            out[i] = pow(f.a.offset * at(f.argument, inputs[i]), trunc(degree))

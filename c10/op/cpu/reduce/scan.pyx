@@ -9,7 +9,7 @@ from c10.guts.geometry cimport Geometry
 from c10.guts.small_vector cimport MAX_DIMS
 from c10.guts.tensor_impl cimport TensorImpl, dim_of, load_geometry, new_alias
 from c10.op.cpu.engine.lines cimport Lines, add_lines, begin_lines, run_lines, sortable_dtype
-from c10.op.cpu.loops.batch cimport LineBatch
+from c10.op.cpu.loops.batch cimport LineBatch, LineLoop
 from c10.op.cpu.loops.scans cimport cumprod_backward_loop, running_extreme_loop, scan_loop
 from c10.op.reduction cimport ReductionCall, ReductionKernel
 
@@ -27,19 +27,87 @@ cdef TensorImpl parts_of(TensorImpl impl):
     return new_alias(impl, real_dtype(impl.dtype), &parts, "cumsum")
 
 
+cdef int run_rows(
+    LineLoop loop, DType dtype, int cost, TensorImpl out, TensorImpl input, ReductionCall* call,
+    bint takes_grad,
+) except -1:
+    """The loop's operands are the input, the op's `grad` if it takes one, and the result."""
+    cdef Lines lines
+    begin_lines(&lines, input, call.axis, 1 + takes_grad)
+    add_lines(&lines, input, dtype)
+    if takes_grad:
+        add_lines(&lines, (<Tensor>call.args[1]).impl, dtype)
+    add_lines(&lines, out, dtype)
+    lines.rows, lines.cost = loop, cost
+    run_lines(&lines)
+    return 0
+
+
+cdef struct Pair:
+    double real, imag
+
+ctypedef fused factor:
+    double
+    Pair
+
+
+cdef inline factor times(factor a, factor b) noexcept nogil:
+    if factor is Pair:
+        return Pair(a.real * b.real - a.imag * b.imag, a.real * b.imag + a.imag * b.real)
+    else:
+        return a * b
+
+
+cdef inline factor plus(factor a, factor b) noexcept nogil:
+    if factor is Pair:
+        return Pair(a.real + b.real, a.imag + b.imag)
+    else:
+        return a + b
+
+
+cdef void complex_product_rows(LineBatch* batch, void* _) noexcept nogil:
+    cdef Pair* x
+    cdef Pair* out
+    cdef Pair product
+    cdef int64_t row, i
+    for row in range(batch.count):
+        x = <Pair*>batch.data[0] + row * batch.pitch[0]
+        out = <Pair*>batch.data[1] + row * batch.pitch[1]
+        out[0] = product = x[0]
+        for i in range(1, batch.n):
+            product = times(product, x[i])
+            out[i] = product
+
+
+cdef void product_tangent_rows(LineBatch* batch, factor* like) noexcept nogil:
+    cdef factor* x
+    cdef factor* tangents
+    cdef factor* out
+    cdef factor product, tangent
+    cdef int64_t row, i
+    for row in range(batch.count):
+        x = <factor*>batch.data[0] + row * batch.pitch[0]
+        tangents = <factor*>batch.data[1] + row * batch.pitch[1]
+        out = <factor*>batch.data[2] + row * batch.pitch[2]
+        product, tangent, out[0] = x[0], tangents[0], tangents[0]
+        for i in range(1, batch.n):
+            tangent = plus(times(tangent, x[i]), times(product, tangents[i]))
+            product, out[i] = times(product, x[i]), tangent
+
+
 cdef class ScanKernel(ReductionKernel):
+    takes_complex = True
     cdef bint multiplies
 
     def __init__(self, *, multiplies):
         self.multiplies = multiplies
 
-    @property
-    def takes_complex(self) -> bool:
-        return not self.multiplies
-
     cdef bint launch(
         self, TensorImpl out, TensorImpl _, TensorImpl input, ReductionCall* call
     ) except -1:
+        if is_complex(out.dtype) and self.multiplies:
+            run_rows(complex_product_rows, DType.COMPLEX128, 4, out, input, call, False)
+            return True
         if is_complex(out.dtype):
             if not 0 < dim_of(input) < MAX_DIMS:
                 return False
@@ -73,16 +141,41 @@ cdef void log_sum_rows(LineBatch* batch, void* _) noexcept nogil:
             out[i] = top + log1p(rest)
 
 
+cdef void weighted_mean_rows(LineBatch* batch, void* _) noexcept nogil:
+    """The running mean of tangents with the weights exp(x - top), where `top` is the largest x."""
+    cdef const double* x
+    cdef const double* tangents
+    cdef double* out
+    cdef double top, weight, weights, total
+    cdef int64_t row, i
+    for row in range(batch.count):
+        x = <double*>batch.data[0] + row * batch.pitch[0]
+        tangents = <double*>batch.data[1] + row * batch.pitch[1]
+        out = <double*>batch.data[2] + row * batch.pitch[2]
+        top, weights, total, out[0] = x[0], 1, tangents[0], tangents[0]
+        for i in range(1, batch.n):
+            if x[i] > top:
+                top, weight = x[i], exp(top - x[i])
+                weights, total = weights * weight + 1, total * weight + tangents[i]
+            elif top == -INFINITY and x[i] == top:
+                total = 0  # as for logaddexp, a sum of no terms does not move
+            else:
+                weight = 1 if x[i] == top else exp(x[i] - top)
+                weights, total = weights + weight, total + weight * tangents[i]
+            out[i] = total / weights
+
+
 cdef class LogCumSumExpKernel(ReductionKernel):
+    cdef bint takes_grad
+
+    def __init__(self, *, takes_grad):
+        self.takes_grad = takes_grad
+
     cdef bint launch(
         self, TensorImpl out, TensorImpl _, TensorImpl input, ReductionCall* call
     ) except -1:
-        cdef Lines lines
-        begin_lines(&lines, input, call.axis, 1)
-        add_lines(&lines, input, DType.FLOAT64)
-        add_lines(&lines, out, DType.FLOAT64)
-        lines.rows, lines.cost = log_sum_rows, 16
-        run_lines(&lines)
+        cdef LineLoop loop = weighted_mean_rows if self.takes_grad else log_sum_rows
+        run_rows(loop, DType.FLOAT64, 16, out, input, call, self.takes_grad)
         return True
 
 
@@ -91,13 +184,21 @@ cdef class CumprodBackwardKernel(ReductionKernel):
         self, TensorImpl out, TensorImpl _, TensorImpl input, ReductionCall* call
     ) except -1:
         cdef DType dtype = arithmetic_dtype(out.dtype)
-        cdef Lines lines
-        begin_lines(&lines, input, call.axis, 2)
-        add_lines(&lines, input, dtype)
-        add_lines(&lines, (<Tensor>call.args[1]).impl, dtype)
-        add_lines(&lines, out, dtype)
-        lines.rows, lines.cost = cumprod_backward_loop(dtype), 4
-        run_lines(&lines)
+        run_rows(cumprod_backward_loop(dtype), dtype, 4, out, input, call, True)
+        return True
+
+
+cdef class CumprodTangentKernel(ReductionKernel):
+    takes_complex = True
+
+    cdef bint launch(
+        self, TensorImpl out, TensorImpl _, TensorImpl input, ReductionCall* call
+    ) except -1:
+        cdef LineLoop loop = <LineLoop>product_tangent_rows[double]
+        cdef DType dtype = DType.FLOAT64
+        if is_complex(out.dtype):
+            loop, dtype = <LineLoop>product_tangent_rows[Pair], DType.COMPLEX128
+        run_rows(loop, dtype, 4, out, input, call, True)
         return True
 
 
@@ -126,6 +227,8 @@ cdef class RunningKernel(ReductionKernel):
 kernel("cumsum")(ScanKernel(multiplies=False))
 kernel("cumprod")(ScanKernel(multiplies=True))
 kernel("cumprod_backward")(CumprodBackwardKernel())
-kernel("logcumsumexp")(LogCumSumExpKernel())
+kernel("cumprod_tangent")(CumprodTangentKernel())
+kernel("logcumsumexp")(LogCumSumExpKernel(takes_grad=False))
+kernel("logcumsumexp_tangent")(LogCumSumExpKernel(takes_grad=True))
 kernel("cummax")(RunningKernel(largest=True))
 kernel("cummin")(RunningKernel(largest=False))

@@ -5,15 +5,20 @@ from libc.string cimport memset
 
 from c10._tensor cimport Tensor
 from c10.cpu.storage cimport new_storage
-from c10.guts.dtype cimport INT64, DType, arithmetic_dtype, promote
+from c10.guts.dtype cimport INT64, DType, arithmetic_dtype, dtype_of, is_basic, promote
 from c10.guts.storage cimport Storage
 from c10.guts.tensor_impl cimport TensorImpl, data_of, dim_of, sizes_of
+from c10.op.cpu.engine.lines cimport sortable_dtype
 from c10.op.cpu.engine.staging cimport FEW, dense, integers, is_integral
 from c10.op.cpu.loops.masked cimport MASK_CHUNK, MaskScan, count_mask
 from c10.op.cpu.loops.ordering cimport SEARCHES, Search, run_search
 from c10.op.registry cimport allocate_dense, allocate_like, backend_of
 
 from c10.op.cpu.backend import kernel
+from c10.op.reduce.search import tallied
+
+cdef enum:
+    MANY_VALUES = 1024  # Fewer are sorted sooner than they are lent to NumPy.
 
 
 @kernel("binary_search")
@@ -46,6 +51,19 @@ def count_nonzero(Tensor input not None, dim):
     scan.mask, scan.length, scan.starts = <unsigned char*>data_of(mask), mask.numel, one_chunk
     integers(out.impl)[0] = count_mask(&scan)
     return out
+
+
+@kernel("unique")
+def unique(Tensor input not None, sorted, bint return_inverse, return_counts, dim):
+    """With no inverse to find, only values are sorted, which NumPy does in half the time."""
+    cdef int dtype = input.impl.dtype
+    if return_inverse or dim is not None or input.impl.numel < MANY_VALUES or not is_basic(dtype):
+        return NotImplemented
+    if results := tallied(input, False, return_counts):
+        return tuple(results) if return_counts else results[0]
+    values = input.detach().flatten().to(dtype_of(sortable_dtype(input.impl)), copy=True)
+    values.numpy().sort()
+    return values.to(input.dtype).unique_consecutive(False, return_counts)
 
 
 # The kernels below leave invalid arguments to the op's definition, which raises the error. They

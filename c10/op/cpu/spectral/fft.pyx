@@ -312,10 +312,10 @@ cdef void convolve(
 
 
 cdef void transform_group(Job* job, Step* step, char* scratch) noexcept nogil:
-    """A tile's worth of rows that are transformed whole, or else one row."""
+    """Rows that are transformed whole, or else one row."""
     cdef const Recipe* recipe = job.recipe
     if not recipe.second.length:
-        run_units(job, transform_tiles, step, 0, 1)
+        run_units(job, transform_tiles, step, 0, ceil_div(step.count, recipe.lanes))
         return
     step.count = recipe.length
     if step.real.direction == TO_REAL:
@@ -370,13 +370,14 @@ cdef void run_rows(void* context, int64_t chunk) noexcept nogil:
     cdef Job* job = <Job*>context
     cdef int64_t row = chunk * job.lines_per_chunk, end = min(row + job.lines_per_chunk, job.lines)
     cdef Step step
+    cdef bint is_staged = job.is_odd or job.recipe.second.length  # by groups, in the scratch
     cdef char* scratch = job.scratch if job.is_long else workspace(KERNEL, scratch_bytes(job))
     if scratch == NULL:
         job.failed = True
         return
     while row < end:
         step = job.step
-        step.count = min(end - row, group_size(job.recipe))
+        step.count = min(end - row, group_size(job.recipe)) if is_staged else end - row
         step.source.data += row * step.source.pitch
         step.target.data += row * step.target.pitch
         row += step.count
