@@ -13,16 +13,15 @@ ON_FIRST_USE = {
     "create.random": "check_range inverse_cdf",
     "elementwise._base_two": "nextafter",
     "elementwise._polynomials": DEFERRED["c10.op.elementwise._polynomials"][IN_TABLE],
-    "linalg._ldl": "linalg_ldl_factor_ex linalg_ldl_solve",
     "linalg.contract": "linalg_cross",
     "linalg.determinant": "cofactors linalg_det linalg_slogdet",
     "linalg.distance": "cdist_backward cdist_forward euclidean_distances",
     "linalg.eig_svd": "linalg_eig linalg_eigh linalg_eigvals linalg_eigvalsh linalg_svd "
     "linalg_svdvals",
     "linalg.factorize": "cholesky_ex geqrf linalg_cholesky linalg_qr lu_factor_ex "
-    "linalg_householder_product ormqr pivots_to_permutation",
+    "linalg_householder_product linalg_ldl_factor_ex ormqr pivots_to_permutation",
     "linalg.solve": "lstsq_forward lu_solve_forward solve_forward solve_triangular_forward "
-    "solve_with_lu",
+    "linalg_ldl_solve solve_with_lu",
     "nn._ctc": "ctc_loss_backward ctc_loss_forward",
     "nn._pool_variants": "fractional_argmax",
     "nn._warp": "grid_sample_backward grid_sample_forward",

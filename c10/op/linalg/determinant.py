@@ -42,7 +42,17 @@ def _slogdet_gradient(grad: Tensors, A: Tensor, result: Tensors) -> Tensor:
     return as_factors(factors) * ops.solve_forward(A, None, None).mH
 
 
-@factorization(returns=("sign", "logabsdet"), derivative=_slogdet_gradient, complex=ON_HOST)
+def _slogdet_tangent(tangent: Tensor, A: Tensor, result: Tensors) -> Tensors:
+    trace = (ops.solve_forward(A, None, None).mT * tangent).sum((-2, -1))
+    if A.is_complex():
+        return result[0] * (trace - trace.real), trace.real
+    return ops.zeros_like(trace), trace
+
+
+@factorization(
+    returns=("sign", "logabsdet"), derivative=_slogdet_gradient, tangent=_slogdet_tangent,
+    complex=ON_HOST,
+)  # fmt: skip
 def linalg_slogdet(A: Tensor) -> Launch:
     """The sign of each determinant, and the logarithm of its size."""
     return rules.slogdet_rule(A)

@@ -184,11 +184,28 @@ def _square_qr(of_q: Tensor, of_r: Tensor, q: Tensor, r: Tensor) -> Tensor:
     return ops.linalg_solve_triangular(r.mH, turned, upper=False, left=False)
 
 
-def _qr_gradient(grad: Tensors, result: Tensors, mode: str) -> Tensor:
-    (of_q, of_r), (q, r) = grad, result
+def _differentiable_shape(r: Tensor, mode: str) -> tuple[int, int]:
     rank, n = r.shape[-2:]
     if mode == "r" or rank > n:
         raise RuntimeError(f"linalg.qr: expected mode 'reduced' for a derivative, got {mode!r}")
+    return rank, n
+
+
+def _qr_tangent(tangent: Tensor, result: Tensors, mode: str) -> Tensors:
+    # Q^H dA R^-1 is the antihermitian Q^H dQ plus the upper triangle dR R^-1, of real diagonal.
+    (q, r), rank = result, _differentiable_shape(result[1], mode)[0]
+    adjoint = q.mH
+    scaled = ops.linalg_solve_triangular(r[..., :rank], tangent[..., :rank], upper=True, left=False)
+    inner = adjoint @ scaled
+    inner = inner + inner.mH
+    upper = (inner.triu() + inner.triu(1)) / 2
+    moved = scaled - q @ upper
+    return moved, upper @ r if rank == r.shape[-1] else (adjoint @ (tangent - moved @ r)).triu()
+
+
+def _qr_gradient(grad: Tensors, result: Tensors, mode: str) -> Tensor:
+    (of_q, of_r), (q, r) = grad, result
+    rank, n = _differentiable_shape(r, mode)
     if rank == n:
         return _square_qr(of_q, of_r, q, r)
     # The columns past the square part are only rotated by Q.
@@ -199,7 +216,7 @@ def _qr_gradient(grad: Tensors, result: Tensors, mode: str) -> Tensor:
 
 @factorization(
     returns=("Q", "R"), derivative=_qr_gradient, kernel_parameters="out input",
-    role=Decomposition(), complex=ON_HOST,
+    tangent=_qr_tangent, role=Decomposition(), complex=ON_HOST,
 )
 def linalg_qr(A: Tensor, mode: str = "reduced") -> Launch:
     """An orthogonal Q and an upper triangular R whose product is each matrix.

@@ -3,7 +3,7 @@
 from libc.stdint cimport int64_t
 
 from c10._tensor cimport Tensor
-from c10.guts.dtype cimport DType, is_complex, real_dtype
+from c10.guts.dtype cimport DType, real_dtype
 from c10.guts.geometry cimport Geometry, int_tuple
 from c10.guts.tensor_impl cimport TensorImpl, dim_of, load_geometry, shape_of, sizes_of
 from c10.op.registry cimport allocate_dense, allocate_like, backend_of
@@ -98,9 +98,7 @@ def solved(Tensor a not None, Tensor b not None, bint left, str op, tuple factor
     b = b.unsqueeze(-1) if vectors else b if left else b.mT
     expanded, b = common_batch(a, b, "linalg.solve")
     # Factor once, and reuse the factors for each right-hand side and in the backward pass.
-    if size_at(a.impl, 1) > FACTORS_KEPT and backend_of(a.impl).is_host and (
-        not is_complex(a.impl.dtype)
-    ):
+    if size_at(a.impl, 1) > FACTORS_KEPT and backend_of(a.impl).is_host:
         factors, swaps, _ = factored or ops.lu_factor_ex(a.detach(), op)
         x = ops.solve_with_lu(a, factors, swaps, b, not left)
     else:

@@ -34,9 +34,24 @@ def _solve_gradients(
     return -of_b @ result.mT if needs[0] else None, of_b
 
 
+def _shortfall(a_tangent: Tensor | None, b_tangent: Tensor | None, x: Tensor) -> Any:
+    """dB - dA X, which is A dX where A X = B."""
+    if a_tangent is None:
+        return b_tangent
+    return -(a_tangent @ x) if b_tangent is None else b_tangent - a_tangent @ x
+
+
+def _solve_tangent(
+    a: Tensor, b: Tensor | None, a_tangent: Tensor | None, b_tangent: Tensor | None, result: Tensor
+) -> Tensor:
+    shortfall = _shortfall(a_tangent, b_tangent, result)
+    return result @ shortfall if b is None else ops.solve_forward(a, shortfall, None)
+
+
 @factorization(
     forms=0,
     derivative={("a", "b"): _solve_gradients},
+    tangent=_solve_tangent,
     sample=lambda make, n: (*system(make, n), None),
     raises=True,
     complex=ON_HOST, holomorphic=True,
@@ -61,9 +76,17 @@ def _factored_gradients(
     return result @ -of_b.mT if adjoint else -of_b @ result.mT, of_b
 
 
+def _factored_tangent(
+    a: Tensor, factors: Tensor, swaps: Tensor, adjoint: bool, a_tangent: Tensor | None,
+    b_tangent: Tensor | None, result: Tensor,
+) -> Tensor:  # fmt: skip
+    a_tangent = a_tangent.mT if adjoint and a_tangent is not None else a_tangent
+    return ops.solve_with_lu(a, factors, swaps, _shortfall(a_tangent, b_tangent, result), adjoint)
+
+
 @linalg(
-    forms=0, derivative={("a", "b"): _factored_gradients}, sample=factored_system, raises=True,
-    complex=DEFINITION, holomorphic=True,
+    forms=0, derivative={("a", "b"): _factored_gradients}, tangent=_factored_tangent,
+    sample=factored_system, raises=True, complex=DEFINITION, holomorphic=True,
 )
 def solve_with_lu(a: Tensor, factors: Tensor, swaps: Tensor, b: Tensor, adjoint: bool) -> Tensor:
     """`a^-1 b`, or `a^-T b`. A kernel may use the results of `lu_factor_ex(a)`."""
@@ -111,9 +134,19 @@ def _triangle_gradients(
     return of_a.triu(int(unit)) if upper else of_a.tril(-int(unit)), of_b
 
 
+def _triangle_tangent(
+    a: Tensor, upper: bool, unit: bool, a_tangent: Tensor | None, b_tangent: Tensor | None,
+    result: Tensor,
+) -> Tensor:  # fmt: skip
+    if a_tangent is not None:
+        a_tangent = a_tangent.triu(int(unit)) if upper else a_tangent.tril(-int(unit))
+    return ops.solve_triangular_forward(a, _shortfall(a_tangent, b_tangent, result), upper, unit)
+
+
 @factorization(
     forms=0,
     derivative={("a", "b"): _triangle_gradients},
+    tangent=_triangle_tangent,
     sample=lambda make, n: (*system(make, n), True, False),
     complex=ON_HOST, holomorphic=True,
 )
@@ -184,6 +217,17 @@ def _cholesky_solve_gradients(grad: Tensor, input2: Tensor, upper: bool, result:
     return of_b, input2 @ of_matrix if upper else of_matrix @ input2
 
 
+def _cholesky_solve_tangent(
+    input2: Tensor, upper: bool, input_tangent: Tensor | None, input2_tangent: Tensor | None,
+    result: Tensor,
+) -> Tensor:  # fmt: skip
+    shortfall: Any = input_tangent
+    if input2_tangent is not None:  # A is L L^H, so dA X is dL (L^H X) + L (dL^H X).
+        lower, moved = (input2.mH, input2_tangent.mH) if upper else (input2, input2_tangent)
+        shortfall = _shortfall(moved, shortfall, lower.mH @ result) - lower @ (moved.mH @ result)
+    return cholesky_solve(shortfall, input2, upper)
+
+
 def _with_factor(make: Any, n: int) -> Tensors:
     a, b = system(make, n)
     return b, a.tril()
@@ -191,6 +235,7 @@ def _with_factor(make: Any, n: int) -> Tensors:
 
 @toplevel(
     derivative={("input", "input2"): _cholesky_solve_gradients},
+    tangent=_cholesky_solve_tangent,
     sample=_with_factor,
     autocast="float32",
     complex=ON_HOST,
@@ -198,8 +243,8 @@ def _with_factor(make: Any, n: int) -> Tensors:
 def cholesky_solve(input: Tensor, input2: Tensor, upper: bool = False) -> Tensor:
     """Solve for the right side `input`, given the matrix's Cholesky factor."""
     lower = input2.mH if upper else input2
-    halfway = ops.linalg_solve_triangular(lower, input, upper=False)
-    return ops.linalg_solve_triangular(lower.mH, halfway, upper=True)
+    halfway = solve_triangular_forward(*common_batch(lower, input, "cholesky_solve"), False, False)
+    return solve_triangular_forward(input2 if upper else lower.mH, halfway, True, False)
 
 
 @toplevel(sample=lambda make, n: _with_factor(make, n)[1:], autocast="float32")

@@ -101,6 +101,7 @@ def test_derivatives_in_both_modes():
     # These take some arguments to follow from the others, or give a gradient to a whole matrix of
     # which they read one triangle, as PyTorch does.
     constrained = "cofactors", "spectral_values", "cholesky_solve", "cholesky_inverse"
+    constrained += ("solve_with_lu",)
     assert failures([op for op in steady() if op.name not in too_coarse + constrained], check) == {}
 
 

@@ -2,6 +2,7 @@
 
 from libc.stdint cimport int32_t, int64_t
 
+from c10.op.cpu.blas.routines cimport Routine
 from c10.op.cpu.loops.matrix cimport Matrix
 
 cdef enum:  # errors, which share a return value with LAPACK's `info` (0 or positive)
@@ -22,12 +23,18 @@ cdef void release(Scratch* scratch) noexcept nogil
 # Allocate a temporary matrix with dense rows. Check `scratch.failed` before using it.
 cdef Matrix take(Scratch* scratch, int dtype, int m, int n) noexcept nogil
 
+# Load LAPACK. Must be called, with the GIL, before `routine` and any work on a complex matrix.
+cdef int prepare_lapack() except -1
+cdef void* routine(Routine which, int dtype) noexcept nogil
+# A workspace that lets a routine use its blocked form on n columns. Its length is its `n`.
+cdef Matrix take_work(Scratch* scratch, int dtype, int n) noexcept nogil
+
 # Copy as many rows and columns as `into` has. Does nothing if `into` has no data.
 cdef void copy(Matrix into, Matrix source) noexcept nogil
 # The matrix of these two functions must have dense rows or dense columns.
 cdef void set_diagonal(Matrix a, double value) noexcept nogil  # and set the other elements to zero
 cdef void clear_below_diagonal(Matrix a) noexcept nogil
-# out = a @ b, or if `subtracts`, out -= a @ b. The sizes are those of `out`, and `a.n`.
+# out = a @ b, or if `subtracts`, out -= a @ b, all real. The sizes are those of `out`, and `a.n`.
 cdef bint product(Matrix out, Matrix a, Matrix b, bint subtracts) noexcept nogil
 
 # The solvers overwrite `x`, which must have dense rows. Swaps count rows from 1, as in LAPACK.
@@ -43,7 +50,7 @@ cdef bint factor_qr(Scratch* scratch, Matrix a, Matrix scales) noexcept nogil
 
 cdef enum QProduct:
     BY_Q
-    BY_Q_TRANSPOSED
+    BY_Q_TRANSPOSED  # and conjugated
     IDENTITY_BY_Q  # `x` is the identity, whose zeros can be skipped
 
 cdef bint apply_q(
@@ -54,3 +61,8 @@ cdef bint apply_q(
 cdef inline Matrix take_columns(Scratch* scratch, int dtype, int m, int n) noexcept nogil:
     cdef Matrix rows = take(scratch, dtype, n, m)
     return Matrix(rows.data, dtype, m, n, 1, rows.row, 0)
+
+
+cdef inline int pitch_of(Matrix a) noexcept nogil:
+    """LAPACK's leading dimension, for a matrix with dense columns."""
+    return <int>max(a.column, <int64_t>a.m)

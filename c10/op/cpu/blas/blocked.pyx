@@ -1,23 +1,29 @@
 """Triangular solves, LU, Cholesky and QR, cut into blocks so that most work is matrix products.
 
 The products run on c10's thread pool, whereas LAPACK would use one thread. Block sizes depend only
-on the shape.
+on the shape. Complex matrices go to LAPACK, whole.
 """
 
+from libc.math cimport isnan
+from libc.stdint cimport INT32_MAX
 from libc.stdlib cimport free, malloc
 from libc.string cimport memmove, memset
 
 from c10.cpu.pool cimport parallel_for, thread_count
 from c10.cpu.workspace cimport KERNEL, workspace
-from c10.guts.dtype cimport DType, itemsize
+from c10.guts.dtype cimport DType, is_complex, itemsize
 from c10.op.cpu.blas.gemm cimport multiply
+from c10.op.cpu.blas.routines cimport (
+    GEQRF, GETRF, POTRF, ROUTINES, TRSM, UNGQR, UNMQR, Geqrf, Getrf, Potrf, Trsm, Ungqr, Unmqr,
+    flag,
+)
 from c10.op.cpu.engine.driver cimport copy_strided
 from c10.op.cpu.loops.elimination cimport (
     CHOLESKY, SMALL, UPPER, Problem, eliminate_panel, eliminate_small, reflect_panel,
     substitute_rows,
 )
 from c10.op.cpu.loops.matrix cimport (
-    TRIANGLE_ROWS, backwards, beyond, element, element_size, get, part, put, transposed,
+    TRIANGLE_ROWS, backwards, beyond, component, element, element_size, get, part, put, transposed,
     upside_down,
 )
 from c10.op.cpu.loops.tiles cimport RawMatrix
@@ -29,6 +35,30 @@ cdef enum:
     REFLECTORS = 64  # Householder reflectors applied at once
     STRIP_BYTES = 256  # the width of the right-hand side that one thread solves
     STRIP_ROWS = 192
+
+cdef void* routines[4][<int>ROUTINES]
+cdef int (*blas_threads)() noexcept
+cdef object openblas = None
+
+
+cdef int prepare_lapack() except -1:
+    global openblas, blas_threads
+    if blas_threads == NULL:
+        from c10.cpu import openblas  # Imported late, because ctypes would slow the first tensor.
+        names = "getrf potrf trsm geqrf ungqr unmqr sytrf hetrf sytrs hetrs hetrd stedc gebrd bdsdc"
+        real = names.replace("un", "or").replace("he", "sy")
+        for i, letter in enumerate("sdcz"):
+            for j, name in enumerate((real if i < 2 else names.removesuffix("bdsdc")).split()):
+                routines[i][j] = <void*><size_t>openblas.address(f"{letter}{name}_")
+        blas_threads = <int (*)() noexcept><size_t>openblas.address("openblas_get_num_threads")
+    if blas_threads() != 1:
+        openblas.use_one_thread()
+    return 0
+
+
+cdef void* routine(Routine which, int dtype) noexcept nogil:
+    cdef bint is_double = dtype == DType.FLOAT64 or dtype == DType.COMPLEX128
+    return routines[2 * is_complex(dtype) + is_double][<int>which]
 
 
 # Temporary matrices
@@ -66,14 +96,27 @@ cdef Matrix take(Scratch* scratch, int dtype, int m, int n) noexcept nogil:
     return Matrix(data, dtype, m, n, pitch // size, 1, 0)
 
 
+cdef Matrix take_work(Scratch* scratch, int dtype, int n) noexcept nogil:
+    return take(scratch, dtype, 1, max(n, 64 * min(n, 1 << 20)) + 65 * 64)
+
+
+cdef Matrix by_columns(Scratch* scratch, Matrix a) noexcept nogil:
+    """The matrix if LAPACK can take it as it is, or else a copy. Check `scratch.failed`."""
+    if a.row == 1 and a.m <= a.column <= INT32_MAX:
+        return a
+    cdef Matrix columns = take_columns(scratch, a.dtype, a.m, a.n)
+    copy(columns, a)
+    return columns
+
+
 cdef void copy(Matrix into, Matrix source) noexcept nogil:
     cdef int64_t[2] sizes = [into.m, into.n]
     cdef int i, j
     if into.data == NULL:
         return
-    if sizes[0] * sizes[1] > 100:
+    if sizes[0] * sizes[1] > (0 if is_complex(into.dtype) else 100):
         copy_strided(
-            into.data, into.dtype, &into.row, source.data, into.dtype, &source.row, sizes, 2
+            into.data, into.dtype, &into.row, source.data, source.dtype, &source.row, sizes, 2
         )
         return
     source.dtype = into.dtype  # so that the compiler emits one loop for each dtype
@@ -95,6 +138,8 @@ cdef void set_diagonal(Matrix a, double value) noexcept nogil:
         memset(a.data, 0, <size_t>a.m * a.n * element_size(a))
     for i in range(0 if a.row == a.n else a.m):
         clear(a, i, 0, a.n)
+    if is_complex(a.dtype):
+        a = component(a, False)
     for i in range(min(a.m, a.n)):
         put(a, i, i, value)
 
@@ -144,6 +189,25 @@ cdef void solve_strip(void* context, int64_t index) noexcept nogil:
         whole.failed = True
 
 
+cdef bint solve_by_blas(Matrix a, Matrix x, bint lower, bint unit) noexcept nogil:
+    """BLAS sees the transpose of `x`, so it solves from the right."""
+    cdef Scratch scratch = Scratch(NULL, 0, NULL, False)
+    cdef bint flipped = a.row != 1
+    cdef float[2] one = [1, 0]
+    cdef double[2] wide_one = [1, 0]
+    a = by_columns(&scratch, transposed(a) if flipped else a)
+    cdef int pitch = pitch_of(a), x_pitch = pitch_of(transposed(x))
+    if not scratch.failed:
+        (<Trsm>routine(TRSM, x.dtype))(
+            "R", <flag>"U" if lower == flipped else <flag>"L", <flag>"N" if flipped else <flag>"T",
+            <flag>"U" if unit else <flag>"N", &x.n, &x.m,
+            <void*>one if x.dtype == DType.COMPLEX64 else <void*>wide_one, a.data, &pitch, x.data,
+            &x_pitch, 1, 1, 1, 1,
+        )
+    release(&scratch)
+    return not scratch.failed
+
+
 cdef bint solve_halves(int threads, Matrix a, Matrix x, bint lower, bint unit) noexcept nogil:
     cdef int64_t strips = (<int64_t>x.n * element_size(x) - 1) // STRIP_BYTES + 1
     cdef TriangularSolve whole
@@ -151,6 +215,8 @@ cdef bint solve_halves(int threads, Matrix a, Matrix x, bint lower, bint unit) n
         whole.a, whole.x, whole.lower, whole.unit, whole.failed = a, x, lower, unit, False
         parallel_for(solve_strip, &whole, strips)
         return not whole.failed
+    if is_complex(x.dtype):
+        return solve_by_blas(a, x, lower, unit)
     if x.m <= TRIANGLE_ROWS:
         substitute_rows(a if lower else backwards(a), x if lower else upside_down(x), unit)
         return True
@@ -208,7 +274,20 @@ cdef bint eliminate(Matrix a, int j, int count, int32_t* swaps, Matrix room) noe
     return True
 
 
+cdef int lu_by_lapack(Scratch* scratch, Matrix a, int32_t* swaps) noexcept nogil:
+    cdef Matrix columns = by_columns(scratch, a)
+    cdef int info, pitch = pitch_of(columns)
+    if scratch.failed:
+        return NO_MEMORY
+    (<Getrf>routine(GETRF, a.dtype))(&a.m, &a.n, columns.data, &pitch, swaps, &info)
+    if columns.data != a.data:
+        copy(a, columns)
+    return info
+
+
 cdef int factor_lu(Scratch* scratch, Matrix a, int32_t* swaps) noexcept nogil:
+    if is_complex(a.dtype):
+        return lu_by_lapack(scratch, a, swaps)
     cdef int i, k = min(a.m, a.n)
     cdef Matrix room = take_columns(scratch, a.dtype, a.m, min(k, PANEL))
     if scratch.failed or not (
@@ -238,8 +317,19 @@ cdef bint solve_lu(Matrix factors, const int32_t* swaps, Matrix x, bint adjoint)
 
 # Cholesky
 
+cdef int cholesky_by_lapack(Matrix a) noexcept nogil:
+    cdef int i, info, pitch = pitch_of(transposed(a))
+    (<Potrf>routine(POTRF, a.dtype))("L", &a.n, a.data, &pitch, &info, 1)
+    for i in range(0 if info else a.n):  # Some builds of LAPACK let a NaN through.
+        if isnan(get(component(a, False), i, i)):
+            return i + 1
+    return info
+
+
 cdef int factor_cholesky(Matrix a) noexcept nogil:
-    """Compute the first `a.m` rows of the upper factor; `a` may be wider than it is tall."""
+    """Compute the first `a.m` rows of the upper factor; a real `a` may be wider than it is tall."""
+    if is_complex(a.dtype):
+        return cholesky_by_lapack(a)
     cdef int step = 128 if a.m > 256 else 2 * SMALL if a.m > 2 * SMALL else SMALL, i = 0, info = 0
     cdef Matrix rows = part(a, 0, 0, a.m, a.m), above
     cdef Problem problem
@@ -289,7 +379,19 @@ cdef bint reflect(
     return done
 
 
+cdef bint qr_by_lapack(Scratch* scratch, Matrix a, Matrix scales) noexcept nogil:
+    cdef Matrix work = take_work(scratch, a.dtype, a.n)
+    cdef int info, pitch = pitch_of(a)
+    if not scratch.failed:
+        (<Geqrf>routine(GEQRF, a.dtype))(
+            &a.m, &a.n, a.data, &pitch, scales.data, work.data, &work.n, &info
+        )
+    return not scratch.failed
+
+
 cdef bint factor_qr(Scratch* scratch, Matrix a, Matrix scales) noexcept nogil:
+    if is_complex(a.dtype):
+        return qr_by_lapack(scratch, a, scales)
     # `reflect_panel` passes over the panel once for each column, so the panel must fit the cache.
     if a.n <= 4 or a.n <= PANEL and a.m <= 4096:
         reflect_panel(a, scales)
@@ -307,9 +409,40 @@ cdef bint factor_qr(Scratch* scratch, Matrix a, Matrix scales) noexcept nogil:
     return True
 
 
+cdef bint q_by_lapack(
+    Scratch* scratch, Matrix reflectors, Matrix scales, Matrix x, QProduct how
+) noexcept nogil:
+    """The reflectors are always copied, because LAPACK writes to their diagonal meanwhile."""
+    cdef int info, k = min(reflectors.m, reflectors.n)
+    if not (k and x.n):
+        return True
+    cdef Matrix v = take_columns(scratch, x.dtype, x.m, x.n if how == IDENTITY_BY_Q else k)
+    cdef Matrix found = v if how == IDENTITY_BY_Q else by_columns(scratch, x)
+    cdef Matrix work = take_work(scratch, x.dtype, x.n)
+    cdef int pitch = pitch_of(v), found_pitch = pitch_of(found)
+    scales = by_columns(scratch, part(scales, 0, 0, k, 1))
+    if scratch.failed:
+        return False
+    copy(part(v, 0, 0, x.m, k), reflectors)
+    if how == IDENTITY_BY_Q:
+        (<Ungqr>routine(UNGQR, x.dtype))(
+            &x.m, &x.n, &k, v.data, &pitch, scales.data, work.data, &work.n, &info
+        )
+    else:
+        (<Unmqr>routine(UNMQR, x.dtype))(
+            "L", <flag>"N" if how == BY_Q else <flag>"C", &x.m, &x.n, &k, v.data, &pitch,
+            scales.data, found.data, &found_pitch, work.data, &work.n, &info, 1, 1,
+        )
+    if found.data != x.data:
+        copy(x, found)
+    return True
+
+
 cdef bint apply_q(
     Scratch* scratch, Matrix reflectors, Matrix scales, Matrix x, QProduct how
 ) noexcept nogil:
+    if is_complex(x.dtype):
+        return q_by_lapack(scratch, reflectors, scales, x, how)
     cdef int step = REFLECTORS if x.n > 4 * REFLECTORS else 2 * PANEL if x.n > PANEL else PANEL
     cdef int k = min(reflectors.m, reflectors.n), blocks = (k + step - 1) // step, block, j
     for block in range(blocks if x.n else 0):

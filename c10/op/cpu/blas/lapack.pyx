@@ -1,58 +1,35 @@
-"""Eigenvalues and singular values.
+"""Eigenvalues, singular values and L D L^T.
 
-LAPACK reduces a matrix to tridiagonal or bidiagonal form and solves that problem. The
-back-transformation by reflectors is done here, on c10's thread pool. LAPACK's routines are called
-by pointer, so one code path serves both precisions.
+LAPACK reduces a matrix to tridiagonal or bidiagonal form and solves that problem, which is real
+even for a complex matrix. `apply_q` does the back-transformation by reflectors. LAPACK's routines
+are called by pointer, so one code path serves every dtype.
 """
 
 from libc.math cimport frexp, isfinite, ldexp
 from libc.stdint cimport INT32_MAX, int64_t
 
-from c10.guts.dtype cimport DType
+from c10.guts.dtype cimport DType, is_complex
 from c10.op.cpu.blas.blocked cimport (
-    BY_Q, NO_MEMORY, NOT_FINITE, TOO_LARGE, clear_below_diagonal, copy, factor_qr, set_diagonal,
-    take, take_columns, apply_q,
+    BAD_SWAP, BY_Q, NO_MEMORY, NOT_FINITE, TOO_LARGE, apply_q, clear_below_diagonal, copy,
+    factor_qr, routine, set_diagonal, take, take_columns, take_work,
+)
+from c10.op.cpu.blas.routines cimport (
+    BDSDC, GEBRD, HETRD, HETRF, HETRS, STEDC, SYTRF, SYTRS, Bdsdc, Gebrd, Hetrd, Stedc, Sytrf,
+    Sytrs, flag,
 )
 from c10.op.cpu.loops.elimination cimport largest_size
-from c10.op.cpu.loops.matrix cimport beyond, get, part, put, transposed
-
-# Fortran takes everything by address, and then the length of each string.
-ctypedef const char* flag
-ctypedef void (*Sytrd)(
-    flag, int*, void*, int*, void*, void*, void*, void*, int*, int*, size_t
-) noexcept nogil
-ctypedef void (*Stedc)(
-    flag, int*, void*, void*, void*, int*, void*, int*, void*, int*, int*, size_t
-) noexcept nogil
-ctypedef void (*Gebrd)(
-    int*, int*, void*, int*, void*, void*, void*, void*, void*, int*, int*
-) noexcept nogil
-ctypedef void (*Bdsdc)(
-    flag, flag, int*, void*, void*, void*, int*, void*, int*, void*, void*, void*, void*, int*,
-    size_t, size_t,
-) noexcept nogil
-
-cdef enum:
-    SYTRD, STEDC, GEBRD, BDSDC, ROUTINES
+from c10.op.cpu.loops.matrix cimport beyond, component, get, part, put, transposed
 
 cdef enum:
     BLOCK = 32  # workspace for each row and column that lets a routine use its blocked form
 
-cdef void* routines[2][ROUTINES]
 
-
-cdef int prepare_lapack() except -1:
-    from c10.cpu import openblas  # Imported late, because ctypes would slow the first tensor.
-    if routines[1][ROUTINES - 1] == NULL:
-        for precision, letter in enumerate("sd"):
-            for i, name in enumerate(("sytrd", "stedc", "gebrd", "bdsdc")):
-                routines[precision][i] = <void*><size_t>openblas.address(f"{letter}{name}_")
-    openblas.use_one_thread()
-    return 0
-
-
-cdef inline void* routine(int which, Matrix a) noexcept nogil:
-    return routines[a.dtype == DType.FLOAT64][which]
+cdef inline Matrix as_real(Matrix a) noexcept nogil:
+    """A complex matrix with dense columns as a real one twice as tall."""
+    if is_complex(a.dtype):
+        a = component(a, False)
+        a.m, a.row = 2 * a.m, 1
+    return a
 
 
 cdef void rescale(Matrix a, int exponent) noexcept nogil:
@@ -70,14 +47,14 @@ cdef bint bring_in_range(Matrix a, bint lower, int* exponent) noexcept nogil:
     cdef double size, most = 0
     cdef int j
     for j in range(a.n):
-        size = largest_size(beyond(a, j * lower, j))
+        size = largest_size(as_real(beyond(a, j * lower, j)))
         if not isfinite(size):
             return False
         most = max(most, size)
     frexp(most, exponent)
     if -30 < exponent[0] < 30:
         exponent[0] = 0
-    rescale(a, -exponent[0])
+    rescale(as_real(a), -exponent[0])
     return True
 
 
@@ -91,23 +68,23 @@ cdef int find_eigenvalues(
         return TOO_LARGE
     cdef int room = <int>needed, integer_room = 3 + 5 * n
     cdef Matrix a = take_columns(scratch, dtype, n, n)
-    cdef Matrix found = take_columns(scratch, dtype, n, n * wanted)
-    cdef Matrix beside = take_columns(scratch, dtype, n, 1)
+    cdef Matrix found = take_columns(scratch, values.dtype, n, n * wanted)
+    cdef Matrix beside = take_columns(scratch, values.dtype, n, 1)
     cdef Matrix scales = take_columns(scratch, dtype, n, 1)
     cdef char* work = take(scratch, dtype, 1, room).data
     cdef char* integers = take(scratch, DType.INT32, 1, integer_room).data
-    cdef int pitch = <int>a.column
+    cdef int pitch = <int>a.column, found_pitch = <int>found.column
     if scratch.failed:
         return NO_MEMORY
     copy(a, lower)
     if not bring_in_range(a, True, &exponent):
         return NOT_FINITE
-    (<Sytrd>routine(SYTRD, a))(
+    (<Hetrd>routine(HETRD, dtype))(
         "L", &n, a.data, &pitch, values.data, beside.data, scales.data, work, &room, &info, 1
     )
-    (<Stedc>routine(STEDC, a))(
-        <flag>"I" if wanted else <flag>"N", &n, values.data, beside.data, found.data, &pitch, work,
-        &room, integers, &integer_room, &info, 1,
+    (<Stedc>routine(STEDC, values.dtype))(
+        <flag>"I" if wanted else <flag>"N", &n, values.data, beside.data, found.data,
+        &found_pitch, work, &room, integers, &integer_room, &info, 1,
     )
     rescale(values, exponent)
     copy(vectors, found)
@@ -121,24 +98,24 @@ cdef int bidiagonalize(
 ) noexcept nogil:
     """The SVD of a matrix with dense columns, which is overwritten."""
     cdef bint wanted = u.data != NULL, wide = a.m < a.n
-    cdef int k = min(a.m, a.n), dtype = a.dtype, info = 0
+    cdef int k = min(a.m, a.n), dtype = a.dtype, info = 0, i
     cdef int64_t needed = max((<int64_t>a.m + a.n) * min(k, BLOCK), k * (4 + 3LL * k * wanted))
     if needed > INT32_MAX - 64:
         return TOO_LARGE
-    cdef Matrix left = take_columns(scratch, dtype, k, k * wanted)
-    cdef Matrix right = take_columns(scratch, dtype, k, k * wanted)
-    cdef Matrix beside = take_columns(scratch, dtype, k, 1)
+    cdef Matrix left = take_columns(scratch, values.dtype, k, k * wanted)
+    cdef Matrix right = take_columns(scratch, values.dtype, k, k * wanted)
+    cdef Matrix beside = take_columns(scratch, values.dtype, k, 1)
     cdef Matrix of_u = take_columns(scratch, dtype, k, 1), of_v = take_columns(scratch, dtype, k, 1)
     cdef int room = <int>needed, pitch = <int>a.column, inner_pitch = <int>left.column
     cdef char* work = take(scratch, dtype, 1, room).data
     cdef char* integers = take(scratch, DType.INT32, 1, 8 * k).data
     if scratch.failed:
         return NO_MEMORY
-    (<Gebrd>routine(GEBRD, a))(
+    (<Gebrd>routine(GEBRD, dtype))(
         &a.m, &a.n, a.data, &pitch, values.data, beside.data, of_u.data, of_v.data, work, &room,
         &info,
     )
-    (<Bdsdc>routine(BDSDC, a))(
+    (<Bdsdc>routine(BDSDC, values.dtype))(
         <flag>"L" if wide else <flag>"U", <flag>"I" if wanted else <flag>"N", &k, values.data,
         beside.data, left.data, &inner_pitch, right.data, &inner_pitch, NULL, NULL, work, integers,
         &info, 1, 1,
@@ -149,6 +126,8 @@ cdef int bidiagonalize(
     set_diagonal(vh, 1)
     copy(part(u, 0, 0, k, k), left)
     copy(part(vh, 0, 0, k, k), right)
+    for i in range(k * is_complex(dtype)):  # The transpose of Vh needs conjugate reflectors.
+        put(component(of_v, True), i, 0, -get(component(of_v, True), i, 0))
     # The reflectors of the shorter side leave its first coordinate alone.
     if apply_q(scratch, beyond(a, wide, 0), of_u, beyond(u, wide, 0), BY_Q) and apply_q(
         scratch, beyond(transposed(a), not wide, 0), of_v, beyond(transposed(vh), not wide, 0), BY_Q
@@ -200,3 +179,48 @@ cdef int find_singular_values(
         info = bidiagonalize(scratch, a, values, u, vh)
     rescale(values, exponent)
     return info
+
+
+cdef int factor_ldl(
+    Scratch* scratch, Matrix lower, bint hermitian, Matrix packed, int32_t* pivots
+) noexcept nogil:
+    cdef Matrix a = take_columns(scratch, lower.dtype, lower.n, lower.n)
+    cdef Matrix work = take_work(scratch, a.dtype, a.n)
+    cdef int info, pitch = <int>a.column
+    if scratch.failed:
+        return NO_MEMORY
+    copy(a, lower)
+    (<Sytrf>routine(HETRF if hermitian else SYTRF, a.dtype))(
+        "L", &a.n, a.data, &pitch, pivots, work.data, &work.n, &info, 1
+    )
+    copy(packed, a)
+    clear_below_diagonal(transposed(packed))
+    return info
+
+
+cdef int solve_ldl(
+    Scratch* scratch, Matrix packed, bint hermitian, Matrix pivots, Matrix b, Matrix x
+) noexcept nogil:
+    cdef int i, info, n = packed.n
+    cdef Matrix a = take_columns(scratch, x.dtype, n, n)
+    cdef Matrix found = take_columns(scratch, x.dtype, n, x.n)
+    cdef int32_t* own = <int32_t*>take(scratch, DType.INT32, 1, n).data
+    cdef int pitch = <int>a.column
+    cdef bint is_half = False  # whether the last pivot was the first of a block of two
+    if scratch.failed:
+        return NO_MEMORY
+    # LAPACK trusts the pivots, so they are checked in a copy that no other thread can change.
+    for i in range(n):
+        own[i] = (<int32_t*>pivots.data)[i * pivots.row]
+        if not (own[i] and -n <= own[i] <= n) or is_half and own[i] != own[i - 1]:
+            return BAD_SWAP
+        is_half = own[i] < 0 and not is_half
+    if is_half:
+        return BAD_SWAP
+    copy(a, packed)
+    copy(found, b)
+    (<Sytrs>routine(HETRS if hermitian else SYTRS, x.dtype))(
+        "L", &n, &x.n, a.data, &pitch, own, found.data, &pitch, &info, 1
+    )
+    copy(x, found)
+    return 0

@@ -7,20 +7,17 @@ from libc.math cimport isfinite
 from libc.stdint cimport INT32_MAX
 
 from c10._tensor cimport Tensor
-from c10.guts.dtype cimport DType, is_complex
+from c10.guts.dtype cimport DType
 from c10.op.cpu.blas.blocked cimport NO_MEMORY, NOT_FINITE, TOO_LARGE, Scratch, take
 from c10.op.cpu.blas.lapack cimport find_eigenvalues, find_singular_values
-from c10.op.cpu.linalg.factorize cimport (
-    MatrixBatch, begin, complex_kernels, run_lapack, set_operand,
-)
+from c10.op.cpu.blas.routines cimport flag
+from c10.op.cpu.linalg.factorize cimport MatrixBatch, begin, run_lapack, set_operand
 from c10.op.cpu.loops.matrix cimport Matrix, element, get, put
 
 from c10.cpu import openblas
 from c10.op.cpu.backend import kernel
 from c10.op.table import ops
 
-# Fortran takes everything by address, and then the length of each string.
-ctypedef const char* flag
 ctypedef void (*RealGeev)(
     flag, flag, int*, void*, int*, void*, void*, void*, int*, void*, int*, void*, int*, int*,
     size_t, size_t,
@@ -116,8 +113,6 @@ cdef int eigh_one(const MatrixBatch* batch, Scratch* scratch, const Matrix* m) n
 
 def eigh(out, Tensor a not None):
     cdef MatrixBatch batch
-    if is_complex(a.impl.dtype):
-        return complex_kernels().eigh(out, a)
     a = begin(&batch, a)
     batch.one = eigh_one
     set_operand(&batch, 1, out[0] if type(out) is tuple else out, 1)
@@ -136,8 +131,6 @@ cdef int svd_one(const MatrixBatch* batch, Scratch* scratch, const Matrix* m) no
 
 def svd(out, Tensor a not None):
     cdef MatrixBatch batch
-    if is_complex(a.impl.dtype):
-        return complex_kernels().svd(out, a)
     a = begin(&batch, a)
     batch.one = svd_one
     set_operand(&batch, 1, out[1] if type(out) is tuple else out, 1)

@@ -19,7 +19,7 @@ cdef struct MatrixBatch:
     Matrix operands[OPERANDS]  # Those not given, and those without elements, have no data.
     int columns  # of the right-hand side
     Structure form
-    bint flipped  # The triangle is the lower one, or the system's matrix is the transpose.
+    bint flipped  # The triangle is the lower one, or the matrix is transposed, or Hermitian.
     double cutoff
     int64_t count, chunks
     int32_t* infos  # each matrix's `info`, or NULL if the caller doesn't want them
@@ -28,7 +28,6 @@ cdef struct MatrixBatch:
 
 cdef str SINGULAR  # the message, for `run`, of a zero pivot
 
-cdef object complex_kernels()  # the module that has them
 cdef object begin(MatrixBatch* batch, Tensor a)
 cdef object set_operand(MatrixBatch* batch, int index, Tensor tensor, int own_dims=*)
 cdef int run(MatrixBatch* batch, str op, str failure, double overhead=*) except -1

@@ -8,18 +8,16 @@ from c10.guts.geometry cimport Geometry, count_elements
 from c10.guts.tensor_impl cimport TensorImpl, data_of, dim_of, load_geometry, sizes_of, strides_of
 from c10.op.cpu.blas.blocked cimport (
     BAD_SWAP, BY_Q, BY_Q_TRANSPOSED, IDENTITY_BY_Q, NOT_FINITE, TOO_LARGE, apply_q,
-    clear_below_diagonal, copy, factor_cholesky, factor_lu, factor_qr, new_scratch, release,
-    set_diagonal, take, take_columns,
+    clear_below_diagonal, copy, factor_cholesky, factor_lu, factor_qr, new_scratch, prepare_lapack,
+    release, set_diagonal, take, take_columns,
 )
-from c10.op.cpu.blas.lapack cimport prepare_lapack
+from c10.op.cpu.blas.lapack cimport factor_ldl
 from c10.op.cpu.engine.staging cimport dense
 from c10.op.cpu.loops.elimination cimport (
     CHOLESKY, GENERAL, GROUP, LU, SMALL, UPPER, Problem, eliminate_small,
 )
 from c10.op.cpu.loops.matrix cimport transposed
-from c10.op.registry cimport allocate, allocate_like, backend_of
-
-from importlib import import_module
+from c10.op.registry cimport allocate, allocate_dense, allocate_like, backend_of
 
 from c10.op.cpu.backend import kernel
 from c10.op.linalg.batches import LinAlgError
@@ -29,10 +27,6 @@ cdef enum:
 
 SINGULAR = "expected an invertible matrix, got a singular one: pivot {} is zero"
 cdef str UNCONVERGED = "the algorithm failed to converge, with code {}"
-
-
-cdef object complex_kernels():
-    return import_module("c10.op.cpu.complex._lapack")
 
 
 cdef object set_operand(MatrixBatch* batch, int index, Tensor tensor, int own_dims=2):
@@ -104,9 +98,12 @@ cdef int run(MatrixBatch* batch, str op, str failure, double overhead=200) excep
             for i in range(batch.count):
                 batch.infos[i] = 0
         return 0
-    if max(a.n, batch.columns) > SMALL:
+    if max(a.n, batch.columns) > SMALL or is_complex(a.dtype):
         batch.some = NULL
     cdef double each = <double>a.m * a.n * (min(a.m, a.n) + batch.columns + 16) / 16
+    if is_complex(a.dtype):
+        prepare_lapack()
+        each *= 4
     cdef double chunks = batch.count * (each + overhead * (batch.some == NULL)) / CHUNK_WORK
     batch.chunks = <int64_t>min(chunks + 1, <double>min(batch.count, <int64_t>MAX_CHUNKS))
     share(run_chunk, batch, batch.chunks, chunks >= 1)
@@ -139,6 +136,8 @@ cdef int report(MatrixBatch* batch, int64_t at, int info, str op, str failure) e
 
 cdef int factor_copy(Scratch* scratch, Matrix a, Matrix* factors, int32_t** swaps) noexcept nogil:
     factors[0] = take(scratch, a.dtype, a.n, a.n)
+    if is_complex(a.dtype):  # as LAPACK wants it
+        factors[0] = transposed(factors[0])
     swaps[0] = <int32_t*>take(scratch, DType.INT32, 1, a.n).data
     if scratch.failed:
         return NO_MEMORY
@@ -168,8 +167,6 @@ cdef void cholesky_some(
 
 def cholesky(out, Tensor a not None, bint upper):
     cdef MatrixBatch batch
-    if is_complex(a.impl.dtype):
-        return complex_kernels().cholesky(out, a, upper)
     failure = "expected a positive-definite matrix, got one whose leading minor of order {} is not"
     a = begin(&batch, a)
     batch.one, batch.some = cholesky_one, cholesky_some
@@ -198,8 +195,6 @@ cdef void lu_some(const MatrixBatch* batch, const Matrix* m, int count, int* inf
 @kernel("lu_factor_ex")
 def lu(tuple out not None, Tensor a not None, str op):
     cdef MatrixBatch batch
-    if is_complex(a.impl.dtype):
-        return complex_kernels().lu(out, a, op)
     a = begin(&batch, a)
     batch.one, batch.infos = lu_one, <int32_t*>data_of((<Tensor?>out[2]).impl)
     if batch.operands[0].m == batch.operands[0].n:
@@ -228,8 +223,6 @@ cdef int qr_one(const MatrixBatch* batch, Scratch* scratch, const Matrix* m) noe
 @kernel("linalg_qr")
 def qr(tuple out not None, Tensor a not None):
     cdef MatrixBatch batch
-    if is_complex(a.impl.dtype):
-        return complex_kernels().qr(out, a)
     a = begin(&batch, a)
     batch.one = qr_one
     if out[0].numel():
@@ -252,8 +245,6 @@ def geqrf(Tensor a not None):
     cdef MatrixBatch batch
     if not holds_matrices(a.impl):
         return NotImplemented
-    if is_complex(a.impl.dtype):
-        return complex_kernels().geqrf(a)
     *outer, rows, columns = a.shape
     packed, scales = a.new_empty(*outer, columns, rows).mT, a.new_empty(*outer, min(rows, columns))
     a = begin(&batch, a)
@@ -262,6 +253,30 @@ def geqrf(Tensor a not None):
     set_operand(&batch, 2, scales, 1)
     run(&batch, "geqrf", None, 600)
     return packed, scales
+
+
+cdef int ldl_one(const MatrixBatch* batch, Scratch* scratch, const Matrix* m) noexcept nogil:
+    return factor_ldl(scratch, m[0], batch.flipped, m[1], <int32_t*>m[2].data)
+
+
+@kernel("linalg_ldl_factor_ex", takes_complex=True)
+def ldl(Tensor a not None, *, bint hermitian, bint check_errors):
+    cdef MatrixBatch batch
+    cdef TensorImpl impl = a.impl
+    cdef int dim = dim_of(impl)
+    if not holds_matrices(impl) or sizes_of(impl)[dim - 1] != sizes_of(impl)[dim - 2]:
+        return NotImplemented
+    op = "linalg.ldl_factor"
+    cdef Tensor packed = allocate_like(impl, impl.dtype, op)
+    cdef Tensor pivots = allocate_dense(backend_of(impl), DType.INT32, sizes_of(impl), dim - 1, op)
+    cdef Tensor info = allocate_dense(backend_of(impl), DType.INT32, sizes_of(impl), dim - 2, op)
+    a = begin(&batch, a)
+    batch.one, batch.flipped, batch.infos = ldl_one, hermitian, <int32_t*>data_of(info.impl)
+    set_operand(&batch, 1, packed)
+    set_operand(&batch, 2, pivots, 1)
+    prepare_lapack()
+    run(&batch, op, "expected an invertible matrix, got a zero in D" if check_errors else None)
+    return packed, pivots, info
 
 
 cdef int reflect_one(const MatrixBatch* batch, Scratch* scratch, const Matrix* m) noexcept nogil:
@@ -295,8 +310,6 @@ cdef object times_q(Tensor packed, Tensor tau, Tensor other, bint transposes):
         return NotImplemented
     if not like.impl.numel or other is None and sizes[last - 1] < sizes[last]:
         return NotImplemented
-    if is_complex(packed.impl.dtype):
-        return complex_kernels().times_q(packed, tau, other, transposes)
     cdef Tensor out = allocate_like(like.impl, like.impl.dtype, "ormqr")
     packed = begin(&batch, packed)
     tau = set_operand(&batch, 1, tau, 1)

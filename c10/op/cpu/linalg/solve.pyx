@@ -3,15 +3,15 @@
 from libc.stdint cimport int32_t, int64_t
 
 from c10._tensor cimport Tensor
-from c10.guts.dtype cimport DType, is_complex
+from c10.guts.dtype cimport DType, is_differentiable, itemsize
+from c10.guts.tensor_impl cimport TensorImpl, dim_of, sizes_of
 from c10.op.cpu.blas.blocked cimport (
     BAD_SWAP, BY_Q, BY_Q_TRANSPOSED, NO_MEMORY, Scratch, clear_below_diagonal, copy, factor_qr,
     product, set_diagonal, solve_lu, solve_triangle, take, take_columns, apply_q,
 )
-from c10.op.cpu.blas.lapack cimport find_singular_values
+from c10.op.cpu.blas.lapack cimport find_singular_values, solve_ldl
 from c10.op.cpu.linalg.factorize cimport (
-    SINGULAR, MatrixBatch, begin, complex_kernels, factor_copy, run, run_lapack, set_operand,
-    unless_out_of_memory,
+    SINGULAR, MatrixBatch, begin, factor_copy, run, run_lapack, set_operand, unless_out_of_memory,
 )
 from c10.op.cpu.loops.elimination cimport (
     GENERAL, SOLVE, UNIT_UPPER, UPPER, Structure, Problem, eliminate_small, squared_norm,
@@ -19,6 +19,7 @@ from c10.op.cpu.loops.elimination cimport (
 from c10.op.cpu.loops.matrix cimport (
     Matrix, backwards, beyond, get, part, put, transposed, upside_down,
 )
+from c10.op.registry cimport allocate_like
 
 from c10.op.cpu.backend import kernel
 from c10.op.table import ops
@@ -72,15 +73,11 @@ cdef int solve(Tensor out, Tensor a, Tensor b, Structure form, bint lower, str o
 
 @kernel("solve_forward")
 def general(Tensor out not None, Tensor a not None, Tensor b, str op):
-    if is_complex(a.impl.dtype):
-        return complex_kernels().solve(out, a, b, op)
     solve(out, a, b, GENERAL, False, op)
 
 
 @kernel("solve_triangular_forward")
 def triangle(Tensor out not None, Tensor a not None, Tensor b not None, bint upper, bint unit):
-    if is_complex(a.impl.dtype):
-        return complex_kernels().solve_triangle(out, a, b, upper, unit)
     solve(out, a, b, UNIT_UPPER if unit else UPPER, not upper, None)
 
 
@@ -98,7 +95,7 @@ cdef int solve_lu_one(const MatrixBatch* batch, Scratch* scratch, const Matrix* 
     return unless_out_of_memory(solve_lu(m[0], swaps, m[2], batch.flipped))
 
 
-@kernel("lu_solve_forward")
+@kernel("lu_solve_forward", takes_complex=True)
 def by_lu(
     Tensor out not None, Tensor factors not None, Tensor swaps not None, Tensor b not None,
     bint adjoint,
@@ -110,7 +107,31 @@ def by_lu(
         run(&batch, "linalg.lu_solve", None)
 
 
-kernel("solve_with_lu")(lambda a, *others: ops.lu_solve_forward(*others))
+kernel("solve_with_lu", takes_complex=True)(lambda a, *others: ops.lu_solve_forward(*others))
+
+
+cdef int solve_ldl_one(const MatrixBatch* batch, Scratch* scratch, const Matrix* m) noexcept nogil:
+    return solve_ldl(scratch, m[0], batch.flipped, m[3], m[1], m[2])
+
+
+@kernel("linalg_ldl_solve", takes_complex=True)
+def by_ldl(Tensor packed not None, Tensor pivots not None, Tensor b not None, *, bint hermitian):
+    """Broadcasting and invalid arguments go to the op's definition."""
+    cdef MatrixBatch batch
+    cdef TensorImpl a = packed.impl
+    cdef int last = dim_of(a) - 1
+    if not (
+        last > 0 and sizes_of(a)[last] == sizes_of(a)[last - 1] and b.impl.numel
+        and is_differentiable(a.dtype) and itemsize(a.dtype) >= 4 and b.impl.dtype == a.dtype
+        and pivots.impl.dtype == DType.INT32 and pivots.shape == packed.shape[:-1] == b.shape[:-1]
+        and pivots.impl.dense_id == b.impl.dense_id == a.dense_id
+    ):
+        return NotImplemented
+    cdef Tensor out = allocate_like(b.impl, a.dtype, "linalg.ldl_solve")
+    _held = begin_system(&batch, out, packed, b), set_operand(&batch, 3, pivots, 1)
+    batch.one, batch.flipped = solve_ldl_one, hermitian
+    run_lapack(&batch, "linalg.ldl_solve")
+    return out
 
 
 cdef double sum_of_squares(Matrix rows) noexcept nogil:

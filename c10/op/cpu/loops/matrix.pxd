@@ -1,4 +1,4 @@
-# A strided float32 or float64 matrix, as the factorisations pass it around.
+# A strided matrix of float32, float64 or a complex dtype, as the factorisations pass it around.
 
 from libc.stdint cimport int64_t
 
@@ -18,7 +18,7 @@ cdef struct Matrix:
 
 
 cdef inline int element_size(Matrix a) noexcept nogil:
-    return 4 if a.dtype == DType.FLOAT32 else 8
+    return 4 if a.dtype == DType.FLOAT32 else 16 if a.dtype == DType.COMPLEX128 else 8
 
 
 cdef inline char* element(Matrix a, int64_t i, int64_t j) noexcept nogil:
@@ -47,13 +47,22 @@ cdef inline Matrix backwards(Matrix a) noexcept nogil:
     return transposed(upside_down(transposed(upside_down(a))))
 
 
+cdef inline Matrix component(Matrix a, bint imaginary) noexcept nogil:
+    """The real or the imaginary part of a complex matrix."""
+    cdef int dtype = DType.FLOAT32 if a.dtype == DType.COMPLEX64 else DType.FLOAT64
+    cdef char* data = a.data + imaginary * element_size(a) // 2
+    return Matrix(data, dtype, a.m, a.n, 2 * a.row, 2 * a.column, 2 * a.step)
+
+
+# `get` and `put` take real matrices.
+
 cdef inline double get(Matrix a, int i, int j) noexcept nogil:
-    cdef char* at = element(a, i, j)
-    return (<float*>at)[0] if a.dtype == DType.FLOAT32 else (<double*>at)[0]
+    cdef int64_t at = i * a.row + j * a.column
+    return (<float*>a.data)[at] if a.dtype == DType.FLOAT32 else (<double*>a.data)[at]
 
 
 cdef inline void put(Matrix a, int i, int j, double value) noexcept nogil:
     if a.dtype == DType.FLOAT32:
-        (<float*>element(a, i, j))[0] = <float>value
+        (<float*>a.data)[i * a.row + j * a.column] = <float>value
     else:
-        (<double*>element(a, i, j))[0] = value
+        (<double*>a.data)[i * a.row + j * a.column] = value
