@@ -28,6 +28,7 @@ from c10.cpu.capability import is_plain
 cdef enum:
     SMALL_WORK = 500  # Below this much work, setting up a tile costs as much as running it.
     CHUNK_WORK = 400_000  # enough to hide the repacking that smaller chunks cause
+    STREAMED_BYTES = 512 << 10  # the least part of `b` that memory delivers at full speed
     SMALL_BATCH = 32
     STRIP_ROWS = 48  # rows of `a` packed at a time: a multiple of the vector and tile sizes
     BAND = 64  # columns of a symmetric result that are computed together
@@ -376,6 +377,7 @@ cdef inline void run_chunks(Task task, GemmJob* job, int64_t chunks, int64_t wan
 
 cdef bint run(const GemmPlan* plan, const Product* p, int threads) noexcept nogil:
     cdef int64_t wanted = useful_chunks(plan.work, threads), slices = 1
+    cdef int64_t b_bytes = p.k * p.n * word_size(p.dtype)
     cdef GemmJob job
     if p.k == 0 and p.dtype != INT64:
         add_terms(p, NULL, 0)
@@ -397,6 +399,9 @@ cdef bint run(const GemmPlan* plan, const Product* p, int threads) noexcept nogi
         job.terms = workspace(PARTIAL_SUMS, slices * p.m * p.n * word_size(p.dtype))
         if not job.terms:
             return False
+    elif plan.method == INNER and p.m == 1 and wanted > 1:
+        # Memory serves the threads unevenly, and short chunks let them end together.
+        wanted = max(wanted, min(b_bytes // (threads * STREAMED_BYTES), 64) * threads)
     cut(&job, ceil_div(min(wanted, threads) if slices > 1 else wanted, slices), threads)
     run_chunks(run_chunk, &job, slices * job.row_chunks * job.column_chunks, wanted)
     if job.terms and not job.failed:

@@ -101,11 +101,15 @@ cdef inline bint is_large_layer(const Product* p, int64_t size) noexcept nogil:
 
 cdef inline bint outgrows_inner_tiles(const Product* p, int64_t size) noexcept nogil:
     """For a large layer. Inner tiles read all of `a` for every few columns, so it must be small."""
+    if p.dtype == BFLOAT16:  # Its sums are twice as fast, so packing costs more beside them.
+        return p.m > 20
     return p.m > 10 or p.m > 7 and p.m * p.k * size > L1_BYTES
 
 
 cdef inline double outer_work(const Product* p, int64_t size) noexcept nogil:
     cdef double across = vectors(p.n, size), work = across * (p.m + 2) * (p.k + 2)
+    if p.dtype == BFLOAT16 and across == 1:
+        work *= 2  # Six sums hide half of the latency of pairs.
     if p.b.column_stride != size:
         work += across * p.k * 6 if p.b.row_stride == size else <double>p.n * p.k
     if needs_packed_a(p, size):

@@ -223,7 +223,7 @@ cdef int launch(Tensor out, Tensor a, Tensor b, bint flip_b, Tensor addend, beta
     cdef int64_t k = sizes_of(b.impl)[along]
     cdef bint by_rows = has_dense_rows(b.impl, along)
     if has_pairs and out.impl.dtype == DType.BFLOAT16 and k and k % 2 == 0 and (
-        a.impl.numel > 2 * k or not by_rows
+        a.impl.numel > 4 * k or not by_rows
     ):
         left, right = in_pairs(a, dim_of(a.impl) - 1), b.impl if by_rows else in_pairs(b, along)
     else:

@@ -3,18 +3,15 @@
 from libc.stdint cimport int64_t, uint16_t
 
 from c10.op.cpu.loops.arithmetic cimport multiply_add, real
-from c10.op.cpu.loops.tiles cimport (
-    MAX_LANES, STREAM_AHEAD, BatchDim, RawMatrix, Product, element, strip_height,
-)
+from c10.op.cpu.loops.tiles cimport MAX_LANES, STREAM_AHEAD, BatchDim, RawMatrix, Product, element
 from c10.op.cpu.loops.vector cimport (
     REGISTERS, VECTOR_BYTES, floats, held, interleave, lane_bytes, lanes, load, load_bfloats,
     load_first, load_halves, multiply_add_words, prefetch, splat, store, vector,
 )
 
-# Three quarters of the registers hold sums.
 cdef enum:
     INNER_COLUMNS = 4
-    INNER_ROWS = REGISTERS * 3 // 16
+    INNER_ROWS = 2 + REGISTERS // 16  # Six rows would fit 32 registers, but GCC spills their sums.
     STREAM_BYTES = 128 << 10
 
 cdef enum Operands:
@@ -157,11 +154,9 @@ cdef inline void inner_block(
         i, ahead = 0, next_column
         while i < block.m:
             a = element(&block.a, i, 0)
-            rows = strip_height(block.m - i) if INNER_ROWS == 6 else min(block.m - i, most)
+            rows = 3 if 4 < block.m - i < 7 and most == 4 else min(block.m - i, most)
             if rows >= INNER_ROWS:
                 inner_tile(kind, block, a, b, INNER_ROWS, ahead, pace, totals, operands)
-            elif rows == 4:
-                inner_tile(kind, block, a, b, min(4, INNER_ROWS), ahead, pace, totals, operands)
             elif rows == 3:
                 inner_tile(kind, block, a, b, 3, ahead, pace, totals, operands)
             elif rows == 2:
