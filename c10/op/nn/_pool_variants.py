@@ -81,8 +81,8 @@ def _declare_lp_pool(dims: int) -> None:
         average = getattr(ops, f"avg_pool{dims}d")
         means = average(widened(input) ** norm_type, kernel_size, stride, 0, ceil_mode)
         sums = means * prod(per_axis(kernel_size, dims, 1, "kernel_size", op))
-        # `relu` stops the root's infinite slope at a window of zeros.
-        return ((sums.sign() * sums.abs().relu()) ** (1 / norm_type)).to(input.dtype)
+        # `where` stops the root's infinite slope at a window of zeros.
+        return (ops.where(sums == 0, 0, sums) ** (1 / norm_type)).to(input.dtype)
 
 
 def _fractional_taps(offset: Tensor, size: int, windows: int, kernel: int) -> Tensor:

@@ -13,13 +13,7 @@ from c10.guts.dtype import dtypes
 from c10.guts.limits import iinfo
 from c10.op.annotations import Ints, Launch, Tensor
 from c10.op.declare import FUNCTION, NN, OUT, composite, ops, structured
-from c10.op.nn.sliding_window import (
-    allocate_pooled,
-    as_one_row,
-    per_axis,
-    pool_windows,
-    pooled_sizes,
-)
+from c10.op.nn.sliding_window import adaptive_windows, allocate_pooled, as_one_row, pool_windows
 from c10.op.roles import Pool
 from c10.op.transforms import LINEAR
 
@@ -199,22 +193,6 @@ def _avg_pool_backward(
     return _added_at(ops.where(inside, shares.unsqueeze(-1), 0).flatten(-2), index.flatten(), sizes)
 
 
-def _adaptive_windows(op: str, dims: int, input: Tensor, output_size: Any) -> tuple[Ints, ...]:
-    """As `pool_windows`, for an output size in which None stands for the input's own."""
-    if dims > 1 and isinstance(output_size, (tuple, list)) and input.ndim <= len(output_size):
-        raise ValueError(f"{op}: expected more dimensions than {output_size}, got {input.ndim}")
-    sizes = pooled_sizes(input, dims, op)
-    wanted = output_size if isinstance(output_size, (tuple, list)) else (output_size,) * dims
-    if len(wanted) != dims:
-        raise RuntimeError(f"{op}: expected {dims} output sizes, got {output_size}")
-    if not all(size is None or hasattr(size, "__index__") for size in wanted):
-        raise TypeError(f"{op}: expected 'output_size' to be ints or None, got {output_size!r}")
-    axes, wanted = len(sizes), (1, *wanted) if dims == 1 else wanted
-    windows = tuple([sizes[i] if size is None else int(size) for i, size in enumerate(wanted)])
-    zeros, ones = (0,) * axes, (1,) * axes
-    return per_axis(windows, axes, 0, "size", op), zeros, ones, zeros, ones
-
-
 def _maximum(dims: int, input: Tensor, window: tuple[Ints, ...], return_indices: bool) -> Any:
     op = max_pool_with_indices if return_indices else max_pool
     if dims > 1:
@@ -271,13 +249,13 @@ def _declare_pools(dims: int) -> None:
         input: Tensor, output_size: int | tuple[int | None, ...], return_indices: bool = False
     ) -> Tensor | tuple[Tensor, Tensor]:
         """The largest element of each of `output_size` windows that evenly cover the input."""
-        window = _adaptive_windows(adaptive_maximum.name, dims, input, output_size)
+        window = adaptive_windows(adaptive_maximum.name, dims, input, output_size)
         return _maximum(dims, input, window, return_indices)
 
     @declare("adaptive_avg")
     def adaptive_average(input: Tensor, output_size: int | tuple[int | None, ...]) -> Tensor:
         """The mean of each of `output_size` windows that evenly cover the input."""
-        window = _adaptive_windows(adaptive_average.name, dims, input, output_size)
+        window = adaptive_windows(adaptive_average.name, dims, input, output_size)
         if prod(window[0]) == 1:
             return input.mean((-3, -2, -1)[-dims:], keepdim=True)
         return _average(dims, input, *window[:4], False, 0)

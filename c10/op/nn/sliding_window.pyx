@@ -6,6 +6,7 @@ padding before the first. A tap is one position of the kernel. Whatever a window
 input counts as padding too.
 """
 
+from cpython.number cimport PyIndex_Check
 from libc.stdint cimport INT32_MAX, int64_t
 
 from c10._tensor cimport Tensor, defined_impl
@@ -100,7 +101,7 @@ def as_one_row(Tensor sequences not None) -> Tensor:
     return sequences.contiguous().unsqueeze(-2) if suggests_channels_last(images) else images
 
 
-cpdef tuple pooled_sizes(Tensor input, int dims, str op):
+cdef tuple pooled_sizes(Tensor input, int dims, str op):
     """`spatial_sizes`, for an input that can be pooled."""
     sizes = spatial_sizes(input, dims, op)
     if 0 in sizes:
@@ -127,6 +128,25 @@ def pool_windows(
             )
     windows = count_windows(sizes, kernel, stride, padding, dilation, ceil_mode, op)
     return windows, kernel, stride, padding, dilation
+
+
+def adaptive_windows(str op, int dims, Tensor input not None, output_size) -> tuple:
+    """As `pool_windows`, for an output size in which None stands for the input's own."""
+    cdef bint is_one = not isinstance(output_size, (tuple, list))
+    cdef tuple wanted = (output_size,) * dims if is_one else tuple(output_size)
+    if dims > 1 and not is_one and dim_of(defined_impl(input, op)) <= len(wanted):
+        raise ValueError(f"{op}: expected more dimensions than {output_size}, got {input.ndim}")
+    cdef list windows = list(pooled_sizes(input, dims, op))
+    if len(wanted) != dims:
+        raise RuntimeError(f"{op}: expected {dims} output sizes, got {output_size}")
+    cdef int i
+    for i, size in enumerate(wanted, dims == 1):
+        if PyIndex_Check(size):
+            windows[i] = int(size)
+        elif size is not None:
+            raise TypeError(f"{op}: expected 'output_size' to be ints or None, got {output_size!r}")
+    zeros, ones = (0,) * len(windows), (1,) * len(windows)
+    return per_axis(tuple(windows), len(windows), 0, "size", op), zeros, ones, zeros, ones
 
 
 def kernel_of(

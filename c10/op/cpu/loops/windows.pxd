@@ -77,18 +77,21 @@ cdef void convolve_pixels(const Convolution* c, Region part) noexcept nogil
 cdef struct Extent:
     int64_t first, taps
     double share  # an average divides by the product of the two axes' shares
+    int64_t layers  # for a row of windows in a volume, its taps in depth; otherwise 1
 
 cdef enum PoolKind:
     MAXIMUM
     AVERAGE
     SPREAD  # the gradient of AVERAGE
 
+# A volume counts as one plane, whose rows and rows of windows run on through its depth.
 cdef struct Pooling:
     DType dtype
     PoolKind form
     Axis down, across
     Extent* rows
-    Extent* columns
+    Extent* columns  # Of the even columns, only the first has an entry.
+    int64_t layer_step  # elements between a window's taps in depth
     # The range of columns that are pooled a vector at a time. It is empty, or has at least a
     # vector's worth of unclipped windows, of stride 1 or 2, with one more such window after it.
     int64_t first_even, end_even

@@ -260,18 +260,20 @@ cdef inline reals window_maximum(
     const Pooling* p, reals* plane, Extent down, Extent across, Lanes kind, reals* where
 ) noexcept nogil:
     """The first of the largest elements, or the last NaN."""
-    cdef int64_t start = down.first * p.across.size + across.first, index, j
+    cdef int64_t start = down.first * p.across.size + across.first, index, i, j
     cdef reals best = splat(plane, -INFINITY), found = index_bits(plane, start), value, here
-    for _ in range(down.taps):
-        for j in range(across.taps):
-            index = start + j * p.across.dilation
-            value, here = get(p, plane, index, kind), index_bits(plane, index)
-            # In a long window few elements beat the best so far, so this branch is predicted.
-            if kind == ONE_WINDOW and across.taps >= 16 and first_lane(value) <= first_lane(best):
-                continue
-            found = where_greater(value, best, here, where_equal(value, value, found, here))
-            best = where_equal(value, value, above(value, best), value)
-        start += p.down.dilation * p.across.size
+    cdef bint is_long = kind == ONE_WINDOW and across.taps >= 16
+    for _ in range(down.layers):
+        for i in range(down.taps):
+            for j in range(across.taps):
+                index = start + i * p.down.dilation * p.across.size + j * p.across.dilation
+                value, here = get(p, plane, index, kind), index_bits(plane, index)
+                # In a long window few elements beat the best so far, so this branch is predicted.
+                if is_long and first_lane(value) <= first_lane(best):
+                    continue
+                found = where_greater(value, best, here, where_equal(value, value, found, here))
+                best = where_equal(value, value, above(value, best), value)
+        start += p.layer_step
     where[0] = found
     return best
 
@@ -279,17 +281,19 @@ cdef inline reals window_maximum(
 cdef inline reals window_sum(
     const Pooling* p, reals* plane, Extent down, Extent across, Lanes kind
 ) noexcept nogil:
-    cdef int64_t start = down.first * p.across.size + across.first, j, end
-    cdef reals total = splat(plane, 0), part
-    for _ in range(down.taps):
-        j = 0
-        while j < across.taps:  # Short partial sums keep the error of a large window down.
-            part, end = splat(plane, 0), min(j + 256, across.taps)
-            while j < end:
-                part = part + get(p, plane, start + j, kind)
-                j += 1
-            total = total + part
-        start += p.across.size
+    cdef int64_t start = down.first * p.across.size + across.first, i, j, end
+    cdef reals total = splat(plane, 0), layer, part
+    for _ in range(down.layers):
+        layer = splat(plane, 0)
+        for i in range(down.taps):
+            j = 0
+            while j < across.taps:  # Short partial sums keep the error of a large window down.
+                part, end = splat(plane, 0), min(j + 256, across.taps)
+                while j < end:
+                    part = part + get(p, plane, start + i * p.across.size + j, kind)
+                    j += 1
+                layer = layer + part
+        total, start = total + layer, start + p.layer_step
     return total
 
 
@@ -310,7 +314,10 @@ cdef inline void pool_window(
     const Pooling* p, reals* plane, reals* pooled, void* indices, int64_t row, int64_t column,
     Lanes kind,
 ) noexcept nogil:
-    cdef Extent down = p.rows[row], across = p.columns[column]
+    cdef bint is_even = kind == NEIGHBOURS or kind == FAR_NEIGHBOURS
+    cdef Extent down = p.rows[row], across = p.columns[p.first_even if is_even else column]
+    if is_even:
+        across.first += (column - p.first_even) * <int>kind
     cdef int64_t window = row * p.across.windows + column, lane, place
     cdef reals where, unused, value
     if p.form == MAXIMUM and not indices:
@@ -331,7 +338,9 @@ cdef inline void pool_window(
         put(p, pooled, window, value / splat(plane, down.share * across.share), kind)
     elif kind == ONE_WINDOW or kind >= PLANES:
         value = get(p, pooled, window, kind) / splat(plane, down.share * across.share)
-        window_add(p, plane, down, across, kind, value)
+        for _ in range(down.layers):
+            window_add(p, plane, down, across, kind, value)
+            across.first += p.layer_step
 
 
 cdef inline void pool_windows(

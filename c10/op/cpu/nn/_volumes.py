@@ -1,7 +1,7 @@
-"""The kernels of convolution and pooling for three spatial axes, made from those for two.
+"""The kernels of convolution for three spatial axes, made from those for two.
 
-In a convolution, the kernel's taps in depth become channels and the windows in depth become part
-of the batch. A pool takes each plane first, and then the depth. Loaded on first use.
+The kernel's taps in depth become channels, and the windows in depth become part of the batch.
+Loaded on first use.
 """
 
 from __future__ import annotations
@@ -10,7 +10,6 @@ from typing import Any
 
 from c10.op.annotations import Ints, Tensor
 from c10.op.nn.conv import patches_of, summed_patches
-from c10.op.nn.sliding_window import allocate_pooled
 from c10.op.reduce.scaling import widened
 from c10.op.table import ops
 
@@ -63,42 +62,3 @@ def convolution_backward_weight(
         planes, _response_planes(response), *_in_plane(settings[:4]), settings[4]
     )
     out.copy_(found.view(out.shape))
-
-
-def _in_columns(settings: tuple[Ints, ...], area: int) -> list[Ints]:
-    """The settings that pool each column of a (depth, area) matrix by itself."""
-    across = area, 1, 1, 0, 1  # windows, kernel, stride, padding and dilation
-    return [(setting[0], across[i]) for i, setting in enumerate(settings)]
-
-
-def max_pool(input: Tensor, *window: Ints) -> Tensor:
-    planes = ops.max_pool(input, *_in_plane(window)).flatten(-2)
-    found = ops.max_pool(planes, *_in_columns(window, planes.shape[-1]))
-    out = allocate_pooled(input, window[0])
-    return out.copy_(found.view(out.shape))
-
-
-def max_pool_with_indices(out: tuple[Tensor, Tensor], input: Tensor, *window: Ints) -> None:
-    planes, in_plane = ops.max_pool_with_indices(input, *_in_plane(window))
-    area = planes.shape[-2:].numel()
-    values, chosen = ops.max_pool_with_indices(planes.flatten(-2), *_in_columns(window, area))
-    chosen = chosen.flatten(-2)
-    indices = chosen // area * input.shape[-2:].numel() + in_plane.flatten(-3).gather(-1, chosen)
-    out[0].copy_(values.view(out[0].shape))
-    out[1].copy_(indices.view(out[1].shape))
-
-
-def avg_pool(out: Tensor, input: Tensor, *settings: Any) -> None:
-    window, (count_padding, divisor) = settings[:4], settings[4:]
-    planes = ops.avg_pool(widened(input), *_in_plane(window), count_padding, divisor and 1)
-    planes = planes.flatten(-2)
-    means = ops.avg_pool(planes, *_in_columns(window, planes.shape[-1]), count_padding, divisor)
-    out.copy_(means.view(out.shape))
-
-
-def avg_pool_backward(out: Tensor, means: Tensor, *settings: Any) -> None:
-    window, (count_padding, divisor) = settings[:4], settings[4:]
-    columns = _in_columns(window, means.shape[-2:].numel())
-    planes = ops.avg_pool_backward(widened(means).flatten(-2), *columns, count_padding, divisor)
-    planes = planes.unflatten(-1, means.shape[-2:])
-    out.copy_(ops.avg_pool_backward(planes, *_in_plane(window), count_padding, divisor and 1))

@@ -1,6 +1,6 @@
 """The CPU kernels of pooling."""
 
-from libc.stdint cimport INT32_MAX, int64_t
+from libc.stdint cimport INT32_MAX, int64_t, uint64_t
 from libc.string cimport memset
 
 from c10._tensor cimport Tensor
@@ -12,20 +12,23 @@ from c10.guts.storage cimport Storage
 from c10.guts.tensor_impl cimport TensorImpl, data_of, dim_of, same_sizes, sizes_of
 from c10.op.cpu.engine.axis cimport load_axis
 from c10.op.cpu.engine.images cimport dense_in, has_channels_last, room_in
-from c10.op.cpu.engine.staging cimport copy_elements
+from c10.op.cpu.engine.staging cimport copy_elements, dense
 from c10.op.cpu.loops.arithmetic cimport ceil_div, real
 from c10.op.cpu.loops.tiles cimport vector_bytes
 from c10.op.cpu.loops.windows cimport (
     AVERAGE, MAXIMUM, SPREAD, Axis, Extent, Pooling, PoolKind, pool, pool_pixels, steps_before,
 )
 
-from c10.op.cpu import nn
 from c10.op.cpu.backend import kernel
 from c10.op.nn.sliding_window import allocate_pooled
 from c10.op.table import ops
 
+cdef extern from *:
+    ctypedef long long int128 "__int128"
+
 cdef enum:
     PARALLEL_ELEMENTS = 16_000
+    CHUNK_ELEMENTS = 4096
     SCRATCH_BYTES = 8 << 20
 
 cdef struct PoolJob:
@@ -35,18 +38,30 @@ cdef struct PoolJob:
     int64_t* indices
     int64_t count, area, windows  # the number of planes, and the elements and windows in each
     int64_t together  # planes in a chunk; with the channels last, rows of windows
+    int64_t at_once  # planes that share vectors
     bint failed
 
 
-cdef int begin(PoolJob* job, TensorImpl planes, TensorImpl pooled) except -1:
-    cdef int dim = dim_of(planes)
-    if dim < 2 or dim_of(pooled) != dim or not planes.numel:
+cdef int64_t area_of(TensorImpl impl, int dims) noexcept:
+    cdef int64_t area = 1
+    cdef int d
+    for d in range(dim_of(impl) - dims, dim_of(impl)):
+        area *= sizes_of(impl)[d]
+    return area
+
+
+cdef int check_planes(TensorImpl planes, TensorImpl pooled, Py_ssize_t dims) except -1:
+    if not (2 <= dims <= min(dim_of(planes), 3) and dim_of(pooled) == dim_of(planes)):
+        raise RuntimeError(f"pool: expected settings for 2 or 3 of the dimensions, got {dims}")
+    if not planes.numel:
         raise RuntimeError("pool: expected planes that have elements")
-    job.planes, job.pooled, job.indices, job.failed = data_of(planes), data_of(pooled), NULL, False
-    job.area = sizes_of(planes)[dim - 2] * sizes_of(planes)[dim - 1]
-    job.windows = sizes_of(pooled)[dim - 2] * sizes_of(pooled)[dim - 1]
-    job.count, job.pooling.dtype = planes.numel // job.area, <DType>planes.dtype
     return 0
+
+
+cdef void begin(PoolJob* job, TensorImpl planes, TensorImpl pooled, int dims) noexcept:
+    job.planes, job.pooled, job.indices, job.failed = data_of(planes), data_of(pooled), NULL, False
+    job.area, job.windows = area_of(planes, dims), area_of(pooled, dims)
+    job.count, job.pooling.dtype = planes.numel // job.area, <DType>planes.dtype
 
 
 cdef void share_out(PoolJob* job, Task task, int64_t chunks) noexcept:
@@ -56,7 +71,7 @@ cdef void share_out(PoolJob* job, Task task, int64_t chunks) noexcept:
 cdef void pool_chunk(void* context, int64_t chunk) noexcept nogil:
     cdef PoolJob* job = <PoolJob*>context
     cdef int64_t size = itemsize(job.pooling.dtype), plane = chunk * job.together
-    cdef int64_t end = min(plane + job.together, job.count), step = end - plane
+    cdef int64_t end = min(plane + job.together, job.count), step = min(job.at_once, end - plane)
     cdef char* scratch = NULL
     if step > 2:
         scratch = workspace(KERNEL, (job.area + 2 * job.windows) * vector_bytes)
@@ -66,7 +81,8 @@ cdef void pool_chunk(void* context, int64_t chunk) noexcept nogil:
         pool(
             &job.pooling, job.planes + plane * job.area * size,
             job.pooled + plane * job.windows * size,
-            job.indices + plane * job.windows if job.indices else NULL, step, scratch,
+            job.indices + plane * job.windows if job.indices else NULL, min(step, end - plane),
+            scratch,
         )
         plane += step
 
@@ -85,35 +101,51 @@ cdef void pool_rows(void* context, int64_t chunk) noexcept nogil:
     )
 
 
-cdef void find_extents(Extent* extents, Axis axis, bint count_padding, double divisor) noexcept:
-    cdef int64_t i, start, skipped, taps, carry = 0, end = 0
-    for i in range(axis.windows):
-        if axis.kernel:
-            start = i * axis.stride - axis.padding
-            skipped = steps_before(start, axis.dilation, 0)
-            taps = max(min(steps_before(start, axis.dilation, axis.size), axis.kernel) - skipped, 0)
-            extents[i] = Extent(min(start + skipped * axis.dilation, axis.size - 1), taps, taps)
-            if count_padding:
-                extents[i].share = min(axis.kernel, axis.size + axis.padding - start)
-        else:
-            # `end` and `carry` are the quotient and the remainder of (i + 1) * size / windows.
-            start, carry = end, carry + axis.size
-            end, carry = end + carry // axis.windows, carry % axis.windows
-            taps = end + (carry > 0) - start
-            extents[i] = Extent(start, taps, taps)
-        if divisor:
-            extents[i].share = divisor
+cdef Extent extent_of(const Axis* axis, int64_t i, bint count_padding, double divisor) noexcept:
+    cdef int64_t start = i * axis.stride - axis.padding, skipped, taps
+    if not axis.kernel:
+        start = <int64_t>(<int128>i * axis.size // axis.windows)
+        taps = <int64_t>((<int128>(i + 1) * axis.size - 1) // axis.windows) + 1 - start
+        return Extent(start, taps, divisor or taps, 1)
+    skipped = steps_before(start, axis.dilation, 0)
+    taps = max(min(steps_before(start, axis.dilation, axis.size), axis.kernel) - skipped, 0)
+    if not divisor:
+        divisor = min(axis.kernel, axis.size + axis.padding - start) if count_padding else taps
+    return Extent(min(start + skipped * axis.dilation, axis.size - 1), taps, divisor, 1)
+
+
+cdef void find_rows(Pooling* p, const Axis* deep, bint count_padding, double divisor) noexcept:
+    """Then `p.down` spans the depth too."""
+    cdef Extent layer, row
+    cdef int64_t i, j
+    for j in range(p.down.windows):
+        p.rows[j] = extent_of(&p.down, j, count_padding, divisor != 0)
+    for i in range(deep.windows - 1, -1, -1):
+        layer = extent_of(deep, i, count_padding, divisor)
+        for j in range(p.down.windows):
+            row = p.rows[j]
+            p.rows[i * p.down.windows + j] = Extent(
+                layer.first * p.down.size + row.first, row.taps, layer.share * row.share, layer.taps
+            )
+    p.layer_step = min(deep.dilation, deep.size) * p.down.size * p.across.size
+    p.down.size, p.down.windows = deep.size * p.down.size, deep.windows * p.down.windows
+
+
+cdef void find_columns(Pooling* p, bint count_padding, double divisor) noexcept:
+    cdef int64_t i = 0
+    while i < p.across.windows:
+        p.columns[i] = extent_of(&p.across, i, count_padding, divisor)
+        i = max(i + 1, p.end_even if i == p.first_even else 0)
 
 
 cdef bint find_even_columns(Pooling* p, int64_t least) noexcept:
     """Find the columns that can be pooled a vector at a time. False if fewer than `least`."""
     cdef int64_t first = 0, last = p.across.windows - 1
-    p.first_even = p.end_even = 0
-    if p.form == SPREAD or not p.across.kernel or p.across.stride > 2:
+    if p.form == SPREAD or not p.across.kernel or p.across.stride > 2 or last < least:
         return False
-    while first < last and p.columns[first].taps < p.across.kernel:
+    while first < last and extent_of(&p.across, first, False, 0).taps < p.across.kernel:
         first += 1
-    while first < last and p.columns[last].taps < p.across.kernel:
+    while first < last and extent_of(&p.across, last, False, 0).taps < p.across.kernel:
         last -= 1
     if last - first >= least:
         p.first_even, p.end_even = first, last
@@ -123,24 +155,25 @@ cdef bint find_even_columns(Pooling* p, int64_t least) noexcept:
 cdef int64_t planes_at_once(PoolJob* job, int64_t lanes) noexcept:
     if find_even_columns(&job.pooling, 3 * lanes // 2):
         return 1
-    if job.pooling.form == SPREAD and job.pooling.columns[0].taps >= 4 * lanes:
+    if job.pooling.form == SPREAD and extent_of(&job.pooling.across, 0, 0, 0).taps >= 4 * lanes:
         return 1  # The rows of one window fill vectors by themselves.
     return 1 if job.area + 2 * job.windows > SCRATCH_BYTES // vector_bytes else lanes
 
 
 cdef int run(
     PoolKind form, TensorImpl planes, TensorImpl pooled, TensorImpl indices,
-    size, stride, padding, dilation, bint count_padding, double divisor,
+    tuple size, stride, padding, dilation, bint count_padding, double divisor,
 ) except -1:
-    cdef int dtype = arithmetic_dtype(planes.dtype), dim = dim_of(planes)
+    check_planes(planes, pooled, len(size))
+    cdef int dtype = arithmetic_dtype(planes.dtype), dim = dim_of(planes), dims = len(size)
     if not is_floating(dtype):
         dtype = DType.FLOAT32 if itemsize(dtype) <= 2 else DType.FLOAT64
-    if indices is not None and sizes_of(planes)[dim - 2] * sizes_of(planes)[dim - 1] > INT32_MAX:
+    if indices is not None and area_of(planes, dims) > INT32_MAX:
         dtype = DType.FLOAT64  # whose lanes are wide enough for the indices
     cdef TensorImpl out = planes if form == SPREAD else pooled
     cdef int64_t lanes = vector_bytes // itemsize(dtype), channels = sizes_of(planes)[dim > 1]
     cdef bint last = (
-        dim == 4 and has_channels_last(planes) and channels >= lanes
+        dim == dims + 2 and has_channels_last(planes) and channels >= lanes
         and not (form == SPREAD and channels % lanes)
     )
     cdef TensorImpl result = room_in(out, dtype, last, "pool"), places = None
@@ -149,25 +182,30 @@ cdef int run(
         planes, pooled = result, dense_in(pooled, dtype, last, "pool")
     else:
         planes, pooled = dense_in(planes, dtype, last, "pool"), result
-    begin(&job, planes, pooled)
-    cdef Axis down = load_axis(planes, pooled, 0, size, stride, padding, dilation)
-    cdef Axis across = load_axis(planes, pooled, 1, size, stride, padding, dilation)
-    cdef Storage extents = new_storage((down.windows + across.windows) * sizeof(Extent), False)
-    job.pooling.form, job.pooling.down, job.pooling.across = form, down, across
-    job.pooling.rows = <Extent*>extents.data
-    job.pooling.columns = job.pooling.rows + down.windows
-    find_extents(job.pooling.rows, down, count_padding, divisor)
-    find_extents(job.pooling.columns, across, count_padding, divisor != 0)
+    begin(&job, planes, pooled, dims)
+    cdef Pooling* p = &job.pooling
+    cdef Axis deep = Axis(1, 1, 1, 1, 0, 1)
+    if dims == 3:
+        deep = load_axis(planes, pooled, 0, size, stride, padding, dilation)
+    p.down = load_axis(planes, pooled, dims - 2, size, stride, padding, dilation)
+    p.across = load_axis(planes, pooled, dims - 1, size, stride, padding, dilation)
+    cdef int64_t rows = deep.windows * p.down.windows
+    cdef Storage extents = new_storage((rows + p.across.windows) * sizeof(Extent), False)
+    p.form, p.first_even, p.end_even = form, 0, 0
+    p.rows, p.columns = <Extent*>extents.data, <Extent*>extents.data + rows
+    job.at_once = 1 if last else planes_at_once(&job, lanes)
+    find_rows(p, &deep, count_padding, divisor)
+    find_columns(p, count_padding, divisor != 0)
     if indices is not None:
         places = room_in(indices, DType.INT64, last, "pool")
         job.indices = <int64_t*>data_of(places)
     if last:
-        job.pooling.channels, job.together = channels, down.windows
+        p.channels, job.together = channels, rows
         if form != SPREAD:  # whose windows overlap in what they write
-            job.together = PARALLEL_ELEMENTS // (channels * across.size) + 1
-        share_out(&job, pool_rows, job.count // channels * ceil_div(down.windows, job.together))
+            job.together = PARALLEL_ELEMENTS // (channels * p.across.size) + 1
+        share_out(&job, pool_rows, job.count // channels * ceil_div(rows, job.together))
     else:
-        job.together = planes_at_once(&job, lanes)
+        job.together = job.at_once * ceil_div(CHUNK_ELEMENTS, job.at_once * job.area)
         share_out(&job, pool_chunk, ceil_div(job.count, job.together))
     copy_elements(indices, places)
     return copy_elements(out, result)
@@ -179,7 +217,15 @@ cdef bint suits_floats(Tensor input, dilation) except -1:
         return True
     if input.impl.dtype == DType.BOOL or not input.impl.numel or max(dilation) != 1:
         return False
-    return itemsize(input.impl.dtype) < 8 or max(-int(input.min()), int(input.max())) <= 2.0 ** 53
+    if itemsize(input.impl.dtype) < 8:
+        return True
+    cdef TensorImpl values = dense(input.impl, input.impl.dtype, "pool")
+    cdef const uint64_t* words = <uint64_t*>data_of(values)
+    cdef uint64_t bits = 0
+    cdef int64_t i
+    for i in range(values.numel):
+        bits |= words[i] + (1ULL << 53)
+    return values.dtype == DType.INT64 and not bits >> 54
 
 
 @kernel("max_pool_with_indices")
@@ -192,9 +238,6 @@ def max_pool_with_indices(
         return
     if not suits_floats(input, dilation):
         return NotImplemented
-    if len(windows) == 3:
-        window = windows, size, stride, padding, dilation
-        return nn.volumes.max_pool_with_indices(out, input, *window)
     run(MAXIMUM, input.impl, values.impl, indices.impl, size, stride, padding, dilation, 0, 0)
 
 
@@ -202,8 +245,6 @@ def max_pool_with_indices(
 def max_pool(Tensor input not None, tuple windows not None, size, stride, padding, dilation):
     if not suits_floats(input, dilation):
         return NotImplemented
-    if len(windows) == 3:
-        return nn.volumes.max_pool(input, windows, size, stride, padding, dilation)
     cdef Tensor out = allocate_pooled(input, windows, None)
     if out.impl.numel:
         run(MAXIMUM, input.impl, out.impl, None, size, stride, padding, dilation, 0, 0)
@@ -212,16 +253,14 @@ def max_pool(Tensor input not None, tuple windows not None, size, stride, paddin
 
 cdef int run_average(PoolKind form, TensorImpl planes, TensorImpl means, tuple settings) except -1:
     _, size, stride, padding, count_padding, divisor = settings
-    return run(form, planes, means, None, size, stride, padding, (1, 1), count_padding, divisor)
+    dilation = (1,) * len(size)
+    return run(form, planes, means, None, size, stride, padding, dilation, count_padding, divisor)
 
 
 @kernel("avg_pool")
 def avg_pool(Tensor out not None, Tensor input not None, *settings):
     if not out.impl.numel:
         return
-    if len(settings[0]) == 3:  # Integers would be rounded twice.
-        floating = is_floating(input.impl.dtype)
-        return nn.volumes.avg_pool(out, input, *settings) if floating else NotImplemented
     if is_floating(input.impl.dtype):
         run_average(AVERAGE, input.impl, out.impl, settings)
         return
@@ -237,8 +276,6 @@ def avg_pool_backward(Tensor out not None, Tensor means not None, *settings):
         raise RuntimeError(f"avg_pool_backward: expected a floating dtype, got {out.dtype}")
     if not means.impl.numel:
         out.zero_()
-    elif out.impl.numel and len(settings[0]) == 3:
-        nn.volumes.avg_pool_backward(out, means, *settings)
     elif out.impl.numel:
         run_average(SPREAD, out.impl, means.impl, settings)
 
@@ -276,18 +313,15 @@ def max_pool_backward(Tensor out not None, Tensor values not None, Tensor indice
         raise RuntimeError("max_pool_backward: expected floating values, and an index for each")
     if not out.impl.numel:
         return
+    check_planes(out.impl, values.impl, len(sizes))
     cdef bint last = dim_of(out.impl) == len(sizes) + 2 and has_channels_last(out.impl)
     cdef TensorImpl result = room_in(out.impl, dtype, last, "max_pool_backward")
     cdef TensorImpl pooled = dense_in(values.impl, dtype, last, "max_pool_backward")
     cdef TensorImpl places = dense_in(indices.impl, DType.INT64, last, "max_pool_backward")
-    begin(&job, result, pooled)
-    if len(sizes) == 3:  # Flat indices don't depend on where one plane ends and the next begins.
-        job.area *= sizes_of(result)[dim_of(result) - 3]
-        job.windows *= sizes_of(pooled)[dim_of(result) - 3]
-        job.count = result.numel // job.area
+    begin(&job, result, pooled, len(sizes))
     job.pooling.channels = sizes_of(result)[1] if last else 1
     job.indices = <int64_t*>data_of(places)
-    job.together = 4096 // (job.area * job.pooling.channels) + 1
+    job.together = CHUNK_ELEMENTS // (job.area * job.pooling.channels) + 1
     share_out(&job, unpool_chunk, ceil_div(job.count // job.pooling.channels, job.together))
     if job.failed:
         raise RuntimeError(
