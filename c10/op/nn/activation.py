@@ -288,6 +288,12 @@ def silu_backward(outer: Tensor, input: Tensor) -> Tensor:
     return outer * gate * (1 + _unsaturated(input) * (1 - gate))
 
 
+@internal(accepts=NUMBERS, promote=TO_FLOAT, complex=DEFINITION)
+def glu_forward(values: Tensor, gates: Tensor) -> Tensor:
+    """`glu`, given its two halves."""
+    return values * sigmoid(gates)
+
+
 @composite(forms=NN, group="nn", sample=lambda make, n: (make(n, 2 * n),))
 def glu(input: Tensor, dim: int = -1) -> Tensor:
     """The first half along `dim`, times the sigmoid of the second."""
@@ -296,8 +302,7 @@ def glu(input: Tensor, dim: int = -1) -> Tensor:
             f"glu: expected an even size in dimension {dim}, got shape {tuple(input.shape)}"
         )
     half = input.size(dim) // 2
-    values, gates = input.split((half, half), dim)
-    return values * sigmoid(gates)
+    return glu_forward(*input.split((half, half), dim))
 
 
 def _normal_cdf(x: Tensor) -> Tensor:

@@ -188,6 +188,19 @@ def _channel_norm_gradients(
     return channel_norm_backward(grad[0], input, weight, groups, eps)
 
 
+def _channel_norm_tangent(
+    input: Tensor, weight: Tensor | None, groups: int, eps: float,
+    input_tangent: Tensor | None, weight_tangent: Tensor | None, bias_tangent: Tensor | None,
+) -> tuple:  # fmt: skip
+    moved = _by_channel(bias_tangent, input)
+    if weight_tangent is not None:
+        moved = channel_norm(input, weight_tangent, bias_tangent, groups, eps)[0]
+    if input_tangent is not None:  # The Jacobian of standardising is symmetric.
+        standard = channel_norm_backward(input_tangent, input, None, groups, eps)[0]
+        moved = _affine(standard, _by_channel(weight, input), moved)
+    return None if moved is None else moved.to(input.dtype).expand(input.shape), None, None
+
+
 def _check_elements(op: str, input: Tensor) -> None:
     if not input.numel():
         raise RuntimeError(f"{op}: expected a tensor with elements, got {tuple(input.shape)}")
@@ -196,6 +209,7 @@ def _check_elements(op: str, input: Tensor) -> None:
 @structured(
     forms=0,
     derivative={("input", "weight", "bias"): _channel_norm_gradients},
+    tangent=_channel_norm_tangent,
     sample=lambda make, n: (make(2, n, n), make(n), make(n), 0, 1e-5),
     group="nn",
 )
