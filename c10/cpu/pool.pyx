@@ -31,9 +31,11 @@ cdef extern from *:
     /* The symbol by which threadpoolctl knows this library. */
     __attribute__((visibility("default"))) const char c10_thread_pool = 1;
     """
+    void prefetch "__builtin_prefetch" (const void* at) nogil
 
 cdef enum:
     MAX_THREADS = 256
+    CONTEXT_LINES = 7
     MAX_CHUNKS = 0x7fffffff  # so that two chunk numbers fit in one int64
     # Waking a thread takes tens of microseconds, so a waiter first spins, then polls while
     # offering its core to others, and only then sleeps.
@@ -133,6 +135,9 @@ cdef void take_part(int index) noexcept nogil:
     if chunk < 0 and index:
         return
     width = worker.width
+    # The caller has just written the context. Its cache lines come over faster all at once.
+    for step in range(CONTEXT_LINES if index else 0):
+        prefetch(<char*>worker.context + 64 * step)
     # Wake-ups spread down a binary tree, so that the caller pays for one.
     for other in range(max(1, 2 * index), min(width, 2 * index + 2)):
         wake(other)

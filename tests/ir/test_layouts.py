@@ -61,11 +61,14 @@ CHAINS = {
 }
 
 
-@pytest.mark.parametrize("size, groups", [(1, 1), (3, 1), (2, 2), (5, 42)])
+@pytest.mark.parametrize(
+    "width, size, groups",
+    [(42, 1, 1), (42, 3, 1), (42, 2, 2), (42, 5, 42), (48, 3, 48), (64, 3, 16)],
+)
 @pytest.mark.parametrize("name", CHAINS)
-def test_what_a_tile_applies_to_its_sums(name, size, groups):
-    convolve, norm = block(42, 42, size, 1, groups)
-    image = c10.randn(2, 42, 19, 22).to(memory_format=c10.channels_last)
+def test_what_a_tile_applies_to_its_sums(name, width, size, groups):
+    convolve, norm = block(width, width, size, 1, groups)
+    image = c10.randn(2, width, 19, 22).to(memory_format=c10.channels_last)
     other = c10.randn_like(convolve(image))
     other[1, 2, 3, 4] = c10.nan
     assert layouts(lambda x, y: CHAINS[name](convolve(x), y, norm), image, other) == [True]

@@ -47,7 +47,7 @@ class Stage(NamedTuple):
 class _Chain(NamedTuple):
     stages: list[Stage]
     result: Buffer
-    prelude: list[Node]  # nodes that compute operands
+    prelude: list[Node]  # nodes that compute operands from weights
 
 
 def attach_epilogues(graph: Graph, scalars: Scalars, is_weight: Callable[[Value], bool]) -> Graph:
@@ -57,6 +57,7 @@ def attach_epilogues(graph: Graph, scalars: Scalars, is_weight: Callable[[Value]
     unused: dict[Buffer, tuple[int, Producer]] = {}  # results that no node has read yet
     writes: dict[Buffer, int] = {}
     places: list[list[Node]] = []
+    preludes: list[Node] = []  # They go first, while a replay's checks have the weights in cache.
     for at, node in enumerate(graph.nodes):
         places.append([node])
         waiting = [unused.pop(v.buffer) for v in node.inputs if v.buffer in unused]
@@ -75,12 +76,13 @@ def attach_epilogues(graph: Graph, scalars: Scalars, is_weight: Callable[[Value]
             ):
                 _extend(producer, node, chain)
                 places[start].pop()
-                places[at] = [*chain.prelude, node := producer]
+                places[at] = [node := producer]
+                preludes += chain.prelude
                 break
         writes |= {value.buffer: at for value in node.written}
         if isinstance(node, Producer) and node.takes_stages:
             unused[node.out.buffer] = at, node
-    return graph.with_nodes([node for place in places for node in place])
+    return graph.with_nodes([*preludes, *(node for place in places for node in place)])
 
 
 def _extend(producer: Producer, node: Node, chain: _Chain) -> None:

@@ -18,6 +18,7 @@ from c10.op.pointwise import Pointwise
 from c10.op.roles import ChannelAffine, Convolution, Copy, Pool
 
 MIN_CHANNELS = 16  # Fewer would not fill vectors.
+SMALL_PLANE = 64  # pixels; a convolution gains more than a copy costs by not writing such planes
 
 
 def choose_layouts(graph: Graph) -> Graph:
@@ -78,7 +79,11 @@ def _worth_moving(graph: Graph) -> list[Buffer]:
     for node in graph.nodes:
         flexible = _flexible(node)
         if isinstance(node.role, Convolution):
-            convolved += [value.buffer for value in flexible if value is node.inputs[0]]
+            convolved += [
+                value.buffer
+                for value in flexible
+                if value is node.inputs[0] or value.shape[2] * value.shape[3] < SMALL_PLANE
+            ]
         else:
             for value in flexible:
                 leaders[leader(value.buffer)] = leader(flexible[0].buffer)

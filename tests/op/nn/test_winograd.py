@@ -42,6 +42,20 @@ def test_the_error_is_within_the_stated_bound(case):
         assert (found - wanted).norm() < 1.2e-6 * wanted.norm()
 
 
+@pytest.mark.parametrize("layout", [c10.contiguous_format, c10.channels_last])
+@pytest.mark.parametrize("case", CASES[1:9])
+def test_bfloat16_is_float32_rounded_once(case, layout):
+    image, weight, bias = (tensor.bfloat16() for tensor in operands(*case[:5]))
+    image, weight = image.to(memory_format=layout), weight.to(memory_format=layout)
+    found = []
+    for dtype in c10.bfloat16, c10.float32:
+        leaves = [tensor.to(dtype, copy=True).requires_grad_() for tensor in (image, weight)]
+        response = F.conv2d(*leaves, bias.to(dtype), padding=case[5])
+        gradients = c10.autograd.grad(response, leaves, response.detach().bfloat16().to(dtype))
+        found.append([tensor.bfloat16() for tensor in (response, *gradients)])
+    assert all(map(c10.equal, *found))
+
+
 def test_a_transposed_convolution_adds_its_bias():
     image, weight, bias = operands(2, 48, 48, 20, 21)
     found = F.conv_transpose2d(image, weight, bias)
@@ -49,9 +63,10 @@ def test_a_transposed_convolution_adds_its_bias():
     assert (found - wanted).abs().max() < 2e-5 * wanted.std()
 
 
+@pytest.mark.parametrize("dtype", [c10.float32, c10.bfloat16])
 @pytest.mark.parametrize("value", [c10.inf, c10.nan])
-def test_a_value_that_is_not_finite_stays_under_its_filter(value):
-    image, weight, bias = operands(2, 48, 48, 20, 21)
+def test_a_value_that_is_not_finite_stays_under_its_filter(value, dtype):
+    image, weight, bias = (tensor.to(dtype) for tensor in operands(2, 48, 48, 20, 21))
     image[1, 5, 9, 10] = value
     response, _, weight_grad = results(image, weight, bias, 1)
     assert (~response.isfinite()).sum() == 9 * 48

@@ -6,7 +6,8 @@ the batch, and a run of outputs. If windows overhang the image, the task copies 
 them, with their padding, a block of channels at a time.
 
 A depthwise convolution uses each element too seldom to repay a copy. Its one table has an offset
-for each window and tap, which for padding leads to a pixel of zeros.
+for each window and tap, which for padding leads to a pixel of zeros. Narrow groups that share a
+vector are read in the same way. A 3x3 depthwise kernel needs no table, and slides along each row.
 """
 
 from libc.stdint cimport int64_t
@@ -19,13 +20,14 @@ from c10.op.cpu.engine.joining cimport SplitEpilogue, split_epilogue
 from c10.op.cpu.engine.patches cimport channels_in_block, has_few_pixels
 from c10.op.cpu.engine.site cimport finish
 from c10.op.cpu.loops.arithmetic cimport ceil_div
-from c10.op.cpu.loops.direct cimport WindowBlock, convolve_windows
+from c10.op.cpu.loops.direct cimport WindowBlock, convolve_row, convolve_windows
 from c10.op.cpu.loops.normalization cimport PixelNorm
 from c10.op.cpu.loops.tiles cimport TILE_ROWS, RawMatrix, pack, panel_bytes, vector_bytes
 from c10.op.cpu.loops.windows cimport RESPONSE, Axis, is_inside, span
 
 cdef enum:
     PARALLEL_WORK = 200_000  # multiply-adds
+    MIN_ROW = 4  # windows that repay loading a depthwise kernel into registers
     MIN_WINDOWS = 48  # that repay packing the weight for a single call
     RUN_WINDOWS = 16 * TILE_ROWS  # of a task, whose pixels then stay in the L2 cache
     LONG_RUN_WINDOWS = 48 * TILE_ROWS  # the same where the weight is larger than the image
@@ -37,6 +39,7 @@ cdef enum:
 cdef struct DirectJob:
     Convolution c
     SplitEpilogue epilogue
+    PixelNorm norm  # of the epilogue; here, it reaches the other threads with the rest
     bint in_place
     bint by_outputs  # Neighbouring tasks, which go to one thread, share outputs and not windows.
     bint failed
@@ -187,6 +190,7 @@ cdef void find_windows(void* context, int64_t task) noexcept nogil:
     cdef int64_t top = cut(job.windows, TILE_ROWS, index, job.runs), group = part // job.shares
     cdef int64_t first = cut(c.outputs, lanes, part % job.shares, job.shares), left, channel = 0
     cdef int64_t end = cut(c.outputs, lanes, part % job.shares + 1, job.shares), count
+    cdef bint is_dense = job.in_place and c.image_last and c.channels * size >= 256
     cdef WindowBlock b
     b.is_depthwise, b.windows = False, cut(job.windows, TILE_ROWS, index + 1, job.runs) - top
     cdef PixelRun run = pixels_under(job, top, top + b.windows)
@@ -207,6 +211,7 @@ cdef void find_windows(void* context, int64_t task) noexcept nogil:
         while left < end:
             aim_at(&b, job, top, group * c.outputs + left)
             b.outputs = min(width - left % width, end - left)
+            b.image_pace = count * size // 64 if is_dense and left == first else 0
             b.weight, left = weight_at(job, group, channel * taps, left), left + b.outputs
             if left < end:
                 b.next_weight = weight_at(job, group, channel * taps, left)
@@ -224,7 +229,8 @@ cdef inline void find_taps(
 ) noexcept nogil:
     """The table of a depthwise WindowBlock. The windows that fill its last strip get zeros."""
     cdef Axis down = c.down, across = c.across
-    cdef int64_t pixel = c.groups * itemsize(c.dtype), line = across.size * pixel, i, j, y, x, start
+    cdef int64_t pixel = c.groups * c.channels * itemsize(c.dtype), line = across.size * pixel
+    cdef int64_t i, j, y, x, start
     cdef int64_t column = window % across.windows, row = window // across.windows % down.windows
     cdef int64_t image = window // across.windows // down.windows
     cdef int64_t taps = down.kernel * across.kernel
@@ -255,7 +261,8 @@ cdef inline void find_taps(
 cdef void find_depthwise(void* context, int64_t task) noexcept nogil:
     cdef DirectJob* job = <DirectJob*>context
     cdef const Convolution* c = &job.c
-    cdef int64_t size = itemsize(c.dtype), pixel = c.groups * size, width = panel_bytes // size
+    cdef int64_t size = itemsize(c.dtype), channels = c.groups * c.channels, pixel = channels * size
+    cdef int64_t width = panel_bytes // size, taps = c.down.kernel * c.across.kernel
     cdef int64_t top = cut(job.windows, TILE_ROWS, task, job.runs), left
     cdef int64_t end = cut(job.windows, TILE_ROWS, task + 1, job.runs)
     cdef int64_t most = (DEPTHWISE_BYTES // (pixel * TILE_ROWS) + 2) * TILE_ROWS
@@ -270,25 +277,88 @@ cdef void find_depthwise(void* context, int64_t task) noexcept nogil:
     memset(zeros, 0, 2 * room)
     if pixel % vector_bytes:  # Whole vectors would pass the end of the last pixel, so it is copied.
         memcpy(zeros + room, c.image + last, pixel)
-    b.is_depthwise, b.adds, b.norm = True, False, job.epilogue.norm
-    b.depth, b.steps = job.depth, <int64_t*>(zeros + 2 * room)
+    b.is_depthwise, b.group, b.adds, b.norm = True, c.channels, False, job.epilogue.norm
+    b.depth, b.steps, b.image_pace = job.depth, <int64_t*>(zeros + 2 * room), 0
     b.corners = b.steps + job.depth
     find_steps(job, 0, <int64_t*>b.steps)
     while top < end:
         b.windows, left = min(most, end - top), 0
-        entries = ceil_div(b.windows, TILE_ROWS) * TILE_ROWS * job.depth
+        entries = ceil_div(b.windows, TILE_ROWS) * TILE_ROWS * taps
         find_taps(c, top, b.windows, b.steps, zeros - c.image, <int64_t*>b.corners)
         for i in range(entries if pixel % vector_bytes and top + most > final else 0):
             if b.corners[i] == last:
                 (<int64_t*>b.corners)[i] = zeros + room - c.image
-        while left < c.groups:
+        while left < channels:
             aim_at(&b, job, top, left)
-            b.image, b.outputs = c.image + left * size, min(width, c.groups - left)
+            b.image, b.outputs = c.image + left * size, min(width, channels - left)
             b.weight = b.next_weight = c.weight + left * size * job.depth
             convolve_windows(&b)
             left += width
-        finish(job.epilogue.rest, c.response + top * pixel, b.windows, pixel, c.groups)
+        finish(job.epilogue.rest, c.response + top * pixel, b.windows, pixel, channels)
         top += b.windows
+
+
+cdef void find_rows(void* context, int64_t task) noexcept nogil:
+    """A run of the rows of a 3x3 depthwise convolution, or all rows of a run of its channels."""
+    cdef DirectJob* job = <DirectJob*>context
+    cdef const Convolution* c = &job.c
+    cdef int64_t size = itemsize(c.dtype), line = c.across.size * c.groups * size, row, i, y
+    cdef int64_t total = c.batch * c.down.windows, run = task // job.shares
+    cdef int64_t top = cut(total, 1, run, job.runs), end = cut(total, 1, run + 1, job.runs), turn
+    # The rows that another thread wrote then come last, when they have been prefetched.
+    cdef bint goes_up = 2 * run >= job.runs
+    cdef int64_t first = cut(c.groups, vector_bytes // size, task % job.shares, job.shares)
+    cdef char* zeros = workspace(KERNEL, line)
+    cdef const char* rows[3]
+    cdef bint has_zeros = False
+    cdef WindowBlock b
+    if not zeros:
+        job.failed = True
+        return
+    b.windows, b.weight, b.norm = c.across.windows, c.weight, job.epilogue.norm
+    b.outputs = cut(c.groups, vector_bytes // size, task % job.shares + 1, job.shares) - first
+    b.next_weight = c.weight + first * size // panel_bytes * 9 * panel_bytes
+    b.image_pace = min(c.down.stride * c.across.stride, 4) if job.shares == 1 else 0
+    for turn in range(top, end):
+        row = top + end - 1 - turn if goes_up else turn
+        for i in range(3):
+            y = row % c.down.windows * c.down.stride - c.down.padding + i * c.down.dilation
+            if 0 <= y < c.down.size:
+                rows[i] = c.image + (row // c.down.windows * c.down.size + y) * line
+            else:
+                rows[i], has_zeros = zeros if has_zeros else <char*>memset(zeros, 0, line), True
+        aim_at(&b, job, row * b.windows, first)
+        b.next_image = rows[0] - c.down.stride * line if goes_up else rows[2] + line
+        b.next_out = zeros
+        if job.shares == 1 and turn + 1 < end:
+            b.next_out = b.out + (-b.windows if goes_up else b.windows) * b.pitch
+        if turn + 1 == end:
+            b.image_pace = 0
+        convolve_row(&b, rows, &c.across)
+        b.next_weight = NULL
+        finish(job.epilogue.rest, b.out, b.windows, b.pitch, b.outputs)
+
+
+cdef inline bint suits_rows(const Convolution* c) noexcept:
+    return (
+        c.down.kernel == c.across.kernel == 3 and c.channels == 1 and can_pad(c)
+        and c.groups * itemsize(c.dtype) % vector_bytes == 0 and c.across.windows >= MIN_ROW
+    )
+
+
+cdef inline bint has_few_rows(const Convolution* c, int64_t threads) noexcept:
+    """Then threads share out the channels, as they did in the convolution that made the image."""
+    cdef int64_t pixels = c.batch * c.down.size * c.across.size
+    return c.groups > 4 * pixels or c.batch * c.down.windows < 2 * threads
+
+
+cdef bint shares_vectors(const Convolution* c) noexcept:
+    cdef int64_t size = itemsize(c.dtype), group_bytes = c.channels * size
+    return (
+        c.channels == c.outputs > 1 and (vector_bytes // 2) % group_bytes == 0
+        and c.groups * group_bytes % (2 * vector_bytes) == 0 and not has_few_pixels(c)
+        and channels_in_block(c) == c.channels
+    )
 
 
 cdef inline bint can_pad(const Convolution* c) noexcept:
@@ -343,19 +413,20 @@ cdef void choose_reading(DirectJob* job, bint is_depthwise) noexcept:
 
 
 cdef int convolve_directly(Convolution c, bint is_depthwise, const Epilogue* epilogue) except -1:
-    cdef PixelNorm norm
     cdef Epilogue rest
     cdef DirectJob job
     job.c, job.depth, job.failed = c, c.channels * c.down.kernel * c.across.kernel, False
     job.windows = c.batch * c.down.windows * c.across.windows
-    job.epilogue = split_epilogue(epilogue, c.groups * c.outputs, &norm, &rest)
+    job.epilogue = split_epilogue(epilogue, c.groups * c.outputs, &job.norm, &rest)
     cdef double work = <double>job.windows * c.groups * c.outputs * (job.depth + 16)
     cdef bint is_long = work >= PARALLEL_WORK
     cdef int64_t threads = thread_count() if is_long else 1
     choose_reading(&job, is_depthwise)
     if is_depthwise:
-        job.runs = threads * <int64_t>min(work / (threads * TASK_WORK) + 1, 8)
-        share(find_depthwise, &job, job.runs, is_long)
+        job.runs, job.shares = threads * <int64_t>min(work / (threads * TASK_WORK) + 1, 8), 1
+        if suits_rows(&c) and has_few_rows(&c, threads):
+            job.runs, job.shares = 1, threads
+        share(find_rows if suits_rows(&c) else find_depthwise, &job, job.runs * job.shares, is_long)
     else:
         cut_tasks(&job, threads)
         share(find_windows, &job, c.groups * job.runs * job.shares, is_long)

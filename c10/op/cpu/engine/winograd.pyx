@@ -19,12 +19,13 @@ from libc.string cimport memset
 from c10.cpu.pool cimport Task, share, thread_count
 from c10.cpu.storage cimport new_storage
 from c10.cpu.workspace cimport KERNEL, PACKING, Use, workspace
-from c10.guts.dtype cimport FLOAT32
+from c10.guts.dtype cimport BFLOAT16, FLOAT32
 from c10.guts.storage cimport Storage
 from c10.op.cpu.blas.gemm cimport NO_ADDEND
 from c10.op.cpu.engine.joining cimport SplitEpilogue, split_epilogue
 from c10.op.cpu.engine.site cimport finish, finish_all
 from c10.op.cpu.loops.arithmetic cimport ceil_div
+from c10.op.cpu.loops.cast cimport convert
 from c10.op.cpu.loops.normalization cimport PixelNorm
 from c10.op.cpu.loops.tiles cimport (
     TILE_ROWS, Product, RawMatrix, add_terms, element, even_share, outer_tiles, panel_bytes,
@@ -32,9 +33,9 @@ from c10.op.cpu.loops.tiles cimport (
 )
 from c10.op.cpu.loops.windows cimport CHANNELS_LAST, IMAGE, NARROW_PANELS, WEIGHT, Axis
 from c10.op.cpu.loops.winograd cimport (
-    FEW_INPUTS, POINTS, Filters, PointMatrices, Stretch, TiledImages, Upcoming, fetch_some,
-    few_tiles, multiply_few, restore_filters, restore_tiles, transform_filters, transform_tiles,
-    upcoming,
+    FEW_INPUTS, POINTS, Filters, PointMatrices, Stretch, TiledImages, Upcoming, element_bytes,
+    fetch_some, few_tiles, multiply_few, restore_filters, restore_tiles, transform_filters,
+    transform_tiles, upcoming,
 )
 
 cdef enum:
@@ -69,7 +70,7 @@ cdef struct WinogradJob:
     int64_t block, turn  # the tiles that are multiplied at a time, and such blocks in a task
     int64_t width, panels  # the outputs of a panel, and the number of panels
     Blocks mapped_source, mapped_target, mapped_filters
-    float* partial_weights
+    char* partial_weights
     bint is_few  # for `multiply_few`
     bint adds  # to the mapped filters
     Outcome* outcome  # which the copies of a job share
@@ -160,17 +161,18 @@ cdef Upcoming filters_ahead(
     cdef int64_t pitch = f.outputs if f.is_reversed else f.inputs, taps = 9, lines = 1
     cdef Stretch rows = inputs if f.is_reversed else outputs
     cdef Stretch columns = outputs if f.is_reversed else inputs
-    cdef float* first = f.data + 9 * rows.start * pitch
+    cdef int64_t size = element_bytes(f.is_bfloat)
+    cdef char* first = f.data + 9 * rows.start * pitch * size
     if f.layout == NARROW_PANELS:
         return upcoming(
-            first + 9 * inputs.start * vector_bytes // 4, ceil_div(4 * outputs.count, vector_bytes),
+            first + 9 * inputs.start * vector_bytes, ceil_div(4 * outputs.count, vector_bytes),
             9 * pitch * vector_bytes, 9 * inputs.count * vector_bytes, turns,
         )
     if f.layout == CHANNELS_LAST:
         taps, lines = 1, 9
     return upcoming(
-        first + taps * columns.start, lines * rows.count, 4 * taps * pitch,
-        4 * taps * columns.count, turns,
+        first + size * taps * columns.start, lines * rows.count, size * taps * pitch,
+        size * taps * columns.count, turns,
     )
 
 
@@ -185,7 +187,8 @@ cdef Upcoming pixels_ahead(
     const WinogradJob* job, const TiledImages* t, const void* data, int64_t tile, int64_t turns
 ) noexcept nogil:
     """For the block that starts a row of tiles after `tile`, of an image laid out as `t`."""
-    cdef int64_t area = t.height * t.width, pixel = 4 * t.channels
+    cdef int64_t area = t.height * t.width, size = element_bytes(t.is_bfloat)
+    cdef int64_t pixel = size * t.channels
     cdef int64_t first = pixels_before(t, min(tile + t.across, job.tiles.count))
     cdef int64_t end = pixels_before(t, min(tile + t.across + job.block, job.tiles.count))
     if not data:
@@ -193,8 +196,9 @@ cdef Upcoming pixels_ahead(
     if t.channels_last or t.down * t.across <= job.block:
         return upcoming(<char*>data + first * pixel, 1, 0, (end - first) * pixel, turns)
     return upcoming(
-        <char*>data + first // area * area * pixel + 4 * (first % area), t.channels * (first < end),
-        4 * area, 4 * min(end - first, area - first % area), turns,
+        <char*>data + first // area * area * pixel + size * (first % area),
+        t.channels * (first < end), size * area, size * min(end - first, area - first % area),
+        turns,
     )
 
 
@@ -248,7 +252,8 @@ cdef void write_tiles(
         row, left = tiles.start // t.across, tiles.start % t.across
         top, count = row % t.down * 4, min(tiles.count, t.across - left)
         for y in range(top, min(top + 4, t.height)):
-            first = t.data + ((row // t.down * t.height + y) * t.width + 4 * left) * t.channels
+            first = <float*>t.data
+            first += ((row // t.down * t.height + y) * t.width + 4 * left) * t.channels
             finish(
                 job.epilogue.rest, <char*>(first + outputs.start),
                 min(4 * count, t.width - 4 * left), 4 * t.channels, outputs.count,
@@ -400,7 +405,8 @@ cdef void find_partial_weight(void* context, int64_t task) noexcept nogil:
     if not room:
         return
     place_mapped(&job, room)
-    job.filters.data = job.partial_weights + 9 * task * job.filters.inputs * job.filters.outputs
+    job.filters.data = job.partial_weights + 4 * 9 * task * job.filters.inputs * job.filters.outputs
+    job.filters.is_bfloat = False
     for index in range(blocks.start, blocks.start + blocks.count):
         job.tiles, job.adds = part(index, job.block, whole.tiles.count), index > blocks.start
         for i in range(tile_tasks(&job)):
@@ -427,12 +433,16 @@ cdef int add_partial_weights(WinogradJob* job) except -1:
     cdef int64_t blocks = ceil_div(job.tiles.count, job.block)
     job.turn = ceil_div(blocks, min(max(job.tiles.count // OWN_TILES, 2), <int64_t>MAX_TERMS) & -2)
     cdef int64_t terms = ceil_div(blocks, job.turn)
-    cdef Storage partials = new_storage(4 * count * terms, False)
-    cdef RawMatrix none = NO_ADDEND, out = RawMatrix(<char*>job.filters.data, 0, 4)
+    cdef Storage partials = new_storage(4 * count * (terms + job.filters.is_bfloat), False)
+    cdef RawMatrix none = NO_ADDEND, out = RawMatrix(job.filters.data, 0, 4)
+    if job.filters.is_bfloat:
+        out.data = partials.data + 4 * count * terms
     cdef Product total = Product(FLOAT32, 1, count, 0, none, none, none, out, 1, 1)
-    job.partial_weights = <float*>partials.data
+    job.partial_weights = partials.data
     run(job, find_partial_weight, terms)
     add_terms(&total, partials.data, terms)
+    if job.filters.is_bfloat:
+        convert(job.filters.data, BFLOAT16, 1, out.data, FLOAT32, 1, count)
     return 0
 
 
@@ -511,7 +521,9 @@ cdef bint suits_winograd(const Convolution* c) noexcept:
     )
 
 
-cdef bint convolve_winograd(const Convolution* c, const Epilogue* epilogue) except -1:
+cdef bint convolve_winograd(
+    const Convolution* c, bint is_bfloat, const Epilogue* epilogue
+) except -1:
     cdef Axis down = c.down, across = c.across
     cdef Outcome outcome = Outcome(False, True)
     cdef PixelNorm norm
@@ -519,18 +531,21 @@ cdef bint convolve_winograd(const Convolution* c, const Epilogue* epilogue) exce
     cdef WinogradJob job
     memset(&job, 0, sizeof(job))
     job.source = TiledImages(
-        <float*>c.image, c.channels, down.size, across.size, down.padding, across.padding, 0, 0,
-        c.image_last,
+        c.image, c.channels, down.size, across.size, down.padding, across.padding, 0, 0,
+        c.image_last, is_bfloat,
     )
     job.target = TiledImages(
-        <float*>c.response, c.outputs, down.windows, across.windows, 0, 0, 0, 0, c.response_last
+        c.response, c.outputs, down.windows, across.windows, 0, 0, 0, 0, c.response_last, is_bfloat
     )
-    job.filters = Filters(<float*>c.weight, c.channels, c.outputs, False, c.weight_layout)
+    job.filters = Filters(
+        c.weight, c.channels, c.outputs, False, c.weight_layout,
+        is_bfloat and c.weight_layout != NARROW_PANELS,
+    )
     if c.wanted == IMAGE:
         job.source, job.target = job.target, job.source
         job.source.top, job.source.left = 2 - down.padding, 2 - across.padding
         job.target.top = job.target.left = 0
-        job.filters = Filters(<float*>c.weight, c.outputs, c.channels, True, c.weight_layout)
+        job.filters = Filters(c.weight, c.outputs, c.channels, True, c.weight_layout, is_bfloat)
     job.source.down = job.target.down = ceil_div(job.target.height, 4)
     job.source.across = job.target.across = ceil_div(job.target.width, 4)
     job.tiles = Stretch(0, c.batch * job.target.down * job.target.across)

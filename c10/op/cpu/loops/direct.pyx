@@ -4,7 +4,7 @@ They sum in the order of the loops for planes: a depthwise sum starts from the b
 from zero, with the bias added last. See Note [Two layouts].
 """
 
-from c10.guts.dtype cimport FLOAT32
+from c10.guts.dtype cimport FLOAT32, itemsize
 from c10.op.cpu.loops.lanes cimport at, lanes, load_some, reals, splat, store_some
 from c10.op.cpu.loops.packing cimport opaque
 from c10.op.cpu.loops.pixel_norm cimport load_terms, normalized
@@ -13,6 +13,23 @@ from c10.op.cpu.loops.vector cimport (
     REGISTERS, VECTOR_BYTES, doubles, floats, held, load_first, load_splat, multiply_add_lanes,
     prefetch,
 )
+
+cdef extern from * nogil:
+    """
+    #define c10_spread(v, size, index) ({ __auto_type v_ = (v); \\
+        __auto_type from = (C10_IOTA(v_) & -(size)) + (index); c10_shuffle(v_, v_, from); })
+    #define c10_prefetch_far(at) __builtin_prefetch(at, 0, 2)
+    #ifdef __x86_64__
+    #define c10_prefetch_to_write(at) __asm__ volatile("prefetchw (%0)" :: "r"(at))
+    #else
+    #define c10_prefetch_to_write(at) __builtin_prefetch(at, 1)
+    #endif
+    """
+    void prefetch_far "c10_prefetch_far" (const void* at)  # into the L2 cache
+    # This also takes the cache line from any other core that has read it.
+    void prefetch_to_write "c10_prefetch_to_write" (const void* at)
+    # Each run of `size` lanes, a power of two, filled with its lane `index`.
+    double spread "c10_spread" (double v, int size, int index)
 
 cdef enum:
     TILE_VECTORS = REGISTERS // 8  # as in tiles.pyx, whose panels these tiles read
@@ -60,6 +77,30 @@ cdef inline void sum_tile(
             tile[j * TILE_ROWS + i] = sums[i * vectors + j]
 
 
+cdef inline void sum_groups(
+    const WindowBlock* b, const int64_t* corners, int64_t first, reals* tile
+) noexcept nogil:
+    """Two of a tile's vectors, for groups that share a vector."""
+    cdef reals[2 * TILE_ROWS] sums
+    cdef reals* weight = <reals*>b.weight + first
+    cdef reals* image = <reals*>b.image + first
+    cdef int64_t taps = b.depth // b.group, p
+    cdef int i, j, channel, size = b.group
+    cdef reals value
+    for i in range(2 * TILE_ROWS):
+        sums[i] = splat(tile, 0)
+    for channel in range(size):
+        for p in range(taps):
+            for i in range(TILE_ROWS):
+                for j in range(2):
+                    value = (<reals*>(<char*>image + corners[p * TILE_ROWS + i]))[j]
+                    value = spread(value, size, channel)
+                    sums[2 * i + j] = multiply_add_lanes(value, weight[j], sums[2 * i + j])
+            weight += TILE_VECTORS
+    for i in range(2 * TILE_ROWS):
+        tile[(first + i % 2) * TILE_ROWS + i // 2] = sums[i]
+
+
 cdef inline void sum_tile_of_width(
     const WindowBlock* b, const int64_t* corners, const char* ahead, int64_t pace, reals* tile,
     int rows, bint is_depthwise,
@@ -78,7 +119,11 @@ cdef void sum_any_tile(
     const WindowBlock* b, int64_t top, const char* ahead, int64_t pace, reals* tile
 ) noexcept nogil:
     """Not inline, so that its loops have all the general registers."""
-    if b.is_depthwise:
+    cdef int64_t j
+    if b.is_depthwise and b.group > 1:
+        for j in range(0, b.outputs // lanes(tile), 2):
+            sum_groups(b, b.corners + top * (b.depth // b.group), j, tile)
+    elif b.is_depthwise:
         sum_tile_of_width(b, b.corners + top * b.depth, ahead, pace, tile, TILE_ROWS, True)
     elif b.windows - top > TILE_ROWS // 2:
         sum_tile_of_width(b, b.corners + top, ahead, pace, tile, TILE_ROWS, False)
@@ -96,7 +141,7 @@ cdef inline void store_column(
     cdef int64_t offset = top * b.pitch, i
     cdef reals* out = at(<reals*>b.out, left)
     cdef char* residual = NULL
-    if b.bias and not b.is_depthwise:
+    if b.bias and not (b.is_depthwise and b.group == 1):
         bias = load_some(at(<reals*>b.bias, left), count, zero)
     load_terms(norm, terms, b.channel + left, count)
     if norm.residual:
@@ -109,16 +154,25 @@ cdef inline void store_column(
         offset += b.pitch
 
 
+cdef inline void prefetch_terms(const WindowBlock* b, const PixelNorm* norm) noexcept nogil:
+    cdef int64_t size = itemsize(b.dtype), line, i
+    for line in range((b.outputs * size + 63) // 64 if norm.terms[0] else 0):
+        for i in range(3):
+            prefetch(norm.terms[i] + b.channel * size + 64 * line)
+
+
 cdef inline void convolve_block(const WindowBlock* block, reals* tile) noexcept nogil:
     cdef WindowBlock b = block[0]  # A local copy can't alias the stores.
     cdef PixelNorm norm = b.norm[0] if b.norm else PixelNorm([NULL, NULL, NULL], NULL, 0, 0, 0)
     cdef int64_t strips = (b.windows + TILE_ROWS - 1) // TILE_ROWS, top = 0, rows, i, j
     cdef int64_t whole = b.outputs // lanes(tile), rest = b.outputs % lanes(tile)
     cdef int64_t pace = min((PANEL_BYTES + strips - 1) // strips, 64)  # of each strip's prefetches
+    cdef int64_t lead = 0 if b.depth > 64 else 3 * TILE_ROWS  # rows of results to prefetch ahead
     cdef const char* ahead = b.next_weight
     cdef const char* residual = NULL
     if norm.residual:
         residual = <char*>at(<reals*>norm.residual, b.element)
+    prefetch_terms(&b, &norm)
     for j in range(whole + (rest > 0) if b.is_depthwise else 0):
         tile[TILE_SIZE + j] = splat(tile, 0)
         if b.bias:
@@ -127,11 +181,14 @@ cdef inline void convolve_block(const WindowBlock* block, reals* tile) noexcept 
             )
     while top < b.windows:
         rows = min(b.windows - top, <int64_t>TILE_ROWS)
-        for i in range(top, top + rows if b.depth > 32 else 0):
+        for i in range(top + lead, min(top + lead + TILE_ROWS, b.windows)):
             for j in range((b.outputs * (VECTOR_BYTES // lanes(tile)) + 63) // 64):
-                prefetch(b.out + i * b.pitch + 64 * j)
+                prefetch_to_write(b.out + i * b.pitch + 64 * j)
                 if residual:
                     prefetch(residual + i * b.pitch + 64 * j)
+        for i in range(top + TILE_ROWS, min(top + 2 * TILE_ROWS, b.windows) if b.image_pace else 0):
+            for j in range(b.image_pace):
+                prefetch_far(b.image + b.corners[i] + 64 * j)
         sum_any_tile(block, top, ahead, pace, tile)
         for j in range(whole if rows == TILE_ROWS else 0):
             store_column(
@@ -152,3 +209,67 @@ cdef void convolve_windows(const WindowBlock* block) noexcept nogil:
         convolve_block(block, <floats*>tile)
     else:
         convolve_block(block, <doubles*>tile)
+
+
+cdef inline void slide_taps(
+    const WindowBlock* b, const PixelNorm* norm, const char** rows, Axis across, int64_t left,
+    reals* like,
+) noexcept nogil:
+    """Along the row, for the vector of outputs from `left`."""
+    cdef int64_t channel = b.channel + left, vector = channel // lanes(like), offset = 0
+    cdef reals* weight = <reals*>b.weight + vector + vector // TILE_VECTORS * 8 * TILE_VECTORS
+    cdef reals[9] taps
+    cdef reals[9] values
+    cdef reals[5] terms
+    cdef reals zero = splat(like, 0), y, bias = at(<reals*>b.bias, left)[0] if b.bias else zero
+    cdef char* lines[3]
+    cdef char* out = <char*>at(<reals*>b.out, left)
+    cdef char* residual = NULL
+    cdef int64_t x = -across.padding * b.pitch, gap = across.dilation * b.pitch
+    cdef size_t end = across.size * b.pitch
+    cdef int i, j
+    for i in range(9):
+        taps[i] = weight[i * TILE_VECTORS]
+    for i in range(3):
+        lines[i] = <char*>at(<reals*>rows[i], channel)
+    load_terms(norm, terms, channel, lanes(like))
+    if norm.residual:
+        residual = <char*>at(<reals*>norm.residual, b.element + left)
+    # The vectors take turns at the runs to prefetch, and so go through each in order.
+    cdef int64_t turn = left // lanes(like) * b.windows * VECTOR_BYTES
+    cdef const char* next_in = b.next_image + turn * b.image_pace
+    cdef const char* next_out = b.next_out + turn
+    for _ in range(b.windows):
+        prefetch_to_write(next_out)
+        for i in range(b.image_pace):
+            prefetch_far(next_in + i * VECTOR_BYTES)
+        next_in, next_out = next_in + b.image_pace * VECTOR_BYTES, next_out + VECTOR_BYTES
+        for j in range(3):
+            values[j] = values[3 + j] = values[6 + j] = zero
+            if <size_t>(x + j * gap) < end:
+                for i in range(3):
+                    values[3 * i + j] = (<reals*>(lines[i] + x + j * gap))[0]
+        y = bias
+        for i in range(9):
+            y = multiply_add_lanes(values[i], taps[i], y)
+        if b.norm:
+            y = normalized(y, terms, residual, offset, lanes(like))
+        (<reals*>(out + offset))[0] = y
+        x, offset = x + across.stride * b.pitch, offset + b.pitch
+
+
+cdef void convolve_row(
+    const WindowBlock* block, const char** rows, const Axis* across
+) noexcept nogil:
+    cdef WindowBlock b = block[0]
+    cdef PixelNorm norm = b.norm[0] if b.norm else PixelNorm([NULL, NULL, NULL], NULL, 0, 0, 0)
+    cdef int64_t i, size = itemsize(b.dtype)
+    if b.next_weight:
+        prefetch_terms(&b, &norm)
+        for i in range(9 * (b.outputs * size + PANEL_BYTES) // 64):
+            prefetch(b.next_weight + 64 * i)
+    for i in range(b.outputs * itemsize(b.dtype) // VECTOR_BYTES):
+        if b.dtype == FLOAT32:
+            slide_taps(&b, &norm, rows, across[0], i * VECTOR_BYTES // 4, <floats*>NULL)
+        else:
+            slide_taps(&b, &norm, rows, across[0], i * VECTOR_BYTES // 8, <doubles*>NULL)

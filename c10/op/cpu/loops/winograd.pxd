@@ -15,11 +15,12 @@ cdef enum:
 
 # Dense images, cut into tiles that are 4 apart and numbered row by row through the whole batch.
 cdef struct TiledImages:
-    float* data
+    char* data
     int64_t channels, height, width
     int64_t top, left  # the padding: how far before the image its first tile starts
     int64_t down, across  # the tiles of one image
     bint channels_last
+    bint is_bfloat  # The elements are bfloat16, and not float32.
 
 # A matrix for each point. Rows are dense, with room for a whole number of vectors.
 cdef struct PointMatrices:
@@ -28,10 +29,11 @@ cdef struct PointMatrices:
 
 # The filters of a convolution. If `is_reversed`, they are those of its transpose.
 cdef struct Filters:
-    float* data
+    char* data
     int64_t inputs, outputs
     bint is_reversed
     WeightLayout layout
+    bint is_bfloat
 
 cdef struct Stretch:
     int64_t start, count
@@ -42,6 +44,10 @@ cdef struct Upcoming:
     const char* run
     int64_t runs, stride, length, done  # the last three in bytes
     int64_t pace  # cache lines for each turn
+
+
+cdef inline int64_t element_bytes(bint is_bfloat) noexcept nogil:
+    return 2 if is_bfloat else 4
 
 
 cdef inline Upcoming upcoming(
@@ -88,7 +94,8 @@ cdef void multiply_few(
 ) noexcept nogil
 
 # The adjoints of `transform_tiles` for a response, and of `transform_filters`. They return whether
-# all their results are finite. `bias` may be null; so may `norm`, which needs the channels last.
+# all their results are finite. `bias` may be null; so may `norm`, which needs float32 with the
+# channels last.
 cdef bint restore_tiles(
     const TiledImages* images, Stretch tiles, Stretch channels, const float* bias,
     const PixelNorm* norm, PointMatrices points,

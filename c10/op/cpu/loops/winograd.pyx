@@ -6,12 +6,13 @@ rounding errors are half of those with the textbook's 1 and 2.
 
 from libc.string cimport memset
 
+from c10.op.cpu.loops.lanes cimport load_some, store_some, uint8s
 from c10.op.cpu.loops.packing cimport move_sheet, opaque
 from c10.op.cpu.loops.pixel_norm cimport load_terms, normalized
 from c10.op.cpu.loops.tiles cimport Sheet
 from c10.op.cpu.loops.vector cimport (
-    REGISTERS, VECTOR_BYTES, floats, held, load, load_first, load_splat, multiply_add_lanes, splat,
-    store_first,
+    REGISTERS, VECTOR_BYTES, floats, held, load, load_bfloats, load_first, load_splat,
+    multiply_add_lanes, splat, store_first,
 )
 from c10.op.cpu.loops.windows cimport CHANNELS_LAST, NARROW_PANELS
 
@@ -19,7 +20,10 @@ cdef extern from *:
     """
     #define C10_A 0.625
     #define C10_B 1.5
+    #define c10_store_bfloats(at, v) (*(c10_shorts*)(at) = __builtin_convertvector( \\
+        ((c10_words)(v) + 0x7fff + ((c10_words)(v) >> 16 & 1)) >> 16, c10_shorts))
     """
+    void store_bfloats "c10_store_bfloats" (char* at, floats v) nogil  # of finite values
     const double A "C10_A"
     const double B "C10_B"
 
@@ -137,9 +141,14 @@ cdef inline floats apply_twice(
 # Elements of `channels` channels, of which one vector takes as many as it has lanes. Either the
 # channels or the elements of one are neighbours in memory.
 cdef struct Strand:
-    float* data
+    char* data
     int64_t channels, length
-    int64_t channel_stride, step
+    int64_t channel_stride, step  # in elements
+    bint is_bfloat
+
+
+cdef inline void advance(Strand* s, int64_t elements) noexcept nogil:
+    s.data += elements * element_bytes(s.is_bfloat)
 
 
 cdef inline void move_strand(floats* vectors, int64_t gap, Strand s, bint filling) noexcept nogil:
@@ -147,37 +156,81 @@ cdef inline void move_strand(floats* vectors, int64_t gap, Strand s, bint fillin
     cdef int64_t count = min(s.channels, <int64_t>LANES), i
     if s.channel_stride != 1:
         move_sheet(
-            vectors, Sheet(<char*>s.data, NULL, count, s.length, 1, gap - 1), s.channel_stride,
+            vectors, Sheet(s.data, NULL, count, s.length, 1, gap - 1), s.channel_stride,
             filling,
         )
         return
     for i in range(s.length):
         if not filling:
-            store_first(vectors[i * gap], <char*>(s.data + i * s.step), count)
+            store_first(vectors[i * gap], s.data + 4 * i * s.step, count)
         elif count == LANES:
-            vectors[i * gap] = load(vectors, <char*>(s.data + i * s.step))
+            vectors[i * gap] = load(vectors, s.data + 4 * i * s.step)
         else:
-            vectors[i * gap] = load_first(vectors, <char*>(s.data + i * s.step), count)
+            vectors[i * gap] = load_first(vectors, s.data + 4 * i * s.step, count)
+
+
+cdef inline void convert_runs(
+    floats* vectors, int64_t gap, char* data, int64_t step, int64_t runs, int64_t length,
+    bint filling,
+) noexcept nogil:
+    """Between vectors and runs of bfloat16, each at most a vector long."""
+    cdef floats room = splat(vectors, 0)
+    cdef uint8s* halves = <uint8s*>&room
+    for _ in range(runs):
+        if filling and length == LANES:
+            vectors[0] = load_bfloats(data)
+        elif filling:
+            halves[0] = load_some(<uint8s*>data, 2 * length, <uint8s>splat(vectors, 0))
+            vectors[0] = load_bfloats(<char*>halves)
+        elif length == LANES:
+            store_bfloats(data, vectors[0])
+        else:
+            store_bfloats(<char*>halves, vectors[0])
+            store_some(<uint8s*>data, 2 * length, halves[0])
+        vectors, data = vectors + gap, data + 2 * step
+
+
+cdef inline void move_bfloats(floats* vectors, int64_t gap, Strand s, bint filling) noexcept nogil:
+    cdef floats square[LANES]
+    cdef int64_t count = min(s.channels, <int64_t>LANES)
+    cdef Strand piece = Strand(<char*>square, count, 0, LANES, 1, False)
+    if s.channel_stride == 1:
+        convert_runs(vectors, gap, s.data, s.step, s.length, count, filling)
+        return
+    while s.length > 0:
+        piece.length = min(s.length, <int64_t>LANES)
+        if not filling:
+            out_of_vectors(vectors, gap, &piece)
+        convert_runs(square, 1, s.data, s.channel_stride, count, piece.length, filling)
+        if filling:
+            into_vectors(vectors, gap, &piece)
+        vectors, s.data, s.length = vectors + LANES * gap, s.data + 2 * LANES, s.length - LANES
 
 
 cdef void into_vectors(floats* vectors, int64_t gap, const Strand* strand) noexcept nogil:
-    move_strand(vectors, gap, strand[0], True)
+    if strand.is_bfloat:
+        move_bfloats(vectors, gap, strand[0], True)
+    else:
+        move_strand(vectors, gap, strand[0], True)
 
 
 cdef void out_of_vectors(floats* vectors, int64_t gap, const Strand* strand) noexcept nogil:
-    move_strand(vectors, gap, strand[0], False)
+    if strand.is_bfloat:
+        move_bfloats(vectors, gap, strand[0], False)
+    else:
+        move_strand(vectors, gap, strand[0], False)
 
 
 # Tiles that lie side by side.
 cdef struct TileRun:
-    float* image
+    int64_t image  # the index of its first element
     int64_t top, left, count
 
 
 cdef inline TileRun run_at(const TiledImages* images, Stretch tiles) noexcept nogil:
     cdef int64_t row = tiles.start // images.across, column = tiles.start % images.across
     return TileRun(
-        images.data + row // images.down * images.channels * images.height * images.width,
+        row // images.down * images.channels * images.height * images.width,
         4 * (row % images.down) - images.top, 4 * column - images.left,
         1 if images.channels_last else min(tiles.count, images.across - column, <int64_t>RUN_TILES),
     )
@@ -188,11 +241,13 @@ cdef inline Strand row_of(
     int64_t length,
 ) noexcept nogil:
     """Pixels from position (y, x) in a run."""
-    cdef Strand s = Strand(run.image, channels.count, length, images.height * images.width, 1)
+    cdef Strand s = Strand(
+        images.data, channels.count, length, images.height * images.width, 1, images.is_bfloat
+    )
     if images.channels_last:
         s.channel_stride, s.step = 1, images.channels
-    s.data += channels.start * s.channel_stride
-    s.data += ((run.top + y) * images.width + run.left + x) * s.step
+    advance(&s, run.image + channels.start * s.channel_stride)
+    advance(&s, ((run.top + y) * images.width + run.left + x) * s.step)
     return s
 
 
@@ -225,6 +280,7 @@ cdef void transform_tiles(
         first, last = max(-run.left, 0), min(span, images.width - run.left)
         is_whole = bottom - top == side and last - first == span
         in_place = is_whole and images.channels_last and images.channels % LANES == 0
+        in_place = in_place and not images.is_bfloat
         for y in range(0 if is_whole else side):
             for x in range(span):
                 pixels[y * RUN_PITCH + x] = splat(pixels, 0)
@@ -236,7 +292,7 @@ cdef void transform_tiles(
                 pitch = images.width * step
             for y in range(top, 0 if in_place or last <= first else bottom):
                 into_vectors(pixels + y * RUN_PITCH + first, 1, &row)
-                row.data += images.width * row.step
+                advance(&row, images.width * row.step)
             for tile in range(run.count):
                 target = point(&points, tile, channel)
                 if is_response:
@@ -271,7 +327,7 @@ cdef inline void store_pixels(
     if norm:
         load_terms(norm, terms, channel, count)
         if norm.residual:
-            residual = norm.residual + 4 * (row.data - images.data)
+            residual = norm.residual + (row.data - images.data)
     else:
         memset(terms, 0, sizeof(terms))  # unread, which the compiler can't tell
     for y in range(height):
@@ -279,7 +335,7 @@ cdef inline void store_pixels(
             value, offset = pixels[y * RUN_PITCH + x], 4 * (y * width + x) * row.step
             if norm:
                 value = normalized(value, terms, residual, offset, count)
-            store_first(value, <char*>row.data + offset, count)
+            store_first(value, row.data + offset, count)
 
 
 cdef bint restore_tiles(
@@ -304,10 +360,10 @@ cdef bint restore_tiles(
                     TO_RESPONSE, point(&points, tile, channel), 6 * step, step, pixels + 4 * tile,
                     RUN_PITCH, 1, &addend,
                 ))
-            if not images.channels_last:
+            if images.is_bfloat or not images.channels_last:
                 for y in range(height):
                     out_of_vectors(pixels + y * RUN_PITCH, 1, &row)
-                    row.data += images.width
+                    advance(&row, images.width * row.step)
             elif count == LANES and width == 4:
                 row.length = 4
                 store_pixels(pixels, images, row, height, norm, channels.start + channel, LANES)
@@ -328,9 +384,9 @@ cdef void move_filters(
     cdef int64_t column = outputs.start if f.is_reversed else inputs.start
     cdef bint is_last = f.layout == CHANNELS_LAST, by_tap = is_last and not f.is_reversed
     cdef Strand s = Strand(
-        f.data + 9 * row * channels + column * (1 if is_last else 9), outputs.count,
-        inputs.count * (1 if by_tap else 9), 9 * channels, 1,
+        f.data, outputs.count, inputs.count * (1 if by_tap else 9), 9 * channels, 1, f.is_bfloat
     )
+    advance(&s, 9 * row * channels + column * (1 if is_last else 9))
     if f.is_reversed:
         s.channel_stride, s.step = (1 if is_last else 9), (channels if is_last else 1)
     for tap in range(9 if by_tap else 1):
@@ -338,7 +394,7 @@ cdef void move_filters(
             into_vectors(taps + tap, 9 if by_tap else 1, &s)
         else:
             out_of_vectors(taps + tap, 9 if by_tap else 1, &s)
-        s.data += channels
+        advance(&s, channels)
 
 
 cdef inline const floats* find_filters(
@@ -347,7 +403,7 @@ cdef inline const floats* find_filters(
     """Nine vectors for each input: where they lie in narrow panels, or else copied to `room`."""
     cdef int64_t i
     if f.layout == NARROW_PANELS:
-        return <floats*>(f.data + 9 * outputs.start * f.inputs) + 9 * inputs.start
+        return <floats*>(<float*>f.data + 9 * outputs.start * f.inputs) + 9 * inputs.start
     if not f.is_reversed:
         move_filters(room, f, inputs, outputs, True)
     for i in range(inputs.count if f.is_reversed else 0):

@@ -10,7 +10,7 @@ from c10.guts.storage cimport Storage
 from c10.guts.tensor_impl cimport TensorImpl, data_of, dim_of, sizes_of
 from c10.op.cpu.engine.axis cimport load_axis
 from c10.op.cpu.engine.depthwise cimport choose_depthwise, convolve_depthwise
-from c10.op.cpu.engine.direct cimport convolve_directly, suits_direct
+from c10.op.cpu.engine.direct cimport convolve_directly, shares_vectors, suits_direct
 from c10.op.cpu.engine.images cimport has_channels_last, room_in
 from c10.op.cpu.engine.patches cimport choose_patches, convolve_patches
 from c10.op.cpu.engine.site cimport Epilogue, Site, finish_all
@@ -109,6 +109,7 @@ cdef bint run(
     cdef TensorImpl out = (<Tensor>tensors[<int>c.wanted]).impl, given, staged, result = None
     cdef char* data[3]
     cdef bint[3] lasts = [c.image_last, c.weight_layout == CHANNELS_LAST, c.response_last]
+    cdef bint is_bfloat = method == WINOGRAD and out.dtype == DType.BFLOAT16
     cdef int i
     held = []
     for i in range(3):
@@ -117,7 +118,7 @@ cdef bint run(
             c.weight_layout = NARROW_PANELS if method == WINOGRAD else PANELS
             continue
         given = (<Tensor>tensors[i]).impl
-        staged = room_in(given, c.dtype, lasts[i], "convolution")
+        staged = room_in(given, out.dtype if is_bfloat else c.dtype, lasts[i], "convolution")
         if i == <int>c.wanted:
             result = staged
         else:
@@ -125,14 +126,14 @@ cdef bint run(
         data[i] = data_of(staged)
         held.append(staged)
     c.image, c.weight, c.response = data[0], data[1], data[2]
-    cdef const Epilogue* own = epilogue if result is out else NULL
+    cdef const Epilogue* own = epilogue if result is out and not is_bfloat else NULL
     if method == DEPTHWISE:
         convolve_depthwise(c, own)
     elif method == PATCHES:
         convolve_patches(c, own)
     elif method != WINOGRAD:
         convolve_directly(c, method == DIRECT_DEPTHWISE, own)
-    elif not convolve_winograd(&c, own):
+    elif not convolve_winograd(&c, is_bfloat, own):
         return False
     copy_elements(out, result)
     if own != epilogue:
@@ -156,7 +157,8 @@ cdef inline bint has_adjoint(const Axis* axis) noexcept:
 
 cdef bint suits_adjoint(const Convolution* c) noexcept:
     """Whether an image's gradient is best found as the response to the reversed weight."""
-    cdef int64_t channels = c.groups if c.channels * c.outputs == 1 else c.channels
+    cdef bint across_groups = c.channels * c.outputs == 1 or shares_vectors(c)
+    cdef int64_t channels = c.channels * (c.groups if across_groups else 1)
     if c.wanted != IMAGE or not c.image_last or c.down.kernel * c.across.kernel == 1:
         return False
     if channels < ADJOINT_CHANNELS or c.batch * c.down.size * c.across.size < ADJOINT_PIXELS:
@@ -196,6 +198,9 @@ cdef int convolve(
         if wanted == RESPONSE and c.response_last:
             return run(DIRECT_DEPTHWISE, c, tensors, panels_of(site, tensors[1], 1), epilogue)
         return run(DEPTHWISE, c, tensors, None, epilogue)
+    if wanted == RESPONSE and c.response_last and shares_vectors(&c):
+        c.image_last = True
+        return run(DIRECT_DEPTHWISE, c, tensors, panels_of(site, tensors[1], 1), epilogue)
     if is_winograd:
         panels = None if site is None else site.prepared(_in_narrow_panels, tensors[1:2])
         if run(WINOGRAD, c, tensors, panels, epilogue):
