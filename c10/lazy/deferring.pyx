@@ -305,7 +305,7 @@ cdef inline int64_t largest_among(PyObject** args, Py_ssize_t count) noexcept:
 # arguments of about its size run without the mode: twice as many each time.
 cdef enum:
     # Rough costs and savings, in picoseconds.
-    CALL_COST = 1_800_000
+    CALL_COST = 2_000_000
     PLANNING_COST = 40_000_000
     BYTE_SAVING = 10
     FREE_PLANS = 8  # calls in a row that may make plans, in the hope of using them again

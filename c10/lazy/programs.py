@@ -15,6 +15,7 @@ from c10.op import ops
 from c10.op.binding import map_tensors
 
 MAX_PLANS = 256
+CACHED_BYTES = 3 << 18  # A smaller temporary stays in the cores' caches, at half the cost a byte.
 
 counts = {"compiles": 0, "cache_hits": 0}
 _plans: dict[ArgumentSpec, tuple[Plan, int]] = {}  # the latest to be used comes last
@@ -24,14 +25,15 @@ def plan_for(
     program: ArgumentSpec, device: Any, calls: list[Any], cells: list[Any], wanted: list[Any]
 ) -> tuple[Plan, int, bool]:
     """A plan that computes the `wanted` cells from the sources; how many bytes of temporaries its
-    fusions avoid; and whether it is new, rather than from the cache."""
+    fusions avoid, weighted by their cost; and whether it is new, rather than from the cache."""
     entry = _plans.pop(program, None)
     is_new = entry is None
     counts["compiles" if is_new else "cache_hits"] += 1
     if entry is None:
         plan = make_plan(_graph_of(device, calls, cells, wanted))
         local = [buffer for node in plan.graph.nodes for buffer in getattr(node, "local", ())]
-        entry = plan, sum(buffer.root.span()[1] for buffer in local)
+        sizes = [buffer.root.span()[1] for buffer in local]
+        entry = plan, sum(size // 2 if size < CACHED_BYTES else size for size in sizes)
         for oldest in list(_plans)[: max(len(_plans) + 1 - MAX_PLANS, 0)]:
             _plans.pop(oldest, None)
     _plans[program] = entry
