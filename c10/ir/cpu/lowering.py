@@ -5,6 +5,7 @@ from __future__ import annotations
 from functools import partial
 from math import prod
 
+from c10.ir.cpu.bands import Banded, join_rows
 from c10.ir.cpu.epilogues import attach_epilogues
 from c10.ir.cpu.layouts import choose_layouts
 from c10.ir.cpu.members import Scalars, as_fold, as_map, fold_of
@@ -50,7 +51,11 @@ class CPULowering(Lowering):
 
         nodes = [(_is_plain(node) and as_producer(node)) or node for node in graph.nodes]
         graph, nodes = attach_epilogues(graph.with_nodes(nodes), self.scalars, is_weight), []
-        for node in graph.nodes:
+        for node in join_rows(graph).nodes:
+            if isinstance(node, Banded):
+                makers[node] = node.step
+                nodes.append(node)
+                continue
             if isinstance(node, Producer):
                 makers[node] = partial(node.step, is_weight)
                 nodes.append(node)

@@ -1,15 +1,19 @@
 """Steps that use prepared weights and apply an epilogue: products, and kernels that take a site.
 
-See Note [Prepared weights] and Note [Epilogues].
+See Note [Prepared weights], Note [Epilogues] and Note [Bands].
 """
 
 cimport cython
 from cpython.mem cimport PyMem_Calloc, PyMem_Free
+from cpython.object cimport PyObject
 from libc.stdint cimport int64_t
 
 from c10._tensor cimport Tensor
+from c10.cpu.pool cimport parallel_for, thread_count
 from c10.cpu.prepared cimport Kept
 from c10.cpu.storage cimport new_storage
+from c10.cpu.workspace cimport PARTIAL_SUMS, workspace
+from c10.guts.cpython cimport items_of
 from c10.guts.dtype cimport DType, dtype as dtype_object, itemsize
 from c10.guts.geometry cimport Geometry
 from c10.guts.small_vector cimport MAX_DIMS
@@ -20,8 +24,10 @@ from c10.op.cpu.blas.batching cimport Strided, fold_batch, is_long_product
 from c10.op.cpu.blas.gemm cimport (
     SettledProduct, multiply_batch, multiply_settled, settle, suits_panels,
 )
+from c10.op.cpu.engine.row_calls cimport FIXED_ROWS, THREAD_WORK, RowCall, RowLoop
 from c10.op.cpu.engine.site cimport MAX_STAGES, Epilogue, Site, Stage, StageOperand, finish_all
 from c10.op.cpu.engine.table cimport MAX_ARITY
+from c10.op.cpu.loops.arithmetic cimport ceil_div
 from c10.op.cpu.loops.loop cimport Loop
 from c10.op.cpu.loops.normalization cimport channel_affine_loop
 from c10.op.cpu.loops.tiles cimport BatchDim, Product, RawMatrix, pack, panel_bytes
@@ -31,6 +37,13 @@ from c10.guts.checks import internal_assert
 from c10.ir.node import Value
 from c10.ir.plan import Window
 from c10.op.binding import map_tensors
+
+cdef enum:
+    BUFFERS = 128  # of one Bands step
+    BAND_ROWS = 48
+    BAND_WORK = 4 * THREAD_WORK  # A band of narrow rows has enough of them for this much.
+
+MAX_BUFFERS = BUFFERS
 
 
 def affine_loop(dtype_object dtype not None) -> int:
@@ -65,7 +78,7 @@ cdef class Producing(Step):
                 self.sources[i][j] = self.out if value is None else as_place(place(value))
         return 0
 
-    cdef const Epilogue* epilogue_in(self, const Frame* frame, Epilogue* room) noexcept:
+    cdef const Epilogue* epilogue_in(self, const Frame* frame, Epilogue* room) noexcept nogil:
         cdef int i, j
         room.out = address(frame, self.out)
         room.dtype, room.count = self.epilogue.dtype, self.epilogue.count
@@ -214,4 +227,148 @@ cdef class CallKernel(Producing):
         if epilogue != NULL:
             with nogil:
                 finish_all(epilogue, self.count)
+        return 0
+
+
+@cython.final
+cdef class Link(Producing):
+    """One op of a Bands step, whose places are in that step's own frame."""
+
+    cdef RowLoop loop
+    cdef RowCall call
+    cdef Place input
+    cdef Place operands[4]  # with a slot of -1 for None
+    cdef int64_t work, fewest
+
+    def __cinit__(self, rows, place):
+        cdef int i
+        out, input, stages, loop, operands, self.call.number, self.call.choice = rows[:7]
+        self.work, self.fewest = rows[7:]
+        self.loop, self.input = <RowLoop><size_t>loop, as_place(place(input))
+        self.call.inputs, self.call.outputs = input.shape[-1], out.shape[-1]
+        self.load_epilogue(out, stages, place)
+        for i, value in enumerate((*operands, None, None, None, None)[:4]):
+            self.operands[i] = Place(-1, 0) if value is None else as_place(place(value))
+
+    cdef inline bint run_rows(
+        self, const Frame* frame, int64_t top, int64_t count, bint shares
+    ) noexcept nogil:
+        cdef RowCall call = self.call
+        cdef Epilogue room
+        cdef int i
+        call.epilogue = self.epilogue_in(frame, &room)
+        call.out, call.input = room.out, address(frame, self.input)
+        for i in range(4):
+            if self.operands[i].slot >= 0:
+                call.operands[i] = address(frame, self.operands[i])
+        return self.loop(&call, top, count, shares)
+
+
+cdef struct BandJob:
+    PyObject* step
+    const Frame* frame
+    PyObject** links
+    int64_t count  # of links
+    int64_t height  # of a band
+    char* whole  # scratch memory for all the rows, or NULL if each band has its own
+    bint shares, failed
+
+
+cdef void run_band(void* context, int64_t band) noexcept nogil:
+    cdef BandJob* job = <BandJob*>context
+    if not (<Bands>job.step).run_rows(job, band * job.height):
+        job.failed = True
+
+
+@cython.final
+cdef class Bands(Step):
+    """`scratch` has, for each buffer that no other step reads, an offset and a row's bytes.
+
+    The offsets and `room` are those for one row. The links' slots are `roots` and then these.
+    """
+
+    cdef tuple links, windows
+    cdef object call_ops
+    cdef Place places[BUFFERS]  # For scratch, the slot is the offset and the offset a row's bytes.
+    cdef int64_t rows, room, roots, buffers, work, fewest
+
+    def __cinit__(self, list links, rows, list roots, list scratch, room, call_ops, place):
+        cdef Link link
+        self.links, self.rows, self.room, self.call_ops = tuple(links), rows, room, call_ops
+        self.windows = tuple([window_of(value, place) for value in roots])
+        self.roots, self.buffers = len(roots), len(roots) + len(scratch)
+        internal_assert(self.buffers <= BUFFERS, "bands have too many buffers")
+        for i, found in enumerate([*map(place, roots), *scratch]):
+            self.places[i] = as_place(found)
+        for link in links:
+            self.work, self.fewest = self.work + link.work, max(self.fewest, link.fewest)
+        self.is_long = self.threads_for(self.work) >= 2
+
+    cdef inline double threads_for(self, int64_t work) noexcept nogil:
+        return <double>(self.rows + FIXED_ROWS) * work / THREAD_WORK
+
+    cdef bint run_rows(self, const BandJob* job, int64_t top) noexcept nogil:
+        cdef char* bases[BUFFERS]
+        cdef Frame frame = Frame(NULL, &bases[0], NULL)
+        cdef char* scratch = job.whole
+        cdef int64_t i, first = 0 if scratch else top, height = self.rows if scratch else job.height
+        if self.room and not scratch:
+            scratch = workspace(PARTIAL_SUMS, height * self.room)
+            if not scratch:
+                return False
+        for i in range(self.roots):
+            bases[i] = address(job.frame, self.places[i])
+        for i in range(self.roots, self.buffers):
+            bases[i] = <char*>(
+                <size_t>scratch + height * self.places[i].slot - first * self.places[i].offset
+            )
+        for i in range(job.count):
+            if not (<Link>job.links[i]).run_rows(
+                &frame, top, min(job.height, self.rows - top), job.shares
+            ):
+                return False
+        return True
+
+    cdef bint run_in_bands(self, BandJob* job, int64_t work, int64_t fewest) noexcept nogil:
+        """Returns false, having done nothing, if there are too few rows for the threads."""
+        cdef int64_t threads = <int64_t>max(min(self.threads_for(work), thread_count()), 1)
+        cdef int64_t most = max(BAND_ROWS, 2 * fewest, BAND_WORK // work)
+        if threads > 1 and self.rows < threads * fewest:
+            return False
+        job.height = ceil_div(self.rows, ceil_div(self.rows, most * threads) * threads)
+        job.height += job.height % 2 if job.height > 1 else 0
+        parallel_for(run_band, job, ceil_div(self.rows, job.height))
+        return True
+
+    cdef void run_in_turn(self, BandJob* job) noexcept nogil:
+        cdef int64_t count = job.count
+        job.count = 1
+        for _ in range(count):
+            job.shares = False
+            if not self.run_in_bands(job, (<Link>job.links[0]).work, (<Link>job.links[0]).fewest):
+                job.height, job.shares = self.rows, True
+                run_band(job, 0)
+            if job.failed:
+                return
+            job.links += 1
+
+    cdef int run(self, Frame* frame) except -1:
+        cdef BandJob job = BandJob(
+            <PyObject*>self, frame, items_of(<PyObject*>self.links), len(self.links), self.rows,
+            NULL, False, False,
+        )
+        cdef Storage whole
+        cdef bint done = True
+        if not self.is_long:
+            run_band(&job, 0)
+        else:
+            with nogil:
+                done = self.run_in_bands(&job, self.work, self.fewest)
+        if not done:
+            whole = new_storage(self.rows * self.room, False)
+            job.whole = whole.data
+            with nogil:
+                self.run_in_turn(&job)
+        if job.failed:
+            self.call_ops([argument(window, frame) for window in self.windows])
         return 0

@@ -11,10 +11,11 @@ from c10.guts.storage cimport Storage
 from c10.guts.tensor_impl cimport TensorImpl, data_of, dim_of, sizes_of, strides_of
 from c10.op.cpu.engine.images cimport has_channels_last
 from c10.op.cpu.engine.lines cimport SHARED_ROW, Lines, add_lines, begin_lines, run_lines
+from c10.op.cpu.engine.row_calls cimport RowCall
 from c10.op.cpu.engine.staging cimport copy_elements, dense_room
 from c10.op.cpu.engine.sums cimport data_or_null, doubles, staged, store_sums
 from c10.op.cpu.loops.arithmetic cimport ceil_div
-from c10.op.cpu.loops.batch cimport MAX_COLUMNS
+from c10.op.cpu.loops.batch cimport MAX_COLUMNS, LineBatch
 from c10.op.cpu.loops.cast cimport convert
 from c10.op.cpu.loops.normalization cimport (
     ChannelNorm, LayerNorm, channel_norm_task, layer_norm_loop,
@@ -25,6 +26,7 @@ from c10.op.cpu.backend import kernel
 cdef enum:
     GRAIN = 16384  # elements in a chunk
     MAX_CHUNKS = 16  # in layer_norm's backward pass, where each chunk keeps its own sums
+    ELEMENT_WORK = 60  # of a layer norm, in multiply-adds of bytes
     SHORT_RUN = 8
     LONG_RUN = 128  # elements that repay a call of `convert`
     MAX_WIDENED = 1 << 20  # elements of a channel
@@ -58,6 +60,35 @@ def layer_norm(
     lines.rows, lines.settings = layer_norm_loop(dtype, False), &norm
     run_lines(&lines)
     return NotImplemented if norm.out_of_range else None
+
+
+cdef bint normalize_rows(const RowCall* call, int64_t top, int64_t count, bint _) noexcept nogil:
+    """A RowLoop, whose number is eps and whose choice is whether to center."""
+    cdef LayerNorm norm = LayerNorm(
+        <char*>call.operands[0], <char*>call.operands[1], call.number, call.choice, NULL, False
+    )
+    cdef LineBatch batch
+    cdef size_t start = top * call.inputs * sizeof(float)
+    batch.data[0] = <void*>(<size_t>call.input + start)
+    batch.data[1] = <void*>(<size_t>call.out + start)
+    batch.pitch[0] = batch.pitch[1] = batch.n = call.inputs
+    batch.count, batch.settings = count, &norm
+    layer_norm_loop(FLOAT32, False)(&batch, NULL)
+    return not norm.out_of_range
+
+
+def _by_rows(out, input, shape, weight, *rest):
+    """The rest are `bias, eps, cudnn_enable` of `layer_norm`, or `eps` of `rms_norm`."""
+    centered = len(rest) > 1
+    bias, eps = rest[:2] if centered else (None, rest[0])
+    for value in weight, bias:
+        if value is not None and value.dtype is not out.dtype:
+            return None
+    if len(shape) == 1 and eps is not None:
+        return <size_t>normalize_rows, (weight, bias), eps, centered, ELEMENT_WORK * shape[0], 1
+
+
+layer_norm.by_rows = _by_rows
 
 
 @kernel("layer_norm_backward")

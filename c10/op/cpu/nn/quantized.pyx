@@ -3,12 +3,14 @@
 from libc.stdint cimport int64_t, uint8_t
 
 from c10._tensor cimport Tensor
-from c10.cpu.pool cimport share, thread_count
+from c10.cpu.pool cimport parallel_for, thread_count
 from c10.cpu.workspace cimport KERNEL, workspace
 from c10.guts.dtype cimport FLOAT32, FLOAT64
 from c10.guts.tensor_impl cimport TensorImpl, data_of, dim_of, sizes_of
+from c10.op.cpu.engine.row_calls cimport FIXED_ROWS, THREAD_WORK, RowCall
 from c10.op.cpu.engine.site cimport Epilogue, Site, finish
 from c10.op.cpu.engine.staging cimport copy_elements, dense, dense_room
+from c10.op.cpu.engine.sums cimport data_or_null
 from c10.op.cpu.loops.arithmetic cimport ceil_div
 from c10.op.cpu.loops.quantized cimport (
     PANEL_OUTPUTS, RUN_INPUTS, InputRun, QuantizedRows, QuantizedWeight, quantize_rows,
@@ -22,7 +24,7 @@ cdef enum:
     BAND_ROWS = 96  # the rows that one pass over the weight serves
     PIECE = 1 << 14  # results that are still in the cache when an epilogue gets them
     SMALL_WEIGHT = 1 << 20  # elements; a model of such weights is likely to fit the last cache
-    THREAD_WORK = 500_000  # multiply-adds; reading a weight costs about as much as 16
+    ELEMENT_WORK = 64  # rounding an input or finishing an output, in multiply-adds
 
 cdef uint8_t[16] levels = [level + 128 for level in LEVELS]
 cdef float norm_limit = NORM_LIMIT
@@ -61,24 +63,53 @@ cdef void run_task(void* context, int64_t task) noexcept nogil:
         left += width
 
 
-cdef int run_job(QuantizedJob* job) except -1:
-    """Threads share out rows if each gets enough to pay for reading the whole weight."""
-    cdef int64_t size = job.weight.outputs * job.weight.inputs
-    cdef double work = (job.count + 16.0) * size
-    cdef int64_t bands = 1, threads = <int64_t>max(min(work / THREAD_WORK, thread_count()), 1)
-    cdef int64_t fewest = 8 if size <= SMALL_WEIGHT else BAND_ROWS // 2
-    job.rows, job.columns, job.across, job.failed = job.count, job.weight.outputs, 1, False
-    if job.count >= 2 * fewest:
-        job.rows = ceil_div(job.count, ceil_div(job.count, BAND_ROWS * threads) * threads)
+cdef inline int64_t fewest_rows(int64_t size) noexcept nogil:
+    """Threads share out rows if each gets so many, which pay for reading the whole weight."""
+    return 8 if size <= SMALL_WEIGHT else BAND_ROWS // 2
+
+
+cdef bint multiply_rows(
+    const RowCall* call, int64_t top, int64_t count, bint shares
+) noexcept nogil:
+    """A RowLoop, whose operands are the op's and whose choice is the bits."""
+    cdef QuantizedJob job
+    cdef int64_t size = call.outputs * call.inputs, fewest = fewest_rows(size), bands = 1, task
+    cdef double work = <double>(count + FIXED_ROWS) * size
+    cdef int64_t threads = <int64_t>max(min(work / THREAD_WORK, thread_count()), 1) if shares else 1
+    job.weight = QuantizedWeight(
+        call.operands[0], call.operands[1], <const float*>call.operands[2], NULL,
+        <const float*>call.operands[3], call.outputs, call.inputs, norm_limit,
+    )
+    if call.choice == 4:
+        job.weight.levels = levels
+    job.input = <const float*>(<size_t>call.input + top * call.inputs * sizeof(float))
+    job.out = <float*>(<size_t>call.out + top * call.outputs * sizeof(float))
+    job.epilogue, job.count, job.failed = call.epilogue, count, False
+    job.rows, job.columns, job.across = count, call.outputs, 1
+    if count >= 2 * fewest:
+        job.rows = ceil_div(count, ceil_div(count, BAND_ROWS * threads) * threads)
         job.rows = max(job.rows + job.rows % 2, fewest)
-        bands = ceil_div(job.count, job.rows)
+        bands = ceil_div(count, job.rows)
     if bands < 4 * threads and bands % threads:
-        job.columns = ceil_div(job.columns, PANEL_OUTPUTS * threads) * PANEL_OUTPUTS
-        job.across = ceil_div(job.weight.outputs, job.columns)
-    share(run_task, job, bands * job.across, work >= 2 * THREAD_WORK)
-    if job.failed:
-        raise MemoryError("quantized_linear: no memory is left for scratch space")
-    return 0
+        # Memory serves the threads unevenly, and with one row short tasks let them end together.
+        job.across = threads * (max(size // (threads * SMALL_WEIGHT), 1) if count == 1 else 1)
+        job.columns = ceil_div(job.columns, PANEL_OUTPUTS * job.across) * PANEL_OUTPUTS
+        job.across = ceil_div(call.outputs, job.columns)
+    if threads > 1:
+        parallel_for(run_task, &job, bands * job.across)
+    else:
+        for task in range(bands):
+            run_task(&job, task)
+    return not job.failed
+
+
+def _by_rows(out, input, codes, scales, columns, bias, outputs):
+    if columns.dtype is not out.dtype or bias is not None and bias.dtype is not out.dtype:
+        return None
+    cdef int64_t inputs = input.shape[-1], count = outputs
+    work = (inputs + ELEMENT_WORK) * (count + ELEMENT_WORK)
+    operands = codes, scales, columns, bias
+    return <size_t>multiply_rows, operands, 0, codes.shape[2], work, fewest_rows(inputs * count)
 
 
 @kernel("quantized_linear", takes_site=True)
@@ -94,18 +125,22 @@ def quantized_linear(
     cdef TensorImpl factors = dense(scales.impl, scales.impl.dtype, "quantized_linear")
     cdef TensorImpl addend = None if bias is None else dense(bias.impl, FLOAT32, "quantized_linear")
     cdef TensorImpl by_column = dense(columns.impl, FLOAT32, "quantized_linear")
-    cdef int64_t inputs = sizes_of(rows)[dim_of(rows) - 1]
-    cdef QuantizedJob job
-    job.weight = QuantizedWeight(
-        data_of(weight), data_of(factors), <float*>data_of(by_column), NULL, NULL, outputs, inputs,
-        norm_limit,
-    )
-    if sizes_of(weight)[2] == 4:
-        job.weight.levels = levels
-    if addend is not None:
-        job.weight.bias = <float*>data_of(addend)
-    job.input, job.out = <float*>data_of(rows), <float*>data_of(result)
-    job.count = rows.numel // inputs
-    job.epilogue = site.take_epilogue() if site is not None and result is out.impl else NULL
-    run_job(&job)
+    cdef RowCall call
+    cdef bint done
+    call.out, call.input, call.choice = data_of(result), data_of(rows), sizes_of(weight)[2]
+    call.operands[0], call.operands[1] = data_of(weight), data_of(factors)
+    call.operands[2], call.operands[3] = data_of(by_column), data_or_null(addend)
+    call.inputs, call.outputs = sizes_of(rows)[dim_of(rows) - 1], outputs
+    call.epilogue = site.take_epilogue() if site is not None and result is out.impl else NULL
+    cdef int64_t count = rows.numel // call.inputs
+    if <double>(count + FIXED_ROWS) * call.inputs * call.outputs < 2 * THREAD_WORK:
+        done = multiply_rows(&call, 0, count, False)
+    else:
+        with nogil:
+            done = multiply_rows(&call, 0, count, True)
+    if not done:
+        raise MemoryError("quantized_linear: no memory is left for scratch space")
     copy_elements(out.impl, result)
+
+
+quantized_linear.by_rows = _by_rows
