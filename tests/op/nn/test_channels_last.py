@@ -74,6 +74,29 @@ def test_convolution_and_its_gradients(case, dtype):
             assert all(map(is_last, (response, *found)))
 
 
+PAIRED = [
+    ((3, 5, 37, 45), (70, 5, 7, 7), 2, 3, 1, 1),  # an odd depth
+    ((2, 75, 19, 37), (34, 75, 3, 3), 2, 1, 1, 1),  # blocks of channels
+    ((7, 74, 5, 6), (68, 37, 3, 2), 1, (1, 0), 1, 2),  # bundles of an odd number of windows
+    ((2, 33, 21, 31), (130, 33, 1, 1), 1, 0, 1, 1),
+    ((1, 16, 3, 2501), (32, 16, 2, 3), 1, (0, 4), (2, 3), 1),
+]
+
+
+@pytest.mark.parametrize("case", PAIRED)
+def test_bfloat16_is_summed_in_float32(case):
+    tensors, found = random(*case[:2], case[1][:1], dtype=c10.bfloat16), []
+    for change in c10.Tensor.double, c10.clone, last:
+        leaves = [change(tensor).requires_grad_() for tensor in tensors[:2]]
+        response = F.conv2d(*leaves, tensors[2].to(leaves[0].dtype), *case[2:])
+        outer = change(*random(response.shape, dtype=c10.bfloat16))
+        found.append([response, *c10.autograd.grad(response, leaves, outer)])
+    assert c10.equal(found[1][0], found[2][0])
+    for exact, *results in zip(*found, strict=True):
+        for result in results:
+            c10.testing.assert_close(result.double(), exact, rtol=2**-8, atol=1e-4)
+
+
 @pytest.mark.parametrize("case", CONVOLUTIONS[1::2])
 def test_a_transposed_convolution_adds_its_bias(case):
     image, weight, bias = random(*case[:2], case[0][1:2])

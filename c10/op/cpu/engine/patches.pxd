@@ -10,4 +10,7 @@ cdef int64_t channels_in_block(const Convolution* c) noexcept
 
 # Settles the layouts, which start as those of the tensors.
 cdef void choose_patches(Convolution* c) noexcept
-cdef int convolve_patches(Convolution c, const Epilogue* epilogue) except -1
+# See Note [Convolution in pairs]. The layout is then planes, and there is no epilogue. For the
+# response, the weight's rows are padded to an even length; for the image, each group is transposed.
+cdef bint suits_pairs(const Convolution* c) noexcept
+cdef int convolve_patches(Convolution c, bint in_pairs, const Epilogue* epilogue) except -1

@@ -7,15 +7,20 @@ that leaves too few tasks for the pool, the threads share each product instead.
 Patches are made from planes. The gradients of a 1x1 convolution with the channels last need none,
 as its pixels are the rows of a matrix already. Most responses with the channels last are left to
 direct.pyx.
+
+Note [Convolution in pairs]
+With AVX512_BF16, a bfloat16 convolution multiplies pairs of elements, and sums in float32. Its
+image is float32, as is the weight's gradient. Its response and its weight stay in bfloat16. The
+patches and the response are paired, a piece at a time, along the axis that the product sums over.
 """
 
-from libc.stdint cimport int64_t
+from libc.stdint cimport int64_t, uint16_t, uint32_t
 from libc.string cimport memcpy, memset
 
 from c10.cpu.pool cimport Task, parallel_for, thread_count
 from c10.cpu.storage cimport new_storage
 from c10.cpu.workspace cimport KERNEL, workspace
-from c10.guts.dtype cimport itemsize
+from c10.guts.dtype cimport BFLOAT16, FLOAT32, itemsize
 from c10.guts.storage cimport Storage
 from c10.op.cpu.blas.gemm cimport NO_ADDEND, Products, run_product
 from c10.op.cpu.engine.site cimport finish
@@ -38,6 +43,7 @@ cdef enum:
     ENOUGH_ITEMS = 8
     MAX_SLICES = 16
     SLICES_BYTES = 8 << 20
+    MIN_PAIRED = 32  # along each side of a product, to repay pairing
     NARROW = 64  # output channels
     FEW = 8  # channels or windows, which would fill too little of a vector
 
@@ -51,6 +57,7 @@ cdef struct ConvJob:
     int64_t shares  # parts that the output channels, or the weight gradient's sum, are split into
     char* partial_weights
     bint pointwise  # a 1x1 convolution, whose patches are the image itself
+    bint in_pairs
     Products products
     const Epilogue* epilogue
 
@@ -61,11 +68,31 @@ cdef struct ConvPiece:
     char* own_response  # the first image's output; `response` may be a copy, see `is_copied`
     int64_t images, windows, depth, outputs
     RawMatrix weight, columns, response
+    char* spare  # room for the patches in bfloat16
 
 
 cdef inline bint is_copied(const ConvJob* job) noexcept nogil:
     """Whether the products see a copy of the response, with a dense row for each channel."""
-    return job.c.wanted == RESPONSE if job.c.response_last else job.bundle > 1
+    return job.c.wanted == RESPONSE if job.c.response_last else job.bundle > 1 or job.in_pairs
+
+
+cdef inline int64_t response_size(const ConvJob* job) noexcept nogil:
+    return 2 if job.in_pairs else itemsize(job.c.dtype)
+
+
+cdef inline int64_t in_words(const ConvJob* job, int64_t count) noexcept nogil:
+    """The length of a sum of so many elements, as the product counts it."""
+    return (count + 1) // 2 if job.in_pairs else count
+
+
+cdef inline RawMatrix weight_from(const ConvJob* job, int64_t group, int64_t row) noexcept nogil:
+    """A group's weight, from the column that meets this row of the patches."""
+    cdef int64_t size = itemsize(job.c.dtype), outputs = job.c.outputs
+    cdef RawMatrix weight = RawMatrix(job.c.weight, in_words(job, job.depth) * size, size)
+    if job.in_pairs and job.c.wanted == IMAGE:
+        return RawMatrix(weight.data + (group * job.depth + row) * outputs * 2, 4, outputs * 2)
+    weight.data = element(&weight, group * outputs, in_words(job, row))
+    return weight
 
 
 cdef bint find_piece(
@@ -79,7 +106,7 @@ cdef bint find_piece(
     cdef int64_t left = tile % job.tiles_across * job.tile_columns
     cdef int64_t start = top * c.across.windows + left, first = index // job.tiles * job.bundle
     cdef int64_t before = first * c.groups + group, channel = block * job.block
-    cdef int64_t rows = job.block * job.taps
+    cdef int64_t rows = job.block * job.taps + job.in_pairs, line = job.pitch * size
     cdef Patches p
     p.dtype, p.down, p.across, p.pitch = c.dtype, c.down, c.across, job.pitch
     p.channels = min(job.block, c.channels - channel)
@@ -91,24 +118,72 @@ cdef bint find_piece(
     piece.windows = piece.images * p.region.rows * p.region.columns
     piece.depth = p.channels * job.taps
     piece.image = c.image + (before * c.channels + channel) * plane * size
-    piece.own_response = c.response + (before * c.outputs * area + start) * size
+    piece.own_response = c.response + (before * c.outputs * area + start) * response_size(job)
     piece.response = RawMatrix(piece.own_response, area * size, size)
     if c.response_last:
         piece.own_response = c.response
         piece.own_response += ((first * area + start) * c.groups + group) * c.outputs * size
         piece.response = RawMatrix(piece.own_response, size, c.groups * c.outputs * size)
-    piece.weight = RawMatrix(c.weight, job.depth * size, size)
-    piece.weight.data = element(&piece.weight, group * c.outputs, channel * job.taps)
+    piece.weight = weight_from(job, group, channel * job.taps)
+    # The scratch holds any patches, any copy of the response, and any spare room.
+    cdef int64_t copy = 0 if job.pointwise else rows * line
+    cdef int64_t spare = copy + c.outputs * is_copied(job) * line
+    cdef int64_t end = spare + (rows * line // 2 if job.in_pairs and c.wanted == WEIGHT else 0)
+    cdef char* scratch = workspace(KERNEL, end) if end else c.image
+    if not scratch:
+        job.products.failed = True
+        return False
+    p.data, piece.spare = scratch, scratch + spare
     if job.pointwise:
         p.data, p.pitch = piece.image + start * size, plane
-    else:
-        p.data = workspace(KERNEL, (rows + c.outputs * is_copied(job)) * p.pitch * size)
     piece.patches, piece.columns = p, RawMatrix(p.data, p.pitch * size, size)
     if is_copied(job):
-        piece.response = RawMatrix(element(&piece.columns, rows, 0), p.pitch * size, size)
-    if not p.data:
-        job.products.failed = True
-    return p.data != NULL
+        piece.response = RawMatrix(scratch + copy, line, size)
+    return True
+
+
+cdef void pair_patch_rows(const ConvPiece* piece) noexcept nogil:
+    """In place. Their elements are exact in bfloat16, so the lower half of each word is zero."""
+    cdef const RawMatrix* rows = &piece.columns
+    cdef uint32_t words[16]
+    cdef const uint32_t* first
+    cdef const uint32_t* second
+    cdef int64_t row, left, i
+    memset(element(rows, piece.depth, 0), 0, piece.depth % 2 * rows.row_stride)
+    for row in range(0, piece.depth, 2):
+        for left in range(0, piece.windows, 16):
+            first = <uint32_t*>(rows.data + row * rows.row_stride) + left
+            second = <uint32_t*>(<char*>first + rows.row_stride)
+            for i in range(16):
+                words[i] = first[i] >> 16 | second[i]
+            memcpy(rows.data + row // 2 * rows.row_stride + 4 * left, words, 64)
+
+
+cdef void pair_rows(
+    uint32_t* pairs, const uint16_t* first, const uint16_t* second, int64_t count
+) noexcept nogil:
+    cdef uint32_t words[8]
+    cdef int64_t left, i
+    for left in range(0, count - 7, 8):
+        for i in range(8):
+            words[i] = first[left + i] | <uint32_t>second[left + i] << 16
+        memcpy(pairs + left, words, 32)
+    for i in range(count & -8, count):
+        pairs[i] = first[i] | <uint32_t>second[i] << 16
+
+
+cdef void pair_windows(ConvPiece* piece, int64_t pitch) noexcept nogil:
+    """Narrow the patches, and end each odd row of them and of the response with a zero."""
+    cdef RawMatrix narrow = RawMatrix(piece.spare, 2 * pitch, 4)
+    cdef int64_t row, count = piece.windows
+    cdef uint16_t* line
+    for row in range(piece.depth):
+        line = <uint16_t*>element(&narrow, row, 0)
+        convert(line, BFLOAT16, 1, element(&piece.columns, row, 0), FLOAT32, 1, count)
+        line[count] = 0
+    for row in range(piece.outputs):
+        (<uint16_t*>element(&piece.response, row, 0))[count] = 0
+    piece.columns = narrow
 
 
 cdef inline int64_t image_bytes(const Convolution* c) noexcept nogil:
@@ -129,10 +204,11 @@ cdef void move_patches(const ConvJob* job, const ConvPiece* piece, bint folding)
 cdef void move_responses(const ConvJob* job, const ConvPiece* piece, bint gathering) noexcept nogil:
     """Between the response and its copy, if it has one. A result also gets its epilogue."""
     cdef const Convolution* c = &job.c
-    cdef int64_t size = itemsize(c.dtype), channels = c.groups * c.outputs, image, row
+    cdef int64_t size = response_size(job), channels = c.groups * c.outputs, image, row
     cdef int64_t windows = piece.windows // piece.images, length = windows * size
     cdef int64_t plane_bytes = c.down.windows * c.across.windows * size
     cdef char* own = piece.own_response
+    cdef char* plane
     cdef char* copy
     if c.response_last:
         if not gathering:
@@ -142,12 +218,20 @@ cdef void move_responses(const ConvJob* job, const ConvPiece* piece, bint gather
             finish(job.epilogue, own, piece.windows, channels * size, piece.outputs)
         return
     for image in range(piece.images):
-        for row in range(piece.outputs if job.bundle > 1 else 0):
-            copy = element(&piece.response, row, image * windows)
-            if gathering:
-                memcpy(copy, own + row * length, length)
+        for row in range(piece.outputs if is_copied(job) else 0):
+            plane, copy = own + row * plane_bytes, element(&piece.response, row, 0)
+            if job.in_pairs and c.wanted == IMAGE:
+                if row % 2:
+                    pair_rows(
+                        <uint32_t*>element(&piece.response, row // 2, image * windows),
+                        <uint16_t*>(plane - plane_bytes), <uint16_t*>plane, windows,
+                    )
+            elif gathering:
+                memcpy(copy + image * length, plane, length)
+            elif job.in_pairs:
+                convert(plane, BFLOAT16, 1, copy + 4 * image * windows, FLOAT32, 1, windows)
             else:
-                memcpy(own + row * length, copy, length)
+                memcpy(plane, copy + image * length, length)
         finish(job.epilogue, own, piece.outputs, plane_bytes, windows)
         own += channels * plane_bytes
 
@@ -166,7 +250,7 @@ cdef void find_response(void* context, int64_t item) noexcept nogil:
     cdef RawMatrix addend = bias_from(c, group * c.outputs + first)
     cdef Product product
     cdef ConvPiece p
-    product.dtype, product.alpha, product.beta = c.dtype, 1, 1
+    product.dtype, product.alpha, product.beta = job.products.dtype, 1, 1
     for block in range(job.blocks):
         if not find_piece(&p, job, group, block, item // job.shares // c.groups):
             return
@@ -179,10 +263,12 @@ cdef void find_response(void* context, int64_t item) noexcept nogil:
         p.outputs = c.outputs * (share + 1) // job.shares - first
         p.weight.data = element(&p.weight, first, 0)
         p.response.data = element(&p.response, first, 0)
-        p.own_response += skipped * itemsize(c.dtype)
+        p.own_response += skipped * response_size(job)
         move_patches(job, &p, False)
+        if job.in_pairs:
+            pair_patch_rows(&p)
         # The patches need no packing, and outer tiles give the same sums for any thread count.
-        product.m, product.n, product.k = p.outputs, p.windows, p.depth
+        product.m, product.n, product.k = p.outputs, p.windows, in_words(job, p.depth)
         product.a, product.b, product.addend, product.out = p.weight, p.columns, addend, p.response
         outer_tiles(&product, False, NULL)
         addend = p.response
@@ -238,8 +324,8 @@ cdef void find_image(void* context, int64_t item) noexcept nogil:
             fill_images(&job.c, &p, bias)
         move_responses(job, &p, True)
         run_product(
-            &job.products, p.depth, p.windows, p.outputs, 1, transposed(p.weight), p.response,
-            bias if job.pointwise else NO_ADDEND, p.columns,
+            &job.products, p.depth, p.windows, in_words(job, p.outputs), 1, transposed(p.weight),
+            p.response, bias if job.pointwise else NO_ADDEND, p.columns,
         )
         move_patches(job, &p, True)
 
@@ -271,9 +357,11 @@ cdef void find_partial_weight(void* context, int64_t item) noexcept nogil:
             return
         move_patches(job, &p, False)
         move_responses(job, &p, True)
+        if job.in_pairs:
+            pair_windows(&p, job.pitch)
         run_product(
-            &job.products, outputs, p.depth, p.windows, 1, p.response, transposed(p.columns),
-            NO_ADDEND if index == first else out, out,
+            &job.products, outputs, p.depth, in_words(job, p.windows), 1, p.response,
+            transposed(p.columns), NO_ADDEND if index == first else out, out,
         )
 
 
@@ -326,6 +414,14 @@ cdef inline bint is_one_product(const Convolution* c) noexcept:
     return c.wanted != RESPONSE and is_pointwise(c) and c.groups == 1 and c.image_last
 
 
+cdef bint suits_pairs(const Convolution* c) noexcept:
+    return (
+        min(c.outputs, c.channels * c.down.kernel * c.across.kernel) >= MIN_PAIRED
+        and c.batch * c.down.windows * c.across.windows >= MIN_PAIRED and c.outputs % 2 == 0
+        and not (has_few_pixels(c) or is_one_product(c))
+    )
+
+
 cdef void choose_patches(Convolution* c) noexcept:
     c.image_last = is_one_product(c)
     if c.image_last:
@@ -373,6 +469,8 @@ cdef void cut_channels(ConvJob* job, int64_t items, double work) noexcept:
         blocks = max(blocks, min(ENOUGH_ITEMS // 2 // items, job.depth // MIN_DEPTH))
         blocks += items * blocks % 2
     job.block = channels if job.pointwise else ceil_div(channels, blocks)
+    if job.in_pairs and job.block < channels:
+        job.block += job.block * job.taps % 2
     job.blocks = ceil_div(channels, job.block)
 
 
@@ -395,15 +493,15 @@ cdef int find_weight(ConvJob* job, double work) except -1:
     return share_out(job, add_partial_weights, c.groups, size * job.shares)
 
 
-cdef int convolve_patches(Convolution c, const Epilogue* epilogue) except -1:
+cdef int convolve_patches(Convolution c, bint in_pairs, const Epilogue* epilogue) except -1:
     cdef int64_t threads = thread_count(), items
     cdef ConvJob job
     if is_pointwise(&c):  # A plane is one long row.
         c.across.size = c.across.windows = c.down.size * c.across.size
         c.down.size = c.down.windows = 1
-    job.epilogue = epilogue
+    job.epilogue, job.in_pairs = epilogue, in_pairs
     job.c, job.taps, job.shares = c, c.down.kernel * c.across.kernel, 1
-    job.products = Products(c.dtype, 1, False)
+    job.products = Products(BFLOAT16 if in_pairs else c.dtype, 1, False)
     job.depth = c.channels * job.taps
     # Moving a patch costs about as much as multiplying it for several output channels.
     cdef double work = job.depth * (c.outputs + 8.0) * c.down.windows * c.across.windows

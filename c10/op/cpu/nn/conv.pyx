@@ -12,7 +12,7 @@ from c10.op.cpu.engine.axis cimport load_axis
 from c10.op.cpu.engine.depthwise cimport choose_depthwise, convolve_depthwise
 from c10.op.cpu.engine.direct cimport convolve_directly, shares_vectors, suits_direct
 from c10.op.cpu.engine.images cimport has_channels_last, room_in
-from c10.op.cpu.engine.patches cimport choose_patches, convolve_patches
+from c10.op.cpu.engine.patches cimport choose_patches, convolve_patches, suits_pairs
 from c10.op.cpu.engine.site cimport Epilogue, Site, finish_all
 from c10.op.cpu.engine.staging cimport copy_elements, dense
 from c10.op.cpu.engine.winograd cimport convolve_winograd, suits_winograd
@@ -24,8 +24,10 @@ from c10.op.cpu.loops.windows cimport (
 )
 
 from c10.backend.settings import is_winograd_enabled
+from c10.cpu.capability import features
 from c10.op.cpu import nn
 from c10.op.cpu.backend import kernel
+from c10.op.table import ops
 
 cdef enum:
     PARALLEL_ELEMENTS = 16_000
@@ -38,6 +40,7 @@ cdef enum ConvMethod:
     DIRECT_DEPTHWISE
     WINOGRAD
     PATCHES
+    PAIRS
 
 cdef struct PanelJob:
     DType dtype
@@ -45,6 +48,9 @@ cdef struct PanelJob:
     char* panels
     int64_t outputs, depth  # of one group
     int64_t row_bytes  # of a panel
+
+
+cdef bint has_pairs = vector_bytes == 64 and "avx512_bf16" in features()
 
 
 cdef void pack_panel(void* context, int64_t panel) noexcept nogil:
@@ -109,7 +115,12 @@ cdef bint run(
     cdef TensorImpl out = (<Tensor>tensors[<int>c.wanted]).impl, given, staged, result = None
     cdef char* data[3]
     cdef bint[3] lasts = [c.image_last, c.weight_layout == CHANNELS_LAST, c.response_last]
-    cdef bint is_bfloat = method == WINOGRAD and out.dtype == DType.BFLOAT16
+    cdef bint is_bfloat = method in (WINOGRAD, PAIRS) and out.dtype == DType.BFLOAT16
+    cdef int[3] dtypes = [c.dtype, c.dtype, c.dtype]
+    if is_bfloat:
+        dtypes[2] = out.dtype
+        dtypes[1] = c.dtype if method == PAIRS and c.wanted == WEIGHT else out.dtype
+        dtypes[0] = c.dtype if method == PAIRS else out.dtype
     cdef int i
     held = []
     for i in range(3):
@@ -118,7 +129,7 @@ cdef bint run(
             c.weight_layout = NARROW_PANELS if method == WINOGRAD else PANELS
             continue
         given = (<Tensor>tensors[i]).impl
-        staged = room_in(given, out.dtype if is_bfloat else c.dtype, lasts[i], "convolution")
+        staged = room_in(given, dtypes[i], lasts[i], "convolution")
         if i == <int>c.wanted:
             result = staged
         else:
@@ -129,8 +140,8 @@ cdef bint run(
     cdef const Epilogue* own = epilogue if result is out and not is_bfloat else NULL
     if method == DEPTHWISE:
         convolve_depthwise(c, own)
-    elif method == PATCHES:
-        convolve_patches(c, own)
+    elif method in (PATCHES, PAIRS):
+        convolve_patches(c, method == PAIRS, own)
     elif method != WINOGRAD:
         convolve_directly(c, method == DIRECT_DEPTHWISE, own)
     elif not convolve_winograd(&c, is_bfloat, own):
@@ -174,6 +185,16 @@ cdef int convolve_adjoint(const Convolution* c, tuple tensors, Tensor bias) exce
     return convolve(RESPONSE, (tensors[2], weight, tensors[0]), bias, settings, None)
 
 
+cdef int convolve_pairs(Convolution c, tuple tensors, const Epilogue* epilogue) except -1:
+    image, weight, response = tensors
+    c.image_last, c.response_last, c.weight_layout = False, False, TAPS_LAST
+    if c.wanted == IMAGE:
+        weight = weight.reshape(c.groups, c.outputs, -1).mT
+    elif c.wanted == RESPONSE and c.channels * c.down.kernel * c.across.kernel % 2:
+        weight = ops.constant_pad_nd(weight.flatten(1), (0, 1))
+    return run(PAIRS, c, (image, weight, response), None, epilogue)
+
+
 cdef int convolve(
     ConvTensor wanted, tuple tensors, Tensor bias, tuple settings, Site site
 ) except -1:
@@ -205,6 +226,8 @@ cdef int convolve(
         panels = None if site is None else site.prepared(_in_narrow_panels, tensors[1:2])
         if run(WINOGRAD, c, tensors, panels, epilogue):
             return 0
+    if has_pairs and out.dtype == DType.BFLOAT16 and suits_pairs(&c):
+        return convolve_pairs(c, tensors, epilogue)
     if suits_direct(&c, site is not None and site.kept is not None):
         return run(DIRECT, c, tensors, panels_of(site, tensors[1], groups), epilogue)
     choose_patches(&c)
