@@ -296,10 +296,10 @@ cdef int launch(Task task, tuple tensors, bint causal, double scale) except -1:
     return 0
 
 
-@kernel("fused_attention")
+@kernel("fused_attention", takes_site=True)
 def fused_attention(
     Tensor out not None, Tensor query not None, Tensor key not None, Tensor value not None,
-    Tensor mask, bint causal, double scale,
+    Tensor mask, bint causal, double scale, site=None,
 ):
     if out.impl.numel:
         launch(forward_group, (query, key, value, mask, out), causal, scale)
