@@ -158,6 +158,7 @@ lstsq_forward: a b rcond
 lu_factor_ex: input op
 lu_solve_forward: factors swaps b adjoint
 masked_fill: input mask value
+masked_scatter: input mask source
 max_pool max_pool_with_indices: input windows kernel stride padding dilation
 max_pool_backward: values indices sizes
 mean prod sum: input dim keepdim dtype
@@ -190,6 +191,7 @@ rrelu: input lower upper training
 scalar_tensor: s dtype device
 scatter scatter_add: input dim index src
 scatter_reduce_forward: input dim index src reduce
+segment_reduce: data reduce lengths offsets axis unsafe initial
 select_scatter: input src dim index
 set_: input source storage_offset size stride
 sgd_update_: param grad velocity lr momentum dampening weight_decay nesterov maximize

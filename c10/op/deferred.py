@@ -38,7 +38,7 @@ DEFERRED: dict[str, dict[int, str]] = {
     'c10.op.nn.resample': {1: 'pixel_shuffle pixel_unshuffle', 32: 'interpolate pixel_shuffle pixel_unshuffle', 0: 'interpolate interpolate_forward pixel_shuffle pixel_unshuffle resample'},
     'c10.op.nn.rnn': {0: 'fused_gru_cell fused_gru_cell_backward fused_lstm_cell fused_lstm_cell_backward gru_layer gru_layer_backward lstm_layer lstm_layer_backward rnn_layer'},
     'c10.op.reduce._differences': {1: 'gradient', 0: 'gradient'},
-    'c10.op.reduce._histogram': {1: 'histogram histogramdd', 2: 'histogram', 0: 'histogram histogramdd'},
+    'c10.op.reduce._histogram': {1: 'histogram histogramdd', 2: 'histogram', 0: 'even_histogram histogram histogramdd'},
     'c10.op.reduce.search': {1: 'bincount bucketize count_nonzero histc isin searchsorted unique unique_consecutive', 2: 'bincount count_nonzero histc unique unique_consecutive', 0: 'binary_search bincount bucketize count_nonzero histc isin searchsorted unique unique_consecutive'},
     'c10.op.shape._shuffle': {1: 'channel_shuffle', 32: 'channel_shuffle', 0: 'channel_shuffle'},
     'c10.op.shape.grid': {1: 'cartesian_prod meshgrid', 0: 'cartesian_prod meshgrid'},

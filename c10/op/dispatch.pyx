@@ -384,6 +384,10 @@ cdef object dispatch_to_modes(Op op, PyObject** args):
 
 cdef object dispatch_out(Op op, PyObject** args, PyObject* out):
     """`out=`. Autograd and modes see the plain op and then a copy."""
+    if op.transparent and op.into is not None and not open_modes and type(<object>out) is Tensor:
+        if not autograd_sees_out(op, args, out):  # The ops that `into` calls hold the tensors.
+            if op.signature.call(MethodType(op.into, <object>out), args):
+                return <object>out
     cdef bint is_direct = not (op.transparent or open_modes) and isinstance(<object>out, Tensor)
     cdef Hold* hold = open_hold()
     try:

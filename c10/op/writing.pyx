@@ -65,8 +65,20 @@ cdef inline bint fills(TensorImpl result, TensorImpl out) noexcept:
     return same_sizes(result, out) or dim_of(result) == 1 and result.numel == out.numel
 
 
+cpdef bint are_alike(out, result):
+    """Whether both are tensors of one shape, dtype and device, as an op's `into` may require."""
+    if type(out) is not Tensor or type(result) is not Tensor:
+        return False
+    cdef TensorImpl a = (<Tensor>out).impl, b = (<Tensor>result).impl
+    return a.dense_id == b.dense_id and a.dtype == b.dtype and same_sizes(a, b)
+
+
 cdef object deliver_out(result, out, str op):
     cdef Tensor source, target
+    if are_alike(out, result):
+        check_writable((<Tensor>out).impl, op)
+        ops.copy_(out, result)
+        return out
     single = isinstance(result, Tensor)
     if not single and not (isinstance(out, (tuple, list)) and len(out) == len(result)):
         raise TypeError(

@@ -13,9 +13,11 @@ ON_FIRST_USE = {
     "create.random": "check_range inverse_cdf",
     "elementwise._base_two": "nextafter",
     "elementwise._polynomials": DEFERRED["c10.op.elementwise._polynomials"][IN_TABLE],
+    "index._select": "combinations nonzero_static",
+    "index.view_scatter": "as_strided_scatter",
     "linalg.contract": "linalg_cross",
     "linalg.determinant": "cofactors linalg_det linalg_slogdet",
-    "linalg.distance": "cdist_backward cdist_forward euclidean_distances",
+    "linalg.distance": "cdist_backward cdist_forward euclidean_distances pdist",
     "linalg.eig_svd": "linalg_eig linalg_eigh linalg_eigvals linalg_eigvalsh linalg_svd "
     "linalg_svdvals",
     "linalg.factorize": "cholesky_ex geqrf linalg_cholesky linalg_qr lu_factor_ex "
@@ -23,6 +25,8 @@ ON_FIRST_USE = {
     "linalg.solve": "lstsq_forward lu_solve_forward solve_forward solve_triangular_forward "
     "linalg_ldl_solve solve_with_lu",
     "nn._ctc": "ctc_loss_backward ctc_loss_forward",
+    "nn._grouped": "segment_reduce",
+    "nn._hinge": "multi_margin_loss multilabel_margin_loss",
     "nn._pool_variants": "fractional_argmax",
     "nn._warp": "grid_sample_backward grid_sample_forward",
     "nn.attention": "fused_attention fused_attention_backward",
@@ -37,7 +41,7 @@ ON_FIRST_USE = {
     "gru_layer gru_layer_backward lstm_layer lstm_layer_backward",
     "reduce.scan": "cummax cummin cumprod cumprod_backward cumprod_tangent cumsum logcumsumexp "
     "logcumsumexp_tangent",
-    "reduce.search": "binary_search bincount count_nonzero isin unique",
+    "reduce.search": "binary_search bincount count_nonzero even_histogram isin unique",
     "reduce.sort": "argsort kthvalue median_dim mode nanmedian_dim sort topk",
     "shape.flip_roll": "flip",
     "shape.pad": "border_pad_nd constant_pad_nd",

@@ -21,6 +21,7 @@ from c10.op.elementwise.overloads import take_alpha
 from c10.op.pointwise import Rules
 from c10.op.roles import Involution, Neutral
 from c10.op.transforms import DEFINITION, ELEMENTARY, MODULAR, PARTWISE, Partwise
+from c10.op.writing import are_alike
 
 
 def unchanged(grad: Tensor) -> Tensor:
@@ -222,7 +223,11 @@ def sign(input: Tensor) -> Tensor:
     return (input > 0).to(input.dtype) - (input < 0).to(input.dtype)
 
 
-@composite(forms=ALL_FORMS)
+def _sgn_into(out: Tensor, input: Tensor) -> bool:
+    return are_alike(out, input) and not input.is_complex() and sign(input, out=out) is out
+
+
+@composite(forms=ALL_FORMS, into=_sgn_into)
 def sgn(input: Tensor) -> Tensor:
     """`sign`, or for a complex element the number of magnitude 1 that has its angle, or 0."""
     return ops.direction(input) if input.is_complex() else sign(input)

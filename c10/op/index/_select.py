@@ -10,7 +10,7 @@ from c10.op.annotations import Ints, Tensor, Tensors
 from c10.op.declare import FUNCTION, METHOD, OUT, deferred, ops
 from c10.op.formats import contiguous_format
 
-INT64 = dtypes["int64"]
+BOOL, INT64 = dtypes["bool"], dtypes["int64"]
 
 
 @deferred(
@@ -18,16 +18,17 @@ INT64 = dtypes["int64"]
 )
 def unravel_index(indices: Tensor, shape: Ints) -> Tensors:
     """For each dimension of `shape`, the coordinates of these indices into its flattened form."""
-    is_integer = not indices.dtype.is_differentiable and indices.dtype is not dtypes["bool"]
-    message = "unravel_index: expected integer indices, got {}"
-    check(is_integer, message, indices.dtype, error=TypeError)
-    message = "unravel_index: expected sizes of 0 or more, got {}"
-    check(min(shape, default=0) >= 0, message, shape, error=ValueError)
+    if indices.dtype.is_differentiable or indices.dtype is BOOL:
+        raise TypeError(f"unravel_index: expected integer indices, got {indices.dtype}")
+    if not shape:
+        return ()
+    if min(shape) < 0:
+        raise ValueError(f"unravel_index: expected sizes of 0 or more, got {shape}")
     rest, found = indices.long(), []
-    for size in reversed(shape):
+    for size in shape[:0:-1]:
         found.append(rest % size)
-        rest = rest // size if len(found) < len(shape) else rest
-    return tuple(found[::-1])
+        rest = rest // size
+    return rest % shape[0], *found[::-1]
 
 
 @deferred(forms=FUNCTION | METHOD | OUT, sample=lambda make, n: (make(n, n), {"size": n}))

@@ -316,7 +316,22 @@ def _identity(reduce: str, input: Tensor) -> Number:
     return iinfo(input.dtype).min if reduce == "amax" else iinfo(input.dtype).max
 
 
-@composite(forms=ALL_FORMS, sample=lambda make, n: (*sample_scatter(make, n), "amax"), group="wide")
+def _reduce_into(out, input, dim, index, src, reduce, *, include_self):
+    if out is not input or not include_self or reduce not in ("sum", "prod", "amax", "amin"):
+        return False
+    if reduce == "sum":
+        out.scatter_add_(dim, index, src)
+    else:
+        scatter_reduce_forward.in_place(out, dim, index, src, reduce)
+    return True
+
+
+@composite(
+    forms=ALL_FORMS,
+    into=_reduce_into,
+    sample=lambda make, n: (*sample_scatter(make, n), "amax"),
+    group="wide",
+)
 def scatter_reduce(
     input: Tensor, dim: int, index: Tensor, src: Tensor, reduce: str, *, include_self: bool = True
 ) -> Tensor:

@@ -39,6 +39,7 @@ def masked_select(input: Tensor, mask: Tensor) -> Tensor:
 @composite(
     forms=FUNCTION | METHOD | INPLACE,
     sample=lambda make, n: (make(n, n), make(n, n) > 0, make(n, n)),
+    raises=True,
     group="wide",
 )
 def masked_scatter(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:

@@ -9,15 +9,12 @@ from c10.op.annotations import Tensor
 from c10.op.declare import ALL_FORMS, FUNCTION, NN, deferred, ops
 from c10.op.reduce.scaling import widened
 from c10.op.shapes import wrap_dim
+from c10.op.writing import are_alike
 
 _FEW_DIFFERENCES = 1 << 22  # that `pdist` holds at once, where `cdist` would take each twice
 
 
-@deferred(
-    forms=ALL_FORMS, sample=lambda make, n: (make(n, n), 2.0, 0, 1.0), autocast="float32 on gpu"
-)
-def renorm(input: Tensor, p: float, dim: int, maxnorm: float) -> Tensor:
-    """Scale down each slice along `dim` whose p-norm is above `maxnorm`, to that norm."""
+def _renorm_factors(input: Tensor, p: float, dim: int, maxnorm: float) -> Tensor:
     check(
         input.ndim > 1 and p > 0 and maxnorm >= 0,
         "renorm: expected 2 or more dimensions, p > 0 and maxnorm >= 0, got {}, {} and {}",
@@ -26,7 +23,21 @@ def renorm(input: Tensor, p: float, dim: int, maxnorm: float) -> Tensor:
     dim = wrap_dim(dim, input.ndim, "renorm")
     others = [d for d in range(input.ndim) if d != dim]
     norms = ops.linalg_vector_norm(widened(input), p, others, True)
-    return (input * ops.where(norms > maxnorm, maxnorm / (norms + 1e-7), 1)).to(input.dtype)
+    return ops.where(norms > maxnorm, maxnorm / (norms + 1e-7), 1)
+
+
+def _renorm_into(out: Tensor, input: Tensor, p: float, dim: int, maxnorm: float) -> bool:
+    fits = are_alike(out, input)
+    return fits and ops.mul(input, _renorm_factors(input, p, dim, maxnorm), out=out) is out
+
+
+@deferred(
+    forms=ALL_FORMS, into=_renorm_into, sample=lambda make, n: (make(n, n), 2.0, 0, 1.0),
+    autocast="float32 on gpu",
+)  # fmt: skip
+def renorm(input: Tensor, p: float, dim: int, maxnorm: float) -> Tensor:
+    """Scale down each slice along `dim` whose p-norm is above `maxnorm`, to that norm."""
+    return (input * _renorm_factors(input, p, dim, maxnorm)).to(input.dtype)
 
 
 @deferred(forms=FUNCTION | NN, sample=lambda make, n: (make(n, 3),), autocast="float32")

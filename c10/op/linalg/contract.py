@@ -12,6 +12,7 @@ from c10.op.declare import ALL_FORMS, FUNCTION, METHOD, NN, OUT, composite, ops
 from c10.op.linalg.batches import linalg, toplevel
 from c10.op.shapes import broadcast_shapes, wrap_dim
 from c10.op.transforms import DEFINITION, Bilinear
+from c10.op.writing import are_alike
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -77,9 +78,18 @@ def _outer(input: Tensor, vec2: Tensor) -> tuple:
     return ops.mul, input.unsqueeze(1), vec2
 
 
+def _addr_into(out: Tensor, input: Tensor, vec1: Tensor, vec2: Tensor, **factors: Number) -> bool:
+    if not (are_alike(out, input) and out.dtype is vec1.dtype is vec2.dtype):
+        return False
+    fits = vec1.ndim == vec2.ndim == 1 and out.shape == (len(vec1), len(vec2))
+    if fits := fits and out.dtype.is_differentiable:
+        ops.addmm(input, vec1.unsqueeze(1), vec2.unsqueeze(0), **factors, out=out)
+    return fits
+
+
 @composite(
     forms=ALL_FORMS, sample=lambda make, n: (make(n, n), make(n), make(n)), group="wide",
-    autocast="lower on gpu",
+    into=_addr_into, autocast="lower on gpu",
 )
 def addr(
     input: Tensor, vec1: Tensor, vec2: Tensor, *, beta: Number = 1, alpha: Number = 1
@@ -147,6 +157,10 @@ def tensordot(a: Tensor, b: Tensor, dims: Any = 2) -> Tensor:
     )
     if len(left) != len(right) or len(set(left)) + len(set(right)) != 2 * len(left):
         raise RuntimeError(f"tensordot: expected as many distinct dimensions of each, got {dims}")
+    if len(left) > 1 and not a.is_contiguous():  # In the order of memory, `reshape` need not copy.
+        strides = a.stride()
+        pairs = sorted(zip(left, right, strict=True), key=lambda pair: -strides[pair[0]])
+        left, right = ([pair[side] for pair in pairs] for side in (0, 1))
     rows = [dim for dim in range(a.ndim) if dim not in left]
     columns = [dim for dim in range(b.ndim) if dim not in right]
     a, b = a.permute(rows + left), b.permute(right + columns)
@@ -182,16 +196,32 @@ def vdot(input: Tensor, other: Tensor) -> Tensor:
     return ops.conjugate_dot(input, other) if input.is_complex() else input.dot(other)
 
 
+@lru_cache(maxsize=256)
+def _interleaved(first: tuple[int, ...], second: tuple[int, ...]) -> tuple[tuple[int, ...], ...]:
+    """For `kron`: the shapes of its two factors, of their product, and of its result."""
+    pairs = [*zip_longest(first[::-1], second[::-1], fillvalue=1)][::-1]
+    return (
+        tuple(size for m, _ in pairs for size in (m, 1)),
+        tuple(size for _, n in pairs for size in (1, n)),
+        tuple(size for pair in pairs for size in pair),
+        tuple(m * n for m, n in pairs),
+    )
+
+
+def _kron_into(out: Tensor, input: Tensor, other: Tensor) -> bool:
+    left, right, both, merged = _interleaved(input.shape, other.shape)
+    if fits := out.dtype is input.dtype is other.dtype and out.shape == merged:
+        ops.mul(input.view(left), other.view(right), out=out.view(both))
+    return fits
+
+
 @composite(
-    forms=FUNCTION | METHOD | OUT, sample=lambda make, n: (make(2, 2), make(n, n)), group="wide"
+    forms=FUNCTION | METHOD | OUT, sample=lambda make, n: (make(2, 2), make(n, n)), group="wide",
+    into=_kron_into,
 )
 def kron(input: Tensor, other: Tensor) -> Tensor:
     """The Kronecker product: a block `element * other` for each element of `input`."""
-    left: list[int] = []
-    right: list[int] = []
-    merged: list[int] = []
-    for m, n in zip_longest(input.shape[::-1], other.shape[::-1], fillvalue=1):
-        left, right, merged = [m, 1, *left], [1, n, *right], [m * n, *merged]
+    left, right, _, merged = _interleaved(input.shape, other.shape)
     return (input.contiguous().view(left) * other.contiguous().view(right)).reshape(merged)
 
 
@@ -210,6 +240,9 @@ def bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None
 @linalg(sample=lambda make, n: ((make(n, 3), make(3, n), make(n, 2)),), autocast="lower")
 def linalg_multi_dot(tensors: Tensors) -> Tensor:
     """The product of matrices, in the cheapest order. The first and the last may be vectors."""
+    if len(tensors) == 3 and tensors[0].ndim == tensors[1].ndim == tensors[2].ndim == 2:
+        (a, b, c), (m, k), (n, p) = tensors, tensors[0].shape, tensors[2].shape
+        return a.mm(b.mm(c)) if k * p * (m + n) <= m * n * (k + p) else a.mm(b).mm(c)
     chain = [*tensors]
     if len(chain) > 1:
         first, last = chain[0], chain[-1]
@@ -250,11 +283,11 @@ def _product(chain: list[Tensor], order: Any) -> Tensor:
 @linalg(sample=None, autocast="lower")
 def linalg_vecdot(x: Tensor, y: Tensor, *, dim: int = -1) -> Tensor:
     """The dot products of vectors along a dimension, those of `x` conjugated."""
-    if x.dtype != y.dtype or not x.dtype.is_differentiable:
+    if (dtype := x.dtype) is not y.dtype or not dtype.is_differentiable:
         raise RuntimeError(
             f"linalg.vecdot: expected one floating dtype, got {x.dtype} and {y.dtype}"
         )
-    return (x.conj() * y).sum(dim)
+    return ((x.conj() if dtype.is_complex else x) * y).sum(dim)
 
 
 def _triples(make: Any, n: int) -> tuple[Tensor, Tensor]:

@@ -12,6 +12,7 @@ from c10.op.reduce.sum_mean_prod import summed
 from c10.op.reduction import FLOATING, SIZE, reduced_count, reduction, unreduce
 from c10.op.shapes import wrap_dims
 from c10.op.transforms import GENERAL, leading
+from c10.op.writing import are_alike
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -109,12 +110,21 @@ def pairwise_distance(
     return linalg_vector_norm(x1 - x2 + eps, p, -1, keepdim)
 
 
-@composite(forms=NN | OUT, group="nn")
+def _divisors(input: Tensor, p: float, dim: Ints | None, eps: float) -> Tensor:
+    return linalg_vector_norm(input, p, dim, True).clamp(min=eps)
+
+
+def _normalize_into(out: Tensor, input: Tensor, p: float, dim: Ints | None, eps: float) -> bool:
+    fits = are_alike(out, input) and input.element_size() > 2
+    return fits and ops.div(input, _divisors(input, p, dim, eps), out=out) is out
+
+
+@composite(forms=NN | OUT, into=_normalize_into, group="nn")
 def normalize(input: Tensor, p: float = 2.0, dim: Ints | None = (1,), eps: float = 1e-12) -> Tensor:
     """The tensor divided by its `p`-norm over `dim`, or by `eps` where that is larger."""
     if input.element_size() == 2 and input.is_floating_point():
         return normalize(input.float(), p, dim, eps).to(input.dtype)
-    return input / linalg_vector_norm(input, p, dim, True).clamp(min=eps)
+    return input / _divisors(input, p, dim, eps)
 
 
 @composite(

@@ -46,7 +46,7 @@ def grouped_mm(
     return ops.cat([*products, a.new_zeros(total - ends[-2], b.shape[-1])])
 
 
-_SEGMENTS = {
+SEGMENTS = {
     "sum": ("sum", 0), "mean": ("sum", 0), "prod": ("prod", 1), "max": ("amax", -inf),
     "min": ("amin", inf),
 }  # fmt: skip
@@ -57,7 +57,7 @@ def _two_segments(make: Any, n: int) -> tuple:
     return data, "sum", {"lengths": data.real.new_ones(2).long()}
 
 
-@deferred(forms=FUNCTION, sample=_two_segments)
+@deferred(forms=FUNCTION, sample=_two_segments, raises=True)
 def segment_reduce(
     data: Tensor, reduce: str, *, lengths: Tensor | None = None, offsets: Tensor | None = None,
     axis: int = 0, unsafe: bool = False, initial: Number | None = None,
@@ -68,10 +68,10 @@ def segment_reduce(
     bounds: Any = offsets if lengths is None else ops.constant_pad_nd(lengths.cumsum(-1), (1, 0))
     shape = tuple(data.shape)
     check(
-        reduce in _SEGMENTS and bounds is not None and bounds.shape[:-1] == shape[:axis]
+        reduce in SEGMENTS and bounds is not None and bounds.shape[:-1] == shape[:axis]
         and shape and bounds.ndim and bounds.size(-1) and "int" in bounds.dtype.name,
         "segment_reduce: expected one of {}, and integer lengths or offsets for data of shape {}",
-        [*_SEGMENTS], shape,
+        [*SEGMENTS], shape,
     )  # fmt: skip
     size, trailing = shape[axis], [None] * (len(shape) - axis - 1)
     sizes = bounds.diff() if lengths is None else lengths
@@ -82,7 +82,7 @@ def segment_reduce(
     # Elements before the first segment or after the last go to a spare one at each end.
     places = ops.arange(size, device=data.device).expand(shape[: axis + 1])
     index = ops.binary_search(bounds.long(), places, True)[(..., *trailing)].expand_as(data)
-    how, start = _SEGMENTS[reduce]
+    how, start = SEGMENTS[reduce]
     shape = (*shape[:axis], sizes.size(-1) + 2, *shape[axis + 1 :])
     found = data.new_full(shape, start if initial is None else initial)
     found = found.scatter_reduce(axis, index, data, how).narrow(axis, 1, sizes.size(-1))

@@ -38,6 +38,7 @@ def _check_scores(op: str, input: Tensor, target: Tensor, fits: bool) -> None:
 @deferred(
     forms=NN,
     sample=lambda make, n: (make(n, n), make(n, low=0, high=n, dtype=INT64)),
+    raises=True,
     autocast="float32",
 )
 def multi_margin_loss(
@@ -71,6 +72,7 @@ def multi_margin_loss(
 @deferred(
     forms=NN,
     sample=lambda make, n: (make(n, 4), make(n, 4, low=-1, high=4, dtype=INT64)),
+    raises=True,
     autocast="float32",
 )
 def multilabel_margin_loss(

@@ -6,8 +6,8 @@ from math import isfinite, prod
 
 from c10.guts.checks import check
 from c10.guts.limits import finfo
-from c10.op.annotations import Tensor
-from c10.op.declare import FUNCTION, METHOD, OUT, deferred, ops
+from c10.op.annotations import Tensor, Tensors
+from c10.op.declare import CONSTANT, FUNCTION, METHOD, OUT, deferred, ops
 from c10.op.reduce.scaling import widened
 
 TYPE_CHECKING = False
@@ -71,6 +71,16 @@ def _histogram(
     return counts.to(input.dtype), tuple(edges)
 
 
+@deferred(
+    forms=0, derivative=CONSTANT, raises=True,
+    sample=lambda make, n: (make(n * n, 2), 3, "histogram"),
+)  # fmt: skip
+def even_histogram(points: Tensor, bins: int, op: str) -> Tensors:
+    """The counts in `bins` even bins over the range of each column, and then each one's edges."""
+    counts, edges = _histogram(op, points, [bins] * points.size(-1), None, None, False)
+    return counts, *edges
+
+
 @deferred(forms=FUNCTION | METHOD | OUT, casts_out=False, returns=("hist", "bin_edges"))
 def histogram(
     input: Tensor, bins: int | Tensor = 100, *, range: Sequence[float] | None = None,
@@ -80,6 +90,8 @@ def histogram(
 
     `bins` is their number or their edges. Only the last bin includes its right edge.
     """
+    if type(bins) is int and range is None and weight is None and not density:
+        return even_histogram(input.reshape(-1, 1), bins, "histogram")
     counts, (edges,) = _histogram("histogram", input.reshape(-1, 1), [bins], range, weight, density)
     return counts, edges
 
@@ -91,5 +103,8 @@ def histogramdd(
 ) -> tuple[Tensor, tuple[Tensor, ...]]:  # fmt: skip
     """`histogram` of points whose coordinates lie along the last dimension."""
     check(input.ndim > 1, "histogramdd: expected 2 or more dimensions, got {}", input.ndim)
+    if type(bins) is int and range is None and weight is None and not density:
+        found = even_histogram(input.flatten(0, -2), bins, "histogramdd")
+        return found[0], found[1:]
     listed = bins if isinstance(bins, tuple | list) else [bins] * input.shape[-1]
     return _histogram("histogramdd", input, listed, range, weight, density)

@@ -9,6 +9,7 @@ from c10.op.reduce.minmax import chosen_tangent
 from c10.op.reduction import FLOATING, INDEX, VALUE, WIDEN, linewise
 from c10.op.shapes import wrap_dim
 from c10.op.transforms import DEFINITION, GENERAL, LINEAR, MODULAR, ORDERED, PARTWISE
+from c10.op.writing import are_alike
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -156,7 +157,15 @@ def _neighbours(input: Tensor, dim: int) -> tuple[Tensor, Tensor]:
     return input.narrow(dim, 0, pairs), input.narrow(dim, length - pairs, pairs)
 
 
-@composite(forms=FORMS, group="wide")
+def _diff_into(out: Tensor, input: Tensor, n: int, dim: int, *ends: Tensor | None) -> bool:
+    if n != 1 or not input.ndim or any(end is not None for end in ends):
+        return False
+    before, after = _neighbours(input, wrap_dim(dim, input.ndim, "diff"))
+    fits = are_alike(out, after) and out.dtype.name != "bool"
+    return fits and ops.sub(after, before, out=out) is out
+
+
+@composite(forms=FORMS, into=_diff_into, group="wide")
 def diff(
     input: Tensor,
     n: int = 1,

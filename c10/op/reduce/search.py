@@ -280,7 +280,7 @@ def histc(input: Tensor, bins: int = 100, min: Number = 0, max: Number = 0) -> T
             f"histc: expected some bins over a finite range, got {bins} from {low} to {high}"
         )
     is_inside = (x >= low) & (x <= high)
-    if (high - low) * bins > finfo(x.dtype).max:  # The product below would overflow.
+    if (span := (high - low) * bins) > 2**15 and span > finfo(x.dtype).max:  # It would overflow.
         shrunk = 2.0 ** -(bins.bit_length() + 1)  # A power of two changes no rounding.
         x, low, high = widened(x) * shrunk, low * shrunk, high * shrunk
     # Whatever lies outside, NaN included, goes to a bin beyond the last.

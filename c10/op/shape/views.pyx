@@ -492,7 +492,11 @@ def squeeze(input: Tensor, dim: VarInts | None = None) -> Tensor:
     for i in range(geometry.dim - 1, -1, -1):
         if chosen >> i & 1 and geometry.sizes[i] == 1:
             remove_dim(&geometry, i)
-    return view_of(input, &geometry, "squeeze")
+    if geometry.dim < dim_of(input.impl):
+        return view_of(input, &geometry, "squeeze")
+    cdef TensorImpl same = same_window(input.impl)  # which needs no checks
+    same.base = input.impl if input.impl.base is None else input.impl.base
+    return wrap(same)
 
 
 @declare_view(

@@ -35,6 +35,7 @@ cdef enum:
     REFLECTORS = 64  # Householder reflectors applied at once
     STRIP_BYTES = 256  # the width of the right-hand side that one thread solves
     STRIP_ROWS = 192
+    NARROW = 8  # columns
 
 cdef void* routines[4][<int>ROUTINES]
 cdef int (*blas_threads)() noexcept
@@ -443,6 +444,19 @@ cdef bint apply_q(
 ) noexcept nogil:
     if is_complex(x.dtype):
         return q_by_lapack(scratch, reflectors, scales, x, how)
+    cdef Matrix columns = x
+    if x.n <= NARROW and x.m > 8 * NARROW:  # Rows so short would leave most lanes of a vector idle.
+        columns = by_columns(scratch, x)
+    if scratch.failed or not reflect_blocks(scratch, reflectors, scales, columns, how):
+        return False
+    if columns.data != x.data:
+        copy(x, columns)
+    return True
+
+
+cdef bint reflect_blocks(
+    Scratch* scratch, Matrix reflectors, Matrix scales, Matrix x, QProduct how
+) noexcept nogil:
     cdef int step = REFLECTORS if x.n > 4 * REFLECTORS else 2 * PANEL if x.n > PANEL else PANEL
     cdef int k = min(reflectors.m, reflectors.n), blocks = (k + step - 1) // step, block, j
     for block in range(blocks if x.n else 0):

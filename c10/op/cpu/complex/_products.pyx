@@ -208,6 +208,11 @@ cdef int multiply_impls(
     )
     if job.is_small and p.a.column_stride != size:
         return multiply_impls(out, dense(a, a.dtype, "matmul"), b, flip_b, conjugates)
+    if p.m == p.n == job.count == 1 and TINY < p.k <= 4 * GRAIN and not (
+        a.contiguous and b.contiguous
+    ):  # BLAS has no vector loop for a strided dot.
+        a, b = dense(a, a.dtype, "matmul"), dense(b, b.dtype, "matmul")
+        return multiply_impls(out, a, b, flip_b, conjugates)
     if not job.is_small and <double>p.m * p.n * p.k > TINY and max(p.m, p.n, p.k) <= INT_MAX:
         if not suits_blas(p.a, p.m, p.k, size) and not a.contiguous:
             return multiply_impls(out, dense(a, a.dtype, "matmul"), b, flip_b, conjugates)

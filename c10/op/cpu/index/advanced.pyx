@@ -8,7 +8,9 @@ from c10.cpu.storage cimport new_storage
 from c10.guts.dtype cimport DType, itemsize
 from c10.guts.geometry cimport Geometry, insert_dim, remove_dim
 from c10.guts.storage cimport Storage
-from c10.guts.tensor_impl cimport TensorImpl, data_of, dim_of, load_geometry, sizes_of, strides_of
+from c10.guts.tensor_impl cimport (
+    TensorImpl, data_of, dim_of, load_geometry, same_sizes, sizes_of, strides_of,
+)
 from c10.op.cpu.engine.indexed cimport (
     FEW, add_index, begin, finish, read_few_rows, step_at, summable,
 )
@@ -17,7 +19,7 @@ from c10.op.cpu.loops.indexed cimport FIRST_INDEX, INDEXED, PLAIN, IndexedCopy
 from c10.op.cpu.loops.masked cimport MASK_CHUNK, MaskScan, count_mask, visit_mask
 from c10.op.cpu.loops.moves cimport Action
 from c10.op.index.advanced cimport IndexedDims, indexed_sizes
-from c10.op.registry cimport allocate, allocate_dense, backend_of
+from c10.op.registry cimport allocate, allocate_dense, allocate_like, backend_of
 
 from c10.op.cpu.backend import kernel
 
@@ -139,3 +141,29 @@ def index_by_mask(out, Tensor input not None, Tensor mask not None):
     if source.contiguous and source.numel:
         scan.source_step = source.numel // mask.impl.numel * size
     return scanned(&scan, mask.impl, &row, source.dtype, "index")
+
+
+@kernel("masked_scatter", takes_complex=True)
+def masked_scatter(Tensor input not None, Tensor mask not None, Tensor source not None):
+    """For small tensors. Broadcasting and invalid arguments go to the op's definition."""
+    cdef TensorImpl old = input.impl, flags = mask.impl, new = source.impl
+    if not (0 < old.numel <= FEW and 0 < new.numel <= 4 * FEW and same_sizes(old, flags)):
+        return NotImplemented
+    if flags.dtype != DType.BOOL or new.dtype != old.dtype or not (
+        old.dense_id == flags.dense_id == new.dense_id
+    ):
+        return NotImplemented
+    flags, new = dense(flags, DType.BOOL, "masked_scatter"), dense(new, new.dtype, "masked_scatter")
+    cdef Tensor out = allocate_like(old, old.dtype, "masked_scatter")
+    copy_elements(out.impl, old)
+    cdef const uint8_t* is_set = <uint8_t*>data_of(flags)
+    cdef const char* values = data_of(new)
+    cdef char* into = data_of(out.impl)
+    cdef int64_t i, used = 0, size = itemsize(old.dtype)
+    for i in range(old.numel):
+        if is_set[i]:
+            if used == new.numel:
+                return NotImplemented
+            memcpy(into + i * size, values + used * size, size)
+            used += 1
+    return out

@@ -1,16 +1,18 @@
 """The CPU kernels of distances, for a p of 1, 2 or infinity."""
 
+from libc.math cimport INFINITY, sqrt
 from libc.stdint cimport int64_t
 
 from c10._tensor cimport Tensor
 from c10.cpu.pool cimport share
 from c10.cpu.workspace cimport KERNEL, workspace
-from c10.guts.dtype cimport DType, itemsize
+from c10.guts.dtype cimport DType, is_floating, itemsize
 from c10.guts.tensor_impl cimport TensorImpl, data_of, dim_of, sizes_of
 from c10.op.cpu.engine.staging cimport dense
 from c10.op.cpu.loops.arithmetic cimport ceil_div
 from c10.op.cpu.loops.distances cimport STRIPE, Distances, add_gradients, finish_distances
 from c10.op.cpu.loops.reduction cimport SQUARES, fold_loop
+from c10.op.registry cimport allocate_dense, backend_of
 
 from c10.op.cpu.backend import kernel
 from c10.op.table import ops
@@ -151,3 +153,32 @@ def cdist_backward(
     cdef int64_t chunks = grads.numel // (job.rows * columns) * stripes
     share(run_stripe, &job, chunks, grads.numel > 4 * CHUNK // job.whole.length)
     out.copy_(sums.mT.flatten(-3, -2).narrow(-2, 0, columns))
+
+
+@kernel("pdist")
+def pdist(Tensor input not None, double p):
+    """For a few points, in float64. Squares that leave its range go to the op's definition."""
+    cdef TensorImpl points = input.impl
+    cdef int dtype = points.dtype
+    if not (p == 2 and dim_of(points) == 2 and is_floating(dtype) and points.numel):
+        return NotImplemented
+    cdef int64_t rows = sizes_of(points)[0], length = sizes_of(points)[1], i, j, k
+    if points.numel > 2 * FEW // rows or length > 64:
+        return NotImplemented
+    cdef int64_t count = rows * (rows - 1) // 2
+    cdef Tensor out = allocate_dense(backend_of(points), DType.FLOAT64, &count, 1, "pdist")
+    points = dense(points, DType.FLOAT64, "pdist")
+    cdef const double* x = <double*>data_of(points)
+    cdef double* found = <double*>data_of(out.impl)
+    cdef double total, gap
+    for i in range(rows):
+        for j in range(i + 1, rows):
+            total = 0
+            for k in range(length):
+                gap = x[i * length + k] - x[j * length + k]
+                total += gap * gap
+            if dtype == DType.FLOAT64 and not 1e-290 < total < INFINITY:
+                return NotImplemented
+            found[0] = sqrt(total)
+            found += 1
+    return out.to(input.dtype)

@@ -1,15 +1,18 @@
 """CPU kernels that find and count values."""
 
+from libc.math cimport INFINITY, isfinite
 from libc.stdint cimport int64_t, uint64_t, uint8_t
 from libc.string cimport memset
 
 from c10._tensor cimport Tensor
 from c10.cpu.storage cimport new_storage
-from c10.guts.dtype cimport INT64, DType, arithmetic_dtype, dtype_of, is_basic, promote
+from c10.guts.dtype cimport INT64, DType, arithmetic_dtype, dtype_of, is_basic, is_floating, promote
 from c10.guts.storage cimport Storage
 from c10.guts.tensor_impl cimport TensorImpl, data_of, dim_of, sizes_of
 from c10.op.cpu.engine.lines cimport sortable_dtype
 from c10.op.cpu.engine.staging cimport FEW, dense, integers, is_integral
+from c10.op.cpu.engine.sums cimport doubles
+from c10.op.cpu.loops.cast cimport convert
 from c10.op.cpu.loops.masked cimport MASK_CHUNK, MaskScan, count_mask
 from c10.op.cpu.loops.ordering cimport SEARCHES, Search, run_search
 from c10.op.registry cimport allocate_dense, allocate_like, backend_of
@@ -19,6 +22,8 @@ from c10.op.reduce.search import tallied
 
 cdef enum:
     MANY_VALUES = 1024  # Fewer are sorted sooner than they are lent to NumPy.
+    AXES = 4  # the most that the kernel of histograms takes
+    BINS = 1024
 
 
 @kernel("binary_search")
@@ -125,3 +130,71 @@ def bincount(Tensor input not None, weights, int64_t minlength):
             return NotImplemented
         tallies[place] += 1
     return out
+
+
+cdef inline double rounded(double x, int dtype) noexcept:
+    return x if dtype == DType.FLOAT64 else <float>x
+
+
+cdef Tensor even_edges(
+    TensorImpl like, const double* x, int64_t count, int axes, int64_t bins, double* edges
+):
+    """Edges over the range of one coordinate, rounded as the op's definition rounds them."""
+    cdef double low = INFINITY, high = -INFINITY, width
+    cdef int dtype = like.dtype
+    cdef int64_t i, length = bins + 1
+    for i in range(count):
+        if not isfinite(x[i * axes]):
+            return None
+        low, high = min(low, x[i * axes]), max(high, x[i * axes])
+    if low == high:
+        low, high = rounded(low - 0.5, dtype), rounded(high + 0.5, dtype)
+    width = rounded(rounded(high / bins, dtype) - rounded(low / bins, dtype), dtype)
+    for i in range(length):
+        edges[i] = low if 2 * i < bins else high
+        edges[i] += rounded((i if 2 * i < bins else i - bins) * width, dtype)
+        edges[i] = rounded(edges[i], dtype)
+    cdef Tensor out = allocate_dense(backend_of(like), dtype, &length, 1, "histogram")
+    convert(data_of(out.impl), dtype, 1, edges, DType.FLOAT64, 1, length)
+    convert(edges, DType.FLOAT64, 1, data_of(out.impl), dtype, 1, length)
+    return out if isfinite(edges[bins] - edges[0]) else None
+
+
+@kernel("even_histogram")
+def even_histogram(Tensor tensor not None, int64_t bins, op):
+    cdef TensorImpl input = tensor.impl
+    cdef int64_t axes = sizes_of(input)[1] if dim_of(input) == 2 else 0, i, axis, place, cell
+    if not (is_floating(input.dtype) and input.numel and 0 < axes <= AXES and 0 < bins <= BINS):
+        return NotImplemented
+    cdef int64_t count = input.numel // axes
+    cdef TensorImpl points = dense(input, DType.FLOAT64, "histogram")
+    cdef const double* x = <double*>data_of(points)
+    cdef Storage room = doubles(axes * (bins + 1))
+    cdef double* edges
+    cdef double scales[AXES]
+    cdef int64_t sizes[AXES]
+    cdef double value
+    found = []
+    for axis in range(axes):
+        edges = <double*>room.data + axis * (bins + 1)
+        if (own := even_edges(input, x + axis, count, axes, bins, edges)) is None:
+            return NotImplemented
+        found.append(own)
+        sizes[axis], scales[axis] = bins, bins / (edges[bins] - edges[0])
+    cdef Tensor counts = allocate_dense(backend_of(input), INT64, sizes, axes, "histogram")
+    cdef int64_t* tallies = <int64_t*>memset(integers(counts.impl), 0, counts.impl.numel * 8)
+    for i in range(count):
+        cell, edges = 0, <double*>room.data
+        for axis in range(axes):
+            # Arithmetic gives the bin or a neighbour, and the edges decide.
+            value = (x[axis] - edges[0]) * scales[axis]
+            place = <int64_t>value if 0 <= value < bins else bins - 1
+            while x[axis] < edges[place] and place:
+                place -= 1
+            while x[axis] >= edges[place + 1] and place < bins - 1:
+                place += 1
+            cell = cell * bins + place
+            edges += bins + 1
+        tallies[cell] += 1
+        x += axes
+    return counts.to(tensor.dtype), *found
