@@ -25,6 +25,7 @@ CUT_OFF = {
     "check_range",
     "channel_norm",
     "embedding_renorm_",
+    "even_histogram",
     "histogram",
     "histogramdd",
 }

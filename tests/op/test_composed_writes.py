@@ -1,17 +1,17 @@
 """Composites that write straight to `out=` or in place, and those with a kernel for some calls."""
 
 import pytest
+from c10.op.dispatch import Op
 
 import c10
-from c10.op.dispatch import Op
 from c10.testing import assert_close
 from c10.testing.samples import LAYOUTS, accepts, forms_of, leaves, sample
 
 DIRECT = [op for op in c10.op.declared() if type(op) is Op and op.transparent and op.into]
 SHORTCUTS = (
-    "as_strided_scatter combinations even_histogram masked_scatter multi_margin_loss "
-    "multilabel_margin_loss nonzero_static pdist segment_reduce"
-).split()
+    *("as_strided_scatter", "combinations", "even_histogram", "masked_scatter", "nonzero_static"),
+    *("multi_margin_loss", "multilabel_margin_loss", "pdist", "segment_reduce"),
+)
 DTYPES = c10.float32, c10.float64, c10.int64, c10.complex64
 
 

@@ -41,8 +41,9 @@ def _norm_gradient(
 def _norm_tangent(
     tangent: Tensor, input: Tensor, result: Tensor, ord: Number, dim: Ints | None
 ) -> Tensor | None:
-    terms = _norm_gradient(tangent, input, result, ord, dim)
-    return None if terms is None else summed(terms.to(result.dtype), result, dim)
+    # A magnitude moves by the real part of the element's direction times the tangent's conjugate.
+    terms = _norm_gradient(tangent.conj(), input, result, ord, dim)
+    return None if terms is None else summed(terms.real.to(result.dtype), result, dim)
 
 
 @reduction(

@@ -163,7 +163,7 @@ cdef Tensor even_edges(
 @kernel("even_histogram")
 def even_histogram(Tensor tensor not None, int64_t bins, op):
     cdef TensorImpl input = tensor.impl
-    cdef int64_t axes = sizes_of(input)[1] if dim_of(input) == 2 else 0, i, axis, place, cell
+    cdef int64_t axes = sizes_of(input)[1] if dim_of(input) == 2 else 0, axis, place, cell
     if not (is_floating(input.dtype) and input.numel and 0 < axes <= AXES and 0 < bins <= BINS):
         return NotImplemented
     cdef int64_t count = input.numel // axes
@@ -183,7 +183,7 @@ def even_histogram(Tensor tensor not None, int64_t bins, op):
         sizes[axis], scales[axis] = bins, bins / (edges[bins] - edges[0])
     cdef Tensor counts = allocate_dense(backend_of(input), INT64, sizes, axes, "histogram")
     cdef int64_t* tallies = <int64_t*>memset(integers(counts.impl), 0, counts.impl.numel * 8)
-    for i in range(count):
+    for _ in range(count):
         cell, edges = 0, <double*>room.data
         for axis in range(axes):
             # Arithmetic gives the bin or a neighbour, and the edges decide.
