@@ -7,6 +7,7 @@ from cpython.ref cimport Py_CLEAR, Py_INCREF, Py_XDECREF
 
 from c10._tensor cimport wrap
 from c10.guts.array_ref cimport array_ref, equals
+from c10.guts.deferral cimport ELSEWHERE
 from c10.guts.dtype cimport dtype as dtype_object, dtype_of, itemsize
 from c10.guts.geometry cimport Geometry, set_dense_strides
 from c10.guts.hold cimport Hold, add_to_hold, close_hold, open_hold
@@ -33,11 +34,15 @@ cdef class Window:
     cdef int version_index
     cdef bint is_root  # it is the slot's own tensor
     cdef bint is_dense
+    cdef bint is_addressed  # some step needs the address of the slot
     cdef BackendBase backend
     cdef Tensor constant
     cdef int64_t low, high  # of an input: the bytes that the plan reaches, from its first element
 
-    def __cinit__(self, value, Py_ssize_t slot, int64_t offset, bint is_root, reach=(0, 0)):
+    def __cinit__(
+        self, value, Py_ssize_t slot, int64_t offset, bint is_root, bint is_addressed=True,
+        reach=(0, 0),
+    ):
         cdef Geometry geometry
         load_sizes(&geometry, value.shape, "plan")
         for i in range(geometry.dim):
@@ -47,7 +52,7 @@ cdef class Window:
         set_dense_strides(&geometry)
         dense = array_ref(geometry.strides, geometry.dim)
         self.is_dense = equals(as_array_ref(&self.strides), dense)
-        self.place, self.is_root = Place(slot, offset), is_root
+        self.place, self.is_root, self.is_addressed = Place(slot, offset), is_root, is_addressed
         self.version_index = value.version_index
         self.dtype = (<dtype_object?>value.dtype).code
         self.backend = find_backend(value.buffer.device)
@@ -105,9 +110,11 @@ cdef class Window:
         return True
 
 
-cdef inline int fill_slot(Frame* frame, Py_ssize_t slot, Tensor tensor) except -1:
+cdef inline int fill_slot(Frame* frame, Window window, Tensor tensor) except -1:
     cdef TensorImpl impl = tensor.impl
-    frame.bases[slot] = data_of(impl)
+    cdef Py_ssize_t slot = window.place.slot
+    cdef bint stays_away = impl.storage.deferred == ELSEWHERE and not window.is_addressed
+    frame.bases[slot] = NULL if stays_away else data_of(impl)
     # An empty tensor's offset still matters, as views of it may have elements.
     if not impl.numel and frame.bases[slot] != NULL:
         frame.bases[slot] += impl.offset * itemsize(impl.dtype)
@@ -130,7 +137,7 @@ cdef class Allocate(Step):
         self.window = window
 
     cdef int run(self, Frame* frame) except -1:
-        return fill_slot(frame, self.window.place.slot, self.window.allocate())
+        return fill_slot(frame, self.window, self.window.allocate())
 
 
 @cython.final
@@ -222,7 +229,7 @@ cdef class CallOp(Step):
         cdef Py_ssize_t sharers = (<PyObject*>impl.storage).ob_refcnt - (impl.base is not None)
         if not window.describes(impl) or impl.offset or sharers > 1 or impl.storage.borrowed:
             result = window.allocate().copy_(result)
-        return fill_slot(frame, window.place.slot, result)
+        return fill_slot(frame, window, result)
 
 
 cdef object argument(arg, Frame* frame):
@@ -305,7 +312,7 @@ cdef inline int take_input(Frame* frame, Window window, Tensor tensor, Hold* hol
             f"plan: expected input {window.place.slot - 1} to be laid out as when it was recorded, "
             f"in {dtype_of(window.dtype)}, got another tensor"
         )
-    return fill_slot(frame, window.place.slot, tensor)
+    return fill_slot(frame, window, tensor)
 
 
 def window_on(Tensor root not None, value) -> Tensor:

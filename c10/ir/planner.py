@@ -18,9 +18,12 @@ from c10.op.tensor.item import unsafe_address
 MAX_ARENA_BUFFER_BYTES = 1 << 18
 
 
-def make_plan(graph: Graph, optimize: bool = True) -> Plan:
-    """Inputs that the graph writes to must not overlap the others."""
-    graph = flatten(graph)
+def make_plan(graph: Graph, optimize: bool = True, keeps_caches: bool = False) -> Plan:
+    """Inputs that the graph writes to must not overlap the others.
+
+    With `keeps_caches`, an output may have no block yet. See Note [Growing caches].
+    """
+    graph = flatten(graph, keeps_caches)
     makers: dict[Node, Maker] = {}
     if optimize:
         used = (value for node in graph.nodes for value in (*node.written, *node.fresh))
@@ -29,14 +32,18 @@ def make_plan(graph: Graph, optimize: bool = True) -> Plan:
         graph = simplify(graph, all(lowering.folds_constants for lowering in lowerings))
         for lowering in lowerings:
             graph = lowering.lower(graph, makers)
-    return _Assembly(graph, makers).plan()
+    return _Assembly(graph, makers, keeps_caches).plan()
 
 
 class _Assembly:
     """See Note [Slots]. A node that no lowering took becomes a call of its op."""
 
-    def __init__(self, graph: Graph, makers: dict[Node, Maker]) -> None:
+    def __init__(self, graph: Graph, makers: dict[Node, Maker], keeps_caches: bool) -> None:
         self.graph, self.makers = graph, makers
+        # The buffers that steps use only as tensors, and never by address.
+        self.unaddressed = graph.visible_buffers() if keeps_caches else set()
+        for node in makers:
+            self.unaddressed -= {v.buffer for v in getattr(node, "addressed", node.inputs)}
         self.lifetimes = lifetimes(graph)
         self.reach = _reach_into_inputs(graph)
         self.slots = {value.buffer: slot for slot, value in enumerate(graph.inputs, 1)}
@@ -70,7 +77,7 @@ class _Assembly:
         is_root = value.buffer not in self.in_arena and (
             value is root or (value.window == root.window and not value.version_index)
         )
-        return Window(value, *self.place(value), is_root)
+        return Window(value, *self.place(value), is_root, value.buffer not in self.unaddressed)
 
     def take_slot(self, buffer: Buffer) -> None:
         if not self.free_slots:
@@ -113,7 +120,8 @@ class _Assembly:
                 self.free_slots.append(self.slots[buffer])
         outputs = [self.window(value) for value in graph.outputs]
         inputs = [
-            Window(v, self.slots[v.buffer], 0, True, self.reach[v.buffer]) for v in graph.inputs
+            Window(v, self.slots[b := v.buffer], 0, True, b not in self.unaddressed, self.reach[b])
+            for v in graph.inputs
         ]
         return Plan(graph, inputs, steps, outputs, self.slot_count)
 

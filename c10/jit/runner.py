@@ -79,7 +79,8 @@ class Runner:
                 raise NeedsOps
             core = Differentiated(trace, bases, differentiable, inputs, self.optimize)
         else:
-            core = make_plan(Graph(trace.inputs, undo.logging_nodes(), bases), self.optimize)
+            graph = Graph(trace.inputs, undo.logging_nodes(), bases)
+            core = make_plan(graph, self.optimize, keeps_caches=True)
         self.graph = core.graph
         if not views and not switches:
             return core.run

@@ -237,7 +237,7 @@ def test_an_error_loses_no_earlier_write():
 
 
 def test_a_failure_to_plan_is_raised(monkeypatch):
-    def fail(*args):
+    def fail(*args, **options):
         raise RuntimeError("no plan")
 
     traced = trace(c10.neg, c10.ones(1))

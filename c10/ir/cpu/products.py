@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -23,6 +23,13 @@ class Producer(Node):
         self.parts, self.out, self.make = [node], node.fresh[0], make
         self.stages: list[Any] = []
         self.takes_stages = takes_stages and self.out.dtype in FLOATS
+
+    @property
+    def addressed(self) -> Sequence[Value]:
+        """The inputs that its step uses by address. A kernel is given tensors."""
+        if isinstance(self.parts[0].role, Product):
+            return self.inputs
+        return [o.value for stage in self.stages for o in stage.operands if o.value is not None]
 
     def step(self, is_weight: Callable[[Value], bool], place: Any) -> Any:
         return self.make(self.out, self.stages, is_weight, place)

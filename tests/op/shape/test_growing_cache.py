@@ -54,6 +54,34 @@ def test_decoding_copies_nothing_and_changes_no_bit(dtype):
         assert c10.equal(cache, plain)
 
 
+def test_a_plan_appends_too():
+    def step(query, cache, new):
+        cache = c10.cat([cache, new * 2], -2)
+        return attend(query, cache, cache) + 1, cache
+
+    def reading(query, cache, new):
+        _, longer = step(query, cache, new)
+        return attend(query, longer, cache[:, :, :1].expand_as(longer)) + longer[:, :, :1], longer
+
+    def writing(query, cache, new):
+        found, longer = step(query, cache, new)
+        longer[:, 0, -2:] = 1
+        return found, longer
+
+    for function in step, reading, writing:
+        (_, plain), query, new = grown(), rows(1), rows(1)
+        traced = c10.jit.trace(function, (query, plain, new))
+        traced(query, plain, new)
+        cache = c10.cat([plain[:, :, :-1], plain[:, :, -1:]], -2)
+        before, hits = live_bytes(), traced.stats["hits"]
+        results = traced(query, cache, new)
+        assert traced.stats["hits"] == hits + 1
+        assert function is not step or live_bytes() - before == results[0].nbytes
+        assert all(map(c10.equal, results, function(query, plain, new)))
+        assert c10.equal(cache, plain)
+        del results, cache
+
+
 def test_memory_stays_bounded():
     before, (cache, plain), new = live_bytes(), grown(), rows(1)
     for _ in range(1000):
@@ -104,6 +132,7 @@ def test_views(view):
         lambda t: t.reserve_(50_000).tolist(),
         lambda t: t.free_memory_().is_allocated(),
         lambda t: c10.jit.trace(lambda x: x * 2 + 1, (c10.ones(t.shape),))(t).tolist(),
+        lambda t: c10.jit.trace(lambda x: x[0, 0, 0].fill_(2), (c10.ones(t.shape),))(t).tolist(),
         lambda t: c10.compile(lambda x: x * 2 + 1, min_elements=0)(t).tolist(),
         lambda t: t.to("lazy").tolist(),
     ],
