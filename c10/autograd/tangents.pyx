@@ -432,9 +432,11 @@ cdef Forward FORWARD = Forward()
 
 
 cdef bint are_plain(IterArgs walk) noexcept:
-    """Whether no definition will be recorded for backward. What that saves would need tangents."""
+    """Whether they are real, and nothing will be saved for backward, which would need tangents."""
+    cdef TensorImpl impl
     while next_arg(&walk):
-        if has_history((<Tensor>walk.current).impl) or is_intercepted((<Tensor>walk.current).impl):
+        impl = (<Tensor>walk.current).impl
+        if has_history(impl) or is_intercepted(impl) or is_complex(impl.dtype):
             return False
     return True
 

@@ -212,7 +212,7 @@ cdef object diverted(Op op, PyObject** args, unsigned int dtypes):
     global divert
     cdef Op declared = op if op.functional is None else op.functional
     cdef IterArgs walk = tensors_in(op, args)
-    cdef unsigned int held = 0
+    cdef unsigned int held = 0, named
     cdef bint on_host = True, tracked = False
     while next_arg(&walk):
         held |= 1U << (<Tensor>walk.current).impl.dtype
@@ -228,7 +228,11 @@ cdef object diverted(Op op, PyObject** args, unsigned int dtypes):
             return NotImplemented  # Autograd records the op, and it comes here again below that.
     if divert is None:
         divert = import_module("c10.op.diversion").divert
-    return divert(op, args_tuple(args, op.signature.count))
+    tensors, walk, named = [], tensors_in(op, args), dtypes_named(op, args) & ~BASIC_DTYPES
+    while next_arg(&walk):
+        tensors.append(<object>walk.current)
+    is_emulated = ((held | named) & ~(BASIC_DTYPES | COMPLEX_DTYPES)) != 0
+    return divert(op, args_tuple(args, op.signature.count), tensors, is_emulated, named != 0)
 
 
 cdef inline object finish_call(Op op, PyObject** args, PyObject* out):

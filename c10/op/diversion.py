@@ -11,7 +11,7 @@ from c10.guts.checks import check
 from c10.guts.dtype import dtype, dtypes
 from c10.op.binding import map_tensors
 from c10.op.dispatch import Op
-from c10.op.emulation import UINT64, by_views, emulate, is_beyond_int64, tensors_in, written_back
+from c10.op.emulation import by_views, emulate, kernel_takes_unsigned, tensors_in, written_back
 from c10.op.pointwise import Pointwise
 from c10.op.reduction import Reduction
 from c10.op.registry import backend_of_tensor, host_device
@@ -19,40 +19,40 @@ from c10.op.table import ops
 from c10.op.transforms import DEFINITION, ON_HOST, Partwise
 
 Args = tuple[Any, ...]
-BASIC = {kind for kind in dtypes.values() if kind.is_basic}
 COMPLEX = COMPLEX64, COMPLEX128 = dtypes["complex64"], dtypes["complex128"]
 
 
-def _dtypes(args: Args, tensors: list[Tensor] | None = None) -> set[dtype]:
-    """The dtypes of the call that are not basic. An integer beyond int64 counts as uint64."""
-    found = {tensor.dtype for tensor in (tensors_in(args) if tensors is None else tensors)}
-    for arg in args:
-        if (kind := type(arg)) is dtype:
-            found.add(arg)
-        elif kind is complex:
-            found.add(COMPLEX64)
-        elif kind is int and is_beyond_int64(arg):
-            found.add(UINT64)
-    return found - BASIC
+def _is_complex(arg: Any) -> bool:
+    if isinstance(arg, (Tensor, tuple, list)):
+        return any(map(Tensor.is_complex, tensors_in((arg,))))
+    return type(arg) is complex or (type(arg) is dtype and arg.is_complex)
 
 
-def divert(op: Op, args: Args) -> Any:
-    """The result of a call, or NotImplemented if it can go on to the op's kernel after all."""
-    if op.uints is not None and (found := by_views(op, args)) is not NotImplemented:
-        return found
-    declared, tensors, names = op.functional or op, tensors_in(args), op.signature.names
-    kinds = _dtypes(args, tensors)
+def divert(op: Op, args: Args, tensors: list[Tensor], is_emulated: bool, is_named: bool) -> Any:
+    """The result of a call, or NotImplemented if it can go on to the op's kernel after all.
+
+    `is_emulated` says that a dtype is unsigned or of 8 bits, or an integer is beyond int64.
+    `is_named` says that a number or a `dtype` argument, and not only a tensor, led here.
+    """
+    declared, names = op.functional or op, op.signature.names
     if tensors and "generator" in names and tensors_in([args[names.index("generator")]]):
         raise TypeError(f"{op.name}: expected a Generator or None as 'generator', got a tensor")
-    if kinds.difference(COMPLEX):
+    if is_emulated:
+        if not is_named and kernel_takes_unsigned(op, tensors):
+            return NotImplemented
+        if op.uints is not None and (found := by_views(op, args)) is not NotImplemented:
+            return found
         return emulate(op, args)
-    if isinstance(op, Reduction) and "dtype" in op.signature.names:
-        wanted = args[op.signature.names.index("dtype")]
+    if isinstance(op, Reduction) and "dtype" in names:
+        wanted = args[names.index("dtype")]
         if wanted not in (None, args[0].dtype):
             return op.apply((args[0].to(wanted), *args[1:]))
     if declared.complex is None:
-        raise NotImplementedError(f"{op.name}: expected real numbers, got {kinds.pop()}")
-    _check_numbers(declared, args, tensors)
+        kinds = [*(t.dtype for t in tensors), *(arg for arg in args if type(arg) is dtype)]
+        kind = next(filter(_is_complex, kinds), COMPLEX64)
+        raise NotImplementedError(f"{op.name}: expected real numbers, got {kind}")
+    if is_named or isinstance(declared, Pointwise):
+        _check_numbers(declared, args, tensors)
     if tensors and _goes_on(declared, tensors):
         return NotImplemented
     if op is not declared:
@@ -61,10 +61,10 @@ def divert(op: Op, args: Args) -> Any:
         device = tensors[0].device
         results = op.apply(map_tensors(args, lambda tensor: tensor.to(host_device())))
         return op.named_results(map_tensors((results,), lambda tensor: tensor.to(device))[0])
-    if op.complex is DEFINITION or isinstance(op, Pointwise | Reduction):
+    if op.complex is DEFINITION or isinstance(op, (Pointwise, Reduction)):
         return op.apply_definition(args)
     count = op.signature.positional
-    keywords = dict(zip(names[count:], args[count:], strict=True))
+    keywords = dict(zip(names[count:], args[count:], strict=True)) if count < len(args) else {}
     return op.named_results(op.complex_definition()(*args[:count], **keywords))
 
 
@@ -75,7 +75,7 @@ def _check_numbers(op: Op, args: Args, tensors: list[Tensor]) -> None:
     else:
         is_real = bool(tensors) and not op.transparent and not any(map(Tensor.is_complex, tensors))
     for name, arg in zip(op.signature.names, args, strict=True) if is_real else ():
-        if _dtypes((arg,)):
+        if _is_complex(arg):
             raise RuntimeError(f"{op.name}: expected a real '{name}' for real tensors, got {arg}")
 
 
@@ -117,7 +117,7 @@ def _parts(op: Op, args: Args) -> list[Args]:
             real[at], imag[at] = _split(arg)
         elif type(arg) is dtype and arg.is_complex:
             real[at] = imag[at] = arg.to_real()
-        elif _dtypes((arg,)):
+        elif _is_complex(arg):
             raise RuntimeError(f"{op.name}: expected '{name}' to be real, got a complex value")
     return [tuple(real), tuple(imag)]
 

@@ -289,6 +289,18 @@ def _has_loops(op: Op, args: Args) -> bool:
     return found
 
 
+def kernel_takes_unsigned(op: Op, tensors: list[Tensor]) -> bool:
+    """Whether the host's kernel says that it `takes_unsigned`, which means uint16 and uint32."""
+    if not (op.kernels and tensors and (host := backend_of_tensor(tensors[0])).is_host):
+        return False
+    if not hasattr(op.kernel(host.type_id), "takes_unsigned"):
+        return False
+    op.admit(*WIDER, on_host=True)
+    kinds = {tensor.dtype for tensor in tensors}.difference(WIDER)
+    on_host = all(backend_of_tensor(tensor) is host for tensor in tensors)
+    return on_host and all(kind.is_basic for kind in kinds)
+
+
 def _orders_uint64(op: Op, args: Args) -> bool:
     host = backend_of_tensor(args[0])
     return host.is_host and hasattr(op.kernels and op.kernel(host.type_id), "orders_uint64")

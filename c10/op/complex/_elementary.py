@@ -11,7 +11,6 @@ from math import inf, pi
 from math import log as real_log
 
 from c10._tensor import Tensor
-from c10.op.shape.aliasing import paired
 from c10.op.table import ops
 
 from_parts, where = ops.from_parts, ops.where
@@ -69,7 +68,7 @@ def isfinite(input: Tensor) -> Tensor:
 
 
 def nan_to_num(input: Tensor, nan: float, posinf: float, neginf: float) -> Tensor:
-    return paired(ops.view_as_real(input).nan_to_num(nan, posinf, neginf))
+    return from_parts(*(part.nan_to_num(nan, posinf, neginf) for part in _parts(input)))
 
 
 def exp(input: Tensor) -> Tensor:

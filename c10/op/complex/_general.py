@@ -62,6 +62,14 @@ def nonzero(input: Tensor) -> Tensor:
     return input.bool().nonzero()
 
 
+def any(input: Tensor, dim: Ints, keepdim: bool) -> Tensor:
+    return input.bool().any(dim, keepdim)
+
+
+def all(input: Tensor, dim: Ints, keepdim: bool) -> Tensor:
+    return input.bool().all(dim, keepdim)
+
+
 def prod(input: Tensor, dim: int, keepdim: bool, *, dtype: None) -> Tensor:
     if not input.shape[dim]:
         return input.sum(dim) + 1

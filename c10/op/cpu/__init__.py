@@ -11,7 +11,7 @@ from c10.op.table import IN_TABLE, announce_kernel, import_topics
 ON_FIRST_USE = {
     "create._in_order": "draw_given",
     "create.random": "check_range inverse_cdf",
-    "elementwise._base_two": "nextafter",
+    "elementwise._base_two": "frexp nextafter",
     "elementwise._polynomials": DEFERRED["c10.op.elementwise._polynomials"][IN_TABLE],
     "index._select": "combinations nonzero_static",
     "index.view_scatter": "as_strided_scatter",

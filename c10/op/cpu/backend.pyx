@@ -31,7 +31,7 @@ cdef class CPUBackend(Backend):
 cpu = CPUBackend("cpu", dtypes=dtypes.values(), type_id=TypeId.CPUTensor, impl_type=CPUTensorImpl)
 
 
-def kernel(op, *, takes_complex=False, takes_site=False):
+def kernel(op, *, takes_complex=False, takes_unsigned=False, takes_site=False):
     """Decorator: c10's own CPU kernel of an op, whose work a plan may do by the op's role.
 
     With `takes_site`, a plan calls `function(out, *args, site=site)` without the op's rule, which
@@ -41,6 +41,8 @@ def kernel(op, *, takes_complex=False, takes_site=False):
     def register(function):
         if takes_complex:
             function.takes_complex = True
+        if takes_unsigned:
+            function.takes_unsigned = True
         if takes_site:
             function.takes_site = True
         return cpu.register(op, function, replaceable=True)

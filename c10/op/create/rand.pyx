@@ -5,7 +5,9 @@ from cpython.object cimport PyObject
 from libc.math cimport isfinite
 
 from c10._tensor cimport Tensor, defined_impl
-from c10.guts.dtype cimport DType, Kind, default_float, dtype as dtype_object, dtype_of, is_floating
+from c10.guts.dtype cimport (
+    DType, Kind, default_float, dtype as dtype_object, dtype_of, is_complex, is_floating,
+)
 from c10.guts.geometry cimport Geometry
 from c10.guts.scalar cimport integer_scalar, real_scalar, scalar_fits
 from c10.guts.tensor_impl cimport TensorImpl, is_tracked, shape_of
@@ -112,9 +114,11 @@ sampler = declarer(_declare_sampler)
 cdef object draw_unsigned = None  # loads on first use
 
 
-cdef object unsigned_draw():
-    """Where a diversion would lead, at several times the cost of a small draw."""
+cdef object draw_for(dtype_object dtype):
+    """What draws a dtype that is not basic. A diversion would cost more than a small draw."""
     global draw_unsigned
+    if dtype.code not in (DType.UINT16, DType.UINT32, DType.UINT64):
+        return draw.complex_definition() if is_complex(dtype.code) else draw
     if draw_unsigned is None:
         from c10.op.unsigned import draw as draw_unsigned
     return draw_unsigned
@@ -124,10 +128,8 @@ cdef Tensor drawn(tuple size, str distribution, first, second, dtype, device, ge
     cdef PyObject* args[7]
     if dtype is None:
         dtype = dtype_of(default_float)
-    elif (<dtype_object?>dtype).code in (DType.UINT16, DType.UINT32, DType.UINT64):
-        return unsigned_draw()(size, distribution, first, second, dtype, device, generator)
-    elif not dtype.is_basic:  # Binding diverts it.
-        return draw(size, distribution, first, second, dtype, device, generator)
+    elif not dtype.is_basic:
+        return draw_for(dtype)(size, distribution, first, second, dtype, device, generator)
     args[0], args[1], args[2] = <PyObject*>size, <PyObject*>distribution, <PyObject*>first
     args[3], args[4], args[5] = <PyObject*>second, <PyObject*>dtype, <PyObject*>device
     args[6] = <PyObject*>generator

@@ -114,12 +114,19 @@ def positive(input: Tensor) -> Tensor:
     return input
 
 
+def _sub_tangent(input_tangent: Tensor | None, other_tangent: Tensor | None) -> Tensor | None:
+    if other_tangent is None:
+        return input_tangent
+    return -other_tangent if input_tangent is None else input_tangent - other_tangent
+
+
 @pointwise(
     operator="sub",
     aliases=("subtract",),
     role=Neutral(0),  # For floats, adding 0 is not neutral: -0.0 + 0 is 0.0.
     rules=Rules.NUMBERS_ALONE | Rules.NO_BOOLS,
     derivative={"input": unchanged, "other": lambda grad: -grad},
+    tangent=_sub_tangent,
     complex=Partwise("input", "other"), holomorphic=True,
 )
 def sub(input: Operand, other: Operand) -> Tensor:

@@ -21,6 +21,7 @@ from c10.op.pointwise import Pointwise
 
 internal = declarer(Pointwise, forms=0, accepts=FLOATS, group="wide", built_in=True)
 _SERIES_BELOW = 1.5
+_WIDE = dtypes["float32"], dtypes["float64"]
 _RULES: dict[int, tuple[list[float], list[float]]] = {}
 
 
@@ -108,8 +109,7 @@ def gamma_tail(a: Tensor, x: Tensor, upper: Operand) -> Tensor:
     by_series = ops.where(is_upper, -log_lower.expm1(), log_lower.exp())
     (rule, reach), total = _quadrature(x, gap), ops.zeros_like(x)
     for node, weight in rule:
-        v = node * reach
-        total = total + weight * (-gap * v + x * (v - v.expm1())).exp()
+        total = total + weight * ops.gamma_tail_term(node, reach, x, gap)
     smaller = (ops.gamma_log_density(a, x) + x.log()).exp() * total * reach.abs()
     found = ops.where(small, by_series, ops.where((x >= a) == is_upper, smaller, 1 - smaller))
     found = ops.where(a == inf, upper, ops.where(x == inf, 1 - upper, found))
@@ -117,6 +117,8 @@ def gamma_tail(a: Tensor, x: Tensor, upper: Operand) -> Tensor:
 
 
 def _tail(op: str, input: Tensor, other: Tensor, upper: bool) -> Tensor:
+    if (dtype := input.dtype) is other.dtype and dtype in _WIDE:
+        return gamma_tail(input, other, upper)
     dtype = ops.result_type(input, other)
     if not dtype.is_floating_point:
         raise RuntimeError(f"{op}: expected a floating dtype, got {input.dtype} and {other.dtype}")

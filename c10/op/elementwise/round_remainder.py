@@ -18,13 +18,13 @@ floor = unary(
 )
 
 
-@pointwise(accepts=NUMBERS, derivative=zero)
+@pointwise(accepts=NUMBERS, derivative=zero, uints=MODULAR)
 def ceil(input: Tensor) -> Tensor:
     """Each element rounded up."""
     return -floor(-input) if input.is_floating_point() else input
 
 
-@pointwise(group="wide", aliases=("fix",), accepts=NUMBERS, derivative=zero)
+@pointwise(group="wide", aliases=("fix",), accepts=NUMBERS, derivative=zero, uints=MODULAR)
 def trunc(input: Tensor) -> Tensor:
     """Each element rounded towards zero."""
     return ops.where(input < 0, ceil(input), floor(input)) if input.is_floating_point() else input
@@ -36,7 +36,7 @@ def frac(input: Tensor) -> Tensor:
     return input - trunc(input)
 
 
-@pointwise(name="round", accepts=NUMBERS, derivative=zero)
+@pointwise(name="round", accepts=NUMBERS, derivative=zero, uints=MODULAR)
 def round_to_even(input: Tensor) -> Tensor:
     """Each element rounded to `decimals` places, ties to even."""
     if not input.is_floating_point():

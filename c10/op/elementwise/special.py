@@ -296,6 +296,13 @@ def gamma_series_slope(shape: Tensor, x: Tensor, offset: Tensor) -> Tensor:
     return total * x.exp()
 
 
+@floating(group="wide", forms=0, sample=between(0.1, 1.4, 4))
+def gamma_tail_term(node: Operand, reach: Tensor, x: Tensor, gap: Tensor) -> Tensor:
+    """exp(-gap v - x (expm1(v) - v)), at v = node * reach."""
+    v = node * reach
+    return (-gap * v + x * (v - v.expm1())).exp()
+
+
 @floating(group="wide", forms=0, sample=between(0.1, 1.4, 5))
 def gamma_slope_term(
     node: Operand, reach: Tensor, x: Tensor, gap: Tensor, offset: Tensor

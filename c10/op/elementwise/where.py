@@ -62,9 +62,15 @@ def masked_fill(input: Tensor, mask: Mask, value: Operand) -> Tensor:
     return where(mask, value, input)
 
 
+def _where_finite(grad: Tensor, input: Tensor) -> Tensor:
+    if not input.is_complex():
+        return grad * input.isfinite()
+    return ops.from_parts(grad.real * input.real.isfinite(), grad.imag * input.imag.isfinite())
+
+
 @pointwise(
     group="wide",
-    derivative=lambda grad, input: grad * input.isfinite(),
+    derivative=_where_finite,
     sample=lambda make, n: (make(n, n), 0.0, 9.0, -9.0),
     complex=ELEMENTARY,
 )

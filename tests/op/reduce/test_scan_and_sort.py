@@ -301,6 +301,23 @@ def test_unique_values_alone_agree_with_a_full_sort(dtype):
     np.testing.assert_array_equal(x.numpy(), before.numpy())
 
 
+@pytest.mark.parametrize("dim", [0, 1, 2])
+@pytest.mark.parametrize("keepdim", [False, True])
+def test_order_of_a_broadcast_tensor(dim, keepdim):
+    x = c10.from_numpy(np.random.default_rng(0).integers(0, 4, (7, 1, 9)).astype("f4"))
+    x[2, 0, 3] = np.nan
+    x = x.expand(7, 40, 9)
+    calls = [
+        *(lambda x, op=op: op(x, dim, keepdim) for op in (c10.median, c10.nanmedian, c10.mode)),
+        lambda x: x.kthvalue(3, dim, keepdim),
+        lambda x: x.topk(3, dim),
+        lambda x: x.sort(dim),
+    ]
+    for call in calls:
+        for ours, theirs in zip(call(x), call(x.contiguous()), strict=True):
+            np.testing.assert_array_equal(ours.numpy(), theirs.numpy(), strict=True)
+
+
 @pytest.mark.parametrize("common", [0, 5, 40, 299])
 def test_unique_rows_that_begin_alike(common):
     a = np.random.default_rng(common).integers(0, 3, (12, 300))

@@ -50,8 +50,8 @@ def test_few_elements(op, shape):
     assert_close(tangent, c10.full_like(result, 2 if x.numel() else 0))
 
 
-@pytest.mark.parametrize("op", [c10.cumprod, c10.prod])
-def test_complex_products(op):
+@pytest.mark.parametrize("op", ALONG.values(), ids=ALONG)
+def test_complex_numbers(op):
     z, tangent = _random(4, 6, dtype=c10.complex128), _random(6, 4, dtype=c10.complex128).T
     slope = (op(z + 1e-6 * tangent, 1) - op(z - 1e-6 * tangent, 1)) / 2e-6
     assert_close(jvp(lambda z: op(z, 1), (z,), (tangent,))[1], slope)

@@ -13,6 +13,7 @@ from c10.op.cpu.elementwise.exp_log_pow_loops cimport hypot
 from c10.op.cpu.elementwise.trigonometric_loops cimport (
     PI, atan2 as float_atan2, cos, cosh, is_moderate, sin, sinh,
 )
+from c10.op.cpu.elementwise.where_loops cimport nan_to_num
 from c10.op.cpu.loops.arithmetic cimport multiply_add, real
 from c10.op.cpu.loops.elementary cimport (
     bits_double, double_bits, either, exp, horner, horner3, magnitude, normal_log, with_sign,
@@ -46,6 +47,7 @@ cdef extern from * nogil:
     #define C10_PARTS1 C10_PARTS(1)
     #define C10_PARTS2 C10_PARTS1, C10_PARTS(2)
     #define C10_PARTS3 C10_PARTS2, C10_PARTS(3)
+    #define C10_PARTS4 C10_PARTS3, C10_PARTS(4)
     #define C10_REALS(k) ((__typeof__(at[0][0][0])*)at[k])[i]
     #define C10_ALL C10_INDEPENDENT C10_EACH
 
@@ -123,6 +125,13 @@ cdef inline void neg(real* out, real a, real b) noexcept nogil:
 
 cdef inline void conjugate(real* out, real a, real b) noexcept nogil:
     out[0], out[1] = a, -b
+
+
+cdef inline void finite_parts(
+    real* out, real a, real b, real nan, real _nan, real high, real _high, real low, real _low
+) noexcept nogil:
+    """The replacements are real numbers, whose imaginary parts go unused."""
+    out[0], out[1] = nan_to_num(a, nan, high, low), nan_to_num(b, nan, high, low)
 
 
 cdef inline void mul(real* out, real a, real b, real c, real d) noexcept nogil:
@@ -329,6 +338,7 @@ cdef inline void table(real** data, int64_t n, void* aux) noexcept nogil:
     pair_predicate_row("ne", unequal[real])
     pair_masked_row("where", choose[real])
     set_cost(40 * sizeof(real))
+    pair_row("nan_to_num", 4, finite_parts[real])
     pair_row("div", 2, div[real])
     pair_row("reciprocal", 1, reciprocal[real])
     pair_row("direction", 1, direction[real])

@@ -21,14 +21,18 @@ cdef inline real normalised(real x) noexcept nogil:
     return x * (<real>18446744073709551616.0 if is_subnormal(x) else <real>1)  # 2**64
 
 
-cdef inline real binary_exponent(real x) noexcept nogil:
-    cdef real found
+cdef inline int32_t whole_exponent(real x) noexcept nogil:
+    cdef int32_t found
     if real is float:
         found = <int32_t>(float_bits(normalised(x)) >> 23 & 0xff) - 126
     else:
         found = <int32_t>(double_bits(normalised(x)) >> 52 & 0x7ff) - 1022
-    found -= <real>64 if is_subnormal(x) else <real>0
-    return found if has_exponent(x) else <real>0
+    found -= 64 if is_subnormal(x) else 0
+    return found if has_exponent(x) else 0
+
+
+cdef inline real binary_exponent(real x) noexcept nogil:
+    return whole_exponent(x)
 
 
 cdef inline real mantissa(real x) noexcept nogil:
@@ -38,6 +42,17 @@ cdef inline real mantissa(real x) noexcept nogil:
     else:
         found = bits_double(double_bits(normalised(x)) & ~(0x7ffULL << 52) | 1022ULL << 52)
     return found if has_exponent(x) else x
+
+
+cdef inline void split_floats(real** data, int64_t n, void* aux) noexcept nogil:
+    cdef real* mantissas = data[0]
+    cdef int32_t* exponents = <int32_t*>data[1]
+    cdef real* inputs = data[2]
+    cdef real x
+    cdef int64_t i
+    for i in range(n):
+        x = inputs[i]
+        mantissas[i], exponents[i] = mantissa(x), whole_exponent(x)
 
 
 cdef inline wide_integer next_bits(

@@ -46,6 +46,7 @@ cdef void evaluate(char** data, int64_t count, void* context) noexcept nogil:
 
 
 cdef class PolynomialKernel:
+    takes_unsigned = True
     cdef Family family
 
     def __init__(self, recurrence):

@@ -36,6 +36,7 @@ cdef inline wide_integer right_shift(wide_integer x, wide_integer count) noexcep
 
 cdef inline wide_integer gcd(wide_integer a, wide_integer b) noexcept nogil:
     cdef uint64_t x = max(<int64_t>a, -<int64_t>a), y = max(<int64_t>b, -<int64_t>b)
+    x, y = max(x, y), min(x, y)  # which saves a division
     while y:
         x, y = y, x % y
     return <wide_integer>x

@@ -2,6 +2,7 @@
 
 from libc cimport math
 from libc.stdint cimport int64_t
+from libc.string cimport memcpy
 
 from c10.guts.half cimport bits_float, float_bits
 from c10.op.cpu.loops.arithmetic cimport multiply_add, number, real
@@ -10,8 +11,11 @@ from c10.op.cpu.loops.elementary cimport (
     horner, horner3, log, log1p, log_or_limit, magnitude, power_of_two, rounder, small_expm1,
     split_exponent, split_log, with_sign,
 )
-from c10.op.cpu.loops.rows cimport begin_table, row, set_cost, wide
+from c10.op.cpu.loops.rows cimport begin_table, binary_loop_row, row, set_cost, wide
 from c10.op.cpu.loops.scalar_math cimport floor, square_root
+
+cdef enum:
+    POWER_BLOCK = 256
 
 
 cdef inline wide square(wide x) noexcept nogil:
@@ -56,11 +60,11 @@ cdef inline double coarse_exp2(double x) noexcept nogil:
     return horner(r, p, 1) * power_of_two(rounded)
 
 
-cdef inline float power(float base, float exponent) noexcept nogil:
-    # Rounding once from doubles makes the result exact wherever a float can hold it.
+cdef inline float special_power(
+    float base, float exponent, float result, float rough
+) noexcept nogil:
+    """Mend the `result` of |base| ** exponent, whose logarithm is `rough`, in the special cases."""
     cdef float size = magnitude(base), half = exponent * <float>0.5
-    cdef double log2_result = exponent * coarse_log2(size)
-    cdef float result = <float>coarse_exp2(log2_result), rough = <float>log2_result
     cdef bint extreme = (size == 0) | (size == <float>math.INFINITY) | (magnitude(rough) > 200)
     cdef float limit = <float>math.INFINITY if (size > 1) == (exponent > 0) else <float>0
     result = limit if extreme else result
@@ -69,6 +73,29 @@ cdef inline float power(float base, float exponent) noexcept nogil:
     result = <float>1 if (exponent == 0) | (size == 1) else result
     result = with_sign(result, base if whole & (floor(half) != half) else <float>1)
     return <float>math.NAN if (base < 0) & (size < <float>math.INFINITY) & (not whole) else result
+
+
+cdef inline void powers(float* out, float* bases, float* exponents, int64_t n) noexcept nogil:
+    """Rounding once from doubles makes a result exact wherever a float can hold it.
+
+    In one loop the chain of dependent steps would be too long for the processor to overlap.
+    """
+    cdef double logs[POWER_BLOCK]
+    cdef float results[POWER_BLOCK]
+    cdef int64_t i, count
+    cdef bint ordinary
+    while n:
+        count, ordinary = min(n, POWER_BLOCK), True
+        for i in range(count):
+            logs[i] = exponents[i] * coarse_log2(magnitude(bases[i]))
+        for i in range(count):
+            results[i] = <float>coarse_exp2(logs[i])
+            ordinary &= (bases[i] > 0) & (bases[i] < <float>math.INFINITY)
+            ordinary &= magnitude(<float>logs[i]) <= 200
+        for i in range(0 if ordinary else count):
+            results[i] = special_power(bases[i], exponents[i], results[i], <float>logs[i])
+        memcpy(out, results, count * sizeof(float))
+        out, bases, exponents, n = out + count, bases + count, exponents + count, n - count
 
 
 cdef inline real exp2(real x) noexcept nogil:
@@ -146,4 +173,4 @@ cdef inline void table(number** data, int64_t n, void* aux) noexcept nogil:
         row("xlogy", 2, xlogy[number])
         row("hypot", 2, hypot[number])
     if number is float:
-        row("pow", 2, power)
+        binary_loop_row("pow", powers)

@@ -6,8 +6,8 @@ from libc.stdint cimport int64_t
 from c10.op.cpu.elementwise.trigonometric_loops cimport sin
 from c10.op.cpu.loops.arithmetic cimport number, real
 from c10.op.cpu.loops.elementary cimport (
-    at_least, at_most, either, erf, exp_nonpositive, horner, horner3, log, log1p, magnitude,
-    moderate_expm1, normal_log, rounder, with_sign,
+    at_least, at_most, either, erf, exp, exp_nonpositive, expm1, horner, horner3, log, log1p,
+    magnitude, moderate_expm1, normal_log, rounder, with_sign,
 )
 from c10.op.cpu.loops.rows cimport begin_table, guarded_row, row, set_cost
 from c10.op.cpu.loops.scalar_math cimport round_to_even, square_root
@@ -189,6 +189,11 @@ cdef inline real gamma_series_slope(real shape, real x, real offset) noexcept no
     return total * exp_nonpositive(x)
 
 
+cdef inline real gamma_tail_term(real node, real reach, real x, real gap) noexcept nogil:
+    cdef real v = node * reach
+    return exp(-gap * v + x * (v - expm1(v)))
+
+
 cdef inline real gamma_slope_term(
     real node, real reach, real x, real gap, real offset
 ) noexcept nogil:
@@ -317,6 +322,7 @@ cdef inline void table(number** data, int64_t n, void* aux) noexcept nogil:
         row("special_log_ndtr", 1, log_ndtr[number])
         guarded_row("special_ndtri", 1, ndtri[number], suits_erfinv[number])
         row("gamma_series_slope", 3, gamma_series_slope[number])
+        row("gamma_tail_term", 4, gamma_tail_term[number])
         row("gamma_slope_term", 5, gamma_slope_term[number])
         set_cost(3000)
         row("gamma_log_density", 2, gamma_log_density[number])

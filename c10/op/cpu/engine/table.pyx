@@ -22,12 +22,14 @@ cdef dict SAME_LOOP = {
     "logical_or": "bitwise_or",
     "logical_xor": "bitwise_xor",
 }
-# Ops that are the identity or a constant on integers and bools.
+# Ops that are the identity, a constant or another op on integers and bools.
 cdef dict INTEGER_LOOP = {
     "ceil": "unchanged",
     "floor": "unchanged",
     "round": "unchanged",
     "trunc": "unchanged",
+    "fmax": "maximum",
+    "fmin": "minimum",
     "isfinite": "always",
     "isinf": "never",
     "isnan": "never",
@@ -106,6 +108,8 @@ cdef bint find_row(str name, int compute, Entry* entry) except -1:
     name = SAME_LOOP.get(name, name)
     if not is_differentiable(dtype):
         name = INTEGER_LOOP.get(name, name)
+        if name == "signbit" and not dtype_of(dtype).is_signed:
+            name = "never"
     if name not in rows_for(dtype):
         dtype = arithmetic_dtype(dtype)
     for wider in DType.UINT8, DType.INT32, DType.INT64:

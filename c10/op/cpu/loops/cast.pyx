@@ -11,12 +11,12 @@ from libc.string cimport memcpy
 
 from c10.guts.dtype cimport (
     BFLOAT16, BOOL, FLOAT8_E4M3FN, FLOAT8_E5M2, FLOAT16, FLOAT32, FLOAT64, INT16, INT32, INT64,
-    INT8, UINT8, UINT16, UINT32, UINT64, Element, arithmetic_dtype, is_basic, is_complex,
+    INT8, UINT16, UINT32, UINT64, Element, arithmetic_dtype, is_basic, is_complex,
     is_floating, itemsize, real_dtype,
 )
 from c10.guts.float8 cimport from_float8, to_float8
 from c10.guts.half cimport from_bfloat16, from_float16, to_bfloat16, to_float16
-from c10.guts.scalar cimport load_scalar, store_scalar
+from c10.guts.scalar cimport load_scalar, real_scalar, store_scalar
 from c10.op.cpu.loops.arithmetic cimport number
 from c10.op.cpu.loops.elementary cimport magnitude
 from c10.op.cpu.loops.moves cimport copy_bytes
@@ -38,6 +38,9 @@ cdef extern from * nogil:
 
     #if defined(__AVX512F__)
     #define stream_line(dst, src) _mm512_stream_si512((void*)(dst), _mm512_loadu_si512(src))
+    #define EVEN_WORDS(dst) (sizeof(*(dst)) == 4 ? 0x5555 : 0x3333)
+    #define spread_half(dst, src) (_mm512_mask_storeu_epi32(dst, EVEN_WORDS(dst), \
+        _mm512_maskz_expand_epi32(EVEN_WORDS(dst), _mm512_maskz_loadu_epi32(0xff, src))), 1)
     #elif defined(__SSE2__)
     #include <emmintrin.h>
     #define stream_line(dst, src) for (int k = 0; k < 4; k++) \
@@ -45,6 +48,9 @@ cdef extern from * nogil:
     #else
     #define stream_line(dst, src) memcpy(dst, src, 64)
     #define _mm_sfence()
+    #endif
+    #ifndef spread_half
+    #define spread_half(dst, src) 0
     #endif
 
     /* Transposes a square of 16-byte rows by interleaving row i with i + side/2, repeatedly. */
@@ -77,6 +83,7 @@ cdef extern from * nogil:
     void stream_line(char* dst, const char* src)
     void _mm_sfence()
     const int HALF_LANES
+    bint spread_half(void* dst, const void* src)  # 32 bytes, to every other word; False if it can't
     void widen_halves(float* dst, const uint16_t* src)
     void narrow_floats(uint16_t* dst, const float* src)
     void transpose_16(void* dst, long dst_stride, const void* src, long src_stride)
@@ -116,6 +123,10 @@ cdef void move_words(
     cdef int64_t i
     cdef word value
     if dst_stride != 1:
+        if sizeof(word) >= 4 and dst_stride == 2 and src_stride == 1:
+            i = 32 // sizeof(word)
+            while n >= i and spread_half(dst, src):
+                dst, src, n = dst + 2 * i, src + i, n - i
         while n >= 4:  # Unrolled, because the loop's overhead costs more than a store.
             for i in range(4):
                 dst[i * dst_stride] = src[i * src_stride]
@@ -200,10 +211,13 @@ cdef void cast_from(void* dst, int dst_dtype, const number* src, int64_t n) noex
         cast_numbers(<uint8_t*>dst, src, n)
 
 
-cdef inline void cast_bools(number* dst, const uint8_t* src, int64_t n) noexcept nogil:
+cdef inline void cast_bools(word* dst, int dst_dtype, const uint8_t* src, int64_t n) noexcept nogil:
+    cdef Element element
+    store_scalar(&element, dst_dtype, real_scalar(1))
+    cdef word one = (<word*>&element)[0]
     cdef int64_t i
     for i in range(n):
-        dst[i] = <number>1 if src[i] else <number>0
+        dst[i] = one if src[i] else 0
 
 
 cdef void widen(float* dst, const uint16_t* src, int src_dtype, int64_t n) noexcept nogil:
@@ -343,22 +357,20 @@ cdef void cast_other(
 
 cdef void cast(void* dst, int dst_dtype, const void* src, int src_dtype, int64_t n) noexcept nogil:
     """Convert a dense run to a different dtype."""
-    if not (is_basic(dst_dtype) and is_basic(src_dtype)):
+    if src_dtype == BOOL and itemsize(dst_dtype) == 8:
+        cast_bools(<uint64_t*>dst, dst_dtype, <const uint8_t*>src, n)
+    elif src_dtype == BOOL and itemsize(dst_dtype) == 4:
+        cast_bools(<uint32_t*>dst, dst_dtype, <const uint8_t*>src, n)
+    elif src_dtype == BOOL and itemsize(dst_dtype) == 2:
+        cast_bools(<uint16_t*>dst, dst_dtype, <const uint8_t*>src, n)
+    elif src_dtype == BOOL and itemsize(dst_dtype) == 1:
+        cast_bools(<uint8_t*>dst, dst_dtype, <const uint8_t*>src, n)
+    elif not (is_basic(dst_dtype) and is_basic(src_dtype)):
         cast_other(<char*>dst, dst_dtype, <const char*>src, src_dtype, n)
     elif src_dtype == FLOAT32 and is_half(dst_dtype):
         narrow(<uint16_t*>dst, dst_dtype, <const float*>src, n)
     elif dst_dtype == FLOAT32 and is_half(src_dtype):
         widen(<float*>dst, <const uint16_t*>src, src_dtype, n)
-    elif src_dtype == BOOL and (dst_dtype == UINT8 or dst_dtype == INT8):
-        cast_from(dst, BOOL, <const uint8_t*>src, n)
-    elif src_dtype == BOOL and dst_dtype == FLOAT32:
-        cast_bools(<float*>dst, <const uint8_t*>src, n)
-    elif src_dtype == BOOL and dst_dtype == FLOAT64:
-        cast_bools(<double*>dst, <const uint8_t*>src, n)
-    elif src_dtype == BOOL and dst_dtype == INT64:
-        cast_bools(<int64_t*>dst, <const uint8_t*>src, n)
-    elif src_dtype == BOOL:
-        relay(<char*>dst, dst_dtype, 1, <const char*>src, src_dtype, 1, n, UINT8)
     elif is_half(src_dtype) or is_half(dst_dtype):
         relay(<char*>dst, dst_dtype, 1, <const char*>src, src_dtype, 1, n, FLOAT32)
     elif src_dtype == FLOAT32:

@@ -1,13 +1,13 @@
 """Compiles the loops of every pointwise op, which the files named `*_loops.pxd` hold."""
 
-from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint8_t
+from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t
 
 from c10.guts.dtype cimport DType
 from c10.op.cpu.complex.parts_loops cimport pairing_table, table as complex_table
-from c10.op.cpu.elementwise._base_two_loops cimport table as base_two
+from c10.op.cpu.elementwise._base_two_loops cimport split_floats, table as base_two
 from c10.op.cpu.elementwise.arithmetic_loops cimport half_table, table as arithmetic
 from c10.op.cpu.elementwise.bitwise_logical_loops cimport bool_table, table as bitwise
-from c10.op.cpu.elementwise.clamp_maximum_loops cimport table as clamp
+from c10.op.cpu.elementwise.clamp_maximum_loops cimport table as clamp, unsigned_table
 from c10.op.cpu.elementwise.comparison_loops cimport table as comparison
 from c10.op.cpu.elementwise.exp_log_pow_loops cimport table as exponential
 from c10.op.cpu.elementwise.round_remainder_loops cimport table as rounding
@@ -35,6 +35,10 @@ cdef list tables(int dtype):
         return [<size_t>half_table]
     if dtype == DType.UINT8:
         return tables_of(<uint8_t*>NULL)
+    if dtype == DType.UINT16:
+        return [<size_t>unsigned_table[uint16_t]]
+    if dtype == DType.UINT32:
+        return [<size_t>unsigned_table[uint32_t]]
     if dtype == DType.INT8:
         return tables_of(<int8_t*>NULL)
     if dtype == DType.INT16:
@@ -52,3 +56,7 @@ cdef list tables(int dtype):
     if dtype == DType.FLOAT64:
         return [*tables_of(<double*>NULL), <size_t>pairing_table[double]]
     return []
+
+
+cdef Loop frexp_loop(int dtype) noexcept:
+    return <Loop>split_floats[double] if dtype == DType.FLOAT64 else <Loop>split_floats[float]

@@ -63,6 +63,7 @@ cdef extern from * nogil:
     #define C10_MAP(value) C10_INDEPENDENT C10_EACH at[0][i] = value
 
     #define c10_row(name, arity, f) C10_ROW(name, arity, 0, 0, C10_MAP(f(C10_IN##arity)))
+    #define c10_binary_loop_row(name, loop) C10_ROW(name, 2, 0, 0, loop(at[0], at[1], at[2], run))
     #define c10_predicate_row(name, arity, f) C10_ROW( \
         name, arity, 0, C10_BOOL_RESULT, \
         C10_INDEPENDENT C10_EACH ((uint8_t*)at[0])[i] = f(C10_IN##arity))
@@ -91,6 +92,7 @@ cdef extern from * nogil:
     void begin_table "c10_begin_table" (...)  # data, n, aux
     void set_cost "c10_set_cost" (int cost)  # of the rows that follow; at first it is 0
     void row "c10_row" (const char* name, int arity, ...)
+    void binary_loop_row "c10_binary_loop_row" (const char* name, ...)  # f(out, a, b, n)
     void predicate_row "c10_predicate_row" (const char* name, int arity, ...)
     void masked_row "c10_masked_row" (const char* name, int mask, ...)  # f takes it first
     void guarded_row "c10_guarded_row" (const char* name, int arity, ...)

@@ -1,6 +1,6 @@
 """CPU kernels of running sums, products and extremes."""
 
-from libc.math cimport INFINITY, exp, log1p
+from libc.math cimport INFINITY, atan2, cos, exp, fabs, hypot, log, log1p, sin
 from libc.stdint cimport int64_t
 
 from c10._tensor cimport Tensor
@@ -141,6 +141,30 @@ cdef void log_sum_rows(LineBatch* batch, void* _) noexcept nogil:
             out[i] = top + log1p(rest)
 
 
+cdef void complex_log_sum_rows(LineBatch* batch, void* _) noexcept nogil:
+    """Each total is the larger term plus log1p of the ratio of the two, as in `logaddexp`."""
+    cdef Pair* x
+    cdef Pair* out
+    cdef Pair high, low
+    cdef double size, re, im
+    cdef int64_t row, i
+    for row in range(batch.count):
+        x = <Pair*>batch.data[0] + row * batch.pitch[0]
+        out = <Pair*>batch.data[1] + row * batch.pitch[1]
+        out[0] = x[0]
+        for i in range(1, batch.n):
+            high, low = out[i - 1], x[i]
+            if not high.real > low.real:
+                high, low = low, high
+            if high.real == low.real and fabs(high.real) == INFINITY:
+                re, im = 1, 0  # inf - inf would be NaN
+            else:
+                size = exp(low.real - high.real)
+                re, im = size * cos(low.imag - high.imag), size * sin(low.imag - high.imag)
+            size = log1p(re * (2 + re) + im * im) / 2 if re > -0.5 else log(hypot(1 + re, im))
+            out[i] = Pair(high.real + size, high.imag + atan2(im, 1 + re))
+
+
 cdef void weighted_mean_rows(LineBatch* batch, void* _) noexcept nogil:
     """The running mean of tangents with the weights exp(x - top), where `top` is the largest x."""
     cdef const double* x
@@ -171,11 +195,18 @@ cdef class LogCumSumExpKernel(ReductionKernel):
     def __init__(self, *, takes_grad):
         self.takes_grad = takes_grad
 
+    @property
+    def takes_complex(self) -> bool:
+        return not self.takes_grad
+
     cdef bint launch(
         self, TensorImpl out, TensorImpl _, TensorImpl input, ReductionCall* call
     ) except -1:
         cdef LineLoop loop = weighted_mean_rows if self.takes_grad else log_sum_rows
-        run_rows(loop, DType.FLOAT64, 16, out, input, call, self.takes_grad)
+        if is_complex(out.dtype):
+            run_rows(complex_log_sum_rows, DType.COMPLEX128, 64, out, input, call, False)
+        else:
+            run_rows(loop, DType.FLOAT64, 16, out, input, call, self.takes_grad)
         return True
 
 

@@ -26,7 +26,7 @@ cdef enum:
     BINS = 1024
 
 
-@kernel("binary_search")
+@kernel("binary_search", takes_unsigned=True)
 def binary_search(Tensor out, Tensor boundaries, Tensor values, bint right):
     cdef DType dtype = promote(arithmetic_dtype(values.impl.dtype), INT64)
     cdef int last = dim_of(boundaries.impl) - 1
@@ -74,7 +74,7 @@ def unique(Tensor input not None, sorted, bint return_inverse, return_counts, di
 # The kernels below leave invalid arguments to the op's definition, which raises the error. They
 # check each value again as they use it, since another thread may be writing to the input.
 
-@kernel("isin")
+@kernel("isin", takes_unsigned=True)
 def isin(elements, test_elements, *, assume_unique, invert):
     if isinstance(elements, Tensor) and isinstance(test_elements, Tensor):
         found = look_up(elements, test_elements, invert)

@@ -3,14 +3,14 @@
 from libc.stdint cimport int64_t, uint64_t
 
 from c10._tensor cimport Tensor, wrap
-from c10.guts.dtype cimport INT64, DType
+from c10.guts.dtype cimport INT64, DType, itemsize
 from c10.guts.small_vector cimport MAX_DIMS
 from c10.guts.tensor_impl cimport TensorImpl, data_of, dim_of, sizes_of, strides_of
 from c10.op.cpu.engine.driver cimport copy_strided
 from c10.op.cpu.engine.lines cimport (
-    Lines, add_lines, add_reduced, begin_lines, run_lines, sortable_dtype,
+    LineOperand, Lines, add_lines, add_reduced, begin_lines, run_lines, sortable_dtype,
 )
-from c10.op.cpu.engine.staging cimport copy_elements
+from c10.op.cpu.engine.staging cimport FEW, copy_elements
 from c10.op.cpu.loops.ordering cimport (
     MEDIAN, MEDIAN_OF_NUMBERS, MODE, NO_MIDDLE, Middle, Ordering, ordering_loop,
 )
@@ -25,6 +25,29 @@ cdef enum:
     LONG_LINE = 1 << 21
     SEGMENT = 1 << 17
     SEGMENT_FACTOR = 256
+
+
+cdef int run_once_along(Lines* lines, int dim) except -1:
+    """For an input that is broadcast along `dim`: order its first slice, and copy the results."""
+    cdef int64_t sizes[MAX_DIMS]
+    cdef int64_t steps[MAX_DIMS]
+    cdef LineOperand* out
+    cdef int i, d
+    cdef int64_t copies = lines.sizes[dim] - 1
+    for d in range(lines.dim):
+        sizes[d] = 1 if d == dim else lines.sizes[d]
+    lines.sizes = sizes
+    run_lines(lines)
+    for i in range(1, lines.count):
+        out = &lines.operands[i]
+        sizes[dim], sizes[lines.axis] = copies, out.length
+        for d in range(lines.dim):
+            steps[d] = 0 if d == dim else out.strides[d]
+        copy_strided(
+            out.data + out.strides[dim] * itemsize(out.dtype), out.dtype, out.strides,
+            out.data, out.dtype, steps, sizes, lines.dim,
+        )
+    return 0
 
 
 cdef int run_ordering(
@@ -48,6 +71,12 @@ cdef int run_ordering(
     lines.rows, lines.settings = ordering_loop(dtype), how
     lines.cost = 8 if how.k == call.length or how.middle == MODE else 2
     lines.scratch_bytes = <uint64_t>call.length * 16
+    cdef int d, repeated = -1
+    for d in range(lines.dim):
+        if d != lines.axis and lines.sizes[d] > 1 and strides_of(input)[d] == 0:
+            repeated = d
+    if repeated >= 0 and input.numel > FEW:
+        return run_once_along(&lines, repeated)
     run_lines(&lines)
     return 0
 
@@ -121,7 +150,16 @@ cdef class RankKernel(ReductionKernel):
     ) except -1:
         cdef int64_t skip = <object>call.args[1] - 1 if self.middle == NO_MIDDLE else 0
         cdef Ordering how = Ordering(False, skip, 1, self.middle, 0, 0)
-        run_ordering(&how, first, second, input, call)
+        if input.numel <= 8 * FEW or strides_of(input)[call.axis]:
+            run_ordering(&how, first, second, input, call)
+            return True
+        # Each line repeats one element, and so is in order. A NaN ties with nothing.
+        values, indices = wrap(first), wrap(second)
+        values.copy_(wrap(input).detach().select(call.axis, 0).view_as(values))
+        if self.middle == NO_MIDDLE:
+            indices.fill_(skip)
+        else:
+            indices.copy_(values == values).mul_((call.length - 1) >> (self.middle != MODE))
         return True
 
 
