@@ -40,7 +40,10 @@ SANITIZERS += ["-fno-sanitize=alignment"] * SANITIZE
 LOOP_FLAGS = ["-O3", "-finline-limit=500", "--param=vect-max-peeling-for-alignment=0"]
 NO_TAILS = ["-fno-peel-loops", "--param=vect-epilogues-nomask=0"]
 # For a module whose many samplers would each get a copy of its loops.
-UNREPEATED = ["-fno-inline-functions", *NO_TAILS]
+OWN_FLAGS = {"twister": ["-fno-inline-functions", *NO_TAILS]}
+OWN_FLAGS["warp"] = ["-O2"]  # -O3 would unroll each of its many short loops.
+# Its loops are written in vectors, and the few others are strided.
+OWN_FLAGS["windows"] = ["-fno-version-loops-for-strides", "--param=vect-epilogues-nomask=0"]
 LINKING = []
 if "--inplace" not in sys.argv:  # In place, a profiler wants the names and the unwinding tables.
     FLAGS += ["-fno-asynchronous-unwind-tables"]
@@ -104,7 +107,7 @@ def variants(module: Extension) -> list[Extension]:
             stub.write_text(f'#include "{source.name}"\n')
         Path(*LOOPS.split("."), variant).mkdir(exist_ok=True)
         name = f"{LOOPS}{variant}.{source.stem}"
-        flags = LOOP_FLAGS + flags + UNREPEATED * (source.stem == "twister")
+        flags = LOOP_FLAGS + flags + OWN_FLAGS.get(source.stem, [])
         builds.append(extension(name, stub, flags, depends=[str(source)]))
     return builds
 

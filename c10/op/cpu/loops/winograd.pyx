@@ -190,8 +190,11 @@ cdef inline void convert_runs(
         vectors, data = vectors + gap, data + 2 * step
 
 
-cdef inline void move_bfloats(floats* vectors, int64_t gap, Strand s, bint filling) noexcept nogil:
+cdef void convert_strand(
+    floats* vectors, int64_t gap, const Strand* strand, bint filling
+) noexcept nogil:
     cdef floats square[LANES]
+    cdef Strand s = strand[0]
     cdef int64_t count = min(s.channels, <int64_t>LANES)
     cdef Strand piece = Strand(<char*>square, count, 0, LANES, 1, False)
     if s.channel_stride == 1:
@@ -200,23 +203,28 @@ cdef inline void move_bfloats(floats* vectors, int64_t gap, Strand s, bint filli
     while s.length > 0:
         piece.length = min(s.length, <int64_t>LANES)
         if not filling:
-            out_of_vectors(vectors, gap, &piece)
+            move_strand(vectors, gap, piece, False)
         convert_runs(square, 1, s.data, s.channel_stride, count, piece.length, filling)
         if filling:
-            into_vectors(vectors, gap, &piece)
+            move_strand(vectors, gap, piece, True)
         vectors, s.data, s.length = vectors + LANES * gap, s.data + 2 * LANES, s.length - LANES
+
+
+# A pointer, so that GCC does not copy the function into each transform.
+cdef void (*move_bfloats)(floats*, int64_t, const Strand*, bint) noexcept nogil
+move_bfloats = convert_strand
 
 
 cdef void into_vectors(floats* vectors, int64_t gap, const Strand* strand) noexcept nogil:
     if strand.is_bfloat:
-        move_bfloats(vectors, gap, strand[0], True)
+        move_bfloats(vectors, gap, strand, True)
     else:
         move_strand(vectors, gap, strand[0], True)
 
 
 cdef void out_of_vectors(floats* vectors, int64_t gap, const Strand* strand) noexcept nogil:
     if strand.is_bfloat:
-        move_bfloats(vectors, gap, strand[0], False)
+        move_bfloats(vectors, gap, strand, False)
     else:
         move_strand(vectors, gap, strand[0], False)
 
