@@ -32,6 +32,7 @@ CONVOLUTIONS = [
     ((1, 208, 5, 9), (208, 1, 3, 3), (1, 2), 1, 1, 208),
     ((2, 96, 11, 13), (96, 4, 3, 3), 1, 1, 1, 24),  # groups that share a vector
     ((1, 32, 9, 14), (32, 2, 2, 3), (2, 1), (0, 3), (1, 2), 16),
+    ((2, 70, 21, 26), (66, 70, 3, 2), 1, (12, 30), (12, 29), 1),  # a product for each tap
     ((2, 32, 22, 27), (48, 32, 3, 3), 1, 1, 1, 1),  # Winograd's method
     ((3, 37, 19, 21), (53, 37, 3, 3), 1, (2, 0), 1, 1),
     ((2, 130, 9, 8), (200, 130, 3, 3), 1, 1, 1, 1),
@@ -72,6 +73,19 @@ def test_convolution_and_its_gradients(case, dtype):
             assert_near(*pair)
         if changes[0] is changes[2] is last:
             assert all(map(is_last, (response, *found)))
+
+
+@pytest.mark.parametrize("poison", [0, c10.inf])
+def test_skipping_the_padding_changes_no_result(poison):
+    image, weight, bias, outer = random((2, 70, 21, 26), (66, 70, 3, 3), (66,), (2, 66, 21, 26))
+    weight[3, 4, 0, 0] = outer[1, 2, 0, 0] = poison
+    found = []
+    for padding, width in (14, 0), (0, 14):
+        leaves = [tensor.detach().requires_grad_() for tensor in (image, weight)]
+        response = F.conv2d(F.pad(leaves[0], [width] * 4), leaves[1], bias, 1, padding, 14)
+        with c10.autocast("cpu"):  # which must not reach the products inside the kernel
+            found.append([response, *c10.autograd.grad(response, leaves, outer)])
+    c10.testing.assert_close(*found, rtol=1e-4, atol=1e-3, equal_nan=True)
 
 
 PAIRED = [

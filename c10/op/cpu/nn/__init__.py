@@ -2,4 +2,4 @@
 
 from c10.op.table import on_first_use
 
-on_first_use(globals(), {"volumes": f"{__name__}._volumes"})
+on_first_use(globals(), {"by_taps": f"{__name__}._by_taps", "volumes": f"{__name__}._volumes"})

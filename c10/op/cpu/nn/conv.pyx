@@ -185,6 +185,31 @@ cdef int convolve_adjoint(const Convolution* c, tuple tensors, Tensor bias) exce
     return convolve(RESPONSE, (tensors[2], weight, tensors[0]), bias, settings, None)
 
 
+cdef double share_inside(const Axis* axis) noexcept:
+    """Of all the taps of all windows, for a stride of 1."""
+    cdef int64_t inside = 0, shift, tap
+    for tap in range(axis.kernel):
+        shift = tap * axis.dilation - axis.padding
+        inside += max(min(axis.windows, axis.size - shift) - max(-shift, 0), 0)
+    return <double>inside / axis.kernel / axis.windows
+
+
+cdef bint suits_taps(const Convolution* c, tuple tensors, bint in_pairs) except -1:
+    """Whether skipping the padding saves more than a product for each tap costs."""
+    if max(c.down.dilation, c.across.dilation) == 1 or max(c.down.stride, c.across.stride) > 1:
+        return False
+    cdef double pairs = <double>c.channels * c.outputs
+    cdef double windows = <double>c.batch * c.down.windows * c.across.windows
+    # In multiply-adds, for each tap: moving pixels, moving the weight, and calling ops.
+    cdef double cost = windows * (pairs + 12 * (c.channels + c.outputs))
+    cost = cost * share_inside(&c.down) * share_inside(&c.across) + 24 * pairs + 1e6
+    if c.groups > 1 or cost * (1 + in_pairs) > windows * pairs:
+        return False
+    # What meets the padding's zeros must be finite, or it would give NaN.
+    other = tensors[<int>WEIGHT if c.wanted == RESPONSE else <int>RESPONSE]
+    return c.wanted == IMAGE or other.sum().isfinite().item()
+
+
 cdef int convolve_pairs(Convolution c, tuple tensors, const Epilogue* epilogue) except -1:
     image, weight, response = tensors
     c.image_last, c.response_last, c.weight_layout = False, False, TAPS_LAST
@@ -210,6 +235,10 @@ cdef int convolve(
         if dense_bias.numel != sizes_of(out)[1]:
             raise RuntimeError("convolution: expected a bias for each channel of the result")
         c.bias = data_of(dense_bias)
+    cdef bint in_pairs = has_pairs and out.dtype == DType.BFLOAT16 and suits_pairs(&c)
+    if suits_taps(&c, tensors, in_pairs):
+        nn.by_taps.convolve(tensors[<int>wanted], tensors, bias, padding, dilation)
+        return 0
     if site is not None:
         epilogue = site.take_epilogue()
     cdef bint is_winograd = suits_winograd(&c) and is_winograd_enabled()
@@ -226,7 +255,7 @@ cdef int convolve(
         panels = None if site is None else site.prepared(_in_narrow_panels, tensors[1:2])
         if run(WINOGRAD, c, tensors, panels, epilogue):
             return 0
-    if has_pairs and out.dtype == DType.BFLOAT16 and suits_pairs(&c):
+    if in_pairs:
         return convolve_pairs(c, tensors, epilogue)
     if suits_direct(&c, site is not None and site.kept is not None):
         return run(DIRECT, c, tensors, panels_of(site, tensors[1], groups), epilogue)
