@@ -84,6 +84,15 @@ cdef object deliver_out(result, out, str op):
         raise TypeError(
             f"{op}: expected 'out' to be {len(result)} Tensors, got {type(out).__name__}"
         )
+    if type(out) is tuple and not single:
+        for i in range(len(out)):
+            if not are_alike(out[i], result[i]):
+                break
+            check_writable((<Tensor>out[i]).impl, op)
+        else:
+            for i in range(len(out)):
+                ops.copy_(out[i], result[i])
+            return out
     pairs = [(result, out)] if single else list(zip(result, out))
     for source, given in pairs:
         if not isinstance(given, Tensor):

@@ -41,6 +41,7 @@ def _put_into(out: Tensor, input: Tensor, index: Tensor, source: Tensor, accumul
 @deferred(
     forms=FUNCTION | METHOD | INPLACE,
     into=_put_into,  # With no `out=`, this is only the in-place form.
+    any_dtype=True,
     sample=lambda make, n: (make(n, n), make(n, low=0, high=n, dtype=INT64), make(n), True),
 )
 def put(input: Tensor, index: Tensor, source: Tensor, accumulate: bool = False) -> Tensor:

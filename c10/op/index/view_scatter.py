@@ -8,7 +8,7 @@ from c10.guts.checks import check
 from c10.op.annotations import Ints, Tensor
 from c10.op.declare import FUNCTION, METHOD, OUT, composite, ops
 from c10.op.shapes import wrap_dim
-from c10.op.transforms import DEFINITION, LINEAR
+from c10.op.transforms import LINEAR
 
 
 def _replace(part: Tensor, src: Tensor, op: str) -> None:
@@ -32,7 +32,7 @@ def _part_of_slice(tensor: Tensor, dim: int, *bounds: int | None) -> Tensor:
     tangent=LINEAR,
     sample=lambda make, n: (make(n, n), make(n), 1, 0),
     group="wide",
-    complex=DEFINITION,
+    any_dtype=True,
 )
 def select_scatter(input: Tensor, src: Tensor, dim: int, index: int) -> Tensor:
     """A copy with `src` in place of what `select` gives."""
@@ -53,7 +53,7 @@ def select_scatter(input: Tensor, src: Tensor, dim: int, index: int) -> Tensor:
     tangent=LINEAR,
     sample=lambda make, n: (make(n, n), make(n - 1, n), 0, 1),
     group="wide",
-    complex=DEFINITION,
+    any_dtype=True,
 )
 def slice_scatter(
     input: Tensor,
@@ -79,7 +79,7 @@ def slice_scatter(
     tangent=LINEAR,
     sample=lambda make, n: (make(n, n), make(n)),
     group="wide",
-    complex=DEFINITION,
+    any_dtype=True,
 )
 def diagonal_scatter(
     input: Tensor, src: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1

@@ -138,6 +138,12 @@ def addbmm_(
     return (input if input.shape == result.shape else input.resize_(result.shape)).copy_(result)
 
 
+def _listed(dims: Any, count: int) -> list[int]:
+    if isinstance(dims, int):
+        dims = (dims,)
+    return [wrap_dim(dim, count, "tensordot") for dim in dims]
+
+
 @composite(forms=FUNCTION | OUT, group="wide", autocast="promote on gpu")
 def tensordot(a: Tensor, b: Tensor, dims: Any = 2) -> Tensor:
     """Sum the product over the last `dims` of `a` and the first of `b`, or over two lists."""
@@ -148,13 +154,7 @@ def tensordot(a: Tensor, b: Tensor, dims: Any = 2) -> Tensor:
         dims = range(-dims, 0), range(dims)
     if not isinstance(dims, (tuple, list)) or len(dims) != 2:
         raise RuntimeError(f"tensordot: expected a count of dimensions or two lists, got {dims}")
-    left, right = (
-        [
-            wrap_dim(dim, tensor.ndim, "tensordot")
-            for dim in ([some] if isinstance(some, int) else some)
-        ]
-        for tensor, some in zip((a, b), dims, strict=True)
-    )
+    left, right = _listed(dims[0], a.ndim), _listed(dims[1], b.ndim)
     if len(left) != len(right) or len(set(left)) + len(set(right)) != 2 * len(left):
         raise RuntimeError(f"tensordot: expected as many distinct dimensions of each, got {dims}")
     if len(left) > 1 and not a.is_contiguous():  # In the order of memory, `reshape` need not copy.
@@ -211,7 +211,7 @@ def _interleaved(first: tuple[int, ...], second: tuple[int, ...]) -> tuple[tuple
 def _kron_into(out: Tensor, input: Tensor, other: Tensor) -> bool:
     left, right, both, merged = _interleaved(input.shape, other.shape)
     if fits := out.dtype is input.dtype is other.dtype and out.shape == merged:
-        ops.mul(input.view(left), other.view(right), out=out.view(both))
+        ops.mul(input.contiguous().view(left), other.contiguous().view(right), out=out.view(both))
     return fits
 
 

@@ -29,7 +29,10 @@ def _det_gradient(grad: Tensor, A: Tensor, result: Tensor) -> Tensor:
     return as_factors(grad) * ops.cofactors(A, result)
 
 
-@factorization(derivative=_det_gradient, complex=ON_HOST, holomorphic=True)
+@factorization(
+    derivative=_det_gradient, complex=ON_HOST, holomorphic=True,
+    tangent=lambda tangent, A, result: (ops.cofactors(A, result) * tangent).sum((-2, -1)),
+)  # fmt: skip
 def linalg_det(A: Tensor) -> Launch:
     """The determinant of each matrix."""
     return rules.det_rule(A)

@@ -171,10 +171,35 @@ def _svd_gradient(grad: Tensors, result: Tensors) -> Tensor:
     return found
 
 
+def _svd_tangent(tangent: Tensor, result: Tensors) -> Tensors:
+    """The transpose of `_svd_gradient`. The columns that complete a full U or V get zeros."""
+    whole_u, values, whole_vh = result
+    k, (m, n) = values.shape[-1], tangent.shape[-2:]
+    u, vh = (whole_u, whole_vh) if m == n else (whole_u[..., :k], whole_vh[..., :k, :])
+    across, down, v = values.unsqueeze(-2), values.unsqueeze(-1), vh.mH
+    by_u = u.mH @ tangent
+    inner = by_u @ v
+    diagonal, sums = inner.diagonal(0, -2, -1), across + down
+    mixing = _over_gaps(inner - diagonal.diag_embed(), values) / sums.masked_fill(sums == 0, 1)
+    left, right = _skew(mixing * across), _skew(down * mixing)
+    if u.is_complex():
+        phases = (diagonal - diagonal.real) / (2 * values.masked_fill(values == 0, 1))
+        left, right = left + phases.diag_embed(), right - phases.diag_embed()
+    of_u, of_vh = u @ left, right.mH @ vh
+    if m > k:
+        of_u = of_u + (tangent @ v - u @ inner) / across.masked_fill(across == 0, 1)
+        of_u = ops.constant_pad_nd(of_u, (0, whole_u.shape[-1] - k))
+    if n > k:
+        of_vh = of_vh + (by_u - inner @ vh) / down.masked_fill(down == 0, 1)
+        of_vh = ops.constant_pad_nd(of_vh, (0, 0, 0, whole_vh.shape[-2] - k))
+    return of_u, diagonal.real, of_vh
+
+
 # Every backend must provide this primitive, because the nuclear `norm` needs it.
 @factorization(
     returns=("U", "S", "Vh"),
     derivative=_svd_gradient,
+    tangent=_svd_tangent,
     kernel_parameters="out input",
     group="nn",
     raises=True,

@@ -7,7 +7,7 @@ from itertools import accumulate
 from c10.op.annotations import Operand, Tensor, VarTensors
 from c10.op.declare import FUNCTION, METHOD, OUT, composite, ops
 from c10.op.shapes import wrap_dims
-from c10.op.transforms import DEFINITION, LINEAR
+from c10.op.transforms import LINEAR
 
 
 @composite(
@@ -15,7 +15,7 @@ from c10.op.transforms import DEFINITION, LINEAR
     tangent=LINEAR,
     sample=lambda make, n: (make(n),),
     group="wide",
-    complex=DEFINITION,
+    any_dtype=True,
 )
 def diag_embed(input: Tensor, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Tensor:
     """Matrices over two dimensions that have the last one of `input` as a diagonal."""

@@ -34,6 +34,7 @@ cdef void copy(Matrix into, Matrix source) noexcept nogil
 # The matrix of these two functions must have dense rows or dense columns.
 cdef void set_diagonal(Matrix a, double value) noexcept nogil  # and set the other elements to zero
 cdef void clear_below_diagonal(Matrix a) noexcept nogil
+cdef void conjugate(Matrix a) noexcept nogil  # in place, if it is complex
 # out = a @ b, or if `subtracts`, out -= a @ b, all real. The sizes are those of `out`, and `a.n`.
 cdef bint product(Matrix out, Matrix a, Matrix b, bint subtracts) noexcept nogil
 

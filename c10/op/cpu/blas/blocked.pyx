@@ -46,10 +46,10 @@ cdef int prepare_lapack() except -1:
     global openblas, blas_threads
     if blas_threads == NULL:
         from c10.cpu import openblas  # Imported late, because ctypes would slow the first tensor.
-        names = "getrf potrf trsm geqrf ungqr unmqr sytrf hetrf sytrs hetrs hetrd stedc gebrd bdsdc"
-        real = names.replace("un", "or").replace("he", "sy")
+        names = "getrf potrf trsm geqrf ungqr unmqr sytrf hetrf sytrs hetrs hetrd stedc gebrd"
+        real = names.replace("un", "or").replace("he", "sy") + " bdsdc"
         for i, letter in enumerate("sdcz"):
-            for j, name in enumerate((real if i < 2 else names.removesuffix("bdsdc")).split()):
+            for j, name in enumerate((real if i < 2 else names).split()):
                 routines[i][j] = <void*><size_t>openblas.address(f"{letter}{name}_")
         blas_threads = <int (*)() noexcept><size_t>openblas.address("openblas_get_num_threads")
     if blas_threads() != 1:
@@ -155,6 +155,15 @@ cdef void clear_below_diagonal(Matrix a) noexcept nogil:
             clear(a, i + 1, i, a.m - i - 1)
 
 
+cdef void conjugate(Matrix a) noexcept nogil:
+    cdef int i, j
+    if is_complex(a.dtype):
+        a = component(a if a.column == 1 else transposed(a), True)
+        for i in range(a.m):
+            for j in range(a.n):
+                put(a, i, j, -get(a, i, j))
+
+
 cdef inline RawMatrix raw(Matrix a) noexcept nogil:
     return RawMatrix(a.data, a.row * element_size(a), a.column * element_size(a))
 
@@ -191,20 +200,23 @@ cdef void solve_strip(void* context, int64_t index) noexcept nogil:
 
 
 cdef bint solve_by_blas(Matrix a, Matrix x, bint lower, bint unit) noexcept nogil:
-    """BLAS sees the transpose of `x`, so it solves from the right."""
+    """BLAS solves the transposed system from the right. A narrow `x` is quicker from the left."""
     cdef Scratch scratch = Scratch(NULL, 0, NULL, False)
-    cdef bint flipped = a.row != 1
+    cdef bint flipped = a.row != 1, left = x.n <= NARROW and x.m > SMALL
     cdef float[2] one = [1, 0]
     cdef double[2] wide_one = [1, 0]
+    cdef Matrix found = by_columns(&scratch, x) if left else transposed(x)
     a = by_columns(&scratch, transposed(a) if flipped else a)
-    cdef int pitch = pitch_of(a), x_pitch = pitch_of(transposed(x))
+    cdef int pitch = pitch_of(a), found_pitch = pitch_of(found)
     if not scratch.failed:
         (<Trsm>routine(TRSM, x.dtype))(
-            "R", <flag>"U" if lower == flipped else <flag>"L", <flag>"N" if flipped else <flag>"T",
-            <flag>"U" if unit else <flag>"N", &x.n, &x.m,
-            <void*>one if x.dtype == DType.COMPLEX64 else <void*>wide_one, a.data, &pitch, x.data,
-            &x_pitch, 1, 1, 1, 1,
+            <flag>"L" if left else <flag>"R", <flag>"U" if lower == flipped else <flag>"L",
+            <flag>"T" if flipped == left else <flag>"N", <flag>"U" if unit else <flag>"N", &found.m,
+            &found.n, <void*>one if x.dtype == DType.COMPLEX64 else <void*>wide_one, a.data, &pitch,
+            found.data, &found_pitch, 1, 1, 1, 1,
         )
+        if found.data != x.data:
+            copy(x, found)
     release(&scratch)
     return not scratch.failed
 

@@ -8,28 +8,20 @@ are called by pointer, so one code path serves every dtype.
 from libc.math cimport frexp, isfinite, ldexp
 from libc.stdint cimport INT32_MAX, int64_t
 
-from c10.guts.dtype cimport DType, is_complex
+from c10.guts.dtype cimport DType
 from c10.op.cpu.blas.blocked cimport (
-    BAD_SWAP, BY_Q, NO_MEMORY, NOT_FINITE, TOO_LARGE, apply_q, clear_below_diagonal, copy,
-    factor_qr, routine, set_diagonal, take, take_columns, take_work,
+    BAD_SWAP, BY_Q, NO_MEMORY, NOT_FINITE, TOO_LARGE, apply_q, clear_below_diagonal, conjugate,
+    copy, factor_qr, routine, set_diagonal, take, take_columns, take_work,
 )
 from c10.op.cpu.blas.routines cimport (
     BDSDC, GEBRD, HETRD, HETRF, HETRS, STEDC, SYTRF, SYTRS, Bdsdc, Gebrd, Hetrd, Stedc, Sytrf,
     Sytrs, flag,
 )
 from c10.op.cpu.loops.elimination cimport largest_size
-from c10.op.cpu.loops.matrix cimport beyond, component, get, part, put, transposed
+from c10.op.cpu.loops.matrix cimport as_real, beyond, get, part, put, transposed
 
 cdef enum:
     BLOCK = 32  # workspace for each row and column that lets a routine use its blocked form
-
-
-cdef inline Matrix as_real(Matrix a) noexcept nogil:
-    """A complex matrix with dense columns as a real one twice as tall."""
-    if is_complex(a.dtype):
-        a = component(a, False)
-        a.m, a.row = 2 * a.m, 1
-    return a
 
 
 cdef void rescale(Matrix a, int exponent) noexcept nogil:
@@ -98,7 +90,7 @@ cdef int bidiagonalize(
 ) noexcept nogil:
     """The SVD of a matrix with dense columns, which is overwritten."""
     cdef bint wanted = u.data != NULL, wide = a.m < a.n
-    cdef int k = min(a.m, a.n), dtype = a.dtype, info = 0, i
+    cdef int k = min(a.m, a.n), dtype = a.dtype, info = 0
     cdef int64_t needed = max((<int64_t>a.m + a.n) * min(k, BLOCK), k * (4 + 3LL * k * wanted))
     if needed > INT32_MAX - 64:
         return TOO_LARGE
@@ -126,8 +118,7 @@ cdef int bidiagonalize(
     set_diagonal(vh, 1)
     copy(part(u, 0, 0, k, k), left)
     copy(part(vh, 0, 0, k, k), right)
-    for i in range(k * is_complex(dtype)):  # The transpose of Vh needs conjugate reflectors.
-        put(component(of_v, True), i, 0, -get(component(of_v, True), i, 0))
+    conjugate(of_v)  # These reflectors act on the transpose of Vh.
     # The reflectors of the shorter side leave its first coordinate alone.
     if apply_q(scratch, beyond(a, wide, 0), of_u, beyond(u, wide, 0), BY_Q) and apply_q(
         scratch, beyond(transposed(a), not wide, 0), of_v, beyond(transposed(vh), not wide, 0), BY_Q

@@ -8,12 +8,16 @@ from c10.op.annotations import Ints, Tensor
 from c10.op.cpu.backend import kernel
 from c10.op.formats import contiguous_format
 
+FEW = 1 << 16  # elements
+
 
 @kernel("as_strided_scatter", takes_complex=True)
 def as_strided_scatter(
     input: Tensor, src: Tensor, size: Ints, stride: Ints, storage_offset: int | None
 ) -> Any:
     """Invalid arguments, and views that may overlap themselves, go to the op's definition."""
+    if not input.is_contiguous() and input.numel() > 64 * src.numel() + FEW:
+        return NotImplemented  # The definition's copy keeps the layout, which is cheaper.
     start, span = storage_offset or 0, 1
     if start < 0 or src.shape != size or len(size) != len(stride) or not src.numel():
         return NotImplemented

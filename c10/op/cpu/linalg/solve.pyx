@@ -3,11 +3,11 @@
 from libc.stdint cimport int32_t, int64_t
 
 from c10._tensor cimport Tensor
-from c10.guts.dtype cimport DType, is_differentiable, itemsize
+from c10.guts.dtype cimport DType, is_complex, is_differentiable, itemsize
 from c10.guts.tensor_impl cimport TensorImpl, dim_of, sizes_of
 from c10.op.cpu.blas.blocked cimport (
-    BAD_SWAP, BY_Q, BY_Q_TRANSPOSED, NO_MEMORY, Scratch, clear_below_diagonal, copy, factor_qr,
-    product, set_diagonal, solve_lu, solve_triangle, take, take_columns, apply_q,
+    BAD_SWAP, BY_Q, BY_Q_TRANSPOSED, NO_MEMORY, Scratch, clear_below_diagonal, conjugate, copy,
+    factor_qr, product, set_diagonal, solve_lu, solve_triangle, take, take_columns, apply_q,
 )
 from c10.op.cpu.blas.lapack cimport find_singular_values, solve_ldl
 from c10.op.cpu.linalg.factorize cimport (
@@ -17,7 +17,7 @@ from c10.op.cpu.loops.elimination cimport (
     GENERAL, SOLVE, UNIT_UPPER, UPPER, Structure, Problem, eliminate_small, squared_norm,
 )
 from c10.op.cpu.loops.matrix cimport (
-    Matrix, backwards, beyond, get, part, put, transposed, upside_down,
+    Matrix, as_real, backwards, beyond, get, part, put, transposed, upside_down,
 )
 from c10.op.registry cimport allocate_like
 
@@ -26,6 +26,7 @@ from c10.op.table import ops
 
 cdef enum:
     INVERSE_STRIP = 128  # columns
+    UNKNOWN = -1  # the rank of a complex matrix that may be singular, which the definition finds
 
 
 # Systems. The operands are the matrix, the right side and the solution.
@@ -138,7 +139,7 @@ cdef double sum_of_squares(Matrix rows) noexcept nogil:
     cdef double total = 0
     cdef int i
     for i in range(rows.m):
-        total += squared_norm(transposed(part(rows, i, 0, 1, rows.n)))
+        total += squared_norm(as_real(transposed(part(rows, i, 0, 1, rows.n))))
     return total
 
 
@@ -161,6 +162,9 @@ cdef int fit_triangle(
     if sum_of_squares(r) * sum_of_squares(u) * cutoff * cutoff < 0.25:
         rank[0] = n
         return unless_out_of_memory(solve_triangle(r, x, lower, False))
+    if is_complex(r.dtype):
+        rank[0] = UNKNOWN
+        return 0
     cdef Matrix values = take_columns(scratch, r.dtype, n, 1), vh = take(scratch, r.dtype, n, n)
     cdef Matrix along = take(scratch, r.dtype, n, x.n)
     if scratch.failed:
@@ -179,7 +183,7 @@ cdef int fit_triangle(
 
 
 cdef int fit_one(const MatrixBatch* batch, Scratch* scratch, const Matrix* m) noexcept nogil:
-    """Least squares. A tall matrix is Q R, with solution pinv(R) Q^T b. A wide one is R^T Q^T."""
+    """Least squares. A tall matrix is Q R, with solution pinv(R) Q^H b. A wide one is R^H Q^H."""
     cdef bint wide = m.m < m.n
     cdef int k = min(m.m, m.n), length = max(m.m, m.n), info
     cdef Matrix tall = take_columns(scratch, m.dtype, length, k)
@@ -188,6 +192,8 @@ cdef int fit_one(const MatrixBatch* batch, Scratch* scratch, const Matrix* m) no
     if scratch.failed:
         return NO_MEMORY
     copy(tall, transposed(m[0]) if wide else m[0])
+    if wide:
+        conjugate(tall)
     set_diagonal(beyond(x, m.m, 0), 0)
     copy(part(x, 0, 0, m.m, x.n), m[1])
     if not factor_qr(scratch, tall, scales):
@@ -196,6 +202,8 @@ cdef int fit_one(const MatrixBatch* batch, Scratch* scratch, const Matrix* m) no
         return NO_MEMORY
     copy(transposed(r) if wide else r, tall)
     clear_below_diagonal(transposed(r) if wide else r)
+    if wide:
+        conjugate(r)
     info = fit_triangle(scratch, r, wide, part(x, 0, 0, k, x.n), batch.cutoff, <int64_t*>m[3].data)
     if wide and not apply_q(scratch, tall, scales, x, BY_Q):
         return NO_MEMORY
@@ -203,10 +211,12 @@ cdef int fit_one(const MatrixBatch* batch, Scratch* scratch, const Matrix* m) no
     return info
 
 
-@kernel("lstsq_forward")
+@kernel("lstsq_forward", takes_complex=True)
 def lstsq_forward(tuple out not None, Tensor a not None, Tensor b not None, double rcond):
     cdef MatrixBatch batch
     _held = begin_system(&batch, out[0], a, b)
     set_operand(&batch, 3, out[1], 0)
     batch.one, batch.cutoff = fit_one, rcond
     run_lapack(&batch, "linalg.lstsq")
+    if is_complex(a.impl.dtype) and out[1].min().item() == UNKNOWN:
+        return NotImplemented

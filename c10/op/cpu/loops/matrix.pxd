@@ -54,6 +54,14 @@ cdef inline Matrix component(Matrix a, bint imaginary) noexcept nogil:
     return Matrix(data, dtype, a.m, a.n, 2 * a.row, 2 * a.column, 2 * a.step)
 
 
+cdef inline Matrix as_real(Matrix a) noexcept nogil:
+    """A complex matrix with dense columns as a real one twice as tall, and a real one as it is."""
+    if a.dtype == DType.COMPLEX64 or a.dtype == DType.COMPLEX128:
+        a = component(a, False)
+        a.m, a.row = 2 * a.m, 1
+    return a
+
+
 # `get` and `put` take real matrices.
 
 cdef inline double get(Matrix a, int i, int j) noexcept nogil:

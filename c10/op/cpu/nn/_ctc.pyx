@@ -7,7 +7,7 @@ from libc.stdlib cimport calloc, free
 from c10._tensor cimport Tensor
 from c10.cpu.pool cimport share
 from c10.guts.dtype cimport DType
-from c10.guts.tensor_impl cimport TensorImpl, data_of, dim_of, sizes_of
+from c10.guts.tensor_impl cimport data_of, dim_of, sizes_of, strides_of
 from c10.op.cpu.engine.staging cimport dense, integers
 
 from c10.op.cpu.backend import kernel
@@ -16,6 +16,7 @@ cdef struct Alignment:
     bint is_double
     int64_t steps, batch, classes, width, blank  # `width` is that of the rows of labels
     char* scores
+    const int64_t* strides  # of the scores, of which only those of the labels are read
     char* result  # the losses or, going backward, the probabilities, to become the gradient
     const int64_t* labels
     const int64_t* frames
@@ -73,9 +74,9 @@ cdef void align(void* context, int64_t sample) noexcept nogil:
         if not 0 <= states[s] < job.classes:
             job.declined, states[s] = True, 0
     for t in range(frames):
-        row = (t * job.batch + sample) * job.classes
+        row = t * job.strides[0] + sample * job.strides[1]
         for s in range(min(count - 1, 2 * t + 1), -1, -1):
-            mass[s] = load(job, job.scores, row + states[s]) + merged(
+            mass[s] = load(job, job.scores, row + states[s] * job.strides[2]) + merged(
                 mass[s], mass[s - 1], -INFINITY if states[s] == states[s - 2] else mass[s - 2],
                 shares + t * pitch + 3 * s,
             )
@@ -115,11 +116,11 @@ cdef object run(Tensor scores, tuple given, int64_t blank, bint backward):
         ):
             return NotImplemented
         held.append(dense(each.impl, DType.INT64, "ctc_loss"))
-    cdef TensorImpl source = dense(scores.impl, dtype, "ctc_loss")
     cdef Tensor result = scores.exp().contiguous() if backward else scores.new_empty(job.batch)
     job.labels, job.frames, job.lengths = integers(held[0]), integers(held[1]), integers(held[2])
     job.is_double, job.width, job.blank = dtype == DType.FLOAT64, sizes_of(held[0])[1], blank
-    job.scores, job.result = data_of(source), data_of(result.impl)
+    job.scores, job.strides = data_of(scores.impl), strides_of(scores.impl)
+    job.result = data_of(result.impl)
     job.backward, job.declined = backward, False
     share(align, &job, job.batch, job.steps * job.batch * job.width > 1000)
     return NotImplemented if job.declined else result
