@@ -399,7 +399,7 @@ cdef bint run(const GemmPlan* plan, const Product* p, int threads) noexcept nogi
         job.terms = workspace(PARTIAL_SUMS, slices * p.m * p.n * word_size(p.dtype))
         if not job.terms:
             return False
-    elif plan.method == INNER and p.m == 1 and wanted > 1:
+    elif p.m == 1 and wanted > 1 and (plan.method == INNER or plan.method == DOTS):
         # Memory serves the threads unevenly, and short chunks let them end together.
         wanted = max(wanted, min(b_bytes // (threads * STREAMED_BYTES), 64) * threads)
     cut(&job, ceil_div(min(wanted, threads) if slices > 1 else wanted, slices), threads)

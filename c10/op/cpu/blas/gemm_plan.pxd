@@ -36,7 +36,7 @@ cdef enum Method:
     OUTER_STREAMS  # reads `b` in place, as a few long sequential runs
     OUTER_PACKED
     INNER
-    DOTS  # a single row of `a`, times columns that are few or short
+    DOTS  # a single row of `a`, times columns that are few, short or one long run of memory
     INTEGER
     BLAS
 
@@ -96,6 +96,14 @@ cdef inline bint is_large_layer(const Product* p, int64_t size) noexcept nogil:
     return (
         p.b.row_stride == size and p.b.column_stride == p.k * size and suits_panel_order(p, size)
         and p.n * size >= 2 * panel_bytes and p.k < 16 * p.n
+    )
+
+
+cdef inline bint is_one_stream(const Product* p, int64_t size) noexcept nogil:
+    """Whether one row is best served by reading `b` from end to end, a column at a time."""
+    return (
+        is_large_layer(p, size) and p.k * p.n * size >= CACHED_BYTES // 4
+        and 2 * SHORT_DOT_BYTES <= p.k * size <= L1_BYTES // 2
     )
 
 
@@ -188,6 +196,8 @@ cdef inline void choose(GemmPlan* plan, Product* p) noexcept nogil:
         plan.depth = INNER_DEPTH_VECTORS * (4 if p.m == 1 else 1) * vector_bytes // size
         if p.m == 1 and (p.n < 4 or p.k * size <= SHORT_DOT_BYTES):
             plan.method = DOTS
+        elif p.m == 1 and is_one_stream(p, size):
+            plan.method, is_layer = DOTS, True
     elif p.b.column_stride == size:
         if p.k * llabs(p.b.row_stride) <= L1_BYTES or is_as_good_as_packed(p):
             plan.method = OUTER_IN_PLACE
