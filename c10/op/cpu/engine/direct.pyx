@@ -318,7 +318,6 @@ cdef void find_rows(void* context, int64_t task) noexcept nogil:
     b.windows, b.weight, b.norm = c.across.windows, c.weight, job.epilogue.norm
     b.outputs = cut(c.groups, vector_bytes // size, task % job.shares + 1, job.shares) - first
     b.next_weight = c.weight + first * size // panel_bytes * 9 * panel_bytes
-    b.image_pace = min(c.down.stride * c.across.stride, 4) if job.shares == 1 else 0
     for turn in range(top, end):
         row = top + end - 1 - turn if goes_up else turn
         for i in range(3):
@@ -329,11 +328,9 @@ cdef void find_rows(void* context, int64_t task) noexcept nogil:
                 rows[i], has_zeros = zeros if has_zeros else <char*>memset(zeros, 0, line), True
         aim_at(&b, job, row * b.windows, first)
         b.next_image = rows[0] - c.down.stride * line if goes_up else rows[2] + line
-        b.next_out = zeros
-        if job.shares == 1 and turn + 1 < end:
-            b.next_out = b.out + (-b.windows if goes_up else b.windows) * b.pitch
-        if turn + 1 == end:
-            b.image_pace = 0
+        b.next_out = b.out + (-b.windows if goes_up else b.windows) * b.pitch
+        if turn + 1 == end:  # What lies beyond is another thread's.
+            b.next_image, b.next_out = rows[1], b.out
         convolve_row(&b, rows, &c.across)
         b.next_weight = NULL
         finish(job.epilogue.rest, b.out, b.windows, b.pitch, b.outputs)
@@ -343,6 +340,7 @@ cdef inline bint suits_rows(const Convolution* c) noexcept:
     return (
         c.down.kernel == c.across.kernel == 3 and c.channels == 1 and can_pad(c)
         and c.groups * itemsize(c.dtype) % vector_bytes == 0 and c.across.windows >= MIN_ROW
+        and c.across.stride <= 2 and c.across.dilation == 1
     )
 
 

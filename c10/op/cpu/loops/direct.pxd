@@ -34,9 +34,10 @@ cdef struct WindowBlock:
 
 cdef void convolve_windows(const WindowBlock* block) noexcept nogil
 
-# One row of windows of a 3x3 depthwise convolution, whose taps stay in registers. `rows` are the
-# three rows of pixels under it, and `weight` is the first of all panels. The outputs are whole
-# vectors, in any number of panels. `next_weight` is null, or the block's own panels to prefetch.
+# One row of windows of a 3x3 depthwise convolution, whose taps stay in registers. Across, it has a
+# stride of 1 or 2 and no dilation. `rows` are the three rows of pixels under it, and `weight` is
+# the first of all panels. The outputs are whole vectors, in any number of panels. `next_weight` is
+# null, or the block's own panels to prefetch.
 cdef void convolve_row(
     const WindowBlock* block, const char** rows, const Axis* across
 ) noexcept nogil

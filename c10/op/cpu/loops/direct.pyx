@@ -4,6 +4,8 @@ They sum in the order of the loops for planes: a depthwise sum starts from the b
 from zero, with the bias added last. See Note [Two layouts].
 """
 
+from libc.math cimport INFINITY
+
 from c10.guts.dtype cimport FLOAT32, itemsize
 from c10.op.cpu.loops.lanes cimport at, lanes, load_some, reals, splat, store_some
 from c10.op.cpu.loops.packing cimport opaque
@@ -25,6 +27,7 @@ cdef extern from * nogil:
     #define c10_prefetch_to_write(at) __builtin_prefetch(at, 1)
     #endif
     """
+    bint likely(bint condition)
     void prefetch_far "c10_prefetch_far" (const void* at)  # into the L2 cache
     # This also takes the cache line from any other core that has read it.
     void prefetch_to_write "c10_prefetch_to_write" (const void* at)
@@ -154,6 +157,10 @@ cdef inline void store_column(
         offset += b.pitch
 
 
+cdef inline PixelNorm no_norm() noexcept nogil:
+    return PixelNorm([NULL, NULL, NULL], NULL, 0, -INFINITY, INFINITY)
+
+
 cdef inline void prefetch_terms(const WindowBlock* b, const PixelNorm* norm) noexcept nogil:
     cdef int64_t size = itemsize(b.dtype), line, i
     for line in range((b.outputs * size + 63) // 64 if norm.terms[0] else 0):
@@ -163,7 +170,7 @@ cdef inline void prefetch_terms(const WindowBlock* b, const PixelNorm* norm) noe
 
 cdef inline void convolve_block(const WindowBlock* block, reals* tile) noexcept nogil:
     cdef WindowBlock b = block[0]  # A local copy can't alias the stores.
-    cdef PixelNorm norm = b.norm[0] if b.norm else PixelNorm([NULL, NULL, NULL], NULL, 0, 0, 0)
+    cdef PixelNorm norm = b.norm[0] if b.norm else no_norm()
     cdef int64_t strips = (b.windows + TILE_ROWS - 1) // TILE_ROWS, top = 0, rows, i, j
     cdef int64_t whole = b.outputs // lanes(tile), rest = b.outputs % lanes(tile)
     cdef int64_t pace = min((PANEL_BYTES + strips - 1) // strips, 64)  # of each strip's prefetches
@@ -182,10 +189,11 @@ cdef inline void convolve_block(const WindowBlock* block, reals* tile) noexcept 
     while top < b.windows:
         rows = min(b.windows - top, <int64_t>TILE_ROWS)
         for i in range(top + lead, min(top + lead + TILE_ROWS, b.windows)):
-            for j in range((b.outputs * (VECTOR_BYTES // lanes(tile)) + 63) // 64):
-                prefetch_to_write(b.out + i * b.pitch + 64 * j)
-                if residual:
-                    prefetch(residual + i * b.pitch + 64 * j)
+            for j in range((PANEL_BYTES + 63) // 64):
+                if 64 * j < b.outputs * (VECTOR_BYTES // lanes(tile)):
+                    prefetch_to_write(b.out + i * b.pitch + 64 * j)
+                    if residual:
+                        prefetch(residual + i * b.pitch + 64 * j)
         for i in range(top + TILE_ROWS, min(top + 2 * TILE_ROWS, b.windows) if b.image_pace else 0):
             for j in range(b.image_pace):
                 prefetch_far(b.image + b.corners[i] + 64 * j)
@@ -211,9 +219,22 @@ cdef void convolve_windows(const WindowBlock* block) noexcept nogil:
         convolve_block(block, <doubles*>tile)
 
 
+cdef inline void take_column(
+    reals* values, const char** lines, size_t x, size_t end
+) noexcept nogil:
+    """Shift a window's values left, and load the pixels `x` bytes along the lines, or padding."""
+    cdef int i
+    for i in range(3):
+        values[3 * i], values[3 * i + 1] = values[3 * i + 1], values[3 * i + 2]
+        values[3 * i + 2] = splat(values, 0)
+    if likely(x < end):
+        for i in range(3):
+            values[3 * i + 2] = (<reals*>(lines[i] + x))[0]
+
+
 cdef inline void slide_taps(
-    const WindowBlock* b, const PixelNorm* norm, const char** rows, Axis across, int64_t left,
-    reals* like,
+    const WindowBlock* b, const PixelNorm* norm, const char** rows, const Axis* across, int stride,
+    int64_t left, reals* like,
 ) noexcept nogil:
     """Along the row, for the vector of outputs from `left`."""
     cdef int64_t channel = b.channel + left, vector = channel // lanes(like), offset = 0
@@ -222,54 +243,60 @@ cdef inline void slide_taps(
     cdef reals[9] values
     cdef reals[5] terms
     cdef reals zero = splat(like, 0), y, bias = at(<reals*>b.bias, left)[0] if b.bias else zero
-    cdef char* lines[3]
+    cdef const char* lines[3]
+    cdef const char* next_image = <char*>at(<reals*>b.next_image, channel)
+    cdef const char* next_out = <char*>at(<reals*>b.next_out, left)
     cdef char* out = <char*>at(<reals*>b.out, left)
     cdef char* residual = NULL
-    cdef int64_t x = -across.padding * b.pitch, gap = across.dilation * b.pitch
-    cdef size_t end = across.size * b.pitch
-    cdef int i, j
+    cdef size_t x = -across.padding * b.pitch, end = across.size * b.pitch
+    cdef int i
     for i in range(9):
-        taps[i] = weight[i * TILE_VECTORS]
+        taps[i], values[i] = weight[i * TILE_VECTORS], zero
     for i in range(3):
         lines[i] = <char*>at(<reals*>rows[i], channel)
     load_terms(norm, terms, channel, lanes(like))
     if norm.residual:
         residual = <char*>at(<reals*>norm.residual, b.element + left)
-    # The vectors take turns at the runs to prefetch, and so go through each in order.
-    cdef int64_t turn = left // lanes(like) * b.windows * VECTOR_BYTES
-    cdef const char* next_in = b.next_image + turn * b.image_pace
-    cdef const char* next_out = b.next_out + turn
-    for _ in range(b.windows):
-        prefetch_to_write(next_out)
-        for i in range(b.image_pace):
-            prefetch_far(next_in + i * VECTOR_BYTES)
-        next_in, next_out = next_in + b.image_pace * VECTOR_BYTES, next_out + VECTOR_BYTES
-        for j in range(3):
-            values[j] = values[3 + j] = values[6 + j] = zero
-            if <size_t>(x + j * gap) < end:
-                for i in range(3):
-                    values[3 * i + j] = (<reals*>(lines[i] + x + j * gap))[0]
+    for i in range(3 - stride):
+        take_column(values, lines, x, end)
+        x += b.pitch
+    while offset < b.windows * b.pitch:
+        for i in range(stride):
+            take_column(values, lines, x, end)
+            prefetch_far(next_image + x)
+            if stride == 2:
+                prefetch_far(next_image + end + x)
+            x += b.pitch
+        prefetch_to_write(next_out + offset)
         y = bias
         for i in range(9):
             y = multiply_add_lanes(values[i], taps[i], y)
-        if b.norm:
-            y = normalized(y, terms, residual, offset, lanes(like))
-        (<reals*>(out + offset))[0] = y
-        x, offset = x + across.stride * b.pitch, offset + b.pitch
+        (<reals*>(out + offset))[0] = normalized(y, terms, residual, offset, lanes(like))
+        offset += b.pitch
+
+
+cdef inline void slide_vectors(
+    const WindowBlock* b, const PixelNorm* norm, const char** rows, const Axis* across, reals* like
+) noexcept nogil:
+    cdef int64_t i
+    for i in range(b.outputs // lanes(like)):
+        if across.stride == 1:
+            slide_taps(b, norm, rows, across, 1, i * lanes(like), like)
+        else:
+            slide_taps(b, norm, rows, across, 2, i * lanes(like), like)
 
 
 cdef void convolve_row(
     const WindowBlock* block, const char** rows, const Axis* across
 ) noexcept nogil:
     cdef WindowBlock b = block[0]
-    cdef PixelNorm norm = b.norm[0] if b.norm else PixelNorm([NULL, NULL, NULL], NULL, 0, 0, 0)
+    cdef PixelNorm norm = b.norm[0] if b.norm else no_norm()
     cdef int64_t i, size = itemsize(b.dtype)
     if b.next_weight:
         prefetch_terms(&b, &norm)
         for i in range(9 * (b.outputs * size + PANEL_BYTES) // 64):
             prefetch(b.next_weight + 64 * i)
-    for i in range(b.outputs * itemsize(b.dtype) // VECTOR_BYTES):
-        if b.dtype == FLOAT32:
-            slide_taps(&b, &norm, rows, across[0], i * VECTOR_BYTES // 4, <floats*>NULL)
-        else:
-            slide_taps(&b, &norm, rows, across[0], i * VECTOR_BYTES // 8, <doubles*>NULL)
+    if b.dtype == FLOAT32:
+        slide_vectors(&b, &norm, rows, across, <floats*>NULL)
+    else:
+        slide_vectors(&b, &norm, rows, across, <doubles*>NULL)
