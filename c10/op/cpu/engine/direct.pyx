@@ -187,12 +187,13 @@ cdef void find_windows(void* context, int64_t task) noexcept nogil:
     cdef int64_t parts = c.groups * job.shares, taps = c.down.kernel * c.across.kernel
     cdef int64_t index = task % job.runs if job.by_outputs else task // parts
     cdef int64_t part = task // job.runs if job.by_outputs else task % parts
-    cdef int64_t top = cut(job.windows, TILE_ROWS, index, job.runs), group = part // job.shares
+    cdef int64_t top = cut(job.windows, TILE_ROWS // 2, index, job.runs), group = part // job.shares
     cdef int64_t first = cut(c.outputs, lanes, part % job.shares, job.shares), left, channel = 0
     cdef int64_t end = cut(c.outputs, lanes, part % job.shares + 1, job.shares), count
     cdef bint is_dense = job.in_place and c.image_last and c.channels * size >= 256
     cdef WindowBlock b
-    b.is_depthwise, b.windows = False, cut(job.windows, TILE_ROWS, index + 1, job.runs) - top
+    b.is_depthwise = False
+    b.windows = cut(job.windows, TILE_ROWS // 2, index + 1, job.runs) - top
     cdef PixelRun run = pixels_under(job, top, top + b.windows)
     cdef int64_t tables = (8 * (b.windows + TILE_ROWS + job.block * taps) + 63) & -64
     count = run.count * job.pixel_bytes if c.image_last else job.block * run.plane_bytes
@@ -385,7 +386,7 @@ cdef void cut_tasks(DirectJob* job, int64_t threads) noexcept:
     most = max(most, TASK_WORK // (job.depth * c.outputs))
     if not job.in_place:
         most = max(most, overlap)
-    job.runs = min(ceil_div(job.windows, most), strips)
+    job.runs = min(ceil_div(job.windows, most + most // 8), strips)
     job.shares = ceil_div(c.outputs, RUN_OUTPUTS)
     while (tasks := c.groups * job.runs * job.shares) % threads and tasks < 8 * threads:
         if job.shares < vectors and (job.by_outputs or job.runs == strips):
