@@ -88,22 +88,26 @@ def by_views(op: Op, args: Args) -> Any:
         return NotImplemented
     if isinstance(op, Reduction) and (args[0].dtype is not UINT64 or _orders_uint64(op, args)):
         return NotImplemented
-    given, kind = [*args], None
+    given, kind, flips = [*args], None, op.uints is not MODULAR
     for at, arg in enumerate(args):
-        if at in places and arg is not None:
-            tensors = arg if type(arg) is tuple else (arg,)
-            for tensor in tensors:
-                if not isinstance(tensor, Tensor):
+        if at not in places or arg is None:
+            if type(arg) is dtype or is_beyond_int64(arg):
+                return NotImplemented
+            continue
+        views = []
+        for tensor in arg if type(arg) is tuple else (arg,):
+            if not isinstance(tensor, Tensor):
+                return NotImplemented
+            if tensor.dtype is not kind:
+                if kind is not None or (kind := tensor.dtype) not in SIGNED:
                     return NotImplemented
-                if tensor.dtype is not (kind := kind or tensor.dtype) or kind not in SIGNED:
-                    return NotImplemented
-            views = [tensor.view(SIGNED[tensor.dtype]) for tensor in tensors]
-            if op.uints is not MODULAR:
-                views = [view ^ -(1 << 8 * view.itemsize - 1) for view in views]
-            given[at] = tuple(views) if type(arg) is tuple else views[0]
-        elif type(arg) is dtype or is_beyond_int64(arg):
-            return NotImplemented
-    return NotImplemented if kind is None else _restored(op, op.apply(tuple(given)), kind)
+                bits = SIGNED[kind]
+            views.append(signed(tensor, kind, True) if flips else tensor.view(bits))
+        given[at] = tuple(views) if type(arg) is tuple else views[0]
+    if kind is None:
+        return NotImplemented
+    found = op.apply(tuple(given))
+    return _restored(op, found, kind) if flips or type(found) is not Tensor else found.view(kind)
 
 
 @lru_cache(1024)

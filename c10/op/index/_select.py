@@ -31,7 +31,9 @@ def unravel_index(indices: Tensor, shape: Ints) -> Tensors:
     return rest % shape[0], *found[::-1]
 
 
-@deferred(forms=FUNCTION | METHOD | OUT, sample=lambda make, n: (make(n, n), {"size": n}))
+@deferred(
+    forms=FUNCTION | METHOD | OUT, sample=lambda make, n: (make(n, n), {"size": n}), any_dtype=True
+)
 def nonzero_static(input: Tensor, *, size: int, fill_value: int = -1) -> Tensor:
     """The first `size` rows of `nonzero`, padded with `fill_value` if there are fewer."""
     check(size >= 0, "nonzero_static: expected a size of 0 or more, got {}", size)
@@ -43,7 +45,7 @@ def nonzero_static(input: Tensor, *, size: int, fill_value: int = -1) -> Tensor:
     return ops.where(places.unsqueeze(1) < input.numel(), rows, fill_value)
 
 
-@deferred(forms=FUNCTION, sample=lambda make, n: (make(n),))
+@deferred(forms=FUNCTION, sample=lambda make, n: (make(n),), any_dtype=True)
 def combinations(input: Tensor, r: int = 2, with_replacement: bool = False) -> Tensor:
     """A row for each choice of `r` elements of a vector, in the order of `itertools`."""
     message = "combinations: expected a vector and an r of 0 or more, got shape {} and {}"

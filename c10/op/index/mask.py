@@ -40,6 +40,7 @@ def masked_select(input: Tensor, mask: Tensor) -> Tensor:
     forms=FUNCTION | METHOD | INPLACE,
     sample=lambda make, n: (make(n, n), make(n, n) > 0, make(n, n)),
     raises=True,
+    any_dtype=True,
     group="wide",
 )
 def masked_scatter(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:

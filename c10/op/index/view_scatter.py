@@ -90,7 +90,9 @@ def diagonal_scatter(
     return result
 
 
-@composite(sample=lambda make, n: (make(n, n), make(2, 2), (2, 2), (n, 1)), group="wide")
+@composite(
+    sample=lambda make, n: (make(n, n), make(2, 2), (2, 2), (n, 1)), group="wide", any_dtype=True
+)
 def as_strided_scatter(
     input: Tensor, src: Tensor, size: Ints, stride: Ints, storage_offset: int | None = None
 ) -> Tensor:

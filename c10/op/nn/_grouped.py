@@ -57,7 +57,7 @@ def _two_segments(make: Any, n: int) -> tuple:
     return data, "sum", {"lengths": data.real.new_ones(2).long()}
 
 
-@deferred(forms=FUNCTION, sample=_two_segments, raises=True)
+@deferred(forms=FUNCTION, sample=_two_segments, raises=True, any_dtype=True)
 def segment_reduce(
     data: Tensor, reduce: str, *, lengths: Tensor | None = None, offsets: Tensor | None = None,
     axis: int = 0, unsafe: bool = False, initial: Number | None = None,

@@ -30,6 +30,15 @@ def _likelihood_gradient(
     return nll_loss_backward(grad, None, input_shape, target, weight, reduction, ignore)
 
 
+def _likelihood_tangent(
+    tangent: Tensor, target: Tensor, weight: Tensor, weight_tangent: Tensor | None, reduction: str,
+    ignore: int,
+) -> Tensor:  # fmt: skip
+    if weight_tangent is not None:
+        _no_weight_gradient(weight_tangent)
+    return nll_loss_forward(tangent, target, weight, reduction, ignore)
+
+
 def _logits_gradient(
     grad: Tensor, input: Tensor, target: Tensor, weight: Tensor, reduction: str, ignore: int
 ) -> Tensor:
@@ -45,6 +54,7 @@ _CLASS_LOSS = {
 
 @structured(
     derivative={"input": _likelihood_gradient, "weight": _no_weight_gradient},
+    tangent=_likelihood_tangent,
     **_CLASS_LOSS,
     raises=True,
 )

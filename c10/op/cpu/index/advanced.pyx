@@ -143,7 +143,7 @@ def index_by_mask(out, Tensor input not None, Tensor mask not None):
     return scanned(&scan, mask.impl, &row, source.dtype, "index")
 
 
-@kernel("masked_scatter", takes_complex=True)
+@kernel("masked_scatter")
 def masked_scatter(Tensor input not None, Tensor mask not None, Tensor source not None):
     """For small tensors. Broadcasting and invalid arguments go to the op's definition."""
     cdef TensorImpl old = input.impl, flags = mask.impl, new = source.impl

@@ -11,7 +11,7 @@ from c10.op.formats import contiguous_format
 FEW = 1 << 16  # elements
 
 
-@kernel("as_strided_scatter", takes_complex=True)
+@kernel("as_strided_scatter")
 def as_strided_scatter(
     input: Tensor, src: Tensor, size: Ints, stride: Ints, storage_offset: int | None
 ) -> Any:

@@ -312,7 +312,7 @@ cdef bint grow(TensorImpl out, TensorImpl old, TensorImpl new) except -1:
     return True
 
 
-@kernel("cat", takes_complex=True)
+@kernel("cat", takes_complex=True, takes_unsigned=True)
 def cat(Tensor out not None, tuple tensors not None, int dim, dtype):
     if not (
         is_growing_cache(out.impl, tensors, dim)
@@ -321,6 +321,6 @@ def cat(Tensor out not None, tuple tensors not None, int dim, dtype):
         join(out.impl, tensors, dim, False)
 
 
-@kernel("stack", takes_complex=True)
+@kernel("stack", takes_complex=True, takes_unsigned=True)
 def stack(Tensor out not None, tuple tensors not None, int dim):
     join(out.impl, tensors, dim, True)
