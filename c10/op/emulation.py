@@ -88,7 +88,8 @@ def by_views(op: Op, args: Args) -> Any:
         return NotImplemented
     if isinstance(op, Reduction) and (args[0].dtype is not UINT64 or _orders_uint64(op, args)):
         return NotImplemented
-    given, kind, flips = [*args], None, op.uints is not MODULAR
+    given, flips = [*args], op.uints is not MODULAR
+    kind: Any = None
     for at, arg in enumerate(args):
         if at not in places or arg is None:
             if type(arg) is dtype or is_beyond_int64(arg):
