@@ -40,9 +40,11 @@ def _complex_dtype(op: str, dtype: dtype | None) -> dtype:
 def linspace(
     start: complex, end: complex, steps: int, *, dtype: dtype | None, device: Device | None
 ) -> Tensor:
-    options = {"dtype": _complex_dtype("linspace", dtype).to_real(), "device": device}
-    real = ops.linspace(start.real, end.real, steps, **options)
-    return ops.from_parts(real, ops.linspace(start.imag, end.imag, steps, **options))
+    rest = steps, _complex_dtype("linspace", dtype).to_real(), device
+    real = ops.linspace.apply((start.real, end.real, *rest))
+    if not (start.imag or end.imag):
+        return real.to(real.dtype.to_complex())
+    return ops.from_parts(real, ops.linspace.apply((start.imag, end.imag, *rest)))
 
 
 def logspace(
@@ -60,14 +62,6 @@ def logspace(
 
 def nonzero(input: Tensor) -> Tensor:
     return input.bool().nonzero()
-
-
-def any(input: Tensor, dim: Ints, keepdim: bool) -> Tensor:
-    return input.bool().any(dim, keepdim)
-
-
-def all(input: Tensor, dim: Ints, keepdim: bool) -> Tensor:
-    return input.bool().all(dim, keepdim)
 
 
 def prod(input: Tensor, dim: int, keepdim: bool, *, dtype: None) -> Tensor:

@@ -117,9 +117,10 @@ def gamma_tail(a: Tensor, x: Tensor, upper: Operand) -> Tensor:
 
 
 def _tail(op: str, input: Tensor, other: Tensor, upper: bool) -> Tensor:
-    if (dtype := input.dtype) is other.dtype and dtype in _WIDE:
+    if (dtype := input.dtype) is not other.dtype:
+        dtype = ops.result_type(input, other)
+    elif dtype in _WIDE:
         return gamma_tail(input, other, upper)
-    dtype = ops.result_type(input, other)
     if not dtype.is_floating_point:
         raise RuntimeError(f"{op}: expected a floating dtype, got {input.dtype} and {other.dtype}")
     wide = dtype if dtype.itemsize >= 4 else dtypes["float32"]

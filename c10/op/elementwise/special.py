@@ -298,9 +298,12 @@ def gamma_series_slope(shape: Tensor, x: Tensor, offset: Tensor) -> Tensor:
 
 @floating(group="wide", forms=0, sample=between(0.1, 1.4, 4))
 def gamma_tail_term(node: Operand, reach: Tensor, x: Tensor, gap: Tensor) -> Tensor:
-    """exp(-gap v - x (expm1(v) - v)), at v = node * reach."""
+    """exp(-gap v - x (expm1(v) - v)), at v = node * reach, where that is at most 1."""
     v = node * reach
-    return (-gap * v + x * (v - v.expm1())).exp()
+    series = v * v * (1 / 2 + v * (1 / 6 + v * (1 / 24 + v * (1 / 120 + v / 720))))
+    # Near 0 the difference cancels, and a large x would magnify its error.
+    bend = ops.where(v.abs() < (0.2 if v.element_size() < 8 else 0.004), series, v.expm1() - v)
+    return (-gap * v - x * bend).exp()
 
 
 @floating(group="wide", forms=0, sample=between(0.1, 1.4, 5))
@@ -308,9 +311,4 @@ def gamma_slope_term(
     node: Operand, reach: Tensor, x: Tensor, gap: Tensor, offset: Tensor
 ) -> Tensor:
     """exp(-gap v - x (expm1(v) - v)) (v + offset), at v = node * reach."""
-    v = node * reach
-    bend = v.expm1() - v
-    if v.element_size() < 8:
-        series = v * v * (1 / 2 + v * (1 / 6 + v * (1 / 24 + v * (1 / 120 + v / 720))))
-        bend = ops.where(v.abs() < 0.2, series, bend)
-    return (-gap * v - x * bend).exp() * (v + offset)
+    return gamma_tail_term(node, reach, x, gap) * (node * reach + offset)

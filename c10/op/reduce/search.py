@@ -8,9 +8,10 @@ from c10.guts.dtype import dtypes, promote_types
 from c10.guts.limits import finfo
 from c10.op.annotations import Ints, Launch, Number, Operand, Tensor
 from c10.op.declare import CONSTANT, FUNCTION, METHOD, OUT, composite, ops, structured
+from c10.op.formats import contiguous_format
 from c10.op.reduce.scaling import widened
 from c10.op.shapes import wrap_dim
-from c10.op.transforms import COUNTS, ORDERED, POSITIONS
+from c10.op.transforms import COUNTS, MODULAR, ORDERED, POSITIONS
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -188,15 +189,18 @@ def _distinct(
     if dim is None:
         items, order = input.flatten().sort() if sorts else (input.flatten(), None)
         starts = _starts_of_runs(items)
-        results = [items[starts]]
+        results = [items.clone() if starts.all() else items[starts]]
     elif not input.ndim:
         raise IndexError(f"{op}: expected a tensor with a dimension {dim}, got a 0-d one")
     else:
         items = input.movedim(wrap_dim(dim, input.ndim, op), 0).unsqueeze(-1).flatten(1)
         order = _lexical_order(items) if sorts else None
         starts = _starts_of_rows(items, order)
-        chosen = starts.nonzero().view(-1) if order is None else order[starts]
-        results = [input.index_select(dim, chosen).contiguous()]
+        if order is None and starts.all():
+            results = [input.clone(memory_format=contiguous_format)]
+        else:
+            chosen = starts.nonzero().view(-1) if order is None else order[starts]
+            results = [input.index_select(dim, chosen).contiguous()]
     if inverse:
         runs = starts.cumsum(0) - 1
         runs = runs if order is None else runs.scatter(0, order, runs)
@@ -224,7 +228,7 @@ def unique(
     return tuple(results) if len(results) > 1 else results[0]
 
 
-@composite(dynamic=True, group="wide", uints=ORDERED)
+@composite(dynamic=True, group="wide", uints=MODULAR)
 def unique_consecutive(
     input: Tensor, return_inverse: bool = False, return_counts: bool = False, dim: int | None = None
 ) -> Any:

@@ -101,13 +101,13 @@ def mean_square(input: Tensor) -> Tensor:
     return (input * input).mean()
 
 
-@reduction(name="any", gives=(TRUTH,), forms=FORMS, complex=GENERAL)
+@reduction(name="any", gives=(TRUTH,), forms=FORMS, complex=DEFINITION)
 def some(input: Tensor, dim: Ints | None = None, keepdim: bool = False) -> Tensor:
     """Whether any element over `dim`, or of the whole tensor, is nonzero."""
     return (input != 0).sum(dim, keepdim) > 0 if dim else input != 0
 
 
-@reduction(name="all", gives=(TRUTH,), forms=FORMS, complex=GENERAL)
+@reduction(name="all", gives=(TRUTH,), forms=FORMS, complex=DEFINITION)
 def every(input: Tensor, dim: Ints | None = None, keepdim: bool = False) -> Tensor:
     """Whether every element over `dim`, or of the whole tensor, is nonzero."""
     return (input == 0).sum(dim, keepdim) == 0 if dim else input != 0

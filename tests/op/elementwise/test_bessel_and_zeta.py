@@ -95,3 +95,17 @@ def test_the_kernels_on_bits_agree_with_the_definitions(dtype):
     assert_close(c10.nextafter(*pair), c10.nextafter.apply_definition(tuple(pair)), **exact)
     for part in x[:10], x:
         assert_close(c10.frexp(part), c10.frexp.apply_definition((part,)), **exact)
+
+
+@pytest.mark.parametrize("dtype", [c10.float32, c10.float64])
+@pytest.mark.parametrize("count", [3, 9, 37, 63])
+def test_a_short_run_gives_the_bits_of_a_long_one(dtype, count):
+    x = c10.linspace(0.1, 30, 300, dtype=dtype).roll(7)
+    for op in c10.special.bessel_y1, lambda x: c10.igamma(x / 2 + 1, x), lambda x: x.sin().erfinv():
+        assert op(x[:count]).equal(op(x)[:count])
+
+
+@pytest.mark.parametrize("dtype", [c10.float32, c10.float64])
+def test_a_gamma_distribution_of_huge_shape_has_half_its_mass_below_its_mean(dtype):
+    shapes = c10.tensor([1e12, 1e15, 1e20, 1e30], dtype=dtype)
+    assert (c10.igamma(shapes, shapes) - 0.5).abs().max() < 1e-5

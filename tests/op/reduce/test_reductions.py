@@ -210,3 +210,10 @@ def test_covariance():
 
 def test_the_gradient_of_prod_where_a_zero_meets_an_overflow():
     assert not c10.func.grad(c10.prod)(c10.tensor([1e30, 1e30, 0, 0, 1e30, 1e30, 1])).any()
+
+
+@pytest.mark.parametrize("dim", [0, 1, (0, 1), (1, 2)])
+def test_extremes_of_a_broadcast_tensor(dim):
+    x = (c10.arange(600.0).view(20, 1, 30) % 7 * 1j).expand(20, 40, 30)
+    for op, input in (c10.amax, x.imag), (c10.amin, x.imag), (c10.any, x), (c10.all, x):
+        assert op(input, dim).equal(op(x.imag.contiguous(), dim))

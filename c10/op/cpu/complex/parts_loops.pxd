@@ -148,6 +148,14 @@ cdef inline void add_scaled(
     out[0], out[1] = a + (c * e - d * f), b + (c * f + d * e)
 
 
+cdef inline void lerp(real* out, real a, real b, real c, real d, real e, real f) noexcept nogil:
+    """Measured from the nearer end, as for real numbers."""
+    cdef bint early = e * e + f * f < <real>0.25
+    add_scaled(
+        out, a if early else c, b if early else d, c - a, d - b, e if early else e - <real>1, f
+    )
+
+
 cdef inline void div(real* out, real a, real b, real c, real d) noexcept nogil:
     """Smith's method: dividing through by the larger part of the divisor avoids overflow."""
     cdef bint upright = magnitude(c) >= magnitude(d)
@@ -339,6 +347,7 @@ cdef inline void table(real** data, int64_t n, void* aux) noexcept nogil:
     pair_masked_row("where", choose[real])
     set_cost(40 * sizeof(real))
     pair_row("nan_to_num", 4, finite_parts[real])
+    pair_row("lerp", 3, lerp[real])
     pair_row("div", 2, div[real])
     pair_row("reciprocal", 1, reciprocal[real])
     pair_row("direction", 1, direction[real])

@@ -7,7 +7,7 @@ from libc.string cimport memcpy
 from c10.guts.half cimport bits_float, float_bits
 from c10.op.cpu.loops.arithmetic cimport multiply_add, number, real
 from c10.op.cpu.loops.elementary cimport (
-    LN2, LOG2E, at_least, at_most, bits_double, double_bits, either, exp, exp_nonpositive, expm1,
+    LN2, LOG2E, at_most, bits_double, double_bits, either, exp, exp_nonpositive, expm1,
     horner, horner3, log, log1p, log_or_limit, magnitude, power_of_two, rounder, small_expm1,
     split_exponent, split_log, with_sign,
 )
@@ -99,12 +99,12 @@ cdef inline void powers(float* out, float* bases, float* exponents, int64_t n) n
 
 
 cdef inline real exp2(real x) noexcept nogil:
-    cdef real bounded = at_least(at_most(x, either(x, 129, 1025)), either(x, -152, -1077))
-    cdef real rounded = bounded + rounder(x), n = rounded - rounder(x)
-    # 2**n is applied in halves, as it may be out of range.
-    cdef real half = multiply_add(n, <real>0.5, rounder(x)), scale = power_of_two(half)
-    cdef real q = small_expm1((bounded - n) * <real>LN2)
-    return multiply_add(q, scale, scale) * power_of_two(rounded - (half - rounder(x)))
+    cdef real bounded = at_most(x, either(x, 129, 1025)), rounded = bounded + rounder(x)
+    cdef real q = small_expm1((bounded - (rounded - rounder(x))) * <real>LN2)
+    # As in `exp`, 2**64 is moved out of 2**n or into it, which may be out of range.
+    cdef real scale = power_of_two(rounded + (<real>64 if x < <real>0 else <real>-64))
+    cdef real rest = <real>(2.0 ** -64) if x < <real>0 else <real>(2.0 ** 64)
+    return <real>0 if x < either(x, -152, -1077) else multiply_add(q, scale, scale) * rest
 
 
 cdef inline real log2(real x) noexcept nogil:

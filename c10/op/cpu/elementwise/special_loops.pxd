@@ -6,10 +6,10 @@ from libc.stdint cimport int64_t
 from c10.op.cpu.elementwise.trigonometric_loops cimport sin
 from c10.op.cpu.loops.arithmetic cimport number, real
 from c10.op.cpu.loops.elementary cimport (
-    at_least, at_most, either, erf, exp, exp_nonpositive, expm1, horner, horner3, log, log1p,
-    magnitude, moderate_expm1, normal_log, rounder, with_sign,
+    at_least, at_most, either, erf, exp_nonpositive, horner, horner3, log, log1p, magnitude,
+    moderate_expm1, normal_log, rounder, with_sign,
 )
-from c10.op.cpu.loops.rows cimport begin_table, guarded_row, row, set_cost
+from c10.op.cpu.loops.rows cimport begin_table, guarded_row, row, set_cost, staged_row
 from c10.op.cpu.loops.scalar_math cimport round_to_even, square_root
 
 cdef extern from "<math.h>" nogil:
@@ -54,10 +54,10 @@ cdef inline double refine_erfinv(double a, double rest, double y) noexcept nogil
     return y - error / (ERF_SLOPE + y * error)
 
 
-cdef inline real erfinv_given_rest(real x, real rest) noexcept nogil:
-    """erfinv(x), where `rest` is 1 - |x|: zero, or no less than the spacing of numbers below 1."""
-    cdef real a = magnitude(x), w = -log(rest * (<real>1 + a))
-    cdef real u = square_root(w) - <real>2, p, y
+cdef inline real rough_erfinv(real a, real rest) noexcept nogil:
+    """To six digits. `rest` is 1 - a: zero, or no less than the spacing of numbers below 1."""
+    cdef real w = -log(rest * (<real>1 + a))
+    cdef real u = square_root(w) - <real>2, p
     if real is float:
         p = -9.173035e-08
         p = horner3(u, p, -2.0864627e-08, 2.1098917e-06, 2.9714505e-07)
@@ -66,7 +66,6 @@ cdef inline real erfinv_given_rest(real x, real rest) noexcept nogil:
         p = horner3(u, p, 0.002301931, -0.0021901592, -0.0066093095)
         p = horner3(u, p, 0.012119863, 0.013407928, -0.0708266)
         p = horner3(u, p, 0.11281912, 0.9134189, 1.8587791)
-        y = a * p
     else:
         p = 3.95579516507e-10
         p = horner3(u, p, -3.84685007214e-10, -7.50659992805e-08, 6.37138349497e-07)
@@ -75,12 +74,21 @@ cdef inline real erfinv_given_rest(real x, real rest) noexcept nogil:
         p = horner3(u, p, 0.00170605359394, -0.0018233663481, -0.00597602821092)
         p = horner3(u, p, 0.0117918843046, 0.0130509599781, -0.0707034356069)
         p = horner3(u, p, 0.112901300244, 0.913406852539, 1.8587758671)
-        y = refine_erfinv(a, rest, a * p)  # from six digits
-    return with_sign(y if rest > 0 else w, x)
+    return a * p if rest > 0 else w
 
 
-cdef inline real erfinv(real x) noexcept nogil:
-    return erfinv_given_rest(x, <real>1 - magnitude(x))
+cdef inline real finished_erfinv(real x, real rest, real rough) noexcept nogil:
+    if real is double:
+        rough = refine_erfinv(magnitude(x), rest, rough) if rest > 0 else rough
+    return with_sign(rough, x)
+
+
+cdef inline real begin_erfinv(real x) noexcept nogil:
+    return rough_erfinv(magnitude(x), <real>1 - magnitude(x))
+
+
+cdef inline real end_erfinv(real x, real rough) noexcept nogil:
+    return finished_erfinv(x, <real>1 - magnitude(x), rough)
 
 
 cdef inline real ndtr(real x) noexcept nogil:
@@ -108,7 +116,8 @@ cdef inline bint suits_erfinv(real p) noexcept nogil:
 cdef inline real ndtri(real p, bint quick) noexcept nogil:
     cdef real rest = <real>2 * (p if p < <real>0.5 else <real>1 - p)
     if quick:
-        return erfinv_given_rest(<real>2 * p - <real>1, rest) * <real>math.M_SQRT2
+        p = <real>2 * p - <real>1
+        return finished_erfinv(p, rest, rough_erfinv(magnitude(p), rest)) * <real>math.M_SQRT2
     # Newton's method on log_ndtr.
     cdef double log_p = math.log(p), x = -math.sqrt(-2 * log_p - math.log(-4 * PI * log_p))
     for _ in range(3):
@@ -190,18 +199,16 @@ cdef inline real gamma_series_slope(real shape, real x, real offset) noexcept no
 
 
 cdef inline real gamma_tail_term(real node, real reach, real x, real gap) noexcept nogil:
-    cdef real v = node * reach
-    return exp(-gap * v + x * (v - expm1(v)))
+    cdef real v = node * reach, bend = moderate_expm1(at_least(at_most(v, 80), -80)) - v
+    cdef real series = horner(v, horner3(v, <real>(1.0 / 720), 1.0 / 120, 1.0 / 24, 1.0 / 6), 0.5)
+    bend = v * v * series if magnitude(v) < either(v, 0.2, 0.004) else bend
+    return exp_nonpositive(-gap * v - x * bend)
 
 
 cdef inline real gamma_slope_term(
     real node, real reach, real x, real gap, real offset
 ) noexcept nogil:
-    cdef real v = node * reach, bend = moderate_expm1(at_least(at_most(v, 80), -80)) - v, series
-    if real is float:
-        series = v * v * horner(v, horner3(v, <real>(1.0 / 720), 1.0 / 120, 1.0 / 24, 1.0 / 6), 0.5)
-        bend = series if magnitude(v) < <real>0.2 else bend
-    return exp_nonpositive(-gap * v - x * bend) * (v + offset)
+    return gamma_tail_term(node, reach, x, gap) * (node * reach + offset)
 
 
 cdef inline double positive_log(double x) noexcept nogil:
@@ -317,7 +324,7 @@ cdef inline void table(number** data, int64_t n, void* aux) noexcept nogil:
         row("logit_backward", 3, logit_backward[number])
         set_cost(300 * sizeof(number))
         row("erfc", 1, erfc[number])
-        row("erfinv", 1, erfinv[number])
+        staged_row("erfinv", begin_erfinv[number], end_erfinv[number])
         row("special_ndtr", 1, ndtr[number])
         row("special_log_ndtr", 1, log_ndtr[number])
         guarded_row("special_ndtri", 1, ndtri[number], suits_erfinv[number])

@@ -2,7 +2,7 @@
 
 from cpython.mem cimport PyMem_Calloc, PyMem_Free
 from libc.stdint cimport int64_t
-from libc.string cimport memchr
+from libc.string cimport memchr, memcpy
 
 from c10.guts.dtype cimport Element, dtype as dtype_object, dtype_of, itemsize
 from c10.guts.scalar cimport Scalar, store_scalar, unpack_scalar
@@ -14,6 +14,8 @@ from c10.op.cpu.loops.strips cimport with_repeats
 cdef enum:
     ROOM = 32768  # bytes for all registers
     GUARDS = 64
+    SHORT = 64  # elements; no tile is shorter
+    MANY_STEPS = 12
     # What an operand's offset counts from: the loop's own operands come first, and then these.
     REGISTERS = MAX_ARITY + 1
     CONSTANTS
@@ -44,7 +46,7 @@ cdef struct Program:
 REGISTER_BYTES, MAX_GUARDS, IN_REGISTERS = ROOM, GUARDS, REGISTERS
 
 
-cdef void run_program(char** data, int64_t n, void* aux) noexcept nogil:
+cdef void run_tiles(char** data, int64_t n, void* aux) noexcept nogil:
     cdef const Program* program = <Program*>aux
     cdef char room[ROOM + 64]
     cdef char* bases[CONSTANTS + 1]
@@ -74,6 +76,29 @@ cdef void run_program(char** data, int64_t n, void* aux) noexcept nogil:
             else:
                 flags[step.flag] = memchr(at[0], step.value, length) != NULL
         done += length
+
+
+cdef void run_program(char** data, int64_t n, void* aux) noexcept nogil:
+    """A short run is padded to whole vectors, or every step would end in a scalar loop."""
+    cdef const Program* program = <Program*>aux
+    cdef Element padded[MAX_ARITY + 1][SHORT]
+    cdef char* at[MAX_ARITY + 1]
+    cdef int64_t lanes = 16 if program.sizes[1] == 4 else 8  # of the widest vectors
+    cdef int64_t i, length = (n + lanes - 1) & -lanes
+    cdef int k, size
+    if n == length or not 2 < n < SHORT or program.length < MANY_STEPS:
+        run_tiles(data, n, aux)
+        return
+    at[0] = <char*>padded[0]
+    for k in range(1, program.count):
+        at[k], size = <char*>padded[k], program.sizes[k]
+        memcpy(at[k], data[k], n * size)
+        i = n
+        while i < length:  # Copies of its own elements take no side of a `where` that it does not.
+            memcpy(at[k] + i * size, data[k], min(n, length - i) * size)
+            i += n
+    run_tiles(at, length, aux)
+    memcpy(data[0], at[0], n * program.sizes[0])
 
 
 def row_dtypes(str name not None, dtype_object compute not None):

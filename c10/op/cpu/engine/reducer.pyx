@@ -228,6 +228,8 @@ cdef inline int64_t sort_axes(FoldJob* job) noexcept nogil:
         kept_sizes[i], reduced_sizes[i], result_strides[i] = request.sizes[i], 1, count
         if request.axes >> i & 1:
             kept_sizes[i], reduced_sizes[i] = 1, request.sizes[i]
+            if request.strides[i] == 0 and (request.fold == MAX or request.fold == MIN):
+                reduced_sizes[i] = min(reduced_sizes[i], 1)  # Repeats change no extreme.
         count *= kept_sizes[i]
     begin_layout(&job.kept, kept_sizes, request.dim)
     add_strides(&job.kept, kept_sizes, request.strides, request.dim)
@@ -440,7 +442,7 @@ cdef class FoldKernel(ReductionKernel):
 
     @property
     def takes_complex(self) -> bool:
-        return self.fold in (SUM, PRODUCT, NORM)
+        return self.logical or self.fold in (SUM, PRODUCT, NORM)
 
     def describe(self, tuple args not None, int64_t length):
         """For a plan: the fold, divisor and root that a call would use, or None if it declines."""
@@ -467,7 +469,7 @@ cdef class FoldKernel(ReductionKernel):
             request.results[1], request.result_dtypes[1] = data_of(second), <DType>second.dtype
         if not self.choose_fold(&request, call.args, call.length):
             return False
-        if is_complex(input.dtype):
+        if is_complex(input.dtype) and not self.logical:
             return reduce_complex(&request, first, input, call.axis)
         reduce(&request)
         return True

@@ -38,9 +38,6 @@ cdef extern from * nogil:
 
     #if defined(__AVX512F__)
     #define stream_line(dst, src) _mm512_stream_si512((void*)(dst), _mm512_loadu_si512(src))
-    #define EVEN_WORDS(dst) (sizeof(*(dst)) == 4 ? 0x5555 : 0x3333)
-    #define spread_half(dst, src) (_mm512_mask_storeu_epi32(dst, EVEN_WORDS(dst), \
-        _mm512_maskz_expand_epi32(EVEN_WORDS(dst), _mm512_maskz_loadu_epi32(0xff, src))), 1)
     #elif defined(__SSE2__)
     #include <emmintrin.h>
     #define stream_line(dst, src) for (int k = 0; k < 4; k++) \
@@ -48,9 +45,6 @@ cdef extern from * nogil:
     #else
     #define stream_line(dst, src) memcpy(dst, src, 64)
     #define _mm_sfence()
-    #endif
-    #ifndef spread_half
-    #define spread_half(dst, src) 0
     #endif
 
     /* Transposes a square of 16-byte rows by interleaving row i with i + side/2, repeatedly. */
@@ -83,7 +77,6 @@ cdef extern from * nogil:
     void stream_line(char* dst, const char* src)
     void _mm_sfence()
     const int HALF_LANES
-    bint spread_half(void* dst, const void* src)  # 32 bytes, to every other word; False if it can't
     void widen_halves(float* dst, const uint16_t* src)
     void narrow_floats(uint16_t* dst, const float* src)
     void transpose_16(void* dst, long dst_stride, const void* src, long src_stride)
@@ -94,6 +87,7 @@ cdef extern from * nogil:
 cdef enum:
     TILE = 512
     AHEAD = 32
+    NEXT_TILE = 4096  # bytes; an op in place reads there next, and so need not wait
 
 ctypedef fused word:
     uint8_t
@@ -123,11 +117,8 @@ cdef void move_words(
     cdef int64_t i
     cdef word value
     if dst_stride != 1:
-        if sizeof(word) >= 4 and dst_stride == 2 and src_stride == 1:
-            i = 32 // sizeof(word)
-            while n >= i and spread_half(dst, src):
-                dst, src, n = dst + 2 * i, src + i, n - i
         while n >= 4:  # Unrolled, because the loop's overhead costs more than a store.
+            prefetch(<char*>dst + NEXT_TILE)
             for i in range(4):
                 dst[i * dst_stride] = src[i * src_stride]
             dst, src, n = dst + 4 * dst_stride, src + 4 * src_stride, n - 4

@@ -64,6 +64,15 @@ cdef extern from * nogil:
 
     #define c10_row(name, arity, f) C10_ROW(name, arity, 0, 0, C10_MAP(f(C10_IN##arity)))
     #define c10_binary_loop_row(name, loop) C10_ROW(name, 2, 0, 0, loop(at[0], at[1], at[2], run))
+    #define c10_staged_row(name, first, second) C10_ROW(name, 1, 0, 0, { \
+        __typeof__(**at) kept[C10_STRIP]; \
+        for (int64_t done = 0; done < run; done += C10_STRIP) { \
+            int64_t some = run - done < C10_STRIP ? run - done : C10_STRIP; \
+            for (int64_t i = 0; i < some; i++) kept[i] = first(at[1][done + i]); \
+            C10_INDEPENDENT for (int64_t i = 0; i < some; i++) \
+                at[0][done + i] = second(at[1][done + i], kept[i]); \
+        } \
+    })
     #define c10_predicate_row(name, arity, f) C10_ROW( \
         name, arity, 0, C10_BOOL_RESULT, \
         C10_INDEPENDENT C10_EACH ((uint8_t*)at[0])[i] = f(C10_IN##arity))
@@ -93,6 +102,8 @@ cdef extern from * nogil:
     void set_cost "c10_set_cost" (int cost)  # of the rows that follow; at first it is 0
     void row "c10_row" (const char* name, int arity, ...)
     void binary_loop_row "c10_binary_loop_row" (const char* name, ...)  # f(out, a, b, n)
+    # `second(x, first(x))` in two loops, for a chain of steps too long for the processor to overlap
+    void staged_row "c10_staged_row" (const char* name, ...)
     void predicate_row "c10_predicate_row" (const char* name, int arity, ...)
     void masked_row "c10_masked_row" (const char* name, int mask, ...)  # f takes it first
     void guarded_row "c10_guarded_row" (const char* name, int arity, ...)

@@ -250,7 +250,7 @@ cdef class RunningKernel(ReductionKernel):
         add_lines(&lines, first, dtype)
         lines.rows = running_extreme_loop(dtype, False)
         lines.columns = running_extreme_loop(dtype, True)
-        lines.settings, lines.cost = &self.largest, 2
+        lines.settings, lines.cost, lines.min_columns = &self.largest, 2, 2
         run_lines(&lines)
         return True
 
