@@ -100,9 +100,9 @@ def by_views(op: Op, args: Args) -> Any:
             if not isinstance(tensor, Tensor):
                 return NotImplemented
             if tensor.dtype is not kind:
-                if kind is not None or (kind := tensor.dtype) not in SIGNED:
+                if kind is not None or tensor.dtype not in SIGNED:
                     return NotImplemented
-                bits = SIGNED[kind]
+                kind, bits = tensor.dtype, SIGNED[tensor.dtype]
             views.append(signed(tensor, kind, True) if flips else tensor.view(bits))
         given[at] = tuple(views) if type(arg) is tuple else views[0]
     if kind is None:
