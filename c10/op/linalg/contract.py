@@ -78,12 +78,14 @@ def _outer(input: Tensor, vec2: Tensor) -> tuple:
     return ops.mul, input.unsqueeze(1), vec2
 
 
-def _addr_into(out: Tensor, input: Tensor, vec1: Tensor, vec2: Tensor, **factors: Number) -> bool:
-    if not (are_alike(out, input) and out.dtype is vec1.dtype is vec2.dtype):
+def _addr_into(
+    out: Tensor, input: Tensor, vec1: Tensor, vec2: Tensor, *, beta: Number, alpha: Number
+) -> bool:
+    if not (beta == 1 and are_alike(out, input) and out.dtype is vec1.dtype is vec2.dtype):
         return False
     fits = vec1.ndim == vec2.ndim == 1 and out.shape == (len(vec1), len(vec2))
-    if fits := fits and out.dtype.is_differentiable:
-        ops.addmm(input, vec1.unsqueeze(1), vec2.unsqueeze(0), **factors, out=out)
+    if fits := fits and out.is_floating_point() and type(alpha) is not complex:
+        ops.addcmul(input, vec1.unsqueeze(1), vec2, value=alpha, out=out)
     return fits
 
 
@@ -208,7 +210,16 @@ def _interleaved(first: tuple[int, ...], second: tuple[int, ...]) -> tuple[tuple
     )
 
 
+def _are_transposed(input: Tensor, other: Tensor) -> bool:
+    """Whether both are matrices stored by columns. Their Kronecker product is then so too."""
+    if other.is_contiguous() or input.is_contiguous() or not input.ndim == other.ndim == 2:
+        return False
+    return input.T.is_contiguous() and other.T.is_contiguous()
+
+
 def _kron_into(out: Tensor, input: Tensor, other: Tensor) -> bool:
+    if out.ndim == 2 and _are_transposed(input, other):
+        out, input, other = out.T, input.T, other.T
     left, right, both, merged = _interleaved(input.shape, other.shape)
     if fits := out.dtype is input.dtype is other.dtype and out.shape == merged:
         ops.mul(input.contiguous().view(left), other.contiguous().view(right), out=out.view(both))
@@ -221,6 +232,8 @@ def _kron_into(out: Tensor, input: Tensor, other: Tensor) -> bool:
 )
 def kron(input: Tensor, other: Tensor) -> Tensor:
     """The Kronecker product: a block `element * other` for each element of `input`."""
+    if _are_transposed(input, other):
+        return kron(input.T, other.T).T
     left, right, _, merged = _interleaved(input.shape, other.shape)
     return (input.contiguous().view(left) * other.contiguous().view(right)).reshape(merged)
 
