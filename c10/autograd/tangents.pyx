@@ -432,11 +432,9 @@ cdef Forward FORWARD = Forward()
 
 
 cdef bint are_plain(IterArgs walk) noexcept:
-    """Whether they are real, and nothing will be saved for backward, which would need tangents."""
-    cdef TensorImpl impl
+    """Whether no definition will be recorded for backward. What that saves would need tangents."""
     while next_arg(&walk):
-        impl = (<Tensor>walk.current).impl
-        if has_history(impl) or is_intercepted(impl) or is_complex(impl.dtype):
+        if has_history((<Tensor>walk.current).impl) or is_intercepted((<Tensor>walk.current).impl):
             return False
     return True
 

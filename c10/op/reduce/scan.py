@@ -92,13 +92,16 @@ def cumprod_tangent(input: Tensor, grad: Tensor, dim: int) -> Tensor:
     return _scanned_tangent(lambda a, b: (a[0] * b[0], a[1] * b[0] + a[0] * b[1]), input, grad, dim)
 
 
-@linewise(takes=FLOATING, forms=0, group="wide")
+@linewise(takes=FLOATING, forms=0, group="wide", complex=DEFINITION)
 def logcumsumexp_tangent(input: Tensor, grad: Tensor, dim: int) -> Tensor:
     """The tangent of logcumsumexp: the running mean of `grad`, weighted by exp(input)."""
 
+    def share(own: Tensor, other: Tensor) -> Tensor:
+        return (own - other).sigmoid() if own.is_complex() else share_of_sum(own, other)
+
     def join(earlier: Parts, later: Parts) -> Parts:
         (a, of_a), (b, of_b) = earlier, later
-        return a.logaddexp(b), of_a * share_of_sum(a, b) + of_b * share_of_sum(b, a)
+        return a.logaddexp(b), of_a * share(a, b) + of_b * share(b, a)
 
     return _scanned_tangent(join, input, grad, dim)
 

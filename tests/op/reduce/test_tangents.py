@@ -57,6 +57,13 @@ def test_complex_numbers(op):
     assert_close(jvp(lambda z: op(z, 1), (z,), (tangent,))[1], slope)
 
 
+@pytest.mark.parametrize("dim", [0, 1, 2])
+def test_complex_products_of_short_lines(dim):
+    z = _random(30, 3, 2, dtype=c10.complex128)
+    for x in z, z.permute(2, 1, 0), z.transpose(0, 1):
+        assert_close(x.prod(dim), x.cumprod(dim).select(dim, -1))
+
+
 def test_logcumsumexp_of_extremes():
     x = c10.tensor([-inf, -inf, 0, 0, 1e30, 1e30, inf, 5, nan, 1])
     tangent = jvp(lambda x: x.logcumsumexp(0), (x,), (c10.arange(1.0, 11),))[1]

@@ -6,7 +6,7 @@ Small products run on the real register tiles, and large ones on OpenBLAS, both 
 from libc.limits cimport INT_MAX
 from libc.stdint cimport int64_t
 
-from c10._tensor cimport Tensor
+from c10._tensor cimport Tensor, wrap
 from c10.cpu.pool cimport share
 from c10.guts.dtype cimport DType, Element, itemsize, real_dtype
 from c10.guts.small_vector cimport MAX_DIMS
@@ -259,6 +259,9 @@ cdef struct Columns:
     char* results
     int64_t count, length, inner, parts, per_chunk
 
+cdef enum:
+    SMALL_MATRIX = 64  # elements
+
 cdef Entry muls[2]
 
 
@@ -323,9 +326,14 @@ def multiply_along(TensorImpl out not None, TensorImpl input not None, int axis)
         return
     if mul.loop == NULL:
         find_loop("mul", dtype, mul)
-    input = dense(input, dtype, "prod")
     for d in range(axis + 1, dim_of(input) if axis >= 0 else 0):
         inner *= sizes_of(input)[d]
+    if inner < out.numel and (length * inner < SMALL_MATRIX or not input.contiguous):
+        # One wide matrix saves the calls for many small ones, and may save a copy.
+        moved = wrap(input).detach().movedim(axis, 0)
+        if length * inner < SMALL_MATRIX or moved.is_contiguous():
+            input, inner = (<Tensor>moved).impl, out.numel
+    input = dense(input, dtype, "prod")
     multiply_columns(
         Columns(mul, dtype, data_of(input), data_of(out), out.numel // inner, length, inner, 1, 1)
     )

@@ -38,7 +38,7 @@ cdef int run_rows(
     if takes_grad:
         add_lines(&lines, (<Tensor>call.args[1]).impl, dtype)
     add_lines(&lines, out, dtype)
-    lines.rows, lines.cost = loop, cost
+    lines.rows, lines.cost, lines.settings = loop, cost, &takes_grad
     run_lines(&lines)
     return 0
 
@@ -141,28 +141,48 @@ cdef void log_sum_rows(LineBatch* batch, void* _) noexcept nogil:
             out[i] = top + log1p(rest)
 
 
+cdef inline Pair ratio_of(Pair low, Pair high) noexcept nogil:
+    """exp(low - high)."""
+    if high.real == low.real and fabs(high.real) == INFINITY:
+        return Pair(1, 0)  # inf - inf would be NaN
+    cdef double size = exp(low.real - high.real), angle = low.imag - high.imag
+    return Pair(size * cos(angle), size * sin(angle))
+
+
+cdef inline Pair plus_log1p(Pair total, Pair z) noexcept nogil:
+    cdef double re = z.real, im = z.imag
+    cdef double size = log1p(re * (2 + re) + im * im) / 2 if re > -0.5 else log(hypot(1 + re, im))
+    return Pair(total.real + size, total.imag + atan2(im, 1 + re))
+
+
 cdef void complex_log_sum_rows(LineBatch* batch, void* _) noexcept nogil:
-    """Each total is the larger term plus log1p of the ratio of the two, as in `logaddexp`."""
+    """Each total is the larger term plus log1p of the ratio of the two, as in `logaddexp`.
+
+    If `settings` points to true, the second operand holds tangents, and the third gets the totals'.
+    """
+    cdef bint takes_grad = (<bint*>batch.settings)[0]
     cdef Pair* x
+    cdef Pair* tangents
     cdef Pair* out
-    cdef Pair high, low
-    cdef double size, re, im
+    cdef Pair total, low, of_total, of_low, ratio
+    cdef double square
     cdef int64_t row, i
     for row in range(batch.count):
         x = <Pair*>batch.data[0] + row * batch.pitch[0]
-        out = <Pair*>batch.data[1] + row * batch.pitch[1]
-        out[0] = x[0]
+        tangents = <Pair*>batch.data[takes_grad] + row * batch.pitch[takes_grad]
+        out = <Pair*>batch.data[1 + takes_grad] + row * batch.pitch[1 + takes_grad]
+        total, of_total, out[0] = x[0], tangents[0], tangents[0]
         for i in range(1, batch.n):
-            high, low = out[i - 1], x[i]
-            if not high.real > low.real:
-                high, low = low, high
-            if high.real == low.real and fabs(high.real) == INFINITY:
-                re, im = 1, 0  # inf - inf would be NaN
-            else:
-                size = exp(low.real - high.real)
-                re, im = size * cos(low.imag - high.imag), size * sin(low.imag - high.imag)
-            size = log1p(re * (2 + re) + im * im) / 2 if re > -0.5 else log(hypot(1 + re, im))
-            out[i] = Pair(high.real + size, high.imag + atan2(im, 1 + re))
+            low, of_low = x[i], tangents[i]
+            if not total.real > low.real:
+                total, low, of_total, of_low = low, total, of_low, of_total
+            ratio = ratio_of(low, total)
+            total = plus_log1p(total, ratio)
+            if takes_grad:  # The mean of the two tangents, with the weights 1 and `ratio`.
+                square = (1 + ratio.real) * (1 + ratio.real) + ratio.imag * ratio.imag
+                of_total = plus(of_total, times(ratio, of_low))
+                of_total = times(of_total, Pair((1 + ratio.real) / square, -ratio.imag / square))
+            out[i] = of_total if takes_grad else total
 
 
 cdef void weighted_mean_rows(LineBatch* batch, void* _) noexcept nogil:
@@ -190,21 +210,18 @@ cdef void weighted_mean_rows(LineBatch* batch, void* _) noexcept nogil:
 
 
 cdef class LogCumSumExpKernel(ReductionKernel):
+    takes_complex = True
     cdef bint takes_grad
 
     def __init__(self, *, takes_grad):
         self.takes_grad = takes_grad
-
-    @property
-    def takes_complex(self) -> bool:
-        return not self.takes_grad
 
     cdef bint launch(
         self, TensorImpl out, TensorImpl _, TensorImpl input, ReductionCall* call
     ) except -1:
         cdef LineLoop loop = weighted_mean_rows if self.takes_grad else log_sum_rows
         if is_complex(out.dtype):
-            run_rows(complex_log_sum_rows, DType.COMPLEX128, 64, out, input, call, False)
+            run_rows(complex_log_sum_rows, DType.COMPLEX128, 64, out, input, call, self.takes_grad)
         else:
             run_rows(loop, DType.FLOAT64, 16, out, input, call, self.takes_grad)
         return True
