@@ -257,11 +257,11 @@ cdef inline void slide_taps(
     load_terms(norm, terms, channel, lanes(like))
     if norm.residual:
         residual = <char*>at(<reals*>norm.residual, b.element + left)
-    for i in range(3 - stride):
+    for _ in range(3 - stride):
         take_column(values, lines, x, end)
         x += b.pitch
     while offset < b.windows * b.pitch:
-        for i in range(stride):
+        for _ in range(stride):
             take_column(values, lines, x, end)
             prefetch_far(next_image + x)
             if stride == 2:

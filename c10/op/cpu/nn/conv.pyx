@@ -33,6 +33,7 @@ cdef enum:
     PARALLEL_ELEMENTS = 16_000
     ADJOINT_PIXELS = 150  # that repay rearranging the weight
     ADJOINT_CHANNELS = 16
+    SHORT_ROW = 32
 
 cdef enum ConvMethod:
     DEPTHWISE
@@ -170,7 +171,10 @@ cdef bint suits_adjoint(const Convolution* c) noexcept:
     """Whether an image's gradient is best found as the response to the reversed weight."""
     cdef bint across_groups = c.channels * c.outputs == 1 or shares_vectors(c)
     cdef int64_t channels = c.channels * (c.groups if across_groups else 1)
-    if c.wanted != IMAGE or not c.image_last or c.down.kernel * c.across.kernel == 1:
+    if c.wanted != IMAGE or c.down.kernel * c.across.kernel == 1:
+        return False
+    # Of planes, only depthwise ones with short rows gain: long rows slide the reversed filter.
+    if not (c.image_last or c.channels * c.outputs == 1 and c.across.size < SHORT_ROW):
         return False
     if channels < ADJOINT_CHANNELS or c.batch * c.down.size * c.across.size < ADJOINT_PIXELS:
         return False
