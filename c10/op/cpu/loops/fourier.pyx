@@ -24,6 +24,8 @@ cdef extern from * nogil:
 cdef enum:
     CACHED = 128  # positions of a tile that fit the first-level cache with room to spare
     AHEAD = 12  # rows of a matrix to prefetch, since hardware doesn't follow long strides
+    SHORT_ROW = 256  # bytes
+    FAR = 4096  # bytes
 
 # Below, a `vector*` named z is one position of a tile: z[0] real parts, and z[1] imaginary parts.
 
@@ -229,6 +231,13 @@ cdef void untangle_tile(vector* z, const Step* step) noexcept nogil:
 
 # Into a tile and out of it. A short last tile repeats its last row, or has columns of zeros.
 
+cdef inline void prefetch_short_rows(const char* at, int64_t pitch, int64_t lines) noexcept nogil:
+    """Short rows take masked loads and stores, which the hardware does not prefetch for."""
+    cdef int64_t line
+    for line in range((pitch * lines + 63) >> 6 if pitch <= SHORT_ROW else 0):
+        prefetch(at + FAR + 64 * line)
+
+
 cdef void gather(vector* z, const Step* step, const char* at, int64_t lines) noexcept nogil:
     cdef vector[16] square
     cdef int64_t j = 0, n = step.radices.length, pitch = step.source.pitch, count
@@ -241,6 +250,7 @@ cdef void gather(vector* z, const Step* step, const char* at, int64_t lines) noe
             z[2 * j + swap], z[2 * j + 1 - swap] = square[0], square[1]
             at += pitch
         return
+    prefetch_short_rows(at, pitch, lines)
     n += step.real.direction == TO_REAL
     while j < 2 * n:
         count = min(2 * n - j, <int64_t>lanes(z))
@@ -267,6 +277,7 @@ cdef void scatter(const vector* z, const Step* step, char* at, int64_t lines) no
             store_pairs(re[2 * places[k]] * scale, im[2 * places[k]] * scale, at, lines)
             at += pitch
         return
+    prefetch_short_rows(at, pitch, lines)
     if step.real.direction == FROM_REAL:
         n += n if step.real.mirrors else 1
     while k < n:
