@@ -255,3 +255,13 @@ def test_gradients_of_tiny_and_huge_matrices(scale):
     a, grad = c10.tensor([[2.0, 1], [0.5, 1]]), c10.func.grad
     assert (grad(polar)(a * scale) * scale).allclose(grad(polar)(a), atol=1e-6)
     assert (grad(c10.det)(a * scale) / scale).allclose(grad(c10.det)(a))
+
+
+@pytest.mark.parametrize("upper", [False, True])
+@pytest.mark.parametrize("batches", [((), (2,)), ((2,), ()), ((2,), (3, 1))])
+def test_cholesky_solve_broadcasts_under_vmap(batches, upper):
+    sides = c10.tensor(matrices(2, *batches[0], 4, 3))
+    factors = linalg.cholesky(c10.tensor(definite(2, *batches[1], n=4)), upper=upper)
+    expected = [c10.cholesky_solve(*pair, upper) for pair in zip(sides, factors, strict=True)]
+    found = c10.vmap(c10.cholesky_solve, (0, 0, None))(sides, factors, upper)
+    c10.testing.assert_close(found, c10.stack(expected))

@@ -242,9 +242,10 @@ def _with_factor(make: Any, n: int) -> Tensors:
 )
 def cholesky_solve(input: Tensor, input2: Tensor, upper: bool = False) -> Tensor:
     """Solve for the right side `input`, given the matrix's Cholesky factor."""
-    lower = input2.mH if upper else input2
-    halfway = solve_triangular_forward(*common_batch(lower, input, "cholesky_solve"), False, False)
-    return solve_triangular_forward(input2 if upper else lower.mH, halfway, True, False)
+    factor, right = common_batch(input2, input, "cholesky_solve")
+    first, second = (factor.mH, factor) if upper else (factor, factor.mH)
+    halfway = solve_triangular_forward(first, right, False, False)
+    return solve_triangular_forward(second, halfway, True, False)
 
 
 @toplevel(sample=lambda make, n: _with_factor(make, n)[1:], autocast="float32")
