@@ -211,3 +211,18 @@ def test_any_callable_in_any_mode(wrap, mode, to_onnx):
 def saved_bytes(traced):
     traced.save(file := io.BytesIO())
     return file.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("function", "first", "second"),
+    [
+        (lambda x, mask: x.masked_scatter(mask, x[:2] * 2), [True, False], [False, True]),
+        (lambda x, mask: (x + 1).masked_scatter_(mask, x[:0]), [False], [False]),
+        (lambda x, n: c10.segment_reduce(x, "mean", lengths=n), [1, 3], [2, 2]),
+        (lambda x, at: c10.segment_reduce(x, "max", offsets=at), [1, 2, 2, 4], [0, 1, 3, 3]),
+    ],
+)
+def test_ops_whose_definitions_read_an_argument(function, first, second, to_onnx):
+    x, first, second = c10.arange(8.0).view(4, 2), c10.tensor(first), c10.tensor(second)
+    assert_close(to_onnx(lambda x: function(x, first), -x)(x), [function(x, first)])
+    assert_close(to_onnx(function, (-x, first))(x, second), [function(x, second)])

@@ -249,6 +249,21 @@ def _index_put(x: Tensor, indices: Any, values: Tensor, accumulate: bool) -> Ten
     )
 
 
+@substitute("masked_scatter")
+def _masked_scatter(x: Tensor, mask: Tensor, source: Tensor) -> Tensor:
+    x, mask = ops.broadcast_tensors(x, mask)
+    values = ops.cat([source.new_zeros(1), source.flatten()])
+    return ops.where(mask, values.index_select(0, mask.flatten().cumsum(0)).view(x.shape), x)
+
+
+@substitute("segment_reduce")
+def _segment_reduce(
+    x: Tensor, reduce: str, lengths: Any, offsets: Any, axis: int, unsafe: bool, initial: Any
+) -> Tensor:
+    """Without the check of the segments, which reads them."""
+    return ops.segment_reduce.apply_definition((x, reduce, lengths, offsets, axis, True, initial))
+
+
 @rule("gather")
 def _gather(g: Translator, x: Wire, dim: int, index: Wire, sparse_grad: bool) -> Wire:
     if not x.shape or not index.shape:
