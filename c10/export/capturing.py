@@ -35,6 +35,8 @@ from c10.op.dispatch import Op
 from c10.op.modes import DispatchMode
 
 MAX_CALLS = 4
+# These have kernels, but definitions that read data, which only a call on real tensors can follow.
+READING_OPS = "masked_scatter", "pdist", "segment_reduce"
 _Contents = dict[tuple[Any, ...], tuple[Tensor, Tensor]]  # by place: a tensor, and a copy of it
 
 
@@ -76,6 +78,14 @@ class _Recorder(Tracer):
         self._scanned = len(self.trace.nodes)
         return facts_of(tensor)[1:] not in self._windows
 
+    def dispatch(self, op: Op, args: tuple[Any, ...]) -> Any:
+        declared = op.functional or op
+        if not (self._inlines and declared.is_built_in and declared.name in READING_OPS):
+            return super().dispatch(op, args)
+        with self:
+            result = declared.apply_definition(args)
+            return result if op is declared else args[0].copy_(result)
+
     def _decompose(self, node: Node, args: tuple[Any, ...]) -> Any:
         return super()._decompose(node, args) if self._inlines else node.op.apply(args)
 
@@ -108,7 +118,8 @@ def record(
 ) -> Capture:
     """Call the function once, on these very tensors and with all its effects.
 
-    If it `inlines`, the node of an op that has no kernel gets the definition's ops as its parts.
+    If it `inlines`, the node of an op that has no kernel gets the definition's ops as its parts,
+    and the ops of its definition take the place of one of READING_OPS.
     """
     arguments = tensors_in((args, kwargs))
     try:

@@ -212,6 +212,16 @@ def test_products_of_every_shape():
         check(products, [call], command)
 
 
+def test_ops_whose_definitions_read_data():
+    mask, lengths = c10.eye(4) > 0, c10.tensor([1, 3])
+
+    def function(x):
+        scattered = x.masked_scatter(mask, -x), (x + 1).masked_scatter_(mask, x)
+        return *scattered, F.pdist(x), c10.segment_reduce(x, "max", lengths=lengths)
+
+    check(function, [(c10.randn(4, 4),), (c10.randn(4, 4),)])
+
+
 def test_long_sums_keep_their_digits():
     x = c10.full((1 << 21, 2), 0.1)
     check(lambda x: (x.sum(), x.sum(0), x.cumsum(0)[-1]), [(x,)], FAST, 1e-6)

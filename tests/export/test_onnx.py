@@ -226,3 +226,11 @@ def test_ops_whose_definitions_read_an_argument(function, first, second, to_onnx
     x, first, second = c10.arange(8.0).view(4, 2), c10.tensor(first), c10.tensor(second)
     assert_close(to_onnx(lambda x: function(x, first), -x)(x), [function(x, first)])
     assert_close(to_onnx(function, (-x, first))(x, second), [function(x, second)])
+
+
+def test_masked_scatter_at_any_size(to_onnx):
+    def function(x):
+        return x.masked_scatter(x > 0, -x)
+
+    run, x = to_onnx(function, c10.randn(3, 2), dynamic_axes={"input_0": [0]}), c10.randn(7, 2)
+    assert_close(run(x), [function(x)])

@@ -51,7 +51,10 @@ def masked_scatter(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     if mask.shape != shape:
         shape = broadcast_shapes(shape, mask.shape)
         input, mask = input.expand(shape), mask.expand(shape)
-    places = mask.flatten().nonzero().view(-1)
+    if mask.is_meta:  # The result's shape is the same for any places.
+        places = ops.arange(min(mask.numel(), source.numel()), device=mask.device)
+    else:
+        places = mask.flatten().nonzero().view(-1)
     if places.numel() > source.numel():
         raise RuntimeError(f"masked_scatter: expected {len(places)} values, got {source.numel()}")
     return input.flatten().scatter(0, places, source.flatten()).view(shape)
