@@ -132,11 +132,18 @@ def shortened(initialiser: re.Match[str]) -> str:
     return re.sub(r"(?<=  __pyx_L1_error:;\n)(  __Pyx_XDECREF\(__pyx_t_\d+\);\n)+", "", text)
 
 
+def with_helpers_out_of_line(text: str) -> str:
+    """Cython would repeat these at every use, though each goes on to do far more than a call."""
+    names = r"PyObject_(?:Call|FastCallDict)|ParseKeywords|IterFinish|\w+_object_object"
+    start = rf"^static CYTHON_INLINE(?= [\w *]+__Pyx_(?:{names})\()"
+    return re.sub(start, "static __attribute__((noinline))", text, flags=re.MULTILINE)
+
+
 def trim(source: Path) -> None:
     text = source.read_text("utf-8")
     initialiser = r"^static CYTHON_SMALL_CODE int __pyx_pymod_exec_.*?^  __pyx_L0:;$"
     trimmed = re.sub(initialiser, shortened, text, count=1, flags=re.MULTILINE | re.DOTALL)
-    if (trimmed := without_traceback_frames(trimmed)) != text:
+    if (trimmed := with_helpers_out_of_line(without_traceback_frames(trimmed))) != text:
         source.write_text(trimmed, "utf-8")
 
 

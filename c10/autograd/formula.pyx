@@ -328,17 +328,13 @@ cdef inline object batched_as(grad, list facts):
     return grad
 
 
-cdef inline bint is_real_tensor(value) noexcept:
-    return isinstance(value, Tensor) and not is_complex((<Tensor>value).impl.dtype)
-
-
 cdef object conjugated(value):
     """A saved value as the derivative of a holomorphic op needs it in the backward pass.
 
     The gradient is grad * conj(f'(z)), and conj(f'(z)) is f'(conj(z)) for a real formula.
     """
     if isinstance(value, Tensor):
-        return value if is_real_tensor(value) else ops.conj_forward(value)
+        return ops.conj_forward(value) if is_complex((<Tensor>value).impl.dtype) else value
     if type(value) is tuple:
         return tuple([conjugated(item) for item in value])
     return value.conjugate() if type(value) is type(1j) else value
@@ -365,7 +361,7 @@ cdef object call_term(Formula formula, Term term, Node node, grad, Flow flow):
                 value = restore_results(node, value, with_history)
             else:
                 value = restore(node, value, with_history)
-            if formula.op.holomorphic and not is_real_tensor(value):
+            if formula.op.holomorphic:
                 value = conjugated(value)
         kept[i], args[i] = value, <PyObject*>value
     # Only an op whose result is batched can have batched facts.

@@ -233,8 +233,10 @@ cdef class Deferring(Mode):
 
 
 cdef bint may_change_unseen(Storage storage) except -1:
-    if is_exposed(storage) or not storage.borrowed:
-        return is_exposed(storage)
+    if is_exposed(storage):
+        return True
+    if not storage.borrowed:
+        return False
     # Nothing else can reach a NumPy array that owns its data if only this storage refers to it.
     owner = storage.lender if type(storage) is CPUStorage else None
     if references(<PyObject*>owner) > 2 or type(owner).__name__ != "ndarray":
