@@ -24,6 +24,10 @@ def _map_(self: Tensor, *others_and_function: Any) -> Tensor:
     return self.copy_(c10.tensor(list(map(function, *columns)), dtype=self.dtype).view(self.shape))
 
 
+# Where the pickles of release 0.1 look for these methods.
+_apply_, _as_subclass, nextafter = _map_, Tensor.as_subclass, Tensor.nextafter
+
+
 def _dim_order(self: Tensor, *, ambiguity_check: Any = False) -> tuple[int, ...]:
     """The dimensions from the outermost in memory. `ambiguity_check` may list memory formats."""
     formats = [] if isinstance(ambiguity_check, bool) else ambiguity_check

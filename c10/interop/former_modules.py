@@ -12,6 +12,7 @@ MOVED = {
     "c10.nn.volumes": "c10.nn.functional",
     "c10.op._text": "c10.op.tensor._text",
     "c10.op.legacy": "c10.op.create.legacy",
+    "c10.op.losses": "c10.op.nn.loss",
     "c10.op.queries": "c10.op.tensor.properties",
     "c10.op.selection": "c10.op.elementwise.where",
     "c10.op.special_functions": "c10.op.elementwise.special",

@@ -169,7 +169,11 @@ def embedding_bag(
     totals = rows.new_zeros(count + 1, weight.shape[1])
     if mode == "max":
         spread = bags[:, None].expand_as(rows)
-        totals = totals.scatter_reduce(0, spread, rows, "amax", include_self=False)
+        # The gradient goes to the first of the largest, where scatter_reduce would share it.
+        most = totals.scatter_reduce(0, spread, rows.detach(), "amax", include_self=False)
+        found = places[:, None].where((rows == most[bags]) | rows.isnan(), len(rows))
+        first = places.new_full(totals.shape, len(rows)).scatter_reduce(0, spread, found, "amin")
+        totals = c10.cat([rows, totals[:1]]).gather(0, first)  # An empty bag gets zeros.
     else:
         totals = totals.index_add(0, bags, rows)
     if mode == "mean":

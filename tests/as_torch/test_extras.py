@@ -200,3 +200,17 @@ def test_sparse_tensors_pass_through_files_and_can_be_leaves(run, python, tmp_pa
     run(program, path := tmp_path / "sparse.pt")
     python(tmp_path / "program.py", path, "load")
     run(program, path, "load")
+
+
+def test_methods_that_the_first_release_pickled_open(run):
+    run(r"""
+        import pickle, torch
+
+        apply_, as_subclass, nextafter = (
+            pickle.loads(b"cc10.as_torch.methods\n%s\n." % name)
+            for name in (b"_apply_", b"_as_subclass", b"nextafter")
+        )
+        assert apply_(torch.ones(1), lambda x: x + 1).item() == 2
+        assert type(as_subclass(torch.ones(1), torch.Tensor)) is torch.Tensor
+        assert nextafter(torch.ones(1), torch.zeros(1)).item() == 1 - 2**-24
+    """)

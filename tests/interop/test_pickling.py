@@ -125,6 +125,7 @@ def test_an_op_pickled_under_its_former_name_opens(former, name):
         ("nn.volumes max_pool3d", "nn.functional.max_pool3d"),
         ("op._text set_printoptions", "set_printoptions"),
         ("op.legacy _type", "Tensor.type"),
+        ("op.losses reduced", "op.nn.loss.reduced"),
         ("op.queries is_tensor", "is_tensor"),
         ("op.selection _where_method", "Tensor.where"),
         ("op.special_functions _polygamma_method", "Tensor.polygamma"),

@@ -49,6 +49,12 @@ def test_removing_a_norm_keeps_the_function(kind):
     assert sorted(model.state_dict()) == ["bias", "weight"] and model(x).allclose(before)
 
 
+def test_padding_keeps_the_first_dtype_unless_that_drops_fractions():
+    whole, half = c10.tensor([1, 2]), c10.tensor([0.5], dtype=c10.float64)
+    assert rnn.pad_sequence([whole.float(), half]).dtype is c10.float32
+    assert rnn.pad_sequence([whole, half]).tolist() == [[1, 0.5], [2, 0]]
+
+
 def test_packing_and_padding():
     rows = [c10.tensor([1]), c10.tensor([2, 3, 4]), c10.tensor([5, 6])]
     assert rnn.pad_sequence(rows, True, 9, "left").tolist() == [[9, 9, 1], [2, 3, 4], [9, 5, 6]]

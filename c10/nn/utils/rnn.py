@@ -97,7 +97,10 @@ def pad_sequence(
     longest = max(map(len, sequences))
     filler = sequences[0].new_full((longest, *sequences[0].shape[1:]), padding_value)
     order = 1 if padding_side == "right" else -1
-    rows = [c10.cat([row, filler[len(row) :]][::order]) for row in sequences]
+    # The first sequence's dtype is kept, unless that would drop fractions or imaginary parts.
+    dtype = filler.dtype
+    rows = [row.to(dtype) if c10.can_cast(row.dtype, dtype) else row for row in sequences]
+    rows = [c10.cat([row, filler[len(row) :]][::order]) for row in rows]
     return c10.stack(rows, 0 if batch_first else 1)
 
 

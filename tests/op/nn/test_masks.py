@@ -117,3 +117,12 @@ def test_a_16_bit_gradient_has_the_boundary_of_the_result(function):
 def test_shapes_that_would_broadcast_wrongly_raise(call):
     with pytest.raises((RuntimeError, ValueError), match=call.partition("(")[0]):
         eval(call, {**vars(F), "T": T, "v": c10.ones(3), "column": c10.ones(3, 1)})
+
+
+def test_the_gradient_of_a_bags_maximum_goes_to_the_first_of_rows_that_tie():
+    weight = c10.tensor([[1.0, 2], [1, 0], [1, 2], [float("nan"), -1]], requires_grad=True)
+    indices, offsets = c10.tensor([1, 0, 2, 2, 3]), c10.tensor([0, 3, 3])
+    largest = c10.nn.functional.embedding_bag(indices, weight, offsets, mode="max")
+    assert largest.nan_to_num(9).tolist() == [[1, 2], [0, 0], [9, 2]]
+    largest.sum().backward()
+    assert weight.grad.tolist() == [[0, 1], [1, 0], [0, 1], [1, 0]]
