@@ -84,7 +84,7 @@ class DataLoader(Generic[T_co]):
         for mistake, made in mistakes.items():
             if made:
                 raise ValueError(f"DataLoader: {mistake}")
-        if num_workers > (cores := os.cpu_count() or num_workers):
+        if num_workers and num_workers > (cores := os.cpu_count() or num_workers):
             message = (
                 f"DataLoader: {num_workers} workers for {cores} cores may be slower than fewer"
             )
