@@ -246,6 +246,9 @@ def _pointwise(op: Op, args: Args) -> Any:
         return written_back(op, args)
     compute, result = op.dtypes_for(args)
     promotes = [op.promoting >> at & 1 for at in range(len(args))]
+    for name, arg, is_own in zip(op.signature.names, args, promotes, strict=False):
+        if not is_own and isinstance(arg, Tensor) and arg.dtype in SIGNED:  # Only a mask can be.
+            raise RuntimeError(f"{op.name}: expected '{name}' to be of c10.bool, got {arg.dtype}")
 
     def applied(change: Any, other: Any = lambda number: number) -> Tensor:
         pairs = zip(args, promotes, strict=True)

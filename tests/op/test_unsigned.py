@@ -244,3 +244,12 @@ def test_transforms_and_graphs(kind):
     assert [p.dtype for p in f(x[0].to("meta"), y[0].to("meta"))] == [
         p.dtype for p in f(x[0], y[0])
     ]
+
+
+@pytest.mark.parametrize("dtype", [c10.float32, c10.complex64, c10.uint64])
+@pytest.mark.parametrize("kind", [c10.uint16, c10.uint64])
+def test_an_unsigned_mask_is_refused(dtype, kind):
+    x, mask = c10.zeros(2, dtype=dtype), c10.zeros(2, dtype=kind)
+    for call in x.masked_fill, x.masked_fill_, x.where:
+        with pytest.raises(RuntimeError, match=f"to be of c10.bool, got {kind}"):
+            call(mask, 1)
