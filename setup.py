@@ -67,7 +67,6 @@ SMALL = """
     cpu/memory guts/tree guts/type_id interop/borrowing interop/dlpack interop/files/
     interop/lending interop/ndarray ir/interpreter jit/facts jit/op_tracer jit/unwatched jit/values
     lazy/ op/cpu/create/_in_order op/cpu/engine/_fused op/cpu/engine/_ufuncs op/cpu/engine/table
-    op/cpu/linalg/determinant op/cpu/linalg/factorize op/cpu/linalg/solve
     op/cpu/linalg/eig_svd op/cpu/nn/_hinge op/create/rand op/create/ranges op/index/gather_scatter
     op/index/index_select op/linalg/shape_rules op/nn/ op/random op/shape/flip_roll op/shape/pad
     op/shape/repeat op/shape/tril_triu op/tensor/resize op/cpu/elementwise/_base_two

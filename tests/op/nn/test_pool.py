@@ -168,3 +168,12 @@ def test_pooling_to_no_windows_has_a_gradient_of_zero():
     planes = c10.ones(2, 4, 4, requires_grad=True)
     c10.nn.functional.adaptive_avg_pool2d(planes, (2, 0)).sum().backward()
     assert planes.grad.tolist() == c10.zeros(2, 4, 4).tolist()
+
+
+def test_windows_for_more_dimensions_than_the_settings_are_refused():
+    x, windows, settings = c10.ones(8, 8, 4), (4, 4, 1), ((2, 2), (2, 2), (0, 0))
+    for op in ops.max_pool, ops.max_pool_with_indices:
+        with pytest.raises(RuntimeError, match="last 2 dimensions alone"):
+            op(x, windows, *settings, (1, 1))
+    with pytest.raises(RuntimeError, match="last 2 dimensions alone"):
+        ops.avg_pool(x, windows, *settings, True, 0)

@@ -53,6 +53,10 @@ cdef int64_t area_of(TensorImpl impl, int dims) noexcept:
 cdef int check_planes(TensorImpl planes, TensorImpl pooled, Py_ssize_t dims) except -1:
     if not (2 <= dims <= min(dim_of(planes), 3) and dim_of(pooled) == dim_of(planes)):
         raise RuntimeError(f"pool: expected settings for 2 or 3 of the dimensions, got {dims}")
+    cdef int d
+    for d in range(dim_of(planes) - dims):
+        if sizes_of(planes)[d] != sizes_of(pooled)[d]:
+            raise RuntimeError(f"pool: expected windows for the last {dims} dimensions alone")
     if not planes.numel:
         raise RuntimeError("pool: expected planes that have elements")
     return 0
