@@ -71,6 +71,12 @@ SMALL = """
     op/index/index_select op/linalg/shape_rules op/nn/ op/random op/shape/flip_roll op/shape/pad
     op/shape/repeat op/shape/tril_triu op/tensor/resize op/cpu/elementwise/_base_two
 """
+# Patterns for the names of Cython's helpers that cost more in bytes, inlined, than they gain.
+OUT_OF_LINE = r"""
+    PyObject_(?:Call|CallNoArg|CallOneArg|FastCallDict|GetAttrStr) ParseKeywords IterFinish
+    \w+_object_object PyLong_\w+(?:ObjC|CObj) [GS]etItemInt_Fast ListComp_Append\w*
+    PyErr_GivenExceptionMatches Err(?:Fetch|Restore)InState
+"""
 DIRECTIVES = {
     "language_level": 3,
     "auto_pickle": False,
@@ -132,8 +138,7 @@ def shortened(initialiser: re.Match[str]) -> str:
 
 
 def with_helpers_out_of_line(text: str) -> str:
-    """Cython would repeat these at every use, though each goes on to do far more than a call."""
-    names = r"PyObject_(?:Call|FastCallDict)|ParseKeywords|IterFinish|\w+_object_object"
+    names = "|".join(OUT_OF_LINE.split())
     start = rf"^static CYTHON_INLINE(?= [\w *]+__Pyx_(?:{names})\()"
     return re.sub(start, "static __attribute__((noinline))", text, flags=re.MULTILINE)
 
