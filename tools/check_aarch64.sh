@@ -27,7 +27,7 @@ if [[ ! -x $work/python ]]; then
     "$native" -m pip install --quiet --target "$packages" \
         --python-version "${version#python}" --only-binary :all: \
         --platform=manylinux{2014,_2_27,_2_28}_aarch64 \
-        hypothesis mpmath numpy pytest safetensors scipy scipy-openblas32 threadpoolctl
+        hypothesis mpmath numpy pip pytest safetensors scipy scipy-openblas32 setuptools threadpoolctl
 
     # With -0, sys.executable is this script, so that subprocesses are emulated too.
     cat > "$work/python" <<END
@@ -46,4 +46,6 @@ CC="$compiler $headers" LDSHARED="$compiler -shared" _PYTHON_HOST_PLATFORM=linux
     SETUPTOOLS_EXT_SUFFIX=.cpython-$tag-aarch64-linux-gnu.so \
     "$native" setup.py --quiet build_ext --inplace
 "$work/python" -m c10
-"$work/python" -m pytest "$@"
+# The emulated system has no compiler for the examples that are extensions.
+"$work/python" -m pytest --ignore tests/examples/test_c_extension.py \
+    --ignore tests/examples/test_cython_op.py "$@"

@@ -66,7 +66,7 @@ UNTOUCHED = {"retain", "__class__", "__new__", "__setattr__", "__delattr__", "__
 INTS = [0, 1, -1, 2, -2, 3, 4, 5, -5, 7, 17, 64, 65, 255, 2**31 - 1, 2**31, 2**40, 2**62, 2**63 - 1]
 INTS += [-(2**31), -(2**63), 2**64]
 FLOATS = [0.0, -0.0, 0.5, -1.5, 1e-320, 1e38, 1e308, math.inf, -math.inf, math.nan]
-OTHERS = [None, True, False, "", "mean", "cpu", "meta", b"ab", ..., 1j, {}, float, np.int8(3)]
+OTHERS = [None, True, False, "", "mean", "cpu", "meta", b"ab", ..., 1j, float, np.int8(3)]
 
 
 class Capped(c10.cpu.CPUAllocator):
@@ -158,7 +158,7 @@ class Hostile:
                 lambda: self.pick(INTS),
                 lambda: self.pick(INTS[:10]),
                 lambda: self.pick(FLOATS),
-                lambda: self.pick(OTHERS + DTYPES),
+                lambda: self.pick([*OTHERS, {}, *DTYPES]),  # A new dict, as a call may fill it.
                 lambda: slice(*self.random.choices([None, *INTS], k=3)),
                 lambda: tuple(self.anything() for _ in range(self.pick([0, 1, 2, 3]))),
                 lambda: self.random.choices(INTS[:12], k=self.pick([0, 1, 2, 3, 4, 70])),
