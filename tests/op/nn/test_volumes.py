@@ -106,3 +106,22 @@ def test_kernels_match_definitions():
             x = distinct()
             c10.autograd.grad(function(x, *parameters).square().sum(), (x, *parameters))
     assert len(mode.seen) >= 7
+
+
+@pytest.mark.parametrize(
+    "pool",
+    [
+        lambda x: F.adaptive_avg_pool3d(x, (3, 7, 4)),
+        lambda x: F.adaptive_max_pool3d(x, (3, 7, 4)),
+        lambda x: F.avg_pool3d(x, (3, 2, 5), (2, 1, 3), (1, 1, 2), True, False),
+        lambda x: F.avg_pool3d(x, 3, padding=1, ceil_mode=True),
+        lambda x: F.avg_pool3d(x, 4, divisor_override=5),
+        lambda x: F.max_pool3d(x, 3, (1, 2, 4), 1, (2, 1, 1), ceil_mode=True),
+    ],
+)
+def test_a_few_large_volumes_pool_as_each_does_alone(pool):
+    x = c10.tensor(integers(1, 3, 30, 29, 31), requires_grad=True)
+    alone = c10.cat([pool(volume) for volume in x.split(1, 1)], 1)
+    with c10.no_grad():
+        c10.testing.assert_close(pool(x), alone)
+    c10.testing.assert_close(pool(x), alone)

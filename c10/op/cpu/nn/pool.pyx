@@ -3,7 +3,7 @@
 from libc.stdint cimport INT32_MAX, int64_t, uint64_t
 from libc.string cimport memset
 
-from c10._tensor cimport Tensor
+from c10._tensor cimport Tensor, wrap
 from c10.cpu.pool cimport Task, share
 from c10.cpu.storage cimport new_storage
 from c10.cpu.workspace cimport KERNEL, workspace
@@ -164,6 +164,20 @@ cdef int64_t planes_at_once(PoolJob* job, int64_t lanes) noexcept:
     return 1 if job.area + 2 * job.windows > SCRATCH_BYTES // vector_bytes else lanes
 
 
+cdef int run_in_two_passes(
+    PoolKind form, Tensor volumes, Tensor pooled, tuple settings, bint with_pad, double divisor
+) except -1:
+    """Pool each layer, and then the depth. Layers fill vectors where a few volumes would not."""
+    cdef Tensor layers = allocate_pooled(volumes, tuple(pooled.shape[-2:]), None)
+    size, stride, padding, dilation = [setting[1:] for setting in settings]
+    run(form, volumes.impl, layers.impl, None, size, stride, padding, dilation, with_pad, divisor)
+    layers, pooled = layers.flatten(-2), pooled.detach().flatten(-2)
+    size, stride, padding, dilation = [(settings[i][0], int(i != 2)) for i in range(4)]
+    divisor = divisor != 0
+    run(form, layers.impl, pooled.impl, None, size, stride, padding, dilation, with_pad, divisor)
+    return 0
+
+
 cdef int run(
     PoolKind form, TensorImpl planes, TensorImpl pooled, TensorImpl indices,
     tuple size, stride, padding, dilation, bint count_padding, double divisor,
@@ -176,6 +190,14 @@ cdef int run(
         dtype = DType.FLOAT64  # whose lanes are wide enough for the indices
     cdef TensorImpl out = planes if form == SPREAD else pooled
     cdef int64_t lanes = vector_bytes // itemsize(dtype), channels = sizes_of(planes)[dim > 1]
+    if (
+        dims == 3 and indices is None and form != SPREAD and planes.dtype == dtype
+        and 4 * PARALLEL_ELEMENTS < planes.numel < 2 * lanes * area_of(planes, 3)
+        and planes.contiguous and pooled.contiguous and (not size[2] or stride[2] > 2)
+    ):
+        load_axis(planes, pooled, 0, size, stride, padding, dilation)  # for its checks
+        settings = size, stride, padding, dilation
+        return run_in_two_passes(form, wrap(planes), wrap(pooled), settings, count_padding, divisor)
     cdef bint last = (
         dim == dims + 2 and has_channels_last(planes) and channels >= lanes
         and not (form == SPREAD and channels % lanes)
