@@ -83,6 +83,9 @@ DIRECTIVES = {
     "wraparound": False,
     "cdivision": True,
 }
+# Ops annotate parameters with kinds that only the binder knows, and Cython remarks on each. This is
+# set on import, since from Python 3.14 Cython's workers are not forked.
+Errors.LEVEL = 2
 
 
 def extension(name: str, source: Path | None, flags: list[str], **options: list[str]) -> Extension:
@@ -154,8 +157,6 @@ def trim(source: Path) -> None:
 def extensions() -> list[Extension]:
     if sysconfig.get_config_var("Py_GIL_DISABLED"):
         sys.exit("c10 relies on the GIL, so it can't be built for a free-threaded Python.")
-    # Ops annotate parameters with kinds that only the binder knows, and Cython remarks on each.
-    Errors.LEVEL = 2
     modules = cythonize(
         [
             extension(".".join(path.with_suffix("").parts), path, [optimisation(path), *COMPACT])
