@@ -8,7 +8,7 @@ are called by pointer, so one code path serves every dtype.
 from libc.math cimport frexp, isfinite, ldexp
 from libc.stdint cimport INT32_MAX, int64_t
 
-from c10.guts.dtype cimport DType
+from c10.guts.dtype cimport DType, is_complex
 from c10.op.cpu.blas.blocked cimport (
     BAD_SWAP, BY_Q, NO_MEMORY, NOT_FINITE, TOO_LARGE, apply_q, clear_below_diagonal, conjugate,
     copy, factor_qr, routine, set_diagonal, take, take_columns, take_work,
@@ -155,7 +155,7 @@ cdef int find_singular_values(
     # complete U or V with different bases, so the method that matches PyTorch's result is used.
     cdef bint by_qr = 2 * <int64_t>max(m, n) > 3 * <int64_t>min(m, n)
     if u.data != NULL and max(u.n, vh.m) > min(m, n):
-        by_qr = m > n
+        by_qr = max(m, n) >= 17LL * min(m, n) // 9 if is_complex(source.dtype) else m > n
     if by_qr and m < n:
         source = transposed(source)
     cdef Matrix a = take_columns(scratch, source.dtype, source.m, source.n)
